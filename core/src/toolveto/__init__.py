@@ -1,0 +1,84 @@
+"""One policy file that decides what an AI agent's tools may do."""
+
+from toolveto import catalog
+from toolveto._calls import Call, Result, Run, ToolError
+from toolveto._context import Context
+from toolveto._errors import (
+    BlankName,
+    Denied,
+    DuplicateName,
+    Fault,
+    HookFailed,
+    InvalidHandler,
+    InvalidPoint,
+    PluginError,
+    PolicyError,
+    ToolFailed,
+    ToolvetoError,
+    Vetoed,
+)
+from toolveto._frozen import thaw
+from toolveto._guard.guard import Guard
+from toolveto._hookspecs import hookimpl
+from toolveto._kinds import kind
+from toolveto._matching.ops import op
+from toolveto._matching.paths import ValuePath
+from toolveto._matching.pieces import Opaque
+from toolveto._matching.regex import Regex
+from toolveto._matching.scope import Scope
+from toolveto._matching.selector import Selector
+from toolveto._policy.policy import Policy
+from toolveto._policy.rules import Rule
+from toolveto._policy.selectors import selector
+from toolveto._registry import Registry
+from toolveto._state.store import Changes, Entry, MemoryStore, Store
+from toolveto._state.view import State
+from toolveto._verdicts import Allow, Ask, Decision, Deny, Event, Opinion
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Allow",
+    "Ask",
+    "BlankName",
+    "Call",
+    "Changes",
+    "Context",
+    "Decision",
+    "Denied",
+    "Deny",
+    "DuplicateName",
+    "Entry",
+    "Event",
+    "Fault",
+    "Guard",
+    "HookFailed",
+    "InvalidHandler",
+    "InvalidPoint",
+    "MemoryStore",
+    "Opaque",
+    "Opinion",
+    "PluginError",
+    "Policy",
+    "PolicyError",
+    "Regex",
+    "Registry",
+    "Result",
+    "Rule",
+    "Run",
+    "Scope",
+    "Selector",
+    "State",
+    "Store",
+    "ToolError",
+    "ToolFailed",
+    "ToolvetoError",
+    "ValuePath",
+    "Vetoed",
+    "catalog",
+    "hookimpl",
+    "kind",
+    "op",
+    "selector",
+    "thaw",
+]

@@ -1,0 +1,141 @@
+"""What goes into a tool and what comes out of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from toolveto._errors import describe
+from toolveto._frozen import EMPTY, SCALARS, FrozenDict, freeze, require_within
+from toolveto._limits import MAX_ARGS_BYTES, TooBig
+
+PERMISSION_DENIED = "permission_denied"
+
+# UTF-8 takes at most four bytes a character, so less text than this needs no measuring.
+_SURELY_SMALL = MAX_ARGS_BYTES // 8
+
+
+def _snapshot(table: Mapping[str, Any]) -> FrozenDict:
+    if type(table) is not dict and not isinstance(table, Mapping):
+        raise TypeError(f"args and context must be mappings, not {type(table).__name__}")
+    flat = FrozenDict(table)
+    size = 0
+    for key, value in flat.items():
+        if type(key) is not str or type(value) not in SCALARS:
+            break
+        size += len(key) + (len(value) if type(value) is str else 8)
+    else:
+        if size < _SURELY_SMALL:
+            return flat
+    require_within(flat, MAX_ARGS_BYTES)
+    frozen: FrozenDict = freeze(flat)
+    return frozen
+
+
+@attrs.frozen(slots=False, init=False)
+class Call:
+    """One request to run a tool. `args` and `context` are read-only copies of what was given."""
+
+    tool: str
+    args: Mapping[str, Any] = attrs.field(hash=False)
+    session: str | None
+    user: str | None
+    agent: str | None
+    id: str | None
+    cwd: str | None
+    #: The project's folder; `cwd` unless given.
+    root: str | None
+    context: Mapping[str, Any] = attrs.field(hash=False)
+    #: A host's own names for the tool. A scope matches these too.
+    aliases: tuple[str, ...]
+    #: Names the limit that the call is past, if any. Such a call keeps no data and is denied.
+    excess: str | None = attrs.field(repr=False)
+
+    # Written out, and filling __dict__ in one step, because every decision pays for it.
+    def __init__(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        id: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        root: str | os.PathLike[str] | None = None,
+        context: Mapping[str, Any] | None = None,
+        aliases: Iterable[str] = (),
+        excess: str | None = None,
+    ) -> None:
+        if not isinstance(tool, str):
+            raise TypeError(f"a tool's name must be text, not {type(tool).__name__}")
+        try:
+            args = EMPTY if args is None else _snapshot(args)
+            context = EMPTY if context is None else _snapshot(context)
+        except TooBig as error:
+            args = context = EMPTY
+            excess = f"The call's arguments are {error}."
+        if cwd is not None:
+            cwd = os.fspath(cwd)
+        if type(aliases) is not tuple:
+            aliases = (aliases,) if isinstance(aliases, str) else tuple(aliases)
+        fields = {
+            "tool": tool,
+            "args": args,
+            "session": session,
+            "user": user,
+            "agent": agent,
+            "id": id,
+            "cwd": cwd,
+            "root": cwd if root is None else os.fspath(root),
+            "context": context,
+            "aliases": aliases,
+            "excess": excess,
+        }
+        object.__setattr__(self, "__dict__", fields)
+
+
+@attrs.frozen
+class Run:
+    """An agent's run that wants to stop."""
+
+    session: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    cwd: str | None = None
+    root: str | None = None
+    context: Mapping[str, Any] = attrs.field(default=EMPTY, hash=False)
+    #: How many times in a row it has been sent back to work.
+    vetoes: int = 0
+
+
+@attrs.frozen
+class ToolError:
+    """Why a call gave no data, in a form that a model can act on."""
+
+    code: str = "tool_error"
+    message: str = ""
+    retryable: bool = False
+    suggestion: str | None = None
+    details: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+
+
+def _to_error(
+    error: ToolError | BaseException | Mapping[str, Any] | str | None,
+) -> ToolError | None:
+    if error is None or isinstance(error, ToolError):
+        return error
+    if isinstance(error, Mapping):
+        return ToolError(**error)
+    return ToolError(message=error if isinstance(error, str) else describe(error))
+
+
+@attrs.frozen
+class Result:
+    """What a tool gave: its structured value if it has one, otherwise its text, or an error."""
+
+    data: Any = None
+    error: ToolError | None = attrs.field(default=None, converter=_to_error)
+    metadata: Mapping[str, Any] = attrs.field(factory=dict)

@@ -1,0 +1,67 @@
+"""What a hook gets when it takes `ctx`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto import catalog
+from toolveto._state.store import GLOBAL
+from toolveto._state.transaction import Clock, Transaction
+from toolveto._state.view import State, namespace
+
+
+class NoSession(Exception):
+    """A rule wants a session's state, and the call has no session."""
+
+
+@attrs.frozen(slots=False, kw_only=True, eq=False)
+class Context:
+    """A rule's view of its guard during one hook. Do not keep it afterwards."""
+
+    rule_id: str
+    #: The folder of the file that holds the rule.
+    folder: Path
+    #: Seconds since the epoch.
+    clock: Clock
+    #: True in a replay: write nothing outside memory.
+    dry_run: bool
+    #: Whether anyone could answer an Ask.
+    has_approver: bool
+    #: In `claim`: whether this rule asked, and a person said yes.
+    approved: bool = False
+    #: "ask", "deny" or "ignore", for kinds that judge opaque input themselves.
+    on_opaque: str = "ask"
+    session: str | None = None
+    #: Applies every rule's `mask` to a value.
+    mask: Callable[[Any], Any] = attrs.field(repr=False)
+    _kind: str = attrs.field(repr=False)
+    _namespace: str = attrs.field(repr=False)
+    _transaction: Transaction = attrs.field(repr=False)
+
+    @property
+    def ops(self) -> catalog.Catalog:
+        """The installed matcher ops."""
+        return catalog.ops
+
+    @property
+    def state(self) -> State:
+        """This rule's state in this session. If there is no session, the call is denied."""
+        return self._in_session("rule", self.rule_id)
+
+    @property
+    def global_state(self) -> State:
+        """This rule's state across all sessions."""
+        return State(self._transaction, GLOBAL, namespace(self._namespace, "rule", self.rule_id))
+
+    def shared_state(self, name: str) -> State:
+        """Session state that rules of this kind in this policy share by name."""
+        return self._in_session("kind", self._kind, name)
+
+    def _in_session(self, *names: str) -> State:
+        if not self.session:
+            raise NoSession
+        return State(self._transaction, self.session, namespace(self._namespace, *names))

@@ -1,0 +1,152 @@
+"""Read-only copies of nested data, so that what was judged is what runs."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import attrs
+
+from toolveto._limits import MAX_DEPTH, MIB, TooBig
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+COLLECTIONS = (list, tuple, set, frozenset, deque)
+
+
+def _refuse(*_args: object, **_kwargs: object) -> NoReturn:
+    raise TypeError("this value is read-only; change a copy of it, such as toolveto.thaw(value)")
+
+
+class FrozenDict(dict[Any, Any]):
+    """A dict that refuses changes. It still compares and serialises as a dict."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    """A list that refuses changes."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class _WasSet(frozenset[Any]):
+    """A frozenset that thaws to a set."""
+
+    __slots__ = ()
+
+
+EMPTY = FrozenDict()
+
+
+def record_fields(value: object) -> dict[str, Any] | None:
+    """The fields of a dataclass, an attrs instance or a pydantic model; otherwise None."""
+    cls = type(value)
+    names: Iterable[str]
+    if dataclasses.is_dataclass(cls):
+        names = (field.name for field in dataclasses.fields(cls))
+    elif attrs.has(cls):
+        names = (field.name for field in attrs.fields(cls))
+    elif isinstance(declared := getattr(cls, "model_fields", None), dict):
+        names = declared
+    else:
+        return None
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def freeze(value: Any) -> Any:
+    """A read-only deep copy. Objects that are not data, such as a connection, are shared."""
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return FrozenDict({key: freeze(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return FrozenList(map(freeze, value))
+    if isinstance(value, set):
+        return _WasSet(value)
+    if isinstance(value, bytearray):
+        return bytes(value)
+    return _rebuild(value, freeze)
+
+
+def thaw(value: Any) -> Any:
+    """An ordinary, editable deep copy of a call's arguments or any part of them."""
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {key: thaw(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [thaw(item) for item in value]
+    if isinstance(value, _WasSet):
+        return set(value)
+    return _rebuild(value, thaw)
+
+
+def _rebuild(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(convert, value))
+    if isinstance(value, deque):
+        return deque(map(convert, value), value.maxlen)
+    fields = record_fields(value)
+    if fields is None:
+        return value
+    twin = copy.copy(value)
+    if twin is not value:
+        for name, item in fields.items():
+            object.__setattr__(twin, name, convert(item))
+    return twin
+
+
+def require_within(value: Any, max_bytes: int) -> None:
+    """Raise TooBig if the value, roughly as JSON, is larger or nested deeper than allowed."""
+    size = 0
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        nests = False
+        for item in level:
+            if isinstance(item, str):
+                size += len(item if item.isascii() else item.encode("utf-8", "surrogatepass"))
+            elif isinstance(item, (bytes, bytearray)):
+                size += len(item)
+            elif type(item) not in SCALARS and (children := _children(item)) is not None:
+                nests = True
+                below += children
+                size += 2 * len(children)
+            if size > max_bytes:
+                raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
+        if not nests:
+            return
+        level = below
+    raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _children(value: Any) -> list[Any] | None:
+    if isinstance(value, COLLECTIONS):
+        return list(value)
+    table = value if isinstance(value, (dict, Mapping)) else record_fields(value)
+    return None if table is None else [*table, *table.values()]
+
+
+def is_same_value(one: object, other: object) -> bool:
+    """Equality that, unlike Python's, tells 1 from true and from 1.0."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same_value(one[k], other[k]) for k in one)
+    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+        return len(one) == len(other) and all(map(is_same_value, one, other))
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except Exception:  # An array, say, which has no single answer.
+        return False

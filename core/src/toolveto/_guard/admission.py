@@ -1,0 +1,152 @@
+"""Steps 1 to 5 in the life of a call. Nothing here waits for a person or knows about async."""
+
+from __future__ import annotations
+
+import time
+
+import attrs
+
+from toolveto._calls import Call
+from toolveto._guard.approval import CANCELLED, NO_APPROVER, Requests, refusal
+from toolveto._guard.layer import Layer
+from toolveto._guard.stack import Stack
+from toolveto._guard.trip import Trip, Veto
+from toolveto._policy.rules import GUARD, LIMIT
+from toolveto._verdicts import Answer, Decision, Opinion, Outcome
+
+_NO_OBJECTION = "No rule objects, and the policy's default is allow."
+_OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
+_ASKS_SHOWN = 3
+
+
+def judge(stack: Stack, trip: Trip) -> Decision:
+    """Steps 1 to 3, which have no side effects."""
+    asks: list[Opinion] = []
+    allowed = None
+    try:
+        if trip.call.excess:
+            raise Veto(Opinion("deny", LIMIT, trip.call.excess))
+        # The root rewrites last, so that a fork cannot take back what the root set.
+        for layer in reversed(stack.layers):
+            if "rewrite" in layer.hooks:
+                _rewrite(layer, trip)
+        for layer in stack.layers:
+            opinion = layer.judge(trip, asks)
+            # A host may spare its own prompt for a rule's Allow, but not a stranger's.
+            if opinion and not allowed and layer.policy.trusted:
+                allowed = opinion
+    except Veto as veto:
+        return stack.decision(trip, veto.opinion)
+    if asks:
+        shown = tuple(stack.reporter.opinion(ask, trip) for ask in asks)
+        reason = " ".join(dict.fromkeys(ask.reason for ask in shown[:_ASKS_SHOWN]))
+        return attrs.evolve(stack.decision(trip, shown[0]), reason=reason, asks=shown)
+    if allowed or trip.shadow:
+        return stack.decision(trip, allowed or Opinion("allow", None, _NO_OBJECTION))
+    return Decision("allow", trip.call, None, _NO_OBJECTION)
+
+
+def _rewrite(layer: Layer, trip: Trip) -> None:
+    pending = list(layer.candidates("rewrite", trip))
+    while pending:
+        rule = pending.pop(0)
+        args = rule.apply("rewrite", trip, rule.applies, trip.call)
+        if args is not None and args is not trip.call.args:
+            trip.replace_call(attrs.evolve(trip.call, args=args))
+            if trip.call.excess:
+                raise Veto(Opinion("deny", LIMIT, trip.call.excess))
+            # The new arguments may select later rules that the old ones did not.
+            candidates = set(layer.candidates("rewrite", trip))
+            rules = layer.rules("rewrite")
+            later = rules[rules.index(rule) + 1 :] if rule in rules else pending
+            pending = [each for each in later if each in candidates]
+
+
+def begin(stack: Stack, trip: Trip) -> Decision:
+    """Admit a call as far as needs nobody. An ask with no request id awaits the approver."""
+    original = trip.call
+    trip.started = time.perf_counter()
+    trip.decision = decision = judge(stack, trip)
+    if decision.verdict != "ask":
+        return _conclude(stack, trip, decision)
+    if trip.can_pause:
+        return _pause(stack, trip, original, decision)
+    if stack.runtime.approver is None:
+        return apply_answer(stack, trip, NO_APPROVER, None)
+    try:
+        return stack.reporter.masked(decision, trip)
+    except Veto as veto:
+        return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
+
+
+def apply_answer(stack: Stack, trip: Trip, answer: object, approver: str | None) -> Decision:
+    """Apply an answer to the trip's decision, and conclude."""
+    assert trip.decision is not None
+    approver = (answer.by if isinstance(answer, Answer) else None) or approver
+    decision = attrs.evolve(trip.decision, approver=approver)
+    if opinion := refusal(decision, answer):
+        return _conclude(stack, trip, stack.overrule(trip, decision, opinion))
+    trip.approved = frozenset(ask.rule for ask in decision.asks)
+    return _conclude(stack, trip, attrs.evolve(decision, verdict="allow"))
+
+
+def resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decision:
+    """Steps 1 to 5 again for a paused call."""
+    decision = _resume(stack, trip, request_id, answer)
+    stack.runtime.deliveries.resumed(request_id, decision)
+    return decision
+
+
+def _resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decision:
+    trip.started = time.perf_counter()
+    try:
+        request = stack.transact(trip, lambda tx: _requests(stack).take(tx, request_id))
+        if request is None:
+            reason = "This request is unknown, has expired or was already answered."
+            raise Veto(Opinion("deny", GUARD, reason))
+    except Veto as veto:
+        return _conclude(stack, trip, stack.decision(trip, veto.opinion))
+    trip.committed = ()  # Whatever follows, the request stays answered.
+    trip.replace_call(request.call)
+    trip.decision = decision = judge(stack, trip)
+    if decision.verdict == "deny":
+        return _conclude(stack, trip, decision)
+    if refusal(decision, answer) is None and decision.asks and not request.covers(decision):
+        return _pause(stack, trip, request.call, decision)
+    return apply_answer(stack, trip, answer, "host")
+
+
+def cancel(stack: Stack, trip: Trip) -> None:
+    """The caller has gone, so whatever was decided, the call will not run."""
+    if trip.decision is not None and trip.decision.verdict != "deny":
+        apply_answer(stack, trip, CANCELLED, None)
+
+
+def _pause(stack: Stack, trip: Trip, original: Call, decision: Decision) -> Decision:
+    try:
+        saved = stack.transact(trip, lambda tx: _requests(stack).save(tx, original, decision))
+    except Veto as veto:
+        return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
+    return _conclude(stack, trip, attrs.evolve(decision, request_id=saved))
+
+
+def _conclude(stack: Stack, trip: Trip, decision: Decision) -> Decision:
+    """Step 5, then the observers. Either may still deny the call."""
+    if decision.verdict == "allow" and (rules := stack.candidates("claim", trip)):
+        try:
+            stack.transact(
+                trip, lambda _: [r.apply("claim", trip, r.applies, trip.call) for r in rules]
+            )
+        except Veto as veto:
+            decision = stack.overrule(trip, decision, veto.opinion)
+    decision = stack.stamp(trip, decision)
+    trip.decision = decision
+    failure = stack.tell(trip, "decision", _OUTCOMES[decision.verdict], decision)
+    if failure and decision.verdict != "deny":
+        trip.decision = decision = stack.overrule(trip, decision, failure)
+        stack.tell(trip, "decision", "denied", decision)
+    return decision
+
+
+def _requests(stack: Stack) -> Requests:
+    return Requests(stack.layers[-1].namespace, stack.runtime.pause_timeout)

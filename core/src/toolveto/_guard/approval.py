@@ -1,0 +1,128 @@
+"""Step 4: getting one answer to all the asks, now or after a pause."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from toolveto._calls import Call
+from toolveto._errors import describe
+from toolveto._frozen import is_same_value
+from toolveto._guard.runtime import Runtime, new_id
+from toolveto._state.store import GLOBAL
+from toolveto._state.transaction import Transaction
+from toolveto._verdicts import Allow, Decision, Deny, Opinion
+from toolveto._waiting import in_daemon_thread, is_async, sparing_the_loop
+
+_REQUEST_VERSION = 1
+
+
+@attrs.frozen
+class Unanswered:
+    """Stands for an answer that never came."""
+
+    why: str
+    failed: bool = False
+
+
+NO_APPROVER = Unanswered("It needs approval, and there is no approver to ask.")
+CANCELLED = Unanswered("The call was cancelled before it ran.")
+
+
+async def consult(runtime: Runtime, decision: Decision) -> object:
+    """The approver's answer, whatever it is, or Unanswered."""
+    import asyncio
+
+    approver, timeout = runtime.approver, runtime.wait_timeout
+    assert approver is not None
+
+    async def ask() -> object:
+        is_plain = not is_async(approver)
+        answer = (
+            await in_daemon_thread(lambda: approver(decision)) if is_plain else approver(decision)
+        )
+        return await answer if inspect.isawaitable(answer) else answer
+
+    task = asyncio.ensure_future(sparing_the_loop(ask()))
+    try:
+        await asyncio.wait([task], timeout=timeout)
+        if not task.done():
+            return Unanswered(f"Approval timed out: no answer within the {timeout:g} s timeout.")
+        if task.cancelled():
+            return Unanswered("The request for approval was cancelled.")
+        error = task.exception()
+        return (
+            Unanswered(f"The approver failed: {describe(error)}", True) if error else task.result()
+        )
+    finally:
+        task.cancel()
+
+
+def refusal(decision: Decision, answer: object) -> Opinion | None:
+    """Why an answer denies the call. None for Allow, the only answer that does not."""
+    if isinstance(answer, Allow):
+        return None
+    if isinstance(answer, Deny):
+        answer = Unanswered(f"Approval was refused{': ' if answer.reason else '.'}{answer.reason}")
+    elif not isinstance(answer, Unanswered):
+        answer = Unanswered(f"The answer was a {type(answer).__name__}, not Allow or Deny.", True)
+    reason = f"{answer.why} (Asked because: {decision.reason})" if decision.asks else answer.why
+    return Opinion("deny", decision.rule, reason, decision.source, decision.matched, answer.failed)
+
+
+@attrs.frozen
+class Request:
+    """A paused call, and exactly what an answer to it covers."""
+
+    call: Call
+    args: Any
+    askers: frozenset[tuple[str | None, str | None]]
+
+    def covers(self, decision: Decision) -> bool:
+        same_rules = self.askers.issuperset(_askers(decision.asks))
+        return same_rules and is_same_value(self.args, decision.call.args)
+
+
+class Requests:
+    """One guard's paused calls. They are kept in the store, under their sessions."""
+
+    def __init__(self, namespace: str, lifetime: float) -> None:
+        self._name = f"{namespace}/requests"
+        self._lifetime = lifetime
+
+    def save(self, transaction: Transaction, original: Call, decision: Decision) -> str:
+        request_id = new_id() + new_id()
+        session = original.session or GLOBAL
+        record = {
+            "version": _REQUEST_VERSION,
+            "call": attrs.asdict(original, recurse=False),
+            "args": decision.call.args,
+            "askers": _askers(decision.asks),
+        }
+        transaction.put(((GLOBAL, f"{self._name}/sessions"), request_id), session, self._lifetime)
+        transaction.put(((session, self._name), request_id), record, self._lifetime)
+        return request_id
+
+    def take(self, transaction: Transaction, request_id: str) -> Request | None:
+        """Remove a request and return it, so that it is answered once."""
+        pointer = (GLOBAL, f"{self._name}/sessions"), request_id
+        session = transaction.get(pointer)
+        if session is None:
+            return None
+        key = (session.value, self._name), request_id
+        entry = transaction.get(key)
+        transaction.delete(pointer)
+        transaction.delete(key)
+        if entry is None:
+            return None
+        record = entry.value
+        return Request(
+            Call(**record["call"]), record["args"], frozenset(map(tuple, record["askers"]))
+        )
+
+
+def _askers(asks: Iterable[Opinion]) -> list[tuple[str | None, str | None]]:
+    return [(ask.rule, ask.source) for ask in asks]

@@ -1,0 +1,121 @@
+"""Giving one decision to an event that a host delivers twice."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+
+import attrs
+
+from toolveto._calls import Call
+from toolveto._frozen import is_same_value
+from toolveto._state.transaction import Clock
+from toolveto._verdicts import Decision
+
+# This is a cache: a delivery that is forgotten is judged, and charged, again.
+_MAX_DELIVERIES = 10_000
+_LIFETIME_SECONDS = 900.0
+
+_Key = tuple[object, str | None, str]
+
+
+@attrs.define(eq=False)
+class Delivery:
+    key: _Key
+    call: Call
+    #: The decision, or None if the first delivery was cancelled.
+    outcome: Future[Decision | None] = attrs.Factory(Future)
+    expires: float = float("inf")
+    ticket: str | None = None
+
+
+class Deliveries:
+    """Deliveries that have been admitted, or are being, and have not finished."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
+        self._by_ticket: dict[str | None, Delivery] = {}
+
+    def once(self, guard: object, key: str, call: Call, admit: Callable[[], Decision]) -> Decision:
+        """Admit a call, unless it has been or is being admitted under this key."""
+        decision = None
+        while decision is None:
+            delivery, is_first = self._enter(guard, key, call)
+            try:
+                decision = admit() if is_first else delivery.outcome.result()
+            finally:
+                if is_first:
+                    self._decide(delivery, decision)
+        return decision
+
+    async def aonce(
+        self, guard: object, key: str, call: Call, admit: Callable[[], Awaitable[Decision]]
+    ) -> Decision:
+        import asyncio
+
+        decision = None
+        while decision is None:
+            delivery, is_first = self._enter(guard, key, call)
+            try:
+                waiting = (
+                    admit() if is_first else asyncio.shield(asyncio.wrap_future(delivery.outcome))
+                )
+                decision = await waiting
+            finally:
+                if is_first:
+                    self._decide(delivery, decision)
+        return decision
+
+    def resumed(self, request_id: str, decision: Decision) -> None:
+        """A paused delivery that arrives again gets what its resumption got."""
+        with self._lock:
+            delivery = self._by_ticket.pop(request_id, None)
+            if delivery is None:
+                return
+            delivery.outcome = Future()
+        self._decide(delivery, decision)
+
+    def finished(self, decision: Decision) -> None:
+        if self._by_ticket:
+            with self._lock:
+                self._drop(self._by_ticket.get(decision.id))
+
+    def forget_session(self, session: str) -> None:
+        with self._lock:
+            for delivery in [each for each in self._by_key.values() if each.key[1] == session]:
+                self._drop(delivery)
+
+    def _enter(self, guard: object, delivery_key: str, call: Call) -> tuple[Delivery, bool]:
+        key = guard, call.session, delivery_key
+        with self._lock:
+            known = self._by_key.get(key)
+            if known and known.expires > self._clock() and _is_same_call(known.call, call):
+                return known, False
+            self._drop(known)
+            if len(self._by_key) >= _MAX_DELIVERIES:
+                self._drop(next(iter(self._by_key.values())))
+            delivery = self._by_key[key] = Delivery(key, call)
+            return delivery, True
+
+    def _decide(self, delivery: Delivery, decision: Decision | None) -> None:
+        with self._lock:
+            if decision is None:
+                self._drop(delivery)
+            elif self._by_key.get(delivery.key) is delivery:
+                delivery.expires = self._clock() + _LIFETIME_SECONDS
+                delivery.ticket = decision.request_id or decision.id
+                self._by_ticket[delivery.ticket] = delivery
+        delivery.outcome.set_result(decision)
+
+    def _drop(self, delivery: Delivery | None) -> None:
+        if delivery is not None and self._by_key.get(delivery.key) is delivery:
+            del self._by_key[delivery.key]
+            self._by_ticket.pop(delivery.ticket, None)
+
+
+def _is_same_call(one: Call, other: Call) -> bool:
+    return is_same_value(vars(one), vars(other))

@@ -1,0 +1,273 @@
+"""The guard: the one object that hosts talk to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, Self, TypeVar, overload
+
+from toolveto._calls import Call, Result, Run
+from toolveto._errors import Fault, PolicyError, ToolvetoError
+from toolveto._guard import admission, results, stopping, tools
+from toolveto._guard.approval import consult
+from toolveto._guard.layer import Layer
+from toolveto._guard.runtime import Approver, Runtime, new_id
+from toolveto._guard.stack import Stack
+from toolveto._guard.trip import Trip, Veto
+from toolveto._policy.policy import Policy
+from toolveto._registry import Handler
+from toolveto._state.store import Store
+from toolveto._state.transaction import Clock
+from toolveto._state.view import namespace
+from toolveto._verdicts import Allow, Decision, Deny
+from toolveto._waiting import in_worker, settle
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Guard:
+    """Decides what tools may do under a policy. Safe to share between threads and tasks.
+
+    `approver` and `store` replace the policy's own. With `dry_run`, state stays in memory and
+    plugins write nothing outside it. Methods that start with `a` are the async forms.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        approver: Approver | None = None,
+        store: Store | None = None,
+        clock: Clock = time.time,
+        dry_run: bool = False,
+    ) -> None:
+        policy = policy or Policy()
+        runtime = Runtime(policy, approver, store, clock, dry_run)
+        try:
+            self._stack = Stack((Layer(policy, runtime, "root"),), runtime)
+        except PolicyError:
+            runtime.opened.close()
+            raise
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        """A guard for a TOML or JSON file, or a pack. Raises PolicyError."""
+        return cls(Policy.from_file(path), **options)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], **options: Any) -> Self:
+        """A guard for a policy's data. Raises PolicyError."""
+        return cls(Policy.from_dict(data), **options)
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        """The policy of each layer, the root's first."""
+        return tuple(layer.policy for layer in self._stack.layers)
+
+    # Before the tool
+
+    def check(self, call: Call) -> Decision:
+        """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
+        stack = self._stack
+        return admission.judge(stack, Trip(call, None, stack.reporter.mask))
+
+    async def acheck(self, call: Call) -> Decision:
+        return await self._off_loop(self.check, call)
+
+    def admit(self, call: Call, *, wait: bool = True, delivery_key: str | None = None) -> Decision:
+        """Steps 1 to 5: allow or deny. Run the tool with `decision.call`, then call `finish`.
+
+        With `wait=False`, an ask comes back with a `request_id` for `resume`. Until `finish`,
+        the same `delivery_key` and call get the same decision.
+        """
+        if delivery_key is not None:
+            deliveries = self._stack.runtime.deliveries
+            return deliveries.once(self, delivery_key, call, lambda: self.admit(call, wait=wait))
+        stack, trip = self._stack, self._start(call, wait)
+        try:
+            decision = admission.begin(stack, trip)
+            if decision.verdict != "ask" or not wait:
+                return decision
+            answer = settle(consult(stack.runtime, decision), None)
+            return admission.apply_answer(stack, trip, answer, stack.runtime.approver_name)
+        except BaseException:
+            admission.cancel(stack, trip)
+            raise
+
+    async def aadmit(
+        self, call: Call, *, wait: bool = True, delivery_key: str | None = None
+    ) -> Decision:
+        if delivery_key is not None:
+            once = self._stack.runtime.deliveries.aonce
+            return await once(self, delivery_key, call, lambda: self.aadmit(call, wait=wait))
+        stack, trip = self._stack, self._start(call, wait)
+        try:
+            decision = await self._off_loop(admission.begin, stack, trip)
+            if decision.verdict != "ask" or not wait:
+                return decision
+            answer = await consult(stack.runtime, decision)
+            name = stack.runtime.approver_name
+            return await self._off_loop(admission.apply_answer, stack, trip, answer, name)
+        except BaseException:
+            await self._off_loop(admission.cancel, stack, trip)
+            raise
+
+    def resume(self, request_id: str, answer: Allow | Deny) -> Decision:
+        """Answer a paused call, once. If other arguments or rules now ask, it pauses again."""
+        return admission.resume(self._stack, self._start(Call(""), False), request_id, answer)
+
+    async def aresume(self, request_id: str, answer: Allow | Deny) -> Decision:
+        stack, trip = self._stack, self._start(Call(""), False)
+        try:
+            return await self._off_loop(admission.resume, stack, trip, request_id, answer)
+        except BaseException:
+            await self._off_loop(admission.cancel, stack, trip)
+            raise
+
+    # After the tool
+
+    def finish(self, decision: Decision, result: Result) -> Result:
+        """Step 7: what the model may see. For a call that was not allowed, the refusal."""
+        if not isinstance(result, Result):
+            raise TypeError("finish takes a Result. Wrap the tool's value as Result(value).")
+        return results.finish(self._stack, decision, result)
+
+    async def afinish(self, decision: Decision, result: Result) -> Result:
+        return await self._off_loop(self.finish, decision, result)
+
+    def stop(self, session: str | None = None, **details: Any) -> Decision:
+        """Whether a run may stop; "deny" means keep working. Takes the fields of Run."""
+        identity = self._stack.runtime.identity.get() if session is None else None
+        return stopping.stop(
+            self._stack, Run(**{"session": session, **(identity or {}), **details})
+        )
+
+    async def astop(self, session: str | None = None, **details: Any) -> Decision:
+        return await self._off_loop(self.stop, session, **details)
+
+    # Around the tool
+
+    def run(self, call: Call, function: Callable[..., Any]) -> Result:
+        """Every step, with `function(**args)` as the tool. An exception becomes an error result."""
+        tools.require_sync(function)
+        return tools.run(self, call, lambda args: function(**args)).result
+
+    async def arun(self, call: Call, function: Callable[..., Any]) -> Result:
+        """As `run`. A function that is not async runs in a thread."""
+        return (await tools.arun(self, call, tools.as_async(function))).result
+
+    @overload
+    def tool(self, function: Callable[P, T], /) -> Callable[P, T]: ...
+    @overload
+    def tool(self, /, *, name: str) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Guard a function, sync or async. It keeps its signature, and raises Denied."""
+        if function is None:
+            return lambda function: tools.guarded(self, function, name, self._identity)
+        return tools.guarded(self, function, name, self._identity)
+
+    @contextlib.contextmanager
+    def session(self, session: str, **details: Any) -> Iterator[None]:
+        """Say whose calls the guarded functions make. Takes the fields of Run."""
+        Run(session, **details)
+        identity = self._stack.runtime.identity
+        token = identity.set({"session": session, **details})
+        try:
+            yield
+        finally:
+            identity.reset(token)
+
+    # Composing
+
+    def add(
+        self, point: str, name: str, handler: Handler, *, blocking: bool = False
+    ) -> Callable[[], None]:
+        """Add a function at a hook, after the policy's rules. Returns a function that undoes it."""
+        return self._stack.layers[-1].add(point, name, handler, blocking)
+
+    def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
+        """Deny every call for which `covers` is not True. Returns a function that undoes it."""
+        return self._stack.layers[-1].install_floor(covers)
+
+    def fork(
+        self,
+        policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        *,
+        name: str | None = None,
+    ) -> Self:
+        """A guard that applies all of this one and can only add to it.
+
+        The state of the fork's own rules is kept under `name`, which by default is new each time.
+        """
+        if isinstance(policy, Mapping):
+            policy = Policy.from_dict(policy)
+        elif not isinstance(policy, Policy):
+            policy = Policy() if policy is None else Policy.from_file(policy)
+        if policy.root_settings:
+            keys = ", ".join(policy.root_settings)
+            message = f"a fork uses the root's settings, so it cannot set {keys}. Move them there."
+            raise PolicyError([Fault(policy.name, "", message)])
+        layers, runtime = self._stack.layers, self._stack.runtime
+        layer = Layer(policy, runtime, namespace(layers[-1].namespace, "fork", name or new_id()))
+        fork = object.__new__(type(self))
+        fork._stack = Stack((*layers, layer), runtime)
+        return fork
+
+    # Everything else
+
+    def advertisable(self, tool: str, *, aliases: tuple[str, ...] = (), wait: bool = True) -> bool:
+        """False for a tool that could never run, which a host can hide from the model."""
+        trip = self._start(Call(tool, aliases=aliases), wait)
+        try:
+            return all(layer.could_run(trip) for layer in self._stack.layers)
+        except Veto:
+            return False
+
+    def mask(self, value: Any, *, session: str | None = None) -> Any:
+        """A value as a log or a person may see it."""
+        try:
+            return self._stack.reporter.mask(value, self._stack.trip(Call("", session=session)))
+        except Veto as veto:
+            raise ToolvetoError(veto.opinion.reason) from None
+
+    def forget_session(self, session: str) -> None:
+        """Drop all that is remembered of a session, in this guard and those related to it."""
+        if session:
+            self._stack.runtime.store.forget_session(session)
+            self._stack.runtime.deliveries.forget_session(session)
+
+    async def aforget_session(self, session: str) -> None:
+        await self._off_loop(self.forget_session, session)
+
+    def close(self) -> None:
+        """Close this layer's plugins. From now on it, and any fork of it, denies every call."""
+        try:
+            self._stack.layers[-1].close()
+        finally:
+            if len(self._stack.layers) == 1:
+                self._stack.runtime.opened.close()
+
+    async def aclose(self) -> None:
+        await self._off_loop(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _start(self, call: Call, wait: bool) -> Trip:
+        trip = self._stack.trip(call)
+        trip.can_pause = not wait
+        return trip
+
+    def _identity(self) -> Mapping[str, Any]:
+        return self._stack.runtime.identity.get() or {}
+
+    async def _off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        if self._stack.runtime.may_block:
+            return await in_worker(lambda: function(*args, **kwargs))
+        return function(*args, **kwargs)

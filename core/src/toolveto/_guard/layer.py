@@ -1,0 +1,209 @@
+"""One policy within a guard: its rules by hook, its floors, and its own verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from toolveto._calls import Call
+from toolveto._errors import InvalidHandler, describe
+from toolveto._guard.bound import BoundRule
+from toolveto._guard.handlers import HookRegistry, handler_rule
+from toolveto._guard.runtime import Opened, Runtime
+from toolveto._guard.trip import Trip, Veto
+from toolveto._hookspecs import HOOKS
+from toolveto._matching.index import Index
+from toolveto._matching.selector import Pool, Selector
+from toolveto._policy.policy import Policy
+from toolveto._policy.rules import FLOOR, GUARD, Rule
+from toolveto._registry import Handler
+from toolveto._verdicts import Ask, Deny, Opinion
+from toolveto._waiting import is_async, settle
+
+CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
+_OUTSIDE_FLOOR = "This call is outside the floor, which no rule or approval overrides."
+
+
+class Layer:
+    """Readers take no lock: whatever can change is replaced whole."""
+
+    def __init__(self, policy: Policy, runtime: Runtime, namespace: str) -> None:
+        self.policy = policy
+        self.namespace = namespace
+        self.closed = False
+        self._runtime = runtime
+        self._opened = Opened(runtime, policy)
+        self._lock = threading.RLock()
+        self._registry = HookRegistry()
+        rules = [self._bind(rule) for rule in policy.rules]
+        self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
+        self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
+        self._indexes = {
+            "rewrite": _index(self._rules["rewrite"]),
+            "pre_tool": _index(filter(_speaks_before_the_tool, rules)),
+            "claim": _index(self._rules["claim"]),
+            "observe": _index(self._rules["observe"]),
+            "post_tool": Index(
+                (selector, rule)
+                for rule in self._rules["post_tool"]
+                for selector in (rule.selector, *rule.watches)
+            ),
+        }
+        self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]
+        self._installed_floors: dict[object, Callable[[Call], Any]] = {}
+        #: The hooks that anything here has ever used, so that a step can skip the layer.
+        self.hooks = frozenset(hook for hook in HOOKS if self._rules[hook])
+
+    def rules(self, hook: str) -> list[BoundRule]:
+        """Every rule with this hook, in order."""
+        return [*self._rules[hook], *self._added[hook]]
+
+    def candidates(self, hook: str, trip: Trip) -> Sequence[BoundRule]:
+        """The rules with this hook that might apply to the call, in order."""
+        found = self._indexes[hook].candidates(trip)
+        added = self._added[hook]
+        return [*found, *added] if added else found
+
+    def judge(self, trip: Trip, asks: list[Opinion]) -> Opinion | None:
+        """Steps 2 and 3. Raises Veto, or adds to `asks`, or returns the Allow if there is one."""
+        if self.closed:
+            raise Veto(CLOSED)
+        allowed = doubt = pool = None
+        asked = False
+        for rule in self.candidates("pre_tool", trip):
+            if rule.shadow:
+                _judge_in_shadow(rule, trip)
+            elif said := rule.judge(trip):
+                opinion, cover = said
+                if opinion.verdict == "deny":
+                    raise Veto(opinion)
+                if opinion.verdict == "ask":
+                    asks.append(opinion)
+                    # Doubt may tighten the default but not lift it, or a denylist could loosen.
+                    doubt, asked = (opinion, asked) if cover is None else (doubt, True)
+                elif allowed is None and cover is not None:
+                    pool = pool or Pool()
+                    allowed = opinion if pool.completes(cover) else None
+        if self._floors or self._installed_floors:
+            self._check_floors(trip)
+        default = self.policy.default
+        if default == "deny" and not (allowed or asked):
+            raise Veto(self._default("deny", doubt))
+        if default == "ask" and not (allowed or asked or doubt):
+            asks.append(self._default("ask", None))
+        return allowed
+
+    def could_run(self, trip: Trip) -> bool:
+        """False if this layer denies the tool whatever its arguments."""
+        call = trip.call
+        if self.closed or not all(index.in_scope(call) for _, index in self._floors):
+            return False
+        could_pass = self.policy.default != "deny" or bool(self._added["pre_tool"])
+        for rule in self._indexes["pre_tool"].in_scope(call):
+            if rule.shadow or "pre_tool" not in rule.rule.hooks:
+                continue
+            if not rule.rule.traits.by_name:
+                could_pass = True
+                continue
+            answer = rule.fire("pre_tool", trip, call)
+            if isinstance(answer, Deny):
+                if not (rule.selector.matcher or rule.selector.unless):
+                    return False
+            elif isinstance(answer, Ask) or (answer and rule.effect != "restrict"):
+                could_pass = True
+        return could_pass
+
+    def add(self, hook: str, name: str, handler: Handler, blocking: bool) -> Callable[[], None]:
+        with self._lock, contextlib.ExitStack() as on_error:
+            release_name = self._registry.add(hook, name, handler)
+            on_error.callback(release_name)
+            timeout = self._runtime.hook_timeout
+            rule = self._bind(handler_rule(hook, name, handler, blocking=blocking, timeout=timeout))
+            on_error.pop_all()
+            self._added[hook] += (rule,)
+            self.hooks |= {hook}
+
+        def undo() -> None:
+            with self._lock:
+                release_name()
+                self._added[hook] = tuple(each for each in self._added[hook] if each is not rule)
+
+        return undo
+
+    def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
+        if not callable(covers):
+            raise InvalidHandler("A floor must be callable.")
+        token = object()
+        with self._lock:
+            self._runtime.may_block |= is_async(covers)
+            self._installed_floors = {**self._installed_floors, token: covers}
+
+        def undo() -> None:
+            with self._lock:
+                floors = self._installed_floors.items()
+                self._installed_floors = {key: each for key, each in floors if key is not token}
+
+        return undo
+
+    def close(self) -> None:
+        self.closed = True
+        self._opened.close()
+
+    def _bind(self, rule: Rule) -> BoundRule:
+        plugin = rule.plugin
+        if hasattr(plugin, "open") or hasattr(plugin, "close"):
+            plugin = self._opened.add(plugin, rule.id, rule.folder)
+        bound = BoundRule(rule, plugin, self._runtime, self.namespace)
+        if bound.may_block:
+            self._runtime.may_block = True
+        return bound
+
+    def _check_floors(self, trip: Trip) -> None:
+        source = None
+        try:
+            for floor, index in self._floors:
+                source = floor.source
+                if not _covers(index, trip):
+                    raise Veto(Opinion("deny", FLOOR, _OUTSIDE_FLOOR, source))
+            source = None
+            for covers in self._installed_floors.values():
+                if settle(covers(trip.call), self._runtime.hook_timeout) is not True:
+                    raise Veto(Opinion("deny", FLOOR, _OUTSIDE_FLOOR))
+        except (Veto, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            reason = f"The floor failed: {describe(error)}"
+            raise Veto(Opinion("deny", FLOOR, reason, source, failed=True)) from error
+
+    def _default(self, verdict: Any, doubt: Opinion | None) -> Opinion:
+        reason = f"No rule allows this call, and the policy's default is {verdict}."
+        if doubt:
+            return Opinion(verdict, None, f"{reason} {doubt.reason}", self.policy.name)
+        return Opinion(verdict, None, reason, self.policy.name)
+
+
+def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:
+    return Index((rule.selector, rule) for rule in rules)
+
+
+def _speaks_before_the_tool(rule: BoundRule) -> bool:
+    """A restricting rule gives `on_opaque` there, even if it has no `pre_tool`."""
+    hooks = rule.rule.hooks
+    may_doubt = rule.effect == "restrict" and bool(rule.selector.matcher)
+    return "pre_tool" in hooks or (may_doubt and not hooks.keys() <= {"stop", "mask", "observe"})
+
+
+def _judge_in_shadow(rule: BoundRule, trip: Trip) -> None:
+    try:
+        if said := rule.judge(trip):
+            trip.shadow += (said[0],)
+    except Veto as veto:
+        trip.shadow += (veto.opinion,)
+
+
+def _covers(index: Index[Selector], trip: Trip) -> bool:
+    pool = Pool()
+    covers = (selector.cover(trip) for selector in index.candidates(trip))
+    return any(cover is not None and pool.completes(cover) for cover in covers)

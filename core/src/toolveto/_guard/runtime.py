@@ -1,0 +1,109 @@
+"""What a guard shares with all its forks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto._context import Context
+from toolveto._errors import Fault, PolicyError, describe
+from toolveto._guard.deliveries import Deliveries
+from toolveto._policy.policy import Policy, hide
+from toolveto._state.store import MemoryStore, Store
+from toolveto._state.transaction import Clock, Transaction
+from toolveto._verdicts import Allow, Decision, Deny
+from toolveto._waiting import settle
+
+Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
+
+_DEFAULT_WAIT_SECONDS = 300.0
+_DEFAULT_PAUSE_SECONDS = 24 * 3600.0
+
+
+class Runtime:
+    """The root's store, approver, clock and settings."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        approver: Approver | None,
+        store: Store | None,
+        clock: Clock,
+        dry_run: bool,
+    ) -> None:
+        settings = policy.root_settings
+        self.clock = clock
+        self.dry_run = dry_run
+        self.max_stop_vetoes: int = settings.get("max_stop_vetoes", 3)
+        self.hook_timeout: float = settings.get("hook_timeout_seconds", 10.0)
+        self.wait_timeout: float = settings.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
+        self.pause_timeout: float = settings.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
+        self.deliveries = Deliveries(clock)
+        self.identity: ContextVar[dict[str, Any] | None] = ContextVar("session", default=None)
+        self.approver = approver
+        self.approver_name = getattr(approver, "__name__", type(approver).__name__)
+        self.store: Store = MemoryStore() if store is None else store
+        self.opened = Opened(self, policy)
+        if store is None and not dry_run and (part := settings.get("state")):
+            self.store = self.opened.add(part.plugin, "state", part.folder)
+        if approver is None and (part := settings.get("approver")):
+            self.approver = self.opened.add(part.plugin, "approvals", part.folder)
+            self.approver_name = part.name
+        #: Whether the async API must leave the event loop. Layers set it; it never goes back.
+        self.may_block: bool = getattr(self.store, "blocking", False)
+
+    def transaction(self, *, writable: bool = True) -> Transaction:
+        return Transaction(self.store, self.clock, writable=writable)
+
+
+class Opened:
+    """The plugins that one policy has opened, and so must close."""
+
+    def __init__(self, runtime: Runtime, policy: Policy) -> None:
+        self._runtime = runtime
+        self._policy = policy
+        self._closers = contextlib.ExitStack()
+
+    def add(self, plugin: Any, name: str, folder: Path) -> Any:
+        """Open a copy of a plugin, since several guards may be built from one policy."""
+        runtime = self._runtime
+        try:
+            plugin = attrs.evolve(plugin)
+            if hasattr(plugin, "open"):
+                ctx = Context(
+                    rule_id=name,
+                    folder=folder,
+                    clock=runtime.clock,
+                    dry_run=runtime.dry_run,
+                    has_approver=runtime.approver is not None,
+                    mask=_too_early,
+                    kind="",
+                    namespace="",
+                    transaction=runtime.transaction(writable=False),
+                )
+                settle(plugin.open(ctx), runtime.hook_timeout)
+        except Exception as error:
+            self.close()
+            message = hide(f"could not be opened ({describe(error)}).", self._policy.secrets)
+            raise PolicyError([Fault(self._policy.name, name, message)]) from error
+        if hasattr(plugin, "close"):
+            self._closers.callback(lambda: settle(plugin.close(), runtime.hook_timeout))
+        return plugin
+
+    def close(self) -> None:
+        """Close them all, newest first, even if one fails."""
+        self._closers.close()
+
+
+def _too_early(_value: Any) -> Any:
+    raise RuntimeError("mask is not ready while plugins open")
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()

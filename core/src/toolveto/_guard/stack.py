@@ -1,0 +1,89 @@
+"""A guard's layers, the root first, and what every step does with them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
+
+import attrs
+
+from toolveto._calls import Call, Result
+from toolveto._guard.bound import BoundRule
+from toolveto._guard.layer import Layer
+from toolveto._guard.reporter import Reporter
+from toolveto._guard.runtime import Runtime, new_id
+from toolveto._guard.trip import Trip, transact
+from toolveto._state.transaction import Transaction
+from toolveto._verdicts import Decision, Event, Opinion, Outcome
+
+T = TypeVar("T")
+
+
+class Stack:
+    def __init__(self, layers: Sequence[Layer], runtime: Runtime) -> None:
+        self.layers = layers
+        self.runtime = runtime
+        self.reporter = Reporter(layers, runtime)
+
+    def trip(self, call: Call, result: Result | None = None) -> Trip:
+        return Trip(call, result, self.reporter.mask)
+
+    def candidates(self, hook: str, trip: Trip) -> list[BoundRule]:
+        layers = [layer for layer in self.layers if hook in layer.hooks]
+        return [rule for layer in layers for rule in layer.candidates(hook, trip)]
+
+    def transact(self, trip: Trip, work: Callable[[Transaction], T]) -> T:
+        """A transaction that `overrule` will take back."""
+        return transact(trip, self.runtime, work, undoable=True)
+
+    def decision(self, trip: Trip, opinion: Opinion) -> Decision:
+        """The decision that an opinion makes."""
+        said = self.reporter.opinion(opinion, trip)
+        assert said.verdict != "change"
+        return Decision(
+            said.verdict,
+            trip.call,
+            said.rule,
+            said.reason,
+            said.source,
+            said.matched,
+            said.failed,
+            shadow=trip.shadow and self._shadow(trip),
+        )
+
+    def overrule(self, trip: Trip, decision: Decision, veto: Opinion) -> Decision:
+        """Turn a decision into a denial, and take back what the trip has written."""
+        trip.undo()
+        kept = {name: getattr(decision, name) for name in ("asks", "approver", "id", "time")}
+        return attrs.evolve(self.decision(trip, veto), **kept)
+
+    def stamp(self, trip: Trip, decision: Decision) -> Decision:
+        """Ready a decision for the record."""
+        return attrs.evolve(
+            decision,
+            shadow=self._shadow(trip),
+            id=decision.id or new_id(),
+            time=self.runtime.clock() if decision.time is None else decision.time,
+        )
+
+    def tell(
+        self,
+        trip: Trip,
+        kind: Literal["decision", "result", "stop"],
+        outcome: Outcome,
+        decision: Decision,
+        result: Result | None = None,
+    ) -> Opinion | None:
+        """Tell the observers. Returns the failure of one that had to record this and could not."""
+        if not any("observe" in layer.hooks for layer in self.layers):
+            return None
+        now = self.runtime.clock()
+        if kind == "result":
+            duration = 0.0 if decision.time is None else now - decision.time
+        else:
+            duration = time.perf_counter() - trip.started
+        return self.reporter.tell(trip, Event(kind, outcome, now, duration, decision, result))
+
+    def _shadow(self, trip: Trip) -> tuple[Opinion, ...]:
+        return tuple(self.reporter.opinion(opinion, trip) for opinion in trip.shadow)

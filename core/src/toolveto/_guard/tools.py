@@ -1,0 +1,156 @@
+"""Running a Python function as a governed tool."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from toolveto._calls import PERMISSION_DENIED, Call, Result, ToolError
+from toolveto._errors import Denied, ToolFailed
+from toolveto._frozen import thaw
+from toolveto._waiting import is_async
+
+if TYPE_CHECKING:
+    from toolveto._guard.guard import Guard
+
+Args = dict[str, Any]
+
+_CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
+_RECEIVERS = ("self", "cls")
+
+
+class Ran(NamedTuple):
+    """What the caller may see, and what the function really did."""
+
+    result: Result
+    raw: Result
+    value: Any = None
+    exception: Exception | None = None
+
+    def unwrap(self) -> Any:
+        """As a function's caller expects it: a value or an exception."""
+        error = self.result.error
+        if error is None or (isinstance(self.value, Result) and error.code != PERMISSION_DENIED):
+            return self.result if isinstance(self.value, Result) else self.result.data
+        if self.exception is not None and error == self.raw.error:
+            raise self.exception
+        # The policy changed the error, so the original must not travel along as its cause.
+        raise (Denied if error.code == PERMISSION_DENIED else ToolFailed)(error) from None
+
+
+def run(guard: Guard, call: Call, invoke: Callable[[Args], Any]) -> Ran:
+    decision = guard.admit(call)
+    value = exception = None
+    if decision.verdict == "allow":
+        try:
+            value = _require_whole(invoke(thaw(decision.call.args)))
+        except Exception as error:
+            exception = error
+        except BaseException:
+            guard.finish(decision, _CANCELLED)
+            raise
+    raw = _as_result(value, exception)
+    return Ran(guard.finish(decision, raw), raw, value, exception)
+
+
+async def arun(guard: Guard, call: Call, invoke: Callable[[Args], Awaitable[Any]]) -> Ran:
+    decision = await guard.aadmit(call)
+    value = exception = None
+    if decision.verdict == "allow":
+        try:
+            value = _require_whole(await invoke(thaw(decision.call.args)))
+        except Exception as error:
+            exception = error
+        except BaseException:
+            await guard.afinish(decision, _CANCELLED)
+            raise
+    raw = _as_result(value, exception)
+    return Ran(await guard.afinish(decision, raw), raw, value, exception)
+
+
+def require_sync(function: Callable[..., Any]) -> None:
+    if is_async(function):
+        raise TypeError("This function is async. Run it with `await guard.arun(...)`.")
+
+
+def as_async(function: Callable[..., Any]) -> Callable[[Args], Awaitable[Any]]:
+    async def invoke(args: Args) -> Any:
+        import asyncio
+
+        bound = functools.partial(function, **args)
+        value = bound() if is_async(function) else await asyncio.to_thread(bound)
+        return await value if inspect.isawaitable(value) else value
+
+    return invoke
+
+
+def _as_result(value: Any, exception: Exception | None) -> Result:
+    return value if isinstance(value, Result) else Result(value, exception)
+
+
+def _require_whole(value: Any) -> Any:
+    """Data that arrives later would get past `post_tool`."""
+    if isinstance(value, (Iterator, AsyncIterator, Awaitable)):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise TypeError(f"A tool must return its whole result, not a {type(value).__name__}.")
+    return value
+
+
+def guarded(
+    guard: Guard,
+    function: Callable[..., Any],
+    name: str | None,
+    identity: Callable[[], Mapping[str, Any]],
+) -> Callable[..., Any]:
+    """The function behind the guard."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("A generator cannot be guarded. Return its items as a list.")
+    tool = name or function.__name__
+    signature = inspect.signature(function)
+
+    def prepare(args: tuple[Any, ...], kwargs: Args) -> tuple[Call, Callable[[Args], Any]]:
+        bound = signature.bind(*args, **kwargs)
+        # Rules judge what the function will see, so defaults count.
+        bound.apply_defaults()
+        call = Call(tool, _flatten(bound), **identity())
+        return call, lambda admitted: _invoke(function, bound, admitted)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return run(guard, *prepare(args, kwargs)).unwrap()
+
+    @functools.wraps(function)
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        return (await arun(guard, *prepare(args, kwargs))).unwrap()
+
+    return async_wrapper if is_async(function) else wrapper
+
+
+def _flatten(bound: inspect.BoundArguments) -> Args:
+    """Arguments by name. `**kwargs` are spread out, and a method's receiver is left out."""
+    args: Args = {}
+    for position, (name, value) in enumerate(bound.arguments.items()):
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            if shared := args.keys() & value.keys():
+                raise TypeError(f"The argument {shared.pop()!r} is given twice.")
+            args |= value
+        elif position or name not in _RECEIVERS:
+            args[name] = value
+    return args
+
+
+def _invoke(function: Callable[..., Any], original: inspect.BoundArguments, args: Args) -> Any:
+    positional: list[Any] = []
+    for position, (name, parameter) in enumerate(original.signature.parameters.items()):
+        if position == 0 and name in _RECEIVERS:
+            positional.append(original.arguments[name])
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            positional += args.pop(name, ())
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            positional.append(args.pop(name, parameter.default))
+            if positional[-1] is parameter.empty:
+                raise TypeError(f"A rewrite removed the required argument {name!r}.")
+    return function(*positional, **args)

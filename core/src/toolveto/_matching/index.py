@@ -1,0 +1,110 @@
+"""Finding the few rules that might apply, at a cost that does not grow with the policy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from toolveto._calls import Call
+from toolveto._matching.ops import Shortlist
+from toolveto._matching.pieces import Opaque
+from toolveto._matching.scope import name_fits
+from toolveto._matching.selector import Selector, Test
+from toolveto._matching.subject import Reading, Subject
+
+T = TypeVar("T")
+
+# Below this many rules, judging each is as quick as looking them up.
+_WORTH_A_SHORTLIST = 3
+# Tool names come from a model, so the cache of them is bounded.
+_MAX_CACHED_TOOLS = 65_536
+_MAX_CACHED_NAME = 256
+
+
+class _Bucket:
+    """The rules that share one scope pattern, each filed under its most telling test."""
+
+    __slots__ = ("always", "lookups", "members")
+
+    def __init__(self, selectors: dict[int, Selector]) -> None:
+        self.members = list(selectors)
+        self.always: list[int] = []
+        self.lookups: list[tuple[Reading, Shortlist, list[int]]] = []
+        uses = Counter(test.text for each in selectors.values() for test in each.matcher)
+        families: dict[tuple[Hashable, type], dict[int, Test]] = {}
+        for position, selector in selectors.items():
+            usable = [test for test in selector.matcher if hasattr(test.op, "shortlist")]
+            if usable:
+                test = min(usable, key=lambda test: uses[test.text])
+                families.setdefault((test.reading.key, type(test.op)), {})[position] = test
+            else:
+                self.always.append(position)
+        for family in families.values():
+            if len(family) < _WORTH_A_SHORTLIST:
+                self.always += family
+            else:
+                ops: list[Any] = [test.op for test in family.values()]
+                reading = next(iter(family.values())).reading
+                self.lookups.append((reading, type(ops[0]).shortlist(ops), list(family)))
+
+
+class Index(Generic[T]):
+    """Items by selector. `candidates` may give too many, never too few, and keeps their order."""
+
+    def __init__(self, entries: Iterable[tuple[Selector, T]]) -> None:
+        self._items: list[T] = []
+        by_pattern: dict[str, dict[int, Selector]] = {}
+        for position, (selector, item) in enumerate(entries):
+            self._items.append(item)
+            for pattern in selector.scope.patterns:
+                by_pattern.setdefault(pattern, {})[position] = selector
+        self._buckets = {pattern: _Bucket(each) for pattern, each in by_pattern.items()}
+        self._wildcards = [pattern for pattern in by_pattern if "*" in pattern]
+        self._by_tool: dict[str, list[_Bucket]] = {}
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def in_scope(self, call: Call) -> list[T]:
+        """The items whose scope includes the call, whatever their matchers."""
+        buckets = [each for name in (call.tool, *call.aliases) for each in self._buckets_for(name)]
+        return [self._items[at] for at in sorted({at for each in buckets for at in each.members})]
+
+    def candidates(self, subject: Subject) -> Sequence[T]:
+        """The items in scope whose matchers might hold."""
+        call = subject.call
+        buckets = self._by_tool.get(call.tool)
+        if buckets is None:
+            buckets = self._buckets_for(call.tool)
+        for alias in call.aliases:
+            buckets = buckets + self._buckets_for(alias)
+        found: list[int] = []
+        for bucket in buckets:
+            found += bucket.always
+            for reading, shortlist, positions in bucket.lookups:
+                try:
+                    for piece in subject.pieces(reading):
+                        hits = None if type(piece) is Opaque else shortlist(piece)
+                        if hits is None:
+                            found += positions
+                            break
+                        for hit in hits:
+                            found.append(positions[hit])
+                except Exception:
+                    # The rule that meets the same fault will be denied by name.
+                    found += positions
+        if len(found) < 2:
+            return (self._items[found[0]],) if found else ()
+        return [self._items[position] for position in sorted(set(found))]
+
+    def _buckets_for(self, tool: str) -> list[_Bucket]:
+        buckets = self._by_tool.get(tool)
+        if buckets is None:
+            patterns = {tool, *(each for each in self._wildcards if name_fits(tool, each))}
+            buckets = [self._buckets[each] for each in patterns if each in self._buckets]
+            if len(self._by_tool) >= _MAX_CACHED_TOOLS:
+                self._by_tool.clear()
+            if len(tool) <= _MAX_CACHED_NAME:
+                self._by_tool[tool] = buckets
+        return buckets

@@ -1,0 +1,222 @@
+"""What a matcher op must do, and the kernel's own ops."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar, Protocol, Self
+
+import attrs
+
+from toolveto import catalog
+from toolveto._calls import Call
+from toolveto._matching.pieces import Opaque, as_number, as_text
+from toolveto._matching.regex import Regex, RegexSet, escape, glob_to_regex
+
+op = catalog.ops.register
+
+#: Cuts one item into pieces. It must be hashable: equal splitters share their pieces.
+Splitter = Callable[[Any, Call], Iterable[Any]]
+#: Given a piece, the positions of the ops that might not say False. None means all of them.
+Shortlist = Callable[[Any], Iterable[int] | None]
+
+
+class Op(Protocol):
+    """An attrs class whose fields are a test's `value` and any further keys.
+
+    It may have a `splitter`; without one, each item of a list is a piece. It may have a class
+    method `shortlist(ops)` that returns a Shortlist, which lets the index skip its rules.
+    """
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        """Judge one piece. `permitting` is true when a match would let the call through."""
+
+
+def _spellings(value: Any) -> tuple[Hashable, ...]:
+    """The keys under which a wanted value is filed."""
+    if isinstance(value, bool):
+        return (("flag", as_text(value)),)
+    if not isinstance(value, str):
+        return (("number", as_number(value)),)
+    # Text also equals the number or boolean that it spells, but "007" does not equal "7".
+    number = as_number(value)
+    return (value,) if number is None else (value, ("spelt", number))
+
+
+def _lookups(piece: Any, *, text_only: bool) -> tuple[Hashable, ...]:
+    """The keys under which a value equal to this piece would be filed."""
+    if isinstance(piece, str):
+        if text_only:
+            return (piece,)
+        return piece, ("number", as_number(piece)), ("flag", piece.lower())
+    if isinstance(piece, bool):
+        return as_text(piece), ("flag", as_text(piece))
+    number = as_number(piece)
+    return () if number is None else (("number", number), ("spelt", number))
+
+
+@op("equals")
+@attrs.frozen
+class Equals:
+    value: tuple[Any, ...]
+    _keys: frozenset[Hashable] = attrs.field(init=False, repr=False)
+    _text_only: bool = attrs.field(init=False, repr=False)
+
+    @_keys.default
+    def _file_values(self) -> frozenset[Hashable]:
+        if any(as_number(value) is None for value in self.value if type(value) not in (str, bool)):
+            raise ValueError("equals compares text, numbers and booleans. Give it one of those.")
+        return frozenset(key for value in self.value for key in _spellings(value))
+
+    @_text_only.default
+    def _has_only_text(self) -> bool:
+        return all(isinstance(value, str) for value in self.value)
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        if _is_foreign(piece):
+            return Opaque("it is not text, a number or a boolean")
+        return not self._keys.isdisjoint(_lookups(piece, text_only=self._text_only))
+
+    @classmethod
+    def shortlist(cls, ops: Sequence[Self]) -> Shortlist:
+        positions: dict[Hashable, list[int]] = {}
+        for position, each in enumerate(ops):
+            for key in each._keys:
+                positions.setdefault(key, []).append(position)
+        text_only = all(each._text_only for each in ops)
+
+        def look_up(piece: Any) -> Iterable[int] | None:
+            if text_only and type(piece) is str:
+                return positions.get(piece, ())
+            if _is_foreign(piece):
+                return None
+            keys = _lookups(piece, text_only=text_only)
+            return [position for key in keys for position in positions.get(key, ())]
+
+        return look_up
+
+
+def _is_foreign(piece: Any) -> bool:
+    """An object that a tool might well turn into the text or number that a rule forbids."""
+    return not (piece is None or isinstance(piece, (str, int, float, Decimal, Mapping)))
+
+
+class _TextOp:
+    """Finds patterns in a piece's text. The index searches for all rules' patterns at once."""
+
+    __slots__ = ()
+
+    def patterns(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def found_in(self, text: str) -> bool:
+        raise NotImplementedError
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        text = piece if type(piece) is str else as_text(piece)
+        if text is None:
+            return piece is not None and Opaque("it is not text")
+        return self.found_in(text)
+
+    @classmethod
+    def shortlist(cls, ops: Sequence[Self]) -> Shortlist:
+        labelled = [(pattern, at) for at, each in enumerate(ops) for pattern in each.patterns()]
+        search = RegexSet(labelled).search
+
+        def look_up(piece: Any) -> Iterable[int] | None:
+            text = piece if type(piece) is str else as_text(piece)
+            if text is None:
+                return () if piece is None else None
+            return search(text)
+
+        return look_up
+
+
+@op("contains")
+@attrs.frozen
+class Contains(_TextOp):
+    value: tuple[str, ...]
+
+    def patterns(self) -> Iterable[str]:
+        return map(escape, self.value)
+
+    def found_in(self, text: str) -> bool:
+        return any(map(text.__contains__, self.value))
+
+
+@op("regex")
+@attrs.frozen
+class Search(_TextOp):
+    value: tuple[Regex, ...]
+
+    def patterns(self) -> Iterable[str]:
+        return (regex.pattern for regex in self.value)
+
+    def found_in(self, text: str) -> bool:
+        return any(regex.search(text) for regex in self.value)
+
+
+@op("glob")
+@attrs.frozen
+class Glob(_TextOp):
+    value: tuple[str, ...]
+    _search: Search = attrs.field(init=False, repr=False)
+
+    @_search.default
+    def _translate(self) -> Search:
+        return Search(tuple(Regex(glob_to_regex(glob)) for glob in self.value))
+
+    def patterns(self) -> Iterable[str]:
+        return self._search.patterns()
+
+    def found_in(self, text: str) -> bool:
+        return self._search.found_in(text)
+
+
+@attrs.frozen
+class _Comparison:
+    value: tuple[Decimal, ...]
+    compare: ClassVar[Callable[[Decimal, Decimal], bool]]
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        number = as_number(piece)
+        if number is None:
+            return piece is not None and Opaque("it is not a number")
+        return any(type(self).compare(number, bound) for bound in self.value)
+
+
+@op("gt")
+class Greater(_Comparison):
+    compare = operator.gt
+
+
+@op("ge")
+class AtLeast(_Comparison):
+    compare = operator.ge
+
+
+@op("lt")
+class Less(_Comparison):
+    compare = operator.lt
+
+
+@op("le")
+class AtMost(_Comparison):
+    compare = operator.le
+
+
+@op("exists")
+@attrs.frozen
+class Exists:
+    value: bool = True
+
+    #: An empty list exists, though it has no items.
+    takes_lists: ClassVar[bool] = True
+
+    def __attrs_post_init__(self) -> None:
+        if not self.value:
+            raise ValueError("exists cannot be false. Put the test under `unless` instead.")
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool:
+        return piece is not None or not permitting

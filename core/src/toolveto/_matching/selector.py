@@ -1,0 +1,225 @@
+"""Scope, matcher and unless together: the two ways of asking whether a rule applies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from toolveto._calls import Call, Result
+from toolveto._matching.ops import Op
+from toolveto._matching.pieces import Opaque
+from toolveto._matching.scope import EVERY_TOOL, Scope
+from toolveto._matching.subject import Reading, Subject
+
+
+@attrs.frozen(eq=False)
+class ValueFrom:
+    """Stands in for an op whose value comes from the call."""
+
+    reading: Reading
+    make_op: Callable[[list[Any]], Op]
+
+    def bind(self, subject: Subject) -> Op | Opaque:
+        if self not in subject.cache:
+            values = [value for value in subject.pieces(self.reading) if value not in (None, "")]
+            try:
+                bound = self.make_op(values) if values else None
+            except Exception:
+                bound = None
+            subject.cache[self] = bound or Opaque(f"the call has no usable {self.reading.path}")
+        op: Op | Opaque = subject.cache[self]
+        return op
+
+
+@attrs.frozen(eq=False)
+class Test:
+    """One op on one path."""
+
+    reading: Reading
+    op: Op | ValueFrom
+    #: The test as a person would read it.
+    text: str
+
+
+class Match(NamedTuple):
+    """A restricting selector applies, or, if opaque, might."""
+
+    text: str = ""
+    opaque: bool = False
+
+
+class Cover(NamedTuple):
+    """What a permitting selector covers: the whole call, or some of one reading's pieces."""
+
+    key: Hashable = None
+    covered: frozenset[int] = frozenset()
+    total: int = 0
+
+
+EVERY_CALL = Match()
+WHOLE_CALL = Cover()
+
+
+class Pool:
+    """Adds up what several permitting selectors cover."""
+
+    def __init__(self) -> None:
+        self._covered: dict[Hashable, set[int]] = {}
+
+    def completes(self, cover: Cover) -> bool:
+        """Add a cover, and say whether the call is now covered in full."""
+        covered = self._covered.setdefault(cover.key, set())
+        covered |= cover.covered
+        return len(covered) == cover.total
+
+
+@attrs.frozen(eq=False)
+class _Group:
+    """Tests that must all hold on the same piece."""
+
+    reading: Reading
+    tests: tuple[Test, ...]
+
+    def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool | Opaque:
+        """False beats opaque, which beats true."""
+        if type(piece) is Opaque:
+            return piece
+        verdict: bool | Opaque = True
+        for test in self.tests:
+            op = test.op.bind(subject) if isinstance(test.op, ValueFrom) else test.op
+            answer = op if isinstance(op, Opaque) else op.matches(piece, subject.call, permitting)
+            if answer is False:
+                return False
+            if answer is not True:
+                if not isinstance(answer, Opaque):
+                    raise TypeError(f"the op in `{test.text}` returned a {type(answer).__name__}")
+                verdict = answer
+        return verdict
+
+    def find(self, subject: Subject, excuse: _Group | None = None) -> Match | None:
+        """The first piece that matches and is not excused, or else the first that is opaque."""
+        doubt = None
+        for piece in subject.pieces(self.reading):
+            answer = self.judge(piece, subject, False)
+            if answer is True:
+                excused = excuse is not None and excuse.judge(piece, subject, True)
+                if excused is not True:
+                    return Match(self._explain(piece, excused))
+            elif answer is not False and doubt is None:
+                doubt = Match(self._explain(piece, answer), opaque=True)
+        return doubt
+
+    def objection(self, subject: Subject) -> Match | None:
+        """Why the tests do not hold on every piece; None if they do."""
+        pieces = subject.pieces(self.reading)
+        for piece in pieces:
+            answer = self.judge(piece, subject, True)
+            if answer is not True:
+                return Match(f"not {self._explain(piece, answer)}")
+        return None if pieces else Match(f"no {self.reading.path} is given")
+
+    def _explain(self, piece: Any, answer: bool | Opaque) -> str:
+        tests = " and ".join([test.text for test in self.tests])
+        doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
+        return f"{tests}{doubt}; {self.reading.path} = {piece}"
+
+
+def _group(tests: Iterable[Test]) -> dict[Hashable, _Group]:
+    by_key: dict[Hashable, list[Test]] = {}
+    for test in tests:
+        by_key.setdefault(test.reading.key, []).append(test)
+    return {key: _Group(each[0].reading, tuple(each)) for key, each in by_key.items()}
+
+
+@attrs.frozen(eq=False)
+class Selector:
+    """The calls that a scope, a matcher and an `unless` pick out.
+
+    As the type of a kind's field, it is loaded from `{ scope, matcher, unless }`.
+    """
+
+    scope: Scope = EVERY_TOOL
+    matcher: Sequence[Test] = attrs.field(default=(), repr=False)
+    unless: Sequence[Test] = attrs.field(default=(), repr=False)
+    _wanted: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
+    _excuses: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
+
+    @_wanted.default
+    def _group_matcher(self) -> dict[Hashable, _Group]:
+        return _group(self.matcher)
+
+    @_excuses.default
+    def _group_unless(self) -> dict[Hashable, _Group]:
+        return _group(self.unless)
+
+    def __str__(self) -> str:
+        return " and ".join([test.text for test in self.matcher])
+
+    def selects(self, call: Call, result: Result | None = None) -> bool:
+        """For restricting: whether any piece matches, or is opaque and so might."""
+        return self.scope.includes(call) and self.match(Subject(call, result)) is not None
+
+    def covers(self, call: Call, result: Result | None = None) -> bool:
+        """For permitting: whether every piece surely matches."""
+        return self.scope.includes(call) and self.cover(Subject(call, result)) is WHOLE_CALL
+
+    def match(self, subject: Subject) -> Match | None:
+        """Ask as a restricting rule does. The caller has checked the scope."""
+        found: dict[Hashable, Match] = {}
+        for key, group in self._wanted.items():
+            match = group.find(subject)
+            if match is None:
+                return None
+            found[key] = match
+        if self._excuses:
+            unexcused = self._unexcused(subject)
+            if unexcused is None:
+                return None
+            found[unexcused[0]] = unexcused[1]
+        if len(found) < 2:
+            return found.popitem()[1] if found else EVERY_CALL
+        matches = found.values()
+        return Match("; ".join(m.text for m in matches), any(m.opaque for m in matches))
+
+    def _unexcused(self, subject: Subject) -> tuple[Hashable, Match] | None:
+        """What `unless` fails to excuse, preferring a sure match to an opaque one."""
+        for key, excuse in self._excuses.items():
+            if key not in self._wanted and (objection := excuse.objection(subject)):
+                return key, objection
+        left = [
+            (key, match)
+            for key, excuse in self._excuses.items()
+            if key in self._wanted and (match := self._wanted[key].find(subject, excuse))
+        ]
+        return min(left, key=lambda pair: pair[1].opaque, default=None)
+
+    def cover(self, subject: Subject) -> Cover | None:
+        """Ask as a permitting rule does. The caller has checked the scope.
+
+        Here `unless` takes permission away, so it is asked the restricting way.
+        """
+        excuses = self._excuses
+        if excuses and not all(group.find(subject) for group in excuses.values()):
+            excuses = {}
+        if excuses and excuses.keys().isdisjoint(self._wanted):
+            return None
+        cover = WHOLE_CALL
+        for key, group in self._wanted.items():
+            pieces = subject.pieces(group.reading)
+            excuse = excuses.get(key)
+            covered = frozenset(
+                position
+                for position, piece in enumerate(pieces)
+                if group.judge(piece, subject, True) is True
+                and (excuse is None or excuse.judge(piece, subject, False) is False)
+            )
+            if not covered:
+                return None
+            if len(covered) < len(pieces):
+                # Pieces are pooled only if the rule's other tests hold in full.
+                if cover is not WHOLE_CALL:
+                    return None
+                cover = Cover(key, covered, len(pieces))
+        return cover

@@ -1,0 +1,90 @@
+"""Reading a policy file as people really save it."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto import catalog
+from toolveto._limits import MAX_POLICY_BYTES, MIB
+
+PACK_PREFIX = "toolveto:"
+
+_RULE_HEADER = re.compile(r"[ \t]*\[\[[ \t]*(rules|bindings|hooks)[ \t]*\]\]", re.IGNORECASE)
+
+
+@attrs.frozen
+class Document:
+    """A policy's data, and what is known about where it came from."""
+
+    data: Any
+    name: str
+    folder: Path
+    path: Path | None = None
+    #: The line of each `[[rules]]` header.
+    rule_lines: tuple[int, ...] = ()
+
+
+def read_document(reference: str, folder: Path) -> Document:
+    """Read a file or a pack. Raises ValueError or PluginError, saying what to do."""
+    if reference.startswith(PACK_PREFIX):
+        path, name = Path(catalog.packs.load(reference.removeprefix(PACK_PREFIX))), reference
+    else:
+        path = (folder / Path(reference).expanduser()).absolute()
+        name = str(path)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise ValueError("YAML is not loaded directly. Turn it into TOML with `toolveto convert`.")
+    text = _read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return Document(_parse_json(text), name, path.parent, path.resolve())
+    lines = tuple(n for n, line in enumerate(text.split("\n"), 1) if _RULE_HEADER.match(line))
+    return Document(_parse_toml(text), name, path.parent, path.resolve(), lines)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_POLICY_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}). Check the path.") from None
+    if len(content) > MAX_POLICY_BYTES:
+        raise ValueError(f"is larger than the limit of {MAX_POLICY_BYTES // MIB} MiB. Shorten it.")
+    try:
+        # Despite its home, this only looks at byte-order marks and zero bytes.
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse_toml(text: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        fix = "Correct the syntax there."
+        if "Unescaped" in str(error) or "hex value" in str(error):
+            fix = "Double each backslash, or put the text in 'single quotes'."
+        raise ValueError(f"is not valid TOML: {error}. {fix}") from None
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"is not valid JSON: {error}. Correct the syntax there.") from None
+    return {} if data is None else data
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} appears twice in one object. Keep one.")
+        table[key] = value
+    return table

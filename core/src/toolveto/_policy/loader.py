@@ -1,0 +1,198 @@
+"""Loading a policy and what it includes, with every fault reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto._errors import Fault, PolicyError, did_you_mean
+from toolveto._frozen import freeze, require_within
+from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
+from toolveto._policy.files import PACK_PREFIX, Document, read_document
+from toolveto._policy.header import Header, load_header
+from toolveto._policy.policy import Floor, Policy, hide
+from toolveto._policy.problems import Problems
+from toolveto._policy.rules import OnOpaque, Rule, load_rule
+from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
+from toolveto._policy.settings import TRUST_HINT, Environment, fold, refuse_unknown, respell
+from toolveto._verdicts import STRICTNESS, Verdict
+
+
+class Loader:
+    """One load. It carries on past a fault, so that the author hears of them all."""
+
+    def __init__(self, trusted: bool) -> None:
+        self._trusted = trusted
+        self._environment = Environment(trusted)
+        self._faults: list[Fault] = []
+        self._open: list[Document] = []
+        self._loaded: dict[tuple[Path | None, OnOpaque], Policy] = {}
+        self._rule_count = 0
+
+    def load_file(self, reference: str) -> Policy:
+        problems = Problems()
+        with problems.at():
+            document = read_document(reference, Path.cwd())
+        if problems.found:
+            raise PolicyError([Fault(reference, "", str(problems))])
+        return self._finish(document)
+
+    def load_data(self, data: Mapping[str, Any], name: str, folder: Path) -> Policy:
+        return self._finish(Document(data, name, folder))
+
+    def _finish(self, document: Document) -> Policy:
+        with self._environment.in_use():
+            policy = self._load(document, "ask")
+        rules = self._with_unique_ids(policy.rules)
+        secrets = frozenset(self._environment.secrets)
+        if self._faults:
+            faults = dict.fromkeys(self._faults)
+            raise PolicyError(attrs.evolve(f, message=hide(f.message, secrets)) for f in faults)
+        return attrs.evolve(policy, rules=rules, secrets=secrets)
+
+    def _report(self, file: str, place: str, problems: Problems) -> None:
+        self._faults += [Fault(file, place, message) for message in problems.messages()]
+
+    def _load(self, document: Document, on_opaque: OnOpaque) -> Policy:
+        problems = Problems()
+        policy = Policy()
+        first_fault = len(self._faults)
+        self._open.append(document)
+        with problems.at():
+            try:
+                require_within(document.data, 2 * MAX_POLICY_BYTES)
+            except TooBig as error:
+                raise ValueError(f"is {error}. Simplify it.") from None
+            header = load_header(document.data, document.folder, self._trusted, problems)
+            policy = self._merge(document, header, on_opaque, problems)
+        self._open.pop()
+        self._faults[first_fault:first_fault] = [
+            Fault(document.name, "", message) for message in problems.messages()
+        ]
+        return policy
+
+    def _merge(
+        self, document: Document, header: Header, on_opaque: OnOpaque, problems: Problems
+    ) -> Policy:
+        on_opaque = header.values.get("on_opaque", on_opaque)
+        included = []
+        for reference in header.values.get("include", ()):
+            with problems.at("include"):
+                included.append(self._include(reference, document.folder, on_opaque))
+        inherited = self._enabled(included, header.values.get("disable", ()), problems)
+        rules = self._load_rules(document, header.table.get("rules", []), on_opaque)
+        floors = [floor for each in included for floor in each.floors]
+        content = {**header.table, "rules": [rule.table for rule in rules]}
+        if "floor" in header.table:
+            floors.append(self._load_floor(document, header.table["floor"], problems))
+            content["floor"] = list(floors[-1].tables)
+        defaults: list[Verdict] = ["allow", *(each.default for each in included)]
+        root_settings = {k: v for each in included for k, v in each.root_settings.items()}
+        return Policy(
+            name=document.name,
+            rules=(*inherited, *rules),
+            floors=tuple(dict.fromkeys(floors)),
+            default=header.values.get("default", max(defaults, key=STRICTNESS.__getitem__)),
+            files=tuple(dict.fromkeys([document.name, *(f for p in included for f in p.files)])),
+            trusted=self._trusted,
+            root_settings=root_settings | header.root_settings,
+            document=freeze(content),
+        )
+
+    def _include(self, reference: str, folder: Path, on_opaque: OnOpaque) -> Policy:
+        path = folder / Path(reference).expanduser()
+        if not reference.startswith(PACK_PREFIX) and not path.is_file():
+            raise ValueError(
+                f"{path} is not a file. Give a path from the including file's folder, "
+                f"or {PACK_PREFIX}NAME for a pack."
+            )
+        try:
+            document = read_document(reference, folder)
+        except ValueError as error:
+            self._faults.append(Fault(str(path), "", str(error)))
+            return Policy()
+        if any(each.path == document.path for each in self._open):
+            chain = " -> ".join(each.name for each in (*self._open, document))
+            raise ValueError(f"the includes form a cycle ({chain}). Remove one.")
+        if len(self._open) >= MAX_DEPTH:
+            raise ValueError(f"includes are nested past the limit of {MAX_DEPTH}. Flatten them.")
+        key = document.path, on_opaque
+        if key not in self._loaded:
+            self._loaded[key] = self._load(document, on_opaque)
+        return self._loaded[key]
+
+    def _enabled(
+        self, included: list[Policy], disabled: tuple[str, ...], problems: Problems
+    ) -> list[Rule]:
+        rules = dict.fromkeys(rule for each in included for rule in each.rules)
+        ids = {rule.id for rule in rules}
+        for name in disabled:
+            if name not in ids:
+                fix = f"{did_you_mean(name, ids)}`toolveto show` lists the ids."
+                if not self._trusted:
+                    fix = f"An untrusted policy cannot disable its parent's rules. {TRUST_HINT}"
+                problems.add(f"no included rule has the id {name!r}. {fix}", "disable")
+        return [rule for rule in rules if rule.id not in disabled]
+
+    def _load_rules(self, document: Document, written: Any, on_opaque: OnOpaque) -> list[Rule]:
+        if not isinstance(written, (list, tuple)):
+            raise TypeError("rules must be a list of tables. In TOML, start each with [[rules]].")
+        self._rule_count += len(written)
+        if self._rule_count > MAX_RULES:
+            raise ValueError(f"has more rules than the limit of {MAX_RULES:,}. Merge some.")
+        lines = document.rule_lines if len(document.rule_lines) == len(written) else ()
+        rules = []
+        for position, table in enumerate(written):
+            source = f"{document.name}:{lines[position]}" if lines else document.name
+            problems = Problems()
+            with problems.at():
+                rule = load_rule(
+                    table,
+                    source=source,
+                    folder=document.folder,
+                    on_opaque=on_opaque,
+                    trusted=self._trusted,
+                )
+                rules.append(rule)
+            if problems.found:
+                self._report(source, _name_rule(position, table), problems)
+        return rules
+
+    def _load_floor(self, document: Document, written: Any, problems: Problems) -> Floor:
+        entries = written if isinstance(written, (list, tuple)) else [written]
+        if not entries:
+            problems.add("is empty, so it would cover no call. Add an entry or remove it.", "floor")
+        selectors, tables = [], []
+        for position, entry in enumerate(entries):
+            found = Problems()
+            with found.at():
+                tables.append(respell(entry, SELECTOR_KEYS, found))
+                refuse_unknown(tables[-1], SELECTOR_KEYS, found)
+                selectors.append(load_selector(tables[-1]))
+            self._report(document.name, f"floor {position + 1}", found)
+        return Floor(document.name, tuple(selectors), tuple(tables))
+
+    def _with_unique_ids(self, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        by_id: dict[str, Rule] = {}
+        copies: dict[str, int] = {}
+        for rule in rules:
+            first = by_id.setdefault(rule.id, rule)
+            if first is rule:
+                continue
+            if rule.table.get("id"):
+                message = f"duplicate id, first used in {first.source}. Rename or disable one."
+                self._faults.append(Fault(rule.source or "", f"rule {rule.id!r}", message))
+            else:
+                copies[rule.id] = copies.get(rule.id, 1) + 1
+                twin = attrs.evolve(rule, id=f"{rule.id}-{copies[rule.id]}")
+                by_id[twin.id] = twin
+        return tuple(by_id.values())
+
+
+def _name_rule(position: int, table: object) -> str:
+    keys = {fold(key): value for key, value in table.items()} if isinstance(table, Mapping) else {}
+    name = keys.get("id") or keys.get("kind")
+    return f"rule {position + 1}" + (f" ({name})" if isinstance(name, str) else "")

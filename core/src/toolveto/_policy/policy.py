@@ -1,0 +1,90 @@
+"""A whole policy, checked and with its includes merged."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto._matching.selector import Selector
+from toolveto._policy.rules import Rule
+from toolveto._verdicts import Verdict
+
+
+@attrs.frozen(eq=False)
+class Floor:
+    """One file's `[[floor]]` entries. Together they must cover a call."""
+
+    source: str
+    selectors: tuple[Selector, ...] = attrs.field(repr=False)
+    #: The entries as written.
+    tables: tuple[Mapping[str, Any], ...]
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """The store or approver that a policy picks."""
+
+    name: str
+    plugin: Any = attrs.field(repr=False)
+    #: The folder of the file that picked it.
+    folder: Path
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Policy:
+    """Rules that have passed every check. Loading one opens no store, log or connection."""
+
+    name: str = "<empty>"
+    rules: tuple[Rule, ...] = attrs.field(default=(), repr=False)
+    floors: tuple[Floor, ...] = ()
+    default: Verdict = "allow"
+    #: Every file and pack that was read, this one first.
+    files: tuple[str, ...] = ()
+    trusted: bool = True
+    #: What only a root guard can set, by key: `state`, `approver`, `timeout_seconds` and so on.
+    root_settings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    #: This file's own content, with its keys respelt. Environment variables are still names.
+    document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    #: The values read from the environment, which are never shown.
+    secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str], *, trusted: bool = True) -> Policy:
+        """Load a TOML or JSON file, or a pack such as `toolveto:coding-agent`.
+
+        Raises PolicyError with every fault. An untrusted policy can only tighten.
+        """
+        from toolveto._policy.loader import Loader
+
+        return Loader(trusted).load_file(os.fspath(path))
+
+    @staticmethod
+    def from_dict(
+        data: Mapping[str, Any],
+        *,
+        folder: str | os.PathLike[str] = ".",
+        name: str = "<dict>",
+        trusted: bool = True,
+    ) -> Policy:
+        """Load a policy's data. Relative paths in it start at `folder`; faults cite `name`."""
+        from toolveto._policy.loader import Loader
+
+        return Loader(trusted).load_data(data, name, Path(folder).absolute())
+
+    def to_toml(self) -> str:
+        """This file's own content as TOML. Includes stay includes."""
+        from toolveto._policy.writer import to_toml
+
+        return to_toml(self.document)
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """Text without the values that came from the environment."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in (repr(secret), secret) if len(secret) > 3 else (repr(secret),):
+            text = text.replace(spelling, "[env]")
+    return text

@@ -1,0 +1,165 @@
+"""Loading `scope`, `matcher` and `unless`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from toolveto import catalog
+from toolveto._errors import did_you_mean
+from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing registers them)
+from toolveto._matching.paths import ValuePath
+from toolveto._matching.scope import EVERY_TOOL, Scope
+from toolveto._matching.selector import Selector, Test, ValueFrom
+from toolveto._matching.subject import CALL_FIELDS, Reading
+from toolveto._policy.problems import Problems
+from toolveto._policy.settings import converter, refuse_unknown, respell, setting_names, structure
+
+SELECTOR_KEYS = ("scope", "matcher", "unless")
+
+_ORIGINS: dict[str, Any] = {"param_path": "args", "call_path": "call", "result_path": "result"}
+_TEST_KEYS = (*_ORIGINS, "op", "value", "value_from")
+_LONGEST_VALUE_SHOWN = 100
+
+
+def load_selector(
+    table: dict[str, Any], *, needs_scope: bool = True, reads_results: bool = False
+) -> Selector:
+    """Build a selector from a respelt table, and respell its tests in place."""
+    problems = Problems()
+    scope = EVERY_TOOL
+    with problems.at("scope"):
+        if "scope" in table:
+            scope = structure(table["scope"], Scope)
+        elif needs_scope:
+            raise ValueError('is missing. Name the tools, or use scope = "*" for all.')
+        if not scope:
+            raise ValueError('is empty, so it matches no tool. Name a tool, or use "*".')
+    matcher = _load_tests(table, "matcher", problems, reads_results)
+    unless = _load_tests(table, "unless", problems, reads_results)
+    problems.raise_if_any()
+    return Selector(scope, matcher, unless)
+
+
+def selector(settings: Mapping[str, Any]) -> Selector:
+    """Build a selector as a policy would spell it. Raises ValueError if it is wrong."""
+    problems = Problems()
+    table = respell(settings, SELECTOR_KEYS, problems)
+    refuse_unknown(table, SELECTOR_KEYS, problems)
+    with problems.at():
+        built = load_selector(table, reads_results=True)
+    problems.raise_if_any()
+    return built
+
+
+converter.register_structure_hook(
+    Selector, lambda value, _: selector({"scope": value} if isinstance(value, str) else value)
+)
+
+
+def _load_tests(
+    table: dict[str, Any], key: str, problems: Problems, reads_results: bool
+) -> tuple[Test, ...]:
+    if key not in table:
+        return ()
+    written = table[key]
+    if not written:
+        problems.add("is empty. Give it a test, or remove it.", key)
+        return ()
+    is_list = isinstance(written, (list, tuple))
+    tests, tables = [], []
+    for position, each in enumerate(written if is_list else [written]):
+        with problems.at(key, position) if is_list else problems.at(key):
+            test, respelt = _load_test(each, reads_results)
+            tests.append(test)
+            tables.append(respelt)
+    table[key] = tables[0] if tables and not is_list else tables
+    return tuple(tests)
+
+
+def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, Any]]:
+    problems = Problems()
+    table = respell(written, _TEST_KEYS, problems)
+    op_class = None
+    with problems.at():
+        op_class = _op_class(table)
+    op_keys = setting_names(op_class) if op_class else []
+    table = respell(table, op_keys, problems)
+    refuse_unknown(table, (*_TEST_KEYS, *op_keys), problems, op_class)
+    with problems.at():
+        reading = _load_reading(table, reads_results)
+    if op_class:
+        with problems.at():
+            op, stand_in = _load_op(op_class, table, op_keys)
+    problems.raise_if_any()
+    reading = attrs.evolve(
+        reading,
+        splitter=getattr(op, "splitter", None),
+        keep_lists=getattr(op, "takes_lists", False),
+    )
+    return Test(reading, stand_in or op, _describe(reading, table)), table
+
+
+def _op_class(table: Mapping[str, Any]) -> type:
+    if not isinstance(table.get("op"), str):
+        raise TypeError(f"a test needs an op. Use one of: {', '.join(catalog.ops.names())}.")
+    cls: type = catalog.ops.load(table["op"])
+    if not (attrs.has(cls) and hasattr(cls, "matches")):
+        raise TypeError(f"the op {table['op']!r} must be an attrs class with a matches method.")
+    return cls
+
+
+def _load_reading(table: Mapping[str, Any], reads_results: bool) -> Reading:
+    keys = [key for key in _ORIGINS if key in table]
+    if len(keys) != 1:
+        raise ValueError("a test reads one path. Give it either param_path or call_path.")
+    if keys == ["result_path"] and not reads_results:
+        raise ValueError("there is no result yet when this test runs. Use param_path or call_path.")
+    return _reading(_ORIGINS[keys[0]], table, keys[0])
+
+
+def _reading(origin: Any, table: Mapping[str, Any], key: str) -> Reading:
+    problems = Problems()
+    with problems.at(key):
+        path: ValuePath = structure(table[key], ValuePath)
+        head, *deeper = path.steps
+        if origin == "call" and head not in CALL_FIELDS:
+            raise ValueError(
+                f"a call has no {head!r}. {did_you_mean(head, CALL_FIELDS)}"
+                f"Start with one of: {', '.join(CALL_FIELDS)}."
+            )
+        if origin == "call" and deeper and head not in ("args", "context", "aliases"):
+            raise ValueError(f"a call's {head} is text. Keep further details in context.")
+    problems.raise_if_any()
+    return Reading(origin, path)
+
+
+def _load_op(
+    cls: type, table: Mapping[str, Any], op_keys: list[str]
+) -> tuple[Any, ValueFrom | None]:
+    settings = {key: table[key] for key in op_keys if key in table}
+    if "value" in table and (table["value"] in ([], (), None) or "value" not in op_keys):
+        raise ValueError("its value would match nothing. Give it one, or remove the key.")
+    if "value_from" not in table:
+        return structure(settings, cls), None
+    if "value" in table:
+        raise ValueError("has both value and value_from. Keep one.")
+    blank: Any = structure({**settings, "value": []}, cls)
+    others = {key: getattr(blank, key) for key in settings}
+    value_type = attrs.fields_dict(attrs.resolve_types(cls))["value"].type
+    return blank, ValueFrom(
+        _reading("call", table, "value_from"),
+        lambda values: cls(value=structure(values, value_type), **others),
+    )
+
+
+def _describe(reading: Reading, table: Mapping[str, Any]) -> str:
+    value = table.get("value_from", "")
+    if "value" in table:
+        value = json.dumps(table["value"], ensure_ascii=False, default=str)
+    if len(value) > _LONGEST_VALUE_SHOWN:
+        value = value[:_LONGEST_VALUE_SHOWN] + "…"
+    return f"{reading.path} {table['op']} {value}".rstrip()

@@ -1,0 +1,138 @@
+"""What a store must do, and the one that keeps state in memory."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import attrs
+
+from toolveto import catalog
+
+#: The session under which state that belongs to no session is kept.
+GLOBAL = ""
+
+#: A session and a name within it.
+Space = tuple[str, str]
+#: A space and a name within it.
+Key = tuple[Space, str]
+
+
+class Entry(NamedTuple):
+    """A stored value, and when it expires, in seconds since the epoch."""
+
+    value: Any
+    expires: float | None = None
+
+    def is_live(self, now: float) -> bool:
+        return self.expires is None or self.expires > now
+
+
+@attrs.define
+class Changes:
+    """One transaction: what it saw and what it wants written. None means no entry."""
+
+    seen: dict[Key, Entry | None] = attrs.Factory(dict)
+    scanned: dict[Space, Mapping[str, Entry]] = attrs.Factory(dict)
+    writes: dict[Key, Entry | None] = attrs.Factory(dict)
+
+
+class Store(Protocol):
+    """Keeps entries. The kernel builds values, sets, counters, expiry and undo on these calls.
+
+    A store may return expired entries, and may drop them at any time. It drops nothing else.
+    Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional.
+    """
+
+    def get(self, key: Key) -> Entry | None:
+        """The entry under a key."""
+
+    def scan(self, space: Space) -> Mapping[str, Entry]:
+        """A snapshot of the entries in a space, by name."""
+
+    def commit(self, changes: Changes, now: float) -> bool:
+        """Atomically make the writes if all that was seen and scanned still holds."""
+
+    def forget_session(self, session: str) -> None:
+        """Drop every entry of a session."""
+
+
+@catalog.stores.register("memory")
+@attrs.define(eq=False)
+class MemoryStore:
+    """State for one process. When it is full it refuses to grow, which denies the call."""
+
+    url: str = "memory://"
+    max_entries: int = attrs.field(default=1_000_000, validator=attrs.validators.gt(0))
+
+    _FIRST_SWEEP: ClassVar[int] = 1024
+
+    _sessions: dict[str, dict[str, dict[str, Entry]]] = attrs.field(
+        init=False, factory=dict, repr=False
+    )
+    _count: int = attrs.field(init=False, default=0)
+    _sweep_at: int = attrs.field(init=False, default=_FIRST_SWEEP, repr=False)
+    _lock: threading.RLock = attrs.field(init=False, factory=threading.RLock, repr=False)
+
+    def get(self, key: Key) -> Entry | None:
+        with self._lock:
+            return self._entries(key[0]).get(key[1])
+
+    def scan(self, space: Space) -> Mapping[str, Entry]:
+        with self._lock:
+            return dict(self._entries(space))
+
+    def commit(self, changes: Changes, now: float) -> bool:
+        with self._lock:
+            if any(self.get(key) != entry for key, entry in changes.seen.items()) or any(
+                self._entries(space) != entries for space, entries in changes.scanned.items()
+            ):
+                return False
+            if self._count + self._growth(changes) > min(self._sweep_at, self.max_entries):
+                self._drop_expired(now)
+                if self._count + self._growth(changes) > self.max_entries:
+                    raise MemoryError(
+                        f"the store is full ({self.max_entries} entries). Call forget_session "
+                        "when a session ends, or raise max_entries under [state]"
+                    )
+            for key, entry in changes.writes.items():
+                self._write(key, entry)
+            return True
+
+    def forget_session(self, session: str) -> None:
+        with self._lock:
+            self._count -= sum(map(len, self._sessions.pop(session, {}).values()))
+
+    def _entries(self, space: Space) -> Mapping[str, Entry]:
+        return self._sessions.get(space[0], {}).get(space[1], {})
+
+    def _growth(self, changes: Changes) -> int:
+        return sum(
+            (entry is not None) - (self.get(key) is not None)
+            for key, entry in changes.writes.items()
+        )
+
+    def _write(self, key: Key, entry: Entry | None) -> None:
+        (session, space), name = key
+        spaces = self._sessions.setdefault(session, {})
+        entries = spaces.setdefault(space, {})
+        self._count += (entry is not None) - (entries.pop(name, None) is not None)
+        if entry is not None:
+            entries[name] = entry
+        if not entries:
+            del spaces[space]
+        if not spaces:
+            del self._sessions[session]
+
+    def _drop_expired(self, now: float) -> None:
+        expired = [
+            ((session, space), name)
+            for session, spaces in self._sessions.items()
+            for space, entries in spaces.items()
+            for name, entry in entries.items()
+            if not entry.is_live(now)
+        ]
+        for key in expired:
+            self._write(key, None)
+        self._sweep_at = max(self._FIRST_SWEEP, 2 * self._count)

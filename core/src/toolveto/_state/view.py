@@ -1,0 +1,64 @@
+"""A rule's own corner of the store."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from toolveto._state.store import Key, Space
+from toolveto._state.transaction import Transaction
+
+
+class State:
+    """Values, counters and sets. Values are JSON-like and `ttl` is in seconds.
+
+    All that the hooks of one step do here is one transaction.
+    """
+
+    def __init__(self, transaction: Transaction, session: str, namespace: str) -> None:
+        self._transaction = transaction
+        self._session = session
+        self._namespace = namespace
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """A value or a counter, read-only."""
+        entry = self._transaction.get(self._key(name))
+        return default if entry is None else entry.value
+
+    def set(self, name: str, value: Any, ttl: float | None = None) -> None:
+        """Store a value."""
+        self._transaction.put(self._key(name), value, ttl)
+
+    def delete(self, name: str) -> None:
+        """Drop a value or a counter."""
+        self._transaction.delete(self._key(name))
+
+    def increment(self, name: str, amount: float = 1, ttl: float | None = None) -> Any:
+        """Add to a counter and return the total. `ttl` counts from the counter's creation."""
+        return self._transaction.increment(self._key(name), amount, ttl)
+
+    def add(self, name: str, member: str, ttl: float | None = None) -> None:
+        """Put a member in a set."""
+        self._transaction.put((self._set(name), member), True, ttl)
+
+    def discard(self, name: str, member: str) -> None:
+        """Take a member out of a set."""
+        self._transaction.delete((self._set(name), member))
+
+    def contains(self, name: str, member: str) -> bool:
+        """Whether a set has this member."""
+        return self._transaction.get((self._set(name), member)) is not None
+
+    def members(self, name: str) -> frozenset[str]:
+        """A whole set."""
+        return frozenset(self._transaction.scan(self._set(name)))
+
+    def _key(self, name: str) -> Key:
+        return (self._session, self._namespace), name
+
+    def _set(self, name: str) -> Space:
+        return self._session, namespace(self._namespace, name)
+
+
+def namespace(parent: str, *names: str) -> str:
+    """A child namespace. Escaping keeps one rule from spelling another's."""
+    return "/".join([parent, *(name.replace("%", "%25").replace("/", "%2F") for name in names)])

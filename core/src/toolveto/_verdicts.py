@@ -1,0 +1,108 @@
+"""What hooks answer, and what the guard concludes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import attrs
+
+from toolveto._calls import Call, Result
+
+Verdict = Literal["allow", "ask", "deny"]
+Outcome = Literal[
+    "admitted", "denied", "paused", "ok", "error", "cancelled", "withheld", "stopped", "continued"
+]
+
+STRICTNESS: dict[Verdict, int] = {"allow": 0, "ask": 1, "deny": 2}
+
+
+@attrs.frozen
+class Answer:
+    """The base of Allow, Ask and Deny."""
+
+    reason: str = attrs.field(default="", converter=str)
+    #: For approvers: the person who answered.
+    by: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Allow(Answer):
+    """The call may run, unless something else objects."""
+
+
+@attrs.frozen
+class Ask(Answer):
+    """The call needs a person's approval."""
+
+
+@attrs.frozen
+class Deny(Answer):
+    """A veto. The reason reaches the model, so say what to do instead."""
+
+
+# Opinions and decisions have no slots because frozen instances are built faster without.
+@attrs.frozen(slots=False)
+class Opinion:
+    """One rule's part in a decision. A shadow rule may also say that it would `change` data."""
+
+    verdict: Verdict | Literal["change"]
+    rule: str | None
+    reason: str
+    source: str | None = None
+    matched: str = ""
+    failed: bool = False
+
+
+@attrs.frozen(slots=False)
+class Decision:
+    """A verdict and why it was reached. Its text is masked; its call is not."""
+
+    verdict: Verdict
+    #: The call as the tool gets it, after rewrites. For a stop, a call to no tool.
+    call: Call
+    #: The deciding rule's id, "floor", "limit" or "guard"; None for the policy's default.
+    rule: str | None = None
+    reason: str = ""
+    #: The file, and the line if it is known, where that rule was written.
+    source: str | None = None
+    #: What in the call the rule matched, or how it failed.
+    matched: str = ""
+    #: True if something broke, false if the policy said so.
+    failed: bool = False
+    #: Every rule that asked for approval.
+    asks: tuple[Opinion, ...] = ()
+    #: What shadow rules would have done.
+    shadow: tuple[Opinion, ...] = ()
+    #: Who answered the asks.
+    approver: str | None = None
+    #: What to pass to `resume`, if the call is paused.
+    request_id: str | None = None
+    #: Ties the events of one admission together. `check` sets neither this nor `time`.
+    id: str | None = attrs.field(default=None, eq=False)
+    time: float | None = attrs.field(default=None, eq=False)
+
+    @property
+    def message(self) -> str:
+        """The reason together with what matched: the text to give a model."""
+        return self.reason if self.matched in self.reason else f"{self.reason} [{self.matched}]"
+
+
+@attrs.frozen(slots=False)
+class Event:
+    """What an observer sees. Arguments, context, reasons and errors are masked."""
+
+    kind: Literal["decision", "result", "stop"]
+    outcome: Outcome
+    #: Seconds since the epoch.
+    time: float
+    #: Seconds spent deciding, a person's time included; for a result, seconds since admission.
+    duration: float
+    #: For a withheld result, the decision to withhold it.
+    decision: Decision
+    #: The final result, with its data as the model sees it.
+    result: Result | None = None
+
+    @property
+    def call(self) -> Call:
+        """The masked call."""
+        return self.decision.call

@@ -1,0 +1,130 @@
+"""Crossing between threads and event loops.
+
+The steps of a call are ordinary functions. The async API runs them in a worker thread if any
+hook or store may block, and a worker sends each async hook back to the caller's loop. Under
+the sync API, async hooks share one background loop. asyncio is imported only when needed.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+# Workers mostly wait, and an async hook may itself need the loop's default executor.
+_MAX_WORKERS = 256
+
+_worker = threading.local()
+
+
+@attrs.define
+class _Job:
+    loop: asyncio.AbstractEventLoop
+    waiting_on: Future[Any] | None = None
+
+
+def is_async(function: object) -> bool:
+    """Whether calling this gives a coroutine."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def settle(answer: Any, timeout: float | None) -> Any:
+    """What a function returned or, if that is awaitable, what it comes to within the time."""
+    if not hasattr(type(answer), "__await__"):
+        return answer
+    import asyncio
+
+    job = getattr(_worker, "job", None) or _Job(_background_loop())
+    job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), job.loop)
+    try:
+        return future.result(timeout)
+    except TimeoutError:
+        if future.done():
+            raise
+        raise TimeoutError(f"timed out after {timeout:g} seconds") from None
+    finally:
+        future.cancel()
+
+
+async def in_worker(function: Callable[[], T]) -> T:
+    """Run a function off the loop.
+
+    A thread cannot be stopped, so a cancellation interrupts the async hook that it is waiting
+    for, lets it finish, and only then goes on. The caller can thus undo what it did.
+    """
+    import asyncio
+
+    job = _Job(asyncio.get_running_loop())
+
+    def work() -> T:
+        _worker.job = job
+        return function()
+
+    done = asyncio.wrap_future(_workers().submit(contextvars.copy_context().run, work))
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        if job.waiting_on:
+            job.waiting_on.cancel()
+        await asyncio.wait([done])
+        raise
+
+
+def in_daemon_thread(function: Callable[[], T]) -> Awaitable[T]:
+    """Start a function that may never return, without keeping the process alive for it."""
+    import asyncio
+
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+async def sparing_the_loop(awaitable: Awaitable[T]) -> T:
+    """Await plugin code, whose exit would otherwise take the event loop with it."""
+    try:
+        return await awaitable
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(f"it raised {type(error).__name__}") from error
+
+
+@functools.cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="toolveto-loop", daemon=True).start()
+    return loop
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MAX_WORKERS, "toolveto")
+
+
+def _forget_threads() -> None:
+    _background_loop.cache_clear()
+    _workers.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

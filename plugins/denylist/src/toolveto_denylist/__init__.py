@@ -1,0 +1,26 @@
+"""Kind `denylist`: deny what the scope and matcher select."""
+
+from typing import ClassVar
+
+import attrs
+
+import toolveto
+
+__all__: list[str] = []
+
+_DENY = toolveto.Deny()
+
+
+@toolveto.kind("denylist", by_name=True)
+@attrs.frozen
+class Denylist:
+    """The kernel does the selecting, and says what matched."""
+
+    key_hints: ClassVar[dict[str, str]] = {
+        "pattern": "A denylist selects calls with `matcher`, as in "
+        'matcher = { param_path = "command", op = "regex", value = "..." }.'
+    }
+
+    @toolveto.hookimpl
+    def pre_tool(self) -> toolveto.Deny:
+        return _DENY

@@ -1,0 +1,7 @@
+"""Ready-made policies, each named `toolveto:NAME` in `include` or after `-p`."""
+
+from pathlib import Path
+
+__all__: list[str] = []
+
+CODING_AGENT = Path(__file__).with_name("coding-agent.toml")
