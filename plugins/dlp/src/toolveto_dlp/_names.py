@@ -1,0 +1,27 @@
+"""What stands in for a hit."""
+
+from collections.abc import Hashable, Iterable
+
+
+def placeholder(detector: str) -> str:
+    return f"[REDACTED:{detector}]"
+
+
+class Numbering:
+    """Keeps apart the keys of one table, or the members of one set, that redaction made equal."""
+
+    def __init__(self, untouched: Iterable[Hashable]) -> None:
+        self._taken = set(untouched)
+        self._last: dict[Hashable, int] = {}
+
+    def suffix(self, name: Hashable) -> str:
+        """Nothing for the first of a name, then "#2", "#3" and so on, to add to its text."""
+        if name not in self._taken:
+            self._taken.add(name)
+            return ""
+        number = self._last.get(name, 1) + 1
+        while f"{name}#{number}" in self._taken:
+            number += 1
+        self._last[name] = number
+        self._taken.add(f"{name}#{number}")
+        return f"#{number}"

@@ -1,0 +1,204 @@
+import hashlib
+import json
+import uuid
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import guard_of, refusal, rule
+from toolveto_dlp import _detectors, _scanner
+
+mask = guard_of(rule("dlp", detect=["secrets", "pii"])).mask
+
+
+def filler(length, alphabet="aB3dE6gH9"):
+    return (alphabet * length)[:length]
+
+
+SECRETS = [
+    ("aws_access_key", "AKIA" + filler(16, "QZ27")),
+    ("google_api_key", "AIza" + filler(35, "a-B_3")),
+    ("google_oauth_secret", "GOCSPX-" + filler(28)),
+    ("google_oauth_secret", "ya29." + filler(90)),
+    ("digitalocean_token", "dop_v1_" + filler(64, "0af")),
+    ("github_token", "ghp_" + filler(36)),
+    ("github_token", "github_pat_" + filler(22) + "_" + filler(59)),
+    ("gitlab_token", "glpat-" + filler(20)),
+    ("anthropic_key", "sk-ant-api03-" + filler(95, "a-B_3")),
+    ("openai_key", "sk-" + filler(48)),
+    ("openai_key", "sk-proj-" + filler(120, "a-B_3")),
+    ("huggingface_token", "hf_" + filler(34)),
+    ("stripe_key", "sk_live_" + filler(24)),
+    ("stripe_key", "whsec_" + filler(32)),
+    ("slack_token", "xoxb-" + "1234567890-" * 2 + filler(24)),
+    ("slack_webhook", "https://hooks.slack.com/services/" + "T0A1/B0A1/" + filler(24)),
+    ("sendgrid_key", "SG." + filler(22) + "." + filler(43)),
+    ("npm_token", "npm_" + filler(36)),
+    ("pypi_token", "pypi-AgE" + filler(80)),
+    ("jwt", ".".join(["eyJ" + filler(17), "eyJ" + filler(40), filler(43)])),
+]
+IN_CONTEXT = [
+    ("aws_secret_key", "AWS_SECRET_ACCESS_KEY=", filler(40, "a/B+3")),
+    ("azure_storage_key", "AccountName=a;AccountKey=", filler(86) + "=="),
+]
+KEY_LINES = [filler(64, "MIIEv/Q+7"), filler(64, "Zx8"), "Qw7kPz=="]
+
+
+def pem(lines=KEY_LINES, label="RSA PRIVATE KEY"):
+    return "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----"])
+
+
+def card(prefix, length=16):
+    body = prefix + filler(length - len(prefix) - 1, "1739")
+    doubled = (int(d) * (2 - n % 2) for n, d in enumerate(reversed(body)))
+    return body + str(-sum(d // 10 + d % 10 for d in doubled) % 10)
+
+
+def grouped(number, separator=" "):
+    return separator.join(number[at : at + 4] for at in range(0, len(number), 4))
+
+
+VISA = card("4")
+
+
+@pytest.mark.parametrize(("name", "secret"), SECRETS, ids=[name for name, _ in SECRETS])
+@pytest.mark.parametrize("frame", ["{}", "KEY={}\n", "é '{}', then", r'log: "a\n{}\t"'])
+def test_a_credential_is_replaced_whole(name, secret, frame):
+    assert mask(frame.format(secret)) == frame.format(f"[REDACTED:{name}]")
+
+
+@pytest.mark.parametrize(("name", "context", "secret"), IN_CONTEXT, ids=["aws", "azure"])
+def test_the_name_that_gives_a_credential_away_is_kept(name, context, secret):
+    assert mask(context + secret) == f"{context}[REDACTED:{name}]"
+
+
+def test_every_detector_has_an_example():
+    tested = {each[0] for each in SECRETS + IN_CONTEXT} | {"private_key", "email", "credit_card"}
+    assert tested == {detector.name for detector in _detectors.known_detectors()}
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pem(),
+        pem(label="PRIVATE KEY"),
+        pem(label="OPENSSH PRIVATE KEY").replace("\n", "\r\n"),
+        pem(["", *KEY_LINES, "=ab12"], "PGP PRIVATE KEY BLOCK"),
+        pem(["Proc-Type: 4,ENCRYPTED", "DEK-Info: AES-128-CBC,0A1B", "", *KEY_LINES]),
+        pem().replace("\n", "\\n"),
+        pem().replace("\n", " "),
+    ],
+    ids=["rsa", "pkcs8", "crlf", "pgp", "encrypted", "escaped", "one line"],
+)
+def test_a_private_key_is_replaced_whole(key):
+    assert mask(f"a\n{key}\nb\n{key}") == "a\n[REDACTED:private_key]\nb\n[REDACTED:private_key]"
+    assert mask(json.dumps({"key": key})) == '{"key": "[REDACTED:private_key]"}'
+
+
+@pytest.mark.parametrize("prefix", ["    12\t", "-", "+", "keys/id.pem:", "12:00 INFO "])
+def test_a_private_key_is_found_behind_line_prefixes(prefix):
+    masked = mask("\n".join(prefix + line for line in pem().splitlines()))
+    assert not any(line[:6] in masked for line in KEY_LINES)
+
+
+def test_a_private_key_that_is_cut_short_is_found():
+    assert mask(pem()[:110]).splitlines()[1:] == ["[REDACTED:private_key]"]
+
+
+def test_key_markers_do_not_hide_other_text():
+    masked = mask(pem([KEY_LINES[0], "'; make deploy; echo '", *KEY_LINES[1:]]))
+    assert "make deploy" in masked
+    assert KEY_LINES[0] not in masked
+
+
+@pytest.mark.parametrize(
+    "address", ["pat@example.org", "p.at+x_1@mail.example.co.uk", "josé@bücher.example"]
+)
+def test_an_address_is_replaced_without_its_punctuation(address):
+    assert mask(f"<{address}>, {address}.") == "<[REDACTED:email]>, [REDACTED:email]."
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        *(card(prefix) for prefix in ("4", "51", "2221", "6011", "35", "62")),
+        card("37", 15),
+        card("36", 14),
+        grouped(VISA),
+        grouped(VISA, "-"),
+        grouped(card("4", 19)),
+        "{}{}{}{} {}{}{}{}{}{} {}{}{}{}{}".format(*card("34", 15)),
+    ],
+)
+@pytest.mark.parametrize("frame", ["{}", "7,{},9", "card-{} 12/27", "Pay {}."])
+def test_a_card_is_replaced(number, frame):
+    assert mask(frame.format(number)) == frame.format("[REDACTED:credit_card]")
+
+
+def test_cards_in_a_row_and_before_a_short_number_are_found():
+    hidden = "[REDACTED:credit_card]"
+    assert mask(f"{grouped(VISA)} {grouped(VISA)}") == f"{hidden} {hidden}"
+    assert mask(f"{grouped(VISA)} 101 euros") == f"{hidden} 101 euros"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "job 20481024-5120-4096-8192-102420484096 at 1767225600123",
+        f"{VISA[:8]}-{VISA[8:12]}-{VISA[12:]}-8192-102420484096",
+        f"20481024-{grouped(VISA, '-')}",
+        f"checksum: sha256:ab{VISA}cd",
+        f"0.{VISA} {VISA}.25 {VISA}0000 99{VISA}",
+        grouped(VISA + "1234"),
+        VISA[:-1] + str((int(VISA[-1]) + 1) % 10),
+        card("17"),
+        card("2026", 14),
+        'password = os.environ["DB_PASSWORD"]',
+        "git@github.com:a/b.git logo@2x.png react@18.2.0 @pytest.fixture",
+        json.dumps({"code": "import pytest\n@pytest.fixture"}),
+        "task-" + filler(40),
+        pem(label="PUBLIC KEY"),
+        pem(['"', 'FOOTER = "']),
+    ],
+)
+def test_lookalikes_are_left_alone(text):
+    assert mask(text) is text
+
+
+@given(st.binary(min_size=16, max_size=16))
+def test_uuids_and_hashes_are_left_alone(seed):
+    text = f"{uuid.UUID(bytes=seed)} {hashlib.sha256(seed).hexdigest()}"
+    assert mask(text) is text
+
+
+def test_detect_takes_groups_and_single_detectors():
+    text = f"pat@example.org {VISA} {SECRETS[0][1]}"
+
+    def found(**keys):
+        return [
+            word[10:-1] for word in guard_of(rule("dlp", **keys)).mask(text).split() if "[" in word
+        ]
+
+    assert found() == ["aws_access_key"]
+    assert found(detect="pii") == ["email", "credit_card"]
+    assert found(detect=["email", "secrets"]) == ["email", "aws_access_key"]
+
+
+def test_unknown_and_missing_detectors_are_refused():
+    message = refusal(rule("dlp", detect=["emial"]))
+    assert "unknown detector 'emial'. Did you mean 'email'?" in message
+    assert "secrets, pii" in message
+    assert "github_token" in message
+    assert "detect is empty" in refusal(rule("dlp", detect=[]))
+
+
+def test_every_detector_runs_if_the_first_pass_is_out_of_memory(monkeypatch):
+    monkeypatch.setattr(_scanner.re2.Set, "Match", lambda self, text: None)
+    assert mask("to pat@example.org") == "to [REDACTED:email]"
+
+
+@pytest.mark.parametrize("name", ["traces_taubench.jsonl", "traces_sweagent.jsonl"])
+def test_real_traces_hold_no_secrets(corpora, name):
+    calls = list(map(json.loads, (corpora / name).read_text("utf-8").splitlines()))
+    assert guard_of(rule("dlp")).mask(calls) is calls

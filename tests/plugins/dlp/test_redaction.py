@@ -1,0 +1,158 @@
+import copy
+import dataclasses
+import json
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from pathlib import PurePosixPath
+from types import MappingProxyType, SimpleNamespace
+
+import attrs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import guard_of, rule
+
+mask = guard_of(rule("dlp", detect=["secrets", "pii"])).mask
+
+PAT, SAM, EMAIL = "pat@example.org", "sam@example.org", "[REDACTED:email]"
+VISA, CARD = "4" + "1" * 15, "[REDACTED:credit_card]"
+TOKEN = "ghp_" + "a1B" * 12
+
+Pair = namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Person:
+    mail: object
+
+
+@attrs.frozen
+class Account:
+    owner: object
+
+
+class Model(SimpleNamespace):
+    """Shaped like a pydantic model."""
+
+    model_fields = {"mail": None}  # noqa: RUF012
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: [{"to": [x], "n": 1, "ok": True, "none": None, "part": 0.5}],
+        lambda x: (x, {x}, frozenset({x}), {(x, 1): 2}),
+        lambda x: Pair(x, 2),
+        lambda x: OrderedDict(a=x),
+        lambda x: defaultdict(list, a=[x]),
+        lambda x: deque([x], 3),
+        lambda x: x.encode() + b" \xff",
+        lambda x: bytearray(x.encode()),
+        lambda x: Account(Person([x])),
+        lambda x: SimpleNamespace(mail=x),
+        lambda x: Model(mail=x, __pydantic_extra__={"other": x}),
+        lambda x: f"\ud800 {x} \udfff",
+    ],
+)
+def test_data_keeps_its_shape_and_types(build):
+    original = build(PAT)
+    assert repr(mask(original)) == repr(build(EMAIL))
+    assert original == build(PAT)
+    clean = build("nobody")
+    assert mask(clean) is clean
+
+
+def test_a_read_only_mapping_becomes_a_dict():
+    assert mask(MappingProxyType({"to": PAT})) == {"to": EMAIL}
+
+
+def test_keys_and_members_that_become_equal_are_all_kept():
+    table = {PAT: 1, EMAIL: 2, SAM: 3, f"{EMAIL}#2": 4}
+    expected = {f"{EMAIL}#3": 1, EMAIL: 2, f"{EMAIL}#4": 3, f"{EMAIL}#2": 4}
+    assert mask(table) == expected
+    assert mask(json.dumps(table)) == json.dumps(expected)
+    assert mask({PAT, SAM}) == {EMAIL, f"{EMAIL}#2"}
+    assert sorted(mask({(PAT,): 1, (SAM,): 2}).values()) == [1, 2]
+
+
+def test_a_number_that_is_a_card_becomes_a_placeholder():
+    huge = 10**5000
+    assert mask([int(VISA), float(VISA), 1767225600123, huge]) == [
+        CARD,
+        f"{CARD}.0",
+        1767225600123,
+        huge,
+    ]
+
+
+def test_an_unknown_object_with_a_hit_becomes_its_redacted_text():
+    class Client:
+        def __str__(self):
+            return "a client"
+
+        def __repr__(self):
+            return f"Client({PAT})"
+
+    values = [Client(), PurePosixPath("/mail", PAT), ValueError(PAT)]
+    assert mask(values) == [f"Client({EMAIL})", f"/mail/{EMAIL}", EMAIL]
+
+
+@pytest.mark.parametrize(
+    ("frame", "hit", "stand_in"),
+    [
+        (r'{"cmd": "mail \"%s\"", "tries": 2}', PAT, EMAIL),
+        ('{ "a" :\t[1.50, 1e3,\r\n "%s" ] }\n', PAT, EMAIL),
+        (r'["caf\u00e9\/\n%s\t\ud83d\ude00"]', PAT, EMAIL),
+        (r'["C:\\%s\\"]', "tom@example.org", EMAIL),
+        ('["%s"]', r"pat\u0040example.org", EMAIL),
+        ('"%s"', r"\u0070at@example.or\u0067", EMAIL),
+        ('["%s"]', r"\u0067" + TOKEN[1:], "[REDACTED:github_token]"),
+        ('{"card": %s, "n": 1}', VISA, f'"{CARD}"'),
+        ('\ufeff{"n": 1}\n{"card": %s}\n', VISA, f'"{CARD}"'),
+        (r'{"body": "{\"card\": %s}"}', VISA, rf"\"{CARD}\""),
+        (r'{"body": "[\"a\\n%s\"]"}', r"pat\\u0040example.org", EMAIL),
+        (r'200 OK {"cut": "a\n%s\" and', PAT, EMAIL),
+        (r"OFFICE\%s", "tom@example.org", EMAIL),
+    ],
+)
+def test_only_the_hit_changes_in_json_and_escaped_text(frame, hit, stand_in):
+    assert mask(frame % hit) == frame % stand_in
+
+
+@pytest.mark.parametrize(
+    "unit", ["1", "1111 ", "\\", "a@", "a.", "[", '"', "eyJ", "-----BEGIN " + "PRIVATE KEY-----"]
+)
+def test_long_repetitive_text_is_handled(unit):
+    padding = unit * (200_000 // len(unit))
+    assert mask(f"{padding} {PAT}") == f"{padding} {EMAIL}"
+
+
+FRAGMENTS = [PAT, SAM, VISA, TOKEN, EMAIL, "AKIA" + "Q" * 16, *"\"'\\\n\t /@.-_1né{}[]:,", "u0040"]
+texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=8).map("".join)
+documents = st.recursive(
+    texts | st.none() | st.integers() | st.just(int(VISA)),
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner) | inner.map(json.dumps),
+    max_leaves=8,
+)
+
+
+@given(documents)
+def test_redaction_is_idempotent_and_leaves_its_input_alone(document):
+    before = copy.deepcopy(document)
+    once = mask(document)
+    assert document == before
+    assert mask(once) is once
+    assert not any(hit in repr(once) for hit in (PAT, SAM, TOKEN))
+
+
+def shape(value):
+    if isinstance(value, dict):
+        return {position: shape(item) for position, item in enumerate(value.values())}
+    return list(map(shape, value)) if isinstance(value, list) else None
+
+
+@given(documents, st.booleans(), st.sampled_from([None, 2]))
+def test_json_text_stays_valid_and_keeps_its_shape(document, ensure_ascii, indent):
+    text = mask(json.dumps([document], ensure_ascii=ensure_ascii, indent=indent))
+    assert shape(json.loads(text)) == shape([document]) == shape(mask([document]))
+    assert json.dumps(json.loads(text), ensure_ascii=ensure_ascii, indent=indent) == text
