@@ -1,0 +1,1 @@
+"""The built-in subcommands, each found through the `toolveto.commands` entry-point group."""

@@ -1,0 +1,50 @@
+"""`toolveto init`: write a starter policy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from toolveto_cli import output
+from toolveto_cli.commands.trust import explain_trust
+from toolveto_cli.files import config_folder, create_file
+from toolveto_cli.options import refuse_policy_option
+from toolveto_cli.resolution import DEFAULT_PACK, POLICY_NAME
+from toolveto_cli.trust_list import is_trusted, set_trust
+
+__all__ = ["init"]
+
+_STARTER = f"""\
+# What an AI agent's tools may do in this project.
+#   toolveto show                          lists the rules in force
+#   toolveto check bash command="ls -l"    judges one call
+version = 1
+default = "allow"  # allow | ask | deny, when no rule decides
+include = ["{DEFAULT_PACK}"]
+disable = []  # ids of included rules to leave out
+
+# Add rules of your own, like this one. With kind = "denylist" it would refuse, not ask.
+#
+# [[rules]]
+# id = "publishing"
+# kind = "ask"
+# scope = "bash"
+# matcher = {{ param_path = "command", op = "contains", value = "npm publish" }}
+# reason = "A release cannot be taken back."
+"""
+
+
+@click.command()
+@click.option("--force", is_flag=True, help=f"Replace an existing {POLICY_NAME}.")
+def init(force: bool) -> None:
+    """Write a starter toolveto.toml here, and trust it."""
+    refuse_policy_option()
+    path = Path.cwd() / POLICY_NAME
+    is_trusted(path)  # A damaged list stops the command before it has written anything.
+    create_file(path, _STARTER, force=force)
+    output.say(f"Wrote {path}, which includes {DEFAULT_PACK}.")
+    if path.parent != config_folder().resolve():  # The user's own policy needs no trust.
+        set_trust(path, True)
+        explain_trust(path)
+    output.say('Try: toolveto check bash command="git push --force"')

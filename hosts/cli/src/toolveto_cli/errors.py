@@ -1,0 +1,9 @@
+"""The error that a user can fix."""
+
+from toolveto import ToolvetoError
+
+__all__ = ["InputError"]
+
+
+class InputError(ToolvetoError):
+    """A file or an argument cannot be used. The message has the place, the cause and the fix."""

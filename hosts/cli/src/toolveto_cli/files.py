@@ -1,0 +1,58 @@
+"""Where the user's settings are, and writing a file without harming what is there."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from platformdirs.unix import Unix
+
+from toolveto_cli.errors import InputError
+
+__all__ = ["config_folder", "create_file", "is_present", "replace_file"]
+
+
+def config_folder() -> Path:
+    """`$XDG_CONFIG_HOME/toolveto`, or else `~/.config/toolveto`, on every platform."""
+    folder = Unix("toolveto").user_config_path
+    # A relative one would let the working folder supply the user's policy and trust.
+    return folder if folder.is_absolute() else Path.home() / ".config" / "toolveto"
+
+
+def is_present(path: Path) -> bool:
+    """Whether anything has this name, even a broken link. Not being able to tell is an error."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be looked for ({error.strerror}). Check its folder's permissions."
+        ) from None
+    return True
+
+
+def create_file(path: Path, text: str, *, force: bool) -> None:
+    """Write a file for the user, replacing an existing one only with `force`."""
+    if not force and is_present(path):
+        raise InputError(f"{path}: already exists. Pass --force to replace it.")
+    replace_file(path, text)
+
+
+def replace_file(path: Path, text: str, *, mode: int = 0o666) -> None:
+    """Write in one step, so that no reader sees half. A link is replaced, not followed."""
+    draft = path.parent / f".{path.name}.{os.urandom(6).hex()}"
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(descriptor)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written ({error.strerror}). Check the path and its permissions."
+        ) from None

@@ -1,0 +1,1 @@
+"""Running recorded calls through a policy: from lines, to steps, to rows, to a report."""
