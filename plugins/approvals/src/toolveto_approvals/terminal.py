@@ -1,0 +1,249 @@
+"""Approver `terminal`: asks the person at the controlling terminal.
+
+Standard input and output are never used, because they may carry a protocol. Every wait is a
+poll, so that it can be cancelled, belongs to no one event loop, and works on macOS and Windows,
+whose loops cannot watch a terminal.
+"""
+
+import asyncio
+import contextlib
+import getpass
+import locale
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+
+import attrs
+
+import toolveto
+from toolveto import Allow, Decision, Deny
+
+__all__ = ["TerminalApprover"]
+
+_POLL_SECONDS = 0.02
+# Someone may be typing "y" as a prompt is withdrawn. That must not answer the next one.
+_PAUSE_AFTER_WITHDRAWAL_SECONDS = 1.0
+_SCREENFUL = 1000
+
+_QUESTION = 'Allow this call? [y/N, or "n" and a comment for the model] '
+_WITHDRAWN = "\nThe request timed out or was cancelled. The call will not run.\n"
+_REFUSAL = re.compile(r"no?(?:[\s,.:;!-]+(.*))?", re.IGNORECASE)
+# Python calls these printable, but they draw nothing: fillers and variation selectors.
+_BLANKS = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"\U000e0100-\U000e01ef]"
+)
+
+
+@toolveto.catalog.approvers.register("terminal")
+@attrs.frozen
+class TerminalApprover:
+    """Shows the asking rules and the whole call. Only "y" or "yes" approves it."""
+
+    async def __call__(self, decision: Decision) -> Allow | Deny:
+        try:
+            async with _turns.take():
+                with contextlib.closing(_Terminal()) as terminal:
+                    typed = await _ask(terminal, _describe(decision))
+        except (OSError, EOFError) as error:
+            return Deny(
+                f"there is no terminal to ask on ({error}). "
+                "Run in the foreground of one, or use another approver."
+            )
+        if typed.lower() in ("y", "yes"):
+            return Allow(by=_user_name())
+        # Any other text may have been meant for another window, so the model does not get it.
+        refusal = _REFUSAL.fullmatch(typed)
+        return Deny((refusal and refusal[1]) or "", by=_user_name())
+
+
+class _Turns:
+    """One prompt at a time, across all the threads and event loops of the process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next_at = 0.0
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        while not self._lock.acquire(blocking=False):
+            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            await asyncio.sleep(max(0, self._next_at - time.monotonic()))
+            try:
+                yield
+            except asyncio.CancelledError:
+                self._next_at = time.monotonic() + _PAUSE_AFTER_WITHDRAWAL_SECONDS
+                raise
+        finally:
+            self._lock.release()
+
+
+_turns = _Turns()
+
+
+async def _ask(terminal: "_Terminal", description: str) -> str:
+    text = description + _QUESTION
+    try:
+        # A long call takes a while to scroll by. What is typed meanwhile is no answer either.
+        await terminal.write(text[:-_SCREENFUL])
+        terminal.discard_input()
+        await terminal.write(text[-_SCREENFUL:])
+        return (await terminal.read_line()).strip()
+    except asyncio.CancelledError:
+        with contextlib.suppress(OSError):
+            terminal.discard_input()
+            terminal.write_now(_WITHDRAWN)
+        raise
+
+
+def _describe(decision: Decision) -> str:
+    call = decision.call
+    lines = ["", "toolveto: a call needs your approval"]
+    for ask in decision.asks:
+        rule = f"rule {ask.rule}" if ask.rule else "the policy's default"
+        lines.append(f"Asked by {rule} ({ask.source})" if ask.source else f"Asked by {rule}")
+        lines += (f"  | {line}" for line in ask.reason.split("\n"))
+        if ask.matched not in ask.reason:
+            lines.append(f"  | {ask.matched}")
+    for name in ("session", "user", "agent", "cwd", "tool"):
+        if value := getattr(call, name):
+            lines.append(f"{name.capitalize()}: {value}")
+    lines.append("Arguments:" if call.args else "Arguments: none")
+    for name, value in toolveto.thaw(call.args).items():
+        if not isinstance(value, str):
+            lines.append(f"  {name} = {value!r}")
+        elif "\n" in value:
+            # The margin keeps a line of the call from passing for a line of the prompt.
+            lines += [f"  {name} =", *(f"    | {line}" for line in value.split("\n"))]
+        else:
+            lines.append(f'  {name} = "{value}"')
+    return "".join(f"{_visible(line)}\n" for line in lines)
+
+
+def _visible(text: str) -> str:
+    """Text with every character that would steer the terminal, or hide in it, spelt out."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else _spelt(char) for char in text)
+    return _BLANKS.sub(lambda blank: _spelt(blank[0]), text)
+
+
+def _spelt(char: str) -> str:
+    return f"<U+{ord(char):04X}>"
+
+
+def _user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError, ImportError):  # An account with no name, as in some containers.
+        return None
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    class _Terminal:
+        """The console."""
+
+        def __init__(self) -> None:
+            self._output = open("CONOUT$", "w", encoding="utf-8")  # noqa: PTH123, SIM115
+
+        def close(self) -> None:
+            self._output.close()
+
+        def discard_input(self) -> None:
+            while msvcrt.kbhit():
+                msvcrt.getwch()
+
+        def write_now(self, text: str) -> None:
+            print(text, end="", file=self._output, flush=True)
+
+        async def write(self, text: str) -> None:
+            for start in range(0, len(text), _SCREENFUL):
+                self.write_now(text[start : start + _SCREENFUL])
+                await asyncio.sleep(0)
+
+        async def read_line(self) -> str:
+            line = ""
+            while True:
+                while not msvcrt.kbhit():
+                    await asyncio.sleep(_POLL_SECONDS)
+                key = msvcrt.getwch()
+                if key in "\r\x03\x1a":  # Enter, Ctrl-C, Ctrl-Z
+                    self.write_now("\n")
+                    return line if key == "\r" else ""
+                if key == "\b" and line:
+                    line = line[:-1]
+                    self.write_now("\b \b")
+                elif key.isprintable():
+                    line += key
+                    self.write_now(key)
+
+else:
+    import termios
+
+    class _Terminal:
+        """The controlling terminal, in line mode for as long as it is open."""
+
+        def __init__(self) -> None:
+            self._encoding = locale.getencoding()
+            with contextlib.ExitStack() as undo:
+                self._fd = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+                undo.callback(os.close, self._fd)
+                # A background job that touches the terminal is stopped, timeout and all.
+                if os.tcgetpgrp(self._fd) != os.getpgrp():
+                    raise OSError("this process is in the background")
+                undo.enter_context(self._line_mode())
+                self.close = undo.pop_all().close
+
+        @contextlib.contextmanager
+        def _line_mode(self) -> Iterator[None]:
+            """The host may have put the terminal in raw mode for its own interface."""
+            before = termios.tcgetattr(self._fd)
+            input_flags, output_flags, control_flags, local_flags, *rest = before
+            during = [
+                input_flags | termios.ICRNL,
+                output_flags | termios.OPOST | termios.ONLCR,
+                control_flags,
+                local_flags | termios.ICANON | termios.ECHO,
+                *rest,
+            ]
+            termios.tcsetattr(self._fd, termios.TCSANOW, during)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(termios.error):  # It has hung up.
+                    termios.tcsetattr(self._fd, termios.TCSANOW, before)
+
+        def discard_input(self) -> None:
+            try:
+                termios.tcflush(self._fd, termios.TCIFLUSH)
+            except termios.error as error:
+                raise OSError(*error.args) from error
+
+        def write_now(self, text: str) -> None:
+            os.write(self._fd, text.encode(self._encoding))
+
+        async def write(self, text: str) -> None:
+            rest = memoryview(text.encode(self._encoding, "backslashreplace"))
+            while rest:
+                try:
+                    rest = rest[os.write(self._fd, rest) :]
+                except BlockingIOError:
+                    await asyncio.sleep(_POLL_SECONDS)
+
+        async def read_line(self) -> str:
+            line = b""
+            while not line.endswith(b"\n"):
+                try:
+                    more = os.read(self._fd, 4096)
+                except BlockingIOError:
+                    await asyncio.sleep(_POLL_SECONDS)
+                    continue
+                if not more:
+                    raise EOFError("its input ended")
+                line += more
+            return line.decode(self._encoding, "replace")
