@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import threading
 import time
 import weakref
@@ -23,11 +24,11 @@ class _Handle:
         self.close = weakref.finalize(self, os.close, self.descriptor)
         self.close.atexit = False  # Other exit handlers may still make calls.
         self._status = os.fstat(self.descriptor)
-        if _NO_WAIT:
-            os.set_blocking(self.descriptor, True)
         mode = self._status.st_mode
-        if os.name == "posix" and stat.S_ISREG(mode) and stat.S_IMODE(mode) != _OWNER_ONLY:
-            os.fchmod(self.descriptor, _OWNER_ONLY)
+        if sys.platform != "win32":
+            os.set_blocking(self.descriptor, True)
+            if stat.S_ISREG(mode) and stat.S_IMODE(mode) != _OWNER_ONLY:
+                os.fchmod(self.descriptor, _OWNER_ONLY)
         #: Whether the file ends in part of a line, after a crash or on a full disk.
         self.torn = stat.S_ISREG(mode) and self._status.st_size > 0 and _ends_mid_line(path)
 
