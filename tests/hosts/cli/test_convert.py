@@ -39,8 +39,13 @@ CONVERTED = {
 
 @pytest.mark.parametrize(
     "content",
-    [LOOM, LOOM.encode("utf-16"), LOOM.replace("\n", "\r\n").encode("utf-8-sig")],
-    ids=["utf-8", "utf-16", "windows"],
+    [
+        LOOM,
+        LOOM.encode("utf-16"),
+        LOOM.replace("\n", "\r\n").encode("utf-8-sig"),
+        LOOM.replace("120", '"120"'),
+    ],
+    ids=["utf-8", "utf-16", "windows", "quoted number"],
 )
 def test_loom_yaml(cli, write, content):
     assert tomllib.loads(cli("convert", write("loom.yaml", content)).out) == CONVERTED
@@ -95,6 +100,7 @@ def test_merge_keys_may_override(cli, write):
         (LOOM + "  hooks: []", "l.yaml:16: the key 'hooks' appears twice"),
         (LOOM + "  Hooks: []", "second spelling"),
         (LOOM.replace("denylist", "denylst"), "rule 1 (denylst)"),
+        (LOOM.replace("action: deny", "action: no"), "tools.permissions: default_action"),
         (LOOM + "---\n" + LOOM, "single document"),
         ("server: {port: 1}", "neither"),
         ("", "neither"),

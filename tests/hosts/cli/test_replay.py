@@ -173,6 +173,7 @@ def test_a_call_past_a_limit_is_denied(replay):
     ("line", "message"),
     [
         (b'{"tool": "t", "args": {', "one whole object a line"),
+        (b"[", "a trace is JSON Lines"),
         (b"[1]", "is a list, not a call"),
         (b'{"args": {}}', '"tool" must be'),
         (b'{"tool": "t", "args": [1]}', '"args" is a list'),

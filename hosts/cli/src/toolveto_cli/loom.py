@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,10 @@ def policy_from_loom(config: object, path: Path) -> Policy:
         reader.refuse(
             "", "has neither tools.hooks nor tools.permissions. Give loom's server config."
         )
-    # Loom reads a timeout of 0 as "use the default".
     timeout = permissions.pop("timeout_seconds", 0)
+    if isinstance(timeout, str) and re.fullmatch(r"[0-9]{1,9}", timeout):
+        timeout = int(timeout)
+    # Nobody could answer in no time, so 0 means "not set".
     settings = {} if timeout == 0 else {"approvals": {"timeout_seconds": timeout}}
     first = [_permissions_rule(permissions)] if permissions else []
 
@@ -50,7 +53,11 @@ def policy_from_loom(config: object, path: Path) -> Policy:
     try:
         load([*hooks, *first])  # In this order, faults number the hooks as the file does.
     except PolicyError as error:
-        reader.faults += error.faults
+        added = f"rule {len(hooks) + 1} (permissions)"
+        for fault in error.faults:
+            reader.refuse(
+                "tools.permissions" if fault.place == added else fault.place, fault.message
+            )
     if reader.faults:
         raise PolicyError(reader.faults)
     return load([*first, *hooks])

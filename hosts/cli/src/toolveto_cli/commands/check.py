@@ -162,5 +162,5 @@ def _explain(
 
 def _spell_opinion(opinion: Opinion, verb: str) -> str:
     source = f" ({opinion.source})" if opinion.source else ""
-    matched = f" [{opinion.matched}]" if opinion.matched else ""
+    matched = "" if opinion.matched in opinion.reason else f" [{opinion.matched}]"
     return f"{opinion.rule or 'the default'}{source} {verb}: {opinion.reason}{matched}"

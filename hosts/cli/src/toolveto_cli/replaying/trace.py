@@ -36,7 +36,8 @@ def read_steps(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Step]:
         try:
             step = _step(number, json_text.parse(line))
         except json_text.NotJson as error:
-            raise InputError(f"{name}:{number}: {error} {_ONE_A_LINE}") from None
+            cause = "starts a JSON list, but a trace is JSON Lines." if line[0] == "[" else error
+            raise InputError(f"{name}:{number}: {cause} {_ONE_A_LINE}") from None
         except ValueError as error:
             raise InputError(f"{name}:{number}: {error}") from None
         yield step
