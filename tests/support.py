@@ -1,5 +1,8 @@
 """Shorthand shared by the tests."""
 
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -31,3 +34,37 @@ def refusal(*rules, **top_level):
     with pytest.raises(PolicyError) as caught:
         guard_of(*rules, **top_level)
     return str(caught.value)
+
+
+class Clock:
+    """A clock that moves only when told to."""
+
+    def __init__(self):
+        self.now = 1_000_000.0
+
+    def __call__(self):
+        return self.now
+
+
+def watch(guard):
+    """The list to which the guard's events will be added."""
+    events = []
+    guard.add("observe", "watch", events.append)
+    return events
+
+
+def in_threads(count, work):
+    """Start `work(number)` in that many threads at once, and gather what each returns."""
+    start = threading.Barrier(count)
+
+    def begin(number):
+        start.wait()
+        return work(number)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(count) as pool:
+            return list(pool.map(begin, range(count)))
+    finally:
+        sys.setswitchinterval(interval)

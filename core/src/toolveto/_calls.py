@@ -23,10 +23,16 @@ def _snapshot(table: Mapping[str, Any]) -> FrozenDict:
         raise TypeError(f"args and context must be mappings, not {type(table).__name__}")
     flat = FrozenDict(table)
     size = 0
-    for key, value in flat.items():
-        if type(key) is not str or type(value) not in SCALARS:
+    for key in flat:
+        value = flat[key]
+        if type(key) is not str:
             break
-        size += len(key) + (len(value) if type(value) is str else 8)
+        if type(value) is str:
+            size += len(key) + len(value)
+        elif type(value) in SCALARS:
+            size += len(key)
+        else:
+            break
     else:
         if size < _SURELY_SMALL:
             return flat

@@ -32,6 +32,8 @@ def judge(stack: Stack, trip: Trip) -> Decision:
                 _rewrite(layer, trip)
         for layer in stack.layers:
             opinion = layer.judge(trip, asks)
+            if opinion and opinion.verdict == "deny":
+                return stack.decision(trip, opinion)
             # A host may spare its own prompt for a rule's Allow, but not a stranger's.
             if opinion and not allowed and layer.policy.trusted:
                 allowed = opinion

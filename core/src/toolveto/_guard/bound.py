@@ -81,12 +81,10 @@ class BoundRule:
             return None
         if match.opaque and self.effect == "restrict":
             return self._on_opaque(match)
-        if "pre_tool" not in self.rule.hooks:
+        answer = self.fire("pre_tool", trip, trip.call) if "pre_tool" in self.rule.hooks else None
+        if answer is None or (isinstance(answer, Allow) and not self._may_allow(trip)):
             return None
-        answer = self.fire("pre_tool", trip, trip.call)
-        if isinstance(answer, Allow) and not self._may_allow(trip):
-            return None
-        return answer and (self.opinion(answer, match), cover)
+        return self.opinion(answer, match), cover
 
     def applies(self, trip: Trip) -> Match | None:
         """Whether a hook other than `pre_tool` fires. Doubt fires it, unless told to ignore it."""
@@ -138,11 +136,14 @@ class BoundRule:
         function = getattr(self.plugin, hook)
         transaction = None
         try:
-            offered = dict(zip(HOOKS[hook], values, strict=True))
-            if "ctx" in takes:
-                transaction = self._transaction(hook, trip)
-                offered["ctx"] = self._context(trip, transaction)
-            answer = function(**{name: offered[name] for name in takes})
+            arguments = {}
+            for name in takes:
+                if name == "ctx":
+                    transaction = self._transaction(hook, trip)
+                    arguments[name] = self._context(trip, transaction)
+                else:
+                    arguments[name] = values[HOOKS[hook].index(name)]
+            answer = function(**arguments)
             if answer is not None and not isinstance(answer, Answer):
                 answer = settle(answer, self.runtime.hook_timeout)
         except NoSession:

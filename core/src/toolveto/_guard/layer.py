@@ -67,7 +67,7 @@ class Layer:
         return [*found, *added] if added else found
 
     def judge(self, trip: Trip, asks: list[Opinion]) -> Opinion | None:
-        """Steps 2 and 3. Raises Veto, or adds to `asks`, or returns the Allow if there is one."""
+        """Steps 2 and 3. Adds to `asks`, and returns the Deny or Allow if any. May raise Veto."""
         if self.closed:
             raise Veto(CLOSED)
         allowed = doubt = pool = None
@@ -78,7 +78,7 @@ class Layer:
             elif said := rule.judge(trip):
                 opinion, cover = said
                 if opinion.verdict == "deny":
-                    raise Veto(opinion)
+                    return opinion
                 if opinion.verdict == "ask":
                     asks.append(opinion)
                     # Doubt may tighten the default but not lift it, or a denylist could loosen.
@@ -90,7 +90,7 @@ class Layer:
             self._check_floors(trip)
         default = self.policy.default
         if default == "deny" and not (allowed or asked):
-            raise Veto(self._default("deny", doubt))
+            return self._default("deny", doubt)
         if default == "ask" and not (allowed or asked or doubt):
             asks.append(self._default("ask", None))
         return allowed

@@ -42,6 +42,9 @@ class Reporter:
 
     def opinion(self, opinion: Opinion, trip: Trip) -> Opinion:
         """An opinion that is safe to show."""
+        is_short = len(opinion.reason) <= _LONGEST_REASON and len(opinion.matched) <= _LONGEST_MATCH
+        if is_short and not self._secrets and not self._has_masks():
+            return opinion
         reason = self._text(opinion.reason, trip, _LONGEST_REASON)
         matched = self._text(opinion.matched, trip, _LONGEST_MATCH)
         if reason is opinion.reason and matched is opinion.matched:

@@ -39,8 +39,8 @@ def finish(stack: Stack, decision: Decision, raw: Result) -> Result:
 def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
     try:
         require_within(raw.data, MAX_RESULT_BYTES)
-        if raw.error:
-            require_within(raw.error, MAX_RESULT_BYTES)
+        if raw.error or raw.metadata:
+            require_within([raw.error, raw.metadata], MAX_RESULT_BYTES)
     except TooBig as error:
         raise Veto(Opinion("deny", LIMIT, f"It is {error}.")) from None
     if any(layer.closed for layer in stack.layers):

@@ -15,8 +15,6 @@ from toolveto._matching.subject import Reading, Subject
 
 T = TypeVar("T")
 
-# Below this many rules, judging each is as quick as looking them up.
-_WORTH_A_SHORTLIST = 3
 # Tool names come from a model, so the cache of them is bounded.
 _MAX_CACHED_TOOLS = 65_536
 _MAX_CACHED_NAME = 256
@@ -29,7 +27,7 @@ class _Bucket:
 
     def __init__(self, selectors: dict[int, Selector]) -> None:
         self.members = list(selectors)
-        self.always: list[int] = []
+        always = []
         self.lookups: list[tuple[Reading, Shortlist, list[int]]] = []
         uses = Counter(test.text for each in selectors.values() for test in each.matcher)
         families: dict[tuple[Hashable, type], dict[int, Test]] = {}
@@ -39,14 +37,12 @@ class _Bucket:
                 test = min(usable, key=lambda test: uses[test.text])
                 families.setdefault((test.reading.key, type(test.op)), {})[position] = test
             else:
-                self.always.append(position)
+                always.append(position)
+        self.always = tuple(always)
         for family in families.values():
-            if len(family) < _WORTH_A_SHORTLIST:
-                self.always += family
-            else:
-                ops: list[Any] = [test.op for test in family.values()]
-                reading = next(iter(family.values())).reading
-                self.lookups.append((reading, type(ops[0]).shortlist(ops), list(family)))
+            ops: list[Any] = [test.op for test in family.values()]
+            reading = next(iter(family.values())).reading
+            self.lookups.append((reading, type(ops[0]).shortlist(ops), list(family)))
 
 
 class Index(Generic[T]):

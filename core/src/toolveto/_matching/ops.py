@@ -74,6 +74,8 @@ class Equals:
         return all(isinstance(value, str) for value in self.value)
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        if self._text_only and type(piece) is str:
+            return piece in self._keys
         if _is_foreign(piece):
             return Opaque("it is not text, a number or a boolean")
         return not self._keys.isdisjoint(_lookups(piece, text_only=self._text_only))
@@ -121,6 +123,9 @@ class _TextOp:
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Shortlist:
+        if len(ops) == 1:
+            found_in = ops[0].found_in
+            return lambda piece: None if type(piece) is not str or found_in(piece) else ()
         labelled = [(pattern, at) for at, each in enumerate(ops) for pattern in each.patterns()]
         search = RegexSet(labelled).search
 
@@ -142,7 +147,10 @@ class Contains(_TextOp):
         return map(escape, self.value)
 
     def found_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self.value))
+        for part in self.value:  # noqa: SIM110 (any() takes three times as long)
+            if part in text:
+                return True
+        return False
 
 
 @op("regex")

@@ -48,6 +48,10 @@ class ValuePath:
                 found = [child for value in found for child in _step(value, step)]
         return found
 
+    def pieces(self, data: Any) -> list[Any]:
+        """As `find`, with each list replaced by its items."""
+        return list(items(self.find(data)))
+
     def __str__(self) -> str:
         return self.text
 

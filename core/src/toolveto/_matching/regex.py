@@ -72,8 +72,10 @@ class RegexSet:
             hits = shard.Match(data)
             if hits is None:
                 found += labels
-            elif len(hits) > 1:
-                found += [labels[hit - 1] for hit in hits if hit]
+                continue
+            for hit in hits:
+                if hit:
+                    found.append(labels[hit - 1])
         return found
 
     def _add_shard(self, patterns: Sequence[tuple[str, int]]) -> None:

@@ -43,7 +43,8 @@ class Test:
     text: str
 
 
-class Match(NamedTuple):
+@attrs.define
+class Match:
     """A restricting selector applies, or, if opaque, might."""
 
     text: str = ""
@@ -81,6 +82,7 @@ class _Group:
 
     reading: Reading
     tests: tuple[Test, ...]
+    text: str
 
     def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool | Opaque:
         """False beats opaque, which beats true."""
@@ -121,16 +123,21 @@ class _Group:
         return None if pieces else Match(f"no {self.reading.path} is given")
 
     def _explain(self, piece: Any, answer: bool | Opaque) -> str:
-        tests = " and ".join([test.text for test in self.tests])
         doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
-        return f"{tests}{doubt}; {self.reading.path} = {piece}"
+        return f"{self.text}{doubt}; {self.reading.path.text} = {piece}"
+
+
+def _in_words(tests: Iterable[Test]) -> str:
+    return " and ".join([test.text for test in tests])
 
 
 def _group(tests: Iterable[Test]) -> dict[Hashable, _Group]:
     by_key: dict[Hashable, list[Test]] = {}
     for test in tests:
         by_key.setdefault(test.reading.key, []).append(test)
-    return {key: _Group(each[0].reading, tuple(each)) for key, each in by_key.items()}
+    return {
+        key: _Group(each[0].reading, tuple(each), _in_words(each)) for key, each in by_key.items()
+    }
 
 
 @attrs.frozen(eq=False)
@@ -145,6 +152,8 @@ class Selector:
     unless: Sequence[Test] = attrs.field(default=(), repr=False)
     _wanted: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
     _excuses: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
+    #: The usual selector reads one path and has no `unless`.
+    _only: _Group | None = attrs.field(init=False, repr=False)
 
     @_wanted.default
     def _group_matcher(self) -> dict[Hashable, _Group]:
@@ -154,8 +163,13 @@ class Selector:
     def _group_unless(self) -> dict[Hashable, _Group]:
         return _group(self.unless)
 
+    @_only.default
+    def _find_only_group(self) -> _Group | None:
+        is_simple = len(self._wanted) == 1 and not self._excuses
+        return next(iter(self._wanted.values())) if is_simple else None
+
     def __str__(self) -> str:
-        return " and ".join([test.text for test in self.matcher])
+        return _in_words(self.matcher)
 
     def selects(self, call: Call, result: Result | None = None) -> bool:
         """For restricting: whether any piece matches, or is opaque and so might."""
@@ -167,6 +181,8 @@ class Selector:
 
     def match(self, subject: Subject) -> Match | None:
         """Ask as a restricting rule does. The caller has checked the scope."""
+        if self._only is not None:
+            return self._only.find(subject)
         found: dict[Hashable, Match] = {}
         for key, group in self._wanted.items():
             match = group.find(subject)

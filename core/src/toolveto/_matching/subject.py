@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
@@ -47,6 +48,10 @@ class Reading:
         name, *deeper = self.path.steps
         is_plain = self.origin == "args" and not (deeper or self.splitter or "*" in name)
         return name if is_plain else None
+
+
+#: Rules that read the same thing share one Reading, which keeps a large policy in cache.
+shared_reading = functools.lru_cache(maxsize=4096)(Reading)
 
 
 class Subject:

@@ -14,7 +14,7 @@ from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing regis
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.selector import Selector, Test, ValueFrom
-from toolveto._matching.subject import CALL_FIELDS, Reading
+from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
 from toolveto._policy.problems import Problems
 from toolveto._policy.settings import converter, refuse_unknown, respell, setting_names, structure
 
@@ -95,11 +95,8 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
         with problems.at():
             op, stand_in = _load_op(op_class, table, op_keys)
     problems.raise_if_any()
-    reading = attrs.evolve(
-        reading,
-        splitter=getattr(op, "splitter", None),
-        keep_lists=getattr(op, "takes_lists", False),
-    )
+    splitter, keep_lists = getattr(op, "splitter", None), getattr(op, "takes_lists", False)
+    reading = shared_reading(reading.origin, reading.path, splitter, keep_lists)
     return Test(reading, stand_in or op, _describe(reading, table)), table
 
 

@@ -1,0 +1,137 @@
+"""Kind `gated-allowlist`: run only what a trusted tool produced earlier in the session."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Any
+
+import attrs
+from attrs.validators import gt, optional
+
+import toolveto
+from toolveto import Allow, Call, Context, Deny, Regex, Result, Scope, Selector, State, ValuePath
+from toolveto_gated_allowlist.statements import Statement, split
+
+__all__: list[str] = []
+
+
+@toolveto.kind("gated-allowlist", effect="inspect", stage="record")
+@attrs.frozen
+class GatedAllowlist:
+    """State maps a digest of each recorded value to how often it has been used since."""
+
+    stmt_param: ValuePath
+    source_tool: Scope = attrs.field()
+    result_path: ValuePath | None = None
+    state_key: str | None = None
+    read_pattern: Regex | None = attrs.field(default=None)
+    uses: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    ttl_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    bind_params: tuple[ValuePath, ...] = ()
+
+    @source_tool.validator
+    def _names_a_tool(self, _field: object, scope: Scope) -> None:
+        if not scope:
+            raise ValueError("source_tool is empty, so nothing could be recorded. Name a tool.")
+
+    @read_pattern.validator
+    def _is_selective(self, _field: object, pattern: Regex | None) -> None:
+        if pattern and pattern.match("") and pattern.match("\0"):
+            raise ValueError("read_pattern matches every statement. Narrow it or remove it.")
+
+    @property
+    def watches(self) -> tuple[Selector, ...]:
+        return (Selector(self.source_tool),)
+
+    @property
+    def idle_hooks(self) -> tuple[str, ...]:
+        return () if self.uses or self.ttl_seconds else ("claim",)
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Allow | Deny:
+        spent = self._records_for(call, ctx)
+        return spent if isinstance(spent, Deny) else Allow("The gate lets this through.")
+
+    @toolveto.hookimpl
+    def claim(self, call: Call, ctx: Context) -> Deny | None:
+        # Since pre_tool, a record may have expired or gone to another call.
+        spent = self._records_for(call, ctx)
+        if isinstance(spent, Deny):
+            return spent
+        for key, times in spent.items():
+            self._state(ctx).increment(key, times)
+        return None
+
+    @toolveto.hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
+        if result.error or not call.session or not self.source_tool.includes(call):
+            return
+        binding = self._binding(call)
+        path = ValuePath(f"*.{self.result_path}" if self.result_path else "*")
+        for value in path.pieces([result.data]):
+            if text := _text(value):
+                self._state(ctx).set(_key(text, split(text), binding), 0, self.ttl_seconds)
+
+    def _records_for(self, call: Call, ctx: Context) -> Counter[str] | Deny:
+        """The records that a call would use, or why it may not run."""
+        texts = [_text(value) for value in self.stmt_param.pieces(call.args)]
+        if not texts or not all(texts):
+            return self._deny(f"{self.stmt_param} is missing, empty or not text.")
+        binding = self._binding(call)
+        spent: Counter[str] = Counter()
+
+        def take(key: str) -> bool:
+            used = self._state(ctx).get(key)
+            available = used is not None and (not self.uses or used + spent[key] < self.uses)
+            spent[key] += available
+            return available
+
+        for text in texts:
+            statements = split(text)
+            writes = self._writes(statements)
+            if writes == [] or take(_key(text, statements, binding)):
+                continue
+            if writes is None:
+                return self._deny(
+                    f"This {self.stmt_param} was not recorded, and SQL dialects would split it "
+                    "differently, so it passes only exactly as recorded."
+                )
+            if not all(take(_key(each.text, [each], binding)) for each in writes):
+                return self._deny(f"This {self.stmt_param} is not on record in this session.")
+        return spent
+
+    def _writes(self, statements: list[Statement] | None) -> list[Statement] | None:
+        """The statements that need a record."""
+        if statements is None:
+            return None
+        if len(statements) > 1 and statements[-1].text and not statements[-1].code:
+            statements = statements[:-1]  # A closing comment is not a statement.
+        is_read = self.read_pattern.match if self.read_pattern else lambda _: False
+        return [each for each in statements if not (each.code and is_read(each.code))]
+
+    def _binding(self, call: Call) -> str:
+        values = [path.find(call.args) for path in self.bind_params]
+        return json.dumps(values, sort_keys=True, default=repr)
+
+    def _state(self, ctx: Context) -> State:
+        return ctx.shared_state(self.state_key) if self.state_key else ctx.state
+
+    def _deny(self, why: str) -> Deny:
+        advice = f"Call {self.source_tool} first, and pass exactly what it returns"
+        if self.bind_params:
+            advice += f", with the same {' and '.join(map(str, self.bind_params))}"
+        if self.uses or self.ttl_seconds:
+            advice += ". An earlier result may have expired or been used up"
+        return Deny(f"{why} {advice}.")
+
+
+def _text(value: Any) -> str:
+    """A statement or an id as text; empty for anything else."""
+    is_usable = isinstance(value, (str, int)) and not isinstance(value, bool)
+    return str(value) if is_usable and str(value).strip() else ""
+
+
+def _key(text: str, statements: list[Statement] | None, binding: str) -> str:
+    """The same for two texts only if they are the same statements."""
+    identity = text if statements is None else [each.text for each in statements]
+    return hashlib.sha256(json.dumps([identity, binding]).encode()).hexdigest()

@@ -1,0 +1,87 @@
+"""Each documented way to install, into a new environment outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytestmark = pytest.mark.install
+
+# Read before the temporary HOME hides them, so that downloads are not repeated for each test.
+CACHES = {
+    "UV_CACHE_DIR": subprocess.getoutput(f'"{sys.executable}" -m uv cache dir'),
+    "PIP_CACHE_DIR": str(ROOT / ".pytest_cache" / "pip"),
+}
+
+
+def run(*command, cwd=None, **variables):
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | CACHES | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def uv(*arguments, **options):
+    return run(sys.executable, "-m", "uv", *arguments, **options)
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree, without what git ignores."""
+    folder = tmp_path / "source"
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "dist", "uv.lock")
+    return shutil.copytree(ROOT, folder, ignore=skipped)
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    """The script folder of an empty environment that has pip."""
+    uv("venv", "--seed", "--python", sys.executable, tmp_path / "env")
+    return tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+
+
+def assert_replays(scripts):
+    policy, trace = ROOT / "examples/policy.toml", ROOT / "examples/trace.jsonl"
+    arguments = ["replay", "--format", "jsonl", "-p", policy, trace]
+    output = run(scripts / "toolveto", *arguments, cwd=scripts)
+    assert {json.loads(row)["verdict"] for row in output.splitlines()} == {"allow", "ask", "deny"}
+    run(scripts / "toolveto", "validate", "toolveto:coding-agent", cwd=scripts)
+
+
+def test_the_kernel_and_one_plugin_then_a_third_partys(source, scripts):
+    def verdicts(policy, *contexts):
+        script = (
+            "from toolveto import Call, Guard\n"
+            f"guard = Guard.{policy}\n"
+            f"for each in {contexts}: print(guard.check(Call('hr:x', context=each)).verdict)"
+        )
+        return run(scripts / "python", "-c", script, cwd=source).split()
+
+    run(scripts / "pip", "install", "./core", "./plugins/denylist", cwd=source)
+    assert verdicts("from_dict({'rules': [{'kind': 'denylist', 'scope': 'hr:*'}]})", {}) == ["deny"]
+    run(scripts / "pip", "install", "./examples/clearance-plugin", cwd=source)
+    policy = "from_file('examples/clearance-plugin/policy.toml')"
+    assert verdicts(policy, {"clearance": 2}, {"clearance": 3}) == ["deny", "allow"]
+
+
+def test_from_a_git_url(source, scripts):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
+        run("git", *arguments, cwd=source)
+    run(scripts / "pip", "install", f"git+{source.as_uri()}")
+    shutil.rmtree(source)
+    assert_replays(scripts)
+
+
+def test_from_wheels(source, scripts, tmp_path):
+    wheels = tmp_path / "wheels"
+    uv("build", "--wheel", "--all-packages", "-o", wheels, cwd=source, TOOLVETO_PIN="==0.1.0")
+    shutil.rmtree(source)
+    run(scripts / "pip", "install", *wheels.glob("*.whl"))
+    assert_replays(scripts)
