@@ -179,12 +179,12 @@ def test_any_argument_gives_strict_json(log, value, recorded):
     assert column(log, "args") == [{"value": recorded}]
 
 
-def test_metadata_that_holds_itself_is_recorded(log):
+def test_metadata_that_holds_itself_is_recorded_as_withheld(log):
     metadata = {}
     metadata["self"] = metadata
     guard = guard_of(audit(log))
     guard.finish(guard.admit(CALL), Result(metadata=metadata))
-    assert records(log)[1]["metadata"] == {"self": "<cycle>"}
+    assert (records(log)[1]["outcome"], records(log)[1]["rule"]) == ("withheld", "limit")
 
 
 scalars = st.text(st.characters(), max_size=3) | st.floats() | st.integers() | st.binary(max_size=3)
