@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import sys
 import threading
+import time
 
 import attrs
 import pytest
@@ -135,7 +136,7 @@ def test_arguments_past_a_limit_are_denied_and_recorded():
     guard = Guard()
     events = watch(guard)
     cycle = {}
-    cycle["self"] = cycle
+    cycle.update(one=cycle, two=cycle, three=cycle)
     for args in (nested(100), {"text": "x" * (15 * 2**20)}):
         assert guard.check(Call("t", args)).verdict == "allow"
     for args, limit in [(nested(101), "100"), (cycle, "100"), ({"t": "é" * 2**23}, "16 MiB")]:
@@ -318,3 +319,24 @@ def test_a_tool_that_could_never_run_is_not_advertisable():
     )
     tools = ["denied", "sometimes", "shadowed", "asked", "unlisted", "off_floor"]
     assert list(filter(guard.advertisable, tools)) == ["sometimes", "shadowed", "asked"]
+
+
+def test_a_guard_that_closes_while_a_person_decides_denies():
+    guard = guard_of(rule("ask", scope="tool"), approver=lambda _: guard.close() or Allow())
+    other = Call("other")
+    assert guard.admit(other, delivery_key="k").verdict == "allow"
+    assert guard.admit(CALL).verdict == guard.admit(other, delivery_key="k").verdict == "deny"
+
+
+def test_an_async_approver_can_neither_answer_late_nor_wait_for_itself():
+    async def blocks(_):
+        time.sleep(0.1)
+        return Allow()
+
+    async def asks_again(_):
+        return Deny(guard.admit(CALL).reason)
+
+    late = guard_of(rule("ask"), approver=blocks, approvals={"timeout_seconds": 0.01})
+    assert late.admit(CALL).verdict == asyncio.run(late.aadmit(CALL)).verdict == "deny"
+    guard = guard_of(rule("ask"), approver=asks_again)
+    assert "would wait for itself" in guard.admit(CALL).reason

@@ -1,8 +1,10 @@
 import asyncio
 import threading
 
+import attrs
 import pytest
 
+import toolveto
 from support import guard_of, rule, watch
 from toolveto import Allow, Call, Deny, Guard, Result
 
@@ -133,3 +135,20 @@ def test_pause_resume_stop_and_deliveries_have_async_forms():
 def test_run_refuses_an_async_function():
     with pytest.raises(TypeError, match="arun"):
         Guard().run(CALL, asyncio.sleep)
+
+
+def test_a_kind_with_an_async_open_stays_on_one_loop(make_kind):
+    loops = set()
+
+    async def note_loop(self, ctx=None):
+        loops.add(asyncio.get_running_loop())
+
+    async def pre_tool(self):
+        await note_loop(self)
+
+    hooks = {"open": note_loop, "close": note_loop, "pre_tool": toolveto.hookimpl(pre_tool)}
+    toolveto.kind("connected")(attrs.frozen(type("Connected", (), hooks)))
+    guard = guard_of(rule("connected"))
+    assert guard.admit(CALL).verdict == asyncio.run(guard.aadmit(CALL)).verdict == "allow"
+    asyncio.run(guard.aclose())
+    assert len(loops) == 1

@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import inspect
 import traceback
 
@@ -88,3 +89,27 @@ def test_a_withheld_result_raises_denied():
 def test_a_generator_cannot_be_guarded():
     with pytest.raises(TypeError, match="generator"):
         Guard().tool(lambda: (yield))
+
+
+def test_no_argument_is_hidden_from_the_rules():
+    guard = guard_of(rule("denylist", where("cls", "equals", "first")))
+    with pytest.raises(Denied):
+        guard.tool(lambda cls: "booked")("first")
+    with pytest.raises(TypeError, match="wraps"):
+        guard.tool(lambda *args, **kwargs: None)
+
+
+def test_a_special_dict_keeps_its_type():
+    assert Guard().tool(lambda counts: counts["new"])(collections.defaultdict(int)) == 0
+
+
+def test_a_secret_in_an_exceptions_cause_does_not_travel_with_it():
+    address = "pat@" + "example.org"
+
+    @guard_of(rule("dlp", detect="email")).tool
+    def send():
+        raise RuntimeError("failed") from OSError(address)
+
+    with pytest.raises(ToolFailed) as caught:
+        send()
+    assert address not in "".join(traceback.format_exception(caught.value))

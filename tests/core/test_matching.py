@@ -101,7 +101,9 @@ def test_ops(op, value, sent, expected, neighbours):
         ("**.b", {"a": json.dumps({"c": json.dumps([{"b": 9}])})}, MATCH),
         ("a.b", {"a": '{"b": 9, "b": 1}'}, OPAQUE),
         ("a.b", {"a": "[" * 100_000}, OPAQUE),
-        ("a.b", {"a": "{not json"}, MISS),
+        ("a.b", {"a": '{"b": 9,}'}, OPAQUE),
+        ("**.b", {"a": "[INFO] not JSON"}, MISS),
+        ("a.*.b", {"a": [{"c": 9}]}, MISS),
         ("a.amount", {"a": Order(9)}, MATCH),
         ("a.amount", {"a": object()}, OPAQUE),
     ],
@@ -260,3 +262,9 @@ def test_thousands_of_regexes_on_one_tool():
     guard = guard_of(*rules)
     found = [guard.check(Call("t", {"x": x})).rule for x in ("k0a", "k2048b", "k4199a", "k1c")]
     assert found == ["r0", "r2048", "r4199", None]
+
+
+def test_an_item_that_lacks_the_path_is_not_excused_by_its_neighbours():
+    guard = guard_of(rule("denylist", unless=where("orders.*.owner", "equals", "me")))
+    mine = {"owner": "me"}
+    assert [verdict(guard, orders=each) for each in ([mine], [mine, {}])] == ["allow", "deny"]

@@ -41,9 +41,14 @@ def takes_a_common_key():
     return {"__annotations__": {"mode": str}, "pre_tool": hookimpl(lambda self: None)}
 
 
+def trait_as_a_field():
+    return {"__annotations__": {"blocking": bool}, "blocking": True}
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
+        (trait_as_a_field, "ClassVar"),
         (no_hooks, "no hooks"),
         (undecorated, "@toolveto.hookimpl"),
         (misspelt, "Did you mean 'pre_tool'"),

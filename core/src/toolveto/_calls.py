@@ -135,7 +135,21 @@ def _to_error(
         return error
     if isinstance(error, Mapping):
         return ToolError(**error)
-    return ToolError(message=error if isinstance(error, str) else describe(error))
+    if isinstance(error, str):
+        return ToolError(message=error)
+    # A traceback shows these too, so `post_tool` must see them.
+    causes = [describe(cause) for cause in _related(error)[1:]]
+    return ToolError(message=describe(error), details={"causes": causes} if causes else {})
+
+
+def _related(error: BaseException) -> list[BaseException]:
+    found = [error]
+    for each in found:
+        cause = each.__cause__ if each.__suppress_context__ else each.__context__
+        for other in (cause, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())):
+            if other is not None and all(other is not seen for seen in found):
+                found.append(other)
+    return found
 
 
 @attrs.frozen

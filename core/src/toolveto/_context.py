@@ -40,7 +40,7 @@ class Context:
     mask: Callable[[Any], Any] = attrs.field(repr=False)
     _kind: str = attrs.field(repr=False)
     _namespace: str = attrs.field(repr=False)
-    _transaction: Transaction = attrs.field(repr=False)
+    _transaction: Transaction | None = attrs.field(repr=False)
 
     @property
     def ops(self) -> catalog.Catalog:
@@ -55,7 +55,7 @@ class Context:
     @property
     def global_state(self) -> State:
         """This rule's state across all sessions."""
-        return State(self._transaction, GLOBAL, namespace(self._namespace, "rule", self.rule_id))
+        return self._view(GLOBAL, "rule", self.rule_id)
 
     def shared_state(self, name: str) -> State:
         """Session state that rules of this kind in this policy share by name."""
@@ -64,4 +64,9 @@ class Context:
     def _in_session(self, *names: str) -> State:
         if not self.session:
             raise NoSession
-        return State(self._transaction, self.session, namespace(self._namespace, *names))
+        return self._view(self.session, *names)
+
+    def _view(self, session: str, *names: str) -> State:
+        if self._transaction is None:
+            raise RuntimeError("state can be used in hooks, but not in open")
+        return State(self._transaction, session, namespace(self._namespace, *names))

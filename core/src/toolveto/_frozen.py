@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -42,6 +42,13 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
+class _WasSpecial(FrozenDict):
+    """A defaultdict, a Counter or the like. It thaws to a copy of `blank`."""
+
+    __slots__ = ("blank",)
+    blank: dict[Any, Any]
+
+
 class _WasSet(frozenset[Any]):
     """A frozenset that thaws to a set."""
 
@@ -71,7 +78,13 @@ def freeze(value: Any) -> Any:
     if type(value) in SCALARS:
         return value
     if isinstance(value, Mapping):
-        return FrozenDict({key: freeze(item) for key, item in value.items()})
+        table = {key: freeze(item) for key, item in value.items()}
+        if not isinstance(value, (defaultdict, OrderedDict, Counter)):
+            return FrozenDict(table)
+        special = _WasSpecial(table)
+        special.blank = copy.copy(value)
+        special.blank.clear()
+        return special
     if isinstance(value, list):
         return FrozenList(map(freeze, value))
     if isinstance(value, set):
@@ -86,7 +99,10 @@ def thaw(value: Any) -> Any:
     if type(value) in SCALARS:
         return value
     if isinstance(value, Mapping):
-        return {key: thaw(item) for key, item in value.items()}
+        table = copy.copy(value.blank) if isinstance(value, _WasSpecial) else {}
+        for key, item in value.items():
+            table[key] = thaw(item)
+        return table
     if isinstance(value, list):
         return [thaw(item) for item in value]
     if isinstance(value, _WasSet):
@@ -111,26 +127,24 @@ def _rebuild(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 def require_within(value: Any, max_bytes: int) -> None:
     """Raise TooBig if the value, roughly as JSON, is larger or nested deeper than allowed."""
-    size = 0
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        below: list[Any] = []
-        nests = False
-        for item in level:
+
+    def spend(values: list[Any], budget: int, depth: int) -> int:
+        for item in values:
             if isinstance(item, str):
-                size += len(item if item.isascii() else item.encode("utf-8", "surrogatepass"))
+                budget -= len(item if item.isascii() else item.encode("utf-8", "surrogatepass"))
+            elif type(item) in SCALARS:
+                continue
             elif isinstance(item, (bytes, bytearray)):
-                size += len(item)
-            elif type(item) not in SCALARS and (children := _children(item)) is not None:
-                nests = True
-                below += children
-                size += 2 * len(children)
-            if size > max_bytes:
-                raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
-        if not nests:
-            return
-        level = below
-    raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels")
+                budget -= len(item)
+            elif (children := _children(item)) is not None:
+                if depth == MAX_DEPTH:
+                    raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels, or circular")
+                budget = spend(children, budget - 2 * len(children), depth + 1)
+        if budget < 0:
+            raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
+        return budget
+
+    spend([value], max_bytes, 0)
 
 
 def _children(value: Any) -> list[Any] | None:

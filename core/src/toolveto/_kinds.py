@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args
 
 import attrs
 import pluggy
@@ -22,6 +22,7 @@ Stage = Literal["record", "redact", "truncate"]
 OnError = Literal["deny", "continue"]
 STAGES: tuple[Stage, ...] = ("record", "redact", "truncate")
 
+_TRAIT_VALUES = {"effect": get_args(Effect), "stage": STAGES, "blocking": (True,)}
 _DECLARED = "_toolveto_traits"
 
 
@@ -95,6 +96,9 @@ def _check(cls: type) -> Kind:
         for name in attrs.fields_dict(Traits)
         if hasattr(cls, name) and name not in settings
     }
+    for name, values in _TRAIT_VALUES.items():
+        if name in settings and settings[name].default in values:
+            raise TypeError(f"its {name} would be a setting. Annotate it as a ClassVar instead.")
     hooks = _implemented_hooks(cls)
     for name in HOOKS:
         if name not in hooks and name not in settings and callable(getattr(cls, name, None)):

@@ -26,6 +26,8 @@ T = TypeVar("T")
 # Workers mostly wait, and an async hook may itself need the loop's default executor.
 _MAX_WORKERS = 256
 
+_LOOP_THREAD = "toolveto-loop"
+
 _worker = threading.local()
 
 
@@ -40,14 +42,19 @@ def is_async(function: object) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-def settle(answer: Any, timeout: float | None) -> Any:
+def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
     """What a function returned or, if that is awaitable, what it comes to within the time."""
     if not hasattr(type(answer), "__await__"):
         return answer
     import asyncio
 
     job = getattr(_worker, "job", None) or _Job(_background_loop())
-    job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), job.loop)
+    loop = _background_loop() if in_background else job.loop
+    if threading.current_thread().name == _LOOP_THREAD:
+        if inspect.iscoroutine(answer):
+            answer.close()
+        raise RuntimeError("async code used the guard's sync API, and would wait for itself")
+    job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), loop)
     try:
         return future.result(timeout)
     except TimeoutError:
@@ -112,7 +119,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     import asyncio
 
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="toolveto-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
     return loop
 
 

@@ -8,7 +8,7 @@ import attrs
 
 from toolveto._calls import Call
 from toolveto._guard.approval import CANCELLED, NO_APPROVER, Requests, refusal
-from toolveto._guard.layer import Layer
+from toolveto._guard.layer import CLOSED, Layer
 from toolveto._guard.stack import Stack
 from toolveto._guard.trip import Trip, Veto
 from toolveto._policy.rules import GUARD, LIMIT
@@ -86,7 +86,7 @@ def apply_answer(stack: Stack, trip: Trip, answer: object, approver: str | None)
     assert trip.decision is not None
     approver = (answer.by if isinstance(answer, Answer) else None) or approver
     decision = attrs.evolve(trip.decision, approver=approver)
-    if opinion := refusal(decision, answer):
+    if opinion := CLOSED if stack.closed else refusal(decision, answer):
         return _conclude(stack, trip, stack.overrule(trip, decision, opinion))
     trip.approved = frozenset(ask.rule for ask in decision.asks)
     return _conclude(stack, trip, attrs.evolve(decision, verdict="allow"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,7 @@ from toolveto._guard.runtime import Runtime, new_id
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
 from toolveto._verdicts import Allow, Decision, Deny, Opinion
-from toolveto._waiting import in_daemon_thread, is_async, sparing_the_loop
+from toolveto._waiting import in_daemon_thread, is_async, settle, sparing_the_loop
 
 _REQUEST_VERSION = 1
 
@@ -46,11 +47,13 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
         )
         return await answer if inspect.isawaitable(answer) else answer
 
+    deadline = time.monotonic() + timeout
     task = asyncio.ensure_future(sparing_the_loop(ask()))
     try:
         await asyncio.wait([task], timeout=timeout)
-        if not task.done():
-            return Unanswered(f"Approval timed out: no answer within the {timeout:g} s timeout.")
+        # An approver that blocks the loop can finish late without the wait noticing.
+        if not task.done() or time.monotonic() > deadline:
+            return _timed_out(timeout)
         if task.cancelled():
             return Unanswered("The request for approval was cancelled.")
         error = task.exception()
@@ -59,6 +62,20 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
         )
     finally:
         task.cancel()
+
+
+def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
+    """As `consult`, for the sync API, whose own deadline holds even if the loop is stuck."""
+    try:
+        return settle(consult(runtime, decision), runtime.wait_timeout)
+    except TimeoutError:
+        return _timed_out(runtime.wait_timeout)
+    except RuntimeError as error:
+        return Unanswered(f"The approver could not be asked: {error}", True)
+
+
+def _timed_out(seconds: float) -> Unanswered:
+    return Unanswered(f"Approval timed out: no answer within the {seconds:g} s timeout.")
 
 
 def refusal(decision: Decision, answer: object) -> Opinion | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from toolveto._frozen import is_same_value
 from toolveto._guard.runtime import Runtime
 from toolveto._guard.trip import Trip, Veto
 from toolveto._hookspecs import HOOKS
-from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Cover, Match, Selector
+from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Cover, Match
 from toolveto._policy.rules import Rule
 from toolveto._state.transaction import Transaction
 from toolveto._state.view import namespace
@@ -56,7 +57,7 @@ class BoundRule:
         self.effect = rule.traits.effect
         self.shadow = rule.shadow
         self.namespace = namespace(layer_namespace, "shadow" if rule.shadow else "live")
-        self.watches: tuple[Selector, ...] = tuple(getattr(plugin, "watches", ()))
+        self.watches = rule.watches
 
     @property
     def may_block(self) -> bool:
@@ -145,7 +146,9 @@ class BoundRule:
                     arguments[name] = values[HOOKS[hook].index(name)]
             answer = function(**arguments)
             if answer is not None and not isinstance(answer, Answer):
-                answer = settle(answer, self.runtime.hook_timeout)
+                # What an async `open` made belongs to the loop on which it ran.
+                pinned = inspect.isawaitable(answer) and is_async(getattr(self.plugin, "open", len))
+                answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
         except NoSession:
             reason = f"Rule {self.rule.id} keeps state per session, and this call has no session."
             raise Veto(Opinion("deny", self.rule.id, reason, self.rule.source)) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
 
 import attrs
@@ -40,11 +40,13 @@ class Deliveries:
         self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
         self._by_ticket: dict[str | None, Delivery] = {}
 
-    def once(self, guard: object, key: str, call: Call, admit: Callable[[], Decision]) -> Decision:
+    def once(
+        self, owner: Hashable, key: str, call: Call, admit: Callable[[], Decision]
+    ) -> Decision:
         """Admit a call, unless it has been or is being admitted under this key."""
         decision = None
         while decision is None:
-            delivery, is_first = self._enter(guard, key, call)
+            delivery, is_first = self._enter(owner, key, call)
             try:
                 decision = admit() if is_first else delivery.outcome.result()
             finally:
@@ -53,13 +55,13 @@ class Deliveries:
         return decision
 
     async def aonce(
-        self, guard: object, key: str, call: Call, admit: Callable[[], Awaitable[Decision]]
+        self, owner: Hashable, key: str, call: Call, admit: Callable[[], Awaitable[Decision]]
     ) -> Decision:
         import asyncio
 
         decision = None
         while decision is None:
-            delivery, is_first = self._enter(guard, key, call)
+            delivery, is_first = self._enter(owner, key, call)
             try:
                 waiting = (
                     admit() if is_first else asyncio.shield(asyncio.wrap_future(delivery.outcome))
@@ -89,8 +91,8 @@ class Deliveries:
             for delivery in [each for each in self._by_key.values() if each.key[1] == session]:
                 self._drop(delivery)
 
-    def _enter(self, guard: object, delivery_key: str, call: Call) -> tuple[Delivery, bool]:
-        key = guard, call.session, delivery_key
+    def _enter(self, owner: Hashable, delivery_key: str, call: Call) -> tuple[Delivery, bool]:
+        key = owner, call.session, delivery_key
         with self._lock:
             known = self._by_key.get(key)
             if known and known.expires > self._clock() and _is_same_call(known.call, call):

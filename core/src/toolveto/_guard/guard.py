@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 from toolveto._calls import Call, Result, Run
 from toolveto._errors import Fault, PolicyError, ToolvetoError
 from toolveto._guard import admission, results, stopping, tools
-from toolveto._guard.approval import consult
+from toolveto._guard.approval import consult, consult_and_wait
 from toolveto._guard.layer import Layer
 from toolveto._guard.runtime import Approver, Runtime, new_id
 from toolveto._guard.stack import Stack
@@ -22,7 +22,7 @@ from toolveto._state.store import Store
 from toolveto._state.transaction import Clock
 from toolveto._state.view import namespace
 from toolveto._verdicts import Allow, Decision, Deny
-from toolveto._waiting import in_worker, settle
+from toolveto._waiting import in_worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -83,15 +83,17 @@ class Guard:
         With `wait=False`, an ask comes back with a `request_id` for `resume`. Until `finish`,
         the same `delivery_key` and call get the same decision.
         """
-        if delivery_key is not None:
+        if delivery_key is not None and not self._stack.closed:
             deliveries = self._stack.runtime.deliveries
-            return deliveries.once(self, delivery_key, call, lambda: self.admit(call, wait=wait))
+            return deliveries.once(
+                (self, wait), delivery_key, call, lambda: self.admit(call, wait=wait)
+            )
         stack, trip = self._stack, self._start(call, wait)
         try:
             decision = admission.begin(stack, trip)
             if decision.verdict != "ask" or not wait:
                 return decision
-            answer = settle(consult(stack.runtime, decision), None)
+            answer = consult_and_wait(stack.runtime, decision)
             return admission.apply_answer(stack, trip, answer, stack.runtime.approver_name)
         except BaseException:
             admission.cancel(stack, trip)
@@ -100,9 +102,11 @@ class Guard:
     async def aadmit(
         self, call: Call, *, wait: bool = True, delivery_key: str | None = None
     ) -> Decision:
-        if delivery_key is not None:
+        if delivery_key is not None and not self._stack.closed:
             once = self._stack.runtime.deliveries.aonce
-            return await once(self, delivery_key, call, lambda: self.aadmit(call, wait=wait))
+            return await once(
+                (self, wait), delivery_key, call, lambda: self.aadmit(call, wait=wait)
+            )
         stack, trip = self._stack, self._start(call, wait)
         try:
             decision = await self._off_loop(admission.begin, stack, trip)

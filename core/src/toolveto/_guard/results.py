@@ -43,7 +43,7 @@ def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
             require_within([raw.error, raw.metadata], MAX_RESULT_BYTES)
     except TooBig as error:
         raise Veto(Opinion("deny", LIMIT, f"It is {error}.")) from None
-    if any(layer.closed for layer in stack.layers):
+    if stack.closed:
         raise Veto(CLOSED)
     rules = list(dict.fromkeys(stack.candidates("post_tool", trip)))
     rules.sort(key=lambda rule: STAGES.index(rule.rule.traits.stage))

@@ -85,20 +85,23 @@ class Opened:
                     mask=_too_early,
                     kind="",
                     namespace="",
-                    transaction=runtime.transaction(writable=False),
+                    transaction=None,
                 )
-                settle(plugin.open(ctx), runtime.hook_timeout)
+                self._settle(plugin.open(ctx))
         except Exception as error:
             self.close()
             message = hide(f"could not be opened ({describe(error)}).", self._policy.secrets)
             raise PolicyError([Fault(self._policy.name, name, message)]) from error
         if hasattr(plugin, "close"):
-            self._closers.callback(lambda: settle(plugin.close(), runtime.hook_timeout))
+            self._closers.callback(lambda: self._settle(plugin.close()))
         return plugin
 
     def close(self) -> None:
         """Close them all, newest first, even if one fails."""
         self._closers.close()
+
+    def _settle(self, answer: object) -> None:
+        settle(answer, self._runtime.hook_timeout, in_background=True)
 
 
 def _too_early(_value: Any) -> Any:

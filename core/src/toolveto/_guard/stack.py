@@ -26,6 +26,10 @@ class Stack:
         self.runtime = runtime
         self.reporter = Reporter(layers, runtime)
 
+    @property
+    def closed(self) -> bool:
+        return any(layer.closed for layer in self.layers)
+
     def trip(self, call: Call, result: Result | None = None) -> Trip:
         return Trip(call, result, self.reporter.mask)
 

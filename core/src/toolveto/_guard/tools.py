@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Args = dict[str, Any]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
-_RECEIVERS = ("self", "cls")
 
 
 class Ran(NamedTuple):
@@ -95,7 +94,7 @@ def _require_whole(value: Any) -> Any:
     if isinstance(value, (Iterator, AsyncIterator, Awaitable)):
         if inspect.iscoroutine(value):
             value.close()
-        raise TypeError(f"A tool must return its whole result, not a {type(value).__name__}.")
+        raise TypeError(f"The tool ran, but returned a {type(value).__name__}, not a whole result.")
     return value
 
 
@@ -110,13 +109,20 @@ def guarded(
         raise TypeError("A generator cannot be guarded. Return its items as a list.")
     tool = name or function.__name__
     signature = inspect.signature(function)
+    sorts = {parameter.kind for parameter in signature.parameters.values()}
+    if sorts == {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}:
+        raise TypeError(
+            f"Rules could not tell the arguments of {tool} apart. "
+            "If another decorator wraps it, make that one use functools.wraps."
+        )
+    receiver = _receiver(function, signature)
 
     def prepare(args: tuple[Any, ...], kwargs: Args) -> tuple[Call, Callable[[Args], Any]]:
         bound = signature.bind(*args, **kwargs)
         # Rules judge what the function will see, so defaults count.
         bound.apply_defaults()
-        call = Call(tool, _flatten(bound), **identity())
-        return call, lambda admitted: _invoke(function, bound, admitted)
+        call = Call(tool, _flatten(bound, receiver), **identity())
+        return call, lambda admitted: _invoke(function, bound, receiver, admitted)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -129,23 +135,33 @@ def guarded(
     return async_wrapper if is_async(function) else wrapper
 
 
-def _flatten(bound: inspect.BoundArguments) -> Args:
+def _receiver(function: Callable[..., Any], signature: inspect.Signature) -> str | None:
+    """The name of a method's `self` or `cls`, which is not the model's to choose."""
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    is_method = owner and not owner.endswith("<locals>") and not inspect.ismethod(function)
+    first = next(iter(signature.parameters), None)
+    return first if is_method and first in ("self", "cls") else None
+
+
+def _flatten(bound: inspect.BoundArguments, receiver: str | None) -> Args:
     """Arguments by name. `**kwargs` are spread out, and a method's receiver is left out."""
     args: Args = {}
-    for position, (name, value) in enumerate(bound.arguments.items()):
+    for name, value in bound.arguments.items():
         if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             if shared := args.keys() & value.keys():
                 raise TypeError(f"The argument {shared.pop()!r} is given twice.")
             args |= value
-        elif position or name not in _RECEIVERS:
+        elif name != receiver:
             args[name] = value
     return args
 
 
-def _invoke(function: Callable[..., Any], original: inspect.BoundArguments, args: Args) -> Any:
+def _invoke(
+    function: Callable[..., Any], original: inspect.BoundArguments, receiver: str | None, args: Args
+) -> Any:
     positional: list[Any] = []
-    for position, (name, parameter) in enumerate(original.signature.parameters.items()):
-        if position == 0 and name in _RECEIVERS:
+    for name, parameter in original.signature.parameters.items():
+        if name == receiver:
             positional.append(original.arguments[name])
         elif parameter.kind is parameter.VAR_POSITIONAL:
             positional += args.pop(name, ())

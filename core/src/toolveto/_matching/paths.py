@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from toolveto._frozen import COLLECTIONS, SCALARS, record_fields, require_within
 from toolveto._limits import MAX_DEPTH, MAX_RESULT_BYTES, TooBig
-from toolveto._matching.pieces import Opaque, as_text, items
+from toolveto._matching.pieces import ABSENT, Opaque, as_text, items
 
 _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
 _STARTS_AS_JSON = re.compile(r"[\s\ufeff]*[\[{]")
@@ -38,14 +38,19 @@ class ValuePath:
             )
         return steps
 
-    def find(self, data: Any) -> list[Any]:
+    def find(self, data: Any, *, mark_absent: bool = False) -> list[Any]:
         """Every value at the path, with an Opaque for each place that it could not look into."""
         found = [data]
+        # Until a wildcard, the path says that a string holds JSON. After one, it only might.
+        wildcard = None
         for position, step in enumerate(self.steps, 1):
             if step == "**":
                 found = list(_descend(found, leaves_only=position == len(self.steps)))
             else:
-                found = [child for value in found for child in _step(value, step)]
+                nothing = (ABSENT,) if mark_absent and wildcard == "*" else ()
+                found = [c for each in found for c in _step(each, step, not wildcard) or nothing]
+            if step in ("*", "**") and wildcard != "**":
+                wildcard = step
         return found
 
     def pieces(self, data: Any) -> list[Any]:
@@ -56,10 +61,11 @@ class ValuePath:
         return self.text
 
 
-def _step(value: Any, step: str) -> Iterable[Any]:
+def _step(value: Any, step: str, expects_json: bool) -> Collection[Any]:
     inside = _open(value)
     if inside is None:
-        return ()
+        is_broken = expects_json and isinstance(value, str) and _STARTS_AS_JSON.match(value)
+        return (Opaque("it is not valid JSON", value),) if is_broken else ()
     if isinstance(inside, Opaque):
         return (inside,)
     if isinstance(inside, Mapping):

@@ -28,6 +28,11 @@ class Opaque:
         return self.text
 
 
+#: Stands for an item under `*` that lacks the rest of a path. It matches nothing, so it cannot
+#: be permitted for the sake of its neighbours.
+ABSENT = Opaque("it is absent", "(absent from an item)")
+
+
 def items(value: Any) -> Iterator[Any]:
     """The items of a list, however deeply nested; any other value is its own only item."""
     if type(value) in SCALARS:

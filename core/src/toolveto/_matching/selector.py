@@ -9,7 +9,7 @@ import attrs
 
 from toolveto._calls import Call, Result
 from toolveto._matching.ops import Op
-from toolveto._matching.pieces import Opaque
+from toolveto._matching.pieces import ABSENT, Opaque
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.subject import Reading, Subject
 
@@ -23,7 +23,9 @@ class ValueFrom:
 
     def bind(self, subject: Subject) -> Op | Opaque:
         if self not in subject.cache:
-            values = [value for value in subject.pieces(self.reading) if value not in (None, "")]
+            values = [
+                value for value in subject.pieces(self.reading) if value not in (None, "", ABSENT)
+            ]
             try:
                 bound = self.make_op(values) if values else None
             except Exception:
@@ -87,7 +89,7 @@ class _Group:
     def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool | Opaque:
         """False beats opaque, which beats true."""
         if type(piece) is Opaque:
-            return piece
+            return piece is not ABSENT and piece
         verdict: bool | Opaque = True
         for test in self.tests:
             op = test.op.bind(subject) if isinstance(test.op, ValueFrom) else test.op
@@ -124,6 +126,9 @@ class _Group:
 
     def _explain(self, piece: Any, answer: bool | Opaque) -> str:
         doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
+        if isinstance(piece, (dict, list)):
+            # Its repr would escape the text inside, in ways that could defeat a mask.
+            piece = "a table" if isinstance(piece, dict) else "a list"
         return f"{self.text}{doubt}; {self.reading.path.text} = {piece}"
 
 

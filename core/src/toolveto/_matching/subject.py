@@ -76,7 +76,7 @@ class Subject:
         return pieces
 
     def _split(self, reading: Reading) -> list[Any]:
-        found = reading.path.find(self._data(reading.origin))
+        found = reading.path.find(self._data(reading.origin), mark_absent=True)
         if reading.keep_lists:
             return found
         if reading.splitter is None:

@@ -75,6 +75,10 @@ class Policy:
 
         return Loader(trusted).load_data(data, name, Path(folder).absolute())
 
+    def hide(self, text: str) -> str:
+        """Text without the values that this policy read from the environment."""
+        return "[env]" if text in self.secrets else hide(text, self.secrets)
+
     def to_toml(self) -> str:
         """This file's own content as TOML. Includes stay includes."""
         from toolveto._policy.writer import to_toml

@@ -59,6 +59,7 @@ class Rule:
     table: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The kind's instance.
     plugin: Any = attrs.field(repr=False)
+    watches: tuple[Selector, ...] = attrs.field(default=(), repr=False)
     traits: Traits = attrs.field(repr=False)
     #: The hooks that it uses, with the arguments that each takes.
     hooks: Mapping[str, tuple[str, ...]] = attrs.field(repr=False)
@@ -88,6 +89,9 @@ def load_rule(
         refuse_unknown(table, common_keys + own_keys, problems, kind.cls)
         with problems.at():
             plugin: Any = structure({key: table[key] for key in own_keys if key in table}, kind.cls)
+            watches: tuple[Selector, ...] = structure(
+                getattr(plugin, "watches", ()), tuple[Selector, ...]
+            )
             idle = getattr(plugin, "idle_hooks", ())
             hooks = {name: takes for name, takes in kind.hooks.items() if name not in idle}
             if not trusted and _needs_trust(plugin, kind.traits, hooks):
@@ -111,6 +115,7 @@ def load_rule(
         plugin=plugin,
         traits=kind.traits,
         hooks=hooks,
+        watches=watches,
     )
 
 

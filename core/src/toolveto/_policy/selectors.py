@@ -55,9 +55,13 @@ def selector(settings: Mapping[str, Any]) -> Selector:
     return built
 
 
-converter.register_structure_hook(
-    Selector, lambda value, _: selector({"scope": value} if isinstance(value, str) else value)
-)
+def _selector_field(value: Any, _cls: type) -> Selector:
+    if isinstance(value, Selector):
+        return value
+    return selector({"scope": value} if isinstance(value, str) else value)
+
+
+converter.register_structure_hook(Selector, _selector_field)
 
 
 def _load_tests(

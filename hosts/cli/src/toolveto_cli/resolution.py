@@ -30,9 +30,6 @@ DEFAULT_PACK = "toolveto:coding-agent"
 POLICY_NAME = "toolveto.toml"
 POLICY_VARIABLE = "TOOLVETO_POLICY"
 
-# A shorter value would also blank parts of unrelated words.
-_SHORTEST_SECRET = 4
-
 
 @attrs.frozen
 class Layer:
@@ -42,16 +39,9 @@ class Layer:
     #: Empty for a policy that the caller named.
     role: str = ""
 
-    def without_secrets(self, text: str) -> str:
-        """Text that was derived from the policy, less the values read from the environment."""
-        for secret in sorted(self.policy.secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET or secret == text:
-                text = text.replace(secret, "[env]")
-        return text
-
     def describe(self) -> str:
         """Its files and its role, on one line."""
-        included = ", ".join(map(self.without_secrets, self.policy.files[1:]))
+        included = ", ".join(map(self.policy.hide, self.policy.files[1:]))
         role = f" ({self.role})" if self.role else ""
         return self.policy.name + role + (f", including {included}" if included else "")
 

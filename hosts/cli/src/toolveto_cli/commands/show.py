@@ -29,7 +29,7 @@ def show() -> None:
 
 
 def _blocks(number: int, layer: Layer) -> Iterator[str]:
-    policy, hide = layer.policy, layer.without_secrets
+    policy, hide = layer.policy, layer.policy.hide
     settings = {"default": policy.default, **policy.root_settings}
     # A store or an approver is shown by its name alone: its settings may hold a password.
     named = {key: hide(_plain(getattr(value, "name", value))) for key, value in settings.items()}

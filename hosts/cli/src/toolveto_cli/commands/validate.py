@@ -24,5 +24,5 @@ def validate(file: str | None) -> None:
         parts = [counted(len(policy.rules), "rule")]
         if policy.floors:
             parts.append(counted(len(policy.floors), "floor"))
-        parts.append(f"default {layer.without_secrets(policy.default)}")
+        parts.append(f"default {layer.policy.hide(policy.default)}")
         output.write(f"{printable(policy.name)} is valid: {', '.join(parts)}.\n")
