@@ -51,6 +51,8 @@ class Opinion:
     source: str | None = None
     matched: str = ""
     failed: bool = False
+    #: It comes from `on_opaque`, and not from the rule's hook.
+    opaque: bool = False
 
 
 @attrs.frozen(slots=False)

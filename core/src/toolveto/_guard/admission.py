@@ -41,8 +41,11 @@ def judge(stack: Stack, trip: Trip) -> Decision:
         return stack.decision(trip, veto.opinion)
     if asks:
         shown = tuple(stack.reporter.opinion(ask, trip) for ask in asks)
-        reason = " ".join(dict.fromkeys(ask.reason for ask in shown[:_ASKS_SHOWN]))
-        return attrs.evolve(stack.decision(trip, shown[0]), reason=reason, asks=shown)
+        # One piece can be opaque to many rules, which would all say the same.
+        telling = [ask for ask in shown if not ask.opaque][:_ASKS_SHOWN]
+        telling += [ask for ask in shown if ask.opaque][:1]
+        reason = " ".join(dict.fromkeys(ask.reason for ask in telling))
+        return attrs.evolve(stack.decision(trip, telling[0]), reason=reason, asks=shown)
     if allowed or trip.shadow:
         return stack.decision(trip, allowed or Opinion("allow", None, _NO_OBJECTION))
     return Decision("allow", trip.call, None, _NO_OBJECTION)

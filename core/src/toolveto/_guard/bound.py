@@ -65,10 +65,7 @@ class BoundRule:
         return self.rule.traits.blocking or any(map(is_async, hooks))
 
     def judge(self, trip: Trip) -> tuple[Opinion, Cover | None] | None:
-        """Step 2 for this rule: its opinion, with what an Allow covers.
-
-        An opinion that comes from `on_opaque`, rather than from the hook, has no cover.
-        """
+        """Step 2 for this rule: its opinion, with what an Allow covers."""
         cover: Cover | None = WHOLE_CALL
         try:
             if self.effect == "permit":
@@ -192,7 +189,7 @@ class BoundRule:
         if rule.on_opaque == "ignore":
             return None
         reason = f"Rule {rule.id} cannot tell whether it applies: {match.text}"
-        return Opinion(rule.on_opaque, rule.id, reason, rule.source, match.text), None
+        return Opinion(rule.on_opaque, rule.id, reason, rule.source, match.text, opaque=True), None
 
     def _ask_selector(self, ask: Any, trip: Trip) -> Any:
         try:

@@ -82,7 +82,7 @@ class Layer:
                 if opinion.verdict == "ask":
                     asks.append(opinion)
                     # Doubt may tighten the default but not lift it, or a denylist could loosen.
-                    doubt, asked = (opinion, asked) if cover is None else (doubt, True)
+                    doubt, asked = (opinion, asked) if opinion.opaque else (doubt, True)
                 elif allowed is None and cover is not None:
                     pool = pool or Pool()
                     allowed = opinion if pool.completes(cover) else None

@@ -47,6 +47,11 @@ class Loader:
         with self._environment.in_use():
             policy = self._load(document, "ask")
         rules = self._with_unique_ids(policy.rules)
+        self._environment.files.update(filter(None, (path for path, _ in self._loaded)))
+        self._environment.files.update([document.path] if document.path else [])
+        for part in (*rules, *policy.root_settings.values()):
+            for path in getattr(getattr(part, "plugin", None), "files", ()):
+                self._environment.files.add(part.folder / Path(path).expanduser())
         secrets = frozenset(self._environment.secrets)
         if self._faults:
             faults = dict.fromkeys(self._faults)

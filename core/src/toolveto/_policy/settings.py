@@ -8,7 +8,7 @@ import functools
 import os
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import Path
@@ -35,10 +35,11 @@ converter = cattrs.Converter()
 
 @attrs.define
 class Environment:
-    """What `{ env = "NAME" }` may read during one load, and the values that it has read."""
+    """What `{ env = "NAME" }` may read during one load, and what the load has used."""
 
     trusted: bool
     secrets: set[str] = attrs.Factory(set)
+    files: set[Path] = attrs.Factory(set)
 
     def read(self, name: object) -> str:
         if not self.trusted:
@@ -60,6 +61,15 @@ class Environment:
 
 # Unset outside a load, so a value that comes from a call can never name a variable.
 _environment: ContextVar[Environment | None] = ContextVar("environment", default=None)
+
+
+def policy_files() -> Set[Path]:
+    """The files that make up the policy being loaded, and those that its plugins write.
+
+    For a plugin to call while it is being built. The set is complete when the load is.
+    """
+    environment = _environment.get()
+    return environment.files if environment else frozenset()
 
 
 def structure(value: Any, cls: type[T] | Any) -> T:

@@ -26,6 +26,10 @@ class Audit:
         if self.path.name in ("", "..") or "\0" in str(self.path):
             raise ValueError('its path does not name a file. Give one, as in path = "audit.jsonl".')
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
     def open(self, ctx: Context) -> None:
         # Absolute, so that the log stays put if the process changes its folder.
         path = (ctx.folder / self.path.expanduser()).absolute()

@@ -5,3 +5,4 @@ from pathlib import Path
 __all__: list[str] = []
 
 CODING_AGENT = Path(__file__).with_name("coding-agent.toml")
+SAFE_COMMANDS = Path(__file__).with_name("safe-commands.toml")

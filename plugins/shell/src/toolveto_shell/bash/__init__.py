@@ -1,0 +1,1 @@
+"""Reading bash text: from characters to words, simple commands and operators."""

@@ -1,0 +1,217 @@
+"""Sorting a program's arguments into subcommands, flags and operands."""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from toolveto_shell import programs
+from toolveto_shell.bash.words import UNKNOWN, Word
+from toolveto_shell.programs import Flag, Program
+
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+
+
+@attrs.define
+class Operand:
+    word: Word
+    #: The unknown flag just before it, whose value it might be.
+    after: str | None = None
+    #: It surely is that flag's value, as in `--flag=value`.
+    attached: bool = False
+
+
+@attrs.define
+class Invocation:
+    """One program and its arguments."""
+
+    name: str
+    program: Program
+    #: The facts of the innermost subcommand that is known, or else the program's.
+    facts: Program
+    #: How the program was named, which may be a path.
+    written: str
+    #: Every name of every flag given or implied. A `^` marks one that a subcommand does not share.
+    flags: set[str] = attrs.Factory(set)
+    #: The names of each flag that was written, and whether it is unsafe.
+    given: list[tuple[tuple[str, ...], bool]] = attrs.Factory(list)
+    values: list[tuple[Flag, Word]] = attrs.Factory(list)
+    #: Subcommands, under their usual names, and then the other operands.
+    operands: list[Operand] = attrs.Factory(list)
+    #: How many operands are known subcommands, and where the ones after them start.
+    depth: int = 0
+    first_argument: int = 0
+    #: An unquoted expansion could add flags; any expansion might be one.
+    open_flags: bool = False
+    maybe_flags: bool = False
+    #: The commands that it runs.
+    runs: list[list[Word]] = attrs.Factory(list)
+
+    @property
+    def arguments(self) -> list[Operand]:
+        return self.operands[self.first_argument :]
+
+    def has(self, names: list[str]) -> bool:
+        return not self.flags.isdisjoint(names)
+
+
+def parse(words: list[Word]) -> Invocation:
+    """Read a command whose first word is not computed."""
+    written = words[0].text
+    name, program = programs.find(written.rpartition("/")[2])
+    call = Invocation(name, program, program, written)
+    if len(words) > 1:
+        _Parser(call, words).run()
+    return call
+
+
+class _Parser:
+    def __init__(self, call: Invocation, words: list[Word]) -> None:
+        self._call = call
+        self._words = words
+        self._at = 1
+        self._tables = [call.program]
+        self._unknown_flag: str | None = None
+        self._descending = bool(call.program.subcommands)
+
+    def run(self) -> None:
+        call, words = self._call, self._words
+        has_options = True
+        while self._at < len(words):
+            word = words[self._at]
+            text = word.text
+            self._at += 1
+            after, self._unknown_flag = self._unknown_flag, None
+            if has_options and word.computed:
+                call.open_flags |= word.splits or ("=" not in text and text.startswith("-"))
+                call.maybe_flags |= word.could_be_flag
+            if has_options and text == "--" and call.facts.runs != "find":
+                has_options = False
+                call.flags.add("--")
+            elif has_options and len(text) > 1 and self._is_flag(text):
+                self._flag(word)
+            elif self._starts_command(word):
+                call.runs.append(words[self._at - 1 :])
+                # If an unknown option took this word as its value, the command starts later.
+                rest = words[self._at :]
+                if after and after.startswith("--") and rest and not rest[0].text.startswith("-"):
+                    call.runs.append(rest)
+                break
+            elif self._descending and text in call.facts.shorthands:
+                for name in call.facts.shorthands[text].split():
+                    self._operand(Word(name), after)
+                    after = None
+            else:
+                self._operand(word, after)
+                # What follows a script's name is the script's own business.
+                has_options &= after is not None or call.facts.runs not in ("shell", "interpreter")
+        call.maybe_flags |= call.open_flags
+
+    def _is_flag(self, text: str) -> bool:
+        return text[0] == "-" or (text[0] == "+" and self._call.facts.runs == "shell")
+
+    def _starts_command(self, word: Word) -> bool:
+        call = self._call
+        facts = call.facts
+        if facts.runs not in ("command", "script") or call.has(facts.unless_flags):
+            return False
+        if word.text in facts.subcommand_names or (word.text == "-" and call.name == "env"):
+            return False
+        return len(call.operands) - call.first_argument >= facts.skip
+
+    def _operand(self, word: Word, after: str | None) -> None:
+        call = self._call
+        name = call.facts.subcommand_names.get(word.text) if self._descending else None
+        if name:
+            call.facts = call.facts.subcommands[name]
+            self._tables = [call.facts, *([] if call.program.local_flags else self._tables)]
+            self._descending = bool(call.facts.subcommands)
+            call.operands.append(Operand(Word(name), after))
+            call.depth += 1
+            call.first_argument = len(call.operands)
+            return
+        if self._descending and word.text.startswith("+"):
+            after = "+"  # A toolchain, as in `cargo +nightly publish`.
+        self._descending &= after is not None
+        call.operands.append(Operand(word, after))
+        for pattern, implied in call.facts.operand_implies.items():
+            if re.search(pattern, word.text[:4096]):
+                call.flags.update(self._look_up(implied)[0].names)
+
+    def _flag(self, word: Word) -> None:
+        text = word.text
+        name, equals, value = text.partition("=")
+        facts = self._call.facts
+        if facts.runs == "find" and name in _FIND_ACTIONS:
+            self._find_action(name)
+        elif (
+            text.startswith("--")
+            or self._call.program.single_dash
+            or (name in facts.by_name
+            and len(name) > 2)
+        ):
+            if self._call.program.single_dash and name.startswith("--"):
+                name = name[1:]
+            self._add(name, Word(value, word.splits) if equals else None)
+        else:
+            for at in range(1, len(text)):
+                flag = self._look_up(f"-{text[at]}")[0]
+                takes_rest = flag.role or text[at + 1 : at + 2] == "="
+                rest = text[at + 1 :].removeprefix("=") if takes_rest else ""
+                self._add(f"-{text[at]}", Word(rest, word.splits) if rest else None)
+                if takes_rest:
+                    break
+
+    def _add(self, name: str, value: Word | None) -> None:
+        call = self._call
+        meaning = call.facts.means.get(name, (name,))
+        flags = [flag for each in meaning for flag in self._look_up(each)]
+        is_local = call.program.local_flags and not call.depth and not call.operands
+        prefix = "^" if is_local else ""
+        for flag in flags:
+            names = tuple(prefix + each for each in flag.names) if prefix else flag.names
+            call.flags.update(names)
+            call.given.append((names, flag.unsafe))
+            for implied in call.facts.implies.get(flag.names[0], ()):
+                call.flags.update(self._look_up(implied)[0].names)
+        flag = flags[0]
+        is_known = any(flag.names[0] in table.by_name for table in self._tables)
+        if not is_known and value is not None:
+            call.operands.append(Operand(value, prefix + name, attached=True))
+        elif not is_known:
+            self._unknown_flag = prefix + name
+        elif value is not None or flag.role:
+            if value is None and not flag.optional and self._at < len(self._words):
+                value = self._words[self._at]
+                self._at += 1
+                call.open_flags |= value.splits and call.facts.runs is None
+                call.maybe_flags |= value.splits
+            if value is not None:
+                call.values.append((flag, value))
+            if flag.role == "command":
+                call.runs.append([value or Word(UNKNOWN), *self._words[self._at :]])
+                self._at = len(self._words)
+
+    def _look_up(self, name: str) -> list[Flag]:
+        """The flag of this name. An ambiguous abbreviation stands for each flag that it fits."""
+        for table in self._tables:
+            if flag := table.by_name.get(name):
+                return [flag]
+        if self._call.program.abbreviates and name.startswith("--") and len(name) > 2:
+            known = (pair for table in self._tables for pair in table.by_name.items())
+            if fitting := [flag for full, flag in known if full.startswith(name)]:
+                return fitting
+        return [Flag((name,))]
+
+    def _find_action(self, name: str) -> None:
+        self._call.flags.add(name)
+        self._call.given.append(((name,), True))
+        start, words = self._at, self._words
+        while self._at < len(words):
+            text = words[self._at].text
+            self._at += 1
+            if text == ";" or (text == "+" and words[self._at - 2].text == "{}"):
+                self._call.runs.append(words[start : self._at - 1])
+                return
+        self._call.runs.append(words[start:])

@@ -1,0 +1,40 @@
+"""Op `path`: match the file that a path really names."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import attrs
+
+import toolveto
+from toolveto import Call, Opaque
+from toolveto_shell.globs import Globs, match
+from toolveto_shell.places import Locator, portable
+
+
+@toolveto.op("path")
+@attrs.frozen
+class PathOp:
+    value: tuple[str, ...]
+    #: A folder's glob matches only the folder, and not what is in it.
+    exact: bool = False
+    #: Also match the policy's own files, and those that its plugins write.
+    policy_files: bool = False
+    _globs: Globs = attrs.field(init=False, repr=False)
+
+    @_globs.default
+    def _compile(self) -> Globs:
+        return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        if not isinstance(piece, str):
+            return piece is not None and Opaque("it is not text")
+        if "\0" in piece:
+            return Opaque("it has a NUL character, where some systems would cut it short")
+        if piece[:5].lower() == "file:":
+            piece = unquote(urlsplit(piece).path).replace("\0", "")
+        locator = Locator(call)
+        place = locator.locate(portable(os.path.expanduser(piece)))
+        return match(self._globs.anchored(call, locator.home), place, permitting)

@@ -1,0 +1,125 @@
+"""Generated lines run in real bash, where every program only records its arguments."""
+
+import random
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from toolveto import Call, Opaque
+from toolveto_shell.commands import split_commands
+
+BASH = shutil.which("bash")
+STUBS = ("alpha", "beta", "gamma")
+# These run their arguments, so they have to be real. All that they can find is the stubs.
+WRAPPERS = ("bash", "env", "nice", "timeout", "xargs")
+RECORDER = '#!/bin/sh\nIFS="\x1f"\nprintf "%s\\036" "${0##*/}\x1f$*" >> "$RECORD"\n'
+
+pytestmark = pytest.mark.skipif(
+    not all(map(shutil.which, WRAPPERS)), reason=f"it needs {', '.join(WRAPPERS)}"
+)
+
+
+class Lines:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def fill(self, depth, *templates):
+        """A template, with a script for §, command for ©, simple command for ® and word for ¤."""
+        makers = {"§": self.script, "©": self.command, "¤": self.word, "®": self.simple}
+        return "".join(makers[c](depth - 1) if c in makers else c for c in self.pick(*templates))
+
+    def spell(self, text):
+        cut = self.random.randrange(len(text))
+        head, tail = text[:cut], text[cut:]
+        return self.pick(
+            text, text, f"'{text}'", f'{head}"{tail}"', f"{head}\\{tail}", f"{head}\\\n{tail}",
+            f"{head}''{tail}", f"$'{head}\\x{ord(tail[0]):x}'{tail[1:]}", f'$"{text}"',
+        )  # fmt: skip
+
+    def word(self, depth):
+        if depth <= 0 or self.random.random() < 0.6:
+            plain = self.spell(self.pick("one", "-rf", "--two", "a#b", "beta"))
+            odd = self.pick(
+                "x{a,b}", "'$(beta q)'", r'"a \" \$(beta)"', r"\ ", "a\rb", "é", "{}", "''"
+            )
+            return self.pick(plain, plain, odd)
+        escaped = self.simple(depth - 1).replace("\\", "\\\\").replace("`", "\\`")
+        return self.fill(
+            depth, "$( §\n)", '"$(®)"', f"`{escaped}`", "${u:-$(®)}", "${RECORD#$(®)}",
+            "\"${u:-'$(beta q)'}\"", "$((1 + $(®) + 1))", "\"a`gamma`\"", "${u:-`alpha`}",
+        )  # fmt: skip
+
+    def simple(self, depth):
+        words = [self.word(depth) for _ in range(self.random.randrange(3))]
+        if self.random.random() < 0.2:
+            words.insert(self.random.randrange(len(words) + 1), self.pick(">out", "2>&1", "<<<x"))
+        prefix = self.pick(
+            *[""] * 8, "env A=1 ", "nice -n 1 timeout 9 ", "command ", "echo i | xargs "
+        )
+        return prefix + " ".join([self.spell(self.pick(*STUBS)), *words])
+
+    def command(self, depth):
+        if depth <= 0 or self.random.random() < 0.4:
+            return self.simple(depth)
+        if self.random.random() < 0.2:
+            return self.pick("bash -c ", "eval ") + shlex.quote(self.script(depth - 1))
+        name = f"f{self.random.randrange(10**9)}"
+        return self.fill(
+            depth, "( §\n)", "{ §\n}", "if ®; then §\nfi", "for v in ¤ b; do §\ndone",
+            "case ¤ in\n(zz|y) ® ;;\n*) §\n;; esac", f"{{ {name}() {{ §\n}}; {name}; }}",
+            "{ time ®; }", "[[ ¤ == ¤ ]]", "v=¤", "v=(¤ ¤)", "until ®; do break; done >out",
+            "{ ® <<END\n  $(beta h) `gamma h` \\$(alpha)\nEND x\nEND\n}",
+            "{ ® <<-'END' | ®\n\t$(beta)'\n\tEND\n}", "{ bash <<'EOS'\n®\nEOS\n}",
+            "{ ® <<A <<B\n$(alpha h)\nA\n$(beta h)\nB\n}",
+        )  # fmt: skip
+
+    def script(self, depth):
+        return self.fill(
+            depth + 1, "©", "©; ©", "© && ©", "! © || ©", "© | ©", "©\n©", "© # beta \\\n©"
+        )
+
+
+def is_among(ran, pieces):
+    """Whether a piece has this program and, as far as its words are known, these arguments."""
+    program, *arguments = ran.split("\x1f")
+    calls = [piece.chain[-1] for piece in pieces if piece.chain]
+    for call in (each for each in calls if each.name == program):
+        words = [operand.word for operand in call.operands]
+        flags = [each for each in arguments if each.startswith("--")]
+        operands = [each for each in arguments if each and not each.startswith("-")]
+        if any(word.computed or word.text == "1" for word in words) or call.maybe_flags:
+            return True
+        if call.flags.issuperset(flags) and [word.text for word in words if word.text] == operands:
+            return True
+    return False
+
+
+def test_every_command_that_bash_runs_is_a_piece(tmp_path):
+    programs, record = tmp_path / "bin", tmp_path / "record"
+    programs.mkdir()
+    for name in STUBS:
+        (programs / name).write_text(RECORDER)
+        (programs / name).chmod(0o755)
+    for name in WRAPPERS:
+        (programs / name).symlink_to(shutil.which(name))
+    environment = {"PATH": str(programs), "RECORD": str(record), "HOME": str(tmp_path)}
+    compared = 0
+    for seed in range(400):
+        line = Lines(seed).script(2)
+        pieces = split_commands(line, Call("bash"))
+        if any(isinstance(piece, Opaque) for piece in pieces):
+            continue
+        record.write_bytes(b"")
+        subprocess.run(
+            [BASH, "-c", line], cwd=tmp_path, env=environment, input=b"", capture_output=True
+        )
+        ran = record.read_bytes().decode().split("\x1e")[:-1]
+        assert [each for each in ran if not is_among(each, pieces)] == [], line
+        compared += bool(ran)
+    # Calling every line opaque would pass the test above.
+    assert compared > 340
