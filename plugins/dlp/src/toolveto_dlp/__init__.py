@@ -1,5 +1,6 @@
 """Kind `dlp`: keeps secrets and personal data out of calls, results and logs."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -7,25 +8,19 @@ import attrs
 
 import toolveto
 from toolveto import Ask, Call, Deny, Result
-from toolveto_dlp._data import Redaction
-from toolveto_dlp._detectors import choose_detectors
-from toolveto_dlp._scanner import Scanner, scanner_for
+from toolveto_dlp._detection import Detection
+from toolveto_dlp._findings import Finding
 
 __all__: list[str] = []
 
 
 @toolveto.kind("dlp", effect="inspect", stage="redact")
 @attrs.frozen
-class Dlp:
+class Dlp(Detection):
     """Looks for what `detect` names in results and arguments, and always masks it for logs."""
 
-    detect: tuple[str, ...] = ("secrets",)
     results: Literal["redact", "withhold", "log", "off"] = "redact"
     args: Literal["deny", "ask", "redact", "log", "off"] = "off"
-    _scanner: Scanner = attrs.field(init=False, repr=False, eq=False)
-
-    def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "_scanner", scanner_for(choose_detectors(self.detect)))
 
     @property
     def idle_hooks(self) -> list[str]:
@@ -38,13 +33,13 @@ class Dlp:
 
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> Mapping[str, Any] | None:
-        found = Redaction(self._scanner, call.args)
-        return found.value if found.counts else None
+        args, found = self.scrub(call.args)
+        return args if found else None
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call) -> Ask | Deny | None:
-        found = Redaction(self._scanner, call.args)
-        if not found.counts:
+        _, found = self.scrub(call.args)
+        if not found:
             return None
         reason = f"The arguments hold sensitive data: {_describe(found)}."
         return Ask(reason) if self.args == "ask" else Deny(f"{reason} Leave it out of the call.")
@@ -52,26 +47,34 @@ class Dlp:
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result) -> Result | Deny | None:
         final = result
-        if self.results != "off" and (found := Redaction(self._scanner, result)).counts:
+        scrubbed, found = (result, []) if self.results == "off" else self.scrub_result(result)
+        if found:
             if self.results == "withhold":
-                return Deny(f"It holds sensitive data: {', '.join(found.counts)}.")
-            final = found.value if self.results == "redact" else _noted(result, "dlp", found)
-        if self.args == "log" and (found := Redaction(self._scanner, call.args)).counts:
+                return Deny(f"It holds sensitive data: {', '.join(_counts(found))}.")
+            final = scrubbed if self.results == "redact" else _noted(result, "dlp", found)
+        if self.args == "log" and (found := self.scrub(call.args)[1]):
             final = _noted(final, "dlp_args", found)
         return None if final is result else final
 
     @toolveto.hookimpl
     def mask(self, value: Any) -> Any:
-        return Redaction(self._scanner, value).value
+        return self.scrub(value)[0]
 
 
-def _describe(found: Redaction) -> str:
-    places = found.places.items()
+def _counts(found: list[Finding]) -> Counter[str]:
+    return Counter(finding.label for finding in found)
+
+
+def _describe(found: list[Finding]) -> str:
+    first: dict[str, str] = {}
+    for finding in found:
+        first.setdefault(finding.label, finding.path)
+    places = first.items()
     return ", ".join(f"{detector} in {path or 'the name of one'}" for detector, path in places)
 
 
-def _noted(result: Result, key: str, found: Redaction) -> Result:
+def _noted(result: Result, key: str, found: list[Finding]) -> Result:
     """The result with counts in its metadata, beside any that another rule put there."""
     earlier = result.metadata.get(key)
-    counts = {**(earlier if isinstance(earlier, Mapping) else {}), **found.counts}
+    counts = {**(earlier if isinstance(earlier, Mapping) else {}), **_counts(found)}
     return attrs.evolve(result, metadata={**result.metadata, key: counts})

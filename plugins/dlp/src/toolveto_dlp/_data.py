@@ -11,6 +11,7 @@ from typing import Any
 
 import attrs
 
+from toolveto_dlp._findings import Finding, Replace
 from toolveto_dlp._names import Numbering
 from toolveto_dlp._scanner import Scanner
 from toolveto_dlp._text import redact_text
@@ -22,13 +23,11 @@ _SMALLEST, _LARGEST = 10**8, 10**20
 class Redaction:
     """One value's redacted form, and what was found in it. Clean parts are shared, not copied."""
 
-    def __init__(self, scanner: Scanner, value: Any) -> None:
+    def __init__(self, scanner: Scanner, value: Any, replace: Replace) -> None:
         self._scanner = scanner
+        self._replace = replace
         self._path: list[object] = []
-        #: How many hits each detector had.
-        self.counts: dict[str, int] = {}
-        #: The path of each detector's first hit, made of redacted keys.
-        self.places: dict[str, str] = {}
+        self.findings: list[Finding] = []
         self.value = self._redact(value)
 
     def _redact(self, value: Any) -> Any:
@@ -53,12 +52,12 @@ class Redaction:
         return self._object(value) if names is None else self._record(value, names)
 
     def _text(self, text: bytes) -> bytes | None:
-        redacted, found = redact_text(self._scanner, text)
-        for detector in found:
-            self.counts[detector] = self.counts.get(detector, 0) + 1
-            if detector not in self.places:
-                self.places[detector] = ".".join(map(str, self._path))
+        redacted, found = redact_text(self._scanner, text, self._note)
         return redacted if found else None
+
+    def _note(self, label: str, original: Any) -> str:
+        self.findings.append(Finding(label, ".".join(map(str, self._path)), original))
+        return self._replace(label, original)
 
     def _string(self, value: str) -> str:
         # JSON can carry a lone surrogate, which strict UTF-8 cannot.

@@ -1,10 +1,6 @@
-"""What stands in for a hit."""
+"""Keeping redacted names apart."""
 
 from collections.abc import Hashable, Iterable
-
-
-def placeholder(detector: str) -> str:
-    return f"[REDACTED:{detector}]"
 
 
 class Numbering:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from toolveto_dlp._escapes import ANY_ESCAPE, JSON_ESCAPE, Unescaped
-from toolveto_dlp._names import Numbering, placeholder
+from toolveto_dlp._findings import Replace
+from toolveto_dlp._names import Numbering
 from toolveto_dlp._scanner import Hit, Scanner
 
 _MAX_PASSES = 8
@@ -34,12 +35,12 @@ class _Key(NamedTuple):
     edits: list[Edit]
 
 
-def redact_text(scanner: Scanner, text: bytes) -> tuple[bytes, list[str]]:
+def redact_text(scanner: Scanner, text: bytes, replace: Replace) -> tuple[bytes, list[str]]:
     """The text without its hits, and the detector of each."""
     found: list[str] = []
     # A placeholder ends a word, so it can uncover a hit that was joined to the one it replaced.
     for _ in range(_MAX_PASSES):
-        edits = _edits(scanner, text)
+        edits = _edits(scanner, text, replace)
         if not edits:
             return text, found
         found += (edit.detector for edit in edits if edit.detector)
@@ -47,12 +48,15 @@ def redact_text(scanner: Scanner, text: bytes) -> tuple[bytes, list[str]]:
     raise ValueError("a text still has hits after repeated redaction. Separate its values.")
 
 
-def _edits(scanner: Scanner, text: bytes) -> list[Edit]:
+def _edits(scanner: Scanner, text: bytes, replace: Replace) -> list[Edit]:
     if scanner.is_clean(text):
         return []
     if _is_json(text):
-        return _json_edits(scanner, text)
-    return [Edit(s, e, placeholder(name), name) for s, e, name in _merge(_hits(scanner, text))]
+        return _json_edits(scanner, text, replace)
+    return [
+        Edit(s, e, replace(name, text[s:e].decode("utf-8", "replace")), name)
+        for s, e, name in _merge(_hits(scanner, text))
+    ]
 
 
 def _apply(edits: Iterable[Edit], text: bytes) -> bytes:
@@ -103,13 +107,13 @@ def _is_json(text: bytes) -> bool:
     return True
 
 
-def _json_edits(scanner: Scanner, text: bytes) -> list[Edit]:
+def _json_edits(scanner: Scanner, text: bytes, replace: Replace) -> list[Edit]:
     edits: list[Edit] = []
     open_objects: list[list[_Key]] = []
     for token in _JSON_TOKEN.finditer(text):
         string, colon, number = token.groups()
         if string is not None:
-            inside = _string_edits(scanner, string)
+            inside = _string_edits(scanner, string, replace)
             start, end = token.span("string")
             if inside:
                 edits += (Edit(start + s, start + e, new, name) for s, e, new, name in inside)
@@ -117,7 +121,13 @@ def _json_edits(scanner: Scanner, text: bytes) -> list[Edit]:
                 open_objects[-1].append(_Key(start, end, inside))
         elif number:
             if hit := next(scanner.scan(number), None):
-                edits.append(Edit(*token.span(), f'"{placeholder(hit.detector)}"', hit.detector))
+                edits.append(
+                    Edit(
+                        *token.span(),
+                        f'"{replace(hit.detector, json.loads(number))}"',
+                        hit.detector,
+                    )
+                )
         elif token[0] == b"{":
             open_objects.append([])
         else:
@@ -125,12 +135,12 @@ def _json_edits(scanner: Scanner, text: bytes) -> list[Edit]:
     return sorted(edits, key=lambda edit: edit.start)
 
 
-def _string_edits(scanner: Scanner, written: bytes) -> list[Edit]:
+def _string_edits(scanner: Scanner, written: bytes, replace: Replace) -> list[Edit]:
     """The inside of a JSON string is a text of its own, and may be JSON again."""
     if scanner.is_clean(written):
         return []
     view = Unescaped(written, JSON_ESCAPE)
-    edits, offset = _edits(scanner, view.text), view.written_offset
+    edits, offset = _edits(scanner, view.text, replace), view.written_offset
     return [Edit(offset(s), offset(e), json.dumps(new)[1:-1], name) for s, e, new, name in edits]
 
 
