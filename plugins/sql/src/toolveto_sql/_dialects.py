@@ -1,0 +1,205 @@
+"""The dialects, and how each database cuts text into tokens."""
+
+import functools
+import re
+from typing import Literal
+
+import attrs
+
+from toolveto_sql._vocabulary import refuse_unknown
+
+
+def _doubled(quote: str) -> str:
+    return f"{quote}(?:[^{quote}]|{quote}{quote})*+{quote}"
+
+
+def _escaped(quote: str) -> str:
+    return rf"{quote}(?:[^{quote}\\]|\\.|{quote}{quote})*+{quote}"
+
+
+def _google(quote: str) -> str:
+    triple = rf"{quote}{{3}}(?:(?!{quote}{{3}})[^\\]|\\.)*+{quote}{{3}}"
+    return rf"{triple}|(?!{quote}{{3}}){quote}(?:[^{quote}\\\r\n]|\\.)*+{quote}"
+
+
+_SINGLE, _DOUBLE, _BACKTICK = _doubled("'"), _doubled('"'), _doubled("`")
+_SINGLE_ESCAPED, _DOUBLE_ESCAPED = _escaped("'"), _escaped('"')
+_NEVER = "(?!)"
+_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+
+
+@attrs.frozen(cache_hash=True)
+class Syntax:
+    """Regexes for a database's tokens, under one choice of its settings."""
+
+    string: str = f"[nNxX]?{_SINGLE}"
+    name: str = _DOUBLE
+    word: str = r"[^\W0-9][\w$]*+"
+    number: str = rf"0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
+    symbol: str = _NEVER
+    line_comment: str = "--"
+    separator: str = ";"
+    #: What starts here has no reading that is sure.
+    disputed: str = _NEVER
+    #: None where it is not sure.
+    comments_nest: bool | None = None
+    return_ends_comment: bool = False
+    #: Whether the server is new enough to run `/*!50700 … */`. None if it has no such comments.
+    runs_versioned: bool | None = None
+
+    @functools.cached_property
+    def token(self) -> re.Pattern[str]:
+        kinds = {
+            "space": r"[ \t\n\r\f]+",
+            "disputed": self.disputed,
+            "separator": self.separator,
+            "line": rf"(?:{self.line_comment})[^\r\n]*+",
+            "block": r"/\*",
+            "string": self.string,
+            "name": self.name,
+            "word": self.word,
+            "number": self.number,
+            "symbol": rf"{self.symbol}|[-+*/%<>=~!^&|?@#$:.,()\[\]{{}}]",
+            "unclosed": "['\"]",
+            "stray": ".",
+        }
+        return re.compile("|".join(f"(?P<{k}>{v})" for k, v in kinds.items()), re.DOTALL)
+
+
+@attrs.frozen(eq=False)
+class Dialect:
+    #: As sqlglot and the vocabulary spell it. Empty for the SQL that all of them share.
+    name: str
+    #: The default settings first, then the others that move where a string or a comment ends.
+    syntaxes: tuple[Syntax, ...]
+    quote: Literal['"', "`"] = '"'
+
+
+def _postgres(plain_string: str) -> Syntax:
+    tag = r"\$(?:[^\W0-9]\w*+)?\$"
+    # A string on the next line would go on with the same escapes.
+    escape_string = rf"[eE]{_SINGLE_ESCAPED}(?!(?:\s|--[^\r\n]*+)*+')"
+    return Syntax(
+        string=rf"{escape_string}|(?:[nNxXbB]|[uU]&)?{plain_string}|(?P<tag>{tag}).*?(?P=tag)",
+        word=r"(?![eE]')[^\W0-9][\w$]*+",
+        number=rf"0[xX][0-9a-fA-F]+|(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+){_EXPONENT}",
+        symbol=r"(?:(?!--|/\*)[-+*/<>=~!@#%^&|?])++",
+        disputed=r'[uU]&"|\$(?![0-9])(?!(?P<opening>\w*+\$).*?\$(?P=opening))',
+        comments_nest=True,
+        return_ends_comment=True,
+    )
+
+
+def _mysql(single: str, double: str, runs_versioned: bool) -> Syntax:
+    return Syntax(
+        string=f"[nNxXbB]?{single}|{double}",
+        name=_BACKTICK,
+        word=r"@*(?:[^\W0-9]|(?!0[xX]|[0-9]+[eE][-+]?[0-9])[0-9]++[^\W0-9])[\w$]*+",
+        symbol=":=",
+        line_comment=r"\#|--(?=[\x00-\x20\x7f]|\Z)",
+        # Quotes count inside an optimizer hint, and newer servers have dollar quoting.
+        disputed=r"""/\*\+(?:(?!\*/)[^'"`])*+['"`]|\$|@{3}""",
+        comments_nest=False,
+        runs_versioned=runs_versioned,
+    )
+
+
+_DIALECTS = (
+    Dialect("postgres", (_postgres(_SINGLE), _postgres(_SINGLE_ESCAPED))),
+    Dialect(
+        "mysql",
+        tuple(
+            _mysql(single, double, runs_versioned)
+            for runs_versioned in (True, False)
+            for single, double in (
+                (_SINGLE_ESCAPED, _DOUBLE_ESCAPED),
+                (_SINGLE_ESCAPED, _DOUBLE),  # ANSI_QUOTES
+                (_SINGLE, _DOUBLE),  # NO_BACKSLASH_ESCAPES
+            )
+        ),
+        quote="`",
+    ),
+    Dialect(
+        "sqlite",
+        (
+            Syntax(
+                name=rf"{_DOUBLE}|{_BACKTICK}|\[[^\]]*+\]",
+                # A Tcl-style parameter, $a(…), swallows quotes.
+                disputed=r"[$@:#][\w$]*+(?:::|\()|\[(?![^\]]*+\])",
+                comments_nest=False,
+            ),
+        ),
+    ),
+    Dialect(
+        "tsql",
+        (
+            Syntax(
+                string=f"[nN]?{_SINGLE}",
+                name=rf"{_DOUBLE}|\[(?:[^\]]|\]\])*+\]",
+                word=r"(?:[^\W0-9]|[@#])[\w@#$]*+",
+                number=r"0[xX][0-9a-fA-F]*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]*)?",
+                separator=r";|(?<=\n)[gG][oO](?=[ \t]*+(?:\r?\n|\Z))",
+                disputed=r"(?!(?<=\n)..[ \t]*+(?:\r?\n|\Z))[gG][oO]\b|\[(?!(?:[^\]]|\]\])*+\])",
+                comments_nest=True,
+            ),
+        ),
+    ),
+    Dialect(
+        "snowflake",
+        (
+            Syntax(
+                string=rf"[xX]?{_SINGLE_ESCAPED}|\$\$.*?\$\$",
+                word=r"[^\W0-9](?:\w|\$(?!\$))*+",
+                line_comment="--|//",
+                separator=";|->>",
+                # A stage's path or a file's URL may hold what elsewhere starts a comment.
+                disputed=r"""(?<=\S)//|(?<=\w)\$\$|\$\$(?!.*?\$\$)|@[^\s@]*?(?:--|/\*|['"])""",
+            ),
+        ),
+    ),
+    Dialect(
+        "bigquery",
+        (
+            Syntax(
+                string="(?:[rR][bB]?|[bB][rR]?)?(?:{}|{})".format(*map(_google, "'\"")),
+                name=r"`[^`\\]*+`",
+                line_comment=r"--|\#",
+                comments_nest=False,
+            ),
+        ),
+        quote="`",
+    ),
+    Dialect("teradata", (Syntax(word=r"[^\W0-9][\w$#]*+"),)),
+)
+
+PORTABLE = Dialect(
+    "",
+    (
+        Syntax(
+            string=r"(?!''')[nN]?'(?:[^'\\]|'')*+'",
+            name=r'(?!""")"(?:[^"\\]|"")*+"',
+            word=r"[^\W0-9]\w*+",
+            disputed=r"[\[#]|//|->>|--\S|/\*(?:M?!|\+)|\$(?![0-9]++(?![\w$(]))|[@:]\w++\(",
+        ),
+    ),
+)
+
+_BY_NAME = {dialect.name: dialect for dialect in _DIALECTS}
+_ALIASES = {
+    "postgresql": "postgres",
+    "pg": "postgres",
+    "mariadb": "mysql",
+    "sqlite3": "sqlite",
+    "t-sql": "tsql",
+    "mssql": "tsql",
+    "sqlserver": "tsql",
+    "googlesql": "bigquery",
+}
+
+
+def find_dialect(name: str | None) -> Dialect:
+    if name is None:
+        return PORTABLE
+    known = _ALIASES.get(name.lower(), name.lower())
+    refuse_unknown("dialect", known, _BY_NAME)
+    return _BY_NAME[known]
