@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support import Clock, guard_of, in_threads, refusal, rule, verdict
-from toolveto import Allow, Call, Guard, Policy, Result
+from toolveto import Allow, Call, Guard, PluginError, Policy, Result, catalog
 
 UPDATE = "UPDATE t SET v = 'a b'"
 GATE = rule(
@@ -180,3 +180,45 @@ def test_bound_parameters_must_equal_the_source_calls():
 )
 def test_bad_settings_are_refused(change, words):
     assert words in refusal({**GATE, **change})
+
+
+def gate_for(dialect):
+    return {**GATE, "read_pattern": None, "read_dialect": dialect}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "expected"),
+    [
+        ("postgres", "WITH a AS (SELECT $$;$$) SELECT * FROM a; -- done", "allow"),
+        ("mysql", "SELECT `a` FROM `t`", "allow"),
+        ("postgres", f"SHOW ALL; {UPDATE};", "allow"),
+        ("postgres", f"SELECT nextval('s'); {UPDATE}", "deny"),
+        ("postgres", f"SELECT $$;$$; {UPDATE}", "deny"),
+        ("postgres", "SELECT * INTO u FROM t", "deny"),
+        ("postgres", "SELECT tidy()", "deny"),
+        ("postgres", "-- nothing", "deny"),
+        ("mysql", f"SELECT 1--1 INTO @a\n; {UPDATE}", "deny"),
+        ("tsql", "SELECT 1 DROP TABLE t", "deny"),
+    ],
+)
+def test_read_dialect_passes_what_is_proved_to_be_a_read(dialect, sql, expected):
+    guard = guard_of(gate_for(dialect))
+    record(guard, UPDATE)
+    assert admit(guard, sql) == expected
+
+
+def test_a_proved_read_needs_no_session():
+    assert admit(guard_of(gate_for("sqlite")), "SELECT [a] FROM t", session=None) == "allow"
+
+
+def test_a_bad_read_dialect_is_refused():
+    assert "Did you mean 'postgres'?" in refusal(gate_for("postgress"))
+    assert "both read_pattern and read_dialect" in refusal({**GATE, "read_dialect": "postgres"})
+
+
+def test_read_dialect_is_refused_without_the_sql_plugin(monkeypatch):
+    def load(name):
+        raise PluginError(f"unknown op {name!r}.")
+
+    monkeypatch.setattr(catalog.ops, "load", load)
+    assert "toolveto-sql: unknown op 'sql'" in refusal(gate_for("postgres"))

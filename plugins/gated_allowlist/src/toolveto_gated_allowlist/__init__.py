@@ -25,9 +25,24 @@ class GatedAllowlist:
     result_path: ValuePath | None = None
     state_key: str | None = None
     read_pattern: Regex | None = attrs.field(default=None)
+    read_dialect: str | None = None
     uses: int | None = attrs.field(default=None, validator=optional(gt(0)))
     ttl_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     bind_params: tuple[ValuePath, ...] = ()
+    _reads: Selector | None = attrs.field(init=False, repr=False, eq=False)
+
+    @_reads.default
+    def _ask_the_sql_op(self) -> Selector | None:
+        if self.read_dialect is None:
+            return None
+        if self.read_pattern:
+            raise ValueError("has both read_pattern and read_dialect. Keep one.")
+        test = {"param_path": "sql", "op": "sql", "value": "read", "dialect": self.read_dialect}
+        try:
+            return toolveto.selector({"scope": "*", "matcher": test})
+        except ValueError as error:
+            cause = str(error).removeprefix("matcher: ")
+            raise ValueError(f"read_dialect uses the op of toolveto-sql: {cause}") from error
 
     @source_tool.validator
     def _names_a_tool(self, _field: object, scope: Scope) -> None:
@@ -87,6 +102,8 @@ class GatedAllowlist:
             return available
 
         for text in texts:
+            if self._is_proved_read(text):
+                continue
             statements = split(text)
             writes = self._writes(statements)
             if writes == [] or take(_key(text, statements, binding)):
@@ -106,8 +123,15 @@ class GatedAllowlist:
             return None
         if len(statements) > 1 and statements[-1].text and not statements[-1].code:
             statements = statements[:-1]  # A closing comment is not a statement.
-        is_read = self.read_pattern.match if self.read_pattern else lambda _: False
-        return [each for each in statements if not (each.code and is_read(each.code))]
+        if self.read_pattern:
+            is_read = self.read_pattern.match
+            return [each for each in statements if not (each.code and is_read(each.code))]
+        if len(statements) == 1:
+            return statements  # The whole text was not proved to be a read.
+        return [each for each in statements if not self._is_proved_read(each.text)]
+
+    def _is_proved_read(self, text: str) -> bool:
+        return self._reads is not None and self._reads.covers(Call("sql", {"sql": text}))
 
     def _binding(self, call: Call) -> str:
         values = [path.find(call.args) for path in self.bind_params]
