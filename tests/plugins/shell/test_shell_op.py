@@ -169,6 +169,7 @@ def test_data_and_other_commands_are_allowed(guard, command):
     ls | xargs -I{} {} -rf x
     ls | xargs sh -c
     HOME=-rf; rm $HOME x
+    HOME=/ sh -c 'ls ~'
     a='b[$(rm -rf x)]'; echo $((a))
     echo ${a@P}
     echo 'unclosed
@@ -301,6 +302,8 @@ def test_allowing_covers(value, command):
         ("sed", "sed -n '1e other' file"),
         ("sed", "sed 's/a/b/w file'"),
         ("awk", "awk 'BEGIN { system(\"other\") }'"),
+        ("tar", "tar xIf other a"),
+        ("rm -rf build/*", "env -C / rm -rf build/a"),
         ("sudo", "sudo other"),
         ("xargs", "xargs other"),
         ("uv run pytest", "uv run --with other pytest"),
@@ -346,12 +349,15 @@ def test_a_value_that_is_not_a_command_is_refused(value):
         ('"${a:-' * 5000, "ask"),
         ("eval " * 20_000 + "ls", "ask"),
         ("sudo --a " * 20_000 + "ls", "ask"),
+        ("sudo --a sudo " * 30 + "ls", "ask"),
+        ("cd a;" * 400 + "cat b;" * 400, "ask"),
+        ("sh -c '" + "ls;" * 800 + "' " + "a " * 800, "ask"),
         ("echo " + "{a,b}" * 1000, "allow"),
         ("ls;" * 20_000 + "rm -rf x", "deny"),
         ("echo '" + "x" * (2**20 - 20) + "'; git push", "deny"),
         ("echo " + "x" * 2**20, "ask"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_huge_line_gets_a_verdict(guard, command, expected):
     decision = guard.check(Call("bash", {"command": command}))

@@ -2,72 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import re
+import itertools
 from typing import Any
 
 import attrs
 
 from toolveto import Call, Opaque
-from toolveto_shell import folders, invocation
+from toolveto_shell import folders
 from toolveto_shell.bash.lexer import PIPE_PATH
-from toolveto_shell.bash.reader import Redirect, Simple, read
-from toolveto_shell.bash.words import FED, FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
-from toolveto_shell.folders import Folders, Whereabouts
-from toolveto_shell.invocation import Invocation
-from toolveto_shell.places import Locator
+from toolveto_shell.bash.reader import Simple, read
+from toolveto_shell.bash.words import FED_VARIABLE, Word, has_hole, split_holes
+from toolveto_shell.command import Command, Line
+from toolveto_shell.effects import FIXED_VARIABLES, Effects, assignments_in
+from toolveto_shell.finding import feed
+from toolveto_shell.folders import Whereabouts
+from toolveto_shell.invocation import parse
 
 MAX_LINE_BYTES = 1024 * 1024
 _MAX_WRAPPERS = 32
-# Each `sh -c` or `eval` reads text again. This bounds the total, so time stays linear.
-_MAX_REREADS = 4
+# Scripts are read again, and words are looked up in each possible folder. A line may cost this
+# much for each of its characters, and a little more, which keeps the time linear.
+_WORK_PER_CHARACTER = 4
+_SPARE_WORK = 20_000
+_WORK_PER_WILDCARD = 40
 
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
-_DECLARES = ("export", "declare", "typeset", "local", "readonly")
-# These decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
-_FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
-# Where bash expects a variable's name or a number, it runs what is in a subscript.
-_EVALUATES_NAMES = (*_DECLARES, "let", "read", "unset", "printf", "test", "[", "[[")
-_SUBSCRIPT_RUNS = re.compile(r"\w\[[^\]]{0,200}(\$\(|`)")
-
-
-@attrs.define(eq=False, slots=False)
-class Line:
-    """What the commands of one line share."""
-
-    call: Call
-    #: The values that the line gives each variable, any of which it may have when it is used.
-    variables: dict[str, list[Word]] = attrs.Factory(dict)
-    #: The files that each command names, once an op has asked.
-    cache: dict[Command, Any] = attrs.Factory(dict)
-
-    @functools.cached_property
-    def locator(self) -> Locator:
-        return Locator(self.call)
-
-
-@attrs.define(eq=False)
-class Command:
-    """One command that would run."""
-
-    line: Line
-    text: str
-    #: What runs it, outermost first, and then the command itself. Empty if it only redirects.
-    chain: tuple[Invocation, ...] = ()
-    assignments: tuple[tuple[str, Word], ...] = ()
-    redirects: tuple[Redirect, ...] = ()
-    folders: Folders = (".",)
-    #: The command that pipes into it.
-    upstream: Command | None = None
-    #: Where the files that `find` feeds to it are.
-    fed_from: tuple[Word, ...] = ()
-    #: Text that is not known went into its script.
-    injected: bool = False
-
-    def __str__(self) -> str:
-        return self.text
+_RUNS_IN_THIS_SHELL = ("eval", "command", "builtin", "time")
+_PIPED_PROGRAM = "it runs whatever is piped into it"
+_COMPUTED_PROGRAM = "it runs text that is computed"
 
 
 class _Splitter:
@@ -80,78 +42,88 @@ class _Splitter:
         items = value if isinstance(value, (list, tuple)) else [value]
         for item in items:
             if isinstance(item, str):
-                analysis.line(item)
+                analysis.add(item)
             elif item is not None:
                 analysis.pieces.append(Opaque("it is not text", f"a {type(item).__name__}"))
         # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
         if len(items) > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]:
-            analysis.arguments(items)
+            analysis.add(" ".join("'" + item.replace("'", "'\\''") + "'" for item in items))
         return analysis.pieces
 
 
 split_commands = _Splitter()
 
 
+class _TooMuchWork(Exception):
+    pass
+
+
 class _Analysis:
     def __init__(self, line: Line) -> None:
         self.pieces: list[Command | Opaque] = []
         self._line = line
-        self._budget = 0
+        self._effects = Effects(line)
+        self._budget = _SPARE_WORK
 
-    def line(self, source: str) -> None:
+    def add(self, source: str) -> None:
         if len(source.encode(errors="replace")) > MAX_LINE_BYTES:
             self._opaque("it is longer than the limit of 1 MiB", source[:MAX_LINE_BYTES])
             return
-        self._budget = _MAX_REREADS * len(source) + 100_000
-        self._script(source, Command(self._line, source), Whereabouts())
+        self._budget += _WORK_PER_CHARACTER * len(source)
+        try:
+            self._script(source, Command(self._line, source), Whereabouts())
+        except _TooMuchWork:
+            self._opaque("it has too many nested commands, folders or wildcards", source)
 
-    def arguments(self, argv: list[str] | tuple[str, ...]) -> None:
-        text = " ".join(argv)
-        if has_hole(text) or len(text) > MAX_LINE_BYTES:
-            self._opaque("it has a NUL character or is longer than the limit of 1 MiB", text)
-        else:
-            self._budget = _MAX_REREADS * len(text) + 100_000
-            self._run(list(map(Word, argv)), Command(self._line, text), Whereabouts(), False)
+    def _spend(self, work: int) -> None:
+        self._budget -= work
+        if self._budget < 0:
+            raise _TooMuchWork
 
-    def _opaque(self, why: str, text: str) -> None:
-        self.pieces.append(Opaque(why, text))
+    def _opaque(self, why: str | None, text: str) -> None:
+        if why:
+            self.pieces.append(Opaque(why, text))
 
     def _script(self, source: str, outer: Command, where: Whereabouts) -> None:
-        self._budget -= len(source)
-        if self._budget < 0:
-            return self._opaque("its scripts are nested too deeply", outer.text)
+        self._spend(len(source))
         shells = [where]
-        upstreams = [outer.upstream]
-        last = None
-        repeating: list[tuple[Command | Opaque, Whereabouts]] = []
+        # What feeds each open compound command, and what feeds the next simple one.
+        inputs = [outer.upstream]
+        upstream = last = outer.upstream
+        repeating: list[tuple[Command, Whereabouts]] = []
         for event in read(source):
             if isinstance(event, Simple):
                 first = len(self.pieces)
-                self._simple(event, outer, shells[-1], upstreams[-1])
-                made = self.pieces[first:]
-                last = next((each for each in made if isinstance(each, Command)), last)
+                event.outermost &= not outer.chain
+                self._simple(event, outer, shells[-1], upstream)
+                made = [each for each in self.pieces[first:] if isinstance(each, Command)]
+                last = made[0] if made else last
                 if event.repeats:
-                    repeating += [(piece, shell) for piece in made for shell in shells[-2:]]
+                    repeating += itertools.product(made, shells[-2:])
             elif isinstance(event, Opaque):
                 self.pieces.append(event)
-            elif event == "(":
-                shells.append(shells[-1].subshell())
-                upstreams.append(upstreams[-1])
-            elif event == ")":
-                del shells[max(1, len(shells) - 1) :], upstreams[len(shells) :]
+            elif event in ("(", "{"):
+                inputs.append(upstream)
+                if event == "(":
+                    shells.append(Whereabouts.at(shells[-1].current))
+            elif event in (")", "}"):
+                upstream = inputs.pop() if len(inputs) > 1 else upstream
+                if event == "}":
+                    shells[-1].operator(";")
+                elif len(shells) > 1:
+                    shells.pop()
             else:
                 shells[-1].operator(event)
-                upstreams[-1] = (
-                    last if event == "|" else (upstreams[-2:-1] and upstreams[-2]) or outer.upstream
-                )
-        for piece, shell in repeating:
-            if isinstance(piece, Command):
-                piece.folders = folders.union(piece.folders, shell.possible)
-        return None
+                self._effects.operator(event)
+                upstream = last if event == "|" else inputs[-1]
+        for command, shell in repeating:
+            command.folders = folders.union(command.folders, shell.visited)
+            self._spend(_cost(command))
 
     def _simple(
         self, simple: Simple, outer: Command, where: Whereabouts, upstream: Command | None
     ) -> None:
+        self._effects.uses(simple)
         command = Command(
             self._line,
             simple.text,
@@ -160,165 +132,127 @@ class _Analysis:
             (*outer.redirects, *simple.redirects),
             where.current,
             upstream,
-            outer.fed_from,
+            outer.finder,
             outer.injected,
         )
         if simple.words:
-            self._run(simple.words, command, where, simple.repeats)
-        else:
-            self._assign(simple.assignments, simple.text)
-            # Setting a script's own variable, or discarding output, needs no permission.
-            own_variables = all(name.islower() and name != "path" for name, _ in simple.assignments)
-            if not own_variables or any(
-                each.target.text not in _NOWHERE for each in simple.redirects
-            ):
-                self.pieces.append(command)
+            self._run(simple.words, command, where, simple)
+            return
+        self._spend(_cost(command))
+        surely = simple.outermost and where.before == ";"
+        self._opaque(self._effects.assign(simple.assignments, surely=surely), simple.text)
+        # Setting a script's own variable, or discarding output, needs no permission.
+        own_variables = all(name.islower() and name != "path" for name, _ in simple.assignments)
+        if not own_variables or any(each.names_file for each in simple.redirects):
+            self.pieces.append(command)
 
-    def _assign(self, assignments: list[tuple[str, Word]], text: str) -> None:
-        for name, value in assignments:
-            self._line.variables.setdefault(name, []).append(value)
-            if name in _FIXED_VARIABLES:
-                self._opaque(f"it changes {name}, and with it what paths mean", text)
-            elif _SUBSCRIPT_RUNS.search(value.text):
-                self._opaque("bash may run the subscript in this value", text)
-
-    def _run(self, words: list[Word], command: Command, where: Whereabouts, repeats: bool) -> None:
+    def _run(self, words: list[Word], command: Command, where: Whereabouts, simple: Simple) -> None:
         """Add the pieces for a command. `command.chain` holds what runs it."""
-        while command.chain and words and (assignment := _ASSIGNMENT.match(words[0].text)):
-            value = Word(words[0].text[assignment.end() :])
-            command.assignments += ((assignment[1], value),)
-            words = words[1:]
-        if not words or len(command.assignments) > 1000:
-            return self.pieces.append(command)
-        first = words[0]
-        if first.splits or first.glob or has_hole(first.text.rpartition("/")[2]):
-            return self._opaque("its program's name is computed", command.text)
-        if len(command.chain) >= _MAX_WRAPPERS:
-            return self._opaque("it is behind too many other commands", command.text)
-        call = invocation.parse(words)
-        command.chain += (call,)
-        self._apply_facts(call, command, where, repeats)
-        sort = call.facts.runs
-        if sort or call.runs or call.values:
-            before = len(self.pieces)
-            self._run_inner(call, command, where, repeats)
-            is_only_a_wrapper = sort not in (None, "find")
-            if is_only_a_wrapper and any(isinstance(p, Command) for p in self.pieces[before:]):
-                return None
-            return self.pieces.insert(before, command)
-        return self.pieces.append(command)
+        if command.chain:
+            # As in `env NAME=value program`.
+            given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
+            command.assignments += tuple(filter(None, given))
+            words = words[len(given) :]
+        if not words:
+            self.pieces.append(command)
+        elif words[0].splits or words[0].glob or has_hole(words[0].text.rpartition("/")[2]):
+            self._opaque("its program's name is computed", command.text)
+        elif words[0].text == "-" and command.upstream:
+            self._opaque(_PIPED_PROGRAM, command.text)
+        elif len(command.chain) >= _MAX_WRAPPERS:
+            raise _TooMuchWork
+        else:
+            invocation = parse(words)
+            command.chain += (invocation,)
+            self._opaque(self._effects.run(command, where, simple), command.text)
+            self._spend(len(words) + _cost(command))
+            first = len(self.pieces)
+            if invocation.facts.runs or invocation.runs or invocation.values:
+                self._run_inner(command, where, simple)
+            # A wrapper is part of the commands that it runs, and not a piece of its own.
+            is_wrapper = invocation.facts.runs not in (None, "find")
+            if not (is_wrapper and any(isinstance(each, Command) for each in self.pieces[first:])):
+                self.pieces.insert(first, command)
 
-    def _apply_facts(
-        self, call: Invocation, command: Command, where: Whereabouts, repeats: bool
-    ) -> None:
-        """What a command means for the folder, the variables and its own flags."""
-        for flag, value in call.values:
-            if flag.role == "folder":
-                command.folders = folders.enter(command.folders, value.text)
-        if call.facts.remote:
-            command.folders = (UNKNOWN,)
-        texts = [each.word.text for each in call.arguments]
-        if call.name in ("cd", "pushd", "popd"):
-            default = os.path.expanduser("~") if call.name == "cd" else UNKNOWN
-            target = next(iter(texts), default)
-            is_plain = (
-                target != "-" and target[:1] != "+" and not any(o.word.glob for o in call.arguments)
-            )
-            where.change(target if is_plain else UNKNOWN, repeats=repeats)
-        elif call.name in _EVALUATES_NAMES:
-            if any(map(_SUBSCRIPT_RUNS.search, texts + [value.text for _, value in call.values])):
-                self._opaque("bash may run the subscript in one of its words", command.text)
-            found = filter(None, map(_ASSIGNMENT.match, texts if call.name in _DECLARES else ()))
-            self._assign([(m[1], Word(m.string[m.end() :])) for m in found], command.text)
-        if implied := call.facts.existing_operand_implies:
-            places = (os.path.join(self._line.call.cwd or ".", each) for each in command.folders)
-            paths = [os.path.join(place, text) for place in places for text in texts[:1]]
-            if any(not has_hole(path) and os.path.lexists(path) for path in paths):
-                call.flags.add(implied)
-
-    def _run_inner(
-        self, call: Invocation, command: Command, where: Whereabouts, repeats: bool
-    ) -> None:
-        facts = call.facts
-        if call.name not in ("eval", "command", "builtin", "time"):
-            where = Whereabouts(command.folders, command.folders)
-        for flag, value in call.values:
+    def _run_inner(self, command: Command, where: Whereabouts, simple: Simple) -> None:
+        invocation = command.chain[-1]
+        facts = invocation.facts
+        if invocation.name not in _RUNS_IN_THIS_SHELL:
+            where = Whereabouts.at(command.folders)
+        for flag, value in invocation.values:
             if flag.role == "script":
                 self._text_as_script([value], command, where)
-        for words in call.runs:
+            elif flag.role == "code" and _is_all_computed(value):
+                self._opaque(_COMPUTED_PROGRAM, command.text)
+        for words in invocation.runs:
             inner = attrs.evolve(command)
             if facts.feeds or facts.runs == "find":
-                words = _feed(words, call, inner)
+                words = feed(words, invocation, inner)
             # Some wrappers also take their command as one string, as in `sudo -s 'a b'`.
-            is_text = bool(words) and " " in words[0].text and call.has(facts.script_flags)
+            is_text = bool(words) and " " in words[0].text and invocation.has(facts.shell_flags)
             if facts.runs == "script" or is_text:
                 self._text_as_script(words, inner, where)
             elif words:
-                self._run(words, inner, where, repeats)
-        if facts.runs in ("shell", "interpreter") or (facts.runs and not call.runs):
-            self._follow_input(call, command, where)
+                self._run(words, inner, where, simple)
+        if facts.runs and not invocation.runs:
+            self._find_program(command, where)
 
-    def _follow_input(self, call: Invocation, command: Command, where: Whereabouts) -> None:
-        """A shell or an interpreter, whose program is an argument, a file or its input."""
-        facts = call.facts
-        first = next((each.word for each in call.arguments if not each.attached), None)
-        if facts.runs == "shell" and "-c" in call.flags:
-            return self._text_as_script([first] if first else [], command, where)
-        if call.has(facts.unless_flags) or any(flag.role == "script" for flag, _ in call.values):
-            return None
-        if facts.runs in ("command", "script", "find"):
-            if not call.has(facts.script_flags) and not (facts.remote and facts.runs == "script"):
-                return None
-        elif first and first.text == PIPE_PATH:
-            return self._opaque("it runs the output of another command", command.text)
-        elif first and first.text not in _STANDARD_INPUT and not call.has(facts.script_flags):
-            return None
+    def _find_program(self, command: Command, where: Whereabouts) -> None:
+        """For what takes its program from an argument, a file or its input."""
+        invocation = command.chain[-1]
+        facts = invocation.facts
+        first = next((each.word for each in invocation.arguments if not each.attached), None)
+        has_script = any(flag.role == "script" for flag, _ in invocation.values)
+        if facts.runs == "shell" and "-c" in invocation.flags:
+            self._text_as_script([first] if first else [], command, where)
+        elif has_script or invocation.has(facts.unless_flags):
+            pass
+        elif invocation.has(facts.shell_flags):
+            self._follow_input(command, where)
+        elif facts.runs not in ("shell", "interpreter"):
+            if facts.remote and facts.runs == "script":
+                self._follow_input(command, where)
+        elif first is None or first.text in _STANDARD_INPUT:
+            self._follow_input(command, where)
+        elif first.text == PIPE_PATH:
+            self._opaque("it runs the output of another command", command.text)
+
+    def _follow_input(self, command: Command, where: Whereabouts) -> None:
+        sort = command.chain[-1].facts.runs
         given = next((r for r in reversed(command.redirects) if r.operator[0] == "<"), None)
         if given and given.operator.startswith("<<"):
-            if facts.runs != "interpreter":
+            if sort != "interpreter":
                 others = tuple(each for each in command.redirects if each is not given)
                 self._text_as_script([given.target], attrs.evolve(command, redirects=others), where)
+            elif _is_all_computed(given.target):
+                self._opaque(_COMPUTED_PROGRAM, command.text)
         elif command.upstream or (given and given.target.text == PIPE_PATH):
-            self._opaque("it runs whatever is piped into it", command.text)
-        elif facts.runs == "shell" and (not given or given.operator == "<&"):
+            command.runs_input = True
+            self._opaque(_PIPED_PROGRAM, command.text)
+        elif sort == "shell" and (not given or given.operator == "<&"):
             self._opaque("it runs whatever it is given as input", command.text)
-        return None
 
     def _text_as_script(self, words: list[Word], command: Command, where: Whereabouts) -> None:
         parts = split_holes(" ".join(word.text for word in words))
         is_computed = any(name != FED_VARIABLE for name in parts[1::2])
         if is_computed:
-            self._opaque("it runs text that is computed", command.text)
+            self._opaque(_COMPUTED_PROGRAM, command.text)
+        if any(name in FIXED_VARIABLES for name, _ in command.assignments):
+            self._opaque("it changes what paths mean in its script", command.text)
         outer = attrs.evolve(command, injected=command.injected or len(parts) > 1)
         stand_in = "${_}" if is_computed else f"${{{FED_VARIABLE}}}"
         self._script(stand_in.join(parts[::2]), outer, where)
 
 
-_NOWHERE = ("/dev/null", "1", "2", "-")
+def _is_all_computed(word: Word) -> bool:
+    return word.computed and not "".join(split_holes(word.text)[::2]).strip()
 
 
-def _feed(words: list[Word], call: Invocation, command: Command) -> list[Word]:
-    """Put a hole where `xargs` or `find` puts each item, and note where the items are."""
-    finder = call
-    if call.facts.feeds and command.upstream and command.upstream.chain:
-        finder = command.upstream.chain[-1]
-    if finder.facts.runs == "find":
-        command.fed_from = tuple(find_roots(finder))
-    command.upstream = None
-    marks = [value.text for flag, value in call.values if flag.role == "replace"]
-    mark = next(filter(None, marks), "{}")
-    if has_hole(mark):
-        return [Word(UNKNOWN, splits=True)]
-    fed = [
-        Word(word.text.replace(mark, FED), word.splits)
-        if mark in word.text and not word.computed
-        else word
-        for word in words
-    ]
-    return fed if fed != words or finder is call else [*words, Word(FED)]
-
-
-def find_roots(call: Invocation) -> list[Word]:
-    """The folders that a `find` starts from."""
-    roots = [each.word for each in call.arguments if each.after is None]
-    return [word for word in roots if word.text not in ("(", ")", "!", ",")] or [Word(".")]
+def _cost(command: Command) -> int:
+    """Roughly what the ops will spend on a command."""
+    words = len(command.assignments) + len(command.redirects)
+    for invocation in command.chain:
+        words += len(invocation.values)
+        for operand in invocation.operands:
+            words += _WORK_PER_WILDCARD if operand.word.glob else 1
+    return words * (len(command.folders) + "".join(command.folders).count("/"))

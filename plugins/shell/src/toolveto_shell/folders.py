@@ -15,8 +15,11 @@ _MOST_FOLDERS = 16
 
 def enter(folders: Folders, target: str) -> Folders:
     """Where `cd target` leads from each of these folders."""
-    paths = (posixpath.join(folder, target) for folder in folders)
-    return _bounded(tuple(UNKNOWN if has_hole(path) else path for path in paths))
+    paths = (posixpath.normpath(posixpath.join(folder, target)) for folder in folders)
+    if has_hole(target) or (UNKNOWN in folders and not target.startswith("/")):
+        known = () if has_hole(target) else enter(tuple(set(folders) - {UNKNOWN}), target)
+        return _bounded((*known, UNKNOWN))
+    return _bounded(tuple(paths))
 
 
 def union(one: Folders, other: Folders) -> Folders:
@@ -32,28 +35,38 @@ def _bounded(folders: Folders) -> Folders:
 class Whereabouts:
     """One shell's possible folders, as paths from the call's own.
 
-    A `cd` can fail or be skipped, so it usually only adds a possibility. Along the `&&` chain
-    that follows it, it is known to have worked.
+    A `cd` that might fail or be skipped only adds a possibility, except along the `&&` chain
+    that follows it, where it is known to have worked.
     """
 
     current: Folders = (".",)
+    #: Where the shell might be once the current chain has ended.
     possible: Folders = (".",)
-    _before: str = ";"
+    #: Everywhere that it might have been.
+    visited: Folders = (".",)
+    #: Where `cd -` and `popd` lead.
+    previous: Folders = (UNKNOWN,)
+    pushed: tuple[Folders, ...] = ()
+    #: The operator before the current command.
+    before: str = ";"
     _arrived: Folders | None = None
 
-    def subshell(self) -> Whereabouts:
-        return Whereabouts(self.current, self.current)
+    @staticmethod
+    def at(folders: Folders) -> Whereabouts:
+        return Whereabouts(folders, folders, folders)
 
-    def change(self, target: str, *, repeats: bool) -> None:
-        arrived = enter(self.current, target)
-        self.possible = union(self.possible, arrived)
-        if repeats and not target.startswith("/"):
-            self.possible = union(self.possible, (UNKNOWN,))
-        self._arrived = arrived if self._before in (";", "&&") else self.possible
+    def change(self, arrived: Folders, *, surely: bool) -> None:
+        self.previous = self.current
+        self.visited = union(self.visited, arrived)
+        self.possible = arrived if surely and self.before == ";" else union(self.possible, arrived)
+        self._arrived = arrived if self.before in (";", "&&") else self.possible
 
     def operator(self, operator: str) -> None:
+        # A pipeline or a background job runs in a shell of its own.
+        if operator == "&" or (operator == "|" and self._arrived):
+            self.possible = self.visited
         if operator == "&&" and self._arrived:
             self.current = self._arrived
-        elif operator in (";", "||") or self._arrived:
+        elif operator in (";", "||", "&") or self._arrived:
             self.current = self.possible
-        self._before, self._arrived = operator, None
+        self.before, self._arrived = ";" if operator == "&" else operator, None

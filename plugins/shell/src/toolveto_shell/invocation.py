@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import attrs
 
@@ -10,6 +11,7 @@ from toolveto_shell import programs
 from toolveto_shell.bash.words import UNKNOWN, Word
 from toolveto_shell.programs import Flag, Program
 
+_TURNED_OFF = ("=false", "=0", "=no", "=none")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -36,6 +38,8 @@ class Invocation:
     flags: set[str] = attrs.Factory(set)
     #: The names of each flag that was written, and whether it is unsafe.
     given: list[tuple[tuple[str, ...], bool]] = attrs.Factory(list)
+    #: Flags that may not be in force: turned off, or perhaps an unknown flag's value.
+    doubtful: set[str] = attrs.Factory(set)
     values: list[tuple[Flag, Word]] = attrs.Factory(list)
     #: Subcommands, under their usual names, and then the other operands.
     operands: list[Operand] = attrs.Factory(list)
@@ -52,7 +56,7 @@ class Invocation:
     def arguments(self) -> list[Operand]:
         return self.operands[self.first_argument :]
 
-    def has(self, names: list[str]) -> bool:
+    def has(self, names: Iterable[str]) -> bool:
         return not self.flags.isdisjoint(names)
 
 
@@ -88,9 +92,13 @@ class _Parser:
                 call.maybe_flags |= word.could_be_flag
             if has_options and text == "--" and call.facts.runs != "find":
                 has_options = False
+                self._descending &= not call.program.local_flags
                 call.flags.add("--")
             elif has_options and len(text) > 1 and self._is_flag(text):
+                first = len(call.given)
                 self._flag(word)
+                if after or text.endswith(_TURNED_OFF):
+                    call.doubtful.update(*(names for names, _ in call.given[first:]))
             elif self._starts_command(word):
                 call.runs.append(words[self._at - 1 :])
                 # If an unknown option took this word as its value, the command starts later.
@@ -105,8 +113,12 @@ class _Parser:
             else:
                 self._operand(word, after)
                 # What follows a script's name is the script's own business.
-                has_options &= after is not None or call.facts.runs not in ("shell", "interpreter")
+                ends_flags = call.facts.flags_first or call.facts.runs in ("shell", "interpreter")
+                has_options &= after is not None or not (ends_flags and call.arguments)
         call.maybe_flags |= call.open_flags
+        for assumed, unless in call.facts.assumes.items():
+            if unless not in call.flags:
+                self._imply(assumed)
 
     def _is_flag(self, text: str) -> bool:
         return text[0] == "-" or (text[0] == "+" and self._call.facts.runs == "shell")
@@ -137,7 +149,7 @@ class _Parser:
         call.operands.append(Operand(word, after))
         for pattern, implied in call.facts.operand_implies.items():
             if re.search(pattern, word.text[:4096]):
-                call.flags.update(self._look_up(implied)[0].names)
+                self._imply(implied)
 
     def _flag(self, word: Word) -> None:
         text = word.text
@@ -148,16 +160,15 @@ class _Parser:
         elif (
             text.startswith("--")
             or self._call.program.single_dash
-            or (name in facts.by_name
-            and len(name) > 2)
+            or (name in facts.by_name and len(name) > 2)
         ):
             if self._call.program.single_dash and name.startswith("--"):
                 name = name[1:]
             self._add(name, Word(value, word.splits) if equals else None)
         else:
             for at in range(1, len(text)):
-                flag = self._look_up(f"-{text[at]}")[0]
-                takes_rest = flag.role or text[at + 1 : at + 2] == "="
+                flags = self._look_up(f"-{text[at]}")
+                takes_rest = (flags and flags[0].role) or text[at + 1 : at + 2] == "="
                 rest = text[at + 1 :].removeprefix("=") if takes_rest else ""
                 self._add(f"-{text[at]}", Word(rest, word.splits) if rest else None)
                 if takes_rest:
@@ -165,48 +176,60 @@ class _Parser:
 
     def _add(self, name: str, value: Word | None) -> None:
         call = self._call
-        meaning = call.facts.means.get(name, (name,))
-        flags = [flag for each in meaning for flag in self._look_up(each)]
-        is_local = call.program.local_flags and not call.depth and not call.operands
-        prefix = "^" if is_local else ""
+        if meaning := call.facts.means.get(name):
+            for each in meaning:
+                self._add(each, None)
+            return
+        prefix = "^" if call.program.local_flags and not call.operands else ""
+        flags = self._look_up(name)
         for flag in flags:
             names = tuple(prefix + each for each in flag.names) if prefix else flag.names
-            call.flags.update(names)
-            call.given.append((names, flag.unsafe))
+            self._note(names, flag.unsafe)
             for implied in call.facts.implies.get(flag.names[0], ()):
-                call.flags.update(self._look_up(implied)[0].names)
-        flag = flags[0]
-        is_known = any(flag.names[0] in table.by_name for table in self._tables)
-        if not is_known and value is not None:
-            call.operands.append(Operand(value, prefix + name, attached=True))
-        elif not is_known:
-            self._unknown_flag = prefix + name
-        elif value is not None or flag.role:
-            if value is None and not flag.optional and self._at < len(self._words):
-                value = self._words[self._at]
-                self._at += 1
-                call.open_flags |= value.splits and call.facts.runs is None
-                call.maybe_flags |= value.splits
-            if value is not None:
-                call.values.append((flag, value))
-            if flag.role == "command":
-                call.runs.append([value or Word(UNKNOWN), *self._words[self._at :]])
-                self._at = len(self._words)
+                self._imply(implied)
+        if not flags:
+            self._note((prefix + name,), False)
+            if value is None:
+                self._unknown_flag = prefix + name
+            else:
+                call.operands.append(Operand(value, prefix + name, attached=True))
+        elif value is not None or flags[0].role:
+            self._take_value(flags[0], value)
+
+    def _note(self, names: tuple[str, ...], unsafe: bool) -> None:
+        self._call.flags.update(names)
+        self._call.given.append((names, unsafe))
+
+    def _imply(self, name: str) -> None:
+        self._call.flags.update([name], *(flag.names for flag in self._look_up(name)))
+
+    def _take_value(self, flag: Flag, value: Word | None) -> None:
+        call, words = self._call, self._words
+        if value is None and not flag.optional and self._at < len(words):
+            value = words[self._at]
+            self._at += 1 + flag.pair
+            call.open_flags |= value.splits and call.facts.runs is None
+            # If an earlier flag is not described well, this value is really a flag.
+            spelt = self._look_up(value.text.partition("=")[0]) or self._look_up(value.text[:2])
+            call.maybe_flags |= value.splits or any(each.unsafe for each in spelt)
+        if value is not None:
+            call.values.append((flag, value))
+        if flag.role == "command":
+            call.runs.append([value or Word(UNKNOWN), *words[self._at :]])
+            self._at = len(words)
 
     def _look_up(self, name: str) -> list[Flag]:
-        """The flag of this name. An ambiguous abbreviation stands for each flag that it fits."""
+        """The known flag of this name. An ambiguous abbreviation stands for each that it fits."""
         for table in self._tables:
             if flag := table.by_name.get(name):
                 return [flag]
         if self._call.program.abbreviates and name.startswith("--") and len(name) > 2:
             known = (pair for table in self._tables for pair in table.by_name.items())
-            if fitting := [flag for full, flag in known if full.startswith(name)]:
-                return fitting
-        return [Flag((name,))]
+            return [flag for full, flag in known if full.startswith(name)]
+        return []
 
     def _find_action(self, name: str) -> None:
-        self._call.flags.add(name)
-        self._call.given.append(((name,), True))
+        self._note((name,), True)
         start, words = self._at, self._words
         while self._at < len(words):
             text = words[self._at].text

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import attrs
 
 import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell.globs import Globs, match
-from toolveto_shell.places import Locator, portable
+from toolveto_shell.places import Locator, expand_home, from_file_url, portable
 
 
 @toolveto.op("path")
@@ -33,8 +31,6 @@ class PathOp:
             return piece is not None and Opaque("it is not text")
         if "\0" in piece:
             return Opaque("it has a NUL character, where some systems would cut it short")
-        if piece[:5].lower() == "file:":
-            piece = unquote(urlsplit(piece).path).replace("\0", "")
         locator = Locator(call)
-        place = locator.locate(portable(os.path.expanduser(piece)))
+        place = locator.locate(portable(expand_home(from_file_url(piece))))
         return match(self._globs.anchored(call, locator.home), place, permitting)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import itertools
 import os
-import posixpath
 import re
 import shlex
 
@@ -13,7 +12,8 @@ import attrs
 
 from toolveto import Call, Opaque
 from toolveto_shell.bash.words import FED, Word, has_hole, split_holes
-from toolveto_shell.commands import Command, split_commands
+from toolveto_shell.command import Command
+from toolveto_shell.commands import split_commands
 from toolveto_shell.invocation import Invocation
 from toolveto_shell.permission import (
     has_plain_surroundings,
@@ -21,10 +21,12 @@ from toolveto_shell.permission import (
     is_plain_use,
     is_transparent,
 )
+from toolveto_shell.places import tidy
 
 Answer = bool | Opaque
 
 _MOST_SPELLINGS = 64
+_LONGEST_PIPELINE = 64
 _COMPUTED_FLAGS = Opaque(
     "its flags could come from an unquoted expansion; quote it, or put -- first"
 )
@@ -45,8 +47,10 @@ class Wanted:
     flags: tuple[tuple[str, ...], ...]
     values: tuple[tuple[tuple[str, ...], str], ...]
     operands: tuple[str, ...]
-    #: How many of the operands are subcommands, which must come first.
+    #: How many of the operands are known subcommands, and how many must come first.
+    depth: int
     positional: int
+    interprets: bool
 
     @staticmethod
     def like(call: Invocation) -> Wanted:
@@ -61,7 +65,9 @@ class Wanted:
             tuple(flags),
             tuple((flag.names, _glob(value)) for flag, value in call.values),
             operands,
+            call.depth,
             call.depth + expects_subcommand,
+            call.facts.runs in ("shell", "interpreter"),
         )
 
     def is_program(self, call: Invocation) -> bool:
@@ -115,9 +121,13 @@ class Wanted:
         )
         if not self.is_program(call) or not (named_alike or is_only_itself(call)):
             return False
+        if call.depth < self.depth:
+            return False
         own = {name for names in self.flags for name in names}
-        negated = {f"--no-{name[2:]}" for name in own}
-        if not all(map(call.flags.intersection, self.flags)) or not negated.isdisjoint(call.flags):
+        negations = (flag for flag in call.flags if flag.startswith("--no-") and flag not in own)
+        if any(name.startswith(f"--{flag[5:]}") for flag in negations for name in own):
+            return False
+        if not all(map((call.flags - call.doubtful).intersection, self.flags)):
             return False
         if any(own.isdisjoint(names) for names, unsafe in call.given if unsafe or exact):
             return False
@@ -171,6 +181,9 @@ class Pattern:
             given = (_fits(value, glob) for each, value in command.assignments if each == name)
             answer = _both(answer, _any(list(given)))
         if self.upstream:
+            # Piping into an interpreter means piping its program, and not its data.
+            if self.chain[-1].interprets and not command.runs_input:
+                return False
             answer = _both(answer, _any(list(map(self.upstream.found_in, _upstreams(command)))))
         return answer
 
@@ -255,7 +268,7 @@ def _fits(word: Word, glob: str) -> Answer:
         return could_fit and text != FED and _COMPUTED_WORD
     if fnmatch.fnmatchcase(text, glob):
         return True
-    return "/" in text and fnmatch.fnmatchcase(_tidy(text), _tidy(glob))
+    return "/" in text and fnmatch.fnmatchcase(tidy(text), tidy(glob))
 
 
 def _surely_fits(word: Word, glob: str) -> bool:
@@ -264,11 +277,7 @@ def _surely_fits(word: Word, glob: str) -> bool:
         return True
     if word.computed or ".." in text.split("/") or (word.glob and "*" not in glob):
         return False
-    return fnmatch.fnmatchcase(_tidy(text), _tidy(_with_home(glob)))
-
-
-def _tidy(path: str) -> str:
-    return posixpath.normpath(re.sub("^/+", "/", path)) if path else path
+    return fnmatch.fnmatchcase(tidy(text), tidy(_with_home(glob)))
 
 
 def _with_home(glob: str) -> str:
@@ -277,7 +286,7 @@ def _with_home(glob: str) -> str:
 
 def _upstreams(command: Command) -> list[Command]:
     found: list[Command] = []
-    while command.upstream and len(found) < _MOST_SPELLINGS:
+    while command.upstream and len(found) < _LONGEST_PIPELINE:
         command = command.upstream
         found.append(command)
     return found

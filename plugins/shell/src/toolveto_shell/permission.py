@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Container
 
-from toolveto_shell.bash.lexer import PIPE_PATH
 from toolveto_shell.bash.reader import Redirect
-from toolveto_shell.commands import Command
+from toolveto_shell.bash.words import FED
+from toolveto_shell.command import Command
 from toolveto_shell.invocation import Invocation
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin")
-_NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", PIPE_PATH)
-_DESCRIPTOR = re.compile(r"\d*-?")
+# `python3.12` is Python, but `ls2` is some other program.
+_VERSIONED = ("python", "pip", "node", "perl", "ruby", "php")
 # Any other variable might make some program load or run something else.
 _HARMLESS_VARIABLE = re.compile(
     r"TZ|LANG|LANGUAGE|LC_[A-Z]+|TERM|COLUMNS|LINES|CI|DEBUG|VERBOSE|NO_COLOR|FORCE_COLOR|CLICOLOR"
@@ -24,7 +24,9 @@ _HARMLESS_VARIABLE = re.compile(
 def is_only_itself(call: Invocation) -> bool:
     """Whether the name surely means the system's program, and not a file such as `./ls`."""
     folder, slash, name = call.written.rpartition("/")
-    return name.islower() and (not slash or folder in _SYSTEM_FOLDERS)
+    is_named = name == call.name or name in call.program.also
+    is_named = is_named or (name.rstrip("0123456789.") == call.name in _VERSIONED)
+    return is_named and (not slash or folder in _SYSTEM_FOLDERS)
 
 
 def is_transparent(call: Invocation) -> bool:
@@ -37,11 +39,13 @@ def is_transparent(call: Invocation) -> bool:
 def is_plain_use(call: Invocation, named_operands: Container[str]) -> bool:
     """False if a computed word could be an unsafe flag, or a script could run or write things."""
     facts = call.facts
-    if call.maybe_flags and facts.has_unsafe:
-        return False
     arguments = [each.word for each in call.arguments]
+    # A wildcard can expand to a file that is named like a flag.
+    globs = (word.glob for word in arguments if word.glob and "--" not in call.flags)
+    if facts.has_unsafe and (call.maybe_flags or any(glob[0] in "*?[" for glob in globs)):
+        return False
     if facts.most_operands is not None:
-        could_be_more = any(word.splits or word.glob for word in arguments)
+        could_be_more = any(word.splits or word.glob or FED in word.text for word in arguments)
         if len(arguments) > facts.most_operands or could_be_more:
             return False
     if facts.safe_script is None:
@@ -68,15 +72,8 @@ def has_plain_surroundings(command: Command, named_variables: Container[str]) ->
     )
 
 
-def names_file(redirect: Redirect) -> bool:
-    target = redirect.target.text
-    if redirect.operator.startswith("<<") or target in _NOT_FILES:
-        return False
-    return not (redirect.operator.endswith("&") and _DESCRIPTOR.fullmatch(target))
-
-
 def _only_reads(redirect: Redirect) -> bool:
-    if not names_file(redirect):
+    if not redirect.names_file:
         return True
     # bash opens a connection for /dev/tcp/HOST/PORT.
     target = redirect.target

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import stat
+from urllib.parse import unquote
 
 import attrs
 
@@ -12,6 +14,8 @@ from toolveto import Call
 
 # No system opens a longer path, and resolving one takes quadratic time.
 LONGEST_PATH = 4096
+
+_FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 
 
 @attrs.define
@@ -50,6 +54,19 @@ class Locator:
             real = f"{self._resolve(folder or '/').rstrip('/')}/{name}"
             real = self._real[path] = resolve(real) if _is_link(real) else real
         return real
+
+
+def from_file_url(text: str) -> str:
+    """The path in a `file:` URL. Any other text is returned as it is."""
+    url = _FILE_URL.match(text)
+    return unquote(url[1]).partition("\0")[0] if url else text
+
+
+def expand_home(path: str) -> str:
+    try:
+        return os.path.expanduser(path)
+    except ValueError:  # A user name that the system cannot even look up.
+        return path
 
 
 def absolute(path: str) -> str:

@@ -14,7 +14,7 @@ import cattrs
 from toolveto import PluginError
 from toolveto.catalog import Catalog
 
-Role = Literal["data", "list", "read", "write", "folder", "script", "command", "replace"]
+Role = Literal["data", "list", "read", "write", "folder", "script", "command", "code", "replace"]
 Access = Literal["data", "list", "read", "write", "redirect"]
 
 catalog = Catalog("toolveto.shell_programs", "shell program file")
@@ -33,16 +33,20 @@ class Flag:
     optional: bool = False
     #: It runs, writes or deletes, so allowing the program does not cover it.
     unsafe: bool = False
+    #: It takes a second value.
+    pair: bool = False
 
     @staticmethod
     def parse(spec: str) -> Flag:
         """From a line such as `-o --output =write !`."""
         names = tuple(part for part in spec.split() if part[0] not in "=!")
         value = next((part[1:] for part in spec.split() if part[0] == "="), None)
-        role: Any = None if value is None else value.strip("?") or "data"
+        role: Any = None if value is None else value.strip("?=") or "data"
         if not names or role not in (None, *get_args(Role)):
             raise ValueError(f"{spec!r} is not a flag")
-        return Flag(names, role, value is not None and "?" in value, spec.endswith("!"))
+        return Flag(
+            names, role, value is not None and "?" in value, spec.endswith("!"), "==" in spec
+        )
 
 
 @attrs.define
@@ -54,7 +58,9 @@ class Program:
     means: dict[str, list[str]] = attrs.Factory(dict)
     implies: dict[str, list[str]] = attrs.Factory(dict)
     operand_implies: dict[str, str] = attrs.Factory(dict)
-    existing_operand_implies: str | None = None
+    files_imply: str | None = None
+    assumes: dict[str, str] = attrs.Factory(dict)
+    flags_first: bool = False
     abbreviates: bool = False
     single_dash: bool = False
     local_flags: bool = False
@@ -62,6 +68,7 @@ class Program:
     operands: Access = "write"
     last_operand: Access | None = None
     operands_with: dict[str, Access] = attrs.Factory(dict)
+    operand_prefixes: dict[str, Access] = attrs.Factory(dict)
     script_operand: bool = False
     script_flags: list[str] = attrs.Factory(list)
     safe_script: str | None = None
@@ -69,6 +76,7 @@ class Program:
     runs: Literal["command", "script", "shell", "interpreter", "find"] | None = None
     skip: int = 0
     unless_flags: list[str] = attrs.Factory(list)
+    shell_flags: list[str] = attrs.Factory(list)
     transparent: bool = False
     feeds: bool = False
     remote: bool = False
@@ -97,6 +105,7 @@ def find(name: str) -> tuple[str, Program]:
     usual = names.get(name)
     if usual is None and not (name.isalpha() and name.islower()):
         # Some file systems ignore letter case, but the shell's own commands never do.
+        name = name.partition("@")[0] or name  # As in `npx tool@latest`.
         usual = names.get(_VERSION_SUFFIX.sub("", name[:100].lower(), count=1))
         usual = usual or names.get(f"{name.partition('.')[0]}.*")
         usual = None if usual in _BUILTINS else usual

@@ -9,7 +9,8 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_shell.commands import Command, split_commands
+from toolveto_shell.command import Command
+from toolveto_shell.commands import split_commands
 from toolveto_shell.pattern import Pattern, compile_value
 
 _ANY_PROGRAM = "*"

@@ -9,10 +9,19 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_shell.commands import Command, split_commands
+from toolveto_shell.command import Command
+from toolveto_shell.commands import split_commands
 from toolveto_shell.globs import Globs, match
+from toolveto_shell.programs import Access
 from toolveto_shell.touched import Touch, touched
 
+_USES: dict[str, tuple[Access, ...]] = {
+    "list": ("list",),
+    "read": ("read",),
+    "write": ("write", "redirect"),
+    "operand": ("write",),
+    "redirect": ("redirect",),
+}
 _NOT_KNOWN = Opaque("one of its paths is not known until it runs; spell the path out")
 
 
@@ -23,10 +32,15 @@ class ShellPath:
     #: A folder's glob matches only the folder, and not what is in it.
     exact: bool = False
     #: Which uses of a file count. A program that is not known may do anything, so it writes.
-    access: tuple[Literal["list", "read", "write", "redirect"], ...] = ("list", "read", "write")
+    access: tuple[Literal["list", "read", "write", "operand", "redirect"], ...] = (
+        "list",
+        "read",
+        "write",
+    )
     #: Also match the policy's own files, and those that its plugins write.
     policy_files: bool = False
     _globs: Globs = attrs.field(init=False, repr=False)
+    _uses: frozenset[Access] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
 
@@ -36,8 +50,12 @@ class ShellPath:
             raise ValueError("access is empty, so no file would count. Remove it.")
         return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
 
+    @_uses.default
+    def _list_uses(self) -> frozenset[Access]:
+        return frozenset(use for each in self.access for use in _USES[each])
+
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
-        touches = [each for each in touched(piece) if self._counts(each)]
+        touches = touched(piece, self._uses)
         if not touches:
             return False
         globs = self._globs.anchored(call, piece.line.locator.home)
@@ -53,25 +71,21 @@ class ShellPath:
                 answer = _NOT_KNOWN
         return answer
 
-    def _counts(self, touch: Touch) -> bool:
-        return touch.access in self.access or (
-            touch.access == "redirect" and "write" in self.access
-        )
-
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
+        wanted = frozenset().union(*(each._uses for each in ops))
+
         def look_up(piece: Command) -> list[int]:
-            found = []
-            line = piece.line
-            for touch in touched(piece):
-                for position, each in enumerate(ops):
-                    if each._counts(touch) and (
-                        touch.certainty == "partial"
-                        or each._globs.anchored(line.call, line.locator.home).might_match(
-                            touch.place
-                        )
-                    ):
-                        found.append(position)
-            return found
+            touches = touched(piece, wanted)
+            return [at for at, each in enumerate(ops) if touches and each._might(touches, piece)]
 
         return look_up
+
+    def _might(self, touches: list[Touch], piece: Command) -> bool:
+        globs = None
+        for touch in touches:
+            if touch.access in self._uses:
+                globs = globs or self._globs.anchored(piece.line.call, piece.line.locator.home)
+                if touch.certainty == "partial" or globs.might_match(touch.place):
+                    return True
+        return False

@@ -7,27 +7,26 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal
-from urllib.parse import unquote
 
 import attrs
 
 from toolveto_shell.bash.lexer import PIPE_PATH
-from toolveto_shell.bash.words import FED, Word, has_hole, split_holes
-from toolveto_shell.commands import Command, find_roots
+from toolveto_shell.bash.words import FED, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell.command import Command
+from toolveto_shell.finding import SOME_NAME, found_by, roots
 from toolveto_shell.invocation import Invocation
-from toolveto_shell.permission import names_file
-from toolveto_shell.places import Locator, Place
-from toolveto_shell.programs import Access
+from toolveto_shell.places import Locator, Place, expand_home, from_file_url
+from toolveto_shell.programs import UNKNOWN_PROGRAM, Access
 
 #: A guess can only restrict. A partial path has a stand-in for what is not known.
 Certainty = Literal["sure", "guess", "partial"]
 
 _MOST_MATCHES = 2000
 _MOST_GUESSES = 32
-# Stands for a name that is not known. No glob but a wildcard matches it.
-_SOME_NAME = "\ufffd"
+# Whatever the program, these name a file without showing or changing it.
+_NAMING_FLAGS = ("--env-file", "--exclude", "--ignore")
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://")
 # A file inside another word: `if=FILE`, `@FILE`, `host:FILE`, `FILE:/mount`.
@@ -41,20 +40,24 @@ class Touch:
     certainty: Certainty
 
 
-def touched(command: Command) -> list[Touch]:
-    """Every file that a command might touch. Worked out once, however many rules ask."""
+def touched(command: Command, wanted: Container[Access]) -> list[Touch]:
+    """The files that a command might touch in these ways. Each is looked up only once."""
     line = command.line
-    found: list[Touch] | None = line.cache.get(command)
-    if found is None:
-        found = line.cache[command] = []
-        for word, access in _named(command):
-            found += _touches(word, access, command, line.locator)
+    if command not in line.cache:
+        line.cache[command] = list(_named(command)), {}
+    named, located = line.cache[command]
+    found = []
+    for position, (word, access) in enumerate(named):
+        if access in wanted:
+            if position not in located:
+                located[position] = list(_touches(word, access, command, line.locator))
+            found += located[position]
     return found
 
 
 def _named(command: Command) -> Iterator[tuple[Word, Access]]:
     for redirect in command.redirects:
-        if names_file(redirect):
+        if redirect.names_file:
             yield redirect.target, "read" if redirect.operator == "<" else "redirect"
     for call in command.chain:
         for flag, value in call.values:
@@ -70,24 +73,39 @@ def _operands(call: Invocation, command: Command) -> Iterator[tuple[Word, Access
     for flag, changed in facts.operands_with.items():
         access = changed if flag in call.flags else access
     if facts.runs == "find":
-        # With any test, what it deletes is only some of what is under its starting points.
-        beneath = "/{}" if access == "write" and call.flags != {"-delete"} else ""
-        yield from ((Word(w.text + beneath, glob=w.glob), access) for w in find_roots(call))
+        yield from ((word, access) for word in (found_by if access == "write" else roots)(call))
         return
-    words = [each.word for each in call.arguments]
+    operands = [each for each in call.arguments if each.after not in _NAMING_FLAGS]
     has_script = facts.script_operand and not call.has(facts.script_flags)
     if has_script or (facts.runs == "shell" and "-c" in call.flags):
-        first = next((n for n, each in enumerate(call.arguments) if not each.attached), len(words))
-        del words[first : first + 1]
-    if facts.last_operand and len(words) > 1 and not call.has(["-t"]):
-        target = words.pop()
-        yield target, facts.last_operand
-        # If the target is a folder, this is what gets written.
-        names = (posixpath.basename(word.text.rstrip("/")) for word in words)
-        if target.text.endswith("/") or _is_folder(target, command):
-            yield from ((Word(f"{target.text}/{name}"), facts.last_operand) for name in names)
-    if access != "data":
-        yield from ((word, access) for word in words if word.text not in ("", "-", PIPE_PATH))
+        first = next((n for n, each in enumerate(operands) if not each.attached), len(operands))
+        del operands[first : first + 1]
+    words = [each.word for each in operands if each.word.text not in ("", "-", PIPE_PATH)]
+    if facts.last_operand:
+        yield from _destinations(call, words, facts.last_operand, command)
+    for word in words:
+        prefix = next((each for each in facts.operand_prefixes if word.text.startswith(each)), None)
+        if prefix:
+            yield Word(word.text.removeprefix(prefix)), facts.operand_prefixes[prefix]
+        else:
+            # An unknown program may write a file that it is named, but hardly all of `*`.
+            yield word, "read" if word.glob and facts is UNKNOWN_PROGRAM else access
+
+
+def _destinations(
+    call: Invocation, words: list[Word], access: Access, command: Command
+) -> Iterator[tuple[Word, Access]]:
+    """Where `cp` and its like put things. A destination that is an operand leaves `words`."""
+    targets = [value for flag, value in call.values if "--target-directory" in flag.names]
+    if not targets and len(words) > 1:
+        targets = [words.pop()]
+        if not (targets[0].text.endswith("/") or _is_folder(targets[0], command)):
+            yield targets[0], access
+            return
+    for target, source in itertools.product(targets[-1:], words):
+        yield Word(f"{target.text}/{posixpath.basename(source.text.rstrip('/'))}"), access
+        # The folder itself is written if it gets another's contents, or turns out to be a file.
+        yield target, access if source.text.endswith("/") or target.computed else "list"
 
 
 def _is_folder(word: Word, command: Command) -> bool:
@@ -110,44 +128,47 @@ def _touches(word: Word, access: Access, command: Command, locator: Locator) -> 
 
 def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, Certainty]]:
     """The paths that a word may stand for: each as text, as a pattern, and how surely."""
-    text = word.text
-    if text.startswith("file://"):
-        text = "/" + unquote(text[len("file://") :]).replace("\0", "").partition("/")[2]
-    elif _URL.match(text):
+    text = from_file_url(word.text)
+    if _URL.match(text):
         return
-    if text.startswith(FED) and command.fed_from:
-        for root in command.fed_from:
-            yield f"{root.text}/{text.replace(FED, _SOME_NAME)}", None, "sure"
+    if text.startswith(FED) and command.finder:
+        rest = text.removeprefix(FED).replace(FED, SOME_NAME)
+        yield from ((each.text + rest, each.glob, "sure") for each in found_by(command.finder))
         return
-    yield text, word.glob, "sure"
     if has_hole(text):
-        yield from ((each.text, each.glob, "guess") for each in _guesses(word, command))
+        values = list(itertools.islice(_values(word, command), _MOST_GUESSES + 1))
+        known = [each for each in values if not has_hole(each)]
+        is_settled = len(known) == len(values) <= _MOST_GUESSES and " " not in "".join(known)
+        for each in known:
+            yield each, each if glob.has_magic(each) else None, "sure" if is_settled else "guess"
+        if is_settled:
+            return
+    yield text, word.glob, "sure"
     if word.glob and (stem := re.sub(r"(?<=/)\*+$|^\*+$|(?<=[^/])\*+", "", text)) != text:
         # `.env*` takes in `.env`, and `/*` is as good as `/`, whatever is there just now.
         yield stem or ".", None, "guess"
     if " " not in text and _INNER_PATH.search(text):
         parts = [part for part in _INNER_PATH.split(text)[:8] if part and not has_hole(part)]
-        yield from ((os.path.expanduser(part), None, "guess") for part in parts)
+        yield from ((expand_home(part), None, "guess") for part in parts)
 
 
-def _guesses(word: Word, command: Command) -> Iterator[Word]:
-    """The word with the values that the line itself gives its variables."""
+def _values(word: Word, command: Command) -> Iterator[str]:
+    """The word with each value that the line itself gives its variables."""
     variables = command.line.variables
     choices = [
-        [each.text for each in variables.get(part, ())[:_MOST_GUESSES]] if position % 2 else [part]
+        [each.text for each in variables.get(part, [Word(UNKNOWN)])[: _MOST_GUESSES + 1]]
+        if position % 2
+        else [part]
         for position, part in enumerate(split_holes(word.text))
     ]
-    for parts in itertools.islice(itertools.product(*choices), _MOST_GUESSES):
-        text = "".join(parts)
-        if not has_hole(text):
-            yield Word(text, glob=text if glob.has_magic(text) else None)
+    return map("".join, itertools.product(*choices))
 
 
 def _expansions(
     pattern: str, start: str, access: Access, certainty: Certainty, locator: Locator
 ) -> Iterator[Touch]:
     # A pattern with wildcards at many levels could walk the whole disk.
-    is_broad = sum(map(glob.has_magic, pattern.split("/"))) > 2
+    is_broad = sum(map(glob.has_magic, pattern.split("/"))) > (2 if pattern[0] in "/." else 4)
     found = () if is_broad else glob.iglob(pattern.replace("[^", "[!"), root_dir=start)
     names = list(itertools.islice(found, _MOST_MATCHES))
     for name in names:
@@ -157,5 +178,5 @@ def _expansions(
 
 
 def _with_stand_ins(path: str) -> str:
-    known = _SOME_NAME.join(split_holes(path)[::2])
-    return f"/{known}" if known.startswith(_SOME_NAME) else known
+    known = SOME_NAME.join(split_holes(path)[::2])
+    return f"/{known}" if known.startswith(SOME_NAME) else known

@@ -29,6 +29,10 @@ _ONLY_READS = re.compile(
     r"#?(\w+|[@*#?$!-])(\[(@|\*|\d+)\])?(:?[-+?].*|[#%/^,].*|[ :\d-]*)", re.DOTALL
 )
 _HARMLESS_OUTPUT = re.compile(r"(whoami|nproc|id -[ug]n?|date( -u)? \+[%\w:-]+)")
+_PRINTS_A_REVISION = re.compile(
+    r"git (branch --show-current|merge-base \w[\w/.]* \w[\w/.]*"
+    r"|rev-parse (--abbrev-ref |--short )?HEAD)"
+)
 _NUMBER = "1"
 
 
@@ -78,7 +82,7 @@ class Lexer(abc.ABC):
                 bare.append(run[0])
             elif source[self.at] == "(" and bare and bare[-1].endswith(tuple("?*+@!")):
                 self.at += 1
-                self.skip_to(")")
+                self.note_evaluation(f"({self.skip_to(')')})")  # To zsh, this can be code.
                 text[-1] = bare[-1] = text[-1][:-1] + "*"  # An extglob matches no more than this.
             elif (part := self._quoted_or_expanded()) is not None:
                 text.append(part.text)
@@ -244,6 +248,8 @@ def _variable(name: str) -> Word:
 def _output_of(script: str) -> Word:
     if script == "pwd":
         return Word(".")
+    if _PRINTS_A_REVISION.fullmatch(script):
+        return Word(UNKNOWN)  # One word, as if it were quoted.
     # These print one word that is neither a flag nor a path, so any such word can stand for it.
     return Word(_NUMBER) if _HARMLESS_OUTPUT.fullmatch(script) else Word(UNKNOWN, splits=True)
 

@@ -8,7 +8,7 @@ import attrs
 
 from toolveto import Opaque
 from toolveto_shell.bash.grammar import COMMAND, Outline
-from toolveto_shell.bash.lexer import Lexer, Unreadable
+from toolveto_shell.bash.lexer import PIPE_PATH, Lexer, Unreadable
 from toolveto_shell.bash.words import UNKNOWN, Word
 
 MAX_DEPTH = 100
@@ -37,6 +37,8 @@ _QUOTING = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
 _LINE = re.compile(r"([^\n]*)\n?")
 _JOINED_LINE = re.compile(r"((?:[^\n\\]|\\.?)*+)\n?", re.DOTALL)
 
+_NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", PIPE_PATH)
+_DESCRIPTOR = re.compile(r"\d*-?")
 _NESTING = {"if": 1, "while": 1, "until": 1, "{": 1, "fi": -1, "done": -1, "esac": -1, "}": -1}
 
 
@@ -45,6 +47,12 @@ class Redirect:
     operator: str
     #: A file, a descriptor, or the text of a here-document or here-string.
     target: Word
+
+    @property
+    def names_file(self) -> bool:
+        if self.operator.startswith("<<") or self.target.text in _NOT_FILES:
+            return False
+        return not (self.operator.endswith("&") and _DESCRIPTOR.fullmatch(self.target.text))
 
 
 @attrs.define
@@ -57,9 +65,12 @@ class Simple:
     redirects: list[Redirect] = attrs.Factory(list)
     #: It is in a loop or a function, so it may run again, or later than it is written.
     repeats: bool = False
+    #: It is in no compound command or substitution.
+    outermost: bool = False
 
 
-#: A command, what could not be read, or one of `&&`, `||`, `|`, `;`, `!`, `(` and `)`.
+#: A command, what could not be read, or one of `&&`, `||`, `|`, `&`, `;`, `!`, `(` and `)`.
+#: `{` and `}` stand for the start and end of any other compound command.
 Event = Simple | Opaque | str
 
 
@@ -197,7 +208,7 @@ class _Reader(Lexer):
     # Compound commands
 
     def _operator(self, operator: str, outline: Outline) -> None:
-        self._events.append(operator if operator in ("&&", "||") else operator[0].replace("&", ";"))
+        self._events.append(operator if operator in ("&&", "||") else operator[0])
         if operator in (";;", ";;&", ";&"):
             outline.add(";;")
             self._case_pattern(outline)
@@ -211,6 +222,7 @@ class _Reader(Lexer):
                 self._simple(outline, [Word("time")])
         elif keyword == "coproc":
             self._accept(_COPROCESS_NAME)
+            self.note_evaluation("coproc")
             self._events.append("!")
         elif keyword == "!":
             self._events.append("!")
@@ -227,12 +239,15 @@ class _Reader(Lexer):
         elif keyword in ("for", "select"):
             self._for(outline)
         else:
-            self._nest(_NESTING.get(keyword, 0), repeats=keyword in ("while", "until"))
-            self._events.append(";")
+            step = _NESTING.get(keyword, 0)
+            self._nest(step, repeats=keyword in ("while", "until"))
+            self._events.append({1: "{", 0: ";", -1: "}"}[step])
             outline.add(keyword)
 
     def _for(self, outline: Outline) -> None:
+        outermost = len(self._open) == 1
         self._nest(1, repeats=True)
+        self._events.append("{")
         outline.add("for w")
         start = self.at
         self._peek()
@@ -244,12 +259,14 @@ class _Reader(Lexer):
             self._peek(past_newlines=True)
             values = self._word_list() if self._accept(_IN) else [Word(UNKNOWN)]
             text = f"for{self.source[start : self.at]}"
-            self._events.append(Simple(text, assignments=[(name, value) for value in values]))
+            assignments = [(name, value) for value in values or [Word(UNKNOWN)]]
+            self._events.append(Simple(text, assignments=assignments, outermost=outermost))
         self.at += self._peek() == ";"
         self._operator(";", outline)
 
     def _case(self, outline: Outline) -> None:
         self._nest(1)
+        self._events.append("{")
         self._one_word("the word after case")
         self._peek(past_newlines=True)
         if not self._accept(_IN):
@@ -291,9 +308,12 @@ class _Reader(Lexer):
         source = self.source
         start = end = self.at
         command = Simple(words=words or [], repeats=self._open[-1] or self._defining)
+        command.outermost = len(self._open) == 1
         while char := self._peek():
             if char in "<>&{0123456789" and (redirect := self._accept(_REDIRECT)):
                 command.redirects.append(self._redirect(redirect[1]))
+                if char == "{":
+                    self.note_evaluation(redirect[0])
             elif not command.words and (assignment := self._accept(_ASSIGNMENT)):
                 command.assignments.append(self._assignment(assignment))
             elif char == "(" and len(command.words) == 1 and self._accept(_FUNCTION_PARENTHESES):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 import attrs
+
+from toolveto_shell.places import expand_home
 
 # A shell cannot hold a NUL, so a pair of them marks an expansion: "\0name\0/file".
 _MARK = "\0"
@@ -68,7 +69,7 @@ def expand(text: str, bare: str, splits: bool) -> list[Word]:
 
 def _finish(text: str, bare: str, splits: bool) -> Word:
     if "~" in bare and (tilde := _TILDE.search(bare)):
-        folder = {"+": ".", "-": UNKNOWN}.get(tilde[1]) or os.path.expanduser(tilde[0])
+        folder = {"+": ".", "-": UNKNOWN}.get(tilde[1]) or expand_home(tilde[0])
         start, end = tilde.span()
         text = text[:start] + folder + text[end:]
         bare = bare[:start] + _MARK * len(folder) + bare[end:]
