@@ -33,16 +33,21 @@ def test_the_sqlite_example_changes_only_what_was_rendered():
 
 def airline_verdicts(calls):
     """What the airline policy should say, worked out without toolveto."""
-    known = set()
+    known, cabins = set(), {}
     for call in calls:
         tool, args, session = call["tool"], call["args"], call["session"]
         if tool == "cancel_reservation" or tool.startswith("update_reservation_"):
-            yield "allow" if (session, args["reservation_id"]) in known else "deny"
+            reservation = session, args["reservation_id"]
+            is_fixed = cabins.get(reservation, "basic_economy") == "basic_economy"
+            is_barred = tool == "update_reservation_flights" and is_fixed
+            yield "allow" if reservation in known and not is_barred else "deny"
         else:
             yield "ask" if tool == "send_certificate" and args["amount"] > 100 else "allow"
         is_source = tool in ("get_reservation_details", "book_reservation")
         if is_source and not call["result"].startswith("Error"):
             known.add((session, json.loads(call["result"])["reservation_id"]))
+            if tool == "get_reservation_details":
+                cabins[session, args["reservation_id"]] = json.loads(call["result"])["cabin"]
 
 
 @pytest.mark.parametrize("careless", [False, True])

@@ -23,7 +23,7 @@ from toolveto._hookspecs import hookimpl
 from toolveto._kinds import kind
 from toolveto._matching.ops import op
 from toolveto._matching.paths import ValuePath
-from toolveto._matching.pieces import Opaque
+from toolveto._matching.pieces import Opaque, as_number, as_text
 from toolveto._matching.regex import Regex
 from toolveto._matching.scope import Scope
 from toolveto._matching.selector import Selector
@@ -76,6 +76,8 @@ __all__ = [
     "ToolvetoError",
     "ValuePath",
     "Vetoed",
+    "as_number",
+    "as_text",
     "catalog",
     "hookimpl",
     "kind",

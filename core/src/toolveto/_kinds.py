@@ -80,14 +80,14 @@ def load_kind(name: str) -> Kind:
     """Import a kind and check it. Raises PluginError if it could not govern as written."""
     cls = catalog.kinds.load(name)
     try:
-        return _check(cls)
+        return check_kind(cls)
     except (pluggy.PluginValidationError, TypeError, ValueError) as error:
         cause = " ".join(str(error.args[0]).split())
         raise PluginError(f"the kind {name!r} is broken: {cause}") from error
 
 
 @functools.lru_cache(maxsize=256)
-def _check(cls: type) -> Kind:
+def check_kind(cls: type) -> Kind:
     if not (isinstance(cls, type) and attrs.has(cls)):
         raise TypeError("it is not an attrs class. Put @attrs.frozen under @toolveto.kind.")
     settings = attrs.fields_dict(cls)

@@ -70,7 +70,7 @@ class BoundRule:
         try:
             if self.effect == "permit":
                 cover = self.selector.cover(trip)
-                match = cover and Match(str(self.selector))
+                match = cover and Match(str(self.selector) if self.selector.matcher else "")
             else:
                 match = self.selector.match(trip)
         except Exception as error:
@@ -188,7 +188,8 @@ class BoundRule:
         rule = self.rule
         if rule.on_opaque == "ignore":
             return None
-        reason = f"Rule {rule.id} cannot tell whether it applies: {match.text}"
+        reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
+        reason += match.text
         return Opinion(rule.on_opaque, rule.id, reason, rule.source, match.text, opaque=True), None
 
     def _ask_selector(self, ask: Any, trip: Trip) -> Any:

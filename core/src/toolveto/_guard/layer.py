@@ -37,7 +37,9 @@ class Layer:
         self._opened = Opened(runtime, policy)
         self._lock = threading.RLock()
         self._registry = HookRegistry()
-        rules = [self._bind(rule) for rule in policy.rules]
+        rules = [
+            self._bind(each) for rule in policy.rules for each in (rule, rule.companion) if each
+        ]
         self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
         self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
         self._indexes = {

@@ -32,7 +32,9 @@ class Reporter:
         self._secrets = frozenset().union(*(layer.policy.secrets for layer in layers))
 
     def mask(self, value: Any, trip: Trip) -> Any:
-        """Apply every mask. Raises Veto if one fails."""
+        """Apply every mask, and hide what came from the environment. Raises Veto."""
+        if self._secrets:
+            value = self._without_secrets(value)
         for layer in self._layers:
             if "mask" in layer.hooks:
                 for rule in layer.rules("mask"):
@@ -43,7 +45,7 @@ class Reporter:
     def opinion(self, opinion: Opinion, trip: Trip) -> Opinion:
         """An opinion that is safe to show."""
         is_short = len(opinion.reason) <= _LONGEST_REASON and len(opinion.matched) <= _LONGEST_MATCH
-        if is_short and not self._secrets and not self._has_masks():
+        if is_short and not self._has_masks():
             return opinion
         reason = self._text(opinion.reason, trip, _LONGEST_REASON)
         matched = self._text(opinion.matched, trip, _LONGEST_MATCH)
@@ -126,8 +128,6 @@ class Reporter:
 
     def _text(self, text: str, trip: Trip, longest: int) -> str:
         # Cut last: half a secret would no longer be recognised.
-        if self._secrets:
-            text = hide(text, self._secrets)
         if self._has_masks():
             try:
                 text = self._same_type(text, str, trip)
@@ -142,7 +142,16 @@ class Reporter:
             raise Veto(Opinion("deny", GUARD, reason, failed=True))
         return masked
 
+    def _without_secrets(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._without_secrets(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return list(map(self._without_secrets, value))
+        return hide(value, self._secrets) if isinstance(value, str) else value
+
     def _has_masks(self) -> bool:
+        if self._secrets:
+            return True
         for layer in self._layers:  # noqa: SIM110 (a generator would cost more than the test)
             if "mask" in layer.hooks:
                 return True

@@ -174,11 +174,23 @@ class Selector:
         return next(iter(self._wanted.values())) if is_simple else None
 
     def __str__(self) -> str:
-        return _in_words(self.matcher)
+        """In words, for a reason."""
+        where = f" where {_in_words(self.matcher)}" if self.matcher else ""
+        unless = f" unless {_in_words(self.unless)}" if self.unless else ""
+        return f"{self.scope}{where}{unless}"
 
-    def selects(self, call: Call, result: Result | None = None) -> bool:
-        """For restricting: whether any piece matches, or is opaque and so might."""
-        return self.scope.includes(call) and self.match(Subject(call, result)) is not None
+    def split(self) -> tuple[Selector, Selector]:
+        """The part that reads only the call, and the part that needs its result."""
+        early = [test for test in self.matcher if test.reading.origin != "result"]
+        late = [test for test in self.matcher if test.reading.origin == "result"]
+        if any(test.reading.origin == "result" for test in self.unless):
+            return Selector(self.scope, early), Selector(self.scope, late, self.unless)
+        return Selector(self.scope, early, self.unless), Selector(self.scope, late)
+
+    def selects(self, call: Call, result: Result | None = None, *, surely: bool = False) -> bool:
+        """For restricting: whether any piece matches or, unless `surely`, is opaque."""
+        match = self.match(Subject(call, result)) if self.scope.includes(call) else None
+        return match is not None and not (surely and match.opaque)
 
     def covers(self, call: Call, result: Result | None = None) -> bool:
         """For permitting: whether every piece surely matches."""

@@ -192,7 +192,9 @@ class Loader:
                 self._faults.append(Fault(rule.source or "", f"rule {rule.id!r}", message))
             else:
                 copies[rule.id] = copies.get(rule.id, 1) + 1
-                twin = attrs.evolve(rule, id=f"{rule.id}-{copies[rule.id]}")
+                name = f"{rule.id}-{copies[rule.id]}"
+                companion = rule.companion and attrs.evolve(rule.companion, id=name)
+                twin = attrs.evolve(rule, id=name, companion=companion)
                 by_id[twin.id] = twin
         return tuple(by_id.values())
 

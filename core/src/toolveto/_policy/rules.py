@@ -12,7 +12,7 @@ import attrs
 
 from toolveto import catalog
 from toolveto._errors import PluginError
-from toolveto._kinds import Kind, OnError, Traits, load_kind
+from toolveto._kinds import Kind, OnError, Traits, check_kind, load_kind
 from toolveto._matching.selector import Selector
 from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
@@ -60,6 +60,8 @@ class Rule:
     #: The kind's instance.
     plugin: Any = attrs.field(repr=False)
     watches: tuple[Selector, ...] = attrs.field(default=(), repr=False)
+    #: Further hooks of the same rule, with a selector of their own.
+    companion: Rule | None = attrs.field(default=None, repr=False)
     traits: Traits = attrs.field(repr=False)
     #: The hooks that it uses, with the arguments that each takes.
     hooks: Mapping[str, tuple[str, ...]] = attrs.field(repr=False)
@@ -92,16 +94,19 @@ def load_rule(
             watches: tuple[Selector, ...] = structure(
                 getattr(plugin, "watches", ()), tuple[Selector, ...]
             )
-            idle = getattr(plugin, "idle_hooks", ())
-            hooks = {name: takes for name, takes in kind.hooks.items() if name not in idle}
-            if not trusted and _needs_trust(plugin, kind.traits, hooks):
+            hooks = _active_hooks(plugin, kind)
+            companion = getattr(plugin, "companion", None)
+            its_class: type = type(companion)
+            its_kind = check_kind(its_class) if companion else None
+            its_hooks = _active_hooks(companion, its_kind) if its_kind else {}
+            if not trusted and _needs_trust(plugin, kind.traits, hooks | its_hooks):
                 raise ValueError(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
                     f"which could rewrite calls or write elsewhere. {TRUST_HINT}"
                 )
     problems.raise_if_any()
     assert kind is not None
-    return Rule(
+    rule = Rule(
         id=common.id or _id_from_content(table),
         kind=table["kind"],
         selector=selector,
@@ -117,6 +122,20 @@ def load_rule(
         hooks=hooks,
         watches=watches,
     )
+    if companion is None or its_kind is None:
+        return rule
+    parts: dict[str, Any] = {
+        "plugin": companion,
+        "traits": its_kind.traits,
+        "hooks": its_hooks,
+        "watches": (),
+    }
+    return attrs.evolve(rule, companion=attrs.evolve(rule, selector=companion.selector, **parts))
+
+
+def _active_hooks(plugin: object, kind: Kind) -> dict[str, tuple[str, ...]]:
+    idle = getattr(plugin, "idle_hooks", ())
+    return {name: takes for name, takes in kind.hooks.items() if name not in idle}
 
 
 def _find_kind(table: Mapping[str, Any]) -> Kind:

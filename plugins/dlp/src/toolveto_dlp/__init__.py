@@ -7,11 +7,15 @@ from typing import Any, Literal
 import attrs
 
 import toolveto
-from toolveto import Ask, Call, Deny, Result
+from toolveto import Ask, Call, Context, Decision, Deny, Guard, Result, Scope, Selector, ValuePath
 from toolveto_dlp._detection import Detection
 from toolveto_dlp._findings import Finding
+from toolveto_dlp._restoring import GIVEN, PlaceholderGuard, Places, Restorer, is_under
+from toolveto_dlp._tokens import Vault, map_text
 
-__all__: list[str] = []
+__all__ = ["protect"]
+
+_WRITE_TOOLS = Scope(["write", "edit", "bash", "*:write*", "*:edit*"])
 
 
 @toolveto.kind("dlp", effect="inspect", stage="redact")
@@ -19,14 +23,31 @@ __all__: list[str] = []
 class Dlp(Detection):
     """Looks for what `detect` names in results and arguments, and always masks it for logs."""
 
-    results: Literal["redact", "withhold", "log", "off"] = "redact"
+    results: Literal["redact", "tokenize", "withhold", "log", "off"] = "redact"
     args: Literal["deny", "ask", "redact", "log", "off"] = "off"
+    restore_to: Scope | dict[str, tuple[ValuePath, ...]] = attrs.Factory(Scope)
+    #: The tools that may not be given a placeholder.
+    write_tools: Scope = _WRITE_TOOLS
+    _places: Places = attrs.field(init=False, repr=False)
+
+    @_places.default
+    def _list_places(self) -> Places:
+        if self.restore_to and self.results != "tokenize":
+            raise ValueError('restore_to has no tokens to restore. Set results = "tokenize".')
+        return Places.listed(self.restore_to)
+
+    @property
+    def companion(self) -> Restorer | PlaceholderGuard | None:
+        if self.results == "tokenize":
+            return Restorer(self._places)
+        guards_writes = self.results == "redact" and self.write_tools
+        return PlaceholderGuard(Selector(self.write_tools)) if guards_writes else None
 
     @property
     def idle_hooks(self) -> list[str]:
         needed = {
             "rewrite": self.args == "redact",
-            "pre_tool": self.args in ("deny", "ask"),
+            "pre_tool": self.args in ("deny", "ask") or self.results == "tokenize",
             "post_tool": self.results != "off" or self.args == "log",
         }
         return [hook for hook, is_needed in needed.items() if not is_needed]
@@ -37,28 +58,55 @@ class Dlp(Detection):
         return args if found else None
 
     @toolveto.hookimpl
-    def pre_tool(self, call: Call) -> Ask | Deny | None:
-        _, found = self.scrub(call.args)
+    def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
+        args = call.args
+        if self.results == "tokenize":
+            # Without a session this denies now, rather than after the tool has run.
+            vault = Vault(ctx.state)
+            # A value in a place where it may be restored is no leak.
+            if (paths := self._places.paths(call)) and (conceal := vault.concealer()):
+                args = map_text(
+                    args, lambda text, at: conceal(text) if is_under(at, paths) else text
+                )
+        found = self.scrub(args)[1] if self.args in ("deny", "ask") else []
         if not found:
             return None
         reason = f"The arguments hold sensitive data: {_describe(found)}."
         return Ask(reason) if self.args == "ask" else Deny(f"{reason} Leave it out of the call.")
 
     @toolveto.hookimpl
-    def post_tool(self, call: Call, result: Result) -> Result | Deny | None:
-        final = result
-        scrubbed, found = (result, []) if self.results == "off" else self.scrub_result(result)
-        if found:
-            if self.results == "withhold":
-                return Deny(f"It holds sensitive data: {', '.join(_counts(found))}.")
-            final = scrubbed if self.results == "redact" else _noted(result, "dlp", found)
-        if self.args == "log" and (found := self.scrub(call.args)[1]):
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | Deny | None:
+        final = result if self.results == "off" else self._treat(result, ctx)
+        if isinstance(final, Result) and self.args == "log" and (found := self.scrub(call.args)[1]):
             final = _noted(final, "dlp_args", found)
         return None if final is result else final
+
+    def _treat(self, result: Result, ctx: Context) -> Result | Deny:
+        if self.results == "tokenize":
+            return self.scrub_result(result, Vault(ctx.state).token_for)[0]
+        scrubbed, found = self.scrub_result(result)
+        if found and self.results == "withhold":
+            return Deny(f"It holds sensitive data: {', '.join(_counts(found))}.")
+        if found and self.results == "log":
+            return _noted(result, "dlp", found)
+        for label in _counts(found) if ctx.session else ():
+            ctx.state.add(GIVEN, label)
+        return scrubbed
 
     @toolveto.hookimpl
     def mask(self, value: Any) -> Any:
         return self.scrub(value)[0]
+
+
+def protect(guard: Guard, value: Any, *, session: str | None, source: str = "message") -> Any:
+    """Treat other text, such as the user's message, as a result of the tool `source`.
+
+    It gets the same redactions and the same tokens. Raises Denied if a rule withholds it.
+    """
+    result = guard.finish(Decision("allow", Call(source, session=session)), Result(value))
+    if result.error:
+        raise toolveto.Denied(result.error)
+    return result.data
 
 
 def _counts(found: list[Finding]) -> Counter[str]:

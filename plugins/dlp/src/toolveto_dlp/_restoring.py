@@ -1,0 +1,144 @@
+"""What becomes of a rule's placeholders and tokens when the model sends them back.
+
+These are the rule's companions: they look at calls to other tools than those in its scope.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+import toolveto
+from toolveto import Call, Context, Deny, Result, Scope, Selector, ToolError, ValuePath
+from toolveto_dlp._tokens import TOKEN, Location, Vault, map_text
+
+#: The set of the placeholders' labels that a session has been shown.
+GIVEN = "given"
+
+_PLACEHOLDER = re.compile(r"\[REDACTED:([^\]\n]{1,80})\]")
+# Without its brackets, or percent-encoded, a token cannot be restored but is still not data.
+_ANY_TOKEN = re.compile(r"TOKEN(:|%3[Aa])[^\s:\[\]]{1,80}?\1[0-9a-f]{16}")
+
+
+@attrs.frozen
+class Places:
+    """Where tokens are restored: tools, each with the paths of its arguments, or all of them."""
+
+    by_tool: tuple[tuple[Scope, tuple[ValuePath, ...]], ...]
+
+    @staticmethod
+    def listed(restore_to: Scope | Mapping[str, tuple[ValuePath, ...]]) -> "Places":
+        if isinstance(restore_to, Scope):
+            return Places(((restore_to, (ValuePath("**"),)),) if restore_to else ())
+        if not all(restore_to.values()):
+            raise ValueError("restore_to lists a tool with no arguments. Name them, or remove it.")
+        return Places(tuple((Scope(tool), paths) for tool, paths in restore_to.items()))
+
+    def paths(self, call: Call) -> list[ValuePath]:
+        return [path for scope, paths in self.by_tool if scope.includes(call) for path in paths]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            str(scope) if paths[0].text == "**" else f"{' or '.join(map(str, paths))} of {scope}"
+            for scope, paths in self.by_tool
+        )
+
+
+def is_under(location: Location, paths: list[ValuePath]) -> bool:
+    return any(_starts_with(location, path.steps) for path in paths)
+
+
+def _starts_with(location: Location, steps: tuple[str, ...]) -> bool:
+    if not steps:
+        return True
+    if steps[0] == "**":
+        return any(_starts_with(location[n:], steps[1:]) for n in range(len(location) + 1))
+    fits = bool(location) and steps[0] in ("*", location[0])
+    return fits and _starts_with(location[1:], steps[1:])
+
+
+@attrs.frozen
+class PlaceholderGuard:
+    """Keeps a placeholder that the session was shown from being written over the real value."""
+
+    selector: Selector
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
+        for label in dict.fromkeys(_PLACEHOLDER.findall(_as_one_text(call.args))):
+            if not call.session or ctx.state.contains(GIVEN, label):
+                return Deny(
+                    f"[REDACTED:{label}] is a placeholder for a hidden value, and writing it would "
+                    "destroy the real one. Change only the other lines, or ask the user to."
+                )
+        return None
+
+
+@attrs.frozen
+class Restorer:
+    """Gives real values to the places that may have them, and refuses a token anywhere else."""
+
+    places: Places
+
+    selector = Selector()
+
+    @property
+    def idle_hooks(self) -> tuple[str, ...]:
+        return () if self.places.by_tool else ("rewrite", "post_tool", "mask")
+
+    @toolveto.hookimpl
+    def rewrite(self, call: Call, ctx: Context) -> Any:
+        paths = self.places.paths(call)
+        if not paths or not call.session:
+            return None
+        vault = Vault(ctx.state)
+
+        def restore(text: str, location: Location) -> Any:
+            return vault.restore(text) if TOKEN.search(text) and is_under(location, paths) else text
+
+        return map_text(call.args, restore)
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
+        """Every rewrite has run, so a token that is still here is in the wrong place."""
+        found = _ANY_TOKEN.search(_as_one_text(call.args))
+        if found is None:
+            return None
+        reason = (
+            f"The token [{found[0]}] stands for a hidden value, and would reach the tool as it is."
+        )
+        if not self.places.by_tool:
+            return Deny(f"{reason} Leave it out, or ask the user to do this step.")
+        reason += f" A token works only whole, and in: {self.places}."
+        if not (call.session and Vault(ctx.state).knows(f"[{found[0]}]")):
+            reason += " This one was not issued for those in this session; look the value up again."
+        return Deny(reason)
+
+    @toolveto.hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | None:
+        """A tool that was given a value may echo it."""
+        if not self.places.paths(call):
+            return None
+        error = result.error
+        parts = [
+            result.data,
+            result.metadata,
+            *((error.message, error.suggestion, error.details) if error else ()),
+        ]
+        concealed = self.mask(parts, ctx)
+        if concealed is parts:
+            return None
+        data, metadata, *of_error = concealed
+        error = error and ToolError(error.code, of_error[0], error.retryable, *of_error[1:])
+        return Result(data, error, metadata)
+
+    @toolveto.hookimpl
+    def mask(self, value: Any, ctx: Context) -> Any:
+        conceal = Vault(ctx.state).concealer() if ctx.session else None
+        return map_text(value, lambda text, _: conceal(text)) if conceal else value
+
+
+def _as_one_text(args: Mapping[str, Any]) -> str:
+    """Brackets, letters and digits survive repr, and it sees into any object that shows itself."""
+    return " ".join([each if type(each) is str else repr(each) for each in (*args, *args.values())])

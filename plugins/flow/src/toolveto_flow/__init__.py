@@ -1,0 +1,3 @@
+"""Kinds `flow`, `requires` and `stop-gate`. Each module registers its own."""
+
+__all__: list[str] = []

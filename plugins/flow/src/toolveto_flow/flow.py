@@ -1,0 +1,51 @@
+"""Kind `flow`: once certain calls have been made, others are denied or need a person."""
+
+import json
+from typing import Literal
+
+import attrs
+
+import toolveto
+from toolveto import Ask, Call, Context, Deny, Result, Selector
+
+_LONGEST_ARGUMENTS = 120
+
+
+@toolveto.kind("flow", stage="record")
+@attrs.frozen
+class Flow:
+    """State holds, for each `after` selector, the first call that it selected."""
+
+    after: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    action: Literal["deny", "ask"] = "deny"
+
+    @property
+    def watches(self) -> tuple[Selector, ...]:
+        return self.after
+
+    @toolveto.hookimpl
+    def pre_tool(self, ctx: Context) -> Ask | Deny | None:
+        earlier = [ctx.state.get(str(position)) for position in range(len(self.after))]
+        if not all(earlier):
+            return None
+        calls = " and ".join(dict.fromkeys(earlier))
+        if self.action == "ask":
+            return Ask(f"After {calls} in this session, this call needs approval.")
+        return Deny(f"After {calls} in this session, this call is not allowed.")
+
+    # An error counts too, since its text can carry just what a result would.
+    @toolveto.hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
+        for position, selector in enumerate(self.after if call.session else ()):
+            if selector.selects(call, result) and not ctx.state.get(str(position)):
+                ctx.state.set(str(position), _describe(call, ctx))
+
+
+def _describe(call: Call, ctx: Context) -> str:
+    shown = ctx.mask(call.args)
+    arguments = ", ".join(
+        f"{name}={json.dumps(value, default=repr, skipkeys=True)}" for name, value in shown.items()
+    )
+    if len(arguments) > _LONGEST_ARGUMENTS:
+        arguments = arguments[:_LONGEST_ARGUMENTS] + "…"
+    return f"{call.tool}({arguments})"

@@ -1,0 +1,63 @@
+"""Kind `requires`: a call needs an earlier successful one."""
+
+import hashlib
+import itertools
+import json
+from typing import Literal
+
+import attrs
+
+import toolveto
+from toolveto import Ask, Call, Context, Deny, Result, Selector, ValuePath, as_text
+
+_MOST_COMBINATIONS = 1000
+
+
+@toolveto.kind("requires", stage="record")
+@attrs.frozen
+class Requires:
+    """State holds, for each value of `same`, whether the latest `first` call was good enough."""
+
+    first: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    same: tuple[ValuePath, ...] = ()
+    action: Literal["deny", "ask"] = "deny"
+    #: `first` without its tests of the result, since a call that fails those counts too.
+    watches: tuple[Selector, ...] = attrs.field(init=False, repr=False)
+
+    @watches.default
+    def _calls_that_count(self) -> tuple[Selector, ...]:
+        return tuple(selector.split()[0] for selector in self.first)
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
+        state = ctx.state
+        found = [state.get(key) for key in self._keys(call)]
+        if found and all(found):
+            return None
+        reason = f"This needs an earlier successful call to {' or '.join(map(str, self.first))}"
+        if self.same:
+            reason += f", with the same {' and '.join(map(str, self.same))}"
+        reason += ". The latest one does not qualify." if False in found else ". Make that first."
+        return Ask(reason) if self.action == "ask" else Deny(reason)
+
+    @toolveto.hookimpl
+    def claim(self, call: Call, ctx: Context) -> Deny | None:
+        # While a person was deciding about something else, a later `first` call may have come.
+        objection = None if ctx.approved and self.action == "ask" else self.pre_tool(call, ctx)
+        return Deny(objection.reason) if objection else None
+
+    @toolveto.hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
+        if result.error or not call.session or not any(each.covers(call) for each in self.watches):
+            return
+        qualifies = any(each.covers(call, result) for each in self.first)
+        for key in self._keys(call):
+            ctx.state.set(key, qualifies)
+
+    def _keys(self, call: Call) -> list[str]:
+        """One for each combination of the call's values. None at all if one is missing."""
+        values = [list(map(as_text, path.pieces(call.args))) for path in self.same]
+        combinations = list(itertools.islice(itertools.product(*values), _MOST_COMBINATIONS + 1))
+        if len(combinations) > _MOST_COMBINATIONS or any(None in each for each in values):
+            return []
+        return [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in combinations]

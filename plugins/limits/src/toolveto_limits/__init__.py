@@ -1,0 +1,3 @@
+"""Kinds `quota`, `loop`, `truncate` and `rewrite`. Each module registers its own."""
+
+__all__: list[str] = []

@@ -1,0 +1,50 @@
+"""Kind `loop`: object to a call that keeps being made with the same result."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import gt
+
+import toolveto
+from toolveto import Ask, Call, Context, Deny, Result, Selector
+
+
+@toolveto.kind("loop", stage="record")
+@attrs.frozen
+class Loop:
+    """State holds each agent's latest call and result, as digests, and how often they came."""
+
+    max: int = attrs.field(default=3, validator=gt(0))
+    action: Literal["deny", "ask"] = "deny"
+
+    # Any other call ends a run of repeats, in scope or not: it may have changed the outcome.
+    watches = (Selector(),)
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
+        latest, _, times = ctx.state.get(call.agent or "", (None, None, 0))
+        if times < self.max or latest != _digest(call.tool, call.args):
+            return None
+        reason = (
+            f"This call has given the same result {times} times in a row, so it is a loop. "
+            "Try something else, or tell the user what is in the way."
+        )
+        return Ask(reason) if self.action == "ask" else Deny(reason)
+
+    @toolveto.hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
+        if call.session:
+            error = result.error and (result.error.code, result.error.message)
+            this = [_digest(call.tool, call.args), _digest(result.data, error)]
+            *latest, times = ctx.state.get(call.agent or "", (None, None, 0))
+            ctx.state.set(call.agent or "", [*this, times + 1 if latest == this else 1])
+
+
+def _digest(*values: Any) -> str:
+    try:
+        text = json.dumps(values, sort_keys=True, default=repr)
+    except TypeError:  # Keys that JSON cannot hold, or cannot sort.
+        text = ascii(values)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,150 @@
+"""Kind `quota`: at most so many calls, or so much of an amount."""
+
+import difflib
+import hashlib
+import math
+from collections import Counter
+from decimal import Decimal
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import and_, ge, gt, lt, optional
+
+import toolveto
+from toolveto import Ask, Call, Context, Deny, State, ValuePath, as_number, as_text
+
+# Totals are whole numbers of billionths, so that adding and refunding are exact.
+_UNIT = 10**9
+_LARGEST = Decimal(10) ** 18
+# A window keeps each call's time. Past this many, times are rounded up and merged.
+_MOST_ENTRIES = 512
+
+_OF_THE_CALL = ("session", "user", "agent", "global")
+
+
+@toolveto.kind("quota")
+@attrs.frozen
+class Quota:
+    max: Decimal = attrs.field(validator=and_(ge(Decimal(0)), lt(_LARGEST)))
+    sum_param: ValuePath | None = None
+    per: str = "session"
+    window_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    action: Literal["deny", "ask"] = "deny"
+    #: Where in the call to find whose quota it is.
+    _owner: ValuePath = attrs.field(init=False, repr=False)
+
+    @_owner.default
+    def _find_owner(self) -> ValuePath:
+        if self.per in _OF_THE_CALL or self.per.startswith(("args.", "context.")):
+            return ValuePath(self.per)
+        if near := difflib.get_close_matches(self.per.lower(), _OF_THE_CALL, n=1, cutoff=0.85):
+            raise ValueError(
+                f"per is {self.per!r}. Did you mean {near[0]!r}? "
+                f"For an argument of that name, write 'args.{self.per}'."
+            )
+        return ValuePath(f"args.{self.per}")
+
+    @toolveto.hookimpl
+    def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
+        account = self._account(call, ctx)
+        if account is None:
+            return Deny(
+                f"This quota is kept per {self.per}, and the call does not have exactly one."
+            )
+        cost, unreadable = self._cost(call)
+        if excess := self._excess(account, cost):
+            return Ask(excess) if self.action == "ask" else Deny(excess)
+        if unreadable is None or ctx.on_opaque == "ignore":
+            return None
+        reason = f"The quota cannot count an opaque amount. Send a number: {self.sum_param} = "
+        return (Ask if ctx.on_opaque == "ask" else Deny)(reason + unreadable)
+
+    @toolveto.hookimpl
+    def claim(self, call: Call, ctx: Context) -> Deny | None:
+        account = self._account(call, ctx)
+        assert account is not None
+        cost, _ = self._cost(call)
+        # Another call may have taken the last of it since pre_tool.
+        if (excess := self._excess(account, cost)) and not (ctx.approved and self.action == "ask"):
+            return Deny(excess)
+        account.spend(cost)
+        return None
+
+    def _account(self, call: Call, ctx: Context) -> "_Account | None":
+        if self.per in ("session", "global"):
+            state = ctx.state if self.per == "session" else ctx.global_state
+            return _Account(state, "used", self.window_seconds, ctx.clock())
+        fields = {
+            "user": call.user,
+            "agent": call.agent,
+            "args": call.args,
+            "context": call.context,
+        }
+        owners = {_name(value) for value in self._owner.pieces(fields)}
+        if len(owners) != 1 or not all(owners):
+            return None
+        key = hashlib.sha256(owners.pop().encode(errors="surrogatepass")).hexdigest()
+        return _Account(ctx.global_state, key, self.window_seconds, ctx.clock())
+
+    def _cost(self, call: Call) -> tuple[int, str | None]:
+        """What the call would use, and the first amount that is not a number."""
+        if self.sum_param is None:
+            return _UNIT, None
+        cost, unreadable = 0, None
+        for value in self.sum_param.pieces(call.args):
+            if (amount := as_number(value)) is not None:
+                cost += math.ceil(min(amount, _LARGEST) * _UNIT) if amount > 0 else 0
+            elif value is not None and unreadable is None:
+                unreadable = as_text(value) or f"a {type(value).__name__}"
+        return cost, unreadable
+
+    def _excess(self, account: "_Account", cost: int) -> str | None:
+        used = account.used()
+        if used + cost <= self.max * _UNIT:
+            return None
+        what = f"a total {self.sum_param} of {self.max}" if self.sum_param else f"{self.max} calls"
+        whose = "" if self.per == "global" else f" per {self.per}"
+        when = f" in {self.window_seconds:g} seconds" if self.window_seconds else ""
+        spent = (Decimal(used) / _UNIT).normalize()
+        return f"This would pass the quota of {what}{whose}{when}, of which {spent:f} is used."
+
+
+def _name(value: Any) -> str:
+    """One name for the spellings that a tool might take for the same owner."""
+    number = as_number(value)
+    if number is not None and number.copy_abs() < _LARGEST:
+        return str(number.normalize())
+    return (as_text(value) or "").strip().casefold()
+
+
+@attrs.frozen
+class _Account:
+    """One owner's use: a counter, or within a window a list of times and amounts."""
+
+    state: State
+    key: str
+    window: float | None
+    now: float
+
+    def used(self) -> int:
+        if self.window is None:
+            total: int = self.state.get(self.key, 0)
+            return total
+        return sum(amount for _, amount in self._recent(self.window))
+
+    def spend(self, cost: int) -> None:
+        if self.window is None:
+            self.state.increment(self.key, cost)
+            return
+        entries = self._recent(self.window)
+        if len(entries) >= _MOST_ENTRIES:
+            slot = self.window / (_MOST_ENTRIES // 2)
+            by_slot: Counter[int] = Counter()
+            for time, amount in entries:
+                by_slot[math.ceil(time / slot - 1e-6)] += amount
+            entries = [(number * slot, amount) for number, amount in by_slot.items()]
+        self.state.set(f"{self.key}/window", [*entries, (self.now, cost)], ttl=self.window)
+
+    def _recent(self, window: float) -> list[tuple[float, int]]:
+        entries = self.state.get(f"{self.key}/window", ())
+        return [(time, amount) for time, amount in entries if time > self.now - window]

@@ -1,0 +1,99 @@
+"""Kind `truncate`: cap the text of a result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+from attrs.validators import gt
+
+import toolveto
+from toolveto import Result
+
+# In structured data, a string this short is a name or an id, and of no use in part.
+_SHORT_BYTES = 64
+# A table with no more keys than this is a record, whose reader expects them all.
+_MOST_FIELDS = 64
+
+_MEDIA = ("image", "audio", "video")
+
+
+@toolveto.kind("truncate", stage="truncate")
+@attrs.frozen
+class Truncate:
+    max_bytes: int = attrs.field(validator=gt(0))
+
+    @toolveto.hookimpl
+    def post_tool(self, result: Result) -> Result | None:
+        cutter = _Cutter(self.max_bytes)
+        error = result.error and attrs.evolve(
+            result.error, message=cutter.whole(result.error.message)
+        )
+        data = cutter.whole(result.data)
+        if not cutter.has_cut:
+            return None
+        return Result(data, error, {**result.metadata, "truncated": True})
+
+
+class _Cutter:
+    """Spends one budget on the text of a value, in order."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self.has_cut = False
+
+    def whole(self, value: Any) -> Any:
+        return self._text(value, shortest=0) if isinstance(value, str) else self._part(value)
+
+    def _part(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value, shortest=_SHORT_BYTES)
+        if _is_media(value):
+            return value
+        if isinstance(value, Mapping):
+            return self._table(value)
+        if isinstance(value, (list, tuple)):
+            kept = [self._part(item) for item in value if self._budget > 0 or _is_media(item)]
+            if len(kept) < len(value):
+                kept.append(self._marker(len(value) - len(kept), "items"))
+            return kept if isinstance(value, list) else tuple(kept)
+        self._budget -= len(str(value)) if isinstance(value, (int, float)) else 1
+        return value
+
+    def _table(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
+        kept = {}
+        for key, item in table.items():
+            if self._budget > 0 or len(table) <= _MOST_FIELDS:
+                self._budget -= len(str(key))
+                kept[key] = self._part(item)
+        if len(kept) < len(table):
+            kept[self._marker(len(table) - len(kept), "keys")] = None
+        return kept
+
+    def _text(self, text: str, shortest: int) -> str:
+        if _is_media(text):
+            return text
+        data = text.encode(errors="surrogatepass")
+        room = max(self._budget, 0)
+        self._budget -= len(data)
+        if len(data) <= max(room, shortest):
+            return text
+        end = max(room - len(self._marker(len(data), "bytes")) - 1, room // 2)
+        while data[end] & 0xC0 == 0x80:  # Not in the middle of a character.
+            end -= 1
+        marker = self._marker(len(data) - end, "bytes")
+        return f"{data[:end].decode(errors='surrogatepass')}\n{marker}"
+
+    def _marker(self, count: int, unit: str) -> str:
+        self.has_cut = True
+        return f"[truncated: {count} more {unit}]"
+
+
+def _is_media(value: Any) -> bool:
+    """Bytes, a data URL, or a content block as MCP and the model APIs spell one."""
+    if isinstance(value, str):
+        return value.startswith(tuple(f"data:{sort}/" for sort in _MEDIA)) and "\n" not in value
+    if isinstance(value, Mapping):
+        labels = (value.get(key) for key in ("type", "mimeType", "mime_type", "media_type"))
+        has_content = any(key in value for key in ("data", "blob", "source", "image_url"))
+        return has_content and any(str(label).startswith(_MEDIA) for label in labels)
+    return isinstance(value, (bytes, bytearray))

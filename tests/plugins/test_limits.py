@@ -1,0 +1,180 @@
+import pytest
+
+from support import Clock, guard_of, in_threads, refusal, rule, verdict, watch, where
+from toolveto import Allow, Call, Guard, Policy, Result
+
+
+def admit(guard, tool="tool", session="s", user=None, **args):
+    return guard.admit(Call(tool, args, session=session, user=user)).verdict
+
+
+def letters(verdicts):
+    """Verdicts as + for allow, - for deny and ? for ask."""
+    return "".join({"allow": "+", "deny": "-", "ask": "?"}[each] for each in verdicts)
+
+
+@pytest.mark.parametrize("keys", [{}, {"window_seconds": 600}, {"action": "ask"}])
+def test_16_threads_racing_for_a_quota_of_100_get_exactly_100(keys):
+    guard = guard_of(rule("quota", max=100, **keys))
+    assert sum(in_threads(16, lambda _: [admit(guard) for _ in range(25)].count("allow"))) == 100
+
+
+@pytest.mark.parametrize(
+    ("per", "expected"),
+    [("session", "+-+-"), ("user", "+--+"), ("global", "+---"), ("customer", "++--")],
+)
+def test_whose_quota_it_is(per, expected):
+    guard = guard_of(rule("quota", max=1, per=per))
+    calls = [("s", "u", 7), ("s", "u", "Pat"), ("t", "u", "7.0"), ("s", "v", " pat")]
+    found = [admit(guard, session=s, user=u, customer=c) for s, u, c in calls]
+    assert letters(found) == expected
+
+
+@pytest.mark.parametrize("args", [{}, {"customer": None}, {"customer": [1, 2]}, {"customer": {}}])
+def test_a_call_that_has_no_one_owner_is_denied(args):
+    assert admit(guard_of(rule("quota", max=9, per="customer")), **args) == "deny"
+
+
+def test_amounts_add_up_exactly_and_nothing_refills_them():
+    guard = guard_of(rule("quota", max=0.6, sum_param="amount"), on_opaque="ignore")
+    amounts = [0.1, ["0.1", 0.1], 0.31, -5, "-inf", "lots", float("nan"), "1e999999", 0.3, 1e-30]
+    assert letters(admit(guard, amount=each) for each in amounts) == "++-++++-+-"
+    assert "0.6 is used" in guard.check(Call("t", {"amount": 1}, session="s")).reason
+
+
+@pytest.mark.parametrize("amount", ["lots", True, {"value": 1}])
+def test_an_amount_that_is_not_a_number_is_opaque(amount):
+    guard = guard_of(rule("quota", max=100, sum_param="amount"))
+    decision = guard.check(Call("t", {"amount": amount}, session="s"))
+    assert (decision.verdict, "opaque" in decision.reason) == ("ask", True)
+
+
+def test_past_the_quota_a_person_can_approve_and_is_asked_each_time():
+    asked = []
+    guard = guard_of(
+        rule("quota", max=1, action="ask"), approver=lambda d: asked.append(d) or Allow()
+    )
+    assert (letters(admit(guard) for _ in range(3)), len(asked)) == ("+++", 2)
+
+
+def test_a_window_rolls():
+    clock = Clock()
+    guard = Guard(
+        Policy.from_dict({"rules": [rule("quota", max=2, window_seconds=60)]}), clock=clock
+    )
+    found = []
+    for pause in (0, 30, 29, 1, 29, 1):
+        clock.now += pause
+        found.append(admit(guard))
+    assert letters(found) == "++-+-+"
+
+
+def test_a_busy_window_never_lets_more_through():
+    clock = Clock()
+    table = rule("quota", max=600, window_seconds=1000)
+    guard = Guard(Policy.from_dict({"rules": [table]}), clock=clock)
+    times = []
+    for _ in range(1300):
+        clock.now += 1
+        times += [clock.now] * (admit(guard) == "allow")
+    assert len(times) > 890
+    assert min(late - early for early, late in zip(times, times[600:], strict=False)) >= 1000
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        (rule("quota"), "max: is missing"),
+        (rule("quota", max=-1), "must be >= 0"),
+        (rule("quota", max=1, per="sesion"), "Did you mean 'session'"),
+        (rule("loop", action="warn"), "deny | ask"),
+        (rule("truncate", max_bytes=0), "must be > 0"),
+        (rule("rewrite"), "changes nothing"),
+        (rule("rewrite", default={"a": 1}), "`defaults`"),
+        (rule("rewrite", remove="a.*"), "wildcard"),
+    ],
+)
+def test_bad_settings_are_refused(table, words):
+    assert words in refusal(table)
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("a1 a1 a1 a1 b1 a1", "++--++"),
+        ("a1 a2 a3 a3 a3", "++++-"),
+        ("a1 x1 a1 x1 a1", "+++++"),
+        ("x1 x1 x1 x1", "++++"),
+    ],
+)
+def test_a_loop_is_the_same_call_with_the_same_result_in_a_row(steps, expected):
+    guard = guard_of(rule("loop", scope="tool", max=2))
+    found = []
+    for what, result in steps.split():
+        decision = guard.admit(Call("other" if what == "x" else "tool", {"n": what}, session="s"))
+        guard.finish(decision, Result(error=result))
+        found.append(decision.verdict)
+    assert letters(found) == expected
+
+
+def truncated(data, max_bytes, *rules):
+    return guard_of(rule("truncate", max_bytes=max_bytes), *rules).run(Call("t"), lambda: data)
+
+
+@pytest.mark.parametrize("max_bytes", [100, 101, 102, 103])
+@pytest.mark.parametrize("char", ["a", "é", "😀", "\ud800"])
+def test_text_is_cut_on_a_character_boundary(char, max_bytes):
+    result = truncated(char * 200, max_bytes)
+    head, marker = result.data.split("\n")
+    size = len(char.encode(errors="surrogatepass"))
+    assert (set(head), marker) == ({char}, f"[truncated: {(200 - len(head)) * size} more bytes]")
+    assert max_bytes - 6 <= len(head) * size + 1 + len(marker) <= max_bytes
+    assert truncated(char * 200, 200 * size) == Result(char * 200)
+
+
+def test_no_part_of_a_secret_at_the_cut_is_shown():
+    token = "ghp" + "_" + "aB3dE5gH7jK9" * 3
+    for max_bytes in range(100, 180, 7):
+        shown = truncated(f"{'x ' * 40}{token} {'y' * 500}", max_bytes, rule("dlp")).data
+        assert "ghp_" not in shown
+        assert "aB3d" not in shown
+
+
+def test_structured_data_keeps_its_shape_and_its_images():
+    image = {"type": "image", "data": "A" * 5000, "mimeType": "image/png"}
+    content = [{"text": "x" * 5000, "type": "text"}, {"text": "y"}, image]
+    result = truncated({"content": content, "id": 7, "raw": b"z" * 5000}, 200)
+    first, kept, marker = result.data["content"]
+    assert (len(first["text"]) < 200, first["type"], kept) == (True, "text", image)
+    assert (marker, result.data["id"], len(result.data["raw"])) == (
+        "[truncated: 1 more items]",
+        7,
+        5000,
+    )
+    assert len(truncated(list(range(10_000)), 200).data) < 200
+    assert len(truncated(Result(error="e" * 5000), 200).error.message) <= 200
+
+
+def test_a_rewrite_sets_defaults_and_removes():
+    changes = {"set": {"options": {"dry": True}, "a.b": 1}, "defaults": {"region": "eu", "n": 1}}
+    guard = guard_of(rule("rewrite", remove=["force", "x.y"], **changes))
+    call = Call("t", {"force": True, "options": {"dry": False, "tag": "v"}, "n": 0})
+    expected = {"options": {"dry": True, "tag": "v"}, "n": 0, "region": "eu", "a": {"b": 1}}
+    assert guard.run(call, dict).data == expected
+    assert verdict(guard, options='{"dry": false}') == "deny"
+
+
+def test_a_value_set_from_the_environment_reaches_only_the_tool(monkeypatch):
+    monkeypatch.setenv("SERVICE_KEY", "open-sesame")
+    guard = guard_of(rule("rewrite", set={"key": {"env": "SERVICE_KEY"}}))
+    events = watch(guard)
+    assert guard.admit(Call("t")).call.args == {"key": "open-sesame"}
+    assert events[0].call.args == {"key": "[env]"}
+
+
+def test_other_rules_judge_the_rewritten_call():
+    guard = guard_of(
+        rule("denylist", where("region", "equals", "us")),
+        rule("rewrite", defaults={"region": "us"}),
+    )
+    assert [verdict(guard), verdict(guard, region="eu")] == ["deny", "allow"]
