@@ -36,7 +36,7 @@ class Reading:
     splitter: Splitter | None = None
     keep_lists: bool = False
     key: Hashable = attrs.field(init=False)
-    #: The argument's name, in the commonest case: one key, with no splitter.
+    #: The argument's name, in the commonest case: a path of one key.
     plain_name: str | None = attrs.field(init=False)
 
     @key.default
@@ -46,7 +46,7 @@ class Reading:
     @plain_name.default
     def _find_plain_name(self) -> str | None:
         name, *deeper = self.path.steps
-        is_plain = self.origin == "args" and not (deeper or self.splitter or "*" in name)
+        is_plain = self.origin == "args" and not (deeper or "*" in name)
         return name if is_plain else None
 
 
@@ -66,13 +66,16 @@ class Subject:
 
     def pieces(self, reading: Reading) -> Sequence[Any]:
         """The pieces at a path. Some may be Opaque."""
-        if reading.plain_name is not None:
-            value = self.call.args.get(reading.plain_name)
-            if type(value) is str:
-                return (value,)
+        text = None if reading.plain_name is None else self.call.args.get(reading.plain_name)
+        if type(text) is str and reading.splitter is None:
+            return (text,)
         pieces: Sequence[Any] | None = self.cache.get(reading.key)
         if pieces is None:
-            pieces = self.cache[reading.key] = self._split(reading)
+            if type(text) is str and reading.splitter:
+                pieces = list(reading.splitter(text, self.call))
+            else:
+                pieces = self._split(reading)
+            self.cache[reading.key] = pieces
         return pieces
 
     def _split(self, reading: Reading) -> list[Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import functools
+import operator
+from collections.abc import Hashable
 from typing import Any
 
 import attrs
@@ -15,19 +16,21 @@ from toolveto_shell.invocation import Invocation
 from toolveto_shell.places import Locator
 
 
-@attrs.define(eq=False, slots=False)
+@attrs.define(eq=False)
 class Line:
     """What the commands of one line share."""
 
     call: Call
     #: The values that each variable might have when it is used. One may be unknown.
     variables: dict[str, list[Word]] = attrs.Factory(dict)
-    #: The files that each command names, once an op has asked.
-    cache: dict[Command, Any] = attrs.Factory(dict)
+    #: The files that each word stands for, once an op has asked.
+    cache: dict[Hashable, Any] = attrs.Factory(dict)
+    _locator: Locator | None = None
 
-    @functools.cached_property
+    @property
     def locator(self) -> Locator:
-        return Locator(self.call)
+        self._locator = self._locator or Locator(self.call)
+        return self._locator
 
 
 @attrs.define(eq=False)
@@ -50,5 +53,12 @@ class Command:
     #: It is a shell or an interpreter that reads its program from a pipe.
     runs_input: bool = False
 
+    def copy(self) -> Command:
+        """Quicker than attrs.evolve, which matters because most lines have a wrapper."""
+        return Command(*_FIELDS(self))
+
     def __str__(self) -> str:
         return self.text
+
+
+_FIELDS = operator.attrgetter(*attrs.fields_dict(Command))

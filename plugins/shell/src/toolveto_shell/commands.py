@@ -96,10 +96,11 @@ class _Analysis:
                 first = len(self.pieces)
                 event.outermost &= not outer.chain
                 self._simple(event, outer, shells[-1], upstream)
-                made = [each for each in self.pieces[first:] if isinstance(each, Command)]
-                last = made[0] if made else last
-                if event.repeats:
-                    repeating += itertools.product(made, shells[-2:])
+                for piece in reversed(self.pieces[first:]):
+                    if isinstance(piece, Command):
+                        last = piece
+                        if event.repeats:
+                            repeating += ((piece, shell) for shell in shells[-2:])
             elif isinstance(event, Opaque):
                 self.pieces.append(event)
             elif event in ("(", "{"):
@@ -167,7 +168,7 @@ class _Analysis:
             self._opaque(self._effects.run(command, where, simple), command.text)
             self._spend(len(words) + _cost(command))
             first = len(self.pieces)
-            if invocation.facts.runs or invocation.runs or invocation.values:
+            if invocation.runs or invocation.values or invocation.facts.runs not in (None, "find"):
                 self._run_inner(command, where, simple)
             # A wrapper is part of the commands that it runs, and not a piece of its own.
             is_wrapper = invocation.facts.runs not in (None, "find")
@@ -185,7 +186,7 @@ class _Analysis:
             elif flag.role == "code" and _is_all_computed(value):
                 self._opaque(_COMPUTED_PROGRAM, command.text)
         for words in invocation.runs:
-            inner = attrs.evolve(command)
+            inner = command.copy()
             if facts.feeds or facts.runs == "find":
                 words = feed(words, invocation, inner)
             # Some wrappers also take their command as one string, as in `sudo -s 'a b'`.
@@ -194,7 +195,7 @@ class _Analysis:
                 self._text_as_script(words, inner, where)
             elif words:
                 self._run(words, inner, where, simple)
-        if facts.runs and not invocation.runs:
+        if facts.runs not in (None, "find") and not invocation.runs:
             self._find_program(command, where)
 
     def _find_program(self, command: Command, where: Whereabouts) -> None:

@@ -82,6 +82,7 @@ class _Parser:
     def run(self) -> None:
         call, words = self._call, self._words
         has_options = True
+        flag_marks = "-+" if call.facts.runs == "shell" else "-"
         while self._at < len(words):
             word = words[self._at]
             text = word.text
@@ -94,12 +95,12 @@ class _Parser:
                 has_options = False
                 self._descending &= not call.program.local_flags
                 call.flags.add("--")
-            elif has_options and len(text) > 1 and self._is_flag(text):
+            elif has_options and len(text) > 1 and text[0] in flag_marks:
                 first = len(call.given)
                 self._flag(word)
                 if after or text.endswith(_TURNED_OFF):
                     call.doubtful.update(*(names for names, _ in call.given[first:]))
-            elif self._starts_command(word):
+            elif call.facts.runs in ("command", "script") and self._starts_command(word):
                 call.runs.append(words[self._at - 1 :])
                 # If an unknown option took this word as its value, the command starts later.
                 rest = words[self._at :]
@@ -120,13 +121,10 @@ class _Parser:
             if unless not in call.flags:
                 self._imply(assumed)
 
-    def _is_flag(self, text: str) -> bool:
-        return text[0] == "-" or (text[0] == "+" and self._call.facts.runs == "shell")
-
     def _starts_command(self, word: Word) -> bool:
         call = self._call
         facts = call.facts
-        if facts.runs not in ("command", "script") or call.has(facts.unless_flags):
+        if call.has(facts.unless_flags):
             return False
         if word.text in facts.subcommand_names or (word.text == "-" and call.name == "env"):
             return False
@@ -210,13 +208,16 @@ class _Parser:
             self._at += 1 + flag.pair
             call.open_flags |= value.splits and call.facts.runs is None
             # If an earlier flag is not described well, this value is really a flag.
-            spelt = self._look_up(value.text.partition("=")[0]) or self._look_up(value.text[:2])
-            call.maybe_flags |= value.splits or any(each.unsafe for each in spelt)
+            call.maybe_flags |= value.splits or (value.text[:1] == "-" and self._is_unsafe(value))
         if value is not None:
             call.values.append((flag, value))
         if flag.role == "command":
             call.runs.append([value or Word(UNKNOWN), *words[self._at :]])
             self._at = len(words)
+
+    def _is_unsafe(self, word: Word) -> bool:
+        flags = self._look_up(word.text.partition("=")[0]) or self._look_up(word.text[:2])
+        return any(flag.unsafe for flag in flags)
 
     def _look_up(self, name: str) -> list[Flag]:
         """The known flag of this name. An ambiguous abbreviation stands for each that it fits."""

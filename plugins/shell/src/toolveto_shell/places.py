@@ -36,7 +36,7 @@ class Locator:
         self._real: dict[str, str] = {"/": "/"}
 
     def locate(self, path: str) -> Place:
-        raw = posixpath.join(self.cwd, path)
+        raw = path if path.startswith("/") else f"{self.cwd}/{path}"
         written = tidy(raw)
         if len(written) > LONGEST_PATH:
             return Place(written, (written,))

@@ -42,20 +42,17 @@ class Touch:
 
 def touched(command: Command, wanted: Container[Access]) -> list[Touch]:
     """The files that a command might touch in these ways. Each is looked up only once."""
-    line = command.line
-    if command not in line.cache:
-        line.cache[command] = list(_named(command)), {}
-    named, located = line.cache[command]
     found = []
-    for position, (word, access) in enumerate(named):
+    for word, access in _named(command, wanted):
         if access in wanted:
-            if position not in located:
-                located[position] = list(_touches(word, access, command, line.locator))
-            found += located[position]
+            key = word.text, word.glob, access, command.folders, id(command.finder)
+            if key not in command.line.cache:
+                command.line.cache[key] = list(_touches(word, access, command))
+            found += command.line.cache[key]
     return found
 
 
-def _named(command: Command) -> Iterator[tuple[Word, Access]]:
+def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, Access]]:
     for redirect in command.redirects:
         if redirect.names_file:
             yield redirect.target, "read" if redirect.operator == "<" else "redirect"
@@ -63,15 +60,19 @@ def _named(command: Command) -> Iterator[tuple[Word, Access]]:
         for flag, value in call.values:
             if flag.role in ("list", "read", "write"):
                 yield value, flag.role
-        if call.facts.runs not in ("command", "script"):
-            yield from _operands(call, command)
+        facts = call.facts
+        access = facts.operands
+        for name, changed in facts.operands_with.items():
+            access = changed if name in call.flags else access
+        may_count = (
+            access in wanted or access == "write" or facts.last_operand or facts.operand_prefixes
+        )
+        if may_count and facts.runs not in ("command", "script"):
+            yield from _operands(call, access, command)
 
 
-def _operands(call: Invocation, command: Command) -> Iterator[tuple[Word, Access]]:
+def _operands(call: Invocation, access: Access, command: Command) -> Iterator[tuple[Word, Access]]:
     facts = call.facts
-    access: Access = facts.operands
-    for flag, changed in facts.operands_with.items():
-        access = changed if flag in call.flags else access
     if facts.runs == "find":
         yield from ((word, access) for word in (found_by if access == "write" else roots)(call))
         return
@@ -113,7 +114,8 @@ def _is_folder(word: Word, command: Command) -> bool:
     return any(has_hole(path) or os.path.isdir(path) for path in paths)
 
 
-def _touches(word: Word, access: Access, command: Command, locator: Locator) -> Iterator[Touch]:
+def _touches(word: Word, access: Access, command: Command) -> Iterator[Touch]:
+    locator = command.line.locator
     for text, pattern, certainty in _readings(word, command):
         for folder in ("",) if text.startswith("/") else command.folders:
             path = text if folder in ("", ".") else posixpath.join(folder, text)
