@@ -33,7 +33,7 @@ from toolveto._policy.selectors import selector
 from toolveto._policy.settings import policy_files
 from toolveto._registry import Registry
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
-from toolveto._state.view import State
+from toolveto._state.view import Shared, State
 from toolveto._verdicts import Allow, Ask, Decision, Deny, Event, Opinion
 
 __version__ = "0.1.0"
@@ -69,6 +69,7 @@ __all__ = [
     "Run",
     "Scope",
     "Selector",
+    "Shared",
     "State",
     "Store",
     "ToolError",

@@ -11,7 +11,7 @@ import attrs
 from toolveto import catalog
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Clock, Transaction
-from toolveto._state.view import State, namespace
+from toolveto._state.view import Shared, State, namespace
 
 
 class NoSession(Exception):
@@ -38,6 +38,8 @@ class Context:
     session: str | None = None
     #: Applies every rule's `mask` to a value.
     mask: Callable[[Any], Any] = attrs.field(repr=False)
+    #: Not yet there when a store opens.
+    _shared: Shared | None = attrs.field(repr=False)
     _kind: str = attrs.field(repr=False)
     _namespace: str = attrs.field(repr=False)
     _transaction: Transaction | None = attrs.field(repr=False)
@@ -46,6 +48,13 @@ class Context:
     def ops(self) -> catalog.Catalog:
         """The installed matcher ops."""
         return catalog.ops
+
+    @property
+    def shared(self) -> Shared:
+        """The store, for work that is not part of a call's transaction."""
+        if self._shared is None:
+            raise RuntimeError("the store is not open yet")
+        return self._shared
 
     @property
     def state(self) -> State:

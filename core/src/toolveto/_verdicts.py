@@ -103,6 +103,8 @@ class Event:
     decision: Decision
     #: The final result, with its data as the model sees it.
     result: Result | None = None
+    #: The digest of each policy in force, the root's first.
+    policies: tuple[str, ...] = ()
 
     @property
     def call(self) -> Call:

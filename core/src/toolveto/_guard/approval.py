@@ -120,7 +120,7 @@ class Requests:
             "askers": _askers(decision.asks),
         }
         transaction.put(((GLOBAL, f"{self._name}/sessions"), request_id), session, self._lifetime)
-        transaction.put(((session, self._name), request_id), record, self._lifetime)
+        transaction.put(((session, self._name), request_id), record, self._lifetime, secret=True)
         return request_id
 
     def take(self, transaction: Transaction, request_id: str) -> Request | None:

@@ -216,6 +216,7 @@ class BoundRule:
             on_opaque=rule.on_opaque,
             session=trip.call.session,
             mask=lambda value: trip.mask(value, trip),
+            shared=runtime.shared,
             kind=rule.kind,
             namespace=self.namespace,
             transaction=transaction,

@@ -20,7 +20,7 @@ from toolveto._policy.policy import Policy
 from toolveto._registry import Handler
 from toolveto._state.store import Store
 from toolveto._state.transaction import Clock
-from toolveto._state.view import namespace
+from toolveto._state.view import Shared, namespace
 from toolveto._verdicts import Allow, Decision, Deny
 from toolveto._waiting import in_worker
 
@@ -66,6 +66,17 @@ class Guard:
     def policies(self) -> tuple[Policy, ...]:
         """The policy of each layer, the root's first."""
         return tuple(layer.policy for layer in self._stack.layers)
+
+    @property
+    def shared(self) -> Shared:
+        """The store, as plugins' `ctx.shared` sees it."""
+        runtime = self._stack.runtime
+        return Shared(runtime.store, runtime.clock)
+
+    @property
+    def approver(self) -> Approver | None:
+        """Whoever is asked: the one that was passed in, or else the policy's."""
+        return self._stack.runtime.approver
 
     # Before the tool
 

@@ -90,7 +90,10 @@ class Reporter:
 
     def _observe(self, rule: BoundRule, trip: Trip, event: Event) -> Opinion | None:
         try:
-            transact(trip, self._runtime, lambda _: rule.fire("observe", trip, event))
+            if "ctx" in rule.rule.hooks["observe"]:
+                transact(trip, self._runtime, lambda _: rule.fire("observe", trip, event))
+            else:
+                rule.fire("observe", trip, event)
         except Veto as veto:
             if rule.rule.on_error == "deny" and not rule.shadow:
                 return veto.opinion

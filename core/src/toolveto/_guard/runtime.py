@@ -17,6 +17,7 @@ from toolveto._guard.deliveries import Deliveries
 from toolveto._policy.policy import Policy, hide
 from toolveto._state.store import MemoryStore, Store
 from toolveto._state.transaction import Clock, Transaction
+from toolveto._state.view import Shared
 from toolveto._verdicts import Allow, Decision, Deny
 from toolveto._waiting import settle
 
@@ -49,9 +50,11 @@ class Runtime:
         self.approver = approver
         self.approver_name = getattr(approver, "__name__", type(approver).__name__)
         self.store: Store = MemoryStore() if store is None else store
+        self.shared: Shared | None = None
         self.opened = Opened(self, policy)
         if store is None and not dry_run and (part := settings.get("state")):
             self.store = self.opened.add(part.plugin, "state", part.folder)
+        self.shared = Shared(self.store, clock)
         if approver is None and (part := settings.get("approver")):
             self.approver = self.opened.add(part.plugin, "approvals", part.folder)
             self.approver_name = part.name
@@ -83,6 +86,7 @@ class Opened:
                     dry_run=runtime.dry_run,
                     has_approver=runtime.approver is not None,
                     mask=_too_early,
+                    shared=runtime.shared,
                     kind="",
                     namespace="",
                     transaction=None,

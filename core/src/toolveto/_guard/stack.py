@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
@@ -64,12 +65,15 @@ class Stack:
 
     def stamp(self, trip: Trip, decision: Decision) -> Decision:
         """Ready a decision for the record."""
-        return attrs.evolve(
-            decision,
-            shadow=self._shadow(trip),
+        # attrs.evolve would be a third of the cost of admitting a call.
+        stamped = object.__new__(Decision)
+        vars(stamped).update(
+            vars(decision),
+            shadow=trip.shadow and self._shadow(trip),
             id=decision.id or new_id(),
             time=self.runtime.clock() if decision.time is None else decision.time,
         )
+        return stamped
 
     def tell(
         self,
@@ -80,14 +84,22 @@ class Stack:
         result: Result | None = None,
     ) -> Opinion | None:
         """Tell the observers. Returns the failure of one that had to record this and could not."""
-        if not any("observe" in layer.hooks for layer in self.layers):
+        for layer in self.layers:
+            if "observe" in layer.hooks:
+                break
+        else:
             return None
         now = self.runtime.clock()
         if kind == "result":
             duration = 0.0 if decision.time is None else now - decision.time
         else:
             duration = time.perf_counter() - trip.started
-        return self.reporter.tell(trip, Event(kind, outcome, now, duration, decision, result))
+        event = Event(kind, outcome, now, duration, decision, result, self._digests)
+        return self.reporter.tell(trip, event)
+
+    @functools.cached_property
+    def _digests(self) -> tuple[str, ...]:
+        return tuple(layer.policy.digest for layer in self.layers)
 
     def _shadow(self, trip: Trip) -> tuple[Opinion, ...]:
         return tuple(self.reporter.opinion(opinion, trip) for opinion in trip.shadow)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -51,6 +54,15 @@ class Policy:
     document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The values read from the environment, which are never shown.
     secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A SHA-256 of what is in force, includes and all. Comments and layout do not count."""
+        rules = [(rule.table, rule.on_opaque) for rule in self.rules]
+        floors = [floor.tables for floor in self.floors]
+        header = {key: value for key, value in self.document.items() if key != "rules"}
+        content = json.dumps([self.default, header, rules, floors], sort_keys=True, default=str)
+        return hashlib.sha256(content.encode()).hexdigest()
 
     @staticmethod
     def from_file(path: str | os.PathLike[str], *, trusted: bool = True) -> Policy:

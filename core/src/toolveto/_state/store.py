@@ -24,6 +24,8 @@ class Entry(NamedTuple):
 
     value: Any
     expires: float | None = None
+    #: It must be encrypted wherever it is written down.
+    secret: bool = False
 
     def is_live(self, now: float) -> bool:
         return self.expires is None or self.expires > now

@@ -48,8 +48,8 @@ class Transaction:
             if entry is not None and entry.is_live(now)
         }
 
-    def put(self, key: Key, value: Any, ttl: float | None = None) -> None:
-        self._write(key, Entry(freeze(value), None if ttl is None else self._clock() + ttl))
+    def put(self, key: Key, value: Any, ttl: float | None = None, *, secret: bool = False) -> None:
+        self._write(key, Entry(freeze(value), None if ttl is None else self._clock() + ttl, secret))
 
     def delete(self, key: Key) -> None:
         self._write(key, None)
@@ -59,7 +59,7 @@ class Transaction:
         if old is None:
             self.put(key, amount, ttl)
         else:
-            self._write(key, Entry(old.value + amount, old.expires))
+            self._write(key, old._replace(value=old.value + amount))
         self._added[key] = self._added.get(key, 0) + amount
         return amount if old is None else old.value + amount
 

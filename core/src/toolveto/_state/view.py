@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from toolveto._state.store import Key, Space
-from toolveto._state.transaction import Transaction
+from toolveto._state.store import GLOBAL, Key, Space, Store
+from toolveto._state.transaction import Clock, Transaction, attempts
+
+T = TypeVar("T")
 
 
 class State:
@@ -24,9 +27,13 @@ class State:
         entry = self._transaction.get(self._key(name))
         return default if entry is None else entry.value
 
-    def set(self, name: str, value: Any, ttl: float | None = None) -> None:
-        """Store a value."""
-        self._transaction.put(self._key(name), value, ttl)
+    def set(self, name: str, value: Any, ttl: float | None = None, *, secret: bool = False) -> None:
+        """Store a value. A store that writes to disk encrypts a secret one, but not its name."""
+        self._transaction.put(self._key(name), value, ttl, secret=secret)
+
+    def items(self) -> dict[str, Any]:
+        """Every value and counter, by name."""
+        return self._transaction.scan((self._session, self._namespace))
 
     def delete(self, name: str) -> None:
         """Drop a value or a counter."""
@@ -57,6 +64,23 @@ class State:
 
     def _set(self, name: str) -> Space:
         return self._session, namespace(self._namespace, name)
+
+
+class Shared:
+    """The store outside any call, for an approver, a log or a command. It can be kept."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store = store
+        self.clock = clock
+
+    def transact(self, name: str, work: Callable[[State], T], *, session: str | None = None) -> T:
+        """Do some work on the state of this name, as one transaction. It may be run again."""
+        transactions = attempts(self._store, self.clock)
+        while True:
+            transaction = next(transactions)
+            value = work(State(transaction, session or GLOBAL, namespace("shared", name)))
+            if transaction.commit():
+                return value
 
 
 def namespace(parent: str, *names: str) -> str:

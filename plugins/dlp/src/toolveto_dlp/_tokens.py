@@ -1,6 +1,7 @@
 """Tokens that stand for values within one session."""
 
-import hashlib
+import functools
+import hmac
 import json
 import re
 import secrets
@@ -14,7 +15,7 @@ TOKEN = re.compile(r"\[TOKEN:[^\s:\[\]]{1,80}:[0-9a-f]{16}\]")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 # A shorter value would also turn up within unrelated words.
 _SHORTEST_PART = 4
-_TEXTS = "texts"
+_SALT = "salt"
 
 #: The keys and list positions that lead to a value.
 Location = tuple[str, ...]
@@ -28,16 +29,22 @@ class Vault:
 
     def token_for(self, label: str, original: Any) -> str:
         spelling = json.dumps(original, default=repr, skipkeys=True)
-        digest = hashlib.sha256(spelling.encode()).hexdigest()
+        digest = hmac.digest(self._salt.encode(), spelling.encode(), "sha256").hex()
         token: str | None = self._state.get(digest)
         if token is None:
             name = re.sub(r"[\s:\[\]]", "_", label)[:80]
             token = f"[TOKEN:{name}:{secrets.token_hex(8)}]"
             self._state.set(digest, token)
-            self._state.set(token, json.loads(spelling))
-            for text in _texts_in(original):
-                self._state.add(_TEXTS, token + text)
+            self._state.set(token, json.loads(spelling), secret=True)
         return token
+
+    @functools.cached_property
+    def _salt(self) -> str:
+        """Names are not encrypted, and an unsalted digest of a phone number is soon guessed."""
+        salt: str = self._state.get(_SALT) or secrets.token_hex(16)
+        if self._state.get(_SALT) is None:
+            self._state.set(_SALT, salt, secret=True)
+        return salt
 
     def knows(self, token: str) -> bool:
         return self._state.get(token) is not None
@@ -53,9 +60,9 @@ class Vault:
     def concealer(self) -> Callable[[str], str] | None:
         """A function that puts tokens back, also where no detector would see their values."""
         tokens = {}
-        for member in sorted(self._state.members(_TEXTS)):
-            token, bracket, text = member.partition("]")
-            tokens[text] = tokens[json.dumps(text)[1:-1]] = token + bracket
+        for name, value in sorted(self._state.items().items()):
+            for text in _texts_in(value) if name.startswith("[") else ():
+                tokens[text] = tokens[json.dumps(text)[1:-1]] = name
         parts = sorted((t for t in tokens if len(t) >= _SHORTEST_PART), key=len, reverse=True)
 
         def conceal(text: str) -> str:
