@@ -50,8 +50,6 @@ def cases(**by_dialect):
         ("SELECT CASE WHEN a IN (1, 2) THEN 1 ELSE 0 END FROM t WHERE NOT (b = 1)", "read"),
         ("SELECT sum(a) OVER (PARTITION BY b ORDER BY (c)) FROM t JOIN u ON (t.a = u.a)", "read"),
         ("SELECT CAST(a AS DECIMAL(9, 2)) FROM t WHERE EXISTS (SELECT 1 FROM größe)", "read"),
-        ("EXPLAIN SELECT * FROM t", "read"),
-        ("SHOW TABLES", "read"),
         ("WITH old AS (SELECT id FROM carts) DELETE FROM carts WHERE id IN (SELECT 1)", "write"),
         ("SELECT 1; DROP TABLE t", "write"),
         ("SELECT * INTO copy FROM t", "write"),
@@ -552,3 +550,59 @@ def test_the_example_policy(sql, expected, by):
     guard = Guard.from_file(ROOT / "examples" / "read-only-sql.toml")
     decision = guard.check(Call("execute_sql", {"sql": sql}))
     assert (decision.verdict, decision.rule) == (expected, by)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("sql", ["EXPLAIN SELECT * FROM t", "SHOW TABLES", "DESCRIBE t"])
+def test_only_tsql_has_no_verbs_that_describe(sql, dialect):
+    assert class_of(sql, dialect) == ("opaque" if dialect == "tsql" else "read")
+
+
+@pytest.mark.parametrize("dialect", ["tsql", None])
+@pytest.mark.parametrize("first", ["EXPLAIN", "SHOW", "DESCRIBE", "help", "SHOW explain"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "SELECT * INTO x FROM t",
+        "DISABLE TRIGGER ALL ON t",
+        "ENABLE TRIGGER ALL ON t (SELECT 1)",
+        "SELECT 1 DISABLE TRIGGER ALL ON t",
+        "SELECT * FROM OPENQUERY(server, 'DELETE FROM t')",
+        "(SELECT tidy())",
+    ],
+)
+def test_what_follows_a_procedure_call_is_not_a_read(first, rest, dialect):
+    assert class_of(f"{first} {rest}", dialect) != "read"
+
+
+@pytest.mark.parametrize(
+    ("locks", "expected"),
+    [
+        ("LOCKING TABLE t EXCLUSIVE LOCKING TABLE u FOR ACCESS", "write"),
+        ("LOCKING TABLE u FOR ACCESS LOCK t WRITE", "write"),
+        ("LOCKING TABLE t FOR ACCESS GRANT", "write"),
+        ("LOCKING TABLE d.t ACCESS LOCK VIEW u IN ACCESS MODE NOWAIT", "read"),
+    ],
+)
+def test_every_lock_must_be_for_access(locks, expected):
+    assert class_of(f"{locks} SELECT * FROM u", "teradata") == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT * FROM pragma_optimize", "opaque"),
+        ("SELECT * FROM t, main.'PRAGMA_optimize'", "opaque"),
+        ("SELECT * FROM pragma_optimize(2)", "opaque"),
+        ("SELECT 1 WHERE 1 IN pragma_optimize", "opaque"),
+        ("SELECT * FROM pragma_table_list, pragma_index_xinfo('i')", "read"),
+        ("PRAGMA foreign_keys", "read"),
+        ("PRAGMA main.user_version", "read"),
+        ("PRAGMA user_version = 2", "write"),
+        ("PRAGMA user_version(2)", "write"),
+        ("PRAGMA optimize", "write"),
+    ],
+)
+def test_pragmas(sql, expected):
+    assert class_of(sql, "sqlite") == expected
+    assert class_of(sql, None) != "read"

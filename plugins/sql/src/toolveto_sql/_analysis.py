@@ -9,7 +9,9 @@ from toolveto_sql._conditions import is_unbounded
 from toolveto_sql._dialects import Dialect
 from toolveto_sql._functions import Functions, find_functions
 from toolveto_sql._lexer import Token, key_at
+from toolveto_sql._locking import read_locks
 from toolveto_sql._parsing import MAX_DEPTH, Tree, is_too_deep, parse
+from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
 from toolveto_sql._statement import Statement
 from toolveto_sql._tables import find_mentions, find_tables
 from toolveto_sql._vocabulary import words
@@ -32,13 +34,15 @@ _CHANGES: dict[type, str] = {
     exp.Merge: "merge",
 }
 _DML = words("verbs", "dml")
-_WRITE_VERBS = words("verbs") - words("verbs", "read")
+_READ_VERBS = words("verbs", "read")
+_WRITE_VERBS = words("verbs") - _READ_VERBS
 _READ_NODES = words("read_nodes")
 _EXPLAINABLE = _DML | {"select", "create", "alter", "drop", "declare", "execute", "refresh"}
 _PRIVILEGE_VERBS = ("grant", "revoke", "deny")
 _RUNNING_WORDS = frozenset({"execute", "exec", "call", "program"})
 _STATEMENT_WORDS = _RUNNING_WORDS | _DML | {"select", "sel", "create", "alter", "drop", "truncate"}
 _REQUEST_WORDS = _STATEMENT_WORDS | {"with", "ins", "upd", "del"}
+_TSQL_OPENERS = words("tsql", "starters", "unreserved_starters") | {"("}
 _NOT_PARSED = "it does not parse in this dialect"
 
 
@@ -66,9 +70,12 @@ def _unreadable(verb: str, why: str) -> Statement:
 
 def _analyse(tokens: Sequence[Token], dialect: Dialect) -> Statement:
     verb = _verb(tokens[0])
+    if verb in _READ_VERBS - dialect.read_verbs - {"select"}:
+        unknown = _unreadable(verb, f"{tokens[0].text.upper()} is not a verb in this dialect")
+        return attrs.evolve(unknown, writes=_has_writing_clause(tokens, dialect))
     if verb in ("explain", "describe"):
         return _explanation(tokens, dialect)
-    if verb == "show" or (dialect.name == "sqlite" and _is_reading_pragma(tokens)):
+    if verb == "show" or (dialect.name == "sqlite" and is_reading_pragma(tokens)):
         return _description("show", tokens, dialect)
     if verb == "lock" and dialect.name == "teradata":
         return _locking_request(tokens, dialect)
@@ -81,11 +88,6 @@ def _analyse(tokens: Sequence[Token], dialect: Dialect) -> Statement:
     return _unreadable(verb, "it does not start with a known verb")
 
 
-def _is_reading_pragma(tokens: Sequence[Token]) -> bool:
-    name = key_at(tokens, 3 if key_at(tokens, 2) == "." else 1)
-    return tokens[0].key == "pragma" and name in words("sqlite", "reading_pragmas")
-
-
 def _description(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
     """SHOW or DESCRIBE, which only reads unless its WHERE calls something."""
     where = next((at for at, token in enumerate(tokens) if token.key == "where"), len(tokens))
@@ -96,7 +98,14 @@ def _description(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statem
         unknown_functions=functions.unknown,
         writing_functions=functions.writing,
         tables=frozenset(find_mentions(tokens[1:])),
+        doubt=_doubt_after_bare_word(tokens, dialect),
     )
+
+
+def _doubt_after_bare_word(tokens: Sequence[Token], dialect: Dialect) -> str:
+    if dialect.calls_bare_words and any(token.key in _TSQL_OPENERS for token in tokens[1:]):
+        return "T-SQL would read it as several statements, and the test names no dialect"
+    return ""
 
 
 def _explanation(tokens: Sequence[Token], dialect: Dialect) -> Statement:
@@ -121,15 +130,19 @@ def _explanation(tokens: Sequence[Token], dialect: Dialect) -> Statement:
     # SQLite applies some pragmas as it compiles them.
     if runs or tokens[start].key == "pragma":
         return attrs.evolve(inner, implied_verbs=inner.implied_verbs | {"explain"})
+    if dialect.calls_bare_words:  # T-SQL would run the statement that others only explain.
+        doubt = inner.doubt or _doubt_after_bare_word(options, dialect)
+        verbs = inner.verbs if inner.writes else frozenset()
+        return attrs.evolve(inner, verbs=verbs | {"explain"}, doubt=doubt)
     plan = Statement(
         verbs=frozenset({"explain"}),
         tables=inner.tables,
         table_doubt=inner.doubt or inner.table_doubt,
     )
     # To make a plan, MySQL may run a subquery, and PostgreSQL works out EXECUTE's arguments.
-    if dialect.name in ("mysql", "") and inner.doubt:
+    if dialect.name == "mysql" and inner.doubt:
         functions = find_functions(tokens[start:], None, dialect)
-    elif dialect.name in ("mysql", ""):
+    elif dialect.name == "mysql":
         functions = Functions(inner.unknown_functions, inner.writing_functions)
     else:
         execute = (at for at, token in enumerate(tokens) if token.key == "execute")
@@ -157,11 +170,15 @@ def _locking_request(tokens: Sequence[Token], dialect: Dialect) -> Statement:
     if start is None:
         return _other_write("lock", tokens, dialect)
     inner = _analyse(tokens[start:], dialect)
-    modes = {key_at(tokens, at + 1) for at in range(start) if tokens[at].key in ("for", "in")}
-    if modes == {"access"}:
+    locks = read_locks(tokens[:start])
+    inner = attrs.evolve(
+        inner,
+        tables=inner.tables | locks.tables,
+        table_doubt=inner.table_doubt or locks.table_doubt,
+    )
+    if locks.only_access:
         return inner
-    tables = inner.tables | set(find_mentions(tokens[1:start]))
-    return attrs.evolve(inner, writes=True, verbs=inner.verbs | {"lock"}, tables=tables)
+    return attrs.evolve(inner, writes=True, verbs=inner.verbs | {"lock"})
 
 
 def _query_or_change(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
@@ -244,12 +261,15 @@ def _facts(
             unbounded |= isinstance(node, (exp.Update, exp.Delete)) and is_unbounded(node)
     functions = find_functions(tokens, tree, dialect, only_parsed=only_parsed_calls)
     tables = set(find_tables(tree.root, dialect))
+    # A pragma's table is a function that needs no parentheses.
+    pragmas = {table[-1] for table in tables if table and is_pragma_table(table[-1], dialect)}
+    unknown = {name for name in pragmas if not is_reading_pragma_table(name, dialect)}
     return Statement(
         writes=bool(verbs or functions.writing),
         verbs=frozenset(verbs),
         implied_verbs=frozenset(implied),
         unbounded=unbounded,
-        unknown_functions=functions.unknown,
+        unknown_functions=functions.unknown | unknown,
         writing_functions=functions.writing,
         tables=frozenset(table for table in tables if table),
         table_doubt="the name of a table is computed" if None in tables else "",

@@ -73,6 +73,10 @@ class Dialect:
     #: The default settings first, then the others that move where a string or a comment ends.
     syntaxes: tuple[Syntax, ...]
     quote: Literal['"', "`"] = '"'
+    #: The verbs, besides a query's, that start a read.
+    read_verbs: frozenset[str] = frozenset({"explain", "show", "describe"})
+    #: Whether an unknown first word may call a procedure, with more statements straight after it.
+    calls_bare_words: bool = False
 
 
 def _postgres(plain_string: str) -> Syntax:
@@ -143,6 +147,8 @@ _DIALECTS = (
                 comments_nest=True,
             ),
         ),
+        read_verbs=frozenset(),
+        calls_bare_words=True,
     ),
     Dialect(
         "snowflake",
@@ -182,6 +188,7 @@ PORTABLE = Dialect(
             disputed=r"[\[#]|//|->>|--\S|/\*(?:M?!|\+)|\$(?![0-9]++(?![\w$(]))|[@:]\w++\(",
         ),
     ),
+    calls_bare_words=True,
 )
 
 _BY_NAME = {dialect.name: dialect for dialect in _DIALECTS}

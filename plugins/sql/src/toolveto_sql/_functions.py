@@ -11,6 +11,7 @@ from sqlglot import exp
 from toolveto_sql._dialects import Dialect
 from toolveto_sql._lexer import Token, key_at
 from toolveto_sql._parsing import Tree
+from toolveto_sql._pragmas import is_reading_pragma_table
 from toolveto_sql._vocabulary import words
 
 _BUILT_IN_SCHEMAS = {"postgres": "pg_catalog.", "bigquery": "safe."}
@@ -38,6 +39,7 @@ def find_functions(
             writing.add(name)
         is_plain = all(each.key for each in tokens[position - 2 * name.count(".") : position + 1])
         is_known = built_in in harmless or (built_in in writers and built_in not in _RUN_SQL)
+        is_known |= is_reading_pragma_table(name, dialect)
         if not (is_known and is_plain):
             unknown.add(name)
     return Functions(frozenset(unknown), frozenset(writing))
