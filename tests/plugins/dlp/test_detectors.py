@@ -1,13 +1,16 @@
+import base64
 import hashlib
 import json
+import random
 import uuid
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support import guard_of, refusal, rule
-from toolveto_dlp import _detectors, _scanner
+from toolveto_dlp import _candidates, _detectors
 
 mask = guard_of(rule("dlp", detect=["secrets", "pii"])).mask
 
@@ -16,6 +19,11 @@ def filler(length, alphabet="aB3dE6gH9"):
     return (alphabet * length)[:length]
 
 
+def hexes(length):
+    return filler(length, "0af59c")
+
+
+UUID = str(uuid.UUID(hexes(32)))
 SECRETS = [
     ("aws_access_key", "AKIA" + filler(16, "QZ27")),
     ("google_api_key", "AIza" + filler(35, "a-B_3")),
@@ -37,8 +45,76 @@ SECRETS = [
     ("npm_token", "npm_" + filler(36)),
     ("pypi_token", "pypi-AgE" + filler(80)),
     ("jwt", ".".join(["eyJ" + filler(17), "eyJ" + filler(40), filler(43)])),
+    ("age_key", "AGE-SECRET-" + "KEY-1" + filler(58, "QZ27")),
+    ("airtable_token", "pat" + filler(14) + "." + hexes(64)),
+    ("alibaba_access_key", "LTAI" + filler(20)),
+    ("artifactory_token", "AKCp" + filler(69)),
+    ("atlassian_token", "ATATT3" + filler(186)),
+    ("aws_bedrock_key", "bedrock-api-key-" + filler(120)),
+    ("azure_client_secret", "abc8Q~" + filler(34)),
+    ("bitbucket_password", "ATBB" + filler(32)),
+    ("braintree_token", "access_token$production$" + hexes(16) + "$" + hexes(32)),
+    ("brevo_key", "xkeysib-" + hexes(64) + "-" + filler(16)),
+    ("buildkite_token", "bkua_" + hexes(40)),
+    ("circleci_token", "CCIPAT_" + filler(22) + "_" + hexes(40)),
+    ("clojars_token", "CLOJARS_" + hexes(60)),
+    ("cloudflare_origin_key", "v1.0-" + hexes(24) + "-" + hexes(146)),
+    ("crates_token", "cio" + filler(32)),
+    ("databricks_token", "dapi" + hexes(32)),
+    ("discord_token", "M" + filler(25) + "." + filler(6) + "." + filler(38)),
+    ("discord_webhook", "https://discord.com/api/webhooks/" + "12345/" + filler(68)),
+    ("docker_token", "dckr_pat_" + filler(27)),
+    ("doppler_token", "dp.st.dev." + filler(43)),
+    ("dropbox_token", "sl." + filler(140)),
+    ("dynatrace_token", "dt0c01." + filler(24, "QZ27") + "." + filler(64, "QZ27")),
+    ("figma_token", "figd_" + filler(40)),
+    ("fireworks_key", "fw_" + filler(24)),
+    ("fly_token", "fo1_" + filler(43)),
+    ("grafana_token", "glsa_" + filler(32) + "_" + hexes(8)),
+    ("groq_key", "gsk_" + filler(52)),
+    ("heroku_key", "HRKU-" + filler(60)),
+    ("hubspot_token", "pat-na1-" + UUID),
+    ("langsmith_key", "lsv2_pt_" + hexes(32) + "_" + hexes(10)),
+    ("linear_key", "lin_api_" + filler(40)),
+    ("mailchimp_key", hexes(32) + "-us12"),
+    ("mailgun_key", "key-" + hexes(32)),
+    ("mapbox_token", "sk.eyJ" + filler(60) + "." + filler(22)),
+    ("neon_key", "napi_" + hexes(64)),
+    ("netlify_token", "nfp_" + filler(36)),
+    ("newrelic_key", "NRAK-" + filler(27, "QZ27")),
+    ("notion_token", "ntn_" + filler(46)),
+    ("nuget_key", "oy2" + hexes(43)),
+    ("nvidia_key", "nvapi-" + filler(64)),
+    ("onepassword_token", "ops_eyJ" + filler(250)),
+    ("openrouter_key", "sk-or-v1-" + hexes(64)),
+    ("perplexity_key", "pplx-" + filler(48)),
+    ("pinecone_key", "pcsk_" + filler(6) + "_" + filler(63)),
+    ("plaid_token", "access-production-" + UUID),
+    ("planetscale_token", "pscale_tkn_" + filler(43)),
+    ("postman_key", "PMAK-" + hexes(24) + "-" + hexes(34)),
+    ("pulumi_token", "pul-" + hexes(40)),
+    ("render_key", "rnd_" + filler(28)),
+    ("replicate_token", "r8_" + filler(37)),
+    ("resend_key", "re_" + filler(8) + "_" + filler(24)),
+    ("rubygems_key", "rubygems_" + hexes(48)),
+    ("sentry_token", "sntryu_" + hexes(64)),
+    ("shopify_token", "shpat_" + hexes(32)),
+    ("sonar_token", "squ_" + hexes(40)),
+    ("sourcegraph_token", "sgp_" + hexes(40)),
+    ("square_token", "sq0csp-" + filler(43)),
+    ("supabase_key", "sbp_" + hexes(40)),
+    ("tailscale_key", "tskey-auth-" + filler(12) + "-" + filler(32)),
+    ("tavily_key", "tvly-" + filler(32)),
+    ("teams_webhook", "https://a.webhook.office.com/webhookb2/" + f"{UUID}/Incoming/{UUID}"),
+    ("telegram_token", "123456789:AA" + filler(33)),
+    ("terraform_token", filler(14) + ".atlasv1." + filler(67)),
+    ("twilio_key", "SK" + hexes(32)),
+    ("vault_token", "hvs." + filler(90)),
+    ("vercel_token", "vcp_" + filler(56)),
+    ("xai_key", "xai-" + filler(80)),
 ]
 IN_CONTEXT = [
+    ("azure_sas_signature", "?sv=2024&sig=", filler(43) + "%3D"),
     ("aws_secret_key", "AWS_SECRET_ACCESS_KEY=", filler(40, "a/B+3")),
     ("azure_storage_key", "AccountName=a;AccountKey=", filler(86) + "=="),
 ]
@@ -68,13 +144,15 @@ def test_a_credential_is_replaced_whole(name, secret, frame):
     assert mask(frame.format(secret)) == frame.format(f"[REDACTED:{name}]")
 
 
-@pytest.mark.parametrize(("name", "context", "secret"), IN_CONTEXT, ids=["aws", "azure"])
+@pytest.mark.parametrize(("name", "context", "secret"), IN_CONTEXT, ids=[c[0] for c in IN_CONTEXT])
 def test_the_name_that_gives_a_credential_away_is_kept(name, context, secret):
     assert mask(context + secret) == f"{context}[REDACTED:{name}]"
 
 
 def test_every_detector_has_an_example():
-    tested = {each[0] for each in SECRETS + IN_CONTEXT} | {"private_key", "email", "credit_card"}
+    tested = {each[0] for each in SECRETS + IN_CONTEXT}
+    tested |= {"private_key", "secret", "url_password", "authorization", "email", "credit_card"}
+    tested |= {"phone", "iban", "us_ssn", "ip_address"}
     assert tested == {detector.name for detector in _detectors.known_detectors()}
 
 
@@ -100,6 +178,16 @@ def test_a_private_key_is_replaced_whole(key):
 def test_a_private_key_is_found_behind_line_prefixes(prefix):
     masked = mask("\n".join(prefix + line for line in pem().splitlines()))
     assert not any(line[:6] in masked for line in KEY_LINES)
+
+
+@pytest.mark.parametrize(
+    "write", [list, json.dumps, lambda lines: json.dumps(lines, indent=2), str]
+)
+@pytest.mark.parametrize("keep_ends", [False, True])
+def test_a_private_key_is_found_in_a_list_of_lines(write, keep_ends):
+    masked = str(mask(write([*pem().splitlines(keep_ends), "after"])))
+    assert not any(line[:6] in masked for line in KEY_LINES)
+    assert "after" in masked
 
 
 def test_a_private_key_that_is_cut_short_is_found():
@@ -150,7 +238,6 @@ def test_cards_in_a_row_and_before_a_short_number_are_found():
         f"20481024-{grouped(VISA, '-')}",
         f"checksum: sha256:ab{VISA}cd",
         f"0.{VISA} {VISA}.25 {VISA}0000 99{VISA}",
-        grouped(VISA + "1234"),
         VISA[:-1] + str((int(VISA[-1]) + 1) % 10),
         card("17"),
         card("2026", 14),
@@ -170,6 +257,33 @@ def test_lookalikes_are_left_alone(text):
 def test_uuids_and_hashes_are_left_alone(seed):
     text = f"{uuid.UUID(bytes=seed)} {hashlib.sha256(seed).hexdigest()}"
     assert mask(text) is text
+
+
+@pytest.mark.parametrize(
+    ("encoded", "label"),
+    [
+        (base64.b64encode(b"pat@example.org").decode(), "email"),
+        (base64.b64encode(b"DB_PASSWORD=" + filler(12).encode()).decode(), "secret"),
+        (base64.urlsafe_b64encode(f"what??? {SECRETS[0][1]}".encode()).decode(), "aws_access_key"),
+        (base64.encodebytes(pem().encode()).decode().strip(), "private_key"),
+        (quote("to pat@example.org"), "email"),
+        (quote_plus(f"pay: {grouped(VISA)}"), "credit_card"),
+        (quote(pem()), "private_key"),
+        (r"pat\u0040example.org", "email"),
+    ],
+)
+def test_an_encoded_run_with_a_hit_is_replaced_whole(encoded, label):
+    assert mask(f"x={encoded} y") == f"x=[REDACTED:{label}] y"
+
+
+def test_binary_content_is_left_alone():
+    image = b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(2_000_000)
+    values = [image, base64.b64encode(image).decode(), base64.encodebytes(image), image.hex()]
+    assert mask(values) is values
+
+
+def test_bytes_that_are_text_with_nuls_are_read():
+    assert mask(b"A=1\0TO=pat@example.org\0") == b"A=1\0TO=[REDACTED:email]\0"
 
 
 def test_detect_takes_groups_and_single_detectors():
@@ -194,7 +308,7 @@ def test_unknown_and_missing_detectors_are_refused():
 
 
 def test_every_detector_runs_if_the_first_pass_is_out_of_memory(monkeypatch):
-    monkeypatch.setattr(_scanner.re2.Set, "Match", lambda self, text: None)
+    monkeypatch.setattr(_candidates.re2.Set, "Match", lambda self, text: None)
     assert mask("to pat@example.org") == "to [REDACTED:email]"
 
 

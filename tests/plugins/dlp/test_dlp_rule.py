@@ -100,4 +100,4 @@ def test_only_redacting_arguments_needs_trust():
 
 
 def test_an_unknown_action_is_refused():
-    assert "redact | withhold | log | off" in refusal(dlp(results="hide"))
+    assert "withhold | log | off" in refusal(dlp(results="hide"))

@@ -1,159 +1,287 @@
-"""Redacting nested data, without changing the original."""
+"""Redacting nested data, without changing the original.
 
-import contextlib
-import copy
-import dataclasses
-import operator
-from collections import deque
-from collections.abc import Hashable, Mapping
-from types import SimpleNamespace
+One walk gathers the strings, which are scanned together. A second, only if something was found,
+copies the containers on the way to each hit. Clean parts are shared.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-import attrs
-
-from toolveto_dlp._findings import Finding, Replace
+from toolveto_dlp._containers import (
+    BYTES,
+    SEQUENCES,
+    bytes_like,
+    mapping_like,
+    record_fields,
+    record_like,
+    same,
+    sequence_like,
+)
+from toolveto_dlp._encodings import as_text
+from toolveto_dlp._findings import Finding, Hit, Replace
 from toolveto_dlp._names import Numbering
-from toolveto_dlp._scanner import Scanner
-from toolveto_dlp._text import redact_text
+from toolveto_dlp._pem import key_lines, opens_key
+from toolveto_dlp._scanner import SEPARATOR, Scanner
+from toolveto_dlp._text import NAMING_KEYS, VALUE_KEYS, Survey, TextRedaction
 
-# Numbers outside this range have too few or too many digits to be anyone's.
-_SMALLEST, _LARGEST = 10**8, 10**20
+_MAX_PASSES = 8
+_LARGEST_NUMBER = 10**40
+_SMALL = 2048
+_NEVER_HITS = frozenset({type(None), bool})
+_NEVER_HITS_OR_NUMBERS = _NEVER_HITS | {int, float}
+
+#: The new value, what was found, and whether another pass might find more.
+_Pass = tuple[Any, list[Finding], bool]
 
 
-class Redaction:
-    """One value's redacted form, and what was found in it. Clean parts are shared, not copied."""
+def redact(
+    scanner: Scanner, value: Any, replace: Replace, path: Sequence[str] = ()
+) -> tuple[Any, list[Finding]]:
+    findings: list[Finding] = []
+    one_pass = _redact_text if isinstance(value, str) else _redact_data
+    for _ in range(_MAX_PASSES):
+        value, found, may_have_more = one_pass(scanner, value, replace, path)
+        findings += found
+        if not may_have_more:
+            return value, findings
+    raise ValueError("a text still has hits after repeated redaction. Separate its values.")
 
-    def __init__(self, scanner: Scanner, value: Any, replace: Replace) -> None:
+
+def _redact_text(scanner: Scanner, text: str, replace: Replace, path: Sequence[str]) -> _Pass:
+    if len(text) <= _SMALL and scanner.rules_out(text):
+        return text, [], False
+    findings: list[Finding] = []
+    place = ".".join(path)
+
+    def note(label: str, original: Any) -> str:
+        findings.append(Finding(label, place, original))
+        return replace(label, original)
+
+    redaction = TextRedaction(scanner, note)
+    return redaction.redact(text, None), findings, redaction.may_have_uncovered()
+
+
+def _redact_data(scanner: Scanner, value: Any, replace: Replace, path: Sequence[str]) -> _Pass:
+    contents = _Contents(scanner, value)
+    if contents.is_clean():
+        return value, [], False
+    return _Redaction(scanner, contents, replace, path).run(value)
+
+
+class _Contents:
+    """The distinct strings, keys and long numbers in a value."""
+
+    def __init__(self, scanner: Scanner, value: Any) -> None:
+        self._scanner = scanner
+        self.texts: set[str] = set()
+        self.keys: set[Any] = set()
+        self.numbers: set[str] = set()
+        #: Whether there is something that is only read in the second walk, such as bytes.
+        self.has_others = False
+        self._gather((value,))
+        self.has_odd_keys = False
+        self.telling: set[Any] = set()
+        for key in self.keys:
+            if isinstance(key, str):
+                self.texts.add(key)
+                if scanner.told_by(key) or (key in VALUE_KEYS and self._has_names()):
+                    self.telling.add(key)
+            else:
+                self.has_odd_keys = True
+                self._gather((key,))
+        self.texts |= self.numbers
+
+    def is_clean(self) -> bool:
+        """A quick answer for small values. False means only that they need a closer look."""
+        if self.telling or self.has_others or sum(map(len, self.texts)) > _SMALL:
+            return False
+        return self._scanner.rules_out(SEPARATOR.join(self.texts))
+
+    def _has_names(self) -> bool:
+        return not self.keys.isdisjoint(NAMING_KEYS)
+
+    def _gather(self, values: Iterable[Any]) -> None:
+        add, smallest = self.texts.add, self._scanner.smallest_number
+        for item in values:
+            cls = type(item)
+            if cls is str:
+                add(item)
+            elif cls is int or cls is float:
+                if smallest <= abs(item) < _LARGEST_NUMBER:
+                    self.numbers.add(str(item))
+            elif cls is list:
+                self._gather(item)
+            elif item is None or cls is bool:
+                continue
+            elif cls is dict or isinstance(item, (dict, Mapping)):
+                self.keys.update(item)
+                self._gather(item.values())
+            elif isinstance(item, (*SEQUENCES, set, frozenset)):
+                self.keys.update(getattr(item, "_fields", ()))
+                self._gather(item)
+            elif isinstance(item, str):
+                add(item)
+            elif (fields := record_fields(item)) is not None:
+                self._gather((fields,))
+            else:
+                self.has_others = True
+
+
+class _Redaction:
+    def __init__(
+        self, scanner: Scanner, contents: _Contents, replace: Replace, path: Sequence[str]
+    ) -> None:
         self._scanner = scanner
         self._replace = replace
-        self._path: list[object] = []
-        self.findings: list[Finding] = []
-        self.value = self._redact(value)
+        self._path = list(path)
+        self._text = TextRedaction(scanner, self._note)
+        self._found: Survey = self._text.survey(contents.texts)
+        self._telling = contents.telling
+        self._has_numbers = not contents.numbers.isdisjoint(self._found)
+        self._has_keys = contents.has_odd_keys or not contents.keys.isdisjoint(self._found)
+        self._has_key_lines = scanner.finds_private_keys and any(map(opens_key, contents.texts))
+        self._is_clean = not (
+            self._found or self._telling or contents.has_others or self._has_key_lines
+        )
+        self._findings: list[Finding] = []
 
-    def _redact(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._string(value)
-        if value is None:
-            return None
-        if isinstance(value, (int, float)):
-            return self._object(value) if _SMALLEST <= abs(value) < _LARGEST else value
-        if isinstance(value, (dict, Mapping)):
-            return self._mapping(value)
-        if isinstance(value, (list, tuple, deque)):
-            return self._sequence(value)
-        if isinstance(value, (set, frozenset)):
-            return self._set(value)
-        if isinstance(value, (bytes, bytearray, memoryview)):
-            redacted = self._text(bytes(value))
-            if redacted is None:
-                return value
-            return bytearray(redacted) if isinstance(value, bytearray) else redacted
-        names = _field_names(value)
-        return self._object(value) if names is None else self._record(value, names)
-
-    def _text(self, text: bytes) -> bytes | None:
-        redacted, found = redact_text(self._scanner, text, self._note)
-        return redacted if found else None
+    def run(self, value: Any) -> _Pass:
+        redacted = value if self._is_clean else self._any(value)
+        return redacted, self._findings, self._text.may_have_uncovered()
 
     def _note(self, label: str, original: Any) -> str:
-        self.findings.append(Finding(label, ".".join(map(str, self._path)), original))
+        self._findings.append(Finding(label, ".".join(self._path), original))
         return self._replace(label, original)
 
-    def _string(self, value: str) -> str:
-        # JSON can carry a lone surrogate, which strict UTF-8 cannot.
-        text = value.encode("utf-8", "surrogatepass")
-        redacted = None if self._scanner.is_clean(text) else self._text(text)
-        return value if redacted is None else redacted.decode("utf-8", "surrogatepass")
+    def _any(self, value: Any, key: str | None = None) -> Any:
+        """`key` is the telling key that the value stands under, if there is one."""
+        if isinstance(value, str):
+            return self._string(value, self._found.get(value, ()), key)
+        if isinstance(value, dict):
+            return self._mapping(value)
+        if isinstance(value, SEQUENCES):
+            return self._sequence(value, key)
+        if value is None or isinstance(value, bool):
+            return value
+        if type(value) in (int, float):
+            return self._number(value, key)
+        if isinstance(value, Mapping):
+            return self._mapping(value)
+        if isinstance(value, (set, frozenset)):
+            members = self._distinct(old := list(value))
+            return value if members is old else type(value)(members)
+        if isinstance(value, BYTES):
+            text = as_text(bytes(value)) or ""
+            redacted = self._unseen(text, key)
+            return value if redacted is text else bytes_like(value, redacted)
+        if (fields := record_fields(value)) is not None:
+            changed = self._mapping(fields, has_names=True)
+            return value if changed is fields else record_like(value, changed)
+        return self._object(value)
+
+    def _string(self, text: str, hits: Sequence[Hit] | None, key: str | None) -> str:
+        if key:
+            hits = self._text.under_key(key, text, hits)
+        return self._text.redact(text, hits) if hits or hits is None else text
+
+    def _unseen(self, text: str, key: str | None = None) -> str:
+        return self._string(text, self._text.survey([text]).get(text, ()), key)
+
+    def _number(self, number: float, key: str | None) -> Any:
+        if not (key or self._has_numbers) or not abs(number) < _LARGEST_NUMBER:
+            return number
+        is_long = abs(number) >= self._scanner.smallest_number
+        hits = (is_long and self._found.get(str(number))) or ()
+        if key:
+            hits = self._scanner.under_key(key, str(number), hits)
+        return self._note(hits[0][3], number) if hits else number
 
     def _object(self, value: object) -> object:
         """What cannot be rebuilt is replaced by its redacted text, if that has a hit."""
         for show in (str, repr):
             text = show(value)
-            if (redacted := self._string(text)) is not text:
+            if (redacted := self._unseen(text)) is not text:
                 return redacted
         return value
 
-    def _at(self, step: object, value: Any) -> Any:
-        self._path.append(step)
-        redacted = self._redact(value)
-        self._path.pop()
-        return redacted
+    def _changes(
+        self, entries: Iterable[tuple[Any, Any]], keys: Mapping[Any, str] | None
+    ) -> dict[Any, Any]:
+        """The new values, by key or position. This loop meets every value, so it skips early."""
+        changes = {}
+        found, path = self._found, self._path
+        inert = _NEVER_HITS if self._has_numbers else _NEVER_HITS_OR_NUMBERS
+        for step, item in entries:
+            cls = type(item)
+            key = keys.get(step) if keys else None
+            if cls is str:
+                if item not in found and not key:
+                    continue
+            elif cls in inert and not key:
+                continue
+            path.append(str(step))
+            new = self._mapping(item) if cls is dict else self._any(item, key)
+            path.pop()
+            if new is not item:
+                changes[step] = new
+        return changes
 
-    def _mapping(self, table: Mapping[Any, Any]) -> Any:
-        old_keys, old_items = list(table), list(table.values())
-        keys = self._distinct(old_keys)
-        items = list(map(self._at, keys, old_items))
-        if keys is old_keys and _same(items, old_items):
+    def _mapping(self, table: Mapping[Any, Any], *, has_names: bool = False) -> Any:
+        """`has_names` is for a record's fields, whose names are code and stay as they are."""
+        keys = self._telling_keys(table) if self._telling else None
+        if self._has_keys and not has_names:
+            names = self._distinct(old := list(table))
+            if names is not old:
+                keys = keys and {n: keys[o] for n, o in zip(names, old, strict=True) if o in keys}
+                renamed = dict(zip(names, table.values(), strict=True))
+                renamed.update(self._changes(renamed.items(), keys))
+                return mapping_like(table, renamed.items())
+        changes = self._changes(table.items(), keys)
+        if not changes:
             return table
-        twin = _emptied(table, dict)
-        for key, item in zip(keys, items, strict=True):
-            twin[key] = item
-        return twin
+        twin = {**table, **changes}
+        return twin if type(table) is dict else mapping_like(table, twin.items())
 
-    def _sequence(self, sequence: list[Any] | tuple[Any, ...] | deque[Any]) -> Any:
-        items = [self._at(position, item) for position, item in enumerate(sequence)]
-        if _same(items, sequence):
+    def _telling_keys(self, table: Mapping[Any, Any]) -> dict[Any, str]:
+        keys = {key: key for key in self._telling.intersection(table)}
+        for key in VALUE_KEYS:
+            if keys.pop(key, None):
+                for name in map(table.get, NAMING_KEYS):
+                    if isinstance(name, str) and self._scanner.told_by(name):
+                        keys[key] = name
+        return keys
+
+    def _sequence(self, sequence: Collection[Any], key: str | None) -> Any:
+        keys = dict.fromkeys(range(len(sequence)), key) if key else None
+        if self._telling and (names := getattr(sequence, "_fields", None)):
+            keys = {at: name for at, name in enumerate(names) if name in self._telling}
+        lines = self._key_lines(list(sequence)) if self._has_key_lines else None
+        entries: Iterable[tuple[int, Any]] = enumerate(sequence)
+        if lines:
+            entries = (entry for entry in entries if entry[0] not in lines)
+        changes = self._changes(entries, keys)
+        if not changes and not lines:
             return sequence
-        if isinstance(sequence, tuple):
-            return getattr(type(sequence), "_make", tuple)(items)
-        twin = _emptied(sequence, deque if isinstance(sequence, deque) else list)
-        twin.extend(items)
-        return twin
+        items = list(sequence)
+        for position, item in (changes | lines if lines else changes).items():
+            items[position] = item
+        return sequence_like(sequence, items)
 
-    def _set(self, members: set[Any] | frozenset[Any]) -> Any:
-        old = list(members)
-        new = self._distinct(old)
-        return members if new is old else type(members)(new)
+    def _key_lines(self, items: list[Any]) -> dict[int, str]:
+        lines = {}
+        for position, (start, end) in key_lines(items):
+            self._path.append(str(position))
+            lines[position] = self._text.redact(items[position], [(start, 0, end, "private_key")])
+            self._path.pop()
+        return lines
 
     def _distinct(self, old: list[Hashable]) -> list[Hashable]:
         """Keys or members, redacted and still all different. The same list if they are clean."""
-        new = list(map(self._redact, old))
-        if _same(new, old):
+        new = list(map(self._any, old))
+        if same(new, old):
             return old
         numbering = Numbering(name for name, was in zip(new, old, strict=True) if name is was)
         for position, name in enumerate(new):
             if name is not old[position] and (suffix := numbering.suffix(name)):
                 new[position] = f"{name}{suffix}"
         return new
-
-    def _record(self, record: object, names: list[str]) -> object:
-        old = {name: getattr(record, name) for name in names if hasattr(record, name)}
-        new = list(map(self._at, old, old.values()))
-        if _same(new, old.values()):
-            return record
-        twin = copy.copy(record)
-        if twin is record:
-            return dict(zip(old, new, strict=True))
-        for name, item in zip(old, new, strict=True):
-            # Past frozen classes, and past validators that would refuse a placeholder.
-            object.__setattr__(twin, name, item)
-        return twin
-
-
-def _same(new: list[Any], old: Any) -> bool:
-    return all(map(operator.is_, new, old))
-
-
-def _emptied(container: Any, base: type) -> Any:
-    """An empty container of the same class, or of `base` if there is no safe way to get one."""
-    if type(container) is not base and isinstance(container, base):
-        with contextlib.suppress(Exception):
-            twin: Any = copy.copy(container)
-            if twin is not container:
-                twin.clear()
-                return twin
-    return deque(maxlen=container.maxlen) if base is deque else base()
-
-
-def _field_names(value: object) -> list[str] | None:
-    """The fields of a record, or None for any other object."""
-    cls = type(value)
-    if isinstance(value, BaseException):  # Its text comes from `args`, which is no field.
-        return None
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    if attrs.has(cls):
-        return [field.name for field in attrs.fields(cls)]
-    if isinstance(declared := getattr(cls, "model_fields", None), dict):
-        return [*declared, "__pydantic_extra__", "__pydantic_private__"]
-    return list(vars(value)) if isinstance(value, SimpleNamespace) else None

@@ -1,14 +1,60 @@
 """The settings that say what a rule looks for."""
 
+import difflib
+import functools
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from toolveto import Result
-from toolveto_dlp._data import Redaction
-from toolveto_dlp._detectors import choose_detectors
+from toolveto import Regex, Result, ValuePath
+from toolveto_dlp._data import redact
+from toolveto_dlp._detectors import Detector, known_detectors
+from toolveto_dlp._fields import FieldMask
+from toolveto_dlp._finders import (
+    Finder,
+    detectors,
+    installed_finder,
+    pattern_finder,
+    variable_values,
+)
 from toolveto_dlp._findings import Finding, Replace, placeholder
-from toolveto_dlp._scanner import Scanner, scanner_for
+from toolveto_dlp._scanner import Scanner
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class _Sources:
+    """What a scanner is built from. Settings are checked at once, but nothing is read yet."""
+
+    def __init__(self, settings: "Detection") -> None:
+        self._detectors, self._finders = _choose(settings.detect)
+        patterns = settings.patterns
+        if isinstance(patterns, Mapping):
+            self._finders += (
+                pattern_finder(label, Regex(text)) for label, text in patterns.items()
+            )
+        else:
+            self._finders += (pattern_finder("pattern", Regex(text)) for text in patterns)
+        self._env, self._allow = settings.env, settings.allow
+        for position, name in enumerate(self._env, 1):
+            if not _VARIABLE.fullmatch(name):
+                # It is not shown, since it may be the value.
+                raise ValueError(
+                    f"item {position} of env is not a variable's name. "
+                    "Write the name alone, as in DB_PASSWORD."
+                )
+        if not (self._detectors or self._finders or self._env or settings.fields):
+            raise ValueError(
+                "detect is empty, so nothing would be found. "
+                "Name a group, such as secrets or pii, or add fields, patterns or env."
+            )
+
+    @functools.cached_property
+    def scanner(self) -> Scanner:
+        # Built at first use, which is after the load has checked that the policy is trusted.
+        return Scanner(self._detectors, self._finders, variable_values(self._env), self._allow)
 
 
 @attrs.frozen
@@ -16,23 +62,82 @@ class Detection:
     """Finds and replaces sensitive values."""
 
     detect: tuple[str, ...] = ("secrets",)
-    _scanner: Scanner = attrs.field(init=False, repr=False, eq=False)
+    fields: tuple[ValuePath, ...] = ()
+    patterns: Mapping[str, str] | tuple[str, ...] = attrs.field(default=(), hash=False)
+    env: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    _sources: _Sources = attrs.field(init=False, repr=False, eq=False)
 
-    @_scanner.default
-    def _build_scanner(self) -> Scanner:
-        return scanner_for(choose_detectors(self.detect))
+    @_sources.default
+    def _check_settings(self) -> _Sources:
+        return _Sources(self)
 
     @property
     def needs_trust(self) -> bool:
-        return False
+        """A stranger's mask could blind an approver, and `env` reads the environment."""
+        return bool(self.fields or self.patterns or self.env)
 
     def scrub(self, value: Any, replace: Replace | None = None) -> tuple[Any, list[Finding]]:
         """The value with each hit replaced, which is the same object if there is none."""
-        found = Redaction(self._scanner, value, replace or placeholder)
-        return found.value, found.findings
+        return self._scrub(value, replace or placeholder, ())
 
     def scrub_result(
         self, result: Result, replace: Replace | None = None
     ) -> tuple[Result, list[Finding]]:
-        """As `scrub`, for a result's data, error and metadata."""
-        return self.scrub(result, replace)
+        """As `scrub`. Paths in `fields` start at the data, the metadata and the error's details."""
+        findings: list[Finding] = []
+
+        def part(value: Any, *path: str) -> Any:
+            scrubbed, found = self._scrub(value, replace or placeholder, path)
+            findings.extend(found)
+            return scrubbed
+
+        data, error, metadata = part(result.data, "data"), result.error, result.metadata
+        if error:
+            names = [field.name for field in attrs.fields(type(error))]
+            error = attrs.evolve(error, **{n: part(getattr(error, n), "error", n) for n in names})
+        if metadata:
+            metadata = part(metadata, "metadata")
+        if not findings:
+            return result, findings
+        return attrs.evolve(result, data=data, error=error, metadata=metadata), findings
+
+    def _scrub(
+        self, value: Any, replace: Replace, path: Sequence[str]
+    ) -> tuple[Any, list[Finding]]:
+        scanner = self._sources.scanner
+        if not self.fields:
+            return redact(scanner, value, replace, path)
+        places: list[tuple[str, list[str], Any]] = []
+
+        def note(label: str, steps: Sequence[object], original: Any) -> str:
+            places.append((label, list(map(str, steps)), original))
+            return replace(label, original)
+
+        value = FieldMask(self.fields, self.allow, note).mask(value)
+        value, findings = redact(scanner, value, replace, path)
+        # A key on the way to a field may itself be a hit.
+        keys = list({step for _, steps, _ in places for step in steps})
+        shown = dict(zip(keys, redact(scanner, keys, placeholder)[0], strict=True)) if keys else {}
+        return value, [
+            Finding(label, ".".join([*path, *map(shown.__getitem__, steps)]), original)
+            for label, steps, original in places
+        ] + findings
+
+
+def _choose(names: Sequence[str]) -> tuple[list[Detector], list[Finder]]:
+    """The detectors that these names stand for: the package's own, and those of others."""
+    known = known_detectors()
+    groups = list(dict.fromkeys(detector.group for detector in known))
+    singles = [detector.name for detector in known]
+    others = [name for name in dict.fromkeys(names) if name not in groups and name not in singles]
+    singles += detectors.names() if others else []
+    if unknown := [name for name in others if name not in singles]:
+        nearest = difflib.get_close_matches(unknown[0].lower(), groups + singles, n=1)
+        guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+        raise ValueError(
+            f"unknown detector {', '.join(map(repr, unknown))}. {guess}"
+            f"Groups: {', '.join(groups)}. Detectors: {', '.join(sorted(singles))}."
+        )
+    chosen = [each for each in known if each.name in names or each.group in names]
+    return chosen, list(map(installed_finder, others))

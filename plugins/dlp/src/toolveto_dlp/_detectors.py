@@ -1,54 +1,87 @@
-"""The detectors that a rule can name."""
+"""The detectors that come with the package, read from detectors.toml."""
 
-import difflib
 import functools
 import pkgutil
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
-from toolveto_dlp._checks import CHECKS, Check
+from toolveto_dlp import _encodings, _pem, _personal, _phones, _secrets
+from toolveto_dlp._findings import Span
+
+#: Takes a text and the start and end of a match. Returns the hits, often none.
+Check = Callable[[str, int, int], Sequence[Span]]
+#: Takes a key, in snake case, and its value. Returns the part of the value that is a hit.
+KeyCheck = Callable[[str, str], Span | None]
+
+_CHECKS: tuple[Check, ...] = (
+    _encodings.base64_run,
+    _pem.private_key,
+    _personal.credit_card,
+    _personal.email,
+    _personal.iban,
+    _personal.ip_address,
+    _personal.us_ssn,
+    _phones.phone,
+    _secrets.assigned_secret,
+    _secrets.authorization,
+    _secrets.url_password,
+)
+_KEY_CHECKS: tuple[KeyCheck, ...] = (
+    _personal.ssn_value,
+    _phones.phone_value,
+    _secrets.authorization_value,
+    _secrets.secret_value,
+)
+_FRAGMENT = re.compile(r"<(\w+)>")
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Detector:
-    """One table of detectors.toml, which explains the fields."""
+    """One entry of detectors.toml, which explains the fields."""
 
     name: str
     group: str
-    pattern: str
-    hint: str
+    patterns: tuple[str, ...]
     check: Check | None
+    key: str | None
+    key_check: KeyCheck | None
+
+
+def known_detectors() -> tuple[Detector, ...]:
+    return tuple(entry for entry in _entries() if entry.group != "encodings")
+
+
+def encodings() -> tuple[Detector, ...]:
+    return tuple(entry for entry in _entries() if entry.group == "encodings")
 
 
 @functools.cache
-def known_detectors() -> tuple[Detector, ...]:
+def _entries() -> tuple[Detector, ...]:
     groups = tomllib.loads((pkgutil.get_data("toolveto_dlp", "detectors.toml") or b"").decode())
-    return tuple(
-        Detector(
+    fragments = groups.pop("fragments")
+    checks: dict[str, Any] = {check.__name__: check for check in (*_CHECKS, *_KEY_CHECKS)}
+
+    def expand(pattern: str) -> str:
+        if pattern.startswith(r"\b"):
+            pattern = "<start>" + pattern[2:]
+        return _FRAGMENT.sub(lambda name: fragments[name[1]], pattern)
+
+    def read(name: str, group: str, entry: Any) -> Detector:
+        table = {"pattern": entry} if isinstance(entry, str) else entry
+        patterns = [table["pattern"]] if isinstance(table["pattern"], str) else table["pattern"]
+        return Detector(
             name,
             group,
-            table["pattern"],
-            # In the raw text, the n of a written "\n" would spoil the word boundary.
-            table.get("hint", table["pattern"].removeprefix(r"\b")),
-            CHECKS[table["check"]] if "check" in table else None,
+            tuple(map(expand, patterns)),
+            checks[table["check"]] if "check" in table else None,
+            expand(table["key"]) if "key" in table else None,
+            checks[table["key_check"]] if "key" in table else None,
         )
-        for group, tables in groups.items()
-        for name, table in tables.items()
+
+    return tuple(
+        read(name, group, entry) for group, table in groups.items() for name, entry in table.items()
     )
-
-
-def choose_detectors(names: Sequence[str]) -> tuple[Detector, ...]:
-    """The detectors that these names of groups and detectors stand for."""
-    known = known_detectors()
-    groups = list(dict.fromkeys(detector.group for detector in known))
-    singles = sorted(detector.name for detector in known)
-    choices = f"Groups: {', '.join(groups)}. Detectors: {', '.join(singles)}."
-    if not names:
-        raise ValueError(f"detect is empty, so nothing would be found. Name some. {choices}")
-    if unknown := [name for name in names if name not in groups + singles]:
-        nearest = difflib.get_close_matches(unknown[0].lower(), groups + singles, n=1)
-        guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        raise ValueError(f"unknown detector {', '.join(map(repr, unknown))}. {guess}{choices}")
-    return tuple(each for each in known if each.name in names or each.group in names)

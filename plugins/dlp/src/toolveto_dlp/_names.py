@@ -1,6 +1,15 @@
-"""Keeping redacted names apart."""
+"""The names of keys: reading them, and keeping redacted ones apart."""
 
+import functools
+import re
 from collections.abc import Hashable, Iterable
+
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
+
+
+@functools.lru_cache(maxsize=1024)
+def snake_case(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).lower()
 
 
 class Numbering:

@@ -1,69 +1,174 @@
-"""Finding hits in UTF-8 text, in linear time."""
+"""Finding the hits in many texts at once."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import re
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 
-import re2
+from toolveto_dlp._candidates import as_bytes, candidates_for, extend
+from toolveto_dlp._detectors import Detector, encodings
+from toolveto_dlp._encodings import DECODERS, is_inside_binary
+from toolveto_dlp._finders import Finder, value_finder
+from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
+from toolveto_dlp._names import snake_case
 
-from toolveto_dlp._detectors import Detector
-
-# A cap on the automaton's cache, not a cost.
-_MAX_MEMORY = 64 * 1024 * 1024
-# RE2 reports running out of memory as "no match". A pattern that always matches tells them apart.
-_SENTINEL = "$"
-# An escape for a character that a hit could contain, which would hide it from the hints.
-_SPELLING_ESCAPE = r"\\(?:/|u(?:0[0-2]|1[eE]))"
-
-
-class Hit(NamedTuple):
-    start: int
-    end: int
-    detector: str
+# No pattern matches across a NUL, and blocks end at line breaks.
+SEPARATOR = "\0\n"
+_FEW_LINES = 400
+_LONGEST_KEY = 100
+_LONGEST_STAND_IN = 120
+_LAST_RANK = 1 << 20
+# What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
+_JSON_KEY = r"""(?i:%s)(?:\\*"\s*(?::|,\s*\\*"(?i:value))|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
+_JSON_ESCAPE = r"\\[ubf/]"
 
 
 class Scanner:
-    """One pass over a text picks the detectors that are worth running on it."""
+    """One rule's detectors."""
 
-    def __init__(self, detectors: tuple[Detector, ...]) -> None:
-        self._detectors = detectors
-        self._hints = re2.Set.SearchSet(_options())
-        for hint in (*(detector.hint for detector in detectors), _SPELLING_ESCAPE, _SENTINEL):
-            self._hints.Add(hint)
-        self._hints.Compile()
+    def __init__(
+        self,
+        detectors: Sequence[Detector],
+        finders: Sequence[Finder],
+        exact: Sequence[str],
+        allow: Collection[str],
+    ) -> None:
+        self._finders = [*finders, *map(value_finder, exact)]
+        self._quoting = [value for value in exact if '"' in value]
+        self._allow = frozenset(allow)
+        self._keyed = [(re.compile(rf"(?:{d.key})\Z"), d) for d in detectors if d.key]
+        entries = [(d, pattern) for d in (*detectors, *encodings()) for pattern in d.patterns]
+        self._owners = [detector for detector, _ in entries]
+        keys = [_JSON_KEY % detector.key for _, detector in self._keyed]
+        self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
+        #: Smaller numbers have too few digits to be anyone's.
+        self.smallest_number = 0 if exact else 10**8
+        self.finds_private_keys = any(detector.name == "private_key" for detector in detectors)
+        self.told_by = functools.lru_cache(maxsize=4096)(self._told_by)
 
-    def is_clean(self, text: bytes) -> bool:
-        """True if the text surely has no hit, however its escapes are read."""
-        matched = self._hints.Match(text)
-        return matched is not None and len(matched) == 1
+    def rules_out(self, text: str) -> bool:
+        """True if the text surely has no hit, whether or not it is JSON."""
+        return not self._finders and self._candidates.rules_out(text)
 
-    def scan(self, text: bytes) -> Iterator[Hit]:
-        """Every hit in the text as it is written, by detector. Hits may overlap."""
-        count = len(self._detectors)
-        for index in sorted(self._hints.Match(text) or range(count)):
-            if index < count:
-                yield from _run(self._detectors[index], text)
+    def suspect_lines(self, text: str) -> list[Span]:
+        """Runs of whole lines, outside which `rules_out` holds."""
+        if self._finders:
+            return [(0, len(text))]
+        spans: list[Span] = []
+        data = as_bytes(text)
+        for base, last, _ in self._candidates.blocks(data):
+            for start, end, _ in self._candidates.blocks(data[base:last], _FEW_LINES):
+                extend(spans, base + start, base + end)
+        return spans
+
+    def breaks_json(self, text: str) -> bool:
+        """Whether the text holds an exact value that takes in JSON's own quotes."""
+        return any(value in text and '\\"' not in value for value in self._quoting)
+
+    def scan(self, texts: Sequence[str], *, decode: bool = True) -> dict[str, list[Hit]]:
+        """Each text that has hits, with them in order and apart."""
+        found = self._hits(texts, decode) if texts else {}
+        return {texts[at]: hits for at, hits in found.items() if hits}
+
+    def scan_one(self, text: str) -> list[Hit]:
+        """As `scan`, without the cost of hashing a long text."""
+        return self._hits((text,), decode=True).get(0, [])
+
+    def under_key(self, key: str, text: str, hits: Sequence[Hit]) -> Sequence[Hit]:
+        """A text's hits, with any that it has for being the value of this key."""
+        detector = self.told_by(key)
+        span = detector and detector.key_check and detector.key_check(snake_case(key), text)
+        if not detector or not span:
+            return hits
+        return self._settle(text, [*hits, (span[0], _LAST_RANK, span[1], detector.name)])
+
+    def _hits(self, texts: Sequence[str], decode: bool) -> dict[int, list[Hit]]:
+        found: dict[int, list[Hit]] = {}
+        runs: list[tuple[int, int, int, str]] = []
+        for rank, detector, matches in self._matches(texts, decode):
+            if detector.group == "encodings":
+                decoder = DECODERS[detector.name]
+                runs += ((at, s, e, decoder(texts[at][s:e])) for at, s, e in matches)
+            else:
+                for at, start, end in matches:
+                    found.setdefault(at, []).append((start, rank, end, detector.name))
+        for rank, (label, find) in enumerate(self._finders, len(self._owners)):
+            for at, text in enumerate(texts):
+                for start, end in find(text):
+                    if start < end:
+                        found.setdefault(at, []).append((start, rank, end, label))
+        if runs:
+            inside = self.scan(list({run[3] for run in runs}), decode=False)
+            for at, start, end, decoded in runs:
+                if decoded in inside:
+                    found.setdefault(at, []).append((start, _LAST_RANK, end, inside[decoded][0][3]))
+        return {at: self._settle(texts[at], hits) for at, hits in found.items()}
+
+    def _told_by(self, key: str) -> Detector | None:
+        name = snake_case(key[-_LONGEST_KEY:])
+        return next((detector for ending, detector in self._keyed if ending.search(name)), None)
+
+    def _matches(
+        self, texts: Sequence[str], decode: bool
+    ) -> Iterator[tuple[int, Detector, Iterator[tuple[int, int, int]]]]:
+        data = as_bytes(SEPARATOR.join(texts))
+        starts: list[int] = []
+        for rank, regions in self._candidates.regions(data).items():
+            if rank < len(self._owners) and (decode or self._owners[rank].group != "encodings"):
+                starts = starts or [0, *accumulate(map(len(SEPARATOR).__add__, map(len, texts)))]
+                spans = self._candidates.spans(rank, data, regions)
+                yield rank, self._owners[rank], _confirm(self._owners[rank], spans, texts, starts)
+
+    def _settle(self, text: str, hits: list[Hit]) -> list[Hit]:
+        if self._allow:
+            hits = [hit for hit in hits if text[hit[0] : hit[2]] not in self._allow]
+        if len(hits) > 1:
+            hits = _merge(hits)
+        return _outside_stand_ins(text, hits) if "[" in text else hits
 
 
-scanner_for = functools.lru_cache(maxsize=64)(Scanner)
+def _confirm(
+    detector: Detector, spans: list[Span], texts: Sequence[str], starts: list[int]
+) -> Iterator[tuple[int, int, int]]:
+    """Each hit, with the position of its text. A check sees that text alone."""
+    check, reached = detector.check, 0
+    for start, end in spans:
+        if end <= reached:
+            continue
+        owner = bisect_right(starts, start) - 1
+        text, base = texts[owner], starts[owner]
+        start, end = start - base, end - base
+        if text[start] == "\\" and text[start + 1] in "nrt":
+            start += 2
+        if text[start - 1] in "+/" and is_inside_binary(text, start, end):
+            continue
+        for first, last in check(text, start, end) if check else ((start, end),):
+            reached = base + last
+            yield owner, first, last
 
 
-def _run(detector: Detector, text: bytes) -> Iterator[Hit]:
-    regex = _compile(detector.pattern)
-    group = min(regex.groups, 1)
-    for match in regex.finditer(text):
-        span = match.span(group)
-        for start, end in detector.check(text, *span) if detector.check else [span]:
-            yield Hit(start, end, detector.name)
+def _merge(hits: list[Hit]) -> list[Hit]:
+    hits.sort()
+    merged = hits[:1]
+    for hit in hits:
+        start, rank, end, label = merged[-1]
+        if hit[0] >= end:
+            merged.append(hit)
+        elif hit[2] > end:
+            merged[-1] = start, rank, hit[2], label
+    return merged
 
 
-@functools.cache
-def _compile(pattern: str) -> Any:
-    return re2.compile(pattern.encode(), _options())
-
-
-def _options() -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    options.max_mem = _MAX_MEMORY
-    return options
+def _outside_stand_ins(text: str, hits: list[Hit]) -> list[Hit]:
+    kept: list[Hit] = []
+    for start, rank, end, label in hits:
+        left, right = max(0, start - _LONGEST_STAND_IN), end + _LONGEST_STAND_IN
+        if has_stand_in(text[left:right]):
+            for stand_in in STAND_IN.finditer(text, left, right):
+                if start < min(stand_in.start(), end):
+                    kept.append((start, rank, min(stand_in.start(), end), label))
+                start = max(start, stand_in.end())
+        if start < end:
+            kept.append((start, rank, end, label))
+    return kept

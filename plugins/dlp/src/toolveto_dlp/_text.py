@@ -1,157 +1,240 @@
-"""Redacting one text. JSON is edited in place, so that it keeps its validity and its layout."""
+"""Redacting text. JSON is edited in place, so that it keeps its validity and its layout."""
 
 import json
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, compress, count, repeat
+from operator import contains
+from typing import Any
 
-from toolveto_dlp._escapes import ANY_ESCAPE, JSON_ESCAPE, Unescaped
-from toolveto_dlp._findings import Replace
+from toolveto_dlp._escapes import Offsets, escape, unescape
+from toolveto_dlp._findings import Hit, Replace
+from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, split
 from toolveto_dlp._names import Numbering
-from toolveto_dlp._scanner import Hit, Scanner
+from toolveto_dlp._pem import key_lines, opens_key
+from toolveto_dlp._scanner import Scanner
 
-_MAX_PASSES = 8
+#: For each text that needs a closer look, its hits, or None if it may be JSON.
+Survey = dict[str, Sequence[Hit] | None]
 
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?=["\[{])')
-_JSON_SPACE = re.compile(r"[ \t\r\n]*")
-_JSON_TOKEN = re.compile(
-    rb'"(?P<string>[^"\\]*(?:\\.[^"\\]*)*)"(?P<colon>\s*:)?|(?P<number>-?\d[\d.eE+-]*)|[{}]'
-)
-# Only validity matters, so nothing is built that could be large or refused.
-_JSON = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=len, strict=False)
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
-    #: None for an edit that only keeps two keys apart.
-    detector: str | None
+_JSON_FIRST = frozenset('{["\ufeff \t\r\n')
+_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
+_NUMBERS_OF_A_KEY = re.compile(r"\s*:\s*(?:\[[^\[\]{}]*|[\d.eE+-]+)")
+_LONG_NUMBER = re.compile(r"\d{9}")
+_LONG = 8192
+_SURROUNDINGS = 200
+#: The keys beside `value` that say what the value is, as in a list of variables or headers.
+NAMING_KEYS = ("name", "key", "Name", "Key")
+VALUE_KEYS = ("value", "Value")
 
 
-class _Key(NamedTuple):
-    start: int
-    end: int
-    edits: list[Edit]
+class TextRedaction:
+    """Works out the edits to texts, and remembers the surroundings of each."""
 
+    def __init__(self, scanner: Scanner, replace: Replace) -> None:
+        self._scanner = scanner
+        self._replace = replace
+        # The edited texts, or for long ones the stretches around their edits.
+        self._edited: list[str] = []
 
-def redact_text(scanner: Scanner, text: bytes, replace: Replace) -> tuple[bytes, list[str]]:
-    """The text without its hits, and the detector of each."""
-    found: list[str] = []
-    # A placeholder ends a word, so it can uncover a hit that was joined to the one it replaced.
-    for _ in range(_MAX_PASSES):
-        edits = _edits(scanner, text, replace)
-        if not edits:
-            return text, found
-        found += (edit.detector for edit in edits if edit.detector)
-        text = _apply(edits, text)
-    raise ValueError("a text still has hits after repeated redaction. Separate its values.")
+    def survey(self, texts: Collection[str]) -> Survey:
+        documents = {t for t in texts if t[:1] in _JSON_FIRST and JSON_START.match(t)}
+        plain = [text for text in texts if text not in documents] if documents else list(texts)
+        found: Survey = dict(self._scanner.scan(plain))
+        for text in documents:
+            if len(text) > _LONG or not self._scanner.rules_out(text):
+                found[text] = None
+        return found
 
+    def may_have_uncovered(self) -> bool:
+        """A stand-in ends a word, so it can uncover a hit that was joined to what it replaced."""
+        return bool(self._edited and self._scanner.scan(self._edited))
 
-def _edits(scanner: Scanner, text: bytes, replace: Replace) -> list[Edit]:
-    if scanner.is_clean(text):
-        return []
-    if _is_json(text):
-        return _json_edits(scanner, text, replace)
-    return [
-        Edit(s, e, replace(name, text[s:e].decode("utf-8", "replace")), name)
-        for s, e, name in _merge(_hits(scanner, text))
-    ]
+    def redact(self, text: str, hits: Sequence[Hit] | None) -> str:
+        """The same object if nothing changes. Without `hits`, the text is scanned here."""
+        if hits and len(hits) == 1 and len(text) < _LONG:
+            start, _, end, label = hits[0]
+            redacted = text[:start] + self._replace(label, text[start:end]) + text[end:]
+            if end - start < len(text):
+                self._edited.append(redacted)
+            return redacted
+        edits = self._edits(text, hits)
+        return apply(edits, text) if edits else text
 
+    def under_key(self, key: str, text: str, hits: Sequence[Hit] | None) -> Sequence[Hit] | None:
+        if hits is None and is_json(text) and text.lstrip()[0] != '"':
+            return None
+        known = self._scanner.scan_one(text) if hits is None else hits
+        return self._scanner.under_key(key, text, known)
 
-def _apply(edits: Iterable[Edit], text: bytes) -> bytes:
-    parts = []
-    at = 0
-    for edit in edits:
-        parts += [text[at : edit.start], edit.text.encode()]
-        at = edit.end
-    return b"".join([*parts, text[at:]])
-
-
-def _hits(scanner: Scanner, text: bytes) -> Iterable[Hit]:
-    """Plain text may quote JSON or code, so its escapes are read too."""
-    has_escapes = b"\\" in text
-    # With no quotes about, DOMAIN\tom may mean just what it says.
-    if not has_escapes or (b'"' not in text and b"'" not in text):
-        yield from scanner.scan(text)
-    if has_escapes:
-        view = Unescaped(text, ANY_ESCAPE)
-        for start, end, detector in scanner.scan(view.text):
-            yield Hit(view.written_offset(start), view.written_offset(end), detector)
-
-
-def _merge(hits: Iterable[Hit]) -> list[Hit]:
-    merged: list[Hit] = []
-    for hit in sorted(hits, key=lambda hit: hit.start):
-        if merged and hit.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(hit.end, merged[-1].end))
+    def _edits(self, text: str, hits: Sequence[Hit] | None) -> list[Edit]:
+        if hits is None:
+            return self._document_edits(text)
+        replace = self._replace
+        edits = [(start, end, replace(label, text[start:end])) for start, _, end, label in hits]
+        if len(edits) * _SURROUNDINGS * 4 > len(text):
+            self._edited.append(apply(edits, text))
         else:
-            merged.append(hit)
-    return merged
+            self._edited += _surroundings(edits, text)
+        return edits
+
+    def _document_edits(self, text: str) -> list[Edit]:
+        if not JSON_START.match(text):
+            return self._plain_edits(text)
+        if len(text) > _LONG and _starts_as_json_lines(text):
+            # Lines with no candidate need not be parsed.
+            suspects = self._scanner.suspect_lines(text)
+            if all(is_json(text[start:end]) for start, end in suspects):
+                return [
+                    (base + start, base + end, new)
+                    for base, last in suspects
+                    for start, end, new in self._valid_json_edits(text[base:last])
+                ]
+        elif len(text) > _LONG and self._scanner.rules_out(text):
+            return []
+        if is_json(text):
+            return self._valid_json_edits(text)
+        return self._plain_edits(text)
+
+    def _plain_edits(self, text: str) -> list[Edit]:
+        hits = self._scanner.scan_one(text)
+        return self._edits(text, hits) if hits else []
+
+    def _valid_json_edits(self, text: str) -> list[Edit]:
+        if self._scanner.breaks_json(text):
+            return self._plain_edits(text)
+        parts = split(text)
+        written = set(parts[1::2])
+        meanings = (
+            {each: unescape(each) for each in written if "\\" in each} if "\\" in text else {}
+        )
+        texts = written.difference(meanings).union(meanings.values()) if meanings else written
+        found = self.survey(texts)
+        wanted = {*found, *(each for each, meaning in meanings.items() if meaning in found)}
+        hits: dict[int, Sequence[Hit] | None] = {
+            at: found.get(meanings.get(parts[at], parts[at]), ()) for at in _places(parts, wanted)
+        }
+        keys = self._keys_of_values(parts, meanings)
+        for at, key in keys.items():
+            if at % 2:
+                hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
+        if (
+            self._scanner.finds_private_keys
+            and "PRIVATE KEY" in text
+            and any(map(opens_key, texts))
+        ):
+            for line, (start, end) in key_lines(list(map(unescape, parts[1::2]))):
+                hits[2 * line + 1] = [(start, 0, end, "private_key")]
+        changes = {at: self._string_edits(parts[at], hits[at]) for at in sorted(hits)}
+        _keep_keys_apart(parts, changes)
+        changes.update(self._number_edits(parts, keys))
+        if not changes:
+            return []
+        # A part starts after all earlier ones and a quote for each.
+        lengths = [0, *accumulate(map(len, parts))]
+        return [
+            (lengths[at] + at + start, lengths[at] + at + end, new)
+            for at in sorted(changes)
+            for start, end, new in changes[at]
+        ]
+
+    def _keys_of_values(self, parts: list[str], meanings: dict[str, str]) -> dict[int, str]:
+        """The telling key, if any, of each string and each stretch between strings."""
+        names = set(compress(parts[1::2], map(contains, parts[2::2], repeat(":"))))
+        told = {name for name in names if self._scanner.told_by(meanings.get(name, name))}
+        keys: dict[int, str] = {}
+        for at in _places(parts, told):
+            key, after = unescape(parts[at]), parts[at + 1].strip()
+            if after == ":":
+                keys[at + 2] = key
+            elif after.startswith(":") and after[1:].strip() == "[":
+                keys[at := at + 2] = key
+                while parts[at + 1].strip() == ",":
+                    keys[at := at + 2] = key
+            elif after.startswith(":"):
+                keys[at + 1] = key
+        for at in _places(parts, names.intersection(VALUE_KEYS)):
+            is_named = at > 4 and parts[at - 4] in NAMING_KEYS and parts[at - 1].strip() == ","
+            if is_named and parts[at + 1].strip() == ":" and self._scanner.told_by(parts[at - 2]):
+                keys[at + 2] = parts[at - 2]
+        return keys
+
+    def _string_edits(self, written: str, hits: Sequence[Hit] | None) -> list[Edit]:
+        """The inside of a JSON string is a text of its own, and may be JSON again."""
+        if hits is not None and not hits:
+            return []
+        if "\\" not in written:
+            edits = self._edits(written, hits)
+            return [
+                (s, e, escape(new) if '"' in new or "\\" in new else new) for s, e, new in edits
+            ]
+        edits = self._edits(unescape(written), hits)
+        offset = Offsets(written if edits else "").written
+        return [(offset(start), offset(end), escape(new)) for start, end, new in edits]
+
+    def _number_edits(self, parts: list[str], keys: dict[int, str]) -> dict[int, list[Edit]]:
+        telling = _LONG_NUMBER if self._scanner.smallest_number else _NUMBER
+        stretches = set(filter(telling.search, set(parts[::2])))
+        found = self._scanner.scan(list({n for each in stretches for n in _NUMBER.findall(each)}))
+        places = {at for at in keys if at % 2 == 0}
+        if found:
+            places.update(compress(count(0, 2), map(stretches.__contains__, parts[::2])))
+        edits: dict[int, list[Edit]] = {}
+        for at in sorted(places):
+            value = _NUMBERS_OF_A_KEY.match(parts[at]) if at in keys else None
+            for number in _NUMBER.finditer(parts[at]):
+                hits: Sequence[Hit] = found.get(number[0], ())
+                if value and number.start() < value.end():
+                    hits = self._scanner.under_key(keys[at], number[0], hits)
+                if hits:
+                    new = json.dumps(self._replace(hits[0][3], _as_number(number[0])))
+                    edits.setdefault(at, []).append((*number.span(), new))
+        return edits
 
 
-def _is_json(text: bytes) -> bool:
-    """Whether the text is an object, an array or a string, or several, as in JSON Lines."""
-    start = _JSON_START.match(text)
-    if not start:
-        return False
-    source, at = text.decode("latin-1"), start.end()
+def _as_number(written: str) -> Any:
     try:
-        while at < len(source):
-            if source[at] not in '"[{':
-                return False
-            _, at = _JSON.raw_decode(source, at)
-            at = space.end() if (space := _JSON_SPACE.match(source, at)) else at
-    except (ValueError, RecursionError):
-        return False
-    return True
+        return json.loads(written)
+    except ValueError:  # More digits than Python converts.
+        return written
 
 
-def _json_edits(scanner: Scanner, text: bytes, replace: Replace) -> list[Edit]:
-    edits: list[Edit] = []
-    open_objects: list[list[_Key]] = []
-    for token in _JSON_TOKEN.finditer(text):
-        string, colon, number = token.groups()
-        if string is not None:
-            inside = _string_edits(scanner, string, replace)
-            start, end = token.span("string")
-            if inside:
-                edits += (Edit(start + s, start + e, new, name) for s, e, new, name in inside)
-            if colon:
-                open_objects[-1].append(_Key(start, end, inside))
-        elif number:
-            if hit := next(scanner.scan(number), None):
-                edits.append(
-                    Edit(
-                        *token.span(),
-                        f'"{replace(hit.detector, json.loads(number))}"',
-                        hit.detector,
-                    )
-                )
-        elif token[0] == b"{":
-            open_objects.append([])
-        else:
-            edits += _keep_keys_apart(open_objects.pop(), text)
-    return sorted(edits, key=lambda edit: edit.start)
+def _places(parts: list[str], strings: Collection[str]) -> Iterator[int]:
+    """Where these strings are among the parts."""
+    return compress(count(1, 2), map(strings.__contains__, parts[1::2] if strings else ()))
 
 
-def _string_edits(scanner: Scanner, written: bytes, replace: Replace) -> list[Edit]:
-    """The inside of a JSON string is a text of its own, and may be JSON again."""
-    if scanner.is_clean(written):
-        return []
-    view = Unescaped(written, JSON_ESCAPE)
-    edits, offset = _edits(scanner, view.text, replace), view.written_offset
-    return [Edit(offset(s), offset(e), json.dumps(new)[1:-1], name) for s, e, new, name in edits]
+def _starts_as_json_lines(text: str) -> bool:
+    end = text.find("\n")
+    return 0 < end < len(text) - 1 and is_json(text[:end])
 
 
-def _keep_keys_apart(keys: list[_Key], text: bytes) -> list[Edit]:
-    if not any(key.edits for key in keys):
-        return []
+def _surroundings(edits: list[Edit], text: str) -> Iterator[str]:
+    """The text near the edits, as it is after them."""
+    near, at = "", 0
+    for start, end, new in edits:
+        if start - at > 2 * _SURROUNDINGS:
+            yield near + text[at : at + _SURROUNDINGS] if near else ""
+            near, at = "", start - _SURROUNDINGS
+        near += text[at:start] + new
+        at = end
+    yield near + text[at : at + _SURROUNDINGS]
 
-    def name(key: _Key) -> str:
-        written = _apply(key.edits, text[key.start : key.end])
-        return Unescaped(written, JSON_ESCAPE).text.decode("latin-1")
 
-    numbering = Numbering(name(key) for key in keys if not key.edits)
-    suffixes = ((key.end, numbering.suffix(name(key))) for key in keys if key.edits)
-    return [Edit(end, end, suffix, None) for end, suffix in suffixes if suffix]
+def _keep_keys_apart(parts: list[str], changes: dict[int, list[Edit]]) -> None:
+    """Number the keys of one object that the changes would make equal."""
+    if not any(edits and ":" in parts[at + 1] for at, edits in changes.items()):
+        return
+    open_objects: list[list[int]] = []
+    for at in range(0, len(parts), 2):
+        for mark in parts[at]:
+            if mark == ":":
+                open_objects[-1].append(at - 1)
+            elif mark == "{":
+                open_objects.append([])
+            elif mark == "}":
+                keys = open_objects.pop()
+                numbering = Numbering(unescape(parts[k]) for k in keys if not changes.get(k))
+                for key in filter(changes.get, keys):
+                    if suffix := numbering.suffix(unescape(apply(changes[key], parts[key]))):
+                        changes[key].append((len(parts[key]), len(parts[key]), suffix))

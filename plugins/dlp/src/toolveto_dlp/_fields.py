@@ -1,0 +1,169 @@
+"""Masking by path, for values that no pattern can find."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from toolveto import ValuePath
+from toolveto_dlp._containers import (
+    BYTES,
+    SEQUENCES,
+    bytes_like,
+    mapping_like,
+    record_fields,
+    record_like,
+    same,
+    sequence_like,
+)
+from toolveto_dlp._encodings import as_text
+from toolveto_dlp._escapes import Offsets, escape
+from toolveto_dlp._findings import STAND_IN
+from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, skip_space, skip_value
+
+#: For each path that is still in play, its label and the steps that remain.
+_State = frozenset[tuple[str, tuple[str, ...]]]
+#: Takes a label, the steps to a value and the value. Returns what stands in for it.
+Note = Callable[[str, Sequence[object], Any], str]
+
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class FieldMask:
+    """Replaces each value at one of the paths, whatever it holds."""
+
+    def __init__(self, paths: Iterable[ValuePath], allow: Collection[str], note: Note) -> None:
+        self._start: _State = frozenset((_label(path), path.steps) for path in paths)
+        self._allow = allow
+        self._note = note
+        self._path: list[object] = []
+
+    def mask(self, value: Any) -> Any:
+        return self._inside(value, self._start)
+
+    def _at(self, step: object, value: Any, state: _State) -> Any:
+        state, label, leaf_label = _advance(state, str(step))
+        if not state and not label:
+            return value
+        self._path.append(step)
+        if label := label or (leaf_label if _is_leaf(value) else None):
+            new = self._stand_in(label, value) or value
+        else:
+            new = self._inside(value, state)
+        self._path.pop()
+        return new
+
+    def _stand_in(self, label: str, value: Any) -> str | None:
+        if value is None:
+            return None
+        if isinstance(value, str) and (
+            not value or value in self._allow or STAND_IN.fullmatch(value)
+        ):
+            return None
+        return self._note(label, self._path, value)
+
+    def _inside(self, value: Any, state: _State) -> Any:
+        if isinstance(value, str):
+            edits = self._text_edits(value, state)
+            return apply(edits, value) if edits else value
+        if value is None or isinstance(value, (int, float)):
+            return value
+        if isinstance(value, Mapping):
+            items = [self._at(key, item, state) for key, item in value.items()]
+            is_same = same(items, value.values())
+            return value if is_same else mapping_like(value, zip(value, items, strict=True))
+        if isinstance(value, (*SEQUENCES, set, frozenset)):
+            steps = getattr(value, "_fields", range(len(value)))
+            items = [self._at(step, item, state) for step, item in zip(steps, value, strict=True)]
+            if same(items, value):
+                return value
+            return (
+                sequence_like(value, items) if isinstance(value, SEQUENCES) else type(value)(items)
+            )
+        if isinstance(value, BYTES):
+            text = as_text(bytes(value)) or ""
+            masked = self._inside(text, state)
+            return value if masked is text else bytes_like(value, masked)
+        fields = record_fields(value)
+        changed = fields and self._inside(fields, state)
+        return value if changed is fields else record_like(value, changed or {})
+
+    def _text_edits(self, text: str, state: _State) -> list[Edit]:
+        start = JSON_START.match(text)
+        if not start or not _may_hold(text, state) or not is_json(text):
+            return []
+        edits: list[Edit] = []
+        at = start.end()
+        while at < len(text):
+            at = skip_space(text, self._json_inside(text, at, state, edits))
+        return edits
+
+    def _json_inside(self, text: str, at: int, state: _State, edits: list[Edit]) -> int:
+        """Add the edits within the JSON value that starts here, and return where it ends."""
+        opening = text[at]
+        if opening == '"':
+            string, end = _DECODER.raw_decode(text, at)
+            if inner := self._text_edits(string, state):
+                place = Offsets(text[at + 1 : end - 1]).written
+                edits += ((at + 1 + place(s), at + 1 + place(e), escape(n)) for s, e, n in inner)
+            return end
+        if opening not in "[{":
+            return skip_value(text, at)
+        at, position = skip_space(text, at + 1), 0
+        while text[at] not in "]}":
+            step: object = position
+            if opening == "{":
+                step, at = _DECODER.raw_decode(text, at)
+                at = skip_space(text, skip_space(text, at) + 1)
+            at = skip_space(text, self._json_at(step, text, at, state, edits))
+            at, position = skip_space(text, at + (text[at] == ",")), position + 1
+        return at + 1
+
+    def _json_at(self, step: object, text: str, at: int, state: _State, edits: list[Edit]) -> int:
+        state, label, leaf_label = _advance(state, str(step))
+        self._path.append(step)
+        if label := label or (None if text[at] in "[{" else leaf_label):
+            value, end = _DECODER.raw_decode(text, at)
+            if new := self._stand_in(label, value):
+                edits.append((at, end, json.dumps(new)))
+        else:
+            end = self._json_inside(text, at, state, edits) if state else skip_value(text, at)
+        self._path.pop()
+        return end
+
+
+@functools.lru_cache(maxsize=4096)
+def _advance(state: _State, step: str) -> tuple[_State, str | None, str | None]:
+    """The state after a step, and the label of a path that ends here, or here if it is a leaf."""
+    after = set()
+    for label, steps in state:
+        while steps[:1] == ("**",):
+            after.add((label, steps))
+            steps = steps[1:]
+        if steps and steps[0] in ("*", step):
+            after.add((label, steps[1:]))
+    return (
+        frozenset(each for each in after if each[1]),
+        min((label for label, steps in after if not steps), default=None),
+        min((label for label, steps in after if set(steps) == {"**"}), default=None),
+    )
+
+
+def _may_hold(text: str, state: _State) -> bool:
+    """False if each path needs a key that the text does not spell."""
+    return "\\" in text or any(
+        all(step in text or step in ("*", "**") or step.isdecimal() for step in steps)
+        for _, steps in state
+    )
+
+
+def _is_leaf(value: object) -> bool:
+    return not isinstance(value, (Mapping, *SEQUENCES, set, frozenset)) and not record_fields(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _label(path: ValuePath) -> str:
+    """The last key that the path names."""
+    keys = [step for step in path.steps if step not in ("*", "**") and not step.isdecimal()]
+    return re.sub(r"[^A-Za-z0-9_]", "_", keys[-1])[:39] if keys else "field"

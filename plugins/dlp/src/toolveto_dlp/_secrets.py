@@ -1,0 +1,226 @@
+"""Credentials with no format of their own, known by the name or the place that they have."""
+
+import re
+
+from toolveto_dlp._findings import Span, has_stand_in
+from toolveto_dlp._names import snake_case
+
+_LONGEST_NAME = 80
+_SHORTEST = 4
+_ASSIGNMENT = re.compile(
+    r"""[\w.-]*+(?P<closed>\\*["']\]?)?(?P<sign>[ \t]*(?:=>|:=|[=:>])[ \t]*|[ ])
+    (?: [bru]?(?P<quote>\\*["'`])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))++)
+        (?=(?P=quote))
+      | [|>][+-]?\r?\n(?P<indent>[ \t]+)(?P<block>\S++(?:\r?\n(?P=indent)\S++)*+)(?=\r?\n|\Z)
+      | (?P<bare>(?:(?!\\[nr"])[^\s\x00"'`]){1,200}+) )""",
+    re.VERBOSE,
+)
+# A bare value is judged by its start, so that a long run of names is not read again for each.
+_REST_OF_BARE = re.compile(r"[\w+/=.~%-]*")
+_NAME = re.compile(r"[\w.-]*")
+_LINE_START = re.compile(r"(?:\A|[\n\0]|\\n)[ \t\d:>+→-]*\Z")
+_LINE_END = re.compile(r"[ \t]*(?:[\r\n\0]|\\[rn]|\Z)|[ \t]+#")
+_NEXT_SETTING = re.compile(r"[&;,](?=[\w .-]{1,40}=|\w+:)|[&;,]\Z|</")
+# Masks decide what an approver sees, so a value must not take in the command after it.
+_NEXT_COMMAND = re.compile(r"(?:;|&&|\|\|?|&(?=[\w./~-]+ ))[a-z./~][a-z./~_-]+\d?(?![^\s;&|<>])")
+_SHELL_SYNTAX = re.compile(r"[;|&`<>\n]")
+_REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}){2,12}(?=\r?\n|\Z)")
+_REST_OF_SETTING = re.compile(r"[\w ]{1,64}(?=;[\w ]+=)")
+
+# Names that end like a secret's and are not one.
+_HARMLESS_NAME = re.compile(
+    r"""(?:page|next|prev|previous|continuation|pagination|cursor|sync|cancel|cancellation|resume
+        |idempotency|max|min|num|total|input|output|prompt|completion|eos|bos|pad|unk|sep|cls|mask
+        |start|end|stop|special|public|public_key|publishable)_?(?:tokens?|api_?key)\Z
+    | (?:\A|_)(?:is|has|use|show|hide|require|requires|allow|no|existing)_[a-z]+\Z
+    | [a-z]pass(?:e?s)?\Z(?<!dbpass)(?<!sshpass)(?<!storepass)(?<!keypass) | \A(?:old)?pwd\Z""",
+    re.VERBOSE,
+)
+# Names that are as often something else, so that the value has to look random.
+_VAGUE_NAME = re.compile(r"(?:\A|_)pass\Z|(?:token|auth|credential|s)\Z")
+_CLEAR_NAME = re.compile(r"(?:(?:access|auth|api|refresh|bearer|secret|bot)_?token|_pass)\Z")
+_MENTION = re.compile(r"(?i)pass|pwd|secret|token|key|cred|auth")
+_REFERENCE = re.compile(
+    r"""\$[{(] | \{\{ | \{[\w.\[\]'"]*\} | %\(\w+\)s | \#\{ | <% | `.*`
+    | \A(?: \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|env:\w+|\d)\Z | %\w+%\Z | (?:%[sr]\W?)+\Z | <.*>\Z
+          | \[.*\]\Z | [*&!][A-Za-z_-]+\Z | [A-Z]+(?:_[A-Z]+\d?)+\Z | (?:~|\.\.?)/
+          | /[a-z_.-]+/[\w./-]*\Z | [a-z][a-z0-9+]*://
+          | (?:arn|env|file|vault|ref): | ENC[\[(] )""",
+    re.VERBOSE,
+)
+_PLACEHOLDER = re.compile(
+    r"""(?:[a-z]{1,8}[_-])*(?:x{3,}|\*{3,}|\.{3}|…|•+) | \W+ | (.)\1+ | .*\.\.\.
+    | (?:your|enter|insert|replace|example|placeholder|dummy|sample)[a-z _-]* | [a-z_-]+[_-]here
+    | change[_-]?(?:me|this|it) | (?:my|the|some|a)[_-](?:api[_-]?)?(?:password|secret|token|key)
+    | pass(?:word|wd)? | pwd | secret | token | api[_-]?key | todo | tbd
+    | redacted | hidden | masked
+    | none | null | nil | undefined | true | false | yes | off | empty | unset | not[_\ ]set | n/a
+    | required | optional | default | enabled | disabled | unknown | include | same-origin | omit
+    | str(?:ing)? | bytes | bool(?:ean)? | number | text | object | read | write | inherit | latest
+    | [~^>=<v]*\d+(?:\.[\dx*]+){1,3}(?:[+-][\w.]+)? | (?:workspace|npm):.* | \d{4}-\d\d-\d\d.*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*(?:[(\[<].*)?[)\]},;:.]*")
+_CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
+_DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
+_WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
+_SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
+_LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
+_CASE_CHANGE = re.compile(r"[a-z][A-Z]")
+
+_HEADER = re.compile(r"""(?i)(?:authorization\W+?(?=[\w$<{]))?""")
+_SCHEME = re.compile(r"\s*(?:(?P<scheme>[A-Za-z][\w-]{1,24}) +)?(?P<value>[\w+/=.~:-]{6,})")
+_SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "negotiate", "ntlm"})
+
+
+def secret_value(key: str, value: str) -> Span | None:
+    """The whole value, unless it is a reference, a placeholder or prose."""
+    if _HARMLESS_NAME.search(key) or not _is_literal(value):
+        return None
+    if _VAGUE_NAME.search(key) and not _CLEAR_NAME.search(key):
+        is_secret = _looks_random(value) and " " not in value
+    elif " " in value:
+        is_prose = _MENTION.search(value) or _SENTENCE.match(value) or value.endswith((".", ":"))
+        is_secret = "pass" in key and not is_prose and not _SHELL_SYNTAX.search(value)
+    elif _WORDS.fullmatch(value) and snake_case(value).endswith(key.rpartition("_")[2]):
+        # It names the secret, as in {"token": "access_token"}. Passwords are often just like that.
+        is_secret = "pass" in key and "-" in value
+    else:
+        is_secret = True
+    return (0, len(value)) if is_secret else None
+
+
+def assigned_secret(text: str, start: int, end: int) -> list[Span]:
+    """The value in `name = value`, `name: value` and the like, if it is data and not code."""
+    is_element = text[start] == "<"
+    start += is_element
+    found = _ASSIGNMENT.match(text, start)
+    if not found:
+        return []
+    before = text[max(0, start - _LONGEST_NAME) : start]
+    prefix = name.end() if (name := _NAME.match(before[::-1])) else 0
+    before = before[: len(before) - prefix]
+    key = text[start - prefix : found.start("closed" if found["closed"] else "sign")]
+    if before.endswith("\\") and key[0] in "nrt":
+        before, key = before + key[0], key[1:]
+    kind = found.lastgroup or "bare"
+    first, last = found.span(kind)
+    if key == "PASS" and found["sign"] != "=":  # A test's outcome.
+        return []
+    if kind == "quoted" and _closes_a_string(before, found):
+        return []
+    is_variable = key.isupper() and found["sign"] == "="
+    if kind == "bare":
+        starts_line = bool(_LINE_START.search(before))
+        if not (is_variable and starts_line and not text.endswith(";", first, last)):
+            cut = _NEXT_SETTING.search(text, first, last)
+            last = cut.start() if cut else last
+        if command := _NEXT_COMMAND.search(text, first, found.end() + 1):
+            last = min(last, command.start())
+        is_setting = is_variable or is_element or before.endswith(("?", "&", ";")) or key[0] == "-"
+        if not is_setting and _is_code(found, key, text[first:last], before):
+            return []
+        if _CALL.fullmatch(found["bare"]) or text[first] in "([{":
+            return []
+        if found["sign"] == " " and not _looks_random(text[first:last]):
+            return []
+        last = _end_of_words(text, last, key, before, found["sign"])
+    name_of_key = snake_case(key).lstrip("_")
+    if is_variable and name_of_key.endswith("_token") and not _HARMLESS_NAME.search(name_of_key):
+        name_of_key = "api_token"
+    elif name_of_key == "pwd" and before.endswith(";"):
+        name_of_key = "password"
+    value = text[first:last].partition("\n")[0].rstrip("\r")
+    if not secret_value(name_of_key, value):
+        return []
+    rest = _REST_OF_BARE.match(text, last) if last == found.end("bare") else None
+    return [(first, rest.end() if rest else last)]
+
+
+def _end_of_words(text: str, at: int, key: str, before: str, sign: str) -> int:
+    """Where an unquoted value ends, in the places where it may hold spaces."""
+    rest = None
+    if before.endswith(";"):
+        rest = _REST_OF_SETTING.match(text, at)
+    elif "pass" in key.lower() and (sign != "=" or key.upper().endswith("PHRASE")):
+        # After NAME=value, more words would be a command.
+        rest = _REST_OF_PHRASE.match(text, at)
+    return rest.end() if rest else at
+
+
+def _closes_a_string(before: str, found: re.Match[str]) -> bool:
+    """In input("Password: "), the quote after the name opens no value."""
+    return not found["closed"] and found["quoted"][0] in ",)+;]" and found["quote"] in before
+
+
+def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
+    """Whether an unquoted value is an expression, a type or the start of a sentence."""
+    written, sign = found["bare"], found["sign"]
+    digits = len(_DIGIT.findall(value))
+    if found["closed"]:
+        return len(value) < 24 or not _looks_random(value)
+    if _DOTTED.fullmatch(written):
+        return digits < 3 or bool(_MENTION.search(value))
+    if not _CODE.fullmatch(written):
+        return False
+    if written[-1] in ")]}:" or "(" in written or "[" in written:
+        return True
+    if digits > 1 or (not digits and _looks_random(value)):
+        return False
+    is_password = "pass" in key.lower()
+    if digits:
+        is_name = _MENTION.search(value) and ("_" in value or not is_password)
+        return bool(is_name) or (value != written and not _looks_random(value))
+    if value != written or "_" in value or "<" in value or _CASE_CHANGE.search(value):
+        return True
+    if key.lower().endswith(value.lower()) or (value[0].isupper() and not is_password):
+        return True
+    if sign == "=":
+        return found.string.startswith((" if ", " or ", " and "), found.end())
+    # Code is mostly indented, and the settings of an INI file are not.
+    is_flush = not before or before.endswith(("\n", "\\n"))
+    if sign.rstrip() != ":" and not (sign == " = " and is_flush):
+        return True
+    end = _end_of_words(found.string, found.end(), key, before, sign)
+    return not (_LINE_START.search(before) and _LINE_END.match(found.string, end))
+
+
+def url_password(text: str, start: int, end: int) -> list[Span]:
+    first, last = text.index(":", start + 3) + 1, end - 2
+    password = text[first:last]
+    # In host:8080?to=a@b the colon starts a port.
+    is_port = re.match(r"\d+[?#,]", password)
+    return [(first, last)] if not is_port and _is_literal(password, shortest=1) else []
+
+
+def authorization(text: str, start: int, end: int) -> list[Span]:
+    first = header.end() if (header := _HEADER.match(text, start, end)) else start
+    if text.startswith(("(", "[", " ["), end) and " " not in text[first:end]:
+        return []
+    span = authorization_value("", text[first:end].rstrip(".:"))
+    return [(first + span[0], first + span[1])] if span else []
+
+
+def authorization_value(_key: str, value: str) -> Span | None:
+    """The credentials, without the scheme."""
+    found = _SCHEME.match(value)
+    if not found or has_stand_in(value) or not _is_literal(credentials := found["value"]):
+        return None
+    if (found["scheme"] or "").lower() in _SCHEMES:
+        is_word = credentials.isalpha() and credentials[1:].islower() and len(credentials) < 16
+        is_secret = not is_word and not (_WORDS.fullmatch(credentials) and "_" in credentials)
+    else:
+        is_secret = len(credentials) >= 16 and _looks_random(credentials)
+    return found.span("value") if is_secret else None
+
+
+def _is_literal(value: str, shortest: int = _SHORTEST) -> bool:
+    if len(value) < shortest or has_stand_in(value):
+        return False
+    return not (_REFERENCE.search(value) or _PLACEHOLDER.fullmatch(value[:200]))
+
+
+def _looks_random(value: str) -> bool:
+    if len(value) >= 8 and _DIGIT.search(value) and _LETTER.search(value):
+        return True
+    return len(value) >= 16 and len(_CASE_CHANGE.findall(value)) * 5 > len(value)
