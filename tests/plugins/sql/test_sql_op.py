@@ -544,6 +544,11 @@ def test_each_dialects_way_to_name_a_table(dialect, sql, found):
         ("SELECT 1; DELETE FROM orders", "deny", "no-writes"),
         ("SELECT tidy()", "deny", "no-writes"),
         ("SELECT * FROM hr.Payroll", "deny", "private-tables"),
+        ("SELECT most_common_vals FROM pg_stats", "deny", "private-catalogs"),
+        ("SELECT * FROM pg_catalog.pg_statistic_ext_data", "deny", "private-catalogs"),
+        ("TABLE pg_shadow", "deny", "private-catalogs"),
+        ("TABLE pg_authid", "deny", "private-catalogs"),
+        ("TABLE pg_stat_user_tables", "allow", "reads"),
     ],
 )
 def test_the_example_policy(sql, expected, by):
@@ -606,3 +611,106 @@ def test_every_lock_must_be_for_access(locks, expected):
 def test_pragmas(sql, expected):
     assert class_of(sql, "sqlite") == expected
     assert class_of(sql, None) != "read"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        bigquery=[
+            "SELECT * FROM `t.t` JOIN `t.pay` USING (id)",
+            "SELECT * FROM hr.t hr, hr.pay",
+            "SELECT * FROM hr.t p, p.hr.pay x",
+            "SELECT * FROM t, `hr.pay@-3600`",
+            "SELECT * FROM t, hr.pay$20200101",
+        ],
+        tsql=[
+            "SELECT * FROM t CROSS APPLY dbo.pay p",
+            "SELECT * FROM t OUTER APPLY db.dbo.pay",
+            "DELETE FROM t OUTPUT deleted.* INTO pay",
+            "WITH pay AS (SELECT 1 a) INSERT INTO t OUTPUT inserted.a INTO pay (a) VALUES (1)",
+            "UPDATE pay SET a = 1 FROM t WHERE a IN (SELECT 1 FROM t pay)",
+        ],
+        snowflake=["SELECT * FROM t, LATERAL pay", "SHOW COLUMNS IN TABLE pay"],
+        teradata=[
+            "SELECT t.a, pay.salary FROM t",
+            "SELECT hr.pay.* FROM t",
+            "SELECT pay.a FROM t WHERE EXISTS (SELECT 1 FROM t pay)",
+            "SELECT * FROM t pay, (SELECT pay.a) x",
+            "DELETE FROM t WHERE t.a = pay.a",
+            "LOCKING TABLE pay FOR ACCESS SELECT 1 FROM t",
+            "SHOW TABLE pay",
+        ],
+        sqlite=[
+            "PRAGMA table_info('pay')",
+            "PRAGMA main.table_info = pay",
+            "SELECT * FROM t, pragma_table_info('Pay')",
+            "UPDATE pay SET a = 1 FROM t pay",
+        ],
+        mysql=["SHOW FULL COLUMNS FROM pay", "SHOW CREATE TABLE hr.pay"],
+        postgres=["DECLARE c CURSOR FOR TABLE pay", "DECLARE c CURSOR FOR SELECT * FROM t, pay"],
+        portable=["SELECT pay.salary FROM t"],
+    ),
+)
+def test_a_table_in_an_odd_place_is_found(dialect, sql):
+    assert finds("pay", sql, dialect, op="sql_table") is True
+    assert not permits("t", sql, dialect, op="sql_table")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        postgres=["DROP TABLE t CASCADE", "ALTER TABLE t DROP COLUMN a CASCADE"],
+        snowflake=["SELECT * FROM t, LATERAL IDENTIFIER('pay')"],
+        sqlite=["SELECT * FROM t, pragma_table_info(t.a)"],
+        teradata=["LOCKING DATABASE t FOR ACCESS SELECT * FROM t"],
+    ),
+)
+def test_what_may_reach_other_tables_is_opaque(dialect, sql):
+    assert finds("pay", sql, dialect, op="sql_table") == "opaque"
+    assert not permits("t", sql, dialect, op="sql_table")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        tsql=[
+            "UPDATE o SET a = 1 FROM t o WHERE id = 1",
+            "DELETE o FROM t JOIN t o ON o.a = t.b",
+            "SELECT * FROM t CROSS APPLY string_split(a, ',') CROSS APPLY (SELECT 1 a) x",
+        ],
+        teradata=[
+            "LOCKING ROW FOR ACCESS SEL T.a, x.a FROM t, (SEL o.a FROM t o) x",
+            "SEL 1 FROM (t a JOIN t b ON a.i = b.i) WHERE EXISTS (SEL 1 FROM t WHERE t.i = a.i)",
+            "MERGE INTO t a USING t b ON a.i = b.i WHEN MATCHED THEN UPDATE SET j = b.j",
+        ],
+        bigquery=["SELECT * FROM d.t, UNNEST(t.items)"],
+        mysql=["SHOW COLUMNS FROM t"],
+        postgres=[
+            "CREATE TABLE t (a int REFERENCES t (a) ON DELETE CASCADE)",
+            "SELECT * FROM t, LATERAL unnest(t.a), LATERAL (VALUES (1)) v",
+        ],
+    ),
+)
+def test_no_table_is_invented(dialect, sql):
+    assert permits("t", sql, dialect, op="sql_table")
+
+
+@pytest.mark.parametrize(
+    ("value", "dialect", "sql", "found"),
+    [
+        ("hr.*", "postgres", "SHOW search_path", False),
+        ("hr.*", "mysql", "SHOW FULL TABLES", False),
+        ("hr.*", "sqlite", "PRAGMA user_version", False),
+        ("pay", "bigquery", "SELECT * FROM `p.d.events_*`", False),
+        ("hr.events_1", "bigquery", "SELECT * FROM `p.d.events_*`", False),
+        ("d.events_1", "bigquery", "SELECT * FROM `p.d.events_*`", "opaque"),
+        ("*_secret", "bigquery", "SELECT * FROM `p.d.events_*`", "opaque"),
+    ],
+)
+def test_only_what_could_be_the_table_is_restricted(value, dialect, sql, found):
+    assert finds(value, sql, dialect, op="sql_table") == found
+
+
+def test_output_into_a_table_is_an_insert():
+    assert not permits("delete", "DELETE FROM t OUTPUT deleted.* INTO u", "tsql")
+    assert permits("delete", "DELETE FROM t OUTPUT deleted.* INTO @u", "tsql")

@@ -10,10 +10,11 @@ from toolveto_sql._dialects import Dialect
 from toolveto_sql._functions import Functions, find_functions
 from toolveto_sql._lexer import Token, key_at
 from toolveto_sql._locking import read_locks
+from toolveto_sql._mentions import find_described, find_mentions
 from toolveto_sql._parsing import MAX_DEPTH, Tree, is_too_deep, parse
 from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
 from toolveto_sql._statement import Statement
-from toolveto_sql._tables import find_mentions, find_tables
+from toolveto_sql._tables import find_tables
 from toolveto_sql._vocabulary import words
 
 _SYNONYMS = {
@@ -97,7 +98,7 @@ def _description(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statem
         verbs=frozenset({verb}),
         unknown_functions=functions.unknown,
         writing_functions=functions.writing,
-        tables=frozenset(find_mentions(tokens[1:])),
+        tables=frozenset(find_described(tokens)),
         doubt=_doubt_after_bare_word(tokens, dialect),
     )
 
@@ -272,7 +273,7 @@ def _facts(
         unknown_functions=functions.unknown | unknown,
         writing_functions=functions.writing,
         tables=frozenset(table for table in tables if table),
-        table_doubt="the name of a table is computed" if None in tables else "",
+        table_doubt="it has a source of rows that is not a plain name" if None in tables else "",
     )
 
 
@@ -282,6 +283,9 @@ def _verbs_of(node: exp.Expr) -> Iterator[str]:
     if isinstance(node, exp.Insert):
         if node.args.get("overwrite") or str(node.args.get("alternative")).lower() == "replace":
             yield "delete"
+    elif isinstance(node, exp.Returning) and node.args.get("into"):
+        if not isinstance(node.args["into"], exp.Parameter):
+            yield "insert"
     elif isinstance(node, exp.OnConflict) and node.expressions:
         yield "update"
     elif isinstance(node, exp.Table) and isinstance(node.parent, exp.Into):
@@ -302,7 +306,10 @@ def _other_write(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statem
     hides = not rest.isdisjoint(_RUNNING_WORDS if tree else _STATEMENT_WORDS)
     if verb in words("verbs", "session"):
         hides |= not tree and any(find_functions(tokens, None, dialect))
-    elif not (tree and _names_its_tables(tree.root)):
+        names_all = bool(tree) or rest.isdisjoint(("select", "table"))  # A cursor holds a query.
+    else:
+        names_all = tree is not None and _names_its_tables(tree.root) and not _cascades(tokens)
+    if not names_all:
         tables = facts.tables if tree and facts.tables else frozenset(find_mentions(tokens[1:]))
         why = f"this {verb.upper()} may reach tables that it does not name"
         facts = attrs.evolve(facts, tables=tables, table_doubt=why)
@@ -317,10 +324,18 @@ def _other_write(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statem
 
 def _names_its_tables(root: exp.Expr) -> bool:
     if isinstance(root, exp.TruncateTable):
-        return not root.args.get("is_database") and root.args.get("option") != "CASCADE"
+        return not root.args.get("is_database")
     kind = str(root.args.get("kind")).upper()
     is_index = kind == "INDEX" and isinstance(root, exp.Create)
     return isinstance(root, exp.Copy) or kind in ("TABLE", "VIEW") or is_index
+
+
+def _cascades(tokens: Sequence[Token]) -> bool:
+    """Whether it goes on to what depends on its tables. ON DELETE CASCADE does nothing yet."""
+    return any(
+        token.key == "cascade" and key_at(tokens, position - 1) not in ("delete", "update")
+        for position, token in enumerate(tokens)
+    )
 
 
 def _implied_by_ddl(verb: str, tokens: Sequence[Token]) -> Iterator[str]:

@@ -12,12 +12,12 @@ from toolveto_sql._dialects import Dialect
 from toolveto_sql._lexer import Token, key_at
 from toolveto_sql._parsing import Tree
 from toolveto_sql._pragmas import is_reading_pragma_table
+from toolveto_sql._statement import MOST_PARTS
 from toolveto_sql._vocabulary import words
 
 _BUILT_IN_SCHEMAS = {"postgres": "pg_catalog.", "bigquery": "safe."}
 _RUN_SQL = words("functions_that_run_sql")
 _KEYWORDS = words("before_parentheses")
-_LONGEST_NAME = 4
 
 
 class Functions(NamedTuple):
@@ -71,7 +71,7 @@ def _takes_a_column_list(name: exp.Identifier) -> bool:
 
 def _name_ending_at(tokens: Sequence[Token], position: int) -> str:
     parts = [tokens[position]]
-    while position > 1 and key_at(tokens, position - 1) == "." and len(parts) <= _LONGEST_NAME:
+    while position > 1 and key_at(tokens, position - 1) == "." and len(parts) <= MOST_PARTS:
         position -= 2
         parts.insert(0, tokens[position])
     # Quotes make letter case matter, so "Lower" is not lower.

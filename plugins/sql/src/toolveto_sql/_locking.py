@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from toolveto_sql._lexer import Token
+from toolveto_sql._mentions import find_mentions
 from toolveto_sql._statement import Name
-from toolveto_sql._tables import find_mentions
 
 _SEVERITIES = ("access", "read", "share", "write", "excl", "exclusive", "checksum")
 _KEYWORDS = ("row", "table", "view", "database", "for", "in", "mode", "nowait", ".", *_SEVERITIES)

@@ -8,6 +8,7 @@ from toolveto_sql._vocabulary import words
 
 _READING = words("sqlite", "reading_pragmas")
 _SETTINGS = words("sqlite", "setting_pragmas")
+_ABOUT_A_TABLE = ("foreign_key_list", "index_list", "table_info", "table_xinfo")
 _PREFIX = "pragma_"
 
 
@@ -26,3 +27,7 @@ def is_reading_pragma_table(name: str, dialect: Dialect) -> bool:
     return (
         dialect.name == "sqlite" and name.startswith(_PREFIX) and name[len(_PREFIX) :] in _READING
     )
+
+
+def describes_a_table(name: str, dialect: Dialect) -> bool:
+    return is_pragma_table(name, dialect) and name[len(_PREFIX) :].lower() in _ABOUT_A_TABLE

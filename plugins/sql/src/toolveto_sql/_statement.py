@@ -6,6 +6,8 @@ from toolveto import Opaque
 
 #: The parts of a dotted name, in lower case.
 Name = tuple[str, ...]
+#: As in server.database.schema.table.
+MOST_PARTS = 4
 
 
 @attrs.frozen

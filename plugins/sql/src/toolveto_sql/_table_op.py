@@ -33,7 +33,7 @@ class SqlTable(StatementOp):
         named = [self._names(table, permitting) for table in piece.tables]
         if permitting:
             return all(named) and (hidden or bool(named))
-        if not hidden and any(table[-1].endswith("*") for table in piece.tables):
+        if not hidden and any(map(self._may_stand_for, piece.tables)):
             hidden = Opaque("a wildcard stands for tables that it does not name")
         return any(named) or hidden or False
 
@@ -44,3 +44,15 @@ class SqlTable(StatementOp):
             for pattern in self._patterns
             if not permitting or len(table) >= len(pattern)
         )
+
+    def _may_stand_for(self, table: Name) -> bool:
+        """Whether it is a wildcard, such as BigQuery's `events_*`, that could take in a value."""
+        if not table[-1].endswith("*"):
+            return False
+        prefix = table[-1].partition("*")[0]
+        for pattern in self._patterns:
+            head, star, _ = pattern[-1].partition("*")
+            overlaps = head.startswith(prefix) or (star and prefix.startswith(head))
+            if overlaps and all(map(fnmatchcase, reversed(table[:-1]), reversed(pattern[:-1]))):
+                return True
+        return False
