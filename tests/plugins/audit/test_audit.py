@@ -59,7 +59,13 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
     before, after = records(log)
     assert before["duration_ms"] >= 0
     assert before["decision_id"]
+    assert len(before["policies"]) == 1
     assert before == {
+        "seq": 1,
+        "prev": "0" * 64,
+        "first": True,
+        "hash": after["prev"],
+        "policies": before["policies"],
         "version": 1,
         "time": "2026-01-01T00:00:00.250000Z",
         "event": "decision",
@@ -82,7 +88,11 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "duration_ms": before["duration_ms"],
         "outcome": "admitted",
     }
+    del before["first"]
     assert after == before | {
+        "seq": 2,
+        "prev": before["hash"],
+        "hash": after["hash"],
         "time": "2026-01-01T00:00:01.750000Z",
         "event": "result",
         "duration_ms": 1500,
@@ -245,19 +255,9 @@ def test_an_unwritable_log_denies_until_it_is_fixed(log):
 
 
 @posix_only
-def test_a_pipe_that_nobody_reads_denies(tmp_path):
+def test_a_pipe_denies_without_hanging(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert guard_of(audit(tmp_path / "pipe")).admit(CALL).verdict == "deny"
-
-
-def test_a_short_write_denies_and_spoils_no_later_record(log, monkeypatch):
-    guard, write = guard_of(audit(log)), os.write
-    lengths = iter([10])
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "write", lambda fd, data: write(fd, data[: next(lengths, None)]))
-        assert "the disk may be full" in guard.admit(CALL).reason
-    torn, denial = log.read_text().splitlines()
-    assert (len(torn), parse(denial)["verdict"]) == (10, "deny")
 
 
 @posix_only

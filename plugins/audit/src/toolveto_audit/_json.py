@@ -1,9 +1,10 @@
-"""One line of strict JSON, whatever a record holds."""
+"""Strict, compact JSON, whatever a record holds."""
 
 import json
 import math
 from collections import deque
 from collections.abc import Mapping
+from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 # ASCII only, so that nothing in a record can break a line or steer a terminal that shows it.
@@ -13,8 +14,21 @@ _encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",
 _MAX_INT_BITS = 2000
 
 
-def to_line(record: Mapping[str, Any]) -> bytes:
-    return f"{_encode(_plain(record, ()))}\n".encode()
+def to_json(value: Any) -> str:
+    """Common values skip the encoder, which costs more to start than they do to write."""
+    if value is None:
+        return "null"
+    if type(value) is str and value.isascii():
+        return _quote(value)
+    if isinstance(value, dict):
+        members = []
+        for key, item in value.items():
+            if not (type(key) is type(item) is str and key.isascii() and item.isascii()):
+                break
+            members.append(f"{_quote(key)}:{_quote(item)}")
+        else:
+            return f"{{{','.join(members)}}}"
+    return _encode(_plain(value, ()))
 
 
 def _plain(value: Any, parents: tuple[int, ...]) -> Any:

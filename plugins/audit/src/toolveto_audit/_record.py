@@ -6,42 +6,44 @@ from typing import Any
 
 import attrs
 
-from toolveto import Event
+from toolveto import Event, Opinion
+from toolveto_audit._json import to_json
 
 FORMAT_VERSION = 1
 
 
-def to_record(event: Event) -> dict[str, Any]:
-    """The kernel has masked the event. A result's data is left out, masked or not."""
+def to_fields(event: Event) -> bytes:
+    """A record's JSON without its braces. Spelt out by hand, as it is on every call's path.
+
+    The kernel has masked the event. A result's data is left out, masked or not.
+    """
     decision, call = event.decision, event.call
-    record = {
-        "version": FORMAT_VERSION,
-        "time": _timestamp(event.time),
-        "event": event.kind,
-        "call_id": call.id or decision.id,
-        "decision_id": decision.id,
-        "session": call.session,
-        "user": call.user,
-        "agent": call.agent,
-        "tool": call.tool or None,
-        "args": call.args,
-        "verdict": decision.verdict,
-        "rule": decision.rule,
-        "reason": decision.reason,
-        "source": decision.source,
-        "matched": decision.matched,
-        "failed": decision.failed,
-        "asks": list(map(_fields, decision.asks)),
-        "shadow": list(map(_fields, decision.shadow)),
-        "approver": decision.approver,
-        "duration_ms": round(event.duration * 1000, 3),
-        "outcome": event.outcome,
-    }
+    fields = (
+        f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
+        f'"call_id":{to_json(call.id or decision.id)},"decision_id":{to_json(decision.id)},'
+        f'"session":{to_json(call.session)},"user":{to_json(call.user)},'
+        f'"agent":{to_json(call.agent)},"tool":{to_json(call.tool or None)},'
+        f'"args":{to_json(call.args)},"verdict":"{decision.verdict}",'
+        f'"rule":{to_json(decision.rule)},"reason":{to_json(decision.reason)},'
+        f'"source":{to_json(decision.source)},"matched":{to_json(decision.matched)},'
+        f'"failed":{"true" if decision.failed else "false"},'
+        f'"asks":{_opinions(decision.asks)},"shadow":{_opinions(decision.shadow)},'
+        f'"approver":{to_json(decision.approver)},"duration_ms":{event.duration * 1000:.3f},'
+        f'"outcome":"{event.outcome}","policies":{_policies(event.policies)}'
+    )
     if event.kind == "result":
         result = event.result
-        record["error"] = _fields(result.error) if result and result.error else None
-        record["metadata"] = result.metadata if result else {}
-    return record
+        error = _fields(result.error) if result and result.error else None
+        metadata = result.metadata if result else {}
+        fields += f',"error":{to_json(error)},"metadata":{to_json(metadata)}'
+    return fields.encode()
+
+
+def _opinions(opinions: tuple[Opinion, ...]) -> str:
+    return to_json(list(map(_fields, opinions))) if opinions else "[]"
+
+
+_policies = functools.lru_cache(maxsize=16)(to_json)
 
 
 def _fields(value: attrs.AttrsInstance) -> dict[str, Any]:

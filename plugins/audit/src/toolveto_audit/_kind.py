@@ -1,0 +1,85 @@
+"""Kind `audit`: one chained JSON line for every decision, result and stop."""
+
+from pathlib import Path
+from typing import Literal, Protocol
+
+import attrs
+
+import toolveto
+from toolveto import Context, Event
+from toolveto_audit._chain import Sealer, check_key
+from toolveto_audit._file import FileLog
+from toolveto_audit._paths import lock_path, rotation_folder
+from toolveto_audit._record import to_fields
+from toolveto_audit._store import StoreLog
+
+_DEFAULT_PATH = Path("audit.jsonl")
+_DEFAULT_NAME = "audit"
+
+
+class _Log(Protocol):
+    def append(self, fields: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+@toolveto.kind("audit", effect="inspect", blocking=True)
+@attrs.define(eq=False)
+class Audit:
+    """Records every event. A call that cannot be recorded is denied."""
+
+    to: Literal["file", "store", "logging"] = "file"
+    path: Path = _DEFAULT_PATH
+    name: str = _DEFAULT_NAME
+    key: str | None = attrs.field(default=None, repr=False)
+    fsync: bool = False
+    max_bytes: int | None = None
+    #: None in a dry run.
+    _log: _Log | None = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.path.name in ("", "..") or "\0" in str(self.path):
+            raise ValueError('its path does not name a file. Give one, as in path = "audit.jsonl".')
+        if self.max_bytes is not None and self.max_bytes < 1:
+            raise ValueError("max_bytes must be above 0. Leave it out to keep one file.")
+        if self.to != "file" and (self.path != _DEFAULT_PATH or self.fsync or self.max_bytes):
+            raise ValueError(
+                f'path, fsync and max_bytes are for a file, not for to = "{self.to}". '
+                "Remove them, or add a second audit rule for the file."
+            )
+        if self.to == "file" and self.name != _DEFAULT_NAME:
+            raise ValueError('name is for to = "store" or "logging". Name a file with path.')
+        if self.key is not None:
+            check_key(self.key)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        if self.to != "file":
+            return ()
+        return self.path, lock_path(self.path), rotation_folder(self.path)
+
+    def path_from(self, folder: Path) -> Path:
+        # Absolute, so that the log stays put if the process changes its folder.
+        return (folder / self.path.expanduser()).absolute()
+
+    def open(self, ctx: Context) -> None:
+        sealer = Sealer(self.key)
+        if ctx.dry_run:
+            self._log = None
+        elif self.to == "file":
+            path = self.path_from(ctx.folder)
+            self._log = FileLog(path, sealer, fsync=self.fsync, max_bytes=self.max_bytes)
+        elif self.to == "store":
+            self._log = StoreLog(ctx.shared, self.name, sealer)
+        else:
+            from toolveto_audit._logger import LoggerLog  # Importing logging slows a hook's start.
+
+            self._log = LoggerLog(self.name, sealer)
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+
+    @toolveto.hookimpl
+    def observe(self, event: Event) -> None:
+        if self._log:
+            self._log.append(to_fields(event))

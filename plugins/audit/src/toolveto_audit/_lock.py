@@ -1,0 +1,122 @@
+"""The file beside a log on which its writers take turns, and where they note its head."""
+
+import os
+import random
+import re
+import sys
+import time
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+from toolveto_audit._chain import Head
+from toolveto_audit._paths import lock_path
+
+OWNER_ONLY = 0o600
+PATIENCE_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 0.002
+
+# One width, so that a note replaces the last in place, even on a full disk.
+_NOTE = b"%018d %b %040d %020d\n"
+_NOTE_PATTERN = re.compile(rb"(\d{18}) ([0-9a-f]{64}) (\d{40}) (\d{20})\n")
+_NOTE_LENGTH = len(_NOTE % (0, b"0" * 64, 0, 0))
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int) -> None:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+    def _read_at(descriptor: int, length: int, offset: int) -> bytes:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, length)
+
+    def _write_at(descriptor: int, data: bytes, offset: int) -> int:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.write(descriptor, data)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    _read_at, _write_at = os.pread, os.pwrite
+
+
+class Note(NamedTuple):
+    """The last record written, the file that took it, and that file's size afterwards."""
+
+    head: Head
+    inode: int
+    size: int
+
+
+class OpenFile:
+    """A private file. It is closed when dropped, since a guard need not be."""
+
+    def __init__(self, path: Path, flags: int) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        flags |= os.O_CREAT | getattr(os, "O_BINARY", 0)
+        self.descriptor = os.open(path, flags, OWNER_ONLY)
+        self.close = weakref.finalize(self, os.close, self.descriptor)
+        self.close.atexit = False  # Other exit handlers may still make calls.
+        self.status = os.fstat(self.descriptor)
+
+
+class LockFile:
+    """The system frees the lock if its holder dies."""
+
+    def __init__(self, log: Path) -> None:
+        self._path = lock_path(log)
+        self._file = OpenFile(self._path, os.O_RDWR)
+        self._descriptor = self._file.descriptor
+        self._text = b""
+        self._note: Note | None = None
+
+    def acquire(self) -> None:
+        # Polled, because a blocking lock would hang every call behind a stopped process.
+        deadline = None
+        while True:
+            try:
+                return _lock(self._descriptor)
+            except (BlockingIOError, PermissionError):
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                if time.monotonic() > deadline:
+                    raise TimeoutError(
+                        f"another process has held {self._path} for {PATIENCE_SECONDS:g} seconds"
+                    ) from None
+                time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
+
+    def release(self) -> None:
+        _unlock(self._descriptor)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def was_replaced(self) -> bool:
+        """If so, other writers are locking another file."""
+        try:
+            return not os.path.samestat(self._file.status, self._path.stat())
+        except FileNotFoundError:
+            return True
+
+    def read(self) -> Note | None:
+        text = _read_at(self._descriptor, _NOTE_LENGTH, 0)
+        if text != self._text:
+            match = _NOTE_PATTERN.fullmatch(text)
+            self._text = text
+            self._note = match and Note(Head(int(match[1]), match[2]), int(match[3]), int(match[4]))
+        return self._note
+
+    def write(self, note: Note) -> None:
+        self._text, self._note = _NOTE % (*note.head, note.inode, note.size), note
+        _write_at(self._descriptor, self._text, 0)

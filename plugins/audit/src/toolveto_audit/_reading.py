@@ -1,0 +1,127 @@
+"""Reading a log back, from files or from wherever a rule sends it."""
+
+import itertools
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from toolveto import Rule, Shared
+from toolveto_audit._chain import Head, Sealer
+from toolveto_audit._errors import UnreadableLog
+from toolveto_audit._kind import Audit
+from toolveto_audit._lines import trim
+from toolveto_audit._paths import rotated_files
+from toolveto_audit._sources import FileSource, Source
+from toolveto_audit._store import StoreLog
+from toolveto_audit._verification import Verification, Verifier
+
+Record = dict[str, Any]
+#: Is given a line's file and number.
+OnLine = Callable[[str], object] | None
+
+
+class Log:
+    """A log to read. Only `verify` checks the chain."""
+
+    def __init__(self, sources: Callable[[], Sequence[Source]], key: str | None = None) -> None:
+        # Listed at each use, since files rotate.
+        self._sources = sources
+        self._key = key
+
+    @classmethod
+    def of_files(cls, *paths: str | os.PathLike[str]) -> Self:
+        """Just these files, oldest first. `-` is stdin."""
+        if not paths:
+            raise ValueError("a log needs a file. Give at least one.")
+        return cls(lambda: [FileSource(Path(path)) for path in paths])
+
+    @classmethod
+    def with_rotated(cls, path: str | os.PathLike[str]) -> Self:
+        """A file, after those that `max_bytes` has moved aside."""
+        return cls(lambda: _with_rotated(Path(path)))
+
+    @classmethod
+    def of_rule(cls, rule: Rule, shared: Shared) -> Self:
+        """All that an audit rule has written, with its key. `shared` is `guard.shared`."""
+        audit = _settings(rule)
+        if audit.to == "file":
+            path = audit.path_from(rule.folder)
+            return cls(lambda: _with_rotated(path), audit.key)
+        if audit.to == "store":
+            return cls(lambda: [StoreLog(shared, audit.name, Sealer(None))], audit.key)
+        raise UnreadableLog(
+            f"the rule {rule.id} sends its records to logging, which cannot be read back. "
+            "Name the file that its handler writes."
+        )
+
+    def records(self, on_skipped: OnLine = None) -> Iterator[Record]:
+        """Oldest first. `on_skipped` hears of each line that is neither a record nor blank."""
+        for source in self._sources():
+            for number, line in enumerate(source.lines(), 1):
+                if record := _parse(line):
+                    yield record
+                elif on_skipped and trim(line):
+                    on_skipped(f"{source.name}:{number}")
+
+    def newest_records(self) -> Iterator[Record]:
+        """Newest first, reading no more than is asked for."""
+        for source in reversed(self._sources()):
+            yield from filter(None, map(_parse, source.newest_lines()))
+
+    def follow(self, after: Record | None, *, pause: float = 0.2) -> Iterator[list[Record]]:
+        """For ever, the records added since `after`, and then since each look. Often none."""
+        while True:
+            added = self._since(after)
+            after = added[-1] if added else after
+            yield added
+            time.sleep(pause)
+
+    def verify(
+        self, *, key: str | None = None, heads: Iterable[Head] = (), on_torn: OnLine = None
+    ) -> Verification:
+        """Check the chain, and that it passes through `heads`, which were saved earlier.
+
+        With a key, every record must be keyed. Raises KeyNeeded if the log is and there is none.
+        """
+        sources = self._sources()
+        own_heads = [source.head() for source in sources if isinstance(source, StoreLog)]
+        return Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn).verify(sources)
+
+    def _since(self, seen: Record | None) -> list[Record]:
+        names = ("seq", "hash", "hmac")
+        mark = seen and [seen.get(name) for name in names]
+        newer = itertools.takewhile(
+            lambda record: [record.get(name) for name in names] != mark, self.newest_records()
+        )
+        return list(newer)[::-1]
+
+
+def read_records(rule: Rule, shared: Shared) -> Iterator[Record]:
+    """An audit rule's records, newest first and lazily, without torn lines.
+
+    `shared` is `guard.shared`. A log that goes to `logging` or does not exist yet has none.
+    """
+    if _settings(rule).to == "logging":
+        return iter(())
+    return Log.of_rule(rule, shared).newest_records()
+
+
+def _settings(rule: Rule) -> Audit:
+    if not isinstance(rule.plugin, Audit):
+        raise TypeError(f"the rule {rule.id} is of kind {rule.kind}. Pass an audit rule.")
+    return rule.plugin
+
+
+def _with_rotated(path: Path) -> list[Source]:
+    return [FileSource(each, missing_ok=True) for each in (*rotated_files(path), path)]
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        record = json.loads(trim(line).decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and "event" in record else None

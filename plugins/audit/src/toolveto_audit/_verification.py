@@ -1,0 +1,203 @@
+"""Checking a chain in one pass, in constant memory."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import attrs
+
+from toolveto_audit._chain import (
+    FIRST,
+    KEYED,
+    OPENING,
+    PLAIN,
+    SEAL_LENGTH,
+    START,
+    Head,
+    Sealer,
+    read_link,
+    read_opening,
+    torn_field,
+)
+from toolveto_audit._diagnosis import Break, Line, diagnose
+from toolveto_audit._errors import KeyNeeded
+from toolveto_audit._lines import trim
+from toolveto_audit._sources import Source
+
+# Each is a crash of its own, with no record between. More than this is something else.
+_MOST_TEARS_IN_A_ROW = 1000
+
+
+@attrs.frozen
+class Verification:
+    """What `Log.verify` found. The log is whole if `broken` is None."""
+
+    #: How many records were good, up to any break.
+    records: int
+    #: The last of them.
+    head: Head
+    #: How many lines a crash or a full disk tore.
+    torn: int
+    broken: Break | None
+
+    @property
+    def first(self) -> int:
+        """The first record's number. If it is above 1, earlier files were not checked."""
+        return self.head.seq - self.records + 1
+
+
+class _Broken(Exception):
+    def __init__(self, found: Break) -> None:
+        self.found = found
+
+
+class Verifier:
+    """Walks the sources once. Only a line that is not simply the next record is parsed."""
+
+    def __init__(
+        self, sealer: Sealer, saved: Iterable[Head], on_torn: Callable[[str], object] | None
+    ) -> None:
+        self._sealer = sealer
+        self._saved = sorted(set(saved), reverse=True)
+        self._on_torn = on_torn
+        self._head = START
+        self._start = 1
+        self._last: Line | None = None
+        self._fragments: list[Line] = []
+        self._torn = 0
+        self._rest: Iterator[Line] = iter(())
+
+    def verify(self, sources: Sequence[Source]) -> Verification:
+        broken = None
+        try:
+            for position, source in enumerate(sources):
+                self._walk(source, sources[position + 1 :])
+            self._check_end(sources[-1].name)
+        except _Broken as error:
+            broken = error.found
+        return Verification(self._head.seq - self._start + 1, self._head, self._torn, broken)
+
+    def _walk(self, source: Source, later: Sequence[Source]) -> None:
+        lines = enumerate(source.lines(), 1)
+        self._rest = itertools.chain(
+            _placed(source, lines), *(_placed(each, enumerate(each.lines(), 1)) for each in later)
+        )
+        number = 0
+        for number, text in lines:
+            self._take(Line(source.name, number, trim(text)))
+            if self._last and not self._fragments:
+                number, text = self._run(source.name, lines, number)
+                self._take(Line(source.name, number, trim(text)))
+        if self._fragments:
+            # No record vouches for these, so they must look just as a crash leaves a file.
+            self._accept_fragments(self._fragments[-1].number == number, ())
+
+    def _run(self, name: str, lines: Iterator[tuple[int, bytes]], at: int) -> tuple[int, bytes]:
+        """The fast path. Passes good records, and returns the line after them, if any."""
+        digest, label = self._sealer.digest, self._sealer.label
+        seq, previous = self._head
+        stop_at = self._saved[-1].seq - 1 if self._saved else None
+        good, stopped = None, None
+        for item in lines:
+            text = item[1]
+            if seq == stop_at or not text.startswith(OPENING % (seq + 1, previous)):
+                stopped = item
+                break
+            actual = digest(text[:-SEAL_LENGTH])
+            if not text.endswith(b'%b%b"}' % (label, actual)):
+                stopped = item
+                break
+            seq, previous, good = seq + 1, actual, item
+        if good:
+            self._head, self._last = Head(seq, previous), Line(name, *good)
+        return stopped or (good[0] if good else at, b"")
+
+    def _take(self, line: Line) -> None:
+        if not line.text:
+            return
+        link = read_link(line.text)
+        if link is None:
+            self._fragments.append(line)
+            if len(self._fragments) > _MOST_TEARS_IN_A_ROW:
+                self._accept_fragments(False, ())
+            return
+        if self._last is None:
+            self._require_key(line)
+            if link.fields.startswith(FIRST):
+                self._begin_after(link.before)
+        follows = link.before == self._head and self._sealer.is_intact(line.text)
+        if self._fragments:
+            mark = torn_field(fragment.text for fragment in self._fragments)
+            is_named = link.fields.removeprefix(FIRST).startswith(mark)
+            self._accept_fragments(is_named and link.before == self._head, [line])
+        if not follows:
+            raise self._broken_at(line, ())
+        self._head, self._last = link.head, line
+        self._check_saved(line.place)
+
+    def _require_key(self, line: Line) -> None:
+        if self._sealer.label == PLAIN and line.text[-SEAL_LENGTH:].startswith(KEYED):
+            raise KeyNeeded(f"{line.place}: the record has an HMAC, so verifying needs its key.")
+
+    def _begin_after(self, head: Head) -> None:
+        if head.seq:
+            self._head, self._start = head, head.seq + 1
+
+    def _accept_fragments(self, is_vouched_for: bool, after: Iterable[Line]) -> None:
+        fragments, self._fragments = self._fragments, []
+        # Alone in a rotated file, a fragment has only its own word for where the chain stood.
+        head = self._head if self._last else read_opening(fragments[0].text) or self._head
+        if not (is_vouched_for and all(_could_be_torn(each.text, head) for each in fragments)):
+            raise self._broken_at(fragments[0], [*fragments[1:], *after])
+        self._torn += len(fragments)
+        if self._on_torn:
+            for fragment in fragments:
+                self._on_torn(fragment.place)
+
+    def _check_saved(self, place: str) -> None:
+        while self._saved and self._saved[-1].seq <= self._head.seq:
+            saved = self._saved.pop()
+            if saved.seq < self._start - 1 and saved != START:
+                message = (
+                    f"the saved head is record {saved.seq}, but the log starts at {self._start}: "
+                    "the records between were removed, or their files were not given"
+                )
+                raise _Broken(Break("removed", saved.seq + 1, place, message))
+            link = read_link(self._last.text) if self._last else None
+            if saved not in (START, self._head, link and link.before):
+                message = f"record {saved.seq} is not the saved head: it or one before was changed"
+                raise _Broken(Break("changed", saved.seq, place, message))
+
+    def _check_end(self, name: str) -> None:
+        if self._saved and (wanted := self._saved[0].seq) > self._head.seq:
+            due = self._head.seq + 1
+            gone = f"record {due} was" if wanted == due else f"records {due} to {wanted} were"
+            raise _Broken(Break("removed", due, name, f"{gone} removed from the end"))
+
+    def _broken_at(self, line: Line, read_already: Iterable[Line]) -> _Broken:
+        rest = itertools.chain(read_already, self._rest)
+        return _Broken(
+            diagnose(
+                line, rest, last=self._last, head=self._head, start=self._start, sealer=self._sealer
+            )
+        )
+
+
+def _placed(source: Source, lines: Iterable[tuple[int, bytes]]) -> Iterator[Line]:
+    name = source.name
+    return (Line(name, number, trim(text)) for number, text in lines)
+
+
+def _could_be_torn(text: bytes, head: Head) -> bool:
+    """Whether this is the record after `head`, cut short."""
+    text = text.rstrip(b"\0")  # What some file systems leave after a power cut.
+    opening = OPENING % (head.seq + 1, head.hash)
+    if text[: len(opening)] != opening[: len(text)]:
+        return False
+    if any(0 <= text.find(label) <= len(text) - SEAL_LENGTH for label in (PLAIN, KEYED)):
+        return False
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return True
+    return False
