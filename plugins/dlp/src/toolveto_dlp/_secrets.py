@@ -42,9 +42,9 @@ _CLEAR_NAME = re.compile(r"(?:(?:access|auth|api|refresh|bearer|secret|bot)_?tok
 _MENTION = re.compile(r"(?i)pass|pwd|secret|token|key|cred|auth")
 _REFERENCE = re.compile(
     r"""\$[{(] | \{\{ | \{[\w.\[\]'"]*\} | %\(\w+\)s | \#\{ | <% | `.*`
-    | \A(?: \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|env:\w+|\d)\Z | %\w+%\Z | (?:%[sr]\W?)+\Z | <.*>\Z
-          | \[.*\]\Z | [*&!][A-Za-z_-]+\Z | [A-Z]+(?:_[A-Z]+\d?)+\Z | (?:~|\.\.?)/
-          | /[a-z_.-]+/[\w./-]*\Z | [a-z][a-z0-9+]*://
+    | \A(?: \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|env:\w+|\d)\Z | %\w+%\Z | (?:%[sr]\W?)+\Z
+          | <.*>\Z | \[.*\]\Z | [*&!][A-Za-z_-]+\Z | [A-Z]+(?:_[A-Z]+\d?)+\Z
+          | (?:~|\.\.?)/ | /[a-z_.-]+/[\w./-]*\Z | [a-z][a-z0-9+]*://
           | (?:arn|env|file|vault|ref): | ENC[\[(] )""",
     re.VERBOSE,
 )

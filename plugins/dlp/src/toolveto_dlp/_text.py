@@ -19,7 +19,8 @@ Survey = dict[str, Sequence[Hit] | None]
 
 _JSON_FIRST = frozenset('{["\ufeff \t\r\n')
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*")
-_NUMBERS_OF_A_KEY = re.compile(r"\s*:\s*(?:\[[^\[\]{}]*|[\d.eE+-]+)")
+_NUMBERS_OF_A_KEY = re.compile(r"\s*:\s*(?:\[[^\[\]{}]*|[\d.eE+-]+)|[^:\[\]{}]*")
+_BRACKET = re.compile(r"[\[\]{}]")
 _LONG_NUMBER = re.compile(r"\d{9}")
 _LONG = 8192
 _SURROUNDINGS = 200
@@ -147,12 +148,15 @@ class TextRedaction:
             key, after = unescape(parts[at]), parts[at + 1].strip()
             if after == ":":
                 keys[at + 2] = key
-            elif after.startswith(":") and after[1:].strip() == "[":
-                keys[at := at + 2] = key
-                while parts[at + 1].strip() == ",":
-                    keys[at := at + 2] = key
             elif after.startswith(":"):
                 keys[at + 1] = key
+                # In a list, the key holds for each item up to the first that is nested.
+                rest = after[1:].lstrip()
+                rest = rest[1:] if rest.startswith("[") else "]"
+                while not _BRACKET.search(rest):
+                    at += 2
+                    keys[at] = keys[at + 1] = key
+                    rest = parts[at + 1]
         for at in _places(parts, names.intersection(VALUE_KEYS)):
             is_named = at > 4 and parts[at - 4] in NAMING_KEYS and parts[at - 1].strip() == ","
             if is_named and parts[at + 1].strip() == ":" and self._scanner.told_by(parts[at - 2]):
