@@ -101,3 +101,12 @@ def test_only_redacting_arguments_needs_trust():
 
 def test_an_unknown_action_is_refused():
     assert "withhold | log | off" in refusal(dlp(results="hide"))
+
+
+def test_no_part_of_a_secret_is_shown_where_a_result_is_cut():
+    text = f"{'x' * 100} {TOKEN} {'y' * 200}"
+    for max_bytes in range(100, 220, 5):
+        shown = finish(Result(text), rule("truncate", max_bytes=max_bytes), dlp()).data
+        assert len(shown) < len(text)
+        assert "ghp" not in shown
+        assert "a1B" not in shown
