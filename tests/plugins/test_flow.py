@@ -132,3 +132,28 @@ def test_without_since_the_need_must_be_met_once_and_its_result_must_qualify():
 )
 def test_bad_settings_are_refused(table, words):
     assert words in refusal(table)
+
+
+def test_a_flow_is_checked_again_after_a_wait():
+    rules = rule("flow", scope="send", after="read"), rule("ask", scope="send")
+    guard = guard_of(*rules, approver=lambda _: run(guard, "read") or Allow())
+    assert guard.admit(Call("send", session="s")).verdict == "deny"
+
+
+def test_a_withheld_result_satisfies_nothing_but_still_restricts():
+    first = {"scope": "get", "matcher": result_is("ok", True)}
+    gate = {"kind": "stop-gate", "needs": "test", "since": "edit"}
+    guard = guard_of(gate, rule("requires", scope="go", first=first))
+    run(guard, "get", {"ok": True})
+    guard.add("post_tool", "withhold", lambda result: False)
+    for tool in ("edit", "test", "get"):
+        run(guard, tool, {"ok": False})
+    assert (guard.stop("s").verdict, verdict(guard, "go")) == ("deny", "deny")
+
+
+def test_the_same_path_means_the_same_file():
+    guard = guard_of(rule("requires", scope="edit", first="read", same="path"))
+    guard.run(Call("read", {"path": "./a.py"}, session="s", cwd="/one"), lambda path: "")
+    edits = [("a.py", "/one"), ("/one/a.py", "/two"), ("a.py", "/two")]
+    found = [guard.check(Call("edit", {"path": p}, session="s", cwd=c)).verdict for p, c in edits]
+    assert found == ["allow", "allow", "deny"]

@@ -178,3 +178,30 @@ def test_other_rules_judge_the_rewritten_call():
         rule("rewrite", defaults={"region": "us"}),
     )
     assert [verdict(guard), verdict(guard, region="eu")] == ["deny", "allow"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [""] * 9999,
+        {str(row): dict.fromkeys(map(str, range(60)), "short") for row in range(60)},
+        {"x" * 9999: 1},
+        set(range(9999)),
+        {"type": "image_search", "source": "web", "text": "x" * 9999},
+        Result(error={"message": "m", "details": {"log": "x" * 9999}}),
+    ],
+    ids=range(6),
+)
+def test_no_shape_gets_around_the_cap(data):
+    assert len(repr(truncated(data, 100))) < 4500
+
+
+def test_results_that_cannot_be_compared_are_not_a_loop():
+    guard = guard_of(rule("loop", max=2))
+    assert [guard.run(Call("t", session="s"), object).error for _ in range(3)] == [None] * 3
+
+
+def test_a_rewrite_leaves_alone_what_cannot_hold_its_key():
+    guard = guard_of(rule("rewrite", remove="options.force", set={"labels": {"a.b/c": 1}}))
+    call = Call("t", {"options": "fast"})
+    assert guard.check(call).call.args == {"options": "fast", "labels": {"a.b/c": 1}}

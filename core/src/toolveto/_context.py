@@ -70,6 +70,13 @@ class Context:
         """Session state that rules of this kind in this policy share by name."""
         return self._in_session("kind", self._kind, name)
 
+    def remember(self, name: str, value: Any) -> None:
+        """Set a value in `state` at once, and keep it even if the result is then withheld."""
+        if not self.session:
+            raise NoSession
+        space = namespace(self._namespace, "rule", self.rule_id)
+        self.shared.transact_in(self.session, space, lambda state: state.set(name, value))
+
     def _in_session(self, *names: str) -> State:
         if not self.session:
             raise NoSession

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import guard_of, refusal, rule, verdict, watch, where
-from toolveto import Allow, Call, Denied, Policy, PolicyError
+from toolveto import Allow, Call, Denied, Policy, PolicyError, ToolvetoError
 from toolveto_dlp import protect
 
 ADDRESS = "pat@example.org"
@@ -145,3 +145,41 @@ def test_restoring_needs_tokens_and_trust():
     restoring = rule("dlp", results="tokenize", restore_to=["mail"])
     with pytest.raises(PolicyError, match="toolveto trust"):
         Policy.from_dict({"rules": [restoring]}, trusted=False)
+
+
+def test_a_restored_value_stays_hidden_in_later_results_and_as_a_number():
+    guard = tokenizing(fields=["pin", "note"])
+    events = watch(guard)
+    tokens = read(guard, {"pin": 4821, "note": "open sesame"})
+    echo = guard.run(Call("mail", tokens, session="s"), dict).data
+    later = read(guard, ["It says open sesame.", "open%20sesame", 4821], tool="other")
+    assert echo == tokens
+    assert ("sesame" in repr(later), later[2]) == (False, 4821)
+    assert "4821" not in repr([event.call.args for event in events])
+
+
+def test_a_word_within_a_hidden_table_does_not_spoil_other_text():
+    guard = tokenizing(fields=["address"])
+    token = read(guard, {"address": {"type": "home", "city": "Rome"}})["address"]
+    received(guard, to=token)
+    assert guard.run(Call("mail", {"n": 1}, session="s"), lambda n: "/home/u").data == "/home/u"
+
+
+def test_json_lines_are_restored_as_they_were():
+    guard = tokenizing()
+    text = '{"a":"\\u00e9 %s"}\n{"password":"x\\"yZ3kq81Lm"}\n' % ADDRESS  # noqa: UP031
+    shown = read(guard, text)
+    assert ("yZ3" in shown, received(guard, x=shown)["x"]) == (False, text)
+
+
+def test_a_token_is_neither_cut_nor_usable_when_cut():
+    guard = tokenizing(rule("truncate", max_bytes=60))
+    assert "[TOK" not in read(guard, f"Write to {ADDRESS} {'x' * 99}")
+    token = read(guard, ADDRESS)
+    found = [verdict(guard, "write", text=each) for each in (token[:-5], token.lower())]
+    assert (found, verdict(guard, "write", text=f"CACHE_{token[1:-1]}")) == (["deny"] * 2, "allow")
+
+
+def test_protect_refuses_to_pass_text_that_no_rule_would_see():
+    with pytest.raises(ToolvetoError, match="scope"):
+        protect(tokenizing(scope="crm"), ADDRESS, session="s")

@@ -8,10 +8,11 @@ import attrs
 
 import toolveto
 from toolveto import Ask, Call, Context, Decision, Deny, Guard, Result, Scope, Selector, ValuePath
+from toolveto_dlp._data import redact
 from toolveto_dlp._detection import Detection
-from toolveto_dlp._findings import Finding
+from toolveto_dlp._findings import Finding, placeholder
 from toolveto_dlp._restoring import GIVEN, PlaceholderGuard, Places, Restorer, is_under
-from toolveto_dlp._tokens import Vault, map_text
+from toolveto_dlp._tokens import Vault, map_text, scanner_of
 
 __all__ = ["protect"]
 
@@ -64,9 +65,13 @@ class Dlp(Detection):
             # Without a session this denies now, rather than after the tool has run.
             vault = Vault(ctx.state)
             # A value in a place where it may be restored is no leak.
-            if (paths := self._places.paths(call)) and (conceal := vault.concealer()):
+            if self.args in ("deny", "ask") and (paths := self._places.paths(call)):
+                known = scanner_of(vault.texts())
                 args = map_text(
-                    args, lambda text, at: conceal(text) if is_under(at, paths) else text
+                    args,
+                    lambda text, at: (
+                        redact(known, text, placeholder)[0] if is_under(at, paths) else text
+                    ),
                 )
         found = self.scrub(args)[1] if self.args in ("deny", "ask") else []
         if not found:
@@ -103,7 +108,15 @@ def protect(guard: Guard, value: Any, *, session: str | None, source: str = "mes
 
     It gets the same redactions and the same tokens. Raises Denied if a rule withholds it.
     """
-    result = guard.finish(Decision("allow", Call(source, session=session)), Result(value))
+    call = Call(source, session=session)
+    rules = (rule for policy in guard.policies for rule in policy.rules)
+    if not any(
+        isinstance(rule.plugin, Dlp) and rule.selector.scope.includes(call) for rule in rules
+    ):
+        raise toolveto.ToolvetoError(
+            f"No dlp rule would look at it. Add {source!r} to one's scope."
+        )
+    result = guard.finish(Decision("allow", call), Result(value))
     if result.error:
         raise toolveto.Denied(result.error)
     return result.data

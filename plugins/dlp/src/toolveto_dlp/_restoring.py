@@ -4,21 +4,27 @@ These are the rule's companions: they look at calls to other tools than those in
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 import toolveto
-from toolveto import Call, Context, Deny, Result, Scope, Selector, ToolError, ValuePath
-from toolveto_dlp._tokens import TOKEN, Location, Vault, map_text
+from toolveto import Call, Context, Deny, Result, Scope, Selector, ValuePath
+from toolveto_dlp._data import redact
+from toolveto_dlp._findings import placeholder
+from toolveto_dlp._tokens import DISTINCTIVE, TOKEN, Location, Vault, map_text, scanner_of
 
 #: The set of the placeholders' labels that a session has been shown.
 GIVEN = "given"
 
 _PLACEHOLDER = re.compile(r"\[REDACTED:([^\]\n]{1,80})\]")
-# Without its brackets, or percent-encoded, a token cannot be restored but is still not data.
-_ANY_TOKEN = re.compile(r"TOKEN(:|%3[Aa])[^\s:\[\]]{1,80}?\1[0-9a-f]{16}")
+# Cut short, without its brackets or percent-encoded, a token cannot be restored but is not data.
+_ANY_TOKEN = re.compile(
+    r"(?:\[|%5B)TOKEN(?::|%3A)[\w.-]{1,80}(?::|%3A)[0-9a-f]+\]?|\bTOKEN:[\w.-]{1,80}:[0-9a-f]{16}\b",
+    re.IGNORECASE,
+)
+_RESTORED = "restored"
 
 
 @attrs.frozen
@@ -85,7 +91,7 @@ class Restorer:
 
     @property
     def idle_hooks(self) -> tuple[str, ...]:
-        return () if self.places.by_tool else ("rewrite", "post_tool", "mask")
+        return () if self.places.by_tool else ("rewrite", "claim", "post_tool", "mask")
 
     @toolveto.hookimpl
     def rewrite(self, call: Call, ctx: Context) -> Any:
@@ -105,38 +111,42 @@ class Restorer:
         found = _ANY_TOKEN.search(_as_one_text(call.args))
         if found is None:
             return None
-        reason = (
-            f"The token [{found[0]}] stands for a hidden value, and would reach the tool as it is."
-        )
+        reason = "A token stands for a hidden value, and this one would reach the tool as it is."
         if not self.places.by_tool:
             return Deny(f"{reason} Leave it out, or ask the user to do this step.")
         reason += f" A token works only whole, and in: {self.places}."
-        if not (call.session and Vault(ctx.state).knows(f"[{found[0]}]")):
+        if TOKEN.fullmatch(found[0]) and not (call.session and Vault(ctx.state).knows(found[0])):
             reason += " This one was not issued for those in this session; look the value up again."
         return Deny(reason)
 
     @toolveto.hookimpl
+    def claim(self, call: Call, ctx: Context) -> None:
+        """Note the values that are going out, since any later result may bring them back."""
+        if call.session and self.places.paths(call):
+            known = ctx.state.get(_RESTORED, [])
+            if new := _values_in(call.args, Vault(ctx.state).texts()).difference(known):
+                ctx.state.set(_RESTORED, [*known, *sorted(new)], secret=True)
+
+    @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | None:
-        """A tool that was given a value may echo it."""
-        if not self.places.paths(call):
+        restored = ctx.state.get(_RESTORED, []) if call.session else []
+        if not restored:
             return None
-        error = result.error
-        parts = [
-            result.data,
-            result.metadata,
-            *((error.message, error.suggestion, error.details) if error else ()),
-        ]
-        concealed = self.mask(parts, ctx)
-        if concealed is parts:
-            return None
-        data, metadata, *of_error = concealed
-        error = error and ToolError(error.code, of_error[0], error.retryable, *of_error[1:])
-        return Result(data, error, metadata)
+        # A short value is hidden only as an echo. Elsewhere it is more likely some other word.
+        echoes = _values_in(call.args, restored) if self.places.paths(call) else set()
+        texts = echoes.union(text for text in restored if len(text) >= DISTINCTIVE)
+        concealed, found = redact(scanner_of(texts), result, Vault(ctx.state).token_for)
+        return concealed if found else None
 
     @toolveto.hookimpl
     def mask(self, value: Any, ctx: Context) -> Any:
-        conceal = Vault(ctx.state).concealer() if ctx.session else None
-        return map_text(value, lambda text, _: conceal(text)) if conceal else value
+        texts = Vault(ctx.state).texts() if ctx.session else None
+        return redact(scanner_of(texts), value, placeholder)[0] if texts else None
+
+
+def _values_in(args: Mapping[str, Any], texts: Iterable[str]) -> set[str]:
+    sent = _as_one_text(args)
+    return {text for text in texts if text in sent or repr(text)[1:-1] in sent}
 
 
 def _as_one_text(args: Mapping[str, Any]) -> str:

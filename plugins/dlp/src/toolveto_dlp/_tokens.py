@@ -5,17 +5,19 @@ import hmac
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from toolveto import State
+from toolveto_dlp._finders import Finder
+from toolveto_dlp._scanner import Scanner
 
 TOKEN = re.compile(r"\[TOKEN:[^\s:\[\]]{1,80}:[0-9a-f]{16}\]")
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
-# A shorter value would also turn up within unrelated words.
-_SHORTEST_PART = 4
 _SALT = "salt"
+#: A value this long does not turn up by chance.
+DISTINCTIVE = 8
 
 #: The keys and list positions that lead to a value.
 Location = tuple[str, ...]
@@ -41,46 +43,60 @@ class Vault:
     @functools.cached_property
     def _salt(self) -> str:
         """Names are not encrypted, and an unsalted digest of a phone number is soon guessed."""
-        salt: str = self._state.get(_SALT) or secrets.token_hex(16)
-        if self._state.get(_SALT) is None:
+        salt: str | None = self._state.get(_SALT)
+        if salt is None:
+            salt = secrets.token_hex(16)
             self._state.set(_SALT, salt, secret=True)
         return salt
 
     def knows(self, token: str) -> bool:
         return self._state.get(token) is not None
 
+    def texts(self) -> set[str]:
+        """Each text or number within any token's value."""
+        values = (value for name, value in self._state.items().items() if TOKEN.fullmatch(name))
+        return {text for value in values for text in _texts_in(value)}
+
     def restore(self, text: str) -> Any:
         """The text with each known token replaced by its value. A lone token keeps its type."""
         if TOKEN.fullmatch(text):
             return self._state.get(text, text)
-        if _is_json(text):
+        parts = [text] if _is_json(text) else text.split("\n")
+        return "\n".join(map(self._restore_part, parts))
+
+    def _restore_part(self, text: str) -> str:
+        if TOKEN.search(text) and _is_json(text):
             return _JSON_STRING.sub(self._restore_literal, text)
         return TOKEN.sub(lambda token: _as_text(self._state.get(token[0], token[0])), text)
 
-    def concealer(self) -> Callable[[str], str] | None:
-        """A function that puts tokens back, also where no detector would see their values."""
-        tokens = {}
-        for name, value in sorted(self._state.items().items()):
-            for text in _texts_in(value) if name.startswith("[") else ():
-                tokens[text] = tokens[json.dumps(text)[1:-1]] = name
-        parts = sorted((t for t in tokens if len(t) >= _SHORTEST_PART), key=len, reverse=True)
-
-        def conceal(text: str) -> str:
-            if text in tokens:
-                return tokens[text]
-            present = [re.escape(part) for part in parts if part in text]
-            if not present:
-                return text
-            # Tokens are matched too, so that nothing within one is taken for a value.
-            pattern = "|".join([TOKEN.pattern, *present])
-            return re.sub(pattern, lambda found: tokens.get(found[0], found[0]), text)
-
-        return conceal if tokens else None
-
     def _restore_literal(self, literal: re.Match[str]) -> str:
-        if not TOKEN.search(literal[0]):
-            return literal[0]
-        return json.dumps(self.restore(json.loads(literal[0], strict=False)), ensure_ascii=False)
+        def escaped(token: re.Match[str]) -> str:
+            return json.dumps(_as_text(self._state.get(token[0], token[0])), ensure_ascii=False)[
+                1:-1
+            ]
+
+        inside = json.loads(literal[0], strict=False)
+        if TOKEN.fullmatch(inside) or (TOKEN.search(inside) and _is_json(inside)):
+            return json.dumps(self.restore(inside), ensure_ascii=False)
+        return TOKEN.sub(escaped, literal[0])
+
+
+def scanner_of(texts: Iterable[str]) -> Scanner:
+    """Finds these values wherever they stand as whole words, also where no detector would."""
+    values = sorted({each for text in texts for each in (text, json.dumps(text)[1:-1])})
+
+    def find(text: str) -> Iterator[tuple[int, int]]:
+        for value in filter(text.__contains__, values):
+            for found in re.finditer(re.escape(value), text):
+                start, end = found.span()
+                # A long value is itself, whatever it touches.
+                joined = text[max(start - 1, 0) : start].isalnum() or text[end : end + 1].isalnum()
+                if len(value) >= DISTINCTIVE or not joined:
+                    yield start, end
+
+    scanner = Scanner([], [Finder("hidden", find)], (), ())
+    scanner.smallest_number = 0
+    return scanner
 
 
 def map_text(value: Any, change: Callable[[str, Location], Any], at: Location = ()) -> Any:
@@ -115,7 +131,7 @@ def _texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, (Mapping, list, tuple)):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _texts_in(item)
-    elif value and not isinstance(value, bool):
+    elif value is not None and not isinstance(value, bool) and len(str(value)) > 1:
         yield str(value)
 
 

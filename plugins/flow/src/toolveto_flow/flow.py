@@ -33,6 +33,12 @@ class Flow:
             return Ask(f"After {calls} in this session, this call needs approval.")
         return Deny(f"After {calls} in this session, this call is not allowed.")
 
+    @toolveto.hookimpl
+    def claim(self, ctx: Context) -> Deny | None:
+        # The last `after` call may have completed while a person was deciding about something else.
+        objection = None if ctx.approved and self.action == "ask" else self.pre_tool(ctx)
+        return Deny(objection.reason) if objection else None
+
     # An error counts too, since its text can carry just what a result would.
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:

@@ -3,7 +3,8 @@
 import hashlib
 import itertools
 import json
-from typing import Literal
+from pathlib import PurePath
+from typing import Any, Literal
 
 import attrs
 
@@ -37,7 +38,12 @@ class Requires:
         reason = f"This needs an earlier successful call to {' or '.join(map(str, self.first))}"
         if self.same:
             reason += f", with the same {' and '.join(map(str, self.same))}"
-        reason += ". The latest one does not qualify." if False in found else ". Make that first."
+        if not found:
+            reason += ". This call must give that as text or a number, and not too many of them."
+        else:
+            reason += (
+                ". The latest one does not qualify." if False in found else ". Make that first."
+            )
         return Ask(reason) if self.action == "ask" else Deny(reason)
 
     @toolveto.hookimpl
@@ -52,12 +58,25 @@ class Requires:
             return
         qualifies = any(each.covers(call, result) for each in self.first)
         for key in self._keys(call):
-            ctx.state.set(key, qualifies)
+            if qualifies:
+                ctx.state.set(key, True)
+            else:
+                ctx.remember(key, False)
 
     def _keys(self, call: Call) -> list[str]:
         """One for each combination of the call's values. None at all if one is missing."""
-        values = [list(map(as_text, path.pieces(call.args))) for path in self.same]
+        values = [
+            [_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same
+        ]
         combinations = list(itertools.islice(itertools.product(*values), _MOST_COMBINATIONS + 1))
         if len(combinations) > _MOST_COMBINATIONS or any(None in each for each in values):
             return []
         return [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in combinations]
+
+
+def _spell(value: Any, path: ValuePath, call: Call) -> str | None:
+    """The file tools' `path` means the same file only from the same folder."""
+    text = as_text(value)
+    if text and path.text == "path" and ".." not in text:
+        return str(PurePath(call.cwd or "", text))
+    return text and json.dumps([call.cwd, text]) if path.text == "path" else text

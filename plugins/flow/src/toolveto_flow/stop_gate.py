@@ -27,14 +27,15 @@ class StopGate:
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
         if not call.session:
             return
+        changes = [each for each in self.since if each.selects(call, result)]
         # One command of a line is enough, as in `cd app && pytest`. The result must qualify whole.
-        if not result.error and any(
-            of_call.selects(call, surely=True) and of_result.covers(call, result)
-            for of_call, of_result in self._parts
-        ):
+        tried = [late for early, late in self._parts if early.selects(call, surely=True)]
+        passed = not result.error and any(late.covers(call, result) for late in tried)
+        # In `pytest && sed -i …` the order is not known. A bare scope does not mean `needs` too.
+        if passed and not any(each.matcher for each in changes):
             ctx.state.set(_SATISFIED, True)
-        elif any(selector.selects(call, result) for selector in self.since):
-            ctx.state.set(_SATISFIED, False)
+        elif changes:
+            ctx.remember(_SATISFIED, False)
 
     @toolveto.hookimpl
     def stop(self, ctx: Context) -> Deny | None:

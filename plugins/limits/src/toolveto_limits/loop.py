@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from typing import Any, Literal
 
 import attrs
@@ -44,7 +45,14 @@ class Loop:
 
 def _digest(*values: Any) -> str:
     try:
-        text = json.dumps(values, sort_keys=True, default=repr)
-    except TypeError:  # Keys that JSON cannot hold, or cannot sort.
-        text = ascii(values)
+        text = json.dumps(values, sort_keys=True, default=_spell)
+    except (TypeError, ValueError):
+        return secrets.token_hex()  # What cannot be compared is not known to be the same.
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _spell(value: Any) -> str:
+    text = repr(value)
+    if text.startswith("<"):
+        raise TypeError("it does not show what it holds")
+    return text

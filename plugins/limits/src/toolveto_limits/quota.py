@@ -62,7 +62,8 @@ class Quota:
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
         account = self._account(call, ctx)
-        assert account is not None
+        if account is None:
+            return Deny()
         cost, _ = self._cost(call)
         # Another call may have taken the last of it since pre_tool.
         if (excess := self._excess(account, cost)) and not (ctx.approved and self.action == "ask"):

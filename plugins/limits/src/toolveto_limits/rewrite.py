@@ -51,7 +51,7 @@ def _steps(path: str) -> _Steps:
 
 def _leaves(table: Mapping[str, Any], parents: _Steps) -> Iterator[tuple[_Steps, Any]]:
     for key, value in table.items():
-        steps = (*parents, *_steps(key))
+        steps = (*parents, key) if parents else _steps(key)
         if isinstance(value, Mapping) and value:
             yield from _leaves(value, steps)
         else:
@@ -61,12 +61,14 @@ def _leaves(table: Mapping[str, Any], parents: _Steps) -> Iterator[tuple[_Steps,
 def _table_at(args: dict[str, Any], steps: list[str], *, create: bool) -> dict[str, Any]:
     table = args
     for step in steps:
-        if table.get(step) is None:
-            if not create:
-                return {}
-            table[step] = {}
-        table = table[step]
+        inner = table.get(step)
+        could_hold_it = isinstance(inner, (dict, list)) or str(inner).lstrip().startswith("{")
+        if not create and not could_hold_it:
+            return {}
+        if inner is None:
+            inner = table[step] = {}
         # Skipping the change would let the call run as the policy meant it not to.
-        if not isinstance(table, dict):
+        if not isinstance(inner, dict):
             raise TypeError(f"{'.'.join(steps)} cannot be rewritten unless {step} is a table")
+        table = inner
     return table

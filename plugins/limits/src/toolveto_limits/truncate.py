@@ -1,5 +1,6 @@
 """Kind `truncate`: cap the text of a result."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +12,13 @@ from toolveto import Result
 
 # In structured data, a string this short is a name or an id, and of no use in part.
 _SHORT_BYTES = 64
-# A table with no more keys than this is a record, whose reader expects them all.
+# A table with no more keys than this is a record, whose reader expects them all. It may overdraw.
+_RECORD_BYTES = 2048
 _MOST_FIELDS = 64
 
-_MEDIA = ("image", "audio", "video")
+_MEDIA = re.compile(r"(input_)?(image|audio|video)(_url|/.+)?")
+# Part of a placeholder or a token would no longer be known for one.
+_OPEN_STAND_IN = re.compile(rb"\[[A-Z]*(:[^\]\s]*)?\Z")
 
 
 @toolveto.kind("truncate", stage="truncate")
@@ -26,7 +30,10 @@ class Truncate:
     def post_tool(self, result: Result) -> Result | None:
         cutter = _Cutter(self.max_bytes)
         error = result.error and attrs.evolve(
-            result.error, message=cutter.whole(result.error.message)
+            result.error,
+            message=cutter.whole(result.error.message),
+            suggestion=cutter.whole(result.error.suggestion),
+            details=cutter.whole(result.error.details),
         )
         data = cutter.whole(result.data)
         if not cutter.has_cut:
@@ -45,10 +52,11 @@ class _Cutter:
         return self._text(value, shortest=0) if isinstance(value, str) else self._part(value)
 
     def _part(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._text(value, shortest=_SHORT_BYTES)
         if _is_media(value):
             return value
+        self._budget -= 1
+        if isinstance(value, str):
+            return self._text(value, shortest=_SHORT_BYTES)
         if isinstance(value, Mapping):
             return self._table(value)
         if isinstance(value, (list, tuple)):
@@ -56,15 +64,18 @@ class _Cutter:
             if len(kept) < len(value):
                 kept.append(self._marker(len(value) - len(kept), "items"))
             return kept if isinstance(value, list) else tuple(kept)
-        self._budget -= len(str(value)) if isinstance(value, (int, float)) else 1
-        return value
+        # Any other object reaches a model as its text.
+        text = str(value)
+        cut = self._text(text, shortest=_SHORT_BYTES)
+        return value if cut is text else cut
 
     def _table(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
-        kept = {}
-        for key, item in table.items():
-            if self._budget > 0 or len(table) <= _MOST_FIELDS:
-                self._budget -= len(str(key))
-                kept[key] = self._part(item)
+        overdraft = _RECORD_BYTES if len(table) <= _MOST_FIELDS else 0
+        kept = {
+            self._part(key): self._part(item)
+            for key, item in table.items()
+            if self._budget > -overdraft or _is_media(item)
+        }
         if len(kept) < len(table):
             kept[self._marker(len(table) - len(kept), "keys")] = None
         return kept
@@ -74,13 +85,16 @@ class _Cutter:
             return text
         data = text.encode(errors="surrogatepass")
         room = max(self._budget, 0)
-        self._budget -= len(data)
         if len(data) <= max(room, shortest):
+            self._budget -= len(data)
             return text
         end = max(room - len(self._marker(len(data), "bytes")) - 1, room // 2)
         while data[end] & 0xC0 == 0x80:  # Not in the middle of a character.
             end -= 1
+        if opened := _OPEN_STAND_IN.search(data, max(end - 120, 0), end):
+            end = opened.start()
         marker = self._marker(len(data) - end, "bytes")
+        self._budget -= max(room, len(marker))
         return f"{data[:end].decode(errors='surrogatepass')}\n{marker}"
 
     def _marker(self, count: int, unit: str) -> str:
@@ -91,9 +105,9 @@ class _Cutter:
 def _is_media(value: Any) -> bool:
     """Bytes, a data URL, or a content block as MCP and the model APIs spell one."""
     if isinstance(value, str):
-        return value.startswith(tuple(f"data:{sort}/" for sort in _MEDIA)) and "\n" not in value
+        return value.startswith(("data:image/", "data:audio/", "data:video/")) and "\n" not in value
     if isinstance(value, Mapping):
         labels = (value.get(key) for key in ("type", "mimeType", "mime_type", "media_type"))
         has_content = any(key in value for key in ("data", "blob", "source", "image_url"))
-        return has_content and any(str(label).startswith(_MEDIA) for label in labels)
+        return has_content and any(_MEDIA.fullmatch(str(label)) for label in labels)
     return isinstance(value, (bytes, bytearray))
