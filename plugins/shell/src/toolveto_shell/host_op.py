@@ -27,6 +27,11 @@ _BLANK = re.compile(r"[\x00-\x20]")
 _DROPPED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
 _WRAPPERS = re.compile(r"(?:(?:view-source|blob|jar|filesystem|url):)*+", re.IGNORECASE)
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*+):")
+#: These hand the URL after them to a driver, which connects to its host.
+_DRIVER = re.compile(r"(?:jdbc:|git::)(?=[a-z][a-z0-9+.-]*+://)", re.IGNORECASE)
+#: Any other schemes before a URL, or a `transport::` before an address.
+_OUTER_SCHEMES = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]*+::?+(?!//))++")
+_SCP = re.compile(r"[^/:]*@(\[[^\]/@]*+\]|[^/:@\[]++):")
 _PORT = re.compile(r"[0-9]+(?:[/?#]|\Z)")
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::[0-9]*)?")
 _BARE_IPV6 = re.compile(r"(?:[0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*(?:%\w+)?")
@@ -48,7 +53,7 @@ _PRIVATE_NETWORKS = tuple(
         *("172.16.0.0/12", "192.0.0.0/24", "192.0.2.0/24", "192.168.0.0/16", "198.18.0.0/15"),
         *("198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3"),
         *("::/96", "64:ff9b:1::/48", "100::/64", "2001:db8::/32", "fc00::/7", "fe80::/9"),
-        "ff00::/8",
+        *("2001:2::/48", "3fff::/20", "ff00::/8"),
     )
 )
 _CARRIES_IPV4 = tuple(map(IPv6Network, ("::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
@@ -184,6 +189,25 @@ def _authorities(url: str) -> Iterator[str | None]:
     if (unwrapped := _WRAPPERS.sub("", url, 1)) != url:
         url = unwrapped
         yield None
+    if driver := _DRIVER.match(url):
+        url = url[driver.end() :]
+    yield from _outer_authorities(url)
+    outer = _OUTER_SCHEMES.match(url)
+    if outer and url.partition(":")[0].lower() not in _LOCAL_SCHEMES:
+        before, transport, address = url.partition("::")
+        if transport and len(before) < outer.end():
+            yield from _outer_authorities(address)
+        if _SCHEME.match(url, outer.end()):
+            yield from _outer_authorities(url[outer.end() :])
+
+
+def _outer_authorities(url: str) -> Iterator[str | None]:
+    """The same, without looking for one URL inside another."""
+    if scp := _SCP.match(url):  # user@host:path
+        yield scp[1]
+        # As a URL it has another host only if the user or the path holds a delimiter.
+        if _authority(url).rfind("@") == scp.start(1) - 1:
+            return
     found = _SCHEME.match(url)
     scheme, rest = (found[1].lower(), url[found.end() :]) if found else ("", url)
     if not scheme:
@@ -203,7 +227,7 @@ def _authorities(url: str) -> Iterator[str | None]:
         yield None
         if "@" in _authority(url):
             yield _authority(url)
-        elif "." in scheme or scheme == "localhost":
+        if "." in scheme or scheme == "localhost":
             yield scheme
 
 
