@@ -714,3 +714,39 @@ def test_only_what_could_be_the_table_is_restricted(value, dialect, sql, found):
 def test_output_into_a_table_is_an_insert():
     assert not permits("delete", "DELETE FROM t OUTPUT deleted.* INTO u", "tsql")
     assert permits("delete", "DELETE FROM t OUTPUT deleted.* INTO @u", "tsql")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        mysql=[r"SELECT json_pretty(a) FROM t WHERE a IN ('O\'Brien','D\'Arcy');"],
+        teradata=[
+            "SELECT d (FORMAT 'YYYY-MM-DD'), '2020-01-01' (DATE), t.b (TITLE 'x') FROM t",
+            "SELECT d (DATE, FORMAT 'YY'), a (DECIMAL(9, 2)), b (NAMED c), e (CHAR(3)) FROM t",
+            "SELECT td_month_begin(d) FROM t",
+        ],
+        tsql=["SELECT checksum_agg(a) FROM dbo.t (NOLOCK) JOIN u x (NOLOCK) ON 1 = 1"],
+        snowflake=["SELECT v:into, array_unique_agg(a) FROM t"],
+        sqlite=["SELECT bm25(t), json_pretty(?2) FROM t WHERE a = ?1"],
+        bigquery=[
+            "SELECT NET.HOST(a), JSON_EXTRACT_STRING_ARRAY(b) FROM t",
+            "SELECT HLL_COUNT.MERGE(a), HLL_COUNT.EXTRACT(b) FROM t",
+        ],
+        postgres=["SELECT date_add(now(), interval '1 day')"],
+    ),
+)
+def test_everyday_queries_are_reads(dialect, sql):
+    assert class_of(sql, dialect) == "read"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        mysql=[r"SELECT 'a\'b\'; DROP TABLE t; -- '", r"SELECT 'a\' \! ls '"],
+        teradata=["SELECT tidy(DATE)", "SELECT tidy(CHAR(a))", "SELECT tidy(a) (TITLE 'x')"],
+        tsql=["SELECT * FROM t CROSS APPLY tidy(nolock)", "SELECT * FROM tidy(1)"],
+        bigquery=["SELECT mine.host(a)", "SELECT NET.tidy(a)", "SELECT mine.merge(a)"],
+    ),
+)
+def test_their_lookalikes_are_not(dialect, sql):
+    assert class_of(sql, dialect) == "opaque"

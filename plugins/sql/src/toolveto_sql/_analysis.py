@@ -225,6 +225,8 @@ def _has_writing_clause(tokens: Sequence[Token], dialect: Dialect) -> bool:
     for position, token in enumerate(tokens):
         before, after = key_at(tokens, position - 1), key_at(tokens, position + 1)
         match token.key:
+            case "into" if before == ":" and dialect.name == "snowflake":  # A key in a JSON path.
+                pass
             case "into" if before not in (".", "as"):
                 return True
             case "for" if after in ("update", "share", "no", "key"):

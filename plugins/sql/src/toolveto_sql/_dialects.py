@@ -128,6 +128,7 @@ _DIALECTS = (
         (
             Syntax(
                 name=rf"{_DOUBLE}|{_BACKTICK}|\[[^\]]*+\]",
+                symbol=r"\?[0-9]+",
                 # A Tcl-style parameter, $a(…), swallows quotes.
                 disputed=r"[$@:#][\w$]*+(?:::|\()|\[(?![^\]]*+\])",
                 comments_nest=False,

@@ -17,6 +17,7 @@ from toolveto_sql._vocabulary import words
 
 _BUILT_IN_SCHEMAS = {"postgres": "pg_catalog.", "bigquery": "safe."}
 _RUN_SQL = words("functions_that_run_sql")
+_ATTRIBUTES = words("teradata", "attributes")
 _KEYWORDS = words("before_parentheses")
 
 
@@ -32,7 +33,7 @@ def find_functions(
     harmless = words("harmless_functions", "all", dialect.name)
     writers = words("writing_functions", *filter(None, [dialect.name]))
     unknown, writing = set(), set()
-    for position in _calls(tokens, tree, only_parsed):
+    for position in _calls(tokens, tree, dialect, only_parsed):
         name = _name_ending_at(tokens, position)
         built_in = name.removeprefix(_BUILT_IN_SCHEMAS.get(dialect.name, ""))
         if built_in in writers:
@@ -45,17 +46,23 @@ def find_functions(
     return Functions(frozenset(unknown), frozenset(writing))
 
 
-def _calls(tokens: Sequence[Token], tree: Tree | None, only_parsed: bool) -> Iterator[int]:
+def _calls(
+    tokens: Sequence[Token], tree: Tree | None, dialect: Dialect, only_parsed: bool
+) -> Iterator[int]:
     """The position of each name before a parenthesis, unless it is surely not a function's."""
     parsed, declared = set(), set()
     if tree:
         for node in tree.nodes:
             if isinstance(node, exp.Func):
                 parsed.add(tree.position_of(node))
-            elif isinstance(node, exp.Identifier) and _takes_a_column_list(node):
+            elif isinstance(node, exp.Identifier) and (
+                _takes_a_column_list(node) or _has_attributes(node, tokens, tree, dialect)
+            ):
                 declared.add(tree.position_of(node))
     for position, token in enumerate(tokens):
         if token.kind in ("symbol", "number") or key_at(tokens, position + 1) != "(":
+            continue
+        if token.kind == "string" and dialect.name == "teradata":  # '2020-01-01' (DATE)
             continue
         is_keyword = token.key in _KEYWORDS and key_at(tokens, position - 1) != "."
         if position in parsed or not (only_parsed or is_keyword or position in declared):
@@ -67,6 +74,19 @@ def _takes_a_column_list(name: exp.Identifier) -> bool:
     if isinstance(owner, exp.Table):
         return isinstance(owner.parent, (exp.Schema, exp.Insert))
     return isinstance(owner, exp.TableAlias)
+
+
+def _has_attributes(name: exp.Expr, tokens: Sequence[Token], tree: Tree, dialect: Dialect) -> bool:
+    """Whether what follows a name in parentheses could not be a function's arguments."""
+    if dialect.name not in ("tsql", "teradata") or (position := tree.position_of(name)) is None:
+        return False
+    first = position + 2
+    if dialect.name == "tsql":
+        return isinstance(name.parent, exp.Table) and key_at(tokens, first) == "nolock"
+    # DATE alone is today's date, so f(DATE) may be a call.
+    if key_at(tokens, first) in ("date", "time") and key_at(tokens, first + 1) == ",":
+        first += 2
+    return isinstance(name.parent, exp.Column) and key_at(tokens, first) in _ATTRIBUTES
 
 
 def _name_ending_at(tokens: Sequence[Token], position: int) -> str:

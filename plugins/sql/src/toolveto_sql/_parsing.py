@@ -99,6 +99,10 @@ def _spelling(tokens: Sequence[Token], position: int, dialect: Dialect) -> str:
         starts_query = position == 0 or key_at(tokens, position - 1) in _BEFORE_A_QUERY
         if starts_query and key_at(tokens, position + 1) != "(":
             return "SELECT * FROM"
+    if dialect.name == "sqlite" and token.key.startswith("?"):
+        return "?"  # sqlglot does not know a numbered parameter.
+    if dialect.name == "bigquery" and token.key == "merge" and key_at(tokens, position - 1) == ".":
+        return "`merge`"  # HLL_COUNT.MERGE
     if dialect.name == "teradata" and token.key == "replace" and position:
         return "oreplace"  # sqlglot knows the word only as the start of REPLACE VIEW.
     if dialect.name == "postgres":

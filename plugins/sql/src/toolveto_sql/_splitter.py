@@ -1,5 +1,6 @@
 """Cutting a SQL text into the pieces that both ops judge."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from toolveto_sql._statement import Statement
 
 _MAX_BYTES = 1024 * 1024
 _LONGEST_SHOWN = 200
+# Outside a string, a backslash before anything but a quote may be a command to MySQL's client.
+_STRAY_ESCAPES = re.compile(r"""(?:\\['"][^\\;]*+)++[;\s]*+""")
 
 
 @attrs.frozen
@@ -51,13 +54,20 @@ class Statements:
             return
         for syntax in others:
             for tokens in new_statements(syntax):
-                if tokens[-1].kind == "fault" and tokens[-1].text == UNCLOSED:
+                if self._is_refused(sql, tokens[-1]):
                     continue  # A server with these settings would refuse it.
                 statement = self._judge(sql, tokens)
                 if statement.writes or statement.doubt:
                     yield Opaque("what it does depends on the server's settings", statement.text)
                 else:
                     yield statement
+
+    def _is_refused(self, sql: str, last: Token) -> bool:
+        """Whether a statement ends in a sure syntax error, with no statement after it."""
+        if last.kind != "fault":
+            return False
+        is_stray = self.dialect.name == "mysql" and _STRAY_ESCAPES.fullmatch(sql, last.start)
+        return last.text == UNCLOSED or bool(is_stray)
 
     def _split(self, sql: str, syntax: Syntax) -> Iterator[Sequence[Token]]:
         for tokens in split(sql, syntax):

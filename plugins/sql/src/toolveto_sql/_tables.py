@@ -133,7 +133,8 @@ def _implicit_joins(root: exp.Expr) -> Iterator[tuple[int, Sequence[exp.Expr]]]:
         if isinstance(node, (exp.Select, exp.Update, exp.Delete, exp.Merge)):
             visible |= {source.alias_or_name.lower() for source in _sources(node)}
         if isinstance(node, exp.Column) and node.table:
-            if node.db or node.table.lower() not in visible:
+            is_in_from = not node.db and node.table.lower() in visible
+            if not is_in_from:
                 yield (
                     id(node),
                     [p for key in ("catalog", "db", "table") if (p := node.args.get(key))],
