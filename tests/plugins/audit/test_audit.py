@@ -18,11 +18,6 @@ CALL = Call("bash", {"command": "ls"}, session="s1", user="u1", agent="a1")
 TOKEN = "ghp_" + "a1B" * 12
 
 
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "logs" / "audit.jsonl"
-
-
 def audit(log, **keys):
     return rule("audit", path=str(log), **keys)
 

@@ -63,9 +63,9 @@ def read_link(line: bytes) -> Link | None:
 
 
 def read_opening(line: bytes) -> Head | None:
-    """The head that a line says it follows."""
-    opening = _OPENING.match(line)
-    return Head(int(opening[1]) - 1, opening[2]) if opening else None
+    """The head that a torn line says it follows, with zeros for what is missing."""
+    opening = re.match(rb'\{"seq":([1-9]\d{0,17})(?:,"prev":"([0-9a-f]{1,64}))?', line)
+    return opening and Head(int(opening[1]) - 1, (opening[2] or b"").ljust(64, b"0"))
 
 
 def torn_field(fragments: Iterable[bytes]) -> bytes:

@@ -62,33 +62,39 @@ class FileLog:
             self._refuse_special_file()
             self._lock = LockFile(self._path)
         lock = self._lock
+        lock.acquire()
         try:
-            lock.acquire()
             file, size = self._current_file()
-            inode, note = file.status.st_ino, lock.read()
-            if note and note.size == size and note.inode == inode:
-                head, lead = note.head, b""
-            elif lock.was_replaced():
-                return False
-            else:
-                head, lead, marks = self._recover(note)
-                fields = marks + fields
+            inode, lead, is_first = file.status.st_ino, b"", False
+            head = lock.head_if_at(inode, size)
+            if head is None:
+                if lock.was_replaced():
+                    return False
+                head, lead, marks = self._recover(lock.read())
+                fields, is_first = marks + fields, marks.startswith(FIRST)
                 # However many writers die, the note is then at most one record behind.
-                lock.write(Note(head, inode, _UNKNOWN_SIZE))
+                lock.write(head, inode, _UNKNOWN_SIZE)
             line, new_head = self._sealer.seal(head, fields)
             line = b"%b%b\n" % (lead, line)
             is_full = self._max_bytes and size + len(line) > self._max_bytes
-            if is_full and not fields.startswith(FIRST):
-                self._rotate(head)
-                return False
-            self._write(file, line, is_new=not size)
-            lock.write(Note(new_head, inode, size + len(line)))
+            if is_full and not is_first:
+                if self._rotate(head):
+                    return False
+                file, _ = self._current_file()
+            # After a short write, the next one raises the real cause.
+            rest = line
+            while rest := rest[os.write(file.descriptor, rest) :]:
+                pass
+            if self._fsync:
+                os.fsync(file.descriptor)
+                if is_first:
+                    _sync_folder(self._path.parent)
+            lock.write(new_head, inode, size + len(line))
             return True
         finally:
             if _WINDOWS:  # There, nobody can rename a file that is open.
                 self._close_log()
-            with contextlib.suppress(PermissionError):  # Windows, if it was never acquired.
-                lock.release()
+            lock.release()
 
     def _current_file(self) -> tuple[OpenFile, int]:
         """The file that the path leads to now, and its size."""
@@ -107,8 +113,9 @@ class FileLog:
         return file, file.status.st_size
 
     def _refuse_special_file(self) -> None:
-        if self._path.exists() and not self._path.is_file():
-            raise OSError('it is not a regular file; for a stream, use to = "logging"')
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(self._path.stat().st_mode):
+                raise OSError('it is not a regular file; for a stream, use to = "logging"')
 
     def _recover(self, note: Note | None) -> tuple[Head, bytes, bytes]:
         """After a crash or a rotation: the head, what ends the last line, and marks to record."""
@@ -134,24 +141,22 @@ class FileLog:
                     return last if last and last.before == note.head else None
         return None
 
-    def _rotate(self, head: Head) -> None:
+    def _rotate(self, head: Head) -> bool:
+        """False if it must wait for a later record."""
         target = rotated_path(self._path, head.seq)
         if target.exists():
             raise OSError(f"it is full, and {target} is in the way of rotating it")
         self._close_log()
         target.parent.mkdir(mode=0o700, exist_ok=True)
-        self._path.rename(target)
+        try:
+            self._path.rename(target)
+        except PermissionError:
+            if _WINDOWS:  # Somebody is reading it.
+                return False
+            raise
         if self._fsync:
             _sync_folder(target.parent)
-
-    def _write(self, file: OpenFile, line: bytes, *, is_new: bool) -> None:
-        # After a short write, the next one raises the real cause.
-        while line := line[os.write(file.descriptor, line) :]:
-            pass
-        if self._fsync:
-            os.fsync(file.descriptor)
-            if is_new:
-                _sync_folder(self._path.parent)
+        return True
 
     def _close_log(self) -> None:
         file, self._file = self._file, None
@@ -167,7 +172,7 @@ class FileLog:
 
 def _find_last_record(file: BinaryIO) -> tuple[Link | None, list[bytes]]:
     """A file's last whole record, and the lines after it."""
-    fragments = []
+    fragments: list[bytes] = []
     for line in read_lines_backwards(file):
         if link := read_link(line):
             return link, fragments[::-1]

@@ -9,7 +9,7 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
-from toolveto_audit._chain import Head
+from toolveto_audit._chain import START, Head
 from toolveto_audit._paths import lock_path
 
 OWNER_ONLY = 0o600
@@ -17,9 +17,8 @@ PATIENCE_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 0.002
 
 # One width, so that a note replaces the last in place, even on a full disk.
-_NOTE = b"%018d %b %040d %020d\n"
-_NOTE_PATTERN = re.compile(rb"(\d{18}) ([0-9a-f]{64}) (\d{40}) (\d{20})\n")
-_NOTE_LENGTH = len(_NOTE % (0, b"0" * 64, 0, 0))
+_NOTE_LENGTH = 160
+_NOTE_PATTERN = re.compile(rb"(\d{1,18}) ([0-9a-f]{64}) (\d+) (\d+)\n")
 
 if sys.platform == "win32":
     import msvcrt
@@ -79,8 +78,9 @@ class LockFile:
         self._path = lock_path(log)
         self._file = OpenFile(self._path, os.O_RDWR)
         self._descriptor = self._file.descriptor
-        self._text = b""
-        self._note: Note | None = None
+        # This writer's last note, which need not be parsed if nobody has written since.
+        self._written: bytes | None = None
+        self._noted = START, 0, 0
 
     def acquire(self) -> None:
         # Polled, because a blocking lock would hang every call behind a stopped process.
@@ -109,14 +109,21 @@ class LockFile:
         except FileNotFoundError:
             return True
 
-    def read(self) -> Note | None:
-        text = _read_at(self._descriptor, _NOTE_LENGTH, 0)
-        if text != self._text:
-            match = _NOTE_PATTERN.fullmatch(text)
-            self._text = text
-            self._note = match and Note(Head(int(match[1]), match[2]), int(match[3]), int(match[4]))
-        return self._note
+    def head_if_at(self, inode: int, size: int) -> Head | None:
+        """The noted head, if the log is as its last writer left it."""
+        if _read_at(self._descriptor, _NOTE_LENGTH, 0) == self._written:
+            head, noted_inode, noted_size = self._noted
+        elif note := self.read():
+            head, noted_inode, noted_size = note
+        else:
+            return None
+        return head if noted_inode == inode and noted_size == size else None
 
-    def write(self, note: Note) -> None:
-        self._text, self._note = _NOTE % (*note.head, note.inode, note.size), note
-        _write_at(self._descriptor, self._text, 0)
+    def read(self) -> Note | None:
+        match = _NOTE_PATTERN.match(_read_at(self._descriptor, _NOTE_LENGTH, 0))
+        return match and Note(Head(int(match[1]), match[2]), int(match[3]), int(match[4]))
+
+    def write(self, head: Head, inode: int, size: int) -> None:
+        self._noted = head, inode, size
+        self._written = (b"%d %b %d %d\n" % (head.seq, head.hash, inode, size)).ljust(_NOTE_LENGTH)
+        _write_at(self._descriptor, self._written, 0)

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,20 +14,20 @@ from toolveto_audit._chain import Head, Sealer
 from toolveto_audit._errors import UnreadableLog
 from toolveto_audit._kind import Audit
 from toolveto_audit._lines import trim
-from toolveto_audit._paths import rotated_files
-from toolveto_audit._sources import FileSource, Source
+from toolveto_audit._sources import FileSource, Source, with_rotated
 from toolveto_audit._store import StoreLog
 from toolveto_audit._verification import Verification, Verifier
 
 Record = dict[str, Any]
 #: Is given a line's file and number.
 OnLine = Callable[[str], object] | None
+_OpenSources = Callable[[], AbstractContextManager[Sequence[Source]]]
 
 
 class Log:
     """A log to read. Only `verify` checks the chain."""
 
-    def __init__(self, sources: Callable[[], Sequence[Source]], key: str | None = None) -> None:
+    def __init__(self, sources: _OpenSources, key: str | None = None) -> None:
         # Listed at each use, since files rotate.
         self._sources = sources
         self._key = key
@@ -36,12 +37,12 @@ class Log:
         """Just these files, oldest first. `-` is stdin."""
         if not paths:
             raise ValueError("a log needs a file. Give at least one.")
-        return cls(lambda: [FileSource(Path(path)) for path in paths])
+        return cls(lambda: nullcontext([FileSource(Path(path)) for path in paths]))
 
     @classmethod
     def with_rotated(cls, path: str | os.PathLike[str]) -> Self:
         """A file, after those that `max_bytes` has moved aside."""
-        return cls(lambda: _with_rotated(Path(path)))
+        return cls(lambda: with_rotated(Path(path)))
 
     @classmethod
     def of_rule(cls, rule: Rule, shared: Shared) -> Self:
@@ -49,9 +50,10 @@ class Log:
         audit = _settings(rule)
         if audit.to == "file":
             path = audit.path_from(rule.folder)
-            return cls(lambda: _with_rotated(path), audit.key)
+            return cls(lambda: with_rotated(path), audit.key)
         if audit.to == "store":
-            return cls(lambda: [StoreLog(shared, audit.name, Sealer(None))], audit.key)
+            store = StoreLog(shared, audit.name, Sealer(None))
+            return cls(lambda: nullcontext([store]), audit.key)
         raise UnreadableLog(
             f"the rule {rule.id} sends its records to logging, which cannot be read back. "
             "Name the file that its handler writes."
@@ -59,17 +61,19 @@ class Log:
 
     def records(self, on_skipped: OnLine = None) -> Iterator[Record]:
         """Oldest first. `on_skipped` hears of each line that is neither a record nor blank."""
-        for source in self._sources():
-            for number, line in enumerate(source.lines(), 1):
-                if record := _parse(line):
-                    yield record
-                elif on_skipped and trim(line):
-                    on_skipped(f"{source.name}:{number}")
+        with self._sources() as sources:
+            for source in sources:
+                for number, line in enumerate(source.lines(), 1):
+                    if record := _parse(line):
+                        yield record
+                    elif on_skipped and trim(line):
+                        on_skipped(f"{source.name}:{number}")
 
     def newest_records(self) -> Iterator[Record]:
         """Newest first, reading no more than is asked for."""
-        for source in reversed(self._sources()):
-            yield from filter(None, map(_parse, source.newest_lines()))
+        with self._sources() as sources:
+            for source in reversed(sources):
+                yield from filter(None, map(_parse, source.newest_lines()))
 
     def follow(self, after: Record | None, *, pause: float = 0.2) -> Iterator[list[Record]]:
         """For ever, the records added since `after`, and then since each look. Often none."""
@@ -86,16 +90,12 @@ class Log:
 
         With a key, every record must be keyed. Raises KeyNeeded if the log is and there is none.
         """
-        sources = self._sources()
-        own_heads = [source.head() for source in sources if isinstance(source, StoreLog)]
-        return Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn).verify(sources)
+        with self._sources() as sources:
+            own_heads = [source.head() for source in sources if isinstance(source, StoreLog)]
+            return Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn).verify(sources)
 
     def _since(self, seen: Record | None) -> list[Record]:
-        names = ("seq", "hash", "hmac")
-        mark = seen and [seen.get(name) for name in names]
-        newer = itertools.takewhile(
-            lambda record: [record.get(name) for name in names] != mark, self.newest_records()
-        )
+        newer = itertools.takewhile(lambda each: _is_newer(each, seen), self.newest_records())
         return list(newer)[::-1]
 
 
@@ -115,8 +115,14 @@ def _settings(rule: Rule) -> Audit:
     return rule.plugin
 
 
-def _with_rotated(path: Path) -> list[Source]:
-    return [FileSource(each, missing_ok=True) for each in (*rotated_files(path), path)]
+def _is_newer(record: Record, seen: Record | None) -> bool:
+    """By number, or by time if the log was deleted and its numbers began again."""
+    if seen is None:
+        return True
+    seq, seen_seq = record.get("seq"), seen.get("seq")
+    if isinstance(seq, int) and isinstance(seen_seq, int) and seq > seen_seq:
+        return True
+    return str(record.get("time")) > str(seen.get("time"))
 
 
 def _parse(line: bytes) -> Record | None:

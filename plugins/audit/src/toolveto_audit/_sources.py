@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import sys
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import attrs
 
 from toolveto_audit._errors import UnreadableLog
 from toolveto_audit._lines import can_read_backwards, read_lines, read_lines_backwards
+from toolveto_audit._paths import rotated_files
 
 STDIN = Path("-")
 
@@ -29,8 +31,8 @@ class Source(Protocol):
 @attrs.frozen
 class FileSource:
     path: Path
-    #: For a rule's own file, which does not exist until its first record.
-    missing_ok: bool = False
+    #: The file, if it is open already and may since have been renamed.
+    opened: BinaryIO | None = None
 
     @property
     def name(self) -> str:
@@ -48,6 +50,8 @@ class FileSource:
                 yield from reversed(list(read_lines(file)))
 
     def _open(self) -> BinaryIO:
+        if self.opened:
+            return self.opened
         if self.path == STDIN:
             return open(sys.stdin.fileno(), "rb", closefd=False)
         return self.path.open("rb")
@@ -57,9 +61,26 @@ class FileSource:
         try:
             yield
         except FileNotFoundError:
-            if not self.missing_ok:
-                raise UnreadableLog(f"{self.name}: does not exist. Check the path.") from None
+            raise UnreadableLog(f"{self.name}: does not exist. Check the path.") from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UnreadableLog(
                 f"{self.name}: is a damaged gzip file ({error}). Use another copy."
             ) from None
+
+
+@contextlib.contextmanager
+def with_rotated(path: Path) -> Iterator[list[FileSource]]:
+    """A file and those before it, with none missed or repeated if it rotates meanwhile."""
+    while True:
+        rotated = rotated_files(path)
+        with _open_or_empty(path) as file:
+            if rotated_files(path) == rotated:
+                yield [*map(FileSource, rotated), FileSource(path, file)]
+                return
+
+
+def _open_or_empty(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except FileNotFoundError:  # It is made at its first record.
+        return io.BufferedReader(io.BytesIO())

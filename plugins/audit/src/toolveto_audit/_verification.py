@@ -38,6 +38,7 @@ class Verification:
     head: Head
     #: How many lines a crash or a full disk tore.
     torn: int
+    keyed: bool
     broken: Break | None
 
     @property
@@ -75,7 +76,8 @@ class Verifier:
             self._check_end(sources[-1].name)
         except _Broken as error:
             broken = error.found
-        return Verification(self._head.seq - self._start + 1, self._head, self._torn, broken)
+        records, keyed = self._head.seq - self._start + 1, self._sealer.label == KEYED
+        return Verification(records, self._head, self._torn, keyed, broken)
 
     def _walk(self, source: Source, later: Sequence[Source]) -> None:
         lines = enumerate(source.lines(), 1)

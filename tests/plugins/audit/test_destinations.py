@@ -1,0 +1,141 @@
+"""Where a rule sends its records, and reading them back from there."""
+
+import json
+import logging
+
+import pytest
+
+from support import guard_of, in_threads, refusal, rule
+from toolveto import Call, Guard, Policy
+from toolveto_audit import Log, read_records
+
+
+def opened(**keys):
+    policy = Policy.from_dict({"rules": [rule("audit", **keys)]})
+    return Guard(policy), policy.rules[0]
+
+
+@pytest.fixture(params=["file", "rotating", "store"])
+def settings(request, log):
+    file = {"path": str(log)}
+    return {"file": file, "rotating": file | {"max_bytes": 9000}, "store": {"to": "store"}}[
+        request.param
+    ]
+
+
+def test_records_are_read_newest_first(settings):
+    guard, audit = opened(**settings, key="k" * 16)
+    assert list(read_records(audit, guard.shared)) == []
+    in_threads(4, lambda _: [guard.admit(Call("t", {"x": "y" * 999})) for _ in range(30)])
+    records = list(read_records(audit, guard.shared))
+    assert [record["seq"] for record in records] == list(range(120, 0, -1))
+    found = Log.of_rule(audit, guard.shared).verify()
+    assert (found.broken, found.records, found.keyed) == (None, 120, True)
+
+
+def test_follow_gives_each_new_record_once(settings):
+    guard, audit = opened(**settings)
+    looks = Log.of_rule(audit, guard.shared).follow(None, pause=0)
+    seen = []
+    for count in (0, 2, 0, 40):
+        for _ in range(count):
+            guard.admit(Call("t"))
+        seen += [record["seq"] for record in next(looks)]
+    assert seen == list(range(1, 43))
+
+
+def test_reading_skips_a_torn_line(log):
+    guard, audit = opened(path=str(log))
+    guard.admit(Call("first", {"long": "x" * 200_000}))
+    with log.open("ab") as file:
+        file.write(b'{"seq":2,"pr')
+    assert [record["tool"] for record in read_records(audit, guard.shared)] == ["first"]
+
+
+@pytest.mark.parametrize(("seq", "damage"), [(2, "removed"), (3, "removed"), (3, "changed")])
+def test_tampering_in_the_store_shows(seq, damage):
+    guard, audit = opened(to="store")
+    for _ in range(3):
+        guard.admit(Call("t"))
+
+    def tamper(state):
+        if damage == "removed":
+            state.delete(str(seq))
+        else:
+            state.set(str(seq), state.get(str(seq))[:200])
+
+    guard.shared.transact("audit:audit", tamper)
+    broken = Log.of_rule(audit, guard.shared).verify().broken
+    assert (broken.damage, broken.seq) == (damage, seq)
+
+
+def test_a_store_that_fails_denies():
+    state = {"url": "memory://", "max_entries": 2}
+    guard = guard_of(rule("audit", to="store"), state=state)
+    assert guard.admit(Call("t")).verdict == "allow"
+    assert "the store is full" in guard.admit(Call("t")).reason
+
+
+def test_logging_gets_the_same_chain(caplog, tmp_path):
+    caplog.set_level(logging.INFO, "toolveto.audit")
+    guard, audit = opened(to="logging")
+    guard.run(Call("t", {"text": "100%s"}), lambda text: 1)
+    assert [json.loads(line)["event"] for line in caplog.messages] == ["decision", "result"]
+    (tmp_path / "copy").write_text("\n".join(caplog.messages))
+    assert Log.of_files(tmp_path / "copy").verify().records == 2
+    assert list(read_records(audit, guard.shared)) == []
+
+
+def test_logging_that_would_drop_the_record_denies(caplog, monkeypatch):
+    guard, _ = opened(to="logging", name="calls")
+    assert (
+        "nothing handles INFO messages of the logger toolveto.calls"
+        in guard.admit(Call("t")).reason
+    )
+    caplog.set_level(logging.INFO, "toolveto.calls")
+    assert guard.admit(Call("t")).verdict == "allow"
+    monkeypatch.setattr(logging.getLogger("toolveto.calls"), "propagate", False)
+    assert guard.admit(Call("t")).verdict == "deny"
+
+
+def test_each_record_names_the_policies_in_force(log):
+    guard, audit = opened(path=str(log))
+    fork = Policy.from_dict({"rules": [rule("denylist", scope="bash")]})
+    guard.admit(Call("t"))
+    guard.fork(fork, name="child").admit(Call("t"))
+    forked, alone = (record["policies"] for record in read_records(audit, guard.shared))
+    assert (len(alone), forked) == (1, [*alone, fork.digest])
+
+
+@pytest.mark.parametrize("name", ["audit.jsonl.lock", "audit.jsonl.old/000000000009.jsonl"])
+def test_the_pack_protects_what_lies_beside_the_log(log, name):
+    guard = guard_of(rule("audit", path=str(log)), include=["toolveto:coding-agent"])
+
+    def verdict(target):
+        command = {"command": f"echo x > {target}"}
+        return guard.check(Call("bash", command, cwd=str(log.parent), root=str(log.parent))).verdict
+
+    assert (verdict("notes.txt"), verdict(name)) == ("allow", "deny")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"to": "store", "path": "a.jsonl"}, "are for a file"),
+        ({"to": "logging", "fsync": True}, "are for a file"),
+        ({"name": "calls"}, "Name a file with path"),
+        ({"max_bytes": 0}, "above 0"),
+    ],
+)
+def test_settings_that_would_do_nothing_are_refused(keys, cause):
+    assert cause in refusal(rule("audit", **keys))
+
+
+def test_a_log_that_rotates_while_it_is_read_has_no_gap(log):
+    guard, audit = opened(path=str(log), max_bytes=1)
+    for _ in range(3):
+        guard.admit(Call("t"))
+    records = Log.of_rule(audit, guard.shared).records()
+    first = next(records)
+    guard.admit(Call("t"))
+    assert [record["seq"] for record in (first, *records)] == [1, 2, 3]
