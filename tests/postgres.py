@@ -1,6 +1,7 @@
 """A throwaway PostgreSQL cluster. A test that needs it imports the `postgres` fixture."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -15,10 +16,26 @@ USER = "tester"
 class Postgres:
     """A cluster that listens only on a socket in its own private folder."""
 
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, control):
+        self._control = control
         self.programs = programs
         self.folder = folder
         self.url = f"postgresql://{USER}@/postgres?host={quote(str(folder), safe='')}"
+
+    def start(self):
+        settings = f"-c listen_addresses='' -c fsync=off -k '{self.folder}'"
+        self._control(
+            "pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", settings
+        )
+
+    def stop(self):
+        self._control("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"test_{secrets.token_hex(6)}"
+        self.run(f"CREATE DATABASE {name}").check_returncode()
+        return self.url.replace("/postgres?", f"/{name}?")
 
     def run(self, *commands):
         """Send each text to the server as it is, in one session, and stop at the first error."""
@@ -66,9 +83,9 @@ def postgres():
             assert done.returncode == 0, done.stderr + (log.read_text() if log.exists() else "")
 
         control("initdb", "--no-sync", "--no-locale", "-EUTF8", "--auth=trust", f"-U{USER}")
-        settings = f"-c listen_addresses='' -c fsync=off -k '{folder}'"
-        control("pg_ctl", "start", "--wait", "--log", folder / "log", "--options", settings)
+        cluster = Postgres(programs, folder, control)
+        cluster.start()
         try:
-            yield Postgres(programs, folder)
+            yield cluster
         finally:
-            control("pg_ctl", "stop", "--wait", "--mode=immediate")
+            cluster.stop()

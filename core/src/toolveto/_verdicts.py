@@ -34,6 +34,13 @@ class Allow(Answer):
 class Ask(Answer):
     """The call needs a person's approval."""
 
+    #: How long to wait, in place of the policy's setting.
+    timeout_seconds: float | None = attrs.field(default=None, kw_only=True)
+    #: Only a member of one of these groups may answer.
+    approvers: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    #: Higher comes first in an inbox.
+    priority: int = attrs.field(default=0, kw_only=True)
+
 
 @attrs.frozen
 class Deny(Answer):
@@ -53,6 +60,8 @@ class Opinion:
     failed: bool = False
     #: It comes from `on_opaque`, and not from the rule's hook.
     opaque: bool = False
+    #: For an ask: its timeout, approvers and priority.
+    terms: Ask = attrs.field(default=Ask(), repr=False)
 
 
 @attrs.frozen(slots=False)
@@ -79,9 +88,15 @@ class Decision:
     approver: str | None = None
     #: What to pass to `resume`, if the call is paused.
     request_id: str | None = None
+    #: For an approver: a digest of the call before masking, the same only for the same call.
+    fingerprint: str | None = attrs.field(default=None, repr=False)
     #: Ties the events of one admission together. `check` sets neither this nor `time`.
     id: str | None = attrs.field(default=None, eq=False)
     time: float | None = attrs.field(default=None, eq=False)
+
+    def timeout(self, default: float) -> float:
+        """How long to wait for an answer: the shortest time that an asking rule gives."""
+        return min((ask.terms.timeout_seconds or default for ask in self.asks), default=default)
 
     @property
     def message(self) -> str:

@@ -7,12 +7,22 @@ import time
 import attrs
 
 from toolveto._calls import Call
-from toolveto._guard.approval import CANCELLED, NO_APPROVER, Requests, refusal
+from toolveto._errors import describe
+from toolveto._guard.approval import (
+    CANCELLED,
+    NO_APPROVER,
+    NO_GROUPS,
+    Requests,
+    Unanswered,
+    fingerprint,
+    refusal,
+)
 from toolveto._guard.layer import CLOSED, Layer
+from toolveto._guard.runtime import DurableApprover
 from toolveto._guard.stack import Stack
 from toolveto._guard.trip import Trip, Veto
 from toolveto._policy.rules import GUARD, LIMIT
-from toolveto._verdicts import Answer, Decision, Opinion, Outcome
+from toolveto._verdicts import Allow, Answer, Decision, Deny, Opinion, Outcome
 
 _NO_OBJECTION = "No rule objects, and the policy's default is allow."
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
@@ -71,15 +81,19 @@ def begin(stack: Stack, trip: Trip) -> Decision:
     """Admit a call as far as needs nobody. An ask with no request id awaits the approver."""
     original = trip.call
     trip.started = time.perf_counter()
+    if stack.runtime.touch and original.session:
+        stack.runtime.touch(original.session)
     trip.decision = decision = judge(stack, trip)
     if decision.verdict != "ask":
         return _conclude(stack, trip, decision)
     if trip.can_pause:
         return _pause(stack, trip, original, decision)
+    if _has_no_way_to_ask(stack, decision):
+        return apply_answer(stack, trip, NO_GROUPS, None)
     if stack.runtime.approver is None:
         return apply_answer(stack, trip, NO_APPROVER, None)
     try:
-        return stack.reporter.masked(decision, trip)
+        return _for_approver(stack, trip, decision)
     except Veto as veto:
         return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
 
@@ -116,7 +130,14 @@ def _resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decisi
     trip.decision = decision = judge(stack, trip)
     if decision.verdict == "deny":
         return _conclude(stack, trip, decision)
-    if refusal(decision, answer) is None and decision.asks and not request.covers(decision):
+    inbox = stack.runtime.inbox
+    if inbox and isinstance(answer, Allow | Deny):
+        try:
+            inbox.relay(request_id, answer)
+        except Exception as error:
+            answer = _inbox_failed(error)
+    # An inbox has the last word on its own request, so that an approval is used only once.
+    if isinstance(answer, Allow) and decision.asks and (inbox or not request.covers(decision)):
         return _pause(stack, trip, request.call, decision)
     return apply_answer(stack, trip, answer, "host")
 
@@ -128,11 +149,40 @@ def cancel(stack: Stack, trip: Trip) -> None:
 
 
 def _pause(stack: Stack, trip: Trip, original: Call, decision: Decision) -> Decision:
+    runtime = stack.runtime
+    if _has_no_way_to_ask(stack, decision):
+        return apply_answer(stack, trip, NO_GROUPS, None)
     try:
+        if runtime.inbox:
+            found = _poll(runtime.inbox, _for_approver(stack, trip, decision))
+            if not isinstance(found, str):
+                return apply_answer(stack, trip, found, runtime.approver_name)
+            decision = attrs.evolve(decision, request_id=found)
         saved = stack.transact(trip, lambda tx: _requests(stack).save(tx, original, decision))
     except Veto as veto:
         return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
     return _conclude(stack, trip, attrs.evolve(decision, request_id=saved))
+
+
+def _poll(inbox: DurableApprover, decision: Decision) -> object:
+    try:
+        return inbox.poll(decision)
+    except Exception as error:
+        return _inbox_failed(error)
+
+
+def _inbox_failed(error: Exception) -> Unanswered:
+    return Unanswered(f"The approver failed: {describe(error)}", failed=True)
+
+
+def _has_no_way_to_ask(stack: Stack, decision: Decision) -> bool:
+    """At a host's own prompt, a customer could approve their own refund."""
+    return stack.runtime.inbox is None and any(ask.terms.approvers for ask in decision.asks)
+
+
+def _for_approver(stack: Stack, trip: Trip, decision: Decision) -> Decision:
+    masked = stack.reporter.masked(decision, trip)
+    return attrs.evolve(masked, fingerprint=fingerprint(decision.call))
 
 
 def _conclude(stack: Stack, trip: Trip, decision: Decision) -> Decision:

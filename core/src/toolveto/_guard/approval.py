@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
+import json
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -11,14 +13,17 @@ import attrs
 
 from toolveto._calls import Call
 from toolveto._errors import describe
-from toolveto._frozen import is_same_value
+from toolveto._frozen import COLLECTIONS, is_same_value, record_fields
 from toolveto._guard.runtime import Runtime, new_id
+from toolveto._matching.pieces import as_text, items
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
 from toolveto._verdicts import Allow, Decision, Deny, Opinion
 from toolveto._waiting import in_daemon_thread, is_async, settle, sparing_the_loop
 
 _REQUEST_VERSION = 1
+# An inbox gets this long to close a request that is no longer wanted.
+_CLOSING_SECONDS = 5.0
 
 
 @attrs.frozen
@@ -30,6 +35,9 @@ class Unanswered:
 
 
 NO_APPROVER = Unanswered("It needs approval, and there is no approver to ask.")
+NO_GROUPS = Unanswered(
+    "Only a named group may approve it, and this approver cannot tell who answers."
+)
 CANCELLED = Unanswered("The call was cancelled before it ran.")
 
 
@@ -37,7 +45,7 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
     """The approver's answer, whatever it is, or Unanswered."""
     import asyncio
 
-    approver, timeout = runtime.approver, runtime.wait_timeout
+    approver, timeout = runtime.approver, decision.timeout(runtime.wait_timeout)
     assert approver is not None
 
     async def ask() -> object:
@@ -61,15 +69,19 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
             Unanswered(f"The approver failed: {describe(error)}", True) if error else task.result()
         )
     finally:
-        task.cancel()
+        if task.cancel() and runtime.inbox:
+            await asyncio.wait([task], timeout=_CLOSING_SECONDS)
 
 
 def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
     """As `consult`, for the sync API, whose own deadline holds even if the loop is stuck."""
+    timeout = decision.timeout(runtime.wait_timeout)
     try:
-        return settle(consult(runtime, decision), runtime.wait_timeout)
+        return settle(
+            consult(runtime, decision), timeout + (_CLOSING_SECONDS if runtime.inbox else 0)
+        )
     except TimeoutError:
-        return _timed_out(runtime.wait_timeout)
+        return _timed_out(timeout)
     except RuntimeError as error:
         return Unanswered(f"The approver could not be asked: {error}", True)
 
@@ -111,7 +123,8 @@ class Requests:
         self._lifetime = lifetime
 
     def save(self, transaction: Transaction, original: Call, decision: Decision) -> str:
-        request_id = new_id() + new_id()
+        request_id = decision.request_id or new_id() + new_id()
+        lifetime = decision.timeout(self._lifetime)
         session = original.session or GLOBAL
         record = {
             "version": _REQUEST_VERSION,
@@ -119,8 +132,8 @@ class Requests:
             "args": decision.call.args,
             "askers": _askers(decision.asks),
         }
-        transaction.put(((GLOBAL, f"{self._name}/sessions"), request_id), session, self._lifetime)
-        transaction.put(((session, self._name), request_id), record, self._lifetime, secret=True)
+        transaction.put(((GLOBAL, f"{self._name}/sessions"), request_id), session, lifetime)
+        transaction.put(((session, self._name), request_id), record, lifetime, secret=True)
         return request_id
 
     def take(self, transaction: Transaction, request_id: str) -> Request | None:
@@ -139,6 +152,23 @@ class Requests:
         return Request(
             Call(**record["call"]), record["args"], frozenset(map(tuple, record["askers"]))
         )
+
+
+def fingerprint(call: Call) -> str:
+    """Leaves out the id and the context, which change when the same call is made again."""
+    parts = [call.session, call.user, call.agent, call.cwd, call.tool, call.args]
+    try:
+        text = json.dumps(parts, sort_keys=True, default=_spell)
+    except TypeError:  # Keys that JSON cannot hold, or cannot sort.
+        text = new_id()
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _spell(value: Any) -> Any:
+    """An object that cannot be spelt out in full is never the same twice."""
+    content = record_fields(value) or as_text(next(items([value]), None))
+    is_whole = content is not None and not isinstance(value, COLLECTIONS)
+    return [type(value).__qualname__, content if is_whole else new_id()]
 
 
 def _askers(asks: Iterable[Opinion]) -> list[tuple[str | None, str | None]]:

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from toolveto._calls import Result
 from toolveto._context import Context, NoSession
 from toolveto._errors import describe
@@ -170,6 +172,9 @@ class BoundRule:
             matched = f"{answer.reason} {matched}".rstrip()
         elif not reason:
             reason = f"Rule {rule.id} {_DOES[verdict]} this call{': ' if matched else '.'}{matched}"
+        if isinstance(answer, Ask):
+            terms = attrs.evolve(answer, reason="")
+            return Opinion(verdict, rule.id, reason, rule.source, matched, terms=terms)
         return Opinion(verdict, rule.id, reason, rule.source, matched)
 
     def failure(self, doing: str, cause: str) -> Veto:
@@ -190,7 +195,12 @@ class BoundRule:
             return None
         reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
         reason += match.text
-        return Opinion(rule.on_opaque, rule.id, reason, rule.source, match.text, opaque=True), None
+        # Sending "lots" for an amount must not change who gets to answer.
+        terms = getattr(self.plugin, "ask_terms", Ask())
+        opinion = Opinion(
+            rule.on_opaque, rule.id, reason, rule.source, match.text, False, True, terms
+        )
+        return opinion, None
 
     def _ask_selector(self, ask: Any, trip: Trip) -> Any:
         try:

@@ -34,7 +34,8 @@ class Delivery:
 class Deliveries:
     """Deliveries that have been admitted, or are being, and have not finished."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, *, keeps_asks: bool) -> None:
+        self._keeps_asks = keeps_asks
         self._clock = clock
         self._lock = threading.Lock()
         self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
@@ -105,7 +106,7 @@ class Deliveries:
 
     def _decide(self, delivery: Delivery, decision: Decision | None) -> None:
         with self._lock:
-            if decision is None:
+            if decision is None or (decision.verdict == "ask" and not self._keeps_asks):
                 self._drop(delivery)
             elif self._by_key.get(delivery.key) is delivery:
                 delivery.expires = self._clock() + _LIFETIME_SECONDS

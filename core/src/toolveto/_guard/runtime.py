@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
@@ -22,6 +22,18 @@ from toolveto._verdicts import Allow, Decision, Deny
 from toolveto._waiting import settle
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
+
+
+@runtime_checkable
+class DurableApprover(Protocol):
+    """An approver whose requests outlive the call, and which knows who answers them."""
+
+    def poll(self, decision: Decision) -> Allow | Deny | str:
+        """Use up the answer to this call if there is one. Otherwise, its pending request's id."""
+
+    def relay(self, request_id: str, answer: Allow | Deny) -> None:
+        """Record a host's own answer, if the request is open to one."""
+
 
 _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
@@ -45,7 +57,6 @@ class Runtime:
         self.hook_timeout: float = settings.get("hook_timeout_seconds", 10.0)
         self.wait_timeout: float = settings.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
         self.pause_timeout: float = settings.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
-        self.deliveries = Deliveries(clock)
         self.identity: ContextVar[dict[str, Any] | None] = ContextVar("session", default=None)
         self.approver = approver
         self.approver_name = getattr(approver, "__name__", type(approver).__name__)
@@ -54,12 +65,16 @@ class Runtime:
         self.opened = Opened(self, policy)
         if store is None and not dry_run and (part := settings.get("state")):
             self.store = self.opened.add(part.plugin, "state", part.folder)
+        self.touch: Callable[[str], None] | None = getattr(self.store, "touch", None)
         self.shared = Shared(self.store, clock)
         if approver is None and (part := settings.get("approver")):
             self.approver = self.opened.add(part.plugin, "approvals", part.folder)
             self.approver_name = part.name
+        self.inbox = self.approver if isinstance(self.approver, DurableApprover) else None
+        # With an inbox, delivering a paused call again is how a host learns of the answer.
+        self.deliveries = Deliveries(clock, keeps_asks=self.inbox is None)
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
-        self.may_block: bool = getattr(self.store, "blocking", False)
+        self.may_block: bool = getattr(self.store, "blocking", False) or bool(self.inbox)
 
     def transaction(self, *, writable: bool = True) -> Transaction:
         return Transaction(self.store, self.clock, writable=writable)

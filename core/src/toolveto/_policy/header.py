@@ -61,7 +61,7 @@ def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -
             if not trusted:
                 raise ValueError(f"an untrusted policy cannot set this. {TRUST_HINT}")
             if key == "state":
-                root_settings[key] = _load_store(table[key], folder)
+                root_settings[key] = load_store(table[key], folder)
             elif key == "approvals":
                 root_settings |= _load_approvals(table[key], folder)
             else:
@@ -76,7 +76,7 @@ def _positive(value: object, cls: type) -> Any:
     return number
 
 
-def _load_store(written: object, folder: Path) -> Part:
+def load_store(written: object, folder: Path) -> Part:
     problems = Problems()
     table = respell(written, ["url"], problems)
     if "url" not in table:

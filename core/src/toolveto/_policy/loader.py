@@ -12,7 +12,7 @@ from toolveto._errors import Fault, PolicyError, did_you_mean
 from toolveto._frozen import freeze, require_within
 from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
 from toolveto._policy.files import PACK_PREFIX, Document, read_document
-from toolveto._policy.header import Header, load_header
+from toolveto._policy.header import Header, load_header, load_store
 from toolveto._policy.policy import Floor, Policy, hide
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
@@ -45,7 +45,7 @@ class Loader:
 
     def _finish(self, document: Document) -> Policy:
         with self._environment.in_use():
-            policy = self._load(document, "ask")
+            policy = self._with_default_store(self._load(document, "ask"))
         rules = self._with_unique_ids(policy.rules)
         self._environment.files.update(filter(None, (path for path, _ in self._loaded)))
         self._environment.files.update([document.path] if document.path else [])
@@ -57,6 +57,19 @@ class Loader:
             faults = dict.fromkeys(self._faults)
             raise PolicyError(attrs.evolve(f, message=hide(f.message, secrets)) for f in faults)
         return attrs.evolve(policy, rules=rules, secrets=secrets)
+
+    def _with_default_store(self, policy: Policy) -> Policy:
+        """An approver that is answered from other processes cannot keep its state in memory."""
+        settings = dict(policy.root_settings)
+        approver = settings.get("approver")
+        if "state" not in settings and (
+            url := approver and getattr(approver.plugin, "store_url", "")
+        ):
+            problems = Problems()
+            with problems.at("approvals"):
+                settings["state"] = load_store({"url": url}, approver.folder)
+            self._report(policy.name, "", problems)
+        return attrs.evolve(policy, root_settings=settings)
 
     def _report(self, file: str, place: str, problems: Problems) -> None:
         self._faults += [Fault(file, place, message) for message in problems.messages()]

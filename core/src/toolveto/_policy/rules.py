@@ -102,7 +102,7 @@ def load_rule(
             if not trusted and _needs_trust(plugin, kind.traits, hooks | its_hooks):
                 raise ValueError(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
-                    f"which could rewrite calls or write elsewhere. {TRUST_HINT}"
+                    f"which could rewrite, hide or write things. {TRUST_HINT}"
                 )
     problems.raise_if_any()
     assert kind is not None

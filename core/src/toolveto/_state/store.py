@@ -44,7 +44,8 @@ class Store(Protocol):
     """Keeps entries. The kernel builds values, sets, counters, expiry and undo on these calls.
 
     A store may return expired entries, and may drop them at any time. It drops nothing else.
-    Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional.
+    Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional. So is
+    `touch(session)`, which hears of each call to keep a busy session alive, and must not raise.
     """
 
     def get(self, key: Key) -> Entry | None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from toolveto._frozen import freeze
+from toolveto._frozen import freeze, is_same_value
 from toolveto._state.store import Changes, Entry, Key, Space, Store
 
 Clock = Callable[[], float]
@@ -81,7 +81,7 @@ class Transaction:
             for refund in attempts(self._store, self._clock):
                 for key, written in self._changes.writes.items():
                     current = refund.get(key)
-                    if current == written:
+                    if is_same_value(current, written):
                         refund._write(key, self._changes.seen[key])
                     elif current is not None and key in self._added:
                         refund.increment(key, -self._added[key])

@@ -1,6 +1,10 @@
-"""Kind `ask`: what the scope and matcher select needs a person's approval."""
+"""Kind `ask`: what the scope and matcher select needs a person's approval.
+
+The approvers are in `terminal` and `inbox`, which are imported only when a policy names them.
+"""
 
 import attrs
+from attrs.validators import gt, optional
 
 import toolveto
 
@@ -12,6 +16,22 @@ __all__: list[str] = []
 class AskRule:
     """The approver is asked once, after every other rule has had its say."""
 
+    timeout_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    approvers: tuple[str, ...] | None = attrs.field(default=None)
+    priority: int = 0
+
+    @approvers.validator
+    def _names_a_group(self, _field: object, groups: tuple[str, ...] | None) -> None:
+        if groups is not None and not (groups and all(groups)):
+            raise ValueError("approvers is empty. Name a group, or remove it to let anyone answer.")
+
+    @property
+    def ask_terms(self) -> toolveto.Ask:
+        groups = self.approvers or ()
+        return toolveto.Ask(
+            timeout_seconds=self.timeout_seconds, approvers=groups, priority=self.priority
+        )
+
     @toolveto.hookimpl
     def pre_tool(self) -> toolveto.Ask:
-        return toolveto.Ask()
+        return self.ask_terms

@@ -1,0 +1,158 @@
+"""`via = "inbox"`: hold an asked call in the store until a person answers it, from anywhere."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import hmac
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, TypeVar
+
+import attrs
+from attrs.validators import gt
+
+from toolveto import Allow, Context, Decision, Deny, Guard, ToolvetoError
+from toolveto_approvals.ledger import Ledger
+from toolveto_approvals.requests import CannotAnswer, Person, Request
+from toolveto_approvals.watcher import Watcher
+from toolveto_approvals.webhook import Announcer, Webhook
+
+__all__ = ["Inbox", "inbox_of", "token_digest"]
+
+T = TypeVar("T")
+
+# However many calls wait, this many threads and connections serve them.
+_WORKERS = 4
+
+
+@attrs.frozen
+class Token:
+    """An approver's token. The policy has only its digest, since the agent may read the policy."""
+
+    sha256: str = attrs.field()
+    groups: tuple[str, ...] = ()
+
+    @sha256.validator
+    def _is_a_digest(self, _field: object, value: str) -> None:
+        if not re.fullmatch("[0-9a-f]{64}", value):
+            raise ValueError(
+                "sha256 is not a digest. Make one with `toolveto approvals token NAME`."
+            )
+
+
+@attrs.define(eq=False)
+class Inbox:
+    timeout_seconds: float = 300.0
+    tokens: dict[str, Token] = attrs.Factory(dict)
+    webhook: Webhook | None = None
+    #: How long a closed request stays in the history.
+    keep_days: float = attrs.field(default=30.0, validator=gt(0))
+
+    #: Used if the policy has no [state].
+    store_url: ClassVar[str] = "sqlite:///.toolveto/state.db"
+
+    #: Reads and answers requests.
+    ledger: Ledger = attrs.field(init=False, repr=False)
+    _watcher: Watcher = attrs.field(init=False, repr=False)
+    _announcer: Announcer | None = attrs.field(init=False, repr=False)
+    _workers: ThreadPoolExecutor = attrs.field(init=False, repr=False)
+
+    def open(self, ctx: Context) -> None:
+        self.ledger = Ledger(ctx.shared, self.keep_days * 86400)
+        self._watcher = Watcher(self.ledger.just_closed)
+        self._announcer = Announcer(self.webhook) if self.webhook and not ctx.dry_run else None
+        self._workers = ThreadPoolExecutor(_WORKERS, "toolveto-inbox")
+
+    def close(self) -> None:
+        self._workers.shutdown()
+        if self._announcer:
+            self._announcer.close()
+
+    def identify(self, token: str) -> Person | None:
+        """The person whose token this is."""
+        given = token_digest(token)
+        for name, known in self.tokens.items():
+            if hmac.compare_digest(given, known.sha256):
+                return Person(name, known.groups)
+        return None
+
+    async def __call__(self, decision: Decision) -> Allow | Deny:
+        while True:
+            found = await self.wait(lambda: self._look_up(decision))
+            if found is not None:
+                return _verdict(found)
+            # Another call with the same arguments used the answer, so this one asks again.
+
+    def poll(self, decision: Decision) -> Allow | Deny | str:
+        found = self._look_up(decision)
+        return found.id if found.status == "pending" else _verdict(found)
+
+    def relay(self, request_id: str, answer: Allow | Deny) -> None:
+        """A host is in no group, and may come second. In both cases its answer is dropped."""
+        status: Any = "approved" if isinstance(answer, Allow) else "rejected"
+        with contextlib.suppress(CannotAnswer):
+            self.ledger.answer(request_id, status, Person(answer.by or "host"), answer.reason)
+        if isinstance(answer, Deny):
+            self.ledger.withdraw(request_id)
+
+    def submit(self, new: Request) -> Request:
+        """Add a request, unless the same call already has one."""
+        request, is_new = self.ledger.find_or_add(new)
+        if is_new and self._announcer:
+            self._announcer.announce(request)
+        return request
+
+    async def wait(self, submit: Callable[[], Request]) -> Request | None:
+        """Submit a request and wait until it closes. None if another call used its answer."""
+        submitting = self._off_loop(submit)
+        try:
+            request: Request | None = await asyncio.shield(submitting)
+            while request and request.status == "pending":
+                await self._watcher.until_closed(request.id, request.expires - self.ledger.clock())
+                request = await self._off_loop(self.ledger.take, request.id)
+            return request
+        except asyncio.CancelledError:
+            with contextlib.suppress(Exception):
+                await self._off_loop(self.ledger.withdraw, (await submitting).id)
+            raise
+
+    def _look_up(self, decision: Decision) -> Request:
+        new = Request.for_call(decision, self.ledger.clock(), self.timeout_seconds)
+        answers = self.ledger.standing_answers(new)
+        rejection = next((each for each in answers if each and each["status"] == "rejected"), None)
+        if standing := rejection or (all(answers) and answers[0]):
+            return attrs.evolve(
+                new,
+                status=standing["status"],
+                answered_by=standing["by"],
+                comment=standing["comment"],
+            )
+        return self.submit(new)
+
+    def _off_loop(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
+
+
+def inbox_of(guard: Guard) -> Inbox:
+    """The inbox of a guard whose policy has one."""
+    if not isinstance(guard.approver, Inbox):
+        name = guard.policies[0].name
+        raise ToolvetoError(f'{name} has no inbox. Put via = "inbox" under [approvals].')
+    return guard.approver
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.strip().encode(errors="replace")).hexdigest()
+
+
+def _verdict(request: Request) -> Allow | Deny:
+    if request.status == "approved":
+        return Allow(request.comment, by=request.answered_by)
+    if request.status == "rejected":
+        return Deny(request.comment, by=request.answered_by)
+    if request.status == "expired":
+        return Deny("it timed out, with no answer within the timeout.")
+    return Deny("its request was cancelled.")

@@ -1,0 +1,234 @@
+"""Requests in the store. Each change is one transaction, so every race has one winner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+
+from toolveto import Shared, State
+from toolveto_approvals.requests import CannotAnswer, Person, Request, Status, digest
+
+T = TypeVar("T")
+
+# Sets of ids, and one of "time id" for the history.
+_OPEN, _JUST_CLOSED, _HISTORY, _STANDING = "open", "just-closed", "history", "standing"
+_JUST_CLOSED_SECONDS = 30.0
+# A wait that is cancelled this close to its end has simply timed out.
+_NEARLY_EXPIRED_SECONDS = 1.0
+
+
+class Ledger:
+    def __init__(self, shared: Shared, keep_seconds: float) -> None:
+        self._shared = shared
+        self._keep_seconds = keep_seconds
+        self.clock = shared.clock
+
+    # For people
+
+    def pending(self) -> list[Request]:
+        """The most urgent first, and then the oldest."""
+        found = self._transact(
+            lambda state: [self._get(state, each) for each in state.members(_OPEN)]
+        )
+        waiting = [each for each in found if each and each.status == "pending"]
+        return sorted(waiting, key=lambda each: (-each.priority, each.created, each.id))
+
+    def history(self, limit: int = 100) -> list[Request]:
+        """Closed requests, the newest first."""
+
+        def newest(state: State) -> list[Request]:
+            waiting = state.members(_OPEN)
+            ids = [each.split()[1] for each in sorted(state.members(_HISTORY), reverse=True)]
+            closed = [each for each in ids if each not in waiting][:limit]
+            return list(filter(None, (self._get(state, each) for each in closed)))
+
+        return self._transact(newest)
+
+    def get(self, request_id: str) -> Request:
+        return self._transact(lambda state: self._require(state, request_id))
+
+    def answer(
+        self,
+        request_id: str,
+        status: Status,
+        person: Person,
+        comment: str = "",
+        *,
+        always: bool = False,
+    ) -> Request:
+        """Approve, reject or answer a request. Raises CannotAnswer."""
+
+        def close(state: State) -> Request:
+            request = self._require(state, request_id)
+            _check_answer(request, status, person, comment, always)
+            answered = attrs.evolve(
+                request,
+                status=status,
+                answered_by=person.name,
+                answered_at=self.clock(),
+                comment=comment,
+                always=always,
+            )
+            if always:
+                state.add(_STANDING, request.id)
+            if request.sort == "call":
+                # An agent that has to start again first gets as long as the person had.
+                state.set(_call_key(request), request.id, ttl=request.expires - request.created)
+            return self._close(state, answered)
+
+        request = self._transact(close)
+        if always:
+            self._in_session(request, lambda state: _stand(state, request))
+        return request
+
+    def standing(self) -> list[Request]:
+        """The "always" answers that are still in force."""
+        found = []
+        for request_id in self._transact(lambda state: state.members(_STANDING)):
+            request = self.get(request_id)
+            if any(each["id"] == request_id for each in self.standing_answers(request) if each):
+                found.append(request)
+        return sorted(found, key=lambda each: each.created)
+
+    def revoke(self, request_id: str) -> None:
+        """End an "always" answer, so that the call is asked about again."""
+        request = self.get(request_id)
+
+        def withdraw(state: State) -> bool:
+            keys = [k for k in request.rule_keys() if state.get(k, {}).get("id") == request_id]
+            for key in keys:
+                state.delete(key)
+            return bool(keys)
+
+        if not (request.always and self._in_session(request, withdraw)):
+            raise CannotAnswer(f'request {request_id} has no "always" answer in force.')
+
+    # For calls
+
+    def find_or_add(self, new: Request) -> tuple[Request, bool]:
+        """The request for a call, and whether it is new. An answered one is used up."""
+
+        def find(state: State) -> tuple[Request, bool]:
+            known = self._get(state, state.get(_call_key(new), "")) if new.sort == "call" else None
+            if known and known.status == "pending":
+                return known, False
+            # An "always" answer is found in its session, and ends with it.
+            if known and not known.always and (taken := self._take(state, known)):
+                return taken, False
+            lifetime = new.expires - new.created
+            self._put(state, new)
+            state.add(_OPEN, new.id, ttl=lifetime)
+            state.add(_HISTORY, f"{new.created:020.6f} {new.id}", ttl=lifetime + self._keep_seconds)
+            if new.sort == "call":
+                state.set(_call_key(new), new.id, ttl=lifetime)
+            return new, True
+
+        return self._transact(find)
+
+    def take(self, request_id: str) -> Request | None:
+        """A request as it stands, using up its answer. None if another call has used it."""
+
+        def take(state: State) -> Request | None:
+            request = self._require(state, request_id)
+            return request if request.answered_at is None else self._take(state, request)
+
+        return self._transact(take)
+
+    def withdraw(self, request_id: str) -> None:
+        """Nobody is waiting any more. An answer that has not been used never will be."""
+
+        def close(state: State) -> None:
+            request = self._get(state, request_id)
+            if request and request.status == "pending":
+                timed_out = request.expires - self.clock() < _NEARLY_EXPIRED_SECONDS
+                self._close(
+                    state, attrs.evolve(request, status="expired" if timed_out else "cancelled")
+                )
+            elif request:
+                self._take(state, request)
+
+        self._transact(close)
+
+    def just_closed(self) -> frozenset[str]:
+        return self._transact(lambda state: state.members(_JUST_CLOSED))
+
+    def standing_answers(self, request: Request) -> list[dict[str, Any] | None]:
+        """For each asking rule, the "always" answer to this exact call, if there is one."""
+        if not request.session:
+            return [None]
+        return self._in_session(request, lambda state: list(map(state.get, request.rule_keys())))
+
+    def _transact(self, work: Callable[[State], T]) -> T:
+        return self._shared.transact("inbox", work)
+
+    def _in_session(self, request: Request, work: Callable[[State], T]) -> T:
+        return self._shared.transact("inbox-always", work, session=request.session)
+
+    def _get(self, state: State, request_id: str) -> Request | None:
+        record = state.get(f"request {request_id}") if request_id else None
+        return None if record is None else Request.from_record(record, self.clock())
+
+    def _require(self, state: State, request_id: str) -> Request:
+        request = self._get(state, request_id)
+        if request is None:
+            raise CannotAnswer(f"no request has the id {request_id!r}. List the pending ones.")
+        return request
+
+    def _put(self, state: State, request: Request) -> None:
+        ttl = max(request.expires - self.clock(), 0) + self._keep_seconds
+        state.set(f"request {request.id}", request.to_record(), None if request.always else ttl)
+
+    def _close(self, state: State, request: Request) -> Request:
+        self._put(state, request)
+        state.discard(_OPEN, request.id)
+        state.add(_JUST_CLOSED, request.id, ttl=_JUST_CLOSED_SECONDS)
+        return request
+
+    def _take(self, state: State, request: Request) -> Request | None:
+        if request.used or request.answered_at is None:
+            return None
+        self._put(state, attrs.evolve(request, used=True))
+        return request
+
+
+def _call_key(request: Request) -> str:
+    return f"call {digest(request.rule_keys())}"
+
+
+def _stand(state: State, request: Request) -> None:
+    answer = {
+        "id": request.id,
+        "status": request.status,
+        "by": request.answered_by,
+        "comment": request.comment,
+    }
+    for key in request.rule_keys():
+        state.set(key, answer)
+
+
+def _check_answer(
+    request: Request, status: Status, person: Person, comment: str, always: bool
+) -> None:
+    name = f"request {request.id}"
+    if request.status != "pending":
+        by = f" by {request.answered_by}" if request.answered_by else ""
+        raise CannotAnswer(f"{name} is closed: it was {request.status}{by}.")
+    if not request.is_open_to(person):
+        groups = " and ".join(
+            dict.fromkeys(" or ".join(a.approvers) for a in request.asks if a.approvers)
+        )
+        raise CannotAnswer(f"{name} can be answered only with a token in the group {groups}.")
+    if always and not (request.sort == "call" and request.session):
+        raise CannotAnswer(f'"always" lasts for a session\'s calls, and {name} is not one.')
+    wants_text = request.sort in ("decision", "input")
+    if status == "answered" and (request.sort in ("call", "approval") or not comment.strip()):
+        raise CannotAnswer(
+            f"{name} needs " + ("an answer in words." if wants_text else "approving or rejecting.")
+        )
+    if status == "approved" and wants_text:
+        raise CannotAnswer(f"{name} is a question. Answer it, or reject it.")
+    options = request.args.get("options") if request.sort == "decision" else None
+    if status == "answered" and options and comment not in options:
+        raise CannotAnswer(f"{name} takes one of: {', '.join(options)}.")

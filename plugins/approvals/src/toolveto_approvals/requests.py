@@ -1,0 +1,137 @@
+"""A request for a person, and who may answer it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import secrets
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+
+from toolveto import Decision, ToolvetoError
+
+__all__ = ["Asker", "CannotAnswer", "Person", "Request"]
+
+FORMAT_VERSION = 1
+
+Status = Literal["pending", "approved", "rejected", "answered", "expired", "cancelled"]
+#: A `call` is held by a rule. The others are an agent's own questions.
+Sort = Literal["call", "approval", "decision", "input", "review"]
+
+
+class CannotAnswer(ToolvetoError):
+    """The request is unknown, closed, or not this person's to answer."""
+
+
+@attrs.frozen
+class Person:
+    name: str
+    groups: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Asker:
+    """A rule that asked. Its `rule` is None for a policy's default."""
+
+    rule: str | None
+    reason: str
+    source: str | None = None
+    matched: str = ""
+    approvers: list[str] = attrs.Factory(list)
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """Times are seconds since the epoch. Arguments are masked, and never cut."""
+
+    id: str = attrs.Factory(lambda: secrets.token_hex(8))
+    sort: Sort = "call"
+    session: str | None
+    agent: str | None
+    user: str | None
+    cwd: str | None = None
+    tool: str
+    args: Mapping[str, Any]
+    asks: list[Asker] = attrs.Factory(list)
+    priority: int = 0
+    created: float
+    expires: float
+    status: Status = "pending"
+    answered_by: str | None = None
+    answered_at: float | None = None
+    #: Why; for a question, the answer.
+    comment: str = ""
+    always: bool = False
+    #: The answer has reached the call, and will not reach another.
+    used: bool = False
+    #: The same only for the same call, as it was before masking.
+    fingerprint: str = attrs.field(default="", repr=False)
+
+    @staticmethod
+    def for_call(decision: Decision, now: float, timeout: float) -> Request:
+        call = decision.call
+        return Request(
+            session=call.session,
+            agent=call.agent,
+            user=call.user,
+            cwd=call.cwd,
+            tool=call.tool,
+            args=as_json(call.args),
+            asks=[
+                Asker(ask.rule, ask.reason, ask.source, ask.matched, list(ask.terms.approvers))
+                for ask in decision.asks
+            ],
+            priority=max((ask.terms.priority for ask in decision.asks), default=0),
+            created=now,
+            expires=now + decision.timeout(timeout),
+            fingerprint=decision.fingerprint or secrets.token_hex(32),
+        )
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any], now: float) -> Request:
+        fields = dict(record)
+        if fields.pop("version") > FORMAT_VERSION:
+            raise ToolvetoError(
+                f"request {fields['id']} is from a later toolveto. Upgrade this one"
+            )
+        if fields["status"] == "pending" and fields["expires"] <= now:
+            fields["status"] = "expired"
+        fields["asks"] = [Asker(**ask) for ask in fields["asks"]]
+        return Request(**fields)
+
+    def to_record(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, **self.shown(), "fingerprint": self.fingerprint}
+
+    def shown(self) -> dict[str, Any]:
+        """What a person or a webhook may see, as JSON."""
+        fields = attrs.asdict(self, recurse=False)
+        del fields["fingerprint"]
+        return fields | {"asks": [attrs.asdict(ask) for ask in self.asks]}
+
+    def is_open_to(self, person: Person) -> bool:
+        """Each rule that names groups needs the person to be in one of them."""
+        return all(set(ask.approvers) & set(person.groups) for ask in self.asks if ask.approvers)
+
+    def rule_keys(self) -> list[str]:
+        """One for each asking rule and this exact call."""
+        asks = ([ask.rule, ask.approvers, self.fingerprint] for ask in self.asks)
+        return sorted({digest(ask) for ask in asks})
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def as_json(value: Any) -> Any:
+    """What JSON cannot hold is shown as Python would show it, so that nothing is left out."""
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) for key in value):
+            return {key: as_json(item) for key, item in value.items()}
+        return [[as_json(key), as_json(item)] for key, item in value.items()]
+    if isinstance(value, (list, tuple)):
+        return list(map(as_json, value))
+    is_plain = value is None or isinstance(value, (str, int))
+    return value if is_plain or (isinstance(value, float) and math.isfinite(value)) else repr(value)

@@ -1,0 +1,156 @@
+"""Announcing each new request, signed as Standard Webhooks says."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import datetime
+import heapq
+import hmac
+import json
+import logging
+import threading
+import time
+import urllib.request
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import ge, gt
+
+from toolveto_approvals.requests import Request
+
+_SEND_SECONDS = 5.0
+_LONGEST_SLACK_TEXT = 2800
+
+_log = logging.getLogger("toolveto")
+
+
+@attrs.frozen
+class Webhook:
+    url: str = attrs.field(repr=False)
+    secret: str | None = attrs.field(default=None, repr=False)
+    format: Literal["json", "slack"] = "json"
+    retries: int = attrs.field(default=6, validator=ge(0))
+    #: The pause before the first retry. Each later one is twice as long.
+    retry_seconds: float = attrs.field(default=1.0, validator=gt(0))
+    _key: bytes | None = attrs.field(init=False, repr=False)
+
+    @_key.default
+    def _decode_secret(self) -> bytes | None:
+        if not self.url.startswith(("https://", "http://")):
+            raise ValueError("its url must start with https:// or http://.")
+        if self.secret is None and self.format == "slack":
+            return None
+        try:
+            key = base64.b64decode((self.secret or "").removeprefix("whsec_"), validate=True)
+        except (binascii.Error, ValueError):
+            key = b""
+        if len(key) < 16:
+            raise ValueError(
+                "its secret must be whsec_ and then at least 16 random bytes in base64."
+            )
+        return key
+
+    def send(self, request: Request) -> None:
+        body = json.dumps(
+            _for_slack(request) if self.format == "slack" else _event(request)
+        ).encode()
+        headers = {"content-type": "application/json"}
+        if self._key:
+            name, now = f"msg_{request.id}", str(int(time.time()))
+            signature = hmac.digest(self._key, f"{name}.{now}.".encode() + body, "sha256")
+            headers |= {"webhook-id": name, "webhook-timestamp": now}
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        post = urllib.request.Request(self.url, body, headers)
+        urllib.request.build_opener(_NoRedirects).open(post, timeout=_SEND_SECONDS).close()
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Following one would turn the POST into a GET, and count that as delivered."""
+
+    def redirect_request(self, *_details: Any) -> None:
+        return None
+
+
+class Announcer:
+    """Sends from a thread of its own, so that a slow or dead receiver never touches a verdict."""
+
+    def __init__(self, webhook: Webhook) -> None:
+        self._webhook = webhook
+        self._changed = threading.Condition()
+        #: When each is due, and how many tries it has had.
+        self._queue: list[tuple[float, int, str, Request]] = []
+        self._untried = 0
+        self._is_running = False
+
+    def announce(self, request: Request) -> None:
+        with self._changed:
+            heapq.heappush(self._queue, (time.monotonic(), 0, request.id, request))
+            self._untried += 1
+            self._changed.notify_all()
+            if not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._work, name="toolveto-webhook", daemon=True).start()
+
+    def close(self) -> None:
+        """Give each request its first try, since the process may be about to end."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._untried, _SEND_SECONDS)
+            self._queue.clear()
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        while due := self._next():
+            tries, request = due
+            delivered = self._try(request)
+            with self._changed:
+                self._untried -= not tries
+                if not delivered and tries < self._webhook.retries:
+                    later = time.monotonic() + self._webhook.retry_seconds * 2**tries
+                    heapq.heappush(self._queue, (later, tries + 1, request.id, request))
+                self._changed.notify_all()
+
+    def _next(self) -> tuple[int, Request] | None:
+        with self._changed:
+            while self._queue:
+                wait = self._queue[0][0] - time.monotonic()
+                if wait <= 0:
+                    _, tries, _, request = heapq.heappop(self._queue)
+                    return tries, request
+                self._changed.wait(wait)
+            self._is_running = False
+            return None
+
+    def _try(self, request: Request) -> bool:
+        try:
+            self._webhook.send(request)
+        except Exception as error:
+            # Not the message, which may quote a URL that is itself a secret.
+            cause = getattr(error, "code", type(getattr(error, "reason", error)).__name__)
+            _log.warning("The webhook failed for request %s: %s", request.id, cause)
+            return False
+        return True
+
+
+def _event(request: Request) -> dict[str, Any]:
+    created = datetime.datetime.fromtimestamp(request.created, datetime.UTC)
+    return {"type": "approval.requested", "timestamp": created.isoformat(), "data": request.shown()}
+
+
+def _for_slack(request: Request) -> dict[str, Any]:
+    """Text from a call goes only into plain_text, where mentions and links do nothing."""
+    title = f"toolveto: request {request.id} needs an answer"
+    reasons = "\n".join(ask.reason for ask in request.asks)
+    texts = [title, reasons, f"{request.tool} {json.dumps(request.args)}"]
+    blocks = [
+        {"type": "section", "text": {"type": "plain_text", "text": _fit(text), "emoji": False}}
+        for text in texts
+        if text
+    ]
+    return {"text": title, "blocks": blocks}
+
+
+def _fit(text: str) -> str:
+    if len(text) <= _LONGEST_SLACK_TEXT:
+        return text
+    return f"{text[:_LONGEST_SLACK_TEXT]}… (cut here; read the whole request before you answer)"
