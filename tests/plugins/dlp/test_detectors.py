@@ -152,7 +152,7 @@ def test_the_name_that_gives_a_credential_away_is_kept(name, context, secret):
 def test_every_detector_has_an_example():
     tested = {each[0] for each in SECRETS + IN_CONTEXT}
     tested |= {"private_key", "secret", "url_password", "authorization", "email", "credit_card"}
-    tested |= {"phone", "iban", "us_ssn", "ip_address"}
+    tested |= {"phone", "iban", "us_ssn", "ip_address", "variable"}
     assert tested == {detector.name for detector in _detectors.known_detectors()}
 
 

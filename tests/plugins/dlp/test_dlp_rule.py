@@ -110,3 +110,16 @@ def test_no_part_of_a_secret_is_shown_where_a_result_is_cut():
         assert len(shown) < len(text)
         assert "ghp" not in shown
         assert "a1B" not in shown
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "- name: DB_PASSWORD\n  value: {}\n",
+        "\x1b[32mDB_PASSWORD\x1b[0m={}",
+        "postgres://app:ab/{}@db/shop",
+    ],
+)
+def test_a_password_that_stands_apart_from_its_name(template):
+    password = "Zq8" + "vL2mPx71"
+    assert password not in guard_of(rule("dlp")).mask(template.format(password))

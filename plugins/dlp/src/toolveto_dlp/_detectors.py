@@ -28,6 +28,7 @@ _CHECKS: tuple[Check, ...] = (
     _phones.phone,
     _secrets.assigned_secret,
     _secrets.authorization,
+    _secrets.literal,
     _secrets.url_password,
 )
 _KEY_CHECKS: tuple[KeyCheck, ...] = (

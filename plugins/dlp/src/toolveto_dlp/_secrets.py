@@ -185,6 +185,10 @@ def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
     return not (_LINE_START.search(before) and _LINE_END.match(found.string, end))
 
 
+def literal(text: str, start: int, end: int) -> list[Span]:
+    return [(start, end)] if _is_literal(text[start:end]) else []
+
+
 def url_password(text: str, start: int, end: int) -> list[Span]:
     first, last = text.index(":", start + 3) + 1, end - 2
     password = text[first:last]
