@@ -1,0 +1,3 @@
+"""The web inbox."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""The web inbox: its routes and its page."""

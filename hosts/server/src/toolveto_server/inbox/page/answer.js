@@ -1,0 +1,89 @@
+// The form that answers one request.
+
+import { post } from "./api.js";
+import { button, el, fill, set } from "./dom.js";
+
+// A click or key that was meant for the previous screen arrives within this time.
+const ARMING_MS = 600;
+
+export function answerForm(request, onAnswered) {
+  const wantsWords = request.sort === "input";
+  const takesWords = wantsWords || request.sort === "review";
+  const label = takesWords ? "Your answer" : "Comment";
+  const comment = set(el("textarea"), {
+    rows: takesWords ? 3 : 1,
+    ariaLabel: label,
+    placeholder: takesWords ? label : "Comment (the agent reads it if you reject)",
+  });
+  const always = set(el("input"), { type: "checkbox" });
+  const mayStand = request.sort === "call" && request.session;
+  const message = set(el("p.error"), { role: "alert" });
+  const state = { armed: false, sending: false, closed: false };
+  let arming;
+
+  const hint = (key) => set(el("kbd", key), { ariaHidden: "true" });
+  const reject = button(".reject", ["Reject", hint("r")], () => send("rejected"));
+  const approve =
+    !wantsWords &&
+    request.sort !== "decision" &&
+    button(".approve", ["Approve", hint("a")], () => send("approved"));
+  const reply = takesWords && button(".primary", "Send answer", () => send("answered"));
+  const choices = request.sort === "decision" ? (request.args.options ?? []) : [];
+  const options = choices.map((each) => button(".option", each, () => send("answered", each)));
+  const buttons = [reject, reply, approve, ...options].filter(Boolean);
+  const actions = el(
+    "div.actions",
+    mayStand && el("label", always, "Always, for this exact call in this session", hint("s")),
+    el("div.buttons", reject, reply, approve),
+  );
+  const optionList = options.length > 0 && el("div.options", options);
+  const element = el("div.answer", optionList, comment, actions, message);
+
+  function update(change) {
+    Object.assign(state, change);
+    const usable = request.may_answer && state.armed && !state.sending && !state.closed;
+    for (const each of buttons) each.disabled = !usable;
+  }
+
+  async function send(status, text = comment.value) {
+    update({ sending: true });
+    try {
+      const body = { status, comment: text, always: always.checked };
+      onAnswered(await post(`requests/${request.id}/answer`, body));
+    } catch (error) {
+      fill(message, error.message);
+    }
+    update({ sending: false });
+  }
+
+  /** A key answers only what has been scrolled through. Until then, it scrolls. */
+  function press(target) {
+    if (!target) return;
+    if (element.getBoundingClientRect().top < innerHeight) target.click();
+    else element.scrollIntoView({ block: "end" });
+  }
+
+  comment.onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && reply) reply.click();
+  };
+  if (!request.may_answer) fill(message, "Your token is not in a group that may answer this.");
+
+  return {
+    element,
+    keys: {
+      a: () => press(approve),
+      r: () => press(reject),
+      s: () => mayStand && always.click(),
+      c: () => comment.focus(),
+    },
+    arm() {
+      update({ armed: false });
+      clearTimeout(arming);
+      arming = setTimeout(() => update({ armed: true }), ARMING_MS);
+    },
+    close(why) {
+      update({ closed: true });
+      fill(message, why);
+    },
+  };
+}

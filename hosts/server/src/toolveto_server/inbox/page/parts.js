@@ -1,0 +1,67 @@
+// Pieces that several views share.
+
+import { argumentsView, preview } from "./arguments.js";
+import { el } from "./dom.js";
+import { moment } from "./time.js";
+
+const TONES = {
+  approved: "allow", allowed: "allow", answered: "allow",
+  rejected: "deny", denied: "deny", asked: "ask",
+};
+const QUESTIONS = {
+  approval: "Approval wanted", decision: "Decision wanted",
+  input: "Input wanted", review: "Review wanted",
+};
+
+export const badge = (word) => el(`span.badge.${TONES[word] ?? "neutral"}`, word);
+
+export const titleOf = (request) => QUESTIONS[request.sort] ?? request.tool;
+
+export const previewOf = (request) =>
+  preview(request.fields.filter((each) => request.sort === "call" || each.name === "question"));
+
+/** Labelled values, without the empty ones. */
+export function facts(values) {
+  const given = Object.entries(values).filter(([, value]) => value);
+  return el("dl.facts", given.map(([label, value]) => el("div", el("dt", label), el("dd", value))));
+}
+
+export const whoAsked = ({ agent, user, session, cwd }) =>
+  ({ Agent: agent, User: user, Session: session, Folder: cwd });
+
+export const reasons = (request) =>
+  request.asks.map((ask) =>
+    el(
+      "div.reason",
+      el("p", ask.reason),
+      el(
+        "p.quiet",
+        ask.rule ? ["Rule ", el("code", ask.rule)] : "The policy's default",
+        ask.approvers.length > 0 && ` · for ${ask.approvers.join(" or ")}`,
+        [ask.matched, ask.source].map((each) => each && ` · ${each}`),
+      ),
+    ),
+  );
+
+/** A row that opens. Its body is built when it first does. */
+export function entry({ time, word, title, summary, note }, body) {
+  const cells = [el("time", moment(time)), badge(word), el("strong", title), summary];
+  const row = el("details.entry", el("summary", cells, el("span.note", note)));
+  row.addEventListener("toggle", () => row.append(el("div.opened", body())), { once: true });
+  return row;
+}
+
+export function decisionEntry(decision) {
+  const { time, tool, fields, verdict, outcome, approver } = decision;
+  const answered = { admitted: "approved", denied: "rejected" }[outcome] ?? "asked";
+  const word = { allow: "allowed", deny: "denied", ask: answered }[verdict];
+  const rule = decision.rule || decision.asked_by.join(", ");
+  const note = approver ? `by ${approver}` : rule;
+  return entry({ time, word, title: tool, summary: preview(fields), note }, () => [
+    facts({ Tool: tool, ...whoAsked(decision), Rule: rule, "Answered by": approver }),
+    facts({ Reason: decision.reason, Source: decision.source }),
+    argumentsView(fields),
+  ]);
+}
+
+export const empty = (title, ...text) => el("div.card.empty", el("h2", title), el("p", text));

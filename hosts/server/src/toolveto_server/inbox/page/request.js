@@ -1,0 +1,110 @@
+// One request on the pending page: its row in the list, and its full view.
+
+import { answerForm } from "./answer.js";
+import { get } from "./api.js";
+import { argumentsView } from "./arguments.js";
+import { button, el, fill } from "./dom.js";
+import { decisionEntry, facts, previewOf, reasons, titleOf, whoAsked } from "./parts.js";
+import { duration, now } from "./time.js";
+
+const SOON_SECONDS = 30;
+
+export class PendingRequest {
+  /** Once it is closed, how. */
+  ending = "";
+  #rowClock = el("span.clock");
+  #clock = el("span.clock");
+  #bar = el("div");
+  #recent = el("section.recent");
+  #view;
+
+  constructor(request, { onChosen, onAnswered }) {
+    this.request = request;
+    this.form = answerForm(request, (answered) => onAnswered(this, answered));
+    const rules = request.asks.map((ask) => ask.rule ?? "default").join(", ");
+    const content = [
+      el("span.line", el("strong", titleOf(request)), this.#rowClock),
+      previewOf(request),
+      el(
+        "span.line",
+        el("span.note", [request.agent ?? request.session, rules].filter(Boolean).join(" · ")),
+        request.priority > 0 && el("span.badge.ask", `priority ${request.priority}`),
+      ),
+    ];
+    this.row = button(".row", content, () => onChosen(this));
+    this.tick();
+  }
+
+  /** Built once and kept, with whatever has been typed into it. */
+  show() {
+    this.#view ??= this.#build();
+    this.form.arm();
+    this.#loadRecent();
+    return this.#view;
+  }
+
+  tick() {
+    const { created, expires } = this.request;
+    const left = this.ending ? 0 : Math.max(expires - now(), 0);
+    for (const clock of [this.#rowClock, this.#clock]) {
+      clock.textContent = this.ending || `${duration(left)} left`;
+      clock.classList.toggle("soon", !this.ending && left < SOON_SECONDS);
+    }
+    this.#bar.style.width = `${(100 * left) / (expires - created)}%`;
+  }
+
+  async closedElsewhere() {
+    this.#end("closed");
+    const closed = await get(`requests/${this.request.id}`).catch(() => null);
+    if (closed && closed.status !== "pending") this.#end(closed.status, closed.answered_by);
+  }
+
+  #end(status, by) {
+    this.ending = status;
+    this.row.classList.add("closed");
+    this.form.close(`This request is closed${by ? `: it was ${status} by ${by}` : ""}.`);
+    this.tick();
+  }
+
+  #build() {
+    const { request } = this;
+    const isQuestion = request.sort !== "call";
+    const card = el(
+      "article.card",
+      el("div.fuse", this.#bar),
+      el(
+        "div.body",
+        el("div.line", el("h2", titleOf(request)), this.#clock),
+        facts(whoAsked(request)),
+        reasons(request),
+        isQuestion ? this.#question() : argumentsView(request.fields),
+      ),
+      this.form.element,
+    );
+    // The calls come below the buttons, which so stay put when they load.
+    return el("div", card, this.#recent);
+  }
+
+  #question() {
+    const { fields } = this.request;
+    const others = fields.filter(({ name }) => name !== "question" && name !== "options");
+    const question = fields.find(({ name }) => name === "question");
+    return [el("p.question", question?.text), others.length > 0 && argumentsView(others)];
+  }
+
+  async #loadRecent() {
+    const { session } = this.request;
+    if (!session) return;
+    let content;
+    try {
+      const { logs, decisions, most_read: most } = await get("recent", { session });
+      const why = logs.length
+        ? `None in the audit log's newest ${most.toLocaleString("en")} records.`
+        : "Add an audit rule to the policy to see them.";
+      content = decisions.length ? el("div.card", decisions.map(decisionEntry)) : el("p.quiet", why);
+    } catch (error) {
+      content = el("p.error", error.message);
+    }
+    fill(this.#recent, el("h3", "Recent calls in this session"), content);
+  }
+}
