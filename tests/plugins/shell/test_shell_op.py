@@ -172,6 +172,7 @@ def test_data_and_other_commands_are_allowed(guard, command):
     HOME=/ sh -c 'ls ~'
     a='b[$(rm -rf x)]'; echo $((a))
     echo ${a@P}
+    echo $(cat <<END⏎END⏎rm -r; -f x)
     echo 'unclosed
     if ls; then ls
     ls )

@@ -103,6 +103,7 @@ class _Reader(Lexer):
         self._open = [repeats] * (depth + 1)
         self._heredocs: list[_Heredoc] = []
         self._in_substitution = False
+        self._may_lose_semicolon = False
         self._defining = False
 
     def commands(self, *, closer: bool) -> None:
@@ -129,6 +130,9 @@ class _Reader(Lexer):
                 outline.add(char)
             elif operator := _OPERATOR.match(source, self.at):
                 self.at = operator.end()
+                if operator[0] == ";" and self._may_lose_semicolon:
+                    why = "bash 5.2 can drop a ; that follows a here-document in a substitution"
+                    self._events.append(Opaque(why, source))
                 self._operator(operator[0], outline)
             elif keyword := _KEYWORD.match(source, self.at):
                 self.at = keyword.end()
@@ -152,6 +156,7 @@ class _Reader(Lexer):
         self._events.append(")")
         self._nest(-1)
         self._heredocs, self._in_substitution = outer
+        self._may_lose_semicolon &= self._in_substitution
 
     def read_script(self, text: str) -> None:
         self._events.append("(")
@@ -362,6 +367,7 @@ class _Reader(Lexer):
             raise Unreadable("a here-document's delimiter is not plain text")
         delimiter = _QUOTING.sub(r"\1\2\3", written[0])
         redirect = Redirect(operator, Word(UNKNOWN))
+        self._may_lose_semicolon = self._in_substitution
         self._heredocs.append(_Heredoc(redirect, delimiter, expands=delimiter == written[0]))
         return redirect
 
