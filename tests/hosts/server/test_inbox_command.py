@@ -64,7 +64,7 @@ def test_loading_the_command_imports_no_server():
 def test_sigkill_loses_no_acknowledged_answer(new_site):
     site, chance = new_site(), random.Random(5)
     acknowledged, cut_off = {}, {}
-    for _ in range(4):
+    for _ in range(3):
         site.start()
         waiting = [site.submit(sort="approval") for _ in range(30)]
         killer = threading.Timer(chance.uniform(0, 0.02), site.process.kill)

@@ -13,7 +13,7 @@ export function answerForm(request, onAnswered) {
   const comment = set(el("textarea"), {
     rows: takesWords ? 3 : 1,
     ariaLabel: label,
-    placeholder: takesWords ? label : "Comment (the agent reads it if you reject)",
+    placeholder: takesWords ? label : "Comment, for the agent if you reject",
   });
   const always = set(el("input"), { type: "checkbox" });
   const mayStand = request.sort === "call" && request.session;
@@ -73,7 +73,7 @@ export function answerForm(request, onAnswered) {
     keys: {
       a: () => press(approve),
       r: () => press(reject),
-      s: () => mayStand && always.click(),
+      s: () => mayStand && state.armed && always.click(),
       c: () => comment.focus(),
     },
     arm() {

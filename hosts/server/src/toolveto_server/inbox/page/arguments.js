@@ -38,7 +38,9 @@ function fieldView({ name, text, is_text: isText }) {
   const size = lines.length > 1 ? `${lines.length} lines` : "";
   const language = languageOf(name, text);
   if (language) {
-    const parts = tokens(text, language).map(([kind, part]) => part && el(`span.${kind}`, part));
+    const parts = tokens(text, language).map(
+      ([kind, part]) => part && el(`span.${kind}`, withBreaksMarked(part)),
+    );
     return block(name, size || language, el("pre.code", parts));
   }
   if (size && PATCH.test(text)) {
@@ -48,6 +50,10 @@ function fieldView({ name, text, is_text: isText }) {
   }
   return size ? block(name, size, el("pre", text)) : row(name, el("pre", text));
 }
+
+/** A new line starts a new command, so it must not look like a line that merely wrapped. */
+const withBreaksMarked = (text) =>
+  text.split("\n").map((line, index) => [index > 0 && [el("span.break"), "\n"], line]);
 
 function editView(before, after) {
   const lines = diff(before.text, after.text);

@@ -49,9 +49,10 @@ function extent({ read, most_read: most, found, decisions }) {
   const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
   const limit = counted(most, "record");
   return [
+    counted(found, "decision"),
     read < most
-      ? `${counted(found, "decision")} in ${counted(read, "record")}. At most the newest ${limit} are read.`
-      : `${counted(found, "decision")} in the newest ${limit}. For older ones, run toolveto audit query.`,
+      ? ` in ${counted(read, "record")}. At most the newest ${limit} are read.`
+      : ` in the newest ${limit}. For older ones, run toolveto audit query.`,
     found > decisions.length && ` The newest ${decisions.length} are listed.`,
   ];
 }

@@ -33,7 +33,10 @@ export function pendingKey(key) {
   const next = step && items[items.indexOf(chosen) + step];
   if (next) return () => open(next);
   // On a narrow screen, the list can be showing instead of the request.
-  return byId("detail").offsetParent && chosen?.form.keys[key];
+  if (!chosen || !byId("detail").offsetParent) return null;
+  // Someone is typing outside the comment box. The "a" in their next word must not approve.
+  if (!step && !chosen.form.keys[key] && /^\p{L}$/u.test(key)) chosen.form.arm();
+  return chosen.form.keys[key];
 }
 
 async function poll() {
@@ -42,8 +45,10 @@ async function poll() {
     setClock(news.now);
     if (news.requests) merge(news.requests);
     version = news.version;
+    byId("nothing").hidden = false;
     trouble();
   } catch (error) {
+    byId("nothing").hidden = true; // Nobody knows that now.
     trouble(`${error.message} Trying again…`);
   }
   setTimeout(poll, POLL_MS);

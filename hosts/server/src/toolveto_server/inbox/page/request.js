@@ -101,7 +101,8 @@ export class PendingRequest {
       const why = logs.length
         ? `None in the audit log's newest ${most.toLocaleString("en")} records.`
         : "Add an audit rule to the policy to see them.";
-      content = decisions.length ? el("div.card", decisions.map(decisionEntry)) : el("p.quiet", why);
+      const rows = decisions.map(decisionEntry);
+      content = rows.length ? el("div.card", rows) : el("p.quiet", why);
     } catch (error) {
       content = el("p.error", error.message);
     }
