@@ -17,7 +17,7 @@ from toolveto._errors import (
     ToolvetoError,
     Vetoed,
 )
-from toolveto._frozen import thaw
+from toolveto._frozen import record_fields, thaw
 from toolveto._guard.guard import Guard
 from toolveto._hookspecs import hookimpl
 from toolveto._kinds import kind
@@ -84,6 +84,7 @@ __all__ = [
     "kind",
     "op",
     "policy_files",
+    "record_fields",
     "selector",
     "thaw",
 ]

@@ -70,7 +70,13 @@ def record_fields(value: object) -> dict[str, Any] | None:
         names = declared
     else:
         return None
-    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return {**_extras(value), **fields}
+
+
+def _extras(record: object) -> dict[str, Any]:
+    """What a pydantic model holds beyond its declared fields."""
+    return getattr(record, "__pydantic_extra__", None) or {}
 
 
 def freeze(value: Any) -> Any:
@@ -121,7 +127,10 @@ def _rebuild(value: Any, convert: Callable[[Any], Any]) -> Any:
     twin = copy.copy(value)
     if twin is not value:
         for name, item in fields.items():
-            object.__setattr__(twin, name, convert(item))
+            if name in _extras(twin):
+                _extras(twin)[name] = convert(item)
+            else:
+                object.__setattr__(twin, name, convert(item))
     return twin
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import dataclasses
 import json
 import os
 import queue
@@ -75,6 +76,8 @@ def test_a_request_holds_the_whole_masked_call_and_then_its_answer():
         {"session": "t"},
         {"tool": "pay"},
         {"cwd": "/"},
+        {"root": "/"},
+        {"context": {"tenant": "b"}},
     ],
 )
 def test_an_approval_covers_one_exact_call_once(change):
@@ -196,6 +199,7 @@ def test_only_the_group_can_answer_and_no_host_can(amount):
     with pytest.raises(CannotAnswer, match="group finance"):
         ledger.answer(request_id, "approved", Person("lee", ("support",)))
     assert guard.resume(request_id, Allow()).request_id == request_id
+    assert guard.resume(request_id, Deny()).verdict == "deny"
     ledger.answer(request_id, "approved", Person("kim", ("finance",)))
     assert ask(guard, call) == "allow"
     elsewhere = guard_of(FINANCE, approver=lambda _: Allow())
@@ -224,6 +228,38 @@ def test_a_store_that_fails_denies_with_the_cause():
     guard, _ = with_inbox(store=MemoryStore(max_entries=1))
     for decision in (guard.admit(REFUND), guard.admit(REFUND, wait=False)):
         assert (decision.failed, "store is full" in decision.reason) == (True, True)
+
+
+def test_a_record_is_shown_and_compared_in_full():
+    @dataclasses.dataclass
+    class Payment:
+        order: int
+        payee: str = dataclasses.field(repr=False)
+
+    guard, ledger = with_inbox()
+    one, other = (ask(guard, Call("pay", {"p": Payment(7, to)}, session="s")) for to in "ab")
+    assert (one != other, ledger.get(one).args) == (True, {"p": {"order": 7, "payee": "a"}})
+
+
+def test_an_approval_ends_with_its_session():
+    guard, ledger = with_inbox()
+    ledger.answer(ask(guard), "approved", KIM)
+    guard.forget_session("s")
+    assert ask(guard) != "allow"
+
+
+def test_a_call_outlasts_its_cancelled_twin_but_not_its_guard():
+    guard, ledger = with_inbox()
+
+    async def main():
+        waiting = asyncio.create_task(guard.aadmit(REFUND))
+        [first] = await pending(ledger)
+        ledger.withdraw(first.id)
+        [second] = await pending(ledger)
+        guard.close()
+        return first.id != second.id, (await waiting).verdict, ledger.pending()
+
+    assert asyncio.run(main()) == (True, "deny", [])
 
 
 def test_an_agent_can_ask_a_question():

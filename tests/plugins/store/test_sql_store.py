@@ -148,6 +148,7 @@ def test_checking_a_policy_or_replaying_creates_nothing(write_policy, tmp_path):
 @pytest.mark.parametrize(
     ("state", "words"),
     [
+        ({"url": "postgresql://u:p@ss@db/x"}, "%40"),
         ({"url": "sqlite://"}, "must name a file"),
         ({"url": "sqlite://state.db"}, "must name a file"),
         ({"url": "postgresql:nonsense"}, "cannot be read"),

@@ -152,16 +152,23 @@ def _pause(stack: Stack, trip: Trip, original: Call, decision: Decision) -> Deci
     runtime = stack.runtime
     if _has_no_way_to_ask(stack, decision):
         return apply_answer(stack, trip, NO_GROUPS, None)
+    lifetime = decision.timeout(runtime.pause_timeout)
     try:
         if runtime.inbox:
             found = _poll(runtime.inbox, _for_approver(stack, trip, decision))
             if not isinstance(found, str):
                 return apply_answer(stack, trip, found, runtime.approver_name)
             decision = attrs.evolve(decision, request_id=found)
-        saved = stack.transact(trip, lambda tx: _requests(stack).save(tx, original, decision))
+            lifetime *= 2  # An answer at the last moment can be collected for as long again.
+        saved = stack.transact(
+            trip, lambda tx: _requests(stack).save(tx, original, decision, lifetime)
+        )
+        decision = attrs.evolve(decision, request_id=saved)
     except Veto as veto:
-        return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
-    return _conclude(stack, trip, attrs.evolve(decision, request_id=saved))
+        # An inbox's request stands without this copy, which only `resume` needs.
+        if decision.request_id is None:
+            decision = stack.overrule(trip, decision, veto.opinion)
+    return _conclude(stack, trip, decision)
 
 
 def _poll(inbox: DurableApprover, decision: Decision) -> object:
@@ -204,4 +211,4 @@ def _conclude(stack: Stack, trip: Trip, decision: Decision) -> Decision:
 
 
 def _requests(stack: Stack) -> Requests:
-    return Requests(stack.layers[-1].namespace, stack.runtime.pause_timeout)
+    return Requests(stack.layers[-1].namespace)

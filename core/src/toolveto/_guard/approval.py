@@ -118,13 +118,13 @@ class Request:
 class Requests:
     """One guard's paused calls. They are kept in the store, under their sessions."""
 
-    def __init__(self, namespace: str, lifetime: float) -> None:
+    def __init__(self, namespace: str) -> None:
         self._name = f"{namespace}/requests"
-        self._lifetime = lifetime
 
-    def save(self, transaction: Transaction, original: Call, decision: Decision) -> str:
+    def save(
+        self, transaction: Transaction, original: Call, decision: Decision, lifetime: float
+    ) -> str:
         request_id = decision.request_id or new_id() + new_id()
-        lifetime = decision.timeout(self._lifetime)
         session = original.session or GLOBAL
         record = {
             "version": _REQUEST_VERSION,
@@ -155,11 +155,11 @@ class Requests:
 
 
 def fingerprint(call: Call) -> str:
-    """Leaves out the id and the context, which change when the same call is made again."""
-    parts = [call.session, call.user, call.agent, call.cwd, call.tool, call.args]
+    """Leaves out only the id, which changes when the same call is made again."""
+    parts = [value for name, value in vars(call).items() if name != "id"]
     try:
         text = json.dumps(parts, sort_keys=True, default=_spell)
-    except TypeError:  # Keys that JSON cannot hold, or cannot sort.
+    except (TypeError, ValueError):  # Keys or numbers that JSON cannot hold.
         text = new_id()
     return hashlib.sha256(text.encode()).hexdigest()
 

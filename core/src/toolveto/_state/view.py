@@ -59,6 +59,10 @@ class State:
         """A whole set."""
         return frozenset(self._transaction.scan(self._set(name)))
 
+    def in_session(self, session: str | None) -> State:
+        """The same corner in a given session, within the same transaction."""
+        return State(self._transaction, session or GLOBAL, self._namespace)
+
     def _key(self, name: str) -> Key:
         return (self._session, self._namespace), name
 

@@ -4,7 +4,7 @@ The approvers are in `terminal` and `inbox`, which are imported only when a poli
 """
 
 import attrs
-from attrs.validators import gt, optional
+from attrs.validators import and_, gt, lt, optional
 
 import toolveto
 
@@ -16,7 +16,9 @@ __all__: list[str] = []
 class AskRule:
     """The approver is asked once, after every other rule has had its say."""
 
-    timeout_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    timeout_seconds: float | None = attrs.field(
+        default=None, validator=optional(and_(gt(0), lt(1e9)))
+    )
     approvers: tuple[str, ...] | None = attrs.field(default=None)
     priority: int = 0
 

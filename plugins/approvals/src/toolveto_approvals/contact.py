@@ -31,8 +31,8 @@ def contact_human(
         """
         if kind not in _SORTS or not question.strip():
             raise ValueError(f"Give a question, and a kind out of: {', '.join(_SORTS)}.")
-        if (kind == "decision") != bool(options):
-            raise ValueError('Give options with the kind "decision", and only then.')
+        if (kind == "decision") != bool(options) or isinstance(options, str):
+            raise ValueError('Give a list of options with the kind "decision", and only then.')
         asked = {"question": question, "options": list(map(str, options or ()))}
         args = await asyncio.to_thread(guard.mask, asked, session=session)
         now = inbox.ledger.clock()

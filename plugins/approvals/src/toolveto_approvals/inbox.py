@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import hashlib
 import hmac
+import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,13 @@ class Token:
             )
 
 
+@attrs.frozen
+class _Threads:
+    workers: ThreadPoolExecutor
+    watcher: Watcher
+    announcer: Announcer | None
+
+
 @attrs.define(eq=False)
 class Inbox:
     timeout_seconds: float = 300.0
@@ -56,20 +64,30 @@ class Inbox:
 
     #: Reads and answers requests.
     ledger: Ledger = attrs.field(init=False, repr=False)
-    _watcher: Watcher = attrs.field(init=False, repr=False)
-    _announcer: Announcer | None = attrs.field(init=False, repr=False)
-    _workers: ThreadPoolExecutor = attrs.field(init=False, repr=False)
+    _announces: bool = attrs.field(init=False, repr=False)
+    _is_closed: bool = attrs.field(init=False, repr=False, default=False)
+    _by_process: dict[int, _Threads] = attrs.field(init=False, repr=False, factory=dict)
 
     def open(self, ctx: Context) -> None:
         self.ledger = Ledger(ctx.shared, self.keep_days * 86400)
-        self._watcher = Watcher(self.ledger.just_closed)
-        self._announcer = Announcer(self.webhook) if self.webhook and not ctx.dry_run else None
-        self._workers = ThreadPoolExecutor(_WORKERS, "toolveto-inbox")
+        self._announces = not ctx.dry_run
 
     def close(self) -> None:
-        self._workers.shutdown()
-        if self._announcer:
-            self._announcer.close()
+        """Calls that are still waiting are denied, and their requests withdrawn."""
+        self._is_closed = True
+        self._threads.watcher.close()
+        if self._threads.announcer:
+            self._threads.announcer.close()
+
+    @property
+    def _threads(self) -> _Threads:
+        """Made for each process, since a fork leaves threads behind."""
+        if os.getpid() not in self._by_process:
+            announcer = Announcer(self.webhook) if self.webhook and self._announces else None
+            workers = ThreadPoolExecutor(_WORKERS, "toolveto-inbox")
+            threads = _Threads(workers, Watcher(self.ledger.just_closed), announcer)
+            self._by_process.setdefault(os.getpid(), threads)
+        return self._by_process[os.getpid()]
 
     def identify(self, token: str) -> Person | None:
         """The person whose token this is."""
@@ -82,9 +100,9 @@ class Inbox:
     async def __call__(self, decision: Decision) -> Allow | Deny:
         while True:
             found = await self.wait(lambda: self._look_up(decision))
-            if found is not None:
+            # If a call with the same arguments used the answer, or gave up, this one asks again.
+            if found is not None and (found.status != "cancelled" or self._is_closed):
                 return _verdict(found)
-            # Another call with the same arguments used the answer, so this one asks again.
 
     def poll(self, decision: Decision) -> Allow | Deny | str:
         found = self._look_up(decision)
@@ -95,14 +113,14 @@ class Inbox:
         status: Any = "approved" if isinstance(answer, Allow) else "rejected"
         with contextlib.suppress(CannotAnswer):
             self.ledger.answer(request_id, status, Person(answer.by or "host"), answer.reason)
-        if isinstance(answer, Deny):
-            self.ledger.withdraw(request_id)
+            if isinstance(answer, Deny):
+                self.ledger.take(request_id)
 
     def submit(self, new: Request) -> Request:
         """Add a request, unless the same call already has one."""
         request, is_new = self.ledger.find_or_add(new)
-        if is_new and self._announcer:
-            self._announcer.announce(request)
+        if is_new and self._threads.announcer:
+            self._threads.announcer.announce(request)
         return request
 
     async def wait(self, submit: Callable[[], Request]) -> Request | None:
@@ -111,7 +129,10 @@ class Inbox:
         try:
             request: Request | None = await asyncio.shield(submitting)
             while request and request.status == "pending":
-                await self._watcher.until_closed(request.id, request.expires - self.ledger.clock())
+                time_left = request.expires - self.ledger.clock()
+                await self._threads.watcher.until_closed(request.id, time_left)
+                if self._is_closed:
+                    await self._off_loop(self.ledger.withdraw, request.id)
                 request = await self._off_loop(self.ledger.take, request.id)
             return request
         except asyncio.CancelledError:
@@ -120,20 +141,10 @@ class Inbox:
             raise
 
     def _look_up(self, decision: Decision) -> Request:
-        new = Request.for_call(decision, self.ledger.clock(), self.timeout_seconds)
-        answers = self.ledger.standing_answers(new)
-        rejection = next((each for each in answers if each and each["status"] == "rejected"), None)
-        if standing := rejection or (all(answers) and answers[0]):
-            return attrs.evolve(
-                new,
-                status=standing["status"],
-                answered_by=standing["by"],
-                comment=standing["comment"],
-            )
-        return self.submit(new)
+        return self.submit(Request.for_call(decision, self.ledger.clock(), self.timeout_seconds))
 
     def _off_loop(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
+        return asyncio.get_running_loop().run_in_executor(self._threads.workers, function, *args)
 
 
 def inbox_of(guard: Guard) -> Inbox:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import attrs
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _OPEN, _JUST_CLOSED, _HISTORY, _STANDING = "open", "just-closed", "history", "standing"
 _JUST_CLOSED_SECONDS = 30.0
 # A wait that is cancelled this close to its end has simply timed out.
-_NEARLY_EXPIRED_SECONDS = 1.0
+_NEARLY_EXPIRED_SECONDS = 0.25
 
 
 class Ledger:
@@ -71,39 +71,43 @@ class Ledger:
                 comment=comment,
                 always=always,
             )
+            own = state.in_session(request.session)
             if always:
                 state.add(_STANDING, request.id)
-            if request.sort == "call":
+                for key in request.rule_keys():
+                    own.set(f"always {key}", request.id)
+            elif request.sort == "call" and own.get(_call_key(request)) == request.id:
                 # An agent that has to start again first gets as long as the person had.
-                state.set(_call_key(request), request.id, ttl=request.expires - request.created)
+                own.set(_call_key(request), request.id, ttl=request.expires - request.created)
             return self._close(state, answered)
 
-        request = self._transact(close)
-        if always:
-            self._in_session(request, lambda state: _stand(state, request))
-        return request
+        return self._transact(close)
 
     def standing(self) -> list[Request]:
         """The "always" answers that are still in force."""
-        found = []
-        for request_id in self._transact(lambda state: state.members(_STANDING)):
-            request = self.get(request_id)
-            if any(each["id"] == request_id for each in self.standing_answers(request) if each):
-                found.append(request)
-        return sorted(found, key=lambda each: each.created)
+
+        def in_force(state: State) -> list[Request]:
+            requests = [self._require(state, each) for each in state.members(_STANDING)]
+            ended = [each for each in requests if not _standing_keys(state, each)]
+            for request in ended:
+                self._retire(state, request)
+            return sorted((r for r in requests if r not in ended), key=lambda each: each.created)
+
+        return self._transact(in_force)
 
     def revoke(self, request_id: str) -> None:
         """End an "always" answer, so that the call is asked about again."""
-        request = self.get(request_id)
 
-        def withdraw(state: State) -> bool:
-            keys = [k for k in request.rule_keys() if state.get(k, {}).get("id") == request_id]
+        def end(state: State) -> None:
+            request = self._require(state, request_id)
+            keys = _standing_keys(state, request)
+            if not keys:
+                raise CannotAnswer(f'request {request_id} has no "always" answer in force.')
             for key in keys:
-                state.delete(key)
-            return bool(keys)
+                state.in_session(request.session).delete(key)
+            self._retire(state, attrs.evolve(request, used=True))
 
-        if not (request.always and self._in_session(request, withdraw)):
-            raise CannotAnswer(f'request {request_id} has no "always" answer in force.')
+        self._transact(end)
 
     # For calls
 
@@ -111,7 +115,12 @@ class Ledger:
         """The request for a call, and whether it is new. An answered one is used up."""
 
         def find(state: State) -> tuple[Request, bool]:
-            known = self._get(state, state.get(_call_key(new), "")) if new.sort == "call" else None
+            own = state.in_session(new.session)
+            always = [self._get(state, own.get(f"always {key}", "")) for key in new.rule_keys()]
+            rejection = next((each for each in always if each and each.status == "rejected"), None)
+            if standing := rejection or (always and all(always) and always[0]):
+                return standing, False
+            known = self._get(state, own.get(_call_key(new), "")) if new.sort == "call" else None
             if known and known.status == "pending":
                 return known, False
             # An "always" answer is found in its session, and ends with it.
@@ -122,7 +131,7 @@ class Ledger:
             state.add(_OPEN, new.id, ttl=lifetime)
             state.add(_HISTORY, f"{new.created:020.6f} {new.id}", ttl=lifetime + self._keep_seconds)
             if new.sort == "call":
-                state.set(_call_key(new), new.id, ttl=lifetime)
+                own.set(_call_key(new), new.id, ttl=lifetime)
             return new, True
 
         return self._transact(find)
@@ -154,17 +163,8 @@ class Ledger:
     def just_closed(self) -> frozenset[str]:
         return self._transact(lambda state: state.members(_JUST_CLOSED))
 
-    def standing_answers(self, request: Request) -> list[dict[str, Any] | None]:
-        """For each asking rule, the "always" answer to this exact call, if there is one."""
-        if not request.session:
-            return [None]
-        return self._in_session(request, lambda state: list(map(state.get, request.rule_keys())))
-
     def _transact(self, work: Callable[[State], T]) -> T:
         return self._shared.transact("inbox", work)
-
-    def _in_session(self, request: Request, work: Callable[[State], T]) -> T:
-        return self._shared.transact("inbox-always", work, session=request.session)
 
     def _get(self, state: State, request_id: str) -> Request | None:
         record = state.get(f"request {request_id}") if request_id else None
@@ -177,8 +177,17 @@ class Ledger:
         return request
 
     def _put(self, state: State, request: Request) -> None:
-        ttl = max(request.expires - self.clock(), 0) + self._keep_seconds
-        state.set(f"request {request.id}", request.to_record(), None if request.always else ttl)
+        ttl: float | None = max(request.expires - self.clock(), 0) + self._keep_seconds
+        if state.contains(_STANDING, request.id):
+            ttl = None
+        # What a person types in answer to a question may well be a password.
+        state.set(
+            f"request {request.id}", request.to_record(), ttl, secret=request.status == "answered"
+        )
+
+    def _retire(self, state: State, request: Request) -> None:
+        state.discard(_STANDING, request.id)
+        self._put(state, request)
 
     def _close(self, state: State, request: Request) -> Request:
         self._put(state, request)
@@ -197,15 +206,9 @@ def _call_key(request: Request) -> str:
     return f"call {digest(request.rule_keys())}"
 
 
-def _stand(state: State, request: Request) -> None:
-    answer = {
-        "id": request.id,
-        "status": request.status,
-        "by": request.answered_by,
-        "comment": request.comment,
-    }
-    for key in request.rule_keys():
-        state.set(key, answer)
+def _standing_keys(state: State, request: Request) -> list[str]:
+    keys = (f"always {key}" for key in request.rule_keys())
+    return [key for key in keys if state.in_session(request.session).get(key) == request.id]
 
 
 def _check_answer(

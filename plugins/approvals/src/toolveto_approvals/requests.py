@@ -6,12 +6,13 @@ import hashlib
 import json
 import math
 import secrets
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
 
-from toolveto import Decision, ToolvetoError
+from toolveto import Decision, ToolvetoError, record_fields
 
 __all__ = ["Asker", "CannotAnswer", "Person", "Request"]
 
@@ -126,12 +127,14 @@ def digest(value: Any) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """What JSON cannot hold is shown as Python would show it, so that nothing is left out."""
+    """Nothing is left out: a record is shown field by field, even one whose repr hides some."""
+    if (fields := record_fields(value)) is not None:
+        return as_json(fields)
     if isinstance(value, Mapping):
         if all(isinstance(key, str) for key in value):
             return {key: as_json(item) for key, item in value.items()}
         return [[as_json(key), as_json(item)] for key, item in value.items()]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, set, frozenset, deque)):
         return list(map(as_json, value))
     is_plain = value is None or isinstance(value, (str, int))
     return value if is_plain or (isinstance(value, float) and math.isfinite(value)) else repr(value)

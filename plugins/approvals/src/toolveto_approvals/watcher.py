@@ -19,6 +19,11 @@ class Watcher:
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Future[None], str] = {}
         self._is_running = False
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Wake every call, now and from now on."""
+        self._is_closed = True
 
     async def until_closed(self, request_id: str, timeout: float) -> None:
         """Return when the request has closed, time has run out, or the store is down."""
@@ -42,7 +47,7 @@ class Watcher:
             with contextlib.suppress(Exception):
                 closed = self._just_closed()
                 last_heard = time.monotonic()
-            is_down = time.monotonic() - last_heard > _OUTAGE_SECONDS
+            is_down = self._is_closed or time.monotonic() - last_heard > _OUTAGE_SECONDS
             with self._lock:
                 for woken, request_id in list(self._waiting.items()):
                     if is_down or request_id in closed:

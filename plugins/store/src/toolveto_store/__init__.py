@@ -57,6 +57,10 @@ class SqlStore:
             if url.host or url.query or url.database in (None, "", ":memory:"):
                 raise ValueError("its url must name a file and no more, as in sqlite:///state.db.")
             return url.set(drivername="sqlite")
+        if "@" in (url.host or ""):
+            raise ValueError(
+                "its url has an @ in the password. Write it as %40, or use `password`."
+            )
         if importlib.util.find_spec("psycopg") is None:
             raise ValueError("PostgreSQL needs psycopg. Install toolveto's `postgresql` extra.")
         return url.set(drivername="postgresql+psycopg", password=self.password)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, Executable, bindparam, exists, select
 
-from toolveto import Entry
+from toolveto import Entry, ToolvetoError
 from toolveto_store.cipher import Cipher
 from toolveto_store.schema import entries, sessions
 
@@ -57,9 +57,14 @@ class Rows:
     ) -> dict[str, Entry]:
         found = {}
         for *place, content, secret, expires in connection.execute(query, values):
-            name, value = json.loads(
-                self._cipher.decrypt(content, json.dumps(place)) if secret else content
-            )
+            try:
+                text = self._cipher.decrypt(content, json.dumps(place)) if secret else content
+                name, value = json.loads(text)
+            except (TypeError, ValueError):
+                raise ToolvetoError(
+                    f"the entry {'/'.join(place)} was changed outside toolveto. "
+                    "Restore or delete its row"
+                ) from None
             found[name] = Entry(value, expires, secret)
         return found
 

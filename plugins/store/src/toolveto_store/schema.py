@@ -30,7 +30,8 @@ sessions = Table(
     Column("expires", Double, nullable=False, index=True),
 )
 
-#: Each takes a database from the version of its position to the next. Never change a released one.
+#: Each takes a database from the version of its position to the next. The first follows the tables
+#: above, so give it a copy of them before they change.
 MIGRATIONS: list[Callable[[Connection], None]] = [_metadata.create_all]
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from toolveto import catalog
+from toolveto import ToolvetoError, catalog
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_cli.options import load_policy, policy_option
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 TOKEN_VARIABLE = "TOOLVETO_TOKEN"
 
 _WATCH_SECONDS = 0.25
+_RETRY_SECONDS = 5.0
 _ARGUMENTS_WIDTH = 80
 
 _request_id = click.argument("request_id", metavar="ID")
@@ -134,7 +135,12 @@ def watch(form: str) -> None:
     seen: set[str] = set()
     with _inbox() as inbox:
         while True:
-            pending = inbox.ledger.pending()
+            try:
+                pending = inbox.ledger.pending()
+            except ToolvetoError as error:
+                output.complain(f"{error}. Trying again.")
+                time.sleep(_RETRY_SECONDS)
+                continue
             if not _write([each for each in pending if each.id not in seen], form):
                 return
             seen = {each.id for each in pending}

@@ -138,8 +138,14 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
         "reason": decision.reason,
         "matched": decision.matched,
         "failed": decision.failed,
-        "asks": [attrs.asdict(opinion) for opinion in decision.asks],
-        "shadow": [attrs.asdict(opinion) for opinion in decision.shadow],
+        "asks": [
+            attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
+            for opinion in decision.asks
+        ],
+        "shadow": [
+            attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
+            for opinion in decision.shadow
+        ],
     }
 
 
