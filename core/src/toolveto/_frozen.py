@@ -136,6 +136,9 @@ def _rebuild(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 def require_within(value: Any, max_bytes: int) -> None:
     """Raise TooBig if the value, roughly as JSON, is larger or nested deeper than allowed."""
+    # UTF-8 takes at most four bytes a character.
+    if type(value) in SCALARS and (type(value) is not str or len(value) <= max_bytes // 4):
+        return
 
     def spend(values: list[Any], budget: int, depth: int) -> int:
         for item in values:

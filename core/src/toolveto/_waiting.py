@@ -39,7 +39,9 @@ class _Job:
 
 def is_async(function: object) -> bool:
     """Whether calling this gives a coroutine."""
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    if inspect.iscoroutinefunction(function):
+        return True
+    return not inspect.isroutine(function) and inspect.iscoroutinefunction(type(function).__call__)
 
 
 def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:

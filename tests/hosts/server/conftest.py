@@ -137,7 +137,7 @@ def site(running_site):
     for request in running_site.ledger.pending():
         running_site.ledger.withdraw(request.id)
     for request in running_site.ledger.standing():
-        running_site.ledger.revoke(request.id)
+        running_site.ledger.revoke(request.id, Person("test", ("finance",)))
 
 
 @pytest.fixture

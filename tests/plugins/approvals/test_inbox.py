@@ -173,7 +173,7 @@ def test_always_lasts_for_the_session_until_it_is_revoked(status, verdict):
     for change in ({"session": "t"}, {"args": {"order": 8}}):
         assert ask(guard, attrs.evolve(REFUND, **change)) != verdict
     assert [each.id for each in ledger.standing()] == [answered.id]
-    ledger.revoke(answered.id)
+    ledger.revoke(answered.id, KIM)
     assert ledger.standing() == []
     ledger.answer(ask(guard), status, KIM, always=True)
     guard.forget_session("s")

@@ -69,6 +69,15 @@ def test_tampering_in_the_store_shows(seq, damage):
     assert (broken.damage, broken.seq) == (damage, seq)
 
 
+def test_deleting_the_head_in_the_store_hides_and_overwrites_nothing():
+    guard, audit = opened(to="store")
+    for _ in range(3):
+        guard.admit(Call("t"))
+    guard.shared.transact("audit:audit", lambda state: state.delete("head"))
+    assert "past its head" in guard.admit(Call("t")).reason
+    assert Log.of_rule(audit, guard.shared).verify().records == 3
+
+
 def test_a_store_that_fails_denies():
     state = {"url": "memory://", "max_entries": 2}
     guard = guard_of(rule("audit", to="store"), state=state)

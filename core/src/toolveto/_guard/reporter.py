@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -74,8 +74,11 @@ class Reporter:
         except Veto as veto:
             self._tell_without_data(trip, event, observers)
             return veto.opinion
-        failures = [self._observe(rule, trip, event) for rule in observers]
-        return next(filter(None, failures), None)
+        first = None
+        for rule in observers:
+            failure = self._observe(rule, trip, event)
+            first = first or failure
+        return first
 
     def _observers(self, trip: Trip) -> list[BoundRule]:
         found: list[BoundRule] = []
@@ -85,7 +88,7 @@ class Reporter:
                 if not trip.call.tool or trip.call.excess:
                     found += layer.rules("observe")
                 else:
-                    found += (r for r in layer.candidates("observe", trip) if _might_apply(r, trip))
+                    found += [r for r in layer.candidates("observe", trip) if _might_apply(r, trip)]
         return found
 
     def _observe(self, rule: BoundRule, trip: Trip, event: Event) -> Opinion | None:
@@ -146,11 +149,18 @@ class Reporter:
         return masked
 
     def _without_secrets(self, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: self._without_secrets(item) for key, item in value.items()}
-        if isinstance(value, (list, tuple)):
-            return list(map(self._without_secrets, value))
-        return hide(value, self._secrets) if isinstance(value, str) else value
+        """The same object, unless it holds one."""
+        if isinstance(value, str):
+            return (
+                hide(value, self._secrets) if any(map(value.__contains__, self._secrets)) else value
+            )
+        if not isinstance(value, (dict, list, tuple)):
+            return value
+        before = list(value.values() if isinstance(value, dict) else value)
+        after = list(map(self._without_secrets, before))
+        if all(map(operator.is_, before, after)):
+            return value
+        return dict(zip(value, after, strict=True)) if isinstance(value, dict) else after
 
     def _has_masks(self) -> bool:
         if self._secrets:
@@ -162,6 +172,9 @@ class Reporter:
 
 
 def _might_apply(rule: BoundRule, trip: Trip) -> bool:
-    with contextlib.suppress(Veto):
+    if not (rule.selector.matcher or rule.selector.unless):
+        return True
+    try:
         return rule.applies(trip) is not None
-    return True
+    except Veto:
+        return True

@@ -45,8 +45,10 @@ def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
         raise Veto(Opinion("deny", LIMIT, f"It is {error}.")) from None
     if stack.closed:
         raise Veto(CLOSED)
-    rules = list(dict.fromkeys(stack.candidates("post_tool", trip)))
-    rules.sort(key=lambda rule: STAGES.index(rule.rule.traits.stage))
+    candidates = stack.candidates("post_tool", trip)
+    if not candidates:
+        return raw
+    rules = sorted(dict.fromkeys(candidates), key=lambda rule: STAGES.index(rule.rule.traits.stage))
 
     def chain(_transaction: object) -> Result:
         result = raw
@@ -57,7 +59,7 @@ def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
                 result = answer
         return result
 
-    return stack.transact(trip, chain) if rules else raw
+    return stack.transact(trip, chain)
 
 
 def _outcome_of(result: Result) -> Outcome:

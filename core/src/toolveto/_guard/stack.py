@@ -35,8 +35,11 @@ class Stack:
         return Trip(call, result, self.reporter.mask)
 
     def candidates(self, hook: str, trip: Trip) -> list[BoundRule]:
-        layers = [layer for layer in self.layers if hook in layer.hooks]
-        return [rule for layer in layers for rule in layer.candidates(hook, trip)]
+        found: list[BoundRule] = []
+        for layer in self.layers:
+            if hook in layer.hooks:
+                found += layer.candidates(hook, trip)
+        return found
 
     def transact(self, trip: Trip, work: Callable[[Transaction], T]) -> T:
         """A transaction that `overrule` will take back."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolveto._calls import PERMISSION_DENIED, Call, Result, ToolError
 from toolveto._errors import Denied, ToolFailed
-from toolveto._frozen import thaw
+from toolveto._frozen import SCALARS, thaw
 from toolveto._waiting import is_async
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def _as_result(value: Any, exception: Exception | None) -> Result:
 
 def _require_whole(value: Any) -> Any:
     """Data that arrives later would get past `post_tool`."""
-    if isinstance(value, (Iterator, AsyncIterator, Awaitable)):
+    if type(value) not in SCALARS and isinstance(value, (Iterator, AsyncIterator, Awaitable)):
         if inspect.iscoroutine(value):
             value.close()
         raise TypeError(f"The tool ran, but returned a {type(value).__name__}, not a whole result.")

@@ -95,7 +95,7 @@ class Ledger:
 
         return self._transact(in_force)
 
-    def revoke(self, request_id: str) -> None:
+    def revoke(self, request_id: str, person: Person) -> None:
         """End an "always" answer, so that the call is asked about again."""
 
         def end(state: State) -> None:
@@ -103,6 +103,7 @@ class Ledger:
             keys = _standing_keys(state, request)
             if not keys:
                 raise CannotAnswer(f'request {request_id} has no "always" answer in force.')
+            _check_group(request, person)
             for key in keys:
                 state.in_session(request.session).delete(key)
             self._retire(state, attrs.evolve(request, used=True))
@@ -203,12 +204,20 @@ class Ledger:
 
 
 def _call_key(request: Request) -> str:
-    return f"call {digest(request.rule_keys())}"
+    return f"call {digest([request.fingerprint, request.rule_keys()])}"
 
 
 def _standing_keys(state: State, request: Request) -> list[str]:
     keys = (f"always {key}" for key in request.rule_keys())
     return [key for key in keys if state.in_session(request.session).get(key) == request.id]
+
+
+def _check_group(request: Request, person: Person) -> None:
+    if not request.is_open_to(person):
+        groups = " and ".join(
+            dict.fromkeys(" or ".join(a.approvers) for a in request.asks if a.approvers)
+        )
+        raise CannotAnswer(f"request {request.id} needs a token in the group {groups}.")
 
 
 def _check_answer(
@@ -218,11 +227,7 @@ def _check_answer(
     if request.status != "pending":
         by = f" by {request.answered_by}" if request.answered_by else ""
         raise CannotAnswer(f"{name} is closed: it was {request.status}{by}.")
-    if not request.is_open_to(person):
-        groups = " and ".join(
-            dict.fromkeys(" or ".join(a.approvers) for a in request.asks if a.approvers)
-        )
-        raise CannotAnswer(f"{name} can be answered only with a token in the group {groups}.")
+    _check_group(request, person)
     if always and not (request.sort == "call" and request.session):
         raise CannotAnswer(f'"always" lasts for a session\'s calls, and {name} is not one.')
     wants_text = request.sort in ("decision", "input")

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
+from toolveto import record_fields
+
 # ASCII only, so that nothing in a record can break a line or steer a terminal that shows it.
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
@@ -48,6 +50,8 @@ def _plain(value: Any, parents: tuple[int, ...]) -> Any:
         return _plain_table(value, parents)
     if isinstance(value, (list, tuple, set, frozenset, deque)):
         return [_plain(item, parents) for item in value]
+    if (fields := record_fields(value)) is not None:  # Its repr may leave some out.
+        return _plain_table(fields, parents)
     try:
         text = repr(value)
     except Exception:

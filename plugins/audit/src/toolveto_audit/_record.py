@@ -11,6 +11,8 @@ from toolveto_audit._json import to_json
 
 FORMAT_VERSION = 1
 
+_OF_AN_OPINION = ("verdict", "rule", "reason", "source", "matched", "failed")
+
 
 def to_fields(event: Event) -> bytes:
     """A record's JSON without its braces. Spelt out by hand, as it is on every call's path.
@@ -40,7 +42,9 @@ def to_fields(event: Event) -> bytes:
 
 
 def _opinions(opinions: tuple[Opinion, ...]) -> str:
-    return to_json(list(map(_fields, opinions))) if opinions else "[]"
+    if not opinions:
+        return "[]"
+    return to_json([{name: getattr(each, name) for name in _OF_AN_OPINION} for each in opinions])
 
 
 _policies = functools.lru_cache(maxsize=16)(to_json)

@@ -1,6 +1,8 @@
 """A log in the policy's store: each line under its number, and the head beside them."""
 
 import functools
+import itertools
+import sys
 from collections.abc import Iterator
 
 from toolveto import Shared, State
@@ -17,12 +19,19 @@ class StoreLog:
         self._sealer = sealer
 
     def append(self, fields: bytes) -> None:
-        def add(state: State) -> None:
+        def add(state: State) -> bool:
             line, head = self._sealer.seal(_head(state), fields)
-            state.set(str(head.seq), line.decode())
-            state.set("head", str(head))
+            is_taken = state.get(str(head.seq)) is not None
+            # The head is written even then, so that losing a race is told from this and retried.
+            state.set("head", state.get("head") if is_taken else str(head))
+            if not is_taken:
+                state.set(str(head.seq), line.decode())
+            return is_taken
 
-        self._shared.transact(self._space, add)
+        if self._shared.transact(self._space, add):
+            raise OSError(
+                f"{self.name} goes on past its head, which was changed. Restore that row."
+            )
 
     def close(self) -> None:
         """The guard closes its store."""
@@ -32,7 +41,10 @@ class StoreLog:
 
     def lines(self) -> Iterator[bytes]:
         """A missing record is a blank line, so that a line's number is its record's."""
-        yield from self._read(range(1, self.head().seq + 1))
+        last = self.head().seq
+        yield from self._read(range(1, last + 1))
+        # Any beyond the head count too, or deleting that one row would hide them.
+        yield from itertools.takewhile(bool, self._read(range(last + 1, sys.maxsize)))
         yield b""
 
     def newest_lines(self) -> Iterator[bytes]:

@@ -21,7 +21,7 @@ from toolveto_cli.text import clip, counted, printable
 
 if TYPE_CHECKING:
     from toolveto_approvals.inbox import Inbox
-    from toolveto_approvals.requests import Request, Status
+    from toolveto_approvals.requests import Person, Request, Status
 
 TOKEN_VARIABLE = "TOOLVETO_TOKEN"
 
@@ -123,7 +123,7 @@ def answer(request_id: str, text: str) -> None:
 def revoke(request_id: str) -> None:
     """End an "always" answer."""
     with _inbox() as inbox:
-        inbox.ledger.revoke(request_id)
+        inbox.ledger.revoke(request_id, _person(inbox))
     output.say(f"Revoked {request_id}.")
 
 
@@ -172,17 +172,19 @@ def _inbox() -> Iterator[Inbox]:
         yield inbox_of(guard)
 
 
-def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
+def _person(inbox: Inbox) -> Person:
     from toolveto_approvals.requests import Person
 
+    given = os.environ.get(TOKEN_VARIABLE)
+    person = inbox.identify(given) if given else Person(getpass.getuser())
+    if person is None:
+        raise InputError(f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it.")
+    return person
+
+
+def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
     with _inbox() as inbox:
-        given = os.environ.get(TOKEN_VARIABLE)
-        person = inbox.identify(given) if given else Person(getpass.getuser())
-        if person is None:
-            raise InputError(
-                f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it."
-            )
-        request = inbox.ledger.answer(request_id, status, person, comment, always=always)
+        request = inbox.ledger.answer(request_id, status, _person(inbox), comment, always=always)
     output.say(f"{request.id}: {request.tool} was {_status(request)}.")
 
 

@@ -79,7 +79,7 @@ class RequestRoutes:
             raise HTTPException(
                 403, f"request {request.id} is another group's. Use a token that could answer it."
             )
-        await _off_loop(lambda: self._ledger.revoke(request.id), refused=409)
+        await _off_loop(lambda: self._ledger.revoke(request.id, http.user), refused=409)
         return json_response({"revoked": request.id})
 
     async def _find(self, http: HttpRequest) -> Request:
