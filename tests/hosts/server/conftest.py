@@ -14,7 +14,7 @@ import pytest
 
 from toolveto import Call, Guard
 from toolveto_approvals.inbox import inbox_of, token_digest
-from toolveto_approvals.requests import Request
+from toolveto_approvals.requests import Person, Request
 
 RULES = """
 [[rules]]

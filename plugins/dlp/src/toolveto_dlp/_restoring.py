@@ -72,7 +72,7 @@ class PlaceholderGuard:
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
-        for label in dict.fromkeys(_PLACEHOLDER.findall(_as_one_text(call.args))):
+        for label in _PLACEHOLDER.findall(_as_one_text(call.args)):
             if not call.session or ctx.state.contains(GIVEN, label):
                 return Deny(
                     f"[REDACTED:{label}] is a placeholder for a hidden value, and writing it would "

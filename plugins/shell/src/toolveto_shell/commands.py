@@ -66,7 +66,7 @@ class _Analysis:
         self._budget = _SPARE_WORK
 
     def add(self, source: str) -> None:
-        if len(source.encode(errors="replace")) > MAX_LINE_BYTES:
+        if len(source if source.isascii() else source.encode(errors="replace")) > MAX_LINE_BYTES:
             self._opaque("it is longer than the limit of 1 MiB", source[:MAX_LINE_BYTES])
             return
         self._budget += _WORK_PER_CHARACTER * len(source)
@@ -149,7 +149,7 @@ class _Analysis:
 
     def _run(self, words: list[Word], command: Command, where: Whereabouts, simple: Simple) -> None:
         """Add the pieces for a command. `command.chain` holds what runs it."""
-        if command.chain:
+        if command.chain and "=" in words[0].text:
             # As in `env NAME=value program`.
             given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
             command.assignments += tuple(filter(None, given))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 import time
-import unicodedata
 from collections.abc import Iterable
 
 import attrs
 
 from toolveto import Call, Regex, policy_files
-from toolveto_shell.places import Place, absolute, ignores_case, portable, resolve, tidy
+from toolveto_shell.places import Place, absolute, fold_case, ignores_case, portable, resolve, tidy
 
 # A glob's own folders may be links. They are resolved again after this long.
 _ANCHOR_SECONDS = 1.0
@@ -54,7 +53,7 @@ class _Glob:
         pattern = "".join(_translate(name, last=n == len(names)) for n, name in enumerate(names, 1))
         pattern = f"(?s){'^' if anchor else ''}{pattern}{'$' if exact else '(/|$)'}"
         words = re.split(r"\[[^/]*\]|[*?\\/]", "/".join(names))
-        clue = _fold(max(words, key=len))
+        clue = fold_case(max(words, key=len))
         return _Glob(negated, anchor, Regex(pattern), Regex(f"(?i){pattern}"), clue, rooted)
 
 
@@ -76,10 +75,6 @@ def _escape(char: str) -> str:
     return f"\\x{{{ord(char):x}}}"
 
 
-def _fold(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
-
-
 _OWN_FILE = _Glob.parse("/", exact=False)
 # What SQLite keeps beside a database.
 _COMPANIONS = ("", "-wal", "-shm", "-journal")
@@ -99,8 +94,7 @@ class _Anchored:
 
     def might_match(self, place: Place) -> bool:
         """A quick test, which few paths pass."""
-        for path in (place.written, *place.real):
-            folded = _fold(path)
+        for folded in place.folded:
             if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
                 return True
         return False
@@ -138,7 +132,7 @@ class Globs:
         own = [(_OWN_FILE, spellings(file + end)) for file in files for end in _COMPANIONS]
         globs = own + [(g, spellings(g.anchor) if g.anchor else ()) for g in self._globs[::-1]]
         wanted = [(each, anchors) for each, anchors in globs if not each.negated]
-        starts = tuple(_fold(anchor) for _, anchors in wanted for anchor in anchors)
+        starts = tuple(fold_case(anchor) for _, anchors in wanted for anchor in anchors)
         clues = [re.escape(each.clue) for each, anchors in wanted if not anchors]
         expires = time.monotonic() + _ANCHOR_SECONDS
         return _Anchored(
@@ -158,7 +152,7 @@ def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
 
 
 def _match(globs: _Anchored, path: str, permitting: bool) -> bool:
-    folded = _fold(path)
+    folded = fold_case(path)
     for glob, anchors in globs.globs:
         if glob.clue not in folded:
             continue
@@ -171,9 +165,11 @@ def _match(globs: _Anchored, path: str, permitting: bool) -> bool:
 
 def _fits(glob: _Glob, anchors: tuple[str, ...], path: str, folded: str) -> bool:
     for anchor in anchors or ("",):
-        if f"{folded}/".startswith(f"{_fold(anchor)}/"):
+        if f"{folded}/".startswith(f"{fold_case(anchor)}/"):
             if path.startswith(anchor) and glob.rest.search(path[len(anchor) :]):
                 return True
-            if glob.rest_in_any_case.search(folded[len(_fold(anchor)) :]) and ignores_case(path):
+            if glob.rest_in_any_case.search(folded[len(fold_case(anchor)) :]) and ignores_case(
+                path
+            ):
                 return True
     return False

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import attrs
 
 from toolveto_shell import programs
-from toolveto_shell.bash.words import UNKNOWN, Word
+from toolveto_shell.bash.words import UNKNOWN, Word, has_hole
 from toolveto_shell.programs import Flag, Program
 
 _TURNED_OFF = ("=false", "=0", "=no", "=none")
@@ -88,7 +88,7 @@ class _Parser:
             text = word.text
             self._at += 1
             after, self._unknown_flag = self._unknown_flag, None
-            if has_options and word.computed:
+            if has_options and has_hole(text):
                 call.open_flags |= word.splits or ("=" not in text and text.startswith("-"))
                 call.maybe_flags |= word.could_be_flag
             if has_options and text == "--" and call.facts.runs != "find":
@@ -153,7 +153,7 @@ class _Parser:
         text = word.text
         name, equals, value = text.partition("=")
         facts = self._call.facts
-        if facts.runs == "find" and name in _FIND_ACTIONS:
+        if name in _FIND_ACTIONS and facts.runs == "find":
             self._find_action(name)
         elif (
             text.startswith("--")

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import stat
+import unicodedata
 from urllib.parse import unquote
 
 import attrs
@@ -25,6 +26,13 @@ class Place:
     written: str
     #: Usually one. `link/..` is one folder to the system, and another to a tool that tidies first.
     real: tuple[str, ...]
+    #: Each different spelling, in lower case.
+    folded: tuple[str, ...] = attrs.field(init=False)
+
+    @folded.default
+    def _fold(self) -> tuple[str, ...]:
+        others = () if self.real == (self.written,) else map(fold_case, self.real)
+        return (fold_case(self.written), *others)
 
 
 class Locator:
@@ -87,6 +95,10 @@ def portable(path: str) -> str:
     if os.sep == "/":
         return path
     return ("/" if os.path.splitdrive(path)[0] else "") + path.replace(os.sep, "/")
+
+
+def fold_case(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
 
 
 def tidy(path: str) -> str:

@@ -130,8 +130,8 @@ def _touches(word: Word, access: Access, command: Command) -> Iterator[Touch]:
 
 def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, Certainty]]:
     """The paths that a word may stand for: each as text, as a pattern, and how surely."""
-    text = from_file_url(word.text)
-    if _URL.match(text):
+    text = word.text
+    if ":" in text and _URL.match(text := from_file_url(text)):
         return
     if text.startswith(FED) and command.finder:
         rest = text.removeprefix(FED).replace(FED, SOME_NAME)

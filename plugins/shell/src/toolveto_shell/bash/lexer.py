@@ -12,7 +12,7 @@ from toolveto_shell.bash.words import FED, FED_VARIABLE, UNKNOWN, Word, expand, 
 PIPE_PATH = "/dev/fd/63"
 
 _SIMPLE_WORD = re.compile(r"""[^ \t\n'"\\$`;&|<>(){*?\[~]++(?=[ \t\n;&|)]|\Z)""")
-_SIMPLY_QUOTED = re.compile(r"""(?:'[^']*+'|"[^"\\$`]*+")(?=[ \t\n;&|)]|\Z)""")
+_SIMPLY_QUOTED = re.compile(r"""(?:'([^']*+)'|"([^"\\$`]*+)"|\\([;()!]))(?=[ \t\n;&|)]|\Z)""")
 _UNQUOTED = re.compile(r"""[^ \t\n'"\\$`;&|<>()]+""")
 _IN_DOUBLE_QUOTES = re.compile(r'[^"\\$`]+')
 _IN_BRACKETS = re.compile(r"""[^'"\\$`<>(){}\[\]]+""")
@@ -71,7 +71,7 @@ class Lexer(abc.ABC):
             return [Word(simple[0])]
         if quoted := _SIMPLY_QUOTED.match(source, start):
             self.at = quoted.end()
-            return [Word(quoted[0][1:-1])]
+            return [Word(quoted[quoted.lastindex or 0])]
         text: list[str] = []
         bare: list[str] = []
         splits = False

@@ -17,7 +17,7 @@ _MAX_OUTLINE = 20_000
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 # Most arguments need no lexing, so a run of them is taken in one step.
-_PLAIN_WORDS = re.compile(r"(?:[ \t]++[\w./+=:,@%^-]++(?=[ \t\n;&|)]|\Z))++", re.ASCII)
+_PLAIN_WORDS = re.compile(r"(?:[ \t]++(?:[\w./+=:,@%^-]++|\{\})(?=[ \t\n;&|)]|\Z))++", re.ASCII)
 _OPERATOR = re.compile(r"&&|\|\||\|&?|;;&?|;&?|&(?!>)")
 _KEYWORD = re.compile(
     r"(if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|coproc|time|\[\[|[{}!])"
@@ -118,7 +118,7 @@ class _Reader(Lexer):
                     self._operator(";", outline)
             elif char == ")" and not subshells:
                 break
-            elif source.startswith("((", self.at):
+            elif char == "(" and source.startswith("((", self.at):
                 self.at += 1
                 self.arithmetic()
                 outline.add(COMMAND)
@@ -128,7 +128,7 @@ class _Reader(Lexer):
                 self._nest(1 if char == "(" else -1)
                 self._events.append(char)
                 outline.add(char)
-            elif operator := _OPERATOR.match(source, self.at):
+            elif char in "&|;" and (operator := _OPERATOR.match(source, self.at)):
                 self.at = operator.end()
                 if operator[0] == ";" and self._may_lose_semicolon:
                     why = "bash 5.2 can drop a ; that follows a here-document in a substitution"
@@ -187,7 +187,8 @@ class _Reader(Lexer):
         """The next character after blanks and any comment."""
         while True:
             char = self.source[self.at : self.at + 1]
-            if char in " \t\\#" and self._accept(_BLANKS):
+            if char and char in " \t\\#" and (blanks := _BLANKS.match(self.source, self.at)):
+                self.at = blanks.end()
                 char = self.source[self.at : self.at + 1]
             if char != "\n" or not past_newlines:
                 return char
@@ -314,7 +315,7 @@ class _Reader(Lexer):
         start = end = self.at
         command = Simple(words=words or [], repeats=self._open[-1] or self._defining)
         command.outermost = len(self._open) == 1
-        while char := self._peek():
+        while (char := self._peek()) not in "|;)\n":
             if char in "<>&{0123456789" and (redirect := self._accept(_REDIRECT)):
                 command.redirects.append(self._redirect(redirect[1]))
                 if char == "{":

@@ -13,6 +13,7 @@ _MARK = "\0"
 _MAX_BRACE_WORDS = 256
 _MAX_BRACES = 64
 
+_EXPANDS = re.compile(r"[{~*?\[]")
 _GLOB = re.compile(r"[*?]|\[.+\]")
 _RANGE = re.compile(
     r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?\d+)?|([A-Za-z])\.\.([A-Za-z])(?:\.\.-?\d+)?"
@@ -61,6 +62,8 @@ class Word:
 
 def expand(text: str, bare: str, splits: bool) -> list[Word]:
     """Brace and tilde expansion. `bare` is the text with each quoted character made a NUL."""
+    if not _EXPANDS.search(bare):
+        return [Word(text, splits)]
     pairs = _expand_braces(text, bare) if "{" in bare else [(text, bare)]
     if pairs is None:
         return [Word(UNKNOWN, splits=True)]
