@@ -118,6 +118,34 @@ def test_a_double_click_or_stray_typing_approves_nothing(page, site, expect):
         assert page.evaluate(f"() => ({act}, document.querySelector('.approve').disabled)")
 
 
+@pytest.mark.parametrize("typed", ["safe?", "jam", "are you sure", "sa", "aa", "aaa", "a ", "ar"])
+def test_a_word_of_shortcut_letters_answers_nothing(page, site, expect, typed):
+    request = site.ask()
+    enter(page, site)
+    expect(button(page, "Approve")).to_be_enabled()
+    assert page.evaluate(
+        """typed => {
+            for (const key of typed)
+                document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));
+            return document.querySelector('.approve').disabled;
+        }""",
+        typed,
+    )
+    button(page, "Reject").click()  # Waits for longer than a key's answer would.
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    assert site.outcome(request)[0] == "rejected"
+
+
+def test_bare_spaces_are_marked_and_paths_keep_their_order(page, site, expect):
+    args = {"to": " a b  ", "blank": "   ", "old": "b ", "new": "b", "名前": "אב/12/גד/34"}
+    request = site.ask("risky_tool", args)
+    enter(page, site)
+    expect(page.locator(".path")).to_have_css("unicode-bidi", "bidi-override")
+    assert page.locator(".spaces").all_text_contents() == [" ", "  ", "   ", " "]
+    expect(page.locator(".field .name").last).to_have_text('"名前"')
+    site.answer(request)
+
+
 def test_arguments_are_whole_and_only_text(page, site, expect):
     command, long = 'rm -rf "$HOME/a b" && echo \'it # \n\\', "x" * 100_000 + "end"
     args = {
@@ -146,6 +174,7 @@ def test_arguments_are_whole_and_only_text(page, site, expect):
     expect(button(page, "Approve")).to_be_enabled()
     page.keyboard.press("a")  # The end has not been seen, so this only scrolls there.
     expect(button(page, "Reject")).to_be_in_viewport()
+    expect(button(page, "Reject")).to_be_enabled()
     page.keyboard.press("r")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert site.outcome(request)[0] == "rejected"
@@ -158,6 +187,10 @@ def test_questions_are_answered_on_a_phone(page, site, expect):
     enter(page, site)
     page.locator(".row").first.click()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_label("Comment").fill("after five")
+    button(page, "red").click()
+    expect(page.locator(".answer .error")).to_contain_text("without the comment")
+    page.get_by_label("Comment").fill("")
     button(page, "blue").click()
     page.locator(".row", has_text="Which name?").click()
     expect(button(page, "Approve")).to_have_count(0)
@@ -181,6 +214,7 @@ def test_the_audit_log_is_searched_and_charted(page, site, expect):
     page.get_by_label("Verdict", exact=True).select_option("deny")
     expect(page.locator("#findings summary strong")).to_have_text(["forbidden"])
     expect(page.locator(".chart rect")).to_have_class(["deny"])
+    assert site.send("/api/audit?q=haystack+allowed").data["found"] == 2
 
 
 def test_a_comment_outlives_a_restart(page, new_site, expect):

@@ -15,6 +15,8 @@ __all__ = ["VERDICTS", "Logged", "chart_of"]
 VERDICTS = ("allow", "ask", "deny")
 
 _TEXTS = ("session", "user", "agent", "tool", "outcome", "rule", "reason", "source", "approver")
+_LABELS = {"allow": "allowed", "deny": "denied"}
+_ANSWERS = {"admitted": "approved", "denied": "rejected"}
 _MOST_BARS = 48
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _STEPS = (
@@ -63,7 +65,9 @@ class Logged:
         }
 
     def _texts(self) -> dict[str, Any]:
-        return {name: str(self._record.get(name) or "") for name in _TEXTS}
+        texts = {name: str(self._record.get(name) or "") for name in _TEXTS}
+        label = _LABELS.get(self.verdict) or _ANSWERS.get(texts["outcome"], "asked")
+        return texts | {"label": label}
 
     def _asking_rules(self) -> list[str]:
         asks = self._record.get("asks")

@@ -27,10 +27,10 @@ _MEDIA_TYPES = {
 
 
 def create_app(
-    api: Sequence[BaseRoute], identify: Identify, names: frozenset[str], page: Path | None = None
+    api: Sequence[BaseRoute], identify: Identify, names: frozenset[str], page: Path
 ) -> ASGIApp:
     """Serve `api` under /api to holders of a token, and the files in `page` to anyone."""
-    files = sorted(page.iterdir()) if page else []
+    files = sorted(page.iterdir())
     app = Starlette(
         routes=[
             Mount("/api", routes=api, middleware=[Middleware(TokenGate, identify)]),

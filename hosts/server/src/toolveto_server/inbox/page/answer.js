@@ -5,6 +5,8 @@ import { button, el, fill, set } from "./dom.js";
 
 // A click or key that was meant for the previous screen arrives within this time.
 const ARMING_MS = 600;
+// If a key was the first letter of a word, the second arrives within this time.
+const NEXT_KEY_MS = 500;
 
 export function answerForm(request, onAnswered) {
   const wantsWords = request.sort === "input";
@@ -19,7 +21,7 @@ export function answerForm(request, onAnswered) {
   const mayStand = request.sort === "call" && request.session;
   const message = set(el("p.error"), { role: "alert" });
   const state = { armed: false, sending: false, closed: false };
-  let arming;
+  let arming, pressing;
 
   const hint = (key) => set(el("kbd", key), { ariaHidden: "true" });
   const reject = button(".reject", ["Reject", hint("r")], () => send("rejected"));
@@ -29,7 +31,7 @@ export function answerForm(request, onAnswered) {
     button(".approve", ["Approve", hint("a")], () => send("approved"));
   const reply = takesWords && button(".primary", "Send answer", () => send("answered"));
   const choices = request.sort === "decision" ? (request.args.options ?? []) : [];
-  const options = choices.map((each) => button(".option", each, () => send("answered", each)));
+  const options = choices.map((each) => button(".option", each, () => pick(each)));
   const buttons = [reject, reply, approve, ...options].filter(Boolean);
   const actions = el(
     "div.actions",
@@ -56,11 +58,31 @@ export function answerForm(request, onAnswered) {
     update({ sending: false });
   }
 
-  /** A key answers only what has been scrolled through. Until then, it scrolls. */
+  function pick(option) {
+    if (!comment.value.trim()) return send("answered", option);
+    fill(message, "An option is sent without the comment. Clear it, or reject to send it.");
+  }
+
+  function arm() {
+    update({ armed: false });
+    clearTimeout(arming);
+    clearTimeout(pressing);
+    arming = setTimeout(() => update({ armed: true }), ARMING_MS);
+  }
+
+  /** A key answers only if it comes alone and its button is on screen. If not there, it scrolls. */
   function press(target) {
     if (!target) return;
-    if (element.getBoundingClientRect().top < innerHeight) target.click();
-    else element.scrollIntoView({ block: "end" });
+    if (target.getBoundingClientRect().bottom > innerHeight) {
+      element.scrollIntoView({ block: "end" });
+      return arm();
+    }
+    if (target.disabled) return arm();
+    addEventListener("keydown", arm, { capture: true, once: true });
+    pressing = setTimeout(() => {
+      removeEventListener("keydown", arm, { capture: true });
+      if (target.offsetParent) target.click();
+    }, NEXT_KEY_MS);
   }
 
   comment.onkeydown = (event) => {
@@ -73,14 +95,13 @@ export function answerForm(request, onAnswered) {
     keys: {
       a: () => press(approve),
       r: () => press(reject),
-      s: () => mayStand && state.armed && always.click(),
+      s() {
+        if (mayStand && state.armed) always.click();
+        arm();
+      },
       c: () => comment.focus(),
     },
-    arm() {
-      update({ armed: false });
-      clearTimeout(arming);
-      arming = setTimeout(() => update({ armed: true }), ARMING_MS);
-    },
+    arm,
     close(why) {
       update({ closed: true });
       fill(message, why);

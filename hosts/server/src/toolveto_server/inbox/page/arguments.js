@@ -6,6 +6,9 @@ import { languageOf, tokens } from "./highlight.js";
 
 const EDIT = /(^|\.)old(_string|_str|_text|_content|String|Text|)$/;
 const PATCH = /^(diff --git |--- |@@ |\*\*\* Begin Patch)/;
+const PATH_LIKE = /\S[/\\.:@=]\S/;
+const END_SPACES = /((?<! ) +$)/m;
+const EDGE_SPACES = /(^ +|(?<! ) +$)/;
 const PREVIEW_LENGTH = 160;
 
 export function argumentsView(fields) {
@@ -45,11 +48,16 @@ function fieldView({ name, text, is_text: isText }) {
   }
   if (size && PATCH.test(text)) {
     const kinds = { "+": "added", "-": "removed" };
-    const marked = lines.map((line) => el(`div.${kinds[line[0]] ?? "same"}`, line));
+    const marked = lines.map((line) => el(`div.${kinds[line[0]] ?? "same"}`, spaced(line)));
     return block(name, size, el("pre.diff", marked));
   }
-  return size ? block(name, size, el("pre", text)) : row(name, el("pre", text));
+  if (size) return block(name, size, el("pre", spaced(text)));
+  return row(name, el(PATH_LIKE.test(text) ? "pre.path" : "pre", spaced(text, EDGE_SPACES)));
 }
+
+/** Marks the spaces that have nothing beside them to show that they are there. */
+const spaced = (text, spaces = END_SPACES) =>
+  text.split(spaces).map((part, index) => (index % 2 ? el("span.spaces", part) : part));
 
 /** A new line starts a new command, so it must not look like a line that merely wrapped. */
 const withBreaksMarked = (text) =>
@@ -61,7 +69,7 @@ function editView(before, after) {
   return block(
     `${before.name} → ${after.name}`,
     `−${count("removed")} +${count("added")}`,
-    el("pre.diff.signed", lines.map(([kind, line]) => el(`div.${kind}`, line))),
+    el("pre.diff.signed", lines.map(([kind, line]) => el(`div.${kind}`, spaced(line)))),
   );
 }
 

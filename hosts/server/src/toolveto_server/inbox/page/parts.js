@@ -52,9 +52,7 @@ export function entry({ time, word, title, summary, note }, body) {
 }
 
 export function decisionEntry(decision) {
-  const { time, tool, fields, verdict, outcome, approver } = decision;
-  const answered = { admitted: "approved", denied: "rejected" }[outcome] ?? "asked";
-  const word = { allow: "allowed", deny: "denied", ask: answered }[verdict];
+  const { time, tool, fields, label: word, approver } = decision;
   const rule = decision.rule || decision.asked_by.join(", ");
   const note = approver ? `by ${approver}` : rule;
   return entry({ time, word, title: tool, summary: preview(fields), note }, () => [

@@ -35,7 +35,7 @@ export function pendingKey(key) {
   // On a narrow screen, the list can be showing instead of the request.
   if (!chosen || !byId("detail").offsetParent) return null;
   // Someone is typing outside the comment box. The "a" in their next word must not approve.
-  if (!step && !chosen.form.keys[key] && /^\p{L}$/u.test(key)) chosen.form.arm();
+  if (!chosen.form.keys[key] && /^\p{L}$/u.test(key)) chosen.form.arm();
   return chosen.form.keys[key];
 }
 
