@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from toolveto import Call, Guard
-from toolveto_approvals.inbox import inbox_of, token_digest
+from toolveto_approvals.identity import token_digest
+from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person, Request
 
 RULES = """

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
 import hmac
 import os
 import re
@@ -16,12 +15,13 @@ import attrs
 from attrs.validators import gt
 
 from toolveto import Allow, Context, Decision, Deny, Guard, ToolvetoError
+from toolveto_approvals.identity import token_digest
 from toolveto_approvals.ledger import Ledger
 from toolveto_approvals.requests import CannotAnswer, Person, Request
 from toolveto_approvals.watcher import Watcher
 from toolveto_approvals.webhook import Announcer, Webhook
 
-__all__ = ["Inbox", "inbox_of", "token_digest"]
+__all__ = ["Inbox", "inbox_of"]
 
 T = TypeVar("T")
 
@@ -153,10 +153,6 @@ def inbox_of(guard: Guard) -> Inbox:
         name = guard.policies[0].name
         raise ToolvetoError(f'{name} has no inbox. Put via = "inbox" under [approvals].')
     return guard.approver
-
-
-def token_digest(token: str) -> str:
-    return hashlib.sha256(token.strip().encode(errors="replace")).hexdigest()
 
 
 def _verdict(request: Request) -> Allow | Deny:

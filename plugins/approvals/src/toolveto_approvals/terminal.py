@@ -7,7 +7,6 @@ whose loops cannot watch a terminal.
 
 import asyncio
 import contextlib
-import getpass
 import locale
 import os
 import re
@@ -20,6 +19,7 @@ import attrs
 
 import toolveto
 from toolveto import Allow, Decision, Deny
+from toolveto_approvals.identity import account_name
 
 __all__ = ["TerminalApprover"]
 
@@ -54,10 +54,10 @@ class TerminalApprover:
                 "Run in the foreground of one, or use another approver."
             )
         if typed.lower() in ("y", "yes"):
-            return Allow(by=_user_name())
+            return Allow(by=account_name())
         # Any other text may have been meant for another window, so the model does not get it.
         refusal = _REFUSAL.fullmatch(typed)
-        return Deny((refusal and refusal[1]) or "", by=_user_name())
+        return Deny((refusal and refusal[1]) or "", by=account_name())
 
 
 class _Turns:
@@ -133,13 +133,6 @@ def _visible(text: str) -> str:
 
 def _spelt(char: str) -> str:
     return f"<U+{ord(char):04X}>"
-
-
-def _user_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError, ImportError):  # An account with no name, as in some containers.
-        return None
 
 
 if sys.platform == "win32":

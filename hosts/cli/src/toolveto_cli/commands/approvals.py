@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import getpass
 import json
 import os
-import secrets
 import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -152,11 +150,11 @@ def watch(form: str) -> None:
 @click.option("--group", "groups", multiple=True, help="A group that the approver is in.")
 def token(name: str, groups: tuple[str, ...]) -> None:
     """Make an approver's token, and print the lines for the policy."""
-    from toolveto_approvals.inbox import token_digest
+    from toolveto_approvals.identity import new_token, token_digest
 
     if not all(text.isprintable() and text.strip() for text in (name, *groups)):
         raise InputError("a name or a group is empty or has a control character. Use plain text.")
-    secret = f"tv_{secrets.token_urlsafe(32)}"
+    secret = new_token()
     quoted, listed = (json.dumps(each, ensure_ascii=False) for each in (name, groups))
     output.write(
         f'[approvals.tokens.{quoted}]\nsha256 = "{token_digest(secret)}"\ngroups = {listed}\n'
@@ -173,10 +171,11 @@ def _inbox() -> Iterator[Inbox]:
 
 
 def _person(inbox: Inbox) -> Person:
+    from toolveto_approvals.identity import account_name
     from toolveto_approvals.requests import Person
 
     given = os.environ.get(TOKEN_VARIABLE)
-    person = inbox.identify(given) if given else Person(getpass.getuser())
+    person = inbox.identify(given) if given else Person(account_name())
     if person is None:
         raise InputError(f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it.")
     return person

@@ -1,13 +1,12 @@
 """Which tokens open the inbox. There is always one, since the agent is on the same machine."""
 
-import getpass
 import hmac
-import secrets
 from collections.abc import Callable
 
 import attrs
 
-from toolveto_approvals.inbox import Inbox, token_digest
+from toolveto_approvals.identity import account_name, new_token, token_digest
+from toolveto_approvals.inbox import Inbox
 from toolveto_approvals.requests import Person
 
 __all__ = ["SignIn", "sign_in_for"]
@@ -24,17 +23,10 @@ class SignIn:
 def sign_in_for(inbox: Inbox) -> SignIn:
     if inbox.tokens:
         return SignIn(inbox.identify, "Open this, and sign in with a token that the policy names:")
-    token = f"tv_{secrets.token_urlsafe(32)}"
-    digest, person = token_digest(token), Person(_user_name())
+    token = new_token()
+    digest, person = token_digest(token), Person(account_name())
     return SignIn(
         lambda given: person if hmac.compare_digest(token_digest(given), digest) else None,
         f"Open this to answer as {person.name}. Keep it from the agent; it lasts until you stop:",
         f"#token={token}",
     )
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "inbox"
