@@ -74,8 +74,8 @@ class Ledger:
             own = state.in_session(request.session)
             if always:
                 state.add(_STANDING, request.id)
-                for key in request.rule_keys():
-                    own.set(f"always {key}", request.id)
+                for key in _always_keys(request):
+                    own.set(key, request.id)
             elif request.sort == "call" and own.get(_call_key(request)) == request.id:
                 # An agent that has to start again first gets as long as the person had.
                 own.set(_call_key(request), request.id, ttl=request.expires - request.created)
@@ -117,7 +117,7 @@ class Ledger:
 
         def find(state: State) -> tuple[Request, bool]:
             own = state.in_session(new.session)
-            always = [self._get(state, own.get(f"always {key}", "")) for key in new.rule_keys()]
+            always = [self._get(state, own.get(key, "")) for key in _always_keys(new)]
             rejection = next((each for each in always if each and each.status == "rejected"), None)
             if standing := rejection or (always and all(always) and always[0]):
                 return standing, False
@@ -207,9 +207,13 @@ def _call_key(request: Request) -> str:
     return f"call {digest([request.fingerprint, request.rule_keys()])}"
 
 
+def _always_keys(request: Request) -> list[str]:
+    return [f"always {key}" for key in request.rule_keys()]
+
+
 def _standing_keys(state: State, request: Request) -> list[str]:
-    keys = (f"always {key}" for key in request.rule_keys())
-    return [key for key in keys if state.in_session(request.session).get(key) == request.id]
+    own = state.in_session(request.session)
+    return [key for key in _always_keys(request) if own.get(key) == request.id]
 
 
 def _check_group(request: Request, person: Person) -> None:

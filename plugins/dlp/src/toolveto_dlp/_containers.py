@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 SEQUENCES = (list, tuple, deque)
+SEQUENCES_AND_SETS = (*SEQUENCES, set, frozenset)
 BYTES = (bytes, bytearray, memoryview)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES,
+    SEQUENCES_AND_SETS,
     bytes_like,
     mapping_like,
     record_fields,
@@ -116,7 +117,7 @@ class _Contents:
             elif cls is dict or isinstance(item, (dict, Mapping)):
                 self.keys.update(item)
                 self._gather(item.values())
-            elif isinstance(item, (*SEQUENCES, set, frozenset)):
+            elif isinstance(item, SEQUENCES_AND_SETS):
                 self.keys.update(getattr(item, "_fields", ()))
                 self._gather(item)
             elif isinstance(item, str):

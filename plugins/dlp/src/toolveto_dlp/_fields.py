@@ -10,6 +10,7 @@ from toolveto import ValuePath
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES,
+    SEQUENCES_AND_SETS,
     bytes_like,
     mapping_like,
     record_fields,
@@ -73,7 +74,7 @@ class FieldMask:
             items = [self._at(key, item, state) for key, item in value.items()]
             is_same = same(items, value.values())
             return value if is_same else mapping_like(value, zip(value, items, strict=True))
-        if isinstance(value, (*SEQUENCES, set, frozenset)):
+        if isinstance(value, SEQUENCES_AND_SETS):
             steps = getattr(value, "_fields", range(len(value)))
             items = [self._at(step, item, state) for step, item in zip(steps, value, strict=True)]
             if same(items, value):
@@ -159,7 +160,7 @@ def _may_hold(text: str, state: _State) -> bool:
 
 
 def _is_leaf(value: object) -> bool:
-    return not isinstance(value, (Mapping, *SEQUENCES, set, frozenset)) and not record_fields(value)
+    return not isinstance(value, (Mapping, SEQUENCES_AND_SETS)) and not record_fields(value)
 
 
 @functools.lru_cache(maxsize=1024)

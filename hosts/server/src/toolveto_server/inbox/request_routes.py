@@ -68,18 +68,17 @@ class RequestRoutes:
         request = await self._find(http)
         answered = await _off_loop(
             lambda: self._ledger.answer(request.id, status, http.user, comment, always=always),
-            refused=409 if request.is_open_to(http.user) else 403,
+            refused=_refusal_status(request, http.user),
         )
         return json_response(_shown(answered, http.user))
 
     async def _revoke(self, http: HttpRequest) -> Response:
         await read_object(http)
         request = await self._find(http)
-        if not request.is_open_to(http.user):
-            raise HTTPException(
-                403, f"request {request.id} is another group's. Use a token that could answer it."
-            )
-        await _off_loop(lambda: self._ledger.revoke(request.id, http.user), refused=409)
+        await _off_loop(
+            lambda: self._ledger.revoke(request.id, http.user),
+            refused=_refusal_status(request, http.user),
+        )
         return json_response({"revoked": request.id})
 
     async def _find(self, http: HttpRequest) -> Request:
@@ -94,6 +93,10 @@ async def _off_loop(work: Callable[[], T], *, refused: int) -> T:
         return await run_in_threadpool(work)
     except CannotAnswer as error:
         raise HTTPException(refused, str(error)) from None
+
+
+def _refusal_status(request: Request, person: Person) -> int:
+    return 409 if request.is_open_to(person) else 403
 
 
 def _shown(request: Request, person: Person) -> dict[str, Any]:
