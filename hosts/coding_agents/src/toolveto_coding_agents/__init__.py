@@ -1,0 +1,3 @@
+"""toolveto as a hook in coding agents."""
+
+__all__: list[str] = []

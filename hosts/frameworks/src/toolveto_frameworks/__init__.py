@@ -1,0 +1,3 @@
+"""toolveto in Python agent frameworks."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""toolveto in front of an MCP server."""
+
+__all__: list[str] = []
