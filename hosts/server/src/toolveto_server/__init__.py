@@ -1,3 +1,3 @@
-"""The web inbox."""
+"""The web inbox and the HTTP API."""
 
 __all__: list[str] = []

@@ -15,7 +15,7 @@ from toolveto import ToolvetoError
 from toolveto_server.serving.gates import Identify, SiteGate, TokenGate
 from toolveto_server.serving.messages import refusal
 
-__all__ = ["create_app"]
+__all__ = ["behind_token", "create_app", "page_routes"]
 
 # Not left to `mimetypes`: on Windows it may call a module text/plain, which browsers refuse.
 _MEDIA_TYPES = {
@@ -26,16 +26,10 @@ _MEDIA_TYPES = {
 }
 
 
-def create_app(
-    api: Sequence[BaseRoute], identify: Identify, names: frozenset[str], page: Path
-) -> ASGIApp:
-    """Serve `api` under /api to holders of a token, and the files in `page` to anyone."""
-    files = sorted(page.iterdir())
+def create_app(routes: Sequence[BaseRoute], names: frozenset[str]) -> ASGIApp:
+    """Serve `routes` to requests for one of these host names."""
     app = Starlette(
-        routes=[
-            Mount("/api", routes=api, middleware=[Middleware(TokenGate, identify)]),
-            *(_file_route(file) for file in files if file.suffix in _MEDIA_TYPES),
-        ],
+        routes=routes,
         exception_handlers={
             HTTPException: _explain,
             ToolvetoError: _explain,
@@ -44,6 +38,14 @@ def create_app(
         },
     )
     return SiteGate(app, names)
+
+
+def behind_token(prefix: str, routes: Sequence[BaseRoute], identify: Identify) -> Mount:
+    return Mount(prefix, routes=routes, middleware=[Middleware(TokenGate, identify)])
+
+
+def page_routes(folder: Path) -> list[Route]:
+    return [_file_route(file) for file in sorted(folder.iterdir()) if file.suffix in _MEDIA_TYPES]
 
 
 def _file_route(file: Path) -> Route:
