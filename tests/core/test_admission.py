@@ -340,3 +340,15 @@ def test_an_async_approver_can_neither_answer_late_nor_wait_for_itself():
     assert late.admit(CALL).verdict == asyncio.run(late.aadmit(CALL)).verdict == "deny"
     guard = guard_of(rule("ask"), approver=asks_again)
     assert "would wait for itself" in guard.admit(CALL).reason
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(5, 5), (500, 60)])
+def test_a_hosts_timeout_only_shortens_the_wait(limit, expected):
+    told = []
+
+    def approver(decision):
+        told.append(decision.timeout(300))
+        return Allow()
+
+    guard_of(rule("ask", timeout_seconds=60), approver=approver).admit(Call("t"), timeout=limit)
+    assert told == [expected]

@@ -16,6 +16,7 @@ from toolveto._guard.approval import (
     Unanswered,
     fingerprint,
     refusal,
+    with_timeout,
 )
 from toolveto._guard.layer import CLOSED, Layer
 from toolveto._guard.runtime import DurableApprover
@@ -189,6 +190,8 @@ def _has_no_way_to_ask(stack: Stack, decision: Decision) -> bool:
 
 def _for_approver(stack: Stack, trip: Trip, decision: Decision) -> Decision:
     masked = stack.reporter.masked(decision, trip)
+    if trip.patience and trip.patience < decision.timeout(stack.runtime.wait_timeout):
+        masked = attrs.evolve(masked, asks=with_timeout(masked.asks, trip.patience))
     return attrs.evolve(masked, fingerprint=fingerprint(decision.call))
 
 

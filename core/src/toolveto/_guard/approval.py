@@ -86,6 +86,12 @@ def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
         return Unanswered(f"The approver could not be asked: {error}", True)
 
 
+def with_timeout(asks: Iterable[Opinion], seconds: float) -> tuple[Opinion, ...]:
+    return tuple(
+        attrs.evolve(ask, terms=attrs.evolve(ask.terms, timeout_seconds=seconds)) for ask in asks
+    )
+
+
 def _timed_out(seconds: float) -> Unanswered:
     return Unanswered(f"Approval timed out: no answer within the {seconds:g} s timeout.")
 

@@ -27,6 +27,9 @@ from toolveto._waiting import in_worker
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# A timeout of zero would read as "not set".
+_SHORTEST_WAIT_SECONDS = 0.001
+
 
 class Guard:
     """Decides what tools may do under a policy. Safe to share between threads and tasks.
@@ -88,18 +91,28 @@ class Guard:
     async def acheck(self, call: Call) -> Decision:
         return await self._off_loop(self.check, call)
 
-    def admit(self, call: Call, *, wait: bool = True, delivery_key: str | None = None) -> Decision:
+    def admit(
+        self,
+        call: Call,
+        *,
+        wait: bool = True,
+        delivery_key: str | None = None,
+        timeout: float | None = None,
+    ) -> Decision:
         """Steps 1 to 5: allow or deny. Run the tool with `decision.call`, then call `finish`.
 
         With `wait=False`, an ask comes back with a `request_id` for `resume`. Until `finish`,
-        the same `delivery_key` and call get the same decision.
+        the same `delivery_key` and call get the same decision. `timeout` caps a person's time.
         """
         if delivery_key is not None and not self._stack.closed:
             deliveries = self._stack.runtime.deliveries
             return deliveries.once(
-                (self, wait), delivery_key, call, lambda: self.admit(call, wait=wait)
+                (self, wait),
+                delivery_key,
+                call,
+                lambda: self.admit(call, wait=wait, timeout=timeout),
             )
-        stack, trip = self._stack, self._start(call, wait)
+        stack, trip = self._stack, self._start(call, wait, timeout)
         try:
             decision = admission.begin(stack, trip)
             if decision.verdict != "ask" or not wait:
@@ -111,14 +124,22 @@ class Guard:
             raise
 
     async def aadmit(
-        self, call: Call, *, wait: bool = True, delivery_key: str | None = None
+        self,
+        call: Call,
+        *,
+        wait: bool = True,
+        delivery_key: str | None = None,
+        timeout: float | None = None,
     ) -> Decision:
         if delivery_key is not None and not self._stack.closed:
             once = self._stack.runtime.deliveries.aonce
             return await once(
-                (self, wait), delivery_key, call, lambda: self.aadmit(call, wait=wait)
+                (self, wait),
+                delivery_key,
+                call,
+                lambda: self.aadmit(call, wait=wait, timeout=timeout),
             )
-        stack, trip = self._stack, self._start(call, wait)
+        stack, trip = self._stack, self._start(call, wait, timeout)
         try:
             decision = await self._off_loop(admission.begin, stack, trip)
             if decision.verdict != "ask" or not wait:
@@ -274,9 +295,11 @@ class Guard:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _start(self, call: Call, wait: bool) -> Trip:
+    def _start(self, call: Call, wait: bool, timeout: float | None = None) -> Trip:
         trip = self._stack.trip(call)
         trip.can_pause = not wait
+        if timeout is not None:
+            trip.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
         return trip
 
     def _identity(self) -> Mapping[str, Any]:

@@ -27,6 +27,8 @@ class Trip(Subject):
     shadow: tuple[Opinion, ...] = ()
     #: The host will pause on an ask, so there is someone to answer it.
     can_pause = False
+    #: The longest that the host can wait for a person, in seconds.
+    patience: float | None = None
     #: The rules whose asks a person has approved.
     approved: frozenset[str | None] = frozenset()
     #: The transaction of the step under way. Without one, state is read-only.

@@ -24,9 +24,9 @@ from toolveto._verdicts import STRICTNESS, Verdict
 class Loader:
     """One load. It carries on past a fault, so that the author hears of them all."""
 
-    def __init__(self, trusted: bool) -> None:
+    def __init__(self, trusted: bool, environ: Mapping[str, str]) -> None:
         self._trusted = trusted
-        self._environment = Environment(trusted)
+        self._environment = Environment(trusted, environ)
         self._faults: list[Fault] = []
         self._open: list[Document] = []
         self._loaded: dict[tuple[Path | None, OnOpaque], Policy] = {}

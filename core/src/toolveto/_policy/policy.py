@@ -65,14 +65,20 @@ class Policy:
         return hashlib.sha256(content.encode()).hexdigest()
 
     @staticmethod
-    def from_file(path: str | os.PathLike[str], *, trusted: bool = True) -> Policy:
+    def from_file(
+        path: str | os.PathLike[str],
+        *,
+        trusted: bool = True,
+        environ: Mapping[str, str] = os.environ,
+    ) -> Policy:
         """Load a TOML or JSON file, or a pack such as `toolveto:coding-agent`.
 
-        Raises PolicyError with every fault. An untrusted policy can only tighten.
+        Raises PolicyError with every fault. An untrusted policy can only tighten. `environ`
+        is where `{ env = "NAME" }` looks.
         """
         from toolveto._policy.loader import Loader
 
-        return Loader(trusted).load_file(os.fspath(path))
+        return Loader(trusted, environ).load_file(os.fspath(path))
 
     @staticmethod
     def from_dict(
@@ -85,7 +91,7 @@ class Policy:
         """Load a policy's data. Relative paths in it start at `folder`; faults cite `name`."""
         from toolveto._policy.loader import Loader
 
-        return Loader(trusted).load_data(data, name, Path(folder).absolute())
+        return Loader(trusted, os.environ).load_data(data, name, Path(folder).absolute())
 
     def hide(self, text: str) -> str:
         """Text without the values that this policy read from the environment."""

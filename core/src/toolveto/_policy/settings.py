@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections.abc
 import contextlib
 import functools
-import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -38,13 +37,14 @@ class Environment:
     """What `{ env = "NAME" }` may read during one load, and what the load has used."""
 
     trusted: bool
+    variables: Mapping[str, str]
     secrets: set[str] = attrs.Factory(set)
     files: set[Path] = attrs.Factory(set)
 
     def read(self, name: object) -> str:
         if not self.trusted:
             raise ValueError(f"an untrusted policy cannot read the environment. {TRUST_HINT}")
-        value = os.environ.get(str(name))
+        value = self.variables.get(str(name))
         if not value:
             raise ValueError(f"the environment variable {name} is not set. Set it.")
         self.secrets.add(value)

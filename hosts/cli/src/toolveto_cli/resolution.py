@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -19,10 +19,13 @@ __all__ = [
     "DEFAULT_PACK",
     "POLICY_NAME",
     "POLICY_VARIABLE",
+    "Choice",
     "Layer",
     "Resolution",
+    "choose",
     "find_project_policy",
     "find_user_policy",
+    "load",
     "resolve",
 ]
 
@@ -67,25 +70,55 @@ class Resolution:
             yield guard
 
 
+class Choice(NamedTuple):
+    """A file or a pack that is to be one layer."""
+
+    reference: str | Path
+    role: str = ""
+    trusted: bool = True
+
+
 def resolve(named: str | None = None, *, folder: Path | None = None) -> Resolution:
     """Load the policy for work in `folder`, by default the current one. Opens no plugin.
 
     Raises PolicyError with the faults of every file, or InputError.
     """
+    return load(choose(named, folder, os.environ), os.environ)
+
+
+def choose(
+    named: str | None, folder: Path | None, environ: Mapping[str, str]
+) -> tuple[Choice, ...]:
+    """The first half of `resolve`: which files apply, without loading them."""
     if named is not None:
         if not named.strip():
             raise InputError("the policy's name is empty. Give a file, or a pack.")
-        return Resolution((Layer(Policy.from_file(named)),))
-    if from_environment := os.environ.get(POLICY_VARIABLE):
-        return _load((from_environment, True, f"from {POLICY_VARIABLE}"))
+        return (Choice(named),)
+    if from_environment := environ.get(POLICY_VARIABLE):
+        return (Choice(from_environment, f"from {POLICY_VARIABLE}"),)
     project = find_project_policy(folder or Path.cwd())
     if project and is_trusted(project):
-        return _load((project, True, "this project's, trusted"))
+        return (Choice(project, "this project's, trusted"),)
     user = find_user_policy()
-    root = (user, True, "yours") if user else (DEFAULT_PACK, True, "the default")
+    root = Choice(user, "yours") if user else Choice(DEFAULT_PACK, "the default")
     if project is None:
-        return _load(root)
-    return _load(root, (project, False, "this project's, untrusted: it can only tighten"))
+        return (root,)
+    return root, Choice(project, "this project's, untrusted: it can only tighten", trusted=False)
+
+
+def load(choices: Iterable[Choice], environ: Mapping[str, str]) -> Resolution:
+    """The second half of `resolve`."""
+    layers = []
+    faults: list[Fault] = []
+    for reference, role, trusted in choices:
+        try:
+            policy = Policy.from_file(reference, trusted=trusted, environ=environ)
+            layers.append(Layer(policy, role))
+        except PolicyError as error:
+            faults += error.faults
+    if faults:
+        raise PolicyError(faults)
+    return Resolution(tuple(layers))
 
 
 def find_user_policy() -> Path | None:
@@ -109,16 +142,3 @@ def _require_file(path: Path) -> Path:
     if not path.is_file():
         raise InputError(f"{path}: is a broken link, or not a regular file. Repair or remove it.")
     return path
-
-
-def _load(*wanted: tuple[str | Path, bool, str]) -> Resolution:
-    layers = []
-    faults: list[Fault] = []
-    for reference, trusted, role in wanted:
-        try:
-            layers.append(Layer(Policy.from_file(reference, trusted=trusted), role))
-        except PolicyError as error:
-            faults += error.faults
-    if faults:
-        raise PolicyError(faults)
-    return Resolution(tuple(layers))

@@ -37,6 +37,8 @@ def to_fields(event: Event) -> bytes:
         result = event.result
         error = _fields(result.error) if result and result.error else None
         metadata = result.metadata if result else {}
+        if "envelope" in metadata:  # The rest of what the tool returned.
+            metadata = {key: value for key, value in metadata.items() if key != "envelope"}
         fields += f',"error":{to_json(error)},"metadata":{to_json(metadata)}'
     return fields.encode()
 
