@@ -1,0 +1,146 @@
+"""From the hosts' own tools to the portable names, and from rewritten arguments back again.
+
+One table serves every host. Their names do not clash, and a hook may get another host's payload.
+"""
+
+import glob
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from toolveto_coding_agents.dialects import BadEvent, Event, Json
+from toolveto_coding_agents.patches import files_in
+
+_NAMES = {
+    "bash": "Bash PowerShell Monitor Shell run_shell_command bash powershell shell exec_command",
+    "read": "Read read_file view view_image",
+    "write": "Write Delete write_file create",
+    "edit": "Edit MultiEdit NotebookEdit StrReplace replace edit",
+    "list_dir": "LS list_directory",
+    "grep": "Grep grep_search search_file_content grep rg",
+    "glob": "Glob glob",
+    "webfetch": "WebFetch web_fetch",
+    "websearch": "WebSearch google_web_search web_search",
+}
+_PORTABLE = {own: name for name, names in _NAMES.items() for own in names.split()}
+
+_PATH = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths")
+#: For each portable argument, where hosts keep it. The first says what the tool acts on.
+_ARGUMENTS: dict[str, dict[str, tuple[str, ...]]] = {
+    "bash": {"command": ("command", "cmd")},
+    "read": {"path": _PATH},
+    "write": {"path": _PATH, "content": ("content", "contents", "file_text")},
+    "edit": {
+        "path": _PATH,
+        "old_string": ("old_string", "old_str"),
+        "new_string": ("new_string", "new_str", "new_source"),
+    },
+    "list_dir": {"path": _PATH},
+    "grep": {"path": _PATH},
+    "glob": {"path": _PATH},
+    "webfetch": {"url": ("url",)},
+}
+_SEARCHES = ("list_dir", "grep", "glob")
+_WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
+_PATCH_KEYS = ("command", "patch", "input")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://\S+", re.I)
+_MOST_FILES = 10_000
+
+
+class Use(NamedTuple):
+    """One portable call. An event has several if it touches several files."""
+
+    tool: str
+    args: Json
+    cwd: str | None
+    aliases: tuple[str, ...]
+
+
+def uses_of(event: Event) -> list[Use]:
+    """Raises BadEvent if it is not clear what a known tool would act on."""
+    given, cwd = event.input, event.cwd or event.root
+
+    def use(tool: str, args: Json) -> Use:
+        return Use(tool, args, cwd, (event.tool,) if event.tool != tool else ())
+
+    if event.mcp_names:
+        name, *others = event.mcp_names
+        return [Use(name, given, cwd, (event.tool, *others))]
+    patch = "\n".join(str(given[key]) for key in _PATCH_KEYS if key in given)
+    if event.tool == "apply_patch" or (event.tool in ("Edit", "Write") and "patch" in given):
+        return [use(*file) for file in files_in(patch)] or _unclear(event, "file in its patch")
+    if event.tool == "read_many_files":
+        return [use("read", {**given, "path": _expanded(event, cwd)})]
+    if event.tool == "Monitor" and isinstance(socket := given.get("ws"), dict):
+        fetch = use("webfetch", {**given, "url": socket.get("url")})
+        return [fetch, use("bash", given)] if "command" in given else [fetch]
+    tool = _PORTABLE.get(event.tool, event.tool)
+    args = _portable_args(event, tool, cwd)
+    if tool != "bash":
+        return [use(tool, args)]
+    if folder := next((given[key] for key in _WORKING_FOLDER if given.get(key)), None):
+        cwd = os.path.join(cwd or "", str(folder))
+    # Codex applies a patch itself when it finds one in a command.
+    is_patch = "*** Begin Patch" in patch and re.search("apply_?patch", patch)
+    return [use(tool, args), *(use(*file) for file in (files_in(patch) if is_patch else ()))]
+
+
+def subject_of(use: Use) -> tuple[str, object]:
+    """What the events of one call have in common, even if they have no id."""
+    key = next(iter(_ARGUMENTS.get(use.tool, ())), None)
+    return use.tool.rpartition(":")[2], use.args if key is None else use.args[key]
+
+
+def own_input(event: Event, use: Use, rewritten: Mapping[str, Any]) -> Json:
+    """The input with which the host's tool would do what the rewritten arguments say."""
+    given = event.input
+    own = {key: value for key, value in rewritten.items() if key in given or key not in use.args}
+    for name, keys in _ARGUMENTS.get(use.tool, {}).items():
+        if name in rewritten and rewritten[name] != use.args.get(name):
+            own |= dict.fromkeys([key for key in keys if key in given] or [name], rewritten[name])
+        elif name in own:
+            own[name] = given[name]
+    return own
+
+
+def _portable_args(event: Event, tool: str, cwd: str | None) -> Json:
+    """The host's own arguments stay, for rules that are written in its terms."""
+    args = dict(event.input)
+    wanted = _ARGUMENTS.get(tool, {})
+    for name, keys in wanted.items():
+        found = [event.input[key] for key in keys if event.input.get(key) not in (None, "", [])]
+        if name == "command":
+            found = [shlex.join(map(str, v)) if isinstance(v, list) else v for v in found]
+        elif name == "url" and not found:  # Gemini fetches what its prompt mentions.
+            found = _urls_in(str(args.get("prompt", "")))
+        if found:  # If there are two, it is not known which one the host will use.
+            args[name] = found[0] if found.count(found[0]) == len(found) else found
+    subject = next(iter(wanted), None)
+    if subject and tool in _SEARCHES and not args.get(subject):
+        args[subject] = cwd or "."
+    elif subject and args.get(subject) is None:
+        _unclear(event, subject)
+    return args
+
+
+def _urls_in(prompt: str) -> list[str]:
+    """With and without the punctuation after each, which may or may not be part of it."""
+    urls = _URL.findall(prompt)
+    return list(dict.fromkeys(form for url in urls for form in (url.rstrip(".,;:!?)]>\"'"), url)))
+
+
+def _expanded(event: Event, cwd: str | None) -> list[str]:
+    given = [event.input.get(key) or [] for key in ("include", "paths")]
+    patterns = [str(p) for each in given for p in (each if isinstance(each, list) else [each])]
+    matches = (path for p in patterns for path in glob.iglob(p, root_dir=cwd, recursive=True))
+    paths = list(itertools.islice(matches, _MOST_FILES + 1))
+    if len(paths) > _MOST_FILES:
+        raise BadEvent(f"{event.tool} matches over {_MOST_FILES:,} files. Narrow its patterns.")
+    return list(dict.fromkeys([*patterns, *paths])) or _unclear(event, "include")
+
+
+def _unclear(event: Event, what: str) -> Any:
+    raise BadEvent(f"the call to {event.tool} has no {what}. Give one, or upgrade toolveto.")

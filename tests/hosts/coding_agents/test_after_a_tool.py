@@ -1,0 +1,161 @@
+import json
+
+import pytest
+
+from hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell, stop
+from support import rule, where
+
+every_host = pytest.mark.parametrize("host", HOSTS)
+ADDRESS = "pat@example.org"
+REDACT = rule("dlp", detect=["email"])
+TESTS_PASS = {"scope": "bash", "matcher": where("command", "shell", "pytest")}
+
+
+def claude_result(hook, tool, args, response):
+    reply = hook("claude-code", after("claude-code", tool, args, "") | {"tool_response": response})
+    return reply.json["hookSpecificOutput"]["updatedToolOutput"]
+
+
+@every_host
+def test_a_result_is_redacted_in_the_hosts_form(hook, user_policy, host):
+    user_policy(REDACT)
+    tool, clean = mcp_name(host, "crm", "find"), "to [REDACTED:email]"
+    expected = {
+        "claude-code": {
+            "hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": clean}
+        },
+        "codex": {"decision": "block", "reason": clean},
+        "gemini": {"decision": "deny", "reason": clean},
+        "cursor": {"updated_mcp_tool_output": {"content": [{"type": "text", "text": clean}]}},
+        "copilot": {"modifiedResult": {"resultType": "success", "textResultForLlm": clean}},
+    }
+    assert hook(host, after(host, tool, {}, f"to {ADDRESS}")).json == expected[host]
+    assert hook(host, after(host, tool, {}, "to nobody")).json == {}
+
+
+def test_claude_codes_shapes_are_kept(hook, user_policy):
+    log = user_policy(REDACT)
+    ran = {"stdout": "a", "stderr": ADDRESS, "interrupted": False, "isImage": False}
+    assert claude_result(hook, "Bash", {"command": "x"}, ran) == ran | {
+        "stdout": "a\n[REDACTED:email]",
+        "stderr": "",
+    }
+    edited = {"type": "update", "content": "new", "originalFile": f"old {ADDRESS}", "lines": [1]}
+    assert claude_result(hook, "Write", {"file_path": "a"}, edited) == edited | {
+        "originalFile": "old [REDACTED:email]"
+    }
+    assert "old" not in json.dumps([record["metadata"] for record in log()])
+
+
+def test_a_withheld_result_keeps_its_shape_and_none_of_its_content(hook, user_policy):
+    user_policy(REDACT | {"results": "withhold"})
+    read = {"type": "text", "file": {"filePath": "/a", "content": ADDRESS, "numLines": 1}}
+    shown = claude_result(hook, "Read", {"file_path": "/a"}, read)
+    assert "withheld" in shown["file"].pop("content")
+    assert shown == {"type": "text", "file": {"filePath": "", "numLines": 0}}
+
+
+def test_a_truncated_list_keeps_its_shape(hook, user_policy):
+    user_policy(rule("truncate", max_bytes=30))
+    found = {"filenames": [f"file-{n}" for n in range(50)], "numFiles": 50, "truncated": False}
+    shown = claude_result(hook, "Glob", {"pattern": "*"}, found)
+    assert shown.keys() == found.keys()
+    assert len(shown["filenames"]) < 10
+
+
+def test_structured_content_and_its_text_copy_are_both_redacted(hook, user_policy):
+    user_policy(REDACT)
+    value = {"to": ADDRESS}
+    response = {
+        "content": [{"type": "text", "text": json.dumps(value)}],
+        "structuredContent": value,
+    }
+    shown = claude_result(hook, "mcp__crm__find", {}, response)
+    assert shown["structuredContent"] == {"to": "[REDACTED:email]"}
+    assert json.loads(shown["content"][0]["text"]) == shown["structuredContent"]
+
+
+def test_geminis_error_is_redacted_too(hook, user_policy):
+    user_policy(REDACT)
+    response = {"llmContent": "It failed.", "error": {"message": f"no user {ADDRESS}"}}
+    event = after("gemini", "glob", {}, "") | {"tool_response": response}
+    assert hook("gemini", event).json["reason"] == "no user [REDACTED:email]\nIt failed."
+
+
+@every_host
+def test_one_result_path_fits_every_host(hook, user_policy, host):
+    gate = {"stmt_param": "command", "result_path": "steps", "state_key": "plan"}
+    source = "*:plan" if host == "cursor" else "ops:plan"
+    user_policy(rule("gated-allowlist", scope="bash", source_tool=source, **gate))
+    assert hook(host, shell(host, "deploy")).verdict(host) == "deny"
+    tool = mcp_name(host, "ops", "plan")
+    hook(host, before(host, tool, {}))
+    hook(host, after(host, tool, {}, '{"steps": ["deploy"]}'))
+    assert hook(host, shell(host, "deploy")).verdict(host) != "deny"
+
+
+@every_host
+def test_a_decision_and_its_result_are_tied_in_the_log(hook, user_policy, host):
+    log = user_policy()
+    hook(host, shell(host, "ls", call_id="a"))
+    hook(host, after(host, SHELL[host], {"command": "ls"}, "", call_id="a"))
+    admitted, finished = log()
+    assert (admitted["outcome"], finished["outcome"]) == ("admitted", "ok")
+    assert admitted["decision_id"] == finished["decision_id"]
+
+
+def test_a_result_delivered_twice_is_redacted_twice_and_logged_once(hook, user_policy):
+    log = user_policy(REDACT)
+    event = after("codex", "Bash", {"command": "ls"}, ADDRESS, call_id="a")
+    assert [hook("codex", event).json["reason"] for _ in range(2)] == 2 * ["[REDACTED:email]"]
+    assert len(log()) == 1
+
+
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_call_approved_at_the_hosts_prompt_spends_its_quota(hook, user_policy, is_reloaded):
+    rules = rule("ask"), rule("quota", max=1)
+    log = user_policy(*rules)
+    host = "claude-code"
+    for declined in ("a", "b"):
+        assert hook(host, shell(host, "ls", call_id=declined)).verdict(host) == "ask"
+    if is_reloaded:
+        user_policy(*rules)
+    hook(host, after(host, "Bash", {"command": "ls"}, "", call_id="b"))
+    assert [(each["outcome"], each["approver"]) for each in log()[2:]] == [
+        ("admitted", host),
+        ("ok", host),
+    ]
+    assert hook(host, shell(host, "ls", call_id="c")).verdict(host) == "deny"
+
+
+@every_host
+def test_a_stop_gate_sends_the_agent_back_until_the_tests_pass(hook, user_policy, host):
+    user_policy({"kind": "stop-gate", "needs": TESTS_PASS})
+    reply = hook(host, stop(host)).json
+    form = {"gemini": "deny", "cursor": None}.get(host, "block")
+    assert reply.get("decision") == form
+    assert "Before stopping" in reply["followup_message" if host == "cursor" else "reason"]
+    hook(host, after(host, SHELL[host], {"command": "pytest"}, "3 passed"))
+    assert hook(host, stop(host)).json == {}
+
+
+@pytest.mark.parametrize(
+    ("host", "failed"),
+    [
+        ("claude-code", {"hook_event_name": "PostToolUseFailure", "error": "Exit code 1"}),
+        ("codex", {"tool_response": "Exit code: 1\nOutput:\n1 failed"}),
+        ("gemini", {"tool_response": {"llmContent": "Output: 1 failed\nExit Code: 1"}}),
+        ("cursor", {"tool_output": '{"exitCode": 1, "stdout": "1 failed"}'}),
+        ("copilot", {"toolResult": {"resultType": "failure", "textResultForLlm": "1 failed"}}),
+    ],
+)
+def test_a_failed_command_does_not_satisfy_a_stop_gate(hook, user_policy, host, failed):
+    user_policy({"kind": "stop-gate", "needs": TESTS_PASS})
+    assert hook(host, after(host, SHELL[host], {"command": "pytest"}, "") | failed).json == {}
+    assert "Before stopping" in hook(host, stop(host)).text
+
+
+def test_the_agent_may_stop_after_three_vetoes_or_when_the_user_aborts(hook, user_policy):
+    user_policy({"kind": "stop-gate", "needs": TESTS_PASS})
+    assert [bool(hook("codex", stop("codex")).json) for _ in range(4)] == [True, True, True, False]
+    assert hook("cursor", stop("cursor") | {"status": "aborted"}).json == {}
