@@ -1,0 +1,104 @@
+"""`toolveto mcp`: stand between an MCP client and a server."""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+from toolveto_cli.options import load_policy, policy_option
+
+__all__ = ["mcp"]
+
+_LISTEN_ONLY = ("host", "port", "allowed", "token_env", "session_header", "user_header")
+
+
+def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise click.BadParameter("use only letters, digits, dots, hyphens and underscores.")
+    return name
+
+
+def _check_not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty. Give a value, or leave the option out.")
+    return value
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@policy_option
+@click.option("--name", required=True, callback=_check_name, help="Rules see NAME:tool.")
+@click.option("--url", help="A Streamable HTTP server, in place of COMMAND.")
+@click.option(
+    "--header-env",
+    metavar="HEADER=VARIABLE",
+    multiple=True,
+    help="Send --url a header whose value is in an environment variable.",
+)
+@click.option("--session", callback=_check_not_blank, help="By default, new for each connection.")
+@click.option("--user", callback=_check_not_blank, help="Whose calls these are.")
+@click.option("--listen", is_flag=True, help="Serve HTTP in place of stdio, and print the URL.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8379, help="8379 by default; 0 picks one."
+)
+@click.option(
+    "--allow-host", "allowed", metavar="NAME", multiple=True, help="Another name for this machine."
+)
+@click.option("--token-env", metavar="VARIABLE", help="Holds the bearer token that clients send.")
+@click.option("--session-header", metavar="HEADER", help="Take the session from this header.")
+@click.option("--user-header", metavar="HEADER", help="Take the user from this header.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def mcp(
+    ctx: click.Context,
+    *,
+    name: str,
+    url: str | None,
+    header_env: tuple[str, ...],
+    session: str | None,
+    user: str | None,
+    listen: bool,
+    host: str,
+    port: int,
+    allowed: tuple[str, ...],
+    token_env: str | None,
+    session_header: str | None,
+    user_header: str | None,
+    command: tuple[str, ...],
+) -> int:
+    """Apply the policy to an MCP server's tools.
+
+    \b
+    toolveto mcp --name git -- uvx mcp-server-git
+    toolveto mcp --name docs --url https://example.com/mcp
+    """
+    # Imported here, since `toolveto --help` loads every command.
+    from toolveto_mcp import launch
+
+    _check_combination(ctx)
+    if url is None:
+        upstream = launch.stdio_upstream(command, hidden=token_env)
+    else:
+        upstream = launch.http_upstream(url, header_env)
+    site = launch.site(host, allowed, token_env, session_header, user_header) if listen else None
+    with load_policy().guard() as guard:
+        proxy = launch.Proxy(launch.Governor(guard, name), upstream, session, user)
+        return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
+
+
+def _check_combination(ctx: click.Context) -> None:
+    given = {
+        option.name: option.opts[0]
+        for option in ctx.command.params
+        if ctx.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+    }
+    if bool(ctx.params["command"]) == ("url" in given):
+        raise click.UsageError("name one server: either its command after --, or --url.")
+    needs = {"header_env": "url", **dict.fromkeys(_LISTEN_ONLY, "listen")}
+    for option, needed in needs.items():
+        if option in given and needed not in given:
+            raise click.UsageError(f"{given[option]} does nothing without --{needed}.")
+    for identity in ("session", "user"):
+        if identity in given and f"{identity}_header" in given:
+            raise click.UsageError(f"give either --{identity} or --{identity}-header.")

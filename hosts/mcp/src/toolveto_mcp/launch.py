@@ -1,0 +1,116 @@
+"""From the command's options to a running proxy. HTTP is imported only if it is used."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from toolveto_cli import output
+from toolveto_cli.errors import InputError
+from toolveto_mcp.ends import Upstream
+from toolveto_mcp.governing.calls import Governor
+from toolveto_mcp.protocol.headers import is_header_name, is_header_value
+from toolveto_mcp.transports import stdio_client
+from toolveto_mcp.transports.connections import Proxy
+from toolveto_mcp.transports.process import find_program
+from toolveto_mcp.transports.stdio_server import StdioServer
+from toolveto_server.serving.address import Address
+
+if TYPE_CHECKING:
+    from toolveto_mcp.transports.http_client import Access
+
+__all__ = [
+    "Governor",
+    "Proxy",
+    "http_upstream",
+    "serve_http",
+    "serve_stdio",
+    "site",
+    "stdio_upstream",
+]
+
+_SHORTEST_TOKEN = 16
+
+
+def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
+    # With toolveto's own tokens, a server could approve its calls or pose as a client.
+    environment = {k: v for k, v in os.environ.items() if k not in ("TOOLVETO_TOKEN", hidden)}
+    return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
+
+
+def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
+    import httpx
+
+    from toolveto_mcp.transports.http_server import LOOPBACK, HttpServer
+
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+        raise InputError("--url is not an HTTP address. Write it as https://example.com/mcp.")
+    headers = {}
+    for setting in header_env:
+        header, _, variable = setting.partition("=")
+        if not (is_header_name(header) and variable.isidentifier()):
+            raise InputError("--header-env takes HEADER=VARIABLE, as in Authorization=DOCS_AUTH.")
+        headers[header] = _secret("--header-env", variable)
+    if headers and parsed.scheme == "http" and parsed.host not in LOOPBACK:
+        output.say("Warning: --url has no TLS, so the network can read its headers.")
+    return functools.partial(HttpServer, url, headers)
+
+
+def site(
+    host: str,
+    allowed: tuple[str, ...],
+    token_env: str | None,
+    session_header: str | None,
+    user_header: str | None,
+) -> tuple[Address, Access]:
+    from toolveto_mcp.transports.http_client import Access
+
+    address = Address(host, allowed)
+    token = None if token_env is None else _secret("--token-env", token_env)
+    if token is not None and len(token) < _SHORTEST_TOKEN:
+        raise InputError(
+            f"--token-env: the token is short. Use {_SHORTEST_TOKEN} characters or more."
+        )
+    for header in (session_header, user_header):
+        if header is not None and not is_header_name(header):
+            raise InputError(f"{header!r} is not a header's name. Give one such as X-User.")
+    if token is None and (session_header or user_header):
+        raise InputError("any client could claim to be anyone by a header. Add --token-env.")
+    if token is None and (address.warnings() or allowed):
+        raise InputError("anyone who can reach this address could call the tools. Add --token-env.")
+    return address, Access(address.names, token, session_header, user_header)
+
+
+def _secret(option: str, variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value or not is_header_value(value):
+        raise InputError(
+            f"{option}: the variable {variable} is unset, or is not one line of ASCII. Set it."
+        )
+    return value
+
+
+def serve_stdio(proxy: Proxy) -> int:
+    return asyncio.run(stdio_client.serve_stdio(proxy))
+
+
+def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:
+    from toolveto_mcp.transports.http_client import PATH, http_app
+    from toolveto_server.serving.listener import listen, serve, url_of
+
+    # As an interrupt, so that the servers are stopped in good order and the log is closed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listen(address.host, port) as listener:
+        for warning in address.warnings():
+            output.say(f"Warning: {warning}")
+        output.write(f"{url_of(address.public_name, listener).rstrip('/')}{PATH}\n")
+        serve(http_app(proxy, access), listener)
+    return 0

@@ -1,0 +1,1 @@
+"""MCP on the wire. Nothing here does I/O or knows of a policy."""
