@@ -38,6 +38,7 @@ rules = [
   { id = "log", kind = "audit", scope = "*", path = "audit.jsonl" },
   { id = "never", kind = "denylist", scope = "bash", reason = "No shell today." },
   { id = "deploys", kind = "ask", scope = "ci:deploy" },
+  { id = "edits", kind = "ask", scope = ["bash", "edit"] },
   { id = "trial", kind = "ask", scope = "read", mode = "shadow" },
   { id = "secrets", kind = "dlp", scope = "*" },
   { id = "outgoing", kind = "dlp", scope = "webfetch", results = "off", args = "redact" },
@@ -305,7 +306,7 @@ def test_limits_name_the_rules_that_they_touch(run, folder, script):
     assert ["policy", str(folder / "my policy.toml")] in lines
     warnings = [text for label, text in lines if label == "warning"]
     affected = [text.partition("Affects: ")[2] for text in warnings]
-    assert affected == ["deploys.", "secrets.", "deploys.", "outgoing."]
+    assert affected == ["edits.", "secrets.", "deploys.", "outgoing."]
     assert "Only MCP results" in warnings[1]
 
 

@@ -25,7 +25,17 @@ def _rewrites(rule: Rule) -> bool:
 
 
 def _names_a_server(rule: Rule) -> bool:
-    return ":" in str(rule.table.get("scope", ""))
+    return any(":" in pattern for pattern in _scope(rule))
+
+
+def _asks_elsewhere(rule: Rule) -> bool:
+    """About something other than a shell or MCP call."""
+    return _asks(rule) and any(each != "bash" and ":" not in each for each in _scope(rule))
+
+
+def _scope(rule: Rule) -> list[str]:
+    scope = rule.table.get("scope", "*")
+    return [scope] if isinstance(scope, str) else list(map(str, scope))
 
 
 def _counts(rule: Rule) -> bool:
@@ -59,9 +69,12 @@ _LIMITS: dict[str, list[_Limit]] = {
         ("The tool runs if the hook is killed, since there is no fail-closed option.", None),
     ],
     "cursor": [
-        (f"It asks only about shell and MCP calls. Any other ask {_ELSEWHERE}", _asks),
+        (f"It asks only about shell and MCP calls. Any other ask {_ELSEWHERE}", _asks_elsewhere),
         ("Only MCP results can be redacted: not shell output, or a file's text.", _redacts),
-        ("preToolUse does not name an MCP server, so server:* scopes may miss.", _names_a_server),
+        (
+            "preToolUse names no MCP server, so server:* scopes may miss or overreach.",
+            _names_a_server,
+        ),
         ("No objection must be sent as allow, which may skip Cursor's own prompt.", None),
     ],
     "copilot": [
@@ -84,7 +97,9 @@ def limits_of(agent: str, policies: Sequence[Policy]) -> Iterator[Finding]:
             for rule in policy.rules
             if touches and not rule.shadow and touches(rule)
         ]
-        if touches is _asks and any(policy.default == "ask" for policy in policies):
+        if touches in (_asks, _asks_elsewhere) and any(
+            policy.default == "ask" for policy in policies
+        ):
             names.insert(0, "the default")
         if names:
             more = f" and {len(names) - _RULES_NAMED:,} more" if names[_RULES_NAMED:] else ""
