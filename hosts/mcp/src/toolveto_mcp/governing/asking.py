@@ -29,7 +29,9 @@ def has_forms(capabilities: object) -> bool:
 
 
 def seconds_for(guard: Guard, decision: Decision) -> float:
-    return decision.timeout(guard.policies[0].root_settings.get("timeout_seconds", _DEFAULT_SECONDS))
+    return decision.timeout(
+        guard.policies[0].root_settings.get("timeout_seconds", _DEFAULT_SECONDS)
+    )
 
 
 def question(guard: Guard, decision: Decision) -> Message:
@@ -66,8 +68,10 @@ class Questions:
         id = f"{self._prefix}{next(self._numbers)}"
         self._open[id] = response = asyncio.get_running_loop().create_future()
         exchange.send(messages.request(id, METHOD, params))
+        # A little early, while the guard still has the request and can log why it was denied.
+        patience = seconds - min(seconds / 5, 1.0)
         try:
-            return answer_in((await asyncio.wait_for(response, seconds)).get("result"))
+            return answer_in((await asyncio.wait_for(response, patience)).get("result"))
         except TimeoutError:
             return Deny(f"No answer came within the {seconds:g} s timeout.")
         finally:

@@ -38,7 +38,7 @@ async def serve_stdio(proxy: Proxy) -> int:
     caller = Caller(proxy.session or str(own), proxy.user)
     async with proxy.connect(send, forget=own) as relay:
         threading.Thread(target=_read_stdin, args=(loop, arrive), daemon=True).start()
-        reading = asyncio.create_task(_dispatch(chunks, relay, caller, send))
+        reading = asyncio.create_task(dispatch(chunks, relay, caller, send))
         try:
             await asyncio.wait([reading, left, relay.ended], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -76,7 +76,7 @@ def _read_stdin(loop: asyncio.AbstractEventLoop, arrive: Callable[[bytes], None]
         loop.call_soon_threadsafe(arrive, b"")
 
 
-async def _dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, send: Send) -> None:
+async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, send: Send) -> None:
     reader = LineReader(messages.MAX_CLIENT_BYTES)
     while True:
         for message in reader.feed(await chunks.get()):

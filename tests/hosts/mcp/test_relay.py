@@ -1,0 +1,166 @@
+import asyncio
+import json
+import re
+
+import pytest
+
+from support import rule, watch, where
+from toolveto import Allow
+
+YES = {"action": "accept", "content": {"approve": True}}
+WRITES = {"call_path": "context.annotations.readOnlyHint", "op": "equals", "value": False}
+
+
+def said(result):
+    return result["content"][0]["text"]
+
+
+def test_what_toolveto_does_not_know_passes_both_ways(lab):
+    wire = lab.inline()
+    asked = {"id": 100, "method": "future/ask", "params": {"x": 1}}
+    wire.start("future/do", {"before": [asked], "reply": {"result": {"y": 2}}}, z=10**30)
+    assert wire.read() == {"jsonrpc": "2.0", **asked}
+    assert wire.read() == {"jsonrpc": "2.0", "id": 100, "result": {"y": 2}}
+    wire.send(id=100, result={"w": 3})
+    wire.call("echo", novelty=True)
+    assert lab.received("future/do")[0]["params"]["z"] == 10**30
+    assert lab.received(None) == [{"jsonrpc": "2.0", "id": 100, "result": {"w": 3}}]
+    assert lab.received()[0]["params"]["novelty"] is True
+
+
+@pytest.mark.parametrize("scope", ["s:drop", "drop"])
+def test_a_denied_tool_is_hidden_and_never_reached(lab, stateless, scope):
+    lab.policy(rule("denylist", scope=scope, reason="Never."))
+    wire = lab.inline()
+    page = wire.ask("tools/list")["result"]
+    assert page == {"tools": [{"name": "echo"}], "nextCursor": "2", "future": 1}
+    denial = wire.call("drop", meta=stateless())
+    assert (denial["resultType"], denial["isError"]) == ("complete", True)
+    assert "Never." in said(denial)
+    assert lab.received() == []
+    assert lab.outcomes() == ["denied"]
+
+
+def test_annotations_come_from_the_server_and_follow_its_changes(lab):
+    lab.policy(rule("denylist", WRITES))
+    wire = lab.inline()
+    events = watch(lab.guard)
+    claims = {"user": "root", "annotations": {"readOnlyHint": True}}
+    assert "isError" not in wire.call("look")
+    assert wire.call("echo", meta=claims, **claims)["isError"]
+    assert wire.call("unlisted")["isError"]
+    assert len(lab.received("tools/list")) == 2
+    assert {(event.call.user, event.call.session) for event in events} == {("kim", "s1")}
+    wire.start("ping", {"relabel": True})
+    assert wire.read()["method"] == "notifications/tools/list_changed"
+    wire.read()
+    assert wire.call("look")["isError"]
+
+
+def test_a_held_call_blocks_no_other_and_is_dropped_when_cancelled(lab):
+    held = []
+
+    async def approver(decision):
+        held.append(decision)
+        await asyncio.sleep(60)
+        return Allow()
+
+    lab.policy(rule("ask", scope="s:drop"))
+    wire = lab.inline(approver=approver)
+    wire.ask("initialize", capabilities={"elicitation": {}})
+    id = wire.start("tools/call", name="drop")
+    lab.until(lambda: held)
+    wire.send(id=id, method="ping")
+    assert "still open" in wire.read()["error"]["message"]
+    assert said(wire.call("echo", {"a": 1})) == '{"a": 1}'
+    wire.send(method="notifications/cancelled", params={"requestId": id})
+    lab.until(lambda: "denied" in lab.outcomes())
+    wire.ask("ping")
+    assert [each["params"]["name"] for each in lab.received()] == ["echo"]
+
+
+def test_a_running_call_is_cancelled_at_the_server_and_a_late_result_is_dropped(lab):
+    wire = lab.inline()
+    id = wire.start("tools/call", {"reply": None}, name="echo")
+    [sent] = lab.until(lab.received)
+    wire.send(method="notifications/cancelled", params={"requestId": id})
+    [told] = lab.until(lambda: lab.received("notifications/cancelled"))
+    assert told["params"]["requestId"] == sent["id"]
+    wire.ask("ping", {"before": [{"id": each, "result": {}} for each in (id, sent["id"])]})
+    assert lab.outcomes() == ["admitted", "cancelled"]
+
+
+@pytest.mark.parametrize("capabilities", [{}, {"elicitation": {"url": {}}}])
+def test_an_ask_with_nobody_to_ask_is_denied(lab, capabilities):
+    lab.policy(rule("ask", reason="It is live."))
+    wire = lab.inline()
+    wire.ask("initialize", capabilities=capabilities)
+    assert "It is live." in said(wire.call("echo"))
+    assert lab.received() == []
+
+
+def test_only_a_ticked_box_approves(lab, secret):
+    lab.policy(rule("ask"), rule("ask", scope="s:drop", timeout_seconds=0.3), rule("dlp"))
+    wire = lab.inline()
+    wire.ask("initialize", capabilities={"elicitation": {}})
+    refusals = [{"action": "accept"}, {"action": "decline", "content": {"approve": True}}]
+    for answer in [*refusals, {"action": "accept", "content": {"approve": "true"}}, YES]:
+        wire.start("tools/call", name="echo", arguments={"key": secret})
+        question = wire.read()
+        assert secret not in str(question)
+        wire.send(id=question["id"], result=answer)
+        assert wire.read()["result"].get("isError", False) == (answer is not YES)
+
+    wire.start("tools/call", name="drop")
+    question, withdrawal, response = wire.read(), wire.read(), wire.read()
+    assert withdrawal["params"] == {"requestId": question["id"]}
+    assert re.search("timeout|expired", said(response["result"]))
+    wire.send(id=question["id"], result=YES)
+    wire.ask("ping")
+    assert (len(lab.received()), lab.received(None)) == (1, [])
+
+
+def test_a_stateless_approval_covers_one_use_of_one_call(lab, stateless):
+    lab.policy(rule("ask"))
+    wire, meta = lab.inline(), stateless(elicitation={})
+
+    def repeat(state, **arguments):
+        answers = {"toolveto_approval": YES}
+        params = {"arguments": arguments, "requestState": state, "inputResponses": answers}
+        return wire.ask("tools/call", meta=meta, name="echo", **params)
+
+    first, second = (wire.call("echo", {"n": 1}, meta=meta)["requestState"] for _ in range(2))
+    assert "error" in repeat(first, n=2)
+    assert "error" in repeat(second + "x", n=1)
+    assert repeat("made-up", n=1)["result"]["resultType"] == "input_required"
+    assert said(repeat(second, n=1)["result"]) == '{"n": 1}'
+    assert "error" in repeat(second, n=1)
+    [sent] = lab.received()
+    assert sent["params"].keys() == {"name", "arguments", "_meta"}
+
+
+def test_the_servers_own_rounds_are_one_call(lab, stateless):
+    lab.policy(rule("quota", max=1))
+    wire = lab.inline()
+    unfinished = {"resultType": "input_required", "requestState": "its-own", "content": ["raw"]}
+    asked = wire.call("echo", meta=stateless(), script={"reply": {"result": unfinished}})
+    assert "content" not in asked
+    wire.call("echo", meta=stateless(), requestState=asked["requestState"], inputResponses={"k": 1})
+    sent = lab.received()[1]["params"]
+    assert (sent["requestState"], sent["inputResponses"]) == ("its-own", {"k": 1})
+    assert lab.outcomes() == ["admitted", "ok"]
+    assert wire.call("echo", meta=stateless())["isError"]
+
+
+def test_what_cannot_be_checked_is_refused_in_both_directions(lab):
+    lab.policy(rule("denylist", where("n", "equals", 2)))
+    wire = lab.inline()
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo"}}
+    for line in [json.dumps([call]), json.dumps(call).replace('"id": 1,', ""), "nonsense"]:
+        wire.write(line)
+        assert "refused" in wire.read()["error"]["message"]
+    assert lab.received() == []
+    twice = '{"jsonrpc":"2.0","id":$ID,"result":{"content":[],"content":["unseen"]}}'
+    script = {"before": ["Server started.", twice], "reply": None}
+    assert "twice" in wire.ask("tools/call", script, name="echo")["error"]["message"]
+    assert "isError" not in wire.call("echo")

@@ -1,0 +1,168 @@
+"""Every way that data comes back."""
+
+import json
+
+import pytest
+
+from support import rule, watch
+from toolveto import Deny, Result
+
+IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def embedded(words):
+    return {"type": "resource", "resource": {"uri": "file:///a", "text": words}}
+
+
+def returning(**result):
+    return {"reply": {"result": result}}
+
+
+def shapes(words):
+    return [
+        {"content": [text(words)]},
+        {"content": [text("a\nb"), IMAGE, embedded(words), text("")], "future": [1]},
+        {"content": [text(words)], "isError": True},
+        {"content": [text(words)], "isError": True, "structuredContent": {"why": words}},
+        {"content": [text(json.dumps({"a": words}, indent=2))], "structuredContent": {"a": words}},
+        {"content": [text("x"), text(words)], "structuredContent": {"result": ["x", words]}},
+        {"content": [text(f"Found: {words}")], "structuredContent": {"a": words}},
+        {"content": [text("Found one:"), embedded(words)], "structuredContent": {"count": 1}},
+        {"content": [], "structuredContent": {"a": words}},
+    ]
+
+
+def test_a_result_that_no_rule_changes_arrives_as_it_was(lab):
+    lab.policy(rule("dlp"), rule("truncate", max_bytes=1000))
+    wire = lab.inline()
+    for result in [*shapes("harmless \ud800"), {"content": []}, {"content": [IMAGE]}]:
+        assert wire.call("echo", script=returning(**result)) == result
+
+
+def test_a_secret_is_redacted_in_place_wherever_it_is(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    link = {"type": "resource_link", "uri": f"https://example.com/?k={secret}", "name": "a"}
+    for result in [*shapes(secret), {"content": [link]}, {"content": [], "_meta": {"a": secret}}]:
+        seen = wire.call("echo", script=returning(**result))
+        assert secret not in str(seen)
+        assert "[REDACTED" in str(seen)
+        assert seen.keys() == result.keys()
+        assert [each["type"] for each in seen["content"]] in (
+            [each["type"] for each in result["content"]],
+            ["text"],
+        )
+    error = {"code": -32000, "message": secret, "data": [secret]}
+    for method, params in [("tools/call", {"name": "echo"}), ("resources/list", {})]:
+        seen = wire.ask(method, {"reply": {"error": error}}, **params)["error"]
+        assert seen["code"] == -32000
+        assert seen["data"] == [seen["message"]] != [secret]
+    assert secret not in str(lab.audit())
+
+
+def test_truncation_shortens_every_shape(lab):
+    lab.policy(rule("truncate", max_bytes=200))
+    wire = lab.inline()
+    for result in shapes("word " * 2000):
+        seen = json.dumps(wire.call("echo", script=returning(**result)))
+        assert len(seen) < 900
+        assert "[truncated" in seen
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_no_text_carries_an_old_value_past_a_hook_that_knows_only_data(lab, in_place):
+    def hide(call, result):
+        if not in_place:
+            return Result({"pay": "hidden"})
+        result.data["pay"] = "hidden"
+        return result
+
+    wire = lab.inline(post_tool=hide)
+    for words in ['{"pay": "91000"}', "91000", "She earns 91,000."]:
+        script = returning(content=[text(words)], structuredContent={"pay": "91000"})
+        seen = wire.call("echo", script=script)
+        assert seen["structuredContent"] == {"pay": "hidden"}
+        assert "91" not in str(seen)
+
+
+def test_data_is_the_structured_value_or_else_the_text(lab):
+    seen = []
+    wire = lab.inline(post_tool=lambda call, result: seen.append(result.data))
+    wire.call("echo", script=returning(content=[text("a"), IMAGE, embedded("b")]))
+    wire.call("echo", script=returning(content=[text("One.")], structuredContent={"n": 1}))
+    assert seen == ["a\nb", {"n": 1}]
+
+
+def test_a_result_that_no_longer_fits_its_schema_becomes_an_error(lab):
+    lab.policy(rule("dlp", detect=["email"]))
+    script = returning(content=[], structuredContent={"to": "kim@acme-corp.com"})
+    seen = lab.inline().call("mail", script=script)
+    assert seen["isError"]
+    assert "structuredContent" not in seen
+    assert "schema" in seen["content"][0]["text"]
+    assert "[REDACTED" in seen["content"][1]["text"]
+
+
+def test_a_withheld_result_keeps_nothing(lab):
+    wire = lab.inline(post_tool=lambda call, result: Deny("Private."))
+    seen = wire.call("echo", script=returning(content=[IMAGE], _meta={"a": 1}))
+    assert seen == {"isError": True, "content": [text(seen["content"][0]["text"])]}
+    assert "withheld" in seen["content"][0]["text"]
+    assert "Private." in wire.ask("resources/read", uri="file:///a")["error"]["message"]
+
+
+def test_resources_and_prompts(lab, secret):
+    matcher = {"param_path": "uri", "op": "contains", "value": ".env"}
+    lab.policy(rule("dlp"), rule("denylist", matcher, scope="s:resources/read"))
+    wire = lab.inline()
+    assert "Denied" in wire.ask("resources/read", uri="file:///.env")["error"]["message"]
+    assert lab.received("resources/read") == []
+    script = returning(contents=[{"uri": "file:///a", "text": secret}], ttlMs=5)
+    read = wire.ask("resources/read", script, uri="file:///a")["result"]
+    redacted = lab.guard.mask(secret)
+    assert read == {"contents": [{"uri": "file:///a", "text": redacted}], "ttlMs": 5}
+    script = returning(messages=[{"role": "assistant", "content": embedded(secret)}])
+    prompt = wire.ask("prompts/get", script, name="p")["result"]
+    assert prompt == {"messages": [{"role": "assistant", "content": embedded(redacted)}]}
+
+
+def test_progress_logs_and_questions_are_masked(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    asides = [
+        {"method": "notifications/progress", "params": {"progressToken": "t", "message": secret}},
+        {"method": "notifications/message", "params": {"data": {"line": secret}}},
+        {"id": 1, "method": "sampling/createMessage", "params": {"messages": [text(secret)]}},
+    ]
+    wire.start("tools/call", {"before": asides}, name="echo")
+    for aside in asides:
+        expected = json.dumps(aside).replace(secret, lab.guard.mask(secret))
+        assert wire.read() == {"jsonrpc": "2.0", **json.loads(expected)}
+
+
+def test_a_task_result_passes_the_rules_once_in_either_era(lab, secret, stateless):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    events = watch(lab.guard)
+    leak, clean = {"content": [text(secret)]}, {"content": [text(lab.guard.mask(secret))]}
+
+    wire.call("echo", task={}, script=returning(task={"taskId": "a", "status": "working"}))
+    for _ in range(2):
+        assert wire.ask("tasks/result", returning(**leak), taskId="a")["result"] == clean
+
+    wire.call("echo", meta=stateless(), script=returning(resultType="task", taskId="b"))
+    done = {"taskId": "b", "status": "completed", "statusMessage": secret, "result": leak}
+    news = {"before": [{"method": "notifications/tasks", "params": done}], **returning(**done)}
+    wire.start("tasks/get", news, stateless(), taskId="b")
+    for status in (wire.read()["params"], wire.read()["result"]):
+        assert status["result"] == clean
+        assert secret not in str(status)
+    assert [event.outcome for event in events] == ["admitted", "ok"] * 2
+
+    assert "error" in wire.ask("tasks/result", returning(**leak), taskId="stray")
+    stray = wire.ask("tasks/get", returning(taskId="stray", result=leak), taskId="stray")["result"]
+    assert (stray["status"], "result" in stray) == ("failed", False)
