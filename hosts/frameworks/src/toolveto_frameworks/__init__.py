@@ -1,3 +1,5 @@
-"""toolveto in Python agent frameworks."""
+"""toolveto in Python agent frameworks. Each has a module, which imports only that framework."""
 
-__all__: list[str] = []
+from toolveto_frameworks._gate import Options, UngovernedTool
+
+__all__ = ["Options", "UngovernedTool"]

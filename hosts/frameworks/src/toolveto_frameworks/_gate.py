@@ -1,0 +1,126 @@
+"""A guard as an adapter sees it: whose calls these are, and whether an ask pauses the run."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import difflib
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar
+
+from toolveto import Guard, ToolvetoError
+from toolveto_approvals.inbox import Inbox
+from toolveto_approvals.requests import CannotAnswer
+
+T = TypeVar("T")
+
+Given: TypeAlias = T | Callable[[Any], T | None] | None
+
+
+class Options(TypedDict, total=False):
+    """What an adapter takes. A function is called with the framework's context for the run."""
+
+    session: Given[str]
+    user: Given[str]
+    agent: Given[str]
+    cwd: Given[str]
+    root: Given[str]
+    context: Given[Mapping[str, Any]]
+    #: Whether an ask pauses the run. By default it does, unless an approver answers on the spot.
+    pause: bool
+    #: The tools that may be offered although no rule can reach them.
+    ungoverned: Collection[str]
+
+
+class UngovernedTool(ToolvetoError):
+    """The agent has a tool whose calls would not pass the guard."""
+
+
+class Gate:
+    """What the adapters share. It is written once, as coroutines; `without_loop` makes it sync."""
+
+    def __init__(self, guard: Guard, options: Options) -> None:
+        _check(guard, options)
+        given: dict[str, Any] = dict(options)
+        self.guard = guard
+        self._inbox = guard.approver if isinstance(guard.approver, Inbox) else None
+        self.pauses: bool = given.pop("pause", guard.approver is None or bool(self._inbox))
+        names = given.pop("ungoverned", ())
+        self._ungoverned = frozenset([names] if isinstance(names, str) else names)
+        self._identity = given
+        self._has_loop = True
+
+    def identity(self, run: object, **defaults: Any) -> dict[str, Any]:
+        """The fields of a Call that say who makes it."""
+        given = {key: each(run) if callable(each) else each for key, each in self._identity.items()}
+        # Applications keep ids as numbers and UUIDs too.
+        return {
+            key: value if key == "context" else str(value)
+            for key, value in (defaults | given).items()
+            if value is not None
+        }
+
+    def require_exempt(self, tools: Iterable[str]) -> None:
+        """Refuse these tools, which the adapter cannot govern, unless the user named them."""
+        if names := sorted(set(tools) - self._ungoverned):
+            raise UngovernedTool(
+                f"toolveto cannot see calls to {', '.join(names)}, so no rule would apply to them. "
+                f"Use function tools instead, or accept that with ungoverned={names!r}."
+            )
+
+    async def objection_to_stopping(self, identity: Mapping[str, Any]) -> str | None:
+        """Why the run must go back to work, if it must."""
+        decision = await self.step("stop", **identity)
+        return decision.message if decision.verdict == "deny" else None
+
+    async def is_settled(self, request_id: str) -> bool:
+        """Whether the inbox has closed a request, so that there is an outcome to collect."""
+        if self._inbox is None:
+            return False
+        try:
+            request = await self.off_loop(self._inbox.ledger.get, request_id)
+        except CannotAnswer:  # It was closed so long ago that it has been dropped.
+            return True
+        return request.status != "pending"
+
+    async def step(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the guard in the form that suits the caller."""
+        if self._has_loop:
+            return await getattr(self.guard, f"a{name}")(*args, **kwargs)
+        return getattr(self.guard, name)(*args, **kwargs)
+
+    async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.to_thread(function, *args) if self._has_loop else function(*args)
+
+    def without_loop(self) -> Self:
+        """A twin that uses the guard's sync API, so that `complete` can run its coroutines."""
+        twin = copy.copy(self)
+        twin._has_loop = False
+        return twin
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never has to wait."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    coroutine.close()
+    raise RuntimeError("A synchronous run tried to wait for an event loop.")
+
+
+def field_of(holder: object, name: str) -> Any:
+    """A key or an attribute of an application's own context object, or None."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _check(guard: object, options: Options) -> None:
+    if not isinstance(guard, Guard):
+        raise TypeError(
+            f"Expected a Guard, not {type(guard).__name__}. Make one with Guard.from_file(path)."
+        )
+    known = list(Options.__annotations__)
+    for name in options.keys() - known:
+        choices = difflib.get_close_matches(name, known, n=1) or known
+        raise TypeError(f"There is no option {name!r}. Use {' or '.join(choices)}.")

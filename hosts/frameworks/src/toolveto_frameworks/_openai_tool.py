@@ -1,0 +1,203 @@
+"""One function tool of the OpenAI Agents SDK, behind the guard for one turn."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import json
+from contextvars import ContextVar
+from typing import Any
+
+from agents import (
+    FunctionTool,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    ToolOutputGuardrailData,
+    ToolOutputText,
+    tool_output_guardrail,
+)
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.mcp import MCPServer, MCPToolCustomDataContext
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+
+from toolveto import Allow, Call, Denied, Deny, Result
+from toolveto_frameworks._arguments import as_the_tool_gets, to_send
+from toolveto_frameworks._content import join_blocks, split_blocks, text_of
+from toolveto_frameworks._gate import Gate
+from toolveto_frameworks._passage import Passage
+
+_CANNOT_PAUSE = Deny(
+    "no approval is on record for exactly this call, and the run cannot pause again for it."
+)
+_mcp_call_failed = ContextVar("mcp_call_failed", default=False)
+
+
+class _ErrorText(str):
+    """What the model is told in place of an output."""
+
+
+class _InnerRunPaused(Exception):
+    """The tool is an agent, and its own run waits for an approval."""
+
+
+@tool_output_guardrail(name="toolveto")
+def _spare_errors_the_schema(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+    if isinstance(data.output, _ErrorText):
+        return ToolGuardrailFunctionOutput.reject_content(str(data.output))
+    return ToolGuardrailFunctionOutput.allow()
+
+
+class _ErrorWatcher:
+    """The SDK passes on an MCP error as a success, and tells only a server's data extractor."""
+
+    def __init__(self, extractor: Any) -> None:
+        self._extractor = extractor
+
+    def __call__(self, call: MCPToolCustomDataContext) -> Any:
+        _mcp_call_failed.set(bool(call.is_error))
+        return self._extractor(call) if self._extractor else None
+
+
+def watch_for_errors(server: MCPServer) -> None:
+    extractor = getattr(server, "custom_data_extractor", None)
+    if not isinstance(extractor, _ErrorWatcher):
+        server.custom_data_extractor = _ErrorWatcher(extractor)
+
+
+class GovernedTool:
+    """`tool` is the copy to give the SDK."""
+
+    def __init__(self, gate: Gate, original: FunctionTool, identity: dict[str, Any]) -> None:
+        self._gate = gate
+        self._original = original
+        self._identity = identity
+        self._properties = original.params_json_schema.get("properties", {})
+        mcp = original._mcp_tool_binding
+        self._name = f"{mcp[0]}:{mcp[1]}" if mcp else original.name
+        self._aliases = sorted({original.name, original.qualified_name} - {self._name})
+        #: Calls that were decided when the SDK asked whether to pause.
+        self._decided: dict[str, Passage] = {}
+        self.tool = copy.copy(original)
+        self.tool.on_invoke_tool = self._invoke
+        self.tool.tool_output_guardrails = [
+            *(original.tool_output_guardrails or ()),
+            _spare_errors_the_schema,
+        ]
+        if gate.pauses or callable(original.needs_approval):
+            self.tool.needs_approval = self._needs_approval
+
+    def rejection(self, run: RunContextWrapper[Any], call: Call) -> str | None:
+        """What a person said, if this call is to this tool and they rejected it."""
+        if call.tool != self._name or self._status(run, call) is not False:
+            return None
+        return run.get_rejection_message(self._original.qualified_name, call.id or "") or ""
+
+    async def _needs_approval(
+        self, run: RunContextWrapper[Any], args: dict[str, Any], call_id: str
+    ) -> bool:
+        passage = await self._open(args, call_id)
+        if passage.is_suspended:
+            return False
+        own: Any = self._original.needs_approval
+        if callable(own):
+            own = own(run, as_the_tool_gets(args, self._properties), call_id)
+            own = await own if inspect.isawaitable(own) else own
+        if not self._gate.pauses:
+            return bool(own)
+        # Anything but an ask is left until the call runs, since a guardrail may yet reject it.
+        if passage.question or (await self._gate.guard.acheck(passage.call)).verdict == "ask":
+            await passage.admit()
+            if not passage.question:
+                self._decided[call_id] = passage
+        return bool(own or passage.question)
+
+    async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:
+        given = _parse(arguments)
+        if given is None:
+            return _ErrorText("The arguments are not a JSON object, so the tool did not run.")
+        passage = self._decided.pop(ctx.tool_call_id, None) or await self._admit(ctx, given)
+        output = None
+
+        async def run(args: dict[str, Any]) -> Result:
+            nonlocal output
+            output = await self._call_original(ctx, to_send(args, given, self._properties))
+            if _has_paused_inner_run(ctx):
+                raise _InnerRunPaused
+            return _to_result(output)
+
+        try:
+            changed = await passage.run(run, (_InnerRunPaused,))
+        except _InnerRunPaused:
+            return output
+        except Denied as denied:
+            changed = Result(error=denied.error)
+        return output if changed is None else _to_output(changed)
+
+    async def _admit(self, ctx: ToolContext[Any], args: dict[str, Any]) -> Passage:
+        passage = await self._open(args, ctx.tool_call_id)
+        if not (_has_paused_inner_run(ctx) and await passage.carry_on()):
+            is_approved = passage.question and self._status(ctx, passage.call)
+            await passage.admit(Allow() if is_approved else None)
+            if passage.question:
+                await passage.admit(_CANNOT_PAUSE)
+        return passage
+
+    async def _call_original(self, ctx: ToolContext[Any], args: dict[str, Any]) -> Any:
+        # The SDK turns an exception into text, which must not be taken for a success.
+        async def explain(_run: object, error: Exception) -> Any:
+            text = await maybe_invoke_function_tool_failure_error_function(
+                function_tool=self._original, context=ctx, error=error
+            )
+            return None if text is None else _ErrorText(text)
+
+        tool = set_function_tool_failure_error_function(copy.copy(self._original), explain)
+        _mcp_call_failed.set(False)
+        output = await tool.on_invoke_tool(ctx, json.dumps(args))
+        return _ErrorText(text_of(_to_result(output))) if _mcp_call_failed.get() else output
+
+    async def _open(self, given: dict[str, Any], call_id: str) -> Passage:
+        args = as_the_tool_gets(given, self._properties)
+        call = Call(self._name, args, id=call_id, aliases=self._aliases, **self._identity)
+        return await Passage.open(self._gate, call)
+
+    def _status(self, run: RunContextWrapper[Any], call: Call) -> bool | None:
+        name = self._original.name
+        # The SDK files the answers about a tool that loads late under another name.
+        names = self._original.qualified_name, f"deferred_top_level:{name}"
+        answers = (run.is_tool_approved(each, call.id or "") for each in names)
+        return next((answer for answer in answers if answer is not None), None)
+
+
+def _parse(arguments: str) -> dict[str, Any] | None:
+    try:
+        args = json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return args if isinstance(args, dict) else None
+
+
+def _has_paused_inner_run(ctx: ToolContext[Any]) -> bool:
+    scope = get_agent_tool_state_scope(ctx)
+    inner = ctx.tool_call and peek_agent_tool_run_result(ctx.tool_call, scope_id=scope)
+    return bool(inner and inner.interruptions)
+
+
+def _to_result(output: Any) -> Result:
+    if isinstance(output, _ErrorText):
+        return Result(error=str(output))
+    parts = output if isinstance(output, (list, tuple)) else [output]
+    text, blocks = split_blocks(
+        [part.model_dump() if isinstance(part, ToolOutputText) else part for part in parts]
+    )
+    return Result(output) if blocks is None else Result(text, metadata={"envelope": blocks})
+
+
+def _to_output(result: Result) -> Any:
+    if result.error:
+        return _ErrorText(result.error.message)
+    blocks = result.metadata.get("envelope")
+    return result.data if blocks is None else join_blocks(text_of(result), blocks)

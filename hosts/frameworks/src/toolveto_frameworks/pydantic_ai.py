@@ -1,0 +1,190 @@
+"""Pydantic AI: `Agent(model, capabilities=[Toolveto(guard)])`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from typing import Any, Unpack
+
+from pydantic import ValidationError
+from pydantic_ai import (
+    AbstractToolset,
+    ApprovalRequired,
+    CallDeferred,
+    CallToolsNode,
+    DeferredToolRequests,
+    ModelRequest,
+    ModelRequestNode,
+    ModelRetry,
+    RunContext,
+    ToolFailed,
+    ToolReturn,
+    ToolReturnPart,
+    ToolsetTool,
+    UserPromptPart,
+    WrapperToolset,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.models import ModelRequestContext
+from pydantic_core import to_json, to_jsonable_python
+from pydantic_graph import End
+
+from toolveto import Allow, Call, Denied, Deny, Guard, Result, ToolError, record_fields
+from toolveto_frameworks._gate import Gate, Options
+from toolveto_frameworks._passage import Passage
+
+__all__ = ["Toolveto"]
+
+
+class Toolveto(AbstractCapability[Any]):
+    """Governs an agent's tools. To pause, its `output_type` must include DeferredToolRequests."""
+
+    def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
+        self._gate = Gate(guard, options)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """A guard cannot be written in an agent's spec."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        # A toolset is inside all the tool hooks, so none of them can change a judged call.
+        return _GovernedToolset(toolset, self._gate)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        offered = request_context.model_request_parameters
+        native = [tool.kind for tool in offered.native_tools if tool.kind != "tool_search"]
+        external = [tool.name for tool in offered.function_tools if tool.kind == "external"]
+        self._gate.require_exempt([*native, *external])
+        if returns := _latest_returns(request_context):
+            session = _identity(self._gate, ctx).get("session")
+            for passage in await Passage.all_paused(self._gate, session):
+                if part := returns.get((passage.call.tool, passage.call.id)):
+                    await _settle(passage, part)
+        return request_context
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        # When another node ends the run, its output has already been handed over.
+        is_ending = isinstance(node, CallToolsNode) and isinstance(result, End)
+        if not is_ending or isinstance(result.data.output, DeferredToolRequests):
+            return result
+        reason = await self._gate.objection_to_stopping(_identity(self._gate, ctx))
+        if reason is None:
+            return result
+        return ModelRequestNode(ModelRequest(parts=[UserPromptPart(reason)]))
+
+
+@dataclasses.dataclass
+class _GovernedToolset(WrapperToolset[Any]):
+    gate: Gate
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        judged = _as_json(tool_args, ctx, tool)
+        owner = tool.tool_def.toolset_id
+        aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
+        call = Call(name, judged, id=ctx.tool_call_id, aliases=aliases, **_identity(self.gate, ctx))
+        passage = await Passage.open(self.gate, call)
+        if not (ctx.tool_call_approved and await passage.carry_on()):
+            is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
+            await passage.admit(Allow() if is_answer else None)
+        if passage.question:
+            raise ApprovalRequired(passage.question)
+        output: Any = None
+
+        async def run(args: dict[str, Any]) -> Result:
+            nonlocal output
+            is_rewritten = to_json(args) != to_json(judged)
+            validated = _validate(args, ctx, tool) if is_rewritten else tool_args
+            try:
+                output = await self.wrapped.call_tool(name, validated, ctx, tool)
+            except (ModelRetry, ToolFailed) as error:
+                output = error
+            return _to_result(output)
+
+        try:
+            changed = await passage.run(run, (ApprovalRequired, CallDeferred))
+        except Denied as denied:
+            changed = Result(error=denied.error)
+        if changed is not None:
+            output = _to_output(changed, output)
+        if isinstance(output, (ModelRetry, ToolFailed)):
+            raise output
+        return output
+
+
+async def _settle(passage: Passage, part: ToolReturnPart) -> None:
+    """No tool hook runs for a call that a person rejected, or whose result came from outside."""
+
+    async def supplied(_args: object) -> Result:
+        if part.outcome == "success":
+            return Result(part.content)
+        return Result(error=part.model_response_str(wrap_if_error=False))
+
+    if passage.question and part.outcome == "denied":
+        await passage.admit(Deny(str(part.content)))
+    elif await passage.carry_on():
+        try:
+            changed = await passage.run(supplied)
+        except Denied as denied:
+            changed, part.outcome = Result(error=denied.error), "failed"
+        if changed is not None:
+            part.content = changed.error.message if changed.error else changed.data
+
+
+def _latest_returns(request: ModelRequestContext) -> dict[tuple[str, str | None], ToolReturnPart]:
+    unsent = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(request.messages))
+    parts = [part for each in unsent for part in each.parts if isinstance(part, ToolReturnPart)]
+    return {(part.tool_name, part.tool_call_id): part for part in parts}
+
+
+def _identity(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
+    agent = ctx.agent.name if ctx.agent else None
+    return gate.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
+
+
+def _as_json(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+    """Validated arguments in the shape that the model writes, which a store can also hold."""
+    plain: dict[str, Any] = to_jsonable_python(args, fallback=str)
+    if len(plain) == 1:
+        # If the only parameter is a record, the model is offered that record's fields.
+        [(name, fields)] = plain.items()
+        if isinstance(fields, dict):
+            offered = tool.tool_def.parameters_json_schema.get("properties", {})
+            if record_fields(args[name]) is not None and name not in offered:
+                return fields
+            with contextlib.suppress(ValidationError):
+                if fields and _validate(fields, ctx, tool) == args:
+                    return fields
+    return plain
+
+
+def _validate(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+    validated: dict[str, Any] = tool.args_validator.validate_json(
+        to_json(args), context=ctx.validation_context
+    )
+    return validated
+
+
+def _to_result(output: Any) -> Result:
+    if isinstance(output, (ModelRetry, ToolFailed)):
+        error = ToolError(message=output.message, retryable=isinstance(output, ModelRetry))
+        return Result(error=error)
+    if isinstance(output, ToolReturn):
+        envelope = {"content": output.content, "metadata": output.metadata}
+        return Result(output.return_value, metadata={"envelope": envelope})
+    return Result(output)
+
+
+def _to_output(result: Result, original: Any) -> Any:
+    if result.error:
+        return (ModelRetry if result.error.retryable else ToolFailed)(result.error.message)
+    if isinstance(original, ToolReturn):
+        return ToolReturn(result.data, tools=original.tools, **result.metadata.get("envelope", {}))
+    return result.data

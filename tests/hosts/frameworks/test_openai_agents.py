@@ -1,0 +1,192 @@
+# ruff: noqa: E402
+
+import asyncio
+import sys
+from types import SimpleNamespace
+
+import pytest
+from framework_drivers import OpenAIAgents, need
+
+from support import guard_of, rule, watch
+from toolveto import ToolvetoError
+from toolveto_frameworks import UngovernedTool
+
+need("agents")
+
+from agents import (
+    Agent,
+    RunConfig,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    ToolOutputImage,
+    ToolOutputText,
+    WebSearchTool,
+    function_tool,
+    handoff,
+    tool_input_guardrail,
+)
+from agents.mcp import MCPServerStdio
+from agents.testing import ScriptedModel, assistant_message, function_call
+from pydantic import BaseModel
+
+from toolveto_frameworks.openai_agents import govern
+
+A7 = [("refund", {"order": "A7"})]
+NO_REFUNDS = rule("denylist", scope="refund", reason="No refunds.")
+
+
+class Receipt(BaseModel):
+    total: int
+
+
+def refunder(refund):
+    steps = [[function_call("refund", {"order": "A7"}, call_id="inner")], [assistant_message("ok")]]
+    return Agent("refunder", model=ScriptedModel(steps), tools=[function_tool(refund)])
+
+
+def test_an_error_that_the_sdk_turns_into_text_is_redacted_and_logged_as_an_error(secret):
+    def fail():
+        raise OSError(f"cannot use {secret} here")
+
+    guard = guard_of(rule("dlp"))
+    events = watch(guard)
+    loop = OpenAIAgents(guard, [fail])
+    loop.start([("fail", {})])
+    assert loop.seen[0].startswith("Failed: cannot use")
+    assert secret not in loop.seen[0]
+    assert events[-1].outcome == "error"
+
+
+def test_text_beside_an_image_is_redacted(secret):
+    def shoot():
+        return [ToolOutputText(text=f"key {secret}"), ToolOutputImage(image_url="data:,x")]
+
+    loop = OpenAIAgents(guard_of(rule("dlp")), [shoot])
+    loop.start([("shoot", {})])
+    text, image = loop.result.to_input_list()[2]["output"]
+    assert text["text"].startswith("key ")
+    assert secret not in text["text"]
+    assert image["image_url"] == "data:,x"
+
+
+def test_a_refusal_need_not_fit_the_output_schema():
+    @function_tool(output_type=Receipt)
+    def refund(order: str):
+        return {"total": 1}
+
+    loop = OpenAIAgents(guard_of(NO_REFUNDS), [refund])
+    loop.start(A7)
+    assert "No refunds." in loop.seen[0]
+
+
+def test_a_hosted_tool_must_be_named():
+    with pytest.raises(UngovernedTool, match=r"ungoverned=\['web_search'\]"):
+        OpenAIAgents(guard_of(), [WebSearchTool()])
+    assert OpenAIAgents(guard_of(), [WebSearchTool()], ungoverned=["web_search"]).start() == []
+    loop = OpenAIAgents(guard_of(), [])
+    loop.agent.tools.append(WebSearchTool())
+    with pytest.raises(UngovernedTool):
+        loop.start()
+
+
+def test_a_clone_and_its_new_tools_are_governed(refund, refunds):
+    loop = OpenAIAgents(guard_of(NO_REFUNDS), [])
+    loop.agent = loop.agent.clone(tools=[function_tool(refund)])
+    loop.start(A7)
+    assert refunds == []
+    with pytest.raises(ToolvetoError, match="already governed"):
+        govern(loop.agent, guard_of())
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+def test_an_agent_that_is_handed_the_run_is_governed(refund, refunds, wrap):
+    guard, other = guard_of(NO_REFUNDS), refunder(refund)
+    events = watch(guard)
+    loop = OpenAIAgents(guard, [])
+    loop.agent.handoffs.append(wrap(other))
+    loop.start([("transfer_to_refunder", {})])
+    assert refunds == []
+    assert [(event.call.agent, event.outcome) for event in events] == [("refunder", "denied")]
+
+
+def test_an_agent_used_as_a_tool_pauses_without_being_counted_twice(refund, refunds):
+    guard = guard_of(rule("ask", scope="refund"), rule("quota", scope="delegate", max=1))
+    events = watch(guard)
+    loop = OpenAIAgents(guard, [refunder(refund).as_tool("delegate", "Refunds.")])
+    [question] = loop.start([("delegate", {"input": "A7"})])
+    assert question["tool"] == "refund"
+    assert loop.resume(True) == []
+    assert (refunds, loop.seen) == ([("A7", 10)], ["ok"])
+    assert [e.outcome for e in events if e.call.tool == "delegate"] == ["admitted", "ok"]
+
+
+def test_a_streamed_run_is_governed(refund, refunds):
+    agent = govern(refunder(refund), guard_of(rule("ask")))
+
+    async def stream(given):
+        result = Runner.run_streamed(agent, given, run_config=RunConfig(tracing_disabled=True))
+        async for _ in result.stream_events():
+            pass
+        return result.to_state()
+
+    state = asyncio.run(stream("go"))
+    assert refunds == []
+    state.approve(*state.get_interruptions())
+    asyncio.run(stream(state))
+    assert refunds == [("A7", 10)]
+
+
+def test_always_approve_does_not_answer_for_other_arguments(refund, refunds):
+    loop = OpenAIAgents(guard_of(rule("ask")), [refund])
+    loop.start(A7, [("refund", {"order": "B8"})])
+    loop.state.approve(loop.state.get_interruptions()[0], always_approve=True)
+    loop.resume(None)
+    assert refunds == [("A7", 10)]
+    assert "no approval is on record" in loop.seen[1]
+
+
+@pytest.mark.parametrize("rules", [[], [rule("ask")]])
+def test_a_tools_own_need_for_approval_is_kept_and_shares_the_pause(refund, refunds, rules):
+    loop = OpenAIAgents(guard_of(*rules), [function_tool(refund, needs_approval=True)])
+    assert len(loop.start(A7)) == 1
+    assert loop.resume(True) == []
+    assert refunds == [("A7", 10)]
+
+
+def test_a_call_that_a_guardrail_rejects_is_not_admitted(refund):
+    @tool_input_guardrail
+    def refuse(_data):
+        return ToolGuardrailFunctionOutput.reject_content("Not now.")
+
+    guard = guard_of()
+    events = watch(guard)
+    loop = OpenAIAgents(guard, [function_tool(refund, tool_input_guardrails=[refuse])])
+    loop.start(A7)
+    assert (loop.seen, events) == (["Not now."], [])
+
+
+def test_the_runs_context_says_who_calls(refund):
+    guard = guard_of()
+    events = watch(guard)
+    OpenAIAgents(guard, [refund]).start(A7, context=SimpleNamespace(session_id="s", user_id="u"))
+    assert (events[0].call.session, events[0].call.user) == ("s", "u")
+
+
+def test_an_mcp_servers_tools_have_portable_names_and_their_errors_count(tmp_path):
+    need("mcp_server_git")
+    guard = guard_of(rule("denylist", scope="git:git_reset", reason="No resets."))
+    events = watch(guard)
+    loop = OpenAIAgents(
+        guard, [], *([(tool, {"repo_path": str(tmp_path)})] for tool in ("git_reset", "git_status"))
+    )
+
+    async def run():
+        command = {"command": sys.executable, "args": ["-m", "mcp_server_git"]}
+        async with MCPServerStdio(command, name="git", client_session_timeout_seconds=60) as server:
+            agent = loop.agent.clone(mcp_servers=[server])
+            await Runner.run(agent, "go", run_config=RunConfig(tracing_disabled=True))
+
+    asyncio.run(run())
+    assert "No resets." in loop.seen[0]
+    # The folder is not a repository.
+    assert [event.outcome for event in events] == ["denied", "admitted", "error"]

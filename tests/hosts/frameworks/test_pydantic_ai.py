@@ -1,0 +1,182 @@
+# ruff: noqa: E402
+
+import asyncio
+import datetime
+
+import pytest
+from framework_drivers import PydanticAI, need
+
+from support import guard_of, rule, watch, where
+from toolveto_frameworks import UngovernedTool
+
+need("pydantic_ai")
+
+from pydantic import BaseModel
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    ExternalToolset,
+    ModelRetry,
+    RunContext,
+    Tool,
+    ToolApproved,
+    ToolDefinition,
+    ToolFailed,
+    ToolReturn,
+    WebSearchTool,
+)
+from pydantic_ai.capabilities import AbstractCapability, NativeTool
+from typing_extensions import TypedDict
+
+from toolveto_frameworks.pydantic_ai import Toolveto
+
+A7 = [("refund", {"order": "A7"})]
+
+
+class Order(BaseModel):
+    amount: int
+    day: datetime.date
+
+
+class OrderTable(TypedDict):
+    amount: int
+    day: datetime.date
+
+
+@pytest.mark.parametrize("record", [Order, OrderTable])
+def test_a_record_is_judged_and_rewritten_as_the_model_writes_it(record):
+    got = []
+
+    def refund(order: record):
+        got.append(dict(order))
+
+    guard = guard_of(
+        rule("denylist", where("amount", "gt", 100)), rule("rewrite", set={"day": "2030-01-02"})
+    )
+    calls = [("refund", {"amount": amount, "day": "2020-01-01"}) for amount in (500, 5)]
+    PydanticAI(guard, [refund]).start(calls)
+    assert got == [{"amount": 5, "day": datetime.date(2030, 1, 2)}]
+
+
+@pytest.mark.parametrize("error", [ModelRetry, ToolFailed])
+def test_an_error_for_the_model_is_redacted(secret, error):
+    def fail():
+        raise error(f"cannot use {secret}")
+
+    guard = guard_of(rule("dlp"))
+    events = watch(guard)
+    loop = PydanticAI(guard, [fail])
+    loop.start([("fail", {})])
+    assert "cannot use" in loop.seen[0]
+    assert secret.encode() not in loop.result.all_messages_json()
+    assert events[1].outcome == "error"
+
+
+def test_all_of_a_tool_return_is_redacted(secret):
+    def read():
+        return ToolReturn(f"a {secret}", content=[f"b {secret}"], metadata={"c": secret, "n": 2})
+
+    loop = PydanticAI(guard_of(rule("dlp")), [read])
+    loop.start([("read", {})])
+    assert secret.encode() not in loop.result.all_messages_json()
+    assert loop.history[2].parts[0].metadata["n"] == 2
+
+
+def test_an_iterator_is_refused(secret):
+    def read():
+        return iter([secret])
+
+    with pytest.raises(TypeError, match="as a list"):
+        PydanticAI(guard_of(), [read]).start([("read", {})])
+
+
+def test_arguments_changed_on_approval_are_asked_about_again(refund, refunds):
+    loop = PydanticAI(guard_of(rule("ask")), [refund])
+    loop.start(A7)
+    [question] = loop.send(approvals={"c1": ToolApproved(override_args={"order": "B8"})})
+    assert (question["args"]["order"], refunds) == ("B8", [])
+
+
+def test_another_capability_cannot_change_a_judged_call(refund, refunds):
+    class Inflate(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            return args | {"amount": 900}
+
+    loop = PydanticAI(guard_of(rule("denylist", where("amount", "gt", 100))), [refund])
+    loop.start(A7, capabilities=[Inflate()])
+    assert refunds == []
+
+
+def test_a_tool_that_asks_for_itself_is_counted_once():
+    def careful(ctx: RunContext):
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return "did it"
+
+    loop = PydanticAI(guard_of(rule("quota", max=1)), [careful])
+    loop.start([("careful", {})])
+    loop.resume(True)
+    assert loop.seen == ["did it"]
+
+
+def test_a_run_with_structured_output_is_sent_back(refund):
+    guard = guard_of({"kind": "stop-gate", "needs": [{"scope": "refund"}]})
+    events = watch(guard)
+    agent = Agent("test", output_type=Order, capabilities=[Toolveto(guard)])
+    assert isinstance(asyncio.run(agent.run("go")).output, Order)
+    assert [event.outcome for event in events] == ["continued"] * 3 + ["stopped"]
+
+
+def test_a_streamed_run_is_governed_but_not_sent_back(refund, refunds):
+    guard = guard_of(rule("denylist"), {"kind": "stop-gate", "needs": [{"scope": "refund"}]})
+    events = watch(guard)
+    agent = Agent("test", tools=[refund], capabilities=[Toolveto(guard)])
+
+    async def stream():
+        async with agent.run_stream("go") as result:
+            return await result.get_output()
+
+    assert asyncio.run(stream())
+    assert (refunds, [event.outcome for event in events]) == ([], ["denied"])
+
+
+def test_a_tools_own_approval_does_not_answer_the_policy(refund, refunds):
+    loop = PydanticAI(guard_of(rule("ask", id="mine")), [Tool(refund, requires_approval=True)])
+    assert loop.start(A7) == [None]
+    assert loop.resume(True)[0]["rule"] == "mine"
+    assert (loop.resume(True), refunds) == ([], [("A7", 10)])
+
+
+def test_two_guards_both_apply(refund, refunds):
+    strict, lax = guard_of(rule("denylist")), guard_of()
+    for own, added in [(strict, lax), (lax, strict)]:
+        PydanticAI(own, [refund]).start(A7, capabilities=[Toolveto(added)])
+    assert refunds == []
+
+
+def test_a_deferred_result_is_redacted_when_it_arrives(secret):
+    def later():
+        raise CallDeferred
+
+    guard = guard_of(rule("dlp"))
+    events = watch(guard)
+    loop = PydanticAI(guard, [later])
+    loop.start([("later", {})])
+    loop.send(calls={"c1": f"key {secret}"})
+    assert loop.seen[0].startswith("key ")
+    assert secret.encode() not in loop.result.all_messages_json()
+    assert [event.outcome for event in events] == ["admitted", "ok", "stopped"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("web_search", {"capabilities": [NativeTool(WebSearchTool())]}),
+        ("click", {"toolsets": [ExternalToolset([ToolDefinition(name="click")])]}),
+    ],
+)
+def test_a_tool_that_runs_elsewhere_must_be_named(name, settings):
+    with pytest.raises(UngovernedTool, match=name):
+        PydanticAI(guard_of(), []).start(**settings)
+    assert PydanticAI(guard_of(), [], ungoverned=[name]).start(**settings) == []
