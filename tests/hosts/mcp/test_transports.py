@@ -1,9 +1,11 @@
 """The command as a process: its options, its children and its HTTP side."""
 
+import json
 import os
 import secrets
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -37,6 +39,39 @@ def test_no_child_remains_when_the_client_leaves(lab, how):
     wire.process.stdin.close() if how == "close" else wire.process.kill()
     assert wire.process.wait(30) == (0 if how == "close" else -signal.SIGKILL)
     lab.until_gone(*pids)
+
+
+def test_requests_before_the_end_of_input_are_answered_unless_held(lab):
+    lab.policy(rule("ask", scope="s:drop"))
+    wire = lab.stdio()
+    wire.ask("initialize", capabilities={"elicitation": {}})
+    wire.start("tools/call", name="drop")
+    assert wire.read()["method"] == "elicitation/create"
+    id = wire.start("tools/call", name="echo")
+    wire.process.stdin.close()
+    assert id in (wire.read().get("id"), wire.read().get("id"))
+    assert wire.process.wait(30) == 0
+    assert sorted(lab.outcomes()) == ["admitted", "denied", "ok", "paused"]
+
+
+@pytest.mark.parametrize("source", ["pipe", "file"])
+def test_a_client_may_write_everything_before_it_reads(lab, source):
+    params = {"name": "echo", "arguments": {"text": "x" * 200_000}}
+    calls = [
+        {"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params} for n in range(9)
+    ]
+    file = lab.folder / "requests"
+    file.write_text("\n".join(map(json.dumps, calls)))
+    with file.open() as requests:
+        stdin = requests if source == "file" else subprocess.PIPE
+        with subprocess.Popen(lab.proxy(), stdin=stdin, stdout=subprocess.PIPE) as proxy:
+            if source == "pipe":
+                proxy.stdin.write(file.read_bytes()[:300_000])
+                assert proxy.stdout.peek(1)  # It is now stuck in the middle of its first answer.
+                proxy.stdin.write(file.read_bytes()[300_000:])
+                proxy.stdin.close()
+            answers = proxy.stdout.readlines()
+    assert [len(answer) > 200_000 for answer in answers] == [True] * 9
 
 
 def test_two_proxies_share_a_session_through_one_store(lab):

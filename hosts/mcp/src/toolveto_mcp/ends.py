@@ -29,7 +29,8 @@ class Exchange:
     send: Callable[[Message], None]
     #: By their names in lower case. None over stdio.
     headers: Mapping[str, str] | None = None
-    #: False while the request is being judged or held.
+    #: The guard has it, and may be waiting for a person.
+    is_held: bool = False
     is_forwarded: bool = False
 
 

@@ -19,6 +19,7 @@ Send = Callable[[Message], None]
 
 _PASSED_HEADERS = (headers.NAME_HEADER, "traceparent", "tracestate", "baggage")
 _LAST_RESULTS_SECONDS = 5.0
+_JUDGING_SECONDS = 0.25
 
 
 class Relay:
@@ -45,6 +46,14 @@ class Relay:
 
     async def open(self) -> None:
         await self._upstream.open(self._unrelated)
+
+    async def drain(self) -> None:
+        """Wait for the open requests, and drop those that are waiting for a person."""
+        while self._running:
+            await asyncio.wait(self._running, timeout=_JUDGING_SECONDS)
+            for task, exchange in self._running.items():
+                if exchange.is_held and not task.cancelling():
+                    task.cancel()
 
     async def close(self) -> None:
         """Drop the open requests, and end the connection to the server."""
@@ -148,7 +157,9 @@ class Relay:
             return messages.failure(asked["id"], messages.INVALID_PARAMS, "There is no such task.")
         response = await self._forward(exchange, asked, {})
         if asked["method"] == "tasks/result" and ("result" in response or tasks.knows(id)):
-            return {"jsonrpc": "2.0", "id": asked["id"], **await tasks.outcome(id, response)}
+            # An error may be the transport's, with the result still to come.
+            outcome = await tasks.outcome(id, response, is_final="result" in response)
+            return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
         if "error" in response:
             return self._masked_error(exchange, response)
         result = await self._status(response["result"], exchange.caller)

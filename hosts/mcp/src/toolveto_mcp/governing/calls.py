@@ -74,6 +74,7 @@ class Calls:
         except StaleRound as error:
             return messages.failure(asked["id"], messages.INVALID_PARAMS, str(error))
         rounds = {key: asked["params"][key] for key in (STATE, RESPONSES) if key in asked["params"]}
+        exchange.is_held = True
         if earlier is None:
             decision = await self._admit(exchange, tool, elicits)
         elif earlier.decision.verdict == "ask":
@@ -87,6 +88,7 @@ class Calls:
             if messages.is_stateless(asked):
                 return self._ask_by_result(exchange, Round(decision, rounds))
             decision = await self._ask_by_request(exchange, decision)
+        exchange.is_held = False
         if decision.verdict != "allow":
             return messages.refusal(asked, f"Denied by policy: {decision.message}")
         return await self._run(exchange, tool, decision, rounds)

@@ -12,6 +12,7 @@ from toolveto_mcp.protocol.tools import Tool, list_tools
 # A stateless server announces changes only to a client that has subscribed.
 _FRESH_SECONDS = 60.0
 _LISTING_SECONDS = 30.0
+_ATTEMPTS = 3
 _ENVELOPE = (VERSION, CAPABILITIES, "io.modelcontextprotocol/clientInfo")
 
 
@@ -59,7 +60,7 @@ class Catalog:
             asked = messages.request(0, "tools/list", {**params, "_meta": meta} if meta else params)
             return await self._upstream.request(asked, {}, self._listener)
 
-        while True:
+        for _ in range(_ATTEMPTS):
             edition = self.edition
             definitions = await list_tools(fetch)
             if definitions is None:

@@ -50,15 +50,14 @@ class Tasks:
     def is_anothers(self, id: object, caller: Caller | None) -> bool:
         return self.knows(id) and caller is not None and self._known[str(id)].caller != caller
 
-    async def outcome(self, id: object, response: Message) -> Message:
+    async def outcome(self, id: object, response: Message, *, is_final: bool) -> Message:
         """A task's result or error, as one of those keys. Rules see it once, however often read."""
         if not self.knows(id):
             return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
         task = self._known[str(id)]
         async with task.lock:
             outcome = task.outcome or _payload(await task.finish(response))
-            # An error may be the transport's, with the result still to come.
-            if "result" in response:
+            if is_final:
                 task.outcome = outcome
             return outcome
 
@@ -67,7 +66,9 @@ class Tasks:
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
         for key in ("result", "error"):
             if isinstance(status.get(key), dict):
-                outcome = await self.outcome(status.get("taskId"), {key: status[key]})
+                outcome = await self.outcome(
+                    status.get("taskId"), {key: status[key]}, is_final=True
+                )
                 if key not in outcome:
                     rest["status"] = "completed" if "result" in outcome else "failed"
                 return {**rest, **outcome}

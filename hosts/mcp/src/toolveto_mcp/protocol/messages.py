@@ -31,9 +31,11 @@ SUBJECTS = {CALL: "name", READ: "uri", PROMPT: "name"}
 # Room for the kernel's largest arguments and result, with their escapes.
 MAX_CLIENT_BYTES = 64 * 2**20
 MAX_SERVER_BYTES = 512 * 2**20
+_MAX_DEPTH = 128
 
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 _PARAMS = frozenset({"name", "uri", "arguments", "taskId"})
+_encode_finite = json.JSONEncoder(allow_nan=False).encode
 
 
 class Malformed(ValueError):
@@ -62,6 +64,8 @@ def parse(raw: bytes) -> Message:
         raise Malformed(str(error), PARSE_ERROR, _guess(raw)) from None
     if not isinstance(message, dict):
         raise Malformed("is not one JSON object. Send the parts of a batch one by one.")
+    if raw.count(b"[") + raw.count(b"{") > _MAX_DEPTH and _is_too_deep(message):
+        raise Malformed(f"is nested deeper than {_MAX_DEPTH} levels.", INVALID_REQUEST, message)
     if cause := _fault(message):
         raise Malformed(cause, INVALID_REQUEST, message)
     if message.get("method") in SUBJECTS and (cause := _subject_fault(message)):
@@ -79,6 +83,14 @@ def _guess(raw: bytes) -> object:
 
 def _short_int(digits: str) -> int | None:
     return int(digits) if len(digits) < 100 else None
+
+
+def _is_too_deep(message: Message) -> bool:
+    level: list[Any] = [message]
+    for _ in range(_MAX_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, (dict, list))]
+    return bool(level)
 
 
 def _fault(message: Message) -> str | None:
@@ -114,9 +126,9 @@ def _subject_fault(message: Message) -> str | None:
     if not isinstance(params.get("arguments"), dict | None):
         return "has arguments that are not an object."
     try:
-        json.dumps(params, allow_nan=False)
-    except (ValueError, RecursionError):
-        return "has a number that is not finite, or is nested too deep."
+        _encode_finite(params)
+    except ValueError:
+        return "has a number that is not finite."
     return _lookalike(params, _PARAMS)
 
 

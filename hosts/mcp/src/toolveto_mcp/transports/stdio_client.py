@@ -1,12 +1,7 @@
 """A client that has started the proxy, and talks to it over stdin and stdout."""
 
 import asyncio
-import contextlib
-import os
 import signal
-import sys
-import threading
-from collections.abc import Callable
 
 from toolveto_cli import output
 from toolveto_mcp.ends import Caller, Exchange
@@ -15,8 +10,10 @@ from toolveto_mcp.protocol.framing import LineReader
 from toolveto_mcp.protocol.messages import Malformed, Message
 from toolveto_mcp.relay import Relay, Send
 from toolveto_mcp.transports.connections import Proxy, new_session
+from toolveto_mcp.transports.pipes import Pipes
 
-_CHUNK_BYTES = 64 * 1024
+# A script may close stdin after its last request, and still read the answers.
+_LAST_ANSWERS_SECONDS = 3.0
 
 
 async def serve_stdio(proxy: Proxy) -> int:
@@ -30,56 +27,42 @@ async def serve_stdio(proxy: Proxy) -> int:
             left.set_result(None)
 
     def arrive(chunk: bytes) -> None:
-        chunks.put_nowait(chunk) if chunk else leave()
+        chunks.put_nowait(chunk)
+        if not chunk:
+            loop.call_later(_LAST_ANSWERS_SECONDS, leave)
 
-    send = _claim_stdout(leave)
+    def send(message: Message) -> None:
+        try:
+            pipes.write(messages.encode(message) + b"\n")
+        except OSError:
+            leave()
+
+    pipes = Pipes(arrive)
     signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(leave))
     own = None if proxy.session else new_session()
     caller = Caller(proxy.session or str(own), proxy.user)
     async with proxy.connect(send, forget=own) as relay:
-        threading.Thread(target=_read_stdin, args=(loop, arrive), daemon=True).start()
         reading = asyncio.create_task(dispatch(chunks, relay, caller, send))
         try:
             await asyncio.wait([reading, left, relay.ended], return_when=asyncio.FIRST_COMPLETED)
         finally:
             reading.cancel()
-        if left.done():
-            return 0
-        output.complain(relay.ended.result() if relay.ended.done() else repr(reading.exception()))
-        return 1
-
-
-def _claim_stdout(on_closed: Callable[[], None]) -> Send:
-    """Keep stdout for messages. Whatever a plugin prints goes to stderr."""
-    sys.stdout.flush()
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-
-    def send(message: Message) -> None:
-        # This blocks while the client does not read, which holds the server back in turn.
-        rest = memoryview(messages.encode(message) + b"\n")
-        try:
-            while rest:
-                rest = rest[os.write(stdout, rest) :]
-        except OSError:
-            on_closed()
-
-    return send
-
-
-def _read_stdin(loop: asyncio.AbstractEventLoop, arrive: Callable[[bytes], None]) -> None:
-    """In a thread, which works on every system and goes on reading while a write blocks."""
-    with contextlib.suppress(RuntimeError):  # The loop has closed.
-        with contextlib.suppress(OSError):
-            while chunk := os.read(0, _CHUNK_BYTES):
-                loop.call_soon_threadsafe(arrive, chunk)
-        loop.call_soon_threadsafe(arrive, b"")
+        if relay.ended.done():
+            output.complain(relay.ended.result())
+            return 1
+        if reading.done():
+            reading.result()
+        return 0
 
 
 async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, send: Send) -> None:
+    """Hand the relay each message in the chunks, which end with an empty one."""
     reader = LineReader(messages.MAX_CLIENT_BYTES)
-    while True:
-        for message in reader.feed(await chunks.get()):
+    has_ended = False
+    while not has_ended:
+        chunk = await chunks.get()
+        has_ended = not chunk
+        for message in reader.feed(chunk or b"\n"):
             try:
                 if isinstance(message, Malformed):
                     raise message
@@ -90,3 +73,4 @@ async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, s
                     await relay.accept(message)
             except Malformed as error:
                 send(error.reply)
+    await relay.drain()

@@ -1,0 +1,65 @@
+"""The proxy's own stdin and stdout, whether they are pipes, files or a terminal."""
+
+import asyncio
+import contextlib
+import os
+import select
+import sys
+import threading
+from collections.abc import Callable
+
+_CHUNK_BYTES = 64 * 1024
+
+
+class Pipes:
+    """`arrive` gets each chunk of input on the loop, and an empty one at the end.
+
+    It keeps stdout for itself: whatever a plugin prints goes to stderr.
+    """
+
+    def __init__(self, arrive: Callable[[bytes], None]) -> None:
+        self._arrive = arrive
+        self._loop = asyncio.get_running_loop()
+        sys.stdout.flush()
+        self._stdout = os.dup(1)
+        os.dup2(2, 1)
+        try:
+            self._loop.add_reader(0, self._take_input)
+            self._is_polling = True
+        except (NotImplementedError, OSError):  # Windows, or a file. A thread is a little slower.
+            self._is_polling = False
+            threading.Thread(target=self._read_in_thread, daemon=True).start()
+
+    def write(self, data: bytes) -> None:
+        """Blocks while the client does not read, which holds the server back. Raises OSError."""
+        rest = memoryview(data)
+        while rest:
+            if not self._is_polling:
+                rest = rest[os.write(self._stdout, rest) :]
+            elif select.select([0], [self._stdout], [])[1]:
+                rest = rest[os.write(self._stdout, rest[: select.PIPE_BUF]) :]
+            else:  # The client may read nothing until it has finished writing.
+                self._take_input()
+
+    def _take_input(self) -> None:
+        # `write` may have taken the input that the loop saw, and a read would then block.
+        if not self._is_polling or not select.select([0], [], [], 0)[0]:
+            return
+        chunk = _read()
+        if not chunk:
+            self._is_polling = False
+            self._loop.remove_reader(0)
+        self._arrive(chunk)
+
+    def _read_in_thread(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            while chunk := _read():
+                self._loop.call_soon_threadsafe(self._arrive, chunk)
+            self._loop.call_soon_threadsafe(self._arrive, b"")
+
+
+def _read() -> bytes:
+    try:
+        return os.read(0, _CHUNK_BYTES)
+    except OSError:
+        return b""
