@@ -99,10 +99,16 @@ class Deliveries:
             if known and known.expires > self._clock() and _is_same_call(known.call, call):
                 return known, False
             self._drop(known)
-            if len(self._by_key) >= _MAX_DELIVERIES:
-                self._drop(next(iter(self._by_key.values())))
+            self._make_room()
             delivery = self._by_key[key] = Delivery(key, call)
             return delivery, True
+
+    def _make_room(self) -> None:
+        """Denied calls are never finished, and their arguments should not stay for ever."""
+        while oldest := next(iter(self._by_key.values()), None):
+            if len(self._by_key) < _MAX_DELIVERIES and oldest.expires > self._clock():
+                return
+            self._drop(oldest)
 
     def _decide(self, delivery: Delivery, decision: Decision | None) -> None:
         with self._lock:
