@@ -20,7 +20,7 @@ def home(tmp_path_factory, monkeypatch):
     """No test reads or writes the real home folder, or sees the developer's own policy."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("XDG_", "TOOLVETO_")):
+        if name.startswith(("XDG_", "TOOLVETO_", "CLAUDE_", "CODEX_", "GEMINI_", "COPILOT_")):
             monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(folder))

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,9 @@ def assert_replays(scripts):
     output = run(scripts / "toolveto", *arguments, cwd=scripts)
     assert {json.loads(row)["verdict"] for row in output.splitlines()} == {"allow", "ask", "deny"}
     run(scripts / "toolveto", "validate", "toolveto:coding-agent", cwd=scripts)
+    run(scripts / "toolveto", "install", "codex", cwd=scripts)
+    assert str(scripts / "toolveto-hook") in (Path.home() / ".codex/hooks.json").read_text()
+    run(scripts / "toolveto", "uninstall", "codex", cwd=scripts)
 
 
 def test_the_kernel_and_one_plugin_then_a_third_partys(source, scripts):
