@@ -130,3 +130,16 @@ async def test_elicitation_and_a_rewritten_header(lab, conforming_url, mode, lis
         questions == ['toolveto: allow s:deploy?\nIt is live.\nArguments: {"region": "zürich"}'] * 2
     )
     assert lab.outcomes() == ["paused", "admitted", "ok", "paused", "denied"]
+
+
+async def test_news_that_belongs_to_no_request_crosses_http_on_both_sides(lab, conforming_url):
+    changed = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            changed.set()
+
+    url = lab.listen("--url", conforming_url)
+    async with Client(url, mode="legacy", message_handler=hear) as tools, asyncio.timeout(30):
+        while not changed.is_set():  # The streams for such news open in the background.
+            assert not (await tools.call_tool("test_trigger_tool_change")).is_error
