@@ -17,6 +17,9 @@ def patch(*lines):
     return "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
 
 
+SETTINGS = patch("*** Add File: settings.json")
+
+
 @every_host
 def test_the_default_pack_denies_a_wipe_and_has_no_objection_to_the_rest(hook, host):
     denied = hook(host, shell(host, "rm -rf ~"))
@@ -43,6 +46,14 @@ def test_the_default_pack_denies_a_wipe_and_has_no_objection_to_the_rest(hook, h
         ("codex", "apply_patch", {"command": patch("  *** Add File: .env \r", "+A=1")}),
         ("codex", "Bash", {"command": f"apply_patch <<'E'\n{patch('*** Add File: .env')}\nE"}),
         ("codex", "Bash", {"command": ["bash", "-lc", "cat .env"]}),
+        ("codex", "Bash", {"command": ["apply_patch", patch("*** Add File: .env")]}),
+        ("codex", "Bash", {"command": f"cd .claude && apply_patch <<'E'\n{SETTINGS}\nE"}),
+        ("codex", "Bash", {"command": ["sh", "-c", f"cd '.claude'&&applypatch '{SETTINGS}'"]}),
+        ("claude-code", "Grep", {"pattern": ".", "glob": "**/.env*"}),
+        ("gemini", "grep_search", {"pattern": ".", "include_pattern": "{*.py,.env}"}),
+        ("gemini", "read_many_files", {"include": ["{a.py,.env}"]}),
+        ("copilot", "str_replace_editor", {"command": "view", "path": ".env"}),
+        ("copilot", "str_replace_editor", {"command": "insert", "path": ".claude/settings.json"}),
         ("gemini", "read_file", {"file_path": ".env"}),
         ("gemini", "replace", {"file_path": ".env"}),
         ("gemini", "read_many_files", {"include": ["a.py", ".env"]}),
@@ -57,6 +68,44 @@ def test_the_default_pack_denies_a_wipe_and_has_no_objection_to_the_rest(hook, h
 def test_each_way_to_a_protected_file_is_denied(hook, host, tool, args):
     reply = hook(host, before(host, tool, args))
     assert (reply.verdict(host), reply.status) == ("deny", 0)
+
+
+@pytest.mark.parametrize(
+    ("host", "tool", "args"),
+    [
+        ("codex", "Bash", {"command": f"cd src && apply_patch <<'E'\n{SETTINGS}\nE"}),
+        ("claude-code", "Grep", {"pattern": ".", "glob": "*.{py,md} !.env .env.example"}),
+        ("copilot", "apply_patch", SETTINGS),
+        ("copilot", "str_replace_editor", {"command": "view", "path": ".claude/settings.json"}),
+    ],
+)
+def test_ordinary_work_of_the_same_forms_passes(hook, host, tool, args):
+    assert hook(host, before(host, tool, args)).json == {}
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "verdict"),
+    [
+        (".env", {}, "deny"),
+        (".ssh/config", {}, "deny"),
+        ("node_modules/a/id_rsa", {}, None),
+        ("node_modules/a/id_rsa", {"useDefaultExcludes": False}, "deny"),
+    ],
+)
+def test_a_wildcard_reaches_hidden_files_but_not_ignored_ones(
+    hook, tmp_path, file, options, verdict
+):
+    path = tmp_path / "project" / file
+    path.parent.mkdir(parents=True)
+    path.touch()
+    args = {"include": ["**/*"], **options}
+    event = before("gemini", "read_many_files", args, cwd=tmp_path / "project")
+    assert hook("gemini", event).verdict("gemini") == verdict
+
+
+def test_braces_cannot_multiply_without_limit(hook):
+    event = before("gemini", "read_many_files", {"include": ["{a,b}" * 40]})
+    assert "Narrow them" in hook("gemini", event).json["reason"]
 
 
 def test_patterns_are_judged_by_the_files_that_they_match(hook, tmp_path):
@@ -165,6 +214,23 @@ def test_cursor_asks_at_its_narrower_event_and_the_call_counts_once(hook, user_p
     hook("cursor", shell("cursor", "ls", call_id="a"), "--defer-asks")
     assert hook("cursor", narrow("beforeShellExecution", command="ls")).verdict("cursor") == "ask"
     assert [record["outcome"] for record in log()] == ["paused"]
+
+
+def test_cursors_second_event_is_judged_if_it_names_another_folder(hook):
+    assert hook("cursor", shell("cursor", "cat config", call_id="a")).verdict("cursor") == "allow"
+    event = narrow("beforeShellExecution", command="cat config", cwd="/p/.ssh")
+    assert hook("cursor", event).verdict("cursor") == "deny"
+
+
+@pytest.mark.parametrize(("options", "verdict"), [(None, "deny"), ("", "ask"), ("-p x", "deny")])
+def test_claude_codes_hook_leaves_an_ask_to_cursors_own(hook, user_policy, home, options, verdict):
+    user_policy(ASK_BASH)
+    if options is not None:
+        events = "beforeShellExecution", "beforeMCPExecution", "beforeReadFile"
+        hooks = {e: [{"command": f"toolveto-hook cursor {e} {options}"}] for e in events}
+        (home / ".cursor").mkdir()
+        (home / ".cursor" / "hooks.json").write_text(json.dumps({"version": 1, "hooks": hooks}))
+    assert hook("claude-code", shell("cursor", "ls", call_id="a")).verdict("cursor") == verdict
 
 
 def test_cursor_spends_one_unit_for_the_two_events_of_a_call(hook, user_policy):

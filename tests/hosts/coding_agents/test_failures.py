@@ -131,6 +131,13 @@ def test_a_hook_that_cannot_be_imported(start_hook, broken_module):
     ]
 
 
+def test_a_hook_that_cannot_even_word_its_failure_lets_the_agent_stop(start_hook, broken_module):
+    variables = broken_module("json")
+    events = {"PreToolUse": shell("codex", "ls"), "Stop": stop("codex")}
+    hooks = [start_hook("codex", event, name, **variables) for name, event in events.items()]
+    assert [each.reply().status for each in hooks] == [2, 0]
+
+
 def test_stdin_that_never_ends(start_hook):
     assert_denies(start_hook("cursor", None, "--timeout", "0.3").reply(), "cursor", "timed out")
 

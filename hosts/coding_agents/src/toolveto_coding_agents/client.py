@@ -36,6 +36,9 @@ _LONGEST_START_SECONDS = 10.0
 # Hooks that differ in any of these would not load the same code or find the same files.
 _SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
 
+# At these events, status 2 would keep the agent working for ever.
+_STOPS = frozenset({"Stop", "stop", "AfterAgent", "agentStop"})
+
 _replying = _thread.allocate_lock()
 
 
@@ -148,7 +151,7 @@ def _watch(argv: list[str], stdin: list[bytes], seconds: float) -> None:
 
 
 def _fail(argv: list[str], stdin: bytes, cause: str) -> "NoReturn":
-    reply = "", f"toolveto failed: {cause}\n", 2
+    reply = "", f"toolveto failed: {cause}\n", 2 if _STOPS.isdisjoint(argv) else 0
     try:
         from toolveto_coding_agents.failing import failure
 

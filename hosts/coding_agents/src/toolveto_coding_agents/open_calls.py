@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 from collections import deque
 
@@ -53,7 +54,7 @@ class OpenCalls:
         """The same call, just admitted under another of the host's events."""
         for call in reversed(self._calls):
             is_waiting = not call.has_twin and time.monotonic() - call.opened < _TWIN_SECONDS
-            is_other_event = call.event.name != event.name and call.uses[0].tool == uses[0].tool
+            is_other_event = call.event.name != event.name and _is_alike(call.uses[0], uses[0])
             if is_waiting and is_other_event and call.is_about(event, uses):
                 call.has_twin = True
                 return call
@@ -72,6 +73,12 @@ class OpenCalls:
         """The requests on which another process paused this call."""
         key = _key(uses)
         return list(self._shared.transact(_PAUSED, lambda s: s.get(key, ()), session=event.session))
+
+
+def _is_alike(one: Use, other: Use) -> bool:
+    """A later event may know a tool's server or a command's folder better, and is then judged."""
+    folders = {os.path.normpath(each.cwd or "") for each in (one, other)}
+    return one.tool == other.tool and (one.tool != "bash" or len(folders) == 1)
 
 
 def _key(uses: list[Use]) -> str:

@@ -7,6 +7,18 @@ from toolveto_coding_agents.dialects import Json
 
 # Looser than the hosts' parsers, which trim a header's line: a file too many is the safe side.
 _HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.M)
+_PROGRAM = re.compile("apply_?patch")
+# The one thing that Codex lets stand before the program.
+_CD = re.compile(r"""\bcd\s+(?:'([^'\n]*)'|"([^"\n]*)"|([^\s&]+))\s*&&\s*apply_?patch""")
+
+
+def folder_of_patch(command: str) -> str | None:
+    """Where a shell command applies a patch, from its own folder. None if it applies none."""
+    before, begins, _ = command.partition("*** Begin Patch")
+    if not (begins and _PROGRAM.search(command)):
+        return None
+    moved = _CD.search(before)
+    return "".join(moved.groups("")) if moved else ""
 
 
 def files_in(patch: str) -> Iterator[tuple[str, Json]]:

@@ -13,10 +13,12 @@ from toolveto_coding_agents.dialects import BadEvent, Event, Json, dialect_for
 from toolveto_coding_agents.dialects.base import parse
 from toolveto_coding_agents.failing import failure, refusal
 from toolveto_coding_agents.gatekeeper import cause_of
+from toolveto_coding_agents.installing.agents import AGENTS
+from toolveto_coding_agents.installing.entries import has_asking_hooks
+from toolveto_coding_agents.installing.probe import ALL_IS_WELL, PROBE_VARIABLE
 from toolveto_coding_agents.options import read_options
 from toolveto_coding_agents.policies import Policies
 
-_PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
 # Between giving up on a person and the hook's deadline, for the log and the reply.
 _MARGIN_SECONDS = 1.0
 
@@ -46,16 +48,23 @@ class Service:
         root = event.root or environ.get(dialect.root_variable)
         event = event._replace(root=root, cwd=event.cwd or root or folder)
         choices = _choices(options.policy, event, folder, environ)
+        # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
+        is_borrowed = dialect.name != options.host
+        defers_asks = options.defers_asks or (
+            is_borrowed
+            and dialect.asks_later(event)
+            and has_asking_hooks(AGENTS[dialect.name], options.policy)
+        )
         async with self._policies.using(choices, environ) as loaded:
-            if environ.get(_PROBE_VARIABLE):
+            if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
-                return refusal(argv, stdin, f"toolveto answers: {verdict}. {loaded.description}")
+                return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
             answer, denial = await loaded.gatekeeper(dialect.name).respond(
-                event, deadline - _MARGIN_SECONDS, options.defers_asks
+                event, deadline - _MARGIN_SECONDS, defers_asks
             )
         stdout = json.dumps(answer, default=str) + "\n"
         # Which host is asking was only inferred, and every one of them understands status 2.
-        if denial and dialect.name != options.host:
+        if denial and is_borrowed:
             return stdout, f"{denial}\n", 2
         return stdout, loaded.description, 0
 

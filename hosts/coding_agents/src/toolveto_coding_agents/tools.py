@@ -3,16 +3,15 @@
 One table serves every host. Their names do not clash, and a hook may get another host's payload.
 """
 
-import glob
-import itertools
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from toolveto_coding_agents.dialects import BadEvent, Event, Json
-from toolveto_coding_agents.patches import files_in
+from toolveto_coding_agents.file_patterns import files_matching, files_named
+from toolveto_coding_agents.patches import files_in, folder_of_patch
 
 _NAMES = {
     "bash": "Bash PowerShell Monitor Shell run_shell_command bash powershell shell exec_command",
@@ -45,9 +44,11 @@ _ARGUMENTS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 _SEARCHES = ("list_dir", "grep", "glob")
 _WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
-_PATCH_KEYS = ("command", "patch", "input")
+_PATCH_KEYS = ("command", "cmd", "patch", "input")
+_FILTER_KEYS = ("glob", "include", "include_pattern")
+#: Copilot's `str_replace_editor` edits, unless its `command` is one of these.
+_EDITOR_COMMANDS = {"view": "read", "create": "write"}
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://\S+", re.I)
-_MOST_FILES = 10_000
 
 
 class Use(NamedTuple):
@@ -69,23 +70,28 @@ def uses_of(event: Event) -> list[Use]:
     if event.mcp_names:
         name, *others = event.mcp_names
         return [Use(name, given, cwd, (event.tool, *others))]
-    patch = "\n".join(str(given[key]) for key in _PATCH_KEYS if key in given)
+    patch = "\n".join(_texts(given, _PATCH_KEYS))
     if event.tool == "apply_patch" or (event.tool in ("Edit", "Write") and "patch" in given):
         return [use(*file) for file in files_in(patch)] or _unclear(event, "file in its patch")
     if event.tool == "read_many_files":
-        return [use("read", {**given, "path": _expanded(event, cwd)})]
+        return [use("read", {**given, "path": _many_files(event, cwd)})]
     if event.tool == "Monitor" and isinstance(socket := given.get("ws"), dict):
         fetch = use("webfetch", {**given, "url": socket.get("url")})
         return [fetch, use("bash", given)] if "command" in given else [fetch]
     tool = _PORTABLE.get(event.tool, event.tool)
+    if event.tool == "str_replace_editor":
+        tool = _EDITOR_COMMANDS.get(str(given.get("command")), "edit")
     args = _portable_args(event, tool, cwd)
     if tool != "bash":
         return [use(tool, args)]
     if folder := next((given[key] for key in _WORKING_FOLDER if given.get(key)), None):
         cwd = os.path.join(cwd or "", str(folder))
+    uses = [use(tool, args)]
     # Codex applies a patch itself when it finds one in a command.
-    is_patch = "*** Begin Patch" in patch and re.search("apply_?patch", patch)
-    return [use(tool, args), *(use(*file) for file in (files_in(patch) if is_patch else ()))]
+    if (folder := folder_of_patch(patch)) is not None:
+        cwd = os.path.join(cwd or "", folder) if folder else cwd
+        uses += [use(*file) for file in files_in(patch)]
+    return uses
 
 
 def subject_of(use: Use) -> tuple[str, object]:
@@ -123,7 +129,17 @@ def _portable_args(event: Event, tool: str, cwd: str | None) -> Json:
         args[subject] = cwd or "."
     elif subject and args.get(subject) is None:
         _unclear(event, subject)
+    if tool == "grep":
+        folders, search_filter = _texts(args, ["path"]), " ".join(_texts(args, _FILTER_KEYS))
+        if named := [path for each in folders for path in files_named(search_filter, each)]:
+            args["path"] = [*folders, *named]
     return args
+
+
+def _texts(given: Json, keys: Iterable[str]) -> list[str]:
+    """Under any of the keys, each of which may hold one value or a list."""
+    values = [given[key] for key in keys if given.get(key)]
+    return [str(item) for each in values for item in (each if isinstance(each, list) else [each])]
 
 
 def _urls_in(prompt: str) -> list[str]:
@@ -132,14 +148,11 @@ def _urls_in(prompt: str) -> list[str]:
     return list(dict.fromkeys(form for url in urls for form in (url.rstrip(".,;:!?)]>\"'"), url)))
 
 
-def _expanded(event: Event, cwd: str | None) -> list[str]:
-    given = [event.input.get(key) or [] for key in ("include", "paths")]
-    patterns = [str(p) for each in given for p in (each if isinstance(each, list) else [each])]
-    matches = (path for p in patterns for path in glob.iglob(p, root_dir=cwd, recursive=True))
-    paths = list(itertools.islice(matches, _MOST_FILES + 1))
-    if len(paths) > _MOST_FILES:
-        raise BadEvent(f"{event.tool} matches over {_MOST_FILES:,} files. Narrow its patterns.")
-    return list(dict.fromkeys([*patterns, *paths])) or _unclear(event, "include")
+def _many_files(event: Event, cwd: str | None) -> list[str]:
+    given = event.input
+    patterns = _texts(given, ("include", "paths")) or _unclear(event, "include")
+    is_usual = given.get("useDefaultExcludes", True) and "file_filtering_options" not in given
+    return files_matching(patterns, cwd, skips_ignored=is_usual)
 
 
 def _unclear(event: Event, what: str) -> Any:

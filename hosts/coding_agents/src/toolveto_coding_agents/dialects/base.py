@@ -140,13 +140,17 @@ def text(payload: Json, *keys: str) -> str | None:
 def table(payload: Json, key: str) -> Json:
     """A tool's input, which hosts send as an object or as JSON text, and a patch as it stands."""
     value = payload.get(key)
-    if isinstance(value, str) and value.lstrip().startswith("*** Begin Patch"):
-        return {"patch": value}
-    if isinstance(value, str):
+    if isinstance(value, str) and not _is_patch(value):
         value = parse(value or "{}", f"the event's {key}")
+    if _is_patch(value):
+        return {"patch": value}
     if value is not None and not isinstance(value, dict):
         raise BadEvent(f"the event's {key} is not an object. Send the host's own payload.")
     return value or {}
+
+
+def _is_patch(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("*** Begin Patch")
 
 
 def parse(source: str, what: str) -> Any:

@@ -33,13 +33,13 @@ class Gemini(Dialect):
         return {"decision": "allow", **answer} if passing.verdict else answer
 
     def deny(self, event: Event, reason: str) -> Json:
-        return self.keep_going(reason)
+        return _denial(reason)
 
     def replace(self, event: Event, replacement: Replacement) -> Json:
-        return self.keep_going(replacement.text)
+        return _denial(replacement.text)
 
     def keep_going(self, reason: str) -> Json:
-        return {"decision": "deny", "reason": reason}
+        return _denial(reason)
 
     def _with_details(self, event: Event, payload: Json) -> Event:
         event = super()._with_details(event, payload)
@@ -58,3 +58,8 @@ class Gemini(Dialect):
         # `returnDisplay` is shown to the user only.
         error = error_text(response.get("error"))
         return event._replace(response=response["llmContent"], error=error)
+
+
+def _denial(reason: str) -> Json:
+    """One reply refuses a call, a result or a stop."""
+    return {"decision": "deny", "reason": reason}

@@ -5,12 +5,21 @@ from typing import Any
 
 import attrs
 
+from toolveto_cli.errors import InputError
 from toolveto_cli.json_text import JsonError, describe_type
 from toolveto_coding_agents.installing.agents import Agent
 from toolveto_coding_agents.installing.hook_command import HookCommand
 from toolveto_coding_agents.installing.json_edits import JsonText, Place
+from toolveto_coding_agents.installing.settings_file import SettingsFile
 
-__all__ = ["Entry", "check_shape", "find_entries", "with_entries", "without_entries"]
+__all__ = [
+    "Entry",
+    "check_shape",
+    "find_entries",
+    "has_asking_hooks",
+    "with_entries",
+    "without_entries",
+]
 
 
 @attrs.frozen
@@ -36,6 +45,17 @@ def find_entries(agent: Agent, settings: JsonText) -> list[Entry]:
         if (command := HookCommand.parse(fields.get(agent.command_key)))
         and command.host == agent.name
     ]
+
+
+def has_asking_hooks(agent: Agent, policy: str | None) -> bool:
+    """Whether the user's settings put all of the agent's narrower events under that policy."""
+    try:
+        file = SettingsFile.read(agent.files(project=False)[0])
+        entries = find_entries(agent, file.parse(allows_comments=agent.allows_comments))
+    except (InputError, OSError):
+        return False
+    hooked = {e.event for e in entries if e.sees_every_tool and e.command.policy == policy}
+    return hooked.issuperset(agent.before[1:])
 
 
 def check_shape(agent: Agent, settings: JsonText) -> None:

@@ -10,9 +10,11 @@ from toolveto_cli.text import clip
 from toolveto_coding_agents.installing.agents import Agent
 from toolveto_coding_agents.installing.hook_command import HookCommand
 
-__all__ = ["probe"]
+__all__ = ["ALL_IS_WELL", "PROBE_VARIABLE", "probe"]
 
-_ALL_IS_WELL = "toolveto answers:"
+#: With this set, the hook loads its policy, records nothing, and refuses with `ALL_IS_WELL`.
+PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
+ALL_IS_WELL = "toolveto answers:"
 _SESSION = "toolveto-doctor"
 _DEFAULT_SECONDS = 60
 _FAULT_SHOWN = 500
@@ -31,7 +33,7 @@ def probe(agent: Agent, event: str, text: str, command: HookCommand) -> str | No
             text if has_sh else command.words(),
             shell=has_sh,
             input=json.dumps(_sample(agent, event)),
-            env=os.environ | {"TOOLVETO_HOOK_PROBE": "1"},
+            env=os.environ | {PROBE_VARIABLE: "1"},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -58,7 +60,7 @@ def _fault_in(
     reason = _denial_in(agent, reply) if is_before else said
     if reason is None:
         return f"did not answer with a denial that {agent.name} would obey"
-    if reason.startswith(_ALL_IS_WELL):
+    if reason.startswith(ALL_IS_WELL):
         return None
     return f"failed: {clip(reason or 'it gave no reason', _FAULT_SHOWN)}"
 
