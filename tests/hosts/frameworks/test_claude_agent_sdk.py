@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
-from framework_drivers import ClaudeHooks, need
 
+from framework_drivers import ClaudeHooks, need
 from support import guard_of, rule, watch, where
 
 need("claude_agent_sdk")

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
 
+from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
 from support import ROOT, Clock, guard_of, rule, watch, where
 from toolveto import Allow, Deny, Guard, MemoryStore, Result
 from toolveto_approvals.inbox import inbox_of

@@ -1,8 +1,8 @@
 # ruff: noqa: E402
 
 import pytest
-from framework_drivers import LangChain, need
 
+from framework_drivers import LangChain, need
 from support import guard_of, rule, watch
 from toolveto_frameworks import UngovernedTool
 
@@ -10,7 +10,8 @@ need("langchain")
 
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.tools import StructuredTool, ToolException
+from langgraph.errors import ParentCommand
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
@@ -119,3 +120,25 @@ def test_a_plain_graph_is_governed_through_its_tool_node(refund, refunds):
     replies = graph.invoke({"messages": [AIMessage("", tool_calls=calls)]})["messages"][1:]
     assert sorted(reply.status for reply in replies) == ["error", "success"]
     assert len(refunds) == 1
+
+
+def test_a_command_for_the_parent_graph_is_a_redacted_success(secret):
+    def hand_over(runtime: ToolRuntime):
+        reply = ToolMessage(f"key {secret}", tool_call_id=runtime.tool_call_id)
+        raise ParentCommand(Command(graph=Command.PARENT, update={"messages": [reply]}))
+
+    guard = guard_of(rule("dlp"))
+    events = watch(guard)
+    inner = LangChain(guard, [hand_over], [("hand_over", {})]).agent
+    outer = StateGraph(MessagesState).add_node("inner", inner).set_entry_point("inner").compile()
+    reply = outer.invoke({"messages": ["go"]})["messages"][-1]
+    assert reply.content.startswith("key ")
+    assert secret not in reply.content
+    assert [event.outcome for event in events] == ["admitted", "ok"]
+
+
+def test_a_tool_whose_schema_has_no_properties_runs():
+    ping = StructuredTool(name="ping", args_schema={"type": "object"}, func=lambda: "pong")
+    loop = LangChain(guard_of(), [ping])
+    loop.start([("ping", {})])
+    assert loop.seen == ["pong"]

@@ -5,8 +5,8 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from framework_drivers import OpenAIAgents, need
 
+from framework_drivers import OpenAIAgents, need
 from support import guard_of, rule, watch
 from toolveto import ToolvetoError
 from toolveto_frameworks import UngovernedTool
@@ -15,6 +15,9 @@ need("agents")
 
 from agents import (
     Agent,
+    AgentBase,
+    FunctionTool,
+    Handoff,
     RunConfig,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -190,3 +193,27 @@ def test_an_mcp_servers_tools_have_portable_names_and_their_errors_count(tmp_pat
     assert "No resets." in loop.seen[0]
     # The folder is not a repository.
     assert [event.outcome for event in events] == ["denied", "admitted", "error"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (AgentBase, "get_all_tools"),
+        (FunctionTool, "_agent_instance"),
+        (FunctionTool, "_mcp_tool_binding"),
+        (Handoff, "_agent_ref"),
+    ],
+)
+def test_an_sdk_that_lacks_what_the_adapter_needs_is_refused(monkeypatch, owner, name):
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(ToolvetoError, match=name):
+        govern(Agent("clerk"), guard_of())
+
+
+def test_a_context_without_a_session_needs_the_option_for_rules_with_state(refund, refunds):
+    guard, context = guard_of(rule("quota", max=1)), SimpleNamespace(chat=7)
+    loop = OpenAIAgents(guard, [refund])
+    loop.start(A7, context=context)
+    assert "no session" in loop.seen[0]
+    OpenAIAgents(guard, [refund], session=lambda run: run.context.chat).start(A7, context=context)
+    assert refunds == [("A7", 10)]

@@ -4,8 +4,8 @@ import asyncio
 import datetime
 
 import pytest
-from framework_drivers import PydanticAI, need
 
+from framework_drivers import PydanticAI, need
 from support import guard_of, rule, watch, where
 from toolveto_frameworks import UngovernedTool
 
@@ -180,3 +180,19 @@ def test_a_tool_that_runs_elsewhere_must_be_named(name, settings):
     with pytest.raises(UngovernedTool, match=name):
         PydanticAI(guard_of(), []).start(**settings)
     assert PydanticAI(guard_of(), [], ungoverned=[name]).start(**settings) == []
+
+
+@pytest.mark.parametrize("results", ["redact", "withhold"])
+def test_all_of_a_deferred_tool_return_passes_the_policy(secret, results):
+    def later():
+        raise CallDeferred
+
+    guard = guard_of(rule("dlp", results=results))
+    events = watch(guard)
+    loop = PydanticAI(guard, [later])
+    loop.start([("later", {})])
+    loop.send(calls={"c1": ToolReturn("fine", content=f"key {secret}", metadata={"k": secret})})
+    assert secret.encode() not in loop.result.all_messages_json()
+    assert ("fine" if results == "redact" else "withheld") in loop.seen[0]
+    assert len(loop.prompts) == (2 if results == "redact" else 1)
+    assert len(events) == 3

@@ -75,7 +75,7 @@ class GovernedTool:
         self._gate = gate
         self._original = original
         self._identity = identity
-        self._properties = original.params_json_schema.get("properties", {})
+        self._schema = original.params_json_schema
         mcp = original._mcp_tool_binding
         self._name = f"{mcp[0]}:{mcp[1]}" if mcp else original.name
         self._aliases = sorted({original.name, original.qualified_name} - {self._name})
@@ -104,7 +104,7 @@ class GovernedTool:
             return False
         own: Any = self._original.needs_approval
         if callable(own):
-            own = own(run, as_the_tool_gets(args, self._properties), call_id)
+            own = own(run, as_the_tool_gets(args, self._schema), call_id)
             own = await own if inspect.isawaitable(own) else own
         if not self._gate.pauses:
             return bool(own)
@@ -124,7 +124,7 @@ class GovernedTool:
 
         async def run(args: dict[str, Any]) -> Result:
             nonlocal output
-            output = await self._call_original(ctx, to_send(args, given, self._properties))
+            output = await self._call_original(ctx, to_send(args, given, self._schema))
             if _has_paused_inner_run(ctx):
                 raise _InnerRunPaused
             return _to_result(output)
@@ -160,7 +160,7 @@ class GovernedTool:
         return _ErrorText(text_of(_to_result(output))) if _mcp_call_failed.get() else output
 
     async def _open(self, given: dict[str, Any], call_id: str) -> Passage:
-        args = as_the_tool_gets(given, self._properties)
+        args = as_the_tool_gets(given, self._schema)
         call = Call(self._name, args, id=call_id, aliases=self._aliases, **self._identity)
         return await Passage.open(self._gate, call)
 

@@ -9,7 +9,9 @@ from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest, hook_config
 from langchain_core.messages import HumanMessage, ToolMessage
-from langgraph.errors import GraphInterrupt
+from langchain_core.tools import BaseTool
+from langchain_core.utils.pydantic import model_json_schema
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 
 from toolveto import Allow, Call, Denied, Deny, Guard, Result
@@ -62,28 +64,40 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
 
 async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> Any:
     asked, place = request.tool_call, request.runtime.execution_info
-    properties = request.tool.args if request.tool else {}
+    schema = _schema_of(request.tool)
     call = Call(
         asked["name"],
-        as_the_tool_gets(asked["args"], properties),
+        as_the_tool_gets(asked["args"], schema),
         id=asked["id"],
         **_identity(gate, request.state, request.runtime),
     )
     passage = await Passage.open(gate, call, place.task_id if place else "")
     await _admit(passage)
-    output = None
+    output, is_for_parent = None, False
 
     async def tool(args: dict[str, Any]) -> Result:
-        nonlocal output
-        sent = to_send(args, asked["args"], properties)
-        output = await handler(request.override(tool_call={**asked, "args": sent}))
+        nonlocal output, is_for_parent
+        sent = to_send(args, asked["args"], schema)
+        try:
+            output = await handler(request.override(tool_call={**asked, "args": sent}))
+        except ParentCommand as raised:  # It is a result, on its way to an outer graph.
+            output, is_for_parent = raised.args[0], True
         return _to_result(output, call)
 
     try:
         changed = await passage.run(tool, (GraphInterrupt,))
     except Denied as denied:
         changed = Result(error=denied.error)
-    return output if changed is None else _to_output(changed, call)
+    if changed is not None:
+        output = _to_output(changed, call)
+    if is_for_parent and isinstance(output, Command):
+        raise ParentCommand(output)
+    return output
+
+
+def _schema_of(tool: BaseTool | None) -> dict[str, Any]:
+    schema = tool.tool_call_schema if tool else {}
+    return schema if isinstance(schema, dict) else model_json_schema(schema)
 
 
 async def _admit(passage: Passage) -> None:

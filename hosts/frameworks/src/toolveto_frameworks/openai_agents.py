@@ -26,9 +26,18 @@ __all__ = ["collect_answers", "govern", "question"]
 
 A = TypeVar("A", bound=Agent[Any])
 
+# The SDK does not promise these. Without the first, an agent would run ungoverned.
+_NEEDED = (
+    (Agent, "get_all_tools"),
+    (FunctionTool, "_agent_instance"),
+    (FunctionTool, "_mcp_tool_binding"),
+    (Handoff, "_agent_ref"),
+)
+
 
 def govern(agent: A, guard: Guard, /, **options: Unpack[Options]) -> A:
     """Govern an agent in place, with its clones and the agents that it hands off to or calls."""
+    _require_known_sdk()
     if _gate_of(agent):
         raise ToolvetoError(
             f"The agent {agent.name!r} is already governed. "
@@ -50,6 +59,15 @@ async def collect_answers(state: RunState[Any]) -> None:
         passage = await _passage_of(state, interruption)
         if passage and await passage.is_settled():
             state.approve(interruption)
+
+
+def _require_known_sdk() -> None:
+    for owner, name in _NEEDED:
+        if not hasattr(owner, name):
+            raise ToolvetoError(
+                f"This version of openai-agents has no {owner.__name__}.{name}, so its agents "
+                "cannot be governed. Upgrade toolveto-frameworks, or install openai-agents 0.28."
+            )
 
 
 async def _passage_of(state: RunState[Any], item: ToolApprovalItem) -> Passage | None:

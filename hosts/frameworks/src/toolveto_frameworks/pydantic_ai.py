@@ -27,12 +27,13 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 from pydantic_graph import End
 
 from toolveto import Allow, Call, Denied, Deny, Guard, Result, ToolError, record_fields
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._pydantic_input import as_input
 
 __all__ = ["Toolveto"]
 
@@ -62,11 +63,24 @@ class Toolveto(AbstractCapability[Any]):
         external = [tool.name for tool in offered.function_tools if tool.kind == "external"]
         self._gate.require_exempt([*native, *external])
         if returns := _latest_returns(request_context):
-            session = _identity(self._gate, ctx).get("session")
-            for passage in await Passage.all_paused(self._gate, session):
+            for passage in await _paused(self._gate, ctx):
                 if part := returns.get((passage.call.tool, passage.call.id)):
                     await _settle(passage, part)
         return request_context
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        # Later, the content of a ToolReturn that was supplied cannot be told from a user's prompt.
+        if isinstance(node, CallToolsNode) and (supplied := node.tool_call_results):
+            called = {
+                (each.tool_name, each.tool_call_id) for each in node.model_response.tool_calls
+            }
+            for passage in await _paused(self._gate, ctx):
+                name, call_id = passage.call.tool, passage.call.id or ""
+                if (name, call_id) in called and isinstance(supplied.get(call_id), ToolReturn):
+                    output = supplied[call_id]
+                    if changed := await _finish_deferred(passage, _to_result(output)):
+                        supplied[call_id] = _to_output(changed, output)
+        return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         # When another node ends the run, its output has already been handed over.
@@ -121,21 +135,34 @@ class _GovernedToolset(WrapperToolset[Any]):
 
 async def _settle(passage: Passage, part: ToolReturnPart) -> None:
     """No tool hook runs for a call that a person rejected, or whose result came from outside."""
-
-    async def supplied(_args: object) -> Result:
-        if part.outcome == "success":
-            return Result(part.content)
-        return Result(error=part.model_response_str(wrap_if_error=False))
-
     if passage.question and part.outcome == "denied":
         await passage.admit(Deny(str(part.content)))
-    elif await passage.carry_on():
-        try:
-            changed = await passage.run(supplied)
-        except Denied as denied:
-            changed, part.outcome = Result(error=denied.error), "failed"
-        if changed is not None:
-            part.content = changed.error.message if changed.error else changed.data
+        return
+    if part.outcome == "success":
+        supplied = Result(part.content, metadata={"envelope": part.metadata})
+    else:
+        supplied = Result(error=part.model_response_str(wrap_if_error=False))
+    if changed := await _finish_deferred(passage, supplied):
+        part.content = changed.error.message if changed.error else changed.data
+        part.metadata = changed.metadata.get("envelope")
+        if changed.error and part.outcome == "success":
+            part.outcome = "failed"
+
+
+async def _finish_deferred(passage: Passage, supplied: Result) -> Result | None:
+    """The result of a call whose tool deferred it, if the policy changed that."""
+
+    async def tool(_args: object) -> Result:
+        return supplied
+
+    try:
+        return await passage.run(tool) if await passage.carry_on() else None
+    except Denied as denied:
+        return Result(error=denied.error)
+
+
+async def _paused(gate: Gate, ctx: RunContext[Any]) -> list[Passage]:
+    return await Passage.all_paused(gate, _identity(gate, ctx).get("session"))
 
 
 def _latest_returns(request: ModelRequestContext) -> dict[tuple[str, str | None], ToolReturnPart]:
@@ -151,7 +178,7 @@ def _identity(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
 
 def _as_json(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
     """Validated arguments in the shape that the model writes, which a store can also hold."""
-    plain: dict[str, Any] = to_jsonable_python(args, fallback=str)
+    plain: dict[str, Any] = as_input(args)
     if len(plain) == 1:
         # If the only parameter is a record, the model is offered that record's fields.
         [(name, fields)] = plain.items()
