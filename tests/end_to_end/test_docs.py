@@ -7,10 +7,18 @@ import tomllib
 
 import pytest
 
+from framework_drivers import need
 from support import ROOT
 from toolveto import Policy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The package that each adapter needs.
+FRAMEWORKS = {
+    "claude_agent_sdk": "claude_agent_sdk",
+    "langchain": "langchain",
+    "openai_agents": "agents",
+    "pydantic_ai": "pydantic_ai",
+}
 
 
 def blocks(language):
@@ -37,6 +45,8 @@ def test_each_policy_loads(page, text, monkeypatch):
 
 @pytest.mark.parametrize(("page", "text"), blocks("python"))
 def test_each_program_runs(page, text, tmp_path):
+    for adapter in re.findall(r"toolveto_frameworks\.(\w+)", text):
+        need(FRAMEWORKS[adapter])
     for policy in fenced(page, "toml")[:1]:
         (tmp_path / "toolveto.toml").write_text(policy, "utf-8")
     done = subprocess.run(
