@@ -75,6 +75,20 @@ def test_structured_content_and_its_text_copy_are_both_redacted(hook, user_polic
     assert json.loads(shown["content"][0]["text"]) == shown["structuredContent"]
 
 
+@pytest.mark.parametrize("more", [{}, {"structuredContent": {"n": 1}}])
+def test_a_redacted_key_of_an_mcp_result_stays_redacted(hook, user_policy, more):
+    user_policy(REDACT)
+    response = {"content": [{"type": "text", "text": "x"}], "seen": {ADDRESS: 1}, **more}
+    shown = claude_result(hook, "mcp__crm__find", {}, response)
+    assert shown == response | {"seen": {"[REDACTED:email]": 1}}
+
+
+def test_geminis_text_parts_come_back_as_text(hook, user_policy):
+    user_policy(REDACT)
+    event = after("gemini", "read_many_files", {"include": ["a"]}, ["--- a ---", f"to\n{ADDRESS}"])
+    assert hook("gemini", event).json["reason"] == "--- a ---\nto\n[REDACTED:email]"
+
+
 def test_geminis_error_is_redacted_too(hook, user_policy):
     user_policy(REDACT)
     response = {"llmContent": "It failed.", "error": {"message": f"no user {ADDRESS}"}}

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 import attrs
 
-from toolveto import Allow, Decision, Result, ToolError
+from toolveto import Allow, Decision, Result, ToolError, thaw
 from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import Event, Replacement
 from toolveto_coding_agents.open_calls import OpenCalls
@@ -51,7 +51,7 @@ class Finisher:
             return None
         if result.error and result.data is None:
             return output.withheld(result.error.message)
-        replacement = output.replaced(result.data, envelope)
+        replacement = output.replaced(result.data, thaw(envelope))
         if result.error and event.error:
             text = "\n".join(dict.fromkeys([result.error.message, as_text(result.data)]))
             return replacement._replace(text=text)

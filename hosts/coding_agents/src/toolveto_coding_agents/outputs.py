@@ -70,14 +70,15 @@ class Output(NamedTuple):
 
     def replaced(self, data: Any, envelope: Any) -> Replacement:
         text = as_text(data)
+        # Fitting would bring back a key that was redacted.
+        is_free = self.is_mcp and type(envelope) is type(self.envelope)
+        rest = envelope if is_free else _fitted(envelope, self.envelope)
         if self._is_structured:
-            rest = _fitted(envelope, self.envelope)
             if data != self.data:  # The text is a copy, and a rule may have changed only the data.
-                rest["content"] = [{"type": "text", "text": text}]
+                rest = {**rest, "content": [{"type": "text", "text": text}]}
             return Replacement({**rest, _STRUCTURED: data}, text)
         if not self.places:
             return Replacement(data if self.is_mcp else _fitted(data, self.response), text)
-        rest = _fitted(envelope, self.envelope)
         if data == self.data:
             for place in self.places:
                 rest = _put(rest, place, _at(self.response, place))

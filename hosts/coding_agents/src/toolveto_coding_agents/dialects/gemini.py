@@ -56,8 +56,10 @@ class Gemini(Dialect):
         if not isinstance(response, dict) or "llmContent" not in response:
             return event._replace(response=response)
         # `returnDisplay` is shown to the user only.
-        error = error_text(response.get("error"))
-        return event._replace(response=response["llmContent"], error=error)
+        content = response["llmContent"]
+        if isinstance(content, list) and all(isinstance(part, str) for part in content):
+            content = "\n".join(content)
+        return event._replace(response=content, error=error_text(response.get("error")))
 
 
 def _denial(reason: str) -> Json:
