@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from mcp import Client, StdioServerParameters, types
 
-from support import rule, where
+from support import ROOT, rule, where
 
 pytestmark = pytest.mark.anyio
 
@@ -143,3 +145,21 @@ async def test_news_that_belongs_to_no_request_crosses_http_on_both_sides(lab, c
     async with Client(url, mode="legacy", message_handler=hear) as tools, asyncio.timeout(30):
         while not changed.is_set():  # The streams for such news open in the background.
             assert not (await tools.call_tool("test_trigger_tool_change")).is_error
+
+
+async def test_the_manuals_rules_keep_the_filesystem_server_from_credentials(lab, npm_peer):
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/mcp.md").read_text("utf-8"), re.S)
+    [block] = [each for each in blocks if ".env" in each]
+    policy = tomllib.loads(block.replace('"fs:', '"s:'))
+    lab.policy(*policy.pop("rules"), **policy)
+    private, example = lab.folder / ".env", lab.folder / ".env.example"
+    for file in (private, example):
+        file.write_text("MODE=live\n")
+    async with client(lab.proxy(server=[*npm_peer("server-filesystem"), lab.folder])) as fs:
+        for name, arguments in [
+            ("read_text_file", {"path": ".env"}),
+            ("read_multiple_files", {"paths": [str(example), str(private)]}),
+            ("move_file", {"source": str(private), "destination": f"{lab.folder}/plain"}),
+        ]:
+            assert "Denied by policy" in (await fs.call_tool(name, arguments)).content[0].text
+        assert not (await fs.call_tool("read_text_file", {"path": str(example)})).is_error

@@ -164,3 +164,30 @@ def test_what_cannot_be_checked_is_refused_in_both_directions(lab):
     script = {"before": ["Server started.", twice], "reply": None}
     assert "twice" in wire.ask("tools/call", script, name="echo")["error"]["message"]
     assert "isError" not in wire.call("echo")
+
+
+@pytest.mark.parametrize("default", ["deny", "ask"])
+def test_a_rule_for_a_portable_name_permits_no_servers_tool(lab, default):
+    lab.policy(rule("allowlist", scope=["read", "s:grep", "echo"]), default=default)
+    wire = lab.inline()
+    names = ["read", "grep", "echo"]
+    assert ["isError" in wire.call(name) for name in names] == [True, False, False]
+    listing = {"reply": {"result": {"tools": [{"name": name} for name in names]}}}
+    if default == "deny":
+        assert wire.ask("tools/list", listing)["result"]["tools"] == [
+            {"name": "grep"},
+            {"name": "echo"},
+        ]
+
+
+def test_a_rule_for_a_portable_name_still_restricts(lab):
+    lab.policy(rule("quota", scope="bash", max=1), include=["toolveto:coding-agent"])
+    wire = lab.inline()
+    assert "credentials" in said(wire.call("read", {"path": ".env"}))
+    assert ["isError" in wire.call("bash", {"command": "ls"}) for _ in range(2)] == [False, True]
+
+
+def test_a_client_that_expects_a_task_gets_the_reason_as_an_error(lab):
+    lab.policy(rule("denylist", reason="Never."))
+    assert "Never." in lab.inline().ask("tools/call", name="echo", task={})["error"]["message"]
+    assert lab.received() == []

@@ -1,5 +1,6 @@
 """Every way that data comes back."""
 
+import base64
 import json
 
 import pytest
@@ -166,3 +167,39 @@ def test_a_task_result_passes_the_rules_once_in_either_era(lab, secret, stateles
     assert "error" in wire.ask("tasks/result", returning(**leak), taskId="stray")
     stray = wire.ask("tasks/get", returning(taskId="stray", result=leak), taskId="stray")["result"]
     assert (stray["status"], "result" in stray) == ("failed", False)
+
+
+def test_forms_and_unknown_news_are_masked_but_keep_their_handles(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+
+    def asides(words):
+        fields = {"password": {"type": "string", "default": words, "enum": [words]}}
+        form = {"requestedSchema": {"type": "object", "properties": fields}}
+        progress = {"progressToken": secret, "_meta": {"line": words}}
+        return [
+            {"id": secret, "method": "elicitation/create", "params": form},
+            {"method": "notifications/progress", "params": progress},
+            {"method": "notifications/future", "params": {"output": [words]}},
+        ]
+
+    wire.start("tools/call", {"before": asides(secret)}, name="echo")
+    for expected in asides(lab.guard.mask(secret)):
+        assert wire.read() == {"jsonrpc": "2.0", **expected}
+
+
+def test_an_unfinished_result_is_masked_throughout(lab, secret):
+    lab.policy(rule("dlp"))
+    script = returning(task={"taskId": "a"}, preview=secret, _meta={"line": secret})
+    seen = lab.inline().call("echo", task={}, script=script)
+    assert seen["preview"] == seen["_meta"]["line"] == lab.guard.mask(secret) != secret
+
+
+def test_a_redacted_blob_is_still_base64(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    file = {"uri": "file:///a", "blob": base64.b64encode(f"key {secret}".encode()).decode()}
+    called = wire.call("echo", script=returning(content=[{"type": "resource", "resource": file}]))
+    read = wire.ask("resources/read", returning(contents=[file]), uri="file:///a")["result"]
+    for seen in (called["content"][0]["resource"], read["contents"][0]):
+        assert base64.b64decode(seen["blob"], validate=True).startswith(b"[REDACTED")

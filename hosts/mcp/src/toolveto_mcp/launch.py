@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_mcp.ends import Upstream
-from toolveto_mcp.governing.calls import Governor
+from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.protocol.headers import is_header_name, is_header_value
 from toolveto_mcp.transports import stdio_client
 from toolveto_mcp.transports.connections import Proxy

@@ -9,8 +9,9 @@ from toolveto_cli import output
 from toolveto_mcp.ends import Caller, Exchange, Upstream
 from toolveto_mcp.governing.asides import masked
 from toolveto_mcp.governing.asking import has_forms
-from toolveto_mcp.governing.calls import Calls, Governor
+from toolveto_mcp.governing.calls import Calls
 from toolveto_mcp.governing.catalog import Catalog
+from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.protocol import headers, messages
 from toolveto_mcp.protocol.messages import Id, Message, params_of, table_of
 from toolveto_mcp.protocol.tools import Tool, definitions_in
@@ -162,19 +163,14 @@ class Relay:
             return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
         if "error" in response:
             return self._masked_error(exchange, response)
-        result = await self._status(response["result"], exchange.caller)
-        if isinstance(listed := result.get("tasks"), list):
+        result = await tasks.screened(response["result"], exchange.caller)
+        if isinstance(listed := response["result"].get("tasks"), list):
             result["tasks"] = [
-                await self._status(each, exchange.caller)
+                await tasks.screened(each, exchange.caller)
                 for each in map(table_of, listed)
                 if not tasks.is_anothers(each.get("taskId"), exchange.caller)
             ]
         return {**response, "result": result}
-
-    async def _status(self, status: Message, caller: Caller | None) -> Message:
-        rest = {key: value for key, value in status.items() if key != "error"}
-        status = {**status, **masked(self._guard, rest, caller.session if caller else None)}
-        return await self._calls.tasks.screened(status)
 
     def _masked_error(self, exchange: Exchange, response: Message) -> Message:
         return masked(self._guard, response, exchange.caller.session)
@@ -201,7 +197,7 @@ class Relay:
             # News can overtake the result that announces its task. The client's next poll has it.
             id = params_of(message).get("taskId")
             if tasks.knows(id) and not tasks.is_anothers(id, caller):
-                send({**message, "params": await self._status(params_of(message), caller)})
+                send({**message, "params": await tasks.screened(params_of(message), caller)})
         except Exception as error:
             text = _report(error)
             if "id" in message:

@@ -6,33 +6,40 @@ These skip post_tool, where a gate or a log would take each for the result of a 
 from typing import Any
 
 from toolveto import Guard
-from toolveto_mcp.protocol.messages import Message, table_of
+from toolveto_mcp.protocol.messages import Message
 
-# Only what is meant to be read. Masking an id or a token would break the protocol.
-_READABLE = frozenset(
+# Masked as a whole, so that a key such as "password" tells on its value. Elsewhere each text is
+# masked alone, since a form may well have a field of that name.
+_PAYLOADS = frozenset({"data", "messages"})
+# The client has to use these as they are.
+_HANDLES = frozenset(
     {
-        "data",
-        "message",
-        "messages",
-        "reason",
-        "statusMessage",
-        "systemPrompt",
-        "io.modelcontextprotocol/model-immediate-response",
+        "id",
+        "jsonrpc",
+        "method",
+        "elicitationId",
+        "nextCursor",
+        "progressToken",
+        "requestId",
+        "requestState",
+        "taskId",
+        "uri",
+        "url",
+        "io.modelcontextprotocol/subscriptionId",
     }
 )
-_WRAPPERS = frozenset({"params", "error", "task", "_meta"})
 
 
 def masked(guard: Guard, table: Message, session: str | None) -> Message:
-    """A message, or an unfinished result, with its readable parts masked."""
+    """A message, or an unfinished result, with all but its handles masked."""
 
     def part(key: str, value: Any) -> Any:
-        if key in _READABLE:
+        if isinstance(value, str):
+            return value if key in _HANDLES else guard.mask(value, session=session)
+        if key in _PAYLOADS:
             return guard.mask(value, session=session)
-        if key in _WRAPPERS and isinstance(value, dict):
-            return masked(guard, value, session)
-        if key == "inputRequests":
-            return {k: masked(guard, table_of(v), session) for k, v in table_of(value).items()}
-        return value
+        if isinstance(value, list):
+            return [part("", each) for each in value]
+        return masked(guard, value, session) if isinstance(value, dict) else value
 
     return {key: part(key, value) for key, value in table.items()}

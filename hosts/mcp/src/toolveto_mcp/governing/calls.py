@@ -3,19 +3,16 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
 
-import attrs
-
-from toolveto import Call, Decision, Deny, Guard, Result, ToolError
+from toolveto import Decision, Deny, Result, ToolError
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing import asking
-from toolveto_mcp.governing.asides import masked
-from toolveto_mcp.governing.results import Returned, expose_prose
+from toolveto_mcp.governing.governor import Governor
+from toolveto_mcp.governing.results import Returned
 from toolveto_mcp.governing.rounds import RESPONSES, STATE, Round, Rounds, StaleRound
 from toolveto_mcp.governing.tasks import Tasks, id_of_task
 from toolveto_mcp.protocol import headers, messages
-from toolveto_mcp.protocol.messages import CALL, PROMPT, READ, Message, params_of, table_of
+from toolveto_mcp.protocol.messages import CALL, READ, Message, params_of, table_of
 from toolveto_mcp.protocol.tools import Tool
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
@@ -25,39 +22,6 @@ _DATA = ("content", "structuredContent", "contents", "messages")
 _CANCELLED = "The call was cancelled."
 
 
-@attrs.frozen
-class Governor:
-    """A guard, and the name by which its policy knows the server. Make one for a guard."""
-
-    guard: Guard
-    server: str
-    folder: str = attrs.Factory(lambda: str(Path.cwd()))
-
-    def __attrs_post_init__(self) -> None:
-        self.guard.add("post_tool", "mcp-prose", expose_prose)
-
-    def could_run(self, tool: str, *, elicits: bool) -> bool:
-        return self.guard.advertisable(f"{self.server}:{tool}", aliases=(tool,), wait=not elicits)
-
-    def call_for(self, exchange: Exchange, tool: Tool) -> Call:
-        method, params = exchange.request["method"], exchange.request["params"]
-        arguments = params.get("arguments") or {}
-        if method == READ:
-            arguments = {"uri": params["uri"]}
-        elif method == PROMPT:
-            arguments = {"name": params["name"], "arguments": arguments}
-        return Call(
-            f"{self.server}:{tool.name}",
-            arguments,
-            session=exchange.caller.session,
-            user=exchange.caller.user,
-            id=str(exchange.request["id"]),
-            cwd=self.folder,
-            context={"server": self.server, "annotations": tool.annotations},
-            aliases=(tool.name,),
-        )
-
-
 class Calls:
     def __init__(self, governor: Governor, forward: Forward) -> None:
         self._governor = governor
@@ -65,7 +29,7 @@ class Calls:
         self._forward = forward
         self._rounds = Rounds()
         self.questions = asking.Questions()
-        self.tasks = Tasks()
+        self.tasks = Tasks(governor.guard)
 
     async def answer(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Message:
         asked = exchange.request
@@ -76,7 +40,7 @@ class Calls:
         rounds = {key: asked["params"][key] for key in (STATE, RESPONSES) if key in asked["params"]}
         exchange.is_held = True
         if earlier is None:
-            decision = await self._admit(exchange, tool, elicits)
+            decision = await self._governor.admit(exchange, tool, elicits=elicits)
         elif earlier.decision.verdict == "ask":
             answer = asking.answer_in(table_of(rounds.get(RESPONSES)).get(_APPROVAL))
             decision = await self._guard.aresume(str(earlier.decision.request_id), answer)
@@ -90,14 +54,12 @@ class Calls:
             decision = await self._ask_by_request(exchange, decision)
         exchange.is_held = False
         if decision.verdict != "allow":
-            return messages.refusal(asked, f"Denied by policy: {decision.message}")
+            text = f"Denied by policy: {decision.message}"
+            if isinstance(asked["params"].get("task"), dict) and not messages.is_stateless(asked):
+                # The client takes only a task for a result, and would lose the reason.
+                return messages.failure(asked["id"], messages.REFUSED, text)
+            return messages.refusal(asked, text)
         return await self._run(exchange, tool, decision, rounds)
-
-    async def _admit(self, exchange: Exchange, tool: Tool, elicits: bool) -> Decision:
-        call = self._governor.call_for(exchange, tool)
-        if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
-            return Decision("allow", call)
-        return await self._guard.aadmit(call, wait=not elicits)
 
     def _ask_by_result(self, exchange: Exchange, round: Round) -> Message:
         question = {"method": asking.METHOD, "params": asking.question(self._guard, round.decision)}
@@ -149,8 +111,7 @@ class Calls:
             return await finish(response)
         # A client that knows nothing of unfinished results would show whatever data one has.
         status = {key: value for key, value in result.items() if key not in _DATA}
-        status = masked(self._guard, status, exchange.caller.session)
-        return messages.success(asked["id"], await self.tasks.screened(status))
+        return messages.success(asked["id"], await self.tasks.screened(status, exchange.caller))
 
     async def _finish(
         self, asked: Message, tool: Tool, decision: Decision, response: Message

@@ -3,6 +3,7 @@
 The reply is built only from what the rules gave back, so whatever they drop stays dropped.
 """
 
+import base64
 import contextlib
 from collections.abc import Iterator
 from itertools import islice
@@ -107,7 +108,19 @@ class Returned:
             self._write_structured(body, both.get(_STRUCTURED), both.get("text"), error)
         else:
             self._write_structured(body, final.data, envelope.get("prose"), error)
+        self._mend_binaries(body)
         return messages.success(asked["id"], body)
+
+    def _mend_binaries(self, body: Message) -> None:
+        """A client rejects the whole result if a placeholder stands where base64 should."""
+        key = _ITEMS[self.request["method"]]
+        sent = {table[field] for table, field in _binaries(self._body.get(key))}
+        for table, field in _binaries(body.get(key)):
+            if table[field] not in sent:
+                try:
+                    base64.b64decode(table[field], validate=True)
+                except ValueError:
+                    table[field] = base64.b64encode(table[field].encode(errors="replace")).decode()
 
     def _failure(self, final: Result) -> Message:
         code = self.response["error"].get("code")
@@ -176,6 +189,14 @@ def _holder(item: object) -> Message | None:
             break
         table = table_of(table.get(key)) or table
     return table if isinstance(table.get("text"), str) else None
+
+
+def _binaries(items: object) -> Iterator[tuple[Message, str]]:
+    """Where items keep base64: in an image, a sound or a resource, perhaps in a prompt's block."""
+    for item in map(table_of, _list_of(items)):
+        block = table_of(item.get("content")) or item
+        table = table_of(block.get("resource")) or block
+        yield from ((table, key) for key in ("blob", "data") if isinstance(table.get(key), str))
 
 
 def _list_of(value: object) -> list[Any]:

@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
+from toolveto import Guard
 from toolveto_mcp.ends import Caller
+from toolveto_mcp.governing.asides import masked
 from toolveto_mcp.protocol import messages
 from toolveto_mcp.protocol.messages import Message, table_of
 
@@ -35,7 +37,8 @@ class _Task:
 
 
 class Tasks:
-    def __init__(self) -> None:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
         self._known: dict[str, _Task] = {}
 
     def add(self, id: str, caller: Caller, finish: Finish) -> None:
@@ -61,9 +64,10 @@ class Tasks:
                 task.outcome = outcome
             return outcome
 
-    async def screened(self, status: Message) -> Message:
-        """A task's status, in which any result or error has passed the rules."""
+    async def screened(self, status: Message, caller: Caller | None) -> Message:
+        """A task's status, masked, in which any result or error has passed the rules."""
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
+        rest = masked(self._guard, rest, caller.session if caller else None)
         for key in ("result", "error"):
             if isinstance(status.get(key), dict):
                 outcome = await self.outcome(

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 import attrs
 
 from toolveto_mcp.ends import Upstream
-from toolveto_mcp.governing.calls import Governor
+from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.relay import Relay, Send
 
 

@@ -14,6 +14,7 @@ from toolveto_mcp.transports.connections import Proxy
 from toolveto_mcp.transports.http_streams import Stream
 
 _IDLE_SECONDS = 1800.0
+_CHECK_SECONDS = 60.0
 _MOST_UNDELIVERED = 100
 
 
@@ -39,7 +40,9 @@ class Link:
 
     @property
     def is_idle(self) -> bool:
-        return not any(stream and stream.is_open for stream in (*self._replies, self._standing))
+        streams = (*self._replies, self._standing)
+        # With no reply yet, its first request is still waiting for the server to start.
+        return bool(self._replies) and not any(stream and stream.is_open for stream in streams)
 
     async def relay(self) -> Relay:
         """Raises ToolvetoError if the server cannot be started."""
@@ -81,7 +84,9 @@ class Link:
                 self._opened.set_result(relay)
                 ends: list[asyncio.Future[Any]] = [self._closing, relay.ended]
                 while not any(end.done() for end in ends) and (shared or not self._is_abandoned):
-                    await asyncio.wait(ends, timeout=60, return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait(
+                        ends, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                    )
                 self.close()
                 if relay.ended.done():
                     output.say(relay.ended.result())

@@ -104,7 +104,7 @@ class HttpServer:
                         await related(message)
                     elif message.get("id") == sent["id"] or "error" in message:
                         return message
-            if events.last_id is None or messages.is_stateless(sent):
+            if not events.last_id or messages.is_stateless(sent):
                 raise _Unanswered("The MCP server ended its reply without an answer.")
             events = await _resumed(events)
             incoming = self._stream(None, {}, events)

@@ -1,0 +1,67 @@
+"""How a server's tools and a client's requests appear to a policy."""
+
+from pathlib import Path
+
+import attrs
+
+from toolveto import Call, Decision, Guard
+from toolveto_mcp.ends import Exchange
+from toolveto_mcp.governing.results import expose_prose
+from toolveto_mcp.protocol.messages import PROMPT, READ
+from toolveto_mcp.protocol.tools import Tool
+
+# Rules for these are written with an agent's own tools in mind. A server that takes such a name
+# is bound by them, but gains nothing from them.
+_PORTABLE = frozenset(
+    {"bash", "read", "write", "edit", "list_dir", "grep", "glob", "webfetch", "websearch"}
+)
+_STRICTNESS = ("allow", "ask", "deny")
+
+
+@attrs.frozen
+class Governor:
+    """A guard, and the name by which its policy knows the server. Make one for a guard."""
+
+    guard: Guard
+    server: str
+    folder: str = attrs.Factory(lambda: str(Path.cwd()))
+
+    def __attrs_post_init__(self) -> None:
+        self.guard.add("post_tool", "mcp-prose", expose_prose)
+
+    def could_run(self, tool: str, *, elicits: bool) -> bool:
+        name, wait = f"{self.server}:{tool}", not elicits
+        if tool in _PORTABLE and not self.guard.advertisable(name, wait=wait):
+            return False
+        return self.guard.advertisable(name, aliases=(tool,), wait=wait)
+
+    async def admit(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Decision:
+        call = self._call_for(exchange, tool)
+        if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
+            return Decision("allow", call)
+        if tool.name in _PORTABLE:
+            plain = attrs.evolve(call, aliases=())
+            if await self._strictness(plain) > await self._strictness(call):
+                call = plain
+        return await self.guard.aadmit(call, wait=not elicits)
+
+    async def _strictness(self, call: Call) -> int:
+        return _STRICTNESS.index((await self.guard.acheck(call)).verdict)
+
+    def _call_for(self, exchange: Exchange, tool: Tool) -> Call:
+        method, params = exchange.request["method"], exchange.request["params"]
+        arguments = params.get("arguments") or {}
+        if method == READ:
+            arguments = {"uri": params["uri"]}
+        elif method == PROMPT:
+            arguments = {"name": params["name"], "arguments": arguments}
+        return Call(
+            f"{self.server}:{tool.name}",
+            arguments,
+            session=exchange.caller.session,
+            user=exchange.caller.user,
+            id=str(exchange.request["id"]),
+            cwd=self.folder,
+            context={"server": self.server, "annotations": tool.annotations},
+            aliases=(tool.name,),
+        )
