@@ -2,15 +2,13 @@
 
 import asyncio
 import os
-import re
 import subprocess
 import sys
-import tomllib
 
 import pytest
 from mcp import Client, StdioServerParameters, types
 
-from support import ROOT, rule, where
+from support import rule, where
 
 pytestmark = pytest.mark.anyio
 
@@ -147,11 +145,8 @@ async def test_news_that_belongs_to_no_request_crosses_http_on_both_sides(lab, c
             assert not (await tools.call_tool("test_trigger_tool_change")).is_error
 
 
-async def test_the_manuals_rules_keep_the_filesystem_server_from_credentials(lab, npm_peer):
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/mcp.md").read_text("utf-8"), re.S)
-    [block] = [each for each in blocks if ".env" in each]
-    policy = tomllib.loads(block.replace('"fs:', '"s:'))
-    lab.policy(*policy.pop("rules"), **policy)
+async def test_the_default_pack_keeps_the_filesystem_server_from_credentials(lab, npm_peer):
+    lab.policy(include=["toolveto:coding-agent"])
     private, example = lab.folder / ".env", lab.folder / ".env.example"
     for file in (private, example):
         file.write_text("MODE=live\n")
