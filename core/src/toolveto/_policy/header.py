@@ -27,7 +27,7 @@ _VALUES: dict[str, Any] = {
 }
 _ROOT_NUMBERS = {"max_stop_vetoes": int, "hook_timeout_seconds": float}
 _ROOT_KEYS = (*_ROOT_NUMBERS, "state", "approvals")
-_KEYS = (*_VALUES, *_ROOT_KEYS, "rules", "floor")
+_KEYS = (*_VALUES, *_ROOT_KEYS, "rules", "floor", "tests")
 _LOOM_KEYS = ("bindings", "hooks")
 
 
@@ -55,6 +55,9 @@ def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -
             values[key] = structure(table[key], _VALUES[key])
     if values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         problems.add(f"only {FORMAT_VERSION} is known. Correct it, or upgrade toolveto.", "version")
+    tests = table.get("tests", [])  # `toolveto test` reads them.
+    if not (isinstance(tests, (list, tuple)) and all(isinstance(t, Mapping) for t in tests)):
+        problems.add("must be a list of tables. In TOML, start each with [[tests]].", "tests")
     root_settings: dict[str, Any] = {}
     for key in filter(table.__contains__, _ROOT_KEYS):
         with problems.at(key):

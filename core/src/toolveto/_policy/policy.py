@@ -57,10 +57,10 @@ class Policy:
 
     @functools.cached_property
     def digest(self) -> str:
-        """A SHA-256 of what is in force, includes and all. Comments and layout do not count."""
+        """A SHA-256 of what is in force, includes and all. Tests and layout do not count."""
         rules = [(rule.table, rule.on_opaque) for rule in self.rules]
         floors = [floor.tables for floor in self.floors]
-        header = {key: value for key, value in self.document.items() if key != "rules"}
+        header = {k: v for k, v in self.document.items() if k not in ("rules", "tests")}
         content = json.dumps([self.default, header, rules, floors], sort_keys=True, default=str)
         return hashlib.sha256(content.encode()).hexdigest()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-_BLOCKS = ("rules", "floor")
+_BLOCKS = ("rules", "floor", "tests")
 
 
 def to_toml(document: Mapping[str, Any]) -> str:

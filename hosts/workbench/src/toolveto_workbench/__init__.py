@@ -1,0 +1,3 @@
+"""Commands that test, compare, learn and lint toolveto policies."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""OpenTelemetry spans and metrics for toolveto."""
+
+__all__: list[str] = []
