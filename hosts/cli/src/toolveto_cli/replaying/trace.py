@@ -28,6 +28,8 @@ class Step(NamedTuple):
     line: int
     call: Call
     result: Result
+    #: Whether the record shows that a guard or a person kept the call from running.
+    denied: bool = False
 
 
 def read_steps(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Step]:
@@ -60,7 +62,10 @@ def _step(number: int, record: object) -> Step:
         cwd=_name(record, "cwd"),
         context=_table(record, "context"),
     )
-    return Step(number, call, Result(record.get("result"), _error(record.get("error"))))
+    error = _error(record.get("error"))
+    refused = error is not None and error.code == "permission_denied"
+    denied = refused or record.get("verdict") == "deny"
+    return Step(number, call, Result(record.get("result"), error), denied)
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
