@@ -1,0 +1,1 @@
+from cli_fixtures import cli, config, install, project, spawn, use_kind, write  # noqa: F401
