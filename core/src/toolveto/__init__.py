@@ -18,6 +18,7 @@ from toolveto._errors import (
     Vetoed,
 )
 from toolveto._frozen import record_fields, thaw
+from toolveto._guard.explaining import Explanation
 from toolveto._guard.guard import Guard
 from toolveto._hookspecs import hookimpl
 from toolveto._kinds import kind
@@ -51,6 +52,7 @@ __all__ = [
     "DuplicateName",
     "Entry",
     "Event",
+    "Explanation",
     "Fault",
     "Guard",
     "HookFailed",

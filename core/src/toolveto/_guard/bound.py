@@ -66,6 +66,13 @@ class BoundRule:
         hooks = (getattr(self.plugin, hook) for hook in self.rule.hooks)
         return self.rule.traits.blocking or any(map(is_async, hooks))
 
+    @property
+    def speaks_before_the_tool(self) -> bool:
+        """A restricting rule gives `on_opaque` there, even if it has no `pre_tool`."""
+        hooks = self.rule.hooks.keys()
+        may_doubt = self.effect == "restrict" and bool(self.selector.matcher)
+        return "pre_tool" in hooks or (may_doubt and not hooks <= {"stop", "mask", "observe"})
+
     def judge(self, trip: Trip) -> tuple[Opinion, Cover | None] | None:
         """Step 2 for this rule: its opinion, with what an Allow covers."""
         cover: Cover | None = WHOLE_CALL

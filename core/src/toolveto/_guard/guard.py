@@ -12,6 +12,7 @@ from toolveto._calls import Call, Result, Run
 from toolveto._errors import Fault, PolicyError, ToolvetoError
 from toolveto._guard import admission, results, stopping, tools
 from toolveto._guard.approval import consult, consult_and_wait
+from toolveto._guard.explaining import Explanation, explain
 from toolveto._guard.layer import Layer
 from toolveto._guard.runtime import Approver, Runtime, new_id
 from toolveto._guard.stack import Stack
@@ -90,6 +91,10 @@ class Guard:
 
     async def acheck(self, call: Call) -> Decision:
         return await self._off_loop(self.check, call)
+
+    def explain(self, call: Call) -> list[Explanation]:
+        """What each rule in scope makes of a call, piece by piece. It changes nothing."""
+        return list(explain(self._stack, call))
 
     def admit(
         self,

@@ -37,14 +37,14 @@ class Layer:
         self._opened = Opened(runtime, policy)
         self._lock = threading.RLock()
         self._registry = HookRegistry()
-        rules = [
+        self._bound = rules = [
             self._bind(each) for rule in policy.rules for each in (rule, rule.companion) if each
         ]
         self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
         self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
         self._indexes = {
             "rewrite": _index(self._rules["rewrite"]),
-            "pre_tool": _index(filter(_speaks_before_the_tool, rules)),
+            "pre_tool": _index(rule for rule in rules if rule.speaks_before_the_tool),
             "claim": _index(self._rules["claim"]),
             "observe": _index(self._rules["observe"]),
             "post_tool": Index(
@@ -61,6 +61,10 @@ class Layer:
     def rules(self, hook: str) -> list[BoundRule]:
         """Every rule with this hook, in order."""
         return [*self._rules[hook], *self._added[hook]]
+
+    def bound_rules(self) -> list[BoundRule]:
+        """The policy's rules, and then the handlers."""
+        return [*self._bound, *(rule for added in self._added.values() for rule in added)]
 
     def candidates(self, hook: str, trip: Trip) -> Sequence[BoundRule]:
         """The rules with this hook that might apply to the call, in order."""
@@ -188,13 +192,6 @@ class Layer:
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:
     return Index((rule.selector, rule) for rule in rules)
-
-
-def _speaks_before_the_tool(rule: BoundRule) -> bool:
-    """A restricting rule gives `on_opaque` there, even if it has no `pre_tool`."""
-    hooks = rule.rule.hooks
-    may_doubt = rule.effect == "restrict" and bool(rule.selector.matcher)
-    return "pre_tool" in hooks or (may_doubt and not hooks.keys() <= {"stop", "mask", "observe"})
 
 
 def _judge_in_shadow(rule: BoundRule, trip: Trip) -> None:

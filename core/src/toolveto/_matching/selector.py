@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -43,6 +43,16 @@ class Test:
     op: Op | ValueFrom
     #: The test as a person would read it.
     text: str
+
+    def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
+        """Each piece in words, and what this test alone says of it."""
+        alone = _Group(self.reading, (self,), self.text)
+        for piece in subject.pieces(self.reading):
+            try:
+                answer = alone.judge(piece, subject, permitting)
+            except Exception:  # The verdict reports the failure.
+                answer = Opaque("the op failed")
+            yield _spell(self.reading, piece), answer
 
 
 @attrs.define
@@ -126,10 +136,14 @@ class _Group:
 
     def _explain(self, piece: Any, answer: bool | Opaque) -> str:
         doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
-        if isinstance(piece, (dict, list)):
-            # Its repr would escape the text inside, in ways that could defeat a mask.
-            piece = "a table" if isinstance(piece, dict) else "a list"
-        return f"{self.text}{doubt}; {self.reading.path.text} = {piece}"
+        return f"{self.text}{doubt}; {_spell(self.reading, piece)}"
+
+
+def _spell(reading: Reading, piece: Any) -> str:
+    if isinstance(piece, (dict, list)):
+        # Its repr would escape the text inside, in ways that could defeat a mask.
+        piece = "a table" if isinstance(piece, dict) else "a list"
+    return f"{reading.path.text} = {piece}"
 
 
 def _in_words(tests: Iterable[Test]) -> str:

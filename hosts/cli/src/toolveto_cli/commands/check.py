@@ -11,7 +11,7 @@ import attrs
 import click
 
 from toolveto import Call, Decision, Opinion
-from toolveto_cli import json_text, output
+from toolveto_cli import explanation, json_text, output
 from toolveto_cli.errors import InputError
 from toolveto_cli.masking import masked_args, spell_args
 from toolveto_cli.options import load_policy, policy_option
@@ -31,6 +31,7 @@ _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
 @click.option("--agent", help="The agent that makes the call.")
 @click.option("--cwd", metavar="FOLDER", help="The call's folder (default: the current one).")
 @click.option("--context", metavar="JSON", multiple=True, help="Its context, as a JSON object.")
+@click.option("--explain", is_flag=True, help="Also show the pieces, and each rule's part.")
 @click.option(
     "--format",
     "layout",
@@ -47,6 +48,7 @@ def check(
     agent: str | None,
     cwd: str | None,
     context: tuple[str, ...],
+    explain: bool,
     layout: str,
 ) -> None:
     """Judge one call and explain the verdict.
@@ -72,10 +74,14 @@ def check(
     with load_policy().guard(dry_run=True) as guard:
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
+        parts = guard.explain(call) if explain else []
     if layout == "json":
-        output.write(json_text.dump(_record(decision, shown)) + "\n")
+        rules = {"rules": explanation.records(parts)} if explain else {}
+        output.write(json_text.dump(_record(decision, shown) | rules) + "\n")
     else:
-        output.write_table(((label, "dim"), cell) for label, cell in _explain(decision, shown))
+        output.write_table(((label, "dim"), cell) for label, cell in _summary(decision, shown))
+        if explain:
+            explanation.write(parts)
     click.get_current_context().exit(_EXIT_STATUS[decision.verdict])
 
 
@@ -149,7 +155,7 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
     }
 
 
-def _explain(
+def _summary(
     decision: Decision, args: Mapping[str, Any] | None
 ) -> Iterator[tuple[str, output.Cell]]:
     verdict = decision.verdict + (" (a failure, not a veto)" if decision.failed else "")

@@ -1,0 +1,1 @@
+"""`toolveto test`: the tests that a policy carries."""
