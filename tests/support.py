@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from toolveto import Call, Guard, PolicyError
+from toolveto.testing import Clock as Clock
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -34,16 +35,6 @@ def refusal(*rules, **top_level):
     with pytest.raises(PolicyError) as caught:
         guard_of(*rules, **top_level)
     return str(caught.value)
-
-
-class Clock:
-    """A clock that moves only when told to."""
-
-    def __init__(self):
-        self.now = 1_000_000.0
-
-    def __call__(self):
-        return self.now
 
 
 def watch(guard):

@@ -4,25 +4,56 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from toolveto._errors import PluginError, describe, did_you_mean
 
 if TYPE_CHECKING:
-    from importlib_metadata import EntryPoint, EntryPoints
+    from importlib_metadata import Distribution, EntryPoint
 
-__all__ = ["Catalog", "approvers", "kinds", "ops", "packs", "stores"]
+__all__ = ["Catalog", "approvers", "groups", "hooks_of", "kinds", "ops", "packs", "stores"]
 
 T = TypeVar("T")
 
 
+class _Line(NamedTuple):
+    """An entry point as it was written. If it is malformed, that shows when it is loaded."""
+
+    name: str
+    value: str
+    group: str
+    dist: Distribution
+
+    def load(self) -> Any:
+        from importlib_metadata import EntryPoint
+
+        return EntryPoint(self.name, self.value, self.group).load()
+
+
+_Claim: TypeAlias = "EntryPoint | _Line"
+
+
 @functools.lru_cache(maxsize=1)
-def _entry_points(_search_path: tuple[str, ...]) -> EntryPoints:
+def _entry_points(_search_path: tuple[str, ...]) -> Sequence[_Claim]:
     import importlib_metadata
 
-    return importlib_metadata.entry_points()
+    try:
+        return list(importlib_metadata.entry_points())
+    except (TypeError, ValueError):  # One package's bad line must not hide every plugin.
+        found = importlib_metadata.Distribution.discover()
+        return [line for dist in found for line in _lines(dist)]
+
+
+def _lines(dist: Distribution) -> Iterator[_Line]:
+    group = ""
+    for line in map(str.strip, (dist.read_text("entry_points.txt") or "").splitlines()):
+        if line.startswith("["):
+            group = line.strip("[]")
+        elif line and not line.startswith("#"):
+            name, _, value = map(str.strip, line.partition("="))
+            yield _Line(name, value, group, dist)
 
 
 class Catalog:
@@ -35,7 +66,7 @@ class Catalog:
         self.group = group
         self.noun = noun
         self._registered: dict[str, Any] = {}
-        self._claims: tuple[EntryPoints, dict[str, list[EntryPoint]]] | None = None
+        self._claims: tuple[Sequence[_Claim], dict[str, list[_Claim]]] | None = None
 
     def register(self, name: str) -> Callable[[T], T]:
         """A decorator that registers a plugin, replacing any other of that name."""
@@ -73,27 +104,29 @@ class Catalog:
             )
         return self._import(name, claims[0])
 
-    def _import(self, name: str, claim: EntryPoint) -> Any:
+    def _import(self, name: str, claim: _Claim) -> Any:
+        module = claim.value.partition(":")[0]  # `claim.module` raises if it is malformed.
         try:
             target = claim.load()
         except (Exception, SystemExit) as error:
             raise PluginError(
-                f"the {self.noun} {name!r} failed to import from {claim.module} "
+                f"the {self.noun} {name!r} failed to import from {module} "
                 f"({describe(error)}). Repair or reinstall its package."
             ) from error
         if name not in self._registered and isinstance(target, ModuleType):
             raise PluginError(
-                f"{claim.module} does not register the {self.noun} {name!r}. "
+                f"{module} does not register the {self.noun} {name!r}. "
                 "Make its entry point and its decorator use one name."
             )
         return self._registered.get(name, target)
 
-    def _installed(self) -> dict[str, list[EntryPoint]]:
+    def _installed(self) -> dict[str, list[_Claim]]:
         found = _entry_points(tuple(sys.path))
         if self._claims is None or self._claims[0] is not found:
-            by_name: dict[str, list[EntryPoint]] = {}
-            for claim in found.select(group=self.group):
-                by_name.setdefault(claim.name, []).append(claim)
+            by_name: dict[str, list[_Claim]] = {}
+            for claim in found:
+                if claim.group == self.group:
+                    by_name.setdefault(claim.name, []).append(claim)
             self._claims = found, by_name
         return self._claims[1]
 
@@ -103,3 +136,18 @@ ops = Catalog("toolveto.ops", "op")
 stores = Catalog("toolveto.stores", "store")
 approvers = Catalog("toolveto.approvers", "approver")
 packs = Catalog("toolveto.packs", "pack")
+
+
+def groups() -> list[str]:
+    """Each entry-point group of toolveto's in which something is installed."""
+    found = {claim.group for claim in _entry_points(tuple(sys.path))}
+    return sorted(group for group in found if group.startswith("toolveto."))
+
+
+def hooks_of(kind: str) -> list[str]:
+    """A kind's hooks, in the order of a call's life. Raises PluginError if it is broken."""
+    from toolveto._hookspecs import HOOKS
+    from toolveto._policy.rules import _find_kind
+
+    hooks = _find_kind({"kind": kind}).hooks
+    return [name for name in HOOKS if name in hooks]

@@ -1,0 +1,85 @@
+"""Every shipped kind, op and store passes the checks that third parties are given."""
+
+import pytest
+from postgres import postgres  # noqa: F401
+
+from framework_drivers import need
+from support import rule, where
+from toolveto import Call, catalog
+from toolveto.testing import check_kind, check_op, check_store
+
+CALLS = [
+    Call("read", {"path": "notes.txt"}),
+    Call("bash", {"command": "ls", "amount": 2, "to": "kim@example.org"}),
+]
+RESULTS = [{"statements": ["ls"], "owner": "kim@example.org", "text": "long " * 400}]
+GATE = {"stmt_param": "command", "source_tool": "read", "result_path": "statements"}
+RULES = [
+    rule("allowlist", where("command", "shell", "ls")),
+    rule("ask", where("amount", "gt", 1)),
+    rule("audit"),
+    rule("denylist", where("command", "contains", "ls")),
+    rule("dlp", detect="pii", args="redact"),
+    rule("dlp", detect="pii", results="tokenize", restore_to="bash"),
+    rule("flow", scope="bash", after={"scope": "read"}),
+    rule("gated-allowlist", scope="bash", **GATE),
+    rule("loop"),
+    rule("otel"),
+    rule("permissions", allowed_tools=["bash"], disabled_tools=["read"]),
+    rule("quota", max=2),
+    rule("quota", scope="bash", max=3, sum_param="amount", per="to", window_seconds=60),
+    rule("requires", scope="bash", first="read"),
+    rule("rewrite", set={"dry_run": True}),
+    rule("stop-gate", since={"scope": "read"}, needs={"scope": "bash"}),
+    rule("truncate", max_bytes=1000),
+]
+# A test, a value that it matches and one that it misses.
+OPS = [
+    ({"op": "contains", "value": "b"}, "abc", "x"),
+    ({"op": "equals", "value": 1}, "1", 2),
+    ({"op": "exists"}, "a", None),
+    ({"op": "ge", "value": 1}, 1, 0),
+    ({"op": "glob", "value": "a*"}, "ab", "ba"),
+    ({"op": "gt", "value": 1}, 2, 1),
+    ({"op": "host", "value": "example.org"}, "https://example.org/a", "https://example.com"),
+    ({"op": "le", "value": 1}, 1, 2),
+    ({"op": "lt", "value": 1}, 0, 1),
+    ({"op": "path", "value": "./src"}, "src/a.py", "docs/a.md"),
+    ({"op": "regex", "value": "a+b"}, "aab", "b"),
+    ({"op": "shell", "value": "git push"}, "ls && git push", "git status"),
+    ({"op": "shell_path", "value": "./src"}, "cat src/a.py", "cat docs/a.md"),
+    ({"op": "sql", "value": "write"}, "DELETE FROM t", "SELECT 1"),
+    ({"op": "sql_table", "value": "t"}, "SELECT * FROM t", "SELECT * FROM u"),
+]
+
+
+@pytest.mark.parametrize("table", RULES, ids=lambda table: table["kind"])
+def test_kind(table, monkeypatch):
+    if table["kind"] == "otel":
+        need("opentelemetry")
+        for signal in ("TRACES", "METRICS"):
+            monkeypatch.setenv(f"OTEL_{signal}_EXPORTER", "none")
+    check_kind(table, CALLS, RESULTS)
+
+
+@pytest.mark.parametrize(("test", "match", "miss"), OPS, ids=[test["op"] for test, *_ in OPS])
+def test_op(test, match, miss):
+    check_op(test, matches=[match], misses=[] if miss is None else [miss])
+
+
+@pytest.mark.parametrize("url", ["memory://", "sqlite:///state.db"])
+def test_store(url):
+    check_store(url)
+
+
+def test_the_postgresql_store(postgres):  # noqa: F811
+    check_store(postgres.new_database())
+
+
+def test_nothing_that_ships_is_left_out():
+    def shipped(found):
+        return {name for name in found.names() if found.distributions(name)}
+
+    assert shipped(catalog.kinds) == {table["kind"] for table in RULES}
+    assert shipped(catalog.ops) <= {test["op"] for test, *_ in OPS}
+    assert shipped(catalog.stores) == {"sqlite", "postgres", "postgresql"}
