@@ -20,11 +20,11 @@ CACHES = {
 }
 
 
-def run(*command, cwd=None, **variables):
+def run(*command, cwd=None, status=0, **variables):
     done = subprocess.run(
         command, cwd=cwd, env=os.environ | CACHES | variables, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -72,6 +72,28 @@ def test_the_kernel_and_one_plugin_then_a_third_partys(source, scripts):
     run(scripts / "pip", "install", "./examples/clearance-plugin", cwd=source)
     policy = "from_file('examples/clearance-plugin/policy.toml')"
     assert verdicts(policy, {"clearance": 2}, {"clearance": 3}) == ["deny", "allow"]
+
+
+def test_a_new_plugin_builds_installs_and_denies_a_call(tmp_path):
+    def build(*folders):
+        for folder in folders:
+            uv("build", "--wheel", "-o", tmp_path / "wheels", folder, cwd=tmp_path)
+        wheels = (tmp_path / "wheels").glob("*.whl")
+        uv("pip", "install", "--python", tmp_path / "env", *wheels, "pytest", cwd=tmp_path)
+
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    build(ROOT / "core", ROOT / "hosts/cli")
+    run(scripts / "toolveto", "plugins", "new", "office-hours", cwd=tmp_path)
+    package = tmp_path / "toolveto-office-hours"
+    build(package)
+    shutil.rmtree(package / "src")
+
+    assert "4 passed" in run(scripts / "pytest", cwd=package)
+    check = [scripts / "toolveto", "check", "-p", package / "policy.toml", "--format", "json"]
+    assert json.loads(run(*check, "post", "text=hello"))["verdict"] == "allow"
+    denied = json.loads(run(*check, "post", "text=forbidden", status=1))
+    assert (denied["verdict"], denied["rule"]) == ("deny", "no-forbidden-words")
 
 
 def test_from_a_git_url(source, scripts):

@@ -1,38 +1,64 @@
-"""`toolveto plugins`: list what is installed."""
+"""`toolveto plugins`: list what is installed, or start a plugin."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import json
+import sys
+from pathlib import Path
 
+import attrs
 import click
 
-import toolveto
-from toolveto import catalog
 from toolveto_cli import output
-from toolveto_cli.app import commands
+from toolveto_cli.scaffolding import inventory, package
 
 __all__ = ["plugins"]
 
-_CATALOGS = (catalog.kinds, catalog.ops, catalog.stores, catalog.approvers, catalog.packs, commands)
 
+@click.group(invoke_without_command=True)
+@click.option("--format", "style", type=click.Choice(["table", "jsonl"]), default="table")
+@click.pass_context
+def plugins(context: click.Context, style: str) -> None:
+    """List the installed plugins, or start a new one.
 
-@click.command()
-def plugins() -> None:
-    """List what is installed, and the package that each comes from.
-
-    Lists rule kinds, matcher ops, stores, approvers, packs and commands. Imports none of them.
+    Imports each plugin to show its package, hooks and settings, or why it is broken.
     """
-    output.write_table(row for each in _CATALOGS for row in _rows(each))
+    if context.invoked_subcommand:
+        return
+    with contextlib.redirect_stdout(sys.stderr):  # A plugin may print while it is imported.
+        found = inventory.installed()
+    if style == "jsonl":
+        output.write("".join(f"{json.dumps(attrs.asdict(each))}\n" for each in found))
+    else:
+        output.write_table(map(_row, found))
+    if broken := [f"{each.name} ({each.group})" for each in found if each.problem]:
+        output.say(f"Broken: {', '.join(broken)}. What does not use them still works.")
 
 
-def _rows(found: catalog.Catalog) -> Iterator[list[output.Cell]]:
-    group = (found.group.removeprefix("toolveto."), "bold")
-    if not found.names():
-        yield [group, ("(none)", "dim"), ""]
-    for name in found.names():
-        # What no entry point claims, the kernel registered itself.
-        owners = found.distributions(name) or [f"toolveto-core {toolveto.__version__}"]
-        if len(owners) > 1:
-            yield [group, name, (f"{' and '.join(owners)}: uninstall all but one", "red")]
-        else:
-            yield [group, name, (owners[0], "dim")]
+@plugins.command()
+@click.argument("name")
+@click.option(
+    "--dir",
+    "parent",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="Where to put the package's folder.",
+)
+def new(name: str, parent: Path) -> None:
+    """Write the package toolveto-NAME, with a rule kind called NAME."""
+    folder = package.create(name, parent)
+    output.say(f"Wrote {folder}. In that folder, and the environment that has toolveto, run:")
+    output.say("  pip install -e '.[test]' && pytest")
+    output.say("  toolveto check -p policy.toml post text=forbidden")
+
+
+def _row(plugin: inventory.Plugin) -> list[output.Cell]:
+    parts = {"hooks": plugin.hooks, "settings": plugin.settings}
+    details = "; ".join(f"{label}: {', '.join(names)}" for label, names in parts.items() if names)
+    return [
+        (plugin.group, "bold"),
+        plugin.name,
+        (f"{plugin.distribution} {plugin.version}", "dim"),
+        (f"broken: {plugin.problem}", "red") if plugin.problem else details,
+    ]

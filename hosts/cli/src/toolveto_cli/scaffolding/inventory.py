@@ -1,0 +1,174 @@
+"""Importing every installed plugin, to say what it offers or why it cannot be used."""
+
+from __future__ import annotations
+
+import inspect
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+
+import toolveto
+from toolveto import PluginError, Policy, PolicyError, catalog
+from toolveto.catalog import Catalog
+from toolveto_cli.app import commands, load_command
+
+__all__ = ["Plugin", "installed"]
+
+#: A plugin's hooks and its settings.
+Offer = tuple[list[str], list[str]]
+
+_STORE_METHODS = {
+    "get": ("key",),
+    "scan": ("space",),
+    "commit": ("changes", "now"),
+    "forget_session": ("session",),
+}
+_LIFE_CYCLE = {"open": ("ctx",), "close": ()}
+
+
+@attrs.frozen
+class Plugin:
+    group: str
+    name: str
+    distribution: str
+    version: str
+    hooks: list[str]
+    settings: list[str]
+    #: Why it cannot be used, and what to do.
+    problem: str | None
+
+
+def installed() -> list[Plugin]:
+    """Every plugin of every group, those that other packages define included."""
+    known = (catalog.kinds, catalog.ops, catalog.stores, catalog.approvers, catalog.packs, commands)
+    catalogs = {each.group: each for each in known}
+    for group in catalog.groups():
+        catalogs.setdefault(group, Catalog(group, "plugin"))
+    return [plugin for each in catalogs.values() for plugin in _plugins_of(each)]
+
+
+def _plugins_of(found: Catalog) -> Iterator[Plugin]:
+    group = found.group.removeprefix("toolveto.")
+    for name in found.names():
+        hooks: list[str] = []
+        settings: list[str] = []
+        problem = None
+        try:
+            if group in _EXAMINERS:
+                hooks, settings = _EXAMINERS[group](name)
+            else:
+                found.load(name)
+        except PolicyError as error:
+            problem = " ".join(fault.message for fault in error.faults)
+        except PluginError as error:
+            problem = str(error)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}. Repair or reinstall its package."
+        # What no entry point claims, the kernel registered itself.
+        for owner in found.distributions(name) or [f"toolveto-core {toolveto.__version__}"]:
+            distribution, _, version = owner.rpartition(" ")
+            yield Plugin(group, name, distribution, version, hooks, settings, problem)
+
+
+def _settings(cls: Any) -> list[str]:
+    if not (isinstance(cls, type) and attrs.has(cls)):
+        raise PluginError("it is not an attrs class. Decorate it with @attrs.frozen.")
+    return [field.alias for field in attrs.fields(cls) if field.init]
+
+
+def _methods(cls: type, wanted: dict[str, tuple[str, ...]], *, needed: bool = True) -> list[str]:
+    """Those of the methods that a class has. Each must take the arguments that it will get."""
+    for name, arguments in wanted.items():
+        method = inspect.getattr_static(cls, name, None)
+        correct = f"{name}({', '.join(('self', *arguments))})"
+        if needed and not any(name in vars(base) for base in cls.__mro__):
+            raise PluginError(f"it has no {name} method. Add {correct}.")
+        if inspect.isfunction(method):
+            signature = inspect.signature(method)
+            try:
+                signature.bind("self", *arguments)
+            except TypeError:
+                takes = ", ".join(signature.parameters)
+                raise PluginError(f"its {name} takes ({takes}). Make it {correct}.") from None
+    return [name for name in wanted if hasattr(cls, name)]
+
+
+def _kind(name: str) -> Offer:
+    hooks = catalog.hooks_of(name)
+    cls = catalog.kinds.load(name)
+    _methods(cls, _LIFE_CYCLE, needed=False)
+    return hooks, _settings(cls)
+
+
+def _op(name: str) -> Offer:
+    cls = catalog.ops.load(name)
+    settings = _settings(cls)
+    hooks = _methods(cls, {"matches": ("piece", "call", "permitting")})
+    return hooks + [each for each in ("splitter", "shortlist") if hasattr(cls, each)], settings
+
+
+def _store(name: str) -> Offer:
+    cls = catalog.stores.load(name)
+    settings = _settings(cls)
+    if "url" not in settings:
+        raise PluginError("it has no url field. Add `url: str`.")
+    optional = _methods(cls, {"touch": ("session",), **_LIFE_CYCLE}, needed=False)
+    return _methods(cls, _STORE_METHODS) + optional, settings
+
+
+def _approver(name: str) -> Offer:
+    cls = catalog.approvers.load(name)
+    settings = _settings(cls)
+    durable = {"poll": ("decision",), "relay": ("request_id", "answer")}
+    optional = _methods(cls, durable | _LIFE_CYCLE, needed=False)
+    return _methods(cls, {"__call__": ("decision",)}) + optional, settings
+
+
+def _pack(name: str) -> Offer:
+    Policy.from_file(f"toolveto:{name}")
+    return [], []
+
+
+def _command(name: str) -> Offer:
+    options = (each for each in load_command(name).params if isinstance(each, click.Option))
+    return [], [max(option.opts, key=len) for option in options if not option.hidden]
+
+
+def _detector(name: str) -> Offer:
+    detector = Catalog("toolveto.detectors", "detector").load(name)
+    Policy.from_dict({"rules": [{"kind": "dlp", "scope": "*", "detect": name}]})
+    if inspect.isfunction(detector):
+        try:
+            inspect.signature(detector).bind("text")
+        except TypeError:
+            raise PluginError("it cannot be called with a text alone. Take one argument.") from None
+    return [], []
+
+
+def _shell_programs(name: str) -> Offer:
+    path = Path(Catalog("toolveto.shell_programs", "shell program file").load(name))
+    test = {"param_path": "command", "op": "shell", "value": "ls"}
+    try:
+        toolveto.selector({"scope": "*", "matcher": test})
+    except ValueError as error:
+        # The op reads every package's file, and names the first that is wrong.
+        if str(path) in str(error):
+            raise PluginError(str(error)) from error
+        tomllib.loads(path.read_text("utf-8-sig"))
+    return [], []
+
+
+_EXAMINERS: dict[str, Callable[[str], Offer]] = {
+    "kinds": _kind,
+    "ops": _op,
+    "stores": _store,
+    "approvers": _approver,
+    "packs": _pack,
+    "commands": _command,
+    "detectors": _detector,
+    "shell_programs": _shell_programs,
+}
