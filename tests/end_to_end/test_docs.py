@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -37,6 +39,8 @@ def fenced(page, language):
 
 @pytest.mark.parametrize(("page", "text"), blocks("toml"))
 def test_each_policy_loads(page, text, monkeypatch):
+    if '"otel"' in text:
+        need("opentelemetry")
     for name in re.findall(r'env = "(\w+)"', text):
         monkeypatch.setenv(name, "some-value")
     policy = Policy.from_dict(tomllib.loads(text), name=page.name)
@@ -44,7 +48,11 @@ def test_each_policy_loads(page, text, monkeypatch):
 
 
 @pytest.mark.parametrize(("page", "text"), blocks("python"))
-def test_each_program_runs(page, text, tmp_path):
+def test_each_program_runs(page, text, tmp_path, monkeypatch):
+    if '"otel"' in text:
+        need("opentelemetry")
+    for signal in ("TRACES", "METRICS"):  # Or an example would send to the default collector.
+        monkeypatch.setenv(f"OTEL_{signal}_EXPORTER", "none")
     for adapter in re.findall(r"toolveto_frameworks\.(\w+)", text):
         need(FRAMEWORKS[adapter])
     for policy in fenced(page, "toml")[:1]:
@@ -53,6 +61,51 @@ def test_each_program_runs(page, text, tmp_path):
         [sys.executable, "-c", text], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def files_of(page):
+    """The blocks that a page gives a file's name."""
+    block = r'^```\w+ title="(.+?)"\n(.*?)^```'
+    return dict(re.findall(block, page.read_text("utf-8"), re.S | re.M))
+
+
+def install_in_place(folder):
+    """Write the metadata that an installer would, so that the folder's entry points are found."""
+    project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+    info = folder / "example-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+    with (info / "entry_points.txt").open("w") as file:
+        for group, points in project["entry-points"].items():
+            print(f"[{group}]", *map(" = ".join, points.items()), sep="\n", file=file)
+
+
+@pytest.mark.parametrize("name", ["plugin-tutorial.md", "plugins.md"])
+def test_a_pages_package_does_what_its_commands_show(name, tmp_path):
+    page = ROOT / "docs" / name
+    for file, text in files_of(page).items():
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(text, "utf-8")
+    install_in_place(tmp_path)
+    steps = re.findall(r"^\$ (.+)\n([^$]+)", "".join(fenced(page, "console")), re.M)
+    assert steps
+    for command, shown in steps:
+        program, *arguments = shlex.split(command)
+        done = subprocess.run(
+            [sys.executable, "-m", {"toolveto": "toolveto_cli"}.get(program, program), *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+        for line in shown.splitlines():
+            assert " ".join(line.split()) in " ".join(done.stdout.split()), done.stderr
+
+
+def test_the_tutorial_builds_the_example_package():
+    folder = ROOT / "examples/clearance-plugin"
+    example = {path.name: path.read_text("utf-8") for path in folder.glob("[a-z]*.*")}
+    assert files_of(ROOT / "docs/plugin-tutorial.md") == example
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
