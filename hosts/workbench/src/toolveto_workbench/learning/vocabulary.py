@@ -1,0 +1,80 @@
+"""What common words in the names of fields, folders and subcommands usually mean."""
+
+from __future__ import annotations
+
+import re
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+def words_in(name: str) -> list[str]:
+    """The words of `snake_case`, `camelCase` or any other text, in lower case."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def mentions(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether a name has one of these words, or its plural."""
+    return any(w in vocabulary or w.removesuffix("s") in vocabulary for w in words_in(name))
+
+
+def ends_with(name: str, vocabulary: frozenset[str]) -> bool:
+    """As `mentions`, for the last word: `file_path` is a path, but `file_text` is not."""
+    return mentions("".join(words_in(name)[-1:]), vocabulary)
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+COMMAND = _words("command cmd cmdline argv shell bash")
+PATH = _words("path file filename filepath dir directory folder cwd workdir")
+URL = _words("url uri href link endpoint host hostname domain")
+MONEY = _words(
+    "salary amount price cost total fee payment refund credit budget charge cent usd eur"
+)
+#: Fields that choose among a few options.
+CHOICE = _words("type kind mode status method action format level env environment currency role")
+
+#: Fields and folders that hold people.
+PERSON = _words(
+    "user username login nickname surname firstname lastname fullname owner author assignee"
+    " reviewer approver requester recipient sender customer client patient employee member"
+    " passenger guest contact person people payee payer beneficiary manager student tenant"
+    " account handle who to from cc bcc by"
+)
+NAME_PARTS = _words("first last middle full given family display")
+#: Fields whose values single something out, however often they repeat.
+IDENTIFYING = PERSON | _words(
+    "id uid uuid guid key token secret password passwd pass pwd passphrase credential auth pin"
+    " otp cvv cvc code ref reference number num no serial sku name email mail phone mobile tel"
+    " ssn iban card zip postcode address street city town country location lat latitude lon lng"
+    " longitude dob birth birthday age gender sex race ethnicity religion nationality diagnosis"
+    " condition medication drug salary order invoice ticket booking session org organization"
+    " company workspace"
+)
+#: Numbers that say where or when, so that a larger one is no greater risk.
+POSITION = _words(
+    "line lineno column col row offset index idx position pos page start end range cursor x y z"
+    " coordinate year month day date time timestamp ts at since until version port pid seed"
+    " issue pr"
+)
+
+#: Programs whose first operand says what they do, besides those that the shell plugin describes.
+MULTI_COMMAND = _words(
+    "apk apt apt-get brew bundle composer deno dnf flutter glab gradle gradlew hg just make mix"
+    " mvn podman rails rake ruff rustup svn swift systemctl yum"
+)
+VERBS = _words(
+    "add apply audit bench branch build check checkout checks ci clean clone close comment commit"
+    " compile config cp create delete deploy describe destroy dev diff doctor down download drop"
+    " edit exec export fetch fmt format freeze generate get help import info init inspect install"
+    " lint list lock log login logs ls merge migrate mv outdated pop plan ps publish pull push"
+    " release remove reset restart rm run search serve set show start status stop sync test tidy"
+    " typecheck uninstall up update upgrade upload validate verify version view watch"
+)
+#: What accounts and mailboxes are often called. None of them is a person.
+ORDINARY = VERBS | _words(
+    "admin agent all api app bin bot code com data default doc docs example git home lib local"
+    " mail main net new node none org private project public root service src support system"
+    " runner team tests the tmp ubuntu user users usr var web work workspace www"
+)
