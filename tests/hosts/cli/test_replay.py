@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import json
 import os
 import sys
@@ -131,13 +132,16 @@ SAME_TRACE = {
         encoding: TRACE.encode(encoding)
         for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
     },
+    "gzip": gzip.compress(TRACE.encode("utf-16"), mtime=0),
     "crlf": TRACE.replace("\n", "\r\n"),
     "cr": TRACE.replace("\n", "\r"),
     "no final newline": TRACE.rstrip(),
     "joined files": TRACE.replace("\n", "\n\ufeff"),
     "numeric session": [{**call, "session": 7} for call in CALLS],
     "args as text": [{**call, "args": json.dumps(call["args"])} for call in CALLS],
-    "nulls and extras": [{"error": None, "user": None, "time": 1, **call} for call in CALLS],
+    "nulls and extras": [
+        {"error": None, "user": None, "time": 1, "role": "x", **call} for call in CALLS
+    ],
 }
 
 
@@ -173,8 +177,8 @@ def test_a_call_past_a_limit_is_denied(replay):
     ("line", "message"),
     [
         (b'{"tool": "t", "args": {', "one whole object a line"),
-        (b"[", "a trace is JSON Lines"),
-        (b"[1]", "is a list, not a call"),
+        (b"[", "is not valid JSON"),
+        (b"[1]", "has a number where a call or a message should be"),
         (b'{"args": {}}', '"tool" must be'),
         (b'{"tool": "t", "args": [1]}', '"args" is a list'),
         (b'{"tool": "t", "args": "ls"}', '"args" is text that is not valid JSON'),
@@ -227,7 +231,7 @@ def test_a_closed_pipe_ends_it_quietly(spawn, write, policy):
 def test_progress_is_shown_only_on_a_terminal(spawn, write):
     trace = write("t.jsonl", jsonl([{"tool": "t", "args": {}, "result": "x" * 20_000}] * 100))
     argv = "replay", trace, "-p", write("empty.toml", "")
-    assert b"Replay" not in spawn(*argv).communicate()[1]
+    assert b"Read " not in spawn(*argv).communicate()[1]
     screen, terminal = os.openpty()
     process = spawn(*argv, stderr=terminal, env={"TERM": "xterm"})
     os.close(terminal)
@@ -236,8 +240,8 @@ def test_progress_is_shown_only_on_a_terminal(spawn, write):
         while chunk := os.read(screen, 4096):
             seen += chunk
     os.close(screen)
-    assert b"Replayed 100 calls" in seen
-    assert b"Replay" not in process.communicate()[0]
+    assert b"Read 100 calls" in seen
+    assert b"Read " not in process.communicate()[0]
 
 
 def test_memory_does_not_grow_with_the_trace(write):

@@ -36,7 +36,7 @@ class ProgressBar:
         if self._bar is None and self._enabled and not self._is_quick():
             self._bar = _draw(self._total)
         if self._bar is not None:
-            description = f"Replayed {counted(calls, 'call')}"
+            description = f"Read {counted(calls, 'call')}"
             self._bar.update(self._bar.task_ids[0], completed=self._done, description=description)
 
     @contextlib.contextmanager
@@ -65,6 +65,6 @@ def _draw(total: int | None) -> Progress:
     bar = Progress(
         console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=5
     )
-    bar.add_task("Replaying", total=total)
+    bar.add_task("Reading", total=total)
     bar.start()
     return bar

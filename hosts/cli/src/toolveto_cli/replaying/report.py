@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from toolveto_cli import output
+from collections.abc import Callable
+
 from toolveto_cli.replaying.formats import JsonLines, Table
-from toolveto_cli.replaying.progress import ProgressBar
 from toolveto_cli.replaying.rows import Row
 from toolveto_cli.replaying.totals import Totals
 
@@ -18,27 +18,24 @@ class ReaderLeft(Exception):
 class Report:
     """Holds rows only until the next read from the trace, so memory stays flat."""
 
-    def __init__(self, layout: JsonLines | Table, progress: ProgressBar) -> None:
+    def __init__(self, layout: JsonLines | Table, write: Callable[[str], bool]) -> None:
         self.totals = Totals()
         self._layout = layout
-        self._progress = progress
+        self._write = write
+        self._file: str | None = None
+        self._title = ""
         self._rows: list[Row] = []
 
-    def start_file(self, name: str) -> None:
-        self._write(self._layout.start_file(name))
-
-    def add(self, row: Row) -> None:
+    def add(self, file: str, row: Row) -> None:
+        if file != self._file:
+            self.flush()
+            self._file, self._title = file, self._layout.start_file(file)
         self._rows.append(row)
         self.totals.add(row)
 
-    def flush(self, bytes_read: int = 0) -> None:
+    def flush(self) -> None:
         """Write the rows that are waiting. Raises ReaderLeft."""
-        self._progress.advance(bytes_read, self.totals.calls)
-        rows, self._rows = self._rows, []
-        self._write(self._layout.render(rows))
-
-    def _write(self, text: str) -> None:
-        if text:
-            with self._progress.out_of_the_way():
-                if not output.write(text):
-                    raise ReaderLeft
+        text = self._title + self._layout.render(self._rows)
+        self._title, self._rows = "", []
+        if not self._write(text):
+            raise ReaderLeft

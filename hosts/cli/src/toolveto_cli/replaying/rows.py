@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from toolveto import Allow, Decision, Guard, Result, ToolError
+import attrs
+
+from toolveto import Allow, Decision, Guard, MemoryStore, Result, ToolError
 from toolveto_cli.masking import masked_args
 from toolveto_cli.replaying.trace import Step
+from toolveto_cli.resolution import Resolution
 
-__all__ = ["Row", "replay_step"]
+__all__ = ["Judge", "Row", "dry_guard", "replay_step"]
+
+_AFTER_THE_VERDICT = frozenset({"claim", "post_tool", "observe"})
 
 
 class Row(NamedTuple):
@@ -28,14 +35,53 @@ class Row(NamedTuple):
 
 def replay_step(guard: Guard, step: Step) -> Row:
     """Take a call through every step, approving it if a rule asks."""
-    shown = final = guard.admit(step.call, wait=False)
-    if shown.request_id is not None:
-        final = guard.resume(shown.request_id, Allow())
-    args = masked_args(guard, final.call)
-    if final.verdict != "allow":
-        return Row(step.line, "deny", final, args)
-    result = guard.finish(final, step.result)
+    shown, result = _run(guard, step)
+    args = masked_args(guard, shown.call)
+    if step.ends_session:
+        guard.forget_session(step.call.session or "")
+    if result is None:
+        return Row(step.line, "deny", shown, args)
     if result.error and result.error.details.get("withheld"):
         return Row(step.line, shown.verdict, shown, args, withheld=result.error)
     changed = (result.data, result.error) != (step.result.data, step.result.error)
     return Row(step.line, shown.verdict, shown, args, result, changed)
+
+
+def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
+    """A guard that writes nothing, and whose store never fills.
+
+    A trace does not say when its sessions ended, so a full store would deny calls that ran.
+    """
+    return resolution.guard(dry_run=True, store=MemoryStore(max_entries=sys.maxsize))
+
+
+class Judge:
+    """The decisions that `replay_step` would show, for callers that need no more than that."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        hooks = {hook for policy in guard.policies for rule in policy.rules for hook in rule.hooks}
+        self._only_judges = hooks.isdisjoint(_AFTER_THE_VERDICT)
+
+    def decide(self, step: Step) -> Decision:
+        if self._only_judges and not step.fault:
+            decision = self._guard.check(step.call)
+            # Only `admit` knows whether a named group could be asked.
+            if not (decision.asks and any(ask.terms.approvers for ask in decision.asks)):
+                return decision
+        decision, _ = _run(self._guard, step)
+        if step.ends_session:
+            self._guard.forget_session(step.call.session or "")
+        return decision
+
+
+def _run(guard: Guard, step: Step) -> tuple[Decision, Result | None]:
+    """The decision to show, and the final result unless the call was denied."""
+    if step.fault:
+        return Decision("deny", step.call, "guard", step.fault), None
+    shown = final = guard.admit(step.call, wait=False)
+    if shown.request_id is not None:
+        final = guard.resume(shown.request_id, Allow())
+    if final.verdict != "allow":
+        return (final if final.verdict == "deny" else attrs.evolve(final, verdict="deny")), None
+    return shown, guard.finish(final, step.result)

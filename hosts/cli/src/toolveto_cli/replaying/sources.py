@@ -4,37 +4,73 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
 import click
 
+from toolveto_cli import output
 from toolveto_cli.errors import InputError
-from toolveto_cli.replaying.lines import read_lines
+from toolveto_cli.replaying.decoding import open_text
+from toolveto_cli.replaying.notes import Notes
 from toolveto_cli.replaying.progress import ProgressBar
-from toolveto_cli.replaying.trace import Step, read_steps
+from toolveto_cli.replaying.records import Reader
+from toolveto_cli.replaying.trace import Step
+from toolveto_cli.replaying.values import read_values
 
-__all__ = ["read_traces"]
+__all__ = ["Traces", "read_traces"]
 
 _STDIN = "-"
 
 
 def read_traces(traces: Sequence[str]) -> Iterator[Step]:
     """Stream the calls of files, or of - for stdin, with progress. Raises InputError."""
-    calls = 0
-    with contextlib.closing(ProgressBar(_total_size(traces))) as progress:
+    with contextlib.closing(Traces(traces)) as source:
+        yield from source.steps()
 
-        def advance(size: int) -> None:
-            progress.advance(size, calls)
 
-        for trace in traces:
+class Traces:
+    """Files in any format. Closing it clears the progress bar and says what was not read."""
+
+    def __init__(self, traces: Sequence[str]) -> None:
+        self._traces = traces
+        self._progress = ProgressBar(_total_size(traces))
+        self._notes = Notes()
+        self._calls = 0
+
+    def steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
+        """`before_wait` runs whenever reading might wait, which is the time to write output."""
+
+        def before_read(size: int) -> None:
+            self._progress.advance(size, self._calls)
+            before_wait()
+
+        reader = Reader(self._notes)
+        for trace in self._traces:
             name = "<stdin>" if trace == _STDIN else trace
-            with click.open_file(trace, "rb") as file:
-                lines = read_lines(cast(io.BufferedIOBase, file), name, advance)
-                for step in read_steps(lines, name):
-                    calls += 1
+            calls_before = self._calls
+            with (
+                click.open_file(trace, "rb") as file,
+                open_text(cast(io.BufferedIOBase, file), name, before_read) as text,
+            ):
+                for step in reader.read(read_values(text, name, self._notes), name):
+                    self._calls += 1
                     yield step
+            if self._calls == calls_before and not reader.has_paused_calls():
+                self._notes.add(name, "holds no tool calls.")
+        yield from reader.finish()
+
+    def write(self, text: str) -> bool:
+        """Write to stdout, clear of the progress bar. False if its reader has left."""
+        if not text:
+            return True
+        with self._progress.out_of_the_way():
+            return output.write(text)
+
+    def close(self) -> None:
+        self._progress.close()
+        self._notes.say()
 
 
 def _total_size(traces: Sequence[str]) -> int | None:

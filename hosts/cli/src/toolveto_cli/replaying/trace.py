@@ -1,17 +1,16 @@
-"""What the lines of a trace mean."""
+"""A recorded call, and toolveto's own format for one."""
 
 from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from toolveto import Call, Result, ToolError
 from toolveto_cli import json_text
-from toolveto_cli.errors import InputError
+from toolveto_cli.replaying.refusals import is_refusal
 
-__all__ = ["Step", "read_steps"]
+__all__ = ["Step", "error_of", "name_at", "table_at", "trace_step"]
 
 _KEYS = frozenset({"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context"})
 _OTHER_NAMES = {
@@ -19,7 +18,6 @@ _OTHER_NAMES = {
     "toolname": "tool",
 }
 _EXAMPLE = '{"session": "s1", "tool": "bash", "args": {"command": "ls"}}'
-_ONE_A_LINE = f"Write one whole object a line, as in {_EXAMPLE}."
 
 
 class Step(NamedTuple):
@@ -30,24 +28,15 @@ class Step(NamedTuple):
     result: Result
     #: Whether the record shows that a guard or a person kept the call from running.
     denied: bool = False
+    file: str = ""
+    #: Why no tool could have been given these arguments. Such a call counts as denied.
+    fault: str = ""
+    #: Whether no later step can belong to its session.
+    ends_session: bool = False
 
 
-def read_steps(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Step]:
-    """Raises InputError at the first line that is not a call."""
-    for number, line in lines:
-        try:
-            step = _step(number, json_text.parse(line))
-        except json_text.NotJson as error:
-            cause = "starts a JSON list, but a trace is JSON Lines." if line[0] == "[" else error
-            raise InputError(f"{name}:{number}: {cause} {_ONE_A_LINE}") from None
-        except ValueError as error:
-            raise InputError(f"{name}:{number}: {error}") from None
-        yield step
-
-
-def _step(number: int, record: object) -> Step:
-    if not isinstance(record, dict):
-        raise ValueError(f"is {json_text.describe_type(record)}, not a call. {_ONE_A_LINE}")
+def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
+    """Raises ValueError if the record is not a call."""
     if not _KEYS.issuperset(record):
         _refuse_misspelt_keys(record)
     tool = record.get("tool")
@@ -55,17 +44,16 @@ def _step(number: int, record: object) -> Step:
         raise ValueError(f'"tool" must be the name of a tool. Give one, as in {_EXAMPLE}.')
     call = Call(
         tool,
-        _table(record, "args"),
-        session=_name(record, "session"),
-        user=_name(record, "user"),
-        agent=_name(record, "agent"),
-        cwd=_name(record, "cwd"),
-        context=_table(record, "context"),
+        table_at(record, "args"),
+        session=name_at(record, "session"),
+        user=name_at(record, "user"),
+        agent=name_at(record, "agent"),
+        cwd=name_at(record, "cwd"),
+        context=table_at(record, "context"),
     )
-    error = _error(record.get("error"))
-    refused = error is not None and error.code == "permission_denied"
-    denied = refused or record.get("verdict") == "deny"
-    return Step(number, call, Result(record.get("result"), error), denied)
+    error = error_of(record.get("error"))
+    denied = is_refusal(error) or record.get("verdict") == "deny"
+    return Step(line, call, Result(record.get("result"), error), denied, file)
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
@@ -84,7 +72,7 @@ def _key_meant(key: str) -> str | None:
     return near[0] if near else _OTHER_NAMES.get(folded)
 
 
-def _name(record: dict[str, Any], key: str) -> str | None:
+def name_at(record: dict[str, Any], key: str) -> str | None:
     value = record.get(key)
     if value is None or type(value) is str:
         return value
@@ -94,7 +82,7 @@ def _name(record: dict[str, Any], key: str) -> str | None:
     raise ValueError(f'"{key}" is {json_text.describe_type(value)}. Make it text or a number.')
 
 
-def _table(record: dict[str, Any], key: str) -> dict[str, Any] | None:
+def table_at(record: dict[str, Any], key: str) -> dict[str, Any] | None:
     value = record.get(key)
     if isinstance(value, str):
         try:
@@ -108,13 +96,15 @@ def _table(record: dict[str, Any], key: str) -> dict[str, Any] | None:
     raise ValueError(f'"{key}" is {json_text.describe_type(value)}. Make it an object.')
 
 
-def _error(value: object) -> ToolError | None:
+def error_of(value: object) -> ToolError | None:
     if not value:
         return None
     if value is True:
         return ToolError()
     if isinstance(value, str):
         return ToolError(message=value)
-    if isinstance(value, dict) and isinstance(value.get("message"), str):
-        return ToolError(str(value.get("code") or "tool_error"), value["message"])
-    return ToolError(message=json_text.dump_readable(value))
+    fields = value if isinstance(value, dict) else {}
+    message = fields.get("message")
+    if not isinstance(message, str):
+        message = json_text.dump_readable(value)
+    return ToolError(str(fields.get("code") or "tool_error"), message)

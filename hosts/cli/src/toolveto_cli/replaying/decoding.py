@@ -1,25 +1,30 @@
-"""Streaming the lines of a file, however it was saved."""
+"""Streaming the text of a file, however it was saved."""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from toolveto_cli.errors import InputError
 
-__all__ = ["read_lines"]
+__all__ = ["BAD_BYTE", "MAX_VALUE", "NOT_TEXT", "TOO_LONG", "open_text"]
 
 # Room for the largest arguments and the largest result that a guard accepts.
-_MAX_LINE_MIB = 300
-_MAX_LINE = _MAX_LINE_MIB * 1024 * 1024
+MAX_VALUE = 300 * 1024 * 1024
+TOO_LONG = "is longer than the limit of 300 MiB. Put each call or message on a line of its own."
+NOT_TEXT = "is not UTF-8 or UTF-16 text. Save the file as UTF-8."
+_GZIP = b"\x1f\x8b"
 _BYTES_TO_SNIFF = 4
 
 # Text is decoded ahead of the line being read, so a bad byte leaves a mark to find there.
 # JSON never holds a bare NUL.
-_BAD_BYTE = "\0"
+BAD_BYTE = "\0"
 _MARK_BAD_BYTES = "toolveto_cli.mark"
 
 
@@ -29,7 +34,7 @@ def _mark_bad_bytes(error: UnicodeError) -> tuple[str | bytes, int]:
     try:
         return codecs.lookup_error("surrogatepass")(error)
     except UnicodeDecodeError:
-        return _BAD_BYTE, error.end
+        return BAD_BYTE, error.end
 
 
 codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
@@ -57,27 +62,26 @@ class _Rewound(io.RawIOBase):
         return size
 
 
-def read_lines(
+@contextlib.contextmanager
+def open_text(
     file: io.BufferedIOBase, name: str, before_read: Callable[[int], None]
-) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number. Only LF, CRLF and CR end a line.
+) -> Iterator[TextIO]:
+    """A file's text, unzipped if need be. LF, CRLF and CR all read as LF.
 
     `before_read` runs whenever reading might wait, with the bytes used since it last ran.
     """
     head = file.read(_BYTES_TO_SNIFF)
     buffered = io.BufferedReader(_Rewound(head, file, before_read))
-    with io.TextIOWrapper(buffered, json.detect_encoding(head), _MARK_BAD_BYTES) as text:
-        for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE), ""), 1):
-            if len(line) == _MAX_LINE:
-                raise InputError(
-                    f"{name}:{number}: is longer than the limit of {_MAX_LINE_MIB} MiB. "
-                    "Put each call on a line of its own."
-                )
-            if _BAD_BYTE in line:
-                raise InputError(
-                    f"{name}:{number}: is not UTF-8 or UTF-16 text. "
-                    "Save the file, uncompressed, as UTF-8."
-                )
-            # Files that were joined with cat have byte-order marks in the middle.
-            if line := line.lstrip("\ufeff").rstrip():
-                yield number, line
+    if not head.startswith(_GZIP):
+        with io.TextIOWrapper(buffered, json.detect_encoding(head), _MARK_BAD_BYTES) as text:
+            yield text
+        return
+    try:
+        with gzip.GzipFile(fileobj=buffered) as inner, open_text(inner, name, _ignore) as unzipped:
+            yield unzipped
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{name}: is a damaged gzip file. Copy or compress it again.") from None
+
+
+def _ignore(_size: int) -> None:
+    """Progress is measured in the bytes of the file, not in those that they unzip to."""

@@ -1,0 +1,106 @@
+"""The calls in an audit log: each once, however many records it has."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from toolveto import Call, Result
+from toolveto_cli import json_text
+from toolveto_cli.replaying.notes import Notes
+from toolveto_cli.replaying.pairing import Pairing
+from toolveto_cli.replaying.refusals import is_refusal
+from toolveto_cli.replaying.trace import Step, error_of, name_at, table_at
+
+__all__ = ["AuditLog"]
+
+_VERSION = 1
+_MOST_PAUSED = 10_000
+_NO_RESULT = Result()
+_WHAT_IS_MISSING = (
+    "is an audit log, so its arguments are masked and its results are absent, "
+    "as are cwd and context. Rules that read them may decide otherwise here."
+)
+
+
+class AuditLog:
+    """One for all the files of a command, since a log may rotate while a call is paused."""
+
+    def __init__(self, pairing: Pairing, notes: Notes) -> None:
+        self._pairing = pairing
+        self._notes = notes
+        self._file: str | None = None
+        # Resuming makes a new decision id, so a paused call is known by what it says,
+        # and then by its host's id if it has one.
+        self._paused: OrderedDict[str, dict[str | None, Step]] = OrderedDict()
+
+    def add(self, record: dict[str, Any], file: str, line: int) -> None:
+        """Raises ValueError."""
+        if record.get("version") != _VERSION:
+            raise ValueError(f"is not an audit record of version {_VERSION}. Upgrade toolveto.")
+        if file != self._file:
+            self._file = file
+            self._notes.add(file, _WHAT_IS_MISSING)
+        key = name_at(record, "decision_id")
+        if record["event"] == "result":
+            # What a withheld result's error says is the old policy's doing, not the tool's.
+            error = None if record.get("outcome") == "withheld" else error_of(record.get("error"))
+            result = Result(error=error) if error else _NO_RESULT
+            self._pairing.answer(key, result, denied=is_refusal(error))
+        elif record["event"] == "decision" and (tool := name_at(record, "tool")):
+            host_id = name_at(record, "call_id")
+            call = Call(
+                tool,
+                table_at(record, "args"),
+                session=name_at(record, "session"),
+                user=name_at(record, "user"),
+                agent=name_at(record, "agent"),
+                id=None if host_id == key else host_id,
+            )
+            denied = record.get("outcome") != "admitted"
+            self._decide(record, key, Step(line, call, _NO_RESULT, denied, file))
+
+    def has_paused_calls(self) -> bool:
+        return bool(self._paused)
+
+    def unanswered(self) -> Iterator[Step]:
+        """The calls that were paused and never ran."""
+        for steps in self._paused.values():
+            yield from steps.values()
+
+    def _decide(self, record: dict[str, Any], key: str | None, step: Step) -> None:
+        if record.get("outcome") == "paused":
+            self._pause(step)
+            return
+        if self._paused:
+            self._resume(step.call, was_answered=bool(record.get("approver")))
+        # An admitted call is denied under the same id if its caller leaves or an observer fails.
+        self._pairing.withdraw(key)
+        if step.denied:
+            self._pairing.add_finished(step)
+        else:
+            self._pairing.add(key, step)
+
+    def _pause(self, step: Step) -> None:
+        content = _content(step.call)
+        alike = self._paused.setdefault(content, {})
+        alike.setdefault(step.call.id, step)
+        if len(alike) > _MOST_PAUSED or len(self._paused) > _MOST_PAUSED:
+            oldest = content if len(alike) > _MOST_PAUSED else next(iter(self._paused))
+            for unanswered in self._paused.pop(oldest).values():
+                self._pairing.add_finished(unanswered)
+
+    def _resume(self, call: Call, *, was_answered: bool) -> None:
+        content = _content(call)
+        if alike := self._paused.get(content):
+            if call.id in alike:
+                del alike[call.id]
+            elif was_answered:  # Some hosts collect an answer under a new id.
+                alike.popitem()
+            if not alike:
+                del self._paused[content]
+
+
+def _content(call: Call) -> str:
+    return json_text.dump([call.session, call.user, call.agent, call.tool, call.args])

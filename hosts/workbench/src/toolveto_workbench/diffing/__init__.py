@@ -1,0 +1,1 @@
+"""`toolveto diff`: the recorded calls whose verdict a new policy would change."""

@@ -1,0 +1,83 @@
+"""`toolveto diff`: what a change of policy would do to recorded calls."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+
+import click
+
+from toolveto_cli import output
+from toolveto_cli.errors import InputError
+from toolveto_cli.options import refuse_policy_option
+from toolveto_cli.replaying.rows import dry_guard
+from toolveto_cli.replaying.sources import Traces
+from toolveto_cli.resolution import Resolution, resolve
+from toolveto_workbench.diffing import formats
+from toolveto_workbench.diffing.changes import Comparison
+
+__all__ = ["diff"]
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
+@click.option(
+    "--examples",
+    type=click.IntRange(min=0),
+    default=5,
+    metavar="N",
+    help="How many calls to show for each rule (default 5).",
+)
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json", "jsonl"]),
+    default="table",
+    help="Groups to read (default), the same as one JSON object, or a line for every change.",
+)
+def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str) -> int:
+    """Show the recorded calls whose verdict would change.
+
+    OLD and NEW are whole policies: files, or packs. A TRACE is anything that replay reads.
+    No tool runs and nothing is written. Exits 1 if any verdict would change.
+    """
+    refuse_policy_option()
+    policies = _load("Old", old), _load("New", new)
+    with (
+        dry_guard(policies[0]) as old_guard,
+        dry_guard(policies[1]) as new_guard,
+        contextlib.closing(Traces(traces)) as source,
+    ):
+        comparison = Comparison(old_guard, new_guard, examples)
+        if layout != "jsonl":
+            for step in source.steps():
+                comparison.add(step)
+        elif not _stream_changes(source, comparison):
+            return 1
+    if not comparison.calls:
+        # In CI, a wrong or empty file must not pass for a safe change.
+        raise InputError("there are no calls to compare. Name a trace that has some.")
+    if layout == "jsonl":
+        output.write(formats.summary(comparison), sys.stderr)
+    else:
+        output.write((formats.as_json if layout == "json" else formats.as_text)(comparison))
+    return 1 if comparison.groups() else 0
+
+
+def _load(label: str, reference: str) -> Resolution:
+    resolution = resolve(reference)
+    for layer in resolution.layers:
+        output.say(f"{label} policy: {layer.describe()}")
+    return resolution
+
+
+def _stream_changes(source: Traces, comparison: Comparison) -> bool:
+    """Write each change as it is found. False if the reader left before the end."""
+    for step in source.steps():
+        if change := comparison.add(step):
+            line = formats.as_json_line(change.cause, comparison.masked(change))
+            if not source.write(line):
+                return False
+    return True
