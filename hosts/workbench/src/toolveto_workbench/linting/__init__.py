@@ -1,0 +1,1 @@
+"""`toolveto lint`: rules that can never fire, never matter, or do less than they seem to."""

@@ -1,0 +1,182 @@
+"""Checks that need to know which tools there are."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from toolveto import Scope, ValuePath
+from toolveto_workbench.linting.findings import Finding
+from toolveto_workbench.linting.model import Entry, Layer, is_pack
+from toolveto_workbench.linting.names import contains, is_built_in
+from toolveto_workbench.linting.schemas import Tool
+
+_SCOPES = {
+    "gated-allowlist": ("source_tool",),
+    "permissions": ("allowed_tools", "disabled_tools"),
+}
+_SELECTORS = {"flow": ("after",), "requires": ("first",), "stop-gate": ("needs", "since")}
+_PATHS = {"gated-allowlist": ("stmt_param", "bind_params"), "requires": ("same",)}
+_BUILT_IN_ARGUMENTS = {"command", "path", "url", "content", "old_string", "new_string"}
+#: These watch every tool alike, so they do not show that anyone thought about this one.
+_BLANKET_KINDS = {"dlp", "loop"}
+_MOST_SUGGESTIONS = 200
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], layers: Sequence[Layer]) -> None:
+        self._tools = tools
+        self._layers = layers
+        self._servers = {tool.server for tool in tools}
+        self._by_name: dict[str, list[Tool]] = {}
+        for tool in tools:
+            for name in _names_of(tool):
+                self._by_name.setdefault(name, []).append(tool)
+        rules = [entry for layer in layers for entry in layer.rules]
+        self._added = _added_arguments(rules)
+        self._suggestions_left = _MOST_SUGGESTIONS
+        self._matching = functools.cache(self._find)
+        self._has = functools.cache(Tool.may_have)
+        self._is_pack = functools.cache(is_pack)
+
+    def check(self, entry: Entry) -> Iterator[Finding]:
+        if self._is_pack(entry.file):  # It is written for many sets of tools.
+            return
+        inner = [s for key in _SELECTORS.get(entry.kind, ()) for s in getattr(entry.plugin, key)]
+        scopes = [entry.selector.scope, *(each.scope for each in inner)]
+        scopes += [getattr(entry.plugin, key) for key in _SCOPES.get(entry.kind, ())]
+        for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
+            if not (self._matching(pattern) or is_built_in(pattern) or self._is_elsewhere(pattern)):
+                fix = (
+                    self._suggest(pattern, self._by_name) or "Correct it, or give its tool's list."
+                )
+                yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
+        for selector in (entry.selector, *inner):
+            paths = _argument_paths(selector.matcher, selector.unless)
+            paths += _own_paths(entry) if selector is entry.selector else []
+            for steps in dict.fromkeys(paths):
+                yield from self._check_path(entry, selector.scope, steps)
+
+    def ungoverned(self) -> Iterator[Finding]:
+        if any(layer.default != "allow" for layer in self._layers):
+            return
+        left = {tool: sign for tool in self._tools if (sign := tool.sign_of_change())}
+        for layer in self._layers:
+            for entry in filter(_judges_calls, layer.rules):
+                for tool in list(self._met_by(entry, left)):
+                    left.pop(tool, None)
+            for floor in layer.floors:
+                waved_through = {tool for entry in floor for tool in self._waved_through(entry)}
+                left = {tool: sign for tool, sign in left.items() if tool in waved_through}
+        for tool, sign in left.items():
+            yield Finding(
+                "ungoverned-tool",
+                self._layers[-1].policy.name,
+                None,
+                None,
+                f"It changes things, to judge by {sign}, and no rule meets it, so it always runs.",
+                'Give it a rule, or set default = "ask".',
+                tool.full_name,
+            )
+
+    def _met_by(self, entry: Entry, among: Iterable[Tool]) -> Iterator[Tool]:
+        paths = _argument_paths(entry.selector.matcher)
+        in_scope = {tool for pattern in entry.patterns for tool in self._matching(pattern)}
+        for tool in in_scope.intersection(among):
+            # A rule that names the tool meets it. If its path is wrong, that is its own finding.
+            is_named = not {tool.name, tool.full_name}.isdisjoint(entry.patterns)
+            if is_named or all(self._may_have(tool, steps) for steps in paths):
+                yield tool
+
+    def _waved_through(self, entry: Entry) -> list[Tool]:
+        """The tools that a floor entry covers without naming or testing them."""
+        patterns = () if entry.matcher or entry.unless else entry.patterns
+        return [tool for pattern in patterns if "*" in pattern for tool in self._matching(pattern)]
+
+    def _check_path(self, entry: Entry, scope: Scope, steps: tuple[str, ...]) -> Iterator[Finding]:
+        tools = [tool for pattern in scope.patterns for tool in self._matching(pattern)]
+        if not tools or any(self._may_have(tool, steps) for tool in tools):
+            return
+        for pattern in scope.patterns:
+            is_usual = steps[0] in _BUILT_IN_ARGUMENTS or not self._matching(pattern)
+            if self._is_elsewhere(pattern) or (is_usual and is_built_in(pattern)):
+                return
+        path = ".".join(steps)
+        tables = (tool.schema.get("properties") for tool in tools if isinstance(tool.schema, dict))
+        names = (name for table in tables if isinstance(table, dict) for name in table)
+        fix = self._suggest(steps[0], names) or "Correct it. The items of a list are under `*`."
+        yield entry.finding("unknown-path", f"No tool in {scope} has the argument {path}.", fix)
+
+    def _may_have(self, tool: Tool, steps: tuple[str, ...]) -> bool:
+        return self._added is None or steps[0] in self._added or self._has(tool, steps)
+
+    def _find(self, pattern: str) -> list[Tool]:
+        found = self._named(pattern)
+        if ":" in pattern and (tail := pattern.rpartition(":")[2]):
+            found += [tool for tool in self._named(tail) if tool.server == ""]
+        return found
+
+    def _named(self, pattern: str) -> list[Tool]:
+        if "*" not in pattern:
+            return list(self._by_name.get(pattern, ()))
+        head, tail = pattern.partition("*")[0], pattern.rpartition("*")[2]
+        near = [name for name in self._by_name if name.startswith(head) and name.endswith(tail)]
+        return [tool for name in near if contains(pattern, name) for tool in self._by_name[name]]
+
+    def _is_elsewhere(self, pattern: str) -> bool:
+        """Whether it is about another server, or about a server's resources or prompts."""
+        server, _, name = pattern.rpartition(":")
+        if not server or "/" in name:
+            return "/" in name or (pattern.startswith("mcp_") and not self._matching(pattern))
+        return not self._servers & {server, None, ""}
+
+    def _suggest(self, word: str, choices: Iterable[str]) -> str | None:
+        self._suggestions_left -= 1
+        if self._suggestions_left < 0:
+            return None
+        nearest = difflib.get_close_matches(word, list(choices), n=1)
+        return f"Did you mean {nearest[0]}?" if nearest and nearest != [word] else None
+
+
+def _names_of(tool: Tool) -> list[str]:
+    in_a_hook = [f"mcp__{tool.server}__{tool.name}"] if tool.server else []
+    return list(dict.fromkeys([tool.full_name, tool.name, *in_a_hook]))
+
+
+def _argument_paths(*groups: Sequence[Any]) -> list[tuple[str, ...]]:
+    paths = []
+    for test in (test for group in groups for test in group):
+        reading = test.reading
+        steps = reading.path.steps
+        if reading.origin == "args":
+            paths.append(steps)
+        elif reading.origin == "call" and steps[0] == "args" and steps[1:]:
+            paths.append(steps[1:])
+    return paths
+
+
+def _own_paths(entry: Entry) -> list[tuple[str, ...]]:
+    settings = [getattr(entry.plugin, key) for key in _PATHS.get(entry.kind, ())]
+    return [p.steps for s in settings for p in ([s] if isinstance(s, ValuePath) else s)]
+
+
+def _judges_calls(entry: Entry) -> bool:
+    assert entry.rule
+    if entry.rule.shadow or entry.kind in _BLANKET_KINDS:
+        return False
+    return not entry.rule.hooks.keys().isdisjoint({"pre_tool", "claim", "rewrite"})
+
+
+def _added_arguments(rules: Iterable[Entry]) -> set[str] | None:
+    """The arguments that a rewrite may add. None if that could be any."""
+    added = set()
+    for entry in rules:
+        if entry.kind == "rewrite":
+            added |= {
+                ValuePath(key).steps[0] for key in (*entry.plugin.set, *entry.plugin.defaults)
+            }
+        elif not entry.kind and entry.rule and "rewrite" in entry.rule.hooks:
+            return None
+    return added
