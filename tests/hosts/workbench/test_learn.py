@@ -149,7 +149,7 @@ def test_a_shell_tool_may_be_called_without_a_command(learn):
     [
         ("$TOOL hush", "opaque"),
         ("echo hush > out", "redirects"),
-        ("ssh hush ls", "its own arguments"),
+        ("ssh hush ls", "private words"),
         (["cat", "hush"], "list of arguments"),
         ("", "empty"),
     ],
@@ -197,6 +197,12 @@ def test_a_ceiling_is_generous_but_under_ten_times_the_largest(learn, largest):
     learned = learn(calls("pay", "amount", [largest]))
     assert learned.verdict("pay", amount=float(largest) * 2.9) == "allow"
     assert learned.verdict("pay", amount=float(largest) * 8) == "ask"
+
+
+def test_a_stray_value_does_not_lift_a_ceiling_on_money(learn):
+    learned = learn(calls("pay", "amount", [10, "n/a", 20]))
+    assert learned.unlearned == {2}
+    assert learned.verdict("pay", amount=200) == "ask"
 
 
 def test_ids_times_and_positions_get_no_ceiling(learn):

@@ -48,4 +48,4 @@ def _why(call: Call, rule: str | None, limits: Mapping[str, Sequence[Limit]]) ->
         return f"{call.tool} has a value that is private, too broad or unlike the rest [{rule}]."
     if not pieces:
         return f"{call.tool} has an empty shell line."
-    return f"{call.tool} has a command that only its own arguments could describe."
+    return f"{call.tool} has a command with computed, unsafe or private words."

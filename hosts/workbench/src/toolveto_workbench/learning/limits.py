@@ -117,15 +117,14 @@ def _holds_paths(name: str, field: Field) -> bool:
 
 
 def _holds_amounts(name: str, field: Field) -> bool:
-    if field.largest <= 0 or field.share(Shape.NUMBER, Shape.NUMERIC_TEXT) < _NEARLY_ALL:
-        return False
-    if ends_with(name, vocabulary.IDENTIFYING - vocabulary.MONEY):
+    if field.largest <= 0 or ends_with(name, vocabulary.IDENTIFYING - vocabulary.MONEY):
         return False
     if mentions(name, vocabulary.MONEY):
-        return True
-    is_count = field.largest < _LARGEST_COUNT and field.share(Shape.NUMBER) > 0
-    is_count = is_count or field.largest % 1 != 0
-    return is_count and not mentions(name, vocabulary.POSITION)
+        # Better to ask about a stray "n/a" than to leave payments without a ceiling.
+        return field.share(Shape.NUMBER) >= 0.5
+    is_quantity = field.largest < _LARGEST_COUNT or field.largest % 1 != 0
+    is_quantity = is_quantity and not mentions(name, vocabulary.POSITION)
+    return is_quantity and field.share(Shape.NUMBER) >= _NEARLY_ALL
 
 
 def _holds_options(name: str, field: Field, privacy: Privacy) -> bool:

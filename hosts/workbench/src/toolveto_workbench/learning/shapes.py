@@ -23,7 +23,6 @@ _OPTION = re.compile(r"[a-z]+([_ -][a-z]+){0,2}|[A-Z]+(_[A-Z]+){0,2}")
 
 class Shape(enum.Enum):
     NUMBER = enum.auto()
-    NUMERIC_TEXT = enum.auto()
     URL = enum.auto()
     HOST = enum.auto()
     PATH = enum.auto()
@@ -48,7 +47,7 @@ def number_in(value: object) -> Decimal | None:
 
 def shapes_of(value: object) -> list[Shape]:
     if number_in(value) is not None:
-        return [Shape.NUMERIC_TEXT if isinstance(value, str) else Shape.NUMBER]
+        return [Shape.NUMBER]
     if not isinstance(value, str):
         return []
     text = value[:_LONGEST]
