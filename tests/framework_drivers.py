@@ -15,7 +15,7 @@ import pytest
 
 def need(module):
     if importlib.util.find_spec(module) is None:
-        reason = f"{module} is not installed. Install the `frameworks` dependency group."
+        reason = f"{module} is not installed. Run `uv sync --all-groups`."
         if os.environ.get("CI") == "true":
             pytest.fail(reason)
         pytest.skip(reason, allow_module_level=True)
