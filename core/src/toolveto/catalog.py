@@ -147,7 +147,7 @@ def groups() -> list[str]:
 def hooks_of(kind: str) -> list[str]:
     """A kind's hooks, in the order of a call's life. Raises PluginError if it is broken."""
     from toolveto._hookspecs import HOOKS
-    from toolveto._policy.rules import _find_kind
+    from toolveto._policy.rules import find_kind
 
-    hooks = _find_kind({"kind": kind}).hooks
+    hooks = find_kind({"kind": kind}).hooks
     return [name for name in HOOKS if name in hooks]

@@ -78,7 +78,7 @@ def load_rule(
         table["kind"] = table.pop("name", None)
     kind = None
     with problems.at():
-        kind = _find_kind(table)
+        kind = find_kind(table)
     own_keys = setting_names(kind.cls) if kind else []
     common_keys = [*_COMMON_KEYS, *(["on_error"] if kind and "observe" in kind.hooks else [])]
     table = respell(table, common_keys + own_keys, problems)
@@ -138,7 +138,7 @@ def _active_hooks(plugin: object, kind: Kind) -> dict[str, tuple[str, ...]]:
     return {name: takes for name, takes in kind.hooks.items() if name not in idle}
 
 
-def _find_kind(table: Mapping[str, Any]) -> Kind:
+def find_kind(table: Mapping[str, Any]) -> Kind:
     name = table.get("kind")
     if not isinstance(name, str):
         raise TypeError(
