@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 import attrs
 
 from toolveto._calls import Call, Result
+from toolveto._frozen import EMPTY
 
 Verdict = Literal["allow", "ask", "deny"]
 Outcome = Literal[
@@ -120,6 +122,14 @@ class Event:
     result: Result | None = None
     #: The digest of each policy in force, the root's first.
     policies: tuple[str, ...] = ()
+    #: The part of `duration` that was spent waiting for the approver.
+    waited: float = 0.0
+    #: The id of the paused request that this decision answers.
+    resumes: str | None = None
+    #: For a decision: the rules that changed the call's arguments.
+    rewrites: tuple[str, ...] = ()
+    #: For a result: how many values were replaced in it, by what they were.
+    redactions: Mapping[str, int] = attrs.field(default=EMPTY, hash=False)
 
     @property
     def call(self) -> Call:

@@ -69,6 +69,7 @@ def _rewrite(layer: Layer, trip: Trip) -> None:
         args = rule.apply("rewrite", trip, rule.applies, trip.call)
         if args is not None and args is not trip.call.args:
             trip.replace_call(attrs.evolve(trip.call, args=args))
+            trip.rewrites += (rule.rule.id,)
             if trip.call.excess:
                 raise Veto(Opinion("deny", LIMIT, trip.call.excess))
             # The new arguments may select later rules that the old ones did not.
@@ -94,14 +95,18 @@ def begin(stack: Stack, trip: Trip) -> Decision:
     if stack.runtime.approver is None:
         return apply_answer(stack, trip, NO_APPROVER, None)
     try:
-        return _for_approver(stack, trip, decision)
+        question = _for_approver(stack, trip, decision)
     except Veto as veto:
         return _conclude(stack, trip, stack.overrule(trip, decision, veto.opinion))
+    trip.asked = time.perf_counter()
+    return question
 
 
 def apply_answer(stack: Stack, trip: Trip, answer: object, approver: str | None) -> Decision:
     """Apply an answer to the trip's decision, and conclude."""
     assert trip.decision is not None
+    if trip.asked is not None:
+        trip.waited, trip.asked = time.perf_counter() - trip.asked, None
     approver = (answer.by if isinstance(answer, Answer) else None) or approver
     decision = attrs.evolve(trip.decision, approver=approver)
     if opinion := CLOSED if stack.closed else refusal(decision, answer):
@@ -127,6 +132,7 @@ def _resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decisi
     except Veto as veto:
         return _conclude(stack, trip, stack.decision(trip, veto.opinion))
     trip.committed = ()  # Whatever follows, the request stays answered.
+    trip.resumes = request_id
     trip.replace_call(request.call)
     trip.decision = decision = judge(stack, trip)
     if decision.verdict == "deny":

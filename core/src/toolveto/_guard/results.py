@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
+import attrs
+
 from toolveto._calls import PERMISSION_DENIED, Result, ToolError
-from toolveto._frozen import require_within
+from toolveto._frozen import EMPTY, require_within
 from toolveto._guard.layer import CLOSED
 from toolveto._guard.stack import Stack
 from toolveto._guard.trip import Trip, Veto
@@ -11,6 +15,9 @@ from toolveto._kinds import STAGES
 from toolveto._limits import MAX_RESULT_BYTES, TooBig
 from toolveto._policy.rules import LIMIT
 from toolveto._verdicts import Decision, Opinion, Outcome
+
+# Where a `post_tool` hook says what it replaced. It is for observers, and not for the model.
+_REDACTIONS = "toolveto.redactions"
 
 
 def finish(stack: Stack, decision: Decision, raw: Result) -> Result:
@@ -51,15 +58,25 @@ def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
     rules = sorted(dict.fromkeys(candidates), key=lambda rule: STAGES.index(rule.rule.traits.stage))
 
     def chain(_transaction: object) -> Result:
-        result = raw
+        result, trip.redactions = raw, EMPTY
         for rule in rules:
             given = raw if rule.rule.traits.stage == "record" else result
             answer = rule.apply("post_tool", trip, rule.sees_result, trip.call, given)
             if isinstance(answer, Result) and answer is not given:
-                result = answer
+                result = _take_redactions(trip, answer)
         return result
 
     return stack.transact(trip, chain)
+
+
+def _take_redactions(trip: Trip, answer: Result) -> Result:
+    """Move a hook's counts from its answer to the trip."""
+    counts = answer.metadata.get(_REDACTIONS) if answer.metadata else None
+    if not isinstance(counts, Counter):
+        return answer
+    trip.redactions = Counter(trip.redactions) + counts
+    metadata = {key: value for key, value in answer.metadata.items() if key != _REDACTIONS}
+    return attrs.evolve(answer, metadata=metadata)
 
 
 def _outcome_of(result: Result) -> Outcome:

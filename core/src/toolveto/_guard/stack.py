@@ -97,7 +97,8 @@ class Stack:
             duration = 0.0 if decision.time is None else now - decision.time
         else:
             duration = time.perf_counter() - trip.started
-        event = Event(kind, outcome, now, duration, decision, result, self._digests)
+        details = trip.waited, trip.resumes, trip.rewrites, trip.redactions
+        event = Event(kind, outcome, now, duration, decision, result, self._digests, *details)
         return self.reporter.tell(trip, event)
 
     @functools.cached_property

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolveto._calls import Call, Result
 from toolveto._errors import describe
+from toolveto._frozen import EMPTY
 from toolveto._matching.subject import Subject
 from toolveto._policy.rules import GUARD
 from toolveto._state.transaction import Transaction, attempts
@@ -38,6 +39,13 @@ class Trip(Subject):
     #: The latest decision, for a cancellation to overrule.
     decision: Decision | None = None
     started = 0.0
+    #: When the approver was asked, on the same counter as `started`.
+    asked: float | None = None
+    # These are only for the observers. See Event.
+    waited = 0.0
+    resumes: str | None = None
+    rewrites: tuple[str, ...] = ()
+    redactions: Mapping[str, int] = EMPTY
 
     def __init__(self, call: Call, result: Result | None, mask: Callable[[Any, Trip], Any]) -> None:
         self.call = call

@@ -88,7 +88,7 @@ class Dlp(Detection):
 
     def _treat(self, result: Result, ctx: Context) -> Result | Deny:
         if self.results == "tokenize":
-            return self.scrub_result(result, Vault(ctx.state).token_for)[0]
+            return _counted(*self.scrub_result(result, Vault(ctx.state).token_for))
         scrubbed, found = self.scrub_result(result)
         if found and self.results == "withhold":
             return Deny(f"It holds sensitive data: {', '.join(_counts(found))}.")
@@ -96,7 +96,7 @@ class Dlp(Detection):
             return _noted(result, "dlp", found)
         for label in _counts(found) if ctx.session else ():
             ctx.state.add(GIVEN, label)
-        return scrubbed
+        return _counted(scrubbed, found)
 
     @toolveto.hookimpl
     def mask(self, value: Any) -> Any:
@@ -132,6 +132,13 @@ def _describe(found: list[Finding]) -> str:
         first.setdefault(finding.label, finding.path)
     places = first.items()
     return ", ".join(f"{detector} in {path or 'the name of one'}" for detector, path in places)
+
+
+def _counted(result: Result, found: list[Finding]) -> Result:
+    """The result with a count of what was replaced, which the kernel moves to the event."""
+    if not found:
+        return result
+    return attrs.evolve(result, metadata={**result.metadata, "toolveto.redactions": _counts(found)})
 
 
 def _noted(result: Result, key: str, found: list[Finding]) -> Result:
