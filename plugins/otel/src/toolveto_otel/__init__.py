@@ -1,3 +1,51 @@
-"""OpenTelemetry spans and metrics for toolveto."""
+"""Kind `otel`: an OpenTelemetry span for every call, and metrics."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import attrs
+from attrs.validators import gt, le
+
+import toolveto
+from toolveto import Context, Event
+from toolveto_otel._attributes import Content, Describer
 
 __all__: list[str] = []
+
+
+@toolveto.kind("otel", effect="inspect", needs_scope=False, on_error="continue")
+@attrs.define(eq=False)
+class Otel:
+    """Sends an OpenTelemetry span for each call, and metrics. It never fails a call."""
+
+    #: What spans may carry besides names, verdicts and times. It is masked first.
+    content: tuple[Content, ...] = ()
+    #: Each piece of content is cut to this many characters.
+    max_content_chars: int = attrs.field(default=16_384, validator=gt(0))
+    #: The longest that closing the guard, or exiting, waits for the collector.
+    flush_seconds: float = attrs.field(default=2.0, validator=[gt(0), le(600)])
+    #: None in a dry run.
+    _telemetry: Any = attrs.field(default=None, init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
+            raise ValueError(
+                "it needs OpenTelemetry, which is not installed. "
+                "Install toolveto with its extra, as toolveto[otel], or remove the rule."
+            )
+
+    def open(self, ctx: Context) -> None:
+        if not ctx.dry_run:
+            from toolveto_otel._telemetry import Telemetry
+
+            describer = Describer(frozenset(self.content), self.max_content_chars)
+            self._telemetry = Telemetry(describer, self.flush_seconds)
+
+    def close(self) -> None:
+        if self._telemetry:
+            self._telemetry.close()
+
+    @toolveto.hookimpl
+    def observe(self, event: Event, ctx: Context) -> None:
+        if self._telemetry:
+            self._telemetry.record(event, ctx.mask)
