@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 import toolveto
-from support import rule
+from support import rule, where
 from toolveto_cli import main
 
 EMAIL = "pat@example.org"
@@ -260,3 +260,23 @@ def test_memory_does_not_grow_with_the_trace(write):
 
     peak(4)  # The first run pays for imports.
     assert peak(4000) < peak(800) + 200_000
+
+
+def test_a_policy_that_only_judges_gives_the_rows_of_a_full_replay(replay):
+    rules = [
+        rule("denylist", where("command", "contains", "rm")),
+        rule("denylist", where("command", "contains", "curl"), mode="shadow"),
+        rule("ask", scope="refund"),
+    ]
+    trace = [*CALLS, {"tool": "t", "result": json.loads("[" * 150 + "]" * 150)}]
+    quick, full = replay(trace, *rules), replay(trace, *rules, rule("audit"))
+    assert quick == full
+    assert "3 allow, 1 ask, 1 deny; 1 result withheld" in quick.err
+
+
+def test_a_value_from_the_environment_is_hidden_without_a_mask(replay, monkeypatch):
+    monkeypatch.setenv("CODE_WORD", "open-sesame-1234")
+    hidden = rule("denylist", where("say", "contains", {"env": "CODE_WORD"}))
+    outcome = replay([{"tool": "t", "args": {"say": "open-sesame-1234"}}], hidden)
+    assert outcome.records[0]["verdict"] == "deny"
+    assert "sesame" not in outcome.out

@@ -10,7 +10,7 @@ import click
 from toolveto_cli.options import load_policy, policy_option
 from toolveto_cli.replaying.formats import JsonLines, Table
 from toolveto_cli.replaying.report import ReaderLeft, Report
-from toolveto_cli.replaying.rows import dry_guard, replay_step
+from toolveto_cli.replaying.rows import Judge, dry_guard
 from toolveto_cli.replaying.sources import Traces
 
 __all__ = ["replay"]
@@ -42,9 +42,10 @@ def replay(traces: tuple[str, ...], layout: str) -> None:
     report = Report(Table(names_files=len(traces) > 1) if is_table else JsonLines(), source.write)
     with contextlib.suppress(ReaderLeft):
         with dry_guard(resolution) as guard, contextlib.closing(source):
+            judge = Judge(guard)
             try:
                 for step in source.steps(report.flush):
-                    report.add(step.file, replay_step(guard, step))
+                    report.add(step.file, judge.replay(step))
             finally:
                 report.flush()  # The calls before a bad line are still reported.
         report.totals.write(sys.stdout if is_table else sys.stderr)

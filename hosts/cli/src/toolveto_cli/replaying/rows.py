@@ -16,7 +16,7 @@ from toolveto_cli.resolution import Resolution
 
 __all__ = ["Judge", "Row", "dry_guard", "replay_step"]
 
-_AFTER_THE_VERDICT = frozenset({"claim", "post_tool", "observe"})
+_BEYOND_JUDGING = frozenset({"claim", "post_tool", "observe"})
 
 
 class Row(NamedTuple):
@@ -36,15 +36,9 @@ class Row(NamedTuple):
 def replay_step(guard: Guard, step: Step) -> Row:
     """Take a call through every step, approving it if a rule asks."""
     shown, result = _run(guard, step)
-    args = masked_args(guard, shown.call)
-    if step.ends_session:
-        guard.forget_session(step.call.session or "")
-    if result is None:
-        return Row(step.line, "deny", shown, args)
-    if result.error and result.error.details.get("withheld"):
-        return Row(step.line, shown.verdict, shown, args, withheld=result.error)
-    changed = (result.data, result.error) != (step.result.data, step.result.error)
-    return Row(step.line, shown.verdict, shown, args, result, changed)
+    row = _row(step, shown, masked_args(guard, shown.call), result)
+    _end(guard, step)
+    return row
 
 
 def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
@@ -56,23 +50,52 @@ def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
 
 
 class Judge:
-    """The decisions that `replay_step` would show, for callers that need no more than that."""
+    """Gives what `replay_step` would, but skips the steps that no rule of the policy has."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         hooks = {hook for policy in guard.policies for rule in policy.rules for hook in rule.hooks}
-        self._only_judges = hooks.isdisjoint(_AFTER_THE_VERDICT)
+        self._only_judges = hooks.isdisjoint(_BEYOND_JUDGING)
 
     def decide(self, step: Step) -> Decision:
-        if self._only_judges and not step.fault:
-            decision = self._guard.check(step.call)
-            # Only `admit` knows whether a named group could be asked.
-            if not (decision.asks and any(ask.terms.approvers for ask in decision.asks)):
-                return decision
+        if decision := self._check(step):
+            return decision
         decision, _ = _run(self._guard, step)
-        if step.ends_session:
-            self._guard.forget_session(step.call.session or "")
+        _end(self._guard, step)
         return decision
+
+    def replay(self, step: Step) -> Row:
+        decision = self._check(step)
+        if decision is None:
+            return replay_step(self._guard, step)
+        result = None
+        if decision.verdict != "deny":
+            approved = attrs.evolve(decision, verdict="allow") if decision.asks else decision
+            result = self._guard.finish(approved, step.result)  # It has limits of its own.
+        return _row(step, decision, masked_args(self._guard, decision.call), result)
+
+    def _check(self, step: Step) -> Decision | None:
+        if step.fault or not self._only_judges:
+            return None
+        decision = self._guard.check(step.call)
+        # Only `admit` knows whether a named group could be asked.
+        if decision.asks and any(ask.terms.approvers for ask in decision.asks):
+            return None
+        return decision
+
+
+def _row(step: Step, shown: Decision, args: Mapping[str, Any] | None, result: Result | None) -> Row:
+    if result is None:
+        return Row(step.line, "deny", shown, args)
+    if result.error and result.error.details.get("withheld"):
+        return Row(step.line, shown.verdict, shown, args, withheld=result.error)
+    changed = (result.data, result.error) != (step.result.data, step.result.error)
+    return Row(step.line, shown.verdict, shown, args, result, changed)
+
+
+def _end(guard: Guard, step: Step) -> None:
+    if step.ends_session and step.call.session:
+        guard.forget_session(step.call.session)
 
 
 def _run(guard: Guard, step: Step) -> tuple[Decision, Result | None]:
