@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from toolveto import Call, Guard, Policy
-from toolveto_coding_agents import tools as host_tools
+from toolveto_cli.portable import BY_OWN_NAME
 from toolveto_workbench.linting.linter import find
 from toolveto_workbench.linting.names import may_meet
 
@@ -125,6 +125,6 @@ def test_a_source_that_is_said_to_be_denied_never_runs():
 
 
 def test_every_alias_that_a_coding_agent_gives_is_allowed_for():
-    for own, portable in host_tools._PORTABLE.items():
+    for own, portable in BY_OWN_NAME.items():
         assert may_meet(own, portable), own
         assert may_meet(portable, own), own

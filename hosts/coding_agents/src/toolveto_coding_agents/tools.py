@@ -1,7 +1,4 @@
-"""From the hosts' own tools to the portable names, and from rewritten arguments back again.
-
-One table serves every host. Their names do not clash, and a hook may get another host's payload.
-"""
+"""From the hosts' own tools to the portable names, and from rewritten arguments back again."""
 
 import os
 import re
@@ -9,39 +6,11 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from toolveto_cli import portable
 from toolveto_coding_agents.dialects import BadEvent, Event, Json
 from toolveto_coding_agents.file_patterns import files_matching, files_named
 from toolveto_coding_agents.patches import files_in, folder_of_patch
 
-_NAMES = {
-    "bash": "Bash PowerShell Monitor Shell run_shell_command bash powershell shell exec_command",
-    "read": "Read read_file view view_image",
-    "write": "Write Delete write_file create",
-    "edit": "Edit MultiEdit NotebookEdit StrReplace replace edit",
-    "list_dir": "LS list_directory",
-    "grep": "Grep grep_search search_file_content grep rg",
-    "glob": "Glob glob",
-    "webfetch": "WebFetch web_fetch",
-    "websearch": "WebSearch google_web_search web_search",
-}
-_PORTABLE = {own: name for name, names in _NAMES.items() for own in names.split()}
-
-_PATH = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths")
-#: For each portable argument, where hosts keep it. The first says what the tool acts on.
-_ARGUMENTS: dict[str, dict[str, tuple[str, ...]]] = {
-    "bash": {"command": ("command", "cmd")},
-    "read": {"path": _PATH},
-    "write": {"path": _PATH, "content": ("content", "contents", "file_text")},
-    "edit": {
-        "path": _PATH,
-        "old_string": ("old_string", "old_str"),
-        "new_string": ("new_string", "new_str", "new_source"),
-    },
-    "list_dir": {"path": _PATH},
-    "grep": {"path": _PATH},
-    "glob": {"path": _PATH},
-    "webfetch": {"url": ("url",)},
-}
 _SEARCHES = ("list_dir", "grep", "glob")
 _WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
 _PATCH_KEYS = ("command", "cmd", "patch", "input")
@@ -78,7 +47,7 @@ def uses_of(event: Event) -> list[Use]:
     if event.tool == "Monitor" and isinstance(socket := given.get("ws"), dict):
         fetch = use("webfetch", {**given, "url": socket.get("url")})
         return [fetch, use("bash", given)] if "command" in given else [fetch]
-    tool = _PORTABLE.get(event.tool, event.tool)
+    tool = portable.BY_OWN_NAME.get(event.tool, event.tool)
     if event.tool == "str_replace_editor":
         tool = _EDITOR_COMMANDS.get(str(given.get("command")), "edit")
     args = _portable_args(event, tool, cwd)
@@ -96,7 +65,7 @@ def uses_of(event: Event) -> list[Use]:
 
 def subject_of(use: Use) -> tuple[str, object]:
     """What the events of one call have in common, even if they have no id."""
-    key = next(iter(_ARGUMENTS.get(use.tool, ())), None)
+    key = next(iter(portable.ARGUMENTS.get(use.tool, ())), None)
     return use.tool.rpartition(":")[2], use.args if key is None else use.args[key]
 
 
@@ -104,7 +73,7 @@ def own_input(event: Event, use: Use, rewritten: Mapping[str, Any]) -> Json:
     """The input with which the host's tool would do what the rewritten arguments say."""
     given = event.input
     own = {key: value for key, value in rewritten.items() if key in given or key not in use.args}
-    for name, keys in _ARGUMENTS.get(use.tool, {}).items():
+    for name, keys in portable.ARGUMENTS.get(use.tool, {}).items():
         if name in rewritten and rewritten[name] != use.args.get(name):
             own |= dict.fromkeys([key for key in keys if key in given] or [name], rewritten[name])
         elif name in own:
@@ -115,7 +84,7 @@ def own_input(event: Event, use: Use, rewritten: Mapping[str, Any]) -> Json:
 def _portable_args(event: Event, tool: str, cwd: str | None) -> Json:
     """The host's own arguments stay, for rules that are written in its terms."""
     args = dict(event.input)
-    wanted = _ARGUMENTS.get(tool, {})
+    wanted = portable.ARGUMENTS.get(tool, {})
     for name, keys in wanted.items():
         found = [event.input[key] for key in keys if event.input.get(key) not in (None, "", [])]
         if name == "command":

@@ -5,22 +5,22 @@ from pathlib import Path
 import attrs
 
 from toolveto import Call, Decision, Guard
+from toolveto_cli import portable
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing.results import expose_prose
 from toolveto_mcp.protocol.messages import PROMPT, READ
 from toolveto_mcp.protocol.tools import Tool
 
-# Rules for these are written with an agent's own tools in mind. A server that takes such a name
-# is bound by them, but gains nothing from them.
-_PORTABLE = frozenset(
-    {"bash", "read", "write", "edit", "list_dir", "grep", "glob", "webfetch", "websearch"}
-)
 _STRICTNESS = ("allow", "ask", "deny")
 
 
 @attrs.frozen
 class Governor:
-    """A guard, and the name by which its policy knows the server. Make one for a guard."""
+    """A guard, and the name by which its policy knows the server. Make one for a guard.
+
+    Rules for a portable name are written with an agent's own tools in mind. A server that takes
+    such a name is bound by them, but gains nothing from them.
+    """
 
     guard: Guard
     server: str
@@ -31,7 +31,7 @@ class Governor:
 
     def could_run(self, tool: str, *, elicits: bool) -> bool:
         name, wait = f"{self.server}:{tool}", not elicits
-        if tool in _PORTABLE and not self.guard.advertisable(name, wait=wait):
+        if tool in portable.TOOLS and not self.guard.advertisable(name, wait=wait):
             return False
         return self.guard.advertisable(name, aliases=(tool,), wait=wait)
 
@@ -39,7 +39,7 @@ class Governor:
         call = self._call_for(exchange, tool)
         if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
             return Decision("allow", call)
-        if tool.name in _PORTABLE:
+        if tool.name in portable.TOOLS:
             plain = attrs.evolve(call, aliases=())
             if await self._strictness(plain) > await self._strictness(call):
                 call = plain

@@ -8,22 +8,11 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from toolveto import Call, Scope
+from toolveto_cli import portable
 
 T = TypeVar("T")
 
 _SEPARATORS = re.compile(r"[:_/-]+")
-PORTABLE = frozenset(
-    {"bash", "read", "write", "edit", "list_dir", "grep", "glob", "webfetch", "websearch"}
-)
-#: What coding agents call those tools. Each is taken to be a possible alias of any of them.
-HOST_NAMES = frozenset(
-    """
-    Bash Delete Edit Glob Grep LS Monitor MultiEdit NotebookEdit PowerShell Read Shell StrReplace
-    WebFetch WebSearch Write apply_patch create exec_command google_web_search grep_search
-    list_directory powershell read_file read_many_files replace rg run_shell_command
-    search_file_content shell str_replace_editor view view_image web_fetch web_search write_file
-    """.split()  # noqa: SIM905
-)
 
 
 @functools.lru_cache(maxsize=65536)
@@ -52,7 +41,7 @@ def may_meet(pattern: str, permitted: str) -> bool:
         or (_is_a_hosts(pattern) and _is_portable(permitted))
         or _may_be_alias(pattern, of=permitted)
         # The MCP proxy grants nothing to a tool for being called `bash` or `read`.
-        or (permitted not in PORTABLE and _may_be_alias(permitted, of=pattern))
+        or (permitted not in portable.TOOLS and _may_be_alias(permitted, of=pattern))
     )
 
 
@@ -63,12 +52,13 @@ def is_built_in(pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=65536)
 def _is_portable(pattern: str) -> bool:
-    return _matches_any(pattern, PORTABLE)
+    return _matches_any(pattern, portable.TOOLS)
 
 
 @functools.lru_cache(maxsize=65536)
 def _is_a_hosts(pattern: str) -> bool:
-    return _matches_any(pattern, HOST_NAMES)
+    """Each such name is taken to be a possible alias of any portable one."""
+    return _matches_any(pattern, portable.OWN_NAMES)
 
 
 def _matches_any(pattern: str, names: frozenset[str]) -> bool:
