@@ -74,6 +74,8 @@ def found(cli, write):
         ([gate(read_pattern=r"(?i)^\s*(select|with)\b")], "writing-read-pattern a"),
         ([bash(DENY, "contains", "rm -rf")], "text-match a"),
         ([bash(ASK, "regex", r"git\s+push.*--force")], "text-match a"),
+        ([bash(DENY, "equals", "rm -rf /")], "text-match a"),
+        ([bash(DENY, "regex", r"curl.*\|\s*(ba)?sh")], "text-match a"),
         ([bash(ALLOW, "glob", "git status*")], "text-match a"),
         ([bash(ALLOW, "regex", r"^(ls|cat)\b")], "text-match a"),
         ([sql(DENY, "regex", r"(?i)\bdrop\s+table")], "text-match a"),
@@ -103,6 +105,7 @@ def test_a_fault_is_found(found, rules, expected):
         [gate(read_pattern=r"(?i)select\b")],
         [bash(DENY, "contains", "internal.example.com")],
         [bash(ALLOW, "regex", "^git status$")],
+        [bash(ALLOW, "equals", ["git status", 5])],
         [rule(DENY, on("contains", "delete", "query"), "search")],
     ],
 )
@@ -191,6 +194,12 @@ def test_no_value_from_the_environment_is_printed(cli, write, monkeypatch):
     outcome = cli("lint", file, "--tools", write("t.json", [{"name": "t"}]))
     assert outcome.status == 1
     assert not re.search("zq9|\x1b", outcome.out + outcome.err)
+
+
+@pytest.mark.parametrize("secret", ["pat:sesame", "ghp_" + "aB" * 18, "hunter22"])
+def test_an_example_leaves_out_what_could_be_a_credential(cli, write, secret):
+    file = write("p.json", {"rules": [bash(DENY, "contains", f"curl -u {secret}")]})
+    assert re.search(r"misses `curl  -u (pat:)?…`", cli("lint", file).out)
 
 
 def test_what_is_shipped_is_clean(cli, write):

@@ -89,6 +89,23 @@ def test_other_servers_packs_and_rewritten_arguments_are_left_alone(lint, tools)
     assert lint(rules, *tools, default="ask", include=["toolveto:coding-agent"]) == []
 
 
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (ask("bassh"), [("unknown-tool", "Did you mean bash?")]),
+        (ask("Shop:refund"), [("unknown-tool", "Did you mean shop:refund?")]),
+        (ask("sohp:*"), [("unknown-tool", "Did you mean shop:*?")]),
+        (ask("bash", "comand"), [("unknown-path", "Did you mean command?")]),
+        (ask("deleteUser", "id"), [("unknown-path", "Use one of: price.")]),
+        (ask("shop2:refund"), []),
+        (ask("bash", "timeout"), []),
+        (ask("write", "contents"), []),
+    ],
+)
+def test_slips_in_names_that_no_list_has(lint, tools, rule, expected):
+    assert lint([rule], *tools, default="ask") == expected
+
+
 def test_what_counts_as_governing_a_tool(lint, tools):
     ungoverned = [("ungoverned-tool", "shop:deleteUser")]
     assert lint([ask("*", "amount"), {"kind": "dlp", "scope": "*"}], *tools) == ungoverned

@@ -11,6 +11,7 @@ from toolveto_workbench.linting.conditions import TEXT_OPS, Condition
 from toolveto_workbench.linting.findings import Finding
 from toolveto_workbench.linting.model import Entry
 
+_OPS = TEXT_OPS | {"equals"}
 _PROGRAMS = (
     "aws|cargo|cat|chmod|chown|cp|curl|dd|docker|echo|find|gh|git|grep|helm|kill|kubectl|ls|make|"
     "mkfs|mv|nc|npm|pip|pytest|python|reboot|rm|rsync|scp|shutdown|ssh|sudo|terraform|uv|wget"
@@ -21,8 +22,10 @@ _REGEX_TO_TEXT = (
     (re.compile(r"\(\?[a-z]+\)|\\[bAz]|\\s\*|(?<!\[)\^|\$"), ""),
     (re.compile(r"\((?:\?:)?([^()|]*)[^()]*\)[?*+]?"), r"\1"),
     (re.compile(r"\\s\+?| \+|\.[*+]"), " "),
-    (re.compile(r"\|.*|\\"), ""),
+    (re.compile(r"(?<!\\)\|.*|\\"), ""),
 )
+#: A word that could be a credential: it follows `:` or `=`, or is long, or mixes in digits.
+_PRIVATE = re.compile(r"(?<=[:=]) ?[^\s;]+|[\w+-]{16,}|(?=[\w+-]*\d)[\w+-]{6,}")
 
 
 @attrs.frozen
@@ -67,7 +70,7 @@ def text_match(entry: Entry) -> Iterator[Finding]:
     tests = [(each, entry.permits) for each in entry.matcher]
     tests += [(each, not entry.permits) for each in entry.unless]
     for test, permits in tests:
-        language = _language_of(test, entry) if test.op in TEXT_OPS else None
+        language = _language_of(test, entry) if test.op in _OPS else None
         # Beside another test of the same text, it may well be a deliberate refinement.
         if (
             language is None
@@ -78,7 +81,7 @@ def text_match(entry: Entry) -> Iterator[Finding]:
             yield entry.finding(
                 "text-match",
                 f"`{test.op}` reads {test.path} as plain text, so it "
-                f"{'also permits' if permits else 'misses'} `{example}`.",
+                f"{'also permits' if permits else 'misses'} `{_PRIVATE.sub('…', example)}`.",
                 f'Use op = "{language.op}", which parses it.',
             )
             return
@@ -97,7 +100,7 @@ def _language_of(test: Condition, entry: Entry) -> _Language | None:
 
 def _gets_past(test: Condition, language: _Language, permits: bool) -> str | None:
     for value in test.values:
-        text = _text_for(test.op, value)
+        text = _text_for(test.op, str(value))
         if not language.start.match(text):
             continue
         meant = next((each for each in (text, f"{text} x") if test.answer(each) is True), None)

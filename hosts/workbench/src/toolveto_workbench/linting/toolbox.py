@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from toolveto import Scope, ValuePath
+from toolveto_cli import portable
+from toolveto_cli.text import clip
 from toolveto_workbench.linting.findings import Finding
 from toolveto_workbench.linting.model import Entry, Layer, is_pack
 from toolveto_workbench.linting.names import contains, is_built_in
@@ -19,10 +21,11 @@ _SCOPES = {
 }
 _SELECTORS = {"flow": ("after",), "requires": ("first",), "stop-gate": ("needs", "since")}
 _PATHS = {"gated-allowlist": ("stmt_param", "bind_params"), "requires": ("same",)}
-_BUILT_IN_ARGUMENTS = {"command", "path", "url", "content", "old_string", "new_string"}
+_BUILT_IN_ARGUMENTS = {name for table in portable.ARGUMENTS.values() for name in table}
 #: These watch every tool alike, so they do not show that anyone thought about this one.
 _BLANKET_KINDS = {"dlp", "loop"}
 _MOST_SUGGESTIONS = 200
+_LONGEST_LIST = 200
 
 
 class Toolbox:
@@ -48,10 +51,7 @@ class Toolbox:
         scopes = [entry.selector.scope, *(each.scope for each in inner)]
         scopes += [getattr(entry.plugin, key) for key in _SCOPES.get(entry.kind, ())]
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
-            if not (self._matching(pattern) or is_built_in(pattern) or self._is_elsewhere(pattern)):
-                fix = (
-                    self._suggest(pattern, self._by_name) or "Correct it, or give its tool's list."
-                )
+            if fix := self._fix_for(pattern):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
         for selector in (entry.selector, *inner):
             paths = _argument_paths(selector.matcher, selector.unless)
@@ -81,6 +81,22 @@ class Toolbox:
                 tool.full_name,
             )
 
+    def _fix_for(self, pattern: str) -> str | None:
+        """None if it matches a tool, or may match one that is in no list."""
+        if self._matching(pattern) or is_built_in(pattern):
+            return None
+        if not self._is_elsewhere(pattern):
+            choices = [*self._by_name, *sorted(portable.TOOLS)]
+            return self._suggest(pattern, choices) or "Correct it, or give its tool's list."
+        # Servers often have like names, so only the same letters in another order or case count.
+        written, _, name = pattern.rpartition(":")
+        for server in sorted(filter(None, self._servers)):
+            meant = f"{server}:{name}"
+            is_slip = server != written and sorted(server.lower()) == sorted(written.lower())
+            if is_slip and self._matching(meant):
+                return f"Did you mean {meant}?"
+        return None
+
     def _met_by(self, entry: Entry, among: Iterable[Tool]) -> Iterator[Tool]:
         paths = _argument_paths(entry.selector.matcher)
         in_scope = {tool for pattern in entry.patterns for tool in self._matching(pattern)}
@@ -97,20 +113,36 @@ class Toolbox:
 
     def _check_path(self, entry: Entry, scope: Scope, steps: tuple[str, ...]) -> Iterator[Finding]:
         tools = [tool for pattern in scope.patterns for tool in self._matching(pattern)]
-        if not tools or any(self._may_have(tool, steps) for tool in tools):
+        if self._may_be_added(steps) or any(self._has(tool, steps) for tool in tools):
             return
-        for pattern in scope.patterns:
-            is_usual = steps[0] in _BUILT_IN_ARGUMENTS or not self._matching(pattern)
-            if self._is_elsewhere(pattern) or (is_usual and is_built_in(pattern)):
-                return
-        path = ".".join(steps)
+        if not tools:
+            fix = _misspelt_portable_argument(scope, steps[0])
+        elif any(self._may_be_unlisted(pattern, steps[0]) for pattern in scope.patterns):
+            return
+        else:
+            fix = self._fix_for_argument(steps[0], tools)
+        if fix:
+            cause = f"No tool in {scope} has the argument {'.'.join(steps)}."
+            yield entry.finding("unknown-path", cause, fix)
+
+    def _may_be_unlisted(self, pattern: str, argument: str) -> bool:
+        """Whether a tool that is in no list may match the pattern and have the argument."""
+        is_usual = argument in _BUILT_IN_ARGUMENTS or not self._matching(pattern)
+        return self._is_elsewhere(pattern) or (is_usual and is_built_in(pattern))
+
+    def _fix_for_argument(self, argument: str, tools: Sequence[Tool]) -> str:
         tables = (tool.schema.get("properties") for tool in tools if isinstance(tool.schema, dict))
-        names = (name for table in tables if isinstance(table, dict) for name in table)
-        fix = self._suggest(steps[0], names) or "Correct it. The items of a list are under `*`."
-        yield entry.finding("unknown-path", f"No tool in {scope} has the argument {path}.", fix)
+        names = dict.fromkeys(name for table in tables if isinstance(table, dict) for name in table)
+        if argument in names:
+            return "Correct it. The items of a list are under `*`."
+        listed = f"Use one of: {clip(', '.join(names), _LONGEST_LIST)}." if names else "Remove it."
+        return self._suggest(argument, names) or listed
+
+    def _may_be_added(self, steps: tuple[str, ...]) -> bool:
+        return self._added is None or steps[0] in self._added
 
     def _may_have(self, tool: Tool, steps: tuple[str, ...]) -> bool:
-        return self._added is None or steps[0] in self._added or self._has(tool, steps)
+        return self._may_be_added(steps) or self._has(tool, steps)
 
     def _find(self, pattern: str) -> list[Tool]:
         found = self._named(pattern)
@@ -138,6 +170,18 @@ class Toolbox:
             return None
         nearest = difflib.get_close_matches(word, list(choices), n=1)
         return f"Did you mean {nearest[0]}?" if nearest and nearest != [word] else None
+
+
+def _misspelt_portable_argument(scope: Scope, argument: str) -> str | None:
+    """Agents add arguments of their own, so only a near miss is a sign of a mistake."""
+    if not all(pattern in portable.ARGUMENTS for pattern in scope.patterns):
+        return None
+    tables = [portable.ARGUMENTS[pattern] for pattern in scope.patterns]
+    if any(argument in spellings for table in tables for spellings in table.values()):
+        return None
+    names = [name for table in tables for name in table]
+    nearest = difflib.get_close_matches(argument, names, n=1, cutoff=0.8)
+    return f"Did you mean {nearest[0]}?" if nearest else None
 
 
 def _names_of(tool: Tool) -> list[str]:
