@@ -75,6 +75,10 @@ def test_earlier_calls_count_for_their_own_test_only(run):
         ("withhold", {"expect_withheld": True}, None),
         ("withhold", {}, "expected a result"),
         ("redact", {"expect_args": {"amount": 1, "dry": True}}, None),
+        ("redact", {"expect_args": {"amount": 1, "dry": 1}}, "expected the arguments"),
+        ("redact", {"expect_args": {"amount": 1.0, "dry": True}}, None),
+        ("redact", {"expect_result": {"to": "sam@example.org"}}, "a part that is masked"),
+        ("redact", {"name": "to pat@example.org", "rule": "x"}, "to [REDACTED:email]"),
         ("redact", {"expect_args": {"amount": 1}}, "expected the arguments"),
     ],
 )
@@ -113,6 +117,8 @@ def test_tests_beside_the_policy_or_in_a_named_file(cli, write):
         ({"tool": "a", "expects": "deny"}, "Did you mean 'expect'"),
         ({"tool": "a"}, "expect is missing"),
         ({"tool": "a", "expect": "denied"}, "one of: allow, ask, deny"),
+        ({"tool": "a", "expect": "deny", "rule": ""}, "rule is empty"),
+        ({"stop": True, "expect": "allow", "error": "failed"}, "a stop has no"),
         ({"expect": "deny"}, "either a tool or stop"),
         ({"tool": "a", "expect": "deny", "args": "ls"}, "args must be a table"),
         ({"tool": "a", "expect": "deny", "expect_result": "x"}, "no tool runs"),
@@ -122,6 +128,17 @@ def test_tests_beside_the_policy_or_in_a_named_file(cli, write):
 def test_a_test_that_cannot_be_read_is_refused(run, test, complaint):
     refusal = run(refund(1, "allow"), test).refusal
     assert ("p.json: test 2" in refusal, complaint in refusal) == (True, True)
+
+
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+def test_an_id_from_the_environment_is_not_printed(run, cli, monkeypatch, mode):
+    monkeypatch.setenv("HIDDEN", "zq9zq9")
+    rules = [rule("ask", id={"env": "HIDDEN"}, scope="refund", mode=mode)]
+    outputs = [run(refund(1, "deny"), {"tool": "zq9zq9", "expect": "deny"}, rules=rules).out]
+    outputs.append(run({"tool": "other", "expect": "allow"}, rules=rules).out)
+    for layout in ("text", "json"):
+        outputs.append(cli("check", "-p", "p.json", "refund", "--explain", "--format", layout).out)
+    assert [("[env]" in out, "zq9" in out) for out in outputs] == [(True, False)] * 4
 
 
 def test_no_tests_is_an_error(run):

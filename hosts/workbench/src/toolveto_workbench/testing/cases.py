@@ -12,7 +12,7 @@ from toolveto import Policy, catalog, thaw
 from toolveto_cli.errors import InputError
 from toolveto_cli.json_text import describe_type
 
-__all__ = ["Case", "Earlier", "Suite", "find_suites"]
+__all__ = ["Case", "Earlier", "Suite", "find_suites", "load_suite"]
 
 T = TypeVar("T")
 
@@ -60,6 +60,10 @@ class Case(Earlier):
     def __attrs_post_init__(self) -> None:
         if self.stop == bool(self.tool.strip()):
             raise ValueError("give it either a tool or stop = true.")
+        if self.rule is not None and not self.rule.strip():
+            raise ValueError("rule is empty, so it checks nothing. Name a rule, or remove the key.")
+        if self.stop and (self.args or self.result is not None or self.error is not None):
+            raise ValueError("a stop has no args, result or error. Put that call in before.")
         expects_more = self.expect_result is not None or self.expect_withheld
         if (self.stop or self.expect == "deny") and (expects_more or self.expect_args is not None):
             raise ValueError("no tool runs here, so remove what it expects of the tool.")

@@ -59,7 +59,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
     if junit:
         replace_file(junit, to_junit(outcomes))
     unreached = _unreached(policy, outcomes)
-    has_failed = _report(outcomes, unreached)
+    has_failed = _report(policy, outcomes, unreached)
     click.get_current_context().exit(int(has_failed or (strict and bool(unreached))))
 
 
@@ -85,7 +85,9 @@ def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> lis
     return [r for r in policy.rules if (r.source, r.id) not in reached and not is_packs(r)]
 
 
-def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]) -> bool:
+def _report(
+    policy: Policy, outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]
+) -> bool:
     failed = 0
     for file, of_file in outcomes.items():
         for number, outcome in enumerate(of_file, 1):
@@ -96,7 +98,9 @@ def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]
                 output.write("".join(f"     {printable(line)}\n" for line in outcome.failures))
     if unreached:
         output.write(f"No test reached {counted(len(unreached), 'rule')}:\n")
-        output.write_table(["", rule.id, (rule.source or "", "dim")] for rule in unreached)
+        output.write_table(
+            ["", policy.hide(rule.id), (rule.source or "", "dim")] for rule in unreached
+        )
     total = sum(map(len, outcomes.values()))
     output.write(f"{counted(total, 'test')}: {total - failed:,} passed, {failed:,} failed.\n")
     return bool(failed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call, Decision, Guard, Result, thaw
+from toolveto import Call, Decision, Guard, Result, ToolvetoError, thaw
 from toolveto_cli.json_text import dump_readable
 from toolveto_cli.masking import masked_args, spell_args
 from toolveto_cli.replaying.rows import Row, replay_step
@@ -51,7 +51,19 @@ def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
         row = replay_step(guard, step)
         failures += _of_verdict(case, row.verdict, row.decision) or _of_tool(guard, case, row)
         title = f"{call.tool} {spell_args(masked_args(guard, call))}".rstrip()
-    return Outcome(case.name or clip(title, _LONGEST_TITLE), tuple(failures), frozenset(reached))
+    title = _masked(guard, case.name) if case.name else title
+    for policy in guard.policies:  # A rule's id or a tool's name may come from the environment.
+        title, failures = policy.hide(title), list(map(policy.hide, failures))
+    return Outcome(
+        title if case.name else clip(title, _LONGEST_TITLE), tuple(failures), frozenset(reached)
+    )
+
+
+def _masked(guard: Guard, text: str) -> str:
+    try:
+        return str(guard.mask(text))
+    except ToolvetoError:
+        return "(not shown, because a mask failed)"
 
 
 def _step(said: Earlier, case: Case, folder: Path) -> Step:
@@ -96,9 +108,10 @@ def _of_verdict(case: Case, verdict: str, decision: Decision) -> list[str]:
 
 def _of_tool(guard: Guard, case: Case, row: Row) -> Iterator[str]:
     def differs(what: str, expected: Any, got: Any) -> Iterator[str]:
-        if expected is not None and expected != thaw(got):
+        if expected is not None and not _is_same(expected, thaw(got)):
             shown = [dump_readable(guard.mask(each))[:_LONGEST_VALUE] for each in (expected, got)]
-            yield f"expected the {what} {shown[0]}, but got {shown[1]}"
+            note = ". They differ in a part that is masked or cut" if shown[0] == shown[1] else ""
+            yield f"expected the {what} {shown[0]}, but got {shown[1]}{note}"
 
     yield from differs("arguments", case.expect_args, row.decision.call.args)
     if row.withheld and not case.expect_withheld:
@@ -109,3 +122,12 @@ def _of_tool(guard: Guard, case: Case, row: Row) -> Iterator[str]:
         error = row.result.error
         seen = error.message if error and row.result.data is None else row.result.data
         yield from differs("result", case.expect_result, seen)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """As `==`, except that true is not 1 and false is not 0."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
