@@ -144,10 +144,16 @@ def groups() -> list[str]:
     return sorted(group for group in found if group.startswith("toolveto."))
 
 
-def hooks_of(kind: str) -> list[str]:
-    """A kind's hooks, in the order of a call's life. Raises PluginError if it is broken."""
+def hooks_of(name: str, plugins: Catalog = kinds) -> list[str]:
+    """A kind's hooks in the order of a call's life, or an op's, store's or approver's methods.
+
+    Raises PluginError if it is broken.
+    """
     from toolveto._hookspecs import HOOKS
     from toolveto._policy.rules import find_kind
+    from toolveto._policy.shapes import methods_of
 
-    hooks = find_kind({"kind": kind}).hooks
-    return [name for name in HOOKS if name in hooks]
+    if plugins is not kinds:
+        return list(methods_of(plugins, name))
+    hooks = find_kind({"kind": name}).hooks
+    return [hook for hook in HOOKS if hook in hooks]

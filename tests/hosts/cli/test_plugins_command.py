@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import rule, where
+from toolveto import Policy, PolicyError
 
 HEADER = "import attrs, pathlib, toolveto\n"
 PATH = "Bad = pathlib.Path(__file__).with_name('bad.toml')\nBad.write_text({!r})"
@@ -82,6 +84,20 @@ def test_a_failed_import_harms_only_its_users(group, target, source, cause, cli,
         ("kinds", a_class("def pre_tool(self, call): ..."), "would never run"),
         ("kinds", a_class("scope: str", "@toolveto.hookimpl", "def stop(self): ..."), "has scope"),
         ("ops", a_class("def matches(self, piece): ..."), "matches(self, piece, call, permitting)"),
+        (
+            "kinds",
+            a_class("def open(self): ...", "@toolveto.hookimpl", "def stop(self): ..."),
+            "Make it open(self, ctx)",
+        ),
+        ("ops", a_class("@staticmethod", "def matches(a, b): ..."), "it matches(piece, call, perm"),
+        (
+            "ops",
+            a_class("def matches(self, *all): ...", "@classmethod", "def shortlist(cls): ..."),
+            "Make it shortlist(cls, ops)",
+        ),
+        ("stores", a_class("url: str", "def get(self): ..."), "Make it get(self, key)"),
+        ("kinds", a_class("open: int", "@toolveto.hookimpl", "def stop(self): ..."), "open field"),
+        ("ops", "Bad = []", "not an attrs class"),
         ("ops", "Bad = len", "not an attrs class"),
         ("stores", a_class("url: str", "def get(self, key): ..."), "no scan method"),
         ("stores", a_class("pass"), "no url field"),
@@ -96,6 +112,9 @@ def test_a_failed_import_harms_only_its_users(group, target, source, cause, cli,
 def test_a_plugin_of_the_wrong_shape_is_named_with_the_cause(group, source, cause, cli, install):
     install("acme", f"[toolveto.{group}]\nbad = acme:Bad", HEADER + source)
     assert cause in listed(cli)[group, "bad"]["problem"]
+    if group in ("kinds", "ops", "stores", "approvers"):
+        with pytest.raises(PolicyError, match=re.escape(cause)):
+            Policy.from_dict(using(group))
 
 
 def test_a_cause_cannot_control_the_terminal(cli, install):
@@ -147,6 +166,7 @@ def test_a_new_package_passes_its_tests_before_it_is_installed(cli):
     [
         *((name, "cannot name") for name in ("", "../x", "Big", "9", 'a"', "a-", "a\n", "a" * 41)),
         ("custom", "reserved"),
+        ("toolveto-acme", "Use 'acme'"),
         ("quota", "already comes from toolveto-limits"),
         ("shell", "toolveto_shell is already installed"),
     ],

@@ -13,6 +13,7 @@ from toolveto._policy.policy import Part
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque
 from toolveto._policy.settings import TRUST_HINT, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.shapes import load_class
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
 from toolveto._verdicts import Verdict
 
@@ -91,7 +92,7 @@ def load_store(written: object, folder: Path) -> Part:
     if not (colon or url == "memory"):
         raise ValueError("its url has no scheme. Start it with one, as in memory://.")
     name = scheme.partition("+")[0]
-    return Part(name, structure(table, catalog.stores.load(name)), folder)
+    return Part(name, structure(table, load_class(catalog.stores, name)), folder)
 
 
 def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
     with problems.at():
         if "via" in table:
             name: str = structure(table["via"], str)
-            cls = catalog.approvers.load(name)
+            cls = load_class(catalog.approvers, name)
             own_keys = setting_names(cls)
             keys += own_keys
             table = respell(table, keys, problems)

@@ -17,6 +17,7 @@ from toolveto._matching.selector import Selector
 from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._policy.settings import TRUST_HINT, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.shapes import methods_of
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
@@ -146,6 +147,7 @@ def find_kind(table: Mapping[str, Any]) -> Kind:
             f"Installed: {', '.join(catalog.kinds.names()) or 'none'}."
         )
     kind = load_kind(name)
+    methods_of(catalog.kinds, name)
     if taken := {*_COMMON_KEYS, "on_error"}.intersection(setting_names(kind.cls)):
         raise PluginError(
             f"the kind {name!r} is broken: every rule has {', '.join(sorted(taken))}, "

@@ -17,6 +17,7 @@ from toolveto._matching.selector import Selector, Test, ValueFrom
 from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
 from toolveto._policy.problems import Problems
 from toolveto._policy.settings import converter, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.shapes import load_class
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
 
@@ -107,10 +108,7 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
 def _op_class(table: Mapping[str, Any]) -> type:
     if not isinstance(table.get("op"), str):
         raise TypeError(f"a test needs an op. Use one of: {', '.join(catalog.ops.names())}.")
-    cls: type = catalog.ops.load(table["op"])
-    if not (attrs.has(cls) and hasattr(cls, "matches")):
-        raise TypeError(f"the op {table['op']!r} must be an attrs class with a matches method.")
-    return cls
+    return load_class(catalog.ops, table["op"])
 
 
 def _load_reading(table: Mapping[str, Any], reads_results: bool) -> Reading:

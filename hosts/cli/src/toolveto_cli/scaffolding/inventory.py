@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import tomllib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import attrs
 import click
@@ -20,14 +20,6 @@ __all__ = ["Plugin", "installed"]
 
 #: A plugin's hooks and its settings.
 Offer = tuple[list[str], list[str]]
-
-_STORE_METHODS = {
-    "get": ("key",),
-    "scan": ("space",),
-    "commit": ("changes", "now"),
-    "forget_session": ("session",),
-}
-_LIFE_CYCLE = {"open": ("ctx",), "close": ()}
 
 
 @attrs.frozen
@@ -74,58 +66,9 @@ def _plugins_of(found: Catalog) -> Iterator[Plugin]:
             yield Plugin(group, name, distribution, version, hooks, settings, problem)
 
 
-def _settings(cls: Any) -> list[str]:
-    if not (isinstance(cls, type) and attrs.has(cls)):
-        raise PluginError("it is not an attrs class. Decorate it with @attrs.frozen.")
-    return [field.alias for field in attrs.fields(cls) if field.init]
-
-
-def _methods(cls: type, wanted: dict[str, tuple[str, ...]], *, needed: bool = True) -> list[str]:
-    """Those of the methods that a class has. Each must take the arguments that it will get."""
-    for name, arguments in wanted.items():
-        method = inspect.getattr_static(cls, name, None)
-        correct = f"{name}({', '.join(('self', *arguments))})"
-        if needed and not any(name in vars(base) for base in cls.__mro__):
-            raise PluginError(f"it has no {name} method. Add {correct}.")
-        if inspect.isfunction(method):
-            signature = inspect.signature(method)
-            try:
-                signature.bind("self", *arguments)
-            except TypeError:
-                takes = ", ".join(signature.parameters)
-                raise PluginError(f"its {name} takes ({takes}). Make it {correct}.") from None
-    return [name for name in wanted if hasattr(cls, name)]
-
-
-def _kind(name: str) -> Offer:
-    hooks = catalog.hooks_of(name)
-    cls = catalog.kinds.load(name)
-    _methods(cls, _LIFE_CYCLE, needed=False)
-    return hooks, _settings(cls)
-
-
-def _op(name: str) -> Offer:
-    cls = catalog.ops.load(name)
-    settings = _settings(cls)
-    hooks = _methods(cls, {"matches": ("piece", "call", "permitting")})
-    return hooks + [each for each in ("splitter", "shortlist") if hasattr(cls, each)], settings
-
-
-def _store(name: str) -> Offer:
-    cls = catalog.stores.load(name)
-    settings = _settings(cls)
-    if "url" not in settings:
-        raise PluginError("it has no url field. Add `url: str`.")
-    optional = _methods(cls, {"touch": ("session",), **_LIFE_CYCLE}, needed=False)
-    return _methods(cls, _STORE_METHODS) + optional, settings
-
-
-def _approver(name: str) -> Offer:
-    cls = catalog.approvers.load(name)
-    settings = _settings(cls)
-    durable = {"poll": ("decision",), "relay": ("request_id", "answer")}
-    optional = _methods(cls, durable | _LIFE_CYCLE, needed=False)
-    return _methods(cls, {"__call__": ("decision",)}) + optional, settings
+def _class(plugins: Catalog, name: str) -> Offer:
+    hooks = catalog.hooks_of(name, plugins)
+    return hooks, [field.alias for field in attrs.fields(plugins.load(name)) if field.init]
 
 
 def _pack(name: str) -> Offer:
@@ -163,10 +106,10 @@ def _shell_programs(name: str) -> Offer:
 
 
 _EXAMINERS: dict[str, Callable[[str], Offer]] = {
-    "kinds": _kind,
-    "ops": _op,
-    "stores": _store,
-    "approvers": _approver,
+    "kinds": partial(_class, catalog.kinds),
+    "ops": partial(_class, catalog.ops),
+    "stores": partial(_class, catalog.stores),
+    "approvers": partial(_class, catalog.approvers),
     "packs": _pack,
     "commands": _command,
     "detectors": _detector,

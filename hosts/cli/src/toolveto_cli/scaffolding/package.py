@@ -60,6 +60,8 @@ def _require_usable(name: str, module: str) -> None:
             f"{name!r} cannot name a plugin. Use up to {_LONGEST_NAME} lower-case letters and "
             "digits, starting with a letter, with - between words, as in office-hours."
         )
+    if prefixed := re.fullmatch("toolveto[-_](.+)", name):
+        raise InputError(f"the package gets the prefix toolveto- anyway. Use {prefixed[1]!r}.")
     if name in ("custom", "core"):
         raise InputError(f"the name {name!r} is reserved. Pick another.")
     if owners := catalog.kinds.distributions(name):
