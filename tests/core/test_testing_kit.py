@@ -213,3 +213,30 @@ def test_every_check_is_seen_to_fail():
     shown = {check for check, _ in (*FAULTY_KINDS, *FAULTY_OPS, *FAULTY_STORES)}
     checks = {check.__name__ for each in (_kinds, _ops, _stores) for check in each._CHECKS}
     assert checks - shown == {"is_reached"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "result"), [("shadow", "rare"), ("enforce", Result("rare", error="It failed."))]
+)
+def test_a_fault_is_found_in_a_shadow_rule_and_with_a_whole_result(mode, result):
+    @catalog.kinds.register("fragile")
+    @attrs.frozen
+    class Fragile:
+        @hookimpl
+        def post_tool(self, result):
+            if result.data == "rare":
+                raise ValueError("unexpected")
+
+    check_kind({"kind": "fragile", "mode": mode}, [CALL])
+    with pytest.raises(ContractError) as raised:
+        check_kind({"kind": "fragile", "mode": mode}, [CALL], [result])
+    assert "answers" in raised.value.failures
+
+
+def test_one_value_is_not_mistaken_for_a_list_of_its_parts():
+    with pytest.raises(TypeError, match="misses must be a list"):
+        check_op({"op": "contains", "value": "rm"}, matches=["rm"], misses="rm")
+    with pytest.raises(TypeError, match="results must be a list"):
+        check_kind(rule("denylist"), [CALL], {"rows": []})
+    with pytest.raises(TypeError, match="calls must be a list"):
+        check_kind(rule("denylist"), CALL)

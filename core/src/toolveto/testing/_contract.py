@@ -40,6 +40,13 @@ def require(holds: object, otherwise: str) -> None:
         raise Breach(otherwise)
 
 
+def listed(name: str, values: Iterable[T]) -> list[T]:
+    """Refuse one text or table for a list, since its letters or keys would pass by accident."""
+    if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list. Write [{brief(values)}].")
+    return list(values)
+
+
 def brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 120 else f"{text[:120]}…"

@@ -19,7 +19,15 @@ from toolveto._guard.guard import Guard
 from toolveto._policy.policy import Policy
 from toolveto._state.store import MemoryStore
 from toolveto._verdicts import Allow, Decision
-from toolveto.testing._contract import ODD_VALUES, Breach, brief, loading, require, run_checks
+from toolveto.testing._contract import (
+    ODD_VALUES,
+    Breach,
+    brief,
+    listed,
+    loading,
+    require,
+    run_checks,
+)
 from toolveto.testing._doubles import Clock
 
 _SESSION = "contract"
@@ -32,13 +40,16 @@ Outcome = tuple[str, str | None]
 def check_kind(
     rule: Mapping[str, Any], calls: Iterable[Call], results: Iterable[Any] = ("ok",)
 ) -> None:
-    """Check a rule's kind on calls that it governs, and on data that their tools might return.
+    """Check a rule's kind on calls that it governs, and on results that their tools might give.
 
     Raises ContractError with every check that fails.
     """
     name = f"the kind {rule.get('kind')!r}"
-    in_session = [attrs.evolve(call, session=call.session or _SESSION) for call in calls]
-    trial = _Trial({"scope": "*", **rule}, in_session, list(results) or ["ok"])
+    trial = _Trial(
+        {"scope": "*", **rule, "mode": "enforce"},  # A shadow rule's failures would go unseen.
+        [attrs.evolve(call, session=call.session or _SESSION) for call in listed("calls", calls)],
+        [r if isinstance(r, Result) else Result(r) for r in listed("results", results) or ["ok"]],
+    )
     with loading(name), trial.guard() as guard:
         if "observe" in guard.policies[0].rules[0].hooks:  # Or its failures might go unseen.
             trial.rule["on_error"] = "deny"
@@ -49,23 +60,23 @@ def check_kind(
 class _Trial:
     rule: dict[str, Any]
     calls: list[Call]
-    results: list[Any]
+    results: list[Result]
 
     @contextlib.contextmanager
-    def guard(self, **options: Any) -> Iterator[Guard]:
-        """A guard with this one rule, in an empty folder, whose approver always says yes."""
-        with tempfile.TemporaryDirectory() as folder:
-            policy = Policy.from_dict({"rules": [self.rule]}, folder=folder)
+    def guard(self, folder: str | None = None, **options: Any) -> Iterator[Guard]:
+        """A guard with this one rule, by default in an empty folder, whose approver says yes."""
+        with tempfile.TemporaryDirectory() as empty:
+            policy = Policy.from_dict({"rules": [self.rule]}, folder=folder or empty)
             with Guard(policy, approver=lambda _: Allow(), clock=Clock(), **options) as guard:
                 yield guard
 
     def steps(self) -> list[tuple[Call, Result]]:
         """Each call with each result, several times over, so that state builds up."""
         return [
-            (call, Result(copy.deepcopy(data)))
+            (call, copy.deepcopy(result))
             for _ in range(_ROUNDS)
             for call in self.calls
-            for data in self.results
+            for result in self.results
         ]
 
     def outcomes(self) -> list[Outcome]:
@@ -124,7 +135,7 @@ def takes_odd_arguments(trial: _Trial) -> None:
             yield from (attrs.evolve(call, args={**others, name: odd}) for odd in ODD_VALUES)
 
     calls = (odd for call in trial.calls for odd in variants(call))
-    _require_answers(trial, ((call, Result(copy.deepcopy(trial.results[0]))) for call in calls))
+    _require_answers(trial, ((call, copy.deepcopy(trial.results[0])) for call in calls))
 
 
 def takes_odd_results(trial: _Trial) -> None:
@@ -172,8 +183,7 @@ def leaves_its_input_alone(trial: _Trial) -> None:
 
 def writes_nothing_in_a_dry_run(trial: _Trial) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        policy = Policy.from_dict({"rules": [trial.rule]}, folder=folder)
-        with Guard(policy, approver=lambda _: Allow(), clock=Clock(), dry_run=True) as guard:
+        with trial.guard(folder, dry_run=True) as guard:
             for step in trial.steps():
                 _play(guard, *step)
             guard.stop(session=_SESSION)

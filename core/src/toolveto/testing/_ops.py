@@ -13,7 +13,15 @@ from toolveto._matching.pieces import Opaque
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Subject
 from toolveto._policy.selectors import selector
-from toolveto.testing._contract import ODD_VALUES, Breach, brief, loading, require, run_checks
+from toolveto.testing._contract import (
+    ODD_VALUES,
+    Breach,
+    brief,
+    listed,
+    loading,
+    require,
+    run_checks,
+)
 
 
 def check_op(
@@ -28,7 +36,11 @@ def check_op(
     Raises ContractError with every check that fails.
     """
     name = f"the op {test.get('op')!r}"
-    groups = {"a match": matches, "a miss": misses, "opaque": opaque}
+    groups = {
+        "a match": listed("matches", matches),
+        "a miss": listed("misses", misses),
+        "opaque": listed("opaque", opaque),
+    }
     examples = [(value, answer) for answer, values in groups.items() for value in values]
     trial = _Trial({**test, "param_path": "value"}, examples)
     with loading(name):
