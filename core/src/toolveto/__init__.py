@@ -31,7 +31,7 @@ from toolveto._matching.selector import Selector
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Rule
 from toolveto._policy.selectors import selector
-from toolveto._policy.settings import policy_files
+from toolveto._policy.settings import policy_environ, policy_files
 from toolveto._registry import Registry
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
 from toolveto._state.view import Shared, State
@@ -85,6 +85,7 @@ __all__ = [
     "hookimpl",
     "kind",
     "op",
+    "policy_environ",
     "policy_files",
     "record_fields",
     "selector",

@@ -173,3 +173,10 @@ def test_the_agent_may_stop_after_three_vetoes_or_when_the_user_aborts(hook, use
     user_policy({"kind": "stop-gate", "needs": TESTS_PASS})
     assert [bool(hook("codex", stop("codex")).json) for _ in range(4)] == [True, True, True, False]
     assert hook("cursor", stop("cursor") | {"status": "aborted"}).json == {}
+
+
+def test_each_hooks_own_variables_are_redacted(hook, user_policy):
+    user_policy(rule("dlp", env=["DEPLOY_KEY"]))
+    for value in ("first-value-1", "second-value-2"):
+        reply = hook("codex", after("codex", "Bash", {"command": "env"}, value), DEPLOY_KEY=value)
+        assert reply.json["reason"] == "[REDACTED:env]"

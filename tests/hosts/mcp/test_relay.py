@@ -191,3 +191,13 @@ def test_a_client_that_expects_a_task_gets_the_reason_as_an_error(lab):
     lab.policy(rule("denylist", reason="Never."))
     assert "Never." in lab.inline().ask("tools/call", name="echo", task={})["error"]["message"]
     assert lab.received() == []
+
+
+def test_a_requests_trace_reaches_observers_and_does_not_make_it_another_call(lab):
+    lab.policy(rule("ask"))
+    asked = []
+    wire = lab.inline(approver=asked.append)
+    for parent in ("00-a", "00-b"):
+        wire.call("echo", meta={"traceparent": parent})
+    assert [each.call.context["traceparent"] for each in asked] == ["00-a", "00-b"]
+    assert asked[0].fingerprint == asked[1].fingerprint

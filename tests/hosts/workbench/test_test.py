@@ -130,15 +130,10 @@ def test_a_test_that_cannot_be_read_is_refused(run, test, complaint):
     assert ("p.json: test 2" in refusal, complaint in refusal) == (True, True)
 
 
-@pytest.mark.parametrize("mode", ["enforce", "shadow"])
-def test_an_id_from_the_environment_is_not_printed(run, cli, monkeypatch, mode):
+def test_an_id_cannot_come_from_the_environment(run, monkeypatch):
     monkeypatch.setenv("HIDDEN", "zq9zq9")
-    rules = [rule("ask", id={"env": "HIDDEN"}, scope="refund", mode=mode)]
-    outputs = [run(refund(1, "deny"), {"tool": "zq9zq9", "expect": "deny"}, rules=rules).out]
-    outputs.append(run({"tool": "other", "expect": "allow"}, rules=rules).out)
-    for layout in ("text", "json"):
-        outputs.append(cli("check", "-p", "p.json", "refund", "--explain", "--format", layout).out)
-    assert [("[env]" in out, "zq9" in out) for out in outputs] == [(True, False)] * 4
+    refusal = run(refund(1, "ask"), rules=[rule("ask", id={"env": "HIDDEN"})]).refusal
+    assert ("write it out" in refusal, "zq9" in refusal) == (True, False)
 
 
 def test_no_tests_is_an_error(run):

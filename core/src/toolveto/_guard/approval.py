@@ -22,6 +22,7 @@ from toolveto._verdicts import Allow, Decision, Deny, Opinion
 from toolveto._waiting import in_daemon_thread, is_async, settle, sparing_the_loop
 
 _REQUEST_VERSION = 1
+_TRACE_KEYS = ("traceparent", "tracestate")
 # An inbox gets this long to close a request that is no longer wanted.
 _CLOSING_SECONDS = 5.0
 
@@ -161,8 +162,10 @@ class Requests:
 
 
 def fingerprint(call: Call) -> str:
-    """Leaves out only the id, which changes when the same call is made again."""
-    parts = [value for name, value in vars(call).items() if name != "id"]
+    """Leaves out the id and the trace, which change when the same call is made again."""
+    context = {key: value for key, value in call.context.items() if key not in _TRACE_KEYS}
+    fields = {**vars(call), "context": context}
+    parts = [value for name, value in fields.items() if name != "id"]
     try:
         text = json.dumps(parts, sort_keys=True, default=_spell)
     except (TypeError, ValueError):  # Keys or numbers that JSON cannot hold.

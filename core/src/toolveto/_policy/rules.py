@@ -83,6 +83,8 @@ def load_rule(
     own_keys = setting_names(kind.cls) if kind else []
     common_keys = [*_COMMON_KEYS, *(["on_error"] if kind and "observe" in kind.hooks else [])]
     table = respell(table, common_keys + own_keys, problems)
+    if isinstance(table.get("id"), Mapping):
+        problems.add("is shown in verdicts and logs, so write it out as text.", "id")
     with problems.at():
         keys = [key for key in setting_names(_Common) if key in common_keys]
         common: _Common = structure({key: table[key] for key in keys if key in table}, _Common)

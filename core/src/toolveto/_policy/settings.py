@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections.abc
 import contextlib
 import functools
+import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -70,6 +71,12 @@ def policy_files() -> Set[Path]:
     """
     environment = _environment.get()
     return environment.files if environment else frozenset()
+
+
+def policy_environ() -> Mapping[str, str]:
+    """The variables of the policy being loaded, which a resident host takes from its client."""
+    environment = _environment.get()
+    return environment.variables if environment else os.environ
 
 
 def structure(value: Any, cls: type[T] | Any) -> T:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from toolveto import Policy
+from toolveto import Policy, ToolvetoError
 from toolveto_cli.resolution import Choice, Resolution, load
 from toolveto_coding_agents.client import state_folder
 from toolveto_coding_agents.gatekeeper import Gatekeeper
@@ -50,6 +50,8 @@ class LoadedPolicy:
         self._is_doubtful = any(each and began < each[0] <= now for each in self._signature)
         self._opened = contextlib.ExitStack()
         self.guard = self._opened.enter_context(resolution.guard())
+        with contextlib.suppress(ToolvetoError):
+            self.guard.mask("x")  # A rule may read its variables at first use, and must do so now.
         self._gatekeepers: dict[str, Gatekeeper] = {}
         #: The cache is one user, and each hook that is being answered another.
         self.users = 1

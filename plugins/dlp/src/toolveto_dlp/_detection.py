@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from toolveto import Regex, Result, ValuePath
+from toolveto import Regex, Result, ValuePath, policy_environ
 from toolveto_dlp._data import redact
 from toolveto_dlp._detectors import Detector, known_detectors
 from toolveto_dlp._fields import FieldMask
@@ -38,6 +38,7 @@ class _Sources:
         else:
             self._finders += (pattern_finder("pattern", Regex(text)) for text in patterns)
         self._env, self._allow = settings.env, settings.allow
+        self._environ = policy_environ()
         for position, name in enumerate(self._env, 1):
             if not _VARIABLE.fullmatch(name):
                 # It is not shown, since it may be the value.
@@ -54,7 +55,8 @@ class _Sources:
     @functools.cached_property
     def scanner(self) -> Scanner:
         # Built at first use, which is after the load has checked that the policy is trusted.
-        return Scanner(self._detectors, self._finders, variable_values(self._env), self._allow)
+        values = variable_values(self._env, self._environ)
+        return Scanner(self._detectors, self._finders, values, self._allow)
 
 
 @attrs.frozen

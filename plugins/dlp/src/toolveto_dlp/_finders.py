@@ -1,9 +1,9 @@
 """Detectors that a rule brings: its own patterns, variables, and those of other packages."""
 
+import inspect
 import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import re2
@@ -50,6 +50,13 @@ def installed_finder(name: str) -> Finder:
             f"the detector {name!r} cannot be used. Its package must give a toolveto.Regex or "
             "a function, under a name of up to 39 letters, digits, _ and -."
         )
+    if inspect.isfunction(plugin):
+        try:
+            inspect.signature(plugin).bind("text")
+        except TypeError:
+            raise ValueError(
+                f"the detector {name!r} cannot be called with a text alone. Take one argument."
+            ) from None
 
     def find(text: str) -> Iterator[Span]:
         for start, end in plugin(text):
@@ -62,9 +69,9 @@ def installed_finder(name: str) -> Finder:
     return Finder(name, find)
 
 
-def variable_values(names: Iterable[str]) -> tuple[str, ...]:
+def variable_values(names: Iterable[str], environ: Mapping[str, str]) -> tuple[str, ...]:
     """The values of those that are set, each also as it would be written inside quotes."""
-    values = [value for name in names if (value := os.environ.get(name, "").strip())]
+    values = [value for name in names if (value := environ.get(name, "").strip())]
     return tuple(dict.fromkeys([*values, *(json.dumps(value)[1:-1] for value in values)]))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import click
 
-from toolveto import Call, Decision, Explanation, Guard, Opinion
+from toolveto import Call, Decision, Opinion
 from toolveto_cli import explanation, json_text, output
 from toolveto_cli.errors import InputError
 from toolveto_cli.masking import masked_args, spell_args
@@ -75,7 +75,6 @@ def check(
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
         parts = guard.explain(call) if explain else []
-        decision, parts = _without_environment(guard, decision, parts)
     if layout == "json":
         rules = {"rules": explanation.records(parts)} if explain else {}
         output.write(json_text.dump(_record(decision, shown) | rules) + "\n")
@@ -133,21 +132,6 @@ def _merged(noun: str, tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
             raise InputError(f"the {noun} {min(repeated)!r} is given twice. Keep one.")
         merged |= table
     return merged
-
-
-def _without_environment(
-    guard: Guard, decision: Decision, parts: Sequence[Explanation]
-) -> tuple[Decision, list[Explanation]]:
-    """The guard masks reasons but not rules' ids, which may also come from the environment."""
-
-    def hide(holder: Any) -> Any:
-        rule = holder.rule
-        for policy in guard.policies:
-            rule = rule and policy.hide(rule)
-        return attrs.evolve(holder, rule=rule)
-
-    asks, shadow = tuple(map(hide, decision.asks)), tuple(map(hide, decision.shadow))
-    return attrs.evolve(hide(decision), asks=asks, shadow=shadow), list(map(hide, parts))
 
 
 def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import tomllib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -82,13 +81,8 @@ def _command(name: str) -> Offer:
 
 
 def _detector(name: str) -> Offer:
-    detector = Catalog("toolveto.detectors", "detector").load(name)
+    Catalog("toolveto.detectors", "detector").load(name)
     Policy.from_dict({"rules": [{"kind": "dlp", "scope": "*", "detect": name}]})
-    if inspect.isfunction(detector):
-        try:
-            inspect.signature(detector).bind("text")
-        except TypeError:
-            raise PluginError("it cannot be called with a text alone. Take one argument.") from None
     return [], []
 
 

@@ -8,10 +8,11 @@ from toolveto import Call, Decision, Guard
 from toolveto_cli import portable
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing.results import expose_prose
-from toolveto_mcp.protocol.messages import PROMPT, READ
+from toolveto_mcp.protocol.messages import PROMPT, READ, table_of
 from toolveto_mcp.protocol.tools import Tool
 
 _STRICTNESS = ("allow", "ask", "deny")
+_TRACE = ("traceparent", "tracestate")
 
 
 @attrs.frozen
@@ -55,6 +56,8 @@ class Governor:
             arguments = {"uri": params["uri"]}
         elif method == PROMPT:
             arguments = {"name": params["name"], "arguments": arguments}
+        meta = table_of(params.get("_meta"))
+        trace = {key: meta[key] for key in _TRACE if isinstance(meta.get(key), str)}
         return Call(
             f"{self.server}:{tool.name}",
             arguments,
@@ -62,6 +65,6 @@ class Governor:
             user=exchange.caller.user,
             id=str(exchange.request["id"]),
             cwd=self.folder,
-            context={"server": self.server, "annotations": tool.annotations},
+            context={"server": self.server, "annotations": tool.annotations, **trace},
             aliases=(tool.name,),
         )

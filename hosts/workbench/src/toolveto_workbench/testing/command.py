@@ -98,9 +98,7 @@ def _report(
                 output.write("".join(f"     {printable(line)}\n" for line in outcome.failures))
     if unreached:
         output.write(f"No test reached {counted(len(unreached), 'rule')}:\n")
-        output.write_table(
-            ["", policy.hide(rule.id), (rule.source or "", "dim")] for rule in unreached
-        )
+        output.write_table(["", rule.id, (rule.source or "", "dim")] for rule in unreached)
     total = sum(map(len, outcomes.values()))
     output.write(f"{counted(total, 'test')}: {total - failed:,} passed, {failed:,} failed.\n")
     return bool(failed)

@@ -52,7 +52,7 @@ def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
         failures += _of_verdict(case, row.verdict, row.decision) or _of_tool(guard, case, row)
         title = f"{call.tool} {spell_args(masked_args(guard, call))}".rstrip()
     title = _masked(guard, case.name) if case.name else title
-    for policy in guard.policies:  # A rule's id or a tool's name may come from the environment.
+    for policy in guard.policies:  # A tool's name may come from the environment.
         title, failures = policy.hide(title), list(map(policy.hide, failures))
     return Outcome(
         title if case.name else clip(title, _LONGEST_TITLE), tuple(failures), frozenset(reached)
