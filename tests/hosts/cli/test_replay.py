@@ -280,3 +280,19 @@ def test_a_value_from_the_environment_is_hidden_without_a_mask(replay, monkeypat
     outcome = replay([{"tool": "t", "args": {"say": "open-sesame-1234"}}], hidden)
     assert outcome.records[0]["verdict"] == "deny"
     assert "sesame" not in outcome.out
+
+
+@pytest.mark.parametrize("via", [{}, {"approvals": {"via": "inbox"}}])
+@pytest.mark.parametrize(("quota", "second"), [([], "ask"), ([rule("quota", max=1)], "deny")])
+def test_an_ask_for_a_group_carries_on_as_if_approved(cli, write, via, quota, second):
+    rules = [rule("ask", id="big", approvers=["finance"]), *quota]
+    policy = write("p.json", {"rules": rules, "state": {"url": "sqlite:///state.db"}, **via})
+    trace = write("t.jsonl", jsonl([CALLS[0]] * 2))
+    one, two = cli("replay", trace, "-p", policy, "--format", "jsonl").records
+    assert (one["verdict"], one["rule"], one["result"]) == ("ask", "big", "a")
+    assert two["verdict"] == second
+
+
+def test_a_rule_that_asks_only_if_someone_can_answer_does_ask(replay):
+    [record] = replay(CALLS[:1], {"kind": "permissions", "require_approval": True}).records
+    assert record["verdict"] == "ask"

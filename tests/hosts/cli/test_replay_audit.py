@@ -93,3 +93,10 @@ def test_a_later_version_is_refused(guard, cli, write):
     guard.admit(Call("a"))
     later = Path("audit.jsonl").read_text().replace('"version":1', '"version":2')
     assert "later:1: is not an audit record of" in cli("replay", write("later", later)).refusal
+
+
+def test_an_unknown_event_is_named(guard, write, capsys):
+    guard.admit(Call("a"))
+    edited = Path("audit.jsonl").read_text().replace('"decision"', '"Decision"')
+    assert gist(write("edited", edited)) == []
+    assert "edited:1: has an unknown event" in capsys.readouterr().err

@@ -149,3 +149,9 @@ def test_memory_does_not_grow_with_changes_or_sessions(write):
 
     peak(4)  # The first run pays for imports.
     assert peak(3000) < peak(600) + 200_000
+
+
+@pytest.mark.parametrize("others", [[], [rule("quota", max=5)]])
+def test_a_denial_that_becomes_an_ask_for_a_group_is_loosened(diff, others):
+    new = [PAY | {"approvers": ["finance"]}, *others]
+    assert "loosened   deny -> ask" in diff([rule("denylist")], new, [PAYMENT]).out

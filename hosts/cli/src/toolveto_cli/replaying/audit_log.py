@@ -60,6 +60,8 @@ class AuditLog:
             )
             denied = record.get("outcome") != "admitted"
             self._decide(record, key, Step(line, call, _NO_RESULT, denied, file))
+        elif record["event"] not in ("decision", "stop"):
+            self._notes.add(f"{file}:{line}", "has an unknown event. It is skipped.")
 
     def has_paused_calls(self) -> bool:
         return bool(self._paused)

@@ -23,6 +23,7 @@ _OPENINGS = (
     "Tool execution was not approved.",  # The OpenAI Agents SDK
     "The tool call was denied.",  # Pydantic AI
 )
+_WRAPPER = re.compile(r'Error: |\{\s*"error":\s*"')  # The second is Pydantic AI's.
 _WITHOUT_A_REASON = re.compile(r"Rule \S+ denies this call[.:]")
 _ERROR_AS_JSON = re.compile(rf'\{{\s*(?:"error":\s*\{{\s*)?"code":\s*"{PERMISSION_DENIED}"')
 
@@ -35,7 +36,8 @@ def is_refusal(error: ToolError | None) -> bool:
 
 def reads_as_refusal(text: str) -> bool:
     """Only the opening counts, since a tool that ran may quote a denial."""
-    text = text.removeprefix("Error: ")
+    if wrapper := _WRAPPER.match(text):
+        text = text[wrapper.end() :]
     if text.startswith(_OPENINGS) or _WITHOUT_A_REASON.match(text):
         return True
     return bool(_ERROR_AS_JSON.match(text)) and _WITHHELD not in text

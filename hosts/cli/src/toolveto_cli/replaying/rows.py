@@ -33,6 +33,18 @@ class Row(NamedTuple):
     withheld: ToolError | None = None
 
 
+class _Approving:
+    """Stands in for an inbox, since no other approver may answer for a named group."""
+
+    def __call__(self, _decision: Decision) -> Allow:
+        return Allow()
+
+    poll = __call__
+
+    def relay(self, _request_id: str, _answer: object) -> None:
+        """No request is ever pending."""
+
+
 def replay_step(guard: Guard, step: Step) -> Row:
     """Take a call through every step, approving it if a rule asks."""
     shown, result = _run(guard, step)
@@ -42,15 +54,16 @@ def replay_step(guard: Guard, step: Step) -> Row:
 
 
 def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
-    """A guard that writes nothing, and whose store never fills.
+    """A guard that writes nothing, approves every ask, and whose store never fills.
 
     A trace does not say when its sessions ended, so a full store would deny calls that ran.
     """
-    return resolution.guard(dry_run=True, store=MemoryStore(max_entries=sys.maxsize))
+    store = MemoryStore(max_entries=sys.maxsize)
+    return resolution.guard(dry_run=True, store=store, approver=_Approving())
 
 
 class Judge:
-    """Gives what `replay_step` would, but skips the steps that no rule of the policy has."""
+    """Gives what `replay_step` would for a `dry_guard`, but skips the steps that no rule has."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -77,11 +90,7 @@ class Judge:
     def _check(self, step: Step) -> Decision | None:
         if step.fault or not self._only_judges:
             return None
-        decision = self._guard.check(step.call)
-        # Only `admit` knows whether a named group could be asked.
-        if decision.asks and any(ask.terms.approvers for ask in decision.asks):
-            return None
-        return decision
+        return self._guard.check(step.call)
 
 
 def _row(step: Step, shown: Decision, args: Mapping[str, Any] | None, result: Result | None) -> Row:
@@ -107,4 +116,6 @@ def _run(guard: Guard, step: Step) -> tuple[Decision, Result | None]:
         final = guard.resume(shown.request_id, Allow())
     if final.verdict != "allow":
         return (final if final.verdict == "deny" else attrs.evolve(final, verdict="deny")), None
+    if shown.asks:
+        shown = attrs.evolve(shown, verdict="ask")
     return shown, guard.finish(final, step.result)

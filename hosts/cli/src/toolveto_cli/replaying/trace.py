@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from toolveto import Call, Result, ToolError
 from toolveto_cli import json_text
-from toolveto_cli.replaying.refusals import is_refusal
+from toolveto_cli.replaying.refusals import is_refusal, reads_as_refusal
 
 __all__ = ["Step", "error_of", "name_at", "table_at", "trace_step"]
 
@@ -53,7 +53,9 @@ def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
     )
     error = error_of(record.get("error"))
     denied = is_refusal(error) or record.get("verdict") == "deny"
-    return Step(line, call, Result(record.get("result"), error), denied, file)
+    result = record.get("result")
+    denied = denied or (isinstance(result, str) and reads_as_refusal(result))
+    return Step(line, call, Result(result, error), denied, file)
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
