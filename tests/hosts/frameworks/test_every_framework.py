@@ -11,6 +11,7 @@ from support import ROOT, Clock, guard_of, rule, watch, where
 from toolveto import Allow, Deny, Guard, MemoryStore, Result
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
+from toolveto_cli.replaying.refusals import reads_as_refusal
 
 ASK = rule("ask", scope="refund", id="refunds", reason="Refunds need a person.")
 STOP_GATE = {"kind": "stop-gate", "needs": [{"scope": "refund"}]}
@@ -46,7 +47,8 @@ def test_a_refusal_reaches_the_model_and_is_audited_as_denied(make, refund, refu
         loop = make(guard, [refund])
         assert loop.start(A7, [("refund", {"order": "B2", "amount": 5})]) == []
     assert refunds == [("B2", 5)]
-    assert "Too much." in loop.seen[0]
+    assert "Denied by policy: Too much." in loop.seen[0]
+    assert reads_as_refusal(loop.seen[0])
     assert loop.seen[1] == "Refunded 5"
     records = [json.loads(line) for line in log.read_text().splitlines()]
     calls = [(each["call_id"], each["outcome"]) for each in records if each["event"] != "stop"]
@@ -90,6 +92,7 @@ def test_a_withheld_result_is_not_shown(make, secret):
     loop = make(guard_of(rule("dlp", results="withhold")), [read])
     loop.start([("read", {})])
     assert "withheld" in loop.seen[0]
+    assert "Denied by policy" not in loop.seen[0]
     assert " here" not in loop.seen[0]
 
 

@@ -14,6 +14,8 @@ from toolveto_frameworks._pauses import Pause, Pauses, key_of
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
+# `learn` knows a denial in a message history by these words.
+_DENIED = "Denied by policy: "
 _NOT_KEPT = "the paused call could not be kept in the store."
 _ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
 
@@ -104,6 +106,8 @@ class Passage:
             await self._gate.step("finish", decision, _CANCELLED)
             raise
         result: Result = await self._gate.step("finish", decision, raw)
+        if result.error and decision.verdict != "allow":
+            raise Denied(attrs.evolve(result.error, message=_DENIED + result.error.message))
         if result.error and result.error.code == "permission_denied":
             raise Denied(result.error)
         if failure and result.error:
