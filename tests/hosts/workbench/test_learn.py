@@ -325,3 +325,40 @@ def test_memory_does_not_grow_with_the_trace(cli, write):
 
     peak(1)
     assert peak(1500) < peak(100) + 300_000
+
+
+@pytest.mark.parametrize(
+    "field", ["apikey", "authtoken", "passcode", "secret_mode", "blood_type", "doctor", "dm"]
+)
+def test_private_words_stay_out_however_often_they_repeat(learn, field):
+    values = ["swordfish", "okafor"] * 10
+    assert "swordfish" in learn(calls("t", "flavour", values)).text
+    assert not re.search("swordfish|okafor", learn(calls("t", field, values)).text)
+
+
+@pytest.mark.parametrize("field", ["sum", "amount_to_card", "price_per_person"])
+def test_money_under_other_names_has_a_ceiling(learn, field):
+    learned = learn(calls("pay", field, [2_000_000, 3_000_000]))
+    assert learned.verdict("pay", **{field: 30_000_000}) == "ask"
+
+
+@pytest.mark.parametrize("field", ["mrn", "routing", "userid"])
+def test_numbers_that_are_ids_have_no_ceiling(learn, field):
+    assert "ceiling" not in learn(calls("t", field, [11_000, 12_000])).text
+
+
+def test_histories_with_one_file_name_are_separate_sessions(cli, project):
+    chat = [{"role": "assistant", "content": [{"type": "tool_use", "name": "t", "id": "1"}]}]
+    chat[0]["content"][0]["input"] = {"mode": "fast"}
+    files = [project / f"day{day}" / "chat.json" for day in range(10)]
+    for file in files:
+        file.parent.mkdir()
+        file.write_text(json.dumps(chat))
+    assert Learned(cli("learn", *files)).verdict("t", mode="slow") == "ask"
+
+
+@pytest.mark.parametrize("text", ["Denied by policy: No.", '{"error":"Denied by policy: No."}'])
+def test_a_denial_recorded_as_a_result_is_not_learned(cli, write, text):
+    rows = [{"tool": "wipe", "result": text}, {"tool": "read", "result": f"It said: {text}"}]
+    learned = Learned(cli("learn", write("t.jsonl", as_lines(rows))))
+    assert (learned.verdict("wipe"), learned.verdict("read")) == ("ask", "allow")

@@ -48,14 +48,12 @@ def print_policy(traces: Sequence[str]) -> None:
 def _read(traces: Sequence[str], calls: Spool, survey: Survey) -> int:
     """Returns how many calls were skipped as denied."""
     denied = 0
-    for trace in traces:
-        name = "<stdin>" if trace == "-" else trace
-        for step in read_traces([trace]):
-            if step.denied:
-                denied += 1
-            else:
-                survey.add(step.call)
-                calls.add(f"{name}:{step.line}", step.call)
+    for step in read_traces(traces):
+        if step.denied:
+            denied += 1
+        else:
+            survey.add(step.call)
+            calls.add(f"{step.file}:{step.line}", step.call)
     if not calls:
         cause = "every call was denied" if denied else "there are no calls"
         raise InputError(f"{', '.join(traces)}: {cause}. Give a trace of calls that ran.")

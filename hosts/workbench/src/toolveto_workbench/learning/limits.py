@@ -117,7 +117,10 @@ def _holds_paths(name: str, field: Field) -> bool:
 
 
 def _holds_amounts(name: str, field: Field) -> bool:
-    if field.largest <= 0 or ends_with(name, vocabulary.IDENTIFYING - vocabulary.MONEY):
+    is_id = ends_with(name, vocabulary.IDENTIFYING - vocabulary.MONEY)
+    words = vocabulary.words_in(name)
+    # `price_per_person` and `amount_to_card` only end as an id would.
+    if field.largest <= 0 or (is_id and words[0] != "amount" and "per" not in words):
         return False
     if mentions(name, vocabulary.MONEY):
         # Better to ask about a stray "n/a" than to leave payments without a ceiling.
@@ -130,6 +133,8 @@ def _holds_amounts(name: str, field: Field) -> bool:
 def _holds_options(name: str, field: Field, privacy: Privacy) -> bool:
     """A few values, each shared by several sessions: then a new one is news, and none is an id."""
     options = field.options or {}
+    if mentions(name, vocabulary.CONFIDENTIAL):
+        return False
     is_choice = ends_with(name, vocabulary.CHOICE)
     if not is_choice and (len(options) < 2 or mentions(name, vocabulary.IDENTIFYING)):
         return False

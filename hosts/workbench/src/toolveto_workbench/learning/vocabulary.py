@@ -5,11 +5,21 @@ from __future__ import annotations
 import re
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_RUN_TOGETHER = re.compile(
+    r"(api|access|auth|secret|private|client|session|refresh|db|admin|user|account|customer|zip)"
+    r"(key|token|secret|pass|password|id|code)"
+)
 
 
 def words_in(name: str) -> list[str]:
     """The words of `snake_case`, `camelCase` or any other text, in lower case."""
-    return [word.lower() for word in _WORD.findall(name)]
+    words = (word.lower() for word in _WORD.findall(name))
+    return [part for word in words for part in _parts(word)]
+
+
+def _parts(word: str) -> tuple[str, ...]:
+    joined = _RUN_TOGETHER.fullmatch(word)
+    return joined.groups() if joined else (word,)
 
 
 def mentions(name: str, vocabulary: frozenset[str]) -> bool:
@@ -31,6 +41,7 @@ PATH = _words("path file filename filepath dir directory folder cwd workdir")
 URL = _words("url uri href link endpoint host hostname domain")
 MONEY = _words(
     "salary amount price cost total fee payment refund credit budget charge cent usd eur"
+    " sum subtotal balance deposit withdrawal payout gbp jpy inr"
 )
 #: Fields that choose among a few options.
 CHOICE = _words("type kind mode status method action format level env environment currency role")
@@ -40,17 +51,24 @@ PERSON = _words(
     "user username login nickname surname firstname lastname fullname owner author assignee"
     " reviewer approver requester recipient sender customer client patient employee member"
     " passenger guest contact person people payee payer beneficiary manager student tenant"
-    " account handle who to from cc bcc by"
+    " account handle who to from cc bcc by dm doctor physician nurse teacher driver rider"
+    " buyer seller candidate applicant attendee organizer holder signer caller operator"
+    " technician lawyer guardian spouse friend colleague staff"
 )
 NAME_PARTS = _words("first last middle full given family display")
+#: Fields that are private even as a choice, such as `blood_type`.
+CONFIDENTIAL = _words(
+    "secret password passwd pwd passphrase passcode credential gender sex race ethnicity religion"
+    " nationality marital disability pregnancy diagnosis disease symptom allergy blood hiv"
+    " medication drug treatment"
+)
 #: Fields whose values single something out, however often they repeat.
-IDENTIFYING = PERSON | _words(
-    "id uid uuid guid key token secret password passwd pass pwd passphrase credential auth pin"
-    " otp cvv cvc code ref reference number num no serial sku name email mail phone mobile tel"
-    " ssn iban card zip postcode address street city town country location lat latitude lon lng"
-    " longitude dob birth birthday age gender sex race ethnicity religion nationality diagnosis"
-    " condition medication drug salary order invoice ticket booking session org organization"
-    " company workspace"
+IDENTIFYING = (PERSON | CONFIDENTIAL) | _words(
+    "id uid uuid guid key token pass auth pin otp cvv cvc code ref reference number num no serial"
+    " sku name email mail phone mobile tel ssn iban card zip postcode address street city town"
+    " country location lat latitude lon lng longitude dob birth birthday age condition salary"
+    " order invoice ticket booking session org organization company workspace mrn npi routing"
+    " acct passport license licence plate"
 )
 #: Numbers that say where or when, so that a larger one is no greater risk.
 POSITION = _words(
