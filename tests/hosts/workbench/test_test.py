@@ -154,3 +154,7 @@ def test_tests_survive_conversion_and_are_not_part_of_the_digest(write):
     assert tested.digest == Policy.from_dict({"rules": RULES}).digest
     again = Policy.from_file(write("p.toml", tested.to_toml()))
     assert again.document["tests"] == tested.document["tests"]
+
+
+def test_an_ask_that_only_a_group_may_answer_is_still_an_ask(run):
+    assert run(refund(1, "ask"), rules=[rule("ask", approvers=["finance"])]).status == 0

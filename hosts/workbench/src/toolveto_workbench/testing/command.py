@@ -11,6 +11,7 @@ from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_cli.files import replace_file
 from toolveto_cli.options import load_policy, policy_option
+from toolveto_cli.replaying.rows import dry_guard
 from toolveto_cli.resolution import Resolution
 from toolveto_cli.text import counted, printable
 from toolveto_workbench.testing.cases import Suite, find_suites, load_suite
@@ -69,7 +70,7 @@ def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
     folder = Path("/project").absolute() if name.startswith("toolveto:") else Path(name).parent
     outcomes = []
     for case in suite.cases:
-        with resolution.guard(dry_run=True) as guard:
+        with dry_guard(resolution) as guard:
             outcomes.append(run_case(guard, case, folder))
     return outcomes
 
