@@ -1,0 +1,177 @@
+"""The one way to run a tool: resolve, validate, admit, run, finish."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from toolveto import Allow, Call, Deny, Result, ToolError, ToolFailed
+from toolveto_tools._admission import Admission, decision_in
+from toolveto_tools._finding import Finder, Provider
+from toolveto_tools._reading import call_for, read_again, read_arguments
+from toolveto_tools._references import References
+from toolveto_tools._running import Interceptor, Run
+from toolveto_tools._tool import Invocation
+from toolveto_tools._toolbox import Toolbox
+from toolveto_tools._values import (
+    Attachment,
+    Request,
+    Supplied,
+    Suspended,
+    ToolResult,
+    as_text,
+)
+
+__all__ = ["Executor", "Interceptor", "Provider"]
+
+_CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
+
+
+class Executor:
+    """Runs a toolbox's tools through its guard.
+
+    A result of more than `inline_chars` is stored by reference; None turns that off.
+    """
+
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        *,
+        providers: Iterable[Provider] = (),
+        interceptors: Iterable[Interceptor] = (),
+        cwd: str | os.PathLike[str] | None = None,
+        inline_chars: int | None = 50_000,
+    ) -> None:
+        self.toolbox = toolbox
+        self._guard = toolbox.guard
+        self._finder = Finder(toolbox, tuple(providers))
+        self._interceptors = tuple(interceptors)
+        self._cwd = cwd
+        self._references = References(self._guard, inline_chars or 0)
+        if inline_chars:
+            toolbox.register(self._references.reader, replace=True)
+
+    async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
+        """Every step. A fault, a timeout or a denial is an error result; cancellation propagates."""
+        return await self.run(await self.admit(request), *supplies)
+
+    async def batch(self, requests: Iterable[Request], *supplies: Supplied) -> list[ToolResult]:
+        """The results in the order of the requests."""
+        results: list[ToolResult] = []
+        for stage in await self.stages(requests):
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self.execute(each, *supplies)) for each in stage]
+            results += (task.result() for task in tasks)
+        return results
+
+    async def stages(self, requests: Iterable[Request]) -> list[list[Request]]:
+        """Neighbours that may run together. A serial tool has a stage to itself."""
+        stages: list[list[Request]] = []
+        is_open = False
+        for request in requests:
+            tool = await self._finder.find(request.name)
+            is_serial = tool is not None and tool.serial
+            if is_serial or not is_open:
+                stages.append([])
+            stages[-1].append(request)
+            is_open = not is_serial
+        return stages
+
+    async def admit(self, request: Request, *, wait: bool = True) -> Admission:
+        """All that comes before the run. With `wait=False`, an ask comes back paused."""
+        admission = Admission(request.name, request.id)
+        try:
+            tool = admission.tool = await self._finder.require(request.name)
+            args, values = await read_arguments(tool, request, self._references)
+        except ToolFailed as failure:
+            admission.error = failure.error
+            return admission
+        call = call_for(tool, request, args, self._cwd)
+        decision = admission.decision = await self._guard.aadmit(call, wait=wait)
+        admission.values = values if decision.call is call else None
+        return admission
+
+    async def resume(self, admission: Admission, answer: Allow | Deny) -> Admission:
+        """Answer a paused call. It pauses again if the answer does not cover it."""
+        request_id = admission.decision and admission.decision.request_id
+        if not (admission.is_paused and request_id):
+            return admission
+        decision = await self._guard.aresume(request_id, answer)
+        return attrs.evolve(admission, decision=decision, values=None)
+
+    async def restore(self, record: Mapping[str, Any]) -> Admission:
+        """A paused or suspended call from its `to_record`, perhaps in another process."""
+        decision = decision_in(record)
+        tool = await self._finder.find(decision.call.tool)
+        return Admission(decision.call.tool, decision.call.id, tool, decision)
+
+    async def run(self, admission: Admission, *supplies: Supplied) -> ToolResult:
+        """Run the tool if it was allowed, and finish the call."""
+        decision, tool = admission.decision, admission.tool
+        if admission.is_spent:
+            raise RuntimeError("this admission has been run. Admit the request again.")
+        admission.is_spent = True
+        if decision is None:
+            return _result(admission, Result(error=admission.error))
+        raw, attachments = Result(), tuple[Attachment, ...]()
+        if decision.verdict == "allow":
+            try:
+                raw, attachments = await self._invoke(admission, decision.call, supplies)
+            except Suspended:
+                admission.is_spent, admission.values = False, None
+                raise
+            except BaseException:
+                await self._guard.afinish(decision, _CANCELLED)
+                raise
+        result = await self._guard.afinish(decision, raw)
+        if result.error and result.error.code == "permission_denied":
+            attachments = ()
+        if self._references.threshold and tool and not tool.inline and result.data is not None:
+            result = await self._by_reference(result, decision.call.session)
+        return _result(admission, result, attachments)
+
+    async def discover(self) -> None:
+        """Register every provider's tools, so that they are advertised. The first of a name wins."""
+        await self._finder.discover()
+
+    def reference_counts(self) -> dict[str, int]:
+        """Results `stored` and their `chars`; references `resolved` or `missed`; `pages` read."""
+        return self._references.counts()
+
+    async def _invoke(
+        self, admission: Admission, call: Call, supplies: Sequence[Supplied]
+    ) -> tuple[Result, tuple[Attachment, ...]]:
+        tool, values = admission.tool, admission.values
+        if tool is None or tool.name != call.tool:
+            return Result(error=ToolError("unknown_tool", f"{call.tool} is no longer here.")), ()
+        try:
+            if values is None:
+                values = read_again(tool, call, self._guard)
+        except ToolFailed as failure:
+            message = f"After the policy rewrote this call: {failure.error.message}"
+            return Result(error=attrs.evolve(failure.error, message=message, suggestion=None)), ()
+        run = Run(Invocation(call, tool, self._guard), values, supplies)
+        return await run.outcome(self._interceptors)
+
+    async def _by_reference(self, result: Result, session: str | None) -> Result:
+        references, text = self._references, as_text(result.data)
+        # A model that may not read the rest is better off with the whole.
+        if len(text) <= references.threshold or not self.toolbox.is_advertisable(references.reader):
+            return result
+        try:
+            reference, preview = await references.keep(session, result.data, text)
+        except Exception:
+            return result
+        return Result(preview, result.error, {**result.metadata, "reference": reference})
+
+
+def _result(
+    admission: Admission, result: Result, attachments: tuple[Attachment, ...] = ()
+) -> ToolResult:
+    name = admission.tool.name if admission.tool else admission.name
+    duration = time.perf_counter() - admission.started
+    data, error, metadata = result.data, result.error, result.metadata
+    return ToolResult(name, admission.id, duration, data, error, metadata, attachments)

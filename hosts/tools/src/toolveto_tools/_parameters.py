@@ -1,0 +1,146 @@
+"""A handler's parameters: their schema, and the way from a model's JSON to their values."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import docstring_parser
+import msgspec
+
+from toolveto import thaw
+from toolveto_tools._schemas import Schema, tidied, with_properties
+from toolveto_tools._validation import Validator, invalid
+from toolveto_tools._values import DefinitionError, Supplied
+
+SESSION = "session_id"
+Args = dict[str, Any]
+
+
+class Parameters:
+    def __init__(self, handler: Callable[..., Any], schema: Mapping[str, Any] | None) -> None:
+        parameters = inspect.signature(handler).parameters
+        hints = _hints(handler)
+        docs = docstring_parser.parse(inspect.getdoc(_function(handler)) or "")
+        self.description = "\n\n".join(
+            filter(None, [docs.short_description, docs.long_description])
+        )
+        self.takes_session = SESSION in parameters
+        #: The parameters that the host fills in, with their types.
+        self.supplied = {
+            name: hint
+            for name in parameters
+            if inspect.isclass(hint := hints.get(name)) and Supplied in getattr(hint, "__mro__", ())
+        }
+        self._hidden = {*self.supplied, *([SESSION] if self.takes_session else [])}
+        self._record: Any = None
+        if schema is None:
+            own = [each for name, each in parameters.items() if name not in self._hidden]
+            self._record = _record_of(own, hints)
+            self.schema = _described(_schema_of(self._record), docs)
+        else:
+            self.schema = self._explicit(thaw(schema))
+        self._validator = Validator(self.schema)
+
+    def read(self, args: Args) -> tuple[Args, Args]:
+        """The arguments for rules, and the same for the handler. Takes `args` over.
+
+        Rules get the defaults too, at any depth, since the handler will. Raises Failure.
+        """
+        self._validator.check(args)
+        if self._record is None:
+            if taken := self._hidden & args.keys():
+                raise invalid(f"{min(taken)}: there is no such argument", sorted(taken))
+            for name, field in self.schema["properties"].items():
+                if isinstance(field, dict) and field.get("default") is not None:
+                    args.setdefault(name, thaw(field["default"]))
+            return args, args
+        try:
+            # The schema has checked the types. Being lax here only lets 2.0 be an int.
+            record = msgspec.convert(args, self._record, strict=False, dec_hook=_to_path)
+        except msgspec.ValidationError as error:
+            cause, _, place = str(error).partition(" - at `$.")
+            field = place.removesuffix("`")
+            raise invalid(f"{field}: {cause}" if field else cause, [field]) from None
+        shown = msgspec.to_builtins(record, enc_hook=str)
+        given = {name: value for name, value in shown.items() if value is not None or name in args}
+        return given, msgspec.structs.asdict(record)
+
+    def _explicit(self, schema: Schema) -> Schema:
+        if schema.setdefault("type", "object") != "object":
+            raise DefinitionError('its schema is not of an object. Give it "type": "object".')
+        schema = with_properties(schema)
+        if clash := self._hidden & set(schema["properties"]):
+            raise DefinitionError(f"the model may not supply {min(clash)}. Take it off the schema.")
+        return schema
+
+
+def _function(handler: Any) -> Any:
+    """What holds the hints and the docstring of a partial or a callable object."""
+    handler = getattr(handler, "func", handler)
+    return handler if inspect.isroutine(handler) else type(handler).__call__
+
+
+def _hints(handler: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(_function(handler), include_extras=True)
+    except NameError as error:
+        raise DefinitionError(f"{error}. Define its types at the top of the module.") from None
+
+
+def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) -> Any:
+    fields: list[Any] = []
+    for parameter in parameters:
+        name, default = parameter.name, parameter.default
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise DefinitionError(f"{parameter} cannot be given by name. Pass schema=, or name it.")
+        if name not in hints:
+            raise DefinitionError(f"{name} has no type. Annotate it, or pass schema=.")
+        hint = _with_note(hints[name])
+        try:
+            _schema_of(hint)
+        except (TypeError, NameError) as error:
+            raise DefinitionError(
+                f"the type of {name} is not supported ({str(error).splitlines()[-1]}). "
+                "Use JSON's types, a Path, an enum, a dataclass or an attrs class, or pass schema=."
+            ) from None
+        if isinstance(default, (list, dict, set)):
+            default = msgspec.field(default_factory=functools.partial(thaw, default))
+        fields.append((name, hint) if default is parameter.empty else (name, hint, default))
+    try:
+        record = msgspec.defstruct("Arguments", fields, kw_only=True)
+        _schema_of(record)
+    except TypeError as error:
+        raise DefinitionError(
+            f"a default cannot be used ({error}). Make it a JSON value."
+        ) from None
+    return record
+
+
+def _with_note(hint: Any) -> Any:
+    """`Annotated[int, "How many."]` describes a parameter."""
+    notes = [each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)]
+    return typing.Annotated[hint, msgspec.Meta(description=notes[0])] if notes else hint
+
+
+def _schema_of(hint: Any) -> Schema:
+    return tidied(msgspec.json.schema(hint, schema_hook=_path_schema))
+
+
+def _described(schema: Schema, docs: docstring_parser.Docstring) -> Schema:
+    for each in docs.params:
+        if each.description and each.arg_name in schema["properties"]:
+            schema["properties"][each.arg_name]["description"] = " ".join(each.description.split())
+    return schema
+
+
+def _path_schema(cls: type) -> Schema:
+    if not (inspect.isclass(cls) and issubclass(cls, PurePath)):
+        raise NotImplementedError
+    return {"type": "string"}
+
+
+def _to_path(cls: Any, value: Any) -> Any:
+    return cls(value)

@@ -1,0 +1,1 @@
+"""The tools that most agents need, under the portable names."""
