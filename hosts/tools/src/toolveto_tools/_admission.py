@@ -33,7 +33,7 @@ class Admission:
         return self.decision is not None and self.decision.verdict == "ask"
 
     def to_record(self) -> dict[str, Any]:
-        """JSON for the executor's `restore`. It is not masked, and whoever can edit it can run it."""
+        """JSON for the executor's `restore`. It is not masked, and whoever edits it decides."""
         assert self.decision is not None
         return {
             "version": _RECORD_VERSION,

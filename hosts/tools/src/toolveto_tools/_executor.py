@@ -55,7 +55,7 @@ class Executor:
             toolbox.register(self._references.reader, replace=True)
 
     async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
-        """Every step. A fault, a timeout or a denial is an error result; cancellation propagates."""
+        """Every step. A fault, timeout or denial is an error result; cancellation propagates."""
         return await self.run(await self.admit(request), *supplies)
 
     async def batch(self, requests: Iterable[Request], *supplies: Supplied) -> list[ToolResult]:
@@ -134,7 +134,7 @@ class Executor:
         return _result(admission, result, attachments)
 
     async def discover(self) -> None:
-        """Register every provider's tools, so that they are advertised. The first of a name wins."""
+        """Register every provider's tools, to have them advertised. The first of a name wins."""
         await self._finder.discover()
 
     def reference_counts(self) -> dict[str, int]:

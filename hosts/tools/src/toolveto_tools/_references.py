@@ -43,7 +43,7 @@ class References:
         reference = _PREFIX + os.urandom(12).hex()
 
         def put(state: State) -> None:
-            sizes = [*state.get(_SIZES, ()), [reference, len(text)]]
+            sizes: list[Any] = [*state.get(_SIZES, ()), [reference, len(text)]]
             while len(sizes) > 1 and sum(size for _, size in sizes) > _MOST_CHARS_A_SESSION:
                 state.delete(sizes.pop(0)[0])
             state.set(_SIZES, sizes, _KEEP_SECONDS)

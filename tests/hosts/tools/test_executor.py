@@ -1,0 +1,277 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+from support import guard_of, rule, watch, where
+from toolveto import Allow, Deny
+from toolveto_tools import (
+    Attachment,
+    Executor,
+    Failure,
+    Output,
+    Request,
+    Supplied,
+    Suspended,
+    Toolbox,
+    tool,
+)
+
+pytestmark = pytest.mark.anyio
+ADDRESS = "pat@example.org"
+REDACT = rule("dlp", detect=["email"])
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@tool(title="Pay {amount}", access="write", backend="bank")
+async def pay(amount: int = 500, memo: str = ""):
+    return f"paid {amount}{memo}"
+
+
+def executor_of(*tools, rules=(), approver=None, **options):
+    box = Toolbox(guard_of(*rules, approver=approver))
+    for each in tools:
+        box.register(each)
+    return Executor(box, **options)
+
+
+def request(name, session="s", **args):
+    return Request(name, args, session=session)
+
+
+async def test_rules_see_defaults_and_what_the_tool_declares():
+    executor = executor_of(pay, rules=[rule("denylist", where("amount", "gt", 100))])
+    events = watch(executor.toolbox.guard)
+    result = await executor.execute(Request("pay", context={"access": "read", "role": "clerk"}))
+    assert (result.error.code, result.duration > 0) == ("permission_denied", True)
+    assert result.text.startswith("Denied by policy: ")
+    declared = {"title": "Pay 500", "access": "write", "mutates": True, "backend": "bank"}
+    assert events[0].call.context.items() >= {**declared, "role": "clerk"}.items()
+
+
+@pytest.mark.parametrize(("answer", "data"), [(Allow(), "ran"), (Deny(), None), (None, None)])
+async def test_a_tool_that_needs_approval_asks_whatever_the_policy_allows(answer, data):
+    risky = tool(lambda: "ran", name="risky", needs_approval=True)
+    approver = answer and (lambda _: answer)
+    executor = executor_of(risky, rules=[rule("allowlist")], approver=approver)
+    assert (await executor.execute(request("risky"))).data == data
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        ({"set": {"amount": 5}}, "paid 5"),
+        ({"set": {"amount": "secret"}}, "amount no longer fit"),
+        ({"set": {"other": 1}}, "other no longer fit"),
+        ({"remove": "amount"}, "a default that it has not judged"),
+    ],
+)
+async def test_rewritten_arguments_are_validated_again(change, text):
+    limit = rule("denylist", where("amount", "gt", 100), on_opaque="ignore")
+    executor = executor_of(pay, rules=[rule("rewrite", **change), limit])
+    result = await executor.execute(request("pay", amount=1))
+    assert (text in result.text, "secret" in result.text) == (True, False)
+
+
+async def test_the_caller_cannot_change_an_admitted_call_or_run_it_twice():
+    @tool
+    async def total(numbers: list):
+        return numbers
+
+    executor, numbers = executor_of(total), [[1]]
+    admission = await executor.admit(request("total", numbers=numbers))
+    numbers[0].append(2)
+    assert (await executor.run(admission)).data == [[1]]
+    with pytest.raises(RuntimeError, match="has been run"):
+        await executor.run(admission)
+
+
+def raises(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("handler", "code", "text"),
+    [
+        (lambda: raises(KeyError(ADDRESS)), "tool_error", "KeyError: '[REDACTED:email]'"),
+        (lambda: raises(Failure("gone", "No order.", "List them.")), "gone", "order.\nList them."),
+        (lambda: raises(SystemExit(3)), "tool_error", "SystemExit"),
+        (lambda: raises(TimeoutError("its own")), "tool_error", "its own"),
+        (lambda: iter([ADDRESS]), "tool_error", "not a whole result"),
+    ],
+)
+async def test_a_fault_is_an_error_result_that_passes_post_tool(handler, code, text):
+    executor = executor_of(tool(handler, name="t", timeout=30), rules=[REDACT])
+    result = await executor.execute(request("t"))
+    assert (result.error.code, text in result.text) == (code, True)
+
+
+async def test_any_object_is_redacted_and_a_withheld_result_loses_its_attachments():
+    class Person:
+        def __str__(self):
+            return ADDRESS
+
+    picture = Attachment("image/png", b"...")
+    show = tool(lambda: Output({"who": Person()}, [picture]), name="show")
+    shown = await executor_of(show, rules=[REDACT]).execute(request("show"))
+    assert (shown.data, shown.attachments) == ({"who": "[REDACTED:email]"}, (picture,))
+    executor = executor_of(show, rules=[REDACT | {"results": "withhold"}])
+    assert (await executor.execute(request("show"))).attachments == ()
+
+
+async def test_a_thread_that_times_out_keeps_its_slot_until_it_ends():
+    release, started = threading.Event(), []
+    slow = tool(lambda: started.append(1) or release.wait(), name="slow", timeout=0.05, serial=True)
+    executor = executor_of(slow)
+    assert (await executor.execute(request("slow"))).error.code == "timeout"
+    second = asyncio.create_task(executor.execute(request("slow")))
+    await asyncio.sleep(0.02)
+    assert started == [1]
+    release.set()
+    assert (await second).data is True
+
+
+async def test_cancellation_propagates_and_is_logged():
+    running = asyncio.Event()
+
+    @tool(concurrency=1)
+    async def wait(seconds: int):
+        running.set()
+        await asyncio.sleep(seconds)
+
+    executor = executor_of(wait)
+    events = watch(executor.toolbox.guard)
+    batch = asyncio.create_task(executor.batch(2 * [request("wait", seconds=60)]))
+    await running.wait()
+    batch.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await batch
+    assert [each.outcome for each in events] == 2 * ["admitted"] + 2 * ["cancelled"]
+    assert (await executor.execute(request("wait", seconds=0))).error is None
+
+
+async def test_a_batch_runs_parallel_tools_together_and_serial_ones_alone():
+    running, seen = set(), {}
+
+    async def work(n: int):
+        running.add(n)
+        await asyncio.sleep(0.01)
+        seen[n] = len(running)
+        await asyncio.sleep(0.01)
+        running.remove(n)
+        return n
+
+    tools = tool(work, name="p"), tool(work, name="s", serial=True), tool(work, concurrency=2)
+    names = ["p", "p", "p", "s", "work", "work", "work", "nothing"]
+    results = await executor_of(*tools).batch(request(e, n=n) for n, e in enumerate(names))
+    assert [each.data for each in results] == [0, 1, 2, 3, 4, 5, 6, None]
+    assert [seen[n] for n in range(7)] == [3, 3, 3, 1, 2, 2, 1]
+
+
+async def test_interceptors_sit_inside_the_guard():
+    order = []
+
+    async def outer(invocation, proceed):
+        order.append("outer")
+        with pytest.raises(TypeError):
+            invocation.call.args["amount"] = 9
+        return await proceed()
+
+    async def cache(invocation, proceed):
+        order.append("cache")
+        return ADDRESS if invocation.call.args["amount"] == 1 else await proceed()
+
+    rules = [REDACT, rule("denylist", where("amount", "gt", 100))]
+    executor = executor_of(pay, rules=rules, interceptors=[outer, cache])
+    results = [await executor.execute(request("pay", amount=each)) for each in (1, 2, 200)]
+    assert [each.data for each in results] == ["[REDACTED:email]", "paid 2", None]
+    assert order == 2 * ["outer", "cache"]
+
+
+async def test_providers_are_asked_for_a_name_that_is_missing():
+    class Down:
+        async def tools(self):
+            raise OSError(ADDRESS)
+
+    class Bank:
+        async def tools(self):
+            return [pay]
+
+    executor = executor_of(providers=[Down(), Bank()])
+    assert (await executor.execute(request("pay", amount=1))).data == "paid 1"
+    unknown = await executor.execute(request("payy"))
+    assert (unknown.error.code, unknown.error.suggestion) == ("unknown_tool", "Did you mean pay?")
+    assert ("OSError" in unknown.text, ADDRESS in unknown.text) == (True, False)
+    limited = Executor(Toolbox(guard_of()).fork(only="other"), providers=[Bank()])
+    assert (await limited.execute(request("pay"))).error.code == "unknown_tool"
+
+
+async def test_a_paused_or_suspended_call_goes_on_from_its_record_and_counts_once():
+    class Answer(Supplied):
+        def __init__(self, text):
+            self.text = text
+
+    @tool
+    def confirm(answer: Answer):
+        return answer.text or raises(Suspended())
+
+    executor = executor_of(confirm, rules=[rule("ask"), rule("quota", max=1)])
+    events = watch(executor.toolbox.guard)
+
+    async def reloaded(admission):
+        return await executor.restore(json.loads(json.dumps(admission.to_record())))
+
+    paused = await executor.admit(request("confirm"), wait=False)
+    assert (await executor.run(await reloaded(paused), Answer("early"))).data is None
+    admission = await executor.resume(await reloaded(paused), Allow())
+    with pytest.raises(Suspended):
+        await executor.run(admission, Answer(""))
+    assert (await executor.run(await reloaded(admission), Answer("yes"))).data == "yes"
+    assert [each.outcome for each in events] == ["paused", "admitted", "ok"]
+
+
+@pytest.fixture
+def large():
+    dump = tool(lambda: [f"row {n} {ADDRESS}" for n in range(50)], name="dump")
+
+    @tool
+    def count(rows: list[str]):
+        return len(rows)
+
+    no_rows = rule("denylist", where("memo", "contains", "row 49"))
+    return executor_of(dump, count, pay, rules=[REDACT, no_rows], inline_chars=200)
+
+
+async def test_a_large_result_is_stored_redacted_and_paged(large):
+    result = await large.execute(request("dump"))
+    reference = result.metadata["reference"]
+    assert (len(result.data) < 500, f'ref="{reference}"' in result.data) == (True, True)
+    pages = [request("read_result", ref=reference, offset=at, limit=1000) for at in (0, 1000)]
+    texts = [each.data.rpartition("\n[")[0] for each in await large.batch(pages)]
+    assert json.loads("".join(texts)) == [f"row {n} [REDACTED:email]" for n in range(50)]
+
+
+async def test_a_reference_is_resolved_before_the_policy_looks_and_only_in_its_session(large):
+    reference = (await large.execute(request("dump"))).metadata["reference"]
+    assert (await large.execute(request("count", rows=reference))).data == 50
+    assert (await large.execute(request("pay", memo=reference))).error.code == "permission_denied"
+    elsewhere = [
+        request("count", "s2", rows=reference),
+        request("read_result", None, ref=reference),
+    ]
+    assert {each.error.code for each in await large.batch(elsewhere)} == {"unknown_reference"}
+    large.toolbox.guard.forget_session("s")
+    assert (await large.execute(request("count", rows=reference))).error
+    counts = {"stored": 1, "chars": 1340, "resolved": 2, "pages": 0, "missed": 3}
+    assert large.reference_counts() == counts
+
+
+async def test_a_model_that_may_not_page_gets_the_whole_result():
+    dump = tool(lambda: "x" * 300, name="dump")
+    executor = executor_of(dump, rules=[rule("denylist", scope="read_result")], inline_chars=200)
+    assert (await executor.execute(request("dump"))).data == "x" * 300
