@@ -1,0 +1,111 @@
+"""One GET request, to an address that has been checked."""
+
+import asyncio
+import functools
+import ssl
+from collections.abc import Callable
+from contextlib import aclosing
+
+import attrs
+import httpx
+
+from toolveto_tools import Failure
+from toolveto_tools.builtin.web.addresses import Address, Destinations
+from toolveto_tools.builtin.web.body import ACCEPT_ENCODING, read_body
+
+_CONNECT_SECONDS = 5  # before the next address is tried
+_HEADERS = {
+    "User-Agent": "toolveto-webfetch",
+    "Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5",
+    "Accept-Encoding": ACCEPT_ENCODING,
+}
+
+
+@attrs.frozen
+class Download:
+    status: int
+    media_type: str = ""
+    charset: str | None = None
+    body: bytes = b""
+    #: The absolute URL that a redirect leads to.
+    location: str | None = None
+
+
+async def download(
+    text: str,
+    limit: int,
+    destinations: Destinations,
+    new_transport: Callable[[], httpx.AsyncBaseTransport] | None,
+) -> Download:
+    url = _parse(text)
+    addresses = await destinations.addresses_of(url.raw_host.decode("ascii"))
+    # A bare transport has no proxy, cookies or .netrc. A new one has no connection that was
+    # verified for another name at the same address.
+    transport = new_transport() if new_transport else await asyncio.to_thread(_direct_transport)
+    try:
+        async with transport, aclosing(await _send(transport, url, addresses)) as response:
+            if response.has_redirect_location:
+                return Download(response.status_code, location=_location(url, response))
+            media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+            body = await read_body(response, limit)
+            return Download(response.status_code, media_type, response.charset_encoding, body)
+    except (httpx.TransportError, OSError) as error:
+        message = f"The request to {url.host} failed: {str(error) or type(error).__name__}"
+        raise Failure("connection_failed", message, retryable=True) from None
+
+
+def _parse(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+        is_web = url.scheme in ("http", "https") and url.host
+    except (httpx.InvalidURL, ValueError):
+        is_web = False
+    if not is_web or not (url.port is None or 0 < url.port < 2**16):
+        raise Failure(
+            "invalid_url",
+            "This is not a valid http or https URL.",
+            "Give a whole one, such as https://example.org/page.",
+        )
+    if url.userinfo:
+        raise Failure("invalid_url", "A URL may not hold a user name or password.", "Remove them.")
+    return url
+
+
+def _location(url: httpx.URL, response: httpx.Response) -> str:
+    try:
+        return str(url.join(response.headers["location"]))
+    except (httpx.InvalidURL, ValueError):
+        raise Failure("bad_response", f"{url.host} redirects to an invalid URL.") from None
+
+
+async def _send(
+    transport: httpx.AsyncBaseTransport, url: httpx.URL, addresses: list[Address]
+) -> httpx.Response:
+    for address in addresses[:-1]:
+        try:
+            return await transport.handle_async_request(_pinned(url, address, _CONNECT_SECONDS))
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            continue
+    return await transport.handle_async_request(_pinned(url, addresses[-1], None))
+
+
+def _pinned(url: httpx.URL, address: Address, connect_seconds: float | None) -> httpx.Request:
+    """A request to the address. The server and its certificate still answer to the name."""
+    return httpx.Request(
+        "GET",
+        url.copy_with(host=str(address)),
+        headers={"Host": url.netloc.decode("ascii"), **_HEADERS},
+        extensions={
+            "sni_hostname": url.raw_host.decode("ascii").removesuffix("."),
+            "timeout": {"connect": connect_seconds},
+        },
+    )
+
+
+def _direct_transport() -> httpx.AsyncBaseTransport:
+    return httpx.AsyncHTTPTransport(verify=tls_context())
+
+
+@functools.cache
+def tls_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
