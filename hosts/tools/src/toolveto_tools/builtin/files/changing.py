@@ -1,0 +1,141 @@
+"""What `write` and `edit` do."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+
+from toolveto_cli.text import counted, printable
+from toolveto_tools import Failure
+from toolveto_tools.builtin.files.encoding import Binary, Encoding, decode
+from toolveto_tools.builtin.files.excerpts import OMISSION
+from toolveto_tools.builtin.files.folders import Folder
+from toolveto_tools.builtin.files.places import Place
+
+_LARGEST_FILE = 64 << 20
+# Two changes to one file must not both start from its old text, whatever names they know it by.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def write_file(place: Place, content: str) -> str:
+    with _ONE_AT_A_TIME, place.open_parent(create=True) as folder:
+        try:
+            data, status = _load(folder, place)
+        except FileNotFoundError:
+            data, status = b"", None
+        try:
+            old, encoding = decode(data)
+        except Binary:
+            old, encoding = "", Encoding()
+        if old:
+            _refuse_omissions(content, old)
+        if encoding.mark:
+            content = content.removeprefix("\ufeff")
+        saved = _encode(_with_ending(content, _usual_ending(old)), encoding, place)
+        folder.replace(place.name, saved, status)
+    verb = "Replaced" if status else "Created"
+    return f"{verb} {printable(place.shown)} ({counted(len(saved), 'byte')})."
+
+
+def edit_file(place: Place, old: str, new: str, replace_all: bool) -> str:
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if old == new:
+        message = "old_string and new_string are the same."
+        raise Failure("invalid_arguments", message, "Give the changed text as new_string.")
+    with _ONE_AT_A_TIME, place.open_parent() as folder:
+        data, status = _load(folder, place)
+        try:
+            text, encoding = decode(data)
+        except Binary:
+            message = f"{printable(place.shown)} is binary, or its encoding is damaged."
+            raise Failure("binary_file", message, "Use a program that knows its format.") from None
+        _refuse_omissions(new, text)
+        plain = text.replace("\r\n", "\n")
+        count = _count_matches(plain, old, replace_all, place)
+        if len(text) + count * (len(new) - len(old)) > _LARGEST_FILE:
+            raise _too_large(place)
+        changed = _replace(text, plain, old, new)
+        folder.replace(place.name, _encode(changed, encoding, place), status)
+    line = plain.count("\n", 0, plain.find(old)) + 1
+    return f"Made {counted(count, 'replacement')} in {printable(place.shown)}, from line {line}."
+
+
+def _load(folder: Folder, place: Place) -> tuple[bytes, os.stat_result]:
+    with folder.reading(place.name) as (descriptor, status):
+        if not status.st_mode & 0o222:  # Renaming over it would succeed.
+            raise OSError(errno.EACCES, "Is read-only")
+        if status.st_size > _LARGEST_FILE:
+            raise _too_large(place)
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            return file.read(status.st_size), status
+
+
+def _too_large(place: Place) -> Failure:
+    message = f"{printable(place.shown)} is or would be over {_LARGEST_FILE >> 20} MiB."
+    return Failure("too_large", message, "Change it with a program that streams, such as sed.")
+
+
+def _count_matches(text: str, old: str, replace_all: bool, place: Place) -> int:
+    first, name = text.find(old), printable(place.shown)
+    if first < 0:
+        suggestion = "Read the file again and copy the text exactly, leaving out what was redacted."
+        if "".join(old.split()) in "".join(text.split()):
+            suggestion = "It is there with other spaces, tabs or line breaks. Copy those exactly."
+        raise Failure("no_match", f"old_string is not in {name}.", suggestion)
+    second = text.find(old, first + 1)
+    if second >= 0 and not replace_all:
+        lines = " and ".join(str(text.count("\n", 0, at) + 1) for at in (first, second))
+        message = f"old_string is in {name} more than once, first at lines {lines}."
+        raise Failure("ambiguous_match", message, "Add the lines around it, or set replace_all.")
+    return text.count(old)
+
+
+def _replace(text: str, plain: str, old: str, new: str) -> str:
+    """Replace what matches in `plain`, which has only LF, keeping every other line's ending."""
+    if len(text) == len(plain):
+        return text.replace(old, new)
+    pieces, usual = [], _usual_ending(text)
+    kept = 0
+    for between in plain.split(old)[:-1]:
+        start = _skip(text, kept, len(between))
+        end = _skip(text, start, len(old))
+        line_end = text.find("\n", start) if "\n" in new else -1
+        ending = (
+            usual if line_end < 0 else "\r\n" if text[line_end - 1 : line_end] == "\r" else "\n"
+        )
+        pieces += [text[kept:start], new.replace("\n", ending)]
+        kept = end
+    return "".join(pieces) + text[kept:]
+
+
+def _skip(text: str, start: int, length: int) -> int:
+    """Where `length` characters after `start` end, if CRLF counts as one."""
+    end = start + length
+    while pairs := text.count("\r\n", start, end + 1):
+        start, end = end, end + pairs
+    return end
+
+
+def _usual_ending(text: str) -> str:
+    return "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+
+
+def _with_ending(content: str, ending: str) -> str:
+    return content if ending == "\n" else content.replace("\r\n", "\n").replace("\n", ending)
+
+
+def _refuse_omissions(new: str, old: str) -> None:
+    for note in set(OMISSION.findall(new)):
+        if note not in old:
+            message = f"The new text holds {note.strip()}, which would replace what read left out."
+            raise Failure("invalid_arguments", message, "Use edit on the other text alone.")
+
+
+def _encode(text: str, encoding: Encoding, place: Place) -> bytes:
+    try:
+        return encoding.mark + text.encode(encoding.codec)
+    except UnicodeEncodeError as error:
+        name, character = printable(place.shown), f"U+{ord(text[error.start]):04X}"
+        message = f"{name} is in {encoding.codec}, which cannot hold {character}."
+        raise Failure("encoding", message, "Use an escape, or convert the file first.") from None

@@ -1,0 +1,55 @@
+"""Showing part of a file without showing part of a secret.
+
+Redaction sees only what a tool returns, and would not know half a token, or a line from the middle
+of a key. So each line is first compared with what the guard's masks make of the text around it.
+"""
+
+from __future__ import annotations
+
+import re
+
+from toolveto_tools import Invocation
+from toolveto_tools.builtin.files.encoding import BLOCK, Block
+
+LINE_BYTES = 2000
+PAGE_BYTES = 1 << 20
+#: Far enough from where an endless line is dropped, even at four bytes a character.
+LAST_COLUMN = BLOCK // 8
+
+_HIDDEN = "[line hidden: it holds sensitive data]"
+#: What stands in for text that was left out, and so must not be saved in its place.
+OMISSION = re.compile(rf"{re.escape(_HIDDEN)}| \[line clipped: read on with column=\d+\]")
+
+
+class Excerpts:
+    """The lines of one block, as they may be shown apart from the rest."""
+
+    def __init__(self, block: Block, invocation: Invocation) -> None:
+        self._invocation = invocation
+        text = block.in_context()
+        masked = self._mask(text)
+        self._safe_lines = None if masked == text else frozenset(masked.split("\n"))
+
+    def show(self, line: str, *, label: str = "", column: int = 1) -> str:
+        if self._safe_lines is not None and line not in self._safe_lines:
+            masked = self._mask(line)
+            if masked not in self._safe_lines:
+                return label + _HIDDEN
+            # What redaction will still find is left to it, since it may tokenize or withhold.
+            if column > 1 or is_long(line) or self._mask(label + line) != label + masked:
+                line = masked
+        return label + _clip(line, column)
+
+    def _mask(self, text: str) -> str:
+        return str(self._invocation.guard.mask(text, session=self._invocation.call.session))
+
+
+def is_long(line: str) -> bool:
+    return len(line) > LINE_BYTES or len(line.encode()) > LINE_BYTES
+
+
+def _clip(line: str, column: int) -> str:
+    start = column - 1
+    part = line[start : start + LINE_BYTES].encode()[:LINE_BYTES].decode(errors="ignore")
+    end = start + len(part)
+    return part if end >= len(line) else f"{part} [line clipped: read on with column={end + 1}]"

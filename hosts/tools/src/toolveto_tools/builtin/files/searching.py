@@ -1,0 +1,158 @@
+"""What `grep` and `glob` do. The policy is asked only about files that would be reported."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import attrs
+
+from toolveto_cli.text import printable
+from toolveto_tools import Invocation
+from toolveto_tools.builtin.files.encoding import Binary, Block, blocks
+from toolveto_tools.builtin.files.excerpts import LAST_COLUMN, LINE_BYTES, PAGE_BYTES, Excerpts
+from toolveto_tools.builtin.files.folders import Folder
+from toolveto_tools.builtin.files.patterns import Pattern
+from toolveto_tools.builtin.files.places import Place, may_read
+from toolveto_tools.builtin.files.walking import walk
+
+Report = Literal["lines", "files", "count"]
+#: One result, which is made into text only if it is on the page.
+Finding = Callable[[], str]
+
+_SECONDS = 50
+# The same words whether or not anything was left out.
+_NOTHING = "No matches. Files that are ignored, or that you may not read, are left out."
+
+
+class _OutOfTime(Exception):
+    """A thread cannot be cancelled, so a search stops itself."""
+
+
+@attrs.define
+class Search:
+    """One call's walk through the files."""
+
+    place: Place
+    wanted: Callable[[str], bool] | None
+    invocation: Invocation
+    _deadline: float = attrs.field(init=False, factory=lambda: time.monotonic() + _SECONDS)
+
+    def names(self) -> Iterator[Finding]:
+        for _, _, path in self._files():
+            if may_read(self.invocation, path):
+                yield _fixed(printable(path))
+
+    def matches(self, pattern: Pattern, report: Report, context: int) -> Iterator[Finding]:
+        for folder, name, path in self._files():
+            try:
+                descriptor, status = folder.open_file(name)
+            except OSError:
+                continue
+            try:
+                text = blocks(descriptor, status.st_size)
+                yield from self._in_file(text, path, pattern, report, context)
+            except (Binary, OSError):
+                continue
+            finally:
+                os.close(descriptor)
+
+    def _files(self) -> Iterator[tuple[Folder, str, str]]:
+        try:
+            for file in walk(self.place, self.wanted):
+                self._check_time()
+                yield file
+        except OSError:
+            # An error would tell whether a forbidden file exists.
+            if may_read(self.invocation, self.place.shown):
+                raise
+
+    def _in_file(
+        self, text: Iterator[Block], path: str, pattern: Pattern, report: Report, context: int
+    ) -> Iterator[Finding]:
+        count, first_line = 0, 1
+        for block in text:
+            listing = None
+            for start, match in pattern.lines(block.lines):
+                if not count and not may_read(self.invocation, path):
+                    return
+                count += 1
+                if report == "files":
+                    yield _fixed(printable(path))
+                    return
+                if report == "lines":
+                    listing = listing or _Listing(
+                        block, first_line, path, pattern, context, self.invocation
+                    )
+                    yield listing.finding(start, match)
+            if block.after:
+                first_line += block.lines.count(b"\n")
+                self._check_time()
+        if count and report == "count":
+            yield _fixed(f"{printable(path)}:{count}")
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise _OutOfTime
+
+
+@attrs.define
+class _Listing:
+    """Shows the matches of one block, in order, with no line twice."""
+
+    block: Block
+    #: The number of the line that starts at `_counted`.
+    number: int
+    path: str
+    pattern: Pattern
+    context: int
+    invocation: Invocation
+    _excerpts: Excerpts | None = None
+    _counted: int = 0
+    _shown: int = 0
+
+    def finding(self, start: int, match: int) -> Finding:
+        return lambda: "\n".join(self._lines(start, match))
+
+    def _lines(self, start: int, match: int) -> Iterator[str]:
+        text = self.block.lines
+        self._excerpts = self._excerpts or Excerpts(self.block, self.invocation)
+        self.number += text.count(b"\n", self._counted, start)
+        self._counted = at = start
+        number = self.number
+        while at > self._shown and number > self.number - self.context:
+            at, number = text.rfind(b"\n", 0, at - 1) + 1, number - 1
+        while at < len(text) and number <= self.number + self.context:
+            end = text.find(b"\n", at) + 1 or len(text)
+            if at > start and any(self.pattern.lines(text[at:end])):
+                break  # It is the next finding's.
+            sign = ":" if at == start else "-"
+            label, column = f"{printable(self.path)}{sign}{number}{sign}", 1
+            if at == start and match - start > LINE_BYTES * 0.9:
+                column = min(len(text[start:match].decode(errors="ignore")) - 200, LAST_COLUMN)
+                label += f"[from column {column}] "
+            line = text[at:end].decode().removesuffix("\n")
+            yield self._excerpts.show(line, label=label, column=column)
+            at, number = end, number + 1
+        self._shown = at
+
+
+def page(findings: Iterator[Finding], offset: int, limit: int) -> str:
+    shown: list[str] = []
+    room = PAGE_BYTES
+    try:
+        for finding in itertools.islice(findings, offset - 1, None):
+            if len(shown) == limit or (room := room - len((text := finding()).encode()) - 1) < 0:
+                shown.append(f"[There are more. Go on with offset={offset + len(shown)}.]")
+                break
+            shown.append(text)
+    except _OutOfTime:
+        shown.append(f"[Stopped after {_SECONDS} s. Search a smaller folder.]")
+    return "\n".join(shown) or _NOTHING
+
+
+def _fixed(text: str) -> Finding:
+    return lambda: text
