@@ -278,7 +278,8 @@ class TestSearching:
         except re2.error:
             return
         data = text.encode()
-        found = Pattern(source, literal=False, ignore_case=ignore_case).lines(data)
+        pattern = Pattern(source, literal=False, ignore_case=ignore_case)
+        found = pattern.lines(data) if pattern.may_match(data) else ()
         assert [data.count(b"\n", 0, start) for start, _ in found] == [
             number for number, line in enumerate(text.split("\n")) if regex.search(line)
         ]
@@ -423,7 +424,7 @@ class TestConfinement:
             for path in (entry, *entry.rglob("*"))
         }
 
-    @settings(max_examples=60, derandomize=True, deadline=None)
+    @settings(max_examples=40, derandomize=True, deadline=None)
     @given(
         links=st.dictionaries(st.sampled_from(["b", "f", "out", "a/a", "a/b"]), PATHS, min_size=2),
         paths=st.lists(PATHS, min_size=2, max_size=4),

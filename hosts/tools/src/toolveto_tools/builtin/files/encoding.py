@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 #: A file up to this size is handled in one piece. No more of a line than this is sure to be seen.
@@ -58,22 +58,30 @@ def decode(data: bytes) -> tuple[str, Encoding]:
     return text, Encoding(codec, mark)
 
 
-def blocks(descriptor: int, size: int) -> Iterator[Block]:
-    """A file's text, in bounded memory. Raises Binary."""
+def blocks(
+    descriptor: int, size: int, is_wanted: Callable[[bytes], bool] | None = None
+) -> Iterable[Block]:
+    """A file's text, in bounded memory. Raises Binary.
+
+    `is_wanted` may be shown a whole file that extends ASCII, to spare decoding it.
+    """
     if size > _MARGIN:  # Spares reading much of a large binary file.
         _sniff(os.read(descriptor, _SAMPLE))
         os.lseek(descriptor, 0, os.SEEK_SET)
     data = os.read(descriptor, min(size + 1, BLOCK))
     codec, mark = _sniff(data)
     if len(data) == size < BLOCK and codec == "utf-8":  # The usual file needs no second read.
-        yield Block(_normalize(data[len(mark) :]))
-        return
+        is_needed = is_wanted is None or is_wanted(data)
+        return [Block(_normalize(data[len(mark) :]))] if is_needed else []
     chunks = _chunks(descriptor, data[len(mark) :])
     if codec != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, codec, "replace"))
     if size < BLOCK:
-        yield Block(_normalize(b"".join(chunks)))
-        return
+        return [Block(_normalize(b"".join(chunks)))]
+    return _with_margins(chunks)
+
+
+def _with_margins(chunks: Iterator[bytes]) -> Iterator[Block]:
     before = current = b""
     for following in map(_normalize, _whole_lines(chunks)):
         if current:

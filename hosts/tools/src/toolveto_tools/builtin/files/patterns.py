@@ -43,10 +43,24 @@ class Pattern:
             raise Failure("invalid_pattern", f"Bad pattern: {cause}.", suggestion) from None
         self._ignore_case = ignore_case
         self._clues = _clues(source, ignore_case)
+        self._has_odd_forms = ignore_case and any(letter in source for letter in "sSkK")
+        # Only these are the same before a file's encoding and line endings are made plain.
+        is_ascii = source.isascii() and "\n" not in source
+        self._longest = [clues[0] for clues in self._clues] if is_ascii else []
+
+    def may_match(self, data: bytes) -> bool:
+        """False if bytes that extend ASCII cannot match, however they are decoded."""
+        if not self._longest or (self._has_odd_forms and _folds_to_ascii(data)):
+            return True
+        folded = stringzilla.translate(data, _LOWER_CASE) if self._ignore_case else data
+        for clue in self._longest:  # noqa: SIM110 (a generator would cost more than the test)
+            if stringzilla.find(folded, clue) >= 0:
+                return True
+        return False
 
     def lines(self, text: bytes) -> Iterable[tuple[int, int]]:
         """For each line that matches, where it starts and where its first match does."""
-        if not self._clues or (self._ignore_case and _folds_to_ascii(text)):
+        if not self._clues or (self._has_odd_forms and _folds_to_ascii(text)):
             return self._search(text, [(0, len(text))])
         folded = stringzilla.translate(text, _LOWER_CASE) if self._ignore_case else text
         suspects = [line for clues in self._clues for line in _lines_with(clues, folded)]

@@ -1,5 +1,6 @@
 """From the path in a call to a place inside the root."""
-# ruff: noqa: PTH (paths are text here, as they are to the policy)
+# Paths are text here, as they are to the policy.
+# ruff: noqa: PTH100, PTH111, PTH117, PTH118
 
 from __future__ import annotations
 
@@ -105,7 +106,7 @@ def _locate(root: str, path: str, invocation: Invocation) -> Place:
 
 def as_argument(path: str) -> str:
     """A path spelt so that it is taken for neither a home folder nor a URL."""
-    return f"./{path}" if path[:5].lower().startswith(("~", "file:")) else path
+    return f"./{path}" if path[0] == "~" or path[:5].lower() == "file:" else path
 
 
 def _require_plain(path: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 import attrs
@@ -53,8 +53,8 @@ class Search:
             except OSError:
                 continue
             try:
-                text = blocks(descriptor, status.st_size)
-                yield from self._in_file(text, path, pattern, report, context)
+                if text := blocks(descriptor, status.st_size, pattern.may_match):
+                    yield from self._in_file(text, path, pattern, report, context)
             except (Binary, OSError):
                 continue
             finally:
@@ -71,7 +71,7 @@ class Search:
                 raise
 
     def _in_file(
-        self, text: Iterator[Block], path: str, pattern: Pattern, report: Report, context: int
+        self, text: Iterable[Block], path: str, pattern: Pattern, report: Report, context: int
     ) -> Iterator[Finding]:
         count, first_line = 0, 1
         for block in text:

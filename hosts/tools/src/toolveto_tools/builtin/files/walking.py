@@ -90,4 +90,4 @@ def _with_own_rules(folder: Folder, prefix: str, rules: Rules) -> Rules:
 
 def _load(folder: Folder, name: str, prefix: str) -> IgnoreFile:
     with folder.reading(name) as (descriptor, status):
-        return IgnoreFile(next(blocks(descriptor, status.st_size)).lines.decode(), prefix)
+        return IgnoreFile(next(iter(blocks(descriptor, status.st_size))).lines.decode(), prefix)
