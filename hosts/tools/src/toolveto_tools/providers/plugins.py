@@ -1,0 +1,59 @@
+"""Tools that installed packages offer."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from toolveto import PluginError
+from toolveto.catalog import Catalog
+from toolveto_tools import Provider, Tool
+
+__all__ = ["Plugins", "catalog"]
+
+catalog = Catalog("toolveto.tools", "tool plugin")
+
+
+class Plugins:
+    """Provides the named plugins' tools, and imports no others. Raises PluginError.
+
+    An entry point names a tool, a list of tools or a provider.
+    """
+
+    def __init__(self, *names: str) -> None:
+        self._offers = {name: _load(name) for name in names}
+
+    async def tools(self) -> Sequence[Tool]:
+        found: dict[str, tuple[str, Tool]] = {}
+        for name, offer in self._offers.items():
+            tools = offer if isinstance(offer, tuple) else _checked(name, await offer.tools())
+            for tool in tools:
+                owner, first = found.setdefault(tool.exported_name, (name, tool))
+                if first is not tool:
+                    raise PluginError(
+                        f"the tool {tool.name} comes from both {owner!r} and {name!r}. "
+                        "Leave one out, or give its tools a namespace."
+                    )
+        return [tool for _, tool in found.values()]
+
+    async def aclose(self) -> None:
+        """Close each plugin that is a provider with an `aclose` of its own."""
+        offers = self._offers.values()
+        await asyncio.gather(*(each.aclose() for each in offers if hasattr(each, "aclose")))
+
+
+def _load(name: str) -> tuple[Tool, ...] | Provider:
+    offer = catalog.load(name)
+    if not isinstance(offer, type) and callable(getattr(offer, "tools", None)):
+        provider: Provider = offer
+        return provider
+    return _checked(name, offer if isinstance(offer, list | tuple) else [offer])
+
+
+def _checked(name: str, offered: Iterable[Tool]) -> tuple[Tool, ...]:
+    tools = tuple(offered)
+    for each in tools:
+        if not isinstance(each, Tool):
+            raise PluginError(
+                f"the tool plugin {name!r} offers a {type(each).__name__}. Its entry point must "
+                "name a tool made by @tool, a list of them, or an instance of a provider."
+            )
+    return tools
