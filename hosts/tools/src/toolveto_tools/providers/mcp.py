@@ -75,7 +75,8 @@ class McpServer:
             try:
                 definitions = await self._connection().definitions()
             except Unreachable as error:
-                fix = "Check its url." if self._url else "Check its command, and its stderr."
+                where = "url and headers" if self._url else "command and its stderr"
+                fix = "Make a new one." if self._is_closed else f"Check its {where}."
                 raise ServerUnavailable(f"{self._unavailable(error)} {fix}") from None
             self._tools = self._tools or tuple(filter(None, map(self._tool_for, definitions)))
         return self._tools
