@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -35,12 +35,16 @@ class Attachment:
     name: str | None = None
 
 
+def _as_tuple(attachments: Iterable[Attachment]) -> tuple[Attachment, ...]:
+    return tuple(attachments)
+
+
 @attrs.frozen
 class Output:
     """What a handler returns when it has attachments."""
 
     data: Any = None
-    attachments: tuple[Attachment, ...] = attrs.field(default=(), converter=tuple)
+    attachments: tuple[Attachment, ...] = attrs.field(default=(), converter=_as_tuple)
 
 
 @attrs.frozen(slots=False)
