@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import click
 
 from toolveto_cli import output
 from toolveto_cli.resolution import Resolution, resolve
 
-__all__ = ["load_policy", "policy_option", "refuse_policy_option"]
+__all__ = ["load_policy", "not_blank", "policy_option", "refuse_policy_option"]
 
 _NAMED = "toolveto.policy"
 
@@ -36,11 +37,18 @@ policy_option = click.option(
 )
 
 
-def load_policy(reference: str | None = None) -> Resolution:
+def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:
+    """An option's callback. An empty value usually comes from a variable that is not set."""
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty. Give a value, or leave the option out.")
+    return value
+
+
+def load_policy(reference: str | None = None, *, folder: Path | None = None) -> Resolution:
     """Load the policy that the running command should use, and say which files it came from."""
     ctx = click.get_current_context()
     _remember(ctx, None, [] if reference is None else [reference])
-    resolution = resolve(ctx.meta.get(_NAMED))
+    resolution = resolve(ctx.meta.get(_NAMED), folder=folder)
     for line in resolution.describe():
         output.say(line)
     return resolution

@@ -6,7 +6,7 @@ import re
 
 import click
 
-from toolveto_cli.options import load_policy, policy_option
+from toolveto_cli.options import load_policy, not_blank, policy_option
 
 __all__ = ["mcp"]
 
@@ -19,12 +19,6 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
     return name
 
 
-def _check_not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:
-    if value is not None and not value.strip():
-        raise click.BadParameter("it is empty. Give a value, or leave the option out.")
-    return value
-
-
 @click.command(context_settings={"allow_interspersed_args": False})
 @policy_option
 @click.option("--name", required=True, callback=_check_name, help="Rules see NAME:tool.")
@@ -35,8 +29,8 @@ def _check_not_blank(_ctx: click.Context, _option: object, value: str | None) ->
     multiple=True,
     help="Send --url a header whose value is in an environment variable.",
 )
-@click.option("--session", callback=_check_not_blank, help="By default, new for each connection.")
-@click.option("--user", callback=_check_not_blank, help="Whose calls these are.")
+@click.option("--session", callback=not_blank, help="By default, new for each connection.")
+@click.option("--user", callback=not_blank, help="Whose calls these are.")
 @click.option("--listen", is_flag=True, help="Serve HTTP in place of stdio, and print the URL.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(

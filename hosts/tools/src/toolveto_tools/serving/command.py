@@ -1,13 +1,8 @@
 """`toolveto tools`: the built-in tools, for any MCP client."""
 
-from pathlib import Path
-
 import click
 
-from toolveto_cli import output
-from toolveto_cli.options import _NAMED, policy_option
-from toolveto_cli.resolution import Resolution, resolve
-from toolveto_mcp.command import _check_not_blank
+from toolveto_cli.options import load_policy, not_blank, policy_option
 
 __all__ = ["tools"]
 
@@ -28,12 +23,12 @@ def tools() -> None:
 )
 @click.option("--only", metavar="TOOL", multiple=True, help="Offer only the tools so named.")
 @click.option("--without", metavar="TOOL", multiple=True, help="Leave a tool out.")
-@click.option("--session", callback=_check_not_blank, help="By default, new for each start.")
-@click.option("--user", callback=_check_not_blank, help="Whose calls these are.")
+@click.option("--session", callback=not_blank, help="By default, new for each start.")
+@click.option("--user", callback=not_blank, help="Whose calls these are.")
 @click.option(
     "--sandbox",
     metavar="TEMPLATE",
-    callback=_check_not_blank,
+    callback=not_blank,
     help="Run commands in `bubblewrap`, or in a command line that has {command}.",
 )
 @click.option("--require-sandbox", is_flag=True, help="Refuse every command without --sandbox.")
@@ -69,14 +64,7 @@ def serve(
         require_sandbox=require_sandbox,
         allow_private=allow_private,
     )
-    with _policy_for(builtins.root).guard() as guard:
+    with load_policy(folder=builtins.root).guard() as guard:
         from toolveto_tools.serving import server
 
         asyncio.run(server.serve(guard, builtins, session, user))
-
-
-def _policy_for(folder: Path) -> Resolution:
-    resolution = resolve(click.get_current_context().meta.get(_NAMED), folder=folder)
-    for line in resolution.describe():
-        output.say(line)
-    return resolution
