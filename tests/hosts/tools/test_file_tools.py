@@ -484,3 +484,45 @@ class TestConfinement:
         project.text("write", path="link", content="x")
         assert (project.root / "a/new").read_text() == "x"
         assert (project.root / "link").is_symlink()
+
+
+class TestEditingNearSecrets:
+    @pytest.mark.parametrize(
+        ("start", "old", "new"),
+        [("x = ghp_", "ghp_", "ghp "), ("x = ghp_", "= g", "= "), ("password: ", "password", "pw")],
+    )
+    def test_an_edit_cannot_make_a_secret_unrecognisable(self, guarded, start, old, new):
+        text = f"{start}{noise(36)}\n"
+        path = guarded.put("a", text)
+        assert guarded.code("edit", path="a", old_string=old, new_string=new) == "permission_denied"
+        assert path.read_text() == text
+
+    @pytest.mark.parametrize(("old", "new"), [("lo", "p"), ("name", "key"), ("hello\n", "")])
+    def test_other_edits_go_ahead_even_on_its_line(self, guarded, old, new):
+        text = f"hello\nname = ghp_{noise(36)}\n"
+        path = guarded.put("a", text.encode() + "é".encode() + b"\xff")
+        guarded.text("edit", path="a", old_string=old, new_string=new)
+        assert path.read_bytes().startswith(text.replace(old, new).encode())
+
+
+class TestSlips:
+    def test_a_stray_byte_does_not_change_the_encoding(self, project):
+        path = project.put("a", "café\n".encode() + b"\xff\n")
+        assert project.text("read", path="a") == "café\n\ufffd\n"
+        assert project.text("grep", pattern="café") == "a:1:café"
+        project.text("edit", path="a", old_string="café", new_string="thé")
+        assert path.read_bytes() == "thé\n".encode() + b"\xff\n"
+
+    def test_a_folders_path_is_not_made_into_a_file(self, project):
+        assert project.code("write", path="new/", content="") == "not_a_file"
+        assert not (project.root / "new").exists()
+
+    def test_a_negated_glob_leaves_files_out(self, project):
+        for name in ("src/a.py", "src/a.js", "!a"):
+            project.put(name, "hit")
+        assert project.text("grep", pattern="hit", glob="!*.py", output="files") == "!a\nsrc/a.js"
+        assert project.text("glob", pattern=r"\!a") == "!a"
+
+    def test_an_offset_past_the_end_is_not_taken_for_no_matches(self, project):
+        project.put("a", "hit")
+        assert "smaller offset" in project.text("grep", pattern="hit", offset=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import threading
 
 from toolveto_cli.text import counted, printable
@@ -12,8 +13,11 @@ from toolveto_tools.builtin.files.encoding import Binary, Encoding, decode
 from toolveto_tools.builtin.files.excerpts import OMISSION
 from toolveto_tools.builtin.files.folders import Folder
 from toolveto_tools.builtin.files.places import Place
+from toolveto_tools.builtin.masks import Mask
 
 _LARGEST_FILE = 64 << 20
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_WORD = re.compile(r"\w+")
 # Two changes to one file must not both start from its old text, whatever names they know it by.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -38,7 +42,7 @@ def write_file(place: Place, content: str) -> str:
     return f"{verb} {printable(place.shown)} ({counted(len(saved), 'byte')})."
 
 
-def edit_file(place: Place, old: str, new: str, replace_all: bool) -> str:
+def edit_file(place: Place, old: str, new: str, replace_all: bool, mask: Mask) -> str:
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if old == new:
         message = "old_string and new_string are the same."
@@ -55,6 +59,7 @@ def edit_file(place: Place, old: str, new: str, replace_all: bool) -> str:
         count = _count_matches(plain, old, replace_all, place)
         if len(text) + count * (len(new) - len(old)) > _LARGEST_FILE:
             raise _too_large(place)
+        _refuse_unmasking(_STRAY_BYTE.sub("\ufffd", plain), old, new, mask)
         changed = _replace(text, plain, old, new)
         folder.replace(place.name, _encode(changed, encoding, place), status)
     line = plain.count("\n", 0, plain.find(old)) + 1
@@ -132,9 +137,26 @@ def _refuse_omissions(new: str, old: str) -> None:
             raise Failure("invalid_arguments", message, "Use edit on the other text alone.")
 
 
+def _refuse_unmasking(text: str, old: str, new: str, mask: Mask) -> None:
+    """A secret is known by its prefix or its name. With that changed, `read` would show it."""
+    masked = mask(text)
+    if masked == text:
+        return
+    changed = text.replace(old, new)
+    shown = _words(mask(changed)) & _words(changed)  # Not those of placeholders.
+    if shown - _words(masked) - _words(masked.replace(mask(old), new)) - _words(new):
+        message = "After this change, a value that is now redacted would no longer be recognised."
+        suggestion = "Leave the value and its name as they are, or ask the user to change them."
+        raise Failure("permission_denied", message, suggestion)
+
+
+def _words(text: str) -> set[str]:
+    return {word[0] for word in _WORD.finditer(text)}
+
+
 def _encode(text: str, encoding: Encoding, place: Place) -> bytes:
     try:
-        return encoding.mark + text.encode(encoding.codec)
+        return encoding.mark + text.encode(encoding.codec, encoding.errors)
     except UnicodeEncodeError as error:
         name, character = printable(place.shown), f"U+{ord(text[error.start]):04X}"
         message = f"{name} is in {encoding.codec}, which cannot hold {character}."

@@ -30,6 +30,7 @@ class Binary(Exception):
 class Encoding(NamedTuple):
     codec: str = "utf-8"
     mark: bytes = b""
+    errors: str = "strict"
 
 
 class Block(NamedTuple):
@@ -48,12 +49,15 @@ _PLAIN = Encoding()
 
 def decode(data: bytes) -> tuple[str, Encoding]:
     """A whole file's text, and the encoding that turns it back into the same bytes."""
-    codec, mark = _sniff(data)
+    codec, mark, _ = _sniff(data)
     try:
         return data[len(mark) :].decode(codec), Encoding(codec, mark)
     except UnicodeDecodeError:
         if codec != "utf-8":
             raise Binary from None
+    if _is_mostly_utf8(data):
+        errors = "surrogateescape"
+        return data[len(mark) :].decode(codec, errors), Encoding(codec, mark, errors)
     text, codec = _decode_legacy(data[len(mark) :])
     return text, Encoding(codec, mark)
 
@@ -69,7 +73,7 @@ def blocks(
         _sniff(os.read(descriptor, _SAMPLE))
         os.lseek(descriptor, 0, os.SEEK_SET)
     data = os.read(descriptor, min(size + 1, BLOCK))
-    codec, mark = _sniff(data)
+    codec, mark, _ = _sniff(data)
     if len(data) == size < BLOCK and codec == "utf-8":  # The usual file needs no second read.
         is_needed = is_wanted is None or is_wanted(data)
         return [Block(_normalize(data[len(mark) :]))] if is_needed else []
@@ -105,6 +109,12 @@ def _sniff(data: bytes) -> Encoding:
     raise Binary
 
 
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Whether its stray bytes are no more than its well-formed characters beyond ASCII."""
+    valid = data.decode(errors="ignore")
+    return len(data) - len(valid.encode()) <= len(valid) - len(valid.encode("ascii", "ignore"))
+
+
 def _decode_legacy(data: bytes) -> tuple[str, str]:
     try:
         return data.decode("cp1252"), "cp1252"
@@ -117,7 +127,8 @@ def _normalize(data: bytes) -> bytes:
         try:
             data.decode()
         except UnicodeDecodeError:
-            data = _decode_legacy(data)[0].encode()
+            is_utf8 = _is_mostly_utf8(data)
+            data = (data.decode(errors="replace") if is_utf8 else _decode_legacy(data)[0]).encode()
     return data.replace(b"\r\n", b"\n") if b"\r" in data else data
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 
-from toolveto_tools import Invocation
 from toolveto_tools.builtin.files.encoding import BLOCK, Block
+from toolveto_tools.builtin.masks import Mask
 
 LINE_BYTES = 2000
 PAGE_BYTES = 1 << 20
@@ -24,8 +24,8 @@ OMISSION = re.compile(rf"{re.escape(_HIDDEN)}| \[line clipped: read on with colu
 class Excerpts:
     """The lines of one block, as they may be shown apart from the rest."""
 
-    def __init__(self, block: Block, invocation: Invocation) -> None:
-        self._invocation = invocation
+    def __init__(self, block: Block, mask: Mask) -> None:
+        self._mask = mask
         text = block.in_context()
         masked = self._mask(text)
         self._safe_lines = None if masked == text else frozenset(masked.split("\n"))
@@ -39,9 +39,6 @@ class Excerpts:
             if column > 1 or is_long(line) or self._mask(label + line) != label + masked:
                 line = masked
         return label + _clip(line, column)
-
-    def _mask(self, text: str) -> str:
-        return str(self._invocation.guard.mask(text, session=self._invocation.call.session))
 
 
 def is_long(line: str) -> bool:

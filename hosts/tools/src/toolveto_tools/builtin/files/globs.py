@@ -21,6 +21,7 @@ _LONGEST_GLOB = 4096
 
 def glob_matcher(glob: str, *, at_any_depth: bool = False) -> Callable[[str], bool]:
     """A test of a relative path. With `at_any_depth`, a glob without a slash tests the name."""
+    is_negated, glob = glob.startswith("!"), glob.removeprefix("!")
     if glob.startswith(("/", "../")):
         message = "A glob cannot start with / or ../."
         raise Failure("invalid_pattern", message, "Give the folder as path, and the rest as glob.")
@@ -30,7 +31,7 @@ def glob_matcher(glob: str, *, at_any_depth: bool = False) -> Callable[[str], bo
     except (re2.error, UnicodeError):
         message = "The glob has an unclosed brace or a bad range."
         raise Failure("invalid_pattern", message, "Write it as in src/**/*.{js,ts}.") from None
-    return lambda path: regex.fullmatch(_encoded(path)) is not None
+    return lambda path: (regex.fullmatch(_encoded(path)) is None) == is_negated
 
 
 class IgnoreFile:

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from toolveto_cli.text import counted, printable
-from toolveto_tools import Attachment, Failure, Invocation, Output
+from toolveto_tools import Attachment, Failure, Output
 from toolveto_tools.builtin.files.encoding import Binary, Block, blocks
 from toolveto_tools.builtin.files.excerpts import PAGE_BYTES, Excerpts, is_long
 from toolveto_tools.builtin.files.places import Place
+from toolveto_tools.builtin.masks import Mask
 
 _LARGEST_ATTACHMENT = 20 << 20
 _NOTE_BYTES = 100
@@ -26,14 +27,12 @@ _MEDIA = {
 }
 
 
-def read_file(
-    place: Place, offset: int, limit: int, column: int, invocation: Invocation
-) -> str | Output:
+def read_file(place: Place, offset: int, limit: int, column: int, mask: Mask) -> str | Output:
     with place.open_parent() as folder, folder.reading(place.name) as (descriptor, status):
         if media_type := _media_type(place.name, descriptor):
             return _attach(place, media_type, descriptor, status.st_size)
         try:
-            return _page(blocks(descriptor, status.st_size), offset, limit, column, invocation)
+            return _page(blocks(descriptor, status.st_size), offset, limit, column, mask)
         except Binary:
             message = f"{printable(place.shown)} is binary ({counted(status.st_size, 'byte')})."
             raise Failure("binary_file", message, "Use a program that knows its format.") from None
@@ -70,9 +69,7 @@ def _attach(place: Place, media_type: str, descriptor: int, size: int) -> Output
     return Output(f"{description} is attached.", attachments=(attachment,))
 
 
-def _page(
-    text: Iterable[Block], offset: int, limit: int, column: int, invocation: Invocation
-) -> str:
+def _page(text: Iterable[Block], offset: int, limit: int, column: int, mask: Mask) -> str:
     page: list[str] = []
     room, passed = PAGE_BYTES - _NOTE_BYTES, 0
     for block in text:
@@ -86,7 +83,7 @@ def _page(
         is_all = not (block.before or block.after or skip) and count <= limit and column == 1
         if is_all and len(block.lines) <= room and not any(map(is_long, lines)):
             return whole
-        excerpts = Excerpts(block, invocation)
+        excerpts = Excerpts(block, mask)
         for line in lines:
             shown = excerpts.show(line, column=column) + "\n"
             room -= len(shown.encode())

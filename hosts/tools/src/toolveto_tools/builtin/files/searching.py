@@ -18,6 +18,7 @@ from toolveto_tools.builtin.files.folders import Folder
 from toolveto_tools.builtin.files.patterns import Pattern
 from toolveto_tools.builtin.files.places import Place, may_read
 from toolveto_tools.builtin.files.walking import walk
+from toolveto_tools.builtin.masks import Mask, mask_of
 
 Report = Literal["lines", "files", "count"]
 #: One result, which is made into text only if it is on the page.
@@ -85,7 +86,7 @@ class Search:
                     return
                 if report == "lines":
                     listing = listing or _Listing(
-                        block, first_line, path, pattern, context, self.invocation
+                        block, first_line, path, pattern, context, mask_of(self.invocation)
                     )
                     yield listing.finding(start, match)
             if block.after:
@@ -109,7 +110,7 @@ class _Listing:
     path: str
     pattern: Pattern
     context: int
-    invocation: Invocation
+    mask: Mask
     _excerpts: Excerpts | None = None
     _counted: int = 0
     _shown: int = 0
@@ -119,7 +120,7 @@ class _Listing:
 
     def _lines(self, start: int, match: int) -> Iterator[str]:
         text = self.block.lines
-        self._excerpts = self._excerpts or Excerpts(self.block, self.invocation)
+        self._excerpts = self._excerpts or Excerpts(self.block, self.mask)
         self.number += text.count(b"\n", self._counted, start)
         self._counted = at = start
         number = self.number
@@ -151,6 +152,8 @@ def page(findings: Iterator[Finding], offset: int, limit: int) -> str:
             shown.append(text)
     except _OutOfTime:
         shown.append(f"[Stopped after {_SECONDS} s. Search a smaller folder.]")
+    if not shown and offset > 1:
+        return f"There are fewer than {offset} results. Use a smaller offset."
     return "\n".join(shown) or _NOTHING
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from toolveto_tools import Invocation, Output, Tool, tool
+from toolveto_tools import Failure, Invocation, Output, Tool, tool
 from toolveto_tools.builtin.files.changing import edit_file, write_file
 from toolveto_tools.builtin.files.excerpts import LAST_COLUMN
 from toolveto_tools.builtin.files.globs import glob_matcher
@@ -13,6 +13,7 @@ from toolveto_tools.builtin.files.patterns import Pattern
 from toolveto_tools.builtin.files.places import READ_TITLE, visiting
 from toolveto_tools.builtin.files.reading import list_folder, read_file
 from toolveto_tools.builtin.files.searching import Report, Search, page
+from toolveto_tools.builtin.masks import mask_of
 
 Offset = Annotated[int, Meta(ge=1, le=10**12)]
 Limit = Annotated[int, Meta(ge=1, le=2000)]
@@ -44,7 +45,7 @@ def _read(root: str) -> Tool:
             column: The first character to show of each line, for a line that was clipped.
         """
         with visiting(root, path, invocation) as place:
-            return read_file(place, offset, limit, column, invocation)
+            return read_file(place, offset, limit, column, mask_of(invocation))
 
     return read
 
@@ -59,6 +60,9 @@ def _write(root: str) -> Tool:
             content: All of its text. An existing file keeps its encoding and line endings.
         """
         with visiting(root, path, invocation) as place:
+            if path.endswith("/"):
+                message = "The path ends in /, so it names a folder."
+                raise Failure("not_a_file", message, "Name a file. Its folders are made with it.")
             return write_file(place, content)
 
     return write
@@ -83,7 +87,7 @@ def _edit(root: str) -> Tool:
             replace_all: Replace it wherever it is, however often.
         """
         with visiting(root, path, invocation) as place:
-            return edit_file(place, old_string, new_string, replace_all)
+            return edit_file(place, old_string, new_string, replace_all, mask_of(invocation))
 
     return edit
 
@@ -126,7 +130,7 @@ def _grep(root: str) -> Tool:
         Args:
             pattern: An RE2 regular expression, matched within each line.
             path: The folder or file to search.
-            glob: Search only such files, as in *.py or src/**/*.{js,ts}.
+            glob: Search only such files, as in *.py or src/**/*.{js,ts}. A leading ! skips them.
             ignore_case: Match either letter case.
             literal: Take the pattern as plain text.
             context: How many lines to show before and after each match.

@@ -12,6 +12,7 @@ import msgspec
 
 from toolveto import Result, ToolError
 from toolveto_tools import Failure, Invocation, Tool, tool
+from toolveto_tools.builtin.masks import mask_of
 from toolveto_tools.builtin.shell import process
 from toolveto_tools.builtin.shell.capture import Capture
 from toolveto_tools.builtin.shell.sandbox import NO_SANDBOX, fill, parse_template
@@ -69,7 +70,7 @@ def bash_tool(
             code = await process.run(arguments, cwd, _environment(env), timeout, capture)
         except (OSError, ValueError) as error:
             raise _not_started(error) from None
-        text = await asyncio.to_thread(capture.text, invocation.guard.mask)
+        text = await asyncio.to_thread(capture.text, mask_of(invocation))
         metadata = {"exit_code": code, "truncated": capture.truncated}
         return Result(text, _error_of(code, timeout), metadata)
 

@@ -1,6 +1,7 @@
 """The start and the end of a command's output, in bounded memory."""
 
-from toolveto_tools.builtin.shell.cutting import MARGIN, Mask, end_of, start_of
+from toolveto_tools.builtin.cutting import MARGIN, end_of, start_of
+from toolveto_tools.builtin.masks import Mask
 
 MAX_OUTPUT_BYTES = 256 * 1024
 

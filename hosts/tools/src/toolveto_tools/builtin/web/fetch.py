@@ -13,7 +13,8 @@ import attrs
 
 from toolveto import Result, ToolError
 from toolveto_tools import Failure, Invocation, Tool, tool
-from toolveto_tools.builtin.shell.cutting import MARGIN, Mask, start_of
+from toolveto_tools.builtin.cutting import MARGIN, start_of
+from toolveto_tools.builtin.masks import Mask, mask_of
 from toolveto_tools.builtin.web.addresses import Destinations, Resolver, system_resolver
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class _Fetch:
             response = await self._download(url)
             if response.location is not None:
                 return await self._follow(url, response.location)
-            result = await asyncio.to_thread(_result_of, response, self.invocation.guard.mask)
+            result = await asyncio.to_thread(_result_of, response, mask_of(self.invocation))
         except Failure as failure:
             return Result(error=failure.error)
         # Relative links need their base. Other text stays whole, so that rules can read its JSON.

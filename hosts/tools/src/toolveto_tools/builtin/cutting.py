@@ -1,9 +1,9 @@
 """Where text can be cut before the policy sees it, since half a secret is not recognised."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-Mask = Callable[[str], object]
+from toolveto_tools.builtin.masks import Mask
 
 #: How much text to keep beyond a cut, in order to see what the cut would split.
 MARGIN = 64 * 1024
@@ -39,4 +39,4 @@ def _cuts(text: str, origin: int, direction: int) -> Iterator[int]:
 def _is_clean(text: str, cut: int, mask: Mask) -> bool:
     """Whether the two sides are masked apart just as they are together."""
     before, after = text[max(cut - MARGIN, 0) : cut], text[cut : cut + MARGIN]
-    return f"{mask(before)}{mask(after)}" == mask(before + after)
+    return mask(before) + mask(after) == mask(before + after)
