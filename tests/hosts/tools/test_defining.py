@@ -1,17 +1,19 @@
 import asyncio
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import attrs
 import jsonschema
+import msgspec
 import pytest
 
-from support import guard_of, in_threads, rule
-from toolveto import Call
-from toolveto_tools import DefinitionError, Executor, Request, Toolbox, tool
+from support import guard_of, in_threads, rule, watch
+from toolveto import Call, thaw
+from toolveto_tools import DefinitionError, Executor, Invocation, Request, Toolbox, tool
 
 
 class Speed(enum.Enum):
@@ -143,6 +145,7 @@ def test_an_explicit_schema():
 def takes_a_function(then: Callable): ...
 def takes_anything(**args: int): ...
 def has_no_type(amount): ...
+def takes_bytes(blobs: list[bytes]): ...
 def streams():
     yield 1
 
@@ -154,6 +157,11 @@ def streams():
         (takes_anything, {}, "cannot be given by name"),
         (has_no_type, {}, "amount has no type"),
         (streams, {}, "generator"),
+        (takes_bytes, {}, "only as base64"),
+        ("refund", {}, "not a function"),
+        (has_no_type, {"schema": {"properties": {"sum": {}}}}, "does not fit its schema.*sum"),
+        (print, {"schema": "{}"}, "not of an object"),
+        (print, {"concurrency": 1.5}, "whole number"),
         (lambda: 1, {}, "needs a name"),
         (print, {"schema": {"properties": {"a": {"type": "nope"}}}}, "schema is not valid"),
         (print, {"schema": {"$ref": "other.json"}}, "schema is not valid"),
@@ -224,3 +232,84 @@ def test_a_fork_owns_its_tools_and_rules():
         assert (fork.remove("a"), fork.get("c"), box.get("b").description) == (False, None, "")
     assert (fork.tools(), fork.guard.check(Call("b")).verdict) == ([], "deny")
     assert [each["name"] for each in box.schemas("mcp")] == ["a", "b", "c"]
+
+
+def taking(hint, *default):
+    def take(value):
+        return repr(value)
+
+    take.__annotations__, take.__defaults__ = {"value": hint}, default
+    return tool(take)
+
+
+@dataclasses.dataclass
+class Payment:
+    amount: int = 500
+
+
+@attrs.frozen
+class Private:
+    _path: str
+
+
+class Terse(msgspec.Struct, omit_defaults=True, tag=True, rename="camel"):
+    most_rows: int = 500
+
+
+class Other(msgspec.Struct, tag=True): ...
+
+
+@pytest.mark.parametrize(
+    ("take", "args", "seen"),
+    [
+        (taking(list[Payment]), {"value": [{}]}, [{"amount": 500}]),
+        (taking(Private), {"value": {"_path": ".env"}}, {"_path": ".env"}),
+        (taking(Terse), {"value": {"type": "Terse"}}, {"type": "Terse", "mostRows": 500}),
+        (taking(dict[int, Speed]), {"value": {"1": "fast"}}, {"1": "fast"}),
+        (taking(Path, Path("out")), {}, "out"),
+        (tool(lambda value=500: 1, name="take", schema={"properties": {"value": {}}}), {}, 500),
+    ],
+)
+def test_rules_see_all_that_the_handler_gets(take, args, seen):
+    box = Toolbox(guard_of())
+    box.register(take)
+    events = watch(box.guard)
+    assert asyncio.run(Executor(box).execute(Request("take", args))).error is None
+    assert thaw(events[0].call.args) == {"value": seen}
+
+
+@pytest.mark.parametrize("args", ['{"value": 1e999}', {"value": float("nan")}])
+def test_a_number_must_be_finite(args):
+    assert "value: a number is too large, or is NaN" in call(taking(float | None, 1), args).text
+
+
+def test_the_model_cannot_see_or_set_what_the_host_has_bound():
+    def query(text: str, token: str, invocation: Annotated[Invocation, "Ours."]):
+        """Look something up, in a sentence
+        that wraps."""
+        return [token, invocation.call.session]
+
+    bound = tool(functools.partial(query, token="ours"), name="query")
+    assert list(bound.schema["properties"]) == ["text"]
+    assert bound.description == "Look something up, in a sentence\nthat wraps."
+    assert call(bound, {"text": "a"}).data == ["ours", "s"]
+    assert call(bound, {"text": "a", "token": "theirs"}).error.details["fields"] == ["token"]
+
+
+def test_strict_schemas_hold_only_what_the_provider_takes():
+    def exported(a_tool, form):
+        box = Toolbox(guard_of())
+        box.register(a_tool)
+        [schema] = box.schemas(form, strict=True)
+        return schema.get("function", schema)
+
+    counted = taking(Annotated[int, msgspec.Meta(ge=1)])
+    properties = exported(counted, "anthropic")["input_schema"]["properties"]
+    assert properties == {"value": {"type": "integer", "description": "(minimum: 1)"}}
+    assert call(counted, {"value": 0}).error.code == "invalid_arguments"
+    assert "$defs" not in str(taking(Terse | Other).schema)
+    assert exported(taking(Folder), "openai")["strict"]
+    assert "strict" not in exported(taking(Folder), "anthropic")
+    for field in (True, {"type": "string", "not": {"const": "a"}}):
+        schema = {"properties": {"a": field}, "additionalProperties": False}
+        assert "strict" not in exported(tool(takes_anything, schema=schema), "openai")

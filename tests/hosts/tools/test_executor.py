@@ -275,3 +275,43 @@ async def test_a_model_that_may_not_page_gets_the_whole_result():
     dump = tool(lambda: "x" * 300, name="dump")
     executor = executor_of(dump, rules=[rule("denylist", scope="read_result")], inline_chars=200)
     assert (await executor.execute(request("dump"))).data == "x" * 300
+
+
+async def test_a_retry_gets_the_arguments_that_were_judged():
+    @tool
+    async def grow(items: list[int]):
+        items.append(9)
+        return items
+
+    async def twice(_invocation, proceed):
+        await proceed()
+        return await proceed()
+
+    result = await executor_of(grow, interceptors=[twice]).execute(request("grow", items=[1]))
+    assert result.data == [1, 9]
+
+
+async def test_a_cancellation_within_a_handler_does_not_lose_the_batch():
+    @tool
+    async def wait():
+        future = asyncio.Future()
+        future.cancel()
+        await future
+
+    failed, paid = await executor_of(wait, pay).batch([request("wait"), request("pay")])
+    assert (failed.error.code, paid.data) == ("tool_error", "paid 500")
+
+
+async def test_an_admitted_call_does_not_run_once_its_toolbox_is_closed():
+    runs = []
+    executor = executor_of(tool(lambda: runs.append(1), name="note"))
+    admission = await executor.admit(request("note"))
+    executor.toolbox.close()
+    assert (await executor.run(admission)).error
+    assert runs == []
+
+
+async def test_a_request_that_was_never_judged_has_no_record():
+    admission = await executor_of().admit(request("missing"))
+    with pytest.raises(ValueError, match="never reached the guard"):
+        admission.to_record()

@@ -34,7 +34,8 @@ class Admission:
 
     def to_record(self) -> dict[str, Any]:
         """JSON for the executor's `restore`. It is not masked, and whoever edits it decides."""
-        assert self.decision is not None
+        if self.decision is None:
+            raise ValueError("this request never reached the guard. Run it to get its error.")
         return {
             "version": _RECORD_VERSION,
             "call": thaw(attrs.asdict(self.decision.call, recurse=False)),

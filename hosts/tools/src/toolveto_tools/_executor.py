@@ -145,7 +145,7 @@ class Executor:
         self, admission: Admission, call: Call, supplies: Sequence[Supplied]
     ) -> tuple[Result, tuple[Attachment, ...]]:
         tool, values = admission.tool, admission.values
-        if tool is None or tool.name != call.tool:
+        if tool is None or tool.name != call.tool or not self.toolbox.get(tool.name):
             return Result(error=ToolError("unknown_tool", f"{call.tool} is no longer here.")), ()
         try:
             if values is None:

@@ -14,7 +14,9 @@ Form = Literal["openai", "anthropic", "mcp"]
 
 def export(tool: Tool, description: str, form: Form, strict: bool) -> dict[str, Any]:
     head = {"name": tool.exported_name, "description": description}
-    closed = _schemas.strict(tool.schema) if strict and form != "mcp" else None
+    closed = None
+    if strict and form != "mcp":
+        closed = _schemas.strict(tool.schema, takes_references=form == "openai")
     schema, mark = copy.deepcopy(closed or tool.schema), {"strict": True} if closed else {}
     if form == "openai":
         return {"type": "function", "function": {**head, "parameters": schema, **mark}}

@@ -11,30 +11,32 @@ import docstring_parser
 import msgspec
 
 from toolveto import thaw
-from toolveto_tools._schemas import Schema, tidied, with_properties
+from toolveto_tools._judged import as_judged
+from toolveto_tools._schemas import Schema, nodes, tidied, with_properties
 from toolveto_tools._validation import Validator, invalid
 from toolveto_tools._values import DefinitionError, Supplied
 
 SESSION = "session_id"
 Args = dict[str, Any]
 
+_JSON_TYPES = (str, int, float, bool, list, dict)
+
 
 class Parameters:
     def __init__(self, handler: Callable[..., Any], schema: Mapping[str, Any] | None) -> None:
-        parameters = inspect.signature(handler).parameters
+        bound = handler.keywords if isinstance(handler, functools.partial) else {}
+        signature = inspect.signature(handler)
+        parameters = {
+            name: each for name, each in signature.parameters.items() if name not in bound
+        }
         hints = _hints(handler)
         docs = docstring_parser.parse(inspect.getdoc(_function(handler)) or "")
-        self.description = "\n\n".join(
-            filter(None, [docs.short_description, docs.long_description])
-        )
+        gap = "\n\n" if docs.blank_after_short_description else "\n"
+        self.description = gap.join(filter(None, [docs.short_description, docs.long_description]))
         self.takes_session = SESSION in parameters
         #: The parameters that the host fills in, with their types.
-        self.supplied = {
-            name: hint
-            for name in parameters
-            if inspect.isclass(hint := hints.get(name)) and Supplied in getattr(hint, "__mro__", ())
-        }
-        self._hidden = {*self.supplied, *([SESSION] if self.takes_session else [])}
+        self.supplied = {name: cls for name in parameters if (cls := _supplied(hints.get(name)))}
+        self._hidden = {*self.supplied, *bound, *([SESSION] if self.takes_session else [])}
         self._record: Any = None
         if schema is None:
             own = [each for name, each in parameters.items() if name not in self._hidden]
@@ -42,6 +44,8 @@ class Parameters:
             self.schema = _described(_schema_of(self._record), docs)
         else:
             self.schema = self._explicit(thaw(schema))
+            _check_takes(signature, self.schema)
+            self._defaults = _defaults_of(self.schema, parameters)
         self._validator = Validator(self.schema)
 
     def read(self, args: Args) -> tuple[Args, Args]:
@@ -53,9 +57,8 @@ class Parameters:
         if self._record is None:
             if taken := self._hidden & args.keys():
                 raise invalid(f"{min(taken)}: there is no such argument", sorted(taken))
-            for name, field in self.schema["properties"].items():
-                if isinstance(field, dict) and field.get("default") is not None:
-                    args.setdefault(name, thaw(field["default"]))
+            for name, default in self._defaults.items():
+                args.setdefault(name, thaw(default))
             return args, args
         try:
             # The schema has checked the types. Being lax here only lets 2.0 be an int.
@@ -64,17 +67,46 @@ class Parameters:
             cause, _, place = str(error).partition(" - at `$.")
             field = place.removesuffix("`")
             raise invalid(f"{field}: {cause}" if field else cause, [field]) from None
-        shown = msgspec.to_builtins(record, enc_hook=str)
-        given = {name: value for name, value in shown.items() if value is not None or name in args}
-        return given, msgspec.structs.asdict(record)
+        values = msgspec.structs.asdict(record)
+        given = {
+            name: as_judged(value)
+            for name, value in values.items()
+            if name in args or not (value is None or value is msgspec.UNSET)
+        }
+        return given, values
 
     def _explicit(self, schema: Schema) -> Schema:
-        if schema.setdefault("type", "object") != "object":
+        if not isinstance(schema, dict) or schema.setdefault("type", "object") != "object":
             raise DefinitionError('its schema is not of an object. Give it "type": "object".')
         schema = with_properties(schema)
         if clash := self._hidden & set(schema["properties"]):
             raise DefinitionError(f"the model may not supply {min(clash)}. Take it off the schema.")
         return schema
+
+
+def _supplied(hint: Any) -> type | None:
+    cls = typing.get_args(hint)[0] if typing.get_origin(hint) is typing.Annotated else hint
+    return cls if Supplied in getattr(cls, "__mro__", ()) else None
+
+
+def _check_takes(signature: inspect.Signature, schema: Schema) -> None:
+    try:
+        signature.bind_partial(**dict.fromkeys(schema["properties"]))
+    except TypeError as error:
+        raise DefinitionError(
+            f"the function does not fit its schema ({error}). Add that parameter, or **args."
+        ) from None
+
+
+def _defaults_of(schema: Schema, parameters: Mapping[str, inspect.Parameter]) -> Args:
+    """An explicit schema's defaults, or else the function's own, where they are JSON values."""
+    defaults = {}
+    for name, field in schema["properties"].items():
+        if isinstance(field, dict) and field.get("default") is not None:
+            defaults[name] = field["default"]
+        elif name in parameters and type(parameters[name].default) in _JSON_TYPES:
+            defaults[name] = parameters[name].default
+    return defaults
 
 
 def _function(handler: Any) -> Any:
@@ -100,7 +132,8 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
             raise DefinitionError(f"{name} has no type. Annotate it, or pass schema=.")
         hint = _with_note(hints[name])
         try:
-            _schema_of(hint)
+            if any("contentEncoding" in node for node in nodes(_schema_of(hint))):
+                raise TypeError("rules would see bytes only as base64")
         except (TypeError, NameError) as error:
             raise DefinitionError(
                 f"the type of {name} is not supported ({str(error).splitlines()[-1]}). "
@@ -108,6 +141,8 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
             ) from None
         if isinstance(default, (list, dict, set)):
             default = msgspec.field(default_factory=functools.partial(thaw, default))
+        elif isinstance(default, PurePath):  # msgspec cannot write it into a schema.
+            default = msgspec.field(default_factory=functools.partial(type(default), default))
         fields.append((name, hint) if default is parameter.empty else (name, hint, default))
     try:
         record = msgspec.defstruct("Arguments", fields, kw_only=True)

@@ -1,5 +1,6 @@
 """From a model's request to the call that rules judge and the values that a handler gets."""
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -76,4 +77,13 @@ def _own_copy(args: Mapping[str, Any] | str | None) -> dict[str, Any]:
         raise invalid(f"their text {error}".removesuffix(".")) from None
     if not isinstance(value, dict):
         raise invalid(f"they are {json_text.describe_type(value)}, not an object")
+    for name, item in value.items():
+        if not _is_finite(item):  # The validator would take it for null, and no limit holds NaN.
+            raise invalid(f"{name[:100]}: a number is too large, or is NaN", [name[:100]])
     return value
+
+
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, (dict, list)):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)

@@ -13,6 +13,7 @@ import msgspec
 
 from toolveto import Result, ToolError, ToolFailed, record_fields
 from toolveto_tools._parameters import SESSION
+from toolveto_tools._reading import read_again
 from toolveto_tools._tool import Invocation
 from toolveto_tools._values import Attachment, Failure, Output, Supplied
 
@@ -28,7 +29,7 @@ class Run:
     ) -> None:
         self._invocation = invocation
         self._tool = invocation.tool
-        self._values = values
+        self._values: dict[str, Any] | None = values
         self._supplies = supplies
         self._thread: Future[Any] | None = None
         self._is_over = False
@@ -48,6 +49,10 @@ class Run:
             return Result(error=failure.error), ()
         except (Exception, SystemExit) as error:
             return Result(error=error), ()
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            return Result(error="Something that the tool was waiting for was cancelled."), ()
         finally:
             self._is_over = True
             if slots and self._thread:  # A thread cannot be stopped, and still counts.
@@ -82,9 +87,12 @@ class Run:
         return await value if inspect.isawaitable(value) else value
 
     def _with_supplies(self) -> dict[str, Any]:
-        parameters, values = self._tool.parameters, dict(self._values)
+        parameters, first, self._values = self._tool.parameters, self._values, None
+        # A retry reads them afresh, since the handler may have changed those of the first try.
+        call, guard = self._invocation.call, self._invocation.guard
+        values = read_again(self._tool, call, guard) if first is None else dict(first)
         if parameters.takes_session:
-            values[SESSION] = self._invocation.call.session
+            values[SESSION] = call.session
         for name, cls in parameters.supplied.items():
             offered = (
                 each for each in (self._invocation, *self._supplies) if isinstance(each, cls)

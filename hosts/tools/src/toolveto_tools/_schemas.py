@@ -1,5 +1,6 @@
 """Putting JSON Schemas into the form that strict providers accept."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,18 @@ _TABLES_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLE_SCHEMAS = ("items", "additionalProperties", "propertyNames")
 _TYPES = {str: "string", int: "integer", bool: "boolean", type(None): "null"}
+_LEFT_OUT = ("$defs", "title", "discriminator")
+
+# What the strict modes of OpenAI and Anthropic both take.
+_STRICT_KEYS = frozenset(
+    ("type", "description", "enum", "const", "anyOf", "$ref", "$defs", "items")
+) | {"properties", "required", "additionalProperties"}
+# One or the other refuses these, so a model is told them in words. Validation still keeps to them.
+_LIMITS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "format", "minItems", "maxItems", "uniqueItems"),
+)
+_NOTES = ("default", "title", "examples", "$schema", "$comment", "deprecated")
 
 
 def tidied(schema: Schema) -> Schema:
@@ -18,7 +31,7 @@ def tidied(schema: Schema) -> Schema:
     recursive: set[str] = set()
 
     def tidy(node: Schema, within: tuple[str, ...] = ()) -> Schema:
-        node = {key: value for key, value in node.items() if key not in ("$defs", "title")}
+        node = {key: value for key, value in node.items() if key not in _LEFT_OUT}
         if name := node.get("$ref", "").removeprefix(_DEFINITIONS):
             if name in within:
                 recursive.add(name)
@@ -40,13 +53,14 @@ def with_properties(schema: Schema) -> Schema:
     return {**node, "properties": node.get("properties", {})} if _is_object(node) else node
 
 
-def strict(schema: Schema) -> Schema | None:
-    """As OpenAI's strict mode wants it, with null for "left out". None if it has an open part."""
-    if any(map(_is_open, _nodes(schema))):
+def strict(schema: Schema, *, takes_references: bool) -> Schema | None:
+    """As strict modes want it, with null for "left out". None if they cannot express it."""
+    known = _STRICT_KEYS.union(_LIMITS, _NOTES) - (set() if takes_references else {"$ref"})
+    if any(_is_open(node) or node.keys() - known for node in nodes(schema)):
         return None
 
     def require_all(node: Schema) -> Schema:
-        node = _mapped({key: value for key, value in node.items() if key != "default"}, require_all)
+        node = _mapped(_with_limits_in_words(node), require_all)
         if not _is_object(node):
             return node
         required, properties = node.get("required", ()), node["properties"]
@@ -54,6 +68,13 @@ def strict(schema: Schema) -> Schema | None:
         return {**node, "properties": nullable, "required": list(properties)}
 
     return require_all(schema)
+
+
+def _with_limits_in_words(node: Schema) -> Schema:
+    kept = {key: value for key, value in node.items() if key in _STRICT_KEYS}
+    if limits := ", ".join(f"{key}: {json.dumps(node[key])}" for key in _LIMITS if key in node):
+        kept["description"] = f"{node.get('description', '')} ({limits})".lstrip()
+    return kept
 
 
 def _completed(node: Schema) -> Schema:
@@ -82,7 +103,8 @@ def _is_object(node: Schema) -> bool:
 
 def _is_open(node: Schema) -> bool:
     if _is_object(node):
-        return node.get("additionalProperties") is not False
+        takes_anything = any(isinstance(each, bool) for each in node["properties"].values())
+        return takes_anything or node.get("additionalProperties") is not False
     if node.get("type") == "array":
         return not isinstance(node.get("items"), dict) or "prefixItems" in node
     return node.keys().isdisjoint(("type", "anyOf", "$ref"))
@@ -103,7 +125,7 @@ def _mapped(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
     return changed
 
 
-def _nodes(schema: Schema) -> Iterator[Schema]:
+def nodes(schema: Schema) -> Iterator[Schema]:
     pending = [schema]
 
     def note(child: Schema) -> Schema:

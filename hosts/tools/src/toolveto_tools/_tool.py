@@ -108,6 +108,8 @@ def tool(handler: Callable[..., Any] | None = None, /, **options: Unpack[Options
 
 
 def _check(handler: Callable[..., Any], name: str, options: Options) -> None:
+    if not callable(handler):
+        raise DefinitionError("it is not a function. To name a tool, write @tool(name=...).")
     if unknown := options.keys() - Options.__annotations__.keys():
         known = ", ".join(Options.__annotations__)
         raise DefinitionError(f"the option {min(unknown)} is unknown. Use one of: {known}.")
@@ -121,6 +123,8 @@ def _check(handler: Callable[..., Any], name: str, options: Options) -> None:
         value = options.get(key)
         if value is not None and not (isinstance(value, (int, float)) and value > 0):
             raise DefinitionError(f"{key} must be above 0. Leave it out for no limit.")
+    if not isinstance(options.get("concurrency") or 1, int):
+        raise DefinitionError("concurrency must be a whole number. Leave it out for no limit.")
 
 
 def _check_title(title: str | None, schema: Schema) -> None:
