@@ -1,0 +1,1 @@
+"""Serving clients: the terminal, editors and HTTP."""

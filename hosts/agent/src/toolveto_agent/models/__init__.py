@@ -1,0 +1,1 @@
+"""Talking to a model. Nothing here knows of turns, tools or guards."""

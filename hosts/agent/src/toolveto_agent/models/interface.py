@@ -1,0 +1,99 @@
+"""What the loop needs of a model."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from toolveto import ToolvetoError
+from toolveto_tools import Attachment
+
+
+@attrs.frozen
+class ModelCall:
+    """A model's request for a tool. Its arguments are the text that it wrote, valid or not."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@attrs.frozen
+class Entry:
+    """One message of a conversation."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ModelCall, ...] = ()
+    #: For a tool's result: the call that it answers.
+    call_id: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    is_error: bool = False
+    #: The loop wrote it, as a hand-off or a summary, and not the user or the model.
+    is_note: bool = False
+
+
+@attrs.frozen
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    requests: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.requests + other.requests,
+        )
+
+
+@attrs.frozen
+class Prompt:
+    instructions: str
+    entries: Sequence[Entry]
+    #: As `Toolbox.schemas("openai")` gives them.
+    tools: Sequence[Mapping[str, Any]] = ()
+    #: The JSON Schema that the final answer must fit.
+    output_schema: Mapping[str, Any] | None = None
+    #: Whether that schema is in the form that strict providers accept.
+    is_strict: bool = False
+
+
+@attrs.frozen
+class Delta:
+    kind: Literal["text", "reasoning"]
+    text: str
+
+
+@attrs.frozen
+class Reply:
+    """The whole answer. For a refusal, `text` is the model's explanation."""
+
+    text: str = ""
+    calls: tuple[ModelCall, ...] = ()
+    finish: Literal["stop", "refusal", "length"] = "stop"
+    #: Zero tokens if the provider did not say.
+    usage: Usage = Usage(requests=1)
+
+
+class ModelError(ToolvetoError):
+    """The model gave no whole reply. The message has the cause and the fix, and no key."""
+
+    def __init__(self, message: str, *, retryable: bool = False, is_too_long: bool = False) -> None:
+        super().__init__(message)
+        #: The reply broke off, and asking again may work.
+        self.retryable = retryable
+        #: The prompt does not fit the model's window.
+        self.is_too_long = is_too_long
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def context_tokens(self) -> int:
+        """The size of its window."""
+
+    def stream(self, prompt: Prompt) -> AsyncGenerator[Delta | Reply, None]:
+        """Deltas as they come, and then one Reply. Raises ModelError."""

@@ -1,0 +1,1 @@
+"""Running a turn. Nothing here knows of a provider or a client."""
