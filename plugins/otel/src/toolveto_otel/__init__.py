@@ -1,16 +1,22 @@
 """Kind `otel`: an OpenTelemetry span for every call, and metrics."""
 
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from attrs.validators import gt, le
 
 import toolveto
-from toolveto import Context, Event
+from toolveto import Context, Event, Guard
 from toolveto_otel._attributes import Content, Describer
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+__all__ = ["tracer_for"]
+
+#: The open rules, oldest first, with what the `shared` of each one's guard is made of.
+_open: dict["Otel", dict[str, Any]] = {}
 
 
 @toolveto.kind("otel", effect="inspect", needs_scope=False, on_error="continue")
@@ -40,12 +46,25 @@ class Otel:
 
             describer = Describer(frozenset(self.content), self.max_content_chars)
             self._telemetry = Telemetry(describer, self.flush_seconds)
+            _open[self] = vars(ctx.shared)
 
     def close(self) -> None:
         if self._telemetry:
+            _open.pop(self, None)
             self._telemetry.close()
 
     @toolveto.hookimpl
     def observe(self, event: Event, ctx: Context) -> None:
         if self._telemetry:
             self._telemetry.record(event, ctx.mask)
+
+
+def tracer_for(guard: Guard) -> "Tracer | None":
+    """The tracer of a guard's `otel` rule, for a host's own spans. None if it has no open one."""
+    if not _open or all(rule.kind != "otel" for policy in guard.policies for rule in policy.rules):
+        return None
+    # A guard opens copies of its policy's rules, and only its store tells whose they are.
+    shared = vars(guard.shared)
+    return next(
+        (rule._telemetry.tracer for rule, its in _open.copy().items() if its == shared), None
+    )

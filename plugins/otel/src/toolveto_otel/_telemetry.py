@@ -74,10 +74,15 @@ class Telemetry:
         self._is_closed = False
         atexit.register(self.close)
 
+    @property
+    def tracer(self) -> trace.Tracer:
+        tracer: trace.Tracer = self._tracer.current()
+        return tracer
+
     def record(self, event: Event, mask: Mask) -> None:
         step = Step()
         if event.call.tool:
-            step = self._spans.record(self._tracer.current(), event, mask)
+            step = self._spans.record(self.tracer, event, mask)
         if not step.is_repeat:
             self._metrics.current().record(event, step)
 
