@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import getpass
-import hashlib
 import os
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 
-import attrs
-
-from toolveto import Policy, ToolvetoError
-from toolveto_cli.resolution import Choice, Resolution, load
+from toolveto import ToolvetoError
+from toolveto_cli.lasting import outliving_the_process
+from toolveto_cli.resolution import Choice, load
 from toolveto_coding_agents.client import state_folder
 from toolveto_coding_agents.gatekeeper import Gatekeeper
 
@@ -42,7 +40,8 @@ class LoadedPolicy:
     def __init__(self, choices: tuple[Choice, ...], environ: Mapping[str, str]) -> None:
         began = time.time_ns() - _CLOCK_GRAIN_NANOSECONDS
         self._variables = _NotedVariables(environ)
-        resolution = _for_hooks(load(choices, self._variables))
+        loaded = load(choices, self._variables)
+        resolution = outliving_the_process(loaded, Path(state_folder(), "hooks"))
         self.description = "".join(f"{line}\n" for line in resolution.describe())
         self._files = [file for layer in resolution.layers for file in layer.policy.files]
         self._signature = signature(self._files)
@@ -129,20 +128,6 @@ class _NotedVariables(Mapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._environ)
-
-
-def _for_hooks(resolution: Resolution) -> Resolution:
-    """A hook has no terminal to ask at, and its state must outlive any one process."""
-    root, *forks = resolution.layers
-    settings = dict(root.policy.root_settings)
-    if "approver" in settings and settings["approver"].name == "terminal":
-        del settings["approver"]
-    if "state" not in settings or settings["state"].name == "memory":
-        name = hashlib.sha256(os.fsencode(root.policy.name)).hexdigest()[:16]
-        state = {"state": {"url": f"sqlite:///{name}.db"}}
-        settings |= Policy.from_dict(state, folder=Path(state_folder(), "hooks")).root_settings
-    policy = attrs.evolve(root.policy, root_settings=settings)
-    return Resolution((attrs.evolve(root, policy=policy), *forks))
 
 
 def _login_name() -> str | None:
