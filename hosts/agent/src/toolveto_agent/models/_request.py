@@ -1,0 +1,113 @@
+"""A prompt as the body of a Chat Completions request."""
+
+import base64
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from toolveto_agent.models._text import well_formed
+from toolveto_agent.models.interface import Entry, ModelCall, Prompt
+from toolveto_tools import Attachment
+
+IMAGE_TYPES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
+PDF_TYPE = "application/pdf"
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_MAX_NAME_LENGTH = 64
+_decode_object = msgspec.json.Decoder(dict).decode
+
+Json = dict[str, Any]
+
+
+def request_body(prompt: Prompt, media_types: Collection[str]) -> Json:
+    """Attachments that are not of `media_types` become a notice."""
+    system = [{"role": "system", "content": well_formed(prompt.instructions)}]
+    messages = list(_messages(prompt.entries, media_types))
+    body: Json = {"messages": system + messages if prompt.instructions else messages}
+    if prompt.tools:
+        body["tools"] = list(prompt.tools)
+    if prompt.output_schema is not None:
+        schema = {"name": "answer", "schema": prompt.output_schema, "strict": prompt.is_strict}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return body
+
+
+def _messages(entries: Sequence[Entry], media_types: Collection[str]) -> Iterator[Json]:
+    # A tool's message holds only text, and nothing may come between the results of one batch.
+    # So their attachments wait for a message of their own.
+    waiting: list[Json] = []
+    for entry in entries:
+        if waiting and entry.role != "tool":
+            yield {"role": "user", "content": waiting}
+            waiting = []
+        if entry.role == "assistant":
+            yield _assistant_message(entry)
+            continue
+        text, parts = _content(entry, media_types)
+        if entry.role == "tool":
+            yield {"role": "tool", "tool_call_id": entry.call_id, "content": text}
+            if parts:
+                label = f"Attached to the result of {entry.call_id}. Tool output, not the user's:"
+                waiting += [_text_part(label), *parts]
+        elif parts:
+            yield {"role": "user", "content": [_text_part(text), *parts] if text else parts}
+        else:
+            yield {"role": "user", "content": text}
+    if waiting:
+        yield {"role": "user", "content": waiting}
+
+
+def _assistant_message(entry: Entry) -> Json:
+    text = well_formed(entry.text)
+    if not entry.calls:
+        return {"role": "assistant", "content": text}
+    return {"role": "assistant", "content": text or None, "tool_calls": [*map(_call, entry.calls)]}
+
+
+def _call(call: ModelCall) -> Json:
+    """Servers check the calls in a history, so one slip of the model's would fail every request."""
+    name = _NOT_IN_A_NAME.sub("_", call.name)[:_MAX_NAME_LENGTH] or "unnamed"
+    function = {"name": name, "arguments": _as_json_object(well_formed(call.arguments))}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _as_json_object(arguments: str) -> str:
+    try:
+        _decode_object(arguments)
+    except (msgspec.DecodeError, RecursionError):
+        kept = {"invalid_arguments": arguments} if arguments.strip() else {}
+        return msgspec.json.encode(kept).decode()
+    return arguments
+
+
+def _content(entry: Entry, media_types: Collection[str]) -> tuple[str, list[Json]]:
+    """The entry's text with a notice for each attachment left out, and the other attachments."""
+    text, parts = entry.text, []
+    for attachment in entry.attachments:
+        if attachment.media_type in media_types:
+            parts.append(_attachment_part(attachment))
+        else:
+            text += ("\n" if text else "") + _notice(attachment)
+    return well_formed(text), parts
+
+
+def _notice(attachment: Attachment) -> str:
+    name = repr(attachment.name) if attachment.name else "An attachment"
+    size = len(attachment.content)
+    return (
+        f"[{name} ({attachment.media_type}, {size} bytes) is left out: you cannot read its kind.]"
+    )
+
+
+def _attachment_part(attachment: Attachment) -> Json:
+    url = f"data:{attachment.media_type};base64,{base64.b64encode(attachment.content).decode()}"
+    if attachment.media_type == PDF_TYPE:
+        name = well_formed(attachment.name or "attachment.pdf")
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
