@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolveto_tools._admission import Admission
     from toolveto_tools._executor import Executor, Interceptor, Provider
+    from toolveto_tools._shape import Shape
     from toolveto_tools._tool import Invocation, Tool, tool
     from toolveto_tools._toolbox import Toolbox
     from toolveto_tools._values import (
@@ -36,6 +37,7 @@ __all__ = [
     "Plugins",
     "Provider",
     "Request",
+    "Shape",
     "Supplied",
     "Suspended",
     "Tool",
@@ -49,6 +51,7 @@ _HOMES = {
     "Admission": "_admission",
     **dict.fromkeys(["Executor", "Interceptor", "Provider"], "_executor"),
     **dict.fromkeys(["Invocation", "Tool", "tool"], "_tool"),
+    "Shape": "_shape",
     "Toolbox": "_toolbox",
     "Builtins": "providers.builtins",
     "McpServer": "providers.mcp",

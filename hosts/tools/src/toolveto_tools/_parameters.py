@@ -41,7 +41,7 @@ class Parameters:
         if schema is None:
             own = [each for name, each in parameters.items() if name not in self._hidden]
             self._record = _record_of(own, hints)
-            self.schema = _described(_schema_of(self._record), docs)
+            self.schema = _described(schema_of(self._record), docs)
         else:
             self.schema = self._explicit(thaw(schema))
             _check_takes(signature, self.schema)
@@ -62,7 +62,7 @@ class Parameters:
             return args, args
         try:
             # The schema has checked the types. Being lax here only lets 2.0 be an int.
-            record = msgspec.convert(args, self._record, strict=False, dec_hook=_to_path)
+            record = msgspec.convert(args, self._record, strict=False, dec_hook=to_path)
         except msgspec.ValidationError as error:
             cause, _, place = str(error).partition(" - at `$.")
             field = place.removesuffix("`")
@@ -132,7 +132,7 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
             raise DefinitionError(f"{name} has no type. Annotate it, or pass schema=.")
         hint = _with_note(hints[name])
         try:
-            if any("contentEncoding" in node for node in nodes(_schema_of(hint))):
+            if any("contentEncoding" in node for node in nodes(schema_of(hint))):
                 raise TypeError("rules would see bytes only as base64")
         except (TypeError, NameError) as error:
             raise DefinitionError(
@@ -146,7 +146,7 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
         fields.append((name, hint) if default is parameter.empty else (name, hint, default))
     try:
         record = msgspec.defstruct("Arguments", fields, kw_only=True)
-        _schema_of(record)
+        schema_of(record)
     except TypeError as error:
         raise DefinitionError(
             f"a default cannot be used ({error}). Make it a JSON value."
@@ -160,7 +160,7 @@ def _with_note(hint: Any) -> Any:
     return typing.Annotated[hint, msgspec.Meta(description=notes[0])] if notes else hint
 
 
-def _schema_of(hint: Any) -> Schema:
+def schema_of(hint: Any) -> Schema:
     return tidied(msgspec.json.schema(hint, schema_hook=_path_schema))
 
 
@@ -177,5 +177,5 @@ def _path_schema(cls: type) -> Schema:
     return {"type": "string"}
 
 
-def _to_path(cls: Any, value: Any) -> Any:
+def to_path(cls: Any, value: Any) -> Any:
     return cls(value)

@@ -42,7 +42,9 @@ class Validator:
 
 def invalid(cause: str, fields: list[str] | None = None) -> Failure:
     message, fix = f"The arguments are wrong: {cause}.", "Correct them, and call the tool again."
-    return Failure("invalid_arguments", message, fix, details={"fields": fields or []})
+    return Failure(
+        "invalid_arguments", message, fix, details={"fields": fields or [], "cause": cause}
+    )
 
 
 def _leaves(error: jsonschema_rs.ValidationError) -> Iterator[jsonschema_rs.ValidationError]:

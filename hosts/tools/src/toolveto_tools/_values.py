@@ -64,6 +64,10 @@ class ToolResult:
     def text(self) -> str:
         """The data and the error, as one text for a model."""
         lines = [] if self.data is None else [as_text(self.data)]
+        envelope = self.metadata.get("envelope")
+        # What an MCP server says besides its structured value.
+        if isinstance(envelope, Mapping) and envelope.get("prose"):
+            lines.append(as_text(envelope["prose"]))
         if error := self.error:
             is_denial = error.code == "permission_denied"
             label = "Denied by policy" if is_denial else f"Error ({error.code})"
