@@ -67,7 +67,7 @@ class ToolCall(Event):
 
 @attrs.frozen
 class Progress(Event):
-    """From a tool, or with no `id` from the loop: a retry, a summary, or being sent back to work."""
+    """From a tool, or with no `id` from the loop: a retry, a summary or a vetoed stop."""
 
     type = "progress"
     text: str

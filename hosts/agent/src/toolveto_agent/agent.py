@@ -1,0 +1,223 @@
+"""The agent: a model and a toolbox, whose sessions are kept in the guard's store."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol, Self
+
+import attrs
+
+from toolveto import ToolvetoError
+from toolveto_agent import events
+from toolveto_agent.models.interface import Entry, Model
+from toolveto_agent.turn import delegating, planning
+from toolveto_agent.turn.answers import accept
+from toolveto_agent.turn.batch import Batch
+from toolveto_agent.turn.checkpoints import Checkpoints
+from toolveto_agent.turn.crew import Crew, ResultHook, Settings, Worker
+from toolveto_agent.turn.loop import Loop
+from toolveto_agent.turn.session import Session
+from toolveto_agent.turn.state import Logged
+from toolveto_agent.turn.stream import Turn
+from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
+
+__all__ = ["Agent", "Snapshot"]
+
+
+class Catalogue(Provider, Protocol):
+    async def catalogue(self) -> str: ...
+
+
+@attrs.frozen
+class Snapshot:
+    """A session as it was last saved."""
+
+    #: All of it, whatever hand-offs and summaries have taken from the model's window.
+    transcript: tuple[events.Event, ...]
+    plan: tuple[events.Todo, ...]
+    interrupts: tuple[events.Interrupt, ...]
+    cwd: str | None
+    #: There is nothing to resume.
+    is_finished: bool
+
+
+class Agent:
+    """It holds no session, so any agent that is built the same way can go on with one."""
+
+    def __init__(
+        self,
+        model: Model,
+        toolbox: Toolbox,
+        *,
+        name: str = "agent",
+        instructions: str = "",
+        providers: Iterable[Provider] = (),
+        interceptors: Iterable[Interceptor] = (),
+        skills: Catalogue | None = None,
+        workers: Iterable[Worker] = (),
+        planning: bool = True,
+        planning_lock: bool = False,
+        hand_offs: bool = True,
+        result_hooks: Iterable[ResultHook] = (),
+        max_requests: int = 50,
+    ) -> None:
+        if planning_lock and not planning:
+            raise ToolvetoError("The planning lock needs planning. Turn that on, or the lock off.")
+        self.name = name
+        self._skills = skills
+        self._providers = (*providers, *filter(None, [skills]))
+        roster = _roster(list(workers))
+        hooks, wrappers = tuple(result_hooks), tuple(interceptors)
+        settings = Settings(roster, delegating.tools_for, wrappers, hooks, hand_offs, max_requests)
+        self._crew = _lead(name, model, instructions, toolbox, settings, planning, planning_lock)
+
+    def run(
+        self,
+        prompt: str,
+        *,
+        session: str,
+        user: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        attachments: Iterable[Attachment] = (),
+        output: Any = None,
+    ) -> Turn:
+        """A new turn. `output` is a type or a JSON Schema for the final answer."""
+        shape = None if output is None else Shape(output)
+        said = Entry("user", prompt, attachments=tuple(attachments))
+
+        async def take() -> Session:
+            return await self._take(session, user, may_be_new=True)
+
+        async def work(taken: Session) -> events.Complete:
+            state, thread = taken.state, taken.state.thread
+            await Batch(taken, self._crew, thread).abandon()
+            taken.append(thread, said)
+            thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
+            state.cwd = state.cwd if cwd is None else os.fspath(cwd)
+            state.output_schema = shape and shape.schema
+            return await self._work(taken, shape)
+
+        return Turn(self._crew, take, work)
+
+    def resume(
+        self,
+        session: str,
+        answers: Mapping[str, Any] | None = None,
+        *,
+        user: str | None = None,
+        output: Any = None,
+    ) -> Turn:
+        """Go on with a turn. Give its `output` type again to get that, and not plain JSON."""
+
+        async def take() -> Session:
+            taken = await self._take(session, user)
+            try:
+                accept(taken.state, answers or {})
+            except BaseException:
+                await taken.release()
+                raise
+            return taken
+
+        async def work(taken: Session) -> events.Complete:
+            wanted = output or taken.state.output_schema
+            return await self._work(taken, None if wanted is None else Shape(wanted))
+
+        return Turn(self._crew, take, work)
+
+    async def cancel(self, session: str, *, user: str | None = None) -> None:
+        """Give up on what a parked session waits for."""
+        turn = self.resume(session, user=user)
+        turn.cancel()
+        async for event in turn:
+            if isinstance(event, events.Error):
+                raise ToolvetoError(event.message)
+
+    async def load(self, session: str, *, user: str | None = None) -> Snapshot:
+        """Raises UnknownSession."""
+        state, messages = await asyncio.to_thread(self._checkpoints(session, user).read)
+        thread = state.thread
+        transcript = [event for each in messages if each.is_shown for event in _events_of(each)]
+        transcript += [
+            events.ToolResult(call.view.id, call.result.text, call.error_code)
+            for call in thread.calls
+            if call.result
+        ]
+        plan = [attrs.evolve(t, text=self._crew.masked(t.text, session)) for t in state.plan]
+        pending = tuple(thread.interrupts())
+        return Snapshot(tuple(transcript), tuple(plan), pending, state.cwd, thread.is_finished)
+
+    async def aclose(self) -> None:
+        """Closes its providers and forks. The toolbox and the guard stay open."""
+        async with contextlib.AsyncExitStack() as closing:
+            closing.callback(self._crew.shared.close)
+            for provider in self._providers:
+                if close := getattr(provider, "aclose", None):
+                    closing.push_async_callback(close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.aclose()
+
+    def _checkpoints(self, session: str, user: str | None) -> Checkpoints:
+        if not session:
+            raise ToolvetoError("The session's id is empty. Give it one.")
+        return Checkpoints(self._crew.guard.shared, session, self.name, user)
+
+    async def _take(self, session: str, user: str | None, *, may_be_new: bool = False) -> Session:
+        checkpoints = self._checkpoints(session, user)
+        found = await asyncio.to_thread(checkpoints.take, may_be_new=may_be_new)
+        return Session(session, checkpoints, *found)
+
+    async def _work(self, session: Session, output: Shape | None) -> events.Complete:
+        await session.save()
+        for provider in self._providers:
+            try:
+                await Executor(
+                    self._crew.shared, providers=[provider], inline_chars=None
+                ).discover()
+            except ToolvetoError as error:  # One server that is down takes only its own tools.
+                shown = self._crew.masked(str(error), session.id)
+                session.emit(events.Progress(f"Some tools are missing. {shown}"))
+        if self._skills:
+            self._crew.catalogue = await self._skills.catalogue()
+        return await Loop(session, self._crew, session.state.thread, output).run()
+
+
+def _roster(workers: list[Worker]) -> dict[str, Worker]:
+    roster = {worker.name: worker for worker in workers}
+    if len(roster) < len(workers):
+        raise ToolvetoError("Two workers have one name. Rename one.")
+    for worker in workers:
+        if unknown := set(worker.workers) - roster.keys():
+            raise ToolvetoError(f"The worker {worker.name} may spawn {min(unknown)}. Define that.")
+    return roster
+
+
+def _lead(
+    name: str,
+    model: Model,
+    instructions: str,
+    toolbox: Toolbox,
+    settings: Settings,
+    plans: bool,
+    is_locked: bool,
+) -> Crew:
+    shared = toolbox.fork({"rules": [planning.LOCK]} if is_locked else None, name=f"agent {name}")
+    instructions = "\n\n".join(filter(None, [instructions, planning.INSTRUCTIONS if plans else ""]))
+    crew = Crew(name, model, instructions, shared, list(settings.workers), settings)
+    for tool in planning.TOOLS if plans else ():
+        crew.toolbox.register(tool, replace=True)
+    return crew
+
+
+def _events_of(logged: Logged) -> Iterator[events.Event]:
+    entry = logged.entry
+    if entry.role == "tool":
+        yield events.ToolResult(logged.views[0].id, entry.text, logged.error_code)
+        return
+    if entry.text:
+        yield events.Message(entry.text, entry.role)
+    yield from logged.views

@@ -1,0 +1,45 @@
+"""What a tool gets from the loop."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from toolveto_tools import Shape, Supplied, Suspended
+
+
+class Runtime(Supplied):
+    """Declare a parameter of this type. Its methods work in sync and async handlers alike."""
+
+    def __init__(
+        self,
+        state: dict[str, Any],
+        answers: list[Any],
+        report: Callable[[str], None],
+        ask: Callable[[str, str, Mapping[str, Any]], None],
+    ) -> None:
+        #: This tool's own, for the session. It is checkpointed, so keep it to what JSON can hold.
+        self.state = state
+        self._answers, self._report, self._ask = answers, report, ask
+        self._asked = 0
+
+    def progress(self, text: str) -> None:
+        """Tell the client how it is going. The model does not see it."""
+        self._report(text)
+
+    def interrupt(self, message: str, expects: Any = str, *, kind: str = "input") -> Any:
+        """Ask the client for a value of a type or JSON Schema.
+
+        The turn parks. Once there is an answer, the handler runs again from its top, and this
+        returns the answer. So ask before doing anything that must not happen twice.
+        """
+        if kind == "approval":
+            raise ValueError('the kind "approval" is kept for the policy\'s asks')
+        shape, position = Shape(expects), self._asked
+        self._asked += 1
+        if position < len(self._answers):
+            try:
+                return shape.read(self._answers[position])
+            except ValueError as error:  # It fits the schema, but not the type's own checks.
+                del self._answers[position:]
+                message = f"{message} (The last answer was refused: {error})"
+        self._ask(kind, message, shape.schema)
+        raise Suspended

@@ -1,0 +1,102 @@
+"""What a checkpoint holds. Messages are kept apart, so none of this grows with a conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import attrs
+
+from toolveto_agent.events import Interrupt, Todo, ToolCall
+from toolveto_agent.models.interface import Entry, ModelCall
+
+
+@attrs.frozen
+class HandOff:
+    """Asks for the history to be replaced by the goal, the plan and the hand-offs so far."""
+
+    #: What was just done.
+    summary: str = ""
+    #: Facts that later work needs.
+    remember: tuple[str, ...] = ()
+
+
+@attrs.define
+class OpenCall:
+    """One call of the batch that is under way."""
+
+    asked: ModelCall
+    view: ToolCall
+    #: "running" in a stored checkpoint means that nobody knows whether it took effect.
+    status: Literal["new", "paused", "running", "suspended"] = "new"
+    admission: dict[str, Any] | None = None
+    interrupt: Interrupt | None = None
+    interrupts_made: int = 0
+    #: A person's answer to its ask, until that is used.
+    approval: dict[str, Any] | None = None
+    #: What an "always" answer to that ask would cover.
+    ask_digest: str = ""
+    #: The answers to the tool's own interrupts, in order.
+    answers: list[Any] = attrs.Factory(list)
+    worker: Thread | None = None
+    result: Entry | None = None
+    error_code: str | None = None
+    hand_offs: list[HandOff] = attrs.Factory(list)
+    #: Its result is restated by its hand-off, and need not be kept beside it.
+    is_planning: bool = False
+    begins_plan: bool = False
+
+
+@attrs.define
+class Thread:
+    """One conversation with a model: the agent's own, or a worker's."""
+
+    worker: str | None = None
+    #: The window's last message. Each message names the one before it.
+    last: int | None = None
+    calls: list[OpenCall] = attrs.Factory(list)
+    hand_offs: list[HandOff] = attrs.Factory(list)
+    requests: int = 0
+    is_finished: bool = False
+    #: The provider's count of the window, when it had this many messages.
+    counted_tokens: int = 0
+    counted_entries: int = 0
+
+    def open_calls(self) -> Iterator[OpenCall]:
+        """Its workers' too."""
+        for call in self.calls:
+            if call.result is None:
+                yield call
+                yield from call.worker.open_calls() if call.worker else ()
+
+    def interrupts(self) -> list[Interrupt]:
+        return [call.interrupt for call in self.open_calls() if call.interrupt]
+
+
+@attrs.define
+class SessionState:
+    agent: str
+    user: str | None
+    cwd: str | None = None
+    thread: Thread = attrs.Factory(Thread)
+    goal: str = ""
+    plan: list[Todo] = attrs.Factory(list)
+    tool_state: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    #: "Always" answers, by what they cover.
+    standing: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    output_schema: dict[str, Any] | None = None
+    have_tools_run: bool = False
+    message_count: int = 0
+
+
+@attrs.frozen
+class Logged:
+    """A message as it is stored. It is written once."""
+
+    entry: Entry
+    previous: int | None
+    #: False for a worker's, a note, or a copy that starts a new window.
+    is_shown: bool = True
+    #: For a transcript: an assistant's calls, or the one call that a result answers.
+    views: tuple[ToolCall, ...] = ()
+    error_code: str | None = None

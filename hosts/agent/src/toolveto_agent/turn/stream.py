@@ -1,0 +1,123 @@
+"""A turn as its client sees it: a stream of events that always ends, and leaves a valid session."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+import attrs
+
+from toolveto import ToolvetoError
+from toolveto_agent.events import Complete, Error, Event
+from toolveto_agent.models.interface import ModelError
+from toolveto_agent.turn.batch import Batch
+from toolveto_agent.turn.crew import Crew
+from toolveto_agent.turn.loop import InvalidOutput
+from toolveto_agent.turn.session import Session
+
+_log = logging.getLogger("toolveto.agent")
+
+
+class Turn:
+    """Iterate over it, once. Leaving early cancels it."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        take: Callable[[], Awaitable[Session]],
+        work: Callable[[Session], Awaitable[Complete]],
+    ) -> None:
+        self._crew, self._take, self._work = crew, take, work
+        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._cancelled = asyncio.Event()
+        self._started: asyncio.Future[None] | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Take the session and set to work. Raises SessionBusy, UnknownSession or BadAnswer."""
+        if self._started is None:
+            self._started = asyncio.get_running_loop().create_future()
+            self._task = asyncio.create_task(self._supervise(self._started))
+        try:
+            await asyncio.shield(self._started)
+        except asyncio.CancelledError:
+            await self.aclose()
+            raise
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    async def aclose(self) -> None:
+        """Cancel it if it is still running, and wait until the session is free."""
+        self.cancel()
+        if self._task:
+            await asyncio.wait([self._task])
+
+    async def __aiter__(self) -> AsyncGenerator[Event, None]:
+        await self.start()
+        try:
+            while not isinstance(event := await self._events.get(), (Complete, Error)):
+                yield event
+        finally:
+            await self.aclose()
+        yield event
+
+    async def _supervise(self, started: asyncio.Future[None]) -> None:
+        try:
+            session = await self._take()
+        except Exception as error:
+            started.set_exception(error)
+            return
+        started.set_result(None)
+        session.emit = self._events.put_nowait
+        final: Complete | Error
+        try:
+            final = await self._outcome(session)
+            await session.save(lease=0)
+        except Exception as error:
+            final = self._failure(session, error)
+            await session.release()
+        # Only now, so that a client can answer at once without finding the session busy.
+        if isinstance(final, Complete) and final.outcome == "interrupted":
+            for interrupt in session.state.thread.interrupts():
+                session.emit(interrupt)
+        session.emit(attrs.evolve(final, usage=session.usage))
+
+    async def _outcome(self, session: Session) -> Complete | Error:
+        work, lease = (
+            asyncio.ensure_future(self._work(session)),
+            asyncio.create_task(session.hold()),
+        )
+        stopping = asyncio.create_task(self._cancelled.wait())
+        tasks: list[asyncio.Future[Any]] = [work, lease, stopping]
+        try:
+            if not self._cancelled.is_set():
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:  # The event loop is closing. There is time to tidy up.
+            self.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        if not lease.cancelled():
+            lease.result()
+        if not work.cancelled():
+            if isinstance(error := work.exception(), Exception):
+                return self._failure(session, error)
+            if not (self._cancelled.is_set() and session.state.thread.calls):
+                return work.result()
+        await Batch(session, self._crew, session.state.thread).abandon()
+        return Complete("cancelled")
+
+    def _failure(self, session: Session, error: Exception) -> Error:
+        message = self._crew.masked(str(error), session.id)
+        if isinstance(error, ModelError) and session.state.have_tools_run:
+            message += " Tools have run, so resume the session rather than ask again."
+            return Error("model_failed_after_tools", message)
+        if isinstance(error, ModelError):
+            return Error("model_failed", message)
+        if isinstance(error, InvalidOutput):
+            return Error("invalid_output", message)
+        if not isinstance(error, ToolvetoError):
+            _log.debug("The turn failed.", exc_info=error)
+            message = f"{type(error).__name__}: {message}"
+        return Error("turn_failed", message)
