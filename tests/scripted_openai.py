@@ -94,7 +94,7 @@ def refuse(text):
 
 
 def status(code, message="Scripted failure.", *, error_code=None, headers=None):
-    """An HTTP error. The SDK retries 429 and 5xx at once, so a model fails on the third in a row."""
+    """An HTTP error. The SDK retries 429 and 5xx, so a model fails on the third in a row."""
     body = json.dumps({"error": {"message": message, "code": error_code}}).encode()
     sent = {"Content-Type": "application/json", "retry-after-ms": "1", **(headers or {})}
     return Step((body,), code, sent)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import openai
 
-from toolveto_agent.models._text import well_formed
 from toolveto_agent.models.interface import ModelError
 
 _TOO_LONG = re.compile(
@@ -23,7 +22,10 @@ _FIXES = {
     404: "Check the model's name and the base URL, which usually ends in /v1.",
     429: "Wait and try again, or check the account's quota.",
 }
-_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+# What an Azure token provider makes for each request, and the client does not keep.
+_WEB_TOKEN = re.compile(r"\beyJ[\w.-]{20,}")
+_HIDDEN = "[hidden]"
 # A shorter key is a placeholder for a local server, and hiding it would garble the message.
 _MIN_SECRET_LENGTH = 6
 _MAX_DETAIL_LENGTH = 500
@@ -35,12 +37,20 @@ def is_filtered(error: openai.APIError) -> bool:
 
 def refuses_attachments(error: openai.APIStatusError) -> bool:
     # llama.cpp says so with 500, and OpenRouter with 404.
-    is_refusal = error.status_code in (400, 404, 415, 422, 500) and not is_filtered(error)
-    return is_refusal and bool(_ABOUT_ATTACHMENTS.search(str(error.body)))
+    if error.status_code not in (400, 404, 415, 422, 500) or is_filtered(error):
+        return False
+    said = str(error.body)
+    return bool(_ABOUT_ATTACHMENTS.search(said)) and not _TOO_LONG.search(said)
 
 
-def model_error(error: openai.APIError, *, is_streaming: bool) -> ModelError:
-    """The SDK has retried whatever failed before the stream began, so only the rest is retryable."""
+def refuses_stream_options(error: openai.APIStatusError) -> bool:
+    return error.status_code in (400, 422) and "stream_options" in str(error.body)
+
+
+def model_error(
+    error: openai.APIError, client: openai.AsyncOpenAI, *, is_streaming: bool
+) -> ModelError:
+    """The SDK has already retried whatever failed before the stream began."""
     url = error.request.url
     server = f"The model's server at {url.scheme}://{url.netloc.decode()}"
     if isinstance(error, openai.APITimeoutError):
@@ -49,11 +59,11 @@ def model_error(error: openai.APIError, *, is_streaming: bool) -> ModelError:
     if isinstance(error, openai.APIConnectionError):
         if is_streaming:
             return ModelError(f"{server} dropped the connection. Try again.", retryable=True)
-        cause = _printable(str(error.__cause__ or ""), error) or "no answer"
+        cause = _printable(str(error.__cause__ or ""), client) or "no answer"
         return ModelError(
             f"{server} cannot be reached ({cause}). Check the base URL, and that it is running."
         )
-    said = _printable(_server_message(error), error)
+    said = _printable(_server_message(error), client)
     status = error.status_code if isinstance(error, openai.APIStatusError) else None
     if status == 413 or _TOO_LONG.search(str(error.body)):
         return ModelError(
@@ -74,18 +84,19 @@ def _server_message(error: openai.APIError) -> str:
     return str(body or error.message)
 
 
-def _printable(text: str, error: openai.APIError) -> str:
-    for secret in sorted(_secrets(error), key=len, reverse=True):
+def _printable(text: str, client: openai.AsyncOpenAI) -> str:
+    for secret in sorted(_secrets(client), key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_LENGTH:
-            text = text.replace(secret, "[hidden]")
-    text = "".join(char if char.isprintable() else " " for char in well_formed(text))
+            text = text.replace(secret, _HIDDEN)
+    text = _WEB_TOKEN.sub(_HIDDEN, text)
+    text = "".join(char if char.isprintable() else " " for char in text)
     return " ".join(text.split())[:_MAX_DETAIL_LENGTH]
 
 
-def _secrets(error: openai.APIError) -> Iterator[str]:
-    """What the request carried, which covers a token that a provider function made for it."""
-    url = error.request.url
-    yield url.password
-    for name, value in (*error.request.headers.items(), *url.params.multi_items()):
-        if _CREDENTIAL_HEADER.search(name):
-            yield from value.removeprefix("Bearer ").removeprefix("Basic ").split()
+def _secrets(client: openai.AsyncOpenAI) -> Iterator[str]:
+    yield client.api_key or ""
+    yield client.base_url.password
+    for sent in client.auth_headers, client.default_headers, client.default_query:
+        for name, value in sent.items():
+            if isinstance(value, str) and _CREDENTIAL_NAME.search(name):
+                yield from value.removeprefix("Bearer ").split()

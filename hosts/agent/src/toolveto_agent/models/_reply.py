@@ -55,6 +55,8 @@ class _OpenCall:
     id: str | None
     name: str = ""
     arguments: str = ""
+    #: It may be no call, but only a server repeating the last one's id and name.
+    is_echo: bool = False
 
     def is_continued_by(self, piece: _CallPiece, function: _Function) -> bool:
         """Some servers give every call one index or one id, and some repeat both on each piece."""
@@ -62,8 +64,7 @@ class _OpenCall:
             return True
         if function.name != self.name or (piece.id and self.id and piece.id != self.id):
             return False
-        is_opening = _written(function).lstrip().startswith("{") or not piece.id
-        return not (is_opening and self._is_whole())
+        return not self._is_whole()
 
     def _is_whole(self) -> bool:
         try:
@@ -127,7 +128,8 @@ class ReplyReader:
         function = piece.function or _Function()
         call = self._call_meant_by(piece)
         if call is None or not call.is_continued_by(piece, function):
-            call = _OpenCall(piece.index, piece.id)
+            is_echo = bool(call and piece.id and (call.id, call.name) == (piece.id, function.name))
+            call = _OpenCall(piece.index, piece.id, is_echo=is_echo)
             self._calls.append(call)
         call.id = call.id or piece.id
         call.name = call.name or function.name or ""
@@ -142,7 +144,7 @@ class ReplyReader:
     def _whole_calls(self) -> Iterator[ModelCall]:
         taken = {""}
         for call in self._calls:
-            if not (call.name or call.arguments):
+            if not call.arguments.strip() and (call.is_echo or not call.name):
                 continue
             call_id = well_formed(call.id or "")
             if call_id in taken:

@@ -1,18 +1,17 @@
 """A prompt as the body of a Chat Completions request."""
 
 import base64
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
+from toolveto_agent.models._media import PDF_TYPE
 from toolveto_agent.models._text import well_formed
 from toolveto_agent.models.interface import Entry, ModelCall, Prompt
 from toolveto_tools import Attachment
-
-IMAGE_TYPES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
-PDF_TYPE = "application/pdf"
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME_LENGTH = 64
@@ -21,10 +20,10 @@ _decode_object = msgspec.json.Decoder(dict).decode
 Json = dict[str, Any]
 
 
-def request_body(prompt: Prompt, media_types: Collection[str]) -> Json:
-    """Attachments that are not of `media_types` become a notice."""
-    system = [{"role": "system", "content": well_formed(prompt.instructions)}]
-    messages = list(_messages(prompt.entries, media_types))
+def request_body(prompt: Prompt, shown: Collection[Attachment]) -> Json:
+    """Attachments that are not among `shown` become a notice."""
+    system = [{"role": "system", "content": prompt.instructions}]
+    messages = list(_messages(prompt.entries, shown))
     body: Json = {"messages": system + messages if prompt.instructions else messages}
     if prompt.tools:
         body["tools"] = list(prompt.tools)
@@ -34,7 +33,12 @@ def request_body(prompt: Prompt, media_types: Collection[str]) -> Json:
     return body
 
 
-def _messages(entries: Sequence[Entry], media_types: Collection[str]) -> Iterator[Json]:
+def without_lone_surrogates(body: Json) -> Json:
+    cleaned: Json = json.loads(well_formed(json.dumps(body, ensure_ascii=False)))
+    return cleaned
+
+
+def _messages(entries: Sequence[Entry], shown: Collection[Attachment]) -> Iterator[Json]:
     # A tool's message holds only text, and nothing may come between the results of one batch.
     # So their attachments wait for a message of their own.
     waiting: list[Json] = []
@@ -45,7 +49,7 @@ def _messages(entries: Sequence[Entry], media_types: Collection[str]) -> Iterato
         if entry.role == "assistant":
             yield _assistant_message(entry)
             continue
-        text, parts = _content(entry, media_types)
+        text, parts = _content(entry, shown)
         if entry.role == "tool":
             yield {"role": "tool", "tool_call_id": entry.call_id, "content": text}
             if parts:
@@ -60,7 +64,7 @@ def _messages(entries: Sequence[Entry], media_types: Collection[str]) -> Iterato
 
 
 def _assistant_message(entry: Entry) -> Json:
-    text = well_formed(entry.text)
+    text = entry.text
     if not entry.calls:
         return {"role": "assistant", "content": text}
     return {"role": "assistant", "content": text or None, "tool_calls": [*map(_call, entry.calls)]}
@@ -82,29 +86,27 @@ def _as_json_object(arguments: str) -> str:
     return arguments
 
 
-def _content(entry: Entry, media_types: Collection[str]) -> tuple[str, list[Json]]:
+def _content(entry: Entry, shown: Collection[Attachment]) -> tuple[str, list[Json]]:
     """The entry's text with a notice for each attachment left out, and the other attachments."""
     text, parts = entry.text, []
     for attachment in entry.attachments:
-        if attachment.media_type in media_types:
+        if attachment in shown:
             parts.append(_attachment_part(attachment))
         else:
             text += ("\n" if text else "") + _notice(attachment)
-    return well_formed(text), parts
+    return text, parts
 
 
 def _notice(attachment: Attachment) -> str:
     name = repr(attachment.name) if attachment.name else "An attachment"
     size = len(attachment.content)
-    return (
-        f"[{name} ({attachment.media_type}, {size} bytes) is left out: you cannot read its kind.]"
-    )
+    return f"[{name} ({attachment.media_type}, {size} bytes) is left out: you cannot view it.]"
 
 
 def _attachment_part(attachment: Attachment) -> Json:
     url = f"data:{attachment.media_type};base64,{base64.b64encode(attachment.content).decode()}"
     if attachment.media_type == PDF_TYPE:
-        name = well_formed(attachment.name or "attachment.pdf")
+        name = attachment.name or "attachment.pdf"
         return {"type": "file", "file": {"filename": name, "file_data": url}}
     return {"type": "image_url", "image_url": {"url": url}}
 

@@ -1,15 +1,16 @@
 """A model behind any endpoint that speaks OpenAI's Chat Completions."""
 
-from collections.abc import AsyncGenerator, Mapping
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-import attrs
 import msgspec
 
 from toolveto import ToolvetoError
 from toolveto_agent.models._environment import client_from_env, setting
+from toolveto_agent.models._media import Media
 from toolveto_agent.models._reply import FILTERED, ReplyReader
-from toolveto_agent.models._request import IMAGE_TYPES, PDF_TYPE, request_body
+from toolveto_agent.models._request import request_body, without_lone_surrogates
 from toolveto_agent.models.interface import Delta, ModelError, Prompt, Reply
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class OpenAIModel:
         self.context_tokens = context_tokens
         self._owns_client = client is None
         self._client = client_from_env() if client is None else client
-        self._media = _Media(images, pdfs)
+        self._media = Media(images, pdfs)
         self._parameters = {"stream_options": {"include_usage": True}, **(parameters or {})}
 
     @classmethod
@@ -74,7 +75,7 @@ class OpenAIModel:
                 return
             # A connection that breaks after the finish reason loses only the token counts.
             if not (reader.is_finished and isinstance(error, openai.APIConnectionError)):
-                failure = model_error(error, is_streaming=chunks is not None)
+                failure = model_error(error, self._client, is_streaming=chunks is not None)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             failure = _unreadable(error, is_streaming=chunks is not None)
         # Raised out here, it is not chained to the SDK's error, which may quote the key.
@@ -88,53 +89,49 @@ class OpenAIModel:
             await self._client.close()
 
     async def _open(self, prompt: Prompt) -> "AsyncStream[object]":
+        """Begin the stream, asking again without any extra that the server refuses."""
         import openai
 
-        from toolveto_agent.models._failures import refuses_attachments
+        from toolveto_agent.models._failures import refuses_attachments, refuses_stream_options
 
-        sent = {each.media_type for entry in prompt.entries for each in entry.attachments}
-        taken = self._media.taken & sent
+        wanted = shown = self._media.to_show(prompt)
+        parameters = self._parameters
         while True:
+            body = {**parameters, **request_body(prompt, shown), "model": self.name, "stream": True}
             try:
-                chunks = await self._post(request_body(prompt, taken))
+                chunks = await _post(self._client, body)
             except openai.APIStatusError as error:
-                doubtful = self._media.most_doubtful(taken)
-                if not (doubtful and refuses_attachments(error)):
+                if "stream_options" in parameters and refuses_stream_options(error):
+                    parameters = dict(parameters)
+                    del parameters["stream_options"]
+                elif (doubtful := self._media.most_doubtful(shown)) and refuses_attachments(error):
+                    shown = shown - doubtful
+                else:
                     raise
-                taken -= doubtful
             else:
+                self._parameters = parameters
+                self._media.remember_refused(wanted - shown)
                 return chunks
 
-    async def _post(self, body: dict[str, Any]) -> "AsyncStream[object]":
-        import openai
 
-        parameters = {key: value for key, value in self._parameters.items() if value is not None}
-        # chat.completions.create() walks every message against its type hints on each request.
-        # post() skips that, and keeps the SDK's authentication, retries and Azure routing.
-        return await self._client.post(
-            "/chat/completions",
-            body={**parameters, **body, "model": self.name, "stream": True},
-            cast_to=object,
-            stream=True,
-            stream_cls=openai.AsyncStream[object],
-        )
+async def _post(client: "AsyncOpenAI", body: dict[str, Any]) -> "AsyncStream[object]":
+    import openai
 
-
-@attrs.frozen
-class _Media:
-    images: bool | None
-    pdfs: bool | None
-
-    @property
-    def taken(self) -> frozenset[str]:
-        images = frozenset() if self.images is False else IMAGE_TYPES
-        return images if self.pdfs is False else images | {PDF_TYPE}
-
-    def most_doubtful(self, sent: frozenset[str]) -> frozenset[str]:
-        """What to leave out first after a refusal. Fewer servers take PDFs than images."""
-        if self.pdfs is None and PDF_TYPE in sent:
-            return frozenset({PDF_TYPE})
-        return sent & IMAGE_TYPES if self.images is None else frozenset()
+    # chat.completions.create() walks every message against its type hints on each request.
+    # post() skips that, and keeps the SDK's authentication, retries and Azure routing.
+    post: Callable[..., Awaitable[AsyncStream[object]]] = functools.partial(
+        client.post,
+        "/chat/completions",
+        cast_to=object,
+        # Otherwise it may send OPENAI_ADMIN_KEY.
+        options={"security": {"bearer_auth": True}},
+        stream=True,
+        stream_cls=openai.AsyncStream[object],
+    )
+    try:
+        return await post(body=body)
+    except UnicodeEncodeError:
+        return await post(body=without_lone_surrogates(body))
 
 
 def _unreadable(error: Exception, *, is_streaming: bool) -> ModelError:
