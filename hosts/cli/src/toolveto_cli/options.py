@@ -10,7 +10,7 @@ import click
 from toolveto_cli import output
 from toolveto_cli.resolution import Resolution, resolve
 
-__all__ = ["load_policy", "not_blank", "policy_option", "refuse_policy_option"]
+__all__ = ["load_policy", "named_policy", "not_blank", "policy_option", "refuse_policy_option"]
 
 _NAMED = "toolveto.policy"
 
@@ -42,6 +42,12 @@ def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | 
     if value is not None and not value.strip():
         raise click.BadParameter("it is empty. Give a value, or leave the option out.")
     return value
+
+
+def named_policy() -> str | None:
+    """What -p names, for a command that loads it later, or for other folders."""
+    named: str | None = click.get_current_context().meta.get(_NAMED)
+    return named
 
 
 def load_policy(reference: str | None = None, *, folder: Path | None = None) -> Resolution:

@@ -93,6 +93,11 @@ class Config(msgspec.Struct, frozen=True):
         """What relative paths start from."""
         return self.file.parent if self.file else config_folder()
 
+    def only(self, name: str) -> "Config":
+        if name not in self.agents:
+            raise InputError(f"no agent is named {name!r}. Use one of: {', '.join(self.agents)}.")
+        return Config({name: self.agents[name]}, self.file)
+
 
 def load_config(named: Path | None = None) -> Config:
     """The named file, or else the user's own, or else one plain agent. Raises InputError."""

@@ -53,10 +53,8 @@ class Agents:
     ) -> AsyncIterator[Agent]:
         """An agent for a folder. It closes `mcp_servers` with its own. Raises ToolvetoError."""
         name = self.names[0] if name is None else name
-        if name not in self.names:
-            raise InputError(f"no agent is named {name!r}. Use one of: {', '.join(self.names)}.")
+        settings = self._config.only(name).agents[name]
         root = _folder(cwd)
-        settings = self._config.agents[name]
         async with contextlib.AsyncExitStack() as opened:
             with self._blaming(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
