@@ -16,9 +16,9 @@ import uvicorn
 import websockets
 from acp import schema
 from acp.ws import create_websocket_stream
-from scripted_openai import ScriptedOpenAI, calls, hang, refuse, say, status
 from websockets.exceptions import InvalidStatus
 
+from scripted_openai import ScriptedOpenAI, calls, hang, refuse, say, status
 from toolveto_agent import Runtime
 from toolveto_agent.doors.acp import acp_app
 from toolveto_agent.doors.config import AgentSettings, Config, WorkerSettings
