@@ -16,3 +16,12 @@ if importlib.util.find_spec("toolveto_agent") is None and os.environ.get("CI") !
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def lab():
+    from agent_lab import Lab
+    from scripted_openai import ScriptedOpenAI
+
+    with ScriptedOpenAI() as server:
+        yield Lab(server)

@@ -95,7 +95,7 @@ class Agent:
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
             state.cwd = state.cwd if cwd is None else os.fspath(cwd)
-            state.output_schema = shape and shape.schema
+            state.output_schema = shape.schema if shape else None
             return await self._work(taken, shape)
 
         return Turn(self._crew, take, work)

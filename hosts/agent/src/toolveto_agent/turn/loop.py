@@ -42,7 +42,7 @@ class Loop:
         session, thread = self.session, self.thread
         batch = Batch(session, self.crew, thread)
         asker = Asker(session, self.crew, thread, self.output)
-        if thread.is_finished:
+        if thread.is_finished or thread.last is None:
             text = next(iter(session.window(thread)[-1:]), Entry("assistant")).text
             return Complete("done", text, self._read_output(text)[0])
         while True:

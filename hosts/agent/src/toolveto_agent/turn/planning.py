@@ -15,8 +15,8 @@ from toolveto_tools import Failure, tool
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
 
 INSTRUCTIONS = (
-    "For work of several steps, call create_plan first, and complete_todo after each step. These may "
-    "replace your earlier messages, so write down in them whatever later steps will need."
+    "For work of several steps, call create_plan first, and complete_todo after each step. These "
+    "may replace your earlier messages, so note in them whatever later steps will need."
 )
 LOCK = {
     "id": "planning-lock",
