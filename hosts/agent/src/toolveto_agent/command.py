@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from toolveto_cli.options import named_policy, not_blank, policy_option
 __all__ = ["agent"]
 
 _HTTP_PORT, _ACP_PORT = 8379, 8380
-_FILE = click.Path(path_type=Path, readable=False)
+_PATH = click.Path(path_type=Path, readable=False)
 _FOR_TERMINAL = ("prompt", "resume", "answers")
 _FOR_NETWORK = ("host", "port", "allowed", "token_file")
 
@@ -21,7 +23,7 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file")
 @click.command()
 @policy_option
 @click.argument("prompt", required=False)
-@click.option("--config", type=_FILE, metavar="FILE", help="The agents' settings.")
+@click.option("--config", type=_PATH, metavar="FILE", help="The agents' settings.")
 @click.option("--agent", "name", metavar="NAME", help="Use only this one of the configured agents.")
 @click.option("--resume", metavar="SESSION", callback=not_blank, help="Go on with a session.")
 @click.option(
@@ -47,7 +49,21 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file")
     multiple=True,
     help="Another name by which clients reach this server.",
 )
-@click.option("--token-file", type=_FILE, metavar="FILE", help="A file with the bearer token.")
+@click.option("--token-file", type=_PATH, metavar="FILE", help="A file with the bearer token.")
+@click.option(
+    "--allow-folder",
+    "folders",
+    type=_PATH,
+    metavar="FOLDER",
+    multiple=True,
+    help="With --listen: a folder in which clients may also open sessions.",
+)
+@click.option(
+    "--allow-client-mcp",
+    "client_mcp",
+    is_flag=True,
+    help="With --listen: start the MCP servers that clients name.",
+)
 @click.pass_context
 def agent(
     ctx: click.Context,
@@ -62,6 +78,8 @@ def agent(
     listen: bool,
     serve: bool,
     port: int | None,
+    folders: tuple[Path, ...],
+    client_mcp: bool,
     **address: Any,
 ) -> None:
     """Run an agent whose every tool call goes through the policy.
@@ -91,7 +109,8 @@ def agent(
     elif listen:
         from toolveto_agent.doors.acp import serve_network
 
-        serve_network(agents, port=_ACP_PORT if port is None else port, **address)
+        port = _ACP_PORT if port is None else port
+        serve_network(agents, port=port, folders=folders, client_mcp=client_mcp, **address)
     else:
         from toolveto_agent.doors.acp import serve_stdio
 
@@ -114,6 +133,8 @@ def _check_usage(ctx: click.Context) -> None:
         refuse(("serve",), "and --acp are two servers. Start each with its own command")
     else:
         refuse(("listen",), "is for --acp. Add that, or use --serve for plain HTTP")
+    if "listen" not in given:
+        refuse(("folders", "client_mcp"), "is for --acp --listen. Leave it out")
     if not given.keys() & {"serve", "listen"}:
         refuse(_FOR_NETWORK, "is for --serve or --acp --listen. Add one, or leave it out")
     if given.keys() & {"acp", "serve"}:
@@ -128,9 +149,7 @@ def _check_usage(ctx: click.Context) -> None:
 
 def _text_of(prompt: str | None) -> str | None:
     if prompt == "-":
-        import json
-
-        content = click.get_binary_stream("stdin").read()
+        content = sys.stdin.buffer.read()
         try:
             prompt = content.decode(json.detect_encoding(content)).replace("\r\n", "\n")
         except UnicodeDecodeError:

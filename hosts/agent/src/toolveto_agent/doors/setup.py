@@ -1,29 +1,25 @@
 """Building the configured agents, each for the folder that it is to work in."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-import toolveto_agent
-from toolveto import Policy
-from toolveto_agent.doors.config import AgentSettings, Config, ServerSettings, WorkerSettings
+from toolveto import Policy, ToolvetoError
+from toolveto_agent import Agent, OpenAIModel, Skills, Worker
+from toolveto_agent.doors.config import AgentSettings, Config, WorkerSettings
+from toolveto_agent.doors.setup_stderr import relayed_stderr
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_cli.lasting import outliving_the_process, state_folder
 from toolveto_cli.resolution import Resolution, resolve
-from toolveto_tools import Builtins, DefinitionError, McpServer, Toolbox
+from toolveto_tools import Builtins, McpServer, Provider, Toolbox
 from toolveto_tools.builtin.shell import BUBBLEWRAP
 from toolveto_tools.providers.mcp_config import servers_in
-
-if TYPE_CHECKING:
-    from toolveto_agent import Agent, OpenAIModel, Worker
 
 __all__ = ["Agents"]
 
@@ -35,6 +31,7 @@ class Agents:
         self._config = config or Config()
         self._policy = policy
         self._described: set[str] = set()
+        self._with_checked_skills: set[str] = set()
         #: The first is the default.
         self.names = tuple(self._config.agents)
 
@@ -58,17 +55,14 @@ class Agents:
         async with contextlib.AsyncExitStack() as opened:
             with self._blaming(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
-                providers = [
-                    _builtins(settings, root),
-                    *self._servers(settings, root),
-                    *mcp_servers,
-                ]
-                skills = self._skills(settings)
+                servers = [*await self._servers(opened, settings, root), *mcp_servers]
+                providers: list[Provider] = [_builtins(settings, root), *servers]
+                skills = await self._skills(name, settings)
             model = _model(opened, settings.model, settings.context_tokens, settings.images)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
             resolution = await asyncio.to_thread(self._resolve, root)
             guard = opened.enter_context(resolution.guard())
-            agent = toolveto_agent.Agent(
+            agent = Agent(
                 model,
                 opened.enter_context(Toolbox(guard)),
                 name=name,
@@ -87,7 +81,7 @@ class Agents:
         """Give the place in the configuration to faults that are found by using it."""
         try:
             yield
-        except (DefinitionError, InputError) as error:
+        except ToolvetoError as error:
             cause = str(error).replace("mcpServers.", "mcp_servers.")
             raise InputError(f"{self._config.file}: agents.{name}: {cause}") from None
 
@@ -99,18 +93,30 @@ class Agents:
                 output.say(line)
         return outliving_the_process(resolution, state_folder() / "agent")
 
-    def _servers(self, settings: AgentSettings, root: Path) -> Iterator[McpServer]:
-        servers: dict[str, ServerSettings] = settings.mcp_servers
-        for name, options in servers_in({"mcpServers": msgspec.to_builtins(servers)}, os.environ):
+    async def _servers(
+        self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path
+    ) -> list[McpServer]:
+        written = {"mcpServers": msgspec.to_builtins(settings.mcp_servers)}
+        servers = []
+        for name, options in servers_in(written, os.environ):
             if "command" in options:
                 options["command"] = [_rooted(word, root) for word in options["command"]]
                 # Not the working folder, where `python -m server` would run the project's code.
                 options["cwd"] = self._path(_rooted(options.get("cwd", "."), root))
-            yield McpServer(name, **options)
+                options["stderr"] = await opened.enter_async_context(relayed_stderr(name))
+            servers.append(McpServer(name, **options))
+        return servers
 
-    def _skills(self, settings: AgentSettings) -> Any:
-        sources = [each if "://" in each else str(self._path(each)) for each in settings.skills]
-        return toolveto_agent.Skills(*sources) if sources else None
+    async def _skills(self, name: str, settings: AgentSettings) -> Skills | None:
+        if not settings.skills:
+            return None
+        sources = (each if "://" in each else str(self._path(each)) for each in settings.skills)
+        skills = Skills(*sources)
+        if name not in self._with_checked_skills:
+            for fault in await skills.faults():
+                output.say(f"Warning: a skill is left out. {fault}")
+            self._with_checked_skills.add(name)
+        return skills
 
     def _worker(self, opened: contextlib.AsyncExitStack, agent: AgentSettings, name: str) -> Worker:
         own: WorkerSettings = agent.workers[name]
@@ -122,7 +128,7 @@ class Agents:
         if own.policy:
             is_pack = own.policy.startswith("toolveto:")
             policy = Policy.from_file(own.policy if is_pack else self._path(own.policy))
-        return toolveto_agent.Worker(
+        return Worker(
             name,
             own.description,
             instructions=own.instructions,
@@ -165,6 +171,6 @@ def _model(
 ) -> OpenAIModel:
     given = {"context_tokens": context_tokens, "images": images}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    model = toolveto_agent.OpenAIModel.from_env(name, **options)
+    model = OpenAIModel.from_env(name, **options)
     opened.push_async_callback(model.aclose)
     return model
