@@ -45,7 +45,7 @@ Source = str | os.PathLike[str] | SkillLoader
 def loader_for(source: Source) -> SkillLoader:
     if isinstance(source, str) and _URL.match(source):
         if source.startswith(("file://", "local://")):
-            import fsspec
+            import fsspec  # type: ignore[import-untyped]
 
             return Folder(fsspec.url_to_fs(source)[1])
         return Remote(source)

@@ -72,9 +72,11 @@ def _fields(header: str) -> dict[str, yaml.Node]:
     try:
         root = yaml.compose(header, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
+        fix = "Correct it; a value that has ': ' in it needs quotes."
+        if "\xa0" in header:
+            fix = "Replace its no-break spaces (U+00A0) with plain ones."
         raise Unusable(
-            f"the header is not valid YAML ({error.problem}). "
-            "Correct it; a value that has ': ' in it needs quotes.",
+            f"the header is not valid YAML ({error.problem}). {fix}",
             error.problem_mark.line + 1 if error.problem_mark else None,
         ) from None
     except (yaml.YAMLError, ValueError, OverflowError):

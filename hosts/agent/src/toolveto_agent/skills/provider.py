@@ -94,8 +94,8 @@ class Skills:
             instructions = parse(data, name).instructions
         except Unusable as error:
             code = "not_found" if isinstance(error, _Missing) else "unreadable"
-            fix = "The skill's instructions end with a list of its files." if file else None
-            raise Failure(code, printable(f"{name}/{path[:200]}: {error}"), fix) from None
+            hint = "The skill's instructions end with a list of its files." if file else None
+            raise Failure(code, printable(f"{name}/{path[:200]}: {error}"), hint) from None
         return "\n\n".join(filter(None, [instructions, await _contents(loader, name)]))
 
     async def _indexed(self) -> _Index:
