@@ -60,6 +60,7 @@ def test_only_the_final_text_goes_to_stdout(server, run):
     assert (code, out) == (0, "There are ten.\n")
     for shown in ("First, a plan.\n", "[ ] 1. Count", "Hmm.", "> Run seq 10\n  | 1\n", "6 more"):
         assert shown in err
+    assert "create_plan" not in err
 
 
 def test_no_escape_gets_through(server, run, tmp_path):

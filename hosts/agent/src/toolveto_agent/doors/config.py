@@ -129,7 +129,9 @@ def _read(file: Path) -> dict[str, Any]:
 def _agents(data: dict[str, Any]) -> Iterator[tuple[str, AgentSettings]]:
     # First, since another version's keys would all be misreported.
     if (version := data.get("version", VERSION)) != VERSION:
-        raise InputError(f"version: is {version!r}, but this toolveto reads {VERSION}. Write that.")
+        raise InputError(
+            f"version: is {version!r}, not {VERSION}. Correct it, or upgrade toolveto."
+        )
     tables = _settings({"agents": {}, **data}, _Top, "").agents
     if not tables:
         raise InputError("describes no agent. Add a table such as [agents.coder].")

@@ -14,6 +14,8 @@ from toolveto_cli.text import clip, counted, printable
 
 _WIDTH = 160
 _RESULT_LINES = 4
+# The plan is shown after each of these, so they are worth a line only when they fail.
+_PLANNING = frozenset({"create_plan", "edit_plan", "complete_todo"})
 # Controls and the marks that reorder text. Joiners and the like stay, since prose needs them.
 _STEERING = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
@@ -28,7 +30,7 @@ class Display:
         #: The kind and the worker of the text that is streaming, and that text so far.
         self._speaker: tuple[str, str | None] | None = None
         self._streamed: list[str] = []
-        self._titles: dict[str, str] = {}
+        self._open_calls: dict[str, events.ToolCall] = {}
         self._last_call: str | None = None
 
     def show(self, event: events.Event) -> None:
@@ -90,15 +92,17 @@ class Display:
         _write(_prose(event.text), dim=self._speaker != ("message", None))
 
     def _show_call(self, call: events.ToolCall) -> None:
-        title = call.title if call.title not in ("", call.tool) else _summary(call)
-        self._titles[call.id] = f"{_label(call)}{clip(title, _WIDTH)}"
-        self.line(f"> {self._titles[call.id]}", fg="cyan")
-        self._last_call = call.id
+        self._open_calls[call.id] = call
+        if call.tool not in _PLANNING:
+            self.line(f"> {_title(call)}", fg="cyan")
+            self._last_call = call.id
 
     def _show_result(self, result: events.ToolResult) -> None:
-        title = self._titles.pop(result.id, None)
-        if title and self._last_call != result.id:
-            self.line(f"< {title}", fg="cyan")
+        call = self._open_calls.pop(result.id, None)
+        if call and call.tool in _PLANNING and not result.error:
+            return
+        if call and self._last_call != result.id:
+            self.line(f"< {_title(call)}", fg="cyan")
         if result.error:
             self.line(f"  {clip(result.error, _WIDTH)}", fg="red")
         lines = result.text.strip("\n").splitlines()
@@ -124,8 +128,11 @@ def _label(event: events.Event) -> str:
     return f"[{event.worker}] " if event.worker else ""
 
 
-def _summary(call: events.ToolCall) -> str:
-    return f"{call.tool} {json_text.dump_readable(call.args)}" if call.args else call.tool
+def _title(call: events.ToolCall) -> str:
+    title = call.title or call.tool
+    if title == call.tool and call.args:
+        title += f" {json_text.dump_readable(call.args)}"
+    return _label(call) + clip(title, _WIDTH)
 
 
 def _arguments(args: Mapping[str, Any] | str) -> Iterator[str]:
