@@ -10,8 +10,8 @@ import sys
 import traceback
 
 import pytest
-from scripted_openai import ScriptedOpenAI, calls, chunk, chunks, drop, hang, refuse, say, status
 
+from scripted_openai import ScriptedOpenAI, calls, chunk, chunks, drop, hang, refuse, say, status
 from toolveto import ToolvetoError
 from toolveto_agent.models.interface import (
     Delta,
@@ -250,6 +250,20 @@ async def test_stops_asking_for_usage_where_that_is_refused(server):
     assert (await ask(model))[-1] == Reply("Ok")
     await ask(model)
     assert ["stream_options" in request for request in server.requests] == [True, False, False]
+
+
+async def test_only_a_server_known_to_allow_both_gets_tools_and_a_response_format(server, environ):
+    tool = {"type": "function", "function": {"name": "f"}}
+    prompt = Prompt("Be brief.", HELLO.entries, [tool], {"type": "object"})
+    environ(AZURE_OPENAI_ENDPOINT=server.url, AZURE_OPENAI_API_KEY=server.key)
+    server.add(say("{}"), say("{}"))
+    await ask(server.model(), prompt)
+    await ask(OpenAIModel("mine"), prompt)
+    other, azure = server.requests
+    assert ("response_format" in other, "response_format" in azure) == (False, True)
+    assert other["messages"][0]["content"].startswith("Be brief.")
+    assert other["messages"][0]["content"].endswith('{"type": "object"}')
+    assert azure["messages"][0]["content"] == "Be brief."
 
 
 async def test_sends_the_output_schema_and_parameters(server):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import attrs
 import msgspec
 
 from toolveto_agent.models._media import PDF_TYPE
@@ -31,6 +32,18 @@ def request_body(prompt: Prompt, shown: Collection[Attachment]) -> Json:
         schema = {"name": "answer", "schema": prompt.output_schema, "strict": prompt.is_strict}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     return body
+
+
+def with_schema_in_words(prompt: Prompt) -> Prompt:
+    """For a server that forces a response format on every reply, which rules out tool calls."""
+    if prompt.output_schema is None or not prompt.tools:
+        return prompt
+    wanted = (
+        "Use tools as needed. Your final answer must be only JSON that fits this schema: "
+        + json.dumps(prompt.output_schema, ensure_ascii=False)
+    )
+    instructions = f"{prompt.instructions}\n\n{wanted}".lstrip()
+    return attrs.evolve(prompt, instructions=instructions, output_schema=None)
 
 
 def without_lone_surrogates(body: Json) -> Json:

@@ -10,7 +10,11 @@ from toolveto import ToolvetoError
 from toolveto_agent.models._environment import client_from_env, setting
 from toolveto_agent.models._media import Media
 from toolveto_agent.models._reply import FILTERED, ReplyReader
-from toolveto_agent.models._request import request_body, without_lone_surrogates
+from toolveto_agent.models._request import (
+    request_body,
+    with_schema_in_words,
+    without_lone_surrogates,
+)
 from toolveto_agent.models.interface import Delta, ModelError, Prompt, Reply
 
 if TYPE_CHECKING:
@@ -94,6 +98,8 @@ class OpenAIModel:
 
         from toolveto_agent.models._failures import refuses_attachments, refuses_stream_options
 
+        if not _is_openai_or_azure(self._client):
+            prompt = with_schema_in_words(prompt)
         wanted = shown = self._media.to_show(prompt)
         parameters = self._parameters
         while True:
@@ -112,6 +118,13 @@ class OpenAIModel:
                 self._parameters = parameters
                 self._media.remember_refused(wanted - shown)
                 return chunks
+
+
+def _is_openai_or_azure(client: "AsyncOpenAI") -> bool:
+    import openai
+
+    is_their_host = client.base_url.host.endswith((".openai.com", ".openai.azure.com"))
+    return is_their_host or isinstance(client, openai.AsyncAzureOpenAI)
 
 
 async def _post(client: "AsyncOpenAI", body: dict[str, Any]) -> "AsyncStream[object]":
