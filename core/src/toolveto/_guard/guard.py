@@ -74,8 +74,8 @@ class Guard:
     @property
     def shared(self) -> Shared:
         """The store, as plugins' `ctx.shared` sees it."""
-        runtime = self._stack.runtime
-        return Shared(runtime.store, runtime.clock)
+        assert self._stack.runtime.shared is not None
+        return self._stack.runtime.shared
 
     @property
     def approver(self) -> Approver | None:

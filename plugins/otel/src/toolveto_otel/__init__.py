@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = ["tracer_for"]
 
-#: The open rules, oldest first, with what the `shared` of each one's guard is made of.
-_open: dict["Otel", dict[str, Any]] = {}
+#: The open rules, oldest first, with the `shared` of each one's guard.
+_open: dict["Otel", toolveto.Shared] = {}
 
 
 @toolveto.kind("otel", effect="inspect", needs_scope=False, on_error="continue")
@@ -46,7 +46,7 @@ class Otel:
 
             describer = Describer(frozenset(self.content), self.max_content_chars)
             self._telemetry = Telemetry(describer, self.flush_seconds)
-            _open[self] = vars(ctx.shared)
+            _open[self] = ctx.shared
 
     def close(self) -> None:
         if self._telemetry:
@@ -64,7 +64,7 @@ def tracer_for(guard: Guard) -> "Tracer | None":
     if not _open or all(rule.kind != "otel" for policy in guard.policies for rule in policy.rules):
         return None
     # A guard opens copies of its policy's rules, and only its store tells whose they are.
-    shared = vars(guard.shared)
+    shared = guard.shared
     return next(
-        (rule._telemetry.tracer for rule, its in _open.copy().items() if its == shared), None
+        (rule._telemetry.tracer for rule, its in _open.copy().items() if its is shared), None
     )
