@@ -188,7 +188,11 @@ def test_bad_input_exits_2(cli, write):
 def test_no_value_from_the_environment_is_printed(cli, write, monkeypatch):
     monkeypatch.setenv("HIDDEN", "zq9")
     hidden = {"env": "HIDDEN"}
-    rules = [rule(DENY, reason=hidden), rule(ASK, scope=hidden), rule(ALLOW, scope="u", id="\x1b[2J")]
+    rules = [
+        rule(DENY, reason=hidden),
+        rule(ASK, scope=hidden),
+        rule(ALLOW, scope="u", id="\x1b[2J"),
+    ]
     rules += [rule(ALLOW), gate(scope="v", source_tool=hidden)]
     file = write("p.json", {"rules": rules, "floor": {"scope": ["t", "v"]}})
     outcome = cli("lint", file, "--tools", write("t.json", [{"name": "t"}]))
