@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import signal
 import socket
 import sys
 from typing import Literal
@@ -535,26 +536,80 @@ class TestTheCommand:
         assert (second.statuses(), runs(project)) == (["completed", "completed"], 2)
         assert process.returncode == 0
 
-    async def test_stdout_holds_only_the_protocol(self, project):
+    @contextlib.asynccontextmanager
+    async def started(self, project, *options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(*self.command(project), *options, **pipes)
+        try:
+            async with asyncio.timeout(60):
+                yield process
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.communicate()
+
+    async def test_stdout_holds_only_the_protocol(self, model, project, monkeypatch):
+        (project / "noisy.py").write_text(NOISY_PLUGIN)
+        (about := project / "noisy-1.dist-info").mkdir()
+        (about / "METADATA").write_text("Name: noisy\nVersion: 1\n")
+        (about / "entry_points.txt").write_text("[toolveto.kinds]\nnoisy = noisy\n")
+        (project.parent / "policy.toml").write_text('[[rules]]\nkind = "noisy"\nscope = "*"\n')
+        monkeypatch.setenv("PYTHONPATH", str(project), prepend=os.pathsep)
         start = {"jsonrpc": "2.0", "id": 1, "method": "initialize"}
         line = json.dumps({**start, "params": {"protocolVersion": 1}})
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(sys.executable, "-c", NOISY_AGENT, **pipes)
-        out, err = await process.communicate(f"not JSON\r\n{line}".encode())
+        async with self.started(project) as process:
+            out, err = await process.communicate(f"not JSON\r\n{line}".encode())
+        assert (b"noise" in err.split(), process.returncode) == (True, 0), err
         error, answer = map(json.loads, out.splitlines())
         assert error["error"]["code"] == -32700
         assert answer["result"]["agentCapabilities"]["loadSession"] is True
-        assert (err.split(), process.returncode) == ([b"noise"], 0)
+
+    async def test_a_missing_model_is_named_at_once(self, model, project, monkeypatch):
+        monkeypatch.delenv("OPENAI_MODEL")
+        async with self.started(project) as process:
+            out, err = await process.communicate()
+        assert (process.returncode, out, b"OPENAI_MODEL" in err) == (2, b"", True)
+
+    async def test_listening_needs_the_token_and_ends_in_good_order(
+        self, model, project, monkeypatch
+    ):
+        token = os.urandom(16).hex()
+        monkeypatch.setenv("TOOLVETO_SERVE_TOKEN", token)
+        model.add(calls(("bash", {"command": "echo $$ > new; mv new pid; exec sleep 60"})))
+        async with self.started(project, "--listen", "--port", "0") as process:
+            url = (await process.stdout.readline()).decode().strip()
+            assert url.startswith("ws://127.0.0.1:")
+            with pytest.raises(InvalidStatus, match="401"):
+                await create_websocket_stream(url, headers=TOKEN)
+            stream = await create_websocket_stream(
+                url, headers={"Authorization": f"Bearer {token}"}
+            )
+            editor = Editor()
+            async with contextlib.AsyncExitStack() as connection:
+                agent = acp.connect_to_agent(editor, stream)
+                connection.push_async_callback(agent.close)
+                await editor.begin(agent, project)
+                prompting = asyncio.create_task(editor.prompt("Wait."))
+                while not (project / "pid").exists():
+                    await asyncio.sleep(0.02)
+                process.send_signal(signal.SIGTERM)
+                with pytest.raises(ConnectionError):
+                    await prompting
+            _, err = await process.communicate()
+        assert (process.returncode, b"Traceback" in err, token.encode() in err) == (0, False, False)
+        with pytest.raises(ProcessLookupError):
+            os.kill(int((project / "pid").read_text()), 0)
 
 
-NOISY_AGENT = """
-import asyncio
-from toolveto_agent.doors.acp import serve_stdio
-from toolveto_agent.doors.setup import Agents
+NOISY_PLUGIN = """
+import attrs, toolveto
 
-async def main():
-    asyncio.get_running_loop().call_soon(print, "noise")
-    await serve_stdio(Agents())
+print("noise")
 
-asyncio.run(main())
+@toolveto.kind("noisy")
+@attrs.frozen
+class Noisy:
+    @toolveto.hookimpl
+    def pre_tool(self, call):
+        return None
 """

@@ -129,6 +129,20 @@ def test_named_agents_stream_turns_and_keep_the_conversation(client, model):
     assert [each["text"] for each in read["transcript"]] == [*said, "Two"]
 
 
+def test_an_approval_cannot_be_given_in_another_name(client, model):
+    session, interrupt = parked(client, model)
+
+    def by(name):
+        return {"answers": {interrupt["id"]: {"approve": True, "by": name}}}
+
+    refused = client.post(f"{session}/resume", json=by("lee"))
+    assert (refused.status_code, Path("note.txt").exists()) == (422, False)
+    assert "as by 'kim'" in refused.json()["error"]
+    model.add(say("Done."))
+    turn(client, f"{session}/resume", by("kim"))
+    assert Path("note.txt").exists()
+
+
 def test_images_and_an_output_schema(client, model):
     model.add(say('{"n": 3}'))
     schema = {
@@ -278,7 +292,8 @@ def test_bad_requests_reach_no_model(client, model, monkeypatch):
     assert model.requests == []
 
 
-def test_the_command_serves_and_saves_a_running_turn_when_terminated(model, tmp_path):
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP"])
+def test_the_command_serves_and_saves_a_running_turn_on_a_signal(model, tmp_path, ending):
     Path("agents.toml").write_text("[agents.coder]\n")
     program = Path(sys.executable).with_name("toolveto")
     options = ["--serve", "--port", "0", "--config", "agents.toml", "-p", tmp_path / "policy.toml"]
@@ -293,7 +308,7 @@ def test_the_command_serves_and_saves_a_running_turn_when_terminated(model, tmp_
             url = process.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
             with client_of(url) as client, hanging_turn(client, model) as (_, response, _):
-                process.send_signal(signal.SIGTERM)
+                process.send_signal(signal.Signals[ending])
                 assert list(events_in(response))[-1]["outcome"] == "cancelled"
             assert process.wait(20) == 0
             errors = process.stderr.read()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -77,10 +76,12 @@ def agent(
     acp: bool,
     listen: bool,
     serve: bool,
+    host: str,
     port: int | None,
+    allowed: tuple[str, ...],
+    token_file: Path | None,
     folders: tuple[Path, ...],
     client_mcp: bool,
-    **address: Any,
 ) -> None:
     """Run an agent whose every tool call goes through the policy.
 
@@ -96,25 +97,29 @@ def agent(
 
     settings = load_config(config)
     agents = Agents(settings if name is None else settings.only(name), named_policy())
-    if not (acp or serve):
+    if serve or listen:
+        from toolveto_agent.doors.site import Site
+
+        usual_port = _HTTP_PORT if serve else _ACP_PORT
+        site = Site(host, usual_port if port is None else port, allowed, token_file)
+        asyncio.run(agents.check())
+        if serve:
+            from toolveto_agent.doors.http import serve_http
+
+            serve_http(agents, site)
+        else:
+            from toolveto_agent.doors.acp import serve_network
+
+            serve_network(agents, site, folders=folders, client_mcp=client_mcp)
+    elif acp:
+        from toolveto_agent.doors.acp import serve_stdio
+
+        asyncio.run(serve_stdio(agents))
+    else:
         from toolveto_agent.doors.terminal import converse
 
         command = _command_again(config, name)
         ctx.exit(asyncio.run(converse(agents, _text_of(prompt), resume, answers, command)))
-    asyncio.run(agents.check())
-    if serve:
-        from toolveto_agent.doors import http
-
-        http.serve(agents, port=_HTTP_PORT if port is None else port, **address)
-    elif listen:
-        from toolveto_agent.doors.acp import serve_network
-
-        port = _ACP_PORT if port is None else port
-        serve_network(agents, port=port, folders=folders, client_mcp=client_mcp, **address)
-    else:
-        from toolveto_agent.doors.acp import serve_stdio
-
-        asyncio.run(serve_stdio(agents))
 
 
 def _check_usage(ctx: click.Context) -> None:

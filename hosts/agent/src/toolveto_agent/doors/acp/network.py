@@ -13,11 +13,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from toolveto_agent.doors.acp.connection import Connection
 from toolveto_agent.doors.acp.reach import Reach
 from toolveto_agent.doors.setup import Agents
-from toolveto_cli import output
+from toolveto_agent.doors.site import Site
 from toolveto_cli.errors import InputError
-from toolveto_server.api.token import find_token
-from toolveto_server.serving import listener
-from toolveto_server.serving.address import Address
 from toolveto_server.serving.app import create_app
 from toolveto_server.serving.gates import Identify, TokenGate
 from toolveto_server.serving.messages import refusal
@@ -53,27 +50,10 @@ def acp_app(
     return create_app(routes, names)
 
 
-def serve_network(
-    agents: Agents,
-    host: str,
-    port: int,
-    allowed: tuple[str, ...] = (),
-    token_file: Path | None = None,
-    *,
-    folders: Sequence[Path] = (),
-    client_mcp: bool = False,
-) -> None:
-    """Print the URL, and serve until interrupted."""
-    address, token = Address(host, allowed), find_token(token_file)
-    app = acp_app(agents, token.identify, address.names, folders=folders, client_mcp=client_mcp)
-    warnings = address.warnings()
-    if client_mcp:
-        warnings.append("with --allow-client-mcp, whoever has the token can run any program here.")
-    with listener.listen(host, port) as socket:
-        for line in (*(f"Warning: {each}" for each in warnings), token.advice):
-            output.say(line)
-        output.write(f"ws{listener.url_of(address.public_name, socket).removeprefix('http')}acp\n")
-        listener.serve(app, socket, websockets=True)
+def serve_network(agents: Agents, site: Site, *, folders: Sequence[Path], client_mcp: bool) -> None:
+    app = acp_app(agents, site.identify, site.names, folders=folders, client_mcp=client_mcp)
+    warning = "with --allow-client-mcp, whoever has the token can run any program here."
+    site.serve(app, scheme="ws", path="acp", warnings=[warning] if client_mcp else [])
 
 
 def _existing(folder: Path) -> Path:

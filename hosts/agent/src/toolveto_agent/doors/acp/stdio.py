@@ -6,7 +6,6 @@ The SDK's own streams share stdout with whatever a plugin or a tool prints.
 import asyncio
 import collections
 import contextlib
-import signal
 from typing import Any
 
 from acp.agent.connection import AgentSideConnection
@@ -14,6 +13,7 @@ from acp.agent.connection import AgentSideConnection
 from toolveto_agent.doors.acp.connection import Connection
 from toolveto_agent.doors.acp.reach import Reach
 from toolveto_agent.doors.setup import Agents
+from toolveto_agent.doors.signals import on_first_signal
 from toolveto_mcp.protocol import messages
 from toolveto_mcp.protocol.framing import LineReader
 from toolveto_mcp.transports.pipes import Pipes
@@ -25,14 +25,14 @@ _LAST_ANSWERS_SECONDS = 1.0
 async def serve_stdio(agents: Agents) -> None:
     """Until stdin ends or a signal comes. Running turns are cancelled; parked ones stay parked."""
     transport, loop = _Transport(), asyncio.get_running_loop()
-    for number in signal.Signals:
-        if number.name in ("SIGTERM", "SIGINT", "SIGHUP"):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(transport.end))
-    async with (
-        Connection(agents, Reach()) as connection,
-        AgentSideConnection(connection.attach, transport, listening=False) as protocol,
-    ):
-        await protocol.listen()
+    # Only now that stdout is ours, since this loads plugins, which may print.
+    await agents.check()
+    with on_first_signal(lambda _number: loop.call_soon_threadsafe(transport.end)):
+        async with (
+            Connection(agents, Reach()) as connection,
+            AgentSideConnection(connection.attach, transport, listening=False) as protocol,
+        ):
+            await protocol.listen()
 
 
 class _Transport:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import attrs
@@ -89,6 +89,7 @@ class AgentRoutes:
 
     async def _resume(self, request: Request) -> Response:
         session, answers = await self._session(request), await read_answers(request)
+        await _require_own_name(session, answers)
         turn = session.agent.resume(session.id, answers=answers, user=session.user)
         return self._stream(session, turn)
 
@@ -148,6 +149,23 @@ class AgentRoutes:
                     yield turn
         finally:
             self._streams -= 1
+
+
+async def _require_own_name(session: _Session, answers: Mapping[str, Any]) -> None:
+    """An approval's `by` goes on record, so it must not name someone who gave none."""
+    for_others = {
+        id
+        for id, answer in answers.items()
+        if isinstance(answer, dict) and answer.get("by", session.user) != session.user
+    }
+    if not for_others:
+        return
+    with _as_status():
+        snapshot = await session.agent.load(session.id, user=session.user)
+    # Only a tool's own interrupt can mean something else by that field.
+    if for_others - {each.id for each in snapshot.interrupts if each.kind != "approval"}:
+        message = f"an approval is recorded as by {session.user!r}, the token's holder. Omit `by`."
+        raise HTTPException(422, message)
 
 
 @contextlib.contextmanager
