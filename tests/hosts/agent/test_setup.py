@@ -117,12 +117,27 @@ def test_a_command_line_that_makes_no_sense_is_refused(server, capsys, words, co
     assert complaint in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("door", ["Go.", "--acp", "--serve"])
+@pytest.mark.parametrize("door", ["Go.", "--acp --listen", "--serve"])
 @pytest.mark.parametrize("variable", ["OPENAI_API_KEY", "OPENAI_MODEL"])
 def test_a_missing_key_or_model_is_named(server, monkeypatch, capsys, door, variable):
     monkeypatch.delenv(variable)
-    assert main(["agent", door]) == 2
+    assert main(["agent", *door.split()]) == 2
     assert variable in capsys.readouterr().err
+
+
+def test_a_server_does_not_start_with_a_wrong_folder_of_skills(server, config, capsys):
+    config.write_text("[agents.first]\n[agents.second]\nskills = ['absent']")
+    assert main(["agent", "--serve", "--port", "0"]) == 2
+    assert "agents.second: " in capsys.readouterr().err
+
+
+def test_a_faulty_skill_is_reported_once(server, config, capsys, caplog):
+    config.write_text("[agents.a]\nskills = ['skills']")
+    (config.parent / "skills" / "tidy").mkdir(parents=True)
+    (config.parent / "skills" / "tidy" / "SKILL.md").write_text("Sweep.")
+    server.add(say("Done."))
+    assert main(["agent", "Go."]) == 0
+    assert (capsys.readouterr().err + caplog.text).count("skill is left out") == 1
 
 
 def test_importing_the_command_loads_nothing_heavy():

@@ -105,6 +105,23 @@ def test_a_bad_answer_leaves_it_waiting_and_a_refusal_reaches_the_model(server, 
     assert not (tmp_path / "note").exists()
 
 
+def test_an_answer_to_an_earlier_ask_is_refused_as_that(server, run, tmp_path):
+    server.add(calls(WRITE), calls(WRITE))
+    session, err = parked(run)
+    earlier = re.search(r"Its id is (\S+)\.", err)[1]
+    assert run("--resume", session, "--answer", f"{earlier}=no")[0] == 3
+    code, _, err = run("--resume", session, "--answer", f"{earlier}=yes")
+    assert (code, (tmp_path / "note").exists()) == (2, False)
+    assert f"{earlier} is not waiting" in err
+
+
+@pytest.mark.parametrize("words", [("--answer", "no"), ("Never mind.",)])
+def test_a_result_after_resuming_names_its_call(server, run, words):
+    server.add(calls(WRITE), say("Very well."))
+    session, _ = parked(run)
+    assert "< Write note\n" in run("--resume", session, *words)[2]
+
+
 def test_several_asks_are_answered_by_id(server, run, tmp_path):
     ask = "ask_user_choice"
     server.add(

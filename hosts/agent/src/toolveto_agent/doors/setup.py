@@ -31,7 +31,6 @@ class Agents:
         self._config = config or Config()
         self._policy = policy
         self._described: set[str] = set()
-        self._with_checked_skills: set[str] = set()
         #: The first is the default.
         self.names = tuple(self._config.agents)
 
@@ -57,7 +56,7 @@ class Agents:
                 # The first of a name wins, so a client's server cannot pose as a configured one.
                 servers = [*await self._servers(opened, settings, root), *mcp_servers]
                 providers: list[Provider] = [_builtins(settings, root), *servers]
-                skills = await self._skills(name, settings)
+                skills = await self._skills(settings)
             model = _model(opened, settings.model, settings.context_tokens, settings.images)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
             resolution = await asyncio.to_thread(self._resolve, root)
@@ -107,15 +106,13 @@ class Agents:
             servers.append(McpServer(name, **options))
         return servers
 
-    async def _skills(self, name: str, settings: AgentSettings) -> Skills | None:
+    async def _skills(self, settings: AgentSettings) -> Skills | None:
         if not settings.skills:
             return None
         sources = (each if "://" in each else str(self._path(each)) for each in settings.skills)
         skills = Skills(*sources)
-        if name not in self._with_checked_skills:
-            for fault in await skills.faults():
-                output.say(f"Warning: a skill is left out. {fault}")
-            self._with_checked_skills.add(name)
+        # Lists them now, so that a wrong folder fails here. Each fault is logged as it is found.
+        await skills.faults()
         return skills
 
     def _worker(self, opened: contextlib.AsyncExitStack, agent: AgentSettings, name: str) -> Worker:

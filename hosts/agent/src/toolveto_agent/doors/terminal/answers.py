@@ -9,6 +9,7 @@ from toolveto_cli import json_text
 from toolveto_cli.errors import InputError
 
 _REFUSAL = re.compile(r"no?(?:[\s,.:;!]+(.*))?", re.IGNORECASE | re.DOTALL)
+_ID = re.compile(r"call(-\d+)+")
 
 
 def question_for(interrupt: Interrupt) -> str:
@@ -43,8 +44,12 @@ def answers_to(pending: Sequence[Interrupt], given: Sequence[str], user: str) ->
         if not (equals and key in by_id):
             if not pending:
                 raise InputError("the session waits for no answer. Leave --answer out.")
+            ids = ", ".join(by_id)
+            if equals and _ID.fullmatch(key):
+                raise InputError(
+                    f"--answer: {key} is not waiting. Leave --answer out to see what is ({ids})."
+                )
             if len(pending) > 1:
-                ids = ", ".join(by_id)
                 raise InputError(f"--answer must say what it answers. Write ID=ANSWER, for {ids}.")
             key, typed = pending[0].id, text
         if key in answers:

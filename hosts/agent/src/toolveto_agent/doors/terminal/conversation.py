@@ -5,11 +5,12 @@ import contextlib
 import secrets
 import shlex
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from toolveto_agent import Agent, BadAnswer, Turn, UnknownSession, events
 from toolveto_agent.doors.setup import Agents
+from toolveto_agent.doors.signals import on_first_signal
 from toolveto_agent.doors.terminal import keyboard
 from toolveto_agent.doors.terminal.answers import answer_to, answers_to, question_for
 from toolveto_agent.doors.terminal.display import Display
@@ -20,7 +21,6 @@ from toolveto_cli.errors import InputError
 from toolveto_cli.text import counted
 
 _DONE, _NOT_DONE, _WAITING, _SIGNALLED = 0, 1, 3, 128
-_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _SHORTFALLS = {
     "refusal": "the model refused. Reword the prompt.",
     "token_limit": "the model's reply reached its token limit. Ask for less at once.",
@@ -39,22 +39,21 @@ async def converse(
     user = account_name()
     async with _opened(agents, session, user) as agent:
         name = session or secrets.token_hex(6)
+        snapshot = await agent.load(session, user=user) if session else None
+        waiting = snapshot.interrupts if snapshot else ()
         if prompt is not None:
-            turn = agent.run(prompt, session=name, user=user, cwd=_folder_of(session))
+            # A session that exists keeps its own folder.
+            cwd = None if snapshot else str(Path.cwd())
+            turn = agent.run(prompt, session=name, user=user, cwd=cwd)
         else:
-            snapshot = await agent.load(name, user=user)
-            given = answers_to(snapshot.interrupts, answers, user)
-            if snapshot.is_finished:
+            given = answers_to(waiting, answers, user)
+            if snapshot and snapshot.is_finished:
                 raise InputError(f"the session {name} has finished. Add a prompt to go on with it.")
             turn = agent.resume(name, answers=given, user=user)
         await turn.start()
         output.say(f"Session: {name}")
-        return await _Conversation(agent, name, user, [*command, "--resume", name]).run(turn)
-
-
-def _folder_of(session: str | None) -> str | None:
-    """A session that exists keeps its own."""
-    return None if session else str(Path.cwd())
+        again = [*command, "--resume", name]
+        return await _Conversation(agent, name, user, again, Display(waiting)).run(turn)
 
 
 @contextlib.asynccontextmanager
@@ -77,10 +76,12 @@ async def _opened(agents: Agents, session: str | None, user: str) -> AsyncIterat
 
 
 class _Conversation:
-    def __init__(self, agent: Agent, session: str, user: str, command: Sequence[str]) -> None:
+    def __init__(
+        self, agent: Agent, session: str, user: str, command: Sequence[str], display: Display
+    ) -> None:
         self._agent, self._session, self._user = agent, session, user
         self._command = shlex.join(command)
-        self._display = Display()
+        self._display = display
         self._usage = Usage()
         self._pending: list[events.Interrupt] = []
         self._signal: int | None = None
@@ -88,7 +89,7 @@ class _Conversation:
         self._stop: Callable[[], object] = lambda: None
 
     async def run(self, turn: Turn) -> int:
-        with self._catching_signals():
+        with on_first_signal(self._end_on):
             last = await self._follow(turn)
             while self._pending and not self._signal and keyboard.is_attended():
                 if (answered := await self._ask(self._pending[0])) is None:
@@ -183,24 +184,7 @@ class _Conversation:
         output.say(f"{counted(usage.requests, 'request')}{tokens if usage.input_tokens else ''}.")
         output.say(next_step)
 
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """The first signal ends the turn in good order. A second does what it usually does."""
-        loop = asyncio.get_running_loop()
-
-        def restore() -> None:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-        def handle(number: int, _frame: object) -> None:
-            self._signal = number
-            restore()
-            loop.call_soon_threadsafe(lambda: self._stop())
-
-        # One that is ignored, as under nohup, stays so.
-        caught = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
-        before = {each: signal.signal(each, handle) for each in caught}
-        try:
-            yield
-        finally:
-            restore()
+    def _end_on(self, number: int) -> None:
+        self._signal = number
+        # Looked up on the loop, since what is being waited for may change before then.
+        asyncio.get_running_loop().call_soon_threadsafe(lambda: self._stop())

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from toolveto_agent import events
@@ -26,11 +26,12 @@ _DRAWS_NOTHING = re.compile("VARIATION SELECTOR|FILLER|PATTERN BLANK|GRAPHEME JO
 class Display:
     """Writes the final text to stdout, and the rest to stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, waiting: Iterable[events.Interrupt] = ()) -> None:
+        """`waiting` is what an earlier run left, whose results come with no call before them."""
         #: The kind and the worker of the text that is streaming, and that text so far.
         self._speaker: tuple[str, str | None] | None = None
         self._streamed: list[str] = []
-        self._open_calls: dict[str, events.ToolCall] = {}
+        self._open_calls = {each.call.id: each.call for each in waiting}
         self._last_call: str | None = None
 
     def show(self, event: events.Event) -> None:
