@@ -222,3 +222,56 @@ async def test_a_worker_can_do_no_more_than_its_parent_and_shares_its_quota(lab)
     stream = await heard(lab.agent(guard, workers=[worker]).run("Do it.", session="s"))
     errors = sorted(each.error for each in stream.of(events.ToolResult) if each.worker)
     assert (errors, lab.ran) == (2 * ["permission_denied"] + 3 * ["unknown_tool"], ["look"])
+
+
+async def test_a_workers_policy_file_is_read_once(lab, tmp_path):
+    path = tmp_path / "hand.toml"
+    path.write_text('[[rules]]\nkind = "denylist"\nscope = "change"\n')
+    agent = lab.agent(workers=[Worker("hand", "Works.", policy=path)])
+    path.write_text("")
+    lab.server.add(*2 * [spawn("hand"), calls(LOOK, CHANGE), say("No.")], say("Done."))
+    assert (await heard(agent.run("Do it.", session="s"))).outcome == "done"
+    assert lab.ran == ["look", "look"]
+
+
+async def test_a_workers_flow_mark_binds_its_parent(lab):
+    guard = lab.guard(rule("flow", scope="change", after=[{"scope": "look"}]))
+    lab.server.add(spawn("hand"), calls(LOOK), say("Seen."), calls(CHANGE), say("Done."))
+    await heard(lab.agent(guard, workers=[Worker("hand", "Works.")]).run("Do it.", session="s"))
+    assert (lab.ran, "Denied by policy" in lab.results[-1]) == (["look"], True)
+
+
+async def test_a_session_that_could_not_be_read_is_not_left_busy(lab, monkeypatch):
+    def fail(*_):
+        raise OSError("the store is away")
+
+    agent = lab.agent()
+    lab.server.add(say("Hello."), say("Again."))
+    await heard(agent.run("Hi.", session="s"))
+    with monkeypatch.context() as patch:
+        patch.setattr("toolveto_agent.turn.checkpoints._message", fail)
+        with pytest.raises(Exception, match="away"):
+            await agent.run("Hi.", session="s").start()
+    assert (await heard(agent.run("Hi.", session="s"))).outcome == "done"
+
+
+async def test_a_worker_that_is_cancelled_as_it_resumes_is_not_said_never_to_have_run(lab):
+    class Flaky(MemoryStore):
+        is_armed = False
+
+        def commit(self, changes, now):
+            written = str([entry and entry.value for entry in changes.writes.values()])
+            if self.is_armed and written.count("running") > 1:  # `change` is the first.
+                self.is_armed = False
+                raise OSError("the disk is full")
+            return super().commit(changes, now)
+
+    store = Flaky()
+    agent = lab.agent(Guard(Policy(), store=store), workers=[Worker("hand", "Works.")])
+    choice = ("ask_user_choice", {"question": "Which?", "options": ["a", "b"]})
+    lab.server.add(spawn("hand"), calls(CHANGE, choice))
+    parked = await heard(agent.run("Do it.", session="s"))
+    store.is_armed = True
+    failed = await heard(agent.resume("s", parked.answering("a")))
+    assert (lab.ran, failed.outcome) == (["change"], "turn_failed")
+    assert "may have taken effect" in failed.of(events.ToolResult)[-1].text

@@ -189,3 +189,89 @@ async def test_a_full_window_is_summarised_without_parting_a_call_from_its_resul
     assert (lab.window[0]["content"], lab.results[0][:10]) == ("Do it.", "seen big c")
     assert "It was a." in lab.window[1]["content"]
     assert [each.text for each in stream.of(events.Message)] == ["Done."]
+
+
+async def test_a_prompt_is_kept_however_early_its_turn_is_cancelled(lab):
+    agent = lab.agent()
+    turn = agent.run("Do it.", session="s")
+    turn.cancel()
+    assert (await heard(turn)).outcome == "cancelled"
+    lab.server.add(say("Done."))
+    assert (await heard(agent.resume("s")))[-1].text == "Done."
+    assert lab.window[0]["content"] == "Do it."
+
+
+async def test_a_session_is_free_straight_after_a_break(lab):
+    lab.server.add(calls(("hang", {})), say("Next."))
+    agent = lab.agent()
+    async for _ in agent.run("Do it.", session="s"):
+        await lab.is_hanging.wait()
+        break
+    assert (await run(agent, "Something else.")).outcome == "done"
+    assert "may have taken effect" in lab.results[0]
+
+
+async def test_closing_an_agent_ends_its_turns(lab):
+    lab.server.add(calls(("hang", {})))
+    async with lab.agent() as agent:
+        turn = agent.run("Do it.", session="s")
+        await turn.start()
+        await lab.is_hanging.wait()
+    for _ in range(2):  # A second reader gets the end too.
+        assert (await asyncio.wait_for(heard(turn), 5)).outcome == "cancelled"
+
+
+async def test_a_turn_ends_whatever_a_tool_raises(lab):
+    class Abort(BaseException):
+        pass
+
+    @tool
+    async def abort():
+        raise Abort
+
+    lab.server.add(calls(("abort", {}), LOOK), say("Done."))
+    agent = lab.agent(None, abort)
+    assert (await asyncio.wait_for(run(agent), 5)).outcome == "turn_failed"
+    assert (await heard(agent.resume("s"))).outcome == "done"
+
+
+async def test_a_bad_result_hook_spoils_no_checkpoint(lab):
+    lab.server.add(calls(CHANGE, LOOK), say("Done."))
+    agent = lab.agent(result_hooks=[lambda result: result.tool == "change"])
+    assert "Return a HandOff or None" in (await run(agent))[-1].message
+    assert (await heard(agent.resume("s"))).outcome == "done"
+    assert lab.ran == ["change", "look"]
+    assert HandOff(remember="One fact.").remember == ("One fact.",)
+
+
+async def test_a_provider_that_fails_in_its_own_way_takes_only_its_own_tools(lab):
+    class Down:
+        async def tools(self):
+            raise ConnectionError("no route")
+
+    lab.server.add(say("Done."))
+    stream = await run(lab.agent(providers=[Down()]))
+    assert (stream.outcome, "no route" in stream.of(events.Progress)[0].text) == ("done", True)
+
+
+async def test_a_resumed_conversation_does_not_end_with_the_models_own_message(lab):
+    lab.server.add(say("Half", finish="length"), say("the rest."))
+    agent = lab.agent()
+    await run(agent)
+    await heard(agent.resume("s"))
+    assert [each["role"] for each in lab.window] == ["user", "assistant", "user"]
+
+
+async def test_no_event_repeats_a_secret_from_a_calls_arguments(lab):
+    first, second = ("ghp_" + part * 9 for part in ("aB3x", "Zq7k"))
+    guard = lab.guard({"kind": "dlp", "scope": "mail", "detect": ["secrets"]})
+    choice = ("ask_user_choice", {"question": "Which?", "options": [first, second]})
+    plan = ("create_plan", {"todos": [f"Revoke {first}"]})
+    lab.server.add(calls(plan), calls(choice), say("Done."))
+    agent = lab.agent(guard)
+    parked = await run(agent)
+    [question] = parked.of(events.Interrupt)
+    done = await heard(agent.resume("s", {question.id: question.schema["enum"][1]}))
+    assert lab.results == [f"The user chose: {second}"]
+    shown = str([each.to_json() for each in (*parked, *done, *(await agent.load("s")).transcript)])
+    assert (first in shown, second in shown) == (False, False)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 
 import attrs
 
-from toolveto import ToolvetoError
+from toolveto import Policy, ToolvetoError
 from toolveto_agent import events
 from toolveto_agent.models.interface import Entry, Model
 from toolveto_agent.turn import delegating, planning
@@ -19,7 +19,7 @@ from toolveto_agent.turn.crew import Crew, ResultHook, Settings, Worker
 from toolveto_agent.turn.loop import Loop
 from toolveto_agent.turn.session import Session
 from toolveto_agent.turn.state import Logged
-from toolveto_agent.turn.stream import Turn
+from toolveto_agent.turn.stream import Job, Turn
 from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
 
 __all__ = ["Agent", "Snapshot"]
@@ -65,6 +65,7 @@ class Agent:
         if planning_lock and not planning:
             raise ToolvetoError("The planning lock needs planning. Turn that on, or the lock off.")
         self.name = name
+        self._running: dict[str, Turn] = {}
         self._skills = skills
         self._providers = (*providers, *filter(None, [skills]))
         roster = _roster(list(workers))
@@ -89,16 +90,16 @@ class Agent:
         async def take() -> Session:
             return await self._take(session, user, may_be_new=True)
 
-        async def work(taken: Session) -> events.Complete:
+        async def begin(taken: Session) -> None:
             state, thread = taken.state, taken.state.thread
             await Batch(taken, self._crew, thread).abandon()
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
             state.cwd = state.cwd if cwd is None else os.fspath(cwd)
             state.output_schema = shape.schema if shape else None
-            return await self._work(taken, shape)
 
-        return Turn(self._crew, take, work)
+        job = Job(session, take, lambda taken: self._work(taken, shape), begin)
+        return Turn(self._crew, job, self._running)
 
     def resume(
         self,
@@ -109,6 +110,7 @@ class Agent:
         output: Any = None,
     ) -> Turn:
         """Go on with a turn. Give its `output` type again to get that, and not plain JSON."""
+        shape = None if output is None else Shape(output)
 
         async def take() -> Session:
             taken = await self._take(session, user)
@@ -119,11 +121,8 @@ class Agent:
                 raise
             return taken
 
-        async def work(taken: Session) -> events.Complete:
-            wanted = output or taken.state.output_schema
-            return await self._work(taken, None if wanted is None else Shape(wanted))
-
-        return Turn(self._crew, take, work)
+        job = Job(session, take, lambda taken: self._work(taken, shape))
+        return Turn(self._crew, job, self._running)
 
     async def cancel(self, session: str, *, user: str | None = None) -> None:
         """Give up on what a parked session waits for."""
@@ -143,12 +142,19 @@ class Agent:
             for call in thread.calls
             if call.result
         ]
-        plan = [attrs.evolve(t, text=self._crew.masked(t.text, session)) for t in state.plan]
+        shown = (
+            self._crew.with_masked_text(each, session)
+            if isinstance(each, events.ToolResult)
+            else each
+            for each in transcript
+        )
+        plan = (self._crew.with_masked_text(todo, session) for todo in state.plan)
         pending = tuple(thread.interrupts())
-        return Snapshot(tuple(transcript), tuple(plan), pending, state.cwd, thread.is_finished)
+        return Snapshot(tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished)
 
     async def aclose(self) -> None:
-        """Closes its providers and forks. The toolbox and the guard stay open."""
+        """Ends its turns, providers and forks. The toolbox and the guard stay open."""
+        await asyncio.gather(*(turn.aclose() for turn in list(self._running.values())))
         async with contextlib.AsyncExitStack() as closing:
             closing.callback(self._crew.shared.close)
             for provider in self._providers:
@@ -173,12 +179,14 @@ class Agent:
 
     async def _work(self, session: Session, output: Shape | None) -> events.Complete:
         await session.save()
+        if output is None and session.state.output_schema is not None:
+            output = Shape(session.state.output_schema)
         for provider in self._providers:
             try:
                 await Executor(
                     self._crew.shared, providers=[provider], inline_chars=None
                 ).discover()
-            except ToolvetoError as error:  # One server that is down takes only its own tools.
+            except Exception as error:  # One server that is down takes only its own tools.
                 shown = self._crew.masked(str(error), session.id)
                 session.emit(events.Progress(f"Some tools are missing. {shown}"))
         if self._skills:
@@ -187,13 +195,20 @@ class Agent:
 
 
 def _roster(workers: list[Worker]) -> dict[str, Worker]:
-    roster = {worker.name: worker for worker in workers}
+    roster = {worker.name: _with_policy_read(worker) for worker in workers}
     if len(roster) < len(workers):
         raise ToolvetoError("Two workers have one name. Rename one.")
     for worker in workers:
         if unknown := set(worker.workers) - roster.keys():
             raise ToolvetoError(f"The worker {worker.name} may spawn {min(unknown)}. Define that.")
     return roster
+
+
+def _with_policy_read(worker: Worker) -> Worker:
+    """Now, so that a bad file is found early, and no tool can edit it before the next spawn."""
+    if isinstance(worker.policy, (str, os.PathLike)):
+        return attrs.evolve(worker, policy=Policy.from_file(worker.policy))
+    return worker
 
 
 def _lead(

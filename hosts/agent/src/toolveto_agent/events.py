@@ -78,7 +78,7 @@ class Progress(Event):
 class ToolResult(Event):
     type = "tool_result"
     id: str
-    #: As the model sees it.
+    #: What the model sees, masked.
     text: str
     #: The error's code, if it failed.
     error: str | None = None

@@ -53,12 +53,12 @@ class Asker:
         return reply
 
     def _prompt(self) -> Prompt:
-        crew, strict = self.crew, self.output and self.output.strict_schema
+        crew, strict = self.crew, self.output.strict_schema if self.output else None
         return Prompt(
             "\n\n".join(filter(None, [crew.instructions, crew.catalogue])),
             self.session.window(self.thread),
             crew.toolbox.schemas("openai", wait=not crew.parks_on_asks),
-            strict or (self.output and self.output.schema),
+            strict or (self.output.schema if self.output else None),
             bool(strict),
         )
 

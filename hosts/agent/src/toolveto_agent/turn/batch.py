@@ -61,7 +61,7 @@ class Batch:
             async with asyncio.TaskGroup() as group:
                 for desk in desks:
                     group.create_task(self._advance(desk))
-        except ExceptionGroup as failures:
+        except BaseExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
     async def _advance(self, desk: Desk) -> None:
@@ -79,9 +79,10 @@ class Batch:
             windows.hand_off(self.session, self.thread, calls)
 
     def _view(self, name: str, call: ModelCall) -> ToolCall:
-        tool, args = self.crew.toolbox.get(call.name), call.arguments
+        tool = self.crew.toolbox.get(call.name)
+        args: dict[str, object] | str = call.arguments
         with contextlib.suppress(json_text.JsonError):
-            parsed = json_text.parse(args or "{}")
+            parsed = json_text.parse(call.arguments or "{}")
             args = parsed if isinstance(parsed, dict) else args
         shown, worker = self.crew.masked(args, self.session.id), self.thread.worker
         if tool is None:

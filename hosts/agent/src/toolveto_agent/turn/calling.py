@@ -7,16 +7,21 @@ from typing import Any
 
 import attrs
 
-from toolveto import Deny, Result, ToolError
+from toolveto import Deny, Result, ToolError, ToolvetoError
 from toolveto_agent import events
 from toolveto_agent.models.interface import Entry
 from toolveto_agent.turn import answers
 from toolveto_agent.turn.desk import OWN_BACKEND, Desk
 from toolveto_agent.turn.runtime import Runtime
+from toolveto_agent.turn.state import HandOff
 from toolveto_tools import Admission, Request, Suspended, ToolResult
 
 _CANCELLED = ToolError("cancelled", "The call was cancelled before it ran.")
-_CUT_SHORT = ToolError("cancelled", "The call was cancelled while it ran.")
+_CUT_SHORT = ToolError(
+    "cancelled",
+    "The call was cancelled while it ran.",
+    suggestion="It may have taken effect, so check before you repeat it.",
+)
 _UNKNOWN = ToolError(
     "unknown",
     "The process ended while this call was running, so it may or may not have taken effect.",
@@ -103,26 +108,34 @@ def _pause(desk: Desk, admission: Admission) -> None:
 async def _run(desk: Desk, admission: Admission) -> None:
     call, session, crew = desk.call, desk.session, desk.crew
     assert admission.decision is not None
+    has_begun = call.status in ("running", "suspended")
     call.status, call.admission = "running", admission.to_record()
+    session.state.have_tools_run = True
     try:
         await session.save()  # Only then may it run, so that a crash cannot make it run twice.
-        session.state.have_tools_run = True
         is_own = admission.tool is not None and admission.tool.backend == OWN_BACKEND
         supplies = (_runtime(desk, admission.decision.call.tool), *([desk] if is_own else []))
         result = await crew.executor.run(admission, *supplies)
     except Suspended:
         call.status = "suspended"
     except BaseException:
-        error = _CUT_SHORT if admission.is_spent else _CANCELLED
-        call.status, call.admission = "suspended" if admission.is_spent else "new", None
-        if not admission.is_spent:
-            await crew.guard.afinish(admission.decision, Result(error=error))
+        call.status = "suspended" if has_begun or admission.is_spent else "new"
+        if admission.is_spent:  # The executor has closed it in the guard's log.
+            call.admission = None
         await abandon(desk)
         raise
     else:
         _conclude(desk, result)
-        wanted = (hook(result) for hook in crew.settings.result_hooks)
-        call.hand_offs += filter(None, wanted)
+        call.hand_offs += _hand_offs_for(result, desk)
+
+
+def _hand_offs_for(result: ToolResult, desk: Desk) -> list[HandOff]:
+    wanted = [each for hook in desk.crew.settings.result_hooks if (each := hook(result))]
+    for each in wanted:
+        if not isinstance(each, HandOff):  # It would make the checkpoint unreadable.
+            kind = type(each).__name__
+            raise ToolvetoError(f"A result hook returned a {kind}. Return a HandOff or None.")
+    return wanted
 
 
 def _runtime(desk: Desk, tool: str) -> Runtime:
@@ -140,10 +153,8 @@ def _runtime(desk: Desk, tool: str) -> Runtime:
 def _interrupt(desk: Desk, kind: str, message: str, schema: Mapping[str, Any]) -> None:
     call = desk.call
     call.interrupts_made += 1
-    name, shown = (
-        f"{call.view.id}-{call.interrupts_made}",
-        desk.crew.masked(message, desk.session.id),
-    )
+    name = f"{call.view.id}-{call.interrupts_made}"
+    shown = desk.crew.masked(message, desk.session.id)
     call.interrupt = events.Interrupt(name, kind, shown, schema, call.view, worker=call.view.worker)
 
 
@@ -153,7 +164,7 @@ def _fail(desk: Desk, error: ToolError) -> None:
 
 def _conclude(desk: Desk, result: ToolResult) -> None:
     call, text = desk.call, result.text
-    call.error_code = result.error and result.error.code
+    call.error_code = result.error.code if result.error else None
     call.result = Entry(
         "tool",
         text,
@@ -164,7 +175,7 @@ def _conclude(desk: Desk, result: ToolResult) -> None:
     call.admission = call.interrupt = call.worker = None
     if result.error:
         call.hand_offs, call.is_planning, call.begins_plan = [], False, False
-    view = call.view
+    view, shown = call.view, desk.crew.masked(text, desk.session.id)
     desk.session.emit(
-        events.ToolResult(view.id, text, call.error_code, result.duration, worker=view.worker)
+        events.ToolResult(view.id, shown, call.error_code, result.duration, worker=view.worker)
     )

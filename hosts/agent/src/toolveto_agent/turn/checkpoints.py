@@ -36,7 +36,7 @@ class Checkpoints:
     def take(self, *, may_be_new: bool) -> tuple[SessionState, dict[int, Logged]]:
         """The state, and the messages of its windows. Raises UnknownSession or SessionBusy."""
 
-        def take(state: State) -> SessionState:
+        def take(state: State) -> tuple[SessionState, dict[int, Logged]]:
             head = self._head(state, may_be_new)
             owner = state.get(_OWNER)
             if owner and owner["until"] > self._shared.clock() and not _has_died(owner):
@@ -44,11 +44,11 @@ class Checkpoints:
                     f"The session {self._session!r} is in use. Wait for its turn to end. If its "
                     f"process has died, it is free within {LEASE_SECONDS:g} seconds."
                 )
+            messages = _windows(state, head)
             self._own(state, LEASE_SECONDS)
-            return head
+            return head, messages
 
-        head = self._transact(take)
-        return head, self._transact(lambda state: _windows(state, head))
+        return self._transact(take)
 
     def read(self) -> tuple[SessionState, list[Logged]]:
         """The state and every message, without taking the session."""

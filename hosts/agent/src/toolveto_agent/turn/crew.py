@@ -3,16 +3,18 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
 from toolveto import Guard, Policy, ToolvetoError
+from toolveto_agent import events
 from toolveto_agent.models.interface import Model
 from toolveto_agent.turn.state import HandOff
 from toolveto_tools import Executor, Interceptor, Tool, Toolbox, ToolResult
 
 ResultHook = Callable[[ToolResult], HandOff | None]
+Texted = TypeVar("Texted", events.Progress, events.ToolResult, events.Todo)
 
 _DEEPEST_WORKER = 4
 
@@ -97,6 +99,9 @@ class Crew:
             )
             crew.catalogue = self.catalogue if shared.get("read_skill") else ""
             yield crew
+
+    def with_masked_text(self, value: Texted, session: str) -> Texted:
+        return attrs.evolve(value, text=self.masked(value.text, session))
 
     def masked(self, value: Any, session: str) -> Any:
         try:

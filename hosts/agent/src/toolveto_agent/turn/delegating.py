@@ -23,10 +23,17 @@ async def ask_user_choice(
     question: str,
     options: Annotated[list[str], msgspec.Meta(min_length=2, max_length=20)],
     runtime: Runtime,
+    desk: Desk,
 ) -> str:
     """Ask the user to choose, when you cannot go on without their decision."""
-    choices = {"type": "string", "enum": list(dict.fromkeys(options))}
-    return f"The user chose: {runtime.interrupt(question, choices, kind='question')}"
+    by_label: dict[str, str] = {}
+    for number, option in enumerate(dict.fromkeys(options), 1):
+        label = desk.crew.masked(option, desk.session.id)
+        while label in by_label:  # Masks can make two options look the same.
+            label += f" ({number})"
+        by_label[label] = option
+    chosen = runtime.interrupt(question, {"type": "string", "enum": [*by_label]}, kind="question")
+    return f"The user chose: {by_label[chosen]}"
 
 
 def _spawner(workers: Sequence[Worker]) -> Tool:

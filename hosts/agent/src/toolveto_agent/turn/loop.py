@@ -43,8 +43,11 @@ class Loop:
         batch = Batch(session, self.crew, thread)
         asker = Asker(session, self.crew, thread, self.output)
         if thread.is_finished or thread.last is None:
-            text = next(iter(session.window(thread)[-1:]), Entry("assistant")).text
+            text = session.window(thread)[-1].text if thread.is_finished else ""
             return Complete("done", text, self._read_output(text)[0])
+        if not thread.calls and session.window(thread)[-1].role == "assistant":
+            # Some providers refuse a conversation that ends with the model's own message.
+            session.append(thread, Entry("user", "Go on.", is_note=True))
         while True:
             if thread.calls and not await batch.run():
                 return Complete("interrupted")
@@ -96,4 +99,5 @@ class Loop:
 
     def _send_back(self, reason: str) -> None:
         self.session.append(self.thread, Entry("user", reason, is_note=True))
-        self.session.emit(Progress(reason, worker=self.thread.worker))
+        shown = self.crew.masked(reason, self.session.id)
+        self.session.emit(Progress(shown, worker=self.thread.worker))

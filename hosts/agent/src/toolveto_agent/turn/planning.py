@@ -74,7 +74,7 @@ async def edit_plan(
     if todos == [todo.text for todo in old if not todo.is_done]:
         return "The plan is unchanged."
     numbers = itertools.count(max(todo.id for todo in old) + 1)
-    remaining = [waiting.pop(text, None) or Todo(next(numbers), text) for text in todos]
+    remaining = [waiting.pop(t) if t in waiting else Todo(next(numbers), t) for t in todos]
     done = [todo for todo in old if todo.is_done]
     if not (done or remaining):
         raise Failure("empty_plan", "That would leave no plan.", "Give at least one step.")
@@ -112,7 +112,6 @@ def _adopt(desk: Desk, plan: list[Todo], hand_off: HandOff) -> str:
     session = desk.session
     session.state.plan = plan
     desk.call.hand_offs, desk.call.is_planning = [hand_off], True
-    shown = (attrs.evolve(t, text=desk.crew.masked(t.text, session.id)) for t in plan)
-    session.emit(Plan(tuple(shown)))
+    session.emit(Plan(tuple(desk.crew.with_masked_text(todo, session.id) for todo in plan)))
     waiting = next((todo for todo in plan if not todo.is_done), None)
     return f"Next is step {waiting.id}: {waiting.text}" if waiting else "Every step is done."

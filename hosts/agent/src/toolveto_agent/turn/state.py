@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import attrs
@@ -11,14 +11,18 @@ from toolveto_agent.events import Interrupt, Todo, ToolCall
 from toolveto_agent.models.interface import Entry, ModelCall
 
 
+def _as_facts(facts: Iterable[str]) -> tuple[str, ...]:
+    return (facts,) if isinstance(facts, str) else tuple(map(str, facts))
+
+
 @attrs.frozen
 class HandOff:
     """Asks for the history to be replaced by the goal, the plan and the hand-offs so far."""
 
     #: What was just done.
-    summary: str = ""
+    summary: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
     #: Facts that later work needs.
-    remember: tuple[str, ...] = ()
+    remember: tuple[str, ...] = attrs.field(default=(), converter=_as_facts)
 
 
 @attrs.define

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Any
 
 import attrs
 
 from toolveto import ToolvetoError
+from toolveto_agent.errors import SessionBusy
 from toolveto_agent.events import Complete, Error, Event
 from toolveto_agent.models.interface import ModelError
 from toolveto_agent.turn.batch import Batch
@@ -18,16 +18,23 @@ from toolveto_agent.turn.session import Session
 _log = logging.getLogger("toolveto.agent")
 
 
+@attrs.frozen
+class Job:
+    """What a turn is to do."""
+
+    session: str
+    take: Callable[[], Awaitable[Session]]
+    work: Callable[[Session], Awaitable[Complete]]
+    #: Comes before the work. Cancelling does not stop it, so that no prompt is lost.
+    begin: Callable[[Session], Awaitable[None]] | None = None
+
+
 class Turn:
     """Iterate over it, once. Leaving early cancels it."""
 
-    def __init__(
-        self,
-        crew: Crew,
-        take: Callable[[], Awaitable[Session]],
-        work: Callable[[Session], Awaitable[Complete]],
-    ) -> None:
-        self._crew, self._take, self._work = crew, take, work
+    def __init__(self, crew: Crew, job: Job, running: dict[str, "Turn"]) -> None:
+        """It is in `running`, under its session's id, for as long as it has the session."""
+        self._crew, self._job, self._running = crew, job, running
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         self._cancelled = asyncio.Event()
         self._started: asyncio.Future[None] | None = None
@@ -50,7 +57,7 @@ class Turn:
     async def aclose(self) -> None:
         """Cancel it if it is still running, and wait until the session is free."""
         self.cancel()
-        if self._task:
+        if self._task and self._task.get_loop() is asyncio.get_running_loop():
             await asyncio.wait([self._task])
 
     async def __aiter__(self) -> AsyncGenerator[Event, None]:
@@ -58,6 +65,7 @@ class Turn:
         try:
             while not isinstance(event := await self._events.get(), (Complete, Error)):
                 yield event
+            self._events.put_nowait(event)  # Or a second reader would wait for ever.
         finally:
             await self.aclose()
         yield event
@@ -69,6 +77,7 @@ class Turn:
             started.set_exception(error)
             return
         started.set_result(None)
+        self._running[session.id] = self
         session.emit = self._events.put_nowait
         final: Complete | Error
         try:
@@ -77,38 +86,51 @@ class Turn:
         except Exception as error:
             final = self._failure(session, error)
             await session.release()
+        finally:
+            if self._running.get(session.id) is self:
+                del self._running[session.id]
         # Only now, so that a client can answer at once without finding the session busy.
         if isinstance(final, Complete) and final.outcome == "interrupted":
             for interrupt in session.state.thread.interrupts():
                 session.emit(interrupt)
         session.emit(attrs.evolve(final, usage=session.usage))
 
+    async def _take(self) -> Session:
+        holder = self._running.get(self._job.session)
+        try:
+            return await self._job.take()
+        except SessionBusy:
+            # After a `break`, its client has no way to wait while a turn tidies up.
+            if holder is None or not holder._cancelled.is_set():
+                raise
+        await holder.aclose()
+        return await self._job.take()
+
     async def _outcome(self, session: Session) -> Complete | Error:
-        work, lease = (
-            asyncio.ensure_future(self._work(session)),
-            asyncio.create_task(session.hold()),
-        )
+        if self._job.begin:
+            await self._job.begin(session)
+        work = asyncio.ensure_future(self._job.work(session))
+        lease = asyncio.create_task(session.hold())
         stopping = asyncio.create_task(self._cancelled.wait())
-        tasks: list[asyncio.Future[Any]] = [work, lease, stopping]
         try:
             if not self._cancelled.is_set():
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([work, lease, stopping], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:  # The event loop is closing. There is time to tidy up.
             self.cancel()
-        for task in tasks:
+        for task in (work, stopping, lease):  # The lease is last, since a tool may be slow to end.
             task.cancel()
-        await asyncio.wait(tasks)
+            await asyncio.wait([task])
         if not lease.cancelled():
             lease.result()
         if not work.cancelled():
-            if isinstance(error := work.exception(), Exception):
+            if error := work.exception():
                 return self._failure(session, error)
             if not (self._cancelled.is_set() and session.state.thread.calls):
                 return work.result()
         await Batch(session, self._crew, session.state.thread).abandon()
         return Complete("cancelled")
 
-    def _failure(self, session: Session, error: Exception) -> Error:
+    def _failure(self, session: Session, error: BaseException) -> Error:
         message = self._crew.masked(str(error), session.id)
         if isinstance(error, ModelError) and session.state.have_tools_run:
             message += " Tools have run, so resume the session rather than ask again."
