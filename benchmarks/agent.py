@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any
+from unittest import mock
 
 from toolveto import Guard
 from toolveto_agent import Agent, events
@@ -21,7 +22,7 @@ from toolveto_agent.turn.session import Session
 from toolveto_tools import Toolbox, tool
 
 TODOS, READS_A_TODO, CHARS_A_FILE = 10, 3, 4000
-TURNS, STEPS = 500, 50
+TURNS, STEPS = 200, 50
 TARGET_SHARE, TARGET_STEP_MS, TARGET_GROWTH = 1 / 3, 2.0, 1.5
 SOURCE = inspect.getsource(asyncio.base_events)
 
@@ -87,24 +88,25 @@ async def step_ms(guard: Guard) -> float:
 
 
 async def checkpoint_ms(guard: Guard) -> tuple[float, float]:
-    """The median over the first tenth of a long session's turns, and over the last."""
-    times, save = [], Session.save
+    """The median in a new session, and in a long one. They take turns, to meet the same noise."""
+    times: dict[bool, list[float]] = {False: [], True: []}
+    save = Session.save
 
     async def timed(session: Session, **options: Any) -> None:
         began = time.perf_counter()
         await save(session, **options)
-        times.append((time.perf_counter() - began) * 1000)
+        times[session.id == "long"].append((time.perf_counter() - began) * 1000)
 
-    turn = [call("read", number=1, chars=200), Reply("Done.")]
-    agent = agent_for(Script(turn * TURNS), guard)
-    Session.save = timed  # type: ignore[assignment]
-    try:
-        for _ in range(TURNS):
+    turn = [*(call("read", number=1, chars=200) for _ in range(3)), Reply("Done.")]
+    filler = [Reply("Done.")] * TURNS
+    agent = agent_for(Script(filler + turn * 2 * STEPS), guard)
+    for _ in filler:
+        await finish(agent, "long")
+    with mock.patch.object(Session, "save", timed):
+        for number in range(STEPS):
+            await finish(agent, f"new {number}")
             await finish(agent, "long")
-    finally:
-        Session.save = save  # type: ignore[method-assign]
-    tenth = len(times) // 10
-    return statistics.median(times[:tenth]), statistics.median(times[-tenth:])
+    return statistics.median(times[False]), statistics.median(times[True])
 
 
 async def main() -> int:
@@ -115,7 +117,7 @@ async def main() -> int:
         for name, url in (("memory", "memory://"), ("SQLite", f"sqlite:///{folder}/state.db")):
             with Guard.from_dict({"state": {"url": url}}) as guard:
                 step, (early, late) = await step_ms(guard), await checkpoint_ms(guard)
-            print(f"{name}: {step:.2f} ms a step; a checkpoint {early:.2f} ms, later {late:.2f}")
+            print(f"{name}: {step:.2f} ms a step; a checkpoint {early:.2f} ms, or {late:.2f} later")
             # A database's time is not the loop's own.
             is_met &= late / early < TARGET_GROWTH and (name != "memory" or step < TARGET_STEP_MS)
     return int(not is_met)

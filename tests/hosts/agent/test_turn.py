@@ -275,3 +275,10 @@ async def test_no_event_repeats_a_secret_from_a_calls_arguments(lab):
     assert lab.results == [f"The user chose: {second}"]
     shown = str([each.to_json() for each in (*parked, *done, *(await agent.load("s")).transcript)])
     assert (first in shown, second in shown) == (False, False)
+
+
+async def test_the_paging_tool_is_offered_once_there_is_a_reference(lab):
+    lab.server.add(calls(("dump", {})), say("Done."))
+    await run(lab.agent(None, tool(lambda: "x" * 60_000, name="dump")))
+    offered = ["read_result" in json.dumps(each["tools"]) for each in lab.server.requests]
+    assert offered == [False, True]

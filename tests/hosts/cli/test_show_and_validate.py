@@ -21,7 +21,7 @@ def test_values_from_the_environment_are_never_printed(cli, write, monkeypatch):
     word = {"env": "WORD"}
     data = {
         "approvals": {"timeout_seconds": {"env": "WAIT"}},
-        "rules": [rule("denylist", where("a", "contains", word), id=word, reason=word)],
+        "rules": [rule("denylist", where("a", "contains", word), reason=word)],
         "floor": [{"scope": word}],
     }
     policy = write("p.json", data)

@@ -31,7 +31,9 @@ _EXPECTED = {
     "max_requests": "a whole number of 1 or more",
     "policy": "the name of a file or a pack",
     "sandbox": '"bubblewrap", or a command line that has {command}',
-    **dict.fromkeys(["images", "require_sandbox", "planning_lock"], "true or false, unquoted"),
+    **dict.fromkeys(
+        ["images", "require_sandbox", "planning", "planning_lock"], "true or false, unquoted"
+    ),
     **dict.fromkeys(["tools", "allow_private", "skills", "spawns", "args"], 'a list like ["a"]'),
     **dict.fromkeys(["agents", "mcp_servers", "workers"], "a table with a table for each name"),
     "version": str(VERSION),
@@ -71,6 +73,7 @@ class AgentSettings(msgspec.Struct, frozen=True):
     mcp_servers: dict[str, Any] = {}
     skills: tuple[_Text, ...] = ()
     workers: dict[str, Any] = {}
+    planning: bool = True
     planning_lock: bool = False
     max_requests: Annotated[int, msgspec.Meta(ge=1)] = 50
 

@@ -69,6 +69,7 @@ class Agents:
                 providers=providers,
                 skills=skills,
                 workers=workers,
+                planning=settings.planning,
                 planning_lock=settings.planning_lock,
                 max_requests=settings.max_requests,
             )

@@ -54,10 +54,15 @@ class Asker:
 
     def _prompt(self) -> Prompt:
         crew, strict = self.crew, self.output.strict_schema if self.output else None
+        window = self.session.window(self.thread)
+        tools = crew.toolbox.schemas("openai", wait=not crew.parks_on_asks)
+        # Small models mistake it for `read`, so it is not offered until there is a use for it.
+        if not any("ref://" in entry.text for entry in window):
+            tools = [each for each in tools if each["function"]["name"] != "read_result"]
         return Prompt(
             "\n\n".join(filter(None, [crew.instructions, crew.catalogue])),
-            self.session.window(self.thread),
-            crew.toolbox.schemas("openai", wait=not crew.parks_on_asks),
+            window,
+            tools,
             strict or (self.output.schema if self.output else None),
             bool(strict),
         )
