@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-__all__ = ["clip", "counted", "printable"]
+__all__ = ["DENIAL_PREFIX", "clip", "counted", "printable"]
+
+#: How a denial starts for a model. `learn` knows one in a message history by these words.
+DENIAL_PREFIX = "Denied by policy: "
 
 
 def printable(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from toolveto import ToolError, ToolFailed, ToolvetoError
+from toolveto_cli.text import DENIAL_PREFIX
 
 
 @attrs.frozen(slots=False)
@@ -70,8 +71,8 @@ class ToolResult:
             lines.append(as_text(envelope["prose"]))
         if error := self.error:
             is_denial = error.code == "permission_denied"
-            label = "Denied by policy" if is_denial else f"Error ({error.code})"
-            lines += filter(None, [f"{label}: {error.message}", error.suggestion])
+            label = DENIAL_PREFIX if is_denial else f"Error ({error.code}): "
+            lines += filter(None, [f"{label}{error.message}", error.suggestion])
         return "\n".join(lines)
 
 

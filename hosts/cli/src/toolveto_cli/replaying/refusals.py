@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from toolveto import ToolError
+from toolveto_cli.text import DENIAL_PREFIX
 
 __all__ = ["PERMISSION_DENIED", "is_refusal", "reads_as_refusal"]
 
@@ -13,7 +14,7 @@ PERMISSION_DENIED = "permission_denied"
 # A withheld result has the same code as a denial, but its tool did run.
 _WITHHELD = "The tool ran, but its result was withheld."
 _OPENINGS = (
-    "Denied by policy: ",
+    DENIAL_PREFIX,
     "No rule allows this call, and the policy's default is ",
     "This call is outside the floor, which no rule or approval overrides.",
     "Approval was refused",

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping
 
 from toolveto import Decision, Deny, Result, ToolError
+from toolveto_cli.text import DENIAL_PREFIX
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing import asking
 from toolveto_mcp.governing.governor import Governor
@@ -54,7 +55,7 @@ class Calls:
             decision = await self._ask_by_request(exchange, decision)
         exchange.is_held = False
         if decision.verdict != "allow":
-            text = f"Denied by policy: {decision.message}"
+            text = DENIAL_PREFIX + decision.message
             if isinstance(asked["params"].get("task"), dict) and not messages.is_stateless(asked):
                 # The client takes only a task for a result, and would lose the reason.
                 return messages.failure(asked["id"], messages.REFUSED, text)
