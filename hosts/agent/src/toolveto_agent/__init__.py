@@ -1,7 +1,8 @@
 """An agent loop in which every tool call and every stop goes through a guard."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from toolveto_cli.lazy import lazy_names
 
 if TYPE_CHECKING:
     from toolveto_agent import events
@@ -29,23 +30,18 @@ __all__ = [
     "events",
 ]
 
-# `toolveto --help` imports this package for its command, and should not pay for the rest.
-_HOMES = {
-    **dict.fromkeys(["Agent", "Snapshot"], "agent"),
-    **dict.fromkeys(["BadAnswer", "SessionBusy", "UnknownSession"], "errors"),
-    "HandOff": "turn.state",
-    "OpenAIModel": "models.openai",
-    "Runtime": "turn.runtime",
-    "Skills": "skills",
-    "Turn": "turn.stream",
-    "Worker": "turn.crew",
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name == "events":
-            return importlib.import_module(f"{__name__}.events")
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "events": ["events"],
+            "agent": ["Agent", "Snapshot"],
+            "errors": ["BadAnswer", "SessionBusy", "UnknownSession"],
+            "models.openai": ["OpenAIModel"],
+            "skills": ["Skills"],
+            "turn.crew": ["Worker"],
+            "turn.runtime": ["Runtime"],
+            "turn.state": ["HandOff"],
+            "turn.stream": ["Turn"],
+        },
+    )

@@ -1,7 +1,8 @@
 """A governed tool runtime, with file, shell and web tools."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from toolveto_cli.lazy import lazy_names
 
 if TYPE_CHECKING:
     from toolveto_tools._admission import Admission
@@ -46,22 +47,27 @@ __all__ = [
     "tool",
 ]
 
-# `toolveto --help` imports this package for its command, and should not pay for the rest.
-_HOMES = {
-    "Admission": "_admission",
-    **dict.fromkeys(["Executor", "Interceptor", "Provider"], "_executor"),
-    **dict.fromkeys(["Invocation", "Tool", "tool"], "_tool"),
-    "Shape": "_shape",
-    "Toolbox": "_toolbox",
-    "Builtins": "providers.builtins",
-    "McpServer": "providers.mcp",
-    "Plugins": "providers.plugins",
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = importlib.import_module(f"{__name__}.{_HOMES.get(name, '_values')}")
-        return getattr(home, name)
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "_admission": ["Admission"],
+            "_executor": ["Executor", "Interceptor", "Provider"],
+            "_shape": ["Shape"],
+            "_tool": ["Invocation", "Tool", "tool"],
+            "_toolbox": ["Toolbox"],
+            "_values": [
+                "Attachment",
+                "DefinitionError",
+                "Failure",
+                "Output",
+                "Request",
+                "Supplied",
+                "Suspended",
+                "ToolResult",
+            ],
+            "providers.builtins": ["Builtins"],
+            "providers.mcp": ["McpServer"],
+            "providers.plugins": ["Plugins"],
+        },
+    )
