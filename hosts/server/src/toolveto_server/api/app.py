@@ -9,7 +9,7 @@ import toolveto
 from toolveto_server.api.description import DESCRIPTION
 from toolveto_server.api.routes import CallRoutes
 from toolveto_server.api.tickets import Tickets
-from toolveto_server.serving.app import behind_token, create_app
+from toolveto_server.serving.app import behind_token, create_app, health_route
 from toolveto_server.serving.gates import Identify
 from toolveto_server.serving.messages import json_response
 
@@ -20,11 +20,7 @@ def api_app(
     guard: toolveto.Guard, identify: Identify, names: frozenset[str], tickets: Tickets | None = None
 ) -> ASGIApp:
     calls = behind_token("/v1", CallRoutes(guard, tickets or Tickets()).routes(), identify)
-    return create_app([calls, Route("/health", _health), Route("/openapi.json", _describe)], names)
-
-
-async def _health(_request: Request) -> Response:
-    return json_response({"status": "ok", "version": toolveto.__version__})
+    return create_app([calls, health_route(), Route("/openapi.json", _describe)], names)
 
 
 async def _describe(_request: Request) -> Response:

@@ -11,11 +11,11 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp
 
-from toolveto import ToolvetoError
+from toolveto import ToolvetoError, __version__
 from toolveto_server.serving.gates import Identify, SiteGate, TokenGate
-from toolveto_server.serving.messages import refusal
+from toolveto_server.serving.messages import json_response, refusal
 
-__all__ = ["behind_token", "create_app", "page_routes"]
+__all__ = ["behind_token", "create_app", "health_route", "page_routes"]
 
 # Not left to `mimetypes`: on Windows it may call a module text/plain, which browsers refuse.
 _MEDIA_TYPES = {
@@ -42,6 +42,13 @@ def create_app(routes: Sequence[BaseRoute], names: frozenset[str]) -> ASGIApp:
 
 def behind_token(prefix: str, routes: Sequence[BaseRoute], identify: Identify) -> Mount:
     return Mount(prefix, routes=routes, middleware=[Middleware(TokenGate, identify)])
+
+
+def health_route() -> Route:
+    async def health(_request: Request) -> Response:
+        return json_response({"status": "ok", "version": __version__})
+
+    return Route("/health", health)
 
 
 def page_routes(folder: Path) -> list[Route]:

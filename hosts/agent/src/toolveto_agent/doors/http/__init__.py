@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 from starlette.types import ASGIApp
 
-import toolveto
 from toolveto_agent.doors.http.routes import AgentRoutes
-from toolveto_server.serving.app import behind_token, create_app
+from toolveto_server.serving.app import behind_token, create_app, health_route
 from toolveto_server.serving.gates import Identify
-from toolveto_server.serving.messages import json_response
 
 if TYPE_CHECKING:
     from toolveto_agent.doors.setup import Agents
@@ -35,12 +30,8 @@ def http_app(
     Running turns are cancelled once `is_stopping()` is true.
     """
     routes = behind_token("/v1", AgentRoutes(agents, is_stopping).routes(), identify)
-    return create_app([routes, Route("/health", _health)], names)
+    return create_app([routes, health_route()], names)
 
 
 def serve_http(agents: Agents, site: Site) -> None:
     site.serve(http_app(agents, site.identify, site.names, is_stopping=site.is_stopping))
-
-
-async def _health(_request: Request) -> Response:
-    return json_response({"status": "ok", "version": toolveto.__version__})
