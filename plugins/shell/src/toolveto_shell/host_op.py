@@ -1,48 +1,16 @@
 """Op `host`: the host that a URL names, however it is spelt. It looks nothing up."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, Self
-from urllib.parse import unquote
 
 import attrs
-import idna
 
 import toolveto
 from toolveto import Call, Opaque
+from toolveto_shell.urls import BARE_IPV6, UNREADABLE, NameOrAddress, Reading, hosts_of, readings_of
 
 __all__: list[str] = []
-
-#: A name in lower-case ASCII with no trailing dot, or an address.
-_Host = str | IPv4Address | IPv6Address
-#: What one parser makes of a URL. None means that it names no host.
-_Reading = _Host | Opaque | None
-
-_LONGEST_HOST = 1024
-_UNREADABLE = Opaque("its host cannot be read")
-
-_BLANKS = "".join(map(chr, range(0x21)))
-_BLANK = re.compile(r"[\x00-\x20]")
-_DROPPED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
-_WRAPPERS = re.compile(r"(?:(?:view-source|blob|jar|filesystem|url):)*+", re.IGNORECASE)
-_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*+):")
-#: These hand the URL after them to a driver, which connects to its host.
-_DRIVER = re.compile(r"(?:jdbc:|git::)(?=[a-z][a-z0-9+.-]*+://)", re.IGNORECASE)
-#: Any other schemes before a URL, or a `transport::` before an address.
-_OUTER_SCHEMES = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]*+::?+(?!//))++")
-_SCP = re.compile(r"[^/:]*@(\[[^\]/@]*+\]|[^/:@\[]++):")
-_PORT = re.compile(r"[0-9]+(?:[/?#]|\Z)")
-_HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::[0-9]*)?")
-_BARE_IPV6 = re.compile(r"(?:[0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*(?:%\w+)?")
-_NAME = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
-_NUMBER = re.compile(r"0x[0-9a-f]*|[0-9]+")
-#: Browsers find a host after these schemes however many slashes follow.
-_WEB_SCHEMES = ("http", "https", "ws", "wss", "ftp")
-#: What follows these is not fetched from a server, even if it looks like a host.
-_LOCAL_SCHEMES = ("file", "data", "javascript", "about")
-#: IDNA 2003, which Python's standard library follows, spells these differently.
-_OLDER_IDNA = str.maketrans({"ß": "ss", "ς": "\u03c3", "\u200c": None, "\u200d": None})
 
 _PRIVATE_NAMES = ("localhost", "localdomain", "local", "internal", "home.arpa")
 # Listed here because `is_global` differs between Python releases.
@@ -56,7 +24,6 @@ _PRIVATE_NETWORKS = tuple(
         *("2001:2::/48", "3fff::/20", "ff00::/8"),
     )
 )
-_CARRIES_IPV4 = tuple(map(IPv6Network, ("::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 _MAPPED = IPv6Network("::ffff:0:0/96")
 
 
@@ -79,13 +46,13 @@ class Host:
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         if not isinstance(piece, str):
             return piece is not None and Opaque("it is not text")
-        answers = {self._judge(reading) for reading in _readings(piece)}
+        answers = {self._judge(reading) for reading in readings_of(piece)}
         decisive = not permitting
         if decisive in answers:
             return decisive
-        return _UNREADABLE if _UNREADABLE in answers else permitting
+        return UNREADABLE if UNREADABLE in answers else permitting
 
-    def _judge(self, reading: _Reading) -> bool | Opaque:
+    def _judge(self, reading: Reading) -> bool | Opaque:
         if reading is None or isinstance(reading, Opaque):
             return reading or False
         return not self._wanted.isdisjoint(_keys(reading, self._prefix_lengths))
@@ -102,7 +69,7 @@ class Host:
             if not isinstance(piece, str):
                 return () if piece is None else None
             found: list[int] = []
-            for reading in _readings(piece):
+            for reading in readings_of(piece):
                 if isinstance(reading, Opaque):
                     return None
                 if reading is not None:
@@ -113,7 +80,7 @@ class Host:
         return look_up
 
 
-def _keys(host: _Host, prefix_lengths: Iterable[int]) -> Iterator[str]:
+def _keys(host: NameOrAddress, prefix_lengths: Iterable[int]) -> Iterator[str]:
     """Every value that matches a host."""
     if isinstance(host, str):
         labels = host.split(".")
@@ -136,7 +103,7 @@ def _value_key(value: str) -> str:
     if "/" in value:
         return str(_network(value))
     name = value.removeprefix("*.")
-    host = next(_hosts(f"[{name}]" if _BARE_IPV6.fullmatch(name) else name))
+    host = next(hosts_of(f"[{name}]" if BARE_IPV6.fullmatch(name) else name))
     if isinstance(host, str):
         return f"={host}" if name == value else f"*.{host}"
     if isinstance(host, Opaque) or name != value:
@@ -161,127 +128,3 @@ def _bad_value(value: str) -> ValueError:
         f"{value!r} is not a host. Use a name such as example.org, with no scheme, port or path; "
         "*.example.org; an address; a CIDR block; or private."
     )
-
-
-def _readings(url: str) -> set[_Reading]:
-    """What the parsers in common use would make of a URL."""
-    url = url.strip(_BLANKS)
-    # Browsers drop tabs and line breaks. Other programs stop at the first blank.
-    spellings = {url.translate(_DROPPED_BY_BROWSERS), _BLANK.split(url, 1)[0]}
-    spellings |= {spelling.replace("\\", "/") for spelling in spellings}
-    authorities = {authority for each in spellings for authority in _authorities(each)}
-    readings: set[_Reading] = set()
-    for authority in authorities:
-        if authority is None:
-            readings.add(None)
-        elif found := _HOST_AND_PORT.fullmatch(authority.rpartition("@")[2]):
-            readings.update(_hosts(found[1]))
-        else:
-            readings.add(_UNREADABLE)
-    return readings
-
-
-def _authorities(url: str) -> Iterator[str | None]:
-    """Each text that might be the user info, host and port. None if there might be no host."""
-    if _BARE_IPV6.fullmatch(url):
-        yield f"[{url}]"
-        return
-    if (unwrapped := _WRAPPERS.sub("", url, 1)) != url:
-        url = unwrapped
-        yield None
-    if driver := _DRIVER.match(url):
-        url = url[driver.end() :]
-    yield from _outer_authorities(url)
-    outer = _OUTER_SCHEMES.match(url)
-    if outer and url.partition(":")[0].lower() not in _LOCAL_SCHEMES:
-        before, transport, address = url.partition("::")
-        if transport and len(before) < outer.end():
-            yield from _outer_authorities(address)
-        if _SCHEME.match(url, outer.end()):
-            yield from _outer_authorities(url[outer.end() :])
-
-
-def _outer_authorities(url: str) -> Iterator[str | None]:
-    """The same, without looking for one URL inside another."""
-    if scp := _SCP.match(url):  # user@host:path
-        yield scp[1]
-        # As a URL it has another host only if the user or the path holds a delimiter.
-        if _authority(url).rfind("@") == scp.start(1) - 1:
-            return
-    found = _SCHEME.match(url)
-    scheme, rest = (found[1].lower(), url[found.end() :]) if found else ("", url)
-    if not scheme:
-        yield _authority(url.lstrip("/") if url.startswith("//") else url)
-    elif scheme in _LOCAL_SCHEMES:
-        yield None
-        if rest.startswith("//"):
-            yield _authority(rest[2:]) or None
-    elif rest.startswith("//") and not rest.startswith("///"):
-        yield _authority(rest[2:])
-    elif scheme in _WEB_SCHEMES or rest.startswith("/"):
-        yield None
-        yield _authority(rest.lstrip("/"))
-    elif _PORT.match(rest):  # example.org:8080
-        yield _authority(url)
-    else:  # Another scheme, or else `user:password@host` or `host:path`.
-        yield None
-        if "@" in _authority(url):
-            yield _authority(url)
-        if "." in scheme or scheme == "localhost":
-            yield scheme
-
-
-def _authority(text: str) -> str:
-    return re.split(r"[/?#]", text, maxsplit=1)[0]
-
-
-def _hosts(text: str) -> Iterator[_Host | Opaque]:
-    """The host as the URL standard reads it, then any other that the same text could reach."""
-    try:
-        if len(text) > _LONGEST_HOST:
-            yield _UNREADABLE
-        elif text.startswith("[") and text.endswith("]"):
-            yield from _ipv6_hosts(IPv6Address(text[1:-1].partition("%")[0]))
-        else:
-            name = unquote(text, errors="strict")
-            name = name.lower() if name.isascii() else idna.uts46_remap(name, std3_rules=False)
-            yield _name_or_ipv4(name)
-            if not name.isascii():
-                yield _name_or_ipv4(name.translate(_OLDER_IDNA))
-    except ValueError:  # Also what idna and the codecs raise.
-        yield _UNREADABLE
-
-
-def _ipv6_hosts(address: IPv6Address) -> Iterator[_Host]:
-    yield address.ipv4_mapped or address
-    # A gateway would pass these on to the IPv4 address inside.
-    if int(address) > 1 and any(address in network for network in _CARRIES_IPV4):
-        yield IPv4Address(address.packed[12:])
-    if address.sixtofour:
-        yield address.sixtofour
-    yield from address.teredo or ()
-
-
-def _name_or_ipv4(name: str) -> _Host:
-    labels = [
-        label if label.isascii() else f"xn--{label.encode('punycode').decode()}"
-        for label in name.removesuffix(".").split(".")
-    ]
-    if not _NAME.fullmatch(name := ".".join(labels)):
-        raise ValueError(name)
-    return _ipv4(labels) if _NUMBER.fullmatch(labels[-1]) else name
-
-
-def _ipv4(parts: Sequence[str]) -> IPv4Address:
-    """Up to four numbers in decimal, octal or hex, of which the last fills the bytes left."""
-    if len(parts) > 4 or not all(map(_NUMBER.fullmatch, parts)):
-        raise ValueError(parts)
-    *leading, last = (
-        int(part[2:] or "0", 16)
-        if part.startswith("0x")
-        else int(part, 8 if part[0] == "0" else 10)
-        for part in parts
-    )
-    if last >= 256 ** (4 - len(leading)):
-        raise ValueError(parts)
-    return IPv4Address(bytes(leading) + last.to_bytes(4 - len(leading)))
