@@ -1,32 +1,26 @@
 """Approver `terminal`: asks the person at the controlling terminal.
 
-Standard input and output are never used, because they may carry a protocol. Every wait is a
-poll, so that it can be cancelled, belongs to no one event loop, and works on macOS and Windows,
-whose loops cannot watch a terminal.
+Standard input and output are never used, because they may carry a protocol.
 """
 
 import asyncio
 import contextlib
-import locale
-import os
 import re
-import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 import attrs
 
 import toolveto
 from toolveto import Allow, Decision, Deny
+from toolveto_approvals._console import POLL_SECONDS, SCREENFUL, Console
 from toolveto_approvals.identity import account_name
 
 __all__ = ["TerminalApprover"]
 
-_POLL_SECONDS = 0.02
 # Someone may be typing "y" as a prompt is withdrawn. That must not answer the next one.
 _PAUSE_AFTER_WITHDRAWAL_SECONDS = 1.0
-_SCREENFUL = 1000
 
 _QUESTION = 'Allow this call? [y/N, or "n" and a comment for the model] '
 _WITHDRAWN = "\nThe request timed out or was cancelled. The call will not run.\n"
@@ -46,7 +40,7 @@ class TerminalApprover:
     async def __call__(self, decision: Decision) -> Allow | Deny:
         try:
             async with _turns.take():
-                with contextlib.closing(_Terminal()) as terminal:
+                with contextlib.closing(Console()) as terminal:
                     typed = await _ask(terminal, _describe(decision))
         except (OSError, EOFError) as error:
             return Deny(
@@ -70,7 +64,7 @@ class _Turns:
     @contextlib.asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
         while not self._lock.acquire(blocking=False):
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         try:
             await asyncio.sleep(max(0, self._next_at - time.monotonic()))
             try:
@@ -85,13 +79,13 @@ class _Turns:
 _turns = _Turns()
 
 
-async def _ask(terminal: "_Terminal", description: str) -> str:
+async def _ask(terminal: Console, description: str) -> str:
     text = description + _QUESTION
     try:
         # A long call takes a while to scroll by. What is typed meanwhile is no answer either.
-        await terminal.write(text[:-_SCREENFUL])
+        await terminal.write(text[:-SCREENFUL])
         terminal.discard_input()
-        await terminal.write(text[-_SCREENFUL:])
+        await terminal.write(text[-SCREENFUL:])
         return (await terminal.read_line()).strip()
     except asyncio.CancelledError:
         with contextlib.suppress(OSError):
@@ -133,110 +127,3 @@ def _visible(text: str) -> str:
 
 def _spelt(char: str) -> str:
     return f"<U+{ord(char):04X}>"
-
-
-if sys.platform == "win32":
-    import msvcrt
-
-    class _Terminal:
-        """The console."""
-
-        def __init__(self) -> None:
-            self._output = open("CONOUT$", "w", encoding="utf-8")  # noqa: PTH123, SIM115
-
-        def close(self) -> None:
-            self._output.close()
-
-        def discard_input(self) -> None:
-            while msvcrt.kbhit():
-                msvcrt.getwch()
-
-        def write_now(self, text: str) -> None:
-            print(text, end="", file=self._output, flush=True)
-
-        async def write(self, text: str) -> None:
-            for start in range(0, len(text), _SCREENFUL):
-                self.write_now(text[start : start + _SCREENFUL])
-                await asyncio.sleep(0)
-
-        async def read_line(self) -> str:
-            line = ""
-            while True:
-                while not msvcrt.kbhit():
-                    await asyncio.sleep(_POLL_SECONDS)
-                key = msvcrt.getwch()
-                if key in "\r\x03\x1a":  # Enter, Ctrl-C, Ctrl-Z
-                    self.write_now("\n")
-                    return line if key == "\r" else ""
-                if key == "\b" and line:
-                    line = line[:-1]
-                    self.write_now("\b \b")
-                elif key.isprintable():
-                    line += key
-                    self.write_now(key)
-
-else:
-    import termios
-
-    class _Terminal:
-        """The controlling terminal, in line mode for as long as it is open."""
-
-        def __init__(self) -> None:
-            self._encoding = locale.getencoding()
-            with contextlib.ExitStack() as undo:
-                self._fd = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
-                undo.callback(os.close, self._fd)
-                # A background job that touches the terminal is stopped, timeout and all.
-                if os.tcgetpgrp(self._fd) != os.getpgrp():
-                    raise OSError("this process is in the background")
-                undo.enter_context(self._line_mode())
-                self.close = undo.pop_all().close
-
-        @contextlib.contextmanager
-        def _line_mode(self) -> Iterator[None]:
-            """The host may have put the terminal in raw mode for its own interface."""
-            before = termios.tcgetattr(self._fd)
-            input_flags, output_flags, control_flags, local_flags, *rest = before
-            during = [
-                input_flags | termios.ICRNL,
-                output_flags | termios.OPOST | termios.ONLCR,
-                control_flags,
-                local_flags | termios.ICANON | termios.ECHO,
-                *rest,
-            ]
-            termios.tcsetattr(self._fd, termios.TCSANOW, during)
-            try:
-                yield
-            finally:
-                with contextlib.suppress(termios.error):  # It has hung up.
-                    termios.tcsetattr(self._fd, termios.TCSANOW, before)
-
-        def discard_input(self) -> None:
-            try:
-                termios.tcflush(self._fd, termios.TCIFLUSH)
-            except termios.error as error:
-                raise OSError(*error.args) from error
-
-        def write_now(self, text: str) -> None:
-            os.write(self._fd, text.encode(self._encoding))
-
-        async def write(self, text: str) -> None:
-            rest = memoryview(text.encode(self._encoding, "backslashreplace"))
-            while rest:
-                try:
-                    rest = rest[os.write(self._fd, rest) :]
-                except BlockingIOError:
-                    await asyncio.sleep(_POLL_SECONDS)
-
-        async def read_line(self) -> str:
-            line = b""
-            while not line.endswith(b"\n"):
-                try:
-                    more = os.read(self._fd, 4096)
-                except BlockingIOError:
-                    await asyncio.sleep(_POLL_SECONDS)
-                    continue
-                if not more:
-                    raise EOFError("its input ended")
-                line += more
-            return line.decode(self._encoding, "replace")
