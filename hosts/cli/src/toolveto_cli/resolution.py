@@ -17,6 +17,7 @@ from toolveto_cli.trust_list import is_trusted
 
 __all__ = [
     "DEFAULT_PACK",
+    "PACK_PREFIX",
     "POLICY_NAME",
     "POLICY_VARIABLE",
     "Choice",
@@ -29,7 +30,8 @@ __all__ = [
     "resolve",
 ]
 
-DEFAULT_PACK = "toolveto:coding-agent"
+PACK_PREFIX = "toolveto:"
+DEFAULT_PACK = f"{PACK_PREFIX}coding-agent"
 POLICY_NAME = "toolveto.toml"
 POLICY_VARIABLE = "TOOLVETO_POLICY"
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from toolveto import Call
-from toolveto_cli.resolution import Choice, choose, find_project_policy
+from toolveto_cli.resolution import PACK_PREFIX, Choice, choose, find_project_policy
 from toolveto_coding_agents.client import Reply, Request
 from toolveto_coding_agents.dialects import BadEvent, Event, Json, dialect_for
 from toolveto_coding_agents.dialects.base import parse
@@ -107,5 +107,5 @@ def _choices(
 
 def _anchored(reference: str | Path, folder: str) -> str | Path:
     """A relative name is meant from the hook's folder, which is not this process's."""
-    is_pack = str(reference).startswith("toolveto:")
+    is_pack = str(reference).startswith(PACK_PREFIX)
     return reference if is_pack else folder / Path(reference).expanduser()

@@ -16,7 +16,7 @@ from toolveto_agent.doors.setup_stderr import relayed_stderr
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_cli.lasting import outliving_the_process, state_folder
-from toolveto_cli.resolution import Resolution, resolve
+from toolveto_cli.resolution import PACK_PREFIX, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Provider, Toolbox
 from toolveto_tools.builtin.shell import BUBBLEWRAP
 from toolveto_tools.providers.mcp_config import servers_in
@@ -124,7 +124,7 @@ class Agents:
         elif own.context_tokens:
             model = _model(opened, agent.model, own.context_tokens, agent.images)
         if own.policy:
-            is_pack = own.policy.startswith("toolveto:")
+            is_pack = own.policy.startswith(PACK_PREFIX)
             policy = Policy.from_file(own.policy if is_pack else self._path(own.policy))
         return Worker(
             name,

@@ -14,6 +14,7 @@ import toolveto
 from toolveto import PluginError, Policy, PolicyError, catalog
 from toolveto.catalog import Catalog
 from toolveto_cli.app import commands, load_command
+from toolveto_cli.resolution import PACK_PREFIX
 
 __all__ = ["Plugin", "installed"]
 
@@ -71,7 +72,7 @@ def _class(plugins: Catalog, name: str) -> Offer:
 
 
 def _pack(name: str) -> Offer:
-    Policy.from_file(f"toolveto:{name}")
+    Policy.from_file(PACK_PREFIX + name)
     return [], []
 
 

@@ -11,6 +11,8 @@ from pathlib import Path, PureWindowsPath
 
 import attrs
 
+from toolveto_cli.resolution import PACK_PREFIX
+
 __all__ = ["HookCommand", "own_launcher"]
 
 _SCRIPT = "toolveto-hook"
@@ -49,7 +51,7 @@ class HookCommand:
     @property
     def policy_file(self) -> Path | None:
         """None for a pack, and for a policy that is found anew in each folder."""
-        if not self.policy or self.policy.startswith("toolveto:"):
+        if not self.policy or self.policy.startswith(PACK_PREFIX):
             return None
         return Path(os.path.expanduser(self.policy))  # noqa: PTH111 (Path's raises on ~nobody.)
 

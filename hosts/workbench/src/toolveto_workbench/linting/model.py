@@ -12,10 +12,10 @@ from typing import Any
 import attrs
 
 from toolveto import PluginError, Policy, Rule, Selector, catalog
+from toolveto_cli.resolution import PACK_PREFIX
 from toolveto_workbench.linting.conditions import Condition
 from toolveto_workbench.linting.findings import Code, Finding
 
-_PACK = "toolveto:"
 _FLOOR_HEADER = re.compile(r"\s*\[\[?\s*floor\s*\]", re.IGNORECASE)
 #: The kinds whose meaning is known, by the package that must have supplied each.
 _PACKAGES = {
@@ -90,7 +90,7 @@ class Layer:
     def subjects(self) -> Iterator[Entry]:
         """What findings may be about. An included pack is not the author's to edit."""
         for entry in (*self.rules, *(entry for floor in self.floors for entry in floor)):
-            is_theirs = self.owns(entry) or not entry.file.startswith(_PACK)
+            is_theirs = self.owns(entry) or not entry.file.startswith(PACK_PREFIX)
             if is_theirs and not entry.reads_environment:
                 yield entry
 
@@ -100,9 +100,11 @@ class Layer:
 
 def is_pack(file: str) -> bool:
     """Whether it is a pack, named as one or by its path."""
-    if file.startswith(_PACK):
+    if file.startswith(PACK_PREFIX):
         return True
-    return any(_path_of(_PACK + name) == Path(file).resolve() for name in catalog.packs.names())
+    return any(
+        _path_of(PACK_PREFIX + name) == Path(file).resolve() for name in catalog.packs.names()
+    )
 
 
 def lines_of(file: str) -> list[str]:
@@ -115,10 +117,10 @@ def lines_of(file: str) -> list[str]:
 
 @functools.lru_cache(maxsize=256)
 def _path_of(file: str) -> Path | None:
-    if not file.startswith(_PACK):
+    if not file.startswith(PACK_PREFIX):
         return Path(file)
     try:
-        return Path(catalog.packs.load(file.removeprefix(_PACK))).resolve()
+        return Path(catalog.packs.load(file.removeprefix(PACK_PREFIX))).resolve()
     except PluginError:
         return None
 

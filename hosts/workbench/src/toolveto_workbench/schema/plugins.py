@@ -7,6 +7,7 @@ from pathlib import Path
 import attrs
 
 from toolveto import PluginError, Policy, PolicyError, catalog
+from toolveto_cli.resolution import PACK_PREFIX
 from toolveto_workbench.schema import descriptions
 from toolveto_workbench.schema.settings import Schema, Types
 
@@ -41,7 +42,7 @@ def packs(report: Report) -> Iterator[str]:
         except (PluginError, OSError, TypeError) as error:
             report(f"the pack {name!r} cannot be read: {error}")
         else:
-            yield f"toolveto:{name}"
+            yield PACK_PREFIX + name
 
 
 def needs_scope(kind: str) -> bool:

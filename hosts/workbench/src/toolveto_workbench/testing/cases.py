@@ -11,6 +11,7 @@ import attrs
 from toolveto import Policy, catalog, thaw
 from toolveto_cli.errors import InputError
 from toolveto_cli.json_text import describe_type
+from toolveto_cli.resolution import PACK_PREFIX
 
 __all__ = ["Case", "Earlier", "Suite", "find_suites", "load_suite"]
 
@@ -80,7 +81,7 @@ class Suite:
 def find_suites(policy: Policy) -> Iterator[Suite]:
     """Those in the policy, and those in NAME.tests.toml or .json beside it."""
     yield read_suite(policy)
-    name = policy.name.removeprefix("toolveto:")
+    name = policy.name.removeprefix(PACK_PREFIX)
     path = Path(policy.name if name == policy.name else catalog.packs.load(name))
     for suffix in (".tests.toml", ".tests.json"):
         if path.with_suffix(suffix).exists():

@@ -12,7 +12,7 @@ from toolveto_cli.errors import InputError
 from toolveto_cli.files import replace_file
 from toolveto_cli.options import load_policy, policy_option
 from toolveto_cli.replaying.rows import dry_guard
-from toolveto_cli.resolution import Resolution
+from toolveto_cli.resolution import PACK_PREFIX, Resolution
 from toolveto_cli.text import counted, printable
 from toolveto_workbench.testing.cases import Suite, find_suites, load_suite
 from toolveto_workbench.testing.junit import to_junit
@@ -67,7 +67,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
 def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
     """Calls are made in the policy's folder, so that it does not matter where this runs."""
     name = resolution.layers[-1].policy.name
-    folder = Path("/project").absolute() if name.startswith("toolveto:") else Path(name).parent
+    folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
     outcomes = []
     for case in suite.cases:
         with dry_guard(resolution) as guard:
@@ -81,7 +81,7 @@ def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> lis
 
     def is_packs(rule: Rule) -> bool:
         source = rule.source or ""
-        return source.startswith("toolveto:") and not source.startswith(f"{policy.name}:")
+        return source.startswith(PACK_PREFIX) and not source.startswith(f"{policy.name}:")
 
     return [r for r in policy.rules if (r.source, r.id) not in reached and not is_packs(r)]
 
