@@ -13,7 +13,7 @@ from toolveto_cli.options import named_policy, not_blank, policy_option
 
 __all__ = ["agent"]
 
-_HTTP_PORT, _ACP_PORT = 8379, 8380
+_HTTP_PORT, _ACP_PORT = 8381, 8380
 _PATH = click.Path(path_type=Path, readable=False)
 _FOR_TERMINAL = ("prompt", "resume", "answers")
 _FOR_NETWORK = ("host", "port", "allowed", "token_file")
