@@ -40,7 +40,7 @@ def fenced(page, language):
 @pytest.mark.parametrize(("page", "text"), blocks("toml"))
 def test_each_policy_loads(page, text, monkeypatch):
     if '"otel"' in text:
-        need("opentelemetry")
+        need("opentelemetry.sdk")
     for name in re.findall(r'env = "(\w+)"', text):
         monkeypatch.setenv(name, "some-value")
     policy = Policy.from_dict(tomllib.loads(text), name=page.name)
@@ -50,9 +50,11 @@ def test_each_policy_loads(page, text, monkeypatch):
 @pytest.mark.parametrize(("page", "text"), blocks("python"))
 def test_each_program_runs(page, text, tmp_path, monkeypatch):
     if '"otel"' in text:
-        need("opentelemetry")
+        need("opentelemetry.sdk")
     for signal in ("TRACES", "METRICS"):  # Or an example would send to the default collector.
         monkeypatch.setenv(f"OTEL_{signal}_EXPORTER", "none")
+    if "toolveto_agent" in text:
+        need("toolveto_agent")
     for adapter in re.findall(r"toolveto_frameworks\.(\w+)", text):
         need(FRAMEWORKS[adapter])
     for policy in fenced(page, "toml")[:1]:

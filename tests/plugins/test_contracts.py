@@ -56,7 +56,7 @@ OPS = [
 @pytest.mark.parametrize("table", RULES, ids=lambda table: table["kind"])
 def test_kind(table, monkeypatch):
     if table["kind"] == "otel":
-        need("opentelemetry")
+        need("opentelemetry.sdk")
         for signal in ("TRACES", "METRICS"):
             monkeypatch.setenv(f"OTEL_{signal}_EXPORTER", "none")
     check_kind(table, CALLS, RESULTS)
