@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from release.public_surface import PACKAGES
 from support import ROOT
 
 pytestmark = pytest.mark.install
@@ -32,12 +33,15 @@ def uv(*arguments, **options):
     return run(sys.executable, "-m", "uv", *arguments, **options)
 
 
+def copy_of_the_tree(folder):
+    """Without what git ignores."""
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "dist", "uv.lock")
+    return shutil.copytree(ROOT, folder / "source", ignore=skipped)
+
+
 @pytest.fixture
 def source(tmp_path):
-    """A copy of the working tree, without what git ignores."""
-    folder = tmp_path / "source"
-    skipped = shutil.ignore_patterns(".*", "__pycache__", "dist", "uv.lock")
-    return shutil.copytree(ROOT, folder, ignore=skipped)
+    return copy_of_the_tree(tmp_path)
 
 
 @pytest.fixture
@@ -100,14 +104,44 @@ def test_from_a_git_url(source, scripts):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
         run("git", *arguments, cwd=source)
-    run(scripts / "pip", "install", f"git+{source.as_uri()}")
+    run(scripts / "pip", "install", "--no-compile", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     assert_replays(scripts)
 
 
-def test_from_wheels(source, scripts, tmp_path):
-    wheels = tmp_path / "wheels"
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build")
+    source, wheels = copy_of_the_tree(folder), folder / "wheels"
     uv("build", "--wheel", "--all-packages", "-o", wheels, cwd=source, TOOLVETO_PIN="==0.1.0")
     shutil.rmtree(source)
-    run(scripts / "pip", "install", *wheels.glob("*.whl"))
+    return wheels
+
+
+def test_from_wheels(wheels, scripts):
+    run(scripts / "pip", "install", "--no-compile", *wheels.glob("*.whl"))
     assert_replays(scripts)
+
+
+IMPORT_ALL = """
+import importlib, pkgutil, sys
+package = importlib.import_module(sys.argv[1])
+for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
+# The rest of these two needs an extra.
+ONLY_THE_TOP = ("toolveto_frameworks", "toolveto_otel")
+
+
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
+def test_each_distribution_imports_with_only_what_it_declares(package, wheels, tmp_path):
+    # Each of ours is tied to its wheel, so that no index is asked for it.
+    pins = [f"{each.name.partition('-')[0]} @ {each.as_uri()}" for each in wheels.glob("*.whl")]
+    (tmp_path / "pins.txt").write_text("\n".join(pins))
+    name = "toolveto_core" if package.name == "toolveto" else package.name
+    uv("venv", "--python", sys.executable, "env", cwd=tmp_path)
+    uv("pip", "install", "--python", "./env", "--constraint", "pins.txt", name, cwd=tmp_path)
+    script = f"import {package.name}" if package.name in ONLY_THE_TOP else IMPORT_ALL
+    python = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    run(python, "-c", script, package.name, cwd=tmp_path, PYTHONDONTWRITEBYTECODE="1")

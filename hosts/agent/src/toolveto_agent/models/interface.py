@@ -8,6 +8,8 @@ import attrs
 from toolveto import ToolvetoError
 from toolveto_tools import Attachment
 
+__all__ = ["Delta", "Entry", "Model", "ModelCall", "ModelError", "Prompt", "Reply", "Usage"]
+
 
 @attrs.frozen
 class ModelCall:

@@ -1,0 +1,97 @@
+"""What users may rely on, a line for each thing. Run this file to record additions."""
+
+import importlib
+import inspect
+import tomllib
+from pathlib import Path
+
+import attrs
+import click
+
+from toolveto import catalog
+from toolveto_cli.app import commands, load_command
+
+RECORD = Path(__file__).with_name("public_surface.txt")
+ROOT = Path(__file__).resolve().parents[2]
+PROJECTS = [ROOT / "core", *sorted(ROOT.glob("plugins/*")), *sorted(ROOT.glob("hosts/*"))]
+PACKAGES = [path.parent for project in PROJECTS for path in project.glob("src/*/__init__.py")]
+#: Besides each package itself, the modules that the docs tell people to import.
+DOCUMENTED = [
+    "toolveto.catalog",
+    "toolveto.testing",
+    "toolveto_agent.doors.acp",
+    "toolveto_agent.doors.http",
+    "toolveto_agent.events",
+    "toolveto_agent.models.interface",
+    "toolveto_agent.skills",
+    "toolveto_approvals.contact",
+    "toolveto_cli.options",
+    "toolveto_cli.resolution",
+    "toolveto_frameworks.claude_agent_sdk",
+    "toolveto_frameworks.langchain",
+    "toolveto_frameworks.openai_agents",
+    "toolveto_frameworks.pydantic_ai",
+    "toolveto_tools.builtin.files",
+    "toolveto_tools.builtin.shell",
+    "toolveto_tools.builtin.web",
+]
+
+
+def surface():
+    lines = set()
+    for name in [*(package.name for package in PACKAGES), *DOCUMENTED]:
+        module = importlib.import_module(name)
+        for each in module.__all__:
+            lines.update(of_object(f"{name}.{each}", getattr(module, each)))
+    for project in PROJECTS:
+        table = tomllib.loads((project / "pyproject.toml").read_text("utf-8"))["project"]
+        for group, points in table.get("entry-points", {}).items():
+            lines.update(line for name in points for line in of_plugin(group, name))
+    return lines
+
+
+def of_object(name, value):
+    yield name
+    if inspect.isfunction(value):
+        yield from (f"{name}({each})" for each in parameters_of(value))
+    elif inspect.isclass(value):
+        for cls in (each for each in value.__mro__ if each.__module__.startswith("toolveto")):
+            members = {**dict.fromkeys(vars(cls).get("__annotations__", ())), **vars(cls)}
+            for key, member in members.items():
+                member = getattr(member, "__func__", member)
+                if key == "__init__" and inspect.isfunction(member):
+                    yield from (f"{name}({each})" for each in parameters_of(member))
+                elif not key.startswith("_"):
+                    yield from of_object(f"{name}.{key}", member)
+
+
+def parameters_of(function):
+    names = inspect.signature(function).parameters
+    return [each for each in names if each not in ("self", "cls") and not each.startswith("_")]
+
+
+def of_plugin(group, name):
+    label = f"{group} {name}"
+    yield label
+    if group == commands.group:
+        yield from of_command(label, load_command(name))
+    for each in (catalog.kinds, catalog.ops, catalog.stores, catalog.approvers):
+        if group == each.group:
+            fields = attrs.fields(each.load(name))
+            yield from (f"{label} {field.alias}" for field in fields if field.init)
+
+
+def of_command(label, command):
+    yield label
+    options = (each for each in command.params if isinstance(each, click.Option))
+    yield from (f"{label} {flag}" for each in options for flag in each.opts)
+    for name, child in getattr(command, "commands", {}).items():
+        yield from of_command(f"{label} {name}", child)
+
+
+def recorded():
+    return set(RECORD.read_text("utf-8").splitlines())
+
+
+if __name__ == "__main__":
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded() | surface())), "utf-8")
