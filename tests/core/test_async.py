@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import attrs
 import pytest
@@ -152,3 +153,28 @@ def test_a_kind_with_an_async_open_stays_on_one_loop(make_kind):
     assert guard.admit(CALL).verdict == asyncio.run(guard.aadmit(CALL)).verdict == "allow"
     asyncio.run(guard.aclose())
     assert len(loops) == 1
+
+
+def test_a_cancellation_interrupts_a_hook_that_has_only_just_started(monkeypatch):
+    schedule, finished = asyncio.run_coroutine_threadsafe, []
+
+    def schedule_and_dawdle(*args):
+        future = schedule(*args)
+        time.sleep(0.02)
+        return future
+
+    async def main():
+        async def pre_tool(call):
+            task.cancel()
+            await asyncio.sleep(2)
+            finished.append(True)
+
+        guard = guard_of()
+        guard.add("pre_tool", "slow", pre_tool)
+        task = asyncio.create_task(guard.aadmit(CALL))
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    monkeypatch.setattr(asyncio, "run_coroutine_threadsafe", schedule_and_dawdle)
+    asyncio.run(main())
+    assert finished == []

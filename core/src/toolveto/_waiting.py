@@ -35,6 +35,8 @@ _worker = threading.local()
 class _Job:
     loop: asyncio.AbstractEventLoop
     waiting_on: Future[Any] | None = None
+    #: A hook can start, and its caller be cancelled, before the worker has set `waiting_on`.
+    starting: threading.Lock = attrs.field(factory=threading.Lock)
 
 
 def is_async(function: object) -> bool:
@@ -56,7 +58,8 @@ def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
         if inspect.iscoroutine(answer):
             answer.close()
         raise RuntimeError("async code used the guard's sync API, and would wait for itself")
-    job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), loop)
+    with job.starting:
+        job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), loop)
     try:
         return future.result(timeout)
     except TimeoutError:
@@ -85,8 +88,9 @@ async def in_worker(function: Callable[[], T]) -> T:
     try:
         return await asyncio.shield(done)
     except asyncio.CancelledError:
-        if job.waiting_on:
-            job.waiting_on.cancel()
+        with job.starting:
+            if job.waiting_on:
+                job.waiting_on.cancel()
         await asyncio.wait([done])
         raise
 
