@@ -1,17 +1,15 @@
 """Laws that hold for every policy, tried on generated ones."""
 
-import fnmatch
 import json
-import re
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from reference_trial import compare
 
 from support import rule, where
 from toolveto import Call, Guard, Policy
 
 STRICTNESS = ["allow", "ask", "deny"]
-NO, MAYBE, YES = 0, 1, 2
 
 words = st.sampled_from(["a", "b", "ab", "ba", "é\n"])
 numbers = st.integers(0, 3)
@@ -84,109 +82,8 @@ def test_a_policy_survives_writing_and_reading(tmp_path_factory, policy, reason,
     assert verdicts(Guard(second), some_calls) == verdicts(Guard(first), some_calls)
 
 
-@settings(max_examples=300)
-@given(policies, calls)
-def test_the_index_agrees_with_a_naive_scan(policy, some_calls):
-    expected = [STRICTNESS.index(naive_verdict(policy, call)) for call in some_calls]
-    assert verdicts(Guard.from_dict(policy), some_calls) == expected
-
-
-# The naive scan shares no code with the kernel. It tries every rule on every piece.
-
-
-def naive_verdict(policy, call):
-    in_scope = [each for each in policy["rules"] if is_in_scope(each, call)]
-    said, doubts = set(), set()
-    for each in in_scope:
-        if each["kind"] != "allowlist":
-            match = restricts(each, call)
-            if match == YES:
-                said.add("deny" if each["kind"] == "denylist" else "ask")
-            elif match == MAYBE:
-                doubts.add(each.get("on_opaque", "ask"))
-    if permit([each for each in in_scope if each["kind"] == "allowlist"], call):
-        said.add("allow")
-    if "floor" in policy and not permit([e for e in policy["floor"] if is_in_scope(e, call)], call):
-        return "deny"
-    return max((said or {policy["default"]}) | (doubts - {"ignore"}), key=STRICTNESS.index)
-
-
-def is_in_scope(selector, call):
-    return any(fnmatch.fnmatchcase(call.tool, each) for each in listed(selector["scope"]))
-
-
-def listed(value):
-    return list(value) if isinstance(value, list) else [value]
-
-
-def pieces(call, path):
-    return listed(call.args.get(path, []))
-
-
-def paths_of(some_tests):
-    return {test["param_path"] for test in some_tests}
-
-
-def judge(some_tests, path, piece):
-    return min(judge_one(test, str(piece)) for test in some_tests if test["param_path"] == path)
-
-
-def judge_one(test, text):
-    value = test["value"]
-    if test["op"] == "gt":
-        return YES * (int(text) > value) if text.isdigit() else MAYBE
-    checks = {
-        "equals": lambda: text in map(str, listed(value)),
-        "contains": lambda: value in text,
-        "regex": lambda: re.search(value.replace("$", r"\Z"), text) is not None,
-        "glob": lambda: fnmatch.fnmatchcase(text, value),
-    }
-    return YES * checks[test["op"]]()
-
-
-def restricts(selector, call):
-    matcher, unless = selector["matcher"], selector.get("unless", [])
-
-    def best(path, excusing):
-        found = [(judge(matcher, path, piece), piece) for piece in pieces(call, path)]
-        return max(
-            (m for m, p in found if not (excusing and m == YES == judge(unless, path, p))),
-            default=NO,
-        )
-
-    match = min(best(path, False) for path in paths_of(matcher))
-    others_hold = all(
-        {judge(unless, path, piece) for piece in pieces(call, path)} == {YES}
-        for path in paths_of(unless) - paths_of(matcher)
-    )
-    if not unless or not others_hold:
-        return match
-    shared = paths_of(unless) & paths_of(matcher)
-    return min(match, max((best(path, True) for path in shared), default=NO))
-
-
-def permit(selectors_in_scope, call):
-    def covers(selector, path, piece):
-        matcher, unless = selector["matcher"], selector.get("unless", [])
-        excepted = unless and all(
-            any(judge(unless, each, p) for p in pieces(call, each)) for each in paths_of(unless)
-        )
-        if excepted and not paths_of(unless) & paths_of(matcher):
-            return False
-        if excepted and path in paths_of(unless) and judge(unless, path, piece):
-            return False
-        return judge(matcher, path, piece) == YES
-
-    def covers_all(selector, path):
-        return {covers(selector, path, piece) for piece in pieces(call, path)} == {True}
-
-    for path in ("x", "y"):
-        pool = [
-            each
-            for each in selectors_in_scope
-            if path in paths_of(each["matcher"])
-            and all(covers_all(each, other) for other in paths_of(each["matcher"]) - {path})
-        ]
-        if {any(covers(each, path, p) for each in pool) for p in pieces(call, path)} == {True}:
-            return True
-    return False
+def test_the_guard_agrees_with_a_naive_one():
+    tally = compare(range(100))
+    for step in ("check", "admit", "resume"):
+        assert all(tally[f"{step} {verdict}"] for verdict in STRICTNESS)
+    assert all(tally[step] for step in ("finish error", "finish withheld", "stop deny"))
