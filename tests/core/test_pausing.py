@@ -1,0 +1,112 @@
+"""Asks that outlive the call: named groups, and an approver that keeps its own requests."""
+
+import pytest
+
+from support import Clock, guard_of, rule, watch, where
+from toolveto import Allow, Ask, Call, Deny, Guard, MemoryStore
+
+CALL = Call("tool", {"n": 1}, session="s")
+
+
+class Desk:
+    """The least that the kernel takes for an inbox. An answer is used once."""
+
+    def __init__(self, answer=None):
+        self.answer, self.asked, self.relayed = answer, [], []
+
+    def __call__(self, decision):
+        return self.poll(decision)
+
+    def poll(self, decision):
+        self.asked.append(decision)
+        answer, self.answer = self.answer, None
+        return answer or "ticket"
+
+    def relay(self, request_id, answer):
+        self.relayed.append((request_id, answer))
+
+
+def paused_at(desk, **options):
+    policy = {"rules": [rule("ask", id="r")], "approvals": {"timeout_seconds": 10}}
+    guard = Guard.from_dict(policy, approver=desk, **options)
+    return guard, guard.admit(CALL, wait=False)
+
+
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize("amount", [500, "lots"])
+def test_only_an_inbox_can_answer_for_a_group(wait, amount):
+    table = rule("ask", where("n", "gt", 100), approvers=["finance"], id="r")
+    call = Call("tool", {"n": amount}, session="s")
+    decision = guard_of(table, approver=lambda _: Allow()).admit(call, wait=wait)
+    assert (decision.verdict, decision.rule, decision.failed) == ("deny", "r", False)
+    assert "named group" in decision.reason
+    desk = Desk(Allow())
+    decision = guard_of(table, approver=desk).admit(call, wait=wait)
+    assert (decision.verdict, decision.approver) == ("allow", "Desk")
+    assert desk.asked[0].asks[0].terms.approvers == ("finance",)
+
+
+def test_an_inbox_has_the_last_word_on_its_request():
+    desk = Desk()
+    guard, paused = paused_at(desk)
+    assert (paused.verdict, paused.request_id) == ("ask", "ticket")
+    assert guard.resume("ticket", Allow()).verdict == "ask"
+    assert desk.relayed == [("ticket", Allow())]
+    desk.answer = Allow()
+    assert guard.resume("ticket", Allow()).verdict == "allow"
+
+
+@pytest.mark.parametrize("method", ["poll", "relay"])
+def test_a_broken_inbox_denies(method):
+    desk = Desk()
+    guard, _ = paused_at(desk)
+    setattr(desk, method, lambda *_: 1 / 0)
+    decision = guard.resume("ticket", Allow())
+    assert (decision.verdict, decision.failed) == ("deny", True)
+    assert "The approver failed: ZeroDivisionError" in decision.reason
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(19, ("allow", "r")), (21, ("deny", "guard"))])
+def test_an_inboxes_answer_can_be_collected_for_twice_the_timeout(seconds, expected):
+    desk, clock = Desk(), Clock()
+    guard, _ = paused_at(desk, clock=clock)
+    desk.answer = Allow()
+    clock.advance(seconds)
+    decision = guard.resume("ticket", Allow())
+    assert (decision.verdict, decision.rule) == expected
+
+
+@pytest.mark.parametrize(("desk", "expected"), [(None, "deny"), (Desk(), "ask")])
+def test_a_request_that_cannot_be_stored_stands_only_in_an_inbox(desk, expected):
+    assert paused_at(desk, store=MemoryStore(max_entries=1))[1].verdict == expected
+
+
+def test_an_approver_can_tell_apart_calls_that_look_alike_when_masked():
+    desk = Desk()
+    guard = guard_of(rule("ask"), approver=desk)
+    guard.add("mask", "hide", lambda value: {"n": "?"} if isinstance(value, dict) else value)
+    for n in (1, 1, 2):
+        guard.admit(Call("tool", {"n": n}, session="s"), wait=False)
+    first, again, other = desk.asked
+    assert first.call == other.call
+    assert first.fingerprint == again.fingerprint != other.fingerprint
+
+
+def test_the_record_of_a_resumed_call_names_its_request_and_who_answered():
+    guard, paused = paused_at(None)
+    events = watch(guard)
+    decision = guard.resume(paused.request_id, Deny("Too late."))
+    assert (events[0].resumes, decision.approver) == (paused.request_id, "host")
+    assert decision.reason == f"Approval was refused: Too late. (Asked because: {paused.reason})"
+    assert decision.source == paused.source
+
+
+def test_only_a_rule_that_asked_is_told_that_it_was_approved(make_kind):
+    told = {}
+    make_kind(
+        "k",
+        pre_tool=lambda self, ctx: Ask() if ctx.rule_id == "asks" else None,
+        claim=lambda self, ctx: told.update({ctx.rule_id: ctx.approved}),
+    )
+    guard_of(rule("k", id="asks"), rule("k", id="quiet"), approver=lambda _: Allow()).admit(CALL)
+    assert told == {"asks": True, "quiet": False}
