@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     | (?P<line>     --[^\r\n]*+ (?! \r(?!\n) ) )  # Only some dialects end it at a lone CR.
     | (?P<block>    /\* (?! M?! ) (?: (?! /\* | \*/ ) . )*+ \*/ )
     | (?P<quoted>   (?! '{3} | "{3} ) (?: '(?:[^'\\]|'')*+' | "(?:[^"\\]|"")*+" ) )
-    | (?P<disputed> ['"`\[\]\#\\\0] | -- | /\* | // | \$[\w\x80-\U0010ffff]*+\$ | [nN]?[qQ]' )
+    | (?P<disputed> ['"`\[\]\#\\] | -- | /\* | // | \$[\w\x80-\U0010ffff]*+\$ | [nN]?[qQ]' )
     | (?P<code>     \w+ | . )
     """,
     re.VERBOSE | re.DOTALL,
@@ -31,7 +31,8 @@ class Statement(NamedTuple):
 
 def split(sql: str) -> list[Statement] | None:
     """What lies between the semicolons. None if dialects might disagree about that."""
-    if len(sql) > _MAX_CHARACTERS:
+    # Some drivers end the text at a NUL, even in a quote or a comment.
+    if len(sql) > _MAX_CHARACTERS or "\0" in sql:
         return None
     statements = []
     parts: list[str] = []
