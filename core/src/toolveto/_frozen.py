@@ -144,6 +144,8 @@ def require_within(value: Any, max_bytes: int) -> None:
         for item in values:
             if isinstance(item, str):
                 budget -= len(item if item.isascii() else item.encode("utf-8", "surrogatepass"))
+            elif type(item) is int:
+                budget -= item.bit_length() * 3 // 10  # Its digits, near enough.
             elif type(item) in SCALARS:
                 continue
             elif isinstance(item, (bytes, bytearray)):
