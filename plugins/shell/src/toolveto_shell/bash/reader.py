@@ -178,7 +178,7 @@ class _Reader(Lexer):
         if step > 0:
             self._open.append(repeats or self._defining or self._open[-1])
             self._defining = False
-            if len(self._open) > MAX_DEPTH:
+            if len(self._open) - 1 > MAX_DEPTH:  # The first entry is the line itself.
                 raise Unreadable(f"it is nested deeper than the limit of {MAX_DEPTH}")
         elif step < 0 and len(self._open) > 1:
             self._open.pop()
