@@ -40,10 +40,11 @@ WORDS = (
     b"permissions stop-gate requires contains exists shell_path sql env NAME id scope unless floor "
     b"allow deny ask max per set needs since fields restore_to bind_params read_dialect version"
 ).split()
-FINDINGS = {}
+FINDINGS = {"null in a list": b'{"tests": [{"tool": "a", "args": {"b": [null]}}]}'}
 
 # An include could name any file on the machine, so only those beside the policy are followed.
 _MAY_LEAVE_THE_FOLDER = re.compile(rb"(?is)(?=.*include).*[/~\\]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check(data):
@@ -51,9 +52,11 @@ def check(data):
         return
     try:
         policy = _load(data)
+        written = policy.to_toml()
     except PolicyError:
         return
-    written = policy.to_toml()
+    if _SURROGATE.search(written):  # `toolveto convert` refuses it.
+        return
     again = _load(written.encode())
     assert again.to_toml() == written
     assert (again.default, len(again.rules)) == (policy.default, len(policy.rules))

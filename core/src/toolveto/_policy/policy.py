@@ -12,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from toolveto._errors import Fault, PolicyError
 from toolveto._matching.selector import Selector
 from toolveto._policy.rules import Rule
 from toolveto._verdicts import Verdict
@@ -98,10 +99,13 @@ class Policy:
         return "[env]" if text in self.secrets else hide(text, self.secrets)
 
     def to_toml(self) -> str:
-        """This file's own content as TOML. Includes stay includes."""
+        """This file's own content as TOML. Includes stay includes. Raises PolicyError."""
         from toolveto._policy.writer import to_toml
 
-        return to_toml(self.document)
+        try:
+            return to_toml(self.document)
+        except ValueError as error:
+            raise PolicyError([Fault(self.name, "", str(error))]) from None
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:

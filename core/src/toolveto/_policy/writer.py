@@ -37,4 +37,6 @@ def _inline(value: Any) -> str:
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if value is None:
+        raise ValueError("has null in a list, which TOML cannot hold. Remove it.")
     return list(map(_without_nulls, value)) if isinstance(value, (list, tuple)) else value
