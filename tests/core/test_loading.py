@@ -130,7 +130,7 @@ def test_a_bad_top_level_is_refused(keys, words):
     [
         ("p.toml", "a = [", "not valid TOML"),
         ("p.toml", 'a = "\\s"', "single quotes"),
-        ("p.toml", "a = " + "[" * 5000, "not valid TOML"),
+        ("p.toml", "a = " + "[" * 5000, "limit of 100 levels"),
         ("p.toml", b"\n# caf\xe9", "line 2 is not UTF-8"),
         ("p.toml", "#" * (8 * 2**20 + 1), "limit of 8 MiB"),
         ("p.json", '{"rules": [], "rules": []}', "appears twice"),

@@ -11,11 +11,19 @@ from typing import Any
 import attrs
 
 from toolveto import catalog
-from toolveto._limits import MAX_POLICY_BYTES, MIB
+from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MIB
 
 PACK_PREFIX = "toolveto:"
 
 _RULE_HEADER = re.compile(r"[ \t]*\[\[[ \t]*(rules|bindings|hooks)[ \t]*\]\]", re.IGNORECASE)
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Simplify it."
+
+_KEY_PART = r"""(?: [\w-]++ | "(?:[^"\\\n]|\\.)*+"? | '[^'\n]*+'? )"""
+_NEXT_PART = rf"(?: [ \t]*+ \. [ \t]*+ {_KEY_PART} )"
+_COMMENT_TEXT_OR_KEY = rf"""(?x) \#.*
+    | "{{3}} (?: [^\\] | \\[\s\S]? )*? (?: "{{3,5}} | \Z )
+    | '{{3}} [\s\S]*? (?: '{{3,5}} | \Z )
+    | {_KEY_PART} {_NEXT_PART}{{0,{MAX_DEPTH - 1}}}+ (?P<too_deep> {_NEXT_PART} )?"""
 
 
 @attrs.frozen
@@ -64,19 +72,32 @@ def _read_text(path: Path) -> str:
 
 
 def _parse_toml(text: str) -> Any:
+    if _has_too_deep_a_key(text):
+        raise ValueError(_TOO_DEEP)
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
         fix = "Correct the syntax there."
         if "Unescaped" in str(error) or "hex value" in str(error):
             fix = "Double each backslash, or put the text in 'single quotes'."
         raise ValueError(f"is not valid TOML: {error}. {fix}") from None
 
 
+def _has_too_deep_a_key(text: str) -> bool:
+    """tomllib's time and memory grow with the square of a dotted key's length."""
+    if all(line.count(".") < MAX_DEPTH for line in text.split("\n")):
+        return False
+    return any(found["too_deep"] for found in re.finditer(_COMMENT_TEXT_OR_KEY, text))
+
+
 def _parse_json(text: str) -> Any:
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else None
-    except (json.JSONDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
         raise ValueError(f"is not valid JSON: {error}. Correct the syntax there.") from None
     return {} if data is None else data
 
