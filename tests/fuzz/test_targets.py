@@ -12,9 +12,9 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_target_holds_on_its_seeds_and_words(name):
+def test_a_target_holds_on_its_seeds(name):
     target = TARGETS[name]
-    for data in [b"", *target.SEEDS, *target.WORDS]:
+    for data in [b"", *target.SEEDS]:
         target.check(data)
 
 

@@ -11,7 +11,7 @@ SEEDS = [
     b"%s\r\n\n%s\n" % (_CALL, _RESULT),
     b'{"jsonrpc":"2.0","id":null,"error":{"code":1}}\n{"jsonrpc":"2.0","method":"a"}\n[]\n',
     b"\xef\xbb\xbfid: 7\r\nretry: 10\revent: message\ndata: %s\r\n\r\n: a\n\n" % _CALL,
-    b'data:{"jsonrpc":"2.0",\ndata: "id":1,"result":{}}\n\nevent: a\ndata\n\n',
+    b'data:{"jsonrpc":"2.0",\r\ndata: "id":1,"result":{}}\n\nevent: a\ndata\n\n',
 ]
 WORDS = [
     *rb"data: id: event: retry: NaN 1e999 null true [] {} \ud800 \u0000".split(),
