@@ -231,6 +231,30 @@ def test_a_tool_is_advertisable_if_anything_might_let_it_run(make_kind):
     assert Guard().advertisable("tool")
     assert guard_of(rule("k"), default="deny").advertisable("tool")
     assert not guard_of(rule("k"), rule("denylist"), default="deny").advertisable("tool")
+    make_kind("silent", {"effect": "permit", "by_name": True}, pre_tool=lambda self: None)
+    assert not guard_of(rule("silent"), default="deny").advertisable("tool")
     guard = guard_of(default="deny")
     guard.add("pre_tool", "handler", lambda call: Allow())
     assert guard.advertisable("tool")
+
+
+@pytest.mark.parametrize("hook", ["rewrite", "pre_tool", "claim"])
+def test_a_handler_that_hangs_denies_as_a_failure(hook):
+    async def hang(call):
+        await asyncio.sleep(1)
+
+    guard = guard_of(hook_timeout_seconds=0.01)
+    guard.add(hook, "slow", hang)
+    decision = guard.admit(CALL)
+    assert (decision.verdict, decision.rule, decision.failed) == ("deny", "slow", True)
+
+
+def test_what_a_rule_remembers_outlasts_a_withheld_result(make_kind):
+    make_kind(
+        "k",
+        pre_tool=lambda self, ctx: Deny() if ctx.state.get("seen") else None,
+        post_tool=lambda self, ctx: ctx.remember("seen", True) or Deny(),
+    )
+    guard = guard_of(rule("k"))
+    assert finish(guard, Result()).error.details["withheld"]
+    assert verdict(guard) == "deny"

@@ -1,5 +1,7 @@
 """Asks that outlive the call: named groups, and an approver that keeps its own requests."""
 
+import asyncio
+
 import pytest
 
 from support import Clock, guard_of, rule, watch, where
@@ -110,3 +112,38 @@ def test_only_a_rule_that_asked_is_told_that_it_was_approved(make_kind):
     )
     guard_of(rule("k", id="asks"), rule("k", id="quiet"), approver=lambda _: Allow()).admit(CALL)
     assert told == {"asks": True, "quiet": False}
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_nobody_is_asked_about_a_call_that_cannot_be_masked(wait):
+    desk = Desk(Allow())
+    guard = guard_of(rule("ask"), approver=desk)
+    guard.add("mask", "broken", lambda value: 1 / 0 if isinstance(value, dict) else value)
+    decision = guard.admit(CALL, wait=wait)
+    assert (decision.verdict, decision.rule, desk.asked) == ("deny", "broken", [])
+
+
+def test_the_record_says_how_much_of_a_decision_was_a_persons_time():
+    guard = guard_of(rule("ask"), approver=lambda _: Allow())
+    events = watch(guard)
+    guard.admit(CALL)
+    assert events[0].kind == "decision"
+    assert 0 < events[0].waited <= events[0].duration
+
+
+def test_a_call_that_is_cancelled_while_a_person_decides_is_recorded_as_denied():
+    async def main():
+        async def approver(decision):
+            task.cancel()
+            await asyncio.sleep(1)
+
+        guard = guard_of(rule("ask"), approver=approver)
+        events = watch(guard)
+        task = asyncio.create_task(guard.aadmit(CALL))
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        return events
+
+    [event] = asyncio.run(main())
+    assert event.outcome == "denied"
+    assert "cancelled before it ran" in event.decision.reason

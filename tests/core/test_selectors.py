@@ -52,7 +52,8 @@ def test_unless_takes_from_an_allowlist_only_the_pieces_that_it_matches():
 def test_a_piece_that_is_surely_not_excused_outweighs_an_opaque_one():
     unless = [where("x", "equals", "a"), where("y", "equals", "a")]
     guard = guard_of(rule("denylist", ANY_X, ANY_Y, unless=unless))
-    assert verdict(guard, x=["a", {}], y="b") == "deny"
+    decision = guard.check(Call("tool", {"x": ["a", {}], "y": "b"}))
+    assert (decision.verdict, decision.failed) == ("deny", False)
     assert verdict(guard, x=["a", {}], y="a") == "ask"
 
 
@@ -69,6 +70,8 @@ def test_unless_is_asked_the_other_way_from_its_rule():
     for tests in ([], [ANY_X]):
         restricting = guard_of(rule("denylist", *tests, unless=unless))
         assert [verdict(restricting, "b", x=x) for x in ("ab", "AB")] == ["allow", "deny"]
+        [explanation] = restricting.explain(Call("b", {"x": "AB"}))
+        assert explanation.findings[-1].answer == "no"
         permitting = guard_of(rule("allowlist", *tests, unless=unless), default="deny")
         assert [verdict(permitting, "b", x=x) for x in ("c", "AB")] == ["allow", "deny"]
 
