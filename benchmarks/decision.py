@@ -30,20 +30,20 @@ class Case(NamedTuple):
         return "tool" if self.shared_tool else f"tool{number}"
 
 
-def make_guard(case: Case, size: int) -> Guard:
+def make_policy(case: Case, size: int) -> dict[str, Any]:
     def rule(number: int) -> dict[str, Any]:
         value = rf"^/srv/key{number}\.(pem|der)$" if case.op == "regex" else f"/srv/key{number}.pem"
         matcher = {"param_path": "path", "op": case.op, "value": value}
         return {"kind": "denylist", "scope": case.tool(number), "matcher": matcher}
 
-    return Guard.from_dict({"rules": [rule(number) for number in range(size)]})
+    return {"rules": [rule(number) for number in range(size)]}
 
 
-def make_workload(case: Case, size: int, seed: int) -> Workload:
+def make_workload(case: Case, size: int, seed: int, calls: int = CALLS) -> Workload:
     """Calls spread over all the rules. No two have the same arguments."""
     choose = random.Random(seed).randrange
     workload = []
-    for serial in range(CALLS):
+    for serial in range(calls):
         number = choose(size)
         allowed = f"/srv/doc{seed}-{serial}.txt"
         path = allowed if case.verdict == "allow" else f"/srv/key{number}.pem"
@@ -63,7 +63,7 @@ def microseconds_per_call(guard: Guard, workload: Workload, verdict: str) -> flo
 
 def measure(case: Case) -> list[float]:
     """The median round at each size. Sizes take turns, so that noise hits them alike."""
-    guards = {size: make_guard(case, size) for size in SIZES}
+    guards = {size: Guard.from_dict(make_policy(case, size)) for size in SIZES}
     rounds = [
         [
             microseconds_per_call(guards[size], make_workload(case, size, seed), case.verdict)

@@ -1,17 +1,14 @@
 """How fast a `dlp` rule redacts a result, through `guard.finish`.
 
-Run with `uv run python benchmarks/dlp.py`. Exits 1 if a target is missed. With `--presidio`,
-Presidio's pattern recognisers take their turn in each round, from an environment of their own.
+Run with `uv run python benchmarks/dlp.py`. Exits 1 if a target is missed.
 """
 
 import argparse
-import contextlib
 import functools
 import json
 import marshal
 import random
 import statistics
-import subprocess
 import sys
 import sysconfig
 import time
@@ -23,7 +20,7 @@ from typing import Any
 import toolveto
 
 KIB = 1024
-TARGET_TEXT, TARGET_DATA, TARGET_OVER_PRESIDIO, TARGET_SCALING = 200, 10, 100, 15
+TARGET_TEXT, TARGET_DATA, TARGET_SCALING = 200, 10, 15
 MODULES = (
     "argparse",
     "http/client",
@@ -38,19 +35,14 @@ MODULES = (
     "smtplib",
     "_pydecimal",
 )
-PRESIDIO = ("uv", "run", "--no-project", "--isolated", "--with", "presidio-analyzer", "python")
-# Its phone recogniser takes most of its time, so it is also timed without.
-WITHOUT_PHONE = ("CreditCard", "Email", "Iban", "Ip", "UsSsn")
-RECOGNISERS = {"Presidio": (*WITHOUT_PHONE, "Phone"), "no phone": WITHOUT_PHONE}
 TOKEN = "ghp_" + "a1B" * 12
 
 Timer = Callable[[], float]
-Analyse = Callable[[tuple[str, ...], str], float]
 
 
 def with_hits(text: str, size: int) -> str:
     """The text at this size, with a credential and an address in each 64 KiB."""
-    text = text * (size // len(text) + 1)
+    text = (text * (size // len(text) + 1))[:size]
     blocks = (text[at : at + 64 * KIB] for at in range(0, size, 64 * KIB))
     hit = f'\n{{"note": "{TOKEN} from pat@example.org"}}\n'
     return "".join(block.replace("\n", hit, 1) for block in blocks).rpartition("\n")[0]
@@ -72,6 +64,14 @@ def log_entries(count: int) -> Iterator[dict[str, Any]]:
             "ms": round(chance.random() * 300, 2),
             "commit": f"{chance.getrandbits(160):040x}",
         }
+
+
+def log_text() -> str:
+    return "".join(" ".join(map(str, entry.values())) + "\n" for entry in log_entries(2000))
+
+
+def json_lines() -> str:
+    return "".join(json.dumps(entry) + "\n" for entry in log_entries(2000))
 
 
 def records(count: int) -> list[dict[str, Any]]:
@@ -117,32 +117,9 @@ def repeated(guard: toolveto.Guard, data: Any, times: int) -> Timer:
     return lambda: statistics.median(finish(guard, data) for _ in range(times))
 
 
-@contextlib.contextmanager
-def presidio(python: str) -> Iterator[Analyse]:
-    command = [
-        *([python] if python else PRESIDIO),
-        str(Path(__file__).with_name("dlp_presidio.py")),
-    ]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
-
-        def analyse(names: tuple[str, ...], text: str) -> float:
-            assert process.stdin
-            assert process.stdout
-            print(json.dumps([names, text]), file=process.stdin, flush=True)
-            return float(process.stdout.readline())
-
-        yield analyse
-
-
-def throughput(rounds: int, analyse: Analyse | None) -> bool:
+def throughput(rounds: int) -> bool:
     guards = {"secrets": guard_for("secrets"), "both": guard_for("secrets", "pii")}
-    entries = list(log_entries(2000))
-    texts = {
-        "source code": source_code(),
-        "log": "".join(" ".join(map(str, entry.values())) + "\n" for entry in entries),
-        "JSON Lines log": "".join(json.dumps(entry) + "\n" for entry in entries),
-    }
+    texts = {"source code": source_code(), "log": log_text(), "JSON Lines log": json_lines()}
     inputs: dict[str, Any] = {
         f"{name}, {size} KiB": with_hits(text, size * KIB)
         for name, text in texts.items()
@@ -156,22 +133,13 @@ def throughput(rounds: int, analyse: Analyse | None) -> bool:
         for name, data in inputs.items()
         for key, guard in guards.items()
     }
-    for name in (name for name in prose if name.endswith(" 64 KiB")):
-        for key, names in RECOGNISERS.items():
-            if analyse:
-                timers[name, key] = functools.partial(analyse, names, inputs[name])
     seconds, is_met = medians(timers, rounds), True
-    print(f"{'MB/s':<28}{'secrets':>9}{'with pii':>10}{'Presidio':>17}{'no phone':>17}")
+    print(f"{'MB/s':<28}{'secrets':>9}{'with pii':>10}")
     for name, data in inputs.items():
         size = len((data if isinstance(data, str) else json.dumps(data)).encode()) / 1e6
         secrets, both = (size / seconds[name, key] for key in guards)
-        line = f"{name:<28}{secrets:>9.0f}{both:>10.1f}"
+        print(f"{name:<28}{secrets:>9.0f}{both:>10.1f}")
         is_met &= secrets >= TARGET_TEXT if name in prose else both >= TARGET_DATA
-        for key in (key for key in RECOGNISERS if (name, key) in seconds):
-            theirs = size / seconds[name, key]
-            line += f"{theirs:>9.2f} ({both / theirs:>4.0f}x)"
-            is_met &= key != "Presidio" or both / theirs >= TARGET_OVER_PRESIDIO
-        print(line)
     return is_met
 
 
@@ -214,14 +182,8 @@ def short_values(rounds: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument(
-        "--presidio", nargs="?", const="", metavar="PYTHON", help="by default, uv installs it"
-    )
     options = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        wanted = options.presidio is not None
-        analyse = stack.enter_context(presidio(options.presidio)) if wanted else None
-        is_met = throughput(options.rounds, analyse)
+    is_met = throughput(options.rounds)
     is_met &= scaling(options.rounds)
     short_values(options.rounds)
     return 0 if is_met else 1

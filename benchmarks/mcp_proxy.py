@@ -71,14 +71,14 @@ def caller(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield call
 
 
-def measure(policy: Path) -> tuple[list[float], list[float]]:
+def measure(policy: Path, rounds: int = ROUNDS) -> tuple[list[float], list[float]]:
     """Direct and proxied times, taken in turns so that both meet the same noise."""
     server = [sys.executable, "-c", SERVER]
     proxy = [sys.executable, "-m", "toolveto_cli", "mcp", "-p", str(policy), "--name", "fs", "--"]
     direct: list[float] = []
     proxied: list[float] = []
     with caller(server) as call_direct, caller(proxy + server) as call_proxied:
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             direct += map(call_direct, range(CALLS))
             proxied += map(call_proxied, range(CALLS))
     return direct, proxied

@@ -1,0 +1,73 @@
+"""Starts each contestant in a process of its own, and a peer in an environment of its own."""
+
+import contextlib
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = ROOT / ".cache" / "benchmarks"
+PEERS = {
+    "toolkit": "agent-governance-toolkit-core==5.0.0",
+    "pycasbin": "pycasbin==2.8.0",
+    "cedarpy": "cedarpy==4.12.2",
+    "cpex": "cpex==0.1.4",
+    "Presidio": "presidio-analyzer==2.2.366",
+    "detect-secrets": "detect-secrets==1.5.0",
+}
+#: The checkout as a user installs it, where Python starts faster than among editable packages.
+INSTALLED = "toolveto, installed"
+
+#: Calls a worker's method, given its name and arguments.
+Worker = Callable[..., Any]
+
+
+def install(folder: Path, *requirements: str) -> None:
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--clear", "-p", sys.executable, folder], check=True)
+    options = ["--no-sources", "--compile-bytecode", "-p", str(folder)]
+    subprocess.run([*uv, "pip", "install", *options, *requirements], check=True)
+
+
+def python_for(contestant: str) -> str:
+    """What follows a comma in a contestant's name is a way to run the same package."""
+    package = contestant.partition(",")[0]
+    if contestant == INSTALLED:
+        folder = CACHE / "toolveto"
+        install(folder, "--reinstall", str(ROOT))
+    elif package == "toolveto":
+        return sys.executable
+    else:
+        folder = CACHE / f"{PEERS[package]}-{sys.implementation.cache_tag}".replace("==", "-")
+        if not (folder / "installed").exists():
+            install(folder, PEERS[package])
+            (folder / "installed").touch()
+    return str(folder / "bin" / "python")
+
+
+@contextlib.contextmanager
+def worker(script: str, contestant: str) -> Iterator[Worker]:
+    file = ROOT / "benchmarks" / "workers" / script
+    command = [python_for(contestant), "-W", "ignore", str(file), contestant]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def ask(method: str, *args: Any) -> Any:
+            assert process.stdin
+            assert process.stdout
+            try:
+                pickle.dump((method, args), process.stdin)
+                process.stdin.flush()
+                return pickle.load(process.stdout)
+            except (EOFError, BrokenPipeError):
+                raise SystemExit(f"{contestant} stopped in {method}; its error is above.") from None
+
+        yield ask
+
+
+@contextlib.contextmanager
+def workers(script: str, contestants: Iterable[str]) -> Iterator[dict[str, Worker]]:
+    with contextlib.ExitStack() as stack:
+        yield {name: stack.enter_context(worker(script, name)) for name in contestants}

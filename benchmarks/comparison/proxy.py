@@ -1,0 +1,38 @@
+"""An MCP call through the proxy, against the same server direct."""
+
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+import mcp_proxy
+
+from comparison.figures import Options, median, outcome, table, with_range
+
+#: For each policy, the direct and the proxied milliseconds of every call.
+Figures = dict[str, tuple[list[float], list[float]]]
+
+
+def measure(options: Options) -> Figures:
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "policy.json")
+        for name, policy in mcp_proxy.POLICIES.items():
+            file.write_text(json.dumps(policy))
+            figures[name] = mcp_proxy.measure(file, 1 if options.quick else mcp_proxy.ROUNDS)
+    return figures
+
+
+def by_round(times: list[float]) -> list[float]:
+    step = mcp_proxy.CALLS
+    return [statistics.median(times[at : at + step]) for at in range(0, len(times), step)]
+
+
+def report(figures: Figures) -> str:
+    rows = []
+    for name, (direct, proxied) in figures.items():
+        added = [a - b for a, b in zip(by_round(proxied), by_round(direct), strict=True)]
+        is_met = statistics.median(added) <= mcp_proxy.TARGET_MS
+        target = f"{mcp_proxy.TARGET_MS}: {outcome(is_met)}"
+        rows.append([name, median(direct), median(proxied), with_range(added), target])
+    return table(["policy", "direct, ms", "proxied", "added", "target"], rows)
