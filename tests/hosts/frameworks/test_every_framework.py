@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
+from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, need
 from support import ROOT, Clock, guard_of, rule, watch, where
 from toolveto import Allow, Deny, Guard, MemoryStore, Result
 from toolveto_approvals.inbox import inbox_of
@@ -108,6 +108,7 @@ def test_an_exception_that_ends_the_run_is_redacted(make, secret):
     def fail():
         raise OSError(f"cannot use {secret} here")
 
+    need(make.module)
     guard = guard_of(rule("dlp"))
     events = watch(guard)
     with pytest.raises(Exception, match=r"cannot use .* here") as caught:

@@ -37,7 +37,7 @@ VALUES = st.recursive(
         (CALL % '{"name":"a","arguments":{"n":NaN}}', 7, "finite"),
         (CALL % '{"name":"a","arguments":{"n":1e999}}', 7, "finite"),
         pytest.param(CALL % ("9" * 5000), 7, "digits", id="long"),
-        pytest.param(CALL % ("[" * 5000), None, "nested", id="deep"),
+        pytest.param(CALL % ("[" * 100_000), None, "nested", id="deep"),
         (CALL % '{"name":"\udcff"}', 7, "UTF-8"),
         pytest.param(CALL % ("[" * 200 + "]" * 200), 7, "nested", id="too deep to send on"),
         (CALL[:30], None, "not valid JSON"),
