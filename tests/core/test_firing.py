@@ -258,3 +258,25 @@ def test_what_a_rule_remembers_outlasts_a_withheld_result(make_kind):
     guard = guard_of(rule("k"))
     assert finish(guard, Result()).error.details["withheld"]
     assert verdict(guard) == "deny"
+
+
+@pytest.mark.parametrize("opens", [False, True])
+def test_async_hooks_leave_the_callers_loop_only_to_join_an_async_open(make_kind, opens):
+    loops = []
+
+    async def note_loop(self):
+        loops.append(asyncio.get_running_loop())
+
+    async def open_async(self, ctx):
+        await note_loop(self)
+
+    async def main():
+        await note_loop(None)
+        await guard.acheck(CALL)
+
+    methods = {"pre_tool": toolveto.hookimpl(note_loop), **({"open": open_async} if opens else {})}
+    toolveto.kind("k")(attrs.frozen(type("Made", (), methods)))
+    guard = guard_of(rule("k"))
+    asyncio.run(main())
+    assert len(loops) == 2 + opens
+    assert loops[-1] is loops[0]

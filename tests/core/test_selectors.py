@@ -104,3 +104,33 @@ def test_a_selector_splits_at_what_needs_the_result(selector):
         "tool where n gt 5",
         "tool where status equals good unless status equals good",
     ]
+
+
+def test_a_rule_that_covers_some_pieces_does_not_undo_one_that_covers_all():
+    rules = rule("allowlist", ANY_X, id="all"), rule("allowlist", where("x", "equals", "a"))
+    decision = guard_of(*rules, default="deny").check(Call("tool", {"x": ["a", "b"]}))
+    assert (decision.verdict, decision.rule) == ("allow", "all")
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_value_that_the_index_cannot_look_up_hides_no_other_rule(broken):
+    @toolveto.op("test-unlisted")
+    @attrs.frozen
+    class Unlisted:
+        value: str
+
+        def matches(self, piece, call, permitting):
+            return False
+
+        @classmethod
+        def shortlist(cls, ops):
+            return lambda piece: 1 / 0 if broken else None
+
+    guard = guard_of(rule("denylist", id="r"), rule("allowlist", where("x", "test-unlisted", "a")))
+    decision = guard.check(Call("tool", {"x": "a"}))
+    assert (decision.verdict, decision.rule, decision.failed) == ("deny", "r", False)
+
+
+def test_a_default_of_ask_adds_nothing_to_a_rules_ask():
+    decision = guard_of(rule("ask", id="r"), default="ask").check(Call("tool"))
+    assert [ask.rule for ask in decision.asks] == ["r"]
