@@ -280,3 +280,14 @@ def test_async_hooks_leave_the_callers_loop_only_to_join_an_async_open(make_kind
     asyncio.run(main())
     assert len(loops) == 2 + opens
     assert loops[-1] is loops[0]
+
+
+def test_a_shadow_rule_shares_no_state_with_a_live_one(make_kind):
+    make_kind(
+        "k",
+        pre_tool=lambda self, ctx: Allow() if ctx.shared_state("marks").get("seen") else Deny(),
+        post_tool=lambda self, ctx: ctx.shared_state("marks").set("seen", True),
+    )
+    guard = guard_of(rule("k", scope="tool", mode="shadow"), rule("k", scope="other"))
+    finish(guard, Result())
+    assert (verdict(guard, "other"), guard.check(CALL).shadow) == ("deny", ())
