@@ -10,7 +10,7 @@ from comparison import decisions, redaction
 from comparison.figures import size_name
 
 WIDTH, HEIGHT = 450, 270
-LEFT, RIGHT, TOP, BOTTOM = 52, 315, 40, 235
+LEFT, RIGHT, TOP, BOTTOM = 64, 315, 40, 235
 GREY, BLUE = "#78808a", "#2f81f7"
 PEER_COLOURS = ("#c9690f", "#2a9461", "#a065d8", "#d9536f")
 LINE_HEIGHT = 14
