@@ -28,10 +28,10 @@ from toolveto._matching.pieces import Opaque, as_number, as_text
 from toolveto._matching.regex import Regex
 from toolveto._matching.scope import Scope
 from toolveto._matching.selector import Selector
+from toolveto._policy.environment import policy_environ, policy_files
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Rule
 from toolveto._policy.selectors import selector
-from toolveto._policy.settings import policy_environ, policy_files
 from toolveto._registry import Registry
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
 from toolveto._state.view import Shared, State

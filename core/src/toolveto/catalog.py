@@ -154,6 +154,6 @@ def hooks_of(name: str, plugins: Catalog = kinds) -> list[str]:
     from toolveto._policy.shapes import methods_of
 
     if plugins is not kinds:
-        return list(methods_of(plugins, name))
+        return list(methods_of(plugins.load(name), plugins, name))
     hooks = find_kind({"kind": name}).hooks
     return [hook for hook in HOOKS if hook in hooks]

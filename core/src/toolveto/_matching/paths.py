@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -27,16 +28,7 @@ class ValuePath:
 
     @steps.default
     def _parse(self) -> tuple[str, ...]:
-        steps = tuple(step.replace("\\.", ".") for step in _UNESCAPED_DOT.split(self.text))
-        malformed = any(
-            not step or step != step.strip() or ("*" in step and step not in ("*", "**"))
-            for step in steps
-        )
-        if malformed or _JSONPATH_SYNTAX.search(self.text):
-            raise ValueError(
-                f"{self.text!r} is not a path. Join whole keys with dots, as in items.*.price."
-            )
-        return steps
+        return _steps_of(self.text)
 
     def find(self, data: Any, *, mark_absent: bool = False) -> list[Any]:
         """Every value at the path, with an Opaque for each place that it could not look into."""
@@ -59,6 +51,18 @@ class ValuePath:
 
     def __str__(self) -> str:
         return self.text
+
+
+@functools.lru_cache(maxsize=1024)
+def _steps_of(text: str) -> tuple[str, ...]:
+    steps = tuple(step.replace("\\.", ".") for step in _UNESCAPED_DOT.split(text))
+    malformed = any(
+        not step or step != step.strip() or ("*" in step and step not in ("*", "**"))
+        for step in steps
+    )
+    if malformed or _JSONPATH_SYNTAX.search(text):
+        raise ValueError(f"{text!r} is not a path. Join whole keys with dots, as in items.*.price.")
+    return steps
 
 
 def _step(value: Any, step: str, expects_json: bool) -> Collection[Any]:

@@ -9,10 +9,12 @@ from typing import Any
 import attrs
 
 from toolveto import catalog
+from toolveto._policy.environment import TRUST_HINT
+from toolveto._policy.keys import Names, refuse_unknown, respell, setting_names
 from toolveto._policy.policy import Part
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque
-from toolveto._policy.settings import TRUST_HINT, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.settings import structure
 from toolveto._policy.shapes import load_class
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
 from toolveto._verdicts import Verdict
@@ -82,9 +84,9 @@ def _positive(value: object, cls: type) -> Any:
 
 def load_store(written: object, folder: Path) -> Part:
     problems = Problems()
-    table = respell(written, ["url"], problems)
+    table = respell(written, ("url",), problems)
     if "url" not in table:
-        refuse_unknown(table, ["url"], problems)
+        refuse_unknown(table, ("url",), problems)
         problems.add('is missing. Add it, as in url = "memory://".', "url")
     problems.raise_if_any()
     url: str = structure(table["url"], str)
@@ -97,7 +99,7 @@ def load_store(written: object, folder: Path) -> Part:
 
 def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
     problems = Problems()
-    keys = ["via", "timeout_seconds"]
+    keys: Names = ("via", "timeout_seconds")
     table = respell(written, keys, problems)
     settings: dict[str, Any] = {}
     if "timeout_seconds" in table:

@@ -11,13 +11,14 @@ import attrs
 from toolveto._errors import Fault, PolicyError, did_you_mean
 from toolveto._frozen import freeze, require_within
 from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
+from toolveto._policy.environment import TRUST_HINT, Environment
 from toolveto._policy.files import PACK_PREFIX, Document, read_document
 from toolveto._policy.header import Header, load_header, load_store
+from toolveto._policy.keys import fold, refuse_unknown, respell
 from toolveto._policy.policy import Floor, Policy, hide
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
-from toolveto._policy.settings import TRUST_HINT, Environment, fold, refuse_unknown, respell
 from toolveto._verdicts import STRICTNESS, Verdict
 
 

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from cattrs.errors import ClassValidationError, IterableValidationError
 
 from toolveto._errors import PluginError, describe
+
+Keys = tuple[str | int, ...]
+Problem = tuple[Keys, str]
 
 
 class Problems(ValueError):
     """Faults, each as the keys that lead to it and a message. Raise it if it has any."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.found: list[tuple[tuple[str | int, ...], str]] = []
+        self.found: list[Problem] = []
 
     def add(self, message: str, *keys: str | int) -> None:
         self.found.append((keys, message))
 
-    @contextlib.contextmanager
-    def at(self, *keys: str | int) -> Iterator[None]:
+    def at(self, *keys: str | int) -> _Noting:
         """Note whatever the block raises, and carry on after it."""
-        try:
-            yield
-        except Exception as error:
-            self.found += _flatten(error, keys)
+        return _Noting(self.found, keys)
 
     def raise_if_any(self) -> None:
         if self.found:
@@ -40,13 +37,36 @@ class Problems(ValueError):
         return " ".join(self.messages())
 
 
-def _place(keys: tuple[str | int, ...]) -> str:
+class _Noting:
+    """Each rule passes through a dozen of these, and a generator would cost four times as much."""
+
+    __slots__ = ("_found", "_keys")
+
+    def __init__(self, found: list[Problem], keys: Keys) -> None:
+        self._found = found
+        self._keys = keys
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _cls: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._found += _flatten(error, self._keys)
+            return True
+        return False
+
+
+def must_be(wanted: str, value: object) -> str:
+    """The message for a value of the wrong type."""
+    shown = "a table" if isinstance(value, Mapping) else repr(value)[:80]
+    return f"must be {wanted}, not {shown}."
+
+
+def _place(keys: Keys) -> str:
     return "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys)[1:]
 
 
-def _flatten(
-    error: BaseException, keys: tuple[str | int, ...]
-) -> list[tuple[tuple[str | int, ...], str]]:
+def _flatten(error: BaseException, keys: Keys) -> list[Problem]:
     if isinstance(error, Problems):
         return [((*keys, *inner), message) for inner, message in error.found]
     if isinstance(error, ClassValidationError):

@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import attrs
 
@@ -14,10 +14,14 @@ from toolveto import catalog
 from toolveto._errors import PluginError
 from toolveto._kinds import Kind, OnError, Traits, check_kind, load_kind
 from toolveto._matching.selector import Selector
+from toolveto._policy.environment import TRUST_HINT
+from toolveto._policy.keys import refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
-from toolveto._policy.settings import TRUST_HINT, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.settings import structure
 from toolveto._policy.shapes import methods_of
+
+T = TypeVar("T")
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
@@ -40,6 +44,8 @@ class _Common:
 
 
 _COMMON_KEYS = ("id", "kind", *SELECTOR_KEYS, "reason", "mode", "on_opaque")
+_OBSERVERS_KEYS = (*_COMMON_KEYS, "on_error")
+_canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -75,34 +81,27 @@ def load_rule(
     problems = Problems()
     table = respell(written, _COMMON_KEYS, problems)
     if table.get("kind") == "custom":
-        table = respell(table, ["name"], problems)
+        table = respell(table, ("name",), problems)
         table["kind"] = table.pop("name", None)
     kind = None
     with problems.at():
         kind = find_kind(table)
-    own_keys = setting_names(kind.cls) if kind else []
-    common_keys = [*_COMMON_KEYS, *(["on_error"] if kind and "observe" in kind.hooks else [])]
-    table = respell(table, common_keys + own_keys, problems)
-    if isinstance(table.get("id"), Mapping):
+    common_keys = _OBSERVERS_KEYS if kind and "observe" in kind.hooks else _COMMON_KEYS
+    keys = common_keys + (setting_names(kind.cls) if kind else ())
+    table = respell(table, keys, problems)
+    if "id" in table and isinstance(table["id"], Mapping):
         problems.add("is shown in verdicts and logs, so write it out as text.", "id")
     with problems.at():
-        keys = [key for key in setting_names(_Common) if key in common_keys]
-        common: _Common = structure({key: table[key] for key in keys if key in table}, _Common)
+        common = _settings(_Common, {key: table[key] for key in common_keys if key in table})
     with problems.at():
         selector = load_selector(table, needs_scope=kind is not None and kind.traits.needs_scope)
     if kind:
-        refuse_unknown(table, common_keys + own_keys, problems, kind.cls)
+        refuse_unknown(table, keys, problems, kind.cls)
         with problems.at():
-            plugin: Any = structure({key: table[key] for key in own_keys if key in table}, kind.cls)
-            watches: tuple[Selector, ...] = structure(
-                getattr(plugin, "watches", ()), tuple[Selector, ...]
-            )
-            hooks = _active_hooks(plugin, kind)
-            companion = getattr(plugin, "companion", None)
-            its_class: type = type(companion)
-            its_kind = check_kind(its_class) if companion else None
-            its_hooks = _active_hooks(companion, its_kind) if its_kind else {}
-            if not trusted and _needs_trust(plugin, kind.traits, hooks | its_hooks):
+            plugin: Any = _settings(kind.cls, table)
+            hooks, watches = _active_hooks(plugin, kind), _watches(plugin)
+            companion = _companion_parts(plugin)
+            if not trusted and _needs_trust(plugin, kind, {*hooks, *companion.get("hooks", ())}):
                 raise ValueError(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
                     f"which could rewrite, hide or write things. {TRUST_HINT}"
@@ -125,19 +124,39 @@ def load_rule(
         hooks=hooks,
         watches=watches,
     )
-    if companion is None or its_kind is None:
-        return rule
-    parts: dict[str, Any] = {
+    return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
+
+
+def _settings(cls: type[T], table: Mapping[str, Any]) -> T:
+    """Build a class from those of a table's keys that are its own."""
+    return structure({key: table[key] for key in setting_names(cls) if key in table}, cls)
+
+
+def _watches(plugin: object) -> tuple[Selector, ...]:
+    watches = getattr(plugin, "watches", ())
+    return () if watches == () else structure(watches, tuple[Selector, ...])
+
+
+def _companion_parts(plugin: object) -> dict[str, Any]:
+    """The fields in which a rule's companion differs from it. Empty if it has none."""
+    companion = getattr(plugin, "companion", None)
+    if not companion:
+        return {}
+    cls: type = type(companion)
+    kind = check_kind(cls)
+    return {
         "plugin": companion,
-        "traits": its_kind.traits,
-        "hooks": its_hooks,
+        "selector": companion.selector,
+        "traits": kind.traits,
+        "hooks": _active_hooks(companion, kind),
         "watches": (),
     }
-    return attrs.evolve(rule, companion=attrs.evolve(rule, selector=companion.selector, **parts))
 
 
-def _active_hooks(plugin: object, kind: Kind) -> dict[str, tuple[str, ...]]:
+def _active_hooks(plugin: object, kind: Kind) -> Mapping[str, tuple[str, ...]]:
     idle = getattr(plugin, "idle_hooks", ())
+    if not idle:
+        return kind.hooks
     return {name: takes for name, takes in kind.hooks.items() if name not in idle}
 
 
@@ -149,8 +168,8 @@ def find_kind(table: Mapping[str, Any]) -> Kind:
             f"Installed: {', '.join(catalog.kinds.names()) or 'none'}."
         )
     kind = load_kind(name)
-    methods_of(catalog.kinds, name)
-    if taken := {*_COMMON_KEYS, "on_error"}.intersection(setting_names(kind.cls)):
+    methods_of(kind.cls, catalog.kinds, name)
+    if taken := set(setting_names(kind.cls)).intersection(_OBSERVERS_KEYS):
         raise PluginError(
             f"the kind {name!r} is broken: every rule has {', '.join(sorted(taken))}, "
             "which the kernel applies. Rename or remove the field."
@@ -158,11 +177,11 @@ def find_kind(table: Mapping[str, Any]) -> Kind:
     return kind
 
 
-def _needs_trust(plugin: object, traits: Traits, hooks: Mapping[str, object]) -> bool:
-    reaches_out = traits.blocking or "observe" in hooks or hasattr(plugin, "open")
+def _needs_trust(plugin: object, kind: Kind, hooks: set[str]) -> bool:
+    reaches_out = kind.traits.blocking or "observe" in hooks or hasattr(plugin, "open")
     return "rewrite" in hooks or bool(getattr(plugin, "needs_trust", reaches_out))
 
 
 def _id_from_content(table: Mapping[str, Any]) -> str:
-    content = json.dumps(table, sort_keys=True, default=str)
+    content = _canonical_json(table)
     return f"{table['kind']}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"

@@ -15,8 +15,9 @@ from toolveto._matching.paths import ValuePath
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.selector import Selector, Test, ValueFrom
 from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
+from toolveto._policy.keys import Names, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
-from toolveto._policy.settings import converter, refuse_unknown, respell, setting_names, structure
+from toolveto._policy.settings import converter, structure
 from toolveto._policy.shapes import load_class
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
@@ -24,6 +25,7 @@ SELECTOR_KEYS = ("scope", "matcher", "unless")
 _ORIGINS: dict[str, Any] = {"param_path": "args", "call_path": "call", "result_path": "result"}
 _TEST_KEYS = (*_ORIGINS, "op", "value", "value_from")
 _LONGEST_VALUE_SHOWN = 100
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def load_selector(
@@ -91,17 +93,17 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     op_class = None
     with problems.at():
         op_class = _op_class(table)
-    op_keys = setting_names(op_class) if op_class else []
-    table = respell(table, op_keys, problems)
-    refuse_unknown(table, (*_TEST_KEYS, *op_keys), problems, op_class)
+    op_keys = setting_names(op_class) if op_class else ()
+    table = respell(table, _TEST_KEYS + op_keys, problems)
+    refuse_unknown(table, _TEST_KEYS + op_keys, problems, op_class)
     with problems.at():
-        reading = _load_reading(table, reads_results)
+        origin, path = _load_origin_and_path(table, reads_results)
     if op_class:
         with problems.at():
             op, stand_in = _load_op(op_class, table, op_keys)
     problems.raise_if_any()
     splitter, keep_lists = getattr(op, "splitter", None), getattr(op, "takes_lists", False)
-    reading = shared_reading(reading.origin, reading.path, splitter, keep_lists)
+    reading = shared_reading(origin, path, splitter, keep_lists)
     return Test(reading, stand_in or op, _describe(reading, table)), table
 
 
@@ -111,16 +113,17 @@ def _op_class(table: Mapping[str, Any]) -> type:
     return load_class(catalog.ops, table["op"])
 
 
-def _load_reading(table: Mapping[str, Any], reads_results: bool) -> Reading:
+def _load_origin_and_path(table: Mapping[str, Any], reads_results: bool) -> tuple[Any, ValuePath]:
     keys = [key for key in _ORIGINS if key in table]
     if len(keys) != 1:
         raise ValueError("a test reads one path. Give it either param_path or call_path.")
     if keys == ["result_path"] and not reads_results:
         raise ValueError("there is no result yet when this test runs. Use param_path or call_path.")
-    return _reading(_ORIGINS[keys[0]], table, keys[0])
+    origin = _ORIGINS[keys[0]]
+    return origin, _load_path(origin, table, keys[0])
 
 
-def _reading(origin: Any, table: Mapping[str, Any], key: str) -> Reading:
+def _load_path(origin: str, table: Mapping[str, Any], key: str) -> ValuePath:
     problems = Problems()
     with problems.at(key):
         path: ValuePath = structure(table[key], ValuePath)
@@ -133,12 +136,10 @@ def _reading(origin: Any, table: Mapping[str, Any], key: str) -> Reading:
         if origin == "call" and deeper and head not in ("args", "context", "aliases"):
             raise ValueError(f"a call's {head} is text. Keep further details in context.")
     problems.raise_if_any()
-    return Reading(origin, path)
+    return path
 
 
-def _load_op(
-    cls: type, table: Mapping[str, Any], op_keys: list[str]
-) -> tuple[Any, ValueFrom | None]:
+def _load_op(cls: type, table: Mapping[str, Any], op_keys: Names) -> tuple[Any, ValueFrom | None]:
     settings = {key: table[key] for key in op_keys if key in table}
     if "value" in table and (table["value"] in ([], (), None) or "value" not in op_keys):
         raise ValueError("its value would match nothing. Give it one, or remove the key.")
@@ -150,7 +151,7 @@ def _load_op(
     others = {key: getattr(blank, key) for key in settings}
     value_type = attrs.fields_dict(attrs.resolve_types(cls))["value"].type
     return blank, ValueFrom(
-        _reading("call", table, "value_from"),
+        Reading("call", _load_path("call", table, "value_from")),
         lambda values: cls(value=structure(values, value_type), **others),
     )
 
@@ -158,7 +159,7 @@ def _load_op(
 def _describe(reading: Reading, table: Mapping[str, Any]) -> str:
     value = table.get("value_from", "")
     if "value" in table:
-        value = json.dumps(table["value"], ensure_ascii=False, default=str)
+        value = _to_json(table["value"])
     if len(value) > _LONGEST_VALUE_SHOWN:
         value = value[:_LONGEST_VALUE_SHOWN] + "…"
     return f"{reading.path} {table['op']} {value}".rstrip()

@@ -50,14 +50,13 @@ _SHAPES = {
 
 def load_class(plugins: catalog.Catalog, name: str) -> type:
     """Import a plugin's class. Raises PluginError if it has the wrong shape."""
-    methods_of(plugins, name)
     cls: type = plugins.load(name)
+    methods_of(cls, plugins, name)
     return cls
 
 
-def methods_of(plugins: catalog.Catalog, name: str) -> tuple[str, ...]:
+def methods_of(cls: object, plugins: catalog.Catalog, name: str) -> tuple[str, ...]:
     """The plugin's methods that the kernel calls. Raises PluginError if it could not."""
-    cls = plugins.load(name)
     try:
         if not (isinstance(cls, type) and attrs.has(cls)):
             raise TypeError("it is not an attrs class. Decorate it with @attrs.frozen.")
