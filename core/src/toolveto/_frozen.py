@@ -6,11 +6,15 @@ import copy
 import dataclasses
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import attrs
 
 from toolveto._limits import MAX_DEPTH, MIB, TooBig
+
+T = TypeVar("T")
+
+_new, _set_attribute = object.__new__, object.__setattr__
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -56,6 +60,21 @@ class _WasSet(frozenset[Any]):
 
 
 EMPTY = FrozenDict()
+
+
+def with_class_defaults(cls: type[T]) -> type[T]:
+    """Put an attrs class's defaults on the class itself, so that `assemble` can leave them out."""
+    for field in attrs.fields(cast(Any, cls)):
+        if field.default is not attrs.NOTHING:
+            setattr(cls, field.name, field.default)
+    return cls
+
+
+def assemble(cls: type[T], fields: dict[str, Any]) -> T:
+    """A frozen instance with these as its `__dict__`, at half the cost of its `__init__`."""
+    instance = _new(cls)
+    _set_attribute(instance, "__dict__", fields)
+    return instance
 
 
 def record_fields(value: object) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from typing import Literal
 import attrs
 
 from toolveto._calls import Call, Result
-from toolveto._frozen import EMPTY
+from toolveto._frozen import EMPTY, with_class_defaults
 
 Verdict = Literal["allow", "ask", "deny"]
 Outcome = Literal[
@@ -66,6 +66,7 @@ class Opinion:
     terms: Ask = attrs.field(default=Ask(), repr=False)
 
 
+@with_class_defaults
 @attrs.frozen(slots=False)
 class Decision:
     """A verdict and why it was reached. Its text is masked; its call is not."""

@@ -7,6 +7,7 @@ the sync API, async hooks share one background loop. asyncio is imported only wh
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -46,9 +47,14 @@ def is_async(function: object) -> bool:
     return not inspect.isroutine(function) and inspect.iscoroutinefunction(type(function).__call__)
 
 
+def is_awaitable(answer: object) -> bool:
+    # A type that lacks an attribute builds an exception to say so, and an instance does not.
+    return hasattr(answer, "__await__") and hasattr(type(answer), "__await__")
+
+
 def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
     """What a function returned or, if that is awaitable, what it comes to within the time."""
-    if not hasattr(type(answer), "__await__"):
+    if not is_awaitable(answer):
         return answer
     import asyncio
 
@@ -84,15 +90,32 @@ async def in_worker(function: Callable[[], T]) -> T:
         _worker.job = job
         return function()
 
-    done = asyncio.wrap_future(_workers().submit(contextvars.copy_context().run, work))
+    running = _workers().submit(contextvars.copy_context().run, work)
     try:
-        return await asyncio.shield(done)
+        await _end_of(running, job.loop)
     except asyncio.CancelledError:
         with job.starting:
             if job.waiting_on:
                 job.waiting_on.cancel()
-        await asyncio.wait([done])
+        await _end_of(running, job.loop)
         raise
+    return running.result()
+
+
+def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+    """A wait that can be cancelled alone, a turn of the loop sooner than `asyncio.shield`."""
+    ended = loop.create_future()
+
+    def wake() -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    def notify(_running: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            loop.call_soon_threadsafe(wake)
+
+    running.add_done_callback(notify)
+    return ended
 
 
 def in_daemon_thread(function: Callable[[], T]) -> Awaitable[T]:

@@ -8,6 +8,7 @@ import attrs
 
 from toolveto._calls import Call
 from toolveto._errors import describe
+from toolveto._frozen import assemble
 from toolveto._guard.approval import (
     CANCELLED,
     NO_APPROVER,
@@ -37,8 +38,7 @@ def judge(stack: Stack, trip: Trip) -> Decision:
     try:
         if trip.call.excess:
             raise Veto(Opinion("deny", LIMIT, trip.call.excess))
-        # The root rewrites last, so that a fork cannot take back what the root set.
-        for layer in reversed(stack.layers):
+        for layer in stack.in_rewriting_order:
             if "rewrite" in layer.hooks:
                 _rewrite(layer, trip)
         for layer in stack.layers:
@@ -59,7 +59,7 @@ def judge(stack: Stack, trip: Trip) -> Decision:
         return attrs.evolve(stack.decision(trip, telling[0]), reason=reason, asks=shown)
     if allowed or trip.shadow:
         return stack.decision(trip, allowed or Opinion("allow", None, _NO_OBJECTION))
-    return Decision("allow", trip.call, None, _NO_OBJECTION)
+    return assemble(Decision, {"verdict": "allow", "call": trip.call, "reason": _NO_OBJECTION})
 
 
 def _rewrite(layer: Layer, trip: Trip) -> None:

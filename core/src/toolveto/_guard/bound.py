@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,7 +19,7 @@ from toolveto._policy.rules import Rule
 from toolveto._state.transaction import Transaction
 from toolveto._state.view import namespace
 from toolveto._verdicts import Allow, Answer, Ask, Deny, Opinion, Verdict
-from toolveto._waiting import is_async, settle
+from toolveto._waiting import is_async, is_awaitable, settle
 
 # What each hook may return besides None. Anything else is a failure.
 _ANSWERS: dict[str, tuple[type, ...]] = {
@@ -151,9 +150,9 @@ class BoundRule:
                 else:
                     arguments[name] = values[HOOKS[hook].index(name)]
             answer = function(**arguments)
-            if answer is not None and not isinstance(answer, Answer):
+            if answer is not None and not isinstance(answer, Answer) and is_awaitable(answer):
                 # What an async `open` made belongs to the loop on which it ran.
-                pinned = inspect.isawaitable(answer) and is_async(getattr(self.plugin, "open", len))
+                pinned = is_async(getattr(self.plugin, "open", len))
                 answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
         except NoSession:
             reason = f"Rule {self.rule.id} keeps state per session, and this call has no session."

@@ -84,8 +84,8 @@ def _findings(stack: Stack, selector: Selector, trip: Trip, permits: bool) -> It
     for tests, is_unless in ((selector.matcher, False), (selector.unless, True)):
         for test in tests:
             for piece, answer in test.answers(trip, permitting=permits != is_unless):
-                texts = stack.reporter.opinion(Opinion("allow", None, piece, None, test.text), trip)
-                yield Finding(texts.matched, is_unless, texts.reason, _in_a_word(answer))
+                asked, shown = (stack.reporter.text(each, trip) for each in (test.text, piece))
+                yield Finding(asked, is_unless, shown, _in_a_word(answer))
 
 
 def _in_a_word(answer: object) -> Literal["yes", "no", "opaque"]:

@@ -42,13 +42,23 @@ class Reporter:
                     value = value if masked is None else masked
         return value
 
+    def text(self, text: str, trip: Trip, longest: int = _LONGEST_REASON) -> str:
+        """A text that is safe to show, even if a mask fails."""
+        # Cut last: half a secret would no longer be recognised.
+        if self._has_masks():
+            try:
+                text = self._same_type(text, str, trip)
+            except Veto as veto:
+                return f"Rule {veto.opinion.rule} failed in mask, so this text is not shown."
+        return text if len(text) <= longest else text[:longest] + "…"
+
     def opinion(self, opinion: Opinion, trip: Trip) -> Opinion:
         """An opinion that is safe to show."""
         is_short = len(opinion.reason) <= _LONGEST_REASON and len(opinion.matched) <= _LONGEST_MATCH
         if is_short and not self._has_masks():
             return opinion
-        reason = self._text(opinion.reason, trip, _LONGEST_REASON)
-        matched = self._text(opinion.matched, trip, _LONGEST_MATCH)
+        reason = self.text(opinion.reason, trip)
+        matched = self.text(opinion.matched, trip, _LONGEST_MATCH)
         if reason is opinion.reason and matched is opinion.matched:
             return opinion
         return attrs.evolve(opinion, reason=reason, matched=matched)
@@ -131,15 +141,6 @@ class Reporter:
         if decision is event.decision and result is event.result:
             return event
         return attrs.evolve(event, decision=decision, result=result)
-
-    def _text(self, text: str, trip: Trip, longest: int) -> str:
-        # Cut last: half a secret would no longer be recognised.
-        if self._has_masks():
-            try:
-                text = self._same_type(text, str, trip)
-            except Veto as veto:
-                return f"Rule {veto.opinion.rule} failed in mask, so this text is not shown."
-        return text if len(text) <= longest else text[:longest] + "…"
 
     def _same_type(self, value: T, cls: type, trip: Trip) -> T:
         masked: T = self.mask(value, trip) if value else value

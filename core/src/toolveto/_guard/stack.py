@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 import attrs
 
 from toolveto._calls import Call, Result
+from toolveto._frozen import assemble
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.layer import Layer
 from toolveto._guard.reporter import Reporter
@@ -24,12 +25,17 @@ T = TypeVar("T")
 class Stack:
     def __init__(self, layers: Sequence[Layer], runtime: Runtime) -> None:
         self.layers = layers
+        #: The root rewrites last, so that a fork cannot take back what the root set.
+        self.in_rewriting_order = layers[::-1]
         self.runtime = runtime
         self.reporter = Reporter(layers, runtime)
 
     @property
     def closed(self) -> bool:
-        return any(layer.closed for layer in self.layers)
+        for layer in self.layers:  # noqa: SIM110 (a generator would cost more than the test)
+            if layer.closed:
+                return True
+        return False
 
     def trip(self, call: Call, result: Result | None = None) -> Trip:
         return Trip(call, result, self.reporter.mask)
@@ -49,16 +55,17 @@ class Stack:
         """The decision that an opinion makes."""
         said = self.reporter.opinion(opinion, trip)
         assert said.verdict != "change"
-        return Decision(
-            said.verdict,
-            trip.call,
-            said.rule,
-            said.reason,
-            said.source,
-            said.matched,
-            said.failed,
-            shadow=trip.shadow and self._shadow(trip),
-        )
+        fields = {
+            "verdict": said.verdict,
+            "call": trip.call,
+            "rule": said.rule,
+            "reason": said.reason,
+            "source": said.source,
+            "matched": said.matched,
+            "failed": said.failed,
+            "shadow": trip.shadow and self._shadow(trip),
+        }
+        return assemble(Decision, fields)
 
     def overrule(self, trip: Trip, decision: Decision, veto: Opinion) -> Decision:
         """Turn a decision into a denial, and take back what the trip has written."""
@@ -68,15 +75,12 @@ class Stack:
 
     def stamp(self, trip: Trip, decision: Decision) -> Decision:
         """Ready a decision for the record."""
-        # attrs.evolve would be a third of the cost of admitting a call.
-        stamped = object.__new__(Decision)
-        vars(stamped).update(
-            vars(decision),
-            shadow=trip.shadow and self._shadow(trip),
-            id=decision.id or new_id(),
-            time=self.runtime.clock() if decision.time is None else decision.time,
-        )
-        return stamped
+        stamps = {
+            "shadow": trip.shadow and self._shadow(trip),
+            "id": decision.id or new_id(),
+            "time": self.runtime.clock() if decision.time is None else decision.time,
+        }
+        return assemble(Decision, vars(decision) | stamps)
 
     def tell(
         self,

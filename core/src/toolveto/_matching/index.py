@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from toolveto._calls import Call
@@ -26,23 +26,37 @@ class _Bucket:
     __slots__ = ("always", "lookups", "members")
 
     def __init__(self, selectors: dict[int, Selector]) -> None:
-        self.members = list(selectors)
         always = []
-        self.lookups: list[tuple[Reading, Shortlist, list[int]]] = []
-        uses = Counter(test.text for each in selectors.values() for test in each.matcher)
         families: dict[tuple[Hashable, type], dict[int, Test]] = {}
-        for position, selector in selectors.items():
-            usable = [test for test in selector.matcher if hasattr(test.op, "shortlist")]
-            if usable:
-                test = min(usable, key=lambda test: uses[test.text])
-                families.setdefault((test.reading.key, type(test.op)), {})[position] = test
-            else:
+        for position, test in _telling_tests(selectors):
+            if test is None:
                 always.append(position)
+            else:
+                families.setdefault((test.reading.key, type(test.op)), {})[position] = test
+        self.members = tuple(selectors)
         self.always = tuple(always)
-        for family in families.values():
-            ops: list[Any] = [test.op for test in family.values()]
-            reading = next(iter(family.values())).reading
-            self.lookups.append((reading, type(ops[0]).shortlist(ops), list(family)))
+        self.lookups = tuple(map(_lookup, families.values()))
+
+
+def _telling_tests(selectors: dict[int, Selector]) -> Iterator[tuple[int, Test | None]]:
+    """For each selector, the rarest of its tests that an op can look up."""
+    uses: Counter[str] | None = None
+    for position, selector in selectors.items():
+        usable = [test for test in selector.matcher if hasattr(test.op, "shortlist")]
+        if len(usable) > 1:
+            uses = uses or Counter(
+                test.text for each in selectors.values() for test in each.matcher
+            )
+            counts = [uses[test.text] for test in usable]
+            yield position, usable[counts.index(min(counts))]
+        else:
+            yield position, usable[0] if usable else None
+
+
+def _lookup(family: dict[int, Test]) -> tuple[Reading, Shortlist, tuple[int, ...]]:
+    """One search for tests that share an op and a reading, and the position of each test's rule."""
+    ops: list[Any] = [test.op for test in family.values()]
+    return next(iter(family.values())).reading, type(ops[0]).shortlist(ops), tuple(family)
 
 
 class Index(Generic[T]):
@@ -57,7 +71,7 @@ class Index(Generic[T]):
                 by_pattern.setdefault(pattern, {})[position] = selector
         self._buckets = {pattern: _Bucket(each) for pattern, each in by_pattern.items()}
         self._wildcards = [pattern for pattern in by_pattern if "*" in pattern]
-        self._by_tool: dict[str, list[_Bucket]] = {}
+        self._by_tool: dict[str, tuple[_Bucket, ...]] = {}
 
     def __len__(self) -> int:
         return len(self._items)
@@ -74,10 +88,11 @@ class Index(Generic[T]):
         if buckets is None:
             buckets = self._buckets_for(call.tool)
         for alias in call.aliases:
-            buckets = buckets + self._buckets_for(alias)
+            buckets += self._buckets_for(alias)
         found: list[int] = []
         for bucket in buckets:
-            found += bucket.always
+            if bucket.always:
+                found += bucket.always
             for reading, shortlist, positions in bucket.lookups:
                 try:
                     for piece in subject.pieces(reading):
@@ -94,11 +109,11 @@ class Index(Generic[T]):
             return (self._items[found[0]],) if found else ()
         return [self._items[position] for position in sorted(set(found))]
 
-    def _buckets_for(self, tool: str) -> list[_Bucket]:
+    def _buckets_for(self, tool: str) -> tuple[_Bucket, ...]:
         buckets = self._by_tool.get(tool)
         if buckets is None:
             patterns = {tool, *(each for each in self._wildcards if name_fits(tool, each))}
-            buckets = [self._buckets[each] for each in patterns if each in self._buckets]
+            buckets = tuple(self._buckets[each] for each in patterns if each in self._buckets)
             if len(self._by_tool) >= _MAX_CACHED_TOOLS:
                 self._by_tool.clear()
             if len(tool) <= _MAX_CACHED_NAME:

@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 
@@ -20,8 +20,6 @@ from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._policy.settings import structure
 from toolveto._policy.shapes import methods_of
-
-T = TypeVar("T")
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
@@ -92,7 +90,8 @@ def load_rule(
     if "id" in table and isinstance(table["id"], Mapping):
         problems.add("is shown in verdicts and logs, so write it out as text.", "id")
     with problems.at():
-        common = _settings(_Common, {key: table[key] for key in common_keys if key in table})
+        given = {key: table[key] for key in common_keys if key in table}
+        common: _Common = _settings(_Common, given)
     with problems.at():
         selector = load_selector(table, needs_scope=kind is not None and kind.traits.needs_scope)
     if kind:
@@ -127,7 +126,7 @@ def load_rule(
     return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
 
 
-def _settings(cls: type[T], table: Mapping[str, Any]) -> T:
+def _settings(cls: type, table: Mapping[str, Any]) -> Any:
     """Build a class from those of a table's keys that are its own."""
     return structure({key: table[key] for key in setting_names(cls) if key in table}, cls)
 
