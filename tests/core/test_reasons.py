@@ -5,7 +5,7 @@ import pytest
 
 import toolveto
 from support import guard_of, rule, where
-from toolveto import Call, Deny, Guard
+from toolveto import Call, Deny, Guard, catalog
 
 BIG, SMALL = where("n", "gt", 5), where("n", "lt", 9)
 
@@ -106,3 +106,19 @@ def test_a_broken_op_is_quoted_only_before_the_tool_has_run(make_kind, hook):
     message = guard.run(Call("tool", {"n": 1}), lambda n: "text").error.message
     ending = "post_tool." if hook == "post_tool" else "matching: ValueError: a secret"
     assert message.endswith(f"Rule r failed in {ending}")
+
+
+@pytest.mark.parametrize("method", ["matches", "splitter"])
+def test_a_floor_whose_op_fails_is_still_explained(monkeypatch, method):
+    def fail(self, *_args):
+        raise OSError("broken")
+
+    op = attrs.make_class("Op", {"value": attrs.field(type=tuple[str, ...])}, frozen=True)
+    op.matches = lambda self, piece, call, permitting: True
+    setattr(op, method, fail)
+    monkeypatch.setitem(catalog.ops._registered, "failing", op)
+    guard = guard_of(floor=[{"scope": "*", "matcher": where("x", "failing", "a")}])
+    call = Call("tool", {"x": "a"})
+    (entry,) = guard.explain(call)
+    assert guard.check(call).failed
+    assert (entry.applies, [finding.answer for finding in entry.findings]) == (False, ["opaque"])

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from support import Clock, guard_of, in_threads, rule
+from support import Clock, guard_of, in_threads, rule, watch
 from toolveto import Allow, Call, Deny, Guard, MemoryStore, Result
 
 CALL = Call("tool", session="s")
@@ -138,3 +138,26 @@ def test_a_full_store_denies_rather_than_forgets():
     clock.now += 5
     assert with_state(guard, lambda state: state.increment("k"), "c") == 1
     assert with_state(guard, lambda state: state.get("k"), "a") == "first"
+
+
+class Touchy(MemoryStore):
+    def __init__(self, touch):
+        super().__init__()
+        self.touch = touch
+
+
+def test_a_store_hears_of_each_admission_that_has_a_session():
+    touched = []
+    guard = Guard(store=Touchy(touched.append))
+    guard.check(CALL)
+    guard.admit(Call("tool"))
+    assert (guard.admit(CALL).verdict, touched) == ("allow", ["s"])
+
+
+def test_a_store_that_cannot_keep_a_session_alive_denies_on_the_record():
+    guard = Guard(store=Touchy(lambda session: 1 / 0))
+    events = watch(guard)
+    decision = guard.admit(CALL)
+    assert (decision.verdict, decision.rule, decision.failed) == ("deny", "guard", True)
+    assert "ZeroDivisionError" in decision.reason
+    assert [event.outcome for event in events] == ["denied"]

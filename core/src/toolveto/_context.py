@@ -75,7 +75,7 @@ class Context:
         if not self.session:
             raise NoSession
         space = namespace(self._namespace, "rule", self.rule_id)
-        self.shared.transact_in(self.session, space, lambda state: state.set(name, value))
+        self.shared._transact_in(self.session, space, lambda state: state.set(name, value))
 
     def _in_session(self, *names: str) -> State:
         if not self.session:

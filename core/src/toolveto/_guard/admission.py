@@ -22,7 +22,7 @@ from toolveto._guard.approval import (
 from toolveto._guard.layer import CLOSED, Layer
 from toolveto._guard.runtime import DurableApprover
 from toolveto._guard.stack import Stack
-from toolveto._guard.trip import Trip, Veto
+from toolveto._guard.trip import Trip, Veto, state_failure
 from toolveto._policy.rules import GUARD, LIMIT
 from toolveto._verdicts import Allow, Answer, Decision, Deny, Opinion, Outcome
 
@@ -84,7 +84,10 @@ def begin(stack: Stack, trip: Trip) -> Decision:
     original = trip.call
     trip.started = time.perf_counter()
     if stack.runtime.touch and original.session:
-        stack.runtime.touch(original.session)
+        try:
+            stack.runtime.touch(original.session)
+        except Exception as error:
+            return _conclude(stack, trip, stack.decision(trip, state_failure(error)))
     trip.decision = decision = judge(stack, trip)
     if decision.verdict != "ask":
         return _conclude(stack, trip, decision)

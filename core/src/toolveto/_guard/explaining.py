@@ -58,9 +58,16 @@ def explain(stack: Stack, call: Call) -> Iterator[Explanation]:
         for floor in layer.policy.floors:
             for entry in floor.selectors:
                 if entry.scope.includes(call):
-                    findings = tuple(_findings(stack, entry, rewritten, permits=True))
-                    covers = entry.cover(rewritten) is not None
-                    yield Explanation(FLOOR, FLOOR, floor.source, covers, findings)
+                    yield _of_floor_entry(stack, floor.source, entry, rewritten)
+
+
+def _of_floor_entry(stack: Stack, source: str, entry: Selector, trip: Trip) -> Explanation:
+    findings = tuple(_findings(stack, entry, trip, permits=True))
+    try:
+        covers = entry.cover(trip) is not None
+    except Exception:  # The verdict reports the failure.
+        covers = False
+    return Explanation(FLOOR, FLOOR, source, covers, findings)
 
 
 def _of_rule(stack: Stack, bound: BoundRule, trip: Trip) -> Explanation:

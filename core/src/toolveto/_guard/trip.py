@@ -88,7 +88,11 @@ def transact(
     except Veto:
         raise
     except Exception as error:
-        reason = f"The guard's state could not be used: {describe(error)}"
-        raise Veto(Opinion("deny", GUARD, reason, failed=True)) from error
+        raise Veto(state_failure(error)) from error
     finally:
         trip.transaction = None
+
+
+def state_failure(error: Exception) -> Opinion:
+    reason = f"The guard's state could not be used: {describe(error)}"
+    return Opinion("deny", GUARD, reason, failed=True)

@@ -47,11 +47,16 @@ class Test:
     def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
         """Each piece in words, and what this test alone says of it."""
         alone = _Group(self.reading, (self,), self.text)
-        for piece in subject.pieces(self.reading):
+        failed = Opaque("the op failed")  # The verdict reports the failure.
+        try:
+            pieces = subject.pieces(self.reading)
+        except Exception:
+            pieces = [failed]
+        for piece in pieces:
             try:
                 answer = alone.judge(piece, subject, permitting)
-            except Exception:  # The verdict reports the failure.
-                answer = Opaque("the op failed")
+            except Exception:
+                answer = failed
             yield _spell(self.reading, piece), answer
 
 

@@ -45,7 +45,7 @@ class Store(Protocol):
 
     A store may return expired entries, and may drop them at any time. It drops nothing else.
     Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional. So is
-    `touch(session)`, which hears of each call to keep a busy session alive, and must not raise.
+    `touch(session)`, which hears of each call to keep a busy session alive.
     """
 
     def get(self, key: Key) -> Entry | None:

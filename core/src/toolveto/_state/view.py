@@ -79,9 +79,9 @@ class Shared:
 
     def transact(self, name: str, work: Callable[[State], T], *, session: str | None = None) -> T:
         """Do some work on the state of this name, as one transaction. It may be run again."""
-        return self.transact_in(session or GLOBAL, namespace("shared", name), work)
+        return self._transact_in(session or GLOBAL, namespace("shared", name), work)
 
-    def transact_in(self, session: str, space: str, work: Callable[[State], T]) -> T:
+    def _transact_in(self, session: str, space: str, work: Callable[[State], T]) -> T:
         """For the kernel, which has namespaces of its own."""
         transactions = attempts(self._store, self.clock)
         while True:
