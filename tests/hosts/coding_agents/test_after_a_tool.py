@@ -180,3 +180,13 @@ def test_each_hooks_own_variables_are_redacted(hook, user_policy):
     for value in ("first-value-1", "second-value-2"):
         reply = hook("codex", after("codex", "Bash", {"command": "env"}, value), DEPLOY_KEY=value)
         assert reply.json["reason"] == "[REDACTED:env]"
+
+
+@pytest.mark.parametrize(
+    ("results", "answers"), [("redact", {"Mail [REDACTED:email]?": "Yes"}), ("withhold", {})]
+)
+def test_a_key_of_a_built_in_tools_result_is_hidden_too(hook, user_policy, results, answers):
+    user_policy(REDACT | {"results": results})
+    response = {"answers": {f"Mail {ADDRESS}?": "Yes"}, "count": 0}
+    shown = claude_result(hook, "AskUserQuestion", {}, response)
+    assert shown == {"answers": answers, "count": 0}

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -326,3 +327,66 @@ def test_a_relative_policy_is_found_from_the_hooks_folder(hook, tmp_path):
         hook("codex", event, TOOLVETO_POLICY="strict.toml"),
     ]
     assert [(each.verdict("codex"), each.status) for each in replies] == 2 * [("deny", 0)]
+
+
+def test_a_patch_of_several_files_can_be_asked_about_by_permissions(hook, user_policy):
+    user_policy({"kind": "permissions", "require_approval": True})
+    event = before("copilot", "apply_patch", patch("*** Add File: a", "*** Add File: b"))
+    assert hook("copilot", event).verdict("copilot") == "ask"
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "cd .claude; ",
+        "cd .claude\n",
+        "cd -- .claude && ",
+        "pushd .claude && ",
+        "cd .claude && cd . && ",
+        "cd .claude && ls && ",
+        "(cd src); cd .claude; ",
+        "cd .cl'au'de && ",
+        f"apply_patch <<'E'\n{patch('*** Add File: a')}\nE\ncd .claude && ",
+    ],
+)
+def test_a_patch_is_judged_in_each_folder_that_its_command_goes_to(hook, lead):
+    reply = hook("codex", shell("codex", f"{lead}apply_patch <<'E'\n{SETTINGS}\nE"))
+    assert "own configuration" in reply.text
+
+
+def test_a_cd_that_may_be_skipped_does_not_excuse_a_patch(hook):
+    text = patch("*** Add File: trusted.json")
+    command = f"true || cd /tmp && apply_patch <<'E'\n{text}\nE"
+    event = shell("codex", command, cwd=Path.home() / ".config" / "toolveto")
+    assert "own configuration" in hook("codex", event).text
+
+
+def test_a_patch_may_be_applied_under_the_home_folder(hook):
+    text = patch("*** Add File: trusted.json")
+    reply = hook("codex", shell("codex", f"cd ~/.config/toolveto && apply_patch <<'E'\n{text}\nE"))
+    assert "own configuration" in reply.text
+
+
+def test_a_cd_inside_a_patch_moves_nothing(hook, user_policy):
+    log = user_policy()
+    text = patch("*** Update File: run.sh", " cd a", "+cd b && apply_patch")
+    hook("codex", shell("codex", f"cd src && apply_patch <<'E'\n{text}\nE"))
+    assert [record["tool"] for record in log()] == ["bash", "edit"]
+
+
+def test_a_search_filter_may_be_a_list_with_commas(hook):
+    event = before("claude-code", "Grep", {"pattern": ".", "glob": "*.py,.env"})
+    assert hook("claude-code", event).verdict("claude-code") == "deny"
+
+
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("web_fetch", {"prompt": "a" * 1_000_000 + " https://bad.test"}),
+        ("grep_search", {"include": "{" + "," * 1_000_000}),
+    ],
+    ids=["prompt", "filter"],
+)
+def test_a_long_argument_does_not_stall_the_hook(hook, user_policy, tool, args):
+    user_policy(rule("denylist", scope=["webfetch", "grep"], reason="No."))
+    assert hook("gemini", before("gemini", tool, args)).json["reason"] == "No."

@@ -14,6 +14,8 @@ from hook_payloads import shell
 from support import rule, where
 from toolveto import Guard
 from toolveto_approvals.requests import Person
+from toolveto_cli import lasting
+from toolveto_coding_agents import client
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes as Linux does")
 
@@ -170,6 +172,13 @@ def test_it_makes_way_when_a_package_is_installed(verdict, user_policy, resident
     assert verdict("rm a", PYTHONPATH=str(site)) == "deny"
     eventually(lambda: not os.path.exists(f"/proc/{old}/cwd"))  # noqa: PTH110
     os.kill(resident(), signal.SIGTERM)
+
+
+@pytest.mark.parametrize("base", [None, "", "relative", "~/state", "/var/state/"])
+def test_the_client_and_the_other_hosts_agree_on_the_state_folder(monkeypatch, base):
+    if base is not None:
+        monkeypatch.setenv("XDG_STATE_HOME", base)
+    assert client.state_folder() == str(lasting.state_folder())
 
 
 def test_the_client_imports_next_to_nothing():

@@ -37,7 +37,7 @@ class Admitter:
             return passing
         calls = [self.caller.call(event, use) for use in uses]
         pauses = can_ask and self.caller.guard.approver is None
-        decisions: list[Decision] = []
+        admitted: dict[int, Decision] = {}
         try:
             for number, call in await self._denied_first(calls):
                 decision = await self.caller.guard.aadmit(
@@ -49,25 +49,27 @@ class Admitter:
                 if decision.verdict == "deny":
                     is_unasked = decision.asks and not (can_ask or self.caller.guard.approver)
                     raise Refused(decision.message + (_NO_WAY_TO_ASK if is_unasked else ""))
-                decisions.append(decision)
+                admitted[number] = decision
+            decisions = [admitted[number] for number in range(len(calls))]
             new_input = await self._rewritten(event, uses, calls, decisions)
             if new_input is not None:
                 uses = uses_of(event._replace(input=new_input))
             self.open_calls.add(OpenCall(event, uses, decisions))
         except BaseException as error:
             why = str(error) if isinstance(error, Refused) else "The call did not run."
-            for decision in decisions:
+            for decision in admitted.values():
                 await self.caller.guard.afinish(decision, Result(error=ToolError("cancelled", why)))
             raise
         return _passing(decisions, new_input)
 
     async def _denied_first(self, calls: list[Call]) -> list[tuple[int, Call]]:
         """So that nothing is spent, and nobody asked, for a patch that one file rules out."""
+        numbered = list(enumerate(calls))
         if len(calls) > 1:
-            for number, call in enumerate(calls):
+            for number, call in numbered:
                 if (await self.caller.guard.acheck(call)).verdict == "deny":
-                    return [(number, call), *enumerate(calls)]
-        return list(enumerate(calls))
+                    return [numbered.pop(number), *numbered]
+        return numbered
 
     async def _rewritten(
         self, event: Event, uses: list[Use], calls: list[Call], decisions: list[Decision]

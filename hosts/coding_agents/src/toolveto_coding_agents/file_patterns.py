@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from toolveto_coding_agents.dialects import BadEvent
 
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 _MOST = 10_000
 _USUALLY_IGNORED = frozenset({".git", ".venv", "node_modules"})
 
@@ -22,7 +22,9 @@ def files_matching(patterns: list[str], folder: str | None, *, skips_ignored: bo
 
 def files_named(search_filter: str, folder: str) -> list[str]:
     """Those that a search's filter singles out, as `.env*` does and `*.py` does not."""
-    forms = (each.rstrip("*") for each in _without_braces(search_filter.split()))
+    # Claude Code also splits a filter at commas.
+    patterns = ",".join(_without_braces(search_filter.split())).split(",")
+    forms = (each.rstrip("*") for each in patterns)
     names = (each.lstrip("/") for each in forms if not each.startswith("!"))
     return [str(PurePath(folder, n)) for n in names if n and not glob.has_magic(PurePath(n).name)]
 

@@ -9,7 +9,7 @@ from toolveto import Allow, Decision, Result, ToolError, thaw
 from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import Event, Replacement
 from toolveto_coding_agents.open_calls import OpenCalls
-from toolveto_coding_agents.outputs import Output, as_text
+from toolveto_coding_agents.outputs import Output, text_of
 from toolveto_coding_agents.tools import Use, uses_of
 
 _MOST_REMEMBERED = 8
@@ -53,7 +53,7 @@ class Finisher:
             return output.withheld(result.error.message)
         replacement = output.replaced(result.data, thaw(envelope))
         if result.error and event.error:
-            text = "\n".join(dict.fromkeys([result.error.message, as_text(result.data)]))
+            text = "\n".join(dict.fromkeys([result.error.message, text_of(result.data)]))
             return replacement._replace(text=text)
         return replacement
 

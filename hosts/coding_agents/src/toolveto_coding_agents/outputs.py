@@ -17,6 +17,7 @@ _STRUCTURED = "structuredContent"
 _TEXT_KEYS = ("stdout", "stderr", "output", "file", "content", "result", "text")
 # These say which variant of a shape it is, so even a blank one needs them.
 _TAGS = ("type", "mode", "status", "media_type", "mimeType")
+_FIELD_NAME = re.compile(r"[A-Za-z_]\w{0,38}", re.ASCII)
 _EXIT_LINE = re.compile(
     r"^(?:exit code:|process exited with code|<exited with exit code) (-?\d+)>?$", re.I | re.M
 )
@@ -64,13 +65,12 @@ class Output(NamedTuple):
             status = self.response.get("exitCode", self.response.get("exit_code"))
             if isinstance(status, int):
                 return status
-        text = as_text(self.data)
+        text = text_of(self.data)
         ends = f"{text[:_EXIT_LINE_REACH]}\n{text[-_EXIT_LINE_REACH:]}"
         return next(filter(None, map(int, _EXIT_LINE.findall(ends))), 0)
 
     def replaced(self, data: Any, envelope: Any) -> Replacement:
-        text = as_text(data)
-        # Fitting would bring back a key that was redacted.
+        text = text_of(data)
         is_free = self.is_mcp and type(envelope) is type(self.envelope)
         rest = envelope if is_free else _fitted(envelope, self.envelope)
         if self._is_structured:
@@ -108,7 +108,7 @@ class Output(NamedTuple):
         return response
 
 
-def as_text(data: Any) -> str:
+def text_of(data: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, default=str)
 
 
@@ -142,9 +142,16 @@ def _put(value: Any, place: Place, new: Any) -> Any:
 def _fitted(new: Any, shape: Any) -> Any:
     """`new` in the shape of the original, and blank wherever it does not fit or is missing."""
     if isinstance(shape, dict):
-        given = new if isinstance(new, Mapping) else {k: shape[k] for k in _TAGS if k in shape}
-        return {key: _fitted(given.get(key), item) for key, item in shape.items()}
+        return _fitted_table(new, shape)
     if isinstance(shape, list):
         items = list(new) if isinstance(new, (list, tuple)) else [None] * len(shape)
         return [_fitted(item, like) for item, like in zip(items, shape, strict=False)]
     return new if type(new) is type(shape) else type(shape)()
+
+
+def _fitted_table(new: Any, shape: dict[str, Any]) -> dict[str, Any]:
+    """A key may be data, as a question is in a table of answers. It must not be brought back."""
+    given = new if isinstance(new, Mapping) else {k: shape[k] for k in _TAGS if k in shape}
+    renamed = {key: item for key, item in given.items() if key not in shape and item is not None}
+    kept = (key for key in shape if key in given or (not renamed and _FIELD_NAME.fullmatch(key)))
+    return {key: _fitted(given.get(key), shape[key]) for key in kept} | renamed

@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from toolveto_cli import portable
 from toolveto_coding_agents.dialects import BadEvent, Event, Json
 from toolveto_coding_agents.file_patterns import files_matching, files_named
-from toolveto_coding_agents.patches import files_in, folder_of_patch
+from toolveto_coding_agents.patches import files_in, folders_of_patch
 
 _SEARCHES = ("list_dir", "grep", "glob")
 _WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
@@ -17,7 +17,7 @@ _PATCH_KEYS = ("command", "cmd", "patch", "input")
 _FILTER_KEYS = ("glob", "include", "include_pattern")
 #: Copilot's `str_replace_editor` edits, unless its `command` is one of these.
 _EDITOR_COMMANDS = {"view": "read", "create": "write"}
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://\S+", re.I)
+_URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
 
 
 class Use(NamedTuple):
@@ -56,9 +56,10 @@ def uses_of(event: Event) -> list[Use]:
     if folder := next((given[key] for key in _WORKING_FOLDER if given.get(key)), None):
         cwd = os.path.join(cwd or "", str(folder))
     uses = [use(tool, args)]
-    # Codex applies a patch itself when it finds one in a command.
-    if (folder := folder_of_patch(patch)) is not None:
-        cwd = os.path.join(cwd or "", folder) if folder else cwd
+    # Codex applies a patch that it finds in a command, and also has a program that does.
+    start = cwd
+    for folder in folders_of_patch(patch):
+        cwd = os.path.join(start or "", folder) if folder else start
         uses += [use(*file) for file in files_in(patch)]
     return uses
 
@@ -124,5 +125,5 @@ def _many_files(event: Event, cwd: str | None) -> list[str]:
     return files_matching(patterns, cwd, skips_ignored=is_usual)
 
 
-def _unclear(event: Event, what: str) -> Any:
+def _unclear(event: Event, what: str) -> NoReturn:
     raise BadEvent(f"the call to {event.tool} has no {what}. Give one, or upgrade toolveto.")
