@@ -1,13 +1,21 @@
 """What each agent cannot enforce, and which of a policy's rules that touches."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
-from toolveto import Policy, Rule
+import attrs
+
+from toolveto import Policy, Rule, Scope, Selector
+from toolveto_cli import portable
 from toolveto_coding_agents.installing.findings import Finding
 
 __all__ = ["limits_of"]
 
 _RULES_NAMED = 5
+# Agents' own tools that have no portable name are mostly capitalised, and MCP tools are not.
+_BARE_NAME = re.compile(r"(?!mcp_)[a-z][^:]*")
+# The MCP filesystem server has these names too.
+_OWN_NAMES = portable.OWN_NAMES - {"read_file", "write_file", "list_directory"}
 
 
 def _asks(rule: Rule) -> bool:
@@ -25,17 +33,31 @@ def _rewrites(rule: Rule) -> bool:
 
 
 def _names_a_server(rule: Rule) -> bool:
-    return any(":" in pattern for pattern in _scope(rule))
+    return any(":" in pattern for pattern in _patterns(rule))
 
 
 def _asks_elsewhere(rule: Rule) -> bool:
     """About something other than a shell or MCP call."""
-    return _asks(rule) and any(each != "bash" and ":" not in each for each in _scope(rule))
+    return _asks(rule) and any(
+        each != "bash" and ":" not in each for each in rule.selector.scope.patterns
+    )
 
 
-def _scope(rule: Rule) -> list[str]:
-    scope = rule.table.get("scope", "*")
-    return [scope] if isinstance(scope, str) else list(map(str, scope))
+def _omits_a_server(rule: Rule) -> bool:
+    patterns = _patterns(rule)
+    covered = {each.partition(":")[2] for each in patterns} | portable.TOOLS | _OWN_NAMES
+    return any(_BARE_NAME.fullmatch(each) and each not in covered for each in patterns)
+
+
+def _patterns(rule: Rule) -> list[str]:
+    """Those of its scope, and of settings such as `source_tool` and `after`."""
+    fields = attrs.fields(type(rule.plugin))
+    settings = [getattr(rule.plugin, field.name) for field in fields if field.alias in rule.table]
+    values = [item for each in settings for item in (each if isinstance(each, tuple) else [each])]
+    scopes = (
+        each.scope if isinstance(each, Selector) else each for each in [rule.selector, *values]
+    )
+    return [pattern for each in scopes if isinstance(each, Scope) for pattern in each.patterns]
 
 
 def _counts(rule: Rule) -> bool:
@@ -47,6 +69,10 @@ _Limit = tuple[str, Callable[[Rule], bool] | None]
 
 _NO_CALL_ID: _Limit = ("Calls have no id, so an event delivered twice is counted twice.", _counts)
 _SEVERAL_FILES: _Limit = ("A rewrite of a call that touches several files is denied.", _rewrites)
+_BARE_NAMES: _Limit = (
+    "A scope that has only an MCP tool's name misses that tool. Write SERVER:TOOL or *:TOOL.",
+    _omits_a_server,
+)
 _ELSEWHERE = "goes to the policy's inbox, or else is denied."
 
 _LIMITS: dict[str, list[_Limit]] = {
@@ -90,7 +116,7 @@ _LIMITS: dict[str, list[_Limit]] = {
 def limits_of(agent: str, policies: Sequence[Policy]) -> Iterator[Finding]:
     """A limit that touches a rule in force is a warning, and comes first."""
     others = []
-    for text, touches in [*_LIMITS[agent], _SEVERAL_FILES]:
+    for text, touches in [*_LIMITS[agent], _BARE_NAMES, _SEVERAL_FILES]:
         names = [
             policy.hide(rule.id)
             for policy in policies

@@ -41,7 +41,7 @@ def probe(agent: Agent, event: str, text: str, command: HookCommand) -> str | No
         )
     except subprocess.TimeoutExpired:
         return f"gave no answer in {seconds} s"
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, OverflowError) as error:
         return f"could not be started ({error})"
     return _fault_in(done, agent, is_before=event in agent.before)
 
