@@ -395,6 +395,30 @@ class TestPolicy:
         assert "a:1:top" in shown
         assert not any(line[:12] in shown for line in body)
 
+    @pytest.mark.parametrize("output", ["lines", "files", "count"])
+    @pytest.mark.parametrize(
+        "pattern",
+        ["ghp_{}", "ghp_{}|REDACTED", r"y = (ghp_{}|\[)", r"y = .*{}", "[_ ][{}]", "y = .{{38,}}"],
+    )
+    def test_what_grep_finds_does_not_depend_on_a_secret(self, guarded, pattern, output):
+        def answer(token):
+            guarded.put("a", f"x = 1\ny = {token}\n")
+            return guarded.text("grep", pattern=pattern.format("R"), output=output, context=1)
+
+        assert answer(f"ghp_R{noise(35)}") == answer(f"gho_{noise(36).replace('R', 'q')}")
+
+    def test_grep_finds_what_is_around_a_secret_on_the_right_lines(self, guarded):
+        marker, body = "-----{} PRIVATE " + "KEY-----", [noise(64, seed) for seed in range(3)]
+        key = [marker.format("BEGIN"), *body, marker.format("END")]
+        guarded.put("a", "\n".join([*key, f"y = ghp_{noise(36)} # old", "last"]))
+        assert guarded.text("grep", pattern=body[1][:8]) == searching._NOTHING
+        for pattern in (r"^y = \S+ #", "old$"):
+            assert guarded.text("grep", pattern=pattern, context=1).split("\n") == [
+                "a-5-[line hidden: it holds sensitive data]",
+                "a:6:y = [REDACTED:github_token] # old",
+                "a-7-last",
+            ]
+
     def test_a_field_is_hidden_on_a_page_that_is_not_json(self, tmp_path):
         project = Project(tmp_path, {"rules": [{"kind": "dlp", "scope": "*", "fields": ["dob"]}]})
         project.put("a", '{\n"dob": "1990",\n"n": 1\n}')

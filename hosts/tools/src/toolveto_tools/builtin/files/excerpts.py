@@ -25,20 +25,36 @@ class Excerpts:
     """The lines of one block, as they may be shown apart from the rest."""
 
     def __init__(self, block: Block, mask: Mask) -> None:
+        self._block = block
         self._mask = mask
         text = block.in_context()
         masked = self._mask(text)
         self._safe_lines = None if masked == text else frozenset(masked.split("\n"))
 
+    def masked_lines(self) -> bytes:
+        """The block with nothing that is masked, and with each line where it was."""
+        if self._safe_lines is None:
+            return self._block.lines
+        lines = map(self._masked, self._block.lines.decode().split("\n"))
+        return "\n".join(_HIDDEN if line is None else line for line in lines).encode()
+
     def show(self, line: str, *, label: str = "", column: int = 1) -> str:
-        if self._safe_lines is not None and line not in self._safe_lines:
-            masked = self._mask(line)
-            if masked not in self._safe_lines:
-                return label + _HIDDEN
-            # What redaction will still find is left to it, since it may tokenize or withhold.
-            if column > 1 or is_long(line) or self._mask(label + line) != label + masked:
-                line = masked
+        masked = self._masked(line)
+        if masked is None:
+            return label + _HIDDEN
+        # What redaction will still find is left to it, since it may tokenize or withhold.
+        if masked != line and (
+            column > 1 or is_long(line) or self._mask(label + line) != label + masked
+        ):
+            line = masked
         return label + _clip(line, column)
+
+    def _masked(self, line: str) -> str | None:
+        """None if the line is secret because of other lines."""
+        if self._safe_lines is None or not line or line in self._safe_lines:
+            return line
+        masked = self._mask(line)
+        return masked if masked in self._safe_lines else None
 
 
 def is_long(line: str) -> bool:

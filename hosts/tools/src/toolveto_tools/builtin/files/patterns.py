@@ -58,13 +58,23 @@ class Pattern:
                 return True
         return False
 
+    def possible_in(self, text: bytes) -> set[int]:
+        """The alternatives, by number, whose plain text is all on one line. No regex is run."""
+        return {number for number, lines in enumerate(self._suspects(text)) if lines}
+
     def lines(self, text: bytes) -> Iterable[tuple[int, int]]:
         """For each line that matches, where it starts and where its first match does."""
-        if not self._clues or (self._has_odd_forms and _folds_to_ascii(text)):
-            return self._search(text, [(0, len(text))])
-        folded = stringzilla.translate(text, _LOWER_CASE) if self._ignore_case else text
-        suspects = [line for clues in self._clues for line in _lines_with(clues, folded)]
-        return self._search(text, sorted(set(suspects))) if suspects else ()
+        return self._search(text, sorted({line for each in self._suspects(text) for line in each}))
+
+    def _suspects(self, text: bytes) -> list[list[Span]]:
+        """For each alternative, the parts of the text that it might match."""
+        if not self._clues:
+            return [[(0, len(text))]]
+        if self._ignore_case:
+            if self._has_odd_forms and _folds_to_ascii(text):
+                return [[(0, len(text))] for _ in self._clues]
+            text = stringzilla.translate(text, _LOWER_CASE)
+        return [_lines_with(clues, text) for clues in self._clues]
 
     def _search(self, text: bytes, spans: list[Span]) -> Iterator[tuple[int, int]]:
         for at, stop in spans:
@@ -109,9 +119,9 @@ def _clues(pattern: str, ignore_case: bool) -> list[list[bytes]]:
             if token[0] in "*?{":
                 runs[-1] = runs[-1][:-1]
             runs.append("")
-    clues = [sorted((run.encode() for run in runs if run), key=len)[::-1] for runs in branches]
-    is_telling = all(each and len(each[0]) >= _SHORTEST_CLUE for each in clues)
-    return clues if is_telling and len(clues) <= _MOST_ALTERNATIVES else []
+    encoded = ([run.encode() for run in runs if len(run) >= _SHORTEST_CLUE] for runs in branches)
+    clues = [sorted(runs, key=len, reverse=True) for runs in encoded]
+    return clues if all(clues) and len(clues) <= _MOST_ALTERNATIVES else []
 
 
 def _options(ignore_case: bool) -> Any:

@@ -1,7 +1,11 @@
-"""What `grep` and `glob` do. The policy is asked only about files that would be reported."""
+"""What `grep` and `glob` do. The policy is asked only about files that would be reported.
+
+`grep` matches masked text, or whether a line matches would give a secret away piece by piece.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import time
@@ -18,7 +22,7 @@ from toolveto_tools.builtin.files.folders import Folder
 from toolveto_tools.builtin.files.patterns import Pattern
 from toolveto_tools.builtin.files.places import Place, may_read
 from toolveto_tools.builtin.files.walking import walk
-from toolveto_tools.builtin.masks import Mask, mask_of
+from toolveto_tools.builtin.masks import mask_of
 
 Report = Literal["lines", "files", "count"]
 #: One result, which is made into text only if it is on the page.
@@ -26,7 +30,7 @@ Finding = Callable[[], str]
 
 _SECONDS = 50
 # The same words whether or not anything was left out.
-_NOTHING = "No matches. Files that are ignored, or that you may not read, are left out."
+_NOTHING = "No matches. Ignored files, files that you may not read and masked values are left out."
 
 
 class _OutOfTime(Exception):
@@ -76,8 +80,7 @@ class Search:
     ) -> Iterator[Finding]:
         count, first_line = 0, 1
         for block in text:
-            listing = None
-            for start, match in pattern.lines(block.lines):
+            for finding in self._in_block(block, first_line, path, pattern, context):
                 if not count and not may_read(self.invocation, path):
                     return
                 count += 1
@@ -85,15 +88,26 @@ class Search:
                     yield _fixed(printable(path))
                     return
                 if report == "lines":
-                    listing = listing or _Listing(
-                        block, first_line, path, pattern, context, mask_of(self.invocation)
-                    )
-                    yield listing.finding(start, match)
+                    yield finding
             if block.after:
                 first_line += block.lines.count(b"\n")
                 self._check_time()
         if count and report == "count":
             yield _fixed(f"{printable(path)}:{count}")
+
+    def _in_block(
+        self, block: Block, first_line: int, path: str, pattern: Pattern, context: int
+    ) -> Iterator[Finding]:
+        # Masking every file would be slow, so the real text rules most of them out.
+        if not (possible := pattern.possible_in(block.lines)):
+            return
+        excerpts = Excerpts(block, mask_of(self.invocation))
+        text = excerpts.masked_lines()
+        # Or `guess|REDACTED` would find a placeholder only where the guess was right.
+        if text is not block.lines and possible.isdisjoint(pattern.possible_in(text)):
+            return
+        listing = _Listing(block, text, excerpts, first_line, path, pattern, context)
+        yield from itertools.starmap(listing.finding, pattern.lines(text))
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -105,13 +119,15 @@ class _Listing:
     """Shows the matches of one block, in order, with no line twice."""
 
     block: Block
-    #: The number of the line that starts at `_counted`.
-    number: int
+    #: The block as it was searched, to which all positions refer.
+    masked: bytes
+    excerpts: Excerpts
+    first_line: int
     path: str
     pattern: Pattern
     context: int
-    mask: Mask
-    _excerpts: Excerpts | None = None
+    #: How many lines come before the position `_counted`.
+    _passed: int = 0
     _counted: int = 0
     _shown: int = 0
 
@@ -119,14 +135,13 @@ class _Listing:
         return lambda: "\n".join(self._lines(start, match))
 
     def _lines(self, start: int, match: int) -> Iterator[str]:
-        text = self.block.lines
-        self._excerpts = self._excerpts or Excerpts(self.block, self.mask)
-        self.number += text.count(b"\n", self._counted, start)
+        text = self.masked
+        self._passed += text.count(b"\n", self._counted, start)
         self._counted = at = start
-        number = self.number
-        while at > self._shown and number > self.number - self.context:
+        number = found = self.first_line + self._passed
+        while at > self._shown and number > found - self.context:
             at, number = text.rfind(b"\n", 0, at - 1) + 1, number - 1
-        while at < len(text) and number <= self.number + self.context:
+        while at < len(text) and number <= found + self.context:
             end = text.find(b"\n", at) + 1 or len(text)
             if at > start and any(self.pattern.lines(text[at:end])):
                 break  # It is the next finding's.
@@ -135,10 +150,16 @@ class _Listing:
             if at == start and match - start > LINE_BYTES * 0.9:
                 column = min(len(text[start:match].decode(errors="ignore")) - 200, LAST_COLUMN)
                 label += f"[from column {column}] "
-            line = text[at:end].decode().removesuffix("\n")
-            yield self._excerpts.show(line, label=label, column=column)
+            line = (
+                text[at:end] if text is self.block.lines else self._real[number - self.first_line]
+            )
+            yield self.excerpts.show(line.decode().removesuffix("\n"), label=label, column=column)
             at, number = end, number + 1
         self._shown = at
+
+    @functools.cached_property
+    def _real(self) -> list[bytes]:
+        return self.block.lines.split(b"\n")
 
 
 def page(findings: Iterator[Finding], offset: int, limit: int) -> str:
