@@ -111,7 +111,8 @@ def test_an_unknown_request_is_not_found(site, request_id):
 def test_an_unchanged_list_is_not_sent_again(site):
     site.ask(args={"odd": "\ud800"})
     first = site.send("/api/pending").data
-    assert first["requests"][0]["args"] == {"odd": "\ud800"}
+    assert first["requests"][0]["fields"] == [{"name": "odd", "text": "\ud800", "is_text": True}]
+    assert "args" not in first["requests"][0]
     again = f"/api/pending?version={first['version']}"
     assert site.send(again).data["requests"] is None
     site.ask()

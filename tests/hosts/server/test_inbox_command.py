@@ -1,6 +1,7 @@
 import getpass
 import http.client
 import random
+import secrets
 import signal
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from toolveto import Call, PolicyError
 from toolveto_cli.errors import InputError
+from toolveto_server.inbox.opening import open_policy
 from toolveto_server.serving.address import Address
 from toolveto_server.serving.listener import listen
 
@@ -86,3 +89,25 @@ def test_sigkill_loses_no_acknowledged_answer(new_site):
     kept = {each["id"]: (each["status"], each["answered_by"], each["comment"]) for each in history}
     assert acknowledged
     assert acknowledged.items() <= kept.items() <= (acknowledged | cut_off).items()
+
+
+@pytest.mark.parametrize("to", ["file", "store"])
+def test_the_inbox_reads_a_keyed_log_without_its_key(new_site, monkeypatch, to):
+    monkeypatch.setenv("LOG_KEY", secrets.token_hex(32))
+    rules = f'[[rules]]\nkind = "audit"\nscope = "*"\nto = "{to}"\nkey = {{ env = "LOG_KEY" }}'
+    site = new_site(rules=rules)
+    site.guard.admit(Call("ls"))
+    monkeypatch.delenv("LOG_KEY")
+    assert [each["tool"] for each in site.start().send("/api/audit").data["decisions"]] == ["ls"]
+
+
+@pytest.mark.parametrize("variable", ["STATE_KEY", "LOG_KEY"])
+def test_the_stores_key_is_still_needed(tmp_path, variable):
+    policy = tmp_path / "policy.toml"
+    policy.write_text(
+        f'[state]\nurl = "sqlite:///s.db"\nkey = {{ env = "{variable}" }}\n'
+        '[approvals]\nvia = "inbox"\n'
+        '[[rules]]\nkind = "audit"\nscope = "*"\nkey = { env = "LOG_KEY" }'
+    )
+    with pytest.raises(PolicyError, match="state"), open_policy(str(policy)):
+        pass

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import guard_of, refusal, rule, where
-from toolveto import Allow, Call, Deny, Guard, Result, ToolError
+from toolveto import Allow, Ask, Call, Deny, Guard, Result, ToolError
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -66,6 +66,7 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "event": "decision",
         "call_id": before["decision_id"],
         "decision_id": before["decision_id"],
+        "request_id": None,
         "session": "s1",
         "user": "u1",
         "agent": "a1",
@@ -95,6 +96,31 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "error": None,
         "metadata": {},
     }
+
+
+@pytest.mark.parametrize("answer", [Allow(), Deny()])
+def test_a_pause_and_its_answer_have_one_request_id(log, answer):
+    guard = guard_of(rule("ask"), audit(log))
+    first, second = (guard.admit(CALL, wait=False).request_id for _ in range(2))
+    guard.resume(first, answer)
+    assert column(log, "request_id") == [first, second, first]
+    assert "resumes" not in records(log)[-1]
+
+
+def test_an_answer_that_leads_to_another_pause_names_both_requests(log):
+    guard = guard_of(rule("ask"), audit(log))
+    first = guard.admit(CALL, wait=False).request_id
+    guard.add("pre_tool", "late", lambda call: Ask())
+    second = guard.resume(first, Allow()).request_id
+    last = records(log)[-1]
+    assert (last["outcome"], last["request_id"], last["resumes"]) == ("paused", second, first)
+
+
+def test_calls_that_overlap_each_have_their_own_result(log):
+    guard = guard_of(audit(log))
+    for decision in [guard.admit(Call("t", {"n": number})) for number in (1, 2)]:
+        guard.finish(decision, Result())
+    assert column(log, "args") == [{"n": 1}, {"n": 2}] * 2
 
 
 def test_the_async_api_records_the_hosts_call_id(log):

@@ -7,7 +7,11 @@ import pytest
 
 from support import guard_of, in_threads, refusal, rule
 from toolveto import Call, Guard, Policy
-from toolveto_audit import Log, read_records
+from toolveto_audit import Log, UnreadableLog
+
+
+def newest(audit, guard):
+    return Log.of_rule(audit, guard.shared).newest_records()
 
 
 def opened(**keys):
@@ -25,9 +29,9 @@ def settings(request, log):
 
 def test_records_are_read_newest_first(settings):
     guard, audit = opened(**settings, key="k" * 16)
-    assert list(read_records(audit, guard.shared)) == []
+    assert list(newest(audit, guard)) == []
     in_threads(4, lambda _: [guard.admit(Call("t", {"x": "y" * 999})) for _ in range(30)])
-    records = list(read_records(audit, guard.shared))
+    records = list(newest(audit, guard))
     assert [record["seq"] for record in records] == list(range(120, 0, -1))
     found = Log.of_rule(audit, guard.shared).verify()
     assert (found.broken, found.records, found.keyed) == (None, 120, True)
@@ -49,7 +53,7 @@ def test_reading_skips_a_torn_line(log):
     guard.admit(Call("first", {"long": "x" * 200_000}))
     with log.open("ab") as file:
         file.write(b'{"seq":2,"pr')
-    assert [record["tool"] for record in read_records(audit, guard.shared)] == ["first"]
+    assert [record["tool"] for record in newest(audit, guard)] == ["first"]
 
 
 @pytest.mark.parametrize(("seq", "damage"), [(2, "removed"), (3, "removed"), (3, "changed")])
@@ -92,7 +96,8 @@ def test_logging_gets_the_same_chain(caplog, tmp_path):
     assert [json.loads(line)["event"] for line in caplog.messages] == ["decision", "result"]
     (tmp_path / "copy").write_text("\n".join(caplog.messages))
     assert Log.of_files(tmp_path / "copy").verify().records == 2
-    assert list(read_records(audit, guard.shared)) == []
+    with pytest.raises(UnreadableLog, match="cannot be read back"):
+        Log.of_rule(audit, guard.shared)
 
 
 def test_logging_that_would_drop_the_record_denies(caplog, monkeypatch):
@@ -112,7 +117,7 @@ def test_each_record_names_the_policies_in_force(log):
     fork = Policy.from_dict({"rules": [rule("denylist", scope="bash")]})
     guard.admit(Call("t"))
     guard.fork(fork, name="child").admit(Call("t"))
-    forked, alone = (record["policies"] for record in read_records(audit, guard.shared))
+    forked, alone = (record["policies"] for record in newest(audit, guard))
     assert (len(alone), forked) == (1, [*alone, fork.digest])
 
 

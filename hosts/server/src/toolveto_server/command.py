@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from toolveto_cli import output
-from toolveto_cli.options import load_policy, policy_option
+from toolveto_cli.options import load_policy, named_policy, policy_option
 from toolveto_server.serving.address import Address
 
 if TYPE_CHECKING:
@@ -51,12 +51,13 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
     """
     from toolveto_approvals.inbox import inbox_of
     from toolveto_server.inbox.app import inbox_app
+    from toolveto_server.inbox.opening import open_policy
     from toolveto_server.inbox.sign_in import sign_in_for
 
     address = Address(host, allowed)
-    with load_policy().guard() as guard:
+    with open_policy(named_policy()) as (guard, audit_rules):
         sign_in = sign_in_for(inbox_of(guard))
-        app = inbox_app(guard, sign_in.identify, address.names)
+        app = inbox_app(guard, audit_rules, sign_in.identify, address.names)
         _run(app, address, port, sign_in.advice, sign_in.fragment)
 
 

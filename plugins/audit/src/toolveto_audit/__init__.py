@@ -4,7 +4,7 @@ from toolveto_audit._chain import Head
 from toolveto_audit._diagnosis import Break
 from toolveto_audit._errors import KeyNeeded, UnreadableLog
 from toolveto_audit._query import Query
-from toolveto_audit._reading import Log, read_records
+from toolveto_audit._reading import Log
 from toolveto_audit._stats import summarise
 from toolveto_audit._verification import Verification
 
@@ -16,6 +16,5 @@ __all__ = [
     "Query",
     "UnreadableLog",
     "Verification",
-    "read_records",
     "summarise",
 ]

@@ -14,20 +14,25 @@ _encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",
 
 # Python will not print an integer of more than 640 digits, at its strictest setting.
 _MAX_INT_BITS = 2000
+_SCALARS = frozenset({str, int, bool, type(None)})
 
 
 def to_json(value: Any) -> str:
     """Common values skip the encoder, which costs more to start than they do to write."""
     if value is None:
         return "null"
-    if type(value) is str and value.isascii():
-        return _quote(value)
+    if type(value) is str:
+        return _quote(value if value.isascii() else _plain(value, ()))
+    if type(value) is bool:
+        return "true" if value else "false"
+    if type(value) is int and value.bit_length() <= _MAX_INT_BITS:
+        return str(value)
     if isinstance(value, dict):
         members = []
         for key, item in value.items():
-            if not (type(key) is type(item) is str and key.isascii() and item.isascii()):
+            if not (type(key) is str and key.isascii() and type(item) in _SCALARS):
                 break
-            members.append(f"{_quote(key)}:{_quote(item)}")
+            members.append(f"{_quote(key)}:{to_json(item)}")
         else:
             return f"{{{','.join(members)}}}"
     return _encode(_plain(value, ()))

@@ -10,7 +10,7 @@ from toolveto import Context, Event
 from toolveto_audit._chain import Sealer, check_key
 from toolveto_audit._file import FileLog
 from toolveto_audit._paths import lock_path, rotation_folder
-from toolveto_audit._record import to_fields
+from toolveto_audit._record import Recorder
 from toolveto_audit._store import StoreLog
 
 _DEFAULT_PATH = Path("audit.jsonl")
@@ -35,6 +35,7 @@ class Audit:
     max_bytes: int | None = None
     #: None in a dry run.
     _log: _Log | None = attrs.field(init=False, repr=False)
+    _recorder: Recorder = attrs.field(init=False, repr=False, factory=Recorder)
 
     def __attrs_post_init__(self) -> None:
         if self.path.name in ("", "..") or "\0" in str(self.path):
@@ -82,4 +83,4 @@ class Audit:
     @toolveto.hookimpl
     def observe(self, event: Event) -> None:
         if self._log:
-            self._log.append(to_fields(event))
+            self._log.append(self._recorder.fields(event))

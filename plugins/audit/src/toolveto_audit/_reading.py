@@ -25,12 +25,12 @@ _OpenSources = Callable[[], AbstractContextManager[Sequence[Source]]]
 
 
 class Log:
-    """A log to read. Only `verify` checks the chain."""
+    """A log to read, made by one of the class methods. Only `verify` checks the chain."""
 
-    def __init__(self, sources: _OpenSources, key: str | None = None) -> None:
+    def __init__(self, _sources: _OpenSources, _key: str | None = None, /) -> None:
         # Listed at each use, since files rotate.
-        self._sources = sources
-        self._key = key
+        self._sources = _sources
+        self._key = _key
 
     @classmethod
     def of_files(cls, *paths: str | os.PathLike[str]) -> Self:
@@ -47,7 +47,9 @@ class Log:
     @classmethod
     def of_rule(cls, rule: Rule, shared: Shared) -> Self:
         """All that an audit rule has written, with its key. `shared` is `guard.shared`."""
-        audit = _settings(rule)
+        audit = rule.plugin
+        if not isinstance(audit, Audit):
+            raise TypeError(f"the rule {rule.id} is of kind {rule.kind}. Pass an audit rule.")
         if audit.to == "file":
             path = audit.path_from(rule.folder)
             return cls(lambda: with_rotated(path), audit.key)
@@ -97,22 +99,6 @@ class Log:
     def _since(self, seen: Record | None) -> list[Record]:
         newer = itertools.takewhile(lambda each: _is_newer(each, seen), self.newest_records())
         return list(newer)[::-1]
-
-
-def read_records(rule: Rule, shared: Shared) -> Iterator[Record]:
-    """An audit rule's records, newest first and lazily, without torn lines.
-
-    `shared` is `guard.shared`. A log that goes to `logging` or does not exist yet has none.
-    """
-    if _settings(rule).to == "logging":
-        return iter(())
-    return Log.of_rule(rule, shared).newest_records()
-
-
-def _settings(rule: Rule) -> Audit:
-    if not isinstance(rule.plugin, Audit):
-        raise TypeError(f"the rule {rule.id} is of kind {rule.kind}. Pass an audit rule.")
-    return rule.plugin
 
 
 def _is_newer(record: Record, seen: Record | None) -> bool:

@@ -2,11 +2,10 @@
 
 import functools
 import time
-from typing import Any
 
 import attrs
 
-from toolveto import Event, Opinion
+from toolveto import Decision, Event, Opinion, Result
 from toolveto_audit._json import to_json
 
 FORMAT_VERSION = 1
@@ -14,33 +13,53 @@ FORMAT_VERSION = 1
 _OF_AN_OPINION = ("verdict", "rule", "reason", "source", "matched", "failed")
 
 
-def to_fields(event: Event) -> bytes:
-    """A record's JSON without its braces. Spelt out by hand, as it is on every call's path.
+class Recorder:
+    """Writes a record's JSON without its braces. Spelt out by hand, as it is on every call's path.
 
     The kernel has masked the event. A result's data is left out, masked or not.
     """
-    decision, call = event.decision, event.call
-    fields = (
-        f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
+
+    def __init__(self) -> None:
+        # A result repeats its decision, arguments and all, and most often comes right after it.
+        self._last: tuple[Decision | None, str] = None, ""
+
+    def fields(self, event: Event) -> bytes:
+        decision, (known, said) = event.decision, self._last
+        if decision is not known:
+            said = _of_decision(decision, event.resumes)
+        is_repeatable = event.outcome == "admitted" and not event.resumes
+        self._last = (decision, said) if is_repeatable else (None, "")
+        return (
+            f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
+            f'{said},"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}",'
+            f'"policies":{_policies(event.policies)}'
+            f"{_of_result(event.result) if event.kind == 'result' else ''}"
+        ).encode()
+
+
+def _of_decision(decision: Decision, resumes: str | None) -> str:
+    call, request_id = decision.call, decision.request_id or resumes
+    earlier = f'"resumes":{to_json(resumes)},' if resumes and resumes != request_id else ""
+    return (
         f'"call_id":{to_json(call.id or decision.id)},"decision_id":{to_json(decision.id)},'
+        f'"request_id":{to_json(request_id)},{earlier}'
         f'"session":{to_json(call.session)},"user":{to_json(call.user)},'
         f'"agent":{to_json(call.agent)},"tool":{to_json(call.tool or None)},'
         f'"args":{to_json(call.args)},"verdict":"{decision.verdict}",'
         f'"rule":{to_json(decision.rule)},"reason":{to_json(decision.reason)},'
         f'"source":{to_json(decision.source)},"matched":{to_json(decision.matched)},'
-        f'"failed":{"true" if decision.failed else "false"},'
+        f'"failed":{to_json(decision.failed)},'
         f'"asks":{_opinions(decision.asks)},"shadow":{_opinions(decision.shadow)},'
-        f'"approver":{to_json(decision.approver)},"duration_ms":{event.duration * 1000:.3f},'
-        f'"outcome":"{event.outcome}","policies":{_policies(event.policies)}'
+        f'"approver":{to_json(decision.approver)}'
     )
-    if event.kind == "result":
-        result = event.result
-        error = _fields(result.error) if result and result.error else None
-        metadata = result.metadata if result else {}
-        if "envelope" in metadata:  # The rest of what the tool returned.
-            metadata = {key: value for key, value in metadata.items() if key != "envelope"}
-        fields += f',"error":{to_json(error)},"metadata":{to_json(metadata)}'
-    return fields.encode()
+
+
+def _of_result(result: Result | None) -> str:
+    error = attrs.asdict(result.error, recurse=False) if result and result.error else None
+    metadata = result.metadata if result else {}
+    if "envelope" in metadata:  # The rest of what the tool returned.
+        metadata = {key: value for key, value in metadata.items() if key != "envelope"}
+    return f',"error":{to_json(error)},"metadata":{to_json(metadata)}'
 
 
 def _opinions(opinions: tuple[Opinion, ...]) -> str:
@@ -50,10 +69,6 @@ def _opinions(opinions: tuple[Opinion, ...]) -> str:
 
 
 _policies = functools.lru_cache(maxsize=16)(to_json)
-
-
-def _fields(value: attrs.AttrsInstance) -> dict[str, Any]:
-    return attrs.asdict(value, recurse=False)
 
 
 def _timestamp(seconds: float) -> str:

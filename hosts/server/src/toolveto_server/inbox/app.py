@@ -1,10 +1,11 @@
 """The inbox's routes and page, put together."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from toolveto import Guard
+from toolveto import Guard, Rule
 from toolveto_approvals.inbox import inbox_of
 from toolveto_server.inbox.audit_routes import AuditRoutes
 from toolveto_server.inbox.request_routes import RequestRoutes
@@ -14,7 +15,10 @@ from toolveto_server.serving.gates import Identify
 __all__ = ["inbox_app"]
 
 
-def inbox_app(guard: Guard, identify: Identify, names: frozenset[str]) -> ASGIApp:
-    api = [*RequestRoutes(inbox_of(guard).ledger).routes(), *AuditRoutes(guard).routes()]
+def inbox_app(
+    guard: Guard, audit_rules: Iterable[Rule], identify: Identify, names: frozenset[str]
+) -> ASGIApp:
+    requests, logs = RequestRoutes(inbox_of(guard).ledger), AuditRoutes(audit_rules, guard.shared)
+    api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))
     return create_app([behind_token("/api", api, identify), *page], names)

@@ -1,7 +1,7 @@
 """Searching the newest part of the audit log."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolveto import Guard
-from toolveto_audit import read_records
+from toolveto import Rule, Shared
+from toolveto_audit import Log
 from toolveto_server.inbox.decisions import VERDICTS, Logged, chart_of
 from toolveto_server.serving.messages import json_response
 
@@ -23,14 +23,8 @@ _RECENT_CALLS = 8
 
 
 class AuditRoutes:
-    def __init__(self, guard: Guard) -> None:
-        self._shared = guard.shared
-        self._rules = {
-            rule.id: rule
-            for policy in guard.policies
-            for rule in policy.rules
-            if rule.kind == "audit" and rule.table.get("to") != "logging"
-        }
+    def __init__(self, rules: Iterable[Rule], shared: Shared) -> None:
+        self._logs = {rule.id: Log.of_rule(rule, shared) for rule in rules}
 
     def routes(self) -> list[Route]:
         return [Route("/audit", self._search), Route("/recent", self._recent)]
@@ -48,7 +42,7 @@ class AuditRoutes:
         ]
         return json_response(
             {
-                "logs": list(self._rules),
+                "logs": list(self._logs),
                 "read": len(records),
                 "most_read": MOST_RECORDS,
                 "found": len(found),
@@ -63,7 +57,7 @@ class AuditRoutes:
         recent = itertools.islice(filter(None, map(Logged.of, own)), _RECENT_CALLS)
         return json_response(
             {
-                "logs": list(self._rules),
+                "logs": list(self._logs),
                 "most_read": MOST_RECORDS,
                 "decisions": [each.shown() for each in recent],
             }
@@ -71,9 +65,9 @@ class AuditRoutes:
 
     def _newest(self, http: Request) -> Iterator[dict[str, Any]]:
         """From one log, since two rules may record the same call."""
-        name = http.query_params.get("log") or next(iter(self._rules), None)
+        name = http.query_params.get("log") or next(iter(self._logs), None)
         if name is None:
             return iter(())
-        if name not in self._rules:
+        if name not in self._logs:
             raise HTTPException(404, f"no audit rule has the id {name!r}. Leave out `log`.")
-        return itertools.islice(read_records(self._rules[name], self._shared), MOST_RECORDS)
+        return itertools.islice(self._logs[name].newest_records(), MOST_RECORDS)

@@ -100,10 +100,9 @@ def _refusal_status(request: Request, person: Person) -> int:
 
 
 def _shown(request: Request, person: Person) -> dict[str, Any]:
-    return request.shown() | {
-        "fields": fields_of(request.args),
-        "may_answer": request.is_open_to(person),
-    }
+    shown = request.shown()
+    fields = fields_of(shown.pop("args"))
+    return shown | {"fields": fields, "may_answer": request.is_open_to(person)}
 
 
 def _answer_in(body: dict[str, Any]) -> tuple[Status, str, bool]:

@@ -30,7 +30,8 @@ export function answerForm(request, onAnswered) {
     request.sort !== "decision" &&
     button(".approve", ["Approve", hint("a")], () => send("approved"));
   const reply = takesWords && button(".primary", "Send answer", () => send("answered"));
-  const choices = request.sort === "decision" ? (request.args.options ?? []) : [];
+  const listed = request.fields.find(({ name }) => name === "options");
+  const choices = request.sort === "decision" && listed ? JSON.parse(listed.text) : [];
   const options = choices.map((each) => button(".option", each, () => pick(each)));
   const buttons = [reject, reply, approve, ...options].filter(Boolean);
   const actions = el(
