@@ -263,6 +263,13 @@ def test_a_call_outlasts_its_cancelled_twin_but_not_its_guard():
     assert asyncio.run(main()) == (True, "deny", [])
 
 
+def test_a_question_to_an_inbox_that_closed_unused_does_not_wait():
+    guard, _ = with_inbox()
+    tool = contact_human(guard)
+    guard.close()
+    assert asyncio.run(asyncio.wait_for(tool("Still there?"), 30))["status"] == "cancelled"
+
+
 def test_an_agent_can_ask_a_question():
     guard, ledger = with_inbox(rule("dlp", detect="email"))
 

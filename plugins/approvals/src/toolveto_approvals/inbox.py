@@ -75,9 +75,10 @@ class Inbox:
     def close(self) -> None:
         """Calls that are still waiting are denied, and their requests withdrawn."""
         self._is_closed = True
-        self._threads.watcher.close()
-        if self._threads.announcer:
-            self._threads.announcer.close()
+        if threads := self._by_process.get(os.getpid()):
+            threads.watcher.close()
+            if threads.announcer:
+                threads.announcer.close()
 
     @property
     def _threads(self) -> _Threads:
@@ -129,8 +130,9 @@ class Inbox:
         try:
             request: Request | None = await asyncio.shield(submitting)
             while request and request.status == "pending":
-                time_left = request.expires - self.ledger.clock()
-                await self._threads.watcher.until_closed(request.id, time_left)
+                if not self._is_closed:
+                    time_left = request.expires - self.ledger.clock()
+                    await self._threads.watcher.until_closed(request.id, time_left)
                 if self._is_closed:
                     await self._off_loop(self.ledger.withdraw, request.id)
                 request = await self._off_loop(self.ledger.take, request.id)
