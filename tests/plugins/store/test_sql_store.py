@@ -158,3 +158,14 @@ def test_checking_a_policy_or_replaying_creates_nothing(write_policy, tmp_path):
 )
 def test_bad_settings_are_refused(state, words):
     assert words in refusal(state=state)
+
+
+def test_a_newer_schema_found_after_an_outage_denies_only_what_needs_it(write_policy, tmp_path):
+    policy = write_policy("sqlite:///state.db", QUOTA, state={"idle_seconds": 60})
+    (tmp_path / "state.db").mkdir()
+    with Guard.from_file(policy) as guard:
+        (tmp_path / "state.db").rmdir()
+        with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+            database.executescript("CREATE TABLE toolveto_schema AS SELECT 99 AS version")
+        assert "schema version 99" in guard.admit(CALL).reason
+        assert guard.admit(Call("needs-no-state", session="t")).verdict == "allow"

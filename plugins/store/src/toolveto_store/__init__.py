@@ -9,20 +9,26 @@ from typing import ClassVar
 
 import attrs
 from attrs.validators import gt, min_len, optional
-from sqlalchemy import URL, Connection, make_url, select
+from sqlalchemy import URL, Connection, bindparam, make_url, select
 from sqlalchemy.exc import ArgumentError
 
-from toolveto import Changes, Context, Entry
+from toolveto import Changes, Context, Entry, ToolvetoError
 from toolveto_store.cipher import Cipher
 from toolveto_store.database import Database, StoreUnavailable
 from toolveto_store.rows import Key, Rows, Space, column_text
 from toolveto_store.schema import entries, sessions
 
-__all__ = ["SqlStore"]
+__all__: list[str] = []
 
 _SWEEP_SECONDS = 60.0
 _MOST_SWEPT_SESSIONS = 20
 _MOST_REMEMBERED_SESSIONS = 10_000
+
+_is_named = sessions.c.session == bindparam("session")
+_GET_EXPIRY = select(sessions.c.expires).where(_is_named)
+_ADD_SESSION = sessions.insert()
+_DROP_SESSION = sessions.delete().where(_is_named)
+_DROP_ENTRIES = entries.delete().where(entries.c.session == bindparam("session"))
 
 
 @attrs.define(eq=False)
@@ -118,8 +124,9 @@ class SqlStore:
             if len(self._touched) >= _MOST_REMEMBERED_SESSIONS:
                 self._touched.clear()
             lock = _lock_for((session, ""))
+            # A call that needs the store will be denied with the cause, and others go on.
             with (
-                contextlib.suppress(StoreUnavailable),
+                contextlib.suppress(ToolvetoError),
                 self._database.transaction([lock]) as connection,
             ):
                 self._keep_alive(connection, session, now)
@@ -127,8 +134,8 @@ class SqlStore:
 
     def forget_session(self, session: str) -> None:
         with self._database.transaction([_lock_for((session, ""))]) as connection:
-            for table in (entries, sessions):
-                connection.execute(table.delete().where(table.c.session == column_text(session)))
+            for statement in (_DROP_ENTRIES, _DROP_SESSION):
+                connection.execute(statement, {"session": column_text(str(session))})
         self._touched.pop(session, None)
 
     @property
@@ -137,14 +144,16 @@ class SqlStore:
         return min(1.0, (self.idle_seconds or 0) / 100)
 
     def _keep_alive(self, connection: Connection, session: str, now: float) -> None:
-        name = column_text(str(session))
-        removed = sessions.delete().where(sessions.c.session == name).returning(sessions.c.expires)
-        expires = connection.scalar(removed)
-        if expires is not None and expires <= now:
-            connection.execute(entries.delete().where(entries.c.session == name))
+        # Not DELETE … RETURNING, which SQLite lacks before 3.35.
+        named = {"session": column_text(str(session))}
+        expires = connection.scalar(_GET_EXPIRY, named)
+        if expires is not None:
+            connection.execute(_DROP_SESSION, named)
+            if expires <= now:
+                connection.execute(_DROP_ENTRIES, named)
         if self.idle_seconds is not None:
             expires = now + self.idle_seconds + self._slack
-            connection.execute(sessions.insert().values(session=name, expires=expires))
+            connection.execute(_ADD_SESSION, {**named, "expires": expires})
 
     def _sweep(self, now: float) -> None:
         """Readers ignore what has expired. This only gives the room back."""
@@ -167,7 +176,7 @@ class SqlStore:
         with self._database.transaction([name]) as connection:
             is_idle = (sessions.c.session == name) & (sessions.c.expires < before)
             if connection.execute(sessions.delete().where(is_idle)).rowcount:
-                connection.execute(entries.delete().where(entries.c.session == name))
+                connection.execute(_DROP_ENTRIES, {"session": name})
 
 
 def _lock_for(space: Space) -> str:
