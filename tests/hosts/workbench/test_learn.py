@@ -328,12 +328,24 @@ def test_memory_does_not_grow_with_the_trace(cli, write):
 
 
 @pytest.mark.parametrize(
-    "field", ["apikey", "authtoken", "passcode", "secret_mode", "blood_type", "doctor", "dm"]
+    "field",
+    ["apikey", "authtoken", "passcode", "secret_mode", "blood_type", "doctor", "dm", "project"],
 )
 def test_private_words_stay_out_however_often_they_repeat(learn, field):
     values = ["swordfish", "okafor"] * 10
-    assert "swordfish" in learn(calls("t", "flavour", values)).text
+    assert "swordfish" in learn(calls("t", "tier", values)).text
     assert not re.search("swordfish|okafor", learn(calls("t", field, values)).text)
+
+
+def test_common_words_make_a_set_under_any_name(learn):
+    assert learn(calls("t", "insurance", ["yes", "no"] * 6)).verdict("t", insurance="x") == "ask"
+
+
+def test_a_confidential_word_stays_out_wherever_else_it_is_used(learn):
+    rows = calls("bash", "command", ["make swordfish"]) + calls("t", "mode", ["swordfish"] * 12)
+    rows += calls("read", "path", ["/srv/swordfish/a.txt"])
+    assert learn(rows).text.count("swordfish") == 3
+    assert "swordfish" not in learn(rows + calls("login", "password", ["swordfish"])).text
 
 
 @pytest.mark.parametrize("field", ["sum", "amount_to_card", "price_per_person"])

@@ -18,7 +18,7 @@ _INDENT = "  "
 def lay_out(drafts: Sequence[Draft], calls: int) -> str:
     head = [
         f"# Learned from {counted(calls, 'call')}. It allows what was done, not what is safe,",
-        "# so read it before you use it. Anything else is asked about.",
+        "# so read it before you use or share it. Anything else is asked about.",
         "version = 1",
         'default = "ask"',
     ]

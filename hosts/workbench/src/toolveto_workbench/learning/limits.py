@@ -138,6 +138,10 @@ def _holds_options(name: str, field: Field, privacy: Privacy) -> bool:
     is_choice = ends_with(name, vocabulary.CHOICE)
     if not is_choice and (len(options) < 2 or mentions(name, vocabulary.IDENTIFYING)):
         return False
+    # Sharing a word does not make it public: a project's code name is in every session.
+    words = {word for value in options for word in vocabulary.words_in(value)}
+    if not (is_choice or ends_with(name, vocabulary.GRADE) or words <= vocabulary.COMMON_OPTIONS):
+        return False
     sessions = set().union(*options.values())
     return (
         len(sessions) >= max(_SESSIONS_FOR_A_SET, _SESSIONS_FOR_AN_OPTION * len(options))

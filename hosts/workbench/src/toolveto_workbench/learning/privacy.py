@@ -9,6 +9,7 @@ from pathlib import Path
 
 from toolveto import Call, Guard
 from toolveto_workbench.learning.vocabulary import (
+    CONFIDENTIAL,
     NAME_PARTS,
     ORDINARY,
     PERSON,
@@ -40,42 +41,42 @@ _NAMES_SOMEONE = re.compile(
 
 
 class Privacy:
-    """Knows the people that a trace names, and the shapes of secrets and ids."""
+    """Knows the people and the confidential words in a trace, and the shapes of secrets and ids."""
 
     def __init__(self, detectors: Guard) -> None:
         # A bit for each hash keeps memory fixed. A collision only hides a harmless word.
-        self._people = bytearray(_FILTER_BYTES)
+        self._noted = bytearray(_FILTER_BYTES)
         self._is_sensitive = functools.lru_cache(4096)(lambda text: detectors.mask(text) != text)
-        self._note_person(Path.home().name)
+        self._note(Path.home().name)
 
     @staticmethod
     def open_detectors() -> Guard:
         return Guard.from_dict(_DETECTORS, dry_run=True)
 
     def note_caller(self, call: Call) -> None:
-        self._note_person((call.user or "").partition("@")[0])
+        self._note((call.user or "").partition("@")[0])
         self.note_text("", call.cwd or "")
 
     def note_text(self, field: str, text: str) -> None:
-        """Remember who a value names: by its field, a home folder or an address."""
-        if len(text) <= _LONGEST_NAME and "/" not in text and _holds_a_person(field):
-            self._note_person(text.partition("@")[0])
+        """Remember a value that is private by its field, a home folder or an address."""
+        if len(text) <= _LONGEST_NAME and "/" not in text and _is_private(field):
+            self._note(text.partition("@")[0])
         if any(clue in text for clue in ("@", "~", "home", "Users")):
             for home, mailbox in _NAMES_SOMEONE.findall(text[:_TEXT_TO_SEARCH]):
-                self._note_person(home or mailbox)
+                self._note(home or mailbox)
 
     def allows(self, word: str) -> bool:
         """Whether a word is free of wildcards and quotes, and is no secret, id or person."""
         if not _PLAIN.fullmatch(word) or _ID.search(word):
             return False
-        return not (self._names_a_person(word) or self._is_sensitive(word))
+        return not (self._is_noted(word) or self._is_sensitive(word))
 
     def allows_host(self, host: str) -> bool:
         if host == "::1" or host.replace(".", "").isdecimal():
             return bool(_ADDRESS.fullmatch(host)) and not self._is_sensitive(f"host {host}")
         labels = host.split(".")
         # A registered name may well have digits, as in office365.com.
-        is_public = not any(map(self._names_a_person, labels[-2:]))
+        is_public = not any(map(self._is_noted, labels[-2:]))
         return is_public and bool(_HOST.fullmatch(host)) and all(map(self.allows, labels[:-2]))
 
     def allows_tool(self, name: str) -> bool:
@@ -86,20 +87,22 @@ class Privacy:
             is_literal and is_short and not (_ID_IN_TOOL.search(name) or self._is_sensitive(name))
         )
 
-    def _note_person(self, name: str) -> None:
+    def _note(self, name: str) -> None:
         words = words_in(name[:_LONGEST_NAME])
         for word in (*words, "".join(words), name.lower()):
             if len(word) > 2 and word not in ORDINARY:
                 byte, bit = _place(word)
-                self._people[byte] |= bit
+                self._noted[byte] |= bit
 
-    def _names_a_person(self, word: str) -> bool:
+    def _is_noted(self, word: str) -> bool:
         places = map(_place, (*words_in(word), word.lower()))
-        return any(self._people[byte] & bit for byte, bit in places)
+        return any(self._noted[byte] & bit for byte, bit in places)
 
 
 @functools.lru_cache(1024)
-def _holds_a_person(field: str) -> bool:
+def _is_private(field: str) -> bool:
+    if ends_with(field, CONFIDENTIAL):
+        return True
     *before, last = words_in(field) or [""]
     if last in ("name", "names", "id", "ids"):
         return mentions(" ".join(before), PERSON | NAME_PARTS)

@@ -45,6 +45,11 @@ MONEY = _words(
 )
 #: Fields that choose among a few options.
 CHOICE = _words("type kind mode status method action format level env environment currency role")
+#: These do too, unless their name also has an identifying word, as `customer_tier` does.
+GRADE = _words(
+    "tier class cabin category priority severity size unit language direction sort operation op"
+    " visibility stage"
+)
 
 #: Fields and folders that hold people.
 PERSON = _words(
@@ -89,6 +94,11 @@ VERBS = _words(
     " lint list lock log login logs ls merge migrate mv outdated pop plan ps publish pull push"
     " release remove reset restart rm run search serve set show start status stop sync test tidy"
     " typecheck uninstall up update upgrade upload validate verify version view watch"
+)
+#: Options that give nothing away, whatever their field is called.
+COMMON_OPTIONS = VERBS | _words(
+    "yes no true false on off none all any auto default low medium high small large asc desc read"
+    " write append closed open enabled disabled public private one two way round trip"
 )
 #: What accounts and mailboxes are often called. None of them is a person.
 ORDINARY = VERBS | _words(
