@@ -293,6 +293,22 @@ def test_an_ask_for_a_group_carries_on_as_if_approved(cli, write, via, quota, se
     assert two["verdict"] == second
 
 
-def test_a_rule_that_asks_only_if_someone_can_answer_does_ask(replay):
-    [record] = replay(CALLS[:1], {"kind": "permissions", "require_approval": True}).records
-    assert record["verdict"] == "ask"
+@pytest.mark.parametrize("stateful", [[], [rule("quota", max=9)]])
+@pytest.mark.parametrize(
+    ("fallback", "header", "verdict"),
+    [
+        ("deny", {}, "deny"),
+        ("allow", {}, "allow"),
+        ("deny", {"approvals": {"via": "terminal"}}, "ask"),
+    ],
+)
+def test_replay_and_check_agree_on_whether_there_is_an_approver(
+    cli, write, stateful, fallback, header, verdict
+):
+    permissions = {"kind": "permissions", "require_approval": True, "default_action": fallback}
+    options = "-p", write("p.json", {"rules": [permissions, *stateful], **header}), "--format"
+    [replayed] = cli(
+        "replay", write("t.jsonl", {"session": "s", "tool": "t"}), *options, "jsonl"
+    ).records
+    [checked] = cli("check", "t", "--session", "s", *options, "json").records
+    assert (replayed["verdict"], checked["verdict"]) == (verdict, verdict)

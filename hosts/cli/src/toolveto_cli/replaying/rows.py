@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Allow, Decision, Guard, MemoryStore, Result, ToolError
+from toolveto import Allow, Decision, Deny, Guard, MemoryStore, Result, ToolError
 from toolveto_cli.masking import masked_args
 from toolveto_cli.replaying.trace import Step
 from toolveto_cli.resolution import Resolution
@@ -54,12 +54,17 @@ def replay_step(guard: Guard, step: Step) -> Row:
 
 
 def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
-    """A guard that writes nothing, approves every ask, and whose store never fills.
+    """A guard that writes nothing, asks nobody, and whose store never fills.
 
     A trace does not say when its sessions ended, so a full store would deny calls that ran.
     """
     store = MemoryStore(max_entries=sys.maxsize)
-    return resolution.guard(dry_run=True, store=store, approver=_Approving())
+    policies = [layer.policy for layer in resolution.layers]
+    has_approver = "approver" in policies[0].root_settings or any(
+        "approvers" in rule.table for policy in policies for rule in policy.rules
+    )
+    approver = _Approving() if has_approver else None
+    return resolution.guard(dry_run=True, store=store, approver=approver)
 
 
 class Judge:
@@ -67,7 +72,9 @@ class Judge:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        hooks = {hook for policy in guard.policies for rule in policy.rules for hook in rule.hooks}
+        rules = [rule for policy in guard.policies for rule in policy.rules]
+        rules += [rule.companion for rule in rules if rule.companion]
+        hooks = {hook for rule in rules for hook in rule.hooks}
         self._only_judges = hooks.isdisjoint(_BEYOND_JUDGING)
 
     def decide(self, step: Step) -> Decision:
@@ -113,7 +120,11 @@ def _run(guard: Guard, step: Step) -> tuple[Decision, Result | None]:
         return Decision("deny", step.call, "guard", step.fault), None
     shown = final = guard.admit(step.call, wait=False)
     if shown.request_id is not None:
-        final = guard.resume(shown.request_id, Allow())
+        if guard.approver or guard.check(step.call).verdict == "ask":
+            final = guard.resume(shown.request_id, Allow())
+        else:  # A rule asked only because the call could pause, as `permissions` does.
+            guard.resume(shown.request_id, Deny())
+            shown = final = guard.admit(step.call)
     if final.verdict != "allow":
         return (final if final.verdict == "deny" else attrs.evolve(final, verdict="deny")), None
     if shown.asks:
