@@ -64,9 +64,8 @@ def tools(write):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_findings(lint, write, form):
     file = write("tools.json", json.dumps(FORMS[form]).encode("utf-16"))
-    assert lint(
-        [ask("refnd"), ask("refund", "amout"), ask("bash", "command")], "--tools", file
-    ) == [
+    rules = [ask("refnd"), ask("refund", "amout"), ask("bash", "command")]
+    assert lint(rules, "--tools", file, "--ignore", "bare-tool-name") == [
         ("unknown-tool", "Did you mean refund?"),
         ("unknown-path", "Did you mean amount?"),
         ("ungoverned-tool", "deleteUser"),
@@ -84,8 +83,8 @@ def test_a_path_that_is_not(lint, tools, path):
 
 
 def test_other_servers_packs_and_rewritten_arguments_are_left_alone(lint, tools):
-    rewrite = {"kind": "rewrite", "scope": "refund", "set": {"dry_run": True}}
-    rules = [ask("crm:x"), rewrite, ask("refund", "dry_run")]
+    rewrite = {"kind": "rewrite", "scope": "shop:refund", "set": {"dry_run": True}}
+    rules = [ask("crm:x"), rewrite, ask("shop:refund", "dry_run")]
     assert lint(rules, *tools, default="ask", include=["toolveto:coding-agent"]) == []
 
 
@@ -96,7 +95,7 @@ def test_other_servers_packs_and_rewritten_arguments_are_left_alone(lint, tools)
         (ask("Shop:refund"), [("unknown-tool", "Did you mean shop:refund?")]),
         (ask("sohp:*"), [("unknown-tool", "Did you mean shop:*?")]),
         (ask("bash", "comand"), [("unknown-path", "Did you mean command?")]),
-        (ask("deleteUser", "id"), [("unknown-path", "Use one of: price.")]),
+        (ask("shop:deleteUser", "id"), [("unknown-path", "Use one of: price.")]),
         (ask("shop2:refund"), []),
         (ask("bash", "timeout"), []),
         (ask("write", "contents"), []),
@@ -106,18 +105,38 @@ def test_slips_in_names_that_no_list_has(lint, tools, rule, expected):
     assert lint([rule], *tools, default="ask") == expected
 
 
+@pytest.mark.parametrize(
+    ("server", "form", "scope", "fixes"),
+    [
+        ("shop=", "mcp", "refund", ["Write shop:refund."]),
+        ("", "mcp", "delete*", ["Write *:delete*."]),
+        ("shop=", "mcp", ["refund", "*:refund"], []),
+        ("", "mcp", ["refund", "shop:refund"], []),
+        ("shop=", "mcp", ["*refund", "mcp__shop__deleteUser"], []),
+        ("", "mcp", "*", []),
+        ("", "chat", "refund", []),
+    ],
+)
+def test_an_mcp_tool_that_is_named_without_its_server(lint, write, server, form, scope, fixes):
+    found = lint([ask(scope)], "--tools", server + write("t.json", FORMS[form]), default="ask")
+    assert found == [("bare-tool-name", fix) for fix in fixes]
+
+
 def test_what_counts_as_governing_a_tool(lint, tools):
     ungoverned = [("ungoverned-tool", "shop:deleteUser")]
     assert lint([ask("*", "amount"), {"kind": "dlp", "scope": "*"}], *tools) == ungoverned
-    assert lint([ask("refund"), ask("deleteUser") | {"mode": "shadow"}], *tools) == ungoverned
-    assert lint([ask("refund")], *tools, floor={"scope": "shop:*"}) == ungoverned
-    assert lint([ask("refund")], *tools, floor={"scope": "refund"}) == []
-    assert lint([ask("refund")], *tools, "--ignore", "ungoverned-tool:shop:delete*") == []
+    assert (
+        lint([ask("shop:refund"), ask("shop:deleteUser") | {"mode": "shadow"}], *tools)
+        == ungoverned
+    )
+    assert lint([ask("shop:refund")], *tools, floor={"scope": "shop:*"}) == ungoverned
+    assert lint([ask("shop:refund")], *tools, floor={"scope": "shop:refund"}) == []
+    assert lint([ask("shop:refund")], *tools, "--ignore", "ungoverned-tool:shop:delete*") == []
 
 
 @pytest.mark.parametrize("content", ["", "{}", "[1]", '[{"type": []}, {}]', b"\xff\xff\xff"])
 def test_a_bad_list_is_refused(cli, write, content):
-    assert "bad.json: " in cli("lint", "--tools", write("bad.json", content)).refusal
+    assert "bad.json:" in cli("lint", "--tools", write("bad.json", content)).refusal
 
 
 def test_a_stdio_server_with_a_handshake_and_pages(lint):

@@ -16,6 +16,7 @@ Code = Literal[
     "text-match",
     "idle-allowlist",
     "unknown-tool",
+    "bare-tool-name",
     "unknown-path",
     "ungoverned-tool",
 ]

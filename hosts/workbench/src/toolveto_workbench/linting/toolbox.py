@@ -53,6 +53,9 @@ class Toolbox:
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
             if fix := self._fix_for(pattern):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
+        yield from dict.fromkeys(
+            each for scope in scopes for each in self._bare_names(entry, scope)
+        )
         for selector in (entry.selector, *inner):
             paths = _argument_paths(selector.matcher, selector.unless)
             paths += _own_paths(entry) if selector is entry.selector else []
@@ -96,6 +99,21 @@ class Toolbox:
             if is_slip and self._matching(meant):
                 return f"Did you mean {meant}?"
         return None
+
+    def _bare_names(self, entry: Entry, scope: Scope) -> Iterator[Finding]:
+        """Only the proxy gives an MCP tool its bare name as an alias."""
+        for pattern in scope.patterns:
+            if ":" in pattern or pattern in portable.TOOLS:
+                continue
+            for tool in self._matching(pattern):
+                if tool.server is not None and not _has_with_server(scope, tool):
+                    yield entry.finding(
+                        "bare-tool-name",
+                        f"{pattern} names no server, so it matches in the MCP proxy, "
+                        "but not in a coding agent's hook.",
+                        f"Write {tool.server or '*'}:{pattern}.",
+                    )
+                    break
 
     def _met_by(self, entry: Entry, among: Iterable[Tool]) -> Iterator[Tool]:
         paths = _argument_paths(entry.selector.matcher)
@@ -187,6 +205,13 @@ def _misspelt_portable_argument(scope: Scope, argument: str) -> str | None:
 def _names_of(tool: Tool) -> list[str]:
     in_a_hook = [f"mcp__{tool.server}__{tool.name}"] if tool.server else []
     return list(dict.fromkeys([tool.full_name, tool.name, *in_a_hook]))
+
+
+def _has_with_server(scope: Scope, tool: Tool) -> bool:
+    written = [each.partition(":")[0] for each in scope.patterns if ":" in each]
+    servers = [tool.server] if tool.server else ["server", *written]
+    names = [name for s in servers for name in (f"{s}:{tool.name}", f"mcp__{s}__{tool.name}")]
+    return any(contains(pattern, name) for pattern in scope.patterns for name in names)
 
 
 def _argument_paths(*groups: Sequence[Any]) -> list[tuple[str, ...]]:
