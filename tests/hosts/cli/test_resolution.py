@@ -176,7 +176,8 @@ def test_init_writes_a_trusted_starter_whose_example_works(cli, project, write):
     assert "(this project's, trusted)" in outcome.err
     head, _, example = (project / "toolveto.toml").read_text().partition("#\n")
     write("toolveto.toml", head + example.replace("# ", ""))
-    assert cli("check", "bash", "command=npm publish").status == 3
+    assert cli("check", "bash", "command=uv run alembic upgrade head").status == 3
+    assert cli("lint").status == 0
 
 
 def test_init_overwrites_only_with_force_and_never_through_a_link(cli, project, write):

@@ -27,11 +27,11 @@ disable = []  # ids of included rules to leave out
 # Add rules of your own, like this one. With kind = "denylist" it would refuse, not ask.
 #
 # [[rules]]
-# id = "publishing"
+# id = "migrations"
 # kind = "ask"
 # scope = "bash"
-# matcher = {{ param_path = "command", op = "contains", value = "npm publish" }}
-# reason = "A release cannot be taken back."
+# matcher = {{ param_path = "command", op = "shell", value = "alembic upgrade" }}
+# reason = "A migration is hard to take back."
 """
 
 
