@@ -1,7 +1,8 @@
-"""Where the user's settings are, and writing a file without harming what is there."""
+"""Where the user's settings are, and reading and writing the user's files."""
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from platformdirs.unix import Unix
 
 from toolveto_cli.errors import InputError
 
-__all__ = ["config_folder", "create_file", "is_present", "replace_file"]
+__all__ = ["config_folder", "create_file", "is_present", "read_text", "replace_file"]
+
+_MIB = 1024 * 1024
 
 
 def config_folder() -> Path:
@@ -30,6 +33,22 @@ def is_present(path: Path) -> bool:
             f"{path}: cannot be looked for ({error.strerror}). Check its folder's permissions."
         ) from None
     return True
+
+
+def read_text(path: Path, *, most_mib: int = 8) -> str:
+    """A file's text, in any encoding that a policy may have. Raises InputError."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_mib * _MIB + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(content) > most_mib * _MIB:
+        raise InputError(f"{path}: is larger than the limit of {most_mib} MiB. Shorten it.")
+    try:
+        return content.decode(json.detect_encoding(content)).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: is not UTF-8 or UTF-16. Save it as UTF-8.") from None
 
 
 def create_file(path: Path, text: str, *, force: bool) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolveto import Fault, Policy, PolicyError
+from toolveto_cli.text import fold
 
 __all__ = ["policy_from_loom"]
 
@@ -74,14 +75,10 @@ def _permissions_rule(permissions: dict[str, Any]) -> dict[str, Any]:
     return rule
 
 
-def _fold(key: object) -> str:
-    return str(key).lower().replace("_", "").replace("-", "")
-
-
 def _nearest(key: object, names: Collection[str]) -> str | None:
-    by_fold = {_fold(name): name for name in names}
+    by_fold = {fold(name): name for name in names}
     # A dotted key, as in "tools.hooks", is nearest to its first part.
-    found = difflib.get_close_matches(_fold(key).partition(".")[0], by_fold, n=1, cutoff=0.8)
+    found = difflib.get_close_matches(fold(key).partition(".")[0], by_fold, n=1, cutoff=0.8)
     return by_fold[found[0]] if found else None
 
 
@@ -102,10 +99,10 @@ class _Reader:
         if not isinstance(section, dict):
             self.refuse(place, "must be a mapping of `key: value` lines. Check the indentation.")
             return {}
-        spelling = {_fold(name): name for name in names}
+        spelling = {fold(name): name for name in names}
         picked: dict[str, Any] = {}
         for key, value in section.items():
-            name, key_place = spelling.get(_fold(key)), f"{place}.{key}".removeprefix(".")
+            name, key_place = spelling.get(fold(key)), f"{place}.{key}".removeprefix(".")
             if name in picked:
                 self.refuse(key_place, f"is a second spelling of {name}. Keep one.")
             elif name:

@@ -10,7 +10,8 @@ import click
 from toolveto_cli import output
 from toolveto_cli.resolution import Resolution, resolve
 
-__all__ = ["load_policy", "named_policy", "not_blank", "policy_option", "refuse_policy_option"]
+# These are public. The other names are shared only with toolveto's own hosts.
+__all__ = ["load_policy", "policy_option"]
 
 _NAMED = "toolveto.policy"
 

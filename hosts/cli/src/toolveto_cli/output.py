@@ -17,10 +17,11 @@ __all__ = [
     "VERDICT_COLOURS",
     "Cell",
     "complain",
+    "line_width",
     "paint",
     "say",
     "tolerate_any_encoding",
-    "wants_colour",
+    "verdict_column",
     "write",
     "write_table",
 ]
@@ -31,6 +32,7 @@ Cell = str | tuple[str, str]
 VERDICT_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 _NEVER_WRAPS = 1_000_000
+_PIPED_WIDTH = 200
 
 
 def tolerate_any_encoding() -> None:
@@ -69,13 +71,26 @@ def complain(message: str) -> None:
     write(f"{paint('error:', sys.stderr, fg='red', bold=True)} {printable(message)}\n", sys.stderr)
 
 
-def wants_colour(stream: TextIO) -> bool:
+def _wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def paint(text: str, stream: TextIO, **style: Any) -> str:
     """Text in a click style, if the stream shows colour."""
-    return click.style(text, **style) if wants_colour(stream) else text
+    return click.style(text, **style) if _wants_colour(stream) else text
+
+
+def line_width() -> int:
+    """Where to cut a line that shows a call on stdout."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+
+
+def verdict_column() -> dict[str, str]:
+    """Each verdict, padded and painted for a table on stdout."""
+    return {
+        verdict: paint(f"{verdict:7}", sys.stdout, fg=colour, bold=verdict != "allow")
+        for verdict, colour in VERDICT_COLOURS.items()
+    }
 
 
 def write_table(rows: Iterable[Sequence[Cell]], stream: TextIO | None = None) -> None:
@@ -94,5 +109,5 @@ def write_table(rows: Iterable[Sequence[Cell]], stream: TextIO | None = None) ->
         column.overflow = "fold"
     drawn = io.StringIO()
     width = shutil.get_terminal_size().columns if stream.isatty() else _NEVER_WRAPS
-    Console(file=drawn, width=width, height=1, force_terminal=wants_colour(stream)).print(table)
+    Console(file=drawn, width=width, height=1, force_terminal=_wants_colour(stream)).print(table)
     write("".join(f"{line.rstrip()}\n" for line in drawn.getvalue().splitlines()), stream)

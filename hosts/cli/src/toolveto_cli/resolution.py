@@ -15,20 +15,8 @@ from toolveto_cli.errors import InputError
 from toolveto_cli.files import config_folder, is_present
 from toolveto_cli.trust_list import is_trusted
 
-__all__ = [
-    "DEFAULT_PACK",
-    "PACK_PREFIX",
-    "POLICY_NAME",
-    "POLICY_VARIABLE",
-    "Choice",
-    "Layer",
-    "Resolution",
-    "choose",
-    "find_project_policy",
-    "find_user_policy",
-    "load",
-    "resolve",
-]
+# These are public. The other names are shared only with toolveto's own hosts.
+__all__ = ["Layer", "Resolution", "resolve"]
 
 PACK_PREFIX = "toolveto:"
 DEFAULT_PACK = f"{PACK_PREFIX}coding-agent"
@@ -101,7 +89,7 @@ def choose(
     project = find_project_policy(folder or Path.cwd())
     if project and is_trusted(project):
         return (Choice(project, "this project's, trusted"),)
-    user = find_user_policy()
+    user = _find_user_policy()
     root = Choice(user, "yours") if user else Choice(DEFAULT_PACK, "the default")
     if project is None:
         return (root,)
@@ -123,7 +111,7 @@ def load(choices: Iterable[Choice], environ: Mapping[str, str]) -> Resolution:
     return Resolution(tuple(layers))
 
 
-def find_user_policy() -> Path | None:
+def _find_user_policy() -> Path | None:
     """The policy in the user's config folder, if they have written one."""
     path = config_folder() / POLICY_NAME
     return _require_file(path) if is_present(path) else None

@@ -1,8 +1,8 @@
-"""Making text from a call, a trace or a policy safe to show."""
+"""Small things done to text: making it safe to show, counting, and comparing keys."""
 
 from __future__ import annotations
 
-__all__ = ["DENIAL_PREFIX", "clip", "counted", "printable"]
+__all__ = ["DENIAL_PREFIX", "clip", "counted", "fold", "printable"]
 
 #: How a denial starts for a model. `learn` knows one in a message history by these words.
 DENIAL_PREFIX = "Denied by policy: "
@@ -19,6 +19,11 @@ def clip(text: str, width: int) -> str:
     """Printable text of at most `width` characters, marked if it was cut."""
     text = printable(text[: width + 1])
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def fold(key: object) -> str:
+    """A key without the differences that a policy ignores: letter case, `_` and `-`."""
+    return str(key).lower().replace("_", "").replace("-", "")
 
 
 def counted(number: int, noun: str) -> str:

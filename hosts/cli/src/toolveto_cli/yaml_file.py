@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,9 @@ from typing import Any
 import yaml
 
 from toolveto_cli.errors import InputError
+from toolveto_cli.files import read_text
 
 __all__ = ["read_yaml"]
-
-_MAX_MIB = 8
-_MAX_BYTES = _MAX_MIB * 1024 * 1024
 
 #: The only bare words that are not text. PyYAML would also change no, 007, 1.10 and 12:30.
 _BARE_WORDS = {
@@ -54,7 +51,7 @@ class _RepeatedKey(Exception):
 def read_yaml(path: Path) -> Any:
     """The file's one document. Raises InputError."""
     try:
-        return yaml.load(_read_text(path), _StrictLoader)
+        return yaml.load(read_text(path), _StrictLoader)
     except _RepeatedKey as error:
         raise InputError(
             f"{path}:{error.key.start_mark.line + 1}: the key {error.key.value!r} appears twice, "
@@ -73,18 +70,3 @@ def read_yaml(path: Path) -> Any:
         # A tag that does not fit its value, as in `!!int x`, raises almost anything.
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: is not valid YAML ({cause}). Correct that value.") from None
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if len(content) > _MAX_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {_MAX_MIB} MiB. Shorten it.")
-    try:
-        return content.decode(json.detect_encoding(content)).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: is not UTF-8 or UTF-16. Save it as UTF-8.") from None

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
+from toolveto_cli.verdicts import VERDICTS
+
 __all__ = ["filter_options"]
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +47,7 @@ _OPTIONS = (
     _any_of(
         "verdict",
         "Only this verdict. ask finds answered asks too.",
-        type=click.Choice(["allow", "ask", "deny"], case_sensitive=False),
+        type=click.Choice(VERDICTS, case_sensitive=False),
     ),
     _any_of("rule", "Only where this rule decided, asked or spoke as a shadow."),
     _any_of(

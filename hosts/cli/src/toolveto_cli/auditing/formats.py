@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import re
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -19,7 +18,6 @@ __all__ = ["FORMATS", "Format"]
 
 Record = Mapping[str, Any]
 
-_PIPED_WIDTH = 200
 _WIDEST_SESSION = 24
 _NARROWEST_CALL = 24
 
@@ -78,12 +76,9 @@ class Table:
     """A line a record, with the reason below any that was not simply allowed."""
 
     def __init__(self) -> None:
-        self._width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+        self._width = output.line_width()
         self._dim = output.paint("{}", sys.stdout, dim=True).format
-        self._verdicts = {
-            verdict: output.paint(f"{verdict:7}", sys.stdout, fg=colour, bold=verdict != "allow")
-            for verdict, colour in output.VERDICT_COLOURS.items()
-        }
+        self._verdicts = output.verdict_column()
         self._session_width = len("session")
         self._needs_header = True
 

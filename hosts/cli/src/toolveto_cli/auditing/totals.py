@@ -7,11 +7,11 @@ from typing import Any
 
 from toolveto_cli import output
 from toolveto_cli.text import clip, counted
+from toolveto_cli.verdicts import VERDICTS
 
 __all__ = ["write_totals"]
 
 _MOST_ROWS = 20
-_VERDICTS = ("allow", "ask", "deny")
 
 
 def write_totals(totals: Mapping[str, Any]) -> None:
@@ -25,9 +25,9 @@ def write_totals(totals: Mapping[str, Any]) -> None:
             ("failed", f"{totals['failed']:,}"),
         ]
     )
-    _write_groups("tool", totals["tools"], _VERDICTS)
-    _write_groups("rule", totals["rules"], _VERDICTS)
-    _write_groups("shadow rule", totals["shadow"], (*_VERDICTS, "change"))
+    _write_groups("tool", totals["tools"], VERDICTS)
+    _write_groups("rule", totals["rules"], VERDICTS)
+    _write_groups("shadow rule", totals["shadow"], (*VERDICTS, "change"))
 
 
 def _listed(counts: Mapping[str, int]) -> str:

@@ -144,15 +144,13 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
         "reason": decision.reason,
         "matched": decision.matched,
         "failed": decision.failed,
-        "asks": [
-            attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
-            for opinion in decision.asks
-        ],
-        "shadow": [
-            attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
-            for opinion in decision.shadow
-        ],
+        "asks": list(map(_fields, decision.asks)),
+        "shadow": list(map(_fields, decision.shadow)),
     }
+
+
+def _fields(opinion: Opinion) -> dict[str, Any]:
+    return attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
 
 
 def _summary(

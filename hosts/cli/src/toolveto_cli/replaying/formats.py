@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,6 @@ from toolveto_cli.text import clip, printable
 
 __all__ = ["JsonLines", "Table"]
 
-_PIPED_WIDTH = 200
 _WIDEST_SESSION = 24
 _NARROWEST_CALL = 24
 _NOTE_INDENT = " " * 16
@@ -58,11 +56,8 @@ class Table:
     def __init__(self, *, names_files: bool) -> None:
         self._names_files = names_files
         self._wraps = sys.stdout.isatty()
-        self._width = shutil.get_terminal_size().columns if self._wraps else _PIPED_WIDTH
-        self._verdicts = {
-            verdict: output.paint(f"{verdict:7}", sys.stdout, fg=colour, bold=verdict != "allow")
-            for verdict, colour in output.VERDICT_COLOURS.items()
-        }
+        self._width = output.line_width()
+        self._verdicts = output.verdict_column()
         self._dim = output.paint("{}", sys.stdout, dim=True).format
         self._session_width = len("session")
         self._needs_header = True

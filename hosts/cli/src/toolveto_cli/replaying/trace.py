@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from toolveto import Call, Result, ToolError
 from toolveto_cli import json_text
 from toolveto_cli.replaying.refusals import is_refusal, reads_as_refusal
+from toolveto_cli.text import fold
 
 __all__ = ["Step", "error_of", "name_at", "table_at", "trace_step"]
 
@@ -67,7 +68,7 @@ def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _key_meant(key: str) -> str | None:
-    folded = key.strip().lower().replace("_", "").replace("-", "")
+    folded = fold(key.strip())
     if folded in _KEYS:
         return folded
     near = difflib.get_close_matches(folded, ["session", "tool", "args", "result"], 1, 0.85)

@@ -10,10 +10,9 @@ import attrs
 from toolveto import Decision, Guard, ToolvetoError
 from toolveto_cli.replaying.rows import Judge
 from toolveto_cli.replaying.trace import Step
+from toolveto_cli.verdicts import STRICTNESS
 
 __all__ = ["Cause", "Change", "Comparison", "Example", "Group", "Side"]
-
-_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 
 class Cause(NamedTuple):
@@ -25,7 +24,7 @@ class Cause(NamedTuple):
 
     @property
     def direction(self) -> str:
-        return "loosened" if _STRICTNESS[self.new] < _STRICTNESS[self.old] else "tightened"
+        return "loosened" if STRICTNESS[self.new] < STRICTNESS[self.old] else "tightened"
 
 
 class Change(NamedTuple):
@@ -117,6 +116,6 @@ class Comparison:
 def _cause(old: Decision, new: Decision) -> Cause:
     """The rule behind the stricter verdict, or else the one that made an exception to a default."""
     stricter, laxer = (
-        (old, new) if _STRICTNESS[old.verdict] > _STRICTNESS[new.verdict] else (new, old)
+        (old, new) if STRICTNESS[old.verdict] > STRICTNESS[new.verdict] else (new, old)
     )
     return Cause(stricter.rule or laxer.rule, old.verdict, new.verdict)

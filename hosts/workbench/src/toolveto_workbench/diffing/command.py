@@ -62,7 +62,7 @@ def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str
     if layout == "jsonl":
         output.write(formats.summary(comparison), sys.stderr)
     else:
-        output.write((formats.as_json if layout == "json" else formats.as_text)(comparison))
+        output.write((formats.as_json if layout == "json" else formats.as_table)(comparison))
     return 1 if comparison.groups() else 0
 
 

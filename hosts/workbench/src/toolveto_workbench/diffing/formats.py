@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,10 +11,9 @@ from toolveto_cli.masking import spell_args
 from toolveto_cli.text import clip, counted, printable
 from toolveto_workbench.diffing.changes import Cause, Comparison, Example, Group
 
-__all__ = ["as_json", "as_json_line", "as_text", "summary"]
+__all__ = ["as_json", "as_json_line", "as_table", "summary"]
 
 _VERSION = 1
-_PIPED_WIDTH = 200
 _NARROWEST_CALL = 40
 _WIDEST_SESSION = 24
 
@@ -29,8 +27,8 @@ def summary(comparison: Comparison) -> str:
     return f"{calls}: {loosened:,} loosened, {tightened:,} tightened, {unchanged:,} unchanged\n"
 
 
-def as_text(comparison: Comparison) -> str:
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+def as_table(comparison: Comparison) -> str:
+    width = output.line_width()
     blocks = ["\n".join(_lines(group, width)) + "\n\n" for group in comparison.groups()]
     return "".join(blocks) + summary(comparison)
 

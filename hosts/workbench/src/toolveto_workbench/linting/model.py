@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,7 +11,9 @@ from typing import Any
 import attrs
 
 from toolveto import PluginError, Policy, Rule, Selector, catalog
+from toolveto_cli.files import read_text
 from toolveto_cli.resolution import PACK_PREFIX
+from toolveto_cli.text import fold
 from toolveto_workbench.linting.conditions import Condition
 from toolveto_workbench.linting.findings import Code, Finding
 
@@ -110,8 +111,7 @@ def is_pack(file: str) -> bool:
 def lines_of(file: str) -> list[str]:
     """The lines of a policy file that has been loaded. JSON has no comments, so gives none."""
     path = _path_of(file)
-    content = path.read_bytes() if path and path.is_file() else b""
-    text = content.decode(json.detect_encoding(content), "replace").lstrip("\ufeff")
+    text = read_text(path) if path and path.is_file() else ""
     return [] if text.lstrip().startswith("{") else re.split(r"\r\n|\r|\n", text)
 
 
@@ -163,6 +163,5 @@ def _reads_environment(value: object) -> bool:
     if isinstance(value, str):
         return False
     if isinstance(value, Mapping):
-        keys = [str(key).lower().replace("_", "").replace("-", "") for key in value]
-        return keys == ["env"] or any(map(_reads_environment, value.values()))
+        return [*map(fold, value)] == ["env"] or any(map(_reads_environment, value.values()))
     return isinstance(value, (list, tuple)) and any(map(_reads_environment, value))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,9 @@ import attrs
 
 from toolveto_cli import json_text
 from toolveto_cli.errors import InputError
+from toolveto_cli.files import read_text
 
+_MOST_MIB = 64
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = re.compile("get|list|read|search|find|show|describe|view|check|count|fetch|preview")
@@ -110,11 +111,8 @@ def _as_list(value: Any) -> list[Any]:
 
 def read_tools(path: Path, server: str | None) -> list[Tool]:
     """From a list of tools, or a request or a `tools/list` response that has one."""
-    content = path.read_bytes()
     try:
-        data = json_text.parse(content.decode(json.detect_encoding(content)))
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+        data = json_text.parse(read_text(path, most_mib=_MOST_MIB))
     except json_text.JsonError as error:
         raise InputError(f"{path}: {error}") from None
     for key in ("result", "tools", "functions"):

@@ -8,14 +8,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import attrs
 
-from toolveto import Selector
+from toolveto import Rule, Selector
+from toolveto_cli.verdicts import STRICTNESS
 from toolveto_workbench.linting.conditions import Condition, all_implied
 from toolveto_workbench.linting.findings import Finding
 from toolveto_workbench.linting.model import Entry, Layer
 from toolveto_workbench.linting.names import PatternIndex, contains
 
 _VERDICTS = {"allowlist": "allow", "ask": "ask", "denylist": "deny"}
-_STRICTNESS = {"ignore": 0, "allow": 0, "ask": 1, "deny": 2}
 _DOES = {"allowlist": "allows", "ask": "asks about", "denylist": "denies"}
 #: How many rules of one shelf are compared with a rule, which keeps the time linear.
 _MOST_COMPARED = 24
@@ -81,7 +81,7 @@ def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Findi
 
 def _settles(wide: Entry, narrow: Entry) -> bool:
     """Whether, with `wide` in force, `narrow` changes no verdict."""
-    if _STRICTNESS[_VERDICTS[wide.kind]] < _STRICTNESS[_VERDICTS[narrow.kind]]:
+    if STRICTNESS[_VERDICTS[wide.kind]] < STRICTNESS[_VERDICTS[narrow.kind]]:
         return False
     if not all_implied(narrow.matcher, wide.matcher, permits=(narrow.permits, wide.permits)):
         return False
@@ -92,8 +92,12 @@ def _settles(wide: Entry, narrow: Entry) -> bool:
     assert narrow.rule
     assert wide.rule
     # Where `narrow` cannot tell, `wide` either applies or cannot tell either.
-    least = [_VERDICTS[wide.kind], *([wide.rule.on_opaque] if wide.matcher else [])]
-    return all(_STRICTNESS[each] >= _STRICTNESS[narrow.rule.on_opaque] for each in least)
+    least = [STRICTNESS[_VERDICTS[wide.kind]], *([_if_opaque(wide.rule)] if wide.matcher else [])]
+    return min(least) >= _if_opaque(narrow.rule)
+
+
+def _if_opaque(rule: Rule) -> int:
+    return STRICTNESS["allow" if rule.on_opaque == "ignore" else rule.on_opaque]
 
 
 def _is_kept(narrow: Entry, wide: Entry) -> bool:

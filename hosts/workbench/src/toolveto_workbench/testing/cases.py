@@ -12,6 +12,7 @@ from toolveto import Policy, catalog, thaw
 from toolveto_cli.errors import InputError
 from toolveto_cli.json_text import describe_type
 from toolveto_cli.resolution import PACK_PREFIX
+from toolveto_cli.text import fold
 
 __all__ = ["Case", "Earlier", "Suite", "find_suites", "load_suite"]
 
@@ -80,7 +81,7 @@ class Suite:
 
 def find_suites(policy: Policy) -> Iterator[Suite]:
     """Those in the policy, and those in NAME.tests.toml or .json beside it."""
-    yield read_suite(policy)
+    yield _read_suite(policy)
     name = policy.name.removeprefix(PACK_PREFIX)
     path = Path(policy.name if name == policy.name else catalog.packs.load(name))
     for suffix in (".tests.toml", ".tests.json"):
@@ -95,10 +96,10 @@ def load_suite(path: Path) -> Suite:
         raise InputError(
             f"{path}: holds {others[0]}, which would be ignored. Keep only tests here."
         )
-    return read_suite(file)
+    return _read_suite(file)
 
 
-def read_suite(file: Policy) -> Suite:
+def _read_suite(file: Policy) -> Suite:
     """Raises InputError with the fault of every test that has one."""
     cases, faults = [], []
     for number, table in enumerate(thaw(file.document.get("tests", [])), 1):
@@ -115,10 +116,10 @@ def _build(cls: type[T], table: object) -> T:
     if not isinstance(table, Mapping):
         raise ValueError(f"must be a table, not {describe_type(table)}.")
     fields = attrs.fields_dict(typing.cast(type[attrs.AttrsInstance], cls))
-    by_spelling = {name.replace("_", ""): name for name in fields}
+    by_spelling = {fold(name): name for name in fields}
     values = {}
     for key, value in table.items():
-        name = by_spelling.get(key.lower().replace("_", "").replace("-", ""))
+        name = by_spelling.get(fold(key))
         if name is None:
             near = "".join(
                 f"Did you mean {n!r}? " for n in difflib.get_close_matches(key, fields, 1)

@@ -60,7 +60,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
     if junit:
         replace_file(junit, to_junit(outcomes))
     unreached = _unreached(policy, outcomes)
-    has_failed = _report(policy, outcomes, unreached)
+    has_failed = _report(outcomes, unreached)
     click.get_current_context().exit(int(has_failed or (strict and bool(unreached))))
 
 
@@ -86,9 +86,7 @@ def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> lis
     return [r for r in policy.rules if (r.source, r.id) not in reached and not is_packs(r)]
 
 
-def _report(
-    policy: Policy, outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]
-) -> bool:
+def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]) -> bool:
     failed = 0
     for file, of_file in outcomes.items():
         for number, outcome in enumerate(of_file, 1):
