@@ -2,16 +2,19 @@
 
 # ruff: noqa: E402
 
+import itertools
+from typing import Annotated, Any
+
 import pytest
 
 from framework_drivers import LangChain, OpenAIAgents, PydanticAI, need
 from support import guard_of, rule, watch, where
 from toolveto import thaw
-from toolveto_frameworks._arguments import as_the_tool_gets
+from toolveto_frameworks._schema import completed
 
 need("pydantic")
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, SecretStr
 
 in_each_framework = pytest.mark.parametrize("make", [OpenAIAgents, LangChain, PydanticAI])
 
@@ -71,7 +74,7 @@ def test_defaults_in_a_list_are_judged_but_left_for_the_tool_to_fill(make):
 )
 def test_a_value_is_converted_only_where_the_schema_is_clear(schema, seen):
     root = {"properties": {"x": schema}, "anyOf": [{"required": ["x"]}]}
-    assert as_the_tool_gets({"x": "yes"}, root) == {"x": seen}
+    assert completed({"x": "yes"}, root) == {"x": seen}
 
 
 class Mail(BaseModel):
@@ -109,3 +112,88 @@ def test_a_rewrite_leaves_the_other_fields_whole(make):
     loop = make(guard_of(rule("rewrite", set={"tries": 2})), [send_into(got)])
     loop.start([("send", {"mail": MAIL})])
     assert got == [(Mail(**MAIL), 2)]
+
+
+serials = itertools.count()
+
+
+class Payment(BaseModel):
+    account: Annotated[str, AfterValidator(str.lower)]
+    cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)] = 0
+    memo: str = Field("", validation_alias=AliasChoices("memo", "note"))
+    tags: list[str] = Field(default_factory=lambda: ["live"])
+    serial: int = Field(default_factory=lambda: next(serials))
+
+
+def pay_under(make, *rules, **payment):
+    """The loop, the payments that the tool got, the guard's events and the questions put."""
+    got, guard = [], guard_of(*rules)
+
+    def pay(payment: Payment, tries: int = 1) -> str:
+        got.append(payment)
+        return "ok"
+
+    loop, events = make(guard, [pay]), watch(guard)
+    return loop, got, events, loop.start([("pay", {"payment": payment})])
+
+
+@in_each_framework
+@pytest.mark.parametrize(
+    "test",
+    [
+        where("payment.account", "equals", "root"),
+        where("payment.cents", "gt", 100),
+        where("payment.memo", "equals", "x"),
+        where("payment.tags", "equals", "live"),
+    ],
+)
+def test_rules_see_what_validators_aliases_and_factories_make(make, test):
+    denial = rule("denylist", test, reason="No.")
+    loop, got, _, _ = pay_under(make, denial, account="ROOT", cents=2, note="x")
+    assert got == []
+    assert "No." in loop.seen[0]
+
+
+@in_each_framework
+@pytest.mark.parametrize("rules", [[], [rule("rewrite", set={"tries": 2})]])
+def test_the_tool_gets_the_values_that_were_judged(make, rules):
+    _, [payment], events, _ = pay_under(make, *rules, account="A", cents=2)
+    assert payment.model_dump() == events[0].call.args["payment"]
+    assert (payment.cents, "tags" in payment.model_fields_set) == (200, False)
+
+
+@in_each_framework
+def test_an_approval_covers_the_generated_value_that_was_shown(make):
+    loop, got, _, [question] = pay_under(make, rule("ask"), account="A", cents=2)
+    assert loop.resume(True) == []
+    assert [each.model_dump() for each in got] == [question["args"]["payment"]]
+
+
+@in_each_framework
+@pytest.mark.parametrize(("account", "runs"), [("BOB", True), ("ROOT", False)])
+def test_what_a_validator_makes_of_a_rewritten_value_is_checked(make, account, runs):
+    rules = (
+        rule("rewrite", where("payment.account", "equals", "a"), set={"payment.account": account}),
+        rule("denylist", where("payment.account", "equals", "root"), reason="No."),
+    )
+    loop, got, _, _ = pay_under(make, *rules, account="a", note="kept")
+    assert [(each.account, each.memo) for each in got] == [("bob", "kept")] * runs
+    assert runs or "validation changes this call. No." in loop.seen[0]
+
+
+@pytest.mark.parametrize("make", [OpenAIAgents, LangChain])
+def test_an_object_that_a_validator_looks_up_is_judged_by_its_name(make):
+    def cancel(order: Annotated[Any, AfterValidator(lambda _: object())]) -> str:
+        return type(order).__name__
+
+    guard = guard_of(rule("denylist", where("order", "equals", "A7"), reason="No."))
+    loop = make(guard, [cancel])
+    loop.start([("cancel", {"order": "A7"}), ("cancel", {"order": "B1"})])
+    assert ("No." in loop.seen[0], loop.seen[1]) == (True, "object")
+
+
+@in_each_framework
+def test_a_default_in_place_of_a_removed_argument_does_not_cost_the_last_of_a_quota(make):
+    got, guard = [], guard_of(rule("rewrite", remove=["tries"]), rule("quota", max=1))
+    make(guard, [send_into(got)]).start([("send", {"mail": MAIL, "tries": 5})])
+    assert got == [(Mail(**MAIL), 1)]

@@ -1,9 +1,11 @@
 # ruff: noqa: E402
 
+from typing import Annotated
+
 import pytest
 
 from framework_drivers import LangChain, need
-from support import guard_of, rule, watch
+from support import guard_of, rule, watch, where
 from toolveto_frameworks import UngovernedTool
 
 need("langchain")
@@ -13,8 +15,9 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.errors import ParentCommand
 from langgraph.graph import MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, field_validator
 
 from toolveto_frameworks.langchain import Toolveto
 
@@ -142,3 +145,23 @@ def test_a_tool_whose_schema_has_no_properties_runs():
     loop = LangChain(guard_of(), [ping])
     loop.start([("ping", {})])
     assert loop.seen == ["pong"]
+
+
+def test_a_schemas_validators_are_seen_beside_injected_arguments():
+    class Lock(BaseModel):
+        account: str
+        state: Annotated[dict, InjectedState]
+
+        @field_validator("account")
+        @classmethod
+        def fold(cls, account):
+            return account.lower()
+
+    @tool(args_schema=Lock, description="Locks.")
+    def lock(account, state):
+        return f"{account} after {len(state['messages'])}"
+
+    guard = guard_of(rule("denylist", where("account", "equals", "root"), reason="No."))
+    loop = LangChain(guard, [lock])
+    loop.start([("lock", {"account": "ROOT"}), ("lock", {"account": "BOB"})])
+    assert ("No." in loop.seen[0], loop.seen[1]) == (True, "bob after 2")

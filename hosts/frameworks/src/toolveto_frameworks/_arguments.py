@@ -1,90 +1,82 @@
-"""Rules must judge what the tool will get, where a framework validates after the hook."""
+"""Rules must judge what the tool will get, which its validators and defaults have a say in."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
-Schema = Mapping[str, Any]
+from toolveto_frameworks._schema import Schema, completed
 
-# What pydantic takes for a boolean. Rules read numbers in text by themselves.
-_BOOLEANS = {
-    **dict.fromkeys(["1", "1.0", "on", "t", "true", "y", "yes"], True),
-    **dict.fromkeys(["0", "0.0", "off", "f", "false", "n", "no"], False),
-}
-_CONTAINERS: dict[type, str] = {dict: "object", list: "array"}
+Json = dict[str, Any]
+#: Gives what the tool's own validation makes of some arguments, or raises. It changes none.
+Validator = Callable[[Json], Json]
 
 
-def as_the_tool_gets(args: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """The arguments with the schema's defaults, and with "yes" as true, at every depth."""
-    seen: dict[str, Any] = _complete(args, schema, schema)
-    return seen
+class Arguments:
+    """Those of one call. `judged` is given where the framework has validated them already."""
+
+    def __init__(
+        self,
+        given: Json,
+        schema: Schema,
+        validator: Validator | None = None,
+        judged: Json | None = None,
+    ) -> None:
+        #: As the model wrote them.
+        self.given = given
+        self._schema = schema
+        self._validator = validator
+        self.judged = self._read(given) if judged is None else judged
+
+    def to_send(self, admitted: Json) -> tuple[Json, Json]:
+        """What to give the framework so that the tool gets `admitted`, and what it will then get.
+
+        Sending all of `admitted` would apply validators twice, and make defaults look chosen.
+        """
+        plain = completed(self.given, self._schema)
+        as_given = _with_conversions(self.given, plain)
+        if admitted == self.judged == plain:
+            return as_given, admitted
+        # Read again, to find the values that are new each time, such as a generated id.
+        fresh = self._read(as_given)
+        if fresh == admitted:
+            return as_given, admitted
+        sent = _with_changes(as_given, fresh, admitted)
+        return sent, self._read(sent)
+
+    def _read(self, args: Json) -> Json:
+        if self._validator:
+            with contextlib.suppress(Exception):  # The framework will tell the model what is wrong.
+                return self._validator(args)
+        return completed(args, self._schema)
 
 
-def to_send(admitted: dict[str, Any], given: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """The admitted arguments, without the defaults that the tool fills in itself."""
-    sent: dict[str, Any] = _without_defaults(admitted, given, as_the_tool_gets(given, schema))
-    return sent
+def _with_conversions(given: Any, plain: Any) -> Any:
+    """`plain` without its defaults, which the tool fills in itself."""
+    if isinstance(given, dict):
+        return {name: _with_conversions(each, plain[name]) for name, each in given.items()}
+    return list(map(_with_conversions, given, plain)) if isinstance(given, list) else plain
 
 
-def _complete(value: Any, schema: object, root: Schema) -> Any:
-    choices = [each for each in _choices(schema, root) if each.get("type") != "null"]
-    if container := _CONTAINERS.get(type(value)):
-        choices = [each for each in choices if each.get("type") == container]
-    if len(choices) != 1:  # Only the tool can say which member of a union it takes.
-        return value
-    [chosen] = choices
-    if isinstance(value, list):
-        return [_complete(each, chosen.get("items"), root) for each in value]
-    if isinstance(value, dict):
-        properties, rest = chosen.get("properties") or {}, chosen.get("additionalProperties")
-        return _defaults(properties) | {
-            name: _complete(each, properties.get(name, rest), root) for name, each in value.items()
-        }
-    is_boolean = chosen.get("type") == "boolean"
-    return _BOOLEANS.get(str(value).lower(), value) if is_boolean else value
-
-
-def _choices(schema: object, root: Schema, followed: tuple[str, ...] = ()) -> Iterator[Schema]:
-    """The schemas, each of one type, that a value may fit."""
-    if not isinstance(schema, Mapping):
-        return
-    if reference := schema.get("$ref"):
-        if reference not in followed:
-            yield from _choices(_look_up(reference, root), root, (*followed, reference))
-    elif "properties" in schema:
-        yield {**schema, "type": "object"}
-    elif members := schema.get("anyOf") or schema.get("oneOf"):
-        for member in members:
-            yield from _choices(member, root, followed)
-    elif isinstance(kinds := schema.get("type"), list):
-        yield from ({**schema, "type": kind} for kind in kinds)
-    else:
-        yield schema
-
-
-def _look_up(reference: str, root: Schema) -> object:
-    found: object = root if reference.startswith("#") else None
-    for step in reference.split("/")[1:]:
-        found = found.get(step) if isinstance(found, Mapping) else None
-    return found
-
-
-def _defaults(properties: Schema) -> dict[str, Any]:
+def _with_changes(given: Any, fresh: Any, wanted: Any) -> Any:
+    """`given`, which reads as `fresh`, with the parts of `wanted` that differ from that."""
+    if wanted == fresh:
+        return given
+    if are_parallel(given, fresh, wanted):
+        return list(map(_with_changes, given, fresh, wanted))
+    if not all(isinstance(each, dict) for each in (given, fresh, wanted)):
+        return wanted
+    # A key that validation did not keep may be an alias, so what it stood for is spelt out.
+    has_aliases = not given.keys() <= fresh.keys()
     return {
-        name: schema["default"]
-        for name, schema in properties.items()
-        if isinstance(schema, Mapping) and schema.get("default") is not None
+        name: _with_changes(given[name], fresh[name], each)
+        if name in given and name in fresh
+        else each
+        for name, each in wanted.items()
+        if name in given or has_aliases or name not in fresh or fresh[name] != each
     }
 
 
-def _without_defaults(admitted: Any, given: Any, seen: Any) -> Any:
-    if isinstance(admitted, dict) and isinstance(given, dict):
-        return {
-            name: _without_defaults(value, given.get(name), seen.get(name))
-            for name, value in admitted.items()
-            if name in given or name not in seen or seen[name] != value
-        }
-    if isinstance(admitted, list) and isinstance(given, list) and len(admitted) == len(given):
-        return list(map(_without_defaults, admitted, given, seen))
-    return admitted
+def are_parallel(*values: Any) -> bool:
+    return all(isinstance(each, list) and len(each) == len(values[0]) for each in values)

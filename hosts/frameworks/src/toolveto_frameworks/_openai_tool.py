@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import json
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from agents import (
     tool_output_guardrail,
 )
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.function_schema import function_schema
 from agents.mcp import MCPServer, MCPToolCustomDataContext
 from agents.tool import (
     maybe_invoke_function_tool_failure_error_function,
@@ -24,11 +26,12 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from toolveto import Allow, Call, Denied, Deny, Result
-from toolveto_frameworks._arguments import as_the_tool_gets, to_send
+from toolveto import Allow, Call, Denied, Deny, Result, thaw
+from toolveto_frameworks._arguments import Arguments, Json, Validator
 from toolveto_frameworks._content import join_blocks, split_blocks, text_of
 from toolveto_frameworks._gate import Gate
 from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._pydantic_input import validator_of
 
 _CANNOT_PAUSE = Deny(
     "no approval is on record for exactly this call, and the run cannot pause again for it."
@@ -75,12 +78,13 @@ class GovernedTool:
         self._gate = gate
         self._original = original
         self._identity = identity
-        self._schema = original.params_json_schema
         mcp = original._mcp_tool_binding
         self._name = f"{mcp[0]}:{mcp[1]}" if mcp else original.name
         self._aliases = sorted({original.name, original.qualified_name} - {self._name})
         #: Calls that were decided when the SDK asked whether to pause.
         self._decided: dict[str, Passage] = {}
+        #: By call id, so that validators run no more often than they must.
+        self._arguments: dict[str, Arguments] = {}
         self.tool = copy.copy(original)
         self.tool.on_invoke_tool = self._invoke
         self.tool.tool_output_guardrails = [
@@ -99,12 +103,13 @@ class GovernedTool:
     async def _needs_approval(
         self, run: RunContextWrapper[Any], args: dict[str, Any], call_id: str
     ) -> bool:
-        passage = await self._open(args, call_id)
+        arguments = self._read(args, call_id)
+        passage = await self._open(arguments, call_id)
         if passage.is_suspended:
             return False
         own: Any = self._original.needs_approval
         if callable(own):
-            own = own(run, as_the_tool_gets(args, self._schema), call_id)
+            own = own(run, thaw(arguments.judged), call_id)
             own = await own if inspect.isawaitable(own) else own
         if not self._gate.pauses:
             return bool(own)
@@ -119,12 +124,13 @@ class GovernedTool:
         given = _parse(arguments)
         if given is None:
             return _ErrorText("The arguments are not a JSON object, so the tool did not run.")
-        passage = self._decided.pop(ctx.tool_call_id, None) or await self._admit(ctx, given)
+        read = self._read(given, ctx.tool_call_id)
+        passage = self._decided.pop(ctx.tool_call_id, None) or await self._admit(ctx, read)
         output = None
 
         async def run(args: dict[str, Any]) -> Result:
             nonlocal output
-            output = await self._call_original(ctx, to_send(args, given, self._schema))
+            output = await self._call_original(ctx, await passage.to_send(read, args))
             if _has_paused_inner_run(ctx):
                 raise _InnerRunPaused
             return _to_result(output)
@@ -137,8 +143,8 @@ class GovernedTool:
             changed = Result(error=denied.error)
         return output if changed is None else _to_output(changed)
 
-    async def _admit(self, ctx: ToolContext[Any], args: dict[str, Any]) -> Passage:
-        passage = await self._open(args, ctx.tool_call_id)
+    async def _admit(self, ctx: ToolContext[Any], arguments: Arguments) -> Passage:
+        passage = await self._open(arguments, ctx.tool_call_id)
         if not (_has_paused_inner_run(ctx) and await passage.carry_on()):
             is_approved = passage.question and self._status(ctx, passage.call)
             await passage.admit(Allow() if is_approved else None)
@@ -159,10 +165,18 @@ class GovernedTool:
         output = await tool.on_invoke_tool(ctx, json.dumps(args))
         return _ErrorText(text_of(_to_result(output))) if _mcp_call_failed.get() else output
 
-    async def _open(self, given: dict[str, Any], call_id: str) -> Passage:
-        args = as_the_tool_gets(given, self._schema)
-        call = Call(self._name, args, id=call_id, aliases=self._aliases, **self._identity)
-        return await Passage.open(self._gate, call)
+    def _read(self, given: Json, call_id: str) -> Arguments:
+        known, tool = self._arguments.get(call_id), self._original
+        if known is None or known.given != given:
+            known = Arguments(given, tool.params_json_schema, _validator_for(tool))
+            self._arguments[call_id] = known
+        return known
+
+    async def _open(self, arguments: Arguments, call_id: str) -> Passage:
+        call = Call(
+            self._name, arguments.judged, id=call_id, aliases=self._aliases, **self._identity
+        )
+        return await Passage.open(self._gate, call, arguments.given)
 
     def _status(self, run: RunContextWrapper[Any], call: Call) -> bool | None:
         name = self._original.name
@@ -170,6 +184,24 @@ class GovernedTool:
         names = self._original.qualified_name, f"deferred_top_level:{name}"
         answers = (run.is_tool_approved(each, call.id or "") for each in names)
         return next((answer for answer in answers if answer is not None), None)
+
+
+def _validator_for(tool: FunctionTool) -> Validator | None:
+    """None unless `function_tool` made it. Any other tool reads its arguments itself."""
+    function = getattr(tool, "__wrapped__", None)
+    if function is None:
+        return None
+    is_plain = inspect.isroutine(function) or inspect.isclass(function)
+    return _validator_of(function if is_plain else function.__call__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _validator_of(function: Any) -> Validator | None:
+    try:
+        schema = function_schema(function, use_docstring_info=False, strict_json_schema=False)
+    except NameError:  # The SDK also looks for a callable object's types in its class.
+        return None
+    return validator_of(schema.params_pydantic_model)
 
 
 def _parse(arguments: str) -> dict[str, Any] | None:

@@ -8,16 +8,20 @@ from typing import Any, Self
 import attrs
 
 from toolveto import Allow, Call, Decision, Denied, Deny, Result, ToolError, ToolFailed, thaw
+from toolveto_cli.text import DENIAL_PREFIX
+from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
-from toolveto_frameworks._pauses import Pause, Pauses, key_of
+from toolveto_frameworks._pauses import Pause, Pauses, fields_of, key_of
 
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
-# `learn` knows a denial in a message history by these words.
-_DENIED = "Denied by policy: "
 _NOT_KEPT = "the paused call could not be kept in the store."
 _ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
+
+
+class _Altered(ToolFailed):
+    """The tool's validation would turn an admitted call into one that the policy objects to."""
 
 
 class Passage:
@@ -29,7 +33,8 @@ class Passage:
         self._pauses = Pauses(gate.guard, call.session)
         self._pause = pause
         self._decision: Decision | None = None
-        self.call = call
+        #: After a pause, it is the call that the person was shown.
+        self.call = attrs.evolve(call, args=pause.call["args"]) if pause else call
         self.turns = pause.turns if pause else 0
         #: What a person is asked, for as long as the call waits for an answer.
         self.question = pause.question if pause else None
@@ -37,9 +42,9 @@ class Passage:
         self.is_suspended = bool(pause and pause.admission)
 
     @classmethod
-    async def open(cls, gate: Gate, call: Call, place: str = "") -> Self:
+    async def open(cls, gate: Gate, call: Call, given: Json, place: str = "") -> Self:
         """`place` tells equal calls apart, where the framework can."""
-        key = key_of(call, place)
+        key = key_of(call, given, place)
         return cls(gate, call, key, await gate.off_loop(Pauses(gate.guard, call.session).get, key))
 
     @classmethod
@@ -100,6 +105,8 @@ class Passage:
             admission = {name: getattr(decision, name) for name in _ADMISSION_FIELDS}
             await self._keep(admission={"args": decision.call.args, **admission})
             raise
+        except _Altered as altered:
+            raw = Result(error=altered.error)
         except Exception as error:
             raw, failure = Result(error=error), error
         except BaseException:
@@ -107,12 +114,27 @@ class Passage:
             raise
         result: Result = await self._gate.step("finish", decision, raw)
         if result.error and decision.verdict != "allow":
-            raise Denied(attrs.evolve(result.error, message=_DENIED + result.error.message))
+            raise Denied(attrs.evolve(result.error, message=DENIAL_PREFIX + result.error.message))
         if result.error and result.error.code == "permission_denied":
             raise Denied(result.error)
         if failure and result.error:
             raise failure if result.error == raw.error else ToolFailed(result.error)
         return None if _is_untouched(raw, result) else result
+
+    async def to_send(self, arguments: Arguments, admitted: Json) -> Json:
+        """For the tool in `run`. What its validation would still change is put to the policy."""
+        sent, got = arguments.to_send(admitted)
+        if got == admitted:
+            return sent
+        assert self._decision is not None
+        again: Decision = await self._gate.step("check", attrs.evolve(self.call, args=got))
+        if again.call.args == admitted:  # The difference is in what the policy itself rewrites.
+            return sent
+        approved = {ask.rule for ask in self._decision.asks}
+        if again.verdict == "deny" or not approved.issuperset(ask.rule for ask in again.asks):
+            message = f"{DENIAL_PREFIX}The tool's validation changes this call. {again.message}"
+            raise _Altered(ToolError("permission_denied", message, details={"rule": again.rule}))
+        return sent
 
     def _question_for(self, decision: Decision) -> dict[str, Any]:
         call = decision.call
@@ -125,7 +147,7 @@ class Passage:
         }
 
     async def _keep(self, timeout: float = 0, **state: Any) -> bool:
-        self._pause = Pause(dict(vars(self.call)), turns=self.turns, **state)
+        self._pause = Pause(fields_of(self.call), turns=self.turns, **state)
         return await self._gate.off_loop(self._pauses.put, self._key, self._pause, timeout)
 
     async def _take(self) -> Pause | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import attrs
@@ -16,6 +16,19 @@ T = TypeVar("T")
 
 _NAME = "framework-pauses"
 _VERSION = 1
+# Spelt out, so that a new field of Call changes no stored key.
+_CALL_FIELDS = (
+    "tool",
+    "args",
+    "session",
+    "user",
+    "agent",
+    "id",
+    "cwd",
+    "root",
+    "context",
+    "aliases",
+)
 _DEFAULT_TIMEOUT_SECONDS = 24 * 3600.0
 
 _log = logging.getLogger("toolveto.frameworks")
@@ -25,7 +38,7 @@ _log = logging.getLogger("toolveto.frameworks")
 class Pause:
     """A call that waits either for an answer or, once admitted, for its own tool to go on."""
 
-    #: The fields of the Call, as the framework gave it.
+    #: The fields of the Call, as it was first judged.
     call: dict[str, Any]
     #: What a person is shown, with the guard's `request_id`.
     question: dict[str, Any] | None = None
@@ -35,9 +48,16 @@ class Pause:
     turns: int = 0
 
 
-def key_of(call: Call, place: str) -> str:
-    """Call ids are reused, so the key covers the whole call."""
-    text = json.dumps([place, vars(call)], sort_keys=True, default=repr)
+def fields_of(call: Call) -> dict[str, Any]:
+    return {name: getattr(call, name) for name in _CALL_FIELDS}
+
+
+def key_of(call: Call, given: Mapping[str, Any], place: str) -> str:
+    """Call ids are reused, so the key covers the whole call.
+
+    It has the arguments as the model gave them, since validation may add a new value each time.
+    """
+    text = json.dumps([place, fields_of(call) | {"args": given}], sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

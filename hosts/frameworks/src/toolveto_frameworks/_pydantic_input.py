@@ -3,17 +3,56 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    RootModel,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
+
+from toolveto import thaw
+from toolveto_frameworks._arguments import Json, Validator, are_parallel
+
+# Stands for an object that JSON cannot hold, and so rules could not read.
+_UNREADABLE = "\0unreadable"
 
 
-def as_input(value: Any) -> Any:
+def as_input(value: Any, fallback: Callable[[Any], str] = str) -> Any:
     """Pydantic's own dump is for output: it renames fields, leaves some out and stars secrets."""
-    return to_jsonable_python(_unwrap(value), fallback=str)
+    return to_jsonable_python(_unwrap(value), fallback=fallback)
+
+
+def validator_of(model: type[BaseModel]) -> Validator:
+    def validate(args: Json) -> Json:
+        try:
+            parsed = model.model_validate(thaw(args))
+        except ValidationError:  # A strict date or tuple is taken only from JSON.
+            parsed = model.model_validate_json(to_json(args))
+        fields: Json = _readable(as_input(parsed, lambda _: _UNREADABLE), args)
+        return fields
+
+    return validate
+
+
+def _readable(validated: Any, given: Any) -> Any:
+    """Without the nulls that nobody gave, and with the model's own word for any object."""
+    if isinstance(validated, dict):
+        table = given if isinstance(given, dict) else {}
+        fields = {name: _readable(each, table.get(name)) for name, each in validated.items()}
+        return {name: each for name, each in fields.items() if each is not None or name in table}
+    if isinstance(validated, list):
+        if are_parallel(validated, given):
+            return list(map(_readable, validated, given))
+        return given if _UNREADABLE in validated else [_readable(each, None) for each in validated]
+    return given if validated == _UNREADABLE else validated
 
 
 def _unwrap(value: Any) -> Any:
@@ -28,7 +67,9 @@ def _unwrap(value: Any) -> Any:
         return _fields(value, {name: getattr(value, name) for name in names})
     if isinstance(value, Mapping):
         return {key: _unwrap(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple, set, frozenset)):
+    if isinstance(value, (set, frozenset)):  # In one order, so that two readings can be compared.
+        return sorted(map(_unwrap, value), key=repr)
+    if isinstance(value, (list, tuple)):
         return [_unwrap(each) for each in value]
     return value
 

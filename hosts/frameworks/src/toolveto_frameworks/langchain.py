@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Unpack
@@ -10,15 +11,17 @@ from typing import Any, Unpack
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest, hook_config
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
-from langchain_core.utils.pydantic import model_json_schema
+from langchain_core.utils.pydantic import get_fields, model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, create_model
 
 from toolveto import Allow, Call, Denied, Deny, Guard, Result
-from toolveto_frameworks._arguments import as_the_tool_gets, to_send
+from toolveto_frameworks._arguments import Arguments, Json, Validator
 from toolveto_frameworks._content import join_blocks, split_blocks, text_of
 from toolveto_frameworks._gate import Gate, Options, complete, field_of
 from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._pydantic_input import validator_of
 
 __all__ = ["Toolveto"]
 
@@ -64,20 +67,16 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
 
 async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> Any:
     asked, place = request.tool_call, request.runtime.execution_info
-    schema = _schema_of(request.tool)
-    call = Call(
-        asked["name"],
-        as_the_tool_gets(asked["args"], schema),
-        id=asked["id"],
-        **_identity(gate, request.state, request.runtime),
-    )
-    passage = await Passage.open(gate, call, place.task_id if place else "")
+    arguments = _arguments_for(request.tool, asked["args"])
+    identity = _identity(gate, request.state, request.runtime)
+    call = Call(asked["name"], arguments.judged, id=asked["id"], **identity)
+    passage = await Passage.open(gate, call, arguments.given, place.task_id if place else "")
     await _admit(passage)
     output, is_for_parent = None, False
 
     async def tool(args: dict[str, Any]) -> Result:
         nonlocal output, is_for_parent
-        sent = to_send(args, asked["args"], schema)
+        sent = await passage.to_send(arguments, args)
         try:
             output = await handler(request.override(tool_call={**asked, "args": sent}))
         except ParentCommand as raised:  # It is a result, on its way to an outer graph.
@@ -95,9 +94,23 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
     return output
 
 
-def _schema_of(tool: BaseTool | None) -> dict[str, Any]:
-    schema = tool.tool_call_schema if tool else {}
-    return schema if isinstance(schema, dict) else model_json_schema(schema)
+def _arguments_for(tool: BaseTool | None, given: Json) -> Arguments:
+    offered = tool.tool_call_schema if tool else {}
+    if isinstance(offered, dict):
+        return Arguments(given, offered)
+    whole, validator = tool and tool.args_schema, None
+    if isinstance(whole, type) and issubclass(whole, BaseModel):
+        validator = _validator_of(whole, frozenset(get_fields(offered)))
+    return Arguments(given, model_json_schema(offered), validator)
+
+
+@functools.lru_cache(maxsize=1024)
+def _validator_of(whole: type[BaseModel], offered: frozenset[str]) -> Validator:
+    """The model that is offered has no validators, and the whole one wants injected values."""
+    injected: dict[str, Any] = dict.fromkeys(whole.model_fields.keys() - offered, (Any, None))
+    return validator_of(
+        create_model(whole.__name__, __base__=whole, **injected) if injected else whole
+    )
 
 
 async def _admit(passage: Passage) -> None:

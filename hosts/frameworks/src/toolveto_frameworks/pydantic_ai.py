@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+from contextvars import ContextVar
 from typing import Any, Unpack
 
 from pydantic import ValidationError
@@ -18,6 +19,7 @@ from pydantic_ai import (
     ModelRequestNode,
     ModelRetry,
     RunContext,
+    ToolCallPart,
     ToolFailed,
     ToolReturn,
     ToolReturnPart,
@@ -31,11 +33,14 @@ from pydantic_core import to_json
 from pydantic_graph import End
 
 from toolveto import Allow, Call, Denied, Deny, Guard, Result, ToolError, record_fields
+from toolveto_frameworks._arguments import Arguments
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
 from toolveto_frameworks._pydantic_input import as_input
 
 __all__ = ["Toolveto"]
+
+_asked = ContextVar[ToolCallPart | None]("asked", default=None)
 
 
 class Toolveto(AbstractCapability[Any]):
@@ -54,6 +59,16 @@ class Toolveto(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is inside all the tool hooks, so none of them can change a judged call.
         return _GovernedToolset(toolset, self._gate)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        # A toolset is told only the validated arguments.
+        token = _asked.set(call)
+        try:
+            return await handler(args)
+        finally:
+            _asked.reset(token)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -104,7 +119,8 @@ class _GovernedToolset(WrapperToolset[Any]):
         owner = tool.tool_def.toolset_id
         aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
         call = Call(name, judged, id=ctx.tool_call_id, aliases=aliases, **_identity(self.gate, ctx))
-        passage = await Passage.open(self.gate, call)
+        given = judged if (written := _as_written(name, ctx)) is None else written
+        passage = await Passage.open(self.gate, call, given)
         if not (ctx.tool_call_approved and await passage.carry_on()):
             is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
             await passage.admit(Allow() if is_answer else None)
@@ -112,10 +128,15 @@ class _GovernedToolset(WrapperToolset[Any]):
             raise ApprovalRequired(passage.question)
         output: Any = None
 
+        def read(args: dict[str, Any]) -> dict[str, Any]:
+            return _as_json(_validate(args, ctx, tool), ctx, tool)
+
         async def run(args: dict[str, Any]) -> Result:
             nonlocal output
-            is_rewritten = to_json(args) != to_json(judged)
-            validated = _validate(args, ctx, tool) if is_rewritten else tool_args
+            validated = tool_args
+            if to_json(args) != to_json(judged):
+                arguments = Arguments(given, {}, read, judged)
+                validated = _validate(await passage.to_send(arguments, args), ctx, tool)
             try:
                 output = await self.wrapped.call_tool(name, validated, ctx, tool)
             except (ModelRetry, ToolFailed) as error:
@@ -174,6 +195,13 @@ def _latest_returns(request: ModelRequestContext) -> dict[tuple[str, str | None]
 def _identity(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
     agent = ctx.agent.name if ctx.agent else None
     return gate.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
+
+
+def _as_written(name: str, ctx: RunContext[Any]) -> dict[str, Any] | None:
+    asked = _asked.get()
+    if asked and (asked.tool_name, asked.tool_call_id) == (name, ctx.tool_call_id):
+        return asked.args_as_dict()
+    return None
 
 
 def _as_json(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
