@@ -750,3 +750,24 @@ def test_everyday_queries_are_reads(dialect, sql):
 )
 def test_their_lookalikes_are_not(dialect, sql):
     assert class_of(sql, dialect) == "opaque"
+
+
+@pytest.mark.parametrize(
+    ("rest", "value", "op", "found"),
+    [
+        ("", "drop", "sql", False),
+        (", ((SELECT a FROM pay), 'c'), (4, 'd')", "pay", "sql_table", True),
+        (", (tidy(1), 'c'), (4, 'd')", "drop", "sql", "opaque"),
+        (" ON CONFLICT (a) DO UPDATE SET a = 1", "update", "sql", True),
+        (" DROP TABLE u", "drop", "sql", "opaque"),
+    ],
+)
+def test_rows_of_literals_hide_nothing_after_them(rest, value, op, found):
+    sql = f"INSERT INTO t VALUES (1, 'a'), (-2, NULL), (3.5, 'b'){rest}"
+    assert finds(value, sql, op=op) == found
+
+
+def test_a_delete_of_many_aliases_names_only_their_table():
+    names = [f"a{number}" for number in range(2000)]
+    sql = f"DELETE {', '.join(names)} FROM {', '.join(f't {name}' for name in names)}"
+    assert permits("t", sql, "mysql", op="sql_table")

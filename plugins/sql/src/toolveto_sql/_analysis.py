@@ -13,6 +13,7 @@ from toolveto_sql._locking import read_locks
 from toolveto_sql._mentions import find_described, find_mentions
 from toolveto_sql._parsing import MAX_DEPTH, Tree, is_too_deep, parse
 from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
+from toolveto_sql._rows import without_plain_rows
 from toolveto_sql._statement import Statement
 from toolveto_sql._tables import find_tables
 from toolveto_sql._vocabulary import words
@@ -183,6 +184,8 @@ def _locking_request(tokens: Sequence[Token], dialect: Dialect) -> Statement:
 
 
 def _query_or_change(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
+    if verb in ("insert", "replace"):
+        tokens = without_plain_rows(tokens)
     keys = {token.key for token in tokens}
     writes = verb != "select" or _has_writing_clause(tokens, dialect)
     implied = {"insert", "delete"} if verb == "replace" else set()
@@ -222,7 +225,10 @@ def _only_reads(node: exp.Expr) -> bool:
 
 def _has_writing_clause(tokens: Sequence[Token], dialect: Dialect) -> bool:
     """Whether a query stores its rows, takes a lock, sets a variable or advances a sequence."""
+    hints = words("tsql", "locking_hints") if dialect.name in ("tsql", "") else ()
     for position, token in enumerate(tokens):
+        if token.kind == "number" or token.key in (",", "(", ")"):
+            continue
         before, after = key_at(tokens, position - 1), key_at(tokens, position + 1)
         match token.key:
             case "into" if before == ":" and dialect.name == "snowflake":  # A key in a JSON path.
@@ -243,7 +249,7 @@ def _has_writing_clause(tokens: Sequence[Token], dialect: Dialect) -> bool:
                 return True
         if before == "." and token.text.lower() == "nextval" and dialect.name != "postgres":
             return True
-        if dialect.name in ("tsql", "") and token.key in words("tsql", "locking_hints"):
+        if token.key in hints:
             return True
     return False
 

@@ -43,6 +43,7 @@ class _Scope(NamedTuple):
 def find_tables(root: exp.Expr, dialect: Dialect) -> Iterator[Name | None]:
     """Each table, without CTEs. None stands for one that has no plain name."""
     implicit = dict(_implicit_joins(root)) if dialect.name in _JOIN_BY_QUALIFIER else {}
+    aliases: set[int] = set()
     pending = [(root, _Scope({}, 0, None))]
     while pending:
         node, scope = pending.pop()
@@ -55,7 +56,11 @@ def find_tables(root: exp.Expr, dialect: Dialect) -> Iterator[Name | None]:
                 pending.append((cte, _Scope(order, number + bool(sees_itself), scope)))
             scope = _Scope(order, len(ctes.expressions), scope)
         pending += [(child, scope) for child in node.iter_expressions() if child is not ctes]
-        if parts := _reference(node, dialect) or implicit.get(id(node), ()):
+        if isinstance(node, (exp.Update, exp.Delete)):
+            aliases.update(map(id, _targets_by_alias(node, dialect)))
+        if id(node) in aliases:
+            continue
+        if parts := _reference(node) or implicit.get(id(node), ()):
             is_target = isinstance(node.parent, exp.Returning) and node.arg_key == "into"
             is_target |= isinstance(node.parent, _HAVE_TARGETS) and node.arg_key in (
                 "this",
@@ -78,7 +83,7 @@ def _plain_name(part: exp.Expr) -> str:
     return prefix + original(part.name).lower().rstrip(" ")
 
 
-def _reference(node: exp.Expr, dialect: Dialect) -> Sequence[exp.Expr]:
+def _reference(node: exp.Expr) -> Sequence[exp.Expr]:
     """The parts of the table's name, if the node names one."""
     if isinstance(node, exp.TableFromRows):
         return () if _is_function(node.this) else (node,)
@@ -93,9 +98,7 @@ def _reference(node: exp.Expr, dialect: Dialect) -> Sequence[exp.Expr]:
         return _odd_source(node)
     if not isinstance(node, exp.Table) or isinstance(node.parent, exp.Lock):
         return ()
-    if _is_function(node.this) or _is_alias_of_a_source(node, dialect):
-        return ()
-    return node.parts
+    return () if _is_function(node.this) else node.parts
 
 
 def _odd_source(node: exp.Expr) -> Sequence[exp.Expr]:
@@ -124,16 +127,17 @@ def _described_by_pragma(node: exp.Expr, dialect: Dialect) -> Iterator[Name | No
 
 def _implicit_joins(root: exp.Expr) -> Iterator[tuple[int, Sequence[exp.Expr]]]:
     """By a column's id, its qualifier if FROM lacks it. Teradata joins such a table unasked."""
-    pending: list[tuple[exp.Expr, frozenset[str]]] = [(root, frozenset())]
+    # The names of each enclosing statement's sources.
+    pending: list[tuple[exp.Expr, tuple[set[str], ...]]] = [(root, ())]
     while pending:
         node, visible = pending.pop()
         is_derived = isinstance(node.parent, (*_HOLD_A_SOURCE, exp.CTE)) and node.arg_key == "this"
         if is_derived and isinstance(node.unnest(), (exp.Select, exp.SetOperation)):
-            visible = frozenset()
+            visible = ()
         if isinstance(node, (exp.Select, exp.Update, exp.Delete, exp.Merge)):
-            visible |= {source.alias_or_name.lower() for source in _sources(node)}
+            visible += ({source.alias_or_name.lower() for source in _sources(node)},)
         if isinstance(node, exp.Column) and node.table:
-            is_in_from = not node.db and node.table.lower() in visible
+            is_in_from = not node.db and any(node.table.lower() in names for names in visible)
             if not is_in_from:
                 yield (
                     id(node),
@@ -165,20 +169,19 @@ def _is_function(node: exp.Expr | None) -> bool:
     return isinstance(node, exp.Func) and not isinstance(node, exp.DynamicIdentifier)
 
 
-def _is_alias_of_a_source(table: exp.Table, dialect: Dialect) -> bool:
-    """Whether it is the `o` of `DELETE o FROM orders o` or `UPDATE o … FROM orders o`."""
-    change = table.parent
+def _targets_by_alias(change: exp.Update | exp.Delete, dialect: Dialect) -> Iterator[exp.Table]:
+    """The first `o` of `DELETE o FROM orders o` or `UPDATE o … FROM orders o`."""
     if isinstance(change, exp.Update):
-        may_be = table.arg_key == "this" and dialect.name in _UPDATE_BY_ALIAS
+        targets = [change.this] if dialect.name in _UPDATE_BY_ALIAS else []
     else:
-        may_be = table.arg_key == "tables" and isinstance(change, exp.Delete)
-    if not (change and may_be) or table.db or table.alias:
-        return False
-    # A temporary table's # is not part of the name that sqlglot gives.
-    is_plain = isinstance(table.this, exp.Identifier) and not _plain_name(table.this).startswith(
-        "#"
-    )
-    return is_plain and any(source.alias == table.name for source in _sources(change))
+        targets = change.args.get("tables") or []
+    aliases = {source.alias for source in _sources(change)}
+    for table in targets:
+        is_bare = isinstance(table, exp.Table) and not (table.db or table.alias)
+        # A temporary table's # is not part of the name that sqlglot gives.
+        is_plain = is_bare and isinstance(table.this, exp.Identifier)
+        if is_plain and table.name in aliases and not _plain_name(table.this).startswith("#"):
+            yield table
 
 
 def _spelling(name: exp.Expr, dialect: Dialect) -> str:
