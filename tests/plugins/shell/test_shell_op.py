@@ -298,6 +298,7 @@ def test_allowing_covers(value, command):
         ("find", "find . -delete"),
         ("find", r"find . -exec other {} \;"),
         ("sort", "sort -o file a"),
+        ("sort", "sort -t= -o file a"),
         ("uniq", "uniq a b"),
         ("sed", "sed -i s/a/b/ file"),
         ("sed", "sed -n '1e other' file"),

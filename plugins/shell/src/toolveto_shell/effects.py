@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from toolveto_shell import folders
 from toolveto_shell.bash.reader import Simple
-from toolveto_shell.bash.words import FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell.bash.words import FED, FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
 from toolveto_shell.command import Command, Line
 from toolveto_shell.folders import Folders, Whereabouts
 from toolveto_shell.invocation import Invocation
@@ -116,7 +116,7 @@ class Effects:
         if not invocation.arguments or invocation.has(invocation.facts.unless_flags):
             return False
         last = invocation.arguments[-1].word.text
-        if len(texts) > 1 or _LOOKS_LIKE_A_FILE.search(last[-4096:]):
+        if len(texts) > 1 or FED in last or _LOOKS_LIKE_A_FILE.search(last[-4096:]):
             return True
         return any(map(os.path.lexists, self._paths(places, last)))
 

@@ -86,8 +86,8 @@ class _Anchored:
 
     expires: float
     root: tuple[str, ...]
-    #: Each glob, the last first, with its anchor as written and as resolved.
-    globs: list[tuple[_Glob, tuple[str, ...]]]
+    #: Each glob, the last first, with its anchor as written and as resolved, and in lower case.
+    globs: list[tuple[_Glob, tuple[str, ...], tuple[str, ...]]]
     #: A path can match only if it starts with one of these or has one of those, in lower case.
     starts: tuple[str, ...]
     clues: re.Pattern[str] | None
@@ -130,9 +130,10 @@ class Globs:
 
         files = [portable(str(file)) for file in self._files]
         own = [(_OWN_FILE, spellings(file + end)) for file in files for end in _COMPANIONS]
-        globs = own + [(g, spellings(g.anchor) if g.anchor else ()) for g in self._globs[::-1]]
-        wanted = [(each, anchors) for each, anchors in globs if not each.negated]
-        starts = tuple(fold_case(anchor) for _, anchors in wanted for anchor in anchors)
+        given = [(g, spellings(g.anchor) if g.anchor else ()) for g in self._globs[::-1]]
+        globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in own + given]
+        wanted = [(each, folded) for each, _, folded in globs if not each.negated]
+        starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
         clues = [re.escape(each.clue) for each, anchors in wanted if not anchors]
         expires = time.monotonic() + _ANCHOR_SECONDS
         return _Anchored(
@@ -153,8 +154,8 @@ def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
 
 def _match(globs: _Anchored, path: str, permitting: bool) -> bool:
     folded = fold_case(path)
-    for glob, anchors in globs.globs:
-        if glob.clue not in folded:
+    for glob, anchors, starts in globs.globs:
+        if glob.clue not in folded or (starts and not folded.startswith(starts)):
             continue
         if glob.rooted and permitting != glob.negated:
             anchors = globs.root

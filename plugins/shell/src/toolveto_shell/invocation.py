@@ -98,7 +98,9 @@ class _Parser:
             elif has_options and len(text) > 1 and text[0] in flag_marks:
                 first = len(call.given)
                 self._flag(word)
-                if after or text.endswith(_TURNED_OFF):
+                # npm also takes a switch's value from the next word.
+                is_denied = self._at < len(words) and words[self._at].text == "false"
+                if after or is_denied or text.endswith(_TURNED_OFF):
                     call.doubtful.update(*(names for names, _ in call.given[first:]))
             elif call.facts.runs in ("command", "script") and self._starts_command(word):
                 call.runs.append(words[self._at - 1 :])
@@ -167,7 +169,8 @@ class _Parser:
             for at in range(1, len(text)):
                 flags = self._look_up(f"-{text[at]}")
                 takes_rest = (flags and flags[0].role) or text[at + 1 : at + 2] == "="
-                rest = text[at + 1 :].removeprefix("=") if takes_rest else ""
+                rest = text[at + 1 :] if takes_rest else ""
+                rest = rest.removeprefix("=") or rest  # In `cut -d=`, the sign is the value.
                 self._add(f"-{text[at]}", Word(rest, word.splits) if rest else None)
                 if takes_rest:
                     break

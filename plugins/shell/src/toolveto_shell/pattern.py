@@ -79,15 +79,14 @@ class Wanted:
         """For restricting: whether the command does at least this."""
         if not self.is_program(call):
             return False
-        answer = self._has_operands(call)
+        has_flags = all(map(call.flags.intersection, self.flags))
+        answer = (has_flags or call.open_flags) and self._has_operands(call)
         if answer is False:
             return False
         for names, glob in self.values:
             given = [_fits(word, glob) for flag, word in call.values if flag.names == names]
             answer = _both(answer, _any(given) or (call.open_flags and _COMPUTED_FLAGS))
-        if not all(map(call.flags.intersection, self.flags)):
-            return _both(answer, call.open_flags and _COMPUTED_FLAGS)
-        return answer
+        return answer if has_flags else _both(answer, _COMPUTED_FLAGS)
 
     def _has_operands(self, call: Invocation) -> Answer:
         """Whether the call has these operands in this order, with any subcommands first."""
@@ -171,6 +170,8 @@ class Pattern:
         return self.chain[-1].name
 
     def found_in(self, command: Command) -> Answer:
+        if self.upstream and not command.upstream:
+            return False
         answer: Answer = True
         calls = iter(command.chain)
         for wanted in self.chain:

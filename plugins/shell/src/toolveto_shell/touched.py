@@ -31,6 +31,7 @@ _NAMING_FLAGS = ("--env-file", "--exclude", "--ignore")
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://")
 # A file inside another word: `if=FILE`, `@FILE`, `host:FILE`, `FILE:/mount`.
 _INNER_PATH = re.compile(r"[=@:,<]")
+_WILDCARDS = re.compile(r"(?<=/)\*+$|^\*+$|(?<=[^/])\*+")
 
 
 @attrs.define
@@ -100,7 +101,8 @@ def _destinations(
     targets = [value for flag, value in call.values if "--target-directory" in flag.names]
     if not targets and len(words) > 1:
         targets = [words.pop()]
-        if not (targets[0].text.endswith("/") or _is_folder(targets[0], command)):
+        is_folder = targets[0].text.endswith("/") or _is_folder(targets[0], command)
+        if not is_folder or "--no-target-directory" in call.flags:
             yield targets[0], access
             return
     for target, source in itertools.product(targets[-1:], words):
@@ -146,7 +148,9 @@ def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, C
         if is_settled:
             return
     yield text, word.glob, "sure"
-    if word.glob and (stem := re.sub(r"(?<=/)\*+$|^\*+$|(?<=[^/])\*+", "", text)) != text:
+    # A program may expand a quoted pattern itself, as in `grep --include='.env*'`.
+    is_pattern = word.glob or (text.endswith("*") and not text.endswith("/*") and text != "*")
+    if is_pattern and (stem := _WILDCARDS.sub("", text)) != text:
         # `.env*` takes in `.env`, and `/*` is as good as `/`, whatever is there just now.
         yield stem or ".", None, "guess"
     if " " not in text and _INNER_PATH.search(text):

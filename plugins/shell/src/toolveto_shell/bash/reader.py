@@ -143,7 +143,9 @@ class _Reader(Lexer):
             raise Unreadable("its parentheses do not pair up")
         if self._heredocs:
             raise Unreadable("a here-document has no body")
-        if len(outline) > _MAX_OUTLINE or not outline.is_valid():
+        if len(outline) > _MAX_OUTLINE:
+            self._events.append(Opaque("it has too many compound commands", source))
+        elif not outline.is_valid():
             self._events.append(Opaque("it does not parse", source))
         self.at += closer
 
