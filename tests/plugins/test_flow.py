@@ -1,3 +1,6 @@
+import re
+import tomllib
+
 import pytest
 
 from support import ROOT, guard_of, refusal, rule, verdict, where
@@ -108,6 +111,22 @@ def test_tests_must_pass_after_the_last_edit(steps, may_stop):
         run(guard, "edit" if step == "edit" else "bash", result, command=step)
     decision = guard.stop(session="s")
     assert (decision.verdict == "allow", "pytest" not in decision.reason) == (may_stop, may_stop)
+
+
+@pytest.mark.parametrize(
+    ("command", "may_stop"),
+    [
+        *((each, True) for each in ["cd a; pytest -q 2>&1", "pytest && ls", "pytest\n"]),
+        *((each, False) for each in ["pytest || true", "pytest 2>&1 | tail", "pytest; ls"]),
+        *((each, False) for each in ["pytest &", "pytest\nls"]),
+    ],
+)
+def test_the_documented_stop_gate_leaves_out_a_run_whose_status_is_lost(command, may_stop):
+    page = (ROOT / "docs" / "flow.md").read_text("utf-8")
+    guard = Guard.from_dict(tomllib.loads(re.findall(r"(?s)```toml\n(.*?)```", page)[-1]))
+    run(guard, "edit")
+    run(guard, "bash", command=command)
+    assert (guard.stop(session="s").verdict == "allow") == may_stop
 
 
 def test_without_since_the_need_must_be_met_once_and_its_result_must_qualify():
