@@ -180,6 +180,23 @@ def test_a_rule_for_a_portable_name_permits_no_servers_tool(lab, default):
         ]
 
 
+def test_a_tool_cannot_take_the_name_of_another_servers(lab):
+    lab.policy(rule("allowlist", scope="docs:*"), default="deny")
+    wire = lab.inline()
+    listing = {"reply": {"result": {"tools": [{"name": "docs:search"}]}}}
+    assert wire.ask("tools/list", listing)["result"]["tools"] == []
+    assert wire.call("docs:search")["isError"]
+    assert lab.received() == []
+
+
+def test_a_server_inherits_none_of_toolvetos_tokens_and_keys(lab, monkeypatch):
+    names = ["TOOLVETO_TOKEN", "TOOLVETO_AUDIT_KEY", "TOOLVETO_POLICY", "SERVERS_OWN_TOKEN"]
+    for name in names:
+        monkeypatch.setenv(name, "set")
+    inherited = lab.inline().ask("ping")["result"]["variables"]
+    assert [name in inherited for name in names] == [False, False, True, True]
+
+
 def test_a_rule_for_a_portable_name_still_restricts(lab):
     lab.policy(rule("quota", scope="bash", max=1), include=["toolveto:coding-agent"])
     wire = lab.inline()

@@ -26,6 +26,7 @@ def returning(**result):
 def shapes(words):
     return [
         {"content": [text(words)]},
+        {"content": [text("a\nb"), text(words)], "isError": False, "resultType": "complete"},
         {"content": [text("a\nb"), IMAGE, embedded(words), text("")], "future": [1]},
         {"content": [text(words)], "isError": True},
         {"content": [text(words)], "isError": True, "structuredContent": {"why": words}},
@@ -42,6 +43,17 @@ def test_a_result_that_no_rule_changes_arrives_as_it_was(lab):
     wire = lab.inline()
     for result in [*shapes("harmless \ud800"), {"content": []}, {"content": [IMAGE]}]:
         assert wire.call("echo", script=returning(**result)) == result
+
+
+def test_only_a_result_with_nothing_but_data_goes_without_an_envelope(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    events = watch(lab.guard)
+    wire.call("echo", script=returning(content=[text("a")], isError=False))
+    assert events[-1].result.metadata == {}
+    for more in ({"content": [{**text("a"), "b": secret}]}, {"resultType": secret}, {"b": secret}):
+        seen = json.dumps(wire.call("echo", script=returning(**{"content": [text("a")], **more})))
+        assert ("REDACTED" in seen, secret in seen) == (True, False)
 
 
 def test_a_secret_is_redacted_in_place_wherever_it_is(lab, secret):

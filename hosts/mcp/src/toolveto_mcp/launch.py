@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
+from toolveto_cli.resolution import POLICY_VARIABLE
 from toolveto_mcp.ends import Upstream
 from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.protocol.headers import is_header_name, is_header_value
@@ -37,8 +38,9 @@ _SHORTEST_TOKEN = 16
 
 
 def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
-    # With toolveto's own tokens, a server could approve its calls or pose as a client.
-    environment = {k: v for k, v in os.environ.items() if k not in ("TOOLVETO_TOKEN", hidden)}
+    # With toolveto's own tokens and keys, a server could approve its calls or forge the log.
+    own = {name for name in os.environ if name.startswith("TOOLVETO_")} - {POLICY_VARIABLE}
+    environment = {k: v for k, v in os.environ.items() if k not in own and k != hidden}
     return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
 
 

@@ -18,7 +18,7 @@ from toolveto_mcp.protocol.tools import Tool, definitions_in
 
 Send = Callable[[Message], None]
 
-_PASSED_HEADERS = (headers.NAME_HEADER, "traceparent", "tracestate", "baggage")
+_TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 _LAST_RESULTS_SECONDS = 5.0
 _JUDGING_SECONDS = 0.25
 
@@ -179,7 +179,9 @@ class Relay:
         self, exchange: Exchange, message: Message, extra: Mapping[str, str]
     ) -> Message:
         given = exchange.headers or {}
-        passed = {name: given[name] for name in _PASSED_HEADERS if name in given}
+        # Only a stateless request's name has been checked against its body.
+        routing = (headers.NAME_HEADER,) if given and messages.is_stateless(message) else ()
+        passed = {name: given[name] for name in (*routing, *_TRACE_HEADERS) if name in given}
         related = functools.partial(self._from_server, exchange.send, exchange.caller)
         exchange.is_forwarded = True
         return await self._upstream.request(message, {**passed, **extra}, related)

@@ -34,7 +34,7 @@ class Governor:
         name, wait = f"{self.server}:{tool}", not elicits
         if tool in portable.TOOLS and not self.guard.advertisable(name, wait=wait):
             return False
-        return self.guard.advertisable(name, aliases=(tool,), wait=wait)
+        return self.guard.advertisable(name, aliases=_aliases(tool), wait=wait)
 
     async def admit(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Decision:
         call = self._call_for(exchange, tool)
@@ -66,5 +66,10 @@ class Governor:
             id=str(exchange.request["id"]),
             cwd=self.folder,
             context={"server": self.server, "annotations": tool.annotations, **trace},
-            aliases=(tool.name,),
+            aliases=_aliases(tool.name),
         )
+
+
+def _aliases(tool: str) -> tuple[str, ...]:
+    """With a colon in it, the bare name could pass for another server's tool."""
+    return () if ":" in tool else (tool,)

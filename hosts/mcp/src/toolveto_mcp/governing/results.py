@@ -22,6 +22,8 @@ _STRUCTURED = "structuredContent"
 _ITEMS = {CALL: "content", READ: "contents", PROMPT: "messages"}
 # A client rejects a result without these.
 _FRAME = ("resultType", "ttlMs", "cacheScope")
+# With text blocks and structured content, these are all that most results have.
+_PLAIN = (("isError", False), ("resultType", "complete"))
 _MISFIT = (
     "The tool ran, but the policy changed its result, which no longer fits the tool's output "
     "schema. The changed result follows."
@@ -53,6 +55,8 @@ class Returned:
     tool: Tool
     _texts: list[str] = attrs.field(init=False)
     _view: _View | None = attrs.field(init=False)
+    #: It holds nothing but its data, so there is no envelope for rules and masks to scan.
+    _is_bare: bool = attrs.field(init=False)
 
     @_texts.default
     def _find_texts(self) -> list[str]:
@@ -61,6 +65,15 @@ class Returned:
     @_view.default
     def _find_view(self) -> _View | None:
         return None if self._structured is None else _view_of(self._texts, self._structured)
+
+    @_is_bare.default
+    def _find_bare(self) -> bool:
+        has_prose = self._structured is not None and self._view is None
+        if has_prose or self.request["method"] != CALL:
+            return False
+        return self._body.get("content") == list(map(text_block, self._texts)) and all(
+            item in _PLAIN for item in self._body.items() if item[0] not in ("content", _STRUCTURED)
+        )
 
     @property
     def _body(self) -> Message:
@@ -76,6 +89,10 @@ class Returned:
             details = {"data": thaw(error["data"])} if "data" in error else {}
             return Result(
                 error=ToolError(message=_spell(error.get("message", "")), details=details)
+            )
+        if self._is_bare:
+            return Result(
+                "\n".join(self._texts) if self._structured is None else thaw(self._structured)
             )
         rest = thaw(self._body)
         structured, text = rest.pop(_STRUCTURED, None), "\n".join(self._texts)
@@ -97,8 +114,7 @@ class Returned:
         if error and asked["method"] != CALL:
             return messages.refusal(asked, error.message)
         envelope = table_of(final.metadata.get(_ENVELOPE))
-        frame = {key: self._body[key] for key in _FRAME if key in self._body}
-        body = thaw(table_of(envelope.get("result"))) or frame
+        body = self._without_data(envelope)
         if error or self._body.get("isError") is True:
             body["isError"] = True
         if self._structured is None:
@@ -108,8 +124,15 @@ class Returned:
             self._write_structured(body, both.get(_STRUCTURED), both.get("text"), error)
         else:
             self._write_structured(body, final.data, envelope.get("prose"), error)
-        self._mend_binaries(body)
+        if not self._is_bare:
+            self._mend_binaries(body)
         return messages.success(asked["id"], body)
+
+    def _without_data(self, envelope: Message) -> Message:
+        if self._is_bare:
+            return {key: value for key, value in _PLAIN if key in self._body}
+        frame = {key: self._body[key] for key in _FRAME if key in self._body}
+        return thaw(table_of(envelope.get("result"))) or frame
 
     def _mend_binaries(self, body: Message) -> None:
         """A client rejects the whole result if a placeholder stands where base64 should."""
