@@ -2,13 +2,15 @@
 
 import importlib
 import inspect
+import re
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import attrs
 import click
 
-from toolveto import catalog
+from toolveto import Guard, catalog
 from toolveto_cli.app import commands, load_command
 
 RECORD = Path(__file__).with_name("public_surface.txt")
@@ -47,7 +49,31 @@ def surface():
         table = tomllib.loads((project / "pyproject.toml").read_text("utf-8"))["project"]
         for group, points in table.get("entry-points", {}).items():
             lines.update(line for name in points for line in of_plugin(group, name))
+    for label, app in http_apps():
+        lines.update(f"http {label} {route}" for route in of_routes("", app.app.routes))
     return lines
+
+
+def http_apps():
+    from toolveto_agent.doors.http import http_app
+    from toolveto_server.api.app import api_app
+    from toolveto_server.inbox.app import inbox_app
+
+    access = (lambda _token: None), frozenset()
+    with Guard.from_dict({"approvals": {"via": "inbox"}}, dry_run=True) as guard:
+        yield "serve", api_app(guard, *access)
+        yield "inbox", inbox_app(guard, [], *access)
+    yield "agent", http_app(SimpleNamespace(names=()), *access)
+
+
+def of_routes(prefix, routes):
+    """A client sees neither the names of a path's parameters, nor which files a page needs."""
+    for route in routes:
+        path = prefix + re.sub(r"\{\w+\}", "{}", route.path)
+        if hasattr(route, "routes"):
+            yield from of_routes(path, route.routes)
+        elif not path.endswith((".js", ".css", ".svg")):
+            yield from (f"{method} {path}" for method in route.methods - {"HEAD"})
 
 
 def of_object(name, value):
