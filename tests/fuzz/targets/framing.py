@@ -1,5 +1,8 @@
 """Chunks make no difference to MCP's framing, and what is passed on reads as what was judged."""
 
+import random
+from itertools import pairwise
+
 from toolveto_mcp.protocol.framing import EventReader, LineReader
 from toolveto_mcp.protocol.headers import is_header_value, mirror_request, to_headers
 from toolveto_mcp.protocol.messages import SUBJECTS, Malformed, encode, parse
@@ -22,26 +25,35 @@ FINDINGS = {}
 
 
 def check(data):
-    for reader in (LineReader, EventReader):
-        for limit in (60, 10_000):
-            whole = _read(reader(limit), [data])
-            for size in (1, 2, 7):
-                chunks = [data[at : at + size] for at in range(0, len(data), size)]
-                assert _read(reader(limit), chunks) == whole
-    for message in [*LineReader(10_000).feed(data + b"\n"), *EventReader(10_000).feed(data)]:
-        if isinstance(message, Malformed):
-            assert "error" in parse(encode(message.reply))
-            continue
-        line = encode(message)
-        assert line.isascii()
-        assert b"\n" not in line
-        assert encode(parse(line)) == line
-        if message.get("method") in SUBJECTS:
-            assert parse(line)["params"] == message["params"]
-        if "method" in message:
-            assert all(map(is_header_value, to_headers(mirror_request(message)).values()))
+    # One way of cutting for each input, since trying them all leaves no time to search.
+    chance = random.Random(data)
+    limit = chance.choice([60, 10_000, 10_000, 10_000])
+    near_ends = [at + chance.randrange(2) for at, byte in enumerate(data) if byte in b"\r\n"]
+    cuts = sorted([*chance.choices(range(len(data) + 1), k=3), *near_ends[:8]])
+    chunks = [data[start:end] for start, end in pairwise([0, *cuts, len(data)])]
+    for reader, ending in ((LineReader, b"\n"), (EventReader, b"\n\n")):
+        whole, cut = reader(limit), reader(limit)
+        found = whole.feed(data + ending)
+        again = [message for chunk in (*chunks, ending) for message in cut.feed(chunk)]
+        assert _summary(cut, again) == _summary(whole, found)
+        for message in found:
+            _check_message(message)
 
 
-def _read(reader, chunks):
-    found = [repr(message) for chunk in chunks for message in reader.feed(chunk)]
-    return found, getattr(reader, "last_id", None), getattr(reader, "retry_seconds", None)
+def _check_message(message):
+    if isinstance(message, Malformed):
+        assert "error" in parse(encode(message.reply))
+        return
+    line = encode(message)
+    assert line.isascii()
+    assert b"\n" not in line
+    again = parse(line)
+    assert encode(again) == line
+    if message.get("method") in SUBJECTS:
+        assert again["params"] == message["params"]
+    if "method" in message:
+        assert all(map(is_header_value, to_headers(mirror_request(message)).values()))
+
+
+def _summary(reader, found):
+    return repr(found), getattr(reader, "last_id", None), getattr(reader, "retry_seconds", None)
