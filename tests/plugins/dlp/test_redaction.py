@@ -225,3 +225,55 @@ def test_json_text_stays_valid_and_keeps_its_shape(document, ensure_ascii, inden
     text = mask(json.dumps([document], ensure_ascii=ensure_ascii, indent=indent))
     assert shape(json.loads(text)) == shape([document]) == shape(mask([document]))
     assert json.dumps(json.loads(text), ensure_ascii=ensure_ascii, indent=indent) == text
+
+
+def test_a_word_at_the_end_of_a_block_speaks_for_the_next_line():
+    text = f"{'x' * 6200} Phone:\n555 0142\n"
+    assert mask(text) == text.replace("555 0142", "[REDACTED:phone]")
+
+
+def test_the_rest_of_a_word_at_the_start_of_a_block_is_no_hit():
+    for padding in range(50, 70):
+        text = f"{'x' * 6200} task-{'a1' * 16} {'y' * padding}\nsk-{'a1' * 16}"
+        assert mask(text) == text[:-35] + "[REDACTED:openai_key]"
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "part",
+    [
+        {PAT: {"a": ["}"] * 50}, "gap": [{"a": "]" * 7000}], SAM: 2},
+        {"api_keys": [f"{n:08}aB" for n in range(900)], "n": int(VISA)},
+        {"name": "DB_PASSWORD", "value": "sword}fish"},
+        ['\\"}\\', '"', f'"] {PAT} \\', "\\\\"],
+    ],
+    ids=["keys", "list", "pair", "quotes"],
+)
+def test_long_json_is_redacted_as_its_data_is_wherever_blocks_end(part, indent):
+    for padding in range(6080, 6160, 5):
+        data = [{"a": "x" * padding}, part, [{"b": 'a "}" \\'}] * 400, part]
+        assert mask(json.dumps(data, indent=indent)) == json.dumps(mask(data), indent=indent)
+        assert mask(data) != data
+
+
+def test_a_lone_backslash_may_end_a_text():
+    text = "- name: DB_PASSWORD\n  value: \\"
+    assert mask(text) is text
+
+
+@pytest.mark.parametrize(
+    ("detector", "template"),
+    [("variable", "- name: DB_PASSWORD\n  value: {}"), ("aws_secret_key", "aws_secret_key\t=\t{}")],
+)
+def test_a_detector_alone_reads_through_escaped_space(detector, template):
+    alone = guard_of(rule("dlp", detect=[detector])).mask
+    text, expected = (json.dumps([template.format(x)]) for x in ("aB3d" * 10, "[REDACTED:%s]"))
+    assert alone(text) == expected % detector
+
+
+@pytest.mark.parametrize("write", [json.dumps, lambda rows: "\n".join(map(json.dumps, rows))])
+def test_a_private_key_with_a_row_for_each_line_is_found_in_long_json(write):
+    def rows(line):
+        return [["-----BEGIN " + "PRIVATE KEY-----"], *[[line]] * 200, ["the end"]]
+
+    assert mask(write(rows("aB3+" * 16))) == write(rows("[REDACTED:private_key]"))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import re2
@@ -13,13 +14,8 @@ _MAX_MEMORY = 64 * 1024 * 1024
 # RE2 reports running out of memory as "no match". A pattern that always matches tells them apart.
 _SENTINEL = "$"
 _BLOCK = 6144
-# Blocks share their last lines, since a word that gives a value away may stand above it.
+# Blocks share their ends, since a word that gives a value away may stand before it.
 _OVERLAP = 100
-
-
-def as_bytes(text: str) -> bytes:
-    """One byte for each character, so that offsets need no conversion."""
-    return text.encode("latin-1", "replace")
 
 
 class Candidates:
@@ -32,35 +28,54 @@ class Candidates:
             self._set.Add(pattern.encode())
         self._set.Compile()
 
-    def blocks(self, data: bytes, size: int = _BLOCK) -> Iterator[tuple[int, int, list[int]]]:
-        """The start and end of each run of whole lines with a match, and the patterns' numbers."""
-        count, start, end = len(self._patterns), 0, 0
-        view = memoryview(data)
-        while end < len(data):
-            if end:
-                start = data.find(b"\n", end - _OVERLAP, end) + 1
-            end = data.find(b"\n", end + size) + 1 or len(data)
-            matched = self._set.Match(view[start:end]) or list(range(count + 1))
-            if len(matched) > 1:
-                matched.remove(count)
-                yield start, end, matched
-
     def rules_out(self, text: str) -> bool:
-        matched = self._set.Match(as_bytes(text))
-        return matched is not None and len(matched) == 1
+        return not self._matching(_as_bytes(text))
 
-    def regions(self, data: bytes) -> dict[int, list[Span]]:
-        """For each pattern that matches, the places to look. They do not overlap."""
+    def matches(self, text: str, count: int) -> Iterator[tuple[int, list[Span]]]:
+        """Each of the first `count` patterns that matches, and where it, or its group, does."""
         regions: dict[int, list[Span]] = {}
-        for start, end, numbers in self.blocks(data):
+        for start, end, numbers in self._blocks(text):
             for number in numbers:
-                extend(regions.setdefault(number, []), start, end)
-        return regions
+                if number < count:
+                    extend(regions.setdefault(number, []), start, end)
+        for number, places in regions.items():
+            regex, group = _compile(self._patterns[number])
+            spans: list[Span] = []
+            for start, end in places:
+                # The character before a region says whether it starts a word.
+                base = max(0, start - 1)
+                for match in regex.finditer(_as_bytes(text[base:end]), start - base):
+                    first, last = match.span(group)
+                    spans.append((base + first, base + last))
+            yield number, spans
 
-    def spans(self, number: int, data: bytes, regions: list[Span]) -> list[Span]:
-        regex = _compile(self._patterns[number])
-        group = min(regex.groups, 1)
-        return [match.span(group) for region in regions for match in regex.finditer(data, *region)]
+    def suspects(self, text: str) -> Iterator[Span]:
+        """For each block with a match, a stretch that holds them all. These may overlap."""
+        for start, end, numbers in self._blocks(text):
+            data, first, last = _as_bytes(text[start:end]), end, start
+            for number in numbers:
+                # After a second match, taking the rest of the block is cheaper than finding more.
+                found = list(islice(_compile(self._patterns[number])[0].finditer(data), 2))
+                if found:
+                    first = min(first, start + found[0].start())
+                    last = max(last, end if found[1:] else start + found[0].end())
+            if first < last:
+                yield first, last
+
+    def _blocks(self, text: str) -> Iterator[tuple[int, int, list[int]]]:
+        """Each block with a match. A copy of the whole text would cost as much as the pass."""
+        start = end = 0
+        while end < len(text):
+            end = _block_end(text, end + _BLOCK)
+            if numbers := self._matching(_as_bytes(text[start:end])):
+                yield start, end, numbers
+            start = end - _OVERLAP
+
+    def _matching(self, data: bytes) -> list[int]:
+        count = len(self._patterns)
+        numbers: list[int] = self._set.Match(data) or list(range(count + 1))
+        numbers.remove(count)
+        return numbers
 
 
 def extend(spans: list[Span], start: int, end: int) -> None:
@@ -74,9 +89,25 @@ def extend(spans: list[Span], start: int, end: int) -> None:
 candidates_for = functools.lru_cache(maxsize=64)(Candidates)
 
 
+def _as_bytes(text: str) -> bytes:
+    """One byte for each character, so that offsets need no conversion."""
+    return text.encode("latin-1", "replace")
+
+
+def _block_end(text: str, at: int) -> int:
+    """After a line break or, in a very long line, a quote. No value has either within it."""
+    while at < len(text):
+        if end := text.find("\n", at, at + _BLOCK) + 1 or text.find('"', at, at + _BLOCK) + 1:
+            return end
+        at += _BLOCK
+    return len(text)
+
+
 @functools.cache
-def _compile(pattern: str) -> Any:
-    return re2.compile(pattern.encode(), _options())
+def _compile(pattern: str) -> tuple[Any, int]:
+    """The regex, and the number of the group that is the hit."""
+    regex = re2.compile(pattern.encode(), _options())
+    return regex, min(regex.groups, 1)
 
 
 def _options() -> Any:

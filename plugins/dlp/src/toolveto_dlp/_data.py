@@ -20,10 +20,10 @@ from toolveto_dlp._containers import (
 )
 from toolveto_dlp._encodings import as_text
 from toolveto_dlp._findings import Finding, Hit, Replace
-from toolveto_dlp._names import Numbering
+from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Numbering
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import SEPARATOR, Scanner
-from toolveto_dlp._text import NAMING_KEYS, VALUE_KEYS, Survey, TextRedaction
+from toolveto_dlp._text import Survey, TextRedaction
 
 _MAX_PASSES = 8
 _LARGEST_NUMBER = 10**40

@@ -4,6 +4,10 @@ import functools
 import re
 from collections.abc import Hashable, Iterable
 
+#: The keys beside `value` that say what the value is, as in a list of variables or headers.
+NAMING_KEYS = ("name", "key", "Name", "Key")
+VALUE_KEYS = ("value", "Value")
+
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
 
 

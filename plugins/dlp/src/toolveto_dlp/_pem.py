@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Za-z0-9+/=]{4,}")
 _WHOLE_LINE = re.compile(r"\s*([A-Za-z0-9+/=]{2,})\s*")
 _SHORTEST_FULL_LINE = 16
 _LONGEST_GAP = 200
-_LONGEST_KEY = 64 * 1024
+LONGEST_KEY = 64 * 1024
 
 
 def private_key(text: str, start: int, end: int) -> list[Span]:
@@ -27,9 +27,9 @@ def private_key(text: str, start: int, end: int) -> list[Span]:
     Masks decide what an approver sees, so a pair of markers must not hide a command.
     """
     # The body stops at the next marker, so no stretch of text is read twice.
-    marker = text.find("-----", end, end + _LONGEST_KEY)
+    marker = text.find("-----", end, end + LONGEST_KEY)
     footer = _FOOTER.match(text, marker) if marker >= 0 else None
-    written = text[end : marker if marker >= 0 else end + _LONGEST_KEY]
+    written = text[end : marker if marker >= 0 else end + LONGEST_KEY]
     body = _BREAK.sub(lambda escape: "\n" * len(escape[0]), written)
     body = _SLASH.sub(lambda escape: "/" * len(escape[0]), body)
     if footer and body.strip() and _BODY.fullmatch(_FIELD.sub("", body)):

@@ -6,22 +6,23 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
-from toolveto_dlp._candidates import as_bytes, candidates_for, extend
+from toolveto_dlp._candidates import candidates_for
 from toolveto_dlp._detectors import Detector, encodings
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
 from toolveto_dlp._finders import Finder, value_finder
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
 from toolveto_dlp._names import snake_case
+from toolveto_dlp._pem import LONGEST_KEY
 
 # No pattern matches across a NUL, and blocks end at line breaks.
 SEPARATOR = "\0\n"
-_FEW_LINES = 400
-_LONGEST_KEY = 100
+_LONGEST_NAME = 100
 _LONGEST_STAND_IN = 120
 _LAST_RANK = 1 << 20
 # What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*(?::|,\s*\\*"(?i:value))|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
-_JSON_ESCAPE = r"\\[ubf/]"
+# Other escapes matter only where a pattern has a tab beside a sign, or spans two lines.
+_JSON_ESCAPE = r"\\[ubf/]|\\t *[=:,]|[=:,>] *\\+t|\\[nt] *value: "
 
 
 class Scanner:
@@ -51,16 +52,12 @@ class Scanner:
         """True if the text surely has no hit, whether or not it is JSON."""
         return not self._finders and self._candidates.rules_out(text)
 
-    def suspect_lines(self, text: str) -> list[Span]:
-        """Runs of whole lines, outside which `rules_out` holds."""
-        if self._finders:
-            return [(0, len(text))]
-        spans: list[Span] = []
-        data = as_bytes(text)
-        for base, last, _ in self._candidates.blocks(data):
-            for start, end, _ in self._candidates.blocks(data[base:last], _FEW_LINES):
-                extend(spans, base + start, base + end)
-        return spans
+    def suspects(self, text: str) -> Iterator[Span]:
+        """Stretches, outside which the text has no hit, whether or not it is JSON."""
+        for start, end in [(0, len(text))] if self._finders else self._candidates.suspects(text):
+            # The lines of a private key are no candidates. They may follow as strings of their own.
+            has_key = text.find("PRIVATE KEY", start, end) >= 0
+            yield start, min(end + LONGEST_KEY, len(text)) if has_key else end
 
     def breaks_json(self, text: str) -> bool:
         """Whether the text holds an exact value that takes in JSON's own quotes."""
@@ -106,18 +103,16 @@ class Scanner:
         return {at: self._settle(texts[at], hits) for at, hits in found.items()}
 
     def _told_by(self, key: str) -> Detector | None:
-        name = snake_case(key[-_LONGEST_KEY:])
+        name = snake_case(key[-_LONGEST_NAME:])
         return next((detector for ending, detector in self._keyed if ending.search(name)), None)
 
     def _matches(
         self, texts: Sequence[str], decode: bool
     ) -> Iterator[tuple[int, Detector, Iterator[tuple[int, int, int]]]]:
-        data = as_bytes(SEPARATOR.join(texts))
         starts: list[int] = []
-        for rank, regions in self._candidates.regions(data).items():
-            if rank < len(self._owners) and (decode or self._owners[rank].group != "encodings"):
+        for rank, spans in self._candidates.matches(SEPARATOR.join(texts), len(self._owners)):
+            if decode or self._owners[rank].group != "encodings":
                 starts = starts or [0, *accumulate(map(len(SEPARATOR).__add__, map(len, texts)))]
-                spans = self._candidates.spans(rank, data, regions)
                 yield rank, self._owners[rank], _confirm(self._owners[rank], spans, texts, starts)
 
     def _settle(self, text: str, hits: list[Hit]) -> list[Hit]:
@@ -139,7 +134,7 @@ def _confirm(
         owner = bisect_right(starts, start) - 1
         text, base = texts[owner], starts[owner]
         start, end = start - base, end - base
-        if text[start] == "\\" and text[start + 1] in "nrt":
+        if text.startswith(("\\n", "\\r", "\\t"), start):
             start += 2
         if text[start - 1] in "+/" and is_inside_binary(text, start, end):
             continue

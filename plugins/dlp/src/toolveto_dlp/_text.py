@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate, compress, count, repeat
-from operator import contains
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, compress, count
 from typing import Any
 
+from toolveto_dlp._candidates import extend
 from toolveto_dlp._escapes import Offsets, escape, unescape
-from toolveto_dlp._findings import Hit, Replace
-from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, split
-from toolveto_dlp._names import Numbering
+from toolveto_dlp._findings import Hit, Replace, Span
+from toolveto_dlp._json_keys import key_numbers, places, telling_keys
+from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, part_starts, split, stretches
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import Scanner
 
@@ -20,13 +20,9 @@ Survey = dict[str, Sequence[Hit] | None]
 _JSON_FIRST = frozenset('{["\ufeff \t\r\n')
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _NUMBERS_OF_A_KEY = re.compile(r"\s*:\s*(?:\[[^\[\]{}]*|[\d.eE+-]+)|[^:\[\]{}]*")
-_BRACKET = re.compile(r"[\[\]{}]")
 _LONG_NUMBER = re.compile(r"\d{9}")
 _LONG = 8192
 _SURROUNDINGS = 200
-#: The keys beside `value` that say what the value is, as in a list of variables or headers.
-NAMING_KEYS = ("name", "key", "Name", "Key")
-VALUE_KEYS = ("value", "Value")
 
 
 class TextRedaction:
@@ -73,6 +69,8 @@ class TextRedaction:
             return self._document_edits(text)
         replace = self._replace
         edits = [(start, end, replace(label, text[start:end])) for start, _, end, label in hits]
+        if edits[0][1] - edits[0][0] == len(text):
+            return edits
         if len(edits) * _SURROUNDINGS * 4 > len(text):
             self._edited.append(apply(edits, text))
         else:
@@ -80,88 +78,65 @@ class TextRedaction:
         return edits
 
     def _document_edits(self, text: str) -> list[Edit]:
-        if not JSON_START.match(text):
+        if not JSON_START.match(text) or self._scanner.breaks_json(text):
             return self._plain_edits(text)
+        suspects = self._scanner.suspects(text)
+        first = next(suspects, None)
+        if first is None:
+            return []
+        suspects = chain([first], suspects)
         if len(text) > _LONG and _starts_as_json_lines(text):
             # Lines with no candidate need not be parsed.
-            suspects = self._scanner.suspect_lines(text)
-            if all(is_json(text[start:end]) for start, end in suspects):
+            runs = [(start, text[start:end]) for start, end in _whole_lines(text, suspects)]
+            if all(is_json(run) for _, run in runs):
                 return [
                     (base + start, base + end, new)
-                    for base, last in suspects
-                    for start, end, new in self._valid_json_edits(text[base:last])
+                    for base, run in runs
+                    for start, end, new in self._json_edits(run, [(0, len(run))])
                 ]
-        elif len(text) > _LONG and self._scanner.rules_out(text):
-            return []
+            suspects = self._scanner.suspects(text)
         if is_json(text):
-            return self._valid_json_edits(text)
+            return self._json_edits(text, stretches(text, suspects))
         return self._plain_edits(text)
 
     def _plain_edits(self, text: str) -> list[Edit]:
         hits = self._scanner.scan_one(text)
         return self._edits(text, hits) if hits else []
 
-    def _valid_json_edits(self, text: str) -> list[Edit]:
-        if self._scanner.breaks_json(text):
-            return self._plain_edits(text)
-        parts = split(text)
+    def _json_edits(self, text: str, spans: Iterable[Span]) -> list[Edit]:
+        """The edits within these stretches of valid JSON."""
+        edits: list[Edit] = []
+        renamed: dict[int, str] = {}
+        for first, last in spans:
+            parts = split(text[first:last])
+            changes = self._changes(parts)
+            starts = part_starts(parts) if changes else []
+            for at in sorted(changes):
+                base = first + starts[at]
+                edits += [(base + start, base + end, new) for start, end, new in changes[at]]
+                if at % 2 and changes[at] and ":" in parts[at + 1]:
+                    renamed[base] = unescape(apply(changes[at], parts[at]))
+        return sorted([*edits, *key_numbers(text, renamed)]) if renamed else edits
+
+    def _changes(self, parts: list[str]) -> dict[int, list[Edit]]:
+        """The edits within each part."""
         written = set(parts[1::2])
-        meanings = (
-            {each: unescape(each) for each in written if "\\" in each} if "\\" in text else {}
-        )
+        meanings = {each: unescape(each) for each in written if "\\" in each}
         texts = written.difference(meanings).union(meanings.values()) if meanings else written
         found = self.survey(texts)
         wanted = {*found, *(each for each, meaning in meanings.items() if meaning in found)}
         hits: dict[int, Sequence[Hit] | None] = {
-            at: found.get(meanings.get(parts[at], parts[at]), ()) for at in _places(parts, wanted)
+            at: found.get(meanings.get(parts[at], parts[at]), ()) for at in places(parts, wanted)
         }
-        keys = self._keys_of_values(parts, meanings)
+        keys = telling_keys(parts, self._scanner.told_by)
         for at, key in keys.items():
             if at % 2:
                 hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
-        if (
-            self._scanner.finds_private_keys
-            and "PRIVATE KEY" in text
-            and any(map(opens_key, texts))
-        ):
+        if self._scanner.finds_private_keys and any(map(opens_key, texts)):
             for line, (start, end) in key_lines(list(map(unescape, parts[1::2]))):
                 hits[2 * line + 1] = [(start, 0, end, "private_key")]
         changes = {at: self._string_edits(parts[at], hits[at]) for at in sorted(hits)}
-        _keep_keys_apart(parts, changes)
-        changes.update(self._number_edits(parts, keys))
-        if not changes:
-            return []
-        # A part starts after all earlier ones and a quote for each.
-        lengths = [0, *accumulate(map(len, parts))]
-        return [
-            (lengths[at] + at + start, lengths[at] + at + end, new)
-            for at in sorted(changes)
-            for start, end, new in changes[at]
-        ]
-
-    def _keys_of_values(self, parts: list[str], meanings: dict[str, str]) -> dict[int, str]:
-        """The telling key, if any, of each string and each stretch between strings."""
-        names = set(compress(parts[1::2], map(contains, parts[2::2], repeat(":"))))
-        told = {name for name in names if self._scanner.told_by(meanings.get(name, name))}
-        keys: dict[int, str] = {}
-        for at in _places(parts, told):
-            key, after = unescape(parts[at]), parts[at + 1].strip()
-            if after == ":":
-                keys[at + 2] = key
-            elif after.startswith(":"):
-                keys[at + 1] = key
-                # In a list, the key holds for each item up to the first that is nested.
-                rest = after[1:].lstrip()
-                rest = rest[1:] if rest.startswith("[") else "]"
-                while not _BRACKET.search(rest):
-                    at += 2
-                    keys[at] = keys[at + 1] = key
-                    rest = parts[at + 1]
-        for at in _places(parts, names.intersection(VALUE_KEYS)):
-            is_named = at > 4 and parts[at - 4] in NAMING_KEYS and parts[at - 1].strip() == ","
-            if is_named and parts[at + 1].strip() == ":" and self._scanner.told_by(parts[at - 2]):
-                keys[at + 2] = parts[at - 2]
-        return keys
+        return changes | self._number_edits(parts, keys)
 
     def _string_edits(self, written: str, hits: Sequence[Hit] | None) -> list[Edit]:
         """The inside of a JSON string is a text of its own, and may be JSON again."""
@@ -178,13 +153,13 @@ class TextRedaction:
 
     def _number_edits(self, parts: list[str], keys: dict[int, str]) -> dict[int, list[Edit]]:
         telling = _LONG_NUMBER if self._scanner.smallest_number else _NUMBER
-        stretches = set(filter(telling.search, set(parts[::2])))
-        found = self._scanner.scan(list({n for each in stretches for n in _NUMBER.findall(each)}))
-        places = {at for at in keys if at % 2 == 0}
+        gaps = set(filter(telling.search, set(parts[::2])))
+        found = self._scanner.scan(list({n for each in gaps for n in _NUMBER.findall(each)}))
+        numbered = {at for at in keys if at % 2 == 0}
         if found:
-            places.update(compress(count(0, 2), map(stretches.__contains__, parts[::2])))
+            numbered.update(compress(count(0, 2), map(gaps.__contains__, parts[::2])))
         edits: dict[int, list[Edit]] = {}
-        for at in sorted(places):
+        for at in sorted(numbered):
             value = _NUMBERS_OF_A_KEY.match(parts[at]) if at in keys else None
             for number in _NUMBER.finditer(parts[at]):
                 hits: Sequence[Hit] = found.get(number[0], ())
@@ -203,14 +178,17 @@ def _as_number(written: str) -> Any:
         return written
 
 
-def _places(parts: list[str], strings: Collection[str]) -> Iterator[int]:
-    """Where these strings are among the parts."""
-    return compress(count(1, 2), map(strings.__contains__, parts[1::2] if strings else ()))
-
-
 def _starts_as_json_lines(text: str) -> bool:
     end = text.find("\n")
     return 0 < end < len(text) - 1 and is_json(text[:end])
+
+
+def _whole_lines(text: str, spans: Iterable[Span]) -> list[Span]:
+    lines: list[Span] = []
+    for start, end in spans:
+        if not lines or end > lines[-1][1]:
+            extend(lines, text.rfind("\n", 0, start) + 1, text.find("\n", end - 1) + 1 or len(text))
+    return lines
 
 
 def _surroundings(edits: list[Edit], text: str) -> Iterator[str]:
@@ -223,22 +201,3 @@ def _surroundings(edits: list[Edit], text: str) -> Iterator[str]:
         near += text[at:start] + new
         at = end
     yield near + text[at : at + _SURROUNDINGS]
-
-
-def _keep_keys_apart(parts: list[str], changes: dict[int, list[Edit]]) -> None:
-    """Number the keys of one object that the changes would make equal."""
-    if not any(edits and ":" in parts[at + 1] for at, edits in changes.items()):
-        return
-    open_objects: list[list[int]] = []
-    for at in range(0, len(parts), 2):
-        for mark in parts[at]:
-            if mark == ":":
-                open_objects[-1].append(at - 1)
-            elif mark == "{":
-                open_objects.append([])
-            elif mark == "}":
-                keys = open_objects.pop()
-                numbering = Numbering(unescape(parts[k]) for k in keys if not changes.get(k))
-                for key in filter(changes.get, keys):
-                    if suffix := numbering.suffix(unescape(apply(changes[key], parts[key]))):
-                        changes[key].append((len(parts[key]), len(parts[key]), suffix))
