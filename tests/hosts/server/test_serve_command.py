@@ -23,7 +23,8 @@ def admit(port, token):
         return json.load(link.getresponse())
 
 
-def test_it_serves_the_policy_on_loopback_with_a_token_shown_once(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_it_serves_the_policy_on_loopback_with_a_token_shown_once(tmp_path, ending):
     policy = tmp_path / "policy.toml"
     policy.write_text('default = "deny"')
     command = [sys.executable, "-m", "toolveto_cli", "serve", "-p", policy, "--port", "0"]
@@ -36,7 +37,7 @@ def test_it_serves_the_policy_on_loopback_with_a_token_shown_once(tmp_path):
             token = server.stderr.readline().split()[-1]
             assert admit(url.port, token)["verdict"] == "deny"
             assert "token" in admit(url.port, token[:-1])["error"]
-            server.send_signal(signal.SIGINT)
+            server.send_signal(ending)
             assert server.communicate(timeout=30) == ("", "")
             assert server.returncode == 0
         finally:

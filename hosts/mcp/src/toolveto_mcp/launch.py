@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-import signal
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from toolveto_mcp.transports import stdio_client
 from toolveto_mcp.transports.connections import Proxy
 from toolveto_mcp.transports.process import find_program
 from toolveto_mcp.transports.stdio_server import StdioServer
-from toolveto_server.serving.address import Address
+from toolveto_server.serving.address import LOOPBACK_NAMES, Address
 
 if TYPE_CHECKING:
     from toolveto_mcp.transports.http_client import Access
@@ -47,7 +46,7 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
 def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
     import httpx
 
-    from toolveto_mcp.transports.http_server import LOOPBACK, HttpServer
+    from toolveto_mcp.transports.http_server import HttpServer
 
     try:
         parsed = httpx.URL(url)
@@ -61,7 +60,7 @@ def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstr
         if not (is_header_name(header) and variable.isidentifier()):
             raise InputError("--header-env takes HEADER=VARIABLE, as in Authorization=DOCS_AUTH.")
         headers[header] = _secret("--header-env", variable)
-    if headers and parsed.scheme == "http" and parsed.host not in LOOPBACK:
+    if headers and parsed.scheme == "http" and parsed.host not in LOOPBACK_NAMES:
         output.say("Warning: --url has no TLS, so the network can read its headers.")
     return functools.partial(HttpServer, url, headers)
 
@@ -108,8 +107,6 @@ def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int
     from toolveto_mcp.transports.http_client import PATH, http_app
     from toolveto_server.serving.listener import listen, serve, url_of
 
-    # As an interrupt, so that the servers are stopped in good order and the log is closed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listen(address.host, port) as listener:
         for warning in address.warnings():
             output.say(f"Warning: {warning}")

@@ -21,12 +21,12 @@ from toolveto_mcp.protocol.headers import (
     to_headers,
 )
 from toolveto_mcp.protocol.messages import MAX_SERVER_BYTES, Malformed, Message, table_of
+from toolveto_server.serving.address import LOOPBACK_NAMES
 
 _EVENTS = "text/event-stream"
 _CONNECT_SECONDS = 10.0
 _DELIVERY_SECONDS = 30.0
 _PARTING_SECONDS = 1.0
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # Loading them is slow, and each session has a client of its own.
 _certificates = functools.cache(httpx.create_ssl_context)
@@ -45,7 +45,7 @@ class HttpServer:
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
             verify=_certificates(),
-            trust_env=self._url.host not in LOOPBACK,
+            trust_env=self._url.host not in LOOPBACK_NAMES,
         )
         if shared:  # One client's cookies are not another's.
             self._http.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))

@@ -7,9 +7,9 @@ import attrs
 
 from toolveto_cli.errors import InputError
 
-__all__ = ["Address", "name_in"]
+__all__ = ["LOOPBACK_NAMES", "Address", "name_in"]
 
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 
 
@@ -34,7 +34,7 @@ class Address:
     def names(self) -> frozenset[str]:
         """Any other name in a Host header may be a hostile site's, pointed at this address."""
         allowed = [_name("--allow-host", each) for each in self.allowed]
-        return frozenset([*_LOOPBACK_NAMES, self.public_name, *allowed])
+        return frozenset([*LOOPBACK_NAMES, self.public_name, *allowed])
 
     @property
     def public_name(self) -> str:

@@ -1,7 +1,9 @@
 """The socket, which is opened first so that its address can be printed."""
 
 import contextlib
+import signal
 import socket
+from collections.abc import Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -33,7 +35,7 @@ def url_of(name: str, listener: socket.socket) -> str:
 
 
 def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) -> None:
-    """Until interrupted."""
+    """Until interrupted or told to end. It then returns, so that the caller can close its guard."""
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -44,5 +46,18 @@ def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) ->
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), _ending_as_ctrl_c():
         uvicorn.Server(config).run([listener])
+
+
+@contextlib.contextmanager
+def _ending_as_ctrl_c() -> Iterator[None]:
+    """uvicorn stops in good order on SIGTERM and then raises it again. It knows no SIGHUP."""
+    with contextlib.ExitStack() as handlers:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        handlers.callback(signal.signal, signal.SIGTERM, before)
+        hangup = getattr(signal, "SIGHUP", None)
+        if hangup and signal.getsignal(hangup) is not signal.SIG_IGN:
+            before = signal.signal(hangup, lambda *_: signal.raise_signal(signal.SIGTERM))
+            handlers.callback(signal.signal, hangup, before)
+        yield
