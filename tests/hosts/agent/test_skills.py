@@ -9,7 +9,8 @@ import pytest
 
 from support import guard_of, rule, where
 from toolveto import Guard
-from toolveto_agent.skills import SkillError, Skills
+from toolveto_agent import Skills
+from toolveto_agent.skills import SkillError
 from toolveto_tools import Executor, Request, Toolbox
 
 pytestmark = pytest.mark.anyio

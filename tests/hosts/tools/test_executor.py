@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 import threading
 
@@ -315,3 +316,40 @@ async def test_a_request_that_was_never_judged_has_no_record():
     admission = await executor_of().admit(request("missing"))
     with pytest.raises(ValueError, match="never reached the guard"):
         admission.to_record()
+
+
+@dataclasses.dataclass
+class Price:
+    cents: int
+    codes: frozenset[str] = frozenset()
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+@tool
+async def charge(price: Price):
+    return price.cents
+
+
+async def test_a_type_that_converts_its_value_does_so_once_across_a_pause():
+    executor = executor_of(charge, rules=[rule("ask")])
+    paused = await executor.admit(request("charge", price={"cents": 2}), wait=False)
+    assert paused.decision.call.args["price"]["cents"] == 200
+    assert (await executor.run(await executor.resume(paused, Allow()))).data == 200
+
+
+async def test_a_restored_call_does_not_run_with_other_values_than_were_approved():
+    executor = executor_of(charge, rules=[rule("ask")])
+    paused = await executor.admit(request("charge", price={"cents": 2}), wait=False)
+    restored = await executor.restore(paused.to_record())
+    result = await executor.run(await executor.resume(restored, Allow()))
+    assert (result.data, result.error.details["fields"]) == (None, ["price"])
+
+
+async def test_a_set_is_judged_in_the_same_order_in_every_process():
+    codes = [f"code {number}" for number in range(10)]
+    admission = await executor_of(charge).admit(
+        request("charge", price={"cents": 0, "codes": codes})
+    )
+    assert admission.decision.call.args["price"]["codes"] == codes

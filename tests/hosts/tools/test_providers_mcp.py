@@ -14,8 +14,7 @@ from mcp.server import Server
 
 from support import rule
 from toolveto import Guard, ToolvetoError
-from toolveto_tools import Attachment, Executor, McpServer, Request, Toolbox
-from toolveto_tools.providers.mcp import ServerUnavailable
+from toolveto_tools import Attachment, Executor, McpServer, Request, ServerUnavailable, Toolbox
 
 pytestmark = pytest.mark.anyio
 

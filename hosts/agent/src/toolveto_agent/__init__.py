@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from toolveto_agent.agent import Agent, Snapshot
     from toolveto_agent.errors import BadAnswer, SessionBusy, UnknownSession
     from toolveto_agent.models.openai import OpenAIModel
-    from toolveto_agent.skills import Skills
+    from toolveto_agent.skills.provider import Skills
     from toolveto_agent.turn.crew import Worker
     from toolveto_agent.turn.runtime import Runtime
     from toolveto_agent.turn.state import HandOff
@@ -38,7 +38,7 @@ if not TYPE_CHECKING:
             "agent": ["Agent", "Snapshot"],
             "errors": ["BadAnswer", "SessionBusy", "UnknownSession"],
             "models.openai": ["OpenAIModel"],
-            "skills": ["Skills"],
+            "skills.provider": ["Skills"],
             "turn.crew": ["Worker"],
             "turn.runtime": ["Runtime"],
             "turn.state": ["HandOff"],

@@ -14,9 +14,7 @@ from toolveto_otel import tracer_for
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-    from toolveto_agent.models.interface import Model, Usage
-
-__all__ = ["Recorder", "model_span", "turn_span"]
+    from toolveto_agent.models.interface import Usage
 
 _LONGEST_NAME = 200
 
@@ -53,9 +51,8 @@ def turn_span(
     return _span(guard, "invoke_agent", agent_name, "INTERNAL", names)
 
 
-def model_span(model: Model | str, guard: Guard) -> contextlib.AbstractContextManager[Recorder]:
+def model_span(name: str, guard: Guard) -> contextlib.AbstractContextManager[Recorder]:
     """Make a `chat` span current, if the guard has an `otel` rule."""
-    name = model if isinstance(model, str) else model.name
     return _span(guard, "chat", name, "CLIENT", {"gen_ai.request.model": name})
 
 

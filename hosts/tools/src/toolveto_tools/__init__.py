@@ -6,7 +6,9 @@ from toolveto_cli.lazy import lazy_names
 
 if TYPE_CHECKING:
     from toolveto_tools._admission import Admission
-    from toolveto_tools._executor import Executor, Interceptor, Provider
+    from toolveto_tools._executor import Executor
+    from toolveto_tools._finding import Provider
+    from toolveto_tools._running import Interceptor
     from toolveto_tools._shape import Shape
     from toolveto_tools._tool import Invocation, Tool, tool
     from toolveto_tools._toolbox import Toolbox
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
         ToolResult,
     )
     from toolveto_tools.providers.builtins import Builtins
-    from toolveto_tools.providers.mcp import McpServer
+    from toolveto_tools.providers.mcp import McpServer, ServerUnavailable
     from toolveto_tools.providers.plugins import Plugins
 
 __all__ = [
@@ -38,6 +40,7 @@ __all__ = [
     "Plugins",
     "Provider",
     "Request",
+    "ServerUnavailable",
     "Shape",
     "Supplied",
     "Suspended",
@@ -52,7 +55,9 @@ if not TYPE_CHECKING:
         __name__,
         {
             "_admission": ["Admission"],
-            "_executor": ["Executor", "Interceptor", "Provider"],
+            "_executor": ["Executor"],
+            "_finding": ["Provider"],
+            "_running": ["Interceptor"],
             "_shape": ["Shape"],
             "_tool": ["Invocation", "Tool", "tool"],
             "_toolbox": ["Toolbox"],
@@ -67,7 +72,7 @@ if not TYPE_CHECKING:
                 "ToolResult",
             ],
             "providers.builtins": ["Builtins"],
-            "providers.mcp": ["McpServer"],
+            "providers.mcp": ["McpServer", "ServerUnavailable"],
             "providers.plugins": ["Plugins"],
         },
     )

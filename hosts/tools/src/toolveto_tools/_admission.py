@@ -13,20 +13,36 @@ _RECORD_VERSION = 1
 _KEPT = ("verdict", "rule", "reason", "source", "matched", "approver", "request_id", "id", "time")
 
 
-@attrs.define(eq=False)
-class Admission:
-    """Give it to the executor's `run`, once. If it `is_paused`, `resume` it first."""
+@attrs.define
+class Ticket:
+    """What the executor knows of a request, and nobody else may change."""
 
     name: str
     id: str | None
     tool: Tool | None = None
-    #: None if the request did not get as far as the guard.
     decision: Decision | None = None
+    #: Why the request did not get as far as the guard.
     error: ToolError | None = None
-    started: float = attrs.field(factory=time.perf_counter, repr=False)
+    started: float = attrs.field(factory=time.perf_counter)
     #: The handler's arguments, if they are those that the guard saw.
-    values: dict[str, Any] | None = attrs.field(default=None, repr=False)
-    is_spent: bool = attrs.field(default=False, repr=False)
+    values: dict[str, Any] | None = None
+    is_spent: bool = False
+
+
+class Admission:
+    """From the executor's `admit`. Give it to `run`, once. If it `is_paused`, `resume` it first."""
+
+    def __init__(self, _ticket: Ticket) -> None:
+        self._ticket = _ticket
+
+    @property
+    def tool(self) -> Tool | None:
+        return self._ticket.tool
+
+    @property
+    def decision(self) -> Decision | None:
+        """None if the request did not get as far as the guard."""
+        return self._ticket.decision
 
     @property
     def is_paused(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from toolveto import Allow, Call, Deny, Result, ToolError, ToolFailed
-from toolveto_tools._admission import Admission, decision_in
+from toolveto_tools._admission import Admission, Ticket, decision_in
 from toolveto_tools._finding import Finder, Provider
 from toolveto_tools._reading import call_for, read_again, read_arguments
 from toolveto_tools._references import References
@@ -22,10 +22,8 @@ from toolveto_tools._values import (
     Supplied,
     Suspended,
     ToolResult,
-    as_text,
+    text_of,
 )
-
-__all__ = ["Executor", "Interceptor", "Provider"]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
 
@@ -82,46 +80,48 @@ class Executor:
 
     async def admit(self, request: Request, *, wait: bool = True) -> Admission:
         """All that comes before the run. With `wait=False`, an ask comes back paused."""
-        admission = Admission(request.name, request.id)
+        ticket = Ticket(request.name, request.id)
         try:
-            tool = admission.tool = await self._finder.require(request.name)
+            tool = ticket.tool = await self._finder.require(request.name)
             args, values = await read_arguments(tool, request, self._references)
         except ToolFailed as failure:
-            admission.error = failure.error
-            return admission
+            ticket.error = failure.error
+            return Admission(ticket)
         call = call_for(tool, request, args, self._cwd)
-        decision = admission.decision = await self._guard.aadmit(call, wait=wait)
-        admission.values = values if decision.call is call else None
-        return admission
+        decision = ticket.decision = await self._guard.aadmit(call, wait=wait)
+        ticket.values = values if decision.call is call else None
+        return Admission(ticket)
 
     async def resume(self, admission: Admission, answer: Allow | Deny) -> Admission:
         """Answer a paused call. It pauses again if the answer does not cover it."""
-        request_id = admission.decision and admission.decision.request_id
-        if not (admission.is_paused and request_id):
+        ticket, paused = admission._ticket, admission.decision
+        if not (paused and admission.is_paused and paused.request_id):
             return admission
-        decision = await self._guard.aresume(request_id, answer)
-        return attrs.evolve(admission, decision=decision, values=None)
+        decision = await self._guard.aresume(paused.request_id, answer)
+        values = ticket.values if decision.call.args == paused.call.args else None
+        return Admission(attrs.evolve(ticket, decision=decision, values=values))
 
     async def restore(self, record: Mapping[str, Any]) -> Admission:
         """A paused or suspended call from its `to_record`, perhaps in another process."""
         decision = decision_in(record)
         tool = await self._finder.find(decision.call.tool)
-        return Admission(decision.call.tool, decision.call.id, tool, decision)
+        return Admission(Ticket(decision.call.tool, decision.call.id, tool, decision))
 
     async def run(self, admission: Admission, *supplies: Supplied) -> ToolResult:
         """Run the tool if it was allowed, and finish the call."""
-        decision, tool = admission.decision, admission.tool
-        if admission.is_spent:
+        ticket = admission._ticket
+        decision, tool = ticket.decision, ticket.tool
+        if ticket.is_spent:
             raise RuntimeError("this admission has been run. Admit the request again.")
-        admission.is_spent = True
+        ticket.is_spent = True
         if decision is None:
-            return _result(admission, Result(error=admission.error))
+            return _result(ticket, Result(error=ticket.error))
         raw, attachments = Result(), tuple[Attachment, ...]()
         if decision.verdict == "allow":
             try:
-                raw, attachments = await self._invoke(admission, decision.call, supplies)
+                raw, attachments = await self._invoke(ticket, decision.call, supplies)
             except Suspended:
-                admission.is_spent, admission.values = False, None
+                ticket.is_spent, ticket.values = False, None
                 raise
             except BaseException:
                 await self._guard.afinish(decision, _CANCELLED)
@@ -131,7 +131,7 @@ class Executor:
             attachments = ()
         if self._references.threshold and tool and not tool.inline and result.data is not None:
             result = await self._by_reference(result, decision.call.session)
-        return _result(admission, result, attachments)
+        return _result(ticket, result, attachments)
 
     async def discover(self) -> None:
         """Register every provider's tools, to have them advertised. The first of a name wins."""
@@ -142,24 +142,26 @@ class Executor:
         return self._references.counts()
 
     async def _invoke(
-        self, admission: Admission, call: Call, supplies: Sequence[Supplied]
+        self, ticket: Ticket, call: Call, supplies: Sequence[Supplied]
     ) -> tuple[Result, tuple[Attachment, ...]]:
-        tool, values = admission.tool, admission.values
+        tool, values = ticket.tool, ticket.values
         if tool is None or tool.name != call.tool or not self.toolbox.get(tool.name):
             return Result(error=ToolError("unknown_tool", f"{call.tool} is no longer here.")), ()
         try:
             if values is None:
                 values = read_again(tool, call, self._guard)
         except ToolFailed as failure:
-            message = f"After the policy rewrote this call: {failure.error.message}"
+            message = f"After a rewrite or a pause: {failure.error.message}"
             return Result(error=attrs.evolve(failure.error, message=message, suggestion=None)), ()
         run = Run(Invocation(call, tool, self._guard), values, supplies)
         return await run.outcome(self._interceptors)
 
     async def _by_reference(self, result: Result, session: str | None) -> Result:
-        references, text = self._references, as_text(result.data)
+        references, text = self._references, text_of(result.data)
         # A model that may not read the rest is better off with the whole.
-        if len(text) <= references.threshold or not self.toolbox.is_advertisable(references.reader):
+        if len(text) <= references.threshold or not self.toolbox._is_advertisable(
+            references.reader
+        ):
             return result
         try:
             reference, preview = await references.keep(session, result.data, text)
@@ -168,10 +170,8 @@ class Executor:
         return Result(preview, result.error, {**result.metadata, "reference": reference})
 
 
-def _result(
-    admission: Admission, result: Result, attachments: tuple[Attachment, ...] = ()
-) -> ToolResult:
-    name = admission.tool.name if admission.tool else admission.name
-    duration = time.perf_counter() - admission.started
+def _result(ticket: Ticket, result: Result, attachments: tuple[Attachment, ...] = ()) -> ToolResult:
+    name = ticket.tool.name if ticket.tool else ticket.name
+    duration = time.perf_counter() - ticket.started
     data, error, metadata = result.data, result.error, result.metadata
-    return ToolResult(name, admission.id, duration, data, error, metadata, attachments)
+    return ToolResult(name, ticket.id, duration, data, error, metadata, attachments)

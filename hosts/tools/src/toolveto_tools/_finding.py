@@ -35,7 +35,7 @@ class Finder:
         box, faults = self.toolbox, list[str]()
         if tool := box.get(name) or await self._from_providers(name, faults):
             return tool
-        names = [each.exported_name for each in box.tools() if box.is_advertisable(each)]
+        names = [each.exported_name for each in box.tools() if box._is_advertisable(each)]
         near = difflib.get_close_matches(name[:100], names, 3)
         fix = f"Did you mean {' or '.join(near)}?" if near else "Use one of the listed tools."
         message = " ".join([f"There is no tool named {name[:100]!r}.", *faults])
@@ -54,5 +54,5 @@ class Finder:
         return self.toolbox.get(name)
 
     def _adopt(self, tool: Tool) -> None:
-        if self.toolbox.may_have(tool) and not self.toolbox.get(tool.exported_name):
+        if self.toolbox._may_have(tool) and not self.toolbox.get(tool.exported_name):
             self.toolbox.register(tool, replace=True)

@@ -6,14 +6,16 @@ from typing import Any
 import attrs
 import msgspec
 
-_PLAIN = (str, int, float, bool, type(None))
+SCALARS = (str, int, float, bool, type(None))
 
 
 def as_judged(value: Any) -> Any:
     """msgspec's own encoding would skip private fields and some defaults."""
-    if type(value) in _PLAIN:
+    if type(value) in SCALARS:
         return value
-    if isinstance(value, (list, tuple, set, frozenset)):
+    if isinstance(value, (set, frozenset)):  # An approval must find the same call in any process.
+        return sorted(map(as_judged, value), key=repr)
+    if isinstance(value, (list, tuple)):
         return [as_judged(item) for item in value]
     if isinstance(value, dict):
         return {str(as_judged(key)): as_judged(item) for key, item in value.items()}

@@ -33,6 +33,7 @@ class Parameters:
         docs = docstring_parser.parse(inspect.getdoc(_function(handler)) or "")
         gap = "\n\n" if docs.blank_after_short_description else "\n"
         self.description = gap.join(filter(None, [docs.short_description, docs.long_description]))
+        self.is_async = inspect.iscoroutinefunction(_function(handler))
         self.takes_session = SESSION in parameters
         #: The parameters that the host fills in, with their types.
         self.supplied = {name: cls for name in parameters if (cls := _supplied(hints.get(name)))}
@@ -111,7 +112,7 @@ def _defaults_of(schema: Schema, parameters: Mapping[str, inspect.Parameter]) ->
 
 def _function(handler: Any) -> Any:
     """What holds the hints and the docstring of a partial or a callable object."""
-    handler = getattr(handler, "func", handler)
+    handler = handler.func if isinstance(handler, functools.partial) else handler
     return handler if inspect.isroutine(handler) else type(handler).__call__
 
 

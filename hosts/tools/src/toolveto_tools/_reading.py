@@ -18,7 +18,7 @@ from toolveto_tools._values import Failure, Request
 
 async def read_arguments(tool: Tool, request: Request, references: References) -> tuple[Args, Args]:
     """For rules, and for the handler. Raises Failure."""
-    read = tool.parameters.read
+    read = tool._parameters.read
     try:
         args = _own_copy(request.args)
         if tool.name == READER or not holds_reference(args):
@@ -37,15 +37,20 @@ async def read_arguments(tool: Tool, request: Request, references: References) -
 
 
 def read_again(tool: Tool, call: Call, guard: Guard) -> Args:
-    """The handler's values for a call that may have been rewritten. Raises Failure."""
+    """The handler's values for a call that was rewritten, restored or retried. Raises Failure."""
     try:
-        args, values = tool.parameters.read(thaw(call.args))
+        args, values = tool._parameters.read(thaw(call.args))
+        # A first change may only tidy a rewritten value. A second is a conversion applied again.
+        next_args = args if args == call.args else tool._parameters.read(thaw(args))[0]
     except Failure as failure:
         # Its message quotes values, and a rewrite may have put in one that the model cannot see.
         fields = failure.error.details["fields"]
         raise invalid(f"{', '.join(fields) or 'they'} no longer fit the tool", fields) from None
     except Exception as error:
         raise invalid(f"they could not be read ({type(error).__name__})") from None
+    if next_args != args:
+        fields = [name for name in args if next_args.get(name) != args[name]]
+        raise invalid(f"the type of {', '.join(fields)} would change the judged value", fields)
     if args != call.args:  # A default has taken the place of an argument that was removed.
         full = attrs.evolve(call, args=args)
         rules = (rule for policy in guard.policies for rule in policy.rules if not rule.shadow)

@@ -12,7 +12,7 @@ import msgspec
 
 from toolveto import Guard, State, thaw
 from toolveto_tools._tool import Tool
-from toolveto_tools._values import Failure, as_text
+from toolveto_tools._values import Failure, text_of
 
 READER = "read_result"
 
@@ -68,7 +68,7 @@ class References:
             return value
         data = await self._get(value, session)
         self._count(resolved=not as_texts)  # That is only ever a second try.
-        return as_text(data) if as_texts else thaw(data)
+        return text_of(data) if as_texts else thaw(data)
 
     async def _read(
         self,
@@ -84,7 +84,7 @@ class References:
             offset: How many characters to skip.
             limit: How many characters to read.
         """
-        text = as_text(await self._get(ref, session_id))
+        text = text_of(await self._get(ref, session_id))
         self._count(pages=1)
         end = offset + len(page := _page(text, offset, limit))
         if end >= len(text):

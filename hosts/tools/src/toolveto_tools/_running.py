@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from toolveto import Result, ToolError, ToolFailed, record_fields
+from toolveto_tools._judged import SCALARS
 from toolveto_tools._parameters import SESSION
 from toolveto_tools._reading import read_again
 from toolveto_tools._tool import Invocation
@@ -19,8 +20,6 @@ from toolveto_tools._values import Attachment, Failure, Output, Supplied
 
 #: Takes the call and a function that goes on with it, and returns what a handler would.
 Interceptor = Callable[[Invocation, Callable[[], Awaitable[Any]]], Awaitable[Any]]
-
-_PLAIN = (str, int, float, bool, type(None))
 
 
 class Run:
@@ -38,7 +37,7 @@ class Run:
         self, interceptors: Sequence[Interceptor]
     ) -> tuple[Result, tuple[Attachment, ...]]:
         """Whatever goes wrong is an error result. Only cancellation and suspension get out."""
-        slots = self._tool.slots
+        slots = self._tool._slots
         if slots:
             await slots.acquire()
         try:
@@ -79,15 +78,15 @@ class Run:
             return await interceptors[0](self._invocation, proceed)
         if self._is_over:
             raise RuntimeError("this call has finished, so its tool cannot be run again")
-        handler, values = self._tool.handler, self._with_supplies()
-        if self._tool.is_async:
+        handler, values = self._tool._handler, self._with_supplies()
+        if self._tool._parameters.is_async:
             return await handler(**values)
         self._thread = _in_thread(functools.partial(handler, **values))
         value = await asyncio.wrap_future(self._thread)
         return await value if inspect.isawaitable(value) else value
 
     def _with_supplies(self) -> dict[str, Any]:
-        parameters, first, self._values = self._tool.parameters, self._values, None
+        parameters, first, self._values = self._tool._parameters, self._values, None
         # A retry reads them afresh, since the handler may have changed those of the first try.
         call, guard = self._invocation.call, self._invocation.guard
         values = read_again(self._tool, call, guard) if first is None else dict(first)
@@ -133,7 +132,7 @@ def _as_result(value: Any) -> tuple[Result, tuple[Attachment, ...]]:
 
 def _as_data(value: Any) -> Any:
     """A copy in JSON's types, so that rules see all that the model will."""
-    if type(value) in _PLAIN:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, bytes):  # As base64, a secret in it might pass.
         return value.decode(errors="replace")

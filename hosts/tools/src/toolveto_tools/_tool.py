@@ -13,7 +13,7 @@ from toolveto import Call, Guard
 from toolveto_tools._parameters import Parameters
 from toolveto_tools._schemas import Schema
 from toolveto_tools._slots import Slots
-from toolveto_tools._values import DefinitionError, Supplied, as_text
+from toolveto_tools._values import DefinitionError, Supplied, text_of
 
 Access = Literal["read", "write", "execute"]
 
@@ -50,16 +50,15 @@ class Tool:
         self.name = f"{self.namespace}:{own_name}" if self.namespace else own_name
         try:
             _check(handler, own_name, options)
-            self.parameters = Parameters(handler, options.get("schema"))
+            self._parameters = Parameters(handler, options.get("schema"))
             self.title = options.get("title")
-            _check_title(self.title, self.parameters.schema)
+            _check_title(self.title, self._parameters.schema)
         except DefinitionError as error:
             raise DefinitionError(f"The tool {self.name or handler!r}: {error}") from None
-        self.handler = handler
-        self.is_async = _is_async(handler)
+        self._handler = handler
         #: As model providers accept it.
         self.exported_name = _exported(self.name)
-        self.description = options.get("description", self.parameters.description)
+        self.description = options.get("description", self._parameters.description)
         self.backend = options.get("backend")
         self.access: Access = options.get("access", "execute")
         self.mutates = options.get("mutates", self.access != "read")
@@ -69,7 +68,7 @@ class Tool:
         self.concurrency = 1 if self.serial else options.get("concurrency")
         self.inline = options.get("inline", False)
         self.folder = os.fspath(folder) if (folder := options.get("folder")) else None
-        self.slots = Slots(self.concurrency) if self.concurrency else None
+        self._slots = Slots(self.concurrency) if self.concurrency else None
         declared = ("namespace", "backend", "access", "mutates", "needs_approval", "timeout")
         traits = {name: getattr(self, name) for name in (*declared, "serial", "concurrency")}
         #: What rules see of it in `call.context`.
@@ -77,13 +76,13 @@ class Tool:
 
     @property
     def schema(self) -> Schema:
-        return self.parameters.schema
+        return self._parameters.schema
 
     def title_for(self, args: Mapping[str, Any]) -> str:
         """Its title with the arguments filled in, or else its name. It is not masked."""
         if not self.title:
             return self.name
-        return _PLACEHOLDER.sub(lambda found: as_text(args.get(found[1], "")), self.title).strip()
+        return _PLACEHOLDER.sub(lambda found: text_of(args.get(found[1], "")), self.title).strip()
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
@@ -130,10 +129,6 @@ def _check(handler: Callable[..., Any], name: str, options: Options) -> None:
 def _check_title(title: str | None, schema: Schema) -> None:
     if unknown := set(_PLACEHOLDER.findall(title or "")) - schema["properties"].keys():
         raise DefinitionError(f"its title names {min(unknown)}, which is no argument. Correct it.")
-
-
-def _is_async(handler: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
 
 
 def _exported(name: str) -> str:

@@ -75,11 +75,11 @@ class Toolbox:
         if entry := self._own.get(self._exported_names.get(name, name)):
             return entry.tool
         tool = self._parent.get(name) if self._parent else None
-        return tool if tool and self.may_have(tool) else None
+        return tool if tool and self._may_have(tool) else None
 
-    def may_have(self, tool: Tool) -> bool:
+    def _may_have(self, tool: Tool) -> bool:
         """Whether a tool from elsewhere is among those to which this box is limited."""
-        if self._is_closed or (self._parent and not self._parent.may_have(tool)):
+        if self._is_closed or (self._parent and not self._parent._may_have(tool)):
             return False
         return self._only is None or self._only.includes(Call(tool.name))
 
@@ -87,14 +87,14 @@ class Toolbox:
         """In name order: all of them, or those of one backend."""
         return [tool for tool, _ in self._entries() if backend in (None, tool.backend)]
 
-    def is_advertisable(self, tool: Tool, *, wait: bool = True) -> bool:
+    def _is_advertisable(self, tool: Tool, *, wait: bool = True) -> bool:
         return self.guard.advertisable(tool.name, aliases=(tool.exported_name,), wait=wait)
 
     def schemas(
         self, form: Form, *, strict: bool = False, wait: bool = True
     ) -> list[dict[str, Any]]:
         """The tools that could run, for a model. Pass `wait=False` if asks are paused on."""
-        entries = (each for each in self._entries() if self.is_advertisable(each.tool, wait=wait))
+        entries = (each for each in self._entries() if self._is_advertisable(each.tool, wait=wait))
         return [export(tool, description, form, strict) for tool, description in entries]
 
     def fork(
@@ -129,7 +129,7 @@ class Toolbox:
 
     def _entries(self) -> list[_Entry]:
         inherited = self._parent._entries() if self._parent else []
-        by_name = {each.tool.exported_name: each for each in inherited if self.may_have(each.tool)}
+        by_name = {each.tool.exported_name: each for each in inherited if self._may_have(each.tool)}
         return sorted({**by_name, **self._own}.values(), key=lambda each: each.tool.name)
 
 

@@ -64,11 +64,11 @@ class ToolResult:
     @property
     def text(self) -> str:
         """The data and the error, as one text for a model."""
-        lines = [] if self.data is None else [as_text(self.data)]
+        lines = [] if self.data is None else [text_of(self.data)]
         envelope = self.metadata.get("envelope")
         # What an MCP server says besides its structured value.
         if isinstance(envelope, Mapping) and envelope.get("prose"):
-            lines.append(as_text(envelope["prose"]))
+            lines.append(text_of(envelope["prose"]))
         if error := self.error:
             is_denial = error.code == "permission_denied"
             label = DENIAL_PREFIX if is_denial else f"Error ({error.code}): "
@@ -104,5 +104,5 @@ class DefinitionError(ToolvetoError, TypeError):
     """A tool cannot be defined or registered as it stands."""
 
 
-def as_text(data: Any) -> str:
+def text_of(data: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, default=str)

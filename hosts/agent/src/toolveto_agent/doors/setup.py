@@ -12,16 +12,13 @@ import msgspec
 from toolveto import Policy, ToolvetoError
 from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent.doors.config import AgentSettings, Config, WorkerSettings
-from toolveto_agent.doors.setup_stderr import relayed_stderr
+from toolveto_agent.doors.server_stderr import relayed_stderr
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
 from toolveto_cli.lasting import outliving_the_process, state_folder
 from toolveto_cli.resolution import PACK_PREFIX, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Provider, Toolbox
-from toolveto_tools.builtin.shell import BUBBLEWRAP
 from toolveto_tools.providers.mcp_config import servers_in
-
-__all__ = ["Agents"]
 
 
 class Agents:
@@ -155,7 +152,7 @@ def _builtins(settings: AgentSettings, root: Path) -> Builtins:
     return Builtins(
         root,
         only=settings.tools,
-        sandbox=BUBBLEWRAP if settings.sandbox == "bubblewrap" else settings.sandbox,
+        sandbox=settings.sandbox,
         require_sandbox=settings.require_sandbox,
         allow_private=settings.allow_private,
     )

@@ -36,9 +36,9 @@ class OpenAIModel:
         self,
         name: str,
         client: "AsyncOpenAI | None" = None,
+        *,
         context_tokens: int = _DEFAULT_CONTEXT_TOKENS,
         images: bool | None = None,
-        *,
         pdfs: bool | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:

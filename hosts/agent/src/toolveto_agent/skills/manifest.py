@@ -5,6 +5,7 @@ import re
 import attrs
 import yaml
 
+from toolveto_agent.models._text import well_formed
 from toolveto_tools.builtin.files.encoding import Binary, decode
 
 MANIFEST = "SKILL.md"
@@ -31,7 +32,7 @@ class Manifest:
     is_offered: bool
 
 
-def as_text(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     try:
         text, _ = decode(data)
     except Binary:
@@ -41,7 +42,7 @@ def as_text(data: bytes) -> str:
 
 def parse(data: bytes, folder: str) -> Manifest:
     """Raises Unusable."""
-    text = as_text(data)
+    text = decoded(data)
     header = _HEADER.match(text)
     if not header:
         raise Unusable("has no header. Begin it with name and description, between lines of ---.")
@@ -104,7 +105,7 @@ def _text(fields: dict[str, yaml.Node], key: str) -> tuple[str, int]:
     if not isinstance(node, yaml.ScalarNode):
         raise Unusable(f"the {key} is not text. Put it in quotes.", line)
     # YAML leaves the two escapes of a character beyond U+FFFF apart.
-    joined = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    joined = well_formed(node.value)
     if not (text := " ".join(_CONTROLS.sub(" ", joined).split())):
         raise Unusable(f"the {key} is empty. Write one.", line)
     return text, line

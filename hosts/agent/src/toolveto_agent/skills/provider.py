@@ -18,7 +18,7 @@ from toolveto_agent.skills.loaders import (
     loader_for,
     place_of,
 )
-from toolveto_agent.skills.manifest import MANIFEST, Unusable, as_text, parse
+from toolveto_agent.skills.manifest import MANIFEST, Unusable, decoded, parse
 from toolveto_cli.text import printable
 from toolveto_tools import Failure, Tool
 
@@ -90,7 +90,7 @@ class Skills:
         try:
             data = await _fetch(loader, name, path)
             if path != MANIFEST:
-                return as_text(data)
+                return decoded(data)
             instructions = parse(data, name).instructions
         except Unusable as error:
             code = "not_found" if isinstance(error, _Missing) else "unreadable"

@@ -105,7 +105,7 @@ class Asker:
 
     async def _stream(self, prompt: Prompt, is_shown: bool) -> Reply:
         model = self.crew.model
-        with model_span(model, self.crew.guard) as span:
+        with model_span(model.name, self.crew.guard) as span:
             async with contextlib.aclosing(model.stream(prompt)) as parts:
                 async for part in parts:
                     if isinstance(part, Reply):

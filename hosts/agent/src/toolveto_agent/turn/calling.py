@@ -111,16 +111,18 @@ async def _run(desk: Desk, admission: Admission) -> None:
     has_begun = call.status in ("running", "suspended")
     call.status, call.admission = "running", admission.to_record()
     session.state.have_tools_run = True
+    is_own = admission.tool is not None and admission.tool.backend == OWN_BACKEND
+    supplies = (_runtime(desk, admission.decision.call.tool), *([desk] if is_own else []))
+    is_handed_over = False
     try:
         await session.save()  # Only then may it run, so that a crash cannot make it run twice.
-        is_own = admission.tool is not None and admission.tool.backend == OWN_BACKEND
-        supplies = (_runtime(desk, admission.decision.call.tool), *([desk] if is_own else []))
+        is_handed_over = True
         result = await crew.executor.run(admission, *supplies)
     except Suspended:
         call.status = "suspended"
     except BaseException:
-        call.status = "suspended" if has_begun or admission.is_spent else "new"
-        if admission.is_spent:  # The executor has closed it in the guard's log.
+        call.status = "suspended" if has_begun or is_handed_over else "new"
+        if is_handed_over:  # The executor has closed it in the guard's log.
             call.admission = None
         await abandon(desk)
         raise

@@ -11,14 +11,14 @@ class Runtime(Supplied):
 
     def __init__(
         self,
-        state: dict[str, Any],
-        answers: list[Any],
-        report: Callable[[str], None],
-        ask: Callable[[str, str, Mapping[str, Any]], None],
+        _state: dict[str, Any],
+        _answers: list[Any],
+        _report: Callable[[str], None],
+        _ask: Callable[[str, str, Mapping[str, Any]], None],
     ) -> None:
         #: This tool's own, for the session. It is checkpointed, so keep it to what JSON can hold.
-        self.state = state
-        self._answers, self._report, self._ask = answers, report, ask
+        self.state = _state
+        self._answers, self._report, self._ask = _answers, _report, _ask
         self._asked = 0
 
     def progress(self, text: str) -> None:

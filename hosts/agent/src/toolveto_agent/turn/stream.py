@@ -30,11 +30,11 @@ class Job:
 
 
 class Turn:
-    """Iterate over it, once. Leaving early cancels it."""
+    """From `Agent.run` or `resume`. Iterate over it, once. Leaving early cancels it."""
 
-    def __init__(self, crew: Crew, job: Job, running: dict[str, "Turn"]) -> None:
-        """It is in `running`, under its session's id, for as long as it has the session."""
-        self._crew, self._job, self._running = crew, job, running
+    def __init__(self, _crew: Crew, _job: Job, _running: dict[str, "Turn"]) -> None:
+        """It is in `_running`, under its session's id, for as long as it has the session."""
+        self._crew, self._job, self._running = _crew, _job, _running
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         self._cancelled = asyncio.Event()
         self._started: asyncio.Future[None] | None = None

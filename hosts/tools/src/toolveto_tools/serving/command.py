@@ -53,14 +53,13 @@ def serve(
     # Imported here, since `toolveto --help` loads every command.
     import asyncio
 
-    from toolveto_tools.builtin.shell import BUBBLEWRAP
     from toolveto_tools.providers.builtins import Builtins
 
     builtins = Builtins(
         root,
         only=only or None,
         without=without,
-        sandbox=BUBBLEWRAP if sandbox == "bubblewrap" else sandbox,
+        sandbox=sandbox,
         require_sandbox=require_sandbox,
         allow_private=allow_private,
     )

@@ -97,7 +97,7 @@ def _field(wanted: Any) -> dict[str, Any] | None:
     return None
 
 
-def as_text(interrupt: events.Interrupt) -> str:
+def as_message(interrupt: events.Interrupt) -> str:
     """The question, for an editor that can answer it only with a message."""
     how = "Reply with your answer, or /dismiss."
     if interrupt.schema.get("type") != "string":
@@ -106,7 +106,7 @@ def as_text(interrupt: events.Interrupt) -> str:
     return encodable(f"\n\n{fenced(interrupt.message)}\n{how}\n")
 
 
-def from_text(interrupt: events.Interrupt, text: str) -> Any:
+def from_message(interrupt: events.Interrupt, text: str) -> Any:
     """What is not JSON stays text, and the turn says why it does not fit."""
     if interrupt.schema.get("type") != "string":
         with contextlib.suppress(json_text.JsonError, RecursionError):

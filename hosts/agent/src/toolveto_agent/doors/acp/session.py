@@ -59,7 +59,7 @@ class Session:
         await self._view.hold_open_calls()
         await self._offer_commands()
         if snapshot.interrupts and not self._asker.can_ask(snapshot.interrupts[0]):
-            await self._view.say(answers.as_text(snapshot.interrupts[0]))
+            await self._view.say(answers.as_message(snapshot.interrupts[0]))
         elif not snapshot.is_finished:
             await self._view.say("\n\nThis work is unfinished. Send /continue to go on with it.\n")
 
@@ -113,7 +113,7 @@ class Session:
         if self._asker.can_ask(first):
             return await self._ask_again(first, prompt)
         return await self._see_through(
-            self._resume({first.id: answers.from_text(first, prompt.text)})
+            self._resume({first.id: answers.from_message(first, prompt.text)})
         )
 
     async def _ask_again(self, interrupt: events.Interrupt, prompt: UserPrompt) -> events.Outcome:
@@ -139,7 +139,7 @@ class Session:
         while (outcome := await self._stream(turn)) == "interrupted":
             interrupt = self._pending[0]
             if not self._asker.can_ask(interrupt) and not self._is_cancelled:
-                await self._view.say(answers.as_text(interrupt))
+                await self._view.say(answers.as_message(interrupt))
                 break
             answer = await self._ask(interrupt)
             if answer is NoAnswer.DISMISSED:

@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from toolveto_agent import BadAnswer, SessionBusy, UnknownSession
 from toolveto_agent.doors.http.bodies import NewTurn, read_answers, read_turn
-from toolveto_agent.doors.http.desk import Desk
+from toolveto_agent.doors.http.station import Station
 from toolveto_agent.doors.http.streaming import EventStream
 from toolveto_server.serving.messages import json_response
 
@@ -36,7 +36,7 @@ _STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
 class _Session:
     """What a request is about."""
 
-    desk: Desk
+    station: Station
     agent: Agent
     user: str
     id: str
@@ -44,7 +44,7 @@ class _Session:
 
     @property
     def turn(self) -> Turn | None:
-        return self.desk.turns.get((self.user, self.id))
+        return self.station.turns.get((self.user, self.id))
 
     def run(self, body: NewTurn) -> Turn:
         return self.agent.run(
@@ -58,7 +58,7 @@ class _Session:
 
 class AgentRoutes:
     def __init__(self, agents: Agents, is_stopping: Callable[[], bool]) -> None:
-        self._desks = {name: Desk(agents, name, is_stopping) for name in agents.names}
+        self._stations = {name: Station(agents, name, is_stopping) for name in agents.names}
         self._streams = 0
 
     def routes(self) -> list[Route]:
@@ -73,7 +73,7 @@ class AgentRoutes:
         ]
 
     async def _list(self, _request: Request) -> Response:
-        return json_response({"agents": [{"name": name} for name in self._desks]})
+        return json_response({"agents": [{"name": name} for name in self._stations]})
 
     async def _begin(self, request: Request) -> Response:
         session = await self._session(request)
@@ -124,15 +124,15 @@ class AgentRoutes:
 
     async def _session(self, request: Request) -> _Session:
         name = request.path_params["agent"]
-        if name not in self._desks:
-            known = ", ".join(self._desks)
+        if name not in self._stations:
+            known = ", ".join(self._stations)
             raise HTTPException(404, f"no agent is named {name[:100]!r}. Use one of: {known}.")
         session = request.path_params.get("session") or secrets.token_hex(16)
         if not _SESSION.fullmatch(session):
             raise HTTPException(404, "that is not a session's id. Use the one that its turn gave.")
         path = f"{request.scope['root_path']}/agents/{quote(name)}/sessions/{session}"
-        desk = self._desks[name]
-        return _Session(desk, await desk.agent(), str(request.user), session, path)
+        station = self._stations[name]
+        return _Session(station, await station.agent(), str(request.user), session, path)
 
     def _stream(self, session: _Session, turn: Turn) -> Response:
         return EventStream(self._running(session, turn), session.id, session.path)
@@ -145,7 +145,7 @@ class AgentRoutes:
         self._streams += 1
         try:
             with _as_status():
-                async with session.desk.running(session.user, session.id, turn):
+                async with session.station.running(session.user, session.id, turn):
                     yield turn
         finally:
             self._streams -= 1

@@ -23,6 +23,8 @@ BUBBLEWRAP: tuple[str, ...] = (
 
 
 def parse_template(template: str | Sequence[str]) -> tuple[str, ...]:
+    if template == "bubblewrap":
+        return BUBBLEWRAP
     words = tuple(shlex.split(template) if isinstance(template, str) else template)
     if [word for word in words if _COMMAND in word] != [_COMMAND] or words[0] == _COMMAND:
         raise ValueError(

@@ -15,7 +15,7 @@ _CLOSING_SECONDS = 5
 _POLL_SECONDS = 0.2
 
 
-class Desk:
+class Station:
     """The agent stays open so that its MCP servers, and state in memory, outlast a turn."""
 
     def __init__(self, agents: Agents, name: str, is_stopping: Callable[[], bool]) -> None:
