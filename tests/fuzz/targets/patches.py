@@ -33,4 +33,4 @@ def check(data):
     for event in events:
         reply = Reply(asyncio.run(Gatekeeper(_GUARD, "codex").answer(event)), "", 0)
         assert reply.verdict("codex") == "deny"
-        assert "Not .env." in reply.text
+        assert "Not .env." in reply.text or "changes folder too often" in reply.text

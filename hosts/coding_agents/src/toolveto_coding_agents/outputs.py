@@ -17,6 +17,7 @@ _STRUCTURED = "structuredContent"
 _TEXT_KEYS = ("stdout", "stderr", "output", "file", "content", "result", "text")
 # These say which variant of a shape it is, so even a blank one needs them.
 _TAGS = ("type", "mode", "status", "media_type", "mimeType")
+_TAG = re.compile(r"[a-zA-Z_-]{1,32}|[a-z]+/[a-z.+-]{1,32}")
 _FIELD_NAME = re.compile(r"[A-Za-z_]\w{0,38}", re.ASCII)
 _EXIT_LINE = re.compile(
     r"^(?:exit code:|process exited with code|<exited with exit code) (-?\d+)>?$", re.I | re.M
@@ -151,7 +152,13 @@ def _fitted(new: Any, shape: Any) -> Any:
 
 def _fitted_table(new: Any, shape: dict[str, Any]) -> dict[str, Any]:
     """A key may be data, as a question is in a table of answers. It must not be brought back."""
-    given = new if isinstance(new, Mapping) else {k: shape[k] for k in _TAGS if k in shape}
+    given = new if isinstance(new, Mapping) else _tags_of(shape)
     renamed = {key: item for key, item in given.items() if key not in shape and item is not None}
     kept = (key for key in shape if key in given or (not renamed and _FIELD_NAME.fullmatch(key)))
     return {key: _fitted(given.get(key), shape[key]) for key in kept} | renamed
+
+
+def _tags_of(table: dict[str, Any]) -> dict[str, str]:
+    """Whatever else stands under such a key is content."""
+    tags = {key: table.get(key) for key in _TAGS}
+    return {key: tag for key, tag in tags.items() if isinstance(tag, str) and _TAG.fullmatch(tag)}
