@@ -27,7 +27,11 @@ WORDS = [
     *rb"\" \\ \n \u0022 \ud800 ' : = @ %40 :// [REDACTED:email] [REDACTED: password secret".split(),
     *[b"--token ", b"Bearer ", b"kim@corp.io", b"\x1b[0m", _CARD, _TOKEN.encode(), _PEM % b"END"],
 ]
-FINDINGS = {}
+FINDINGS = {
+    "redaction mends JSON": rb'{"dob": 1990, "a": "password=%s\q"}' % _TOKEN[6:20].encode(),
+    "it mends JSON in a string": json.dumps([r'{"dob": 1, "a": "secret=aB3dE6\q"}']).encode(),
+    "a backslash ends a value": b"- name: API_KEY\n  value: \\",
+}
 
 _GUARD = guard_of(rule("dlp", detect=["secrets", "pii"], fields=["**.dob"]))
 

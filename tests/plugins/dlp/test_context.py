@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 
 import pytest
 
@@ -78,7 +79,9 @@ MARKED = [(label, case) for label, cases in CASES.items() for case in cases]
 
 
 @pytest.mark.parametrize(
-    "write", [str, lambda text: json.dumps({"out": text})], ids=["text", "json"]
+    "write",
+    [str, lambda text: json.dumps({"out": text}), lambda text: json.dumps([json.dumps([text])])],
+    ids=["text", "json", "json-in-json"],
 )
 @pytest.mark.parametrize(("label", "case"), MARKED)
 def test_only_the_value_is_replaced(label, case, write):
@@ -141,6 +144,10 @@ def test_code_references_and_lookalikes_are_left_alone(text):
             WORD,
             "secret",
         ),
+        (lambda x: {"Name": "/db/password", "Type": "Secure", "Value": x}, WORD, "secret"),
+        (lambda x: [{"value": x, "key": "API_KEY"}, {"value": WORD, "key": "A"}], WORD, "secret"),
+        (lambda x: {"API key": x}, WORD, "secret"),
+        (lambda x: {"secretKeyBase": x}, WORD, "secret"),
         (lambda x: {"Authorization": f"Bearer {x}"}, MIXED, "authorization"),
         (lambda x: {"token": x}, "ghp_" + "a1B" * 12, "github_token"),
         (lambda x: {"phone_number": x, "hotel": "5550142"}, "555 0142", "phone"),
@@ -153,6 +160,11 @@ def test_a_key_gives_its_value_away(build, value, label, write):
     expected = write(build(f"[REDACTED:{label}]"))
     assert mask(write(build(value))) == expected
     assert mask(expected) is expected
+
+
+def test_a_key_speaks_for_a_set_and_a_decimal():
+    masked = mask({"api_keys": {MIXED}, "ssn": Decimal(123456789), "n": Decimal(123456789)})
+    assert masked == {"api_keys": {"[REDACTED:secret]"}, "ssn": "[REDACTED:us_ssn]", "n": 123456789}
 
 
 def test_one_string_is_no_context_for_another():

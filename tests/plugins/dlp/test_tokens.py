@@ -158,6 +158,27 @@ def test_a_restored_value_stays_hidden_in_later_results_and_as_a_number():
     assert "4821" not in repr([event.call.args for event in events])
 
 
+@pytest.mark.parametrize("name", ["Pat O'Quill", 'Pat "Q" Quill', "Pat\\Quill é", 'é\x01"Quill'])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda token: [f'Say "hi" to {token}'],
+        lambda token: json.dumps({"a": token}),
+        lambda token: [json.dumps({"a": json.dumps([token])})],
+    ],
+)
+def test_a_restored_value_is_hidden_again_however_it_was_quoted(name, wrap):
+    guard = tokenizing(fields=["name"])
+    sent = wrap(read(guard, {"name": name})["name"])
+    assert guard.run(Call("mail", {"to": sent}, session="s"), lambda to: to).data == sent
+
+
+def test_the_start_of_a_placeholder_does_not_shield_a_whole_one():
+    guard = guard_of(rule("dlp"))
+    content = f'prefix = "[REDACTED:"; key = "{read(guard, KEY)}"'
+    assert verdict(guard, "write", content=content) == "deny"
+
+
 def test_a_word_within_a_hidden_table_does_not_spoil_other_text():
     guard = tokenizing(fields=["address"])
     token = read(guard, {"address": {"type": "home", "city": "Rome"}})["address"]

@@ -11,7 +11,7 @@ from toolveto import Ask, Call, Context, Decision, Deny, Guard, Result, Scope, S
 from toolveto_dlp._data import redact
 from toolveto_dlp._detection import Detection
 from toolveto_dlp._findings import Finding, placeholder
-from toolveto_dlp._restoring import GIVEN, PlaceholderGuard, Places, Restorer, is_under
+from toolveto_dlp._restoring import PlaceholderGuard, Places, Restorer, is_under, note_given
 from toolveto_dlp._tokens import Vault, map_text, scanner_of
 
 __all__ = ["protect"]
@@ -83,20 +83,24 @@ class Dlp(Detection):
     def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | Deny | None:
         final = result if self.results == "off" else self._treat(result, ctx)
         if isinstance(final, Result) and self.args == "log" and (found := self.scrub(call.args)[1]):
-            final = _noted(final, "dlp_args", found)
+            final = _noted(final, "dlp_args", _counts(found))
         return None if final is result else final
 
     def _treat(self, result: Result, ctx: Context) -> Result | Deny:
-        if self.results == "tokenize":
-            return _counted(*self.scrub_result(result, Vault(ctx.state).token_for))
-        scrubbed, found = self.scrub_result(result)
-        if found and self.results == "withhold":
-            return Deny(f"It holds sensitive data: {', '.join(_counts(found))}.")
-        if found and self.results == "log":
-            return _noted(result, "dlp", found)
-        for label in _counts(found) if ctx.session else ():
-            ctx.state.add(GIVEN, label)
-        return _counted(scrubbed, found)
+        replace = Vault(ctx.state).token_for if self.results == "tokenize" else placeholder
+        scrubbed, found = self.scrub_result(result, replace)
+        if not found:
+            return result
+        counts = _counts(found)
+        if self.results == "withhold":
+            return Deny(f"It holds sensitive data: {', '.join(counts)}.")
+        if self.results == "log":
+            return _noted(result, "dlp", counts)
+        if self.results == "redact" and ctx.session:
+            note_given(ctx.state, counts)
+        # The kernel moves these counts to the event.
+        metadata = {**scrubbed.metadata, "toolveto.redactions": counts}
+        return Result(scrubbed.data, scrubbed.error, metadata)
 
     @toolveto.hookimpl
     def mask(self, value: Any) -> Any:
@@ -134,15 +138,8 @@ def _describe(found: list[Finding]) -> str:
     return ", ".join(f"{detector} in {path or 'the name of one'}" for detector, path in places)
 
 
-def _counted(result: Result, found: list[Finding]) -> Result:
-    """The result with a count of what was replaced, which the kernel moves to the event."""
-    if not found:
-        return result
-    return attrs.evolve(result, metadata={**result.metadata, "toolveto.redactions": _counts(found)})
-
-
-def _noted(result: Result, key: str, found: list[Finding]) -> Result:
+def _noted(result: Result, key: str, counts: Counter[str]) -> Result:
     """The result with counts in its metadata, beside any that another rule put there."""
     earlier = result.metadata.get(key)
-    counts = {**(earlier if isinstance(earlier, Mapping) else {}), **_counts(found)}
-    return attrs.evolve(result, metadata={**result.metadata, key: counts})
+    merged = {**(earlier if isinstance(earlier, Mapping) else {}), **counts}
+    return attrs.evolve(result, metadata={**result.metadata, key: merged})

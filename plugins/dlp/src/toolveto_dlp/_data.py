@@ -5,6 +5,7 @@ copies the containers on the way to each hit. Clean parts are shared.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 from toolveto_dlp._containers import (
@@ -169,7 +170,7 @@ class _Redaction:
         if isinstance(value, Mapping):
             return self._mapping(value)
         if isinstance(value, (set, frozenset)):
-            members = self._distinct(old := list(value))
+            members = self._distinct(old := list(value), key)
             return value if members is old else type(value)(members)
         if isinstance(value, BYTES):
             text = as_text(bytes(value)) or ""
@@ -178,14 +179,14 @@ class _Redaction:
         if (fields := record_fields(value)) is not None:
             changed = self._mapping(fields, has_names=True)
             return value if changed is fields else record_like(value, changed)
-        return self._object(value)
+        return self._object(value, key)
 
     def _string(self, text: str, hits: Sequence[Hit] | None, key: str | None) -> str:
         if key:
             hits = self._text.under_key(key, text, hits)
         return self._text.redact(text, hits) if hits or hits is None else text
 
-    def _unseen(self, text: str, key: str | None = None) -> str:
+    def _unseen(self, text: str, key: str | None) -> str:
         return self._string(text, self._text.survey([text]).get(text, ()), key)
 
     def _number(self, number: float, key: str | None) -> Any:
@@ -197,11 +198,12 @@ class _Redaction:
             hits = self._scanner.under_key(key, str(number), hits)
         return self._note(hits[0][3], number) if hits else number
 
-    def _object(self, value: object) -> object:
+    def _object(self, value: object, key: str | None) -> object:
         """What cannot be rebuilt is replaced by its redacted text, if that has a hit."""
-        for show in (str, repr):
+        # A key speaks for a number, such as a Decimal, but not for what a client object prints.
+        for show, told in ((str, key if isinstance(value, Number) else None), (repr, None)):
             text = show(value)
-            if (redacted := self._unseen(text)) is not text:
+            if (redacted := self._unseen(text, told)) is not text:
                 return redacted
         return value
 
@@ -276,9 +278,9 @@ class _Redaction:
             self._path.pop()
         return lines
 
-    def _distinct(self, old: list[Hashable]) -> list[Hashable]:
+    def _distinct(self, old: list[Hashable], key: str | None = None) -> list[Hashable]:
         """Keys or members, redacted and still all different. The same list if they are clean."""
-        new = list(map(self._any, old))
+        new = [self._any(each, key) for each in old]
         if same(new, old):
             return old
         numbering = Numbering(name for name, was in zip(new, old, strict=True) if name is was)

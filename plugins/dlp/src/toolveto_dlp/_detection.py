@@ -79,32 +79,33 @@ class Detection:
         """A stranger's mask could blind an approver, and `env` reads the environment."""
         return bool(self.fields or self.patterns or self.env)
 
-    def scrub(self, value: Any, replace: Replace | None = None) -> tuple[Any, list[Finding]]:
+    def scrub(
+        self, value: Any, replace: Replace = placeholder, path: Sequence[str] = ()
+    ) -> tuple[Any, list[Finding]]:
         """The value with each hit replaced, which is the same object if there is none."""
-        return self._scrub(value, replace or placeholder, ())
+        value, findings = self._scrub_once(value, replace, path)
+        if any(map(_may_have_mended_json, findings)):
+            value, more = self.scrub(value, replace, path)
+            findings += more
+        return value, findings
 
     def scrub_result(
-        self, result: Result, replace: Replace | None = None
+        self, result: Result, replace: Replace = placeholder
     ) -> tuple[Result, list[Finding]]:
         """As `scrub`. Paths in `fields` start at the data, the metadata and the error's details."""
-        findings: list[Finding] = []
-
-        def part(value: Any, *path: str) -> Any:
-            scrubbed, found = self._scrub(value, replace or placeholder, path)
-            findings.extend(found)
-            return scrubbed
-
-        data, error, metadata = part(result.data, "data"), result.error, result.metadata
+        data, findings = self.scrub(result.data, replace, ("data",))
+        error, metadata = result.error, result.metadata
         if error:
-            names = [field.name for field in attrs.fields(type(error))]
-            error = attrs.evolve(error, **{n: part(getattr(error, n), "error", n) for n in names})
+            for name, part in attrs.asdict(error, recurse=False).items():
+                scrubbed, found = self.scrub(part, replace, ("error", name))
+                error = attrs.evolve(error, **{name: scrubbed}) if found else error
+                findings += found
         if metadata:
-            metadata = part(metadata, "metadata")
-        if not findings:
-            return result, findings
-        return attrs.evolve(result, data=data, error=error, metadata=metadata), findings
+            metadata, found = self.scrub(metadata, replace, ("metadata",))
+            findings += found
+        return Result(data, error, metadata) if findings else result, findings
 
-    def _scrub(
+    def _scrub_once(
         self, value: Any, replace: Replace, path: Sequence[str]
     ) -> tuple[Any, list[Finding]]:
         scanner = self._sources.scanner
@@ -125,6 +126,12 @@ class Detection:
             Finding(label, ".".join([*path, *map(shown.__getitem__, steps)]), original)
             for label, steps, original in places
         ] + findings
+
+
+def _may_have_mended_json(finding: Finding) -> bool:
+    """Without a stray quote or backslash, a text may be JSON, whose keys have yet to be read."""
+    original = finding.original
+    return isinstance(original, str) and ('"' in original or "\\" in original)
 
 
 def _choose(names: Sequence[str]) -> tuple[list[Detector], list[Finder]]:

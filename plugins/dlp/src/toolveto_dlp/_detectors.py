@@ -69,7 +69,7 @@ def _entries() -> tuple[Detector, ...]:
     def expand(pattern: str) -> str:
         if pattern.startswith(r"\b"):
             pattern = "<start>" + pattern[2:]
-        return _FRAGMENT.sub(lambda name: fragments[name[1]], pattern)
+        return _FRAGMENT.sub(lambda name: expand(fragments[name[1]]), pattern)
 
     def read(name: str, group: str, entry: Any) -> Detector:
         table = {"pattern": entry} if isinstance(entry, str) else entry

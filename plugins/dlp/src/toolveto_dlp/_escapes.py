@@ -17,6 +17,11 @@ def escape(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
+def spellings(text: str) -> tuple[str, ...]:
+    """The text, and how it would be written inside quotes."""
+    return tuple(dict.fromkeys([text, escape(text), json.dumps(text, ensure_ascii=False)[1:-1]]))
+
+
 class Offsets:
     """Maps places in a decoded string to places in the written one, never inside an escape."""
 

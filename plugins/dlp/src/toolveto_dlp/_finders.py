@@ -1,7 +1,6 @@
 """Detectors that a rule brings: its own patterns, variables, and those of other packages."""
 
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import re2
 
 from toolveto import Regex
 from toolveto.catalog import Catalog
+from toolveto_dlp._escapes import spellings
 from toolveto_dlp._findings import LABEL, Span
 
 detectors = Catalog("toolveto.detectors", "detector")
@@ -72,7 +72,7 @@ def installed_finder(name: str) -> Finder:
 def variable_values(names: Iterable[str], environ: Mapping[str, str]) -> tuple[str, ...]:
     """The values of those that are set, each also as it would be written inside quotes."""
     values = [value for name in names if (value := environ.get(name, "").strip())]
-    return tuple(dict.fromkeys([*values, *(json.dumps(value)[1:-1] for value in values)]))
+    return tuple(dict.fromkeys(each for value in values for each in spellings(value)))
 
 
 def value_finder(value: str) -> Finder:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from itertools import compress, count, repeat
+from itertools import accumulate, compress, count, repeat
 from operator import contains
 
 from toolveto_dlp._escapes import unescape
@@ -20,9 +20,13 @@ def places(parts: list[str], strings: Collection[str]) -> Iterator[int]:
 def telling_keys(parts: list[str], tells: Callable[[str], object]) -> dict[int, str]:
     """The telling key, if any, of each string and each stretch between strings."""
     names = set(compress(parts[1::2], map(contains, parts[2::2], repeat(":"))))
+    told = {name for name in names if tells(unescape(name))}
+    tellers = {at: unescape(parts[at]) for at in places(parts, told)}
+    if not names.isdisjoint(VALUE_KEYS) and not names.isdisjoint(NAMING_KEYS):
+        tellers.update(_named_values(parts, tells))
     keys: dict[int, str] = {}
-    for at in places(parts, {name for name in names if tells(unescape(name))}):
-        key, after = unescape(parts[at]), parts[at + 1].strip()
+    for at, key in tellers.items():
+        after = parts[at + 1].strip()
         if after == ":":
             keys[at + 2] = key
         elif after.startswith(":"):
@@ -34,11 +38,21 @@ def telling_keys(parts: list[str], tells: Callable[[str], object]) -> dict[int, 
                 at += 2
                 keys[at] = keys[at + 1] = key
                 rest = parts[at + 1]
-    for at in places(parts, names.intersection(VALUE_KEYS)):
-        is_named = at > 4 and parts[at - 4] in NAMING_KEYS and parts[at - 1].strip() == ","
-        if is_named and parts[at + 1].strip() == ":" and tells(parts[at - 2]):
-            keys[at + 2] = parts[at - 2]
     return keys
+
+
+def _named_values(parts: list[str], tells: Callable[[str], object]) -> dict[int, str]:
+    """Each `value` key that has a telling name beside it, with no bracket between the two."""
+    names = {
+        at: name
+        for at in places(parts, NAMING_KEYS)
+        if parts[at + 1].strip() == ":" and tells(name := unescape(parts[at + 2]))
+    }
+    if not names:
+        return {}
+    runs = list(accumulate(bool(_BRACKET.search(gap)) for gap in parts[::2]))
+    by_run = {runs[at // 2]: name for at, name in names.items()}
+    return {at: by_run[run] for at in places(parts, VALUE_KEYS) if (run := runs[at // 2]) in by_run}
 
 
 def key_numbers(text: str, renamed: Mapping[int, str]) -> Iterator[Edit]:

@@ -10,15 +10,16 @@ from typing import Any
 import attrs
 
 import toolveto
-from toolveto import Call, Context, Deny, Result, Scope, Selector, ValuePath
+from toolveto import Call, Context, Deny, Result, Scope, Selector, State, ValuePath
 from toolveto_dlp._data import redact
-from toolveto_dlp._findings import placeholder
+from toolveto_dlp._escapes import spellings
+from toolveto_dlp._findings import LABEL, placeholder
 from toolveto_dlp._tokens import DISTINCTIVE, TOKEN, Location, Vault, map_text, scanner_of
 
 #: The set of the placeholders' labels that a session has been shown.
-GIVEN = "given"
+_GIVEN = "given"
 
-_PLACEHOLDER = re.compile(r"\[REDACTED:([^\]\n]{1,80})\]")
+_PLACEHOLDER = re.compile(rf"\[REDACTED:({LABEL.pattern})\]")
 # Cut short, without its brackets or percent-encoded, a token cannot be restored but is not data.
 _ANY_TOKEN = re.compile(
     r"(?:\[|%5B)TOKEN(?::|%3A)[\w.-]{1,80}(?::|%3A)[0-9a-f]+\]?|\bTOKEN:[\w.-]{1,80}:[0-9a-f]{16}\b",
@@ -64,6 +65,13 @@ def _starts_with(location: Location, steps: tuple[str, ...]) -> bool:
     return fits and _starts_with(location[1:], steps[1:])
 
 
+def note_given(state: State, labels: Iterable[str]) -> None:
+    for label in labels:
+        # Most were given before, and a read is cheaper than a write.
+        if not state.contains(_GIVEN, label):
+            state.add(_GIVEN, label)
+
+
 @attrs.frozen
 class PlaceholderGuard:
     """Keeps a placeholder that the session was shown from being written over the real value."""
@@ -73,7 +81,7 @@ class PlaceholderGuard:
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
         for label in _PLACEHOLDER.findall(_as_one_text(call.args)):
-            if not call.session or ctx.state.contains(GIVEN, label):
+            if not call.session or ctx.state.contains(_GIVEN, label):
                 return Deny(
                     f"[REDACTED:{label}] is a placeholder for a hidden value, and writing it would "
                     "destroy the real one. Change only the other lines, or ask the user to."
@@ -145,8 +153,13 @@ class Restorer:
 
 
 def _values_in(args: Mapping[str, Any], texts: Iterable[str]) -> set[str]:
-    sent = _as_one_text(args)
-    return {text for text in texts if text in sent or repr(text)[1:-1] in sent}
+    """Each layer of quoting adds backslashes, so the comparison leaves them out."""
+    sent = _as_one_text(args).replace("\\", "")
+    return {
+        text
+        for text in texts
+        if any(each.replace("\\", "") in sent for each in (*spellings(text), repr(text)[1:-1]))
+    }
 
 
 def _as_one_text(args: Mapping[str, Any]) -> str:

@@ -20,7 +20,8 @@ _LONGEST_NAME = 100
 _LONGEST_STAND_IN = 120
 _LAST_RANK = 1 << 20
 # What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
-_JSON_KEY = r"""(?i:%s)(?:\\*"\s*(?::|,\s*\\*"(?i:value))|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
+_JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
+_JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
 # Other escapes matter only where a pattern has a tab beside a sign, or spans two lines.
 _JSON_ESCAPE = r"\\[ubf/]|\\t *[=:,]|[=:,>] *\\+t|\\[nt] *value: "
 
@@ -41,7 +42,7 @@ class Scanner:
         self._keyed = [(re.compile(rf"(?:{d.key})\Z"), d) for d in detectors if d.key]
         entries = [(d, pattern) for d in (*detectors, *encodings()) for pattern in d.patterns]
         self._owners = [detector for detector, _ in entries]
-        keys = [_JSON_KEY % detector.key for _, detector in self._keyed]
+        keys = [form % d.key for _, d in self._keyed for form in (_JSON_KEY, _JSON_NAME)]
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
         #: Smaller numbers have too few digits to be anyone's.
         self.smallest_number = 0 if exact else 10**8

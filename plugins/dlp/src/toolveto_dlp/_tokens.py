@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from toolveto import State
+from toolveto_dlp._escapes import spellings, unescape
 from toolveto_dlp._finders import Finder
+from toolveto_dlp._findings import LABEL
+from toolveto_dlp._json_text import STRING, is_json
 from toolveto_dlp._scanner import Scanner
 
-TOKEN = re.compile(r"\[TOKEN:[^\s:\[\]]{1,80}:[0-9a-f]{16}\]")
+TOKEN = re.compile(rf"\[TOKEN:{LABEL.pattern}:[0-9a-f]{{16}}\]")
 
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _SALT = "salt"
 #: A value this long does not turn up by chance.
 DISTINCTIVE = 8
@@ -34,8 +36,7 @@ class Vault:
         digest = hmac.digest(self._salt.encode(), spelling.encode(), "sha256").hex()
         token: str | None = self._state.get(digest)
         if token is None:
-            name = re.sub(r"[\s:\[\]]", "_", label)[:80]
-            token = f"[TOKEN:{name}:{secrets.token_hex(8)}]"
+            token = f"[TOKEN:{label}:{secrets.token_hex(8)}]"
             self._state.set(digest, token)
             self._state.set(token, json.loads(spelling), secret=True)
         return token
@@ -66,24 +67,22 @@ class Vault:
 
     def _restore_part(self, text: str) -> str:
         if TOKEN.search(text) and _is_json(text):
-            return _JSON_STRING.sub(self._restore_literal, text)
-        return TOKEN.sub(lambda token: _as_text(self._state.get(token[0], token[0])), text)
+            return STRING.sub(self._restore_string, text)
+        return TOKEN.sub(self._text_of, text)
 
-    def _restore_literal(self, literal: re.Match[str]) -> str:
-        def escaped(token: re.Match[str]) -> str:
-            return json.dumps(_as_text(self._state.get(token[0], token[0])), ensure_ascii=False)[
-                1:-1
-            ]
-
-        inside = json.loads(literal[0], strict=False)
+    def _restore_string(self, string: re.Match[str]) -> str:
+        inside = unescape(string[1])
         if TOKEN.fullmatch(inside) or (TOKEN.search(inside) and _is_json(inside)):
-            return json.dumps(self.restore(inside), ensure_ascii=False)
-        return TOKEN.sub(escaped, literal[0])
+            return _as_json(self.restore(inside))
+        return TOKEN.sub(lambda token: _as_json(self._text_of(token))[1:-1], string[0])
+
+    def _text_of(self, token: re.Match[str]) -> str:
+        return _as_text(self._state.get(token[0], token[0]))
 
 
 def scanner_of(texts: Iterable[str]) -> Scanner:
     """Finds these values wherever they stand as whole words, also where no detector would."""
-    values = sorted({each for text in texts for each in (text, json.dumps(text)[1:-1])})
+    values = sorted({each for text in texts for each in spellings(text)})
 
     def find(text: str) -> Iterator[tuple[int, int]]:
         for value in filter(text.__contains__, values):
@@ -136,11 +135,13 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _as_json(value)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _is_json(text: str) -> bool:
-    try:
-        return text.lstrip()[:1] in ("{", "[") and json.loads(text, strict=False) is not None
-    except (ValueError, RecursionError):
-        return False
+    """A text that is merely in quotes does not count."""
+    return is_json(text) and not text.lstrip().startswith('"')
