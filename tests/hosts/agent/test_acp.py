@@ -509,7 +509,8 @@ class TestTheCommand:
 
     async def test_a_session_a_permission_and_a_reload_in_a_new_process(self, model, project):
         def spawn(editor):
-            command, options = self.command(project), {"stderr": None}
+            # The client's own two seconds are too few for a busy machine to end a process in.
+            command, options = self.command(project), {"stderr": None, "shutdown_timeout": 30}
             return acp.spawn_agent_process(
                 editor, *command, env=os.environ, cwd=project.parent, transport_kwargs=options
             )
