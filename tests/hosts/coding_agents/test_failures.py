@@ -146,3 +146,7 @@ def test_an_import_that_hangs(start_hook, broken_module):
     variables = broken_module("attrs", "import os, time\ntime.sleep(3)\nos._exit(1)")
     reply = start_hook("copilot", shell("copilot", "ls"), "--timeout=1", **variables).reply()
     assert_denies(reply, "copilot", "timed out")
+
+
+def test_a_misspelt_host_denies_calls_but_lets_the_agent_stop(hook):
+    assert [hook("claude", {}, event).status for event in ("PreToolUse", "Stop")] == [2, 0]

@@ -1,6 +1,7 @@
 """The real `toolveto-hook`, and the process behind it."""
 
 import contextlib
+import json
 import os
 import signal
 import stat
@@ -10,7 +11,7 @@ import time
 
 import pytest
 
-from hook_payloads import shell
+from hook_payloads import Reply, before, shell
 from support import rule, where
 from toolveto import Guard
 from toolveto_approvals.requests import Person
@@ -179,6 +180,23 @@ def test_the_client_and_the_other_hosts_agree_on_the_state_folder(monkeypatch, b
     if base is not None:
         monkeypatch.setenv("XDG_STATE_HOME", base)
     assert client.state_folder() == str(lasting.state_folder())
+
+
+def test_a_hook_whose_folder_was_deleted_still_judges_by_the_projects_policy(tmp_path):
+    (tmp_path / "toolveto.toml").write_text('rules = [{ kind = "denylist", scope = "websearch" }]')
+    gone = tmp_path / "worktree"
+
+    def status_and_verdict(event):
+        gone.mkdir()
+        command = ["sh", "-c", 'rmdir "$PWD" && exec "$0" -m toolveto_coding_agents codex']
+        stdin = json.dumps(event).encode()
+        done = subprocess.run(
+            [*command, sys.executable], cwd=gone, input=stdin, capture_output=True
+        )
+        return done.returncode, Reply.of(done.stdout, "", 0).verdict("codex")
+
+    assert status_and_verdict(shell("codex", "ls", cwd=gone)) == (0, None)
+    assert status_and_verdict(before("codex", "web_search", {}, cwd=gone)) == (0, "deny")
 
 
 def test_the_client_imports_next_to_nothing():

@@ -36,7 +36,6 @@ _LONGEST_START_SECONDS = 10.0
 # Hooks that differ in any of these would not load the same code or find the same files.
 _SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
 
-# At these events, status 2 would keep the agent working for ever.
 _STOPS = frozenset({"Stop", "stop", "AfterAgent", "agentStop"})
 
 _replying = _thread.allocate_lock()
@@ -51,7 +50,7 @@ def main() -> "NoReturn":
         deadline = time.monotonic() + seconds
         _thread.start_new_thread(_watch, (argv, stdin, seconds))
         stdin[0] = sys.stdin.buffer.read()
-        request = argv, os.getcwd(), dict(os.environ), stdin[0], deadline
+        request = argv, _folder(), dict(os.environ), stdin[0], deadline
         _exit_with(_from_resident(request) or _from_this_process(request))
     except BaseException as error:
         _fail(argv, stdin[0], f"{type(error).__name__}: {error}")
@@ -91,6 +90,11 @@ def connect(name: str, seconds: float) -> _socket.socket:
     return connection
 
 
+def status_of_failure(argv: list[str]) -> int:
+    """Every host takes 2 for a denial, but at a stop it would keep the agent working for ever."""
+    return 2 if _STOPS.isdisjoint(argv) else 0
+
+
 def _from_resident(request: Request) -> Reply | None:
     """None if it cannot be reached, is stuck, or dies before it has answered."""
     if not hasattr(_socket, "AF_UNIX"):
@@ -127,12 +131,20 @@ def _receive(connection: _socket.socket) -> Reply:
 
 
 def _from_this_process(request: Request) -> Reply:
-    os.chdir(request[1])
+    os.chdir(request[1] if os.path.isdir(request[1]) else "/")
     # What a plugin prints must not be taken for the reply.
     sys.stdout = sys.stderr
     from toolveto_coding_agents.service import answer_once
 
     return answer_once(request)
+
+
+def _folder() -> str:
+    """The agent may have deleted the one that it works in, and must be able to go on."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.path.join("/", os.environ.get("PWD", ""))
 
 
 def _timeout(argv: list[str]) -> float:
@@ -151,7 +163,7 @@ def _watch(argv: list[str], stdin: list[bytes], seconds: float) -> None:
 
 
 def _fail(argv: list[str], stdin: bytes, cause: str) -> "NoReturn":
-    reply = "", f"toolveto failed: {cause}\n", 2 if _STOPS.isdisjoint(argv) else 0
+    reply = "", f"toolveto failed: {cause}\n", status_of_failure(argv)
     try:
         from toolveto_coding_agents.failing import failure
 

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from toolveto_coding_agents.client import Reply
+from toolveto_coding_agents.client import Reply, status_of_failure
 from toolveto_coding_agents.dialects import DIALECTS, Dialect, Event, dialect_for
 from toolveto_coding_agents.options import read_options
 from toolveto_coding_agents.outputs import Output
@@ -21,7 +21,7 @@ def refusal(argv: list[str], stdin: bytes, message: str) -> Reply:
     """The host's form of deny, for as much of the event as can be made out."""
     options = read_options(argv)
     if options.host not in DIALECTS:
-        return "", f"{message}\n", 2
+        return "", f"{message}\n", status_of_failure(argv)
     payload = _salvage(stdin)
     dialect = dialect_for(options.host, payload)
     event = dialect.outline(payload, options.event)

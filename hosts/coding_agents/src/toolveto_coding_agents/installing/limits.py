@@ -123,6 +123,7 @@ def limits_of(agent: str, policies: Sequence[Policy]) -> Iterator[Finding]:
             for rule in policy.rules
             if touches and not rule.shadow and touches(rule)
         ]
+        names = list(dict.fromkeys(names))  # Two layers may include one pack.
         if touches in (_asks, _asks_elsewhere) and any(
             policy.default == "ask" for policy in policies
         ):
