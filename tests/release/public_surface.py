@@ -21,8 +21,6 @@ PACKAGES = [path.parent for project in PROJECTS for path in project.glob("src/*/
 DOCUMENTED = [
     "toolveto.catalog",
     "toolveto.testing",
-    "toolveto_agent.doors.acp",
-    "toolveto_agent.doors.http",
     "toolveto_agent.events",
     "toolveto_agent.models.interface",
     "toolveto_agent.skills",
