@@ -16,6 +16,13 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 OPTIONS = ["-max_len=1024", "-len_control=20", "-timeout=20", "-print_final_stats=1"]
+# Tracing is most of a run's time, so a target that tests one package traces only that.
+TRACED = {
+    "gate": ["toolveto_gated_allowlist"],
+    "path_op": ["toolveto_shell"],
+    "shell": ["toolveto_shell"],
+    "sql": ["toolveto_sql"],
+}
 
 
 def main(name, *options):
@@ -35,7 +42,7 @@ def search(name, *options):
     # Plugins are imported when a policy first names them, so the seeds run in here too.
     sources = ("core/src/toolveto", "*/*/src/toolveto_*")
     ours = [package.name for each in sources for package in HERE.parents[1].glob(each)]
-    with atheris.instrument_imports(include=ours):
+    with atheris.instrument_imports(include=TRACED.get(name, ours)):
         target = importlib.import_module(f"fuzz.targets.{name}")
         Path("corpus").mkdir()
         for number, data in enumerate([*target.SEEDS, *target.FINDINGS.values()]):

@@ -12,6 +12,8 @@ SEEDS = [
     b"SELECT 1;  select\t'a;''b' ; ",
     b'-- a; b\r\nUPDATE "t;" SET a = 1 /* ; */;DELETE FROM t --c',
     b"SELECT $a$;$a$, E'\\'', q'[;]', `;`",
+    b"INSERT INTO t VALUES (N'a', x'00', 1e5, $1, :b, @c); ; /**/ SELECT 1 - -2 / *",
+    b"SELECT a ->> 'b'\nGO\nSELECT 'c'\n'd' -- e\n;",
 ]
 WORDS = [*rb"""; ' '' " -- /* */ /*! /*+ $$ \ # // U& e' 1e @ { } select""".split(), b"\r", b"\v"]
 FINDINGS = {"a NUL in a comment": b"-- a; b\0", "a NUL in a quote": b"SELECT '\0'; b"}

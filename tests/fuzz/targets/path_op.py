@@ -1,5 +1,6 @@
 """A glob and, on the next line, a path. However it is spelt, a path is the file that it names."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -23,6 +24,7 @@ WORDS = [
 FINDINGS = {}
 
 
+@functools.lru_cache(maxsize=1024)
 def _guards(glob):
     test = where("path", "path", glob)
     return guard_of(rule("denylist", test)), guard_of(rule("allowlist", test), default="deny")

@@ -14,6 +14,12 @@ SEEDS = [
     b"cat <<-A <<'B' | sh\n\t$(ls)\n\tA\nb\nB\n",
     b"find . -name '*.a' -exec sh -c 'rm \"$1\"' _ {} + | xargs -I% cp % keys/{1..3}",
     b'a=(b c); while read -r d; do eval "git -C $d push -f"; done <<< e',
+    b"pushd a && cp -rt ~ b/ .e*; popd; cd -; dd if=keys of=/dev/a; curl -F a=@file:///b",
+    b"git -C a checkout b -- c; git push -uf d +e; kubectl -n=a delete b --dry-run=client",
+    b"export a=~root/b; for c in $a {1..9..2}; do sed -i.b -e s/a/b/ $c; done; awk -F= 1 a",
+    b"ssh -p 1 a 'sudo -s' <<< ls; docker exec b sh -c ls; uv run python -m c; npx d@1",
+    b"coproc a { time -p ! ls; }; function b() ( ((c++)) ); select d in @(e|f); do :; done",
+    b"echo ${#a[@]} ${b/c/$[1]} $\"d\" $'\\cA\\u00e9\\101' {e}>&- `echo \\`ls\\``",
 ]
 WORDS = [
     *rb"""$( ${ $(( )) ` ' " $' \ ; ;; && || | |& & < > >> << <<< <( { }""".split(),
@@ -25,7 +31,9 @@ FINDINGS = {}
 
 _NO_RM = guard_of(rule("denylist", where("command", "shell", "rm -rf")))
 _ONLY_LS = guard_of(rule("allowlist", where("command", "shell", ["ls", "echo"])), default="deny")
-_NO_KEYS = guard_of(rule("denylist", where("command", "shell_path", "keys")))
+_NO_KEYS = guard_of(
+    rule("denylist", where("command", "shell_path", "keys")), include=["toolveto:coding-agent"]
+)
 
 
 def check(data):

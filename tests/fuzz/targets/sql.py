@@ -15,6 +15,13 @@ SEEDS = [
     b"5SELECT a:b FROM t ->> MERGE INTO t USING s ON a = b WHEN MATCHED THEN DELETE",
     b"6SELECT r'''a''', SAFE.abs(1) FROM `p.d.events_*`, UNNEST(t.items)",
     b"7LOCKING ROW FOR ACCESS SEL pay.a FROM t; HELP TABLE t",
+    b"1INSERT INTO t VALUES (1, 'a'), (-2, NULL), (f(3), (TABLE pay)) RETURNING a",
+    b"1DELETE FROM t WHERE NOT (a IS TRUE) AND 1 < 2 OR b BETWEEN b AND b OR c IN (c)",
+    b"1WITH RECURSIVE a (b) AS (VALUES (1)) SELECT * FROM a, LATERAL unnest(b) c",
+    b"2DELETE a FROM t a JOIN u ON 1; REPLACE t SET a = 1; DESCRIBE t",
+    b"3SELECT * FROM pragma_table_info('t') WHERE a IN pay",
+    b"4UPDATE a SET b = 1 OUTPUT inserted.b INTO c (d) FROM t a\nGO\nGRANT SELECT ON t TO u",
+    b"5CREATE OR REPLACE TABLE t AS SELECT * FROM TABLE(f(1)), IDENTIFIER('a'), @s/b",
 ]
 WORDS = [
     *rb"""; ' " ` ( ) [ ] , . * -- /* */ /*! $$ \ :: @ = 1e NULL ()""".split(),
