@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, count
+from operator import add
 
 from toolveto_dlp._findings import Span
 
@@ -14,6 +15,8 @@ JSON_START = re.compile(r'[\ufeff \t\r\n]*+(?=["\[{])')
 _SPACE = re.compile(r"[ \t\r\n]*")
 STRING = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 _TO_A_CLOSING_BRACKET = re.compile(r'(?:[^"\]}]++|"[^"]*+")*+[\]}]?')
+# Stretches that touch are joined, while their parts still fit in a processor's cache.
+_LONG_ENOUGH = 64 * 1024
 # Only validity matters, so nothing is built that could be large or refused.
 _SKIPPER = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=len, strict=False)
 
@@ -49,18 +52,22 @@ def stretches(text: str, spans: Iterable[Span]) -> Iterator[Span]:
     """
     # Each quote that is left opens or closes a string.
     plain = text.replace("\\\\", "__").replace('\\"', "__") if "\\" in text else text
-    end = 0
+    start = end = 0
     for first, last in spans:
         if last <= end:
             continue
-        start = max(first, end)
-        if plain.count('"', end, start) % 2:
-            start = plain.rindex('"', end, start)
-        if plain.count('"', start, last) % 2:
+        first = max(first, end)
+        if plain.count('"', end, first) % 2:
+            first = plain.rindex('"', end, first)
+        if plain.count('"', first, last) % 2:
             last = plain.index('"', last) + 1
-        start -= _reach(_TO_A_CLOSING_BRACKET, plain[end:start][::-1], 0)
+        first -= _reach(_TO_A_CLOSING_BRACKET, plain[end:first][::-1], 0)
+        if first > end or end - start > _LONG_ENOUGH:
+            if end:
+                yield start, end
+            start = first
         end = _reach(_TO_A_CLOSING_BRACKET, plain, last)
-        yield start, end
+    yield start, end
 
 
 def split(text: str) -> list[str]:
@@ -68,9 +75,9 @@ def split(text: str) -> list[str]:
     return STRING.split(text) if '\\"' in text else text.split('"')
 
 
-def part_starts(parts: list[str]) -> list[int]:
-    """Where each part was in the text: after all earlier ones, and a quote for each."""
-    return [0, *accumulate(map((1).__add__, map(len, parts)))]
+def part_starts(parts: Iterable[str], gap: int = 1) -> list[int]:
+    """Where each part starts when they are joined by a quote, or by a gap of another length."""
+    return list(map(add, accumulate(map(len, parts), initial=0), count(0, gap)))
 
 
 def apply(edits: Iterable[Edit], text: str) -> str:

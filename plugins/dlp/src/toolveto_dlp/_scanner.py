@@ -4,13 +4,13 @@ import functools
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate
 
 from toolveto_dlp._candidates import candidates_for
 from toolveto_dlp._detectors import Detector, encodings
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
 from toolveto_dlp._finders import Finder, value_finder
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
+from toolveto_dlp._json_text import part_starts
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._pem import LONGEST_KEY
 
@@ -113,7 +113,7 @@ class Scanner:
         starts: list[int] = []
         for rank, spans in self._candidates.matches(SEPARATOR.join(texts), len(self._owners)):
             if decode or self._owners[rank].group != "encodings":
-                starts = starts or [0, *accumulate(map(len(SEPARATOR).__add__, map(len, texts)))]
+                starts = starts or part_starts(texts, len(SEPARATOR))
                 yield rank, self._owners[rank], _confirm(self._owners[rank], spans, texts, starts)
 
     def _settle(self, text: str, hits: list[Hit]) -> list[Hit]:

@@ -68,9 +68,10 @@ class TextRedaction:
         if hits is None:
             return self._document_edits(text)
         replace = self._replace
+        start, _, end, label = hits[0]
+        if end - start == len(text):
+            return [(start, end, replace(label, text))]
         edits = [(start, end, replace(label, text[start:end])) for start, _, end, label in hits]
-        if edits[0][1] - edits[0][0] == len(text):
-            return edits
         if len(edits) * _SURROUNDINGS * 4 > len(text):
             self._edited.append(apply(edits, text))
         else:
@@ -108,20 +109,24 @@ class TextRedaction:
         edits: list[Edit] = []
         renamed: dict[int, str] = {}
         for first, last in spans:
-            parts = split(text[first:last])
-            changes = self._changes(parts)
+            stretch = text[first:last]
+            parts = split(stretch)
+            changes = self._changes(stretch, parts)
             starts = part_starts(parts) if changes else []
             for at in sorted(changes):
                 base = first + starts[at]
-                edits += [(base + start, base + end, new) for start, end, new in changes[at]]
-                if at % 2 and changes[at] and ":" in parts[at + 1]:
+                for start, end, new in changes[at]:
+                    edits.append((base + start, base + end, new))
+                if at % 2 and ":" in parts[at + 1] and changes[at]:
                     renamed[base] = unescape(apply(changes[at], parts[at]))
         return sorted([*edits, *key_numbers(text, renamed)]) if renamed else edits
 
-    def _changes(self, parts: list[str]) -> dict[int, list[Edit]]:
+    def _changes(self, text: str, parts: list[str]) -> dict[int, list[Edit]]:
         """The edits within each part."""
         written = set(parts[1::2])
-        meanings = {each: unescape(each) for each in written if "\\" in each}
+        meanings = (
+            {each: unescape(each) for each in written if "\\" in each} if "\\" in text else {}
+        )
         texts = written.difference(meanings).union(meanings.values()) if meanings else written
         found = self.survey(texts)
         wanted = {*found, *(each for each, meaning in meanings.items() if meaning in found)}
@@ -132,7 +137,8 @@ class TextRedaction:
         for at, key in keys.items():
             if at % 2:
                 hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
-        if self._scanner.finds_private_keys and any(map(opens_key, texts)):
+        may_hold_key = "PRIVATE KEY" in text or any(map(opens_key, meanings.values()))
+        if may_hold_key and self._scanner.finds_private_keys:
             for line, (start, end) in key_lines(list(map(unescape, parts[1::2]))):
                 hits[2 * line + 1] = [(start, 0, end, "private_key")]
         changes = {at: self._string_edits(parts[at], hits[at]) for at in sorted(hits)}
