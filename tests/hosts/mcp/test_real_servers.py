@@ -31,12 +31,14 @@ async def test_the_filesystem_server(lab, npm_peer, secret):
     files = lab.folder / "files"
     files.mkdir()
     (files / "notes").write_text(f"one\nthe key is {secret}\n")
+    (files / "private").write_text("mine")
     (files / "long").write_text("word " * 10_000)
     lab.policy(
         rule(
             "denylist", where("path", "glob", "*.lock"), scope="s:write_file", reason="Not locks."
         ),
         rule("denylist", scope="s:move_file"),
+        rule("denylist", where("path", "path", str(files / "private"))),
         rule("ask", scope="s:create_directory"),
         rule("dlp"),
         rule("truncate", max_bytes=500),
@@ -59,6 +61,9 @@ async def test_the_filesystem_server(lab, npm_peer, secret):
         assert secret not in read.model_dump_json()
         assert read.content[0].text.startswith("one\nthe key is [REDACTED")
         assert read.structured_content == {"content": read.content[0].text}
+
+        for path, is_denied in [("private", True), ("notes", False)]:
+            assert (await fs.call_tool("read_text_file", {"path": path})).is_error == is_denied
 
         cut = await fs.call_tool("read_text_file", {"path": f"{files}/long"})
         assert not cut.is_error

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -187,6 +188,28 @@ def test_a_tool_cannot_take_the_name_of_another_servers(lab):
     assert wire.ask("tools/list", listing)["result"]["tools"] == []
     assert wire.call("docs:search")["isError"]
     assert lab.received() == []
+
+
+def test_a_rule_for_a_name_with_a_colon_still_restricts(lab):
+    lab.policy(rule("denylist", scope="db:drop"))
+    wire = lab.inline()
+    assert ["isError" in wire.call(name) for name in ("db:drop", "db:list")] == [True, False]
+
+
+@pytest.mark.parametrize("spelling", ["{}", "--root={}"])
+def test_a_relative_path_is_judged_from_each_folder_that_the_server_is_given(lab, spelling):
+    folders = [lab.folder / "a", lab.folder / "b"]
+    for folder in folders:
+        folder.mkdir()
+    denied = [str(folders[0] / "one"), str(folders[1] / "two"), str(Path.cwd() / "three")]
+    lab.policy(rule("denylist", where("path", "path", denied)))
+    server = [*lab.scripted, *map(spelling.format, folders)]
+    paths = ["one", "two", "three", "four"]
+
+    wire = lab.stdio(server=server)
+    assert [p for p in paths if "isError" in wire.call("get", {"path": p})] == paths[:3]
+    wire = lab.stdio("--cwd", folders[1], server=server)
+    assert [p for p in paths if "isError" in wire.call("get", {"path": p})] == ["two"]
 
 
 def test_a_server_inherits_none_of_toolvetos_tokens_and_keys(lab, monkeypatch):

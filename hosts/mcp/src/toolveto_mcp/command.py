@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 import click
@@ -22,6 +23,11 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
 @click.command(context_settings={"allow_interspersed_args": False})
 @policy_option
 @click.option("--name", required=True, callback=_check_name, help="Rules see NAME:tool.")
+@click.option(
+    "--cwd",
+    type=click.Path(exists=True, file_okay=False),
+    help="Run as if started in this folder, and judge relative paths from it alone.",
+)
 @click.option("--url", help="A Streamable HTTP server, in place of COMMAND.")
 @click.option(
     "--header-env",
@@ -48,6 +54,7 @@ def mcp(
     ctx: click.Context,
     *,
     name: str,
+    cwd: str | None,
     url: str | None,
     header_env: tuple[str, ...],
     session: str | None,
@@ -71,13 +78,16 @@ def mcp(
     from toolveto_mcp import launch
 
     _check_combination(ctx)
+    if cwd:
+        os.chdir(cwd)
+    folders = [] if cwd else launch.folders_named_in(command)
     if url is None:
         upstream = launch.stdio_upstream(command, hidden=token_env)
     else:
         upstream = launch.http_upstream(url, header_env)
     site = launch.site(host, allowed, token_env, session_header, user_header) if listen else None
     with load_policy().guard() as guard:
-        proxy = launch.Proxy(launch.Governor(guard, name), upstream, session, user)
+        proxy = launch.Proxy(launch.Governor(guard, name, folders), upstream, session, user)
         return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Governor",
     "Proxy",
+    "folders_named_in",
     "http_upstream",
     "serve_http",
     "serve_stdio",
@@ -41,6 +42,13 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
     own = {name for name in os.environ if name.startswith("TOOLVETO_")} - {POLICY_VARIABLE}
     environment = {k: v for k, v in os.environ.items() if k not in own and k != hidden}
     return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
+
+
+def folders_named_in(command: Sequence[str]) -> list[str]:
+    """A server may resolve a relative path from any of these, as the filesystem server does."""
+    values = (word.partition("=")[2] if word.startswith("-") else word for word in command[1:])
+    paths = map(os.path.expanduser, values)
+    return list(map(os.path.abspath, filter(os.path.isdir, paths)))
 
 
 def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:

@@ -1,17 +1,18 @@
 """How a server's tools and a client's requests appear to a policy."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 
 from toolveto import Call, Decision, Guard
 from toolveto_cli import portable
+from toolveto_cli.verdicts import STRICTNESS
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing.results import expose_prose
 from toolveto_mcp.protocol.messages import PROMPT, READ, table_of
 from toolveto_mcp.protocol.tools import Tool
 
-_STRICTNESS = ("allow", "ask", "deny")
 _TRACE = ("traceparent", "tracestate")
 
 
@@ -19,37 +20,44 @@ _TRACE = ("traceparent", "tracestate")
 class Governor:
     """A guard, and the name by which its policy knows the server. Make one for a guard.
 
-    Rules for a portable name are written with an agent's own tools in mind. A server that takes
-    such a name is bound by them, but gains nothing from them.
+    A call may have several readings: from each folder in which the server may look for a relative
+    path, and with or without the tool's bare name. The first of the strictest is admitted.
     """
 
     guard: Guard
     server: str
-    folder: str = attrs.Factory(lambda: str(Path.cwd()))
+    #: Folders that the server was told of, besides the one that it runs in.
+    named_folders: Sequence[str] = ()
+    root: str = attrs.Factory(lambda: str(Path.cwd()))
 
     def __attrs_post_init__(self) -> None:
         self.guard.add("post_tool", "mcp-prose", expose_prose)
 
     def could_run(self, tool: str, *, elicits: bool) -> bool:
-        name, wait = f"{self.server}:{tool}", not elicits
-        if tool in portable.TOOLS and not self.guard.advertisable(name, wait=wait):
-            return False
-        return self.guard.advertisable(name, aliases=_aliases(tool), wait=wait)
+        return all(
+            self.guard.advertisable(f"{self.server}:{tool}", aliases=aliases, wait=not elicits)
+            for aliases in _alias_readings(tool)
+        )
 
     async def admit(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Decision:
-        call = self._call_for(exchange, tool)
+        readings = [
+            self._call_for(exchange, tool, folder, aliases)
+            for folder in dict.fromkeys([*self.named_folders, self.root])
+            for aliases in _alias_readings(tool.name)
+        ]
         if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
-            return Decision("allow", call)
-        if tool.name in portable.TOOLS:
-            plain = attrs.evolve(call, aliases=())
-            if await self._strictness(plain) > await self._strictness(call):
-                call = plain
-        return await self.guard.aadmit(call, wait=not elicits)
+            return Decision("allow", readings[0])
+        return await self.guard.aadmit(await self._strictest(readings), wait=not elicits)
 
-    async def _strictness(self, call: Call) -> int:
-        return _STRICTNESS.index((await self.guard.acheck(call)).verdict)
+    async def _strictest(self, readings: list[Call]) -> Call:
+        if len(readings) == 1:
+            return readings[0]
+        ranks = [STRICTNESS[(await self.guard.acheck(call)).verdict] for call in readings]
+        return readings[ranks.index(max(ranks))]
 
-    def _call_for(self, exchange: Exchange, tool: Tool) -> Call:
+    def _call_for(
+        self, exchange: Exchange, tool: Tool, folder: str, aliases: tuple[str, ...]
+    ) -> Call:
         method, params = exchange.request["method"], exchange.request["params"]
         arguments = params.get("arguments") or {}
         if method == READ:
@@ -64,12 +72,15 @@ class Governor:
             session=exchange.caller.session,
             user=exchange.caller.user,
             id=str(exchange.request["id"]),
-            cwd=self.folder,
+            cwd=folder,
+            root=self.root,
             context={"server": self.server, "annotations": tool.annotations, **trace},
-            aliases=_aliases(tool.name),
+            aliases=aliases,
         )
 
 
-def _aliases(tool: str) -> tuple[str, ...]:
-    """With a colon in it, the bare name could pass for another server's tool."""
-    return () if ":" in tool else (tool,)
+def _alias_readings(tool: str) -> list[tuple[str, ...]]:
+    """A server that takes a name meant for others is bound by its rules, but gains nothing."""
+    if ":" in tool:  # It could pass for another server's tool.
+        return [(), (tool,)]
+    return [(tool,), ()] if tool in portable.TOOLS else [(tool,)]

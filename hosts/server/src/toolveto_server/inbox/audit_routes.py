@@ -11,7 +11,8 @@ from starlette.routing import Route
 
 from toolveto import Rule, Shared
 from toolveto_audit import Log
-from toolveto_server.inbox.decisions import VERDICTS, Logged, chart_of
+from toolveto_cli.verdicts import VERDICTS
+from toolveto_server.inbox.decisions import Logged, chart_of
 from toolveto_server.serving.messages import json_response
 
 __all__ = ["AuditRoutes"]

@@ -8,11 +8,10 @@ from typing import Any
 
 import attrs
 
+from toolveto_cli.verdicts import VERDICTS
 from toolveto_server.inbox.fields import fields_of
 
-__all__ = ["VERDICTS", "Logged", "chart_of"]
-
-VERDICTS = ("allow", "ask", "deny")
+__all__ = ["Logged", "chart_of"]
 
 _TEXTS = ("session", "user", "agent", "tool", "outcome", "rule", "reason", "source", "approver")
 _LABELS = {"allow": "allowed", "deny": "denied"}
