@@ -14,7 +14,7 @@ from toolveto_dlp._json_text import part_starts
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._pem import LONGEST_KEY
 
-# No pattern matches across a NUL, and blocks end at line breaks.
+# No pattern matches across a NUL, and a block may end at the line break.
 SEPARATOR = "\0\n"
 _LONGEST_NAME = 100
 _LONGEST_STAND_IN = 120

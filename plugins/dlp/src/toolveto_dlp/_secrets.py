@@ -7,8 +7,10 @@ from toolveto_dlp._names import snake_case
 
 _LONGEST_NAME = 80
 _SHORTEST = 4
+_SHORTEST_LABELLED = 12
 _ASSIGNMENT = re.compile(
-    r"""[\w.-]*+(?P<closed>\\*["']\]?)?(?P<sign>[ \t]*(?:=>|:=|[=:>])[ \t]*|[ ])
+    r"""(?:(?P<label>(?i:[a-z]++[ ]key))|[\w.-]*+)
+    (?P<closed>\\*["']\]?)?(?P<sign>[ \t]*(?:=>|:=|[=:>])[ \t]*|[ ])
     (?: [bru]?(?P<quote>\\*["'`])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))++)
         (?=(?P=quote))
       | [|>][+-]?\r?\n(?P<indent>[ \t]+)(?P<block>\S++(?:\r?\n(?P=indent)\S++)*+)(?=\r?\n|\Z)
@@ -132,6 +134,9 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
         name_of_key = "password"
     value = text[first:last].partition("\n")[0].rstrip("\r")
     if not secret_value(name_of_key, value):
+        return []
+    # "API key:" is prose, so what follows may be a word or the name of a file.
+    if found["label"] and not (len(value) >= _SHORTEST_LABELLED and _looks_random(value)):
         return []
     rest = _REST_OF_BARE.match(text, last) if last == found.end("bare") else None
     return [(first, rest.end() if rest else last)]
