@@ -128,3 +128,17 @@ def test_a_closed_pipe_does_not_change_the_exit_status(spawn, policy, call, stat
     os.close(writer)
     assert b"Error" not in process.communicate()[1]
     assert process.returncode == status
+
+
+def test_a_hosts_own_name_for_a_tool_gets_a_note(cli, policy):
+    assert "Bash is called bash" in cli("check", "-p", policy, "Bash", "command=rm -rf x").err
+    assert "is called" not in cli("check", "-p", policy, "bash", "command=ls").err
+
+
+def test_a_deleted_folder_is_named_as_the_cause(cli, policy, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    outcome = cli("check", "-p", policy, "bash", "command=ls")
+    assert outcome.status == 2
+    assert "current folder has been deleted" in outcome.err

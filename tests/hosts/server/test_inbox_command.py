@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from toolveto import Call, PolicyError
+from toolveto_cli.answering import open_policy
 from toolveto_cli.errors import InputError
-from toolveto_server.inbox.opening import open_policy
 from toolveto_server.serving.address import Address
 from toolveto_server.serving.listener import listen
 
@@ -99,6 +99,17 @@ def test_the_inbox_reads_a_keyed_log_without_its_key(new_site, monkeypatch, to):
     site.guard.admit(Call("ls"))
     monkeypatch.delenv("LOG_KEY")
     assert [each["tool"] for each in site.start().send("/api/audit").data["decisions"]] == ["ls"]
+
+
+def test_a_terminal_lists_asks_without_the_logs_key(new_site, monkeypatch):
+    monkeypatch.setenv("LOG_KEY", secrets.token_hex(32))
+    log = '[[rules]]\nkind = "audit"\nscope = "*"\nkey = { env = "LOG_KEY" }'
+    site = new_site(rules=f'[[rules]]\nkind = "ask"\nscope = "*"\n{log}')
+    paused = site.guard.admit(Call("ls"), wait=False)
+    monkeypatch.delenv("LOG_KEY")
+    main = "from toolveto_cli import main; main()"
+    command = [sys.executable, "-c", main, "approvals", "list", "-p", site.policy]
+    assert paused.request_id in subprocess.check_output([*command, "--format", "jsonl"], text=True)
 
 
 @pytest.mark.parametrize("variable", ["STATE_KEY", "LOG_KEY"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -87,10 +88,16 @@ def run(argv: Sequence[str] | None) -> int:
     except ToolvetoError as error:
         output.complain(str(error))
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        output.complain(
-            f"{place}{error.strerror or error}. Check the path, its permissions and the disk."
-        )
+        output.complain(_describe(error))
     else:
         return status if isinstance(status, int) else 0
     return _BAD_INPUT
+
+
+def _describe(error: OSError) -> str:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return "the current folder has been deleted. Change to one that exists."
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or error}. Check the path, its permissions and the disk."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from toolveto_cli import output
+from toolveto_cli.answering import open_policy
 from toolveto_cli.options import load_policy, named_policy, policy_option
 from toolveto_server.serving.address import Address
 
@@ -51,7 +52,6 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
     """
     from toolveto_approvals.inbox import inbox_of
     from toolveto_server.inbox.app import inbox_app
-    from toolveto_server.inbox.opening import open_policy
     from toolveto_server.inbox.sign_in import sign_in_for
 
     address = Address(host, allowed)

@@ -13,8 +13,9 @@ import click
 
 from toolveto import ToolvetoError, catalog
 from toolveto_cli import output
+from toolveto_cli.answering import open_policy
 from toolveto_cli.errors import InputError
-from toolveto_cli.options import load_policy, policy_option
+from toolveto_cli.options import named_policy, policy_option
 from toolveto_cli.text import clip, counted, printable
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def token(name: str, groups: tuple[str, ...]) -> None:
 def _inbox() -> Iterator[Inbox]:
     from toolveto_approvals.inbox import inbox_of
 
-    with load_policy().guard() as guard:
+    with open_policy(named_policy()) as (guard, _):
         yield inbox_of(guard)
 
 

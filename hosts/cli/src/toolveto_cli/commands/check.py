@@ -11,7 +11,7 @@ import attrs
 import click
 
 from toolveto import Call, Decision, Opinion
-from toolveto_cli import explanation, json_text, output
+from toolveto_cli import explanation, json_text, output, portable
 from toolveto_cli.errors import InputError
 from toolveto_cli.masking import masked_args, spell_args
 from toolveto_cli.options import load_policy, policy_option
@@ -75,6 +75,8 @@ def check(
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
         parts = guard.explain(call) if explain else []
+    if decision.rule is None and (name := portable.BY_OWN_NAME.get(tool, tool)) != tool:
+        output.say(f"Note: a coding agent's {tool} is called {name} in rules. Check that instead.")
     if layout == "json":
         rules = {"rules": explanation.records(parts)} if explain else {}
         output.write(json_text.dump(_record(decision, shown) | rules) + "\n")

@@ -1,4 +1,4 @@
-"""The parts of a policy that the inbox uses: the store, the approver and where the logs are."""
+"""The parts of a policy that answer asks: the store, the approver and where the logs are."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ class _NothingUnset(dict[str, str]):
 def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
     """A guard with no rules, and the audit rules that can be read back.
 
-    The inbox neither writes nor verifies a log, so its machine is spared the log's key.
+    Whoever answers neither writes nor verifies a log, so is spared the key that could forge it.
     """
     choices = choose(named, None, os.environ)
     unset = [name for name in _key_variables(choices) if not os.environ.get(name)]
