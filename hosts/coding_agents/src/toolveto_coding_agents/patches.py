@@ -13,7 +13,7 @@ _PROGRAM = re.compile("apply_?patch")
 _BEGIN = "*** Begin Patch"
 _END = "*** End Patch"
 _QUOTED = r"""'([^'\n]*)'|"([^"\n]*)"|\\(.)"""
-_CD = re.compile(rf"""\b(?:cd|pushd)\s+(?:-\S*\s+)?(?P<word>(?:{_QUOTED}|[^\s;&|()'"])++)""")
+_CD = re.compile(rf"""\b(?:cd|pushd)\s+(?:-\S*\s+)*(?P<word>(?:{_QUOTED}|[^\s;&|()'"])++)""")
 _THEN_APPLIES = re.compile(r"\s*&&\s*apply_?patch")
 _HOME = re.compile(r"^\$(?:HOME\b|\{HOME\})")
 _MOST_MOVES = 16
@@ -21,6 +21,12 @@ _MOST_MOVES = 16
 
 def folders_of_patch(command: str) -> list[str]:
     """Each folder, from its own, in which a shell command may apply a patch. Raises BadEvent."""
+    # A backslash joins two lines, but not in a comment or after another, so both readings count.
+    readings = dict.fromkeys([command, command.replace("\\\n", "")])
+    return list(dict.fromkeys(folder for each in readings for folder in _folders_in(each)))
+
+
+def _folders_in(command: str) -> list[str]:
     before, begins, _ = command.rpartition(_BEGIN)
     if not (begins and _PROGRAM.search(command)):
         return []
