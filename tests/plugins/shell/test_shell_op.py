@@ -295,6 +295,11 @@ def test_allowing_covers(value, command):
         ("git log", 'git log "$option"'),
         ("git log", "git push log"),
         ("git push --dry-run", "git push --dry-run --no-dry-run"),
+        *(
+            (f"{program} --dry-run", f"{program} --dry-run={value}")
+            for program in ["helm uninstall", "tool"]
+            for value in ["False", "FALSE", "F", "f", "00", "off", "", '"$value"']
+        ),
         ("find", "find . -delete"),
         ("find", r"find . -exec other {} \;"),
         ("sort", "sort -o file a"),
@@ -318,6 +323,11 @@ def test_allowing_covers(value, command):
 )
 def test_allowing_does_not_cover(value, command):
     assert not allows(value, command)
+
+
+def test_a_value_that_reads_as_false_turns_off_only_a_switch():
+    assert allows("fd --type f", "fd --type=f")
+    assert allows("helm uninstall --dry-run", "helm uninstall a --dry-run=True")
 
 
 def test_an_exact_value_permits_nothing_more():

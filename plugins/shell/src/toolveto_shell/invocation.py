@@ -8,10 +8,12 @@ from collections.abc import Iterable
 import attrs
 
 from toolveto_shell import programs
+from toolveto_shell._dotenv import as_node_reads
 from toolveto_shell.bash.words import UNKNOWN, Word, has_hole
 from toolveto_shell.programs import Flag, Program
 
-_TURNED_OFF = ("=false", "=0", "=no", "=none")
+_TURNED_OFF = re.compile(r"f|false|n|no|none|null|off|[-+]?[0.]*", re.IGNORECASE)
+_TURNED_ON = ("true", "t", "1")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -67,6 +69,12 @@ def parse(words: list[Word]) -> Invocation:
     call = Invocation(name, program, program, written)
     if len(words) > 1:
         _Parser(call, words).run()
+    if name == "dotenv":
+        prints, command = as_node_reads(words[1:])
+        if prints:
+            call.flags.add("-p")
+        if command and not call.depth and command not in call.runs:
+            call.runs.append(command)
     return call
 
 
@@ -100,7 +108,7 @@ class _Parser:
                 self._flag(word)
                 # npm also takes a switch's value from the next word.
                 is_denied = self._at < len(words) and words[self._at].text == "false"
-                if after or is_denied or text.endswith(_TURNED_OFF):
+                if after or is_denied or self._may_be_turned_off(word):
                     call.doubtful.update(*(names for names, _ in call.given[first:]))
             elif call.facts.runs in ("command", "script") and self._starts_command(word):
                 call.runs.append(words[self._at - 1 :])
@@ -122,6 +130,18 @@ class _Parser:
         for assumed, unless in call.facts.assumes.items():
             if unless not in call.flags:
                 self._imply(assumed)
+
+    def _may_be_turned_off(self, word: Word) -> bool:
+        name, equals, value = word.text.partition("=")
+        if not equals:
+            return False
+        flag = next(iter(self._look_up(name)), None)
+        if flag and not flag.role:
+            # Parsers have many spellings of false, so a switch needs a plain true.
+            return value.lower() not in _TURNED_ON
+        if flag and not flag.optional:
+            return False
+        return bool(word.computed or word.glob or _TURNED_OFF.fullmatch(value))
 
     def _starts_command(self, word: Word) -> bool:
         call = self._call

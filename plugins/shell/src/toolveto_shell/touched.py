@@ -61,6 +61,8 @@ def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, 
         for flag, value in call.values:
             if flag.role in ("list", "read", "write"):
                 yield value, flag.role
+        if call.name == "dotenv":
+            yield from _env_files(call, command)
         facts = call.facts
         access = facts.operands
         for name, changed in facts.operands_with.items():
@@ -70,6 +72,16 @@ def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, 
         )
         if may_count and facts.runs not in ("command", "script"):
             yield from _operands(call, access, command)
+
+
+def _env_files(call: Invocation, command: Command) -> Iterator[tuple[Word, Access]]:
+    """The files that `dotenv` shows or changes. Loading one for a command does not count."""
+    action = call.operands[0].word.text if call.depth else "run"
+    if action != "run" or "-p" in call.flags or command.chain[-1].name in ("env", "printenv"):
+        named = [value for flag, value in call.values if flag.names[0] in ("-e", "-f")]
+        # Each of these flags means something else to one `dotenv`, which then uses its default.
+        for word in (*named, Word(".env")):
+            yield word, "write" if action in ("set", "unset") else "read"
 
 
 def _operands(call: Invocation, access: Access, command: Command) -> Iterator[tuple[Word, Access]]:
