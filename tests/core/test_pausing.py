@@ -1,6 +1,8 @@
 """Asks that outlive the call: named groups, and an approver that keeps its own requests."""
 
 import asyncio
+import dataclasses
+from pathlib import PurePath
 
 import pytest
 
@@ -147,3 +149,55 @@ def test_a_call_that_is_cancelled_while_a_person_decides_is_recorded_as_denied()
     [event] = asyncio.run(main())
     assert event.outcome == "denied"
     assert "cancelled before it ran" in event.decision.reason
+
+
+def test_an_interrupt_after_a_denial_does_not_record_it_twice():
+    guard = guard_of(rule("denylist"))
+    events = watch(guard)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    guard.add("observe", "interrupt", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        guard.admit(CALL)
+    assert [event.outcome for event in events] == ["denied"]
+
+
+def test_a_paused_call_is_stored_as_a_secret_and_nothing_of_it_outlives_the_timeout():
+    written = []
+
+    class Noting(MemoryStore):
+        def commit(self, changes, now):
+            written.extend(entry for entry in changes.writes.values() if entry)
+            return super().commit(changes, now)
+
+    clock = Clock()
+    paused_at(None, store=Noting(), clock=clock)
+    assert {entry.expires for entry in written} == {clock.now + 10}
+    assert [entry.secret for entry in written if isinstance(entry.value, dict)] == [True]
+
+
+@dataclasses.dataclass
+class Order:
+    amount: int
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_alike"),
+    [
+        (Order(1), Order(1), True),
+        (Order(1), Order(2), False),
+        (Order(1), dataclasses.make_dataclass("Refund", ["amount"])(1), False),
+        (PurePath("a"), PurePath("a"), True),
+        (PurePath("a"), PurePath("b"), False),
+        ({"a", "b"}, {"a", "c"}, False),
+        (object(), object(), False),
+    ],
+)
+def test_objects_share_a_fingerprint_only_if_they_are_known_to_be_equal(one, other, are_alike):
+    desk = Desk()
+    guard = guard_of(rule("ask"), approver=desk)
+    for value in (one, other):
+        guard.admit(Call("tool", {"n": value}, session="s"), wait=False)
+    assert (desk.asked[0].fingerprint == desk.asked[1].fingerprint) == are_alike

@@ -146,3 +146,11 @@ def test_a_stop_rule_can_excuse_an_agent(make_kind):
         {"kind": "more", "unless": {"call_path": "agent", "op": "glob", "value": "a*"}}
     )
     assert [guard.stop("s", agent=agent).verdict for agent in "ab"] == ["allow", "deny"]
+
+
+def test_each_agent_of_a_session_has_its_own_count_of_vetoes():
+    guard, runs = guard_of(max_stop_vetoes=1), []
+    guard.add("stop", "more", lambda run: runs.append(run) or Deny())
+    stops = [guard.stop("s", agent=agent, context={"n": 1}) for agent in "aba"]
+    assert [each.rule for each in stops] == ["more", "more", "limit"]
+    assert [run.context for run in runs] == [{"n": 1}] * 2
