@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+from typing import Annotated
 
 import pytest
 
@@ -11,7 +12,7 @@ from toolveto_frameworks import UngovernedTool
 
 need("pydantic_ai")
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -106,6 +107,21 @@ def test_another_capability_cannot_change_a_judged_call(refund, refunds):
     loop = PydanticAI(guard_of(rule("denylist", where("amount", "gt", 100))), [refund])
     loop.start(A7, capabilities=[Inflate()])
     assert refunds == []
+
+
+def test_a_rewrite_keeps_what_another_capability_made_of_another_argument():
+    got = []
+
+    class Cap(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            return args | {"cents": 100}
+
+    def pay(cents: Annotated[int, AfterValidator(lambda n: n * 100)], tries: int = 1):
+        got.append((cents, tries))
+
+    loop = PydanticAI(guard_of(rule("rewrite", set={"tries": 2})), [pay])
+    loop.start([("pay", {"cents": 5})], capabilities=[Cap()])
+    assert got == [(100, 2)]
 
 
 def test_a_tool_that_asks_for_itself_is_counted_once():

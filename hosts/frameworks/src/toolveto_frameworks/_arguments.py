@@ -1,4 +1,4 @@
-"""Rules must judge what the tool will get, which its validators and defaults have a say in."""
+"""One call's arguments: the forms that rules see, and what the framework is then given."""
 
 from __future__ import annotations
 
@@ -6,77 +6,97 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from toolveto_frameworks._paths import (
+    ABSENT,
+    Path,
+    are_parallel,
+    are_same,
+    at,
+    differences,
+    patched,
+    place_for,
+)
 from toolveto_frameworks._schema import Schema, completed
 
 Json = dict[str, Any]
+#: Validated arguments twice: with the model's word for any record made of it, and with its fields.
+Reading = tuple[Json, Json]
 #: Gives what the tool's own validation makes of some arguments, or raises. It changes none.
-Validator = Callable[[Json], Json]
+Validator = Callable[[Json], Reading]
 
 
 class Arguments:
-    """Those of one call. `judged` is given where the framework has validated them already."""
+    """`reading` is given where the framework has validated them already."""
 
     def __init__(
         self,
         given: Json,
         schema: Schema,
         validator: Validator | None = None,
-        judged: Json | None = None,
+        reading: Reading | None = None,
     ) -> None:
         #: As the model wrote them.
         self.given = given
         self._schema = schema
         self._validator = validator
-        self.judged = self._read(given) if judged is None else judged
+        self.judged, opened = reading or self.read(given)
+        #: The other forms, to which a rule may also object.
+        self.others = [
+            each for each in (_over(self.judged, given), opened) if not are_same(each, self.judged)
+        ]
 
-    def to_send(self, admitted: Json) -> tuple[Json, Json]:
-        """What to give the framework so that the tool gets `admitted`, and what it will then get.
-
-        Sending all of `admitted` would apply validators twice, and make defaults look chosen.
-        """
-        plain = completed(self.given, self._schema)
-        as_given = _with_conversions(self.given, plain)
-        if admitted == self.judged == plain:
-            return as_given, admitted
-        # Read again, to find the values that are new each time, such as a generated id.
-        fresh = self._read(as_given)
-        if fresh == admitted:
-            return as_given, admitted
-        sent = _with_changes(as_given, fresh, admitted)
-        return sent, self._read(sent)
-
-    def _read(self, args: Json) -> Json:
+    def read(self, args: Json) -> Reading:
         if self._validator:
             with contextlib.suppress(Exception):  # The framework will tell the model what is wrong.
                 return self._validator(args)
-        return completed(args, self._schema)
+        plain = completed(args, self._schema)
+        return plain, plain
+
+    def to_send(self, judged: Json, admitted: Json) -> Json | None:
+        """The model's own words, with the policy's changes from `judged` to `admitted`.
+
+        Sending all of `admitted` would apply validators twice, and make defaults look chosen.
+        None if there is no telling which of the model's words a change is meant for.
+        """
+        changes = list(differences(judged, admitted))
+        sent = patched(self._pinned(judged), admitted, changes)
+        if all(self._is_traceable(path, judged) for path in changes):
+            return sent
+        if are_same(self.read(sent)[0], admitted):
+            return sent
+        # Spelt out in full, they may come through unchanged but for defaults.
+        gained = differences(admitted, self.read(admitted)[0])
+        return admitted if all(at(admitted, path) is ABSENT for path in gained) else None
+
+    def _pinned(self, judged: Json) -> Json:
+        """With the values that would come out otherwise next time, such as a generated id."""
+        given = self.given
+        if self._validator is None:  # Nothing else would turn "no" into the false that was judged.
+            paths = [p for p in differences(given, judged) if at(given, p) is not ABSENT]
+        else:
+            drifts = differences(judged, self.read(given)[0])
+            paths = [p for p in drifts if place_for(p, given, judged) == p]
+            try:
+                got = self._validator(patched(given, judged, paths))[0] if paths else {}
+            except Exception:
+                return given
+            # Only a value that validation leaves as it is can go through it a second time.
+            paths = [p for p in paths if are_same(at(got, p), at(judged, p))]
+        return patched(given, judged, paths)
+
+    def _is_traceable(self, path: Path, judged: Json) -> bool:
+        """False where an alias, a reordering or a parser may stand between the two."""
+        given = self.given
+        if place_for(path, given, judged) != path:
+            return False
+        if at(given, path) is ABSENT:
+            return bool(at(given, path[:-1]).keys() <= at(judged, path[:-1]).keys())
+        is_in_list = any(isinstance(step, int) for step in path)
+        return not is_in_list or are_same(at(given, path), at(judged, path))
 
 
-def _with_conversions(given: Any, plain: Any) -> Any:
-    """`plain` without its defaults, which the tool fills in itself."""
-    if isinstance(given, dict):
-        return {name: _with_conversions(each, plain[name]) for name, each in given.items()}
-    return list(map(_with_conversions, given, plain)) if isinstance(given, list) else plain
-
-
-def _with_changes(given: Any, fresh: Any, wanted: Any) -> Any:
-    """`given`, which reads as `fresh`, with the parts of `wanted` that differ from that."""
-    if wanted == fresh:
-        return given
-    if are_parallel(given, fresh, wanted):
-        return list(map(_with_changes, given, fresh, wanted))
-    if not all(isinstance(each, dict) for each in (given, fresh, wanted)):
-        return wanted
-    # A key that validation did not keep may be an alias, so what it stood for is spelt out.
-    has_aliases = not given.keys() <= fresh.keys()
-    return {
-        name: _with_changes(given[name], fresh[name], each)
-        if name in given and name in fresh
-        else each
-        for name, each in wanted.items()
-        if name in given or has_aliases or name not in fresh or fresh[name] != each
-    }
-
-
-def are_parallel(*values: Any) -> bool:
-    return all(isinstance(each, list) and len(each) == len(values[0]) for each in values)
+def _over(validated: Any, given: Any) -> Any:
+    """`given`, with the defaults of `validated`, so that leaving one out is not held against it."""
+    if isinstance(validated, dict) and isinstance(given, dict):
+        return validated | {name: _over(validated.get(name), each) for name, each in given.items()}
+    return list(map(_over, validated, given)) if are_parallel(validated, given) else given

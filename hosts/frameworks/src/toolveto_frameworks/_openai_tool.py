@@ -114,7 +114,7 @@ class GovernedTool:
         if not self._gate.pauses:
             return bool(own)
         # Anything but an ask is left until the call runs, since a guardrail may yet reject it.
-        if passage.question or (await self._gate.guard.acheck(passage.call)).verdict == "ask":
+        if passage.question or await passage.would_ask():
             await passage.admit()
             if not passage.question:
                 self._decided[call_id] = passage
@@ -176,7 +176,7 @@ class GovernedTool:
         call = Call(
             self._name, arguments.judged, id=call_id, aliases=self._aliases, **self._identity
         )
-        return await Passage.open(self._gate, call, arguments.given)
+        return await Passage.open(self._gate, call, arguments)
 
     def _status(self, run: RunContextWrapper[Any], call: Call) -> bool | None:
         name = self._original.name

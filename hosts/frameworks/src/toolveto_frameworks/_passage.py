@@ -11,17 +11,24 @@ from toolveto import Allow, Call, Decision, Denied, Deny, Result, ToolError, Too
 from toolveto_cli.text import DENIAL_PREFIX
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
+from toolveto_frameworks._paths import are_same
 from toolveto_frameworks._pauses import Pause, Pauses, fields_of, key_of
 
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
 _NOT_KEPT = "the paused call could not be kept in the store."
+_NOT_COVERED = "The tool's validation changes this call, and the approval does not cover that."
+_UNTRACEABLE = "The policy rewrites this call, and the tool's validation would not keep to that."
 _ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
 
 
 class _Altered(ToolFailed):
     """The tool's validation would turn an admitted call into one that the policy objects to."""
+
+    @classmethod
+    def because(cls, reason: str, rule: str | None = None) -> Self:
+        return cls(ToolError("permission_denied", DENIAL_PREFIX + reason, details={"rule": rule}))
 
 
 class Passage:
@@ -33,6 +40,10 @@ class Passage:
         self._pauses = Pauses(gate.guard, call.session)
         self._pause = pause
         self._decision: Decision | None = None
+        #: The arguments as they read now, and then their other forms.
+        self._forms: list[Json] = []
+        #: The rules that ask about any of them.
+        self._asking: set[str | None] = set()
         #: After a pause, it is the call that the person was shown.
         self.call = attrs.evolve(call, args=pause.call["args"]) if pause else call
         self.turns = pause.turns if pause else 0
@@ -42,15 +53,23 @@ class Passage:
         self.is_suspended = bool(pause and pause.admission)
 
     @classmethod
-    async def open(cls, gate: Gate, call: Call, given: Json, place: str = "") -> Self:
+    async def open(cls, gate: Gate, call: Call, arguments: Arguments, place: str = "") -> Self:
         """`place` tells equal calls apart, where the framework can."""
-        key = key_of(call, given, place)
-        return cls(gate, call, key, await gate.off_loop(Pauses(gate.guard, call.session).get, key))
+        key = key_of(call, arguments.given, place)
+        pause = await gate.off_loop(Pauses(gate.guard, call.session).get, key)
+        passage = cls(gate, call, key, pause)
+        passage._forms = [arguments.judged, *arguments.others]
+        return passage
 
     @classmethod
     async def all_paused(cls, gate: Gate, session: str | None) -> list[Self]:
         pauses = await gate.off_loop(Pauses(gate.guard, session).all)
         return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items()]
+
+    async def would_ask(self) -> bool:
+        await self._take_strictest_form()
+        decision: Decision = await self._gate.step("check", self.call)
+        return decision.verdict == "ask"
 
     async def admit(self, answer: Allow | Deny | None = None) -> None:
         """Decide the call, or set `question`. An answer counts only for a question that was put."""
@@ -59,6 +78,8 @@ class Passage:
             await self.count_pause()
             return
         await self._take()
+        if not isinstance(answer, Deny):
+            await self._take_strictest_form()
         if self.question and answer is not None:
             decision = await gate.step("resume", self.question["request_id"], answer)
         else:
@@ -100,6 +121,8 @@ class Passage:
         raw, failure = Result(), None
         try:
             if decision.verdict == "allow":
+                if not self._is_approved(self._asking):
+                    raise _Altered.because(_NOT_COVERED)
                 raw = _require_whole(await tool(thaw(decision.call.args)))
         except suspensions:
             admission = {name: getattr(decision, name) for name in _ADMISSION_FIELDS}
@@ -122,19 +145,44 @@ class Passage:
         return None if _is_untouched(raw, result) else result
 
     async def to_send(self, arguments: Arguments, admitted: Json) -> Json:
-        """For the tool in `run`. What its validation would still change is put to the policy."""
-        sent, got = arguments.to_send(admitted)
-        if got == admitted:
+        """For the tool in `run`. What validation makes of a rewrite is put to the policy."""
+        judged = thaw(self.call.args)
+        sent = arguments.to_send(judged, admitted)
+        if sent is None:
+            raise _Altered.because(_UNTRACEABLE)
+        if are_same(judged, admitted):
             return sent
-        assert self._decision is not None
-        again: Decision = await self._gate.step("check", attrs.evolve(self.call, args=got))
-        if again.call.args == admitted:  # The difference is in what the policy itself rewrites.
-            return sent
-        approved = {ask.rule for ask in self._decision.asks}
-        if again.verdict == "deny" or not approved.issuperset(ask.rule for ask in again.asks):
-            message = f"{DENIAL_PREFIX}The tool's validation changes this call. {again.message}"
-            raise _Altered(ToolError("permission_denied", message, details={"rule": again.rule}))
+        got, opened = arguments.read(sent)
+        for form in [got] if are_same(got, opened) else [got, opened]:
+            if are_same(form, admitted):
+                continue
+            again: Decision = await self._gate.step("check", attrs.evolve(self.call, args=form))
+            if again.call.args == admitted:  # The difference is in what the policy itself rewrites.
+                continue
+            is_denied, asking = _objections(again, is_main=form is got)
+            if is_denied or not self._is_approved(asking):
+                reason = f"The tool's validation changes this call. {again.message}"
+                raise _Altered.because(reason, again.rule)
         return sent
+
+    async def _take_strictest_form(self) -> None:
+        """The guard admits one call, so it is given the form that the policy likes least."""
+        if all(are_same(form, self.call.args) for form in self._forms):
+            return
+        self._asking = set()
+        for form in self._forms:
+            call = attrs.evolve(self.call, args=form)
+            decision = await self._gate.step("check", call)
+            is_denied, asking = _objections(decision, is_main=form is self._forms[0])
+            if is_denied:
+                self.call, self.question = call, None
+                return
+            if asking > self._asking and not self.question:
+                self.call = call
+            self._asking |= asking
+
+    def _is_approved(self, rules: set[str | None]) -> bool:
+        return self._decision is not None and rules <= {ask.rule for ask in self._decision.asks}
 
     def _question_for(self, decision: Decision) -> dict[str, Any]:
         call = decision.call
@@ -153,6 +201,14 @@ class Passage:
     async def _take(self) -> Pause | None:
         pause, self._pause, self.is_suspended = self._pause, None, False
         return pause and await self._gate.off_loop(self._pauses.take, self._key)
+
+
+def _objections(decision: Decision, *, is_main: bool) -> tuple[bool, set[str | None]]:
+    """Whether it denies, and which rules ask. Only the main form must be permitted and clear."""
+    is_denied = decision.verdict == "deny" and (is_main or decision.rule not in (None, "floor"))
+    return is_denied, {
+        ask.rule for ask in decision.asks if is_main or (ask.rule and not ask.opaque)
+    }
 
 
 def _require_whole(result: Result) -> Result:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import (
@@ -15,71 +16,77 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
-from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from toolveto import thaw
-from toolveto_frameworks._arguments import Json, Validator, are_parallel
+from toolveto_frameworks._arguments import Json, Reading, Validator
+from toolveto_frameworks._paths import ABSENT, are_parallel
 
-# Stands for an object that JSON cannot hold, and so rules could not read.
-_UNREADABLE = "\0unreadable"
+# A secret may be the tool's own, and reading an iterator would use it up.
+_NOT_READ = (Secret, SecretStr, SecretBytes, Iterator)
 
 
-def as_input(value: Any, fallback: Callable[[Any], str] = str) -> Any:
+def reading_of(validated: Any, given: Json) -> Reading:
     """Pydantic's own dump is for output: it renames fields, leaves some out and stars secrets."""
-    return to_jsonable_python(_unwrap(value), fallback=fallback)
+    return _as_input(validated, given, opens=False), _as_input(validated, given, opens=True)
 
 
 def validator_of(model: type[BaseModel]) -> Validator:
-    def validate(args: Json) -> Json:
+    def validate(args: Json) -> Reading:
         try:
             parsed = model.model_validate(thaw(args))
         except ValidationError:  # A strict date or tuple is taken only from JSON.
             parsed = model.model_validate_json(to_json(args))
-        fields: Json = _readable(as_input(parsed, lambda _: _UNREADABLE), args)
-        return fields
+        return reading_of(parsed, args)
 
     return validate
 
 
-def _readable(validated: Any, given: Any) -> Any:
-    """Without the nulls that nobody gave, and with the model's own word for any object."""
-    if isinstance(validated, dict):
-        table = given if isinstance(given, dict) else {}
-        fields = {name: _readable(each, table.get(name)) for name, each in validated.items()}
-        return {name: each for name, each in fields.items() if each is not None or name in table}
-    if isinstance(validated, list):
-        if are_parallel(validated, given):
-            return list(map(_readable, validated, given))
-        return given if _UNREADABLE in validated else [_readable(each, None) for each in validated]
-    return given if validated == _UNREADABLE else validated
-
-
-def _unwrap(value: Any) -> Any:
-    if isinstance(value, (Secret, SecretStr, SecretBytes)):
-        return _unwrap(value.get_secret_value())
+def _as_input(value: Any, given: Any, opens: bool) -> Any:
+    """`given` is the model's word for the value, or ABSENT. It stands for what cannot be shown."""
+    if isinstance(value, _NOT_READ):
+        return given
     if isinstance(value, RootModel):
-        return _unwrap(value.root)
+        return _as_input(value.root, given, opens)
+    if (fields := _fields(value, given)) is not None:
+        if not opens and isinstance(given, (str, int, float)):
+            return given
+        table = {}
+        for name, each in fields.items():
+            names = _input_names(name, value)
+            words = (given[n] for n in names if n in given) if isinstance(given, dict) else iter(())
+            word = next(words, ABSENT)
+            shown = _as_input(each, word, opens)
+            if shown is not ABSENT and (shown is not None or word is not ABSENT):
+                table[names[0]] = shown
+        return table
+    if isinstance(value, (list, tuple, deque, set, frozenset)):
+        # In one order, so that two readings can be compared.
+        items = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else list(value)
+        said = given if are_parallel(items, given) else [ABSENT] * len(items)
+        items = [_as_input(each, word, opens) for each, word in zip(items, said, strict=True)]
+        return given if any(each is ABSENT for each in items) else items
+    try:
+        return to_jsonable_python(value, timedelta_mode="float")
+    except ValueError:  # An object that JSON cannot hold, or bytes that are not text.
+        return given
+
+
+def _fields(value: Any, given: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, BaseModel):
-        return _fields(value, vars(value) | (value.model_extra or {}))
+        return vars(value) | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [each.name for each in dataclasses.fields(value)]
-        return _fields(value, {name: getattr(value, name) for name in names})
-    if isinstance(value, Mapping):
-        return {key: _unwrap(each) for key, each in value.items()}
-    if isinstance(value, (set, frozenset)):  # In one order, so that two readings can be compared.
-        return sorted(map(_unwrap, value), key=repr)
-    if isinstance(value, (list, tuple)):
-        return [_unwrap(each) for each in value]
-    return value
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields") and not isinstance(given, list):
+        return dict(zip(value._fields, value, strict=True))
+    return value if isinstance(value, Mapping) else None
 
 
-def _fields(record: object, values: dict[str, Any]) -> dict[str, Any]:
-    declared = getattr(type(record), "__pydantic_fields__", {})
-    return {_input_name(name, declared.get(name)): _unwrap(each) for name, each in values.items()}
-
-
-def _input_name(name: str, field: FieldInfo | None) -> str:
+def _input_names(name: Any, record: object) -> list[str]:
+    """The keys under which a model may write a field. Rules know it by the first."""
+    if type(name) is not str:
+        return list(to_jsonable_python({name: None}, fallback=str))
+    field = getattr(type(record), "__pydantic_fields__", {}).get(name)
     alias = field.validation_alias if field else None
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return next((each for each in choices if isinstance(each, str)), name)
+    return [*(each for each in choices if isinstance(each, str)), name]

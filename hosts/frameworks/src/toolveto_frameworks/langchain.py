@@ -70,7 +70,7 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
     arguments = _arguments_for(request.tool, asked["args"])
     identity = _identity(gate, request.state, request.runtime)
     call = Call(asked["name"], arguments.judged, id=asked["id"], **identity)
-    passage = await Passage.open(gate, call, arguments.given, place.task_id if place else "")
+    passage = await Passage.open(gate, call, arguments, place.task_id if place else "")
     await _admit(passage)
     output, is_for_parent = None, False
 

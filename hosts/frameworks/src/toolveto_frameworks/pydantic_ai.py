@@ -8,7 +8,6 @@ import itertools
 from contextvars import ContextVar
 from typing import Any, Unpack
 
-from pydantic import ValidationError
 from pydantic_ai import (
     AbstractToolset,
     ApprovalRequired,
@@ -33,10 +32,11 @@ from pydantic_core import to_json
 from pydantic_graph import End
 
 from toolveto import Allow, Call, Denied, Deny, Guard, Result, ToolError, record_fields
-from toolveto_frameworks._arguments import Arguments
+from toolveto_frameworks._arguments import Arguments, Reading
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
-from toolveto_frameworks._pydantic_input import as_input
+from toolveto_frameworks._paths import are_same
+from toolveto_frameworks._pydantic_input import reading_of
 
 __all__ = ["Toolveto"]
 
@@ -115,12 +115,17 @@ class _GovernedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        judged = _as_json(tool_args, ctx, tool)
+        def read(args: dict[str, Any]) -> Reading:
+            return _reading_of(_validate(args, ctx, tool), args, ctx, tool)
+
+        written = _as_written(name, ctx)
+        reading = _reading_of(tool_args, written or {}, ctx, tool)
+        judged = reading[0]
+        arguments = Arguments(judged if written is None else written, {}, read, reading)
         owner = tool.tool_def.toolset_id
         aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
         call = Call(name, judged, id=ctx.tool_call_id, aliases=aliases, **_identity(self.gate, ctx))
-        given = judged if (written := _as_written(name, ctx)) is None else written
-        passage = await Passage.open(self.gate, call, given)
+        passage = await Passage.open(self.gate, call, arguments)
         if not (ctx.tool_call_approved and await passage.carry_on()):
             is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
             await passage.admit(Allow() if is_answer else None)
@@ -128,15 +133,14 @@ class _GovernedToolset(WrapperToolset[Any]):
             raise ApprovalRequired(passage.question)
         output: Any = None
 
-        def read(args: dict[str, Any]) -> dict[str, Any]:
-            return _as_json(_validate(args, ctx, tool), ctx, tool)
-
         async def run(args: dict[str, Any]) -> Result:
             nonlocal output
             validated = tool_args
-            if to_json(args) != to_json(judged):
-                arguments = Arguments(given, {}, read, judged)
+            if not are_same(args, judged):
                 validated = _validate(await passage.to_send(arguments, args), ctx, tool)
+                if len(tool_args) > 1:  # A lone one may be a record, with its fields at the top.
+                    kept = (n for n in judged if n in args and are_same(args[n], judged[n]))
+                    validated |= {each: tool_args[each] for each in kept}
             try:
                 output = await self.wrapped.call_tool(name, validated, ctx, tool)
             except (ModelRetry, ToolFailed) as error:
@@ -204,20 +208,24 @@ def _as_written(name: str, ctx: RunContext[Any]) -> dict[str, Any] | None:
     return None
 
 
-def _as_json(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+def _reading_of(
+    args: dict[str, Any], given: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+) -> Reading:
     """Validated arguments in the shape that the model writes, which a store can also hold."""
-    plain: dict[str, Any] = as_input(args)
-    if len(plain) == 1:
+    if len(args) == 1:
         # If the only parameter is a record, the model is offered that record's fields.
-        [(name, fields)] = plain.items()
-        if isinstance(fields, dict):
+        [(name, value)] = args.items()
+        if isinstance(value, dict) or record_fields(value) is not None:
             offered = tool.tool_def.parameters_json_schema.get("properties", {})
-            if record_fields(args[name]) is not None and name not in offered:
-                return fields
-            with contextlib.suppress(ValidationError):
-                if fields and _validate(fields, ctx, tool) == args:
-                    return fields
-    return plain
+            inner = reading_of(value, given)
+            if isinstance(fields := inner[0], dict):
+                is_record = not isinstance(value, dict) or fields.keys() <= offered.keys()
+                if is_record and name not in offered:
+                    return inner
+                with contextlib.suppress(Exception):  # The tool's own validators run.
+                    if fields and _validate(fields, ctx, tool) == args:
+                        return inner
+    return reading_of(args, given)
 
 
 def _validate(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
