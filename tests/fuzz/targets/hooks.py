@@ -105,7 +105,8 @@ async def _check_answers(dialect, payload, refusal):
 
 def _edited(data):
     host, event = _EVENTS[sum(data[:1]) % len(_EVENTS)]
-    event = {k: json.loads(v) if k in _AS_TEXT else copy.deepcopy(v) for k, v in event.items()}
+    # A deep copy would keep shared parts shared, and each edit could then square the size.
+    event = {k: json.loads(v if k in _AS_TEXT else json.dumps(v)) for k, v in event.items()}
     end = None
     for edit in data[1:].split(b"\n")[:8]:
         if len(edit) < 2 or not event:
