@@ -352,3 +352,14 @@ def test_a_hosts_timeout_only_shortens_the_wait(limit, expected):
 
     guard_of(rule("ask", timeout_seconds=60), approver=approver).admit(Call("t"), timeout=limit)
     assert told == [expected]
+
+
+def test_a_rule_that_asks_lifts_a_default_of_deny_but_its_doubt_does_not():
+    guard = guard_of(rule("ask", where("n", "gt", 0)), default="deny")
+    assert [verdict(guard, n=n) for n in (1, "lots", 0)] == ["ask", "deny", "deny"]
+
+
+def test_rules_under_every_pattern_that_fits_the_tool_are_heard():
+    scopes = ["tool", "*", "t*"]
+    guard = guard_of(*(rule("ask", scope=scope, id=f"r{n}") for n, scope in enumerate(scopes)))
+    assert [ask.rule for ask in guard.check(CALL).asks] == ["r0", "r1", "r2"]

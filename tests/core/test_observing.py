@@ -3,8 +3,8 @@
 import attrs
 import pytest
 
-from support import guard_of, rule, watch, where
-from toolveto import Call, Deny, Result, ToolError
+from support import Clock, guard_of, rule, watch, where
+from toolveto import Call, Deny, Guard, Result, ToolError
 
 CALL = Call("tool", {"n": 1}, session="s")
 
@@ -111,3 +111,60 @@ def test_an_observer_can_keep_state():
     guard.add("observe", "count", lambda ctx: counts.append(ctx.state.increment("events")))
     assert [guard.admit(CALL).verdict for _ in range(2)] == ["allow", "allow"]
     assert counts == [1, 2]
+
+
+def test_a_mask_reaches_the_context_reasons_and_what_the_approver_sees():
+    asked = []
+    tests = [where("word", "contains", "private")]
+    guard = guard_of(
+        rule("denylist", *tests, mode="shadow"),
+        rule("ask", *tests, reason="Why?"),
+        rule("ask", reason="It is private."),
+        approver=lambda decision: asked.append(decision) or Deny("Too private."),
+    )
+    guard.add("mask", "no-answer", lambda value: None)
+    guard.add("mask", "hide", lambda value, ctx: hide(value))
+    events = watch(guard)
+    decision = guard.admit(Call("tool", {"word": "private"}, context={"page": "private"}))
+    assert asked[0].reason == "Why? It is ?."
+    assert asked[0].call.context == events[0].call.context == {"page": "?"}
+    assert decision.reason.startswith("Approval was refused: Too ?.")
+    assert not decision.shadow[0].failed
+    assert "private" not in repr([asked, events])
+
+
+def test_a_context_is_masked_beside_clean_arguments():
+    guard = guard_of()
+    guard.add("mask", "hide", lambda value: hide(value) if "page" in value else value)
+    events = watch(guard)
+    guard.admit(attrs.evolve(CALL, context={"page": "private"}))
+    assert events[0].call.context == {"page": "?"}
+
+
+def test_a_mask_that_a_hook_asks_for_cannot_write_state():
+    guard, shown = guard_of(), []
+
+    def count(value, ctx):
+        if value == "text":
+            ctx.state.increment("masks")
+
+    guard.add("mask", "count", count)
+    guard.add("claim", "show", lambda ctx: shown.append(ctx.mask("other")))
+    assert (guard.admit(CALL).verdict, shown) == ("allow", ["other"])
+    guard.add("claim", "write", lambda ctx: shown.append(ctx.mask("text")))
+    assert guard.admit(CALL).failed
+
+
+def test_an_event_says_when_for_how_long_and_under_which_policy():
+    clock = Clock()
+    guard = Guard.from_dict({}, clock=clock)
+    events = watch(guard)
+    decision = guard.admit(CALL)
+    clock.advance(5)
+    guard.add("post_tool", "refuse", lambda: Deny())
+    guard.finish(decision, Result("data"))
+    stop = guard.stop("s")
+    assert [event.kind for event in events] == ["decision", "result", "stop"]
+    assert (events[1].time, events[1].duration) == (clock.now, 5)
+    assert (events[1].decision.time, events[2].decision) == (decision.time, stop)
+    assert {event.policies for event in events} == {(guard.policies[0].digest,)}

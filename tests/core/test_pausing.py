@@ -201,3 +201,43 @@ def test_objects_share_a_fingerprint_only_if_they_are_known_to_be_equal(one, oth
     for value in (one, other):
         guard.admit(Call("tool", {"n": value}, session="s"), wait=False)
     assert (desk.asked[0].fingerprint == desk.asked[1].fingerprint) == are_alike
+
+
+def test_a_fingerprint_takes_in_the_context_but_not_its_trace_or_the_order_of_keys():
+    desk = Desk()
+    guard = guard_of(rule("ask"), approver=desk)
+    for context in [{"a": 1, "b": 2}, {"b": 2, "a": 1, "traceparent": "t"}, {"a": 2, "b": 2}]:
+        guard.admit(Call("tool", context=context), wait=False)
+    for _ in range(2):
+        guard.admit(Call("tool", {"keys": {1: "of", "two": "types"}}), wait=False)
+    first, same, *others = (each.fingerprint for each in desk.asked)
+    assert first == same
+    assert len({first, *others}) == 4
+
+
+@pytest.mark.parametrize("waits_async", [False, True])
+def test_an_inbox_gets_time_to_close_a_request_that_timed_out(waits_async):
+    closed = []
+
+    class Slow(Desk):
+        async def __call__(self, decision):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0.05)
+                closed.append(decision.call.tool)
+
+    guard = guard_of(rule("ask", timeout_seconds=0.05), approver=Slow())
+    decision = asyncio.run(guard.aadmit(CALL)) if waits_async else guard.admit(CALL)
+    assert "timed out" in decision.reason
+    assert closed == ["tool"]
+
+
+@pytest.mark.parametrize(
+    ("approver", "wait", "expected"), [(None, True, False), (None, False, True), (len, True, True)]
+)
+def test_a_hook_knows_whether_anyone_could_answer(approver, wait, expected):
+    guard, told = guard_of(approver=approver), []
+    guard.add("pre_tool", "note", lambda ctx: told.append(ctx.has_approver))
+    guard.admit(CALL, wait=wait)
+    assert told == [expected]

@@ -201,3 +201,17 @@ def test_only_the_plugins_that_a_policy_names_are_imported():
         "print(*[name for name in sys.modules if name.startswith('toolveto_')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"toolveto_denylist"]
+
+
+@pytest.mark.parametrize("method", ["open", "close"])
+def test_a_kind_may_have_open_or_close_alone(make_kind, tmp_path, method):
+    calls = []
+    methods = {
+        "open": lambda self, ctx: calls.append((ctx.rule_id, ctx.folder)),
+        "close": lambda self: calls.append("closed"),
+    }
+    hooks = {"pre_tool": hookimpl(lambda self: None), method: methods[method]}
+    toolveto.kind("k")(attrs.frozen(type("Made", (), hooks)))
+    (tmp_path / "p.toml").write_text('rules = [{ kind = "k", scope = "*", id = "r" }]')
+    Guard.from_file(tmp_path / "p.toml").close()
+    assert calls == [("r", tmp_path) if method == "open" else "closed"]

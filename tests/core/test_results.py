@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import guard_of, rule, watch, where
-from toolveto import Allow, Call, Deny, Guard, Result, ToolError, ToolvetoError
+from toolveto import Allow, Call, Deny, Guard, MemoryStore, Result, ToolError, ToolvetoError
 
 CALL = Call("tool", session="s")
 
@@ -154,3 +154,11 @@ def test_each_agent_of_a_session_has_its_own_count_of_vetoes():
     stops = [guard.stop("s", agent=agent, context={"n": 1}) for agent in "aba"]
     assert [each.rule for each in stops] == ["more", "more", "limit"]
     assert [run.context for run in runs] == [{"n": 1}] * 2
+
+
+def test_a_run_is_sent_back_if_its_vetoes_cannot_be_counted(monkeypatch):
+    guard = guard_of()
+    guard.add("stop", "quiet", lambda: None)
+    monkeypatch.setattr(MemoryStore, "get", lambda *_: 1 / 0)
+    decision = guard.stop("s")
+    assert (decision.verdict, decision.rule, decision.failed) == ("deny", "guard", True)
