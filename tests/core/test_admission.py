@@ -363,3 +363,12 @@ def test_rules_under_every_pattern_that_fits_the_tool_are_heard():
     scopes = ["tool", "*", "t*"]
     guard = guard_of(*(rule("ask", scope=scope, id=f"r{n}") for n, scope in enumerate(scopes)))
     assert [ask.rule for ask in guard.check(CALL).asks] == ["r0", "r1", "r2"]
+
+
+def test_a_kind_that_judges_by_name_is_given_the_tool_to_advertise(make_kind):
+    def pre_tool(self, call, ctx):
+        return Deny() if call.tool == ctx.rule_id else None
+
+    make_kind("k", {"by_name": True}, pre_tool=pre_tool)
+    guard = guard_of(rule("k", id="hidden"))
+    assert [guard.advertisable(tool) for tool in ("hidden", "shown")] == [False, True]

@@ -12,7 +12,9 @@ CALL = Call("tool", {"n": 1}, session="s")
 def hide(value):
     if isinstance(value, str):
         return value.replace("private", "?")
-    return {key: hide(each) for key, each in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict) and "private" in repr(value):
+        return {key: hide(each) for key, each in value.items()}
+    return value
 
 
 @pytest.fixture
@@ -129,13 +131,13 @@ def test_a_mask_reaches_the_context_reasons_and_what_the_approver_sees():
     assert asked[0].reason == "Why? It is ?."
     assert asked[0].call.context == events[0].call.context == {"page": "?"}
     assert decision.reason.startswith("Approval was refused: Too ?.")
-    assert not decision.shadow[0].failed
+    assert "denies this call" in decision.shadow[0].reason
     assert "private" not in repr([asked, events])
 
 
 def test_a_context_is_masked_beside_clean_arguments():
     guard = guard_of()
-    guard.add("mask", "hide", lambda value: hide(value) if "page" in value else value)
+    guard.add("mask", "hide", hide)
     events = watch(guard)
     guard.admit(attrs.evolve(CALL, context={"page": "private"}))
     assert events[0].call.context == {"page": "?"}

@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import queue
+import threading
 from pathlib import PurePath
 
 import pytest
@@ -241,3 +243,15 @@ def test_a_hook_knows_whether_anyone_could_answer(approver, wait, expected):
     guard.add("pre_tool", "note", lambda ctx: told.append(ctx.has_approver))
     guard.admit(CALL, wait=wait)
     assert told == [expected]
+
+
+def test_an_approver_that_blocks_its_loop_does_not_hold_up_the_denial():
+    is_denied, came_first = threading.Event(), queue.Queue()
+
+    async def approver(decision):
+        came_first.put(is_denied.wait(10))
+
+    decision = guard_of(rule("ask", timeout_seconds=0.05), approver=approver).admit(CALL)
+    is_denied.set()
+    assert "timed out" in decision.reason
+    assert came_first.get(timeout=10)
