@@ -16,7 +16,11 @@ SEEDS = [
     b"SELECT a ->> 'b'\nGO\nSELECT 'c'\n'd' -- e\n;",
 ]
 WORDS = [*rb"""; ' '' " -- /* */ /*! /*+ $$ \ # // U& e' 1e @ { } select""".split(), b"\r", b"\v"]
-FINDINGS = {"a NUL in a comment": b"-- a; b\0", "a NUL in a quote": b"SELECT '\0'; b"}
+FINDINGS = {
+    "a NUL in a comment": b"-- a; b\0",
+    "a NUL in a quote": b"SELECT '\0'; b",
+    "white space ends a comment": b";--\f\n;",
+}
 
 _NAMES = ["postgres", "mysql", "sqlite", "tsql", "snowflake", "bigquery", "teradata"]
 _SYNTAXES = [syntax for name in _NAMES for syntax in _dialects.find_dialect(name).syntaxes]

@@ -43,7 +43,7 @@ def split(sql: str) -> list[Statement] | None:
             return None
         if kind == "end":
             code = "" if code_from is None else "".join(parts[code_from:])
-            statements.append(Statement("".join(parts).strip(" \n"), code.strip(" \n")))
+            statements.append(Statement("".join(parts).strip(_WHITESPACE), code.strip(_WHITESPACE)))
             parts, code_from = [], None
         elif kind == "space":
             parts.append("\n" if previous == "line" else " ")
