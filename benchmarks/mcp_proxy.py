@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 ROUNDS = 20
@@ -38,11 +38,14 @@ DENYLIST = [
 ]
 DLP = {"kind": "dlp", "scope": "*"}
 AUDIT = {"kind": "audit", "scope": "*", "path": "audit.jsonl"}
-POLICIES = {
-    "100 rules": {"rules": DENYLIST},
-    "100 rules, dlp": {"rules": [*DENYLIST, DLP]},
-    "the default pack": {"include": ["toolveto:coding-agent"]},
-    "100 rules, dlp, audit": {"rules": [*DENYLIST, DLP, AUDIT]},
+PACK = {"include": ["toolveto:coding-agent"]}
+#: A policy, and the server's arguments. Each folder among them is one more reading of a call.
+CASES: dict[str, tuple[Mapping[str, object], list[str]]] = {
+    "100 rules": ({"rules": DENYLIST}, []),
+    "100 rules, dlp": ({"rules": [*DENYLIST, DLP]}, []),
+    "the default pack": (PACK, []),
+    "the pack, two folders": (PACK, [".."]),
+    "100 rules, dlp, audit": ({"rules": [*DENYLIST, DLP, AUDIT]}, []),
 }
 
 
@@ -71,31 +74,32 @@ def caller(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield call
 
 
-def measure(policy: Path, rounds: int = ROUNDS) -> tuple[list[float], list[float]]:
+def measure(case: str, rounds: int = ROUNDS) -> tuple[list[float], list[float]]:
     """Direct and proxied times, taken in turns so that both meet the same noise."""
-    server = [sys.executable, "-c", SERVER]
-    proxy = [sys.executable, "-m", "toolveto_cli", "mcp", "-p", str(policy), "--name", "fs", "--"]
+    policy, arguments = CASES[case]
+    server = [sys.executable, "-c", SERVER, *arguments]
     direct: list[float] = []
     proxied: list[float] = []
-    with caller(server) as call_direct, caller(proxy + server) as call_proxied:
-        for _ in range(rounds):
-            direct += map(call_direct, range(CALLS))
-            proxied += map(call_proxied, range(CALLS))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "policy.json")
+        file.write_text(json.dumps(policy))
+        proxy = [sys.executable, "-m", "toolveto_cli", "mcp", "-p", str(file), "--name", "fs", "--"]
+        with caller(server) as call_direct, caller(proxy + server) as call_proxied:
+            for _ in range(rounds):
+                direct += map(call_direct, range(CALLS))
+                proxied += map(call_proxied, range(CALLS))
     return direct, proxied
 
 
 def main() -> int:
     print(f"{'ms a call':24}{'direct':>8}{'proxied':>9}{'added':>8}{'p99':>8}")
     worst = 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "policy.json")
-        for name, policy in POLICIES.items():
-            file.write_text(json.dumps(policy))
-            direct, proxied = measure(file)
-            before, after = statistics.median(direct), statistics.median(proxied)
-            slow = statistics.quantiles(proxied, n=100)[-1]
-            print(f"{name:24}{before:8.3f}{after:9.3f}{after - before:8.3f}{slow:8.3f}")
-            worst = max(worst, after - before)
+    for name in CASES:
+        direct, proxied = measure(name)
+        before, after = statistics.median(direct), statistics.median(proxied)
+        slow = statistics.quantiles(proxied, n=100)[-1]
+        print(f"{name:24}{before:8.3f}{after:9.3f}{after - before:8.3f}{slow:8.3f}")
+        worst = max(worst, after - before)
     print(f"Target, at most {TARGET_MS} ms added: {'met' if worst <= TARGET_MS else 'missed'}")
     return int(worst > TARGET_MS)
 

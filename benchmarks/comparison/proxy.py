@@ -1,9 +1,6 @@
 """An MCP call through the proxy, against the same server direct."""
 
-import json
 import statistics
-import tempfile
-from pathlib import Path
 
 import mcp_proxy
 
@@ -14,13 +11,8 @@ Figures = dict[str, tuple[list[float], list[float]]]
 
 
 def measure(options: Options) -> Figures:
-    figures = {}
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "policy.json")
-        for name, policy in mcp_proxy.POLICIES.items():
-            file.write_text(json.dumps(policy))
-            figures[name] = mcp_proxy.measure(file, 1 if options.quick else mcp_proxy.ROUNDS)
-    return figures
+    rounds = 1 if options.quick else mcp_proxy.ROUNDS
+    return {name: mcp_proxy.measure(name, rounds) for name in mcp_proxy.CASES}
 
 
 def by_round(times: list[float]) -> list[float]:

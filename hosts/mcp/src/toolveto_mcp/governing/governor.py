@@ -50,10 +50,15 @@ class Governor:
         return await self.guard.aadmit(await self._strictest(readings), wait=not elicits)
 
     async def _strictest(self, readings: list[Call]) -> Call:
-        if len(readings) == 1:
-            return readings[0]
-        ranks = [STRICTNESS[(await self.guard.acheck(call)).verdict] for call in readings]
+        first, *others = readings
+        ranks = [await self._strictness(call) for call in others]
+        if not any(ranks):  # Admitting the first will judge it.
+            return first
+        ranks.insert(0, await self._strictness(first))
         return readings[ranks.index(max(ranks))]
+
+    async def _strictness(self, call: Call) -> int:
+        return STRICTNESS[(await self.guard.acheck(call)).verdict]
 
     def _call_for(
         self, exchange: Exchange, tool: Tool, folder: str, aliases: tuple[str, ...]
