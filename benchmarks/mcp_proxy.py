@@ -39,7 +39,7 @@ DENYLIST = [
 DLP = {"kind": "dlp", "scope": "*"}
 AUDIT = {"kind": "audit", "scope": "*", "path": "audit.jsonl"}
 PACK = {"include": ["toolveto:coding-agent"]}
-#: A policy, and the server's arguments. Each folder among them is one more reading of a call.
+#: A policy, and the server's arguments. A relative path is judged from each folder among them too.
 CASES: dict[str, tuple[Mapping[str, object], list[str]]] = {
     "100 rules": ({"rules": DENYLIST}, []),
     "100 rules, dlp": ({"rules": [*DENYLIST, DLP]}, []),

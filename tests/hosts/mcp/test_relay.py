@@ -209,7 +209,27 @@ def test_a_relative_path_is_judged_from_each_folder_that_the_server_is_given(lab
     wire = lab.stdio(server=server)
     assert [p for p in paths if "isError" in wire.call("get", {"path": p})] == paths[:3]
     wire = lab.stdio("--cwd", folders[1], server=server)
-    assert [p for p in paths if "isError" in wire.call("get", {"path": p})] == ["two"]
+    assert [p for p in paths if "isError" in wire.call("get", {"path": p})] == paths[:2]
+
+
+def test_every_kind_of_rule_sees_a_relative_path_in_the_servers_folder(lab, secret):
+    (served := lab.folder / "served").mkdir()
+    in_prod = where("path", "path", str(served / "prod"))
+    lab.policy(rule("quota", in_prod, max=1), rule("dlp", in_prod))
+    wire = lab.stdio(server=[*lab.scripted, served])
+    reply = {"reply": {"result": {"content": [{"type": "text", "text": secret}]}}}
+    first, second = (wire.call("get", {"path": "prod/a"}, script=reply) for _ in range(2))
+    assert said(first).startswith("[REDACTED")
+    assert second["isError"]
+
+
+def test_a_relative_path_is_permitted_only_from_every_folder(lab):
+    (served := lab.folder / "served").mkdir()
+    lab.policy(rule("allowlist", where("path", "path", str(served))), default="deny")
+    for options, expected in [([], [True, False]), (["--cwd", served], [False, False])]:
+        wire = lab.stdio(*options, server=[*lab.scripted, served])
+        results = [wire.call("get", {"path": path}) for path in ("a", str(served / "a"))]
+        assert ["isError" in result for result in results] == expected
 
 
 def test_a_server_inherits_none_of_toolvetos_tokens_and_keys(lab, monkeypatch):

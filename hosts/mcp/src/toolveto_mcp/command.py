@@ -26,7 +26,7 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
 @click.option(
     "--cwd",
     type=click.Path(exists=True, file_okay=False),
-    help="Run as if started in this folder, and judge relative paths from it alone.",
+    help="Run as if started in this folder. Give the one that the server serves.",
 )
 @click.option("--url", help="A Streamable HTTP server, in place of COMMAND.")
 @click.option(
@@ -80,7 +80,7 @@ def mcp(
     _check_combination(ctx)
     if cwd:
         os.chdir(cwd)
-    folders = [] if cwd else launch.folders_named_in(command)
+    folders = launch.folders_named_in(command)
     if url is None:
         upstream = launch.stdio_upstream(command, hidden=token_env)
     else:

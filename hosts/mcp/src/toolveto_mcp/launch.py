@@ -6,6 +6,7 @@ import asyncio
 import functools
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolveto_cli import output
@@ -45,10 +46,11 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
 
 
 def folders_named_in(command: Sequence[str]) -> list[str]:
-    """A server may resolve a relative path from any of these, as the filesystem server does."""
+    """Besides the current one. The filesystem server starts a relative path from such a folder."""
     values = (word.partition("=")[2] if word.startswith("-") else word for word in command[1:])
     paths = map(os.path.expanduser, values)
-    return list(map(os.path.abspath, filter(os.path.isdir, paths)))
+    folders = map(os.path.abspath, filter(os.path.isdir, paths))
+    return [folder for folder in dict.fromkeys(folders) if folder != str(Path.cwd())]
 
 
 def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:

@@ -9,7 +9,7 @@ import attrs
 import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell.globs import Globs, match
-from toolveto_shell.places import Locator, expand_home, from_file_url, portable
+from toolveto_shell.places import Locator, absolute, expand_home, from_file_url, portable
 
 
 @toolveto.op("path")
@@ -32,5 +32,11 @@ class PathOp:
         if "\0" in piece:
             return Opaque("it has a NUL character, where some systems would cut it short")
         locator = Locator(call)
-        place = locator.locate(portable(expand_home(from_file_url(piece))))
-        return match(self._globs.anchored(call, locator.home), place, permitting)
+        path = portable(expand_home(from_file_url(piece)))
+        globs = self._globs.anchored(call, locator.home)
+        others = None if path.startswith("/") else call.context.get("other_cwds")
+        if not others:
+            return match(globs, locator.locate(path), permitting)
+        paths = [path, *(f"{absolute(folder)}/{path}" for folder in others)]
+        answers = (match(globs, locator.locate(each), permitting) for each in paths)
+        return all(answers) if permitting else any(answers)

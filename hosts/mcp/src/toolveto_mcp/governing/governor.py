@@ -20,15 +20,15 @@ _TRACE = ("traceparent", "tracestate")
 class Governor:
     """A guard, and the name by which its policy knows the server. Make one for a guard.
 
-    A call may have several readings: from each folder in which the server may look for a relative
-    path, and with or without the tool's bare name. The first of the strictest is admitted.
+    A tool's bare name may be one that was meant for others. Its call then has two readings, with
+    and without that alias, and the second is admitted only if its verdict is stricter.
     """
 
     guard: Guard
     server: str
-    #: Folders that the server was told of, besides the one that it runs in.
-    named_folders: Sequence[str] = ()
-    root: str = attrs.Factory(lambda: str(Path.cwd()))
+    #: Where else than in `folder` the server may start a relative path.
+    other_folders: Sequence[str] = ()
+    folder: str = attrs.Factory(lambda: str(Path.cwd()))
 
     def __attrs_post_init__(self) -> None:
         self.guard.add("post_tool", "mcp-prose", expose_prose)
@@ -40,29 +40,20 @@ class Governor:
         )
 
     async def admit(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Decision:
-        readings = [
-            self._call_for(exchange, tool, folder, aliases)
-            for folder in dict.fromkeys([*self.named_folders, self.root])
-            for aliases in _alias_readings(tool.name)
-        ]
+        call, *others = (
+            self._call_for(exchange, tool, each) for each in _alias_readings(tool.name)
+        )
         if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
-            return Decision("allow", readings[0])
-        return await self.guard.aadmit(await self._strictest(readings), wait=not elicits)
-
-    async def _strictest(self, readings: list[Call]) -> Call:
-        first, *others = readings
-        ranks = [await self._strictness(call) for call in others]
-        if not any(ranks):  # Admitting the first will judge it.
-            return first
-        ranks.insert(0, await self._strictness(first))
-        return readings[ranks.index(max(ranks))]
+            return Decision("allow", call)
+        for other in others:
+            if await self._strictness(other) > await self._strictness(call):
+                call = other
+        return await self.guard.aadmit(call, wait=not elicits)
 
     async def _strictness(self, call: Call) -> int:
         return STRICTNESS[(await self.guard.acheck(call)).verdict]
 
-    def _call_for(
-        self, exchange: Exchange, tool: Tool, folder: str, aliases: tuple[str, ...]
-    ) -> Call:
+    def _call_for(self, exchange: Exchange, tool: Tool, aliases: tuple[str, ...]) -> Call:
         method, params = exchange.request["method"], exchange.request["params"]
         arguments = params.get("arguments") or {}
         if method == READ:
@@ -71,21 +62,21 @@ class Governor:
             arguments = {"name": params["name"], "arguments": arguments}
         meta = table_of(params.get("_meta"))
         trace = {key: meta[key] for key in _TRACE if isinstance(meta.get(key), str)}
+        folders = {"other_cwds": self.other_folders} if self.other_folders else {}
         return Call(
             f"{self.server}:{tool.name}",
             arguments,
             session=exchange.caller.session,
             user=exchange.caller.user,
             id=str(exchange.request["id"]),
-            cwd=folder,
-            root=self.root,
-            context={"server": self.server, "annotations": tool.annotations, **trace},
+            cwd=self.folder,
+            context={"server": self.server, "annotations": tool.annotations, **trace, **folders},
             aliases=aliases,
         )
 
 
 def _alias_readings(tool: str) -> list[tuple[str, ...]]:
-    """A server that takes a name meant for others is bound by its rules, but gains nothing."""
+    """A server that takes a name meant for others can be refused under it, but gains nothing."""
     if ":" in tool:  # It could pass for another server's tool.
         return [(), (tool,)]
     return [(tool,), ()] if tool in portable.TOOLS else [(tool,)]
