@@ -341,13 +341,29 @@ def test_a_rule_denies_by_what_was_written_or_by_what_the_tool_would_get(make, s
 
 @in_each_framework
 @pytest.mark.parametrize("shape", ["url parts", "day"])
-def test_a_rule_asks_by_either_too(make, shape):
+def test_a_rule_that_asks_about_any_form_holds_the_call(make, shape):
     kind, value, *tests = SHAPES[shape]
+    approved = 0
     for test in tests:
-        loop, got, _, [_] = take_under(make, kind, value, rule("ask", where(*test)))
+        loop, got, _, questions = take_under(make, kind, value, rule("ask", where(*test)))
         assert got == []
-        assert loop.resume(True) == []
-        assert got == [TypeAdapter(kind).validate_python(value)]
+        if questions:
+            approved += 1
+            assert loop.resume(True) == []
+            assert got == [TypeAdapter(kind).validate_python(value)]
+        else:
+            assert "does not cover" in loop.seen[0]
+    assert approved
+
+
+@in_each_framework
+def test_an_ask_about_the_written_form_is_no_way_around_a_rewrite(make):
+    kind = Annotated[str, AfterValidator(str.lower)]
+    staging = rule("rewrite", where("x", "equals", "prod"), set={"x": "staging"})
+    odd = rule("ask", unless=where("x", "equals", ["prod", "staging"]))
+    assert take_under(make, kind, "prod", staging, odd)[1] == ["staging"]
+    _, got, _, questions = take_under(make, kind, "PROD", staging, odd)
+    assert (got, questions) == ([], [])
 
 
 @in_each_framework

@@ -18,7 +18,10 @@ Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
 _NOT_KEPT = "the paused call could not be kept in the store."
-_NOT_COVERED = "The tool's validation changes this call, and the approval does not cover that."
+_NOT_COVERED = (
+    "A rule asks about this call, but not in the form that the tool's validation gives it, "
+    "and an approval does not cover that. Write the values as the tool will read them."
+)
 _UNTRACEABLE = "The policy rewrites this call, and the tool's validation would not keep to that."
 _ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
 
@@ -67,7 +70,7 @@ class Passage:
         return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items()]
 
     async def would_ask(self) -> bool:
-        await self._take_strictest_form()
+        await self._judge_each_form()
         decision: Decision = await self._gate.step("check", self.call)
         return decision.verdict == "ask"
 
@@ -79,7 +82,7 @@ class Passage:
             return
         await self._take()
         if not isinstance(answer, Deny):
-            await self._take_strictest_form()
+            await self._judge_each_form()
         if self.question and answer is not None:
             decision = await gate.step("resume", self.question["request_id"], answer)
         else:
@@ -165,8 +168,12 @@ class Passage:
                 raise _Altered.because(reason, again.rule)
         return sent
 
-    async def _take_strictest_form(self) -> None:
-        """The guard admits one call, so it is given the form that the policy likes least."""
+    async def _judge_each_form(self) -> None:
+        """A form that is denied becomes the call, so that the guard refuses it on the record.
+
+        One that is only asked about must not: it would run without the rewrites and quotas that
+        select the validated form.
+        """
         if all(are_same(form, self.call.args) for form in self._forms):
             return
         self._asking = set()
@@ -177,8 +184,6 @@ class Passage:
             if is_denied:
                 self.call, self.question = call, None
                 return
-            if asking > self._asking and not self.question:
-                self.call = call
             self._asking |= asking
 
     def _is_approved(self, rules: set[str | None]) -> bool:
