@@ -52,6 +52,7 @@ DENIED = cases(
     "¦ cat .env.api.example.com ¦ cat .env.staging.example-corp ¦ cat .env.prod/lib/secret "
     "¦ cat .env/bin/secret ¦ cat .env.resample ¦ cat .envrc.local ¦ cat ~/.ssh/config "
     "¦ dotenv -e .env.production -p DB_PASSWORD ¦ npx dotenv -p A ¦ dotenv -cp A ¦ dotenv a -p A "
+    "¦ dotenv run -p DB_PASSWORD ¦ dotenv run a -p $key ¦ dotenv -f .env.test list "
     "¦ dotenv list ¦ dotenv -q never get A ¦ dotenv -e true set A 1 ¦ dotenv -- printenv A "
     "¦ rm -rf .env_py311 ¦ uv venv --clear .env.prod ¦ virtualenv --cle .env.prod "
     "¦ UV_VENV_CLEAR=1 uv venv .env.prod ¦ uv venv .env_a > .env ¦ uv venv .env_a; cat .env "
@@ -88,7 +89,7 @@ ASKED = cases(
     "¦ dotenv -e .env -c production -- npm publish ¦ dotenv -c -e .env -- npm publish "
     "¦ dotenv -o true -- npm publish ¦ npx semantic-release ¦ npx semantic-release --noop "
     "¦ semantic-release --noop ¦ npx semantic-release --dry-run --no-dryRun "
-    "¦ uv run semantic-release -v version",
+    "¦ uv run semantic-release -v version ¦ yarn semantic-release ¦ pnpm semantic-release",
     build_and_publish="docker build --push . ¦ docker buildx build -t a --push .",
     destroy_infrastructure="terraform destroy ¦ kubectl -n a delete ns b ¦ helm un web "
     "¦ aws --region a ec2 terminate-instances ¦ gcloud sql instances delete a "
@@ -131,6 +132,8 @@ ORDINARY = cases(
     "¦ uv run semantic-release --noop version ¦ semantic-release --noop version "
     '¦ semantic-release --version ¦ git clean --help ¦ git clean -n -- "$d" '
     "¦ dotenv -c production -- next dev -p 3000 ¦ dotenv run -- pytest -p xdist "
+    "¦ dotenv run flask run -p 5000 ¦ dotenv run mkdir -p build ¦ dotenv -f .env.test run pytest "
+    "¦ dotenv run java -cp app.jar Main ¦ yarn semantic-release --dry-run "
     "¦ dotenv -- env A=1 jest ¦ ln -s ../.claude/skills .agents/skills"
 )
 

@@ -116,6 +116,7 @@ def test_only_the_value_is_replaced(label, case, write):
         "Authorization: Bearer $TOKEN\nAuthorization: Bearer YOUR_TOKEN",
         "postgres://user:${PW}@host/x http://host:8080/a@b",
         "--- PASS: TestFoo123 (0.00s)",
+        "Private key: certs/server-2024.key\nSigning key: RSA-4096-SHA256",
         "API key: missing\nPrivate key: id_ed25519\nAPI key: YOUR_API_KEY_2",
         '{"js-tokens": "^4.0.0", "jsonwebtoken": "9.0.0", "cookie-secret": "1.0.2"}',
         '{"max_tokens": 1000, "next_page_token": "abc123def456", "token": "the", "secret": true}',

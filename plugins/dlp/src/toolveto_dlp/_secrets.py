@@ -67,6 +67,7 @@ _CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
 _WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
 _SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
+_FILE_OR_CIPHER = re.compile(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:RSA|AES|ECDSA)-")
 _LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
@@ -135,11 +136,16 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     value = text[first:last].partition("\n")[0].rstrip("\r")
     if not secret_value(name_of_key, value):
         return []
-    # "API key:" is prose, so what follows may be a word or the name of a file.
-    if found["label"] and not (len(value) >= _SHORTEST_LABELLED and _looks_random(value)):
+    if found["label"] and not _is_key_and_not_its_name(value):
         return []
     rest = _REST_OF_BARE.match(text, last) if last == found.end("bare") else None
     return [(first, rest.end() if rest else last)]
+
+
+def _is_key_and_not_its_name(value: str) -> bool:
+    """After a label in prose, such as "Private key:", a word, a file or a cipher is as likely."""
+    is_name = _FILE_OR_CIPHER.search(value)
+    return len(value) >= _SHORTEST_LABELLED and _looks_random(value) and not is_name
 
 
 def _end_of_words(text: str, at: int, key: str, before: str, sign: str) -> int:
