@@ -38,6 +38,8 @@ from pydantic import (
 )
 
 in_each_framework = pytest.mark.parametrize("make", [OpenAIAgents, LangChain, PydanticAI])
+# LangChain dumps a value whose validator has changed its type, with or without a guard.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 
 
 class Step(BaseModel):
