@@ -1,8 +1,6 @@
 """What the two network doors share: an address, a token, and how they start and stop."""
 
-import contextlib
-import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from socket import socket
 
@@ -31,26 +29,13 @@ class Site:
         self, app: ASGIApp, *, scheme: str = "http", path: str = "", warnings: Sequence[str] = ()
     ) -> None:
         """Print the URL, and serve until a signal comes."""
-        with listener.listen(self._address.host, self._port) as self._socket, _ending_as_ctrl_c():
+        with (
+            listener.listen(self._address.host, self._port) as self._socket,
+            listener.ending_as_ctrl_c(),
+        ):
             for warning in (*self._address.warnings(), *warnings):
                 output.say(f"Warning: {warning}")
             output.say(self._token.advice)
             url = listener.url_of(self._address.public_name, self._socket)
             output.write(f"{scheme}{url.removeprefix('http')}{path}\n")
             listener.serve(app, self._socket, websockets=scheme == "ws")
-
-
-@contextlib.contextmanager
-def _ending_as_ctrl_c() -> Iterator[None]:
-    """Left alone, these would end the process before its turns and guards had closed.
-
-    The server stops in good order on SIGTERM and then raises it again. It knows no SIGHUP.
-    """
-    with contextlib.ExitStack() as handlers:
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        handlers.callback(signal.signal, signal.SIGTERM, before)
-        hangup = getattr(signal, "SIGHUP", None)
-        if hangup and signal.getsignal(hangup) is not signal.SIG_IGN:
-            before = signal.signal(hangup, lambda *_: signal.raise_signal(signal.SIGTERM))
-            handlers.callback(signal.signal, hangup, before)
-        yield

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from toolveto_cli.errors import InputError
 
-__all__ = ["listen", "serve", "url_of"]
+__all__ = ["ending_as_ctrl_c", "listen", "serve", "url_of"]
 
 _SHUTDOWN_SECONDS = 3
 
@@ -46,13 +46,16 @@ def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) ->
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    with contextlib.suppress(KeyboardInterrupt), _ending_as_ctrl_c():
+    with contextlib.suppress(KeyboardInterrupt), ending_as_ctrl_c():
         uvicorn.Server(config).run([listener])
 
 
 @contextlib.contextmanager
-def _ending_as_ctrl_c() -> Iterator[None]:
-    """uvicorn stops in good order on SIGTERM and then raises it again. It knows no SIGHUP."""
+def ending_as_ctrl_c() -> Iterator[None]:
+    """Left alone, SIGTERM and SIGHUP would end the process before its guards had closed.
+
+    uvicorn stops in good order on SIGTERM and then raises it again. It knows no SIGHUP.
+    """
     with contextlib.ExitStack() as handlers:
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         handlers.callback(signal.signal, signal.SIGTERM, before)
