@@ -360,7 +360,7 @@ def test_a_rule_that_asks_about_any_form_holds_the_call(make, shape):
 
 @in_each_framework
 def test_an_ask_about_the_written_form_is_no_way_around_a_rewrite(make):
-    kind = Annotated[str, AfterValidator(str.lower)]
+    kind = after(str.lower)
     staging = rule("rewrite", where("x", "equals", "prod"), set={"x": "staging"})
     odd = rule("ask", unless=where("x", "equals", ["prod", "staging"]))
     assert take_under(make, kind, "prod", staging, odd)[1] == ["staging"]

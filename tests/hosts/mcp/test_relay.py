@@ -88,7 +88,8 @@ def test_a_running_call_is_cancelled_at_the_server_and_a_late_result_is_dropped(
     [told] = lab.until(lambda: lab.received("notifications/cancelled"))
     assert told["params"]["requestId"] == sent["id"]
     wire.ask("ping", {"before": [{"id": each, "result": {}} for each in (id, sent["id"])]})
-    assert lab.until(lambda: lab.outcomes()[1:]) == ["cancelled"]
+    lab.until(lambda: lab.outcomes()[1:])
+    assert lab.outcomes() == ["admitted", "cancelled"]
 
 
 @pytest.mark.parametrize("capabilities", [{}, {"elicitation": {"url": {}}}])

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import attrs
 
 from toolveto_shell import programs
-from toolveto_shell._dotenv import as_node_reads
 from toolveto_shell.bash.words import UNKNOWN, Word, has_hole
+from toolveto_shell.dotenv import as_node_reads
 from toolveto_shell.programs import Flag, Program
 
 _TURNED_OFF = re.compile(r"f|false|n|no|none|null|off|[-+]?[0.]*", re.IGNORECASE)
