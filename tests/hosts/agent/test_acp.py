@@ -80,10 +80,12 @@ class Editor:
         reply = self.replies.pop(0)
         return await asyncio.Event().wait() if reply is WAIT else reply
 
-    async def begin(self, agent, cwd, session=None, servers=(), forms=False):
+    async def begin(self, agent, cwd, session=None, servers=(), forms=False, usage=False):
         self.agent = agent
         elicitation = schema.ElicitationCapabilities(form={}) if forms else None
-        await agent.initialize(1, schema.ClientCapabilities(elicitation=elicitation))
+        updates = schema.ClientSessionCapabilities(token_usage={} if usage else None)
+        capabilities = schema.ClientCapabilities(elicitation=elicitation, session=updates)
+        await agent.initialize(1, capabilities)
         if session:
             await agent.load_session(cwd=str(cwd), session_id=session, mcp_servers=list(servers))
         self.session = (
@@ -294,6 +296,16 @@ class TestPrompts:
             with pytest.raises(acp.RequestError, match=words):
                 await editor.prompt(block)
         assert model.requests == []
+
+    @pytest.mark.parametrize(("wanted", "counts"), [(True, [(10, 5, 15), (7, 2, 9)]), (False, [])])
+    async def test_each_turns_tokens_go_to_an_editor_that_wants_them(
+        self, connect, model, wanted, counts
+    ):
+        model.add(calls(COMMAND), say("Done.", usage=(7, 2)))
+        editor = await connect("allow_once", usage=wanted)
+        assert await editor.prompt("Run it.") == "end_turn"
+        sent = [update.usage for update in editor.of("token_usage")]
+        assert [(one.input_tokens, one.output_tokens, one.total_tokens) for one in sent] == counts
 
     async def test_each_outcome_has_its_stop_reason(self, connect, model):
         model.add(refuse("No."), say("Cut", finish="length"), calls(("list_dir", {})))

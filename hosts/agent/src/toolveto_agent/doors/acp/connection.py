@@ -30,7 +30,7 @@ class Connection:
     ) -> None:
         self._agents, self._reach, self._name, self._user = agents, reach, name, user
         self._sessions: dict[str, tuple[Session, contextlib.AsyncExitStack]] = {}
-        self._has_forms = False
+        self._has_forms = self._shows_usage = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -50,6 +50,8 @@ class Connection:
     ) -> schema.InitializeResponse:
         elicitation = client_capabilities.elicitation if client_capabilities else None
         self._has_forms = elicitation is not None and elicitation.form is not None
+        session = client_capabilities.session if client_capabilities else None
+        self._shows_usage = session is not None and session.token_usage is not None
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_capabilities=_CAPABILITIES,
@@ -103,7 +105,7 @@ class Connection:
                 agent = await resources.enter_async_context(
                     self._agents.open(self._name, cwd=folder, mcp_servers=servers)
                 )
-                view = View(self._client, id, folder)
+                view = View(self._client, id, folder, self._shows_usage)
                 session = Session(agent, view, self._user, self._has_forms)
                 yield session
                 replaced = self._sessions.get(id)

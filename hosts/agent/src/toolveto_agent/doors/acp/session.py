@@ -12,7 +12,6 @@ from toolveto_agent.doors.acp.asking import Asker, NoAnswer
 from toolveto_agent.doors.acp.errors import busy, failed, invalid
 from toolveto_agent.doors.acp.prompts import UserPrompt
 from toolveto_agent.doors.acp.view import View
-from toolveto_agent.models.interface import Usage
 
 _STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
     "done": "end_turn",
@@ -36,7 +35,6 @@ class Session:
         self._id = view.session
         self._asker = Asker(view, has_forms)
         self._pending: list[events.Interrupt] = []
-        self._usage = Usage()
         self._idle = asyncio.Event()
         self._idle.set()
         self._is_cancelled = False
@@ -66,18 +64,14 @@ class Session:
     async def prompt(self, prompt: UserPrompt) -> schema.PromptResponse:
         self.require_idle()
         self._idle.clear()
-        self._is_cancelled, self._usage = False, Usage()
+        self._is_cancelled = False
         try:
             await self._offer_commands()
             outcome = await self._respond(prompt)
         finally:
             self._idle.set()
-        read, written = self._usage.input_tokens, self._usage.output_tokens
         return schema.PromptResponse(
-            stop_reason="cancelled" if self._is_cancelled else _STOP_REASONS[outcome],
-            usage=schema.Usage(
-                input_tokens=read, output_tokens=written, total_tokens=read + written
-            ),
+            stop_reason="cancelled" if self._is_cancelled else _STOP_REASONS[outcome]
         )
 
     def cancel(self) -> None:
@@ -164,7 +158,7 @@ class Session:
         finally:
             await turn.aclose()
         self._pending = pending
-        self._usage += last.usage
+        await self._view.report_usage(last.usage)
         if isinstance(last, events.Complete):
             return last.outcome
         if self._is_cancelled:

@@ -10,11 +10,13 @@ from acp import schema
 from toolveto_agent import events
 from toolveto_agent.doors.acp import calls
 from toolveto_agent.doors.acp.markdown import encodable, text_block
+from toolveto_agent.models.interface import Usage
 
 
 class View:
-    def __init__(self, client: acp.Client, session: str, folder: Path) -> None:
+    def __init__(self, client: acp.Client, session: str, folder: Path, shows_usage: bool) -> None:
         self.client, self.session, self.folder = client, session, folder
+        self._shows_usage = shows_usage
         self._open: dict[str, events.ToolCall] = {}
 
     async def show(self, event: events.Event) -> None:
@@ -57,6 +59,15 @@ class View:
     async def cancel_open_calls(self) -> None:
         for id in list(self._open):
             await self._finish(events.ToolResult(id, "Cancelled.", "cancelled"))
+
+    async def report_usage(self, usage: Usage) -> None:
+        """Send the tokens of one turn, if the editor asked for such updates."""
+        read, written = usage.input_tokens, usage.output_tokens
+        if self._shows_usage and read + written:
+            counts = schema.Usage(
+                input_tokens=read, output_tokens=written, total_tokens=read + written
+            )
+            await self.send(schema.SessionUpdateTokenUsage(usage=counts))
 
     async def send(self, update: Any) -> None:
         await self.client.session_update(session_id=self.session, update=update)
