@@ -37,6 +37,9 @@ class Rule:
     def keeps_working(self, session):
         return False
 
+    def must_record(self, call):
+        return False
+
     def past(self, session):
         return [(call, result) for call, result in self.history if call["session"] == session]
 
@@ -92,16 +95,27 @@ class Quota(Stateful):
 
 
 class Flow(Stateful):
+    def must_record(self, call):
+        return any(restricts(after, call) for after in self.table["after"])
+
     def objects(self, call):
         seen = [each for each, result in self.finished(call["session"]) if not result["withheld"]]
         return all(any(restricts(after, each) for each in seen) for after in self.table["after"])
 
 
 class Requires(Stateful):
-    def objects(self, call):
-        first, same = self.table["first"], self.table.get("same")
+    def parts(self):
+        first = self.table["first"]
         on_result = [test for test in first.get("matcher", []) if "result_path" in test]
-        on_call = {**first, "matcher": [t for t in first.get("matcher", []) if t not in on_result]}
+        on_call = [test for test in first.get("matcher", []) if test not in on_result]
+        return {**first, "matcher": on_call}, on_result
+
+    def must_record(self, call):
+        on_call, on_result = self.parts()
+        return on_result and restricts(on_call, call)
+
+    def objects(self, call):
+        (on_call, on_result), same = self.parts(), self.table.get("same")
         if same and same not in call["args"]:
             return True
         for earlier, result in reversed(self.finished(call["session"])):
@@ -142,6 +156,9 @@ class Gate(Rule):
 class StopGate(Rule):
     def opinion(self, call):
         return None
+
+    def must_record(self, call):
+        return "since" in self.table and restricts(self.table["since"], call)
 
     def keeps_working(self, session):
         since = self.table.get("since")
@@ -203,6 +220,11 @@ class Reference:
                 if opinion in ("ask", "doubt"):
                     asks.append(rule.id)
                 said.add(opinion)
+            for rule in rules if call["session"] is None else ():
+                if rule.must_record(call):
+                    if not rule.shadow:
+                        return decision("deny", rule.id)
+                    shadow[rule.id] = "deny"
             if "floor" in policy and not permit(policy["floor"], call):
                 return decision("deny", "floor")
             allowlists = [r.table for r in rules if r.kind == "allowlist" and not r.shadow]

@@ -22,6 +22,7 @@ from toolveto._guard.explaining import Explanation
 from toolveto._guard.guard import Guard
 from toolveto._hookspecs import hookimpl
 from toolveto._kinds import kind
+from toolveto._limits import MAX_ARGS_BYTES, MAX_RESULT_BYTES
 from toolveto._matching.ops import op
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.pieces import Opaque, as_number, as_text
@@ -40,6 +41,8 @@ from toolveto._verdicts import Allow, Ask, Decision, Deny, Event, Opinion
 __version__ = "0.1.0"
 
 __all__ = [
+    "MAX_ARGS_BYTES",
+    "MAX_RESULT_BYTES",
     "Allow",
     "Ask",
     "BlankName",

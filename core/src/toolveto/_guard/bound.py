@@ -15,6 +15,7 @@ from toolveto._guard.runtime import Runtime
 from toolveto._guard.trip import Trip, Veto
 from toolveto._hookspecs import HOOKS
 from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Cover, Match
+from toolveto._policy.keys import declared
 from toolveto._policy.rules import Rule
 from toolveto._state.transaction import Transaction
 from toolveto._state.view import namespace
@@ -34,6 +35,10 @@ _ANSWERS: dict[str, tuple[type, ...]] = {
 Applies = Callable[[Trip], Match | None]
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+_SESSION_HINT = (
+    "Give it one, with `session` or inside `guard.session()`. A thread pool does not carry that "
+    "along, so there use `asyncio.to_thread` or `contextvars.copy_context().run`."
+)
 
 
 class BoundRule:
@@ -91,6 +96,13 @@ class BoundRule:
         if answer is None or (isinstance(answer, Allow) and not self._may_allow(trip)):
             return None
         return self.opinion(answer, match), cover
+
+    def objection_to_no_session(self, trip: Trip) -> Opinion | None:
+        """The Deny for a call that has no session, if this rule would have to record it."""
+        for selector in self.rule.must_record:
+            if selector.scope.includes(trip.call) and self._ask_selector(selector.match, trip):
+                return self._lacks_a_session("must remember this call in its session")
+        return None
 
     def applies(self, trip: Trip) -> Match | None:
         """Whether a hook other than `pre_tool` fires. Doubt fires it, unless told to ignore it."""
@@ -155,8 +167,7 @@ class BoundRule:
                 pinned = is_async(getattr(self.plugin, "open", len))
                 answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
         except NoSession:
-            reason = f"Rule {self.rule.id} keeps state per session, and this call has no session."
-            raise Veto(Opinion("deny", self.rule.id, reason, self.rule.source)) from None
+            raise Veto(self._lacks_a_session("keeps state per session")) from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -190,6 +201,10 @@ class BoundRule:
         reason += "." if doing == "post_tool" else f": {cause}"
         return Veto(Opinion("deny", rule.id, reason, rule.source, cause, failed=True))
 
+    def _lacks_a_session(self, need: str) -> Opinion:
+        reason = f"Rule {self.rule.id} {need}, and this call has no session. {_SESSION_HINT}"
+        return Opinion("deny", self.rule.id, reason, self.rule.source)
+
     def _may_allow(self, trip: Trip) -> bool:
         if self.effect == "inspect":
             return self._ask_selector(self.selector.cover, trip) is WHOLE_CALL
@@ -202,7 +217,7 @@ class BoundRule:
         reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
         reason += match.text
         # Sending "lots" for an amount must not change who gets to answer.
-        terms = getattr(self.plugin, "ask_terms", Ask())
+        terms = declared(self.plugin, "ask_terms", Ask())
         opinion = Opinion(
             rule.on_opaque, rule.id, reason, rule.source, match.text, False, True, terms
         )

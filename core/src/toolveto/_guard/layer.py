@@ -53,6 +53,8 @@ class Layer:
                 for selector in (rule.selector, *rule.watches)
             ),
         }
+        self._recorders = Index((s, rule) for rule in rules for s in rule.rule.must_record)
+        self._has_recorders = len(self._recorders) > 0
         self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]
         self._installed_floors: dict[object, Callable[[Call], Any]] = {}
         #: The hooks that anything here has ever used, so that a step can skip the layer.
@@ -92,6 +94,8 @@ class Layer:
                 elif allowed is None and cover is not None:
                     pool = pool or Pool()
                     allowed = opinion if pool.completes(cover) else None
+        if self._has_recorders and not trip.call.session:
+            self._require_a_session(trip)
         if self._floors or self._installed_floors:
             self._check_floors(trip)
         default = self.policy.default
@@ -165,6 +169,16 @@ class Layer:
         if bound.may_block:
             self._runtime.may_block = True
         return bound
+
+    def _require_a_session(self, trip: Trip) -> None:
+        for rule in dict.fromkeys(self._recorders.candidates(trip)):
+            try:
+                if objection := rule.objection_to_no_session(trip):
+                    raise Veto(objection)
+            except Veto as veto:
+                if not rule.shadow:
+                    raise
+                trip.shadow += (veto.opinion,)
 
     def _check_floors(self, trip: Trip) -> None:
         source = None

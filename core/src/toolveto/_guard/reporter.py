@@ -30,10 +30,11 @@ class Reporter:
         self._layers = layers
         self._runtime = runtime
         self._secrets = frozenset().union(*(layer.policy.secrets for layer in layers))
+        self._secret_texts = frozenset().union(*(layer.policy.secret_texts for layer in layers))
 
     def mask(self, value: Any, trip: Trip) -> Any:
-        """Apply every mask, and hide what came from the environment. Raises Veto."""
-        if self._secrets:
+        """Apply every mask, and hide the texts that came from the environment. Raises Veto."""
+        if self._secret_texts:
             value = self._without_secrets(value)
         for layer in self._layers:
             if "mask" in layer.hooks:
@@ -47,7 +48,7 @@ class Reporter:
         # Cut last: half a secret would no longer be recognised.
         if self._has_masks():
             try:
-                text = self._same_type(text, str, trip)
+                text = hide(self._same_type(text, str, trip), self._secrets - self._secret_texts)
             except Veto as veto:
                 return f"Rule {veto.opinion.rule} failed in mask, so this text is not shown."
         return text if len(text) <= longest else text[:longest] + "…"
@@ -152,9 +153,8 @@ class Reporter:
     def _without_secrets(self, value: Any) -> Any:
         """The same object, unless it holds one."""
         if isinstance(value, str):
-            return (
-                hide(value, self._secrets) if any(map(value.__contains__, self._secrets)) else value
-            )
+            secrets = self._secret_texts
+            return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
         if not isinstance(value, (dict, list, tuple)):
             return value
         before = list(value.values() if isinstance(value, dict) else value)

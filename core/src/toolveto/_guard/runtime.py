@@ -7,13 +7,14 @@ import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast
 
 import attrs
 
 from toolveto._context import Context
 from toolveto._errors import Fault, PolicyError, describe
 from toolveto._guard.deliveries import Deliveries
+from toolveto._policy.keys import declared
 from toolveto._policy.policy import Policy, hide
 from toolveto._state.store import MemoryStore, Store
 from toolveto._state.transaction import Clock, Transaction
@@ -24,7 +25,6 @@ from toolveto._waiting import settle
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
 
 
-@runtime_checkable
 class DurableApprover(Protocol):
     """An approver whose requests outlive the call, and which knows who answers them."""
 
@@ -63,18 +63,19 @@ class Runtime:
         self.store: Store = MemoryStore() if store is None else store
         self.shared: Shared | None = None
         self.opened = Opened(self, policy)
-        if store is None and not dry_run and (part := settings.get("state")):
+        if store is None and not dry_run and (part := settings.get("state", policy.default_store)):
             self.store = self.opened.add(part.plugin, "state", part.folder)
-        self.touch: Callable[[str], None] | None = getattr(self.store, "touch", None)
+        self.touch: Callable[[str], None] | None = declared(self.store, "touch")
         self.shared = Shared(self.store, clock)
         if approver is None and (part := settings.get("approver")):
             self.approver = self.opened.add(part.plugin, "approvals", part.folder)
             self.approver_name = part.name
-        self.inbox = self.approver if isinstance(self.approver, DurableApprover) else None
+        is_durable = all(declared(self.approver, name) for name in ("poll", "relay"))
+        self.inbox = cast(DurableApprover, self.approver) if is_durable else None
         # With an inbox, delivering a paused call again is how a host learns of the answer.
         self.deliveries = Deliveries(clock, keeps_asks=self.inbox is None)
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
-        self.may_block: bool = getattr(self.store, "blocking", False) or bool(self.inbox)
+        self.may_block: bool = declared(self.store, "blocking", False) or bool(self.inbox)
 
     def transaction(self, *, writable: bool = True) -> Transaction:
         return Transaction(self.store, self.clock, writable=writable)

@@ -23,6 +23,7 @@ class Environment:
     trusted: bool
     variables: Mapping[str, str]
     secrets: set[str] = attrs.Factory(set)
+    secret_texts: set[str] = attrs.Factory(set)
     files: set[Path] = attrs.Factory(set)
 
     def read(self, name: object) -> str:
@@ -62,11 +63,17 @@ def policy_environ() -> Mapping[str, str]:
     return environment.variables if environment else os.environ
 
 
-def from_env(value: Any) -> str | None:
-    """The variable's text, if the value is `{ env = "NAME" }`."""
+def from_env(value: Any, *, is_text: bool = False) -> str | None:
+    """The variable's text, if the value is `{ env = "NAME" }`.
+
+    `is_text` says that the setting takes any text, and not only a number, a flag or a choice.
+    """
     if isinstance(value, str):
         return None
     environment = _environment.get()
     if environment and isinstance(value, Mapping) and [fold(key) for key in value] == ["env"]:
-        return environment.read(*value.values())
+        text = environment.read(*value.values())
+        if is_text:
+            environment.secret_texts.add(text)
+        return text
     return None

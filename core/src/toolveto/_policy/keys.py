@@ -25,6 +25,14 @@ def setting_names(cls: type) -> Names:
     return tuple(field.alias for field in attrs.fields(cls) if field.init)
 
 
+def declared(plugin: object, name: str, default: Any = None) -> Any:
+    """An attribute that a plugin offers to the kernel. A setting of that name is only a setting."""
+    cls = plugin if isinstance(plugin, type) else type(plugin)
+    if attrs.has(cls) and name in setting_names(cls):
+        return default
+    return getattr(plugin, name, default)
+
+
 def respell(table: object, names: Names, problems: Problems) -> dict[str, Any]:
     """A copy of a table, with each key that stands for one of `names` spelt that way."""
     if type(table) is dict and _as_set(names).issuperset(table):
@@ -49,7 +57,7 @@ def refuse_unknown(
     """Note each key that is not one of `names`, with the class's `key_hints` entry if any."""
     for key in table:
         if key not in names:
-            hints = {fold(name): hint for name, hint in getattr(cls, "key_hints", {}).items()}
+            hints = {fold(name): hint for name, hint in declared(cls, "key_hints", {}).items()}
             known = dict.fromkeys(names)
             fix = hints.get(fold(key)) or f"{did_you_mean(key, known)}Known: {', '.join(known)}."
             problems.add(f"unknown key {key!r}. {fix}")

@@ -14,8 +14,8 @@ from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
 from toolveto._policy.environment import TRUST_HINT, Environment
 from toolveto._policy.files import PACK_PREFIX, Document, read_document
 from toolveto._policy.header import Header, load_header, load_store
-from toolveto._policy.keys import fold, refuse_unknown, respell
-from toolveto._policy.policy import Floor, Policy, hide
+from toolveto._policy.keys import declared, fold, refuse_unknown, respell
+from toolveto._policy.policy import Floor, Part, Policy, hide
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
@@ -46,31 +46,46 @@ class Loader:
 
     def _finish(self, document: Document) -> Policy:
         with self._environment.in_use():
-            policy = self._with_default_store(self._load(document, "ask"))
+            policy = self._with_default_store(self._load(document, "ask"), document)
         rules = self._with_unique_ids(policy.rules)
         self._environment.files.update(filter(None, (path for path, _ in self._loaded)))
         self._environment.files.update([document.path] if document.path else [])
-        for part in (*rules, *policy.root_settings.values()):
-            for path in getattr(getattr(part, "plugin", None), "files", ()):
-                self._environment.files.add(part.folder / Path(path).expanduser())
+        for part in (*rules, *policy.root_settings.values(), policy.default_store):
+            if isinstance(part, (Rule, Part)):
+                for path in declared(part.plugin, "files", ()):
+                    self._environment.files.add(part.folder / Path(path).expanduser())
         secrets = frozenset(self._environment.secrets)
         if self._faults:
             faults = dict.fromkeys(self._faults)
             raise PolicyError(attrs.evolve(f, message=hide(f.message, secrets)) for f in faults)
-        return attrs.evolve(policy, rules=rules, secrets=secrets)
+        texts = frozenset(self._environment.secret_texts)
+        return attrs.evolve(policy, rules=rules, secrets=secrets, secret_texts=texts)
 
-    def _with_default_store(self, policy: Policy) -> Policy:
-        """An approver that is answered from other processes cannot keep its state in memory."""
-        settings = dict(policy.root_settings)
-        approver = settings.get("approver")
-        if "state" not in settings and (
-            url := approver and getattr(approver.plugin, "store_url", "")
-        ):
-            problems = Problems()
-            with problems.at("approvals"):
-                settings["state"] = load_store({"url": url}, approver.folder)
-            self._report(policy.name, "", problems)
-        return attrs.evolve(policy, root_settings=settings)
+    def _with_default_store(self, policy: Policy, document: Document) -> Policy:
+        """The policy with the `store_url` of a plugin whose state other processes must see."""
+        if "state" in policy.root_settings:
+            return policy
+        approver = policy.root_settings.get("approver")
+        if approver and (url := declared(approver.plugin, "store_url")):
+            store = self._load_default_store(url, approver.folder, policy.name, "approvals")
+            return attrs.evolve(policy, root_settings={**policy.root_settings, "state": store})
+        # Data that was given in code has no folder of its own, and a stranger's file writes none.
+        for rule in policy.rules if document.path and self._trusted else ():
+            if url := declared(rule.plugin, "store_url"):
+                folder = Path.cwd() if document.name.startswith(PACK_PREFIX) else document.folder
+                store = self._load_default_store(url, folder, rule.source, f"rule {rule.id!r}")
+                return attrs.evolve(policy, default_store=store)
+        return policy
+
+    def _load_default_store(
+        self, url: str, folder: Path, file: str | None, place: str
+    ) -> Part | None:
+        problems = Problems()
+        with problems.at():
+            return load_store({"url": url}, folder)
+        message = f"it keeps its state in {url}, unless [state] names another store: {problems}"
+        self._faults.append(Fault(file or "", place, message))
+        return None
 
     def _report(self, file: str, place: str, problems: Problems) -> None:
         self._faults += [Fault(file, place, message) for message in problems.messages()]

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from toolveto._errors import Fault, PolicyError
 from toolveto._matching.selector import Selector
 from toolveto._policy.rules import Rule
 from toolveto._verdicts import Verdict
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 @attrs.frozen(eq=False)
@@ -55,6 +58,10 @@ class Policy:
     document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The values read from the environment, which are never shown.
     secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+    #: Those of them that were read as text. They may be credentials, so calls are masked of them.
+    secret_texts: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+    #: The store that a rule needs, for a root guard that is given no other.
+    default_store: Part | None = attrs.field(default=None, repr=False)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -111,6 +118,11 @@ class Policy:
 def hide(text: str, secrets: Iterable[str]) -> str:
     """Text without the values that came from the environment."""
     for secret in sorted(secrets, key=len, reverse=True):
-        for spelling in (repr(secret), secret) if len(secret) > 3 else (repr(secret),):
-            text = text.replace(spelling, "[env]")
+        text = text.replace(repr(secret), "[env]")
+        if len(secret) <= 3 or secret not in text:
+            continue
+        if _NUMBER.fullmatch(secret):  # Part of a longer number is another number.
+            text = re.sub(rf"(?<!\d)(?<!\d\.){re.escape(secret)}(?!\.?\d)", "[env]", text)
+        else:
+            text = text.replace(secret, "[env]")
     return text

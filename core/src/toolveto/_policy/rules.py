@@ -15,7 +15,7 @@ from toolveto._errors import PluginError
 from toolveto._kinds import Kind, OnError, Traits, check_kind, load_kind
 from toolveto._matching.selector import Selector
 from toolveto._policy.environment import TRUST_HINT
-from toolveto._policy.keys import refuse_unknown, respell, setting_names
+from toolveto._policy.keys import declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._policy.settings import structure
@@ -65,6 +65,8 @@ class Rule:
     #: The kind's instance.
     plugin: Any = attrs.field(repr=False)
     watches: tuple[Selector, ...] = attrs.field(default=(), repr=False)
+    #: The calls that it must remember in order to restrict later ones. They need a session.
+    must_record: tuple[Selector, ...] = attrs.field(default=(), repr=False)
     #: Further hooks of the same rule, with a selector of their own.
     companion: Rule | None = attrs.field(default=None, repr=False)
     traits: Traits = attrs.field(repr=False)
@@ -98,7 +100,8 @@ def load_rule(
         refuse_unknown(table, keys, problems, kind.cls)
         with problems.at():
             plugin: Any = _settings(kind.cls, table)
-            hooks, watches = _active_hooks(plugin, kind), _watches(plugin)
+            hooks, watches = _active_hooks(plugin, kind), _selectors(plugin, "watches")
+            must_record = tuple(each.split()[0] for each in _selectors(plugin, "must_record"))
             companion = _companion_parts(plugin)
             if not trusted and _needs_trust(plugin, kind, {*hooks, *companion.get("hooks", ())}):
                 raise ValueError(
@@ -122,6 +125,7 @@ def load_rule(
         traits=kind.traits,
         hooks=hooks,
         watches=watches,
+        must_record=must_record,
     )
     return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
 
@@ -131,14 +135,19 @@ def _settings(cls: type, table: Mapping[str, Any]) -> Any:
     return structure({key: table[key] for key in setting_names(cls) if key in table}, cls)
 
 
-def _watches(plugin: object) -> tuple[Selector, ...]:
-    watches = getattr(plugin, "watches", ())
-    return () if watches == () else structure(watches, tuple[Selector, ...])
+def _selectors(plugin: object, name: str) -> tuple[Selector, ...]:
+    """The selectors under this name. A setting counts only if selectors are what it holds."""
+    value = getattr(plugin, name, ())
+    if value == ():
+        return ()
+    items = value if isinstance(value, (list, tuple)) else [value]
+    is_meant = declared(plugin, name) or all(isinstance(item, Selector) for item in items)
+    return structure(value, tuple[Selector, ...]) if is_meant else ()
 
 
 def _companion_parts(plugin: object) -> dict[str, Any]:
     """The fields in which a rule's companion differs from it. Empty if it has none."""
-    companion = getattr(plugin, "companion", None)
+    companion = declared(plugin, "companion")
     if not companion:
         return {}
     cls: type = type(companion)
@@ -149,11 +158,12 @@ def _companion_parts(plugin: object) -> dict[str, Any]:
         "traits": kind.traits,
         "hooks": _active_hooks(companion, kind),
         "watches": (),
+        "must_record": (),
     }
 
 
 def _active_hooks(plugin: object, kind: Kind) -> Mapping[str, tuple[str, ...]]:
-    idle = getattr(plugin, "idle_hooks", ())
+    idle = declared(plugin, "idle_hooks", ())
     if not idle:
         return kind.hooks
     return {name: takes for name, takes in kind.hooks.items() if name not in idle}
@@ -178,7 +188,7 @@ def find_kind(table: Mapping[str, Any]) -> Kind:
 
 def _needs_trust(plugin: object, kind: Kind, hooks: set[str]) -> bool:
     reaches_out = kind.traits.blocking or "observe" in hooks or hasattr(plugin, "open")
-    return "rewrite" in hooks or bool(getattr(plugin, "needs_trust", reaches_out))
+    return "rewrite" in hooks or bool(declared(plugin, "needs_trust", reaches_out))
 
 
 def _id_from_content(table: Mapping[str, Any]) -> str:

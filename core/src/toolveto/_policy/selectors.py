@@ -15,7 +15,7 @@ from toolveto._matching.paths import ValuePath
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.selector import Selector, Test, ValueFrom
 from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
-from toolveto._policy.keys import Names, refuse_unknown, respell, setting_names
+from toolveto._policy.keys import Names, declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
 from toolveto._policy.settings import converter, structure
 from toolveto._policy.shapes import load_class
@@ -102,7 +102,7 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
         with problems.at():
             op, stand_in = _load_op(op_class, table, op_keys)
     problems.raise_if_any()
-    splitter, keep_lists = getattr(op, "splitter", None), getattr(op, "takes_lists", False)
+    splitter, keep_lists = declared(op, "splitter"), declared(op, "takes_lists", False)
     reading = shared_reading(origin, path, splitter, keep_lists)
     return Test(reading, stand_in or op, _describe(reading, table)), table
 

@@ -41,7 +41,7 @@ def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[str], Any])
     def hook(value: Any, _cls: Any) -> Any:
         if type(value) in accepts:
             return value
-        if (text := from_env(value)) is not None:
+        if (text := from_env(value, is_text=parse is str)) is not None:
             with contextlib.suppress(ValueError, KeyError):
                 return parse(text)
             raise ValueError(f"its environment variable must hold {wanted}.")
@@ -156,7 +156,7 @@ converter.register_structure_hook_factory(_is_collection, _one_or_many)
 converter.register_structure_hook_func(_is_a(Literal), _choice)
 converter.register_structure_hook_func(_is_a(typing.Union, types.UnionType), _first_that_fits)
 converter.register_structure_hook_func(
-    lambda cls: cls is Any, lambda value, _cls: from_env(value) or value
+    lambda cls: cls is Any, lambda value, _cls: from_env(value, is_text=True) or value
 )
 converter.register_structure_hook(str, _text)
 converter.register_structure_hook(int, _scalar("a whole number", (int,), int))

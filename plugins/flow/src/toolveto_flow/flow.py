@@ -23,6 +23,10 @@ class Flow:
     def watches(self) -> tuple[Selector, ...]:
         return self.after
 
+    @property
+    def must_record(self) -> tuple[Selector, ...]:
+        return self.after
+
     @toolveto.hookimpl
     def pre_tool(self, ctx: Context) -> Ask | Deny | None:
         earlier = [ctx.state.get(str(position)) for position in range(len(self.after))]

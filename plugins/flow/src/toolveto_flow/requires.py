@@ -29,6 +29,12 @@ class Requires:
     def _calls_that_count(self) -> tuple[Selector, ...]:
         return tuple(selector.split()[0] for selector in self.first)
 
+    @property
+    def must_record(self) -> tuple[Selector, ...]:
+        """Where `first` tests the result, a later call can take back what an earlier one gave."""
+        parts = (selector.split() for selector in self.first)
+        return tuple(early for early, late in parts if late.matcher or late.unless)
+
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         state = ctx.state

@@ -23,6 +23,10 @@ class StopGate:
     def watches(self) -> tuple[Selector, ...]:
         return (*self.needs, *self.since)
 
+    @property
+    def must_record(self) -> tuple[Selector, ...]:
+        return self.since
+
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
         if not call.session:

@@ -44,6 +44,11 @@ class Quota:
             )
         return ValuePath(f"args.{self.per}")
 
+    @property
+    def store_url(self) -> str | None:
+        """A count that spans sessions must also span workers and restarts."""
+        return None if self.per == "session" else "sqlite:///.toolveto/state.db"
+
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         account = self._account(call, ctx)
