@@ -35,7 +35,7 @@ class Admitter:
             if passing.verdict == "ask" and not can_ask:
                 raise Refused(passing.reason + _NO_WAY_TO_ASK)
             return passing
-        calls = [self.caller.call(event, use) for use in uses]
+        calls = [await self.caller.strictest(event, use) for use in uses]
         pauses = can_ask and self.caller.guard.approver is None
         admitted: dict[int, Decision] = {}
         try:
@@ -92,7 +92,7 @@ class Admitter:
             use, *more = uses_of(event._replace(input=new_input))
         except BadEvent:  # The arguments were read out of a patch.
             return False
-        call = self.caller.call(event, use)
+        call = await self.caller.strictest(event, use)
         if more or (call.args == decision.call.args and call.cwd == decision.call.cwd):
             return not more
         again = await self.caller.guard.acheck(call)

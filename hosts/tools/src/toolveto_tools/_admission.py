@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call, Decision, ToolError, thaw
+from toolveto import Call, Decision, Guard, ToolError, thaw
+from toolveto_cli import mcp_tools
 from toolveto_tools._tool import Tool
 
 _RECORD_VERSION = 1
@@ -57,6 +58,23 @@ class Admission:
             "call": thaw(attrs.asdict(self.decision.call, recurse=False)),
             **{name: getattr(self.decision, name) for name in _KEPT},
         }
+
+
+def alias_readings(tool: Tool) -> list[mcp_tools.Aliases]:
+    """The sets of aliases under which a tool is judged. Only an MCP tool may have several."""
+    exported = () if tool.exported_name == tool.name else (tool.exported_name,)
+    if tool.backend != "mcp" or not tool.namespace:
+        return [exported]
+    return mcp_tools.alias_readings([tool.name.removeprefix(f"{tool.namespace}:")], exported)
+
+
+async def strictest_reading(guard: Guard, tool: Tool, call: Call) -> Call:
+    """The call to admit, with the tool's aliases."""
+    readings = [
+        call if aliases == call.aliases else attrs.evolve(call, aliases=aliases)
+        for aliases in alias_readings(tool)
+    ]
+    return await mcp_tools.strictest(readings, guard.acheck)
 
 
 def decision_in(record: Mapping[str, Any]) -> Decision:

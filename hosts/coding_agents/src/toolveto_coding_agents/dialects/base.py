@@ -15,6 +15,14 @@ class BadEvent(ValueError):
     """The event cannot be judged. The message has the cause and the fix."""
 
 
+class McpFacts(NamedTuple):
+    """What is known of an MCP tool besides its name. No agent's own events have any of it."""
+
+    annotations: Json | None = None
+    #: Where its server may start a relative path.
+    folders: tuple[str, ...] = ()
+
+
 class Event(NamedTuple):
     name: str
     phase: Phase
@@ -27,6 +35,7 @@ class Event(NamedTuple):
     tool: str = ""
     #: For an MCP tool, each `server:tool` that the name may stand for.
     mcp_names: tuple[str, ...] = ()
+    mcp_facts: McpFacts = McpFacts()
     input: Json = {}  # noqa: RUF012 (nothing changes an event)
     response: Any = None
     #: The host's account of how the tool failed.

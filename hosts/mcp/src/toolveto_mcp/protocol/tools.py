@@ -5,35 +5,23 @@ from typing import Any, Self
 
 import attrs
 
+from toolveto_cli.mcp_tools import hints_in
 from toolveto_mcp.protocol.headers import Marks, marks_in
 from toolveto_mcp.protocol.messages import Message, table_of
-
-_DEFAULT_HINTS = {
-    "readOnlyHint": False,
-    "destructiveHint": True,
-    "idempotentHint": False,
-    "openWorldHint": True,
-}
 
 
 @attrs.frozen
 class Tool:
     name: str
     #: Always has the four hints, as true or false.
-    annotations: Message = attrs.Factory(_DEFAULT_HINTS.copy)
+    annotations: Message = attrs.field(default=None, converter=hints_in)
     output_schema: Any = None
     marks: Marks = attrs.Factory(dict)
 
     @classmethod
     def described(cls, definition: Message) -> Self:
-        given = table_of(definition.get("annotations"))
-        # destructiveHint has no meaning for a tool that only reads, so servers leave it out.
-        defaults = {**_DEFAULT_HINTS, "destructiveHint": given.get("readOnlyHint") is not True}
-        unset = {
-            hint: value for hint, value in defaults.items() if type(given.get(hint)) is not bool
-        }
-        marks = marks_in(definition.get("inputSchema"))
-        return cls(definition["name"], {**given, **unset}, definition.get("outputSchema"), marks)
+        hints, marks = definition.get("annotations"), marks_in(definition.get("inputSchema"))
+        return cls(definition["name"], hints, definition.get("outputSchema"), marks)
 
     def may_return(self, structured: object) -> bool:
         """Whether a client would accept this. False if the schema cannot be used."""

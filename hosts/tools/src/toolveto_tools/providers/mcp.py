@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from toolveto import ToolvetoError
 from toolveto_cli.errors import InputError
+from toolveto_cli.mcp_tools import McpTool, folders_of
 from toolveto_mcp.protocol.headers import is_header_name, is_header_value
 from toolveto_mcp.protocol.messages import Message
 from toolveto_mcp.protocol.tools import Tool as Described
@@ -114,6 +115,7 @@ class McpServer:
 
     def _tool_for(self, definition: Message) -> Tool | None:
         described = Described.described(definition)
+        folders = folders_of(self._command, self._cwd) if self._command else ()
 
         async def call(**arguments: Any) -> Output:
             return output_of(await self._call(described, arguments), described)
@@ -128,7 +130,7 @@ class McpServer:
                 backend="mcp",
                 access=_access(described.annotations),
                 timeout=self._timeout,
-                context={"server": self.name, "annotations": described.annotations},
+                context=McpTool(self.name, described.name, described.annotations, folders).context,
             )
         except DefinitionError as error:
             _log.warning("A tool of the MCP server %r is left out: %a", self.name, str(error))
