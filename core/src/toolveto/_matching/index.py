@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from toolveto._calls import Call
-from toolveto._matching.ops import Shortlist
+from toolveto._matching.ops import Shortlist, has_method
 from toolveto._matching.pieces import Opaque
 from toolveto._matching.scope import name_fits
 from toolveto._matching.selector import Selector, Test
@@ -42,7 +42,7 @@ def _telling_tests(selectors: dict[int, Selector]) -> Iterator[tuple[int, Test |
     """For each selector, the rarest of its tests that an op can look up."""
     uses: Counter[str] | None = None
     for position, selector in selectors.items():
-        usable = [test for test in selector.matcher if hasattr(test.op, "shortlist")]
+        usable = [test for test in selector.matcher if has_method(test.op, "shortlist")]
         if len(usable) > 1:
             uses = uses or Counter(
                 test.text for each in selectors.values() for test in each.matcher

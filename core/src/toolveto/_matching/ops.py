@@ -27,10 +27,18 @@ class Op(Protocol):
 
     It may have a `splitter`; without one, each item of a list is a piece. It may have a class
     method `shortlist(ops)` that returns a Shortlist, which lets the index skip its rules.
+
+    An op whose pieces are commands may have a method `unproved(piece, call)`. For a piece that it
+    matches, that says why the call could succeed though the piece did not, or returns None.
     """
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         """Judge one piece. `permitting` is true when a match would let the call through."""
+
+
+def has_method(op: object, name: str) -> bool:
+    """Whether an op has one of the optional methods. A setting of that name is not one."""
+    return callable(getattr(type(op), name, None))
 
 
 def _spellings(value: Any) -> tuple[Hashable, ...]:

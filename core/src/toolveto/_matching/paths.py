@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -136,7 +137,9 @@ def _parse_json(text: str) -> Any:
     except _RepeatedKey:
         return Opaque("its JSON repeats a key", text)
     except (RecursionError, TooBig):
-        return Opaque(f"its JSON is nested deeper than the limit of {MAX_DEPTH} levels", text)
+        why = f"its JSON is nested deeper than the limit of {MAX_DEPTH} levels"
+        return Opaque(why, text, past_limit=True)
     except ValueError:
-        return Opaque("its JSON holds a number that is too long to read", text)
+        why = f"its JSON holds a number over the limit of {sys.get_int_max_str_digits():,} digits"
+        return Opaque(why, text, past_limit=True)
     return data

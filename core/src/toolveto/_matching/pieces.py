@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import enum
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
@@ -13,6 +14,8 @@ from typing import Any
 import attrs
 
 from toolveto._frozen import COLLECTIONS, SCALARS
+
+_LONG_EXPONENT = re.compile(r"\s*+[-+]?(?:\d++\.?\d*+|\.\d++)[eE][-+]?\d++\s*+", re.ASCII)
 
 
 @attrs.frozen
@@ -23,6 +26,8 @@ class Opaque:
     why: str
     #: The piece as it was written. An op's answer can leave it out.
     text: str = ""
+    #: The op gave up at a limit. The call is then denied, so that padding hides nothing.
+    past_limit: bool = attrs.field(default=False, kw_only=True)
 
     def __str__(self) -> str:
         return self.text
@@ -73,5 +78,6 @@ def as_number(piece: Any) -> Decimal | None:
     try:
         number = Decimal(str(piece) if isinstance(piece, float) else piece)
     except InvalidOperation:
-        return None
+        # Decimal refuses an exponent of 19 digits, which tools read as infinity or zero.
+        return Decimal(float(piece)) if _LONG_EXPONENT.fullmatch(str(piece)) else None
     return None if number.is_nan() else number

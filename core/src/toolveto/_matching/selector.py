@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from toolveto._calls import Call, Result
-from toolveto._matching.ops import Op
+from toolveto._matching.ops import Op, has_method
 from toolveto._matching.pieces import ABSENT, Opaque
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.subject import Reading, Subject
@@ -44,6 +44,9 @@ class Test:
     #: The test as a person would read it.
     text: str
 
+    def op_for(self, subject: Subject) -> Op | Opaque:
+        return self.op.bind(subject) if isinstance(self.op, ValueFrom) else self.op
+
     def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
         """Each piece in words, and what this test alone says of it."""
         alone = _Group(self.reading, (self,), self.text)
@@ -66,6 +69,8 @@ class Match:
 
     text: str = ""
     opaque: bool = False
+    #: The limit that kept an op from telling, if one did.
+    limit: str = ""
 
 
 class Cover(NamedTuple):
@@ -107,28 +112,41 @@ class _Group:
             return piece is not ABSENT and piece
         verdict: bool | Opaque = True
         for test in self.tests:
-            op = test.op.bind(subject) if isinstance(test.op, ValueFrom) else test.op
+            op = test.op_for(subject)
             answer = op if isinstance(op, Opaque) else op.matches(piece, subject.call, permitting)
             if answer is False:
                 return False
             if answer is not True:
                 if not isinstance(answer, Opaque):
                     raise TypeError(f"the op in `{test.text}` returned a {type(answer).__name__}")
-                verdict = answer
+                verdict = verdict if _limit(verdict) else answer
         return verdict
 
     def find(self, subject: Subject, excuse: _Group | None = None) -> Match | None:
-        """The first piece that matches and is not excused, or else the first that is opaque."""
+        """The first piece that matches and is not excused, or else one that is opaque."""
         doubt = None
         for piece in subject.pieces(self.reading):
             answer = self.judge(piece, subject, False)
             if answer is True:
                 excused = excuse is not None and excuse.judge(piece, subject, True)
                 if excused is not True:
-                    return Match(self._explain(piece, excused))
-            elif answer is not False and doubt is None:
-                doubt = Match(self._explain(piece, answer), opaque=True)
+                    return Match(self._explain(piece, excused), False, _limit(excused))
+            elif answer is not False and (doubt is None or (_limit(answer) and not doubt.limit)):
+                doubt = Match(self._explain(piece, answer), True, _limit(answer))
         return doubt
+
+    def unproved(self, subject: Subject, excuse: _Group | None) -> str | None:
+        """Why the call's success would prove that of no piece that matches; None if it would."""
+        why = None
+        for piece in subject.pieces(self.reading):
+            is_excused = excuse is not None and excuse.judge(piece, subject, True) is True
+            if not is_excused and self.judge(piece, subject, False) is True:
+                ops: list[Any] = [test.op_for(subject) for test in self.tests]
+                doubts = (op.unproved(piece, subject.call) for op in ops if _reads_status(op))
+                why = next(filter(None, doubts), None)
+                if why is None:
+                    break
+        return why
 
     def objection(self, subject: Subject) -> Match | None:
         """Why the tests do not hold on every piece; None if they do."""
@@ -136,12 +154,20 @@ class _Group:
         for piece in pieces:
             answer = self.judge(piece, subject, True)
             if answer is not True:
-                return Match(f"not {self._explain(piece, answer)}")
+                return Match(f"not {self._explain(piece, answer)}", False, _limit(answer))
         return None if pieces else Match(f"no {self.reading.path} is given")
 
     def _explain(self, piece: Any, answer: bool | Opaque) -> str:
         doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
         return f"{self.text}{doubt}; {_spell(self.reading, piece)}"
+
+
+def _limit(answer: bool | Opaque) -> str:
+    return answer.why if isinstance(answer, Opaque) and answer.past_limit else ""
+
+
+def _reads_status(op: object) -> bool:
+    return has_method(op, "unproved")
 
 
 def _spell(reading: Reading, piece: Any) -> str:
@@ -215,6 +241,21 @@ class Selector:
         """For permitting: whether every piece surely matches."""
         return self.scope.includes(call) and self.cover(Subject(call, result)) is WHOLE_CALL
 
+    def reads_status(self, call: Call) -> bool:
+        """Whether it selects a command in the call, so that an error is that command's verdict."""
+        subject = Subject(call)
+        return any(_reads_status(test.op_for(subject)) for test in self.matcher)
+
+    def unproved(self, call: Call) -> str | None:
+        """For a call that it selects: why that could succeed though the selected piece did not."""
+        subject = Subject(call)
+        doubts = (
+            group.unproved(subject, self._excuses.get(key))
+            for key, group in self._wanted.items()
+            if any(isinstance(t.op, ValueFrom) or _reads_status(t.op) for t in group.tests)
+        )
+        return next(filter(None, doubts), None)
+
     def match(self, subject: Subject) -> Match | None:
         """Ask as a restricting rule does. The caller has checked the scope."""
         if self._only is not None:
@@ -233,7 +274,8 @@ class Selector:
         if len(found) < 2:
             return found.popitem()[1] if found else EVERY_CALL
         matches = found.values()
-        return Match("; ".join(m.text for m in matches), any(m.opaque for m in matches))
+        text, limit = "; ".join(m.text for m in matches), max(m.limit for m in matches)
+        return Match(text, any(m.opaque for m in matches), limit)
 
     def _unexcused(self, subject: Subject) -> tuple[Hashable, Match] | None:
         """What `unless` fails to excuse, preferring a sure match to an opaque one."""
@@ -245,7 +287,7 @@ class Selector:
             for key, excuse in self._excuses.items()
             if key in self._wanted and (match := self._wanted[key].find(subject, excuse))
         ]
-        return min(left, key=lambda pair: pair[1].opaque, default=None)
+        return min(left, key=lambda pair: (pair[1].opaque, not pair[1].limit), default=None)
 
     def cover(self, subject: Subject) -> Cover | None:
         """Ask as a permitting rule does. The caller has checked the scope.

@@ -9,6 +9,7 @@ import attrs
 
 from toolveto._calls import Call
 from toolveto._errors import describe
+from toolveto._matching.ops import has_method
 from toolveto._matching.pieces import Opaque
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Subject
@@ -125,7 +126,7 @@ def shares_its_pieces(trial: _Trial) -> None:
 def shortlists_every_match(trial: _Trial) -> None:
     [test] = trial.selector().matcher
     op: Any = test.op
-    if not hasattr(op, "shortlist"):
+    if not has_method(op, "shortlist"):
         return
     look_up = op.shortlist([op])
     for call in map(_call, trial.values):
