@@ -1,14 +1,36 @@
-"""Reading JSON that has one meaning, and writing JSON that any reader accepts."""
+"""Reading JSON that has one meaning, and writing JSON that any reader accepts.
+
+The standard library's C code keeps the interpreter's lock until it returns, even in a worker
+thread. So large JSON is read and written in short steps, between which a server's loop can run.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
-__all__ = ["JsonError", "NotJson", "describe_type", "dump", "dump_readable", "parse"]
+__all__ = [
+    "JsonError",
+    "LongDecimal",
+    "NotJson",
+    "describe_type",
+    "dump",
+    "dump_readable",
+    "is_finite",
+    "is_light",
+    "parse",
+]
+
+# Any step on this much text, or on this many values, takes a few milliseconds at most.
+_LIGHT_CHARACTERS = 32 * 1024
+_CHARACTERS_PER_VALUE = 16
+_ITEMS_PER_STEP = 128
+_DIGITS_IN_A_DOUBLE = 15
 
 
 class JsonError(ValueError):
@@ -17,6 +39,32 @@ class JsonError(ValueError):
 
 class NotJson(JsonError):
     """The text does not have JSON's syntax."""
+
+
+class LongDecimal(float):
+    """A number with more digits than a double holds. It is written, and compared by rules, in full.
+
+    It is a float so that a plugin's arithmetic works on it as on any other.
+    """
+
+    digits: str
+
+    def __repr__(self) -> str:
+        return self.digits
+
+
+def _exact_float(digits: str) -> float:
+    number = float(digits)
+    is_short = len(digits) <= _DIGITS_IN_A_DOUBLE and "e" not in digits and "E" not in digits
+    if is_short or repr(number) == digits:
+        return number
+    from decimal import Decimal  # Hooks import this module, and must start quickly.
+
+    if Decimal(digits) == Decimal(repr(number)):
+        return number
+    exact = LongDecimal(number)
+    exact.digits = digits
+    return exact
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -28,18 +76,26 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
-# ASCII only, so that it holds no control character and suits any encoding.
-_encode = json.JSONEncoder(allow_nan=False, default=str).encode
+@functools.cache
+def _decoder(exact: bool, in_steps: bool) -> json.JSONDecoder:
+    def in_python(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+        # Other threads get their turn only when the parser calls a Python function.
+        return (lambda digits: convert(digits)) if in_steps else convert
 
-#: JSON for a person. It may hold any character, so it is not yet printable.
-dump_readable = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    return json.JSONDecoder(
+        object_pairs_hook=_without_repeats,
+        parse_int=in_python(int),
+        parse_float=_exact_float if exact else in_python(float),
+    )
 
 
-def parse(text: str) -> Any:
-    """Raises JsonError, which never quotes a value, since none has been masked yet."""
+def parse(text: str, *, exact: bool = False) -> Any:
+    """The value in the text. With `exact`, a number that would be rounded is a LongDecimal.
+
+    Raises JsonError, which never quotes a value, since none has been masked yet.
+    """
     try:
-        return _decode(text)
+        return _decoder(exact, len(text) > _LIGHT_CHARACTERS).decode(text)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
         raise NotJson(f"is not valid JSON ({cause} at character {error.pos + 1}).") from None
@@ -47,16 +103,73 @@ def parse(text: str) -> Any:
         raise JsonError("is nested deeper than the limit of 100 levels. Flatten it.") from None
     except JsonError:
         raise
-    except ValueError:
+    except (ValueError, ArithmeticError):
         raise JsonError("has a number with too many digits. Put it in quotes.") from None
+
+
+def is_finite(value: Any) -> bool:
+    """Whether parsed JSON is free of NaN and the infinities."""
+    if isinstance(value, (dict, list)):
+        return all(map(is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def is_light(value: Any) -> bool:
+    """Whether JSON, raw or parsed, is small and has no LongDecimal. It never reads far."""
+    room, pending = _LIGHT_CHARACTERS, [value]
+    for item in pending:
+        if isinstance(item, (str, bytes, bytearray)):
+            room -= len(item)
+        elif isinstance(item, (dict, list, tuple)):
+            room -= _CHARACTERS_PER_VALUE * len(item)
+            if room < 0:
+                return False
+            pending += item
+            if isinstance(item, dict):
+                pending += item.values()
+        elif type(item) is LongDecimal:
+            return False
+    return room >= 0
+
+
+# ASCII only, so that it holds no control character and suits any encoding.
+_encode_ascii = json.JSONEncoder(allow_nan=False, default=str).encode
+_encode_readable = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def dump(value: Any) -> str:
     """One line of strict JSON. NaN and the infinities, which JSON lacks, become text."""
+    return _in_steps(value, _encode_strictly)
+
+
+def dump_readable(value: Any) -> str:
+    """JSON for a person. It may hold any character, so it is not yet printable."""
+    return _in_steps(value, _encode_readable)
+
+
+def _in_steps(value: Any, encode: Callable[[Any], str]) -> str:
+    """What `encode` would give, though it gets only a light part or one text at a time."""
+    if type(value) is LongDecimal:
+        return value.digits
+    if not isinstance(value, (dict, list, tuple)) or is_light(value):
+        return encode(value)
+    is_table, parts = isinstance(value, dict), []
+    items = iter(value.items() if isinstance(value, dict) else value)
+    while batch := list(islice(items, _ITEMS_PER_STEP)):
+        if is_light(batch):
+            parts.append(encode(dict(batch) if is_table else batch)[1:-1])
+            continue
+        for item in batch:
+            label = encode({item[0]: None})[1:].removesuffix("null}") if is_table else ""
+            parts.append(label + _in_steps(item[1] if is_table else item, encode))
+    return f"{{{', '.join(parts)}}}" if is_table else f"[{', '.join(parts)}]"
+
+
+def _encode_strictly(value: Any) -> str:
     try:
-        return _encode(value)
+        return _encode_ascii(value)
     except ValueError:
-        return _encode(_finite(value))
+        return _encode_ascii(_finite(value))
 
 
 def _finite(value: Any) -> Any:
