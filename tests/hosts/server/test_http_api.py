@@ -15,6 +15,8 @@ from support import Clock, guard_of, in_threads, rule, watch, where
 from toolveto import Deny
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
+from toolveto_cli import json_text
+from toolveto_server.api import routes
 from toolveto_server.api.app import api_app
 from toolveto_server.api.description import DESCRIPTION
 from toolveto_server.api.tickets import Tickets
@@ -339,3 +341,73 @@ def test_the_guards_limits_are_verdicts(api):
         assert (reply["verdict"], reply["rule"]) == ("deny", "limit")
     reply = api.post("finish", ticket=api.ticket(), data=deep)
     assert (reply["data"], reply["error"]["details"]["withheld"]) == (None, True)
+
+
+@pytest.mark.parametrize("mib", [18, 60])
+def test_too_many_numbers_are_refused_unparsed(api, monkeypatch, mib):
+    monkeypatch.setattr(json_text, "parse", None)
+    body = b'{"tool": "a", "args": {"n": [%s0]}}' % (b"1," * (mib * MIB // 2))
+    status, reply = api.send("/v1/admit", body)
+    assert (status, "over the limit" in reply["error"]) == (413, True)
+
+
+def test_escapes_do_not_count_against_arguments(api):
+    assert api.post("admit", tool="a", args={"text": "é" * (3 * MIB)})["verdict"] == "allow"
+
+
+@pytest.mark.parametrize(
+    "large", ["x" * 50_000, [1] * 20_000, [{}] * 20_000], ids=["text", "1", "{}"]
+)
+def test_only_a_large_call_is_read_and_written_off_the_loop(api, monkeypatch, large):
+    threads = []
+
+    def spy(owner, name):
+        real = getattr(owner, name)
+
+        def noting(*args, **options):
+            threads.append(threading.current_thread())
+            return real(*args, **options)
+
+        monkeypatch.setattr(owner, name, noting)
+
+    def threads_for(value):
+        threads.clear()
+        ticket = api.ticket("a", args={"value": value})
+        assert api.post("finish", ticket=ticket, data=value)["data"] == value
+        assert len(threads) == 5
+        return set(threads)
+
+    for owner, name in [(json_text, "parse"), (routes, "Call"), (json_text, "dump")]:
+        spy(owner, name)
+    [loop] = threads_for("small")
+    assert loop not in threads_for(large)
+
+
+def test_a_decimal_keeps_its_digits_for_rules_tools_and_models():
+    def exchange(step, body):
+        with contextlib.closing(api.begin(f"/v1/{step}", body)) as link:
+            return json.loads(link.getresponse().read(), parse_float=str)
+
+    over, under = "100.000000000000000001", "99.999999999999999999"
+    with serving(rule("denylist", where("n", "gt", 100)), rule("dlp")) as api:
+        assert exchange("admit", f'{{"tool": "a", "args": {{"n": {over}}}}}')["verdict"] == "deny"
+        reply = exchange("admit", f'{{"tool": "a", "args": {{"n": {under}}}}}')
+        assert reply["args"] == {"n": under}
+        data = f'[{under}, 1e-400, 0.50, "ghp_{secrets.token_hex(18)}"]'
+        reply = exchange("finish", f'{{"ticket": "{reply["ticket"]}", "data": {data}}}')
+    assert reply["data"][:3] == [under, "1e-400", "0.5"]
+    assert "REDACTED" in reply["data"][3]
+
+
+def test_unfinished_calls_are_weighed_as_memory_and_not_as_text():
+    with serving(tickets=Tickets(most_bytes=100_000)) as api:
+        tickets = [api.ticket(args={"rows": [{}] * 2000}) for _ in range(2)]
+        assert [api.finishes(each) for each in tickets] == [False, True]
+
+
+def test_paused_calls_are_bounded_by_size():
+    with serving(rule("ask"), tickets=Tickets(most_bytes=30_000)) as api:
+        paused = [api.post("admit", tool="a", args={"b": "x" * 10_000}, wait=False) for _ in "abc"]
+        assert api.outcomes == ["paused", "paused", "paused", "denied"]
+        answers = [api.post("resume", request_id=p["request_id"], answer="allow") for p in paused]
+    assert [each["verdict"] for each in answers] == ["deny", "allow", "allow"]

@@ -73,3 +73,18 @@ def test_a_missing_token_file_is_refused(tmp_path, capsys):
 
 def test_no_option_takes_the_token(capsys):
     assert "No such option" in refusal(capsys, "--token", TOKEN)
+
+
+def test_a_call_that_is_unfinished_at_the_end_gets_its_result_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLVETO_SERVE_TOKEN", TOKEN)
+    policy = tmp_path / "policy.toml"
+    policy.write_text('[[rules]]\nkind = "audit"\nscope = "*"\npath = "audit.jsonl"')
+    command = [sys.executable, "-m", "toolveto_cli", "serve", "-p", policy, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            admit(urlsplit(server.stdout.readline().strip()).port, TOKEN)
+        finally:
+            server.terminate()
+    admitted, ended = (tmp_path / "audit.jsonl").read_text().splitlines()
+    assert json.loads(admitted)["outcome"] == "admitted"
+    assert "abandoned" in ended

@@ -77,11 +77,13 @@ def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | Non
     --token-file or TOOLVETO_SERVE_TOKEN. Without either, a new one is shown once.
     """
     from toolveto_server.api.app import api_app
+    from toolveto_server.api.tickets import Tickets
     from toolveto_server.api.token import find_token
 
-    address, token = Address(host, allowed), find_token(token_file)
+    address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
     with load_policy().guard() as guard:
-        _run(api_app(guard, token.identify, address.names), address, port, token.advice)
+        _run(api_app(guard, token.identify, address.names, tickets), address, port, token.advice)
+        tickets.abandon_all(guard)
 
 
 def _run(app: ASGIApp, address: Address, port: int, advice: str, fragment: str = "") -> None:

@@ -1,7 +1,8 @@
 """The OpenAPI description, against which every request is checked."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from jsonschema import Draft202012Validator, ValidationError  # type: ignore[import-untyped]
@@ -9,9 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from toolveto_cli import json_text
-from toolveto_server.serving.messages import read_object
+from toolveto_server.serving.limits import Limit
+from toolveto_server.serving.messages import BODY_LIMIT, read_object
 
 __all__ = ["DESCRIPTION", "read_fields", "without_nulls"]
+
+T = TypeVar("T")
 
 DESCRIPTION: dict[str, Any] = yaml.safe_load(Path(__file__).with_name("openapi.yaml").read_bytes())
 
@@ -20,12 +24,20 @@ _VALIDATORS = {name: Draft202012Validator(schema) for name, schema in _SCHEMAS.i
 _NAME_SHOWN = 80
 
 
-async def read_fields(request: Request, schema: str, limit: int) -> dict[str, Any]:
-    """The body's fields, which must fit the named schema. A null counts as left out."""
-    body = await read_object(request, limit)
-    for error in _VALIDATORS[schema].iter_errors(body):
-        raise HTTPException(400, _explain(error))
-    return without_nulls(body)
+async def read_fields(
+    request: Request, schema: str, build: Callable[..., T], limit: Limit = BODY_LIMIT
+) -> T:
+    """What `build` makes of the body's fields, which must fit the named schema.
+
+    A null counts as left out.
+    """
+
+    def convert(body: dict[str, Any]) -> T:
+        for error in _VALIDATORS[schema].iter_errors(body):
+            raise HTTPException(400, _explain(error))
+        return build(**without_nulls(body))
+
+    return await read_object(request, convert, limit, exact=True)
 
 
 def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,66 +6,66 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-import attrs
-
-from toolveto import Decision
-from toolveto_cli import json_text
+from toolveto import Decision, Guard
+from toolveto_server.serving.keeper import ABANDONED, MOST_BYTES, Keeper
 
 __all__ = ["Tickets"]
 
-
-@attrs.frozen
-class _Held:
-    decision: Decision
-    size: int
-    expires: float
+# A store that has stalled must not keep the server from stopping.
+_CLOSING_SECONDS = 5.0
 
 
-@attrs.define
 class Tickets:
     """For use on one event loop. Each ticket is redeemed at most once."""
 
-    most_calls: int = 10_000
-    most_bytes: int = 256 * 1024 * 1024
-    lifetime_seconds: float = 24 * 3600
-    clock: Callable[[], float] = time.monotonic
-    _key: bytes = attrs.field(init=False, repr=False, factory=secrets.token_bytes)
-    _held: OrderedDict[str, _Held] = attrs.field(init=False, repr=False, factory=OrderedDict)
-    _bytes: int = attrs.field(init=False, default=0)
-    # A second delivery can overlap the first one's finish, and must not revive its ticket.
-    _spent: OrderedDict[str, None] = attrs.field(init=False, repr=False, factory=OrderedDict)
+    def __init__(
+        self,
+        most_calls: int = 10_000,
+        most_bytes: int = MOST_BYTES,
+        lifetime_seconds: float = 24 * 3600,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.most_bytes = most_bytes
+        self._key = secrets.token_bytes()
+        self._held = Keeper[Decision](most_calls, most_bytes, lifetime_seconds, clock)
+        # A second delivery can overlap the first one's finish, and must not revive its ticket.
+        self._spent: OrderedDict[str, None] = OrderedDict()
 
-    def issue(self, decision: Decision) -> str:
+    def issue(self, decision: Decision, size: int = 0) -> str:
         """The same for the same decision, and not to be worked out from its id in a log."""
-        ticket = hmac.digest(self._key, str(decision.id).encode(), "sha256").hex()
+        ticket = self._ticket_for(decision)
         if ticket not in self._held and ticket not in self._spent:
-            size = len(json_text.dump(vars(decision.call)))
-            self._held[ticket] = _Held(decision, size, self.clock() + self.lifetime_seconds)
-            self._bytes += size
+            self._held.put(ticket, decision, size)
         return ticket
 
     def redeem(self, ticket: str) -> Decision | None:
-        return self._remove(ticket) if ticket in self._held else None
+        if decision := self._held.pop(ticket):
+            self._spend([decision])
+        return decision
 
     def drop_stale(self) -> list[Decision]:
         """Remove what has expired, and then the oldest calls until the rest fit."""
-        dropped = []
-        while self._held:
-            ticket, oldest = next(iter(self._held.items()))
-            fits = len(self._held) <= self.most_calls and self._bytes <= self.most_bytes
-            if fits and oldest.expires > self.clock():
-                break
-            dropped.append(self._remove(ticket))
-        return dropped
+        return self._spend(self._held.drop_stale())
 
     def drop_session(self, session: str) -> list[Decision]:
-        own = [key for key, held in self._held.items() if held.decision.call.session == session]
-        return [self._remove(ticket) for ticket in own]
+        own = {key: held for key, held in self._held.items() if held.call.session == session}
+        for ticket in own:
+            self.redeem(ticket)
+        return list(own.values())
 
-    def _remove(self, ticket: str) -> Decision:
-        held = self._held.pop(ticket)
-        self._bytes -= held.size
-        self._spent[ticket] = None
-        if len(self._spent) > self.most_calls:
-            self._spent.popitem(last=False)
-        return held.decision
+    def abandon_all(self, guard: Guard) -> None:
+        """Give each call its result record, once the server has stopped."""
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for decision in self._held.drop_all():
+            if time.monotonic() < deadline:
+                guard.finish(decision, ABANDONED)
+
+    def _ticket_for(self, decision: Decision) -> str:
+        return hmac.digest(self._key, str(decision.id).encode(), "sha256").hex()
+
+    def _spend(self, decisions: list[Decision]) -> list[Decision]:
+        for decision in decisions:
+            self._spent[self._ticket_for(decision)] = None
+            if len(self._spent) > self._held.most_entries:
+                self._spent.popitem(last=False)
+        return decisions

@@ -11,7 +11,7 @@ import attrs
 from toolveto_approvals.identity import new_token, token_digest
 from toolveto_cli.errors import InputError
 
-__all__ = ["Token", "find_token"]
+__all__ = ["Token", "find_token", "token_in"]
 
 _VARIABLE = "TOOLVETO_SERVE_TOKEN"
 _SHAPE = re.compile(r"[!-~]{16,1024}")
@@ -33,14 +33,15 @@ def find_token(file: Path | None) -> Token:
     if file is not None:
         with file.open("rb") as stream:
             data = stream.read(_MOST_BYTES_READ)
-        return _given(data.decode(json.detect_encoding(data), "replace"), str(file))
+        return token_in(data.decode(json.detect_encoding(data), "replace"), str(file))
     if _VARIABLE in os.environ:
-        return _given(os.environ[_VARIABLE], _VARIABLE)
+        return token_in(os.environ[_VARIABLE], _VARIABLE)
     token = new_token()
     return Token(token_digest(token), f"Token, shown once and good until you stop: {token}")
 
 
-def _given(text: str, source: str) -> Token:
+def token_in(text: str, source: str) -> Token:
+    """The token that a file or a variable holds. `source` names it in messages."""
     if not _SHAPE.fullmatch(text.strip()):
         raise InputError(
             f"{source}: does not hold a token. Give one word of 16 to 1,024 ASCII characters, "

@@ -64,7 +64,7 @@ class RequestRoutes:
         return json_response(_shown(await self._find(http), http.user))
 
     async def _answer(self, http: HttpRequest) -> Response:
-        status, comment, always = _answer_in(await read_object(http))
+        status, comment, always = await read_object(http, _answer_in)
         request = await self._find(http)
         answered = await _off_loop(
             lambda: self._ledger.answer(request.id, status, http.user, comment, always=always),
@@ -73,7 +73,7 @@ class RequestRoutes:
         return json_response(_shown(answered, http.user))
 
     async def _revoke(self, http: HttpRequest) -> Response:
-        await read_object(http)
+        await read_object(http, dict)
         request = await self._find(http)
         await _off_loop(
             lambda: self._ledger.revoke(request.id, http.user),

@@ -9,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from toolveto_cli.errors import InputError
+from toolveto_server.serving.workers import share_the_interpreter
 
 __all__ = ["ending_as_ctrl_c", "listen", "serve", "url_of"]
 
@@ -46,6 +47,7 @@ def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) ->
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    share_the_interpreter()
     with contextlib.suppress(KeyboardInterrupt), ending_as_ctrl_c():
         uvicorn.Server(config).run([listener])
 

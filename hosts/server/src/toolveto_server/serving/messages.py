@@ -1,69 +1,90 @@
 """JSON in and out."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from toolveto_cli import json_text
+from toolveto_server.serving.limits import Limit
+from toolveto_server.serving.workers import off_loop
 
-__all__ = ["MAX_BODY_BYTES", "json_response", "read_object", "refusal"]
+__all__ = ["BODY_LIMIT", "TooLarge", "json_response", "read_body", "read_object", "refusal"]
 
-MAX_BODY_BYTES = 64 * 1024
+T = TypeVar("T")
+
+BODY_LIMIT = Limit(64 * 1024)
+
+
+class TooLarge(HTTPException):
+    """A body is past its limit. `start` is as much of it as had been read."""
+
+    def __init__(self, limit: int, start: bytes | bytearray = b"") -> None:
+        super().__init__(413, f"the body is over the limit of {limit:,} bytes. Shorten it.")
+        self.start = start
 
 
 def json_response(
     value: Any, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    # ASCII, since an argument may hold a lone surrogate, which UTF-8 cannot.
-    return Response(json.dumps(value), status, headers, "application/json")
+    return Response(json_text.dump(value), status, headers, "application/json")
 
 
 def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     return json_response({"error": message}, status, headers)
 
 
-async def read_object(request: Request, limit: int = MAX_BODY_BYTES) -> dict[str, Any]:
-    """The body, which must be a JSON object with one meaning. No form on a site can send one."""
+async def read_object(
+    request: Request,
+    convert: Callable[[dict[str, Any]], T],
+    limit: Limit = BODY_LIMIT,
+    *,
+    exact: bool = False,
+) -> T:
+    """What `convert` makes of the body, which must be a JSON object with one meaning.
+
+    No form on a site can send one. A large body is parsed and converted in a thread.
+    """
     media_type = request.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise HTTPException(415, "the body is not JSON. Send Content-Type: application/json.")
-    value = _parse(await _read(request, limit))
-    if not isinstance(value, dict):
-        raise HTTPException(400, "the body is not a JSON object. Send one, even if it is {}.")
-    return value
-
-
-async def _read(request: Request, limit: int) -> bytearray:
-    too_big = HTTPException(413, f"the body is over the limit of {limit:,} bytes. Shorten it.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_big
-    body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_big
+        body = await read_body(request, limit.sent)
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short. Send it again.") from None
+    return await off_loop(body, lambda: convert(_parse(body, limit, exact)))
+
+
+async def read_body(request: Request, most_bytes: int) -> bytearray:
+    """Raises TooLarge, before reading anything if the request states its length."""
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise TooLarge(most_bytes)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise TooLarge(most_bytes, body)
     return body
 
 
-def _parse(body: bytearray) -> Any:
+def _parse(body: bytearray, limit: Limit, exact: bool) -> dict[str, Any]:
+    if limit.is_exceeded_by(body):
+        raise TooLarge(limit.content)
     try:
-        value = json_text.parse(body.decode(json.detect_encoding(body)))
-        json.dumps(value, allow_nan=False)
+        value = json_text.parse(body.decode(json.detect_encoding(body)), exact=exact)
+        if not json_text.is_finite(value):
+            problem = "has NaN or an infinite number, which JSON lacks. Send it as text."
+        elif not isinstance(value, dict):
+            problem = "is not a JSON object. Send one, even if it is {}."
+        else:
+            return value
     except json_text.JsonError as error:
         problem = str(error)
     except UnicodeError:
         problem = "is not valid UTF-8. Encode it as that."
     except RecursionError:
         problem = "is nested too deeply. Flatten it."
-    except ValueError:
-        problem = "has NaN or an infinite number, which JSON lacks. Send it as text."
-    else:
-        return value
     raise HTTPException(400, f"the body {problem}")

@@ -1,6 +1,6 @@
 """What a client may send. Anything else is refused before a session is touched."""
 
-import json
+import functools
 import re
 from typing import Any, TypeVar
 
@@ -8,6 +8,8 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from toolveto_cli import json_text
+from toolveto_server.serving.limits import Limit
 from toolveto_server.serving.messages import read_object
 from toolveto_tools import Attachment, DefinitionError, Shape
 
@@ -50,7 +52,16 @@ class Answers(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def read_turn(request: Request) -> NewTurn:
-    turn = await _read(request, NewTurn, MAX_TURN_BYTES)
+    return await read_object(request, _turn_in, Limit(MAX_TURN_BYTES))
+
+
+async def read_answers(request: Request) -> dict[str, Any]:
+    convert = functools.partial(_shaped, Answers)
+    return (await read_object(request, convert, Limit(MAX_ANSWERS_BYTES))).answers
+
+
+def _turn_in(body: dict[str, Any]) -> NewTurn:
+    turn = _shaped(NewTurn, body)
     if not (turn.prompt.strip() or turn.images):
         raise HTTPException(400, "prompt is empty. Say what the agent should do.")
     if len(turn.prompt) > _MAX_PROMPT_CHARS:
@@ -61,12 +72,7 @@ async def read_turn(request: Request) -> NewTurn:
     return turn
 
 
-async def read_answers(request: Request) -> dict[str, Any]:
-    return (await _read(request, Answers, MAX_ANSWERS_BYTES)).answers
-
-
-async def _read(request: Request, shape: type[T], limit: int) -> T:
-    body = await read_object(request, limit)
+def _shaped(shape: type[T], body: dict[str, Any]) -> T:
     _check_values(body)
     try:
         return msgspec.convert(body, shape)
@@ -102,7 +108,7 @@ def _check_images(images: list[Image]) -> None:
 
 
 def _check_schema(schema: dict[str, Any]) -> None:
-    if len(json.dumps(schema)) > _MAX_SCHEMA_CHARS:
+    if len(json_text.dump(schema)) > _MAX_SCHEMA_CHARS:
         message = f"output_schema is over {_MAX_SCHEMA_CHARS:,} characters. Shorten it."
         raise HTTPException(413, message)
     try:

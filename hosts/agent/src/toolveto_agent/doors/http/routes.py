@@ -21,6 +21,7 @@ from toolveto_agent.doors.http.bodies import NewTurn, read_answers, read_turn
 from toolveto_agent.doors.http.station import Station
 from toolveto_agent.doors.http.streaming import EventStream
 from toolveto_server.serving.messages import json_response
+from toolveto_server.serving.workers import in_thread
 
 if TYPE_CHECKING:
     from toolveto_agent import Agent, Turn
@@ -112,15 +113,19 @@ class AgentRoutes:
             status = "running"
         else:
             status = "interrupted" if snapshot.interrupts else "unfinished"
-        return json_response(
-            {
-                "session": session.id,
-                "status": status,
-                "transcript": [event.to_json() for event in snapshot.transcript],
-                "plan": msgspec.to_builtins(list(snapshot.plan)),
-                "interrupts": [event.to_json() for event in snapshot.interrupts],
-            }
-        )
+
+        def reply() -> Response:
+            return json_response(
+                {
+                    "session": session.id,
+                    "status": status,
+                    "transcript": [event.to_json() for event in snapshot.transcript],
+                    "plan": msgspec.to_builtins(list(snapshot.plan)),
+                    "interrupts": [event.to_json() for event in snapshot.interrupts],
+                }
+            )
+
+        return await in_thread(reply)  # A transcript can be of any length.
 
     async def _session(self, request: Request) -> _Session:
         name = request.path_params["agent"]

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from toolveto_cli import json_text
+from toolveto_server.serving.workers import off_loop
 
 if TYPE_CHECKING:
     from toolveto_agent import Turn
@@ -45,7 +46,8 @@ class EventStream(Response):
             tasks = [asyncio.create_task(each) for each in (client.watch(receive), client.ping())]
             try:
                 async for event in turn:
-                    await client.write(_frame(event.to_json()))
+                    fields = event.to_json()
+                    await client.write(await off_loop(fields, _frame, fields))
             finally:
                 for task in tasks:
                     task.cancel()
