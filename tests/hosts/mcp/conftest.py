@@ -92,8 +92,8 @@ class Wire:
     def send(self, **message):
         self.write(json.dumps({"jsonrpc": "2.0", **message}))
 
-    def read(self):
-        return json.loads(self._lines.get(timeout=PATIENCE))
+    def read(self, **options):
+        return json.loads(self._lines.get(timeout=PATIENCE), **options)
 
     def start(self, method, script=None, meta=None, **params):
         meta = {**(meta or {}), **({"script": script} if script else {})}
@@ -156,7 +156,9 @@ class Lab:
         return Wire(lambda line: portal.call(chunks.put, f"{line}\n".encode()), lines)
 
     def listen(self, *options, **more):
-        command = self.proxy("--listen", "--port", 0, *options, **more)
+        """Without a token unless the options name one, since the conformance suite sends none."""
+        token = [] if "--token-env" in options else ["--no-token"]
+        command = self.proxy("--listen", "--port", 0, *token, *options, **more)
         self.listener = self._stack.enter_context(started(command))
         return self.listener.stdout.readline().strip()
 

@@ -37,7 +37,7 @@ VALUES = st.recursive(
         (CALL % '{"name":"a","arguments":{"n":NaN}}', 7, "finite"),
         (CALL % '{"name":"a","arguments":{"n":1e999}}', 7, "finite"),
         pytest.param(CALL % ("9" * 5000), 7, "digits", id="long"),
-        pytest.param(CALL % ("[" * 100_000), None, "nested", id="deep"),
+        pytest.param(CALL % ("[" * 100_000), 7, "nested", id="deep"),
         (CALL % '{"name":"\udcff"}', 7, "UTF-8"),
         pytest.param(CALL % ("[" * 200 + "]" * 200), 7, "nested", id="too deep to send on"),
         (CALL[:30], None, "not valid JSON"),
@@ -70,6 +70,27 @@ def test_framing_does_not_depend_on_chunks_or_line_ends(size, end):
     others = [b"id: 4", b"data:", b"", b"event: other", b"data: 1", b"", b"data: " + long, b""]
     assert read(events, *split, *others, *split) == [PING, Oversized, PING]
     assert events.last_id == b"4"
+
+
+@pytest.mark.parametrize(
+    ("line", "id", "is_response"),
+    [
+        ('{"jsonrpc":"2.0","id":7,"method":"a","params":{"id":8,"b":"%s"}}', 7, False),
+        (
+            '{"method":"a","params":{"b":"%s","id":8}, "jsonrpc": "2.0", "id": "x\\"" }\r',
+            'x"',
+            False,
+        ),
+        ('{"result":{"b":"%s"},"jsonrpc":"2.0","id":7}', 7, True),
+        ('{"method":"a","params":{"b":"%s","id":8}}', None, False),
+        ('{"method":"a","b":"%s,\\"id\\":8}"}', None, False),
+    ],
+)
+@pytest.mark.parametrize("size", [5, 100_000])
+def test_a_line_past_the_limit_is_known_by_its_own_id(line, id, is_response, size):
+    data, reader = (line % ("x" * 9000) + "\n").encode(), LineReader(100)
+    [error] = [m for at in range(0, len(data), size) for m in reader.feed(data[at : at + size])]
+    assert (type(error), error.id, error.is_response) == (Oversized, id, is_response)
 
 
 @given(st.text() | st.integers() | st.booleans() | st.just("=?base64?QQ==?="))

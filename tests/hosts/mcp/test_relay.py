@@ -262,3 +262,50 @@ def test_a_requests_trace_reaches_observers_and_does_not_make_it_another_call(la
         wire.call("echo", meta={"traceparent": parent})
     assert [each.call.context["traceparent"] for each in asked] == ["00-a", "00-b"]
     assert asked[0].fingerprint == asked[1].fingerprint
+
+
+@pytest.mark.parametrize("method", ["completion/complete", "future/do"])
+def test_the_result_of_any_other_method_is_masked(lab, secret, method):
+    lab.policy(rule("dlp"))
+    result = {"completion": {"values": [secret]}, "nextCursor": secret}
+    got = lab.inline().ask(method, {"reply": {"result": result}})["result"]
+    assert got["completion"]["values"][0].startswith("[REDACTED")
+    assert got["nextCursor"] == secret
+
+
+@pytest.fixture
+def roots(lab):
+    """A client's answer to roots/list, with a folder in which `private` is denied."""
+    folder = lab.folder / "my work"
+    lab.policy(rule("denylist", where("path", "path", str(folder / "private")), reason="Never."))
+    return {"roots": [{"uri": folder.as_uri()}]}
+
+
+def test_a_relative_path_is_judged_from_the_clients_roots(lab, roots):
+    wire = lab.inline()
+    assert "isError" not in wire.call("get", {"path": "private"})
+    wire.send(id="r", result=roots)
+    assert "Never." in said(wire.call("get", {"path": "private"}))
+    assert "isError" not in wire.call("get", {"path": "public"})
+
+
+@pytest.mark.parametrize(("path", "answer"), [("private", "error"), ("public", "result")])
+def test_a_server_gets_no_roots_that_would_turn_a_running_call_to_a_denied_file(
+    lab, roots, path, answer
+):
+    wire = lab.inline()
+    script = {"before": [{"id": "r", "method": "roots/list"}], "reply": None}
+    wire.start("tools/call", script, name="get", arguments={"path": path})
+    wire.send(id=wire.read()["id"], result=roots)
+    [got] = lab.until(lambda: lab.received(None))
+    assert answer in got
+
+
+@pytest.mark.parametrize(("path", "rounds"), [("private", 1), ("public", 2)])
+def test_roots_that_come_in_a_later_round_count_too(lab, roots, stateless, path, rounds):
+    wire, unfinished = lab.inline(), {"reply": {"result": {"resultType": "input_required"}}}
+    state = wire.call("get", {"path": path}, meta=stateless(), script=unfinished)["requestState"]
+    wire.call(
+        "get", {"path": path}, meta=stateless(), requestState=state, inputResponses={"r": roots}
+    )
+    assert len(lab.received()) == rounds

@@ -172,7 +172,9 @@ def test_http_with_a_token_and_identity_headers(lab, monkeypatch, stateless):
         ("--url http://localhost/ --header-env Authorization=UNSET_HERE", "UNSET_HERE is unset"),
         ("--url http://localhost/ --header-env Authorization:hunter2", "HEADER=VARIABLE"),
         ("--port 1 git", "without --listen"),
-        ("--listen --user-header X-User git", "--token-env"),
+        ("--no-token git", "without --listen"),
+        ("--listen --no-token --token-env HOME git", "only one of"),
+        ("--listen --no-token --user-header X-User git", "Leave out --no-token"),
         ("--listen --user a --user-header X-User git", "either"),
         ("-p missing.toml git", "missing.toml"),
     ],
@@ -187,5 +189,5 @@ def test_a_mistake_in_the_options_is_explained(options, cause, capsys):
 
 @pytest.mark.parametrize(("host", "allowed"), [("0.0.0.0", ()), ("127.0.0.1", ("a.example",))])
 def test_an_address_that_others_can_reach_needs_a_token(host, allowed):
-    with pytest.raises(InputError, match="--token-env"):
+    with pytest.raises(InputError, match="--no-token"):
         site(host, allowed, None, None, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 
 import click
 
@@ -11,7 +12,8 @@ from toolveto_cli.options import load_policy, not_blank, policy_option
 
 __all__ = ["mcp"]
 
-_LISTEN_ONLY = ("host", "port", "allowed", "token_env", "session_header", "user_header")
+_TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
+_LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
 
 
 def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
@@ -46,6 +48,13 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
     "--allow-host", "allowed", metavar="NAME", multiple=True, help="Another name for this machine."
 )
 @click.option("--token-env", metavar="VARIABLE", help="Holds the bearer token that clients send.")
+@click.option(
+    "--token-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="A file that holds that token.",
+)
+@click.option("--no-token", is_flag=True, help="Let any program on this machine call.")
 @click.option("--session-header", metavar="HEADER", help="Take the session from this header.")
 @click.option("--user-header", metavar="HEADER", help="Take the user from this header.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -64,28 +73,35 @@ def mcp(
     port: int,
     allowed: tuple[str, ...],
     token_env: str | None,
+    token_file: Path | None,
+    no_token: bool,
     session_header: str | None,
     user_header: str | None,
     command: tuple[str, ...],
 ) -> int:
     """Apply the policy to an MCP server's tools.
 
+    With --listen, clients must send a bearer token. It comes from --token-env, --token-file or
+    TOOLVETO_SERVE_TOKEN. Without any, a new one is shown once.
+
     \b
     toolveto mcp --name git -- uvx mcp-server-git
     toolveto mcp --name docs --url https://example.com/mcp
     """
     # Imported here, since `toolveto --help` loads every command.
+    from toolveto_cli.mcp_tools import folders_of
     from toolveto_mcp import launch
 
     _check_combination(ctx)
     if cwd:
         os.chdir(cwd)
-    folders = launch.folders_named_in(command)
+    folders = folders_of(command)
     if url is None:
         upstream = launch.stdio_upstream(command, hidden=token_env)
     else:
         upstream = launch.http_upstream(url, header_env)
-    site = launch.site(host, allowed, token_env, session_header, user_header) if listen else None
+    token = launch.token_for(token_env, token_file) if listen and not no_token else None
+    site = launch.site(host, allowed, token, session_header, user_header) if listen else None
     with load_policy().guard() as guard:
         proxy = launch.Proxy(launch.Governor(guard, name, folders), upstream, session, user)
         return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
@@ -103,6 +119,8 @@ def _check_combination(ctx: click.Context) -> None:
     for option, needed in needs.items():
         if option in given and needed not in given:
             raise click.UsageError(f"{given[option]} does nothing without --{needed}.")
+    if len(tokens := [given[option] for option in _TOKEN_OPTIONS if option in given]) > 1:
+        raise click.UsageError(f"give only one of {' and '.join(tokens)}.")
     for identity in ("session", "user"):
         if identity in given and f"{identity}_header" in given:
             raise click.UsageError(f"give either --{identity} or --{identity}-header.")

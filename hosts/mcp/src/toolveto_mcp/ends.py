@@ -29,6 +29,8 @@ class Exchange:
     send: Callable[[Message], None]
     #: By their names in lower case. None over stdio.
     headers: Mapping[str, str] | None = None
+    #: The client's folders, from which the server may start a relative path.
+    roots: tuple[str, ...] = ()
     #: The guard has it, and may be waiting for a person.
     is_held: bool = False
     is_forwarded: bool = False

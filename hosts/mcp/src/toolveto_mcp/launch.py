@@ -23,19 +23,18 @@ from toolveto_server.serving.address import LOOPBACK_NAMES, Address
 
 if TYPE_CHECKING:
     from toolveto_mcp.transports.http_client import Access
+    from toolveto_server.api.token import Token
 
 __all__ = [
     "Governor",
     "Proxy",
-    "folders_named_in",
     "http_upstream",
     "serve_http",
     "serve_stdio",
     "site",
     "stdio_upstream",
+    "token_for",
 ]
-
-_SHORTEST_TOKEN = 16
 
 
 def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
@@ -43,14 +42,6 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
     own = {name for name in os.environ if name.startswith("TOOLVETO_")} - {POLICY_VARIABLE}
     environment = {k: v for k, v in os.environ.items() if k not in own and k != hidden}
     return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
-
-
-def folders_named_in(command: Sequence[str]) -> list[str]:
-    """Besides the current one. The filesystem server starts a relative path from such a folder."""
-    values = (word.partition("=")[2] if word.startswith("-") else word for word in command[1:])
-    paths = map(os.path.expanduser, values)
-    folders = map(os.path.abspath, filter(os.path.isdir, paths))
-    return [folder for folder in dict.fromkeys(folders) if folder != str(Path.cwd())]
 
 
 def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
@@ -75,28 +66,34 @@ def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstr
     return functools.partial(HttpServer, url, headers)
 
 
+def token_for(variable: str | None, file: Path | None) -> Token:
+    """From the named variable, or else found or made as for `toolveto serve`."""
+    from toolveto_server.api.token import find_token, token_in
+
+    if variable is None:
+        return find_token(file)
+    return token_in(_secret("--token-env", variable), variable)
+
+
 def site(
     host: str,
     allowed: tuple[str, ...],
-    token_env: str | None,
+    token: Token | None,
     session_header: str | None,
     user_header: str | None,
 ) -> tuple[Address, Access]:
     from toolveto_mcp.transports.http_client import Access
 
     address = Address(host, allowed)
-    token = None if token_env is None else _secret("--token-env", token_env)
-    if token is not None and len(token) < _SHORTEST_TOKEN:
-        raise InputError(
-            f"--token-env: the token is short. Use {_SHORTEST_TOKEN} characters or more."
-        )
     for header in (session_header, user_header):
         if header is not None and not is_header_name(header):
             raise InputError(f"{header!r} is not a header's name. Give one such as X-User.")
     if token is None and (session_header or user_header):
-        raise InputError("any client could claim to be anyone by a header. Add --token-env.")
+        raise InputError("any client could claim to be anyone by a header. Leave out --no-token.")
     if token is None and (address.warnings() or allowed):
-        raise InputError("anyone who can reach this address could call the tools. Add --token-env.")
+        raise InputError(
+            "anyone who can reach this address could call the tools. Leave out --no-token."
+        )
     return address, Access(address.names, token, session_header, user_header)
 
 
@@ -120,6 +117,8 @@ def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int
     with listen(address.host, port) as listener:
         for warning in address.warnings():
             output.say(f"Warning: {warning}")
+        if access.token:
+            output.say(access.token.advice)
         output.write(f"{url_of(address.public_name, listener).rstrip('/')}{PATH}\n")
         serve(http_app(proxy, access), listener)
     return 0

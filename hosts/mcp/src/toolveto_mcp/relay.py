@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from toolveto import ToolvetoError
 from toolveto_cli import output
 from toolveto_mcp.ends import Caller, Exchange, Upstream
-from toolveto_mcp.governing.asides import masked
+from toolveto_mcp.governing.asides import masked, masked_result
 from toolveto_mcp.governing.asking import has_forms
 from toolveto_mcp.governing.calls import Calls
 from toolveto_mcp.governing.catalog import Catalog
@@ -15,10 +15,15 @@ from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.protocol import headers, messages
 from toolveto_mcp.protocol.messages import Id, Message, params_of, table_of
 from toolveto_mcp.protocol.tools import Tool, definitions_in
+from toolveto_server.serving.workers import in_thread, off_loop
 
 Send = Callable[[Message], None]
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+# Their results describe the server, and a client needs the names and schemas in them as they are.
+_DESCRIBING = frozenset(
+    {"initialize", "server/discover", "prompts/list", "resources/list", "resources/templates/list"}
+)
 _LAST_RESULTS_SECONDS = 5.0
 _JUDGING_SECONDS = 0.25
 
@@ -65,6 +70,7 @@ class Relay:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
+            await self._calls.close()
         finally:
             await self._upstream.close()
 
@@ -89,6 +95,8 @@ class Relay:
             if messages.is_id(id) and id in self._by_id:
                 self._by_id[id].cancel()
         elif "method" in message or not self._calls.questions.take(message):
+            if reason := await self._calls.note_roots(message.get("result")):
+                message = messages.failure(message["id"], messages.REFUSED, reason)
             await self._upstream.send(message)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
@@ -102,7 +110,7 @@ class Relay:
     async def _answer(self, exchange: Exchange) -> None:
         id = exchange.request["id"]
         try:
-            response = await self._respond(exchange)
+            response = await messages.prepared(await self._respond(exchange))
         except Exception as error:
             response = messages.failure(id, messages.INTERNAL_ERROR, _report(error))
         self._by_id.pop(id, None)
@@ -120,11 +128,14 @@ class Relay:
         edition = self._catalog.edition
         response = await self._forward(exchange, asked, {})
         if "error" in response:
-            return self._masked_error(exchange, response)
+            return await self._masked_error(exchange, response)
+        result = response["result"]
         if method == "tools/list":
-            self._catalog.learn(definitions_in(response["result"]), edition)
-            return {**response, "result": self._advertised(asked, response["result"])}
-        return response
+            self._catalog.learn(definitions_in(result), edition)
+            result = await off_loop(result, self._advertised, asked, result)
+        elif result and method not in _DESCRIBING:
+            result = await in_thread(masked_result, self._guard, result, exchange.caller.session)
+        return {**response, "result": result}
 
     async def _fetch(self, exchange: Exchange) -> Message:
         asked = exchange.request
@@ -162,7 +173,7 @@ class Relay:
             outcome = await tasks.outcome(id, response, is_final="result" in response)
             return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
         if "error" in response:
-            return self._masked_error(exchange, response)
+            return await self._masked_error(exchange, response)
         result = await tasks.screened(response["result"], exchange.caller)
         if isinstance(listed := response["result"].get("tasks"), list):
             result["tasks"] = [
@@ -172,8 +183,8 @@ class Relay:
             ]
         return {**response, "result": result}
 
-    def _masked_error(self, exchange: Exchange, response: Message) -> Message:
-        return masked(self._guard, response, exchange.caller.session)
+    async def _masked_error(self, exchange: Exchange, response: Message) -> Message:
+        return await in_thread(masked, self._guard, response, exchange.caller.session)
 
     async def _forward(
         self, exchange: Exchange, message: Message, extra: Mapping[str, str]
@@ -194,12 +205,16 @@ class Relay:
             self._catalog.forget()
         try:
             if not method.startswith("notifications/tasks"):
-                send(masked(self._guard, message, caller.session if caller else None))
+                session = caller.session if caller else None
+                send(
+                    await messages.prepared(await in_thread(masked, self._guard, message, session))
+                )
                 return
             # News can overtake the result that announces its task. The client's next poll has it.
             id = params_of(message).get("taskId")
             if tasks.knows(id) and not tasks.is_anothers(id, caller):
-                send({**message, "params": await tasks.screened(params_of(message), caller)})
+                status = await tasks.screened(params_of(message), caller)
+                send(await messages.prepared({**message, "params": status}))
         except Exception as error:
             text = _report(error)
             if "id" in message:

@@ -30,6 +30,13 @@ _HANDLES = frozenset(
 )
 
 
+def masked_result(guard: Guard, result: Message, session: str | None) -> Message:
+    """The result of a method that toolveto does not know, where any member may be a payload."""
+    frame = {key: value for key, value in result.items() if key in _HANDLES or key == "_meta"}
+    payload = {key: value for key, value in result.items() if key not in frame}
+    return {**guard.mask(payload, session=session), **masked(guard, frame, session)}
+
+
 def masked(guard: Guard, table: Message, session: str | None) -> Message:
     """A message, or an unfinished result, with all but its handles masked."""
 

@@ -1,13 +1,13 @@
 """Calls that a stateless client is to repeat, with an answer for the proxy or for the server."""
 
 import secrets
-import time
 
 import attrs
 
-from toolveto import Decision
+from toolveto import Decision, Guard
 from toolveto_mcp.ends import Caller, Exchange
 from toolveto_mcp.protocol.messages import SUBJECTS, Message, params_of
+from toolveto_server.serving.keeper import ABANDONED, DROPPED, Keeper, weigh
 
 STATE = "requestState"
 RESPONSES = "inputResponses"
@@ -32,28 +32,43 @@ class Round:
 class Rounds:
     """The client gets only a random handle, so there is nothing for it to forge or alter."""
 
-    def __init__(self) -> None:
-        self._open: dict[str, tuple[Round, object, float]] = {}
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._open = Keeper[tuple[Round, object]](_MOST, lifetime_seconds=_SECONDS)
 
-    def begin(self, exchange: Exchange, round: Round) -> str:
-        handle = _PREFIX + secrets.token_urlsafe(24)
-        self._open[handle] = round, _binding(exchange), time.monotonic() + _SECONDS
-        if len(self._open) > _MOST:
-            del self._open[next(iter(self._open))]
+    async def begin(self, exchange: Exchange, round: Round) -> str:
+        handle, binding = _PREFIX + secrets.token_urlsafe(24), _binding(exchange)
+        size = await weigh(vars(round.decision.call), round.for_server, binding)
+        self._open.put(handle, (round, binding), size)
         return handle
 
-    def take(self, exchange: Exchange) -> Round | None:
+    async def take(self, exchange: Exchange) -> Round | None:
         """The round that a request continues, once. None for a new call. Raises StaleRound."""
         handle = params_of(exchange.request).get(STATE)
         if not isinstance(handle, str) or not handle.startswith(_PREFIX):
             return None
-        round, binding, deadline = self._open.pop(handle, (None, None, 0.0))
-        if binding != _binding(exchange) or time.monotonic() > deadline:
+        await self.drop_stale()
+        round, binding = self._open.get(handle) or (None, None)
+        if binding != _binding(exchange):
             raise StaleRound(
                 "This requestState is unknown, has expired, was already used or belongs to "
                 "another call. Make the call again without it."
             )
+        self._open.pop(handle)
         return round
+
+    async def drop_stale(self) -> None:
+        await self._end(self._open.drop_stale())
+
+    async def close(self) -> None:
+        await self._end(self._open.drop_all())
+
+    async def _end(self, dropped: list[tuple[Round, object]]) -> None:
+        for decision in (round.decision for round, _ in dropped):
+            if decision.verdict == "ask":
+                await self._guard.aresume(str(decision.request_id), DROPPED)
+            else:
+                await self._guard.afinish(decision, ABANDONED)
 
 
 def _binding(exchange: Exchange) -> tuple[Caller, str, str, object]:

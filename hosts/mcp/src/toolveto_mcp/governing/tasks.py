@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from toolveto import Guard
-from toolveto_mcp.ends import Caller
+from toolveto import Decision, Guard
+from toolveto_mcp.ends import Caller, Exchange
 from toolveto_mcp.governing.asides import masked
 from toolveto_mcp.protocol import messages
 from toolveto_mcp.protocol.messages import Message, table_of
+from toolveto_server.serving.keeper import ABANDONED, Keeper, weigh
+from toolveto_server.serving.workers import in_thread
 
 #: Passes a response through post_tool.
 Finish = Callable[[Message], Awaitable[Message]]
@@ -29,45 +31,78 @@ def id_of_task(result: Message) -> str | None:
 
 
 @attrs.define
-class _Task:
+class _Running:
     caller: Caller
+    decision: Decision
     finish: Finish
     lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
-    outcome: Message | None = None
+
+
+@attrs.frozen
+class _Ended:
+    caller: Caller
+    outcome: Message
 
 
 class Tasks:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._known: dict[str, _Task] = {}
+        self._running = Keeper[_Running](_MOST)
+        self._ended = Keeper[_Ended](_MOST)
 
-    def add(self, id: str, caller: Caller, finish: Finish) -> None:
-        self._known[id] = _Task(caller, finish)
-        if len(self._known) > _MOST:
-            done = (id for id, task in self._known.items() if task.outcome)
-            del self._known[next(done, next(iter(self._known)))]
+    @property
+    def decisions(self) -> list[Decision]:
+        """Those of the calls whose tasks have not ended."""
+        return [task.decision for _, task in self._running.items()]
+
+    async def add(self, id: str, exchange: Exchange, decision: Decision, finish: Finish) -> None:
+        size = await weigh(vars(decision.call), exchange.request)
+        self._ended.pop(id)
+        self._running.put(id, _Running(exchange.caller, decision, finish), size)
+
+    async def drop_stale(self) -> None:
+        await self._abandon(self._running.drop_stale())
+
+    async def close(self) -> None:
+        await self._abandon(self._running.drop_all())
+
+    async def _abandon(self, tasks: list[_Running]) -> None:
+        for task in tasks:
+            await self._guard.afinish(task.decision, ABANDONED)
 
     def knows(self, id: object) -> bool:
-        return isinstance(id, str) and id in self._known
+        return self._find(id) is not None
 
     def is_anothers(self, id: object, caller: Caller | None) -> bool:
-        return self.knows(id) and caller is not None and self._known[str(id)].caller != caller
+        task = self._find(id)
+        return task is not None and caller is not None and task.caller != caller
+
+    def _find(self, id: object) -> _Running | _Ended | None:
+        return (self._running.get(id) or self._ended.get(id)) if isinstance(id, str) else None
 
     async def outcome(self, id: object, response: Message, *, is_final: bool) -> Message:
         """A task's result or error, as one of those keys. Rules see it once, however often read."""
-        if not self.knows(id):
-            return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
-        task = self._known[str(id)]
-        async with task.lock:
-            outcome = task.outcome or _payload(await task.finish(response))
-            if is_final:
-                task.outcome = outcome
-            return outcome
+        if isinstance(task := self._find(id), _Running):
+            async with task.lock:
+                if self._find(id) is task:  # No other reader has ended it meanwhile.
+                    outcome = _payload(await task.finish(response))
+                    if is_final:
+                        await self._end(str(id), _Ended(task.caller, outcome))
+                    return outcome
+        if isinstance(task := self._find(id), _Ended):
+            return task.outcome
+        return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
+
+    async def _end(self, id: str, ended: _Ended) -> None:
+        size = await weigh(ended.outcome)
+        self._running.pop(id)
+        self._ended.put(id, ended, size)
+        self._ended.drop_stale()
 
     async def screened(self, status: Message, caller: Caller | None) -> Message:
         """A task's status, masked, in which any result or error has passed the rules."""
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
-        rest = masked(self._guard, rest, caller.session if caller else None)
+        rest = await in_thread(masked, self._guard, rest, caller.session if caller else None)
         for key in ("result", "error"):
             if isinstance(status.get(key), dict):
                 outcome = await self.outcome(

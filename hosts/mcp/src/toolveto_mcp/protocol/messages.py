@@ -1,10 +1,13 @@
 """JSON-RPC messages as plain tables: reading one that has a single meaning, and making replies."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, TypeGuard
 
 from toolveto_cli import json_text
+from toolveto_server.serving.limits import CALL_LIMIT
+from toolveto_server.serving.workers import in_thread
 
 Message = dict[str, Any]
 Id = str | int
@@ -28,14 +31,16 @@ CANCELLED = "notifications/cancelled"
 #: The requests that bring data back, and the parameter that says which.
 SUBJECTS = {CALL: "name", READ: "uri", PROMPT: "name"}
 
-# Room for the kernel's largest arguments and result, with their escapes.
-MAX_CLIENT_BYTES = 64 * 2**20
-MAX_SERVER_BYTES = 512 * 2**20
+MAX_CLIENT_BYTES = CALL_LIMIT.sent
+#: How much of each end of a large message is searched for its id.
+EDGE_BYTES = 2048
 _MAX_DEPTH = 128
 
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 _PARAMS = frozenset({"name", "uri", "arguments", "taskId"})
-_encode_finite = json.JSONEncoder(allow_nan=False).encode
+_SCALAR_MEMBER = rb'\s*"(?:jsonrpc|id|method)"\s*:\s*(?:"(?:[^"\\]|\\.)*"|-?[0-9]+)\s*'
+_FIRST_MEMBERS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{((?:%s,)*)" % _SCALAR_MEMBER)
+_LAST_MEMBERS = re.compile(rb"((?:,%s)+)\}\s*\Z" % _SCALAR_MEMBER)
 
 
 class Malformed(ValueError):
@@ -54,10 +59,19 @@ class Malformed(ValueError):
         return failure(None if self.is_response else self.id, self.code, str(self))
 
 
-def parse(raw: bytes) -> Message:
-    """One message that every reader would understand alike. Raises only Malformed."""
+class _Encoded(dict[str, Any]):
+    """A message that has its bytes ready."""
+
+    line: bytes
+
+
+def parse(raw: bytes | bytearray, *, exact: bool = False) -> Message:
+    """One message that every reader would understand alike. Raises only Malformed.
+
+    With `exact`, decimals keep all their digits, as they must in what is passed on.
+    """
     try:
-        message = json_text.parse(raw.decode("utf-8-sig"))
+        message = json_text.parse(raw.decode("utf-8-sig"), exact=exact)
     except UnicodeDecodeError:
         raise Malformed("is not UTF-8.", PARSE_ERROR, _guess(raw)) from None
     except json_text.JsonError as error:
@@ -73,8 +87,18 @@ def parse(raw: bytes) -> Message:
     return message
 
 
-def _guess(raw: bytes) -> object:
+def outline(start: bytes | bytearray, end: bytes | bytearray) -> Message:
+    """The id and the method of a message that is not parsed, if they are at its start or end."""
+    first = _FIRST_MEMBERS.match(start[:EDGE_BYTES])
+    last = _LAST_MEMBERS.search(end[-EDGE_BYTES:])
+    members = (first[1] if first else b"", last[1] if last else b"")
+    return table_of(_guess(b'{%s"":0%s}' % members))
+
+
+def _guess(raw: bytes | bytearray) -> object:
     """A lax reading, good only for finding who waits for an answer."""
+    if not json_text.is_light(raw):
+        return outline(raw, raw)
     try:
         return json.loads(raw.decode("utf-8-sig", "replace"), strict=False, parse_int=_short_int)
     except (ValueError, RecursionError):
@@ -125,9 +149,7 @@ def _subject_fault(message: Message) -> str | None:
         return f"is a {method} whose {SUBJECTS[method]} is not text."
     if not isinstance(params.get("arguments"), dict | None):
         return "has arguments that are not an object."
-    try:
-        _encode_finite(params)
-    except ValueError:
+    if not json_text.is_finite(params):
         return "has a number that is not finite."
     return _lookalike(params, _PARAMS)
 
@@ -143,7 +165,16 @@ def _lookalike(table: Message, known: frozenset[str]) -> str | None:
 
 def encode(message: Message) -> bytes:
     """One line of ASCII, without its end. What is sent is what was read, never the raw bytes."""
-    return json_text.dump(message).encode()
+    return message.line if isinstance(message, _Encoded) else json_text.dump(message).encode()
+
+
+async def prepared(message: Message) -> Message:
+    """The same message, which `encode` can now give at once. A large one is written in a thread."""
+    if json_text.is_light(message):
+        return message
+    ready = _Encoded(message)
+    ready.line = await in_thread(encode, message)
+    return ready
 
 
 def is_id(value: object) -> TypeGuard[Id]:

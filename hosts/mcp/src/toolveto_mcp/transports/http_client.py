@@ -1,7 +1,6 @@
 """Clients that reach the proxy by Streamable HTTP."""
 
 import asyncio
-import hmac
 import secrets
 
 import attrs
@@ -11,14 +10,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolveto import ToolvetoError
 from toolveto_mcp.ends import Caller, Exchange
-from toolveto_mcp.protocol import headers, messages
+from toolveto_mcp.protocol import framing, headers, messages
 from toolveto_mcp.protocol.framing import Oversized
 from toolveto_mcp.protocol.headers import SESSION_HEADER, VERSION_HEADER
-from toolveto_mcp.protocol.messages import MAX_CLIENT_BYTES, Malformed, Message
+from toolveto_mcp.protocol.messages import Malformed, Message
 from toolveto_mcp.transports.connections import Proxy, new_session
 from toolveto_mcp.transports.http_links import Link
 from toolveto_mcp.transports.http_streams import Stream, json_reply
+from toolveto_server.api.token import Token
 from toolveto_server.serving.gates import SiteGate, TokenGate
+from toolveto_server.serving.limits import CALL_LIMIT
+from toolveto_server.serving.messages import TooLarge, read_body
 
 PATH = "/mcp"
 
@@ -31,7 +33,7 @@ class Access:
     """Who may call, and the headers in which a holder of the token says on whose behalf."""
 
     names: frozenset[str]
-    token: str | None = attrs.field(default=None, repr=False)
+    token: Token | None
     session_header: str | None = None
     user_header: str | None = None
 
@@ -39,8 +41,7 @@ class Access:
 def http_app(proxy: Proxy, access: Access) -> ASGIApp:
     app: ASGIApp = _Endpoint(proxy, access)
     if access.token is not None:
-        token = access.token.encode()
-        app = TokenGate(app, lambda given: hmac.compare_digest(given.encode(), token) or None)
+        app = TokenGate(app, access.token.identify)
     return SiteGate(app, access.names)
 
 
@@ -122,7 +123,7 @@ class _Endpoint:
             # In a session, a lost connection does not cancel what the server has begun.
             if is_stateless or not exchange.is_forwarded:
                 task.cancel()
-            if is_opening and not is_stateless and "result" not in (stream.response or {}):
+            if is_opening and not is_stateless and not stream.has_result:
                 link.close()
 
         stream.on_close = on_close
@@ -180,12 +181,15 @@ class _Endpoint:
 async def _read_message(request: Request) -> Message:
     if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
         raise _Refused(415, "Send Content-Type: application/json.")
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_CLIENT_BYTES:
-            raise Oversized(MAX_CLIENT_BYTES)
-    return messages.parse(b"".join(chunks))
+    try:
+        body = await read_body(request, CALL_LIMIT.sent)
+    except TooLarge as error:
+        # The first chunk may show the request's id.
+        raise Oversized(CALL_LIMIT.sent, error.start or await anext(request.stream())) from None
+    message = await framing.read(body, CALL_LIMIT)
+    if isinstance(message, Malformed):
+        raise message
+    return message
 
 
 def _check_stateless(message: Message, given: dict[str, str]) -> None:

@@ -1,17 +1,18 @@
 """Relays that outlast one HTTP request: one for each session, and one for stateless clients."""
 
 import asyncio
-import collections
+import itertools
 import time
 from typing import Any
 
 from toolveto import ToolvetoError
 from toolveto_cli import output
 from toolveto_mcp.ends import Caller
-from toolveto_mcp.protocol.messages import Message
+from toolveto_mcp.protocol.messages import Message, encode
 from toolveto_mcp.relay import Relay
 from toolveto_mcp.transports.connections import Proxy
-from toolveto_mcp.transports.http_streams import Stream
+from toolveto_mcp.transports.http_streams import MOST_WAITING_BYTES, Stream
+from toolveto_server.serving.keeper import Keeper
 
 _IDLE_SECONDS = 1800.0
 _CHECK_SECONDS = 60.0
@@ -28,7 +29,8 @@ class Link:
         self.used = time.monotonic()
         self._replies: list[Stream] = []
         self._standing: Stream | None = None
-        self._undelivered: collections.deque[Message] = collections.deque(maxlen=_MOST_UNDELIVERED)
+        self._undelivered = Keeper[Message](_MOST_UNDELIVERED, MOST_WAITING_BYTES)
+        self._numbers = itertools.count()
         loop = asyncio.get_running_loop()
         self._closing: asyncio.Future[None] = loop.create_future()
         self._opened: asyncio.Future[Relay] = loop.create_future()
@@ -61,8 +63,8 @@ class Link:
         if self._standing:
             self._standing.end()
         self._standing = Stream(standing=True)
-        while self._undelivered:
-            self._standing.send(self._undelivered.popleft())
+        for message in self._undelivered.drop_all():
+            self._standing.send(message)
         return self._standing
 
     def _send_unrelated(self, message: Message) -> None:
@@ -72,8 +74,11 @@ class Link:
         streams = [*reversed(self._replies), self._standing]
         if message["method"].endswith(("/list_changed", "/updated")):
             streams.reverse()
-        stream = next((each for each in streams if each and each.is_open), None)
-        (stream.send if stream else self._undelivered.append)(message)
+        if stream := next((each for each in streams if each and each.is_open), None):
+            stream.send(message)
+        else:
+            self._undelivered.put(str(next(self._numbers)), message, len(encode(message)))
+            self._undelivered.drop_stale()
 
     async def _live(self, proxy: Proxy) -> None:
         shared = self.owner is None

@@ -11,7 +11,7 @@ import httpx
 
 from toolveto_cli import output
 from toolveto_mcp.ends import Listener
-from toolveto_mcp.protocol import messages
+from toolveto_mcp.protocol import framing, messages
 from toolveto_mcp.protocol.framing import EventReader, Oversized
 from toolveto_mcp.protocol.headers import (
     SESSION_HEADER,
@@ -20,8 +20,9 @@ from toolveto_mcp.protocol.headers import (
     mirror_request,
     to_headers,
 )
-from toolveto_mcp.protocol.messages import MAX_SERVER_BYTES, Malformed, Message, table_of
+from toolveto_mcp.protocol.messages import Malformed, Message, table_of
 from toolveto_server.serving.address import LOOPBACK_NAMES
+from toolveto_server.serving.limits import RESULT_LIMIT
 
 _EVENTS = "text/event-stream"
 _CONNECT_SECONDS = 10.0
@@ -93,7 +94,7 @@ class HttpServer:
     async def _exchange(
         self, sent: Message, headers: Mapping[str, str], related: Listener
     ) -> Message:
-        events = EventReader(MAX_SERVER_BYTES)
+        events = EventReader(RESULT_LIMIT.sent)
         incoming = self._stream(sent, headers, events)
         while True:
             async with contextlib.aclosing(incoming):
@@ -112,14 +113,14 @@ class HttpServer:
     async def _deliver(self, message: Message, seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds):
-                async for _ in self._stream(message, {}, EventReader(MAX_SERVER_BYTES)):
+                async for _ in self._stream(message, {}, EventReader(RESULT_LIMIT.sent)):
                     pass
         except (_Unanswered, TimeoutError) as error:
             output.say(f"A message was not delivered. {error}")
 
     async def _listen(self) -> None:
         """Read the stream of messages that belong to no request, if the server has one."""
-        events = EventReader(MAX_SERVER_BYTES)
+        events = EventReader(RESULT_LIMIT.sent)
         with contextlib.suppress(_Unanswered):
             while True:
                 async for message in self._stream(None, {}, events):
@@ -144,7 +145,8 @@ class HttpServer:
             headers["content-type"] = "application/json"
         elif events.last_id:
             headers["last-event-id"] = events.last_id.decode("ascii", "ignore")
-        method, body = ("POST", messages.encode(sent)) if sent else ("GET", None)
+        method = "POST" if sent else "GET"
+        body = messages.encode(await messages.prepared(sent)) if sent else None
         is_streaming = False
         try:
             async with self._http.stream(method, self._url, content=body, headers=headers) as reply:
@@ -152,8 +154,8 @@ class HttpServer:
                 is_streaming = reply.headers.get("content-type", "").lower().startswith(_EVENTS)
                 if is_streaming and reply.is_success:
                     async for chunk in reply.aiter_bytes():
-                        for message in events.feed(chunk):
-                            yield message
+                        for frame in events.cut(chunk):
+                            yield await framing.read(frame, RESULT_LIMIT)
                 elif not sent:
                     raise _status_of(reply)
                 elif (whole := await _read_whole(reply)) is not None:
@@ -176,25 +178,25 @@ class HttpServer:
 
 async def _resumed(old: EventReader) -> EventReader:
     await asyncio.sleep(max(old.retry_seconds, 0.05))
-    events = EventReader(MAX_SERVER_BYTES)
+    events = EventReader(RESULT_LIMIT.sent)
     events.last_id, events.retry_seconds = old.last_id, old.retry_seconds
     return events
 
 
 async def _read_whole(reply: httpx.Response) -> Message | Malformed | None:
+    if int(reply.headers.get("content-length", 0)) > RESULT_LIMIT.sent:
+        return Oversized(RESULT_LIMIT.sent)
     body = bytearray()
     async for chunk in reply.aiter_bytes():
         body += chunk
-        if len(body) > MAX_SERVER_BYTES:
-            return Oversized(MAX_SERVER_BYTES)
+        if len(body) > RESULT_LIMIT.sent:
+            return Oversized(RESULT_LIMIT.sent)
     if reply.is_success and not body:
         return None
-    try:
-        return messages.parse(bytes(body))
-    except Malformed as error:
-        if reply.is_success:
-            return error
-        raise _status_of(reply) from None
+    message = await framing.read(body, RESULT_LIMIT)
+    if isinstance(message, Malformed) and not reply.is_success:
+        raise _status_of(reply)
+    return message
 
 
 def _status_of(reply: httpx.Response) -> _Unanswered:

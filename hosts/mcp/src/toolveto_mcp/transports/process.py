@@ -11,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from toolveto_cli.errors import InputError
+from toolveto_server.serving.keeper import MOST_BYTES
 
 # Together less than the two seconds that clients give the proxy itself.
 _LEAVING_SECONDS = 1.0
 _TERMINATING_SECONDS = 0.5
 _LAST_OUTPUT_SECONDS = 0.2
+# Of 256 KiB at most. With this many unread, the process has to wait.
+_MOST_CHUNKS = 64
 # Its input closes when the proxy dies, even by a signal that cannot be caught.
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
 
@@ -29,8 +32,7 @@ def find_program(name: str) -> str:
 
 class Process(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
-        #: What it writes to stdout, and then None.
-        self.output: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._output: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._exited = asyncio.Event()
         self._transport: asyncio.SubprocessTransport | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
@@ -55,17 +57,26 @@ class Process(asyncio.SubprocessProtocol):
             )
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.output.put_nowait(data)
+        self._output.put_nowait(data)
+        if self._output.qsize() >= _MOST_CHUNKS and not self._exited.is_set():
+            self._stdout.pause_reading()
+
+    async def read(self) -> bytes | None:
+        """The next of what it writes to stdout, or None at the end."""
+        if self._output.empty():
+            self._stdout.resume_reading()
+        return await self._output.get()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._end_output()
 
     def process_exited(self) -> None:
         self._exited.set()
+        self._stdout.resume_reading()
         self._end_output()  # A child of its own may still hold the pipe.
 
     def _end_output(self) -> None:
-        asyncio.get_running_loop().call_later(_LAST_OUTPUT_SECONDS, self.output.put_nowait, None)
+        asyncio.get_running_loop().call_later(_LAST_OUTPUT_SECONDS, self._output.put_nowait, None)
 
     @property
     def status(self) -> int | None:
@@ -74,6 +85,16 @@ class Process(asyncio.SubprocessProtocol):
     def write(self, data: bytes) -> None:
         if (stdin := self._stdin) and not stdin.is_closing():
             stdin.write(data)
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether so much waits for it to read that no more should be written."""
+        return (stdin := self._stdin) is not None and stdin.get_write_buffer_size() > MOST_BYTES
+
+    @property
+    def _stdout(self) -> asyncio.ReadTransport:
+        assert self._transport is not None
+        return cast(asyncio.ReadTransport, self._transport.get_pipe_transport(1))
 
     @property
     def _stdin(self) -> asyncio.WriteTransport | None:

@@ -5,12 +5,13 @@ import signal
 
 from toolveto_cli import output
 from toolveto_mcp.ends import Caller, Exchange
-from toolveto_mcp.protocol import messages
-from toolveto_mcp.protocol.framing import LineReader
+from toolveto_mcp.protocol import framing, messages
 from toolveto_mcp.protocol.messages import Malformed, Message
 from toolveto_mcp.relay import Relay, Send
 from toolveto_mcp.transports.connections import Proxy, new_session
 from toolveto_mcp.transports.pipes import Pipes
+from toolveto_server.serving.limits import CALL_LIMIT
+from toolveto_server.serving.workers import share_the_interpreter
 
 # A script may close stdin after its last request, and still read the answers.
 _LAST_ANSWERS_SECONDS = 3.0
@@ -38,7 +39,10 @@ async def serve_stdio(proxy: Proxy) -> int:
             leave()
 
     pipes = Pipes(arrive)
-    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(leave))
+    share_the_interpreter()
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(leave))
     own = None if proxy.session else new_session()
     caller = Caller(proxy.session or str(own), proxy.user)
     async with proxy.connect(send, forget=own) as relay:
@@ -57,12 +61,14 @@ async def serve_stdio(proxy: Proxy) -> int:
 
 async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, send: Send) -> None:
     """Hand the relay each message in the chunks, which end with an empty one."""
-    reader = LineReader(messages.MAX_CLIENT_BYTES)
+    reader = framing.LineReader(CALL_LIMIT.sent)
     has_ended = False
     while not has_ended:
         chunk = await chunks.get()
         has_ended = not chunk
-        for message in reader.feed(chunk or b"\n"):
+        for frame in reader.cut(chunk or b"\n"):
+            # One at a time, so that a cancellation cannot overtake its request.
+            message = await framing.read(frame, CALL_LIMIT)
             try:
                 if isinstance(message, Malformed):
                     raise message
@@ -73,4 +79,7 @@ async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, s
                     await relay.accept(message)
             except Malformed as error:
                 send(error.reply)
+                if error.is_response and isinstance(error, framing.Oversized):
+                    # Or the server would wait for ever for the answer to its question.
+                    await relay.accept(messages.failure(error.id, error.code, str(error)))
     await relay.drain()

@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from toolveto_cli import output
+from toolveto_cli import json_text, output
 from toolveto_mcp.ends import Listener
-from toolveto_mcp.protocol import messages
-from toolveto_mcp.protocol.framing import LineReader, Oversized
+from toolveto_mcp.protocol import framing, messages
+from toolveto_mcp.protocol.framing import Frame, LineReader, Oversized
 from toolveto_mcp.protocol.messages import Malformed, Message, meta_of, params_of, table_of
 from toolveto_mcp.transports.process import Process
+from toolveto_server.serving.limits import RESULT_LIMIT
 
 _TOKEN = "progressToken"
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+_NOT_READING = "The MCP server is not reading its input, so a message was not sent to it."
 
 
 @attrs.frozen
@@ -65,7 +67,12 @@ class StdioServer:
             del self._waiting[id]
 
     async def send(self, message: Message) -> None:
-        self._process.write(messages.encode(message) + b"\n")
+        if self._process.is_backed_up:
+            output.say(_NOT_READING)
+            if messages.is_request(message):
+                self._fail([message["id"]], _NOT_READING)
+        else:
+            self._process.write(messages.encode(await messages.prepared(message)) + b"\n")
 
     async def close(self) -> None:
         if self._reading:
@@ -73,19 +80,33 @@ class StdioServer:
         await self._process.stop()
 
     async def _read(self, unrelated: Listener) -> None:
-        reader = LineReader(messages.MAX_SERVER_BYTES)
-        while (chunk := await self._process.output.get()) is not None:
-            for message in reader.feed(chunk):
-                if isinstance(message, Malformed):
-                    await self._refuse(message)
-                elif "method" in message:
-                    await self._route(message, unrelated)
-                else:
-                    self._resolve(message)
+        reader = LineReader(RESULT_LIMIT.sent)
+        async with asyncio.TaskGroup() as aside:
+            while (chunk := await self._process.read()) is not None:
+                for frame in reader.cut(chunk):
+                    if self._may_be_overtaken(frame):
+                        aside.create_task(self._take(frame, unrelated))
+                    else:
+                        await self._take(frame, unrelated)
         status = self._process.status
         how = "closed its pipe" if status is None else f"exited with status {status}"
         self.ended.set_result(f"The MCP server {how}.")
         self._fail(list(self._waiting), self.ended.result())
+
+    def _may_be_overtaken(self, frame: Frame) -> bool:
+        """A large message keeps its place only if it may bear on the next, for the same client."""
+        if isinstance(frame, Oversized) or json_text.is_light(frame):
+            return False
+        return self._shared or "method" not in messages.outline(frame, frame)
+
+    async def _take(self, frame: Frame, unrelated: Listener) -> None:
+        message = await framing.read(frame, RESULT_LIMIT)
+        if isinstance(message, Malformed):
+            await self._refuse(message)
+        elif "method" in message:
+            await self._route(message, unrelated)
+        else:
+            self._resolve(message)
 
     def _resolve(self, response: Message) -> None:
         # Anything else answers a cancelled request, or none, and has passed no rule.
@@ -100,7 +121,7 @@ class StdioServer:
     async def _refuse(self, error: Malformed) -> None:
         text = f"From the server, {error}"
         output.say(text)
-        if isinstance(error, Oversized):  # There is no telling whose answer it was.
+        if isinstance(error, Oversized) and error.id is None:  # It may be anyone's answer.
             self._fail(list(self._waiting), text)
         elif error.is_response:
             self._fail([error.id], text)

@@ -2,7 +2,8 @@
 
 import secrets
 
-from toolveto_tools import Admission
+from toolveto_server.serving.keeper import DROPPED, Keeper, weigh
+from toolveto_tools import Admission, Executor
 
 _MOST = 1000
 
@@ -10,17 +11,19 @@ _MOST = 1000
 class Rounds:
     """The client gets only a random handle, so there is nothing for it to forge or alter."""
 
-    def __init__(self) -> None:
-        self._paused: dict[str, tuple[object, Admission]] = {}
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._paused = Keeper[tuple[object, Admission]](_MOST)
 
-    def begin(self, call: object, admission: Admission) -> str:
+    async def begin(self, call: object, admission: Admission) -> str:
         handle = secrets.token_urlsafe(24)
-        self._paused[handle] = call, admission
-        if len(self._paused) > _MOST:
-            del self._paused[next(iter(self._paused))]
+        size = await weigh(call, admission.decision and vars(admission.decision.call))
+        self._paused.put(handle, (call, admission), size)
+        for _, oldest in self._paused.drop_stale():
+            await self._executor.resume(oldest, DROPPED)
         return handle
 
     def take(self, handle: str, call: object) -> Admission | None:
         """Once, and only for the call that began it. The guard knows if it has expired."""
-        began, admission = self._paused.pop(handle, (None, None))
+        began, admission = self._paused.pop(handle) or (None, None)
         return admission if began == call else None

@@ -14,6 +14,7 @@ from toolveto import Allow, Decision, Deny, Guard
 from toolveto_mcp.ends import Caller
 from toolveto_mcp.governing import asking
 from toolveto_mcp.transports.connections import new_session
+from toolveto_server.serving.workers import in_thread, off_loop
 from toolveto_tools import Admission, Executor, Request, Toolbox
 from toolveto_tools.providers.builtins import Builtins
 from toolveto_tools.serving.content import definition_of, result_of
@@ -58,7 +59,7 @@ class _Handlers:
         self._executor = executor
         self._guard = executor.toolbox.guard
         self._caller = caller
-        self._rounds = Rounds()
+        self._rounds = Rounds(executor)
 
     async def list_tools(self, ctx: Context, _params: object) -> types.ListToolsResult:
         schemas = self._executor.toolbox.schemas("mcp", wait=not self._elicits(ctx))
@@ -81,8 +82,8 @@ class _Handlers:
         while admission.decision and admission.is_paused:
             if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 return types.InputRequiredResult(
-                    input_requests={_APPROVAL: self._question(admission.decision)},
-                    request_state=self._rounds.begin(call, admission),
+                    input_requests={_APPROVAL: await self._question(admission.decision)},
+                    request_state=await self._rounds.begin(call, admission),
                 )
             try:
                 answer = await self._ask(ctx, admission.decision)
@@ -90,7 +91,9 @@ class _Handlers:
                 await self._executor.resume(admission, Deny("The call was cancelled."))
                 raise
             admission = await self._executor.resume(admission, answer)
-        return result_of(await self._executor.run(admission))
+        result = await self._executor.run(admission)
+        contents = [result.text, *(each.content for each in result.attachments)]
+        return await off_loop(contents, result_of, result)
 
     async def _admit(self, ctx: Context, name: str, arguments: dict[str, Any]) -> Admission:
         meta: dict[str, Any] = dict(ctx.meta or {})
@@ -110,16 +113,17 @@ class _Handlers:
         capabilities = declared and declared.model_dump(exclude_none=True)
         return self._guard.approver is None and asking.has_forms(capabilities)
 
-    def _question(self, decision: Decision) -> types.ElicitRequest:
-        params = asking.question(self._guard, decision)
+    async def _question(self, decision: Decision) -> types.ElicitRequest:
+        params = await in_thread(asking.question, self._guard, decision)
         return types.ElicitRequest.model_validate({"method": asking.METHOD, "params": params})
 
     async def _ask(self, ctx: Context, decision: Decision) -> Allow | Deny:
+        question = await self._question(decision)
         seconds = asking.seconds_for(self._guard, decision)
         try:
             # A little early, while the guard still has the request and can log why it was denied.
             async with asyncio.timeout(seconds - min(seconds / 5, 1.0)):
-                form = await ctx.session.send_request(self._question(decision), types.ElicitResult)
+                form = await ctx.session.send_request(question, types.ElicitResult)
         except TimeoutError:
             return Deny(f"No answer came within the {seconds:g} s timeout.")
         except (MCPError, ValueError):

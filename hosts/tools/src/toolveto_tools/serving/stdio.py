@@ -14,10 +14,11 @@ from mcp.server import Server
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from toolveto_mcp.protocol import messages
-from toolveto_mcp.protocol.framing import LineReader
+from toolveto_mcp.protocol import framing, messages
 from toolveto_mcp.protocol.messages import Malformed, Message
 from toolveto_mcp.transports.pipes import Pipes
+from toolveto_server.serving.limits import CALL_LIMIT
+from toolveto_server.serving.workers import share_the_interpreter
 
 # A script may close stdin after its last request. A client waits two seconds before it signals.
 _LAST_ANSWERS_SECONDS = 1.0
@@ -27,6 +28,7 @@ _SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 async def serve_stdio(server: Server[Any]) -> None:
     """Until the client leaves or a signal comes. Calls that are still open are cancelled."""
     wire = _Wire()
+    share_the_interpreter()
     loop = asyncio.get_running_loop()
     for name in _SIGNALS:
         if number := getattr(signal, name, None):
@@ -54,13 +56,14 @@ class _Wire:
         self._chunks.put_nowait(b"")
 
     async def read(self, to_server: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
-        reader, chunk = LineReader(messages.MAX_CLIENT_BYTES), None
+        reader, chunk = framing.LineReader(CALL_LIMIT.sent), None
         with to_server:
             while chunk != b"":
                 chunk = await self._chunks.get()
                 if self._has_left:
                     return
-                for message in reader.feed(chunk or b"\n"):
+                for frame in reader.cut(chunk or b"\n"):
+                    message = await framing.read(frame, CALL_LIMIT, exact=False)
                     if taken := self._take(message):
                         await to_server.send(taken)
             if self._unanswered and not self._has_left:
@@ -72,7 +75,7 @@ class _Wire:
         with from_server:
             async for each in from_server:
                 message = each.message.model_dump(by_alias=True, exclude_unset=True)
-                self._send(message)
+                self._send(await messages.prepared(message))
                 if "method" not in message:
                     self._settle(message.get("id"))
 
