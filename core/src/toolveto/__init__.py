@@ -2,6 +2,7 @@
 
 from toolveto import catalog
 from toolveto._calls import Call, Result, Run, ToolError
+from toolveto._containers import map_text
 from toolveto._context import Context
 from toolveto._errors import (
     BlankName,
@@ -33,6 +34,7 @@ from toolveto._policy.environment import policy_environ, policy_files
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Rule
 from toolveto._policy.selectors import selector
+from toolveto._raised import Raised
 from toolveto._registry import Registry
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
 from toolveto._state.view import Shared, State
@@ -67,6 +69,7 @@ __all__ = [
     "PluginError",
     "Policy",
     "PolicyError",
+    "Raised",
     "Regex",
     "Registry",
     "Result",
@@ -87,6 +90,7 @@ __all__ = [
     "catalog",
     "hookimpl",
     "kind",
+    "map_text",
     "op",
     "policy_environ",
     "policy_files",

@@ -14,6 +14,13 @@ from toolveto._limits import MAX_ARGS_BYTES, TooBig
 
 PERMISSION_DENIED = "permission_denied"
 
+#: The key in a result's metadata for what else the model reads. It is redacted and truncated.
+ENVELOPE = "envelope"
+#: The key in an envelope for the text that a tool gave beside its structured data.
+PROSE = "prose"
+#: The key in a result's metadata for what only the program gets. It is redacted, but not cut.
+ARTIFACT = "artifact"
+
 # UTF-8 takes at most four bytes a character, so less text than this needs no measuring.
 _SURELY_SMALL = MAX_ARGS_BYTES // 8
 
@@ -138,11 +145,12 @@ def _to_error(
     if isinstance(error, str):
         return ToolError(message=error)
     # A traceback shows these too, so `post_tool` must see them.
-    causes = [describe(cause) for cause in _related(error)[1:]]
+    causes = [describe(cause) for cause in related_exceptions(error)[1:]]
     return ToolError(message=describe(error), details={"causes": causes} if causes else {})
 
 
-def _related(error: BaseException) -> list[BaseException]:
+def related_exceptions(error: BaseException) -> list[BaseException]:
+    """An exception, then its causes and the members of its group, as a traceback shows them."""
     found = [error]
     for each in found:
         cause = each.__cause__ if each.__suppress_context__ else each.__context__
@@ -159,3 +167,5 @@ class Result:
     data: Any = None
     error: ToolError | None = attrs.field(default=None, converter=_to_error)
     metadata: Mapping[str, Any] = attrs.field(factory=dict)
+    #: The data stands for text, as MCP's structured content does. Each string in it is a piece.
+    shown_as_text: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)

@@ -9,13 +9,18 @@ from typing import Any
 import attrs
 
 from toolveto import catalog
-from toolveto._state.store import GLOBAL
+from toolveto._matching.scope import EVERY_TOOL, Scope
+from toolveto._state.store import GLOBAL, MemoryStore
 from toolveto._state.transaction import Clock, Transaction
 from toolveto._state.view import Shared, State, namespace
 
 
 class NoSession(Exception):
     """A rule wants a session's state, and the call has no session."""
+
+
+class SplitByFork(Exception):
+    """A rule wants state of which this process has only a copy."""
 
 
 @attrs.frozen(slots=False, kw_only=True, eq=False)
@@ -35,6 +40,8 @@ class Context:
     approved: bool = False
     #: "ask", "deny" or "ignore", for kinds that judge opaque input themselves.
     on_opaque: str = "ask"
+    #: The tools that the rule governs.
+    scope: Scope = EVERY_TOOL
     session: str | None = None
     #: Applies every rule's `mask` to a value.
     mask: Callable[[Any], Any] = attrs.field(repr=False)
@@ -43,6 +50,7 @@ class Context:
     _kind: str = attrs.field(repr=False)
     _namespace: str = attrs.field(repr=False)
     _transaction: Transaction | None = attrs.field(repr=False)
+    _is_hypothetical: bool = attrs.field(default=True, repr=False)
 
     @property
     def ops(self) -> catalog.Catalog:
@@ -71,18 +79,29 @@ class Context:
         return self._in_session("kind", self._kind, name)
 
     def remember(self, name: str, value: Any) -> None:
-        """Set a value in `state` at once, and keep it even if the result is then withheld."""
-        if not self.session:
-            raise NoSession
-        space = namespace(self._namespace, "rule", self.rule_id)
-        self.shared._transact_in(self.session, space, lambda state: state.set(name, value))
+        """Set a value in `state`, and keep it even if the call is denied or its result withheld."""
+        session, space = self._require_session(), namespace(self._namespace, "rule", self.rule_id)
+        transaction = self._transaction_for(session)
+        if transaction.writable:
+            transaction.put_lasting(((session, space), name), value)
+        elif not self._is_hypothetical:
+            self.shared._transact_in(session, space, lambda state: state.set(name, value))
 
     def _in_session(self, *names: str) -> State:
-        if not self.session:
-            raise NoSession
-        return self._view(self.session, *names)
+        return self._view(self._require_session(), *names)
 
     def _view(self, session: str, *names: str) -> State:
+        return State(self._transaction_for(session), session, namespace(self._namespace, *names))
+
+    def _require_session(self) -> str:
+        if not self.session:
+            raise NoSession
+        return self.session
+
+    def _transaction_for(self, session: str) -> Transaction:
         if self._transaction is None:
             raise RuntimeError("state can be used in hooks, but not in open")
-        return State(self._transaction, session, namespace(self._namespace, *names))
+        store = self._transaction.store
+        if isinstance(store, MemoryStore) and store.is_copy_of_parents(session):
+            raise SplitByFork
+        return self._transaction

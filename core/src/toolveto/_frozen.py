@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, TypeVar, cast
 
 import attrs
 
-from toolveto._limits import MAX_DEPTH, MIB, TooBig
+from toolveto._containers import COLLECTIONS as COLLECTIONS
+from toolveto._containers import SCALARS as SCALARS
+from toolveto._containers import container_like, record_like
+from toolveto._containers import record_fields as record_fields
+from toolveto._limits import MAX_ARGS_BYTES, MAX_DEPTH, MIB, TooBig
 
 T = TypeVar("T")
 
 _new, _set_attribute = object.__new__, object.__setattr__
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
-COLLECTIONS = (list, tuple, set, frozenset, deque)
+# As JSON: a comma and a space, and the digits of a typical float.
+_ITEM_BYTES, _FLOAT_BYTES = 2, 8
+# In memory: a pointer, and an object's header.
+_HELD_ITEM_BYTES = 64
 
 
 def _refuse(*_args: object, **_kwargs: object) -> NoReturn:
@@ -46,17 +52,27 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
-class _WasSpecial(FrozenDict):
-    """A defaultdict, a Counter or the like. It thaws to a copy of `blank`."""
-
-    __slots__ = ("blank",)
-    blank: dict[Any, Any]
-
-
-class _WasSet(frozenset[Any]):
-    """A frozenset that thaws to a set."""
+class _Retyped:
+    """Stands for a container of another type. `model` is one of that type with the same items."""
 
     __slots__ = ()
+    model: Any
+
+
+class _RetypedDict(FrozenDict, _Retyped):
+    pass
+
+
+class _RetypedList(FrozenList, _Retyped):
+    pass
+
+
+class _RetypedSet(frozenset[Any], _Retyped):
+    pass
+
+
+class _RetypedBytes(bytes, _Retyped):
+    pass
 
 
 EMPTY = FrozenDict()
@@ -77,114 +93,120 @@ def assemble(cls: type[T], fields: dict[str, Any]) -> T:
     return instance
 
 
-def record_fields(value: object) -> dict[str, Any] | None:
-    """The fields of a dataclass, an attrs instance or a pydantic model; otherwise None."""
-    cls = type(value)
-    names: Iterable[str]
-    if dataclasses.is_dataclass(cls):
-        names = (field.name for field in dataclasses.fields(cls))
-    elif attrs.has(cls):
-        names = (field.name for field in attrs.fields(cls))
-    elif isinstance(declared := getattr(cls, "model_fields", None), dict):
-        names = declared
-    else:
-        return None
-    fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return {**_extras(value), **fields}
-
-
-def _extras(record: object) -> dict[str, Any]:
-    """What a pydantic model holds beyond its declared fields."""
-    return getattr(record, "__pydantic_extra__", None) or {}
-
-
 def freeze(value: Any) -> Any:
     """A read-only deep copy. Objects that are not data, such as a connection, are shared."""
-    if type(value) in SCALARS:
+    cls = type(value)
+    if cls in SCALARS or isinstance(value, _Retyped):
         return value
     if isinstance(value, Mapping):
         table = {key: freeze(item) for key, item in value.items()}
-        if not isinstance(value, (defaultdict, OrderedDict, Counter)):
-            return FrozenDict(table)
-        special = _WasSpecial(table)
-        special.blank = copy.copy(value)
-        special.blank.clear()
-        return special
-    if isinstance(value, list):
+        is_plain = cls is dict or cls is FrozenDict
+        return FrozenDict(table) if is_plain else _retyped(_RetypedDict, value, table)
+    if cls is list or cls is FrozenList:
         return FrozenList(map(freeze, value))
+    if isinstance(value, list):
+        return _retyped(_RetypedList, value, list(map(freeze, value)))
     if isinstance(value, set):
-        return _WasSet(value)
+        return _retyped(_RetypedSet, value, set(value))
     if isinstance(value, bytearray):
-        return bytes(value)
+        return _retyped(_RetypedBytes, value, bytearray(value))
     return _rebuild(value, freeze)
 
 
+def _retyped(cls: type[Any], original: Any, content: Any) -> Any:
+    frozen = cls(content)
+    frozen.model = container_like(original, content)
+    return frozen
+
+
 def thaw(value: Any) -> Any:
-    """An ordinary, editable deep copy of a call's arguments or any part of them."""
+    """An editable deep copy of a call's arguments or any part of them, in their own types."""
     if type(value) in SCALARS:
         return value
+    content: Any
     if isinstance(value, Mapping):
-        table = copy.copy(value.blank) if isinstance(value, _WasSpecial) else {}
-        for key, item in value.items():
-            table[key] = thaw(item)
-        return table
-    if isinstance(value, list):
-        return [thaw(item) for item in value]
-    if isinstance(value, _WasSet):
-        return set(value)
-    return _rebuild(value, thaw)
+        content = {key: thaw(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        content = [thaw(item) for item in value]
+    elif isinstance(value, _RetypedSet):
+        content = set(value)
+    elif isinstance(value, _RetypedBytes):
+        content = bytearray(value)
+    else:
+        return _rebuild(value, thaw)
+    return container_like(value.model, content) if isinstance(value, _Retyped) else content
 
 
 def _rebuild(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if isinstance(value, tuple):
-        return getattr(type(value), "_make", tuple)(map(convert, value))
-    if isinstance(value, deque):
-        return deque(map(convert, value), value.maxlen)
+    if isinstance(value, (tuple, deque)):
+        return container_like(value, list(map(convert, value)))
     fields = record_fields(value)
     if fields is None:
         return value
-    twin = copy.copy(value)
-    if twin is not value:
-        for name, item in fields.items():
-            if name in _extras(twin):
-                _extras(twin)[name] = convert(item)
-            else:
-                object.__setattr__(twin, name, convert(item))
-    return twin
+    return record_like(value, {name: convert(item) for name, item in fields.items()})
 
 
-def require_within(value: Any, max_bytes: int) -> None:
-    """Raise TooBig if the value, roughly as JSON, is larger or nested deeper than allowed."""
+def require_within(
+    value: Any, max_bytes: int, item_bytes: int = _ITEM_BYTES, object_bytes: int = 0
+) -> int:
+    """A value's size, roughly as JSON. Raises TooBig as soon as it is too large or too deep.
+
+    `item_bytes` is what each key and item costs besides its content, and `object_bytes` what an
+    object costs that is not data.
+    """
     # UTF-8 takes at most four bytes a character.
-    if type(value) in SCALARS and (type(value) is not str or len(value) <= max_bytes // 4):
-        return
+    if type(value) is str and len(value) <= max_bytes // 4:
+        return len(value)
 
-    def spend(values: list[Any], budget: int, depth: int) -> int:
+    def spend(values: Collection[Any], budget: int, depth: int) -> int:
+        budget -= item_bytes * len(values) if depth else 0
         for item in values:
+            if budget < 0:
+                break
             if isinstance(item, str):
-                budget -= len(item if item.isascii() else item.encode("utf-8", "surrogatepass"))
+                is_plain = item.isascii() or len(item) > budget
+                budget -= len(item if is_plain else item.encode("utf-8", "surrogatepass"))
             elif type(item) is int:
                 budget -= item.bit_length() * 3 // 10  # Its digits, near enough.
             elif type(item) in SCALARS:
-                continue
+                budget -= _FLOAT_BYTES if type(item) is float else 0
             elif isinstance(item, (bytes, bytearray)):
                 budget -= len(item)
-            elif (children := _children(item)) is not None:
-                if depth == MAX_DEPTH:
-                    raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels, or circular")
-                budget = spend(children, budget - 2 * len(children), depth + 1)
+            elif (parts := _parts(item)) is None:
+                budget -= object_bytes
+            elif depth == MAX_DEPTH:
+                raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels, or circular")
+            else:
+                for part in parts:
+                    budget = spend(part, budget, depth + 1)
         if budget < 0:
             raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
         return budget
 
-    spend([value], max_bytes, 0)
+    return max_bytes - spend((value,), max_bytes, 0)
 
 
-def _children(value: Any) -> list[Any] | None:
+def held_bytes(value: Any) -> int:
+    """Roughly the memory that a value takes up."""
+    try:
+        return require_within(value, sys.maxsize, _HELD_ITEM_BYTES)
+    except TooBig:  # A record around arguments that are at the limit of depth.
+        return MAX_ARGS_BYTES
+
+
+def is_small(value: Any, max_bytes: int) -> bool:
+    """Whether a value is known to be within a size. The answer costs no more than that size."""
+    with contextlib.suppress(TooBig):
+        return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
+    return False
+
+
+def _parts(value: Any) -> tuple[Collection[Any], ...] | None:
+    """A container's items, or a table's keys and its values."""
     if isinstance(value, COLLECTIONS):
-        return list(value)
+        return (value,)
     table = value if isinstance(value, (dict, Mapping)) else record_fields(value)
-    return None if table is None else [*table, *table.values()]
+    return None if table is None else (table.keys(), table.values())
 
 
 def is_same_value(one: object, other: object) -> bool:

@@ -32,6 +32,7 @@ class TraitOptions(TypedDict, total=False):
     blocking: bool
     needs_scope: bool
     by_name: bool
+    whole_result: bool
     on_error: OnError
 
 
@@ -51,6 +52,8 @@ class Traits:
     needs_scope: bool = True
     #: Its `pre_tool` reads only the tool's name, so `advertisable` can ask it.
     by_name: bool = False
+    #: Its `post_tool` reads all of a result itself, so it is not fired again for further pieces.
+    whole_result: bool = False
     #: The default for what happens to a call when its `observe` fails.
     on_error: OnError = attrs.field(default="deny", validator=in_(("deny", "continue")))
 

@@ -12,7 +12,9 @@ import contextvars
 import functools
 import inspect
 import os
+import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,6 +40,15 @@ class _Job:
     waiting_on: Future[Any] | None = None
     #: A hook can start, and its caller be cancelled, before the worker has set `waiting_on`.
     starting: threading.Lock = attrs.field(factory=threading.Lock)
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock for a module, which a fork waits for, so that the child never finds it held."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+    return lock
 
 
 def is_async(function: object) -> bool:
@@ -76,11 +87,16 @@ def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
         future.cancel()
 
 
-async def in_worker(function: Callable[[], T]) -> T:
-    """Run a function off the loop.
+async def in_worker(
+    function: Callable[[], T],
+    *,
+    on_cancel: Callable[[], None] | None = None,
+    interruptible: bool = True,
+) -> T:
+    """Run a function off the loop, and wait for its end however often the caller is cancelled.
 
-    A thread cannot be stopped, so a cancellation interrupts the async hook that it is waiting
-    for, lets it finish, and only then goes on. The caller can thus undo what it did.
+    A thread cannot be stopped. So a cancellation calls `on_cancel`, interrupts the async hook that
+    the thread is waiting for, and goes on only once it has finished. The caller can thus undo it.
     """
     import asyncio
 
@@ -94,12 +110,27 @@ async def in_worker(function: Callable[[], T]) -> T:
     try:
         await _end_of(running, job.loop)
     except asyncio.CancelledError:
+        if on_cancel:
+            on_cancel()
         with job.starting:
-            if job.waiting_on:
+            if job.waiting_on and interruptible:
                 job.waiting_on.cancel()
-        await _end_of(running, job.loop)
+        await outlast_cancellation(_end_of(running, job.loop))
         raise
     return running.result()
+
+
+async def outlast_cancellation(future: asyncio.Future[Any], timeout: float | None = None) -> None:
+    """Wait for a future while cleaning up after a cancellation, and ignore any further one."""
+    import asyncio
+
+    deadline = None if timeout is None else time.monotonic() + timeout
+    # anyio cancels a task again at each turn of the loop, so without its shield this would spin.
+    anyio = sys.modules.get("anyio")
+    with anyio.CancelScope(shield=True) if anyio else contextlib.nullcontext():
+        while not future.done() and (deadline is None or time.monotonic() < deadline):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([future], timeout=deadline and deadline - time.monotonic())
 
 
 def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:

@@ -102,12 +102,12 @@ def test_no_text_carries_an_old_value_past_a_hook_that_knows_only_data(lab, in_p
         assert "91" not in str(seen)
 
 
-def test_data_is_the_structured_value_or_else_the_text(lab):
+def test_data_is_the_structured_value_or_else_the_text_and_then_each_further_piece(lab):
     seen = []
     wire = lab.inline(post_tool=lambda call, result: seen.append(result.data))
     wire.call("echo", script=returning(content=[text("a"), IMAGE, embedded("b")]))
     wire.call("echo", script=returning(content=[text("One.")], structuredContent={"n": 1}))
-    assert seen == ["a\nb", {"n": 1}]
+    assert seen == ["a\nb", "file:///a", {"n": 1}, "One."]
 
 
 def test_a_result_that_no_longer_fits_its_schema_becomes_an_error(lab):

@@ -39,7 +39,7 @@ def judge(stack: Stack, trip: Trip) -> Decision:
         if trip.call.excess:
             raise Veto(Opinion("deny", LIMIT, trip.call.excess))
         for layer in stack.in_rewriting_order:
-            if "rewrite" in layer.hooks:
+            if "rewrite" in layer.hooks and not stack.closed:
                 _rewrite(layer, trip)
         for layer in stack.layers:
             opinion = layer.judge(trip, asks)
@@ -82,7 +82,7 @@ def _rewrite(layer: Layer, trip: Trip) -> None:
 def begin(stack: Stack, trip: Trip) -> Decision:
     """Admit a call as far as needs nobody. An ask with no request id awaits the approver."""
     original = trip.call
-    trip.started = time.perf_counter()
+    trip.started, trip.is_hypothetical = time.perf_counter(), False
     if stack.runtime.touch and original.session:
         try:
             stack.runtime.touch(original.session)
@@ -126,7 +126,7 @@ def resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decisio
 
 
 def _resume(stack: Stack, trip: Trip, request_id: str, answer: object) -> Decision:
-    trip.started = time.perf_counter()
+    trip.started, trip.is_hypothetical = time.perf_counter(), False
     try:
         request = stack.transact(trip, lambda tx: _requests(stack).take(tx, request_id))
         if request is None:
@@ -156,6 +156,17 @@ def cancel(stack: Stack, trip: Trip) -> None:
     """The caller has gone, so whatever was decided, the call will not run."""
     if trip.decision is not None and trip.decision.verdict != "deny":
         apply_answer(stack, trip, CANCELLED, None)
+
+
+def withdraw(stack: Stack, decision: Decision, reason: str) -> Decision:
+    """Deny an admitted call that will not run after all, and refund its claims."""
+    if decision.verdict != "allow":
+        return decision
+    stack.runtime.deliveries.finished(decision)
+    trip = stack.trip(decision.call)
+    trip.started, trip.is_hypothetical, trip.shadow = time.perf_counter(), False, decision.shadow
+    trip.committed = stack.runtime.claims.pop(decision.id, ())
+    return _conclude(stack, trip, stack.overrule(trip, decision, Opinion("deny", GUARD, reason)))
 
 
 def _pause(stack: Stack, trip: Trip, original: Call, decision: Decision) -> Decision:
@@ -206,19 +217,24 @@ def _for_approver(stack: Stack, trip: Trip, decision: Decision) -> Decision:
 
 def _conclude(stack: Stack, trip: Trip, decision: Decision) -> Decision:
     """Step 5, then the observers. Either may still deny the call."""
-    if decision.verdict == "allow" and (rules := stack.candidates("claim", trip)):
+    is_running = decision.verdict == "allow" and not trip.is_cancelled
+    if is_running and (rules := stack.candidates("claim", trip)):
         try:
             stack.transact(
                 trip, lambda _: [r.apply("claim", trip, r.applies, trip.call) for r in rules]
             )
         except Veto as veto:
             decision = stack.overrule(trip, decision, veto.opinion)
+    if trip.is_cancelled and decision.verdict == "allow":
+        decision = stack.overrule(trip, decision, Opinion("deny", GUARD, CANCELLED.why))
     decision = stack.stamp(trip, decision)
     trip.decision = decision
     failure = stack.tell(trip, "decision", _OUTCOMES[decision.verdict], decision)
     if failure and decision.verdict != "deny":
         trip.decision = decision = stack.overrule(trip, decision, failure)
         stack.tell(trip, "decision", "denied", decision)
+    elif trip.committed and decision.verdict == "allow":
+        stack.runtime.keep_claims(decision, trip.committed)
     return decision
 
 

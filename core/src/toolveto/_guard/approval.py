@@ -19,7 +19,13 @@ from toolveto._matching.pieces import as_text, items
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
 from toolveto._verdicts import Allow, Decision, Deny, Opinion
-from toolveto._waiting import in_daemon_thread, is_async, settle, sparing_the_loop
+from toolveto._waiting import (
+    in_daemon_thread,
+    is_async,
+    outlast_cancellation,
+    settle,
+    sparing_the_loop,
+)
 
 _REQUEST_VERSION = 1
 _TRACE_KEYS = ("traceparent", "tracestate")
@@ -69,8 +75,12 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
         return (
             Unanswered(f"The approver failed: {describe(error)}", True) if error else task.result()
         )
-    finally:
+    except asyncio.CancelledError:
         if task.cancel() and runtime.inbox:
+            await outlast_cancellation(task, _CLOSING_SECONDS)
+        raise
+    finally:
+        if not task.cancelling() and task.cancel() and runtime.inbox:
             await asyncio.wait([task], timeout=_CLOSING_SECONDS)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from toolveto._calls import Result
-from toolveto._context import Context, NoSession
+from toolveto._context import Context, NoSession, SplitByFork
 from toolveto._errors import describe
 from toolveto._frozen import is_same_value
 from toolveto._guard.runtime import Runtime
@@ -35,6 +35,10 @@ _ANSWERS: dict[str, tuple[type, ...]] = {
 Applies = Callable[[Trip], Match | None]
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+_SPLIT_BY_FORK = (
+    "keeps its state in memory, and after a fork each process would keep its own. "
+    'Name a store that they share, such as url = "sqlite:///state.db" under [state].'
+)
 _SESSION_HINT = (
     "Give it one, with `session` or inside `guard.session()`. A thread pool does not carry that "
     "along, so there use `asyncio.to_thread` or `contextvars.copy_context().run`."
@@ -127,6 +131,16 @@ class BoundRule:
         tests = (*self.selector.matcher, *self.selector.unless)
         return self.applies(trip) if all(t.reading.origin == "call" for t in tests) else EVERY_CALL
 
+    def apply_selector(self, trip: Trip, applies: Applies) -> Match | None:
+        """Whether the rule applies. A failure raises Veto; a shadow rule's is only noted."""
+        try:
+            return applies(trip)
+        except Veto as veto:
+            if not self.shadow:
+                raise
+            trip.shadow += (veto.opinion,)
+            return None
+
     def apply(self, hook: str, trip: Trip, applies: Applies, *values: Any) -> Any:
         """Fire a hook if the rule applies. A Deny raises Veto; a shadow rule is only noted."""
         try:
@@ -168,6 +182,9 @@ class BoundRule:
                 answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
         except NoSession:
             raise Veto(self._lacks_a_session("keeps state per session")) from None
+        except SplitByFork:
+            reason = f"Rule {self.rule.id} {_SPLIT_BY_FORK}"
+            raise Veto(Opinion("deny", self.rule.id, reason, self.rule.source, "", True)) from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -251,4 +268,6 @@ class BoundRule:
             kind=rule.kind,
             namespace=self.namespace,
             transaction=transaction,
+            scope=self.selector.scope,
+            is_hypothetical=trip.is_hypothetical,
         )

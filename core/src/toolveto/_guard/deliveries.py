@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
@@ -10,13 +10,18 @@ from concurrent.futures import Future
 import attrs
 
 from toolveto._calls import Call
-from toolveto._frozen import is_same_value
+from toolveto._frozen import held_bytes, is_same_value
+from toolveto._limits import MIB
 from toolveto._state.transaction import Clock
 from toolveto._verdicts import Decision
+from toolveto._waiting import fork_safe_lock
 
 # This is a cache: a delivery that is forgotten is judged, and charged, again.
 _MAX_DELIVERIES = 10_000
+_MAX_BYTES = 64 * MIB
 _LIFETIME_SECONDS = 900.0
+
+_LOCK = fork_safe_lock()
 
 _Key = tuple[object, str | None, str]
 
@@ -29,6 +34,14 @@ class Delivery:
     outcome: Future[Decision | None] = attrs.Factory(Future)
     expires: float = float("inf")
     ticket: str | None = None
+    #: The memory that it holds once it is decided. Until then, its caller holds the same.
+    size: int = 0
+    #: After a fork, no thread is left to decide a delivery of the parent's.
+    pid: int = attrs.Factory(os.getpid)
+
+    def stands_for(self, call: Call, now: float) -> bool:
+        is_orphan = self.pid != os.getpid() and not self.outcome.done()
+        return self.expires > now and not is_orphan and is_same_value(vars(self.call), vars(call))
 
 
 class Deliveries:
@@ -37,7 +50,7 @@ class Deliveries:
     def __init__(self, clock: Clock, *, keeps_asks: bool) -> None:
         self._keeps_asks = keeps_asks
         self._clock = clock
-        self._lock = threading.Lock()
+        self._bytes = 0
         self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
         self._by_ticket: dict[str | None, Delivery] = {}
 
@@ -75,7 +88,7 @@ class Deliveries:
 
     def resumed(self, request_id: str, decision: Decision) -> None:
         """A paused delivery that arrives again gets what its resumption got."""
-        with self._lock:
+        with _LOCK:
             delivery = self._by_ticket.pop(request_id, None)
             if delivery is None:
                 return
@@ -84,19 +97,19 @@ class Deliveries:
 
     def finished(self, decision: Decision) -> None:
         if self._by_ticket:
-            with self._lock:
+            with _LOCK:
                 self._drop(self._by_ticket.get(decision.id))
 
     def forget_session(self, session: str) -> None:
-        with self._lock:
+        with _LOCK:
             for delivery in [each for each in self._by_key.values() if each.key[1] == session]:
                 self._drop(delivery)
 
     def _enter(self, owner: Hashable, delivery_key: str, call: Call) -> tuple[Delivery, bool]:
         key = owner, call.session, delivery_key
-        with self._lock:
+        with _LOCK:
             known = self._by_key.get(key)
-            if known and known.expires > self._clock() and _is_same_call(known.call, call):
+            if known and known.stands_for(call, self._clock()):
                 return known, False
             self._drop(known)
             self._make_room()
@@ -110,21 +123,31 @@ class Deliveries:
                 return
             self._drop(oldest)
 
+    def _shed_bytes(self, newest: Delivery) -> None:
+        while self._bytes > _MAX_BYTES:
+            decided = (each for each in self._by_key.values() if each.size and each is not newest)
+            if (oldest := next(decided, None)) is None:
+                return
+            self._drop(oldest)
+
     def _decide(self, delivery: Delivery, decision: Decision | None) -> None:
-        with self._lock:
+        size = held_bytes([delivery.key[2], vars(delivery.call)])
+        if decision is not None and decision.call is not delivery.call:
+            size += held_bytes(vars(decision.call))
+        with _LOCK:
             if decision is None or (decision.verdict == "ask" and not self._keeps_asks):
                 self._drop(delivery)
             elif self._by_key.get(delivery.key) is delivery:
                 delivery.expires = self._clock() + _LIFETIME_SECONDS
                 delivery.ticket = decision.request_id or decision.id
                 self._by_ticket[delivery.ticket] = delivery
+                self._bytes += size - delivery.size
+                delivery.size = size
+                self._shed_bytes(delivery)
         delivery.outcome.set_result(decision)
 
     def _drop(self, delivery: Delivery | None) -> None:
         if delivery is not None and self._by_key.get(delivery.key) is delivery:
             del self._by_key[delivery.key]
+            self._bytes -= delivery.size
             self._by_ticket.pop(delivery.ticket, None)
-
-
-def _is_same_call(one: Call, other: Call) -> bool:
-    return is_same_value(vars(one), vars(other))

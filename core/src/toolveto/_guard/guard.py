@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,13 +11,15 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from toolveto._calls import Call, Result, Run
 from toolveto._errors import Fault, PolicyError, ToolvetoError
+from toolveto._frozen import is_small
 from toolveto._guard import admission, results, stopping, tools
-from toolveto._guard.approval import consult, consult_and_wait
+from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
 from toolveto._guard.explaining import Explanation, explain
 from toolveto._guard.layer import Layer
-from toolveto._guard.runtime import Approver, Runtime, new_id
+from toolveto._guard.runtime import Approver, Identity, Runtime, new_id
 from toolveto._guard.stack import Stack
 from toolveto._guard.trip import Trip, Veto
+from toolveto._kinds import Traits
 from toolveto._policy.policy import Policy
 from toolveto._registry import Handler
 from toolveto._state.store import Store
@@ -30,6 +33,9 @@ T = TypeVar("T")
 
 # A timeout of zero would read as "not set".
 _SHORTEST_WAIT_SECONDS = 0.001
+# Past these sizes, parsing a command or scanning a result may hold up an event loop.
+_QUICK_ARGS_BYTES = 2048
+_QUICK_RESULT_BYTES = 16_384
 
 
 class Guard:
@@ -90,7 +96,7 @@ class Guard:
         return admission.judge(stack, Trip(call, None, stack.reporter.mask))
 
     async def acheck(self, call: Call) -> Decision:
-        return await self._off_loop(self.check, call)
+        return await self._step(lambda: self.check(call), call)
 
     def explain(self, call: Call) -> list[Explanation]:
         """What each rule in scope makes of a call, piece by piece. It changes nothing."""
@@ -146,14 +152,15 @@ class Guard:
             )
         stack, trip = self._stack, self._start(call, wait, timeout)
         try:
-            decision = await self._off_loop(admission.begin, stack, trip)
+            decision = await self._step(lambda: admission.begin(stack, trip), call, trip=trip)
             if decision.verdict != "ask" or not wait:
                 return decision
             answer = await consult(stack.runtime, decision)
             name = stack.runtime.approver_name
-            return await self._off_loop(admission.apply_answer, stack, trip, answer, name)
+            conclude = functools.partial(admission.apply_answer, stack, trip, answer, name)
+            return await self._step(conclude, call, trip=trip)
         except BaseException:
-            await self._off_loop(admission.cancel, stack, trip)
+            await self._clean_up(lambda: admission.cancel(stack, trip))
             raise
 
     def resume(self, request_id: str, answer: Allow | Deny) -> Decision:
@@ -163,10 +170,19 @@ class Guard:
     async def aresume(self, request_id: str, answer: Allow | Deny) -> Decision:
         stack, trip = self._stack, self._start(Call(""), False)
         try:
-            return await self._off_loop(admission.resume, stack, trip, request_id, answer)
+            # The paused call's size is not known until it has been fetched.
+            resume = functools.partial(admission.resume, stack, trip, request_id, answer)
+            return await in_worker(resume, on_cancel=trip.cancel)
         except BaseException:
-            await self._off_loop(admission.cancel, stack, trip)
+            await self._clean_up(lambda: admission.cancel(stack, trip))
             raise
+
+    def withdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
+        """Refund an admitted call that never ran, and log it as denied. Do not `finish` it."""
+        return admission.withdraw(self._stack, decision, reason)
+
+    async def awithdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
+        return await self._clean_up(lambda: self.withdraw(decision, reason))
 
     # After the tool
 
@@ -177,28 +193,39 @@ class Guard:
         return results.finish(self._stack, decision, result)
 
     async def afinish(self, decision: Decision, result: Result) -> Result:
-        return await self._off_loop(self.finish, decision, result)
+        finish = functools.partial(self.finish, decision, result)
+        if isinstance(result, Result) and result.error and result.error.code == "cancelled":
+            return await self._clean_up(finish)
+        return await self._step(finish, decision.call, result)
+
+    def redact(self, call: Call, value: Any) -> Any:
+        """Pass what a tool says beside its result, such as progress, through the redacting rules.
+
+        Nothing is recorded, cut or logged. Raises Denied if a rule withholds it or fails.
+        """
+        return results.redact(self._stack, call, value)
+
+    async def aredact(self, call: Call, value: Any) -> Any:
+        return await self._step(lambda: self.redact(call, value), call, value)
 
     def stop(self, session: str | None = None, **details: Any) -> Decision:
         """Whether a run may stop; "deny" means keep working. Takes the fields of Run."""
-        identity = self._stack.runtime.identity.get() if session is None else None
-        return stopping.stop(
-            self._stack, Run(**{"session": session, **(identity or {}), **details})
-        )
+        identity = self._stack.runtime.current_identity() if session is None else {}
+        return stopping.stop(self._stack, Run(**{"session": session, **identity, **details}))
 
     async def astop(self, session: str | None = None, **details: Any) -> Decision:
-        return await self._off_loop(self.stop, session, **details)
+        return await self._step(lambda: self.stop(session, **details))
 
     # Around the tool
 
     def run(self, call: Call, function: Callable[..., Any]) -> Result:
         """Every step, with `function(**args)` as the tool. An exception becomes an error result."""
         tools.require_sync(function)
-        return tools.run(self, call, lambda args: function(**args)).result
+        return tools.run(self, call, lambda args: function(**args), reraises=False).result
 
     async def arun(self, call: Call, function: Callable[..., Any]) -> Result:
         """As `run`. A function that is not async runs in a thread."""
-        return (await tools.arun(self, call, tools.as_async(function))).result
+        return (await tools.arun(self, call, tools.as_async(function), reraises=False)).result
 
     @overload
     def tool(self, function: Callable[P, T], /) -> Callable[P, T]: ...
@@ -206,16 +233,17 @@ class Guard:
     def tool(self, /, *, name: str) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
         """Guard a function, sync or async. It keeps its signature, and raises Denied."""
+        identity = self._stack.runtime.current_identity
         if function is None:
-            return lambda function: tools.guarded(self, function, name, self._identity)
-        return tools.guarded(self, function, name, self._identity)
+            return lambda function: tools.guarded(self, function, name, identity)
+        return tools.guarded(self, function, name, identity)
 
     @contextlib.contextmanager
     def session(self, session: str, **details: Any) -> Iterator[None]:
         """Say whose calls the guarded functions make. Takes the fields of Run."""
         Run(session, **details)
         identity = self._stack.runtime.identity
-        token = identity.set({"session": session, **details})
+        token = identity.set(Identity({"session": session, **details}, os.getpid()))
         try:
             yield
         finally:
@@ -224,10 +252,17 @@ class Guard:
     # Composing
 
     def add(
-        self, point: str, name: str, handler: Handler, *, blocking: bool = False
+        self,
+        point: str,
+        name: str,
+        handler: Handler,
+        *,
+        blocking: bool = False,
+        whole_result: bool = False,
     ) -> Callable[[], None]:
         """Add a function at a hook, after the policy's rules. Returns a function that undoes it."""
-        return self._stack.layers[-1].add(point, name, handler, blocking)
+        traits = Traits(blocking=blocking, whole_result=whole_result)
+        return self._stack.layers[-1].add(point, name, handler, traits)
 
     def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
         """Deny every call for which `covers` is not True. Returns a function that undoes it."""
@@ -281,7 +316,7 @@ class Guard:
             self._stack.runtime.deliveries.forget_session(session)
 
     async def aforget_session(self, session: str) -> None:
-        await self._off_loop(self.forget_session, session)
+        await self._step(lambda: self.forget_session(session))
 
     def close(self) -> None:
         """Close this layer's plugins. From now on it, and any fork of it, denies every call."""
@@ -292,7 +327,7 @@ class Guard:
                 self._stack.runtime.opened.close()
 
     async def aclose(self) -> None:
-        await self._off_loop(self.close)
+        await self._clean_up(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -307,10 +342,25 @@ class Guard:
             trip.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
         return trip
 
-    def _identity(self) -> Mapping[str, Any]:
-        return self._stack.runtime.identity.get() or {}
+    async def _step(
+        self,
+        work: Callable[[], T],
+        call: Call | None = None,
+        result: object = None,
+        *,
+        trip: Trip | None = None,
+    ) -> T:
+        """Do a step on the event loop if it is sure to be quick, and otherwise in a thread."""
+        if (
+            not self._stack.runtime.may_block
+            and (call is None or is_small(call.args, _QUICK_ARGS_BYTES))
+            and is_small(result, _QUICK_RESULT_BYTES)
+        ):
+            return work()
+        return await in_worker(work, on_cancel=trip.cancel if trip else None)
 
-    async def _off_loop(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def _clean_up(self, work: Callable[[], T]) -> T:
+        """Do a step that a cancellation must not cut short."""
         if self._stack.runtime.may_block:
-            return await in_worker(lambda: function(*args, **kwargs))
-        return function(*args, **kwargs)
+            return await in_worker(work, interruptible=False)
+        return work()

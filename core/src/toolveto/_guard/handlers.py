@@ -6,10 +6,12 @@ import inspect
 from types import SimpleNamespace
 from typing import Any
 
-from toolveto._errors import InvalidHandler
+import attrs
+
+from toolveto._errors import DuplicateName, InvalidHandler
 from toolveto._hookspecs import HOOKS, VETO_POINTS
 from toolveto._kinds import Traits
-from toolveto._policy.rules import Rule
+from toolveto._policy.rules import RESERVED_IDS, Rule
 from toolveto._registry import Handler, Registry
 from toolveto._verdicts import Deny
 from toolveto._waiting import is_async, settle
@@ -21,8 +23,10 @@ class HookRegistry(Registry):
     points = tuple(HOOKS)
 
 
-def handler_rule(hook: str, name: str, handler: Handler, *, blocking: bool, timeout: float) -> Rule:
+def handler_rule(hook: str, name: str, handler: Handler, traits: Traits, timeout: float) -> Rule:
     """A rule for every tool, whose one hook is the handler."""
+    if name in RESERVED_IDS:
+        raise DuplicateName(f"The kernel's own decisions go by the name {name!r}. Pick another.")
     positional, keywords = _arguments(hook, name, handler)
 
     def call_handler(**offered: Any) -> Any:
@@ -36,7 +40,9 @@ def handler_rule(hook: str, name: str, handler: Handler, *, blocking: bool, time
         id=name,
         kind="handler",
         plugin=SimpleNamespace(**{hook: call_handler}),
-        traits=Traits(effect="inspect", blocking=blocking or is_async(handler)),
+        traits=attrs.evolve(
+            traits, effect="inspect", blocking=traits.blocking or is_async(handler)
+        ),
         hooks={hook: positional + keywords},
     )
 

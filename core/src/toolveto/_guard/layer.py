@@ -14,6 +14,7 @@ from toolveto._guard.handlers import HookRegistry, handler_rule
 from toolveto._guard.runtime import Opened, Runtime
 from toolveto._guard.trip import Trip, Veto
 from toolveto._hookspecs import HOOKS
+from toolveto._kinds import Traits
 from toolveto._matching.index import Index
 from toolveto._matching.selector import Pool, Selector
 from toolveto._policy.policy import Policy
@@ -125,12 +126,12 @@ class Layer:
                 could_pass = True
         return could_pass
 
-    def add(self, hook: str, name: str, handler: Handler, blocking: bool) -> Callable[[], None]:
+    def add(self, hook: str, name: str, handler: Handler, traits: Traits) -> Callable[[], None]:
         with self._lock, contextlib.ExitStack() as on_error:
             release_name = self._registry.add(hook, name, handler)
             on_error.callback(release_name)
             timeout = self._runtime.hook_timeout
-            rule = self._bind(handler_rule(hook, name, handler, blocking=blocking, timeout=timeout))
+            rule = self._bind(handler_rule(hook, name, handler, traits, timeout))
             on_error.pop_all()
             self._added[hook] += (rule,)
             self.hooks |= {hook}

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from typing import Any
 
-import attrs
-
-from toolveto._calls import PERMISSION_DENIED, Result, ToolError
+from toolveto._calls import PERMISSION_DENIED, Call, Result, ToolError
+from toolveto._errors import Denied
 from toolveto._frozen import EMPTY, require_within
+from toolveto._guard.bound import BoundRule
 from toolveto._guard.layer import CLOSED
+from toolveto._guard.screening import Screening
 from toolveto._guard.stack import Stack
 from toolveto._guard.trip import Trip, Veto
 from toolveto._kinds import STAGES
 from toolveto._limits import MAX_RESULT_BYTES, TooBig
 from toolveto._policy.rules import LIMIT
+from toolveto._state.transaction import Transaction
 from toolveto._verdicts import Decision, Opinion, Outcome
-
-# Where a `post_tool` hook says what it replaced. It is for observers, and not for the model.
-_REDACTIONS = "toolveto.redactions"
 
 
 def finish(stack: Stack, decision: Decision, raw: Result) -> Result:
@@ -26,7 +25,8 @@ def finish(stack: Stack, decision: Decision, raw: Result) -> Result:
     if decision.verdict != "allow":
         return _refused(decision, decision.message)
     trip = stack.trip(decision.call, raw)
-    trip.shadow = decision.shadow
+    trip.shadow, trip.is_hypothetical = decision.shadow, False
+    stack.runtime.claims.pop(decision.id, None)
     try:
         result = _post_tool(stack, trip, raw)
         if trip.shadow is not decision.shadow:
@@ -43,7 +43,53 @@ def finish(stack: Stack, decision: Decision, raw: Result) -> Result:
     return result
 
 
+def redact(stack: Stack, call: Call, value: Any) -> Any:
+    """What a client may see of something that a tool says beside its result. Raises Denied."""
+    result = Result(value, shown_as_text=True)
+    trip = stack.trip(call, result)
+
+    def chain(transaction: Transaction) -> Result:
+        final = result
+        for rule in rules:
+            # This is no result, so a rule that leaves it alone must not record it as one.
+            with transaction.trial() as trial:
+                given, final = final, Screening(rule, trip, transaction).whole(final)
+                trial.keeps = "none" if final is given else "all"
+        return final
+
+    try:
+        rules = [
+            rule
+            for rule in _rules_for(stack, trip, result)
+            if rule.rule.traits.stage == "redact" and not rule.shadow
+        ]
+        final = stack.transact(trip, chain) if rules else result
+    except Veto as veto:
+        decision = stack.decision(trip, veto.opinion)
+        final = _refused(decision, f"It was withheld. {decision.reason}", withheld=True)
+    if final.error:
+        raise Denied(final.error)
+    return final.data
+
+
 def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
+    rules = _rules_for(stack, trip, raw)
+    if not rules:
+        return raw
+
+    def chain(transaction: Transaction) -> Result:
+        result, trip.redactions = raw, EMPTY
+        for rule in rules:
+            screening = Screening(rule, trip, transaction)
+            is_recorder = rule.rule.traits.stage == "record"
+            result = screening.record(raw, result) if is_recorder else screening.whole(result)
+        return result
+
+    return stack.transact(trip, chain)
+
+
+def _rules_for(stack: Stack, trip: Trip, raw: Result) -> list[BoundRule]:
+    """The rules that may apply to a result, stage by stage. Raises Veto if none may be fired."""
     try:
         require_within(raw.data, MAX_RESULT_BYTES)
         if raw.error or raw.metadata:
@@ -53,30 +99,9 @@ def _post_tool(stack: Stack, trip: Trip, raw: Result) -> Result:
     if stack.closed:
         raise Veto(CLOSED)
     candidates = stack.candidates("post_tool", trip)
-    if not candidates:
-        return raw
-    rules = sorted(dict.fromkeys(candidates), key=lambda rule: STAGES.index(rule.rule.traits.stage))
-
-    def chain(_transaction: object) -> Result:
-        result, trip.redactions = raw, EMPTY
-        for rule in rules:
-            given = raw if rule.rule.traits.stage == "record" else result
-            answer = rule.apply("post_tool", trip, rule.sees_result, trip.call, given)
-            if isinstance(answer, Result) and answer is not given:
-                result = _take_redactions(trip, answer)
-        return result
-
-    return stack.transact(trip, chain)
-
-
-def _take_redactions(trip: Trip, answer: Result) -> Result:
-    """Move a hook's counts from its answer to the trip."""
-    counts = answer.metadata.get(_REDACTIONS) if answer.metadata else None
-    if not isinstance(counts, Counter):
-        return answer
-    trip.redactions = Counter(trip.redactions) + counts
-    metadata = {key: value for key, value in answer.metadata.items() if key != _REDACTIONS}
-    return attrs.evolve(answer, metadata=metadata)
+    if len(candidates) < 2:
+        return candidates
+    return sorted(dict.fromkeys(candidates), key=lambda rule: STAGES.index(rule.rule.traits.stage))
 
 
 def _outcome_of(result: Result) -> Outcome:

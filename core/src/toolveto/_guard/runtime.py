@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import attrs
 
@@ -39,6 +40,13 @@ _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
 
 
+class Identity(NamedTuple):
+    """Whose calls are being made, as fields of Run, and the process that said so."""
+
+    fields: dict[str, Any]
+    pid: int
+
+
 class Runtime:
     """The root's store, approver, clock and settings."""
 
@@ -57,7 +65,7 @@ class Runtime:
         self.hook_timeout: float = settings.get("hook_timeout_seconds", 10.0)
         self.wait_timeout: float = settings.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
         self.pause_timeout: float = settings.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
-        self.identity: ContextVar[dict[str, Any] | None] = ContextVar("session", default=None)
+        self.identity: ContextVar[Identity | None] = ContextVar("session", default=None)
         self.approver = approver
         self.approver_name = getattr(approver, "__name__", type(approver).__name__)
         self.store: Store = MemoryStore() if store is None else store
@@ -74,8 +82,26 @@ class Runtime:
         self.inbox = cast(DurableApprover, self.approver) if is_durable else None
         # With an inbox, delivering a paused call again is how a host learns of the answer.
         self.deliveries = Deliveries(clock, keeps_asks=self.inbox is None)
+        #: What each unfinished call wrote when it was admitted, by its decision's id.
+        self.claims: dict[str | None, tuple[Transaction, ...]] = {}
+        #: The stop vetoes that the store could not count, by session and agent.
+        self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
         self.may_block: bool = declared(self.store, "blocking", False) or bool(self.inbox)
+
+    def current_identity(self) -> dict[str, Any]:
+        """The fields that `guard.session()` has given, if any."""
+        identity = self.identity.get()
+        if identity is None:
+            return {}
+        if identity.pid != os.getpid() and isinstance(self.store, MemoryStore):
+            self.store.note_inherited(identity.fields["session"])
+        return identity.fields
+
+    def keep_claims(self, decision: Decision, committed: tuple[Transaction, ...]) -> None:
+        """Keep what an admission wrote for `withdraw`, as long as the host holds the decision."""
+        self.claims[decision.id] = committed
+        weakref.finalize(decision, self.claims.pop, decision.id, None).atexit = False
 
     def transaction(self, *, writable: bool = True) -> Transaction:
         return Transaction(self.store, self.clock, writable=writable)

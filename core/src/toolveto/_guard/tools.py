@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolveto._calls import PERMISSION_DENIED, Call, Result, ToolError
 from toolveto._errors import Denied, ToolFailed
 from toolveto._frozen import SCALARS, thaw
+from toolveto._raised import Raised
 from toolveto._waiting import is_async
 
 if TYPE_CHECKING:
@@ -24,22 +26,22 @@ class Ran(NamedTuple):
     """What the caller may see, and what the function really did."""
 
     result: Result
-    raw: Result
     value: Any = None
-    exception: Exception | None = None
+    raised: Raised | None = None
 
     def unwrap(self) -> Any:
         """As a function's caller expects it: a value or an exception."""
         error = self.result.error
         if error is None or (isinstance(self.value, Result) and error.code != PERMISSION_DENIED):
             return self.result if isinstance(self.value, Result) else self.result.data
-        if self.exception is not None and error == self.raw.error:
-            raise self.exception
+        if self.raised and (exception := self.raised.cleaned(self.result)):
+            raise exception
         # The policy changed the error, so the original must not travel along as its cause.
         raise (Denied if error.code == PERMISSION_DENIED else ToolFailed)(error) from None
 
 
-def run(guard: Guard, call: Call, invoke: Callable[[Args], Any]) -> Ran:
+def run(guard: Guard, call: Call, invoke: Callable[[Args], Any], *, reraises: bool) -> Ran:
+    """Every step of a call. `reraises` says that the caller will get the function's exception."""
     decision = guard.admit(call)
     value = exception = None
     if decision.verdict == "allow":
@@ -50,11 +52,14 @@ def run(guard: Guard, call: Call, invoke: Callable[[Args], Any]) -> Ran:
         except BaseException:
             guard.finish(decision, _CANCELLED)
             raise
-    raw = _as_result(value, exception)
-    return Ran(guard.finish(decision, raw), raw, value, exception)
+    raised = Raised(exception) if exception is not None and reraises else None
+    raw = raised.result if raised else _as_result(value, exception)
+    return Ran(guard.finish(decision, raw), value, raised)
 
 
-async def arun(guard: Guard, call: Call, invoke: Callable[[Args], Awaitable[Any]]) -> Ran:
+async def arun(
+    guard: Guard, call: Call, invoke: Callable[[Args], Awaitable[Any]], *, reraises: bool
+) -> Ran:
     decision = await guard.aadmit(call)
     value = exception = None
     if decision.verdict == "allow":
@@ -63,10 +68,14 @@ async def arun(guard: Guard, call: Call, invoke: Callable[[Args], Awaitable[Any]
         except Exception as error:
             exception = error
         except BaseException:
-            await guard.afinish(decision, _CANCELLED)
+            if isinstance(invoke, InThread) and invoke.prevent_start():
+                await guard.awithdraw(decision)
+            else:
+                await guard.afinish(decision, _CANCELLED)
             raise
-    raw = _as_result(value, exception)
-    return Ran(await guard.afinish(decision, raw), raw, value, exception)
+    raised = Raised(exception) if exception is not None and reraises else None
+    raw = raised.result if raised else _as_result(value, exception)
+    return Ran(await guard.afinish(decision, raw), value, raised)
 
 
 def require_sync(function: Callable[..., Any]) -> None:
@@ -75,14 +84,28 @@ def require_sync(function: Callable[..., Any]) -> None:
 
 
 def as_async(function: Callable[..., Any]) -> Callable[[Args], Awaitable[Any]]:
-    async def invoke(args: Args) -> Any:
+    return (lambda args: function(**args)) if is_async(function) else InThread(function)
+
+
+class InThread:
+    """One run of a plain function in the loop's thread pool, where it may wait for its turn."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._turn: Future[None] = Future()
+
+    async def __call__(self, args: Args) -> Any:
         import asyncio
 
-        bound = functools.partial(function, **args)
-        value = bound() if is_async(function) else await asyncio.to_thread(bound)
+        value = await asyncio.to_thread(self._start, args)
         return await value if inspect.isawaitable(value) else value
 
-    return invoke
+    def prevent_start(self) -> bool:
+        """Make sure that the function never starts. False if it already has."""
+        return self._turn.cancel()
+
+    def _start(self, args: Args) -> Any:
+        return self._function(**args) if self._turn.set_running_or_notify_cancel() else None
 
 
 def _as_result(value: Any, exception: Exception | None) -> Result:
@@ -126,11 +149,11 @@ def guarded(
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return run(guard, *prepare(args, kwargs)).unwrap()
+        return run(guard, *prepare(args, kwargs), reraises=True).unwrap()
 
     @functools.wraps(function)
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        return (await arun(guard, *prepare(args, kwargs))).unwrap()
+        return (await arun(guard, *prepare(args, kwargs), reraises=True)).unwrap()
 
     return async_wrapper if is_async(function) else wrapper
 

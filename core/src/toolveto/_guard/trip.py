@@ -26,6 +26,10 @@ class Trip(Subject):
 
     #: What shadow rules would have done.
     shadow: tuple[Opinion, ...] = ()
+    #: The call is only being looked at, as by `check`, so nothing may be written.
+    is_hypothetical = True
+    #: The caller has gone. The event loop sets it while a worker thread runs the step.
+    is_cancelled = False
     #: The host will pause on an ask, so there is someone to answer it.
     can_pause = False
     #: The longest that the host can wait for a person, in seconds.
@@ -57,6 +61,9 @@ class Trip(Subject):
         self.call = call
         self.cache = {}
 
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
     def undo(self) -> None:
         committed, self.committed = self.committed, ()
         for transaction in reversed(committed):
@@ -80,7 +87,12 @@ def transact(
         while True:
             trip.shadow = shadow
             trip.transaction = transaction = next(transactions)
-            value = work(transaction)
+            try:
+                value = work(transaction)
+            except Veto:
+                if transaction.commit_lasting():
+                    raise
+                continue
             if transaction.commit():
                 if undoable:
                     trip.committed += (transaction,)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
 from toolveto import catalog
+from toolveto._frozen import held_bytes
+from toolveto._limits import MIB
+from toolveto._waiting import fork_safe_lock
 
 #: The session under which state that belongs to no session is kept.
 GLOBAL = ""
@@ -61,6 +64,9 @@ class Store(Protocol):
         """Drop every entry of a session."""
 
 
+_LOCK = fork_safe_lock()
+
+
 @catalog.stores.register("memory")
 @attrs.define(eq=False)
 class MemoryStore:
@@ -68,6 +74,8 @@ class MemoryStore:
 
     url: str = "memory://"
     max_entries: int = attrs.field(default=1_000_000, validator=attrs.validators.gt(0))
+    #: The room for secret entries, which hold whole arguments and values.
+    max_bytes: int = attrs.field(default=1024 * MIB, validator=attrs.validators.gt(0))
 
     _FIRST_SWEEP: ClassVar[int] = 1024
 
@@ -75,37 +83,65 @@ class MemoryStore:
         init=False, factory=dict, repr=False
     )
     _count: int = attrs.field(init=False, default=0)
+    _secret_sizes: dict[Key, int] = attrs.field(init=False, factory=dict, repr=False)
+    _secret_bytes: int = attrs.field(init=False, default=0, repr=False)
     _sweep_at: int = attrs.field(init=False, default=_FIRST_SWEEP, repr=False)
-    _lock: threading.RLock = attrs.field(init=False, factory=threading.RLock, repr=False)
+    _pid: int = attrs.field(init=False, factory=os.getpid, repr=False)
+    #: The sessions that were in use when this process was forked.
+    _inherited: set[str] = attrs.field(init=False, factory=set, repr=False)
+
+    def is_copy_of_parents(self, session: str) -> bool:
+        """Whether a fork has left this process with its own copy of a session's state."""
+        if self._pid != os.getpid():
+            with _LOCK:
+                if self._pid != os.getpid():
+                    self._inherited |= {GLOBAL, *self._sessions}
+                    self._pid = os.getpid()
+        return session in self._inherited
+
+    def note_inherited(self, session: str) -> None:
+        """Count a session as in use at the fork, though it had stored nothing yet."""
+        self._inherited.add(session)
 
     def get(self, key: Key) -> Entry | None:
-        with self._lock:
+        with _LOCK:
             return self._entries(key[0]).get(key[1])
 
     def scan(self, space: Space) -> Mapping[str, Entry]:
-        with self._lock:
+        with _LOCK:
             return dict(self._entries(space))
 
     def commit(self, changes: Changes, now: float) -> bool:
-        with self._lock:
+        self.is_copy_of_parents(GLOBAL)  # A fork is noticed before this process adds a session.
+        sizes = {key: held_bytes(e.value) for key, e in changes.writes.items() if e and e.secret}
+        with _LOCK:
             if any(self.get(key) != entry for key, entry in changes.seen.items()) or any(
                 self._entries(space) != entries for space, entries in changes.scanned.items()
             ):
                 return False
-            if self._count + self._growth(changes) > min(self._sweep_at, self.max_entries):
+            if self._count >= self._sweep_at or self._shortage(changes, sizes):
                 self._drop_expired(now)
-                if self._count + self._growth(changes) > self.max_entries:
+                if setting := self._shortage(changes, sizes):
                     raise MemoryError(
-                        f"the store is full ({self.max_entries} entries). Call forget_session "
-                        "when a session ends, or raise max_entries under [state]"
+                        f"the store is full ({getattr(self, setting)} {setting[4:]}). Call "
+                        f"forget_session when a session ends, or raise {setting} under [state]"
                     )
             for key, entry in changes.writes.items():
-                self._write(key, entry)
+                self._write(key, entry, sizes.get(key, 0))
             return True
 
     def forget_session(self, session: str) -> None:
-        with self._lock:
-            self._count -= sum(map(len, self._sessions.pop(session, {}).values()))
+        with _LOCK:
+            spaces = self._sessions.get(session, {})
+            for key in [((session, space), name) for space in spaces for name in spaces[space]]:
+                self._write(key, None)
+
+    def _shortage(self, changes: Changes, sizes: Mapping[Key, int]) -> str | None:
+        """The setting whose limit these writes would pass."""
+        if self._count + self._growth(changes) > self.max_entries:
+            return "max_entries"
+        growth = sum(size - self._secret_sizes.get(key, 0) for key, size in sizes.items())
+        return "max_bytes" if self._secret_bytes + growth > self.max_bytes else None
 
     def _entries(self, space: Space) -> Mapping[str, Entry]:
         return self._sessions.get(space[0], {}).get(space[1], {})
@@ -116,7 +152,10 @@ class MemoryStore:
             for key, entry in changes.writes.items()
         )
 
-    def _write(self, key: Key, entry: Entry | None) -> None:
+    def _write(self, key: Key, entry: Entry | None, secret_size: int = 0) -> None:
+        self._secret_bytes += secret_size - self._secret_sizes.pop(key, 0)
+        if secret_size:
+            self._secret_sizes[key] = secret_size
         (session, space), name = key
         spaces = self._sessions.setdefault(session, {})
         entries = spaces.setdefault(space, {})

@@ -31,6 +31,13 @@ class State:
         """Store a value. A store that writes to disk encrypts a secret one, but not its name."""
         self._transaction.put(self._key(name), value, ttl, secret=secret)
 
+    def on_undo(self, name: str, refund: Callable[[Any], Any]) -> None:
+        """Say how to take this step's `set` back if another call has changed the value since.
+
+        `refund` gets the value as it then is, and returns the one to store.
+        """
+        self._transaction.on_undo(self._key(name), refund)
+
     def items(self) -> dict[str, Any]:
         """Every value and counter, by name."""
         return self._transaction.scan((self._session, self._namespace))

@@ -8,7 +8,7 @@ from typing import Any
 from toolveto_coding_agents.client import Reply, status_of_failure
 from toolveto_coding_agents.dialects import DIALECTS, Dialect, Event, dialect_for
 from toolveto_coding_agents.options import read_options
-from toolveto_coding_agents.outputs import Output
+from toolveto_coding_agents.shapes import withheld
 
 _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
 
@@ -33,7 +33,7 @@ def refuse(dialect: Dialect, event: Event, message: str) -> dict[str, Any]:
     if event.phase == "pre":
         return dialect.deny(event, message)
     if event.phase == "post":
-        return dialect.replace(event, Output.of(event).withheld(message))
+        return dialect.replace(event, withheld(event, message))
     return {}  # Sending the agent back to work would repair nothing, and never end.
 
 

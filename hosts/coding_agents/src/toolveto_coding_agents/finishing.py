@@ -5,11 +5,12 @@ from collections import OrderedDict
 
 import attrs
 
-from toolveto import Allow, Decision, Result, ToolError, thaw
+from toolveto import Allow, Decision, Result, ToolError
 from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import Event, Replacement
 from toolveto_coding_agents.open_calls import OpenCalls
-from toolveto_coding_agents.outputs import Output, text_of
+from toolveto_coding_agents.outputs import Output
+from toolveto_coding_agents.shapes import withheld
 from toolveto_coding_agents.tools import Use, uses_of
 
 _MOST_REMEMBERED = 8
@@ -42,18 +43,19 @@ class Finisher:
         self._recent.pop((event.session, event.call_id), None)
 
     async def _finish(self, event: Event) -> Replacement | None:
-        uses, output = uses_of(event), Output.of(event)
-        result = raw = _as_result(event, uses[0], output)
+        uses, output = uses_of(event), Output(event)
+        error = _error_of(event, uses[0], output)
+        result = output.result(error)
         for decision in await self._decisions(event, uses):
-            result = await self.caller.guard.afinish(decision, result)
-        envelope = result.metadata.get("envelope")
-        if (result.data, result.error, envelope) == (raw.data, raw.error, output.envelope):
+            final = await self.caller.guard.afinish(decision, result)
+            result = attrs.evolve(final, shown_as_text=result.shown_as_text)
+        if _content_of(result) == _content_of(output.result(error)):
             return None
         if result.error and result.data is None:
-            return output.withheld(result.error.message)
-        replacement = output.replaced(result.data, thaw(envelope))
+            return withheld(event, result.error.message)
+        replacement = output.replaced(result)
         if result.error and event.error:
-            text = "\n".join(dict.fromkeys([result.error.message, text_of(result.data)]))
+            text = "\n".join(dict.fromkeys([result.error.message, replacement.text]))
             return replacement._replace(text=text)
         return replacement
 
@@ -80,15 +82,18 @@ class Finisher:
         return await self.caller.guard.aresume(request_id, Allow(by=self.caller.host))
 
 
-def _as_result(event: Event, use: Use, output: Output) -> Result:
-    error = None
+def _error_of(event: Event, use: Use, output: Output) -> ToolError | None:
     if event.error:
-        error = ToolError(message=event.error)
-    elif use.tool == "bash" and (status := output.exit_status):
-        error = ToolError(message=f"The command exited with status {status}.")
-    elif isinstance(event.response, dict) and event.response.get("interrupted") is True:
-        error = ToolError("cancelled", "The tool was interrupted.")
-    elif isinstance(event.response, dict) and event.response.get("isError") is True:
-        error = ToolError(message="The tool reported an error.")
-    envelope = output.envelope
-    return Result(output.data, error, {} if envelope is None else {"envelope": envelope})
+        return ToolError(message=event.error)
+    if use.tool == "bash" and (status := output.exit_status()):
+        return ToolError(message=f"The command exited with status {status}.")
+    if isinstance(event.response, dict) and event.response.get("interrupted") is True:
+        return ToolError("cancelled", "The tool was interrupted.")
+    if isinstance(event.response, dict) and event.response.get("isError") is True:
+        return ToolError(message="The tool reported an error.")
+    return None
+
+
+def _content_of(result: Result) -> tuple[object, ...]:
+    """All that goes back to the host. A rule's own notes in the metadata do not."""
+    return result.data, result.error, result.metadata.get("envelope")

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import Future
 from typing import Any
 
+import attrs
 import msgspec
 
 from toolveto import Result, ToolError, ToolFailed, record_fields
@@ -121,7 +122,7 @@ def _in_thread(function: Callable[[], Any]) -> Future[Any]:
 
 def _as_result(value: Any) -> tuple[Result, tuple[Attachment, ...]]:
     if isinstance(value, Result):
-        return Result(_as_data(value.data), value.error, value.metadata), ()
+        return attrs.evolve(value, data=_as_data(value.data)), ()
     if isinstance(value, ToolError):
         return Result(error=value), ()
     if isinstance(value, Output):

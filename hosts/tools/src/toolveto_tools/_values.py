@@ -1,6 +1,5 @@
 """What goes into the executor and what comes out, and what a handler may return or raise."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import attrs
 
 from toolveto import ToolError, ToolFailed, ToolvetoError
+from toolveto_cli.results import text_for_model
+from toolveto_cli.results import text_of as text_of
 from toolveto_cli.text import DENIAL_PREFIX
 
 
@@ -64,11 +65,7 @@ class ToolResult:
     @property
     def text(self) -> str:
         """The data and the error, as one text for a model."""
-        lines = [] if self.data is None else [text_of(self.data)]
-        envelope = self.metadata.get("envelope")
-        # What an MCP server says besides its structured value.
-        if isinstance(envelope, Mapping) and envelope.get("prose"):
-            lines.append(text_of(envelope["prose"]))
+        lines = [] if self.data is None else [text_for_model(self.data, self.metadata)]
         if error := self.error:
             is_denial = error.code == "permission_denied"
             label = DENIAL_PREFIX if is_denial else f"Error ({error.code}): "
@@ -102,7 +99,3 @@ class Supplied:
 
 class DefinitionError(ToolvetoError, TypeError):
     """A tool cannot be defined or registered as it stands."""
-
-
-def text_of(data: Any) -> str:
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, default=str)

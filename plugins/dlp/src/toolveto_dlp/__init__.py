@@ -19,7 +19,7 @@ __all__ = ["protect"]
 _WRITE_TOOLS = Scope(["write", "edit", "bash", "*:write*", "*:edit*"])
 
 
-@toolveto.kind("dlp", effect="inspect", stage="redact")
+@toolveto.kind("dlp", effect="inspect", stage="redact", whole_result=True)
 @attrs.frozen
 class Dlp(Detection):
     """Looks for what `detect` names in results and arguments, and always masks it for logs."""

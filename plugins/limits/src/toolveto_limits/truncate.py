@@ -16,12 +16,15 @@ _SHORT_BYTES = 64
 _RECORD_BYTES = 2048
 _MOST_FIELDS = 64
 
+# In a content block, these are for the client: base64 that a cut would break, and its own notes.
+_NOT_READ = ("blob", "base64", "_meta")
+
 _MEDIA = re.compile(r"(input_)?(image|audio|video)(_url|/.+)?")
 # Part of a placeholder or a token would no longer be known for one.
 _OPEN_STAND_IN = re.compile(rb"\[[A-Z]*(:[^\]\s]*)?\Z")
 
 
-@toolveto.kind("truncate", stage="truncate")
+@toolveto.kind("truncate", stage="truncate", whole_result=True)
 @attrs.frozen
 class Truncate:
     max_bytes: int = attrs.field(validator=gt(0))
@@ -36,9 +39,10 @@ class Truncate:
             details=cutter.whole(result.error.details),
         )
         data = cutter.whole(result.data)
-        if not cutter.has_cut:
-            return None
-        return Result(data, error, {**result.metadata, "truncated": True})
+        metadata = dict(result.metadata)
+        if "envelope" in metadata:
+            metadata["envelope"] = cutter.envelope(metadata["envelope"])
+        return Result(data, error, {**metadata, "truncated": True}) if cutter.has_cut else None
 
 
 class _Cutter:
@@ -50,6 +54,28 @@ class _Cutter:
 
     def whole(self, value: Any) -> Any:
         return self._text(value, shortest=0) if isinstance(value, str) else self._part(value)
+
+    def envelope(self, value: Any, *, in_block: bool = False) -> Any:
+        """Cut what comes with the data. A client must parse its blocks, so each keeps its shape."""
+        if isinstance(value, str):
+            return self._text(value, shortest=_SHORT_BYTES)
+        if _is_media(value):
+            return value
+        if isinstance(value, Mapping):
+            return {
+                key: item if key in _NOT_READ else self.envelope(item, in_block=in_block)
+                for key, item in value.items()
+            }
+        if not isinstance(value, (list, tuple)):
+            return value
+        kept = [
+            self.envelope(item, in_block=True)
+            for item in value
+            if in_block or self._budget > 0 or _is_media(item) or _is_blank(item)
+        ]
+        if len(kept) < len(value):
+            kept.append(self._marker(len(value) - len(kept), "items"))
+        return kept
 
     def _part(self, value: Any) -> Any:
         if _is_media(value):
@@ -102,12 +128,19 @@ class _Cutter:
         return f"[truncated: {count} more {unit}]"
 
 
+def _is_blank(block: Any) -> bool:
+    """A block whose text the host has moved into the data, and will put back."""
+    if not isinstance(block, Mapping):
+        return False
+    return block.get("text") == "" or any(map(_is_blank, block.values()))
+
+
 def _is_media(value: Any) -> bool:
     """Bytes, a data URL, or a content block as MCP and the model APIs spell one."""
     if isinstance(value, str):
         return value.startswith(("data:image/", "data:audio/", "data:video/")) and "\n" not in value
     if isinstance(value, Mapping):
         labels = (value.get(key) for key in ("type", "mimeType", "mime_type", "media_type"))
-        has_content = any(key in value for key in ("data", "blob", "source", "image_url"))
+        has_content = any(key in value for key in ("data", "blob", "base64", "source", "image_url"))
         return has_content and any(_MEDIA.fullmatch(str(label)) for label in labels)
     return isinstance(value, (bytes, bytearray))

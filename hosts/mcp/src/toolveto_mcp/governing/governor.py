@@ -9,7 +9,6 @@ from toolveto import Call, Decision, Guard
 from toolveto_cli import portable
 from toolveto_cli.verdicts import STRICTNESS
 from toolveto_mcp.ends import Exchange
-from toolveto_mcp.governing.results import expose_prose
 from toolveto_mcp.protocol.messages import PROMPT, READ, table_of
 from toolveto_mcp.protocol.tools import Tool
 
@@ -29,9 +28,6 @@ class Governor:
     #: Where else than in `folder` the server may start a relative path.
     other_folders: Sequence[str] = ()
     folder: str = attrs.Factory(lambda: str(Path.cwd()))
-
-    def __attrs_post_init__(self) -> None:
-        self.guard.add("post_tool", "mcp-prose", expose_prose)
 
     def could_run(self, tool: str, *, elicits: bool) -> bool:
         return all(

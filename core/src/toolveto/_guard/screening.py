@@ -1,0 +1,238 @@
+"""One rule's turn at a result: it sees the whole, and then each further piece of text as data.
+
+So a redactor that reads only `result.data` misses nothing in an error, a link or an artifact.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from toolveto._calls import ARTIFACT, ENVELOPE, PROSE, Result, ToolError
+from toolveto._containers import COLLECTIONS, SCALARS, map_items, record_fields
+from toolveto._frozen import is_same_value
+from toolveto._guard.bound import BoundRule
+from toolveto._guard.trip import Trip, Veto
+from toolveto._matching.selector import EVERY_CALL
+from toolveto._state.transaction import Transaction
+
+# Where a `post_tool` hook says what it replaced. It is for observers, and not for the model.
+_REDACTIONS = "toolveto.redactions"
+
+# Under these keys, a word or a media type tells a client how to read a block, and is no content.
+_LABEL_KEYS = frozenset(
+    ("type", "role", "detail", "resultType", "cacheScope", "mimeType", "mime_type", "media_type")
+)
+_LABEL = re.compile(r"[a-z_-]{1,32}|[a-z]{1,16}/[a-z0-9.+-]{1,80}")
+_MEDIA = re.compile(r"(input_)?(image|audio|video)\b")
+_PIECE_HINT = "It was given a further piece of the result's text as `result.data`."
+
+Change = Callable[[Any], Any]
+
+
+class Screening:
+    """Fires one rule's `post_tool` for one result, within the step's transaction."""
+
+    def __init__(self, rule: BoundRule, trip: Trip, transaction: Transaction) -> None:
+        self._rule = rule
+        self._trip = trip
+        self._transaction = transaction
+
+    def record(self, raw: Result, current: Result) -> Result:
+        """The turn of a rule that sees the raw result. `current` has earlier rules' changes."""
+        answer = self._fire(raw, self._rule.sees_result)
+        if answer is raw:
+            return current
+        if current is not raw and not is_same_value(answer, current):
+            # Both changes must apply, so the rule makes its own again, on top of the other.
+            with self._transaction.trial() as trial:
+                trial.keeps = "none"
+                answer = self._fire(current)
+        return self._without_counts(answer)
+
+    def whole(self, given: Result) -> Result:
+        """The turn of a rule that redacts or truncates."""
+        rule, trip = self._rule, self._trip
+        assert trip.result is not None
+        shows_data = trip.result.shown_as_text and not isinstance(given.data, str)
+        if not (given.error or given.metadata or shows_data):
+            return self._without_counts(self._fire(given, rule.sees_result))
+        if not rule.apply_selector(trip, rule.sees_result):
+            return given
+        # These are read first, since a hook may change the result in place.
+        values = _values_in(given.data) if _prose_of(given) else None
+        pieces = _Pieces(shows_data, rule.rule.traits.stage == "truncate")
+        unseen = {} if rule.rule.traits.whole_result else pieces.of(given)
+        result = self._without_counts(self._fire(given))
+        if values is not None and not self._spares_prose(values, result):
+            result = _without_prose(result)
+        return self._further_pieces(result, pieces, unseen) if unseen else result
+
+    def _further_pieces(self, result: Result, pieces: _Pieces, unseen: dict[Any, Any]) -> Result:
+        """Offer each piece once, but none that the rule has itself changed or added."""
+        answers: dict[Any, Any] = {}
+        noted = len(self._trip.shadow)
+
+        def offer(piece: Any) -> Any:
+            key = _identity(piece)
+            if key in unseen and key not in answers:
+                answers[key] = self._piece(piece, result.error)
+            answer = answers.get(key, piece)
+            return piece if answer is unseen.get(key) else answer
+
+        changed = pieces.changed(result, offer)
+        self._trip.shadow = self._trip.shadow[: noted + 1]
+        return changed
+
+    def _piece(self, piece: Any, error: ToolError | None) -> Any:
+        """What the rule makes of a piece. With the error beside it, it cannot pass for success."""
+        given = Result(piece, error)
+        # A rule that leaves the piece alone must not count the call twice.
+        with self._transaction.trial() as trial:
+            try:
+                answer = self._without_counts(self._fire(given))
+            except Veto as veto:
+                if veto.opinion.failed:
+                    matched = f"{veto.opinion.matched}. {_PIECE_HINT}"
+                    veto.opinion = attrs.evolve(veto.opinion, matched=matched)
+                raise
+            if answer.data is piece or (isinstance(piece, str) and _spell(answer) == piece):
+                return piece
+            trial.keeps = "all"
+        return _spell(answer) if isinstance(piece, str) else answer.data
+
+    def _spares_prose(self, before: set[str], result: Result) -> bool:
+        """Whether the rule takes out of plain text, too, each value that it took out of the data.
+
+        Otherwise it went by a key or a row, and the prose may repeat the value in any words.
+        """
+        with self._transaction.trial() as trial:
+            trial.keeps = "none"
+            try:
+                removed = before - _values_in(result.data)
+                return all(self._fire(Result(value)).data != value for value in removed)
+            except Veto:
+                return False
+
+    def _fire(self, given: Result, applies: Any = lambda _: EVERY_CALL) -> Result:
+        answer = self._rule.apply("post_tool", self._trip, applies, self._trip.call, given)
+        return answer if isinstance(answer, Result) else given
+
+    def _without_counts(self, answer: Result) -> Result:
+        """Move a hook's counts of redactions from its answer to the trip."""
+        counts = answer.metadata.get(_REDACTIONS) if answer.metadata else None
+        if not isinstance(counts, Counter):
+            return answer
+        self._trip.redactions = Counter(self._trip.redactions) + counts
+        metadata = {key: value for key, value in answer.metadata.items() if key != _REDACTIONS}
+        return attrs.evolve(answer, metadata=metadata)
+
+
+@attrs.frozen
+class _Pieces:
+    """Where a result has further pieces: each string, and each object that is not data."""
+
+    in_data: bool
+    spares_artifact: bool
+
+    def of(self, result: Result) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+
+        def note(piece: Any) -> Any:
+            found.setdefault(_identity(piece), piece)
+            return piece
+
+        self.changed(result, note)
+        return found
+
+    def changed(self, result: Result, change: Change) -> Result:
+        """The result with each piece changed. The same object if no piece is."""
+        error, metadata = result.error, result.metadata
+        parts = {
+            "data": result.data if self.in_data else None,
+            "error": error and [error.message, error.suggestion, error.details],
+            ARTIFACT: None if self.spares_artifact else metadata.get(ARTIFACT),
+        }
+        new = _each_piece(parts, change)
+        rest = {key: value for key, value in metadata.items() if key != ARTIFACT}
+        new_rest = _each_piece(rest, change, in_blocks=True)
+        if new is parts and new_rest is rest:
+            return result
+        if error:
+            message, suggestion, details = new["error"]
+            error = attrs.evolve(error, message=message, suggestion=suggestion, details=details)
+        artifact = {} if new[ARTIFACT] is None else {ARTIFACT: new[ARTIFACT]}
+        data = new["data"] if self.in_data else result.data
+        return Result(data, error, {**metadata, **new_rest, **artifact})
+
+
+def _each_piece(value: Any, change: Change, *, in_blocks: bool = False) -> Any:
+    """`in_blocks` says that the value holds content blocks, whose labels and media are left out."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, str):
+            is_media = item.startswith("data:") and _MEDIA.match(item, len("data:"))
+            return change(item) if item and not is_media else item
+        if type(item) in SCALARS or isinstance(item, (int, float, bytes, bytearray)):
+            return item
+        if in_blocks and isinstance(item, dict):
+            content = {key: each for key, each in item.items() if _is_content(item, key)}
+            changed = map_items(content, visit)
+            return item if changed is content else {**item, **changed}
+        is_data = isinstance(item, (Mapping, *COLLECTIONS)) or record_fields(item) is not None
+        return map_items(item, visit) if is_data else change(item)
+
+    return visit(value)
+
+
+def _is_content(block: Mapping[Any, Any], key: Any) -> bool:
+    value = block[key]
+    if key in _LABEL_KEYS:
+        return not (isinstance(value, str) and _LABEL.fullmatch(value))
+    if key in ("data", "base64"):
+        return not any(_MEDIA.match(str(block.get(label))) for label in _LABEL_KEYS)
+    return key not in ("blob", "audience")
+
+
+def _values_in(data: Any) -> set[str]:
+    """The strings and numbers in structured data, as text."""
+    found: set[str] = set()
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, (str, int, float)):
+            found.add(str(item))
+            return item
+        return map_items(item, visit)
+
+    visit(data)
+    return found
+
+
+def _prose_of(result: Result) -> Any:
+    envelope = result.metadata.get(ENVELOPE)
+    return envelope.get(PROSE) if isinstance(envelope, Mapping) else None
+
+
+def _without_prose(result: Result) -> Result:
+    if _prose_of(result) is None:
+        return result
+    envelope = {key: value for key, value in result.metadata[ENVELOPE].items() if key != PROSE}
+    return attrs.evolve(result, metadata={**result.metadata, ENVELOPE: envelope})
+
+
+def _identity(piece: Any) -> Any:
+    return piece if isinstance(piece, str) else id(piece)
+
+
+def _spell(answer: Result) -> str:
+    """The text that takes a piece's place."""
+    if answer.data is None:
+        return answer.error.message if answer.error else ""
+    if isinstance(answer.data, str):
+        return answer.data
+    return json.dumps(answer.data, ensure_ascii=False, default=str)
