@@ -31,6 +31,7 @@ _LIGHT_CHARACTERS = 32 * 1024
 _CHARACTERS_PER_VALUE = 16
 _ITEMS_PER_STEP = 128
 _DIGITS_IN_A_DOUBLE = 15
+_PLAIN_SCALARS = frozenset({int, float, bool, type(None)})
 
 
 class JsonError(ValueError):
@@ -118,6 +119,8 @@ def is_light(value: Any) -> bool:
     """Whether JSON, raw or parsed, is small and has no LongDecimal. It never reads far."""
     room, pending = _LIGHT_CHARACTERS, [value]
     for item in pending:
+        if type(item) in _PLAIN_SCALARS:
+            continue
         if isinstance(item, (str, bytes, bytearray)):
             room -= len(item)
         elif isinstance(item, (dict, list, tuple)):
