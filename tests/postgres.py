@@ -1,10 +1,14 @@
 """A throwaway PostgreSQL cluster. A test that needs it imports the `postgres` fixture."""
 
+import contextlib
 import os
 import secrets
 import shutil
+import signal
+import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,8 +20,9 @@ USER = "tester"
 class Postgres:
     """A cluster that listens only on a socket in its own private folder."""
 
-    def __init__(self, programs, folder, control):
+    def __init__(self, programs, folder, control, account):
         self._control = control
+        self._account = account
         self.programs = programs
         self.folder = folder
         self.url = f"postgresql://{USER}@/postgres?host={quote(str(folder), safe='')}"
@@ -30,6 +35,41 @@ class Postgres:
 
     def stop(self):
         self._control("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Every process of the server is stopped, with its connections left open."""
+        server = (self.folder / "data" / "postmaster.pid").read_text().split()[0]
+        pids = [server, *self.run("SELECT pid FROM pg_stat_activity").stdout.split()]
+        try:
+            _signal_all(pids, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(pids, signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def pgbouncer(self, databases="* ="):
+        """The loopback port of a PgBouncer in transaction mode, with two server connections."""
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if program is None:
+            _give_up("pgbouncer was not found. Install the pgbouncer package.")
+        port = free_port()
+        settings, users = self.folder / f"pgbouncer-{port}.ini", self.folder / "users.txt"
+        users.write_text(f'"{USER}" ""\n')
+        settings.write_text(
+            f"[databases]\n{databases} host={self.folder}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {users}\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        with subprocess.Popen([program, "--quiet", settings], **self._account) as process:
+            try:
+                while not _is_listening(port):
+                    assert process.poll() is None, "pgbouncer did not start"
+                    time.sleep(0.01)
+                yield port
+            finally:
+                process.kill()
 
     def new_database(self):
         """The URL of an empty database."""
@@ -49,6 +89,26 @@ class Postgres:
         )
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _signal_all(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), number)
+
+
+def _give_up(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
 def _environment():
     """Without PGPORT and the like, which could point at the developer's own server."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
@@ -65,8 +125,7 @@ def _find_programs():
 def postgres():
     programs = _find_programs() if os.name == "posix" else None
     if programs is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("PostgreSQL's initdb and psql were not found. Install the postgresql package.")
+        _give_up("PostgreSQL's initdb and psql were not found. Install the postgresql package.")
     # Not under tmp_path: a socket's path must be short, and the server's user must reach it.
     with tempfile.TemporaryDirectory(prefix="pg") as name:
         folder, account = Path(name), {}
@@ -83,7 +142,7 @@ def postgres():
             assert done.returncode == 0, done.stderr + (log.read_text() if log.exists() else "")
 
         control("initdb", "--no-sync", "--no-locale", "-EUTF8", "--auth=trust", f"-U{USER}")
-        cluster = Postgres(programs, folder, control)
+        cluster = Postgres(programs, folder, control, account)
         cluster.start()
         try:
             yield cluster

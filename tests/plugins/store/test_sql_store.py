@@ -1,13 +1,16 @@
 import contextlib
+import shutil
 import sqlite3
 import stat
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import sqlalchemy
 
-from support import Clock, refusal, rule
+from support import Clock, in_threads, refusal, rule
 from toolveto import Call, Guard, PolicyError
 from toolveto_store import schema
 
@@ -99,9 +102,8 @@ def test_a_stopped_server_denies_until_it_is_back(postgres, write_policy, monkey
 
 
 def test_a_locked_database_denies_until_it_is_free(database_url, write_policy, tmp_path):
-    with Guard.from_file(
-        write_policy(database_url, QUOTA, state={"timeout_seconds": 0.2})
-    ) as guard:
+    with Guard.from_file(write_policy(database_url, QUOTA, state={"timeout_seconds": 1})) as guard:
+        guard.admit(CALL)
         if database_url.startswith("sqlite"):
             holder, lock, cause = (
                 sqlite3.connect(tmp_path / "state.db"),
@@ -169,3 +171,60 @@ def test_a_newer_schema_found_after_an_outage_denies_only_what_needs_it(write_po
             database.executescript("CREATE TABLE toolveto_schema AS SELECT 99 AS version")
         assert "schema version 99" in guard.admit(CALL).reason
         assert guard.admit(Call("needs-no-state", session="t")).verdict == "allow"
+
+
+OWN_FILE = "sqlite:///.toolveto/state.db"
+
+
+def test_nothing_is_created_until_something_is_written(write_policy, tmp_path):
+    policy = write_policy(OWN_FILE, {**QUOTA, "max": 1}, TOKENS, state={"idle_seconds": 60})
+    with Guard.from_file(policy) as guard:
+        assert guard.check(CALL).verdict == "allow"
+        assert guard.run(Call("needs-no-state", session="s"), lambda: "text").data == "text"
+        guard.forget_session("s")
+        assert [path.name for path in tmp_path.iterdir()] == ["policy.json"]
+        with Guard.from_file(policy) as other:
+            other.admit(CALL)
+        assert guard.check(CALL).verdict == "deny"
+
+
+def test_its_own_folder_is_private_and_ignored_by_git(database_url, write_policy, tmp_path):
+    url = OWN_FILE if database_url.startswith("sqlite") else database_url
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    with Guard.from_file(write_policy(url, TOKENS)) as guard:
+        guard.run(CALL, lambda: "pat@example.org")
+        status = ["git", "status", "--porcelain", "--untracked-files"]
+        assert subprocess.check_output(status, cwd=tmp_path, text=True) == "?? policy.json\n"
+    assert stat.S_IMODE((tmp_path / ".toolveto").stat().st_mode) == 0o700
+    assert list((tmp_path / ".toolveto").glob("*.key"))
+
+
+READ_ONLY = """
+import os, sys
+from toolveto import Call, Guard
+
+guard = Guard.from_file("policy.json")
+guard.check(Call("tool", session="s"))
+if os.geteuid() == 0:
+    os.setuid(65534)
+for tool in ("tool", "needs-no-state"):
+    print(guard.admit(Call(tool, session="s")).reason)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX permissions")
+def test_a_folder_that_cannot_be_written_denies_with_the_fix(write_policy):
+    with tempfile.TemporaryDirectory() as folder:  # Another user can reach this one.
+        shutil.copy(write_policy(OWN_FILE, QUOTA), folder)
+        Path(folder).chmod(0o555)
+        output = subprocess.check_output([sys.executable, "-c", READ_ONLY], cwd=folder, text=True)
+    denied, allowed = output.splitlines()
+    assert ".toolveto/state.db (Permission denied). Make its folder writable, or name" in denied
+    assert allowed.startswith("No rule objects")
+
+
+def test_threads_that_create_the_file_together_lose_nothing(write_policy):
+    policy = write_policy(OWN_FILE, {**QUOTA, "max": 5}, state={"timeout_seconds": 30})
+    with Guard.from_file(policy) as one, Guard.from_file(policy) as other:
+        decisions = in_threads(12, lambda n: (one, other)[n % 2].admit(CALL))
+    assert sorted(each.rule or "" for each in decisions) == [""] * 5 + ["q"] * 7

@@ -1,7 +1,6 @@
 """State in SQLite or PostgreSQL, shared by every process that names the same database."""
 
 import contextlib
-import importlib.util
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,20 +8,22 @@ from typing import ClassVar
 
 import attrs
 from attrs.validators import gt, min_len, optional
-from sqlalchemy import URL, Connection, bindparam, make_url, select
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, bindparam, select
 
-from toolveto import Changes, Context, Entry, ToolvetoError
+from toolveto import Changes, Context, Entry
+from toolveto_store.activity import Activity, Busy
 from toolveto_store.cipher import Cipher
 from toolveto_store.database import Database, StoreUnavailable
+from toolveto_store.folder import OWN_FOLDER
 from toolveto_store.rows import Key, Rows, Space, column_text
 from toolveto_store.schema import entries, sessions
+from toolveto_store.sqlite import Sqlite
+from toolveto_store.urls import parse_url
 
 __all__: list[str] = []
 
 _SWEEP_SECONDS = 60.0
 _MOST_SWEPT_SESSIONS = 20
-_MOST_REMEMBERED_SESSIONS = 10_000
 
 _is_named = sessions.c.session == bindparam("session")
 _GET_EXPIRY = select(sessions.c.expires).where(_is_named)
@@ -48,111 +49,102 @@ class SqlStore:
     _database: Database = attrs.field(init=False, repr=False)
     _rows: Rows = attrs.field(init=False, repr=False)
     _clock: Callable[[], float] = attrs.field(init=False, repr=False)
-    _touched: dict[str, float] = attrs.field(init=False, repr=False, factory=dict)
+    #: Only with `idle_seconds`.
+    _activity: Activity | None = attrs.field(init=False, repr=False, default=None)
     _swept: float = attrs.field(init=False, repr=False, default=0.0)
 
     @_url.default
     def _parse_url(self) -> URL:
-        try:
-            url = make_url(self.url)
-        except (ArgumentError, ValueError):
-            raise ValueError(
-                "its url cannot be read. Use sqlite:///FILE or postgresql://USER@HOST/NAME."
-            ) from None
-        if url.get_backend_name() == "sqlite":
-            if url.host or url.query or url.database in (None, "", ":memory:"):
-                raise ValueError("its url must name a file and no more, as in sqlite:///state.db.")
-            return url.set(drivername="sqlite")
-        if "@" in (url.host or ""):
-            raise ValueError(
-                "its url has an @ in the password. Write it as %40, or use `password`."
-            )
-        if importlib.util.find_spec("psycopg") is None:
-            raise ValueError("PostgreSQL needs psycopg. Install toolveto's `postgresql` extra.")
-        return url.set(drivername="postgresql+psycopg", password=self.password)
+        return parse_url(self.url, self.password)
 
     @property
     def files(self) -> tuple[str, ...]:
         """The key's file, and SQLite's."""
         if self._url.drivername == "sqlite":
             return f"{self._url.database}.key", str(self._url.database)
-        return (".toolveto/state.key",)
+        return (f"{OWN_FOLDER}/state.key",)
 
     def open(self, ctx: Context) -> None:
         key_file, *database = (
             (ctx.folder / Path(each).expanduser()).absolute() for each in self.files
         )
-        url = self._url.set(database=str(database[0])) if database else self._url
-        self._database = Database(url, self.timeout_seconds)
+        if database:
+            self._database = Sqlite(database[0], self.timeout_seconds)
+        else:
+            from toolveto_store.postgresql import Postgresql  # psycopg is an extra.
+
+            self._database = Postgresql(self._url, self.timeout_seconds)
         self._rows = Rows(Cipher(self.key, key_file))
         self._clock = ctx.clock
-        # A newer schema is refused now. An outage denies only the calls that need the store.
-        with contextlib.suppress(StoreUnavailable), self._database.connect():
-            pass
+        if self.idle_seconds is not None:
+            self._activity = Activity(self.idle_seconds, self._save_activity)
+        self._database.check_schema()
 
     def close(self) -> None:
+        if self._activity:
+            self._activity.close()
         self._database.close()
 
     def get(self, key: Key) -> Entry | None:
+        if self._database.is_unwritten():
+            return None
         with self._database.connect() as connection:
-            return self._rows.get(connection, key, self._clock())
+            return self._rows.get(connection, key, self._alive_at(key[0], self._clock()))
 
     def scan(self, space: Space) -> Mapping[str, Entry]:
+        if self._database.is_unwritten():
+            return {}
         with self._database.connect() as connection:
-            return self._rows.scan(connection, space, self._clock())
+            return self._rows.scan(connection, space, self._alive_at(space, self._clock()))
 
     def commit(self, changes: Changes, now: float) -> bool:
         spaces = {*changes.scanned, *(space for space, _ in (*changes.seen, *changes.writes))}
         with self._database.transaction(map(_lock_for, spaces)) as connection:
             for key, seen in changes.seen.items():
-                if not _is_same(self._rows.get(connection, key, now), seen):
+                if not _is_same(self._rows.get(connection, key, self._alive_at(key[0], now)), seen):
                     return False
             for space, scanned in changes.scanned.items():
-                if not _is_same(self._rows.scan(connection, space, now), scanned):
+                found = self._rows.scan(connection, space, self._alive_at(space, now))
+                if not _is_same(found, scanned):
                     return False
             for session in {session for (session, _), _ in changes.writes if session}:
-                self._keep_alive(connection, session, now)
+                self._keep_alive(connection, session, Busy(self._alive_at((session, ""), now), now))
             self._rows.write(connection, changes.writes)
         self._sweep(now)
         return True
 
     def touch(self, session: str) -> None:
-        if self.idle_seconds is None:
-            return
-        now = self._clock()
-        if now - self._touched.get(session, float("-inf")) >= self._slack:
-            if len(self._touched) >= _MOST_REMEMBERED_SESSIONS:
-                self._touched.clear()
-            lock = _lock_for((session, ""))
-            # A call that needs the store will be denied with the cause, and others go on.
-            with (
-                contextlib.suppress(ToolvetoError),
-                self._database.transaction([lock]) as connection,
-            ):
-                self._keep_alive(connection, session, now)
-            self._touched[session] = now
+        if self._activity:
+            self._activity.note(session, self._clock())
 
     def forget_session(self, session: str) -> None:
-        with self._database.transaction([_lock_for((session, ""))]) as connection:
-            for statement in (_DROP_ENTRIES, _DROP_SESSION):
-                connection.execute(statement, {"session": column_text(str(session))})
-        self._touched.pop(session, None)
+        if not self._database.is_unwritten():
+            with self._database.transaction([_lock_for((session, ""))]) as connection:
+                for statement in (_DROP_ENTRIES, _DROP_SESSION):
+                    connection.execute(statement, {"session": column_text(str(session))})
+        if self._activity:
+            self._activity.forget(session)
 
-    @property
-    def _slack(self) -> float:
-        """A session is touched at most this often, and lives this much longer to make up for it."""
-        return min(1.0, (self.idle_seconds or 0) / 100)
+    def _alive_at(self, space: Space, now: float) -> float:
+        """When the database must show a space's session alive, for it to be alive now."""
+        return self._activity.busy_since(space[0], now) if self._activity else now
 
-    def _keep_alive(self, connection: Connection, session: str, now: float) -> None:
+    def _save_activity(self, session: str, busy: Busy) -> None:
+        if not self._database.is_unwritten():
+            with self._database.transaction([_lock_for((session, ""))]) as connection:
+                self._keep_alive(connection, session, busy)
+
+    def _keep_alive(self, connection: Connection, session: str, busy: Busy) -> None:
         # Not DELETE … RETURNING, which SQLite lacks before 3.35.
         named = {"session": column_text(str(session))}
         expires = connection.scalar(_GET_EXPIRY, named)
         if expires is not None:
             connection.execute(_DROP_SESSION, named)
-            if expires <= now:
+            if expires <= busy.since:
                 connection.execute(_DROP_ENTRIES, named)
-        if self.idle_seconds is not None:
-            expires = now + self.idle_seconds + self._slack
+        if self._activity:
+            # A later call, here or in another process, may have been saved first.
+            expires = max(expires or 0.0, busy.until + self._activity.lifetime)
             connection.execute(_ADD_SESSION, {**named, "expires": expires})
 
     def _sweep(self, now: float) -> None:
@@ -162,13 +154,16 @@ class SqlStore:
         self._swept = now
         # The margin keeps it clear of any transaction that saw these rows alive.
         long_ago = now - _SWEEP_SECONDS
-        idle = select(sessions.c.session).where(sessions.c.expires < long_ago)
+        idle_before = (
+            self._activity.oldest_unsaved(now) - _SWEEP_SECONDS if self._activity else long_ago
+        )
+        idle = select(sessions.c.session).where(sessions.c.expires < idle_before)
         with contextlib.suppress(StoreUnavailable):
-            with self._database.connect() as connection:
+            with self._database.transaction([]) as connection:
                 connection.execute(entries.delete().where(entries.c.expires < long_ago))
                 names = connection.scalars(idle.limit(_MOST_SWEPT_SESSIONS)).all()
             for name in names:
-                self._drop_if_idle(name, long_ago)
+                self._drop_if_idle(name, idle_before)
             if len(names) == _MOST_SWEPT_SESSIONS:
                 self._swept = 0.0  # The next commit goes on with it.
 

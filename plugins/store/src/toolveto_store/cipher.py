@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import functools
 import hashlib
 import os
 import secrets
@@ -13,6 +12,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from toolveto import ToolvetoError
+from toolveto_store.folder import create_private_folder
 
 _NONCE_BYTES = 12
 
@@ -23,6 +23,7 @@ class Cipher:
     def __init__(self, key: str | None, key_file: Path) -> None:
         self._key = key
         self._key_file = key_file
+        self._loaded: AESGCM | None = None
 
     def encrypt(self, text: str, place: str) -> str:
         if self._key is None and not self._key_file.exists():
@@ -43,17 +44,20 @@ class Cipher:
                 f"under [state], or the same {self._key_file}"
             ) from None
 
-    @functools.cached_property
+    @property
     def _aes(self) -> AESGCM:
-        key = self._key or self._key_file.read_text("utf-8-sig").strip()
-        if not key:
-            raise ToolvetoError(f"{self._key_file} is empty. Restore it, or delete it")
-        return AESGCM(hashlib.sha256(key.encode()).digest())
+        # Not a cached_property, whose lock in Python 3.11 a fork could leave held.
+        if self._loaded is None:
+            key = self._key or self._key_file.read_text("utf-8-sig").strip()
+            if not key:
+                raise ToolvetoError(f"{self._key_file} is empty. Restore it, or delete it")
+            self._loaded = AESGCM(hashlib.sha256(key.encode()).digest())
+        return self._loaded
 
 
 def _create(path: Path) -> None:
     """Whole or not at all, and the first of several processes wins."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    create_private_folder(path.parent)
     descriptor, name = tempfile.mkstemp(dir=path.parent)
     try:
         with os.fdopen(descriptor, "w") as file:

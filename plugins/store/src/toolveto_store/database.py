@@ -1,136 +1,116 @@
-"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+"""What the store needs of a database, whichever it is."""
 
+import abc
 import contextlib
-import hashlib
-import math
-import os
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
 
 import sqlalchemy
-from sqlalchemy import URL, Connection, Engine, func, select
+from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from toolveto import ToolvetoError
 from toolveto_store.schema import migrate
 
-_MOST_CONNECTIONS = 8
+MOST_CONNECTIONS = 8
+FAILURES = (SQLAlchemyError, sqlite3.Error, OSError)
 
 
 class StoreUnavailable(ToolvetoError):
     """The database cannot be used just now."""
 
 
-class Database:
-    """Connects and migrates on first use, and again after any failure to do so."""
+class Database(abc.ABC):
+    """Connections and transactions. It migrates on first use, and after any failure to do so."""
 
-    def __init__(self, url: URL, timeout: float) -> None:
-        self._url = url
-        self._timeout = timeout
-        self._is_sqlite = url.get_backend_name() == "sqlite"
-        self._engine = self._create_engine()
-        self._process = os.getpid()
-        self._is_ready = False
+    name: ClassVar[str]
+    _is_migrated = False
 
-    @contextlib.contextmanager
-    def connect(self) -> Iterator[Connection]:
-        """A connection on which each statement stands alone."""
-        if self._process != os.getpid():
-            self._engine.dispose(close=False)
-            self._process = os.getpid()
-        try:
-            if not self._is_ready:
-                self._prepare()
-            with self._engine.connect() as connection:
-                yield connection
-        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
-            cause = " ".join(str(getattr(error, "orig", None) or error).split())
-            raise StoreUnavailable(
-                f"the {self._url.get_backend_name()} store failed: {cause}"
-            ) from None
+    def connect(self) -> AbstractContextManager[Connection]:
+        """A connection for reading."""
+        return self._use(None)
 
-    @contextlib.contextmanager
-    def transaction(self, locks: Iterable[str]) -> Iterator[Connection]:
+    def transaction(self, locks: Iterable[str]) -> AbstractContextManager[Connection]:
         """A transaction that waits for any other which holds one of these locks."""
-        with self.connect() as connection, self._locked(connection, locks):
-            yield connection
+        return self._use(set(locks))
 
+    def is_unwritten(self) -> bool:
+        """Whether it is known to hold nothing, so that a reader need not create it."""
+        return False
+
+    def check_schema(self) -> None:
+        """Refuse a newer schema now. An outage denies only the calls that need the store."""
+        if not self.is_unwritten():
+            with contextlib.suppress(StoreUnavailable), self.connect():
+                pass
+
+    @abc.abstractmethod
     def close(self) -> None:
-        self._engine.dispose()
+        """Close the connections that are not in use."""
+
+    @abc.abstractmethod
+    def _borrow(self, locks: set[str] | None) -> AbstractContextManager[Connection]:
+        """A connection, within the timeout. Given locks, it is in a transaction that holds them."""
+
+    def _explain(self, error: BaseException) -> str:
+        return " ".join(str(error).split())
 
     @contextlib.contextmanager
-    def _locked(self, connection: Connection, locks: Iterable[str]) -> Iterator[None]:
-        # SQLite has one lock, for the whole file.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
+    def _use(self, locks: set[str] | None) -> Iterator[Connection]:
         try:
-            for number in () if self._is_sqlite else sorted(set(map(_lock_number, locks))):
-                connection.execute(select(func.pg_advisory_xact_lock(number)))
+            if not self._is_migrated:
+                with self._borrow({"schema"}) as connection:
+                    migrate(connection)
+                self._is_migrated = True
+            with self._borrow(locks) as connection:
+                yield connection
+        except FAILURES as error:
+            cause = self._explain(getattr(error, "orig", None) or error)
+            raise StoreUnavailable(f"the {self.name} store failed: {cause}") from None
+
+
+@contextlib.contextmanager
+def committing(connection: Connection) -> Iterator[None]:
+    """Commit the transaction that begins inside, unless anything is raised."""
+    try:
+        yield
+        connection.exec_driver_sql("COMMIT")
+    except BaseException:
+        connection.invalidate()  # Closing rolls back, also when a ROLLBACK would fail.
+        raise
+
+
+def create_engine(url: URL, **options: Any) -> Engine:
+    """An engine whose pool never waits. `Turns` limits its connections, under a deadline."""
+    return sqlalchemy.create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        hide_parameters=True,
+        pool_size=MOST_CONNECTIONS,
+        max_overflow=-1,
+        **options,
+    )
+
+
+class Turns:
+    """The queue for a pool's connections."""
+
+    def __init__(self) -> None:
+        self._free = threading.Semaphore(MOST_CONNECTIONS)
+
+    @contextlib.contextmanager
+    def take(self, deadline: float) -> Iterator[None]:
+        if not self._free.acquire(timeout=seconds_until(deadline)):
+            raise TimeoutError("it did not answer in time, and every connection was in use")
+        try:
             yield
-            connection.exec_driver_sql("COMMIT")
-        except BaseException:
-            connection.invalidate()  # Closing rolls back, also when a ROLLBACK would fail.
-            raise
-
-    def _prepare(self) -> None:
-        if self._is_sqlite:
-            _create_private(Path(self._url.database or ""))
-        with self._engine.connect() as connection, self._locked(connection, ["schema"]):
-            migrate(connection)
-        self._is_ready = True
-
-    def _create_engine(self) -> Engine:
-        options: dict[str, Any] = {"timeout": self._timeout}
-        if not self._is_sqlite:
-            milliseconds = math.ceil(self._timeout * 1000)
-            limits = ("statement_timeout", "idle_in_transaction_session_timeout")
-            given = self._url.query.get("options", "")
-            options = {
-                "connect_timeout": math.ceil(self._timeout),
-                "tcp_user_timeout": milliseconds,
-                "options": " ".join(
-                    [*(f"-c {name}={milliseconds}" for name in limits), str(given)]
-                ),
-            }
-        engine = sqlalchemy.create_engine(
-            self._url,
-            connect_args=options,
-            isolation_level="AUTOCOMMIT",
-            hide_parameters=True,
-            pool_size=_MOST_CONNECTIONS,
-            max_overflow=0,
-            pool_timeout=self._timeout,
-            pool_pre_ping=not self._is_sqlite,
-        )
-        if self._is_sqlite:
-            sqlalchemy.event.listen(engine, "connect", self._use_wal)
-        return engine
-
-    def _use_wal(self, connection: sqlite3.Connection, _record: object) -> None:
-        """Readers then never wait. Switching to it does not wait its turn, so this does."""
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        connection.execute("PRAGMA synchronous = NORMAL")
+        finally:
+            self._free.release()
 
 
-def _lock_number(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"toolveto {name}".encode()).digest()[:8], signed=True)
-
-
-def _create_private(path: Path) -> None:
-    """SQLite gives its other files the mode of this one."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # An existing file is not opened: closing it would drop this process's SQLite locks on it.
-    with contextlib.suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    if path.is_file():
-        path.chmod(0o600)
+def seconds_until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())
