@@ -47,6 +47,8 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.spans, self.metrics, self.resources, self.bytes = [], {}, [], b""
+        #: The latest total of decisions from each instance of the service.
+        self.decisions = {}
 
     def said(self, *keys):
         """Those attributes of each span."""
@@ -71,6 +73,15 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/v1/metrics":
             for batch in ExportMetricsServiceRequest.FromString(body).resource_metrics:
                 self.server.metrics |= {m.name: m for s in batch.scope_metrics for m in s.metrics}
+                if found := [
+                    point.as_int
+                    for scope in batch.scope_metrics
+                    for metric in scope.metrics
+                    if metric.name == "toolveto.decisions"
+                    for point in metric.sum.data_points
+                ]:
+                    instance = attributes(batch.resource)["service.instance.id"]
+                    self.server.decisions[instance] = sum(found)
         self.send_response(200)
         self.send_header("Content-Length", "0")
         self.end_headers()
@@ -413,3 +424,35 @@ def test_a_collector_that_never_answers_does_not_hold_the_process(monkeypatch):
         rules = [OTEL | {"flush_seconds": 0.1}]
         done = run_program(f"print(Guard.from_dict({{'rules': {rules}}}).admit(Call('t')).verdict)")
     assert done.stdout == "allow\n"
+
+
+def test_an_envelope_and_an_artifact_are_never_sent(receiver):
+    content = ["arguments", "results", "reasons", "people"]
+    with guard_of({**OTEL, "content": content}) as guard:
+        metadata = {"envelope": {"text": "heron"}, "artifact": ["heron"]}
+        guard.finish(guard.admit(LS), Result("notes.txt", metadata=metadata))
+    assert (b"notes.txt" in receiver.bytes, b"heron" in receiver.bytes) == (True, False)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_forked_processes_send_their_own_calls_and_not_their_parents(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "50")
+    run_program(f"""
+import multiprocessing, os, sys, time
+guard = Guard.from_dict({{"rules": [{OTEL}]}})
+def call(tool):
+    guard.run(Call(tool), lambda: time.sleep(0.2))
+call("finished")
+running = guard.admit(Call("running"))
+if not os.fork():
+    call("child")
+    sys.exit()
+worker = multiprocessing.get_context("fork").Process(target=call, args=["worker"])
+worker.start()
+worker.join()
+os.wait()
+guard.finish(running, Result("done"))
+""")
+    tools = sorted(tool for (tool,) in receiver.said("gen_ai.tool.name"))
+    assert tools == ["child", "finished", "running", "worker"]
+    assert sorted(receiver.decisions.values()) == [1, 1, 2]

@@ -367,3 +367,44 @@ def test_the_command_line_answers_a_waiting_call_in_the_default_store(tmp_path):
         assert (waiting.result().verdict, waiting.result().approver) == ("allow", "kim")
     assert "approved by kim" in approvals("list", "--history").stdout
     assert (tmp_path / ".toolveto" / "state.db").exists()
+
+
+FORKING_AGENT = """
+import multiprocessing, sys, threading, time
+from toolveto import Call, Guard
+
+webhook = {"url": sys.argv[1], "format": "slack", "retries": 0}
+guard = Guard.from_dict({"default": "ask", "approvals": {"via": "inbox", "webhook": webhook}})
+
+def ask(tool, wait=True):
+    print(tool, guard.admit(Call(tool), wait=wait).verdict, flush=True)
+
+thread = threading.Thread(target=ask, args=["parent"])
+thread.start()
+while not guard.approver.ledger.pending():
+    time.sleep(0.01)
+fork = multiprocessing.get_context("fork").Process
+children = [fork(target=ask, args=["child"]), fork(target=ask, args=["brief", False])]
+for child in children:
+    child.start()
+thread.join()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_children_forked_while_a_call_waits_announce_and_hear_their_own(receiver, tmp_path):
+    url, received = receiver
+    command = [sys.executable, "-c", FORKING_AGENT, url]
+    policy = Policy.from_dict({"approvals": {"via": "inbox"}}, folder=tmp_path)
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as agent:
+        try:
+            announced = [json.loads(received.get(timeout=60)[0])["text"] for _ in range(3)]
+            with Guard(policy) as desk:
+                for request in desk.approver.ledger.pending():
+                    assert sum(request.id in text for text in announced) == 1
+                    desk.approver.ledger.answer(request.id, "approved", KIM)
+            said = agent.communicate(timeout=60)[0].split()
+        finally:
+            agent.kill()
+    assert sorted(said) == ["allow", "allow", "ask", "brief", "child", "parent"]
+    assert received.empty()

@@ -215,3 +215,21 @@ def test_without_a_terminal_it_denies_and_leaves_stdin_alone(agent):
     (verdict, _, reason), stdin = agent.reports("y\n")
     assert (verdict, stdin) == ("deny", "y\n")
     assert "no terminal" in reason
+
+
+def test_a_child_forked_during_a_prompt_waits_its_turn_and_then_gets_one(agent):
+    agent.start("""
+thread = threading.Thread(target=lambda: report(guard.admit(Call("first"))))
+thread.start()
+sys.stdin.readline()
+if not os.fork():
+    report(guard.admit(Call("second")))
+    os._exit(0)
+os.wait()
+""")
+    assert "Tool: first" in agent.read_until(QUESTION)
+    print(file=agent.process.stdin, flush=True)
+    assert not select.select([agent.keyboard], [], [], 0.5)[0]
+    agent.type("y\n")
+    assert "Tool: second" in agent.answer("n\n")
+    assert agent.verdicts() == ["allow", "deny"]

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from support import guard_of, in_threads, refusal, rule
-from toolveto import Call, Guard, Policy
+from toolveto import Call, Guard, Policy, Result
 from toolveto_audit import Log, UnreadableLog
 
 
@@ -153,3 +153,11 @@ def test_a_log_that_rotates_while_it_is_read_has_no_gap(log):
     first = next(records)
     guard.admit(Call("t"))
     assert [record["seq"] for record in (first, *records)] == [1, 2, 3]
+
+
+def test_nothing_that_a_tool_returned_is_recorded(log):
+    guard = guard_of(rule("audit", path=str(log)))
+    metadata = {"envelope": {"text": "heron"}, "artifact": ["heron"], "exit_code": 0}
+    guard.finish(guard.admit(Call("t")), Result("heron", metadata=metadata))
+    assert next(Log.of_files(log).newest_records())["metadata"] == {"exit_code": 0}
+    assert "heron" not in log.read_text()

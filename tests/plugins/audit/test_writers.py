@@ -149,3 +149,49 @@ def test_fsync_comes_before_the_tool(log, monkeypatch, fsync):
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     seen = guard_of(rule("audit", path=str(log), fsync=fsync)).run(Call("t"), synced.copy).data
     assert seen == ([log.stat().st_ino, log.parent.stat().st_ino] if fsync else [])
+
+
+@pytest.mark.parametrize("fork", ["os.fork()", "ctypes.PyDLL(None).fork()"])
+def test_a_child_does_not_share_its_parents_hold_on_the_lock(log, fork):
+    script = f"""
+import ctypes
+guard.admit(Call("before the fork"))
+for child in range(4):
+    if not {fork}:
+        os._exit({{guard.admit(Call("t")).verdict for _ in range(1000)}} != {{"allow"}})
+assert not any(os.wait()[1] for _ in range(4))
+"""
+    run(script, log)
+    found = Log.of_files(log).verify()
+    assert (found.broken, found.records) == (None, 4001)
+
+
+def test_a_fork_while_a_thread_is_writing_keeps_one_chain(log):
+    script = """
+import threading
+thread = threading.Thread(target=lambda: [guard.admit(Call("t")) for _ in range(3000)])
+thread.start()
+for child in range(20):
+    if not os.fork():
+        os._exit(guard.admit(Call("t")).verdict != "allow")
+assert not any(os.wait()[1] for _ in range(20))
+"""
+    run(script, log)
+    found = Log.of_files(log).verify()
+    assert (found.broken, found.records) == (None, 3020)
+
+
+def test_a_child_that_logs_to_logging_starts_a_chain_of_its_own(log):
+    script = """
+import logging
+logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
+guard = Guard.from_dict({"rules": [{"kind": "audit", "scope": "*", "to": "logging"}]})
+guard.admit(Call("parent"))
+if not os.fork():
+    guard.admit(Call("child"))
+    os._exit(0)
+os.wait()
+guard.admit(Call("parent"))
+"""
+    records = map(json.loads, run(script, log).splitlines())
+    assert [(r["tool"], r["seq"]) for r in records] == [("parent", 1), ("child", 1), ("parent", 2)]

@@ -14,6 +14,11 @@ from collections.abc import Iterator
 POLL_SECONDS = 0.02
 SCREENFUL = 1000
 
+
+class TerminalInUse(Exception):
+    """Another process is showing a prompt there."""
+
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -55,6 +60,7 @@ if sys.platform == "win32":
                     self.write_now(key)
 
 else:
+    import fcntl
     import termios
 
     class Console:
@@ -68,8 +74,18 @@ else:
                 # A background job that touches the terminal is stopped, timeout and all.
                 if os.tcgetpgrp(self._fd) != os.getpgrp():
                     raise OSError("this process is in the background")
+                self._lock()
                 undo.enter_context(self._line_mode())
                 self.close = undo.pop_all().close
+
+        def _lock(self) -> None:
+            """Every terminal shares /dev/tty, so each locks the byte at its session's number."""
+            try:
+                fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getsid(0))
+            except (BlockingIOError, PermissionError):
+                raise TerminalInUse from None
+            except OSError:
+                pass  # POSIX lets a system refuse locks on a device.
 
         @contextlib.contextmanager
         def _line_mode(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ Standard input and output are never used, because they may carry a protocol.
 
 import asyncio
 import contextlib
+import os
 import re
 import threading
 import time
@@ -14,7 +15,7 @@ import attrs
 
 import toolveto
 from toolveto import Allow, Decision, Deny
-from toolveto_approvals._console import POLL_SECONDS, SCREENFUL, Console
+from toolveto_approvals._console import POLL_SECONDS, SCREENFUL, Console, TerminalInUse
 from toolveto_approvals.identity import account_name
 
 __all__ = ["TerminalApprover"]
@@ -39,9 +40,8 @@ class TerminalApprover:
 
     async def __call__(self, decision: Decision) -> Allow | Deny:
         try:
-            async with _turns.take():
-                with contextlib.closing(Console()) as terminal:
-                    typed = await _ask(terminal, _describe(decision))
+            async with _turns.take(), _free_console() as terminal:
+                typed = await _ask(terminal, _describe(decision))
         except (OSError, EOFError) as error:
             return Deny(
                 f"there is no terminal to ask on ({error}). "
@@ -58,6 +58,9 @@ class _Turns:
     """One prompt at a time, across all the threads and event loops of the process."""
 
     def __init__(self) -> None:
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._next_at = 0.0
 
@@ -77,6 +80,24 @@ class _Turns:
 
 
 _turns = _Turns()
+if hasattr(os, "register_at_fork"):  # The thread whose turn it is stays in the parent.
+    os.register_at_fork(after_in_child=_turns.start_afresh)
+
+
+@contextlib.asynccontextmanager
+async def _free_console() -> AsyncIterator[Console]:
+    """The terminal, once no other process has a prompt on it."""
+    pause = 0.0
+    while True:
+        try:
+            console = Console()
+            break
+        except TerminalInUse:
+            pause = _PAUSE_AFTER_WITHDRAWAL_SECONDS  # That prompt may end by being withdrawn.
+            await asyncio.sleep(POLL_SECONDS)
+    with contextlib.closing(console):
+        await asyncio.sleep(pause)
+        yield console
 
 
 async def _ask(terminal: Console, description: str) -> str:

@@ -91,13 +91,20 @@ class Announcer:
             if not self._is_running:
                 self._is_running = True
                 threading.Thread(target=self._work, name="toolveto-webhook", daemon=True).start()
+            if self._untried == 1:
+                # Not a daemon, so a process that ends without closing its guard waits for it.
+                threading.Thread(target=self._wait_for_first_tries, daemon=False).start()
 
     def close(self) -> None:
         """Give each request its first try, since the process may be about to end."""
+        self._wait_for_first_tries()
         with self._changed:
-            self._changed.wait_for(lambda: not self._untried, _SEND_SECONDS)
             self._queue.clear()
             self._changed.notify_all()
+
+    def _wait_for_first_tries(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._untried, _SEND_SECONDS)
 
     def _work(self) -> None:
         while due := self._next():

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import BinaryIO
@@ -36,9 +37,10 @@ class FileLog:
 
     def append(self, fields: bytes) -> None:
         """Add a whole record, or raise OSError."""
+        since = time.monotonic()
         with self._turn:
             try:
-                while not self._try_append(fields):
+                while not self._try_append(fields, since):
                     self._close_files()
             except OSError as error:
                 self._close_files()
@@ -56,13 +58,15 @@ class FileLog:
         self._turn = threading.Lock()
         self._close_files()
 
-    def _try_append(self, fields: bytes) -> bool:
+    def _try_append(self, fields: bytes, since: float) -> bool:
         """False if the files have changed, and must be opened again."""
         if self._lock is None:
             self._refuse_special_file()
             self._lock = LockFile(self._path)
         lock = self._lock
-        lock.acquire()
+        if lock.process != os.getpid():  # A fork from C, such as uWSGI's, runs no hooks.
+            return False
+        lock.acquire(since)
         try:
             file, size = self._current_file()
             inode, lead, is_first = file.status.st_ino, b"", False

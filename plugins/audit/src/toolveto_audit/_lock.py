@@ -78,19 +78,19 @@ class LockFile:
         self._path = lock_path(log)
         self._file = OpenFile(self._path, os.O_RDWR)
         self._descriptor = self._file.descriptor
+        self.process = os.getpid()
         # This writer's last note, which need not be parsed if nobody has written since.
         self._written: bytes | None = None
         self._noted = START, 0, 0
 
-    def acquire(self) -> None:
+    def acquire(self, since: float) -> None:
+        """`since` is when the caller began to wait, perhaps behind other threads."""
         # Polled, because a blocking lock would hang every call behind a stopped process.
-        deadline = None
         while True:
             try:
                 return _lock(self._descriptor)
             except (BlockingIOError, PermissionError):
-                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-                if time.monotonic() > deadline:
+                if time.monotonic() > since + PATIENCE_SECONDS:
                     raise TimeoutError(
                         f"another process has held {self._path} for {PATIENCE_SECONDS:g} seconds"
                     ) from None

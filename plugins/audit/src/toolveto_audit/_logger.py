@@ -1,17 +1,23 @@
-"""A log that goes to Python's `logging`. Each guard has a chain of its own."""
+"""A log that goes to Python's `logging`. Each guard, in each process, has its own chain."""
 
 import logging
+import os
 import threading
 
 from toolveto_audit._chain import START, Sealer
+
+
+class _Chain:
+    def __init__(self) -> None:
+        self.head = START
+        self.lock = threading.RLock()
 
 
 class LoggerLog:
     def __init__(self, name: str, sealer: Sealer) -> None:
         self._logger = logging.getLogger(f"toolveto.{name}")
         self._sealer = sealer
-        self._head = START
-        self._lock = threading.RLock()
+        self._by_process: dict[int, _Chain] = {}
 
     def append(self, fields: bytes) -> None:
         logger = self._logger
@@ -20,10 +26,12 @@ class LoggerLog:
                 f"nothing handles INFO messages of the logger {logger.name}, so the audit record "
                 "would be lost. Add a handler, as logging.basicConfig(level=logging.INFO) does."
             )
-        with self._lock:
-            line, head = self._sealer.seal(self._head, fields)
+        process = os.getpid()
+        chain = self._by_process.get(process) or self._by_process.setdefault(process, _Chain())
+        with chain.lock:
+            line, head = self._sealer.seal(chain.head, fields)
             logger.info("%s", line.decode())
-            self._head = head
+            chain.head = head
 
     def close(self) -> None:
         """Handlers belong to the application."""

@@ -11,6 +11,8 @@ from toolveto_audit._json import to_json
 FORMAT_VERSION = 1
 
 _OF_AN_OPINION = ("verdict", "rule", "reason", "source", "matched", "failed")
+# Keys of a result's metadata that hold more of its data.
+_RETURNED_BY_THE_TOOL = frozenset({"envelope", "artifact"})
 
 
 class Recorder:
@@ -57,8 +59,8 @@ def _of_decision(decision: Decision, resumes: str | None) -> str:
 def _of_result(result: Result | None) -> str:
     error = attrs.asdict(result.error, recurse=False) if result and result.error else None
     metadata = result.metadata if result else {}
-    if "envelope" in metadata:  # The rest of what the tool returned.
-        metadata = {key: value for key, value in metadata.items() if key != "envelope"}
+    if not _RETURNED_BY_THE_TOOL.isdisjoint(metadata):
+        metadata = {key: item for key, item in metadata.items() if key not in _RETURNED_BY_THE_TOOL}
     return f',"error":{to_json(error)},"metadata":{to_json(metadata)}'
 
 

@@ -22,6 +22,18 @@ _EXPORTERS: dict[str, tuple[str, str, Any]] = {
 }
 
 
+class _OwnProcessReader(PeriodicExportingMetricReader):
+    """The SDK restarts a reader after a fork, which would then repeat the parent's totals."""
+
+    def __init__(self, exporter: Any) -> None:
+        self._process = os.getpid()
+        super().__init__(exporter)
+
+    def _receive_metrics(self, *args: Any, **kwargs: Any) -> None:
+        if self._process == os.getpid():
+            super()._receive_metrics(*args, **kwargs)
+
+
 def applications_tracing() -> trace.TracerProvider | None:
     provider = trace.get_tracer_provider()
     return None if isinstance(provider, trace.ProxyTracerProvider) else provider
@@ -51,7 +63,7 @@ def _build() -> tuple[TracerProvider | None, MeterProvider | None]:
         for exporter in exporters:
             tracing.add_span_processor(BatchSpanProcessor(exporter))
     if not applications_metering() and (exporters := list(_exporters("METRICS"))):
-        readers = [PeriodicExportingMetricReader(exporter) for exporter in exporters]
+        readers = [_OwnProcessReader(exporter) for exporter in exporters]
         metering = MeterProvider(readers, resource, shutdown_on_exit=False)
     return tracing, metering
 

@@ -1,7 +1,10 @@
 """One rule's telemetry, from when its guard opens until it closes or the process exits."""
 
 import atexit
+import functools
 import logging
+import multiprocessing.util
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -31,7 +34,10 @@ class _Signal:
         self._made = private, make(private)
         self._closing = threading.Event()
         # Started now, because Python 3.12 starts no thread once it is exiting.
-        self._flusher = self._start_flusher()
+        self._flusher = threading.Thread(
+            target=self._flush_on_close, name="toolveto-otel", daemon=True
+        )
+        self._flusher.start()
 
     def current(self) -> Any:
         """An application may set its provider after it has made its guard."""
@@ -42,15 +48,8 @@ class _Signal:
 
     def flush(self) -> threading.Thread:
         """Begin to send what is left. The SDK's own time limits do not bound its retries."""
-        if not self._flusher.is_alive():  # The process has forked.
-            self._flusher = self._start_flusher()
         self._closing.set()
         return self._flusher
-
-    def _start_flusher(self) -> threading.Thread:
-        thread = threading.Thread(target=self._flush_on_close, name="toolveto-otel", daemon=True)
-        thread.start()
-        return thread
 
     def _flush_on_close(self) -> None:
         self._closing.wait()
@@ -65,6 +64,36 @@ class _Signal:
 
 
 class Telemetry:
+    """A forked process starts afresh, or it would send its parent's spans and counts again."""
+
+    def __init__(self, describer: Describer, flush_seconds: float) -> None:
+        self._start = functools.partial(_Sender, describer, flush_seconds)
+        self._by_process = {os.getpid(): self._start()}
+
+    @property
+    def tracer(self) -> trace.Tracer:
+        return self._sender.tracer
+
+    def record(self, event: Event, mask: Mask) -> None:
+        self._sender.record(event, mask)
+
+    def close(self) -> None:
+        if sender := self._by_process.get(os.getpid()):
+            sender.close()
+
+    @property
+    def _sender(self) -> "_Sender":
+        process = os.getpid()
+        if process not in self._by_process:
+            new = self._start()
+            if self._by_process.setdefault(process, new) is not new:  # Another thread was first.
+                new.close()
+        return self._by_process[process]
+
+
+class _Sender:
+    """One process's spans and metrics."""
+
     def __init__(self, describer: Describer, flush_seconds: float) -> None:
         tracing, metering = _providers.private_providers()
         self._tracer = _Signal(_providers.applications_tracing, tracing, _tracer)
@@ -72,7 +101,10 @@ class Telemetry:
         self._spans = Spans(describer)
         self._flush_seconds = flush_seconds
         self._is_closed = False
+        self._process = os.getpid()
         atexit.register(self.close)
+        # A multiprocessing worker runs these as it ends, and no atexit handler.
+        self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
     @property
     def tracer(self) -> trace.Tracer:
@@ -87,10 +119,11 @@ class Telemetry:
             self._metrics.current().record(event, step)
 
     def close(self) -> None:
-        if self._is_closed:
+        if self._is_closed or self._process != os.getpid():
             return
         self._is_closed = True
         atexit.unregister(self.close)
+        self._finalizer.cancel()
         deadline = time.monotonic() + self._flush_seconds
         self._spans.close()
         for flusher in (self._tracer.flush(), self._metrics.flush()):
