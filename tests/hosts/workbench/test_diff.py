@@ -53,12 +53,20 @@ def test_json(diff):
     [report] = diff([WIPE], [], [LS, RM, RM], "--format=json", "--examples=1").records
     [group] = report.pop("groups")
     [example] = group.pop("examples")
-    assert report == {"version": 1, "calls": 3, "loosened": 2, "tightened": 0}
+    assert report == {
+        "version": 1,
+        "calls": 3,
+        "loosened": 2,
+        "tightened": 0,
+        "not_judged": 0,
+        "not_read": [],
+    }
     assert group == {
         "change": "loosened",
         "rule": "no-wipe",
         "old": "deny",
         "new": "allow",
+        "why": None,
         "calls": 2,
     }
     assert example["old"] == {"verdict": "deny", "rule": "no-wipe", "reason": "Not that."}

@@ -41,7 +41,7 @@ def replay(traces: tuple[str, ...], layout: str) -> None:
     is_table = layout == "table"
     report = Report(Table(names_files=len(traces) > 1) if is_table else JsonLines(), source.write)
     with contextlib.suppress(ReaderLeft):
-        with dry_guard(resolution) as guard, contextlib.closing(source):
+        with dry_guard(resolution, source.clock) as guard, contextlib.closing(source):
             judge = Judge(guard)
             try:
                 for step in source.steps(report.flush):

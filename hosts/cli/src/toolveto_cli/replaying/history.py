@@ -6,6 +6,7 @@ from typing import Any
 
 from toolveto import Call, Result
 from toolveto_cli import json_text
+from toolveto_cli.replaying.clock import TIME_KEYS, time_in
 from toolveto_cli.replaying.messages import Reply, Request, Withdrawal, parts_of
 from toolveto_cli.replaying.notes import Notes
 from toolveto_cli.replaying.pairing import Pairing
@@ -19,7 +20,7 @@ _NO_RESULT = Result()
 
 
 def identity_of(record: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a Call that a conversation, or one of its messages, gives."""
+    """The fields of a Call, and the `time`, that a conversation or one of its messages gives."""
     # These are other people's formats, where a key may mean something else.
     plain = {key: value for key, value in record.items() if type(value) in (str, int, float)}
     found: dict[str, Any] = {
@@ -31,6 +32,8 @@ def identity_of(record: dict[str, Any]) -> dict[str, Any]:
             break
     if isinstance(record.get("context"), dict):
         found["context"] = record["context"]
+    if not plain.keys().isdisjoint(TIME_KEYS) and (time := time_in(plain)) is not None:
+        found["time"] = time
     return found
 
 
@@ -39,39 +42,48 @@ class History:
 
     def __init__(self, identity: dict[str, Any], pairing: Pairing, notes: Notes) -> None:
         self._identity = identity
+        self._time = identity.get("time")
         self._pairing = pairing
         self._notes = notes
 
     def add(self, record: dict[str, Any], file: str, line: int) -> None:
         """Raises ValueError."""
-        identity = self._identity | identity_of(record)
         inner = record.get("message")
         message = inner if isinstance(inner, dict) and "role" not in record else record
+        own = identity_of(record)
+        wrapped = {} if message is record else identity_of(message)
+        self._time = own.get("time", wrapped.get("time", self._time))
+        identity = self._identity | own
+        identity.pop("time", None)
         # The parallel calls of the Responses API are items of their own, one after another.
         if not str(message.get("type")).endswith("_call"):
             self._pairing.next_turn()
         for part in parts_of(message):
             if isinstance(part, Request):
-                self._pairing.add((identity["session"], part.id), _step(part, identity, file, line))
+                step = _step(part, identity, self._time, file, line)
+                self._pairing.add((identity["session"], part.id), step)
             elif isinstance(part, Reply):
                 key, denied = (identity["session"], part.id), is_refusal(part.result.error)
-                if not self._pairing.answer(key, part.result, denied=denied):
-                    self._notes.add(f"{file}:{line}", "has a result of no call. It is skipped.")
+                if not self._pairing.answer(key, part.result, "data", denied=denied):
+                    self._notes.add_unread(
+                        f"{file}:{line}", "has a result of no call. It is skipped."
+                    )
             elif isinstance(part, Withdrawal):
                 self._pairing.withdraw((identity["session"], part.id))
             else:
                 remark = f'has the unknown type "{part.type[:40]}". It is skipped.'
-                self._notes.add(f"{file}:{line}", remark)
+                note = self._notes.add_unread if part.may_be_a_call else self._notes.add
+                note(f"{file}:{line}", remark)
 
 
-def _step(request: Request, identity: dict[str, Any], file: str, line: int) -> Step:
+def _step(request: Request, identity: dict[str, Any], time: object, file: str, line: int) -> Step:
     """Models do write broken arguments. That is the call's fault, not the file's."""
     try:
         args, fault = table_at({"arguments": request.arguments}, "arguments"), ""
     except ValueError:
         args, fault = None, f"The arguments are malformed: {_flaw(request.arguments)}"
     call = Call(request.tool, args, id=request.id, **identity)
-    return Step(line, call, _NO_RESULT, bool(fault), file, fault)
+    return Step(line, call, _NO_RESULT, bool(fault), file, fault, False, time, "nothing")
 
 
 def _flaw(arguments: Any) -> str:

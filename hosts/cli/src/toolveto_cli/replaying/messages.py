@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,10 @@ __all__ = ["Part", "Reply", "Request", "Unknown", "Withdrawal", "parts_of"]
 _WITHOUT_CALLS = ("message", "reasoning", "item_reference", "mcp_list_tools", "compaction")
 _NOT_ARGUMENTS = ("type", "id", "call_id", "status", "result", "results", "outputs")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
+_SIGNS_OF_A_CALL = re.compile(
+    r'"type": ?"[^"]*(tool|call)|"(arguments|args|input|command|tool_?(name|calls?))":',
+    re.IGNORECASE,
+)
 
 
 class Request(NamedTuple):
@@ -37,6 +42,7 @@ class Withdrawal(NamedTuple):
 
 class Unknown(NamedTuple):
     type: str
+    may_be_a_call: bool = True
 
 
 Part = Request | Reply | Withdrawal | Unknown
@@ -105,7 +111,7 @@ def _responses_item(item: dict[str, Any]) -> Iterator[Part]:
     elif kind.endswith(("tool_use", "tool_result")):
         yield from _anthropic_blocks([item])
     elif kind not in _WITHOUT_CALLS:
-        yield Unknown(kind)
+        yield Unknown(kind, bool(_SIGNS_OF_A_CALL.search(json_text.dump(item))))
 
 
 def _built_in_call(item: dict[str, Any], call_id: str | None, tool: str) -> Iterator[Part]:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 import attrs
 
 from toolveto import Result
-from toolveto_cli.replaying.trace import Step
+from toolveto_cli.replaying.trace import ResultKnown, Step
 
 __all__ = ["Pairing"]
 
@@ -46,10 +46,13 @@ class Pairing:
     def add_finished(self, step: Step) -> None:
         self._queue[_Held(step, None, self._turn, is_open=False)] = None
 
-    def answer(self, key: Hashable, result: Result, *, denied: bool) -> bool:
+    def answer(self, key: Hashable, result: Result, known: ResultKnown, *, denied: bool) -> bool:
         """False if no call waits for this result."""
         if held := self._close(key):
-            held.step = held.step._replace(result=result, denied=denied or held.step.denied)
+            denied = denied or held.step.denied
+            held.step = held.step._replace(
+                result=result, denied=denied, result_known="nothing" if denied else known
+            )
         return held is not None
 
     def withdraw(self, key: Hashable) -> None:

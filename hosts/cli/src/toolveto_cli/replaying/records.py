@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 from toolveto_cli import json_text
 from toolveto_cli.errors import InputError
 from toolveto_cli.replaying.audit_log import AuditLog
+from toolveto_cli.replaying.clock import time_in
 from toolveto_cli.replaying.documents import END_OF_LIST, MESSAGE_KEYS, numbered
 from toolveto_cli.replaying.history import History, identity_of
 from toolveto_cli.replaying.notes import Notes
@@ -29,6 +30,8 @@ class Reader:
         self._audited = Pairing()
         self._audit_log = AuditLog(self._audited, notes)
         self._conversations = itertools.count(1)
+        #: How many messages and audit records have been read, with a call or without.
+        self.records = 0
 
     def read(self, values: Iterable[tuple[int, Any]], file: str) -> Iterator[Step]:
         """Raises InputError at the first value that makes no sense, after the calls before it."""
@@ -59,10 +62,11 @@ class Reader:
             for line, value in itertools.chain(values, [(0, END_OF_LIST)]):
                 if type(value) is dict and "tool" in value and "tool_call_id" not in value:
                     if "decision_id" in value and "event" in value:
+                        self.records += 1
                         self._audit_log.add(value, file, line)
                         yield from self._audited.ready()
                     else:
-                        yield trace_step(identity | value if identity else value, file, line)
+                        yield trace_step(_with(identity, value) if identity else value, file, line)
                 elif value is END_OF_LIST:
                     yield from _ending(latest, pairing.ready(at_end=True), made_up)
                     history = latest = None
@@ -70,6 +74,7 @@ class Reader:
                     if history is None:
                         made_up = self._new_session(file)
                         history = History({"session": made_up} | identity, pairing, self._notes)
+                    self.records += "role" in value or "message" in value
                     history.add(value, file, line)
                     for step in pairing.ready():
                         yield from filter(None, [latest])
@@ -101,6 +106,11 @@ class Reader:
 
     def _new_session(self, file: str) -> str:
         return f"{Path(file).name}#{next(self._conversations)}"
+
+
+def _with(identity: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:
+    """A trace's call, with what it leaves to the object around it."""
+    return identity | call | {"time": time_in(call) or identity.get("time")}
 
 
 def _is_message(value: object) -> TypeGuard[dict[str, Any]]:

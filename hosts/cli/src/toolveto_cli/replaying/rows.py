@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -53,7 +54,9 @@ def replay_step(guard: Guard, step: Step) -> Row:
     return row
 
 
-def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
+def dry_guard(
+    resolution: Resolution, clock: Callable[[], float] = time.time
+) -> AbstractContextManager[Guard]:
     """A guard that writes nothing, asks nobody, and whose store never fills.
 
     A trace does not say when its sessions ended, so a full store would deny calls that ran.
@@ -64,7 +67,7 @@ def dry_guard(resolution: Resolution) -> AbstractContextManager[Guard]:
         "approvers" in rule.table for policy in policies for rule in policy.rules
     )
     approver = _Approving() if has_approver else None
-    return resolution.guard(dry_run=True, store=store, approver=approver)
+    return resolution.guard(dry_run=True, store=store, approver=approver, clock=clock)
 
 
 class Judge:

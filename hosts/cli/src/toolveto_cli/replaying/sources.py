@@ -12,8 +12,9 @@ import click
 
 from toolveto_cli import output
 from toolveto_cli.errors import InputError
+from toolveto_cli.replaying.clock import RecordedClock
 from toolveto_cli.replaying.decoding import open_text
-from toolveto_cli.replaying.notes import Notes
+from toolveto_cli.replaying.notes import Notes, Unread
 from toolveto_cli.replaying.progress import ProgressBar
 from toolveto_cli.replaying.records import Reader
 from toolveto_cli.replaying.trace import Step
@@ -27,7 +28,7 @@ _STDIN = "-"
 def read_traces(traces: Sequence[str]) -> Iterator[Step]:
     """Stream the calls of files, or of - for stdin, with progress. Raises InputError."""
     with contextlib.closing(Traces(traces)) as source:
-        yield from source.steps()
+        yield from source.untimed_steps()
 
 
 class Traces:
@@ -37,10 +38,20 @@ class Traces:
         self._traces = traces
         self._progress = ProgressBar(_total_size(traces))
         self._notes = Notes()
+        #: For the guard. It shows the time of the step that was last given out.
+        self.clock = RecordedClock(self._notes)
         self._calls = 0
 
     def steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
         """`before_wait` runs whenever reading might wait, which is the time to write output."""
+        for step in self.untimed_steps(before_wait):
+            # A call that is replayed late has a time that the clock has passed.
+            if not (step.logged and step.logged.is_late and self.clock.is_set):
+                self.clock.move_to(step.time, step.file, step.line)
+            yield step
+
+    def untimed_steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
+        """As `steps`, but their times are not read."""
 
         def before_read(size: int) -> None:
             self._progress.advance(size, self._calls)
@@ -49,7 +60,7 @@ class Traces:
         reader = Reader(self._notes)
         for trace in self._traces:
             name = "<stdin>" if trace == _STDIN else trace
-            calls_before = self._calls
+            calls_before, records_before = self._calls, reader.records
             with (
                 click.open_file(trace, "rb") as file,
                 open_text(cast(io.BufferedIOBase, file), name, before_read) as text,
@@ -57,9 +68,15 @@ class Traces:
                 for step in reader.read(read_values(text, name, self._notes), name):
                     self._calls += 1
                     yield step
-            if self._calls == calls_before and not reader.has_paused_calls():
+            if self._calls == calls_before and reader.records == records_before:
+                self._notes.add_unread(name, "holds no tool calls.")
+            elif self._calls == calls_before and not reader.has_paused_calls():
                 self._notes.add(name, "holds no tool calls.")
         yield from reader.finish()
+
+    def unread(self) -> list[Unread]:
+        """What was skipped so far, and may hold calls."""
+        return self._notes.unread()
 
     def write(self, text: str) -> bool:
         """Write to stdout, clear of the progress bar. False if its reader has left."""

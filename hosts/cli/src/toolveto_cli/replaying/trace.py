@@ -4,21 +4,46 @@ from __future__ import annotations
 
 import difflib
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from toolveto import Call, Result, ToolError
 from toolveto_cli import json_text
+from toolveto_cli.replaying.clock import TIME_KEYS, time_in
 from toolveto_cli.replaying.refusals import is_refusal, reads_as_refusal
 from toolveto_cli.text import fold
 
-__all__ = ["Step", "error_of", "name_at", "table_at", "trace_step"]
+__all__ = ["Logged", "ResultKnown", "Step", "error_of", "name_at", "table_at", "trace_step"]
 
-_KEYS = frozenset({"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context"})
+_KEYS = frozenset(
+    {"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context", *TIME_KEYS}
+)
 _OTHER_NAMES = {
     **dict.fromkeys(["arguments", "input", "toolinput", "params", "parameters"], "args"),
     "toolname": "tool",
 }
 _EXAMPLE = '{"session": "s1", "tool": "bash", "args": {"command": "ls"}}'
+
+#: How much a record has of a result: its data, only whether it was an error, or nothing.
+ResultKnown = Literal["data", "outcome", "nothing"]
+
+
+class Logged(NamedTuple):
+    """What an audit log says of a call, beyond the call itself."""
+
+    #: What the policy may have said, the likeliest first. Empty if something else decided.
+    verdicts: tuple[str, ...]
+    #: The ids of the rules that decided or asked.
+    rules: frozenset[str]
+    #: The digests of the policies that were in force.
+    policies: tuple[str, ...]
+    #: Whether something broke, in which case the record may lack the arguments.
+    failed: bool
+    #: Whether the record has the call's folder and aliases.
+    has_place: bool
+    #: In how many places records are missing before this one.
+    breaks: int
+    #: Whether it is replayed after calls that came later.
+    is_late: bool = False
 
 
 class Step(NamedTuple):
@@ -34,6 +59,11 @@ class Step(NamedTuple):
     fault: str = ""
     #: Whether no later step can belong to its session.
     ends_session: bool = False
+    #: When the call was made, as the record writes it.
+    time: object = None
+    result_known: ResultKnown = "data"
+    #: Set for a call from an audit log.
+    logged: Logged | None = None
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
@@ -56,7 +86,8 @@ def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
     denied = is_refusal(error) or record.get("verdict") == "deny"
     result = record.get("result")
     denied = denied or (isinstance(result, str) and reads_as_refusal(result))
-    return Step(line, call, Result(result, error), denied, file)
+    known: ResultKnown = "nothing" if denied else "data" if "result" in record else "outcome"
+    return Step(line, call, Result(result, error), denied, file, "", False, time_in(record), known)
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
@@ -69,7 +100,7 @@ def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
 @functools.lru_cache(maxsize=256)
 def _key_meant(key: str) -> str | None:
     folded = fold(key.strip())
-    if folded in _KEYS:
+    if folded in _KEYS and folded not in TIME_KEYS:
         return folded
     near = difflib.get_close_matches(folded, ["session", "tool", "args", "result"], 1, 0.85)
     return near[0] if near else _OTHER_NAMES.get(folded)

@@ -59,7 +59,8 @@ def _one_a_line(
                 raise InputError(
                     f"{name}:{number}: {error} Write one whole object a line."
                 ) from None
-            notes.add(f"{name}:{number}", "is an audit record that was cut short. It is skipped.")
+            remark = "is an audit record that was cut short. It is skipped."
+            notes.add_unread(f"{name}:{number}", remark)
         except json_text.JsonError as error:
             raise InputError(f"{name}:{number}: {error}") from None
         else:

@@ -1,4 +1,4 @@
-"""Finding the calls that two policies judge differently, and grouping them."""
+"""Counting and grouping the calls that are not known to keep their verdict."""
 
 from __future__ import annotations
 
@@ -7,33 +7,15 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Decision, Guard, ToolvetoError
-from toolveto_cli.replaying.rows import Judge
+from toolveto import Guard, ToolvetoError
+from toolveto_cli.replaying.notes import Unread
+from toolveto_cli.replaying.sources import Traces
 from toolveto_cli.replaying.trace import Step
-from toolveto_cli.verdicts import STRICTNESS
+from toolveto_workbench.diffing.findings import NOT_JUDGED, Cause, Examiner, Finding
 
-__all__ = ["Cause", "Change", "Comparison", "Example", "Group", "Side"]
+__all__ = ["DIRECTIONS", "Comparison", "Example", "Group", "Side"]
 
-
-class Cause(NamedTuple):
-    """How a verdict moved, and the rule to look at. None is the policy's default."""
-
-    rule: str | None
-    old: str
-    new: str
-
-    @property
-    def direction(self) -> str:
-        return "loosened" if STRICTNESS[self.new] < STRICTNESS[self.old] else "tightened"
-
-
-class Change(NamedTuple):
-    """Nothing in its step is masked yet."""
-
-    step: Step
-    cause: Cause
-    old: Decision
-    new: Decision
+DIRECTIONS = ("loosened", NOT_JUDGED, "tightened")
 
 
 class Side(NamedTuple):
@@ -43,7 +25,7 @@ class Side(NamedTuple):
 
 
 class Example(NamedTuple):
-    """A change as a person may see it. What a broken mask should have covered is None."""
+    """A finding as a person may see it. What a broken mask should have covered is None."""
 
     file: str
     line: int
@@ -62,42 +44,48 @@ class Group:
 
 
 class Comparison:
-    """Two guards, each with its own state. It grows with the policies, not with the trace."""
+    """Two guards over some traces. It grows with the policies, not with the calls."""
 
-    def __init__(self, old: Guard, new: Guard, most_examples: int) -> None:
+    def __init__(self, old: Guard, new: Guard, source: Traces, most_examples: int) -> None:
         self.calls = 0
         self._guards = old, new
-        self._old, self._new = Judge(old), Judge(new)
+        self._source = source
+        self._examiner = Examiner(old, new, source.clock)
         self._most_examples = most_examples
         self._groups: dict[Cause, Group] = {}
 
-    def add(self, step: Step) -> Change | None:
+    def add(self, step: Step) -> Finding | None:
         self.calls += 1
-        old, new = self._old.decide(step), self._new.decide(step)
-        if old.verdict == new.verdict:
+        finding = self._examiner.examine(step)
+        if finding is None:
             return None
-        change = Change(step, _cause(old, new), old, new)
-        group = self._groups.get(change.cause)
+        group = self._groups.get(finding.cause)
         if group is None:
-            group = self._groups[change.cause] = Group(change.cause)
+            group = self._groups[finding.cause] = Group(finding.cause)
         group.calls += 1
         if len(group.examples) < self._most_examples:
-            group.examples.append(self.masked(change))
-        return change
+            group.examples.append(self.masked(finding))
+        return finding
 
     def groups(self) -> list[Group]:
-        """The loosened ones first, and then the largest."""
+        """In the order of DIRECTIONS, and then the largest first."""
         groups = self._groups.values()
-        return sorted(groups, key=lambda group: (group.cause.direction != "loosened", -group.calls))
+        return sorted(
+            groups, key=lambda group: (DIRECTIONS.index(group.cause.direction), -group.calls)
+        )
+
+    def unread(self) -> list[Unread]:
+        """Skipped input that may hold a call whose verdict would change."""
+        return self._source.unread() if self._examiner.differences else []
 
     def count(self, direction: str) -> int:
         return sum(group.calls for group in self.groups() if group.cause.direction == direction)
 
-    def masked(self, change: Change) -> Example:
-        step, call = change.step, change.step.call
+    def masked(self, finding: Finding) -> Example:
+        step, call = finding.step, finding.step.call
         old, new = (
             Side(decision.verdict, decision.rule, self._mask(decision.reason, call.session))
-            for decision in (change.old, change.new)
+            for decision in (finding.old, finding.new)
         )
         args = self._mask(call.args, call.session)
         args = args if isinstance(args, Mapping) else None
@@ -111,11 +99,3 @@ class Comparison:
         except ToolvetoError:
             return None
         return value
-
-
-def _cause(old: Decision, new: Decision) -> Cause:
-    """The rule behind the stricter verdict, or else the one that made an exception to a default."""
-    stricter, laxer = (
-        (old, new) if STRICTNESS[old.verdict] > STRICTNESS[new.verdict] else (new, old)
-    )
-    return Cause(stricter.rule or laxer.rule, old.verdict, new.verdict)

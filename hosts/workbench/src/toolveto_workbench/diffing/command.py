@@ -41,16 +41,17 @@ def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str
     """Show the recorded calls whose verdict would change.
 
     OLD and NEW are whole policies: files, or packs. A TRACE is anything that replay reads.
-    No tool runs and nothing is written. Exits 1 if any verdict would change.
+    No tool runs and nothing is written. Exits 1 if any verdict would change, or if the
+    recording lacks what is needed to tell.
     """
     refuse_policy_option()
     policies = _load("Old", old), _load("New", new)
     with (
-        dry_guard(policies[0]) as old_guard,
-        dry_guard(policies[1]) as new_guard,
         contextlib.closing(Traces(traces)) as source,
+        dry_guard(policies[0], source.clock) as old_guard,
+        dry_guard(policies[1], source.clock) as new_guard,
     ):
-        comparison = Comparison(old_guard, new_guard, examples)
+        comparison = Comparison(old_guard, new_guard, source, examples)
         if layout != "jsonl":
             for step in source.steps():
                 comparison.add(step)
@@ -63,7 +64,7 @@ def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str
         output.write(formats.summary(comparison), sys.stderr)
     else:
         output.write((formats.as_json if layout == "json" else formats.as_table)(comparison))
-    return 1 if comparison.groups() else 0
+    return 1 if comparison.groups() or comparison.unread() else 0
 
 
 def _load(label: str, reference: str) -> Resolution:
@@ -74,10 +75,10 @@ def _load(label: str, reference: str) -> Resolution:
 
 
 def _stream_changes(source: Traces, comparison: Comparison) -> bool:
-    """Write each change as it is found. False if the reader left before the end."""
+    """Write each finding as it comes. False if the reader left before the end."""
     for step in source.steps():
-        if change := comparison.add(step):
-            line = formats.as_json_line(change.cause, comparison.masked(change))
+        if finding := comparison.add(step):
+            line = formats.as_json_line(finding.cause, comparison.masked(finding))
             if not source.write(line):
                 return False
-    return True
+    return source.write("".join(map(formats.unread_as_json_line, comparison.unread())))

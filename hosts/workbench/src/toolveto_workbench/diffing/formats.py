@@ -8,45 +8,66 @@ from typing import Any
 
 from toolveto_cli import json_text, output
 from toolveto_cli.masking import spell_args
+from toolveto_cli.replaying.notes import Unread
 from toolveto_cli.text import clip, counted, printable
-from toolveto_workbench.diffing.changes import Cause, Comparison, Example, Group
+from toolveto_workbench.diffing.changes import DIRECTIONS, Comparison, Example, Group
+from toolveto_workbench.diffing.findings import NOT_JUDGED, Cause
 
-__all__ = ["as_json", "as_json_line", "as_table", "summary"]
+__all__ = ["as_json", "as_json_line", "as_table", "summary", "unread_as_json_line"]
 
 _VERSION = 1
+_NOT_READ = "not read"
 _NARROWEST_CALL = 40
 _WIDEST_SESSION = 24
 
 
 def summary(comparison: Comparison) -> str:
-    loosened, tightened = comparison.count("loosened"), comparison.count("tightened")
+    loosened, unjudged, tightened = map(comparison.count, DIRECTIONS)
+    unread = sum(each.places for each in comparison.unread())
     calls = counted(comparison.calls, "call")
-    if not loosened + tightened:
+    if not loosened + tightened + unjudged + unread:
         return f"{calls}: no verdict would change\n"
-    unchanged = comparison.calls - loosened - tightened
-    return f"{calls}: {loosened:,} loosened, {tightened:,} tightened, {unchanged:,} unchanged\n"
+    counts = [f"{loosened:,} loosened", f"{tightened:,} tightened"]
+    counts += [f"{unjudged:,} {NOT_JUDGED}"] if unjudged else []
+    counts += [f"{comparison.calls - loosened - tightened - unjudged:,} unchanged"]
+    skipped = f"; {counted(unread, 'place')} not read" if unread else ""
+    return f"{calls}: {', '.join(counts)}{skipped}\n"
 
 
 def as_table(comparison: Comparison) -> str:
     width = output.line_width()
     blocks = ["\n".join(_lines(group, width)) + "\n\n" for group in comparison.groups()]
+    for each in comparison.unread():
+        more = f" (and {each.places - 1:,} more)" if each.places > 1 else ""
+        blocks.append(f"{_title(_NOT_READ)}  {printable(f'{each.place}{more}: {each.why}')}\n\n")
     return "".join(blocks) + summary(comparison)
 
 
-def _lines(group: Group, width: int) -> Iterator[str]:
+def _title(text: str) -> str:
+    return output.paint(f"{text:9}", sys.stdout, bold=True)
+
+
+def _heading(group: Group) -> Iterator[str]:
     cause = group.cause
-    is_loosened = cause.direction == "loosened"
-    old, new = (
+    verdicts = " -> ".join(
         output.paint(verdict, sys.stdout, fg=output.VERDICT_COLOURS[verdict])
         for verdict in (cause.old, cause.new)
+        if verdict
     )
-    title = output.paint(f"{cause.direction:9}", sys.stdout, bold=True)
     rule = printable(cause.rule or "(default)")
-    yield f"{title}  {old} -> {new}  {rule}  {counted(group.calls, 'call')}"
+    cells = _title(cause.direction), verdicts, rule, counted(group.calls, "call")
+    yield "  ".join(filter(None, cells))
+    if cause.why:
+        yield output.paint(f"  {printable(cause.why)}", sys.stdout, dim=True)
+
+
+def _lines(group: Group, width: int) -> Iterator[str]:
+    yield from _heading(group)
+    is_loosened = group.cause.direction == "loosened"
     last_reason = None
     for example in group.examples:
         reason = (example.old if is_loosened else example.new).reason
-        if reason and reason != last_reason:
+        if reason and reason != last_reason and not group.cause.why:
             last_reason = reason
             said = f"  {'Was' if is_loosened else 'Now'}: {printable(reason)}"
             yield output.paint(said, sys.stdout, dim=True)
@@ -68,15 +89,19 @@ def as_json(comparison: Comparison) -> str:
         }
         for group in comparison.groups()
     ]
-    counts = {direction: comparison.count(direction) for direction in ("loosened", "tightened")}
+    counts = {each.replace(" ", "_"): comparison.count(each) for each in DIRECTIONS}
+    unread = [each._asdict() for each in comparison.unread()]
     report = {"version": _VERSION, "calls": comparison.calls, **counts, "groups": groups}
-    return json_text.dump(report) + "\n"
+    return json_text.dump(report | {"not_read": unread}) + "\n"
 
 
 def as_json_line(cause: Cause, example: Example) -> str:
-    return (
-        json_text.dump({"change": cause.direction, "rule": cause.rule, **_fields(example)}) + "\n"
-    )
+    about = {"change": cause.direction, "rule": cause.rule, "why": cause.why}
+    return json_text.dump(about | _fields(example)) + "\n"
+
+
+def unread_as_json_line(unread: Unread) -> str:
+    return json_text.dump({"change": _NOT_READ, **unread._asdict()}) + "\n"
 
 
 def _fields(example: Example) -> dict[str, Any]:

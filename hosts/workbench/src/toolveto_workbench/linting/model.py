@@ -99,6 +99,12 @@ class Layer:
         return entry.file == self.policy.name
 
 
+def known_kind(rule: Rule) -> str:
+    """A rule's kind if its meaning is known, and otherwise the empty text."""
+    package = type(rule.plugin).__module__.partition(".")[0]
+    return rule.kind if _PACKAGES.get(rule.kind) == package else ""
+
+
 def is_pack(file: str) -> bool:
     """Whether it is a pack, named as one or by its path."""
     if file.startswith(PACK_PREFIX):
@@ -128,12 +134,11 @@ def _path_of(file: str) -> Path | None:
 def _rule(position: int, rule: Rule) -> Entry:
     source = rule.source or ""
     file, _, line = source.rpartition(":")
-    package = type(rule.plugin).__module__.partition(".")[0]
     return _entry(
         rule.selector,
         rule.table,
         id=rule.id,
-        kind=rule.kind if _PACKAGES.get(rule.kind) == package else "",
+        kind=known_kind(rule),
         file=file if line.isdecimal() else source,
         line=int(line) if line.isdecimal() else None,
         position=position,
