@@ -18,7 +18,7 @@ from toolveto._errors import (
     ToolvetoError,
     Vetoed,
 )
-from toolveto._frozen import record_fields, thaw
+from toolveto._frozen import held_bytes, record_fields, thaw
 from toolveto._guard.explaining import Explanation
 from toolveto._guard.guard import Guard
 from toolveto._hookspecs import hookimpl
@@ -88,6 +88,7 @@ __all__ = [
     "as_number",
     "as_text",
     "catalog",
+    "held_bytes",
     "hookimpl",
     "kind",
     "map_text",

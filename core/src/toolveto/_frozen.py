@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -24,6 +23,7 @@ _new, _set_attribute = object.__new__, object.__setattr__
 _ITEM_BYTES, _FLOAT_BYTES = 2, 8
 # In memory: a pointer, and an object's header.
 _HELD_ITEM_BYTES = 64
+_FEW = 32
 
 
 def _refuse(*_args: object, **_kwargs: object) -> NoReturn:
@@ -96,14 +96,18 @@ def assemble(cls: type[T], fields: dict[str, Any]) -> T:
 def freeze(value: Any) -> Any:
     """A read-only deep copy. Objects that are not data, such as a connection, are shared."""
     cls = type(value)
-    if cls in SCALARS or isinstance(value, _Retyped):
+    if cls in SCALARS:
         return value
-    if isinstance(value, Mapping):
-        table = {key: freeze(item) for key, item in value.items()}
-        is_plain = cls is dict or cls is FrozenDict
-        return FrozenDict(table) if is_plain else _retyped(_RetypedDict, value, table)
     if cls is list or cls is FrozenList:
         return FrozenList(map(freeze, value))
+    if cls is tuple:
+        return value if SCALARS.issuperset(map(type, value)) else tuple(map(freeze, value))
+    if cls is dict or cls is FrozenDict:
+        return FrozenDict({key: freeze(item) for key, item in value.items()})
+    if isinstance(value, _Retyped):
+        return value
+    if isinstance(value, Mapping):
+        return _retyped(_RetypedDict, value, {key: freeze(item) for key, item in value.items()})
     if isinstance(value, list):
         return _retyped(_RetypedList, value, list(map(freeze, value)))
     if isinstance(value, set):
@@ -157,30 +161,33 @@ def require_within(
     # UTF-8 takes at most four bytes a character.
     if type(value) is str and len(value) <= max_bytes // 4:
         return len(value)
+    if value is None:
+        return 0
 
     def spend(values: Collection[Any], budget: int, depth: int) -> int:
-        budget -= item_bytes * len(values) if depth else 0
         for item in values:
-            if budget < 0:
-                break
-            if isinstance(item, str):
+            cls = type(item)
+            if cls is str or isinstance(item, str):
                 is_plain = item.isascii() or len(item) > budget
                 budget -= len(item if is_plain else item.encode("utf-8", "surrogatepass"))
-            elif type(item) is int:
+            elif cls is int:
                 budget -= item.bit_length() * 3 // 10  # Its digits, near enough.
-            elif type(item) in SCALARS:
-                budget -= _FLOAT_BYTES if type(item) is float else 0
-            elif isinstance(item, (bytes, bytearray)):
+            elif cls in SCALARS:
+                budget -= _FLOAT_BYTES if cls is float else 0
+            elif cls is not dict and isinstance(item, (bytes, bytearray)):
                 budget -= len(item)
-            elif (parts := _parts(item)) is None:
+            elif (inner := item if cls is dict else _container_in(item)) is None:
                 budget -= object_bytes
             elif depth == MAX_DEPTH:
                 raise TooBig(f"nested deeper than the limit of {MAX_DEPTH} levels, or circular")
             else:
-                for part in parts:
-                    budget = spend(part, budget, depth + 1)
-        if budget < 0:
-            raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
+                is_table = cls is dict or not isinstance(inner, COLLECTIONS)
+                budget -= item_bytes * len(inner) * (2 if is_table else 1)
+                if budget >= 0:
+                    items = [*inner, *inner.values()] if is_table else inner
+                    budget = spend(items, budget, depth + 1)
+            if budget < 0:
+                raise TooBig(f"larger than the limit of {max_bytes // MIB} MiB")
         return budget
 
     return max_bytes - spend((value,), max_bytes, 0)
@@ -196,17 +203,23 @@ def held_bytes(value: Any) -> int:
 
 def is_small(value: Any, max_bytes: int) -> bool:
     """Whether a value is known to be within a size. The answer costs no more than that size."""
-    with contextlib.suppress(TooBig):
+    if type(value) is FrozenDict and len(value) < _FEW:  # Most calls have a few plain arguments.
+        size = 0
+        for item in value.values():
+            if type(item) not in SCALARS:
+                break
+            size += len(item) if type(item) is str else 0
+        else:
+            return size < max_bytes
+    try:
         return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
-    return False
+    except TooBig:
+        return False
 
 
-def _parts(value: Any) -> tuple[Collection[Any], ...] | None:
-    """A container's items, or a table's keys and its values."""
-    if isinstance(value, COLLECTIONS):
-        return (value,)
-    table = value if isinstance(value, (dict, Mapping)) else record_fields(value)
-    return None if table is None else (table.keys(), table.values())
+def _container_in(value: Any) -> Any:
+    """A collection or a table as it is, a record's fields, or else None."""
+    return value if isinstance(value, (*COLLECTIONS, dict, Mapping)) else record_fields(value)
 
 
 def is_same_value(one: object, other: object) -> bool:

@@ -48,6 +48,9 @@ class Ask(Answer):
 class Deny(Answer):
     """A veto. The reason reaches the model, so say what to do instead."""
 
+    #: Follows the reason, even where the policy has put its own in that place.
+    hint: str = attrs.field(default="", converter=str, kw_only=True)
+
 
 # Opinions and decisions have no slots because frozen instances are built faster without.
 @attrs.frozen(slots=False)

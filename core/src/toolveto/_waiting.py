@@ -42,15 +42,6 @@ class _Job:
     starting: threading.Lock = attrs.field(factory=threading.Lock)
 
 
-def fork_safe_lock() -> threading.RLock:
-    """A lock for a module, which a fork waits for, so that the child never finds it held."""
-    lock = threading.RLock()
-    if hasattr(os, "register_at_fork"):
-        release = lock.release
-        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
-    return lock
-
-
 def is_async(function: object) -> bool:
     """Whether calling this gives a coroutine."""
     if inspect.iscoroutinefunction(function):

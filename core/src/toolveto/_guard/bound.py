@@ -94,6 +94,9 @@ class BoundRule:
             raise self.failure("matching", describe(error)) from error
         if match is None:
             return None
+        if match.limit:
+            reason = f"This call is too big to judge: {match.limit}. Split it up or simplify it."
+            return Opinion("deny", self.rule.id, reason, self.rule.source, match.text), None
         if match.opaque and self.effect == "restrict":
             return self._on_opaque(match)
         answer = self.fire("pre_tool", trip, trip.call) if "pre_tool" in self.rule.hooks else None
@@ -206,6 +209,8 @@ class BoundRule:
             matched = f"{answer.reason} {matched}".rstrip()
         elif not reason:
             reason = f"Rule {rule.id} {_DOES[verdict]} this call{': ' if matched else '.'}{matched}"
+        if isinstance(answer, Deny) and answer.hint:
+            reason = f"{reason} {answer.hint}"
         if isinstance(answer, Ask):
             terms = attrs.evolve(answer, reason="")
             return Opinion(verdict, rule.id, reason, rule.source, matched, terms=terms)

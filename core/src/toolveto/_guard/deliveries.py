@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
@@ -10,11 +9,11 @@ from concurrent.futures import Future
 import attrs
 
 from toolveto._calls import Call
+from toolveto._forks import fork_safe_lock, generation
 from toolveto._frozen import held_bytes, is_same_value
 from toolveto._limits import MIB
 from toolveto._state.transaction import Clock
 from toolveto._verdicts import Decision
-from toolveto._waiting import fork_safe_lock
 
 # This is a cache: a delivery that is forgotten is judged, and charged, again.
 _MAX_DELIVERIES = 10_000
@@ -37,10 +36,10 @@ class Delivery:
     #: The memory that it holds once it is decided. Until then, its caller holds the same.
     size: int = 0
     #: After a fork, no thread is left to decide a delivery of the parent's.
-    pid: int = attrs.Factory(os.getpid)
+    made_in: int = attrs.Factory(generation)
 
     def stands_for(self, call: Call, now: float) -> bool:
-        is_orphan = self.pid != os.getpid() and not self.outcome.done()
+        is_orphan = self.made_in != generation() and not self.outcome.done()
         return self.expires > now and not is_orphan and is_same_value(vars(self.call), vars(call))
 
 

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from toolveto._calls import Call, Result, Run
 from toolveto._errors import Fault, PolicyError, ToolvetoError
+from toolveto._forks import generation
 from toolveto._frozen import is_small
 from toolveto._guard import admission, results, stopping, tools
 from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
@@ -214,7 +215,7 @@ class Guard:
         return stopping.stop(self._stack, Run(**{"session": session, **identity, **details}))
 
     async def astop(self, session: str | None = None, **details: Any) -> Decision:
-        return await self._step(lambda: self.stop(session, **details))
+        return await self._step(lambda: self.stop(session, **details), None, details)
 
     # Around the tool
 
@@ -243,7 +244,7 @@ class Guard:
         """Say whose calls the guarded functions make. Takes the fields of Run."""
         Run(session, **details)
         identity = self._stack.runtime.identity
-        token = identity.set(Identity({"session": session, **details}, os.getpid()))
+        token = identity.set(Identity({"session": session, **details}, generation()))
         try:
             yield
         finally:
@@ -346,16 +347,12 @@ class Guard:
         self,
         work: Callable[[], T],
         call: Call | None = None,
-        result: object = None,
+        value: object = None,
         *,
         trip: Trip | None = None,
     ) -> T:
         """Do a step on the event loop if it is sure to be quick, and otherwise in a thread."""
-        if (
-            not self._stack.runtime.may_block
-            and (call is None or is_small(call.args, _QUICK_ARGS_BYTES))
-            and is_small(result, _QUICK_RESULT_BYTES)
-        ):
+        if not self._stack.runtime.may_block and _is_quick(call, value):
             return work()
         return await in_worker(work, on_cancel=trip.cancel if trip else None)
 
@@ -364,3 +361,14 @@ class Guard:
         if self._stack.runtime.may_block:
             return await in_worker(work, interruptible=False)
         return work()
+
+
+def _is_quick(call: Call | None, value: object) -> bool:
+    """Whether a call, and a result or other value, are small enough to judge on an event loop."""
+    if call and not is_small(call.args, _QUICK_ARGS_BYTES):
+        return False
+    if call and call.context and not is_small(call.context, _QUICK_ARGS_BYTES):
+        return False
+    if type(value) is Result and not (value.error or value.metadata):
+        value = value.data
+    return value is None or is_small(value, _QUICK_RESULT_BYTES)

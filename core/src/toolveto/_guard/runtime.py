@@ -14,6 +14,7 @@ import attrs
 
 from toolveto._context import Context
 from toolveto._errors import Fault, PolicyError, describe
+from toolveto._forks import generation
 from toolveto._guard.deliveries import Deliveries
 from toolveto._policy.keys import declared
 from toolveto._policy.policy import Policy, hide
@@ -41,10 +42,10 @@ _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
 
 
 class Identity(NamedTuple):
-    """Whose calls are being made, as fields of Run, and the process that said so."""
+    """Whose calls are being made, as fields of Run, and how many forks lay behind then."""
 
     fields: dict[str, Any]
-    pid: int
+    generation: int
 
 
 class Runtime:
@@ -94,7 +95,7 @@ class Runtime:
         identity = self.identity.get()
         if identity is None:
             return {}
-        if identity.pid != os.getpid() and isinstance(self.store, MemoryStore):
+        if identity.generation != generation() and isinstance(self.store, MemoryStore):
             self.store.note_inherited(identity.fields["session"])
         return identity.fields
 

@@ -137,6 +137,8 @@ def _parse_json(text: str) -> Any:
     except _RepeatedKey:
         return Opaque("its JSON repeats a key", text)
     except (RecursionError, TooBig):
+        if text.count("]") + text.count("}") < MAX_DEPTH:  # It never closes, so it is no JSON.
+            return None
         why = f"its JSON is nested deeper than the limit of {MAX_DEPTH} levels"
         return Opaque(why, text, past_limit=True)
     except ValueError:

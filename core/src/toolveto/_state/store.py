@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
 from toolveto import catalog
+from toolveto._forks import fork_safe_lock, generation
 from toolveto._frozen import held_bytes
 from toolveto._limits import MIB
-from toolveto._waiting import fork_safe_lock
 
 #: The session under which state that belongs to no session is kept.
 GLOBAL = ""
@@ -86,17 +85,17 @@ class MemoryStore:
     _secret_sizes: dict[Key, int] = attrs.field(init=False, factory=dict, repr=False)
     _secret_bytes: int = attrs.field(init=False, default=0, repr=False)
     _sweep_at: int = attrs.field(init=False, default=_FIRST_SWEEP, repr=False)
-    _pid: int = attrs.field(init=False, factory=os.getpid, repr=False)
+    _generation: int = attrs.field(init=False, factory=generation, repr=False)
     #: The sessions that were in use when this process was forked.
     _inherited: set[str] = attrs.field(init=False, factory=set, repr=False)
 
     def is_copy_of_parents(self, session: str) -> bool:
         """Whether a fork has left this process with its own copy of a session's state."""
-        if self._pid != os.getpid():
+        if self._generation != generation():
             with _LOCK:
-                if self._pid != os.getpid():
+                if self._generation != generation():
                     self._inherited |= {GLOBAL, *self._sessions}
-                    self._pid = os.getpid()
+                    self._generation = generation()
         return session in self._inherited
 
     def note_inherited(self, session: str) -> None:
@@ -138,8 +137,11 @@ class MemoryStore:
 
     def _shortage(self, changes: Changes, sizes: Mapping[Key, int]) -> str | None:
         """The setting whose limit these writes would pass."""
-        if self._count + self._growth(changes) > self.max_entries:
+        room = self.max_entries - self._count
+        if len(changes.writes) > room and self._growth(changes) > room:
             return "max_entries"
+        if not sizes:
+            return None
         growth = sum(size - self._secret_sizes.get(key, 0) for key, size in sizes.items())
         return "max_bytes" if self._secret_bytes + growth > self.max_bytes else None
 

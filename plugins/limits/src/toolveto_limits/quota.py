@@ -3,7 +3,6 @@
 import difflib
 import hashlib
 import math
-from collections import Counter
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -11,13 +10,12 @@ import attrs
 from attrs.validators import and_, ge, gt, lt, optional
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, State, ValuePath, as_number, as_text
+from toolveto import Ask, Call, Context, Deny, Opaque, ValuePath, as_number, as_text
+from toolveto_limits.account import Account
 
 # Totals are whole numbers of billionths, so that adding and refunding are exact.
 _UNIT = 10**9
 _LARGEST = Decimal(10) ** 18
-# A window keeps each call's time. Past this many, times are rounded up and merged.
-_MOST_ENTRIES = 512
 
 _OF_THE_CALL = ("session", "user", "agent", "global")
 
@@ -59,10 +57,14 @@ class Quota:
         cost, unreadable = self._cost(call)
         if excess := self._excess(account, cost):
             return Ask(excess) if self.action == "ask" else Deny(excess)
+        if isinstance(unreadable, Opaque) and unreadable.past_limit:
+            return Deny(f"The quota cannot count {self.sum_param}, because {unreadable.why}.")
         if unreadable is None or ctx.on_opaque == "ignore":
             return None
         reason = f"The quota cannot count an opaque amount. Send a number: {self.sum_param} = "
-        return (Ask if ctx.on_opaque == "ask" else Deny)(reason + unreadable)
+        return (Ask if ctx.on_opaque == "ask" else Deny)(
+            reason + (as_text(unreadable) or f"a {type(unreadable).__name__}")
+        )
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
@@ -76,10 +78,10 @@ class Quota:
         account.spend(cost)
         return None
 
-    def _account(self, call: Call, ctx: Context) -> "_Account | None":
+    def _account(self, call: Call, ctx: Context) -> Account | None:
         if self.per in ("session", "global"):
             state = ctx.state if self.per == "session" else ctx.global_state
-            return _Account(state, "used", self.window_seconds, ctx.clock())
+            return Account(state, "used", self.window_seconds, call, ctx)
         fields = {
             "user": call.user,
             "agent": call.agent,
@@ -90,9 +92,9 @@ class Quota:
         if len(owners) != 1 or not all(owners):
             return None
         key = hashlib.sha256(owners.pop().encode(errors="surrogatepass")).hexdigest()
-        return _Account(ctx.global_state, key, self.window_seconds, ctx.clock())
+        return Account(ctx.global_state, key, self.window_seconds, call, ctx)
 
-    def _cost(self, call: Call) -> tuple[int, str | None]:
+    def _cost(self, call: Call) -> tuple[int, object]:
         """What the call would use, and the first amount that is not a number."""
         if self.sum_param is None:
             return _UNIT, None
@@ -100,11 +102,11 @@ class Quota:
         for value in self.sum_param.pieces(call.args):
             if (amount := as_number(value)) is not None:
                 cost += math.ceil(min(amount, _LARGEST) * _UNIT) if amount > 0 else 0
-            elif value is not None and unreadable is None:
-                unreadable = as_text(value) or f"a {type(value).__name__}"
+            elif unreadable is None or (isinstance(value, Opaque) and value.past_limit):
+                unreadable = value
         return cost, unreadable
 
-    def _excess(self, account: "_Account", cost: int) -> str | None:
+    def _excess(self, account: Account, cost: int) -> str | None:
         used = account.used()
         if used + cost <= self.max * _UNIT:
             return None
@@ -121,36 +123,3 @@ def _name(value: Any) -> str:
     if number is not None and number.copy_abs() < _LARGEST:
         return str(number.normalize())
     return (as_text(value) or "").strip().casefold()
-
-
-@attrs.frozen
-class _Account:
-    """One owner's use: a counter, or within a window a list of times and amounts."""
-
-    state: State
-    key: str
-    window: float | None
-    now: float
-
-    def used(self) -> int:
-        if self.window is None:
-            total: int = self.state.get(self.key, 0)
-            return total
-        return sum(amount for _, amount in self._recent(self.window))
-
-    def spend(self, cost: int) -> None:
-        if self.window is None:
-            self.state.increment(self.key, cost)
-            return
-        entries = self._recent(self.window)
-        if len(entries) >= _MOST_ENTRIES:
-            slot = self.window / (_MOST_ENTRIES // 2)
-            by_slot: Counter[int] = Counter()
-            for time, amount in entries:
-                by_slot[math.ceil(time / slot - 1e-6)] += amount
-            entries = [(number * slot, amount) for number, amount in by_slot.items()]
-        self.state.set(f"{self.key}/window", [*entries, (self.now, cost)], ttl=self.window)
-
-    def _recent(self, window: float) -> list[tuple[float, int]]:
-        entries = self.state.get(f"{self.key}/window", ())
-        return [(time, amount) for time, amount in entries if time > self.now - window]

@@ -1,0 +1,226 @@
+"""Every piece of a result's text reaches a redactor that reads only `result.data`."""
+
+import dataclasses
+import subprocess
+import traceback
+from collections import Counter
+
+import attrs
+import pytest
+
+from support import guard_of, rule, watch
+from toolveto import Call, Denied, Deny, Result, ToolError, ToolFailed, map_text
+
+CALL = Call("notes", session="s")
+IMAGE = {"type": "image", "mimeType": "image/png", "data": "SGVyb24="}
+TOKEN = "ghp_" + "a1B2c3" * 6
+
+
+def codename(result):
+    if isinstance(result.data, str) and "Heron" in result.data:
+        counts = {"toolveto.redactions": Counter(codename=result.data.count("Heron"))}
+        data = result.data.replace("Heron", "***")
+        return attrs.evolve(result, data=data, metadata={**result.metadata, **counts})
+    return None
+
+
+def guard_with(*hooks, rules=(), **options):
+    guard = guard_of(*rules)
+    for number, hook in enumerate(hooks):
+        guard.add("post_tool", str(number), hook, **options)
+    return guard
+
+
+def finish(guard, result):
+    return guard.finish(guard.admit(CALL), result)
+
+
+@dataclasses.dataclass(frozen=True)
+class Note:
+    text: str
+
+
+def results(word):
+    link = {"type": "resource_link", "uri": f"file:///{word}", "description": f"{word}'s plan"}
+    return [
+        Result({"count": 1}, metadata={"envelope": {"prose": f"{word} ships in May."}}),
+        Result("See:", metadata={"envelope": [IMAGE, link]}),
+        Result(1, metadata={"artifact": {"rows": [(1, word)], "note": Note(word), "type": word}}),
+        Result(1, metadata={"source": word}),
+        Result(error=ToolError("e", f"No {word}.", True, f"Ask {word}.", {"why": [word]})),
+        Result({"result": [f"{word} ships."]}, shown_as_text=True),
+    ]
+
+
+@pytest.mark.parametrize(("raw", "expected"), [*zip(results("Heron"), results("***"), strict=True)])
+def test_each_piece_is_redacted_and_the_original_is_left_alone(raw, expected):
+    guard, before = guard_with(codename), repr(raw)
+    events = watch(guard)
+    assert finish(guard, raw) == expected
+    assert (repr(raw), events[-1].redactions["codename"] > 0) == (before, True)
+
+
+def test_a_result_with_no_hit_is_the_same_object():
+    guard = guard_with(codename)
+    assert all(finish(guard, raw) is raw for raw in results("Egret"))
+
+
+def test_labels_and_media_are_no_pieces_and_each_piece_is_offered_once():
+    seen = []
+    block = {"type": "text", "text": "a", "annotations": {"audience": ["user"]}, "role": "Heron"}
+    envelope = [IMAGE, block, "a", {"blob": "AAAA"}, "data:image/png;base64,AAAA", 7, b"x"]
+    raw = Result({"key": "value"}, metadata={"envelope": envelope})
+    finish(guard_with(lambda result: seen.append(result.data)), raw)
+    assert seen == [{"key": "value"}, "a", "Heron"]
+
+
+def test_a_rule_that_reads_the_whole_result_or_records_is_fired_once(make_kind):
+    seen = []
+    make_kind("k", {"stage": "record"}, post_tool=lambda self, result: seen.append(result))
+    guard = guard_with(lambda result: seen.append(result), rules=[rule("k")], whole_result=True)
+    for raw in results("Heron"):
+        seen.clear()
+        finish(guard, raw)
+        assert seen == [raw, raw]
+
+
+def test_a_rule_is_not_offered_what_it_has_changed_or_added():
+    def wrap(result):
+        if result.error and result.data is None:
+            return Result(error=ToolError(message=f"<{result.error.message}>", suggestion="Retry."))
+        return Result(f"<{result.data}>")
+
+    final = finish(guard_with(wrap), Result(error="No."))
+    assert (final.error.message, final.error.suggestion) == ("<No.>", "Retry.")
+
+
+def test_a_piece_can_withhold_the_result_and_a_failure_on_one_says_so():
+    raw = results("Heron")[0]
+    denying = guard_with(lambda result: Deny("Secret.") if "Heron" in result.data else None)
+    assert finish(denying, raw).error.details["withheld"]
+    failing = guard_with(lambda result: result.data["count"] == 1)
+    events = watch(failing)
+    assert finish(failing, raw).error.details["failed"]
+    assert "further piece" in events[-1].decision.matched
+
+
+def test_state_counts_calls_and_not_pieces_but_keeps_what_only_a_piece_showed():
+    def note(result, ctx):
+        ctx.state.increment("errors" if result.error else "successes")
+        if "Heron" in str(result.data):
+            ctx.state.set("saw", True)
+
+    guard, found = guard_with(note), {}
+    guard.add("stop", "0", lambda ctx: found.update(ctx.state.items()))
+    for raw in results("Heron")[:5]:
+        finish(guard, raw)
+    guard.stop("s")
+    assert found == {"errors": 1, "successes": 4, "saw": True}
+
+
+def test_a_shadow_rule_changes_no_piece_and_is_noted_once(make_kind):
+    make_kind("k", post_tool=lambda self, result: codename(result))
+    guard = guard_of(rule("k", mode="shadow"))
+    events, raw = watch(guard), results("Heron")[4]
+    assert finish(guard, raw) is raw
+    assert [each.verdict for each in events[-1].decision.shadow] == ["change"]
+
+
+@pytest.mark.parametrize(
+    ("table", "prose"),
+    [
+        (rule("dlp"), "Paid 91,000 with [REDACTED:github_token]."),
+        (rule("dlp", fields=["pay"]), None),
+    ],
+)
+def test_prose_goes_only_if_a_value_was_taken_out_by_its_key(table, prose):
+    envelope = {"prose": f"Paid 91,000 with {TOKEN}."}
+    final = finish(
+        guard_of(table), Result({"pay": 91000, "key": TOKEN}, None, {"envelope": envelope})
+    )
+    assert TOKEN not in repr(final)
+    assert final.metadata["envelope"].get("prose") == prose
+
+
+def test_truncate_spends_one_budget_on_the_envelope_and_spares_the_artifact():
+    links = [{"type": "resource_link", "uri": f"file:///{n}", "name": "n"} for n in range(500)]
+    metadata = {"envelope": {"prose": "word " * 4000, "blocks": [*links, IMAGE]}, "artifact": links}
+    final = finish(guard_of(rule("truncate", max_bytes=200)), Result({"count": 1}, None, metadata))
+    assert len(final.metadata["envelope"]["prose"]) < 200
+    assert final.metadata["envelope"]["blocks"] == [IMAGE, "[truncated: 500 more items]"]
+    assert (final.data, final.metadata["artifact"]) == ({"count": 1}, links)
+
+
+def test_a_third_partys_truncating_rule_gets_the_envelope_but_not_the_artifact(make_kind):
+    def cut(self, result):
+        return attrs.evolve(result, data=result.data[:2])
+
+    make_kind("k", {"stage": "truncate"}, post_tool=cut)
+    final = finish(
+        guard_of(rule("k")), Result("data", None, {"envelope": "more", "artifact": "all"})
+    )
+    assert final == Result("da", None, {"envelope": "mo", "artifact": "all"})
+
+
+def test_redact_fires_only_redactors_and_leaves_no_trace():
+    def count(ctx):
+        ctx.state.increment("calls")
+
+    rules = [rule("dlp"), rule("truncate", max_bytes=5), rule("flow", scope="send", after="notes")]
+    guard, found = guard_with(codename, count, rules=rules), {}
+    events = watch(guard)
+    assert guard.redact(CALL, {"a": ["Heron ships.", TOKEN]}) == {
+        "a": ["*** ships.", "[REDACTED:github_token]"]
+    }
+    assert (events, guard.check(Call("send", session="s")).verdict) == ([], "allow")
+    guard.add("stop", "1", lambda ctx: found.update(ctx.state.items()))
+    guard.stop("s")
+    assert found == {}
+    with pytest.raises(Denied, match="sensitive"):
+        guard_of(rule("dlp", results="withhold")).redact(CALL, TOKEN)
+
+
+def test_map_text_keeps_types_and_shares_what_is_clean():
+    clean = {"n": [1, "a"]}
+    changed = map_text({"x": (Note("Heron"), {"Heron"}), "y": clean}, lambda t: t.replace("H", ""))
+    assert (changed, changed["y"] is clean) == ({"x": (Note("eron"), {"eron"}), "y": clean}, True)
+
+
+def raised_through(guard, error):
+    @guard.tool
+    def tool():
+        raise error
+
+    with pytest.raises(Exception) as caught:  # noqa: PT011 (each test checks the type)
+        tool()
+    return caught.value
+
+
+@pytest.mark.parametrize(("secret", "stand_in"), [(TOKEN, "[REDACTED"), ("Heron", "***")])
+def test_an_exception_keeps_its_type_and_loses_the_secret_in_attributes_and_notes(secret, stand_in):
+    cause = KeyError("k")
+    cause.add_note(f"while reading {secret}")
+    error = subprocess.CalledProcessError(2, "make", output=f"key {secret}", stderr="no")
+    error.__cause__ = cause
+    error.add_note(f"with {secret}")
+    caught = raised_through(guard_with(codename, rules=[rule("dlp")]), error)
+    assert (type(caught), caught.returncode, caught.stderr) == (type(error), 2, "no")
+    assert caught.stdout.startswith(f"key {stand_in}")
+    shown = "".join(traceback.format_exception(caught))
+    assert (f"reading {stand_in}" in shown, f"with {stand_in}" in shown) == (True, True)
+    assert f" {secret}" not in shown
+
+
+def test_an_exception_whose_secret_cannot_be_taken_out_is_replaced():
+    guard = guard_of(rule("dlp"))
+    undecodable = UnicodeDecodeError("ascii", f"{TOKEN} \xe9".encode(), 41, 42, "bad")
+    for error in (undecodable, ValueError(TOKEN)):
+        caught = raised_through(guard, error)
+        assert (type(caught), caught.__cause__, caught.__context__) == (ToolFailed, None, None)
+        assert TOKEN not in repr(vars(caught))
+
+
+def test_an_ordinary_exception_passes_as_it_is():
+    group = ExceptionGroup("both", [FileNotFoundError(2, "No such file", "a.txt"), KeyError("k")])
+    for error in (group, subprocess.TimeoutExpired(["make"], 5, b"out")):
+        assert raised_through(guard_with(codename, rules=[rule("dlp")]), error) is error
