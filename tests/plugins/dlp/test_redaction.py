@@ -86,7 +86,7 @@ def test_a_number_that_is_a_card_becomes_a_placeholder():
     ]
 
 
-def test_an_unknown_object_with_a_hit_becomes_its_redacted_text():
+def test_an_object_that_cannot_be_rebuilt_is_logged_as_its_redacted_text():
     class Client:
         def __str__(self):
             return "a client"
@@ -95,7 +95,9 @@ def test_an_unknown_object_with_a_hit_becomes_its_redacted_text():
             return f"Client({PAT})"
 
     values = [Client(), PurePosixPath("/mail", PAT), ValueError(PAT)]
-    assert mask(values) == [f"Client({EMAIL})", f"/mail/{EMAIL}", EMAIL]
+    client, path, error = mask(values)
+    assert (client, path) == (f"Client({EMAIL})", PurePosixPath("/mail", EMAIL))
+    assert repr(error) == repr(ValueError(EMAIL))
 
 
 @pytest.mark.parametrize(

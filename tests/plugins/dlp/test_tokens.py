@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -204,3 +205,17 @@ def test_a_token_is_neither_cut_nor_usable_when_cut():
 def test_protect_refuses_to_pass_text_that_no_rule_would_see():
     with pytest.raises(ToolvetoError, match="scope"):
         protect(tokenizing(scope="crm"), ADDRESS, session="s")
+
+
+def test_a_placeholder_that_was_given_without_a_session_is_written_in_none():
+    guard = guard_of(rule("dlp", scope="read"))
+    content = read(guard, f"TOKEN={KEY}", session=None, tool="read")
+    assert verdict(guard, "write", content=content) == "deny"
+    assert verdict(guard, "write", content="[REDACTED:jwt]") == "allow"
+
+
+def test_a_restored_value_is_hidden_in_an_object():
+    guard = tokenizing(fields=["name"])
+    token = read(guard, {"name": "Pat Quill"})["name"]
+    received(guard, to=token)
+    assert read(guard, [io.StringIO("Pat Quill")], tool="other")[0].getvalue() == token

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import attrs
@@ -9,8 +10,8 @@ import attrs
 import toolveto
 from toolveto import Ask, Call, Context, Decision, Deny, Guard, Result, Scope, Selector, ValuePath
 from toolveto_dlp._data import redact
-from toolveto_dlp._detection import Detection
-from toolveto_dlp._findings import Finding, placeholder
+from toolveto_dlp._detection import Detection, scrub_result
+from toolveto_dlp._findings import Finding, obstacle_in, placeholder
 from toolveto_dlp._restoring import PlaceholderGuard, Places, Restorer, is_under, note_given
 from toolveto_dlp._tokens import Vault, map_text, scanner_of
 
@@ -48,15 +49,16 @@ class Dlp(Detection):
     def idle_hooks(self) -> list[str]:
         needed = {
             "rewrite": self.args == "redact",
-            "pre_tool": self.args in ("deny", "ask") or self.results == "tokenize",
+            "pre_tool": self.args in ("deny", "ask", "redact") or self.results == "tokenize",
             "post_tool": self.results != "off" or self.args == "log",
         }
         return [hook for hook, is_needed in needed.items() if not is_needed]
 
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> Mapping[str, Any] | None:
-        args, found = self.scrub(call.args)
-        return args if found else None
+        args, found = self.scrub(call.args, spares_streams=True)
+        # An obstacle is left for pre_tool to refuse.
+        return args if found and not obstacle_in(found) else None
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
@@ -66,38 +68,51 @@ class Dlp(Detection):
             vault = Vault(ctx.state)
             # A value in a place where it may be restored is no leak.
             if self.args in ("deny", "ask") and (paths := self._places.paths(call)):
-                known = scanner_of(vault.texts())
+                known = scanner_of(vault.hidden.index().find)
                 args = map_text(
                     args,
                     lambda text, at: (
                         redact(known, text, placeholder)[0] if is_under(at, paths) else text
                     ),
                 )
-        found = self.scrub(args)[1] if self.args in ("deny", "ask") else []
-        if not found:
+        if self.args in ("off", "log") or (self.args == "redact" and _is_flat(args)):
             return None
-        reason = f"The arguments hold sensitive data: {_describe(found)}."
-        return Ask(reason) if self.args == "ask" else Deny(f"{reason} Leave it out of the call.")
+        found = self.scrub(args, spares_streams=True)[1]
+        hits = [finding for finding in found if not finding.obstacle]
+        if hits and self.args != "redact":
+            reason = f"The arguments hold sensitive data: {_describe(hits)}."
+            return (
+                Ask(reason) if self.args == "ask" else Deny(f"{reason} Leave it out of the call.")
+            )
+        if obstacle := obstacle_in(found):
+            return (Ask if self.args == "ask" else Deny)(f"The arguments hold {obstacle}")
+        return None
 
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | Deny | None:
         final = result if self.results == "off" else self._treat(result, ctx)
-        if isinstance(final, Result) and self.args == "log" and (found := self.scrub(call.args)[1]):
-            final = _noted(final, "dlp_args", _counts(found))
+        if isinstance(final, Result) and self.args == "log":
+            found = self.scrub(call.args, spares_streams=True)[1]
+            final = _noted(final, "dlp_args", _counts(found)) if found else final
         return None if final is result else final
 
     def _treat(self, result: Result, ctx: Context) -> Result | Deny:
-        replace = Vault(ctx.state).token_for if self.results == "tokenize" else placeholder
-        scrubbed, found = self.scrub_result(result, replace)
+        if self.results == "tokenize":
+            with Vault(ctx.state).issuing() as token_for:
+                scrubbed, found = scrub_result(result, partial(self.scrub, replace=token_for))
+        else:
+            scrubbed, found = scrub_result(result, self.scrub)
         if not found:
             return result
         counts = _counts(found)
-        if self.results == "withhold":
-            return Deny(f"It holds sensitive data: {', '.join(counts)}.")
         if self.results == "log":
             return _noted(result, "dlp", counts)
-        if self.results == "redact" and ctx.session:
-            note_given(ctx.state, counts)
+        if obstacle := obstacle_in(found):
+            return Deny(f"It holds {obstacle}")
+        if self.results == "withhold":
+            return Deny(f"It holds sensitive data: {', '.join(counts)}.")
+        if self.results == "redact":
+            note_given(ctx, counts)
         # The kernel moves these counts to the event.
         metadata = {**scrubbed.metadata, "toolveto.redactions": counts}
         return Result(scrubbed.data, scrubbed.error, metadata)
@@ -124,6 +139,10 @@ def protect(guard: Guard, value: Any, *, session: str | None, source: str = "mes
     if result.error:
         raise toolveto.Denied(result.error)
     return result.data
+
+
+def _is_flat(args: Mapping[str, Any]) -> bool:
+    return all(isinstance(each, (str, int, float)) for each in args.values())
 
 
 def _counts(found: list[Finding]) -> Counter[str]:

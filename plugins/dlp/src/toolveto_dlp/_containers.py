@@ -1,19 +1,67 @@
-"""Taking containers and records apart, and making changed copies of the same type."""
+"""The plain data that redaction walks, and making changed copies of it."""
 
 import contextlib
 import copy
-import dataclasses
 import operator
 from collections import deque
-from collections.abc import Iterable, Mapping
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 
 SEQUENCES = (list, tuple, deque)
 SEQUENCES_AND_SETS = (*SEQUENCES, set, frozenset)
 BYTES = (bytes, bytearray, memoryview)
+
+
+class Named(list[Any]):
+    """Values with names, as in a named tuple. Unlike a dict's keys, the names may repeat."""
+
+    __slots__ = ("_fields",)
+
+    @classmethod
+    def of(cls, names: Iterable[object], values: Iterable[Any]) -> "Named":
+        named = cls(values)
+        named._fields = tuple(map(str, names))
+        return named
+
+    _fields: tuple[str, ...]
+
+
+@attrs.frozen(eq=False)
+class Textless:
+    """A column of numbers or times. Its cells are listed only if a rule has a reason to look."""
+
+    cells: Callable[[], list[Any]]
+    #: The smallest and the largest number, or nothing for a column with none.
+    bounds: Callable[[], Iterable[Any]] = tuple
+
+
+Column = list[Any] | Textless
+
+
+class Labels(NamedTuple):
+    """What a table calls its columns and its rows."""
+
+    columns: Sequence[str]
+    rows: Sequence[str] = ()
+    #: How many of the columns, from the first, hold data. The rest are its index.
+    width: int | None = None
+
+
+@attrs.frozen(eq=False)
+class Table:
+    """The cells of a data frame, by column."""
+
+    columns: list[Column]
+    labels: Labels
+
+    def with_columns(self, columns: list[Column]) -> "Table":
+        return self if same(columns, self.columns) else Table(columns, self.labels)
+
+
+def listed(column: Column) -> list[Any]:
+    return column.cells() if isinstance(column, Textless) else column
 
 
 def same(new: Iterable[Any], old: Iterable[Any]) -> bool:
@@ -30,8 +78,12 @@ def mapping_like(table: Mapping[Any, Any], pairs: Iterable[tuple[Any, Any]]) -> 
 def sequence_like(sequence: Any, items: list[Any]) -> Any:
     if type(sequence) is list:
         return items
+    if isinstance(sequence, (set, frozenset)):
+        return type(sequence)(items)
     if isinstance(sequence, tuple):
-        return getattr(type(sequence), "_make", tuple)(items)
+        with contextlib.suppress(TypeError):  # A tuple that is written in C cannot be made so.
+            return tuple.__new__(type(sequence), items)
+        return tuple(items)
     twin = _emptied(sequence, deque if isinstance(sequence, deque) else list)
     twin.extend(items)
     return twin
@@ -42,41 +94,13 @@ def bytes_like(data: object, text: str) -> bytes | bytearray:
     return bytearray(encoded) if isinstance(data, bytearray) else encoded
 
 
-def record_like(record: object, fields: dict[str, Any]) -> object:
-    twin = copy.copy(record)
-    if twin is record:
-        return fields
-    for name, item in fields.items():
-        # Past frozen classes, and past validators that would refuse a placeholder.
-        object.__setattr__(twin, name, item)
-    return twin
-
-
-def record_fields(value: object) -> dict[str, Any] | None:
-    """The fields of a record, or None for any other object."""
-    names = _field_names(value)
-    return None if names is None else {n: getattr(value, n) for n in names if hasattr(value, n)}
-
-
 def _emptied(container: Any, base: type) -> Any:
     """An empty container of the same class, or of `base` if there is no safe way to get one."""
-    if type(container) is not base and isinstance(container, base):
+    # A copy of an ORM's collection would report its changes to the original's owner.
+    if type(container) is not base and "_sa_adapter" not in getattr(container, "__dict__", ()):
         with contextlib.suppress(Exception):
             twin: Any = copy.copy(container)
             if twin is not container:
                 twin.clear()
                 return twin
     return deque(maxlen=container.maxlen) if base is deque else base()
-
-
-def _field_names(value: object) -> list[str] | None:
-    cls = type(value)
-    if isinstance(value, BaseException):  # Its text comes from `args`, which is no field.
-        return None
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    if attrs.has(cls):
-        return [field.name for field in attrs.fields(cls)]
-    if isinstance(declared := getattr(cls, "model_fields", None), dict):
-        return [*declared, "__pydantic_extra__", "__pydantic_private__"]
-    return list(vars(value)) if isinstance(value, SimpleNamespace) else None

@@ -4,7 +4,9 @@ One walk gathers the strings, which are scanned together. A second, only if some
 copies the containers on the way to each hit. Clean parts are shared.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
@@ -12,41 +14,103 @@ from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES,
     SEQUENCES_AND_SETS,
+    Column,
+    Table,
+    Textless,
     bytes_like,
+    listed,
     mapping_like,
-    record_fields,
-    record_like,
     same,
     sequence_like,
 )
 from toolveto_dlp._encodings import as_text
-from toolveto_dlp._findings import Finding, Hit, Replace
+from toolveto_dlp._findings import Finding, Hit, Replace, placeholder
 from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Numbering
+from toolveto_dlp._objects import Graph, Node, is_object
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import SEPARATOR, Scanner
 from toolveto_dlp._text import Survey, TextRedaction
 
 _MAX_PASSES = 8
-_LARGEST_NUMBER = 10**40
+# Writing out a number takes time in the square of its length.
+_MAX_DIGITS = 100_000
+_LONGEST_PATH = 100
 _SMALL = 2048
 _NEVER_HITS = frozenset({type(None), bool})
 _NEVER_HITS_OR_NUMBERS = _NEVER_HITS | {int, float}
 
 #: The new value, what was found, and whether another pass might find more.
 _Pass = tuple[Any, list[Finding], bool]
+#: Edits a value and the parts of the objects in it. Returns the value, and what was found.
+Edit = Callable[[Any, Graph, Replace], tuple[Any, list[Finding]]]
 
 
 def redact(
-    scanner: Scanner, value: Any, replace: Replace, path: Sequence[str] = ()
+    scanner: Scanner,
+    value: Any,
+    replace: Replace,
+    edit: Edit | None = None,
+    *,
+    spares_streams: bool = False,
 ) -> tuple[Any, list[Finding]]:
+    """The value with each hit replaced, by default those of the scanner alone.
+
+    An object that cannot be read or rebuilt becomes a text, and a finding names the obstacle.
+    """
+    edit = edit or (lambda each, graph, new: replace_hits(scanner, each, graph, new))
+    graph = Graph(spares_streams=spares_streams)
+    value, findings = edit(value, graph, replace)
+    if not graph.nodes:
+        return value, findings
+    if graph.is_changed():
+        value, obstacles = graph.fold(value, rebuilds=True)
+        findings += obstacles
+        # The copies are read again. A hit that is back, say a computed one, is there to stay.
+        graph = Graph(spares_streams=spares_streams)
+        value, _ = edit(value, graph, placeholder)
+    printed = list(graph.printed())
+    suspects = TextRedaction(scanner, placeholder).survey({text for _, text in printed})
+    for node, text in printed:
+        if text in suspects and not node.obstacle:
+            shown, found = replace_hits(scanner, text, graph, placeholder)
+            if found:
+                graph.cannot_rebuild(node, shown)
+                findings += found
+    if graph.is_changed():
+        value, obstacles = graph.fold(value, rebuilds=False)
+        findings += obstacles
+    return value, findings
+
+
+def replace_hits(
+    scanner: Scanner, value: Any, graph: Graph, replace: Replace, path: Sequence[str] = ()
+) -> tuple[Any, list[Finding]]:
+    """The scanner's part of an Edit."""
     findings: list[Finding] = []
-    one_pass = _redact_text if isinstance(value, str) else _redact_data
     for _ in range(_MAX_PASSES):
-        value, found, may_have_more = one_pass(scanner, value, replace, path)
+        if isinstance(value, str):
+            value, found, may_have_more = _redact_text(scanner, value, replace, path)
+        elif (contents := _Contents(scanner, value, graph)).is_clean():
+            return value, findings
+        else:
+            value, found, may_have_more = _Redaction(scanner, contents, replace, path).run(value)
         findings += found
         if not may_have_more:
             return value, findings
     raise ValueError("a text still has hits after repeated redaction. Separate its values.")
+
+
+def texts_in(value: Any) -> set[str]:
+    """Each string and key in a value, and what its bytes and objects say. No stream is read."""
+    graph = Graph(spares_streams=True)
+    contents = _Contents(_no_detectors(), value, graph)
+    texts = contents.texts.union(text for _, text in graph.printed())
+    return texts.union(as_text(bytes(each)) or "" for each in contents.bytes)
+
+
+@functools.cache
+def _no_detectors() -> Scanner:
+    return Scanner([], [], (), ())
 
 
 def _redact_text(scanner: Scanner, text: str, replace: Replace, path: Sequence[str]) -> _Pass:
@@ -63,39 +127,47 @@ def _redact_text(scanner: Scanner, text: str, replace: Replace, path: Sequence[s
     return redaction.redact(text, None), findings, redaction.may_have_uncovered()
 
 
-def _redact_data(scanner: Scanner, value: Any, replace: Replace, path: Sequence[str]) -> _Pass:
-    contents = _Contents(scanner, value)
-    if contents.is_clean():
-        return value, [], False
-    return _Redaction(scanner, contents, replace, path).run(value)
+def _digits(number: float) -> str:
+    """As `str`, which refuses a long integer."""
+    if isinstance(number, float) or number.bit_length() < 1000:
+        return str(number)
+    if number.bit_length() * 3 // 10 > _MAX_DIGITS:
+        raise ValueError(f"a number has more than the limit of {_MAX_DIGITS:,} digits")
+    return str(Decimal(number))
 
 
 class _Contents:
-    """The distinct strings, keys and long numbers in a value."""
+    """The distinct strings, keys and long numbers in a value and in its objects."""
 
-    def __init__(self, scanner: Scanner, value: Any) -> None:
+    def __init__(self, scanner: Scanner, value: Any, graph: Graph) -> None:
         self._scanner = scanner
+        self.graph = graph
         self.texts: set[str] = set()
         self.keys: set[Any] = set()
         self.numbers: set[str] = set()
-        #: Whether there is something that is only read in the second walk, such as bytes.
-        self.has_others = False
-        self._gather((value,))
+        #: These are only read in the second walk.
+        self.bytes: list[Any] = []
         self.has_odd_keys = False
+        self._holder: Node | None = None
+        self._met: set[Node] = set()
+        self._unread: list[Node] = []
+        self._gather((value,))
+        for node in self._unread:
+            self._holder = node
+            try:
+                self._gather((node.content, node.extra))
+            except RecursionError:
+                graph.cannot_read(node)
         self.telling: set[Any] = set()
         for key in self.keys:
-            if isinstance(key, str):
-                self.texts.add(key)
-                if scanner.told_by(key) or (key in VALUE_KEYS and self._has_names()):
-                    self.telling.add(key)
-            else:
-                self.has_odd_keys = True
-                self._gather((key,))
+            self.texts.add(key)
+            if scanner.told_by(key) or (key in VALUE_KEYS and self._has_names()):
+                self.telling.add(key)
         self.texts |= self.numbers
 
     def is_clean(self) -> bool:
         """A quick answer for small values. False means only that they need a closer look."""
-        if self.telling or self.has_others or sum(map(len, self.texts)) > _SMALL:
+        if self.telling or self.bytes or sum(map(len, self.texts)) > _SMALL:
             return False
         return self._scanner.rules_out(SEPARATOR.join(self.texts))
 
@@ -109,24 +181,56 @@ class _Contents:
             if cls is str:
                 add(item)
             elif cls is int or cls is float:
-                if smallest <= abs(item) < _LARGEST_NUMBER:
-                    self.numbers.add(str(item))
+                if smallest <= abs(item):
+                    self.numbers.add(_digits(item))
             elif cls is list:
                 self._gather(item)
             elif item is None or cls is bool:
                 continue
-            elif cls is dict or isinstance(item, (dict, Mapping)):
-                self.keys.update(item)
+            elif cls is not dict and is_object(item):
+                self._meet(self.graph.node(item))
+            elif isinstance(item, dict):
+                if not self.keys.issuperset(item):
+                    self._gather_keys(item)
                 self._gather(item.values())
-            elif isinstance(item, SEQUENCES_AND_SETS):
-                self.keys.update(getattr(item, "_fields", ()))
-                self._gather(item)
-            elif isinstance(item, str):
-                add(item)
-            elif (fields := record_fields(item)) is not None:
-                self._gather((fields,))
             else:
-                self.has_others = True
+                self._gather_other(item)
+
+    def _gather_keys(self, keys: Iterable[Any]) -> None:
+        for key in keys:
+            if isinstance(key, str):
+                self.keys.add(key)
+            else:
+                self.has_odd_keys = True
+                self._gather((key,))
+
+    def _gather_other(self, item: Any) -> None:
+        if isinstance(item, SEQUENCES_AND_SETS):
+            self.keys.update(getattr(item, "_fields", ()))
+            self._gather(item)
+        elif isinstance(item, str):
+            self.texts.add(item)
+        elif isinstance(item, BYTES):
+            self.bytes.append(item)
+        elif isinstance(item, Table):
+            self.keys.update(item.labels.columns, item.labels.rows)
+            self._gather(item.columns)
+        elif not isinstance(item, Textless):
+            self.texts.add(str(item))
+        elif _may_have_hit(self._scanner, item):
+            self._gather(item.cells())
+
+    def _meet(self, node: Node) -> None:
+        if self._holder:
+            node.holders.append(self._holder)
+        if node not in self._met:
+            self._met.add(node)
+            self._unread.append(node)
+
+
+def _may_have_hit(scanner: Scanner, column: Textless) -> bool:
+    smallest = scanner.smallest_number
+    return scanner.reads_numbers and any(not -smallest < end < smallest for end in column.bounds())
 
 
 class _Redaction:
@@ -142,13 +246,19 @@ class _Redaction:
         self._has_numbers = not contents.numbers.isdisjoint(self._found)
         self._has_keys = contents.has_odd_keys or not contents.keys.isdisjoint(self._found)
         self._has_key_lines = scanner.finds_private_keys and any(map(opens_key, contents.texts))
-        self._is_clean = not (
-            self._found or self._telling or contents.has_others or self._has_key_lines
-        )
+        self._is_clean = not (self._found or self._telling or contents.bytes or self._has_key_lines)
+        self._graph = contents.graph
+        #: Each object with a key that it stands under, and the path at which it first did.
+        self._objects: dict[tuple[Node, str | None], list[str]] = {}
+        self._unread: list[tuple[Node, str | None]] = []
         self._findings: list[Finding] = []
 
     def run(self, value: Any) -> _Pass:
         redacted = value if self._is_clean else self._any(value)
+        for node, key in self._unread:
+            self._path = self._objects[node, key]
+            node.content = self._any(node.content, key)
+            node.extra = self._any(node.extra)
         return redacted, self._findings, self._text.may_have_uncovered()
 
     def _note(self, label: str, original: Any) -> str:
@@ -159,53 +269,90 @@ class _Redaction:
         """`key` is the telling key that the value stands under, if there is one."""
         if isinstance(value, str):
             return self._string(value, self._found.get(value, ()), key)
-        if isinstance(value, dict):
-            return self._mapping(value)
-        if isinstance(value, SEQUENCES):
-            return self._sequence(value, key)
         if value is None or isinstance(value, bool):
             return value
         if type(value) in (int, float):
             return self._number(value, key)
-        if isinstance(value, Mapping):
+        if type(value) is not list and is_object(value):
+            if (visit := (self._graph.node(value), key)) not in self._objects:
+                self._objects[visit] = self._path[:_LONGEST_PATH]
+                self._unread.append(visit)
+            return value
+        if isinstance(value, SEQUENCES):
+            return self._sequence(value, key)
+        if isinstance(value, dict):
             return self._mapping(value)
         if isinstance(value, (set, frozenset)):
             members = self._distinct(old := list(value), key)
             return value if members is old else type(value)(members)
         if isinstance(value, BYTES):
             text = as_text(bytes(value)) or ""
-            redacted = self._unseen(text, key)
+            redacted = self._string(text, self._text.survey([text]).get(text, ()), key)
             return value if redacted is text else bytes_like(value, redacted)
-        if (fields := record_fields(value)) is not None:
-            changed = self._mapping(fields, has_names=True)
-            return value if changed is fields else record_like(value, changed)
-        return self._object(value, key)
+        if isinstance(value, Table):
+            return self._table(value, key)
+        if isinstance(value, Textless):
+            return self._column(value, key)
+        # A key speaks for a number, such as a Decimal, but not for a date or a UUID.
+        return self._word(value, str(value), key if isinstance(value, Number) else None)
 
     def _string(self, text: str, hits: Sequence[Hit] | None, key: str | None) -> str:
         if key:
             hits = self._text.under_key(key, text, hits)
         return self._text.redact(text, hits) if hits or hits is None else text
 
-    def _unseen(self, text: str, key: str | None) -> str:
-        return self._string(text, self._text.survey([text]).get(text, ()), key)
-
     def _number(self, number: float, key: str | None) -> Any:
-        if not (key or self._has_numbers) or not abs(number) < _LARGEST_NUMBER:
-            return number
-        is_long = abs(number) >= self._scanner.smallest_number
-        hits = (is_long and self._found.get(str(number))) or ()
-        if key:
-            hits = self._scanner.under_key(key, str(number), hits)
-        return self._note(hits[0][3], number) if hits else number
+        if key or (self._has_numbers and abs(number) >= self._scanner.smallest_number):
+            return self._word(number, _digits(number), key)
+        return number
 
-    def _object(self, value: object, key: str | None) -> object:
-        """What cannot be rebuilt is replaced by its redacted text, if that has a hit."""
-        # A key speaks for a number, such as a Decimal, but not for what a client object prints.
-        for show, told in ((str, key if isinstance(value, Number) else None), (repr, None)):
-            text = show(value)
-            if (redacted := self._unseen(text, told)) is not text:
-                return redacted
-        return value
+    def _word(self, value: Any, text: str, key: str | None) -> Any:
+        """A value that is replaced whole or not at all."""
+        hits = self._found.get(text) or ()
+        if key:
+            hits = self._scanner.under_key(key, text, hits)
+        return self._note(hits[0][3], value) if hits else value
+
+    def _table(self, table: Table, key: str | None) -> Table:
+        names, rows, width = table.labels
+        by_row = {at: name for at, name in enumerate(rows) if self._scanner.told_by(name)}
+        has_value_row = any(name in rows for name in VALUE_KEYS)
+        columns = []
+        for position, (name, column) in enumerate(zip(names, table.columns, strict=True)):
+            is_data = width is None or position < width
+            keys = by_row if is_data else {}
+            if name in VALUE_KEYS:
+                keys = keys | self._named_rows(table)
+            elif has_value_row and is_data and isinstance(column, list):
+                named = self._telling_keys(dict(zip(rows, column, strict=False)))
+                keys = {at: named[row] for at, row in enumerate(rows) if row in named}
+            told = name if self._scanner.told_by(name) else key if is_data else None
+            self._path.append(str(position))
+            columns.append(self._column(column, told, keys))
+            self._path.pop()
+        return table.with_columns(columns)
+
+    def _named_rows(self, table: Table) -> dict[int, str]:
+        """The telling names in a column such as `name`, which speak for the `value` beside them."""
+        return {
+            at: cell
+            for name, column in zip(table.labels.columns, table.columns, strict=True)
+            if name in NAMING_KEYS and isinstance(column, list)
+            for at, cell in enumerate(column)
+            if isinstance(cell, str) and self._scanner.told_by(cell)
+        }
+
+    def _column(
+        self, column: Column, key: str | None, by_row: Mapping[int, str] | None = None
+    ) -> Column:
+        is_skipped = isinstance(column, Textless) and not (
+            key or by_row or (self._has_numbers and _may_have_hit(self._scanner, column))
+        )
+        if is_skipped:
+            return column
+        cells = listed(column)
+        redacted: list[Any] = self._sequence(cells, key, by_row)
+        return column if redacted is cells else redacted
 
     def _changes(
         self, entries: Iterable[tuple[Any, Any]], keys: Mapping[Any, str] | None
@@ -229,10 +376,9 @@ class _Redaction:
                 changes[step] = new
         return changes
 
-    def _mapping(self, table: Mapping[Any, Any], *, has_names: bool = False) -> Any:
-        """`has_names` is for a record's fields, whose names are code and stay as they are."""
+    def _mapping(self, table: Mapping[Any, Any]) -> Any:
         keys = self._telling_keys(table) if self._telling else None
-        if self._has_keys and not has_names:
+        if self._has_keys:
             names = self._distinct(old := list(table))
             if names is not old:
                 keys = keys and {n: keys[o] for n, o in zip(names, old, strict=True) if o in keys}
@@ -254,10 +400,15 @@ class _Redaction:
                         keys[key] = name
         return keys
 
-    def _sequence(self, sequence: Collection[Any], key: str | None) -> Any:
+    def _sequence(
+        self, sequence: Collection[Any], key: str | None, by_row: Mapping[int, str] | None = None
+    ) -> Any:
         keys = dict.fromkeys(range(len(sequence)), key) if key else None
         if self._telling and (names := getattr(sequence, "_fields", None)):
-            keys = {at: name for at, name in enumerate(names) if name in self._telling}
+            told = self._telling_keys(dict(zip(names, sequence, strict=True)))
+            keys = {at: told[name] for at, name in enumerate(names) if name in told}
+        if by_row:
+            keys = {**by_row, **(keys or {})}
         lines = self._key_lines(list(sequence)) if self._has_key_lines else None
         entries: Iterable[tuple[int, Any]] = enumerate(sequence)
         if lines:

@@ -3,13 +3,13 @@
 import difflib
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from toolveto import Regex, Result, ValuePath, policy_environ
-from toolveto_dlp._data import redact
+from toolveto_dlp._data import redact, replace_hits
 from toolveto_dlp._detectors import Detector, known_detectors
 from toolveto_dlp._fields import FieldMask
 from toolveto_dlp._finders import (
@@ -20,7 +20,11 @@ from toolveto_dlp._finders import (
     variable_values,
 )
 from toolveto_dlp._findings import Finding, Replace, placeholder
+from toolveto_dlp._objects import Graph
 from toolveto_dlp._scanner import Scanner
+
+#: As `Detection.scrub`, with its `replace` given.
+Scrub = Callable[..., tuple[Any, list[Finding]]]
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -80,52 +84,64 @@ class Detection:
         return bool(self.fields or self.patterns or self.env)
 
     def scrub(
-        self, value: Any, replace: Replace = placeholder, path: Sequence[str] = ()
+        self,
+        value: Any,
+        replace: Replace = placeholder,
+        path: Sequence[str] = (),
+        *,
+        spares_streams: bool = False,
     ) -> tuple[Any, list[Finding]]:
         """The value with each hit replaced, which is the same object if there is none."""
-        value, findings = self._scrub_once(value, replace, path)
+        edit = functools.partial(self._edit, path)
+        return redact(self._sources.scanner, value, replace, edit, spares_streams=spares_streams)
+
+    def _edit(
+        self, path: Sequence[str], value: Any, graph: Graph, replace: Replace
+    ) -> tuple[Any, list[Finding]]:
+        findings: list[Finding] = []
+        if self.fields:
+            value, findings = self._mask_fields(path, value, graph, replace)
+        value, found = replace_hits(self._sources.scanner, value, graph, replace, path)
+        findings += found
         if any(map(_may_have_mended_json, findings)):
-            value, more = self.scrub(value, replace, path)
-            findings += more
+            value, found = self._edit(path, value, graph, replace)
+            findings += found
         return value, findings
 
-    def scrub_result(
-        self, result: Result, replace: Replace = placeholder
-    ) -> tuple[Result, list[Finding]]:
-        """As `scrub`. Paths in `fields` start at the data, the metadata and the error's details."""
-        data, findings = self.scrub(result.data, replace, ("data",))
-        error, metadata = result.error, result.metadata
-        if error:
-            for name, part in attrs.asdict(error, recurse=False).items():
-                scrubbed, found = self.scrub(part, replace, ("error", name))
-                error = attrs.evolve(error, **{name: scrubbed}) if found else error
-                findings += found
-        if metadata:
-            metadata, found = self.scrub(metadata, replace, ("metadata",))
-            findings += found
-        return Result(data, error, metadata) if findings else result, findings
-
-    def _scrub_once(
-        self, value: Any, replace: Replace, path: Sequence[str]
+    def _mask_fields(
+        self, path: Sequence[str], value: Any, graph: Graph, replace: Replace
     ) -> tuple[Any, list[Finding]]:
-        scanner = self._sources.scanner
-        if not self.fields:
-            return redact(scanner, value, replace, path)
         places: list[tuple[str, list[str], Any]] = []
 
         def note(label: str, steps: Sequence[object], original: Any) -> str:
             places.append((label, list(map(str, steps)), original))
             return replace(label, original)
 
-        value = FieldMask(self.fields, self.allow, note).mask(value)
-        value, findings = redact(scanner, value, replace, path)
+        value = FieldMask(self.fields, self.allow, note, graph).mask(value)
         # A key on the way to a field may itself be a hit.
         keys = list({step for _, steps, _ in places for step in steps})
-        shown = dict(zip(keys, redact(scanner, keys, placeholder)[0], strict=True)) if keys else {}
+        redacted = redact(self._sources.scanner, keys, placeholder)[0] if keys else []
+        shown = dict(zip(keys, redacted, strict=True))
         return value, [
             Finding(label, ".".join([*path, *map(shown.__getitem__, steps)]), original)
             for label, steps, original in places
-        ] + findings
+        ]
+
+
+def scrub_result(result: Result, scrub: Scrub) -> tuple[Result, list[Finding]]:
+    """A result with its data, its metadata and each part of its error scrubbed apart."""
+    data, findings = scrub(result.data, path=("data",))
+    error, metadata = result.error, result.metadata
+    if error:
+        for name, part in attrs.asdict(error, recurse=False).items():
+            scrubbed, found = scrub(part, path=("error", name))
+            error = attrs.evolve(error, **{name: scrubbed}) if found else error
+            findings += found
+    if metadata:
+        # A raised exception's attributes are here. It keeps its open file or its connection.
+        metadata, found = scrub(metadata, path=("metadata",), spares_streams=error is not None)
+        findings += found
+    return Result(data, error, metadata) if findings else result, findings
 
 
 def _may_have_mended_json(finding: Finding) -> bool:

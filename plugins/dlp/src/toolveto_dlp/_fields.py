@@ -3,18 +3,19 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from toolveto import ValuePath
 from toolveto_dlp._containers import (
     BYTES,
-    SEQUENCES,
     SEQUENCES_AND_SETS,
+    Column,
+    Table,
+    Textless,
     bytes_like,
+    listed,
     mapping_like,
-    record_fields,
-    record_like,
     same,
     sequence_like,
 )
@@ -22,38 +23,60 @@ from toolveto_dlp._encodings import as_text
 from toolveto_dlp._escapes import Offsets, escape
 from toolveto_dlp._findings import STAND_IN
 from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, skip_space, skip_value
+from toolveto_dlp._objects import Graph, Node, is_object
 
 #: For each path that is still in play, its label and the steps that remain.
 _State = frozenset[tuple[str, tuple[str, ...]]]
+#: The state at a value, and the label of a path that ends there, or there if it is a leaf.
+_Position = tuple[_State, str | None, str | None]
 #: Takes a label, the steps to a value and the value. Returns what stands in for it.
 Note = Callable[[str, Sequence[object], Any], str]
 
+_LONGEST_PATH = 100
 _DECODER = json.JSONDecoder(strict=False)
 
 
 class FieldMask:
     """Replaces each value at one of the paths, whatever it holds."""
 
-    def __init__(self, paths: Iterable[ValuePath], allow: Collection[str], note: Note) -> None:
+    def __init__(
+        self, paths: Iterable[ValuePath], allow: Collection[str], note: Note, graph: Graph
+    ) -> None:
         self._start: _State = frozenset((_label(path), path.steps) for path in paths)
         self._allow = allow
         self._note = note
+        self._graph = graph
         self._path: list[object] = []
+        #: Each object with a state that it was met in, and the path at which it first was.
+        self._objects: dict[tuple[Node, _State], list[object]] = {}
+        self._unread: list[tuple[Node, _State]] = []
 
     def mask(self, value: Any) -> Any:
-        return self._inside(value, self._start)
+        masked = self._inside(value, self._start)
+        for node, state in self._unread:
+            self._path = self._objects[node, state]
+            try:
+                node.content = self._inside(node.content, state)
+            except RecursionError:
+                self._graph.cannot_read(node)
+        return masked
 
-    def _at(self, step: object, value: Any, state: _State) -> Any:
-        state, label, leaf_label = _advance(state, str(step))
+    def _at(self, step: object, value: Any, position: _Position) -> Any:
+        state, label, leaf_label = position
         if not state and not label:
             return value
         self._path.append(step)
-        if label := label or (leaf_label if _is_leaf(value) else None):
+        if label := label or (leaf_label if leaf_label and self._is_leaf(value) else None):
             new = self._stand_in(label, value) or value
         else:
             new = self._inside(value, state)
         self._path.pop()
         return new
+
+    def _is_leaf(self, value: object) -> bool:
+        if is_object(value):
+            value = self._graph.node(value).content or None
+        return not isinstance(value, (dict, SEQUENCES_AND_SETS, Table, Textless))
 
     def _stand_in(self, label: str, value: Any) -> str | None:
         if value is None:
@@ -70,25 +93,52 @@ class FieldMask:
             return apply(edits, value) if edits else value
         if value is None or isinstance(value, (int, float)):
             return value
-        if isinstance(value, Mapping):
-            items = [self._at(key, item, state) for key, item in value.items()]
+        if type(value) is not dict and is_object(value):
+            if (visit := (self._graph.node(value), state)) not in self._objects:
+                self._objects[visit] = self._path[:_LONGEST_PATH]
+                self._unread.append(visit)
+            return value
+        if isinstance(value, dict):
+            items = [self._at(key, item, _advance(state, str(key))) for key, item in value.items()]
             is_same = same(items, value.values())
             return value if is_same else mapping_like(value, zip(value, items, strict=True))
         if isinstance(value, SEQUENCES_AND_SETS):
-            steps = getattr(value, "_fields", range(len(value)))
-            items = [self._at(step, item, state) for step, item in zip(steps, value, strict=True)]
-            if same(items, value):
-                return value
-            return (
-                sequence_like(value, items) if isinstance(value, SEQUENCES) else type(value)(items)
-            )
+            steps = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+            items = [self._at(step, item, _advance(state, str(step))) for step, item in steps]
+            return value if same(items, value) else sequence_like(value, items)
         if isinstance(value, BYTES):
             text = as_text(bytes(value)) or ""
             masked = self._inside(text, state)
             return value if masked is text else bytes_like(value, masked)
-        fields = record_fields(value)
-        changed = fields and self._inside(fields, state)
-        return value if changed is fields else record_like(value, changed or {})
+        if isinstance(value, Textless) and _may_end_without_keys(state):
+            masked = self._inside(cells := value.cells(), state)
+            return value if masked is cells else masked
+        return self._table(value, state) if isinstance(value, Table) else value
+
+    def _table(self, table: Table, state: _State) -> Table:
+        """A path may name a column and then a row, or a row and then a column, or one alone."""
+        names, rows, width = table.labels
+        steps = {step for _, each in state for step in each}
+        named_rows = {int(step): step for step in steps if step.isdecimal()}
+        named_rows |= {at: row for at, row in enumerate(rows) if row in steps}
+        columns = []
+        for at, (name, column) in enumerate(zip(names, table.columns, strict=True)):
+            is_data = width is None or at < width
+            if is_data or name in steps:
+                column = self._column(name, column, state, named_rows if is_data else {})
+            columns.append(column)
+        return table.with_columns(columns)
+
+    def _column(self, name: str, column: Column, state: _State, rows: dict[int, str]) -> Column:
+        usual = _advance_to_cell(state, name, "")
+        named = {at: _advance_to_cell(state, name, row) for at, row in rows.items()}
+        if isinstance(column, Textless) and not any(
+            label or _may_end_without_keys(after) for after, label, _ in (usual, *named.values())
+        ):
+            return column
+        cells = listed(column)
+        masked = [self._at(name, cell, named.get(at, usual)) for at, cell in enumerate(cells)]
+        return column if same(masked, cells) else masked
 
     def _text_edits(self, text: str, state: _State) -> list[Edit]:
         start = JSON_START.match(text)
@@ -135,8 +185,8 @@ class FieldMask:
 
 
 @functools.lru_cache(maxsize=4096)
-def _advance(state: _State, step: str) -> tuple[_State, str | None, str | None]:
-    """The state after a step, and the label of a path that ends here, or here if it is a leaf."""
+def _advance(state: _State, step: str) -> _Position:
+    """Where a step leads."""
     after = set()
     for label, steps in state:
         while steps[:1] == ("**",):
@@ -151,6 +201,19 @@ def _advance(state: _State, step: str) -> tuple[_State, str | None, str | None]:
     )
 
 
+def _advance_to_cell(state: _State, column: str, row: str) -> _Position:
+    ways: list[_Position] = []
+    for first, second in ((column, row), (row, column)):
+        halfway = _advance(state, first)
+        ways += halfway, _advance(halfway[0], second)
+    states, labels, leaf_labels = zip(*ways, strict=True)
+    return (
+        frozenset().union(*states),
+        min(filter(None, labels), default=None),
+        min(filter(None, leaf_labels), default=None),
+    )
+
+
 def _may_hold(text: str, state: _State) -> bool:
     """False if each path needs a key that the text does not spell."""
     return "\\" in text or any(
@@ -159,8 +222,8 @@ def _may_hold(text: str, state: _State) -> bool:
     )
 
 
-def _is_leaf(value: object) -> bool:
-    return not isinstance(value, (Mapping, SEQUENCES_AND_SETS)) and not record_fields(value)
+def _may_end_without_keys(state: _State) -> bool:
+    return any(all(step in ("*", "**") or step.isdecimal() for step in steps) for _, steps in state)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """What was found, and what stands in for it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 #: Takes a label and the original value, and returns the text that stands in for it.
@@ -16,8 +16,15 @@ LABEL = re.compile(r"[A-Za-z0-9_-]{1,39}")
 STAND_IN = re.compile(rf"\[(?:REDACTED:{LABEL.pattern}|TOKEN:{LABEL.pattern}:[0-9a-f]{{1,64}})\]")
 
 
+class Obstacle(str):
+    """The type of an object that may not be shown, and the reason."""
+
+    def as_finding(self) -> "Finding":
+        return Finding("unreadable", "", self)
+
+
 class Finding(NamedTuple):
-    """One hit."""
+    """One hit, or one obstacle."""
 
     label: str
     #: Dotted, and made of redacted keys, so it is safe to show.
@@ -25,12 +32,22 @@ class Finding(NamedTuple):
     #: What a tool must get back if the replacement is substituted in decoded data.
     original: Any
 
+    @property
+    def obstacle(self) -> str:
+        return self.original if isinstance(self.original, Obstacle) else ""
+
     def __repr__(self) -> str:
         return f"Finding({self.label!r}, {self.path!r})"
 
 
 def placeholder(label: str, _original: object = None) -> str:
     return f"[REDACTED:{label}]"
+
+
+def obstacle_in(findings: Iterable[Finding]) -> str | None:
+    """A sentence's end about the first object that may not be shown, if there is one."""
+    obstacle = next((finding.obstacle for finding in findings if finding.obstacle), None)
+    return obstacle and f"an object of type {obstacle}. Use plain data, such as a list or a text."
 
 
 def has_stand_in(text: str) -> bool:

@@ -4,17 +4,19 @@ These are the rule's companions: they look at calls to other tools than those in
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 import toolveto
 from toolveto import Call, Context, Deny, Result, Scope, Selector, State, ValuePath
-from toolveto_dlp._data import redact
-from toolveto_dlp._escapes import spellings
-from toolveto_dlp._findings import LABEL, placeholder
-from toolveto_dlp._tokens import DISTINCTIVE, TOKEN, Location, Vault, map_text, scanner_of
+from toolveto_dlp._data import redact, replace_hits, texts_in
+from toolveto_dlp._detection import scrub_result
+from toolveto_dlp._findings import LABEL, Span, obstacle_in, placeholder
+from toolveto_dlp._known import DISTINCTIVE, Index
+from toolveto_dlp._objects import Graph
+from toolveto_dlp._tokens import TOKEN, Location, Vault, map_text, scanner_of
 
 #: The set of the placeholders' labels that a session has been shown.
 _GIVEN = "given"
@@ -25,7 +27,6 @@ _ANY_TOKEN = re.compile(
     r"(?:\[|%5B)TOKEN(?::|%3A)[\w.-]{1,80}(?::|%3A)[0-9a-f]+\]?|\bTOKEN:[\w.-]{1,80}:[0-9a-f]{16}\b",
     re.IGNORECASE,
 )
-_RESTORED = "restored"
 
 
 @attrs.frozen
@@ -65,11 +66,29 @@ def _starts_with(location: Location, steps: tuple[str, ...]) -> bool:
     return fits and _starts_with(location[1:], steps[1:])
 
 
-def note_given(state: State, labels: Iterable[str]) -> None:
-    for label in labels:
-        # Most were given before, and a read is cheaper than a write.
-        if not state.contains(_GIVEN, label):
-            state.add(_GIVEN, label)
+def note_given(ctx: Context, labels: Iterable[str]) -> None:
+    def note(state: State) -> None:
+        for label in labels:
+            # Most were given before, and a read is cheaper than a write.
+            if not state.contains(_GIVEN, label):
+                state.add(_GIVEN, label)
+
+    if ctx.session:
+        note(ctx.state)
+    else:
+        ctx.shared.transact(_without_session(ctx), note)
+
+
+def _may_have_seen(ctx: Context, label: str) -> bool:
+    """A call with no session, such as one in a thread pool, may be part of any session."""
+    if not ctx.session or ctx.state.contains(_GIVEN, label):
+        return True
+    return ctx.shared.transact(_without_session(ctx), lambda state: state.contains(_GIVEN, label))
+
+
+def _without_session(ctx: Context) -> str:
+    """Unlike `global_state`, shared state in memory can still be used after a fork."""
+    return f"dlp {ctx.rule_id}"
 
 
 @attrs.frozen
@@ -81,7 +100,7 @@ class PlaceholderGuard:
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
         for label in _PLACEHOLDER.findall(_as_one_text(call.args)):
-            if not call.session or ctx.state.contains(_GIVEN, label):
+            if _may_have_seen(ctx, label):
                 return Deny(
                     f"[REDACTED:{label}] is a placeholder for a hidden value, and writing it would "
                     "destroy the real one. Change only the other lines, or ask the user to."
@@ -130,38 +149,51 @@ class Restorer:
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> None:
         """Note the values that are going out, since any later result may bring them back."""
-        if call.session and self.places.paths(call):
-            known = ctx.state.get(_RESTORED, [])
-            if new := _values_in(call.args, Vault(ctx.state).texts()).difference(known):
-                ctx.state.set(_RESTORED, [*known, *sorted(new)], secret=True)
+        if call.session:
+            vault = Vault(ctx.state)
+            vault.hidden.extend(())
+            vault.note_restored(t for t in self._sent(call, vault) if len(t) >= DISTINCTIVE)
 
     @toolveto.hookimpl
-    def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | None:
-        restored = ctx.state.get(_RESTORED, []) if call.session else []
-        if not restored:
+    def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | Deny | None:
+        if not call.session:
             return None
+        vault = Vault(ctx.state)
         # A short value is hidden only as an echo. Elsewhere it is more likely some other word.
-        echoes = _values_in(call.args, restored) if self.places.paths(call) else set()
-        texts = echoes.union(text for text in restored if len(text) >= DISTINCTIVE)
-        concealed, found = redact(scanner_of(texts), result, Vault(ctx.state).token_for)
+        echoes, restored = Index(self._sent(call, vault)), vault.restored.index()
+        if not (echoes or restored):
+            return None
+        scanner = scanner_of(echoes.find, restored.find_distinctive)
+        with vault.issuing() as token_for:
+            concealed, found = scrub_result(
+                result, lambda part, path, **how: redact(scanner, part, token_for, **how)
+            )
+        if obstacle := obstacle_in(found):
+            return Deny(f"It holds {obstacle}")
         return concealed if found else None
 
     @toolveto.hookimpl
     def mask(self, value: Any, ctx: Context) -> Any:
-        texts = Vault(ctx.state).texts() if ctx.session else None
-        return redact(scanner_of(texts), value, placeholder)[0] if texts else None
+        hidden = Vault(ctx.state).hidden.index() if ctx.session else None
+        return redact(scanner_of(hidden.find), value, placeholder)[0] if hidden else None
 
+    def _sent(self, call: Call, vault: Vault) -> set[str]:
+        """The hidden values in a call to a tool that may have them."""
+        hidden = vault.hidden.index() if self.places.paths(call) else None
+        sent: set[str] = set()
+        if hidden:
 
-def _values_in(args: Mapping[str, Any], texts: Iterable[str]) -> set[str]:
-    """Each layer of quoting adds backslashes, so the comparison leaves them out."""
-    sent = _as_one_text(args).replace("\\", "")
-    return {
-        text
-        for text in texts
-        if any(each.replace("\\", "") in sent for each in (*spellings(text), repr(text)[1:-1]))
-    }
+            def note(text: str) -> Iterator[Span]:
+                for start, end in hidden.find(text):
+                    sent.add(text[start:end])
+                    yield start, end
+
+            # The walk reads through quoting and encodings. What it makes of the call is dropped.
+            replace_hits(scanner_of(note), call.args, Graph(spares_streams=True), placeholder)
+        return sent
 
 
 def _as_one_text(args: Mapping[str, Any]) -> str:
-    """Brackets, letters and digits survive repr, and it sees into any object that shows itself."""
-    return " ".join([each if type(each) is str else repr(each) for each in (*args, *args.values())])
+    values = list(args.values())
+    is_flat = all(type(each) is str for each in values)
+    return " ".join([*map(str, args), *values] if is_flat else sorted(texts_in(args)))

@@ -46,6 +46,8 @@ class Scanner:
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
         #: Smaller numbers have too few digits to be anyone's.
         self.smallest_number = 0 if exact else 10**8
+        #: Whether a number can be a hit with no key to speak for it.
+        self.reads_numbers = bool(self._finders) or any(d.name == "credit_card" for d in detectors)
         self.finds_private_keys = any(detector.name == "private_key" for detector in detectors)
         self.told_by = functools.lru_cache(maxsize=4096)(self._told_by)
 

@@ -1,5 +1,6 @@
 """Tokens that stand for values within one session."""
 
+import contextlib
 import functools
 import hmac
 import json
@@ -9,17 +10,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from toolveto import State
-from toolveto_dlp._escapes import spellings, unescape
+from toolveto_dlp._escapes import unescape
 from toolveto_dlp._finders import Finder
-from toolveto_dlp._findings import LABEL
+from toolveto_dlp._findings import LABEL, Replace, Span
 from toolveto_dlp._json_text import STRING, is_json
+from toolveto_dlp._known import Ledger
 from toolveto_dlp._scanner import Scanner
 
 TOKEN = re.compile(rf"\[TOKEN:{LABEL.pattern}:[0-9a-f]{{16}}\]")
 
 _SALT = "salt"
-#: A value this long does not turn up by chance.
-DISTINCTIVE = 8
+#: The set of the digests of the values in the ledger of restored ones.
+_SENT = "sent"
 
 #: The keys and list positions that lead to a value.
 Location = tuple[str, ...]
@@ -30,16 +32,41 @@ class Vault:
 
     def __init__(self, state: State) -> None:
         self._state = state
+        #: Each text or number within any token's value.
+        self.hidden = Ledger(state, "hidden", self._hidden_before_ledgers)
+        #: The distinctive ones among them that a tool has been given.
+        self.restored = Ledger(state, "restored", lambda: list(state.get("restored", ())))
 
-    def token_for(self, label: str, original: Any) -> str:
-        spelling = json.dumps(original, default=repr, skipkeys=True)
-        digest = hmac.digest(self._salt.encode(), spelling.encode(), "sha256").hex()
-        token: str | None = self._state.get(digest)
-        if token is None:
-            token = f"[TOKEN:{label}:{secrets.token_hex(8)}]"
-            self._state.set(digest, token)
-            self._state.set(token, json.loads(spelling), secret=True)
-        return token
+    @contextlib.contextmanager
+    def issuing(self) -> Iterator[Replace]:
+        """Gives each value its token. The ledger is written once, at the end."""
+        texts: list[str] = []
+
+        def token_for(label: str, original: Any) -> str:
+            spelling = json.dumps(original, default=repr, skipkeys=True)
+            digest = self._digest(spelling)
+            token: str | None = self._state.get(digest)
+            if token is None:
+                token, value = f"[TOKEN:{label}:{secrets.token_hex(8)}]", json.loads(spelling)
+                self._state.set(digest, token)
+                self._state.set(token, value, secret=True)
+                texts.extend(_texts_in(value))
+            return token
+
+        yield token_for
+        if texts:
+            self.hidden.extend(texts)
+
+    def note_restored(self, texts: Iterable[str]) -> None:
+        by_digest = {self._digest(text): text for text in sorted(texts)}
+        new = [digest for digest in by_digest if not self._state.contains(_SENT, digest)]
+        for digest in new:
+            self._state.add(_SENT, digest)
+        self.restored.extend(map(by_digest.__getitem__, new))
+
+    def _digest(self, text: str) -> str:
+        data = text.encode("utf-8", "surrogatepass")
+        return hmac.digest(self._salt.encode(), data, "sha256").hex()
 
     @functools.cached_property
     def _salt(self) -> str:
@@ -53,10 +80,11 @@ class Vault:
     def knows(self, token: str) -> bool:
         return self._state.get(token) is not None
 
-    def texts(self) -> set[str]:
-        """Each text or number within any token's value."""
+    def _hidden_before_ledgers(self) -> list[str]:
+        if self._state.get(_SALT) is None:  # It has issued no token.
+            return []
         values = (value for name, value in self._state.items().items() if TOKEN.fullmatch(name))
-        return {text for value in values for text in _texts_in(value)}
+        return [text for value in values for text in _texts_in(value)]
 
     def restore(self, text: str) -> Any:
         """The text with each known token replaced by its value. A lone token keeps its type."""
@@ -80,20 +108,9 @@ class Vault:
         return _as_text(self._state.get(token[0], token[0]))
 
 
-def scanner_of(texts: Iterable[str]) -> Scanner:
-    """Finds these values wherever they stand as whole words, also where no detector would."""
-    values = sorted({each for text in texts for each in spellings(text)})
-
-    def find(text: str) -> Iterator[tuple[int, int]]:
-        for value in filter(text.__contains__, values):
-            for found in re.finditer(re.escape(value), text):
-                start, end = found.span()
-                # A long value is itself, whatever it touches.
-                joined = text[max(start - 1, 0) : start].isalnum() or text[end : end + 1].isalnum()
-                if len(value) >= DISTINCTIVE or not joined:
-                    yield start, end
-
-    scanner = Scanner([], [Finder("hidden", find)], (), ())
+def scanner_of(*finds: Callable[[str], Iterable[Span]]) -> Scanner:
+    """Finds hidden values, also where no detector would."""
+    scanner = Scanner([], [Finder("hidden", find) for find in finds], (), ())
     scanner.smallest_number = 0
     return scanner
 

@@ -1,0 +1,192 @@
+"""The objects within one value. They may be shared, or refer to each other.
+
+A walk stops at an object, and later edits the object's parts here. So it never recurses from one
+object into the next, and meets each once. `fold` then copies the objects that changed, and those
+that lead to them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from toolveto_dlp._containers import SEQUENCES_AND_SETS, Table, mapping_like, same, sequence_like
+from toolveto_dlp._findings import Finding, Obstacle
+from toolveto_dlp._names import Numbering
+from toolveto_dlp._objects.parts import Handle, Parts
+from toolveto_dlp._objects.sorts import is_object, reader_of
+
+#: A computed field can make new objects without end.
+MAX_OBJECTS = 2_000_000
+
+_UNREADABLE = "cannot be read in full"
+_UNREBUILDABLE = "has sensitive data and cannot be rebuilt without it"
+_LEAVES = frozenset({str, int, float, bool, type(None)})
+
+
+class Node:
+    """One object, with its parts as the walks have left them."""
+
+    __slots__ = ("content", "extra", "holders", "obstacle", "parts", "stand_in", "twin")
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.content, self.extra = parts.content, parts.extra
+        self.holders: list[Node] = []
+        #: Why the object may not be shown, and the text to show in its place.
+        self.obstacle = self.stand_in = ""
+        self.twin: Any = None
+
+    @property
+    def is_edited(self) -> bool:
+        return self.content is not self.parts.content or self.extra is not self.parts.extra
+
+
+class Graph:
+    """The objects that the walks over one value have met."""
+
+    def __init__(self, *, spares_streams: bool = False) -> None:
+        """`spares_streams` is for what a program is to use: it leaves out streams and handles."""
+        self._spares_streams = spares_streams
+        self.nodes: dict[int, Node] = {}
+
+    def node(self, value: Any) -> Node:
+        node = self.nodes.get(id(value))
+        if node is None:
+            node = self.nodes[id(value)] = self._open(value)
+        return node
+
+    def cannot_read(self, node: Node) -> None:
+        node.content = node.extra = None
+        node.obstacle = _UNREADABLE
+
+    def cannot_rebuild(self, node: Node, stand_in: str = "") -> None:
+        node.obstacle, node.stand_in = node.obstacle or _UNREBUILDABLE, stand_in
+
+    def printed(self) -> Iterator[tuple[Node, str]]:
+        """The `str` and `repr` of each object that may print more than its parts hold."""
+        for node in self.nodes.values():
+            if node.parts.prints_more and not node.obstacle:
+                try:
+                    texts = dict.fromkeys([str(node.parts.value), repr(node.parts.value)])
+                except Exception:
+                    self.cannot_read(node)
+                else:
+                    yield from ((node, text) for text in texts)
+
+    def is_changed(self) -> bool:
+        return any(node.obstacle or node.is_edited for node in self.nodes.values())
+
+    def fold(self, value: Any, *, rebuilds: bool) -> tuple[Any, list[Finding]]:
+        """The value with a copy for each object that changed, or a text where there can be none."""
+        changed = [node for node in self.nodes.values() if node.obstacle or node.is_edited]
+        first, stale = list(changed), set(changed)
+        for node in changed:
+            for holder in node.holders:
+                if holder not in stale:
+                    stale.add(holder)
+                    changed.append(holder)
+        if not rebuilds:
+            for node in first:
+                self.cannot_rebuild(node, node.stand_in)
+            return _Folding(self, stale, rebuilds=False).replaced(value), _obstacles(first)
+        folding = _Folding(self, stale, rebuilds=True)
+        # Objects were met from the outside in, so most copies are whole before they are needed.
+        for node in reversed(self.nodes.values()):
+            if node in stale:
+                folding.build(node)
+        return folding.replaced(value), _obstacles(changed)
+
+    def _open(self, value: Any) -> Node:
+        if len(self.nodes) >= MAX_OBJECTS:
+            raise ValueError(f"it holds more than the limit of {MAX_OBJECTS:,} objects")
+        reader = reader_of(type(value))
+        assert reader is not None
+        parts = reader(value)
+        try:
+            if reader is Handle and self._spares_streams:
+                parts.prints_more = True
+            else:
+                parts.read()
+            is_read = self._spares_streams or not parts.is_stream
+        except Exception:
+            is_read = False
+        node = Node(parts)
+        if not is_read:
+            self.cannot_read(node)
+        return node
+
+
+class _Folding:
+    """Makes the copies of the stale objects, and puts them in the place of the originals."""
+
+    def __init__(self, graph: Graph, stale: set[Node], *, rebuilds: bool) -> None:
+        self._graph = graph
+        self._stale = stale
+        self._holders = {holder for node in stale for holder in node.holders}
+        self._rebuilds = rebuilds
+
+    def build(self, node: Node) -> Any:
+        if node.twin is None and not node.obstacle:
+            try:
+                parts = [node.content, node.extra]
+                if node.parts.is_stream:
+                    raise TypeError("a copy would lack what was not read")
+                node.twin = node.parts.rebuild(
+                    *(self.replaced(parts) if node in self._holders else parts)
+                )
+            except Exception:
+                self._graph.cannot_rebuild(node)
+        return _stand_in(node) if node.obstacle else node.twin
+
+    def replaced(self, value: Any) -> Any:
+        if type(value) in _LEAVES:
+            return value
+        if is_object(value):
+            node = self._graph.nodes.get(id(value))
+            return self._copy_of(node) if node in self._stale and node else value
+        if isinstance(value, Table):
+            return value.with_columns(self.replaced(value.columns))
+        if isinstance(value, dict):
+            old = [*value, *value.values()]
+            new = self.replaced(old)
+            if new is old:
+                return value
+            pairs = zip(self._distinct(new[: len(value)]), new[len(value) :], strict=True)
+            return mapping_like(value, pairs)
+        if isinstance(value, SEQUENCES_AND_SETS):
+            items = list(map(self.replaced, value))
+            if same(items, value):
+                return value
+            is_set = isinstance(value, (set, frozenset))
+            return sequence_like(value, self._distinct(items) if is_set else items)
+        return value
+
+    def _copy_of(self, node: Node) -> Any:
+        if not self._rebuilds:
+            return _stand_in(node)
+        try:
+            shell = None if node.twin is not None or node.obstacle else node.parts.shell()
+        except Exception:
+            shell = None
+        return self.build(node) if shell is None else shell
+
+    def _distinct(self, keys: list[Any]) -> list[Any]:
+        """Keys or members that redaction made equal become numbered texts."""
+        numbering = Numbering(())
+        return [f"{key}{suffix}" if (suffix := numbering.suffix(key)) else key for key in keys]
+
+
+def _stand_in(node: Node) -> str:
+    return node.stand_in or f"<{type(node.parts.value).__name__}>"
+
+
+def _obstacles(nodes: list[Node]) -> list[Finding]:
+    return [
+        Obstacle(f"{_name(type(node.parts.value))}, which {node.obstacle}").as_finding()
+        for node in nodes
+        if node.obstacle
+    ]
+
+
+def _name(cls: type) -> str:
+    package = str(cls.__module__).partition(".")[0].lstrip("_")
+    return cls.__name__ if package in ("builtins", "main__") else f"{package}.{cls.__name__}"
