@@ -123,6 +123,12 @@ def _find_programs():
 
 @pytest.fixture(scope="session")
 def postgres():
+    with throwaway_cluster() as cluster:
+        yield cluster
+
+
+@contextlib.contextmanager
+def throwaway_cluster():
     programs = _find_programs() if os.name == "posix" else None
     if programs is None:
         _give_up("PostgreSQL's initdb and psql were not found. Install the postgresql package.")

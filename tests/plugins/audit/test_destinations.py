@@ -161,3 +161,13 @@ def test_nothing_that_a_tool_returned_is_recorded(log):
     guard.finish(guard.admit(Call("t")), Result("heron", metadata=metadata))
     assert next(Log.of_files(log).newest_records())["metadata"] == {"exit_code": 0}
     assert "heron" not in log.read_text()
+
+
+def test_a_log_in_the_store_outlasts_its_guard_with_no_state_table(tmp_path):
+    file = tmp_path / "policy.json"
+    file.write_text(json.dumps({"rules": [rule("audit", to="store")]}))
+    for expected in (1, 2):
+        with Guard.from_file(file) as guard:
+            guard.admit(Call("t"))
+            found = Log.of_rule(guard.policies[0].rules[0], guard.shared).verify()
+        assert (found.broken, found.records) == (None, expected)

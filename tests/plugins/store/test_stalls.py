@@ -1,7 +1,7 @@
 """A PostgreSQL server that is stopped with its connections open.
 
 It stays stopped until each test has its answers, so a call that waited for it would never return.
-`benchmarks/stores.py --stall` measures how long they take.
+`benchmarks/stalls.py` measures how long they take.
 """
 
 import asyncio

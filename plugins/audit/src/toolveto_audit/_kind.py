@@ -58,6 +58,11 @@ class Audit:
             return ()
         return self.path, lock_path(self.path), rotation_folder(self.path)
 
+    @property
+    def store_url(self) -> str | None:
+        """A log in the store must outlast its process, even if the policy has no [state]."""
+        return "sqlite:///.toolveto/state.db" if self.to == "store" else None
+
     def path_from(self, folder: Path) -> Path:
         # Absolute, so that the log stays put if the process changes its folder.
         return (folder / self.path.expanduser()).absolute()

@@ -35,6 +35,8 @@ T = TypeVar("T")
 # the denial. Only the first use waits in full, and leaves time for four brief ones.
 _FULL_WAIT = 0.8
 _BRIEF_WAIT = 0.04
+# A use that has queued for long still gets this much, if the server is answering others.
+_AFTER_QUEUEING = 0.2
 # A failure after this much silence is a stall.
 _SILENCE = 0.25
 # The server gives up a little before we would, so that a held lock is not taken for a stall.
@@ -104,8 +106,10 @@ class _Pool:
         deadline = started + self._timeout * _FULL_WAIT
         self._refuse_if_stalled()
         try:
-            with self._turns.take(deadline), self._transaction(deadline, locks) as connection:
-                yield connection
+            with self._turns.take(deadline):
+                deadline = max(deadline, self._last_heard + self._timeout * _AFTER_QUEUEING)
+                with self._transaction(deadline, locks) as connection:
+                    yield connection
         except FAILURES:
             if self._is_silent_since(started) and self._probing.acquire(blocking=False):
                 self._answering.clear()
@@ -212,8 +216,13 @@ def _connect(parameters: dict[str, Any]) -> _TimelyConnection:
     try:
         return made.result(time_left)
     except TimeoutError:
-        made.add_done_callback(lambda late: late.exception() or late.result().close())
+        made.add_done_callback(_close_unwanted)
         raise psycopg.OperationalError(_TOO_SLOW) from None
+
+
+def _close_unwanted(made: Future[_TimelyConnection]) -> None:
+    if made.exception() is None:
+        made.result().close()
 
 
 def _connection_defaults(url: URL, timeout: float) -> dict[str, Any]:
