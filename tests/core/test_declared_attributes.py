@@ -6,6 +6,7 @@ import pytest
 import toolveto
 from support import guard_of, rule, verdict, where
 from toolveto import Ask, Call, Guard, Policy, PolicyError, Selector
+from toolveto._policy.shapes import methods_of
 
 NAMES = ("files", "watches", "must_record", "companion", "idle_hooks", "ask_terms", "store_url")
 
@@ -63,3 +64,22 @@ def test_a_call_that_a_kind_must_record_needs_a_session(mode, make_kind):
     assert "guard.session()" in said.reason
     for call in (Call("read", {"n": 9}, session="s"), Call("read", {"n": 1}), Call("other")):
         assert (guard.check(call).verdict, guard.check(call).shadow) == ("allow", ())
+
+
+@pytest.mark.parametrize("slots", [True, False])
+@pytest.mark.parametrize("name", ["shortlist", "splitter", "takes_lists", "unproved"])
+def test_an_ops_setting_named_like_a_kernel_attribute_is_only_a_setting(name, slots, monkeypatch):
+    def matches(self, piece, call, permitting):
+        return piece in getattr(self, name)
+
+    fields = {name: attrs.field(type=tuple[str, ...], default=())}
+    made = attrs.make_class(
+        "Made", fields, class_body={"matches": matches}, frozen=True, slots=slots
+    )
+    monkeypatch.setattr(toolveto.catalog.ops, "load", lambda _: made)
+    test = {"param_path": "x", "op": "listed", name: ["a"]}
+    guard = guard_of(rule("denylist", test))
+    assert [verdict(guard, "tool", x=x) for x in ("a", ["b", "a"], "b")] == ["deny"] * 2 + ["allow"]
+    selector = toolveto.selector({"scope": "*", "matcher": test})
+    assert (selector.reads_status, selector.unproved(Call("tool", {"x": "a"}))) == (False, None)
+    assert methods_of(made, toolveto.catalog.ops, "listed") == ("matches",)

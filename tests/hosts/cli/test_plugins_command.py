@@ -43,7 +43,7 @@ def test_each_plugin_has_its_distribution_version_hooks_and_settings(cli):
         "settings": ["max", "sum_param", "per", "window_seconds", "action"],
         "problem": None,
     }
-    assert found["ops", "shell"]["hooks"] == ["matches", "splitter", "shortlist"]
+    assert found["ops", "shell"]["hooks"] == ["matches", "splitter", "shortlist", "unproved"]
     assert found["stores", "memory"]["settings"] == ["url", "max_entries"]
     assert "poll" in found["approvers", "inbox"]["hooks"]
     assert "--explain" in found["commands", "check"]["settings"]

@@ -10,6 +10,7 @@ import attrs
 
 from toolveto import catalog
 from toolveto._errors import PluginError
+from toolveto._policy.keys import setting_names
 
 #: The arguments that each method gets, by position.
 Methods = Mapping[str, tuple[str, ...]]
@@ -27,7 +28,7 @@ class Shape:
 _SHAPES = {
     catalog.ops: Shape(
         {"matches": ("piece", "call", "permitting")},
-        {"splitter": ("item", "call"), "shortlist": ("ops",)},
+        {"splitter": ("item", "call"), "shortlist": ("ops",), "unproved": ("piece", "call")},
     ),
     catalog.stores: Shape(
         {
@@ -77,6 +78,8 @@ def _methods(cls: type, shape: Shape) -> tuple[str, ...]:
     members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
     found = []
     for name, arguments in {**shape.needed, **shape.optional}.items():
+        if name in shape.optional and name in setting_names(cls):
+            continue
         if name in members:
             _require_signature(name, members[name], arguments)
             found.append(name)
