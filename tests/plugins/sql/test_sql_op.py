@@ -429,14 +429,20 @@ def test_bad_settings_are_refused(test, words):
         "SELECT '" + "é" * 2**19 + "'",
         "SELECT " + "(" * 50_000 + "1" + ")" * 50_000,
         "SELECT " + "NOT " * 5_000 + "a",
-        "SELECT " + "/*" * 100_000,
         "SELECT " + "ARRAY[(" * 30 + "1 1",
         "SELECT * FROM t " + "JOIN t " * 60 + "ON",
     ],
     ids=lambda sql: sql[:24],
 )
-def test_what_is_too_large_or_deep_is_opaque(sql):
-    assert class_of(sql) == "opaque"
+def test_what_is_too_large_or_deep_is_denied(sql):
+    guard = guard_of(rule("denylist", sql_test("drop", "postgres")), on_opaque="ignore")
+    decision = guard.check(Call("tool", {"sql": sql}))
+    assert (decision.verdict, "limit" in decision.reason) == ("deny", True)
+    assert not permits("read", sql)
+
+
+def test_a_flood_of_open_comments_is_opaque():
+    assert class_of("SELECT " + "/*" * 100_000) == "opaque"
 
 
 def test_statements_are_not_logged_but_other_users_of_sqlglot_are_heard(caplog):

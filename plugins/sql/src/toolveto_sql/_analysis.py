@@ -11,7 +11,7 @@ from toolveto_sql._functions import Functions, find_functions
 from toolveto_sql._lexer import Token, key_at
 from toolveto_sql._locking import read_locks
 from toolveto_sql._mentions import find_described, find_mentions
-from toolveto_sql._parsing import MAX_DEPTH, Tree, is_too_deep, parse
+from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse
 from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
 from toolveto_sql._rows import without_plain_rows
 from toolveto_sql._statement import Statement
@@ -52,12 +52,15 @@ def analyse(tokens: Sequence[Token], dialect: Dialect) -> Statement:
     verb = _verb(tokens[0])
     if tokens[-1].kind == "fault":
         return _unreadable(verb, tokens[-1].text)
-    if is_too_deep(tokens):
-        return _unreadable(verb, f"it is nested more than {MAX_DEPTH} deep")
+    why = f"it is nested deeper than the limit of {MAX_DEPTH}"
     try:
-        return _analyse(tokens, dialect)
+        if not is_too_deep(tokens):
+            return _analyse(tokens, dialect)
     except RecursionError:
-        return _unreadable(verb, "it is nested too deeply")
+        why = "it is nested deeper than the parser's limit, which can be a few dozen levels"
+    except PastLimit as limit:
+        why = str(limit)
+    return attrs.evolve(_unreadable(verb, why), past_limit=True)
 
 
 def _verb(token: Token) -> str:

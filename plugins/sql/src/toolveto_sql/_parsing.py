@@ -27,6 +27,10 @@ _is_parsing = ContextVar("is_parsing", default=False)
 logging.getLogger("sqlglot").addFilter(lambda _record: not _is_parsing.get())
 
 
+class PastLimit(Exception):
+    """A statement is too much to parse. The message names the limit."""
+
+
 class Tree(NamedTuple):
     root: exp.Expr
     nodes: list[exp.Expr]
@@ -47,7 +51,7 @@ def is_too_deep(tokens: Sequence[Token]) -> bool:
 
 
 def parse(tokens: Sequence[Token], dialect: Dialect) -> Tree | None:
-    """None unless sqlglot understands all of the statement."""
+    """None unless sqlglot understands all of the statement. Raises PastLimit or RecursionError."""
     sql, positions = _respell(tokens, dialect)
     reader = sqlglot.Dialect.get_or_raise(dialect.name)
     undo = _is_parsing.set(True)
@@ -57,7 +61,12 @@ def parse(tokens: Sequence[Token], dialect: Dialect) -> Tree | None:
             return None
         parser = reader.parser(max_nodes=_NODES_PER_TOKEN * (len(tokens) + 10))
         (root,) = parser.parse(retokenized, sql)
-    except Exception:  # On odd input sqlglot raises IndexError, RecursionError and more.
+    except Exception as error:  # On odd input sqlglot raises IndexError and more.
+        if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+            raise RecursionError from None
+        if str(error).startswith("Maximum number of AST nodes"):
+            why = f"parsing it takes more steps than the limit of {_NODES_PER_TOKEN} a word"
+            raise PastLimit(why) from None
         return None
     finally:
         _is_parsing.reset(undo)

@@ -31,7 +31,8 @@ class Statements:
         if not isinstance(item, str):
             return [Opaque("it is not text", str(item)[:_LONGEST_SHOWN])]
         if len(item) > _MAX_BYTES or len(item.encode(errors="replace")) > _MAX_BYTES:
-            return [Opaque("it is longer than the limit of 1 MiB", f"{item[:_LONGEST_SHOWN]}…")]
+            why = "it is longer than the limit of 1 MiB"
+            return [Opaque(why, f"{item[:_LONGEST_SHOWN]}…", past_limit=True)]
         if "\0" in item:
             return [Opaque("it has a NUL character", item)]
         return list(self._pieces(item))
@@ -57,7 +58,9 @@ class Statements:
                 if self._is_refused(sql, tokens[-1]):
                     continue  # A server with these settings would refuse it.
                 statement = self._judge(sql, tokens)
-                if statement.writes or statement.doubt:
+                if statement.past_limit:
+                    yield Opaque(statement.doubt, statement.text, past_limit=True)
+                elif statement.writes or statement.doubt:
                     yield Opaque("what it does depends on the server's settings", statement.text)
                 else:
                     yield statement

@@ -24,6 +24,8 @@ class Statement:
     unbounded: bool = False
     #: Why it may do more than the rest of these fields say.
     doubt: str = ""
+    #: The doubt is that it is past a limit.
+    past_limit: bool = False
     #: The only doubt is that its verb, such as CALL, runs code.
     runs_code: bool = False
     #: The functions that might do anything.
@@ -39,7 +41,7 @@ class Statement:
 
     def hidden_effects(self, trusted_functions: frozenset[str]) -> Opaque | None:
         if self.doubt:
-            return Opaque(self.doubt)
+            return Opaque(self.doubt, past_limit=self.past_limit)
         if unknown := self.unknown_functions - trusted_functions:
             return Opaque(f"the function {min(unknown)} is not known to be harmless")
         return None
