@@ -1,8 +1,10 @@
 import re
 import tomllib
 
+import attrs
 import pytest
 
+import toolveto
 from support import ROOT, guard_of, refusal, rule, verdict, where
 from toolveto import Allow, Call, Guard, Result
 
@@ -100,6 +102,9 @@ PYTEST = {"scope": "bash", "matcher": where("command", "shell", "pytest")}
         (["edit", "pytest", "ls"], True),
         (["pytest", "edit"], False),
         (["edit", "pytest --fail"], False),
+        (["edit", "pytest", "pytest --fail"], False),
+        (["edit", "pytest --fail", "pytest"], True),
+        (["edit", "pytest", "pytest | grep --fail", "ls --fail"], True),
         (["edit", "echo pytest"], False),
         (["edit", "$RUNNER"], False),
     ],
@@ -113,20 +118,167 @@ def test_tests_must_pass_after_the_last_edit(steps, may_stop):
     assert (decision.verdict == "allow", "pytest" not in decision.reason) == (may_stop, may_stop)
 
 
+def lines(text):
+    return [line.strip().replace("⏎", "\n") for line in re.split(" ¦ |\n", text.strip())]
+
+
+PROOFS = lines(r"""
+    pytest ¦ pytest⏎ ¦ pytest; ¦ cd app && uv run pytest -q ¦ pytest && echo ok ¦ cd app; pytest
+    pytest 2>&1 > log ¦ bash -c 'pytest' ¦ bash -lc 'cd a && pytest' ¦ pytest &&⏎ls ¦ (cd a; pytest)
+    set -o pipefail; pytest | tail ¦ set -euo pipefail⏎pytest 2>&1 | tee log⏎ls ¦ time pytest
+    set -e; pytest; ls ¦ bash -ec 'pytest; ls' ¦ bash -o pipefail -c 'pytest | tail' ¦ exec pytest
+    pytest || exit 1; ls ¦ pytest || { echo failed; exit 1; } ¦ cd a || exit; pytest ¦ yes | pytest
+    pytest; exit $? ¦ { pytest; } > log ¦ python -m pytest -k 'a or b' -rfh --cov ¦ ls & pytest
+    source .venv/bin/activate && pytest ¦ eval "$(conda hook)"; pytest ¦ .venv/bin/pytest -vv
+    CI=1 timeout 60 env A=1 pytest ¦ docker compose exec -T web pytest ¦ ssh box 'cd a && pytest'
+    trap 'rm -r tmp' EXIT; pytest ¦ pytest --version; pytest ¦ pytest -n $(nproc) # all; of | them
+    if [ -f a ]; then rm a; fi; pytest ¦ conda run --no-capture-output pytest tests
+""")
+NO_PROOFS = lines(r"""
+    pytest || true ¦ true || pytest ¦ ! pytest ¦ pytest & ¦ pytest | tail ¦ pytest; ls ¦ pytest⏎ls
+    exit 0; pytest ¦ [ -f a ] || exit 0; pytest ¦ exec true; pytest ¦ if pytest; then ls; fi
+    echo $(pytest) ¦ echo `pytest` ¦ cat <(pytest) ¦ f() { pytest; } ¦ pytest() { :; }; pytest
+    pytest && echo ok || echo no ¦ pytest; ((1)) ¦ coproc pytest ¦ pytest & wait ¦ (pytest; ls)
+    while false; do pytest; done ¦ case a in b) pytest;; esac ¦ trap 'exit 0' EXIT; pytest
+    set -e; pytest && echo ok; ls ¦ set -e; set +e; pytest; ls ¦ (set -e); pytest; ls
+    set -e; (pytest; ls) && ls ¦ set -e; pytest | tail ¦ ls || set -o pipefail; pytest | tail
+    set -o pipefail; bash -c 'pytest | tail' ¦ set -n; pytest ¦ bash +e -c 'pytest; ls'
+    pytest --version ¦ pytest -V ¦ pytest --help ¦ pytest -h ¦ pytest --collect-only ¦ pytest --co
+    python -m pytest --fixtures ¦ pytest --setup-plan ¦ PYTEST_ADDOPTS=--co pytest ¦ pytest $ARGS
+    export PYTEST_ADDOPTS='-q --co'; pytest ¦ uv run --help pytest ¦ uv run --odd echo pytest
+    bash -c pytest || true ¦ bash -c 'pytest; ls' ¦ bash -n -c pytest ¦ bash <<E⏎cat⏎pytest⏎E
+    ls | xargs -r pytest ¦ find . -name a -exec pytest {} \; ¦ watch pytest ¦ setsid pytest
+    trap pytest EXIT ¦ sudo -b pytest ¦ ssh -f box pytest ¦ docker exec -d box pytest
+""")
+
+
+@pytest.fixture(scope="module")
+def documented_gate():
+    page = (ROOT / "docs" / "flow.md").read_text("utf-8")
+    return Guard.from_dict(tomllib.loads(re.findall(r"(?s)```toml\n(.*?)```", page)[-1]))
+
+
+def objection(guard, command, **args):
+    """Why the run may not stop after an edit and this command, or None."""
+    guard.forget_session("s")
+    run(guard, "edit")
+    run(guard, "bash", command=command, **args)
+    decision = guard.stop(session="s")
+    return decision.reason if decision.verdict == "deny" else None
+
+
+@pytest.mark.parametrize("command", [*PROOFS, ["pytest", "-q"], ["bash", "-c", "pytest"]], ids=str)
+def test_a_line_whose_success_proves_the_tests_opens_the_gate(documented_gate, command):
+    assert objection(documented_gate, command) is None
+
+
+@pytest.mark.parametrize("command", [*NO_PROOFS, ["pytest", "--co"], ["ls -l", "pytest"]], ids=str)
+def test_a_line_that_proves_nothing_leaves_it_shut_and_is_told_why(documented_gate, command):
+    assert "The last run did not count: " in objection(documented_gate, command)
+
+
 @pytest.mark.parametrize(
-    ("command", "may_stop"),
+    ("command", "advice"),
+    [("pytest | tail", "set -o pipefail"), ("pytest --co", "--co,"), ("setsid pytest", "setsid")],
+)
+def test_the_advice_follows_the_policys_own_reason(documented_gate, command, advice):
+    reason = objection(documented_gate, command)
+    assert (reason.startswith("Run pytest"), advice in reason) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "args", [{"run_in_background": True}, {"is_background": True}, {"mode": "async"}], ids=str
+)
+def test_a_run_that_the_host_puts_in_the_background_proves_nothing(documented_gate, args):
+    assert "foreground" in objection(documented_gate, "pytest", **args)
+    assert objection(documented_gate, "pytest", **dict.fromkeys(args, False)) is None
+
+
+@pytest.mark.parametrize(
+    ("value", "counts", "idles"),
     [
-        *((each, True) for each in ["cd a; pytest -q 2>&1", "pytest && ls", "pytest\n"]),
-        *((each, False) for each in ["pytest || true", "pytest 2>&1 | tail", "pytest; ls"]),
-        *((each, False) for each in ["pytest &", "pytest\nls"]),
+        ("npm test", "npm t -- --ci", "npm test -- --listTests"),
+        ("jest", "npx jest --verbose", "npx jest --showConfig"),
+        ("vitest", "vitest run", "vitest list"),
+        ("cargo test", "cargo test -- --nocapture", "cargo test --no-run"),
+        ("go test", "go test -count=1 -v ./...", "go test -count 0 ./..."),
+        ("go test", "go test -run Cart ./...", "go test -list . ./..."),
+        ("make test", "make -j4 -s test", "make -sn test"),
+        ("mvn verify", "mvn verify -Pthings -DskipTests=false", "mvn verify -DskipTests"),
+        ("gradlew build", "./gradlew build -x lint", "./gradlew build -x test"),
+        ("tox", "tox -e py", "tox --notest"),
+        ("rspec", "bundle exec rspec", "bundle exec rspec --dry-run"),
+        ("./check", "./check", "./check --help"),
+        ("npm publish --dry-run", "npm publish --dry-run", "npm publish --dry-run -h"),
     ],
 )
-def test_the_documented_stop_gate_leaves_out_a_run_whose_status_is_lost(command, may_stop):
-    page = (ROOT / "docs" / "flow.md").read_text("utf-8")
-    guard = Guard.from_dict(tomllib.loads(re.findall(r"(?s)```toml\n(.*?)```", page)[-1]))
+def test_a_runner_that_is_told_not_to_work_proves_nothing(value, counts, idles):
+    needs = {"scope": "bash", "matcher": where("command", "shell", value)}
+    guard = guard_of({"kind": "stop-gate", "needs": needs})
+    assert objection(guard, counts) is None
+    assert "without doing its work" in objection(guard, idles)
+
+
+def test_an_excused_command_is_no_proof_for_one_whose_status_is_lost():
+    needs = PYTEST | {"unless": where("command", "shell", "pytest docs")}
+    guard = guard_of({"kind": "stop-gate", "needs": needs})
+    assert objection(guard, "pytest; pytest docs")
+    assert objection(guard, "pytest docs; pytest") is None
+
+
+@pytest.mark.parametrize("call_ids", [("a", "b"), (None, None)])
+def test_a_run_that_began_before_the_last_change_does_not_count(call_ids):
+    guard = guard_of({"kind": "stop-gate", "needs": PYTEST, "since": "edit"})
+    early, late = (Call("bash", {"command": "pytest"}, session="s", id=each) for each in call_ids)
+    running = guard.admit(early)
     run(guard, "edit")
-    run(guard, "bash", command=command)
-    assert (guard.stop(session="s").verdict == "allow") == may_stop
+    guard.finish(running, Result("3 passed"))
+    assert "began before the last change" in guard.stop("s").reason
+    guard.finish(guard.admit(late), Result("3 passed"))
+    assert guard.stop("s").verdict == "allow"
+
+
+def test_a_required_command_counts_only_if_its_latest_run_is_proved_to_pass():
+    guard = guard_of(rule("requires", scope="push", first=PYTEST))
+    for command in ["pytest &", "! pytest", "pytest --co", "pytest || true", "pytest | pytest -h"]:
+        run(guard, "bash", command=command)
+        assert verdict(guard, "push") == "deny", command
+    assert "did not count" in guard.check(Call("push", session="s")).reason
+    found = []
+    for command, error in [("pytest", None), ("pytest --co", "no tests"), ("pytest", "1 failed")]:
+        run(guard, "bash", Result(error=error), command=command)
+        found.append(verdict(guard, "push"))
+    assert found == ["allow", "allow", "deny"]
+
+
+@pytest.mark.parametrize("others", [999, 1000, 5000])
+def test_a_call_with_many_values_still_takes_a_requirement_back(others):
+    first = {"scope": "get", "matcher": result_is("ok", True)}
+    guard = guard_of(rule("requires", scope="go", first=first, same="id"))
+    found = []
+    for ok, ids in [(True, "a"), (False, [*range(others), "a"]), (True, "a"), (False, ["a", {}])]:
+        run(guard, "get", {"ok": ok}, id=ids)
+        found.append(verdict(guard, "go", id="a"))
+    assert found == ["allow", "deny"] * 2
+
+
+def test_another_partys_op_can_say_what_is_unproved(monkeypatch):
+    @attrs.frozen
+    class Job:
+        value: tuple[str, ...]
+
+        def matches(self, piece, call, permitting):
+            return piece in self.value
+
+        def unproved(self, piece, call):
+            return None if call.args.get("wait") else "it was only queued. Set wait"
+
+    monkeypatch.setattr(toolveto.catalog.ops, "load", lambda name: Job)
+    guard = guard_of(
+        {"kind": "stop-gate", "needs": {"scope": "*", "matcher": where("command", "job", "test")}}
+    )
+    assert "only queued" in objection(guard, "test")
+    assert objection(guard, "test", wait=True) is None
 
 
 def test_without_since_the_need_must_be_met_once_and_its_result_must_qualify():

@@ -1,5 +1,6 @@
 """Generated lines run in real bash, where every program only records its arguments."""
 
+import itertools
 import random
 import shlex
 import shutil
@@ -7,6 +8,8 @@ import subprocess
 
 import pytest
 
+import toolveto
+from support import where
 from toolveto import Call, Opaque
 from toolveto_shell.commands import split_commands
 
@@ -123,3 +126,56 @@ def test_every_command_that_bash_runs_is_a_piece(tmp_path):
         compared += bool(ran)
     # Calling every line opaque would pass the test above.
     assert compared > 340
+
+
+STATUS_LINES = 600
+# Functions are far quicker to start than programs, and a child bash inherits them.
+STAND_INS = """
+check() { echo ran >> "$RECORD"; return "$CHECK"; }
+other() { return "$OTHER"; }
+export -f check other
+"""
+COMMANDS = (
+    *["check"] * 8, *["other"] * 3, "true", "false", "exit", "exit 0", "exit 1", "exit $?",
+    "set -e", "set -e", "set +e", "set -o pipefail", "set -euo pipefail", "set +o pipefail",
+    "((1))", "x=1", "check >out 2>&1", "trap 'exit 0' EXIT", "trap other EXIT", "exec true",
+    "check() { true; }", "eval 'set +e'", "set -n", "command exit 0", "time check",
+)  # fmt: skip
+SHAPES = (
+    *["§; §", "§ && §"] * 3, "§\n§", "§ || §", "§ || exit 1", "{ §; } | { §; }", "! { §; }",
+    "{ §; } & wait", "( § )", "{ §; }", "{ §; } >out", "{ §; } >no/such", "if §; then §; fi",
+    "for v in a b; do §; done", "echo $( § )", "f() { §; }", "bash -c ¤", "bash -ec ¤", "eval ¤",
+    "bash -o pipefail -c ¤", "set -e; §; §", "set -o pipefail; check | other",
+)  # fmt: skip
+
+
+def status_line(rng, depth):
+    if depth == 0 or rng.random() < 0.2:
+        return rng.choice(COMMANDS)
+    fill = {"§": str, "¤": shlex.quote}
+    shape = rng.choice(SHAPES)
+    return "".join(fill[c](status_line(rng, depth - 1)) if c in fill else c for c in shape)
+
+
+def test_a_line_that_proves_a_command_succeeds_only_if_that_ran_and_passed(tmp_path):
+    needs = toolveto.selector({"scope": "bash", "matcher": where("command", "shell", "check")})
+    record = tmp_path / "record"
+    lines = dict.fromkeys(status_line(random.Random(seed), 3) for seed in range(STATUS_LINES))
+    calls = (Call("bash", {"command": line}) for line in lines)
+    proving = [c for c in calls if needs.selects(c, surely=True) and needs.unproved(c) is None]
+    succeeded = 0
+    for call, check, other in itertools.product(proving, "01", "01"):
+        record.write_text("")
+        environment = {"PATH": "/usr/bin:/bin", "RECORD": str(record)}
+        done = subprocess.run(
+            [BASH, "-c", STAND_INS + call.args["command"]],
+            cwd=tmp_path,
+            env=environment | {"CHECK": check, "OTHER": other},
+            input=b"",
+            capture_output=True,
+        )
+        if done.returncode == 0:
+            assert (check, bool(record.read_text())) == ("0", True), call.args["command"]
+            succeeded += 1
+    # Proving nothing would pass the test above.
+    assert succeeded > STATUS_LINES // 10

@@ -135,7 +135,7 @@ def test_a_disputed_host_is_restricted_but_not_permitted(value, url):
             "http://a..b",
         ),
         *("http://4294967297", "http://a%2fb", "http://%ff", "http://a:b", "http://\ud800"),
-        *("http://{a,b}.test", "http://" + "é" * 5_000, 7, {"host": "a"}),
+        *("http://{a,b}.test", 7, {"host": "a"}),
     ],
     ids=lambda url: ascii(url)[:30],
 )

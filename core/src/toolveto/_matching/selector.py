@@ -167,7 +167,7 @@ def _limit(answer: bool | Opaque) -> str:
 
 
 def _reads_status(op: object) -> bool:
-    return has_method(op, "unproved")
+    return has_method(op.make_op([]) if isinstance(op, ValueFrom) else op, "unproved")
 
 
 def _spell(reading: Reading, piece: Any) -> str:
@@ -241,10 +241,10 @@ class Selector:
         """For permitting: whether every piece surely matches."""
         return self.scope.includes(call) and self.cover(Subject(call, result)) is WHOLE_CALL
 
-    def reads_status(self, call: Call) -> bool:
-        """Whether it selects a command in the call, so that an error is that command's verdict."""
-        subject = Subject(call)
-        return any(_reads_status(test.op_for(subject)) for test in self.matcher)
+    @property
+    def reads_status(self) -> bool:
+        """Whether it selects commands, so that a call's error is a command's own verdict."""
+        return any(_reads_status(test.op) for test in self.matcher)
 
     def unproved(self, call: Call) -> str | None:
         """For a call that it selects: why that could succeed though the selected piece did not."""
@@ -252,7 +252,7 @@ class Selector:
         doubts = (
             group.unproved(subject, self._excuses.get(key))
             for key, group in self._wanted.items()
-            if any(isinstance(t.op, ValueFrom) or _reads_status(t.op) for t in group.tests)
+            if any(_reads_status(test.op) for test in group.tests)
         )
         return next(filter(None, doubts), None)
 

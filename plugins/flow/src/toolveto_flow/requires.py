@@ -3,6 +3,9 @@
 import hashlib
 import itertools
 import json
+import math
+import uuid
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -12,6 +15,9 @@ import toolveto
 from toolveto import Ask, Call, Context, Deny, Result, Selector, ValuePath, as_text
 
 _MOST_COMBINATIONS = 1000
+#: Part of every key. It is renewed when a call takes back more than can be listed.
+_ROUND = "round"
+_HINT = "hint"
 
 
 @toolveto.kind("requires", stage="record")
@@ -31,14 +37,14 @@ class Requires:
 
     @property
     def must_record(self) -> tuple[Selector, ...]:
-        """Where `first` tests the result, a later call can take back what an earlier one gave."""
+        """Where `first` tests the result or a status, a later call can take back what an earlier one gave."""
         parts = (selector.split() for selector in self.first)
-        return tuple(early for early, late in parts if late.matcher or late.unless)
+        return tuple(e for e, late in parts if late.matcher or late.unless or e.reads_status)
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         state = ctx.state
-        found = [state.get(key) for key in self._keys(call)]
+        found = [state.get(key) for key in self._keys(call, ctx)]
         if found and all(found):
             return None
         reason = f"This needs an earlier successful call to {' or '.join(map(str, self.first))}"
@@ -50,7 +56,10 @@ class Requires:
             reason += (
                 ". The latest one does not qualify." if False in found else ". Make that first."
             )
-        return Ask(reason) if self.action == "ask" else Deny(reason)
+        if self.action == "ask":
+            return Ask(reason)
+        why = state.get(_HINT)
+        return Deny(reason, hint=f"The last run did not count: {why}." if why else "")
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
@@ -60,24 +69,47 @@ class Requires:
 
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
-        if result.error or not call.session or not any(each.covers(call) for each in self.watches):
+        tried = [each for each in self.watches if call.session and each.covers(call)]
+        if not tried:
             return
-        qualifies = any(each.covers(call, result) for each in self.first)
-        for key in self._keys(call):
-            if qualifies:
+        doubts = [each.unproved(call) for each in tried]
+        if any(each.reads_status for each in tried):
+            ctx.state.set(_HINT, doubts[0] if all(doubts) else None)
+        elif result.error:
+            return
+        if all(doubts):
+            return
+        if not result.error and any(
+            each.covers(call, result) and not each.unproved(call) for each in self.first
+        ):
+            for key in self._keys(call, ctx):
                 ctx.state.set(key, True)
-            else:
-                ctx.remember(key, False)
+        else:
+            self._take_back(call, ctx)
 
-    def _keys(self, call: Call) -> list[str]:
+    def _take_back(self, call: Call, ctx: Context) -> None:
+        values = [[each for each in some if each is not None] for some in self._values(call)]
+        if math.prod(map(len, values)) > _MOST_COMBINATIONS:
+            ctx.remember(_ROUND, uuid.uuid4().hex)
+            return
+        for key in _digests(values, ctx):
+            ctx.remember(key, False)
+
+    def _keys(self, call: Call, ctx: Context) -> list[str]:
         """One for each combination of the call's values. None at all if one is missing."""
-        values = [
-            [_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same
-        ]
-        combinations = list(itertools.islice(itertools.product(*values), _MOST_COMBINATIONS + 1))
-        if len(combinations) > _MOST_COMBINATIONS or any(None in each for each in values):
+        values = self._values(call)
+        if math.prod(map(len, values)) > _MOST_COMBINATIONS or any(None in each for each in values):
             return []
-        return [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in combinations]
+        return _digests(values, ctx)
+
+    def _values(self, call: Call) -> list[list[str | None]]:
+        return [[_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same]
+
+
+def _digests(values: Sequence[Sequence[str | None]], ctx: Context) -> list[str]:
+    suffix = ctx.state.get(_ROUND, "")
+    texts = (f"{json.dumps(each)}{suffix}" for each in itertools.product(*values))
+    return [hashlib.sha256(text.encode()).hexdigest() for text in texts]
 
 
 def _spell(value: Any, path: ValuePath, call: Call) -> str | None:

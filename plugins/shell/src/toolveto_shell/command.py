@@ -9,11 +9,15 @@ from typing import Any
 import attrs
 
 from toolveto import Call
-from toolveto_shell.bash.reader import Redirect
+from toolveto_shell.bash.reader import Event, Redirect, Simple
 from toolveto_shell.bash.words import Word
 from toolveto_shell.folders import Folders
 from toolveto_shell.invocation import Invocation
+from toolveto_shell.limits import Budget
 from toolveto_shell.places import Locator
+
+_MOST_PATHS = 250_000
+_TOO_MANY_PATHS = f"its words and wildcards reach past the limit of {_MOST_PATHS:,} paths"
 
 
 @attrs.define(eq=False)
@@ -23,14 +27,26 @@ class Line:
     call: Call
     #: The values that each variable might have when it is used. One may be unknown.
     variables: dict[str, list[Word]] = attrs.Factory(dict)
-    #: The files that each word stands for, once an op has asked.
+    #: Names of folders that do not exist, for which SOME_NAME stands in the commands' folders.
+    merged_names: set[str] = attrs.Factory(set)
+    #: What ops have worked out, such as the files that each word stands for.
     cache: dict[Hashable, Any] = attrs.Factory(dict)
+    paths: Budget = attrs.Factory(lambda: Budget(_MOST_PATHS, _TOO_MANY_PATHS))
     _locator: Locator | None = None
 
     @property
     def locator(self) -> Locator:
         self._locator = self._locator or Locator(self.call)
         return self._locator
+
+
+@attrs.define(eq=False)
+class Script:
+    """A line, or a text that one of its commands runs."""
+
+    events: list[Event]
+    #: The command that runs it. For a line, one with no program.
+    outer: Command
 
 
 @attrs.define(eq=False)
@@ -50,6 +66,11 @@ class Command:
     finder: Invocation | None = None
     #: Text that is not known went into its script.
     injected: bool = False
+    #: Where it is written. Neither is set for a whole line.
+    script: Script | None = None
+    simple: Simple | None = None
+    #: It may succeed without running all of its script.
+    may_skip: bool = False
     #: It is a shell or an interpreter that reads its program from a pipe.
     runs_input: bool = False
 

@@ -10,21 +10,30 @@ import attrs
 from toolveto import Call, Opaque
 from toolveto_shell import folders
 from toolveto_shell.bash.lexer import PIPE_PATH
-from toolveto_shell.bash.reader import Simple, read
+from toolveto_shell.bash.reader import (
+    BRANCH,
+    DEFINITION,
+    GROUP,
+    SUBSHELL,
+    SUBSTITUTION,
+    Simple,
+    read,
+)
 from toolveto_shell.bash.words import FED_VARIABLE, Word, has_hole, split_holes
-from toolveto_shell.command import Command, Line
+from toolveto_shell.command import Command, Line, Script
 from toolveto_shell.effects import FIXED_VARIABLES, Effects, assignments_in
 from toolveto_shell.finding import feed
 from toolveto_shell.folders import Whereabouts
 from toolveto_shell.invocation import parse
+from toolveto_shell.limits import Budget, PastLimit
 
 MAX_LINE_BYTES = 1024 * 1024
 _MAX_WRAPPERS = 32
-# Scripts are read again, and words are looked up in each possible folder. A line may cost this
-# much for each of its characters, and a little more, which keeps the time linear.
+# Scripts are read again, and braces multiply words. A line may cost this much for each of its
+# characters, and some more, which keeps the time linear.
 _WORK_PER_CHARACTER = 4
-_SPARE_WORK = 20_000
-_WORK_PER_WILDCARD = 40
+_SPARE_WORK = 400_000
+_TOO_MUCH_WORK = "its braces, scripts or folders multiply past the limit for a line of its length"
 
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _RUNS_IN_THIS_SHELL = ("eval", "command", "builtin", "time")
@@ -40,22 +49,22 @@ class _Splitter:
     def __call__(self, value: Any, call: Call) -> list[Command | Opaque]:
         analysis = _Analysis(Line(call))
         items = value if isinstance(value, (list, tuple)) else [value]
-        for item in items:
+        # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
+        lines = len(items)
+        if lines > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]:
+            items = [*items, " ".join("'" + item.replace("'", "'\\''") + "'" for item in items)]
+        for position, item in enumerate(items):
             if isinstance(item, str):
-                analysis.add(item)
+                try:
+                    analysis.add(item, may_skip=lines > 1 and position < lines)
+                except PastLimit as limit:
+                    return [limit.opaque(item[:MAX_LINE_BYTES])]
             elif item is not None:
                 analysis.pieces.append(Opaque("it is not text", f"a {type(item).__name__}"))
-        # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
-        if len(items) > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]:
-            analysis.add(" ".join("'" + item.replace("'", "'\\''") + "'" for item in items))
         return analysis.pieces
 
 
 split_commands = _Splitter()
-
-
-class _TooMuchWork(Exception):
-    pass
 
 
 class _Analysis:
@@ -63,22 +72,14 @@ class _Analysis:
         self.pieces: list[Command | Opaque] = []
         self._line = line
         self._effects = Effects(line)
-        self._budget = _SPARE_WORK
+        self._work = Budget(_SPARE_WORK, _TOO_MUCH_WORK)
+        self._spend = self._work.spend
 
-    def add(self, source: str) -> None:
+    def add(self, source: str, *, may_skip: bool) -> None:
         if len(source if source.isascii() else source.encode(errors="replace")) > MAX_LINE_BYTES:
-            self._opaque("it is longer than the limit of 1 MiB", source[:MAX_LINE_BYTES])
-            return
-        self._budget += _WORK_PER_CHARACTER * len(source)
-        try:
-            self._script(source, Command(self._line, source), Whereabouts())
-        except _TooMuchWork:
-            self._opaque("it has too many nested commands, folders or wildcards", source)
-
-    def _spend(self, work: int) -> None:
-        self._budget -= work
-        if self._budget < 0:
-            raise _TooMuchWork
+            raise PastLimit("it is longer than the limit of 1 MiB")
+        self._work.left += _WORK_PER_CHARACTER * len(source)
+        self._script(source, Command(self._line, source, may_skip=may_skip), Whereabouts())
 
     def _opaque(self, why: str | None, text: str) -> None:
         if why:
@@ -91,11 +92,12 @@ class _Analysis:
         inputs = [outer.upstream]
         upstream = last = outer.upstream
         repeating: list[tuple[Command, Whereabouts]] = []
-        for event in read(source):
+        script = Script(read(source, self._work), outer)
+        for event in script.events:
             if isinstance(event, Simple):
                 first = len(self.pieces)
                 event.outermost &= not outer.chain
-                self._simple(event, outer, shells[-1], upstream)
+                self._simple(event, script, shells[-1], upstream)
                 for piece in reversed(self.pieces[first:]):
                     if isinstance(piece, Command):
                         last = piece
@@ -103,9 +105,9 @@ class _Analysis:
                             repeating += ((piece, shell) for shell in shells[-2:])
             elif isinstance(event, Opaque):
                 self.pieces.append(event)
-            elif event in ("(", "{"):
+            elif event in (SUBSHELL, SUBSTITUTION, GROUP, BRANCH):
                 inputs.append(upstream)
-                if event == "(":
+                if event in (SUBSHELL, SUBSTITUTION):
                     shells.append(Whereabouts.at(shells[-1].current))
             elif event in (")", "}"):
                 upstream = inputs.pop() if len(inputs) > 1 else upstream
@@ -113,7 +115,7 @@ class _Analysis:
                     shells[-1].operator(";")
                 elif len(shells) > 1:
                     shells.pop()
-            else:
+            elif event != DEFINITION:
                 shells[-1].operator(event)
                 self._effects.operator(event)
                 upstream = last if event == "|" else inputs[-1]
@@ -122,9 +124,10 @@ class _Analysis:
             self._spend(_cost(command))
 
     def _simple(
-        self, simple: Simple, outer: Command, where: Whereabouts, upstream: Command | None
+        self, simple: Simple, script: Script, where: Whereabouts, upstream: Command | None
     ) -> None:
         self._effects.uses(simple)
+        outer = script.outer
         command = Command(
             self._line,
             simple.text,
@@ -135,6 +138,8 @@ class _Analysis:
             upstream,
             outer.finder,
             outer.injected,
+            script,
+            simple,
         )
         if simple.words:
             self._run(simple.words, command, where, simple)
@@ -161,7 +166,7 @@ class _Analysis:
         elif words[0].text == "-" and command.upstream:
             self._opaque(_PIPED_PROGRAM, command.text)
         elif len(command.chain) >= _MAX_WRAPPERS:
-            raise _TooMuchWork
+            raise PastLimit(f"it has more wrappers in a row than the limit of {_MAX_WRAPPERS}")
         else:
             invocation = parse(words)
             command.chain += (invocation,)
@@ -188,7 +193,7 @@ class _Analysis:
         for words in invocation.runs:
             inner = command.copy()
             if facts.feeds or facts.runs == "find":
-                words = feed(words, invocation, inner)
+                words = feed(words, invocation, inner, self._work)
             # Some wrappers also take their command as one string, as in `sudo -s 'a b'`.
             is_text = bool(words) and " " in words[0].text and invocation.has(facts.shell_flags)
             if facts.runs == "script" or is_text:
@@ -224,7 +229,9 @@ class _Analysis:
         if given and given.operator.startswith("<<"):
             if sort != "interpreter":
                 others = tuple(each for each in command.redirects if each is not given)
-                self._text_as_script([given.target], attrs.evolve(command, redirects=others), where)
+                # A command in the script can read the rest of it away.
+                reader = attrs.evolve(command, redirects=others, may_skip=True)
+                self._text_as_script([given.target], reader, where)
             elif _is_all_computed(given.target):
                 self._opaque(_COMPUTED_PROGRAM, command.text)
         elif command.upstream or (given and given.target.text == PIPE_PATH):
@@ -250,10 +257,8 @@ def _is_all_computed(word: Word) -> bool:
 
 
 def _cost(command: Command) -> int:
-    """Roughly what the ops will spend on a command."""
+    """Roughly what the ops will spend on a command, before they look at the disk."""
     words = len(command.assignments) + len(command.redirects)
     for invocation in command.chain:
-        words += len(invocation.values)
-        for operand in invocation.operands:
-            words += _WORK_PER_WILDCARD if operand.word.glob else 1
-    return words * (len(command.folders) + "".join(command.folders).count("/"))
+        words += len(invocation.values) + len(invocation.operands)
+    return words + len(command.folders) + sum(map(len, command.folders)) // 64

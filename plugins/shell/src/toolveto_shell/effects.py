@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
+from toolveto import Regex
 from toolveto_shell import folders
 from toolveto_shell.bash.reader import Simple
-from toolveto_shell.bash.words import FED, FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell.bash.words import (
+    FED,
+    FED_VARIABLE,
+    TOO_MANY,
+    UNKNOWN,
+    Word,
+    has_hole,
+    split_holes,
+)
 from toolveto_shell.command import Command, Line
 from toolveto_shell.folders import Folders, Whereabouts
 from toolveto_shell.invocation import Invocation
+from toolveto_shell.places import SOME_NAME
 
 #: These decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
@@ -21,8 +32,11 @@ _DECLARES = ("export", "declare", "typeset", "local", "readonly")
 _SETS_ITS_OPERANDS = ("read", "unset", "mapfile", "readarray", "getopts", "let", "printf")
 # Where bash expects a variable's name or a number, it runs what is in a subscript.
 _EVALUATES_NAMES = frozenset((*_DECLARES, *_SETS_ITS_OPERANDS, "test", "[", "[["))
-_SUBSCRIPT_RUNS = re.compile(r"\w\[[^\]]{0,200}(\$\(|`)")
+_SUBSCRIPT_RUNS = Regex(r"\w\[[^\]]*(\$\(|`)")
 _MAY_BAR_A_FOLDER = ("rm", "rmdir", "mv", "chmod", "chown", "git", "find")
+# Each `cd` that may fail doubles the possible folders, though few of those exist.
+_MOST_EXACT_FOLDERS = 64
+_UPWARDS = re.compile(r"\.\.(/\.\.)*/?")
 _LOOKS_LIKE_A_FILE = re.compile(r"^\.{1,2}(/|$)|^:?/|/$|\*|[^\d.]\.[A-Za-z]\w{0,4}$")
 
 
@@ -31,7 +45,7 @@ class Effects:
 
     def __init__(self, line: Line) -> None:
         self._line = line
-        self._folders_stand = True
+        self._folders_stand = self._parents_open = True
         self._just_assigned: list[str] = []
 
     def assign(self, assignments: Iterable[tuple[str, Word]], *, surely: bool) -> str | None:
@@ -44,7 +58,7 @@ class Effects:
                 self._forget(name)
             if name in FIXED_VARIABLES:
                 why = f"it changes {name}, and with it what paths mean"
-            elif _SUBSCRIPT_RUNS.search(value.text):
+            elif _runs_subscript(value.text):
                 why = "bash may run the subscript in this value"
         return why
 
@@ -79,6 +93,7 @@ class Effects:
             return self._set_variables(invocation)
         elif name in _MAY_BAR_A_FOLDER:
             self._folders_stand = False
+            self._parents_open &= name not in ("chmod", "chown")
         return None
 
     def _change_folder(self, invocation: Invocation, where: Whereabouts, simple: Simple) -> None:
@@ -92,17 +107,37 @@ class Effects:
         else:
             is_plain = not target.glob and not target.text.startswith("+")
             arrived = folders.enter(where.current, target.text if is_plain else UNKNOWN)
+        if len(arrived) > _MOST_EXACT_FOLDERS:
+            arrived = tuple(dict.fromkeys(map(self._merged, arrived)))
         if invocation.name == "pushd":
             where.pushed += (where.current,)
         if simple.repeats and not target.text.startswith("/"):
             arrived = folders.union(arrived, (UNKNOWN,))
-        is_sure = simple.outermost and self._folders_stand and not invocation.given
-        where.change(arrived, surely=is_sure and all(map(os.path.isdir, self._paths(arrived, ""))))
+        is_sure = simple.outermost and not invocation.given
+        where.change(arrived, surely=is_sure and self._can_enter(arrived, target.text, simple))
+
+    def _merged(self, folder: str) -> str:
+        """The folder, with one stand-in for every name in it that does not exist."""
+        if has_hole(folder):
+            return folder
+        names = folder.split("/")
+        for at, name in enumerate(names):
+            path = posixpath.join(self._line.locator.cwd, "/".join(names[: at + 1]))
+            if name not in ("", ".", "..") and not os.path.lexists(path):
+                self._line.merged_names.update(names[at:])
+                return "/".join(names[:at] + [SOME_NAME] * (len(names) - at))
+        return folder
+
+    def _can_enter(self, arrived: Folders, target: str, simple: Simple) -> bool:
+        is_bare = len(simple.words) == 2 and not simple.redirects
+        if is_bare and self._parents_open and _UPWARDS.fullmatch(target):
+            return True  # If the shell is in a folder at all, that folder has a parent.
+        return self._folders_stand and all(map(os.path.isdir, self._paths(arrived, "")))
 
     def _set_variables(self, invocation: Invocation) -> str | None:
         words = [each.word for each in invocation.operands] + [v for _, v in invocation.values]
         texts = [word.text for word in words]
-        if any(map(_SUBSCRIPT_RUNS.search, texts)):
+        if any(map(_runs_subscript, texts)):
             return "bash may run the subscript in one of its words"
         if invocation.name in (*_DECLARES, *_SETS_ITS_OPERANDS):
             for text in texts:
@@ -116,9 +151,9 @@ class Effects:
         if not invocation.arguments or invocation.has(invocation.facts.unless_flags):
             return False
         last = invocation.arguments[-1].word.text
-        if len(texts) > 1 or FED in last or _LOOKS_LIKE_A_FILE.search(last[-4096:]):
+        if len(texts) > 1 or FED in last or _LOOKS_LIKE_A_FILE.search(last):
             return True
-        return any(map(os.path.lexists, self._paths(places, last)))
+        return TOO_MANY in places or any(map(os.path.lexists, self._paths(places, last)))
 
     def _paths(self, places: Folders, name: str) -> list[str]:
         paths = (os.path.join(self._line.locator.cwd, place, name) for place in places)
@@ -126,6 +161,10 @@ class Effects:
 
     def _forget(self, name: str) -> None:
         self._line.variables.setdefault(name, []).append(Word(UNKNOWN))
+
+
+def _runs_subscript(text: str) -> bool:
+    return "[" in text and _SUBSCRIPT_RUNS.search(text)
 
 
 def assignments_in(texts: Iterable[str]) -> Iterator[tuple[str, Word] | None]:

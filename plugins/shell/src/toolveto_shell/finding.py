@@ -5,9 +5,8 @@ from __future__ import annotations
 from toolveto_shell.bash.words import FED, UNKNOWN, Word
 from toolveto_shell.command import Command
 from toolveto_shell.invocation import Invocation
-
-#: Stands for a name that is not known. No glob but a wildcard matches it.
-SOME_NAME = "\ufffd"
+from toolveto_shell.limits import Budget
+from toolveto_shell.places import SOME_NAME
 
 _FILTERS = ("grep", "head", "sort", "tail")
 _OPERATORS = ("(", ")", "!", ",")
@@ -17,10 +16,10 @@ _SELECTS_ALL = {"-H", "-L", "-P", "-depth", "-mindepth", "-maxdepth", "-type", "
 _SELECTS_ALL |= {"-delete", "-exec", "-execdir", "-print", "-print0"}
 
 
-def feed(words: list[Word], invocation: Invocation, command: Command) -> list[Word]:
+def feed(words: list[Word], invocation: Invocation, command: Command, work: Budget) -> list[Word]:
     """Put a hole where each item goes, and note on the command which `find` gives them."""
     is_find = invocation.facts.runs == "find"
-    command.finder = invocation if is_find else _upstream_find(command)
+    command.finder = invocation if is_find else _upstream_find(command, work)
     marks = (value.text for flag, value in invocation.values if flag.role == "replace")
     mark = next(filter(None, marks), "{}")
     if Word(mark).computed:
@@ -32,11 +31,10 @@ def feed(words: list[Word], invocation: Invocation, command: Command) -> list[Wo
     return fed if is_find or fed != words else [*words, Word(FED)]
 
 
-def _upstream_find(command: Command) -> Invocation | None:
+def _upstream_find(command: Command, work: Budget) -> Invocation | None:
     source = command.upstream
-    for _ in range(4):
-        if source is None or not source.chain:
-            return None
+    while source and source.chain:
+        work.spend(1)
         invocation = source.chain[-1]
         if invocation.facts.runs == "find":
             return invocation

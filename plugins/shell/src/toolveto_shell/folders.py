@@ -6,19 +6,28 @@ import posixpath
 
 import attrs
 
-from toolveto_shell.bash.words import UNKNOWN, has_hole
+from toolveto_shell.bash.words import TOO_MANY, UNKNOWN, has_hole
+from toolveto_shell.places import LONGEST_PATH
 
 Folders = tuple[str, ...]
 
-_MOST_FOLDERS = 16
+_MOST_FOLDERS = 4096
+TOO_MANY_FOLDERS = (
+    "the folders that its cd commands may lead to are past the limit in number or length; "
+    "use absolute paths, or put each cd in a subshell"
+)
 
 
 def enter(folders: Folders, target: str) -> Folders:
     """Where `cd target` leads from each of these folders."""
-    paths = (posixpath.normpath(posixpath.join(folder, target)) for folder in folders)
-    if has_hole(target) or (UNKNOWN in folders and not target.startswith("/")):
-        known = () if has_hole(target) else enter(tuple(set(folders) - {UNKNOWN}), target)
-        return _bounded((*known, UNKNOWN))
+    if has_hole(target):
+        return (UNKNOWN,)
+    if target.startswith("/"):
+        folders = ("/",)
+    paths = (
+        folder if has_hole(folder) else posixpath.normpath(posixpath.join(folder, target))
+        for folder in folders
+    )
     return _bounded(tuple(paths))
 
 
@@ -27,8 +36,8 @@ def union(one: Folders, other: Folders) -> Folders:
 
 
 def _bounded(folders: Folders) -> Folders:
-    distinct = tuple(dict.fromkeys(each if len(each) < 4096 else UNKNOWN for each in folders))
-    return distinct if len(distinct) <= _MOST_FOLDERS else (UNKNOWN, *distinct[1 - _MOST_FOLDERS :])
+    distinct = dict.fromkeys(each if len(each) < LONGEST_PATH else TOO_MANY for each in folders)
+    return (TOO_MANY,) if len(distinct) > _MOST_FOLDERS or TOO_MANY in distinct else tuple(distinct)
 
 
 @attrs.define

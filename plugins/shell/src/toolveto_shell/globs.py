@@ -5,12 +5,21 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import attrs
 
 from toolveto import Call, Regex, policy_files
-from toolveto_shell.places import Place, absolute, fold_case, ignores_case, portable, resolve, tidy
+from toolveto_shell.places import (
+    SOME_NAME,
+    Place,
+    absolute,
+    fold_case,
+    ignores_case,
+    portable,
+    resolve,
+    tidy,
+)
 
 # A glob's own folders may be links. They are resolved again after this long.
 _ANCHOR_SECONDS = 1.0
@@ -32,6 +41,8 @@ class _Glob:
     clue: str
     #: It has a slash in the middle, which in a gitignore file ties it to the project's folder.
     rooted: bool
+    #: The patterns for one name each that follow the anchor.
+    names: tuple[str, ...]
 
     @staticmethod
     def parse(value: str, exact: bool) -> _Glob:
@@ -54,7 +65,9 @@ class _Glob:
         pattern = f"(?s){'^' if anchor else ''}{pattern}{'$' if exact else '(/|$)'}"
         words = re.split(r"\[[^/]*\]|[*?\\/]", "/".join(names))
         clue = fold_case(max(words, key=len))
-        return _Glob(negated, anchor, Regex(pattern), Regex(f"(?i){pattern}"), clue, rooted)
+        return _Glob(
+            negated, anchor, Regex(pattern), Regex(f"(?i){pattern}"), clue, rooted, tuple(names)
+        )
 
 
 def _translate(name: str, *, last: bool) -> str:
@@ -97,6 +110,23 @@ class _Anchored:
         for folded in place.folded:
             if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
                 return True
+        return False
+
+    def singles_out(self, names: Collection[str]) -> bool:
+        """Whether a path could escape by having another name in place of a missing one of these."""
+        folded = set(map(fold_case, names))
+        for glob, anchors, _ in self.globs:
+            # An exception that no longer fits only restricts more.
+            tried = [SOME_NAME] if glob.negated else [SOME_NAME, *folded]
+            for pattern in (name for name in glob.names if name.strip("*")):
+                fits = Regex(f"(?is)^{_translate(pattern, last=True)}$").search
+                if any(fits(f"/{name}") for name in tried):
+                    return True
+            for anchor in anchors:
+                while anchor and not os.path.lexists(anchor):
+                    anchor, _, name = anchor.rpartition("/")
+                    if fold_case(name) in folded:
+                        return True
         return False
 
 

@@ -8,7 +8,15 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_shell.urls import BARE_IPV6, UNREADABLE, NameOrAddress, Reading, hosts_of, readings_of
+from toolveto_shell.urls import (
+    BARE_IPV6,
+    TOO_LONG,
+    UNREADABLE,
+    NameOrAddress,
+    Reading,
+    hosts_of,
+    readings_of,
+)
 
 __all__: list[str] = []
 
@@ -50,7 +58,7 @@ class Host:
         decisive = not permitting
         if decisive in answers:
             return decisive
-        return UNREADABLE if UNREADABLE in answers else permitting
+        return next((doubt for doubt in (TOO_LONG, UNREADABLE) if doubt in answers), permitting)
 
     def _judge(self, reading: Reading) -> bool | Opaque:
         if reading is None or isinstance(reading, Opaque):

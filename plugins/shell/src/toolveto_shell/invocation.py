@@ -36,6 +36,8 @@ class Invocation:
     facts: Program
     #: How the program was named, which may be a path.
     written: str
+    #: All its words, the first included.
+    words: list[Word]
     #: Every name of every flag given or implied. A `^` marks one that a subcommand does not share.
     flags: set[str] = attrs.Factory(set)
     #: The names of each flag that was written, and whether it is unsafe.
@@ -66,7 +68,7 @@ def parse(words: list[Word]) -> Invocation:
     """Read a command whose first word is not computed."""
     written = words[0].text
     name, program = programs.find(written.rpartition("/")[2])
-    call = Invocation(name, program, program, written)
+    call = Invocation(name, program, program, written, words)
     if len(words) > 1:
         _Parser(call, words).run()
     if name == "dotenv":
@@ -168,7 +170,7 @@ class _Parser:
         self._descending &= after is not None
         call.operands.append(Operand(word, after))
         for pattern, implied in call.facts.operand_implies.items():
-            if re.search(pattern, word.text[:4096]):
+            if re.search(pattern, word.text):
                 self._imply(implied)
 
     def _flag(self, word: Word) -> None:

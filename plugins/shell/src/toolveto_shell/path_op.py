@@ -9,6 +9,7 @@ import attrs
 import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell.globs import Globs, match
+from toolveto_shell.limits import PastLimit
 from toolveto_shell.places import Locator, absolute, expand_home, from_file_url, portable
 
 
@@ -31,8 +32,14 @@ class PathOp:
             return piece is not None and Opaque("it is not text")
         if "\0" in piece:
             return Opaque("it has a NUL character, where some systems would cut it short")
+        try:
+            return self._names(piece, call, permitting)
+        except PastLimit as limit:
+            return limit.opaque()
+
+    def _names(self, text: str, call: Call, permitting: bool) -> bool:
         locator = Locator(call)
-        path = portable(expand_home(from_file_url(piece)))
+        path = portable(expand_home(from_file_url(text)))
         globs = self._globs.anchored(call, locator.home)
         others = None if path.startswith("/") else call.context.get("other_cwds")
         if not others:

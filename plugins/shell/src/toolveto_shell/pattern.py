@@ -26,7 +26,6 @@ from toolveto_shell.places import tidy
 Answer = bool | Opaque
 
 _MOST_SPELLINGS = 64
-_LONGEST_PIPELINE = 64
 _COMPUTED_FLAGS = Opaque(
     "its flags could come from an unquoted expansion; quote it, or put -- first"
 )
@@ -185,7 +184,19 @@ class Pattern:
             # Piping into an interpreter means piping its program, and not its data.
             if self.chain[-1].interprets and not command.runs_input:
                 return False
-            answer = _both(answer, _any(list(map(self.upstream.found_in, _upstreams(command)))))
+            answer = _both(answer, self.upstream.found_before(command))
+        return answer
+
+    def found_before(self, command: Command) -> Answer:
+        """Whether it is anywhere earlier in the command's pipeline, which is walked only once."""
+        known = command.line.cache.setdefault(self, {})
+        pending = []
+        while command.upstream and command not in known:
+            pending.append((command, command.upstream))
+            command = command.upstream
+        answer: Answer = known.get(command, False)
+        for later, earlier in reversed(pending):
+            answer = known[later] = _any([answer, self.found_in(earlier)])
         return answer
 
     def permits(self, command: Command, exact: bool) -> bool:
@@ -283,14 +294,6 @@ def _surely_fits(word: Word, glob: str) -> bool:
 
 def _with_home(glob: str) -> str:
     return os.path.expanduser(glob.replace("$HOME", "~", 1)) if glob[:1] in ("~", "$") else glob
-
-
-def _upstreams(command: Command) -> list[Command]:
-    found: list[Command] = []
-    while command.upstream and len(found) < _LONGEST_PIPELINE:
-        command = command.upstream
-        found.append(command)
-    return found
 
 
 def _both(one: Answer, other: Answer) -> Answer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import posixpath
 import re
@@ -12,11 +13,19 @@ from urllib.parse import unquote
 import attrs
 
 from toolveto import Call
+from toolveto_shell.limits import PastLimit
 
-# No system opens a longer path, and resolving one takes quadratic time.
+#: Stands for a name that is not known. No glob but a wildcard matches it.
+SOME_NAME = "\ufffd"
+#: No system opens a longer path in one step.
 LONGEST_PATH = 4096
+_LONGEST_NAME = 255
+_TOO_LONG = "a path leads deeper than the system's limit, past which links cannot be followed"
 
 _FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
+
+# How far a path exists, with links followed, and the names after that point.
+_Reached = tuple[str, list[str]]
 
 
 @attrs.define
@@ -41,27 +50,64 @@ class Locator:
     def __init__(self, call: Call) -> None:
         self.cwd = absolute(call.cwd or ".")
         self.home = os.environ.get("HOME", "")
-        self._real: dict[str, str] = {"/": "/"}
+        self._folders: dict[str, _Reached] = {}
+        self._entries: dict[str, str | None] = {}
 
     def locate(self, path: str) -> Place:
         raw = path if path.startswith("/") else f"{self.cwd}/{path}"
         written = tidy(raw)
-        if len(written) > LONGEST_PATH:
-            return Place(written, (written,))
         real = self._resolve(written)
-        if ".." in path and len(raw) <= LONGEST_PATH and (other := resolve(raw)) != real:
+        if ".." in path and (other := self._resolve(raw)) != real:
             return Place(written, (real, other))
         return Place(written, (real,))
 
     def _resolve(self, path: str) -> str:
-        if os.sep != "/" or path.count("/") > 100:
+        """As `resolve`, in linear time: nothing is looked up below a name that does not exist."""
+        if os.sep != "/":
             return resolve(path)
-        real = self._real.get(path)
-        if real is None:
-            folder, _, name = path.rpartition("/")
-            real = f"{self._resolve(folder or '/').rstrip('/')}/{name}"
-            real = self._real[path] = resolve(real) if _is_link(real) else real
-        return real
+        folder, _, name = path.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self._walk(("", []), folder.split("/"))
+        real, missing = self._walk(self._folders[folder], [name])
+        return "/".join([real, *missing]) or "/"
+
+    def _walk(self, start: _Reached, names: list[str]) -> _Reached:
+        real, missing = start[0], start[1].copy()
+        for name in names:
+            if name == ".." and missing:
+                missing.pop()
+            elif name == "..":
+                real = real.rpartition("/")[0]
+            elif name in ("", "."):
+                pass
+            elif missing or (found := self._entry(f"{real}/{name}")) is None:
+                missing.append(name)
+            else:
+                real = found
+        return real, missing
+
+    def _entry(self, path: str) -> str | None:
+        if path not in self._entries:
+            self._entries[path] = _follow(path)
+        return self._entries[path]
+
+
+def _follow(path: str) -> str | None:
+    """What a name in a resolved folder leads to. None if there is nothing of that name."""
+    is_link = False
+    try:
+        is_link = stat.S_ISLNK(os.lstat(path).st_mode)
+        # Unless it is strict, realpath silently stops following links where a path gets too long.
+        return os.path.realpath(path, strict=True).rstrip("/") if is_link else path
+    except RecursionError:
+        raise PastLimit("a path leads through more links than the limit of about 900") from None
+    except OSError as error:
+        name = os.fsencode(posixpath.basename(error.filename or ""))
+        if error.errno == errno.ENAMETOOLONG and len(name) <= _LONGEST_NAME:
+            raise PastLimit(_TOO_LONG) from None
+    except ValueError:
+        pass
+    return resolve(path).rstrip("/") if is_link else None
 
 
 def from_file_url(text: str) -> str:
@@ -117,10 +163,3 @@ def ignores_case(path: str) -> bool:
                 return False
         path = folder
     return os.sep != "/"
-
-
-def _is_link(path: str) -> bool:
-    try:
-        return stat.S_ISLNK(os.lstat(path).st_mode)
-    except (OSError, ValueError):
-        return False

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import attrs
 import cattrs
 
-from toolveto import PluginError
+from toolveto import PluginError, Regex
 from toolveto.catalog import Catalog
 
 Role = Literal["data", "list", "read", "write", "folder", "script", "command", "code", "replace"]
@@ -78,6 +78,7 @@ class Program:
     unless_flags: list[str] = attrs.Factory(list)
     shell_flags: list[str] = attrs.Factory(list)
     transparent: bool = False
+    passes_status: bool = False
     feeds: bool = False
     remote: bool = False
     shorthands: dict[str, str] = attrs.Factory(dict)
@@ -99,9 +100,36 @@ class Program:
         return bool(self.flags) and not (self.ordered or self.subcommands)
 
 
+@attrs.frozen
+class Idling:
+    """How a program is told to succeed without doing its work, or without waiting for it."""
+
+    #: Regexes, each for a whole word.
+    idle: list[str] = attrs.Factory(list)
+    #: It also takes flags from this variable.
+    flags_variable: str | None = None
+
+    @functools.cached_property
+    def patterns(self) -> list[Regex]:
+        return [Regex(f"(?:{pattern})$") for pattern in self.idle]
+
+
+@attrs.frozen
+class _Described:
+    programs: dict[str, Program]
+    usual_names: dict[str, str]
+    #: Kept apart, so that a program with no other facts is still matched as an unknown one.
+    idling: dict[str, Idling]
+
+
+def idling(name: str) -> Idling:
+    return _load().idling.get(name) or Idling()
+
+
 def find(name: str) -> tuple[str, Program]:
     """A program's usual name and its facts. `python3.12` is `python`."""
-    programs, names = _load()
+    described = _load()
+    programs, names = described.programs, described.usual_names
     usual = names.get(name)
     if usual is None and not (name.isalpha() and name.islower()):
         # Some file systems ignore letter case, but the shell's own commands never do.
@@ -121,23 +149,33 @@ UNKNOWN_PROGRAM = Program()
 
 
 @functools.cache
-def _load() -> tuple[dict[str, Program], dict[str, str]]:
+def _load() -> _Described:
     converter = cattrs.Converter(forbid_extra_keys=True)
     tree: dict[str, Any] = {}
+    idle_tree: dict[str, Any] = {}
     programs: dict[str, Program] = {}
+    idlings: dict[str, Idling] = {}
     for path in (*_BUILT_IN, *(Path(catalog.load(name)) for name in catalog.names())):
         try:
             tables = tomllib.loads(path.read_text("utf-8-sig"))
             if tables.pop("version", 1) != 1:
                 raise ValueError("only version 1 is known")
             for words, table in tables.items():
-                _merge(tree, words.split(), table)
-            for name in {words.split()[0] for words in tables}:
+                idle = {key: table.pop(key) for key in attrs.fields_dict(Idling) if key in table}
+                if idle:
+                    name = words.split()[0]
+                    _merge(idle_tree, [name], idle)
+                    idlings[name] = converter.structure(idle_tree[name], Idling)
+                    if path not in _BUILT_IN:  # Compiling now lets an error name its file.
+                        _ = idlings[name].patterns
+                if table or not idle:
+                    _merge(tree, words.split(), table)
+            for name in {words.split()[0] for words in tables} & tree.keys():
                 programs[name] = converter.structure(tree[name], Program)
         except Exception as error:
             causes = cattrs.transform_error(error, format_exception=lambda cause, _: str(cause))
             raise PluginError(f"{path}: {'; '.join(causes)}. Correct the file.") from error
-    return programs, _names(programs)
+    return _Described(programs, _names(programs), idlings)
 
 
 def _merge(tree: dict[str, Any], words: list[str], table: dict[str, Any]) -> None:

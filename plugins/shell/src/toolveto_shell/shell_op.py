@@ -12,6 +12,7 @@ from toolveto import Call, Opaque
 from toolveto_shell.command import Command
 from toolveto_shell.commands import split_commands
 from toolveto_shell.pattern import Pattern, compile_value
+from toolveto_shell.success import why_idle, why_unproved
 
 _ANY_PROGRAM = "*"
 
@@ -46,6 +47,15 @@ class Shell:
                     return True
                 answer = answer or found
         return answer
+
+    def unproved(self, piece: Command, call: Call) -> str | None:
+        patterns = (each for name in _names(piece) for each in self._by_program.get(name, ()))
+        # A value that names `--dry-run` asks for just that.
+        wanted = [each.chain[-1] for each in patterns if each.found_in(piece) is True]
+        asked_for = {
+            word for each in wanted for words in (*each.flags, each.operands) for word in words
+        }
+        return why_unproved(piece) or (why_idle(piece, asked_for) if piece.chain else None)
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:

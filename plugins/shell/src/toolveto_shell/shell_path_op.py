@@ -11,8 +11,12 @@ import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell.command import Command
 from toolveto_shell.commands import split_commands
+from toolveto_shell.folders import TOO_MANY_FOLDERS
 from toolveto_shell.globs import Globs, match
+from toolveto_shell.limits import PastLimit
+from toolveto_shell.places import SOME_NAME
 from toolveto_shell.programs import Access
+from toolveto_shell.success import why_unproved
 from toolveto_shell.touched import Touch, touched
 
 _USES: dict[str, tuple[Access, ...]] = {
@@ -55,12 +59,16 @@ class ShellPath:
         return frozenset(use for each in self.access for use in _USES[each])
 
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
-        touches = touched(piece, self._uses)
+        try:
+            touches = touched(piece, self._uses)
+        except PastLimit as limit:
+            return limit.opaque()
         if not touches:
             return False
         globs = self._globs.anchored(call, piece.line.locator.home)
+        is_merged = piece.line.merged_names and any(SOME_NAME in t.place.written for t in touches)
         if permitting:
-            if any(each.certainty == "partial" for each in touches):
+            if is_merged or any(each.certainty == "partial" for each in touches):
                 return _NOT_KNOWN
             return all(match(globs, t.place, True) for t in touches if t.certainty == "sure")
         answer: bool | Opaque = False
@@ -69,14 +77,25 @@ class ShellPath:
                 return True
             if touch.certainty == "partial":
                 answer = _NOT_KNOWN
+        if is_merged:
+            if self._globs not in piece.line.cache:
+                piece.line.cache[self._globs] = globs.singles_out(piece.line.merged_names)
+            if piece.line.cache[self._globs]:
+                return Opaque(TOO_MANY_FOLDERS, past_limit=True)
         return answer
+
+    def unproved(self, piece: Command, call: Call) -> str | None:
+        return why_unproved(piece)
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
         wanted = frozenset().union(*(each._uses for each in ops))
 
         def look_up(piece: Command) -> list[int]:
-            touches = touched(piece, wanted)
+            try:
+                touches = touched(piece, wanted)
+            except PastLimit:
+                return list(range(len(ops)))
             return [at for at, each in enumerate(ops) if touches and each._might(touches, piece)]
 
         return look_up
@@ -86,6 +105,7 @@ class ShellPath:
         for touch in touches:
             if touch.access in self._uses:
                 globs = globs or self._globs.anchored(piece.line.call, piece.line.locator.home)
-                if touch.certainty == "partial" or globs.might_match(touch.place):
+                is_unsure = touch.certainty == "partial" or piece.line.merged_names
+                if is_unsure or globs.might_match(touch.place):
                     return True
         return False

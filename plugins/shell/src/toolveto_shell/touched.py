@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import itertools
 import os
@@ -13,18 +14,28 @@ from typing import Literal
 import attrs
 
 from toolveto_shell.bash.lexer import PIPE_PATH
-from toolveto_shell.bash.words import FED, UNKNOWN, Word, has_hole, split_holes
-from toolveto_shell.command import Command
-from toolveto_shell.finding import SOME_NAME, found_by, roots
+from toolveto_shell.bash.words import (
+    FED,
+    TOO_MANY,
+    UNKNOWN,
+    TooManyWords,
+    Word,
+    has_hole,
+    split_holes,
+)
+from toolveto_shell.command import Command, Line
+from toolveto_shell.finding import found_by, roots
+from toolveto_shell.folders import TOO_MANY_FOLDERS
 from toolveto_shell.invocation import Invocation
-from toolveto_shell.places import Locator, Place, expand_home, from_file_url
+from toolveto_shell.limits import PastLimit
+from toolveto_shell.places import LONGEST_PATH, SOME_NAME, Place, expand_home, from_file_url
 from toolveto_shell.programs import UNKNOWN_PROGRAM, Access
 
 #: A guess can only restrict. A partial path has a stand-in for what is not known.
 Certainty = Literal["sure", "guess", "partial"]
 
-_MOST_MATCHES = 2000
-_MOST_GUESSES = 32
+# Trying a wildcard on this many names costs about as much as resolving one path.
+_NAMES_PER_PATH = 32
 # Whatever the program, these name a file without showing or changing it.
 _NAMING_FLAGS = ("--env-file", "--exclude", "--ignore")
 
@@ -43,14 +54,20 @@ class Touch:
 
 def touched(command: Command, wanted: Container[Access]) -> list[Touch]:
     """The files that a command might touch in these ways. Each is looked up only once."""
-    found = []
+    found: dict[int, list[Touch]] = {}
+    line = command.line
     for word, access in _named(command, wanted):
         if access in wanted:
             key = word.text, word.glob, access, command.folders, id(command.finder)
-            if key not in command.line.cache:
-                command.line.cache[key] = list(_touches(word, access, command))
-            found += command.line.cache[key]
-    return found
+            if key not in line.cache:
+                line.cache[key] = list(_touches(word, access, command)), {command}
+            touches, users = line.cache[key]
+            if command not in users:
+                # Each is matched again for this command.
+                line.paths.spend(max(len(touches) - 1, 0))
+                users.add(command)
+            found[id(touches)] = touches
+    return [touch for touches in found.values() for touch in touches]
 
 
 def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, Access]]:
@@ -129,17 +146,30 @@ def _is_folder(word: Word, command: Command) -> bool:
 
 
 def _touches(word: Word, access: Access, command: Command) -> Iterator[Touch]:
-    locator = command.line.locator
+    line = command.line
+    # All are counted before any is resolved, so that too many are refused quickly.
+    paths = []
+    for path, certainty in _paths(word, command):
+        # A long path costs more, and the system looks at each of its folders for each other one.
+        line.paths.spend(1 + len(path) // 256 + (min(path.count("/"), 2048) // 32) ** 2)
+        paths.append((path, certainty))
+    return (Touch(line.locator.locate(path), access, certainty) for path, certainty in paths)
+
+
+def _paths(word: Word, command: Command) -> Iterator[tuple[str, Certainty]]:
+    line = command.line
     for text, pattern, certainty in _readings(word, command):
         for folder in ("",) if text.startswith("/") else command.folders:
+            if folder == TOO_MANY:
+                raise PastLimit(TOO_MANY_FOLDERS)
             path = text if folder in ("", ".") else posixpath.join(folder, text)
             if has_hole(path):
-                yield Touch(locator.locate(_with_stand_ins(path)), access, "partial")
+                yield _with_stand_ins(path), "partial"
                 continue
-            yield Touch(locator.locate(path), access, certainty)
+            yield path, certainty
             if pattern:
-                start = posixpath.join(locator.cwd, folder)
-                yield from _expansions(pattern, start, access, certainty, locator)
+                start = posixpath.join(line.locator.cwd, folder)
+                yield from ((each, certainty) for each in _expansions(pattern, start, line))
 
 
 def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, Certainty]]:
@@ -152,9 +182,9 @@ def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, C
         yield from ((each.text + rest, each.glob, "sure") for each in found_by(command.finder))
         return
     if has_hole(text):
-        values = list(itertools.islice(_values(word, command), _MOST_GUESSES + 1))
+        values = _values(word, command.line)
         known = [each for each in values if not has_hole(each)]
-        is_settled = len(known) == len(values) <= _MOST_GUESSES and " " not in "".join(known)
+        is_settled = len(known) == len(values) and " " not in "".join(known)
         for each in known:
             yield each, each if glob.has_magic(each) else None, "sure" if is_settled else "guess"
         if is_settled:
@@ -166,33 +196,64 @@ def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, C
         # `.env*` takes in `.env`, and `/*` is as good as `/`, whatever is there just now.
         yield stem or ".", None, "guess"
     if " " not in text and _INNER_PATH.search(text):
-        parts = [part for part in _INNER_PATH.split(text)[:8] if part and not has_hole(part)]
-        yield from ((expand_home(part), None, "guess") for part in parts)
+        parts = [part for part in _INNER_PATH.split(text) if part and not has_hole(part)]
+        yield from ((expand_home(part), None, "guess") for part in dict.fromkeys(parts))
 
 
-def _values(word: Word, command: Command) -> Iterator[str]:
+def _values(word: Word, line: Line) -> list[str]:
     """The word with each value that the line itself gives its variables."""
-    variables = command.line.variables
-    choices = [
-        [each.text for each in variables.get(part, [Word(UNKNOWN)])[: _MOST_GUESSES + 1]]
-        if position % 2
-        else [part]
-        for position, part in enumerate(split_holes(word.text))
-    ]
-    return map("".join, itertools.product(*choices))
+    parts = split_holes(word.text)
+    choices = {name: _values_of(name, line) for name in dict.fromkeys(parts[1::2])}
+    values = []
+    for chosen in itertools.product(*choices.values()):
+        by_name = dict(zip(choices, chosen, strict=True))
+        filled = [by_name[part] if at % 2 else part for at, part in enumerate(parts)]
+        line.paths.spend(1 + (len(parts) * 8 + sum(map(len, filled))) // 256)
+        values.append("".join(filled))
+    return values
 
 
-def _expansions(
-    pattern: str, start: str, access: Access, certainty: Certainty, locator: Locator
-) -> Iterator[Touch]:
-    # A pattern with wildcards at many levels could walk the whole disk.
-    is_broad = sum(map(glob.has_magic, pattern.split("/"))) > (2 if pattern[0] in "/." else 4)
-    found = () if is_broad else glob.iglob(pattern.replace("[^", "[!"), root_dir=start)
-    names = list(itertools.islice(found, _MOST_MATCHES))
-    for name in names:
-        yield Touch(locator.locate(posixpath.join(start, name)), access, certainty)
-    if is_broad or len(names) == _MOST_MATCHES:
-        yield Touch(locator.locate(posixpath.join(start, pattern)), access, "partial")
+def _values_of(name: str, line: Line) -> list[str]:
+    if ("values", name) not in line.cache:
+        given = line.variables.get(name, [Word(UNKNOWN)])
+        line.cache["values", name] = list(dict.fromkeys(each.text for each in given))
+    values: list[str] = line.cache["values", name]
+    if TOO_MANY in values:
+        raise TooManyWords
+    return values
+
+
+def _expansions(pattern: str, start: str, line: Line) -> list[str]:
+    """What a pattern matches on disk. `glob` cannot be stopped while it searches in vain."""
+    paths = ["/" if pattern.startswith("/") else start]
+    for is_wild, names in itertools.groupby(pattern.replace("[^", "[!").split("/"), glob.has_magic):
+        for name in names if is_wild else ["/".join(names).lstrip("/")]:
+            line.paths.spend(len(paths) * (len(name) // 256))
+            paths = [
+                posixpath.join(folder, each)
+                for folder in paths
+                for each in (_matching(name, folder, line) if is_wild else [name])
+            ]
+    return paths if is_wild else [p for p in paths if os.path.lexists(_shortened(p, line))]
+
+
+def _shortened(path: str, line: Line) -> str:
+    """A spelling that the system accepts. The shell's own may be shorter, since it is relative."""
+    # A character takes up to four bytes.
+    return path if len(path) < LONGEST_PATH // 4 else line.locator.locate(path).real[-1]
+
+
+def _matching(wildcard: str, folder: str, line: Line) -> list[str]:
+    try:
+        names = os.listdir(_shortened(folder, line))
+    except (OSError, ValueError):
+        line.paths.spend(1)
+        return []
+    # Compiling a wildcard takes time that grows with the square of its unclosed brackets.
+    length = len(wildcard) + wildcard.rpartition("]")[2].count("[") ** 2
+    line.paths.spend(1 + (len(names) + length) // _NAMES_PER_PATH)
+    found = fnmatch.filter(names, wildcard)
+    return [name for name in found if name[0] != "." or wildcard[0] == "."]
 
 
 def _with_stand_ins(path: str) -> str:

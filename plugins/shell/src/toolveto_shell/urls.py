@@ -16,6 +16,7 @@ Reading = NameOrAddress | Opaque | None
 
 _LONGEST_HOST = 1024
 UNREADABLE = Opaque("its host cannot be read")
+TOO_LONG = Opaque(f"its host is over the limit of {_LONGEST_HOST:,} characters", past_limit=True)
 
 _BLANKS = "".join(map(chr, range(0x21)))
 _BLANK = re.compile(r"[\x00-\x20]")
@@ -117,7 +118,7 @@ def hosts_of(text: str) -> Iterator[NameOrAddress | Opaque]:
     """The host as the URL standard reads it, then any other that the same text could reach."""
     try:
         if len(text) > _LONGEST_HOST:
-            yield UNREADABLE
+            yield TOO_LONG
         elif text.startswith("[") and text.endswith("]"):
             yield from _ipv6_hosts(IPv6Address(text[1:-1].partition("%")[0]))
         else:

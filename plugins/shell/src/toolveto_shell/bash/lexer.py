@@ -7,6 +7,7 @@ import os
 import re
 
 from toolveto_shell.bash.words import FED, FED_VARIABLE, UNKNOWN, Word, expand, hole
+from toolveto_shell.limits import Budget
 
 #: What a process substitution becomes: a path that is no file of the user's.
 PIPE_PATH = "/dev/fd/63"
@@ -43,8 +44,9 @@ class Unreadable(Exception):
 class Lexer(abc.ABC):
     """A cursor over bash text. A subclass says what to do with the commands inside a word."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, work: Budget) -> None:
         self.source = source
+        self.work = work
         self.at = 0
 
     @abc.abstractmethod
@@ -90,7 +92,9 @@ class Lexer(abc.ABC):
                 splits = splits or part.splits
             else:
                 break
-        return expand("".join(text), "".join(bare), splits) if self.at > start else None
+        if self.at == start:
+            return None
+        return expand("".join(text), "".join(bare), splits, self.work)
 
     def double_quoted(self, closer: str = '"') -> Word:
         """Text in which only expansions and a few escapes count, up to a closer or the end."""

@@ -9,9 +9,12 @@ import attrs
 from toolveto import Opaque
 from toolveto_shell.bash.grammar import COMMAND, Outline
 from toolveto_shell.bash.lexer import PIPE_PATH, Lexer, Unreadable
-from toolveto_shell.bash.words import UNKNOWN, Word
+from toolveto_shell.bash.words import TOO_MANY, UNKNOWN, TooManyWords, Word
+from toolveto_shell.limits import Budget, PastLimit
 
 MAX_DEPTH = 100
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
+_LONGEST_SUBSCRIPT = 200
 # tree-sitter's recovery from an error takes more than linear time.
 _MAX_OUTLINE = 20_000
 
@@ -29,7 +32,12 @@ _FUNCTION_PARENTHESES = re.compile(r"\([ \t]*\)")
 _TIME_OPTIONS = re.compile(r"(?:[ \t]+(?:-p|--)(?=[ \t]))*")
 _COPROCESS_NAME = re.compile(r"[ \t]+\w+(?=[ \t]+(?:[{(]|(?:if|while|until|for|case)\b))")
 _REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|<[>&]|>[>|&]|&>>?|[<>](?!\())")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]\n]{0,200}\])?(\+?)=", re.ASCII)
+# Or the start of one whose subscript is too long.
+_ASSIGNMENT = re.compile(
+    rf"([A-Za-z_]\w*+)(?:(\[[^\]\n]{{0,{_LONGEST_SUBSCRIPT}}}\])?(\+?)="
+    rf"|\[[^\]\n]{{{_LONGEST_SUBSCRIPT + 1}}})",
+    re.ASCII,
+)
 _DELIMITER = re.compile(
     r"""(?:[^ \t\n;&|<>()'"\\$`]|\\[^\n]|'[^'\n]*'|"[^"\\$`\n]*")++(?![\\$`'"])"""
 )
@@ -69,22 +77,27 @@ class Simple:
     outermost: bool = False
 
 
-#: A command, what could not be read, or one of `&&`, `||`, `|`, `&`, `;`, `!`, `(` and `)`.
-#: `{` and `}` stand for the start and end of any other compound command.
+#: A command, what could not be read, one of `&&`, `||`, `|`, `&`, `;` and `!`, or a mark below.
 Event = Simple | Opaque | str
+#: Each runs in a shell of its own, up to a `)`.
+SUBSHELL, SUBSTITUTION = "(", "$("
+#: Each lasts up to a `}`. A branch is an `if`, a `case` or a loop, whose commands may not run.
+GROUP, BRANCH = "{", "if"
+#: The compound command after it is a function's body.
+DEFINITION = "()"
 
 
-def read(source: str) -> list[Event]:
+def read(source: str, work: Budget) -> list[Event]:
     """A script's events in order. What is read before a fault is kept, since bash may run it."""
     events: list[Event] = []
     try:
         if "\0" in source:
             raise Unreadable("it has a NUL character")
-        _Reader(source, events, 0, False).commands(closer=False)
+        _Reader(source, work, events, 0, False).commands(closer=False)
     except Unreadable as error:
         events.append(Opaque(f"it does not parse ({error})", source))
     except RecursionError:
-        events.append(Opaque("it is nested too deeply", source))
+        raise PastLimit(_TOO_DEEP) from None
     return events
 
 
@@ -96,8 +109,10 @@ class _Heredoc:
 
 
 class _Reader(Lexer):
-    def __init__(self, source: str, events: list[Event], depth: int, repeats: bool) -> None:
-        super().__init__(source)
+    def __init__(
+        self, source: str, work: Budget, events: list[Event], depth: int, repeats: bool
+    ) -> None:
+        super().__init__(source, work)
         self._events = events
         #: For each compound command that is open, whether its body repeats.
         self._open = [repeats] * (depth + 1)
@@ -121,6 +136,7 @@ class _Reader(Lexer):
             elif char == "(" and source.startswith("((", self.at):
                 self.at += 1
                 self.arithmetic()
+                self._events += [SUBSHELL, ")"]  # It has a status, though it runs nothing.
                 outline.add(COMMAND)
             elif char in "()":
                 self.at += 1
@@ -153,7 +169,7 @@ class _Reader(Lexer):
         outer = self._heredocs, self._in_substitution
         self._heredocs, self._in_substitution = [], True
         self._nest(1)
-        self._events.append("(")
+        self._events.append(SUBSTITUTION)
         self.commands(closer=True)
         self._events.append(")")
         self._nest(-1)
@@ -161,7 +177,7 @@ class _Reader(Lexer):
         self._may_lose_semicolon &= self._in_substitution
 
     def read_script(self, text: str) -> None:
-        self._events.append("(")
+        self._events.append(SUBSTITUTION)
         self._separate(text).commands(closer=False)
         self._events.append(")")
 
@@ -169,10 +185,10 @@ class _Reader(Lexer):
         return self._separate(text).double_quoted(closer="")
 
     def note_evaluation(self, text: str) -> None:
-        self._events += ["(", Simple(text, assignments=[("", Word(UNKNOWN))]), ")"]
+        self._events += [SUBSTITUTION, Simple(text, assignments=[("", Word(UNKNOWN))]), ")"]
 
     def _separate(self, text: str) -> _Reader:
-        reader = _Reader(text, self._events, len(self._open) - 1, self._open[-1])
+        reader = _Reader(text, self.work, self._events, len(self._open) - 1, self._open[-1])
         reader._nest(1)
         return reader
 
@@ -181,7 +197,7 @@ class _Reader(Lexer):
             self._open.append(repeats or self._defining or self._open[-1])
             self._defining = False
             if len(self._open) - 1 > MAX_DEPTH:  # The first entry is the line itself.
-                raise Unreadable(f"it is nested deeper than the limit of {MAX_DEPTH}")
+                raise PastLimit(_TOO_DEEP)
         elif step < 0 and len(self._open) > 1:
             self._open.pop()
 
@@ -238,7 +254,7 @@ class _Reader(Lexer):
             self._one_word("a function's name")
             self._peek()
             self._accept(_FUNCTION_PARENTHESES)
-            self._defining = True
+            self._define()
         elif keyword == "[[":
             self._test()
             outline.add(COMMAND)
@@ -249,13 +265,17 @@ class _Reader(Lexer):
         else:
             step = _NESTING.get(keyword, 0)
             self._nest(step, repeats=keyword in ("while", "until"))
-            self._events.append({1: "{", 0: ";", -1: "}"}[step])
+            self._events.append({1: GROUP if keyword == "{" else BRANCH, 0: ";", -1: "}"}[step])
             outline.add(keyword)
+
+    def _define(self) -> None:
+        self._defining = True
+        self._events.append(DEFINITION)
 
     def _for(self, outline: Outline) -> None:
         outermost = len(self._open) == 1
         self._nest(1, repeats=True)
-        self._events.append("{")
+        self._events.append(BRANCH)
         outline.add("for w")
         start = self.at
         self._peek()
@@ -265,16 +285,32 @@ class _Reader(Lexer):
         else:
             name = self._one_word("a loop's variable")[0].text
             self._peek(past_newlines=True)
-            values = self._word_list() if self._accept(_IN) else [Word(UNKNOWN)]
+            values = self._loop_values() if self._accept(_IN) else [Word(UNKNOWN)]
             text = f"for{self.source[start : self.at]}"
             assignments = [(name, value) for value in values or [Word(UNKNOWN)]]
             self._events.append(Simple(text, assignments=assignments, outermost=outermost))
         self.at += self._peek() == ";"
         self._operator(";", outline)
 
+    def _loop_values(self) -> list[Word]:
+        """A loop may count to a million, as long as no path depends on the number."""
+        values = []
+        while self._peek():
+            known = len(self._events)
+            try:
+                words = self.words()
+            except TooManyWords:
+                if len(self._events) > known:
+                    raise  # The braces may be in a command, which was then not read to its end.
+                words = [Word(TOO_MANY)]
+            if words is None:
+                break
+            values += words
+        return values
+
     def _case(self, outline: Outline) -> None:
         self._nest(1)
-        self._events.append("{")
+        self._events.append(BRANCH)
         self._one_word("the word after case")
         self._peek(past_newlines=True)
         if not self._accept(_IN):
@@ -325,7 +361,7 @@ class _Reader(Lexer):
             elif not command.words and (assignment := self._accept(_ASSIGNMENT)):
                 command.assignments.append(self._assignment(assignment))
             elif char == "(" and len(command.words) == 1 and self._accept(_FUNCTION_PARENTHESES):
-                self._defining = True
+                self._define()
                 return
             elif char == "(" and source[self.at - 1] == "=":
                 self._array()
@@ -345,6 +381,8 @@ class _Reader(Lexer):
 
     def _assignment(self, found: re.Match[str]) -> tuple[str, Word]:
         name, subscript, appends = found.groups()
+        if appends is None:
+            raise PastLimit(f"a subscript is over the limit of {_LONGEST_SUBSCRIPT} characters")
         if subscript:
             self.read_expansions(subscript)
             self.note_evaluation(found[0])

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 import attrs
 
+from toolveto_shell.limits import Budget, PastLimit
 from toolveto_shell.places import expand_home
 
 # A shell cannot hold a NUL, so a pair of them marks an expansion: "\0name\0/file".
 _MARK = "\0"
-_MAX_BRACE_WORDS = 256
-_MAX_BRACES = 64
+_MOST_BRACE_WORDS = 100_000
+_LONGEST_RANGE = 100
+# Copying or scanning this many characters costs about as much as one word.
+_CHARACTERS_PER_WORK = 64
 
 _EXPANDS = re.compile(r"[{~*?\[]")
-_GLOB = re.compile(r"[*?]|\[.+\]")
 _RANGE = re.compile(
-    r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?\d+)?|([A-Za-z])\.\.([A-Za-z])(?:\.\.-?\d+)?"
+    r"(?:([-+]?\d++)\.\.([-+]?\d++)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.[-+]?(\d++))?", re.ASCII
 )
+_PADDED = re.compile(r"-?0\d")
 _TILDE = re.compile(r"(?:^|(?<==))~([\w.+-]*)(?=/|$)")
 
 
@@ -30,6 +34,13 @@ UNKNOWN = hole()
 #: What `xargs` or `find` puts into a command, and the variable that stands for it in a script.
 FED_VARIABLE = "fed__item"
 FED = hole(FED_VARIABLE)
+#: Stands for more values or folders than can be listed. A path that depends on it is past a limit.
+TOO_MANY = hole("too many")
+
+
+class TooManyWords(PastLimit):
+    def __init__(self) -> None:
+        super().__init__(f"its braces expand past the limit of {_MOST_BRACE_WORDS:,} words")
 
 
 def has_hole(text: str) -> bool:
@@ -60,13 +71,11 @@ class Word:
         return self.splits or self.text.startswith(_MARK)
 
 
-def expand(text: str, bare: str, splits: bool) -> list[Word]:
+def expand(text: str, bare: str, splits: bool, work: Budget) -> list[Word]:
     """Brace and tilde expansion. `bare` is the text with each quoted character made a NUL."""
     if not _EXPANDS.search(bare):
         return [Word(text, splits)]
-    pairs = _expand_braces(text, bare) if "{" in bare else [(text, bare)]
-    if pairs is None:
-        return [Word(UNKNOWN, splits=True)]
+    pairs = _expand_braces(text, bare, work) if "{" in bare else [(text, bare)]
     return [_finish(*pair, splits) for pair in pairs if pair[0] or len(pairs) == 1]
 
 
@@ -76,35 +85,39 @@ def _finish(text: str, bare: str, splits: bool) -> Word:
         start, end = tilde.span()
         text = text[:start] + folder + text[end:]
         bare = bare[:start] + _MARK * len(folder) + bare[end:]
-    if not _GLOB.search(bare[:4096]):
+    if not ("*" in bare or "?" in bare or 0 <= bare.find("[") < bare.rfind("]") - 1):
         return Word(text, splits)
     pairs = zip(text, bare, strict=True)
     pattern = "".join(f"[{c}]" if b == _MARK and c in "*?[" else c for c, b in pairs)
     return Word(text, splits, pattern)
 
 
-def _expand_braces(text: str, bare: str) -> list[tuple[str, str]] | None:
-    """None if there would be too many words to judge."""
-    if "," not in bare and ".." not in bare:
-        return [(text, bare)]
-    if bare.count("{") > _MAX_BRACES:
-        return None
-    done = []
-    pending = [(text, bare)]
-    while pending:
-        text, bare = pending.pop()
-        found = _first_choice(text, bare)
-        if found is None:
-            done.append((text, bare))
-            continue
+def _expand_braces(text: str, bare: str, work: Budget) -> list[tuple[str, str]]:
+    """The words are counted before they are made, so that too many are refused at once."""
+    factors: list[list[tuple[str, str]]] = []
+    count = 1
+    while "{" in bare and ("," in bare or ".." in bare):
+        work.spend(len(text) * bare.count("{") // _CHARACTERS_PER_WORK)
+        if (found := _first_choice(text, bare)) is None:
+            break
         start, end, choices = found
-        if len(done) + len(pending) + len(choices) > _MAX_BRACE_WORDS or len(text) > 4096:
-            return None
-        for choice, bare_choice in reversed(choices):
-            pending.append(
-                (text[:start] + choice + text[end:], bare[:start] + bare_choice + bare[end:])
-            )
-    return done
+        if len(choices) * count > _MOST_BRACE_WORDS:
+            raise TooManyWords
+        choices = [each for choice in choices for each in _expand_braces(*choice, work)]
+        count *= len(choices)
+        factors += [[(text[:start], bare[:start])], choices]
+        text, bare = text[end:], bare[end:]
+    if not factors:
+        return [(text, bare)]
+    if count > _MOST_BRACE_WORDS:
+        raise TooManyWords
+    factors.append([(text, bare)])
+    size = sum(count // len(each) * sum(len(part) + 1 for part, _ in each) for each in factors)
+    work.spend(count + size // _CHARACTERS_PER_WORK)
+    return [
+        ("".join(part for part, _ in parts), "".join(part for _, part in parts))
+        for parts in itertools.product(*factors)
+    ]
 
 
 def _first_choice(text: str, bare: str) -> tuple[int, int, list[tuple[str, str]]] | None:
@@ -127,11 +140,15 @@ def _first_choice(text: str, bare: str) -> tuple[int, int, list[tuple[str, str]]
 
 
 def _steps(span: re.Match[str]) -> list[str]:
+    if len(span[0]) > _LONGEST_RANGE:
+        raise PastLimit(f"a range in its braces is over the limit of {_LONGEST_RANGE} characters")
+    first, last = map(ord, span.group(3, 4)) if span[3] else map(int, span.group(1, 2))
+    step = int(span[5] or 1) or 1
+    if abs(last - first) // step >= _MOST_BRACE_WORDS:
+        raise TooManyWords
+    numbers = range(first, last + 1, step) if last >= first else range(first, last - 1, -step)
     if span[3]:
-        first, last = ord(span[3]), ord(span[4])
-    else:
-        first, last = int(span[1]), int(span[2])
-        if abs(last - first) > 16:
-            return [span[1], span[2]]  # The numbers between would be judged alike.
-    way = 1 if last >= first else -1
-    return [chr(n) if span[3] else str(n) for n in range(first, last + way, way)]
+        return list(map(chr, numbers))
+    ends = span.group(1, 2)
+    width = max(map(len, ends)) if any(map(_PADDED.match, ends)) else 0
+    return [str(number).zfill(width) for number in numbers]
