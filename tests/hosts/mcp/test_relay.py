@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import rule, watch, where
-from toolveto import Allow
+from toolveto import Allow, Deny, Result
 
 YES = {"action": "accept", "content": {"approve": True}}
 WRITES = {"call_path": "context.annotations.readOnlyHint", "op": "equals", "value": False}
@@ -309,3 +309,48 @@ def test_roots_that_come_in_a_later_round_count_too(lab, roots, stateless, path,
         "get", {"path": path}, meta=stateless(), requestState=state, inputResponses={"r": roots}
     )
     assert len(lab.received()) == rounds
+
+
+def hide_codename(call, result):
+    """A third party's redactor: it has no mask, and reads only `result.data` as text."""
+    if isinstance(result.data, str) and call.tool != "s:look":
+        return Deny("Too private.") if "Osprey" in result.data else Result(result.data.upper())
+    return None
+
+
+def test_a_third_partys_redactor_sees_all_that_a_server_says_beside_a_result(lab):
+    def asides(words):
+        block = {"role": "user", "content": {"type": "text", "text": words}}
+        return [
+            {
+                "method": "notifications/progress",
+                "params": {"progressToken": "t", "message": words},
+            },
+            {"method": "notifications/message", "params": {"level": "info", "data": {"a": words}}},
+            {"id": "q", "method": "sampling/createMessage", "params": {"messages": [block]}},
+            {
+                "id": "e",
+                "method": "elicitation/create",
+                "params": {"mode": "form", "message": words},
+            },
+        ]
+
+    wire = lab.inline(hide_codename)
+    wire.start("tools/call", {"before": asides("Heron")}, name="echo")
+    assert [wire.read() for _ in range(5)][:4] == [{"jsonrpc": "2.0", **m} for m in asides("HERON")]
+    reply = {"reply": {"result": {"values": ["Heron"], "nextCursor": "c"}}}
+    assert wire.ask("future/do", reply)["result"] == {"values": ["HERON"], "nextCursor": "c"}
+    assert lab.outcomes() == ["admitted", "ok"]
+
+    wire.start("tools/call", {"before": asides("Osprey")[:1]}, name="echo")
+    assert "Too private." in wire.read()["params"]["message"]
+
+
+def test_progress_passes_the_rules_of_its_own_call_and_a_log_those_of_all(lab):
+    wire = lab.inline(hide_codename)
+    wire.start("tools/call", {"reply": None}, name="echo")
+    lab.until(lab.received)
+    progress = {"method": "notifications/progress", "params": {"progressToken": 1, "message": "a"}}
+    log = {"method": "notifications/message", "params": {"data": "a"}}
+    wire.start("tools/call", {"before": [progress, log]}, {"progressToken": 1}, name="look")
+    assert (wire.read()["params"]["message"], wire.read()["params"]["data"]) == ("a", "A")

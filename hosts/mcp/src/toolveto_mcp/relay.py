@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 from toolveto import ToolvetoError
 from toolveto_cli import output
-from toolveto_mcp.ends import Caller, Exchange, Upstream
-from toolveto_mcp.governing.asides import masked, masked_result
+from toolveto_mcp.ends import Exchange, Upstream
 from toolveto_mcp.governing.asking import has_forms
 from toolveto_mcp.governing.calls import Calls
 from toolveto_mcp.governing.catalog import Catalog
@@ -128,13 +127,13 @@ class Relay:
         edition = self._catalog.edition
         response = await self._forward(exchange, asked, {})
         if "error" in response:
-            return await self._masked_error(exchange, response)
+            return await self._screened_error(exchange, response)
         result = response["result"]
         if method == "tools/list":
             self._catalog.learn(definitions_in(result), edition)
             result = await off_loop(result, self._advertised, asked, result)
         elif result and method not in _DESCRIBING:
-            result = await in_thread(masked_result, self._guard, result, exchange.caller.session)
+            result = await in_thread(self._calls.asides_for(response, exchange).result, result)
         return {**response, "result": result}
 
     async def _fetch(self, exchange: Exchange) -> Message:
@@ -173,7 +172,7 @@ class Relay:
             outcome = await tasks.outcome(id, response, is_final="result" in response)
             return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
         if "error" in response:
-            return await self._masked_error(exchange, response)
+            return await self._screened_error(exchange, response)
         result = await tasks.screened(response["result"], exchange.caller)
         if isinstance(listed := response["result"].get("tasks"), list):
             result["tasks"] = [
@@ -183,8 +182,8 @@ class Relay:
             ]
         return {**response, "result": result}
 
-    async def _masked_error(self, exchange: Exchange, response: Message) -> Message:
-        return await in_thread(masked, self._guard, response, exchange.caller.session)
+    async def _screened_error(self, exchange: Exchange, response: Message) -> Message:
+        return await in_thread(self._calls.asides_for(response, exchange).message, response)
 
     async def _forward(
         self, exchange: Exchange, message: Message, extra: Mapping[str, str]
@@ -193,22 +192,21 @@ class Relay:
         # Only a stateless request's name has been checked against its body.
         routing = (headers.NAME_HEADER,) if given and messages.is_stateless(message) else ()
         passed = {name: given[name] for name in (*routing, *_TRACE_HEADERS) if name in given}
-        related = functools.partial(self._from_server, exchange.send, exchange.caller)
+        related = functools.partial(self._from_server, exchange.send, exchange)
         exchange.is_forwarded = True
         return await self._upstream.request(message, {**passed, **extra}, related)
 
     # From the server
 
-    async def _from_server(self, send: Send, caller: Caller | None, message: Message) -> None:
+    async def _from_server(self, send: Send, exchange: Exchange | None, message: Message) -> None:
+        caller = exchange.caller if exchange else None
         method, tasks = message["method"], self._calls.tasks
         if method == "notifications/tools/list_changed":
             self._catalog.forget()
         try:
             if not method.startswith("notifications/tasks"):
-                session = caller.session if caller else None
-                send(
-                    await messages.prepared(await in_thread(masked, self._guard, message, session))
-                )
+                asides = self._calls.asides_for(message, exchange)
+                send(await messages.prepared(await in_thread(asides.message, message)))
                 return
             # News can overtake the result that announces its task. The client's next poll has it.
             id = params_of(message).get("taskId")

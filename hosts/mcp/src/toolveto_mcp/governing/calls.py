@@ -9,18 +9,20 @@ from toolveto import Decision, Deny, Result, ToolError
 from toolveto_cli.text import DENIAL_PREFIX
 from toolveto_mcp.ends import Exchange
 from toolveto_mcp.governing import asking, roots
+from toolveto_mcp.governing.asides import Asides, stand_in
 from toolveto_mcp.governing.governor import Governor
 from toolveto_mcp.governing.results import Returned
 from toolveto_mcp.governing.rounds import RESPONSES, STATE, Round, Rounds, StaleRound
 from toolveto_mcp.governing.tasks import Tasks, id_of_task
 from toolveto_mcp.protocol import headers, messages
-from toolveto_mcp.protocol.messages import CALL, READ, Message, params_of, table_of
+from toolveto_mcp.protocol.messages import CALL, READ, Message, meta_of, params_of, table_of
 from toolveto_mcp.protocol.tools import Tool
 from toolveto_server.serving.workers import in_thread, off_loop
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
 
 _APPROVAL = "toolveto_approval"
+_PROGRESS = "progressToken"
 _DATA = ("content", "structuredContent", "contents", "messages")
 _CANCELLED = "The call was cancelled."
 
@@ -32,14 +34,30 @@ class Calls:
         self._forward = forward
         self._rounds = Rounds(governor.guard)
         self._roots: dict[str, None] = {}
-        self._at_server: dict[object, Decision] = {}
+        self._at_server: dict[int, tuple[Exchange, Decision]] = {}
         self.questions = asking.Questions()
-        self.tasks = Tasks(governor.guard)
+        self.tasks = Tasks(governor.guard, governor.server)
 
     @property
     def running(self) -> list[Decision]:
         """The decisions of the calls on which the server is working."""
-        return [*self._at_server.values(), *self.tasks.decisions]
+        return [*(decision for _, decision in self._at_server.values()), *self.tasks.decisions]
+
+    def asides_for(self, message: Message, exchange: Exchange | None) -> Asides:
+        """What screens a server's message. One that names no request may be about any call."""
+        if exchange is None:
+            token = params_of(message).get(_PROGRESS)
+            sources = [
+                decision
+                for each, decision in self._at_server.values()
+                if token is not None and meta_of(each.request).get(_PROGRESS) == token
+            ] or self.running
+            method, caller = message["method"], None
+        else:
+            sources = [decision for each, decision in self._at_server.values() if each is exchange]
+            method, caller = exchange.request["method"], exchange.caller
+        calls = [each.call for each in sources] or [stand_in(self._governor.server, method, caller)]
+        return Asides(self._guard, calls)
 
     async def note_roots(self, answer: object) -> str | None:
         """Learn any roots in a client's answer. Gives the reason if the server may not have them.
@@ -84,7 +102,8 @@ class Calls:
         exchange.is_held = False
         if decision.verdict != "allow":
             return _denial(asked, decision.message)
-        return await self._run(exchange, tool, decision, rounds)
+        has_run = earlier is not None and earlier.decision is decision
+        return await self._run(exchange, tool, decision, rounds, has_run=has_run)
 
     async def _ask_by_result(self, exchange: Exchange, round: Round) -> Message:
         handle = await self._rounds.begin(exchange, round)
@@ -109,13 +128,18 @@ class Calls:
         return await guard.aresume(request_id, answer)
 
     async def _run(
-        self, exchange: Exchange, tool: Tool, decision: Decision, rounds: Message
+        self, exchange: Exchange, tool: Tool, decision: Decision, rounds: Message, *, has_run: bool
     ) -> Message:
         asked = exchange.request
-        async with self._finishing_if_stopped(decision):
+        reason: str | None = _CANCELLED
+        try:
             reason = await roots.objection(self._guard, decision, [*exchange.roots, *self._roots])
+        finally:
+            if reason and has_run:
+                await self._guard.afinish(decision, Result(error=ToolError("cancelled", reason)))
+            elif reason:
+                await self._guard.awithdraw(decision, reason)
         if reason:
-            await self._guard.afinish(decision, Result(error=ToolError("cancelled", reason)))
             return _denial(asked, reason)
         finish = functools.partial(self._finish, asked, tool, decision)
         async with self._finishing_if_stopped(decision):
@@ -134,7 +158,8 @@ class Calls:
         await self.tasks.drop_stale()
         # A client that knows nothing of unfinished results would show whatever data one has.
         status = {key: value for key, value in result.items() if key not in _DATA}
-        return messages.success(asked["id"], await self.tasks.screened(status, exchange.caller))
+        status = await self.tasks.screened(status, exchange.caller, decision.call)
+        return messages.success(asked["id"], status)
 
     async def _send(
         self, exchange: Exchange, tool: Tool, decision: Decision, rounds: Message
@@ -146,7 +171,7 @@ class Calls:
         elif asked["method"] == READ:
             params["uri"] = arguments.get("uri")
         mirror = headers.mirror_arguments(tool.marks, arguments)
-        self._at_server[id(exchange)] = decision
+        self._at_server[id(exchange)] = exchange, decision
         try:
             return await self._forward(
                 exchange,

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from toolveto import Decision, Guard
+from toolveto import Call, Decision, Guard
 from toolveto_mcp.ends import Caller, Exchange
-from toolveto_mcp.governing.asides import masked
+from toolveto_mcp.governing.asides import Asides, stand_in
 from toolveto_mcp.protocol import messages
 from toolveto_mcp.protocol.messages import Message, table_of
 from toolveto_server.serving.keeper import ABANDONED, Keeper, weigh
@@ -41,12 +41,14 @@ class _Running:
 @attrs.frozen
 class _Ended:
     caller: Caller
+    decision: Decision
     outcome: Message
 
 
 class Tasks:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, server: str) -> None:
         self._guard = guard
+        self._server = server
         self._running = Keeper[_Running](_MOST)
         self._ended = Keeper[_Ended](_MOST)
 
@@ -87,22 +89,27 @@ class Tasks:
                 if self._find(id) is task:  # No other reader has ended it meanwhile.
                     outcome = _payload(await task.finish(response))
                     if is_final:
-                        await self._end(str(id), _Ended(task.caller, outcome))
+                        await self._end(str(id), _Ended(task.caller, task.decision, outcome))
                     return outcome
         if isinstance(task := self._find(id), _Ended):
             return task.outcome
         return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
 
     async def _end(self, id: str, ended: _Ended) -> None:
-        size = await weigh(ended.outcome)
+        size = await weigh(vars(ended.decision.call), ended.outcome)
         self._running.pop(id)
         self._ended.put(id, ended, size)
         self._ended.drop_stale()
 
-    async def screened(self, status: Message, caller: Caller | None) -> Message:
-        """A task's status, masked, in which any result or error has passed the rules."""
+    async def screened(
+        self, status: Message, caller: Caller | None, source: Call | None = None
+    ) -> Message:
+        """A status, screened as its task's or as `source`'s. A result in it passes every rule."""
+        if task := self._find(status.get("taskId")):
+            source = source or task.decision.call
+        asides = Asides(self._guard, [source or stand_in(self._server, "tasks/get", caller)])
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
-        rest = await in_thread(masked, self._guard, rest, caller.session if caller else None)
+        rest = await in_thread(asides.message, rest)
         for key in ("result", "error"):
             if isinstance(status.get(key), dict):
                 outcome = await self.outcome(

@@ -1,14 +1,13 @@
 """What a server keeps from one request to a later one, within a count and a number of bytes."""
 
-import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import attrs
 
-from toolveto import Deny, Result, ToolError
+from toolveto import Deny, Result, ToolError, held_bytes
 from toolveto_server.serving.workers import off_loop
 
 __all__ = ["ABANDONED", "DROPPED", "MOST_BYTES", "Keeper", "weigh"]
@@ -24,16 +23,7 @@ DROPPED = Deny("No answer came while the server could keep the request.")
 
 async def weigh(*values: object) -> int:
     """The memory that parsed JSON takes, which can be thirty times the length of its text."""
-    return await off_loop(values, _bytes_in, values)
-
-
-def _bytes_in(value: Any) -> int:
-    size = sys.getsizeof(value)
-    if isinstance(value, dict):
-        size += sum(map(_bytes_in, value.values()))
-    if isinstance(value, (dict, list, tuple)):
-        size += sum(map(_bytes_in, value))
-    return size
+    return await off_loop(values, held_bytes, values)
 
 
 @attrs.frozen
