@@ -246,3 +246,11 @@ def test_a_bad_start_says_why(root, options, cause):
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+async def test_an_oversized_call_is_refused_and_a_large_one_runs(root, policy):
+    async with client(root, *policy()) as tools:
+        with pytest.raises(MCPError, match="larger than the limit"):
+            await tools.call_tool("write", {"path": "huge", "content": "x" * 18 * 2**20})
+        await tools.call_tool("write", {"path": "large", "content": "line\n" * 20_000})
+    assert {file.name: file.stat().st_size for file in root.iterdir()} == {"large": 100_000}
