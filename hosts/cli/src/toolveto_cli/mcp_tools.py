@@ -57,8 +57,10 @@ class McpTool:
 
     def readings(self, args: Mapping[str, Any], **fields: Any) -> list[Call]:
         """A call to it under each of its `alias_readings`. `fields` are the Call's others."""
-        cwd = str(Path(fields.get("cwd") or ".").absolute())
-        tool = attrs.evolve(self, folders=[each for each in self.folders if each != cwd])
+        tool = self
+        if self.folders:
+            cwd = str(Path(fields.get("cwd") or ".").absolute())
+            tool = attrs.evolve(self, folders=[each for each in self.folders if each != cwd])
         fields["context"] = {**fields.get("context", {}), **tool.context}
         return [Call(self.full_name, args, aliases=each, **fields) for each in self.alias_readings]
 

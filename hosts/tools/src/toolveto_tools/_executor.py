@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 
 from toolveto import Allow, Call, Deny, Result, ToolError, ToolFailed
-from toolveto_tools._admission import Admission, Ticket, decision_in
+from toolveto_server.serving.workers import off_loop
+from toolveto_tools._admission import Admission, Ticket, decision_in, strictest_reading
 from toolveto_tools._finding import Finder, Provider
 from toolveto_tools._reading import call_for, read_again, read_arguments
 from toolveto_tools._references import References
@@ -87,7 +88,8 @@ class Executor:
         except ToolFailed as failure:
             ticket.error = failure.error
             return Admission(ticket)
-        call = call_for(tool, request, args, self._cwd)
+        call = await off_loop(args, call_for, tool, request, args, self._cwd)
+        call = await strictest_reading(self._guard, tool, call)
         decision = ticket.decision = await self._guard.aadmit(call, wait=wait)
         ticket.values = values if decision.call is call else None
         return Admission(ticket)

@@ -9,6 +9,7 @@ import attrs
 
 from toolveto import Call, Guard, ToolFailed, thaw
 from toolveto_cli import json_text
+from toolveto_server.serving.workers import off_loop
 from toolveto_tools._parameters import Args
 from toolveto_tools._references import READER, References, holds_reference
 from toolveto_tools._tool import Tool
@@ -20,9 +21,9 @@ async def read_arguments(tool: Tool, request: Request, references: References) -
     """For rules, and for the handler. Raises Failure."""
     read = tool._parameters.read
     try:
-        args = _own_copy(request.args)
-        if tool.name == READER or not holds_reference(args):
-            return read(args)
+        args = await off_loop(request.args, _own_copy, request.args)
+        if tool.name == READER or not await off_loop(args, holds_reference, args):
+            return await off_loop(args, read, args)
         resolved = await references.resolve(args, request.session, as_texts=False)
         try:
             return read(resolved)

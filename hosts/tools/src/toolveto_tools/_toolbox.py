@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from toolveto import Ask, Call, Guard, Policy, Scope
+from toolveto_tools._admission import alias_readings
 from toolveto_tools._exports import Form, description_of, export
 from toolveto_tools._tool import Tool
 from toolveto_tools._values import DefinitionError
@@ -88,7 +89,10 @@ class Toolbox:
         return [tool for tool, _ in self._entries() if backend in (None, tool.backend)]
 
     def _is_advertisable(self, tool: Tool, *, wait: bool = True) -> bool:
-        return self.guard.advertisable(tool.name, aliases=(tool.exported_name,), wait=wait)
+        return all(
+            self.guard.advertisable(tool.name, aliases=aliases, wait=wait)
+            for aliases in alias_readings(tool)
+        )
 
     def schemas(
         self, form: Form, *, strict: bool = False, wait: bool = True
