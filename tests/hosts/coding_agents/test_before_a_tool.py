@@ -268,7 +268,7 @@ def test_a_rewrite_that_cannot_be_applied_denies(hook, user_policy):
     log = user_policy(rule("rewrite", scope="write", set={"path": "b"}))
     reply = hook("codex", before("codex", "apply_patch", {"command": patch("*** Add File: a")}))
     assert (reply.verdict("codex"), "cannot apply" in reply.text) == ("deny", True)
-    assert log()[-1]["outcome"] == "cancelled"
+    assert log()[-1]["outcome"] == "denied"
 
 
 def test_a_patch_that_one_file_rules_out_spends_nothing(hook, user_policy):

@@ -310,17 +310,12 @@ def test_limits_name_the_rules_that_they_touch(run, folder, script):
     assert "Only MCP results" in warnings[1]
 
 
-def test_rules_that_name_an_mcp_tool_without_its_server_are_pointed_out(run, folder, script):
-    rules = [
-        {"id": "bare", "kind": "denylist", "scope": "write_file"},
-        {"id": "listed", "kind": "permissions", "disabled_tools": ["drop_*"]},
-        {"id": "earlier", "kind": "requires", "scope": "bash", "first": "plan"},
-        {"id": "both", "kind": "denylist", "scope": ["deploy", "*:deploy"]},
-        {"id": "own", "kind": "denylist", "scope": ["read", "Agent", "apply_patch", "mcp__a__b"]},
-    ]
-    write(folder / "p.json", json.dumps({"include": "toolveto:coding-agent", "rules": rules}))
+def test_a_rule_that_names_an_mcp_tool_without_its_server_gets_no_warning(run, folder, script):
+    rules = [{"id": "bare", "kind": "denylist", "scope": "drop_table"}]
+    write(folder / "p.json", json.dumps({"rules": rules}))
     run("install claude-code -p p.json")
-    assert "*:TOOL. Affects: bare, listed, earlier.\n" in run("doctor")
+    report = run("doctor")
+    assert ("p.json" in report, "Affects" in report) == (True, False)
 
 
 def test_a_cloned_project_cannot_choose_what_the_doctor_runs(run, folder, script):

@@ -4,7 +4,7 @@ import time
 
 import attrs
 
-from toolveto import Call, Decision, Result, ToolError, thaw
+from toolveto import Call, Decision, thaw
 from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import BadEvent, Dialect, Event, Json, Pass
 from toolveto_coding_agents.open_calls import OpenCall, OpenCalls
@@ -58,7 +58,7 @@ class Admitter:
         except BaseException as error:
             why = str(error) if isinstance(error, Refused) else "The call did not run."
             for decision in admitted.values():
-                await self.caller.guard.afinish(decision, Result(error=ToolError("cancelled", why)))
+                await self.caller.guard.awithdraw(decision, why)
             raise
         return _passing(decisions, new_input)
 

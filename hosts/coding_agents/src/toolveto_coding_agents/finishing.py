@@ -10,6 +10,7 @@ from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import Event, Replacement
 from toolveto_coding_agents.open_calls import OpenCalls
 from toolveto_coding_agents.outputs import Output
+from toolveto_coding_agents.saved_outputs import redact_saved_outputs
 from toolveto_coding_agents.shapes import withheld
 from toolveto_coding_agents.tools import Use, uses_of
 
@@ -49,6 +50,7 @@ class Finisher:
         for decision in await self._decisions(event, uses):
             final = await self.caller.guard.afinish(decision, result)
             result = attrs.evolve(final, shown_as_text=result.shown_as_text)
+        await redact_saved_outputs(self.caller.guard, decision.call, event)
         if _content_of(result) == _content_of(output.result(error)):
             return None
         if result.error and result.data is None:

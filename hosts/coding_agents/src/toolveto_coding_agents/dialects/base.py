@@ -38,6 +38,8 @@ class Event(NamedTuple):
     mcp_facts: McpFacts = McpFacts()
     input: Json = {}  # noqa: RUF012 (nothing changes an event)
     response: Any = None
+    #: Where the host saves an output that is too large to give to the model.
+    output_folder: str | None = None
     #: The host's account of how the tool failed.
     error: str | None = None
     #: At a stop: the user or a fault ended the run, so it cannot be sent back to work.

@@ -1,8 +1,17 @@
 """Claude Code, and the Claude Agent SDK."""
 
+from pathlib import Path
 from typing import ClassVar
 
-from toolveto_coding_agents.dialects.base import Dialect, Event, Json, Pass, Phase, Replacement
+from toolveto_coding_agents.dialects.base import (
+    Dialect,
+    Event,
+    Json,
+    Pass,
+    Phase,
+    Replacement,
+    text,
+)
 
 
 class ClaudeCode(Dialect):
@@ -35,6 +44,17 @@ class ClaudeCode(Dialect):
         if replacement.is_withheld:  # Not every shape has room for the explanation.
             answer |= {"decision": "block", "reason": replacement.text}
         return answer
+
+    def _with_details(self, event: Event, payload: Json) -> Event:
+        event = super()._with_details(event, payload)
+        if transcript := text(payload, "transcript_path"):
+            folder = Path(transcript.removesuffix(".jsonl"), "tool-results")
+            event = event._replace(output_folder=str(folder))
+        if isinstance(server := payload.get("mcp_server"), dict):  # It settles how the name splits.
+            start = f"{server.get('name')}:"
+            names = sorted(event.mcp_names, key=lambda name: not name.startswith(start))
+            event = event._replace(mcp_names=tuple(names))
+        return event
 
 
 def permission(verdict: str | None, reason: str) -> Json:

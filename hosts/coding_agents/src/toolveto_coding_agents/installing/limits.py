@@ -1,21 +1,15 @@
 """What each agent cannot enforce, and which of a policy's rules that touches."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
 from toolveto import Policy, Rule, Scope, Selector
-from toolveto_cli import portable
 from toolveto_coding_agents.installing.findings import Finding
 
 __all__ = ["limits_of"]
 
 _RULES_NAMED = 5
-# Agents' own tools that have no portable name are mostly capitalised, and MCP tools are not.
-_BARE_NAME = re.compile(r"(?!mcp_)[a-z][^:]*")
-# The MCP filesystem server has these names too.
-_OWN_NAMES = portable.OWN_NAMES - {"read_file", "write_file", "list_directory"}
 
 
 def _asks(rule: Rule) -> bool:
@@ -43,12 +37,6 @@ def _asks_elsewhere(rule: Rule) -> bool:
     )
 
 
-def _omits_a_server(rule: Rule) -> bool:
-    patterns = _patterns(rule)
-    covered = {each.partition(":")[2] for each in patterns} | portable.TOOLS | _OWN_NAMES
-    return any(_BARE_NAME.fullmatch(each) and each not in covered for each in patterns)
-
-
 def _patterns(rule: Rule) -> list[str]:
     """Those of its scope, and of settings such as `source_tool` and `after`."""
     fields = attrs.fields(type(rule.plugin))
@@ -69,10 +57,6 @@ _Limit = tuple[str, Callable[[Rule], bool] | None]
 
 _NO_CALL_ID: _Limit = ("Calls have no id, so an event delivered twice is counted twice.", _counts)
 _SEVERAL_FILES: _Limit = ("A rewrite of a call that touches several files is denied.", _rewrites)
-_BARE_NAMES: _Limit = (
-    "A scope that has only an MCP tool's name misses that tool. Write SERVER:TOOL or *:TOOL.",
-    _omits_a_server,
-)
 _ELSEWHERE = "goes to the policy's inbox, or else is denied."
 
 _LIMITS: dict[str, list[_Limit]] = {
@@ -116,7 +100,7 @@ _LIMITS: dict[str, list[_Limit]] = {
 def limits_of(agent: str, policies: Sequence[Policy]) -> Iterator[Finding]:
     """A limit that touches a rule in force is a warning, and comes first."""
     others = []
-    for text, touches in [*_LIMITS[agent], _BARE_NAMES, _SEVERAL_FILES]:
+    for text, touches in [*_LIMITS[agent], _SEVERAL_FILES]:
         names = [
             policy.hide(rule.id)
             for policy in policies
