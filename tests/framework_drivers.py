@@ -27,6 +27,7 @@ class Loop:
     A turn is a list of (tool, args), whose ids count from c1 in each run. `start` and `resume`
     return the questions on which the run paused. `seen` has the tool results that the model last
     saw, and `prompts` the user's messages. `save` and `load` carry a paused run to another process.
+    `coroutine` is a run for the caller's own event loop.
     """
 
     def __init__(self, guard, tools, *turns, **options):
@@ -76,13 +77,20 @@ class OpenAIAgents(Loop):
             async def get_response(self, *args, **kwargs):
                 items = kwargs["input"]
                 loop.seen = [str(each["output"]) for each in items if "output" in each]
+                loop.prompts += [i["content"] for i in items[1:] if i.get("role") == "user"]
                 calls = [function_call(tool, a, call_id=id) for id, tool, a in loop.next_turn()]
                 self.enqueue(calls or [assistant_message("done")])
                 return await super().get_response(*args, **kwargs)
 
         self.agent = govern(Agent("clerk", model=Model(), tools=tools), guard, **options)
 
+    def coroutine(self):
+        from agents import RunConfig, Runner
+
+        return Runner.run(self.agent, "go", run_config=RunConfig(tracing_disabled=True))
+
     def begin(self, **settings):
+        self.prompts = ["go"]
         return self._run("go", **settings)
 
     def resume(self, approved, reason=None):
@@ -127,7 +135,8 @@ class LangChain(Loop):
     def as_tool(self, function):
         from langchain_core.tools import StructuredTool
 
-        return StructuredTool.from_function(function, description="A tool.")
+        form = "coroutine" if asyncio.iscoroutinefunction(function) else "func"
+        return StructuredTool.from_function(**{form: function}, description="A tool.")
 
     @staticmethod
     def open_tool(name, function):
@@ -159,11 +168,12 @@ class LangChain(Loop):
                 loop.prompts = [each.content for each in messages if each.type == "human"]
                 return super()._generate(messages, *args, **kwargs)
 
-        self.saver = InMemorySaver()
+        later, self.saver = options.pop("later", ()), InMemorySaver()
+        self.model = Model(messages=iter(reply, None))
         self.agent = create_agent(
-            Model(messages=iter(reply, None)),
+            self.model,
             tools,
-            middleware=[Toolveto(guard, **options)],
+            middleware=[Toolveto(guard, **options), *later],
             checkpointer=self.saver,
         )
 
@@ -204,6 +214,9 @@ class LangChain(Loop):
 
 
 class AsyncLangChain(LangChain):
+    def coroutine(self):
+        return self.agent.ainvoke({"messages": ["go"]}, {"configurable": {"thread_id": "t"}})
+
     def _invoke(self, *args, **settings):
         return asyncio.run(self.agent.ainvoke(*args, **settings))
 
@@ -233,13 +246,19 @@ class PydanticAI(Loop):
             calls = [ToolCallPart(tool, args, id) for id, tool, args in self.next_turn()]
             return ModelResponse(calls or [TextPart("done")])
 
+        before, after = options.pop("before", ()), options.pop("later", ())
+        toolsets, profile = options.pop("toolsets", None), options.pop("profile", None)
         self.agent = Agent(
-            FunctionModel(reply),
+            FunctionModel(reply, profile=profile),
+            toolsets=toolsets,
             name="clerk",
             tools=tools,
             output_type=[str, DeferredToolRequests],
-            capabilities=[Toolveto(guard, **options)],
+            capabilities=[*before, Toolveto(guard, **options), *after],
         )
+
+    def coroutine(self):
+        return self.agent.run("go")
 
     def begin(self, **settings):
         return self._run("go", **settings)

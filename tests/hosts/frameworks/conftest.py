@@ -1,5 +1,7 @@
 import pytest
 
+from npm_peers import npm_peer as npm_peer
+
 
 @pytest.fixture
 def secret():

@@ -371,9 +371,9 @@ def test_an_ask_about_the_written_form_is_no_way_around_a_rewrite(make):
 @in_each_framework
 def test_an_approval_of_one_form_does_not_answer_a_rule_about_another(make):
     kind, value, *tests = SHAPES["day"]
-    loop, got, _, _ = take_under(make, kind, value, *(rule("ask", where(*each)) for each in tests))
-    loop.resume(True)
-    assert (got, "does not cover" in loop.seen[0]) == ([], True)
+    rules = [rule("ask", where(*each)) for each in tests]
+    loop, got, _, questions = take_under(make, kind, value, *rules)
+    assert (got, questions, "does not cover" in loop.seen[0]) == ([], [], True)
 
 
 @in_each_framework
@@ -447,3 +447,29 @@ def test_an_alias_does_not_bring_back_what_a_rewrite_removed(make):
     assert payment.memo == ""
     loop, got, _, _ = take_under(make, Price, {"dollars": 5, "note": "n"}, removal)
     assert (got, "would not keep to that" in loop.seen[0]) == ([], True)
+
+
+@in_each_framework
+def test_an_ask_about_only_the_written_form_is_logged_as_denied_and_not_counted(make):
+    rules = rule("ask", where("x", "equals", "PROD"), id="loud"), rule("quota", max=1, per="global")
+    loop, got, events, _ = take_under(make, after(str.lower), "PROD", *rules)
+    assert [(e.outcome, e.decision.rule) for e in events if e.kind != "stop"] == [
+        ("denied", "loud")
+    ]
+    loop.start([("take", {"x": "prod"})])
+    assert got == ["prod"]
+
+
+@in_each_framework
+@pytest.mark.parametrize("kind", ["denylist", "ask"])
+def test_a_forks_rule_applies_to_a_form_that_the_default_refuses(make, kind):
+    got = []
+
+    def take(x: after(str.lower)) -> str:
+        got.append(x)
+        return "ok"
+
+    root = guard_of(rule("allowlist", where("x", "regex", "^[a-z]+$")), default="deny")
+    loop = make(root.fork({"rules": [rule(kind, where("x", "regex", "^PROD$"))]}), [take])
+    loop.start([("take", {"x": "PROD"}), ("take", {"x": "TEST"})])
+    assert got == ["test"]

@@ -1,4 +1,4 @@
-"""The SDK has no scripted model and would start its CLI, so its callbacks are called directly."""
+"""The SDK's callbacks, called directly. `test_claude_run` has its real loop."""
 
 import asyncio
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import anyio
 import pytest
 
 from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, need
@@ -332,7 +333,6 @@ def test_mistakes_in_the_one_line_are_named(make):
         make("toolveto.toml", [])
 
 
-@pytest.mark.parametrize("make", [LangChain, AsyncLangChain, PydanticAI])
 class TestStop:
     def test_a_run_is_sent_back_until_the_work_is_done(self, make, refund, refunds):
         guard = guard_of(STOP_GATE, ASK)
@@ -362,3 +362,39 @@ def test_the_drivers_report_what_happened(drive):
     got, seen, paused = drive(guard, "db:query", {"sql": "x"}, result="three rows")
     assert (got, "three rows" in seen, paused) == ({"sql": "x", "limit": 5}, True, False)
     assert drive(guard, "refund", {"order": "A7"}) == (None, None, True)
+
+
+@pytest.mark.parametrize("make", [LangChain, AsyncLangChain, PydanticAI])
+def test_an_exception_keeps_its_type_and_loses_the_secret_in_its_attributes(make, secret):
+    def build():
+        error = subprocess.CalledProcessError(1, "make", output=f"key {secret}")
+        error.add_note(f"also {secret}")
+        raise error
+
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        make(guard_of(rule("dlp")), [build]).start([("build", {})])
+    assert caught.value.output == "key [REDACTED:github_token]"
+    assert secret not in repr(caught.value.__notes__)
+
+
+@pytest.mark.parametrize("make", [OpenAIAgents, AsyncLangChain, PydanticAI])
+def test_a_call_that_is_cancelled_again_and_again_is_finished(make, tmp_path):
+    guard = guard_of(rule("quota", max=5), state={"url": f"sqlite:///{tmp_path}/state.db"})
+    events, scopes = watch(guard), []
+
+    async def wait():
+        scopes[0].cancel()
+        await anyio.sleep_forever()
+
+    async def cancelled():
+        loop = make(guard, [wait], [("wait", {})])
+        with anyio.CancelScope() as scope:
+            scopes.append(scope)
+            await loop.coroutine()
+        with anyio.fail_after(60):
+            while len(events) < 2:
+                await anyio.sleep(0.01)
+
+    with guard:
+        anyio.run(cancelled)
+    assert outcomes(events) == ["admitted", "cancelled"]

@@ -8,7 +8,7 @@ import pytest
 
 from framework_drivers import OpenAIAgents, need
 from support import guard_of, rule, watch
-from toolveto import ToolvetoError
+from toolveto import Denied, ToolvetoError
 from toolveto_frameworks import UngovernedTool
 
 need("agents")
@@ -16,8 +16,10 @@ need("agents")
 from agents import (
     Agent,
     AgentBase,
+    AgentHooks,
     FunctionTool,
     Handoff,
+    ModelSettings,
     RunConfig,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -57,7 +59,7 @@ def test_an_error_that_the_sdk_turns_into_text_is_redacted_and_logged_as_an_erro
     loop.start([("fail", {})])
     assert loop.seen[0].startswith("Failed: cannot use")
     assert secret not in loop.seen[0]
-    assert events[-1].outcome == "error"
+    assert events[1].outcome == "error"
 
 
 def test_text_beside_an_image_is_redacted(secret):
@@ -109,7 +111,8 @@ def test_an_agent_that_is_handed_the_run_is_governed(refund, refunds, wrap):
     loop.agent.handoffs.append(wrap(other))
     loop.start([("transfer_to_refunder", {})])
     assert refunds == []
-    assert [(event.call.agent, event.outcome) for event in events] == [("refunder", "denied")]
+    told = [(event.call.agent, event.outcome) for event in events]
+    assert told == [("refunder", "denied"), ("refunder", "stopped")]
 
 
 def test_an_agent_used_as_a_tool_pauses_without_being_counted_twice(refund, refunds):
@@ -165,7 +168,7 @@ def test_a_call_that_a_guardrail_rejects_is_not_admitted(refund):
     events = watch(guard)
     loop = OpenAIAgents(guard, [function_tool(refund, tool_input_guardrails=[refuse])])
     loop.start(A7)
-    assert (loop.seen, events) == (["Not now."], [])
+    assert (loop.seen, [event.kind for event in events]) == (["Not now."], ["stop"])
 
 
 def test_the_runs_context_says_who_calls(refund):
@@ -192,7 +195,7 @@ def test_an_mcp_servers_tools_have_portable_names_and_their_errors_count(tmp_pat
     asyncio.run(run())
     assert "No resets." in loop.seen[0]
     # The folder is not a repository.
-    assert [event.outcome for event in events] == ["denied", "admitted", "error"]
+    assert [event.outcome for event in events] == ["denied", "admitted", "error", "stopped"]
 
 
 @pytest.mark.parametrize(
@@ -217,3 +220,46 @@ def test_a_context_without_a_session_needs_the_option_for_rules_with_state(refun
     assert "no session" in loop.seen[0]
     OpenAIAgents(guard, [refund], session=lambda run: run.context.chat).start(A7, context=context)
     assert refunds == [("A7", 10)]
+
+
+STOP_GATE = {"kind": "stop-gate", "needs": [{"scope": "refund"}]}
+QUIET = RunConfig(tracing_disabled=True)
+
+
+def test_a_streamed_run_is_sent_back_and_its_events_are_redacted(secret):
+    @function_tool
+    def refund():
+        return f"key {secret}"
+
+    class Own(AgentHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            heard.append(result)
+
+    heard, call = [], function_call("refund", {}, call_id="c1")
+    model = ScriptedModel([[assistant_message("early")], [call], [assistant_message("done")]])
+    agent = Agent("clerk", model=model, tools=[refund], hooks=Own())
+    govern(agent, guard_of(STOP_GATE, rule("dlp")))
+
+    async def stream():
+        result = Runner.run_streamed(agent, "go", run_config=QUIET)
+        items = [getattr(event, "item", None) async for event in result.stream_events()]
+        return result.final_output, [item.output for item in items if hasattr(item, "output")]
+
+    assert asyncio.run(stream()) == ("done", heard)
+    assert heard == ["key [REDACTED:github_token]"]
+
+
+def test_a_run_that_ends_with_a_tools_result_raises_if_it_may_not_stop():
+    def other():
+        return "ok"
+
+    loop = OpenAIAgents(guard_of(STOP_GATE), [other])
+    loop.agent.tool_use_behavior = "stop_on_first_tool"
+    with pytest.raises(Denied, match="successful call to refund"):
+        loop.start([("other", {})])
+
+
+def test_a_providers_tool_in_the_raw_settings_is_refused():
+    settings = ModelSettings(extra_body={"web_search_options": {}})
+    with pytest.raises(UngovernedTool, match="web_search"):
+        govern(Agent("clerk", model_settings=settings), guard_of())

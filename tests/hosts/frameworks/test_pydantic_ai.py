@@ -8,6 +8,7 @@ import pytest
 
 from framework_drivers import PydanticAI, need
 from support import guard_of, rule, watch, where
+from toolveto import Denied
 from toolveto_frameworks import UngovernedTool
 
 need("pydantic_ai")
@@ -144,7 +145,7 @@ def test_a_run_with_structured_output_is_sent_back(refund):
     assert [event.outcome for event in events] == ["continued"] * 3 + ["stopped"]
 
 
-def test_a_streamed_run_is_governed_but_not_sent_back(refund, refunds):
+def test_a_streamed_run_is_governed_and_raises_if_it_may_not_stop(refund, refunds):
     guard = guard_of(rule("denylist"), {"kind": "stop-gate", "needs": [{"scope": "refund"}]})
     events = watch(guard)
     agent = Agent("test", tools=[refund], capabilities=[Toolveto(guard)])
@@ -153,8 +154,9 @@ def test_a_streamed_run_is_governed_but_not_sent_back(refund, refunds):
         async with agent.run_stream("go") as result:
             return await result.get_output()
 
-    assert asyncio.run(stream())
-    assert (refunds, [event.outcome for event in events]) == ([], ["denied"])
+    with pytest.raises(Denied, match="successful call to refund"):
+        asyncio.run(stream())
+    assert (refunds, [event.outcome for event in events]) == ([], ["denied", "continued"])
 
 
 def test_a_tools_own_approval_does_not_answer_the_policy(refund, refunds):

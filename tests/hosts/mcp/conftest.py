@@ -5,7 +5,6 @@ import json
 import os
 import queue
 import secrets
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from support import ROOT
+from npm_peers import npm_peer as npm_peer
 from toolveto import Guard
 from toolveto_mcp.ends import Caller
 from toolveto_mcp.launch import Governor, Proxy, stdio_upstream
@@ -35,25 +34,6 @@ def anyio_backend():
 @pytest.fixture
 def secret():
     return "ghp_" + secrets.token_hex(18)
-
-
-@pytest.fixture(scope="session")
-def npm_peer():
-    """Gives the command for one of the programs that .ci/mcp-peers installs."""
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    search = os.pathsep.join([str(ROOT / ".cache/node/bin"), os.environ.get("PATH", "")])
-    node = shutil.which("node", path=search)
-    version = subprocess.check_output([node, "--version"], text=True) if node else "v0"
-
-    def command(name):
-        script = (
-            ROOT / ".cache/mcp-peers/node_modules/@modelcontextprotocol" / name / "dist/index.js"
-        )
-        if int(version[1:].split(".")[0]) < 22 or not script.exists():
-            give_up(f"Node 22 or the npm package {name} was not found. Run .ci/mcp-peers.")
-        return [node, str(script)]
-
-    return command
 
 
 @contextlib.contextmanager

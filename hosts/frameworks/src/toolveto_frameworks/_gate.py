@@ -8,7 +8,7 @@ import difflib
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
-from toolveto import Guard, ToolvetoError
+from toolveto import Call, Decision, Denied, Deny, Guard, ToolError, ToolvetoError
 from toolveto_approvals.inbox import Inbox
 from toolveto_approvals.requests import CannotAnswer
 
@@ -48,7 +48,7 @@ class Gate:
         names = given.pop("ungoverned", ())
         self._ungoverned = frozenset([names] if isinstance(names, str) else names)
         self._identity = given
-        self._has_loop = True
+        self.has_loop = True
 
     def identity(self, run: object, **defaults: Any) -> dict[str, Any]:
         """The fields of a Call that say who makes it."""
@@ -73,6 +73,20 @@ class Gate:
         decision = await self.step("stop", **identity)
         return decision.message if decision.verdict == "deny" else None
 
+    async def require_leave_to_stop(self, identity: Mapping[str, Any]) -> None:
+        """For a run that can no longer be sent back to work. Raises Denied if it should be."""
+        if (reason := await self.objection_to_stopping(identity)) is not None:
+            message = f"The run ended, and the policy does not allow that yet. {reason}"
+            raise Denied(ToolError("permission_denied", message))
+
+    async def refuse(self, call: Call, rule: str, reason: str) -> Decision:
+        """Deny a call on the record, in the name of a rule that objects to another form of it."""
+        twin = copy.copy(self)
+        twin.guard = self.guard.fork()
+        twin.guard.add("pre_tool", rule, lambda _call: Deny(reason))
+        decision: Decision = await twin.step("admit", call)
+        return decision
+
     async def is_settled(self, request_id: str) -> bool:
         """Whether the inbox has closed a request, so that there is an outcome to collect."""
         if self._inbox is None:
@@ -85,17 +99,17 @@ class Gate:
 
     async def step(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """Call a method of the guard in the form that suits the caller."""
-        if self._has_loop:
+        if self.has_loop:
             return await getattr(self.guard, f"a{name}")(*args, **kwargs)
         return getattr(self.guard, name)(*args, **kwargs)
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
-        return await asyncio.to_thread(function, *args) if self._has_loop else function(*args)
+        return await asyncio.to_thread(function, *args) if self.has_loop else function(*args)
 
     def without_loop(self) -> Self:
         """A twin that uses the guard's sync API, so that `complete` can run its coroutines."""
         twin = copy.copy(self)
-        twin._has_loop = False
+        twin.has_loop = False
         return twin
 
 

@@ -13,7 +13,9 @@ from agents import (
     FunctionTool,
     RunContextWrapper,
     ToolGuardrailFunctionOutput,
+    ToolOutputFileContent,
     ToolOutputGuardrailData,
+    ToolOutputImage,
     ToolOutputText,
     tool_output_guardrail,
 )
@@ -27,15 +29,19 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from toolveto import Allow, Call, Denied, Deny, Result, thaw
+from toolveto_cli.mcp_tools import McpTool, folders_of
+from toolveto_cli.results import Blocks, Parts, text_of
 from toolveto_frameworks._arguments import Arguments, Json, Validator
-from toolveto_frameworks._content import join_blocks, split_blocks, text_of
 from toolveto_frameworks._gate import Gate
-from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._passage import Passage, readings_of
 from toolveto_frameworks._pydantic_input import validator_of
 
 _CANNOT_PAUSE = Deny(
     "no approval is on record for exactly this call, and the run cannot pause again for it."
 )
+#: Whether this is the run of an agent that a tool has started.
+is_inside_a_tool = ContextVar("is_inside_a_tool", default=False)
+_BLOCK_MODELS = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _mcp_call_failed = ContextVar("mcp_call_failed", default=False)
 
 
@@ -78,8 +84,8 @@ class GovernedTool:
         self._gate = gate
         self._original = original
         self._identity = identity
-        mcp = original._mcp_tool_binding
-        self._name = f"{mcp[0]}:{mcp[1]}" if mcp else original.name
+        self._mcp = _mcp_tool_of(original)
+        self._name = self._mcp.full_name if self._mcp else original.name
         self._aliases = sorted({original.name, original.qualified_name} - {self._name})
         #: Calls that were decided when the SDK asked whether to pause.
         self._decided: dict[str, Passage] = {}
@@ -136,12 +142,12 @@ class GovernedTool:
             return _to_result(output)
 
         try:
-            changed = await passage.run(run, (_InnerRunPaused,))
+            final = await passage.run(run, (_InnerRunPaused,))
         except _InnerRunPaused:
             return output
         except Denied as denied:
-            changed = Result(error=denied.error)
-        return output if changed is None else _to_output(changed)
+            return _ErrorText(denied.error.message)
+        return _to_output(final, output)
 
     async def _admit(self, ctx: ToolContext[Any], arguments: Arguments) -> Passage:
         passage = await self._open(arguments, ctx.tool_call_id)
@@ -162,8 +168,12 @@ class GovernedTool:
 
         tool = set_function_tool_failure_error_function(copy.copy(self._original), explain)
         _mcp_call_failed.set(False)
-        output = await tool.on_invoke_tool(ctx, json.dumps(args))
-        return _ErrorText(text_of(_to_result(output))) if _mcp_call_failed.get() else output
+        token = is_inside_a_tool.set(True)
+        try:
+            output = await tool.on_invoke_tool(ctx, json.dumps(args))
+        finally:
+            is_inside_a_tool.reset(token)
+        return _ErrorText(text_of(_to_result(output).data)) if _mcp_call_failed.get() else output
 
     def _read(self, given: Json, call_id: str) -> Arguments:
         known, tool = self._arguments.get(call_id), self._original
@@ -173,10 +183,9 @@ class GovernedTool:
         return known
 
     async def _open(self, arguments: Arguments, call_id: str) -> Passage:
-        call = Call(
-            self._name, arguments.judged, id=call_id, aliases=self._aliases, **self._identity
-        )
-        return await Passage.open(self._gate, call, arguments)
+        fields = {"id": call_id, "aliases": self._aliases, **self._identity}
+        readings = readings_of(self._mcp or self._name, arguments.judged, **fields)
+        return await Passage.open(self._gate, readings, arguments)
 
     def _status(self, run: RunContextWrapper[Any], call: Call) -> bool | None:
         name = self._original.name
@@ -184,6 +193,18 @@ class GovernedTool:
         names = self._original.qualified_name, f"deferred_top_level:{name}"
         answers = (run.is_tool_approved(each, call.id or "") for each in names)
         return next((answer for answer in answers if answer is not None), None)
+
+
+def _mcp_tool_of(tool: FunctionTool) -> McpTool | None:
+    if tool._mcp_tool_binding is None:
+        return None
+    server, name = tool._mcp_tool_binding[:2]
+    hints = tool.mcp_annotations
+    launch: Any = getattr(tool._mcp_server_ref and tool._mcp_server_ref(), "params", None)
+    is_local = hasattr(launch, "command")
+    folders = folders_of([launch.command, *launch.args], launch.cwd) if is_local else ()
+    annotations = hints and hints.model_dump(by_alias=True, exclude_none=True)
+    return McpTool(server, name, annotations, folders)
 
 
 def _validator_for(tool: FunctionTool) -> Validator | None:
@@ -218,18 +239,26 @@ def _has_paused_inner_run(ctx: ToolContext[Any]) -> bool:
     return bool(inner and inner.interruptions)
 
 
+def _blocks_in(output: Any) -> list[Any] | None:
+    """None unless the output is text in the SDK's blocks, perhaps with images and files."""
+    parts = output if isinstance(output, (list, tuple)) else [output]
+    blocks = [p.model_dump(exclude_none=True) if isinstance(p, _BLOCK_MODELS) else p for p in parts]
+    tables = (each for each in blocks if isinstance(each, dict))
+    has_text = any(t.get("type") == "text" and isinstance(t.get("text"), str) for t in tables)
+    return blocks if has_text else None
+
+
 def _to_result(output: Any) -> Result:
     if isinstance(output, _ErrorText):
         return Result(error=str(output))
-    parts = output if isinstance(output, (list, tuple)) else [output]
-    text, blocks = split_blocks(
-        [part.model_dump() if isinstance(part, ToolOutputText) else part for part in parts]
-    )
-    return Result(output) if blocks is None else Result(text, metadata={"envelope": blocks})
+    blocks = _blocks_in(output)
+    return Parts(blocks, Blocks()).result() if blocks else Result(output)
 
 
-def _to_output(result: Result) -> Any:
-    if result.error:
-        return _ErrorText(result.error.message)
-    blocks = result.metadata.get("envelope")
-    return result.data if blocks is None else join_blocks(text_of(result), blocks)
+def _to_output(final: Result, original: Any) -> Any:
+    if final.error:
+        return _ErrorText(final.error.message)
+    if (blocks := _blocks_in(original)) is None:
+        return final.data
+    rebuilt = Parts(blocks, Blocks()).rebuilt(final)
+    return original if rebuilt == blocks else rebuilt

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Self
 
 import attrs
 
-from toolveto import Allow, Call, Decision, Denied, Deny, Result, ToolError, ToolFailed, thaw
+from toolveto import (
+    Allow,
+    Call,
+    Decision,
+    Denied,
+    Deny,
+    Opinion,
+    Raised,
+    Result,
+    ToolError,
+    ToolFailed,
+    thaw,
+)
+from toolveto_cli.mcp_tools import McpTool, strictest
 from toolveto_cli.text import DENIAL_PREFIX
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
@@ -23,15 +37,28 @@ _NOT_COVERED = (
     "and an approval does not cover that. Write the values as the tool will read them."
 )
 _UNTRACEABLE = "The policy rewrites this call, and the tool's validation would not keep to that."
+_CHANGED = (
+    "Other middleware changed this call after it was judged, and the policy does not cover that. "
+    "The agent's developer must put toolveto's last."
+)
+_NEVER_STARTED = "The call was cancelled before it ran."
 _ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
 
 
 class _Altered(ToolFailed):
-    """The tool's validation would turn an admitted call into one that the policy objects to."""
+    """An admitted call has become one that the policy objects to, so the tool must not start."""
 
     @classmethod
     def because(cls, reason: str, rule: str | None = None) -> Self:
-        return cls(ToolError("permission_denied", DENIAL_PREFIX + reason, details={"rule": rule}))
+        return cls(ToolError("permission_denied", reason, details={"rule": rule}))
+
+
+def readings_of(tool: str | McpTool, args: Json, **fields: Any) -> list[Call]:
+    """A call under each set of aliases that it may have. Only an MCP tool has several."""
+    if isinstance(tool, str):
+        return [Call(tool, args, **fields)]
+    aliases = fields.pop("aliases", ())
+    return attrs.evolve(tool, host_names=[*tool.host_names, *aliases]).readings(args, **fields)
 
 
 class Passage:
@@ -45,10 +72,14 @@ class Passage:
         self._decision: Decision | None = None
         #: The arguments as they read now, and then their other forms.
         self._forms: list[Json] = []
-        #: The rules that ask about any of them.
-        self._asking: set[str | None] = set()
+        self._readings = [call]
+        #: The rule that objects to another form than the validated one, and its reason.
+        self._objection: tuple[str, str] | None = None
+        self._is_preparing = False
         #: After a pause, it is the call that the person was shown.
-        self.call = attrs.evolve(call, args=pause.call["args"]) if pause else call
+        self.call = call
+        if pause:
+            self.call = attrs.evolve(call, args=pause.call["args"], aliases=pause.call["aliases"])
         self.turns = pause.turns if pause else 0
         #: What a person is asked, for as long as the call waits for an answer.
         self.question = pause.question if pause else None
@@ -56,12 +87,16 @@ class Passage:
         self.is_suspended = bool(pause and pause.admission)
 
     @classmethod
-    async def open(cls, gate: Gate, call: Call, arguments: Arguments, place: str = "") -> Self:
+    async def open(
+        cls, gate: Gate, readings: Sequence[Call], arguments: Arguments, place: str = ""
+    ) -> Self:
         """`place` tells equal calls apart, where the framework can."""
-        key = key_of(call, arguments.given, place)
-        pause = await gate.off_loop(Pauses(gate.guard, call.session).get, key)
+        key = key_of(readings[0], arguments.given, place)
+        pause = await gate.off_loop(Pauses(gate.guard, readings[0].session).get, key)
+        call = await strictest(readings, lambda each: gate.step("check", each))
         passage = cls(gate, call, key, pause)
         passage._forms = [arguments.judged, *arguments.others]
+        passage._readings = list(readings)
         return passage
 
     @classmethod
@@ -69,8 +104,16 @@ class Passage:
         pauses = await gate.off_loop(Pauses(gate.guard, session).all)
         return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items()]
 
+    def is_for(self, name: str | None, call_id: str | None) -> bool:
+        """Whether this is the call that the framework knows by that tool's name and id."""
+        call = self.call
+        names = call.tool, call.tool.removeprefix(f"{call.context.get('server')}:"), *call.aliases
+        return call.id == call_id and name in names
+
     async def would_ask(self) -> bool:
         await self._judge_each_form()
+        if self._objection:
+            return False
         decision: Decision = await self._gate.step("check", self.call)
         return decision.verdict == "ask"
 
@@ -83,7 +126,9 @@ class Passage:
         await self._take()
         if not isinstance(answer, Deny):
             await self._judge_each_form()
-        if self.question and answer is not None:
+        if self._objection:
+            decision = await gate.refuse(self.call, *self._objection)
+        elif self.question and answer is not None:
             decision = await gate.step("resume", self.question["request_id"], answer)
         else:
             decision = await gate.step("admit", self.call, wait=not gate.pauses)
@@ -113,8 +158,8 @@ class Passage:
         )
         return True
 
-    async def run(self, tool: Tool, suspensions: tuple[type[Exception], ...] = ()) -> Result | None:
-        """Run the tool if it was admitted. Returns its result if the policy changed it.
+    async def run(self, tool: Tool, suspensions: tuple[type[Exception], ...] = ()) -> Result:
+        """Run the tool if it was admitted, and return what the policy leaves of its result.
 
         Raises Denied for a refusal or a withheld result. The tool's own exception propagates, or
         ToolFailed if the policy changed its text. `suspensions` are how a tool pauses the run.
@@ -124,28 +169,31 @@ class Passage:
         raw, failure = Result(), None
         try:
             if decision.verdict == "allow":
-                if not self._is_approved(self._asking):
-                    raise _Altered.because(_NOT_COVERED)
                 raw = _require_whole(await tool(thaw(decision.call.args)))
         except suspensions:
             admission = {name: getattr(decision, name) for name in _ADMISSION_FIELDS}
             await self._keep(admission={"args": decision.call.args, **admission})
             raise
         except _Altered as altered:
-            raw = Result(error=altered.error)
+            await self._gate.step("withdraw", decision, altered.error.message)
+            raise _denied(altered.error) from None
         except Exception as error:
-            raw, failure = Result(error=error), error
+            failure = Raised(error)
+            raw = failure.result
         except BaseException:
-            await self._gate.step("finish", decision, _CANCELLED)
+            if self._is_preparing:
+                await self._gate.step("withdraw", decision, _NEVER_STARTED)
+            else:
+                await self._gate.step("finish", decision, _CANCELLED)
             raise
         result: Result = await self._gate.step("finish", decision, raw)
         if result.error and decision.verdict != "allow":
-            raise Denied(attrs.evolve(result.error, message=DENIAL_PREFIX + result.error.message))
+            raise _denied(result.error)
         if result.error and result.error.code == "permission_denied":
             raise Denied(result.error)
         if failure and result.error:
-            raise failure if result.error == raw.error else ToolFailed(result.error)
-        return None if _is_untouched(raw, result) else result
+            raise failure.cleaned(result) or ToolFailed(result.error)
+        return result
 
     async def to_send(self, arguments: Arguments, admitted: Json) -> Json:
         """For the tool in `run`. What validation makes of a rewrite is put to the policy."""
@@ -155,6 +203,7 @@ class Passage:
             raise _Altered.because(_UNTRACEABLE)
         if are_same(judged, admitted):
             return sent
+        self._is_preparing = True
         got, opened = arguments.read(sent)
         for form in [got] if are_same(got, opened) else [got, opened]:
             if are_same(form, admitted):
@@ -166,25 +215,73 @@ class Passage:
             if is_denied or not self._is_approved(asking):
                 reason = f"The tool's validation changes this call. {again.message}"
                 raise _Altered.because(reason, again.rule)
+        self._is_preparing = False
         return sent
+
+    def may_change_result(self) -> bool:
+        """Whether any `post_tool` rule in scope does more than keep a record."""
+        guard = self._gate.guard
+        rules = (rule for policy in guard.policies for rule in policy.rules)
+        changing = {rule.id for rule in rules if rule.traits.stage != "record"}
+        return any(
+            "post_tool" in each.hooks and (each.rule in changing or each.kind == "handler")
+            for each in guard.explain(self.call)
+        )
+
+    def require_covered(self, readings: Sequence[Call]) -> None:
+        """For the tool in `run`: refuse a call that was changed after it had been admitted.
+
+        It may run if it is allowed as it stands. A person's approval or a budget's claim would
+        have been for the other call.
+        """
+        guard = self._gate.guard
+        for call in readings:
+            again = guard.check(call)
+            if again.verdict == "deny":
+                raise _Altered.because(again.message, again.rule)
+            if again.verdict == "ask" or again.call.args != call.args or self._evades_claim(call):
+                raise _Altered.because(_CHANGED, again.rule)
+
+    def _evades_claim(self, call: Call) -> bool:
+        assert self._decision is not None
+        admitted = self._decision.call
+        if call.tool == admitted.tool and admitted.args.items() <= call.args.items():
+            return False
+        parts = self._gate.guard.explain(call)
+        return any(each.applies and "claim" in each.hooks and not each.shadow for each in parts)
 
     async def _judge_each_form(self) -> None:
         """A form that is denied becomes the call, so that the guard refuses it on the record.
 
         One that is only asked about must not: it would run without the rewrites and quotas that
-        select the validated form.
+        select the validated form. Unless the same rule asks about that form, it is refused.
         """
         if all(are_same(form, self.call.args) for form in self._forms):
             return
-        self._asking = set()
-        for form in self._forms:
-            call = attrs.evolve(self.call, args=form)
-            decision = await self._gate.step("check", call)
-            is_denied, asking = _objections(decision, is_main=form is self._forms[0])
+        covered: set[str | None] = set()
+        for form, reading in itertools.product(self._forms, self._readings):
+            call = attrs.evolve(reading, args=form)
+            decision: Decision = await self._gate.step("check", call)
+            is_main = form is self._forms[0]
+            is_denied, asking = _objections(decision, is_main=is_main)
             if is_denied:
-                self.call, self.question = call, None
+                self.call, self.question, self._objection = call, None, None
                 return
-            self._asking |= asking
+            if is_main:
+                covered |= asking
+                continue
+            if decision.verdict == "deny":  # The default or a floor spoke before every rule had.
+                opinions = await self._gate.off_loop(self._opinions_on, call)
+                asking = {each.rule for each in opinions if each.verdict == "ask"}
+                if denial := next((each for each in opinions if each.verdict == "deny"), None):
+                    self._objection = str(denial.rule), denial.reason
+            if uncovered := asking - covered:
+                self._objection = self._objection or (min(map(str, uncovered)), _NOT_COVERED)
+
+    def _opinions_on(self, call: Call) -> list[Opinion]:
+        """What each rule that is in force says of a call, leaving out mere doubts."""
+        said = (each.opinion for each in self._gate.guard.explain(call) if not each.shadow)
+        return [each for each in said if each and not (each.opaque and each.verdict == "ask")]
 
     def _is_approved(self, rules: set[str | None]) -> bool:
         return self._decision is not None and rules <= {ask.rule for ask in self._decision.asks}
@@ -208,6 +305,10 @@ class Passage:
         return pause and await self._gate.off_loop(self._pauses.take, self._key)
 
 
+def _denied(error: ToolError) -> Denied:
+    return Denied(attrs.evolve(error, message=DENIAL_PREFIX + error.message))
+
+
 def _objections(decision: Decision, *, is_main: bool) -> tuple[bool, set[str | None]]:
     """Whether it denies, and which rules ask. Only the main form must be permitted and clear."""
     is_denied = decision.verdict == "deny" and (is_main or decision.rule not in (None, "floor"))
@@ -221,11 +322,3 @@ def _require_whole(result: Result) -> Result:
     if isinstance(result.data, (Iterator, AsyncIterator)):
         raise TypeError("The tool ran, but returned an iterator. Return its items as a list.")
     return result
-
-
-def _is_untouched(raw: Result, result: Result) -> bool:
-    return (
-        result.data is raw.data
-        and result.error == raw.error
-        and result.metadata.get("envelope") is raw.metadata.get("envelope")
-    )

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-import json
-from collections.abc import Awaitable, Callable, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest, hook_config
 from langchain_core.messages import HumanMessage, ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.pydantic import get_fields, model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, create_model
+from pydantic.alias_generators import to_camel
 
-from toolveto import Allow, Call, Denied, Deny, Guard, Result
+from toolveto import Allow, Denied, Deny, Guard, Result
+from toolveto_cli.mcp_tools import McpTool
 from toolveto_frameworks._arguments import Arguments, Json, Validator
-from toolveto_frameworks._content import join_blocks, split_blocks, text_of
+from toolveto_frameworks._fastmcp import mcp_tool_of
 from toolveto_frameworks._gate import Gate, Options, complete, field_of
-from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._langchain_output import Output, reply_to
+from toolveto_frameworks._langchain_stream import Checkpoint, HeldEvents, with_checkpoint
+from toolveto_frameworks._passage import Passage, readings_of
+from toolveto_frameworks._provider_tools import name_of, provider_tools_in
 from toolveto_frameworks._pydantic_input import validator_of
 
 __all__ = ["Toolveto"]
@@ -47,14 +54,14 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
         return await _govern(self._gate, request, handler)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        self._gate.require_exempt(_provider_tools(request))
-        return handler(request)
+        with _without_provider_tools(self._gate, request):
+            return handler(request)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        self._gate.require_exempt(_provider_tools(request))
-        return await handler(request)
+        with _without_provider_tools(self._gate, request):
+            return await handler(request)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -68,30 +75,69 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
 async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> Any:
     asked, place = request.tool_call, request.runtime.execution_info
     arguments = _arguments_for(request.tool, asked["args"])
-    identity = _identity(gate, request.state, request.runtime)
-    call = Call(asked["name"], arguments.judged, id=asked["id"], **identity)
-    passage = await Passage.open(gate, call, arguments, place.task_id if place else "")
+    fields = {"id": asked["id"], **_identity(gate, request.state, request.runtime)}
+    known_as = _known_as(asked["name"], request.tool and request.tool.metadata, request.tool)
+    readings = readings_of(known_as, arguments.judged, **fields)
+    passage = await Passage.open(gate, readings, arguments, place.task_id if place else "")
     await _admit(passage)
-    output, is_for_parent = None, False
+    events = HeldEvents(request.runtime, passage.may_change_result)
+    whole: Output | None = None
+    is_for_parent = False
 
     async def tool(args: dict[str, Any]) -> Result:
-        nonlocal output, is_for_parent
+        nonlocal whole, is_for_parent
         sent = await passage.to_send(arguments, args)
+
+        def check(
+            started: Json, text: str, *, inputs: Json | None, metadata: Any, **_: Any
+        ) -> None:
+            """Later middleware may have changed the arguments, or supplied another tool."""
+            given = {"input": text} if inputs is None else inputs
+            is_same_tool = request.tool is not None and started["name"] == request.tool.name
+            now = known_as if is_same_tool else _known_as(started["name"], metadata)
+            if now != known_as or given != sent:
+                for form in arguments.read(given) if is_same_tool else [given]:
+                    passage.require_covered(readings_of(now, form, **fields))
+
         try:
-            output = await handler(request.override(tool_call={**asked, "args": sent}))
+            with events.holding(Checkpoint("on_tool_start", check)) as runtime:
+                admitted = request.override(tool_call={**asked, "args": sent})
+                output = await handler(dataclasses.replace(admitted, runtime=runtime))
         except ParentCommand as raised:  # It is a result, on its way to an outer graph.
             output, is_for_parent = raised.args[0], True
-        return _to_result(output, call)
+        whole = Output(output, asked, events.deltas)
+        return whole.result()
 
     try:
-        changed = await passage.run(tool, (GraphInterrupt,))
+        final = await passage.run(tool, (GraphInterrupt,))
+        # If the tool raised, a rule may have put data in its error's place.
+        output, deltas = (whole or Output(reply_to(asked, content=""), asked, [])).rebuilt(final)
     except Denied as denied:
-        changed = Result(error=denied.error)
-    if changed is not None:
-        output = _to_output(changed, call)
+        output, deltas = reply_to(asked, content=denied.error.message, status="error"), []
+    except BaseException as error:
+        await events.release(None, [], error, has_loop=gate.has_loop)
+        raise
+    failure = ToolException(output.text if isinstance(output, ToolMessage) else "The tool failed.")
+    await events.release(output, deltas, failure, has_loop=gate.has_loop)
     if is_for_parent and isinstance(output, Command):
         raise ParentCommand(output)
     return output
+
+
+def _known_as(name: str, metadata: Any, tool: BaseTool | None = None) -> str | McpTool:
+    """A tool's name, or all that is known of one that `MCPAdapter` made."""
+    described, function = field_of(metadata, "mcp"), getattr(tool, "coroutine", None)
+    is_adapted = getattr(function, "__module__", None) == "langchain.mcp.tools"
+    if not (is_adapted or isinstance(described, Mapping)):
+        return name
+    # The metadata has neither the server's command nor the user's name for it.
+    held = inspect.getclosurevars(function).nonlocals if function and is_adapted else {}
+    given = field_of(field_of(described, "tool"), "annotations") or {}
+    hints = {to_camel(key): value for key, value in given.items()}
+    listed, claimed = field_of(held.get("tool"), "name"), field_of(described, "server")
+    return mcp_tool_of(
+        held.get("client"), listed or name, hints, [name], claimed=field_of(claimed, "name")
+    )
 
 
 def _arguments_for(tool: BaseTool | None, given: Json) -> Arguments:
@@ -148,67 +194,19 @@ def _identity(gate: Gate, state: Any, runtime: Any) -> dict[str, Any]:
     return gate.identity(runtime, session=session, user=field_of(runtime.context, "user_id"))
 
 
-def _provider_tools(request: ModelRequest[Any]) -> list[str]:
-    tools = [tool for tool in request.tools if isinstance(tool, dict)]
-    return [tool.get("name") or tool.get("type") or next(iter(tool), "") for tool in tools]
+@contextlib.contextmanager
+def _without_provider_tools(gate: Gate, request: ModelRequest[Any]) -> Iterator[None]:
+    """The model's own settings and later middleware may add some, so its start is checked too."""
+    gate.require_exempt(name_of(tool) for tool in request.tools if isinstance(tool, dict))
+    governed = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
 
+    def check(*_: Any, invocation_params: Any = None, **_details: Any) -> None:
+        gate.require_exempt(set(provider_tools_in(invocation_params)) - governed)
 
-def _to_result(output: Any, call: Call) -> Result:
-    """The envelope is all of the output, artifact and state updates included, but for the data."""
-    found: list[Any] = []
-
-    def lift(message: ToolMessage) -> ToolMessage:
-        if found:
-            return message
-        data, blocks = split_blocks(message.content)
-        found.extend([data, message.status == "error"])
-        return message.model_copy(update={"content": blocks or ""})
-
-    metadata = {"envelope": _edit_reply(output, call, lift)}
-    data, has_failed = found or (None, False)
-    if has_failed:
-        return Result(error=text_of(Result(data)), metadata=metadata)
-    return Result(_structured(data), metadata=metadata)
-
-
-def _to_output(result: Result, call: Call) -> Any:
-    def fill(message: ToolMessage) -> ToolMessage:
-        content: Any = text_of(result)
-        if isinstance(message.content, list):
-            content = join_blocks(content, message.content)
-        elif result.error is None and _are_blocks(result.data):
-            content = result.data
-        status = "error" if result.error else "success"
-        return message.model_copy(update={"content": content, "status": status})
-
-    bare = ToolMessage("", tool_call_id=call.id, name=call.tool)
-    return _edit_reply(result.metadata.get("envelope", bare), call, fill)
-
-
-def _edit_reply(output: Any, call: Call, edit: Callable[[ToolMessage], ToolMessage]) -> Any:
-    """A copy of a tool's output, in which the message that answers the call has been edited."""
-    if isinstance(output, ToolMessage):
-        return edit(output) if output.tool_call_id == call.id else output
-    if isinstance(output, Command):
-        update = _edit_reply(output.update, call, edit)
-        return Command(graph=output.graph, update=update, resume=output.resume, goto=output.goto)
-    if type(output) is list:
-        return [_edit_reply(each, call, edit) for each in output]
-    if type(output) is dict:
-        return {key: _edit_reply(each, call, edit) for key, each in output.items()}
-    return output
-
-
-def _structured(content: Any) -> Any:
-    """LangChain has already turned a dict or a list into JSON. This undoes exactly that."""
-    if isinstance(content, str) and content.startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(content)
-            if json.dumps(value, ensure_ascii=False) == content:
-                return value
-    return content
-
-
-def _are_blocks(data: object) -> bool:
-    kinds = ("image", "image_url", "audio", "file", "document", "json", "search_result")
-    return isinstance(data, list) and any(field_of(each, "type") in kinds for each in data)
+    config = ensure_config()
+    config["callbacks"] = with_checkpoint(config, Checkpoint("on_chat_model_start", check))
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import uuid
 from collections.abc import Iterator
 from typing import Any, TypeVar, Unpack
@@ -10,6 +11,7 @@ from agents import (
     Agent,
     FunctionTool,
     Handoff,
+    ModelResponse,
     RunContextWrapper,
     RunState,
     Tool,
@@ -19,8 +21,10 @@ from agents import (
 
 from toolveto import Deny, Guard, ToolvetoError
 from toolveto_frameworks._gate import Gate, Options, field_of
+from toolveto_frameworks._openai_hooks import StopHooks
 from toolveto_frameworks._openai_tool import GovernedTool, watch_for_errors
 from toolveto_frameworks._passage import Passage
+from toolveto_frameworks._provider_tools import provider_tools_in
 
 __all__ = ["collect_answers", "govern", "question"]
 
@@ -31,6 +35,9 @@ _NEEDED = (
     (Agent, "get_all_tools"),
     (FunctionTool, "_agent_instance"),
     (FunctionTool, "_mcp_tool_binding"),
+    (FunctionTool, "mcp_annotations"),
+    (FunctionTool, "_mcp_server_ref"),
+    (ModelResponse, "end_turn"),
     (Handoff, "_agent_ref"),
 )
 
@@ -66,15 +73,14 @@ def _require_known_sdk() -> None:
         if not hasattr(owner, name):
             raise ToolvetoError(
                 f"This version of openai-agents has no {owner.__name__}.{name}, so its agents "
-                "cannot be governed. Upgrade toolveto-frameworks, or install openai-agents 0.28."
+                "cannot be governed. Upgrade toolveto-frameworks, or install openai-agents 0.30."
             )
 
 
 async def _passage_of(state: RunState[Any], item: ToolApprovalItem) -> Passage | None:
     if (gate := _gate_of(item.agent)) and state._context:
         for passage in await _waiting(gate, _identity(gate, item.agent, state._context)):
-            call = passage.call
-            if call.id == item.call_id and item.name in (call.tool, *call.aliases):
+            if passage.is_for(item.name, item.call_id):
                 return passage
     return None
 
@@ -90,6 +96,8 @@ def _adopt(agent: Agent[Any], gate: Gate) -> None:
         _adopt_others(self, gate)
         for server in self.mcp_servers:
             watch_for_errors(server)
+        if not isinstance(self.hooks, StopHooks):
+            self.hooks = StopHooks(self.hooks, gate, functools.partial(_identity, gate))
         identity = _identity(gate, self, run_context)
         governed = {
             id(tool): GovernedTool(gate, tool, identity)
@@ -130,7 +138,9 @@ def _target(handoff: Handoff[Any, Any]) -> object:
 def _require_governable(gate: Gate, agent: Agent[Any], tools: list[Tool]) -> None:
     hosted = [tool.name for tool in tools if not isinstance(tool, (FunctionTool, ToolSearchTool))]
     blind = [h.tool_name for h in agent.handoffs if isinstance(h, Handoff) and not _target(h)]
-    gate.require_exempt([*hosted, *blind])
+    settings = agent.model_settings
+    raw = provider_tools_in(settings.extra_body, settings.extra_args)
+    gate.require_exempt([*hosted, *blind, *raw])
 
 
 def _gate_of(agent: object) -> Gate | None:

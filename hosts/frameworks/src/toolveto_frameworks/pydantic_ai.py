@@ -2,45 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import itertools
 from contextvars import ContextVar
 from typing import Any, Unpack
 
 from pydantic_ai import (
     AbstractToolset,
-    ApprovalRequired,
-    CallDeferred,
     CallToolsNode,
     DeferredToolRequests,
+    ExternalToolset,
     ModelRequest,
     ModelRequestNode,
     ModelRetry,
     RunContext,
     ToolCallPart,
-    ToolFailed,
+    ToolDefinition,
     ToolReturn,
     ToolReturnPart,
     ToolsetTool,
     UserPromptPart,
-    WrapperToolset,
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
-from pydantic_core import to_json
+from pydantic_ai.output import OutputContext
+from pydantic_core import SchemaValidator, core_schema
 from pydantic_graph import End
 
-from toolveto import Allow, Call, Denied, Deny, Guard, Result, ToolError, record_fields
-from toolveto_frameworks._arguments import Arguments, Reading
+from toolveto import Call, Denied, Deny, Guard, Result
+from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
-from toolveto_frameworks._paths import are_same
-from toolveto_frameworks._pydantic_input import reading_of
+from toolveto_frameworks._provider_tools import provider_tools_in
+from toolveto_frameworks._pydantic_tool import (
+    GovernedCall,
+    GovernedToolset,
+    asked,
+    identity_of,
+    reaches_governed_toolset,
+    to_output,
+    to_result,
+)
 
 __all__ = ["Toolveto"]
 
-_asked = ContextVar[ToolCallPart | None]("asked", default=None)
+#: The kinds of the framework's own tools, which only change what tools the model is offered.
+_REVEALING = ("tool-search", "capability-load")
+_ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
+_CANNOT_PAUSE = Deny("a run cannot pause for its output.")
 
 
 class Toolveto(AbstractCapability[Any]):
@@ -48,6 +56,8 @@ class Toolveto(AbstractCapability[Any]):
 
     def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
         self._gate = Gate(guard, options)
+        #: The call that is being judged in the hooks, since it does not reach the toolset.
+        self._outer = ContextVar[GovernedCall | None]("outer", default=None)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -58,104 +68,152 @@ class Toolveto(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is inside all the tool hooks, so none of them can change a judged call.
-        return _GovernedToolset(toolset, self._gate)
+        return GovernedToolset(toolset, self._gate)
 
     async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Json,
+        handler: Any,
     ) -> Any:
-        # A toolset is told only the validated arguments.
-        token = _asked.set(call)
+        outer = await self._call_to_added_tool(ctx, tool_def, args)
+        tokens = asked.set(call), self._outer.set(outer)
         try:
-            return await handler(args)
+            return await (outer.run(args, handler) if outer else handler(args))
         finally:
-            _asked.reset(token)
+            asked.reset(tokens[0])
+            self._outer.reset(tokens[1])
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
+    ) -> Json:
+        # Other capabilities have had this hook since the call was judged.
+        if outer := self._outer.get():
+            await outer.require_covered(args)
+        return args
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        part, tool_def = output_context.tool_call, output_context.tool_def
+        if not (output_context.has_function and part and tool_def):
+            return await handler(output)
+        arguments = Arguments(part.args_as_dict(), tool_def.parameters_json_schema)
+        fields = {"id": part.tool_call_id, **identity_of(self._gate, ctx)}
+        aliases = filter(None, [output_context.function_name])
+        call = Call(part.tool_name, arguments.judged, aliases=aliases, **fields)
+        if ctx.partial_output:  # The function is also called with each part of a streamed output.
+            if (await self._gate.step("check", call)).verdict != "allow":
+                raise ModelRetry("The output is not allowed as it stands.")
+            return await handler(output)
+        return await _run_output_function(self._gate, call, arguments, lambda: handler(output))
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self._gate.require_exempt([*_unreached_tools(request_context), *_eager_tools(ctx)])
+        return request_context
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        offered = request_context.model_request_parameters
-        native = [tool.kind for tool in offered.native_tools if tool.kind != "tool_search"]
-        external = [tool.name for tool in offered.function_tools if tool.kind == "external"]
-        self._gate.require_exempt([*native, *external])
         if returns := _latest_returns(request_context):
             for passage in await _paused(self._gate, ctx):
-                if part := returns.get((passage.call.tool, passage.call.id)):
-                    await _settle(passage, part)
+                for part in returns:
+                    if passage.is_for(part.tool_name, part.tool_call_id):
+                        await _settle(passage, part)
         return request_context
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         # Later, the content of a ToolReturn that was supplied cannot be told from a user's prompt.
         if isinstance(node, CallToolsNode) and (supplied := node.tool_call_results):
-            called = {
-                (each.tool_name, each.tool_call_id) for each in node.model_response.tool_calls
-            }
+            called = node.model_response.tool_calls
             for passage in await _paused(self._gate, ctx):
-                name, call_id = passage.call.tool, passage.call.id or ""
-                if (name, call_id) in called and isinstance(supplied.get(call_id), ToolReturn):
+                call_id = passage.call.id or ""
+                is_called = any(passage.is_for(c.tool_name, c.tool_call_id) for c in called)
+                if is_called and isinstance(supplied.get(call_id), ToolReturn):
                     output = supplied[call_id]
-                    if changed := await _finish_deferred(passage, _to_result(output)):
-                        supplied[call_id] = _to_output(changed, output)
+                    if final := await _finish_deferred(passage, to_result(output)):
+                        supplied[call_id] = to_output(final, output)
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        # When another node ends the run, its output has already been handed over.
-        is_ending = isinstance(node, CallToolsNode) and isinstance(result, End)
-        if not is_ending or isinstance(result.data.output, DeferredToolRequests):
+        if not isinstance(result, End) or isinstance(result.data.output, DeferredToolRequests):
             return result
-        reason = await self._gate.objection_to_stopping(_identity(self._gate, ctx))
+        if not isinstance(node, CallToolsNode):  # The output has already been handed over.
+            if result.data.output is not None:  # A run that only compacts a history has none.
+                await self._gate.require_leave_to_stop(identity_of(self._gate, ctx))
+            return result
+        reason = await self._gate.objection_to_stopping(identity_of(self._gate, ctx))
         if reason is None:
             return result
         return ModelRequestNode(ModelRequest(parts=[UserPromptPart(reason)]))
 
+    async def _call_to_added_tool(
+        self, ctx: RunContext[Any], tool_def: ToolDefinition, args: Json
+    ) -> GovernedCall | None:
+        """A call to a tool that another capability has put outside the governed toolset."""
+        if reaches_governed_toolset(tool_def, self._gate):
+            return None
+        offered = (ctx.tool_manager and ctx.tool_manager.tools) or {}
+        tool = offered.get(tool_def.name) or ToolsetTool(
+            toolset=ExternalToolset([]),
+            tool_def=tool_def,
+            max_retries=0,
+            args_validator=_ANY_ARGUMENTS,
+        )
+        call = GovernedCall(self._gate, tool_def.name, ctx, tool)
+        if tool_def.tool_kind not in _REVEALING:
+            return call
+        # An allowlist or a floor names the tools that these reveal, and need not name them too.
+        decision = await self._gate.step("check", call.readings(args)[0])
+        return None if decision.rule in (None, "floor") else call
 
-@dataclasses.dataclass
-class _GovernedToolset(WrapperToolset[Any]):
-    gate: Gate
 
-    async def call_tool(
-        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> Any:
-        def read(args: dict[str, Any]) -> Reading:
-            return _reading_of(_validate(args, ctx, tool), args, ctx, tool)
+async def _run_output_function(gate: Gate, call: Call, arguments: Arguments, function: Any) -> Any:
+    """What it returns is the program's own output, which no model reads."""
+    passage = await Passage.open(gate, [call], arguments)
+    await passage.admit()
+    if passage.question:
+        await passage.admit(_CANNOT_PAUSE)
+    output = None
 
-        written = _as_written(name, ctx)
-        reading = _reading_of(tool_args, written or {}, ctx, tool)
-        judged = reading[0]
-        arguments = Arguments(judged if written is None else written, {}, read, reading)
-        owner = tool.tool_def.toolset_id
-        aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
-        call = Call(name, judged, id=ctx.tool_call_id, aliases=aliases, **_identity(self.gate, ctx))
-        passage = await Passage.open(self.gate, call, arguments)
-        if not (ctx.tool_call_approved and await passage.carry_on()):
-            is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
-            await passage.admit(Allow() if is_answer else None)
-        if passage.question:
-            raise ApprovalRequired(passage.question)
-        output: Any = None
+    async def run(args: Json) -> Result:
+        nonlocal output
+        if args != call.args:  # It cannot be given the rewritten arguments.
+            await gate.off_loop(passage.require_covered, [call])
+        output = await function()
+        return Result()
 
-        async def run(args: dict[str, Any]) -> Result:
-            nonlocal output
-            validated = tool_args
-            if not are_same(args, judged):
-                validated = _validate(await passage.to_send(arguments, args), ctx, tool)
-                if len(tool_args) > 1:  # A lone one may be a record, with its fields at the top.
-                    kept = (n for n in judged if n in args and are_same(args[n], judged[n]))
-                    validated |= {each: tool_args[each] for each in kept}
-            try:
-                output = await self.wrapped.call_tool(name, validated, ctx, tool)
-            except (ModelRetry, ToolFailed) as error:
-                output = error
-            return _to_result(output)
+    try:
+        await passage.run(run)
+    except Denied as denied:
+        raise ModelRetry(denied.error.message) from None
+    return output
 
-        try:
-            changed = await passage.run(run, (ApprovalRequired, CallDeferred))
-        except Denied as denied:
-            changed = Result(error=denied.error)
-        if changed is not None:
-            output = _to_output(changed, output)
-        if isinstance(output, (ModelRetry, ToolFailed)):
-            raise output
-        return output
+
+def _unreached_tools(request: ModelRequestContext) -> list[str]:
+    """Those that the model's provider or the program would run, out of the guard's sight."""
+    offered, settings = request.model_request_parameters, request.model_settings
+    names = [tool.name for tool in offered.function_tools if tool.kind == "external"]
+    for model in getattr(request.model, "models", [request.model]):
+        # A model that lacks a native tool is offered the local function in its place.
+        sent = model.prepare_request(settings, offered)[1] if offered.native_tools else offered
+        names += [tool.kind for tool in sent.native_tools if tool.kind != "tool_search"]
+        names += provider_tools_in(model.settings, settings)
+    return names
+
+
+def _eager_tools(ctx: RunContext[Any]) -> list[str]:
+    """`CodeMode(eager=True)` runs code as it streams in, before there is a call to judge."""
+    leaves: list[AbstractCapability[Any]] = []
+    if ctx.root_capability:
+        ctx.root_capability.apply(leaves.append)
+    eager = (each for each in leaves if getattr(each, "eager", False) is True)
+    return ["run_code" for each in eager if hasattr(each, "speculate")]
 
 
 async def _settle(passage: Passage, part: ToolReturnPart) -> None:
@@ -164,18 +222,21 @@ async def _settle(passage: Passage, part: ToolReturnPart) -> None:
         await passage.admit(Deny(str(part.content)))
         return
     if part.outcome == "success":
-        supplied = Result(part.content, metadata={"envelope": part.metadata})
+        supplied = Result(
+            part.content, metadata={} if part.metadata is None else {"artifact": part.metadata}
+        )
     else:
         supplied = Result(error=part.model_response_str(wrap_if_error=False))
-    if changed := await _finish_deferred(passage, supplied):
-        part.content = changed.error.message if changed.error else changed.data
-        part.metadata = changed.metadata.get("envelope")
-        if changed.error and part.outcome == "success":
+    if final := await _finish_deferred(passage, supplied):
+        if final.error is None or final.error != supplied.error:
+            part.content = final.error.message if final.error else final.data
+            part.metadata = final.metadata.get("artifact")
+        if final.error and part.outcome == "success":
             part.outcome = "failed"
 
 
 async def _finish_deferred(passage: Passage, supplied: Result) -> Result | None:
-    """The result of a call whose tool deferred it, if the policy changed that."""
+    """What the policy leaves of the result of a deferred call. None if it is not one."""
 
     async def tool(_args: object) -> Result:
         return supplied
@@ -187,67 +248,9 @@ async def _finish_deferred(passage: Passage, supplied: Result) -> Result | None:
 
 
 async def _paused(gate: Gate, ctx: RunContext[Any]) -> list[Passage]:
-    return await Passage.all_paused(gate, _identity(gate, ctx).get("session"))
+    return await Passage.all_paused(gate, identity_of(gate, ctx).get("session"))
 
 
-def _latest_returns(request: ModelRequestContext) -> dict[tuple[str, str | None], ToolReturnPart]:
+def _latest_returns(request: ModelRequestContext) -> list[ToolReturnPart]:
     unsent = itertools.takewhile(lambda m: isinstance(m, ModelRequest), reversed(request.messages))
-    parts = [part for each in unsent for part in each.parts if isinstance(part, ToolReturnPart)]
-    return {(part.tool_name, part.tool_call_id): part for part in parts}
-
-
-def _identity(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
-    agent = ctx.agent.name if ctx.agent else None
-    return gate.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
-
-
-def _as_written(name: str, ctx: RunContext[Any]) -> dict[str, Any] | None:
-    asked = _asked.get()
-    if asked and (asked.tool_name, asked.tool_call_id) == (name, ctx.tool_call_id):
-        return asked.args_as_dict()
-    return None
-
-
-def _reading_of(
-    args: dict[str, Any], given: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-) -> Reading:
-    """Validated arguments in the shape that the model writes, which a store can also hold."""
-    if len(args) == 1:
-        # If the only parameter is a record, the model is offered that record's fields.
-        [(name, value)] = args.items()
-        if isinstance(value, dict) or record_fields(value) is not None:
-            offered = tool.tool_def.parameters_json_schema.get("properties", {})
-            inner = reading_of(value, given)
-            if isinstance(fields := inner[0], dict):
-                is_record = not isinstance(value, dict) or fields.keys() <= offered.keys()
-                if is_record and name not in offered:
-                    return inner
-                with contextlib.suppress(Exception):  # The tool's own validators run.
-                    if fields and _validate(fields, ctx, tool) == args:
-                        return inner
-    return reading_of(args, given)
-
-
-def _validate(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
-    validated: dict[str, Any] = tool.args_validator.validate_json(
-        to_json(args), context=ctx.validation_context
-    )
-    return validated
-
-
-def _to_result(output: Any) -> Result:
-    if isinstance(output, (ModelRetry, ToolFailed)):
-        error = ToolError(message=output.message, retryable=isinstance(output, ModelRetry))
-        return Result(error=error)
-    if isinstance(output, ToolReturn):
-        envelope = {"content": output.content, "metadata": output.metadata}
-        return Result(output.return_value, metadata={"envelope": envelope})
-    return Result(output)
-
-
-def _to_output(result: Result, original: Any) -> Any:
-    if result.error:
-        return (ModelRetry if result.error.retryable else ToolFailed)(result.error.message)
-    if isinstance(original, ToolReturn):
-        return ToolReturn(result.data, tools=original.tools, **result.metadata.get("envelope", {}))
-    return result.data
+    return [part for each in unsent for part in each.parts if isinstance(part, ToolReturnPart)]

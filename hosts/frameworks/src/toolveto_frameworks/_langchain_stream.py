@@ -1,0 +1,112 @@
+"""What LangChain's callbacks hear of a tool's run. Its streams and traces are all made of them."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks.manager import ahandle_event, handle_event
+from langchain_core.runnables.config import get_callback_manager_for_config
+from langgraph.prebuilt import ToolRuntime
+
+_ENDINGS = ("on_tool_end", "on_tool_error")
+
+
+class Checkpoint(BaseCallbackHandler):
+    """Hears a tool or a model start, after all middleware, and can stop it by raising."""
+
+    raise_error = True
+    run_inline = True
+
+    def __init__(self, event: str, check: Callable[..., None]) -> None:
+        setattr(self, event, check)
+
+
+def with_checkpoint(config: Any, checkpoint: Checkpoint) -> BaseCallbackManager:
+    """A copy of the config's callbacks, in which the checkpoint hears only of the next run."""
+    given = config.get("callbacks")
+    is_manager = isinstance(given, BaseCallbackManager)
+    manager = given.copy() if is_manager else get_callback_manager_for_config(config)
+    manager.handlers = [checkpoint, *manager.handlers]
+    return manager
+
+
+class HeldEvents:
+    """Keeps a tool's output from the callbacks until the policy has seen it."""
+
+    def __init__(self, runtime: ToolRuntime[Any, Any], may_change: Callable[[], bool]) -> None:
+        self._runtime = runtime
+        self._may_change = functools.cache(may_change)
+        self._endings: list[tuple[Any, str, dict[str, Any]]] = []
+        self._emitter: contextvars.Context | None = None
+        #: What the tool has emitted on the way.
+        self._deltas: list[Any] = []
+
+    @property
+    def deltas(self) -> list[Any]:
+        """With neighbouring texts joined, since a secret may be split between two."""
+        runs = itertools.groupby(self._deltas, lambda each: isinstance(each, str))
+        return [each for is_text, run in runs for each in (["".join(run)] if is_text else run)]
+
+    @contextlib.contextmanager
+    def holding(self, checkpoint: Checkpoint) -> Iterator[ToolRuntime[Any, Any]]:
+        """Gives the runtime for the tool. The tool node runs it with this call's own config."""
+        config = self._runtime.config
+        before, manager = config.get("callbacks"), with_checkpoint(config, checkpoint)
+        # Runs inside the tool get the inheritable handlers, which stay as they are.
+        manager.handlers[1:] = [_Deaf(each, self._endings) for each in manager.handlers[1:]]  # type: ignore[misc]
+        runtime = copy.copy(self._runtime)
+        runtime.emit_output_delta = self._hold  # type: ignore[method-assign]
+        config["callbacks"] = manager
+        try:
+            yield runtime
+        finally:
+            config["callbacks"] = before
+
+    async def release(
+        self, outcome: Any, deltas: list[Any], error: BaseException, *, has_loop: bool
+    ) -> None:
+        """Tell the callbacks the output or the error that the policy left."""
+        if self._emitter:
+            for delta in deltas:
+                self._emitter.run(self._runtime.emit_output_delta, delta)
+        for handler, event, details in self._endings:
+            has_output = event == "on_tool_end" and outcome is not None
+            told = ("on_tool_end", "ignore_agent", outcome)
+            if not has_output:
+                told = ("on_tool_error", "ignore_agent", error)
+            if has_loop:
+                await ahandle_event([handler], *told, **details)
+            else:
+                handle_event([handler], *told, **details)
+
+    def _hold(self, delta: Any) -> None:
+        if self._may_change():
+            self._emitter = contextvars.copy_context()
+            self._deltas.append(delta)
+        else:
+            self._runtime.emit_output_delta(delta)
+
+
+class _Deaf:
+    """Stands for a callback handler, and keeps from it how the tool ended."""
+
+    def __init__(self, handler: Any, endings: list[Any]) -> None:
+        self._handler = handler
+        self._endings = endings
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """LangChain adds a second tracer unless it finds one of that class."""
+        return type(self._handler)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ENDINGS:
+            return getattr(self._handler, name)
+        return lambda _raw, **details: self._endings.append((self._handler, name, details))

@@ -1,0 +1,240 @@
+"""One tool call of Pydantic AI's, behind the guard."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+from pydantic_ai import (
+    AbstractToolset,
+    ApprovalRequired,
+    CallDeferred,
+    ModelRetry,
+    PrefixedToolset,
+    RenamedToolset,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    ToolFailed,
+    ToolReturn,
+    ToolsetTool,
+    WrapperToolset,
+)
+from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
+from pydantic_core import to_json
+
+from toolveto import Allow, Call, Denied, Result, ToolError, record_fields
+from toolveto_cli.mcp_tools import McpTool
+from toolveto_frameworks._arguments import Arguments, Json, Reading
+from toolveto_frameworks._fastmcp import mcp_tool_of
+from toolveto_frameworks._gate import Gate
+from toolveto_frameworks._passage import Passage, readings_of
+from toolveto_frameworks._paths import are_same
+from toolveto_frameworks._pydantic_input import reading_of
+
+#: The model's own call. A toolset is told only the validated arguments.
+asked = ContextVar[ToolCallPart | None]("asked", default=None)
+
+_MARK = "toolveto"
+_RETRIES = (ModelRetry, ToolRetryError)
+_FAILURES = (*_RETRIES, ToolFailed, ToolFailedError)
+
+
+@dataclasses.dataclass
+class GovernedToolset(WrapperToolset[Any]):
+    """It marks its tools, so that those which an outer toolset adds can be told from them."""
+
+    gate: Gate
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await self.wrapped.get_tools(ctx)
+        return {
+            name: dataclasses.replace(tool, tool_def=_marked(tool.tool_def, self.gate))
+            for name, tool in tools.items()
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        call = GovernedCall(self.gate, name, ctx, tool)
+        return await call.run(tool_args, lambda args: self.wrapped.call_tool(name, args, ctx, tool))
+
+
+def reaches_governed_toolset(tool_def: ToolDefinition, gate: Gate) -> bool:
+    return _mark_of(gate) in (tool_def.metadata or {})
+
+
+def _marked(tool_def: ToolDefinition, gate: Gate) -> ToolDefinition:
+    metadata = {**(tool_def.metadata or {}), _mark_of(gate): True}
+    return dataclasses.replace(tool_def, metadata=metadata)
+
+
+def _mark_of(gate: Gate) -> str:
+    """An agent may have two guards. A durable run needs the same mark in each process."""
+    return f"{_MARK}:{gate.guard.policies[-1].digest}"
+
+
+class GovernedCall:
+    """One call, from its validated arguments to what the model is given."""
+
+    def __init__(self, gate: Gate, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> None:
+        self._gate = gate
+        self._name = name
+        self._ctx = ctx
+        self._tool = tool
+        #: While the tool runs: its passage, and the arguments that it was given.
+        self._running: tuple[Passage, Json] | None = None
+
+    async def run(self, tool_args: Json, invoke: Callable[[Json], Awaitable[Any]]) -> Any:
+        ctx, tool = self._ctx, self._tool
+
+        def read(args: Json) -> Reading:
+            return _reading_of(_validate(args, ctx, tool), args, ctx, tool)
+
+        written = _as_written(self._name, ctx)
+        reading = _reading_of(tool_args, written or {}, ctx, tool)
+        judged = reading[0]
+        arguments = Arguments(judged if written is None else written, {}, read, reading)
+        passage = await Passage.open(self._gate, self.readings(judged), arguments)
+        if not (ctx.tool_call_approved and await passage.carry_on()):
+            is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
+            await passage.admit(Allow() if is_answer else None)
+        if passage.question:
+            raise ApprovalRequired(passage.question)
+        output: Any = None
+
+        async def run(args: Json) -> Result:
+            nonlocal output
+            validated = tool_args
+            if not are_same(args, judged):
+                validated = _validate(await passage.to_send(arguments, args), ctx, tool)
+                if len(tool_args) > 1:  # A lone one may be a record, with its fields at the top.
+                    kept = (n for n in judged if n in args and are_same(args[n], judged[n]))
+                    validated |= {each: tool_args[each] for each in kept}
+            self._running = passage, _reading_of(validated, {}, ctx, tool)[0]
+            try:
+                output = await invoke(validated)
+            except _FAILURES as error:
+                output = error
+            # The model reads an MCP tool's structured result as text, and gets no other.
+            is_mcp = _mcp_tool_of(self._name, tool) is not None
+            return attrs.evolve(to_result(output), shown_as_text=is_mcp)
+
+        try:
+            final = await passage.run(run, (ApprovalRequired, CallDeferred))
+        except Denied as denied:
+            final = Result(error=denied.error)
+        output = to_output(final, output)
+        if isinstance(output, _FAILURES):
+            raise output
+        return output
+
+    async def require_covered(self, tool_args: Json) -> None:
+        """While it runs: refuse arguments that another capability has made objectionable."""
+        assert self._running is not None
+        passage, admitted = self._running
+        now = _reading_of(tool_args, {}, self._ctx, self._tool)[0]
+        if not are_same(now, admitted):
+            await self._gate.off_loop(passage.require_covered, self.readings(now))
+
+    def readings(self, args: Json) -> list[Call]:
+        name, owner = self._name, self._tool.tool_def.toolset_id
+        aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
+        fields = {"id": self._ctx.tool_call_id, **identity_of(self._gate, self._ctx)}
+        return readings_of(_mcp_tool_of(name, self._tool) or name, args, aliases=aliases, **fields)
+
+
+def identity_of(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
+    agent = ctx.agent.name if ctx.agent else None
+    return gate.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
+
+
+def _mcp_tool_of(offered: str, tool: Any) -> McpTool | None:
+    """Follows a tool down through the toolsets that have combined, prefixed or renamed it."""
+    mcp = sys.modules.get("pydantic_ai.mcp")  # It is an extra, and slow to import.
+    if mcp is None:
+        return None
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    toolset, name, prefix = tool.toolset, tool.tool_def.name, None
+    while not isinstance(toolset, mcp.MCPToolset):
+        if isinstance(toolset, PrefixedToolset):
+            name, prefix = name.removeprefix(f"{toolset.prefix}_"), toolset.prefix
+        elif isinstance(toolset, RenamedToolset):
+            name = toolset.name_map.get(name, name)
+        if (toolset := _inside(toolset)) is None:
+            return None
+    hints = (tool.tool_def.metadata or {}).get("annotations") or {}
+    hints = {key: value for key, value in hints.items() if value is not None}
+    claimed = getattr(getattr(toolset, "server_info", None), "name", None)
+    own_name = toolset.id or prefix
+    return mcp_tool_of(toolset.client, name, hints, [offered], name=own_name, claimed=claimed)
+
+
+def _inside(toolset: AbstractToolset[Any]) -> Any:
+    """What a wrapper wraps, or what a dynamic toolset has become."""
+    return getattr(toolset, "wrapped", None) or getattr(toolset, "_toolset", None)
+
+
+def _as_written(name: str, ctx: RunContext[Any]) -> dict[str, Any] | None:
+    part = asked.get()
+    if part and (part.tool_name, part.tool_call_id) == (name, ctx.tool_call_id):
+        return part.args_as_dict()
+    return None
+
+
+def _reading_of(
+    args: dict[str, Any], given: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+) -> Reading:
+    """Validated arguments in the shape that the model writes, which a store can also hold."""
+    if len(args) == 1:
+        # If the only parameter is a record, the model is offered that record's fields.
+        [(name, value)] = args.items()
+        if isinstance(value, dict) or record_fields(value) is not None:
+            offered = tool.tool_def.parameters_json_schema.get("properties", {})
+            inner = reading_of(value, given)
+            if isinstance(fields := inner[0], dict):
+                is_record = not isinstance(value, dict) or fields.keys() <= offered.keys()
+                if is_record and name not in offered:
+                    return inner
+                with contextlib.suppress(Exception):  # The tool's own validators run.
+                    if fields and _validate(fields, ctx, tool) == args:
+                        return inner
+    return reading_of(args, given)
+
+
+def _validate(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+    validated: dict[str, Any] = tool.args_validator.validate_json(
+        to_json(args), context=ctx.validation_context
+    )
+    return validated
+
+
+def to_result(output: Any) -> Result:
+    if isinstance(output, _FAILURES):
+        error = ToolError(message=str(output), retryable=isinstance(output, _RETRIES))
+        return Result(error=error)
+    if isinstance(output, ToolReturn):
+        beside = {"envelope": output.content, "artifact": output.metadata}
+        return Result(
+            output.return_value, metadata={k: v for k, v in beside.items() if v is not None}
+        )
+    return Result(output)
+
+
+def to_output(final: Result, original: Any) -> Any:
+    if error := final.error:
+        if isinstance(original, _FAILURES) and str(original) == error.message:
+            return original
+        return (ModelRetry if error.retryable else ToolFailed)(error.message)
+    if isinstance(original, ToolReturn):
+        content, metadata = map(final.metadata.get, ("envelope", "artifact"))
+        return dataclasses.replace(
+            original, return_value=final.data, content=content, metadata=metadata
+        )
+    return final.data
