@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import ROOT
+from toolveto_cli import watching
 
 settings.register_profile(
     "seeded",
@@ -35,6 +36,12 @@ def home(tmp_path_factory, monkeypatch):
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def brief_waits_for_saves(monkeypatch):
+    """A test writes its policy in one go, so within this process a clock's tick is wait enough."""
+    monkeypatch.setattr(watching, "QUIET_SECONDS", 0.02)
 
 
 @pytest.fixture(scope="session")

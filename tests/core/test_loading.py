@@ -43,9 +43,46 @@ def test_a_file_loads_however_it_was_saved(write, suffix, encoding, newline):
     assert [verdict(guard, "bash", command=c) for c in ("rm é", "ls")] == ["deny", "allow"]
 
 
-@pytest.mark.parametrize(("name", "text"), [("p.toml", ""), ("p.json", " "), ("p.json", "null")])
-def test_an_empty_file_is_an_empty_policy(write, name, text):
-    assert verdict(Guard.from_file(write(name, text))) == "allow"
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("p.json", text) for text in ("null", "{}", '{"bindings": []}', '{"hooks": null}')),
+        *(("p.toml", text) for text in ("{}", "rules = []", 'default = "allow"')),
+    ],
+)
+def test_a_file_that_is_empty_on_purpose_loads(write, name, text):
+    policy = Policy.from_file(write(name, text))
+    assert verdict(Guard(policy)) == "allow"
+    assert Policy.from_file(write("again.toml", policy.to_toml())).rules == ()
+
+
+@pytest.mark.parametrize("name", ["p.toml", "p.json"])
+@pytest.mark.parametrize("text", ["", " \n", "\ufeff"])
+def test_an_empty_file_is_refused(write, name, text):
+    with pytest.raises(
+        PolicyError, match=rf"{name}: has no rule, include, floor or default.*Restore"
+    ):
+        Policy.from_file(write(name, text))
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+@pytest.mark.parametrize(
+    "text", ["", "# Rules", "version = 1", "include = []", 'on_opaque = "deny"']
+)
+def test_a_file_that_says_nothing_is_refused_even_when_included(write, text, trusted):
+    for path in (write("part.toml", text), write("p.toml", 'include = ["part.toml"]')):
+        with pytest.raises(PolicyError, match=r"part\.toml: has no rule"):
+            Policy.from_file(path, trusted=trusted)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['[state]\nurl = "memory://"', "[approvals]\ntimeout_seconds = 5", '[[tests]]\ntool = "t"'],
+)
+def test_a_file_of_settings_or_tests_can_be_included_but_is_no_policy(write, text):
+    with pytest.raises(PolicyError, match="has no rule"):
+        Policy.from_file(write("part.toml", text))
+    assert len(Policy.from_file(write("p.toml", 'include = ["part.toml"]')).files) == 2
 
 
 def test_a_verdict_explains_itself(write):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 from pathlib import Path
@@ -14,14 +15,17 @@ from toolveto import Allow, Call, Guard
 from toolveto_approvals.requests import Person
 from toolveto_audit import Log
 from toolveto_cli import main
-from toolveto_cli.trust_list import is_trusted
+from toolveto_cli.trust_list import is_listed
 
 SAMPLES = Path(__file__).with_name("samples")
 #: When the samples were written, so that nothing in them has expired.
 THEN = 1_800_000_000.0
 
 
-@pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
+@pytest.fixture(
+    params=sorted(each.parent for each in SAMPLES.glob("*/policy.toml")),
+    ids=lambda folder: folder.name,
+)
 def sample(request, tmp_path, monkeypatch):
     folder = shutil.copytree(request.param, tmp_path / "sample")
     with contextlib.closing(sqlite3.connect(folder / "state.db")) as database:
@@ -90,10 +94,57 @@ def test_a_parked_agent_finishes(guard):
     )
 
 
-def test_the_trust_list_is_read(sample, home):
+@pytest.mark.parametrize(
+    "listed", sorted(SAMPLES.glob("*/trusted.json")), ids=lambda p: p.parent.name
+)
+def test_the_trust_list_is_read(listed, home):
     (home / ".config/toolveto").mkdir(parents=True)
-    shutil.copy(sample / "trusted.json", home / ".config/toolveto")
-    assert [is_trusted(Path(f"/srv/{name}/toolveto.toml")) for name in ("shop", "x")] == [
+    shutil.copy(listed, home / ".config/toolveto")
+    assert [is_listed(Path(f"/srv/{name}/toolveto.toml")) for name in ("shop", "x")] == [
         True,
         False,
     ]
+
+
+@pytest.fixture
+def shop(tmp_path, home, monkeypatch):
+    """Install one version's trust list, with its project moved to the test's folder."""
+    folder = tmp_path.resolve()
+    monkeypatch.chdir(folder)
+
+    def shop(version):
+        listed = home / ".config/toolveto/trusted.json"
+        listed.parent.mkdir(parents=True)
+        text = (SAMPLES / f"version-{version}/trusted.json").read_text("utf-8")
+        listed.write_text(text.replace("/srv/shop/", json.dumps(f"{folder}{os.sep}")[1:-1]))
+        return listed
+
+    return shop
+
+
+def statuses():
+    """`check` on a call that only the default pack denies, and one that only the project does."""
+    return [main(["check", "bash", "command=rm -rf ~"]), main(["check", "refund"])]
+
+
+def test_a_version_1_trust_list_keeps_the_texts_that_it_finds(shop):
+    listed = shop(1)
+    Path("toolveto.toml").write_text('include = ["rules.toml"]')
+    Path("rules.toml").write_text('rules = [{ kind = "denylist", scope = "refund" }]')
+    assert statuses() == [0, 1]
+    assert json.loads(listed.read_text())["version"] == 2
+    Path("rules.toml").write_text("rules = []")
+    assert statuses() == [0, 1]
+
+
+def test_a_version_1_entry_with_no_file_trusts_nothing_that_comes_later(shop):
+    shop(1)
+    assert statuses() == [1, 0]
+    Path("toolveto.toml").write_text('default = "allow"')
+    assert statuses() == [1, 0]
+
+
+def test_the_texts_in_a_version_2_trust_list_hold(shop):
+    shop(2)
+    Path("toolveto.toml").write_text('default = "allow"')
+    assert statuses() == [0, 1]

@@ -31,6 +31,7 @@ from toolveto._matching.regex import Regex
 from toolveto._matching.scope import Scope
 from toolveto._matching.selector import Selector
 from toolveto._policy.environment import policy_environ, policy_files
+from toolveto._policy.files import PolicyText
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Rule
 from toolveto._policy.selectors import selector
@@ -69,6 +70,7 @@ __all__ = [
     "PluginError",
     "Policy",
     "PolicyError",
+    "PolicyText",
     "Raised",
     "Regex",
     "Registry",

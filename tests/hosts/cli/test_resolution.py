@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from toolveto import Call
+from toolveto import Call, PolicyText
 from toolveto_cli.resolution import resolve
-from toolveto_cli.trust_list import is_trusted, set_trust
+from toolveto_cli.trust_list import grant, is_listed
 
 
 def denying(tool):
@@ -80,7 +80,7 @@ def test_the_users_file_is_not_also_a_project(config):
 def test_an_untrusted_project_cannot_loosen(cli, write):
     write("toolveto.toml", '[[rules]]\nkind = "allowlist"\nscope = "*"\n')
     assert denied() == {"user"}
-    write("toolveto.toml", '[state]\nurl = "memory://"\n')
+    write("toolveto.toml", 'rules = []\n[state]\nurl = "memory://"\n')
     assert "toolveto trust" in cli("check", "t").refusal
     assert cli("trust").status == cli("check", "t").status == 0
 
@@ -100,12 +100,12 @@ def test_a_broken_link_is_not_skipped(cli, config, project):
 
 
 @pytest.mark.usefixtures("both")
-def test_trust_survives_edits_until_revoked(cli, write, config):
+def test_trust_lasts_until_revoked(cli, write, config):
     assert cli("trust").status == 0
     assert denied() == {"project"}
     assert stat.S_IMODE((config / "trusted.json").stat().st_mode) == 0o600
     write("toolveto.toml", denying("outer"))
-    assert denied() == {"outer"}
+    assert denied() == {"project", "outer"}
     assert "No longer trusting" in cli("trust", "--revoke").err
     assert denied() == {"user", "outer"}
     assert "was not trusted" in cli("trust", "--revoke").err
@@ -136,7 +136,7 @@ def test_trust_is_revoked_after_the_file_has_gone(cli, project):
     cli("trust")
     (project / "toolveto.toml").unlink()
     assert cli("trust", "--revoke").status == 0
-    assert not is_trusted(project / "toolveto.toml")
+    assert not is_listed(project / "toolveto.toml")
 
 
 def test_a_missing_or_broken_policy_is_not_trusted(cli, write, project):
@@ -144,13 +144,22 @@ def test_a_missing_or_broken_policy_is_not_trusted(cli, write, project):
     assert "-p" in cli("trust", write("other.toml", "")).refusal
     write("toolveto.toml", "rulez = 1")
     assert "rulez" in cli("trust").refusal
-    assert not is_trusted(project / "toolveto.toml")
+    assert not is_listed(project / "toolveto.toml")
 
 
 @pytest.mark.usefixtures("both")
 @pytest.mark.parametrize(
     "content",
-    [b"", b"{", b"\xff", b"[]", b'{"version": 1, "trusted": "/"}', b'{"version": 2}'],
+    [
+        b"",
+        b"{",
+        b"\xff",
+        b"[]",
+        b'{"version": 1, "trusted": "/"}',
+        b'{"version": 2}',
+        b'{"version": 3}',
+        b'{"version": 2, "trusted": {"/a": [{"path": "/a"}]}}',
+    ],
 )
 def test_a_damaged_trust_list_is_an_error_and_is_kept(cli, write, config, project, content):
     path = write(config / "trusted.json", content)
@@ -163,9 +172,9 @@ def test_a_damaged_trust_list_is_an_error_and_is_kept(cli, write, config, projec
 def test_trusting_at_once_loses_nothing(config, project):
     paths = [project / str(n) / "toolveto.toml" for n in range(16)]
     with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(lambda path: set_trust(path, True), paths))
+        list(pool.map(lambda path: grant(path, {path: PolicyText("{}", path)}), paths))
     content = json.loads((config / "trusted.json").read_text())
-    assert content == {"version": 1, "trusted": sorted(map(str, paths))}
+    assert (content["version"], list(content["trusted"])) == (2, sorted(map(str, paths)))
     assert [path.name for path in config.iterdir()] == ["trusted.json"]
 
 
@@ -183,7 +192,7 @@ def test_init_writes_a_trusted_starter_whose_example_works(cli, project, write):
 def test_init_overwrites_only_with_force_and_never_through_a_link(cli, project, write):
     (project / "toolveto.toml").symlink_to(write("mine.toml", "# mine"))
     assert "--force" in cli("init").refusal
-    assert not is_trusted(project / "toolveto.toml")
+    assert not is_listed(project / "toolveto.toml")
     assert cli("init", "--force").status == 0
     assert "toolveto:coding-agent" in (project / "toolveto.toml").read_text()
     assert (project / "mine.toml").read_text() == "# mine"

@@ -36,7 +36,6 @@ def user_policy(home):
         audit = {"kind": "audit", "scope": "*", "path": log.name}
         policy = Policy.from_dict({"rules": [*rules, audit], **top_level})
         (folder / "toolveto.toml").write_text(policy.to_toml())
-        time.sleep(0.03)  # A policy is reloaded once if it was read just as it was written.
         return lambda: [json.loads(line) for line in log.read_text().splitlines()]
 
     return user_policy

@@ -5,7 +5,7 @@ import pytest
 
 from hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell
 from support import rule, where
-from toolveto_cli.trust_list import set_trust
+from toolveto_cli import main
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 ASKING = ["claude-code", "gemini", "copilot"]
@@ -176,7 +176,7 @@ def test_a_cloned_repository_can_tighten_but_not_approve(hook, tmp_path):
 
     assert verdict("Bash", command="ls") is None
     assert [verdict("Bash", command="rm -rf /"), verdict("WebSearch")] == ["deny", "deny"]
-    set_trust(policy, True)
+    assert main(["trust", str(policy)]) == 0
     assert verdict("Bash", command="ls") == "allow"
 
 

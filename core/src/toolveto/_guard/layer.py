@@ -16,15 +16,19 @@ from toolveto._guard.trip import Trip, Veto
 from toolveto._hookspecs import HOOKS
 from toolveto._kinds import Traits
 from toolveto._matching.index import Index
-from toolveto._matching.selector import Pool, Selector
+from toolveto._matching.selector import Cover, Pool, Selector
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import FLOOR, GUARD, Rule
 from toolveto._registry import Handler
-from toolveto._verdicts import Ask, Deny, Opinion
+from toolveto._state.view import namespace
+from toolveto._verdicts import Ask, Deny, Opinion, Verdict
 from toolveto._waiting import is_async, settle
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
 _OUTSIDE_FLOOR = "This call is outside the floor, which no rule or approval overrides."
+
+#: A rule, its Ask or Allow, and what the Allow covers.
+_Heard = tuple[Rule, Opinion, Cover | None]
 
 
 class Layer:
@@ -38,9 +42,12 @@ class Layer:
         self._opened = Opened(runtime, policy)
         self._lock = threading.RLock()
         self._registry = HookRegistry()
-        self._bound = rules = [
-            self._bind(each) for rule in policy.rules for each in (rule, rule.companion) if each
+        #: For each text of an edited policy, its default and the rules that it does not have.
+        self._texts = [
+            (text.default, {*_with_companions(policy)}.difference(_with_companions(text)))
+            for text in ((policy.edit.baseline, policy.edit.written) if policy.edit else ())
         ]
+        self._bound = rules = [self._bind(rule) for rule in _with_companions(policy)]
         self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
         self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
         self._indexes = {
@@ -79,8 +86,7 @@ class Layer:
         """Steps 2 and 3. Adds to `asks`, and returns the Deny or Allow if any. May raise Veto."""
         if self.closed:
             raise Veto(CLOSED)
-        allowed = doubt = pool = None
-        asked = False
+        heard: list[_Heard] = []
         for rule in self.candidates("pre_tool", trip):
             if rule.shadow:
                 _judge_in_shadow(rule, trip)
@@ -90,20 +96,38 @@ class Layer:
                     return opinion
                 if opinion.verdict == "ask":
                     asks.append(opinion)
-                    # Doubt may tighten the default but not lift it, or a denylist could loosen.
-                    doubt, asked = (opinion, asked) if opinion.opaque else (doubt, True)
-                elif allowed is None and cover is not None:
-                    pool = pool or Pool()
-                    allowed = opinion if pool.completes(cover) else None
+                heard.append((rule.rule, opinion, cover))
         if self._has_recorders and not trip.call.session:
             self._require_a_session(trip)
         if self._floors or self._installed_floors:
             self._check_floors(trip)
-        default = self.policy.default
+        if not self._texts:
+            return self._settle(self.policy.default, heard, asks)
+        baseline, written = (
+            self._settle(default, [each for each in heard if each[0] not in absent], asks)
+            for default, absent in self._texts
+        )
+        # A call must pass both texts, and is allowed by name only if both allow it so.
+        denials = [each for each in (baseline, written) if each and each.verdict == "deny"]
+        return denials[0] if denials else written and baseline
+
+    def _settle(self, default: Verdict, heard: list[_Heard], asks: list[Opinion]) -> Opinion | None:
+        """The Allow that covers the call, if any. Applies the default if no rule has lifted it."""
+        allowed = doubt = pool = None
+        asked = False
+        for _, opinion, cover in heard:
+            if opinion.verdict == "ask":
+                # Doubt may tighten the default but not lift it, or a denylist could loosen.
+                doubt, asked = (opinion, asked) if opinion.opaque else (doubt, True)
+            elif allowed is None and cover is not None:
+                pool = pool or Pool()
+                allowed = opinion if pool.completes(cover) else None
         if default == "deny" and not (allowed or asked):
             return self._default("deny", doubt)
         if default == "ask" and not (allowed or asked or doubt):
-            asks.append(self._default("ask", None))
+            ask = self._default("ask", None)
+            if not (self._texts and ask in asks):
+                asks.append(ask)
         return allowed
 
     def could_run(self, trip: Trip) -> bool:
@@ -166,7 +190,10 @@ class Layer:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        bound = BoundRule(rule, plugin, self._runtime, self.namespace)
+        # A rule from an untrusted edit must not reach the state of a trusted one with its id.
+        is_new = self._texts and rule in self._texts[0][1]
+        space = namespace(self.namespace, "edit") if is_new else self.namespace
+        bound = BoundRule(rule, plugin, self._runtime, space)
         if bound.may_block:
             self._runtime.may_block = True
         return bound
@@ -203,6 +230,10 @@ class Layer:
         if doubt:
             return Opinion(verdict, None, f"{reason} {doubt.reason}", self.policy.name)
         return Opinion(verdict, None, reason, self.policy.name)
+
+
+def _with_companions(policy: Policy) -> list[Rule]:
+    return [each for rule in policy.rules for each in (rule, rule.companion) if each]
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:

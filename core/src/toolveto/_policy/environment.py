@@ -63,6 +63,17 @@ def policy_environ() -> Mapping[str, str]:
     return environment.variables if environment else os.environ
 
 
+def reads_environment(value: Any) -> bool:
+    """Whether `{ env = "NAME" }` is anywhere in a value."""
+    if isinstance(value, Mapping):
+        return _names_a_variable(value) or any(map(reads_environment, value.values()))
+    return isinstance(value, (list, tuple)) and any(map(reads_environment, value))
+
+
+def _names_a_variable(value: Any) -> bool:
+    return isinstance(value, Mapping) and [fold(key) for key in value] == ["env"]
+
+
 def from_env(value: Any, *, is_text: bool = False) -> str | None:
     """The variable's text, if the value is `{ env = "NAME" }`.
 
@@ -71,7 +82,7 @@ def from_env(value: Any, *, is_text: bool = False) -> str | None:
     if isinstance(value, str):
         return None
     environment = _environment.get()
-    if environment and isinstance(value, Mapping) and [fold(key) for key in value] == ["env"]:
+    if environment and _names_a_variable(value):
         text = environment.read(*value.values())
         if is_text:
             environment.secret_texts.add(text)

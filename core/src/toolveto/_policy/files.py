@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,24 @@ _COMMENT_TEXT_OR_KEY = rf"""(?x) \#.*
 
 
 @attrs.frozen
+class PolicyText:
+    """What one policy file held when it was read."""
+
+    text: str = attrs.field(repr=False)
+    #: Where the file was, with links resolved.
+    real_path: Path
+
+    @staticmethod
+    def read(path: Path) -> PolicyText:
+        """Read a file as it is now. Raises ValueError, saying what to do."""
+        return PolicyText(_read_text(path), path.resolve())
+
+
+#: Gives the text at an absolute path, or raises ValueError.
+Reader = Callable[[Path], PolicyText]
+
+
+@attrs.frozen
 class Document:
     """A policy's data, and what is known about where it came from."""
 
@@ -38,20 +57,22 @@ class Document:
     rule_lines: tuple[int, ...] = ()
 
 
-def read_document(reference: str, folder: Path) -> Document:
+def read_document(reference: str, folder: Path, read: Reader) -> Document:
     """Read a file or a pack. Raises ValueError or PluginError, saying what to do."""
     if reference.startswith(PACK_PREFIX):
         path, name = Path(catalog.packs.load(reference.removeprefix(PACK_PREFIX))), reference
+        read = PolicyText.read
     else:
         path = (folder / Path(reference).expanduser()).absolute()
         name = str(path)
     if path.suffix.lower() in (".yaml", ".yml"):
         raise ValueError("YAML is not loaded directly. Turn it into TOML with `toolveto convert`.")
-    text = _read_text(path)
-    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        return Document(_parse_json(text), name, path.parent, path.resolve())
+    file = read(path)
+    text = file.text
+    if text.strip() and (path.suffix.lower() == ".json" or text.lstrip().startswith("{")):
+        return Document(_parse_json(text), name, path.parent, file.real_path)
     lines = tuple(n for n, line in enumerate(text.split("\n"), 1) if _RULE_HEADER.match(line))
-    return Document(_parse_toml(text), name, path.parent, path.resolve(), lines)
+    return Document(_parse_toml(text), name, path.parent, file.real_path, lines)
 
 
 def _read_text(path: Path) -> str:
@@ -94,12 +115,12 @@ def _has_too_deep_a_key(text: str) -> bool:
 
 def _parse_json(text: str) -> Any:
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats) if text.strip() else None
+        data = json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
         raise ValueError(f"is not valid JSON: {error}. Correct the syntax there.") from None
-    return {} if data is None else data
+    return {"rules": []} if data in (None, {}) else data
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -28,9 +28,10 @@ _VALUES: dict[str, Any] = {
     "include": tuple[str, ...],
     "disable": tuple[str, ...],
 }
+VALUE_KEYS = tuple(_VALUES)
 _ROOT_NUMBERS = {"max_stop_vetoes": int, "hook_timeout_seconds": float}
-_ROOT_KEYS = (*_ROOT_NUMBERS, "state", "approvals")
-_KEYS = (*_VALUES, *_ROOT_KEYS, "rules", "floor", "tests")
+ROOT_KEYS = (*_ROOT_NUMBERS, "state", "approvals")
+_KEYS = (*_VALUES, *ROOT_KEYS, "rules", "floor", "tests")
 _LOOM_KEYS = ("bindings", "hooks")
 
 
@@ -41,6 +42,11 @@ class Header:
     #: The checked values that it gives, of those in _VALUES.
     values: dict[str, Any]
     root_settings: dict[str, Any]
+
+    @property
+    def governs(self) -> bool:
+        """Whether the file says anything about calls. `rules = []` does, since it is deliberate."""
+        return bool(self.table.keys() & {"rules", "floor", "default"} or self.table.get("include"))
 
 
 def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -> Header:
@@ -62,7 +68,7 @@ def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -
     if not (isinstance(tests, (list, tuple)) and all(isinstance(t, Mapping) for t in tests)):
         problems.add("must be a list of tables. In TOML, start each with [[tests]].", "tests")
     root_settings: dict[str, Any] = {}
-    for key in filter(table.__contains__, _ROOT_KEYS):
+    for key in filter(table.__contains__, ROOT_KEYS):
         with problems.at(key):
             if not trusted:
                 raise ValueError(f"an untrusted policy cannot set this. {TRUST_HINT}")

@@ -11,9 +11,9 @@ import attrs
 from toolveto._errors import Fault, PolicyError, did_you_mean
 from toolveto._frozen import freeze, require_within
 from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
-from toolveto._policy.environment import TRUST_HINT, Environment
-from toolveto._policy.files import PACK_PREFIX, Document, read_document
-from toolveto._policy.header import Header, load_header, load_store
+from toolveto._policy.environment import TRUST_HINT, Environment, reads_environment
+from toolveto._policy.files import PACK_PREFIX, Document, PolicyText, Reader, read_document
+from toolveto._policy.header import ROOT_KEYS, Header, load_header, load_store
 from toolveto._policy.keys import declared, fold, refuse_unknown, respell
 from toolveto._policy.policy import Floor, Part, Policy, hide
 from toolveto._policy.problems import Problems
@@ -21,13 +21,26 @@ from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._verdicts import STRICTNESS, Verdict
 
+_SAYS_NOTHING = (
+    "has no rule, include, floor or default, so it may be empty or cut short by mistake. "
+    'Restore it, or write default = "allow" in it if it is meant to forbid nothing.'
+)
+
 
 class Loader:
     """One load. It carries on past a fault, so that the author hears of them all."""
 
-    def __init__(self, trusted: bool, environ: Mapping[str, str]) -> None:
+    #: Whether the text is an edit to a trusted one, in which what needs trust waits.
+    is_edit = False
+
+    def __init__(
+        self, trusted: bool, environ: Mapping[str, str], read: Reader, protected: set[Path]
+    ) -> None:
+        self.environment = Environment(trusted, environ, files=protected)
+        #: The top level of each file, by the file's name.
+        self.headers: dict[str, Header] = {}
         self._trusted = trusted
-        self._environment = Environment(trusted, environ)
+        self._read = read
         self._faults: list[Fault] = []
         self._open: list[Document] = []
         self._loaded: dict[tuple[Path | None, OnOpaque], Policy] = {}
@@ -36,7 +49,7 @@ class Loader:
     def load_file(self, reference: str) -> Policy:
         problems = Problems()
         with problems.at():
-            document = read_document(reference, Path.cwd())
+            document = read_document(reference, Path.cwd(), self._read)
         if problems.found:
             raise PolicyError([Fault(reference, "", str(problems))])
         return self._finish(document)
@@ -45,20 +58,18 @@ class Loader:
         return self._finish(Document(data, name, folder))
 
     def _finish(self, document: Document) -> Policy:
-        with self._environment.in_use():
+        with self.environment.in_use():
             policy = self._with_default_store(self._load(document, "ask"), document)
         rules = self._with_unique_ids(policy.rules)
-        self._environment.files.update(filter(None, (path for path, _ in self._loaded)))
-        self._environment.files.update([document.path] if document.path else [])
         for part in (*rules, *policy.root_settings.values(), policy.default_store):
             if isinstance(part, (Rule, Part)):
                 for path in declared(part.plugin, "files", ()):
-                    self._environment.files.add(part.folder / Path(path).expanduser())
-        secrets = frozenset(self._environment.secrets)
+                    self.environment.files.add(part.folder / Path(path).expanduser())
+        secrets = frozenset(self.environment.secrets)
         if self._faults:
             faults = dict.fromkeys(self._faults)
             raise PolicyError(attrs.evolve(f, message=hide(f.message, secrets)) for f in faults)
-        texts = frozenset(self._environment.secret_texts)
+        texts = frozenset(self.environment.secret_texts)
         return attrs.evolve(policy, rules=rules, secrets=secrets, secret_texts=texts)
 
     def _with_default_store(self, policy: Policy, document: Document) -> Policy:
@@ -95,18 +106,35 @@ class Loader:
         policy = Policy()
         first_fault = len(self._faults)
         self._open.append(document)
+        if document.path:
+            self.environment.files.add(document.path)
+            if not document.name.startswith(PACK_PREFIX):
+                self.environment.files.add(Path(document.name))  # It may be a link to the path.
         with problems.at():
             try:
                 require_within(document.data, 2 * MAX_POLICY_BYTES)
             except TooBig as error:
                 raise ValueError(f"is {error}. Simplify it.") from None
-            header = load_header(document.data, document.folder, self._trusted, problems)
+            header = self.headers[document.name] = self._load_header(document, problems)
             policy = self._merge(document, header, on_opaque, problems)
+            if document.path and not problems.found and self._says_nothing(header):
+                problems.add(_SAYS_NOTHING)
         self._open.pop()
         self._faults[first_fault:first_fault] = [
             Fault(document.name, "", message) for message in problems.messages()
         ]
         return policy
+
+    def _load_header(self, document: Document, problems: Problems) -> Header:
+        return load_header(document.data, document.folder, self._trusted, problems)
+
+    def _says_nothing(self, header: Header) -> bool:
+        """A file may hold only settings or tests if it is not what decides about calls."""
+        if header.governs:
+            return False
+        if len(self._open) > 1:
+            return not any(header.table.get(key) for key in (*ROOT_KEYS, "tests"))
+        return self._trusted or self.is_edit or not header.table.get("tests")
 
     def _merge(
         self, document: Document, header: Header, on_opaque: OnOpaque, problems: Problems
@@ -138,14 +166,22 @@ class Loader:
 
     def _include(self, reference: str, folder: Path, on_opaque: OnOpaque) -> Policy:
         path = folder / Path(reference).expanduser()
-        if not reference.startswith(PACK_PREFIX) and not path.is_file():
-            raise ValueError(
-                f"{path} is not a file. Give a path from the including file's folder, "
-                f"or {PACK_PREFIX}NAME for a pack."
-            )
+        is_pack = reference.startswith(PACK_PREFIX)
+        not_a_file = ValueError(
+            f"{path} is not a file. Give a path from the including file's folder, "
+            f"or {PACK_PREFIX}NAME for a pack."
+        )
+        if not is_pack and path.exists() and not path.is_file():  # Reading a pipe could hang.
+            raise not_a_file
+        # What a pack includes is installed with it.
+        is_in_pack = any(each.name.startswith(PACK_PREFIX) for each in self._open)
         try:
-            document = read_document(reference, folder)
+            document = read_document(
+                reference, folder, PolicyText.read if is_in_pack else self._read
+            )
         except ValueError as error:
+            if not is_pack and not path.exists():
+                raise not_a_file from None
             self._faults.append(Fault(str(path), "", str(error)))
             return Policy()
         if any(each.path == document.path for each in self._open):
@@ -166,7 +202,7 @@ class Loader:
         for name in disabled:
             if name not in ids:
                 fix = f"{did_you_mean(name, ids)}`toolveto show` lists the ids."
-                if not self._trusted:
+                if not (self._trusted or self.is_edit):
                     fix = f"An untrusted policy cannot disable its parent's rules. {TRUST_HINT}"
                 problems.add(f"no included rule has the id {name!r}. {fix}", "disable")
         return [rule for rule in rules if rule.id not in disabled]
@@ -189,6 +225,7 @@ class Loader:
                     folder=document.folder,
                     on_opaque=on_opaque,
                     trusted=self._trusted,
+                    may_wait=self.is_edit,
                 )
                 rules.append(rule)
             if problems.found:
@@ -199,13 +236,15 @@ class Loader:
         entries = written if isinstance(written, (list, tuple)) else [written]
         if not entries:
             problems.add("is empty, so it would cover no call. Add an entry or remove it.", "floor")
+        waits = self.is_edit and reads_environment(entries)
         selectors, tables = [], []
         for position, entry in enumerate(entries):
             found = Problems()
             with found.at():
                 tables.append(respell(entry, SELECTOR_KEYS, found))
                 refuse_unknown(tables[-1], SELECTOR_KEYS, found)
-                selectors.append(load_selector(tables[-1]))
+                if not waits:
+                    selectors.append(load_selector(tables[-1]))
             self._report(document.name, f"floor {position + 1}", found)
         return Floor(document.name, tuple(selectors), tuple(tables))
 

@@ -15,6 +15,7 @@ import attrs
 
 from toolveto._errors import Fault, PolicyError
 from toolveto._matching.selector import Selector
+from toolveto._policy.files import PolicyText, Reader
 from toolveto._policy.rules import Rule
 from toolveto._verdicts import Verdict
 
@@ -41,6 +42,20 @@ class Part:
     folder: Path
 
 
+@attrs.frozen(eq=False)
+class Edit:
+    """The two texts of a policy that has been edited since it was trusted. A call must pass both.
+
+    A rule that the edit left alone is the same object in each.
+    """
+
+    baseline: Policy
+    #: The files as they are now, without what needs trust.
+    written: Policy
+    #: A phrase for each part of the edit that is not in force.
+    waiting: tuple[str, ...]
+
+
 @attrs.frozen(eq=False, kw_only=True)
 class Policy:
     """Rules that have passed every check. Loading one opens no store, log or connection."""
@@ -62,6 +77,8 @@ class Policy:
     secret_texts: frozenset[str] = attrs.field(default=frozenset(), repr=False)
     #: The store that a rule needs, for a root guard that is given no other.
     default_store: Part | None = attrs.field(default=None, repr=False)
+    #: Set if it was loaded with a `baseline`. `rules` and `floors` then hold those of both texts.
+    edit: Edit | None = attrs.field(default=None, repr=False)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -69,7 +86,9 @@ class Policy:
         rules = [(rule.table, rule.on_opaque) for rule in self.rules]
         floors = [floor.tables for floor in self.floors]
         header = {k: v for k, v in self.document.items() if k not in ("rules", "tests")}
-        content = json.dumps([self.default, header, rules, floors], sort_keys=True, default=str)
+        baseline = [self.edit.baseline.digest] if self.edit else []
+        parts = [self.default, header, rules, floors, *baseline]
+        content = json.dumps(parts, sort_keys=True, default=str)
         return hashlib.sha256(content.encode()).hexdigest()
 
     @staticmethod
@@ -78,15 +97,25 @@ class Policy:
         *,
         trusted: bool = True,
         environ: Mapping[str, str] = os.environ,
+        read: Reader = PolicyText.read,
+        baseline: Reader | None = None,
+        protect: Iterable[Path] = (),
     ) -> Policy:
         """Load a TOML or JSON file, or a pack such as `toolveto:coding-agent`.
 
         Raises PolicyError with every fault. An untrusted policy can only tighten. `environ`
-        is where `{ env = "NAME" }` looks.
+        is where `{ env = "NAME" }` looks, and `protect` adds to `policy_files()`.
+
+        `read` gives the text of each file but a pack's. With `baseline`, the texts that it gives
+        are the policy, and those from `read` are an untrusted edit, which can only tighten it.
         """
+        from toolveto._policy.edits import load_edited
         from toolveto._policy.loader import Loader
 
-        return Loader(trusted, environ).load_file(os.fspath(path))
+        loader = Loader(trusted, environ, baseline or read, set(protect))
+        if baseline:
+            return load_edited(os.fspath(path), loader, read)
+        return loader.load_file(os.fspath(path))
 
     @staticmethod
     def from_dict(
@@ -99,7 +128,9 @@ class Policy:
         """Load a policy's data. Relative paths in it start at `folder`; faults cite `name`."""
         from toolveto._policy.loader import Loader
 
-        return Loader(trusted, os.environ).load_data(data, name, Path(folder).absolute())
+        return Loader(trusted, os.environ, PolicyText.read, set()).load_data(
+            data, name, Path(folder).absolute()
+        )
 
     def hide(self, text: str) -> str:
         """Text without the values that this policy read from the environment."""

@@ -14,7 +14,7 @@ from toolveto import catalog
 from toolveto._errors import PluginError
 from toolveto._kinds import Kind, OnError, Traits, check_kind, load_kind
 from toolveto._matching.selector import Selector
-from toolveto._policy.environment import TRUST_HINT
+from toolveto._policy.environment import TRUST_HINT, reads_environment
 from toolveto._policy.keys import declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
@@ -43,7 +43,7 @@ class _Common:
 
 _COMMON_KEYS = ("id", "kind", *SELECTOR_KEYS, "reason", "mode", "on_opaque")
 _OBSERVERS_KEYS = (*_COMMON_KEYS, "on_error")
-_canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
+canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -75,9 +75,18 @@ class Rule:
 
 
 def load_rule(
-    written: object, *, source: str, folder: Path, on_opaque: OnOpaque, trusted: bool
+    written: object,
+    *,
+    source: str,
+    folder: Path,
+    on_opaque: OnOpaque,
+    trusted: bool,
+    may_wait: bool = False,
 ) -> Rule:
-    """Build a rule. Raises Problems with all that is wrong with it."""
+    """Build a rule. Raises Problems with all that is wrong with it.
+
+    With `may_wait`, a rule that needs trust is no fault, and comes back with no plugin.
+    """
     problems = Problems()
     table = respell(written, _COMMON_KEYS, problems)
     if table.get("kind") == "custom":
@@ -91,6 +100,9 @@ def load_rule(
     table = respell(table, keys, problems)
     if "id" in table and isinstance(table["id"], Mapping):
         problems.add("is shown in verdicts and logs, so write it out as text.", "id")
+    if may_wait and reads_environment(table):
+        problems.raise_if_any()
+        return _waiting_rule(table, source, folder, on_opaque)
     with problems.at():
         given = {key: table[key] for key in common_keys if key in table}
         common: _Common = _settings(_Common, given)
@@ -103,13 +115,17 @@ def load_rule(
             hooks, watches = _active_hooks(plugin, kind), _selectors(plugin, "watches")
             must_record = tuple(each.split()[0] for each in _selectors(plugin, "must_record"))
             companion = _companion_parts(plugin)
-            if not trusted and _needs_trust(plugin, kind, {*hooks, *companion.get("hooks", ())}):
+            all_hooks = {*hooks, *companion.get("hooks", ())}
+            lacks_trust = not trusted and _needs_trust(plugin, kind, all_hooks)
+            if lacks_trust and not may_wait:
                 raise ValueError(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
                     f"which could rewrite, hide or write things. {TRUST_HINT}"
                 )
     problems.raise_if_any()
     assert kind is not None
+    if lacks_trust:
+        return _waiting_rule(table, source, folder, on_opaque)
     rule = Rule(
         id=common.id or _id_from_content(table),
         kind=table["kind"],
@@ -128,6 +144,21 @@ def load_rule(
         must_record=must_record,
     )
     return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
+
+
+def _waiting_rule(table: Mapping[str, Any], source: str, folder: Path, on_opaque: OnOpaque) -> Rule:
+    """Enough of a rule to disable it, to name it, and to compare it with a trusted one."""
+    return Rule(
+        id=str(table.get("id") or _id_from_content(table)),
+        kind=table["kind"],
+        on_opaque=on_opaque,
+        source=source,
+        folder=folder,
+        table=table,
+        plugin=None,
+        traits=Traits(),
+        hooks={},
+    )
 
 
 def _settings(cls: type, table: Mapping[str, Any]) -> Any:
@@ -192,5 +223,5 @@ def _needs_trust(plugin: object, kind: Kind, hooks: set[str]) -> bool:
 
 
 def _id_from_content(table: Mapping[str, Any]) -> str:
-    content = _canonical_json(table)
+    content = canonical_json(table)
     return f"{table['kind']}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"

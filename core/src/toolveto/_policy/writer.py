@@ -13,6 +13,8 @@ _BLOCKS = ("rules", "floor", "tests")
 def to_toml(document: Mapping[str, Any]) -> str:
     """The document as TOML, in the current version of the format."""
     head = {key: value for key, value in document.items() if key not in _BLOCKS}
+    if not any(document.get(key) for key in ("rules", "floor", "default", "include")):
+        head["rules"] = []  # A file that says nothing would be refused.
     parts = [tomli_w.dumps(_without_nulls({"version": 1, **head}))]
     for block in _BLOCKS:
         for table in _without_nulls(document.get(block, [])):

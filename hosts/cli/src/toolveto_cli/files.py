@@ -1,16 +1,28 @@
-"""Where the user's settings are, and reading and writing the user's files."""
+"""Where the user's settings and state are, and reading and writing the user's files."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from platformdirs.unix import Unix
 
+from toolveto import Policy
 from toolveto_cli.errors import InputError
 
-__all__ = ["config_folder", "create_file", "is_present", "read_text", "replace_file"]
+__all__ = [
+    "config_folder",
+    "create_file",
+    "database_in",
+    "is_present",
+    "read_text",
+    "replace_file",
+    "state_folder",
+]
 
 _MIB = 1024 * 1024
 
@@ -20,6 +32,18 @@ def config_folder() -> Path:
     folder = Unix("toolveto").user_config_path
     # A relative one would let the working folder supply the user's policy and trust.
     return folder if folder.is_absolute() else Path.home() / ".config" / "toolveto"
+
+
+def state_folder() -> Path:
+    """`$XDG_STATE_HOME/toolveto`, or else `~/.local/state/toolveto`, on every platform."""
+    base = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".local" / "state") / "toolveto"
+
+
+def database_in(folder: Path, policy_name: str) -> Mapping[str, Any]:
+    """Root settings that keep one policy's state in a file of its own in a folder."""
+    name = hashlib.sha256(os.fsencode(policy_name)).hexdigest()[:16]
+    return Policy.from_dict({"state": {"url": f"sqlite:///{name}.db"}}, folder=folder).root_settings
 
 
 def is_present(path: Path) -> bool:

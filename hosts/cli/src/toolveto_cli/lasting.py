@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 from pathlib import Path
 
 import attrs
 
-from toolveto import Policy
+from toolveto_cli.files import database_in, state_folder
 from toolveto_cli.resolution import Resolution
 
 __all__ = ["outliving_the_process", "state_folder"]
-
-
-def state_folder() -> Path:
-    """`$XDG_STATE_HOME/toolveto`, or else `~/.local/state/toolveto`, on every platform."""
-    base = Path(os.environ.get("XDG_STATE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".local" / "state") / "toolveto"
 
 
 def outliving_the_process(resolution: Resolution, folder: Path) -> Resolution:
@@ -30,8 +22,6 @@ def outliving_the_process(resolution: Resolution, folder: Path) -> Resolution:
     if "approver" in settings and settings["approver"].name == "terminal":
         del settings["approver"]
     if "state" not in settings or settings["state"].name == "memory":
-        name = hashlib.sha256(os.fsencode(root.policy.name)).hexdigest()[:16]
-        state = {"state": {"url": f"sqlite:///{name}.db"}}
-        settings |= Policy.from_dict(state, folder=folder).root_settings
+        settings |= database_in(folder, root.policy.name)
     policy = attrs.evolve(root.policy, root_settings=settings)
     return Resolution((attrs.evolve(root, policy=policy), *forks))

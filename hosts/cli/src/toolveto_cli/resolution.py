@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Fault, Guard, Policy, PolicyError
+from toolveto import Fault, Guard, Policy, PolicyError, PolicyText
 from toolveto_cli.errors import InputError
-from toolveto_cli.files import config_folder, is_present
-from toolveto_cli.trust_list import is_trusted
+from toolveto_cli.files import config_folder, database_in, is_present, state_folder
+from toolveto_cli.trust_list import Texts, trust_file, trusted_texts
+from toolveto_cli.watching import Watch, appears, signature, when_still
 
 # These are public. The other names are shared only with toolveto's own hosts.
 __all__ = ["Layer", "Resolution", "resolve"]
@@ -23,6 +25,10 @@ DEFAULT_PACK = f"{PACK_PREFIX}coding-agent"
 POLICY_NAME = "toolveto.toml"
 POLICY_VARIABLE = "TOOLVETO_POLICY"
 
+#: How long a file may be missing while an editor that has moved it aside writes the new one.
+ABSENCE_SECONDS = 0.05
+_MOST_NAMED = 10
+
 
 @attrs.frozen
 class Layer:
@@ -31,12 +37,27 @@ class Layer:
     policy: Policy
     #: Empty for a policy that the caller named.
     role: str = ""
+    #: What has changed in a trusted policy's files, and is not in force until it is trusted too.
+    waiting: tuple[str, ...] = ()
+
+    @property
+    def written(self) -> Policy:
+        """The policy without the trusted rules that its files no longer have."""
+        return self.policy.edit.written if self.policy.edit else self.policy
 
     def describe(self) -> str:
         """Its files and its role, on one line."""
         included = ", ".join(map(self.policy.hide, self.policy.files[1:]))
         role = f" ({self.role})" if self.role else ""
         return self.policy.name + role + (f", including {included}" if included else "")
+
+    def describe_waiting(self) -> str:
+        """What is waiting, on one line. Empty if nothing is."""
+        if not self.waiting:
+            return ""
+        more = len(self.waiting) - _MOST_NAMED
+        named = "; ".join(self.waiting[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+        return f"Waiting for `toolveto trust`: {named}."
 
 
 @attrs.frozen
@@ -46,8 +67,9 @@ class Resolution:
     layers: tuple[Layer, ...]
 
     def describe(self) -> list[str]:
-        """Lines that tell a person which files were used."""
-        return [f"Policy: {layer.describe()}" for layer in self.layers]
+        """Lines that tell a person which files were used, and what in them is waiting for trust."""
+        lines = [f"Policy: {layer.describe()}" for layer in self.layers]
+        return lines + [layer.describe_waiting() for layer in self.layers if layer.waiting]
 
     @contextlib.contextmanager
     def guard(self, **options: Any) -> Iterator[Guard]:
@@ -66,6 +88,8 @@ class Choice(NamedTuple):
     reference: str | Path
     role: str = ""
     trusted: bool = True
+    #: For a trusted project, the texts that were trusted.
+    texts: Texts = ()
 
 
 def resolve(named: str | None = None, *, folder: Path | None = None) -> Resolution:
@@ -77,7 +101,10 @@ def resolve(named: str | None = None, *, folder: Path | None = None) -> Resoluti
 
 
 def choose(
-    named: str | None, folder: Path | None, environ: Mapping[str, str]
+    named: str | None,
+    folder: Path | None,
+    environ: Mapping[str, str],
+    absence_seconds: float = ABSENCE_SECONDS,
 ) -> tuple[Choice, ...]:
     """The first half of `resolve`: which files apply, without loading them."""
     if named is not None:
@@ -86,49 +113,104 @@ def choose(
         return (Choice(named),)
     if from_environment := environ.get(POLICY_VARIABLE):
         return (Choice(from_environment, f"from {POLICY_VARIABLE}"),)
-    project = find_project_policy(folder or Path.cwd())
-    if project and is_trusted(project):
-        return (Choice(project, "this project's, trusted"),)
-    user = _find_user_policy()
-    root = Choice(user, "yours") if user else Choice(DEFAULT_PACK, "the default")
+    project = find_project_policy(folder or Path.cwd(), absence_seconds)
+    if project and (texts := trusted_texts().get(str(project))):
+        return (Choice(project, "this project's, trusted", texts=texts),)
+    user = config_folder() / POLICY_NAME
+    has_own = _is_file(user, absence_seconds)
+    root = Choice(user, "yours") if has_own else Choice(DEFAULT_PACK, "the default")
     if project is None:
         return (root,)
     return root, Choice(project, "this project's, untrusted: it can only tighten", trusted=False)
 
 
-def load(choices: Iterable[Choice], environ: Mapping[str, str]) -> Resolution:
-    """The second half of `resolve`."""
+def load(choices: Sequence[Choice], environ: Mapping[str, str]) -> Resolution:
+    """The second half of `resolve`. It waits for files that are being saved."""
+    return when_still(functools.partial(load_watched, choices, environ))
+
+
+def load_watched(choices: Sequence[Choice], environ: Mapping[str, str], watch: Watch) -> Resolution:
+    """One attempt at `load`, which counts only if `watch` sees no file change."""
     layers = []
     faults: list[Fault] = []
-    for reference, role, trusted in choices:
+    for choice in choices:
         try:
-            policy = Policy.from_file(reference, trusted=trusted, environ=environ)
-            layers.append(Layer(policy, role))
+            layers.append(_load_layer(choice, environ, watch))
         except PolicyError as error:
             faults += error.faults
     if faults:
         raise PolicyError(faults)
-    return Resolution(tuple(layers))
+    return Resolution(_with_a_store_for_untrusted_rules(layers))
 
 
-def _find_user_policy() -> Path | None:
-    """The policy in the user's config folder, if they have written one."""
-    path = config_folder() / POLICY_NAME
-    return _require_file(path) if is_present(path) else None
+def _load_layer(choice: Choice, environ: Mapping[str, str], watch: Watch) -> Layer:
+    from_file = functools.partial(
+        Policy.from_file,
+        choice.reference,
+        trusted=choice.trusted,
+        environ=environ,
+        # Whoever writes these decides which policy applies, and XDG_CONFIG_HOME can move them.
+        protect=(trust_file(), config_folder() / POLICY_NAME),
+    )
+    if not choice.texts:
+        return Layer(from_file(read=watch.read), choice.role)
+    read_trusted = functools.partial(_read_trusted, dict(choice.texts))
+    if all(_still_holds(path, text, watch) for path, text in choice.texts):
+        return Layer(from_file(read=read_trusted), choice.role)
+    if not is_present(Path(choice.reference)):
+        deletion = "the file's deletion, which takes --revoke"
+        return Layer(from_file(read=read_trusted), f"{choice.role}, since deleted", (deletion,))
+    policy = from_file(read=watch.read, baseline=read_trusted)
+    assert policy.edit is not None
+    return Layer(policy, f"{choice.role}, with edits that can only tighten", policy.edit.waiting)
 
 
-def find_project_policy(folder: Path) -> Path | None:
-    """The nearest toolveto.toml in or above a folder, other than the user's own."""
+def _read_trusted(texts: Mapping[Path, PolicyText], path: Path) -> PolicyText:
+    if path not in texts:
+        raise ValueError("is not one of the files that were trusted. Run `toolveto trust`.")
+    return texts[path]
+
+
+def _still_holds(path: Path, text: PolicyText, watch: Watch) -> bool:
+    watch.await_quiet(path)
+    try:
+        return path.is_file() and watch.read(path) == text
+    except ValueError:
+        return False
+
+
+def _with_a_store_for_untrusted_rules(layers: list[Layer]) -> tuple[Layer, ...]:
+    """An untrusted text picks no store, so its per-user quota would restart with each process."""
+    root, *forks = layers
+    has_store = "state" in root.policy.root_settings or root.policy.default_store
+    rules = (rule for layer in layers for rule in layer.policy.rules)
+    if has_store or not any(getattr(rule.plugin, "store_url", None) for rule in rules):
+        return tuple(layers)
+    store = database_in(state_folder() / "projects", layers[-1].policy.name)["state"]
+    return attrs.evolve(root, policy=attrs.evolve(root.policy, default_store=store)), *forks
+
+
+def find_project_policy(folder: Path, absence_seconds: float = ABSENCE_SECONDS) -> Path | None:
+    """The nearest toolveto.toml in or above a folder, other than the user's own.
+
+    One that is trusted counts even if it has been deleted.
+    """
     folder = folder.resolve()
     own = config_folder().resolve()
+    trusted = trusted_texts()
     for each in (folder, *folder.parents):
-        if each != own and is_present(each / POLICY_NAME):
-            return _require_file(each / POLICY_NAME)
+        path = each / POLICY_NAME
+        if each != own and (_is_file(path, absence_seconds) or trusted.get(str(path))):
+            return path
     return None
 
 
-def _require_file(path: Path) -> Path:
+def _is_file(path: Path, absence_seconds: float) -> bool:
+    """False if nothing has this name. Raises InputError if something other than a file has."""
+    if not appears(path, absence_seconds):
+        return False
     # Skipping it would drop its rules unnoticed, and reading a pipe or a device could hang.
-    if not path.is_file():
+    found = signature(path)
+    if (found and not found.is_file) or (not found and path.is_symlink()):
         raise InputError(f"{path}: is a broken link, or not a regular file. Repair or remove it.")
-    return path
+    return True

@@ -12,9 +12,13 @@ __all__ = ["Gatekeeper"]
 
 
 class Gatekeeper:
-    """An ask goes to the guard's approver if it has one, and else to the host's own prompt."""
+    """An ask goes to the guard's approver if it has one, and else to the host's own prompt.
 
-    def __init__(self, guard: Guard, host: str, user: str | None = None) -> None:
+    `notice` is added to the reason for each denial and each ask.
+    """
+
+    def __init__(self, guard: Guard, host: str, user: str | None = None, notice: str = "") -> None:
+        self._notice = notice
         self._dialect = dialect_for(host, {})
         self._caller = Caller(guard, host, user)
         open_calls = OpenCalls(guard)
@@ -57,7 +61,10 @@ class Gatekeeper:
         try:
             passing = await self._admitter.admit(event, deadline, defers_asks)
         except Refused as refusal:
-            return dialect.deny(event, str(refusal)), str(refusal)
+            reason = f"{refusal}{self._notice}"
+            return dialect.deny(event, reason), reason
+        if passing.verdict == "ask":
+            passing = passing._replace(reason=passing.reason + self._notice)
         return dialect.let_pass(event, passing), None
 
 

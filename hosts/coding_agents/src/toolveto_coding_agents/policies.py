@@ -3,50 +3,40 @@
 import asyncio
 import contextlib
 import getpass
-import os
+import math
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 
 from toolveto import ToolvetoError
+from toolveto_cli import watching
 from toolveto_cli.lasting import outliving_the_process
-from toolveto_cli.resolution import Choice, load
+from toolveto_cli.resolution import ABSENCE_SECONDS, Choice, load_watched
+from toolveto_cli.text import printable
+from toolveto_cli.watching import StillChanging, Watch
 from toolveto_coding_agents.client import state_folder
 from toolveto_coding_agents.gatekeeper import Gatekeeper
 
-Signature = list[tuple[int, int, int] | None]
+Choices = tuple[Choice, ...]
 
 _MOST_LOADED = 16
-# File times are this coarse, so an edit so close to a load may not show in them.
-_CLOCK_GRAIN_NANOSECONDS = 20_000_000
-
-
-def signature(paths: Iterable[str]) -> Signature:
-    """Changes when any of the files does."""
-    found: Signature = []
-    for path in paths:
-        try:
-            status = os.stat(path)
-            found.append(
-                (max(status.st_ctime_ns, status.st_mtime_ns), status.st_ino, status.st_size)
-            )
-        except OSError:
-            found.append(None)
-    return found
+_MOST_PLACES = 1024
+_EDIT_IS_WAITING = " An edit to the policy is not in force until the user has run `toolveto trust`."
 
 
 class LoadedPolicy:
-    def __init__(self, choices: tuple[Choice, ...], environ: Mapping[str, str]) -> None:
-        began = time.time_ns() - _CLOCK_GRAIN_NANOSECONDS
+    """A guard, and what it was made from. Raises StillChanging for a file that is being saved."""
+
+    def __init__(self, choices: Choices, environ: Mapping[str, str]) -> None:
         self._variables = _NotedVariables(environ)
-        loaded = load(choices, self._variables)
+        with Watch() as self._files:
+            loaded = load_watched(choices, self._variables, self._files)
         resolution = outliving_the_process(loaded, Path(state_folder(), "hooks"))
-        self.description = "".join(f"{line}\n" for line in resolution.describe())
-        self._files = [file for layer in resolution.layers for file in layer.policy.files]
-        self._signature = signature(self._files)
-        now = time.time_ns()
-        self._is_doubtful = any(each and began < each[0] <= now for each in self._signature)
+        self.description = "".join(f"{printable(line)}\n" for line in resolution.describe())
+        self._notice = _EDIT_IS_WAITING if resolution.layers[0].waiting else ""
+        #: When a reload last found its files being saved, on the monotonic clock.
+        self.saving_at = -math.inf
         self._opened = contextlib.ExitStack()
         self.guard = self._opened.enter_context(resolution.guard())
         with contextlib.suppress(ToolvetoError):
@@ -55,14 +45,15 @@ class LoadedPolicy:
         #: The cache is one user, and each hook that is being answered another.
         self.users = 1
 
-    def is_current(self, environ: Mapping[str, str]) -> bool:
-        same_variables = all(environ.get(k) == v for k, v in self._variables.noted.items())
-        same_files = not self._is_doubtful and signature(self._files) == self._signature
-        return same_variables and same_files
+    def suits(self, environ: Mapping[str, str]) -> bool:
+        return all(environ.get(name) == value for name, value in self._variables.noted.items())
+
+    def is_outdated(self) -> bool:
+        return self._files.changed() is not None
 
     def gatekeeper(self, host: str) -> Gatekeeper:
         if host not in self._gatekeepers:
-            self._gatekeepers[host] = Gatekeeper(self.guard, host, _login_name())
+            self._gatekeepers[host] = Gatekeeper(self.guard, host, _login_name(), self._notice)
         return self._gatekeepers[host]
 
     def release(self) -> None:
@@ -72,19 +63,35 @@ class LoadedPolicy:
 
 
 class Policies:
+    """The loaded policies, and which of them applied in each place that a hook has come from."""
+
     def __init__(self) -> None:
-        self._loaded: OrderedDict[tuple[Choice, ...], LoadedPolicy] = OrderedDict()
+        self._loaded: OrderedDict[Choices, LoadedPolicy] = OrderedDict()
+        self._chosen: dict[Hashable, Choices] = {}
         self._loading = asyncio.Lock()
+
+    async def choose(self, place: Hashable, choose: Callable[[float], Choices]) -> Choices:
+        """The files for a place. `choose` takes how long to wait for one that is not there.
+
+        It waits only if the answer is new, which a file that an editor has moved aside causes.
+        """
+        before, choices = self._chosen.get(place), choose(0)
+        if choices != before:
+            seconds = watching.QUIET_SECONDS if before else ABSENCE_SECONDS
+            choices = await asyncio.to_thread(choose, seconds)
+            if len(self._chosen) >= _MOST_PLACES:
+                self._chosen.clear()
+            self._chosen[place] = choices
+        return choices
 
     @contextlib.asynccontextmanager
     async def using(
-        self, choices: tuple[Choice, ...], environ: Mapping[str, str]
+        self, choices: Choices, environ: Mapping[str, str]
     ) -> AsyncIterator[LoadedPolicy]:
-        """Raises PolicyError. The old policy never stands in for one that no longer loads."""
-        loaded = self._current(choices, environ)
-        if loaded is None:
-            async with self._loading:
-                loaded = self._current(choices, environ) or await self._load(choices, environ)
+        """Raises PolicyError. The old policy stands in only while the new one is being saved."""
+        loaded = self._last_good(choices, environ)
+        if loaded is None or loaded.is_outdated():
+            loaded = await self._reload(choices, environ)
         self._loaded.move_to_end(choices)
         loaded.users += 1
         try:
@@ -96,13 +103,28 @@ class Policies:
         while self._loaded:
             self._loaded.popitem()[1].release()
 
-    def _current(
-        self, choices: tuple[Choice, ...], environ: Mapping[str, str]
-    ) -> LoadedPolicy | None:
+    def _last_good(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy | None:
         loaded = self._loaded.get(choices)
-        return loaded if loaded and loaded.is_current(environ) else None
+        return loaded if loaded and loaded.suits(environ) else None
 
-    async def _load(self, choices: tuple[Choice, ...], environ: Mapping[str, str]) -> LoadedPolicy:
+    async def _reload(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy:
+        arrived = time.monotonic()
+        while True:
+            async with self._loading:
+                last = self._last_good(choices, environ)
+                # Hooks that queued behind one reload share what it found.
+                if last and (last.saving_at > arrived or not last.is_outdated()):
+                    return last
+                try:
+                    return await self._load(choices, environ)
+                except StillChanging:
+                    if last:
+                        last.saving_at = time.monotonic()
+                        return last
+                    if time.monotonic() > arrived + watching.PATIENCE_SECONDS:
+                        raise
+
+    async def _load(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy:
         loaded = await asyncio.to_thread(LoadedPolicy, choices, environ)
         if choices in self._loaded:
             self._loaded.pop(choices).release()

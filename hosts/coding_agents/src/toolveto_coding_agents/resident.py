@@ -9,9 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from toolveto_cli.watching import Signature, signature
 from toolveto_coding_agents import client
 from toolveto_coding_agents.client import ACCEPTED, LEAVING, LENGTH_BYTES
-from toolveto_coding_agents.policies import Signature, signature
 from toolveto_coding_agents.service import Service
 
 _IDLE_SECONDS = 900.0
@@ -83,9 +83,9 @@ async def _until_closed(reader: asyncio.StreamReader) -> None:
         await reader.read(1)
 
 
-def _installed_code() -> Signature:
+def _installed_code() -> list[Signature | None]:
     """Installing, upgrading or removing any package changes its folder on the import path."""
-    return signature([client.__file__, *_IMPORT_PATH])
+    return [signature(path) for path in (client.__file__, *_IMPORT_PATH)]
 
 
 _IMPORT_PATH = tuple(sys.path)

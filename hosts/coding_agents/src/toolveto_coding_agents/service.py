@@ -2,12 +2,19 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from toolveto import Call
-from toolveto_cli.resolution import PACK_PREFIX, Choice, choose, find_project_policy
+from toolveto_cli.resolution import (
+    PACK_PREFIX,
+    POLICY_VARIABLE,
+    Choice,
+    choose,
+    find_project_policy,
+)
 from toolveto_coding_agents.client import Reply, Request
 from toolveto_coding_agents.dialects import BadEvent, Event, Json, dialect_for
 from toolveto_coding_agents.dialects.base import parse
@@ -47,7 +54,10 @@ class Service:
         event = dialect.read(payload, options.event)
         root = event.root or environ.get(dialect.root_variable)
         event = event._replace(root=root, cwd=event.cwd or root or folder)
-        choices = _choices(options.policy, event, folder, environ)
+        place = options.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
+        choices = await self._policies.choose(
+            place, functools.partial(_choices, options.policy, event, folder, environ)
+        )
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
         is_borrowed = dialect.name != options.host
         defers_asks = options.defers_asks or (
@@ -91,17 +101,17 @@ def _read_payload(stdin: bytes) -> Json:
 
 
 def _choices(
-    named: str | None, event: Event, folder: str, environ: Mapping[str, str]
+    named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
 ) -> tuple[Choice, ...]:
     """As the CLI would choose, but changing folder does not shake off the project's policy."""
     start = Path(folder, event.cwd or "")
-    if event.root and find_project_policy(Path(folder, event.root)):
+    if event.root and find_project_policy(Path(folder, event.root), absence_seconds):
         start = Path(folder, event.root)
-    elif not start.is_dir() and not find_project_policy(start):
+    elif not start.is_dir() and not find_project_policy(start, absence_seconds):
         start = Path(folder)
     return tuple(
         each._replace(reference=_anchored(each.reference, folder))
-        for each in choose(named, start, environ)
+        for each in choose(named, start, environ, absence_seconds)
     )
 
 

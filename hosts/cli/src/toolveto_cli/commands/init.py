@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
+from toolveto import PolicyText
 from toolveto_cli import output
 from toolveto_cli.commands.trust import explain_trust
 from toolveto_cli.files import config_folder, create_file
 from toolveto_cli.options import refuse_policy_option
 from toolveto_cli.resolution import DEFAULT_PACK, POLICY_NAME
-from toolveto_cli.trust_list import is_trusted, set_trust
+from toolveto_cli.trust_list import grant, is_listed
 
 __all__ = ["init"]
 
@@ -20,9 +21,9 @@ _STARTER = f"""\
 #   toolveto show                          lists the rules in force
 #   toolveto check bash command="ls -l"    judges one call
 version = 1
-default = "allow"  # allow | ask | deny, when no rule decides
 include = ["{DEFAULT_PACK}"]
-disable = []  # ids of included rules to leave out
+default = "allow"  # allow | ask | deny, when no rule decides
+disable = []  # ids of included rules to leave out; run `toolveto trust` afterwards
 
 # Add rules of your own, like this one. With kind = "denylist" it would refuse, not ask.
 #
@@ -40,11 +41,11 @@ disable = []  # ids of included rules to leave out
 def init(force: bool) -> None:
     """Write a starter toolveto.toml here, and trust it."""
     refuse_policy_option()
-    path = Path.cwd() / POLICY_NAME
-    is_trusted(path)  # A damaged list stops the command before it has written anything.
+    path = Path.cwd().resolve() / POLICY_NAME
+    is_listed(path)  # A damaged list stops the command before it has written anything.
     create_file(path, _STARTER, force=force)
     output.say(f"Wrote {path}, which includes {DEFAULT_PACK}.")
     if path.parent != config_folder().resolve():  # The user's own policy needs no trust.
-        set_trust(path, True)
+        grant(path, {path: PolicyText(_STARTER, path)})
         explain_trust(path)
     output.say('Try: toolveto check bash command="git push --force"')

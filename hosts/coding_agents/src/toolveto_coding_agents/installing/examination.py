@@ -137,3 +137,4 @@ def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
     else:
         policies += [layer.policy for layer in layers]
         yield from (Finding("policy", layer.describe()) for layer in layers)
+        yield from (Finding("warning", each.describe_waiting()) for each in layers if each.waiting)
