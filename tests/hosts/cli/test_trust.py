@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shlex
 from pathlib import Path
 
 import attrs
@@ -67,7 +68,6 @@ def test_no_cut_of_the_starter_lets_a_call_through(cli, project, write):
 
 
 def test_the_readmes_two_rules_need_no_further_step(cli, write):
-
     cli("init")
     write("toolveto.toml", (ROOT / "README.md").read_text().split("```toml")[1].split("```")[0])
     assert (cli("check", "refund", "amount=250").status, cli(*WIPE).status, waiting()) == (1, 1, ())
@@ -228,15 +228,66 @@ def test_a_paused_call_outlives_an_edit(trust, edit):
         assert guard.resume(paused.request_id, Allow()).verdict == "allow"
 
 
-@pytest.mark.parametrize("is_trusted", [True, False])
-def test_an_untrusted_global_quota_outlives_its_guard(trust, edit, project, is_trusted):
-    if is_trusted:
-        trust()
+def is_admitted():
+    """One call, through a guard of its own, as after a restart."""
+    with resolve().guard() as guard:
+        return guard.admit(Call("t", user="pat")).verdict == "allow"
+
+
+def test_an_untrusted_global_quota_outlives_its_guard(edit, project):
     edit(rule("quota", max=1, per="global"))
-    for wanted in ("allow", "deny"):
-        with resolve().guard() as guard:
-            assert guard.admit(Call("t")).verdict == wanted
+    assert [is_admitted(), is_admitted()] == [True, False]
     assert [path.name for path in project.iterdir()] == ["toolveto.toml"]
+
+
+@pytest.mark.parametrize("per", ["user", "global"])
+@pytest.mark.parametrize("named", [{}, {"id": "cap"}])
+def test_a_count_goes_on_through_each_edit_and_each_trust(cli, trust, edit, per, named):
+    quota = rule("quota", max=5, per=per, **named)
+    trust()
+    steps = [
+        lambda: edit(quota),
+        lambda: cli("trust"),
+        lambda: edit(quota, NO_MAIL, state={"url": "memory://"}),
+        lambda: edit(),
+        lambda: trust(quota, NO_MAIL),
+        lambda: edit(quota | {"max": 100}),
+    ]
+    admitted = []
+    for step in steps:
+        step()
+        admitted.append(is_admitted())
+    assert admitted == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize("link", [".toolveto", ".toolveto/state.db"])
+def test_an_edits_quota_writes_through_no_link(trust, edit, project, tmp_path_factory, link):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    trust()
+    (project / link).parent.mkdir(exist_ok=True)
+    (project / link).symlink_to(elsewhere if link == ".toolveto" else elsewhere / "file")
+    edit(rule("quota", max=1, per="global"))
+    assert [is_admitted(), is_admitted(), list(elsewhere.iterdir())] == [True, False, []]
+
+
+def test_a_file_added_below_a_trusted_one_can_only_tighten_it(
+    cli, trust, edit, write, project, monkeypatch
+):
+    trust(NO_REFUNDS)
+    (project / "sub").mkdir()
+    write("sub/toolveto.toml", {"rules": [rule("allowlist"), NO_MAIL]})
+    edit()
+    monkeypatch.chdir(project / "sub")
+    assert verdicts("refund", "mail", "ls") == ["deny", "deny", "allow"]
+    assert f"`{shlex.join(['toolveto', 'trust', str(project)])}`" in cli("validate").err
+    cli("trust")
+    assert verdicts("refund", "mail") == ["allow", "deny"]
+
+
+def test_removing_an_allowlist_needs_no_trust(trust, edit):
+    trust(rule("allowlist", scope="ls"), default="ask")
+    edit(default="ask")
+    assert (verdicts("ls"), waiting()) == (["ask"], ())
 
 
 def test_what_was_trusted_still_reads_the_environment(trust, edit, monkeypatch):

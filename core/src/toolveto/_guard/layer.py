@@ -47,6 +47,7 @@ class Layer:
             (text.default, {*_with_companions(policy)}.difference(_with_companions(text)))
             for text in ((policy.edit.baseline, policy.edit.written) if policy.edit else ())
         ]
+        self._rivals = _rivals(policy)
         self._bound = rules = [self._bind(rule) for rule in _with_companions(policy)]
         self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
         self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
@@ -190,9 +191,7 @@ class Layer:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        # A rule from an untrusted edit must not reach the state of a trusted one with its id.
-        is_new = self._texts and rule in self._texts[0][1]
-        space = namespace(self.namespace, "edit") if is_new else self.namespace
+        space = namespace(self.namespace, "edit") if rule in self._rivals else self.namespace
         bound = BoundRule(rule, plugin, self._runtime, space)
         if bound.may_block:
             self._runtime.may_block = True
@@ -234,6 +233,16 @@ class Layer:
 
 def _with_companions(policy: Policy) -> list[Rule]:
     return [each for rule in policy.rules for each in (rule, rule.companion) if each]
+
+
+def _rivals(policy: Policy) -> set[Rule]:
+    """The rules of an untrusted edit that have a trusted rule's id, and must not reach its state.
+
+    Any other keeps its state where it will be once the edit is trusted.
+    """
+    trusted = set(_with_companions(policy.edit.baseline)) if policy.edit else set()
+    ids = {rule.id for rule in trusted}
+    return {rule for rule in _with_companions(policy) if rule.id in ids and rule not in trusted}
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:

@@ -133,7 +133,10 @@ class _Comparison(Generic[T]):
 def _waiting_rules(baseline: Policy, gone: list[Rule], new: list[Rule]) -> Iterator[str]:
     gone_ids, new_ids = ({rule.id for rule in rules} for rules in (gone, new))
     for rule in gone:
-        yield f"the {'change to' if rule.id in new_ids else 'removal of'} rule {rule.id!r}"
+        if rule.id in new_ids:
+            yield f"the change to rule {rule.id!r}"
+        elif rule.traits.effect != "permit":
+            yield f"the removal of rule {rule.id!r}"
     for rule in new:
         if rule.id in gone_ids:
             continue

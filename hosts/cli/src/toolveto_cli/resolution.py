@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ POLICY_VARIABLE = "TOOLVETO_POLICY"
 #: How long a file may be missing while an editor that has moved it aside writes the new one.
 ABSENCE_SECONDS = 0.05
 _MOST_NAMED = 10
+_PROJECT_DATABASE = ".toolveto/state.db"
 
 
 @attrs.frozen
@@ -40,24 +42,11 @@ class Layer:
     #: What has changed in a trusted policy's files, and is not in force until it is trusted too.
     waiting: tuple[str, ...] = ()
 
-    @property
-    def written(self) -> Policy:
-        """The policy without the trusted rules that its files no longer have."""
-        return self.policy.edit.written if self.policy.edit else self.policy
-
     def describe(self) -> str:
         """Its files and its role, on one line."""
         included = ", ".join(map(self.policy.hide, self.policy.files[1:]))
         role = f" ({self.role})" if self.role else ""
         return self.policy.name + role + (f", including {included}" if included else "")
-
-    def describe_waiting(self) -> str:
-        """What is waiting, on one line. Empty if nothing is."""
-        if not self.waiting:
-            return ""
-        more = len(self.waiting) - _MOST_NAMED
-        named = "; ".join(self.waiting[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
-        return f"Waiting for `toolveto trust`: {named}."
 
 
 @attrs.frozen
@@ -69,7 +58,22 @@ class Resolution:
     def describe(self) -> list[str]:
         """Lines that tell a person which files were used, and what in them is waiting for trust."""
         lines = [f"Policy: {layer.describe()}" for layer in self.layers]
-        return lines + [layer.describe_waiting() for layer in self.layers if layer.waiting]
+        return lines + self.describe_waiting()
+
+    def describe_waiting(self) -> list[str]:
+        """A line that says what is waiting for trust, if anything is."""
+        waiting = self.layers[0].waiting
+        if not waiting:
+            return []
+        more = len(waiting) - _MOST_NAMED
+        named = "; ".join(waiting[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+        return [f"Waiting for `{self.trust_command()}`: {named}."]
+
+    def trust_command(self) -> str:
+        """The command that trusts the root. The bare one would trust a nearer file, if any."""
+        root, *forks = self.layers
+        folder = [str(Path(root.policy.name).parent)] if forks else []
+        return shlex.join(["toolveto", "trust", *folder])
 
     @contextlib.contextmanager
     def guard(self, **options: Any) -> Iterator[Guard]:
@@ -114,14 +118,28 @@ def choose(
     if from_environment := environ.get(POLICY_VARIABLE):
         return (Choice(from_environment, f"from {POLICY_VARIABLE}"),)
     project = find_project_policy(folder or Path.cwd(), absence_seconds)
-    if project and (texts := trusted_texts().get(str(project))):
-        return (Choice(project, "this project's, trusted", texts=texts),)
-    user = config_folder() / POLICY_NAME
-    has_own = _is_file(user, absence_seconds)
-    root = Choice(user, "yours") if has_own else Choice(DEFAULT_PACK, "the default")
-    if project is None:
+    root = _nearest_trusted(project) or _users_own(absence_seconds)
+    if project is None or project == root.reference:
         return (root,)
     return root, Choice(project, "this project's, untrusted: it can only tighten", trusted=False)
+
+
+def _nearest_trusted(project: Path | None) -> Choice | None:
+    """A file that is added below a trusted one is an edit too, so it must not displace it."""
+    if project is None:
+        return None
+    trusted = trusted_texts()
+    for path in (folder / POLICY_NAME for folder in project.parents):
+        if texts := trusted.get(str(path)):
+            whose = "this project's" if path == project else "the enclosing project's"
+            return Choice(path, f"{whose}, trusted", texts=texts)
+    return None
+
+
+def _users_own(absence_seconds: float) -> Choice:
+    path = config_folder() / POLICY_NAME
+    has_own = _is_file(path, absence_seconds)
+    return Choice(path, "yours") if has_own else Choice(DEFAULT_PACK, "the default")
 
 
 def load(choices: Sequence[Choice], environ: Mapping[str, str]) -> Resolution:
@@ -183,11 +201,28 @@ def _with_a_store_for_untrusted_rules(layers: list[Layer]) -> tuple[Layer, ...]:
     """An untrusted text picks no store, so its per-user quota would restart with each process."""
     root, *forks = layers
     has_store = "state" in root.policy.root_settings or root.policy.default_store
-    rules = (rule for layer in layers for rule in layer.policy.rules)
-    if has_store or not any(getattr(rule.plugin, "store_url", None) for rule in rules):
+    in_need = next((layer.policy for layer in layers if _needs_a_store(layer.policy)), None)
+    if has_store or in_need is None:
         return tuple(layers)
-    store = database_in(state_folder() / "projects", layers[-1].policy.name)["state"]
+    store = _store_for(in_need)["state"]
     return attrs.evolve(root, policy=attrs.evolve(root.policy, default_store=store)), *forks
+
+
+def _needs_a_store(policy: Policy) -> bool:
+    return any(getattr(rule.plugin, "store_url", None) for rule in policy.rules)
+
+
+def _store_for(untrusted: Policy) -> Mapping[str, Any]:
+    """Root settings. An edit gets the store that it will have once trusted, so counts go on.
+
+    A stranger's folder is not written to, nor is a place that a link in the project leads to.
+    """
+    folder = Path(untrusted.name).parent
+    database = folder / _PROJECT_DATABASE
+    if untrusted.edit and not any(map(Path.is_symlink, (database, database.parent))):
+        state = {"state": {"url": f"sqlite:///{_PROJECT_DATABASE}"}}
+        return Policy.from_dict(state, folder=folder).root_settings
+    return database_in(state_folder() / "projects", untrusted.name)
 
 
 def find_project_policy(folder: Path, absence_seconds: float = ABSENCE_SECONDS) -> Path | None:

@@ -22,7 +22,7 @@ Choices = tuple[Choice, ...]
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
-_EDIT_IS_WAITING = " An edit to the policy is not in force until the user has run `toolveto trust`."
+_EDIT_IS_WAITING = " An edit to the policy is not in force until the user has run `{}`."
 
 
 class LoadedPolicy:
@@ -34,7 +34,8 @@ class LoadedPolicy:
             loaded = load_watched(choices, self._variables, self._files)
         resolution = outliving_the_process(loaded, Path(state_folder(), "hooks"))
         self.description = "".join(f"{printable(line)}\n" for line in resolution.describe())
-        self._notice = _EDIT_IS_WAITING if resolution.layers[0].waiting else ""
+        is_waiting = resolution.layers[0].waiting
+        self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""
         #: When a reload last found its files being saved, on the monotonic clock.
         self.saving_at = -math.inf
         self._opened = contextlib.ExitStack()

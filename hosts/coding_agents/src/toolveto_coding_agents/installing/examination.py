@@ -129,12 +129,12 @@ def _run(agent: Agent, entries: Sequence[Entry]) -> Iterator[Finding]:
 
 def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
     try:
-        layers = resolve(reference).layers
+        resolution = resolve(reference)
     except PolicyError as error:
         yield from (Finding("broken", str(fault)) for fault in error.faults)
     except ToolvetoError as error:
         yield Finding("broken", str(error))
     else:
-        policies += [layer.policy for layer in layers]
-        yield from (Finding("policy", layer.describe()) for layer in layers)
-        yield from (Finding("warning", each.describe_waiting()) for each in layers if each.waiting)
+        policies += [layer.policy for layer in resolution.layers]
+        yield from (Finding("policy", layer.describe()) for layer in resolution.layers)
+        yield from (Finding("warning", line) for line in resolution.describe_waiting())
