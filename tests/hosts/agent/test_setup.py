@@ -209,7 +209,7 @@ async def test_each_folder_has_its_own_policy(server, tmp_path):
     rule = "[[rules]]\nkind = 'denylist'\nscope = 'read'\n"
     rule += "matcher = { param_path = 'path', op = 'contains', value = 'note' }"
     errors = []
-    for folder, policy in ((tmp_path / "strict", rule), (tmp_path / "free", "")):
+    for folder, policy in ((tmp_path / "strict", rule), (tmp_path / "free", "rules = []")):
         folder.mkdir()
         (folder / "toolveto.toml").write_text(policy)
         (folder / "note").write_text("Hello.")
@@ -222,7 +222,7 @@ async def test_each_folder_has_its_own_policy(server, tmp_path):
 
 def test_sessions_are_kept_privately_unless_the_policy_names_a_store(server, home, tmp_path):
     server.add(say("One."), say("Two."))
-    (tmp_path / "policy.toml").write_text("[state]\nurl = 'sqlite:///own.db'")
+    (tmp_path / "policy.toml").write_text("rules = []\n[state]\nurl = 'sqlite:///own.db'")
     kept = home / ".local" / "state" / "toolveto" / "agent"
     assert main(["agent", "-p", str(tmp_path / "policy.toml"), "Go."]) == 0
     assert (tmp_path / "own.db").exists()

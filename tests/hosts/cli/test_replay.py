@@ -230,7 +230,7 @@ def test_a_closed_pipe_ends_it_quietly(spawn, write, policy):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_progress_is_shown_only_on_a_terminal(spawn, write):
     trace = write("t.jsonl", jsonl([{"tool": "t", "args": {}, "result": "x" * 20_000}] * 100))
-    argv = "replay", trace, "-p", write("empty.toml", "")
+    argv = "replay", trace, "-p", write("empty.toml", "rules = []")
     assert b"Read " not in spawn(*argv).communicate()[1]
     screen, terminal = os.openpty()
     process = spawn(*argv, stderr=terminal, env={"TERM": "xterm"})

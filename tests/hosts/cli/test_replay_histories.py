@@ -150,7 +150,8 @@ def test_a_call_has_the_line_of_its_message_wherever_reads_end(read, monkeypatch
 @pytest.mark.parametrize("arguments", ['{"to": "hunter2', "[1]", '{"a": 1, "a": 2}', 7])
 def test_malformed_arguments_deny_that_call_alone(cli, write, arguments):
     history = [calls("a", arguments=arguments), reply("a", "bad"), calls("b"), reply("b", "ok")]
-    outcome = cli("replay", write("h.json", history), "-p", write("p.toml", ""), "--format=jsonl")
+    policy = write("p.toml", "rules = []")
+    outcome = cli("replay", write("h.json", history), "-p", policy, "--format=jsonl")
     broken, sound = outcome.records
     assert (broken["verdict"], broken["rule"], sound["result"]) == ("deny", "guard", "ok")
     assert "malformed" in broken["reason"]

@@ -18,7 +18,8 @@ from toolveto_server.serving.listener import listen
 
 
 def test_without_named_tokens_the_address_carries_one(new_site):
-    site = new_site(named=False, rules="").start("--allow-host", "Inbox.example")
+    no_log = '[[rules]]\nkind = "ask"\nscope = "*"'
+    site = new_site(named=False, rules=no_log).start("--allow-host", "Inbox.example")
     url = urlsplit(site.url)
     token = url.fragment.removeprefix("token=")
     assert (url.hostname, url.query) == ("127.0.0.1", "")
