@@ -133,6 +133,7 @@ PROOFS = lines(r"""
     CI=1 timeout 60 env A=1 pytest ¦ docker compose exec -T web pytest ¦ ssh box 'cd a && pytest'
     trap 'rm -r tmp' EXIT; pytest ¦ pytest --version; pytest ¦ pytest -n $(nproc) # all; of | them
     if [ -f a ]; then rm a; fi; pytest ¦ conda run --no-capture-output pytest tests
+    pytest -o addopts= ¦ pytest -o addopts=--cov
 """)
 NO_PROOFS = lines(r"""
     pytest || true ¦ true || pytest ¦ ! pytest ¦ pytest & ¦ pytest | tail ¦ pytest; ls ¦ pytest⏎ls
@@ -146,6 +147,7 @@ NO_PROOFS = lines(r"""
     pytest --version ¦ pytest -V ¦ pytest --help ¦ pytest -h ¦ pytest --collect-only ¦ pytest --co
     python -m pytest --fixtures ¦ pytest --setup-plan ¦ PYTEST_ADDOPTS=--co pytest ¦ pytest $ARGS
     export PYTEST_ADDOPTS='-q --co'; pytest ¦ uv run --help pytest ¦ uv run --odd echo pytest
+    pytest -o addopts=--co ¦ pytest --override-ini='addopts=-q --collect-only'
     bash -c pytest || true ¦ bash -c 'pytest; ls' ¦ bash -n -c pytest ¦ bash <<E⏎cat⏎pytest⏎E
     ls | xargs -r pytest ¦ find . -name a -exec pytest {} \; ¦ watch pytest ¦ setsid pytest
     trap pytest EXIT ¦ sudo -b pytest ¦ ssh -f box pytest ¦ docker exec -d box pytest
@@ -249,6 +251,18 @@ def test_a_required_command_counts_only_if_its_latest_run_is_proved_to_pass():
         run(guard, "bash", Result(error=error), command=command)
         found.append(verdict(guard, "push"))
     assert found == ["allow", "allow", "deny"]
+
+
+def test_a_required_command_beside_others_gives_nothing_but_its_failure_takes_back():
+    guard = guard_of(rule("requires", scope="push", first=PYTEST))
+    for command, advice in [("cd app && pytest", "Run it alone"), ("pytest | tail", "pipefail")]:
+        run(guard, "bash", command=command)
+        assert advice in guard.check(Call("push", session="s")).reason
+    run(guard, "bash", command="pytest")
+    run(guard, "bash", command="cd app && pytest")
+    assert verdict(guard, "push") == "allow"
+    run(guard, "bash", Result(error="1 failed"), command="cd app && pytest")
+    assert verdict(guard, "push") == "deny"
 
 
 @pytest.mark.parametrize("others", [999, 1000, 5000])

@@ -18,6 +18,7 @@ _MOST_COMBINATIONS = 1000
 #: Part of every key. It is renewed when a call takes back more than can be listed.
 _ROUND = "round"
 _HINT = "hint"
+_NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
 
 
 @toolveto.kind("requires", stage="record")
@@ -37,7 +38,7 @@ class Requires:
 
     @property
     def must_record(self) -> tuple[Selector, ...]:
-        """Where `first` tests the result or a status, a later call can take back what an earlier one gave."""
+        """Where `first` tests a result or a status, a later call can take back an earlier one."""
         parts = (selector.split() for selector in self.first)
         return tuple(e for e, late in parts if late.matcher or late.unless or e.reads_status)
 
@@ -69,22 +70,21 @@ class Requires:
 
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
-        tried = [each for each in self.watches if call.session and each.covers(call)]
-        if not tried:
+        if not call.session:
             return
-        doubts = [each.unproved(call) for each in tried]
-        if any(each.reads_status for each in tried):
-            ctx.state.set(_HINT, doubts[0] if all(doubts) else None)
-        elif result.error:
-            return
-        if all(doubts):
-            return
-        if not result.error and any(
-            each.covers(call, result) and not each.unproved(call) for each in self.first
-        ):
+        runs = [e for e in self.watches if e.reads_status and e.selects(call, surely=True)]
+        proved = [each for each in runs if not each.unproved(call)]
+        tried = [e for e in self.watches if (e in proved or not e.reads_status) and e.covers(call)]
+        if runs:
+            why = _NOT_ALONE if proved else runs[0].unproved(call)
+            ctx.state.set(_HINT, None if tried or result.error else why)
+        if result.error:
+            if proved:
+                self._take_back(call, ctx)
+        elif any(each.covers(call, result) and not each.unproved(call) for each in self.first):
             for key in self._keys(call, ctx):
                 ctx.state.set(key, True)
-        else:
+        elif tried:
             self._take_back(call, ctx)
 
     def _take_back(self, call: Call, ctx: Context) -> None:
