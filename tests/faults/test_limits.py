@@ -26,14 +26,14 @@ LIMITS = [
     ("argument_depth", 100, "ask", [101, FAR_TOO_DEEP], "deny", "limit of 100 levels"),
     ("result_bytes", 256 * MIB, "changed", [256 * MIB + 1], "withheld", "limit of 256 MiB"),
     ("result_depth", 100, "changed", [101, FAR_TOO_DEEP], "withheld", "limit of 100 levels"),
-    # Past these, a piece is opaque.
-    ("json_in_text_depth", 100, "deny", [101, FAR_TOO_DEEP], "ask", "limit of 100 levels"),
-    ("shell_bytes", MIB, "deny", [MIB + 1, 15 * MIB], "ask", "limit of 1 MiB"),
-    ("shell_bytes_not_ascii", MIB, "deny", [MIB + 1], "ask", "limit of 1 MiB"),
-    ("shell_depth", 100, "deny", [101, FAR_TOO_DEEP], "ask", "limit of 100"),
-    ("sql_bytes", MIB, "deny", [MIB + 1, 15 * MIB], "ask", "limit of 1 MiB"),
-    # sqlglot gives up on a few dozen parentheses, which is opaque as well.
-    ("sql_depth", 20, "allow", [101, FAR_TOO_DEEP], "ask", "more than 100 deep"),
+    # Past these, a rule that needs the value denies the call.
+    ("json_in_text_depth", 100, "deny", [101, FAR_TOO_DEEP], "deny", "limit of 100 levels"),
+    ("shell_bytes", MIB, "deny", [MIB + 1, 15 * MIB], "deny", "limit of 1 MiB"),
+    ("shell_bytes_not_ascii", MIB, "deny", [MIB + 1], "deny", "limit of 1 MiB"),
+    ("shell_depth", 100, "deny", [101, FAR_TOO_DEEP], "deny", "limit of 100"),
+    ("sql_bytes", MIB, "deny", [MIB + 1, 15 * MIB], "deny", "limit of 1 MiB"),
+    # sqlglot gives up on a few dozen parentheses, which is denied as well.
+    ("sql_depth", 20, "allow", [101, FAR_TOO_DEEP], "deny", "limit of 100"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -178,10 +179,10 @@ def test_a_chain_of_links_hides_nothing(shop, op, hops):
 def test_a_link_in_a_very_deep_folder_hides_nothing(shop, op, depth, is_past_limit):
     with contextlib.chdir(shop):
         for _ in range(depth):
-            os.mkdir("d" * 250)
-            os.symlink("d" * 250, "in")
+            Path("d" * 250).mkdir()
+            Path("in").symlink_to("d" * 250)
             os.chdir("in")
-        os.symlink(shop / "api" / ".env", "key")
+        Path("key").symlink_to(shop / "api" / ".env")
     (shop / "short").symlink_to("in/" * depth + "key")
     for path in ("in/" * depth + "key", "short"):
         assert_denied(check_path(op, shop, path), is_past_limit)
