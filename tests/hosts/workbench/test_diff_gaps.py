@@ -218,6 +218,39 @@ class TestArguments:
         ]
 
 
+class TestPlaces:
+    VAULT = rule("denylist", where("path", "path", "/srv/vault"), id="new")
+
+    @pytest.mark.parametrize(
+        ("place", "new"),
+        [
+            ({"cwd": "/srv/vault"}, VAULT),
+            ({"cwd": "/srv/app", "context": {"other_cwds": ["/srv/vault"]}}, VAULT),
+            (
+                {"cwd": "/srv/app/vault", "root": "/srv/app"},
+                rule("denylist", where("path", "path", "./vault"), id="new"),
+            ),
+            ({"aliases": ["Read"]}, rule("denylist", scope="Read", id="new")),
+        ],
+    )
+    def test_a_logged_call_is_judged_where_it_was_made(self, review, place, new):
+        here, elsewhere = (
+            (Call("read", {"path": "key"}, **each), "text") for each in (place, {"cwd": "/srv/app"})
+        )
+        review.record([], here, elsewhere)
+        assert review.findings([new]) == [("tightened", "new")]
+        replayed = review.cli("replay", "-p", "new.json", "audit.jsonl", "--format=jsonl")
+        assert [each["verdict"] for each in replayed.records] == ["deny", "allow"]
+
+    @pytest.mark.parametrize(
+        "place", [{}, {"cwd": "/srv", "context": {"other_cwds": ["/home/pat@example.org"]}}]
+    )
+    def test_a_folder_that_is_not_given_or_is_masked(self, review, place):
+        old = [rule("dlp", detect=["email"])]
+        review.record(old, (Call("read", {"path": "key"}, **place), "text"))
+        assert review.findings([*old, self.VAULT]) == [("not judged", "new")]
+
+
 class TestMissingRecords:
     def test_a_log_that_starts_in_mid_session(self, review):
         review.record([quota(5), asks_over(100)], refund(1), refund(2), refund(3))

@@ -5,7 +5,7 @@ import time
 
 import attrs
 
-from toolveto import Decision, Event, Opinion, Result
+from toolveto import Call, Decision, Event, Opinion, Result
 from toolveto_audit._json import to_json
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ class Recorder:
         return (
             f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
             f'{said},"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}",'
-            f'"policies":{_policies(event.policies)}'
+            f'"policies":{_texts(event.policies)}'
             f"{_of_result(event.result) if event.kind == 'result' else ''}"
         ).encode()
 
@@ -47,12 +47,22 @@ def _of_decision(decision: Decision, resumes: str | None) -> str:
         f'"request_id":{to_json(request_id)},{earlier}'
         f'"session":{to_json(call.session)},"user":{to_json(call.user)},'
         f'"agent":{to_json(call.agent)},"tool":{to_json(call.tool or None)},'
+        f"{_of_place(call)},"
         f'"args":{to_json(call.args)},"verdict":"{decision.verdict}",'
         f'"rule":{to_json(decision.rule)},"reason":{to_json(decision.reason)},'
         f'"source":{to_json(decision.source)},"matched":{to_json(decision.matched)},'
         f'"failed":{to_json(decision.failed)},'
         f'"asks":{_opinions(decision.asks)},"shadow":{_opinions(decision.shadow)},'
         f'"approver":{to_json(decision.approver)}'
+    )
+
+
+def _of_place(call: Call) -> str:
+    """What scopes and path rules read beside the arguments, which a replay needs too."""
+    others = call.context.get("other_cwds")
+    return (
+        f'"aliases":{_texts(call.aliases)},"cwd":{to_json(call.cwd)},"root":{to_json(call.root)}'
+        + (f',"other_cwds":{to_json(others)}' if others else "")
     )
 
 
@@ -70,7 +80,7 @@ def _opinions(opinions: tuple[Opinion, ...]) -> str:
     return to_json([{name: getattr(each, name) for name in _OF_AN_OPINION} for each in opinions])
 
 
-_policies = functools.lru_cache(maxsize=16)(to_json)
+_texts = functools.lru_cache(maxsize=256)(to_json)
 
 
 def _timestamp(seconds: float) -> str:

@@ -118,6 +118,7 @@ def _call(record: dict[str, Any], tool: str, decision_id: str | None) -> Call:
     host_id = name_at(record, "call_id")
     # A call past a limit is logged without its arguments, and any policy would deny it again.
     is_past_limit = record.get("rule") == "limit" and not record.get("args")
+    other_cwds = _texts(record.get("other_cwds"))
     return Call(
         tool,
         table_at(record, "args"),
@@ -128,6 +129,7 @@ def _call(record: dict[str, Any], tool: str, decision_id: str | None) -> Call:
         cwd=name_at(record, "cwd"),
         root=name_at(record, "root"),
         aliases=_texts(record.get("aliases")),
+        context={"other_cwds": other_cwds} if other_cwds else None,
         excess=name_at(record, "reason") if is_past_limit else None,
     )
 

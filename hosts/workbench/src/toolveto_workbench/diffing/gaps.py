@@ -135,6 +135,8 @@ class Gaps:
             is_named = part.scope.includes(step.call) or part.remembers.includes(step.call)
             if not is_named or part.fields & {"cwd", "root", "aliases"}:
                 return _NO_PLACE
+        elif "cwd" in part.fields and not _has_folders(step.call):
+            return _NO_PLACE
         return _MASKED if self._is_masked(part, step.call) else None
 
     def _is_masked(self, part: Part, call: Call) -> bool:
@@ -161,6 +163,12 @@ class Gaps:
             if flaw and not (part.window and self._clock() >= flaw.since + part.window):
                 return flaw.why
         return None
+
+
+def _has_folders(call: Call) -> bool:
+    """Whether a log shows where a relative path began. With no `cwd`, that was the process's."""
+    others = call.context.get("other_cwds", ())
+    return call.cwd is not None and not any(map(_PLACEHOLDER.search, others))
 
 
 def _owner(part: Part, step: Step) -> str | None:
