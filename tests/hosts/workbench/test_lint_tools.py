@@ -65,7 +65,7 @@ def tools(write):
 def test_each_form_gives_the_same_findings(lint, write, form):
     file = write("tools.json", json.dumps(FORMS[form]).encode("utf-16"))
     rules = [ask("refnd"), ask("refund", "amout"), ask("bash", "command")]
-    assert lint(rules, "--tools", file, "--ignore", "bare-tool-name") == [
+    assert lint(rules, "--tools", file) == [
         ("unknown-tool", "Did you mean refund?"),
         ("unknown-path", "Did you mean amount?"),
         ("ungoverned-tool", "deleteUser"),
@@ -109,7 +109,7 @@ def test_slips_in_names_that_no_list_has(lint, tools, rule, expected):
     ("server", "form", "scope", "fixes"),
     [
         ("shop=", "mcp", "refund", ["Write shop:refund."]),
-        ("", "mcp", "delete*", ["Write *:delete*."]),
+        ("", "mcp", "delete*", ["Write SERVER:delete*."]),
         ("shop=", "mcp", ["refund", "*:refund"], []),
         ("", "mcp", ["refund", "shop:refund"], []),
         ("shop=", "mcp", ["*refund", "mcp__shop__deleteUser"], []),
@@ -118,8 +118,10 @@ def test_slips_in_names_that_no_list_has(lint, tools, rule, expected):
     ],
 )
 def test_an_mcp_tool_that_is_named_without_its_server(lint, write, server, form, scope, fixes):
-    found = lint([ask(scope)], "--tools", server + write("t.json", FORMS[form]), default="ask")
+    tools = "--tools", server + write("t.json", FORMS[form])
+    found = lint([{"kind": "allowlist", "scope": scope}], *tools, default="ask")
     assert found == [("bare-tool-name", fix) for fix in fixes]
+    assert lint([ask(scope)], *tools, default="ask") == []
 
 
 def test_what_counts_as_governing_a_tool(lint, tools):

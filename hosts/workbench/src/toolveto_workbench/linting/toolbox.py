@@ -53,9 +53,10 @@ class Toolbox:
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
             if fix := self._fix_for(pattern):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
-        yield from dict.fromkeys(
-            each for scope in scopes for each in self._bare_names(entry, scope)
-        )
+        if entry.permits:
+            yield from self._bare_names(entry, entry.selector.scope)
+        elif entry.kind == "permissions":
+            yield from self._bare_names(entry, entry.plugin.allowed_tools)
         for selector in (entry.selector, *inner):
             paths = _argument_paths(selector.matcher, selector.unless)
             paths += _own_paths(entry) if selector is entry.selector else []
@@ -101,7 +102,7 @@ class Toolbox:
         return None
 
     def _bare_names(self, entry: Entry, scope: Scope) -> Iterator[Finding]:
-        """Only the proxy gives an MCP tool its bare name as an alias."""
+        """An MCP tool's bare name is an alias, and any server can choose it."""
         for pattern in scope.patterns:
             if ":" in pattern or pattern in portable.TOOLS:
                 continue
@@ -109,9 +110,8 @@ class Toolbox:
                 if tool.server is not None and not _has_with_server(scope, tool):
                     yield entry.finding(
                         "bare-tool-name",
-                        f"{pattern} names no server, so it matches in the MCP proxy, "
-                        "but not in a coding agent's hook.",
-                        f"Write {tool.server or '*'}:{pattern}.",
+                        f"{pattern} names no server, so it permits any server's tool of that name.",
+                        f"Write {tool.server or 'SERVER'}:{pattern}.",
                     )
                     break
 
