@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import os
 import random
 import shutil
@@ -243,3 +244,26 @@ def test_bubblewrap_ends_even_a_daemon(root, bubblewrap, ending):
     run(root, command, timeout=1, **bubblewrap)
     assert (root / "up").exists()
     assert_none_left(root)
+
+
+@pytest.mark.parametrize("layout", ["compact", "indented", "lines"])
+@pytest.mark.parametrize("born", [range(20_000), [0], [19_999]], ids=["all", "first", "last"])
+def test_fields_are_masked_in_json_that_is_cut(root, layout, born):
+    people = [{"name": f"person {n}"} for n in range(20_000)]
+    for n in born:
+        people[n]["dob"] = "1984-02-29"
+    text = {
+        "compact": json.dumps({"people": people}),
+        "indented": json.dumps(people, indent=2),
+        "lines": "\n".join(map(json.dumps, people)),
+    }[layout]
+    (root / "people").write_text(text)
+    shown = run(root, "cat people", rules=[DLP | {"fields": ["**.dob"]}]).data
+    assert ("1984" in shown.replace("person 1984", ""), "person 2000" in shown) == (False, True)
+    assert "[truncated: " in shown
+
+
+def test_a_rule_for_fields_keeps_the_end_of_other_output(root):
+    command = "for n in $(seq 30000); do echo [$n/30000] building; done"
+    shown = run(root, command, rules=[DLP | {"fields": ["dob"]}]).data
+    assert shown.endswith("[30000/30000] building\n")

@@ -407,6 +407,10 @@ class TestPolicy:
 
         assert answer(f"ghp_R{noise(35)}") == answer(f"gho_{noise(36).replace('R', 'q')}")
 
+    def test_nor_on_what_it_shares_with_its_placeholder(self, guarded):
+        guarded.put("a", f"y = ghp_{noise(16)}DACT{noise(16)}\n")
+        assert guarded.text("grep", pattern="DACT") == searching._NOTHING
+
     def test_grep_finds_what_is_around_a_secret_on_the_right_lines(self, guarded):
         marker, body = "-----{} PRIVATE " + "KEY-----", [noise(64, seed) for seed in range(3)]
         key = [marker.format("BEGIN"), *body, marker.format("END")]
@@ -512,14 +516,41 @@ class TestConfinement:
 
 class TestEditingNearSecrets:
     @pytest.mark.parametrize(
-        ("start", "old", "new"),
-        [("x = ghp_", "ghp_", "ghp "), ("x = ghp_", "= g", "= "), ("password: ", "password", "pw")],
+        ("start", "old", "new", "code"),
+        [
+            ("x = ghp_", "ghp_", "ghp ", "no_match"),
+            ("x = ghp_", "= g", "= ", "no_match"),
+            ("password: ", "password", "pw", "permission_denied"),
+        ],
     )
-    def test_an_edit_cannot_make_a_secret_unrecognisable(self, guarded, start, old, new):
+    def test_an_edit_cannot_make_a_secret_unrecognisable(self, guarded, start, old, new, code):
         text = f"{start}{noise(36)}\n"
         path = guarded.put("a", text)
-        assert guarded.code("edit", path="a", old_string=old, new_string=new) == "permission_denied"
+        assert guarded.code("edit", path="a", old_string=old, new_string=new) == code
         assert path.read_text() == text
+
+    @pytest.mark.parametrize("start", ["x = ghp_", "password: "])
+    def test_a_right_guess_at_part_of_a_secret_gets_a_wrong_ones_answer(self, guarded, start):
+        value = noise(36)
+        guarded.put("a", f"{start}{value}\n")
+        guesses = ["0wrong", value[:1], value[:20], value[:35], f" {value[:20]}"]
+        tries = [start + guess for guess in guesses] + [value[9:20], value[9:] + "\n"]
+        answers = {guarded.call("edit", path="a", old_string=t, new_string="").text for t in tries}
+        assert len(answers) == 1
+        assert "old_string is not in a" in answers.pop()
+
+    def test_replace_all_leaves_secrets_alone_and_changes_what_is_between(self, guarded):
+        first, second = f"ghp_{noise(17)}QQ{noise(17)}", f"ghp_QQ{noise(34)}"
+        path = guarded.put("a", f'QQ\r\n["{first}", "QQ", "{second}"]\r\n')
+        said = guarded.text("edit", path="a", old_string="QQ", new_string="ZZ", replace_all=True)
+        assert said.startswith("Made 2 replacements")
+        assert path.read_bytes().decode() == f'ZZ\r\n["{first}", "ZZ", "{second}"]\r\n'
+
+    def test_a_secret_that_is_given_whole_matches(self, tmp_path):
+        project = Project(tmp_path / "root", {"rules": [{"kind": "dlp", "scope": "*"}]})
+        path = project.put("a", f"x = ghp_{noise(36)}\n")
+        project.text("edit", path="a", old_string=f"ghp_{noise(36)}", new_string="None")
+        assert path.read_text() == "x = None\n"
 
     @pytest.mark.parametrize(("old", "new"), [("lo", "p"), ("name", "key"), ("hello\n", "")])
     def test_other_edits_go_ahead_even_on_its_line(self, guarded, old, new):
@@ -529,7 +560,41 @@ class TestEditingNearSecrets:
         assert path.read_bytes().startswith(text.replace(old, new).encode())
 
 
+class TestSearchesThatMeetALimit:
+    @pytest.mark.parametrize("rest", ["", "\nlast\n"])
+    def test_a_line_that_is_too_long_is_named(self, project, monkeypatch, rest):
+        monkeypatch.setattr(encoding, "BLOCK", 64)
+        project.put("a", "first\n" + "x" * 200 + "needle" + "x" * 200 + rest)
+        project.put("b", "short\n" * 50 + "needle\n")
+        assert project.text("grep", pattern="needle").splitlines() == [
+            "b:51:needle",
+            "[a has a very long line, of which only the start was searched.]",
+        ]
+
+    @pytest.mark.parametrize("search", [{"glob": "*.py", "pattern": "x"}, {"pattern": "**/*.py"}])
+    def test_a_folder_that_is_too_deep_is_named(self, project, search):
+        project.put("d/" * 201 + "a.py", "x")
+        said = project.text("grep" if "glob" in search else "glob", **search)
+        assert said == f"[{'d/' * 201} is nested too deep, and was not searched.]"
+
+    def test_a_forbidden_file_is_not(self, guarded, monkeypatch):
+        monkeypatch.setattr(encoding, "BLOCK", 64)
+        guarded.put(".env", "x" * 400)
+        assert guarded.text("grep", pattern="needle").startswith("No matches.")
+
+
 class TestSlips:
+    @pytest.mark.skipif(not hasattr(os, "setxattr"), reason="Python has them only on Linux")
+    def test_a_changed_file_keeps_its_extended_attributes(self, project):
+        path = project.put("a", "one")
+        try:
+            os.setxattr(path, "user.origin", b"kim")
+        except OSError:
+            pytest.skip("this file system has none")
+        project.text("edit", path="a", old_string="one", new_string="two")
+        project.text("write", path="a", content="three")
+        assert os.getxattr(path, "user.origin") == b"kim"
+
     def test_a_stray_byte_does_not_change_the_encoding(self, project):
         path = project.put("a", "café\n".encode() + b"\xff\n")
         assert project.text("read", path="a") == "café\n\ufffd\n"

@@ -384,6 +384,13 @@ def test_the_limit_does_not_split_a_secret(site, content_type):
     assert "1234" not in text
 
 
+def test_fields_are_masked_in_json_that_is_cut(site):
+    page = "[" + ",".join(['{"name": "Pat", "dob": "1984-02-29"}'] * 20_000) + "]"
+    site.serve("/", page, content_type="application/json")
+    text = site.fetcher(rule("dlp", fields=["*.dob"]))().data
+    assert ("1984" in text, text.count("Pat") > 10_000) == (False, True)
+
+
 # Search
 
 

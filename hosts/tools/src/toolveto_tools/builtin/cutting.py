@@ -1,5 +1,7 @@
 """Where text can be cut before the policy sees it, since half a secret is not recognised."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator
 
@@ -12,6 +14,34 @@ _REACH = 2048  # how far to look for a boundary
 _RETREATS = (0, *(MARGIN >> halvings for halvings in range(9, -1, -1)))
 # The best first: the end of a line, of a word, of a field, and then anywhere.
 _BOUNDARIES = tuple(re.compile(each) for each in (r"\n", r"\s", r"[,;\"'<>]", r"."))
+_JSON_START = re.compile(r"[\s\ufeff]*(?=[\[{])")
+# An error this near the end of a text may be only a word or an escape cut in two.
+_LONGEST_WORD = 16
+_decode_at = json.JSONDecoder(strict=False).raw_decode
+
+
+def as_whole_json(start: str) -> str | None:
+    """The start of some JSON or JSON Lines, with what is open closed. None if it is other text."""
+    whole = 0
+    while opening := _JSON_START.match(start, whole):
+        try:
+            _, whole = _decode_at(start, opening.end())
+        except json.JSONDecodeError as error:
+            if error.pos < len(start) - _LONGEST_WORD and "Unterminated" not in error.msg:
+                return None
+            return start[: opening.end()] + _closed(start[opening.end() :])
+        except (RecursionError, ValueError):
+            return start[:whole]
+    return start if whole and not start[whole:].strip() else None
+
+
+def _closed(start: str) -> str:
+    from pydantic_core import from_json
+
+    with contextlib.suppress(ValueError):
+        value = from_json(start, allow_partial="trailing-strings")
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return ""
 
 
 def start_of(text: str, end: int, mask: Mask) -> str:

@@ -12,6 +12,7 @@ from toolveto_tools import Failure
 from toolveto_tools.builtin.files.encoding import Binary, Encoding, decode
 from toolveto_tools.builtin.files.excerpts import OMISSION
 from toolveto_tools.builtin.files.folders import Folder
+from toolveto_tools.builtin.files.matching import MaskedText
 from toolveto_tools.builtin.files.places import Place
 from toolveto_tools.builtin.masks import Mask
 
@@ -56,13 +57,16 @@ def edit_file(place: Place, old: str, new: str, replace_all: bool, mask: Mask) -
             raise Failure("binary_file", message, "Use a program that knows its format.") from None
         _refuse_omissions(new, text)
         plain = text.replace("\r\n", "\n")
-        count = _count_matches(plain, old, replace_all, place)
+        shown = MaskedText(_STRAY_BYTE.sub("\ufffd", plain), mask)
+        first = _first_match(shown, old, replace_all, place)
+        between = shown.split(old)
+        count = len(between) - 1
         if len(text) + count * (len(new) - len(old)) > _LARGEST_FILE:
             raise _too_large(place)
-        _refuse_unmasking(_STRAY_BYTE.sub("\ufffd", plain), old, new, mask)
-        changed = _replace(text, plain, old, new)
+        _refuse_unmasking(shown, new.join(between), old, new, mask)
+        changed = _replace(text, between, old, new)
         folder.replace(place.name, _encode(changed, encoding, place), status)
-    line = plain.count("\n", 0, plain.find(old)) + 1
+    line = plain.count("\n", 0, first) + 1
     return f"Made {counted(count, 'replacement')} in {printable(place.shown)}, from line {line}."
 
 
@@ -81,31 +85,29 @@ def _too_large(place: Place) -> Failure:
     return Failure("too_large", message, "Change it with a program that streams, such as sed.")
 
 
-def _count_matches(text: str, old: str, replace_all: bool, place: Place) -> int:
-    first, name = text.find(old), printable(place.shown)
+def _first_match(shown: MaskedText, old: str, replace_all: bool, place: Place) -> int:
+    first, name = shown.find(old), printable(place.shown)
     if first < 0:
         suggestion = "Read the file again and copy the text exactly, leaving out what was redacted."
-        if "".join(old.split()) in "".join(text.split()):
+        if "".join(old.split()) in "".join(shown.masked.split()) and old not in shown.masked:
             suggestion = "It is there with other spaces, tabs or line breaks. Copy those exactly."
         raise Failure("no_match", f"old_string is not in {name}.", suggestion)
-    second = text.find(old, first + 1)
+    second = shown.find(old, first + 1)
     if second >= 0 and not replace_all:
-        lines = " and ".join(str(text.count("\n", 0, at) + 1) for at in (first, second))
+        lines = " and ".join(str(shown.text.count("\n", 0, at) + 1) for at in (first, second))
         message = f"old_string is in {name} more than once, first at lines {lines}."
         raise Failure("ambiguous_match", message, "Add the lines around it, or set replace_all.")
-    return text.count(old)
+    return first
 
 
-def _replace(text: str, plain: str, old: str, new: str) -> str:
-    """Replace what matches in `plain`, which has only LF, keeping every other line's ending."""
-    if len(text) == len(plain):
-        return text.replace(old, new)
+def _replace(text: str, between: list[str], old: str, new: str) -> str:
+    """Replace the matches that follow each piece, keeping every other line's ending."""
     pieces, usual = [], _usual_ending(text)
-    kept = 0
-    for between in plain.split(old)[:-1]:
-        start = _skip(text, kept, len(between))
+    kept, has_crlf = 0, "\r\n" in text
+    for piece in between[:-1]:
+        start = _skip(text, kept, len(piece))
         end = _skip(text, start, len(old))
-        line_end = text.find("\n", start) if "\n" in new else -1
+        line_end = text.find("\n", start) if has_crlf and "\n" in new else -1
         ending = (
             usual if line_end < 0 else "\r\n" if text[line_end - 1 : line_end] == "\r" else "\n"
         )
@@ -137,12 +139,11 @@ def _refuse_omissions(new: str, old: str) -> None:
             raise Failure("invalid_arguments", message, "Use edit on the other text alone.")
 
 
-def _refuse_unmasking(text: str, old: str, new: str, mask: Mask) -> None:
+def _refuse_unmasking(before: MaskedText, changed: str, old: str, new: str, mask: Mask) -> None:
     """A secret is known by its prefix or its name. With that changed, `read` would show it."""
-    masked = mask(text)
-    if masked == text:
+    masked = before.masked
+    if masked == before.text:
         return
-    changed = text.replace(old, new)
     shown = _words(mask(changed)) & _words(changed)  # Not those of placeholders.
     if shown - _words(masked) - _words(masked.replace(mask(old), new)) - _words(new):
         message = "After this change, a value that is now redacted would no longer be recognised."

@@ -39,6 +39,8 @@ class Block(NamedTuple):
     lines: bytes
     before: bytes = b""
     after: bytes = b""
+    #: Whether its first line was too long to hold, and has lost its end.
+    is_cut: bool = False
 
     def in_context(self) -> str:
         return b"".join((self.before, self.lines, self.after)).decode(errors="replace")
@@ -86,12 +88,14 @@ def blocks(
 
 
 def _with_margins(chunks: Iterator[bytes]) -> Iterator[Block]:
-    before = current = b""
-    for following in map(_normalize, _whole_lines(chunks)):
+    before, current, is_cut = b"", b"", False
+    for lines, is_following_cut in _whole_lines(chunks):
+        following = _normalize(lines)
         if current:
-            yield Block(current, before, following[:_MARGIN])
-        before, current = (before + current[-_MARGIN:])[-_MARGIN:], following
-    yield Block(current, before)
+            yield Block(current, before, following[:_MARGIN], is_cut)
+        before = (before + current[-_MARGIN:])[-_MARGIN:]
+        current, is_cut = following, is_following_cut
+    yield Block(current, before, is_cut=is_cut)
 
 
 def _sniff(data: bytes) -> Encoding:
@@ -138,13 +142,13 @@ def _chunks(descriptor: int, chunk: bytes) -> Iterator[bytes]:
         yield chunk
 
 
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Chunks cut again at line ends. The rest of a line longer than a block is dropped."""
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Chunks cut again at line ends, and whether the rest of an overlong line was dropped."""
     unfinished, is_cut = b"", False
     for chunk in chunks:
         end = chunk.rfind(b"\n") + 1
         if end:
-            yield unfinished + chunk[chunk.find(b"\n") if is_cut else 0 : end]
+            yield unfinished + chunk[chunk.find(b"\n") if is_cut else 0 : end], is_cut
             unfinished, is_cut = chunk[end:], False
         elif len(unfinished) < BLOCK:
             unfinished += chunk
@@ -152,4 +156,4 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
             # Half a character would make the line look like Latin-1.
             unfinished, is_cut = unfinished.rstrip(bytes(range(128, 256))) or unfinished, True
     if unfinished:
-        yield unfinished
+        yield unfinished, is_cut

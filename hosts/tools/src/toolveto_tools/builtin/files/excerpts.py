@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from toolveto_tools.builtin.files.encoding import BLOCK, Block
-from toolveto_tools.builtin.masks import Mask
+from toolveto_tools.builtin.masks import PLACEHOLDER, Mask
 
 LINE_BYTES = 2000
 PAGE_BYTES = 1 << 20
@@ -37,6 +37,16 @@ class Excerpts:
             return self._block.lines
         lines = map(self._masked, self._block.lines.decode().split("\n"))
         return "\n".join(_HIDDEN if line is None else line for line in lines).encode()
+
+    def without_marks(self, masked: bytes) -> bytes:
+        """What `masked_lines` gave, with a NUL for each thing that stands in for a secret."""
+        pairs = zip(
+            self._block.lines.decode().split("\n"), masked.decode().split("\n"), strict=False
+        )
+        return "\n".join(
+            line if line == real else PLACEHOLDER.sub("\0", line.replace(_HIDDEN, "\0"))
+            for real, line in pairs
+        ).encode()
 
     def show(self, line: str, *, label: str = "", column: int = 1) -> str:
         masked = self._masked(line)

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from typing import Self
 
@@ -88,6 +89,7 @@ class Folder:
                 file.flush()
                 if old and os.name == "posix":
                     _copy_permissions(old, descriptor)
+                    self._copy_attributes(name, descriptor)
                 os.fsync(descriptor)
             if old and _version(self.status(name)) != _version(old):
                 raise OSError(errno.EBUSY, "Another program changed it meanwhile")
@@ -95,6 +97,16 @@ class Folder:
         except BaseException:
             os.unlink(draft, dir_fd=here)
             raise
+
+    def _copy_attributes(self, name: str, target: int) -> None:
+        """Keep a file's extended attributes, which include its access control list."""
+        if sys.platform != "linux":  # Python offers them nowhere else.
+            return
+        with self.reading(name) as (source, _), contextlib.suppress(OSError):
+            # As when a file is written in place, new content does not keep special rights.
+            for attribute in set(os.listxattr(source)) - {"security.capability"}:
+                with contextlib.suppress(OSError):
+                    os.setxattr(target, attribute, os.getxattr(source, attribute))
 
     def _at(self, name: str) -> str:
         return os.path.join(self.path, name) if self.descriptor is None else name

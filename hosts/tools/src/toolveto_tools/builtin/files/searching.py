@@ -45,11 +45,14 @@ class Search:
     wanted: Callable[[str], bool] | None
     invocation: Invocation
     _deadline: float = attrs.field(init=False, factory=lambda: time.monotonic() + _SECONDS)
+    #: A note for each place that a limit kept it from searching. They follow the results.
+    _notes: dict[str, Finding] = attrs.field(init=False, factory=dict)
 
     def names(self) -> Iterator[Finding]:
         for _, _, path in self._files():
             if may_read(self.invocation, path):
                 yield _fixed(printable(path))
+        yield from self._notes.values()
 
     def matches(self, pattern: Pattern, report: Report, context: int) -> Iterator[Finding]:
         for folder, name, path in self._files():
@@ -64,12 +67,16 @@ class Search:
                 continue
             finally:
                 os.close(descriptor)
+        yield from self._notes.values()
 
     def _files(self) -> Iterator[tuple[Folder, str, str]]:
         try:
             for file in walk(self.place, self.wanted):
                 self._check_time()
-                yield file
+                if file[2].endswith("/"):
+                    self._note(file[2], "is nested too deep, and was not searched")
+                else:
+                    yield file
         except OSError:
             # An error would tell whether a forbidden file exists.
             if may_read(self.invocation, self.place.shown):
@@ -80,6 +87,8 @@ class Search:
     ) -> Iterator[Finding]:
         count, first_line = 0, 1
         for block in text:
+            if block.is_cut:
+                self._note(path, "has a very long line, of which only the start was searched")
             for finding in self._in_block(block, first_line, path, pattern, context):
                 if not count and not may_read(self.invocation, path):
                     return
@@ -104,10 +113,15 @@ class Search:
         excerpts = Excerpts(block, mask_of(self.invocation))
         text = excerpts.masked_lines()
         # Or `guess|REDACTED` would find a placeholder only where the guess was right.
-        if text is not block.lines and possible.isdisjoint(pattern.possible_in(text)):
+        is_masked = text is not block.lines
+        if is_masked and possible.isdisjoint(pattern.possible_in(excerpts.without_marks(text))):
             return
         listing = _Listing(block, text, excerpts, first_line, path, pattern, context)
         yield from itertools.starmap(listing.finding, pattern.lines(text))
+
+    def _note(self, path: str, gap: str) -> None:
+        if may_read(self.invocation, path):
+            self._notes[path] = _fixed(f"[{printable(path)} {gap}.]")
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:

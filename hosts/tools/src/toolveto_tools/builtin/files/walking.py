@@ -20,7 +20,10 @@ Rules = tuple[IgnoreFile, ...]
 
 
 def walk(place: Place, wanted: Callable[[str], bool] | None) -> Iterator[tuple[Folder, str, str]]:
-    """Each file's folder, name and path as shown. `wanted` tests its path from the place."""
+    """Each file's folder, name and path as shown. `wanted` tests its path from the place.
+
+    A folder that is too deep to enter is given too, with a path that ends in a slash.
+    """
     with place.open_parent() as parent:
         status = parent.status(place.name)
         if not stat.S_ISDIR(status.st_mode):
@@ -33,7 +36,7 @@ def walk(place: Place, wanted: Callable[[str], bool] | None) -> Iterator[tuple[F
     with place.open_folder() as start:
         for folder, name, path in _files(start, start.entries(), prefix, _rules_above(place)):
             below = path[len(prefix) :]
-            if wanted is None or wanted(below):
+            if wanted is None or below[-1] == "/" or wanted(below):
                 yield folder, name, shown + below if shown else as_argument(below)
 
 
@@ -51,9 +54,11 @@ def _files(
         elif (
             entry.is_dir(follow_symlinks=False)
             and name not in _HISTORY
-            and prefix.count("/") < _DEEPEST
             and not _is_ignored(rules, path, is_folder=True)
         ):
+            if path.count("/") >= _DEEPEST:
+                yield folder, name, f"{path}/"
+                continue
             with contextlib.suppress(OSError), folder.child(name) as child:
                 yield from _files(child, child.entries(), f"{path}/", rules)
 

@@ -12,7 +12,7 @@ import msgspec
 
 from toolveto import Result, ToolError
 from toolveto_tools import Failure, Invocation, Tool, tool
-from toolveto_tools.builtin.masks import mask_of
+from toolveto_tools.builtin.masks import mask_of, masks_fields
 from toolveto_tools.builtin.shell import process
 from toolveto_tools.builtin.shell.capture import Capture
 from toolveto_tools.builtin.shell.sandbox import NO_SANDBOX, fill, parse_template
@@ -70,7 +70,8 @@ def bash_tool(
             code = await process.run(arguments, cwd, _environment(env), timeout, capture)
         except (OSError, ValueError) as error:
             raise _not_started(error) from None
-        text = await asyncio.to_thread(capture.text, mask_of(invocation))
+        by_field = capture.truncated and masks_fields(invocation)
+        text = await asyncio.to_thread(capture.text, mask_of(invocation), masks_fields=by_field)
         metadata = {"exit_code": code, "truncated": capture.truncated}
         return Result(text, _error_of(code, timeout), metadata)
 

@@ -13,8 +13,8 @@ import attrs
 
 from toolveto import Result, ToolError
 from toolveto_tools import Failure, Invocation, Tool, tool
-from toolveto_tools.builtin.cutting import MARGIN, start_of
-from toolveto_tools.builtin.masks import Mask, mask_of
+from toolveto_tools.builtin.cutting import MARGIN, as_whole_json, start_of
+from toolveto_tools.builtin.masks import mask_of, masks_fields
 from toolveto_tools.builtin.web.addresses import Destinations, Resolver, system_resolver
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class _Fetch:
             response = await self._download(url)
             if response.location is not None:
                 return await self._follow(url, response.location)
-            result = await asyncio.to_thread(_result_of, response, mask_of(self.invocation))
+            result = await asyncio.to_thread(_result_of, response, self.invocation)
         except Failure as failure:
             return Result(error=failure.error)
         # Relative links need their base. Other text stays whole, so that rules can read its JSON.
@@ -112,8 +112,8 @@ class _Fetch:
         return result
 
 
-def _result_of(response: Download, mask: Mask) -> Result:
-    text, truncated = _text_of(response, mask)
+def _result_of(response: Download, invocation: Invocation) -> Result:
+    text, truncated = _text_of(response, invocation)
     error = None
     if response.status >= 300:
         error = ToolError(
@@ -125,7 +125,7 @@ def _result_of(response: Download, mask: Mask) -> Result:
     return Result(text, error, {"status": response.status, "truncated": truncated})
 
 
-def _text_of(response: Download, mask: Mask) -> tuple[str, bool]:
+def _text_of(response: Download, invocation: Invocation) -> tuple[str, bool]:
     from toolveto_tools.builtin.web.page import readable
 
     media_type = response.media_type
@@ -138,5 +138,8 @@ def _text_of(response: Download, mask: Mask) -> tuple[str, bool]:
     # What was read past the limit only shows where a cut would split a secret.
     within = readable(response.body[:_MAX_BYTES], media_type, response.charset) or ""
     end = len(os.path.commonprefix([within, text]))  # noqa: RUF071  # These are not paths.
+    mask = mask_of(invocation)
     kept = start_of(text, end, mask)
+    if masks_fields(invocation) and (whole := as_whole_json(kept)) is not None:
+        kept = mask(whole)
     return f"{kept}\n[truncated: only the first {_MAX_BYTES // 1024} KiB were read]", True
