@@ -3,10 +3,11 @@ import dataclasses
 import json
 import threading
 
+import anyio
 import pytest
 
 from support import guard_of, rule, watch, where
-from toolveto import Allow, Deny
+from toolveto import Allow, Deny, Result
 from toolveto_tools import (
     Attachment,
     Executor,
@@ -152,7 +153,8 @@ async def test_cancellation_propagates_and_is_logged():
     batch.cancel()
     with pytest.raises(asyncio.CancelledError):
         await batch
-    assert [each.outcome for each in events] == 2 * ["admitted"] + 2 * ["cancelled"]
+    # The second was still waiting for its slot.
+    assert sorted(each.outcome for each in events) == 2 * ["admitted"] + ["cancelled", "denied"]
     assert (await executor.execute(request("wait", seconds=0))).error is None
 
 
@@ -353,3 +355,79 @@ async def test_a_set_is_judged_in_the_same_order_in_every_process():
         request("charge", price={"cents": 0, "codes": codes})
     )
     assert admission.decision.call.args["price"]["codes"] == codes
+
+
+@pytest.mark.parametrize("spell", [bytes, bytearray, memoryview])
+async def test_bytes_inside_a_result_are_redacted_as_text(spell):
+    @tool
+    async def download():
+        return {"parts": [spell(f"to {ADDRESS}".encode())], "icon": b"\x89PNG\0"}
+
+    result = await executor_of(download, rules=[REDACT]).execute(request("download"))
+    assert result.data == {"parts": ["to [REDACTED:email]"], "icon": "iVBORwA="}
+
+
+@pytest.mark.parametrize("state", [{}, {"state": {"url": "sqlite:///state.db"}}])
+@pytest.mark.parametrize("is_batch", [False, True])
+async def test_under_anyio_a_call_is_finished_if_it_began_and_else_refunded(
+    state, is_batch, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    began = []
+
+    @tool(concurrency=1)
+    async def wait(seconds: float):
+        began.append(seconds)
+        await asyncio.sleep(seconds)
+
+    with guard_of(rule("quota", max=3), **state) as guard:
+        events, box = watch(guard), Toolbox(guard)
+        box.register(wait)
+        executor, slow = Executor(box), request("wait", seconds=60)
+        async with anyio.create_task_group() as group:
+            if is_batch:
+                group.start_soon(executor.batch, [slow] * 3)
+            for _ in range(0 if is_batch else 3):
+                group.start_soon(executor.execute, slow)
+            while len(events) < 3 or not began:
+                await asyncio.sleep(0.01)
+            group.cancel_scope.cancel()
+        assert sorted(each.outcome for each in events[3:]) == ["cancelled", "denied", "denied"]
+        later = [await executor.execute(request("wait", seconds=0)) for _ in range(3)]
+    assert [each.error is None for each in later] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("media_type", "codec"),
+    [("text/csv", "utf-8"), ("image/svg+xml", "utf-16"), ("application/octet-stream", "cp1252")],
+)
+async def test_an_attachment_that_is_text_is_redacted(media_type, codec):
+    picture, archive = Attachment("image/png", ADDRESS.encode()), Attachment("x/y", b"\1\0\0\2")
+
+    @tool
+    async def export():
+        text = Attachment(media_type, f"café, {ADDRESS}".encode(codec), f"for {ADDRESS}")
+        return Output("Attached.", [text, picture, archive])
+
+    result = await executor_of(export, rules=[REDACT]).execute(request("export"))
+    shown = Attachment(media_type, "café, [REDACTED:email]".encode(codec), "for [REDACTED:email]")
+    assert result.attachments == (shown, picture, archive)
+
+    withholding = executor_of(export, rules=[REDACT | {"results": "withhold"}])
+    events = watch(withholding.toolbox.guard)
+    result = await withholding.execute(request("export"))
+    assert (result.error.code, result.data, result.attachments) == ("permission_denied", None, ())
+    assert [each.outcome for each in events] == ["admitted", "withheld"]
+
+
+async def test_text_in_an_attachment_is_dropped_if_a_rule_does_not_give_it_back():
+    picture = Attachment("image/png", b"\x89PNG")
+
+    @tool
+    async def export():
+        return Output("Attached.", [Attachment("text/plain", b"Heron"), picture])
+
+    executor = executor_of(export)
+    executor.toolbox.guard.add("post_tool", "blank", lambda result: Result("Nothing."))
+    result = await executor.execute(request("export"))
+    assert (result.data, result.metadata, result.attachments) == ("Nothing.", {}, (picture,))

@@ -28,6 +28,8 @@ class Ticket:
     #: The handler's arguments, if they are those that the guard saw.
     values: dict[str, Any] | None = None
     is_spent: bool = False
+    #: Whether its handler has run before, so that a cancellation refunds nothing.
+    was_suspended: bool = False
 
 
 class Admission:

@@ -8,9 +8,10 @@ from typing import Any
 
 import attrs
 
-from toolveto import Allow, Call, Deny, Result, ToolError, ToolFailed
+from toolveto import Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
 from toolveto_server.serving.workers import off_loop
 from toolveto_tools._admission import Admission, Ticket, decision_in, strictest_reading
+from toolveto_tools._attachments import with_texts, without_texts
 from toolveto_tools._finding import Finder, Provider
 from toolveto_tools._reading import call_for, read_again, read_arguments
 from toolveto_tools._references import References
@@ -107,7 +108,9 @@ class Executor:
         """A paused or suspended call from its `to_record`, perhaps in another process."""
         decision = decision_in(record)
         tool = await self._finder.find(decision.call.tool)
-        return Admission(Ticket(decision.call.tool, decision.call.id, tool, decision))
+        ticket = Ticket(decision.call.tool, decision.call.id, tool, decision)
+        ticket.was_suspended = decision.verdict == "allow"
+        return Admission(ticket)
 
     async def run(self, admission: Admission, *supplies: Supplied) -> ToolResult:
         """Run the tool if it was allowed, and finish the call."""
@@ -120,15 +123,13 @@ class Executor:
             return _result(ticket, Result(error=ticket.error))
         raw, attachments = Result(), tuple[Attachment, ...]()
         if decision.verdict == "allow":
-            try:
-                raw, attachments = await self._invoke(ticket, decision.call, supplies)
-            except Suspended:
-                ticket.is_spent, ticket.values = False, None
-                raise
-            except BaseException:
-                await self._guard.afinish(decision, _CANCELLED)
-                raise
-        result = await self._guard.afinish(decision, raw)
+            run = self._prepare(ticket, decision.call, supplies)
+            if isinstance(run, Run):
+                raw, attachments = await self._see_through(run, ticket, decision)
+            else:
+                raw = Result(error=run)
+        result = await self._guard.afinish(decision, with_texts(raw, attachments))
+        result, attachments = without_texts(result, attachments)
         if result.error and result.error.code == "permission_denied":
             attachments = ()
         if self._references.threshold and tool and not tool.inline and result.data is not None:
@@ -143,20 +144,33 @@ class Executor:
         """Results `stored` and their `chars`; references `resolved` or `missed`; `pages` read."""
         return self._references.counts()
 
-    async def _invoke(
-        self, ticket: Ticket, call: Call, supplies: Sequence[Supplied]
-    ) -> tuple[Result, tuple[Attachment, ...]]:
+    def _prepare(self, ticket: Ticket, call: Call, supplies: Sequence[Supplied]) -> Run | ToolError:
         tool, values = ticket.tool, ticket.values
         if tool is None or tool.name != call.tool or not self.toolbox.get(tool.name):
-            return Result(error=ToolError("unknown_tool", f"{call.tool} is no longer here.")), ()
+            return ToolError("unknown_tool", f"{call.tool} is no longer here.")
         try:
             if values is None:
                 values = read_again(tool, call, self._guard)
         except ToolFailed as failure:
             message = f"After a rewrite or a pause: {failure.error.message}"
-            return Result(error=attrs.evolve(failure.error, message=message, suggestion=None)), ()
-        run = Run(Invocation(call, tool, self._guard), values, supplies)
-        return await run.outcome(self._interceptors)
+            return attrs.evolve(failure.error, message=message, suggestion=None)
+        return Run(Invocation(call, tool, self._guard), values, supplies)
+
+    async def _see_through(
+        self, run: Run, ticket: Ticket, decision: Decision
+    ) -> tuple[Result, tuple[Attachment, ...]]:
+        """The run's outcome. A cancelled call is finished or, if it never began, refunded."""
+        try:
+            return await run.outcome(self._interceptors)
+        except Suspended:
+            ticket.is_spent, ticket.values, ticket.was_suspended = False, None, True
+            raise
+        except BaseException:
+            if run.has_begun or ticket.was_suspended:
+                await self._guard.afinish(decision, _CANCELLED)
+            else:
+                await self._guard.awithdraw(decision)
+            raise
 
     async def _by_reference(self, result: Result, session: str | None) -> Result:
         references, text = self._references, text_of(result.data)

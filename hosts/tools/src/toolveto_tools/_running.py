@@ -22,6 +22,8 @@ from toolveto_tools._values import Attachment, Failure, Output, Supplied
 #: Takes the call and a function that goes on with it, and returns what a handler would.
 Interceptor = Callable[[Invocation, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
+_BYTES = (bytes, bytearray, memoryview)
+
 
 class Run:
     def __init__(
@@ -33,6 +35,8 @@ class Run:
         self._supplies = supplies
         self._thread: Future[Any] | None = None
         self._is_over = False
+        #: Whether an interceptor or the handler has been called.
+        self.has_begun = False
 
     async def outcome(
         self, interceptors: Sequence[Interceptor]
@@ -41,6 +45,7 @@ class Run:
         slots = self._tool._slots
         if slots:
             await slots.acquire()
+        self.has_begun = True
         try:
             if self._tool.timeout is None:
                 return _as_result(await self._through(interceptors))
@@ -135,9 +140,21 @@ def _as_data(value: Any) -> Any:
     """A copy in JSON's types, so that rules see all that the model will."""
     if type(value) in SCALARS:
         return value
-    if isinstance(value, bytes):  # As base64, a secret in it might pass.
-        return value.decode(errors="replace")
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=_from_object)
+    if isinstance(value, _BYTES):  # As base64, a secret in it might pass.
+        return bytes(value).decode(errors="replace")
+    data = msgspec.to_builtins(value, str_keys=True, builtin_types=_BYTES, enc_hook=_from_object)
+    # The two differ only where there are bytes, which spares most results a walk in Python.
+    return data if data == msgspec.to_builtins(data) else _with_bytes_as_text(data)
+
+
+def _with_bytes_as_text(data: Any) -> Any:
+    """Bytes that hold a NUL are no text, and become base64."""
+    if isinstance(data, dict):
+        return {_with_bytes_as_text(key): _with_bytes_as_text(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return type(data)(map(_with_bytes_as_text, data))
+    is_text = isinstance(data, _BYTES) and b"\0" not in bytes(data)
+    return _as_data(data) if is_text else msgspec.to_builtins(data)
 
 
 def _from_object(value: object) -> Any:

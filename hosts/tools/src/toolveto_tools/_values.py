@@ -30,7 +30,7 @@ class Request:
 
 @attrs.frozen
 class Attachment:
-    """An image, a PDF or other bytes. Rules can withhold one, but do not look inside."""
+    """An image, a PDF or other bytes. Rules can withhold one, and redact one that is text."""
 
     media_type: str
     content: bytes = attrs.field(repr=False)

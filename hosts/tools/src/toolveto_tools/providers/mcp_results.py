@@ -8,9 +8,7 @@ from toolveto_mcp.protocol import messages
 from toolveto_mcp.protocol.messages import Message, table_of
 from toolveto_mcp.protocol.tools import Tool as Described
 from toolveto_tools import Attachment, Output
-
-# Rules do not look inside attachments, so what may be text stays in the envelope, where they do.
-_MEDIA = ("image/", "audio/", "application/pdf")
+from toolveto_tools._attachments import is_media
 
 
 def output_of(response: Message, tool: Described) -> Output:
@@ -22,7 +20,8 @@ def _take_attachments(blocks: list[Message]) -> Iterator[Attachment]:
     for block in blocks:
         holder = block.get("resource", block)
         key, media_type = "blob" if "blob" in holder else "data", holder.get("mimeType") or ""
-        if key in holder and media_type.startswith(_MEDIA) and "xml" not in media_type:
+        # What may be text stays in the envelope, so that the model gets it as text.
+        if key in holder and is_media(media_type):
             try:
                 content = base64.b64decode(holder[key])
             except ValueError:
