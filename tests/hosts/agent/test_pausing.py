@@ -1,15 +1,18 @@
 import asyncio
 import dataclasses
+import threading
 
+import anyio
 import pytest
 from postgres import postgres  # noqa: F401
 
 from agent_lab import heard
 from scripted_openai import calls, say
 from support import rule, watch, where
-from toolveto import Guard, MemoryStore, Policy
+from toolveto import Call, Guard, MemoryStore, Policy
 from toolveto.testing import Clock
 from toolveto_agent import BadAnswer, Runtime, SessionBusy, UnknownSession, Worker, events
+from toolveto_agent.turn.checkpoints import Checkpoints
 from toolveto_approvals.requests import Person
 from toolveto_tools import tool
 
@@ -99,6 +102,64 @@ async def test_a_tools_typed_interrupt_and_state(lab):
         ["[9, 3]"],
         ["admitted", "ok", "stopped"],
     )
+
+
+@pytest.mark.parametrize(("added", "result"), [("book", "Not now."), ("other", "Booked 9.")])
+async def test_a_suspended_call_is_judged_again_under_a_new_policy(lab, added, result):
+    @tool
+    async def book(runtime: Runtime):
+        return f"Booked {runtime.interrupt('When?')}."
+
+    store = MemoryStore()
+    old = Guard(Policy(), store=store)
+    new = Guard.from_dict(
+        {"rules": [rule("denylist", scope=added, reason="Not now.")]}, store=store
+    )
+    lab.server.add(calls(("book", {})), say("Done."))
+    stream = await heard(lab.agent(old, book).run("Book.", session="s"))
+    await heard(lab.agent(new, book).resume("s", stream.answering("9")))
+    assert result in lab.results[0]
+
+
+@pytest.mark.parametrize("moment", ["admitted", "running"])
+async def test_a_turn_that_anyio_cancels_ends_before_its_guard_closes(
+    lab, moment, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    quota, state = rule("quota", max=1, id="once"), {"url": "sqlite:///state.db"}
+    lab.server.add(calls(("hang", {})))
+    loop, write = asyncio.get_running_loop(), Checkpoints.write
+
+    def cancel_while_saving(checkpoints, *arguments):
+        if moment == "admitted" and [each.outcome for each in log] == ["admitted"]:
+            loop.call_soon_threadsafe(scope.cancel)
+            is_closing.wait(30)
+        write(checkpoints, *arguments)
+
+    def note_the_end(event):
+        if event.outcome != "admitted":
+            is_closing.set()
+
+    async def cancel_while_running():
+        await lab.is_hanging.wait()
+        scope.cancel()
+
+    is_closing = threading.Event()
+    monkeypatch.setattr(Checkpoints, "write", cancel_while_saving)
+    watcher = asyncio.create_task(cancel_while_running())
+    with lab.guard(quota, state=state) as guard, anyio.CancelScope() as scope:
+        log = watch(guard)
+        guard.add("observe", "end", note_the_end)
+        async with lab.agent(guard) as agent:
+            await heard(agent.run("Wait.", session="s"))
+    watcher.cancel()
+
+    has_run = moment == "running"
+    assert [each.outcome for each in log] == ["admitted", "cancelled" if has_run else "denied"]
+    with lab.guard(quota, state=state) as guard:
+        assert guard.check(Call("hang", session="s")).verdict == ("deny" if has_run else "allow")
+        lab.server.add(say("Done."))
+        assert (await heard(lab.agent(guard).run("Again.", session="s"))).outcome == "done"
 
 
 async def test_only_the_inbox_can_answer_for_a_group(lab, tmp_path, monkeypatch):

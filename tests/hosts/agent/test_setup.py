@@ -18,6 +18,7 @@ server = MCPServer("places")
 @server.tool()
 def where() -> str:
     print("Asked\\x1b[2J", file=sys.stderr, flush=True)
+    print("key ghp_" + "aB3dE6gH9" * 4, file=sys.stderr, flush=True)
     return f"in {os.getcwd()} for {sys.argv[1]}"
 
 server.run()
@@ -201,7 +202,9 @@ def test_an_mcp_server_starts_beside_the_file_and_is_told_the_root(server, confi
     server.add(calls(("places__where", {})), say("Done."))
     assert main(["agent", "Go."]) == 0
     assert f"in {config.parent} for {tmp_path / 'work'}" in last_told(server)
-    assert "[places] Asked\\x1b[2J\n" in capfd.readouterr().err
+    assert (
+        "[places] Asked\\x1b[2J\n[places] key [REDACTED:github_token]\n" in capfd.readouterr().err
+    )
 
 
 @pytest.mark.anyio

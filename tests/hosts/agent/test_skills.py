@@ -1,5 +1,6 @@
 """Skills, read through a real executor from folders, fsspec and a loader."""
 
+import asyncio
 import os
 import uuid
 import zipfile
@@ -10,7 +11,7 @@ import pytest
 from support import guard_of, rule, where
 from toolveto import Guard
 from toolveto_agent import Skills
-from toolveto_agent.skills import SkillError
+from toolveto_agent.skills import SkillError, loaders
 from toolveto_tools import Executor, Request, Toolbox
 
 pytestmark = pytest.mark.anyio
@@ -212,3 +213,23 @@ async def test_the_policy_governs_reading(folder):
     assert (await read(skills, "git", guard)).error.code == "permission_denied"
     assert (await read(skills, "pdf", guard)).error is None
     assert (await read(skills, "pdf", Guard.from_file("toolveto:coding-agent"))).error is None
+
+
+def test_a_folder_that_becomes_a_link_during_a_read_is_not_followed(tmp_path, monkeypatch):
+    notes, outside = tmp_path / "skill" / "notes", tmp_path / "outside"
+    for folder in (notes, outside):
+        folder.mkdir(parents=True)
+        (folder / "a.md").write_text(folder.name)
+    (notes.parent / "SKILL.md").touch()
+    loader, check = loaders.Folder(notes.parent), loaders.Folder._inside
+
+    def check_then_swap(root, path):
+        real = check(root, path)
+        notes.rename(tmp_path / "moved")
+        notes.symlink_to(outside)
+        return real
+
+    asyncio.run(loader.skills())
+    monkeypatch.setattr(loaders.Folder, "_inside", staticmethod(check_then_swap))
+    with pytest.raises(OSError, match=r"Not a directory|symbolic links"):
+        asyncio.run(loader.read("skill", "notes/a.md"))

@@ -154,11 +154,13 @@ class Agent:
 
     async def aclose(self) -> None:
         """Ends its turns, providers and forks. The toolbox and the guard stay open."""
-        await asyncio.gather(*(turn.aclose() for turn in list(self._running.values())))
+        turns = list(self._running.values())
+        for turn in turns:
+            turn.cancel()
         async with contextlib.AsyncExitStack() as closing:
             closing.callback(self._crew.shared.close)
-            for provider in self._providers:
-                if close := getattr(provider, "aclose", None):
+            for each in (*self._providers, *turns):
+                if close := getattr(each, "aclose", None):
                     closing.push_async_callback(close)
 
     async def __aenter__(self) -> Self:

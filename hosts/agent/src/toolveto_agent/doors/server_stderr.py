@@ -1,4 +1,4 @@
-"""An MCP server's stderr. It may quote the model, so it must not reach a terminal as it is."""
+"""An MCP server's stderr. It may quote the model or a secret, so it must not be shown as it is."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,19 @@ import threading
 from collections.abc import AsyncIterator
 from typing import TextIO
 
+from toolveto import Guard, ToolvetoError
 from toolveto_cli import output
 
-_LONGEST_LINE = 4096
+_CHUNK_BYTES = 64 * 1024
+_LONGEST_LINE = 1024 * 1024
 _DRAIN_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
-async def relayed_stderr(name: str) -> AsyncIterator[TextIO]:
-    """A file for the server to write to. Its lines go to our stderr, printable and labelled."""
+async def relayed_stderr(name: str, guard: Guard) -> AsyncIterator[TextIO]:
+    """A file for the server to write to. Its lines go to our stderr, masked and labelled."""
     reading, writing = os.pipe()
-    relay = threading.Thread(target=_relay, args=(reading, name), daemon=True)
+    relay = threading.Thread(target=_relay, args=(reading, name, guard), daemon=True)
     relay.start()
     try:
         with os.fdopen(writing, "w") as file:
@@ -27,7 +29,29 @@ async def relayed_stderr(name: str) -> AsyncIterator[TextIO]:
         await asyncio.to_thread(relay.join, _DRAIN_SECONDS)
 
 
-def _relay(descriptor: int, name: str) -> None:
-    with os.fdopen(descriptor, encoding="utf-8", errors="backslashreplace") as lines:
-        while line := lines.readline(_LONGEST_LINE):
-            output.say(f"[{name}] {line.rstrip()}")
+def _relay(descriptor: int, name: str, guard: Guard) -> None:
+    """Lines that arrive together are masked together, since a key spans several."""
+    unfinished = b""
+    with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+        while chunk := pipe.read(_CHUNK_BYTES):
+            lines, _, rest = chunk.rpartition(b"\n")
+            if len(rest) < len(chunk):
+                _show(unfinished + lines, name, guard)
+                unfinished = b""
+            if len(unfinished) <= _LONGEST_LINE:
+                unfinished += rest
+    if unfinished:
+        _show(unfinished, name, guard)
+
+
+def _show(data: bytes, name: str, guard: Guard) -> None:
+    lines = data.decode(errors="backslashreplace").split("\n")
+    # Part of an overlong line was dropped, so a secret in it may have been cut in two.
+    if len(data.partition(b"\n")[0]) > _LONGEST_LINE:
+        lines[0] = "(not shown, because the line is over 1 MiB)"
+    try:
+        text = str(guard.mask("\n".join(lines)))
+    except ToolvetoError:
+        text = "(not shown, because a mask failed)"
+    for line in text.split("\n"):
+        output.say(f"[{name}] {line.rstrip()}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from toolveto import Policy, ToolvetoError
+from toolveto import Guard, Policy, ToolvetoError
 from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent.doors.config import AgentSettings, Config, WorkerSettings
 from toolveto_agent.doors.server_stderr import relayed_stderr
@@ -49,15 +49,15 @@ class Agents:
         settings = self._config.only(name).agents[name]
         root = _folder(cwd)
         async with contextlib.AsyncExitStack() as opened:
+            resolution = await asyncio.to_thread(self._resolve, root)
+            guard = opened.enter_context(resolution.guard())
             with self._blaming(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
-                servers = [*await self._servers(opened, settings, root), *mcp_servers]
+                servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]
                 providers: list[Provider] = [_builtins(settings, root), *servers]
                 skills = await self._skills(settings)
             model = _model(opened, settings.model, settings.context_tokens, settings.images)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
-            resolution = await asyncio.to_thread(self._resolve, root)
-            guard = opened.enter_context(resolution.guard())
             agent = Agent(
                 model,
                 opened.enter_context(Toolbox(guard)),
@@ -91,7 +91,7 @@ class Agents:
         return outliving_the_process(resolution, state_folder() / "agent")
 
     async def _servers(
-        self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path
+        self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path, guard: Guard
     ) -> list[McpServer]:
         written = {"mcpServers": msgspec.to_builtins(settings.mcp_servers)}
         servers = []
@@ -100,7 +100,7 @@ class Agents:
                 options["command"] = [_rooted(word, root) for word in options["command"]]
                 # Not the working folder, where `python -m server` would run the project's code.
                 options["cwd"] = self._path(_rooted(options.get("cwd", "."), root))
-                options["stderr"] = await opened.enter_async_context(relayed_stderr(name))
+                options["stderr"] = await opened.enter_async_context(relayed_stderr(name, guard))
             servers.append(McpServer(name, **options))
         return servers
 

@@ -12,13 +12,13 @@ from typing import Any, Protocol, runtime_checkable
 
 from toolveto import ToolvetoError
 from toolveto_agent.skills.manifest import MANIFEST
+from toolveto_tools.builtin.files.places import Place
 
 MAX_FILE_BYTES = 1 << 20
 MAX_LISTED = 100
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+._-]+(://|::)")
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?.*")
-_OPENING = ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY")
 
 
 class SkillError(ToolvetoError):
@@ -131,11 +131,16 @@ class Folder:
         real = self._inside(root, root / path)
         if real is None:
             raise PermissionError(errno.EACCES, "it is a link that leads outside the skill")
-        flags = os.O_RDONLY | sum(getattr(os, name, 0) for name in _OPENING)
-        with open(real, "rb", opener=lambda name, _: os.open(name, flags)) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        # One folder at a time, so that a link put in since the check is not followed.
+        place = Place(str(root), real.relative_to(root).parts, path)
+        with place.open_parent() as folder:
+            mode = folder.status(place.name).st_mode
+            if stat.S_ISDIR(mode):
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+            if not stat.S_ISREG(mode):
                 raise PermissionError(errno.EACCES, "it is not an ordinary file")
-            return file.read(MAX_FILE_BYTES + 1)
+            with os.fdopen(folder.open_file(place.name)[0], "rb") as file:
+                return file.read(MAX_FILE_BYTES + 1)
 
     @staticmethod
     def _inside(root: Path, path: Path) -> Path | None:

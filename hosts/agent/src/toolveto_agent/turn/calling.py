@@ -72,6 +72,8 @@ async def abandon(desk: Desk) -> None:
         admission = await crew.executor.restore(call.admission)
         if admission.is_paused:
             await crew.executor.resume(admission, Deny("The turn was cancelled."))
+        elif admission.decision and call.status == "new":
+            await crew.guard.awithdraw(admission.decision)
         elif admission.decision:
             await crew.guard.afinish(admission.decision, Result(error=error))
     _fail(desk, error)
@@ -80,6 +82,10 @@ async def abandon(desk: Desk) -> None:
 async def _admit(desk: Desk) -> Admission:
     call, executor, state = desk.call, desk.crew.executor, desk.session.state
     approval, call.approval = call.approval or state.standing.get(call.ask_digest), None
+    if call.status == "suspended" and call.admission and _is_outdated(call.admission, desk):
+        if decision := (await executor.restore(call.admission)).decision:
+            await desk.crew.guard.awithdraw(decision, "The policy changed while the call waited.")
+        call.admission = None
     # With an inbox, admitting a paused call again collects the answer from there.
     if call.admission and (approval or call.status != "paused"):
         admission = await executor.restore(call.admission)
@@ -90,6 +96,15 @@ async def _admit(desk: Desk) -> Admission:
     if approval:
         return await executor.resume(admission, answers.verdict_of(approval, state.user))
     return admission
+
+
+def _digests(desk: Desk) -> list[str]:
+    return [policy.digest for policy in desk.crew.guard.policies]
+
+
+def _is_outdated(admission: Mapping[str, Any], desk: Desk) -> bool:
+    """Whether a saved call was admitted under other policies than those now in force."""
+    return list(admission.get("policies", ())) != _digests(desk)
 
 
 def _pause(desk: Desk, admission: Admission) -> None:
@@ -109,7 +124,7 @@ async def _run(desk: Desk, admission: Admission) -> None:
     call, session, crew = desk.call, desk.session, desk.crew
     assert admission.decision is not None
     has_begun = call.status in ("running", "suspended")
-    call.status, call.admission = "running", admission.to_record()
+    call.status, call.admission = "running", admission.to_record() | {"policies": _digests(desk)}
     session.state.have_tools_run = True
     is_own = admission.tool is not None and admission.tool.backend == OWN_BACKEND
     supplies = (_runtime(desk, admission.decision.call.tool), *([desk] if is_own else []))

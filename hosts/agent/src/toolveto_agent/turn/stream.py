@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
+import anyio
 import attrs
 
 from toolveto import ToolvetoError
@@ -58,7 +59,9 @@ class Turn:
         """Cancel it if it is still running, and wait until the session is free."""
         self.cancel()
         if self._task and self._task.get_loop() is asyncio.get_running_loop():
-            await asyncio.wait([self._task])
+            # anyio cancels at every wait, and the caller may close the guard as soon as this ends.
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._task])
 
     async def __aiter__(self) -> AsyncGenerator[Event, None]:
         await self.start()
