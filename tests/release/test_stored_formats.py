@@ -67,6 +67,23 @@ def test_a_request_can_be_answered_and_its_call_resumed(guard):
     assert (decision.verdict, decision.call.args) == ("allow", {"to": "staging"})
 
 
+def test_a_call_that_is_made_again_finds_its_request(guard):
+    [request] = [each for each in guard.approver.ledger.pending() if each.session == "s1"]
+    again = guard.admit(Call("deploy", {"to": "staging"}, session="s1"), wait=False)
+    assert again.request_id == request.id
+
+
+def test_a_quota_and_a_request_of_version_2_are_remembered(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
+    shutil.copy(SAMPLES / "version-1/policy.toml", tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-2/calls.sql").read_text("utf-8"))
+    with Guard.from_file(tmp_path / "policy.toml", clock=lambda: THEN) as guard:
+        assert guard.admit(Call("refund", {"amount": 1}, session="s1")).rule == "one-refund"
+        test_a_call_that_is_made_again_finds_its_request(guard)
+        test_a_request_can_be_answered_and_its_call_resumed(guard)
+
+
 def test_a_parked_agent_finishes(guard):
     need("toolveto_agent")
     from scripted_openai import ScriptedOpenAI, say

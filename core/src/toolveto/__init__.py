@@ -4,6 +4,7 @@ from toolveto import catalog
 from toolveto._calls import Call, Result, Run, ToolError
 from toolveto._containers import map_text
 from toolveto._context import Context
+from toolveto._decimals import LongDecimal
 from toolveto._errors import (
     BlankName,
     Denied,
@@ -64,6 +65,7 @@ __all__ = [
     "HookFailed",
     "InvalidHandler",
     "InvalidPoint",
+    "LongDecimal",
     "MemoryStore",
     "Opaque",
     "Opinion",

@@ -44,7 +44,7 @@ def test_each_plugin_has_its_distribution_version_hooks_and_settings(cli):
         "problem": None,
     }
     assert found["ops", "shell"]["hooks"] == ["matches", "splitter", "shortlist", "unproved"]
-    assert found["stores", "memory"]["settings"] == ["url", "max_entries"]
+    assert found["stores", "memory"]["settings"] == ["url", "max_entries", "max_bytes"]
     assert "poll" in found["approvers", "inbox"]["hooks"]
     assert "--explain" in found["commands", "check"]["settings"]
     assert "hooks: pre_tool, claim; settings: max, sum_param" in cli("plugins").out

@@ -399,6 +399,25 @@ def test_a_decimal_keeps_its_digits_for_rules_tools_and_models():
     assert "REDACTED" in reply["data"][3]
 
 
+def test_a_paused_decimal_keeps_its_digits_in_a_sql_store(tmp_path):
+    def exchange(step, body):
+        with contextlib.closing(api.begin(f"/v1/{step}", body)) as link:
+            return json.loads(link.getresponse().read(), parse_float=str)
+
+    def pause(digits):
+        args = f'{{"a": 0.5, "n": [{digits}], "z": 2.5}}'
+        return exchange("admit", f'{{"tool": "a", "args": {args}, "wait": false}}')["request_id"]
+
+    one, other = "12345678901234567890.25", "12345678901234567891.25"
+    state = {"url": f"sqlite:///{tmp_path}/state.db"}
+    with serving(rule("ask"), state=state, approvals={"via": "inbox"}) as api:
+        first = pause(one)
+        assert first == pause(one) != pause(other)
+        assert inbox_of(api.guard).ledger.get(first).args["n"] == [one]
+        reply = exchange("resume", f'{{"request_id": "{first}", "answer": "allow"}}')
+    assert reply["args"] == {"a": "0.5", "n": [one], "z": "2.5"}
+
+
 def test_unfinished_calls_are_weighed_as_memory_and_not_as_text():
     with serving(tickets=Tickets(most_bytes=100_000)) as api:
         tickets = [api.ticket(args={"rows": [{}] * 2000}) for _ in range(2)]

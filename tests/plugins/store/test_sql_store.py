@@ -44,6 +44,20 @@ def test_token_values_are_encrypted_and_survive_a_restart(database_url, write_po
     assert (decision.verdict, decision.failed) == ("deny", True)
 
 
+def test_a_stored_request_gives_no_way_to_guess_a_masked_value(
+    database_url, write_policy, tmp_path
+):
+    call, told = Call("unlock", {"pin": "1234"}, session="s"), []
+    Guard.from_dict({"default": "ask"}, approver=told.append).admit(call)
+    policy = write_policy(database_url, rule("ask"), approvals={"via": "inbox"})
+    with Guard.from_file(policy) as one, Guard.from_file(policy) as other:
+        assert one.admit(call, wait=False).request_id == other.admit(call, wait=False).request_id
+        [request] = one.approver.ledger.pending()
+    stored = repr(execute(database_url, tmp_path, schema.entries.select()))
+    assert request.fingerprint in stored
+    assert told[0].fingerprint not in stored
+
+
 def test_a_session_expires_only_when_it_is_idle(database_url, write_policy, tmp_path):
     clock = Clock()
     policy = write_policy(database_url, {**QUOTA, "max": 1}, state={"idle_seconds": 60})

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from toolveto._calls import Call
+from toolveto._decimals import lost_digits, with_digits
 from toolveto._errors import describe
 from toolveto._frozen import COLLECTIONS, is_same_value, record_fields
 from toolveto._guard.runtime import Runtime, new_id
@@ -149,6 +150,7 @@ class Requests:
             "args": decision.call.args,
             "askers": _askers(decision.asks),
         }
+        record["digits"] = lost_digits(record)
         transaction.put(((GLOBAL, f"{self._name}/sessions"), request_id), session, lifetime)
         transaction.put(((session, self._name), request_id), record, lifetime, secret=True)
         return request_id
@@ -165,7 +167,7 @@ class Requests:
         transaction.delete(key)
         if entry is None:
             return None
-        record = entry.value
+        record = with_digits(entry.value, entry.value.get("digits", ()))
         return Request(
             Call(**record["call"]), record["args"], frozenset(map(tuple, record["askers"]))
         )
@@ -176,6 +178,7 @@ def fingerprint(call: Call) -> str:
     context = {key: value for key, value in call.context.items() if key not in _TRACE_KEYS}
     fields = {**vars(call), "context": context}
     parts = [value for name, value in fields.items() if name != "id"]
+    parts += lost_digits(parts)
     try:
         text = json.dumps(parts, sort_keys=True, default=_spell)
     except (TypeError, ValueError):  # Keys or numbers that JSON cannot hold.

@@ -88,6 +88,11 @@ class Shared:
         """Do some work on the state of this name, as one transaction. It may be run again."""
         return self._transact_in(session or GLOBAL, namespace("shared", name), work)
 
+    def keyed(self, digest: str) -> str:
+        """A digest under the store's own key, if it has one, so that guesses cannot be tried."""
+        sign = getattr(self._store, "keyed", None)
+        return str(sign(digest)) if callable(sign) else digest
+
     def _transact_in(self, session: str, space: str, work: Callable[[State], T]) -> T:
         """For the kernel, which has namespaces of its own."""
         transactions = attempts(self._store, self.clock)

@@ -14,9 +14,10 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
+from toolveto import LongDecimal
+
 __all__ = [
     "JsonError",
-    "LongDecimal",
     "NotJson",
     "describe_type",
     "dump",
@@ -30,7 +31,6 @@ __all__ = [
 _LIGHT_CHARACTERS = 32 * 1024
 _CHARACTERS_PER_VALUE = 16
 _ITEMS_PER_STEP = 128
-_DIGITS_IN_A_DOUBLE = 15
 _PLAIN_SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -40,32 +40,6 @@ class JsonError(ValueError):
 
 class NotJson(JsonError):
     """The text does not have JSON's syntax."""
-
-
-class LongDecimal(float):
-    """A number with more digits than a double holds. It is written, and compared by rules, in full.
-
-    It is a float so that a plugin's arithmetic works on it as on any other.
-    """
-
-    digits: str
-
-    def __repr__(self) -> str:
-        return self.digits
-
-
-def _exact_float(digits: str) -> float:
-    number = float(digits)
-    is_short = len(digits) <= _DIGITS_IN_A_DOUBLE and "e" not in digits and "E" not in digits
-    if is_short or repr(number) == digits:
-        return number
-    from decimal import Decimal  # Hooks import this module, and must start quickly.
-
-    if Decimal(digits) == Decimal(repr(number)):
-        return number
-    exact = LongDecimal(number)
-    exact.digits = digits
-    return exact
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -86,7 +60,7 @@ def _decoder(exact: bool, in_steps: bool) -> json.JSONDecoder:
     return json.JSONDecoder(
         object_pairs_hook=_without_repeats,
         parse_int=in_python(int),
-        parse_float=_exact_float if exact else in_python(float),
+        parse_float=LongDecimal.or_float if exact else in_python(float),
     )
 
 

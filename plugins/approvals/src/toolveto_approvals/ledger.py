@@ -112,27 +112,21 @@ class Ledger:
 
     # For calls
 
-    def find_or_add(self, new: Request) -> tuple[Request, bool]:
+    def find_or_add(self, asked: Request) -> tuple[Request, bool]:
         """The request for a call, and whether it is new. An answered one is used up."""
+        # A bare digest would let a reader of the store guess a short masked value.
+        new = attrs.evolve(asked, fingerprint=self._shared.keyed(asked.fingerprint))
 
         def find(state: State) -> tuple[Request, bool]:
-            own = state.in_session(new.session)
-            always = [self._get(state, own.get(key, "")) for key in _always_keys(new)]
-            rejection = next((each for each in always if each and each.status == "rejected"), None)
-            if standing := rejection or (always and all(always) and always[0]):
-                return standing, False
-            known = self._get(state, own.get(_call_key(new), "")) if new.sort == "call" else None
-            if known and known.status == "pending":
-                return known, False
-            # An "always" answer is found in its session, and ends with it.
-            if known and not known.always and (taken := self._take(state, known)):
-                return taken, False
+            # A request of version 1 is filed under the bare digest.
+            if found := self._find(state, new) or self._find(state, asked):
+                return found, False
             lifetime = new.expires - new.created
             self._put(state, new)
             state.add(_OPEN, new.id, ttl=lifetime)
             state.add(_HISTORY, f"{new.created:020.6f} {new.id}", ttl=lifetime + self._keep_seconds)
             if new.sort == "call":
-                own.set(_call_key(new), new.id, ttl=lifetime)
+                state.in_session(new.session).set(_call_key(new), new.id, ttl=lifetime)
             return new, True
 
         return self._transact(find)
@@ -166,6 +160,18 @@ class Ledger:
 
     def _transact(self, work: Callable[[State], T]) -> T:
         return self._shared.transact("inbox", work)
+
+    def _find(self, state: State, new: Request) -> Request | None:
+        own = state.in_session(new.session)
+        always = [self._get(state, own.get(key, "")) for key in _always_keys(new)]
+        rejection = next((each for each in always if each and each.status == "rejected"), None)
+        if standing := rejection or (always and all(always) and always[0]):
+            return standing
+        known = self._get(state, own.get(_call_key(new), "")) if new.sort == "call" else None
+        if known is None or known.status == "pending":
+            return known
+        # An "always" answer is found in its session, and ends with it.
+        return None if known.always else self._take(state, known)
 
     def _get(self, state: State, request_id: str) -> Request | None:
         record = state.get(f"request {request_id}") if request_id else None

@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto import Decision, ToolvetoError, record_fields
+from toolveto import Decision, LongDecimal, ToolvetoError, record_fields
 
 __all__ = ["Asker", "CannotAnswer", "Person", "Request"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Status = Literal["pending", "approved", "rejected", "answered", "expired", "cancelled"]
 #: A `call` is held by a rule. The others are an agent's own questions.
@@ -68,7 +68,7 @@ class Request:
     always: bool = False
     #: The answer has reached the call, and will not reach another.
     used: bool = False
-    #: The same only for the same call, as it was before masking.
+    #: The same only for the same call, as it was before masking. It is keyed once it is stored.
     fingerprint: str = attrs.field(default="", repr=False)
 
     @staticmethod
@@ -136,5 +136,6 @@ def as_json(value: Any) -> Any:
         return [[as_json(key), as_json(item)] for key, item in value.items()]
     if isinstance(value, (list, tuple, set, frozenset, deque)):
         return list(map(as_json, value))
-    is_plain = value is None or isinstance(value, (str, int))
-    return value if is_plain or (isinstance(value, float) and math.isfinite(value)) else repr(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) and not isinstance(value, LongDecimal) else repr(value)
+    return value if value is None or isinstance(value, (str, int)) else repr(value)

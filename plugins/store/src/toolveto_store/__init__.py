@@ -47,6 +47,7 @@ class SqlStore:
 
     _url: URL = attrs.field(init=False, repr=False)
     _database: Database = attrs.field(init=False, repr=False)
+    _cipher: Cipher = attrs.field(init=False, repr=False)
     _rows: Rows = attrs.field(init=False, repr=False)
     _clock: Callable[[], float] = attrs.field(init=False, repr=False)
     #: Only with `idle_seconds`.
@@ -74,7 +75,8 @@ class SqlStore:
             from toolveto_store.postgresql import Postgresql  # psycopg is an extra.
 
             self._database = Postgresql(self._url, self.timeout_seconds)
-        self._rows = Rows(Cipher(self.key, key_file))
+        self._cipher = Cipher(self.key, key_file)
+        self._rows = Rows(self._cipher)
         self._clock = ctx.clock
         if self.idle_seconds is not None:
             self._activity = Activity(self.idle_seconds, self._save_activity)
@@ -112,6 +114,9 @@ class SqlStore:
             self._rows.write(connection, changes.writes)
         self._sweep(now)
         return True
+
+    def keyed(self, digest: str) -> str:
+        return self._cipher.sign(digest)
 
     def touch(self, session: str) -> None:
         if self._activity:

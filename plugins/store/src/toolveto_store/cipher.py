@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import hmac
 import os
 import secrets
 import tempfile
@@ -23,35 +24,42 @@ class Cipher:
     def __init__(self, key: str | None, key_file: Path) -> None:
         self._key = key
         self._key_file = key_file
-        self._loaded: AESGCM | None = None
+        self._loaded: bytes | None = None
 
     def encrypt(self, text: str, place: str) -> str:
-        if self._key is None and not self._key_file.exists():
-            _create(self._key_file)
+        self._make_key()
         nonce = secrets.token_bytes(_NONCE_BYTES)
-        sealed = self._aes.encrypt(nonce, text.encode(), place.encode())
+        sealed = AESGCM(self._secret).encrypt(nonce, text.encode(), place.encode())
         return base64.b64encode(nonce + sealed).decode()
 
     def decrypt(self, text: str, place: str) -> str:
         data = base64.b64decode(text)
         try:
-            return self._aes.decrypt(
-                data[:_NONCE_BYTES], data[_NONCE_BYTES:], place.encode()
-            ).decode()
+            nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
+            return AESGCM(self._secret).decrypt(nonce, sealed, place.encode()).decode()
         except (InvalidTag, FileNotFoundError):
             raise ToolvetoError(
                 "an entry was encrypted under another key. Give every process the same `key` "
                 f"under [state], or the same {self._key_file}"
             ) from None
 
+    def sign(self, text: str) -> str:
+        self._make_key()
+        signing_key = hmac.digest(self._secret, b"sign", "sha256")
+        return hmac.digest(signing_key, text.encode(), "sha256").hex()
+
+    def _make_key(self) -> None:
+        if self._key is None and not self._key_file.exists():
+            _create(self._key_file)
+
     @property
-    def _aes(self) -> AESGCM:
+    def _secret(self) -> bytes:
         # Not a cached_property, whose lock in Python 3.11 a fork could leave held.
         if self._loaded is None:
             key = self._key or self._key_file.read_text("utf-8-sig").strip()
             if not key:
                 raise ToolvetoError(f"{self._key_file} is empty. Restore it, or delete it")
-            self._loaded = AESGCM(hashlib.sha256(key.encode()).digest())
+            self._loaded = hashlib.sha256(key.encode()).digest()
         return self._loaded
 
 
