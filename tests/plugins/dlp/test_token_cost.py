@@ -1,19 +1,15 @@
 """A call reads as much of the store in a session with many tokens as in one with few."""
 
-import contextlib
-import json
-import sqlite3
 from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import ROOT, guard_of, rule, watch
-from toolveto import Call, Guard
+from support import guard_of, rule, watch
+from toolveto import Call
 from toolveto_dlp import _known
 
-SAMPLE = ROOT / "tests/release/samples/version-1"
 RULE = rule(
     "dlp",
     scope=["crm", "mail"],
@@ -125,17 +121,3 @@ def test_the_index_finds_what_a_search_for_each_value_finds(values, data):
         )
     }
     assert set(_known.Index(values).find(text)) == expected
-
-
-def test_a_session_that_the_release_stored_is_hidden_and_is_scanned_no_more(tmp_path, monkeypatch):
-    (tmp_path / "policy.toml").write_bytes((SAMPLE / "policy.toml").read_bytes())
-    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.executescript((SAMPLE / "state.sql").read_text("utf-8"))
-    monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
-    token = json.loads((SAMPLE / "expected.json").read_text("utf-8"))["token"]
-    with Guard.from_file(tmp_path / "policy.toml") as guard:
-        run(guard, "other", "s1")
-        monkeypatch.setattr(type(guard._stack.runtime.store), "scan", None)
-        assert run(guard, "crm:find", "s1", "pat@example.org") == token
-        assert run(guard, "mail", "s1", "to pat@example.org", to=token) == f"to {token}"
-        assert run(guard, "other", "s1", "to pat@example.org") == f"to {token}"

@@ -18,7 +18,8 @@ from toolveto_dlp._findings import Span
 #: A value this long does not turn up by chance.
 DISTINCTIVE = 8
 
-_VERSION = 1
+#: Version 1 had no ledger: a session's values were read from its tokens' entries.
+_VERSION = 2
 _PAGE = 128
 _INDEXES_KEPT = 1024
 _GRAM = 4
