@@ -286,6 +286,14 @@ def test_bytes_that_are_text_with_nuls_are_read():
     assert mask(b"A=1\0TO=pat@example.org\0") == b"A=1\0TO=[REDACTED:email]\0"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_bytes_with_a_byte_order_mark_are_read_and_keep_their_encoding(encoding):
+    text = "\ufeffTO=%s\r\n"
+    assert mask((text % "pat@example.org").encode(encoding)) == (text % "[REDACTED:email]").encode(
+        encoding
+    )
+
+
 def test_detect_takes_groups_and_single_detectors():
     text = f"pat@example.org {VISA} {SECRETS[0][1]}"
 

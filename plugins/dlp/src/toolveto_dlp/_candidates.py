@@ -1,6 +1,7 @@
 """One pass over a text says which patterns match in which blocks. Only those are run again."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -16,6 +17,9 @@ _SENTINEL = "$"
 _BLOCK = 6144
 # Blocks share their ends, since a word that gives a value away may stand before it.
 _OVERLAP = 100
+# The most quotes that a pattern has before its last, as in `"name": "password"`.
+_QUOTES_IN_A_MATCH = 3
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Candidates:
@@ -67,9 +71,11 @@ class Candidates:
         start = end = 0
         while end < len(text):
             end = _block_end(text, end + _BLOCK)
-            if numbers := self._matching(_as_bytes(text[start:end])):
+            block = text[start:end]
+            if numbers := self._matching(_as_bytes(block)):
                 yield start, end, numbers
-            start = end - _OVERLAP
+            if end < len(text):
+                start += _overlap_start(block)
 
     def _matching(self, data: bytes) -> list[int]:
         count = len(self._patterns)
@@ -95,12 +101,28 @@ def _as_bytes(text: str) -> bytes:
 
 
 def _block_end(text: str, at: int) -> int:
-    """After a line break or, in a very long line, a quote. No value has either within it."""
+    """After a line break or, in a very long line, a quote, and any white space that follows.
+
+    No value has either within it.
+    """
     while at < len(text):
         if end := text.find("\n", at, at + _BLOCK) + 1 or text.find('"', at, at + _BLOCK) + 1:
-            return end
+            following = _NOT_SPACE.search(text, end)
+            return following.start() if following else len(text)
         at += _BLOCK
     return len(text)
+
+
+def _overlap_start(block: str) -> int:
+    """Far enough back that the next block has the whole of any match that goes on into it."""
+    quote = end = len(block.rstrip())
+    near = max(0, end - _OVERLAP)
+    line = max(0, block.rfind("\n", 0, near))
+    if block.find("\n", end) < 0:  # A name may stand on the line above its quoted value.
+        line = max(0, block.rfind("\n", 0, line))
+    for _ in range(_QUOTES_IN_A_MATCH + 1):
+        quote = max(0, block.rfind('"', 0, quote))
+    return max(line, min(quote, near))
 
 
 @functools.cache

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from toolveto_dlp._encodings import as_bytes
+
 SEQUENCES = (list, tuple, deque)
 SEQUENCES_AND_SETS = (*SEQUENCES, set, frozenset)
 BYTES = (bytes, bytearray, memoryview)
@@ -89,8 +91,8 @@ def sequence_like(sequence: Any, items: list[Any]) -> Any:
     return twin
 
 
-def bytes_like(data: object, text: str) -> bytes | bytearray:
-    encoded = text.encode("utf-8", "surrogateescape")
+def bytes_like(data: Any, text: str) -> bytes | bytearray:
+    encoded = as_bytes(text, bytes(data))
     return bytearray(encoded) if isinstance(data, bytearray) else encoded
 
 

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, count
 from operator import add
 
+from toolveto_dlp._escapes import unescape
 from toolveto_dlp._findings import Span
 
 #: A start, an end, and the text to put there.
@@ -15,6 +16,8 @@ JSON_START = re.compile(r'[\ufeff \t\r\n]*+(?=["\[{])')
 _SPACE = re.compile(r"[ \t\r\n]*")
 STRING = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 _TO_A_CLOSING_BRACKET = re.compile(r'(?:[^"\]}]++|"[^"]*+")*+[\]}]?')
+_LIST_AFTER_KEY = re.compile(r'"\s*:\s*\[')
+_CLOSERS = {"[": "]", "{": "}"}
 # Stretches that touch are joined, while their parts still fit in a processor's cache.
 _LONG_ENOUGH = 64 * 1024
 # Only validity matters, so nothing is built that could be large or refused.
@@ -26,7 +29,39 @@ def skip_space(text: str, at: int) -> int:
 
 
 def skip_value(text: str, at: int) -> int:
-    return _SKIPPER.raw_decode(text, at)[1]
+    """Where the value that starts here ends. Raises ValueError if it is not JSON."""
+    try:
+        return _SKIPPER.raw_decode(text, at)[1]
+    except RecursionError:
+        return _skip_deep_value(text, at)
+
+
+def _skip_deep_value(text: str, at: int) -> int:
+    """The library's parser recurses, so here it is given only what does not nest."""
+    closers: list[str] = []
+    while True:
+        if closers and closers[-1] == "}":
+            _expect('"', text, at)
+            at = _expect(":", text, skip_space(text, _SKIPPER.raw_decode(text, at)[1]))
+        if closer := _CLOSERS.get(text[at : at + 1]):
+            closers.append(closer)
+            at = skip_space(text, at + 1)
+            if not text.startswith(closer, at):
+                continue
+        else:
+            at = _SKIPPER.raw_decode(text, at)[1]
+        while closers and text.startswith(closers[-1], at := skip_space(text, at)):
+            closers.pop()
+            at += 1
+        if not closers:
+            return at
+        at = _expect(",", text, at)
+
+
+def _expect(mark: str, text: str, at: int) -> int:
+    if not text.startswith(mark, at):
+        raise ValueError(f"expected {mark}")
+    return skip_space(text, at + 1)
 
 
 def is_json(text: str) -> bool:
@@ -40,13 +75,13 @@ def is_json(text: str) -> bool:
             if text[at] not in '"[{':
                 return False
             at = skip_space(text, skip_value(text, at))
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
     return True
 
 
-def stretches(text: str, spans: Iterable[Span]) -> Iterator[Span]:
-    """Widen spans of valid JSON to closing brackets, across which no key says anything.
+def stretches(text: str, spans: Iterable[Span], tells: Callable[[str], object]) -> Iterator[Span]:
+    """Widen spans of valid JSON to closing brackets, and to the end of a list under a telling key.
 
     The stretches do not overlap, and each can be split and read without the rest.
     """
@@ -66,7 +101,12 @@ def stretches(text: str, spans: Iterable[Span]) -> Iterator[Span]:
             if end:
                 yield start, end
             start = first
-        end = _reach(_TO_A_CLOSING_BRACKET, plain, last)
+        end, skipped = _reach(_TO_A_CLOSING_BRACKET, plain, last), 0
+        for found in _LIST_AFTER_KEY.finditer(plain, first, end):
+            key = text[plain.rfind('"', 0, found.start()) + 1 : found.start()]
+            if found.start() >= skipped and tells(unescape(key)):
+                skipped = skip_value(text, found.end() - 1)
+        end = max(end, skipped)
     yield start, end
 
 

@@ -17,8 +17,10 @@ _LINES = re.compile(r"[A-Za-z0-9+/=]{40,}(?:\s+[A-Za-z0-9+/=]{16,})*(?:\s+[A-Za-
 _WORD = re.compile(r"[A-Za-z0-9+/=]{4,}")
 _WHOLE_LINE = re.compile(r"\s*([A-Za-z0-9+/=]{2,})\s*")
 _SHORTEST_FULL_LINE = 16
-_LONGEST_GAP = 200
-LONGEST_KEY = 64 * 1024
+_LINE_BREAK = re.compile(r"[\r\n]\s*")
+_SHORT_GAP = 200
+# A log may have a line's own break, written as an escape, and then that of its record.
+_BREAKS_IN_A_LINE = 2
 
 
 def private_key(text: str, start: int, end: int) -> list[Span]:
@@ -27,9 +29,9 @@ def private_key(text: str, start: int, end: int) -> list[Span]:
     Masks decide what an approver sees, so a pair of markers must not hide a command.
     """
     # The body stops at the next marker, so no stretch of text is read twice.
-    marker = text.find("-----", end, end + LONGEST_KEY)
+    marker = text.find("-----", end)
     footer = _FOOTER.match(text, marker) if marker >= 0 else None
-    written = text[end : marker if marker >= 0 else end + LONGEST_KEY]
+    written = text[end : marker if marker >= 0 else len(text)]
     body = _BREAK.sub(lambda escape: "\n" * len(escape[0]), written)
     body = _SLASH.sub(lambda escape: "/" * len(escape[0]), body)
     if footer and body.strip() and _BODY.fullmatch(_FIELD.sub("", body)):
@@ -37,11 +39,11 @@ def private_key(text: str, start: int, end: int) -> list[Span]:
     spans: list[Span] = []
     at = 0
     for lines in _LINES.finditer(body):
-        if lines.start() - at > _LONGEST_GAP:
+        if not _is_near(body[at : lines.start()], lines=1):
             break
         spans.append(lines.span())
         at = lines.end()
-    if spans and footer and len(body) - at < 2 * _LONGEST_GAP:
+    if spans and footer and _is_near(body[at:], lines=2):
         # The last line is short. It ends the line above the footer, after any prefix.
         line_end = body.rfind("\n", at)
         words = _WORD.finditer(body, at, len(body) if line_end < 0 else line_end)
@@ -49,9 +51,19 @@ def private_key(text: str, start: int, end: int) -> list[Span]:
     return [(end + first, end + last) for first, last in spans]
 
 
+def _is_near(gap: str, lines: int) -> bool:
+    """Whether a gap is short, or is only what a log or a listing puts around a key's lines."""
+    if len(gap) <= lines * _SHORT_GAP or gap.isspace():
+        return True
+    fields = len(_FIELD.findall(gap))
+    # A blank line follows the fields.
+    lines += fields + bool(fields)
+    return 0 < len(_LINE_BREAK.findall(gap)) <= lines * _BREAKS_IN_A_LINE
+
+
 def opens_key(text: str) -> bool:
     """Whether the text ends with the first line of a key, so that others may hold the rest."""
-    return "PRIVATE KEY" in text[-40:] and bool(_HEADER.search(text[-80:]))
+    return text.rstrip().endswith("-----") and bool(_HEADER.search(text))
 
 
 def key_lines(lines: Sequence[object]) -> Iterator[tuple[int, Span]]:

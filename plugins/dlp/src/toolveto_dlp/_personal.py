@@ -4,6 +4,7 @@ import ipaddress
 import re
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._nearby import words_before
 
 _FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".service", ".tgz", ".patch")
 _PLAIN_ADDRESS = re.compile(r"[A-Za-z0-9][\w.+-]*@[\w.-]+", re.ASCII)
@@ -110,8 +111,9 @@ def credit_card(text: str, start: int, end: int) -> list[Span]:
             return spans
         start = end - len(written)
     digits = written.replace(" ", "").replace("-", "")
-    is_called = len(digits) <= 19 and _CARD_WORD.search(text, max(0, start - _NEARBY), start)
-    return [(start, end)] if is_called and _passes_luhn(digits) else []
+    if len(digits) > 19 or not _passes_luhn(digits):
+        return []
+    return [(start, end)] if _CARD_WORD.search(words_before(text, start, _NEARBY)) else []
 
 
 def _is_card(written: str) -> bool:
@@ -142,8 +144,7 @@ def us_ssn(text: str, start: int, end: int) -> list[Span]:
     number = _SSN.search(text, max(start, end - 11), end)
     if not number or is_joined(text, *number.span()):
         return []
-    first = number.start()
-    is_ssn = number[1] == "-" or _SSN_WORD.search(text, max(0, first - _NEARBY), first)
+    is_ssn = number[1] == "-" or _SSN_WORD.search(words_before(text, number.start(), _NEARBY))
     return [number.span()] if is_ssn else []
 
 
@@ -158,7 +159,7 @@ def ip_address(text: str, start: int, end: int) -> list[Span]:
         return [(start, end)] if _is_ipv6(text, start, end) else []
     if written.startswith(("0.", "127.", "255.")) or _VERSION_TAIL.match(text, end):
         return []
-    before = text[max(0, start - 24) : start]
+    before = words_before(text, start, 24)
     if before[-1:] == "." and before[-2:-1].isalnum():
         return []
     # Versions start low. Four single digits are a version unless called an address.

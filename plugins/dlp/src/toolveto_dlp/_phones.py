@@ -3,6 +3,7 @@
 import re
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._nearby import words_before
 from toolveto_dlp._personal import is_joined
 
 _NUMBER = re.compile(
@@ -84,7 +85,7 @@ def _is_called_one(text: str, found: re.Match[str]) -> bool:
     digits = _NOT_DIGIT.sub("", number)
     if number.lstrip("(").startswith("+") and _is_international(number, digits):
         return True
-    before = text[max(0, start - _NEARBY) : start]
+    before = words_before(text, start, _NEARBY)
     if _OTHER_NUMBER.search(before, max(0, len(before) - 24)):
         return False
     if _NORTH_AMERICAN.fullmatch(number) or _NAMED.search(before):

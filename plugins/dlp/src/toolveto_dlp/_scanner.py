@@ -12,13 +12,14 @@ from toolveto_dlp._finders import Finder, value_finder
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
 from toolveto_dlp._json_text import part_starts
 from toolveto_dlp._names import snake_case
-from toolveto_dlp._pem import LONGEST_KEY
 
 # No pattern matches across a NUL, and a block may end at the line break.
 SEPARATOR = "\0\n"
 _LONGEST_NAME = 100
 _LONGEST_STAND_IN = 120
 _LAST_RANK = 1 << 20
+#: What is still encoded after this many layers is a hit, since it may hold one.
+_MAX_LAYERS = 8
 # What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
 _JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
@@ -59,21 +60,23 @@ class Scanner:
         """Stretches, outside which the text has no hit, whether or not it is JSON."""
         for start, end in [(0, len(text))] if self._finders else self._candidates.suspects(text):
             # The lines of a private key are no candidates. They may follow as strings of their own.
-            has_key = text.find("PRIVATE KEY", start, end) >= 0
-            yield start, min(end + LONGEST_KEY, len(text)) if has_key else end
+            if text.find("PRIVATE KEY", start, end) >= 0:
+                yield start, len(text)
+                return
+            yield start, end
 
     def breaks_json(self, text: str) -> bool:
         """Whether the text holds an exact value that takes in JSON's own quotes."""
         return any(value in text and '\\"' not in value for value in self._quoting)
 
-    def scan(self, texts: Sequence[str], *, decode: bool = True) -> dict[str, list[Hit]]:
+    def scan(self, texts: Sequence[str], *, layer: int = 0) -> dict[str, list[Hit]]:
         """Each text that has hits, with them in order and apart."""
-        found = self._hits(texts, decode) if texts else {}
+        found = self._hits(texts, layer) if texts else {}
         return {texts[at]: hits for at, hits in found.items() if hits}
 
     def scan_one(self, text: str) -> list[Hit]:
         """As `scan`, without the cost of hashing a long text."""
-        return self._hits((text,), decode=True).get(0, [])
+        return self._hits((text,), 0).get(0, [])
 
     def under_key(self, key: str, text: str, hits: Sequence[Hit]) -> Sequence[Hit]:
         """A text's hits, with any that it has for being the value of this key."""
@@ -83,10 +86,10 @@ class Scanner:
             return hits
         return self._settle(text, [*hits, (span[0], _LAST_RANK, span[1], detector.name)])
 
-    def _hits(self, texts: Sequence[str], decode: bool) -> dict[int, list[Hit]]:
+    def _hits(self, texts: Sequence[str], layer: int) -> dict[int, list[Hit]]:
         found: dict[int, list[Hit]] = {}
         runs: list[tuple[int, int, int, str]] = []
-        for rank, detector, matches in self._matches(texts, decode):
+        for rank, detector, matches in self._matches(texts):
             if detector.group == "encodings":
                 decoder = DECODERS[detector.name]
                 runs += ((at, s, e, decoder(texts[at][s:e])) for at, s, e in matches)
@@ -98,25 +101,29 @@ class Scanner:
                 for start, end in find(text):
                     if start < end:
                         found.setdefault(at, []).append((start, rank, end, label))
-        if runs:
-            inside = self.scan(list({run[3] for run in runs}), decode=False)
-            for at, start, end, decoded in runs:
-                if decoded in inside:
-                    found.setdefault(at, []).append((start, _LAST_RANK, end, inside[decoded][0][3]))
+        labels = self._labels({run[3] for run in runs}, layer + 1) if runs else {}
+        for at, start, end, decoded in runs:
+            if decoded in labels:
+                found.setdefault(at, []).append((start, _LAST_RANK, end, labels[decoded]))
         return {at: self._settle(texts[at], hits) for at, hits in found.items()}
+
+    def _labels(self, decoded: set[str], layer: int) -> dict[str, str]:
+        """Each decoded text that has a hit, with the label of its first."""
+        if layer > _MAX_LAYERS:
+            return dict.fromkeys(decoded, "encoded")
+        return {text: hits[0][3] for text, hits in self.scan(list(decoded), layer=layer).items()}
 
     def _told_by(self, key: str) -> Detector | None:
         name = snake_case(key[-_LONGEST_NAME:])
         return next((detector for ending, detector in self._keyed if ending.search(name)), None)
 
     def _matches(
-        self, texts: Sequence[str], decode: bool
+        self, texts: Sequence[str]
     ) -> Iterator[tuple[int, Detector, Iterator[tuple[int, int, int]]]]:
         starts: list[int] = []
         for rank, spans in self._candidates.matches(SEPARATOR.join(texts), len(self._owners)):
-            if decode or self._owners[rank].group != "encodings":
-                starts = starts or part_starts(texts, len(SEPARATOR))
-                yield rank, self._owners[rank], _confirm(self._owners[rank], spans, texts, starts)
+            starts = starts or part_starts(texts, len(SEPARATOR))
+            yield rank, self._owners[rank], _confirm(self._owners[rank], spans, texts, starts)
 
     def _settle(self, text: str, hits: list[Hit]) -> list[Hit]:
         if self._allow:

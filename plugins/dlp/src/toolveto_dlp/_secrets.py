@@ -4,30 +4,35 @@ import re
 
 from toolveto_dlp._findings import Span, has_stand_in
 from toolveto_dlp._names import snake_case
+from toolveto_dlp._nearby import name_start
 
-_LONGEST_NAME = 80
+_NEARBY = 80
 _SHORTEST = 4
 _SHORTEST_LABELLED = 12
+_MENTION = re.compile(r"(?i:pass|pwd|secret|token|key|cred|auth)")
+_BARE = r"""(?:(?!\\[nr"])[^\s\x00"'`])"""
+# A bare value is judged by its text up to a little past the next name of a secret, which is judged
+# in its turn. Otherwise a long run of names would be read again for each.
+_JUDGED = rf"{_BARE}{{1,200}}+(?:(?!{_MENTION.pattern}){_BARE})*+{_BARE}{{0,50}}+"
 _ASSIGNMENT = re.compile(
-    r"""(?:(?P<label>(?i:[a-z]++[ ]key))|[\w.-]*+)
+    rf"""(?:(?P<label>(?i:[a-z]++[ ]key))|[\w.-]*+)
     (?P<closed>\\*["']\]?)?(?P<sign>[ \t]*(?:=>|:=|[=:>])[ \t]*|[ ])
     (?: [bru]?(?P<quote>\\*["'`])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))++)
         (?=(?P=quote))
       | [|>][+-]?\r?\n(?P<indent>[ \t]+)(?P<block>\S++(?:\r?\n(?P=indent)\S++)*+)(?=\r?\n|\Z)
-      | (?P<bare>(?:(?!\\[nr"])[^\s\x00"'`]){1,200}+) )""",
+      | (?P<bare>{_JUDGED}) )""",
     re.VERBOSE,
 )
-# A bare value is judged by its start, so that a long run of names is not read again for each.
-_REST_OF_BARE = re.compile(r"[\w+/=.~%-]*")
-_NAME = re.compile(r"[\w.-]*")
 _LINE_START = re.compile(r"(?:\A|[\n\0]|\\n)[ \t\d:>+→-]*\Z")
 _LINE_END = re.compile(r"[ \t]*(?:[\r\n\0]|\\[rn]|\Z)|[ \t]+#")
 _NEXT_SETTING = re.compile(r"[&;,](?=[\w .-]{1,40}=|\w+:)|[&;,]\Z|</")
 # Masks decide what an approver sees, so a value must not take in the command after it.
 _NEXT_COMMAND = re.compile(r"(?:;|&&|\|\|?|&(?=[\w./~-]+ ))[a-z./~][a-z./~_-]+\d?(?![^\s;&|<>])")
+_END_OF_VARIABLE = re.compile(rf"(?!{_BARE})|{_NEXT_COMMAND.pattern}")
+_END_OF_SETTING = re.compile(rf"{_END_OF_VARIABLE.pattern}|{_NEXT_SETTING.pattern}")
 _SHELL_SYNTAX = re.compile(r"[;|&`<>\n]")
-_REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}){2,12}(?=\r?\n|\Z)")
-_REST_OF_SETTING = re.compile(r"[\w ]{1,64}(?=;[\w ]+=)")
+_REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}+){2,}+(?=\r?\n|\Z)")
+_REST_OF_SETTING = re.compile(r"[\w ]++(?=;[\w ]+=)")
 
 # Names that end like a secret's and are not one.
 _HARMLESS_NAME = re.compile(
@@ -41,7 +46,6 @@ _HARMLESS_NAME = re.compile(
 # Names that are as often something else, so that the value has to look random.
 _VAGUE_NAME = re.compile(r"(?:\A|_)pass\Z|(?:token|auth|credential|s)\Z")
 _CLEAR_NAME = re.compile(r"(?:(?:access|auth|api|refresh|bearer|secret|bot)_?token|_pass)\Z")
-_MENTION = re.compile(r"(?i)pass|pwd|secret|token|key|cred|auth")
 _REFERENCE = re.compile(
     r"""\$[{(] | \{\{ | \{[\w.\[\]'"]*\} | %\(\w+\)s | \#\{ | <% | `.*`
     | \A(?: \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|env:\w+|\d)\Z | %\w+%\Z | (?:%[sr]\W?)+\Z
@@ -62,7 +66,7 @@ _PLACEHOLDER = re.compile(
     | [~^>=<v]*\d+(?:\.[\dx*]+){1,3}(?:[+-][\w.]+)? | (?:workspace|npm):.* | \d{4}-\d\d-\d\d.*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*(?:[(\[<].*)?[)\]},;:.]*")
+_CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*+(?:[(\[<].*)?[)\]},;:.]*")
 _CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
 _WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
@@ -72,7 +76,7 @@ _LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
 _HEADER = re.compile(r"""(?i)(?:authorization\W+?(?=[\w$<{]))?""")
-_SCHEME = re.compile(r"\s*(?:(?P<scheme>[A-Za-z][\w-]{1,24}) +)?(?P<value>[\w+/=.~:-]{6,})")
+_SCHEME = re.compile(r"\s*(?:(?P<scheme>[A-Za-z][\w-]++) +)?(?P<value>[\w+/=.~:-]{6,})")
 _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "negotiate", "ntlm"})
 
 
@@ -100,10 +104,9 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     found = _ASSIGNMENT.match(text, start)
     if not found:
         return []
-    before = text[max(0, start - _LONGEST_NAME) : start]
-    prefix = name.end() if (name := _NAME.match(before[::-1])) else 0
-    before = before[: len(before) - prefix]
-    key = text[start - prefix : found.start("closed" if found["closed"] else "sign")]
+    start = name_start(text, start)
+    before = text[max(0, start - _NEARBY) : start]
+    key = text[start : found.start("closed" if found["closed"] else "sign")]
     if before.endswith("\\") and key[0] in "nrt":
         before, key = before + key[0], key[1:]
     kind = found.lastgroup or "bare"
@@ -113,9 +116,11 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     if kind == "quoted" and _closes_a_string(before, found):
         return []
     is_variable = key.isupper() and found["sign"] == "="
+    ending = _END_OF_VARIABLE
     if kind == "bare":
         starts_line = bool(_LINE_START.search(before))
         if not (is_variable and starts_line and not text.endswith(";", first, last)):
+            ending = _END_OF_SETTING
             cut = _NEXT_SETTING.search(text, first, last)
             last = cut.start() if cut else last
         if command := _NEXT_COMMAND.search(text, first, found.end() + 1):
@@ -138,8 +143,8 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
         return []
     if found["label"] and not _is_key_and_not_its_name(value):
         return []
-    rest = _REST_OF_BARE.match(text, last) if last == found.end("bare") else None
-    return [(first, rest.end() if rest else last)]
+    rest = ending.search(text, last) if last == found.end("bare") else None
+    return [(first, rest.start() if rest else last)]
 
 
 def _is_key_and_not_its_name(value: str) -> bool:
@@ -232,7 +237,9 @@ def authorization_value(_key: str, value: str) -> Span | None:
 def _is_literal(value: str, shortest: int = _SHORTEST) -> bool:
     if len(value) < shortest or has_stand_in(value):
         return False
-    return not (_REFERENCE.search(value) or _PLACEHOLDER.fullmatch(value[:200]))
+    # A long value that only ends like a placeholder, say in dots, shows too much of a secret.
+    is_placeholder = _PLACEHOLDER.fullmatch(value[:200]) and _PLACEHOLDER.fullmatch(value)
+    return not (is_placeholder or _REFERENCE.search(value))
 
 
 def _looks_random(value: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from toolveto_dlp._candidates import extend
 from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import Hit, Replace, Span
-from toolveto_dlp._json_keys import key_numbers, places, telling_keys
+from toolveto_dlp._json_keys import NUMBER, key_numbers, places, telling_keys
 from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, part_starts, split, stretches
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import Scanner
@@ -18,8 +18,6 @@ from toolveto_dlp._scanner import Scanner
 Survey = dict[str, Sequence[Hit] | None]
 
 _JSON_FIRST = frozenset('{["\ufeff \t\r\n')
-_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
-_NUMBERS_OF_A_KEY = re.compile(r"\s*:\s*(?:\[[^\[\]{}]*|[\d.eE+-]+)|[^:\[\]{}]*")
 _LONG_NUMBER = re.compile(r"\d{9}")
 _LONG = 8192
 _SURROUNDINGS = 200
@@ -97,7 +95,7 @@ class TextRedaction:
                 ]
             suspects = self._scanner.suspects(text)
         if is_json(text):
-            return self._json_edits(text, stretches(text, suspects))
+            return self._json_edits(text, stretches(text, suspects, self._scanner.told_by))
         return self._plain_edits(text)
 
     def _plain_edits(self, text: str) -> list[Edit]:
@@ -133,16 +131,15 @@ class TextRedaction:
         hits: dict[int, Sequence[Hit] | None] = {
             at: found.get(meanings.get(parts[at], parts[at]), ()) for at in places(parts, wanted)
         }
-        keys = telling_keys(parts, self._scanner.told_by)
-        for at, key in keys.items():
-            if at % 2:
-                hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
+        told = telling_keys(parts, self._scanner.told_by)
+        for at, key in told.strings.items():
+            hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
         may_hold_key = "PRIVATE KEY" in text or any(map(opens_key, meanings.values()))
         if may_hold_key and self._scanner.finds_private_keys:
             for line, (start, end) in key_lines(list(map(unescape, parts[1::2]))):
                 hits[2 * line + 1] = [(start, 0, end, "private_key")]
         changes = {at: self._string_edits(parts[at], hits[at]) for at in sorted(hits)}
-        return changes | self._number_edits(parts, keys)
+        return changes | self._number_edits(parts, told.numbers)
 
     def _string_edits(self, written: str, hits: Sequence[Hit] | None) -> list[Edit]:
         """The inside of a JSON string is a text of its own, and may be JSON again."""
@@ -157,20 +154,21 @@ class TextRedaction:
         offset = Offsets(written if edits else "").written
         return [(offset(start), offset(end), escape(new)) for start, end, new in edits]
 
-    def _number_edits(self, parts: list[str], keys: dict[int, str]) -> dict[int, list[Edit]]:
-        telling = _LONG_NUMBER if self._scanner.smallest_number else _NUMBER
+    def _number_edits(
+        self, parts: list[str], keys: dict[tuple[int, int], str]
+    ) -> dict[int, list[Edit]]:
+        telling = _LONG_NUMBER if self._scanner.smallest_number else NUMBER
         gaps = set(filter(telling.search, set(parts[::2])))
-        found = self._scanner.scan(list({n for each in gaps for n in _NUMBER.findall(each)}))
-        numbered = {at for at in keys if at % 2 == 0}
+        found = self._scanner.scan(list({n for each in gaps for n in NUMBER.findall(each)}))
+        numbered = {at for at, _ in keys}
         if found:
             numbered.update(compress(count(0, 2), map(gaps.__contains__, parts[::2])))
         edits: dict[int, list[Edit]] = {}
         for at in sorted(numbered):
-            value = _NUMBERS_OF_A_KEY.match(parts[at]) if at in keys else None
-            for number in _NUMBER.finditer(parts[at]):
+            for number in NUMBER.finditer(parts[at]):
                 hits: Sequence[Hit] = found.get(number[0], ())
-                if value and number.start() < value.end():
-                    hits = self._scanner.under_key(keys[at], number[0], hits)
+                if key := keys.get((at, number.start())):
+                    hits = self._scanner.under_key(key, number[0], hits)
                 if hits:
                     new = json.dumps(self._replace(hits[0][3], _as_number(number[0])))
                     edits.setdefault(at, []).append((*number.span(), new))
@@ -198,12 +196,15 @@ def _whole_lines(text: str, spans: Iterable[Span]) -> list[Span]:
 
 
 def _surroundings(edits: list[Edit], text: str) -> Iterator[str]:
-    """The text near the edits, as it is after them."""
-    near, at = "", 0
+    """The whole lines near the edits, as they are after them."""
+    near: list[str] = []
+    at = 0
     for start, end, new in edits:
-        if start - at > 2 * _SURROUNDINGS:
-            yield near + text[at : at + _SURROUNDINGS] if near else ""
-            near, at = "", start - _SURROUNDINGS
-        near += text[at:start] + new
+        after = text.find("\n", at + _SURROUNDINGS, start) if near else 0
+        before = text.rfind("\n", after, max(0, start - _SURROUNDINGS)) if after >= 0 else -1
+        if before > after:
+            yield "".join([*near, text[at:after]])
+            near, at = [], before
+        near += text[at:start], new
         at = end
-    yield near + text[at : at + _SURROUNDINGS]
+    yield "".join([*near, text[at : text.find("\n", at + _SURROUNDINGS) + 1 or len(text)]])

@@ -1,21 +1,15 @@
 """The responses of httpx and requests. A path in `fields` starts at the body."""
 
-import codecs
 import contextlib
 import re
 from typing import Any
 
 from toolveto_dlp._containers import Named
+from toolveto_dlp._encodings import encoding_of
 from toolveto_dlp._findings import STAND_IN
 from toolveto_dlp._objects.parts import Parts, Text
 
 _CHARSET = re.compile(r"""(?i)charset=["']?(utf-?(?:16|32)(?:-?[bl]e)?)""")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PASSWORD = re.compile(rf"(://[^/@]*?){STAND_IN.pattern}(?=[^/]*@)")
 
 
@@ -28,8 +22,8 @@ class _Message(Parts):
         self.content = self._body = body
         # In these encodings, ASCII is not itself.
         declared = _CHARSET.search(self.value.headers.get("content-type", ""))
-        marked = (name for mark, name in _BYTE_ORDER_MARKS if body.startswith(mark))
-        if encoding := declared[1] if declared else next(marked, None):
+        encoding = declared[1] if declared else encoding_of(body)
+        if encoding != "utf-8":
             with contextlib.suppress(LookupError):
                 self.content, self._encoding = body.decode(encoding, "replace"), encoding
 
