@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -152,6 +153,17 @@ def test_a_version_1_trust_list_keeps_the_texts_that_it_finds(shop):
     assert json.loads(listed.read_text())["version"] == 2
     Path("rules.toml").write_text("rules = []")
     assert statuses() == [0, 1]
+
+
+def test_a_version_1_trust_list_that_cannot_be_upgraded_is_not_used(shop, monkeypatch, capsys):
+    def read_only(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    shop(1)
+    Path("toolveto.toml").write_text('default = "allow"')
+    monkeypatch.setattr(os, "fsync", read_only)  # Permissions would not stop root.
+    assert statuses() == [2, 2]
+    assert "must be upgraded once" in capsys.readouterr().err
 
 
 def test_a_version_1_entry_with_no_file_trusts_nothing_that_comes_later(shop):

@@ -34,10 +34,15 @@ def trusted_texts() -> Mapping[str, Texts]:
     A policy has none if its file was missing when a version 1 list was migrated.
     """
     entries = _read()
-    if isinstance(entries, list):
+    if not isinstance(entries, list):
+        return entries
+    try:
         with _editing() as migrated:
             return migrated
-    return entries
+    except InputError as error:
+        raise InputError(
+            f"the list of trusted policies must be upgraded once, to hold their texts: {error}"
+        ) from None
 
 
 def is_listed(policy: Path) -> bool:

@@ -22,7 +22,7 @@ Choices = tuple[Choice, ...]
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
-_EDIT_IS_WAITING = " An edit to the policy is not in force until the user has run `{}`."
+_EDIT_IS_WAITING = " Part of an edit to the policy is waiting for the user to run `{}`."
 
 
 class LoadedPolicy:
