@@ -7,7 +7,7 @@ of it for each answer. A result is a dict of `data`, `error` and `withheld`.
 from reference_matching import MAYBE, NO, YES, in_scope, listed, permit, restricts
 
 MAX_STOP_VETOES = 3
-CLAIMING = ("quota", "flow", "requires", "gated-allowlist")
+CLAIMING = ("quota", "flow", "requires", "gated-allowlist", "stop-gate")
 
 
 class Rule:
@@ -160,17 +160,28 @@ class StopGate(Rule):
     def must_record(self, call):
         return "since" in self.table and restricts(self.table["since"], call)
 
+    def fires(self, call):
+        return True
+
+    def may_claim(self, call, approved):
+        return True
+
     def keeps_working(self, session):
         since = self.table.get("since")
-        for call, result in reversed(self.finished(session)):
+        satisfied, running, outdated = since is not None, [], []
+        for call, result in self.past(session):
+            if not result:
+                running.append(id(call))
+                continue
             changes = since and restricts(since, call)
             passes = not result["error"] and restricts(self.table["needs"], call) == YES
+            passes = passes and id(call) not in outdated
             # A call that does both is a change, unless `since` has no matcher.
             if changes and (not passes or "matcher" in since):
-                return True
-            if passes and not result["withheld"]:
-                return False
-        return since is None
+                satisfied, outdated = False, running.copy()
+            elif passes and not result["withheld"]:
+                satisfied = True
+        return not satisfied
 
 
 KINDS = {

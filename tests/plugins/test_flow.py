@@ -240,6 +240,16 @@ def test_a_run_that_began_before_the_last_change_does_not_count(call_ids):
     assert guard.stop("s").verdict == "allow"
 
 
+def test_a_run_that_never_ends_costs_at_most_one_more(documented_gate):
+    documented_gate.admit(Call("bash", {"command": "pytest"}, session="never"))
+    found = []
+    for _ in range(3):
+        for tool, args in [("edit", {}), ("bash", {"command": "pytest"})]:
+            documented_gate.run(Call(tool, args, session="never"), lambda **_: "")
+        found.append(documented_gate.stop("never").verdict)
+    assert found == ["deny", "allow", "allow"]
+
+
 def test_a_required_command_counts_only_if_its_latest_run_is_proved_to_pass():
     guard = guard_of(rule("requires", scope="push", first=PYTEST))
     for command in ["pytest &", "! pytest", "pytest --co", "pytest || true", "pytest | pytest -h"]:

@@ -103,7 +103,9 @@ def _began_early(call: Call, ctx: Context) -> bool:
     """Whether something changed while the call ran. Calls that look alike end in their order."""
     last_change = ctx.state.get(_LAST_CHANGE)
     start, *others = ctx.state.get(_run_key(call)) or [last_change]
-    if others:
+    # A call that was admitted but never ran must not spoil one run after every later change.
+    was_abandoned = start != last_change and others == [last_change]
+    if others and not was_abandoned:
         ctx.state.set(_run_key(call), others)
     else:
         ctx.state.delete(_run_key(call))
