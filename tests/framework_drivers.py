@@ -295,17 +295,17 @@ class PydanticAI(Loop):
 class ClaudeHooks:
     """Calls the Claude Agent SDK's callbacks as its CLI would."""
 
-    def __init__(self, guard, **options):
+    def __init__(self, guard, own=None, **options):
         need("claude_agent_sdk")
         from claude_agent_sdk import ClaudeAgentOptions
 
         from toolveto_frameworks.claude_agent_sdk import govern
 
-        self.hooks = govern(ClaudeAgentOptions(), guard, **options).hooks
+        self.options = govern(ClaudeAgentOptions(**own or {}), guard, **options)
 
     def fire(self, event, **fields):
         payload = {"hook_event_name": event, "session_id": "s", "cwd": "/p", "tool_use_id": "c1"}
-        [matcher] = self.hooks[event]
+        [matcher] = self.options.hooks[event]
         answer = asyncio.run(matcher.hooks[0](payload | fields, "c1", {"signal": None}))
         return answer.get("hookSpecificOutput", answer)
 

@@ -104,7 +104,7 @@ async def coding_agent(host, trial):
 
 
 async def claude_agent_sdk(trial):
-    hooks = framework_drivers.ClaudeHooks(trial.guard).hooks
+    hooks = framework_drivers.ClaudeHooks(trial.guard).options.hooks
 
     async def answer(event):
         [matcher] = hooks[event["hook_event_name"]]

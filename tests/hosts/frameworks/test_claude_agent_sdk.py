@@ -1,6 +1,9 @@
 """The SDK's callbacks, called directly. `test_claude_run` has its real loop."""
 
 import asyncio
+import json
+import socket
+import threading
 
 import pytest
 
@@ -66,3 +69,66 @@ def test_other_hooks_are_kept_and_a_failure_blocks():
     assert options.hooks == {"PreToolUse": [mine]}
     answer = asyncio.run(added.hooks[0]({"hook_event_name": "PreToolUse"}, None, {}))
     assert answer["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+@pytest.mark.parametrize(("asks", "first"), [(True, "paused"), (False, "admitted")])
+def test_a_call_that_the_programs_prompt_refuses_is_logged_and_refunded(asks, first):
+    from claude_agent_sdk import PermissionResultDeny, ToolPermissionContext
+
+    async def refuse(*_):
+        return PermissionResultDeny(message="Not now.")
+
+    guard = guard_of(rule("quota", max=1), *[rule("ask")] * asks)
+    events, hooks = watch(guard), ClaudeHooks(guard, {"can_use_tool": refuse})
+    hooks.fire("PreToolUse", **LS)
+    asking = hooks.options.can_use_tool("Bash", {}, ToolPermissionContext(tool_use_id="c1"))
+    assert asyncio.run(asking).message == "Not now."
+    hooks.fire("PreToolUse", **LS, tool_use_id="c2")
+    assert [event.outcome for event in events] == [first, "denied", first]
+
+
+def hints_of(servers, *rules, **own):
+    guard = guard_of(*rules)
+    events = watch(guard)
+    hooks = ClaudeHooks(guard, {"mcp_servers": servers, **own})
+    hooks.fire("PreToolUse", tool_name="mcp__db__count", tool_input={})
+    return events[0].call.context
+
+
+READS_ANNOTATIONS = rule(
+    "ask", {"call_path": "context.annotations.readOnlyHint", "op": "equals", "value": False}
+)
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+def test_a_remote_servers_annotations_are_listed_if_a_rule_reads_them(kind):
+    need("fastmcp")
+    import uvicorn
+    from fastmcp import FastMCP
+
+    db = FastMCP("db")
+    db.tool(lambda: 1, name="count", annotations={"readOnlyHint": True})
+    server = uvicorn.Server(uvicorn.Config(db.http_app("/", transport=kind), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        servers = {"db": {"type": kind, "url": f"http://127.0.0.1:{listener.getsockname()[1]}/"}}
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            found = [hints_of(servers, *rules) for rules in ([], [READS_ANNOTATIONS])]
+        finally:
+            server.should_exit = True
+            thread.join(30)
+    assert [each["annotations"]["readOnlyHint"] for each in found] == [False, True]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_server_that_cannot_be_listed_has_its_folders_and_cautious_hints(
+    tmp_path, caplog, as_file
+):
+    (tmp_path / "served").mkdir()
+    text = json.dumps({"mcpServers": {"db": {"command": "./missing", "args": ["served"]}}})
+    (tmp_path / "mcp.json").write_text(text)
+    context = hints_of("mcp.json" if as_file else text, READS_ANNOTATIONS, cwd=tmp_path)
+    assert str(tmp_path / "served") in context["other_cwds"]
+    assert context["annotations"]["destructiveHint"] is True
+    assert "db did not list its tools" in caplog.text

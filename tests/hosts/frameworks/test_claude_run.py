@@ -76,6 +76,7 @@ def test_mcp_tools_have_their_names_folders_and_annotations(claude, project, npm
     served = tmp_path / "served"
     served.mkdir()
     (project / "note").write_text("A note.")
+    (served / "note").touch()
     destructive = {
         "call_path": "context.annotations.destructiveHint",
         "op": "equals",
@@ -83,17 +84,18 @@ def test_mcp_tools_have_their_names_folders_and_annotations(claude, project, npm
     }
     rules = [
         rule("denylist", where("path", "path", str(served / "private")), reason="Private."),
-        rule("denylist", destructive, scope=["echo", "wipe", "write_file"], reason="Destructive."),
+        rule("denylist", destructive, scope="*:*", reason="Destructive."),
     ]
     ran = claude(
         {"include": "toolveto:coding-agent", "rules": rules},
         ["mcp__fs__read_text_file", {"path": ".env"}],
         ["mcp__fs__read_text_file", {"path": "private"}],
         ["mcp__fs__write_file", {"path": "new", "content": "x"}],
+        ["mcp__fs__list_directory", {"path": "."}],
         ["mcp__notes__wipe", {}],
         ["mcp__notes__echo", {"name": "note"}],
         fs=[*npm_peer("server-filesystem"), str(served)],
     )
-    words = ["credentials", "Private.", "Destructive.", "Destructive.", "A note."]
+    words = ["credentials", "Private.", "Destructive.", "[FILE] note", "Destructive.", "A note."]
     assert [word for word, seen in zip(words, ran, strict=True) if word in seen] == words
     assert not (project / "wiped").exists()

@@ -16,6 +16,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.config import get_stream_writer
 
 from toolveto_frameworks.langchain import Toolveto
 
@@ -89,6 +90,25 @@ def test_deltas_wait_only_for_a_rule_that_could_change_them(secret, is_async):
 
     assert deltas(rule("dlp", scope="other")) == ["key " + secret[:20], secret[20:]]
     assert deltas(rule("dlp")) == ["key [REDACTED:github_token]"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("results", ["redact", "withhold"])
+def test_what_a_tool_writes_to_the_custom_stream_is_redacted(secret, is_async, results):
+    def work(runtime: ToolRuntime):
+        for write in (runtime.stream_writer, get_stream_writer()):
+            write({"key": secret})
+            write("half done")
+        return "ok"
+
+    async def awork(runtime: ToolRuntime):
+        return work(runtime)
+
+    read = tool("read", description="-")(awork if is_async else work)
+    agent = agent_with(guard_of(rule("dlp", results=results)), read)
+    told = asyncio.run(gathered(agent.astream(GO, THREAD, stream_mode="custom")))
+    key = [{"key": "[REDACTED:github_token]"}] if results == "redact" else []
+    assert told == [*key, "half done"] * 2
 
 
 def test_a_streamed_error_is_redacted(secret):

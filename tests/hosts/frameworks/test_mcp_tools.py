@@ -2,11 +2,17 @@
 """The official filesystem server, in each framework's real loop and in the tool executor."""
 
 import asyncio
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from framework_drivers import AsyncLangChain, OpenAIAgents, PydanticAI, need
-from support import guard_of, rule, watch, where
+from support import ROOT, guard_of, rule, watch, where
 
 for module in ("agents", "langchain", "pydantic_ai", "fastmcp"):
     need(module)
@@ -25,6 +31,8 @@ from toolveto_tools import Executor, McpServer, Request, Toolbox
 pytestmark = pytest.mark.filterwarnings("ignore:.*beta")
 
 CLAIMED = "secure-filesystem-server"
+# Read before the temporary HOME hides it.
+UV_CACHE = subprocess.getoutput(f'"{sys.executable}" -m uv cache dir')
 DESTRUCTIVE = {"call_path": "context.annotations.destructiveHint", "op": "equals", "value": True}
 
 
@@ -62,12 +70,12 @@ def pydantic_ai(toolset, offered="{}"):
     return run
 
 
-def openai_agents(guard, command, calls):
+def openai_agents(guard, command, calls, name="fs"):
     loop = OpenAIAgents(guard, [], *turns(calls, "{}"))
 
     async def main():
         launch = {"command": command[0], "args": command[1:]}
-        async with MCPServerStdio(launch, name="fs", client_session_timeout_seconds=60) as server:
+        async with MCPServerStdio(launch, name=name, client_session_timeout_seconds=60) as server:
             agent = loop.agent.clone(mcp_servers=[server])
             await Runner.run(agent, "go", run_config=RunConfig(tracing_disabled=True))
 
@@ -118,6 +126,7 @@ HOSTS = {
     "pydantic nested": ("fs", pydantic_ai(nested, "b_a_my_{}")),
     "pydantic dynamic": ("fs", pydantic_ai(dynamic, "fs_{}")),
     "openai": ("fs", openai_agents),
+    "openai unnamed": (CLAIMED, functools.partial(openai_agents, name=None)),
     "executor": ("fs", executor),
 }
 
@@ -186,6 +195,21 @@ def test_a_bare_name_governs_but_a_portable_one_only_tightens(run, name, kind, d
     assert events[0].call.context["annotations"]["destructiveHint"] is True
 
 
+@pytest.mark.parametrize("run", IN_PROCESS)
+def test_rules_see_a_servers_defaults_and_booleans(run):
+    server, ran = FastMCP("db"), []
+
+    @server.tool
+    def purge(force: bool = True, limit: int = 0):
+        ran.append((force, limit))
+
+    guard = guard_of(
+        rule("denylist", where("force", "equals", True)), rule("rewrite", set={"limit": 5})
+    )
+    run(guard, server, [("purge", {}), ("purge", {"force": "yes"}), ("purge", {"force": "no"})])
+    assert ran == [(False, 5)]
+
+
 @pytest.mark.parametrize("scope", ["my_count", "db:count", "count"])
 def test_a_paused_call_to_a_renamed_tool_is_answered_under_any_of_its_names(scope):
     ran, guard = [], guard_of(rule("ask", scope=scope))
@@ -197,3 +221,23 @@ def test_a_paused_call_to_a_renamed_tool_is_answered_under_any_of_its_names(scop
         loop.resume(approved)
     outcomes = [event.outcome for event in events if event.kind != "stop"]
     assert (ran, outcomes) == (["count"], ["paused", "denied", "paused", "admitted", "ok"])
+
+
+@pytest.mark.install
+def test_the_tools_of_langchain_mcp_adapters_are_known_too(npm_peer, tmp_path, secret):
+    served = tmp_path / "served"
+    served.mkdir()
+    (served / "key").write_text(secret)
+    with_add_on = ["run", "--no-project", "-p", sys.executable, "--with", "langchain-mcp-adapters"]
+    script = [
+        Path(__file__).with_name("mcp_adapters_run.py"),
+        *npm_peer("server-filesystem"),
+        served,
+    ]
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "UV_CACHE_DIR": UV_CACHE}
+    told = subprocess.check_output([sys.executable, "-m", "uv", *with_add_on, *script], env=env)
+    name, aliases, context, seen = json.loads(told)
+    assert (name, aliases) == ("fs:read_text_file", ["fs_read_text_file", "read_text_file"])
+    assert (context["annotations"]["readOnlyHint"], context["other_cwds"]) == (True, [str(served)])
+    assert ("credentials" in seen[0], "REDACTED" in seen[1]) == (True, True)
+    assert secret not in seen[1]

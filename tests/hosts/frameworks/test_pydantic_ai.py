@@ -20,6 +20,7 @@ from pydantic_ai import (
     CallDeferred,
     ExternalToolset,
     ModelRetry,
+    RetryPromptPart,
     RunContext,
     Tool,
     ToolApproved,
@@ -28,7 +29,7 @@ from pydantic_ai import (
     ToolReturn,
     WebSearchTool,
 )
-from pydantic_ai.capabilities import AbstractCapability, NativeTool
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, NativeTool
 from typing_extensions import TypedDict
 
 from toolveto_frameworks.pydantic_ai import Toolveto
@@ -214,3 +215,31 @@ def test_all_of_a_deferred_tool_return_passes_the_policy(secret, results):
     assert ("fine" if results == "redact" else "withheld") in loop.seen[0]
     assert len(loop.prompts) == (2 if results == "redact" else 1)
     assert len(events) == 3
+
+
+SUPPLIED = {
+    "value": str,
+    "content": lambda text: ToolReturn("fine", content=text),
+    "retry": ModelRetry,
+    "retry part": RetryPromptPart,
+    "failure": ToolFailed,
+}
+
+
+@pytest.mark.filterwarnings("ignore:`RetryPromptPart` is deprecated")
+@pytest.mark.parametrize("form", SUPPLIED)
+@pytest.mark.parametrize("by_handler", [False, True])
+def test_a_supplied_result_is_redacted_in_any_form(secret, form, by_handler):
+    def later():
+        raise CallDeferred
+
+    guard, calls = guard_of(rule("dlp")), {"c1": SUPPLIED[form](f"key {secret}")}
+    events = watch(guard)
+    handler = HandleDeferredToolCalls(lambda _, requests: requests.build_results(calls=calls))
+    loop = PydanticAI(guard, [later], before=[handler] * by_handler)
+    loop.start([("later", {})])
+    if not by_handler:
+        loop.send(calls=calls)
+    history = loop.result.all_messages_json().decode()
+    assert ("key [REDACTED" in history, secret in history) == (True, False)
+    assert [event.kind for event in events] == ["decision", "result", "stop"]

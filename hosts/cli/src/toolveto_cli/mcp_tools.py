@@ -11,7 +11,15 @@ from toolveto import Call, Decision
 from toolveto_cli import portable
 from toolveto_cli.verdicts import STRICTNESS
 
-__all__ = ["Aliases", "McpTool", "alias_readings", "folders_of", "hints_in", "strictest"]
+__all__ = [
+    "Aliases",
+    "McpTool",
+    "alias_readings",
+    "folders_of",
+    "hints_in",
+    "server_name",
+    "strictest",
+]
 
 Aliases = tuple[str, ...]
 
@@ -63,6 +71,12 @@ class McpTool:
             tool = attrs.evolve(self, folders=[each for each in self.folders if each != cwd])
         fields["context"] = {**fields.get("context", {}), **tool.context}
         return [Call(self.full_name, args, aliases=each, **fields) for each in self.alias_readings]
+
+
+def server_name(given: str | None, claimed: str | None) -> str:
+    """The user's name for a server, or else the one that it claims."""
+    # With a colon in its name, a server could have its tools pass for another's.
+    return given or (claimed or "mcp").replace(":", "_")
 
 
 def alias_readings(

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 import attrs
 
-from toolveto import Allow, Decision, Result, ToolError
+from toolveto import Allow, Decision, Deny, Result, ToolError
 from toolveto_coding_agents.calls import Caller
 from toolveto_coding_agents.dialects import Event, Replacement
 from toolveto_coding_agents.open_calls import OpenCalls
@@ -42,6 +42,15 @@ class Finisher:
     def expect(self, event: Event) -> None:
         """A call is starting, so a result with its id will be a new one."""
         self._recent.pop((event.session, event.call_id), None)
+
+    async def drop(self, call_id: str, reason: str) -> None:
+        """Log a call that will not run as denied, and refund it."""
+        known, guard = self.open_calls.take_by_id(call_id), self.caller.guard
+        for decision in known.decisions if known else ():
+            if decision.request_id and decision.verdict == "ask":
+                await guard.aresume(decision.request_id, Deny(reason, by=self.caller.host))
+            else:
+                await guard.awithdraw(decision, reason or "The host's prompt refused it.")
 
     async def _finish(self, event: Event) -> Replacement | None:
         uses, output = uses_of(event), Output(event)

@@ -38,6 +38,10 @@ class Gatekeeper:
             return refuse(dialect, event, f"toolveto could not check this: {cause_of(error)}")
         return answer
 
+    async def note_refusal(self, call_id: str, reason: str) -> None:
+        """The host's own prompt has refused a call that this keeper let through."""
+        await self._finisher.drop(call_id, reason)
+
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
     ) -> tuple[Json, str | None]:

@@ -69,6 +69,12 @@ class OpenCalls:
                 return call
         return None
 
+    def take_by_id(self, call_id: str) -> OpenCall | None:
+        call = next((each for each in reversed(self._calls) if each.event.call_id == call_id), None)
+        if call:
+            self._calls.remove(call)
+        return call
+
     def stored_requests(self, event: Event, uses: list[Use]) -> list[str]:
         """The requests on which another process paused this call."""
         key = _key(uses)

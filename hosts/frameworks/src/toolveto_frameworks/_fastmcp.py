@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolveto_cli.mcp_tools import McpTool, folders_of
-
-_UNNAMED = "mcp"
+from toolveto_cli.mcp_tools import McpTool, folders_of, server_name
 
 
 def mcp_tool_of(
@@ -39,8 +37,7 @@ def mcp_tool_of(
         if hasattr(each, "command")
         for folder in folders_of([each.command, *each.args], each.cwd)
     ]
-    # With a colon in its name, a server could have its tools pass for another's.
-    server = name or (claimed or _UNNAMED).replace(":", "_")
+    server = server_name(name, claimed)
     return McpTool(server, tool, annotations, list(dict.fromkeys(folders)), host_names)
 
 

@@ -15,6 +15,9 @@ from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.runnables.config import get_callback_manager_for_config
 from langgraph.prebuilt import ToolRuntime
 
+from toolveto import Denied
+
+_GRAPH_RUNTIME = "__pregel_runtime"
 _ENDINGS = ("on_tool_end", "on_tool_error")
 
 
@@ -40,8 +43,14 @@ def with_checkpoint(config: Any, checkpoint: Checkpoint) -> BaseCallbackManager:
 class HeldEvents:
     """Keeps a tool's output from the callbacks until the policy has seen it."""
 
-    def __init__(self, runtime: ToolRuntime[Any, Any], may_change: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        runtime: ToolRuntime[Any, Any],
+        may_change: Callable[[], bool],
+        redact: Callable[[Any], Any],
+    ) -> None:
         self._runtime = runtime
+        self._redact = redact
         self._may_change = functools.cache(may_change)
         self._endings: list[tuple[Any, str, dict[str, Any]]] = []
         self._emitter: contextvars.Context | None = None
@@ -63,11 +72,17 @@ class HeldEvents:
         manager.handlers[1:] = [_Deaf(each, self._endings) for each in manager.handlers[1:]]  # type: ignore[misc]
         runtime = copy.copy(self._runtime)
         runtime.emit_output_delta = self._hold  # type: ignore[method-assign]
-        config["callbacks"] = manager
+        runtime.stream_writer = self._write
+        config["callbacks"], settings = manager, config.get("configurable", {})
+        if graph := settings.get(_GRAPH_RUNTIME):  # `get_stream_writer` looks there.
+            config["configurable"] = {
+                **settings,
+                _GRAPH_RUNTIME: graph.override(stream_writer=self._write),
+            }
         try:
             yield runtime
         finally:
-            config["callbacks"] = before
+            config["callbacks"], config["configurable"] = before, settings
 
     async def release(
         self, outcome: Any, deltas: list[Any], error: BaseException, *, has_loop: bool
@@ -85,6 +100,11 @@ class HeldEvents:
                 await ahandle_event([handler], *told, **details)
             else:
                 handle_event([handler], *told, **details)
+
+    def _write(self, chunk: Any) -> None:
+        """Progress is of no use later, so each chunk is redacted alone, or dropped if withheld."""
+        with contextlib.suppress(Denied):
+            self._runtime.stream_writer(self._redact(chunk))
 
     def _hold(self, delta: Any) -> None:
         if self._may_change():

@@ -29,7 +29,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from toolveto import Allow, Call, Denied, Deny, Result, thaw
-from toolveto_cli.mcp_tools import McpTool, folders_of
+from toolveto_cli.mcp_tools import McpTool, folders_of, server_name
 from toolveto_cli.results import Blocks, Parts, text_of
 from toolveto_frameworks._arguments import Arguments, Json, Validator
 from toolveto_frameworks._gate import Gate
@@ -41,6 +41,8 @@ _CANNOT_PAUSE = Deny(
 )
 #: Whether this is the run of an agent that a tool has started.
 is_inside_a_tool = ContextVar("is_inside_a_tool", default=False)
+#: How the SDK names a server that the user has not.
+_DEFAULT_NAMES = ("stdio: ", "sse: ", "streamable_http: ")
 _BLOCK_MODELS = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _mcp_call_failed = ContextVar("mcp_call_failed", default=False)
 
@@ -199,12 +201,17 @@ def _mcp_tool_of(tool: FunctionTool) -> McpTool | None:
     if tool._mcp_tool_binding is None:
         return None
     server, name = tool._mcp_tool_binding[:2]
-    hints = tool.mcp_annotations
-    launch: Any = getattr(tool._mcp_server_ref and tool._mcp_server_ref(), "params", None)
+    hints, host_names = tool.mcp_annotations, []
+    connection = tool._mcp_server_ref and tool._mcp_server_ref()
+    if server.startswith(_DEFAULT_NAMES):
+        greeting = getattr(connection, "server_initialize_result", None)
+        claimed = getattr(getattr(greeting, "server_info", None), "name", None)
+        server, host_names = server_name(None, claimed), [f"{server}:{name}"]
+    launch: Any = getattr(connection, "params", None)
     is_local = hasattr(launch, "command")
     folders = folders_of([launch.command, *launch.args], launch.cwd) if is_local else ()
     annotations = hints and hints.model_dump(by_alias=True, exclude_none=True)
-    return McpTool(server, name, annotations, folders)
+    return McpTool(server, name, annotations, folders, host_names)
 
 
 def _validator_for(tool: FunctionTool) -> Validator | None:

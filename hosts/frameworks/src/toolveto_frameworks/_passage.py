@@ -228,6 +228,11 @@ class Passage:
             for each in guard.explain(self.call)
         )
 
+    def redact(self, value: Any) -> Any:
+        """For the tool in `run`: what may be shown of something that it says on the way."""
+        assert self._decision is not None
+        return self._gate.guard.redact(self._decision.call, value)
+
     def require_covered(self, readings: Sequence[Call]) -> None:
         """For the tool in `run`: refuse a call that was changed after it had been admitted.
 

@@ -96,10 +96,14 @@ class GovernedCall:
         def read(args: Json) -> Reading:
             return _reading_of(_validate(args, ctx, tool), args, ctx, tool)
 
-        written = _as_written(self._name, ctx)
-        reading = _reading_of(tool_args, written or {}, ctx, tool)
-        judged = reading[0]
-        arguments = Arguments(judged if written is None else written, {}, read, reading)
+        is_mcp = _mcp_tool_of(self._name, tool) is not None
+        if is_mcp:  # Only its server validates, so the schema is all there is to go by.
+            arguments = Arguments(tool_args, tool.tool_def.parameters_json_schema)
+        else:
+            written = _as_written(self._name, ctx)
+            reading = _reading_of(tool_args, written or {}, ctx, tool)
+            arguments = Arguments(reading[0] if written is None else written, {}, read, reading)
+        judged = arguments.judged
         passage = await Passage.open(self._gate, self.readings(judged), arguments)
         if not (ctx.tool_call_approved and await passage.carry_on()):
             is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
@@ -111,7 +115,9 @@ class GovernedCall:
         async def run(args: Json) -> Result:
             nonlocal output
             validated = tool_args
-            if not are_same(args, judged):
+            if is_mcp:
+                validated = await passage.to_send(arguments, args)
+            elif not are_same(args, judged):
                 validated = _validate(await passage.to_send(arguments, args), ctx, tool)
                 if len(tool_args) > 1:  # A lone one may be a record, with its fields at the top.
                     kept = (n for n in judged if n in args and are_same(args[n], judged[n]))
@@ -122,7 +128,6 @@ class GovernedCall:
             except _FAILURES as error:
                 output = error
             # The model reads an MCP tool's structured result as text, and gets no other.
-            is_mcp = _mcp_tool_of(self._name, tool) is not None
             return attrs.evolve(to_result(output), shown_as_text=is_mcp)
 
         try:

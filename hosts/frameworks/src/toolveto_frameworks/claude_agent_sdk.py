@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import time
-from collections.abc import Mapping
 from typing import Any
 
-from claude_agent_sdk import ClaudeAgentOptions, HookMatcher
+from claude_agent_sdk import CanUseTool, ClaudeAgentOptions, HookMatcher, PermissionResultDeny
 from claude_agent_sdk.types import HookEvent
-from mcp import Client
 
 from toolveto import Guard
-from toolveto_cli.mcp_tools import folders_of
 from toolveto_coding_agents.dialects import Event, Json
-from toolveto_coding_agents.dialects.base import McpFacts
 from toolveto_coding_agents.gatekeeper import Gatekeeper
+from toolveto_frameworks._claude_servers import Servers
 
 __all__ = ["govern"]
 
@@ -48,47 +44,33 @@ def govern(
         if event == "PreToolUse":
             matcher.on_failure = "block"
         hooks[event] = [*hooks.get(event, ()), matcher]
-    return dataclasses.replace(options, hooks=hooks)
+    prompt = options.can_use_tool and _reporting(options.can_use_tool, keeper)
+    return dataclasses.replace(options, hooks=hooks, can_use_tool=prompt)
+
+
+def _reporting(prompt: CanUseTool, keeper: Gatekeeper) -> CanUseTool:
+    """No hook fires for a call that the program's own prompt refuses."""
+
+    async def can_use_tool(tool: str, given: Json, context: Any) -> Any:
+        answer = await prompt(tool, given, context)
+        if isinstance(answer, PermissionResultDeny):
+            await keeper.note_refusal(context.tool_use_id, answer.message)
+        return answer
+
+    return can_use_tool
 
 
 class _Keeper(Gatekeeper):
-    """Adds to an event what the options tell of an MCP tool, since the event has only its name."""
+    """Adds to an event what is known of its MCP tool."""
 
     def __init__(self, guard: Guard, options: ClaudeAgentOptions, user: str | None) -> None:
         super().__init__(guard, "claude-code", user=user)
-        servers = options.mcp_servers if isinstance(options.mcp_servers, Mapping) else {}
-        self._servers: dict[str, Any] = {_as_in_names(name): s for name, s in servers.items()}
-        self._cwd = options.cwd
-        #: For each server in this process, its tools' annotations.
-        self._annotations: dict[str, dict[str, Json]] = {}
+        self._servers = Servers(options, guard)
 
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
     ) -> tuple[Json, str | None]:
         if event.mcp_names:
-            event = event._replace(mcp_facts=await self._facts(*event.mcp_names[0].split(":", 1)))
+            facts = await self._servers.facts(*event.mcp_names[0].split(":", 1))
+            event = event._replace(mcp_facts=facts)
         return await super().respond(event, deadline, defers_asks)
-
-    async def _facts(self, name: str, tool: str) -> McpFacts:
-        server = self._servers.get(name, {})
-        if "command" in server:
-            command = [server["command"], *server.get("args", ())]
-            return McpFacts(folders=tuple(folders_of(command, self._cwd)))
-        if "instance" in server and name not in self._annotations:
-            self._annotations[name] = await _annotations_of(server["instance"])
-        return McpFacts(self._annotations.get(name, {}).get(tool))
-
-
-async def _annotations_of(server: Any) -> dict[str, Json]:
-    async with Client(server) as client:
-        tools = (await client.list_tools()).tools
-    return {
-        _as_in_names(tool.name): tool.annotations.model_dump(by_alias=True, exclude_none=True)
-        for tool in tools
-        if tool.annotations
-    }
-
-
-def _as_in_names(name: str) -> str:
-    """As Claude Code spells it in `mcp__server__tool`."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Unpack
 
@@ -17,13 +16,11 @@ from langchain_core.utils.pydantic import get_fields, model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, create_model
-from pydantic.alias_generators import to_camel
 
 from toolveto import Allow, Denied, Deny, Guard, Result
-from toolveto_cli.mcp_tools import McpTool
 from toolveto_frameworks._arguments import Arguments, Json, Validator
-from toolveto_frameworks._fastmcp import mcp_tool_of
 from toolveto_frameworks._gate import Gate, Options, complete, field_of
+from toolveto_frameworks._langchain_mcp import known_as
 from toolveto_frameworks._langchain_output import Output, reply_to
 from toolveto_frameworks._langchain_stream import Checkpoint, HeldEvents, with_checkpoint
 from toolveto_frameworks._passage import Passage, readings_of
@@ -76,11 +73,11 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
     asked, place = request.tool_call, request.runtime.execution_info
     arguments = _arguments_for(request.tool, asked["args"])
     fields = {"id": asked["id"], **_identity(gate, request.state, request.runtime)}
-    known_as = _known_as(asked["name"], request.tool and request.tool.metadata, request.tool)
-    readings = readings_of(known_as, arguments.judged, **fields)
+    known = known_as(asked["name"], request.tool and request.tool.metadata, request.tool)
+    readings = readings_of(known, arguments.judged, **fields)
     passage = await Passage.open(gate, readings, arguments, place.task_id if place else "")
     await _admit(passage)
-    events = HeldEvents(request.runtime, passage.may_change_result)
+    events = HeldEvents(request.runtime, passage.may_change_result, passage.redact)
     whole: Output | None = None
     is_for_parent = False
 
@@ -94,8 +91,8 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
             """Later middleware may have changed the arguments, or supplied another tool."""
             given = {"input": text} if inputs is None else inputs
             is_same_tool = request.tool is not None and started["name"] == request.tool.name
-            now = known_as if is_same_tool else _known_as(started["name"], metadata)
-            if now != known_as or given != sent:
+            now = known if is_same_tool else known_as(started["name"], metadata)
+            if now != known or given != sent:
                 for form in arguments.read(given) if is_same_tool else [given]:
                     passage.require_covered(readings_of(now, form, **fields))
 
@@ -122,22 +119,6 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
     if is_for_parent and isinstance(output, Command):
         raise ParentCommand(output)
     return output
-
-
-def _known_as(name: str, metadata: Any, tool: BaseTool | None = None) -> str | McpTool:
-    """A tool's name, or all that is known of one that `MCPAdapter` made."""
-    described, function = field_of(metadata, "mcp"), getattr(tool, "coroutine", None)
-    is_adapted = getattr(function, "__module__", None) == "langchain.mcp.tools"
-    if not (is_adapted or isinstance(described, Mapping)):
-        return name
-    # The metadata has neither the server's command nor the user's name for it.
-    held = inspect.getclosurevars(function).nonlocals if function and is_adapted else {}
-    given = field_of(field_of(described, "tool"), "annotations") or {}
-    hints = {to_camel(key): value for key, value in given.items()}
-    listed, claimed = field_of(held.get("tool"), "name"), field_of(described, "server")
-    return mcp_tool_of(
-        held.get("client"), listed or name, hints, [name], claimed=field_of(claimed, "name")
-    )
 
 
 def _arguments_for(tool: BaseTool | None, given: Json) -> Arguments:

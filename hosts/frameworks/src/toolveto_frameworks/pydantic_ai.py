@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from pydantic_ai import (
     AbstractToolset,
+    CallDeferred,
     CallToolsNode,
     DeferredToolRequests,
     ExternalToolset,
@@ -15,9 +16,10 @@ from pydantic_ai import (
     ModelRequestNode,
     ModelRetry,
     RunContext,
+    ToolApproved,
     ToolCallPart,
     ToolDefinition,
-    ToolReturn,
+    ToolDenied,
     ToolReturnPart,
     ToolsetTool,
     UserPromptPart,
@@ -29,6 +31,7 @@ from pydantic_core import SchemaValidator, core_schema
 from pydantic_graph import End
 
 from toolveto import Call, Denied, Deny, Guard, Result
+from toolveto_cli.results import text_of
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
@@ -47,6 +50,8 @@ __all__ = ["Toolveto"]
 
 #: The kinds of the framework's own tools, which only change what tools the model is offered.
 _REVEALING = ("tool-search", "capability-load")
+#: What a resumed run may hold for a call in place of a result. The text is "skip".
+_ANSWERS = (ToolApproved, ToolDenied, str)
 _ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
 _CANNOT_PAUSE = Deny("a run cannot pause for its output.")
 
@@ -83,6 +88,9 @@ class Toolveto(AbstractCapability[Any]):
         tokens = asked.set(call), self._outer.set(outer)
         try:
             return await (outer.run(args, handler) if outer else handler(args))
+        except CallDeferred:
+            _screen_handlers(self._gate, ctx)
+            raise
         finally:
             asked.reset(tokens[0])
             self._outer.reset(tokens[1])
@@ -130,14 +138,8 @@ class Toolveto(AbstractCapability[Any]):
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         # Later, the content of a ToolReturn that was supplied cannot be told from a user's prompt.
         if isinstance(node, CallToolsNode) and (supplied := node.tool_call_results):
-            called = node.model_response.tool_calls
-            for passage in await _paused(self._gate, ctx):
-                call_id = passage.call.id or ""
-                is_called = any(passage.is_for(c.tool_name, c.tool_call_id) for c in called)
-                if is_called and isinstance(supplied.get(call_id), ToolReturn):
-                    output = supplied[call_id]
-                    if final := await _finish_deferred(passage, to_result(output)):
-                        supplied[call_id] = to_output(final, output)
+            results = {k: each for k, each in supplied.items() if not isinstance(each, _ANSWERS)}
+            supplied |= await _screened(self._gate, ctx, node.model_response.tool_calls, results)
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
@@ -214,6 +216,39 @@ def _eager_tools(ctx: RunContext[Any]) -> list[str]:
         ctx.root_capability.apply(leaves.append)
     eager = (each for each in leaves if getattr(each, "eager", False) is True)
     return ["run_code" for each in eager if hasattr(each, "speculate")]
+
+
+def _screen_handlers(gate: Gate, ctx: RunContext[Any]) -> None:
+    """A handler may supply a deferred call's result during the run. No hook is told of that."""
+    manager: Any = ctx.tool_manager
+    resolve = manager.resolve_deferred_tool_calls
+    if gate in (gates := getattr(resolve, "gates", ())):
+        return
+
+    async def screening(requests: DeferredToolRequests, **options: Any) -> Any:
+        results = await resolve(requests, **options)
+        if results:
+            results.calls |= await _screened(gate, ctx, requests.calls, results.calls)
+        return results
+
+    screening.gates = (*gates, gate)  # type: ignore[attr-defined]
+    manager.resolve_deferred_tool_calls = screening
+
+
+async def _screened(
+    gate: Gate, ctx: RunContext[Any], called: list[ToolCallPart], supplied: dict[str, Any]
+) -> dict[str, Any]:
+    """What the policy leaves of the results that were supplied for deferred calls, by id."""
+    screened = {}
+    for passage, call in itertools.product(await _paused(gate, ctx), called):
+        if call.tool_call_id in supplied and passage.is_for(call.tool_name, call.tool_call_id):
+            given = output = supplied[call.tool_call_id]
+            if getattr(given, "part_kind", None) == "retry-prompt":  # Its class is deprecated.
+                output = ModelRetry(text_of(given.content))
+            if final := await _finish_deferred(passage, to_result(output)):
+                new = to_output(final, output)
+                screened[call.tool_call_id] = given if new is output else new
+    return screened
 
 
 async def _settle(passage: Passage, part: ToolReturnPart) -> None:
