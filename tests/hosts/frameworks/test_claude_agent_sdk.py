@@ -132,3 +132,22 @@ def test_a_server_that_cannot_be_listed_has_its_folders_and_cautious_hints(
     assert str(tmp_path / "served") in context["other_cwds"]
     assert context["annotations"]["destructiveHint"] is True
     assert "db did not list its tools" in caplog.text
+
+
+@pytest.mark.parametrize(("results", "left"), [("redact", "[REDACTED"), ("withhold", "withheld")])
+def test_a_saved_output_is_rewritten_only_in_the_sessions_folder(tmp_path, secret, results, left):
+    saved, other = tmp_path / "s/tool-results/a.json", tmp_path / "b.json"
+    saved.parent.mkdir(parents=True)
+    text = json.dumps({"key": secret}).replace("_", r"\u005f")
+    for file in (saved, other):
+        file.write_text(text)
+    (saved.parent / "link").symlink_to(other)
+    ClaudeHooks(guard_of(rule("dlp", results=results))).fire(
+        "PostToolUse",
+        transcript_path=str(tmp_path / "s.jsonl"),
+        tool_name="mcp__db__dump",
+        tool_input={},
+        tool_response=f"Saved to {saved}. See also {other} and {saved.parent / 'link'}.",
+    )
+    assert (left in saved.read_text(), secret[4:] in saved.read_text()) == (True, False)
+    assert other.read_text() == text

@@ -35,7 +35,7 @@ class Output:
         self._mapped(output, self._others.append)
         content = self._reply.content if self._reply else None
         self._has_failed = self._reply is not None and self._reply.status == "error"
-        self._blocks = list(map(_without_id, content)) if _are_blocks(content) else None  # type: ignore[arg-type]
+        self._blocks = list(map(_without_id, content or ())) if _are_blocks(content) else None
         self._parts = Parts(self._blocks or [], Blocks(), is_error=self._has_failed)
 
     def result(self) -> Result:
