@@ -13,7 +13,7 @@ from framework_drivers import need
 from support import ROOT
 from toolveto import Policy
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # The package that each adapter needs.
 FRAMEWORKS = {
     "claude_agent_sdk": "claude_agent_sdk",
