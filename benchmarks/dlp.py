@@ -20,7 +20,7 @@ from typing import Any
 import toolveto
 
 KIB = 1024
-TARGET_TEXT, TARGET_DATA, TARGET_SCALING = 200, 10, 15
+TARGET_TEXT, TARGET_DATA, TARGET_SCALING, TARGET_TOKENS = 200, 10, 15, 1.5
 MODULES = (
     "argparse",
     "http/client",
@@ -179,12 +179,35 @@ def short_values(rounds: int) -> None:
         print(f"guard.mask of {name}: {seconds * 1e6:.1f} µs")
 
 
+def many_tokens(rounds: int) -> bool:
+    rule = {"kind": "dlp", "scope": "crm", "detect": "email", "results": "tokenize"}
+    guard = toolveto.Guard.from_dict({"rules": [{**rule, "restore_to": ["mail"]}]})
+    # Only a call that is observed is masked.
+    guard.add("observe", "log", lambda event: None)
+
+    def unrelated_calls(session: str) -> float:
+        start = time.perf_counter()
+        for _ in range(100):
+            guard.run(toolveto.Call("ls", {"path": "src"}, session=session), lambda path: "a.py")
+        return (time.perf_counter() - start) / 100
+
+    for count in (10, 5000):
+        found = toolveto.Result([f"user{n}@example.org" for n in range(count)])
+        tokens = guard.finish(guard.admit(toolveto.Call("crm", session=str(count))), found).data
+        guard.admit(toolveto.Call("mail", {"to": tokens}, session=str(count)))
+    timers: dict[str, Timer] = {n: functools.partial(unrelated_calls, n) for n in ("10", "5000")}
+    few, many = medians(timers, rounds).values()
+    print(f"an unrelated call beside 10 tokens: {few * 1e6:.0f} µs; 5,000: {many * 1e6:.0f} µs")
+    return many / few <= TARGET_TOKENS
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     is_met = throughput(options.rounds)
     is_met &= scaling(options.rounds)
+    is_met &= many_tokens(options.rounds)
     short_values(options.rounds)
     return 0 if is_met else 1
 

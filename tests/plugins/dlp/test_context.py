@@ -22,6 +22,8 @@ CASES = {
         "SERVICE_TOKEN=«WORD»",
         "  password: «WORD» # the database's",
         "  password: «correct horse WORD staple»",
+        "db:\r  password: «WORD»\r",
+        "\ufeffpassword: «WORD»",
         '  password: "«correct horse WORD»"',
         "  secret: |\n    «MIXED\n    MIXED»\n  next: 1",
         "  - MYSQL_ROOT_PASSWORD=«WORD»",

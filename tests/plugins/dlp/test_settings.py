@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -60,6 +61,61 @@ def test_fields_mask_what_a_value_path_finds(tree, steps, last):
     assert set(ValuePath(path).find(masked)) <= {f"[REDACTED:{last}]"}
     assert (masked is tree) == (not ValuePath(path).find(tree))
     assert json.loads(mask(json.dumps(tree), fields=path)) == masked
+
+
+def result_of(text, **keys):
+    guard = guard_of(rule("dlp", **keys))
+    return guard.finish(guard.admit(Call("t", session="s")), Result(text)).data
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        '```json\n{"dob": «"1990-04-05"», "kin": {"dob": 1}}\n```',
+        'HTTP/1.1 200 "OK\n\n{"dob": «1990»}',
+        '[INFO] got {"dob": «{"y": [1990, "]"]}», "n": 1} and {"dob": «true»}, {"dob": null}',
+        '{\n  // the person\n  "n": 1,\n  "dob": «1990»,\n}',
+        '{"n": 1, ... 20 lines cut ... "dob": «1990», "note": "a',
+        '{"n": 1, "dob": «"1990-0»',
+        '{"n": 1, "dob": «{"y": 1990, "m»',
+        '{"n": 1, "dob": «[»',
+        '{"list": [1, "a\n{"dob": «1990»}\n',
+        '{"path": "C:\\dir", "dob": «1990»}',
+        'row = {"dob": person.dob, "n": row["dob"]}',
+    ],
+)
+def test_fields_are_masked_in_a_result_that_is_almost_json(case):
+    expected = re.sub("«[^»]*»", f'"{DOB}"', case)
+    assert result_of(re.sub("[«»]", "", case), fields="dob") == expected
+    assert result_of(expected, fields="dob") == expected
+
+
+def test_fields_are_masked_in_a_string_that_is_cut_short():
+    text, expected = (json.dumps({"raw": json.dumps({"dob": x, "n": "é"})}) for x in (1990, DOB))
+    assert result_of(text[:-9], fields="raw.dob") == expected[:-9]
+
+
+@seed(4)
+@given(st.dictionaries(keys, trees), paths, keys)
+def test_text_around_json_changes_nothing_that_fields_mask(tree, steps, last):
+    path = ".".join([*steps, last])
+    expected = json.dumps(mask(tree, fields=path))
+    assert result_of(f"Found: {json.dumps(tree)}.", fields=path) == f"Found: {expected}."
+
+
+@seed(4)
+@given(
+    st.lists(st.sampled_from([*'[]{}":,\\\n 1', '"dob":', '{"dob":', "\\u00", "x"])).map("".join)
+)
+def test_any_broken_json_is_masked_without_an_error(text):
+    shown = result_of(f'{text}\n{{"dob": 1990}}', fields="dob")
+    assert DOB in shown
+    assert "1990" not in shown
+
+
+def test_a_fragment_of_json_hides_no_command_from_an_approver():
+    command = """echo '{"dob": "'; reboot; echo '"}'"""
+    assert mask(command, fields="dob") is command
 
 
 def test_fields_start_at_each_part_of_a_result():

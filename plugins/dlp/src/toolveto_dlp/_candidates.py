@@ -120,6 +120,8 @@ def _overlap_start(block: str) -> int:
     line = max(0, block.rfind("\n", 0, near))
     if block.find("\n", end) < 0:  # A name may stand on the line above its quoted value.
         line = max(0, block.rfind("\n", 0, line))
+    if near - line < 2 * _OVERLAP:
+        return line
     for _ in range(_QUOTES_IN_A_MATCH + 1):
         quote = max(0, block.rfind('"', 0, quote))
     return max(line, min(quote, near))

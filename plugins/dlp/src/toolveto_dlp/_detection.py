@@ -117,7 +117,9 @@ class Detection:
             places.append((label, list(map(str, steps)), original))
             return replace(label, original)
 
-        value = FieldMask(self.fields, self.allow, note, graph).mask(value)
+        # Only a result has a path. In a call, a fragment of JSON could hide a command's end.
+        mask = FieldMask(self.fields, self.allow, note, graph, reads_fragments=bool(path))
+        value = mask.mask(value)
         # A key on the way to a field may itself be a hit.
         keys = list({step for _, steps, _ in places for step in steps})
         redacted = redact(self._sources.scanner, keys, placeholder)[0] if keys else []

@@ -20,8 +20,9 @@ from toolveto_dlp._containers import (
     sequence_like,
 )
 from toolveto_dlp._encodings import as_text
-from toolveto_dlp._escapes import Offsets, escape
+from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import STAND_IN
+from toolveto_dlp._json_fragments import Fragments
 from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, skip_space, skip_value
 from toolveto_dlp._objects import Graph, Node, is_object
 
@@ -40,8 +41,15 @@ class FieldMask:
     """Replaces each value at one of the paths, whatever it holds."""
 
     def __init__(
-        self, paths: Iterable[ValuePath], allow: Collection[str], note: Note, graph: Graph
+        self,
+        paths: Iterable[ValuePath],
+        allow: Collection[str],
+        note: Note,
+        graph: Graph,
+        *,
+        reads_fragments: bool,
     ) -> None:
+        self._reads_fragments = reads_fragments
         self._start: _State = frozenset((_label(path), path.steps) for path in paths)
         self._allow = allow
         self._note = note
@@ -143,21 +151,50 @@ class FieldMask:
     def _text_edits(self, text: str, state: _State) -> list[Edit]:
         start = JSON_START.match(text)
         if not start or not _may_hold(text, state) or not is_json(text):
-            return []
+            return self._fragment_edits(text, state) if self._reads_fragments else []
         edits: list[Edit] = []
         at = start.end()
         while at < len(text):
             at = skip_space(text, self._json_inside(text, at, state, edits))
         return edits
 
+    def _fragment_edits(self, text: str, state: _State) -> list[Edit]:
+        """Brackets are common in any text, so a path is followed only if its keys are quoted."""
+        if '"' not in text:
+            return []
+        root = frozenset(path for path in state if _quotes_keys(text, path[1]))
+        edits: list[Edit] = []
+        states: list[_State] = []
+        fragments = Fragments(text if root else "")
+        for value in fragments:
+            del states[value.depth :]
+            start, step = value.token.start(), value.step
+            state, label, leaf = (root, None, None) if step is None else _advance(states[-1], step)
+            self._path.append(step or "")
+            if label := label or (None if value.opens else leaf):
+                original, end = fragments.take(value)
+                if new := self._stand_in(label, original):
+                    edits.append((start, end, json.dumps(new)))
+            elif value.opens:
+                # What is open around it may be a stray bracket, or a line that was cut short.
+                states.append(state | root if text[start - 1] == "\n" else state)
+            elif state and "\\" in value.written:
+                edits += self._string_edits(value.written, start + 1, state)
+            self._path.pop()
+        return edits
+
+    def _string_edits(self, written: str, at: int, state: _State) -> list[Edit]:
+        """The edits within a JSON string, whose inside starts here."""
+        inner = self._text_edits(unescape(written), state)
+        place = Offsets(written if inner else "").written
+        return [(at + place(start), at + place(end), escape(new)) for start, end, new in inner]
+
     def _json_inside(self, text: str, at: int, state: _State, edits: list[Edit]) -> int:
         """Add the edits within the JSON value that starts here, and return where it ends."""
         opening = text[at]
         if opening == '"':
-            string, end = _DECODER.raw_decode(text, at)
-            if inner := self._text_edits(string, state):
-                place = Offsets(text[at + 1 : end - 1]).written
-                edits += ((at + 1 + place(s), at + 1 + place(e), escape(n)) for s, e, n in inner)
+            end = skip_value(text, at)
+            edits += self._string_edits(text[at + 1 : end - 1], at + 1, state)
             return end
         if opening not in "[{":
             return skip_value(text, at)
@@ -216,18 +253,24 @@ def _advance_to_cell(state: _State, column: str, row: str) -> _Position:
 
 def _may_hold(text: str, state: _State) -> bool:
     """False if each path needs a key that the text does not spell."""
-    return "\\" in text or any(
-        all(step in text or step in ("*", "**") or step.isdecimal() for step in steps)
-        for _, steps in state
-    )
+    return "\\" in text or any(all(key in text for key in _keys(steps)) for _, steps in state)
+
+
+def _quotes_keys(text: str, steps: Sequence[str]) -> bool:
+    keys = _keys(steps)
+    return bool(keys) and all(f'"{key}' in text or f'"{escape(key)}' in text for key in keys)
+
+
+def _keys(steps: Sequence[str]) -> list[str]:
+    return [step for step in steps if step not in ("*", "**") and not step.isdecimal()]
 
 
 def _may_end_without_keys(state: _State) -> bool:
-    return any(all(step in ("*", "**") or step.isdecimal() for step in steps) for _, steps in state)
+    return not all(_keys(steps) for _, steps in state)
 
 
 @functools.lru_cache(maxsize=1024)
 def _label(path: ValuePath) -> str:
     """The last key that the path names."""
-    keys = [step for step in path.steps if step not in ("*", "**") and not step.isdecimal()]
+    keys = _keys(path.steps)
     return re.sub(r"[^A-Za-z0-9_]", "_", keys[-1])[:39] if keys else "field"

@@ -23,7 +23,7 @@ _ASSIGNMENT = re.compile(
       | (?P<bare>{_JUDGED}) )""",
     re.VERBOSE,
 )
-_LINE_START = re.compile(r"(?:\A|[\n\0]|\\n)[ \t\d:>+→-]*\Z")
+_LINE_START = re.compile(r"(?:\A|[\r\n\0\ufeff]|\\n)[ \t\d:>+→-]*\Z")
 _LINE_END = re.compile(r"[ \t]*(?:[\r\n\0]|\\[rn]|\Z)|[ \t]+#")
 _NEXT_SETTING = re.compile(r"[&;,](?=[\w .-]{1,40}=|\w+:)|[&;,]\Z|</")
 # Masks decide what an approver sees, so a value must not take in the command after it.
