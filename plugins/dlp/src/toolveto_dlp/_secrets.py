@@ -16,11 +16,16 @@ _BARE = r"""(?:(?!\\[nr"])[^\s\x00"'`])"""
 _JUDGED = rf"{_BARE}{{1,200}}+(?:(?!{_MENTION.pattern}){_BARE})*+{_BARE}{{0,50}}+"
 _ASSIGNMENT = re.compile(
     rf"""(?:(?P<label>(?i:[a-z]++[ ]key))|[\w.-]*+)
-    (?P<closed>\\*["']\]?)?(?P<sign>[ \t]*(?:=>|:=|[=:>])[ \t]*|[ ])
+    (?P<closed>\\*["']\]?)?(?P<sign>[ \t\xa0]*(?:=>|:=|[=:>])[ \t\xa0]*|[ ])
     (?: [bru]?(?P<quote>\\*["'`])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))++)
         (?=(?P=quote))
       | [|>][+-]?\r?\n(?P<indent>[ \t]+)(?P<block>\S++(?:\r?\n(?P=indent)\S++)*+)(?=\r?\n|\Z)
       | (?P<bare>{_JUDGED}) )""",
+    re.VERBOSE,
+)
+_MARKED_LABEL = re.compile(
+    rf"""(?:(?i:[a-z]++[ ]key)|[\w.-]*+)(?P<sign>(?:\*\*|\]):|:(?:\*\*|\]))[ \t\xa0]++
+    [`"']?(?P<value>{_BARE}++)""",
     re.VERBOSE,
 )
 _LINE_START = re.compile(r"(?:\A|[\r\n\0\ufeff]|\\n)[ \t\d:>+→-]*\Z")
@@ -101,6 +106,8 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     """The value in `name = value`, `name: value` and the like, if it is data and not code."""
     is_element = text[start] == "<"
     start += is_element
+    if marked := _MARKED_LABEL.match(text, start):
+        return _after_a_marked_label(text[name_start(text, start) : marked.start("sign")], marked)
     found = _ASSIGNMENT.match(text, start)
     if not found:
         return []
@@ -145,6 +152,17 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
         return []
     rest = ending.search(text, last) if last == found.end("bare") else None
     return [(first, rest.start() if rest else last)]
+
+
+def _after_a_marked_label(label: str, found: re.Match[str]) -> list[Span]:
+    """A manual describes its settings after such labels too, so the value must look random."""
+    value = found["value"]
+    is_code = _CALL.fullmatch(value) or _DOTTED.fullmatch(value) or value[0] in "([{"
+    is_name = _FILE_OR_CIPHER.search(value) or ("_" in value and _MENTION.search(value))
+    if is_code or is_name or _SHELL_SYNTAX.search(value):
+        return []
+    is_secret = _looks_random(value) and secret_value(snake_case(label), value)
+    return [found.span("value")] if is_secret else []
 
 
 def _is_key_and_not_its_name(value: str) -> bool:
