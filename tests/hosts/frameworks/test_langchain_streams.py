@@ -2,6 +2,8 @@
 """What LangChain's streams and callbacks are told, and what later middleware can change."""
 
 import asyncio
+import contextlib
+from unittest import mock
 
 import pytest
 
@@ -11,10 +13,17 @@ from toolveto_frameworks import UngovernedTool
 
 need("langchain")
 
+import langsmith
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
+from langchain_core.callbacks import dispatch_custom_event
+from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.tools import create_retriever_tool
+from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.config import get_stream_writer
 
@@ -41,6 +50,14 @@ def traced(agent):
     return [(run.outputs, run.error) for run in runs if run.run_type == "tool"]
 
 
+def sent_to_langsmith(agent):
+    client = mock.MagicMock(spec=langsmith.Client)
+    # With metadata, LangChain gives each run a copy of the tracer.
+    with langsmith.tracing_context(metadata={"team": "a"}):
+        agent.invoke(GO, {**THREAD, "callbacks": [LangChainTracer(client=client)]})
+    return client.mock_calls
+
+
 STREAMS = {
     "tools": lambda agent: list(agent.stream(GO, THREAD, stream_mode="tools")),
     "every mode": lambda agent: list(agent.stream(GO, THREAD, stream_mode=MODES)),
@@ -48,6 +65,7 @@ STREAMS = {
     "events": lambda agent: asyncio.run(gathered(agent.astream_events(GO, THREAD, version="v2"))),
     "events v3": lambda agent: list(agent.stream_events(GO, THREAD, version="v3")),
     "tracer": traced,
+    "langsmith": sent_to_langsmith,
 }
 
 
@@ -68,6 +86,54 @@ def test_no_stream_has_the_raw_result(stream, secret):
     told = repr(STREAMS[stream](agent_with(guard_of(rule("dlp")), read)))
     assert "key [REDACTED" in told
     assert secret[:20] not in told
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_no_stream_has_the_raw_result_of_an_inner_tool_or_retriever(stream, secret):
+    class Notes(BaseRetriever):
+        def _get_relevant_documents(self, query):
+            return [Document(f"key {secret}")]
+
+    @tool(description="Fails.")
+    def broken():
+        raise OSError(f"cannot use {secret}")
+
+    search = create_retriever_tool(Notes(), "search", "Searches.")
+
+    def read():
+        dispatch_custom_event("found", {"key": secret})
+        with contextlib.suppress(OSError):
+            broken.invoke({})
+        return search.invoke({"query": "key"})
+
+    told = repr(STREAMS[stream](agent_with(guard_of(rule("dlp")), read)))
+    assert ("key [REDACTED" in told, secret in told) == (True, False)
+
+
+@pytest.mark.parametrize("stream", ["every mode", "events", "tracer"])
+def test_an_inner_agent_is_heard_as_often_as_with_no_guard(stream):
+    def look():
+        """Looks."""
+        return "seen"
+
+    def count(*middleware):
+        def agent(function):
+            call = {"name": function.__name__, "args": {}, "id": function.__name__}
+            replies = iter([AIMessage("", tool_calls=[call]), "done"])
+            model = Binding(messages=replies, disable_streaming=True)
+            return create_agent(model, [function], middleware=middleware)
+
+        def read():
+            """Reads."""
+            return agent(look).invoke(GO)["messages"][-1].text
+
+        return repr(STREAMS[stream](agent(read))).count("seen")
+
+    class Idle(Changing):
+        def after_agent(self, state, runtime):
+            return None
+
+    assert count(Toolveto(guard_of(rule("dlp")))) == count(Idle(lambda request: request))
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -6,19 +6,24 @@ import contextlib
 import contextvars
 import copy
 import functools
+import inspect
 import itertools
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self, cast
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.runnables.config import get_callback_manager_for_config
+from langchain_core.tools import ToolException
 from langgraph.prebuilt import ToolRuntime
 
 from toolveto import Denied
 
 _GRAPH_RUNTIME = "__pregel_runtime"
 _ENDINGS = ("on_tool_end", "on_tool_error")
+#: The last positional argument of each is what is told.
+_INNER_EVENTS = (*_ENDINGS, "on_retriever_end", "on_retriever_error", "on_custom_event")
 
 
 class Checkpoint(BaseCallbackHandler):
@@ -68,7 +73,9 @@ class HeldEvents:
         """Gives the runtime for the tool. The tool node runs it with this call's own config."""
         config = self._runtime.config
         before, manager = config.get("callbacks"), with_checkpoint(config, checkpoint)
-        # Runs inside the tool get the inheritable handlers, which stay as they are.
+        # Runs inside the tool get the inheritable handlers.
+        inherited = manager.inheritable_handlers
+        manager.inheritable_handlers = [_Screened(each, self._shown) for each in inherited]  # type: ignore[misc]
         manager.handlers[1:] = [_Deaf(each, self._endings) for each in manager.handlers[1:]]  # type: ignore[misc]
         runtime = copy.copy(self._runtime)
         runtime.emit_output_delta = self._hold  # type: ignore[method-assign]
@@ -106,6 +113,21 @@ class HeldEvents:
         with contextlib.suppress(Denied):
             self._runtime.stream_writer(self._redact(chunk))
 
+    def _shown(self, event: str, outcome: Any) -> Any:
+        """What callbacks may hear from inside the tool: a custom event, or an inner run's end."""
+        is_error = isinstance(outcome, BaseException)
+        try:
+            if not is_error:
+                return self._redact(outcome)
+            text = "".join(traceback.format_exception(outcome))
+            if self._redact(text) == text:
+                return outcome
+            return ToolException(self._redact(str(outcome)))
+        except Denied as denied:
+            if is_error:
+                return denied
+            return [] if event == "on_retriever_end" else denied.error.message
+
     def _hold(self, delta: Any) -> None:
         if self._may_change():
             self._emitter = contextvars.copy_context()
@@ -114,19 +136,61 @@ class HeldEvents:
             self._runtime.emit_output_delta(delta)
 
 
-class _Deaf:
-    """Stands for a callback handler, and keeps from it how the tool ended."""
+class _StandIn:
+    """Stands for a callback handler."""
 
-    def __init__(self, handler: Any, endings: list[Any]) -> None:
+    def __init__(self, handler: Any) -> None:
         self._handler = handler
-        self._endings = endings
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """LangChain adds a second tracer unless it finds one of that class."""
-        return type(self._handler)
+        return cast(type, self._handler.__class__)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(self._handler == other)
+
+    def __hash__(self) -> int:
+        return hash(self._handler)
+
+    def copy_with_metadata_defaults(self, **defaults: Any) -> Self:
+        """LangChain swaps LangSmith's tracer for this copy, which must stay behind a stand-in."""
+        twin = object.__new__(type(self))
+        vars(twin).update(
+            vars(self), _handler=self._handler.copy_with_metadata_defaults(**defaults)
+        )
+        return twin
+
+
+class _Deaf(_StandIn):
+    """Keeps from a handler how the tool ended."""
+
+    def __init__(self, handler: Any, endings: list[Any]) -> None:
+        super().__init__(handler)
+        self._endings = endings
 
     def __getattr__(self, name: str) -> Any:
         if name not in _ENDINGS:
             return getattr(self._handler, name)
         return lambda _raw, **details: self._endings.append((self._handler, name, details))
+
+
+class _Screened(_StandIn):
+    """Tells a handler only what may be shown of the events inside the tool."""
+
+    def __init__(self, handler: Any, shown: Callable[[str, Any], Any]) -> None:
+        super().__init__(handler)
+        self._screen = shown
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._handler, name)
+        if name not in _INNER_EVENTS:
+            return method
+
+        def tell(*told: Any, **details: Any) -> Any:
+            return method(*told[:-1], self._screen(name, told[-1]), **details)
+
+        async def atell(*told: Any, **details: Any) -> Any:
+            return await tell(*told, **details)
+
+        return atell if inspect.iscoroutinefunction(method) else tell
