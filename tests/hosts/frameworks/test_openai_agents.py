@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -32,6 +33,13 @@ from agents import (
 )
 from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.tracing import (
+    TracingProcessor,
+    get_trace_provider,
+    set_trace_processors,
+    set_trace_provider,
+)
+from agents.tracing.provider import DefaultTraceProvider
 from pydantic import BaseModel
 
 from toolveto_frameworks.openai_agents import govern
@@ -263,3 +271,20 @@ def test_a_providers_tool_in_the_raw_settings_is_refused():
     settings = ModelSettings(extra_body={"web_search_options": {}})
     with pytest.raises(UngovernedTool, match="web_search"):
         govern(Agent("clerk", model_settings=settings), guard_of())
+
+
+@pytest.mark.parametrize("results", ["redact", "withhold"])
+def test_a_trace_does_not_have_a_tools_raw_error(secret, results):
+    def fail():
+        raise OSError(f"cannot use {secret}")
+
+    loop = OpenAIAgents(guard_of(rule("dlp", results=results)), [fail], [("fail", {})])
+    processor, before = mock.Mock(spec=TracingProcessor), get_trace_provider()
+    set_trace_provider(DefaultTraceProvider())  # It has no exporter.
+    try:
+        set_trace_processors([processor])
+        asyncio.run(Runner.run(loop.agent, "go"))
+    finally:
+        set_trace_provider(before)
+    spans = repr([each.args[0].export() for each in processor.on_span_end.mock_calls])
+    assert ("Error running tool" in spans, secret in spans) == (True, False)

@@ -12,11 +12,13 @@ from typing import Any
 from agents import (
     FunctionTool,
     RunContextWrapper,
+    Span,
     ToolGuardrailFunctionOutput,
     ToolOutputFileContent,
     ToolOutputGuardrailData,
     ToolOutputImage,
     ToolOutputText,
+    get_current_span,
     tool_output_guardrail,
 )
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
@@ -148,7 +150,10 @@ class GovernedTool:
         except _InnerRunPaused:
             return output
         except Denied as denied:
-            return _ErrorText(denied.error.message)
+            final = Result(error=denied.error)
+        finally:
+            if (span := get_current_span()) and span.error:
+                await self._gate.off_loop(_redact_error, span, passage)
         return _to_output(final, output)
 
     async def _admit(self, ctx: ToolContext[Any], arguments: Arguments) -> Passage:
@@ -195,6 +200,15 @@ class GovernedTool:
         names = self._original.qualified_name, f"deferred_top_level:{name}"
         answers = (run.is_tool_approved(each, call.id or "") for each in names)
         return next((answer for answer in answers if answer is not None), None)
+
+
+def _redact_error(span: Span[Any], passage: Passage) -> None:
+    """The SDK has already put a tool's raw exception in its trace."""
+    if error := span.error:
+        try:
+            error["data"] = passage.redact(error["data"])
+        except Denied:
+            error["data"] = None
 
 
 def _mcp_tool_of(tool: FunctionTool) -> McpTool | None:
