@@ -17,8 +17,8 @@ from unittest import mock
 
 from toolveto import Guard
 from toolveto_agent import Agent, events
+from toolveto_agent._turn.session import Session
 from toolveto_agent.models.interface import Delta, ModelCall, Prompt, Reply
-from toolveto_agent.turn.session import Session
 from toolveto_tools import Toolbox, tool
 
 TODOS, READS_A_TODO, CHARS_A_FILE = 10, 3, 4000

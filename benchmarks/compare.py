@@ -1,4 +1,4 @@
-"""toolveto side by side with its peers. Writes the tables and the chart of docs/performance.md.
+"""toolveto side by side with its peers. Writes the figures in docs/about/performance.md.
 
 Run with `uv run python benchmarks/compare.py`, on Linux. A wrong verdict stops it. A missed target
 does not, and is written into the page.
@@ -15,7 +15,7 @@ from comparison import chart, decisions, hooks, loading, memory, proxy, redactio
 from comparison.contestants import CACHE, ROOT
 from comparison.figures import Options
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs/about/performance.md"
 SECTIONS = {
     "decisions": decisions,
     "dlp": redaction,

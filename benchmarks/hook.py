@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from toolveto_coding_agents.launch import stop_resident
+from toolveto_coding_agents._launch import stop_resident
 
 ROUNDS = 300
 TARGET_RATIO = 1.5

@@ -37,7 +37,7 @@ def works(guard: Guard) -> bool:
 
 
 def main() -> int:
-    helpers = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "postgres.py"))
+    helpers = runpy.run_path(str(Path(__file__).parent.parent / "tests/support/postgres.py"))
     print("| case | verdict | seconds to answer | to close | to resume |\n|---|---|--:|--:|--:|")
     slowest = 0.0
     with helpers["throwaway_cluster"]() as cluster:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import ROOT
-from toolveto_cli import watching
+from toolveto_common import watching
 
 settings.register_profile(
     "seeded",

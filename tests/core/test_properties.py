@@ -4,8 +4,8 @@ import json
 
 from hypothesis import given
 from hypothesis import strategies as st
-from reference_trial import compare
 
+from reference.trial import compare
 from support import rule, where
 from toolveto import Call, Guard, Policy
 

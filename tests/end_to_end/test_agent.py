@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from scripted_openai import ScriptedOpenAI, calls, drop, hang, say, status
+from support.scripted_openai import ScriptedOpenAI, calls, drop, hang, say, status
 
 pytestmark = pytest.mark.skipif(
     not find_spec("toolveto_agent") and os.environ.get("CI") != "true",

@@ -9,11 +9,11 @@ import tomllib
 
 import pytest
 
-from framework_drivers import need
 from support import ROOT
+from support.framework_drivers import need
 from toolveto import Policy
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The package that each adapter needs.
 FRAMEWORKS = {
     "claude_agent_sdk": "claude_agent_sdk",
@@ -82,7 +82,7 @@ def install_in_place(folder):
             print(f"[{group}]", *map(" = ".join, points.items()), sep="\n", file=file)
 
 
-@pytest.mark.parametrize("name", ["plugin-tutorial.md", "plugins.md"])
+@pytest.mark.parametrize("name", ["guide/5-writing-a-plugin.md", "reference/plugins.md"])
 def test_a_pages_package_does_what_its_commands_show(name, tmp_path):
     page = ROOT / "docs" / name
     for file, text in files_of(page).items():
@@ -107,7 +107,7 @@ def test_a_pages_package_does_what_its_commands_show(name, tmp_path):
 def test_the_tutorial_builds_the_example_package():
     folder = ROOT / "examples/clearance-plugin"
     example = {path.name: path.read_text("utf-8") for path in folder.glob("[a-z]*.*")}
-    assert files_of(ROOT / "docs/plugin-tutorial.md") == example
+    assert files_of(ROOT / "docs/guide/5-writing-a-plugin.md") == example
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,11 +14,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-import framework_drivers
-import hook_payloads
 from end_to_end.mixed_results import LONG, RESULTS
+from support import framework_drivers, hook_payloads
 from toolveto import Call, Guard, Result, catalog
-from toolveto_coding_agents.launch import stop_resident
+from toolveto_coding_agents._launch import stop_resident
 
 TOOLVETO = [sys.executable, "-m", "toolveto_cli"]
 POLICY = """
@@ -270,7 +269,7 @@ def results_in_the_executor(policy):
 
 def results_in_the_agent(policy):
     framework_drivers.need("toolveto_agent")
-    from scripted_openai import ScriptedOpenAI, calls, say
+    from support.scripted_openai import ScriptedOpenAI, calls, say
     from toolveto_agent import Agent
     from toolveto_tools import McpServer, Toolbox
 

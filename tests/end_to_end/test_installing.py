@@ -87,7 +87,7 @@ def test_a_new_plugin_builds_installs_and_denies_a_call(tmp_path):
 
     uv("venv", "--python", sys.executable, tmp_path / "env")
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    build(ROOT / "core", ROOT / "hosts/cli")
+    build(ROOT / "core", ROOT / "hosts/common", ROOT / "hosts/cli")
     run(scripts / "toolveto", "plugins", "new", "office-hours", cwd=tmp_path)
     package = tmp_path / "toolveto-office-hours"
     build(package)
@@ -130,8 +130,8 @@ for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 """
-# The rest of these two needs an extra.
-ONLY_THE_TOP = ("toolveto_frameworks", "toolveto_otel")
+# The rest of these needs an extra.
+ONLY_THE_TOP = ("toolveto_common", "toolveto_frameworks", "toolveto_otel")
 
 
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)

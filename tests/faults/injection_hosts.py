@@ -9,9 +9,8 @@ from unittest.mock import patch
 
 from faults.injection import SESSION, TOOL
 
-import framework_drivers
-import hook_payloads
-from framework_drivers import need
+from support import framework_drivers, hook_payloads
+from support.framework_drivers import need
 from toolveto import Denied
 
 # More than the guard allows, so that a run which it never lets go is noticed.
@@ -59,8 +58,8 @@ class _McpServer:
 
 
 async def mcp_proxy(trial):
-    from toolveto_mcp.ends import Caller, Exchange
-    from toolveto_mcp.launch import Governor, Proxy
+    from toolveto_common.mcp.peers import Caller, Exchange
+    from toolveto_mcp._launch import Governor, Proxy
 
     sent, loop = [], asyncio.get_running_loop()
     params = {"name": TOOL, "arguments": trial.args}
@@ -98,7 +97,7 @@ def _replaces_the_result(host, reply):
 
 
 async def coding_agent(host, trial):
-    from toolveto_coding_agents.gatekeeper import Gatekeeper
+    from toolveto_coding_agents._gatekeeper import Gatekeeper
 
     return await _through_hooks(host, Gatekeeper(trial.guard, host).answer, trial)
 
@@ -123,7 +122,7 @@ def framework(loop_class, trial):
 async def http(trial):
     import httpx
 
-    from toolveto_server.api.app import api_app
+    from toolveto_server._api.app import api_app
 
     app = api_app(trial.guard, {"token": "agent"}.get, frozenset(["localhost"]))
     options = {"base_url": "http://localhost/v1", "headers": {"Authorization": "Bearer token"}}
@@ -167,7 +166,7 @@ async def tools_serve(trial):
     from mcp import Client
 
     from toolveto_tools import Tool
-    from toolveto_tools.serving import server
+    from toolveto_tools._serving import server
 
     results = []
 
@@ -186,8 +185,8 @@ async def tools_serve(trial):
 
 async def agent(trial):
     need("toolveto_agent")
-    from agent_lab import heard
-    from scripted_openai import ScriptedOpenAI, calls, say
+    from support.agent_lab import heard
+    from support.scripted_openai import ScriptedOpenAI, calls, say
     from toolveto_agent import Agent
 
     steps = calls((TOOL, trial.args)), *[say("Done.")] * _MOST_STOPS

@@ -1,10 +1,10 @@
 """Every shipped kind, op and store passes the checks that third parties are given."""
 
 import pytest
-from postgres import postgres  # noqa: F401
 
-from framework_drivers import need
 from support import rule, where
+from support.framework_drivers import need
+from support.postgres import postgres  # noqa: F401
 from toolveto import Call, catalog
 from toolveto.testing import check_kind, check_op, check_store
 

@@ -156,7 +156,7 @@ NO_PROOFS = lines(r"""
 
 @pytest.fixture(scope="module")
 def documented_gate():
-    page = (ROOT / "docs" / "flow.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/rules/flow.md").read_text("utf-8")
     return Guard.from_dict(tomllib.loads(re.findall(r"(?s)```toml\n(.*?)```", page)[-1]))
 
 

@@ -11,11 +11,11 @@ import attrs
 import click
 
 from toolveto import Guard, catalog
-from toolveto_cli.app import commands, load_command
+from toolveto_cli._app import commands, load_command
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 ROOT = Path(__file__).resolve().parents[2]
-PROJECTS = [ROOT / "core", *sorted(ROOT.glob("plugins/*")), *sorted(ROOT.glob("hosts/*"))]
+PROJECTS = [path.parent for path in sorted([*ROOT.glob("*/src"), *ROOT.glob("*/*/src")])]
 PACKAGES = [path.parent for project in PROJECTS for path in project.glob("src/*/__init__.py")]
 #: Besides each package itself, the modules that the docs tell people to import.
 DOCUMENTED = [
@@ -53,9 +53,9 @@ def surface():
 
 
 def http_apps():
-    from toolveto_agent.doors.http import http_app
-    from toolveto_server.api.app import api_app
-    from toolveto_server.inbox.app import inbox_app
+    from toolveto_agent._frontends.http import http_app
+    from toolveto_server._api.app import api_app
+    from toolveto_server._inbox.app import inbox_app
 
     access = (lambda _token: None), frozenset()
     with Guard.from_dict({"approvals": {"via": "inbox"}}, dry_run=True) as guard:

@@ -9,9 +9,9 @@ import sqlite3
 
 import pytest
 
-from framework_drivers import PydanticAI
 from release.test_stored_formats import SAMPLES, THEN
 from support import watch
+from support.framework_drivers import PydanticAI
 from toolveto import Guard
 
 

@@ -9,8 +9,8 @@ import tomllib
 
 import pytest
 
-from framework_drivers import need
 from release.public_surface import PACKAGES, recorded, surface
+from support.framework_drivers import need
 
 EXTRAS = ["toolveto_agent", "agents", "langchain", "pydantic_ai", "claude_agent_sdk"]
 by_package = pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from framework_drivers import need
+from support.framework_drivers import need
 from toolveto import Allow, Call, Guard
 from toolveto_approvals.requests import Person
 from toolveto_audit import Log
 from toolveto_cli import main
-from toolveto_cli.trust_list import is_listed
+from toolveto_common.trust_list import is_listed
 
 SAMPLES = Path(__file__).with_name("samples")
 #: When the samples were written, so that nothing in them has expired.
@@ -87,7 +87,7 @@ def test_a_quota_and_a_request_of_version_2_are_remembered(tmp_path, monkeypatch
 
 def test_a_parked_agent_finishes(guard):
     need("toolveto_agent")
-    from scripted_openai import ScriptedOpenAI, say
+    from support.scripted_openai import ScriptedOpenAI, say
     from toolveto_agent import Agent
     from toolveto_tools import Toolbox, tool
 

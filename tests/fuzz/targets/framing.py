@@ -3,9 +3,9 @@
 import random
 from itertools import pairwise
 
-from toolveto_mcp.protocol.framing import EventReader, LineReader
-from toolveto_mcp.protocol.headers import is_header_value, mirror_request, to_headers
-from toolveto_mcp.protocol.messages import SUBJECTS, Malformed, encode, parse
+from toolveto_common.mcp.framing import EventReader, LineReader
+from toolveto_common.mcp.headers import is_header_value, mirror_request, to_headers
+from toolveto_common.mcp.messages import SUBJECTS, Malformed, encode, parse
 
 _CALL = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"b":1}}}'
 _RESULT = b'{"jsonrpc":"2.0","id":"a","result":{"b":[1.5]}}'

@@ -5,7 +5,7 @@ import sqlite3
 from fuzz.judging import judge, text_of
 
 from support import guard_of, rule
-from toolveto_gated_allowlist.statements import split
+from toolveto_gated_allowlist._statements import split
 from toolveto_sql import _dialects, _lexer
 
 SEEDS = [

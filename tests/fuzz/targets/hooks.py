@@ -11,11 +11,11 @@ import asyncio
 import copy
 import json
 
-from hook_payloads import HOSTS, SHELL, Reply, after, before, mcp_name, shell, stop
 from support import guard_of, rule
-from toolveto_coding_agents.dialects import BadEvent, dialect_for
-from toolveto_coding_agents.failing import failure
-from toolveto_coding_agents.gatekeeper import Gatekeeper
+from support.hook_payloads import HOSTS, SHELL, Reply, after, before, mcp_name, shell, stop
+from toolveto_coding_agents._dialects import BadEvent, dialect_for
+from toolveto_coding_agents._failing import failure
+from toolveto_coding_agents._gatekeeper import Gatekeeper
 
 _SECRET = "hush!42"
 _PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: b\n-c\n+d\n*** End Patch"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fuzz.judging import text_of
 
-from hook_payloads import Reply, before, shell
 from support import guard_of, rule, where
-from toolveto_coding_agents.gatekeeper import Gatekeeper
+from support.hook_payloads import Reply, before, shell
+from toolveto_coding_agents._gatekeeper import Gatekeeper
 
 SEEDS = [
     b"*** Add File: a\n+b\n",

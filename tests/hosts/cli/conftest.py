@@ -1,6 +1,6 @@
 import pytest
 
-from cli_fixtures import cli, config, install, project, spawn, use_kind, write  # noqa: F401
+from support.cli_fixtures import cli, config, install, project, spawn, use_kind, write  # noqa: F401
 
 POLICY = """\
 [[rules]]

@@ -21,14 +21,14 @@ def imported_by(code):
 
 
 def test_resolving_a_policy_needs_no_click_or_rich():
-    modules = imported_by("import toolveto_cli.resolution as r; r.resolve()")
+    modules = imported_by("import toolveto_common.resolution as r; r.resolve()")
     assert not modules & {"click", "rich", "yaml"}
 
 
 def test_only_the_command_that_runs_is_imported():
     modules = imported_by("import toolveto_cli; toolveto_cli.main(['validate'])")
-    assert "toolveto_cli.commands.validate" in modules
-    assert not modules & {"toolveto_cli.commands.replay", "rich", "yaml"}
+    assert "toolveto_cli._commands.validate" in modules
+    assert not modules & {"toolveto_cli._commands.replay", "rich", "yaml"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -61,7 +61,7 @@ def test_usage_errors_go_to_stderr_and_exit_2(cli, argv, message):
 def test_another_package_adds_a_command_that_shares_the_policy(cli, install, policy):
     source = (
         "import click\n"
-        "from toolveto_cli.options import load_policy, policy_option\n"
+        "from toolveto_common.options import load_policy, policy_option\n"
         "@click.command()\n@policy_option\n"
         "def count():\n    click.echo(len(load_policy().layers[0].policy.rules))\n"
     )

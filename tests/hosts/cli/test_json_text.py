@@ -4,7 +4,7 @@ from decimal import Decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolveto_cli import json_text
+from toolveto_common import json_text
 
 KEYS = st.text(max_size=3) | st.integers() | st.none()
 VALUES = st.recursive(

@@ -5,7 +5,7 @@ import pytest
 
 from support import guard_of, rule
 from toolveto import Allow, Call, Deny, Result
-from toolveto_cli.replaying.sources import read_traces
+from toolveto_common.replaying.sources import read_traces
 
 
 @pytest.fixture

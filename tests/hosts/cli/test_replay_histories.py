@@ -6,9 +6,9 @@ import pytest
 
 from support import guard_of, rule
 from toolveto import Call, Deny
-from toolveto_cli.errors import InputError
-from toolveto_cli.replaying import documents
-from toolveto_cli.replaying.sources import read_traces
+from toolveto_common.errors import InputError
+from toolveto_common.replaying import documents
+from toolveto_common.replaying.sources import read_traces
 
 
 def calls(*ids, name="get", arguments="{}"):

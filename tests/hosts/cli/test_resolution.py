@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from toolveto import Call, PolicyText
-from toolveto_cli.resolution import resolve
-from toolveto_cli.trust_list import grant, is_listed
+from toolveto_common.resolution import resolve
+from toolveto_common.trust_list import grant, is_listed
 
 
 def denying(tool):

@@ -12,7 +12,7 @@ import pytest
 import toolveto
 from support import ROOT, rule, where
 from toolveto import Allow, Call, MemoryStore, Policy, Result
-from toolveto_cli.resolution import resolve
+from toolveto_common.resolution import resolve
 
 PACK = "toolveto:coding-agent"
 WIPE = ("check", "bash", "command=rm -rf ~")

@@ -3,9 +3,9 @@
 import pytest
 
 from toolveto import Policy, PolicyError
-from toolveto_cli.errors import InputError
-from toolveto_cli.files import read_text
-from toolveto_cli.text import fold
+from toolveto_common.errors import InputError
+from toolveto_common.files import read_text
+from toolveto_common.text import fold
 
 POLICY = 'rules = [{ kind = "denylist", scope = "größe" }]'
 

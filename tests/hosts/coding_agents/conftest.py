@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from hook_payloads import Reply
+from support.hook_payloads import Reply
 from toolveto import Policy
-from toolveto_coding_agents.launch import stop_resident
-from toolveto_coding_agents.service import Service
+from toolveto_coding_agents._launch import stop_resident
+from toolveto_coding_agents._service import Service
 
 HOOK = Path(sysconfig.get_path("scripts"), "toolveto-hook")
 

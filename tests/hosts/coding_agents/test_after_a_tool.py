@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell, stop
 from support import rule, where
+from support.hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell, stop
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 ADDRESS = "pat@example.org"

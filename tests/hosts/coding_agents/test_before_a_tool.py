@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell
 from support import rule, where
+from support.hook_payloads import HOSTS, SHELL, after, before, mcp_name, shell
 from toolveto_cli import main
 
 every_host = pytest.mark.parametrize("host", HOSTS)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hook_payloads import HOSTS, SHELL, after, mcp_name, shell, stop
 from support import rule
+from support.hook_payloads import HOSTS, SHELL, after, mcp_name, shell, stop
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 

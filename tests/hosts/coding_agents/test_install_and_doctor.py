@@ -119,7 +119,7 @@ def test_the_written_command_enforces_the_policy_from_any_folder(run, home, fold
 
 def test_only_the_last_uninstall_stops_the_resident_process(run, script, monkeypatch):
     stops = []
-    monkeypatch.setattr("toolveto_coding_agents.launch.stop_resident", lambda: stops.append(1))
+    monkeypatch.setattr("toolveto_coding_agents._launch.stop_resident", lambda: stops.append(1))
     for line in ("install codex", "install codex --project", "install gemini", "uninstall gemini"):
         run(line)
     assert "Uninstall with --project" in run("uninstall codex")

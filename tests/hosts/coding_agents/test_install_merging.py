@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolveto_cli.errors import InputError
-from toolveto_cli.json_text import JsonError
-from toolveto_coding_agents.installing.agents import AGENTS
-from toolveto_coding_agents.installing.entries import find_entries, with_entries, without_entries
-from toolveto_coding_agents.installing.hook_command import HookCommand, own_launcher
-from toolveto_coding_agents.installing.json_edits import JsonText
-from toolveto_coding_agents.installing.settings_file import SettingsFile
+from toolveto_coding_agents._installing.agents import AGENTS
+from toolveto_coding_agents._installing.entries import find_entries, with_entries, without_entries
+from toolveto_coding_agents._installing.hook_command import HookCommand, own_launcher
+from toolveto_coding_agents._installing.json_edits import JsonText
+from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_common.errors import InputError
+from toolveto_common.json_text import JsonError
 
 CLAUDE, GEMINI = AGENTS["claude-code"], AGENTS["gemini"]
 THEIRS = {"type": "command", "command": "lint --toolveto-hook"}

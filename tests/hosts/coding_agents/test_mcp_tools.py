@@ -2,8 +2,8 @@
 
 import pytest
 
-from hook_payloads import HOSTS, before, mcp_name
 from support import rule
+from support.hook_payloads import HOSTS, before, mcp_name
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 

@@ -11,12 +11,12 @@ import time
 
 import pytest
 
-from hook_payloads import Reply, before, shell
 from support import rule, where
+from support.hook_payloads import Reply, before, shell
 from toolveto import Guard
 from toolveto_approvals.requests import Person
-from toolveto_cli import lasting
-from toolveto_coding_agents import client
+from toolveto_coding_agents import _client as client
+from toolveto_common import durable_store as lasting
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes as Linux does")
 
@@ -201,7 +201,7 @@ def test_a_hook_whose_folder_was_deleted_still_judges_by_the_projects_policy(tmp
 
 def test_the_client_imports_next_to_nothing():
     script = (
-        "import sys; before = set(sys.modules); import toolveto_coding_agents.client; "
+        "import sys; before = set(sys.modules); import toolveto_coding_agents._client; "
         "print(*sorted(set(sys.modules) - before))"
     )
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()

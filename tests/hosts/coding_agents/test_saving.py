@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from hook_payloads import shell
 from support import rule
-from toolveto_cli import main, watching
+from support.hook_payloads import shell
+from toolveto_cli import main
+from toolveto_common import watching
 
 HEAD = 'default = "allow"\n'
 NO_DEPLOY = """[[rules]]

@@ -1,6 +1,6 @@
 import pytest
 
-from npm_peers import npm_peer as npm_peer
+from support.npm_peers import npm_peer as npm_peer
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import sys
 
 from langchain_mcp_adapters.client import MultiServerMCPClient
 
-from framework_drivers import AsyncLangChain
 from support import guard_of, watch
+from support.framework_drivers import AsyncLangChain
 
 
 async def main():

@@ -17,8 +17,8 @@ from urllib.parse import urlparse
 
 import pytest
 
-from framework_drivers import LangChain, OpenAIAgents, PydanticAI, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import LangChain, OpenAIAgents, PydanticAI, need
 from toolveto import thaw
 from toolveto_frameworks._schema import completed
 

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from framework_drivers import ClaudeHooks, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import ClaudeHooks, need
 
 need("claude_agent_sdk")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from framework_drivers import need
 from support import rule, where
+from support.framework_drivers import need
 
 need("claude_agent_sdk")
 

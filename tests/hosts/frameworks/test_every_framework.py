@@ -7,12 +7,19 @@ import sys
 import anyio
 import pytest
 
-from framework_drivers import DRIVERS, AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, need
 from support import ROOT, Clock, guard_of, rule, watch, where
+from support.framework_drivers import (
+    DRIVERS,
+    AsyncLangChain,
+    LangChain,
+    OpenAIAgents,
+    PydanticAI,
+    need,
+)
 from toolveto import Allow, Deny, Guard, MemoryStore, Result
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
-from toolveto_cli.replaying.refusals import reads_as_refusal
+from toolveto_common.replaying.refusals import reads_as_refusal
 
 ASK = rule("ask", scope="refund", id="refunds", reason="Refunds need a person.")
 STOP_GATE = {"kind": "stop-gate", "needs": [{"scope": "refund"}]}
@@ -278,7 +285,7 @@ def test_the_host_cannot_answer_for_a_named_group(make, refund, refunds, with_in
 
 RESUME = """
 import pathlib, sys
-import framework_drivers
+from support import framework_drivers
 from toolveto import Guard
 
 def refund(order: str, amount: int = 10, force: bool = False) -> str:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import pytest
 
-from framework_drivers import LangChain, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import LangChain, need
 from toolveto_frameworks import UngovernedTool
 
 need("langchain")

@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from framework_drivers import AsyncLangChain, LangChain, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import AsyncLangChain, LangChain, need
 from toolveto_frameworks import UngovernedTool
 
 need("langchain")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from framework_drivers import AsyncLangChain, OpenAIAgents, PydanticAI, need
 from support import ROOT, guard_of, rule, watch, where
+from support.framework_drivers import AsyncLangChain, OpenAIAgents, PydanticAI, need
 
 for module in ("agents", "langchain", "pydantic_ai", "fastmcp"):
     need(module)

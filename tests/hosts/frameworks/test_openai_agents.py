@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from framework_drivers import OpenAIAgents, need
 from support import guard_of, rule, watch
+from support.framework_drivers import OpenAIAgents, need
 from toolveto import Denied, ToolvetoError
 from toolveto_frameworks import UngovernedTool
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import pytest
 
-from framework_drivers import PydanticAI, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import PydanticAI, need
 from toolveto import Denied
 from toolveto_frameworks import UngovernedTool
 

@@ -5,8 +5,8 @@ import asyncio
 
 import pytest
 
-from framework_drivers import PydanticAI, need
 from support import guard_of, rule, watch, where
+from support.framework_drivers import PydanticAI, need
 from toolveto_frameworks import UngovernedTool
 
 need("pydantic_ai_harness")

@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from npm_peers import npm_peer as npm_peer
+from support.npm_peers import npm_peer as npm_peer
 from toolveto import Guard
-from toolveto_mcp.ends import Caller
-from toolveto_mcp.launch import Governor, Proxy, stdio_upstream
-from toolveto_mcp.protocol.messages import encode
-from toolveto_mcp.transports.stdio_client import dispatch
+from toolveto_common.mcp.messages import encode
+from toolveto_common.mcp.peers import Caller
+from toolveto_mcp._launch import Governor, Proxy, stdio_upstream
+from toolveto_mcp._transports.stdio_listener import dispatch
 
 SERVERS = Path(__file__).parent / "servers"
 TOOLVETO = [sys.executable, "-m", "toolveto_cli"]

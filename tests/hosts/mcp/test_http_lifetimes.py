@@ -9,8 +9,9 @@ import httpx
 import pytest
 
 from support import guard_of
-from toolveto_mcp.launch import Governor, Proxy, site, stdio_upstream
-from toolveto_mcp.transports import http_client, http_links
+from toolveto_mcp._launch import Governor, Proxy, site, stdio_upstream
+from toolveto_mcp._transports import http_links
+from toolveto_mcp._transports import http_listener as http_client
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ import httpx
 import pytest
 
 from support import rule, watch
-from toolveto_cli import json_text
-from toolveto_mcp.governing import rounds, tasks
-from toolveto_mcp.transports import http_streams, process, stdio_server
-from toolveto_server.serving.keeper import Keeper
-from toolveto_server.serving.limits import Limit
+from toolveto_common import json_text
+from toolveto_common.serving.keeper import Keeper
+from toolveto_common.serving.limits import Limit
+from toolveto_mcp._governing import rounds, tasks
+from toolveto_mcp._transports import http_streams, process
+from toolveto_mcp._transports import stdio_upstream as stdio_server
 
 MIB = 1024 * 1024
 LARGE = [1] * 20_000

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolveto_mcp.protocol import headers
-from toolveto_mcp.protocol.framing import EventReader, LineReader, Oversized
-from toolveto_mcp.protocol.messages import Malformed, encode, parse
-from toolveto_mcp.protocol.tools import Tool
+from toolveto_common.mcp import headers
+from toolveto_common.mcp.framing import EventReader, LineReader, Oversized
+from toolveto_common.mcp.messages import Malformed, encode, parse
+from toolveto_common.mcp.tools import Tool
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 CALL = '{"jsonrpc":"2.0","id":7,"method":"tools/call","params":%s}'

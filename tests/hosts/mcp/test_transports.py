@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from support import rule
-from toolveto_cli.app import run
-from toolveto_cli.errors import InputError
-from toolveto_mcp.launch import site
+from toolveto_cli._app import run
+from toolveto_common.errors import InputError
+from toolveto_mcp._launch import site
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 

@@ -15,12 +15,12 @@ from support import Clock, guard_of, in_threads, rule, watch, where
 from toolveto import Deny
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
-from toolveto_cli import json_text
-from toolveto_server.api import routes
-from toolveto_server.api.app import api_app
-from toolveto_server.api.description import DESCRIPTION
-from toolveto_server.api.tickets import Tickets
-from toolveto_server.serving.listener import listen
+from toolveto_common import json_text
+from toolveto_common.serving.listener import listen
+from toolveto_server._api import routes
+from toolveto_server._api.app import api_app
+from toolveto_server._api.description import DESCRIPTION
+from toolveto_server._api.tickets import Tickets
 
 TOKEN = secrets.token_hex()
 MIB = 1024 * 1024

@@ -4,8 +4,8 @@ import sqlite3
 import pytest
 
 from support import in_threads
-from toolveto_server.inbox.audit_routes import MOST_RECORDS
-from toolveto_server.inbox.fields import fields_of
+from toolveto_server._inbox.audit_routes import MOST_RECORDS
+from toolveto_server._inbox.fields import fields_of
 
 READS = ["me", "pending", "history", "audit", "recent", "requests/abc", "unknown"]
 

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from toolveto import Call, PolicyError
-from toolveto_cli.answering import open_policy
-from toolveto_cli.errors import InputError
-from toolveto_server.serving.address import Address
-from toolveto_server.serving.listener import listen
+from toolveto_common.answering import open_policy
+from toolveto_common.errors import InputError
+from toolveto_common.serving.address import Address
+from toolveto_common.serving.listener import listen
 
 
 def test_without_named_tokens_the_address_carries_one(new_site):
@@ -61,7 +61,7 @@ def test_a_port_in_use_is_explained():
 
 
 def test_loading_the_command_imports_no_server():
-    code = "import sys, toolveto_server.command; print({'starlette', 'uvicorn'} & {*sys.modules})"
+    code = "import sys, toolveto_server._command; print({'starlette', 'uvicorn'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -41,7 +41,7 @@ def button(page, name):
 
 
 def test_the_source_never_parses_text_as_markup():
-    files = list((ROOT / "hosts/server/src/toolveto_server/inbox/page").glob("*.js"))
+    files = list((ROOT / "hosts/server/src/toolveto_server/_inbox/page").glob("*.js"))
     sinks = re.compile(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|eval\(")
     assert files
     assert [file.name for file in files if sinks.search(file.read_text("utf-8"))] == []

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from toolveto_cli import main
-from toolveto_server.api.token import find_token
+from toolveto_common.serving.token import find_token
 
 TOKEN = secrets.token_hex()
 

@@ -7,7 +7,7 @@ import pytest
 
 import toolveto
 from toolveto import catalog
-from toolveto_workbench.linting.findings import CODES
+from toolveto_workbench._linting.findings import CODES
 
 ROOT = Path(__file__).parents[3]
 ALLOW, ASK, DENY = "allowlist", "ask", "denylist"
@@ -224,5 +224,5 @@ def test_one_dead_rule_is_found_among_many(cli, write):
 
 
 def test_every_code_is_documented():
-    text = (ROOT / "docs/lint.md").read_text()
+    text = (ROOT / "docs/reference/commands/lint.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", text, re.MULTILINE)) >= set(CODES)

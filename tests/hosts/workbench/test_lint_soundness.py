@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from toolveto import Call, Guard, Policy
-from toolveto_cli.portable import BY_OWN_NAME
-from toolveto_workbench.linting.linter import find
-from toolveto_workbench.linting.names import may_meet
+from toolveto_common.portable import BY_OWN_NAME
+from toolveto_workbench._linting.linter import find
+from toolveto_workbench._linting.names import may_meet
 
 POLICIES = 1200
 SCOPES = ["pay", "pay", "pay", "p*", "*", "s:pay", "s:*", "bash", "Bash", ["pay", "bash"]]

@@ -21,7 +21,7 @@ PACKS = Path(catalog.packs.load("coding-agent")).parent
 FILES = [*PACKS.glob("*.toml"), *ROOT.glob("examples/*.toml")]
 POLICIES = {path.name: path.read_text("utf-8") for path in sorted(FILES)} | {
     f"{page.name}-{number}": text
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     for number, text in enumerate(
         re.findall(r"^```toml\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), 1
     )

@@ -32,7 +32,7 @@ def test_each_pack_has_tests_that_reach_all_its_rules(cli, pack):
 
 
 def test_the_manuals_example_passes(cli, write):
-    page = (ROOT / "docs/testing.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/commands/testing.md").read_text("utf-8")
     outcome = cli("test", write("p.toml", re.search(r"```toml\n(.*?)```", page, re.S)[1]))
     assert (outcome.status, outcome.out in page) == (0, True)
 

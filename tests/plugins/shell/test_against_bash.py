@@ -11,7 +11,7 @@ import pytest
 import toolveto
 from support import where
 from toolveto import Call, Opaque
-from toolveto_shell.commands import split_commands
+from toolveto_shell._commands import split_commands
 
 BASH = shutil.which("bash")
 STUBS = ("alpha", "beta", "gamma")

@@ -4,7 +4,8 @@ import pytest
 
 from support import guard_of, refusal, rule, where
 from toolveto import Call
-from toolveto_shell import globs, places
+from toolveto_shell import _globs as globs
+from toolveto_shell import _places as places
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import toolveto
 from support import guard_of, refusal, rule, verdict, where
 from toolveto import Call
-from toolveto_shell import programs
+from toolveto_shell import _programs as programs
 
 
 def shell(value, **keys):

@@ -6,10 +6,10 @@ import random
 import sqlite3
 
 import pytest
-from postgres import postgres  # noqa: F401 (a fixture)
 
 import toolveto
 from support import where
+from support.postgres import postgres  # noqa: F401 (a fixture)
 from toolveto_sql._vocabulary import words
 
 SCHEMA = """

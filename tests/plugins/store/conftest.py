@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from postgres import postgres  # noqa: F401
+
+from support.postgres import postgres  # noqa: F401
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -4,9 +4,9 @@ import socket
 from urllib.parse import quote
 
 import pytest
-from postgres import USER, free_port
 
 from support import in_threads, rule
+from support.postgres import USER, free_port
 from toolveto import Call, Guard
 from toolveto.testing import check_store
 

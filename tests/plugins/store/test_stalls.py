@@ -19,9 +19,9 @@ from concurrent.futures import Future
 from urllib.parse import urlsplit
 
 import pytest
-from postgres import USER
 
 from support import Clock, in_threads, rule
+from support.postgres import USER
 from toolveto import Call, Guard
 
 CALL = Call("tool", session="s")

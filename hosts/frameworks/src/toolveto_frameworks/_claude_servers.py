@@ -19,9 +19,9 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from toolveto import Guard
-from toolveto_cli.mcp_tools import folders_of
-from toolveto_coding_agents.dialects import Json
-from toolveto_coding_agents.dialects.base import McpFacts
+from toolveto_coding_agents._dialects import Json
+from toolveto_coding_agents._dialects.base import McpFacts
+from toolveto_common.mcp_tools import folders_of
 
 _LISTING_SECONDS = 30
 _log = logging.getLogger("toolveto.frameworks")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolveto_cli.mcp_tools import McpTool, folders_of, server_name
+from toolveto_common.mcp_tools import McpTool, folders_of, server_name
 
 
 def mcp_tool_of(

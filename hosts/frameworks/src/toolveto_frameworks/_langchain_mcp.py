@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from pydantic.alias_generators import to_camel
 
-from toolveto_cli.mcp_tools import McpTool, folders_of, server_name
+from toolveto_common.mcp_tools import McpTool, folders_of, server_name
 from toolveto_frameworks._fastmcp import mcp_tool_of
 from toolveto_frameworks._gate import field_of
 

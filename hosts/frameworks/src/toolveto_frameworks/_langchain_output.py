@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_
 from langgraph.types import Command, Send
 
 from toolveto import Result
-from toolveto_cli.results import Blocks, Parts, text_block, text_of
+from toolveto_common.results import Blocks, Parts, text_block, text_of
 
 _Change = Callable[[Any], Any]
 

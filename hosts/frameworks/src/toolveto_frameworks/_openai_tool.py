@@ -31,8 +31,8 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from toolveto import Allow, Call, Denied, Deny, Result, thaw
-from toolveto_cli.mcp_tools import McpTool, folders_of, server_name
-from toolveto_cli.results import Blocks, Parts, text_of
+from toolveto_common.mcp_tools import McpTool, folders_of, server_name
+from toolveto_common.results import Blocks, Parts, text_of
 from toolveto_frameworks._arguments import Arguments, Json, Validator
 from toolveto_frameworks._gate import Gate
 from toolveto_frameworks._passage import Passage, readings_of

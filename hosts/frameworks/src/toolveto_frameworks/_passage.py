@@ -21,8 +21,8 @@ from toolveto import (
     ToolFailed,
     thaw,
 )
-from toolveto_cli.mcp_tools import McpTool, strictest
-from toolveto_cli.text import DENIAL_PREFIX
+from toolveto_common.mcp_tools import McpTool, strictest
+from toolveto_common.text import DENIAL_PREFIX
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
 from toolveto_frameworks._paths import are_same

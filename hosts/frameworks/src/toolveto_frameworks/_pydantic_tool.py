@@ -29,7 +29,7 @@ from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
 from pydantic_core import to_json
 
 from toolveto import Allow, Call, Denied, Result, ToolError, record_fields
-from toolveto_cli.mcp_tools import McpTool
+from toolveto_common.mcp_tools import McpTool
 from toolveto_frameworks._arguments import Arguments, Json, Reading
 from toolveto_frameworks._fastmcp import mcp_tool_of
 from toolveto_frameworks._gate import Gate

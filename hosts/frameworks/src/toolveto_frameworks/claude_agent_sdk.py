@@ -10,8 +10,8 @@ from claude_agent_sdk import CanUseTool, ClaudeAgentOptions, HookMatcher, Permis
 from claude_agent_sdk.types import HookEvent
 
 from toolveto import Guard
-from toolveto_coding_agents.dialects import Event, Json
-from toolveto_coding_agents.gatekeeper import Gatekeeper
+from toolveto_coding_agents._dialects import Event, Json
+from toolveto_coding_agents._gatekeeper import Gatekeeper
 from toolveto_frameworks._claude_servers import Servers
 
 __all__ = ["govern"]

@@ -31,7 +31,7 @@ from pydantic_core import SchemaValidator, core_schema
 from pydantic_graph import End
 
 from toolveto import Call, Denied, Deny, Guard, Result
-from toolveto_cli.results import text_of
+from toolveto_common.results import text_of
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage

@@ -15,11 +15,11 @@ import attrs
 from attrs.validators import gt
 
 from toolveto import Allow, Context, Decision, Deny, Guard, ToolvetoError
+from toolveto_approvals._watcher import Watcher
+from toolveto_approvals._webhook import Announcer, Webhook
 from toolveto_approvals.identity import token_digest
 from toolveto_approvals.ledger import Ledger
 from toolveto_approvals.requests import CannotAnswer, Person, Request
-from toolveto_approvals.watcher import Watcher
-from toolveto_approvals.webhook import Announcer, Webhook
 
 __all__ = ["Inbox", "inbox_of"]
 

@@ -10,7 +10,7 @@ from attrs.validators import gt, optional
 
 import toolveto
 from toolveto import Allow, Call, Context, Deny, Regex, Result, Scope, Selector, State, ValuePath
-from toolveto_gated_allowlist.statements import Statement, split
+from toolveto_gated_allowlist._statements import Statement, split
 
 __all__: list[str] = []
 

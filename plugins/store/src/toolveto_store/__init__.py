@@ -11,14 +11,14 @@ from attrs.validators import gt, min_len, optional
 from sqlalchemy import URL, Connection, bindparam, select
 
 from toolveto import Changes, Context, Entry
-from toolveto_store.activity import Activity, Busy
-from toolveto_store.cipher import Cipher
-from toolveto_store.database import Database, StoreUnavailable
-from toolveto_store.folder import OWN_FOLDER
-from toolveto_store.rows import Key, Rows, Space, column_text
-from toolveto_store.schema import entries, sessions
-from toolveto_store.sqlite import Sqlite
-from toolveto_store.urls import parse_url
+from toolveto_store._activity import Activity, Busy
+from toolveto_store._cipher import Cipher
+from toolveto_store._database import Database, StoreUnavailable
+from toolveto_store._folder import OWN_FOLDER
+from toolveto_store._rows import Key, Rows, Space, column_text
+from toolveto_store._schema import entries, sessions
+from toolveto_store._sqlite import Sqlite
+from toolveto_store._urls import parse_url
 
 __all__: list[str] = []
 
@@ -72,7 +72,7 @@ class SqlStore:
         if database:
             self._database = Sqlite(database[0], self.timeout_seconds)
         else:
-            from toolveto_store.postgresql import Postgresql  # psycopg is an extra.
+            from toolveto_store._postgresql import Postgresql  # psycopg is an extra.
 
             self._database = Postgresql(self._url, self.timeout_seconds)
         self._cipher = Cipher(self.key, key_file)

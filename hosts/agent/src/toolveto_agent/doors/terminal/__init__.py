@@ -1,5 +1,0 @@
-"""The agent in a terminal, or in a script."""
-
-from toolveto_agent.doors.terminal.conversation import converse
-
-__all__ = ["converse"]

@@ -1,0 +1,207 @@
+"""`toolveto approvals`: see and answer what waits in the inbox."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from toolveto import ToolvetoError, catalog
+from toolveto_common import output
+from toolveto_common.answering import open_policy
+from toolveto_common.errors import InputError
+from toolveto_common.options import named_policy, policy_option
+from toolveto_common.text import clip, counted, printable
+
+if TYPE_CHECKING:
+    from toolveto_approvals.inbox import Inbox
+    from toolveto_approvals.requests import Person, Request, Status
+
+TOKEN_VARIABLE = "TOOLVETO_TOKEN"
+
+_WATCH_SECONDS = 0.25
+_RETRY_SECONDS = 5.0
+_ARGUMENTS_WIDTH = 80
+
+_request_id = click.argument("request_id", metavar="ID")
+_format = click.option("--format", "form", type=click.Choice(["table", "jsonl"]), default="table")
+_comment = click.option("-m", "--comment", default="", help="Why. A rejection's reaches the model.")
+_always = click.option("--always", is_flag=True, help="Also for this exact call, all this session.")
+
+
+@click.group()
+@policy_option
+def approvals() -> None:
+    """See and answer requests in the inbox.
+
+    Answers are recorded under your user name, or that of the token in TOOLVETO_TOKEN.
+    """
+    catalog.approvers.load("inbox")  # Says what to install, if its plugin is missing.
+
+
+@approvals.command("list")
+@policy_option
+@_format
+@click.option("--history", "which", flag_value="history", help="Closed requests instead.")
+@click.option("--always", "which", flag_value="standing", help='"Always" answers instead.')
+def list_(form: str, which: str | None) -> None:
+    """List pending requests, the most urgent first."""
+    with _inbox() as inbox:
+        ledger = inbox.ledger
+        read = {"history": ledger.history, "standing": ledger.standing}.get(which or "")
+        requests = read() if read else ledger.pending()
+        _write(requests, form)
+    output.say(f"{counted(len(requests), 'request')}.")
+
+
+@approvals.command()
+@policy_option
+@_request_id
+@_format
+def show(request_id: str, form: str) -> None:
+    """Show one request in full."""
+    with _inbox() as inbox:
+        request = inbox.ledger.get(request_id)
+    if form == "jsonl":
+        _write([request], form)
+        return
+    who = {
+        "session": request.session,
+        "user": request.user,
+        "agent": request.agent,
+        "in": request.cwd,
+    }
+    rows = [("request", request.id), ("status", _status(request)), ("tool", request.tool)]
+    rows += [(label, str(value)) for label, value in who.items() if value]
+    for ask in request.asks:
+        groups = f" (for {' or '.join(ask.approvers)})" if ask.approvers else ""
+        rows.append(("asked by", f"{ask.rule or 'the default'}{groups}: {ask.reason}"))
+    rows += [("comment", request.comment)] * bool(request.comment)
+    output.write_table(rows)
+    lines = json.dumps(request.args, indent=2, ensure_ascii=False).split("\n")
+    output.write("".join(f"{printable(line)}\n" for line in lines))
+
+
+@approvals.command()
+@policy_option
+@_request_id
+@_comment
+@_always
+def approve(request_id: str, comment: str, always: bool) -> None:
+    """Let the call run, once."""
+    _answer(request_id, "approved", comment, always)
+
+
+@approvals.command()
+@policy_option
+@_request_id
+@_comment
+@_always
+def reject(request_id: str, comment: str, always: bool) -> None:
+    """Deny the call."""
+    _answer(request_id, "rejected", comment, always)
+
+
+@approvals.command()
+@policy_option
+@_request_id
+@click.argument("text")
+def answer(request_id: str, text: str) -> None:
+    """Answer an agent's question."""
+    _answer(request_id, "answered", text, False)
+
+
+@approvals.command()
+@policy_option
+@_request_id
+def revoke(request_id: str) -> None:
+    """End an "always" answer."""
+    with _inbox() as inbox:
+        inbox.ledger.revoke(request_id, _person(inbox))
+    output.say(f"Revoked {request_id}.")
+
+
+@approvals.command()
+@policy_option
+@_format
+def watch(form: str) -> None:
+    """Print pending requests as they come, until interrupted."""
+    seen: set[str] = set()
+    with _inbox() as inbox:
+        while True:
+            try:
+                pending = inbox.ledger.pending()
+            except ToolvetoError as error:
+                output.complain(f"{error}. Trying again.")
+                time.sleep(_RETRY_SECONDS)
+                continue
+            if not _write([each for each in pending if each.id not in seen], form):
+                return
+            seen = {each.id for each in pending}
+            time.sleep(_WATCH_SECONDS)
+
+
+@approvals.command()
+@click.argument("name")
+@click.option("--group", "groups", multiple=True, help="A group that the approver is in.")
+def token(name: str, groups: tuple[str, ...]) -> None:
+    """Make an approver's token, and print the lines for the policy."""
+    from toolveto_approvals.identity import new_token, token_digest
+
+    if not all(text.isprintable() and text.strip() for text in (name, *groups)):
+        raise InputError("a name or a group is empty or has a control character. Use plain text.")
+    secret = new_token()
+    quoted, listed = (json.dumps(each, ensure_ascii=False) for each in (name, groups))
+    output.write(
+        f'[approvals.tokens.{quoted}]\nsha256 = "{token_digest(secret)}"\ngroups = {listed}\n'
+    )
+    output.say(f"Give this token to {name}. It is not kept anywhere: {secret}")
+
+
+@contextlib.contextmanager
+def _inbox() -> Iterator[Inbox]:
+    from toolveto_approvals.inbox import inbox_of
+
+    with open_policy(named_policy()) as (guard, _):
+        yield inbox_of(guard)
+
+
+def _person(inbox: Inbox) -> Person:
+    from toolveto_approvals.identity import account_name
+    from toolveto_approvals.requests import Person
+
+    given = os.environ.get(TOKEN_VARIABLE)
+    person = inbox.identify(given) if given else Person(account_name())
+    if person is None:
+        raise InputError(f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it.")
+    return person
+
+
+def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
+    with _inbox() as inbox:
+        request = inbox.ledger.answer(request_id, status, _person(inbox), comment, always=always)
+    output.say(f"{request.id}: {request.tool} was {_status(request)}.")
+
+
+def _write(requests: Iterable[Request], form: str) -> bool:
+    return output.write("".join(f"{_line(request, form)}\n" for request in requests))
+
+
+def _line(request: Request, form: str) -> str:
+    if form == "jsonl":
+        return json.dumps(request.shown())
+    arguments = clip(json.dumps(request.args, ensure_ascii=False), _ARGUMENTS_WIDTH)
+    rules = ", ".join(dict.fromkeys(ask.rule or "default" for ask in request.asks)) or request.sort
+    return printable(f"{request.id}  {_status(request)}  {request.tool} {arguments} [{rules}]")
+
+
+def _status(request: Request) -> str:
+    if request.status == "pending":
+        return f"{max(request.expires - time.time(), 0):.0f} s left"
+    by = f" by {request.answered_by}" if request.answered_by else ""
+    return f"{request.status}{' always' * request.always}{by}"

@@ -1,0 +1,229 @@
+"""`toolveto audit`: verify and read the audit log."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toolveto_cli._auditing.filters import filter_options
+from toolveto_cli._auditing.formats import FORMATS, Format
+from toolveto_cli._auditing.logs import open_log, require_plugin
+from toolveto_cli._auditing.totals import write_totals
+from toolveto_common import json_text, output
+from toolveto_common.errors import InputError
+from toolveto_common.options import policy_option
+from toolveto_common.text import counted, printable
+
+if TYPE_CHECKING:
+    from toolveto_audit import Head, Log, Verification
+
+__all__ = ["audit"]
+
+KEY_VARIABLE = "TOOLVETO_AUDIT_KEY"
+_BATCH = 200
+_MOST_WARNINGS = 10
+
+_files = click.argument("files", metavar="[FILE]...", nargs=-1)
+_log = click.option(
+    "--log", "rule_id", metavar="RULE", help="The audit rule's id, if the policy has several."
+)
+_layout = click.option(
+    "--format",
+    "layout",
+    type=click.Choice(list(FORMATS)),
+    default="table",
+    help="A table to read (default), JSON Lines or CSV.",
+)
+
+
+@click.group()
+@policy_option
+def audit() -> None:
+    """Verify and read the audit log.
+
+    Each command reads the FILEs given, oldest first, with - for stdin. With none, it reads all
+    that the policy's audit rule has written, in files or in the store.
+    """
+    require_plugin()
+
+
+@audit.command()
+@_files
+@policy_option
+@_log
+@click.option(
+    "--head",
+    "heads",
+    metavar="SEQ:HASH",
+    multiple=True,
+    help="A head printed earlier, which the log must still hold. This reveals a cut tail.",
+)
+@click.option(
+    "--key-env",
+    metavar="NAME",
+    help=f"The variable that holds the HMAC key. By default {KEY_VARIABLE}, or the rule's key.",
+)
+def verify(
+    files: tuple[str, ...], rule_id: str | None, heads: tuple[str, ...], key_env: str | None
+) -> int:
+    """Check that no record was changed, removed, inserted or moved.
+
+    Exits 1 and names the first that was. Otherwise prints the head, to save somewhere else.
+    """
+    from toolveto_audit import KeyNeeded
+
+    saved, key = list(map(_read_head, heads)), _read_key(key_env)
+    with open_log(files, rule_id) as log:
+        try:
+            found = log.verify(key=key, heads=saved, on_torn=_report_tear)
+        except KeyNeeded as error:
+            raise InputError(
+                f"{error} Put it in {KEY_VARIABLE}, or name its variable with --key-env."
+            ) from None
+    if found.broken:
+        _report("broken", f"{found.broken.place}: {found.broken.message}")
+        return 1
+    _report_whole(found)
+    return 0
+
+
+@audit.command()
+@click.argument("file", required=False)
+@policy_option
+@_log
+@click.option("-n", "count", type=click.IntRange(0), default=10, help="How many; 10 by default.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing records as they are written.")
+@filter_options
+@_layout
+def tail(
+    file: str | None, rule_id: str | None, count: int, follow: bool, layout: str, **filters: Any
+) -> None:
+    """Print the last records."""
+    from toolveto_audit import Log, Query
+
+    if follow and file == "-":
+        raise click.UsageError("--follow cannot follow stdin. Name the file.")
+    matches, form = Query(**filters).matches, FORMATS[layout]()
+    with open_log([file] if file else [], rule_id) as log:
+        if file and Path(file).is_file():
+            log = Log.with_rotated(file)
+        newest = log.newest_records()
+        latest = list(itertools.islice(newest, 1))
+        if file and file != "-" and not latest:
+            list(_records(Log.of_files(file)))  # Refuses a file that is not a log.
+        shown = list(itertools.islice(filter(matches, itertools.chain(latest, newest)), count))
+        if _write(reversed(shown), form) and follow:
+            for added in log.follow(latest[0] if latest else None):
+                if not _write(filter(matches, added), form):
+                    return
+
+
+@audit.command()
+@_files
+@policy_option
+@_log
+@filter_options
+@_layout
+def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
+    """Print the records that match, oldest first."""
+    from toolveto_audit import Query
+
+    with open_log(files, rule_id) as log:
+        _write(filter(Query(**filters).matches, _records(log)), FORMATS[layout]())
+
+
+@audit.command()
+@_files
+@policy_option
+@_log
+@filter_options
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="Tables to read (default), or one JSON object.",
+)
+def stats(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
+    """Count decisions by verdict, tool and rule."""
+    from toolveto_audit import Query, summarise
+
+    with open_log(files, rule_id) as log:
+        totals = summarise(filter(Query(**filters).matches, _records(log)))
+    if layout == "json":
+        output.write(json_text.dump(totals) + "\n")
+    else:
+        write_totals(totals)
+
+
+def _read_head(text: str) -> Head:
+    from toolveto_audit import Head
+
+    try:
+        return Head.parse(text)
+    except ValueError as error:
+        raise click.UsageError(f"--head: {error}. Copy it as verify printed it.") from None
+
+
+def _read_key(variable: str | None) -> str | None:
+    key = os.environ.get(KEY_VARIABLE if variable is None else variable)
+    # Going on without the key would pass a log that was chained again without it.
+    if key == "" or (key is None and variable is not None):
+        # The name is not repeated, in case it is the key itself.
+        name = KEY_VARIABLE if variable is None else "the variable that --key-env names"
+        raise InputError(f"{name} is empty or not set. Put the key in it.")
+    return key
+
+
+def _report(label: str, text: str) -> None:
+    output.write(f"{label:6}  {printable(text)}\n")
+
+
+def _report_tear(place: str) -> None:
+    _report("torn", f"{place}: part of a record, as a crash or a full disk leaves it")
+
+
+def _report_whole(found: Verification) -> None:
+    keyed = "checked with the key" if found.keyed else "not keyed"
+    _report("ok", f"{counted(found.records, 'record')}, {keyed}")
+    if found.first > 1:
+        _report("from", f"record {found.first}; the files before it were not checked")
+    _report("head", str(found.head))
+
+
+def _records(log: Log) -> Iterator[dict[str, Any]]:
+    """Every record, with a warning about the lines that are none."""
+    places: list[str] = []
+    skipped = 0
+
+    def skip(place: str) -> None:
+        nonlocal skipped
+        skipped += 1
+        if len(places) < _MOST_WARNINGS:
+            places.append(place)
+
+    record = None
+    for record in log.records(skip):
+        yield record
+    if record is None and skipped:
+        raise InputError(f"{places[0]}: no line is an audit record. Name a log in JSON Lines.")
+    for place in places:
+        output.say(f"{place}: skipped, as it is torn or not a record.")
+    if skipped > len(places):
+        output.say(f"And {counted(skipped - len(places), 'more line')}.")
+
+
+def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
+    """False if the reader has left."""
+    records = iter(records)
+    while True:
+        batch = list(itertools.islice(records, _BATCH))
+        if not output.write(form.render(batch)):
+            return False
+        if len(batch) < _BATCH:
+            return True

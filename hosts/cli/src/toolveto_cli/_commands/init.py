@@ -1,0 +1,51 @@
+"""`toolveto init`: write a starter policy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from toolveto import PolicyText
+from toolveto_cli._commands.trust import explain_trust
+from toolveto_common import output
+from toolveto_common.files import config_folder, create_file
+from toolveto_common.options import refuse_policy_option
+from toolveto_common.resolution import DEFAULT_PACK, POLICY_NAME
+from toolveto_common.trust_list import grant, is_listed
+
+__all__ = ["init"]
+
+_STARTER = f"""\
+# What an AI agent's tools may do in this project.
+#   toolveto show                          lists the rules in force
+#   toolveto check bash command="ls -l"    judges one call
+version = 1
+include = ["{DEFAULT_PACK}"]
+default = "allow"  # allow | ask | deny, when no rule decides
+disable = []  # ids of included rules to leave out; run `toolveto trust` afterwards
+
+# Add rules of your own, like this one. With kind = "denylist" it would refuse, not ask.
+#
+# [[rules]]
+# id = "migrations"
+# kind = "ask"
+# scope = "bash"
+# matcher = {{ param_path = "command", op = "shell", value = "alembic upgrade" }}
+# reason = "A migration is hard to take back."
+"""
+
+
+@click.command()
+@click.option("--force", is_flag=True, help=f"Replace an existing {POLICY_NAME}.")
+def init(force: bool) -> None:
+    """Write a starter toolveto.toml here, and trust it."""
+    refuse_policy_option()
+    path = Path.cwd().resolve() / POLICY_NAME
+    is_listed(path)  # A damaged list stops the command before it has written anything.
+    create_file(path, _STARTER, force=force)
+    output.say(f"Wrote {path}, which includes {DEFAULT_PACK}.")
+    if path.parent != config_folder().resolve():  # The user's own policy needs no trust.
+        grant(path, {path: PolicyText(_STARTER, path)})
+        explain_trust(path)
+    output.say('Try: toolveto check bash command="git push --force"')

@@ -1,0 +1,66 @@
+"""`toolveto show`: print the rules in force."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from toolveto_common import json_text, output
+from toolveto_common.options import load_policy, policy_option
+from toolveto_common.resolution import Layer
+from toolveto_common.text import counted, printable
+
+__all__ = ["show"]
+
+
+@click.command()
+@policy_option
+def show() -> None:
+    """Print the rules in force, and where each was written.
+
+    Includes are merged. A value read from the environment is shown only by its name.
+    """
+    layers = load_policy().layers
+    blocks = [block for n, layer in enumerate(layers, 1) for block in _blocks(n, layer)]
+    output.write("\n".join(blocks))
+
+
+def _blocks(number: int, layer: Layer) -> Iterator[str]:
+    policy, hide = layer.policy, layer.policy.hide
+    settings = {"default": policy.default, **policy.root_settings}
+    # A store or an approver is shown by its name alone: its settings may hold a password.
+    named = {key: hide(_plain(getattr(value, "name", value))) for key, value in settings.items()}
+    note = ", ".join(filter(None, [layer.role, counted(len(policy.rules), "rule")]))
+    yield _block(f"Layer {number}: {policy.name}", f"({note})", named, underline=True)
+    for rule in policy.rules:
+        table = {key: _spell(value) for key, value in rule.table.items() if key != "id"}
+        yield _block(hide(rule.id), hide(rule.source or ""), table)
+    for floor in policy.floors:
+        entries = {f"entry {n}": _spell(table) for n, table in enumerate(floor.tables, 1)}
+        yield _block("floor", hide(floor.source), entries)
+
+
+def _block(title: str, note: str, table: Mapping[str, str], **style: bool) -> str:
+    title = output.paint(printable(title), sys.stdout, bold=True, **style)
+    lines = [f"{title}  {output.paint(printable(note), sys.stdout, dim=True)}"]
+    width = max(map(len, table), default=0)
+    lines += [printable(f"  {key:{width}}  {value}") for key, value in table.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _plain(value: object) -> str:
+    return str(value).removesuffix(".0")
+
+
+def _spell(value: Any) -> str:
+    """A value as TOML would have it."""
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{key} = {_spell(item)}' for key, item in value.items())} }}"
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(map(_spell, value))}]"
+    if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():
+        return f"'{value}'"  # A regex reads best without doubled backslashes.
+    return json_text.dump_readable(value)

@@ -1,0 +1,128 @@
+"""`toolveto trust`: let a project's policy stand in for the user's."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import click
+
+from toolveto import PolicyText
+from toolveto_common import output, trust_list
+from toolveto_common.errors import InputError
+from toolveto_common.files import config_folder, is_present
+from toolveto_common.options import refuse_policy_option
+from toolveto_common.resolution import (
+    POLICY_NAME,
+    POLICY_VARIABLE,
+    Choice,
+    Resolution,
+    find_project_policy,
+    load_watched,
+)
+from toolveto_common.text import printable
+from toolveto_common.watching import Watch, when_still
+
+__all__ = ["explain_trust", "trust"]
+
+_COLOURS = {"+": "green", "-": "red"}
+
+
+@click.command()
+@click.argument("project", required=False, type=click.Path(path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Only show what has changed since it was trusted.")
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+def trust(project: Path | None, dry_run: bool, revoke: bool) -> None:
+    """Make a project's policy, as it is now, the whole policy there.
+
+    Trusts the toolveto.toml in the folder PROJECT, or else the nearest one, and what it includes.
+    Read it first: it can then loosen your rules, read the environment and write files. A later
+    edit can only tighten it, until you run this again, which shows what changed.
+    """
+    refuse_policy_option()
+    if dry_run and revoke:
+        raise click.UsageError("--dry-run shows what would be trusted. Leave it out to revoke.")
+    path = _find(project)
+    if not revoke:
+        _trust(path, dry_run)
+    elif trust_list.revoke(path):
+        output.say(f"No longer trusting {path}. It can only tighten your policy.")
+    else:
+        output.say(f"{path} was not trusted, so nothing changed.")
+
+
+def _trust(path: Path, dry_run: bool) -> None:
+    """The texts that are checked and shown are the very ones that are recorded."""
+    before = dict(trust_list.trusted_texts().get(str(path), ()))
+    if before and not is_present(path):
+        raise InputError(f"{path}: has been deleted. Restore it, or run `toolveto trust --revoke`.")
+
+    def load(watch: Watch) -> tuple[Resolution, dict[Path, PolicyText]]:
+        return load_watched([Choice(path)], os.environ, watch), watch.texts
+
+    resolution, texts = when_still(load)
+    for line in resolution.describe():
+        output.say(line)
+    if texts == before:
+        output.say("Nothing has changed since it was trusted.")
+    elif before or dry_run:
+        for line in _changes(before, texts):
+            shown = printable(line.expandtabs())
+            output.write(output.paint(shown, sys.stdout, fg=_COLOURS.get(line[0])) + "\n")
+    if dry_run:
+        output.say("The list of trusted policies is as it was.")
+    else:
+        trust_list.grant(path, texts)
+        explain_trust(path)
+
+
+def _changes(before: Mapping[Path, PolicyText], after: Mapping[Path, PolicyText]) -> Iterator[str]:
+    """The lines of a unified diff."""
+    for path in {**before, **after}:
+        old, new = before.get(path), after.get(path)
+        if old and new and old.real_path != new.real_path:
+            yield f"{path} now leads to {new.real_path}, and led to {old.real_path}."
+        yield from difflib.unified_diff(
+            _lines(old),
+            _lines(new),
+            f"{path} ({'as trusted' if old else 'not trusted'})",
+            f"{path} ({'now' if new else 'no longer included'})",
+            lineterm="",
+        )
+
+
+def _lines(file: PolicyText | None) -> list[str]:
+    # `splitlines` would also break at characters that end no line, and no comment, in TOML.
+    return file.text.removesuffix("\n").split("\n") if file else []
+
+
+def explain_trust(path: Path) -> None:
+    """Say what trusting a file has changed."""
+    own = config_folder() / POLICY_NAME
+    in_place = f", in place of {own}" if own.exists() else ""
+    output.say(f"Trusted {path} (recorded in {trust_list.trust_file()}).")
+    output.say(f"It is the whole policy here{in_place}.")
+    output.say("An edit tightens it at once, but loosens it only after `toolveto trust`.")
+    output.say("Undo with: toolveto trust --revoke")
+    if os.environ.get(POLICY_VARIABLE):
+        output.say(f"{POLICY_VARIABLE} is set, and overrides it until you unset that.")
+
+
+def _find(project: Path | None) -> Path:
+    if project is not None:
+        if project.name != POLICY_NAME and project.is_file():
+            raise InputError(
+                f"{project}: only a project's {POLICY_NAME} needs trust. Name this file with -p."
+            )
+        folder = project.parent if project.name == POLICY_NAME else project
+        return folder.resolve() / POLICY_NAME
+    here = Path.cwd().resolve()
+    # An entry outlives its file, and must still be open to revoking.
+    if trust_list.is_listed(here / POLICY_NAME):
+        return here / POLICY_NAME
+    if path := find_project_policy(here):
+        return path
+    raise InputError(f"there is no {POLICY_NAME} in or above {here}. `toolveto init` writes one.")

@@ -1,0 +1,188 @@
+"""`toolveto-hook`: hand one event to the resident process, and print its reply in time.
+
+This runs on every tool call, so it imports only what the interpreter has already loaded and two
+small C modules. It does not even parse the event. All else is imported when something goes wrong.
+"""
+
+import _socket
+import _thread
+import marshal
+import os
+import sys
+import time
+import zlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+#: The hook's arguments, folder, environment, stdin, and deadline on the monotonic clock.
+Request = tuple[list[str], str, dict[str, str], bytes, float]
+#: Its stdout, stderr and exit status.
+Reply = tuple[str, str, int]
+
+#: The resident's first byte says whether it will answer, or is leaving and another must start.
+ACCEPTED, LEAVING = b"+", b"-"
+LENGTH_BYTES = 8
+
+_USAGE = """\
+Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--defer-asks]
+
+Judges the coding agent's event on stdin. `toolveto install HOST` sets it up.
+"""
+_DEFAULT_TIMEOUT_SECONDS = 30.0
+_SHARE_OF_TIMEOUT = 0.85
+_LONGEST_START_SECONDS = 10.0
+# Hooks that differ in any of these would not load the same code or find the same files.
+_SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
+
+_STOPS = frozenset({"Stop", "stop", "AfterAgent", "agentStop"})
+
+_replying = _thread.allocate_lock()
+
+
+def main() -> "NoReturn":
+    argv, stdin = sys.argv[1:], [b""]
+    if argv in (["-h"], ["--help"]):
+        _exit_with((_USAGE, "", 0))
+    try:
+        seconds = _timeout(argv) * _SHARE_OF_TIMEOUT
+        deadline = time.monotonic() + seconds
+        _thread.start_new_thread(_watch, (argv, stdin, seconds))
+        stdin[0] = sys.stdin.buffer.read()
+        request = argv, _folder(), dict(os.environ), stdin[0], deadline
+        _exit_with(_from_resident(request) or _from_this_process(request))
+    except BaseException as error:
+        _fail(argv, stdin[0], f"{type(error).__name__}: {error}")
+
+
+def state_folder() -> str:
+    """The coding-agent pack keeps tools out of the usual one."""
+    base = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(base if os.path.isabs(base) else _home(".local", "state"), "toolveto")
+
+
+def enter_socket_folder() -> str:
+    """Go to where the socket is, since its full path may be too long, and return its name."""
+    folder = os.path.join(state_folder(), "run")
+    try:
+        os.chdir(folder)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        os.chdir(folder)
+    status = os.stat(".")
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{folder} is open to other users")
+    variables = [os.environ.get(name, "") for name in _SHAPING_VARIABLES]
+    identity = "\0".join([sys.executable, os.uname().nodename, *variables])
+    return f"{zlib.crc32(os.fsencode(identity)):08x}.sock"
+
+
+def connect(name: str, seconds: float) -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        connection.settimeout(seconds)
+        connection.connect(name)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def status_of_failure(argv: list[str]) -> int:
+    """Every host takes 2 for a denial, but at a stop it would keep the agent working for ever."""
+    return 2 if _STOPS.isdisjoint(argv) else 0
+
+
+def _from_resident(request: Request) -> Reply | None:
+    """None if it cannot be reached, is stuck, or dies before it has answered."""
+    if not hasattr(_socket, "AF_UNIX"):
+        return None
+    body = marshal.dumps(request)
+    patience = min(_LONGEST_START_SECONDS, (request[-1] - time.monotonic()) / 3)
+    try:
+        name = enter_socket_folder()
+        for _ in range(3):
+            try:
+                connection = connect(name, patience)
+            except OSError:
+                from toolveto_coding_agents._launch import start_and_connect
+
+                connection = start_and_connect(name, patience)
+            try:
+                connection.sendall(len(body).to_bytes(LENGTH_BYTES) + body)
+                if connection.recv(1) != LEAVING:
+                    connection.settimeout(None)
+                    return _receive(connection)
+            finally:
+                connection.close()
+    except (OSError, EOFError, ValueError):
+        pass
+    return None
+
+
+def _receive(connection: _socket.socket) -> Reply:
+    chunks = []
+    while chunk := connection.recv(1 << 16):
+        chunks.append(chunk)
+    reply: Reply = marshal.loads(b"".join(chunks))
+    return reply
+
+
+def _from_this_process(request: Request) -> Reply:
+    os.chdir(request[1] if os.path.isdir(request[1]) else "/")
+    # What a plugin prints must not be taken for the reply.
+    sys.stdout = sys.stderr
+    from toolveto_coding_agents._service import answer_once
+
+    return answer_once(request)
+
+
+def _folder() -> str:
+    """The agent may have deleted the one that it works in, and must be able to go on."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.path.join("/", os.environ.get("PWD", ""))
+
+
+def _timeout(argv: list[str]) -> float:
+    words = [part for word in argv for part in word.split("=", 1)]
+    if "--timeout" not in words[:-1]:
+        return _DEFAULT_TIMEOUT_SECONDS
+    text = words[words.index("--timeout") + 1]
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
+        raise ValueError(f"--timeout takes a number of seconds, not {text!r}")
+    return float(text)
+
+
+def _watch(argv: list[str], stdin: list[bytes], seconds: float) -> None:
+    time.sleep(seconds)
+    _fail(argv, stdin[0], f"it timed out, with no decision in {seconds:g} seconds")
+
+
+def _fail(argv: list[str], stdin: bytes, cause: str) -> "NoReturn":
+    reply = "", f"toolveto failed: {cause}\n", status_of_failure(argv)
+    try:
+        from toolveto_coding_agents._failing import failure
+
+        reply = failure(argv, stdin, cause)
+    finally:
+        _exit_with(reply)
+
+
+def _exit_with(reply: Reply) -> "NoReturn":
+    """Only the first thread to get here replies. Skipping the shutdown saves a millisecond."""
+    _replying.acquire()
+    stdout, stderr, status = reply
+    try:
+        for descriptor, text in ((1, stdout), (2, stderr)):
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(text.encode(errors="backslashreplace"))
+    finally:
+        os._exit(status)
+
+
+def _home(*parts: str) -> str:
+    return os.path.join(os.path.expanduser("~"), *parts)

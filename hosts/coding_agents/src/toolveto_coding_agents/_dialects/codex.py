@@ -1,0 +1,21 @@
+"""OpenAI's Codex CLI. A reply that it does not expect fails the hook, and the call goes through."""
+
+from toolveto_coding_agents._dialects.base import Event, Json, Pass, Replacement
+from toolveto_coding_agents._dialects.claude_code import ClaudeCode, specific
+
+
+class Codex(ClaudeCode):
+    name = "codex"
+    root_variable = ""
+
+    def can_ask(self, event: Event) -> bool:
+        return False
+
+    def let_pass(self, event: Event, passing: Pass) -> Json:
+        """It takes "allow" only together with a rewrite, and a rewrite only with "allow"."""
+        if passing.input is None:
+            return {}
+        return specific(event, {"permissionDecision": "allow", "updatedInput": passing.input})
+
+    def replace(self, event: Event, replacement: Replacement) -> Json:
+        return {"decision": "block", "reason": replacement.text}

@@ -1,0 +1,96 @@
+"""Cursor. Its narrower events fire as well as `preToolUse`, and carry no call id."""
+
+import contextlib
+import json
+from typing import ClassVar
+
+from toolveto_coding_agents._dialects.base import (
+    UNKNOWN_SERVER,
+    Dialect,
+    Event,
+    Json,
+    Pass,
+    Phase,
+    Replacement,
+    text,
+)
+
+_ASKING = ("beforeShellExecution", "beforeMCPExecution")
+
+
+class Cursor(Dialect):
+    name = "cursor"
+    phases: ClassVar[dict[str, Phase]] = {
+        "preToolUse": "pre",
+        "beforeShellExecution": "pre",
+        "beforeMCPExecution": "pre",
+        "beforeReadFile": "pre",
+        "postToolUse": "post",
+        "postToolUseFailure": "post",
+        "stop": "stop",
+    }
+    root_variable = "CURSOR_PROJECT_DIR"
+
+    def can_ask(self, event: Event) -> bool:
+        return event.name in _ASKING
+
+    def asks_later(self, event: Event) -> bool:
+        return event.name == "preToolUse" and (event.tool == "Shell" or bool(event.mcp_names))
+
+    def can_rewrite(self, event: Event) -> bool:
+        return event.name == "preToolUse"
+
+    def let_pass(self, event: Event, passing: Pass) -> Json:
+        """With `failClosed`, "allow" is the only reply known to mean no objection."""
+        answer: Json = {"permission": "allow"}
+        if passing.verdict == "ask":
+            answer = _permission("ask", passing.reason)
+        return answer if passing.input is None else {**answer, "updated_input": passing.input}
+
+    def deny(self, event: Event, reason: str) -> Json:
+        return _permission("deny", reason)
+
+    def replace(self, event: Event, replacement: Replacement) -> Json:
+        if event.name != "postToolUse" or not event.tool.startswith(("MCP:", "mcp__")):
+            return {}
+        output = replacement.response
+        if not isinstance(output, dict):
+            output = {"content": [{"type": "text", "text": replacement.text}]}
+        return {"updated_mcp_tool_output": output}
+
+    def keep_going(self, reason: str) -> Json:
+        return {"followup_message": reason}
+
+    def _with_details(self, event: Event, payload: Json) -> Event:
+        event = super()._with_details(event, payload)
+        event = event._replace(
+            session=text(payload, "conversation_id", "session_id"),
+            root=_root(payload.get("workspace_roots"), event),
+            is_aborted=payload.get("status") in ("aborted", "error"),
+        )
+        if event.name == "beforeShellExecution":
+            return event._replace(tool="Shell", input={"command": payload.get("command")})
+        if event.name == "beforeReadFile":
+            return event._replace(tool="Read", input={"file_path": payload.get("file_path")})
+        if event.name == "beforeMCPExecution" or event.tool.startswith("MCP:"):
+            server, _, tool = event.tool.removeprefix("MCP:").rpartition(":")
+            server = text(payload, "mcp_server_name") or server or UNKNOWN_SERVER
+            return event._replace(tool=tool and f"MCP:{tool}", mcp_names=(f"{server}:{tool}",))
+        return event
+
+    def _with_result(self, event: Event, payload: Json) -> Event:
+        output = payload.get("tool_output")
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            output = json.loads(output)  # type: ignore[arg-type]
+        return super()._with_result(event, payload)._replace(response=output)
+
+
+def _permission(verdict: str, reason: str) -> Json:
+    return {"permission": verdict, "user_message": reason, "agent_message": reason}
+
+
+def _root(roots: object, event: Event) -> str | None:
+    """Of a workspace's folders, the one that the agent is working in."""
+    folders = [each for each in roots if isinstance(each, str)] if isinstance(roots, list) else []
+    holding = [each for each in folders if f"{event.cwd}/".startswith(f"{each.rstrip('/')}/")]
+    return next(iter(holding + folders), None)

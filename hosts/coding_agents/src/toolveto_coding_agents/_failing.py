@@ -1,0 +1,46 @@
+"""The reply when no decision was reached. It needs nothing outside the standard library."""
+
+import contextlib
+import json
+import re
+from typing import Any
+
+from toolveto_coding_agents._client import Reply, status_of_failure
+from toolveto_coding_agents._dialects import DIALECTS, Dialect, Event, dialect_for
+from toolveto_coding_agents._options import read_options
+from toolveto_coding_agents._shapes import withheld
+
+_EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
+
+
+def failure(argv: list[str], stdin: bytes, cause: str) -> Reply:
+    return refusal(argv, stdin, f"toolveto could not check this: {cause}")
+
+
+def refusal(argv: list[str], stdin: bytes, message: str) -> Reply:
+    """The host's form of deny, for as much of the event as can be made out."""
+    options = read_options(argv)
+    if options.host not in DIALECTS:
+        return "", f"{message}\n", status_of_failure(argv)
+    payload = _salvage(stdin)
+    dialect = dialect_for(options.host, payload)
+    event = dialect.outline(payload, options.event)
+    answer = refuse(dialect, event, message)
+    return json.dumps(answer) + "\n", f"{message}\n", 2 if event.phase == "pre" else 0
+
+
+def refuse(dialect: Dialect, event: Event, message: str) -> dict[str, Any]:
+    if event.phase == "pre":
+        return dialect.deny(event, message)
+    if event.phase == "post":
+        return dialect.replace(event, withheld(event, message))
+    return {}  # Sending the agent back to work would repair nothing, and never end.
+
+
+def _salvage(stdin: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        payload = json.loads(stdin.decode(json.detect_encoding(stdin), "replace"))
+        if isinstance(payload, dict):
+            return payload
+    found = _EVENT_NAME.search(stdin)
+    return {"hook_event_name": found[1].decode()} if found else {}

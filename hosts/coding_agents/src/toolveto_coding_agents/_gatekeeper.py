@@ -1,0 +1,77 @@
+"""A guard that speaks one coding agent's hook protocol."""
+
+from toolveto import Guard, ToolvetoError
+from toolveto_coding_agents._admitting import Admitter, Refused
+from toolveto_coding_agents._calls import Caller
+from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
+from toolveto_coding_agents._failing import refuse
+from toolveto_coding_agents._finishing import Finisher
+from toolveto_coding_agents._open_calls import OpenCalls
+
+__all__ = ["Gatekeeper"]
+
+
+class Gatekeeper:
+    """An ask goes to the guard's approver if it has one, and else to the host's own prompt.
+
+    `notice` is added to the reason for each denial and each ask.
+    """
+
+    def __init__(self, guard: Guard, host: str, user: str | None = None, notice: str = "") -> None:
+        self._notice = notice
+        self._dialect = dialect_for(host, {})
+        self._caller = Caller(guard, host, user)
+        open_calls = OpenCalls(guard)
+        self._admitter = Admitter(self._dialect, self._caller, open_calls)
+        self._finisher = Finisher(self._caller, open_calls)
+
+    async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:
+        """The reply to one event. Any failure is the host's form of deny.
+
+        A person is waited for until `deadline`, on the monotonic clock.
+        """
+        dialect = self._dialect
+        try:
+            answer, _ = await self.respond(dialect.read(payload), deadline)
+        except Exception as error:
+            event = dialect.outline(payload if isinstance(payload, dict) else {})
+            return refuse(dialect, event, f"toolveto could not check this: {cause_of(error)}")
+        return answer
+
+    async def note_refusal(self, call_id: str, reason: str) -> None:
+        """The host's own prompt has refused a call that this keeper let through."""
+        await self._finisher.drop(call_id, reason)
+
+    async def respond(
+        self, event: Event, deadline: float | None, defers_asks: bool = False
+    ) -> tuple[Json, str | None]:
+        """The reply, and the reason if it denies a call. Raises BadEvent."""
+        dialect, caller = self._dialect, self._caller
+        if event.phase == "stop":
+            decision = await caller.guard.astop(
+                event.session,
+                user=caller.user,
+                agent=event.agent,
+                cwd=event.cwd,
+                root=event.root,
+                context={"host": caller.host},
+            )
+            is_sent_back = decision.verdict == "deny" and not event.is_aborted
+            return dialect.keep_going(decision.reason) if is_sent_back else {}, None
+        if event.phase == "post":
+            replacement = await self._finisher.finish(event)
+            return dialect.replace(event, replacement) if replacement else {}, None
+        self._finisher.expect(event)
+        try:
+            passing = await self._admitter.admit(event, deadline, defers_asks)
+        except Refused as refusal:
+            reason = f"{refusal}{self._notice}"
+            return dialect.deny(event, reason), reason
+        if passing.verdict == "ask":
+            passing = passing._replace(reason=passing.reason + self._notice)
+        return dialect.let_pass(event, passing), None
+
+
+def cause_of(error: Exception) -> str:
+    is_explained = isinstance(error, (BadEvent, ToolvetoError))
+    return str(error) if is_explained else f"{type(error).__name__}: {error}"

@@ -1,0 +1,149 @@
+"""Where each coding agent keeps its hooks, and how it wants them written."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto_coding_agents._installing.hook_command import HookCommand
+
+__all__ = ["AGENTS", "GEMINI_HOOK_NAME", "Agent"]
+
+GEMINI_HOOK_NAME = "toolveto"
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Agent:
+    name: str
+    #: Events before a tool. The first fires for every tool; any others do the asking.
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+    stop: str
+
+    #: Its folder in the user's home, and the variable that moves it.
+    folder: str
+    folder_variable: str | None = None
+    #: The variable replaces the home, and not the folder.
+    variable_is_home: bool = False
+    #: Its folder in a project, if that differs.
+    project_folder: str | None = None
+    file: str
+    #: A second file in a project, which is read but never installed into.
+    local_file: str | None = None
+    allows_comments: bool = False
+    #: The `version` that its file must state.
+    version: int | None = None
+
+    #: Its entries stand in groups, and this matcher selects every tool. None for a flat list.
+    matcher: str | None = None
+    fixed: Mapping[str, Any] = attrs.Factory(dict)
+    command_key: str = "command"
+    timeout_key: str = "timeout"
+    ticks_per_second: int = 1
+    fail_closed: Mapping[str, Any] = attrs.Factory(dict)
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        return (*self.before, *self.after, self.stop)
+
+    def user_folder(self) -> Path:
+        moved = os.environ.get(self.folder_variable or "")
+        if not moved:
+            return Path.home() / self.folder
+        folder = Path(moved).expanduser().absolute()
+        return folder / self.folder if self.variable_is_home else folder
+
+    def files(self, *, project: bool) -> list[Path]:
+        """The first is the one to install into."""
+        if not project:
+            return [self.user_folder() / self.file]
+        folder = Path.cwd() / (self.project_folder or self.folder)
+        return [folder / name for name in (self.file, self.local_file) if name]
+
+    def defers_asks(self, event: str) -> bool:
+        return len(self.before) > 1 and event == self.before[0]
+
+    def fail_closed_for(self, event: str) -> Mapping[str, Any]:
+        # To block a stop is to keep the agent working, which a dead hook would do for ever.
+        return {} if event == self.stop else self.fail_closed
+
+    def entry(self, command: HookCommand, event: str, timeout: int) -> dict[str, Any]:
+        if self.command_key == "bash":
+            texts = {"bash": command.for_sh(), "powershell": command.for_powershell()}
+        elif os.name == "nt" and self.name != "claude-code":  # Which brings its own bash.
+            texts = {"command": command.for_powershell()}
+        else:
+            texts = {"command": command.for_sh()}
+        limit = {self.timeout_key: timeout * self.ticks_per_second}
+        return {**self.fixed, **texts, **limit, **self.fail_closed_for(event)}
+
+
+_ALL = (
+    Agent(
+        name="claude-code",
+        before=("PreToolUse",),
+        after=("PostToolUse", "PostToolUseFailure"),
+        stop="Stop",
+        folder=".claude",
+        folder_variable="CLAUDE_CONFIG_DIR",
+        file="settings.json",
+        local_file="settings.local.json",
+        matcher="*",
+        fixed={"type": "command"},
+        fail_closed={"onFailure": "block"},
+    ),
+    Agent(
+        name="codex",
+        before=("PreToolUse",),
+        after=("PostToolUse",),
+        stop="Stop",
+        folder=".codex",
+        folder_variable="CODEX_HOME",
+        file="hooks.json",
+        matcher="*",
+        fixed={"type": "command"},
+        fail_closed={"onFailure": "block"},
+    ),
+    Agent(
+        name="gemini",
+        before=("BeforeTool",),
+        after=("AfterTool",),
+        stop="AfterAgent",
+        folder=".gemini",
+        folder_variable="GEMINI_CLI_HOME",
+        variable_is_home=True,
+        file="settings.json",
+        allows_comments=True,
+        matcher=".*",
+        fixed={"type": "command", "name": GEMINI_HOOK_NAME},
+        ticks_per_second=1000,
+    ),
+    Agent(
+        name="cursor",
+        before=("preToolUse", "beforeShellExecution", "beforeMCPExecution", "beforeReadFile"),
+        after=("postToolUse", "postToolUseFailure"),
+        stop="stop",
+        folder=".cursor",
+        file="hooks.json",
+        version=1,
+        fail_closed={"failClosed": True},
+    ),
+    Agent(
+        name="copilot",
+        before=("preToolUse",),
+        after=("postToolUse", "postToolUseFailure"),
+        stop="agentStop",
+        folder=".copilot",
+        folder_variable="COPILOT_HOME",
+        project_folder=".github",
+        file="hooks/toolveto.json",
+        version=1,
+        fixed={"type": "command"},
+        command_key="bash",
+        timeout_key="timeoutSec",
+    ),
+)
+
+AGENTS = {agent.name: agent for agent in _ALL}

@@ -1,0 +1,140 @@
+"""The doctor's checks of one agent."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from toolveto import Policy, PolicyError, ToolvetoError
+from toolveto_coding_agents._installing.agents import Agent
+from toolveto_coding_agents._installing.entries import Entry, check_shape, find_entries
+from toolveto_coding_agents._installing.findings import Finding
+from toolveto_coding_agents._installing.hook_command import own_launcher
+from toolveto_coding_agents._installing.limits import limits_of
+from toolveto_coding_agents._installing.probe import probe
+from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._installing.switches import check_switches
+from toolveto_common.errors import InputError
+from toolveto_common.resolution import resolve
+
+__all__ = ["examine", "installed_files"]
+
+#: Keys with which an agent skips a hook, or does not wait for it.
+_WEAKENING_KEYS = ("async", "asyncRewake", "if", "once")
+
+
+def installed_files(agent: Agent) -> dict[Path, bool]:
+    """The files that hold the hook, or seem to, and whether each is the project's."""
+    own = agent.files(project=False)
+    files = {path: path not in own for path in (*own, *agent.files(project=True))}
+    return {path: project for path, project in files.items() if _holds_hook(agent, path)}
+
+
+def _holds_hook(agent: Agent, path: Path) -> bool:
+    try:
+        file = SettingsFile.read(path)
+    except (InputError, OSError):
+        return True  # It may, and the check will say what is wrong with it.
+    try:
+        return bool(find_entries(agent, file.parse(allows_comments=True)))
+    except InputError:
+        return b"toolveto" in (file.content or b"")
+
+
+def examine(agent: Agent, path: Path, *, project: bool, trusted: bool) -> Iterator[Finding]:
+    """Unless the file is `trusted`, it cannot choose the program to run or the policy to load."""
+    try:
+        file = SettingsFile.read(path)
+        settings = file.parse(allows_comments=agent.allows_comments)
+        with file.explaining():
+            check_shape(agent, settings)
+    except (InputError, OSError) as error:
+        yield Finding("broken", str(error))
+        return
+    entries = [each for each in find_entries(agent, settings) if each.event in agent.events]
+    faults = [] if file.is_utf8 else ["The file is not UTF-8."]
+    if agent.version and "version" not in settings.value:
+        faults.append("The file states no version.")
+    faults += _faults_in(agent, entries)
+    for fault in faults:
+        yield Finding("broken", fault)
+    if faults:
+        repair = f"toolveto install {agent.name}{' --project' * project}"
+        yield Finding("broken", f"To repair, run `{repair}` with the options that you want.")
+    yield from check_switches(agent, path, entries)
+
+    safe = [each for each in entries if trusted or _is_as_installed_here(agent, each)]
+    if len(safe) < len(entries):
+        advice = "Read them, then pass --trust-project."
+        yield Finding("warning", f"Not run: hooks with their own program or policy. {advice}")
+    yield from _run(agent, [each for each in safe if shutil.which(each.command.launcher[0])])
+    policies: list[Policy] = []
+    for reference in dict.fromkeys(each.command.policy for each in safe):
+        yield from _load(reference, policies)
+    yield from limits_of(agent.name, policies)
+
+
+def _faults_in(agent: Agent, entries: Sequence[Entry]) -> Iterator[str]:
+    for event in agent.events:
+        count = sum(each.event == event for each in entries)
+        if count != 1:
+            yield f"{event} has {count} hooks, not one." if count else f"{event} has no hook."
+    for program in dict.fromkeys(each.command.launcher[0] for each in entries):
+        if not shutil.which(program):
+            yield f"{program} is gone, or cannot be run."
+    if len({each.command.policy for each in entries}) > 1:
+        yield "The events use different policies."
+    for entry in entries:
+        yield from (f"{entry.event} {fault}." for fault in _alterations(agent, entry))
+
+
+def _alterations(agent: Agent, entry: Entry) -> Iterator[str]:
+    fields, command = entry.fields, entry.command
+    if not entry.sees_every_tool:
+        yield "has a matcher, so some tools get past it"
+    if command.policy_file and not command.policy_file.is_absolute():
+        yield "names its policy by a relative path, which each project could supply"
+    if command.event not in (entry.event, None):
+        yield f"runs the command for {command.event}"
+    if command.defers_asks != agent.defers_asks(entry.event):
+        yield f"{'should not have' if command.defers_asks else 'lacks'} --defer-asks"
+    for key, value in agent.fail_closed_for(entry.event).items():
+        if fields.get(key) != value:
+            yield f"lacks the fail-closed setting of {key}, so a failed hook is ignored"
+    if "type" in agent.fixed and fields.get("type") != "command":
+        yield 'does not have the type "command"'
+    for key in _WEAKENING_KEYS:
+        if fields.get(key):
+            yield f"sets {key}, so it may not get to stop a call"
+    limit = fields.get(agent.timeout_key)
+    if not (command.timeout and isinstance(limit, int | float)):
+        yield f"needs both --timeout and {agent.timeout_key}, to answer in time"
+    elif limit < command.timeout * agent.ticks_per_second:
+        yield f"has a {agent.timeout_key} shorter than its --timeout, so it may answer too late"
+
+
+def _is_as_installed_here(agent: Agent, entry: Entry) -> bool:
+    command = entry.command
+    is_plain = entry.fields[agent.command_key] == command.for_sh()
+    return is_plain and command.launcher == own_launcher() and not command.policy_file
+
+
+def _run(agent: Agent, entries: Sequence[Entry]) -> Iterator[Finding]:
+    events: dict[str | None, list[str]] = {}
+    for entry in entries:
+        fault = probe(agent, entry.event, entry.fields[agent.command_key], entry.command)
+        events.setdefault(fault, []).append(entry.event)
+    for fault, names in events.items():
+        yield Finding("broken" if fault else "ok", f"{', '.join(names)} {fault or 'answered'}")
+
+
+def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
+    try:
+        resolution = resolve(reference)
+    except PolicyError as error:
+        yield from (Finding("broken", str(fault)) for fault in error.faults)
+    except ToolvetoError as error:
+        yield Finding("broken", str(error))
+    else:
+        policies += [layer.policy for layer in resolution.layers]
+        yield from (Finding("policy", layer.describe()) for layer in resolution.layers)
+        yield from (Finding("warning", line) for line in resolution.describe_waiting())

@@ -1,0 +1,92 @@
+"""Calls that have been let through and have not finished, for their later events to find."""
+
+import hashlib
+import json
+import os
+import time
+from collections import deque
+
+import attrs
+
+from toolveto import Decision, Guard
+from toolveto_coding_agents._dialects import Event
+from toolveto_coding_agents._tools import Use, subject_of
+
+# This is a cache. The result of a call that it has forgotten still passes `post_tool`.
+_MOST_OPEN_CALLS = 256
+_TWIN_SECONDS = 60.0
+_PAUSED = "coding-agent-paused"
+_PAUSED_VERSION = 1
+_PAUSED_SECONDS = 24 * 3600.0
+
+
+@attrs.define(eq=False)
+class OpenCall:
+    event: Event
+    uses: list[Use]
+    decisions: list[Decision]
+    opened: float = attrs.Factory(time.monotonic)
+    has_twin: bool = False
+
+    def is_about(self, event: Event, uses: list[Use]) -> bool:
+        ids = {self.event.call_id, event.call_id} - {None}
+        same_subjects = list(map(subject_of, self.uses)) == list(map(subject_of, uses))
+        return self.event.session == event.session and len(ids) < 2 and same_subjects
+
+
+class OpenCalls:
+    def __init__(self, guard: Guard) -> None:
+        self._shared = guard.shared
+        self._calls: deque[OpenCall] = deque(maxlen=_MOST_OPEN_CALLS)
+
+    def add(self, call: OpenCall) -> None:
+        if all(each.decisions[0].id != call.decisions[0].id for each in self._calls):
+            self._calls.append(call)
+            # The user may take long enough over the host's prompt for this process to leave.
+            if requests := [each.request_id for each in call.decisions if each.request_id]:
+                self._shared.transact(
+                    _PAUSED,
+                    lambda state: state.set(_key(call.uses), requests, _PAUSED_SECONDS),
+                    session=call.event.session,
+                )
+
+    def twin_of(self, event: Event, uses: list[Use]) -> OpenCall | None:
+        """The same call, just admitted under another of the host's events."""
+        for call in reversed(self._calls):
+            is_waiting = not call.has_twin and time.monotonic() - call.opened < _TWIN_SECONDS
+            is_other_event = call.event.name != event.name and _is_alike(call.uses[0], uses[0])
+            if is_waiting and is_other_event and call.is_about(event, uses):
+                call.has_twin = True
+                return call
+        return None
+
+    def take(self, event: Event, uses: list[Use]) -> OpenCall | None:
+        """The newest, since an older one that looks the same was declined at the host's prompt."""
+        for call in reversed(self._calls):
+            has_id = event.call_id and call.event.call_id == event.call_id
+            if (has_id and call.event.session == event.session) or call.is_about(event, uses):
+                self._calls.remove(call)
+                return call
+        return None
+
+    def take_by_id(self, call_id: str) -> OpenCall | None:
+        call = next((each for each in reversed(self._calls) if each.event.call_id == call_id), None)
+        if call:
+            self._calls.remove(call)
+        return call
+
+    def stored_requests(self, event: Event, uses: list[Use]) -> list[str]:
+        """The requests on which another process paused this call."""
+        key = _key(uses)
+        return list(self._shared.transact(_PAUSED, lambda s: s.get(key, ()), session=event.session))
+
+
+def _is_alike(one: Use, other: Use) -> bool:
+    """A later event may know a tool's server or a command's folder better, and is then judged."""
+    folders = {os.path.normpath(each.cwd or "") for each in (one, other)}
+    return one.tool == other.tool and (one.tool != "bash" or len(folders) == 1)
+
+
+def _key(uses: list[Use]) -> str:
+    subjects = json.dumps([_PAUSED_VERSION, *map(subject_of, uses)], sort_keys=True)
+    return hashlib.sha256(subjects.encode()).hexdigest()

@@ -1,0 +1,160 @@
+"""Guards that stay loaded for as long as their files and variables stay the same."""
+
+import asyncio
+import contextlib
+import getpass
+import math
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+
+from toolveto import ToolvetoError
+from toolveto_coding_agents._client import state_folder
+from toolveto_coding_agents._gatekeeper import Gatekeeper
+from toolveto_common import watching
+from toolveto_common.durable_store import outliving_the_process
+from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
+from toolveto_common.text import printable
+from toolveto_common.watching import StillChanging, Watch
+
+Choices = tuple[Choice, ...]
+
+_MOST_LOADED = 16
+_MOST_PLACES = 1024
+_EDIT_IS_WAITING = " Part of an edit to the policy is waiting for the user to run `{}`."
+
+
+class LoadedPolicy:
+    """A guard, and what it was made from. Raises StillChanging for a file that is being saved."""
+
+    def __init__(self, choices: Choices, environ: Mapping[str, str]) -> None:
+        self._variables = _NotedVariables(environ)
+        with Watch() as self._files:
+            loaded = load_watched(choices, self._variables, self._files)
+        resolution = outliving_the_process(loaded, Path(state_folder(), "hooks"))
+        self.description = "".join(f"{printable(line)}\n" for line in resolution.describe())
+        is_waiting = resolution.layers[0].waiting
+        self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""
+        #: When a reload last found its files being saved, on the monotonic clock.
+        self.saving_at = -math.inf
+        self._opened = contextlib.ExitStack()
+        self.guard = self._opened.enter_context(resolution.guard())
+        with contextlib.suppress(ToolvetoError):
+            self.guard.mask("x")  # A rule may read its variables at first use, and must do so now.
+        self._gatekeepers: dict[str, Gatekeeper] = {}
+        #: The cache is one user, and each hook that is being answered another.
+        self.users = 1
+
+    def suits(self, environ: Mapping[str, str]) -> bool:
+        return all(environ.get(name) == value for name, value in self._variables.noted.items())
+
+    def is_outdated(self) -> bool:
+        return self._files.changed() is not None
+
+    def gatekeeper(self, host: str) -> Gatekeeper:
+        if host not in self._gatekeepers:
+            self._gatekeepers[host] = Gatekeeper(self.guard, host, _login_name(), self._notice)
+        return self._gatekeepers[host]
+
+    def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self._opened.close()
+
+
+class Policies:
+    """The loaded policies, and which of them applied in each place that a hook has come from."""
+
+    def __init__(self) -> None:
+        self._loaded: OrderedDict[Choices, LoadedPolicy] = OrderedDict()
+        self._chosen: dict[Hashable, Choices] = {}
+        self._loading = asyncio.Lock()
+
+    async def choose(self, place: Hashable, choose: Callable[[float], Choices]) -> Choices:
+        """The files for a place. `choose` takes how long to wait for one that is not there.
+
+        It waits only if the answer is new, which a file that an editor has moved aside causes.
+        """
+        before, choices = self._chosen.get(place), choose(0)
+        if choices != before:
+            seconds = watching.QUIET_SECONDS if before else ABSENCE_SECONDS
+            choices = await asyncio.to_thread(choose, seconds)
+            if len(self._chosen) >= _MOST_PLACES:
+                self._chosen.clear()
+            self._chosen[place] = choices
+        return choices
+
+    @contextlib.asynccontextmanager
+    async def using(
+        self, choices: Choices, environ: Mapping[str, str]
+    ) -> AsyncIterator[LoadedPolicy]:
+        """Raises PolicyError. The old policy stands in only while the new one is being saved."""
+        loaded = self._last_good(choices, environ)
+        if loaded is None or loaded.is_outdated():
+            loaded = await self._reload(choices, environ)
+        self._loaded.move_to_end(choices)
+        loaded.users += 1
+        try:
+            yield loaded
+        finally:
+            loaded.release()
+
+    def close(self) -> None:
+        while self._loaded:
+            self._loaded.popitem()[1].release()
+
+    def _last_good(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy | None:
+        loaded = self._loaded.get(choices)
+        return loaded if loaded and loaded.suits(environ) else None
+
+    async def _reload(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy:
+        arrived = time.monotonic()
+        while True:
+            async with self._loading:
+                last = self._last_good(choices, environ)
+                # Hooks that queued behind one reload share what it found.
+                if last and (last.saving_at > arrived or not last.is_outdated()):
+                    return last
+                try:
+                    return await self._load(choices, environ)
+                except StillChanging:
+                    if last:
+                        last.saving_at = time.monotonic()
+                        return last
+                    if time.monotonic() > arrived + watching.PATIENCE_SECONDS:
+                        raise
+
+    async def _load(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy:
+        loaded = await asyncio.to_thread(LoadedPolicy, choices, environ)
+        if choices in self._loaded:
+            self._loaded.pop(choices).release()
+        elif len(self._loaded) >= _MOST_LOADED:
+            self._loaded.popitem(last=False)[1].release()
+        self._loaded[choices] = loaded
+        return loaded
+
+
+class _NotedVariables(Mapping[str, str]):
+    """A hook's environment, which notes what a policy reads from it."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self.noted: dict[str, str | None] = {}
+
+    def __getitem__(self, name: str) -> str:
+        self.noted[name] = self._environ.get(name)
+        return self._environ[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._environ)
+
+    def __len__(self) -> int:
+        return len(self._environ)
+
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None

@@ -1,0 +1,97 @@
+"""The resident process, which keeps guards loaded between hooks. `launch` starts it."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+from toolveto_coding_agents import _client as client
+from toolveto_coding_agents._client import ACCEPTED, LEAVING, LENGTH_BYTES
+from toolveto_coding_agents._service import Service
+from toolveto_common.watching import Signature, signature
+
+_IDLE_SECONDS = 900.0
+_TICK_SECONDS = 2.0
+
+
+class Resident:
+    def __init__(self, socket_path: Path, lock: int, idle_seconds: float) -> None:
+        self._socket_path = socket_path
+        self._lock = lock
+        self._idle_seconds = idle_seconds
+        self._service = Service()
+        self._code = _installed_code()
+        self._last_used = time.monotonic()
+        self._busy = 0
+        self._is_leaving = False
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Until it is idle, outdated or told to leave, and has answered all that it took on."""
+        server = await asyncio.start_unix_server(self._attend, sock=listener, backlog=1024)
+        with contextlib.closing(server), contextlib.closing(self._service):
+            while not self._is_leaving or self._busy:
+                await asyncio.sleep(min(_TICK_SECONDS, self._idle_seconds))
+                is_idle = time.monotonic() - self._last_used > self._idle_seconds
+                if (is_idle and not self._busy) or not self._socket_path.exists():
+                    self._leave()
+
+    def _leave(self) -> None:
+        """Give up the socket, so that the next hook starts a new process at once."""
+        if not self._is_leaving:
+            self._is_leaving = True
+            self._socket_path.unlink(missing_ok=True)
+            os.close(self._lock)
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._busy += 1
+        try:
+            length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
+            body = await reader.readexactly(length)
+            if not body or self._code != _installed_code():
+                self._leave()
+            if self._is_leaving:
+                writer.write(LEAVING)
+            else:
+                writer.write(ACCEPTED)
+                writer.write(await self._answer(body, reader))
+            writer.close()
+            await writer.wait_closed()
+        except (OSError, EOFError):
+            writer.close()
+        finally:
+            self._busy -= 1
+            self._last_used = time.monotonic()
+
+    async def _answer(self, body: bytes, reader: asyncio.StreamReader) -> bytes:
+        """A hook that has gone takes its request for approval with it."""
+        answering = asyncio.ensure_future(self._service.answer(marshal.loads(body)))
+        gone = asyncio.ensure_future(_until_closed(reader))
+        await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
+        gone.cancel()
+        if answering.cancel():
+            await asyncio.wait([answering])
+            raise EOFError
+        return marshal.dumps(answering.result())
+
+
+async def _until_closed(reader: asyncio.StreamReader) -> None:
+    with contextlib.suppress(OSError):
+        await reader.read(1)
+
+
+def _installed_code() -> list[Signature | None]:
+    """Installing, upgrading or removing any package changes its folder on the import path."""
+    return [signature(path) for path in (client.__file__, *_IMPORT_PATH)]
+
+
+_IMPORT_PATH = tuple(sys.path)
+
+if __name__ == "__main__":
+    name, listener, lock = sys.argv[1:]
+    idle = float(os.environ.get("TOOLVETO_IDLE_SECONDS") or _IDLE_SECONDS)
+    resident = Resident(Path(name).absolute(), int(lock), idle)
+    asyncio.run(resident.serve(socket.socket(fileno=int(listener))))

@@ -1,0 +1,121 @@
+"""From a hook's request to its reply, in the resident process or in the hook's own."""
+
+import asyncio
+import contextlib
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from toolveto import Call
+from toolveto_coding_agents._client import Reply, Request
+from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
+from toolveto_coding_agents._dialects.base import parse
+from toolveto_coding_agents._failing import failure, refusal
+from toolveto_coding_agents._gatekeeper import cause_of
+from toolveto_coding_agents._installing.agents import AGENTS
+from toolveto_coding_agents._installing.entries import has_asking_hooks
+from toolveto_coding_agents._installing.probe import ALL_IS_WELL, PROBE_VARIABLE
+from toolveto_coding_agents._options import read_options
+from toolveto_coding_agents._policies import Policies
+from toolveto_common.resolution import (
+    PACK_PREFIX,
+    POLICY_VARIABLE,
+    Choice,
+    choose,
+    find_project_policy,
+)
+
+# Between giving up on a person and the hook's deadline, for the log and the reply.
+_MARGIN_SECONDS = 1.0
+
+
+class Service:
+    def __init__(self) -> None:
+        self._policies = Policies()
+
+    async def answer(self, request: Request) -> Reply:
+        try:
+            return await self._answer(request)
+        except Exception as error:
+            argv, _, _, stdin, _ = request
+            return failure(argv, stdin, cause_of(error))
+
+    def close(self) -> None:
+        self._policies.close()
+
+    async def _answer(self, request: Request) -> Reply:
+        argv, folder, environ, stdin, deadline = request
+        options = read_options(argv)
+        if options.fault:
+            raise BadEvent(options.fault)
+        payload = _read_payload(stdin)
+        dialect = dialect_for(options.host, payload)
+        event = dialect.read(payload, options.event)
+        root = event.root or environ.get(dialect.root_variable)
+        event = event._replace(root=root, cwd=event.cwd or root or folder)
+        place = options.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
+        choices = await self._policies.choose(
+            place, functools.partial(_choices, options.policy, event, folder, environ)
+        )
+        # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
+        is_borrowed = dialect.name != options.host
+        defers_asks = options.defers_asks or (
+            is_borrowed
+            and dialect.asks_later(event)
+            and has_asking_hooks(AGENTS[dialect.name], options.policy)
+        )
+        async with self._policies.using(choices, environ) as loaded:
+            if environ.get(PROBE_VARIABLE):
+                verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
+                return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
+            answer, denial = await loaded.gatekeeper(dialect.name).respond(
+                event, deadline - _MARGIN_SECONDS, defers_asks
+            )
+        stdout = json.dumps(answer, default=str) + "\n"
+        # Which host is asking was only inferred, and every one of them understands status 2.
+        if denial and is_borrowed:
+            return stdout, f"{denial}\n", 2
+        return stdout, loaded.description, 0
+
+
+def answer_once(request: Request) -> Reply:
+    """For a hook that cannot reach the resident process."""
+
+    async def answer() -> Reply:
+        with contextlib.closing(Service()) as service:
+            return await service.answer(request)
+
+    return asyncio.run(answer())
+
+
+def _read_payload(stdin: bytes) -> Json:
+    # A result may hold any bytes, and PowerShell adds a byte-order mark.
+    source = stdin.decode(json.detect_encoding(stdin), "replace")
+    if not source.strip():
+        raise BadEvent("stdin is empty. Send the host's event there, as JSON.")
+    payload = parse(source, "the event on stdin")
+    if not isinstance(payload, dict):
+        raise BadEvent("the event on stdin is not a JSON object. Send the host's own payload.")
+    return payload
+
+
+def _choices(
+    named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
+) -> tuple[Choice, ...]:
+    """As the CLI would choose, but changing folder does not shake off the project's policy."""
+    start = Path(folder, event.cwd or "")
+    if event.root and find_project_policy(Path(folder, event.root), absence_seconds):
+        start = Path(folder, event.root)
+    elif not start.is_dir() and not find_project_policy(start, absence_seconds):
+        start = Path(folder)
+    return tuple(
+        each._replace(reference=_anchored(each.reference, folder))
+        for each in choose(named, start, environ, absence_seconds)
+    )
+
+
+def _anchored(reference: str | Path, folder: str) -> str | Path:
+    """A relative name is meant from the hook's folder, which is not this process's."""
+    is_pack = str(reference).startswith(PACK_PREFIX)
+    return reference if is_pack else folder / Path(reference).expanduser()

@@ -1,0 +1,129 @@
+"""From the hosts' own tools to the portable names, and from rewritten arguments back again."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+from toolveto_coding_agents._dialects import BadEvent, Event, Json
+from toolveto_coding_agents._file_patterns import files_matching, files_named
+from toolveto_coding_agents._patches import files_in, folders_of_patch
+from toolveto_common import portable
+
+_SEARCHES = ("list_dir", "grep", "glob")
+_WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
+_PATCH_KEYS = ("command", "cmd", "patch", "input")
+_FILTER_KEYS = ("glob", "include", "include_pattern")
+#: Copilot's `str_replace_editor` edits, unless its `command` is one of these.
+_EDITOR_COMMANDS = {"view": "read", "create": "write"}
+_URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
+
+
+class Use(NamedTuple):
+    """One portable call. An event has several if it touches several files."""
+
+    tool: str
+    args: Json
+    cwd: str | None
+    aliases: tuple[str, ...]
+
+
+def uses_of(event: Event) -> list[Use]:
+    """Raises BadEvent if it is not clear what a known tool would act on."""
+    given, cwd = event.input, event.cwd or event.root
+
+    def use(tool: str, args: Json) -> Use:
+        return Use(tool, args, cwd, (event.tool,) if event.tool != tool else ())
+
+    if event.mcp_names:
+        name, *others = event.mcp_names
+        return [Use(name, given, cwd, (event.tool, *others))]
+    patch = "\n".join(_texts(given, _PATCH_KEYS))
+    if event.tool == "apply_patch" or (event.tool in ("Edit", "Write") and "patch" in given):
+        return [use(*file) for file in files_in(patch)] or _unclear(event, "file in its patch")
+    if event.tool == "read_many_files":
+        return [use("read", {**given, "path": _many_files(event, cwd)})]
+    if event.tool == "Monitor" and isinstance(socket := given.get("ws"), dict):
+        fetch = use("webfetch", {**given, "url": socket.get("url")})
+        return [fetch, use("bash", given)] if "command" in given else [fetch]
+    tool = portable.BY_OWN_NAME.get(event.tool, event.tool)
+    if event.tool == "str_replace_editor":
+        tool = _EDITOR_COMMANDS.get(str(given.get("command")), "edit")
+    args = _portable_args(event, tool, cwd)
+    if tool != "bash":
+        return [use(tool, args)]
+    if folder := next((given[key] for key in _WORKING_FOLDER if given.get(key)), None):
+        cwd = os.path.join(cwd or "", str(folder))
+    uses = [use(tool, args)]
+    # Codex applies a patch that it finds in a command, and also has a program that does.
+    start = cwd
+    for folder in folders_of_patch(patch):
+        cwd = os.path.join(start or "", folder) if folder else start
+        uses += [use(*file) for file in files_in(patch)]
+    return uses
+
+
+def subject_of(use: Use) -> tuple[str, object]:
+    """What the events of one call have in common, even if they have no id."""
+    key = next(iter(portable.ARGUMENTS.get(use.tool, ())), None)
+    return use.tool.rpartition(":")[2], use.args if key is None else use.args[key]
+
+
+def own_input(event: Event, use: Use, rewritten: Mapping[str, Any]) -> Json:
+    """The input with which the host's tool would do what the rewritten arguments say."""
+    given = event.input
+    own = {key: value for key, value in rewritten.items() if key in given or key not in use.args}
+    for name, keys in portable.ARGUMENTS.get(use.tool, {}).items():
+        if name in rewritten and rewritten[name] != use.args.get(name):
+            own |= dict.fromkeys([key for key in keys if key in given] or [name], rewritten[name])
+        elif name in own:
+            own[name] = given[name]
+    return own
+
+
+def _portable_args(event: Event, tool: str, cwd: str | None) -> Json:
+    """The host's own arguments stay, for rules that are written in its terms."""
+    args = dict(event.input)
+    wanted = portable.ARGUMENTS.get(tool, {})
+    for name, keys in wanted.items():
+        found = [event.input[key] for key in keys if event.input.get(key) not in (None, "", [])]
+        if name == "command":
+            found = [shlex.join(map(str, v)) if isinstance(v, list) else v for v in found]
+        elif name == "url" and not found:  # Gemini fetches what its prompt mentions.
+            found = _urls_in(str(args.get("prompt", "")))
+        if found:  # If there are two, it is not known which one the host will use.
+            args[name] = found[0] if found.count(found[0]) == len(found) else found
+    subject = next(iter(wanted), None)
+    if subject and tool in _SEARCHES and not args.get(subject):
+        args[subject] = cwd or "."
+    elif subject and args.get(subject) is None:
+        _unclear(event, subject)
+    if tool == "grep":
+        folders, search_filter = _texts(args, ["path"]), " ".join(_texts(args, _FILTER_KEYS))
+        if named := [path for each in folders for path in files_named(search_filter, each)]:
+            args["path"] = [*folders, *named]
+    return args
+
+
+def _texts(given: Json, keys: Iterable[str]) -> list[str]:
+    """Under any of the keys, each of which may hold one value or a list."""
+    values = [given[key] for key in keys if given.get(key)]
+    return [str(item) for each in values for item in (each if isinstance(each, list) else [each])]
+
+
+def _urls_in(prompt: str) -> list[str]:
+    """With and without the punctuation after each, which may or may not be part of it."""
+    urls = _URL.findall(prompt)
+    return list(dict.fromkeys(form for url in urls for form in (url.rstrip(".,;:!?)]>\"'"), url)))
+
+
+def _many_files(event: Event, cwd: str | None) -> list[str]:
+    given = event.input
+    patterns = _texts(given, ("include", "paths")) or _unclear(event, "include")
+    is_usual = given.get("useDefaultExcludes", True) and "file_filtering_options" not in given
+    return files_matching(patterns, cwd, skips_ignored=is_usual)
+
+
+def _unclear(event: Event, what: str) -> NoReturn:
+    raise BadEvent(f"the call to {event.tool} has no {what}. Give one, or upgrade toolveto.")

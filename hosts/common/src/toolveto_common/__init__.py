@@ -1,0 +1,1 @@
+"""What toolveto's hosts share. It is not for users, and changes with any release."""

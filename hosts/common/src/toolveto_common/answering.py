@@ -1,0 +1,53 @@
+"""The parts of a policy that answer asks: the store, the approver and where the logs are."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from toolveto import Guard, Policy, PolicyError, Rule
+from toolveto_common import output
+from toolveto_common.resolution import Choice, choose, load
+
+__all__ = ["open_policy"]
+
+# Enough for an audit key and too short for the store's, should one variable be named for both.
+_STAND_IN = secrets.token_hex(8)
+
+
+class _NothingUnset(dict[str, str]):
+    def get(self, name: str, _default: Any = None, /) -> str:
+        return super().get(name) or _STAND_IN
+
+
+@contextlib.contextmanager
+def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
+    """A guard with no rules, and the audit rules that can be read back.
+
+    Whoever answers neither writes nor verifies a log, so is spared the key that could forge it.
+    """
+    choices = choose(named, None, os.environ)
+    unset = [name for name in _key_variables(choices) if not os.environ.get(name)]
+    resolution = load(choices, {**os.environ, **dict.fromkeys(unset, _STAND_IN)})
+    for line in resolution.describe():
+        output.say(line)
+    root = resolution.layers[0].policy
+    with Guard(attrs.evolve(root, rules=())) as guard:
+        yield guard, [rule for rule in _audit_rules(root) if rule.plugin.to != "logging"]
+
+
+def _key_variables(choices: Sequence[Choice]) -> list[str]:
+    try:
+        root = load(choices, _NothingUnset(os.environ)).layers[0].policy
+    except PolicyError:  # The real load will say why.
+        return []
+    keys = (rule.table.get("key") for rule in _audit_rules(root))
+    return [name for key in keys if isinstance(key, Mapping) for name in key.values()]
+
+
+def _audit_rules(root: Policy) -> list[Rule]:
+    """Any other layer is untrusted, and so has none."""
+    return [rule for rule in root.rules if rule.kind == "audit"]

@@ -1,0 +1,56 @@
+"""What a relay needs of the transports on its two sides."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
+
+import attrs
+
+from toolveto_common.mcp.messages import Message
+
+#: Takes a request or a notification from the server.
+Listener = Callable[[Message], Awaitable[None]]
+
+
+@attrs.frozen
+class Caller:
+    """Whose calls these are. It never comes from a message."""
+
+    session: str
+    user: str | None = None
+
+
+@attrs.define
+class Exchange:
+    """One request from a client, and the way back to it."""
+
+    request: Message
+    caller: Caller
+    send: Callable[[Message], None]
+    #: By their names in lower case. None over stdio.
+    headers: Mapping[str, str] | None = None
+    #: The client's folders, from which the server may start a relative path.
+    roots: tuple[str, ...] = ()
+    #: The guard has it, and may be waiting for a person.
+    is_held: bool = False
+    is_forwarded: bool = False
+
+
+class Upstream(Protocol):
+    """A connection to a server."""
+
+    #: Gets the reason when the server has gone for good.
+    ended: asyncio.Future[str]
+
+    async def open(self, unrelated: Listener) -> None:
+        """`unrelated` gets the messages that belong to no request."""
+
+    async def request(
+        self, message: Message, headers: Mapping[str, str], related: Listener
+    ) -> Message:
+        """The response, or an error in its place. If cancelled, it tells the server."""
+
+    async def send(self, message: Message) -> None:
+        """Deliver a notification or a response."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,68 @@
+"""The -p option, for every command that uses a policy, other packages' commands included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from toolveto_common import output
+from toolveto_common.resolution import Resolution, resolve
+
+# These are public. The other names are shared only with toolveto's own hosts.
+__all__ = ["load_policy", "policy_option"]
+
+_NAMED = "toolveto.policy"
+
+
+def _remember(ctx: click.Context, _option: object, references: Iterable[str]) -> None:
+    # `meta` is shared with the parent, so the option works on either side of the subcommand.
+    for reference in references:
+        if ctx.meta.setdefault(_NAMED, reference) != reference:
+            raise click.UsageError(
+                f"two policies are named, {ctx.meta[_NAMED]} and {reference}. "
+                "Name one, and list the other in its `include`.",
+                ctx,
+            )
+
+
+policy_option = click.option(
+    "-p",
+    "--policy",
+    metavar="FILE",
+    multiple=True,  # Otherwise a second one would silently replace the first.
+    expose_value=False,
+    callback=_remember,
+    help="The whole policy: a file, or a pack such as toolveto:coding-agent.",
+)
+
+
+def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:
+    """An option's callback. An empty value usually comes from a variable that is not set."""
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty. Give a value, or leave the option out.")
+    return value
+
+
+def named_policy() -> str | None:
+    """What -p names, for a command that loads it later, or for other folders."""
+    named: str | None = click.get_current_context().meta.get(_NAMED)
+    return named
+
+
+def load_policy(reference: str | None = None, *, folder: Path | None = None) -> Resolution:
+    """Load the policy that the running command should use, and say which files it came from."""
+    ctx = click.get_current_context()
+    _remember(ctx, None, [] if reference is None else [reference])
+    resolution = resolve(ctx.meta.get(_NAMED), folder=folder)
+    for line in resolution.describe():
+        output.say(line)
+    return resolution
+
+
+def refuse_policy_option() -> None:
+    """For a command that would otherwise act on another file than the one that -p names."""
+    ctx = click.get_current_context()
+    if _NAMED in ctx.meta:
+        raise click.UsageError(f"{ctx.info_name} does not use -p. Leave it out.", ctx)

@@ -1,0 +1,135 @@
+"""What a guard makes of one recorded call."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import attrs
+
+from toolveto import Allow, Decision, Deny, Guard, MemoryStore, Result, ToolError
+from toolveto_common.masking import masked_args
+from toolveto_common.replaying.trace import Step
+from toolveto_common.resolution import Resolution
+
+__all__ = ["Judge", "Row", "dry_guard", "replay_step"]
+
+_BEYOND_JUDGING = frozenset({"claim", "post_tool", "observe"})
+
+
+class Row(NamedTuple):
+    """One call's outcome. Its decision's call is not masked, but `args` is."""
+
+    line: int
+    verdict: str
+    decision: Decision
+    args: Mapping[str, Any] | None
+    #: What the model would see. None if the call was denied or its result withheld.
+    result: Result | None = None
+    #: Whether that differs from what the tool gave, as after a redaction.
+    changed: bool = False
+    withheld: ToolError | None = None
+
+
+class _Approving:
+    """Stands in for an inbox, since no other approver may answer for a named group."""
+
+    def __call__(self, _decision: Decision) -> Allow:
+        return Allow()
+
+    poll = __call__
+
+    def relay(self, _request_id: str, _answer: object) -> None:
+        """No request is ever pending."""
+
+
+def replay_step(guard: Guard, step: Step) -> Row:
+    """Take a call through every step, approving it if a rule asks."""
+    shown, result = _run(guard, step)
+    row = _row(step, shown, masked_args(guard, shown.call), result)
+    _end(guard, step)
+    return row
+
+
+def dry_guard(
+    resolution: Resolution, clock: Callable[[], float] = time.time
+) -> AbstractContextManager[Guard]:
+    """A guard that writes nothing, asks nobody, and whose store never fills.
+
+    A trace does not say when its sessions ended, so a full store would deny calls that ran.
+    """
+    store = MemoryStore(max_entries=sys.maxsize)
+    policies = [layer.policy for layer in resolution.layers]
+    has_approver = "approver" in policies[0].root_settings or any(
+        "approvers" in rule.table for policy in policies for rule in policy.rules
+    )
+    approver = _Approving() if has_approver else None
+    return resolution.guard(dry_run=True, store=store, approver=approver, clock=clock)
+
+
+class Judge:
+    """Gives what `replay_step` would for a `dry_guard`, but skips the steps that no rule has."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        rules = [rule for policy in guard.policies for rule in policy.rules]
+        rules += [rule.companion for rule in rules if rule.companion]
+        hooks = {hook for rule in rules for hook in rule.hooks}
+        self._only_judges = hooks.isdisjoint(_BEYOND_JUDGING)
+
+    def decide(self, step: Step) -> Decision:
+        if decision := self._check(step):
+            return decision
+        decision, _ = _run(self._guard, step)
+        _end(self._guard, step)
+        return decision
+
+    def replay(self, step: Step) -> Row:
+        decision = self._check(step)
+        if decision is None:
+            return replay_step(self._guard, step)
+        result = None
+        if decision.verdict != "deny":
+            approved = attrs.evolve(decision, verdict="allow") if decision.asks else decision
+            result = self._guard.finish(approved, step.result)  # It has limits of its own.
+        return _row(step, decision, masked_args(self._guard, decision.call), result)
+
+    def _check(self, step: Step) -> Decision | None:
+        if step.fault or not self._only_judges:
+            return None
+        return self._guard.check(step.call)
+
+
+def _row(step: Step, shown: Decision, args: Mapping[str, Any] | None, result: Result | None) -> Row:
+    if result is None:
+        return Row(step.line, "deny", shown, args)
+    if result.error and result.error.details.get("withheld"):
+        return Row(step.line, shown.verdict, shown, args, withheld=result.error)
+    changed = (result.data, result.error) != (step.result.data, step.result.error)
+    return Row(step.line, shown.verdict, shown, args, result, changed)
+
+
+def _end(guard: Guard, step: Step) -> None:
+    if step.ends_session and step.call.session:
+        guard.forget_session(step.call.session)
+
+
+def _run(guard: Guard, step: Step) -> tuple[Decision, Result | None]:
+    """The decision to show, and the final result unless the call was denied."""
+    if step.fault:
+        return Decision("deny", step.call, "guard", step.fault), None
+    shown = final = guard.admit(step.call, wait=False)
+    if shown.request_id is not None:
+        if guard.approver or guard.check(step.call).verdict == "ask":
+            final = guard.resume(shown.request_id, Allow())
+        else:  # A rule asked only because the call could pause, as `permissions` does.
+            guard.resume(shown.request_id, Deny())
+            shown = final = guard.admit(step.call)
+    if final.verdict != "allow":
+        return (final if final.verdict == "deny" else attrs.evolve(final, verdict="deny")), None
+    if shown.asks:
+        shown = attrs.evolve(shown, verdict="ask")
+    return shown, guard.finish(final, step.result)

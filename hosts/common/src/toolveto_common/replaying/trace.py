@@ -1,0 +1,144 @@
+"""A recorded call, and toolveto's own format for one."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from typing import Any, Literal, NamedTuple
+
+from toolveto import Call, Result, ToolError
+from toolveto_common import json_text
+from toolveto_common.replaying.clock import TIME_KEYS, time_in
+from toolveto_common.replaying.refusals import is_refusal, reads_as_refusal
+from toolveto_common.text import fold
+
+__all__ = ["Logged", "ResultKnown", "Step", "error_of", "name_at", "table_at", "trace_step"]
+
+_KEYS = frozenset(
+    {"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context", *TIME_KEYS}
+)
+_OTHER_NAMES = {
+    **dict.fromkeys(["arguments", "input", "toolinput", "params", "parameters"], "args"),
+    "toolname": "tool",
+}
+_EXAMPLE = '{"session": "s1", "tool": "bash", "args": {"command": "ls"}}'
+
+#: How much a record has of a result: its data, only whether it was an error, or nothing.
+ResultKnown = Literal["data", "outcome", "nothing"]
+
+
+class Logged(NamedTuple):
+    """What an audit log says of a call, beyond the call itself."""
+
+    #: What the policy may have said, the likeliest first. Empty if something else decided.
+    verdicts: tuple[str, ...]
+    #: The ids of the rules that decided or asked.
+    rules: frozenset[str]
+    #: The digests of the policies that were in force.
+    policies: tuple[str, ...]
+    #: Whether something broke, in which case the record may lack the arguments.
+    failed: bool
+    #: Whether the record has the call's folder and aliases.
+    has_place: bool
+    #: In how many places records are missing before this one.
+    breaks: int
+    #: Whether it is replayed after calls that came later.
+    is_late: bool = False
+
+
+class Step(NamedTuple):
+    """One recorded call, and what its tool gave."""
+
+    line: int
+    call: Call
+    result: Result
+    #: Whether the record shows that a guard or a person kept the call from running.
+    denied: bool = False
+    file: str = ""
+    #: Why no tool could have been given these arguments. Such a call counts as denied.
+    fault: str = ""
+    #: Whether no later step can belong to its session.
+    ends_session: bool = False
+    #: When the call was made, as the record writes it.
+    time: object = None
+    result_known: ResultKnown = "data"
+    #: Set for a call from an audit log.
+    logged: Logged | None = None
+
+
+def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
+    """Raises ValueError if the record is not a call."""
+    if not _KEYS.issuperset(record):
+        _refuse_misspelt_keys(record)
+    tool = record.get("tool")
+    if not isinstance(tool, str) or not tool.strip():
+        raise ValueError(f'"tool" must be the name of a tool. Give one, as in {_EXAMPLE}.')
+    call = Call(
+        tool,
+        table_at(record, "args"),
+        session=name_at(record, "session"),
+        user=name_at(record, "user"),
+        agent=name_at(record, "agent"),
+        cwd=name_at(record, "cwd"),
+        context=table_at(record, "context"),
+    )
+    error = error_of(record.get("error"))
+    denied = is_refusal(error) or record.get("verdict") == "deny"
+    result = record.get("result")
+    denied = denied or (isinstance(result, str) and reads_as_refusal(result))
+    known: ResultKnown = "nothing" if denied else "data" if "result" in record else "outcome"
+    return Step(line, call, Result(result, error), denied, file, "", False, time_in(record), known)
+
+
+def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
+    """Extra keys are harmless, unless the call would be judged without what one holds."""
+    for key in record:
+        if (meant := _key_meant(key[:40])) and meant not in record:
+            raise ValueError(f'has "{key[:40]}" but no "{meant}". Rename it.')
+
+
+@functools.lru_cache(maxsize=256)
+def _key_meant(key: str) -> str | None:
+    folded = fold(key.strip())
+    if folded in _KEYS and folded not in TIME_KEYS:
+        return folded
+    near = difflib.get_close_matches(folded, ["session", "tool", "args", "result"], 1, 0.85)
+    return near[0] if near else _OTHER_NAMES.get(folded)
+
+
+def name_at(record: dict[str, Any], key: str) -> str | None:
+    value = record.get(key)
+    if value is None or type(value) is str:
+        return value
+    if type(value) in (int, float):
+        # A table library writes the id 7 as 7.0 once its column has a gap.
+        return str(value).removesuffix(".0")
+    raise ValueError(f'"{key}" is {json_text.describe_type(value)}. Make it text or a number.')
+
+
+def table_at(record: dict[str, Any], key: str) -> dict[str, Any] | None:
+    value = record.get(key)
+    if isinstance(value, str):
+        try:
+            value = json_text.parse(value) if value.strip() else None
+        except json_text.NotJson as error:
+            raise ValueError(f'"{key}" is text that {error} Make it an object.') from None
+        except json_text.JsonError as error:
+            raise ValueError(f'"{key}" {error}') from None
+    if value is None or isinstance(value, dict):
+        return value
+    raise ValueError(f'"{key}" is {json_text.describe_type(value)}. Make it an object.')
+
+
+def error_of(value: object) -> ToolError | None:
+    if not value:
+        return None
+    if value is True:
+        return ToolError()
+    if isinstance(value, str):
+        return ToolError(message=value)
+    fields = value if isinstance(value, dict) else {}
+    message = fields.get("message")
+    if not isinstance(message, str):
+        message = json_text.dump_readable(value)
+    return ToolError(str(fields.get("code") or "tool_error"), message)

@@ -1,0 +1,257 @@
+"""Taking a tool's response apart into the Result that rules see, and putting it together again.
+
+Every host does it here. A layout says where one sort of response keeps its text. The new response
+is built only from what the rules gave back, so whatever they drop stays dropped.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from typing import Any, Protocol
+
+import attrs
+
+from toolveto import Result, ToolError, thaw
+from toolveto_common import json_text
+
+__all__ = [
+    "Blocks",
+    "Layout",
+    "Parts",
+    "Place",
+    "filled",
+    "text_block",
+    "text_for_model",
+    "text_of",
+]
+
+#: The keys and positions that lead to a value.
+Place = tuple[str | int, ...]
+#: Which part of a structured value the text repeats.
+_View = tuple[str, ...]
+
+_ENVELOPE, _PROSE, _REST = "envelope", "prose", "result"
+
+
+def text_block(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def text_of(data: Any) -> str:
+    """Data as a model reads it: text as it is, and anything else as JSON."""
+    return data if isinstance(data, str) else json_text.dump_readable(data)
+
+
+def text_for_model(data: Any, metadata: Mapping[str, Any]) -> str:
+    """A result's data, and then the text that the tool gave beside it."""
+    parts = (data, _table(metadata.get(_ENVELOPE)).get(_PROSE))
+    return "\n".join(text_of(part) for part in parts if part is not None)
+
+
+class Layout(Protocol):
+    """Where one sort of response keeps its text."""
+
+    def places(self, response: Any) -> list[Place]:
+        """Where each text is."""
+
+    def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
+        """The response with these texts for its own: one to each place, if `in_place` and able."""
+
+    def mended(self, rest: Any, original: Any) -> Any:
+        """What the rules left of a response, in a form that its reader accepts.
+
+        For None, it is the emptiest such form.
+        """
+
+
+@attrs.frozen
+class Blocks:
+    """A list of content blocks, as MCP and the model APIs spell them."""
+
+    #: The key under which a response has the list. None if the response is the list.
+    key: str | None = None
+    new_block: Callable[[str], Any] = text_block
+    #: What a response keeps if the rules drop all but its text. They are not shown this part.
+    frame: Mapping[str, Any] = attrs.Factory(dict)
+
+    def places(self, response: Any) -> list[Place]:
+        start = () if self.key is None else (self.key,)
+        found = enumerate(map(_text_place, self._blocks(response)))
+        return [(*start, position, *place) for position, place in found if place]
+
+    def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
+        places = self.places(response)
+        if in_place and len(places) == len(texts):
+            blocks = self._blocks(filled(response, places, texts))
+        else:
+            others = [block for block in self._blocks(response) if not _text_place(block)]
+            blocks = [*texts, *others]
+        # `truncate` leaves its marker among the blocks as bare text, too.
+        blocks = [self.new_block(each) if isinstance(each, str) else each for each in blocks]
+        return self._holding(response, blocks)
+
+    def mended(self, rest: Any, original: Any) -> Any:
+        if not isinstance(rest, list if self.key is None else dict):
+            return self._holding(self.frame, [])
+        sent = {table[field] for table, field in _binaries(self._blocks(original))}
+        for table, field in _binaries(self._blocks(rest)):
+            if table[field] not in sent:
+                table[field] = _as_base64(table[field])
+        return self._holding(rest, self._blocks(rest))
+
+    def _blocks(self, response: Any) -> list[Any]:
+        blocks = response if self.key is None else _table(response).get(self.key)
+        return blocks if isinstance(blocks, list) else []
+
+    def _holding(self, response: Any, blocks: list[Any]) -> Any:
+        return blocks if self.key is None else {**response, self.key: blocks}
+
+
+class Parts:
+    """One response, as its text, its structured value if it has one, and the rest."""
+
+    def __init__(
+        self, response: Any, layout: Layout, *, structured: Any = None, is_error: bool = False
+    ) -> None:
+        """`response` is without `structured`. `is_error` says that its text is an error's."""
+        self._response = response
+        self._layout = layout
+        self._structured = structured
+        self._is_error = is_error
+        self._places = layout.places(response)
+        self._texts = [_at(response, place) for place in self._places]
+        self._view = None if structured is None else _view_of(self._texts, structured)
+
+    def result(self, error: ToolError | None = None) -> Result:
+        """What to pass to `finish`. It shares nothing with the response."""
+        text, structured = "\n".join(self._texts), thaw(self._structured)
+        envelope: dict[str, Any] = {}
+        blanks = [""] * len(self._texts)
+        rest = filled(self._response, self._places, blanks)
+        frame = self._layout.mended(None, self._response)
+        if rest != self._layout.with_texts(frame, blanks, in_place=True):
+            envelope[_REST] = thaw(rest)
+        if structured is not None and self._texts and self._view is None and not self._is_error:
+            envelope[_PROSE] = text
+        return Result(
+            text if structured is None and not self._is_error else structured,
+            text if self._is_error else error,
+            {_ENVELOPE: envelope} if envelope else {},
+            shown_as_text=structured is not None,
+        )
+
+    def rebuilt(self, final: Result, *, spells_data: bool = False) -> Any:
+        """The response for what `finish` gave back, still without a structured value.
+
+        `spells_data` says that the host cannot pass that value on, so the text must hold it.
+        """
+        layout, envelope = self._layout, _table(final.metadata.get(_ENVELOPE))
+        rest = layout.mended(thaw(envelope.get(_REST)), self._response)
+        texts, answer_to_the_old = self._texts_for(final, envelope, spells_data)
+        return layout.with_texts(rest, texts, in_place=answer_to_the_old)
+
+    def _texts_for(
+        self, final: Result, envelope: Mapping[str, Any], spells_data: bool
+    ) -> tuple[list[str], bool]:
+        """The new texts, and whether they answer to the old ones."""
+        error, data = final.error, final.data
+        is_same = self._structured is None or data == self._structured
+        if error and (is_same or not self._is_error):
+            return self._split(error.message), True
+        if self._structured is None:
+            return self._split("" if data is None else text_of(data)), True
+        if is_same and (self._view is not None or not self._texts):
+            return self._texts, True
+        if _PROSE in envelope and not spells_data:
+            return self._split(text_of(envelope[_PROSE])), True
+        # The old text may repeat what was changed, so it is written anew from the data.
+        parts = dict(_views(data)).get(self._view or ())
+        if parts is None:
+            return [text_for_model(data, final.metadata)], False
+        return list(map(text_of, parts)), True
+
+    def _split(self, text: str) -> list[str]:
+        """Joined text, apart again. If it has as many lines as before, each place gets its own."""
+        counts = [each.count("\n") + 1 for each in self._texts] if len(self._texts) > 1 else []
+        if sum(counts) != text.count("\n") + 1:
+            return [text] if text or self._texts else []
+        lines = iter(text.split("\n"))
+        return ["\n".join(islice(lines, count)) for count in counts]
+
+
+def filled(value: Any, places: list[Place], texts: list[str]) -> Any:
+    """A copy with a text at each place. Each container on the way is copied once."""
+    if not places:
+        return value
+    if not places[0]:
+        return texts[0]
+    by_step: dict[str | int, tuple[list[Place], list[str]]] = {}
+    for place, text in zip(places, texts, strict=True):
+        inner_places, inner_texts = by_step.setdefault(place[0], ([], []))
+        inner_places.append(place[1:])
+        inner_texts.append(text)
+    copy = value.copy()
+    for step, inner in by_step.items():
+        copy[step] = filled(value[step], *inner)
+    return copy
+
+
+def _at(value: Any, place: Place) -> Any:
+    for step in place:
+        value = value[step]
+    return value
+
+
+def _table(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _text_place(block: object) -> Place | None:
+    """Where a block has its text: in itself, in a prompt's block, or in an embedded resource."""
+    table, place = _table(block), []
+    for key in ("content", "resource"):
+        if not isinstance(table.get("text"), str) and isinstance(table.get(key), dict):
+            table = table[key]
+            place.append(key)
+    return (*place, "text") if isinstance(table.get("text"), str) else None
+
+
+def _binaries(blocks: list[Any]) -> Iterator[tuple[Any, str]]:
+    """Where blocks keep base64: in an image, a sound or a resource, perhaps in a prompt's block."""
+    for item in map(_table, blocks):
+        block = _table(item.get("content")) or item
+        table = _table(block.get("resource")) or block
+        keys = ("blob", "data", "base64")
+        yield from ((table, key) for key in keys if isinstance(table.get(key), str))
+
+
+def _as_base64(text: str) -> str:
+    """A client rejects the whole result if a placeholder stands where base64 should."""
+    try:
+        base64.b64decode(text, validate=True)
+    except ValueError:
+        return base64.b64encode(text.encode(errors="replace")).decode()
+    return text
+
+
+def _views(structured: Any) -> Iterator[tuple[_View, list[Any]]]:
+    """The ways in which servers repeat a structured value as blocks of text."""
+    yield ("whole",), [structured]
+    for key, value in _table(structured).items():
+        yield ("field", key), [value]
+        if isinstance(value, list):
+            yield ("items", key), value
+
+
+def _view_of(texts: list[str], structured: Any) -> _View | None:
+    readings: list[list[Any]] = [[text] for text in texts]
+    for reading in readings:
+        with contextlib.suppress(json_text.JsonError):
+            reading.append(json_text.parse(reading[0]))
+    for view, parts in _views(structured):
+        if len(parts) == len(texts) and all(map(list.__contains__, readings, parts)):
+            return view
+    return None

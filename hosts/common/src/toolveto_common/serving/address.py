@@ -1,0 +1,76 @@
+"""Where a server listens, and the names to which it answers."""
+
+import ipaddress
+import re
+
+import attrs
+
+from toolveto_common.errors import InputError
+
+__all__ = ["LOOPBACK_NAMES", "Address", "name_in"]
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+
+
+def name_in(authority: str) -> str | None:
+    """The name in a Host header. Its port is ignored, since a tunnel may change it."""
+    found = _AUTHORITY.fullmatch(authority.lower())
+    return (found[1] or found[2]) if found else None
+
+
+@attrs.frozen
+class Address:
+    host: str
+    allowed: tuple[str, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        # An empty host, as from an unset variable, would listen on every address.
+        _name("--host", self.host)
+        for each in self.allowed:
+            _name("--allow-host", each)
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Any other name in a Host header may be a hostile site's, pointed at this address."""
+        allowed = [_name("--allow-host", each) for each in self.allowed]
+        return frozenset([*LOOPBACK_NAMES, self.public_name, *allowed])
+
+    @property
+    def public_name(self) -> str:
+        if not self._is_everywhere:
+            return _name("--host", self.host)
+        return _name("--allow-host", self.allowed[0]) if self.allowed else "localhost"
+
+    def warnings(self) -> list[str]:
+        ip = _ip(self.host)
+        if self.host.lower() == "localhost" or (ip and ip.is_loopback):
+            return []
+        found = [
+            f"--host {self.host} has no TLS, so the network can read tokens and arguments. "
+            "Put a TLS proxy in front, or use an SSH tunnel to loopback."
+        ]
+        if self._is_everywhere and not self.allowed:
+            found.append("only localhost is answered. Add this machine's name with --allow-host.")
+        return found
+
+    @property
+    def _is_everywhere(self) -> bool:
+        ip = _ip(self.host)
+        return bool(ip and ip.is_unspecified)
+
+
+def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def _name(option: str, text: str) -> str:
+    name = str(ip) if (ip := _ip(text)) else name_in(text)
+    if name is None:
+        raise InputError(
+            f"{option} {text!r} is not a host. Give a name or an address, without http:// or *."
+        )
+    return name

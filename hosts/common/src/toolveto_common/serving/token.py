@@ -1,0 +1,50 @@
+"""The API's bearer token. It is never an option's value, which other users could list."""
+
+import hmac
+import json
+import os
+import re
+from pathlib import Path
+
+import attrs
+
+from toolveto_approvals.identity import new_token, token_digest
+from toolveto_common.errors import InputError
+
+__all__ = ["Token", "find_token", "token_in"]
+
+_VARIABLE = "TOOLVETO_SERVE_TOKEN"
+_SHAPE = re.compile(r"[!-~]{16,1024}")
+_MOST_BYTES_READ = 8192
+
+
+@attrs.frozen
+class Token:
+    _digest: str
+    #: What to tell whoever starts the server.
+    advice: str = attrs.field(repr=False)
+
+    def identify(self, given: str) -> str | None:
+        return "agent" if hmac.compare_digest(token_digest(given), self._digest) else None
+
+
+def find_token(file: Path | None) -> Token:
+    """From the file, or else the environment, or else a new one."""
+    if file is not None:
+        with file.open("rb") as stream:
+            data = stream.read(_MOST_BYTES_READ)
+        return token_in(data.decode(json.detect_encoding(data), "replace"), str(file))
+    if _VARIABLE in os.environ:
+        return token_in(os.environ[_VARIABLE], _VARIABLE)
+    token = new_token()
+    return Token(token_digest(token), f"Token, shown once and good until you stop: {token}")
+
+
+def token_in(text: str, source: str) -> Token:
+    """The token that a file or a variable holds. `source` names it in messages."""
+    if not _SHAPE.fullmatch(text.strip()):
+        raise InputError(
+            f"{source}: does not hold a token. Give one word of 16 to 1,024 ASCII characters, "
+            "such as the output of `openssl rand -hex 32`."
+        )
+    return Token(token_digest(text), f"Token: from {source}")

@@ -1,0 +1,126 @@
+"""`toolveto mcp`: stand between an MCP client and a server."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+import click
+
+from toolveto_common.options import load_policy, not_blank, policy_option
+
+__all__ = ["mcp"]
+
+_TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
+_LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
+
+
+def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise click.BadParameter("use only letters, digits, dots, hyphens and underscores.")
+    return name
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@policy_option
+@click.option("--name", required=True, callback=_check_name, help="Rules see NAME:tool.")
+@click.option(
+    "--cwd",
+    type=click.Path(exists=True, file_okay=False),
+    help="Run as if started in this folder. Give the one that the server serves.",
+)
+@click.option("--url", help="A Streamable HTTP server, in place of COMMAND.")
+@click.option(
+    "--header-env",
+    metavar="HEADER=VARIABLE",
+    multiple=True,
+    help="Send --url a header whose value is in an environment variable.",
+)
+@click.option("--session", callback=not_blank, help="By default, new for each connection.")
+@click.option("--user", callback=not_blank, help="Whose calls these are.")
+@click.option("--listen", is_flag=True, help="Serve HTTP in place of stdio, and print the URL.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8379, help="8379 by default; 0 picks one."
+)
+@click.option(
+    "--allow-host", "allowed", metavar="NAME", multiple=True, help="Another name for this machine."
+)
+@click.option("--token-env", metavar="VARIABLE", help="Holds the bearer token that clients send.")
+@click.option(
+    "--token-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="A file that holds that token.",
+)
+@click.option("--no-token", is_flag=True, help="Let any program on this machine call.")
+@click.option("--session-header", metavar="HEADER", help="Take the session from this header.")
+@click.option("--user-header", metavar="HEADER", help="Take the user from this header.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def mcp(
+    ctx: click.Context,
+    *,
+    name: str,
+    cwd: str | None,
+    url: str | None,
+    header_env: tuple[str, ...],
+    session: str | None,
+    user: str | None,
+    listen: bool,
+    host: str,
+    port: int,
+    allowed: tuple[str, ...],
+    token_env: str | None,
+    token_file: Path | None,
+    no_token: bool,
+    session_header: str | None,
+    user_header: str | None,
+    command: tuple[str, ...],
+) -> int:
+    """Apply the policy to an MCP server's tools.
+
+    With --listen, clients must send a bearer token. It comes from --token-env, --token-file or
+    TOOLVETO_SERVE_TOKEN. Without any, a new one is shown once.
+
+    \b
+    toolveto mcp --name git -- uvx mcp-server-git
+    toolveto mcp --name docs --url https://example.com/mcp
+    """
+    # Imported here, since `toolveto --help` loads every command.
+    from toolveto_common.mcp_tools import folders_of
+    from toolveto_mcp import _launch as launch
+
+    _check_combination(ctx)
+    if cwd:
+        os.chdir(cwd)
+    folders = folders_of(command)
+    if url is None:
+        upstream = launch.stdio_upstream(command, hidden=token_env)
+    else:
+        upstream = launch.http_upstream(url, header_env)
+    token = launch.token_for(token_env, token_file) if listen and not no_token else None
+    site = launch.site(host, allowed, token, session_header, user_header) if listen else None
+    with load_policy().guard() as guard:
+        proxy = launch.Proxy(launch.Governor(guard, name, folders), upstream, session, user)
+        return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
+
+
+def _check_combination(ctx: click.Context) -> None:
+    given = {
+        option.name: option.opts[0]
+        for option in ctx.command.params
+        if ctx.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+    }
+    if bool(ctx.params["command"]) == ("url" in given):
+        raise click.UsageError("name one server: either its command after --, or --url.")
+    needs = {"header_env": "url", **dict.fromkeys(_LISTEN_ONLY, "listen")}
+    for option, needed in needs.items():
+        if option in given and needed not in given:
+            raise click.UsageError(f"{given[option]} does nothing without --{needed}.")
+    if len(tokens := [given[option] for option in _TOKEN_OPTIONS if option in given]) > 1:
+        raise click.UsageError(f"give only one of {' and '.join(tokens)}.")
+    for identity in ("session", "user"):
+        if identity in given and f"{identity}_header" in given:
+            raise click.UsageError(f"give either --{identity} or --{identity}-header.")

@@ -1,0 +1,124 @@
+"""From the command's options to a running proxy. HTTP is imported only if it is used."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from toolveto_common import output
+from toolveto_common.errors import InputError
+from toolveto_common.mcp.headers import is_header_name, is_header_value
+from toolveto_common.mcp.peers import Upstream
+from toolveto_common.resolution import POLICY_VARIABLE
+from toolveto_common.serving.address import LOOPBACK_NAMES, Address
+from toolveto_mcp._governing.governor import Governor
+from toolveto_mcp._transports import stdio_listener as stdio_client
+from toolveto_mcp._transports.connections import Proxy
+from toolveto_mcp._transports.process import find_program
+from toolveto_mcp._transports.stdio_upstream import StdioServer
+
+if TYPE_CHECKING:
+    from toolveto_common.serving.token import Token
+    from toolveto_mcp._transports.http_listener import Access
+
+__all__ = [
+    "Governor",
+    "Proxy",
+    "http_upstream",
+    "serve_http",
+    "serve_stdio",
+    "site",
+    "stdio_upstream",
+    "token_for",
+]
+
+
+def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
+    # With toolveto's own tokens and keys, a server could approve its calls or forge the log.
+    own = {name for name in os.environ if name.startswith("TOOLVETO_")} - {POLICY_VARIABLE}
+    environment = {k: v for k, v in os.environ.items() if k not in own and k != hidden}
+    return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
+
+
+def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
+    import httpx
+
+    from toolveto_mcp._transports.http_upstream import HttpServer
+
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+        raise InputError("--url is not an HTTP address. Write it as https://example.com/mcp.")
+    headers = {}
+    for setting in header_env:
+        header, _, variable = setting.partition("=")
+        if not (is_header_name(header) and variable.isidentifier()):
+            raise InputError("--header-env takes HEADER=VARIABLE, as in Authorization=DOCS_AUTH.")
+        headers[header] = _secret("--header-env", variable)
+    if headers and parsed.scheme == "http" and parsed.host not in LOOPBACK_NAMES:
+        output.say("Warning: --url has no TLS, so the network can read its headers.")
+    return functools.partial(HttpServer, url, headers)
+
+
+def token_for(variable: str | None, file: Path | None) -> Token:
+    """From the named variable, or else found or made as for `toolveto serve`."""
+    from toolveto_common.serving.token import find_token, token_in
+
+    if variable is None:
+        return find_token(file)
+    return token_in(_secret("--token-env", variable), variable)
+
+
+def site(
+    host: str,
+    allowed: tuple[str, ...],
+    token: Token | None,
+    session_header: str | None,
+    user_header: str | None,
+) -> tuple[Address, Access]:
+    from toolveto_mcp._transports.http_listener import Access
+
+    address = Address(host, allowed)
+    for header in (session_header, user_header):
+        if header is not None and not is_header_name(header):
+            raise InputError(f"{header!r} is not a header's name. Give one such as X-User.")
+    if token is None and (session_header or user_header):
+        raise InputError("any client could claim to be anyone by a header. Leave out --no-token.")
+    if token is None and (address.warnings() or allowed):
+        raise InputError(
+            "anyone who can reach this address could call the tools. Leave out --no-token."
+        )
+    return address, Access(address.names, token, session_header, user_header)
+
+
+def _secret(option: str, variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value or not is_header_value(value):
+        raise InputError(
+            f"{option}: the variable {variable} is unset, or is not one line of ASCII. Set it."
+        )
+    return value
+
+
+def serve_stdio(proxy: Proxy) -> int:
+    return asyncio.run(stdio_client.serve_stdio(proxy))
+
+
+def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:
+    from toolveto_common.serving.listener import listen, serve, url_of
+    from toolveto_mcp._transports.http_listener import PATH, http_app
+
+    with listen(address.host, port) as listener:
+        for warning in address.warnings():
+            output.say(f"Warning: {warning}")
+        if access.token:
+            output.say(access.token.advice)
+        output.write(f"{url_of(address.public_name, listener).rstrip('/')}{PATH}\n")
+        serve(http_app(proxy, access), listener)
+    return 0

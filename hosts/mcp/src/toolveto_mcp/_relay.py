@@ -1,0 +1,227 @@
+"""Carries messages between a client and a server, whatever the transport on either side."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Mapping
+
+from toolveto import ToolvetoError
+from toolveto_common import output
+from toolveto_common.mcp import headers, messages
+from toolveto_common.mcp.asking import has_forms
+from toolveto_common.mcp.messages import Id, Message, params_of, table_of
+from toolveto_common.mcp.peers import Exchange, Upstream
+from toolveto_common.mcp.tools import Tool, definitions_in
+from toolveto_common.serving.workers import in_thread, off_loop
+from toolveto_mcp._governing.calls import Calls
+from toolveto_mcp._governing.catalog import Catalog
+from toolveto_mcp._governing.governor import Governor
+
+Send = Callable[[Message], None]
+
+_TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+# Their results describe the server, and a client needs the names and schemas in them as they are.
+_DESCRIBING = frozenset(
+    {"initialize", "server/discover", "prompts/list", "resources/list", "resources/templates/list"}
+)
+_LAST_RESULTS_SECONDS = 5.0
+_JUDGING_SECONDS = 0.25
+
+
+class Relay:
+    """`unrelated` takes the server's messages that belong to no request.
+
+    A `shared` relay has many clients, whose ids mean nothing to one another.
+    """
+
+    def __init__(
+        self, governor: Governor, upstream: Upstream, unrelated: Send, *, shared: bool = False
+    ) -> None:
+        self._governor = governor
+        self._guard = governor.guard
+        self._upstream = upstream
+        self._unrelated = functools.partial(self._from_server, unrelated, None)
+        self._shared = shared
+        self._catalog = Catalog(upstream, self._unrelated)
+        self._calls = Calls(governor, self._forward)
+        self._capabilities: object = None
+        self._running: dict[asyncio.Task[None], Exchange] = {}
+        self._by_id: dict[Id, asyncio.Task[None]] = {}
+        #: Gets the reason when the server has gone for good.
+        self.ended = upstream.ended
+
+    async def open(self) -> None:
+        await self._upstream.open(self._unrelated)
+
+    async def drain(self) -> None:
+        """Wait for the open requests, and drop those that are waiting for a person."""
+        while self._running:
+            await asyncio.wait(self._running, timeout=_JUDGING_SECONDS)
+            for task, exchange in self._running.items():
+                if exchange.is_held and not task.cancelling():
+                    task.cancel()
+
+    async def close(self) -> None:
+        """Drop the open requests, and end the connection to the server."""
+        try:
+            sent = [task for task, exchange in self._running.items() if exchange.is_forwarded]
+            if sent and self.ended.done():
+                await asyncio.wait(sent, timeout=_LAST_RESULTS_SECONDS)
+            for task in self._running:
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
+            await self._calls.close()
+        finally:
+            await self._upstream.close()
+
+    # From the client
+
+    def start(self, exchange: Exchange) -> asyncio.Task[None]:
+        """Begin to answer a request. Cancelling the task drops it. Raises Malformed."""
+        id = exchange.request["id"]
+        if id in self._by_id:
+            raise messages.Malformed("has the id of a request that is still open.")
+        task = asyncio.create_task(self._answer(exchange))
+        self._running[task] = exchange
+        if not self._shared:
+            self._by_id[id] = task
+        task.add_done_callback(self._forget)
+        return task
+
+    async def accept(self, message: Message) -> None:
+        """Take a notification or a response."""
+        if message.get("method") == messages.CANCELLED:
+            id = params_of(message).get("requestId")
+            if messages.is_id(id) and id in self._by_id:
+                self._by_id[id].cancel()
+        elif "method" in message or not self._calls.questions.take(message):
+            if reason := await self._calls.note_roots(message.get("result")):
+                message = messages.failure(message["id"], messages.REFUSED, reason)
+            await self._upstream.send(message)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        exchange = self._running.pop(task)
+        id = exchange.request["id"]
+        if self._by_id.get(id) is task:
+            del self._by_id[id]
+        if task.cancelled() and self.ended.done():
+            exchange.send(messages.failure(id, messages.INTERNAL_ERROR, self.ended.result()))
+
+    async def _answer(self, exchange: Exchange) -> None:
+        id = exchange.request["id"]
+        try:
+            response = await messages.prepared(await self._respond(exchange))
+        except Exception as error:
+            response = messages.failure(id, messages.INTERNAL_ERROR, _report(error))
+        self._by_id.pop(id, None)
+        exchange.send(response)
+
+    async def _respond(self, exchange: Exchange) -> Message:
+        asked = exchange.request
+        method = asked["method"]
+        if method in messages.SUBJECTS:
+            return await self._fetch(exchange)
+        if method.startswith("tasks/"):
+            return await self._ask_after_task(exchange)
+        if method == "initialize":
+            self._capabilities = params_of(asked).get("capabilities")
+        edition = self._catalog.edition
+        response = await self._forward(exchange, asked, {})
+        if "error" in response:
+            return await self._screened_error(exchange, response)
+        result = response["result"]
+        if method == "tools/list":
+            self._catalog.learn(definitions_in(result), edition)
+            result = await off_loop(result, self._advertised, asked, result)
+        elif result and method not in _DESCRIBING:
+            result = await in_thread(self._calls.asides_for(response, exchange).result, result)
+        return {**response, "result": result}
+
+    async def _fetch(self, exchange: Exchange) -> Message:
+        asked = exchange.request
+        if asked["method"] == messages.CALL:
+            tool = await self._catalog.find(asked)
+        else:
+            tool = Tool.described({"name": asked["method"], "annotations": {"readOnlyHint": True}})
+        if exchange.headers is not None and messages.is_stateless(asked):
+            mirror = headers.mirror_arguments(tool.marks, asked["params"].get("arguments"))
+            if text := headers.mismatch(mirror, exchange.headers):
+                return messages.failure(asked["id"], messages.HEADER_MISMATCH, text)
+        return await self._calls.answer(exchange, tool, elicits=self._elicits(asked))
+
+    def _elicits(self, asked: Message) -> bool:
+        """Whether an ask goes to the client."""
+        own = messages.meta_of(asked).get(messages.CAPABILITIES)
+        capabilities = own if messages.is_stateless(asked) else self._capabilities
+        return self._guard.approver is None and has_forms(capabilities)
+
+    def _advertised(self, asked: Message, page: Message) -> Message:
+        could_run = functools.partial(self._governor.could_run, elicits=self._elicits(asked))
+        tools = [tool for tool in definitions_in(page) if could_run(tool["name"])]
+        if "cacheScope" in page and tools != page.get("tools"):
+            page = {**page, "cacheScope": "private"}
+        return {**page, "tools": tools}
+
+    async def _ask_after_task(self, exchange: Exchange) -> Message:
+        asked, tasks = exchange.request, self._calls.tasks
+        id = params_of(asked).get("taskId")
+        if tasks.is_anothers(id, exchange.caller):
+            return messages.failure(asked["id"], messages.INVALID_PARAMS, "There is no such task.")
+        response = await self._forward(exchange, asked, {})
+        if asked["method"] == "tasks/result" and ("result" in response or tasks.knows(id)):
+            # An error may be the transport's, with the result still to come.
+            outcome = await tasks.outcome(id, response, is_final="result" in response)
+            return {"jsonrpc": "2.0", "id": asked["id"], **outcome}
+        if "error" in response:
+            return await self._screened_error(exchange, response)
+        result = await tasks.screened(response["result"], exchange.caller)
+        if isinstance(listed := response["result"].get("tasks"), list):
+            result["tasks"] = [
+                await tasks.screened(each, exchange.caller)
+                for each in map(table_of, listed)
+                if not tasks.is_anothers(each.get("taskId"), exchange.caller)
+            ]
+        return {**response, "result": result}
+
+    async def _screened_error(self, exchange: Exchange, response: Message) -> Message:
+        return await in_thread(self._calls.asides_for(response, exchange).message, response)
+
+    async def _forward(
+        self, exchange: Exchange, message: Message, extra: Mapping[str, str]
+    ) -> Message:
+        given = exchange.headers or {}
+        # Only a stateless request's name has been checked against its body.
+        routing = (headers.NAME_HEADER,) if given and messages.is_stateless(message) else ()
+        passed = {name: given[name] for name in (*routing, *_TRACE_HEADERS) if name in given}
+        related = functools.partial(self._from_server, exchange.send, exchange)
+        exchange.is_forwarded = True
+        return await self._upstream.request(message, {**passed, **extra}, related)
+
+    # From the server
+
+    async def _from_server(self, send: Send, exchange: Exchange | None, message: Message) -> None:
+        caller = exchange.caller if exchange else None
+        method, tasks = message["method"], self._calls.tasks
+        if method == "notifications/tools/list_changed":
+            self._catalog.forget()
+        try:
+            if not method.startswith("notifications/tasks"):
+                asides = self._calls.asides_for(message, exchange)
+                send(await messages.prepared(await in_thread(asides.message, message)))
+                return
+            # News can overtake the result that announces its task. The client's next poll has it.
+            id = params_of(message).get("taskId")
+            if tasks.knows(id) and not tasks.is_anothers(id, caller):
+                status = await tasks.screened(params_of(message), caller)
+                send(await messages.prepared({**message, "params": status}))
+        except Exception as error:
+            text = _report(error)
+            if "id" in message:
+                await self.accept(messages.failure(message["id"], messages.INTERNAL_ERROR, text))
+
+
+def _report(error: Exception) -> str:
+    # The text of any other error might quote data that has not been masked.
+    cause = str(error) if isinstance(error, ToolvetoError) else type(error).__name__
+    text = f"toolveto could not check a message, so it did not pass it on: {cause}"
+    output.complain(text)
+    return text

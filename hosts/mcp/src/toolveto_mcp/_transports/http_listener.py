@@ -1,0 +1,207 @@
+"""Clients that reach the proxy by Streamable HTTP."""
+
+import asyncio
+import secrets
+
+import attrs
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from toolveto import ToolvetoError
+from toolveto_common.mcp import framing, headers, messages
+from toolveto_common.mcp.framing import Oversized
+from toolveto_common.mcp.headers import SESSION_HEADER, VERSION_HEADER
+from toolveto_common.mcp.messages import Malformed, Message
+from toolveto_common.mcp.peers import Caller, Exchange
+from toolveto_common.serving.gates import SiteGate, TokenGate
+from toolveto_common.serving.limits import CALL_LIMIT
+from toolveto_common.serving.messages import TooLarge, read_body
+from toolveto_common.serving.token import Token
+from toolveto_mcp._transports.connections import Proxy, new_session
+from toolveto_mcp._transports.http_links import Link
+from toolveto_mcp._transports.http_streams import Stream, json_reply
+
+PATH = "/mcp"
+
+_MOST_SESSIONS = 100
+_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+
+
+@attrs.frozen
+class Access:
+    """Who may call, and the headers in which a holder of the token says on whose behalf."""
+
+    names: frozenset[str]
+    token: Token | None
+    session_header: str | None = None
+    user_header: str | None = None
+
+
+def http_app(proxy: Proxy, access: Access) -> ASGIApp:
+    app: ASGIApp = _Endpoint(proxy, access)
+    if access.token is not None:
+        app = TokenGate(app, access.token.identify)
+    return SiteGate(app, access.names)
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, text: str, code: int = messages.INVALID_REQUEST) -> None:
+        super().__init__(text)
+        self.status = status
+        self.code = code
+
+
+class _Endpoint:
+    def __init__(self, proxy: Proxy, access: Access) -> None:
+        self._proxy = proxy
+        self._access = access
+        self._sessions: dict[str, Link] = {}
+        self._shared: Link | None = None
+        self._stateless_session = new_session()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        message: Message = {}
+        reply: ASGIApp
+        try:
+            if scope["path"].rstrip("/") != PATH:
+                raise _Refused(404, f"The MCP endpoint is {PATH}.")
+            if request.method == "POST":
+                message = await _read_message(request)
+                reply = await self._post(request, message)
+            else:
+                reply = await self._manage_session(request)
+        except ClientDisconnect:
+            return
+        except Malformed as error:
+            reply = json_reply(error.reply, 413 if isinstance(error, Oversized) else 400)
+        except _Refused as error:
+            id = message["id"] if messages.is_request(message) else None
+            allow = {"Allow": "POST"} if error.status == 405 else None
+            reply = json_reply(messages.failure(id, error.code, str(error)), error.status, allow)
+        await reply(scope, receive, send)
+
+    async def _manage_session(self, request: Request) -> ASGIApp:
+        if request.method not in ("GET", "DELETE") or SESSION_HEADER not in request.headers:
+            raise _Refused(405, "Send a POST, or a GET or DELETE with an Mcp-Session-Id.")
+        link = self._session_of(request)
+        if request.method == "GET":
+            return link.open_standing()
+        link.close()
+        await asyncio.wait([link.life])
+        return Response()
+
+    async def _post(self, request: Request, message: Message) -> ASGIApp:
+        given = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
+        version = given.get(VERSION_HEADER, _HANDSHAKE_VERSIONS[0])
+        is_opening = message.get("method") == "initialize" and "id" in message
+        is_stateless = messages.is_stateless(message) or (
+            version not in _HANDSHAKE_VERSIONS and SESSION_HEADER not in given and not is_opening
+        )
+        stream = Stream(stateless=is_stateless)
+        if is_stateless:
+            _check_stateless(message, given)
+            link, caller = self._shared_link(), self._stateless_caller(request)
+        else:
+            link = self._open_session(request, stream) if is_opening else self._session_of(request)
+            assert link.owner is not None
+            caller = link.owner
+        try:
+            relay = await link.relay()
+        except ToolvetoError as error:
+            raise _Refused(502, str(error), messages.INTERNAL_ERROR) from None
+        if not messages.is_request(message):
+            await relay.accept(message)
+            return Response(status_code=202)
+        exchange = Exchange(message, caller, stream.send, given)
+        task = relay.start(exchange)
+        task.add_done_callback(stream.end)
+        link.add_reply(stream)
+
+        def on_close() -> None:
+            # In a session, a lost connection does not cancel what the server has begun.
+            if is_stateless or not exchange.is_forwarded:
+                task.cancel()
+            if is_opening and not is_stateless and not stream.has_result:
+                link.close()
+
+        stream.on_close = on_close
+        return stream
+
+    def _named(self, request: Request) -> tuple[str | None, str | None]:
+        """The session and the user, where the command line or a trusted header gives them."""
+
+        def read(header: str | None, otherwise: str | None) -> str | None:
+            if header is None:
+                return otherwise
+            values = request.headers.getlist(header)
+            if len(values) != 1 or not values[0].strip():
+                raise _Refused(400, f"Send the header {header} once, with a value.")
+            # As UTF-8, so that it names the same one as --session or --user would.
+            return values[0].encode("latin-1").decode(errors="surrogateescape")
+
+        session = read(self._access.session_header, self._proxy.session)
+        return session, read(self._access.user_header, self._proxy.user)
+
+    def _stateless_caller(self, request: Request) -> Caller:
+        # With a session for each request or socket, no quota or flow rule would ever hold.
+        session, user = self._named(request)
+        return Caller(session or self._stateless_session + (f"-{user}" if user else ""), user)
+
+    def _shared_link(self) -> Link:
+        if self._shared is None or not self._shared.is_open:
+            self._shared = Link(self._proxy, None)
+        return self._shared
+
+    def _open_session(self, request: Request, stream: Stream) -> Link:
+        session, user = self._named(request)
+        living = [link for link in self._sessions.values() if link.is_open]
+        if len(living) >= _MOST_SESSIONS:
+            idle = [link for link in living if link.is_idle]
+            if not idle:
+                raise _Refused(503, f"The limit of {_MOST_SESSIONS} sessions is reached.")
+            min(idle, key=lambda link: link.used).close()
+        own = None if session else new_session()
+        id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
+        self._sessions[id] = link = Link(self._proxy, Caller(session or str(own), user), own)
+        link.life.add_done_callback(lambda _: self._sessions.pop(id))
+        return link
+
+    def _session_of(self, request: Request) -> Link:
+        if SESSION_HEADER not in request.headers:
+            raise _Refused(400, "Send initialize first, and then its Mcp-Session-Id.")
+        link = self._sessions.get(request.headers[SESSION_HEADER])
+        session, user = self._named(request)
+        if not (link and link.is_open and link.owner == Caller(session or str(link.forget), user)):
+            raise _Refused(404, "There is no such session. Send initialize again.")
+        return link
+
+
+async def _read_message(request: Request) -> Message:
+    if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
+        raise _Refused(415, "Send Content-Type: application/json.")
+    try:
+        body = await read_body(request, CALL_LIMIT.sent)
+    except TooLarge as error:
+        # The first chunk may show the request's id.
+        raise Oversized(CALL_LIMIT.sent, error.start or await anext(request.stream())) from None
+    message = await framing.read(body, CALL_LIMIT)
+    if isinstance(message, Malformed):
+        raise message
+    return message
+
+
+def _check_stateless(message: Message, given: dict[str, str]) -> None:
+    """What an HTTP server must check, and a stdio server behind the proxy cannot."""
+    if "method" not in message:
+        raise _Refused(400, "A stateless client has no request to respond to.")
+    if "id" not in message:
+        return
+    for key in (messages.VERSION, messages.CAPABILITIES):
+        if key not in messages.meta_of(message):
+            raise _Refused(400, f"params._meta lacks {key}.", messages.INVALID_PARAMS)
+    if text := headers.mismatch(headers.mirror_request(message), given):
+        raise _Refused(400, text, messages.HEADER_MISMATCH)
+    if message["method"] == "initialize":  # It would change the server for every other client.
+        raise _Refused(404, "A stateless client has no initialize.", messages.METHOD_NOT_FOUND)

@@ -1,0 +1,140 @@
+"""The life of a call, one route for each step."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from typing import Any
+
+import attrs
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from toolveto import Allow, Call, Decision, Deny, Guard, Result
+from toolveto_common.masking import masked_args
+from toolveto_common.serving.keeper import ABANDONED, DROPPED, Keeper, weigh
+from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT
+from toolveto_common.serving.messages import json_response
+from toolveto_common.serving.workers import in_thread, off_loop
+from toolveto_server._api.description import read_fields, without_nulls
+from toolveto_server._api.tickets import Tickets
+
+__all__ = ["CallRoutes"]
+
+_PAUSE_SECONDS = 24 * 3600
+
+
+class CallRoutes:
+    def __init__(self, guard: Guard, tickets: Tickets) -> None:
+        self._guard = guard
+        self._tickets = tickets
+        # The ids of paused calls, each with the size of the copy that the guard's store has.
+        seconds = guard.policies[0].root_settings.get("timeout_seconds", _PAUSE_SECONDS)
+        self._paused = Keeper[str](math.inf, tickets.most_bytes, seconds)
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/admit", self._admit, methods=["POST"]),
+            Route("/resume", self._resume, methods=["POST"]),
+            Route("/finish", self._finish, methods=["POST"]),
+            Route("/stop", self._stop, methods=["POST"]),
+            Route("/end-session", self._end_session, methods=["POST"]),
+        ]
+
+    async def _admit(self, request: Request) -> Response:
+        call, wait, key = await read_fields(request, "Admit", _call_in, CALL_LIMIT)
+        admission = self._guard.aadmit(call, wait=wait, delivery_key=key)
+        return await self._admitted(await _while_connected(request, admission))
+
+    async def _resume(self, request: Request) -> Response:
+        fields = await read_fields(request, "Resume", dict[str, Any])
+        self._paused.pop(fields["request_id"])
+        kind = Allow if fields["answer"] == "allow" else Deny
+        answer = kind(fields.get("reason", ""), by=fields.get("by"))
+        return await self._admitted(await self._guard.aresume(fields["request_id"], answer))
+
+    async def _finish(self, request: Request) -> Response:
+        fields = await read_fields(request, "Finish", dict[str, Any], RESULT_LIMIT)
+        await self._abandon(self._tickets.drop_stale())
+        decision = self._tickets.redeem(fields.pop("ticket"))
+        if decision is None:
+            raise HTTPException(
+                404,
+                "the ticket is unknown, used or expired, so the result was not checked. "
+                "Keep it from the model.",
+            )
+        if isinstance(fields.get("error"), dict):
+            fields["error"] = without_nulls(fields["error"])
+        result = await self._guard.afinish(decision, Result(**fields))
+        error = result.error and attrs.asdict(result.error, recurse=False)
+        return await _reply({"data": result.data, "error": error, "metadata": result.metadata})
+
+    async def _stop(self, request: Request) -> Response:
+        fields = await read_fields(request, "Stop", dict[str, Any], CALL_LIMIT)
+        return await _reply(_verdict(await self._guard.astop(**fields)))
+
+    async def _end_session(self, request: Request) -> Response:
+        session = (await read_fields(request, "EndSession", dict[str, Any]))["session"]
+        # First, since a later finish would write to the session again.
+        await self._abandon(self._tickets.drop_session(session))
+        await self._guard.aforget_session(session)
+        return await _reply({"ended": session})
+
+    async def _admitted(self, decision: Decision) -> Response:
+        reply = _verdict(decision) | {"approver": decision.approver}
+        if decision.verdict == "allow":
+            ticket = self._tickets.issue(decision, await weigh(vars(decision.call)))
+            reply |= {"ticket": ticket, "args": decision.call.args}
+            await self._abandon(self._tickets.drop_stale())
+        elif decision.verdict == "ask":
+            await self._count_paused(decision)
+            shown = await in_thread(masked_args, self._guard, decision.call)
+            reply |= {"request_id": decision.request_id, "masked_args": shown}
+        return await _reply(reply)
+
+    async def _count_paused(self, decision: Decision) -> None:
+        request_id = str(decision.request_id)
+        self._paused.put(request_id, request_id, await weigh(vars(decision.call)))
+        self._paused.drop_expired()  # The store has dropped these by itself.
+        for oldest in self._paused.drop_stale():
+            await self._guard.aresume(oldest, DROPPED)
+
+    async def _abandon(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            await self._guard.afinish(decision, ABANDONED)
+
+
+def _call_in(
+    *, wait: bool = True, delivery_key: str | None = None, **fields: Any
+) -> tuple[Call, bool, str | None]:
+    return Call(**fields), wait, delivery_key
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Decision]) -> Decision:
+    """Cancel `work` if the client leaves, so that nobody approves a call that cannot run."""
+    working = asyncio.create_task(work)
+    # The body has been read, so the only message still to come is the disconnection.
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        leaving.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+    if working.cancelled():
+        raise HTTPException(400, "the connection closed, so the call was cancelled.")
+    return working.result()
+
+
+def _verdict(decision: Decision) -> dict[str, Any]:
+    return {
+        "verdict": decision.verdict,
+        "rule": decision.rule,
+        "message": decision.message,
+        "failed": decision.failed,
+    }
+
+
+async def _reply(fields: dict[str, Any]) -> Response:
+    return await off_loop(fields, json_response, fields)

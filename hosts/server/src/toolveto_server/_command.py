@@ -1,0 +1,97 @@
+"""`toolveto inbox` and `toolveto serve`. Each imports its server late, to keep --help quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from toolveto_common import output
+from toolveto_common.answering import open_policy
+from toolveto_common.options import load_policy, named_policy, policy_option
+from toolveto_common.serving.address import Address
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+__all__ = ["inbox", "serve"]
+
+_Command = Callable[..., None]
+
+
+def _address_options(port: int) -> Callable[[_Command], _Command]:
+    host_option = click.option(
+        "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
+    )
+    port_option = click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=port,
+        show_default=True,
+        help="0 picks a free one.",
+    )
+    names_option = click.option(
+        "--allow-host",
+        "allowed",
+        metavar="NAME",
+        multiple=True,
+        help="Another name by which clients reach this server.",
+    )
+    return lambda command: host_option(port_option(names_option(command)))
+
+
+@click.command()
+@policy_option
+@_address_options(port=8377)
+def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
+    """Serve a web page for answering requests and reading the audit log.
+
+    Prints the page's address. If the policy names no tokens, the address carries a new one.
+    """
+    from toolveto_approvals.inbox import inbox_of
+    from toolveto_server._inbox.app import inbox_app
+    from toolveto_server._inbox.sign_in import sign_in_for
+
+    address = Address(host, allowed)
+    with open_policy(named_policy()) as (guard, audit_rules):
+        sign_in = sign_in_for(inbox_of(guard))
+        app = inbox_app(guard, audit_rules, sign_in.identify, address.names)
+        _run(app, address, port, sign_in.advice, sign_in.fragment)
+
+
+@click.command()
+@policy_option
+@_address_options(port=8378)
+@click.option(
+    "--token-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="A file that holds the bearer token.",
+)
+def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | None) -> None:
+    """Serve the policy over HTTP, for agents in any language.
+
+    Prints the API's address; /openapi.json describes it. The bearer token comes from
+    --token-file or TOOLVETO_SERVE_TOKEN. Without either, a new one is shown once.
+    """
+    from toolveto_common.serving.token import find_token
+    from toolveto_server._api.app import api_app
+    from toolveto_server._api.tickets import Tickets
+
+    address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
+    with load_policy().guard() as guard:
+        _run(api_app(guard, token.identify, address.names, tickets), address, port, token.advice)
+        tickets.abandon_all(guard)
+
+
+def _run(app: ASGIApp, address: Address, port: int, advice: str, fragment: str = "") -> None:
+    from toolveto_common.serving import listener
+
+    with listener.listen(address.host, port) as socket:
+        for warning in address.warnings():
+            output.say(f"Warning: {warning}")
+        output.say(advice)
+        output.write(f"{listener.url_of(address.public_name, socket)}{fragment}\n")
+        listener.serve(app, socket)

@@ -1,0 +1,187 @@
+"""What two policies make of one recorded call: the same, a change, or no telling."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from toolveto import Call, Decision, Guard
+from toolveto_common.replaying.clock import RecordedClock
+from toolveto_common.replaying.rows import Judge
+from toolveto_common.replaying.trace import Step
+from toolveto_common.verdicts import STRICTNESS
+from toolveto_workbench._diffing.differences import Differences, Involved, Part
+from toolveto_workbench._diffing.gaps import Gaps
+
+__all__ = ["NOT_JUDGED", "Cause", "Examiner", "Finding"]
+
+NOT_JUDGED = "not judged"
+
+
+class Cause(NamedTuple):
+    """How a verdict moved, or why that is unknown, and the rule to look at (None: the default)."""
+
+    rule: str | None
+    old: str | None = None
+    new: str | None = None
+    why: str | None = None
+
+    @property
+    def direction(self) -> str:
+        if self.old is None or self.new is None:
+            return NOT_JUDGED
+        return "loosened" if STRICTNESS[self.new] < STRICTNESS[self.old] else "tightened"
+
+
+class Finding(NamedTuple):
+    """A call that is not known to keep its verdict. Nothing in its step is masked yet."""
+
+    step: Step
+    cause: Cause
+    old: Decision
+    new: Decision
+
+
+class _Stance(NamedTuple):
+    """What the rules that can be replayed say of a call."""
+
+    #: If two policies agree on this, the other rules lead both to the same verdict.
+    summary: Hashable
+    #: The ids of the rules that had an opinion.
+    speakers: frozenset[str]
+
+
+class Examiner:
+    """Replays calls through two guards, each with its own state.
+
+    A gap in the recording matters only for a call that a changed rule could reach, and only if
+    the rules that can be replayed do not settle it.
+    """
+
+    def __init__(self, old: Guard, new: Guard, clock: RecordedClock) -> None:
+        self.differences = Differences(old, new)
+        self._old_guard, self._new_guard = old, new
+        self._old, self._new = Judge(old), Judge(new)
+        self._old_digests = tuple(policy.digest for policy in old.policies)
+        self._changed_ids = {part.id for part in self.differences.changed}
+        self._gaps = Gaps(old, self.differences, clock)
+
+    def examine(self, step: Step) -> Finding | None:
+        """None if the call surely keeps its verdict."""
+        call, logged = step.call, step.logged
+        aliases = call.aliases if logged is None or logged.has_place else None
+        involved = self.differences.involved(call.tool, aliases)
+        cited = logged.rules & self._changed_ids if logged else frozenset()
+        is_reached = bool(involved.changed or cited or self.differences.default_changed)
+        is_reached = is_reached and not (step.fault or call.excess)
+        self._gaps.arrive(step, involved.remembering)
+        matters = is_reached or involved.remembering
+        doubts = self._gaps.doubts(step, involved.changed + involved.shared) if matters else {}
+        own_doubts = {part: doubts[part] for part in involved.changed if part in doubts}
+        # Before the call is replayed, since that changes what rules remember of it.
+        stance = None
+        if is_reached and doubts and not own_doubts:
+            stance = self._common_stance(call, involved, doubts)
+
+        old, new = self._old.decide(step), self._new.decide(step)
+        matches_log = self._matches_log(step, old)
+        self._gaps.leave(step, involved.remembering, ran=_ran(old, new, doubts, matches_log))
+
+        if not is_reached:
+            cause = _change(old, new)
+        elif own_doubts:
+            cause = _doubt(own_doubts)
+        elif flaw := self._gaps.in_decision(step, old) or self._gaps.in_decision(step, new):
+            cause = Cause(flaw[0], why=f"Rule {flaw[0]} {flaw[1]}")
+        elif matches_log is False and not (stance and cited <= stance.speakers):
+            cause = _doubt(doubts) if doubts else _mismatch(step, old)
+        else:
+            cause = _change(old, new) or (_doubt(doubts) if doubts and not stance else None)
+        return cause and Finding(step, cause, old, new)
+
+    def _matches_log(self, step: Step, old: Decision) -> bool | None:
+        """Whether the old policy repeats its logged verdict. None if that shows nothing."""
+        logged = step.logged
+        if logged is None or not logged.verdicts:
+            return None
+        if logged.policies == self._old_digests:
+            return old.verdict in logged.verdicts
+        # Another policy wrote the log, so its verdicts may differ for good reasons.
+        is_telling = logged.failed or not logged.rules.isdisjoint(self._changed_ids)
+        return False if is_telling and old.verdict not in logged.verdicts else None
+
+    def _common_stance(
+        self, call: Call, involved: Involved, doubts: Collection[Part]
+    ) -> _Stance | None:
+        """The old policy's stance, if the new one's is the same."""
+        for part in involved.changed:
+            if part.has("rewrite") or (part.has("claim") and not part.kind):
+                return None  # It acts in ways that are no opinion.
+        doubted = {part.content for part in doubts}
+        old = _stance(self._old_guard, self.differences.old, call, doubted)
+        new = _stance(self._new_guard, self.differences.new, call, doubted)
+        return old if old.summary == new.summary else None
+
+
+def _stance(guard: Guard, parts: Sequence[Part], call: Call, doubted: set[Hashable]) -> _Stance:
+    sure = {part.id: part for part in parts if part.rule and part.content not in doubted}
+    said = [
+        (sure[each.rule], each.opinion)
+        for each in guard.explain(call)
+        if each.opinion and each.rule in sure
+    ]
+    speakers = frozenset(part.id for part, _ in said)
+    if any(opinion.verdict == "deny" for _, opinion in said):
+        return _Stance("deny", speakers)
+    call = guard.check(call).call
+    floors = [
+        floor.tables
+        for policy in guard.policies
+        for floor in policy.floors
+        if not any(entry.covers(call) for entry in floor.selectors)
+    ]
+    asks = [opinion for _, opinion in said if opinion.verdict == "ask"]
+    allowing = [part for part, opinion in said if opinion.verdict == "allow"]
+    is_allowed = any(part.rule and part.rule.selector.covers(call) for part in allowing)
+    default = guard.policies[0].default
+    fallback: Hashable = None
+    if default != "allow" and not is_allowed and all(ask.opaque for ask in asks):
+        fallback = default, frozenset(part.content for part in allowing)  # These may pool pieces.
+    return _Stance((bool(asks), fallback, repr(floors)), speakers)
+
+
+def _ran(
+    old: Decision, new: Decision, doubts: Collection[Part], matches_log: bool | None
+) -> bool | None:
+    """Whether the call runs under either policy. None if the replay may have that wrong."""
+    if matches_log is False or old.failed or new.failed:
+        return None
+    is_denied = old.verdict == new.verdict == "deny"
+    if matches_log or not doubts:
+        return not is_denied
+    doubted = {None, *(part.id for part in doubts)}
+    return False if is_denied and doubted.isdisjoint({old.rule, new.rule}) else None
+
+
+def _change(old: Decision, new: Decision) -> Cause | None:
+    """It names the rule behind the stricter verdict, or else the exception to a default."""
+    if old.verdict == new.verdict:
+        return None
+    stricter, laxer = (
+        (old, new) if STRICTNESS[old.verdict] > STRICTNESS[new.verdict] else (new, old)
+    )
+    return Cause(stricter.rule or laxer.rule, old.verdict, new.verdict)
+
+
+def _doubt(doubts: Mapping[Part, str]) -> Cause:
+    part, why = next(iter(doubts.items()))
+    return Cause(part.id, why=f"Rule {part.id} {why}")
+
+
+def _mismatch(step: Step, old: Decision) -> Cause:
+    assert step.logged is not None
+    return Cause(
+        min(step.logged.rules, default=old.rule),
+        why=f"The log has {step.logged.verdicts[0]}, but the old policy now gives {old.verdict}, "
+        "so the log lacks something that decided. Use a trace.",
+    )

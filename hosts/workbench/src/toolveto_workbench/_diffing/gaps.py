@@ -1,0 +1,175 @@
+"""What a recording lacks, and the rules that cannot be replayed truly because of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from toolveto import Call, Decision, Guard
+from toolveto_common import json_text
+from toolveto_common.replaying.clock import JITTER_SECONDS, RecordedClock
+from toolveto_common.replaying.trace import Step
+from toolveto_workbench._diffing.differences import ANY_ARGUMENT, Differences, Part
+from toolveto_workbench._linting.model import known_kind
+
+__all__ = ["Gaps"]
+
+_PLACEHOLDER = re.compile(r"\[(?:REDACTED:|TOKEN:|env\])")
+
+# Each completes "Rule X ...".
+_MASKED = "reads an argument that is masked in the log. Use a trace that has its value."
+_REWRITTEN = "may have rewritten the arguments before they were logged. Use a trace."
+_NO_CONTEXT = "may read the call's context, which the log lacks. Use a trace that has it."
+_NO_PLACE = "may read the call's folder or aliases, which the log lacks. Use a trace that has them."
+_NO_SESSION = "needs a session, and this call has none. Give each call its session."
+_NO_TIME = "reads the clock, and a call has no time. Give each call its time."
+_OUT_OF_ORDER = "remembers calls that are out of order here. Put them in order of time."
+_NEVER_ANSWERED = "remembers calls, and this one was never answered, so it is replayed last."
+_NO_RESULT = "remembers a result that was not recorded. Use a trace that has results."
+_UNSURE_CALL = "remembers an earlier call that cannot be replayed as it happened."
+_NO_START = "remembers calls, and earlier records are missing. Name all the log's files, in order."
+_NOT_LOGGED = "remembers calls that the audit rule leaves out. Widen its scope, or use a trace."
+_FAILED = "failed, so its opinion is unknown. Run replay to see why."
+
+
+class _Flaw(NamedTuple):
+    """Why a rule's memory may be wrong, and since when."""
+
+    why: str
+    since: float
+
+
+class Gaps:
+    """Follows a replay. It grows with the sessions only if a rule remembers them."""
+
+    def __init__(self, old: Guard, differences: Differences, clock: RecordedClock) -> None:
+        self._clock = clock
+        self._remembering = [part for part in differences.parts if part.remembers]
+        in_old = {part.content for part in differences.old}
+        self._dropped_rewrites = {
+            part for part in differences.changed if part.content in in_old and part.has("rewrite")
+        }
+        self._by_id = {part.id: part for part in differences.parts}
+        rules = [rule for policy in old.policies for rule in policy.rules]
+        self._has_foreign_mask = any("mask" in r.hooks and not known_kind(r) for r in rules)
+        logs = [rule.selector for rule in rules if rule.kind == "audit"]
+        whole = [log.scope for log in logs if not (log.matcher or log.unless)]
+        self._partly_logged = {
+            part
+            for part in self._remembering
+            for pattern in part.remembers.patterns
+            if logs and not any(scope.includes(Call(pattern)) for scope in whole)
+        }
+        self._breaks = 0
+        # By session. None is for what concerns them all.
+        self._flaws: dict[str | None, dict[Part, _Flaw]] = {}
+        self._latest: dict[str | None, dict[Part, float]] = {}
+
+    def arrive(self, step: Step, remembering: Iterable[Part]) -> None:
+        """Note what a call shows about the records before it."""
+        if step.logged and step.logged.breaks > self._breaks:
+            self._breaks = step.logged.breaks
+            flaws = dict.fromkeys(self._remembering, _Flaw(_NO_START, self._clock()))
+            self._flaws.setdefault(None, {}).update(flaws)
+        for part in remembering:
+            if part.reads_clock:
+                latest, now = self._latest.setdefault(_owner(part, step), {}), self._clock()
+                if now < latest.get(part, now) - JITTER_SECONDS:
+                    self._spoil(part, step, _OUT_OF_ORDER, latest[part])
+                latest[part] = max(now, latest.get(part, now))
+
+    def doubts(self, step: Step, parts: Iterable[Part]) -> dict[Part, str]:
+        """Those whose opinion of this call may be wrong, each with the reason."""
+        return {
+            part: why
+            for part in parts
+            if (why := self._in_call(part, step) or self._in_memory(part, step))
+        }
+
+    def in_decision(self, step: Step, decision: Decision) -> tuple[str | None, str] | None:
+        """The rule and the reason, if an objection may be only the replay's doing."""
+        if decision.failed:
+            return decision.rule, _FAILED
+        for id in (decision.rule, *(ask.rule for ask in decision.asks)):
+            part = self._by_id.get(id or "")
+            if part and decision.verdict != "allow":
+                lacks_session = not (step.call.session or step.logged)
+                if lacks_session and "ctx" in part.given and "session" in decision.reason:
+                    return id, _NO_SESSION
+                if part.window and step.time is None:
+                    return id, _NO_TIME
+        return None
+
+    def leave(self, step: Step, remembering: Collection[Part], *, ran: bool | None) -> None:
+        """Note what rules cannot have learned from a call. `ran` is None if that is unknown."""
+        for part in remembering if ran is not False else ():
+            needed = ("data",) if part.reads_results else ("data", "outcome")
+            if ran is None:
+                self._spoil(part, step, _UNSURE_CALL, self._clock())
+            elif why := self._in_call(part, step):
+                self._spoil(part, step, why, self._clock())
+            elif part.has("post_tool") and step.result_known not in needed:
+                self._spoil(part, step, _NO_RESULT, self._clock())
+        if step.ends_session and step.call.session:
+            self._flaws.pop(step.call.session, None)
+            self._latest.pop(step.call.session, None)
+
+    def _spoil(self, part: Part, step: Step, why: str, since: float) -> None:
+        flaws = self._flaws.setdefault(_owner(part, step), {})
+        # The first cause is the one that a person can fix.
+        earlier = flaws.get(part, _Flaw(why, since))
+        flaws[part] = _Flaw(earlier.why, max(since, earlier.since))
+
+    def _in_call(self, part: Part, step: Step) -> str | None:
+        # Calls at one instant are a quota's worst case, so only its objection is then in doubt.
+        if part.reads_clock and step.time is None and (self._clock.is_set or not part.window):
+            return _NO_TIME
+        if step.logged is None:
+            return None
+        if part in self._dropped_rewrites:
+            return _REWRITTEN
+        if "context" in part.fields:
+            return _NO_CONTEXT
+        if not step.logged.has_place:
+            is_named = part.scope.includes(step.call) or part.remembers.includes(step.call)
+            if not is_named or part.fields & {"cwd", "root", "aliases"}:
+                return _NO_PLACE
+        elif "cwd" in part.fields and not _has_folders(step.call):
+            return _NO_PLACE
+        return _MASKED if self._is_masked(part, step.call) else None
+
+    def _is_masked(self, part: Part, call: Call) -> bool:
+        if not part.arguments:
+            return False
+        if self._has_foreign_mask:
+            # Its marks are unknown, but a number that is still there has not been hidden.
+            values = [call.args.get(name) for name in part.arguments & call.args.keys()]
+            is_plain = values and all(isinstance(value, int | float) for value in values)
+            return ANY_ARGUMENT in part.arguments or not is_plain
+        reads_all = ANY_ARGUMENT in part.arguments
+        read = [value for name, value in call.args.items() if reads_all or name in part.arguments]
+        return bool(_PLACEHOLDER.search(json_text.dump([list(call.args), read])))
+
+    def _in_memory(self, part: Part, step: Step) -> str | None:
+        if not part.remembers:
+            return None
+        if step.logged and step.logged.is_late:
+            return _NEVER_ANSWERED
+        if step.logged and part in self._partly_logged:
+            return _NOT_LOGGED
+        for owner in (step.call.session, None):
+            flaw = self._flaws.get(owner, {}).get(part)
+            if flaw and not (part.window and self._clock() >= flaw.since + part.window):
+                return flaw.why
+        return None
+
+
+def _has_folders(call: Call) -> bool:
+    """Whether a log shows where a relative path began. With no `cwd`, that was the process's."""
+    others = call.context.get("other_cwds", ())
+    return call.cwd is not None and not any(map(_PLACEHOLDER.search, others))
+
+
+def _owner(part: Part, step: Step) -> str | None:
+    return step.call.session if part.per_session else None

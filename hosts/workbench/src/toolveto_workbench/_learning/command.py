@@ -1,0 +1,23 @@
+"""`toolveto learn`: print a least-privilege policy for recorded calls."""
+
+from __future__ import annotations
+
+import click
+
+__all__ = ["learn"]
+
+
+@click.command()
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
+def learn(traces: tuple[str, ...]) -> None:
+    """Print a policy that allows recorded calls and asks about others.
+
+    It names the tools, shell commands, folders and hosts that were used, and sets ceilings for
+    amounts. Denied calls are skipped, and those that it cannot allow are listed on stderr.
+    A TRACE is any file that replay reads, or - for stdin.
+    """
+    from toolveto_common.options import refuse_policy_option
+    from toolveto_workbench._learning.learner import print_policy
+
+    refuse_policy_option()
+    print_policy(traces)

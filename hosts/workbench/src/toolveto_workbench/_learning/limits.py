@@ -1,0 +1,155 @@
+"""Which limit a field's evidence supports, and the values that go into it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from decimal import Decimal
+from typing import Literal
+
+import attrs
+
+from toolveto import Call, ValuePath
+from toolveto_shell._command import Command
+from toolveto_shell._commands import split_commands
+from toolveto_workbench._learning import places, shell_values, vocabulary
+from toolveto_workbench._learning.privacy import Privacy
+from toolveto_workbench._learning.shapes import Shape
+from toolveto_workbench._learning.survey import ANY, Field, Survey
+from toolveto_workbench._learning.vocabulary import ends_with, mentions
+
+Op = Literal["shell", "host", "path", "gt", "equals"]
+
+MOST_VALUES = 500
+_NEARLY_ALL = 0.9
+_HEADROOM = 3
+_SESSIONS_FOR_AN_OPTION = 3
+_SESSIONS_FOR_A_SET = 10
+#: A whole number this large, which is not money, is an id or a time.
+_LARGEST_COUNT = 1_000_000
+
+
+@attrs.define
+class Limit:
+    """What one field of one tool may hold."""
+
+    tool: str
+    path: ValuePath
+    op: Op
+    field: Field
+    #: Every call had a value here.
+    required: bool
+    values: Counter[str] = attrs.Factory(Counter)
+    #: Shell values that cover no further words, and the drastic uses that were seen.
+    exact: Counter[str] = attrs.Factory(Counter)
+    drastic: set[str] = attrs.Factory(set)
+
+    @property
+    def ceiling(self) -> Decimal:
+        """A round number, from 3 to 7.5 times the largest seen."""
+        least = self.field.largest * _HEADROOM
+        rounds = (Decimal(step).scaleb(least.adjusted()) for step in (1, 2, 5, 10))
+        return next(number for number in rounds if number >= least)
+
+    def gather(self, call: Call, privacy: Privacy) -> None:
+        if self.op == "shell":
+            for line in self.path.find(call.args):
+                self._gather_line(line, call, privacy)
+        elif self.op in ("host", "path"):
+            for piece in self.path.pieces(call.args):
+                if not isinstance(piece, str) or not piece:
+                    continue
+                if self.op == "host":
+                    _count(self.values, places.host_of(piece, privacy))
+                else:
+                    _count(self.values, places.folder_of(piece, call, privacy))
+
+    def _gather_line(self, line: object, call: Call, privacy: Privacy) -> None:
+        pieces = [] if shell_values.is_argument_list(line) else split_commands(line, call)
+        commands = [piece for piece in pieces if isinstance(piece, Command)]
+        # In text that is not all shell, a word that seems to be a program may be anything.
+        if len(commands) < len(pieces):
+            return
+        for command in commands:
+            if value := shell_values.value_for(command, privacy):
+                _count(self.exact if value.exact else self.values, value.text)
+                self.drastic.update(shell_values.drastic_uses(command))
+
+
+def limits_of(tool: str, survey: Survey, privacy: Privacy) -> list[Limit]:
+    limits = []
+    for steps, field in survey.fields(tool):
+        names = [step for step in steps if step != ANY]
+        if field.count and (op := _choose_op(names[-1], field, privacy)):
+            always = field.given == survey.tools[tool].tables and not field.blanks
+            limit = Limit(tool, ValuePath(".".join(steps)), op, field, always and ANY not in steps)
+            if op == "equals":
+                limit.values.update(list(field.options or ()))
+            limits.append(limit)
+    return limits
+
+
+def _choose_op(name: str, field: Field, privacy: Privacy) -> Op | None:
+    if _holds_commands(name, field):
+        return "shell"
+    urls = field.share(Shape.URL)
+    if urls >= _NEARLY_ALL or (
+        ends_with(name, vocabulary.URL) and urls + field.share(Shape.HOST) > 0.5
+    ):
+        return "host"
+    if _holds_paths(name, field):
+        return "path"
+    if _holds_amounts(name, field):
+        return "gt"
+    return "equals" if _holds_options(name, field, privacy) else None
+
+
+def _holds_commands(name: str, field: Field) -> bool:
+    if ends_with(name, vocabulary.COMMAND):
+        # An editor's `command` is a single word, such as "view".
+        return field.share(Shape.LIKELY_RUNS) >= 0.25
+    return field.share(Shape.COMMAND) >= 0.3 and field.share(Shape.COULD_RUN) >= 0.8
+
+
+def _holds_paths(name: str, field: Field) -> bool:
+    if ends_with(name, vocabulary.PATH):
+        return field.share(Shape.ONE_LINE) >= _NEARLY_ALL and not field.share(Shape.URL)
+    return field.share(Shape.PATH) >= _NEARLY_ALL
+
+
+def _holds_amounts(name: str, field: Field) -> bool:
+    is_id = ends_with(name, vocabulary.IDENTIFYING - vocabulary.MONEY)
+    words = vocabulary.words_in(name)
+    # `price_per_person` and `amount_to_card` only end as an id would.
+    if field.largest <= 0 or (is_id and words[0] != "amount" and "per" not in words):
+        return False
+    if mentions(name, vocabulary.MONEY):
+        # Better to ask about a stray "n/a" than to leave payments without a ceiling.
+        return field.share(Shape.NUMBER) >= 0.5
+    is_quantity = field.largest < _LARGEST_COUNT or field.largest % 1 != 0
+    is_quantity = is_quantity and not mentions(name, vocabulary.POSITION)
+    return is_quantity and field.share(Shape.NUMBER) >= _NEARLY_ALL
+
+
+def _holds_options(name: str, field: Field, privacy: Privacy) -> bool:
+    """A few values, each shared by several sessions: then a new one is news, and none is an id."""
+    options = field.options or {}
+    if mentions(name, vocabulary.CONFIDENTIAL):
+        return False
+    is_choice = ends_with(name, vocabulary.CHOICE)
+    if not is_choice and (len(options) < 2 or mentions(name, vocabulary.IDENTIFYING)):
+        return False
+    # Sharing a word does not make it public: a project's code name is in every session.
+    words = {word for value in options for word in vocabulary.words_in(value)}
+    if not (is_choice or ends_with(name, vocabulary.GRADE) or words <= vocabulary.COMMON_OPTIONS):
+        return False
+    sessions = set().union(*options.values())
+    return (
+        len(sessions) >= max(_SESSIONS_FOR_A_SET, _SESSIONS_FOR_AN_OPTION * len(options))
+        and all(len(each) >= _SESSIONS_FOR_AN_OPTION for each in options.values())
+        and all(privacy.allows(word) for value in options for word in value.split())
+    )
+
+
+def _count(values: Counter[str], value: str | None) -> None:
+    if value is not None and (value in values or len(values) < MOST_VALUES):
+        values[value] += 1

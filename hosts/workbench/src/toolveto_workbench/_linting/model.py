@@ -1,0 +1,172 @@
+"""A policy's rules and floor entries, in the form that the checks read."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto import PluginError, Policy, Rule, Selector, catalog
+from toolveto_common.files import read_text
+from toolveto_common.resolution import PACK_PREFIX
+from toolveto_common.text import fold
+from toolveto_workbench._linting.conditions import Condition
+from toolveto_workbench._linting.findings import Code, Finding
+
+_FLOOR_HEADER = re.compile(r"\s*\[\[?\s*floor\s*\]", re.IGNORECASE)
+#: The kinds whose meaning is known, by the package that must have supplied each.
+_PACKAGES = {
+    "denylist": "toolveto_denylist",
+    "ask": "toolveto_approvals",
+    "gated-allowlist": "toolveto_gated_allowlist",
+    "dlp": "toolveto_dlp",
+    **dict.fromkeys(["allowlist", "permissions"], "toolveto_allowlist"),
+    **dict.fromkeys(["flow", "requires", "stop-gate"], "toolveto_flow"),
+    **dict.fromkeys(["quota", "loop", "truncate", "rewrite"], "toolveto_limits"),
+}
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Entry:
+    """A rule or a floor entry."""
+
+    id: str
+    #: Empty for a kind whose meaning is unknown.
+    kind: str
+    file: str
+    line: int | None
+    position: int
+    selector: Selector
+    matcher: tuple[Condition, ...]
+    unless: tuple[Condition, ...]
+    #: It may mean something else in another environment, and must not be quoted.
+    reads_environment: bool
+    rule: Rule | None = None
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.selector.scope.patterns
+
+    @property
+    def plugin(self) -> Any:
+        return self.rule and self.rule.plugin
+
+    @property
+    def reason(self) -> str:
+        return self.rule.reason if self.rule else ""
+
+    @property
+    def permits(self) -> bool:
+        return self.rule is None or self.rule.traits.effect == "permit"
+
+    @property
+    def is_enforced(self) -> bool:
+        """Whether it is in force as written, in any environment."""
+        return not (self.reads_environment or (self.rule and self.rule.shadow))
+
+    def finding(self, code: Code, cause: str, fix: str) -> Finding:
+        return Finding(code, self.file, self.line, self.id, cause, fix)
+
+
+@attrs.frozen(eq=False)
+class Layer:
+    policy: Policy
+    rules: tuple[Entry, ...]
+    floors: tuple[tuple[Entry, ...], ...]
+
+    @classmethod
+    def of(cls, policy: Policy) -> Layer:
+        rules = tuple(_rule(position, rule) for position, rule in enumerate(policy.rules))
+        return cls(policy, rules, tuple(tuple(_floor(floor)) for floor in policy.floors))
+
+    @property
+    def default(self) -> str | None:
+        """None if it may have come from the environment."""
+        return None if self.policy.default in self.policy.secrets else self.policy.default
+
+    def subjects(self) -> Iterator[Entry]:
+        """What findings may be about. An included pack is not the author's to edit."""
+        for entry in (*self.rules, *(entry for floor in self.floors for entry in floor)):
+            is_theirs = self.owns(entry) or not entry.file.startswith(PACK_PREFIX)
+            if is_theirs and not entry.reads_environment:
+                yield entry
+
+    def owns(self, entry: Entry) -> bool:
+        return entry.file == self.policy.name
+
+
+def known_kind(rule: Rule) -> str:
+    """A rule's kind if its meaning is known, and otherwise the empty text."""
+    package = type(rule.plugin).__module__.partition(".")[0]
+    return rule.kind if _PACKAGES.get(rule.kind) == package else ""
+
+
+def is_pack(file: str) -> bool:
+    """Whether it is a pack, named as one or by its path."""
+    if file.startswith(PACK_PREFIX):
+        return True
+    return any(
+        _path_of(PACK_PREFIX + name) == Path(file).resolve() for name in catalog.packs.names()
+    )
+
+
+def lines_of(file: str) -> list[str]:
+    """The lines of a policy file that has been loaded. JSON has no comments, so gives none."""
+    path = _path_of(file)
+    text = read_text(path) if path and path.is_file() else ""
+    return [] if text.lstrip().startswith("{") else re.split(r"\r\n|\r|\n", text)
+
+
+@functools.lru_cache(maxsize=256)
+def _path_of(file: str) -> Path | None:
+    if not file.startswith(PACK_PREFIX):
+        return Path(file)
+    try:
+        return Path(catalog.packs.load(file.removeprefix(PACK_PREFIX))).resolve()
+    except PluginError:
+        return None
+
+
+def _rule(position: int, rule: Rule) -> Entry:
+    source = rule.source or ""
+    file, _, line = source.rpartition(":")
+    return _entry(
+        rule.selector,
+        rule.table,
+        id=rule.id,
+        kind=known_kind(rule),
+        file=file if line.isdecimal() else source,
+        line=int(line) if line.isdecimal() else None,
+        position=position,
+        rule=rule,
+    )
+
+
+def _floor(floor: Any) -> Iterator[Entry]:
+    lines = [n for n, line in enumerate(lines_of(floor.source), 1) if _FLOOR_HEADER.match(line)]
+    for position, (selector, table) in enumerate(zip(floor.selectors, floor.tables, strict=True)):
+        line = lines[position] if len(lines) == len(floor.tables) else None
+        place = {"file": floor.source, "line": line, "position": position}
+        yield _entry(selector, table, id="floor", kind="floor", **place)
+
+
+def _entry(selector: Selector, table: Mapping[str, Any], **fields: Any) -> Entry:
+    return Entry(
+        selector=selector,
+        matcher=Condition.all_of(selector.matcher, table.get("matcher")),
+        unless=Condition.all_of(selector.unless, table.get("unless")),
+        reads_environment=_reads_environment(table),
+        **fields,
+    )
+
+
+def _reads_environment(value: object) -> bool:
+    if isinstance(value, str):
+        return False
+    if isinstance(value, Mapping):
+        return [*map(fold, value)] == ["env"] or any(map(_reads_environment, value.values()))
+    return isinstance(value, (list, tuple)) and any(map(_reads_environment, value))

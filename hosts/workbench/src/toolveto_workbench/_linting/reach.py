@@ -1,0 +1,145 @@
+"""Rules that govern, or wait for, calls that can never run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from toolveto import Scope
+from toolveto_workbench._linting.conditions import excludes
+from toolveto_workbench._linting.findings import Finding
+from toolveto_workbench._linting.model import Entry, Layer
+from toolveto_workbench._linting.names import PatternIndex, may_meet
+from toolveto_workbench._linting.shadowing import Settlers
+
+#: Kinds that do nothing for a denied call. An audit rule records it, and a DLP rule masks it.
+_NEED_A_CALL = {"quota", "loop", "truncate", "rewrite", "flow", "requires", "gated-allowlist"}
+_BY_MATCHER = {"allowlist", "ask", "denylist"}
+
+
+class Entries:
+    """Rules or floor entries, found by the tools that they might let through."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.all = entries
+        self._index: PatternIndex[list[Entry]] = PatternIndex()
+        self._by_pattern: dict[str, list[Entry]] = {}
+        for entry in entries:
+            for pattern in ("*",) if entry.reads_environment else entry.patterns:
+                self._by_pattern[pattern] = self._index.setdefault(pattern, [])
+                self._by_pattern[pattern].append(entry)
+        self._patterns_meeting = functools.cache(self._scan)
+
+    def meeting(self, pattern: str) -> Iterator[Entry]:
+        """The likeliest come first, and some come twice."""
+        for entries in self._index.containing(pattern):
+            yield from entries
+        for each in self._patterns_meeting(pattern):
+            yield from self._by_pattern[each]
+
+    def _scan(self, pattern: str) -> list[str]:
+        return [each for each in self._by_pattern if may_meet(pattern, each)]
+
+
+class Reach:
+    """What one layer lets run."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.settlers = Settlers(layer)
+        self.floors = [Entries(floor) for floor in layer.floors]
+        self._lifters = Entries([entry for entry in layer.rules if _may_lift_default(entry)])
+
+    def obstacle(self, pattern: str) -> str | None:
+        """Why no call to these tools can run, if that is so."""
+        if denial := next(self.settlers.denials(pattern), None):
+            return f"{denial.id!r} denies {pattern}"
+        if any(not any(floor.meeting(pattern)) for floor in self.floors):
+            return f"{pattern} is outside the floor"
+        if self.layer.default == "deny" and not any(self._lifters.meeting(pattern)):
+            return f"no rule allows {pattern}, and the default is deny"
+        return None
+
+
+def outside_floor(entry: Entry, own: Reach, root: Reach) -> Finding | None:
+    # A denylist is asked before the floor, so its reason is what the model is told.
+    explains = entry.kind == "denylist" and entry.reason
+    if explains or not (entry.kind in _BY_MATCHER or _needs_a_call(entry)):
+        return None
+    floors = [f for f in own.floors if own.layer.owns(entry) or f.all[0].file == entry.file]
+    if root is not own and entry.permits:
+        floors += root.floors
+    if not all(any(_shuts_out(floor, entry, each) for floor in floors) for each in entry.patterns):
+        return None
+    return entry.finding(
+        "outside-floor",
+        "Every call that it selects is outside the floor, and so is denied anyway.",
+        "Widen the floor if such calls should run. Otherwise remove the rule.",
+    )
+
+
+def always_denied(entry: Entry, own: Reach) -> Finding | None:
+    if not (_needs_a_call(entry) and own.layer.owns(entry)):
+        return None
+    denials = [next(own.settlers.denials(pattern), None) for pattern in entry.patterns]
+    if not all(denials):
+        return None
+    who = " and ".join(dict.fromkeys(repr(each.id) for each in denials if each))
+    cause = f"It never matters: every call in its scope is denied by {who}."
+    return entry.finding("shadowed", cause, "Remove it, or narrow the rule that denies them.")
+
+
+def source_denied(entry: Entry, reaches: Sequence[Reach]) -> Finding | None:
+    for key, scopes, outcome in _awaited(entry, reaches):
+        obstacles = [
+            next(filter(None, (reach.obstacle(pattern) for reach in reaches)), None)
+            for scope in scopes
+            for pattern in scope.patterns
+        ]
+        if all(obstacles):
+            why = "; ".join(dict.fromkeys(filter(None, obstacles)))
+            cause = f"No call that its `{key}` names can run ({why}), so {outcome}."
+            return entry.finding("source-denied", cause, "Allow that tool, or name another.")
+    return None
+
+
+def _awaited(entry: Entry, reaches: Sequence[Reach]) -> Iterator[tuple[str, list[Scope], str]]:
+    """Each setting of which some call must run, and what follows if none can."""
+    plugin = entry.plugin
+    if entry.kind == "gated-allowlist":
+        # Gates with one state_key share their records.
+        gates = [plugin]
+        if plugin.state_key:
+            others = [e for reach in reaches for e in reach.layer.rules if e.kind == entry.kind]
+            sharing = [e for e in others if e.plugin.state_key == plugin.state_key]
+            gates = [] if any(e.reads_environment for e in sharing) else [e.plugin for e in sharing]
+        if gates:
+            yield "source_tool", [gate.source_tool for gate in gates], "nothing is ever recorded"
+    elif entry.kind == "requires":
+        yield "first", [each.scope for each in plugin.first], "it is never satisfied"
+    elif entry.kind == "stop-gate":
+        yield "needs", [each.scope for each in plugin.needs], "it is never satisfied"
+    elif entry.kind == "flow":
+        yield from (("after", [each.scope], "it never fires") for each in plugin.after)
+
+
+def _needs_a_call(entry: Entry) -> bool:
+    return entry.kind in _NEED_A_CALL and not getattr(entry.plugin, "state_key", None)
+
+
+def _shuts_out(floor: Entries, entry: Entry, pattern: str) -> bool:
+    # Entries pool their pieces, so all of them must miss the piece that one test selects.
+    return not any(floor.meeting(pattern)) or any(
+        all(
+            not each.reads_environment and any(excludes(true, test) for true in each.matcher)
+            for each in floor.meeting(pattern)
+        )
+        for test in (entry.matcher if entry.kind in _BY_MATCHER else ())
+    )
+
+
+def _may_lift_default(entry: Entry) -> bool:
+    assert entry.rule
+    if entry.kind == "denylist" or (entry.rule.shadow and not entry.reads_environment):
+        return False
+    return "pre_tool" in entry.rule.hooks or (not entry.kind and entry.rule.companion is not None)

@@ -1,0 +1,131 @@
+"""Rules whose every call is already settled by another rule."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import attrs
+
+from toolveto import Rule, Selector
+from toolveto_common.verdicts import STRICTNESS
+from toolveto_workbench._linting.conditions import Condition, all_implied
+from toolveto_workbench._linting.findings import Finding
+from toolveto_workbench._linting.model import Entry, Layer
+from toolveto_workbench._linting.names import PatternIndex, contains
+
+_VERDICTS = {"allowlist": "allow", "ask": "ask", "denylist": "deny"}
+_DOES = {"allowlist": "allows", "ask": "asks about", "denylist": "denies"}
+#: How many rules of one shelf are compared with a rule, which keeps the time linear.
+_MOST_COMPARED = 24
+
+
+class Settlers:
+    """A layer's rules that give a verdict on all that they select."""
+
+    def __init__(self, layer: Layer) -> None:
+        entries = [each for rule in layer.rules if rule.is_enforced for each in _verdicts(rule)]
+        uses = Counter(label for each in entries for c in each.matcher for label in _labels(c))
+        self._shelves: PatternIndex[dict[Hashable, list[Entry]]] = PatternIndex()
+        for entry in entries:
+            labels: list[Hashable] = [(None, entry.kind)]
+            if entry.matcher:
+                rarest = min(entry.matcher, key=lambda c: max(uses[each] for each in _labels(c)))
+                labels = [rarest.key, *_labels(rarest)]
+            for pattern in entry.patterns:
+                shelves = self._shelves.setdefault(pattern, {})
+                for label in labels:
+                    shelves.setdefault(label, []).append(entry)
+
+    def near(self, pattern: str, matcher: Sequence[Condition] = ()) -> Iterator[Entry]:
+        """Those that have the whole pattern in scope, and might select all that a matcher does."""
+        labels: list[Hashable] = [(None, kind) for kind in reversed(_VERDICTS)]
+        labels += [label for each in matcher for label in (_labels(each)[0], each.key)]
+        for shelves in self._shelves.containing(pattern):
+            for label in labels:
+                yield from itertools.islice(shelves.get(label, ()), _MOST_COMPARED)
+
+    def denials(self, pattern: str) -> Iterator[Entry]:
+        """Those that deny these tools whatever their arguments."""
+        return (each for each in self.near(pattern) if each.kind == "denylist" and not each.unless)
+
+
+def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Finding | None:
+    if entry.kind not in _VERDICTS:
+        return None
+    found = []
+    for pattern in entry.patterns:
+        others: Iterable[Entry] = (
+            other
+            for other in own.near(pattern, entry.matcher)
+            # To override an included file is a use of it, not a fault in it.
+            if other is not entry and (layer.owns(entry) or other.file == entry.file)
+        )
+        if root is not own and entry.permits:
+            denials = (o for o in root.near(pattern, entry.matcher) if o.kind == "denylist")
+            others = itertools.chain(others, denials)
+        other = next((o for o in others if _settles(o, entry) and not _is_kept(entry, o)), None)
+        if other is None:
+            return None
+        found.append(other)
+    who = " and ".join(dict.fromkeys(f"{each.id!r} {_DOES[each.kind]}" for each in found))
+    if all(each.kind == entry.kind for each in found):
+        cause = f"It never changes a verdict: {who} every call that it selects."
+        return entry.finding("shadowed", cause, "Remove it, or narrow the other rule.")
+    cause = f"It never gets its way: {who} every call that it selects, and the stricter rule wins."
+    return entry.finding(
+        "overruled", cause, "Put the exception in the stricter rule's `unless`, or remove this one."
+    )
+
+
+def _settles(wide: Entry, narrow: Entry) -> bool:
+    """Whether, with `wide` in force, `narrow` changes no verdict."""
+    if STRICTNESS[_VERDICTS[wide.kind]] < STRICTNESS[_VERDICTS[narrow.kind]]:
+        return False
+    if not all_implied(narrow.matcher, wide.matcher, permits=(narrow.permits, wide.permits)):
+        return False
+    if wide.unless and (wide.permits != narrow.permits or _tests(wide) != _tests(narrow)):
+        return False
+    if narrow.permits or not narrow.matcher:
+        return True
+    assert narrow.rule
+    assert wide.rule
+    # Where `narrow` cannot tell, `wide` either applies or cannot tell either.
+    least = [STRICTNESS[_VERDICTS[wide.kind]], *([_if_opaque(wide.rule)] if wide.matcher else [])]
+    return min(least) >= _if_opaque(narrow.rule)
+
+
+def _if_opaque(rule: Rule) -> int:
+    return STRICTNESS["allow" if rule.on_opaque == "ignore" else rule.on_opaque]
+
+
+def _is_kept(narrow: Entry, wide: Entry) -> bool:
+    """Whether a rule that changes no verdict has another use, or is the first of two alike."""
+    if narrow.kind != wide.kind:
+        return False
+    is_first = narrow.position < wide.position
+    if narrow.kind == "ask" and narrow.plugin != wide.plugin:
+        return True  # It says who may answer, or how soon.
+    if narrow.reason not in ("", wide.reason) and (is_first or narrow.kind == "ask"):
+        return True  # Its reason is shown.
+    shares = any(contains(mine, its) for mine in narrow.patterns for its in wide.patterns)
+    return is_first and shares and _settles(narrow, wide)
+
+
+def _tests(entry: Entry) -> tuple[set[str], set[str]]:
+    return {each.written for each in entry.matcher}, {each.written for each in entry.unless}
+
+
+def _labels(condition: Condition) -> list[Hashable]:
+    values = map(str, condition.values) if condition.values else [condition.written]
+    return [(condition.key, value) for value in values]
+
+
+def _verdicts(entry: Entry) -> Iterator[Entry]:
+    if entry.kind in _VERDICTS:
+        yield entry
+    elif entry.kind == "permissions" and not (entry.matcher or entry.unless):
+        disabled = entry.plugin.disabled_tools
+        if "*" in entry.patterns:
+            yield attrs.evolve(entry, kind="denylist", selector=Selector(disabled))

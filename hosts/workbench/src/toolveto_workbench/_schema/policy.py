@@ -1,0 +1,175 @@
+"""The schema of the whole file."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from toolveto import catalog
+from toolveto_workbench._schema import descriptions, plugins
+from toolveto_workbench._schema.plugins import Plugin, Report
+from toolveto_workbench._schema.settings import Schema, Types, described, one_or_many, ref, table
+from toolveto_workbench._testing.cases import Case
+
+_of = Types().of_type
+
+_TEXT = _of(str)
+_POSITIVE = {"exclusiveMinimum": 0}
+_ON_OPAQUE = _of(Literal["ask", "deny", "ignore"])
+_CALL_PATH = {
+    "type": "string",
+    "pattern": r"^((tool|session|user|agent|id|cwd|root)$|(args|context|aliases)\b)",
+    "examples": ["user", "agent", "session", "tool", "cwd", "root", "context.", "args."],
+}
+
+
+def policy_schema(report: Report) -> Schema:
+    """A draft 7 schema. A plugin that is broken is reported and left out."""
+    kinds = plugins.installed(catalog.kinds, report)
+    ops = plugins.installed(catalog.ops, report)
+    packs = list(plugins.packs(report))
+    file = {"type": "string", "not": {"pattern": "^toolveto:"}}
+    case = Types(reads_env=False).of_class(Case)
+    properties = _keys(
+        "policy",
+        {"version": 1, "default": "allow", "on_opaque": "ask"}
+        | {"max_stop_vetoes": 3, "hook_timeout_seconds": 10},
+        version={"enum": [1]},
+        default=_of(Literal["allow", "ask", "deny"]),
+        on_opaque=_ON_OPAQUE,
+        include=one_or_many({"anyOf": [*({"const": pack} for pack in packs), file, ref("env")]}),
+        disable=one_or_many(_TEXT),
+        max_stop_vetoes=_of(int, _POSITIVE),
+        hook_timeout_seconds=_of(float, _POSITIVE),
+        state=_state(plugins.installed(catalog.stores, report)),
+        approvals=_approvals(plugins.installed(catalog.approvers, report)),
+        rules={"type": "array", "items": _rule(kinds)},
+        floor=one_or_many(table(_selecting("test"), "scope"), minItems=1),
+        tests={"type": "array", "items": case},
+    )
+    env = table(_keys("env", env={"type": "string"}), "env")
+    tool = {"type": "string", "pattern": r"^[^\s|,]([^|,]*[^\s|,])?$"}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "toolveto policy",
+        **table(properties),
+        "definitions": {
+            "env": env,
+            "tool": {"anyOf": [tool, ref("env")]},
+            "selector": {"anyOf": [tool, table(_selecting("result-test"), "scope")]},
+            "test": _test(ops, "param_path", "call_path"),
+            "result-test": _test(ops, "param_path", "call_path", "result_path"),
+        },
+    }
+
+
+def _keys(section: str, defaults: Schema | None = None, /, **schemas: Schema) -> Schema:
+    return {
+        key: described(schema, descriptions.of_key(section, key), (defaults or {}).get(key))
+        for key, schema in schemas.items()
+    }
+
+
+def _selecting(test: str) -> Schema:
+    tests = one_or_many(ref(test), minItems=1)
+    return _keys("rule", scope=one_or_many(ref("tool"), minItems=1), matcher=tests, unless=tests)
+
+
+def _rule(kinds: list[Plugin]) -> Schema:
+    custom = {"const": "custom", "description": descriptions.of_key("rule", "custom")}
+    common = _selecting("test") | _keys(
+        "rule",
+        {"mode": "enforce"},
+        kind={"anyOf": [*_names(kinds), custom]},
+        id=_TEXT,
+        reason=_TEXT,
+        mode=_of(Literal["enforce", "shadow"]),
+        on_opaque=_ON_OPAQUE,
+    )
+    on_error = _keys("rule", on_error=_of(Literal["deny", "continue"]))
+    cases: list[tuple[Schema, Schema]] = []
+    for kind in kinds:
+        own = kind.properties | (on_error if "observe" in catalog.hooks_of(kind.name) else {})
+        required = [*kind.required, *(["scope"] if plugins.needs_scope(kind.name) else [])]
+        cases.append((_has(kind={"const": kind.name}), _only(common, own, required)))
+    # A rule in the older spelling is rare, so only its name is checked.
+    named = _has(**_keys("rule", name={"enum": [kind.name for kind in kinds]}))
+    cases.append((_has(kind={"const": "custom"}), named))
+    return _by_case(common, ["kind"], cases)
+
+
+def _test(ops: list[Plugin], *origins: str) -> Schema:
+    call_path = {"anyOf": [_CALL_PATH, ref("env")]}
+    paths = {key: call_path if key == "call_path" else _TEXT for key in origins}
+    common = _keys("test", **paths, op={"anyOf": _names(ops)}, value_from=call_path)
+    common |= _keys("test", value={"not": {"const": []}})
+    cases = []
+    for op in ops:
+        case = _only(common, op.properties, [key for key in op.required if key != "value"])
+        if "value" in op.required:
+            case["oneOf"] = [{"required": ["value"]}, {"required": ["value_from"]}]
+        cases.append((_has(op={"const": op.name}), case))
+    return _by_case(common, ["op"], cases) | {"oneOf": [{"required": [key]} for key in origins]}
+
+
+def _state(stores: list[Plugin]) -> Schema:
+    urls = {s.name: f"^{_literally(s.name)}([+:]|$)" for s in stores}
+    known = {"type": "string", "pattern": "|".join(urls.values())}
+    known_url: Schema = known | {"examples": [f"{name}://" for name in urls]}
+    common = _keys("state", url={"anyOf": [known_url, ref("env")]})
+    cases = [
+        (
+            _has(url={"type": "string", "pattern": urls[store.name]}),
+            _only(common, store.properties | {"url": {}}, store.required),
+        )
+        for store in stores
+    ]
+    return _by_case(common, ["url"], cases)
+
+
+def _approvals(approvers: list[Plugin]) -> Schema:
+    common = _keys(
+        "approvals",
+        via={"anyOf": [*_names(approvers), ref("env")]},
+        timeout_seconds=_of(float, _POSITIVE),
+    )
+    cases = [
+        (_has(via={"const": each.name}), _only(common, each.properties, each.required))
+        for each in approvers
+    ]
+    return _by_case(common, [], [*cases, ({"not": {"required": ["via"]}}, _only(common, {}, []))])
+
+
+def _by_case(common: Schema, required: list[str], cases: list[tuple[Schema, Schema]]) -> Schema:
+    """A table in which one key picks the plugin, and the plugin has further keys.
+
+    `if` gives validators a precise error. Taplo completes only from `anyOf`, so the keys stand
+    there as well, beside a choice that always passes.
+    """
+    offers = [
+        {"properties": {k: v for k, v in case["properties"].items() if v and k not in common}}
+        for _, case in cases
+    ]
+    return {
+        "type": "object",
+        "properties": common,
+        "required": required,
+        "allOf": [{"if": condition, "then": case} for condition, case in cases],
+        "anyOf": [{}, *(offer for offer in offers if offer["properties"])],
+    }
+
+
+def _only(common: Iterable[str], own: Schema, required: list[str]) -> Schema:
+    return table({key: {} for key in common} | own, *required)
+
+
+def _has(**keys: Any) -> Schema:
+    return {"properties": keys, "required": list(keys)}
+
+
+def _names(found: list[Plugin]) -> list[Schema]:
+    return [described({"const": each.name}, each.description) for each in found]
+
+
+def _literally(name: str) -> str:
+    """`re.escape` also escapes a hyphen, which a JavaScript regex may refuse."""
+    return re.escape(name).replace(r"\-", "-")

@@ -1,0 +1,264 @@
+"""The pieces of a shell line: every command that would run, behind whatever runs it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import attrs
+
+from toolveto import Call, Opaque
+from toolveto_shell import _folders as folders
+from toolveto_shell._bash.lexer import PIPE_PATH
+from toolveto_shell._bash.reader import (
+    BRANCH,
+    DEFINITION,
+    GROUP,
+    SUBSHELL,
+    SUBSTITUTION,
+    Simple,
+    read,
+)
+from toolveto_shell._bash.words import FED_VARIABLE, Word, has_hole, split_holes
+from toolveto_shell._command import Command, Line, Script
+from toolveto_shell._effects import FIXED_VARIABLES, Effects, assignments_in
+from toolveto_shell._finding import feed
+from toolveto_shell._folders import Whereabouts
+from toolveto_shell._invocation import parse
+from toolveto_shell._limits import Budget, PastLimit
+
+MAX_LINE_BYTES = 1024 * 1024
+_MAX_WRAPPERS = 32
+# Scripts are read again, and braces multiply words. A line may cost this much for each of its
+# characters, and some more, which keeps the time linear.
+_WORK_PER_CHARACTER = 4
+_SPARE_WORK = 400_000
+_TOO_MUCH_WORK = "its braces, scripts or folders multiply past the limit for a line of its length"
+
+_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_RUNS_IN_THIS_SHELL = ("eval", "command", "builtin", "time")
+_PIPED_PROGRAM = "it runs whatever is piped into it"
+_COMPUTED_PROGRAM = "it runs text that is computed"
+
+
+class _Splitter:
+    """The one splitter of `shell` and `shell_path`, so that their tests share a command."""
+
+    takes_lists = True
+
+    def __call__(self, value: Any, call: Call) -> list[Command | Opaque]:
+        analysis = _Analysis(Line(call))
+        items = value if isinstance(value, (list, tuple)) else [value]
+        # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
+        lines = len(items)
+        if lines > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]:
+            items = [*items, " ".join("'" + item.replace("'", "'\\''") + "'" for item in items)]
+        for position, item in enumerate(items):
+            if isinstance(item, str):
+                try:
+                    analysis.add(item, may_skip=lines > 1 and position < lines)
+                except PastLimit as limit:
+                    return [limit.opaque(item[:MAX_LINE_BYTES])]
+            elif item is not None:
+                analysis.pieces.append(Opaque("it is not text", f"a {type(item).__name__}"))
+        return analysis.pieces
+
+
+split_commands = _Splitter()
+
+
+class _Analysis:
+    def __init__(self, line: Line) -> None:
+        self.pieces: list[Command | Opaque] = []
+        self._line = line
+        self._effects = Effects(line)
+        self._work = Budget(_SPARE_WORK, _TOO_MUCH_WORK)
+        self._spend = self._work.spend
+
+    def add(self, source: str, *, may_skip: bool) -> None:
+        if len(source if source.isascii() else source.encode(errors="replace")) > MAX_LINE_BYTES:
+            raise PastLimit("it is longer than the limit of 1 MiB")
+        self._work.left += _WORK_PER_CHARACTER * len(source)
+        self._script(source, Command(self._line, source, may_skip=may_skip), Whereabouts())
+
+    def _opaque(self, why: str | None, text: str) -> None:
+        if why:
+            self.pieces.append(Opaque(why, text))
+
+    def _script(self, source: str, outer: Command, where: Whereabouts) -> None:
+        self._spend(len(source))
+        shells = [where]
+        # What feeds each open compound command, and what feeds the next simple one.
+        inputs = [outer.upstream]
+        upstream = last = outer.upstream
+        repeating: list[tuple[Command, Whereabouts]] = []
+        script = Script(read(source, self._work), outer)
+        for event in script.events:
+            if isinstance(event, Simple):
+                first = len(self.pieces)
+                event.outermost &= not outer.chain
+                self._simple(event, script, shells[-1], upstream)
+                for piece in reversed(self.pieces[first:]):
+                    if isinstance(piece, Command):
+                        last = piece
+                        if event.repeats:
+                            repeating += ((piece, shell) for shell in shells[-2:])
+            elif isinstance(event, Opaque):
+                self.pieces.append(event)
+            elif event in (SUBSHELL, SUBSTITUTION, GROUP, BRANCH):
+                inputs.append(upstream)
+                if event in (SUBSHELL, SUBSTITUTION):
+                    shells.append(Whereabouts.at(shells[-1].current))
+            elif event in (")", "}"):
+                upstream = inputs.pop() if len(inputs) > 1 else upstream
+                if event == "}":
+                    shells[-1].operator(";")
+                elif len(shells) > 1:
+                    shells.pop()
+            elif event != DEFINITION:
+                shells[-1].operator(event)
+                self._effects.operator(event)
+                upstream = last if event == "|" else inputs[-1]
+        for command, shell in repeating:
+            command.folders = folders.union(command.folders, shell.visited)
+            self._spend(_cost(command))
+
+    def _simple(
+        self, simple: Simple, script: Script, where: Whereabouts, upstream: Command | None
+    ) -> None:
+        self._effects.uses(simple)
+        outer = script.outer
+        command = Command(
+            self._line,
+            simple.text,
+            outer.chain if simple.words else (),
+            (*outer.assignments, *simple.assignments),
+            (*outer.redirects, *simple.redirects),
+            where.current,
+            upstream,
+            outer.finder,
+            outer.injected,
+            script,
+            simple,
+        )
+        if simple.words:
+            self._run(simple.words, command, where, simple)
+            return
+        self._spend(_cost(command))
+        surely = simple.outermost and where.before == ";"
+        self._opaque(self._effects.assign(simple.assignments, surely=surely), simple.text)
+        # Setting a script's own variable, or discarding output, needs no permission.
+        own_variables = all(name.islower() and name != "path" for name, _ in simple.assignments)
+        if not own_variables or any(each.names_file for each in simple.redirects):
+            self.pieces.append(command)
+
+    def _run(self, words: list[Word], command: Command, where: Whereabouts, simple: Simple) -> None:
+        """Add the pieces for a command. `command.chain` holds what runs it."""
+        if command.chain and "=" in words[0].text:
+            # As in `env NAME=value program`.
+            given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
+            command.assignments += tuple(filter(None, given))
+            words = words[len(given) :]
+        if not words:
+            self.pieces.append(command)
+        elif words[0].splits or words[0].glob or has_hole(words[0].text.rpartition("/")[2]):
+            self._opaque("its program's name is computed", command.text)
+        elif words[0].text == "-" and command.upstream:
+            self._opaque(_PIPED_PROGRAM, command.text)
+        elif len(command.chain) >= _MAX_WRAPPERS:
+            raise PastLimit(f"it has more wrappers in a row than the limit of {_MAX_WRAPPERS}")
+        else:
+            invocation = parse(words)
+            command.chain += (invocation,)
+            self._opaque(self._effects.run(command, where, simple), command.text)
+            self._spend(len(words) + _cost(command))
+            first = len(self.pieces)
+            if invocation.runs or invocation.values or invocation.facts.runs not in (None, "find"):
+                self._run_inner(command, where, simple)
+            # A wrapper is part of the commands that it runs, and not a piece of its own.
+            is_wrapper = invocation.facts.runs not in (None, "find")
+            if not (is_wrapper and any(isinstance(each, Command) for each in self.pieces[first:])):
+                self.pieces.insert(first, command)
+
+    def _run_inner(self, command: Command, where: Whereabouts, simple: Simple) -> None:
+        invocation = command.chain[-1]
+        facts = invocation.facts
+        if invocation.name not in _RUNS_IN_THIS_SHELL:
+            where = Whereabouts.at(command.folders)
+        for flag, value in invocation.values:
+            if flag.role == "script":
+                self._text_as_script([value], command, where)
+            elif flag.role == "code" and _is_all_computed(value):
+                self._opaque(_COMPUTED_PROGRAM, command.text)
+        for words in invocation.runs:
+            inner = command.copy()
+            if facts.feeds or facts.runs == "find":
+                words = feed(words, invocation, inner, self._work)
+            # Some wrappers also take their command as one string, as in `sudo -s 'a b'`.
+            is_text = bool(words) and " " in words[0].text and invocation.has(facts.shell_flags)
+            if facts.runs == "script" or is_text:
+                self._text_as_script(words, inner, where)
+            elif words:
+                self._run(words, inner, where, simple)
+        if facts.runs not in (None, "find") and not invocation.runs:
+            self._find_program(command, where)
+
+    def _find_program(self, command: Command, where: Whereabouts) -> None:
+        """For what takes its program from an argument, a file or its input."""
+        invocation = command.chain[-1]
+        facts = invocation.facts
+        first = next((each.word for each in invocation.arguments if not each.attached), None)
+        has_script = any(flag.role == "script" for flag, _ in invocation.values)
+        if facts.runs == "shell" and "-c" in invocation.flags:
+            self._text_as_script([first] if first else [], command, where)
+        elif has_script or invocation.has(facts.unless_flags):
+            pass
+        elif invocation.has(facts.shell_flags):
+            self._follow_input(command, where)
+        elif facts.runs not in ("shell", "interpreter"):
+            if facts.remote and facts.runs == "script":
+                self._follow_input(command, where)
+        elif first is None or first.text in _STANDARD_INPUT:
+            self._follow_input(command, where)
+        elif first.text == PIPE_PATH:
+            self._opaque("it runs the output of another command", command.text)
+
+    def _follow_input(self, command: Command, where: Whereabouts) -> None:
+        sort = command.chain[-1].facts.runs
+        given = next((r for r in reversed(command.redirects) if r.operator[0] == "<"), None)
+        if given and given.operator.startswith("<<"):
+            if sort != "interpreter":
+                others = tuple(each for each in command.redirects if each is not given)
+                # A command in the script can read the rest of it away.
+                reader = attrs.evolve(command, redirects=others, may_skip=True)
+                self._text_as_script([given.target], reader, where)
+            elif _is_all_computed(given.target):
+                self._opaque(_COMPUTED_PROGRAM, command.text)
+        elif command.upstream or (given and given.target.text == PIPE_PATH):
+            command.runs_input = True
+            self._opaque(_PIPED_PROGRAM, command.text)
+        elif sort == "shell" and (not given or given.operator == "<&"):
+            self._opaque("it runs whatever it is given as input", command.text)
+
+    def _text_as_script(self, words: list[Word], command: Command, where: Whereabouts) -> None:
+        parts = split_holes(" ".join(word.text for word in words))
+        is_computed = any(name != FED_VARIABLE for name in parts[1::2])
+        if is_computed:
+            self._opaque(_COMPUTED_PROGRAM, command.text)
+        if any(name in FIXED_VARIABLES for name, _ in command.assignments):
+            self._opaque("it changes what paths mean in its script", command.text)
+        outer = attrs.evolve(command, injected=command.injected or len(parts) > 1)
+        stand_in = "${_}" if is_computed else f"${{{FED_VARIABLE}}}"
+        self._script(stand_in.join(parts[::2]), outer, where)
+
+
+def _is_all_computed(word: Word) -> bool:
+    return word.computed and not "".join(split_holes(word.text)[::2]).strip()
+
+
+def _cost(command: Command) -> int:
+    """Roughly what the ops will spend on a command, before they look at the disk."""
+    words = len(command.assignments) + len(command.redirects)
+    for invocation in command.chain:
+        words += len(invocation.values) + len(invocation.operands)
+    return words + len(command.folders) + sum(map(len, command.folders)) // 64

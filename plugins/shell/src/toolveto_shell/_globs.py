@@ -1,0 +1,206 @@
+"""Gitignore-style globs, matched against absolute paths."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterable
+
+import attrs
+
+from toolveto import Call, Regex, policy_files
+from toolveto_shell._places import (
+    SOME_NAME,
+    Place,
+    absolute,
+    fold_case,
+    ignores_case,
+    portable,
+    resolve,
+    tidy,
+)
+
+# A glob's own folders may be links. They are resolved again after this long.
+_ANCHOR_SECONDS = 1.0
+_MOST_PROJECTS = 256
+
+_TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]/]*\]|\\?.", re.DOTALL)
+_WILDCARD = re.compile(r"[*?\[\\]")
+
+
+@attrs.frozen
+class _Glob:
+    negated: bool
+    #: The folders before the first wildcard, starting with `/`, `~` or `.`. None for any depth.
+    anchor: str | None
+    #: For what follows the anchor.
+    rest: Regex
+    rest_in_any_case: Regex
+    #: A word that every match has in it, in lower case.
+    clue: str
+    #: It has a slash in the middle, which in a gitignore file ties it to the project's folder.
+    rooted: bool
+    #: The patterns for one name each that follow the anchor.
+    names: tuple[str, ...]
+
+    @staticmethod
+    def parse(value: str, exact: bool) -> _Glob:
+        negated = value.startswith("!")
+        text = portable(value[negated:])
+        if not text.strip() or "\0" in text:
+            raise ValueError("a path cannot be empty. Remove it.")
+        if re.match(r"!?\$", value) or re.search(r"\{.*,.*\}", text):
+            raise ValueError(f"{value!r} has a variable or braces. Use ~, ./ and a list instead.")
+        names = text.split("/")
+        anchor = None
+        if names[0] in ("", ".", "..") or text[0] == "~":
+            fixed = next((n for n, name in enumerate(names) if _WILDCARD.search(name)), len(names))
+            anchor, names = "/".join(names[:fixed]) or "/", names[fixed:]
+        names = [name for name in names if name not in ("", ".")]
+        if ".." in names:
+            raise ValueError(f"{value!r} has .. where it cannot be resolved. Spell the folder out.")
+        rooted = anchor is None and len(names) > 1 and names[0] != "**"
+        pattern = "".join(_translate(name, last=n == len(names)) for n, name in enumerate(names, 1))
+        pattern = f"(?s){'^' if anchor else ''}{pattern}{'$' if exact else '(/|$)'}"
+        words = re.split(r"\[[^/]*\]|[*?\\/]", "/".join(names))
+        clue = fold_case(max(words, key=len))
+        return _Glob(
+            negated, anchor, Regex(pattern), Regex(f"(?i){pattern}"), clue, rooted, tuple(names)
+        )
+
+
+def _translate(name: str, *, last: bool) -> str:
+    if name == "**":
+        return "/.+" if last else "(/.*)?"
+    parts = []
+    for token in _TOKEN.findall(name):
+        if token[0] == "[" and len(token) > 2:
+            negated = token[1] in "!^"
+            choice = "".join(c if c == "-" else _escape(c) for c in token[1 + negated : -1])
+            parts.append(f"[^/{choice}]" if negated else f"[{choice}]")
+        else:
+            parts.append({"*": "[^/]*", "?": "[^/]"}.get(token[0]) or _escape(token[-1]))
+    return "/" + "".join(parts)
+
+
+def _escape(char: str) -> str:
+    return f"\\x{{{ord(char):x}}}"
+
+
+_OWN_FILE = _Glob.parse("/", exact=False)
+# What SQLite keeps beside a database.
+_COMPANIONS = ("", "-wal", "-shm", "-journal")
+
+
+@attrs.frozen
+class _Anchored:
+    """The globs as they read for one project and one home folder."""
+
+    expires: float
+    root: tuple[str, ...]
+    #: Each glob, the last first, with its anchor as written and as resolved, and in lower case.
+    globs: list[tuple[_Glob, tuple[str, ...], tuple[str, ...]]]
+    #: A path can match only if it starts with one of these or has one of those, in lower case.
+    starts: tuple[str, ...]
+    clues: re.Pattern[str] | None
+
+    def might_match(self, place: Place) -> bool:
+        """A quick test, which few paths pass."""
+        for folded in place.folded:
+            if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
+                return True
+        return False
+
+    def singles_out(self, names: Collection[str]) -> bool:
+        """Whether a path could escape by having another name in place of a missing one of these."""
+        folded = set(map(fold_case, names))
+        for glob, anchors, _ in self.globs:
+            # An exception that no longer fits only restricts more.
+            tried = [SOME_NAME] if glob.negated else [SOME_NAME, *folded]
+            for pattern in (name for name in glob.names if name.strip("*")):
+                fits = Regex(f"(?is)^{_translate(pattern, last=True)}$").search
+                if any(fits(f"/{name}") for name in tried):
+                    return True
+            for anchor in anchors:
+                while anchor and not os.path.lexists(anchor):
+                    anchor, _, name = anchor.rpartition("/")
+                    if fold_case(name) in folded:
+                        return True
+        return False
+
+
+class Globs:
+    """A list of globs. The last one that matches decides, and `!` makes one an exception."""
+
+    def __init__(self, values: Iterable[str], *, exact: bool, with_policy_files: bool) -> None:
+        self._files = policy_files() if with_policy_files else frozenset()
+        self._globs = [_Glob.parse(value, exact) for value in values]
+        if self._globs and self._globs[0].negated:
+            raise ValueError("a path with ! is an exception to earlier ones. Put one before it.")
+        self._anchored: dict[tuple[str | None, str | None], _Anchored] = {}
+
+    def anchored(self, call: Call, home: str) -> _Anchored:
+        key = call.root, home
+        known = self._anchored.get(key)
+        if (
+            known is None
+            or known.expires < time.monotonic()
+            or not (call.root or "").startswith("/")
+        ):
+            if len(self._anchored) >= _MOST_PROJECTS:
+                self._anchored.clear()
+            known = self._anchored[key] = self._anchor(absolute(call.root or "."))
+        return known
+
+    def _anchor(self, root: str) -> _Anchored:
+        def spellings(path: str) -> tuple[str, ...]:
+            written = tidy(os.path.join(root, portable(os.path.expanduser(path))))
+            return tuple(dict.fromkeys(each.rstrip("/") for each in (written, resolve(written))))
+
+        files = [portable(str(file)) for file in self._files]
+        own = [(_OWN_FILE, spellings(file + end)) for file in files for end in _COMPANIONS]
+        given = [(g, spellings(g.anchor) if g.anchor else ()) for g in self._globs[::-1]]
+        globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in own + given]
+        wanted = [(each, folded) for each, _, folded in globs if not each.negated]
+        starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
+        clues = [re.escape(each.clue) for each, anchors in wanted if not anchors]
+        expires = time.monotonic() + _ANCHOR_SECONDS
+        return _Anchored(
+            expires, spellings("."), globs, starts, re.compile("|".join(clues)) if clues else None
+        )
+
+
+def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
+    """Permitting judges the file that would be touched. Restricting judges its given name too."""
+    if not globs.might_match(place):
+        return False
+    if permitting:
+        return all(_match(globs, path, True) for path in place.real)
+    if _match(globs, place.written, False):
+        return True
+    return any(_match(globs, path, False) for path in place.real if path != place.written)
+
+
+def _match(globs: _Anchored, path: str, permitting: bool) -> bool:
+    folded = fold_case(path)
+    for glob, anchors, starts in globs.globs:
+        if glob.clue not in folded or (starts and not folded.startswith(starts)):
+            continue
+        if glob.rooted and permitting != glob.negated:
+            anchors = globs.root
+        if _fits(glob, anchors, path.rstrip("/"), folded.rstrip("/")):
+            return not glob.negated
+    return False
+
+
+def _fits(glob: _Glob, anchors: tuple[str, ...], path: str, folded: str) -> bool:
+    for anchor in anchors or ("",):
+        if f"{folded}/".startswith(f"{fold_case(anchor)}/"):
+            if path.startswith(anchor) and glob.rest.search(path[len(anchor) :]):
+                return True
+            if glob.rest_in_any_case.search(folded[len(fold_case(anchor)) :]) and ignores_case(
+                path
+            ):
+                return True
+    return False

@@ -1,0 +1,49 @@
+"""Op `path`: match the file that a path really names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+import toolveto
+from toolveto import Call, Opaque
+from toolveto_shell._globs import Globs, match
+from toolveto_shell._limits import PastLimit
+from toolveto_shell._places import Locator, absolute, expand_home, from_file_url, portable
+
+
+@toolveto.op("path")
+@attrs.frozen
+class PathOp:
+    value: tuple[str, ...]
+    #: A folder's glob matches only the folder, and not what is in it.
+    exact: bool = False
+    #: Also match the policy's own files, and those that its plugins write.
+    policy_files: bool = False
+    _globs: Globs = attrs.field(init=False, repr=False)
+
+    @_globs.default
+    def _compile(self) -> Globs:
+        return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        if not isinstance(piece, str):
+            return piece is not None and Opaque("it is not text")
+        if "\0" in piece:
+            return Opaque("it has a NUL character, where some systems would cut it short")
+        try:
+            return self._names(piece, call, permitting)
+        except PastLimit as limit:
+            return limit.opaque()
+
+    def _names(self, text: str, call: Call, permitting: bool) -> bool:
+        locator = Locator(call)
+        path = portable(expand_home(from_file_url(text)))
+        globs = self._globs.anchored(call, locator.home)
+        others = None if path.startswith("/") else call.context.get("other_cwds")
+        if not others:
+            return match(globs, locator.locate(path), permitting)
+        paths = [path, *(f"{absolute(folder)}/{path}" for folder in others)]
+        answers = (match(globs, locator.locate(each), permitting) for each in paths)
+        return all(answers) if permitting else any(answers)

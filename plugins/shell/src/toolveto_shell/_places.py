@@ -1,0 +1,165 @@
+"""Which file a path really names."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+import stat
+import unicodedata
+from urllib.parse import unquote
+
+import attrs
+
+from toolveto import Call
+from toolveto_shell._limits import PastLimit
+
+#: Stands for a name that is not known. No glob but a wildcard matches it.
+SOME_NAME = "\ufffd"
+#: No system opens a longer path in one step.
+LONGEST_PATH = 4096
+_LONGEST_NAME = 255
+_TOO_LONG = "a path leads deeper than the system's limit, past which links cannot be followed"
+
+_FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
+
+# How far a path exists, with links followed, and the names after that point.
+_Reached = tuple[str, list[str]]
+
+
+@attrs.define
+class Place:
+    """A path as it was written, made absolute, and what it is once links are followed."""
+
+    written: str
+    #: Usually one. `link/..` is one folder to the system, and another to a tool that tidies first.
+    real: tuple[str, ...]
+    #: Each different spelling, in lower case.
+    folded: tuple[str, ...] = attrs.field(init=False)
+
+    @folded.default
+    def _fold(self) -> tuple[str, ...]:
+        others = () if self.real == (self.written,) else map(fold_case, self.real)
+        return (fold_case(self.written), *others)
+
+
+class Locator:
+    """Resolves the paths of one call, looking at each folder only once."""
+
+    def __init__(self, call: Call) -> None:
+        self.cwd = absolute(call.cwd or ".")
+        self.home = os.environ.get("HOME", "")
+        self._folders: dict[str, _Reached] = {}
+        self._entries: dict[str, str | None] = {}
+
+    def locate(self, path: str) -> Place:
+        raw = path if path.startswith("/") else f"{self.cwd}/{path}"
+        written = tidy(raw)
+        real = self._resolve(written)
+        if ".." in path and (other := self._resolve(raw)) != real:
+            return Place(written, (real, other))
+        return Place(written, (real,))
+
+    def _resolve(self, path: str) -> str:
+        """As `resolve`, in linear time: nothing is looked up below a name that does not exist."""
+        if os.sep != "/":
+            return resolve(path)
+        folder, _, name = path.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self._walk(("", []), folder.split("/"))
+        real, missing = self._walk(self._folders[folder], [name])
+        return "/".join([real, *missing]) or "/"
+
+    def _walk(self, start: _Reached, names: list[str]) -> _Reached:
+        real, missing = start[0], start[1].copy()
+        for name in names:
+            if name == ".." and missing:
+                missing.pop()
+            elif name == "..":
+                real = real.rpartition("/")[0]
+            elif name in ("", "."):
+                pass
+            elif missing or (found := self._entry(f"{real}/{name}")) is None:
+                missing.append(name)
+            else:
+                real = found
+        return real, missing
+
+    def _entry(self, path: str) -> str | None:
+        if path not in self._entries:
+            self._entries[path] = _follow(path)
+        return self._entries[path]
+
+
+def _follow(path: str) -> str | None:
+    """What a name in a resolved folder leads to. None if there is nothing of that name."""
+    is_link = False
+    try:
+        is_link = stat.S_ISLNK(os.lstat(path).st_mode)
+        # Unless it is strict, realpath silently stops following links where a path gets too long.
+        return os.path.realpath(path, strict=True).rstrip("/") if is_link else path
+    except RecursionError:
+        raise PastLimit("a path leads through more links than the limit of about 900") from None
+    except OSError as error:
+        name = os.fsencode(posixpath.basename(error.filename or ""))
+        if error.errno == errno.ENAMETOOLONG and len(name) <= _LONGEST_NAME:
+            raise PastLimit(_TOO_LONG) from None
+    except ValueError:
+        pass
+    return resolve(path).rstrip("/") if is_link else None
+
+
+def from_file_url(text: str) -> str:
+    """The path in a `file:` URL. Any other text is returned as it is."""
+    url = _FILE_URL.match(text)
+    return unquote(url[1]).partition("\0")[0] if url else text
+
+
+def expand_home(path: str) -> str:
+    try:
+        return os.path.expanduser(path)
+    except ValueError:  # A user name that the system cannot even look up.
+        return path
+
+
+def absolute(path: str) -> str:
+    return (
+        tidy(path) if path.startswith("/") else portable(os.path.abspath(os.path.expanduser(path)))
+    )
+
+
+def resolve(path: str) -> str:
+    try:
+        return portable(os.path.realpath(path))
+    except (OSError, ValueError, RecursionError):
+        return tidy(path)
+
+
+def portable(path: str) -> str:
+    """With forward slashes, and starting with one if it is absolute, on Windows too."""
+    if os.sep == "/":
+        return path
+    return ("/" if os.path.splitdrive(path)[0] else "") + path.replace(os.sep, "/")
+
+
+def fold_case(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
+
+
+def tidy(path: str) -> str:
+    path = posixpath.normpath(path)
+    return path[1:] if path.startswith("//") else path
+
+
+def ignores_case(path: str) -> bool:
+    """Whether the file system that holds a path ignores letter case, judged without writing."""
+    while path != "/" and path:
+        folder, name = posixpath.split(path)
+        if name != name.swapcase() and os.path.lexists(path):
+            try:
+                return os.path.samestat(os.lstat(path), os.lstat(f"{folder}/{name.swapcase()}"))
+            except OSError:
+                return False
+        path = folder
+    return os.sep != "/"

@@ -1,0 +1,193 @@
+"""What programs' arguments mean. The facts are in TOML files, which the docs describe."""
+
+from __future__ import annotations
+
+import functools
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import attrs
+import cattrs
+
+from toolveto import PluginError, Regex
+from toolveto.catalog import Catalog
+
+Role = Literal["data", "list", "read", "write", "folder", "script", "command", "code", "replace"]
+Access = Literal["data", "list", "read", "write", "redirect"]
+
+catalog = Catalog("toolveto.shell_programs", "shell program file")
+
+_BUILT_IN = sorted(Path(__file__).with_name("data").glob("*.toml"))
+_BUILTINS = ("builtin", "cd", "command", "eval", "exec", "source", "trap")
+_VERSION_SUFFIX = re.compile(r"[\d.]*(\.exe)?$")
+
+
+@attrs.frozen
+class Flag:
+    names: tuple[str, ...]
+    #: What its value is, if it takes one.
+    role: Role | None = None
+    #: Its value can only be attached, as in `--color=auto`.
+    optional: bool = False
+    #: It runs, writes or deletes, so allowing the program does not cover it.
+    unsafe: bool = False
+    #: It takes a second value.
+    pair: bool = False
+
+    @staticmethod
+    def parse(spec: str) -> Flag:
+        """From a line such as `-o --output =write !`."""
+        names = tuple(part for part in spec.split() if part[0] not in "=!")
+        value = next((part[1:] for part in spec.split() if part[0] == "="), None)
+        role: Any = None if value is None else value.strip("?=") or "data"
+        if not names or role not in (None, *get_args(Role)):
+            raise ValueError(f"{spec!r} is not a flag")
+        return Flag(
+            names, role, value is not None and "?" in value, spec.endswith("!"), "==" in spec
+        )
+
+
+@attrs.define
+class Program:
+    """A program, or one of its subcommands."""
+
+    also: list[str] = attrs.Factory(list)
+    flags: list[str] = attrs.Factory(list)
+    means: dict[str, list[str]] = attrs.Factory(dict)
+    implies: dict[str, list[str]] = attrs.Factory(dict)
+    operand_implies: dict[str, str] = attrs.Factory(dict)
+    files_imply: str | None = None
+    assumes: dict[str, str] = attrs.Factory(dict)
+    flags_first: bool = False
+    abbreviates: bool = False
+    single_dash: bool = False
+    local_flags: bool = False
+    ordered: bool = False
+    operands: Access = "write"
+    last_operand: Access | None = None
+    operands_with: dict[str, Access] = attrs.Factory(dict)
+    operand_prefixes: dict[str, Access] = attrs.Factory(dict)
+    script_operand: bool = False
+    script_flags: list[str] = attrs.Factory(list)
+    safe_script: str | None = None
+    most_operands: int | None = None
+    runs: Literal["command", "script", "shell", "interpreter", "find"] | None = None
+    skip: int = 0
+    unless_flags: list[str] = attrs.Factory(list)
+    shell_flags: list[str] = attrs.Factory(list)
+    transparent: bool = False
+    passes_status: bool = False
+    feeds: bool = False
+    remote: bool = False
+    shorthands: dict[str, str] = attrs.Factory(dict)
+    subcommands: dict[str, Program] = attrs.Factory(dict)
+
+    by_name: dict[str, Flag] = attrs.field(init=False)
+    has_unsafe: bool = attrs.field(init=False)
+    subcommand_names: dict[str, str] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.by_name = {name: flag for flag in map(Flag.parse, self.flags) for name in flag.names}
+        self.has_unsafe = any(flag.unsafe for flag in self.by_name.values())
+        self.subcommand_names = _names(self.subcommands)
+        for pattern in (*self.operand_implies, self.safe_script or ""):
+            re.compile(pattern)
+
+    @property
+    def operands_are_alike(self) -> bool:
+        return bool(self.flags) and not (self.ordered or self.subcommands)
+
+
+@attrs.frozen
+class Idling:
+    """How a program is told to succeed without doing its work, or without waiting for it."""
+
+    #: Regexes, each for a whole word.
+    idle: list[str] = attrs.Factory(list)
+    #: It also takes flags from this variable.
+    flags_variable: str | None = None
+
+    @functools.cached_property
+    def patterns(self) -> list[Regex]:
+        return [Regex(f"(?:{pattern})$") for pattern in self.idle]
+
+
+@attrs.frozen
+class _Described:
+    programs: dict[str, Program]
+    usual_names: dict[str, str]
+    #: Kept apart, so that a program with no other facts is still matched as an unknown one.
+    idling: dict[str, Idling]
+
+
+def idling(name: str) -> Idling:
+    return _load().idling.get(name) or Idling()
+
+
+def find(name: str) -> tuple[str, Program]:
+    """A program's usual name and its facts. `python3.12` is `python`."""
+    described = _load()
+    programs, names = described.programs, described.usual_names
+    usual = names.get(name)
+    if usual is None and not (name.isalpha() and name.islower()):
+        # Some file systems ignore letter case, but the shell's own commands never do.
+        name = name.partition("@")[0] or name  # As in `npx tool@latest`.
+        usual = names.get(_VERSION_SUFFIX.sub("", name[:100].lower(), count=1))
+        usual = usual or names.get(f"{name.partition('.')[0]}.*")
+        usual = None if usual in _BUILTINS else usual
+    return (usual, programs[usual]) if usual else (name, UNKNOWN_PROGRAM)
+
+
+def _names(programs: dict[str, Program]) -> dict[str, str]:
+    aliases = {alias: name for name, program in programs.items() for alias in program.also}
+    return aliases | {name: name for name in programs}
+
+
+UNKNOWN_PROGRAM = Program()
+
+
+@functools.cache
+def _load() -> _Described:
+    converter = cattrs.Converter(forbid_extra_keys=True)
+    tree: dict[str, Any] = {}
+    idle_tree: dict[str, Any] = {}
+    programs: dict[str, Program] = {}
+    idlings: dict[str, Idling] = {}
+    for path in (*_BUILT_IN, *(Path(catalog.load(name)) for name in catalog.names())):
+        try:
+            tables = tomllib.loads(path.read_text("utf-8-sig"))
+            if tables.pop("version", 1) != 1:
+                raise ValueError("only version 1 is known")
+            for words, table in tables.items():
+                idle = {key: table.pop(key) for key in attrs.fields_dict(Idling) if key in table}
+                if idle:
+                    name = words.split()[0]
+                    _merge(idle_tree, [name], idle)
+                    idlings[name] = converter.structure(idle_tree[name], Idling)
+                    if path not in _BUILT_IN:  # Compiling now lets an error name its file.
+                        _ = idlings[name].patterns
+                if table or not idle:
+                    _merge(tree, words.split(), table)
+            for name in {words.split()[0] for words in tables} & tree.keys():
+                programs[name] = converter.structure(tree[name], Program)
+        except Exception as error:
+            causes = cattrs.transform_error(error, format_exception=lambda cause, _: str(cause))
+            raise PluginError(f"{path}: {'; '.join(causes)}. Correct the file.") from error
+    return _Described(programs, _names(programs), idlings)
+
+
+def _merge(tree: dict[str, Any], words: list[str], table: dict[str, Any]) -> None:
+    """A later file adds to a program's lists and tables, and cannot change its other facts."""
+    known = tree.setdefault(words[0], {})
+    if words[1:]:
+        return _merge(known.setdefault("subcommands", {}), words[1:], table)
+    for key, value in table.items():
+        if key not in known:
+            known[key] = value
+        elif isinstance(value, list):
+            known[key] = [*value, *known[key]]
+        elif isinstance(value, dict):
+            known[key] = {**value, **known[key]}
+    return None

@@ -1,0 +1,82 @@
+"""Op `shell`: match the commands of a shell line by program, subcommands and flags."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import attrs
+
+import toolveto
+from toolveto import Call, Opaque
+from toolveto_shell._command import Command
+from toolveto_shell._commands import split_commands
+from toolveto_shell._pattern import Pattern, compile_value
+from toolveto_shell._success import why_idle, why_unproved
+
+_ANY_PROGRAM = "*"
+
+
+@toolveto.op("shell")
+@attrs.frozen
+class Shell:
+    value: tuple[str, ...]
+    #: When permitting, the command may have no flags or operands beyond the value's.
+    exact: bool = False
+    _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
+
+    splitter = split_commands
+
+    @_by_program.default
+    def _compile(self) -> dict[str, list[Pattern]]:
+        by_program: dict[str, list[Pattern]] = {}
+        for value in self.value:
+            for pattern in compile_value(value):
+                name = _ANY_PROGRAM if "*" in pattern.program else pattern.program
+                by_program.setdefault(name, []).append(pattern)
+        return by_program
+
+    def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
+        answer: bool | Opaque = False
+        for name in _names(piece):
+            for pattern in self._by_program.get(name, ()):
+                found = (
+                    pattern.permits(piece, self.exact) if permitting else pattern.found_in(piece)
+                )
+                if found is True:
+                    return True
+                answer = answer or found
+        return answer
+
+    def unproved(self, piece: Command, call: Call) -> str | None:
+        patterns = (each for name in _names(piece) for each in self._by_program.get(name, ()))
+        # A value that names `--dry-run` asks for just that.
+        wanted = [each.chain[-1] for each in patterns if each.found_in(piece) is True]
+        asked_for = {
+            word for each in wanted for words in (*each.flags, each.operands) for word in words
+        }
+        return why_unproved(piece) or (why_idle(piece, asked_for) if piece.chain else None)
+
+    @classmethod
+    def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
+        # By program: each op's position, and the names of one flag that it needs, if any.
+        needs: dict[str, set[tuple[int, tuple[str, ...]]]] = {}
+        for position, each in enumerate(ops):
+            for name, patterns in each._by_program.items():
+                flags = (next(iter(pattern.chain[-1].flags), ()) for pattern in patterns)
+                needs.setdefault(name, set()).update((position, names) for names in flags)
+        always = [position for position, _ in needs.pop(_ANY_PROGRAM, ())]
+
+        def look_up(piece: Command) -> list[int]:
+            found = always.copy()
+            for call in piece.chain:
+                for position, names in needs.get(call.name, ()):
+                    if not names or call.open_flags or not call.flags.isdisjoint(names):
+                        found.append(position)
+            return found
+
+        return look_up
+
+
+def _names(command: Command) -> list[str]:
+    return [*(call.name for call in command.chain), _ANY_PROGRAM]

@@ -1,0 +1,111 @@
+"""Op `shell_path`: match the files that the commands of a shell line name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Self
+
+import attrs
+
+import toolveto
+from toolveto import Call, Opaque
+from toolveto_shell._command import Command
+from toolveto_shell._commands import split_commands
+from toolveto_shell._folders import TOO_MANY_FOLDERS
+from toolveto_shell._globs import Globs, match
+from toolveto_shell._limits import PastLimit
+from toolveto_shell._places import SOME_NAME
+from toolveto_shell._programs import Access
+from toolveto_shell._success import why_unproved
+from toolveto_shell._touched import Touch, touched
+
+_USES: dict[str, tuple[Access, ...]] = {
+    "list": ("list",),
+    "read": ("read",),
+    "write": ("write", "redirect"),
+    "operand": ("write",),
+    "redirect": ("redirect",),
+}
+_NOT_KNOWN = Opaque("one of its paths is not known until it runs; spell the path out")
+
+
+@toolveto.op("shell_path")
+@attrs.frozen
+class ShellPath:
+    value: tuple[str, ...]
+    #: A folder's glob matches only the folder, and not what is in it.
+    exact: bool = False
+    #: Which uses of a file count. A program that is not known may do anything, so it writes.
+    access: tuple[Literal["list", "read", "write", "operand", "redirect"], ...] = (
+        "list",
+        "read",
+        "write",
+    )
+    #: Also match the policy's own files, and those that its plugins write.
+    policy_files: bool = False
+    _globs: Globs = attrs.field(init=False, repr=False)
+    _uses: frozenset[Access] = attrs.field(init=False, repr=False)
+
+    splitter = split_commands
+
+    @_globs.default
+    def _compile(self) -> Globs:
+        if not self.access:
+            raise ValueError("access is empty, so no file would count. Remove it.")
+        return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
+
+    @_uses.default
+    def _list_uses(self) -> frozenset[Access]:
+        return frozenset(use for each in self.access for use in _USES[each])
+
+    def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
+        try:
+            touches = touched(piece, self._uses)
+        except PastLimit as limit:
+            return limit.opaque()
+        if not touches:
+            return False
+        globs = self._globs.anchored(call, piece.line.locator.home)
+        is_merged = piece.line.merged_names and any(SOME_NAME in t.place.written for t in touches)
+        if permitting:
+            if is_merged or any(each.certainty == "partial" for each in touches):
+                return _NOT_KNOWN
+            return all(match(globs, t.place, True) for t in touches if t.certainty == "sure")
+        answer: bool | Opaque = False
+        for touch in touches:
+            if match(globs, touch.place, False):
+                return True
+            if touch.certainty == "partial":
+                answer = _NOT_KNOWN
+        if is_merged:
+            if self._globs not in piece.line.cache:
+                piece.line.cache[self._globs] = globs.singles_out(piece.line.merged_names)
+            if piece.line.cache[self._globs]:
+                return Opaque(TOO_MANY_FOLDERS, past_limit=True)
+        return answer
+
+    def unproved(self, piece: Command, call: Call) -> str | None:
+        return why_unproved(piece)
+
+    @classmethod
+    def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
+        wanted = frozenset().union(*(each._uses for each in ops))
+
+        def look_up(piece: Command) -> list[int]:
+            try:
+                touches = touched(piece, wanted)
+            except PastLimit:
+                return list(range(len(ops)))
+            return [at for at, each in enumerate(ops) if touches and each._might(touches, piece)]
+
+        return look_up
+
+    def _might(self, touches: list[Touch], piece: Command) -> bool:
+        globs = None
+        for touch in touches:
+            if touch.access in self._uses:
+                globs = globs or self._globs.anchored(piece.line.call, piece.line.locator.home)
+                is_unsure = touch.certainty == "partial" or piece.line.merged_names
+                if is_unsure or globs.might_match(touch.place):
+                    return True
+        return False

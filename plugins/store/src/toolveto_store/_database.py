@@ -1,0 +1,116 @@
+"""What the store needs of a database, whichever it is."""
+
+import abc
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+import sqlalchemy
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from toolveto import ToolvetoError
+from toolveto_store._schema import migrate
+
+MOST_CONNECTIONS = 8
+FAILURES = (SQLAlchemyError, sqlite3.Error, OSError)
+
+
+class StoreUnavailable(ToolvetoError):
+    """The database cannot be used just now."""
+
+
+class Database(abc.ABC):
+    """Connections and transactions. It migrates on first use, and after any failure to do so."""
+
+    name: ClassVar[str]
+    _is_migrated = False
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        """A connection for reading."""
+        return self._use(None)
+
+    def transaction(self, locks: Iterable[str]) -> AbstractContextManager[Connection]:
+        """A transaction that waits for any other which holds one of these locks."""
+        return self._use(set(locks))
+
+    def is_unwritten(self) -> bool:
+        """Whether it is known to hold nothing, so that a reader need not create it."""
+        return False
+
+    def check_schema(self) -> None:
+        """Refuse a newer schema now. An outage denies only the calls that need the store."""
+        if not self.is_unwritten():
+            with contextlib.suppress(StoreUnavailable), self.connect():
+                pass
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Close the connections that are not in use."""
+
+    @abc.abstractmethod
+    def _borrow(self, locks: set[str] | None) -> AbstractContextManager[Connection]:
+        """A connection, within the timeout. Given locks, it is in a transaction that holds them."""
+
+    def _explain(self, error: BaseException) -> str:
+        return " ".join(str(error).split())
+
+    @contextlib.contextmanager
+    def _use(self, locks: set[str] | None) -> Iterator[Connection]:
+        try:
+            if not self._is_migrated:
+                with self._borrow({"schema"}) as connection:
+                    migrate(connection)
+                self._is_migrated = True
+            with self._borrow(locks) as connection:
+                yield connection
+        except FAILURES as error:
+            cause = self._explain(getattr(error, "orig", None) or error)
+            raise StoreUnavailable(f"the {self.name} store failed: {cause}") from None
+
+
+@contextlib.contextmanager
+def committing(connection: Connection) -> Iterator[None]:
+    """Commit the transaction that begins inside, unless anything is raised."""
+    try:
+        yield
+        connection.exec_driver_sql("COMMIT")
+    except BaseException:
+        connection.invalidate()  # Closing rolls back, also when a ROLLBACK would fail.
+        raise
+
+
+def create_engine(url: URL, **options: Any) -> Engine:
+    """An engine whose pool never waits. `Turns` limits its connections, under a deadline."""
+    return sqlalchemy.create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        hide_parameters=True,
+        pool_size=MOST_CONNECTIONS,
+        max_overflow=-1,
+        **options,
+    )
+
+
+class Turns:
+    """The queue for a pool's connections."""
+
+    def __init__(self) -> None:
+        self._free = threading.Semaphore(MOST_CONNECTIONS)
+
+    @contextlib.contextmanager
+    def take(self, deadline: float) -> Iterator[None]:
+        if not self._free.acquire(timeout=seconds_until(deadline)):
+            raise TimeoutError("it did not answer in time, and every connection was in use")
+        try:
+            yield
+        finally:
+            self._free.release()
+
+
+def seconds_until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())

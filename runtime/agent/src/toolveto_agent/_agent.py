@@ -1,0 +1,240 @@
+"""The agent: a model and a toolbox, whose sessions are kept in the guard's store."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol, Self
+
+import attrs
+
+from toolveto import Policy, ToolvetoError
+from toolveto_agent import events
+from toolveto_agent._turn import delegating, planning
+from toolveto_agent._turn.answers import accept
+from toolveto_agent._turn.batch import Batch
+from toolveto_agent._turn.checkpoints import Checkpoints
+from toolveto_agent._turn.crew import Crew, ResultHook, Settings, Worker
+from toolveto_agent._turn.loop import Loop
+from toolveto_agent._turn.session import Session
+from toolveto_agent._turn.state import Logged
+from toolveto_agent._turn.stream import Job, Turn
+from toolveto_agent.models.interface import Entry, Model
+from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
+
+__all__ = ["Agent", "Snapshot"]
+
+
+class Catalogue(Provider, Protocol):
+    async def catalogue(self) -> str: ...
+
+
+@attrs.frozen
+class Snapshot:
+    """A session as it was last saved."""
+
+    #: All of it, whatever hand-offs and summaries have taken from the model's window.
+    transcript: tuple[events.Event, ...]
+    plan: tuple[events.Todo, ...]
+    interrupts: tuple[events.Interrupt, ...]
+    cwd: str | None
+    #: There is nothing to resume.
+    is_finished: bool
+
+
+class Agent:
+    """It holds no session, so any agent that is built the same way can go on with one."""
+
+    def __init__(
+        self,
+        model: Model,
+        toolbox: Toolbox,
+        *,
+        name: str = "agent",
+        instructions: str = "",
+        providers: Iterable[Provider] = (),
+        interceptors: Iterable[Interceptor] = (),
+        skills: Catalogue | None = None,
+        workers: Iterable[Worker] = (),
+        planning: bool = True,
+        planning_lock: bool = False,
+        hand_offs: bool = True,
+        result_hooks: Iterable[ResultHook] = (),
+        max_requests: int = 50,
+    ) -> None:
+        if planning_lock and not planning:
+            raise ToolvetoError("The planning lock needs planning. Turn that on, or the lock off.")
+        self.name = name
+        self._running: dict[str, Turn] = {}
+        self._skills = skills
+        self._providers = (*providers, *filter(None, [skills]))
+        roster = _roster(list(workers))
+        hooks, wrappers = tuple(result_hooks), tuple(interceptors)
+        settings = Settings(roster, delegating.tools_for, wrappers, hooks, hand_offs, max_requests)
+        self._crew = _lead(name, model, instructions, toolbox, settings, planning, planning_lock)
+
+    def run(
+        self,
+        prompt: str,
+        *,
+        session: str,
+        user: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        attachments: Iterable[Attachment] = (),
+        output: Any = None,
+    ) -> Turn:
+        """A new turn. `output` is a type or a JSON Schema for the final answer."""
+        shape = None if output is None else Shape(output)
+        said = Entry("user", prompt, attachments=tuple(attachments))
+
+        async def take() -> Session:
+            return await self._take(session, user, may_be_new=True)
+
+        async def begin(taken: Session) -> None:
+            state, thread = taken.state, taken.state.thread
+            await Batch(taken, self._crew, thread).abandon()
+            taken.append(thread, said)
+            thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
+            state.cwd = state.cwd if cwd is None else os.fspath(cwd)
+            state.output_schema = shape.schema if shape else None
+
+        job = Job(session, take, lambda taken: self._work(taken, shape), begin)
+        return Turn(self._crew, job, self._running)
+
+    def resume(
+        self,
+        session: str,
+        answers: Mapping[str, Any] | None = None,
+        *,
+        user: str | None = None,
+        output: Any = None,
+    ) -> Turn:
+        """Go on with a turn. Give its `output` type again to get that, and not plain JSON."""
+        shape = None if output is None else Shape(output)
+
+        async def take() -> Session:
+            taken = await self._take(session, user)
+            try:
+                accept(taken.state, answers or {})
+            except BaseException:
+                await taken.release()
+                raise
+            return taken
+
+        job = Job(session, take, lambda taken: self._work(taken, shape))
+        return Turn(self._crew, job, self._running)
+
+    async def cancel(self, session: str, *, user: str | None = None) -> None:
+        """Give up on what a parked session waits for."""
+        turn = self.resume(session, user=user)
+        turn.cancel()
+        async for event in turn:
+            if isinstance(event, events.Error):
+                raise ToolvetoError(event.message)
+
+    async def load(self, session: str, *, user: str | None = None) -> Snapshot:
+        """Raises UnknownSession."""
+        state, messages = await asyncio.to_thread(self._checkpoints(session, user).read)
+        thread = state.thread
+        transcript = [event for each in messages if each.is_shown for event in _events_of(each)]
+        transcript += [
+            events.ToolResult(call.view.id, call.result.text, call.error_code)
+            for call in thread.calls
+            if call.result
+        ]
+        shown = (
+            self._crew.with_masked_text(each, session)
+            if isinstance(each, events.ToolResult)
+            else each
+            for each in transcript
+        )
+        plan = (self._crew.with_masked_text(todo, session) for todo in state.plan)
+        pending = tuple(thread.interrupts())
+        return Snapshot(tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished)
+
+    async def aclose(self) -> None:
+        """Ends its turns, providers and forks. The toolbox and the guard stay open."""
+        turns = list(self._running.values())
+        for turn in turns:
+            turn.cancel()
+        async with contextlib.AsyncExitStack() as closing:
+            closing.callback(self._crew.shared.close)
+            for each in (*self._providers, *turns):
+                if close := getattr(each, "aclose", None):
+                    closing.push_async_callback(close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.aclose()
+
+    def _checkpoints(self, session: str, user: str | None) -> Checkpoints:
+        if not session:
+            raise ToolvetoError("The session's id is empty. Give it one.")
+        return Checkpoints(self._crew.guard.shared, session, self.name, user)
+
+    async def _take(self, session: str, user: str | None, *, may_be_new: bool = False) -> Session:
+        checkpoints = self._checkpoints(session, user)
+        found = await asyncio.to_thread(checkpoints.take, may_be_new=may_be_new)
+        return Session(session, checkpoints, *found)
+
+    async def _work(self, session: Session, output: Shape | None) -> events.Complete:
+        await session.save()
+        if output is None and session.state.output_schema is not None:
+            output = Shape(session.state.output_schema)
+        for provider in self._providers:
+            try:
+                await Executor(
+                    self._crew.shared, providers=[provider], inline_chars=None
+                ).discover()
+            except Exception as error:  # One server that is down takes only its own tools.
+                shown = self._crew.masked(str(error), session.id)
+                session.emit(events.Progress(f"Some tools are missing. {shown}"))
+        if self._skills:
+            self._crew.catalogue = await self._skills.catalogue()
+        return await Loop(session, self._crew, session.state.thread, output).run()
+
+
+def _roster(workers: list[Worker]) -> dict[str, Worker]:
+    roster = {worker.name: _with_policy_read(worker) for worker in workers}
+    if len(roster) < len(workers):
+        raise ToolvetoError("Two workers have one name. Rename one.")
+    for worker in workers:
+        if unknown := set(worker.workers) - roster.keys():
+            raise ToolvetoError(f"The worker {worker.name} may spawn {min(unknown)}. Define that.")
+    return roster
+
+
+def _with_policy_read(worker: Worker) -> Worker:
+    """Now, so that a bad file is found early, and no tool can edit it before the next spawn."""
+    if isinstance(worker.policy, (str, os.PathLike)):
+        return attrs.evolve(worker, policy=Policy.from_file(worker.policy))
+    return worker
+
+
+def _lead(
+    name: str,
+    model: Model,
+    instructions: str,
+    toolbox: Toolbox,
+    settings: Settings,
+    plans: bool,
+    is_locked: bool,
+) -> Crew:
+    shared = toolbox.fork({"rules": [planning.LOCK]} if is_locked else None, name=f"agent {name}")
+    instructions = "\n\n".join(filter(None, [instructions, planning.INSTRUCTIONS if plans else ""]))
+    crew = Crew(name, model, instructions, shared, list(settings.workers), settings)
+    for tool in planning.TOOLS if plans else ():
+        crew.toolbox.register(tool, replace=True)
+    return crew
+
+
+def _events_of(logged: Logged) -> Iterator[events.Event]:
+    entry = logged.entry
+    if entry.role == "tool":
+        yield events.ToolResult(logged.views[0].id, entry.text, logged.error_code)
+        return
+    if entry.text:
+        yield events.Message(entry.text, entry.role)
+    yield from logged.views

@@ -1,0 +1,171 @@
+"""`toolveto agent`. Each door is imported late, since `toolveto --help` loads every command."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from toolveto_common.options import named_policy, not_blank, policy_option
+
+__all__ = ["agent"]
+
+_HTTP_PORT, _ACP_PORT = 8381, 8380
+_PATH = click.Path(path_type=Path, readable=False)
+_FOR_TERMINAL = ("prompt", "resume", "answers")
+_FOR_NETWORK = ("host", "port", "allowed", "token_file")
+
+
+@click.command()
+@policy_option
+@click.argument("prompt", required=False)
+@click.option("--config", type=_PATH, metavar="FILE", help="The agents' settings.")
+@click.option("--agent", "name", metavar="NAME", help="Use only this one of the configured agents.")
+@click.option("--resume", metavar="SESSION", callback=not_blank, help="Go on with a session.")
+@click.option(
+    "--answer",
+    "answers",
+    metavar="[ID=]ANSWER",
+    multiple=True,
+    help="With --resume: answer what the session waits for.",
+)
+@click.option("--acp", is_flag=True, help="Serve an editor, over stdio.")
+@click.option("--listen", is_flag=True, help="With --acp: use the network instead.")
+@click.option("--serve", is_flag=True, help="Serve over HTTP, with server-sent events.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"By default {_HTTP_PORT}, or {_ACP_PORT} for --acp. 0 picks a free one.",
+)
+@click.option(
+    "--allow-host",
+    "allowed",
+    metavar="NAME",
+    multiple=True,
+    help="Another name by which clients reach this server.",
+)
+@click.option("--token-file", type=_PATH, metavar="FILE", help="A file with the bearer token.")
+@click.option(
+    "--allow-folder",
+    "folders",
+    type=_PATH,
+    metavar="FOLDER",
+    multiple=True,
+    help="With --listen: a folder in which clients may also open sessions.",
+)
+@click.option(
+    "--allow-client-mcp",
+    "client_mcp",
+    is_flag=True,
+    help="With --listen: start the MCP servers that clients name.",
+)
+@click.pass_context
+def agent(
+    ctx: click.Context,
+    /,
+    *,
+    prompt: str | None,
+    config: Path | None,
+    name: str | None,
+    resume: str | None,
+    answers: tuple[str, ...],
+    acp: bool,
+    listen: bool,
+    serve: bool,
+    host: str,
+    port: int | None,
+    allowed: tuple[str, ...],
+    token_file: Path | None,
+    folders: tuple[Path, ...],
+    client_mcp: bool,
+) -> None:
+    """Run an agent whose every tool call goes through the policy.
+
+    A PROMPT of - is read from stdin. The model comes from OPENAI_MODEL, OPENAI_API_KEY and
+    OPENAI_BASE_URL. Exits 0 when the work is done, 1 if it is not, and 3 if it waits for an answer.
+    """
+    _check_usage(ctx)
+
+    import asyncio
+
+    from toolveto_agent._frontends.config import load_config
+    from toolveto_agent._frontends.setup import Agents
+
+    settings = load_config(config)
+    agents = Agents(settings if name is None else settings.only(name), named_policy())
+    if serve or listen:
+        from toolveto_agent._frontends.site import Site
+
+        usual_port = _HTTP_PORT if serve else _ACP_PORT
+        site = Site(host, usual_port if port is None else port, allowed, token_file)
+        asyncio.run(agents.check())
+        if serve:
+            from toolveto_agent._frontends.http import serve_http
+
+            serve_http(agents, site)
+        else:
+            from toolveto_agent._frontends.acp import serve_network
+
+            serve_network(agents, site, folders=folders, client_mcp=client_mcp)
+    elif acp:
+        from toolveto_agent._frontends.acp import serve_stdio
+
+        asyncio.run(serve_stdio(agents))
+    else:
+        from toolveto_agent._frontends.terminal import converse
+
+        command = _command_again(config, name)
+        ctx.exit(asyncio.run(converse(agents, _text_of(prompt), resume, answers, command)))
+
+
+def _check_usage(ctx: click.Context) -> None:
+    """An option that would do nothing is refused, since it may be meant to restrict."""
+    given = {
+        each.name: each.opts[0] if isinstance(each, click.Option) else "a prompt"
+        for each in ctx.command.params
+        if each.name and ctx.get_parameter_source(each.name) is ParameterSource.COMMANDLINE
+    }
+
+    def refuse(names: tuple[str, ...], cause: str) -> None:
+        for name in filter(given.__contains__, names):
+            raise click.UsageError(f"{given[name]} {cause}.", ctx)
+
+    if "acp" in given:
+        refuse(("serve",), "and --acp are two servers. Start each with its own command")
+    else:
+        refuse(("listen",), "is for --acp. Add that, or use --serve for plain HTTP")
+    if "listen" not in given:
+        refuse(("folders", "client_mcp"), "is for --acp --listen. Leave it out")
+    if not given.keys() & {"serve", "listen"}:
+        refuse(_FOR_NETWORK, "is for --serve or --acp --listen. Add one, or leave it out")
+    if given.keys() & {"acp", "serve"}:
+        refuse(_FOR_TERMINAL, "is not for a server, whose clients send their own. Leave it out")
+    elif "resume" not in given:
+        refuse(("answers",), "needs a session. Add --resume SESSION")
+        if "prompt" not in given:
+            raise click.UsageError("give a prompt, or one of --resume, --acp and --serve.", ctx)
+    elif "prompt" in given:
+        refuse(("answers",), "cannot go with a prompt, which cancels what waits. Give one")
+
+
+def _text_of(prompt: str | None) -> str | None:
+    if prompt == "-":
+        content = sys.stdin.buffer.read()
+        try:
+            prompt = content.decode(json.detect_encoding(content)).replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise click.UsageError("stdin is not UTF-8 or UTF-16 text. Send UTF-8.") from None
+    if prompt is not None and not prompt.strip():
+        raise click.UsageError("the prompt is empty. Say what the agent should do.")
+    return prompt
+
+
+def _command_again(config: Path | None, name: str | None) -> list[str]:
+    """The words that would find the same agent and store another time."""
+    options = {"-p": named_policy(), "--config": config, "--agent": name}
+    words = [word for flag, value in options.items() if value for word in (flag, str(value))]
+    return ["toolveto", "agent", *words]

@@ -1,0 +1,182 @@
+"""The file that describes named agents. It can name programs, so only the user supplies it."""
+
+import difflib
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from toolveto_common.errors import InputError
+from toolveto_common.files import config_folder, is_present
+
+CONFIG_NAME = "agents.toml"
+VERSION = 1
+
+_MOST_BYTES = 1024 * 1024
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+_Tokens = Annotated[int, msgspec.Meta(ge=1000)]
+_Settings = TypeVar("_Settings", bound=msgspec.Struct)
+
+_EXPECTED = {
+    "description": "text that is not blank",
+    **dict.fromkeys(["instructions", "command", "cwd", "url"], "text, in quotes"),
+    **dict.fromkeys(["env", "headers"], 'a table of text, as in { NAME = "value" }'),
+    "model": "a model's name",
+    "context_tokens": "a whole number of 1000 or more",
+    "max_requests": "a whole number of 1 or more",
+    "policy": "the name of a file or a pack",
+    "sandbox": '"bubblewrap", or a command line that has {command}',
+    **dict.fromkeys(
+        ["images", "require_sandbox", "planning", "planning_lock"], "true or false, unquoted"
+    ),
+    **dict.fromkeys(["tools", "allow_private", "skills", "spawns", "args"], 'a list like ["a"]'),
+    **dict.fromkeys(["agents", "mcp_servers", "workers"], "a table with a table for each name"),
+    "version": str(VERSION),
+}
+
+
+class WorkerSettings(msgspec.Struct, frozen=True):
+    description: _Text
+    instructions: str = ""
+    model: _Text | None = None
+    context_tokens: _Tokens | None = None
+    #: Scope patterns. None is all of its parent's.
+    tools: tuple[_Text, ...] | None = None
+    policy: _Text | None = None
+    spawns: tuple[_Text, ...] = ()
+
+
+class ServerSettings(msgspec.Struct, frozen=True, omit_defaults=True):
+    command: _Text | None = None
+    args: tuple[str, ...] | None = None
+    env: dict[str, str] | None = None
+    cwd: _Text | None = None
+    url: _Text | None = None
+    headers: dict[str, str] | None = None
+
+
+class AgentSettings(msgspec.Struct, frozen=True):
+    instructions: str = ""
+    model: _Text | None = None
+    context_tokens: _Tokens | None = None
+    images: bool | None = None
+    #: Built-in tools. None is all of them.
+    tools: tuple[_Text, ...] | None = None
+    sandbox: _Text | tuple[str, ...] | None = None
+    require_sandbox: bool = False
+    allow_private: tuple[_Text, ...] = ()
+    mcp_servers: dict[str, Any] = {}
+    skills: tuple[_Text, ...] = ()
+    workers: dict[str, Any] = {}
+    planning: bool = True
+    planning_lock: bool = False
+    max_requests: Annotated[int, msgspec.Meta(ge=1)] = 50
+
+
+class _Top(msgspec.Struct, frozen=True):
+    agents: dict[str, Any]
+    version: int = VERSION
+
+
+class Config(msgspec.Struct, frozen=True):
+    """Agents in the order written. They hold WorkerSettings and ServerSettings, by name."""
+
+    agents: Mapping[str, AgentSettings] = msgspec.field(
+        default_factory=lambda: {"agent": AgentSettings()}
+    )
+    file: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths start from."""
+        return self.file.parent if self.file else config_folder()
+
+    def only(self, name: str) -> "Config":
+        if name not in self.agents:
+            raise InputError(f"no agent is named {name!r}. Use one of: {', '.join(self.agents)}.")
+        return Config({name: self.agents[name]}, self.file)
+
+
+def load_config(named: Path | None = None) -> Config:
+    """The named file, or else the user's own, or else one plain agent. Raises InputError."""
+    file = (named or config_folder() / CONFIG_NAME).absolute()
+    if named is None and not is_present(file):
+        return Config()
+    try:
+        return Config(dict(_agents(_read(file))), file)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as opened:
+            content = opened.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise InputError("is larger than the limit of 1 MiB. Move long text into skills.")
+        text = content.decode(json.detect_encoding(content)).lstrip("\ufeff")
+        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not valid TOML: {error}. Correct the syntax there.") from None
+
+
+def _agents(data: dict[str, Any]) -> Iterator[tuple[str, AgentSettings]]:
+    # First, since another version's keys would all be misreported.
+    if (version := data.get("version", VERSION)) != VERSION:
+        raise InputError(
+            f"version: is {version!r}, not {VERSION}. Correct it, or upgrade toolveto."
+        )
+    tables = _settings({"agents": {}, **data}, _Top, "").agents
+    if not tables:
+        raise InputError("describes no agent. Add a table such as [agents.coder].")
+    for name, agent in _named(tables, AgentSettings, "agents"):
+        place = f"agents.{name}.workers"
+        workers = dict(_named(agent.workers, WorkerSettings, place))
+        for worker_name, worker in workers.items():
+            if unknown := set(worker.spawns) - workers.keys():
+                raise InputError(
+                    f"{place}.{worker_name}.spawns: no worker is named {min(unknown)!r}. "
+                    f"Use one of: {', '.join(workers)}."
+                )
+        servers = dict(_named(agent.mcp_servers, ServerSettings, f"agents.{name}.mcp_servers"))
+        yield name, msgspec.structs.replace(agent, workers=workers, mcp_servers=servers)
+
+
+def _named(
+    tables: Mapping[str, Any], cls: type[_Settings], place: str
+) -> Iterator[tuple[str, _Settings]]:
+    for name, table in tables.items():
+        if not _NAME.fullmatch(name):
+            raise InputError(
+                f"{place}: {name!r} cannot be a name. Use up to 64 letters, digits, - and _."
+            )
+        if not isinstance(table, dict):
+            raise InputError(f"{place}.{name}: is not a table. Put it under [{place}.NAME].")
+        yield name, _settings(table, cls, f"{place}.{name}.")
+
+
+def _settings(table: Mapping[str, Any], cls: type[_Settings], prefix: str) -> _Settings:
+    fields = {field.name: field for field in msgspec.structs.fields(cls)}
+    values = {}
+    for key, value in table.items():
+        if key not in fields:
+            near = difflib.get_close_matches(key.lower(), fields, 1)
+            fix = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(fields)}."
+            raise InputError(f"{prefix}{key}: is not a setting. {fix}")
+        try:
+            values[key] = msgspec.convert(value, fields[key].type)
+        except msgspec.ValidationError:
+            raise InputError(f"{prefix}{key}: cannot be used. Write {_EXPECTED[key]}.") from None
+    for key, field in fields.items():
+        if field.required and key not in values:
+            raise InputError(f"{prefix}{key}: is missing. Add it, with {_EXPECTED[key]}.")
+    return cls(**values)

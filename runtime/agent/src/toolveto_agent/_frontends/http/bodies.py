@@ -1,0 +1,117 @@
+"""What a client may send. Anything else is refused before a session is touched."""
+
+import functools
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from toolveto_common import json_text
+from toolveto_common.serving.limits import Limit
+from toolveto_common.serving.messages import read_object
+from toolveto_tools import Attachment, DefinitionError, Shape
+
+T = TypeVar("T")
+
+MAX_TURN_BYTES = 32 << 20
+MAX_ANSWERS_BYTES = 1 << 20
+_MAX_PROMPT_CHARS = 1_000_000
+_MAX_SCHEMA_CHARS = 64_000
+_MAX_IMAGES = 20
+_MAX_DEPTH = 64
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SIGNATURES = {
+    "image/png": b"\x89PNG\r\n\x1a\n",
+    "image/jpeg": b"\xff\xd8\xff",
+    "image/gif": b"GIF8",
+    "image/webp": b"RIFF",
+}
+
+
+class Image(msgspec.Struct, forbid_unknown_fields=True):
+    media_type: str
+    #: Base64 in the body.
+    data: bytes
+    name: str | None = None
+
+
+class NewTurn(msgspec.Struct, forbid_unknown_fields=True):
+    prompt: str
+    images: list[Image] = []
+    output_schema: dict[str, Any] | None = None
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return tuple(Attachment(each.media_type, each.data, each.name) for each in self.images)
+
+
+class Answers(msgspec.Struct, forbid_unknown_fields=True):
+    answers: dict[str, Any] = {}
+
+
+async def read_turn(request: Request) -> NewTurn:
+    return await read_object(request, _turn_in, Limit(MAX_TURN_BYTES))
+
+
+async def read_answers(request: Request) -> dict[str, Any]:
+    convert = functools.partial(_shaped, Answers)
+    return (await read_object(request, convert, Limit(MAX_ANSWERS_BYTES))).answers
+
+
+def _turn_in(body: dict[str, Any]) -> NewTurn:
+    turn = _shaped(NewTurn, body)
+    if not (turn.prompt.strip() or turn.images):
+        raise HTTPException(400, "prompt is empty. Say what the agent should do.")
+    if len(turn.prompt) > _MAX_PROMPT_CHARS:
+        raise HTTPException(413, f"prompt is over {_MAX_PROMPT_CHARS:,} characters. Shorten it.")
+    _check_images(turn.images)
+    if turn.output_schema is not None:
+        _check_schema(turn.output_schema)
+    return turn
+
+
+def _shaped(shape: type[T], body: dict[str, Any]) -> T:
+    _check_values(body)
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        fields = ", ".join(field.name for field in msgspec.structs.fields(shape))  # type: ignore[arg-type]
+        message = f"the body does not fit ({str(error)[:200]}). Its fields are {fields}."
+        raise HTTPException(400, message) from None
+
+
+def _check_values(value: Any, depth: int = 0) -> None:
+    """Refuse now what could not be stored or sent to a model later."""
+    if depth > _MAX_DEPTH:
+        raise HTTPException(400, f"the body is nested over {_MAX_DEPTH} levels deep. Flatten it.")
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise HTTPException(400, "the body has half of a surrogate pair. Send whole text.")
+    elif isinstance(value, (dict, list)):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_values(each, depth + 1)
+
+
+def _check_images(images: list[Image]) -> None:
+    if len(images) > _MAX_IMAGES:
+        raise HTTPException(413, f"there are over {_MAX_IMAGES} images. Send fewer.")
+    for number, image in enumerate(images):
+        if image.media_type not in _SIGNATURES:
+            kinds = ", ".join(_SIGNATURES)
+            raise HTTPException(400, f"images[{number}].media_type is not known. Use {kinds}.")
+        if not image.data.startswith(_SIGNATURES[image.media_type]):
+            raise HTTPException(
+                400, f"images[{number}].data is not {image.media_type}. Send the file in base64."
+            )
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    if len(json_text.dump(schema)) > _MAX_SCHEMA_CHARS:
+        message = f"output_schema is over {_MAX_SCHEMA_CHARS:,} characters. Shorten it."
+        raise HTTPException(413, message)
+    try:
+        Shape(schema)
+    except DefinitionError as error:
+        raise HTTPException(400, f"output_schema: {str(error)[:500]}") from None

@@ -1,0 +1,182 @@
+"""The routes under /v1."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import attrs
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from toolveto_agent import BadAnswer, SessionBusy, UnknownSession
+from toolveto_agent._frontends.http.bodies import NewTurn, read_answers, read_turn
+from toolveto_agent._frontends.http.station import Station
+from toolveto_agent._frontends.http.streaming import EventStream
+from toolveto_common.serving.messages import json_response
+from toolveto_common.serving.workers import in_thread
+
+if TYPE_CHECKING:
+    from toolveto_agent import Agent, Turn
+    from toolveto_agent._frontends.setup import Agents
+
+MAX_TURNS = 64
+
+_SESSION = re.compile(r"[\w.:-]{1,200}", re.ASCII)
+_STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
+
+
+@attrs.frozen
+class _Session:
+    """What a request is about."""
+
+    station: Station
+    agent: Agent
+    user: str
+    id: str
+    path: str
+
+    @property
+    def turn(self) -> Turn | None:
+        return self.station.turns.get((self.user, self.id))
+
+    def run(self, body: NewTurn) -> Turn:
+        return self.agent.run(
+            body.prompt,
+            session=self.id,
+            user=self.user,
+            attachments=body.attachments,
+            output=body.output_schema,
+        )
+
+
+class AgentRoutes:
+    def __init__(self, agents: Agents, is_stopping: Callable[[], bool]) -> None:
+        self._stations = {name: Station(agents, name, is_stopping) for name in agents.names}
+        self._streams = 0
+
+    def routes(self) -> list[Route]:
+        sessions = "/agents/{agent}/sessions"
+        return [
+            Route("/agents", self._list),
+            Route(sessions, self._begin, methods=["POST"]),
+            Route(sessions + "/{session}", self._read),
+            Route(sessions + "/{session}/turns", self._go_on, methods=["POST"]),
+            Route(sessions + "/{session}/resume", self._resume, methods=["POST"]),
+            Route(sessions + "/{session}/cancel", self._cancel, methods=["POST"]),
+        ]
+
+    async def _list(self, _request: Request) -> Response:
+        return json_response({"agents": [{"name": name} for name in self._stations]})
+
+    async def _begin(self, request: Request) -> Response:
+        session = await self._session(request)
+        return self._stream(session, session.run(await read_turn(request)))
+
+    async def _go_on(self, request: Request) -> Response:
+        session, body = await self._session(request), await read_turn(request)
+        if session.turn is None:
+            # Otherwise a mistyped id would quietly begin a session that knows nothing.
+            with _as_status():
+                await session.agent.load(session.id, user=session.user)
+        return self._stream(session, session.run(body))
+
+    async def _resume(self, request: Request) -> Response:
+        session, answers = await self._session(request), await read_answers(request)
+        await _require_own_name(session, answers)
+        turn = session.agent.resume(session.id, answers=answers, user=session.user)
+        return self._stream(session, turn)
+
+    async def _cancel(self, request: Request) -> Response:
+        session = await self._session(request)
+        if turn := session.turn:
+            await turn.aclose()
+        # Also after that, since the turn may have parked just before it was cancelled.
+        with _as_status():
+            await session.agent.cancel(session.id, user=session.user)
+        return Response(status_code=204)
+
+    async def _read(self, request: Request) -> Response:
+        session = await self._session(request)
+        with _as_status():
+            snapshot = await session.agent.load(session.id, user=session.user)
+        if snapshot.is_finished:
+            status = "finished"
+        elif session.turn:
+            status = "running"
+        else:
+            status = "interrupted" if snapshot.interrupts else "unfinished"
+
+        def reply() -> Response:
+            return json_response(
+                {
+                    "session": session.id,
+                    "status": status,
+                    "transcript": [event.to_json() for event in snapshot.transcript],
+                    "plan": msgspec.to_builtins(list(snapshot.plan)),
+                    "interrupts": [event.to_json() for event in snapshot.interrupts],
+                }
+            )
+
+        return await in_thread(reply)  # A transcript can be of any length.
+
+    async def _session(self, request: Request) -> _Session:
+        name = request.path_params["agent"]
+        if name not in self._stations:
+            known = ", ".join(self._stations)
+            raise HTTPException(404, f"no agent is named {name[:100]!r}. Use one of: {known}.")
+        session = request.path_params.get("session") or secrets.token_hex(16)
+        if not _SESSION.fullmatch(session):
+            raise HTTPException(404, "that is not a session's id. Use the one that its turn gave.")
+        path = f"{request.scope['root_path']}/agents/{quote(name)}/sessions/{session}"
+        station = self._stations[name]
+        return _Session(station, await station.agent(), str(request.user), session, path)
+
+    def _stream(self, session: _Session, turn: Turn) -> Response:
+        return EventStream(self._running(session, turn), session.id, session.path)
+
+    @contextlib.asynccontextmanager
+    async def _running(self, session: _Session, turn: Turn) -> AsyncIterator[Turn]:
+        if self._streams >= MAX_TURNS:
+            message = f"{MAX_TURNS} turns are running, which is the limit. Try again shortly."
+            raise HTTPException(429, message, {"Retry-After": "1"})
+        self._streams += 1
+        try:
+            with _as_status():
+                async with session.station.running(session.user, session.id, turn):
+                    yield turn
+        finally:
+            self._streams -= 1
+
+
+async def _require_own_name(session: _Session, answers: Mapping[str, Any]) -> None:
+    """An approval's `by` goes on record, so it must not name someone who gave none."""
+    for_others = {
+        id
+        for id, answer in answers.items()
+        if isinstance(answer, dict) and answer.get("by", session.user) != session.user
+    }
+    if not for_others:
+        return
+    with _as_status():
+        snapshot = await session.agent.load(session.id, user=session.user)
+    # Only a tool's own interrupt can mean something else by that field.
+    if for_others - {each.id for each in snapshot.interrupts if each.kind != "approval"}:
+        message = f"an approval is recorded as by {session.user!r}, the token's holder. Omit `by`."
+        raise HTTPException(422, message)
+
+
+@contextlib.contextmanager
+def _as_status() -> Iterator[None]:
+    try:
+        yield
+    except tuple(_STATUSES) as error:
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        raise HTTPException(status, str(error)) from None

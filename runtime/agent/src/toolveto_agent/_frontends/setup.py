@@ -1,0 +1,171 @@
+"""Building the configured agents, each for the folder that it is to work in."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from toolveto import Guard, Policy, ToolvetoError
+from toolveto_agent import Agent, OpenAIModel, Skills, Worker
+from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
+from toolveto_agent._frontends.server_stderr import relayed_stderr
+from toolveto_common import output
+from toolveto_common.durable_store import outliving_the_process, state_folder
+from toolveto_common.errors import InputError
+from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
+from toolveto_tools import Builtins, McpServer, Provider, Toolbox
+from toolveto_tools._providers.mcp_config import servers_in
+
+
+class Agents:
+    """What a door serves. `policy` names the whole policy, as -p does."""
+
+    def __init__(self, config: Config | None = None, policy: str | None = None) -> None:
+        self._config = config or Config()
+        self._policy = policy
+        self._described: set[str] = set()
+        #: The first is the default.
+        self.names = tuple(self._config.agents)
+
+    async def check(self) -> None:
+        """Raise now what opening any of them here would, before a client is kept waiting."""
+        for name in self.names:
+            async with self.open(name):
+                pass
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        name: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        mcp_servers: Sequence[McpServer] = (),
+    ) -> AsyncIterator[Agent]:
+        """An agent for a folder. It closes `mcp_servers` with its own. Raises ToolvetoError."""
+        name = self.names[0] if name is None else name
+        settings = self._config.only(name).agents[name]
+        root = _folder(cwd)
+        async with contextlib.AsyncExitStack() as opened:
+            resolution = await asyncio.to_thread(self._resolve, root)
+            guard = opened.enter_context(resolution.guard())
+            with self._blaming(name):
+                # The first of a name wins, so a client's server cannot pose as a configured one.
+                servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]
+                providers: list[Provider] = [_builtins(settings, root), *servers]
+                skills = await self._skills(settings)
+            model = _model(opened, settings.model, settings.context_tokens, settings.images)
+            workers = [self._worker(opened, settings, each) for each in settings.workers]
+            agent = Agent(
+                model,
+                opened.enter_context(Toolbox(guard)),
+                name=name,
+                instructions=settings.instructions,
+                providers=providers,
+                skills=skills,
+                workers=workers,
+                planning=settings.planning,
+                planning_lock=settings.planning_lock,
+                max_requests=settings.max_requests,
+            )
+            opened.push_async_callback(agent.aclose)
+            yield agent
+
+    @contextlib.contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        """Give the place in the configuration to faults that are found by using it."""
+        try:
+            yield
+        except ToolvetoError as error:
+            cause = str(error).replace("mcpServers.", "mcp_servers.")
+            raise InputError(f"{self._config.file}: agents.{name}: {cause}") from None
+
+    def _resolve(self, root: Path) -> Resolution:
+        resolution = resolve(self._policy, folder=root)
+        for line in resolution.describe():
+            if line not in self._described:
+                self._described.add(line)
+                output.say(line)
+        return outliving_the_process(resolution, state_folder() / "agent")
+
+    async def _servers(
+        self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path, guard: Guard
+    ) -> list[McpServer]:
+        written = {"mcpServers": msgspec.to_builtins(settings.mcp_servers)}
+        servers = []
+        for name, options in servers_in(written, os.environ):
+            if "command" in options:
+                options["command"] = [_rooted(word, root) for word in options["command"]]
+                # Not the working folder, where `python -m server` would run the project's code.
+                options["cwd"] = self._path(_rooted(options.get("cwd", "."), root))
+                options["stderr"] = await opened.enter_async_context(relayed_stderr(name, guard))
+            servers.append(McpServer(name, **options))
+        return servers
+
+    async def _skills(self, settings: AgentSettings) -> Skills | None:
+        if not settings.skills:
+            return None
+        sources = (each if "://" in each else str(self._path(each)) for each in settings.skills)
+        skills = Skills(*sources)
+        # Lists them now, so that a wrong folder fails here. Each fault is logged as it is found.
+        await skills.faults()
+        return skills
+
+    def _worker(self, opened: contextlib.AsyncExitStack, agent: AgentSettings, name: str) -> Worker:
+        own: WorkerSettings = agent.workers[name]
+        model = policy = None
+        if own.model:
+            model = _model(opened, own.model, own.context_tokens, None)
+        elif own.context_tokens:
+            model = _model(opened, agent.model, own.context_tokens, agent.images)
+        if own.policy:
+            is_pack = own.policy.startswith(PACK_PREFIX)
+            policy = Policy.from_file(own.policy if is_pack else self._path(own.policy))
+        return Worker(
+            name,
+            own.description,
+            instructions=own.instructions,
+            tools=own.tools,
+            policy=policy,
+            model=model,
+            workers=own.spawns,
+        )
+
+    def _path(self, written: str) -> Path:
+        return self._config.folder / os.path.expanduser(written)  # noqa: PTH111 (never raises)
+
+
+def _folder(cwd: str | os.PathLike[str] | None) -> Path:
+    folder = Path.cwd() if cwd is None else Path(cwd)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder. Give an existing one to work in.")
+    return folder.resolve()
+
+
+def _rooted(text: str, root: Path) -> str:
+    return text.replace("{root}", str(root))
+
+
+def _builtins(settings: AgentSettings, root: Path) -> Builtins:
+    return Builtins(
+        root,
+        only=settings.tools,
+        sandbox=settings.sandbox,
+        require_sandbox=settings.require_sandbox,
+        allow_private=settings.allow_private,
+    )
+
+
+def _model(
+    opened: contextlib.AsyncExitStack,
+    name: str | None,
+    context_tokens: int | None,
+    images: bool | None,
+) -> OpenAIModel:
+    given = {"context_tokens": context_tokens, "images": images}
+    options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    model = OpenAIModel.from_env(name, **options)
+    opened.push_async_callback(model.aclose)
+    return model

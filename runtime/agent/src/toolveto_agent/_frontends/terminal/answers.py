@@ -1,0 +1,84 @@
+"""Turning what a person types, at the prompt or in --answer, into an interrupt's answer."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from toolveto_agent.events import Interrupt
+from toolveto_common import json_text
+from toolveto_common.errors import InputError
+
+_REFUSAL = re.compile(r"no?(?:[\s,.:;!]+(.*))?", re.IGNORECASE | re.DOTALL)
+_ID = re.compile(r"call(-\d+)+")
+
+
+def question_for(interrupt: Interrupt) -> str:
+    if interrupt.kind == "approval":
+        return "Allow it? [yes, always, or no and a comment for the model] "
+    return "Which one? " if interrupt.schema.get("enum") else "Your answer: "
+
+
+def answer_to(interrupt: Interrupt, typed: str, user: str) -> Any:
+    """Raises InputError."""
+    typed = typed.strip()
+    if interrupt.kind == "approval":
+        return {**_approval(typed), "by": user}
+    if options := interrupt.schema.get("enum"):
+        return _choice(typed, options)
+    if not typed:
+        raise InputError("the answer is empty. Give one.")
+    if interrupt.schema.get("type") == "string":
+        return typed
+    try:
+        return json_text.parse(typed)
+    except json_text.JsonError as error:
+        raise InputError(f"the answer {error} Write JSON that fits the schema.") from None
+
+
+def answers_to(pending: Sequence[Interrupt], given: Sequence[str], user: str) -> dict[str, Any]:
+    """By interrupt id, from texts like `ID=yes`. A lone interrupt needs no id."""
+    by_id = {each.id: each for each in pending}
+    answers: dict[str, Any] = {}
+    for text in given:
+        key, equals, typed = text.partition("=")
+        if not (equals and key in by_id):
+            if not pending:
+                raise InputError("the session waits for no answer. Leave --answer out.")
+            ids = ", ".join(by_id)
+            if equals and _ID.fullmatch(key):
+                raise InputError(
+                    f"--answer: {key} is not waiting. Leave --answer out to see what is ({ids})."
+                )
+            if len(pending) > 1:
+                raise InputError(f"--answer must say what it answers. Write ID=ANSWER, for {ids}.")
+            key, typed = pending[0].id, text
+        if key in answers:
+            raise InputError(f"--answer: {key} is answered twice. Keep one.")
+        try:
+            answers[key] = answer_to(by_id[key], typed, user)
+        except InputError as error:
+            raise InputError(f"--answer for {key}: {error}") from None
+    return answers
+
+
+def _approval(typed: str) -> dict[str, Any]:
+    if typed.lower() in ("y", "yes", "always"):
+        return {"approve": True, "always": typed.lower() == "always"}
+    if refusal := _REFUSAL.fullmatch(typed):
+        return {"approve": False, "reason": refusal[1] or ""}
+    raise InputError("that is not yes, always or no. Give one of those.")
+
+
+def numbered(options: Sequence[Any]) -> dict[str, Any]:
+    """Options by their numbers, or nothing if a number could be taken for another option."""
+    by_number = {str(number): option for number, option in enumerate(options, 1)}
+    return {} if any(str(option) in by_number for option in options) else by_number
+
+
+def _choice(typed: str, options: Sequence[Any]) -> Any:
+    folded = {str(option).casefold(): option for option in options}
+    exact = {str(option): option for option in options}
+    for table, key in ((exact, typed), (folded, typed.casefold()), (numbered(options), typed)):
+        if key in table:
+            return table[key]
+    raise InputError("that is not one of the options. Give one as it is listed.")

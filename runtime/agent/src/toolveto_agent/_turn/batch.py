@@ -1,0 +1,104 @@
+"""The calls of one reply: run in stages, and entered in the window together."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import attrs
+
+from toolveto_agent._turn import calling, windows
+from toolveto_agent._turn.crew import Crew
+from toolveto_agent._turn.desk import Desk
+from toolveto_agent._turn.session import Session
+from toolveto_agent._turn.state import OpenCall, Thread
+from toolveto_agent.events import ToolCall
+from toolveto_agent.models.interface import Entry, ModelCall, Reply
+from toolveto_common import json_text
+
+
+@attrs.frozen
+class Batch:
+    session: Session
+    crew: Crew
+    thread: Thread
+
+    def begin(self, reply: Reply) -> None:
+        number = self.session.state.message_count
+        calls = _with_own_ids(reply.calls, self.session.window(self.thread), number)
+        views = [self._view(f"call-{number}-{n}", call) for n, call in enumerate(calls, 1)]
+        self.session.append(self.thread, Entry("assistant", reply.text, calls), views)
+        self.thread.calls = list(map(OpenCall, calls, views))
+        for view in views:
+            self.session.emit(view)
+
+    async def run(self) -> bool:
+        """False if it is parked. Later stages then wait too, since they may need the earlier."""
+        desks = {desk.call.view.id: desk for desk in self._open_desks()}
+        for stage in await self.crew.executor.stages(map(calling.request_for, desks.values())):
+            together = [desks[request.id or ""] for request in stage]
+            if len(together) == 1:
+                await self._advance(*together)
+            else:
+                await self._advance_all(together)
+            if any(desk.call.result is None for desk in together):
+                return False
+        self._end()
+        await self.session.save()
+        return True
+
+    async def abandon(self) -> None:
+        """Pair each open call with a result, so that the conversation stays valid."""
+        for desk in self._open_desks():
+            await calling.abandon(desk)
+        self._end()
+
+    def _open_desks(self) -> list[Desk]:
+        calls = (call for call in self.thread.calls if call.result is None)
+        return [Desk(self.session, self.crew, self.thread, call) for call in calls]
+
+    async def _advance_all(self, desks: Sequence[Desk]) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for desk in desks:
+                    group.create_task(self._advance(desk))
+        except BaseExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _advance(self, desk: Desk) -> None:
+        await calling.advance(desk)
+        # The end of the batch saves the last result.
+        if any(call.result is None for call in self.thread.calls):
+            await self.session.save()
+
+    def _end(self) -> None:
+        calls, self.thread.calls = self.thread.calls, []
+        for call in calls:
+            assert call.result is not None
+            self.session.append(self.thread, call.result, [call.view], call.error_code)
+        if self.crew.settings.hand_offs and any(call.hand_offs for call in calls):
+            windows.hand_off(self.session, self.thread, calls)
+
+    def _view(self, name: str, call: ModelCall) -> ToolCall:
+        tool = self.crew.toolbox.get(call.name)
+        args: dict[str, object] | str = call.arguments
+        with contextlib.suppress(json_text.JsonError):
+            parsed = json_text.parse(call.arguments or "{}")
+            args = parsed if isinstance(parsed, dict) else args
+        shown, worker = self.crew.masked(args, self.session.id), self.thread.worker
+        if tool is None:
+            return ToolCall(name, call.name, call.name, shown, worker=worker)
+        title = tool.title_for(shown) if isinstance(shown, dict) else tool.name
+        return ToolCall(name, tool.name, title, shown, tool.access, worker=worker)
+
+
+def _with_own_ids(
+    calls: Sequence[ModelCall], window: Sequence[Entry], number: int
+) -> tuple[ModelCall, ...]:
+    """Some models reuse ids, or give none, and providers refuse a conversation in which they do."""
+    taken = {"", *(entry.call_id for entry in window)}
+    renamed = []
+    for position, call in enumerate(calls):
+        own = f"call_{number}_{position}_{len(taken)}" if call.id in taken else call.id
+        taken.add(own)
+        renamed.append(attrs.evolve(call, id=own))
+    return tuple(renamed)

@@ -1,0 +1,69 @@
+"""The tools with which a model turns to someone else: the user, or a worker."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+
+from toolveto_agent._turn.crew import Worker
+from toolveto_agent._turn.desk import OWN_BACKEND, Desk
+from toolveto_agent._turn.loop import Loop
+from toolveto_agent._turn.runtime import Runtime
+from toolveto_agent._turn.state import Thread
+from toolveto_agent.models.interface import Entry, ModelError
+from toolveto_tools import Failure, Suspended, Tool, tool
+
+
+def tools_for(workers: Sequence[Worker]) -> list[Tool]:
+    return [ask_user_choice, *([_spawner(workers)] if workers else [])]
+
+
+@tool(backend=OWN_BACKEND, access="read", title="{question}")
+async def ask_user_choice(
+    question: str,
+    options: Annotated[list[str], msgspec.Meta(min_length=2, max_length=20)],
+    runtime: Runtime,
+    desk: Desk,
+) -> str:
+    """Ask the user to choose, when you cannot go on without their decision."""
+    by_label: dict[str, str] = {}
+    for number, option in enumerate(dict.fromkeys(options), 1):
+        label = desk.crew.masked(option, desk.session.id)
+        while label in by_label:  # Masks can make two options look the same.
+            label += f" ({number})"
+        by_label[label] = option
+    chosen = runtime.interrupt(question, {"type": "string", "enum": [*by_label]}, kind="question")
+    return f"The user chose: {by_label[chosen]}"
+
+
+def _spawner(workers: Sequence[Worker]) -> Tool:
+    properties = {
+        "worker": {"type": "string", "enum": [each.name for each in workers]},
+        "task": {"type": "string", "description": "All that it needs. It sees nothing else."},
+    }
+    lines = [f"- {each.name}: {each.description}" for each in workers]
+    return tool(
+        spawn_worker,
+        backend=OWN_BACKEND,
+        title="Worker {worker}",
+        description="\n".join(["Give a task to a worker, and get its answer.", *lines]),
+        schema={"properties": properties, "required": [*properties], "additionalProperties": False},
+    )
+
+
+async def spawn_worker(worker: str, task: str, desk: Desk) -> str:
+    """After a pause or a crash, this goes on with the thread that it began."""
+    if desk.call.worker is None:
+        desk.call.worker = Thread(worker)
+        desk.session.append(desk.call.worker, Entry("user", task))
+    with desk.crew.worker(worker) as crew:
+        try:
+            complete = await Loop(desk.session, crew, desk.call.worker).run()
+        except ModelError as error:
+            fix = "Its tools may have taken effect, so check before you spawn it again."
+            raise Failure("worker_failed", f"The worker's model failed: {error}", fix) from None
+    if complete.outcome == "interrupted":
+        raise Suspended
+    if complete.outcome != "done":
+        raise Failure(complete.outcome, f"The worker did not finish. {complete.text}".rstrip())
+    return complete.text

@@ -1,0 +1,117 @@
+"""The tools that keep a plan, and the rule that makes the model start with one."""
+
+import itertools
+from typing import Annotated
+
+import attrs
+import msgspec
+
+from toolveto_agent._turn.desk import OWN_BACKEND, Desk
+from toolveto_agent._turn.state import HandOff
+from toolveto_agent._turn.windows import spell_plan
+from toolveto_agent.events import Plan, Todo
+from toolveto_tools import Failure, tool
+
+Text = Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
+
+INSTRUCTIONS = (
+    "For work of several steps, call create_plan first, and complete_todo after each step. These "
+    "may replace your earlier messages, so note in them whatever later steps will need."
+)
+LOCK = {
+    "id": "planning-lock",
+    "kind": "requires",
+    "scope": "*",
+    "matcher": {"call_path": "context.access", "op": "equals", "value": "write"},
+    "first": "create_plan",
+    "reason": "Nothing may be changed before there is a plan. Call create_plan first.",
+}
+
+_planning_tool = tool(backend=OWN_BACKEND, access="read", serial=True, inline=True)
+
+
+@_planning_tool
+async def create_plan(
+    todos: Annotated[list[Text], msgspec.Meta(min_length=1, max_length=50)],
+    desk: Desk,
+    goal: str = "",
+    remember: tuple[str, ...] = (),
+) -> str:
+    """Make a plan, in place of any other.
+
+    Args:
+        todos: The steps, in order.
+        goal: What the user wants, if their last message alone does not say it.
+        remember: Facts found so far that the steps need.
+    """
+    desk.session.state.goal, desk.call.begins_plan = goal, True
+    plan = [Todo(number, text) for number, text in enumerate(todos, 1)]
+    return _adopt(desk, plan, HandOff(remember=remember))
+
+
+@_planning_tool
+async def list_plan(desk: Desk) -> str:
+    """Show the plan."""
+    return spell_plan(desk.session.state.goal, _plan_of(desk))
+
+
+@_planning_tool
+async def edit_plan(
+    todos: Annotated[list[Text], msgspec.Meta(max_length=50)],
+    desk: Desk,
+    summary: str = "",
+    remember: tuple[str, ...] = (),
+) -> str:
+    """Replace the steps that are not done.
+
+    Args:
+        todos: All the steps that remain, in order.
+        summary: What you have done since the last finished step, and why the plan changes.
+        remember: Facts that later steps need.
+    """
+    old = _plan_of(desk)
+    waiting = {todo.text: todo for todo in old if not todo.is_done}
+    if todos == [todo.text for todo in old if not todo.is_done]:
+        return "The plan is unchanged."
+    numbers = itertools.count(max(todo.id for todo in old) + 1)
+    remaining = [waiting.pop(t) if t in waiting else Todo(next(numbers), t) for t in todos]
+    done = [todo for todo in old if todo.is_done]
+    if not (done or remaining):
+        raise Failure("empty_plan", "That would leave no plan.", "Give at least one step.")
+    return _adopt(desk, done + remaining, HandOff(summary, remember))
+
+
+@_planning_tool
+async def complete_todo(id: int, summary: str, desk: Desk, remember: tuple[str, ...] = ()) -> str:
+    """Mark a step as done.
+
+    Args:
+        id: The step's number.
+        summary: What you did, in a sentence or two.
+        remember: Facts that later steps need, such as paths and names.
+    """
+    plan = _plan_of(desk)
+    waiting = [str(todo.id) for todo in plan if not todo.is_done]
+    if str(id) not in waiting:
+        fix = f"The open steps are: {', '.join(waiting) or 'none'}."
+        raise Failure("unknown_todo", f"Step {id} is not open.", fix)
+    plan = [attrs.evolve(todo, is_done=True) if todo.id == id else todo for todo in plan]
+    return _adopt(desk, plan, HandOff(f"Step {id}: {summary}", remember))
+
+
+TOOLS = (create_plan, list_plan, edit_plan, complete_todo)
+
+
+def _plan_of(desk: Desk) -> list[Todo]:
+    if not desk.session.state.plan:
+        raise Failure("no_plan", "There is no plan.", "Call create_plan first.")
+    return desk.session.state.plan
+
+
+def _adopt(desk: Desk, plan: list[Todo], hand_off: HandOff) -> str:
+    session = desk.session
+    session.state.plan = plan
+    desk.call.hand_offs, desk.call.is_planning = [hand_off], True
+    session.emit(Plan(tuple(desk.crew.with_masked_text(todo, session.id) for todo in plan)))
+    waiting = next((todo for todo in plan if not todo.is_done), None)
+    return f"Next is step {waiting.id}: {waiting.text}" if waiting else "Every step is done."

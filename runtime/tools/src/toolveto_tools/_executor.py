@@ -1,0 +1,193 @@
+"""The one way to run a tool: resolve, validate, admit, run, finish."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from toolveto import Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
+from toolveto_common.serving.workers import off_loop
+from toolveto_tools._admission import Admission, Ticket, decision_in, strictest_reading
+from toolveto_tools._attachments import with_texts, without_texts
+from toolveto_tools._finding import Finder, Provider
+from toolveto_tools._reading import call_for, read_again, read_arguments
+from toolveto_tools._references import References
+from toolveto_tools._running import Interceptor, Run
+from toolveto_tools._tool import Invocation
+from toolveto_tools._toolbox import Toolbox
+from toolveto_tools._values import (
+    Attachment,
+    Request,
+    Supplied,
+    Suspended,
+    ToolResult,
+    text_of,
+)
+
+_CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
+
+
+class Executor:
+    """Runs a toolbox's tools through its guard.
+
+    A result of more than `inline_chars` is stored by reference; None turns that off.
+    """
+
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        *,
+        providers: Iterable[Provider] = (),
+        interceptors: Iterable[Interceptor] = (),
+        cwd: str | os.PathLike[str] | None = None,
+        inline_chars: int | None = 50_000,
+    ) -> None:
+        self.toolbox = toolbox
+        self._guard = toolbox.guard
+        self._finder = Finder(toolbox, tuple(providers))
+        self._interceptors = tuple(interceptors)
+        self._cwd = cwd
+        self._references = References(self._guard, inline_chars or 0)
+        if inline_chars:
+            toolbox.register(self._references.reader, replace=True)
+
+    async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
+        """Every step. A fault, timeout or denial is an error result; cancellation propagates."""
+        return await self.run(await self.admit(request), *supplies)
+
+    async def batch(self, requests: Iterable[Request], *supplies: Supplied) -> list[ToolResult]:
+        """The results in the order of the requests."""
+        results: list[ToolResult] = []
+        for stage in await self.stages(requests):
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self.execute(each, *supplies)) for each in stage]
+            results += (task.result() for task in tasks)
+        return results
+
+    async def stages(self, requests: Iterable[Request]) -> list[list[Request]]:
+        """Neighbours that may run together. A serial tool has a stage to itself."""
+        stages: list[list[Request]] = []
+        is_open = False
+        for request in requests:
+            tool = await self._finder.find(request.name)
+            is_serial = tool is not None and tool.serial
+            if is_serial or not is_open:
+                stages.append([])
+            stages[-1].append(request)
+            is_open = not is_serial
+        return stages
+
+    async def admit(self, request: Request, *, wait: bool = True) -> Admission:
+        """All that comes before the run. With `wait=False`, an ask comes back paused."""
+        ticket = Ticket(request.name, request.id)
+        try:
+            tool = ticket.tool = await self._finder.require(request.name)
+            args, values = await read_arguments(tool, request, self._references)
+        except ToolFailed as failure:
+            ticket.error = failure.error
+            return Admission(ticket)
+        call = await off_loop(args, call_for, tool, request, args, self._cwd)
+        call = await strictest_reading(self._guard, tool, call)
+        decision = ticket.decision = await self._guard.aadmit(call, wait=wait)
+        ticket.values = values if decision.call is call else None
+        return Admission(ticket)
+
+    async def resume(self, admission: Admission, answer: Allow | Deny) -> Admission:
+        """Answer a paused call. It pauses again if the answer does not cover it."""
+        ticket, paused = admission._ticket, admission.decision
+        if not (paused and admission.is_paused and paused.request_id):
+            return admission
+        decision = await self._guard.aresume(paused.request_id, answer)
+        values = ticket.values if decision.call.args == paused.call.args else None
+        return Admission(attrs.evolve(ticket, decision=decision, values=values))
+
+    async def restore(self, record: Mapping[str, Any]) -> Admission:
+        """A paused or suspended call from its `to_record`, perhaps in another process."""
+        decision = decision_in(record)
+        tool = await self._finder.find(decision.call.tool)
+        ticket = Ticket(decision.call.tool, decision.call.id, tool, decision)
+        ticket.was_suspended = decision.verdict == "allow"
+        return Admission(ticket)
+
+    async def run(self, admission: Admission, *supplies: Supplied) -> ToolResult:
+        """Run the tool if it was allowed, and finish the call."""
+        ticket = admission._ticket
+        decision, tool = ticket.decision, ticket.tool
+        if ticket.is_spent:
+            raise RuntimeError("this admission has been run. Admit the request again.")
+        ticket.is_spent = True
+        if decision is None:
+            return _result(ticket, Result(error=ticket.error))
+        raw, attachments = Result(), tuple[Attachment, ...]()
+        if decision.verdict == "allow":
+            run = self._prepare(ticket, decision.call, supplies)
+            if isinstance(run, Run):
+                raw, attachments = await self._see_through(run, ticket, decision)
+            else:
+                raw = Result(error=run)
+        result = await self._guard.afinish(decision, with_texts(raw, attachments))
+        result, attachments = without_texts(result, attachments)
+        if result.error and result.error.code == "permission_denied":
+            attachments = ()
+        if self._references.threshold and tool and not tool.inline and result.data is not None:
+            result = await self._by_reference(result, decision.call.session)
+        return _result(ticket, result, attachments)
+
+    async def discover(self) -> None:
+        """Register every provider's tools, to have them advertised. The first of a name wins."""
+        await self._finder.discover()
+
+    def reference_counts(self) -> dict[str, int]:
+        """Results `stored` and their `chars`; references `resolved` or `missed`; `pages` read."""
+        return self._references.counts()
+
+    def _prepare(self, ticket: Ticket, call: Call, supplies: Sequence[Supplied]) -> Run | ToolError:
+        tool, values = ticket.tool, ticket.values
+        if tool is None or tool.name != call.tool or not self.toolbox.get(tool.name):
+            return ToolError("unknown_tool", f"{call.tool} is no longer here.")
+        try:
+            if values is None:
+                values = read_again(tool, call, self._guard)
+        except ToolFailed as failure:
+            message = f"After a rewrite or a pause: {failure.error.message}"
+            return attrs.evolve(failure.error, message=message, suggestion=None)
+        return Run(Invocation(call, tool, self._guard), values, supplies)
+
+    async def _see_through(
+        self, run: Run, ticket: Ticket, decision: Decision
+    ) -> tuple[Result, tuple[Attachment, ...]]:
+        """The run's outcome. A cancelled call is finished or, if it never began, refunded."""
+        try:
+            return await run.outcome(self._interceptors)
+        except Suspended:
+            ticket.is_spent, ticket.values, ticket.was_suspended = False, None, True
+            raise
+        except BaseException:
+            if run.has_begun or ticket.was_suspended:
+                await self._guard.afinish(decision, _CANCELLED)
+            else:
+                await self._guard.awithdraw(decision)
+            raise
+
+    async def _by_reference(self, result: Result, session: str | None) -> Result:
+        references, text = self._references, text_of(result.data)
+        # A model that may not read the rest is better off with the whole.
+        if len(text) <= references.threshold or not self.toolbox._is_advertisable(
+            references.reader
+        ):
+            return result
+        try:
+            reference, preview = await references.keep(session, result.data, text)
+        except Exception:
+            return result
+        return Result(preview, result.error, {**result.metadata, "reference": reference})
+
+
+def _result(ticket: Ticket, result: Result, attachments: tuple[Attachment, ...] = ()) -> ToolResult:
+    name = ticket.tool.name if ticket.tool else ticket.name
+    duration = time.perf_counter() - ticket.started
+    data, error, metadata = result.data, result.error, result.metadata
+    return ToolResult(name, ticket.id, duration, data, error, metadata, attachments)

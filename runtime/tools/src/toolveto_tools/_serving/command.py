@@ -1,0 +1,69 @@
+"""`toolveto tools`: the built-in tools, for any MCP client."""
+
+import click
+
+from toolveto_common.options import load_policy, not_blank, policy_option
+
+__all__ = ["tools"]
+
+
+@click.group()
+@policy_option
+def tools() -> None:
+    """Offer governed file, shell and web tools."""
+
+
+@tools.command()
+@policy_option
+@click.option(
+    "--root",
+    required=True,
+    metavar="FOLDER",
+    help="The folder that the tools work in.",
+)
+@click.option("--only", metavar="TOOL", multiple=True, help="Offer only the tools so named.")
+@click.option("--without", metavar="TOOL", multiple=True, help="Leave a tool out.")
+@click.option("--session", callback=not_blank, help="By default, new for each start.")
+@click.option("--user", callback=not_blank, help="Whose calls these are.")
+@click.option(
+    "--sandbox",
+    metavar="TEMPLATE",
+    callback=not_blank,
+    help="Run commands in `bubblewrap`, or in a command line that has {command}.",
+)
+@click.option("--require-sandbox", is_flag=True, help="Refuse every command without --sandbox.")
+@click.option(
+    "--allow-private",
+    metavar="ADDRESS",
+    multiple=True,
+    help="A private host, address or network that webfetch may reach.",
+)
+def serve(
+    *,
+    root: str,
+    only: tuple[str, ...],
+    without: tuple[str, ...],
+    session: str | None,
+    user: str | None,
+    sandbox: str | None,
+    require_sandbox: bool,
+    allow_private: tuple[str, ...],
+) -> None:
+    """Serve the built-in tools to an MCP client, over stdio."""
+    # Imported here, since `toolveto --help` loads every command.
+    import asyncio
+
+    from toolveto_tools._providers.builtins import Builtins
+
+    builtins = Builtins(
+        root,
+        only=only or None,
+        without=without,
+        sandbox=sandbox,
+        require_sandbox=require_sandbox,
+        allow_private=allow_private,
+    )
+    with load_policy(folder=builtins.root).guard() as guard:
+        from toolveto_tools._serving import server
+
+        asyncio.run(server.serve(guard, builtins, session, user))
