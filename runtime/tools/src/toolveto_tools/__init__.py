@@ -71,8 +71,8 @@ if not TYPE_CHECKING:
                 "Suspended",
                 "ToolResult",
             ],
-            "providers.builtins": ["Builtins"],
-            "providers.mcp": ["McpServer", "ServerUnavailable"],
-            "providers.plugins": ["Plugins"],
+            "_providers.builtins": ["Builtins"],
+            "_providers.mcp": ["McpServer", "ServerUnavailable"],
+            "_providers.plugins": ["Plugins"],
         },
     )
