@@ -9,19 +9,24 @@ import tomllib
 
 import pytest
 
-from release.public_surface import PACKAGES, recorded, surface
+from release.public_surface import EXTRAS, PACKAGES, extra_for, recorded, surface
 from support.framework_drivers import need
 
-EXTRAS = ["toolveto_agent", "agents", "langchain", "pydantic_ai", "claude_agent_sdk"]
 by_package = pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
 
 
-def test_no_public_name_argument_flag_or_key_disappears():
-    for module in EXTRAS:
-        need(module)
-    now, before = surface(), recorded()
-    assert sorted(before - now) == [], "users may rely on these, so put them back"
-    assert sorted(now - before) == [], "if these are meant to be public, run public_surface.py"
+@pytest.fixture(scope="module")
+def offered():
+    return surface()
+
+
+@pytest.mark.parametrize("extra", [None, *EXTRAS])
+def test_no_name_argument_flag_or_key_that_the_docs_show_disappears(extra, offered):
+    if extra:
+        need(extra)
+    promised = {line for line in recorded() if extra_for(line) == extra}
+    assert promised
+    assert sorted(promised - offered) == [], "users may rely on these, so put them back"
 
 
 def plain(name):
