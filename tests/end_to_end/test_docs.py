@@ -110,7 +110,70 @@ def test_the_tutorial_builds_the_example_package():
     assert files_of(ROOT / "docs/guide/5-writing-a-plugin.md") == example
 
 
+def follow(chapter, home):
+    """Save a chapter's files and run its commands, in order, and check what each prints."""
+    folder = home / "shop"
+    folder.mkdir(exist_ok=True)
+    page = (ROOT / "docs/guide" / chapter).read_text("utf-8").replace("/home/kim", str(home))
+    assert "```console" in page
+    for file, text in re.findall(
+        r'^```(?:\w+ title="(.+?)"|console)\n(.*?)^```', page, re.S | re.M
+    ):
+        if file:
+            (folder / file).write_text(text, "utf-8")
+            continue
+        for step in re.split(r"^\$ ", text, flags=re.M)[1:]:
+            command, _, shown = step.partition("\n")
+            done = subprocess.run(
+                command,
+                shell=True,
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            pattern = ".*".join(map(re.escape, re.split(r"^\.\.\.\n", shown, flags=re.M)))
+            assert re.fullmatch(pattern, done.stdout, re.S), f"$ {command}\n{done.stdout}"
+
+
+@pytest.mark.parametrize(
+    "chapters",
+    [["1-first-policy.md", "2-coding-agent.md"], ["3-mcp.md"], ["4-python.md"]],
+    ids="+".join,
+)
+def test_the_guides_commands_print_what_it_shows(chapters, home, monkeypatch):
+    if "3-mcp.md" in chapters:
+        need("mcp_server_git")
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.setenv("TOOLVETO_IDLE_SECONDS", "2")
+    for chapter in chapters:
+        follow(chapter, home)
+
+
+def prose(page):
+    """A page's text without its code blocks."""
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings. A repeated heading gets a number."""
+    headings = re.findall(r"^#+ (.+)", re.sub(r"\]\(.*?\)", "", prose(page)), re.M)
+    names = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    return {f"{name}-{n}" if n else name for name in names for n in range(names.count(name))}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_within_the_project_resolve(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)", prose(page))
+    assert [link for link in links if not resolves(link)] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", prose(index))}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
