@@ -35,6 +35,19 @@ def test_a_call_that_has_no_one_owner_is_denied(args):
     assert admit(guard_of(rule("quota", max=9, per="customer")), **args) == "deny"
 
 
+@pytest.mark.parametrize(
+    ("per", "fix"),
+    [
+        ("user", "`user` on the call or in `guard.session()`"),
+        ("context.team", "`context` on the call"),
+        ("customer", "Give one value for customer."),
+    ],
+)
+def test_a_call_with_no_owner_is_told_the_rule_and_the_fix(per, fix):
+    reason = guard_of(rule("quota", id="daily", max=9, per=per)).check(Call("t")).reason
+    assert ("Rule daily" in reason, fix in reason) == (True, True)
+
+
 def test_amounts_add_up_exactly_and_nothing_refills_them():
     guard = guard_of(rule("quota", max=0.6, sum_param="amount"), on_opaque="ignore")
     amounts = [0.1, ["0.1", 0.1], 0.31, -5, "-inf", "lots", float("nan"), "1e999999", 0.3, 1e-30]
@@ -153,6 +166,12 @@ def test_structured_data_keeps_its_shape_and_its_images():
     )
     assert len(truncated(list(range(10_000)), 200).data) < 200
     assert len(truncated(Result(error="e" * 5000), 200).error.message) <= 200
+
+
+def test_the_markers_among_items_and_keys_are_listed_for_the_host():
+    result = truncated({"rows": list(range(500)), "ids": dict.fromkeys(map(str, range(99)))}, 50)
+    assert result.metadata["markers"] == [result.data["rows"][-1], *result.data["ids"]]
+    assert "markers" not in truncated("x" * 500, 50).metadata
 
 
 def test_a_rewrite_sets_defaults_and_removes():

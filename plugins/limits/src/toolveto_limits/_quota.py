@@ -51,9 +51,7 @@ class Quota:
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         account = self._account(call, ctx)
         if account is None:
-            return Deny(
-                f"This quota is kept per {self.per}, and the call does not have exactly one."
-            )
+            return self._no_owner(ctx)
         cost, unreadable = self._cost(call)
         if excess := self._excess(account, cost):
             return Ask(excess) if self.action == "ask" else Deny(excess)
@@ -70,7 +68,7 @@ class Quota:
     def claim(self, call: Call, ctx: Context) -> Deny | None:
         account = self._account(call, ctx)
         if account is None:
-            return Deny()
+            return self._no_owner(ctx)
         cost, _ = self._cost(call)
         # Another call may have taken the last of it since pre_tool.
         if (excess := self._excess(account, cost)) and not (ctx.approved and self.action == "ask"):
@@ -93,6 +91,20 @@ class Quota:
             return None
         key = hashlib.sha256(owners.pop().encode(errors="surrogatepass")).hexdigest()
         return Account(ctx.global_state, key, self.window_seconds, call, ctx)
+
+    def _no_owner(self, ctx: Context) -> Deny:
+        """The denial of a call that does not say whose quota it spends."""
+        if self._owner.steps[0] == "args":
+            fix = f"Give one value for {self._owner.text.removeprefix('args.')}."
+        else:
+            field = self._owner.steps[0]
+            fix = (
+                f"Give it one, with `{field}` on the call or in `guard.session()`. A thread pool "
+                "does not carry that along, so there use `asyncio.to_thread` or "
+                "`contextvars.copy_context().run`."
+            )
+        cause = f"Rule {ctx.rule_id} keeps a quota per {self.per}"
+        return Deny(f"{cause}, and this call does not have exactly one. {fix}")
 
     def _cost(self, call: Call) -> tuple[int, object]:
         """What the call would use, and the first amount that is not a number."""

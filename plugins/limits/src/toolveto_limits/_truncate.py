@@ -42,6 +42,9 @@ class Truncate:
         metadata = dict(result.metadata)
         if "envelope" in metadata:
             metadata["envelope"] = cutter.envelope(metadata["envelope"])
+        if cutter.entry_markers:
+            # An output schema may have no room for these, so the host must be able to find them.
+            metadata["markers"] = [*metadata.get("markers", ()), *cutter.entry_markers]
         return Result(data, error, {**metadata, "truncated": True}) if cutter.has_cut else None
 
 
@@ -51,6 +54,8 @@ class _Cutter:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self.has_cut = False
+        #: The markers that stand among a list's items or a table's keys.
+        self.entry_markers: list[str] = []
 
     def whole(self, value: Any) -> Any:
         return self._text(value, shortest=0) if isinstance(value, str) else self._part(value)
@@ -88,7 +93,7 @@ class _Cutter:
         if isinstance(value, (list, tuple)):
             kept = [self._part(item) for item in value if self._budget > 0 or _is_media(item)]
             if len(kept) < len(value):
-                kept.append(self._marker(len(value) - len(kept), "items"))
+                kept.append(self._entry_marker(len(value) - len(kept), "items"))
             return kept if isinstance(value, list) else tuple(kept)
         # Any other object reaches a model as its text.
         text = str(value)
@@ -103,7 +108,7 @@ class _Cutter:
             if self._budget > -overdraft or _is_media(item)
         }
         if len(kept) < len(table):
-            kept[self._marker(len(table) - len(kept), "keys")] = None
+            kept[self._entry_marker(len(table) - len(kept), "keys")] = None
         return kept
 
     def _text(self, text: str, shortest: int) -> str:
@@ -122,6 +127,10 @@ class _Cutter:
         marker = self._marker(len(data) - end, "bytes")
         self._budget -= max(room, len(marker))
         return f"{data[:end].decode(errors='surrogatepass')}\n{marker}"
+
+    def _entry_marker(self, count: int, unit: str) -> str:
+        self.entry_markers.append(self._marker(count, unit))
+        return self.entry_markers[-1]
 
     def _marker(self, count: int, unit: str) -> str:
         self.has_cut = True
