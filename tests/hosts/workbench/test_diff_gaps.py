@@ -176,6 +176,18 @@ class TestArguments:
         assert review.findings([*old, by_address]) == [("not judged", "new")]
         assert review.findings([*old, rule("denylist", where("size", "gt", 9))]) == []
 
+    def test_an_edit_to_a_rule_that_only_redacts_results_changes_no_verdict(self, review):
+        old = [rule("dlp", detect=["email"])]
+        review.record(old, self.MAIL)
+        assert review.findings([rule("dlp", detect=["phone"])]) == []
+        denying = rule("dlp", id="new", detect=["phone"], args="deny")
+        assert review.findings([denying]) == [("not judged", "new")]
+
+    def test_unless_a_placeholder_may_have_been_written(self, review):
+        old = [rule("dlp", id="old", detect=["email"])]
+        review.record(old, (Call("write", {"content": "pat@example.org"}, session="s"), "done"))
+        assert review.findings([rule("dlp", id="old", detect=["phone"])]) == [("not judged", "old")]
+
     def test_another_packages_mask_may_have_hidden_any_text(self, review, use_kind):
         @attrs.frozen
         class Stars:

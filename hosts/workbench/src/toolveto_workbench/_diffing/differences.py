@@ -226,7 +226,8 @@ def _unknown(rule: Rule, content: Hashable) -> Part:
 
 
 def _judged(rule: Rule) -> tuple[str, ...]:
-    rules = filter(None, (rule, rule.companion))
+    """The patterns of the tools whose verdict it can change."""
+    rules = (r for r in (rule, rule.companion) if r and _BEFORE_THE_TOOL & r.hooks.keys())
     return tuple(pattern for each in rules for pattern in each.selector.scope.patterns)
 
 
