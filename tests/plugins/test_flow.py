@@ -133,6 +133,8 @@ PROOFS = lines(r"""
     CI=1 timeout 60 env A=1 pytest ¦ docker compose exec -T web pytest ¦ ssh box 'cd a && pytest'
     trap 'rm -r tmp' EXIT; pytest ¦ pytest --version; pytest ¦ pytest -n $(nproc) # all; of | them
     if [ -f a ]; then rm a; fi; pytest ¦ conda run --no-capture-output pytest tests
+    coverage run -m pytest ¦ python -m coverage run --source app --branch -m pytest -q
+    docker compose run --rm app pytest ¦ docker compose -f ci.yml run -T -e A=1 app sh -c pytest
     pytest -o addopts= ¦ pytest -o addopts=--cov
 """)
 NO_PROOFS = lines(r"""
@@ -200,6 +202,9 @@ def test_a_run_that_the_host_puts_in_the_background_proves_nothing(documented_ga
     ("value", "counts", "idles"),
     [
         ("npm test", "npm t -- --ci", "npm test -- --listTests"),
+        ("npm test", "npm run test", "npm run test --if-present"),
+        ("npm run test", "npm t", "npm t -- --listTests"),
+        ("yarn test", "yarn run test", "yarn run test --listTests"),
         ("jest", "npx jest --verbose", "npx jest --showConfig"),
         ("vitest", "vitest run", "vitest list"),
         ("cargo test", "cargo test -- --nocapture", "cargo test --no-run"),
@@ -219,6 +224,24 @@ def test_a_runner_that_is_told_not_to_work_proves_nothing(value, counts, idles):
     guard = guard_of({"kind": "stop-gate", "needs": needs})
     assert objection(guard, counts) is None
     assert "without doing its work" in objection(guard, idles)
+
+
+@pytest.mark.parametrize(
+    ("value", "command", "advice"),
+    [
+        ("pytest", "docker compose run -d app pytest", "docker can succeed"),
+        ("pytest", "docker compose run --entrypoint echo app pytest", "docker can succeed"),
+        ("pytest", "coverage run -m pytest --co", "--co,"),
+        ("pytest", "docker run image pytest", "does not count if a script"),
+        ("pytest", "./ci.sh pytest", "does not count if a script"),
+        ("npm test", "npm run deploy test", "does not count if a script"),
+        ("npm test", "npm run test:lint", "does not count if a script"),
+        ("bun test", "bun run test", "does not count if a script"),
+    ],
+)
+def test_a_command_that_only_looks_like_the_needed_one_is_told_why(value, command, advice):
+    needs = {"scope": "bash", "matcher": where("command", "shell", value)}
+    assert advice in objection(guard_of({"kind": "stop-gate", "needs": needs}), command)
 
 
 def test_an_excused_command_is_no_proof_for_one_whose_status_is_lost():

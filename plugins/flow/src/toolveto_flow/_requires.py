@@ -19,6 +19,7 @@ _MOST_COMBINATIONS = 1000
 _ROUND = "round"
 _HINT = "hint"
 _NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
+_UNSEEN = "A command does not count if a script, or a program such as `docker run`, starts it."
 
 
 @toolveto.kind("requires", stage="record")
@@ -59,8 +60,7 @@ class Requires:
             )
         if self.action == "ask":
             return Ask(reason)
-        why = state.get(_HINT)
-        return Deny(reason, hint=f"The last run did not count: {why}." if why else "")
+        return Deny(reason, hint=hint_for(state.get(_HINT), () if False in found else self.first))
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
@@ -104,6 +104,13 @@ class Requires:
 
     def _values(self, call: Call) -> list[list[str | None]]:
         return [[_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same]
+
+
+def hint_for(why: str | None, awaited: Sequence[Selector]) -> str:
+    """What a denial adds: why the last run did not count, or why a run may have gone unseen."""
+    if why:
+        return f"The last run did not count: {why}."
+    return _UNSEEN if any(each.reads_status for each in awaited) else ""
 
 
 def _digests(values: Sequence[Sequence[str | None]], ctx: Context) -> list[str]:

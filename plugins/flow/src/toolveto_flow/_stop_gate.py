@@ -8,6 +8,7 @@ import attrs
 
 import toolveto
 from toolveto import Call, Context, Deny, Result, Selector
+from toolveto_flow._requires import hint_for
 
 _SATISFIED = "satisfied"
 _LAST_CHANGE = "last change"
@@ -69,8 +70,7 @@ class StopGate:
         reason = f"Before stopping, make a successful call to {' or '.join(map(str, self.needs))}"
         if self.since:
             reason += f", after the last call to {' or '.join(map(str, self.since))}"
-        why = ctx.state.get(_HINT)
-        return Deny(f"{reason}.", hint=f"The last run did not count: {why}." if why else "")
+        return Deny(f"{reason}.", hint=hint_for(ctx.state.get(_HINT), self.needs))
 
     def _tried(self, call: Call) -> list[tuple[Selector, Selector]]:
         """One command of a line is enough, as in `cd app && pytest`."""

@@ -7,10 +7,12 @@ import itertools
 import os
 import re
 import shlex
+from collections.abc import Iterator
 
 import attrs
 
 from toolveto import Call, Opaque
+from toolveto_shell import _programs as programs
 from toolveto_shell._bash.words import FED, Word, has_hole, split_holes
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
@@ -237,7 +239,19 @@ def compile_value(value: str) -> list[Pattern]:
     spellings = list(itertools.islice(itertools.product(*choices), _MOST_SPELLINGS + 1))
     if len(spellings) > _MOST_SPELLINGS or not all(map(all, choices)):
         raise ValueError(f"{value!r} has an empty alternative or too many. Split it up.")
-    return [_compile(value, spelling) for spelling in spellings]
+    patterns = [_compile(value, spelling) for spelling in spellings]
+    return patterns + [other for pattern in patterns for other in _synonyms(pattern)]
+
+
+def _synonyms(pattern: Pattern) -> Iterator[Pattern]:
+    """The same command in the program's other words for it, as `npm run test` is `npm test`."""
+    *wrappers, wanted = pattern.chain
+    for pair in programs.find(wanted.name)[1].synonyms.items():
+        for written, other in itertools.permutations(tuple(each.split()) for each in pair):
+            if wanted.operands[: len(written)] == written:
+                operands = other + wanted.operands[len(written) :]
+                same = attrs.evolve(wanted, operands=operands, depth=0, positional=len(other))
+                yield attrs.evolve(pattern, chain=(*wrappers, same))
 
 
 def _compile(value: str, words: tuple[str, ...]) -> Pattern:

@@ -82,6 +82,7 @@ class Program:
     feeds: bool = False
     remote: bool = False
     shorthands: dict[str, str] = attrs.Factory(dict)
+    synonyms: dict[str, str] = attrs.Factory(dict)
     subcommands: dict[str, Program] = attrs.Factory(dict)
 
     by_name: dict[str, Flag] = attrs.field(init=False)

@@ -134,4 +134,5 @@ def _limit(comparison: Condition) -> tuple[Decimal, bool]:
 def _starts(command: str, start: str) -> bool:
     """`git push` finds whatever `git push --force` does."""
     is_longer = command.startswith(f"{start} ") and " | " not in command
+    is_longer &= not start.endswith(" run")  # `npm run test` also finds `npm test`.
     return command == start or (is_longer and _PLAIN_WORDS.fullmatch(start) is not None)
