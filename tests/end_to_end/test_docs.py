@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tomllib
 
 import pytest
@@ -144,7 +145,7 @@ def follow(chapter, home):
 def test_the_guides_commands_print_what_it_shows(chapters, home, monkeypatch):
     if "3-mcp.md" in chapters:
         need("mcp_server_git")
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     monkeypatch.setenv("TOOLVETO_IDLE_SECONDS", "2")
     for chapter in chapters:
         follow(chapter, home)
