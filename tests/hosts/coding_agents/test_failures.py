@@ -67,9 +67,10 @@ def test_a_cut_event_is_refused_in_the_form_of_its_phase(hook):
     assert hook("codex", b"", "Stop")[::2] == ({}, 0)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_event_may_have_a_byte_order_mark(hook, encoding):
-    assert hook("codex", json.dumps(shell("codex", "ls é")).encode(encoding)).json == {}
+def test_an_event_is_utf8_and_may_have_a_byte_order_mark(hook):
+    event = json.dumps(shell("codex", "ls é"))
+    assert hook("codex", event.encode("utf-8-sig")).json == {}
+    assert hook("codex", event.encode("utf-16")).status == 2
 
 
 def test_a_wrong_command_line(hook):

@@ -324,10 +324,10 @@ def test_a_bad_body_is_explained_without_quoting_a_value(api, step, body, words)
     assert not api.events
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_body_saved_on_windows_means_the_same(api, encoding):
-    body = '{"tool": "a",\r\n"args": {"q": "é"}}'.encode(encoding)
-    assert api.send("/v1/admit", body)[1]["args"] == {"q": "é"}
+def test_a_body_is_utf8_and_may_have_a_byte_order_mark(api):
+    body = '{"tool": "a",\r\n"args": {"q": "é"}}'
+    assert api.send("/v1/admit", body.encode("utf-8-sig"))[1]["args"] == {"q": "é"}
+    assert "not valid UTF-8" in api.send("/v1/admit", body.encode("utf-16"))[1]["error"]
 
 
 def test_a_body_of_no_stated_length_is_limited_too(api):

@@ -128,7 +128,7 @@ async def test_a_skill_may_be_a_link_but_cannot_become_one(folder, tmp_path):
     [
         PDF.encode("utf-8-sig"),
         PDF.replace("\n", "\r\n").encode("utf-16"),
-        PDF.replace("\n", "\r").encode("cp1252"),
+        PDF.replace("\n", "\r").encode(),
         ("\n" + PDF.replace("---\n", "--- \n")).encode(),
     ],
 )
@@ -142,6 +142,7 @@ async def test_a_manifest_as_people_save_it(tmp_path, data):
     ("content", "fault"),
     [
         ("Just text", ": has no header. Begin"),
+        ("Привет".encode("cp1251"), ": is not text in UTF-8"),
         ("---\nname: bad\ndescription: x\n", ": has no header"),
         ("---\n---\n", ": the header has no fields"),
         ("---\nname: bad\n---\n", ": the header has no description. Add"),

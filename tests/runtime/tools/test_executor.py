@@ -399,7 +399,12 @@ async def test_under_anyio_a_call_is_finished_if_it_began_and_else_refunded(
 
 @pytest.mark.parametrize(
     ("media_type", "codec"),
-    [("text/csv", "utf-8"), ("image/svg+xml", "utf-16"), ("application/octet-stream", "cp1252")],
+    [
+        ("text/csv", "utf-8"),
+        ("text/csv", "utf-16-le"),
+        ("image/svg+xml", "utf-16"),
+        ("application/octet-stream", "cp1252"),
+    ],
 )
 async def test_an_attachment_that_is_text_is_redacted(media_type, codec):
     picture, archive = Attachment("image/png", ADDRESS.encode()), Attachment("x/y", b"\1\0\0\2")

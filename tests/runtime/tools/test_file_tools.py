@@ -29,9 +29,16 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16 crlf": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
-    "latin-1": lambda text: text.encode("latin-1"),
+    "utf-32-be": lambda text: codecs.BOM_UTF32_BE + text.encode("utf-32-be"),
+}
+UNDECODABLE = {
+    "cp1251": "x = 'Привет'".encode("cp1251"),
+    "shift-jis": "x = '表示'".encode("shift_jis"),
+    "cp1252": "x = 'café'".encode("cp1252"),
+    "stray byte": "x = 'café'".encode() + b"\xff",
+    "cut short": "x = 'é".encode()[:-1],
+    "cut utf-16": "x = 'é'".encode("utf-16")[:-1],
 }
 
 
@@ -93,6 +100,40 @@ class TestReading:
         assert path.read_bytes() == save("café é\n2\n2\nthree\n")
         project.text("write", path="a", content="né\nw\n")
         assert path.read_bytes() == save("né\nw\n")
+
+    @pytest.mark.parametrize("block", [encoding.BLOCK, 5])
+    @pytest.mark.parametrize("content", UNDECODABLE.values(), ids=UNDECODABLE)
+    def test_a_file_that_cannot_be_decoded_is_named_and_left_alone(
+        self, project, monkeypatch, content, block
+    ):
+        monkeypatch.setattr(encoding, "BLOCK", block)
+        path = project.put("old.py", content)
+        for result in (
+            project.call("read", path="old.py"),
+            project.call("edit", path="old.py", old_string="x", new_string="y"),
+            project.call("write", path="old.py", content="y"),
+        ):
+            assert (result.data, result.error.code) == (None, "encoding")
+            assert result.error.message.startswith("old.py is not valid UTF-")
+            assert "iconv" in result.error.suggestion
+        assert path.read_bytes() == content
+        # The same answer, or the note would tell whether a masked value was guessed.
+        for pattern in ("x = ", "absent"):
+            assert project.text("grep", pattern=pattern) == (
+                "[Not valid UTF-8, so not searched: old.py. Convert with iconv.]"
+            )
+
+    def test_a_search_names_a_few_undecodable_files_and_no_forbidden_one(self, guarded):
+        for name in (".env", *"abcdefg"):
+            guarded.put(name, b"caf\xe9")
+        assert ": a, b, c, d, e and 2 more." in guarded.text("grep", pattern="caf")
+
+    @pytest.mark.parametrize("content", ["one".encode("utf-16-le"), b".\0./a\0./bcd\0"])
+    def test_nothing_is_taken_for_utf16_without_a_mark(self, project, content):
+        path = project.put("a", content)
+        assert project.code("read", path="a") == "binary_file"
+        assert project.code("write", path="a", content="x") == "binary_file"
+        assert path.read_bytes() == content
 
     @pytest.mark.parametrize("block", [encoding.BLOCK, 101])
     @pytest.mark.parametrize("codec", ["utf-8", "utf-16"])
@@ -205,12 +246,12 @@ class TestChanging:
 
     @pytest.mark.parametrize(
         ("old", "new", "code"),
-        [("aa", "b", "ambiguous_match"), ("z", "b", "no_match"), ("é", "→", "encoding")],
+        [("aa", "b", "ambiguous_match"), ("z", "b", "no_match"), ("é", "é", "invalid_arguments")],
     )
     def test_a_failed_edit_changes_nothing(self, project, old, new, code):
-        path = project.put("a", b"aaa \xe9")
+        path = project.put("a", "aaa é".encode())
         assert project.code("edit", path="a", old_string=old, new_string=new) == code
-        assert path.read_bytes() == b"aaa \xe9"
+        assert path.read_bytes() == "aaa é".encode()
 
     def test_edits_at_once_all_land(self, project):
         path = project.put("a", "".join(f"<{number}>" for number in range(16)))
@@ -555,7 +596,7 @@ class TestEditingNearSecrets:
     @pytest.mark.parametrize(("old", "new"), [("lo", "p"), ("name", "key"), ("hello\n", "")])
     def test_other_edits_go_ahead_even_on_its_line(self, guarded, old, new):
         text = f"hello\nname = ghp_{noise(36)}\n"
-        path = guarded.put("a", text.encode() + "é".encode() + b"\xff")
+        path = guarded.put("a", text.encode() + "é".encode())
         guarded.text("edit", path="a", old_string=old, new_string=new)
         assert path.read_bytes().startswith(text.replace(old, new).encode())
 
@@ -595,12 +636,10 @@ class TestSlips:
         project.text("write", path="a", content="three")
         assert os.getxattr(path, "user.origin") == b"kim"
 
-    def test_a_stray_byte_does_not_change_the_encoding(self, project):
-        path = project.put("a", "café\n".encode() + b"\xff\n")
-        assert project.text("read", path="a") == "café\n\ufffd\n"
-        assert project.text("grep", pattern="café") == "a:1:café"
-        project.text("edit", path="a", old_string="café", new_string="thé")
-        assert path.read_bytes() == "thé\n".encode() + b"\xff\n"
+    def test_an_ignore_file_with_a_comment_in_another_encoding_still_holds(self, project):
+        project.put(".gitignore", b"# caf\xe9\r\n*.log\r\n")
+        project.put("a.log")
+        assert project.text("glob", pattern="*") == ".gitignore"
 
     def test_a_folders_path_is_not_made_into_a_file(self, project):
         assert project.code("write", path="new/", content="") == "not_a_file"

@@ -39,7 +39,7 @@ def refuse(dialect: Dialect, event: Event, message: str) -> dict[str, Any]:
 
 def _salvage(stdin: bytes) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
-        payload = json.loads(stdin.decode(json.detect_encoding(stdin), "replace"))
+        payload = json.loads(stdin.decode("utf-8-sig", "replace"))
         if isinstance(payload, dict):
             return payload
     found = _EVENT_NAME.search(stdin)

@@ -91,7 +91,7 @@ def answer_once(request: Request) -> Reply:
 
 def _read_payload(stdin: bytes) -> Json:
     # A result may hold any bytes, and PowerShell adds a byte-order mark.
-    source = stdin.decode(json.detect_encoding(stdin), "replace")
+    source = stdin.decode("utf-8-sig", "replace")
     if not source.strip():
         raise BadEvent("stdin is empty. Send the host's event there, as JSON.")
     payload = parse(source, "the event on stdin")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from platformdirs.unix import Unix
 
 from toolveto import Policy
 from toolveto_common.errors import InputError
+from toolveto_common.text import decode_text
 
 __all__ = [
     "config_folder",
@@ -68,11 +68,7 @@ def read_text(path: Path, *, most_mib: int = 8) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(content) > most_mib * _MIB:
         raise InputError(f"{path}: is larger than the limit of {most_mib} MiB. Shorten it.")
-    try:
-        return content.decode(json.detect_encoding(content)).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+    return decode_text(content, path)
 
 
 def create_file(path: Path, text: str, *, force: bool) -> None:

@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
-__all__ = ["DENIAL_PREFIX", "clip", "counted", "fold", "printable"]
+import json
+
+from toolveto_common.errors import InputError
+
+__all__ = ["DENIAL_PREFIX", "clip", "counted", "decode_text", "encoding_of", "fold", "printable"]
 
 #: How a denial starts for a model. `learn` knows one in a message history by these words.
 DENIAL_PREFIX = "Denied by policy: "
+
+
+#: The codec for a file that starts with these bytes: UTF-8, UTF-16 or UTF-32, as for a policy.
+encoding_of = json.detect_encoding
+
+
+def decode_text(data: bytes, place: object) -> str:
+    """The text of a file that a person saved. Raises InputError, which names `place`."""
+    try:
+        return data.decode(encoding_of(data)).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{place}:{line}: is not UTF-8 or UTF-16. Save it as UTF-8.") from None
 
 
 def printable(text: str) -> str:

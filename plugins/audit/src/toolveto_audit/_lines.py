@@ -3,25 +3,24 @@
 import codecs
 import gzip
 import io
+import json
 import os
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
 _BLOCK = 1 << 16
 _GZIP = b"\x1f\x8b"
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_lines(file: BinaryIO) -> Iterator[bytes]:
     """Every line in UTF-8, without its ending. If the last has an ending, a blank one follows."""
     start = _start(file)
-    if start == _GZIP:
+    if start.startswith(_GZIP):
         yield from read_lines(cast(BinaryIO, gzip.GzipFile(fileobj=file)))
         return
-    encoding = "utf-16" if start in _UTF16 else "utf-8-sig"
-    text = "\n"
-    # Universal newlines. Bytes that are not UTF-8 come back as they were.
-    errors = "replace" if start in _UTF16 else "surrogateescape"
+    encoding, text = json.detect_encoding(start), "\n"
+    # Bytes that are not UTF-8 must reach the hash as they were.
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     with io.TextIOWrapper(file, encoding, errors) as texts:
         for text in texts:
             yield text.removesuffix("\n").encode(errors="surrogateescape")
@@ -30,11 +29,14 @@ def read_lines(file: BinaryIO) -> Iterator[bytes]:
 
 
 def can_read_backwards(file: BinaryIO) -> bool:
-    return file.seekable() and _start(file) not in (_GZIP, *_UTF16)
+    """Whether the file can seek, and is plain UTF-8."""
+    start = _start(file)
+    is_utf8 = json.detect_encoding(start).startswith("utf-8")
+    return file.seekable() and is_utf8 and not start.startswith(_GZIP)
 
 
 def _start(file: BinaryIO) -> bytes:
-    return cast(io.BufferedReader, file).peek(2)[:2]
+    return cast(io.BufferedReader, file).peek(4)[:4]
 
 
 def read_lines_backwards(file: BinaryIO) -> Iterator[bytes]:

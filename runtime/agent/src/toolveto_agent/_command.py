@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from toolveto_common.options import named_policy, not_blank, policy_option
+from toolveto_common.text import decode_text
 
 __all__ = ["agent"]
 
@@ -154,11 +154,7 @@ def _check_usage(ctx: click.Context) -> None:
 
 def _text_of(prompt: str | None) -> str | None:
     if prompt == "-":
-        content = sys.stdin.buffer.read()
-        try:
-            prompt = content.decode(json.detect_encoding(content)).replace("\r\n", "\n")
-        except UnicodeDecodeError:
-            raise click.UsageError("stdin is not UTF-8 or UTF-16 text. Send UTF-8.") from None
+        prompt = decode_text(sys.stdin.buffer.read(), "stdin").replace("\r\n", "\n")
     if prompt is not None and not prompt.strip():
         raise click.UsageError("the prompt is empty. Say what the agent should do.")
     return prompt

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from toolveto import Result
+from toolveto_common.text import encoding_of
 from toolveto_tools._values import Attachment
 
 _MEDIA = ("image/", "audio/", "application/pdf")
@@ -43,23 +44,26 @@ def without_texts(
 
 
 def _text_in(attachment: Attachment) -> str | None:
-    from toolveto_tools.builtin.files.encoding import Binary, decode
-
+    """Its text for the rules, or None. Bytes that are not UTF-8 are kept as lone surrogates."""
+    content = bytes(attachment.content)
+    codec = encoding_of(content)
+    if is_media(attachment.media_type) or (codec == "utf-8" and b"\0" in content[:8192]):
+        return None
     try:
-        return None if is_media(attachment.media_type) else decode(bytes(attachment.content))[0]
-    except Binary:
+        return content.decode(codec, "surrogateescape")
+    except UnicodeDecodeError:
         return None
 
 
 def _rebuilt(attachment: Attachment, texts: Any) -> Attachment | None:
-    from toolveto_tools.builtin.files.encoding import decode
-
     name, text = texts if isinstance(texts, list | tuple) and len(texts) == 2 else (None, None)
     attachment = attrs.evolve(attachment, name=name if isinstance(name, str) else None)
-    if _text_in(attachment) is None:
+    if _text_in(attachment) in (None, text):
         return attachment
     if not isinstance(text, str):
         return None
-    _, (codec, mark, errors) = decode(bytes(attachment.content))
-    content = mark + text.encode(codec, "replace" if errors == "strict" else errors)
+    try:
+        content = text.encode(encoding_of(bytes(attachment.content)), "surrogateescape")
+    except UnicodeEncodeError:
+        return None
     return attrs.evolve(attachment, content=content)

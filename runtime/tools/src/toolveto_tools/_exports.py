@@ -1,10 +1,11 @@
 """A tool's definition in the forms that model providers and MCP take."""
 
 import copy
-import json
 from pathlib import Path
 from typing import Any, Literal
 
+from toolveto_common.errors import InputError
+from toolveto_common.text import decode_text
 from toolveto_tools import _schemas
 from toolveto_tools._tool import Tool
 from toolveto_tools._values import DefinitionError
@@ -32,12 +33,13 @@ def description_of(tool: Tool, folder: Path | None) -> str:
     for suffix in (".md", ".txt") if folder else ():
         path = Path(folder or "", tool.exported_name + suffix)
         try:
-            content = path.read_bytes()
-            text = content.decode(json.detect_encoding(content))
+            text = decode_text(path.read_bytes(), path)
         except FileNotFoundError:
             continue
-        except (OSError, UnicodeDecodeError) as error:
-            raise DefinitionError(f"{path}: cannot be read ({error}). Save it as UTF-8.") from None
+        except OSError as error:
+            raise DefinitionError(f"{path}: cannot be read ({error.strerror}). Check it.") from None
+        except InputError as error:
+            raise DefinitionError(str(error)) from None
         if text.strip():
             return "\n".join(text.strip().splitlines())
     return tool.description

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import json
 import os
 import stat
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from toolveto_coding_agents._installing.json_edits import JsonText
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.files import is_present, replace_file
-from toolveto_common.text import printable
+from toolveto_common.text import decode_text, encoding_of, printable
 
 __all__ = ["SettingsFile"]
 
@@ -92,12 +91,7 @@ class SettingsFile:
 
     @property
     def _encoding(self) -> str:
-        return json.detect_encoding(self.content or b"")
+        return encoding_of(self.content or b"")
 
     def _text(self) -> str:
-        try:
-            return (self.content or b"").decode(self._encoding)
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{self.path}: is not UTF-8 (at byte {error.start + 1}). Save it as that."
-            ) from None
+        return decode_text(self.content or b"", self.path)

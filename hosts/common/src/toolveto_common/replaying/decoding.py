@@ -6,12 +6,12 @@ import codecs
 import contextlib
 import gzip
 import io
-import json
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from toolveto_common.errors import InputError
+from toolveto_common.text import encoding_of
 
 __all__ = ["BAD_BYTE", "MAX_VALUE", "NOT_TEXT", "TOO_LONG", "open_text"]
 
@@ -20,12 +20,12 @@ MAX_VALUE = 300 * 1024 * 1024
 TOO_LONG = "is longer than the limit of 300 MiB. Put each call or message on a line of its own."
 NOT_TEXT = "is not UTF-8 or UTF-16 text. Save the file as UTF-8."
 _GZIP = b"\x1f\x8b"
-_BYTES_TO_SNIFF = 4
+_HEAD_BYTES = 4
 
 # Text is decoded ahead of the line being read, so a bad byte leaves a mark to find there.
 # JSON never holds a bare NUL.
 BAD_BYTE = "\0"
-_MARK_BAD_BYTES = "toolveto_cli.mark"
+_MARK_BAD_BYTES = "toolveto.mark"
 
 
 def _mark_bad_bytes(error: UnicodeError) -> tuple[str | bytes, int]:
@@ -70,10 +70,10 @@ def open_text(
 
     `before_read` runs whenever reading might wait, with the bytes used since it last ran.
     """
-    head = file.read(_BYTES_TO_SNIFF)
+    head = file.read(_HEAD_BYTES)
     buffered = io.BufferedReader(_Rewound(head, file, before_read))
     if not head.startswith(_GZIP):
-        with io.TextIOWrapper(buffered, json.detect_encoding(head), _MARK_BAD_BYTES) as text:
+        with io.TextIOWrapper(buffered, encoding_of(head), _MARK_BAD_BYTES) as text:
             yield text
         return
     try:

@@ -9,8 +9,8 @@ __all__ = ["CALL_LIMIT", "RESULT_LIMIT", "Limit"]
 _MIB = 1024 * 1024
 # For the fields around the arguments or the result.
 _ENVELOPE_BYTES = _MIB
-# Spacing, an escape's backslash, and the padding of UTF-16.
-_FILLER = b" \t\r\n\\\0"
+# Spacing, and an escape's backslash.
+_FILLER = b" \t\r\n\\"
 
 
 @attrs.frozen

@@ -1,6 +1,5 @@
 """JSON in and out."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -74,7 +73,7 @@ def _parse(body: bytearray, limit: Limit, exact: bool) -> dict[str, Any]:
     if limit.is_exceeded_by(body):
         raise TooLarge(limit.content)
     try:
-        value = json_text.parse(body.decode(json.detect_encoding(body)), exact=exact)
+        value = json_text.parse(body.decode("utf-8-sig"), exact=exact)
         if not json_text.is_finite(value):
             problem = "has NaN or an infinite number, which JSON lacks. Send it as text."
         elif not isinstance(value, dict):

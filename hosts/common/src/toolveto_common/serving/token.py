@@ -1,7 +1,6 @@
 """The API's bearer token. It is never an option's value, which other users could list."""
 
 import hmac
-import json
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ import attrs
 
 from toolveto_approvals.identity import new_token, token_digest
 from toolveto_common.errors import InputError
+from toolveto_common.text import decode_text
 
 __all__ = ["Token", "find_token", "token_in"]
 
@@ -33,7 +33,7 @@ def find_token(file: Path | None) -> Token:
     if file is not None:
         with file.open("rb") as stream:
             data = stream.read(_MOST_BYTES_READ)
-        return token_in(data.decode(json.detect_encoding(data), "replace"), str(file))
+        return token_in(decode_text(data, file), str(file))
     if _VARIABLE in os.environ:
         return token_in(os.environ[_VARIABLE], _VARIABLE)
     token = new_token()

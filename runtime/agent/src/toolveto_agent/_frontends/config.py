@@ -1,7 +1,6 @@
 """The file that describes named agents. It can name programs, so only the user supplies it."""
 
 import difflib
-import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -11,12 +10,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from toolveto_common.errors import InputError
-from toolveto_common.files import config_folder, is_present
+from toolveto_common.files import config_folder, is_present, read_text
 
 CONFIG_NAME = "agents.toml"
 VERSION = 1
 
-_MOST_BYTES = 1024 * 1024
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 _Tokens = Annotated[int, msgspec.Meta(ge=1000)]
@@ -107,24 +105,16 @@ def load_config(named: Path | None = None) -> Config:
     file = (named or config_folder() / CONFIG_NAME).absolute()
     if named is None and not is_present(file):
         return Config()
+    text = re.sub(r"\r\n?", "\n", read_text(file, most_mib=1))
     try:
-        return Config(dict(_agents(_read(file))), file)
+        return Config(dict(_agents(_parse(text))), file)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _parse(text: str) -> dict[str, Any]:
     try:
-        with file.open("rb") as opened:
-            content = opened.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise InputError("is larger than the limit of 1 MiB. Move long text into skills.")
-        text = content.decode(json.detect_encoding(content)).lstrip("\ufeff")
-        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror}). Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"is not valid TOML: {error}. Correct the syntax there.") from None
 

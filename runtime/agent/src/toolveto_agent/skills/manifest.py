@@ -1,12 +1,13 @@
 """SKILL.md: a YAML header, and then instructions."""
 
+import contextlib
 import re
 
 import attrs
 import yaml
 
 from toolveto_agent.models._text import well_formed
-from toolveto_tools.builtin.files.encoding import Binary, decode
+from toolveto_common.text import encoding_of
 
 MANIFEST = "SKILL.md"
 
@@ -33,11 +34,11 @@ class Manifest:
 
 
 def decoded(data: bytes) -> str:
-    try:
-        text, _ = decode(data)
-    except Binary:
-        raise Unusable("is not text. Only text can be read; save it as UTF-8.") from None
-    return re.sub(r"\r{0,2}\n|\r", "\n", text.lstrip("\ufeff")).encode(errors="replace").decode()
+    """The text of a skill's file, with LF line endings. Raises Unusable."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(encoding_of(data))):
+            return re.sub(r"\r{0,2}\n|\r", "\n", text.lstrip("\ufeff"))
+    raise Unusable("is not text in UTF-8 or UTF-16. Only text can be read; save it as UTF-8.")
 
 
 def parse(data: bytes, folder: str) -> Manifest:

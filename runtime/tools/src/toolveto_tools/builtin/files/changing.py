@@ -9,7 +9,7 @@ import threading
 
 from toolveto_common.text import counted, printable
 from toolveto_tools import Failure
-from toolveto_tools.builtin.files.encoding import Binary, Encoding, decode
+from toolveto_tools.builtin.files.encoding import MARK, codec_of, requiring_text
 from toolveto_tools.builtin.files.excerpts import OMISSION
 from toolveto_tools.builtin.files.folders import Folder
 from toolveto_tools.builtin.files.matching import MaskedText
@@ -17,7 +17,6 @@ from toolveto_tools.builtin.files.places import Place
 from toolveto_tools.builtin.masks import Mask
 
 _LARGEST_FILE = 64 << 20
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _WORD = re.compile(r"\w+")
 # Two changes to one file must not both start from its old text, whatever names they know it by.
 _ONE_AT_A_TIME = threading.Lock()
@@ -29,15 +28,12 @@ def write_file(place: Place, content: str) -> str:
             data, status = _load(folder, place)
         except FileNotFoundError:
             data, status = b"", None
-        try:
-            old, encoding = decode(data)
-        except Binary:
-            old, encoding = "", Encoding()
+        old, mark, codec = _decode(data, place)
         if old:
             _refuse_omissions(content, old)
-        if encoding.mark:
-            content = content.removeprefix("\ufeff")
-        saved = _encode(_with_ending(content, _usual_ending(old)), encoding, place)
+        if mark:
+            content = content.removeprefix(mark)
+        saved = _encode(mark + _with_ending(content, _usual_ending(old)), codec, place)
         folder.replace(place.name, saved, status)
     verb = "Replaced" if status else "Created"
     return f"{verb} {printable(place.shown)} ({counted(len(saved), 'byte')})."
@@ -50,14 +46,10 @@ def edit_file(place: Place, old: str, new: str, replace_all: bool, mask: Mask) -
         raise Failure("invalid_arguments", message, "Give the changed text as new_string.")
     with _ONE_AT_A_TIME, place.open_parent() as folder:
         data, status = _load(folder, place)
-        try:
-            text, encoding = decode(data)
-        except Binary:
-            message = f"{printable(place.shown)} is binary, or its encoding is damaged."
-            raise Failure("binary_file", message, "Use a program that knows its format.") from None
+        text, mark, codec = _decode(data, place)
         _refuse_omissions(new, text)
         plain = text.replace("\r\n", "\n")
-        shown = MaskedText(_STRAY_BYTE.sub("\ufffd", plain), mask)
+        shown = MaskedText(plain, mask)
         first = _first_match(shown, old, replace_all, place)
         between = shown.split(old)
         count = len(between) - 1
@@ -65,7 +57,7 @@ def edit_file(place: Place, old: str, new: str, replace_all: bool, mask: Mask) -
             raise _too_large(place)
         _refuse_unmasking(shown, new.join(between), old, new, mask)
         changed = _replace(text, between, old, new)
-        folder.replace(place.name, _encode(changed, encoding, place), status)
+        folder.replace(place.name, _encode(mark + changed, codec, place), status)
     line = plain.count("\n", 0, first) + 1
     return f"Made {counted(count, 'replacement')} in {printable(place.shown)}, from line {line}."
 
@@ -155,10 +147,17 @@ def _words(text: str) -> set[str]:
     return {word[0] for word in _WORD.finditer(text)}
 
 
-def _encode(text: str, encoding: Encoding, place: Place) -> bytes:
+def _decode(data: bytes, place: Place) -> tuple[str, str, str]:
+    """A file's text, its byte order mark if it has one, and its codec."""
+    with requiring_text(place.shown):
+        text = data.decode(codec := codec_of(data))
+    return text.removeprefix(MARK), MARK * text.startswith(MARK), codec
+
+
+def _encode(text: str, codec: str, place: Place) -> bytes:
     try:
-        return encoding.mark + text.encode(encoding.codec, encoding.errors)
+        return text.encode(codec)
     except UnicodeEncodeError as error:
         name, character = printable(place.shown), f"U+{ord(text[error.start]):04X}"
-        message = f"{name} is in {encoding.codec}, which cannot hold {character}."
-        raise Failure("encoding", message, "Use an escape, or convert the file first.") from None
+        message = f"{name} cannot hold {character}, which is half of a surrogate pair."
+        raise Failure("encoding", message, "Give the whole character.") from None

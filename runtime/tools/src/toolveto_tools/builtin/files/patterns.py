@@ -44,12 +44,10 @@ class Pattern:
         self._ignore_case = ignore_case
         self._clues = _clues(source, ignore_case)
         self._has_odd_forms = ignore_case and any(letter in source for letter in "sSkK")
-        # Only these are the same before a file's encoding and line endings are made plain.
-        is_ascii = source.isascii() and "\n" not in source
-        self._longest = [clues[0] for clues in self._clues] if is_ascii else []
+        self._longest = [clues[0] for clues in self._clues]
 
     def may_match(self, data: bytes) -> bool:
-        """False if bytes that extend ASCII cannot match, however they are decoded."""
+        """False if no line of this UTF-8 text can match."""
         if not self._longest or (self._has_odd_forms and _folds_to_ascii(data)):
             return True
         folded = stringzilla.translate(data, _LOWER_CASE) if self._ignore_case else data

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from toolveto_common.text import counted, printable
 from toolveto_tools import Attachment, Failure, Output
-from toolveto_tools.builtin.files.encoding import Binary, Block, blocks
+from toolveto_tools.builtin.files.encoding import Block, blocks, requiring_text
 from toolveto_tools.builtin.files.excerpts import PAGE_BYTES, Excerpts, is_long
 from toolveto_tools.builtin.files.places import Place
 from toolveto_tools.builtin.masks import Mask
@@ -31,11 +31,8 @@ def read_file(place: Place, offset: int, limit: int, column: int, mask: Mask) ->
     with place.open_parent() as folder, folder.reading(place.name) as (descriptor, status):
         if media_type := _media_type(place.name, descriptor):
             return _attach(place, media_type, descriptor, status.st_size)
-        try:
+        with requiring_text(place.shown):
             return _page(blocks(descriptor, status.st_size), offset, limit, column, mask)
-        except Binary:
-            message = f"{printable(place.shown)} is binary ({counted(status.st_size, 'byte')})."
-            raise Failure("binary_file", message, "Use a program that knows its format.") from None
 
 
 def list_folder(place: Place, offset: int, limit: int) -> str:

@@ -29,6 +29,7 @@ Report = Literal["lines", "files", "count"]
 Finding = Callable[[], str]
 
 _SECONDS = 50
+_MOST_NAMED = 5
 # The same words whether or not anything was left out.
 _NOTHING = "No matches. Ignored files, files that you may not read and masked values are left out."
 
@@ -55,6 +56,7 @@ class Search:
         yield from self._notes.values()
 
     def matches(self, pattern: Pattern, report: Report, context: int) -> Iterator[Finding]:
+        undecodable: list[str] = []
         for folder, name, path in self._files():
             try:
                 descriptor, status = folder.open_file(name)
@@ -65,8 +67,16 @@ class Search:
                     yield from self._in_file(text, path, pattern, report, context)
             except (Binary, OSError):
                 continue
+            except UnicodeDecodeError:
+                if may_read(self.invocation, path):
+                    undecodable.append(printable(path))
             finally:
                 os.close(descriptor)
+        if undecodable:
+            names = ", ".join(undecodable[:_MOST_NAMED])
+            if more := undecodable[_MOST_NAMED:]:
+                names += f" and {len(more):,} more"
+            yield _fixed(f"[Not valid UTF-8, so not searched: {names}. Convert with iconv.]")
         yield from self._notes.values()
 
     def _files(self) -> Iterator[tuple[Folder, str, str]]:

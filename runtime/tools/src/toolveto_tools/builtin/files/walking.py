@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-from toolveto_tools.builtin.files.encoding import Binary, blocks
+from toolveto_tools.builtin.files.encoding import BLOCK
 from toolveto_tools.builtin.files.folders import Folder, require_regular
 from toolveto_tools.builtin.files.globs import IgnoreFile
 from toolveto_tools.builtin.files.places import Place, as_argument
@@ -84,15 +84,17 @@ def _rules_above(place: Place) -> Rules:
 
 
 def _with_own_rules(folder: Folder, prefix: str, rules: Rules) -> Rules:
-    with contextlib.suppress(OSError, Binary), folder.child(".git") as git:
+    with contextlib.suppress(OSError), folder.child(".git") as git:
         rules = ()  # A repository is not bound by the one around it.
         with git.child("info") as info:
             rules = (_load(info, "exclude", prefix),)
-    with contextlib.suppress(OSError, Binary):
+    with contextlib.suppress(OSError):
         rules = (_load(folder, ".gitignore", prefix), *rules)
     return rules
 
 
 def _load(folder: Folder, name: str, prefix: str) -> IgnoreFile:
     with folder.reading(name) as (descriptor, status):
-        return IgnoreFile(next(iter(blocks(descriptor, status.st_size))).lines.decode(), prefix)
+        content = os.read(descriptor, min(status.st_size, BLOCK))
+    # Git reads bytes, so a comment in another encoding must not spoil the rules.
+    return IgnoreFile(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"), prefix)

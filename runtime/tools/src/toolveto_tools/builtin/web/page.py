@@ -4,10 +4,9 @@ import re
 import time
 from typing import Any
 
-import webencodings  # type: ignore[import-untyped]
 from bs4 import BeautifulSoup
-from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
+from w3lib.encoding import html_to_unicode
 
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _HTML_START = re.compile(r"\s*<(?:!doctype html|html)", re.IGNORECASE)
@@ -18,31 +17,12 @@ _MAX_MARKDOWN = 2 * 1024 * 1024
 
 def readable(body: bytes, media_type: str, charset: str | None) -> str | None:
     """The body as text, and HTML as Markdown. None if it is not text."""
-    text = _decode(body, media_type, charset)
+    # JSON is UTF-8, even if one of its strings holds a <meta charset> tag.
+    charset = charset or ("utf-8" if media_type.endswith("json") else "")
+    _, text = html_to_unicode(f"{media_type}; charset={charset}", body)
     if media_type in _HTML_TYPES or (not media_type and _HTML_START.match(text)):
         return _markdown(text)
     return None if "\0" in text[:1024] and not media_type.startswith("text/") else text
-
-
-def _decode(body: bytes, media_type: str, charset: str | None) -> str:
-    """As a browser does: by the byte order mark, the header, and then the document's own word."""
-    encoding = webencodings.lookup(charset or "")
-    if encoding is None:
-        is_html = media_type in ("", *_HTML_TYPES)
-        declared = EncodingDetector.find_declared_encoding(body[:4096], is_html) or ""
-        # What could be read as ASCII is not UTF-16, whatever it says.
-        encoding = None if declared.startswith("utf-16") else webencodings.lookup(declared)
-    text: str = webencodings.decode(body, encoding or _guess(body))[0]
-    return text
-
-
-def _guess(body: bytes) -> str:
-    try:
-        body.decode("utf-8")
-    except UnicodeDecodeError as error:
-        if error.reason != "unexpected end of data":
-            return "windows-1252"
-    return "utf-8"
 
 
 class _TooCostly(Exception):
