@@ -6,8 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 
 from toolveto import Call, Guard
-from toolveto_shell._command import Command
-from toolveto_shell._commands import split_commands
+from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning.limits import MOST_VALUES, Limit
 from toolveto_workbench._learning.shell_values import is_argument_list
 from toolveto_workbench._learning.spool import Spool

@@ -9,8 +9,7 @@ from typing import Literal
 import attrs
 
 from toolveto import Call, ValuePath
-from toolveto_shell._command import Command
-from toolveto_shell._commands import split_commands
+from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning import places, shell_values, vocabulary
 from toolveto_workbench._learning.privacy import Privacy
 from toolveto_workbench._learning.shapes import Shape

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from toolveto import Call
-from toolveto_shell._places import from_file_url, portable, tidy
+from toolveto_shell.analysis import from_file_url, portable, tidy
 from toolveto_workbench._learning.privacy import Privacy
 from toolveto_workbench._learning.vocabulary import PERSON, mentions
 

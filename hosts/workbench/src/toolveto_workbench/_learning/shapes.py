@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 
 from toolveto import as_number
-from toolveto_shell import _programs as programs
+from toolveto_shell.analysis import UNKNOWN_PROGRAM, find_program
 
 _LONGEST = 4096
 _LARGEST = Decimal(10) ** 15
@@ -65,8 +65,8 @@ def _command_shapes(text: str) -> list[Shape]:
     start = _PROGRAM.match(text)
     if start is None:
         return []
-    facts = programs.find(start[1].rpartition("/")[2])[1]
-    if facts is programs.UNKNOWN_PROGRAM:
+    facts = find_program(start[1].rpartition("/")[2])[1]
+    if facts is UNKNOWN_PROGRAM:
         return [Shape.COULD_RUN, Shape.LIKELY_RUNS] if start[2] else [Shape.COULD_RUN]
     is_command = start[2] in facts.subcommand_names or _SHELL_SYNTAX.search(text)
     return [Shape.COULD_RUN, Shape.LIKELY_RUNS] + ([Shape.COMMAND] if is_command else [])

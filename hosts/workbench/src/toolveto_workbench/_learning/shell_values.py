@@ -7,11 +7,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from toolveto_shell import _programs as programs
-from toolveto_shell._command import Command
-from toolveto_shell._invocation import Invocation
-from toolveto_shell._pattern import Pattern, compile_value
-from toolveto_shell._permission import is_only_itself, is_transparent
+from toolveto_shell.analysis import (
+    UNKNOWN_PROGRAM,
+    Command,
+    Invocation,
+    Pattern,
+    compile_value,
+    is_only_itself,
+    is_transparent,
+)
 from toolveto_workbench._learning.places import masked
 from toolveto_workbench._learning.privacy import Privacy
 from toolveto_workbench._learning.vocabulary import MULTI_COMMAND, VERBS
@@ -85,7 +89,7 @@ def _candidates(command: Command, privacy: Privacy) -> Iterator[ShellValue]:
 
 
 def _program(call: Invocation, privacy: Privacy) -> str | None:
-    if call.program is not programs.UNKNOWN_PROGRAM and is_only_itself(call):
+    if call.program is not UNKNOWN_PROGRAM and is_only_itself(call):
         return call.name
     *folders, name = call.written.split("/")
     if not privacy.allows(name):
@@ -109,7 +113,7 @@ def _subcommands(call: Invocation, privacy: Privacy) -> list[str]:
     expected = _MOST_WORDS.get(call.name, int(_has_subcommands(call)))
     expected = max(expected, call.depth + bool(call.facts.subcommands))
     expected += call.name in _RUN_SCRIPTS and [o.word.text for o in call.operands[:1]] == ["run"]
-    takes_verbs = call.program is programs.UNKNOWN_PROGRAM or _has_subcommands(call)
+    takes_verbs = call.program is UNKNOWN_PROGRAM or _has_subcommands(call)
     if call.runs:
         return found
     for operand in call.operands[call.depth : 3]:
