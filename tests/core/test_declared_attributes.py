@@ -6,7 +6,7 @@ import pytest
 import toolveto
 from support import guard_of, rule, verdict, where
 from toolveto import Ask, Call, Guard, Policy, PolicyError, Selector
-from toolveto._policy.shapes import methods_of
+from toolveto._policy.contracts import methods_of
 
 NAMES = ("files", "watches", "must_record", "companion", "idle_hooks", "ask_terms", "store_url")
 

@@ -1,9 +1,12 @@
 """Every piece of a result's text reaches a redactor that reads only `result.data`."""
 
 import dataclasses
+import json
+import sqlite3
 import subprocess
 import traceback
 from collections import Counter
+from pathlib import Path
 
 import attrs
 import pytest
@@ -49,6 +52,9 @@ def results(word):
         Result(1, metadata={"source": word}),
         Result(error=ToolError("e", f"No {word}.", True, f"Ask {word}.", {"why": [word]})),
         Result({"result": [f"{word} ships."]}, shown_as_text=True),
+        Result({word: {"ships": 5}}, shown_as_text=True),
+        Result(1, metadata={"envelope": {"prose": f"data:image/png;base64,AAAA\n{word} ships."}}),
+        Result(1, metadata={"envelope": {"_meta": {"audience": f"{word} team", "blob": word}}}),
     ]
 
 
@@ -68,7 +74,8 @@ def test_a_result_with_no_hit_is_the_same_object():
 def test_labels_and_media_are_no_pieces_and_each_piece_is_offered_once():
     seen = []
     block = {"type": "text", "text": "a", "annotations": {"audience": ["user"]}, "role": "Heron"}
-    envelope = [IMAGE, block, "a", {"blob": "AAAA"}, "data:image/png;base64,AAAA", 7, b"x"]
+    blob = {"uri": "a", "blob": "AAAA"}
+    envelope = [IMAGE, block, "a", blob, "data:image/png;base64,AAAA", 7, b"x"]
     raw = Result({"key": "value"}, metadata={"envelope": envelope})
     finish(guard_with(lambda result: seen.append(result.data)), raw)
     assert seen == [{"key": "value"}, "a", "Heron"]
@@ -224,3 +231,81 @@ def test_an_ordinary_exception_passes_as_it_is():
     group = ExceptionGroup("both", [FileNotFoundError(2, "No such file", "a.txt"), KeyError("k")])
     for error in (group, subprocess.TimeoutExpired(["make"], 5, b"out")):
         assert raised_through(guard_with(codename, rules=[rule("dlp")]), error) is error
+
+
+def test_a_number_in_data_that_stands_for_text_is_a_piece():
+    def cards(result):
+        return Result("[card]") if result.data == "4111111111111111" else None
+
+    raw = Result({"card": 4111111111111111, "count": 2}, shown_as_text=True)
+    assert finish(guard_with(cards), raw).data == {"card": "[card]", "count": 2}
+
+
+def test_a_rule_that_changes_all_text_leaves_keys_and_numbers_alone():
+    def tag(result):
+        return Result(f"<{result.data}>") if isinstance(result.data, str) else None
+
+    raw = Result({"name": "kim", "count": 2}, shown_as_text=True)
+    assert finish(guard_with(tag), raw).data == {"name": "<kim>", "count": 2}
+
+
+def hide(text):
+    return text.replace("Heron", "***").replace("Egret", "***")
+
+
+def test_map_text_reaches_keys_bytes_and_paths_and_loses_no_item():
+    raw = {"Heron": b"Heron \xff", "Egret": Path("/srv/Heron"), "n": 1}
+    assert map_text(raw, hide) == {"***": b"*** \xff", "*** (2)": Path("/srv/***"), "n": 1}
+
+
+def row_of(word):
+    database = sqlite3.connect(":memory:")
+    database.row_factory = sqlite3.Row
+    return database.execute("select ? as name", [word]).fetchone()
+
+
+class Plain:
+    def __init__(self, word):
+        self.words = [word]
+
+
+def frame_of(word):
+    return pytest.importorskip("pandas").DataFrame({"name": ["a"] * 99 + [word] + ["b"] * 99})
+
+
+@pytest.mark.parametrize("make", [row_of, Plain, frame_of])
+def test_map_text_withholds_an_object_with_a_hit_that_it_cannot_rebuild(make):
+    guard = guard_with(lambda result: Result(map_text(result.data, hide)))
+    clean, marked = make("Crane"), make("Heron")
+    assert finish(guard, Result([clean])).data[0] is clean
+    error = finish(guard, Result([marked])).error
+    assert error.details["withheld"]
+    assert f"a {type(marked).__name__} holds text to redact" in error.message
+
+
+@dataclasses.dataclass
+class Node:
+    text: str
+    parent: object = None
+
+
+@pytest.mark.parametrize("rules", [[], [rule("dlp")]])
+def test_an_exception_with_a_circular_attribute_is_still_raised(rules):
+    node = Node("root")
+    node.parent = node
+
+    @guard_of(*rules).tool
+    def walk():
+        error = LookupError("lost")
+        error.node = node
+        raise error
+
+    with pytest.raises(LookupError) as caught:
+        walk()
+    assert caught.value.node is node
+
+
+def test_an_exception_that_is_rebuilt_from_its_attributes_keeps_its_type():
+    with pytest.raises(json.JSONDecodeError) as caught:
+        guard_with(codename).tool(name="parse")(lambda: json.loads('{"Heron": '))()
+    assert caught.value.doc == '{"***": '

@@ -1,12 +1,17 @@
+import asyncio
+import contextvars
+import importlib.metadata
 import subprocess
 import sys
+import threading
+import tomllib
 from typing import ClassVar, Literal
 
 import attrs
 import pytest
 
 import toolveto
-from support import guard_of, refusal, rule, verdict, where
+from support import ROOT, guard_of, refusal, rule, verdict, where
 from toolveto import Allow, Call, Deny, Guard, Policy, PolicyError, Result, hookimpl
 
 
@@ -37,6 +42,18 @@ def wrapper():
     return {"pre_tool": hookimpl(wrapper=True)(pre_tool)}
 
 
+def first():
+    return {"pre_tool": hookimpl(tryfirst=True)(lambda self: None)}
+
+
+def last():
+    return {"post_tool": hookimpl(trylast=True)(lambda self: None)}
+
+
+def no_self():
+    return {"pre_tool": hookimpl(lambda call: None)}
+
+
 def takes_a_common_key():
     return {"__annotations__": {"mode": str}, "pre_tool": hookimpl(lambda self: None)}
 
@@ -55,6 +72,9 @@ def trait_as_a_field():
         (wrong_signature, "request"),
         (wrong_keyword, "It may take: call, ctx"),
         (wrapper, "could undo a veto"),
+        (first, "hooks fire in policy order"),
+        (last, "give the kind a stage"),
+        (no_self, "must take self"),
         (takes_a_common_key, "every rule has mode"),
     ],
 )
@@ -171,11 +191,11 @@ def test_each_guard_opens_and_closes_its_own_copy(make_kind):
     assert log[-1][0] == "close"
 
 
-def install(folder, distribution, entry_points, module=""):
+def install(folder, distribution, entry_points, module="", group="kinds"):
     info = folder / f"{distribution}-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(f"[toolveto.kinds]\n{entry_points}\n")
+    (info / "entry_points.txt").write_text(f"[toolveto.{group}]\n{entry_points}\n")
     (folder / f"{distribution}.py").write_text(module)
 
 
@@ -192,6 +212,102 @@ def test_two_distributions_cannot_claim_one_name(tmp_path, monkeypatch):
     install(tmp_path, "rival", "denylist = rival")
     monkeypatch.syspath_prepend(tmp_path)
     assert "claimed by rival 1.0 and toolveto-denylist" in refusal(rule("denylist"))
+
+
+MODULE = """
+from importlib.resources import files
+from os import open
+
+import toolveto
+
+needs_scope = False
+
+@toolveto.hookimpl
+def pre_tool(call):
+    return toolveto.Deny("Closed.") if call.tool == "refund" else None
+
+@toolveto.hookimpl(optionalhook=True)
+def hook_of_a_later_version(anything):
+    raise AssertionError
+"""
+
+
+def test_a_module_of_hooks_is_a_kind_with_no_settings(tmp_path, monkeypatch):
+    install(tmp_path, "hours", "hours = hours", MODULE)
+    install(tmp_path, "forgetful", "forgetful = forgetful", f"{MODULE}\ndef stop(): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    guard = guard_of({"kind": "hours"})
+    assert (guard.check(Call("refund")).reason, verdict(guard)) == ("Closed.", "allow")
+    assert "unknown key 'start'" in refusal(rule("hours", start=9))
+    assert "its stop would never run" in refusal(rule("forgetful"))
+
+
+def test_an_entry_point_cannot_take_a_built_in_name(tmp_path, monkeypatch):
+    install(tmp_path, "acme_ops", "equals = acme_ops:Equals", group="ops")
+    monkeypatch.syspath_prepend(tmp_path)
+    text = refusal(rule("denylist", where("n", "equals", 1)))
+    assert "the op 'equals' in acme_ops clashes with the built-in one" in text
+
+
+def test_code_cannot_replace_a_built_in_kind():
+    script = (
+        "import attrs, toolveto\n"
+        "hooks = {'pre_tool': toolveto.hookimpl(lambda self: None)}\n"
+        "toolveto.kind('denylist')(attrs.frozen(type('Mine', (), hooks)))\n"
+        "toolveto.Guard.from_dict({'rules': [{'kind': 'denylist', 'scope': '*'}]})"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "the kind 'denylist' in __main__ clashes with the built-in one" in done.stderr
+
+
+def test_the_directory_names_the_package_of_every_plugin_that_ships(monkeypatch):
+    shipped = {}
+    for path in ROOT.glob("plugins/*/pyproject.toml"):
+        project = tomllib.loads(path.read_text("utf-8"))["project"]
+        for group, names in project["entry-points"].items():
+            shipped |= {(group, name): project["name"] for name in names}
+    monkeypatch.setattr(toolveto.catalog.Catalog, "_installed", lambda self: {})
+    for (group, name), package in shipped.items():
+        with pytest.raises(toolveto.PluginError, match=f"in the package {package}\\. Install"):
+            toolveto.catalog.Catalog(group, "plugin").load(name)
+    directory = importlib.metadata.entry_points(group="toolveto_directory")
+    assert directory.names == {f"{group}.{name}" for group, name in shipped}
+
+
+@pytest.mark.parametrize("hook", ["pre_tool", "post_tool"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_blocking_hook_has_a_time_limit(make_kind, hook, is_async):
+    released = threading.Event()
+    make_kind("slow", {"blocking": True}, **{hook: lambda self: released.wait() and None})
+    guard = guard_of(rule("slow", id="r"), hook_timeout_seconds=0.05)
+    try:
+        run = (lambda *args: asyncio.run(guard.arun(*args))) if is_async else guard.run
+        message = run(Call("tool"), lambda: "text").error.message
+    finally:
+        released.set()
+    assert f"r failed in {hook}: timed out after 0.05 seconds (in the kind 'slow')" in message
+
+
+def test_a_blocking_hook_sees_its_callers_context_variables(make_kind):
+    who = contextvars.ContextVar("who")
+    make_kind("k", {"blocking": True}, pre_tool=lambda self: Deny(who.get()))
+    who.set("kim")
+    assert guard_of(rule("k")).check(Call("tool")).reason == "kim"
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [(KeyError("the result"), "KeyError"), (toolveto.PluginError("no service"), "no service")],
+)
+def test_a_failure_after_the_tool_names_the_kind_but_cannot_quote_the_result(
+    make_kind, error, shown
+):
+    def post_tool(self):
+        raise error
+
+    make_kind("k", post_tool=post_tool)
+    message = guard_of(rule("k", id="r")).run(Call("tool"), lambda: "text").error.message
+    assert message.endswith(f"Rule r failed in post_tool: {shown} (in the kind 'k').")
 
 
 def test_only_the_plugins_that_a_policy_names_are_imported():

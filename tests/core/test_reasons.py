@@ -104,8 +104,8 @@ def test_a_broken_op_is_quoted_only_before_the_tool_has_run(make_kind, hook):
     make_kind("k", {"effect": "inspect"}, **{hook: lambda self: None})
     guard = guard_of(rule("k", where("n", "test-failing", "v"), id="r"))
     message = guard.run(Call("tool", {"n": 1}), lambda n: "text").error.message
-    ending = "post_tool." if hook == "post_tool" else "matching: ValueError: a secret"
-    assert message.endswith(f"Rule r failed in {ending}")
+    cause = "ValueError" if hook == "post_tool" else "ValueError: a secret"
+    assert message.endswith(f"Rule r failed in matching: {cause} (in the op 'test-failing').")
 
 
 @pytest.mark.parametrize("method", ["matches", "splitter"])

@@ -1,30 +1,39 @@
 """One policy file that decides what an AI agent's tools may do."""
 
 from toolveto import catalog
-from toolveto._calls import Call, Result, Run, ToolError
-from toolveto._containers import map_text
-from toolveto._context import Context
-from toolveto._decimals import LongDecimal
-from toolveto._errors import (
+from toolveto._guard.context import Context
+from toolveto._guard.decimals import LongDecimal
+from toolveto._guard.explaining import Explanation
+from toolveto._guard.guard import Guard
+from toolveto._guard.mapping import map_text
+from toolveto._guard.raised import Denied, Raised, ToolFailed
+from toolveto._guard.runtime import DurableApprover
+from toolveto._kernel.calls import (
+    ARTIFACT,
+    ENVELOPE,
+    MAX_ARGS_BYTES,
+    MAX_RESULT_BYTES,
+    PROSE,
+    REDACTIONS,
+    Call,
+    Result,
+    Run,
+    ToolError,
+)
+from toolveto._kernel.errors import (
     BlankName,
-    Denied,
     DuplicateName,
-    Fault,
-    HookFailed,
     InvalidHandler,
     InvalidPoint,
     PluginError,
-    PolicyError,
-    ToolFailed,
     ToolvetoError,
-    Vetoed,
 )
-from toolveto._frozen import held_bytes, record_fields, thaw
-from toolveto._guard.explaining import Explanation
-from toolveto._guard.guard import Guard
-from toolveto._hookspecs import hookimpl
-from toolveto._kinds import kind
-from toolveto._limits import MAX_ARGS_BYTES, MAX_RESULT_BYTES
+from toolveto._kernel.frozen import thaw
+from toolveto._kernel.hookspecs import hookimpl
+from toolveto._kernel.kinds import kind
+from toolveto._kernel.records import record_fields
+from toolveto._kernel.registry import HookFailed, Registry, Vetoed
+from toolveto._kernel.verdicts import STRICTNESS, Allow, Ask, Decision, Deny, Event, Opinion
 from toolveto._matching.ops import op
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.pieces import Opaque, as_number, as_text
@@ -34,19 +43,23 @@ from toolveto._matching.selector import Selector
 from toolveto._policy.environment import policy_environ, policy_files
 from toolveto._policy.files import PolicyText
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import Rule
+from toolveto._policy.problems import Fault, PolicyError
+from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
-from toolveto._raised import Raised
-from toolveto._registry import Registry
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
+from toolveto._state.values import held_bytes
 from toolveto._state.view import Shared, State
-from toolveto._verdicts import Allow, Ask, Decision, Deny, Event, Opinion
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ARTIFACT",
+    "ENVELOPE",
     "MAX_ARGS_BYTES",
     "MAX_RESULT_BYTES",
+    "PROSE",
+    "REDACTIONS",
+    "STRICTNESS",
     "Allow",
     "Ask",
     "BlankName",
@@ -54,9 +67,11 @@ __all__ = [
     "Changes",
     "Context",
     "Decision",
+    "Declarations",
     "Denied",
     "Deny",
     "DuplicateName",
+    "DurableApprover",
     "Entry",
     "Event",
     "Explanation",

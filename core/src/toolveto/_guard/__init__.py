@@ -1,1 +1,1 @@
-"""The life of a call."""
+"""The guard, which takes a call through a policy's rules. Read `lifecycle` first."""

@@ -2,51 +2,71 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import inspect
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 
-from toolveto._calls import Call
-from toolveto._decimals import lost_digits, with_digits
-from toolveto._errors import describe
-from toolveto._frozen import COLLECTIONS, is_same_value, record_fields
+from toolveto._guard.decimals import lost_digits, with_digits
 from toolveto._guard.runtime import Runtime, new_id
-from toolveto._matching.pieces import as_text, items
-from toolveto._state.store import GLOBAL
-from toolveto._state.transaction import Transaction
-from toolveto._verdicts import Allow, Decision, Deny, Opinion
-from toolveto._waiting import (
-    in_daemon_thread,
+from toolveto._guard.waiting import (
+    in_daemon,
     is_async,
     outlast_cancellation,
     settle,
     sparing_the_loop,
 )
+from toolveto._kernel.calls import Call
+from toolveto._kernel.errors import describe
+from toolveto._kernel.records import COLLECTIONS, record_fields
+from toolveto._kernel.registry import Vetoed
+from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
+from toolveto._matching.pieces import as_text, items
+from toolveto._policy.rules import GUARD
+from toolveto._state.store import GLOBAL
+from toolveto._state.transaction import Transaction
+from toolveto._state.values import is_same_value
 
 _REQUEST_VERSION = 1
 _TRACE_KEYS = ("traceparent", "tracestate")
-# An inbox gets this long to close a request that is no longer wanted.
+# A durable approver gets this long to close a request that is no longer wanted.
 _CLOSING_SECONDS = 5.0
 
 
 @attrs.frozen
 class Unanswered:
-    """Stands for an answer that never came."""
+    """The reason why no answer came, which stands in the answer's place."""
 
     why: str
     failed: bool = False
 
 
-NO_APPROVER = Unanswered("It needs approval, and there is no approver to ask.")
-NO_GROUPS = Unanswered(
+_NO_APPROVER = Unanswered("It needs approval, and there is no approver to ask.")
+_NO_GROUPS = Unanswered(
     "Only a named group may approve it, and this approver cannot tell who answers."
 )
 CANCELLED = Unanswered("The call was cancelled before it ran.")
+
+
+def obstacle_to_asking(runtime: Runtime, ask: Decision, *, can_pause: bool) -> Unanswered | None:
+    """Why nobody can be asked about a call, if nobody can."""
+    # A host's own prompt cannot tell who answers, so a customer could approve their own refund.
+    if runtime.durable_approver is None and any(each.terms.approvers for each in ask.asks):
+        return _NO_GROUPS
+    return None if can_pause or runtime.approver is not None else _NO_APPROVER
+
+
+def answer_of(method: Callable[..., object], *arguments: object) -> object:
+    """What a durable approver's method returns, or Unanswered if it raises."""
+    try:
+        return method(*arguments)
+    except Exception as error:
+        return Unanswered(f"The approver failed: {describe(error)}", failed=True)
 
 
 async def consult(runtime: Runtime, decision: Decision) -> object:
@@ -57,10 +77,8 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
     assert approver is not None
 
     async def ask() -> object:
-        is_plain = not is_async(approver)
-        answer = (
-            await in_daemon_thread(lambda: approver(decision)) if is_plain else approver(decision)
-        )
+        plain = functools.partial(approver, decision)
+        answer = plain() if is_async(approver) else await asyncio.wrap_future(in_daemon(plain))
         return await answer if inspect.isawaitable(answer) else answer
 
     deadline = time.monotonic() + timeout
@@ -77,11 +95,11 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
             Unanswered(f"The approver failed: {describe(error)}", True) if error else task.result()
         )
     except asyncio.CancelledError:
-        if task.cancel() and runtime.inbox:
+        if task.cancel() and runtime.durable_approver:
             await outlast_cancellation(task, _CLOSING_SECONDS)
         raise
     finally:
-        if not task.cancelling() and task.cancel() and runtime.inbox:
+        if not task.cancelling() and task.cancel() and runtime.durable_approver:
             await asyncio.wait([task], timeout=_CLOSING_SECONDS)
 
 
@@ -90,7 +108,8 @@ def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
     timeout = decision.timeout(runtime.wait_timeout)
     try:
         return settle(
-            consult(runtime, decision), timeout + (_CLOSING_SECONDS if runtime.inbox else 0)
+            consult(runtime, decision),
+            timeout + (_CLOSING_SECONDS if runtime.durable_approver else 0),
         )
     except TimeoutError:
         return _timed_out(timeout)
@@ -140,8 +159,9 @@ class Requests:
         self._name = f"{namespace}/requests"
 
     def save(
-        self, transaction: Transaction, original: Call, decision: Decision, lifetime: float
+        self, original: Call, decision: Decision, lifetime: float, transaction: Transaction
     ) -> str:
+        """Keep a paused call for `lifetime` seconds, and return its request's id."""
         request_id = decision.request_id or new_id() + new_id()
         session = original.session or GLOBAL
         record = {
@@ -155,18 +175,17 @@ class Requests:
         transaction.put(((session, self._name), request_id), record, lifetime, secret=True)
         return request_id
 
-    def take(self, transaction: Transaction, request_id: str) -> Request | None:
-        """Remove a request and return it, so that it is answered once."""
+    def take(self, request_id: str, transaction: Transaction) -> Request:
+        """Remove a request and return it, so that it is answered once. Raises Stopped."""
         pointer = (GLOBAL, f"{self._name}/sessions"), request_id
         session = transaction.get(pointer)
-        if session is None:
-            return None
-        key = (session.value, self._name), request_id
-        entry = transaction.get(key)
+        key = (session.value if session else GLOBAL, self._name), request_id
+        entry = transaction.get(key) if session else None
+        if entry is None:
+            reason = "This request is unknown, has expired or was already answered."
+            raise Vetoed(Opinion("deny", GUARD, reason))
         transaction.delete(pointer)
         transaction.delete(key)
-        if entry is None:
-            return None
         record = with_digits(entry.value, entry.value.get("digits", ()))
         return Request(
             Call(**record["call"]), record["args"], frozenset(map(tuple, record["askers"]))
@@ -174,7 +193,7 @@ class Requests:
 
 
 def fingerprint(call: Call) -> str:
-    """Leaves out the id and the trace, which change when the same call is made again."""
+    """A digest of a call without its id and trace, which change when it is made again."""
     context = {key: value for key, value in call.context.items() if key not in _TRACE_KEYS}
     fields = {**vars(call), "context": context}
     parts = [value for name, value in fields.items() if name != "id"]
@@ -187,7 +206,7 @@ def fingerprint(call: Call) -> str:
 
 
 def _spell(value: Any) -> Any:
-    """An object that cannot be spelt out in full is never the same twice."""
+    """An object as JSON. One that cannot be spelt out in full is never the same twice."""
     content = record_fields(value) or as_text(next(items([value]), None))
     is_whole = content is not None and not isinstance(value, COLLECTIONS)
     return [type(value).__qualname__, content if is_whole else new_id()]

@@ -1,38 +1,25 @@
-"""A rule inside a guard: calling its hooks, and making sense of what they answer."""
+"""A rule as pluggy calls it: matching the call, running the kind's hook, and naming its answer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import attrs
 
-from toolveto._calls import Result
-from toolveto._context import Context, NoSession, SplitByFork
-from toolveto._errors import describe
-from toolveto._frozen import is_same_value
+from toolveto._guard.call_state import CallState
+from toolveto._guard.context import Context, NoSession, SplitByFork, StatePlace
 from toolveto._guard.runtime import Runtime
-from toolveto._guard.trip import Trip, Veto
-from toolveto._hookspecs import HOOKS
-from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Cover, Match
-from toolveto._policy.keys import declared
-from toolveto._policy.rules import Rule
+from toolveto._guard.waiting import TimedOut, is_async, is_awaitable, settle, within
+from toolveto._kernel.calls import Call, Result, Run
+from toolveto._kernel.errors import PluginError, describe
+from toolveto._kernel.hookspecs import ANSWERS, HOOKS, VETO_POINTS, hookimpl
+from toolveto._kernel.registry import Handler, Registry
+from toolveto._kernel.verdicts import Allow, Answer, Ask, Deny, Event, Opinion, Verdict
+from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Match
+from toolveto._policy.rules import HANDLER, Rule
 from toolveto._state.transaction import Transaction
-from toolveto._state.view import namespace
-from toolveto._verdicts import Allow, Answer, Ask, Deny, Opinion, Verdict
-from toolveto._waiting import is_async, is_awaitable, settle
-
-# What each hook may return besides None. Anything else is a failure.
-_ANSWERS: dict[str, tuple[type, ...]] = {
-    "rewrite": (Mapping,),
-    "pre_tool": (Deny, Allow, Ask),
-    "claim": (Deny, Allow),
-    "post_tool": (Result, Deny, Allow),
-    "stop": (Deny, Allow),
-    "mask": (object,),
-    "observe": (object,),
-}
-Applies = Callable[[Trip], Match | None]
+from toolveto._state.values import is_same_value
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
 _SPLIT_BY_FORK = (
@@ -45,234 +32,266 @@ _SESSION_HINT = (
 )
 
 
-class BoundRule:
-    """Every method that runs plugin code either returns a sound answer or raises Veto."""
+@attrs.define(eq=False)
+class BoundRule(Handler):
+    """One rule inside a guard, as a handler for the Registry.
 
-    __slots__ = (
-        "effect",
-        "namespace",
-        "plugin",
-        "rule",
-        "runtime",
-        "selector",
-        "shadow",
-        "watches",
-    )
+    Its hookimpls get the CallState as `ctx`, and give the kind's hooks a Context of their own.
+    A Deny and every fault in plugin code become an Opinion, which vetoes.
+    """
 
-    def __init__(self, rule: Rule, plugin: Any, runtime: Runtime, layer_namespace: str) -> None:
-        self.rule = rule
-        self.plugin = plugin
-        self.runtime = runtime
-        self.selector = rule.selector
-        self.effect = rule.traits.effect
-        self.shadow = rule.shadow
-        self.namespace = namespace(layer_namespace, "shadow" if rule.shadow else "live")
-        self.watches = rule.watches
+    rule: Rule
+    #: The kind's instance. If it has `open` or `close`, it is this guard's own copy.
+    plugin: Any
+    runtime: Runtime
+    registry: Registry
+    place: StatePlace
 
-    @property
-    def may_block(self) -> bool:
-        hooks = (getattr(self.plugin, hook) for hook in self.rule.hooks)
-        return self.rule.traits.blocking or any(map(is_async, hooks))
+    def fire(self, hook: str, state: CallState, payload: object, **rest: Any) -> Any:
+        """Fire this rule alone, at a hook where each rule sees the answer of the one before."""
+        return self.registry.fire(hook, payload, (self,), ctx=state, **rest)
 
-    @property
-    def speaks_before_the_tool(self) -> bool:
-        """A restricting rule gives `on_opaque` there, even if it has no `pre_tool`."""
-        hooks = self.rule.hooks.keys()
-        may_doubt = self.effect == "restrict" and bool(self.selector.matcher)
-        return "pre_tool" in hooks or (may_doubt and not hooks <= {"stop", "mask", "observe"})
+    @hookimpl
+    def rewrite(self, call: Call, ctx: CallState) -> Any:
+        return self._answer("rewrite", ctx, self.applies, call)
 
-    def judge(self, trip: Trip) -> tuple[Opinion, Cover | None] | None:
-        """Step 2 for this rule: its opinion, with what an Allow covers."""
-        cover: Cover | None = WHOLE_CALL
-        try:
-            if self.effect == "permit":
-                cover = self.selector.cover(trip)
-                match = cover and Match(str(self.selector) if self.selector.matcher else "")
-            else:
-                match = self.selector.match(trip)
-        except Exception as error:
-            raise self.failure("matching", describe(error)) from error
-        if match is None:
-            return None
-        if match.limit:
-            reason = f"This call is too big to judge: {match.limit}. Split it up or simplify it."
-            return Opinion("deny", self.rule.id, reason, self.rule.source, match.text), None
-        if match.opaque and self.effect == "restrict":
-            return self._on_opaque(match)
-        answer = self.fire("pre_tool", trip, trip.call) if "pre_tool" in self.rule.hooks else None
-        if answer is None or (isinstance(answer, Allow) and not self._may_allow(trip)):
-            return None
-        return self.opinion(answer, match), cover
-
-    def objection_to_no_session(self, trip: Trip) -> Opinion | None:
-        """The Deny for a call that has no session, if this rule would have to record it."""
-        for selector in self.rule.must_record:
-            if selector.scope.includes(trip.call) and self._ask_selector(selector.match, trip):
-                return self._lacks_a_session("must remember this call in its session")
+    @hookimpl
+    def pre_tool(self, ctx: CallState) -> Any:
+        if ctx.is_by_name:
+            return self._call("pre_tool", ctx, ctx.call)
+        opinion = self._judge(ctx)
+        if opinion is None or (opinion.verdict == "deny" and not self.rule.shadow):
+            return opinion
+        if self.rule.shadow:
+            ctx.shadow += (opinion,)
+        else:
+            ctx.heard.append((self.rule, opinion, ctx.cache.pop(self, None)))
         return None
 
-    def applies(self, trip: Trip) -> Match | None:
+    @hookimpl
+    def claim(self, call: Call, ctx: CallState) -> Opinion | None:
+        return cast(Opinion | None, self._answer("claim", ctx, self.applies, call))
+
+    @hookimpl
+    def post_tool(self, call: Call, result: Result, ctx: CallState) -> Any:
+        return self._answer("post_tool", ctx, self.sees_result, call, result)
+
+    @hookimpl
+    def stop(self, run: Run, ctx: CallState) -> Opinion | None:
+        return cast(Opinion | None, self._answer("stop", ctx, self._applies_to_run, run))
+
+    @hookimpl
+    def mask(self, value: Any, ctx: CallState) -> Any:
+        return self._call("mask", ctx, value)
+
+    @hookimpl
+    def observe(self, event: Event, ctx: CallState) -> Any:
+        return self._call("observe", ctx, event)
+
+    # Whether the rule applies. These raise whatever an op raises.
+
+    def applies(self, state: CallState) -> Match | None:
         """Whether a hook other than `pre_tool` fires. Doubt fires it, unless told to ignore it."""
-        match: Match | None
-        if self.effect == "permit":
-            return EVERY_CALL if self._ask_selector(self.selector.cover, trip) else None
-        match = self._ask_selector(self.selector.match, trip)
-        ignored = self.effect == "restrict" and self.rule.on_opaque == "ignore"
+        rule = self.rule
+        if rule.traits.effect == "permit":
+            return EVERY_CALL if rule.selector.cover(state) else None
+        match = rule.selector.match(state)
+        ignored = rule.traits.effect == "restrict" and rule.on_opaque == "ignore"
         return None if match and match.opaque and ignored else match
 
-    def sees_result(self, trip: Trip) -> Match | None:
+    def sees_result(self, state: CallState) -> Match | None:
         """Whether `post_tool` fires, for a call in this rule's scope or one that it watches."""
-        if not self.watches:
-            return self.applies(trip)
-        for watch in self.watches:
-            if watch.scope.includes(trip.call) and self._ask_selector(watch.match, trip):
-                return EVERY_CALL
-        return self.applies(trip) if self.selector.scope.includes(trip.call) else None
+        if self not in state.cache:  # The hook may fire once for each piece of the result.
+            watches, call = self.rule.declared.watches, state.call
+            if watches and any(w.scope.includes(call) and w.match(state) for w in watches):
+                state.cache[self] = EVERY_CALL
+            else:
+                is_in_scope = not watches or self.rule.selector.scope.includes(call)
+                state.cache[self] = self.applies(state) if is_in_scope else None
+        return cast(Match | None, state.cache[self])
 
-    def applies_to_run(self, trip: Trip) -> Match | None:
+    def _applies_to_run(self, state: CallState) -> Match | None:
         """Whether `stop` fires. A run has no arguments, so a rule that tests them always does."""
-        tests = (*self.selector.matcher, *self.selector.unless)
-        return self.applies(trip) if all(t.reading.origin == "call" for t in tests) else EVERY_CALL
+        tests = (*self.rule.selector.matcher, *self.rule.selector.unless)
+        return self.applies(state) if all(t.reading.origin == "call" for t in tests) else EVERY_CALL
 
-    def apply_selector(self, trip: Trip, applies: Applies) -> Match | None:
-        """Whether the rule applies. A failure raises Veto; a shadow rule's is only noted."""
+    def objection_to_no_session(self, state: CallState) -> Opinion | None:
+        """The veto for a call that has no session, if this rule would have to record it."""
         try:
-            return applies(trip)
-        except Veto as veto:
-            if not self.shadow:
-                raise
-            trip.shadow += (veto.opinion,)
-            return None
-
-    def apply(self, hook: str, trip: Trip, applies: Applies, *values: Any) -> Any:
-        """Fire a hook if the rule applies. A Deny raises Veto; a shadow rule is only noted."""
-        try:
-            match = applies(trip)
-            answer = match and self.fire(hook, trip, *values)
-            if match and isinstance(answer, Deny):
-                raise Veto(self.opinion(answer, match))
-        except Veto as veto:
-            if not self.shadow:
-                raise
-            trip.shadow += (veto.opinion,)
-            return None
-        if not self.shadow:
-            return answer
-        before = trip.call.args if hook == "rewrite" else values[-1]
-        if isinstance(answer, (Mapping, Result)) and not is_same_value(answer, before):
-            what = "arguments" if hook == "rewrite" else "result"
-            reason = self.rule.reason or f"Rule {self.rule.id} would change the {what}."
-            trip.shadow += (Opinion("change", self.rule.id, reason, self.rule.source),)
+            for selector in self.rule.declared.must_record:
+                if selector.scope.includes(state.call) and selector.split()[0].match(state):
+                    return self._lacks_a_session("must remember this call in its session")
+        except Exception as error:
+            return self._failure("matching", error, state)
         return None
 
-    def fire(self, hook: str, trip: Trip, *values: Any) -> Any:
-        """Call a hook with the arguments that it takes."""
-        takes = self.rule.hooks[hook]
-        function = getattr(self.plugin, hook)
-        transaction = None
-        try:
-            arguments = {}
-            for name in takes:
-                if name == "ctx":
-                    transaction = self._transaction(hook, trip)
-                    arguments[name] = self._context(trip, transaction)
-                else:
-                    arguments[name] = values[HOOKS[hook].index(name)]
-            answer = function(**arguments)
-            if answer is not None and not isinstance(answer, Answer) and is_awaitable(answer):
-                # What an async `open` made belongs to the loop on which it ran.
-                pinned = is_async(getattr(self.plugin, "open", len))
-                answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
-        except NoSession:
-            raise Veto(self._lacks_a_session("keeps state per session")) from None
-        except SplitByFork:
-            reason = f"Rule {self.rule.id} {_SPLIT_BY_FORK}"
-            raise Veto(Opinion("deny", self.rule.id, reason, self.rule.source, "", True)) from None
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise self.failure(hook, describe(error)) from error
-        if answer is not None and not isinstance(answer, _ANSWERS[hook]):
-            raise self.failure(hook, f"it returned a {type(answer).__name__}, which is no answer")
-        if self.shadow and transaction and trip.transaction and not isinstance(answer, Deny):
-            trip.transaction.followers.append(transaction)
-        return answer
+    # From a hook's answer to an opinion
 
-    def opinion(self, answer: Answer, match: Match = EVERY_CALL) -> Opinion:
+    def _judge(self, state: CallState) -> Opinion | None:
+        """The rule's opinion before the tool. What an Allow covers is left in the state's cache."""
+        rule = self.rule
+        selector, effect, cover = rule.selector, rule.traits.effect, None
+        try:
+            if effect == "permit":
+                cover = selector.cover(state)
+                match = cover and Match(str(selector) if selector.matcher else "")
+            else:
+                match = selector.match(state)
+            if match is None:
+                return None
+            if match.limit or (match.opaque and effect == "restrict"):
+                return self._doubt(match)
+            answer = self._call("pre_tool", state, state.call) if "pre_tool" in rule.hooks else None
+            if isinstance(answer, Allow):
+                if effect == "inspect" and selector.cover(state) is WHOLE_CALL:
+                    cover = WHOLE_CALL
+                if cover is None:  # From a restricting rule, it means only "no objection".
+                    return None
+                state.cache[self] = cover
+        except Exception as error:
+            return self._failure("matching", error, state)
+        return self._opinion(answer, match) if isinstance(answer, Answer) else answer
+
+    def _doubt(self, match: Match) -> Opinion | None:
+        """The opinion of a rule whose op could not tell whether it matches."""
+        rule = self.rule
+        if match.limit:
+            reason = f"This call is too big to judge: {match.limit}. Split it up or simplify it."
+            return Opinion("deny", rule.id, reason, rule.source, match.text)
+        if rule.on_opaque == "ignore":
+            return None
+        reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
+        # With the rule's own terms, sending "lots" for an amount cannot change who gets to answer.
+        details = rule.source, match.text, False, True, rule.declared.ask_terms or Ask()
+        return Opinion(rule.on_opaque, rule.id, reason + match.text, *details)
+
+    def _answer(
+        self, hook: str, state: CallState, applies: Callable[[CallState], Match | None], *args: Any
+    ) -> Any:
+        """A veto, new arguments or a new result, if the rule applies. A shadow rule's is noted."""
+        rule = self.rule
+        answer: Any
+        try:
+            match = applies(state)
+        except Exception as error:
+            answer = self._failure("matching", error, state)
+        else:
+            answer = match and self._call(hook, state, *args)
+            if match and isinstance(answer, Answer):
+                answer = self._opinion(answer, match) if isinstance(answer, Deny) else None
+        if not rule.shadow or answer is None:
+            return answer
+        what, before = ("arguments", state.call.args) if hook == "rewrite" else ("result", args[-1])
+        if isinstance(answer, Opinion):
+            state.shadow += (answer,)
+        elif not is_same_value(answer, before):
+            reason = rule.reason or f"Rule {rule.id} would change the {what}."
+            state.shadow += (Opinion("change", rule.id, reason, rule.source),)
+        return None
+
+    def _opinion(self, answer: Answer, match: Match) -> Opinion:
         """An answer under this rule's name. The policy's reason outranks the hook's."""
         rule = self.rule
         verdict: Verdict = (
             "deny" if isinstance(answer, Deny) else "ask" if isinstance(answer, Ask) else "allow"
         )
         reason, matched = rule.reason or answer.reason, match.text
-        if rule.reason and answer.reason:
-            matched = f"{answer.reason} {matched}".rstrip()
-        elif not reason:
+        if not reason:
             reason = f"Rule {rule.id} {_DOES[verdict]} this call{': ' if matched else '.'}{matched}"
-        if isinstance(answer, Deny) and answer.hint:
-            reason = f"{reason} {answer.hint}"
-        if isinstance(answer, Ask):
+        elif rule.reason and answer.reason:
+            matched = f"{answer.reason} {matched}".rstrip()
+        if isinstance(answer, Deny):
+            reason = f"{reason} {answer.hint}" if answer.hint else reason
+        elif isinstance(answer, Ask):
             terms = attrs.evolve(answer, reason="")
             return Opinion(verdict, rule.id, reason, rule.source, matched, terms=terms)
         return Opinion(verdict, rule.id, reason, rule.source, matched)
 
-    def failure(self, doing: str, cause: str) -> Veto:
-        """The veto for a fault. After the tool has run, the cause may quote its result."""
+    # Running plugin code
+
+    def _call(self, hook: str, state: CallState, *args: Any) -> Any:
+        """What the kind's hook returns, if that is an answer. A fault gives an Opinion."""
+        rule, transaction = self.rule, None
+        function = getattr(self.plugin, hook)
+        try:
+            arguments = {}
+            for name in rule.hooks[hook]:
+                if name == "ctx":
+                    transaction = self._transaction(hook, state)
+                    arguments[name] = self._context(state, transaction)
+                else:
+                    arguments[name] = args[HOOKS[hook].index(name)]
+            if rule.traits.blocking and not is_async(function):
+                answer = within(self.runtime.hook_timeout, lambda: function(**arguments))
+            else:
+                answer = function(**arguments)
+            if not isinstance(answer, ANSWERS[hook]) or hook in ("mask", "observe"):
+                answer = self._settled(hook, answer)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return self._failure(hook, error, state)
+        if rule.shadow and transaction and state.transaction and not isinstance(answer, Deny):
+            state.transaction.followers.append(transaction)
+        return answer
+
+    def _settled(self, hook: str, answer: Any) -> Any:
+        """An answer that may have to be awaited, or may be a plain function's True or False."""
+        if is_awaitable(answer):
+            # What an async `open` made belongs to the loop on which it ran.
+            pinned = is_async(getattr(self.plugin, "open", len))
+            answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
+        if isinstance(answer, bool) and self.rule.kind == HANDLER and hook in VETO_POINTS:
+            return None if answer else Deny()
+        if not isinstance(answer, ANSWERS[hook]):
+            raise PluginError(f"it returned a {type(answer).__name__}, which is no answer")
+        return None if hook == "observe" else answer
+
+    def _failure(self, doing: str, error: BaseException, state: CallState) -> Opinion:
+        """The veto for a fault. It names the plugin and the cause."""
         rule = self.rule
-        reason = f"Rule {rule.id} failed in {doing}"
-        reason += "." if doing == "post_tool" else f": {cause}"
-        return Veto(Opinion("deny", rule.id, reason, rule.source, cause, failed=True))
+        if isinstance(error, NoSession):
+            return self._lacks_a_session("keeps state per session")
+        if isinstance(error, SplitByFork):
+            reason = f"Rule {rule.id} {_SPLIT_BY_FORK}"
+            return Opinion("deny", rule.id, reason, rule.source, failed=True)
+        plugin = "a function" if rule.kind == HANDLER else f"the kind {rule.kind!r}"
+        if doing == "matching":
+            selectors = (rule.selector, *rule.declared.watches, *rule.declared.must_record)
+            ops = {test.op_name for each in selectors for test in (*each.matcher, *each.unless)}
+            plugin = f"the op {' or '.join(map(repr, sorted(ops)))}"
+        is_own_words = isinstance(error, PluginError | TimedOut)
+        shown = cause = str(error) if is_own_words else describe(error)
+        # After the tool has run, an exception's message may quote the result.
+        if state.result is not None and doing in ("matching", "post_tool") and not is_own_words:
+            shown = type(error).__name__
+        reason = f"Rule {rule.id} failed in {doing}: {shown} (in {plugin})."
+        return Opinion("deny", rule.id, reason, rule.source, cause, failed=True)
 
     def _lacks_a_session(self, need: str) -> Opinion:
         reason = f"Rule {self.rule.id} {need}, and this call has no session. {_SESSION_HINT}"
         return Opinion("deny", self.rule.id, reason, self.rule.source)
 
-    def _may_allow(self, trip: Trip) -> bool:
-        if self.effect == "inspect":
-            return self._ask_selector(self.selector.cover, trip) is WHOLE_CALL
-        return self.effect == "permit"
-
-    def _on_opaque(self, match: Match) -> tuple[Opinion, None] | None:
-        rule = self.rule
-        if rule.on_opaque == "ignore":
-            return None
-        reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
-        reason += match.text
-        # Sending "lots" for an amount must not change who gets to answer.
-        terms = declared(self.plugin, "ask_terms", Ask())
-        opinion = Opinion(
-            rule.on_opaque, rule.id, reason, rule.source, match.text, False, True, terms
-        )
-        return opinion, None
-
-    def _ask_selector(self, ask: Any, trip: Trip) -> Any:
-        try:
-            return ask(trip)
-        except Exception as error:
-            doing = "matching" if trip.result is None else "post_tool"
-            raise self.failure(doing, describe(error)) from error
-
-    def _transaction(self, hook: str, trip: Trip) -> Transaction:
-        if trip.transaction is None or hook == "mask":
+    def _transaction(self, hook: str, state: CallState) -> Transaction:
+        if state.transaction is None or hook == "mask":
             return self.runtime.transaction(writable=False)
-        return self.runtime.transaction() if self.shadow else trip.transaction
+        return self.runtime.transaction() if self.rule.shadow else state.transaction
 
-    def _context(self, trip: Trip, transaction: Transaction) -> Context:
+    def _context(self, state: CallState, transaction: Transaction) -> Context:
         rule, runtime = self.rule, self.runtime
         return Context(
             rule_id=rule.id,
             folder=rule.folder,
             clock=runtime.clock,
             dry_run=runtime.dry_run,
-            has_approver=trip.can_pause or runtime.approver is not None,
-            approved=rule.id in trip.approved,
+            has_approver=state.can_pause or runtime.approver is not None,
+            approved=rule.id in state.approved,
             on_opaque=rule.on_opaque,
-            session=trip.call.session,
-            mask=lambda value: trip.mask(value, trip),
+            scope=rule.selector.scope,
+            session=state.call.session,
+            mask=lambda value: state.masker.mask(value, state),
             shared=runtime.shared,
-            kind=rule.kind,
-            namespace=self.namespace,
+            place=self.place,
             transaction=transaction,
-            scope=self.selector.scope,
-            is_hypothetical=trip.is_hypothetical,
+            is_hypothetical=state.is_hypothetical,
         )

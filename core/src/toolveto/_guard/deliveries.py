@@ -8,12 +8,12 @@ from concurrent.futures import Future
 
 import attrs
 
-from toolveto._calls import Call
-from toolveto._forks import fork_safe_lock, generation
-from toolveto._frozen import held_bytes, is_same_value
-from toolveto._limits import MIB
+from toolveto._kernel.calls import Call
+from toolveto._kernel.frozen import MIB
+from toolveto._kernel.verdicts import Decision
+from toolveto._state.forks import fork_safe_lock, generation
 from toolveto._state.transaction import Clock
-from toolveto._verdicts import Decision
+from toolveto._state.values import held_bytes, is_same_value
 
 # This is a cache: a delivery that is forgotten is judged, and charged, again.
 _MAX_DELIVERIES = 10_000

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import attrs
 
-from toolveto._calls import Call
-from toolveto._guard import admission
 from toolveto._guard.bound import BoundRule
-from toolveto._guard.stack import Stack
-from toolveto._guard.trip import Trip, Veto
+from toolveto._guard.call_state import CallState
+from toolveto._guard.layer import speaks_before_the_tool
+from toolveto._guard.lifecycle import Lifecycle
+from toolveto._kernel.calls import Call
+from toolveto._kernel.registry import Stopped
+from toolveto._kernel.verdicts import Opinion
 from toolveto._matching.selector import Selector
 from toolveto._policy.rules import FLOOR
-from toolveto._verdicts import Opinion
 
 
 class Finding(NamedTuple):
@@ -44,54 +46,66 @@ class Explanation:
     opinion: Opinion | None = None
 
 
-def explain(stack: Stack, call: Call) -> Iterator[Explanation]:
-    as_given, rewritten = stack.trip(call), stack.trip(call)
-    admission.judge(stack, rewritten)
-    for layer in stack.layers:
+def explain(steps: Lifecycle, call: Call) -> Iterator[Explanation]:
+    """An explanation for each rule and floor entry that has the call in its scope."""
+    as_given, rewritten = steps.start(call), steps.start(call)
+    steps.judge(rewritten)
+    for layer in steps.layers:
         companions = {rule.companion for rule in layer.policy.rules}
         for rule in layer.bound_rules():
-            if rule.selector.scope.includes(call):
+            if rule.rule.selector.scope.includes(call):
                 only_rewrites = rule.rule.hooks.keys() == {"rewrite"}
-                part = _of_rule(stack, rule, as_given if only_rewrites else rewritten)
+                part = _of_rule(steps, rule, as_given if only_rewrites else rewritten)
                 if part.opinion or rule.rule not in companions:
                     yield part
         for floor in layer.policy.floors:
             for entry in floor.selectors:
                 if entry.scope.includes(call):
-                    yield _of_floor_entry(stack, floor.source, entry, rewritten)
+                    yield _of_floor_entry(steps, floor.source, entry, rewritten)
 
 
-def _of_floor_entry(stack: Stack, source: str, entry: Selector, trip: Trip) -> Explanation:
-    findings = tuple(_findings(stack, entry, trip, permits=True))
+def _of_floor_entry(
+    steps: Lifecycle, source: str, entry: Selector, state: CallState
+) -> Explanation:
+    findings = tuple(_findings(steps, entry, state, permits=True))
     try:
-        covers = entry.cover(trip) is not None
+        covers = entry.cover(state) is not None
     except Exception:  # The verdict reports the failure.
         covers = False
     return Explanation(FLOOR, FLOOR, source, covers, findings)
 
 
-def _of_rule(stack: Stack, bound: BoundRule, trip: Trip) -> Explanation:
-    rule, permits = bound.rule, bound.effect == "permit"
+def _of_rule(steps: Lifecycle, bound: BoundRule, state: CallState) -> Explanation:
+    rule, permits = bound.rule, bound.rule.traits.effect == "permit"
+    applies = True
     findings: tuple[Finding, ...] = ()
-    try:
-        applies = bound.applies(trip) is not None
-        findings = tuple(_findings(stack, bound.selector, trip, permits))
-        said = bound.judge(trip) if bound.speaks_before_the_tool else None
-        opinion = said[0] if said else None
-    except Veto as veto:
-        applies, opinion = True, veto.opinion
-    shown = opinion and stack.reporter.opinion(opinion, trip)
+    with contextlib.suppress(Exception):  # The opinion reports the failure.
+        applies = bound.applies(state) is not None
+        findings = tuple(_findings(steps, rule.selector, state, permits))
+    opinion = _opinion_of(bound, state) if speaks_before_the_tool(rule) else None
+    shown = opinion and steps.reporter.opinion(opinion, state)
     hooks = tuple(rule.hooks)
     return Explanation(
         rule.id, rule.kind, rule.source, applies, findings, permits, rule.shadow, hooks, shown
     )
 
 
-def _findings(stack: Stack, selector: Selector, trip: Trip, permits: bool) -> Iterator[Finding]:
+def _opinion_of(bound: BoundRule, state: CallState) -> Opinion | None:
+    state.heard, state.shadow = [], ()
+    try:
+        bound.fire("pre_tool", state, state.call)
+    except Stopped as stopped:
+        return stopped.opinion
+    return state.heard[0][1] if state.heard else next(iter(state.shadow), None)
+
+
+def _findings(
+    steps: Lifecycle, selector: Selector, state: CallState, permits: bool
+) -> Iterator[Finding]:
     for tests, is_unless in ((selector.matcher, False), (selector.unless, True)):
         for test in tests:
-            for piece, answer in test.answers(trip, permitting=permits != is_unless):
-                asked, shown = (stack.reporter.text(each, trip) for each in (test.text, piece))
+            for piece, answer in test.answers(state, permitting=permits != is_unless):
+                asked, shown = (steps.reporter.text(each, state) for each in (test.text, piece))
                 yield Finding(asked, is_unless, shown, _in_a_word(answer))
 
 

@@ -9,34 +9,39 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, Self, TypeVar, overload
 
-from toolveto._calls import Call, Result, Run
-from toolveto._errors import Fault, PolicyError, ToolvetoError
-from toolveto._forks import generation
-from toolveto._frozen import is_small
-from toolveto._guard import admission, results, stopping, tools
+from toolveto._guard import functions
 from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
+from toolveto._guard.call_state import CallState
 from toolveto._guard.explaining import Explanation, explain
 from toolveto._guard.layer import Layer
-from toolveto._guard.runtime import Approver, Identity, Runtime, new_id
-from toolveto._guard.stack import Stack
-from toolveto._guard.trip import Trip, Veto
-from toolveto._kinds import Traits
+from toolveto._guard.lifecycle import Lifecycle
+from toolveto._guard.runtime import Approver, DurableApprover, Identity, Runtime, new_id
+from toolveto._guard.stopping import judge_stop
+from toolveto._guard.waiting import in_worker
+from toolveto._kernel.calls import Call, Result, Run
+from toolveto._kernel.errors import ToolvetoError
+from toolveto._kernel.frozen import FrozenDict, TooBig, require_within
+from toolveto._kernel.kinds import Traits
+from toolveto._kernel.records import SCALARS
+from toolveto._kernel.registry import Function, Stopped
+from toolveto._kernel.verdicts import Allow, Decision, Deny
 from toolveto._policy.policy import Policy
-from toolveto._registry import Handler
+from toolveto._policy.problems import Fault, PolicyError
+from toolveto._state.forks import generation
 from toolveto._state.store import Store
 from toolveto._state.transaction import Clock
 from toolveto._state.view import Shared, namespace
-from toolveto._verdicts import Allow, Decision, Deny
-from toolveto._waiting import in_worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_NOT_ADMITTED = "Only the result of this call was judged."
 # A timeout of zero would read as "not set".
 _SHORTEST_WAIT_SECONDS = 0.001
 # Past these sizes, parsing a command or scanning a result may hold up an event loop.
 _QUICK_ARGS_BYTES = 2048
 _QUICK_RESULT_BYTES = 16_384
+_FEW_ARGS = 32
 
 
 class Guard:
@@ -58,7 +63,7 @@ class Guard:
         policy = policy or Policy()
         runtime = Runtime(policy, approver, store, clock, dry_run)
         try:
-            self._stack = Stack((Layer(policy, runtime, "root"),), runtime)
+            self._steps = Lifecycle((Layer(policy, runtime, "root"),), runtime)
         except PolicyError:
             runtime.opened.close()
             raise
@@ -76,32 +81,42 @@ class Guard:
     @property
     def policies(self) -> tuple[Policy, ...]:
         """The policy of each layer, the root's first."""
-        return tuple(layer.policy for layer in self._stack.layers)
+        return tuple(layer.policy for layer in self._steps.layers)
 
     @property
     def shared(self) -> Shared:
         """The store, as plugins' `ctx.shared` sees it."""
-        assert self._stack.runtime.shared is not None
-        return self._stack.runtime.shared
+        assert self._steps.runtime.shared is not None
+        return self._steps.runtime.shared
 
     @property
     def approver(self) -> Approver | None:
         """Whoever is asked: the one that was passed in, or else the policy's."""
-        return self._stack.runtime.approver
+        return self._steps.runtime.approver
+
+    @property
+    def durable_approver(self) -> DurableApprover | None:
+        """The approver, if its requests outlive the call and it knows who answers them."""
+        return self._steps.runtime.durable_approver
+
+    def timeout_for(self, decision: Decision, *, wait: bool = True) -> float:
+        """The seconds that a person has to answer an ask, while the call waits or is paused."""
+        runtime = self._steps.runtime
+        return decision.timeout(runtime.wait_timeout if wait else runtime.pause_timeout)
 
     # Before the tool
 
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
-        stack = self._stack
-        return admission.judge(stack, Trip(call, None, stack.reporter.mask))
+        steps = self._steps
+        return steps.judge(CallState(call, None, steps.reporter))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)
 
     def explain(self, call: Call) -> list[Explanation]:
         """What each rule in scope makes of a call, piece by piece. It changes nothing."""
-        return list(explain(self._stack, call))
+        return list(explain(self._steps, call))
 
     def admit(
         self,
@@ -116,23 +131,23 @@ class Guard:
         With `wait=False`, an ask comes back with a `request_id` for `resume`. Until `finish`,
         the same `delivery_key` and call get the same decision. `timeout` caps a person's time.
         """
-        if delivery_key is not None and not self._stack.closed:
-            deliveries = self._stack.runtime.deliveries
+        if delivery_key is not None and not self._steps.closed:
+            deliveries = self._steps.runtime.deliveries
             return deliveries.once(
                 (self, wait),
                 delivery_key,
                 call,
                 lambda: self.admit(call, wait=wait, timeout=timeout),
             )
-        stack, trip = self._stack, self._start(call, wait, timeout)
+        steps, state = self._steps, self._start(call, wait, timeout)
         try:
-            decision = admission.begin(stack, trip)
+            decision = steps.admit(state)
             if decision.verdict != "ask" or not wait:
                 return decision
-            answer = consult_and_wait(stack.runtime, decision)
-            return admission.apply_answer(stack, trip, answer, stack.runtime.approver_name)
+            answer = consult_and_wait(steps.runtime, decision)
+            return steps.answer(state, answer, steps.runtime.approver_name)
         except BaseException:
-            admission.cancel(stack, trip)
+            steps.cancel(state)
             raise
 
     async def aadmit(
@@ -143,44 +158,44 @@ class Guard:
         delivery_key: str | None = None,
         timeout: float | None = None,
     ) -> Decision:
-        if delivery_key is not None and not self._stack.closed:
-            once = self._stack.runtime.deliveries.aonce
+        if delivery_key is not None and not self._steps.closed:
+            once = self._steps.runtime.deliveries.aonce
             return await once(
                 (self, wait),
                 delivery_key,
                 call,
                 lambda: self.aadmit(call, wait=wait, timeout=timeout),
             )
-        stack, trip = self._stack, self._start(call, wait, timeout)
+        steps, state = self._steps, self._start(call, wait, timeout)
         try:
-            decision = await self._step(lambda: admission.begin(stack, trip), call, trip=trip)
+            decision = await self._step(lambda: steps.admit(state), call, state=state)
             if decision.verdict != "ask" or not wait:
                 return decision
-            answer = await consult(stack.runtime, decision)
-            name = stack.runtime.approver_name
-            conclude = functools.partial(admission.apply_answer, stack, trip, answer, name)
-            return await self._step(conclude, call, trip=trip)
+            answer = await consult(steps.runtime, decision)
+            name = steps.runtime.approver_name
+            conclude = functools.partial(steps.answer, state, answer, name)
+            return await self._step(conclude, call, state=state)
         except BaseException:
-            await self._clean_up(lambda: admission.cancel(stack, trip))
+            await self._clean_up(lambda: steps.cancel(state))
             raise
 
     def resume(self, request_id: str, answer: Allow | Deny) -> Decision:
         """Answer a paused call, once. If other arguments or rules now ask, it pauses again."""
-        return admission.resume(self._stack, self._start(Call(""), False), request_id, answer)
+        return self._steps.resume(self._start(Call(""), False), request_id, answer)
 
     async def aresume(self, request_id: str, answer: Allow | Deny) -> Decision:
-        stack, trip = self._stack, self._start(Call(""), False)
+        steps, state = self._steps, self._start(Call(""), False)
         try:
             # The paused call's size is not known until it has been fetched.
-            resume = functools.partial(admission.resume, stack, trip, request_id, answer)
-            return await in_worker(resume, on_cancel=trip.cancel)
+            resume = functools.partial(steps.resume, state, request_id, answer)
+            return await in_worker(resume, on_cancel=state.cancel)
         except BaseException:
-            await self._clean_up(lambda: admission.cancel(stack, trip))
+            await self._clean_up(lambda: steps.cancel(state))
             raise
 
     def withdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
         """Refund an admitted call that never ran, and log it as denied. Do not `finish` it."""
-        return admission.withdraw(self._stack, decision, reason)
+        return self._steps.withdraw(decision, reason)
 
     async def awithdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
         return await self._clean_up(lambda: self.withdraw(decision, reason))
@@ -191,7 +206,7 @@ class Guard:
         """Step 7: what the model may see. For a call that was not allowed, the refusal."""
         if not isinstance(result, Result):
             raise TypeError("finish takes a Result. Wrap the tool's value as Result(value).")
-        return results.finish(self._stack, decision, result)
+        return self._steps.finish(decision, result)
 
     async def afinish(self, decision: Decision, result: Result) -> Result:
         finish = functools.partial(self.finish, decision, result)
@@ -199,20 +214,27 @@ class Guard:
             return await self._clean_up(finish)
         return await self._step(finish, decision.call, result)
 
+    def screen(self, call: Call, result: Result) -> Result:
+        """Step 7 alone, for the result of a call that this guard did not admit."""
+        return self.finish(Decision("allow", call, reason=_NOT_ADMITTED), result)
+
+    async def ascreen(self, call: Call, result: Result) -> Result:
+        return await self._step(lambda: self.screen(call, result), call, result)
+
     def redact(self, call: Call, value: Any) -> Any:
         """Pass what a tool says beside its result, such as progress, through the redacting rules.
 
         Nothing is recorded, cut or logged. Raises Denied if a rule withholds it or fails.
         """
-        return results.redact(self._stack, call, value)
+        return self._steps.redact(call, value)
 
     async def aredact(self, call: Call, value: Any) -> Any:
         return await self._step(lambda: self.redact(call, value), call, value)
 
     def stop(self, session: str | None = None, **details: Any) -> Decision:
         """Whether a run may stop; "deny" means keep working. Takes the fields of Run."""
-        identity = self._stack.runtime.current_identity() if session is None else {}
-        return stopping.stop(self._stack, Run(**{"session": session, **identity, **details}))
+        identity = self._steps.runtime.current_identity() if session is None else {}
+        return judge_stop(self._steps, Run(**{"session": session, **identity, **details}))
 
     async def astop(self, session: str | None = None, **details: Any) -> Decision:
         return await self._step(lambda: self.stop(session, **details), None, details)
@@ -221,12 +243,14 @@ class Guard:
 
     def run(self, call: Call, function: Callable[..., Any]) -> Result:
         """Every step, with `function(**args)` as the tool. An exception becomes an error result."""
-        tools.require_sync(function)
-        return tools.run(self, call, lambda args: function(**args), reraises=False).result
+        functions.require_sync(function)
+        return functions.run(self, call, lambda args: function(**args), reraises=False).result
 
     async def arun(self, call: Call, function: Callable[..., Any]) -> Result:
         """As `run`. A function that is not async runs in a thread."""
-        return (await tools.arun(self, call, tools.as_async(function), reraises=False)).result
+        return (
+            await functions.arun(self, call, functions.as_async(function), reraises=False)
+        ).result
 
     @overload
     def tool(self, function: Callable[P, T], /) -> Callable[P, T]: ...
@@ -234,16 +258,16 @@ class Guard:
     def tool(self, /, *, name: str) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
         """Guard a function, sync or async. It keeps its signature, and raises Denied."""
-        identity = self._stack.runtime.current_identity
+        identity = self._steps.runtime.current_identity
         if function is None:
-            return lambda function: tools.guarded(self, function, name, identity)
-        return tools.guarded(self, function, name, identity)
+            return lambda function: functions.guarded(self, function, name, identity)
+        return functions.guarded(self, function, name, identity)
 
     @contextlib.contextmanager
     def session(self, session: str, **details: Any) -> Iterator[None]:
         """Say whose calls the guarded functions make. Takes the fields of Run."""
         Run(session, **details)
-        identity = self._stack.runtime.identity
+        identity = self._steps.runtime.identity
         token = identity.set(Identity({"session": session, **details}, generation()))
         try:
             yield
@@ -256,18 +280,18 @@ class Guard:
         self,
         point: str,
         name: str,
-        handler: Handler,
+        handler: Function,
         *,
         blocking: bool = False,
         whole_result: bool = False,
     ) -> Callable[[], None]:
         """Add a function at a hook, after the policy's rules. Returns a function that undoes it."""
-        traits = Traits(blocking=blocking, whole_result=whole_result)
-        return self._stack.layers[-1].add(point, name, handler, traits)
+        traits = Traits(effect="inspect", blocking=blocking, whole_result=whole_result)
+        return self._steps.layers[-1].add(point, name, handler, traits)
 
     def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
         """Deny every call for which `covers` is not True. Returns a function that undoes it."""
-        return self._stack.layers[-1].install_floor(covers)
+        return self._steps.layers[-1].install_floor(covers)
 
     def fork(
         self,
@@ -287,34 +311,35 @@ class Guard:
             keys = ", ".join(policy.root_settings)
             message = f"a fork uses the root's settings, so it cannot set {keys}. Move them there."
             raise PolicyError([Fault(policy.name, "", message)])
-        layers, runtime = self._stack.layers, self._stack.runtime
+        layers, runtime = self._steps.layers, self._steps.runtime
         layer = Layer(policy, runtime, namespace(layers[-1].namespace, "fork", name or new_id()))
         fork = object.__new__(type(self))
-        fork._stack = Stack((*layers, layer), runtime)
+        fork._steps = Lifecycle((*layers, layer), runtime)
         return fork
 
     # Everything else
 
     def advertisable(self, tool: str, *, aliases: tuple[str, ...] = (), wait: bool = True) -> bool:
         """False for a tool that could never run, which a host can hide from the model."""
-        trip = self._start(Call(tool, aliases=aliases), wait)
+        state = self._start(Call(tool, aliases=aliases), wait)
+        state.is_by_name = True
         try:
-            return all(layer.could_run(trip) for layer in self._stack.layers)
-        except Veto:
+            return all(layer.could_run(state) for layer in self._steps.layers)
+        except Stopped:
             return False
 
     def mask(self, value: Any, *, session: str | None = None) -> Any:
         """A value as a log or a person may see it."""
         try:
-            return self._stack.reporter.mask(value, self._stack.trip(Call("", session=session)))
-        except Veto as veto:
-            raise ToolvetoError(veto.opinion.reason) from None
+            return self._steps.reporter.mask(value, self._steps.start(Call("", session=session)))
+        except Stopped as stopped:
+            raise ToolvetoError(stopped.opinion.reason) from None
 
     def forget_session(self, session: str) -> None:
         """Drop all that is remembered of a session, in this guard and those related to it."""
         if session:
-            self._stack.runtime.store.forget_session(session)
-            self._stack.runtime.deliveries.forget_session(session)
+            self._steps.runtime.store.forget_session(session)
+            self._steps.runtime.deliveries.forget_session(session)
 
     async def aforget_session(self, session: str) -> None:
         await self._step(lambda: self.forget_session(session))
@@ -322,10 +347,10 @@ class Guard:
     def close(self) -> None:
         """Close this layer's plugins. From now on it, and any fork of it, denies every call."""
         try:
-            self._stack.layers[-1].close()
+            self._steps.layers[-1].close()
         finally:
-            if len(self._stack.layers) == 1:
-                self._stack.runtime.opened.close()
+            if len(self._steps.layers) == 1:
+                self._steps.runtime.opened.close()
 
     async def aclose(self) -> None:
         await self._clean_up(self.close)
@@ -336,12 +361,12 @@ class Guard:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _start(self, call: Call, wait: bool, timeout: float | None = None) -> Trip:
-        trip = self._stack.trip(call)
-        trip.can_pause = not wait
+    def _start(self, call: Call, wait: bool, timeout: float | None = None) -> CallState:
+        state = self._steps.start(call)
+        state.can_pause = not wait
         if timeout is not None:
-            trip.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
-        return trip
+            state.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
+        return state
 
     async def _step(
         self,
@@ -349,26 +374,44 @@ class Guard:
         call: Call | None = None,
         value: object = None,
         *,
-        trip: Trip | None = None,
+        state: CallState | None = None,
     ) -> T:
         """Do a step on the event loop if it is sure to be quick, and otherwise in a thread."""
-        if not self._stack.runtime.may_block and _is_quick(call, value):
+        if not self._steps.runtime.may_block and _is_quick(call, value):
             return work()
-        return await in_worker(work, on_cancel=trip.cancel if trip else None)
+        return await in_worker(work, on_cancel=state.cancel if state else None)
 
     async def _clean_up(self, work: Callable[[], T]) -> T:
         """Do a step that a cancellation must not cut short."""
-        if self._stack.runtime.may_block:
+        if self._steps.runtime.may_block:
             return await in_worker(work, interruptible=False)
         return work()
 
 
+def _is_small(value: Any, max_bytes: int) -> bool:
+    """Whether a value is known to be within a size. The answer costs no more than that size."""
+    if (
+        type(value) is FrozenDict and len(value) < _FEW_ARGS
+    ):  # Most calls have a few plain arguments.
+        size = 0
+        for item in value.values():
+            if type(item) not in SCALARS:
+                break
+            size += len(item) if type(item) is str else 0
+        else:
+            return size < max_bytes
+    try:
+        return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
+    except TooBig:
+        return False
+
+
 def _is_quick(call: Call | None, value: object) -> bool:
     """Whether a call, and a result or other value, are small enough to judge on an event loop."""
-    if call and not is_small(call.args, _QUICK_ARGS_BYTES):
+    if call and not _is_small(call.args, _QUICK_ARGS_BYTES):
         return False
-    if call and call.context and not is_small(call.context, _QUICK_ARGS_BYTES):
+    if call and call.context and not _is_small(call.context, _QUICK_ARGS_BYTES):
         return False
     if type(value) is Result and not (value.error or value.metadata):
         value = value.data
-    return value is None or is_small(value, _QUICK_RESULT_BYTES)
+    return value is None or _is_small(value, _QUICK_RESULT_BYTES)

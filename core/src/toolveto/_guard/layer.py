@@ -2,171 +2,178 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from toolveto._calls import Call
-from toolveto._errors import InvalidHandler, describe
+import attrs
+
 from toolveto._guard.bound import BoundRule
-from toolveto._guard.handlers import HookRegistry, handler_rule
+from toolveto._guard.call_state import CallState, Heard
+from toolveto._guard.context import StatePlace
+from toolveto._guard.handlers import handler_rule
 from toolveto._guard.runtime import Opened, Runtime
-from toolveto._guard.trip import Trip, Veto
-from toolveto._hookspecs import HOOKS
-from toolveto._kinds import Traits
+from toolveto._guard.waiting import is_async, settle
+from toolveto._kernel.calls import Call
+from toolveto._kernel.errors import InvalidHandler, describe
+from toolveto._kernel.hookspecs import HOOKS
+from toolveto._kernel.kinds import Traits
+from toolveto._kernel.registry import Function, Registry, Stopped, Vetoed
+from toolveto._kernel.verdicts import Ask, Deny, Opinion, Verdict
 from toolveto._matching.index import Index
-from toolveto._matching.selector import Cover, Pool, Selector
+from toolveto._matching.selector import Pool, Selector
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import FLOOR, GUARD, Rule
-from toolveto._registry import Handler
+from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, Rule
 from toolveto._state.view import namespace
-from toolveto._verdicts import Ask, Deny, Opinion, Verdict
-from toolveto._waiting import is_async, settle
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
 _OUTSIDE_FLOOR = "This call is outside the floor, which no rule or approval overrides."
 
-#: A rule, its Ask or Allow, and what the Allow covers.
-_Heard = tuple[Rule, Opinion, Cover | None]
-
 
 class Layer:
-    """Readers take no lock: whatever can change is replaced whole."""
+    """One policy's rules inside a guard.
+
+    Its indexes choose which rules a call might concern, and its Registry fires them. Readers take
+    no lock, because whatever can change is replaced whole.
+    """
 
     def __init__(self, policy: Policy, runtime: Runtime, namespace: str) -> None:
         self.policy = policy
         self.namespace = namespace
         self.closed = False
+        self.registry = Registry(HOOKS)
         self._runtime = runtime
         self._opened = Opened(runtime, policy)
         self._lock = threading.RLock()
-        self._registry = HookRegistry()
         #: For each text of an edited policy, its default and the rules that it does not have.
         self._texts = [
             (text.default, {*_with_companions(policy)}.difference(_with_companions(text)))
             for text in ((policy.edit.baseline, policy.edit.written) if policy.edit else ())
         ]
-        self._rivals = _rivals(policy)
-        self._bound = rules = [self._bind(rule) for rule in _with_companions(policy)]
-        self._rules = {hook: [r for r in rules if hook in r.rule.hooks] for hook in HOOKS}
-        self._added: dict[str, tuple[BoundRule, ...]] = dict.fromkeys(HOOKS, ())
+        self._bound = rules = [self._bind(*each) for each in _places(policy, namespace)]
+        self._rules = {hook: tuple(r for r in rules if hook in r.rule.hooks) for hook in HOOKS}
         self._indexes = {
             "rewrite": _index(self._rules["rewrite"]),
-            "pre_tool": _index(rule for rule in rules if rule.speaks_before_the_tool),
+            "pre_tool": _index(each for each in rules if speaks_before_the_tool(each.rule)),
             "claim": _index(self._rules["claim"]),
             "observe": _index(self._rules["observe"]),
             "post_tool": Index(
-                (selector, rule)
-                for rule in self._rules["post_tool"]
-                for selector in (rule.selector, *rule.watches)
+                (selector, each)
+                for each in self._rules["post_tool"]
+                for selector in (each.rule.selector, *each.rule.declared.watches)
             ),
         }
-        self._recorders = Index((s, rule) for rule in rules for s in rule.rule.must_record)
-        self._has_recorders = len(self._recorders) > 0
+        recorded = [(s.split()[0], r) for r in rules for s in r.rule.declared.must_record]
+        self._recorders = Index(recorded) if recorded else None
         self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]
         self._installed_floors: dict[object, Callable[[Call], Any]] = {}
         #: The hooks that anything here has ever used, so that a step can skip the layer.
         self.hooks = frozenset(hook for hook in HOOKS if self._rules[hook])
 
-    def rules(self, hook: str) -> list[BoundRule]:
+    def rules(self, hook: str) -> tuple[BoundRule, ...]:
         """Every rule with this hook, in order."""
-        return [*self._rules[hook], *self._added[hook]]
+        return self._rules[hook] + self.registry.added[hook]
 
     def bound_rules(self) -> list[BoundRule]:
-        """The policy's rules, and then the handlers."""
-        return [*self._bound, *(rule for added in self._added.values() for rule in added)]
+        """The policy's rules, and then the functions that were added."""
+        return [*self._bound, *(rule for added in self.registry.added.values() for rule in added)]
 
-    def candidates(self, hook: str, trip: Trip) -> Sequence[BoundRule]:
+    def select(self, hook: str, state: CallState) -> tuple[BoundRule, ...]:
         """The rules with this hook that might apply to the call, in order."""
-        found = self._indexes[hook].candidates(trip)
-        added = self._added[hook]
-        return [*found, *added] if added else found
+        return self._indexes[hook].candidates(state) + self.registry.added[hook]
 
-    def judge(self, trip: Trip, asks: list[Opinion]) -> Opinion | None:
-        """Steps 2 and 3. Adds to `asks`, and returns the Deny or Allow if any. May raise Veto."""
+    def rewrite(self, state: CallState) -> None:
+        """Step 1 for this layer. Raises Stopped."""
+        pending = list(self.select("rewrite", state))
+        while pending:
+            rule = pending.pop(0)
+            args = rule.fire("rewrite", state, state.call)
+            if args is not None and args is not state.call.args:
+                state.replace_call(attrs.evolve(state.call, args=args))
+                state.rewrites += (rule.rule.id,)
+                if state.call.excess:
+                    raise Vetoed(Opinion("deny", LIMIT, state.call.excess))
+                # The new arguments may select later rules that the old ones did not.
+                selected, rules = set(self.select("rewrite", state)), self.rules("rewrite")
+                later = rules[rules.index(rule) + 1 :] if rule in rules else pending
+                pending = [each for each in later if each in selected]
+
+    def judge(self, state: CallState) -> Opinion | None:
+        """Steps 2 and 3: add to the call's asks, and return the Allow if any. Raises Stopped."""
         if self.closed:
-            raise Veto(CLOSED)
-        heard: list[_Heard] = []
-        for rule in self.candidates("pre_tool", trip):
-            if rule.shadow:
-                _judge_in_shadow(rule, trip)
-            elif said := rule.judge(trip):
-                opinion, cover = said
-                if opinion.verdict == "deny":
-                    return opinion
-                if opinion.verdict == "ask":
-                    asks.append(opinion)
-                heard.append((rule.rule, opinion, cover))
-        if self._has_recorders and not trip.call.session:
-            self._require_a_session(trip)
+            raise Vetoed(CLOSED)
+        heard: list[Heard] = []
+        state.heard = heard
+        if rules := self.select("pre_tool", state):
+            self.registry.fire("pre_tool", state.call, rules, ctx=state)
+        if self._recorders and not state.call.session:
+            self._require_a_session(self._recorders, state)
         if self._floors or self._installed_floors:
-            self._check_floors(trip)
+            self._check_floors(state)
+        if not heard and self.policy.default == "allow":
+            return None
+        state.asks += tuple(opinion for _, opinion, _ in heard if opinion.verdict == "ask")
         if not self._texts:
-            return self._settle(self.policy.default, heard, asks)
+            return self._apply_default(self.policy.default, heard, state)
         baseline, written = (
-            self._settle(default, [each for each in heard if each[0] not in absent], asks)
+            self._apply_default(default, [each for each in heard if each[0] not in absent], state)
             for default, absent in self._texts
         )
-        # A call must pass both texts, and is allowed by name only if both allow it so.
-        denials = [each for each in (baseline, written) if each and each.verdict == "deny"]
-        return denials[0] if denials else written and baseline
+        return written and baseline  # An edited policy allows by name only if both texts do.
 
-    def _settle(self, default: Verdict, heard: list[_Heard], asks: list[Opinion]) -> Opinion | None:
-        """The Allow that covers the call, if any. Applies the default if no rule has lifted it."""
-        allowed = doubt = pool = None
-        asked = False
+    def _apply_default(
+        self, default: Verdict, heard: list[Heard], state: CallState
+    ) -> Opinion | None:
+        """The Allow that covers the call. Without one or an Ask, the default asks or denies."""
+        allowed = doubt = None
+        asked, pool = False, Pool()
         for _, opinion, cover in heard:
             if opinion.verdict == "ask":
                 # Doubt may tighten the default but not lift it, or a denylist could loosen.
                 doubt, asked = (opinion, asked) if opinion.opaque else (doubt, True)
-            elif allowed is None and cover is not None:
-                pool = pool or Pool()
-                allowed = opinion if pool.completes(cover) else None
-        if default == "deny" and not (allowed or asked):
-            return self._default("deny", doubt)
-        if default == "ask" and not (allowed or asked or doubt):
-            ask = self._default("ask", None)
-            if not (self._texts and ask in asks):
-                asks.append(ask)
-        return allowed
+            elif allowed is None and cover is not None and pool.completes(cover):
+                allowed = opinion
+        if default == "allow" or allowed or asked:
+            return allowed
+        reason = f"No rule allows this call, and the policy's default is {default}."
+        reason += f" {doubt.reason}" if doubt else ""
+        opinion = Opinion(default, None, reason, self.policy.name)
+        if default == "deny":
+            raise Vetoed(opinion)
+        if not (doubt or (self._texts and opinion in state.asks)):
+            state.asks += (opinion,)
+        return None
 
-    def could_run(self, trip: Trip) -> bool:
-        """False if this layer denies the tool whatever its arguments."""
-        call = trip.call
+    def could_run(self, state: CallState) -> bool:
+        """False if this layer denies the tool whatever its arguments. Raises Stopped."""
+        call = state.call
         if self.closed or not all(index.in_scope(call) for _, index in self._floors):
             return False
-        could_pass = self.policy.default != "deny" or bool(self._added["pre_tool"])
-        for rule in self._indexes["pre_tool"].in_scope(call):
-            if rule.shadow or "pre_tool" not in rule.rule.hooks:
+        could_pass = self.policy.default != "deny" or bool(self.registry.added["pre_tool"])
+        for bound in self._indexes["pre_tool"].in_scope(call):
+            rule = bound.rule
+            if rule.shadow or "pre_tool" not in rule.hooks:
                 continue
-            if not rule.rule.traits.by_name:
+            if not rule.traits.by_name:
                 could_pass = True
                 continue
-            answer = rule.fire("pre_tool", trip, call)
+            answer = bound.fire("pre_tool", state, call)
             if isinstance(answer, Deny):
                 if not (rule.selector.matcher or rule.selector.unless):
                     return False
-            elif isinstance(answer, Ask) or (answer and rule.effect != "restrict"):
+            elif isinstance(answer, Ask) or (answer and rule.traits.effect != "restrict"):
                 could_pass = True
         return could_pass
 
-    def add(self, hook: str, name: str, handler: Handler, traits: Traits) -> Callable[[], None]:
-        with self._lock, contextlib.ExitStack() as on_error:
-            release_name = self._registry.add(hook, name, handler)
-            on_error.callback(release_name)
-            timeout = self._runtime.hook_timeout
-            rule = self._bind(handler_rule(hook, name, handler, traits, timeout))
-            on_error.pop_all()
-            self._added[hook] += (rule,)
+    def add(self, hook: str, name: str, function: Function, traits: Traits) -> Callable[[], None]:
+        """Add a function as a rule for every tool, and return a function that undoes this."""
+        self.registry.require_valid(hook, name, function)
+        rule = handler_rule(hook, name, function, traits)
+        bound = self._bind(rule, StatePlace(namespace(self.namespace, "live"), HANDLER, name))
+        with self._lock:
+            self._runtime.may_block |= is_async(function)
             self.hooks |= {hook}
-
-        def undo() -> None:
-            with self._lock:
-                release_name()
-                self._added[hook] = tuple(each for each in self._added[hook] if each is not rule)
-
-        return undo
+        return self.registry.add(hook, name, bound)
 
     def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
         if not callable(covers):
@@ -187,77 +194,74 @@ class Layer:
         self.closed = True
         self._opened.close()
 
-    def _bind(self, rule: Rule) -> BoundRule:
+    def _bind(self, rule: Rule, place: StatePlace) -> BoundRule:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        space = namespace(self.namespace, "edit") if rule in self._rivals else self.namespace
-        bound = BoundRule(rule, plugin, self._runtime, space)
-        if bound.may_block:
+        if rule.traits.blocking or any(is_async(getattr(plugin, hook)) for hook in rule.hooks):
             self._runtime.may_block = True
-        return bound
+        return BoundRule(rule, plugin, self._runtime, self.registry, place)
 
-    def _require_a_session(self, trip: Trip) -> None:
-        for rule in dict.fromkeys(self._recorders.candidates(trip)):
-            try:
-                if objection := rule.objection_to_no_session(trip):
-                    raise Veto(objection)
-            except Veto as veto:
-                if not rule.shadow:
-                    raise
-                trip.shadow += (veto.opinion,)
+    def _require_a_session(self, recorders: Index[BoundRule], state: CallState) -> None:
+        for bound in dict.fromkeys(recorders.candidates(state)):
+            if objection := bound.objection_to_no_session(state):
+                if not bound.rule.shadow:
+                    raise Vetoed(objection)
+                state.shadow += (objection,)
 
-    def _check_floors(self, trip: Trip) -> None:
+    def _check_floors(self, state: CallState) -> None:
         source = None
         try:
             for floor, index in self._floors:
                 source = floor.source
-                if not _covers(index, trip):
-                    raise Veto(Opinion("deny", FLOOR, _OUTSIDE_FLOOR, source))
+                if not _covers(index, state):
+                    raise Vetoed(Opinion("deny", FLOOR, _OUTSIDE_FLOOR, source))
             source = None
             for covers in self._installed_floors.values():
-                if settle(covers(trip.call), self._runtime.hook_timeout) is not True:
-                    raise Veto(Opinion("deny", FLOOR, _OUTSIDE_FLOOR))
-        except (Veto, KeyboardInterrupt):
+                if settle(covers(state.call), self._runtime.hook_timeout) is not True:
+                    raise Vetoed(Opinion("deny", FLOOR, _OUTSIDE_FLOOR))
+        except (Stopped, KeyboardInterrupt):
             raise
         except BaseException as error:
             reason = f"The floor failed: {describe(error)}"
-            raise Veto(Opinion("deny", FLOOR, reason, source, failed=True)) from error
-
-    def _default(self, verdict: Any, doubt: Opinion | None) -> Opinion:
-        reason = f"No rule allows this call, and the policy's default is {verdict}."
-        if doubt:
-            return Opinion(verdict, None, f"{reason} {doubt.reason}", self.policy.name)
-        return Opinion(verdict, None, reason, self.policy.name)
+            raise Vetoed(Opinion("deny", FLOOR, reason, source, failed=True)) from error
 
 
 def _with_companions(policy: Policy) -> list[Rule]:
     return [each for rule in policy.rules for each in (rule, rule.companion) if each]
 
 
-def _rivals(policy: Policy) -> set[Rule]:
-    """The rules of an untrusted edit that have a trusted rule's id, and must not reach its state.
+def _places(policy: Policy, layer: str) -> Iterator[tuple[Rule, StatePlace]]:
+    """Each rule, and where it keeps its state.
 
-    Any other keeps its state where it will be once the edit is trusted.
+    A rule of an untrusted edit must not reach a trusted rule's state. If it would, it gets a place
+    apart. Otherwise it keeps its state where it will be once the edit is trusted.
     """
-    trusted = set(_with_companions(policy.edit.baseline)) if policy.edit else set()
+    trusted = dict.fromkeys(_with_companions(policy.edit.baseline if policy.edit else policy))
     ids = {rule.id for rule in trusted}
-    return {rule for rule in _with_companions(policy) if rule.id in ids and rule not in trusted}
+    kin: dict[str | None, list[str]] = {}
+    for rule in trusted:
+        if rule.lineage:
+            kin.setdefault(rule.lineage, []).append(rule.id)
+    for rule in _with_companions(policy):
+        is_apart = rule not in trusted and (rule.id in ids or rule.lineage in kin)
+        space = namespace(layer, *["edit"] * is_apart, "shadow" if rule.shadow else "live")
+        own_kin = (rule.lineage, kin[rule.lineage]) if rule.lineage and rule in trusted else None
+        yield rule, StatePlace(space, rule.kind, rule.id, own_kin)
+
+
+def speaks_before_the_tool(rule: Rule) -> bool:
+    """Whether a rule has a part in step 2. A restricting one gives `on_opaque` there."""
+    hooks = rule.hooks.keys()
+    may_doubt = rule.traits.effect == "restrict" and bool(rule.selector.matcher)
+    return "pre_tool" in hooks or (may_doubt and not hooks <= {"stop", "mask", "observe"})
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:
-    return Index((rule.selector, rule) for rule in rules)
+    return Index((each.rule.selector, each) for each in rules)
 
 
-def _judge_in_shadow(rule: BoundRule, trip: Trip) -> None:
-    try:
-        if said := rule.judge(trip):
-            trip.shadow += (said[0],)
-    except Veto as veto:
-        trip.shadow += (veto.opinion,)
-
-
-def _covers(index: Index[Selector], trip: Trip) -> bool:
+def _covers(index: Index[Selector], state: CallState) -> bool:
     pool = Pool()
-    covers = (selector.cover(trip) for selector in index.candidates(trip))
+    covers = (selector.cover(state) for selector in index.candidates(state))
     return any(cover is not None and pool.completes(cover) for cover in covers)

@@ -1,21 +1,23 @@
-"""Everything that is shown or logged goes through here, and is masked on the way."""
+"""Making decisions and events fit to show. All that is shown or logged is masked here."""
 
 from __future__ import annotations
 
 import operator
+import time
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import attrs
 
-from toolveto._calls import Call, Result
 from toolveto._guard.bound import BoundRule
+from toolveto._guard.call_state import CallState, transact
 from toolveto._guard.layer import Layer
-from toolveto._guard.runtime import Runtime
-from toolveto._guard.trip import Trip, Veto, transact
-from toolveto._policy.policy import hide
+from toolveto._guard.runtime import Runtime, new_id
+from toolveto._kernel.calls import Call, Result
+from toolveto._kernel.registry import Stopped, Vetoed
+from toolveto._kernel.verdicts import Decision, Event, Opinion, Outcome
+from toolveto._policy.model import hide
 from toolveto._policy.rules import GUARD
-from toolveto._verdicts import Decision, Event, Opinion
 
 T = TypeVar("T")
 
@@ -24,7 +26,7 @@ _LONGEST_MATCH = 500
 
 
 class Reporter:
-    """The `mask` and `observe` hooks of a stack of layers."""
+    """What fires the `mask` and `observe` hooks of a guard's layers."""
 
     def __init__(self, layers: Sequence[Layer], runtime: Runtime) -> None:
         self._layers = layers
@@ -32,126 +34,168 @@ class Reporter:
         self._secrets = frozenset().union(*(layer.policy.secrets for layer in layers))
         self._secret_texts = frozenset().union(*(layer.policy.secret_texts for layer in layers))
 
-    def mask(self, value: Any, trip: Trip) -> Any:
-        """Apply every mask, and hide the texts that came from the environment. Raises Veto."""
+    def decision(self, state: CallState, opinion: Opinion) -> Decision:
+        """The decision that an opinion makes."""
+        said: Any = self.opinion(opinion, state)
+        shadow = state.shadow and self._shadow(state)
+        return Decision(
+            said.verdict,
+            state.call,
+            said.rule,
+            said.reason,
+            said.source,
+            said.matched,
+            said.failed,
+            (),
+            shadow,
+        )
+
+    def stamp(self, state: CallState, decision: Decision) -> Decision:
+        """A decision with the id, time and shadow opinions that go on the record."""
+        return attrs.evolve(
+            decision,
+            shadow=state.shadow and self._shadow(state),
+            id=decision.id or new_id(),
+            time=self._runtime.clock() if decision.time is None else decision.time,
+        )
+
+    def mask(self, value: Any, state: CallState) -> Any:
+        """Apply every mask, and hide the texts that came from the environment. Raises Stopped."""
         if self._secret_texts:
             value = self._without_secrets(value)
         for layer in self._layers:
             if "mask" in layer.hooks:
                 for rule in layer.rules("mask"):
-                    masked = rule.fire("mask", trip, value)
+                    masked = rule.fire("mask", state, value)
                     value = value if masked is None else masked
         return value
 
-    def text(self, text: str, trip: Trip, longest: int = _LONGEST_REASON) -> str:
+    def text(self, text: str, state: CallState, longest: int = _LONGEST_REASON) -> str:
         """A text that is safe to show, even if a mask fails."""
-        # Cut last: half a secret would no longer be recognised.
+        # The text is cut after it is masked, since half a secret would not be recognised.
         if self._has_masks():
             try:
-                text = hide(self._same_type(text, str, trip), self._secrets - self._secret_texts)
-            except Veto as veto:
-                return f"Rule {veto.opinion.rule} failed in mask, so this text is not shown."
+                text = hide(self._same_type(text, str, state), self._secrets - self._secret_texts)
+            except Stopped as stopped:
+                return f"Rule {stopped.opinion.rule} failed in mask, so this text is not shown."
         return text if len(text) <= longest else text[:longest] + "…"
 
-    def opinion(self, opinion: Opinion, trip: Trip) -> Opinion:
+    def opinion(self, opinion: Opinion, state: CallState) -> Opinion:
         """An opinion that is safe to show."""
         is_short = len(opinion.reason) <= _LONGEST_REASON and len(opinion.matched) <= _LONGEST_MATCH
         if is_short and not self._has_masks():
             return opinion
-        reason = self.text(opinion.reason, trip)
-        matched = self.text(opinion.matched, trip, _LONGEST_MATCH)
+        reason = self.text(opinion.reason, state)
+        matched = self.text(opinion.matched, state, _LONGEST_MATCH)
         if reason is opinion.reason and matched is opinion.matched:
             return opinion
         return attrs.evolve(opinion, reason=reason, matched=matched)
 
-    def masked(self, decision: Decision, trip: Trip) -> Decision:
-        """A decision whose call is masked too. Raises Veto if a mask fails."""
+    def masked(self, decision: Decision, state: CallState) -> Decision:
+        """A decision whose call is masked too. Raises Stopped if a mask fails."""
         if not self._has_masks():
             return decision
         call = decision.call
-        args = self._same_type(call.args, Mapping, trip)
-        context = self._same_type(call.context, Mapping, trip)
+        args = self._same_type(call.args, Mapping, state)
+        context = self._same_type(call.context, Mapping, state)
         if args is call.args and context is call.context:
             return decision
         return attrs.evolve(decision, call=attrs.evolve(call, args=args, context=context))
 
-    def tell(self, trip: Trip, event: Event) -> Opinion | None:
-        """Show an event to its observers, every one. Returns the first failure that counts."""
-        observers = self._observers(trip)
+    def tell(
+        self,
+        state: CallState,
+        kind: Literal["decision", "result", "stop"],
+        outcome: Outcome,
+        decision: Decision,
+        result: Result | None = None,
+    ) -> Opinion | None:
+        """Show an event to every observer. Returns the failure of one that had to record it."""
+        observers = self._observers(state)
         if not observers:
             return None
+        now = self._runtime.clock()
+        if kind == "result":
+            duration = 0.0 if decision.time is None else now - decision.time
+        else:
+            duration = time.perf_counter() - state.started
+        digests = tuple([layer.policy.digest for layer in self._layers])
+        details = state.waited, state.resumes, state.rewrites, state.redactions
+        event = Event(kind, outcome, now, duration, decision, result, digests, *details)
         try:
-            event = self._masked_event(event, trip)
-        except Veto as veto:
-            self._tell_without_data(trip, event, observers)
-            return veto.opinion
-        first = None
-        for rule in observers:
-            failure = self._observe(rule, trip, event)
-            first = first or failure
-        return first
+            event = self._masked_event(event, state)
+        except Stopped as stopped:
+            self._tell_without_data(state, event, observers)
+            return stopped.opinion
+        failures = [self._observe(rule, state, event) for rule in observers]
+        return next(filter(None, failures), None)
 
-    def _observers(self, trip: Trip) -> list[BoundRule]:
+    def _shadow(self, state: CallState) -> tuple[Opinion, ...]:
+        return tuple(self.opinion(opinion, state) for opinion in state.shadow)
+
+    def _observers(self, state: CallState) -> list[BoundRule]:
         found: list[BoundRule] = []
         for layer in self._layers:
             if "observe" in layer.hooks and not layer.closed:
                 # A stop has no tool for a scope to judge, and a matcher cannot read what is gone.
-                if not trip.call.tool or trip.call.excess:
+                if not state.call.tool or state.call.excess:
                     found += layer.rules("observe")
                 else:
-                    found += [r for r in layer.candidates("observe", trip) if _might_apply(r, trip)]
+                    found += [r for r in layer.select("observe", state) if _might_apply(r, state)]
         return found
 
-    def _observe(self, rule: BoundRule, trip: Trip, event: Event) -> Opinion | None:
+    def _observe(self, rule: BoundRule, state: CallState, event: Event) -> Opinion | None:
         try:
             if "ctx" in rule.rule.hooks["observe"]:
-                transact(trip, self._runtime, lambda _: rule.fire("observe", trip, event))
+                transact(state, self._runtime, lambda _: rule.fire("observe", state, event))
             else:
-                rule.fire("observe", trip, event)
-        except Veto as veto:
-            if rule.rule.on_error == "deny" and not rule.shadow:
-                return veto.opinion
+                rule.fire("observe", state, event)
+        except Stopped as stopped:
+            if rule.rule.on_error == "deny" and not rule.rule.shadow:
+                return stopped.opinion
             import logging
 
-            logging.getLogger("toolveto").warning("%r", self.opinion(veto.opinion, trip).reason)
+            logging.getLogger("toolveto").warning("%r", self.opinion(stopped.opinion, state).reason)
         return None
 
-    def _tell_without_data(self, trip: Trip, event: Event, observers: list[BoundRule]) -> None:
-        """With a broken mask, only a refusal is recorded. The caller makes one of anything else."""
+    def _tell_without_data(
+        self, state: CallState, event: Event, observers: list[BoundRule]
+    ) -> None:
+        """Record a denial without its data, since a mask has failed. Other events become one."""
         if event.decision.verdict == "deny":
             bare: Call = attrs.evolve(event.call, args=None, context=None)
             event = attrs.evolve(
                 event, decision=attrs.evolve(event.decision, call=bare), result=None
             )
             for rule in observers:
-                self._observe(rule, trip, event)
+                self._observe(rule, state, event)
 
-    def _masked_event(self, event: Event, trip: Trip) -> Event:
+    def _masked_event(self, event: Event, state: CallState) -> Event:
         if not self._has_masks():
             return event
         result = event.result
         if result is not None and (result.error or result.metadata):
             error = result.error and attrs.evolve(
                 result.error,
-                message=self._same_type(result.error.message, str, trip),
-                suggestion=self._same_type(result.error.suggestion, str, trip),
-                details=self._same_type(result.error.details, Mapping, trip),
+                message=self._same_type(result.error.message, str, state),
+                suggestion=self._same_type(result.error.suggestion, str, state),
+                details=self._same_type(result.error.details, Mapping, state),
             )
-            result = Result(result.data, error, self._same_type(result.metadata, Mapping, trip))
-        decision = self.masked(event.decision, trip)
+            result = Result(result.data, error, self._same_type(result.metadata, Mapping, state))
+        decision = self.masked(event.decision, state)
         if decision is event.decision and result is event.result:
             return event
         return attrs.evolve(event, decision=decision, result=result)
 
-    def _same_type(self, value: T, cls: type, trip: Trip) -> T:
-        masked: T = self.mask(value, trip) if value else value
+    def _same_type(self, value: T, cls: type, state: CallState) -> T:
+        masked: T = self.mask(value, state) if value else value
         if value and not isinstance(masked, cls):
             reason = f"A mask turned a {cls.__name__} into a {type(masked).__name__}."
-            raise Veto(Opinion("deny", GUARD, reason, failed=True))
+            raise Vetoed(Opinion("deny", GUARD, reason, failed=True))
         return masked
 
     def _without_secrets(self, value: Any) -> Any:
-        """The same object, unless it holds one."""
+        """A value without the texts from the environment. The same object if it holds none."""
         if isinstance(value, str):
             secrets = self._secret_texts
             return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
@@ -172,10 +216,10 @@ class Reporter:
         return False
 
 
-def _might_apply(rule: BoundRule, trip: Trip) -> bool:
-    if not (rule.selector.matcher or rule.selector.unless):
+def _might_apply(rule: BoundRule, state: CallState) -> bool:
+    if not (rule.rule.selector.matcher or rule.rule.selector.unless):
         return True
     try:
-        return rule.applies(trip) is not None
-    except Veto:
+        return rule.applies(state) is not None
+    except Exception:
         return True

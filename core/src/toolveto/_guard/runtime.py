@@ -12,17 +12,21 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import attrs
 
-from toolveto._context import Context
-from toolveto._errors import Fault, PolicyError, describe
-from toolveto._forks import generation
+from toolveto._guard.context import Context
 from toolveto._guard.deliveries import Deliveries
+from toolveto._guard.waiting import settle
+from toolveto._kernel.errors import describe
+from toolveto._kernel.registry import Stopped, Vetoed
+from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
 from toolveto._policy.keys import declared
-from toolveto._policy.policy import Policy, hide
+from toolveto._policy.model import hide
+from toolveto._policy.policy import Policy
+from toolveto._policy.problems import Fault, PolicyError
+from toolveto._policy.rules import GUARD
+from toolveto._state.forks import generation
 from toolveto._state.store import MemoryStore, Store
 from toolveto._state.transaction import Clock, Transaction
 from toolveto._state.view import Shared
-from toolveto._verdicts import Allow, Decision, Deny
-from toolveto._waiting import settle
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
 
@@ -49,7 +53,7 @@ class Identity(NamedTuple):
 
 
 class Runtime:
-    """The root's store, approver, clock and settings."""
+    """The store, approver, clock and settings of a root guard, which its forks use too."""
 
     def __init__(
         self,
@@ -74,21 +78,29 @@ class Runtime:
         self.opened = Opened(self, policy)
         if store is None and not dry_run and (part := settings.get("state", policy.default_store)):
             self.store = self.opened.add(part.plugin, "state", part.folder)
-        self.touch: Callable[[str], None] | None = declared(self.store, "touch")
+        self._touch: Callable[[str], None] | None = declared(self.store, "touch")
         self.shared = Shared(self.store, clock)
         if approver is None and (part := settings.get("approver")):
             self.approver = self.opened.add(part.plugin, "approvals", part.folder)
             self.approver_name = part.name
         is_durable = all(declared(self.approver, name) for name in ("poll", "relay"))
-        self.inbox = cast(DurableApprover, self.approver) if is_durable else None
-        # With an inbox, delivering a paused call again is how a host learns of the answer.
-        self.deliveries = Deliveries(clock, keeps_asks=self.inbox is None)
+        self.durable_approver = cast(DurableApprover, self.approver) if is_durable else None
+        # With a durable approver, a host learns of an answer by delivering the call again.
+        self.deliveries = Deliveries(clock, keeps_asks=not is_durable)
         #: What each unfinished call wrote when it was admitted, by its decision's id.
         self.claims: dict[str | None, tuple[Transaction, ...]] = {}
         #: The stop vetoes that the store could not count, by session and agent.
         self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
-        self.may_block: bool = declared(self.store, "blocking", False) or bool(self.inbox)
+        self.may_block: bool = declared(self.store, "blocking", False) or is_durable
+
+    def touch(self, session: str | None) -> None:
+        """Tell the store that a session is still in use. Raises Stopped."""
+        if self._touch and session:
+            try:
+                self._touch(session)
+            except Exception as error:
+                raise state_failure(error) from error
 
     def current_identity(self) -> dict[str, Any]:
         """The fields that `guard.session()` has given, if any."""
@@ -130,9 +142,6 @@ class Opened:
                     has_approver=runtime.approver is not None,
                     mask=_too_early,
                     shared=runtime.shared,
-                    kind="",
-                    namespace="",
-                    transaction=None,
                 )
                 self._settle(plugin.open(ctx))
         except Exception as error:
@@ -157,3 +166,9 @@ def _too_early(_value: Any) -> Any:
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def state_failure(error: Exception) -> Stopped:
+    """The veto for a store that cannot be used."""
+    reason = f"The guard's state could not be used: {describe(error)}"
+    return Vetoed(Opinion("deny", GUARD, reason, failed=True))

@@ -5,24 +5,23 @@ So a redactor that reads only `result.data` misses nothing in an error, a link o
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
 
-from toolveto._calls import ARTIFACT, ENVELOPE, PROSE, Result, ToolError
-from toolveto._containers import COLLECTIONS, SCALARS, map_items, record_fields
-from toolveto._frozen import is_same_value
 from toolveto._guard.bound import BoundRule
-from toolveto._guard.trip import Trip, Veto
-from toolveto._matching.selector import EVERY_CALL
-from toolveto._state.transaction import Transaction
-
-# Where a `post_tool` hook says what it replaced. It is for observers, and not for the model.
-_REDACTIONS = "toolveto.redactions"
+from toolveto._guard.call_state import CallState
+from toolveto._guard.mapping import map_items
+from toolveto._kernel.calls import ARTIFACT, ENVELOPE, PROSE, REDACTIONS, Result, ToolError
+from toolveto._kernel.frozen import EMPTY
+from toolveto._kernel.records import COLLECTIONS, SCALARS, record_fields
+from toolveto._kernel.registry import HookFailed, Stopped
+from toolveto._state.values import is_same_value
 
 # Under these keys, a word or a media type tells a client how to read a block, and is no content.
 _LABEL_KEYS = frozenset(
@@ -30,22 +29,47 @@ _LABEL_KEYS = frozenset(
 )
 _LABEL = re.compile(r"[a-z_-]{1,32}|[a-z]{1,16}/[a-z0-9.+-]{1,80}")
 _MEDIA = re.compile(r"(input_)?(image|audio|video)\b")
+_MEDIA_URL = re.compile(r"data:(image|audio|video)/[\w.+-]+;base64,[\w+/=-]*+", re.ASCII)
+_PLAIN_TEXT = "Plain text"
 _PIECE_HINT = "It was given a further piece of the result's text as `result.data`."
 
 Change = Callable[[Any], Any]
 
 
-class Screening:
-    """Fires one rule's `post_tool` for one result, within the step's transaction."""
+def screen(rules: Iterable[BoundRule], state: CallState, raw: Result) -> Result:
+    """A result after each rule's turn at it. Raises Stopped if one withholds it."""
+    result, state.redactions = raw, EMPTY
+    for rule in rules:
+        turn = _Turn(rule, state)
+        is_recorder = rule.rule.traits.stage == "record"
+        result = turn.record(raw, result) if is_recorder else turn.whole(result)
+    return result
 
-    def __init__(self, rule: BoundRule, trip: Trip, transaction: Transaction) -> None:
+
+def redact(rules: Iterable[BoundRule], state: CallState, result: Result) -> Result:
+    """As `screen`, by the redacting rules alone, for something that is not the call's result."""
+    assert state.transaction is not None
+    for rule in rules:
+        if rule.rule.traits.stage == "redact" and not rule.rule.shadow:
+            # A rule that leaves the value alone must not record it as a result.
+            with state.transaction.trial() as trial:
+                given, result = result, _Turn(rule, state).whole(result)
+                trial.keeps = "none" if result is given else "all"
+    return result
+
+
+class _Turn:
+    """One rule's turn at one result, within the step's transaction."""
+
+    def __init__(self, rule: BoundRule, state: CallState) -> None:
+        assert state.transaction is not None
         self._rule = rule
-        self._trip = trip
-        self._transaction = transaction
+        self._state = state
+        self._transaction = state.transaction
 
     def record(self, raw: Result, current: Result) -> Result:
         """The turn of a rule that sees the raw result. `current` has earlier rules' changes."""
-        answer = self._fire(raw, self._rule.sees_result)
+        answer = self._fire(raw)
         if answer is raw:
             return current
         if current is not raw and not is_same_value(answer, current):
@@ -57,13 +81,11 @@ class Screening:
 
     def whole(self, given: Result) -> Result:
         """The turn of a rule that redacts or truncates."""
-        rule, trip = self._rule, self._trip
-        assert trip.result is not None
-        shows_data = trip.result.shown_as_text and not isinstance(given.data, str)
-        if not (given.error or given.metadata or shows_data):
-            return self._without_counts(self._fire(given, rule.sees_result))
-        if not rule.apply_selector(trip, rule.sees_result):
-            return given
+        rule, state = self._rule, self._state
+        assert state.result is not None
+        shows_data = state.result.shown_as_text and not isinstance(given.data, str)
+        if not ((given.error or given.metadata or shows_data) and self._surely_applies()):
+            return self._without_counts(self._fire(given))
         # These are read first, since a hook may change the result in place.
         values = _values_in(given.data) if _prose_of(given) else None
         pieces = _Pieces(shows_data, rule.rule.traits.stage == "truncate")
@@ -76,7 +98,7 @@ class Screening:
     def _further_pieces(self, result: Result, pieces: _Pieces, unseen: dict[Any, Any]) -> Result:
         """Offer each piece once, but none that the rule has itself changed or added."""
         answers: dict[Any, Any] = {}
-        noted = len(self._trip.shadow)
+        noted = len(self._state.shadow)
 
         def offer(piece: Any) -> Any:
             key = _identity(piece)
@@ -85,8 +107,14 @@ class Screening:
             answer = answers.get(key, piece)
             return piece if answer is unseen.get(key) else answer
 
-        changed = pieces.changed(result, offer)
-        self._trip.shadow = self._trip.shadow[: noted + 1]
+        def offer_structure(text: str) -> Any:
+            """A key or a number. Only a rule that picks it out may change the data's shape."""
+            answer = offer(text)
+            return answer if answer is text or is_selective() else text
+
+        is_selective = functools.cache(self._is_selective)
+        changed = pieces.changed(result, offer, offer_structure)
+        self._state.shadow = self._state.shadow[: noted + 1]
         return changed
 
     def _piece(self, piece: Any, error: ToolError | None) -> Any:
@@ -96,11 +124,9 @@ class Screening:
         with self._transaction.trial() as trial:
             try:
                 answer = self._without_counts(self._fire(given))
-            except Veto as veto:
-                if veto.opinion.failed:
-                    matched = f"{veto.opinion.matched}. {_PIECE_HINT}"
-                    veto.opinion = attrs.evolve(veto.opinion, matched=matched)
-                raise
+            except HookFailed as stopped:
+                matched = f"{stopped.opinion.matched}. {_PIECE_HINT}"
+                raise HookFailed(attrs.evolve(stopped.opinion, matched=matched)) from None
             if answer.data is piece or (isinstance(piece, str) and _spell(answer) == piece):
                 return piece
             trial.keeps = "all"
@@ -116,20 +142,35 @@ class Screening:
             try:
                 removed = before - _values_in(result.data)
                 return all(self._fire(Result(value)).data != value for value in removed)
-            except Veto:
+            except Stopped:
                 return False
 
-    def _fire(self, given: Result, applies: Any = lambda _: EVERY_CALL) -> Result:
-        answer = self._rule.apply("post_tool", self._trip, applies, self._trip.call, given)
+    def _surely_applies(self) -> bool:
+        try:
+            return self._rule.sees_result(self._state) is not None
+        except Exception:  # The fire reports the failure.
+            return False
+
+    def _is_selective(self) -> bool:
+        """Whether the rule leaves plain text alone, and does not, say, add a tag to all of it."""
+        with self._transaction.trial() as trial:
+            trial.keeps = "none"
+            try:
+                return bool(self._fire(Result(_PLAIN_TEXT)).data == _PLAIN_TEXT)
+            except Stopped:
+                return False
+
+    def _fire(self, given: Result) -> Result:
+        answer = self._rule.fire("post_tool", self._state, self._state.call, result=given)
         return answer if isinstance(answer, Result) else given
 
     def _without_counts(self, answer: Result) -> Result:
-        """Move a hook's counts of redactions from its answer to the trip."""
-        counts = answer.metadata.get(_REDACTIONS) if answer.metadata else None
+        """Move a hook's counts of redactions from its answer to the call's state."""
+        counts = answer.metadata.get(REDACTIONS) if answer.metadata else None
         if not isinstance(counts, Counter):
             return answer
-        self._trip.redactions = Counter(self._trip.redactions) + counts
-        metadata = {key: value for key, value in answer.metadata.items() if key != _REDACTIONS}
+        self._state.redactions = Counter(self._state.redactions) + counts
+        metadata = {key: value for key, value in answer.metadata.items() if key != REDACTIONS}
         return attrs.evolve(answer, metadata=metadata)
 
 
@@ -147,37 +188,43 @@ class _Pieces:
             found.setdefault(_identity(piece), piece)
             return piece
 
-        self.changed(result, note)
+        self.changed(result, note, note)
         return found
 
-    def changed(self, result: Result, change: Change) -> Result:
+    def changed(self, result: Result, change: Change, change_structure: Change) -> Result:
         """The result with each piece changed. The same object if no piece is."""
         error, metadata = result.error, result.metadata
+        data = _each_piece(result.data, change, change_structure) if self.in_data else result.data
         parts = {
-            "data": result.data if self.in_data else None,
             "error": error and [error.message, error.suggestion, error.details],
             ARTIFACT: None if self.spares_artifact else metadata.get(ARTIFACT),
         }
         new = _each_piece(parts, change)
         rest = {key: value for key, value in metadata.items() if key != ARTIFACT}
         new_rest = _each_piece(rest, change, in_blocks=True)
-        if new is parts and new_rest is rest:
+        if data is result.data and new is parts and new_rest is rest:
             return result
         if error:
             message, suggestion, details = new["error"]
             error = attrs.evolve(error, message=message, suggestion=suggestion, details=details)
         artifact = {} if new[ARTIFACT] is None else {ARTIFACT: new[ARTIFACT]}
-        data = new["data"] if self.in_data else result.data
         return Result(data, error, {**metadata, **new_rest, **artifact})
 
 
-def _each_piece(value: Any, change: Change, *, in_blocks: bool = False) -> Any:
-    """`in_blocks` says that the value holds content blocks, whose labels and media are left out."""
+def _each_piece(
+    value: Any, change: Change, change_structure: Change | None = None, *, in_blocks: bool = False
+) -> Any:
+    """A value with its pieces changed, and with `change_structure` its keys and numbers too.
+
+    `in_blocks` says that the value holds content blocks, whose labels and media are left out.
+    """
 
     def visit(item: Any) -> Any:
         if isinstance(item, str):
-            is_media = item.startswith("data:") and _MEDIA.match(item, len("data:"))
-            return change(item) if item and not is_media else item
+            return change(item) if item and not _MEDIA_URL.fullmatch(item) else item
+        if change_structure and isinstance(item, (int, float)) and not isinstance(item, bool):
+            changed = change_structure(text := repr(item))
+            return item if changed is text else changed
         if type(item) in SCALARS or isinstance(item, (int, float, bytes, bytearray)):
             return item
         if in_blocks and isinstance(item, dict):
@@ -185,18 +232,21 @@ def _each_piece(value: Any, change: Change, *, in_blocks: bool = False) -> Any:
             changed = map_items(content, visit)
             return item if changed is content else {**item, **changed}
         is_data = isinstance(item, (Mapping, *COLLECTIONS)) or record_fields(item) is not None
-        return map_items(item, visit) if is_data else change(item)
+        return map_items(item, visit, change_structure) if is_data else change(item)
 
     return visit(value)
 
 
 def _is_content(block: Mapping[Any, Any], key: Any) -> bool:
+    """Whether a block's value is text for a reader, and not a label or encoded media."""
     value = block[key]
     if key in _LABEL_KEYS:
         return not (isinstance(value, str) and _LABEL.fullmatch(value))
     if key in ("data", "base64"):
         return not any(_MEDIA.match(str(block.get(label))) for label in _LABEL_KEYS)
-    return key not in ("blob", "audience")
+    if key == "audience":
+        return not (isinstance(value, list) and all(v in ("user", "assistant") for v in value))
+    return not (key == "blob" and "uri" in block)
 
 
 def _values_in(data: Any) -> set[str]:

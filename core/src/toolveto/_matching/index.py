@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from toolveto._calls import Call
+from toolveto._kernel.calls import Call
 from toolveto._matching.ops import Shortlist, has_method
 from toolveto._matching.pieces import Opaque
 from toolveto._matching.scope import name_fits
@@ -73,15 +73,12 @@ class Index(Generic[T]):
         self._wildcards = [pattern for pattern in by_pattern if "*" in pattern]
         self._by_tool: dict[str, tuple[_Bucket, ...]] = {}
 
-    def __len__(self) -> int:
-        return len(self._items)
-
     def in_scope(self, call: Call) -> list[T]:
         """The items whose scope includes the call, whatever their matchers."""
         buckets = [each for name in (call.tool, *call.aliases) for each in self._buckets_for(name)]
         return [self._items[at] for at in sorted({at for each in buckets for at in each.members})]
 
-    def candidates(self, subject: Subject) -> Sequence[T]:
+    def candidates(self, subject: Subject) -> tuple[T, ...]:
         """The items in scope whose matchers might hold."""
         call = subject.call
         buckets = self._by_tool.get(call.tool)
@@ -107,7 +104,7 @@ class Index(Generic[T]):
                     found += positions
         if len(found) < 2:
             return (self._items[found[0]],) if found else ()
-        return [self._items[position] for position in sorted(set(found))]
+        return tuple([self._items[position] for position in sorted(set(found))])
 
     def _buckets_for(self, tool: str) -> tuple[_Bucket, ...]:
         buckets = self._by_tool.get(tool)

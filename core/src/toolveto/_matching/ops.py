@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import attrs
 
-from toolveto import catalog
-from toolveto._calls import Call
+from toolveto._kernel import catalog
+from toolveto._kernel.calls import Call
 from toolveto._matching.pieces import Opaque, as_number, as_text
 from toolveto._matching.regex import Regex, RegexSet, escape, glob_to_regex
 

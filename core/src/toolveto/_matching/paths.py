@@ -11,8 +11,9 @@ from typing import Any
 
 import attrs
 
-from toolveto._frozen import COLLECTIONS, SCALARS, record_fields, require_within
-from toolveto._limits import MAX_DEPTH, MAX_RESULT_BYTES, TooBig
+from toolveto._kernel.calls import MAX_RESULT_BYTES
+from toolveto._kernel.frozen import MAX_DEPTH, TooBig, require_within
+from toolveto._kernel.records import COLLECTIONS, SCALARS, record_fields
 from toolveto._matching.pieces import ABSENT, Opaque, as_text, items
 
 _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")

@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._frozen import COLLECTIONS, SCALARS
+from toolveto._kernel.records import COLLECTIONS, SCALARS
 
 _LONG_EXPONENT = re.compile(r"\s*+[-+]?(?:\d++\.?\d*+|\.\d++)[eE][-+]?\d++\s*+", re.ASCII)
 

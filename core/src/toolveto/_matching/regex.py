@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import re2
 
-from toolveto._limits import MIB
+from toolveto._kernel.frozen import MIB
 
 # At RE2's default budget a set of 1,000 patterns thrashes its cache. This is a cap, not a cost.
 _SET_MEMORY = 256 * MIB

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from toolveto._calls import Call
+from toolveto._kernel.calls import Call
 
 
 def _to_patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:

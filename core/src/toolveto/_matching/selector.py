@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto._calls import Call, Result
+from toolveto._kernel.calls import Call, Result
 from toolveto._matching.ops import Op, has_method
 from toolveto._matching.pieces import ABSENT, Opaque
 from toolveto._matching.scope import EVERY_TOOL, Scope
@@ -43,6 +43,7 @@ class Test:
     op: Op | ValueFrom
     #: The test as a person would read it.
     text: str
+    op_name: str
 
     def op_for(self, subject: Subject) -> Op | Opaque:
         return self.op.bind(subject) if isinstance(self.op, ValueFrom) else self.op

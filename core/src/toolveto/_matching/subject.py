@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto._calls import Call, Result
+from toolveto._kernel.calls import Call, Result
 from toolveto._matching.ops import Splitter
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.pieces import Opaque, items

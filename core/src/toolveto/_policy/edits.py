@@ -7,16 +7,15 @@ from typing import Any, Generic, TypeVar
 
 import attrs
 
-from toolveto._errors import Fault, PolicyError
+from toolveto._kernel.verdicts import STRICTNESS
 from toolveto._policy.environment import reads_environment
 from toolveto._policy.files import Document, Reader
 from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS, Header
-from toolveto._policy.keys import declared, respell
+from toolveto._policy.keys import respell
 from toolveto._policy.loader import Loader
-from toolveto._policy.policy import Edit, Policy
-from toolveto._policy.problems import Problems
+from toolveto._policy.model import Edit, PolicyT
+from toolveto._policy.problems import Fault, PolicyError, Problems
 from toolveto._policy.rules import Rule, canonical_json
-from toolveto._verdicts import STRICTNESS
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ _BROKEN_BASELINE = (
 )
 
 
-def load_edited(reference: str, loader: Loader, read: Reader) -> Policy:
+def load_edited(reference: str, loader: Loader[PolicyT], read: Reader) -> PolicyT:
     """What `loader` loads, tightened by the texts that `read` gives. Raises PolicyError."""
     try:
         baseline = loader.load_file(reference)
@@ -38,14 +37,16 @@ def load_edited(reference: str, loader: Loader, read: Reader) -> Policy:
     return _combine(baseline, written, list(settings))
 
 
-class _EditLoader(Loader):
+class _EditLoader(Loader[PolicyT]):
     """An untrusted load that passes over whatever needs trust."""
 
     is_edit = True
 
-    def __init__(self, baseline: Loader, read: Reader) -> None:
+    def __init__(self, baseline: Loader[PolicyT], read: Reader) -> None:
         # The set of files is shared, so that the rules of each text protect the files of both.
-        super().__init__(False, baseline.environment.variables, read, baseline.environment.files)
+        super().__init__(
+            baseline.blank, False, baseline.environment.variables, read, baseline.environment.files
+        )
         self._trusted_headers = baseline.headers
 
     def _load_header(self, document: Document, problems: Problems) -> Header:
@@ -75,7 +76,7 @@ def _changed_settings(before: Mapping[str, Header], after: Mapping[str, Header])
                 yield f"the change to {key!r} in {name}"
 
 
-def _combine(baseline: Policy, loaded: Policy, settings: list[str]) -> Policy:
+def _combine(baseline: PolicyT, loaded: PolicyT, settings: list[str]) -> PolicyT:
     """One policy with each rule and floor of both texts, once."""
     sources = {_identity(rule): rule.source for rule in loaded.rules}
     trusted_rules = [
@@ -130,7 +131,7 @@ class _Comparison(Generic[T]):
         )
 
 
-def _waiting_rules(baseline: Policy, gone: list[Rule], new: list[Rule]) -> Iterator[str]:
+def _waiting_rules(baseline: PolicyT, gone: list[Rule], new: list[Rule]) -> Iterator[str]:
     gone_ids, new_ids = ({rule.id for rule in rules} for rules in (gone, new))
     for rule in gone:
         if rule.id in new_ids:
@@ -146,9 +147,9 @@ def _waiting_rules(baseline: Policy, gone: list[Rule], new: list[Rule]) -> Itera
             yield f"what the new {rule.kind} rule at {rule.source} lets through"
 
 
-def _may_loosen(rule: Rule, baseline: Policy) -> bool:
+def _may_loosen(rule: Rule, baseline: PolicyT) -> bool:
     if rule.traits.effect == "restrict":
-        return baseline.default == "deny" and declared(rule.plugin, "ask_terms") is not None
+        return baseline.default == "deny" and rule.declared.ask_terms is not None
     lifts_default = baseline.default != "allow" and "pre_tool" in rule.hooks
     return lifts_default or rule.traits.effect == "permit"
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import attrs
 
-from toolveto import catalog
-from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MIB
+from toolveto._kernel import catalog
+from toolveto._kernel.frozen import MAX_DEPTH, MIB
 
 PACK_PREFIX = "toolveto:"
+MAX_POLICY_BYTES = 8 * MIB
 
 _RULE_HEADER = re.compile(r"[ \t]*\[\[[ \t]*(rules|bindings|hooks)[ \t]*\]\]", re.IGNORECASE)
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Simplify it."

@@ -8,16 +8,16 @@ from typing import Any
 
 import attrs
 
-from toolveto import catalog
+from toolveto._kernel import catalog
+from toolveto._kernel.verdicts import Verdict
+from toolveto._policy.contracts import load_class
 from toolveto._policy.environment import TRUST_HINT
 from toolveto._policy.keys import Names, refuse_unknown, respell, setting_names
-from toolveto._policy.policy import Part
+from toolveto._policy.model import Part
 from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque
 from toolveto._policy.settings import structure
-from toolveto._policy.shapes import load_class
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
-from toolveto._verdicts import Verdict
 
 FORMAT_VERSION = 1
 

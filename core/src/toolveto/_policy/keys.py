@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._errors import did_you_mean
+from toolveto._kernel.errors import did_you_mean
 from toolveto._policy.problems import Problems, must_be
 
 Names = tuple[str, ...]

@@ -4,38 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import attrs
 
-from toolveto._errors import Fault, PolicyError, did_you_mean
-from toolveto._frozen import freeze, require_within
-from toolveto._limits import MAX_DEPTH, MAX_POLICY_BYTES, MAX_RULES, TooBig
+from toolveto._kernel.errors import did_you_mean
+from toolveto._kernel.frozen import MAX_DEPTH, TooBig, freeze, require_within
+from toolveto._kernel.verdicts import STRICTNESS, Verdict
 from toolveto._policy.environment import TRUST_HINT, Environment, reads_environment
-from toolveto._policy.files import PACK_PREFIX, Document, PolicyText, Reader, read_document
+from toolveto._policy.files import (
+    MAX_POLICY_BYTES,
+    PACK_PREFIX,
+    Document,
+    PolicyText,
+    Reader,
+    read_document,
+)
 from toolveto._policy.header import ROOT_KEYS, Header, load_header, load_store
-from toolveto._policy.keys import declared, fold, refuse_unknown, respell
-from toolveto._policy.policy import Floor, Part, Policy, hide
-from toolveto._policy.problems import Problems
+from toolveto._policy.keys import fold, refuse_unknown, respell
+from toolveto._policy.model import Floor, Part, PolicyT, hide
+from toolveto._policy.problems import Fault, PolicyError, Problems
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
-from toolveto._verdicts import STRICTNESS, Verdict
 
+_MAX_RULES = 50_000
 _SAYS_NOTHING = (
     "has no rule, include, floor or default, so it may be empty or cut short by mistake. "
     'Restore it, or write default = "allow" in it if it is meant to forbid nothing.'
 )
 
 
-class Loader:
-    """One load. It carries on past a fault, so that the author hears of them all."""
+class Loader(Generic[PolicyT]):
+    """One load of a policy. It carries on past a fault, so that the author hears of them all."""
 
     #: Whether the text is an edit to a trusted one, in which what needs trust waits.
     is_edit = False
 
     def __init__(
-        self, trusted: bool, environ: Mapping[str, str], read: Reader, protected: set[Path]
+        self,
+        blank: PolicyT,
+        trusted: bool,
+        environ: Mapping[str, str],
+        read: Reader,
+        protected: set[Path],
     ) -> None:
+        #: The empty policy, of which each file's is a filled-in copy.
+        self.blank = blank
         self.environment = Environment(trusted, environ, files=protected)
         #: The top level of each file, by the file's name.
         self.headers: dict[str, Header] = {}
@@ -43,10 +57,10 @@ class Loader:
         self._read = read
         self._faults: list[Fault] = []
         self._open: list[Document] = []
-        self._loaded: dict[tuple[Path | None, OnOpaque], Policy] = {}
+        self._loaded: dict[tuple[Path | None, OnOpaque], PolicyT] = {}
         self._rule_count = 0
 
-    def load_file(self, reference: str) -> Policy:
+    def load_file(self, reference: str) -> PolicyT:
         problems = Problems()
         with problems.at():
             document = read_document(reference, Path.cwd(), self._read)
@@ -54,16 +68,16 @@ class Loader:
             raise PolicyError([Fault(reference, "", str(problems))])
         return self._finish(document)
 
-    def load_data(self, data: Mapping[str, Any], name: str, folder: Path) -> Policy:
+    def load_data(self, data: Mapping[str, Any], name: str, folder: Path) -> PolicyT:
         return self._finish(Document(data, name, folder))
 
-    def _finish(self, document: Document) -> Policy:
+    def _finish(self, document: Document) -> PolicyT:
         with self.environment.in_use():
             policy = self._with_default_store(self._load(document, "ask"), document)
         rules = self._with_unique_ids(policy.rules)
         for part in (*rules, *policy.root_settings.values(), policy.default_store):
             if isinstance(part, (Rule, Part)):
-                for path in declared(part.plugin, "files", ()):
+                for path in part.declared.files:
                     self.environment.files.add(part.folder / Path(path).expanduser())
         secrets = frozenset(self.environment.secrets)
         if self._faults:
@@ -72,17 +86,17 @@ class Loader:
         texts = frozenset(self.environment.secret_texts)
         return attrs.evolve(policy, rules=rules, secrets=secrets, secret_texts=texts)
 
-    def _with_default_store(self, policy: Policy, document: Document) -> Policy:
+    def _with_default_store(self, policy: PolicyT, document: Document) -> PolicyT:
         """The policy with the `store_url` of a plugin whose state other processes must see."""
         if "state" in policy.root_settings:
             return policy
         approver = policy.root_settings.get("approver")
-        if approver and (url := declared(approver.plugin, "store_url")):
+        if approver and (url := approver.declared.store_url):
             store = self._load_default_store(url, approver.folder, policy.name, "approvals")
             return attrs.evolve(policy, root_settings={**policy.root_settings, "state": store})
         # Data that was given in code has no folder of its own, and a stranger's file writes none.
         for rule in policy.rules if document.path and self._trusted else ():
-            if url := declared(rule.plugin, "store_url"):
+            if url := rule.declared.store_url:
                 folder = Path.cwd() if document.name.startswith(PACK_PREFIX) else document.folder
                 store = self._load_default_store(url, folder, rule.source, f"rule {rule.id!r}")
                 return attrs.evolve(policy, default_store=store)
@@ -101,9 +115,9 @@ class Loader:
     def _report(self, file: str, place: str, problems: Problems) -> None:
         self._faults += [Fault(file, place, message) for message in problems.messages()]
 
-    def _load(self, document: Document, on_opaque: OnOpaque) -> Policy:
+    def _load(self, document: Document, on_opaque: OnOpaque) -> PolicyT:
         problems = Problems()
-        policy = Policy()
+        policy = self.blank
         first_fault = len(self._faults)
         self._open.append(document)
         if document.path:
@@ -138,7 +152,7 @@ class Loader:
 
     def _merge(
         self, document: Document, header: Header, on_opaque: OnOpaque, problems: Problems
-    ) -> Policy:
+    ) -> PolicyT:
         on_opaque = header.values.get("on_opaque", on_opaque)
         included = []
         for reference in header.values.get("include", ()):
@@ -153,7 +167,8 @@ class Loader:
             content["floor"] = list(floors[-1].tables)
         defaults: list[Verdict] = ["allow", *(each.default for each in included)]
         root_settings = {k: v for each in included for k, v in each.root_settings.items()}
-        return Policy(
+        return attrs.evolve(
+            self.blank,
             name=document.name,
             rules=(*inherited, *rules),
             floors=tuple(dict.fromkeys(floors)),
@@ -164,7 +179,7 @@ class Loader:
             document=freeze(content),
         )
 
-    def _include(self, reference: str, folder: Path, on_opaque: OnOpaque) -> Policy:
+    def _include(self, reference: str, folder: Path, on_opaque: OnOpaque) -> PolicyT:
         path = folder / Path(reference).expanduser()
         is_pack = reference.startswith(PACK_PREFIX)
         not_a_file = ValueError(
@@ -183,7 +198,7 @@ class Loader:
             if not is_pack and not path.exists():
                 raise not_a_file from None
             self._faults.append(Fault(str(path), "", str(error)))
-            return Policy()
+            return self.blank
         if any(each.path == document.path for each in self._open):
             chain = " -> ".join(each.name for each in (*self._open, document))
             raise ValueError(f"the includes form a cycle ({chain}). Remove one.")
@@ -195,7 +210,7 @@ class Loader:
         return self._loaded[key]
 
     def _enabled(
-        self, included: list[Policy], disabled: tuple[str, ...], problems: Problems
+        self, included: list[PolicyT], disabled: tuple[str, ...], problems: Problems
     ) -> list[Rule]:
         rules = dict.fromkeys(rule for each in included for rule in each.rules)
         ids = {rule.id for rule in rules}
@@ -211,8 +226,8 @@ class Loader:
         if not isinstance(written, (list, tuple)):
             raise TypeError("rules must be a list of tables. In TOML, start each with [[rules]].")
         self._rule_count += len(written)
-        if self._rule_count > MAX_RULES:
-            raise ValueError(f"has more rules than the limit of {MAX_RULES:,}. Merge some.")
+        if self._rule_count > _MAX_RULES:
+            raise ValueError(f"has more rules than the limit of {_MAX_RULES:,}. Merge some.")
         lines = document.rule_lines if len(document.rule_lines) == len(written) else ()
         rules = []
         for position, table in enumerate(written):
@@ -222,6 +237,7 @@ class Loader:
                 rule = load_rule(
                     table,
                     source=source,
+                    file=document.path and Path(document.name),
                     folder=document.folder,
                     on_opaque=on_opaque,
                     trusted=self._trusted,

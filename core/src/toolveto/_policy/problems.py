@@ -2,14 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import attrs
 from cattrs.errors import ClassValidationError, IterableValidationError
 
-from toolveto._errors import PluginError, describe
+from toolveto._kernel.errors import PluginError, ToolvetoError, describe
 
 Keys = tuple[str | int, ...]
 Problem = tuple[Keys, str]
+
+
+@attrs.frozen
+class Fault:
+    """One thing wrong with a policy: where it is, then why and what to try."""
+
+    file: str
+    place: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.file, self.place, self.message) if part)
+
+
+class PolicyError(ToolvetoError):
+    """A policy was refused. `faults` has everything that is wrong with it."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = tuple(faults)
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
 
 
 class Problems(ValueError):
@@ -38,7 +62,7 @@ class Problems(ValueError):
 
 
 class _Noting:
-    """Each rule passes through a dozen of these, and a generator would cost four times as much."""
+    """The context manager of `Problems.at`. A generator would slow the load of a large policy."""
 
     __slots__ = ("_found", "_keys")
 

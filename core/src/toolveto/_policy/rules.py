@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
+from attrs.validators import instance_of, optional
 
-from toolveto import catalog
-from toolveto._errors import PluginError
-from toolveto._kinds import Kind, OnError, Traits, check_kind, load_kind
+from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
+from toolveto._kernel.verdicts import Ask
 from toolveto._matching.selector import Selector
+from toolveto._policy.contracts import RULE_KEYS, find_kind
 from toolveto._policy.environment import TRUST_HINT, reads_environment
 from toolveto._policy.keys import declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
-from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
+from toolveto._policy.selectors import load_selector
 from toolveto._policy.settings import structure
-from toolveto._policy.shapes import methods_of
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
 #: What `Decision.rule` says when the kernel itself decided.
 FLOOR, LIMIT, GUARD = RESERVED_IDS = ("floor", "limit", "guard")
+#: The kind of a rule that stands for a function added in code.
+HANDLER = "handler"
 
 
 @attrs.frozen
 class _Common:
+    """The settings that every rule has, apart from its kind and its selector."""
+
     id: str = attrs.field(default="")
     reason: str = ""
     mode: Literal["enforce", "shadow"] = "enforce"
@@ -41,9 +46,47 @@ class _Common:
             raise ValueError(f"the id {value!r} is reserved or has spaces around it. Pick another.")
 
 
-_COMMON_KEYS = ("id", "kind", *SELECTOR_KEYS, "reason", "mode", "on_opaque")
-_OBSERVERS_KEYS = (*_COMMON_KEYS, "on_error")
+_COMMON_KEYS = RULE_KEYS[:-1]
 canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
+
+
+@attrs.frozen
+class Declarations:
+    """What a plugin's instance may tell the guard, in attributes or properties of these names."""
+
+    #: Further calls whose results reach its `post_tool`.
+    watches: tuple[Selector, ...] = ()
+    #: The calls that it must remember in order to restrict later ones. They need a session.
+    must_record: tuple[Selector, ...] = ()
+    #: A second object with hooks and a `selector`, for a duty beyond the rule's scope.
+    companion: Any = None
+    #: The hooks that its settings make pointless.
+    idle_hooks: Collection[str] = ()
+    #: Whether an untrusted policy may not use it. None leaves that to its hooks and traits.
+    needs_trust: bool | None = None
+    #: The timeout, approvers and priority with which it asks about an opaque value.
+    ask_terms: Ask | None = attrs.field(default=None, validator=optional(instance_of(Ask)))
+    #: The paths that it writes, from the policy's folder.
+    files: Collection[str | Path] = ()
+    #: The store that it needs, if the policy names none.
+    store_url: str | None = None
+    #: The settings that can be edited without a rule that has no id losing its state.
+    adjustable: Collection[str] = ()
+
+    @staticmethod
+    def of(plugin: object) -> Declarations:
+        """What a kind, a store or an approver declares."""
+        given = {}
+        for name in filter(functools.partial(hasattr, plugin), setting_names(Declarations)):
+            if name in ("watches", "must_record"):
+                given[name] = _selectors(plugin, name)
+            elif (value := declared(plugin, name)) is not None:
+                is_one_of_many = isinstance(value, (str, Path)) and name != "store_url"
+                given[name] = (value,) if is_one_of_many else value
+        return Declarations(**given) if given else _NOTHING_DECLARED  # type: ignore[arg-type]
+
+
+_NOTHING_DECLARED = Declarations()
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -64,9 +107,9 @@ class Rule:
     table: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The kind's instance.
     plugin: Any = attrs.field(repr=False)
-    watches: tuple[Selector, ...] = attrs.field(default=(), repr=False)
-    #: The calls that it must remember in order to restrict later ones. They need a session.
-    must_record: tuple[Selector, ...] = attrs.field(default=(), repr=False)
+    declared: Declarations = attrs.field(default=_NOTHING_DECLARED, repr=False)
+    #: For a rule with no id of its own: what stays the same when its adjustable settings change.
+    lineage: str | None = attrs.field(default=None, repr=False)
     #: Further hooks of the same rule, with a selector of their own.
     companion: Rule | None = attrs.field(default=None, repr=False)
     traits: Traits = attrs.field(repr=False)
@@ -78,6 +121,7 @@ def load_rule(
     written: object,
     *,
     source: str,
+    file: Path | None,
     folder: Path,
     on_opaque: OnOpaque,
     trusted: bool,
@@ -94,8 +138,8 @@ def load_rule(
         table["kind"] = table.pop("name", None)
     kind = None
     with problems.at():
-        kind = find_kind(table)
-    common_keys = _OBSERVERS_KEYS if kind and "observe" in kind.hooks else _COMMON_KEYS
+        kind = find_kind(table.get("kind"))
+    common_keys = RULE_KEYS if kind and "observe" in kind.hooks else _COMMON_KEYS
     keys = common_keys + (setting_names(kind.cls) if kind else ())
     table = respell(table, keys, problems)
     if "id" in table and isinstance(table["id"], Mapping):
@@ -112,11 +156,11 @@ def load_rule(
         refuse_unknown(table, keys, problems, kind.cls)
         with problems.at():
             plugin: Any = _settings(kind.cls, table)
-            hooks, watches = _active_hooks(plugin, kind), _selectors(plugin, "watches")
-            must_record = tuple(each.split()[0] for each in _selectors(plugin, "must_record"))
-            companion = _companion_parts(plugin)
+            says = Declarations.of(plugin)
+            hooks = _active_hooks(kind, says)
+            companion = _companion_parts(says.companion) if says.companion else {}
             all_hooks = {*hooks, *companion.get("hooks", ())}
-            lacks_trust = not trusted and _needs_trust(plugin, kind, all_hooks)
+            lacks_trust = not trusted and _needs_trust(kind, says, all_hooks)
             if lacks_trust and not may_wait:
                 raise ValueError(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
@@ -140,8 +184,8 @@ def load_rule(
         plugin=plugin,
         traits=kind.traits,
         hooks=hooks,
-        watches=watches,
-        must_record=must_record,
+        declared=says,
+        lineage=_lineage(table, file, says) if file and says.adjustable and not common.id else None,
     )
     return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
 
@@ -168,58 +212,39 @@ def _settings(cls: type, table: Mapping[str, Any]) -> Any:
 
 def _selectors(plugin: object, name: str) -> tuple[Selector, ...]:
     """The selectors under this name. A setting counts only if selectors are what it holds."""
-    value = getattr(plugin, name, ())
-    if value == ():
-        return ()
+    value = getattr(plugin, name)
     items = value if isinstance(value, (list, tuple)) else [value]
     is_meant = declared(plugin, name) or all(isinstance(item, Selector) for item in items)
     return structure(value, tuple[Selector, ...]) if is_meant else ()
 
 
-def _companion_parts(plugin: object) -> dict[str, Any]:
-    """The fields in which a rule's companion differs from it. Empty if it has none."""
-    companion = declared(plugin, "companion")
-    if not companion:
-        return {}
+def _companion_parts(companion: Any) -> dict[str, Any]:
+    """The fields in which a rule's companion differs from the rule."""
     cls: type = type(companion)
-    kind = check_kind(cls)
+    kind, says = check_kind(cls), Declarations.of(companion)
     return {
         "plugin": companion,
         "selector": companion.selector,
         "traits": kind.traits,
-        "hooks": _active_hooks(companion, kind),
-        "watches": (),
-        "must_record": (),
+        "hooks": _active_hooks(kind, says),
+        "declared": Declarations(ask_terms=says.ask_terms),
+        "lineage": None,
     }
 
 
-def _active_hooks(plugin: object, kind: Kind) -> Mapping[str, tuple[str, ...]]:
-    idle = declared(plugin, "idle_hooks", ())
-    if not idle:
-        return kind.hooks
-    return {name: takes for name, takes in kind.hooks.items() if name not in idle}
+def _active_hooks(kind: Kind, says: Declarations) -> Mapping[str, tuple[str, ...]]:
+    idle = says.idle_hooks
+    return {k: takes for k, takes in kind.hooks.items() if k not in idle} if idle else kind.hooks
 
 
-def find_kind(table: Mapping[str, Any]) -> Kind:
-    name = table.get("kind")
-    if not isinstance(name, str):
-        raise TypeError(
-            'a rule needs a kind, and kind = "custom" needs a name. '
-            f"Installed: {', '.join(catalog.kinds.names()) or 'none'}."
-        )
-    kind = load_kind(name)
-    methods_of(kind.cls, catalog.kinds, name)
-    if taken := set(setting_names(kind.cls)).intersection(_OBSERVERS_KEYS):
-        raise PluginError(
-            f"the kind {name!r} is broken: every rule has {', '.join(sorted(taken))}, "
-            "which the kernel applies. Rename or remove the field."
-        )
-    return kind
+def _needs_trust(kind: Kind, says: Declarations, hooks: set[str]) -> bool:
+    reaches_out = kind.traits.blocking or "observe" in hooks or hasattr(kind.cls, "open")
+    return "rewrite" in hooks or (reaches_out if says.needs_trust is None else says.needs_trust)
 
 
-def _needs_trust(plugin: object, kind: Kind, hooks: set[str]) -> bool:
-    reaches_out = kind.traits.blocking or "observe" in hooks or hasattr(plugin, "open")
-    return "rewrite" in hooks or bool(declared(plugin, "needs_trust", reaches_out))
+def _lineage(table: Mapping[str, Any], file: Path, says: Declarations) -> str:
+    fixed = {key: value for key, value in table.items() if key not in ("reason", *says.adjustable)}
+    return hashlib.sha256(canonical_json([file, fixed]).encode()).hexdigest()[:32]
 
 
 def _id_from_content(table: Mapping[str, Any]) -> str:

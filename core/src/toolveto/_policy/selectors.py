@@ -8,17 +8,17 @@ from typing import Any
 
 import attrs
 
-from toolveto import catalog
-from toolveto._errors import did_you_mean
+from toolveto._kernel import catalog
+from toolveto._kernel.errors import did_you_mean
 from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing registers them)
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.selector import Selector, Test, ValueFrom
 from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
+from toolveto._policy.contracts import load_class
 from toolveto._policy.keys import Names, declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
 from toolveto._policy.settings import converter, structure
-from toolveto._policy.shapes import load_class
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
 
@@ -104,7 +104,7 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     problems.raise_if_any()
     splitter, keep_lists = declared(op, "splitter"), declared(op, "takes_lists", False)
     reading = shared_reading(origin, path, splitter, keep_lists)
-    return Test(reading, stand_in or op, _describe(reading, table)), table
+    return Test(reading, stand_in or op, _describe(reading, table), table["op"]), table
 
 
 def _op_class(table: Mapping[str, Any]) -> type:

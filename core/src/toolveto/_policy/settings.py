@@ -16,7 +16,7 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn
 
-from toolveto._errors import did_you_mean
+from toolveto._kernel.errors import did_you_mean
 from toolveto._matching.paths import ValuePath
 from toolveto._matching.pieces import as_number
 from toolveto._matching.regex import Regex

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
-from toolveto import catalog
-from toolveto._forks import fork_safe_lock, generation
-from toolveto._frozen import held_bytes
-from toolveto._limits import MIB
+from toolveto._kernel import catalog
+from toolveto._kernel.frozen import MIB
+from toolveto._state.forks import fork_safe_lock, generation
+from toolveto._state.values import held_bytes
 
 #: The session under which state that belongs to no session is kept.
 GLOBAL = ""

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto._frozen import freeze, is_same_value
+from toolveto._kernel.frozen import freeze
 from toolveto._state.store import Changes, Entry, Key, Space, Store
+from toolveto._state.values import is_same_value
 
 Clock = Callable[[], float]
 Refund = Callable[[Any], Any]

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from toolveto._errors import ToolvetoError, describe
+from toolveto._kernel.errors import ToolvetoError, describe
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from toolveto._frozen import thaw
-from toolveto._verdicts import Allow, Decision, Deny
+from toolveto._kernel.frozen import thaw
+from toolveto._kernel.verdicts import Allow, Decision, Deny
 
 
 class Clock:

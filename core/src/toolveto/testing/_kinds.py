@@ -13,12 +13,13 @@ from typing import Any
 
 import attrs
 
-from toolveto._calls import Call, Result
-from toolveto._frozen import is_same_value, thaw
 from toolveto._guard.guard import Guard
+from toolveto._kernel.calls import Call, Result
+from toolveto._kernel.frozen import thaw
+from toolveto._kernel.verdicts import Allow, Decision
 from toolveto._policy.policy import Policy
 from toolveto._state.store import MemoryStore
-from toolveto._verdicts import Allow, Decision
+from toolveto._state.values import is_same_value
 from toolveto.testing._contract import (
     ODD_VALUES,
     Breach,

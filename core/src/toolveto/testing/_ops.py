@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from toolveto._calls import Call
-from toolveto._errors import describe
+from toolveto._kernel.calls import Call
+from toolveto._kernel.errors import describe
 from toolveto._matching.ops import has_method
 from toolveto._matching.pieces import Opaque
 from toolveto._matching.selector import Selector

@@ -11,8 +11,8 @@ from typing import Any
 
 import attrs
 
-from toolveto._frozen import freeze
 from toolveto._guard.runtime import Runtime, new_id
+from toolveto._kernel.frozen import freeze
 from toolveto._policy.policy import Policy
 from toolveto._state.store import Changes, Entry, Key, Space, Store
 from toolveto.testing._contract import ODD_VALUES, brief, loading, require, run_checks

@@ -8,11 +8,12 @@ from typing import Any
 
 import attrs
 
-from toolveto._errors import describe
-from toolveto._frozen import EMPTY, SCALARS, FrozenDict, freeze, require_within
-from toolveto._limits import MAX_ARGS_BYTES, TooBig
+from toolveto._kernel.errors import describe
+from toolveto._kernel.frozen import EMPTY, MIB, FrozenDict, TooBig, freeze, require_within
+from toolveto._kernel.records import SCALARS
 
-PERMISSION_DENIED = "permission_denied"
+MAX_ARGS_BYTES = 16 * MIB
+MAX_RESULT_BYTES = 256 * MIB
 
 #: The key in a result's metadata for what else the model reads. It is redacted and truncated.
 ENVELOPE = "envelope"
@@ -20,6 +21,8 @@ ENVELOPE = "envelope"
 PROSE = "prose"
 #: The key in a result's metadata for what only the program gets. It is redacted, but not cut.
 ARTIFACT = "artifact"
+#: The key under which a `post_tool` hook gives observers a Counter of what it replaced.
+REDACTIONS = "toolveto.redactions"
 
 # UTF-8 takes at most four bytes a character, so less text than this needs no measuring.
 _SURELY_SMALL = MAX_ARGS_BYTES // 8
@@ -67,7 +70,7 @@ class Call:
     #: Names the limit that the call is past, if any. Such a call keeps no data and is denied.
     excess: str | None = attrs.field(repr=False)
 
-    # Written out, and filling __dict__ in one step, because every decision pays for it.
+    # With attrs' own initialiser and converters, an allowed call takes a fifth longer.
     def __init__(
         self,
         tool: str,

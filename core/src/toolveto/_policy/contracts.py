@@ -1,4 +1,4 @@
-"""Refusing a plugin whose methods the kernel could not call."""
+"""The methods that each sort of plugin must or may have, and refusing one that does not fit."""
 
 from __future__ import annotations
 
@@ -8,52 +8,86 @@ from collections.abc import Mapping
 
 import attrs
 
-from toolveto import catalog
-from toolveto._errors import PluginError
+from toolveto._kernel import catalog
+from toolveto._kernel.errors import PluginError
+from toolveto._kernel.hookspecs import HOOKS
+from toolveto._kernel.kinds import Kind, kinds, load_kind
 from toolveto._policy.keys import setting_names
 
 #: The arguments that each method gets, by position.
 Methods = Mapping[str, tuple[str, ...]]
 
+#: The keys that the guard applies to a rule of any kind. `on_error` is only for observers.
+RULE_KEYS = ("id", "kind", "scope", "matcher", "unless", "reason", "mode", "on_opaque", "on_error")
+
 _LIFE_CYCLE: Methods = {"open": ("ctx",), "close": ()}
 
 
 @attrs.frozen(eq=False)
-class Shape:
+class Contract:
+    """What one sort of plugin has: its methods, and the settings that it must take."""
+
     needed: Methods
     optional: Methods
     settings: tuple[str, ...] = ()
 
 
-_SHAPES = {
-    catalog.ops: Shape(
+_CONTRACTS = {
+    catalog.ops: Contract(
         {"matches": ("piece", "call", "permitting")},
         {"splitter": ("item", "call"), "shortlist": ("ops",), "unproved": ("piece", "call")},
     ),
-    catalog.stores: Shape(
+    catalog.stores: Contract(
         {
             "get": ("key",),
             "scan": ("space",),
             "commit": ("changes", "now"),
             "forget_session": ("session",),
         },
-        {"touch": ("session",), **_LIFE_CYCLE},
+        {"touch": ("session",), "keyed": ("digest",), **_LIFE_CYCLE},
         settings=("url",),
     ),
-    catalog.approvers: Shape(
+    catalog.approvers: Contract(
         {"__call__": ("decision",)},
         {"poll": ("decision",), "relay": ("request_id", "answer"), **_LIFE_CYCLE},
     ),
     # Its hooks are checked against the hookspecs.
-    catalog.kinds: Shape({}, _LIFE_CYCLE),
+    kinds: Contract({}, _LIFE_CYCLE),
 }
 
 
 def load_class(plugins: catalog.Catalog, name: str) -> type:
-    """Import a plugin's class. Raises PluginError if it has the wrong shape."""
+    """Import a plugin's class. Raises PluginError if it breaks its contract."""
     cls: type = plugins.load(name)
     methods_of(cls, plugins, name)
     return cls
+
+
+def hooks_of(name: str, plugins: catalog.Catalog = kinds) -> list[str]:
+    """A kind's hooks in the order of a call's life, or an op's, store's or approver's methods.
+
+    Raises PluginError if it is broken.
+    """
+    if plugins is not kinds:
+        return list(methods_of(plugins.load(name), plugins, name))
+    return [hook for hook in HOOKS if hook in find_kind(name).hooks]
+
+
+def find_kind(name: object) -> Kind:
+    """The kind of this name, if a rule could use it. Raises PluginError."""
+    if not isinstance(name, str):
+        raise TypeError(
+            'a rule needs a kind, and kind = "custom" needs a name. '
+            f"Installed: {', '.join(kinds.names()) or 'none'}."
+        )
+    kind = load_kind(name)
+    methods_of(kind.cls, kinds, name)
+    if taken := set(setting_names(kind.cls)).intersection(RULE_KEYS):
+        raise PluginError(
+            f"the kind {name!r} is broken: every rule has {', '.join(sorted(taken))}, "
+            "which the kernel applies. Rename or remove the field."
+        )
+    return kind
 
 
 def methods_of(cls: object, plugins: catalog.Catalog, name: str) -> tuple[str, ...]:
@@ -61,29 +95,29 @@ def methods_of(cls: object, plugins: catalog.Catalog, name: str) -> tuple[str, .
     try:
         if not (isinstance(cls, type) and attrs.has(cls)):
             raise TypeError("it is not an attrs class. Decorate it with @attrs.frozen.")
-        return _methods(cls, _SHAPES[plugins])
+        return _methods(cls, _CONTRACTS[plugins])
     except TypeError as error:
         raise PluginError(f"the {plugins.noun} {name!r} is broken: {error}") from None
 
 
 @functools.lru_cache(maxsize=256)
-def _methods(cls: type, shape: Shape) -> tuple[str, ...]:
-    for name in shape.settings:
+def _methods(cls: type, contract: Contract) -> tuple[str, ...]:
+    for name in contract.settings:
         if name not in attrs.fields_dict(cls):
             raise TypeError(f"it has no {name} field. Add `{name}: str`.")
     for name in _LIFE_CYCLE:
-        if name in shape.optional and name in attrs.fields_dict(cls):
+        if name in contract.optional and name in attrs.fields_dict(cls):
             raise TypeError(f"its {name} field would be called as a method. Rename it.")
     # Not `getattr`, which finds a `__call__` on every class.
     members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
     found = []
-    for name, arguments in {**shape.needed, **shape.optional}.items():
-        if name in shape.optional and name in setting_names(cls):
+    for name, arguments in {**contract.needed, **contract.optional}.items():
+        if name in contract.optional and name in setting_names(cls):
             continue
         if name in members:
             _require_signature(name, members[name], arguments)
             found.append(name)
-        elif name in shape.needed:
+        elif name in contract.needed:
             raise TypeError(f"it has no {name} method. Add {name}(self, {', '.join(arguments)}).")
     return tuple(found)
 

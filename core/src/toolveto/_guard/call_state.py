@@ -1,29 +1,44 @@
-"""One call's way through the guard, and how a step that goes wrong is reported."""
+"""What the steps of one call hand to each other, and the transaction that a step runs in."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from toolveto._calls import Call, Result
-from toolveto._errors import describe
-from toolveto._frozen import EMPTY
+from toolveto._guard.runtime import Runtime, state_failure
+from toolveto._kernel.calls import Call, Result
+from toolveto._kernel.frozen import EMPTY
+from toolveto._kernel.registry import Stopped
+from toolveto._kernel.verdicts import Decision, Opinion
+from toolveto._matching.selector import Cover
 from toolveto._matching.subject import Subject
-from toolveto._policy.rules import GUARD
+from toolveto._policy.rules import Rule
 from toolveto._state.transaction import Transaction, attempts
-from toolveto._verdicts import Decision, Opinion
-
-if TYPE_CHECKING:
-    from toolveto._guard.runtime import Runtime
 
 T = TypeVar("T")
 
 
-class Trip(Subject):
-    """What the steps of one call hand to each other. Class values are the usual case."""
+#: A rule, its Ask or Allow, and what the Allow covers.
+Heard = tuple[Rule, Opinion, Cover | None]
 
-    __slots__ = ("__dict__", "mask")
 
+class Masker(Protocol):
+    def mask(self, value: Any, state: CallState) -> Any:
+        """A value as a log or a person may see it."""
+
+
+class CallState(Subject):
+    """All that the guard knows of one call so far. The class's own values are the usual case."""
+
+    __slots__ = ("__dict__", "heard", "masker")
+
+    #: What the rules of the layer that is being judged have said, short of a veto.
+    heard: list[Heard]
+    #: The asks of the layers that have been judged.
+    asks: tuple[Opinion, ...] = ()
+    #: Only the tool's name is known, so `pre_tool` fires without matching.
+    is_by_name = False
     #: What shadow rules would have done.
     shadow: tuple[Opinion, ...] = ()
     #: The call is only being looked at, as by `check`, so nothing may be written.
@@ -51,11 +66,18 @@ class Trip(Subject):
     rewrites: tuple[str, ...] = ()
     redactions: Mapping[str, int] = EMPTY
 
-    def __init__(self, call: Call, result: Result | None, mask: Callable[[Any, Trip], Any]) -> None:
+    def __init__(self, call: Call, result: Result | None, masker: Masker) -> None:
         self.call = call
         self.result = result
         self.cache = {}
-        self.mask = mask
+        self.masker = masker
+
+    def begin(self, admitted: Decision | None = None) -> Self:
+        """Mark the call as real, and start its clock. `admitted` is its earlier decision."""
+        self.started, self.is_hypothetical = time.perf_counter(), False
+        if admitted:
+            self.shadow = admitted.shadow
+        return self
 
     def replace_call(self, call: Call) -> None:
         self.call = call
@@ -70,41 +92,29 @@ class Trip(Subject):
             transaction.undo()
 
 
-class Veto(Exception):
-    """Stops a fire. Carries the Deny, or the failure that counts as one."""
-
-    def __init__(self, opinion: Opinion) -> None:
-        self.opinion = opinion
-
-
 def transact(
-    trip: Trip, runtime: Runtime, work: Callable[[Transaction], T], *, undoable: bool = False
+    state: CallState, runtime: Runtime, work: Callable[[Transaction], T], *, undoable: bool = False
 ) -> T:
-    """Do some work as one transaction, again if another call got there first. Raises Veto."""
-    shadow = trip.shadow
+    """Do some work as one transaction, again if another call got there first. Raises Stopped."""
+    shadow = state.shadow
     transactions = attempts(runtime.store, runtime.clock)
     try:
         while True:
-            trip.shadow = shadow
-            trip.transaction = transaction = next(transactions)
+            state.shadow = shadow
+            state.transaction = transaction = next(transactions)
             try:
                 value = work(transaction)
-            except Veto:
+            except Stopped:
                 if transaction.commit_lasting():
                     raise
                 continue
             if transaction.commit():
                 if undoable:
-                    trip.committed += (transaction,)
+                    state.committed += (transaction,)
                 return value
-    except Veto:
+    except Stopped:
         raise
     except Exception as error:
-        raise Veto(state_failure(error)) from error
+        raise state_failure(error) from error
     finally:
-        trip.transaction = None
-
-
-def state_failure(error: Exception) -> Opinion:
-    reason = f"The guard's state could not be used: {describe(error)}"
-    return Opinion("deny", GUARD, reason, failed=True)
+        state.transaction = None

@@ -6,20 +6,28 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from toolveto._calls import PERMISSION_DENIED, Call, Result, ToolError
-from toolveto._errors import Denied, ToolFailed
-from toolveto._frozen import SCALARS, thaw
-from toolveto._raised import Raised
-from toolveto._waiting import is_async
-
-if TYPE_CHECKING:
-    from toolveto._guard.guard import Guard
+from toolveto._guard.raised import PERMISSION_DENIED, Denied, Raised, ToolFailed
+from toolveto._guard.waiting import is_async
+from toolveto._kernel.calls import Call, Result, ToolError
+from toolveto._kernel.frozen import thaw
+from toolveto._kernel.records import SCALARS
+from toolveto._kernel.verdicts import Decision
 
 Args = dict[str, Any]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
+
+
+class Steps(Protocol):
+    """The methods of a guard that running a function needs."""
+
+    def admit(self, call: Call) -> Decision: ...
+    def finish(self, decision: Decision, result: Result) -> Result: ...
+    async def aadmit(self, call: Call) -> Decision: ...
+    async def afinish(self, decision: Decision, result: Result) -> Result: ...
+    async def awithdraw(self, decision: Decision) -> Decision: ...
 
 
 class Ran(NamedTuple):
@@ -30,7 +38,7 @@ class Ran(NamedTuple):
     raised: Raised | None = None
 
     def unwrap(self) -> Any:
-        """As a function's caller expects it: a value or an exception."""
+        """Return the value or raise the exception, as the function's caller expects."""
         error = self.result.error
         if error is None or (isinstance(self.value, Result) and error.code != PERMISSION_DENIED):
             return self.result if isinstance(self.value, Result) else self.result.data
@@ -40,7 +48,7 @@ class Ran(NamedTuple):
         raise (Denied if error.code == PERMISSION_DENIED else ToolFailed)(error) from None
 
 
-def run(guard: Guard, call: Call, invoke: Callable[[Args], Any], *, reraises: bool) -> Ran:
+def run(guard: Steps, call: Call, invoke: Callable[[Args], Any], *, reraises: bool) -> Ran:
     """Every step of a call. `reraises` says that the caller will get the function's exception."""
     decision = guard.admit(call)
     value = exception = None
@@ -58,7 +66,7 @@ def run(guard: Guard, call: Call, invoke: Callable[[Args], Any], *, reraises: bo
 
 
 async def arun(
-    guard: Guard, call: Call, invoke: Callable[[Args], Awaitable[Any]], *, reraises: bool
+    guard: Steps, call: Call, invoke: Callable[[Args], Awaitable[Any]], *, reraises: bool
 ) -> Ran:
     decision = await guard.aadmit(call)
     value = exception = None
@@ -113,7 +121,7 @@ def _as_result(value: Any, exception: Exception | None) -> Result:
 
 
 def _require_whole(value: Any) -> Any:
-    """Data that arrives later would get past `post_tool`."""
+    """Refuse an iterator or an awaitable, whose data would arrive after `post_tool`."""
     if type(value) not in SCALARS and isinstance(value, (Iterator, AsyncIterator, Awaitable)):
         if inspect.iscoroutine(value):
             value.close()
@@ -122,12 +130,12 @@ def _require_whole(value: Any) -> Any:
 
 
 def guarded(
-    guard: Guard,
+    guard: Steps,
     function: Callable[..., Any],
     name: str | None,
     identity: Callable[[], Mapping[str, Any]],
 ) -> Callable[..., Any]:
-    """The function behind the guard."""
+    """A function with the same signature, whose every call goes through the guard."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("A generator cannot be guarded. Return its items as a list.")
     tool = name or function.__name__

@@ -12,6 +12,7 @@ import contextvars
 import functools
 import inspect
 import os
+import queue
 import sys
 import threading
 import time
@@ -29,13 +30,25 @@ T = TypeVar("T")
 # Workers mostly wait, and an async hook may itself need the loop's default executor.
 _MAX_WORKERS = 256
 
+_MAX_IDLE_DAEMONS = 16
+
 _LOOP_THREAD = "toolveto-loop"
 
 _worker = threading.local()
 
 
+#: The queues of the daemon threads that have nothing to do.
+_idle: list[queue.SimpleQueue[Callable[[], bool]]] = []
+
+
+class TimedOut(TimeoutError):
+    """Plugin code did not finish within its time limit."""
+
+
 @attrs.define
 class _Job:
+    """A step that runs in a worker thread for a caller on an event loop."""
+
     loop: asyncio.AbstractEventLoop
     waiting_on: Future[Any] | None = None
     #: A hook can start, and its caller be cancelled, before the worker has set `waiting_on`.
@@ -50,7 +63,7 @@ def is_async(function: object) -> bool:
 
 
 def is_awaitable(answer: object) -> bool:
-    # A type that lacks an attribute builds an exception to say so, and an instance does not.
+    """As `inspect.isawaitable`. The instance is asked first, since it says no more quickly."""
     return hasattr(answer, "__await__") and hasattr(type(answer), "__await__")
 
 
@@ -69,13 +82,22 @@ def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
     with job.starting:
         job.waiting_on = future = asyncio.run_coroutine_threadsafe(sparing_the_loop(answer), loop)
     try:
-        return future.result(timeout)
-    except TimeoutError:
-        if future.done():
-            raise
-        raise TimeoutError(f"timed out after {timeout:g} seconds") from None
+        return _result(future, timeout)
     finally:
         future.cancel()
+
+
+def within(timeout: float, function: Callable[[], T]) -> T:
+    """What a blocking function returns. If it is late, it is left to run on in its thread."""
+    return _result(in_daemon(function), timeout)
+
+
+def _result(future: Future[T], timeout: float) -> T:
+    try:
+        future.exception(timeout)
+    except TimeoutError:
+        raise TimedOut(f"timed out after {timeout:g} seconds") from None
+    return future.result()
 
 
 async def in_worker(
@@ -125,7 +147,8 @@ async def outlast_cancellation(future: asyncio.Future[Any], timeout: float | Non
 
 
 def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
-    """A wait that can be cancelled alone, a turn of the loop sooner than `asyncio.shield`."""
+    """A future for the end of `running`, which can be cancelled without cancelling that."""
+    # `asyncio.shield` would do, but it wakes one turn of the loop later.
     ended = loop.create_future()
 
     def wake() -> None:
@@ -140,21 +163,36 @@ def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Fu
     return ended
 
 
-def in_daemon_thread(function: Callable[[], T]) -> Awaitable[T]:
-    """Start a function that may never return, without keeping the process alive for it."""
-    import asyncio
-
+def in_daemon(function: Callable[[], T]) -> Future[T]:
+    """Start a function that may never return, in a thread that does not keep the process alive."""
+    try:
+        tasks = _idle.pop()
+    except IndexError:
+        tasks = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(tasks,), name="toolveto-hook", daemon=True).start()
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
+    context, job = contextvars.copy_context(), getattr(_worker, "job", None)
 
-    def work() -> None:
+    def task() -> bool:
+        _worker.job = job
         try:
-            future.set_result(function())
+            report = functools.partial(future.set_result, context.run(function))
         except BaseException as error:
-            future.set_exception(error)
+            report = functools.partial(future.set_exception, error)
+        # The thread is offered before the caller wakes, so that the caller's next hook finds it.
+        if stays := len(_idle) < _MAX_IDLE_DAEMONS:
+            _idle.append(tasks)
+        report()
+        return stays
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return asyncio.wrap_future(future)
+    tasks.put(task)
+    return future
+
+
+def _serve(tasks: queue.SimpleQueue[Callable[[], bool]]) -> None:
+    while tasks.get()():
+        pass
 
 
 async def sparing_the_loop(awaitable: Awaitable[T]) -> T:
@@ -182,6 +220,7 @@ def _workers() -> ThreadPoolExecutor:
 def _forget_threads() -> None:
     _background_loop.cache_clear()
     _workers.cache_clear()
+    _idle.clear()
 
 
 if hasattr(os, "register_at_fork"):

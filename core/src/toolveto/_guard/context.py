@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from toolveto import catalog
+from toolveto._kernel import catalog
 from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._state.store import GLOBAL, MemoryStore
 from toolveto._state.transaction import Clock, Transaction
@@ -21,6 +21,42 @@ class NoSession(Exception):
 
 class SplitByFork(Exception):
     """A rule wants state of which this process has only a copy."""
+
+
+@attrs.define
+class StatePlace:
+    """Where in the store one rule keeps its state."""
+
+    namespace: str
+    kind: str
+    #: The name of the rule's own corner. It is the rule's id, unless that came from its content.
+    name: str
+    #: If it did: the rule's lineage, and the ids of the policy's rules that have that lineage.
+    kin: tuple[str, Sequence[str]] | None = None
+    _settled_name: str | None = None
+
+    def of_rule(self, transaction: Transaction) -> str:
+        """The namespace of the rule's own state."""
+        name = self._settled_name or self.name
+        if self.kin and not self._settled_name:
+            name = self._inherited_name(transaction, *self.kin)
+        return namespace(self.namespace, "rule", name)
+
+    def _inherited_name(self, transaction: Transaction, lineage: str, ids: Sequence[str]) -> str:
+        """An edit gives such a rule a new id, so it takes over the corner of one that is gone."""
+        key = (GLOBAL, namespace(self.namespace, "lineage")), lineage
+        entry = transaction.get(key)
+        known: dict[str, str] = entry.value["names"] if entry else {}
+        spare = (name for old_id, name in known.items() if old_id not in ids)
+        names = {
+            id_: known.get(id_) or next(spare, f"{id_}+" if id_ in known.values() else id_)
+            for id_ in ids
+        }
+        if names == known:
+            self._settled_name = names[self.name]
+        elif transaction.writable:
+            transaction.put_lasting(key, {"version": 1, "names": names})
+        return names[self.name]
 
 
 @attrs.frozen(slots=False, kw_only=True, eq=False)
@@ -47,9 +83,9 @@ class Context:
     mask: Callable[[Any], Any] = attrs.field(repr=False)
     #: Not yet there when a store opens.
     _shared: Shared | None = attrs.field(repr=False)
-    _kind: str = attrs.field(repr=False)
-    _namespace: str = attrs.field(repr=False)
-    _transaction: Transaction | None = attrs.field(repr=False)
+    #: These two are None in `open`.
+    _place: StatePlace | None = attrs.field(default=None, repr=False)
+    _transaction: Transaction | None = attrs.field(default=None, repr=False)
     _is_hypothetical: bool = attrs.field(default=True, repr=False)
 
     @property
@@ -67,41 +103,42 @@ class Context:
     @property
     def state(self) -> State:
         """This rule's state in this session. If there is no session, the call is denied."""
-        return self._in_session("rule", self.rule_id)
+        return self._own_state(self._require_session())
 
     @property
     def global_state(self) -> State:
         """This rule's state across all sessions."""
-        return self._view(GLOBAL, "rule", self.rule_id)
+        return self._own_state(GLOBAL)
 
     def shared_state(self, name: str) -> State:
         """Session state that rules of this kind in this policy share by name."""
-        return self._in_session("kind", self._kind, name)
+        session = self._require_session()
+        transaction, place = self._access(session)
+        return State(transaction, session, namespace(place.namespace, "kind", place.kind, name))
 
     def remember(self, name: str, value: Any) -> None:
         """Set a value in `state`, and keep it even if the call is denied or its result withheld."""
-        session, space = self._require_session(), namespace(self._namespace, "rule", self.rule_id)
-        transaction = self._transaction_for(session)
+        session = self._require_session()
+        transaction, place = self._access(session)
+        space = place.of_rule(transaction)
         if transaction.writable:
             transaction.put_lasting(((session, space), name), value)
         elif not self._is_hypothetical:
             self.shared._transact_in(session, space, lambda state: state.set(name, value))
 
-    def _in_session(self, *names: str) -> State:
-        return self._view(self._require_session(), *names)
-
-    def _view(self, session: str, *names: str) -> State:
-        return State(self._transaction_for(session), session, namespace(self._namespace, *names))
+    def _own_state(self, session: str) -> State:
+        transaction, place = self._access(session)
+        return State(transaction, session, place.of_rule(transaction))
 
     def _require_session(self) -> str:
         if not self.session:
             raise NoSession
         return self.session
 
-    def _transaction_for(self, session: str) -> Transaction:
-        if self._transaction is None:
+    def _access(self, session: str) -> tuple[Transaction, StatePlace]:
+        if self._transaction is None or self._place is None:
             raise RuntimeError("state can be used in hooks, but not in open")
         store = self._transaction.store
         if isinstance(store, MemoryStore) and store.is_copy_of_parents(session):
             raise SplitByFork
-        return self._transaction
+        return self._transaction, self._place

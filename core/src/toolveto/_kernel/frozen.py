@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn
 
-import attrs
+from toolveto._kernel.records import (
+    COLLECTIONS,
+    SCALARS,
+    container_like,
+    record_fields,
+    record_like,
+)
 
-from toolveto._containers import COLLECTIONS as COLLECTIONS
-from toolveto._containers import SCALARS as SCALARS
-from toolveto._containers import container_like, record_like
-from toolveto._containers import record_fields as record_fields
-from toolveto._limits import MAX_ARGS_BYTES, MAX_DEPTH, MIB, TooBig
-
-T = TypeVar("T")
-
-_new, _set_attribute = object.__new__, object.__setattr__
+MIB = 1024 * 1024
+MAX_DEPTH = 100
 
 # As JSON: a comma and a space, and the digits of a typical float.
 _ITEM_BYTES, _FLOAT_BYTES = 2, 8
-# In memory: a pointer, and an object's header.
-_HELD_ITEM_BYTES = 64
-_FEW = 32
+
+
+class TooBig(ValueError):
+    """A value is past a limit, which the message names."""
 
 
 def _refuse(*_args: object, **_kwargs: object) -> NoReturn:
@@ -76,21 +75,6 @@ class _RetypedBytes(bytes, _Retyped):
 
 
 EMPTY = FrozenDict()
-
-
-def with_class_defaults(cls: type[T]) -> type[T]:
-    """Put an attrs class's defaults on the class itself, so that `assemble` can leave them out."""
-    for field in attrs.fields(cast(Any, cls)):
-        if field.default is not attrs.NOTHING:
-            setattr(cls, field.name, field.default)
-    return cls
-
-
-def assemble(cls: type[T], fields: dict[str, Any]) -> T:
-    """A frozen instance with these as its `__dict__`, at half the cost of its `__init__`."""
-    instance = _new(cls)
-    _set_attribute(instance, "__dict__", fields)
-    return instance
 
 
 def freeze(value: Any) -> Any:
@@ -193,42 +177,6 @@ def require_within(
     return max_bytes - spend((value,), max_bytes, 0)
 
 
-def held_bytes(value: Any) -> int:
-    """Roughly the memory that a value takes up."""
-    try:
-        return require_within(value, sys.maxsize, _HELD_ITEM_BYTES)
-    except TooBig:  # A record around arguments that are at the limit of depth.
-        return MAX_ARGS_BYTES
-
-
-def is_small(value: Any, max_bytes: int) -> bool:
-    """Whether a value is known to be within a size. The answer costs no more than that size."""
-    if type(value) is FrozenDict and len(value) < _FEW:  # Most calls have a few plain arguments.
-        size = 0
-        for item in value.values():
-            if type(item) not in SCALARS:
-                break
-            size += len(item) if type(item) is str else 0
-        else:
-            return size < max_bytes
-    try:
-        return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
-    except TooBig:
-        return False
-
-
 def _container_in(value: Any) -> Any:
     """A collection or a table as it is, a record's fields, or else None."""
     return value if isinstance(value, (*COLLECTIONS, dict, Mapping)) else record_fields(value)
-
-
-def is_same_value(one: object, other: object) -> bool:
-    """Equality that, unlike Python's, tells 1 from true and from 1.0."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(is_same_value(one[k], other[k]) for k in one)
-    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
-        return len(one) == len(other) and all(map(is_same_value, one, other))
-    try:
-        return one is other or (type(one) is type(other) and bool(one == other))
-    except Exception:  # An array, say, which has no single answer.
-        return False

@@ -8,7 +8,7 @@ import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -27,7 +27,7 @@ _FILLERS: dict[type, Callable[[Any, Any], object]] = {
 
 
 def record_fields(value: object) -> dict[str, Any] | None:
-    """The fields of a dataclass, an attrs instance or a pydantic model; otherwise None."""
+    """The fields of a dataclass, an attrs instance or a model with `model_fields`, or None."""
     cls = type(value)
     names: Iterable[str]
     if dataclasses.is_dataclass(cls):
@@ -43,8 +43,8 @@ def record_fields(value: object) -> dict[str, Any] | None:
 
 
 def _extras(record: object) -> dict[str, Any]:
-    """What a pydantic model holds beyond its declared fields."""
-    return getattr(record, "__pydantic_extra__", None) or {}
+    """What a model holds beyond its declared fields."""
+    return (hasattr(type(record), "model_extra") and cast(Any, record).model_extra) or {}
 
 
 def record_like(record: object, fields: Mapping[str, Any]) -> Any:
@@ -98,36 +98,3 @@ def _with_attributes(twin: Any, model: Any) -> Any:
         for name, item in (attributes or {}).items():
             object.__setattr__(twin, name, item)
     return twin
-
-
-def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A container or record with each item changed. The same object if no item is."""
-    if isinstance(value, COLLECTIONS):
-        items = list(map(change, value))
-        if all(map(operator.is_, items, value)):
-            return value
-        return frozenset(items) if isinstance(value, frozenset) else container_like(value, items)
-    table = value if isinstance(value, Mapping) else record_fields(value) or {}
-    pairs = list(table.items())
-    changed = {key: change(item) for key, item in pairs}
-    if all(changed[key] is item for key, item in pairs):
-        return value
-    if table is value:
-        return container_like(value, changed)
-    twin = record_like(value, changed)
-    return changed if twin is value else twin
-
-
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """A value with `change` applied to each string in it, at any depth, but not to keys.
-
-    Containers and records keep their types, and the original is not altered.
-    """
-
-    def visit(item: Any) -> Any:
-        if isinstance(item, str):
-            changed = change(item)
-            return item if changed == item else changed
-        return item if type(item) in SCALARS else map_items(item, visit)
-
-    return visit(value)

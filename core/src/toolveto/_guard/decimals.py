@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
-from toolveto._containers import SCALARS, map_items
+from toolveto._guard.mapping import map_items
+from toolveto._kernel.records import SCALARS
 
 _DIGITS_IN_A_DOUBLE = 15
 

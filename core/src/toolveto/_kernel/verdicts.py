@@ -7,15 +7,15 @@ from typing import Literal
 
 import attrs
 
-from toolveto._calls import Call, Result
-from toolveto._frozen import EMPTY, with_class_defaults
+from toolveto._kernel.calls import Call, Result
+from toolveto._kernel.frozen import EMPTY
 
 Verdict = Literal["allow", "ask", "deny"]
 Outcome = Literal[
     "admitted", "denied", "paused", "ok", "error", "cancelled", "withheld", "stopped", "continued"
 ]
 
-STRICTNESS: dict[Verdict, int] = {"allow": 0, "ask": 1, "deny": 2}
+STRICTNESS: dict[str, int] = {"allow": 0, "ask": 1, "deny": 2}
 
 
 @attrs.frozen
@@ -40,7 +40,7 @@ class Ask(Answer):
     timeout_seconds: float | None = attrs.field(default=None, kw_only=True)
     #: Only a member of one of these groups may answer.
     approvers: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    #: Higher comes first in an inbox.
+    #: Of the requests that wait for a person, a higher one is shown first.
     priority: int = attrs.field(default=0, kw_only=True)
 
 
@@ -52,7 +52,7 @@ class Deny(Answer):
     hint: str = attrs.field(default="", converter=str, kw_only=True)
 
 
-# Opinions and decisions have no slots because frozen instances are built faster without.
+# Opinions and decisions have no slots, because attrs builds frozen instances faster without.
 @attrs.frozen(slots=False)
 class Opinion:
     """One rule's part in a decision. A shadow rule may also say that it would `change` data."""
@@ -69,7 +69,6 @@ class Opinion:
     terms: Ask = attrs.field(default=Ask(), repr=False)
 
 
-@with_class_defaults
 @attrs.frozen(slots=False)
 class Decision:
     """A verdict and why it was reached. Its text is masked; its call is not."""
@@ -132,7 +131,7 @@ class Event:
     resumes: str | None = None
     #: For a decision: the rules that changed the call's arguments.
     rewrites: tuple[str, ...] = ()
-    #: For a result: how many values were replaced in it, by what they were.
+    #: For a result: what its rules reported under REDACTIONS, added up.
     redactions: Mapping[str, int] = attrs.field(default=EMPTY, hash=False)
 
     @property

@@ -1,0 +1,314 @@
+"""The life of a call, from top to bottom.
+
+1. `rewrite` hooks change the arguments.
+2. `pre_tool` hooks judge the call.
+3. Floors and the default apply.
+4. A person answers the asks, if there are any.
+5. `claim` hooks spend, and observers hear the decision.
+6. The host runs the tool.
+7. `post_tool` hooks screen the result, and observers hear of it.
+
+A veto or a failure at any step raises Stopped. Nothing here waits for a person or is async.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from toolveto._guard.approval import (
+    CANCELLED,
+    Requests,
+    Unanswered,
+    answer_of,
+    fingerprint,
+    obstacle_to_asking,
+    refusal,
+    with_timeout,
+)
+from toolveto._guard.bound import BoundRule
+from toolveto._guard.call_state import CallState, transact
+from toolveto._guard.layer import CLOSED, Layer
+from toolveto._guard.raised import Denied, refused
+from toolveto._guard.reporter import Reporter
+from toolveto._guard.runtime import Runtime
+from toolveto._guard.screening import redact, screen
+from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result
+from toolveto._kernel.frozen import TooBig, require_within
+from toolveto._kernel.kinds import STAGES
+from toolveto._kernel.registry import Stopped, Vetoed
+from toolveto._kernel.verdicts import Allow, Answer, Decision, Deny, Opinion, Outcome
+from toolveto._policy.rules import GUARD, LIMIT
+from toolveto._state.transaction import Transaction
+
+T = TypeVar("T")
+
+_NO_OBJECTION = "No rule objects, and the policy's default is allow."
+_OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
+_ASKS_SHOWN = 3
+
+
+class Lifecycle:
+    """The steps of a call under one guard's layers, of which the root is the first."""
+
+    def __init__(self, layers: tuple[Layer, ...], runtime: Runtime) -> None:
+        self.layers = layers
+        self.runtime = runtime
+        self.reporter = Reporter(layers, runtime)
+        # The root rewrites last, so that a fork cannot take back what the root set.
+        self._in_rewriting_order = layers[::-1]
+        self._requests = Requests(layers[-1].namespace)
+
+    @property
+    def closed(self) -> bool:
+        return True in [layer.closed for layer in self.layers]
+
+    def start(self, call: Call, result: Result | None = None) -> CallState:
+        """The state with which a call, or its result, enters the steps."""
+        return CallState(call, result, self.reporter)
+
+    # Steps 1 to 3
+
+    def judge(self, state: CallState) -> Decision:
+        """Allow, ask or deny, with no side effects."""
+        allowed = None
+        try:
+            if state.call.excess:
+                raise Vetoed(Opinion("deny", LIMIT, state.call.excess))
+            for layer in self._in_rewriting_order:
+                if "rewrite" in layer.hooks and not self.closed:
+                    layer.rewrite(state)
+            for layer in self.layers:
+                # A host may spare its own prompt for a rule's Allow, but not for a stranger's.
+                if (allow := layer.judge(state)) and layer.policy.trusted:
+                    allowed = allowed or allow
+        except Stopped as stopped:
+            return self.reporter.decision(state, stopped.args[0])
+        if state.asks:
+            return self._question(state)
+        if allowed or state.shadow:
+            return self.reporter.decision(state, allowed or Opinion("allow", None, _NO_OBJECTION))
+        return Decision("allow", state.call, None, _NO_OBJECTION)
+
+    def _question(self, state: CallState) -> Decision:
+        """The one decision that stands for all the asks."""
+        asks = tuple(self.reporter.opinion(ask, state) for ask in state.asks)
+        # One piece can be opaque to many rules, which would all say the same.
+        telling = [ask for ask in asks if not ask.opaque][:_ASKS_SHOWN]
+        telling += [ask for ask in asks if ask.opaque][:1]
+        reason = " ".join(dict.fromkeys(ask.reason for ask in telling))
+        return attrs.evolve(self.reporter.decision(state, telling[0]), reason=reason, asks=asks)
+
+    # Step 4
+
+    def admit(self, state: CallState) -> Decision:
+        """Steps 1 to 5. An ask with no request id is for the approver: pass its answer on."""
+        runtime, original = self.runtime, state.begin().call
+        try:
+            runtime.touch(original.session)
+            state.decision = decision = self.judge(state)
+            if decision.verdict != "ask":
+                return self._conclude(state, decision)
+            if state.can_pause:
+                return self._pause(state, original, decision)
+            if obstacle := obstacle_to_asking(runtime, decision, can_pause=False):
+                return self.answer(state, obstacle)
+            question = self._for_approver(state, decision)
+        except Stopped as stopped:
+            return self._conclude(state, self._overrule(state, state.decision, stopped.opinion))
+        state.asked = time.perf_counter()
+        return question
+
+    def answer(self, state: CallState, answer: object, approver: str | None = None) -> Decision:
+        """Apply an answer to the call's asks, and go on to step 5."""
+        assert state.decision is not None
+        if state.asked is not None:
+            state.waited, state.asked = time.perf_counter() - state.asked, None
+        approver = (answer.by if isinstance(answer, Answer) else None) or approver
+        decision = attrs.evolve(state.decision, approver=approver)
+        if veto := CLOSED if self.closed else refusal(decision, answer):
+            return self._conclude(state, self._overrule(state, decision, veto))
+        state.approved = frozenset(ask.rule for ask in decision.asks)
+        return self._conclude(state, attrs.evolve(decision, verdict="allow"))
+
+    def _for_approver(self, state: CallState, decision: Decision) -> Decision:
+        masked = self.reporter.masked(decision, state)
+        if state.patience and state.patience < decision.timeout(self.runtime.wait_timeout):
+            masked = attrs.evolve(masked, asks=with_timeout(masked.asks, state.patience))
+        return attrs.evolve(masked, fingerprint=fingerprint(decision.call))
+
+    # Step 5
+
+    def _conclude(self, state: CallState, decision: Decision) -> Decision:
+        """Fire the claims, and tell the observers. Either may still deny the call."""
+        try:
+            if decision.verdict == "allow":
+                if not state.is_cancelled:
+                    self._claim(state)
+                if state.is_cancelled:  # The caller may have gone during the claims.
+                    raise Vetoed(Opinion("deny", GUARD, CANCELLED.why))
+        except Stopped as stopped:
+            decision = self._overrule(state, decision, stopped.opinion)
+        state.decision = decision = self.reporter.stamp(state, decision)
+        failure = self.reporter.tell(state, "decision", _OUTCOMES[decision.verdict], decision)
+        if failure and decision.verdict != "deny":
+            state.decision = decision = self._overrule(state, decision, failure)
+            self.reporter.tell(state, "decision", "denied", decision)
+        elif state.committed and decision.verdict == "allow":
+            self.runtime.keep_claims(decision, state.committed)
+        return decision
+
+    def _claim(self, state: CallState) -> None:
+        if rules := self._select("claim", state):
+            fire = self.layers[-1].registry.fire
+            self.transact(state, lambda _: fire("claim", state.call, rules, ctx=state))
+
+    # Step 7
+
+    def finish(self, decision: Decision, raw: Result) -> Result:
+        """What the model may see of an admitted call's result."""
+        self.runtime.deliveries.finished(decision)
+        if decision.verdict != "allow":
+            return refused(decision, decision.message)
+        self.runtime.claims.pop(decision.id, None)
+        state = self.start(decision.call, raw).begin(decision)
+        try:
+            rules = self._result_rules(state, raw)
+            result = self.transact(state, lambda _: screen(rules, state, raw)) if rules else raw
+            if state.shadow is not decision.shadow:
+                decision = self.reporter.stamp(state, decision)
+            failure = self.reporter.tell(state, "result", _outcome_of(result), decision, result)
+            if failure is None:
+                return result
+        except Stopped as stopped:
+            failure = stopped.opinion
+        decision = self.reporter.stamp(state, self._overrule(state, decision, failure))
+        message = f"The tool ran, but its result was withheld. {decision.reason}"
+        result = refused(decision, message, withheld=True)
+        self.reporter.tell(state, "result", "withheld", decision, result)
+        return result
+
+    def redact(self, call: Call, value: Any) -> Any:
+        """What a client may see of something that a tool says beside its result. Raises Denied."""
+        result = Result(value, shown_as_text=True)
+        state = self.start(call, result)
+        try:
+            if rules := self._result_rules(state, result):
+                result = self.transact(state, lambda _: redact(rules, state, result))
+        except Stopped as stopped:
+            decision = self.reporter.decision(state, stopped.opinion)
+            result = refused(decision, f"It was withheld. {decision.reason}", withheld=True)
+        if result.error:
+            raise Denied(result.error)
+        return result.data
+
+    def _result_rules(self, state: CallState, raw: Result) -> Sequence[BoundRule]:
+        """The rules that may apply to a result, stage by stage."""
+        try:
+            require_within(raw.data, MAX_RESULT_BYTES)
+            if raw.error or raw.metadata:
+                require_within([raw.error, raw.metadata], MAX_RESULT_BYTES)
+        except TooBig as error:
+            raise Vetoed(Opinion("deny", LIMIT, f"It is {error}.")) from None
+        if self.closed:
+            raise Vetoed(CLOSED)
+        rules = self._select("post_tool", state)
+        if len(rules) < 2:
+            return rules
+        return sorted(dict.fromkeys(rules), key=lambda each: STAGES.index(each.rule.traits.stage))
+
+    # A call that pauses at step 4
+
+    def _pause(self, state: CallState, original: Call, decision: Decision) -> Decision:
+        runtime = self.runtime
+        if obstacle := obstacle_to_asking(runtime, decision, can_pause=True):
+            return self.answer(state, obstacle)
+        lifetime = decision.timeout(runtime.pause_timeout)
+        try:
+            if durable := runtime.durable_approver:
+                found = answer_of(durable.poll, self._for_approver(state, decision))
+                if not isinstance(found, str):
+                    return self.answer(state, found, runtime.approver_name)
+                decision = attrs.evolve(decision, request_id=found)
+                lifetime *= 2  # An answer at the last moment can be collected for as long again.
+            save = functools.partial(self._requests.save, original, decision, lifetime)
+            decision = attrs.evolve(decision, request_id=self.transact(state, save))
+        except Stopped as stopped:
+            # A durable approver's request stands without this copy, which only `resume` needs.
+            if decision.request_id is None:
+                decision = self._overrule(state, decision, stopped.opinion)
+        return self._conclude(state, decision)
+
+    def resume(self, state: CallState, request_id: str, answer: object) -> Decision:
+        """Steps 1 to 5 again for a paused call, with the host's answer."""
+        decision = self._resume(state.begin(), request_id, answer)
+        self.runtime.deliveries.resumed(request_id, decision)
+        return decision
+
+    def _resume(self, state: CallState, request_id: str, answer: object) -> Decision:
+        try:
+            request = self.transact(state, functools.partial(self._requests.take, request_id))
+        except Stopped as stopped:
+            return self._conclude(state, self.reporter.decision(state, stopped.opinion))
+        state.committed = ()  # Whatever follows, the request stays answered.
+        state.resumes = request_id
+        state.replace_call(request.call)
+        state.decision = decision = self.judge(state)
+        if decision.verdict == "deny":
+            return self._conclude(state, decision)
+        durable = self.runtime.durable_approver
+        if durable and isinstance(answer, Allow | Deny):
+            relayed = answer_of(durable.relay, request_id, answer)
+            answer = relayed if isinstance(relayed, Unanswered) else answer
+        # A durable approver has the last word on its request, so that an approval is used once.
+        is_open = bool(decision.asks) and (durable is not None or not request.covers(decision))
+        if isinstance(answer, Allow) and is_open:
+            return self._pause(state, request.call, decision)
+        return self.answer(state, answer, "host")
+
+    # A call that does not reach step 6
+
+    def cancel(self, state: CallState) -> None:
+        """Deny a call whose caller has gone, whatever was decided."""
+        if state.decision is not None and state.decision.verdict != "deny":
+            self.answer(state, CANCELLED)
+
+    def withdraw(self, decision: Decision, reason: str) -> Decision:
+        """Deny an admitted call that will not run after all, and refund its claims."""
+        if decision.verdict != "allow":
+            return decision
+        self.runtime.deliveries.finished(decision)
+        state = self.start(decision.call).begin(decision)
+        state.committed = self.runtime.claims.pop(decision.id, ())
+        veto = Opinion("deny", GUARD, reason)
+        return self._conclude(state, self._overrule(state, decision, veto))
+
+    # What the steps share
+
+    def transact(self, state: CallState, work: Callable[[Transaction], T]) -> T:
+        """Do a step's work on state as one transaction, which a later denial takes back."""
+        return transact(state, self.runtime, work, undoable=True)
+
+    def _select(self, hook: str, state: CallState) -> tuple[BoundRule, ...]:
+        rules: tuple[BoundRule, ...] = ()
+        for layer in self.layers:
+            if hook in layer.hooks:
+                rules += layer.select(hook, state)
+        return rules
+
+    def _overrule(self, state: CallState, decision: Decision | None, veto: Opinion) -> Decision:
+        """Turn a decision into a denial, and take back what the call has written."""
+        state.undo()
+        names = ("asks", "approver", "id", "time") if decision else ()
+        kept = {name: getattr(decision, name) for name in names}
+        return attrs.evolve(self.reporter.decision(state, veto), **kept)
+
+
+def _outcome_of(result: Result) -> Outcome:
+    if result.error is None:
+        return "ok"
+    return "cancelled" if result.error.code == "cancelled" else "error"

@@ -1,0 +1,180 @@
+"""Declaring a rule kind, and checking one against the hookspecs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args
+
+import attrs
+import pluggy
+from attrs.validators import in_
+
+from toolveto._kernel.catalog import Catalog
+from toolveto._kernel.errors import PluginError, did_you_mean
+from toolveto._kernel.hookspecs import HOOKS, PROJECT
+
+C = TypeVar("C", bound=type)
+
+Effect = Literal["restrict", "permit", "inspect"]
+Stage = Literal["record", "redact", "truncate"]
+OnError = Literal["deny", "continue"]
+STAGES: tuple[Stage, ...] = ("record", "redact", "truncate")
+
+_TRAIT_VALUES = {"effect": get_args(Effect), "stage": STAGES, "blocking": (True,)}
+_DECLARED = "_toolveto_traits"
+
+
+class TraitOptions(TypedDict, total=False):
+    """The fields of Traits, as keyword arguments."""
+
+    effect: Effect
+    stage: Stage
+    blocking: bool
+    needs_scope: bool
+    by_name: bool
+    whole_result: bool
+    on_error: OnError
+
+
+@attrs.frozen
+class Traits:
+    """How the kernel treats a kind."""
+
+    #: When its hooks fire, and what its Allow is worth.
+    effect: Effect = attrs.field(
+        default="restrict", validator=in_(("restrict", "permit", "inspect"))
+    )
+    #: When its `post_tool` runs.
+    stage: Stage = attrs.field(default="redact", validator=in_(STAGES))
+    #: Its hooks do I/O, so the async API keeps them off the event loop.
+    blocking: bool = False
+    #: If false, a rule without a scope governs every tool.
+    needs_scope: bool = True
+    #: Its `pre_tool` reads only the tool's name, so `advertisable` can ask it.
+    by_name: bool = False
+    #: Its `post_tool` reads all of a result itself, so it is not fired again for further pieces.
+    whole_result: bool = False
+    #: The default for what happens to a call when its `observe` fails.
+    on_error: OnError = attrs.field(default="deny", validator=in_(("deny", "continue")))
+
+
+class _Kinds(Catalog):
+    def _from_module(self, name: str, module: ModuleType) -> Any:
+        return _module_as_kind(module) or super()._from_module(name, module)
+
+
+kinds = _Kinds("toolveto.kinds", "kind")
+
+
+def kind(name: str, **traits: Unpack[TraitOptions]) -> Callable[[C], C]:
+    """Register an attrs class as a rule kind. Traits may also be class variables."""
+    Traits(**traits)
+
+    def decorate(cls: C) -> C:
+        setattr(cls, _DECLARED, traits)
+        return kinds.register(name)(cls)
+
+    return decorate
+
+
+@attrs.frozen
+class Kind:
+    """A kind that has passed its checks."""
+
+    cls: type
+    traits: Traits
+    #: The hooks that it implements, with the arguments that each takes.
+    hooks: Mapping[str, tuple[str, ...]]
+
+
+def load_kind(name: str) -> Kind:
+    """Import a kind and check it. Raises PluginError if it could not govern as written."""
+    cls = kinds.load(name)
+    try:
+        return check_kind(cls)
+    except (TypeError, ValueError) as error:
+        raise PluginError(f"the kind {name!r} is broken: {error.args[0]}") from error
+
+
+@functools.lru_cache(maxsize=256)
+def check_kind(cls: type) -> Kind:
+    """The kind that a class defines. Raises TypeError, saying what to change."""
+    if not (isinstance(cls, type) and attrs.has(cls)):
+        raise TypeError("it is not an attrs class. Put @attrs.frozen under @toolveto.kind.")
+    settings = attrs.fields_dict(cls)
+    traits: dict[str, Any] = {
+        name: getattr(cls, name)
+        for name in attrs.fields_dict(Traits)
+        if hasattr(cls, name) and name not in settings
+    }
+    for name, values in _TRAIT_VALUES.items():
+        if name in settings and settings[name].default in values:
+            raise TypeError(f"its {name} would be a setting. Annotate it as a ClassVar instead.")
+    hooks = _implemented_hooks(cls)
+    for name in HOOKS:
+        if name not in hooks and name not in settings and callable(getattr(cls, name, None)):
+            raise TypeError(f"its {name} would never run. Decorate it with @toolveto.hookimpl.")
+    if not hooks:
+        raise TypeError(f"it has no hooks. Implement one of: {', '.join(HOOKS)}.")
+    return Kind(cls, Traits(**traits | getattr(cls, _DECLARED, {})), hooks)
+
+
+def _hookimpls(owner: object) -> Iterator[tuple[str, pluggy.HookimplOpts]]:
+    """The names that are marked with `hookimpl` in a class or a module, with their options."""
+    manager = pluggy.PluginManager(PROJECT)
+    for name in dir(owner):
+        if (options := manager.parse_hookimpl_opts(owner, name)) is not None:
+            yield name, options
+
+
+def _implemented_hooks(cls: type) -> dict[str, tuple[str, ...]]:
+    hooks = {}
+    for name, options in _hookimpls(cls):
+        hook = options["specname"] or name
+        if hook not in HOOKS:
+            if options["optionalhook"]:  # It is for a later toolveto.
+                continue
+            raise TypeError(
+                f"{hook!r} is an unknown hook. {did_you_mean(hook, HOOKS)}"
+                f"The hooks are: {', '.join(HOOKS)}."
+            )
+        if options["wrapper"] or options["hookwrapper"]:
+            raise TypeError(f"its {hook} is a wrapper, which could undo a veto. Return instead.")
+        if options["tryfirst"] or options["trylast"]:
+            raise TypeError(
+                f"its {hook} has tryfirst or trylast, but hooks fire in policy order. Remove that, "
+                "and move the rule in the policy. To order post_tool, give the kind a stage."
+            )
+        if hook != name:
+            raise TypeError(f"its {hook} hook has another name. Call it {hook}.")
+        hooks[hook] = _parameters(cls, hook)
+    return hooks
+
+
+def _parameters(cls: type, hook: str) -> tuple[str, ...]:
+    """The arguments that a class's hook takes. Each must be one that the hookspec offers."""
+    parameters = list(inspect.signature(getattr(cls, hook)).parameters.values())
+    is_method = inspect.isfunction(inspect.getattr_static(cls, hook))
+    if is_method and (not parameters or parameters.pop(0).name in HOOKS[hook]):
+        raise TypeError(f"its {hook} is a method, so it must take self first.")
+    for each in parameters:
+        by_keyword = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+        if each.name not in HOOKS[hook] or not by_keyword:
+            raise TypeError(f"its {hook} takes {each}. It may take: {', '.join(HOOKS[hook])}.")
+    return tuple(each.name for each in parameters)
+
+
+@functools.cache
+def _module_as_kind(module: ModuleType) -> type | None:
+    """A kind with no settings, made of a module's hooks and traits. None if it has no hook."""
+    marked, found = dict(_hookimpls(module)), vars(module)
+    body = {name: found[name] for name in attrs.fields_dict(Traits) if name in found}
+    for name in {*marked, *HOOKS, "open", "close"}.intersection(found):
+        # An unmarked function counts only if the module defines it, and did not import it.
+        if name in marked or getattr(found[name], "__module__", None) == module.__name__:
+            body[name] = staticmethod(found[name])
+    namespace = {"__module__": module.__name__, "__doc__": module.__doc__, **body}
+    return attrs.frozen(type("ModuleKind", (), namespace)) if marked else None

@@ -1,0 +1,56 @@
+"""A rule with no id keeps its state when only its adjustable settings are edited."""
+
+from typing import ClassVar
+
+import attrs
+import pytest
+
+import toolveto
+from toolveto import Call, Deny, Guard, MemoryStore
+
+
+@pytest.fixture
+def uses(make_kind, tmp_path):
+    """Save a policy, make one call under it, and give what each of its rules has counted."""
+    store, counts = MemoryStore(), {}
+
+    @toolveto.kind("tally")
+    @attrs.frozen
+    class Tally:
+        most: int
+        unit: str = "calls"
+        adjustable: ClassVar = ("most",)
+
+        @toolveto.hookimpl
+        def claim(self, ctx):
+            counts[self.most] = ctx.global_state.increment("n")
+            return Deny() if counts[self.most] > self.most else None
+
+    def call(*rules, file="policy.toml"):
+        counts.clear()
+        text = "".join(f'[[rules]]\nkind = "tally"\nscope = "*"\n{each}\n' for each in rules)
+        (tmp_path / file).write_text(text)
+        Guard.from_file(tmp_path / file, store=store).admit(Call("tool"))
+        return dict(counts)
+
+    return call
+
+
+def test_an_edit_to_an_adjustable_setting_or_the_reason_keeps_the_state(uses):
+    assert uses("most = 5") == {5: 1}
+    assert uses("most = 9") == {9: 2}
+    assert uses('most = 9\nreason = "Enough."') == {9: 3}
+
+
+def test_another_setting_or_another_file_starts_anew(uses):
+    uses("most = 5")
+    assert uses('most = 5\nunit = "mails"') == {5: 1}
+    assert uses("most = 6", file="other.toml") == {6: 1}
+
+
+def test_rules_that_differ_only_in_such_a_setting_each_keep_their_own(uses):
+    uses("most = 50")
+    assert uses("most = 10", "most = 50") == {10: 1, 50: 2}
+    assert uses("most = 60", "most = 10") == {60: 3, 10: 2}
+    assert uses("most = 60", "most = 10", "most = 50") == {60: 4, 10: 3, 50: 1}
+    assert uses("most = 10") == {10: 4}
