@@ -232,7 +232,7 @@ def _judged(rule: Rule) -> tuple[str, ...]:
 
 
 def _watched(rule: Rule) -> tuple[str, ...]:
-    return tuple(pattern for watch in rule.watches for pattern in watch.scope.patterns)
+    return tuple(pattern for watch in rule.declared.watches for pattern in watch.scope.patterns)
 
 
 def _settings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
