@@ -12,9 +12,8 @@ from sqlalchemy import URL, Connection, bindparam, select
 
 from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
-from toolveto_store._cipher import Cipher
 from toolveto_store._database import Database, StoreUnavailable
-from toolveto_store._folder import OWN_FOLDER
+from toolveto_store._files import OWN_FOLDER, Cipher
 from toolveto_store._rows import Key, Rows, Space, column_text
 from toolveto_store._schema import entries, sessions
 from toolveto_store._sqlite import Sqlite

@@ -28,7 +28,8 @@ class Database(abc.ABC):
     """Connections and transactions. It migrates on first use, and after any failure to do so."""
 
     name: ClassVar[str]
-    _is_migrated = False
+    #: The identity of the database that was last brought up to date.
+    _migrated: object = None
 
     def connect(self) -> AbstractContextManager[Connection]:
         """A connection for reading."""
@@ -56,6 +57,16 @@ class Database(abc.ABC):
     def _borrow(self, locks: set[str] | None) -> AbstractContextManager[Connection]:
         """A connection, within the timeout. Given locks, it is in a transaction that holds them."""
 
+    def _identity(self) -> object:
+        """A value that changes when the database is replaced. It is None while there is none."""
+        return self.name
+
+    @property
+    def _is_migrated(self) -> bool:
+        if self._migrated != self._identity():
+            self._migrated = None
+        return self._migrated is not None
+
     def _explain(self, error: BaseException) -> str:
         return " ".join(str(error).split())
 
@@ -64,8 +75,9 @@ class Database(abc.ABC):
         try:
             if not self._is_migrated:
                 with self._borrow({"schema"}) as connection:
+                    identity = self._identity()
                     migrate(connection)
-                self._is_migrated = True
+                self._migrated = identity
             with self._borrow(locks) as connection:
                 yield connection
         except FAILURES as error:

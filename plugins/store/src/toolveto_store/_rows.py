@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, Executable, bindparam, exists, select
 
 from toolveto import Entry, ToolvetoError
-from toolveto_store._cipher import Cipher
+from toolveto_store._files import Cipher
 from toolveto_store._schema import entries, sessions
 
 Space = tuple[str, str]

@@ -12,15 +12,17 @@ from pathlib import Path
 
 import sqlalchemy
 from sqlalchemy import URL, Connection, QueuePool
+from sqlalchemy.exc import DisconnectionError, OperationalError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from toolveto_store._database import Database, Turns, committing, create_engine, seconds_until
-from toolveto_store._folder import create_private_folder
+from toolveto_store._files import make_room_for
 
 _UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 
 
 class Sqlite(Database):
-    """The file and its folder are made by the first write."""
+    """A SQLite file. The first write makes it and its folder, and so again if they are removed."""
 
     name = "sqlite"
 
@@ -29,17 +31,18 @@ class Sqlite(Database):
         self._timeout = timeout
         self._engine = create_engine(URL.create("sqlite", database=str(path)))
         sqlalchemy.event.listen(self._engine, "connect", functools.partial(_use_wal, timeout))
+        sqlalchemy.event.listen(self._engine, "do_connect", self._note_file)
+        sqlalchemy.event.listen(self._engine, "checkout", self._refuse_removed_file)
         self._turns = Turns()
         self._process = os.getpid()
         assert isinstance(self._engine.pool, QueuePool)
         _fork_gate.add(self._engine.pool)
 
     def is_unwritten(self) -> bool:
-        if not self._is_migrated:
-            try:
-                self._path.stat()
-            except OSError as error:
-                return isinstance(error, FileNotFoundError)
+        try:
+            self._path.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
         return False
 
     def check_schema(self) -> None:
@@ -58,7 +61,7 @@ class Sqlite(Database):
         with self._turns.take(deadline), _fork_gate.holding_off_forks():
             if not self._is_migrated:
                 _create_private_file(self._path)
-            with self._engine.connect() as connection:
+            with self._noticing_lost_tables(), self._engine.connect() as connection:
                 _wait_for_locks_until(deadline, connection.connection.dbapi_connection)
                 if locks is None:
                     yield connection
@@ -66,6 +69,33 @@ class Sqlite(Database):
                 with committing(connection):
                     connection.exec_driver_sql("BEGIN IMMEDIATE")  # One lock, for the whole file.
                     yield connection
+
+    def _identity(self) -> object:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def _note_file(self, _dialect: object, entry: ConnectionPoolEntry, *_arguments: object) -> None:
+        entry.info["file"] = self._identity()
+
+    def _refuse_removed_file(
+        self, _raw: object, entry: ConnectionPoolEntry, _proxy: object
+    ) -> None:
+        """Make the pool replace a connection whose file has been unlinked."""
+        if entry.info["file"] != self._identity():
+            raise DisconnectionError
+
+    @contextlib.contextmanager
+    def _noticing_lost_tables(self) -> Iterator[None]:
+        """Migrate again if the tables are gone: a new file may get a removed one's inode."""
+        try:
+            yield
+        except OperationalError as error:
+            if "no such table" in str(error.orig):
+                self._migrated = None
+            raise
 
     def _explain(self, error: BaseException) -> str:
         is_refused = getattr(error, "sqlite_errorcode", 0) & 0xFF in _UNWRITABLE
@@ -164,7 +194,7 @@ _creating = threading.Lock()
 
 def _create_private_file(path: Path) -> None:
     """SQLite gives its other files the mode of this one."""
-    create_private_folder(path.parent)
+    make_room_for(path)
     with _creating, contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     if path.is_file():
