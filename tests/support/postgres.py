@@ -121,6 +121,12 @@ def _find_programs():
     return next((each.parent for each in candidates if each.with_name("psql").exists()), None)
 
 
+def _folder_in_memory():
+    """A roomy one, or None. Deleting a cluster's many files from a disk can take a minute."""
+    folder = Path("/dev/shm")
+    return folder if folder.is_dir() and shutil.disk_usage(folder).free > 2**31 else None
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with throwaway_cluster() as cluster:
@@ -133,7 +139,7 @@ def throwaway_cluster():
     if programs is None:
         _give_up("PostgreSQL's initdb and psql were not found. Install the postgresql package.")
     # Not under tmp_path: a socket's path must be short, and the server's user must reach it.
-    with tempfile.TemporaryDirectory(prefix="pg") as name:
+    with tempfile.TemporaryDirectory(prefix="pg", dir=_folder_in_memory()) as name:
         folder, account = Path(name), {}
         if os.geteuid() == 0:  # The server refuses to run as root.
             shutil.chown(folder, "nobody")

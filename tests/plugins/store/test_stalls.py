@@ -1,10 +1,11 @@
 """A PostgreSQL server that is stopped with its connections open.
 
 It stays stopped until each test has its answers, so a call that waited for it would never return.
-`benchmarks/stalls.py` measures how long they take.
+One test adds up the waits that a call asks for. `benchmarks/stalls.py` measures them by the clock.
 """
 
 import asyncio
+import collections
 import contextlib
 import http.client
 import json
@@ -18,6 +19,7 @@ import time
 from concurrent.futures import Future
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from support import Clock, in_threads, rule
@@ -44,6 +46,7 @@ def in_background(work):
 
 
 def promptly(work):
+    """What `work` returns. The limit only ends a test that would otherwise hang."""
     return in_background(work).result(timeout=20)
 
 
@@ -92,6 +95,51 @@ def test_a_call_waits_once_however_often_it_needs_the_store(postgres, write_poli
         assert "did not answer in time" in first.reason
         assert "is still not answering" in second.reason
         assert once_it_works(guard).verdict == "allow"
+
+
+@pytest.fixture
+def seconds_waited(monkeypatch):
+    """For each thread, the sum of its waits that ran out. A busy machine can only lower it."""
+    waited = collections.Counter()
+    wait_for_thread, wait_for_socket = threading.Condition.wait, psycopg.Connection.wait
+
+    def counting_threads(self, timeout=None):
+        was_woken = wait_for_thread(self, timeout)
+        waited[threading.get_ident()] += 0 if was_woken else timeout
+        return was_woken
+
+    def counting_polls(steps, interval):
+        ready = None
+        while True:
+            try:
+                ready = yield steps.send(ready)
+            except StopIteration as end:
+                return end.value
+            waited[threading.get_ident()] += 0 if ready else interval
+
+    def counting_sockets(self, steps, interval, **options):
+        return wait_for_socket(self, counting_polls(steps, interval), interval, **options)
+
+    monkeypatch.setattr(threading.Condition, "wait", counting_threads)
+    monkeypatch.setattr(psycopg.Connection, "wait", counting_sockets)
+    return waited
+
+
+@pytest.mark.parametrize("callers", [1, 40])
+def test_no_call_waits_for_longer_than_timeout_seconds(
+    postgres, write_policy, seconds_waited, callers
+):
+    def admit(_number):
+        before = seconds_waited[threading.get_ident()]
+        assert_denied_for_the_stall(guard.admit(CALL))
+        return seconds_waited[threading.get_ident()] - before
+
+    rules = QUOTA, rule("audit", to="store")
+    with Guard.from_file(write_policy(postgres.new_database(), *rules, state=BRIEF)) as guard:
+        once_it_works(guard)
+        with postgres.stalled():
+            waits = promptly(lambda: in_threads(callers, admit))
+    assert 0 < max(waits) <= BRIEF["timeout_seconds"]
 
 
 def test_a_guard_opens_and_closes(postgres, write_policy):
