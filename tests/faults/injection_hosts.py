@@ -213,7 +213,7 @@ HOSTS = {
     "agent": agent,
 }
 #: These never hear that a run wants to end.
-WITHOUT_STOP = {"python-decorator", "mcp-proxy", "openai-agents", "executor", "tools-serve"}
+WITHOUT_STOP = {"python-decorator", "mcp-proxy", "executor", "tools-serve"}
 #: With no approver, these keep the call in the store and ask at their own prompt.
 PAUSING = {"claude-code", "gemini", "copilot", "claude-agent-sdk", "agent"}
 PAUSING |= {"openai-agents", "langchain-sync", "langchain-async", "pydantic-ai"}

@@ -35,8 +35,11 @@ def project(tmp_path):
 
 @pytest.fixture
 def claude(tmp_path, project):
-    if sys.platform != "linux" or os.geteuid() or isolated("true", env={"PATH": PATH}).returncode:
-        pytest.skip("The SDK is run only in a network namespace, and none can be made here.")
+    if sys.platform != "linux":
+        pytest.skip("The SDK is run only in a network namespace, which needs Linux.")
+    if isolated("true", env={"PATH": PATH}).returncode:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("No network namespace can be made for the SDK. Install iproute2, and run as root.")
 
     def run(policy, *calls, **servers):
         plan = tmp_path / "plan.json"

@@ -1,10 +1,12 @@
 """What all the adapters do alike, each in its framework's real loop."""
 
+import base64
 import json
 import subprocess
 import sys
 
 import anyio
+import attrs
 import pytest
 
 from support import ROOT, Clock, guard_of, rule, watch, where
@@ -405,3 +407,48 @@ def test_a_call_that_is_cancelled_again_and_again_is_finished(make, tmp_path):
     with guard:
         anyio.run(cancelled)
     assert outcomes(events) == ["admitted", "cancelled"]
+
+
+def codename(result):
+    """A redactor that reads nothing but a string in `data`."""
+    if isinstance(result.data, str):
+        return attrs.evolve(result, data=result.data.replace("Heron", "***"))
+    return None
+
+
+def seen_past_a_redactor(make, returned):
+    guard = guard_of()
+    guard.add("post_tool", "codename", codename)
+    loop = make(guard, [make.open_tool("read", lambda: returned)])
+    loop.start([("read", {})])
+    return loop.seen[0]
+
+
+@pytest.mark.parametrize(
+    "returned",
+    ['{"plan": "Heron ships"}', [{"type": "text", "text": "Heron ships", "label": "a"}]],
+    ids=["json-text", "row"],
+)
+def test_a_redactor_of_strings_sees_text_that_looks_like_data(make, returned):
+    if make is PydanticAI and isinstance(returned, list):
+        returned = json.dumps(returned)  # It has no blocks, so a list is plain data there.
+    assert "*** ships" in seen_past_a_redactor(make, returned)
+
+
+def test_a_redactor_of_strings_sees_bytes(make):
+    seen = seen_past_a_redactor(make, b"Heron ships")
+    assert "*** ships" in (base64.b64decode(seen).decode() if make is PydanticAI else seen)
+
+
+@pytest.mark.parametrize("types", [["file"], ["document"], ["file", "dir"], ["text"]], ids="+".join)
+def test_rows_with_a_type_field_are_data(make, types):
+    rows = [{"type": each, "text": "a", "label": "internal"} for each in types]
+    labelled = {"result_path": "*.label", "op": "equals", "value": "internal"}
+    guard = guard_of(
+        rule("flow", scope="send", after=[{"scope": "ls", "matcher": labelled}]),
+        rule("dlp", scope="ls", fields=["*.label"]),
+    )
+    loop = make(guard, [make.open_tool("ls", lambda: rows), make.open_tool("send", lambda: "Sent")])
+    loop.start([("ls", {})], [("send", {})])
+    assert "internal" not in loop.seen[0]
+    assert "Denied by policy" in loop.seen[1]

@@ -1,7 +1,9 @@
 # ruff: noqa: E402
 
+import base64
 from typing import Annotated
 
+import attrs
 import pytest
 
 from support import guard_of, rule, watch, where
@@ -165,3 +167,38 @@ def test_a_schemas_validators_are_seen_beside_injected_arguments():
     loop = LangChain(guard, [lock])
     loop.start([("lock", {"account": "ROOT"}), ("lock", {"account": "BOB"})])
     assert ("No." in loop.seen[0], loop.seen[1]) == (True, "bob after 2")
+
+
+@pytest.mark.parametrize(("whole_result", "kept"), [(True, "kim"), (False, "<u>kim</u>")])
+def test_a_handler_for_the_whole_result_leaves_the_state_alone(whole_result, kept):
+    class State(MessagesState):
+        who: str
+
+    @tool(description="Signs in.")
+    def sign_in(runtime: ToolRuntime):
+        reply = ToolMessage("hello", tool_call_id=runtime.tool_call_id)
+        return Command(update={"who": "kim", "messages": [reply]})
+
+    def underline(result):
+        return attrs.evolve(result, data=f"<u>{result.data}</u>")
+
+    guard = guard_of()
+    guard.add("post_tool", "underline", underline, whole_result=whole_result)
+    node = ToolNode([sign_in], wrap_tool_call=Toolveto(guard).wrap_tool_call)
+    graph = StateGraph(State).add_node("tools", node).set_entry_point("tools").compile()
+    asked = AIMessage("", tool_calls=[{"id": "a", "name": "sign_in", "args": {}}])
+    state = graph.invoke({"messages": [asked]})
+    assert (state["messages"][1].content, state["who"]) == ("<u>hello</u>", kept)
+
+
+def test_the_text_in_a_file_block_is_redacted(secret):
+    file = {"type": "file", "mime_type": "text/plain"}
+
+    def read():
+        return [file | {"base64": base64.b64encode(f"key {secret}".encode()).decode()}]
+
+    loop = LangChain(guard_of(rule("dlp")), [read])
+    loop.start([("read", {})])
+    [block] = loop.result["messages"][2].content
+    assert base64.b64decode(block.pop("base64")).startswith(b"key [REDACTED")
+    assert block == file

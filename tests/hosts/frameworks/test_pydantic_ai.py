@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import traceback
 from typing import Annotated
 
 import pytest
@@ -27,9 +28,11 @@ from pydantic_ai import (
     ToolDefinition,
     ToolFailed,
     ToolReturn,
+    UnexpectedModelBehavior,
     WebSearchTool,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, NativeTool
+from pydantic_ai.models.test import TestModel
 from typing_extensions import TypedDict
 
 from toolveto_frameworks.pydantic_ai import Toolveto
@@ -243,3 +246,21 @@ def test_a_supplied_result_is_redacted_in_any_form(secret, form, by_handler):
     history = loop.result.all_messages_json().decode()
     assert ("key [REDACTED" in history, secret in history) == (True, False)
     assert [event.kind for event in events] == ["decision", "result", "stop"]
+
+
+@pytest.mark.parametrize("role", ["tools", "output_type"])
+@pytest.mark.parametrize("place", ["message", "cause", "note"])
+def test_a_retry_is_redacted_throughout(secret, place, role):
+    runs = []
+
+    def fetch(name: str) -> str:
+        runs.append(name)
+        retry = ModelRetry(f"Try again. {secret * (place == 'message')}")
+        retry.add_note(secret * (place == "note"))
+        raise retry from ValueError(secret * (place == "cause"))
+
+    agent = Agent(TestModel(), capabilities=[Toolveto(guard_of(rule("dlp")))], **{role: [fetch]})
+    with pytest.raises(UnexpectedModelBehavior) as raised:
+        asyncio.run(agent.run("go"))
+    told = "".join(traceback.format_exception(raised.value))
+    assert (len(runs), "Try again." in told, secret in told) == (2, True, False)

@@ -3,6 +3,7 @@
 import base64
 import json
 
+import attrs
 import pytest
 
 from support import rule, watch
@@ -120,6 +121,19 @@ def test_a_result_that_no_longer_fits_its_schema_becomes_an_error(lab):
     assert "[REDACTED" in seen["content"][1]["text"]
 
 
+@pytest.mark.parametrize(
+    "content", [[], [text("Found them.")], None], ids=["bare", "prose", "json"]
+)
+def test_a_truncated_list_still_fits_its_schema(lab, content):
+    lab.policy(rule("truncate", max_bytes=200))
+    value = {"to": "a@b.org", "copies": [{"number": number} for number in range(500)]}
+    blocks = [text(json.dumps(value))] if content is None else content
+    seen = lab.inline().call("mail", script=returning(content=blocks, structuredContent=value))
+    kept = seen["structuredContent"]["copies"]
+    assert ("isError" in seen, kept) == (False, value["copies"][: len(kept)])
+    assert f"[truncated: {500 - len(kept)} more items]" in seen["content"][0]["text"]
+
+
 def test_a_withheld_result_keeps_nothing(lab):
     wire = lab.inline(post_tool=lambda call, result: Deny("Private."))
     seen = wire.call("echo", script=returning(content=[IMAGE], _meta={"a": 1}))
@@ -207,11 +221,53 @@ def test_an_unfinished_result_is_masked_throughout(lab, secret):
     assert seen["preview"] == seen["_meta"]["line"] == lab.guard.mask(secret) != secret
 
 
-def test_a_redacted_blob_is_still_base64(lab, secret):
+def blobs_through(wire, content, **fields):
+    """The bytes that a client gets for a resource, in a tool's result and by reading it."""
+    file = {"uri": "file:///a", "blob": base64.b64encode(content).decode(), **fields}
+    blocks = [text("See:"), {"type": "resource", "resource": file}]
+    called = wire.call("echo", script=returning(content=blocks))["content"][1]["resource"]
+    [read] = wire.ask("resources/read", returning(contents=[file]), uri="file:///a")["result"][
+        "contents"
+    ]
+    assert called.keys() == read.keys() == file.keys()
+    return {base64.b64decode(each["blob"], validate=True) for each in (called, read)}
+
+
+def test_a_redacted_binary_blob_is_still_base64(lab, secret):
+    lab.policy(rule("dlp"))
+    [seen] = blobs_through(lab.inline(), f"key {secret}".encode(), mimeType="application/pdf")
+    assert seen.startswith(b"[REDACTED")
+
+
+@pytest.mark.parametrize(
+    ("media_type", "sent", "shown"),
+    [
+        ("text/plain", b"Heron ships", b"*** ships"),
+        ("text/csv", b"caf\xe9,Heron", b"caf\xe9,***"),
+        ("text/plain", "Heron".encode("utf-16"), "***".encode("utf-16")),
+        ("text/plain", b"log\0Heron", b"log***"),
+        ("text/plain", b"log\0\xff", b"log\0\xff"),
+        ("application/json", b'["Heron"]', b'["***"]'),
+        ("image/png", b"Heron", b"Heron"),
+        ("application/zip", b"PK\3\0Heron", b"PK\3\0Heron"),
+    ],
+)
+def test_rules_see_the_text_in_a_blob(lab, media_type, sent, shown):
+    def codename(result):
+        if isinstance(result.data, str):
+            return attrs.evolve(result, data=result.data.replace("Heron", "***"))
+        return None
+
     lab.policy(rule("dlp"))
     wire = lab.inline()
-    file = {"uri": "file:///a", "blob": base64.b64encode(f"key {secret}".encode()).decode()}
-    called = wire.call("echo", script=returning(content=[{"type": "resource", "resource": file}]))
-    read = wire.ask("resources/read", returning(contents=[file]), uri="file:///a")["result"]
-    for seen in (called["content"][0]["resource"], read["contents"][0]):
-        assert base64.b64decode(seen["blob"], validate=True).startswith(b"[REDACTED")
+    lab.guard.add("post_tool", "codename", codename)
+    assert blobs_through(wire, sent, mimeType=media_type) == {shown}
+
+
+@pytest.mark.parametrize("blob", ["SGVyb24", "SGVy\nb24=", "SGVyb24h!é", "SGVyb24hA"])
+def test_rules_see_the_text_in_untidy_base64(lab, blob):
+    wire, seen = lab.inline(), []
+    lab.guard.add("post_tool", "watch", lambda result: seen.append(result.data))
+    file = {"uri": "file:///a", "mimeType": "text/plain", "blob": blob}
+    wire.call("echo", script=returning(content=[{"type": "resource", "resource": file}]))
+    assert seen[0].startswith("Heron")

@@ -383,6 +383,26 @@ def test_only_a_large_call_is_read_and_written_off_the_loop(api, monkeypatch, la
     assert loop not in threads_for(large)
 
 
+def test_a_five_megabyte_call_holds_up_no_other_client(api, monkeypatch):
+    is_parsing, release, parse = threading.Event(), threading.Event(), json_text.parse
+
+    def stalling(text, **how):
+        if len(text) > 5 * MIB:
+            is_parsing.set()
+            assert release.wait(60)
+        return parse(text, **how)
+
+    monkeypatch.setattr(json_text, "parse", stalling)
+    large = {"tool": "a", "args": {"text": "x" * (5 * MIB)}}
+    with contextlib.closing(api.begin("/v1/admit", large)) as first:
+        try:
+            assert is_parsing.wait(30)
+            assert api.finishes(api.ticket())
+        finally:
+            release.set()
+        assert json.loads(first.getresponse().read())["verdict"] == "allow"
+
+
 def test_a_decimal_keeps_its_digits_for_rules_tools_and_models():
     def exchange(step, body):
         with contextlib.closing(api.begin(f"/v1/{step}", body)) as link:

@@ -112,7 +112,8 @@ async def test_results_mean_what_they_do_in_the_proxy(server):
     image = {"type": "image", "mimeType": "image/png", "data": "UE5H"}
     file = {"type": "resource", "resource": {"uri": "a:b", "mimeType": "text/plain", "blob": blob}}
     mixed = await call("reply", result={"content": [text("see"), image, file]})
-    assert (mixed.data, mixed.attachments) == ("see", (Attachment("image/png", b"PNG"),))
+    assert mixed.data.startswith("see\n[REDACTED")
+    assert mixed.attachments == (Attachment("image/png", b"PNG"),)
     assert blob not in str(mixed.metadata)
 
 

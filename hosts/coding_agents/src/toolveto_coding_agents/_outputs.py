@@ -30,7 +30,7 @@ class Output:
             if isinstance(response, dict):
                 response = dict(response)
                 self._structured = response.pop(_STRUCTURED, None)
-            if self._structured is not None or layout.places(response):
+            if self._structured is not None or layout.places(response) or layout.blobs(response):
                 self._parts = Parts(response, layout, structured=self._structured)
         elif (fields := _Fields.of(response)).found:
             self._parts = Parts(response, fields)
@@ -71,6 +71,9 @@ class _Fields(NamedTuple):
 
     def places(self, response: Any) -> list[Place]:
         return list(self.found)
+
+    def blobs(self, response: Any) -> dict[Place, Any]:
+        return {}
 
     def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
         """Text that has changed goes all in the first place."""

@@ -16,13 +16,17 @@ import attrs
 
 from toolveto import Result, ToolError, thaw
 from toolveto_common import json_text
+from toolveto_common.text import encoding_of
 
 __all__ = [
     "Blocks",
+    "EncodedText",
     "Layout",
     "Parts",
     "Place",
+    "are_blocks",
     "filled",
+    "is_media",
     "text_block",
     "text_for_model",
     "text_of",
@@ -34,6 +38,12 @@ Place = tuple[str | int, ...]
 _View = tuple[str, ...]
 
 _ENVELOPE, _PROSE, _REST = "envelope", "prose", "result"
+_MEDIA = ("image/", "audio/", "video/", "application/pdf")
+_PAYLOAD_KEYS = {"text", "base64", "data", "source", "image_url", "file_data"}
+_BLOCK_KEYS = _PAYLOAD_KEYS | {
+    *("type", "id", "index", "annotations", "citations", "cache_control", "extras", "detail"),
+    *("mime_type", "source_type", "url", "file_url", "file_id", "filename"),
+}
 
 
 def text_block(text: str) -> dict[str, Any]:
@@ -51,11 +61,58 @@ def text_for_model(data: Any, metadata: Mapping[str, Any]) -> str:
     return "\n".join(text_of(part) for part in parts if part is not None)
 
 
+def is_media(media_type: str) -> bool:
+    """Whether it is a picture, a sound, a film or a PDF, which rules cannot read. SVG is text."""
+    return media_type.startswith(_MEDIA) and "xml" not in media_type
+
+
+def are_blocks(value: object) -> bool:
+    """Whether a list is a model API's content blocks, and not a tool's rows with a `type` field."""
+    tables = [each for each in value if not isinstance(each, str)] if type(value) is list else []
+    return all(
+        isinstance(each, dict) and "type" in each and each.keys() <= _BLOCK_KEYS for each in tables
+    ) and any(each.keys() & _PAYLOAD_KEYS for each in tables)
+
+
+@attrs.frozen
+class EncodedText:
+    """Bytes that hold text, which rules are shown as a string."""
+
+    content: bytes
+    text: str
+
+    @classmethod
+    def of(cls, content: bytes, media_type: str = "") -> EncodedText | None:
+        """None for media, and for bytes that have a NUL and are not declared to be text."""
+        if is_media(media_type):
+            return None
+        try:  # Bytes that are not UTF-8 survive the round trip as lone surrogates.
+            text = content.decode(encoding_of(content), "surrogateescape")
+        except UnicodeDecodeError:
+            return None
+        if "\0" in text and not media_type.startswith("text/"):
+            return None
+        # A NUL between two letters would hide a word from every rule.
+        return cls(content, text.replace("\0", ""))
+
+    def encode(self, text: str) -> bytes:
+        """The bytes for what the rules left of the text."""
+        if text == self.text:
+            return self.content
+        try:
+            return text.encode(encoding_of(self.content), "surrogateescape")
+        except UnicodeEncodeError:
+            return text.encode(encoding_of(self.content), "replace")
+
+
 class Layout(Protocol):
     """Where one sort of response keeps its text."""
 
     def places(self, response: Any) -> list[Place]:
         """Where each text is."""
+
+    def blobs(self, response: Any) -> dict[Place, EncodedText]:
+        """Each text that is written in base64, by its place."""
 
     def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
         """The response with these texts for its own: one to each place, if `in_place` and able."""
@@ -78,16 +135,22 @@ class Blocks:
     frame: Mapping[str, Any] = attrs.Factory(dict)
 
     def places(self, response: Any) -> list[Place]:
-        start = () if self.key is None else (self.key,)
-        found = enumerate(map(_text_place, self._blocks(response)))
-        return [(*start, position, *place) for position, place in found if place]
+        return [(*place, "text") for place, table in self._holders(response) if _has_text(table)]
+
+    def blobs(self, response: Any) -> dict[Place, EncodedText]:
+        return {
+            (*place, key): text
+            for place, table in self._holders(response)
+            for key in ("blob", "base64")
+            if key in table and not _has_text(table) and (text := _text_in_base64(table, key))
+        }
 
     def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
         places = self.places(response)
         if in_place and len(places) == len(texts):
             blocks = self._blocks(filled(response, places, texts))
         else:
-            others = [block for block in self._blocks(response) if not _text_place(block)]
+            others = [block for block in self._blocks(response) if not _has_text(_holder(block)[1])]
             blocks = [*texts, *others]
         # `truncate` leaves its marker among the blocks as bare text, too.
         blocks = [self.new_block(each) if isinstance(each, str) else each for each in blocks]
@@ -96,11 +159,21 @@ class Blocks:
     def mended(self, rest: Any, original: Any) -> Any:
         if not isinstance(rest, list if self.key is None else dict):
             return self._holding(self.frame, [])
-        sent = {table[field] for table, field in _binaries(self._blocks(original))}
-        for table, field in _binaries(self._blocks(rest)):
-            if table[field] not in sent:
-                table[field] = _as_base64(table[field])
+        sent = {table[key] for table, key in self._binaries(original)}
+        for table, key in self._binaries(rest):
+            if table[key] not in sent:
+                table[key] = _as_base64(table[key])
         return self._holding(rest, self._blocks(rest))
+
+    def _holders(self, response: Any) -> Iterator[tuple[Place, Any]]:
+        start = () if self.key is None else (self.key,)
+        for position, (place, table) in enumerate(map(_holder, self._blocks(response))):
+            yield (*start, position, *place), table
+
+    def _binaries(self, response: Any) -> Iterator[tuple[Any, str]]:
+        for _, table in self._holders(response):
+            keys = ("blob", "data", "base64")
+            yield from ((table, key) for key in keys if isinstance(table.get(key), str))
 
     def _blocks(self, response: Any) -> list[Any]:
         blocks = response if self.key is None else _table(response).get(self.key)
@@ -117,6 +190,13 @@ class Parts:
         self, response: Any, layout: Layout, *, structured: Any = None, is_error: bool = False
     ) -> None:
         """`response` is without `structured`. `is_error` says that its text is an error's."""
+        self._blobs = layout.blobs(response)
+        if self._blobs:
+            response = thaw(response)
+        for place, blob in self._blobs.items():
+            table = _at(response, place[:-1])
+            del table[place[-1]]
+            table["text"] = blob.text
         self._response = response
         self._layout = layout
         self._structured = structured
@@ -151,7 +231,14 @@ class Parts:
         layout, envelope = self._layout, _table(final.metadata.get(_ENVELOPE))
         rest = layout.mended(thaw(envelope.get(_REST)), self._response)
         texts, answer_to_the_old = self._texts_for(final, envelope, spells_data)
-        return layout.with_texts(rest, texts, in_place=answer_to_the_old)
+        response = layout.with_texts(rest, texts, in_place=answer_to_the_old)
+        places = set(layout.places(response)) if self._blobs else ()
+        for place, blob in self._blobs.items():
+            at = place[:-1]
+            # If the rules have rearranged the blocks, the blob's text is in a plain text block.
+            if (*at, "text") in places and (table := _at(response, at)).get("type") != "text":
+                table[place[-1]] = base64.b64encode(blob.encode(table.pop("text"))).decode()
+        return response
 
     def _texts_for(
         self, final: Result, envelope: Mapping[str, Any], spells_data: bool
@@ -209,23 +296,31 @@ def _table(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def _text_place(block: object) -> Place | None:
-    """Where a block has its text: in itself, in a prompt's block, or in an embedded resource."""
+def _holder(block: object) -> tuple[Place, Any]:
+    """The table that has a block's content: itself, a prompt's block, or an embedded resource."""
     table, place = _table(block), []
     for key in ("content", "resource"):
-        if not isinstance(table.get("text"), str) and isinstance(table.get(key), dict):
+        if not _has_text(table) and isinstance(table.get(key), dict):
             table = table[key]
             place.append(key)
-    return (*place, "text") if isinstance(table.get("text"), str) else None
+    return tuple(place), table
 
 
-def _binaries(blocks: list[Any]) -> Iterator[tuple[Any, str]]:
-    """Where blocks keep base64: in an image, a sound or a resource, perhaps in a prompt's block."""
-    for item in map(_table, blocks):
-        block = _table(item.get("content")) or item
-        table = _table(block.get("resource")) or block
-        keys = ("blob", "data", "base64")
-        yield from ((table, key) for key in keys if isinstance(table.get(key), str))
+def _has_text(table: Mapping[str, Any]) -> bool:
+    return isinstance(table.get("text"), str)
+
+
+def _text_in_base64(table: Mapping[str, Any], key: str) -> EncodedText | None:
+    media_type = str(table.get("mimeType") or table.get("mime_type") or f"{table.get('type')}/")
+    if is_media(media_type) or not isinstance(table[key], str):
+        return None
+    # Clients read base64 that is unpadded, in the URL alphabet or mixed with other characters.
+    digits = table[key].encode("ascii", "ignore")
+    try:
+        content = base64.urlsafe_b64decode(digits + b"==")
+    except ValueError:  # One digit is left over, and holds no whole byte.
+        content = base64.urlsafe_b64decode(digits.rstrip(b"=") + b"A==")
+    return EncodedText.of(content, media_type.lower())
 
 
 def _as_base64(text: str) -> str:

@@ -14,19 +14,20 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_
 from langgraph.types import Command, Send
 
 from toolveto import Result
-from toolveto_common.results import Blocks, Parts, text_block, text_of
+from toolveto_common.results import Blocks, Parts, are_blocks, text_block, text_of
 
 _Change = Callable[[Any], Any]
 
 # The fields of a message that are not ids, names or statuses.
 _CONTENT_FIELDS = ("content", "artifact", "additional_kwargs", "response_metadata", "tool_calls")
-_BLOCK_TYPES = ("text", "image", "image_url", "audio", "file", "document", "json", "search_result")
 
 
 class Output:
     """The message that answers the call holds the data. All other content is the artifact."""
 
-    def __init__(self, output: Any, call: ToolCall, deltas: list[Any]) -> None:
+    def __init__(
+        self, output: Any, call: ToolCall, deltas: list[Any], is_mcp: bool = False
+    ) -> None:
         self._output = output
         self._call = call
         self._deltas = deltas
@@ -35,7 +36,8 @@ class Output:
         self._mapped(output, self._others.append)
         content = self._reply.content if self._reply else None
         self._has_failed = self._reply is not None and self._reply.status == "error"
-        self._blocks = list(map(_without_id, content or ())) if _are_blocks(content) else None
+        has_blocks = isinstance(content, list) and (is_mcp or are_blocks(content))
+        self._blocks = list(map(_without_id, content or ())) if has_blocks else None
         self._parts = Parts(self._blocks or [], Blocks(), is_error=self._has_failed)
 
     def result(self) -> Result:
@@ -45,7 +47,8 @@ class Output:
         elif self._has_failed:
             result = Result(error=text_of(content))
         else:
-            result = Result(_structured(content))
+            data = _structured(content)
+            result = Result(data, shown_as_text=not isinstance(data, str))
         if not (self._others or self._deltas):
             return result
         artifact = [*self._others, self._deltas]
@@ -66,7 +69,7 @@ class Output:
             blocks = self._parts.rebuilt(final)
             return self._reply.content if blocks == self._blocks else blocks
         data = final.error.message if final.error else final.data
-        if isinstance(data, str) or _are_blocks(data):
+        if isinstance(data, str) or are_blocks(data):
             return data
         is_list = self._reply is not None and isinstance(self._reply.content, list)
         return data if is_list and isinstance(data, list) else _as_json(data)
@@ -139,17 +142,12 @@ def _without_id(block: Any) -> Any:
     return {key: value for key, value in block.items() if key != "id"} if is_own else block
 
 
-def _are_blocks(data: object) -> bool:
-    blocks = (each for each in data if isinstance(each, dict)) if isinstance(data, list) else ()
-    return any(each.get("type") in _BLOCK_TYPES for each in blocks)
-
-
 def _structured(content: Any) -> Any:
     """LangChain has already turned a dict or a list into JSON. This undoes exactly that."""
     if isinstance(content, str) and content.startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(content)
-            if _as_json(value) == content and not _are_blocks(value):
+            if _as_json(value) == content and not are_blocks(value):
                 return value
     return content
 

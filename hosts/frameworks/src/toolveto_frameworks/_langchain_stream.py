@@ -8,7 +8,6 @@ import copy
 import functools
 import inspect
 import itertools
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
 
@@ -18,7 +17,7 @@ from langchain_core.runnables.config import get_callback_manager_for_config
 from langchain_core.tools import ToolException
 from langgraph.prebuilt import ToolRuntime
 
-from toolveto import Denied
+from toolveto import Denied, Raised
 
 _GRAPH_RUNTIME = "__pregel_runtime"
 _ENDINGS = ("on_tool_end", "on_tool_error")
@@ -119,8 +118,11 @@ class HeldEvents:
         try:
             if not is_error:
                 return self._redact(outcome)
-            text = "".join(traceback.format_exception(outcome))
-            if self._redact(text) == text:
+            raised = Raised(outcome).result
+            assert raised.error is not None
+            readable = [raised.error.message, raised.error.details, raised.metadata]
+            # The tool may yet catch the exception, so it is replaced and never cleaned in place.
+            if repr(readable) == repr(self._redact(readable)):
                 return outcome
             return ToolException(self._redact(str(outcome)))
         except Denied as denied:

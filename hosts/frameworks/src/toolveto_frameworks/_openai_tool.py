@@ -32,7 +32,7 @@ from agents.tool_context import ToolContext
 
 from toolveto import Allow, Call, Denied, Deny, Result, thaw
 from toolveto_common.mcp_tools import McpTool, folders_of, server_name
-from toolveto_common.results import Blocks, Parts, text_of
+from toolveto_common.results import Blocks, Parts, are_blocks, text_of
 from toolveto_frameworks._arguments import Arguments, Json, Validator
 from toolveto_frameworks._gate import Gate
 from toolveto_frameworks._passage import Passage, readings_of
@@ -264,16 +264,18 @@ def _blocks_in(output: Any) -> list[Any] | None:
     """None unless the output is text in the SDK's blocks, perhaps with images and files."""
     parts = output if isinstance(output, (list, tuple)) else [output]
     blocks = [p.model_dump(exclude_none=True) if isinstance(p, _BLOCK_MODELS) else p for p in parts]
-    tables = (each for each in blocks if isinstance(each, dict))
-    has_text = any(t.get("type") == "text" and isinstance(t.get("text"), str) for t in tables)
-    return blocks if has_text else None
+    return blocks if are_blocks(blocks) and Blocks().places(blocks) else None
 
 
 def _to_result(output: Any) -> Result:
     if isinstance(output, _ErrorText):
         return Result(error=str(output))
     blocks = _blocks_in(output)
-    return Parts(blocks, Blocks()).result() if blocks else Result(output)
+    if blocks:
+        return Parts(blocks, Blocks()).result()
+    # The SDK reads the text out of any table that has the keys of a text block.
+    parts = list(output) if isinstance(output, (list, tuple)) else [output]
+    return Result(output, shown_as_text=bool(Blocks().places(parts)))
 
 
 def _to_output(final: Result, original: Any) -> Any:

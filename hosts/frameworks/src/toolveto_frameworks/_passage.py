@@ -22,6 +22,7 @@ from toolveto import (
     thaw,
 )
 from toolveto_common.mcp_tools import McpTool, strictest
+from toolveto_common.results import EncodedText
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
@@ -186,7 +187,12 @@ class Passage:
             else:
                 await self._gate.step("finish", decision, _CANCELLED)
             raise
+        encoded = EncodedText.of(raw.data) if isinstance(raw.data, bytes) else None
+        if encoded:  # A model can read these bytes, even where it is given them in base64.
+            raw = attrs.evolve(raw, data=encoded.text)
         result: Result = await self._gate.step("finish", decision, raw)
+        if encoded and isinstance(result.data, str):
+            result = attrs.evolve(result, data=encoded.encode(result.data))
         if result.error and decision.verdict != "allow":
             raise _denied(result.error)
         if result.error and result.error.code == "permission_denied":

@@ -28,7 +28,7 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
 from pydantic_core import to_json
 
-from toolveto import Allow, Call, Denied, Result, ToolError, record_fields
+from toolveto import Allow, Call, Denied, Raised, Result, record_fields
 from toolveto_common.mcp_tools import McpTool
 from toolveto_frameworks._arguments import Arguments, Json, Reading
 from toolveto_frameworks._fastmcp import mcp_tool_of
@@ -42,7 +42,7 @@ asked = ContextVar[ToolCallPart | None]("asked", default=None)
 
 _MARK = "toolveto"
 _RETRIES = (ModelRetry, ToolRetryError)
-_FAILURES = (*_RETRIES, ToolFailed, ToolFailedError)
+FAILURES = (*_RETRIES, ToolFailed, ToolFailedError)
 
 
 @dataclasses.dataclass
@@ -110,7 +110,7 @@ class GovernedCall:
             await passage.admit(Allow() if is_answer else None)
         if passage.question:
             raise ApprovalRequired(passage.question)
-        output: Any = None
+        output = Output(None)
 
         async def run(args: Json) -> Result:
             nonlocal output
@@ -124,20 +124,17 @@ class GovernedCall:
                     validated |= {each: tool_args[each] for each in kept}
             self._running = passage, _reading_of(validated, {}, ctx, tool)[0]
             try:
-                output = await invoke(validated)
-            except _FAILURES as error:
-                output = error
+                output = Output(await invoke(validated))
+            except FAILURES as error:
+                output = Output(error)
             # The model reads an MCP tool's structured result as text, and gets no other.
-            return attrs.evolve(to_result(output), shown_as_text=is_mcp)
+            return attrs.evolve(output.result, shown_as_text=is_mcp)
 
         try:
             final = await passage.run(run, (ApprovalRequired, CallDeferred))
         except Denied as denied:
             final = Result(error=denied.error)
-        output = to_output(final, output)
-        if isinstance(output, _FAILURES):
-            raise output
-        return output
+        return output.deliver(final)
 
     async def require_covered(self, tool_args: Json) -> None:
         """While it runs: refuse arguments that another capability has made objectionable."""
@@ -220,26 +217,38 @@ def _validate(args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     return validated
 
 
-def to_result(output: Any) -> Result:
-    if isinstance(output, _FAILURES):
-        error = ToolError(message=str(output), retryable=isinstance(output, _RETRIES))
-        return Result(error=error)
-    if isinstance(output, ToolReturn):
-        beside = {"envelope": output.content, "artifact": output.metadata}
-        return Result(
-            output.return_value, metadata={k: v for k, v in beside.items() if v is not None}
-        )
-    return Result(output)
+class Output:
+    """What a tool returned, or the failure that it raised for the model to read."""
 
+    def __init__(self, original: Any) -> None:
+        self._original = original
+        self._raised = Raised(original) if isinstance(original, FAILURES) else None
+        #: What rules see.
+        self.result = Result(original)
+        if self._raised and (error := self._raised.result.error):
+            # The model is given the message alone, without the name of the exception's class.
+            is_retry = isinstance(original, _RETRIES)
+            error = attrs.evolve(error, message=str(original), retryable=is_retry)
+            self.result = self._raised.result = attrs.evolve(self._raised.result, error=error)
+        elif isinstance(original, ToolReturn):
+            beside = {"envelope": original.content, "artifact": original.metadata}
+            metadata = {key: each for key, each in beside.items() if each is not None}
+            self.result = Result(original.return_value, metadata=metadata)
 
-def to_output(final: Result, original: Any) -> Any:
-    if error := final.error:
-        if isinstance(original, _FAILURES) and str(original) == error.message:
-            return original
-        return (ModelRetry if error.retryable else ToolFailed)(error.message)
-    if isinstance(original, ToolReturn):
-        content, metadata = map(final.metadata.get, ("envelope", "artifact"))
-        return dataclasses.replace(
-            original, return_value=final.data, content=content, metadata=metadata
-        )
-    return final.data
+    def rebuilt(self, final: Result) -> Any:
+        """The value or the failure for what the rules left."""
+        if error := final.error:
+            cleaned = self._raised and self._raised.cleaned(final)
+            return cleaned or (ModelRetry if error.retryable else ToolFailed)(error.message)
+        if isinstance(self._original, ToolReturn):
+            content, metadata = map(final.metadata.get, ("envelope", "artifact"))
+            return dataclasses.replace(
+                self._original, return_value=final.data, content=content, metadata=metadata
+            )
+        return final.data
+
+    def deliver(self, final: Result) -> Any:
+        """Return the rebuilt value, or raise the rebuilt failure."""
+        if isinstance(output := self.rebuilt(final), FAILURES):
+            raise output
+        return output

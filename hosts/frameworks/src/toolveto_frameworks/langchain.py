@@ -102,7 +102,7 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
                 output = await handler(dataclasses.replace(admitted, runtime=runtime))
         except ParentCommand as raised:  # It is a result, on its way to an outer graph.
             output, is_for_parent = raised.args[0], True
-        whole = Output(output, asked, events.deltas)
+        whole = Output(output, asked, events.deltas, is_mcp=not isinstance(known, str))
         return whole.result()
 
     try:

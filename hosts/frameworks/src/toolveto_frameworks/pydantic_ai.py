@@ -37,13 +37,13 @@ from toolveto_frameworks._gate import Gate, Options
 from toolveto_frameworks._passage import Passage
 from toolveto_frameworks._provider_tools import provider_tools_in
 from toolveto_frameworks._pydantic_tool import (
+    FAILURES,
     GovernedCall,
     GovernedToolset,
+    Output,
     asked,
     identity_of,
     reaches_governed_toolset,
-    to_output,
-    to_result,
 )
 
 __all__ = ["Toolveto"]
@@ -181,20 +181,23 @@ async def _run_output_function(gate: Gate, call: Call, arguments: Arguments, fun
     await passage.admit()
     if passage.question:
         await passage.admit(_CANNOT_PAUSE)
-    output = None
+    output, failure = None, Output(None)
 
     async def run(args: Json) -> Result:
-        nonlocal output
+        nonlocal output, failure
         if args != call.args:  # It cannot be given the rewritten arguments.
             await gate.off_loop(passage.require_covered, [call])
-        output = await function()
-        return Result()
+        try:
+            output = await function()
+        except FAILURES as error:
+            failure = Output(error)
+        return failure.result
 
     try:
-        await passage.run(run)
+        final = await passage.run(run)
     except Denied as denied:
         raise ModelRetry(denied.error.message) from None
-    return output
+    return failure.deliver(final) if failure.result.error else output
 
 
 def _unreached_tools(request: ModelRequestContext) -> list[str]:
@@ -245,8 +248,8 @@ async def _screened(
             given = output = supplied[call.tool_call_id]
             if getattr(given, "part_kind", None) == "retry-prompt":  # Its class is deprecated.
                 output = ModelRetry(text_of(given.content))
-            if final := await _finish_deferred(passage, to_result(output)):
-                new = to_output(final, output)
+            if final := await _finish_deferred(passage, (whole := Output(output)).result):
+                new = whole.rebuilt(final)
                 screened[call.tool_call_id] = given if new is output else new
     return screened
 

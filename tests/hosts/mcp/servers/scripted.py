@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 MAIL = {"type": "object", "properties": {"to": {"type": "string", "pattern": "^[a-z]+@"}}}
+MAIL["properties"]["copies"] = {"type": "array", "items": {"type": "object"}}
 REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
 PAGES = {
     None: {"tools": [{"name": "echo"}, {"name": "drop"}], "nextCursor": "2", "future": 1},

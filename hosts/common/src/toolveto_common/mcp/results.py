@@ -51,12 +51,16 @@ class Returned:
             return self._failure(final)
         if error and asked["method"] != CALL:
             return messages.refusal(asked, error.message)
-        is_misfit = self._structured is not None and not self._fits(final.data)
+        data, markers = final.data, final.metadata.get("markers")
+        is_misfit = self._structured is not None and not self._fits(data)
         body: Message = self._parts.rebuilt(final, spells_data=is_misfit)
+        if is_misfit and markers:  # The text keeps what `truncate` says, and the value need not.
+            data = _without(markers, data)
+            is_misfit = not self._fits(data)
         if error or self._is_error:
             body["isError"] = True
         if self._structured is not None and not is_misfit:
-            body[_STRUCTURED] = final.data
+            body[_STRUCTURED] = data
         elif is_misfit and self._tool.output_schema and not body.get("isError"):
             body.update(isError=True, content=[text_block(_MISFIT), *body.get("content", [])])
         return messages.success(asked["id"], body)
@@ -80,6 +84,15 @@ class Returned:
             return {"uri": self._request["params"]["uri"], "text": text}
         block = text_block(text)
         return {"role": "user", "content": block} if self._request["method"] == PROMPT else block
+
+
+def _without(markers: list[str], value: Any) -> Any:
+    """A value without the list items and the keys that are among the markers, at any depth."""
+    if isinstance(value, dict):
+        return {key: _without(markers, each) for key, each in value.items() if key not in markers}
+    if isinstance(value, list):
+        return [_without(markers, each) for each in value if each not in markers]
+    return value
 
 
 def _is_frame(key: str, value: object) -> bool:

@@ -7,8 +7,8 @@ from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message, table_of
 from toolveto_common.mcp.results import Returned
 from toolveto_common.mcp.tools import Tool as Described
+from toolveto_common.results import is_media
 from toolveto_tools import Attachment, Output
-from toolveto_tools._attachments import is_media
 
 
 def output_of(response: Message, tool: Described) -> Output:
