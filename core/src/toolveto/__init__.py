@@ -44,6 +44,7 @@ from toolveto._policy.environment import policy_environ, policy_files
 from toolveto._policy.files import PolicyText
 from toolveto._policy.policy import Policy
 from toolveto._policy.problems import Fault, PolicyError
+from toolveto._policy.profile import Profile
 from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
 from toolveto._state.store import Changes, Entry, MemoryStore, Store
@@ -88,6 +89,7 @@ __all__ = [
     "Policy",
     "PolicyError",
     "PolicyText",
+    "Profile",
     "Raised",
     "Regex",
     "Registry",

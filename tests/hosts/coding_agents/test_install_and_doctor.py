@@ -6,8 +6,10 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import attrs
 import pytest
 
+import toolveto
 from toolveto_cli import main
 
 FILES = {
@@ -316,6 +318,29 @@ def test_a_rule_that_names_an_mcp_tool_without_its_server_gets_no_warning(run, f
     run("install claude-code -p p.json")
     report = run("doctor")
     assert ("p.json" in report, "Affects" in report) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("said", "affected"),
+    [({}, 2), ({"results": "keeps"}, 1), ({"results": "keeps", "verdicts": ("deny",)}, 0)],
+)
+def test_another_packages_kind_is_affected_unless_its_profile_says_otherwise(
+    run, folder, script, monkeypatch, said, affected
+):
+    @attrs.frozen
+    class Theirs:
+        profile = toolveto.Profile(**said)
+
+        @toolveto.hookimpl
+        def pre_tool(self): ...
+
+        @toolveto.hookimpl
+        def post_tool(self): ...
+
+    monkeypatch.setattr(toolveto.catalog.kinds, "load", lambda name: Theirs)
+    write(folder / "p.json", json.dumps({"rules": [{"id": "x", "kind": "theirs", "scope": "*"}]}))
+    run("install codex -p p.json")
+    assert run("doctor").count("Affects: x.") == affected
 
 
 def test_a_cloned_project_cannot_choose_what_the_doctor_runs(run, folder, script):

@@ -19,6 +19,7 @@ from toolveto._policy.contracts import RULE_KEYS, find_kind
 from toolveto._policy.environment import TRUST_HINT, reads_environment
 from toolveto._policy.keys import declared, refuse_unknown, respell, setting_names
 from toolveto._policy.problems import Problems
+from toolveto._policy.profile import Profile
 from toolveto._policy.selectors import load_selector
 from toolveto._policy.settings import structure
 
@@ -72,6 +73,8 @@ class Declarations:
     store_url: str | None = None
     #: The settings that can be edited without a rule that has no id losing its state.
     adjustable: Collection[str] = ()
+    #: The most that it may do, for `lint`, `diff` and `doctor`.
+    profile: Profile = attrs.field(default=Profile(), validator=instance_of(Profile))
 
     @staticmethod
     def of(plugin: object) -> Declarations:

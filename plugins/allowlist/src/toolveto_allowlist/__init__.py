@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 import toolveto
-from toolveto import Allow, Ask, Call, Context, Deny, Scope
+from toolveto import Allow, Ask, Call, Context, Deny, Profile, Scope
 
 __all__: list[str] = []
 
@@ -13,7 +13,9 @@ __all__: list[str] = []
 @toolveto.kind("allowlist", effect="permit", by_name=True)
 @attrs.frozen
 class Allowlist:
-    """Permits what the scope and matcher select. It has no opinion on anything else."""
+    """A rule that permits every call that it selects, and has no opinion on any other."""
+
+    profile = Profile(verdicts=("allow",), unconditional=True, reads=())
 
     @toolveto.hookimpl
     def pre_tool(self) -> Allow:
@@ -23,13 +25,31 @@ class Allowlist:
 @toolveto.kind("permissions", effect="inspect", by_name=True, needs_scope=False)
 @attrs.frozen
 class Permissions:
-    """Disables, allows or asks about tools by name."""
+    """A rule that disables, allows or asks about tools by name."""
 
     disabled_tools: Scope = attrs.Factory(Scope)
     allowed_tools: Scope = attrs.Factory(Scope)
     yolo: bool = False
     require_approval: bool = False
     default_action: Literal["allow", "deny"] = "deny"
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(
+            verdicts=("allow", "ask", "deny") if self.require_approval else ("allow", "deny"),
+            allows=self.allowed_tools,
+            denies=self.disabled_tools,
+            reads=("approver",),
+            findings=tuple(
+                (
+                    "contradictory",
+                    f"{pattern} is in allowed_tools, but disabled_tools has it too, and wins.",
+                    "Take it out of one of the lists.",
+                )
+                for pattern in self.allowed_tools.patterns
+                if self.disabled_tools.includes(Call(pattern))
+            ),
+        )
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Allow | Ask | Deny | None:

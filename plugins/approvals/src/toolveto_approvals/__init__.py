@@ -22,6 +22,8 @@ class AskRule:
     approvers: tuple[str, ...] | None = attrs.field(default=None)
     priority: int = 0
 
+    profile = toolveto.Profile(verdicts=("ask",), unconditional=True, reads=())
+
     @approvers.validator
     def _names_a_group(self, _field: object, groups: tuple[str, ...] | None) -> None:
         if groups is not None and not (groups and all(groups)):

@@ -14,7 +14,9 @@ _DENY = toolveto.Deny()
 @toolveto.kind("denylist", by_name=True)
 @attrs.frozen
 class Denylist:
-    """The kernel does the selecting, and says what matched."""
+    """A rule that denies every call that it selects. The kernel says what matched."""
+
+    profile = toolveto.Profile(verdicts=("deny",), unconditional=True, reads=())
 
     key_hints: ClassVar[dict[str, str]] = {
         "pattern": "A denylist selects calls with `matcher`, as in "

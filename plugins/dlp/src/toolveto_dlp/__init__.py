@@ -54,6 +54,22 @@ class Dlp(Detection):
         }
         return [hook for hook, is_needed in needed.items() if not is_needed]
 
+    @property
+    def profile(self) -> toolveto.Profile:
+        replaces: Literal["changes", "keeps"] = (
+            "changes" if self.results in ("redact", "tokenize") else "keeps"
+        )
+        return toolveto.Profile(
+            verdicts=("ask", "deny") if self.args == "ask" else ("deny",),
+            blanket=True,
+            results="withholds" if self.results == "withhold" else replaces,
+            reads=("args.**",),
+            adds=(),
+            marks=("[REDACTED:", "[TOKEN:"),
+            memory="session",
+            counts=False,
+        )
+
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> Mapping[str, Any] | None:
         args, found = self.scrub(call.args, spares_streams=True)

@@ -1,12 +1,12 @@
 """Kind `flow`: once certain calls have been made, others are denied or need a person."""
 
 import json
-from typing import Literal
+from typing import ClassVar, Literal
 
 import attrs
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, Result, Selector
+from toolveto import Ask, Call, Context, Deny, Profile, Result, Selector
 
 _LONGEST_ARGUMENTS = 120
 
@@ -14,10 +14,15 @@ _LONGEST_ARGUMENTS = 120
 @toolveto.kind("flow", stage="record")
 @attrs.frozen
 class Flow:
-    """State holds, for each `after` selector, the first call that it selected."""
+    """A rule that objects to its calls once every selector in `after` has selected one.
+
+    Its state holds, for each of those selectors, the first call that it selected.
+    """
 
     after: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
     action: Literal["deny", "ask"] = "deny"
+
+    adjustable: ClassVar = ("action",)
 
     @property
     def watches(self) -> tuple[Selector, ...]:
@@ -26,6 +31,17 @@ class Flow:
     @property
     def must_record(self) -> tuple[Selector, ...]:
         return self.after
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(
+            verdicts=(self.action, "deny"),
+            results="keeps",
+            reads=(),
+            memory="session",
+            counts=False,
+            awaits=tuple(("after", each.scope, "it never fires") for each in self.after),
+        )
 
     @toolveto.hookimpl
     def pre_tool(self, ctx: Context) -> Ask | Deny | None:

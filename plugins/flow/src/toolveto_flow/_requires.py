@@ -7,15 +7,15 @@ import math
 import uuid
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, Result, Selector, ValuePath, as_text
+from toolveto import Ask, Call, Context, Deny, Profile, Result, Scope, Selector, ValuePath, as_text
 
 _MOST_COMBINATIONS = 1000
-#: Part of every key. It is renewed when a call takes back more than can be listed.
+#: The value under this key salts all others. Renewing it takes back every success at once.
 _ROUND = "round"
 _HINT = "hint"
 _NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
@@ -25,7 +25,10 @@ _UNSEEN = "A command does not count if a script, or a program such as `docker ru
 @toolveto.kind("requires", stage="record")
 @attrs.frozen
 class Requires:
-    """State holds, for each value of `same`, whether the latest `first` call was good enough."""
+    """A rule that objects to its calls until a call in `first` has succeeded.
+
+    Its state holds, for each value of `same`, whether the latest `first` call qualified.
+    """
 
     first: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
     same: tuple[ValuePath, ...] = ()
@@ -33,15 +36,29 @@ class Requires:
     #: `first` without its tests of the result, since a call that fails those counts too.
     watches: tuple[Selector, ...] = attrs.field(init=False, repr=False)
 
+    adjustable: ClassVar = ("action",)
+
     @watches.default
     def _calls_that_count(self) -> tuple[Selector, ...]:
         return tuple(selector.split()[0] for selector in self.first)
 
     @property
     def must_record(self) -> tuple[Selector, ...]:
-        """Where `first` tests a result or a status, a later call can take back an earlier one."""
+        """The calls that can take back an earlier success, by their result or their status."""
         parts = (selector.split() for selector in self.first)
         return tuple(e for e, late in parts if late.matcher or late.unless or e.reads_status)
+
+    @property
+    def profile(self) -> Profile:
+        folder = ["cwd" for path in self.same if path.text == "path"]
+        return Profile(
+            verdicts=(self.action, "deny"),
+            results="keeps",
+            reads=(*(f"args.{path}" for path in self.same), *folder),
+            memory="session",
+            counts=False,
+            awaits=(("first", tools_of(self.first), "it is never satisfied"),),
+        )
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
@@ -96,7 +113,7 @@ class Requires:
             ctx.remember(key, False)
 
     def _keys(self, call: Call, ctx: Context) -> list[str]:
-        """One for each combination of the call's values. None at all if one is missing."""
+        """A state key for each combination of the call's values. Empty if a value is missing."""
         values = self._values(call)
         if math.prod(map(len, values)) > _MOST_COMBINATIONS or any(None in each for each in values):
             return []
@@ -104,6 +121,11 @@ class Requires:
 
     def _values(self, call: Call) -> list[list[str | None]]:
         return [[_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same]
+
+
+def tools_of(selectors: Sequence[Selector]) -> Scope:
+    """The tools that any of these selectors has in its scope."""
+    return Scope([pattern for each in selectors for pattern in each.scope.patterns])
 
 
 def hint_for(why: str | None, awaited: Sequence[Selector]) -> str:
@@ -120,7 +142,7 @@ def _digests(values: Sequence[Sequence[str | None]], ctx: Context) -> list[str]:
 
 
 def _spell(value: Any, path: ValuePath, call: Call) -> str | None:
-    """The file tools' `path` means the same file only from the same folder."""
+    """A value as text. A `path` includes the call's folder, which decides what file it means."""
     text = as_text(value)
     if text and path.text == "path" and ".." not in text:
         return str(PurePath(call.cwd or "", text))

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import uuid
+from typing import ClassVar
 
 import attrs
 
 import toolveto
-from toolveto import Call, Context, Deny, Result, Selector
-from toolveto_flow._requires import hint_for
+from toolveto import Call, Context, Deny, Profile, Result, Selector
+from toolveto_flow._requires import hint_for, tools_of
 
 _SATISFIED = "satisfied"
 _LAST_CHANGE = "last change"
@@ -21,11 +22,16 @@ _FAILED = "it did not pass"
 @toolveto.kind("stop-gate", stage="record", needs_scope=False)
 @attrs.frozen
 class StopGate:
-    """State holds whether the need is met, a mark of the last change, and the runs under way."""
+    """A rule that vetoes a stop until a call in `needs` has succeeded after the last in `since`.
+
+    Its state holds whether the need is met, a mark of the last change, and the runs under way.
+    """
 
     needs: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
     since: tuple[Selector, ...] = ()
     _parts: list[tuple[Selector, Selector]] = attrs.field(init=False, repr=False)
+
+    adjustable: ClassVar = ("reason",)
 
     @_parts.default
     def _split_needs(self) -> list[tuple[Selector, Selector]]:
@@ -37,10 +43,17 @@ class StopGate:
 
     @property
     def must_record(self) -> tuple[Selector, ...]:
-        """A change, or a command that may fail, takes back an earlier pass."""
+        """The calls that can take back an earlier pass: a change, or a command that may fail."""
         parts = self._parts
         runs = (e for e, late in parts if late.matcher or late.unless or e.reads_status)
         return (*self.since, *runs)
+
+    @property
+    def profile(self) -> Profile:
+        awaits = (("needs", tools_of(self.needs), "it is never satisfied"),)
+        return Profile(
+            verdicts=(), results="keeps", reads=(), memory="session", counts=False, awaits=awaits
+        )
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> None:
@@ -54,7 +67,8 @@ class StopGate:
             return
         changes = [each for each in self.since if each.selects(call, result)]
         passed = self._judge_run(call, result, ctx)
-        # In `pytest && sed -i …` the order is not known. A bare scope does not mean `needs` too.
+        # A call that also changes things, as in `pytest && sed -i …`, may have done so last.
+        # But a `since` with only a scope is not meant to take the needed call for a change.
         if passed and not any(each.matcher for each in changes):
             ctx.state.set(_SATISFIED, True)
         elif changes:
@@ -73,7 +87,7 @@ class StopGate:
         return Deny(f"{reason}.", hint=hint_for(ctx.state.get(_HINT), self.needs))
 
     def _tried(self, call: Call) -> list[tuple[Selector, Selector]]:
-        """One command of a line is enough, as in `cd app && pytest`."""
+        """The needs that a call attempts. One command is enough, as in `cd app && pytest`."""
         return [(early, late) for early, late in self._parts if early.selects(call, surely=True)]
 
     def _judge_run(self, call: Call, result: Result, ctx: Context) -> bool:

@@ -2,23 +2,48 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import attrs
 from attrs.validators import gt, optional
 
 import toolveto
-from toolveto import Allow, Call, Context, Deny, Regex, Result, Scope, Selector, State, ValuePath
+from toolveto import (
+    Allow,
+    Call,
+    Context,
+    Deny,
+    Profile,
+    Regex,
+    Result,
+    Scope,
+    Selector,
+    State,
+    ValuePath,
+)
 from toolveto_gated_allowlist._statements import Statement, split
 
 __all__: list[str] = []
+
+_SQL_WORD = re.compile("select|with|explain", re.IGNORECASE)
+_WRITES_THAT_LOOK_LIKE_READS = (
+    "WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone",
+    "WITH old AS (SELECT id FROM t) DELETE FROM t",
+    "EXPLAIN ANALYZE DELETE FROM t",
+    "INSERT INTO t SELECT * FROM u",
+)
 
 
 @toolveto.kind("gated-allowlist", effect="inspect", stage="record")
 @attrs.frozen
 class GatedAllowlist:
-    """State maps a digest of each recorded value to how often it has been used since."""
+    """A rule that permits a statement only if `source_tool` returned it in this session.
+
+    Its state maps a digest of each recorded value to how often that has been used since.
+    """
 
     stmt_param: ValuePath
     source_tool: Scope = attrs.field()
@@ -31,8 +56,11 @@ class GatedAllowlist:
     bind_params: tuple[ValuePath, ...] = ()
     _reads: Selector | None = attrs.field(init=False, repr=False, eq=False)
 
+    # Not ttl_seconds, since each record is stored with its life and would outlast a shorter one.
+    adjustable: ClassVar = ("uses", "read_pattern", "read_dialect")
+
     @_reads.default
-    def _ask_the_sql_op(self) -> Selector | None:
+    def _build_read_selector(self) -> Selector | None:
         if self.read_dialect is None:
             return None
         if self.read_pattern:
@@ -61,6 +89,32 @@ class GatedAllowlist:
     @property
     def idle_hooks(self) -> tuple[str, ...]:
         return () if self.uses or self.ttl_seconds else ("claim",)
+
+    @property
+    def profile(self) -> Profile:
+        arguments = (f"args.{path}" for path in (self.stmt_param, *self.bind_params))
+        return Profile(
+            verdicts=("allow", "deny"),
+            results="keeps",
+            reads=(*arguments, "result", *(["clock"] if self.ttl_seconds else [])),
+            memory="session",
+            counts=bool(self.uses),
+            shared_state=self.state_key or "",
+            awaits=(("source_tool", self.source_tool, "nothing is ever recorded"),),
+            findings=tuple(self._mistakes()),
+        )
+
+    def _mistakes(self) -> Iterator[tuple[str, str, str]]:
+        if self.read_pattern and _SQL_WORD.search(self.read_pattern.pattern):
+            writes = (each for sql in _WRITES_THAT_LOOK_LIKE_READS for each in (sql, sql.lower()))
+            if write := next(filter(self.read_pattern.match, writes), None):
+                yield (
+                    "writing-read-pattern",
+                    f"Its read_pattern takes `{write}` for a read, so that passes the gate "
+                    "unrecorded.",
+                    'Replace it with read_dialect, as in read_dialect = "postgres", '
+                    "which parses SQL.",
+                )
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Allow | Deny:
@@ -156,6 +210,6 @@ def _text(value: Any) -> str:
 
 
 def _key(text: str, statements: list[Statement] | None, binding: str) -> str:
-    """The same for two texts only if they are the same statements."""
+    """A record's key, which two texts share only if they are the same statements."""
     identity = text if statements is None else [each.text for each in statements]
     return hashlib.sha256(json.dumps([identity, binding]).encode()).hexdigest()

@@ -3,25 +3,36 @@
 import hashlib
 import json
 import secrets
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 from attrs.validators import gt
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, Result, Selector
+from toolveto import Ask, Call, Context, Deny, Profile, Result, Selector
 
 
 @toolveto.kind("loop", stage="record")
 @attrs.frozen
 class Loop:
-    """State holds each agent's latest call and result, as digests, and how often they came."""
+    """A rule that objects to a call that has given the same result `max` times in a row.
+
+    Its state holds each agent's latest call and result, as digests, and how often they came.
+    """
 
     max: int = attrs.field(default=3, validator=gt(0))
     action: Literal["deny", "ask"] = "deny"
 
+    adjustable: ClassVar = ("max", "action")
     # Any other call ends a run of repeats, in scope or not: it may have changed the outcome.
     watches = (Selector(),)
+
+    @property
+    def profile(self) -> Profile:
+        reads = ("args.**", "result")
+        return Profile(
+            verdicts=(self.action,), blanket=True, results="keeps", reads=reads, memory="session"
+        )
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
@@ -54,5 +65,5 @@ def _digest(*values: Any) -> str:
 def _spell(value: Any) -> str:
     text = repr(value)
     if text.startswith("<"):
-        raise TypeError("it does not show what it holds")
+        raise TypeError("its repr does not show what it holds")
     return text

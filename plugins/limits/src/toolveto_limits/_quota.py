@@ -4,13 +4,13 @@ import difflib
 import hashlib
 import math
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 from attrs.validators import and_, ge, gt, lt, optional
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, Opaque, ValuePath, as_number, as_text
+from toolveto import Ask, Call, Context, Deny, Opaque, Profile, ValuePath, as_number, as_text
 from toolveto_limits._account import Account
 
 # Totals are whole numbers of billionths, so that adding and refunding are exact.
@@ -23,6 +23,8 @@ _OF_THE_CALL = ("session", "user", "agent", "global")
 @toolveto.kind("quota")
 @attrs.frozen
 class Quota:
+    """A rule that caps the number of an owner's calls, or the total of one argument."""
+
     max: Decimal = attrs.field(validator=and_(ge(Decimal(0)), lt(_LARGEST)))
     sum_param: ValuePath | None = None
     per: str = "session"
@@ -30,6 +32,8 @@ class Quota:
     action: Literal["deny", "ask"] = "deny"
     #: Where in the call to find whose quota it is.
     _owner: ValuePath = attrs.field(init=False, repr=False)
+
+    adjustable: ClassVar = ("max", "window_seconds", "action")
 
     @_owner.default
     def _find_owner(self) -> ValuePath:
@@ -44,8 +48,19 @@ class Quota:
 
     @property
     def store_url(self) -> str | None:
-        """A count that spans sessions must also span workers and restarts."""
+        """The default store for a count that spans sessions, and so workers and restarts."""
         return None if self.per == "session" else "sqlite:///.toolveto/state.db"
+
+    @property
+    def profile(self) -> Profile:
+        owner = [] if self.per in _OF_THE_CALL else [self._owner.text]
+        amount = [f"args.{self.sum_param}"] if self.sum_param else []
+        return Profile(
+            verdicts=(self.action, "deny"),
+            reads=(*owner, *amount, *(["clock"] if self.window_seconds else [])),
+            memory="session" if self.per == "session" else "global",
+            window_seconds=self.window_seconds,
+        )
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:

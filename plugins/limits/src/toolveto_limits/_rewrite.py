@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import attrs
 
 import toolveto
-from toolveto import Call, ValuePath
+from toolveto import Call, Profile, ValuePath
 
 _Steps = tuple[str, ...]
 
@@ -14,6 +14,8 @@ _Steps = tuple[str, ...]
 @toolveto.kind("rewrite")
 @attrs.frozen
 class Rewrite:
+    """A rule that removes, defaults and sets arguments, in that order."""
+
     set: dict[str, Any] = attrs.Factory(dict)
     defaults: dict[str, Any] = attrs.Factory(dict)
     remove: tuple[str, ...] = ()
@@ -29,6 +31,11 @@ class Rewrite:
         if not changes:
             raise ValueError("it changes nothing. Give it set, defaults or remove.")
         return changes
+
+    @property
+    def profile(self) -> Profile:
+        added = (steps[0] for change, steps, _ in self._changes if change != "remove")
+        return Profile(reads=(), adds=tuple(added))
 
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> dict[str, Any]:

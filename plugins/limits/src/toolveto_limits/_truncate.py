@@ -8,7 +8,7 @@ import attrs
 from attrs.validators import gt
 
 import toolveto
-from toolveto import Result
+from toolveto import ENVELOPE, Profile, Result
 
 # In structured data, a string this short is a name or an id, and of no use in part.
 _SHORT_BYTES = 64
@@ -27,7 +27,11 @@ _OPEN_STAND_IN = re.compile(rb"\[[A-Z]*(:[^\]\s]*)?\Z")
 @toolveto.kind("truncate", stage="truncate", whole_result=True)
 @attrs.frozen
 class Truncate:
+    """A rule that cuts a result's text down to `max_bytes`."""
+
     max_bytes: int = attrs.field(validator=gt(0))
+
+    profile = Profile(results="changes", reads=())
 
     @toolveto.hookimpl
     def post_tool(self, result: Result) -> Result | None:
@@ -40,8 +44,8 @@ class Truncate:
         )
         data = cutter.whole(result.data)
         metadata = dict(result.metadata)
-        if "envelope" in metadata:
-            metadata["envelope"] = cutter.envelope(metadata["envelope"])
+        if ENVELOPE in metadata:
+            metadata[ENVELOPE] = cutter.envelope(metadata[ENVELOPE])
         if cutter.entry_markers:
             # An output schema may have no room for these, so the host must be able to find them.
             metadata["markers"] = [*metadata.get("markers", ()), *cutter.entry_markers]

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import attrs
-
-from toolveto import Policy, Rule, Scope, Selector
+from toolveto import Policy, Rule
 from toolveto_coding_agents._installing.findings import Finding
+from toolveto_common.profiles import profile_of, selectors_in_settings
 
 __all__ = ["limits_of"]
 
@@ -13,13 +12,11 @@ _RULES_NAMED = 5
 
 
 def _asks(rule: Rule) -> bool:
-    choices = (rule.kind, getattr(rule.plugin, "action", ""), getattr(rule.plugin, "args", ""))
-    return "ask" in choices or getattr(rule.plugin, "require_approval", False) is True
+    return "ask" in profile_of(rule).verdicts
 
 
 def _redacts(rule: Rule) -> bool:
-    only_logs = rule.kind == "dlp" and rule.plugin.results in ("log", "off")
-    return "post_tool" in rule.hooks and rule.traits.stage != "record" and not only_logs
+    return profile_of(rule).results != "keeps"
 
 
 def _rewrites(rule: Rule) -> bool:
@@ -27,29 +24,19 @@ def _rewrites(rule: Rule) -> bool:
 
 
 def _names_a_server(rule: Rule) -> bool:
-    return any(":" in pattern for pattern in _patterns(rule))
+    selectors = (rule.selector, *selectors_in_settings(rule))
+    return any(":" in pattern for each in selectors for pattern in each.scope.patterns)
 
 
 def _asks_elsewhere(rule: Rule) -> bool:
-    """About something other than a shell or MCP call."""
+    """Whether it may ask about something other than a shell or MCP call."""
     return _asks(rule) and any(
         each != "bash" and ":" not in each for each in rule.selector.scope.patterns
     )
 
 
-def _patterns(rule: Rule) -> list[str]:
-    """Those of its scope, and of settings such as `source_tool` and `after`."""
-    fields = attrs.fields(type(rule.plugin))
-    settings = [getattr(rule.plugin, field.name) for field in fields if field.alias in rule.table]
-    values = [item for each in settings for item in (each if isinstance(each, tuple) else [each])]
-    scopes = (
-        each.scope if isinstance(each, Selector) else each for each in [rule.selector, *values]
-    )
-    return [pattern for each in scopes if isinstance(each, Scope) for pattern in each.patterns]
-
-
 def _counts(rule: Rule) -> bool:
-    return "claim" in rule.hooks or rule.kind == "loop"
+    return profile_of(rule).counts
 
 
 #: A limit, and a test for the rules that it touches. Without one, it touches any policy.
@@ -98,7 +85,7 @@ _LIMITS: dict[str, list[_Limit]] = {
 
 
 def limits_of(agent: str, policies: Sequence[Policy]) -> Iterator[Finding]:
-    """A limit that touches a rule in force is a warning, and comes first."""
+    """An agent's limits. Those that touch a rule in force come first, as warnings."""
     others = []
     for text, touches in [*_LIMITS[agent], _SEVERAL_FILES]:
         names = [

@@ -9,31 +9,26 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Call, Guard, Policy, Rule, Scope, ValuePath
+from toolveto import Call, Guard, Policy, Profile, Rule, Scope, ValuePath
+from toolveto_common.profiles import BEFORE_THE_TOOL, profile_of
 from toolveto_common.text import fold
-from toolveto_workbench._linting.model import known_kind
 
 __all__ = ["ANY_ARGUMENT", "Differences", "Involved", "Part"]
 
 ANY_ARGUMENT = "*"
 
-_BEFORE_THE_TOOL = frozenset({"rewrite", "pre_tool", "claim"})
-_KINDS_THAT_REMEMBER = ("quota", "loop", "flow", "requires", "gated-allowlist")
-_KINDS_THAT_READ_ANY_ARGUMENT = ("loop", "gated-allowlist", "dlp")
 # Any other op, such as `path`, may look at the call's folder.
 _OPS_OF_THE_VALUE_ALONE = frozenset(
     {"equals", "contains", "regex", "glob", "gt", "ge", "lt", "le", "exists"}
     | {"shell", "host", "sql", "sql_table"}
 )
 _MOST_TOOLS_CACHED = 4096
+_FLOOR_PROFILE = Profile(results="keeps", memory="none")
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Part:
-    """A rule or a floor, with what its opinion depends on.
-
-    A kind from another package is taken to read all that its hooks are given.
-    """
+    """A rule or a floor, with what its opinion depends on."""
 
     id: str
     #: Equal for two parts that judge alike, whatever their ids and reasons.
@@ -42,26 +37,12 @@ class Part:
     scope: Scope
     #: The top-level arguments that it reads, or ANY_ARGUMENT.
     arguments: frozenset[str]
-    #: The call's other fields that it reads, such as `cwd` and `context`.
-    fields: frozenset[str]
+    #: What else it reads, such as `cwd`, `context`, `result` and `clock`.
+    inputs: frozenset[str]
     rule: Rule | None = None
-    #: Empty for a floor, and for a kind whose meaning is unknown.
-    kind: str = ""
+    profile: Profile = _FLOOR_PROFILE
     #: The tools whose calls it remembers.
     remembers: Scope = attrs.Factory(Scope)
-    reads_results: bool = False
-    reads_clock: bool = False
-    #: Whether it remembers each session apart.
-    per_session: bool = True
-    #: How many seconds it remembers a call for, if that is known.
-    window: float | None = None
-
-    @property
-    def given(self) -> set[str]:
-        """The arguments that its hooks take."""
-        return (
-            {name for names in self.rule.hooks.values() for name in names} if self.rule else set()
-        )
 
     def has(self, hook: str) -> bool:
         rules = (self.rule, self.rule.companion) if self.rule else ()
@@ -96,7 +77,7 @@ class Differences:
         return self.default_changed or bool(self.changed)
 
     def _involved(self, tool: str, aliases: tuple[str, ...] | None) -> Involved:
-        """`aliases` is None if the record does not give them."""
+        """The parts that judge or remember a tool. `aliases` is None if it was not recorded."""
         call = Call(tool, aliases=aliases or ())
 
         def includes(scope: Scope) -> bool:
@@ -123,24 +104,17 @@ def _with_knock_on_effects(parts: Mapping[Hashable, Part], edited: set[Hashable]
     """Every part, as a new object if another's edit can change what it remembers."""
     edits = [parts[content] for content in edited]
     # A result that is withheld is not remembered, and only its data says whether it would be.
-    withholds = any(map(_may_withhold, edits))
-    sharing_state = {e.rule.kind for e in edits if e.rule and e.kind in ("", "gated-allowlist")}
+    withholds = any(each.profile.results == "withholds" for each in edits)
+    shared_states = {each.profile.shared_state for each in edits} - {""}
 
     def is_affected(part: Part) -> bool:
         learns_from_results = bool(part.remembers) and part.has("post_tool")
-        is_kin = part.rule is not None and part.rule.kind in sharing_state
-        return learns_from_results and (withholds or is_kin)
+        return learns_from_results and (withholds or part.profile.shared_state in shared_states)
 
     return [
-        attrs.evolve(part, reads_results=True) if is_affected(part) else part
+        attrs.evolve(part, inputs=part.inputs | {"result"}) if is_affected(part) else part
         for part in parts.values()
     ]
-
-
-def _may_withhold(part: Part) -> bool:
-    if part.rule and part.kind == "dlp":
-        return bool(part.rule.plugin.results == "withhold")
-    return not part.kind and part.has("post_tool")
 
 
 def _parts(guard: Guard) -> list[Part]:
@@ -152,87 +126,46 @@ def _parts_of(policy: Policy, has_approver: bool) -> Iterator[Part]:
     for rule in policy.rules:
         if rule.shadow or rule.hooks.keys() <= {"observe", "mask", "stop"}:
             continue
-        kind = known_kind(rule)
+        profile = profile_of(rule)
         rewriters += "rewrite" in rule.hooks
         content = (
             _spell({key: rule.table[key] for key in rule.table if key not in ("id", "reason")}),
             rule.on_opaque,
             rewriters if "rewrite" in rule.hooks else None,  # Only their order matters.
-            has_approver if kind in ("permissions", "") else None,
-            None if kind else rule.folder,
+            has_approver if "approver" in profile.reads else None,
+            rule.folder if "folder" in profile.reads else None,
         )
-        yield _known(rule, kind, content) if kind else _unknown(rule, content)
+        settings = [*_settings(rule.table), *(("callpath", path) for path in profile.reads)]
+        arguments, inputs = _read_by(settings)
+        judged = _judged(rule, profile)
+        watched = [pattern for each in rule.declared.watches for pattern in each.scope.patterns]
+        judges_by_memory = profile.memory != "none" and bool(judged)
+        yield Part(
+            id=rule.id,
+            content=content,
+            scope=Scope(judged),
+            arguments=arguments,
+            inputs=inputs,
+            rule=rule,
+            profile=profile,
+            remembers=Scope(watched * judges_by_memory + judged * profile.counts),
+        )
     for floor in policy.floors:
-        arguments, fields = _read_by(list(_settings(floor.tables)))
-
+        arguments, inputs = _read_by(list(_settings(floor.tables)))
         yield Part(
             id="floor",
             content=_spell(floor.tables),
             scope=Scope("*"),
             arguments=arguments,
-            fields=fields,
+            inputs=inputs,
         )
 
 
-def _known(rule: Rule, kind: str, content: Hashable) -> Part:
-    settings, plugin = list(_settings(rule.table)), rule.plugin
-    window = getattr(plugin, "window_seconds", None)
-    if kind == "quota":
-        settings += [("callpath", plugin.per), ("parampath", plugin.per)]
-        settings += [("parampath", plugin.sum_param.text)] if plugin.sum_param else []
-    elif kind == "requires":
-        settings += [("parampath", path.text) for path in plugin.same]
-        settings += [("callpath", "cwd") for path in plugin.same if path.text == "path"]
-    elif kind in _KINDS_THAT_READ_ANY_ARGUMENT:
-        settings.append(("parampath", ANY_ARGUMENT))
-    arguments, fields = _read_by(settings)
-    remembers = _watched(rule) + (() if kind in ("flow", "requires") else _judged(rule))
-    return Part(
-        id=rule.id,
-        content=content,
-        scope=Scope(() if kind == "stop-gate" else _judged(rule)),
-        arguments=arguments,
-        fields=fields,
-        rule=rule,
-        kind=kind,
-        remembers=Scope(remembers if kind in _KINDS_THAT_REMEMBER else ()),
-        reads_results=kind == "loop" or kind == "gated-allowlist" or "resultpath" in dict(settings),
-        reads_clock=bool(window or getattr(plugin, "ttl_seconds", None)),
-        per_session=kind != "quota" or plugin.per == "session",
-        window=window,
-    )
-
-
-def _unknown(rule: Rule, content: Hashable) -> Part:
-    hooks = [hook for each in (rule, rule.companion) if each for hook in each.hooks.items()]
-    given = {name for hook, names in hooks if hook in _BEFORE_THE_TOOL for name in names}
-    writes = [names for hook, names in hooks if hook in ("claim", "post_tool", "observe")]
-    remembers = "ctx" in given and any("ctx" in names for names in writes)
-    arguments, fields = _read_by(list(_settings(rule.table)))
-    if "call" in given or remembers:
-        arguments, fields = frozenset({ANY_ARGUMENT}), frozenset({"cwd", "context"})
-    return Part(
-        id=rule.id,
-        content=content,
-        scope=Scope(_judged(rule)),
-        arguments=arguments,
-        fields=fields,
-        rule=rule,
-        remembers=Scope(_watched(rule) + _judged(rule) if remembers else ()),
-        reads_results=any("result" in names for names in writes),
-        reads_clock="ctx" in given,
-        per_session=False,
-    )
-
-
-def _judged(rule: Rule) -> tuple[str, ...]:
-    """The patterns of the tools whose verdict it can change."""
-    rules = (r for r in (rule, rule.companion) if r and _BEFORE_THE_TOOL & r.hooks.keys())
-    return tuple(pattern for each in rules for pattern in each.selector.scope.patterns)
-
-
-def _watched(rule: Rule) -> tuple[str, ...]:
-    return tuple(pattern for watch in rule.declared.watches for pattern in watch.scope.patterns)
+def _judged(rule: Rule, profile: Profile) -> list[str]:
+    """The patterns of the tools whose verdict a rule can change."""
+    hooks = BEFORE_THE_TOOL if profile.verdicts else ("rewrite",)
+    rules = (each for each in (rule, rule.companion) if each and each.hooks.keys() & hooks)
+    return [pattern for each in rules for pattern in each.selector.scope.patterns]
 
 
 def _settings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -251,18 +184,20 @@ def _settings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _read_by(settings: list[tuple[str, str]]) -> tuple[frozenset[str], frozenset[str]]:
-    """The arguments, and the call's other fields, that a rule's settings name."""
-    arguments, fields = set(), set()
+    """The arguments, and the other inputs, that a rule's settings name."""
+    arguments, inputs = set(), set()
     for key, text in settings:
         if key == "op" and text not in _OPS_OF_THE_VALUE_ALONE:
-            fields.add("cwd")
+            inputs.add("cwd")
+        elif key == "resultpath":
+            inputs.add("result")
         elif key in ("parampath", "callpath", "valuefrom") and text:
             steps = ValuePath(f"args.{text}" if key == "parampath" else text).steps
             if steps[0] != "args":
-                fields.add(steps[0])
+                inputs.add(steps[0])
             else:
                 arguments.add(ANY_ARGUMENT if steps[1:2] in ((), ("**",)) else steps[1])
-    return frozenset(arguments), frozenset(fields)
+    return frozenset(arguments), frozenset(inputs)
 
 
 def _spell(table: object) -> str:

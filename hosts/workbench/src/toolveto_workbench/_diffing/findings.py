@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from toolveto import Call, Decision, Guard
+from toolveto import STRICTNESS, Call, Decision, Guard
 from toolveto_common.replaying.clock import RecordedClock
 from toolveto_common.replaying.rows import Judge
 from toolveto_common.replaying.trace import Step
-from toolveto_common.verdicts import STRICTNESS
 from toolveto_workbench._diffing.differences import Differences, Involved, Part
 from toolveto_workbench._diffing.gaps import Gaps
 
@@ -52,7 +51,7 @@ class _Stance(NamedTuple):
 
 
 class Examiner:
-    """Replays calls through two guards, each with its own state.
+    """A replay of calls through two guards, each with its own state.
 
     A gap in the recording matters only for a call that a changed rule could reach, and only if
     the rules that can be replayed do not settle it.
@@ -67,7 +66,7 @@ class Examiner:
         self._gaps = Gaps(old, self.differences, clock)
 
     def examine(self, step: Step) -> Finding | None:
-        """None if the call surely keeps its verdict."""
+        """The finding for a call, or None if it surely keeps its verdict."""
         call, logged = step.call, step.logged
         aliases = call.aliases if logged is None or logged.has_place else None
         involved = self.differences.involved(call.tool, aliases)
@@ -78,7 +77,7 @@ class Examiner:
         matters = is_reached or involved.remembering
         doubts = self._gaps.doubts(step, involved.changed + involved.shared) if matters else {}
         own_doubts = {part: doubts[part] for part in involved.changed if part in doubts}
-        # Before the call is replayed, since that changes what rules remember of it.
+        # The stance is taken first, since replaying the call changes what rules remember.
         stance = None
         if is_reached and doubts and not own_doubts:
             stance = self._common_stance(call, involved, doubts)
@@ -115,8 +114,9 @@ class Examiner:
     ) -> _Stance | None:
         """The old policy's stance, if the new one's is the same."""
         for part in involved.changed:
-            if part.has("rewrite") or (part.has("claim") and not part.kind):
-                return None  # It acts in ways that are no opinion.
+            is_vague = part.rule and part.rule.declared.profile.memory == "unknown"
+            if part.has("rewrite") or (part.has("claim") and is_vague):
+                return None  # `explain` does not show what such a hook would do.
         doubted = {part.content for part in doubts}
         old = _stance(self._old_guard, self.differences.old, call, doubted)
         new = _stance(self._new_guard, self.differences.new, call, doubted)
@@ -164,7 +164,7 @@ def _ran(
 
 
 def _change(old: Decision, new: Decision) -> Cause | None:
-    """It names the rule behind the stricter verdict, or else the exception to a default."""
+    """How a verdict moved, if it did, with the rule behind the stricter one if any."""
     if old.verdict == new.verdict:
         return None
     stricter, laxer = (

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from toolveto import Call, Decision, Guard
 from toolveto_common import json_text
+from toolveto_common.profiles import BEFORE_THE_TOOL, arguments_taken
 from toolveto_common.replaying.clock import JITTER_SECONDS, RecordedClock
 from toolveto_common.replaying.trace import Step
 from toolveto_workbench._diffing.differences import ANY_ARGUMENT, Differences, Part
-from toolveto_workbench._linting.model import known_kind
 
 __all__ = ["Gaps"]
 
-_PLACEHOLDER = re.compile(r"\[(?:REDACTED:|TOKEN:|env\])")
+# The policy that wrote a log may have left these, even if neither of the two compared does.
+_USUAL_MARKS = ("[REDACTED:", "[TOKEN:", "[env]")
 
-# Each completes "Rule X ...".
+# Each of these texts completes "Rule X ...".
 _MASKED = "reads an argument that is masked in the log. Use a trace that has its value."
 _REWRITTEN = "may have rewritten the arguments before they were logged. Use a trace."
 _NO_CONTEXT = "may read the call's context, which the log lacks. Use a trace that has it."
@@ -41,7 +42,7 @@ class _Flaw(NamedTuple):
 
 
 class Gaps:
-    """Follows a replay. It grows with the sessions only if a rule remembers them."""
+    """The gaps met so far in a replay. They grow with the sessions only if a rule remembers."""
 
     def __init__(self, old: Guard, differences: Differences, clock: RecordedClock) -> None:
         self._clock = clock
@@ -52,7 +53,11 @@ class Gaps:
         }
         self._by_id = {part.id: part for part in differences.parts}
         rules = [rule for policy in old.policies for rule in policy.rules]
-        self._has_foreign_mask = any("mask" in r.hooks and not known_kind(r) for r in rules)
+        marks = [rule.declared.profile.marks for rule in rules if "mask" in rule.hooks]
+        self._has_unmarked_mask = not all(marks)
+        # Arguments are searched as JSON, so each mark is spelt as it is there.
+        spelt = (json_text.dump(mark)[1:-1] for each in (_USUAL_MARKS, *marks) for mark in each)
+        self._mark = re.compile("|".join(map(re.escape, spelt)))
         logs = [rule.selector for rule in rules if rule.kind == "audit"]
         whole = [log.scope for log in logs if not (log.matcher or log.unless)]
         self._partly_logged = {
@@ -62,7 +67,7 @@ class Gaps:
             if logs and not any(scope.includes(Call(pattern)) for scope in whole)
         }
         self._breaks = 0
-        # By session. None is for what concerns them all.
+        # These two are keyed by session, with None for what concerns every session.
         self._flaws: dict[str | None, dict[Part, _Flaw]] = {}
         self._latest: dict[str | None, dict[Part, float]] = {}
 
@@ -73,14 +78,14 @@ class Gaps:
             flaws = dict.fromkeys(self._remembering, _Flaw(_NO_START, self._clock()))
             self._flaws.setdefault(None, {}).update(flaws)
         for part in remembering:
-            if part.reads_clock:
+            if "clock" in part.inputs:
                 latest, now = self._latest.setdefault(_owner(part, step), {}), self._clock()
                 if now < latest.get(part, now) - JITTER_SECONDS:
                     self._spoil(part, step, _OUT_OF_ORDER, latest[part])
                 latest[part] = max(now, latest.get(part, now))
 
     def doubts(self, step: Step, parts: Iterable[Part]) -> dict[Part, str]:
-        """Those whose opinion of this call may be wrong, each with the reason."""
+        """The parts whose opinion of this call may be wrong, each with the reason."""
         return {
             part: why
             for part in parts
@@ -95,16 +100,17 @@ class Gaps:
             part = self._by_id.get(id or "")
             if part and decision.verdict != "allow":
                 lacks_session = not (step.call.session or step.logged)
-                if lacks_session and "ctx" in part.given and "session" in decision.reason:
+                takes_ctx = part.rule and "ctx" in arguments_taken(part.rule, BEFORE_THE_TOOL)
+                if lacks_session and takes_ctx and "session" in decision.reason:
                     return id, _NO_SESSION
-                if part.window and step.time is None:
+                if part.profile.window_seconds and step.time is None:
                     return id, _NO_TIME
         return None
 
     def leave(self, step: Step, remembering: Collection[Part], *, ran: bool | None) -> None:
         """Note what rules cannot have learned from a call. `ran` is None if that is unknown."""
         for part in remembering if ran is not False else ():
-            needed = ("data",) if part.reads_results else ("data", "outcome")
+            needed = ("data",) if "result" in part.inputs else ("data", "outcome")
             if ran is None:
                 self._spoil(part, step, _UNSURE_CALL, self._clock())
             elif why := self._in_call(part, step):
@@ -123,33 +129,34 @@ class Gaps:
 
     def _in_call(self, part: Part, step: Step) -> str | None:
         # Calls at one instant are a quota's worst case, so only its objection is then in doubt.
-        if part.reads_clock and step.time is None and (self._clock.is_set or not part.window):
+        is_timeless = "clock" in part.inputs and step.time is None
+        if is_timeless and (self._clock.is_set or not part.profile.window_seconds):
             return _NO_TIME
         if step.logged is None:
             return None
         if part in self._dropped_rewrites:
             return _REWRITTEN
-        if "context" in part.fields:
+        if "context" in part.inputs:
             return _NO_CONTEXT
         if not step.logged.has_place:
             is_named = part.scope.includes(step.call) or part.remembers.includes(step.call)
-            if not is_named or part.fields & {"cwd", "root", "aliases"}:
+            if not is_named or part.inputs & {"cwd", "root", "aliases"}:
                 return _NO_PLACE
-        elif "cwd" in part.fields and not _has_folders(step.call):
+        elif "cwd" in part.inputs and not self._has_folders(step.call):
             return _NO_PLACE
         return _MASKED if self._is_masked(part, step.call) else None
 
     def _is_masked(self, part: Part, call: Call) -> bool:
         if not part.arguments:
             return False
-        if self._has_foreign_mask:
-            # Its marks are unknown, but a number that is still there has not been hidden.
+        if self._has_unmarked_mask:
+            # Such a mask may have changed any text, but a number that is there was not hidden.
             values = [call.args.get(name) for name in part.arguments & call.args.keys()]
             is_plain = values and all(isinstance(value, int | float) for value in values)
             return ANY_ARGUMENT in part.arguments or not is_plain
         reads_all = ANY_ARGUMENT in part.arguments
         read = [value for name, value in call.args.items() if reads_all or name in part.arguments]
-        return bool(_PLACEHOLDER.search(json_text.dump([list(call.args), read])))
+        return bool(self._mark.search(json_text.dump([list(call.args), read])))
 
     def _in_memory(self, part: Part, step: Step) -> str | None:
         if not part.remembers:
@@ -160,16 +167,16 @@ class Gaps:
             return _NOT_LOGGED
         for owner in (step.call.session, None):
             flaw = self._flaws.get(owner, {}).get(part)
-            if flaw and not (part.window and self._clock() >= flaw.since + part.window):
+            window = part.profile.window_seconds
+            if flaw and not (window and self._clock() >= flaw.since + window):
                 return flaw.why
         return None
 
-
-def _has_folders(call: Call) -> bool:
-    """Whether a log shows where a relative path began. With no `cwd`, that was the process's."""
-    others = call.context.get("other_cwds", ())
-    return call.cwd is not None and not any(map(_PLACEHOLDER.search, others))
+    def _has_folders(self, call: Call) -> bool:
+        """Whether a log shows where a relative path began, which is at `cwd` or `other_cwds`."""
+        others = json_text.dump(list(call.context.get("other_cwds", ())))
+        return call.cwd is not None and not self._mark.search(others)
 
 
 def _owner(part: Part, step: Step) -> str | None:
-    return step.call.session if part.per_session else None
+    return step.call.session if part.profile.memory == "session" else None

@@ -28,7 +28,7 @@ _SERVER_NAME = re.compile(r"[\w.-]+")
 
 
 class _Command(click.Command):
-    """What follows `--` starts a server. click alone would take its first word for FILE."""
+    """A command whose words after `--` start a server. click would take the first for FILE."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -89,7 +89,7 @@ def lint(
     command = ctx.meta[_SERVER_COMMAND]
     _check_options(command, url, header_env, name, tool_files)
     policies = [layer.policy for layer in load_policy(file).layers]
-    silencer = Silencer(ignore, {each: p.hide(each) for p in policies for each in p.files})
+    silencer = Silencer(ignore, policies)
     tools = [tool for each in tool_files for tool in _read(each, name)]
     if command or url is not None:
         tools += _fetch(command, url, header_env, name or "", timeout)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal, get_args
-
 import attrs
 
-Code = Literal[
+#: The linter's own codes, and those of the kinds that come with toolveto.
+CODES = (
     "shadowed",
     "overruled",
     "contradictory",
@@ -19,13 +18,14 @@ Code = Literal[
     "bare-tool-name",
     "unknown-path",
     "ungoverned-tool",
-]
-CODES: tuple[Code, ...] = get_args(Code)
+)
 
 
 @attrs.frozen
 class Finding:
-    code: Code
+    """One mistake in a policy, with its place and its fix."""
+
+    code: str
     file: str
     line: int | None
     #: A rule's id, or "floor". None for a finding about a tool.

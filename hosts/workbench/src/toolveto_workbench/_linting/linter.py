@@ -32,6 +32,7 @@ def find(policies: Sequence[Policy], tools: Sequence[Tool] | None = None) -> Ite
 def _check(entry: Entry, reaches: Sequence[Reach]) -> Iterator[Finding]:
     root, own = reaches[0], reaches[-1]
     yield from mistakes.contradictory(entry)
+    yield from (entry.finding(*each) for each in entry.profile.findings)
     # A rule in shadow mode is not meant to change a verdict.
     dead = entry.is_enforced and (
         shadowed(entry, own.layer, own.settlers, root.settlers)
@@ -43,6 +44,5 @@ def _check(entry: Entry, reaches: Sequence[Reach]) -> Iterator[Finding]:
         return
     if starved := source_denied(entry, reaches):
         yield starved
-    yield from mistakes.writing_read_pattern(entry)
     yield from mistakes.idle_allowlist(entry, own)
     yield from text_match(entry)

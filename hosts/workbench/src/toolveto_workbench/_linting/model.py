@@ -10,24 +10,16 @@ from typing import Any
 
 import attrs
 
-from toolveto import PluginError, Policy, Rule, Selector, catalog
+from toolveto import PluginError, Policy, Profile, Rule, Selector, catalog
 from toolveto_common.files import read_text
+from toolveto_common.profiles import profile_of
 from toolveto_common.resolution import PACK_PREFIX
 from toolveto_common.text import fold
 from toolveto_workbench._linting.conditions import Condition
-from toolveto_workbench._linting.findings import Code, Finding
+from toolveto_workbench._linting.findings import Finding
 
 _FLOOR_HEADER = re.compile(r"\s*\[\[?\s*floor\s*\]", re.IGNORECASE)
-#: The kinds whose meaning is known, by the package that must have supplied each.
-_PACKAGES = {
-    "denylist": "toolveto_denylist",
-    "ask": "toolveto_approvals",
-    "gated-allowlist": "toolveto_gated_allowlist",
-    "dlp": "toolveto_dlp",
-    **dict.fromkeys(["allowlist", "permissions"], "toolveto_allowlist"),
-    **dict.fromkeys(["flow", "requires", "stop-gate"], "toolveto_flow"),
-    **dict.fromkeys(["quota", "loop", "truncate", "rewrite"], "toolveto_limits"),
-}
+_FLOOR_PROFILE = Profile(verdicts=(), reads=())
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -35,25 +27,22 @@ class Entry:
     """A rule or a floor entry."""
 
     id: str
-    #: Empty for a kind whose meaning is unknown.
-    kind: str
+    #: The verdict that it gives to every call that it selects, if it is such a rule.
+    verdict: str = ""
+    profile: Profile = _FLOOR_PROFILE
     file: str
     line: int | None
     position: int
     selector: Selector
     matcher: tuple[Condition, ...]
     unless: tuple[Condition, ...]
-    #: It may mean something else in another environment, and must not be quoted.
+    #: Whether it has a value from the environment, which may differ and must not be quoted.
     reads_environment: bool
     rule: Rule | None = None
 
     @property
     def patterns(self) -> tuple[str, ...]:
         return self.selector.scope.patterns
-
-    @property
-    def plugin(self) -> Any:
-        return self.rule and self.rule.plugin
 
     @property
     def reason(self) -> str:
@@ -68,12 +57,14 @@ class Entry:
         """Whether it is in force as written, in any environment."""
         return not (self.reads_environment or (self.rule and self.rule.shadow))
 
-    def finding(self, code: Code, cause: str, fix: str) -> Finding:
+    def finding(self, code: str, cause: str, fix: str) -> Finding:
         return Finding(code, self.file, self.line, self.id, cause, fix)
 
 
 @attrs.frozen(eq=False)
 class Layer:
+    """One policy's rules and floors, as entries."""
+
     policy: Policy
     rules: tuple[Entry, ...]
     floors: tuple[tuple[Entry, ...], ...]
@@ -85,11 +76,11 @@ class Layer:
 
     @property
     def default(self) -> str | None:
-        """None if it may have come from the environment."""
+        """The policy's default, or None if it may have come from the environment."""
         return None if self.policy.default in self.policy.secrets else self.policy.default
 
     def subjects(self) -> Iterator[Entry]:
-        """What findings may be about. An included pack is not the author's to edit."""
+        """The entries that findings may be about. An included pack is not the author's to edit."""
         for entry in (*self.rules, *(entry for floor in self.floors for entry in floor)):
             is_theirs = self.owns(entry) or not entry.file.startswith(PACK_PREFIX)
             if is_theirs and not entry.reads_environment:
@@ -97,12 +88,6 @@ class Layer:
 
     def owns(self, entry: Entry) -> bool:
         return entry.file == self.policy.name
-
-
-def known_kind(rule: Rule) -> str:
-    """A rule's kind if its meaning is known, and otherwise the empty text."""
-    package = type(rule.plugin).__module__.partition(".")[0]
-    return rule.kind if _PACKAGES.get(rule.kind) == package else ""
 
 
 def is_pack(file: str) -> bool:
@@ -132,13 +117,14 @@ def _path_of(file: str) -> Path | None:
 
 
 def _rule(position: int, rule: Rule) -> Entry:
-    source = rule.source or ""
+    source, profile = rule.source or "", profile_of(rule)
     file, _, line = source.rpartition(":")
     return _entry(
         rule.selector,
         rule.table,
         id=rule.id,
-        kind=known_kind(rule),
+        verdict=profile.verdicts[0] if profile.unconditional else "",
+        profile=profile,
         file=file if line.isdecimal() else source,
         line=int(line) if line.isdecimal() else None,
         position=position,
@@ -151,7 +137,7 @@ def _floor(floor: Any) -> Iterator[Entry]:
     for position, (selector, table) in enumerate(zip(floor.selectors, floor.tables, strict=True)):
         line = lines[position] if len(lines) == len(floor.tables) else None
         place = {"file": floor.source, "line": line, "position": position}
-        yield _entry(selector, table, id="floor", kind="floor", **place)
+        yield _entry(selector, table, id="floor", **place)
 
 
 def _entry(selector: Selector, table: Mapping[str, Any], **fields: Any) -> Entry:

@@ -5,16 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from toolveto import Scope
 from toolveto_workbench._linting.conditions import excludes
 from toolveto_workbench._linting.findings import Finding
 from toolveto_workbench._linting.model import Entry, Layer
 from toolveto_workbench._linting.names import PatternIndex, may_meet
 from toolveto_workbench._linting.shadowing import Settlers
-
-#: Kinds that do nothing for a denied call. An audit rule records it, and a DLP rule masks it.
-_NEED_A_CALL = {"quota", "loop", "truncate", "rewrite", "flow", "requires", "gated-allowlist"}
-_BY_MATCHER = {"allowlist", "ask", "denylist"}
 
 
 class Entries:
@@ -31,7 +26,7 @@ class Entries:
         self._patterns_meeting = functools.cache(self._scan)
 
     def meeting(self, pattern: str) -> Iterator[Entry]:
-        """The likeliest come first, and some come twice."""
+        """The entries that might let such a tool through, the likeliest first and some twice."""
         for entries in self._index.containing(pattern):
             yield from entries
         for each in self._patterns_meeting(pattern):
@@ -62,9 +57,10 @@ class Reach:
 
 
 def outside_floor(entry: Entry, own: Reach, root: Reach) -> Finding | None:
+    """The finding for a rule whose every call a floor denies anyway."""
     # A denylist is asked before the floor, so its reason is what the model is told.
-    explains = entry.kind == "denylist" and entry.reason
-    if explains or not (entry.kind in _BY_MATCHER or _needs_a_call(entry)):
+    explains = entry.verdict == "deny" and entry.reason
+    if explains or not (entry.verdict or _needs_a_call(entry)):
         return None
     floors = [f for f in own.floors if own.layer.owns(entry) or f.all[0].file == entry.file]
     if root is not own and entry.permits:
@@ -79,6 +75,7 @@ def outside_floor(entry: Entry, own: Reach, root: Reach) -> Finding | None:
 
 
 def always_denied(entry: Entry, own: Reach) -> Finding | None:
+    """The finding for a rule whose every call another rule denies."""
     if not (_needs_a_call(entry) and own.layer.owns(entry)):
         return None
     denials = [next(own.settlers.denials(pattern), None) for pattern in entry.patterns]
@@ -90,10 +87,20 @@ def always_denied(entry: Entry, own: Reach) -> Finding | None:
 
 
 def source_denied(entry: Entry, reaches: Sequence[Reach]) -> Finding | None:
-    for key, scopes, outcome in _awaited(entry, reaches):
+    """The finding for a rule that waits for a call that can never run."""
+    # Rules that share their state also share what each of them records.
+    name = entry.profile.shared_state
+    rules = (each for reach in reaches for each in reach.layer.rules)
+    sharing = (
+        [e for e in rules if e is not entry and e.profile.shared_state == name] if name else []
+    )
+    if any(each.reads_environment or not each.profile.awaits for each in sharing):
+        return None
+    shared = [scope for each in sharing for _, scope, _ in each.profile.awaits]
+    for key, own, outcome in entry.profile.awaits:
         obstacles = [
             next(filter(None, (reach.obstacle(pattern) for reach in reaches)), None)
-            for scope in scopes
+            for scope in (own, *shared)
             for pattern in scope.patterns
         ]
         if all(obstacles):
@@ -103,28 +110,14 @@ def source_denied(entry: Entry, reaches: Sequence[Reach]) -> Finding | None:
     return None
 
 
-def _awaited(entry: Entry, reaches: Sequence[Reach]) -> Iterator[tuple[str, list[Scope], str]]:
-    """Each setting of which some call must run, and what follows if none can."""
-    plugin = entry.plugin
-    if entry.kind == "gated-allowlist":
-        # Gates with one state_key share their records.
-        gates = [plugin]
-        if plugin.state_key:
-            others = [e for reach in reaches for e in reach.layer.rules if e.kind == entry.kind]
-            sharing = [e for e in others if e.plugin.state_key == plugin.state_key]
-            gates = [] if any(e.reads_environment for e in sharing) else [e.plugin for e in sharing]
-        if gates:
-            yield "source_tool", [gate.source_tool for gate in gates], "nothing is ever recorded"
-    elif entry.kind == "requires":
-        yield "first", [each.scope for each in plugin.first], "it is never satisfied"
-    elif entry.kind == "stop-gate":
-        yield "needs", [each.scope for each in plugin.needs], "it is never satisfied"
-    elif entry.kind == "flow":
-        yield from (("after", [each.scope], "it never fires") for each in plugin.after)
-
-
 def _needs_a_call(entry: Entry) -> bool:
-    return entry.kind in _NEED_A_CALL and not getattr(entry.plugin, "state_key", None)
+    """Whether it is a rule that does nothing unless a call in its scope may run."""
+    rule, profile = entry.rule, entry.profile
+    if rule is None or entry.verdict or rule.companion or profile.shared_state:
+        return False
+    changes_other_results = bool(rule.declared.watches) and profile.results != "keeps"
+    # These hooks also serve a call that is denied, or no call at all.
+    return rule.hooks.keys().isdisjoint({"observe", "mask", "stop"}) and not changes_other_results
 
 
 def _shuts_out(floor: Entries, entry: Entry, pattern: str) -> bool:
@@ -134,12 +127,11 @@ def _shuts_out(floor: Entries, entry: Entry, pattern: str) -> bool:
             not each.reads_environment and any(excludes(true, test) for true in each.matcher)
             for each in floor.meeting(pattern)
         )
-        for test in (entry.matcher if entry.kind in _BY_MATCHER else ())
+        for test in (entry.matcher if entry.verdict else ())
     )
 
 
 def _may_lift_default(entry: Entry) -> bool:
     assert entry.rule
-    if entry.kind == "denylist" or (entry.rule.shadow and not entry.reads_environment):
-        return False
-    return "pre_tool" in entry.rule.hooks or (not entry.kind and entry.rule.companion is not None)
+    is_in_force = not entry.rule.shadow or entry.reads_environment
+    return is_in_force and not {"allow", "ask"}.isdisjoint(entry.profile.verdicts)

@@ -8,15 +8,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import attrs
 
-from toolveto import Rule, Selector
-from toolveto_common.verdicts import STRICTNESS
+from toolveto import STRICTNESS, Rule, Selector
 from toolveto_workbench._linting.conditions import Condition, all_implied
 from toolveto_workbench._linting.findings import Finding
 from toolveto_workbench._linting.model import Entry, Layer
 from toolveto_workbench._linting.names import PatternIndex, contains
 
-_VERDICTS = {"allowlist": "allow", "ask": "ask", "denylist": "deny"}
-_DOES = {"allowlist": "allows", "ask": "asks about", "denylist": "denies"}
+_DOES = {"deny": "denies", "ask": "asks about", "allow": "allows"}
 #: How many rules of one shelf are compared with a rule, which keeps the time linear.
 _MOST_COMPARED = 24
 
@@ -29,7 +27,7 @@ class Settlers:
         uses = Counter(label for each in entries for c in each.matcher for label in _labels(c))
         self._shelves: PatternIndex[dict[Hashable, list[Entry]]] = PatternIndex()
         for entry in entries:
-            labels: list[Hashable] = [(None, entry.kind)]
+            labels: list[Hashable] = [(None, entry.verdict)]
             if entry.matcher:
                 rarest = min(entry.matcher, key=lambda c: max(uses[each] for each in _labels(c)))
                 labels = [rarest.key, *_labels(rarest)]
@@ -39,20 +37,21 @@ class Settlers:
                     shelves.setdefault(label, []).append(entry)
 
     def near(self, pattern: str, matcher: Sequence[Condition] = ()) -> Iterator[Entry]:
-        """Those that have the whole pattern in scope, and might select all that a matcher does."""
-        labels: list[Hashable] = [(None, kind) for kind in reversed(_VERDICTS)]
+        """The rules that have a whole pattern in scope, and might select what a matcher does."""
+        labels: list[Hashable] = [(None, verdict) for verdict in _DOES]
         labels += [label for each in matcher for label in (_labels(each)[0], each.key)]
         for shelves in self._shelves.containing(pattern):
             for label in labels:
                 yield from itertools.islice(shelves.get(label, ()), _MOST_COMPARED)
 
     def denials(self, pattern: str) -> Iterator[Entry]:
-        """Those that deny these tools whatever their arguments."""
-        return (each for each in self.near(pattern) if each.kind == "denylist" and not each.unless)
+        """The rules that deny these tools whatever their arguments."""
+        return (each for each in self.near(pattern) if each.verdict == "deny" and not each.unless)
 
 
 def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Finding | None:
-    if entry.kind not in _VERDICTS:
+    """The finding for a rule whose every call gets as strict a verdict from another."""
+    if not entry.verdict:
         return None
     found = []
     for pattern in entry.patterns:
@@ -63,14 +62,14 @@ def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Findi
             if other is not entry and (layer.owns(entry) or other.file == entry.file)
         )
         if root is not own and entry.permits:
-            denials = (o for o in root.near(pattern, entry.matcher) if o.kind == "denylist")
+            denials = (o for o in root.near(pattern, entry.matcher) if o.verdict == "deny")
             others = itertools.chain(others, denials)
         other = next((o for o in others if _settles(o, entry) and not _is_kept(entry, o)), None)
         if other is None:
             return None
         found.append(other)
-    who = " and ".join(dict.fromkeys(f"{each.id!r} {_DOES[each.kind]}" for each in found))
-    if all(each.kind == entry.kind for each in found):
+    who = " and ".join(dict.fromkeys(f"{each.id!r} {_DOES[each.verdict]}" for each in found))
+    if all(each.verdict == entry.verdict for each in found):
         cause = f"It never changes a verdict: {who} every call that it selects."
         return entry.finding("shadowed", cause, "Remove it, or narrow the other rule.")
     cause = f"It never gets its way: {who} every call that it selects, and the stricter rule wins."
@@ -81,7 +80,7 @@ def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Findi
 
 def _settles(wide: Entry, narrow: Entry) -> bool:
     """Whether, with `wide` in force, `narrow` changes no verdict."""
-    if STRICTNESS[_VERDICTS[wide.kind]] < STRICTNESS[_VERDICTS[narrow.kind]]:
+    if STRICTNESS[wide.verdict] < STRICTNESS[narrow.verdict]:
         return False
     if not all_implied(narrow.matcher, wide.matcher, permits=(narrow.permits, wide.permits)):
         return False
@@ -92,7 +91,7 @@ def _settles(wide: Entry, narrow: Entry) -> bool:
     assert narrow.rule
     assert wide.rule
     # Where `narrow` cannot tell, `wide` either applies or cannot tell either.
-    least = [STRICTNESS[_VERDICTS[wide.kind]], *([_if_opaque(wide.rule)] if wide.matcher else [])]
+    least = [STRICTNESS[wide.verdict], *([_if_opaque(wide.rule)] if wide.matcher else [])]
     return min(least) >= _if_opaque(narrow.rule)
 
 
@@ -102,12 +101,14 @@ def _if_opaque(rule: Rule) -> int:
 
 def _is_kept(narrow: Entry, wide: Entry) -> bool:
     """Whether a rule that changes no verdict has another use, or is the first of two alike."""
-    if narrow.kind != wide.kind:
+    if narrow.verdict != wide.verdict:
         return False
+    assert narrow.rule
+    assert wide.rule
     is_first = narrow.position < wide.position
-    if narrow.kind == "ask" and narrow.plugin != wide.plugin:
-        return True  # It says who may answer, or how soon.
-    if narrow.reason not in ("", wide.reason) and (is_first or narrow.kind == "ask"):
+    if narrow.verdict == "ask" and narrow.rule.plugin != wide.rule.plugin:
+        return True  # Its settings say who may answer, or how soon.
+    if narrow.reason not in ("", wide.reason) and (is_first or narrow.verdict == "ask"):
         return True  # Its reason is shown.
     shares = any(contains(mine, its) for mine in narrow.patterns for its in wide.patterns)
     return is_first and shares and _settles(narrow, wide)
@@ -123,9 +124,8 @@ def _labels(condition: Condition) -> list[Hashable]:
 
 
 def _verdicts(entry: Entry) -> Iterator[Entry]:
-    if entry.kind in _VERDICTS:
+    """The entry if it always gives one verdict, or else one for the tools that it denies."""
+    if entry.verdict:
         yield entry
-    elif entry.kind == "permissions" and not (entry.matcher or entry.unless):
-        disabled = entry.plugin.disabled_tools
-        if "*" in entry.patterns:
-            yield attrs.evolve(entry, kind="denylist", selector=Selector(disabled))
+    elif entry.profile.denies and "*" in entry.patterns and not (entry.matcher or entry.unless):
+        yield attrs.evolve(entry, verdict="deny", selector=Selector(entry.profile.denies))

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from toolveto import Policy
 from toolveto_common.errors import InputError
 from toolveto_workbench._linting.findings import CODES, Finding
 from toolveto_workbench._linting.model import lines_of
 from toolveto_workbench._linting.names import contains
 
-# On a line of its own or after a table's header, where it cannot be part of a one-line string.
+# The comment stands alone or follows a table's header, so that it cannot be inside a string.
 _COMMENT = re.compile(r"\s*(?:\[\[?[\w\s]+\]\]?\s*)?#\s*lint:\s*ignore\b(?P<words>[^#]*)")
 
 
 class Silencer:
-    def __init__(self, ignored: Iterable[str], files: dict[str, str]) -> None:
-        """`files` maps each policy file to the name under which it may be shown."""
-        self._by_name = [_parse(word, "--ignore") for word in ignored]
+    """The findings that `--ignore` and the comments in policy files leave out."""
+
+    def __init__(self, ignored: Iterable[str], policies: Sequence[Policy]) -> None:
+        profiles = (rule.declared.profile for policy in policies for rule in policy.rules)
+        self._codes = dict.fromkeys([*CODES, *(f[0] for each in profiles for f in each.findings)])
+        self._by_name = [self._parse(word, "--ignore") for word in ignored]
         self._by_place: set[tuple[str, str, int | None]] = set()
-        for file, shown in files.items():
-            self._read_comments(file, shown)
+        for policy in policies:
+            for file in policy.files:
+                self._read_comments(file, policy.hide(file))
 
     def silences(self, finding: Finding) -> bool:
         subject = finding.rule or finding.tool or "*"
@@ -33,7 +38,7 @@ class Silencer:
         for number, line in enumerate(lines_of(file), 1):
             if comment := _COMMENT.match(line):
                 for word in comment["words"].replace(",", " ").split() or [""]:
-                    code, name = _parse(word, f"{shown}:{number}")
+                    code, name = self._parse(word, f"{shown}:{number}")
                     if name:
                         self._by_name.append((code, name))
                     else:
@@ -42,11 +47,10 @@ class Silencer:
                 self._by_place.update((code, file, number) for code in waiting)
                 waiting = []
 
-
-def _parse(word: str, place: str) -> tuple[str, str]:
-    code, _, name = word.strip().partition(":")
-    if code not in CODES or name != name.strip() or ("*" in name and re.search("[|,]", name)):
-        raise InputError(
-            f"{place}: {word!r} is not CODE or CODE:NAME. The codes are: {', '.join(CODES)}."
-        )
-    return code, name
+    def _parse(self, word: str, place: str) -> tuple[str, str]:
+        code, _, name = word.strip().partition(":")
+        is_list = "*" in name and re.search("[|,]", name)
+        if code not in self._codes or name != name.strip() or is_list:
+            codes = ", ".join(self._codes)
+            raise InputError(f"{place}: {word!r} is not CODE or CODE:NAME. The codes are: {codes}.")
+        return code, name

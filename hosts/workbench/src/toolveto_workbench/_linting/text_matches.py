@@ -65,7 +65,7 @@ _LANGUAGES = (
 
 
 def text_match(entry: Entry) -> Iterator[Finding]:
-    if entry.kind not in ("denylist", "ask", "allowlist", "floor"):
+    if entry.rule and not entry.verdict:
         return
     tests = [(each, entry.permits) for each in entry.matcher]
     tests += [(each, not entry.permits) for each in entry.unless]

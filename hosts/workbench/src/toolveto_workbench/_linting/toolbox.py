@@ -9,26 +9,21 @@ from typing import Any
 
 from toolveto import Scope, ValuePath
 from toolveto_common import portable
+from toolveto_common.profiles import selectors_in_settings
 from toolveto_common.text import clip
 from toolveto_workbench._linting.findings import Finding
 from toolveto_workbench._linting.model import Entry, Layer, is_pack
 from toolveto_workbench._linting.names import contains, is_built_in
 from toolveto_workbench._linting.schemas import Tool
 
-_SCOPES = {
-    "gated-allowlist": ("source_tool",),
-    "permissions": ("allowed_tools", "disabled_tools"),
-}
-_SELECTORS = {"flow": ("after",), "requires": ("first",), "stop-gate": ("needs", "since")}
-_PATHS = {"gated-allowlist": ("stmt_param", "bind_params"), "requires": ("same",)}
 _BUILT_IN_ARGUMENTS = {name for table in portable.ARGUMENTS.values() for name in table}
-#: These watch every tool alike, so they do not show that anyone thought about this one.
-_BLANKET_KINDS = {"dlp", "loop"}
 _MOST_SUGGESTIONS = 200
 _LONGEST_LIST = 200
 
 
 class Toolbox:
+    """The tools that exist, against which the names and paths in rules are checked."""
+
     def __init__(self, tools: Sequence[Tool], layers: Sequence[Layer]) -> None:
         self._tools = tools
         self._layers = layers
@@ -38,25 +33,22 @@ class Toolbox:
             for name in _names_of(tool):
                 self._by_name.setdefault(name, []).append(tool)
         rules = [entry for layer in layers for entry in layer.rules]
-        self._added = _added_arguments(rules)
+        self._added = {name for entry in rules for name in entry.profile.adds}
         self._suggestions_left = _MOST_SUGGESTIONS
         self._matching = functools.cache(self._find)
         self._has = functools.cache(Tool.may_have)
         self._is_pack = functools.cache(is_pack)
 
     def check(self, entry: Entry) -> Iterator[Finding]:
-        if self._is_pack(entry.file):  # It is written for many sets of tools.
+        if self._is_pack(entry.file):  # A pack is written for many sets of tools.
             return
-        inner = [s for key in _SELECTORS.get(entry.kind, ()) for s in getattr(entry.plugin, key)]
-        scopes = [entry.selector.scope, *(each.scope for each in inner)]
-        scopes += [getattr(entry.plugin, key) for key in _SCOPES.get(entry.kind, ())]
+        inner = list(selectors_in_settings(entry.rule)) if entry.rule else []
+        scopes = [each.scope for each in (entry.selector, *inner)]
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
             if fix := self._fix_for(pattern):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
-        if entry.permits:
-            yield from self._bare_names(entry, entry.selector.scope)
-        elif entry.kind == "permissions":
-            yield from self._bare_names(entry, entry.plugin.allowed_tools)
+        permitted = entry.selector.scope if entry.permits else entry.profile.allows
+        yield from self._bare_names(entry, permitted)
         for selector in (entry.selector, *inner):
             paths = _argument_paths(selector.matcher, selector.unless)
             paths += _own_paths(entry) if selector is entry.selector else []
@@ -86,7 +78,7 @@ class Toolbox:
             )
 
     def _fix_for(self, pattern: str) -> str | None:
-        """None if it matches a tool, or may match one that is in no list."""
+        """The fix for a pattern that matches no tool. None if it matches one, listed or not."""
         if self._matching(pattern) or is_built_in(pattern):
             return None
         if not self._is_elsewhere(pattern):
@@ -102,7 +94,7 @@ class Toolbox:
         return None
 
     def _bare_names(self, entry: Entry, scope: Scope) -> Iterator[Finding]:
-        """An MCP tool's bare name is an alias, and any server can choose it."""
+        """The findings for MCP tools permitted by a bare name, which any server can choose."""
         for pattern in scope.patterns:
             if ":" in pattern or pattern in portable.TOOLS:
                 continue
@@ -157,7 +149,7 @@ class Toolbox:
         return self._suggest(argument, names) or listed
 
     def _may_be_added(self, steps: tuple[str, ...]) -> bool:
-        return self._added is None or steps[0] in self._added
+        return "*" in self._added or steps[0] in self._added
 
     def _may_have(self, tool: Tool, steps: tuple[str, ...]) -> bool:
         return self._may_be_added(steps) or self._has(tool, steps)
@@ -191,7 +183,7 @@ class Toolbox:
 
 
 def _misspelt_portable_argument(scope: Scope, argument: str) -> str | None:
-    """Agents add arguments of their own, so only a near miss is a sign of a mistake."""
+    """The fix for a near miss of a portable argument. Any other may be an agent's own."""
     if not all(pattern in portable.ARGUMENTS for pattern in scope.patterns):
         return None
     tables = [portable.ARGUMENTS[pattern] for pattern in scope.patterns]
@@ -227,25 +219,13 @@ def _argument_paths(*groups: Sequence[Any]) -> list[tuple[str, ...]]:
 
 
 def _own_paths(entry: Entry) -> list[tuple[str, ...]]:
-    settings = [getattr(entry.plugin, key) for key in _PATHS.get(entry.kind, ())]
-    return [p.steps for s in settings for p in ([s] if isinstance(s, ValuePath) else s)]
+    """The argument paths that a rule's kind reads."""
+    paths = (ValuePath(each).steps for each in entry.profile.reads)
+    return [steps[1:] for steps in paths if steps[0] == "args" and steps[1:2] not in ((), ("**",))]
 
 
 def _judges_calls(entry: Entry) -> bool:
     assert entry.rule
-    if entry.rule.shadow or entry.kind in _BLANKET_KINDS:
+    if entry.rule.shadow or entry.profile.blanket:
         return False
-    return not entry.rule.hooks.keys().isdisjoint({"pre_tool", "claim", "rewrite"})
-
-
-def _added_arguments(rules: Iterable[Entry]) -> set[str] | None:
-    """The arguments that a rewrite may add. None if that could be any."""
-    added = set()
-    for entry in rules:
-        if entry.kind == "rewrite":
-            added |= {
-                ValuePath(key).steps[0] for key in (*entry.plugin.set, *entry.plugin.defaults)
-            }
-        elif not entry.kind and entry.rule and "rewrite" in entry.rule.hooks:
-            return None
-    return added
+    return bool(entry.profile.verdicts) or "rewrite" in entry.rule.hooks
