@@ -177,3 +177,20 @@ def test_the_texts_in_a_version_2_trust_list_hold(shop):
     shop(2)
     Path("toolveto.toml").write_text('default = "allow"')
     assert statuses() == [0, 1]
+
+
+def test_a_quota_with_no_id_keeps_its_stored_count_through_an_edit(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
+    policy = Path(shutil.copy(SAMPLES / "version-1/quota.toml", tmp_path))
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1/quota.sql").read_text("utf-8"))
+
+    def admitted():
+        with Guard.from_file(policy, clock=lambda: THEN) as guard:
+            return [guard.admit(Call("refund", user="kim")).verdict for _ in range(9)].count(
+                "allow"
+            )
+
+    assert admitted() == 1  # The sample has spent two of three.
+    policy.write_text(policy.read_text("utf-8").replace("max = 3", "max = 5"), "utf-8")
+    assert admitted() == 2
