@@ -10,6 +10,7 @@ from decimal import Decimal
 from numbers import Number
 from typing import Any
 
+from toolveto_dlp._cells import HEADER_KEYS, Cell, all_cells, with_cells
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES,
@@ -25,7 +26,7 @@ from toolveto_dlp._containers import (
 )
 from toolveto_dlp._encodings import as_text
 from toolveto_dlp._findings import Finding, Hit, Replace, placeholder
-from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Numbering
+from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Numbering, levels
 from toolveto_dlp._objects import Graph, Node, is_object
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import SEPARATOR, Scanner
@@ -148,6 +149,7 @@ class _Contents:
         #: These are only read in the second walk.
         self.bytes: list[Any] = []
         self.has_odd_keys = False
+        self.telling: set[Any] = set()
         self._holder: Node | None = None
         self._met: set[Node] = set()
         self._unread: list[Node] = []
@@ -158,16 +160,16 @@ class _Contents:
                 self._gather((node.content, node.extra))
             except RecursionError:
                 graph.cannot_read(node)
-        self.telling: set[Any] = set()
         for key in self.keys:
             self.texts.add(key)
             if scanner.told_by(key) or (key in VALUE_KEYS and self._has_names()):
                 self.telling.add(key)
         self.texts |= self.numbers
+        self.may_have_cells = bool(self.telling) or not HEADER_KEYS.isdisjoint(self.keys)
 
     def is_clean(self) -> bool:
         """A quick answer for small values. False means only that they need a closer look."""
-        if self.telling or self.bytes or sum(map(len, self.texts)) > _SMALL:
+        if self.may_have_cells or self.bytes or sum(map(len, self.texts)) > _SMALL:
             return False
         return self._scanner.rules_out(SEPARATOR.join(self.texts))
 
@@ -203,6 +205,8 @@ class _Contents:
             else:
                 self.has_odd_keys = True
                 self._gather((key,))
+                if isinstance(key, tuple) and self._scanner.told_by(str(key)):
+                    self.telling.add(key)
 
     def _gather_other(self, item: Any) -> None:
         if isinstance(item, SEQUENCES_AND_SETS):
@@ -246,7 +250,10 @@ class _Redaction:
         self._has_numbers = not contents.numbers.isdisjoint(self._found)
         self._has_keys = contents.has_odd_keys or not contents.keys.isdisjoint(self._found)
         self._has_key_lines = scanner.finds_private_keys and any(map(opens_key, contents.texts))
-        self._is_clean = not (self._found or self._telling or contents.bytes or self._has_key_lines)
+        self._has_cells = contents.may_have_cells
+        self._is_clean = not (
+            self._found or self._has_cells or contents.bytes or self._has_key_lines
+        )
         self._graph = contents.graph
         #: Each object with a key that it stands under, and the path at which it first did.
         self._objects: dict[tuple[Node, str | None], list[str]] = {}
@@ -316,12 +323,13 @@ class _Redaction:
     def _table(self, table: Table, key: str | None) -> Table:
         names, rows, width = table.labels
         by_row = {at: name for at, name in enumerate(rows) if self._scanner.told_by(name)}
+        rows = [levels(row)[-1] for row in rows]
         has_value_row = any(name in rows for name in VALUE_KEYS)
         columns = []
         for position, (name, column) in enumerate(zip(names, table.columns, strict=True)):
             is_data = width is None or position < width
             keys = by_row if is_data else {}
-            if name in VALUE_KEYS:
+            if levels(name)[-1] in VALUE_KEYS:
                 keys = keys | self._named_rows(table)
             elif has_value_row and is_data and isinstance(column, list):
                 named = self._telling_keys(dict(zip(rows, column, strict=False)))
@@ -337,7 +345,7 @@ class _Redaction:
         return {
             at: cell
             for name, column in zip(table.labels.columns, table.columns, strict=True)
-            if name in NAMING_KEYS and isinstance(column, list)
+            if levels(name)[-1] in NAMING_KEYS and isinstance(column, list)
             for at, cell in enumerate(column)
             if isinstance(cell, str) and self._scanner.told_by(cell)
         }
@@ -377,6 +385,8 @@ class _Redaction:
         return changes
 
     def _mapping(self, table: Mapping[Any, Any]) -> Any:
+        if self._has_cells:
+            table = with_cells(table, all_cells(table, self._scanner.told_by), self._cell)
         keys = self._telling_keys(table) if self._telling else None
         if self._has_keys:
             names = self._distinct(old := list(table))
@@ -391,8 +401,16 @@ class _Redaction:
         twin = {**table, **changes}
         return twin if type(table) is dict else mapping_like(table, twin.items())
 
+    def _cell(self, cell: Cell) -> Any:
+        if not self._scanner.applies_to(cell):
+            return cell.value
+        self._path.append("*" if any(map(self._found.get, levels(cell.name))) else cell.name)
+        new = self._any(cell.value, cell.name)
+        self._path.pop()
+        return new
+
     def _telling_keys(self, table: Mapping[Any, Any]) -> dict[Any, str]:
-        keys = {key: key for key in self._telling.intersection(table)}
+        keys = {key: str(key) for key in self._telling.intersection(table)}
         for key in VALUE_KEYS:
             if keys.pop(key, None):
                 for name in map(table.get, NAMING_KEYS):

@@ -156,7 +156,7 @@ def _choose(names: Sequence[str]) -> tuple[list[Detector], list[Finder]]:
     """The detectors that these names stand for: the package's own, and those of others."""
     known = known_detectors()
     groups = list(dict.fromkeys(detector.group for detector in known))
-    singles = [detector.name for detector in known]
+    singles = list(dict.fromkeys(detector.name for detector in known))
     others = [name for name in dict.fromkeys(names) if name not in groups and name not in singles]
     singles += detectors.names() if others else []
     if unknown := [name for name in others if name not in singles]:

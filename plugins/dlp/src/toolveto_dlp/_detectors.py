@@ -29,12 +29,15 @@ _CHECKS: tuple[Check, ...] = (
     _secrets.assigned_secret,
     _secrets.authorization,
     _secrets.literal,
+    _secrets.printed_items,
+    _secrets.rejected_input,
     _secrets.url_password,
 )
 _KEY_CHECKS: tuple[KeyCheck, ...] = (
     _personal.ssn_value,
     _phones.phone_value,
     _secrets.authorization_value,
+    _secrets.netloc_value,
     _secrets.secret_value,
 )
 _FRAGMENT = re.compile(r"<(\w+)>")
@@ -75,7 +78,7 @@ def _entries() -> tuple[Detector, ...]:
         table = {"pattern": entry} if isinstance(entry, str) else entry
         patterns = [table["pattern"]] if isinstance(table["pattern"], str) else table["pattern"]
         return Detector(
-            name,
+            table.get("name", name),
             group,
             tuple(map(expand, patterns)),
             checks[table["check"]] if "check" in table else None,

@@ -3,10 +3,19 @@
 import functools
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from toolveto import ValuePath
+from toolveto_dlp._cells import (
+    HEADER_KEYS,
+    Cell,
+    cells_under_header,
+    json_objects,
+    leaves,
+    with_cells,
+)
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES_AND_SETS,
@@ -24,6 +33,7 @@ from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import STAND_IN
 from toolveto_dlp._json_fragments import Fragments
 from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, skip_space, skip_value
+from toolveto_dlp._names import levels
 from toolveto_dlp._objects import Graph, Node, is_object
 
 #: For each path that is still in play, its label and the steps that remain.
@@ -81,6 +91,9 @@ class FieldMask:
         self._path.pop()
         return new
 
+    def _cell(self, cell: Cell, value: Any, state: _State) -> Any:
+        return self._at(cell.name, value, _advance_to_cell(state, cell.name, ""))
+
     def _is_leaf(self, value: object) -> bool:
         if is_object(value):
             value = self._graph.node(value).content or None
@@ -107,6 +120,10 @@ class FieldMask:
                 self._unread.append(visit)
             return value
         if isinstance(value, dict):
+            if not HEADER_KEYS.isdisjoint(value):
+                value = with_cells(
+                    value, _cells(value, state), lambda c: self._cell(c, c.value, state)
+                )
             items = [self._at(key, item, _advance(state, str(key))) for key, item in value.items()]
             is_same = same(items, value.values())
             return value if is_same else mapping_like(value, zip(value, items, strict=True))
@@ -128,7 +145,7 @@ class FieldMask:
         names, rows, width = table.labels
         steps = {step for _, each in state for step in each}
         named_rows = {int(step): step for step in steps if step.isdecimal()}
-        named_rows |= {at: row for at, row in enumerate(rows) if row in steps}
+        named_rows |= {at: row for at, row in enumerate(rows) if steps.intersection(levels(row))}
         columns = []
         for at, (name, column) in enumerate(zip(names, table.columns, strict=True)):
             is_data = width is None or at < width
@@ -198,15 +215,34 @@ class FieldMask:
             return end
         if opening not in "[{":
             return skip_value(text, at)
+        start, earlier, has_header = at, len(edits), False
         at, position = skip_space(text, at + 1), 0
         while text[at] not in "]}":
             step: object = position
             if opening == "{":
                 step, at = _DECODER.raw_decode(text, at)
                 at = skip_space(text, skip_space(text, at) + 1)
+                has_header |= step in HEADER_KEYS and text[at] == "["
             at = skip_space(text, self._json_at(step, text, at, state, edits))
             at, position = skip_space(text, at + (text[at] == ",")), position + 1
+        if has_header:
+            edits[earlier:] = self._with_cell_edits(
+                text[start : at + 1], start, state, edits[earlier:]
+            )
         return at + 1
+
+    def _with_cell_edits(self, text: str, base: int, state: _State, made: list[Edit]) -> list[Edit]:
+        """The edits made in the JSON object at `base`, and one for each cell that they left."""
+        edits = list(made)
+        for whole in _cells(json_objects(text)[0], state):
+            for cell in leaves(whole, enters_dicts=True):
+                start, end = cell.value.span
+                before = bisect_left(made, (base + end,))
+                if not before or made[before - 1][1] <= base + start:
+                    value = _DECODER.decode(text[start:end])
+                    if (new := self._cell(cell, value, state)) is not value:
+                        edits.append((base + start, base + end, json.dumps(new)))
+        return sorted(edits)
 
     def _json_at(self, step: object, text: str, at: int, state: _State, edits: list[Edit]) -> int:
         state, label, leaf_label = _advance(state, str(step))
@@ -229,7 +265,7 @@ def _advance(state: _State, step: str) -> _Position:
         while steps[:1] == ("**",):
             after.add((label, steps))
             steps = steps[1:]
-        if steps and steps[0] in ("*", step):
+        if steps and steps[0] in ("*", step, *levels(step)):
             after.add((label, steps[1:]))
     return (
         frozenset(each for each in after if each[1]),
@@ -249,6 +285,11 @@ def _advance_to_cell(state: _State, column: str, row: str) -> _Position:
         min(filter(None, labels), default=None),
         min(filter(None, leaf_labels), default=None),
     )
+
+
+def _cells(table: dict[Any, Any], state: _State) -> Iterable[Cell]:
+    """The cells under a header that a path ends at, as it would in a data frame."""
+    return cells_under_header(table, lambda name: _advance_to_cell(state, name, "")[1])
 
 
 def _may_hold(text: str, state: _State) -> bool:

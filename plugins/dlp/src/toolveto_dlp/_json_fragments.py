@@ -54,7 +54,7 @@ class Fragments:
                 positions.pop()
             elif token["colon"]:
                 key = unescape(token["written"])
-            elif token["word"] in (None, "true", "false", "null"):
+            elif token["word"] in (None, "true", "false", "null", "NaN", "Infinity"):
                 if step is None and positions and (position := positions[-1]):
                     step = str(next(position))
                 yield (value := Value(token, len(positions), step))

@@ -9,11 +9,17 @@ NAMING_KEYS = ("name", "key", "Name", "Key")
 VALUE_KEYS = ("value", "Value")
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
+_QUOTED = re.compile(r"'([^']*)'")
 
 
 @functools.lru_cache(maxsize=1024)
 def snake_case(name: str) -> str:
     return _WORD_BREAK.sub("_", name).lower()
+
+
+def levels(name: str) -> list[str]:
+    """The names within one that is a printed tuple, such as `('dob', 'min')`, or else itself."""
+    return (name[:1] == "(" and name[-1] == ")" and _QUOTED.findall(name)) or [name]
 
 
 class Numbering:

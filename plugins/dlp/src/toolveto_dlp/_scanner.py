@@ -6,12 +6,14 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 
 from toolveto_dlp._candidates import candidates_for
+from toolveto_dlp._cells import Cell
 from toolveto_dlp._detectors import Detector, encodings
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
 from toolveto_dlp._finders import Finder, value_finder
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
 from toolveto_dlp._json_text import part_starts
-from toolveto_dlp._names import snake_case
+from toolveto_dlp._names import levels, snake_case
+from toolveto_dlp._secrets import looks_random
 
 # No pattern matches across a NUL, and a block may end at the line break.
 SEPARATOR = "\0\n"
@@ -23,6 +25,9 @@ _MAX_LAYERS = 8
 # What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
 _JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
+# What may name cells: a header or a key with levels. With a detector's key, what is likely to.
+_JSON_HEADER = r"""(?:"columns|"loc)\\*"\s*:\s*\[|"\([^"\x00]*'[,)]"""
+_JSON_CELLS = r"""(?i:%s)(?:'[^"]*)?"\s*(?::\s*\{|[,\]}])"""
 # Other escapes matter only where a pattern has a tab beside a sign, or spans two lines.
 _JSON_ESCAPE = r"\\[ubf/]|\\t *[=:,]|[=:,>] *\\+t|\\[nt] *value: "
 
@@ -44,6 +49,7 @@ class Scanner:
         entries = [(d, pattern) for d in (*detectors, *encodings()) for pattern in d.patterns]
         self._owners = [detector for detector, _ in entries]
         keys = [form % d.key for _, d in self._keyed for form in (_JSON_KEY, _JSON_NAME)]
+        keys += [_JSON_HEADER] if keys else []
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
         #: Smaller numbers have too few digits to be anyone's.
         self.smallest_number = 0 if exact else 10**8
@@ -65,6 +71,16 @@ class Scanner:
                 return
             yield start, end
 
+    def may_name_cells(self, text: str) -> bool:
+        """Whether a JSON text has a telling name above an object, or as a string in a list."""
+        patterns = tuple(_JSON_CELLS % detector.key for _, detector in self._keyed)
+        return bool(patterns) and not candidates_for(patterns).rules_out(text)
+
+    def applies_to(self, cell: Cell) -> bool:
+        """Whether a cell's name counts. In what may be settings, a secret must look random."""
+        detector = cell.is_doubtful and self.told_by(cell.name)
+        return not detector or detector.name != "secret" or looks_random(str(cell.value))
+
     def breaks_json(self, text: str) -> bool:
         """Whether the text holds an exact value that takes in JSON's own quotes."""
         return any(value in text and '\\"' not in value for value in self._quoting)
@@ -80,6 +96,7 @@ class Scanner:
 
     def under_key(self, key: str, text: str, hits: Sequence[Hit]) -> Sequence[Hit]:
         """A text's hits, with any that it has for being the value of this key."""
+        key = next(filter(self.told_by, levels(key)), key) if key[-1:] == ")" else key
         detector = self.told_by(key)
         span = detector and detector.key_check and detector.key_check(snake_case(key), text)
         if not detector or not span:
@@ -114,8 +131,8 @@ class Scanner:
         return {text: hits[0][3] for text, hits in self.scan(list(decoded), layer=layer).items()}
 
     def _told_by(self, key: str) -> Detector | None:
-        name = snake_case(key[-_LONGEST_NAME:])
-        return next((detector for ending, detector in self._keyed if ending.search(name)), None)
+        names = [snake_case(name[-_LONGEST_NAME:]) for name in levels(key)]
+        return next((d for name in names for ending, d in self._keyed if ending.search(name)), None)
 
     def _matches(
         self, texts: Sequence[str]

@@ -80,6 +80,22 @@ _FILE_OR_CIPHER = re.compile(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:
 _LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
+_PRINTED_ITEM = re.compile(
+    r"""\s*(?:["']?\d+["']?: ?)?(?:(["'])((?:(?!\1)[^\\\n]|\\.)*+)\1|None|null|nan)"""
+    r"(?:,|(?=[\]}]))"
+)
+_INPUT = re.compile(r"input_value=(.{1,200}?), input_type=")
+_ERROR_PLACE = re.compile(r"(\w+)(?:\.(?:\d+|str|int|bytes|[\w-]+\[.*\]))*\n  .*\[type=(\w+), \Z")
+# pydantic prints a long input as its first 25 bytes, three dots and its last 24.
+_ELIDED = re.compile(r"(?P<head>[^'\"].{5,24})\.\.\.(?P<tail>.{6,24})")
+_CUT_VALUE = re.compile(r"""(\w+)(?:': |=)['"]([^'"]+)\Z""")
+_CUT_NAME = re.compile(r"""(?:(\w*)(?:'?: |=)| ?)['"]([^'"]+)['"]|([^'"\s]{4,})['"](?!:)""")
+_PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[\w-]*(?:[./][a-z_-]+)+/?")
+_SECRET_NAMES = ("password", "passwd", "passphrase", "secret", "api_key", "secret_key", "api_token")
+_SECRET_NAME = re.compile(
+    r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|secret|private)_?key)s?\Z"
+)
+
 _HEADER = re.compile(r"""(?i)(?:authorization\W+?(?=[\w$<{]))?""")
 _SCHEME = re.compile(r"\s*(?:(?P<scheme>[A-Za-z][\w-]++) +)?(?P<value>[\w+/=.~:-]{6,})")
 _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "negotiate", "ntlm"})
@@ -90,7 +106,7 @@ def secret_value(key: str, value: str) -> Span | None:
     if _HARMLESS_NAME.search(key) or not _is_literal(value):
         return None
     if _VAGUE_NAME.search(key) and not _CLEAR_NAME.search(key):
-        is_secret = _looks_random(value) and " " not in value
+        is_secret = looks_random(value) and " " not in value
     elif " " in value:
         is_prose = _MENTION.search(value) or _SENTENCE.match(value) or value.endswith((".", ":"))
         is_secret = "pass" in key and not is_prose and not _SHELL_SYNTAX.search(value)
@@ -137,7 +153,7 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
             return []
         if _CALL.fullmatch(found["bare"]) or text[first] in "([{":
             return []
-        if found["sign"] == " " and not _looks_random(text[first:last]):
+        if found["sign"] == " " and not looks_random(text[first:last]):
             return []
         last = _end_of_words(text, last, key, before, found["sign"])
     name_of_key = snake_case(key).lstrip("_")
@@ -154,6 +170,48 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     return [(first, rest.start() if rest else last)]
 
 
+def printed_items(text: str, start: int, end: int) -> list[Span]:
+    """The strings in a printed list or column, as in `'password': {0: 'a', 1: 'b'}`."""
+    name_end = start + len(re.split("[\"']", text[start:end])[0])
+    key, spans = snake_case(text[name_start(text, start) : name_end]), []
+    while item := _PRINTED_ITEM.match(text, end):
+        end = item.end()
+        if item[2] and secret_value(key, item[2]) and not _SHELL_SYNTAX.search(item[2]):
+            spans.append(item.span(2))
+    return spans
+
+
+def rejected_input(text: str, start: int, end: int) -> list[Span]:
+    """The secrets in an `input_value` of pydantic's message, whose names are apart or cut off."""
+    found = _INPUT.match(text, start)
+    if not found:
+        return []
+    place = _ERROR_PLACE.search(text, max(0, start - 400), start)
+    # For a missing field, the input is the whole record.
+    if place and place[2] != "missing" and _SECRET_NAME.search(key := snake_case(place[1])):
+        value = found[1].strip("[]()'\"")
+        is_secret = not value.startswith("{") and secret_value(key, value.replace("...", ""))
+        if is_secret and not (" " in value and _SHELL_SYNTAX.search(value)):
+            return [(first := text.index(value, found.start(1)), first + len(value))]
+    elided = _ELIDED.fullmatch(text, *found.span(1))
+    if not elided:
+        return []
+    spans = []
+    head = _CUT_VALUE.search(text, *elided.span("head"))
+    if head and _SECRET_NAME.search(snake_case(head[1])) and secret_value("password", head[2]):
+        spans.append(head.span(2))
+    if tail := _CUT_NAME.match(text, *elided.span("tail")):
+        # With no name left, only a space shows that the value is no secret.
+        ending, value = snake_case(tail[1] or ""), tail.lastindex or 0
+        may_be_secret = any(name.endswith(ending) for name in _SECRET_NAMES)
+        is_word = " " not in tail[value] and (
+            len(ending) > 2 or not _PLAIN_WORD.fullmatch(tail[value])
+        )
+        if may_be_secret and is_word and _is_literal(tail[value]):
+            spans.append(tail.span(value))
+    return spans
+
+
 def _after_a_marked_label(label: str, found: re.Match[str]) -> list[Span]:
     """A manual describes its settings after such labels too, so the value must look random."""
     value = found["value"]
@@ -161,14 +219,14 @@ def _after_a_marked_label(label: str, found: re.Match[str]) -> list[Span]:
     is_name = _FILE_OR_CIPHER.search(value) or ("_" in value and _MENTION.search(value))
     if is_code or is_name or _SHELL_SYNTAX.search(value):
         return []
-    is_secret = _looks_random(value) and secret_value(snake_case(label), value)
+    is_secret = looks_random(value) and secret_value(snake_case(label), value)
     return [found.span("value")] if is_secret else []
 
 
 def _is_key_and_not_its_name(value: str) -> bool:
     """After a label in prose, such as "Private key:", a word, a file or a cipher is as likely."""
     is_name = _FILE_OR_CIPHER.search(value)
-    return len(value) >= _SHORTEST_LABELLED and _looks_random(value) and not is_name
+    return len(value) >= _SHORTEST_LABELLED and looks_random(value) and not is_name
 
 
 def _end_of_words(text: str, at: int, key: str, before: str, sign: str) -> int:
@@ -192,19 +250,19 @@ def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
     written, sign = found["bare"], found["sign"]
     digits = len(_DIGIT.findall(value))
     if found["closed"]:
-        return len(value) < 24 or not _looks_random(value)
+        return len(value) < 24 or not looks_random(value)
     if _DOTTED.fullmatch(written):
         return digits < 3 or bool(_MENTION.search(value))
     if not _CODE.fullmatch(written):
         return False
     if written[-1] in ")]}:" or "(" in written or "[" in written:
         return True
-    if digits > 1 or (not digits and _looks_random(value)):
+    if digits > 1 or (not digits and looks_random(value)):
         return False
     is_password = "pass" in key.lower()
     if digits:
         is_name = _MENTION.search(value) and ("_" in value or not is_password)
-        return bool(is_name) or (value != written and not _looks_random(value))
+        return bool(is_name) or (value != written and not looks_random(value))
     if value != written or "_" in value or "<" in value or _CASE_CHANGE.search(value):
         return True
     if key.lower().endswith(value.lower()) or (value[0].isupper() and not is_password):
@@ -231,6 +289,12 @@ def url_password(text: str, start: int, end: int) -> list[Span]:
     return [(first, last)] if not is_port and _is_literal(password, shortest=1) else []
 
 
+def netloc_value(_key: str, value: str) -> Span | None:
+    """The password in the `user:password@host` of a parsed URL."""
+    first, last = value.find(":") + 1, value.rfind("@")
+    return (first, last) if 0 < first < last and _is_literal(value[first:last], 1) else None
+
+
 def authorization(text: str, start: int, end: int) -> list[Span]:
     first = header.end() if (header := _HEADER.match(text, start, end)) else start
     if text.startswith(("(", "[", " ["), end) and " " not in text[first:end]:
@@ -248,7 +312,7 @@ def authorization_value(_key: str, value: str) -> Span | None:
         is_word = credentials.isalpha() and credentials[1:].islower() and len(credentials) < 16
         is_secret = not is_word and not (_WORDS.fullmatch(credentials) and "_" in credentials)
     else:
-        is_secret = len(credentials) >= 16 and _looks_random(credentials)
+        is_secret = len(credentials) >= 16 and looks_random(credentials)
     return found.span("value") if is_secret else None
 
 
@@ -260,7 +324,7 @@ def _is_literal(value: str, shortest: int = _SHORTEST) -> bool:
     return not (is_placeholder or _REFERENCE.search(value))
 
 
-def _looks_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
     if len(value) >= 8 and _DIGIT.search(value) and _LETTER.search(value):
         return True
     return len(value) >= 16 and len(_CASE_CHANGE.findall(value)) * 5 > len(value)

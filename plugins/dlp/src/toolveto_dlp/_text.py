@@ -2,11 +2,13 @@
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 from typing import Any
 
 from toolveto_dlp._candidates import extend
+from toolveto_dlp._cells import Cell, json_cells
 from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import Hit, Replace, Span
 from toolveto_dlp._json_keys import NUMBER, key_numbers, places, telling_keys
@@ -106,10 +108,13 @@ class TextRedaction:
         """The edits within these stretches of valid JSON."""
         edits: list[Edit] = []
         renamed: dict[int, str] = {}
-        for first, last in spans:
+        scanner = self._scanner
+        cells = json_cells(text, scanner.told_by) if scanner.may_name_cells(text) else []
+        cells = list(filter(scanner.applies_to, cells))
+        for first, last in [(0, len(text))] if cells else spans:
             stretch = text[first:last]
             parts = split(stretch)
-            changes = self._changes(stretch, parts)
+            changes = self._changes(stretch, parts, cells)
             starts = part_starts(parts) if changes else []
             for at in sorted(changes):
                 base = first + starts[at]
@@ -119,7 +124,7 @@ class TextRedaction:
                     renamed[base] = unescape(apply(changes[at], parts[at]))
         return sorted([*edits, *key_numbers(text, renamed)]) if renamed else edits
 
-    def _changes(self, text: str, parts: list[str]) -> dict[int, list[Edit]]:
+    def _changes(self, text: str, parts: list[str], cells: list[Cell]) -> dict[int, list[Edit]]:
         """The edits within each part."""
         written = set(parts[1::2])
         meanings = (
@@ -132,6 +137,14 @@ class TextRedaction:
             at: found.get(meanings.get(parts[at], parts[at]), ()) for at in places(parts, wanted)
         }
         told = telling_keys(parts, self._scanner.told_by)
+        starts = part_starts(parts) if cells else []
+        for cell in cells:
+            start = cell.value.span[0]
+            at = bisect_right(starts, start) - 1
+            if text[start] == '"':
+                told.strings[at + 1] = cell.name
+            else:
+                told.numbers[at, start - starts[at]] = cell.name
         for at, key in told.strings.items():
             hits[at] = self.under_key(key, unescape(parts[at]), hits.get(at, ()))
         may_hold_key = "PRIVATE KEY" in text or any(map(opens_key, meanings.values()))

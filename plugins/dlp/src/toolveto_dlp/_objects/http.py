@@ -6,11 +6,9 @@ from typing import Any
 
 from toolveto_dlp._containers import Named
 from toolveto_dlp._encodings import encoding_of
-from toolveto_dlp._findings import STAND_IN
-from toolveto_dlp._objects.parts import Parts, Text
+from toolveto_dlp._objects.parts import Parts
 
 _CHARSET = re.compile(r"""(?i)charset=["']?(utf-?(?:16|32)(?:-?[bl]e)?)""")
-_PASSWORD = re.compile(rf"(://[^/@]*?){STAND_IN.pattern}(?=[^/]*@)")
 
 
 class _Message(Parts):
@@ -95,12 +93,6 @@ class HttpxHeaders(Parts):
     def rebuild(self, content: Any, extra: Any) -> Any:
         pairs = zip(extra, content, strict=True)
         return type(self.value)([(k.encode("latin-1"), v.encode("latin-1")) for k, v in pairs])
-
-
-class HttpxUrl(Text):
-    def rebuild(self, content: Any, extra: Any) -> Any:
-        # Before the host a placeholder would be percent-encoded, and read as a password again.
-        return super().rebuild(content, _PASSWORD.sub(r"\1REDACTED", extra))
 
 
 class RequestsResponse(_Message):

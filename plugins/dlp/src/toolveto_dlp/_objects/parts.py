@@ -4,17 +4,21 @@ import contextlib
 import copy
 import functools
 import io
+import re
 import sys
 from collections.abc import Callable, Mapping, Sized
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, TypeVar
 
 from toolveto_dlp._containers import SEQUENCES_AND_SETS, mapping_like, sequence_like
+from toolveto_dlp._findings import STAND_IN
+from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS
 
 T = TypeVar("T")
 
 _PLAIN = (str, bytes, dict, list, tuple)
 _NOT_ATTRIBUTES = ("__dict__", "__weakref__")
+_AUTHORITY = re.compile(r"[^/]*//[^/]*@")
 
 
 def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -85,6 +89,15 @@ class Text(Parts):
 
     def rebuild(self, content: Any, extra: Any) -> Any:
         return type(self.value)(extra)
+
+
+class Url(Text):
+    """A URL object. Its parser would percent-encode a placeholder before the host."""
+
+    def rebuild(self, content: Any, extra: Any) -> Any:
+        start = _AUTHORITY.match(extra)
+        users, rest = (start[0], extra[start.end() :]) if start else ("", extra)
+        return super().rebuild(content, STAND_IN.sub("REDACTED", users) + rest)
 
 
 class Member(Parts):
@@ -206,10 +219,13 @@ class Record(Attributes):
                 name: self.content[name] for name in self._computed if name in self._names
             }
             self.content.update({name: getattr(spare, name) for name in self._computed})
+        if labels := _alias_labels(type(self.value)):
+            self.content = {labels.get(name, name): item for name, item in self.content.items()}
 
     def rebuild(self, content: Any, extra: Any) -> Any:
-        content = dict(content)
         cls = type(self.value)
+        names = {label: name for name, label in _alias_labels(cls).items()}
+        content = {names.get(label, label): item for label, item in content.items()}
         for name in self._computed:
             if isinstance(getattr(cls, name), property):
                 del content[name]
@@ -396,6 +412,24 @@ def _slots(cls: type) -> dict[str, Any]:
         for name, slot in vars(base).items()
         if isinstance(slot, MemberDescriptorType) and name not in _NOT_ATTRIBUTES
     }
+
+
+@by_class
+def _alias_labels(cls: type) -> dict[str, str]:
+    """For each pydantic field with aliases, a key that has its name and those as its levels."""
+    fields = getattr(cls, "__pydantic_fields__", {}) | getattr(
+        cls, "__pydantic_computed_fields__", {}
+    )
+    labels = {}
+    for name, field in fields.items():
+        aliases = (
+            getattr(field, way, None)
+            for way in ("alias", "serialization_alias", "validation_alias")
+        )
+        names = tuple(dict.fromkeys(each for each in (name, *aliases) if isinstance(each, str)))
+        if len(names) > 1 and name not in NAMING_KEYS + VALUE_KEYS:
+            labels[name] = str(names)
+    return labels
 
 
 @by_class

@@ -31,7 +31,9 @@ _READERS: dict[str, type[Parts]] = {
         parts.Image: "PIL.Image",
         parts.Member: "enum.Enum",
         parts.Stream: "polars.LazyFrame sqlalchemy.Query sqlalchemy.Result",
-        parts.Text: "pathlib.PurePath pydantic._BaseUrl pydantic_core.Url",
+        parts.Text: "pathlib.PurePath",
+        parts.Url: """httpx.URL httpx2.URL pydantic._BaseUrl pydantic._BaseMultiHostUrl
+            pydantic_core.Url pydantic_core.MultiHostUrl""",
         tables.AlchemyRow: "sqlalchemy.Row sqlalchemy.RowMapping",
         tables.Arrow: "pyarrow._Tabular pyarrow.Array pyarrow.ChunkedArray",
         tables.NumpyArray: "numpy.ndarray numpy.void",
@@ -41,7 +43,6 @@ _READERS: dict[str, type[Parts]] = {
         http.HttpxHeaders: "httpx.Headers httpx2.Headers",
         http.HttpxRequest: "httpx.Request httpx2.Request",
         http.HttpxResponse: "httpx.Response httpx2.Response",
-        http.HttpxUrl: "httpx.URL httpx2.URL",
         http.RequestsResponse: "requests.Response",
     }.items()
     for name in names.split()

@@ -151,16 +151,15 @@ class Pandas(_Frame):
             self.extra["levels"] = list(index.names)
             heads += index.names
             columns += [index.get_level_values(at).array for at in range(index.nlevels)]
-            if width and pandas.api.types.is_string_dtype(columns[-1].dtype):
-                rows = list(map(str, columns[-1].tolist()))
+            if width and any(pandas.api.types.is_string_dtype(c.dtype) for c in columns[width:]):
+                rows = list(map(str, index.tolist()))
             if isinstance(index, pandas.MultiIndex):
                 # A slice of an index keeps the labels of the rows that it left out.
                 used = index.remove_unused_levels().levels
                 self.extra["unused"] = [
                     level[~level.isin(kept)] for level, kept in zip(index.levels, used, strict=True)
                 ]
-        names = [str(head[-1] if isinstance(head, tuple) else head) for head in heads]
-        self._read_columns(columns, Labels(names, rows, width))
+        self._read_columns(columns, Labels(list(map(str, heads)), rows, width))
 
     def rebuild(self, content: Any, extra: Any) -> Any:
         pandas, value, index = sys.modules["pandas"], self.value, self._index
