@@ -175,7 +175,7 @@ def test_trusting_at_once_loses_nothing(config, project):
         list(pool.map(lambda path: grant(path, {path: PolicyText("{}", path)}), paths))
     content = json.loads((config / "trusted.json").read_text())
     assert (content["version"], list(content["trusted"])) == (2, sorted(map(str, paths)))
-    assert [path.name for path in config.iterdir()] == ["trusted.json"]
+    assert {path.name for path in config.iterdir()} - {"trusted.lock"} == {"trusted.json"}
 
 
 def test_init_writes_a_trusted_starter_whose_example_works(cli, project, write):

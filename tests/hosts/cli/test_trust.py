@@ -267,7 +267,22 @@ def test_an_edits_quota_writes_through_no_link(trust, edit, project, tmp_path_fa
     (project / link).parent.mkdir(exist_ok=True)
     (project / link).symlink_to(elsewhere if link == ".toolveto" else elsewhere / "file")
     edit(rule("quota", max=1, per="global"))
-    assert [is_admitted(), is_admitted(), list(elsewhere.iterdir())] == [True, False, []]
+    assert [is_admitted(), list(elsewhere.iterdir())] == [False, []]
+
+
+def test_a_setting_named_store_url_asks_for_no_store(edit, use_kind):
+    @attrs.frozen
+    class Shop:
+        store_url: str
+
+        @toolveto.hookimpl
+        def pre_tool(self):
+            pass
+
+    use_kind("shop", Shop)
+    edit(rule("shop", store_url="https://shop.example"))
+    for named in (None, "toolveto.toml"):
+        assert resolve(named).layers[0].policy.default_store is None
 
 
 def test_a_file_added_below_a_trusted_one_can_only_tighten_it(

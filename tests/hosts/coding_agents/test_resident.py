@@ -16,7 +16,7 @@ from support.hook_payloads import Reply, before, shell
 from toolveto import Guard
 from toolveto_approvals.requests import Person
 from toolveto_coding_agents import _client as client
-from toolveto_common import durable_store as lasting
+from toolveto_common import files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes as Linux does")
 
@@ -179,7 +179,7 @@ def test_it_makes_way_when_a_package_is_installed(verdict, user_policy, resident
 def test_the_client_and_the_other_hosts_agree_on_the_state_folder(monkeypatch, base):
     if base is not None:
         monkeypatch.setenv("XDG_STATE_HOME", base)
-    assert client.state_folder() == str(lasting.state_folder())
+    assert client.state_folder() == str(files.state_folder())
 
 
 def test_a_hook_whose_folder_was_deleted_still_judges_by_the_projects_policy(tmp_path):

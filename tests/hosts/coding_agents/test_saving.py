@@ -159,7 +159,8 @@ def test_a_hook_holds_to_the_trusted_text_and_says_what_waits(hook, tmp_path):
     path.write_text(json.dumps({"rules": [rule("allowlist")]}))
     replies = [reply(command) for command in ("rm -rf ~", "git push --force", "ls")]
     assert [each.verdict("claude-code") for each in replies] == ["deny", "ask", None]
-    assert all("`toolveto trust`" in json.dumps(each.json) for each in replies[:2])
+    note = "\\nPart of an edit to the policy is waiting for the user to run `toolveto trust`."
+    assert all(note in json.dumps(each.json) for each in replies[:2])
     assert "Waiting for `toolveto trust`: the removal of rule" in replies[2].stderr
     main(["trust", str(path)])
     assert reply("rm -rf ~").verdict("claude-code") == "allow"

@@ -7,13 +7,10 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
-from pathlib import Path
 
 from toolveto import ToolvetoError
-from toolveto_coding_agents._client import state_folder
 from toolveto_coding_agents._gatekeeper import Gatekeeper
 from toolveto_common import watching
-from toolveto_common.durable_store import outliving_the_process
 from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
 from toolveto_common.text import printable
 from toolveto_common.watching import StillChanging, Watch
@@ -22,7 +19,7 @@ Choices = tuple[Choice, ...]
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
-_EDIT_IS_WAITING = " Part of an edit to the policy is waiting for the user to run `{}`."
+_EDIT_IS_WAITING = "\nPart of an edit to the policy is waiting for the user to run `{}`."
 
 
 class LoadedPolicy:
@@ -32,7 +29,7 @@ class LoadedPolicy:
         self._variables = _NotedVariables(environ)
         with Watch() as self._files:
             loaded = load_watched(choices, self._variables, self._files)
-        resolution = outliving_the_process(loaded, Path(state_folder(), "hooks"))
+        resolution = loaded.for_pausing_host("hooks")
         self.description = "".join(f"{printable(line)}\n" for line in resolution.describe())
         is_waiting = resolution.layers[0].waiting
         self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from platformdirs.unix import Unix
 
-from toolveto import Policy
 from toolveto_common.errors import InputError
 from toolveto_common.text import decode_text
 
 __all__ = [
     "config_folder",
     "create_file",
-    "database_in",
     "is_present",
     "read_text",
     "replace_file",
@@ -25,25 +20,18 @@ __all__ = [
 ]
 
 _MIB = 1024 * 1024
+# platformdirs ignores a relative XDG path, by which the working folder could supply the trust list.
+_FOLDERS = Unix("toolveto")
 
 
 def config_folder() -> Path:
     """`$XDG_CONFIG_HOME/toolveto`, or else `~/.config/toolveto`, on every platform."""
-    folder = Unix("toolveto").user_config_path
-    # A relative one would let the working folder supply the user's policy and trust.
-    return folder if folder.is_absolute() else Path.home() / ".config" / "toolveto"
+    return _FOLDERS.user_config_path
 
 
 def state_folder() -> Path:
     """`$XDG_STATE_HOME/toolveto`, or else `~/.local/state/toolveto`, on every platform."""
-    base = Path(os.environ.get("XDG_STATE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".local" / "state") / "toolveto"
-
-
-def database_in(folder: Path, policy_name: str) -> Mapping[str, Any]:
-    """Root settings that keep one policy's state in a file of its own in a folder."""
-    name = hashlib.sha256(os.fsencode(policy_name)).hexdigest()[:16]
-    return Policy.from_dict({"state": {"url": f"sqlite:///{name}.db"}}, folder=folder).root_settings
+    return _FOLDERS.user_state_path
 
 
 def is_present(path: Path) -> bool:

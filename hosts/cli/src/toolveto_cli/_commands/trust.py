@@ -49,21 +49,38 @@ def trust(project: Path | None, dry_run: bool, revoke: bool) -> None:
     if not revoke:
         _trust(path, dry_run)
     elif trust_list.revoke(path):
-        output.say(f"No longer trusting {path}. It can only tighten your policy.")
+        held = _trust_of(path)
+        base = f"what is trusted in {held.granted_to}" if held else "your policy"
+        output.say(f"No longer trusting {path}. It can only tighten {base}.")
+    elif held := _trust_of(path):
+        raise InputError(
+            f"{path}: is in a git worktree, and has the trust of {held.granted_to}. "
+            "Run `toolveto trust --revoke` beside that file."
+        )
     else:
         output.say(f"{path} was not trusted, so nothing changed.")
 
 
+def _trust_of(path: Path) -> trust_list.Trust | None:
+    """The trust that holds for this very file, and not for one above it."""
+    held = trust_list.nearest_trust(path.parents)
+    return held if held and held.path == path else None
+
+
 def _trust(path: Path, dry_run: bool) -> None:
-    """The texts that are checked and shown are the very ones that are recorded."""
-    before = dict(trust_list.trusted_texts().get(str(path), ()))
-    if before and not is_present(path):
+    """Check a policy, show what has changed, and record the very texts that were shown."""
+    held = _trust_of(path)
+    if held and not held.is_inherited and not is_present(path):
         raise InputError(f"{path}: has been deleted. Restore it, or run `toolveto trust --revoke`.")
 
     def load(watch: Watch) -> tuple[Resolution, dict[Path, PolicyText]]:
         return load_watched([Choice(path)], os.environ, watch), watch.texts
 
     resolution, texts = when_still(load)
+    before = dict(held.texts if held else ())
+    for file, original in ((each, held.in_main_checkout(each)) for each in [*before] if held):
+        if original != file and original not in texts:  # The worktree uses its own copy.
+            before.pop(original, None)
     for line in resolution.describe():
         output.say(line)
     if texts == before:

@@ -14,7 +14,6 @@ from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
 from toolveto_agent._frontends.server_stderr import relayed_stderr
 from toolveto_common import output
-from toolveto_common.durable_store import outliving_the_process, state_folder
 from toolveto_common.errors import InputError
 from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Provider, Toolbox
@@ -88,7 +87,7 @@ class Agents:
             if line not in self._described:
                 self._described.add(line)
                 output.say(line)
-        return outliving_the_process(resolution, state_folder() / "agent")
+        return resolution.for_pausing_host("agent")
 
     async def _servers(
         self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path, guard: Guard
