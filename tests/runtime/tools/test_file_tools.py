@@ -291,7 +291,8 @@ class TestSearching:
         assert project.text("grep", pattern="(a+)+b").startswith("No matches")
         assert project.text("glob", pattern="*a" * 30 + "*b").startswith("No matches")
         assert project.code("grep", pattern="(?=a)") == "invalid_pattern"
-        assert project.code("glob", pattern="{a") == "invalid_pattern"
+        for glob in ("{a", "[z-a]", "{a,b}" * 30):
+            assert project.code("glob", pattern=glob) == "invalid_pattern"
 
     def test_a_search_that_runs_out_of_time_says_so(self, project, monkeypatch):
         project.put("a", "a")
@@ -332,6 +333,8 @@ class TestSearching:
             ("**/*.{py,ts}", "a.py s/b.py s/t/c.ts"),
             ("s/**", "s/b.py s/t/c.ts"),
             ("./s/[!a].p?", "s/b.py"),
+            ("s/*", "s/b.py"),
+            ("{s/t/**,{a,b}.py}", "a.py s/t/c.ts"),
         ],
     )
     def test_globs(self, project, pattern, found):
@@ -347,6 +350,7 @@ class TestSearching:
             for name in ("x.o", "y", "#z", "b.c"):
                 project.put(folder + name)
         rules = r"*.o !x.o a a/ /a !a/ a/* !a/b a/** **/b b/**/y /y * !*/ \#z #z [a-x].? [!y] [ b*"
+        rules += " [z-a] ! ** a/**/ /"
         choose = random.Random(1).sample
         for _ in range(40):
             for name in (".gitignore", "a/.gitignore", ".git/info/exclude"):

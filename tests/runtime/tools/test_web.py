@@ -12,7 +12,7 @@ import tracemalloc
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
+import httpx2
 import pytest
 
 from toolveto import Allow, Deny, Guard
@@ -75,7 +75,7 @@ class Site(ThreadingHTTPServer):
         return lambda url="http://a.example/": call(url=url)
 
 
-class Tethered(httpx.AsyncHTTPTransport):
+class Tethered(httpx2.AsyncHTTPTransport):
     """Notes the address that it was given, and connects to the test's server whatever that was."""
 
     def __init__(self, site):
@@ -85,7 +85,7 @@ class Tethered(httpx.AsyncHTTPTransport):
     async def handle_async_request(self, request):
         self.site.dialled.append(request.url.host)
         if request.url.host in self.site.unreachable:
-            raise httpx.ConnectError("no route")
+            raise httpx2.ConnectError("no route")
         request.url = request.url.copy_with(host="127.0.0.1", port=self.site.server_port)
         return await super().handle_async_request(request)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 
@@ -97,4 +98,4 @@ def _load(folder: Folder, name: str, prefix: str) -> IgnoreFile:
     with folder.reading(name) as (descriptor, status):
         content = os.read(descriptor, min(status.st_size, BLOCK))
     # Git reads bytes, so a comment in another encoding must not spoil the rules.
-    return IgnoreFile(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"), prefix)
+    return IgnoreFile(re.split(r"\r?\n", content.decode("utf-8-sig", "replace")), prefix)

@@ -1,4 +1,4 @@
-"""Reading a response in bounded memory. httpx would inflate each chunk whole."""
+"""Reading a response in bounded memory. httpx2 would inflate each chunk whole."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from toolveto_tools import Failure
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 ACCEPT_ENCODING = "gzip"
 
@@ -16,7 +16,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _HEADERLESS = -zlib.MAX_WBITS
 
 
-async def read_body(response: httpx.Response, limit: int) -> bytes:
+async def read_body(response: httpx2.Response, limit: int) -> bytes:
     """At most `limit` bytes of the decompressed body."""
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):

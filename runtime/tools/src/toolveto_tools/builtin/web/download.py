@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 import attrs
-import httpx
+import httpx2
 
 from toolveto_tools import Failure
 from toolveto_tools.builtin.web.addresses import Address, Destinations
@@ -35,7 +35,7 @@ async def download(
     text: str,
     limit: int,
     destinations: Destinations,
-    new_transport: Callable[[], httpx.AsyncBaseTransport] | None,
+    new_transport: Callable[[], httpx2.AsyncBaseTransport] | None,
 ) -> Download:
     url = _parse(text)
     addresses = await destinations.addresses_of(url.raw_host.decode("ascii"))
@@ -49,16 +49,16 @@ async def download(
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
             body = await read_body(response, limit)
             return Download(response.status_code, media_type, response.charset_encoding, body)
-    except (httpx.TransportError, OSError) as error:
+    except (httpx2.TransportError, OSError) as error:
         message = f"The request to {url.host} failed: {str(error) or type(error).__name__}"
         raise Failure("connection_failed", message, retryable=True) from None
 
 
-def _parse(text: str) -> httpx.URL:
+def _parse(text: str) -> httpx2.URL:
     try:
-        url = httpx.URL(text)
+        url = httpx2.URL(text)
         is_web = url.scheme in ("http", "https") and url.host
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         is_web = False
     if not is_web or not (url.port is None or 0 < url.port < 2**16):
         raise Failure(
@@ -71,27 +71,27 @@ def _parse(text: str) -> httpx.URL:
     return url
 
 
-def _location(url: httpx.URL, response: httpx.Response) -> str:
+def _location(url: httpx2.URL, response: httpx2.Response) -> str:
     try:
         return str(url.join(response.headers["location"]))
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         raise Failure("bad_response", f"{url.host} redirects to an invalid URL.") from None
 
 
 async def _send(
-    transport: httpx.AsyncBaseTransport, url: httpx.URL, addresses: list[Address]
-) -> httpx.Response:
+    transport: httpx2.AsyncBaseTransport, url: httpx2.URL, addresses: list[Address]
+) -> httpx2.Response:
     for address in addresses[:-1]:
         try:
             return await transport.handle_async_request(_pinned(url, address, _CONNECT_SECONDS))
-        except (httpx.ConnectError, httpx.ConnectTimeout):
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
             continue
     return await transport.handle_async_request(_pinned(url, addresses[-1], None))
 
 
-def _pinned(url: httpx.URL, address: Address, connect_seconds: float | None) -> httpx.Request:
+def _pinned(url: httpx2.URL, address: Address, connect_seconds: float | None) -> httpx2.Request:
     """A request to the address. The server and its certificate still answer to the name."""
-    return httpx.Request(
+    return httpx2.Request(
         "GET",
         url.copy_with(host=str(address)),
         headers={"Host": url.netloc.decode("ascii"), **_HEADERS},
@@ -102,10 +102,10 @@ def _pinned(url: httpx.URL, address: Address, connect_seconds: float | None) -> 
     )
 
 
-def _direct_transport() -> httpx.AsyncBaseTransport:
-    return httpx.AsyncHTTPTransport(verify=tls_context())
+def _direct_transport() -> httpx2.AsyncBaseTransport:
+    return httpx2.AsyncHTTPTransport(verify=tls_context())
 
 
 @functools.cache
 def tls_context() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+    return httpx2.create_ssl_context()

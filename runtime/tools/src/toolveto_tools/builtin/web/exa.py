@@ -38,7 +38,7 @@ class Exa:
     url: str = "https://api.exa.ai/search"
 
     def __attrs_post_init__(self) -> None:
-        # httpx would quote a bad header in its error, for the model to read.
+        # httpx2 would quote a bad header in its error, for the model to read.
         if not (self.api_key and self.api_key.isascii() and self.api_key.isprintable()):
             raise ValueError("The Exa key (EXA_API_KEY) must be one line of ASCII. Copy it again.")
 
@@ -55,7 +55,7 @@ class Exa:
         ]
 
     async def _post(self, request: dict[str, object]) -> bytes:
-        import httpx
+        import httpx2
 
         from toolveto_tools.builtin.web.download import tls_context
 
@@ -63,12 +63,12 @@ class Exa:
         tls = await asyncio.to_thread(tls_context)
         try:
             async with (
-                httpx.AsyncClient(verify=tls, timeout=30) as client,
+                httpx2.AsyncClient(verify=tls, timeout=30) as client,
                 client.stream("POST", self.url, json=request, headers=headers) as response,
             ):
                 if (status := response.status_code) == 200:
                     return await read_body(response, _MAX_BYTES)
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             message = f"Exa could not be reached: {str(error) or type(error).__name__}"
             raise Failure("connection_failed", message, retryable=True) from None
         raise Failure(

@@ -18,7 +18,7 @@ from toolveto_tools.builtin.masks import mask_of, masks_fields
 from toolveto_tools.builtin.web.addresses import Destinations, Resolver, system_resolver
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
     from toolveto_tools.builtin.web.download import Download
 
@@ -32,7 +32,7 @@ def webfetch_tool(
     allow_private: Iterable[str] = (),
     timeout: float = 30,
     resolver: Resolver = system_resolver,
-    transport: Callable[[], httpx.AsyncBaseTransport] | None = None,
+    transport: Callable[[], httpx2.AsyncBaseTransport] | None = None,
 ) -> Tool:
     """A tool that reads public pages, and those at the hosts and networks in `allow_private`."""
     destinations = Destinations(allow_private, resolver)
@@ -56,7 +56,7 @@ class _Fetch:
 
     invocation: Invocation
     destinations: Destinations
-    transport: Callable[[], httpx.AsyncBaseTransport] | None
+    transport: Callable[[], httpx2.AsyncBaseTransport] | None
     #: Only the network spends these, so a person may take their time over a redirect.
     seconds_left: float
     redirects: int = 0
