@@ -9,6 +9,8 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
+
 from toolveto_audit._chain import START, Head
 from toolveto_audit._paths import lock_path
 
@@ -21,15 +23,6 @@ _NOTE_LENGTH = 160
 _NOTE_PATTERN = re.compile(rb"(\d{1,18}) ([0-9a-f]{64}) (\d+) (\d+)\n")
 
 if sys.platform == "win32":
-    import msvcrt
-
-    def _lock(descriptor: int) -> None:
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-
-    def _unlock(descriptor: int) -> None:
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
 
     def _read_at(descriptor: int, length: int, offset: int) -> bytes:
         os.lseek(descriptor, offset, os.SEEK_SET)
@@ -40,14 +33,6 @@ if sys.platform == "win32":
         return os.write(descriptor, data)
 
 else:
-    import fcntl
-
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-    def _unlock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
     _read_at, _write_at = os.pread, os.pwrite
 
 
@@ -86,18 +71,15 @@ class LockFile:
     def acquire(self, since: float) -> None:
         """`since` is when the caller began to wait, perhaps behind other threads."""
         # Polled, because a blocking lock would hang every call behind a stopped process.
-        while True:
-            try:
-                return _lock(self._descriptor)
-            except (BlockingIOError, PermissionError):
-                if time.monotonic() > since + PATIENCE_SECONDS:
-                    raise TimeoutError(
-                        f"another process has held {self._path} for {PATIENCE_SECONDS:g} seconds"
-                    ) from None
-                time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
+        while not filelock.lock_descriptor(self._descriptor, blocking=False):
+            if time.monotonic() > since + PATIENCE_SECONDS:
+                raise TimeoutError(
+                    f"another process has held {self._path} for {PATIENCE_SECONDS:g} seconds"
+                )
+            time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
 
     def release(self) -> None:
-        _unlock(self._descriptor)
+        filelock.unlock_descriptor(self._descriptor)
 
     def close(self) -> None:
         self._file.close()
