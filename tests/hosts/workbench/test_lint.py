@@ -7,7 +7,7 @@ import pytest
 
 import toolveto
 from toolveto import catalog
-from toolveto_workbench._linting.findings import CODES
+from toolveto_workbench._linting.model import CODES
 
 ROOT = Path(__file__).parents[3]
 ALLOW, ASK, DENY = "allowlist", "ask", "denylist"

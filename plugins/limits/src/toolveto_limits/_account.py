@@ -94,7 +94,7 @@ def _spell(patterns: tuple[str, ...]) -> str:
 
 
 def _span(now: float, window: float | None) -> tuple[float, float]:
-    """The times that count. One from further ahead was read off a clock that was wrong."""
+    """The times that count. A use from further ahead was read off a clock that was wrong."""
     if window is None:
         return -math.inf, math.inf
     return now - window, now + max(window, _SKEW_SECONDS)

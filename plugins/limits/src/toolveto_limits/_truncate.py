@@ -12,15 +12,15 @@ from toolveto import ENVELOPE, Profile, Result
 
 # In structured data, a string this short is a name or an id, and of no use in part.
 _SHORT_BYTES = 64
-# A table with no more keys than this is a record, whose reader expects them all. It may overdraw.
+# A table with few keys is a record, whose reader expects them all, so it may go over the budget.
 _RECORD_BYTES = 2048
 _MOST_FIELDS = 64
 
-# In a content block, these are for the client: base64 that a cut would break, and its own notes.
+# The keys of a content block that only the client reads: base64, and its own notes.
 _NOT_READ = ("blob", "base64", "_meta")
 
 _MEDIA = re.compile(r"(input_)?(image|audio|video)(_url|/.+)?")
-# Part of a placeholder or a token would no longer be known for one.
+# The start of a placeholder or a token. Half of one would not be recognised later.
 _OPEN_STAND_IN = re.compile(rb"\[[A-Z]*(:[^\]\s]*)?\Z")
 
 
@@ -53,7 +53,7 @@ class Truncate:
 
 
 class _Cutter:
-    """Spends one budget on the text of a value, in order."""
+    """One budget of bytes, which is spent on a result's text in order."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -142,14 +142,14 @@ class _Cutter:
 
 
 def _is_blank(block: Any) -> bool:
-    """A block whose text the host has moved into the data, and will put back."""
+    """Whether the host has moved a block's text into the data, and will put it back."""
     if not isinstance(block, Mapping):
         return False
     return block.get("text") == "" or any(map(_is_blank, block.values()))
 
 
 def _is_media(value: Any) -> bool:
-    """Bytes, a data URL, or a content block as MCP and the model APIs spell one."""
+    """Whether it is bytes, a data URL, or a media block as MCP and the model APIs spell one."""
     if isinstance(value, str):
         return value.startswith(("data:image/", "data:audio/", "data:video/")) and "\n" not in value
     if isinstance(value, Mapping):

@@ -64,18 +64,18 @@ class Command:
     upstream: Command | None = None
     #: The `find` whose files it is given.
     finder: Invocation | None = None
-    #: Text that is not known went into its script.
+    #: Whether text that is not known went into its script.
     injected: bool = False
     #: Where it is written. Neither is set for a whole line.
     script: Script | None = None
     simple: Simple | None = None
-    #: It may succeed without running all of its script.
+    #: Whether it may succeed without running all of its script.
     may_skip: bool = False
-    #: It is a shell or an interpreter that reads its program from a pipe.
+    #: Whether it is a shell or an interpreter that reads its program from a pipe.
     runs_input: bool = False
 
     def copy(self) -> Command:
-        """Quicker than attrs.evolve, which matters because most lines have a wrapper."""
+        """A shallow copy. It is quicker than attrs.evolve, and most lines need one."""
         return Command(*_FIELDS(self))
 
     def __str__(self) -> str:

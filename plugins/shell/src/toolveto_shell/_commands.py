@@ -22,7 +22,7 @@ from toolveto_shell._bash.reader import (
 from toolveto_shell._bash.words import FED_VARIABLE, Word, has_hole, split_holes
 from toolveto_shell._command import Command, Line, Script
 from toolveto_shell._effects import FIXED_VARIABLES, Effects, assignments_in
-from toolveto_shell._finding import feed
+from toolveto_shell._find_command import feed
 from toolveto_shell._folders import Whereabouts
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
@@ -68,6 +68,8 @@ split_commands = _Splitter()
 
 
 class _Analysis:
+    """The pieces of one line, gathered by following its scripts and wrappers."""
+
     def __init__(self, line: Line) -> None:
         self.pieces: list[Command | Opaque] = []
         self._line = line
@@ -155,7 +157,7 @@ class _Analysis:
     def _run(self, words: list[Word], command: Command, where: Whereabouts, simple: Simple) -> None:
         """Add the pieces for a command. `command.chain` holds what runs it."""
         if command.chain and "=" in words[0].text:
-            # As in `env NAME=value program`.
+            # A wrapper may take assignments first, as in `env NAME=value program`.
             given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
             command.assignments += tuple(filter(None, given))
             words = words[len(given) :]
@@ -204,7 +206,7 @@ class _Analysis:
             self._find_program(command, where)
 
     def _find_program(self, command: Command, where: Whereabouts) -> None:
-        """For what takes its program from an argument, a file or its input."""
+        """Follow a command that takes its program from an argument, a file or its input."""
         invocation = command.chain[-1]
         facts = invocation.facts
         first = next((each.word for each in invocation.arguments if not each.attached), None)
@@ -229,7 +231,7 @@ class _Analysis:
         if given and given.operator.startswith("<<"):
             if sort != "interpreter":
                 others = tuple(each for each in command.redirects if each is not given)
-                # A command in the script can read the rest of it away.
+                # A command in the script can consume the rest of it as its own input.
                 reader = attrs.evolve(command, redirects=others, may_skip=True)
                 self._text_as_script([given.target], reader, where)
             elif _is_all_computed(given.target):

@@ -24,7 +24,7 @@ from toolveto_shell._folders import Folders, Whereabouts
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._places import SOME_NAME
 
-#: These decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
+#: These variables decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
@@ -41,7 +41,7 @@ _LOOKS_LIKE_A_FILE = re.compile(r"^\.{1,2}(/|$)|^:?/|/$|\*|[^\d.]\.[A-Za-z]\w{0,
 
 
 class Effects:
-    """Follows one line. A method that returns text is saying why the line is opaque."""
+    """The effects of one line's commands. A method that returns text says why it is opaque."""
 
     def __init__(self, line: Line) -> None:
         self._line = line
@@ -63,14 +63,14 @@ class Effects:
         return why
 
     def operator(self, operator: str) -> None:
-        """An assignment in a pipeline or a background job does not last."""
+        """Note an operator. An assignment in a pipeline or a background job does not last."""
         if operator in ("|", "&"):
             for name in self._just_assigned:
                 self._forget(name)
             self._just_assigned = []
 
     def uses(self, simple: Simple) -> None:
-        """A variable that is used before the line sets it has a value from elsewhere."""
+        """Note the variables that a command uses. One that the line has not set is unknown."""
         if "$" in simple.text:
             for word in (*simple.words, *(each.target for each in simple.redirects)):
                 for name in split_holes(word.text)[1::2]:
@@ -146,7 +146,7 @@ class Effects:
         return self.assign(filter(None, declared), surely=False)
 
     def _is_given_files(self, invocation: Invocation, places: Folders) -> bool:
-        """As `git checkout` is, by a second operand, or by one that is or looks like a file."""
+        """Whether it has a second operand or one that looks like a file, as `git checkout` may."""
         texts = [each.word.text for each in invocation.arguments if each.after is None]
         if not invocation.arguments or invocation.has(invocation.facts.unless_flags):
             return False

@@ -31,15 +31,17 @@ _WILDCARD = re.compile(r"[*?\[\\]")
 
 @attrs.frozen
 class _Glob:
+    """One glob, split into the folders that anchor it and a pattern for the rest."""
+
     negated: bool
     #: The folders before the first wildcard, starting with `/`, `~` or `.`. None for any depth.
     anchor: str | None
-    #: For what follows the anchor.
+    #: The pattern for what follows the anchor.
     rest: Regex
     rest_in_any_case: Regex
     #: A word that every match has in it, in lower case.
     clue: str
-    #: It has a slash in the middle, which in a gitignore file ties it to the project's folder.
+    #: Whether it has a slash in the middle, which ties it to the project's folder.
     rooted: bool
     #: The patterns for one name each that follow the anchor.
     names: tuple[str, ...]
@@ -106,7 +108,7 @@ class _Anchored:
     clues: re.Pattern[str] | None
 
     def might_match(self, place: Place) -> bool:
-        """A quick test, which few paths pass."""
+        """Whether a path passes a quick test, which most paths that cannot match fail."""
         for folded in place.folded:
             if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
                 return True
@@ -172,7 +174,7 @@ class Globs:
 
 
 def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
-    """Permitting judges the file that would be touched. Restricting judges its given name too."""
+    """Whether the globs match a path. Permitting judges only the file that it really names."""
     if not globs.might_match(place):
         return False
     if permitting:

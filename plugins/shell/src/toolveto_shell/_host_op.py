@@ -21,7 +21,7 @@ from toolveto_shell._urls import (
 __all__: list[str] = []
 
 _PRIVATE_NAMES = ("localhost", "localdomain", "local", "internal", "home.arpa")
-# Listed here because `is_global` differs between Python releases.
+# The private networks are listed because `is_global` differs between Python releases.
 _PRIVATE_NETWORKS = tuple(
     ip_network(block)
     for block in (
@@ -38,6 +38,8 @@ _MAPPED = IPv6Network("::ffff:0:0/96")
 @toolveto.op("host")
 @attrs.frozen
 class Host:
+    """A URL whose host is one of these."""
+
     value: tuple[str, ...]
     #: Each value in the form in which `_keys` describes a host.
     _wanted: frozenset[str] = attrs.field(init=False, repr=False)

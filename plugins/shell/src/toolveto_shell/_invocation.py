@@ -9,7 +9,6 @@ import attrs
 
 from toolveto_shell import _programs as programs
 from toolveto_shell._bash.words import UNKNOWN, Word, has_hole
-from toolveto_shell._dotenv import as_node_reads
 from toolveto_shell._programs import Flag, Program
 
 _TURNED_OFF = re.compile(r"f|false|n|no|none|null|off|[-+]?[0.]*", re.IGNORECASE)
@@ -19,10 +18,12 @@ _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 @attrs.define
 class Operand:
+    """One argument that is not a flag, or not known to be a flag's value."""
+
     word: Word
     #: The unknown flag just before it, whose value it might be.
     after: str | None = None
-    #: It surely is that flag's value, as in `--flag=value`.
+    #: Whether it surely is that flag's value, as in `--flag=value`.
     attached: bool = False
 
 
@@ -50,7 +51,7 @@ class Invocation:
     #: How many operands are known subcommands, and where the ones after them start.
     depth: int = 0
     first_argument: int = 0
-    #: An unquoted expansion could add flags; any expansion might be one.
+    #: Whether an unquoted expansion could add flags, and whether any expansion might be one.
     open_flags: bool = False
     maybe_flags: bool = False
     #: The commands that it runs.
@@ -81,6 +82,8 @@ def parse(words: list[Word]) -> Invocation:
 
 
 class _Parser:
+    """A cursor that sorts one command's words into an Invocation."""
+
     def __init__(self, call: Invocation, words: list[Word]) -> None:
         self._call = call
         self._words = words
@@ -264,3 +267,36 @@ class _Parser:
                 self._call.runs.append(words[start : self._at - 1])
                 return
         self._call.runs.append(words[start:])
+
+
+def as_node_reads(words: list[Word]) -> tuple[bool, list[Word]]:
+    """Whether these arguments print a variable, and the command that they name.
+
+    Until `--`, it takes flags from anywhere, and each takes the next word unless that is a flag.
+    """
+    prints = wants_value = False
+    is_pythons = any(word.text == "run" for word in words[:3])
+    command: list[Word] = []
+    for at, word in enumerate(words):
+        if word.text == "--":
+            return prints, command + words[at + 1 :]
+        name, equals, _ = word.text.partition("=")
+        if name.startswith("--"):
+            prints |= name == "--p"
+            wants_value = not (equals or name.startswith("--no-"))
+        elif name.startswith("-"):
+            prints |= "p" in name and not (is_pythons and _belongs_to_the_command(words, at))
+            wants_value = not equals and name[1:].isalpha()
+        elif wants_value:
+            wants_value = False
+        else:
+            command.append(word)
+    return prints, command
+
+
+def _belongs_to_the_command(words: list[Word], at: int) -> bool:
+    """Whether a `-p` is the inner command's, as in `dotenv run flask run -p 5000`."""
+    inline = words[at].text.partition("=")[2]
+    value = inline or "".join(word.text for word in words[at + 1 : at + 2])
+    is_hidden = any(word.computed or word.glob for word in words[at : at + 2])
+    return not (is_hidden or (value.isidentifier() and (value.isupper() or "_" in value)))

@@ -8,7 +8,7 @@ from toolveto import Opaque
 
 
 class PastLimit(Exception):
-    """Judging in full would take too long. The message names the limit."""
+    """Raised when judging in full would take too long. The message names the limit."""
 
     def opaque(self, text: str = "") -> Opaque:
         return Opaque(str(self), text, past_limit=True)
@@ -19,7 +19,7 @@ class Budget:
     """Work that one line may still cause."""
 
     left: int
-    #: Names the limit.
+    #: The message for when it runs out, which names the limit.
     why: str
 
     def spend(self, work: int) -> None:

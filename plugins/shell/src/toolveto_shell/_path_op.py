@@ -16,6 +16,8 @@ from toolveto_shell._places import Locator, absolute, expand_home, from_file_url
 @toolveto.op("path")
 @attrs.frozen
 class PathOp:
+    """A file's path that a glob matches."""
+
     value: tuple[str, ...]
     #: A folder's glob matches only the folder, and not what is in it.
     exact: bool = False

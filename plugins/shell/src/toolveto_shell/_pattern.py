@@ -77,7 +77,7 @@ class Wanted:
         )
 
     def found_in(self, call: Invocation) -> Answer:
-        """For restricting: whether the command does at least this."""
+        """Whether the command does at least this, which is what a restricting rule asks."""
         if not self.is_program(call):
             return False
         has_flags = all(map(call.flags.intersection, self.flags))
@@ -115,7 +115,7 @@ class Wanted:
         return answer
 
     def permits(self, call: Invocation, exact: bool) -> bool:
-        """For permitting: whether the command does this and nothing of another sort."""
+        """Whether the command does this and nothing else, which is what a permitting rule asks."""
         named_alike = call.written == self.written or fnmatch.fnmatchcase(
             call.written, self.written
         )

@@ -37,7 +37,7 @@ def is_transparent(call: Invocation) -> bool:
 
 
 def is_plain_use(call: Invocation, named_operands: Container[str]) -> bool:
-    """False if a computed word could be an unsafe flag, or a script could run or write things."""
+    """Whether no computed word could be an unsafe flag, and no script could run or write."""
     facts = call.facts
     arguments = [each.word for each in call.arguments]
     # A wildcard can expand to a file that is named like a flag.

@@ -15,7 +15,7 @@ import attrs
 from toolveto import Call
 from toolveto_shell._limits import PastLimit
 
-#: Stands for a name that is not known. No glob but a wildcard matches it.
+#: A stand-in for a name that is not known. No glob but a wildcard matches it.
 SOME_NAME = "\ufffd"
 #: No system opens a longer path in one step.
 LONGEST_PATH = 4096
@@ -33,7 +33,7 @@ class Place:
     """A path as it was written, made absolute, and what it is once links are followed."""
 
     written: str
-    #: Usually one. `link/..` is one folder to the system, and another to a tool that tidies first.
+    #: The real path. With `link/..` there are two: the system's, and a tidying tool's.
     real: tuple[str, ...]
     #: Each different spelling, in lower case.
     folded: tuple[str, ...] = attrs.field(init=False)
@@ -62,7 +62,7 @@ class Locator:
         return Place(written, (real,))
 
     def _resolve(self, path: str) -> str:
-        """As `resolve`, in linear time: nothing is looked up below a name that does not exist."""
+        """A path with its links followed. Nothing is looked up below a name that does not exist."""
         if os.sep != "/":
             return resolve(path)
         folder, _, name = path.rpartition("/")
@@ -137,7 +137,7 @@ def resolve(path: str) -> str:
 
 
 def portable(path: str) -> str:
-    """With forward slashes, and starting with one if it is absolute, on Windows too."""
+    """A path with forward slashes, which starts with one if it is absolute, on Windows too."""
     if os.sep == "/":
         return path
     return ("/" if os.path.splitdrive(path)[0] else "") + path.replace(os.sep, "/")

@@ -26,19 +26,21 @@ _VERSION_SUFFIX = re.compile(r"[\d.]*(\.exe)?$")
 
 @attrs.frozen
 class Flag:
+    """One flag of a program, under all its names."""
+
     names: tuple[str, ...]
     #: What its value is, if it takes one.
     role: Role | None = None
-    #: Its value can only be attached, as in `--color=auto`.
+    #: Whether its value can only be attached, as in `--color=auto`.
     optional: bool = False
-    #: It runs, writes or deletes, so allowing the program does not cover it.
+    #: Whether it runs, writes or deletes, so allowing the program does not cover it.
     unsafe: bool = False
-    #: It takes a second value.
+    #: Whether it takes a second value.
     pair: bool = False
 
     @staticmethod
     def parse(spec: str) -> Flag:
-        """From a line such as `-o --output =write !`."""
+        """The flag that a line such as `-o --output =write !` describes."""
         names = tuple(part for part in spec.split() if part[0] not in "=!")
         value = next((part[1:] for part in spec.split() if part[0] == "="), None)
         role: Any = None if value is None else value.strip("?=") or "data"
@@ -107,7 +109,7 @@ class Idling:
 
     #: Regexes, each for a whole word.
     idle: list[str] = attrs.Factory(list)
-    #: It also takes flags from this variable.
+    #: A variable from which it also takes flags.
     flags_variable: str | None = None
 
     @functools.cached_property
@@ -117,9 +119,11 @@ class Idling:
 
 @attrs.frozen
 class _Described:
+    """All that the program files say."""
+
     programs: dict[str, Program]
     usual_names: dict[str, str]
-    #: Kept apart, so that a program with no other facts is still matched as an unknown one.
+    #: Idling is kept apart, so that a program with no other facts still counts as unknown.
     idling: dict[str, Idling]
 
 
@@ -180,7 +184,7 @@ def _load() -> _Described:
 
 
 def _merge(tree: dict[str, Any], words: list[str], table: dict[str, Any]) -> None:
-    """A later file adds to a program's lists and tables, and cannot change its other facts."""
+    """Add a file's table to a program. Its lists and tables grow, and its other facts stay."""
     known = tree.setdefault(words[0], {})
     if words[1:]:
         return _merge(known.setdefault("subcommands", {}), words[1:], table)

@@ -20,6 +20,8 @@ _ANY_PROGRAM = "*"
 @toolveto.op("shell")
 @attrs.frozen
 class Shell:
+    """A shell line that runs this command, however it is spelt."""
+
     value: tuple[str, ...]
     #: When permitting, the command may have no flags or operands beyond the value's.
     exact: bool = False

@@ -11,13 +11,13 @@ import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
+from toolveto_shell._file_uses import Touch, touched
 from toolveto_shell._folders import TOO_MANY_FOLDERS
 from toolveto_shell._globs import Globs, match
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import SOME_NAME
 from toolveto_shell._programs import Access
 from toolveto_shell._success import why_unproved
-from toolveto_shell._touched import Touch, touched
 
 _USES: dict[str, tuple[Access, ...]] = {
     "list": ("list",),
@@ -32,6 +32,8 @@ _NOT_KNOWN = Opaque("one of its paths is not known until it runs; spell the path
 @toolveto.op("shell_path")
 @attrs.frozen
 class ShellPath:
+    """A shell line that uses a file which a glob matches."""
+
     value: tuple[str, ...]
     #: A folder's glob matches only the folder, and not what is in it.
     exact: bool = False

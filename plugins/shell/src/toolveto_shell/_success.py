@@ -66,7 +66,7 @@ def _passes_status(wrapper: Invocation, inner: Invocation) -> bool:
 
 
 def _idle_among(words: list[str], call: Invocation) -> Iterator[str]:
-    """A word counts alone, without its `=value`, and with the next word as its value."""
+    """The words that make a program idle: alone, without `=value`, or with the next word."""
     patterns = programs.idling(call.name).patterns
     for word, after in itertools.pairwise([*words, ""]):
         name = word.partition("=")[0]
@@ -87,7 +87,7 @@ def _proved_in(script: Script) -> set[int]:
 
 
 def _starting_options(outer: Command) -> int:
-    """Those of `bash -e -o pipefail -c …`."""
+    """The options that a shell was started with, as in `bash -e -o pipefail -c …`."""
     if not outer.chain or outer.chain[-1].facts.runs != "shell":
         return 0
     shell = outer.chain[-1]

@@ -23,7 +23,7 @@ _BLANK = re.compile(r"[\x00-\x20]")
 _DROPPED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
 _WRAPPERS = re.compile(r"(?:(?:view-source|blob|jar|filesystem|url):)*+", re.IGNORECASE)
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*+):")
-#: These hand the URL after them to a driver, which connects to its host.
+#: These prefixes hand the URL after them to a driver, which connects to its host.
 _DRIVER = re.compile(r"(?:jdbc:|git::)(?=[a-z][a-z0-9+.-]*+://)", re.IGNORECASE)
 #: Any other schemes before a URL, or a `transport::` before an address.
 _OUTER_SCHEMES = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]*+::?+(?!//))++")
@@ -35,7 +35,7 @@ _NAME = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _NUMBER = re.compile(r"0x[0-9a-f]*|[0-9]+")
 #: Browsers find a host after these schemes however many slashes follow.
 _WEB_SCHEMES = ("http", "https", "ws", "wss", "ftp")
-#: What follows these is not fetched from a server, even if it looks like a host.
+#: What follows these schemes is not fetched from a server, even if it looks like a host.
 _LOCAL_SCHEMES = ("file", "data", "javascript", "about")
 #: IDNA 2003, which Python's standard library follows, spells these differently.
 _OLDER_IDNA = str.maketrans({"ß": "ss", "ς": "\u03c3", "\u200c": None, "\u200d": None})
@@ -81,7 +81,7 @@ def _authorities(url: str) -> Iterator[str | None]:
 
 
 def _outer_authorities(url: str) -> Iterator[str | None]:
-    """The same, without looking for one URL inside another."""
+    """The authorities of a URL, without looking for another URL inside it."""
     if scp := _SCP.match(url):  # user@host:path
         yield scp[1]
         # As a URL it has another host only if the user or the path holds a delimiter.
@@ -127,7 +127,7 @@ def hosts_of(text: str) -> Iterator[NameOrAddress | Opaque]:
             yield _name_or_ipv4(name)
             if not name.isascii():
                 yield _name_or_ipv4(name.translate(_OLDER_IDNA))
-    except ValueError:  # Also what idna and the codecs raise.
+    except ValueError:  # idna and the codecs raise it too.
         yield UNREADABLE
 
 
@@ -152,7 +152,7 @@ def _name_or_ipv4(name: str) -> NameOrAddress:
 
 
 def _ipv4(parts: Sequence[str]) -> IPv4Address:
-    """Up to four numbers in decimal, octal or hex, of which the last fills the bytes left."""
+    """The address that up to four decimal, octal or hex numbers spell. The last fills the rest."""
     if len(parts) > 4 or not all(map(_NUMBER.fullmatch, parts)):
         raise ValueError(parts)
     *leading, last = (

@@ -9,11 +9,9 @@ from toolveto_sql._conditions import is_unbounded
 from toolveto_sql._dialects import Dialect
 from toolveto_sql._functions import Functions, find_functions
 from toolveto_sql._lexer import Token, key_at
-from toolveto_sql._locking import read_locks
-from toolveto_sql._mentions import find_described, find_mentions
-from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse
+from toolveto_sql._mentions import find_described, find_mentions, read_locks
+from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse, without_plain_rows
 from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
-from toolveto_sql._rows import without_plain_rows
 from toolveto_sql._statement import Statement
 from toolveto_sql._tables import find_tables
 from toolveto_sql._vocabulary import words
@@ -68,7 +66,7 @@ def _verb(token: Token) -> str:
 
 
 def _unreadable(verb: str, why: str) -> Statement:
-    """Only the first word is sure."""
+    """A statement of which only the first word is sure."""
     verbs = frozenset({verb} & (_WRITE_VERBS | {"select"}))
     return Statement(writes=verb in _WRITE_VERBS, verbs=verbs, doubt=why)
 
@@ -84,7 +82,8 @@ def _analyse(tokens: Sequence[Token], dialect: Dialect) -> Statement:
         return _description("show", tokens, dialect)
     if verb == "lock" and dialect.name == "teradata":
         return _locking_request(tokens, dialect)
-    if verb == "replace" and dialect.name == "teradata":  # It defines a view or a macro.
+    # Teradata's REPLACE defines a view or a macro.
+    if verb == "replace" and dialect.name == "teradata":
         return _other_write("create", tokens, dialect)
     if verb == "select" or verb in _DML:
         return _query_or_change(verb, tokens, dialect)
@@ -94,7 +93,7 @@ def _analyse(tokens: Sequence[Token], dialect: Dialect) -> Statement:
 
 
 def _description(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
-    """SHOW or DESCRIBE, which only reads unless its WHERE calls something."""
+    """What a SHOW or DESCRIBE does, which is only to read unless its WHERE calls something."""
     where = next((at for at, token in enumerate(tokens) if token.key == "where"), len(tokens))
     functions = find_functions(tokens[where:], None, dialect)
     return Statement(
@@ -170,7 +169,7 @@ def _starts_explained(tokens: Sequence[Token], position: int) -> bool:
 
 
 def _locking_request(tokens: Sequence[Token], dialect: Dialect) -> Statement:
-    """Teradata's `LOCKING ROW FOR ACCESS SELECT …` is the statement that it modifies."""
+    """What the statement after a Teradata clause such as `LOCKING ROW FOR ACCESS` does."""
     start = next((at for at, token in enumerate(tokens) if token.key in _REQUEST_WORDS), None)
     if start is None:
         return _other_write("lock", tokens, dialect)
@@ -217,7 +216,7 @@ def _query_or_change(verb: str, tokens: Sequence[Token], dialect: Dialect) -> St
 
 
 def _as_insert(tokens: Sequence[Token]) -> Sequence[Token]:
-    """sqlglot does not parse REPLACE, which has the grammar of INSERT."""
+    """A REPLACE respelt as an INSERT, which has the same grammar and which sqlglot parses."""
     return [tokens[0]._replace(text="INSERT", key="insert"), *tokens[1:]]
 
 
@@ -306,7 +305,7 @@ def _verbs_of(node: exp.Expr) -> Iterator[str]:
 
 
 def _other_write(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
-    """DDL, or a statement about privileges, transactions, the session or upkeep."""
+    """What DDL does, or a statement about privileges, transactions, the session or upkeep."""
     if verb in words("verbs", "runs_code"):
         why = f"{verb.upper()} runs code that is not seen here"
         return attrs.evolve(_unreadable(verb, why), runs_code=True)

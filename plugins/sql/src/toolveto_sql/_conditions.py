@@ -12,10 +12,12 @@ from toolveto_sql._parsing import original
 
 
 class _Rows(enum.Enum):
+    """The rows for which a condition holds."""
+
     NONE = enum.auto()
     SOME = enum.auto()
     ALL = enum.auto()
-    #: It does not depend on the row, so it is one or the other.
+    #: The condition does not depend on the row.
     ALL_OR_NONE = enum.auto()
 
 
@@ -68,7 +70,7 @@ def _without_negation(condition: exp.Expr, negated: bool) -> tuple[exp.Expr, boo
 
 
 def _claim(condition: exp.Expr) -> tuple[Hashable, bool]:
-    """The same for `a = 1` and `a <> 1`, but for whether it is denied."""
+    """What a comparison claims, and whether it is negated: `a <> 1` negates `a = 1`."""
     condition, denied = _without_negation(condition, False)
     if not isinstance(condition, exp.Binary):
         return condition, denied
@@ -78,7 +80,7 @@ def _claim(condition: exp.Expr) -> tuple[Hashable, bool]:
 
 
 def _truth(condition: exp.Expr) -> bool | None:
-    """What it is for every row, nulls aside. None if that is not plain."""
+    """A condition's value for every row, nulls aside. None if that is not plain."""
     if isinstance(condition, exp.Boolean):
         return bool(condition.this)
     if isinstance(condition, exp.In):

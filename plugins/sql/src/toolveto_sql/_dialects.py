@@ -41,7 +41,7 @@ class Syntax:
     separator: str = ";"
     #: What starts here has no reading that is sure.
     disputed: str = _NEVER
-    #: None where it is not sure.
+    #: Whether comments nest. None if that is not sure.
     comments_nest: bool | None = None
     return_ends_comment: bool = False
     #: Whether the server is new enough to run `/*!50700 … */`. None if it has no such comments.
@@ -68,7 +68,9 @@ class Syntax:
 
 @attrs.frozen(eq=False)
 class Dialect:
-    #: As sqlglot and the vocabulary spell it. Empty for the SQL that all of them share.
+    """One database's SQL, as far as splitting and classifying it goes."""
+
+    #: Its name in sqlglot and the vocabulary. Empty for the SQL that all dialects share.
     name: str
     #: The default settings first, then the others that move where a string or a comment ends.
     syntaxes: tuple[Syntax, ...]

@@ -22,6 +22,8 @@ _KEYWORDS = words("before_parentheses")
 
 
 class Functions(NamedTuple):
+    """The functions in a statement that are not known to be harmless."""
+
     unknown: frozenset[str]
     writing: frozenset[str]
 

@@ -21,9 +21,11 @@ UNCLOSED = "a quote is not closed, or databases disagree on where it ends"
 
 
 class Token(NamedTuple):
+    """One word, name, literal or symbol of a statement."""
+
     #: word, name (a quoted one), string, number, symbol, separator or fault.
     kind: str
-    #: Without its quotes. For a fault, why the rest of the text cannot be read.
+    #: The text without its quotes. For a fault, why the rest of the text cannot be read.
     text: str
     #: A word in lower case, or a symbol. Empty for anything else, so data never looks like syntax.
     key: str
@@ -47,7 +49,7 @@ def split(sql: str, syntax: Syntax) -> list[list[Token]]:
 
 
 class _UnreadableError(Exception):
-    """The text has no sure reading from here on."""
+    """Raised where the rest of a text has no sure reading."""
 
 
 def _tokens(sql: str, syntax: Syntax) -> Iterator[Token]:

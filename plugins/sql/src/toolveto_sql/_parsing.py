@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -26,12 +27,22 @@ _BEFORE_A_QUERY = ("(", "union", "except", "intersect", "all", "distinct")
 _is_parsing = ContextVar("is_parsing", default=False)
 logging.getLogger("sqlglot").addFilter(lambda _record: not _is_parsing.get())
 
+_SHAPES = {
+    **dict.fromkeys(("null", "true", "false", "default"), "x"),
+    **{symbol: symbol for symbol in "(),-"},
+    "values": "V",
+}
+_ROW = r"\(-?x(?:,-?x)*+\)"
+_LATER_ROWS = re.compile(rf"V{_ROW}((?:,{_ROW})++)")
+
 
 class PastLimit(Exception):
-    """A statement is too much to parse. The message names the limit."""
+    """Raised for a statement that is too much to parse. The message names the limit."""
 
 
 class Tree(NamedTuple):
+    """sqlglot's tree for a statement, with the way back to its tokens."""
+
     root: exp.Expr
     nodes: list[exp.Expr]
     #: For each offset in the text that sqlglot saw, the position of the token that starts there.
@@ -51,7 +62,7 @@ def is_too_deep(tokens: Sequence[Token]) -> bool:
 
 
 def parse(tokens: Sequence[Token], dialect: Dialect) -> Tree | None:
-    """None unless sqlglot understands all of the statement. Raises PastLimit or RecursionError."""
+    """A statement's tree, if sqlglot understands it all. Raises PastLimit or RecursionError."""
     sql, positions = _respell(tokens, dialect)
     reader = sqlglot.Dialect.get_or_raise(dialect.name)
     undo = _is_parsing.set(True)
@@ -122,3 +133,13 @@ def _spelling(tokens: Sequence[Token], position: int, dialect: Dialect) -> str:
         if token.key in _RARE_TYPES and not is_last and tokens[position + 1].kind == "string":
             return "text"
     return token.text
+
+
+def without_plain_rows(tokens: Sequence[Token]) -> Sequence[Token]:
+    """The tokens with only the first row of literals in a VALUES, since rows are slow to parse."""
+    shape = "".join(
+        "x" if token.kind in ("string", "number") else _SHAPES.get(token.key, "?")
+        for token in tokens
+    )
+    rows = _LATER_ROWS.search(shape)
+    return [*tokens[: rows.start(1)], *tokens[rows.end(1) :]] if rows else tokens

@@ -21,7 +21,7 @@ _STRAY_ESCAPES = re.compile(r"""(?:\\['"][^\\;]*+)++[;\s]*+""")
 
 @attrs.frozen
 class Statements:
-    """Equal for equal dialects, so the kernel parses a text once for all tests."""
+    """The splitter of both ops. Those of one dialect are equal, so a text is parsed once."""
 
     dialect: Dialect
 

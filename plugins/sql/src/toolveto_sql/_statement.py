@@ -15,7 +15,7 @@ class Statement:
     """A piece for both ops. It is a read if it does not write and nothing about it is in doubt."""
 
     text: str = ""
-    #: It is surely not a read.
+    #: Whether it is surely not a read.
     writes: bool = False
     #: What it does, inside CTEs too. Permitting needs every one.
     verbs: frozenset[str] = frozenset()
@@ -24,9 +24,9 @@ class Statement:
     unbounded: bool = False
     #: Why it may do more than the rest of these fields say.
     doubt: str = ""
-    #: The doubt is that it is past a limit.
+    #: Whether the doubt is that it is past a limit.
     past_limit: bool = False
-    #: The only doubt is that its verb, such as CALL, runs code.
+    #: Whether the only doubt is that its verb, such as CALL, runs code.
     runs_code: bool = False
     #: The functions that might do anything.
     unknown_functions: frozenset[str] = frozenset()

@@ -14,7 +14,7 @@ from toolveto_sql._pragmas import describes_a_table
 from toolveto_sql._statement import Name
 
 _HAVE_TARGETS = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Into, exp.Schema, exp.Create)
-# Elsewhere, whether letter case matters in a table's name can depend on the server.
+# In other dialects, whether letter case matters in a table's name can depend on the server.
 _FOLDS = {"postgres": str.lower, "sqlite": str.lower, "snowflake": str.upper, "teradata": str.upper}
 _RECURSIVE_WITHOUT_SAYING = ("sqlite", "tsql")
 _JOIN_BY_QUALIFIER = ("teradata", "")
@@ -103,7 +103,7 @@ def _reference(node: exp.Expr) -> Sequence[exp.Expr]:
 
 def _odd_source(node: exp.Expr) -> Sequence[exp.Expr]:
     """A source that sqlglot does not call a table. All but a function is taken for one."""
-    # It rewrites `hr.payroll` as an UNNEST, with no offset, if an earlier source is called hr.
+    # sqlglot makes `hr.payroll` an UNNEST with no offset if an earlier source is called hr.
     if isinstance(node, exp.Unnest):
         return () if "offset" in node.args else _dotted(node.expressions[0])
     parts = _dotted(node)
@@ -126,7 +126,7 @@ def _described_by_pragma(node: exp.Expr, dialect: Dialect) -> Iterator[Name | No
 
 
 def _implicit_joins(root: exp.Expr) -> Iterator[tuple[int, Sequence[exp.Expr]]]:
-    """By a column's id, its qualifier if FROM lacks it. Teradata joins such a table unasked."""
+    """Each column's qualifier that FROM lacks, by the column's id. Teradata joins that table."""
     # The names of each enclosing statement's sources.
     pending: list[tuple[exp.Expr, tuple[set[str], ...]]] = [(root, ())]
     while pending:
@@ -163,7 +163,7 @@ def _sources(statement: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _is_function(node: exp.Expr | None) -> bool:
-    """Functions in FROM are judged as functions."""
+    """Whether a source in FROM is a function, which is judged as one and not as a table."""
     if isinstance(node, exp.Anonymous):
         return node.name.lower() not in ("identifier", "table")
     return isinstance(node, exp.Func) and not isinstance(node, exp.DynamicIdentifier)

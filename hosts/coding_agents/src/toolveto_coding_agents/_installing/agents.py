@@ -16,6 +16,8 @@ GEMINI_HOOK_NAME = "toolveto"
 
 @attrs.frozen(kw_only=True, eq=False)
 class Agent:
+    """One coding agent's settings files, events and form of hook entry."""
+
     name: str
     #: Events before a tool. The first fires for every tool; any others do the asking.
     before: tuple[str, ...]
@@ -25,7 +27,7 @@ class Agent:
     #: Its folder in the user's home, and the variable that moves it.
     folder: str
     folder_variable: str | None = None
-    #: The variable replaces the home, and not the folder.
+    #: Whether the variable replaces the home, and not the folder.
     variable_is_home: bool = False
     #: Its folder in a project, if that differs.
     project_folder: str | None = None
@@ -56,7 +58,7 @@ class Agent:
         return folder / self.folder if self.variable_is_home else folder
 
     def files(self, *, project: bool) -> list[Path]:
-        """The first is the one to install into."""
+        """Its settings files, starting with the one to install into."""
         if not project:
             return [self.user_folder() / self.file]
         folder = Path.cwd() / (self.project_folder or self.folder)
@@ -66,13 +68,13 @@ class Agent:
         return len(self.before) > 1 and event == self.before[0]
 
     def fail_closed_for(self, event: str) -> Mapping[str, Any]:
-        # To block a stop is to keep the agent working, which a dead hook would do for ever.
+        # A stop never fails closed, since a dead hook would then keep the agent working for ever.
         return {} if event == self.stop else self.fail_closed
 
     def entry(self, command: HookCommand, event: str, timeout: int) -> dict[str, Any]:
         if self.command_key == "bash":
             texts = {"bash": command.for_sh(), "powershell": command.for_powershell()}
-        elif os.name == "nt" and self.name != "claude-code":  # Which brings its own bash.
+        elif os.name == "nt" and self.name != "claude-code":  # That agent brings its own bash.
             texts = {"command": command.for_powershell()}
         else:
             texts = {"command": command.for_sh()}

@@ -24,6 +24,8 @@ __all__ = [
 
 @attrs.frozen
 class Entry:
+    """One of toolveto's hooks in a settings file."""
+
     event: str
     place: Place
     fields: Mapping[str, Any]
@@ -36,7 +38,7 @@ class Entry:
 
 
 def find_entries(agent: Agent, settings: JsonText) -> list[Entry]:
-    """Those that run the hook for this agent, from whatever path."""
+    """The entries that run the hook for this agent, from whatever path."""
     hooks = settings.value.get("hooks")
     return [
         Entry(event, place, fields, matcher, command)
@@ -76,7 +78,7 @@ def check_shape(agent: Agent, settings: JsonText) -> None:
 
 
 def with_entries(agent: Agent, settings: JsonText, wanted: Mapping[str, Any]) -> JsonText:
-    """With the entry that is wanted for each event, and no other of toolveto's."""
+    """The settings with the wanted entry for each event, and no other of toolveto's."""
     check_shape(agent, settings)
     if agent.version and "version" not in settings.value:
         settings = settings.add((), agent.version, "version")
@@ -127,7 +129,7 @@ def _append(agent: Agent, settings: JsonText, event: str, fields: Any) -> JsonTe
 
 
 def _remove(agent: Agent, settings: JsonText, entries: list[Entry]) -> JsonText:
-    """Last first, so that the others' places hold. Whatever is left empty goes too."""
+    """The settings without these entries, or whatever they leave empty. The last goes first."""
     for entry in reversed(entries):
         settings = settings.remove(entry.place)
         holders = [(entry.place[:2], entry.place[:2]), (("hooks",), ("hooks",))]

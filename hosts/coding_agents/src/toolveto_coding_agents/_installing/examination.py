@@ -7,12 +7,10 @@ from pathlib import Path
 from toolveto import Policy, PolicyError, ToolvetoError
 from toolveto_coding_agents._installing.agents import Agent
 from toolveto_coding_agents._installing.entries import Entry, check_shape, find_entries
-from toolveto_coding_agents._installing.findings import Finding
+from toolveto_coding_agents._installing.findings import Finding, check_switches, limits_of
 from toolveto_coding_agents._installing.hook_command import own_launcher
-from toolveto_coding_agents._installing.limits import limits_of
 from toolveto_coding_agents._installing.probe import probe
 from toolveto_coding_agents._installing.settings_file import SettingsFile
-from toolveto_coding_agents._installing.switches import check_switches
 from toolveto_common.errors import InputError
 from toolveto_common.resolution import resolve
 
@@ -33,7 +31,7 @@ def _holds_hook(agent: Agent, path: Path) -> bool:
     try:
         file = SettingsFile.read(path)
     except (InputError, OSError):
-        return True  # It may, and the check will say what is wrong with it.
+        return True  # The file may hold it, and the check will say what is wrong.
     try:
         return bool(find_entries(agent, file.parse(allows_comments=True)))
     except InputError:
@@ -41,7 +39,7 @@ def _holds_hook(agent: Agent, path: Path) -> bool:
 
 
 def examine(agent: Agent, path: Path, *, project: bool, trusted: bool) -> Iterator[Finding]:
-    """Unless the file is `trusted`, it cannot choose the program to run or the policy to load."""
+    """The findings for one file. Unless `trusted`, it cannot choose the program or the policy."""
     try:
         file = SettingsFile.read(path)
         settings = file.parse(allows_comments=agent.allows_comments)

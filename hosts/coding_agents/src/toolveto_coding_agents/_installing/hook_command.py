@@ -33,6 +33,8 @@ def own_launcher() -> tuple[str, ...]:
 
 @attrs.frozen
 class HookCommand:
+    """The parts of the command line that runs the hook."""
+
     launcher: tuple[str, ...]
     host: str
     event: str | None = None
@@ -42,7 +44,7 @@ class HookCommand:
 
     @staticmethod
     def parse(text: object) -> HookCommand | None:
-        """None unless the text runs the hook, from any path, and does nothing else."""
+        """The command in a text, if that runs the hook, from any path, and does nothing else."""
         try:
             return _parse(shlex.split(text.removeprefix("& "))) if isinstance(text, str) else None
         except (ValueError, IndexError):
@@ -50,7 +52,7 @@ class HookCommand:
 
     @property
     def policy_file(self) -> Path | None:
-        """None for a pack, and for a policy that is found anew in each folder."""
+        """The policy's path. None for a pack, or a policy that is found anew in each folder."""
         if not self.policy or self.policy.startswith(PACK_PREFIX):
             return None
         return Path(os.path.expanduser(self.policy))  # noqa: PTH111 (Path's raises on ~nobody.)

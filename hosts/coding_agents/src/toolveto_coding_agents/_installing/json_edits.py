@@ -24,6 +24,8 @@ _decode_at = json.JSONDecoder().raw_decode
 
 
 class _Span(NamedTuple):
+    """Where one value is in the text."""
+
     #: Where its key starts, if it has one.
     start: int
     value_start: int

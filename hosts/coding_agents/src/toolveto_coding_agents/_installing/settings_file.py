@@ -25,6 +25,8 @@ _BOM = "\ufeff"
 
 @attrs.frozen
 class SettingsFile:
+    """A settings file's path, and its content when it was read."""
+
     path: Path
     #: None if there is no such file.
     content: bytes | None = attrs.field(repr=False)
@@ -44,7 +46,7 @@ class SettingsFile:
         return self._encoding.startswith("utf-8")
 
     def parse(self, *, allows_comments: bool) -> JsonText:
-        """A missing or blank file is an empty object."""
+        """The file's JSON. A missing or blank file is an empty object."""
         text = JsonText(self._text() if self._text().strip() else "{}\n")
         with self.explaining():
             if not isinstance(text.value, dict):

@@ -19,6 +19,8 @@ DIRECTIONS = ("loosened", NOT_JUDGED, "tightened")
 
 
 class Side(NamedTuple):
+    """What one policy made of a call."""
+
     verdict: str
     rule: str | None
     reason: str | None
@@ -38,6 +40,8 @@ class Example(NamedTuple):
 
 @attrs.define
 class Group:
+    """The calls that share a cause."""
+
     cause: Cause
     calls: int = 0
     examples: list[Example] = attrs.field(factory=list)
@@ -68,7 +72,7 @@ class Comparison:
         return finding
 
     def groups(self) -> list[Group]:
-        """In the order of DIRECTIONS, and then the largest first."""
+        """The groups in the order of DIRECTIONS, and then the largest first."""
         groups = self._groups.values()
         return sorted(
             groups, key=lambda group: (DIRECTIONS.index(group.cause.direction), -group.calls)
@@ -92,7 +96,7 @@ class Comparison:
         return Example(step.file, step.line, call.session, call.tool, args, old, new)
 
     def _mask(self, value: Any, session: str | None) -> Any:
-        """By both policies, since dropping a mask may be the very change under review."""
+        """A value masked by both policies, since dropping a mask may be the change under review."""
         try:
             for guard in self._guards:
                 value = guard.mask(value, session=session)

@@ -2,20 +2,46 @@
 
 from __future__ import annotations
 
+import pickle
 import tempfile
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO
 
+from toolveto import Call, Guard, thaw
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.replaying.sources import read_traces
 from toolveto_common.text import counted
-from toolveto_workbench._learning.checking import unlearned
-from toolveto_workbench._learning.layout import lay_out
-from toolveto_workbench._learning.limits import limits_of
+from toolveto_shell.analysis import Command, split_commands
+from toolveto_workbench._learning.limits import MOST_VALUES, Limit, limits_of
 from toolveto_workbench._learning.privacy import Privacy
-from toolveto_workbench._learning.rules import draft_rules
-from toolveto_workbench._learning.spool import Spool
-from toolveto_workbench._learning.survey import Survey
+from toolveto_workbench._learning.rules import draft_rules, lay_out
+from toolveto_workbench._learning.shell_values import is_argument_list
+from toolveto_workbench._learning.survey import MOST_TOOLS, Survey
+
+
+class Spool:
+    """Calls kept in a private temporary file, since a pipe cannot be read three times."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._count = 0
+
+    def add(self, place: str, call: Call) -> None:
+        pickle.dump(
+            (place, call.tool, thaw(call.args), call.cwd, call.root, call.excess), self._file
+        )
+        self._count += 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[tuple[str, Call]]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            place, tool, args, cwd, root, excess = pickle.load(self._file)
+            yield place, Call(tool, args, cwd=cwd, root=root, excess=excess)
 
 
 def print_policy(traces: Sequence[str]) -> None:
@@ -46,7 +72,7 @@ def print_policy(traces: Sequence[str]) -> None:
 
 
 def _read(traces: Sequence[str], calls: Spool, survey: Survey) -> int:
-    """Returns how many calls were skipped as denied."""
+    """Read the traces into `calls` and `survey`, and count the denied calls that are skipped."""
     denied = 0
     for step in read_traces(traces):
         if step.denied:
@@ -58,3 +84,40 @@ def _read(traces: Sequence[str], calls: Spool, survey: Survey) -> int:
         cause = "every call was denied" if denied else "there are no calls"
         raise InputError(f"{', '.join(traces)}: {cause}. Give a trace of calls that ran.")
     return denied
+
+
+def unlearned(
+    policy: str, calls: Spool, limits: Mapping[str, Sequence[Limit]]
+) -> Iterator[tuple[str, str]]:
+    """The place of each call that the policy does not allow, and why, with none of its values."""
+    with Guard.from_dict(tomllib.loads(policy), dry_run=True) as guard:
+        for place, call in calls:
+            decision = guard.check(call)
+            if decision.verdict != "allow":
+                yield place, _why(call, decision.rule, limits)
+
+
+def _why(call: Call, rule: str | None, limits: Mapping[str, Sequence[Limit]]) -> str:
+    if call.excess:
+        return call.excess
+    if call.tool not in limits:
+        if len(limits) >= MOST_TOOLS:
+            return f"Its tool is not among the first {MOST_TOOLS:,}."
+        return "Its tool's name holds a wildcard, a separator, an id or something private."
+    if any(len(limit.values) >= MOST_VALUES for limit in limits[call.tool]):
+        return f"{call.tool} may need more than the {MOST_VALUES} values that a list can have."
+    paths = (limit.path for limit in limits[call.tool] if limit.op == "shell")
+    lines = [line for path in paths for line in path.find(call.args)]
+    if any(map(is_argument_list, lines)):
+        return f"{call.tool} has a list of arguments, each of which would count as a command."
+    pieces = [piece for line in lines for piece in split_commands(line, call)]
+    commands = [piece for piece in pieces if isinstance(piece, Command)]
+    if len(commands) < len(pieces):
+        return f"{call.tool} has an opaque shell line."
+    if any(r.names_file and r.operator != "<" for each in commands for r in each.redirects):
+        return f"{call.tool} redirects into a file, which no shell value covers."
+    if rule is not None:
+        return f"{call.tool} has a value that is private, too broad or unlike the rest [{rule}]."
+    if not pieces:
+        return f"{call.tool} has an empty shell line."
+    return f"{call.tool} has a command with computed, unsafe or private words."

@@ -35,7 +35,7 @@ class Limit:
     path: ValuePath
     op: Op
     field: Field
-    #: Every call had a value here.
+    #: Whether every call had a value here.
     required: bool
     values: Counter[str] = attrs.Factory(Counter)
     #: Shell values that cover no further words, and the drastic uses that were seen.
@@ -130,7 +130,7 @@ def _holds_amounts(name: str, field: Field) -> bool:
 
 
 def _holds_options(name: str, field: Field, privacy: Privacy) -> bool:
-    """A few values, each shared by several sessions: then a new one is news, and none is an id."""
+    """Whether a field has a few values, each shared by several sessions, so that none is an id."""
     options = field.options or {}
     if mentions(name, vocabulary.CONFIDENTIAL):
         return False

@@ -52,7 +52,7 @@ def masked(names: Sequence[str], privacy: Privacy) -> list[str]:
 
 
 def fewest(folders: Sequence[str]) -> list[str]:
-    """With a parent in place of many siblings, which are probably data, and none in another."""
+    """The folders with a parent in place of many siblings, and none inside another."""
     parents = Counter(posixpath.dirname(folder) for folder in folders)
     crowded = [p for p, n in parents.items() if n >= _MANY_SIBLINGS and not _TOO_BROAD.search(p)]
     kept = sorted({*folders, *crowded})
@@ -61,7 +61,7 @@ def fewest(folders: Sequence[str]) -> list[str]:
 
 
 def host_of(text: str, privacy: Privacy) -> str | None:
-    """None for a private host: a wildcard in its place would admit a stranger's."""
+    """A URL's host. None for a private one, since a wildcard would admit a stranger's."""
     try:
         name = urlsplit(text if "://" in text else f"//{text}").hostname or ""
         host = name.rstrip(".").encode("idna").decode()

@@ -41,7 +41,7 @@ _NAMES_SOMEONE = re.compile(
 
 
 class Privacy:
-    """Knows the people and the confidential words in a trace, and the shapes of secrets and ids."""
+    """The people and confidential words in a trace, and the shapes of secrets and ids."""
 
     def __init__(self, detectors: Guard) -> None:
         # A bit for each hash keeps memory fixed. A collision only hides a harmless word.

@@ -1,10 +1,13 @@
-"""Limits as rules: allowlists for tools and commands, and a question for what is out of bounds."""
+"""Limits as rules, and those as TOML that is pleasant to edit."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import attrs
@@ -23,6 +26,9 @@ _NOUNS = {
 }
 _RUNS_ANYTHING = frozenset({"bash", "sh", "python", "node", "perl", "ruby", "php", "source"})
 
+_WIDTH = 100
+_INDENT = "  "
+
 
 @attrs.frozen
 class Draft:
@@ -34,7 +40,7 @@ class Draft:
 
 
 def draft_rules(calls: Mapping[str, int], limits: Sequence[Limit]) -> list[Draft]:
-    """`calls` counts each tool's calls."""
+    """The rules for these limits. `calls` counts each tool's calls."""
     shells: dict[str, Limit] = {}
     others = []
     for limit in sorted(limits, key=lambda each: (not each.required, each.path.text)):
@@ -78,13 +84,13 @@ def _shell_rules(limit: Limit, calls: int) -> Iterator[Draft]:
 
 
 def _broadest(values: list[str]) -> list[str]:
-    """Without `git stash list` if there is `git stash`. A flag or a wrapper adds to a value."""
+    """The values that no other covers: `git stash list` goes if there is `git stash`."""
     verbs = re.compile(r"(git|docker|npm|pnpm|yarn|gh|kubectl)( [a-z]+){2,}")
     return [v for v in values if not (verbs.fullmatch(v) and v.rpartition(" ")[0] in values)]
 
 
 def _test(limit: Limit) -> tuple[str, str, bool, bool, list[Any]]:
-    """Equal for limits that can share a rule."""
+    """A key that is equal for limits that can share a rule."""
     if limit.op == "gt":
         return limit.op, limit.path.text, False, False, [limit.ceiling]
     values = sorted(limit.values)
@@ -125,3 +131,50 @@ def _with_unique_ids(drafts: list[Draft]) -> list[Draft]:
         name = next(name for name in names if name not in unique)
         unique[name] = attrs.evolve(draft, id=name)
     return list(unique.values())
+
+
+def lay_out(drafts: Sequence[Draft], calls: int) -> str:
+    head = [
+        f"# Learned from {counted(calls, 'call')}. It allows what was done, not what is safe,",
+        "# so read it before you use or share it. Anything else is asked about.",
+        "version = 1",
+        'default = "ask"',
+    ]
+    return "\n\n".join(["\n".join(head), *map(_rule, drafts)]) + "\n"
+
+
+def _rule(draft: Draft) -> str:
+    comment = textwrap.wrap(draft.comment, _WIDTH, initial_indent="# ", subsequent_indent="# ")
+    pairs = [_pair(key, value) for key, value in {"id": draft.id, **draft.keys}.items()]
+    return "\n".join([*comment, "[[rules]]", *pairs])
+
+
+def _pair(key: str, value: Any) -> str:
+    if key == "scope" and len(value) == 1:
+        value = value[0]
+    line = f"{key} = {_spell(value, wrap=False)}"
+    return line if len(line) <= _WIDTH else f"{key} = {_spell(value, wrap=True)}"
+
+
+def _spell(value: Any, *, wrap: bool) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{k} = {_spell(v, wrap=wrap)}' for k, v in value.items())} }}"
+    if isinstance(value, list):
+        items = [_spell(item, wrap=False) for item in value]
+        return _wrapped(items) if wrap else f"[{', '.join(items)}]"
+    if isinstance(value, Decimal):
+        return f"{value:,f}".replace(",", "_")
+    # For printable text, JSON's escapes are TOML's. ASCII survives any terminal's encoding.
+    return "".join(
+        c if c.isascii() else f"\\U{ord(c):08X}" for c in json.dumps(value, ensure_ascii=False)
+    )
+
+
+def _wrapped(items: list[str]) -> str:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) + 2 <= _WIDTH:
+            lines[-1] += f" {item},"
+        else:
+            lines.append(f"{_INDENT}{item},")
+    return "\n".join(["[", *lines, "]"])

@@ -22,6 +22,8 @@ _OPTION = re.compile(r"[a-z]+([_ -][a-z]+){0,2}|[A-Z]+(_[A-Z]+){0,2}")
 
 
 class Shape(enum.Enum):
+    """A property that a value may have."""
+
     NUMBER = enum.auto()
     URL = enum.auto()
     HOST = enum.auto()
@@ -29,7 +31,7 @@ class Shape(enum.Enum):
     ONE_LINE = enum.auto()
     #: It starts with what could be a program's name.
     COULD_RUN = enum.auto()
-    #: That, and it has arguments or the program is a known one.
+    #: It could run, and either has arguments or names a known program.
     LIKELY_RUNS = enum.auto()
     #: A known program with a subcommand, a flag, a file or a pipe.
     COMMAND = enum.auto()

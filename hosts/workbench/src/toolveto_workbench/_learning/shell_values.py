@@ -33,19 +33,21 @@ DRASTIC = (
 
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9]*([:-][a-z]+)*")
 _FLAG = re.compile(r"-[a-zA-Z]|--?[a-z]+(-[a-z]+)*")
-#: Their commands are a group and then a verb, as in `gh pr view`.
+#: These programs' commands are a group and then a verb, as in `gh pr view`.
 _MOST_WORDS = {"aws": 2, "az": 2, "gcloud": 2, "gh": 2, "glab": 2}
 _RUN_SCRIPTS = ("npm", "pnpm", "yarn", "bun")
 
 
 class ShellValue(NamedTuple):
+    """One value for a `shell` test."""
+
     text: str
-    #: It must not cover more words, or `git --version` would allow all of git.
+    #: Whether it covers no further words. Otherwise `git --version` would allow all of git.
     exact: bool = False
 
 
 def value_for(command: Command, privacy: Privacy) -> ShellValue | None:
-    """None if no value permits the command, or if one would have to hold something private."""
+    """The narrowest value that permits a command and holds nothing private, if any does."""
     for value in _candidates(command, privacy):
         if any(pattern.permits(command, value.exact) for pattern in _compile(value.text)):
             return value
@@ -53,12 +55,12 @@ def value_for(command: Command, privacy: Privacy) -> ShellValue | None:
 
 
 def is_argument_list(line: object) -> bool:
-    """The `shell` op also judges each item as a line, so permitting it takes every argument."""
+    """Whether a line is a list of arguments, each of which `shell` also judges as a line."""
     return isinstance(line, (list, tuple)) and len(line) > 1 and " " not in str(line[0])
 
 
 def drastic_uses(command: Command) -> Iterator[str]:
-    """Those that a rule against them would stop this command for."""
+    """The drastic uses that a command may be."""
     return (use for use in DRASTIC if any(each.found_in(command) for each in _compile(use)))
 
 

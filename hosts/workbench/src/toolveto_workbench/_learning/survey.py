@@ -80,7 +80,7 @@ class Survey:
 
     def __init__(self, privacy: Privacy) -> None:
         self.tools: dict[str, Field] = {}
-        #: Some arguments went uncounted, so they get no limit.
+        #: Whether some arguments went uncounted, and so get no limit.
         self.overflowed = False
         self._privacy = privacy
         self._fields = 0

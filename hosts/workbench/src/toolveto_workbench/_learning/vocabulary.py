@@ -28,7 +28,7 @@ def mentions(name: str, vocabulary: frozenset[str]) -> bool:
 
 
 def ends_with(name: str, vocabulary: frozenset[str]) -> bool:
-    """As `mentions`, for the last word: `file_path` is a path, but `file_text` is not."""
+    """Whether a name's last word is one of these: `file_path` is a path, `file_text` is not."""
     return mentions("".join(words_in(name)[-1:]), vocabulary)
 
 
@@ -45,7 +45,7 @@ MONEY = _words(
 )
 #: Fields that choose among a few options.
 CHOICE = _words("type kind mode status method action format level env environment currency role")
-#: These do too, unless their name also has an identifying word, as `customer_tier` does.
+#: Fields that are choices unless their name has an identifying word, like `customer_tier`.
 GRADE = _words(
     "tier class cabin category priority severity size unit language direction sort operation op"
     " visibility stage"

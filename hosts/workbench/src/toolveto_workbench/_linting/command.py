@@ -15,7 +15,7 @@ from toolveto import Policy
 from toolveto_common import json_text, output
 from toolveto_common.options import load_policy, policy_option
 from toolveto_common.text import counted, printable
-from toolveto_workbench._linting.findings import Finding
+from toolveto_workbench._linting.model import Finding
 
 if TYPE_CHECKING:
     from toolveto_workbench._linting.schemas import Tool

@@ -41,7 +41,7 @@ class Condition:
 
     @classmethod
     def all_of(cls, tests: Sequence[Any], written: Any) -> tuple[Condition, ...]:
-        """From a selector's tests, and the table or tables that they were loaded from."""
+        """The conditions for a selector's tests, given the tables that they were loaded from."""
         tables = [written] if isinstance(written, Mapping) else written or ()
         return tuple(cls._of(test, table) for test, table in zip(tests, tables, strict=True))
 
@@ -56,7 +56,7 @@ class Condition:
         return cls(test.reading.key, path, op, values, options, options + dump(values), test.op)
 
     def answer(self, piece: object) -> object:
-        """True, False or an Opaque. Only for a plain op."""
+        """What a plain op says of a piece: True, False or an Opaque."""
         return self.instance.matches(piece, _ANY_CALL, False)
 
 
@@ -132,7 +132,7 @@ def _limit(comparison: Condition) -> tuple[Decimal, bool]:
 
 
 def _starts(command: str, start: str) -> bool:
-    """`git push` finds whatever `git push --force` does."""
+    """Whether one value finds all that a longer one does, as `git push` does `git push -f`."""
     is_longer = command.startswith(f"{start} ") and " | " not in command
     is_longer &= not start.endswith(" run")  # `npm run test` also finds `npm test`.
     return command == start or (is_longer and _PLAIN_WORDS.fullmatch(start) is not None)

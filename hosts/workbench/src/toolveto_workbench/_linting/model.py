@@ -1,4 +1,4 @@
-"""A policy's rules and floor entries, in the form that the checks read."""
+"""A policy's rules and floor entries as the checks read them, and what the checks report."""
 
 from __future__ import annotations
 
@@ -16,10 +16,39 @@ from toolveto_common.profiles import profile_of
 from toolveto_common.resolution import PACK_PREFIX
 from toolveto_common.text import fold
 from toolveto_workbench._linting.conditions import Condition
-from toolveto_workbench._linting.findings import Finding
+
+#: The linter's own codes, and those of the kinds that come with toolveto.
+CODES = (
+    "shadowed",
+    "overruled",
+    "contradictory",
+    "outside-floor",
+    "source-denied",
+    "writing-read-pattern",
+    "text-match",
+    "idle-allowlist",
+    "unknown-tool",
+    "bare-tool-name",
+    "unknown-path",
+    "ungoverned-tool",
+)
 
 _FLOOR_HEADER = re.compile(r"\s*\[\[?\s*floor\s*\]", re.IGNORECASE)
 _FLOOR_PROFILE = Profile(verdicts=(), reads=())
+
+
+@attrs.frozen
+class Finding:
+    """One mistake in a policy, with its place and its fix."""
+
+    code: str
+    file: str
+    line: int | None
+    #: A rule's id, or "floor". None for a finding about a tool.
+    rule: str | None
+    cause: str
+    fix: str
+    tool: str | None = None
 
 
 @attrs.frozen(eq=False, kw_only=True)

@@ -57,7 +57,7 @@ def _is_portable(pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=65536)
 def _is_a_hosts(pattern: str) -> bool:
-    """Each such name is taken to be a possible alias of any portable one."""
+    """Whether it matches a coding agent's own name for a tool, which may be an alias."""
     return _matches_any(pattern, portable.OWN_NAMES)
 
 
@@ -70,7 +70,7 @@ def _matches_any(pattern: str, names: frozenset[str]) -> bool:
 
 
 def _may_be_alias(alias: str, *, of: str) -> bool:
-    """`server:tool` also goes by `tool`, `mcp__server__tool`, `MCP:tool` and the like."""
+    """Whether `of` may go by a name, as `server:tool` does by `tool` or `mcp__server__tool`."""
     if ":" not in of and "*" not in of:
         return False
     if ":" in alias and not alias.startswith("MCP:"):

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from toolveto_workbench._linting.conditions import excludes
-from toolveto_workbench._linting.findings import Finding
-from toolveto_workbench._linting.model import Entry, Layer
+from toolveto_workbench._linting.model import Entry, Finding, Layer
 from toolveto_workbench._linting.names import PatternIndex, may_meet
 from toolveto_workbench._linting.shadowing import Settlers
 

@@ -26,6 +26,8 @@ _CHANGING = re.compile(
 
 @attrs.frozen(eq=False)
 class Tool:
+    """One tool, as its definition describes it."""
+
     name: str
     #: None if it is in no MCP server. Empty if it is in one whose name was not given.
     server: str | None
@@ -57,7 +59,7 @@ class Tool:
         return None
 
     def may_have(self, steps: Sequence[str]) -> bool:
-        """False only if the schema lists what is there, and the path is not among it."""
+        """Whether a call may have this path. False only if the schema rules it out."""
         return self._may_have(self.schema, tuple(steps), set())
 
     def _may_have(self, schema: Any, steps: tuple[str, ...], seen: set[tuple[int, int]]) -> bool:
@@ -110,7 +112,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def read_tools(path: Path, server: str | None) -> list[Tool]:
-    """From a list of tools, or a request or a `tools/list` response that has one."""
+    """The tools in a file: a list, or a request or a `tools/list` response that has one."""
     try:
         data = json_text.parse(read_text(path, most_mib=_MOST_MIB))
     except json_text.JsonError as error:

@@ -10,8 +10,7 @@ import attrs
 
 from toolveto import STRICTNESS, Rule, Selector
 from toolveto_workbench._linting.conditions import Condition, all_implied
-from toolveto_workbench._linting.findings import Finding
-from toolveto_workbench._linting.model import Entry, Layer
+from toolveto_workbench._linting.model import Entry, Finding, Layer
 from toolveto_workbench._linting.names import PatternIndex, contains
 
 _DOES = {"deny": "denies", "ask": "asks about", "allow": "allows"}

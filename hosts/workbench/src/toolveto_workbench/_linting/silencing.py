@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from toolveto import Policy
 from toolveto_common.errors import InputError
-from toolveto_workbench._linting.findings import CODES, Finding
-from toolveto_workbench._linting.model import lines_of
+from toolveto_workbench._linting.model import CODES, Finding, lines_of
 from toolveto_workbench._linting.names import contains
 
 # The comment stands alone or follows a table's header, so that it cannot be inside a string.

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from toolveto_workbench._linting.conditions import TEXT_OPS, Condition
-from toolveto_workbench._linting.findings import Finding
-from toolveto_workbench._linting.model import Entry
+from toolveto_workbench._linting.model import Entry, Finding
 
 _OPS = TEXT_OPS | {"equals"}
 _PROGRAMS = (
@@ -30,6 +29,8 @@ _PRIVATE = re.compile(r"(?<=[:=]) ?[^\s;]+|[\w+-]{16,}|(?=[\w+-]*\d)[\w+-]{6,}")
 
 @attrs.frozen
 class _Language:
+    """A language that has an op of its own, and how to know and respell its text."""
+
     op: str
     #: Arguments that hold it, and those that do so only in a tool with a telling name.
     paths: tuple[str, ...]

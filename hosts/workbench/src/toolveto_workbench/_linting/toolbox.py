@@ -11,8 +11,7 @@ from toolveto import Scope, ValuePath
 from toolveto_common import portable
 from toolveto_common.profiles import selectors_in_settings
 from toolveto_common.text import clip
-from toolveto_workbench._linting.findings import Finding
-from toolveto_workbench._linting.model import Entry, Layer, is_pack
+from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
 from toolveto_workbench._linting.names import contains, is_built_in
 from toolveto_workbench._linting.schemas import Tool
 

@@ -13,7 +13,7 @@ _COMMENTED_FIELD = re.compile(r"((?:^[ \t]*#:.*\n)+)[ \t]*(\w+)[ \t]*:", re.MULT
 
 
 def of_class(cls: type) -> str:
-    """The first paragraph of its docstring."""
+    """A plugin's description, which is the first paragraph of its docstring."""
     text = _shipped(cls).get("_") or inspect.cleandoc(cls.__doc__ or "")
     return " ".join(text.split("\n\n")[0].split())
 
@@ -27,7 +27,7 @@ def of_field(cls: type, field: "attrs.Attribute[Any]") -> str:
 
 
 def of_key(table: str, key: str) -> str:
-    """For the keys that the kernel reads itself."""
+    """The description of a key that the kernel reads itself."""
     return _texts()[table][key]
 
 

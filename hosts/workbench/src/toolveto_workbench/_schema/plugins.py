@@ -16,6 +16,8 @@ Report = Callable[[str], None]
 
 @attrs.frozen
 class Plugin:
+    """One installed plugin and the schema of its settings."""
+
     name: str
     description: str
     properties: Schema
@@ -23,7 +25,7 @@ class Plugin:
 
 
 def installed(group: catalog.Catalog, report: Report) -> list[Plugin]:
-    """Those that work. Each of the others is reported."""
+    """The plugins that work. Each of the others is reported."""
     found = []
     for name in group.names():
         try:
@@ -46,7 +48,7 @@ def packs(report: Report) -> Iterator[str]:
 
 
 def needs_scope(kind: str) -> bool:
-    """The loader is the judge of that."""
+    """Whether the loader refuses a rule of this kind that has no scope."""
     try:
         Policy.from_dict({"rules": [{"kind": kind}]})
     except PolicyError as error:
@@ -57,7 +59,7 @@ def needs_scope(kind: str) -> bool:
 def _describe(group: catalog.Catalog, name: str) -> Plugin:
     cls = group.load(name)
     if group is catalog.kinds:
-        catalog.hooks_of(name)  # It raises for a kind that no policy could use.
+        catalog.hooks_of(name)  # This raises for a kind that no policy could use.
     if group is catalog.ops and not hasattr(cls, "matches"):
         raise PluginError(f"the op {name!r} is broken: it has no matches method.")
     settings = Types().of_class(cls)

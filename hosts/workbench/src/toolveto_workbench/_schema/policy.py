@@ -171,5 +171,5 @@ def _names(found: list[Plugin]) -> list[Schema]:
 
 
 def _literally(name: str) -> str:
-    """`re.escape` also escapes a hyphen, which a JavaScript regex may refuse."""
+    """A regex for exactly this text. Unlike `re.escape`, it suits JavaScript's regexes too."""
     return re.escape(name).replace(r"\-", "-")

@@ -58,7 +58,7 @@ def described(schema: Schema, description: str, default: Any = None) -> Schema:
 
 @attrs.frozen
 class Types:
-    """Turns annotations into schemas."""
+    """A converter from annotations to schemas."""
 
     #: Whether a value may be `{ env = "NAME" }`.
     reads_env: bool = True
@@ -128,7 +128,7 @@ def _bounds(validator: Any) -> Schema:
 
 
 def _default(field: "attrs.Attribute[Any]") -> Any:
-    """None if there is none to show. A field that is kept out of `repr` may hold a secret."""
+    """The default to show, if any. A field that is kept out of `repr` may hold a secret."""
     return _as_written(field.default) if field.repr else None
 
 

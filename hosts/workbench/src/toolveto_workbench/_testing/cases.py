@@ -80,7 +80,7 @@ class Suite:
 
 
 def find_suites(policy: Policy) -> Iterator[Suite]:
-    """Those in the policy, and those in NAME.tests.toml or .json beside it."""
+    """The tests in the policy, and those in NAME.tests.toml or .json beside it."""
     yield _read_suite(policy)
     name = policy.name.removeprefix(PACK_PREFIX)
     path = Path(policy.name if name == policy.name else catalog.packs.load(name))
@@ -90,7 +90,7 @@ def find_suites(policy: Policy) -> Iterator[Suite]:
 
 
 def load_suite(path: Path) -> Suite:
-    """The file is read as a policy is, so it may be saved in the same ways."""
+    """The tests in a file, which is read as a policy is."""
     file = Policy.from_file(path, trusted=False)
     if others := [key for key, v in file.document.items() if v and key not in ("tests", "version")]:
         raise InputError(
@@ -100,7 +100,7 @@ def load_suite(path: Path) -> Suite:
 
 
 def _read_suite(file: Policy) -> Suite:
-    """Raises InputError with the fault of every test that has one."""
+    """The tests in a document. Raises InputError with the fault of every test that has one."""
     cases, faults = [], []
     for number, table in enumerate(thaw(file.document.get("tests", [])), 1):
         try:

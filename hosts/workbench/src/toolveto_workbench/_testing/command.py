@@ -15,8 +15,7 @@ from toolveto_common.replaying.rows import dry_guard
 from toolveto_common.resolution import PACK_PREFIX, Resolution
 from toolveto_common.text import counted, printable
 from toolveto_workbench._testing.cases import Suite, find_suites, load_suite
-from toolveto_workbench._testing.junit import to_junit
-from toolveto_workbench._testing.running import Outcome, run_case
+from toolveto_workbench._testing.running import Outcome, run_case, to_junit
 
 __all__ = ["test"]
 
@@ -65,7 +64,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
 
 
 def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
-    """Calls are made in the policy's folder, so that it does not matter where this runs."""
+    """Run the tests, making each call in the policy's folder wherever this runs."""
     name = resolution.layers[-1].policy.name
     folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
     outcomes = []
@@ -76,7 +75,7 @@ def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
 
 
 def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> list[Rule]:
-    """An included pack has tests of its own."""
+    """The rules that no test reached, apart from those of packs, which have their own tests."""
     reached = {key for of_file in outcomes.values() for each in of_file for key in each.reached}
 
     def is_packs(rule: Rule) -> bool:

@@ -1,8 +1,9 @@
-"""Running one test against a guard that has seen nothing else."""
+"""Running a test against a guard that has seen nothing else, and reporting outcomes to CI."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import attrs
 
@@ -11,10 +12,10 @@ from toolveto_common.json_text import dump_readable
 from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.replaying.rows import Row, replay_step
 from toolveto_common.replaying.trace import Step
-from toolveto_common.text import clip
+from toolveto_common.text import clip, printable
 from toolveto_workbench._testing.cases import Case, Earlier
 
-__all__ = ["Outcome", "run_case"]
+__all__ = ["Outcome", "run_case", "to_junit"]
 
 _SESSION = "test"
 _LONGEST_TITLE = 100
@@ -23,6 +24,8 @@ _LONGEST_VALUE = 500
 
 @attrs.frozen
 class Outcome:
+    """How one test went."""
+
     title: str
     failures: tuple[str, ...]
     #: The source and id of each rule that the test reached.
@@ -85,7 +88,7 @@ def _step(said: Earlier, case: Case, folder: Path) -> Step:
 
 
 def _reached_by(guard: Guard, call: Call) -> set[tuple[str | None, str]]:
-    """A rule that only doubts the call, or acts only at a stop, has not been put to the test."""
+    """The rules that a call put to the test. Doubting it, or acting only at a stop, is not that."""
     return {
         (part.source, part.rule)
         for part in guard.explain(call)
@@ -125,9 +128,31 @@ def _of_tool(guard: Guard, case: Case, row: Row) -> Iterator[str]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """As `==`, except that true is not 1 and false is not 0."""
+    """Whether two values are equal, where true is not 1 and false is not 0."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_is_same, one, other))
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def to_junit(outcomes: Mapping[str, Sequence[Outcome]]) -> str:
+    """The report for CI. Its text is made printable, since XML cannot hold control characters."""
+    every = [each for of_file in outcomes.values() for each in of_file]
+    root = ElementTree.Element("testsuites", _counts(every))
+    for file, of_file in outcomes.items():
+        name = printable(file)
+        suite = ElementTree.SubElement(root, "testsuite", _counts(of_file), name=name)
+        for outcome in of_file:
+            title = printable(outcome.title)
+            case = ElementTree.SubElement(suite, "testcase", name=title, classname=name)
+            if outcome.failures:
+                lines = list(map(printable, outcome.failures))
+                ElementTree.SubElement(case, "failure", message=lines[0]).text = "\n".join(lines)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _counts(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    failures = sum(bool(each.failures) for each in outcomes)
+    return {"tests": str(len(outcomes)), "failures": str(failures), "errors": "0"}

@@ -84,8 +84,10 @@ class Lexer(abc.ABC):
                 bare.append(run[0])
             elif source[self.at] == "(" and bare and bare[-1].endswith(tuple("?*+@!")):
                 self.at += 1
-                self.note_evaluation(f"({self.skip_to(')')})")  # To zsh, this can be code.
-                text[-1] = bare[-1] = text[-1][:-1] + "*"  # An extglob matches no more than this.
+                # zsh can run the text in these parentheses as code.
+                self.note_evaluation(f"({self.skip_to(')')})")
+                # `*` stands in for an extglob, since it matches at least as much.
+                text[-1] = bare[-1] = text[-1][:-1] + "*"
             elif (part := self._quoted_or_expanded()) is not None:
                 text.append(part.text)
                 bare.append("\0" * len(part.text))
@@ -203,7 +205,8 @@ class Lexer(abc.ABC):
         if name := _PARAMETER.match(source, start):
             self.at = name.end()
             if source.startswith("\\\n", self.at):
-                return Word(UNKNOWN, splits=True)  # The name may go on.
+                # The variable's name may continue after this point.
+                return Word(UNKNOWN, splits=True)
             return _variable(name[0])
         return Word("" if char == '"' and not quoted else "$")
 
@@ -254,7 +257,7 @@ def _output_of(script: str) -> Word:
         return Word(".")
     if _PRINTS_A_REVISION.fullmatch(script):
         return Word(UNKNOWN)  # One word, as if it were quoted.
-    # These print one word that is neither a flag nor a path, so any such word can stand for it.
+    # These commands print one word that is no flag or path, so any number can stand for it.
     return Word(_NUMBER) if _HARMLESS_OUTPUT.fullmatch(script) else Word(UNKNOWN, splits=True)
 
 

@@ -32,7 +32,7 @@ _FUNCTION_PARENTHESES = re.compile(r"\([ \t]*\)")
 _TIME_OPTIONS = re.compile(r"(?:[ \t]+(?:-p|--)(?=[ \t]))*")
 _COPROCESS_NAME = re.compile(r"[ \t]+\w+(?=[ \t]+(?:[{(]|(?:if|while|until|for|case)\b))")
 _REDIRECT = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|<[>&]|>[>|&]|&>>?|[<>](?!\())")
-# Or the start of one whose subscript is too long.
+# An assignment, or the start of one whose subscript is too long to match.
 _ASSIGNMENT = re.compile(
     rf"([A-Za-z_]\w*+)(?:(\[[^\]\n]{{0,{_LONGEST_SUBSCRIPT}}}\])?(\+?)="
     rf"|\[[^\]\n]{{{_LONGEST_SUBSCRIPT + 1}}})",
@@ -52,6 +52,8 @@ _NESTING = {"if": 1, "while": 1, "until": 1, "{": 1, "fi": -1, "done": -1, "esac
 
 @attrs.define
 class Redirect:
+    """One redirection: its operator, and what that points at."""
+
     operator: str
     #: A file, a descriptor, or the text of a here-document or here-string.
     target: Word
@@ -71,9 +73,9 @@ class Simple:
     words: list[Word] = attrs.Factory(list)
     assignments: list[tuple[str, Word]] = attrs.Factory(list)
     redirects: list[Redirect] = attrs.Factory(list)
-    #: It is in a loop or a function, so it may run again, or later than it is written.
+    #: Whether it is in a loop or a function, and so may run again or later than it is written.
     repeats: bool = False
-    #: It is in no compound command or substitution.
+    #: Whether it is in no compound command or substitution.
     outermost: bool = False
 
 
@@ -103,12 +105,16 @@ def read(source: str, work: Budget) -> list[Event]:
 
 @attrs.define
 class _Heredoc:
+    """A here-document whose body has not been read yet."""
+
     redirect: Redirect
     delimiter: str
     expands: bool
 
 
 class _Reader(Lexer):
+    """A lexer that turns a script into events."""
+
     def __init__(
         self, source: str, work: Budget, events: list[Event], depth: int, repeats: bool
     ) -> None:
@@ -136,7 +142,8 @@ class _Reader(Lexer):
             elif char == "(" and source.startswith("((", self.at):
                 self.at += 1
                 self.arithmetic()
-                self._events += [SUBSHELL, ")"]  # It has a status, though it runs nothing.
+                # An empty subshell stands for this command, which has only a status.
+                self._events += [SUBSHELL, ")"]
                 outline.add(COMMAND)
             elif char in "()":
                 self.at += 1
@@ -242,7 +249,8 @@ class _Reader(Lexer):
     def _keyword(self, keyword: str, outline: Outline) -> None:
         if keyword == "time":
             self._accept(_TIME_OPTIONS)
-            if self._peek() == "-":  # Only the program of that name has other options.
+            # Other options belong to the program `time`, and not to the keyword.
+            if self._peek() == "-":
                 self._simple(outline, [Word("time")])
         elif keyword == "coproc":
             self._accept(_COPROCESS_NAME)
@@ -293,7 +301,7 @@ class _Reader(Lexer):
         self._operator(";", outline)
 
     def _loop_values(self) -> list[Word]:
-        """A loop may count to a million, as long as no path depends on the number."""
+        """The words of a `for` loop. There may be a million, if no path depends on them."""
         values = []
         while self._peek():
             known = len(self._events)

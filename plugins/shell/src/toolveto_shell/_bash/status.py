@@ -34,7 +34,7 @@ _SET_OPTIONS = re.compile(
     r"(\s+[-+]([aefuvxCET]*o\s+(errexit|errtrace|nounset|pipefail|xtrace)|[aefuvxCET]+))+"
 )
 _SET_OPTION = re.compile(r"([-+])(\w+)(?:\s+(\w+))?")
-# These can end the shell with success, or change what a later command or its failure does.
+# These builtins can end the shell with success, or change what a later command or its failure does.
 _TAKES_OVER = frozenset(
     ("exit", "exec", "return", "logout", "set", "shopt", "alias", "hash", "enable")
 )
@@ -55,6 +55,8 @@ class _Outcome(NamedTuple):
 
 @attrs.define
 class _Compound:
+    """A compound command: the mark that opened it, and what is inside."""
+
     mark: str
     parts: list[_Part] = attrs.Factory(list)
 
@@ -100,7 +102,7 @@ def _cut(parts: list[_Part], *operators: str) -> Iterator[tuple[list[_Part], str
 
 @attrs.define
 class _Shell:
-    """Follows every way through the commands of one shell process.
+    """One shell process, followed along every way through its commands.
 
     A command is `guarded` where `set -e` does not apply, as on the left of `&&`.
     """

@@ -26,7 +26,7 @@ _TILDE = re.compile(r"(?:^|(?<==))~([\w.+-]*)(?=/|$)")
 
 
 def hole(name: str = "") -> str:
-    """Stands for the value of a variable, or of something that has no name."""
+    """A stand-in for the value of a variable, or of something that has no name."""
     return f"{_MARK}{name}{_MARK}"
 
 
@@ -54,9 +54,11 @@ def split_holes(text: str) -> list[str]:
 
 @attrs.define
 class Word:
-    #: Without quotes, and with a hole for each expansion.
+    """One word of a command."""
+
+    #: The word without quotes, and with a hole for each expansion.
     text: str
-    #: It has an unquoted expansion, so it could become any number of words.
+    #: Whether it has an unquoted expansion, so it could become any number of words.
     splits: bool = False
     #: The pattern, if the shell would match it against file names.
     glob: str | None = None
@@ -72,7 +74,7 @@ class Word:
 
 
 def expand(text: str, bare: str, splits: bool, work: Budget) -> list[Word]:
-    """Brace and tilde expansion. `bare` is the text with each quoted character made a NUL."""
+    """The words after brace and tilde expansion. `bare` has a NUL for each quoted character."""
     if not _EXPANDS.search(bare):
         return [Word(text, splits)]
     pairs = _expand_braces(text, bare, work) if "{" in bare else [(text, bare)]
@@ -93,7 +95,7 @@ def _finish(text: str, bare: str, splits: bool) -> Word:
 
 
 def _expand_braces(text: str, bare: str, work: Budget) -> list[tuple[str, str]]:
-    """The words are counted before they are made, so that too many are refused at once."""
+    """The words that braces make. They are counted first, so too many are refused at once."""
     factors: list[list[tuple[str, str]]] = []
     count = 1
     while "{" in bare and ("," in bare or ".." in bare):

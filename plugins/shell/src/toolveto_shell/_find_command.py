@@ -11,7 +11,7 @@ from toolveto_shell._places import SOME_NAME
 _FILTERS = ("grep", "head", "sort", "tail")
 _OPERATORS = ("(", ")", "!", ",")
 _NEGATIONS = ("-not", "-prune")
-# With only these, `find` takes in everything under its starting points.
+# With only these options, `find` takes in everything under its starting points.
 _SELECTS_ALL = {"-H", "-L", "-P", "-depth", "-mindepth", "-maxdepth", "-type", "-xdev"}
 _SELECTS_ALL |= {"-delete", "-exec", "-execdir", "-print", "-print0"}
 
@@ -47,7 +47,7 @@ def _upstream_find(command: Command, work: Budget) -> Invocation | None:
 
 
 def roots(find: Invocation) -> list[Word]:
-    """The folders that it starts from."""
+    """The folders that a `find` starts from."""
     words = (each.word for each in find.arguments if each.after is None)
     return [word for word in words if word.text not in _OPERATORS] or [Word(".")]
 

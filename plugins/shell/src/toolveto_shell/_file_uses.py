@@ -24,7 +24,7 @@ from toolveto_shell._bash.words import (
     split_holes,
 )
 from toolveto_shell._command import Command, Line
-from toolveto_shell._finding import found_by, roots
+from toolveto_shell._find_command import found_by, roots
 from toolveto_shell._folders import TOO_MANY_FOLDERS
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._limits import PastLimit
@@ -36,7 +36,7 @@ Certainty = Literal["sure", "guess", "partial"]
 
 # Trying a wildcard on this many names costs about as much as resolving one path.
 _NAMES_PER_PATH = 32
-# Whatever the program, these name a file without showing or changing it.
+# Whatever the program, these flags name a file without showing or changing it.
 _NAMING_FLAGS = ("--env-file", "--exclude", "--ignore")
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://")
@@ -47,6 +47,8 @@ _WILDCARDS = re.compile(r"(?<=/)\*+$|^\*+$|(?<=[^/])\*+")
 
 @attrs.define
 class Touch:
+    """One file that a command may use, and how."""
+
     place: Place
     access: Access
     certainty: Certainty
@@ -63,7 +65,7 @@ def touched(command: Command, wanted: Container[Access]) -> list[Touch]:
                 line.cache[key] = list(_touches(word, access, command)), {command}
             touches, users = line.cache[key]
             if command not in users:
-                # Each is matched again for this command.
+                # Cached paths still cost something, since each is matched again.
                 line.paths.spend(max(len(touches) - 1, 0))
                 users.add(command)
             found[id(touches)] = touches
@@ -147,7 +149,7 @@ def _is_folder(word: Word, command: Command) -> bool:
 
 def _touches(word: Word, access: Access, command: Command) -> Iterator[Touch]:
     line = command.line
-    # All are counted before any is resolved, so that too many are refused quickly.
+    # All paths are counted before any is resolved, so that too many are refused quickly.
     paths = []
     for path, certainty in _paths(word, command):
         # A long path costs more, and the system looks at each of its folders for each other one.
