@@ -180,7 +180,7 @@ class ScriptedOpenAI:
         """`options` are OpenAIModel's."""
         from openai import AsyncOpenAI
 
-        from toolveto_agent.models.openai import OpenAIModel
+        from toolveto_agent.models._openai import OpenAIModel
 
         client = AsyncOpenAI(
             base_url=self.url, api_key=self.key, max_retries=max_retries, timeout=timeout

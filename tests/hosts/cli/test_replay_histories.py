@@ -7,7 +7,7 @@ import pytest
 from support import guard_of, rule
 from toolveto import Call, Deny
 from toolveto_common.errors import InputError
-from toolveto_common.replaying import documents
+from toolveto_common.replaying import _documents as documents
 from toolveto_common.replaying.sources import read_traces
 
 

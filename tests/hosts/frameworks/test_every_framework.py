@@ -21,7 +21,7 @@ from support.framework_drivers import (
 from toolveto import Allow, Deny, Guard, MemoryStore, Result
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
-from toolveto_common.replaying.refusals import reads_as_refusal
+from toolveto_common.replaying.trace import reads_as_refusal
 
 ASK = rule("ask", scope="refund", id="refunds", reason="Refunds need a person.")
 STOP_GATE = {"kind": "stop-gate", "needs": [{"scope": "refund"}]}

@@ -1,4 +1,4 @@
-"""The HTTP door, with a real server, real agents and a scripted model."""
+"""The HTTP frontend, with a real server, real agents and a scripted model."""
 
 import base64
 import contextlib

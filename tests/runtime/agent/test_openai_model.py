@@ -23,6 +23,7 @@ from support.scripted_openai import (
     status,
 )
 from toolveto import ToolvetoError
+from toolveto_agent.models._openai import OpenAIModel
 from toolveto_agent.models.interface import (
     Delta,
     Entry,
@@ -32,7 +33,6 @@ from toolveto_agent.models.interface import (
     Reply,
     Usage,
 )
-from toolveto_agent.models.openai import OpenAIModel
 from toolveto_tools import Attachment
 
 pytestmark = pytest.mark.anyio
@@ -441,5 +441,5 @@ def test_a_bad_environment_has_a_clear_error(server, environ, changes, message):
 
 
 def test_the_sdk_is_imported_only_when_needed():
-    code = "import sys, toolveto_agent.models.openai; sys.exit('openai' in sys.modules)"
+    code = "import sys, toolveto_agent.models._openai; sys.exit('openai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

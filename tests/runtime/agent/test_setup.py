@@ -118,11 +118,11 @@ def test_a_command_line_that_makes_no_sense_is_refused(server, capsys, words, co
     assert complaint in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("door", ["Go.", "--acp --listen", "--serve"])
+@pytest.mark.parametrize("frontend", ["Go.", "--acp --listen", "--serve"])
 @pytest.mark.parametrize("variable", ["OPENAI_API_KEY", "OPENAI_MODEL"])
-def test_a_missing_key_or_model_is_named(server, monkeypatch, capsys, door, variable):
+def test_a_missing_key_or_model_is_named(server, monkeypatch, capsys, frontend, variable):
     monkeypatch.delenv(variable)
-    assert main(["agent", *door.split()]) == 2
+    assert main(["agent", *frontend.split()]) == 2
     assert variable in capsys.readouterr().err
 
 

@@ -11,7 +11,8 @@ import pytest
 from support import guard_of, rule, where
 from toolveto import Guard
 from toolveto_agent import Skills
-from toolveto_agent.skills import SkillError, loaders
+from toolveto_agent.skills import SkillError
+from toolveto_agent.skills import _loaders as loaders
 from toolveto_tools import Executor, Request, Toolbox
 
 pytestmark = pytest.mark.anyio
@@ -222,7 +223,7 @@ def test_a_folder_that_becomes_a_link_during_a_read_is_not_followed(tmp_path, mo
         folder.mkdir(parents=True)
         (folder / "a.md").write_text(folder.name)
     (notes.parent / "SKILL.md").touch()
-    loader, check = loaders.Folder(notes.parent), loaders.Folder._inside
+    loader, check = loaders.FolderLoader(notes.parent), loaders.FolderLoader._inside
 
     def check_then_swap(root, path):
         real = check(root, path)
@@ -231,6 +232,6 @@ def test_a_folder_that_becomes_a_link_during_a_read_is_not_followed(tmp_path, mo
         return real
 
     asyncio.run(loader.skills())
-    monkeypatch.setattr(loaders.Folder, "_inside", staticmethod(check_then_swap))
+    monkeypatch.setattr(loaders.FolderLoader, "_inside", staticmethod(check_then_swap))
     with pytest.raises(OSError, match=r"Not a directory|symbolic links"):
         asyncio.run(loader.read("skill", "notes/a.md"))

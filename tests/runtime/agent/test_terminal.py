@@ -1,4 +1,4 @@
-"""The terminal door with no person at it, as in a script."""
+"""The terminal frontend with no person at it, as in a script."""
 
 import io
 import re

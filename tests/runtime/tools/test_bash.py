@@ -16,7 +16,7 @@ import pytest
 from toolveto import Guard
 from toolveto_tools import Executor, Request, Toolbox
 from toolveto_tools.builtin.shell import BUBBLEWRAP, bash_tool
-from toolveto_tools.builtin.shell.capture import MAX_OUTPUT_BYTES, Capture
+from toolveto_tools.builtin.shell._process import MAX_OUTPUT_BYTES, Capture
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these tests read /proc")
 

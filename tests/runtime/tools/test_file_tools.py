@@ -17,9 +17,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolveto import Guard
+from toolveto_common import folders
 from toolveto_tools import Executor, Request, Toolbox
-from toolveto_tools.builtin.files import encoding, file_tools, folders, places, searching
-from toolveto_tools.builtin.files.patterns import Pattern
+from toolveto_tools.builtin.files import _encoding as encoding
+from toolveto_tools.builtin.files import _places as places
+from toolveto_tools.builtin.files import _searching as searching
+from toolveto_tools.builtin.files import file_tools
+from toolveto_tools.builtin.files._patterns import Pattern
 
 PACK = {"include": ["toolveto:coding-agent"]}
 TEXT = "café one\ntwo\nthree\n"

@@ -2,10 +2,9 @@
 
 from toolveto_audit._chain import Head
 from toolveto_audit._diagnosis import Break
-from toolveto_audit._errors import KeyNeeded, UnreadableLog
-from toolveto_audit._query import Query
+from toolveto_audit._query import Query, summarise
 from toolveto_audit._reading import Log
-from toolveto_audit._stats import summarise
+from toolveto_audit._sources import KeyNeeded, UnreadableLog
 from toolveto_audit._verification import Verification
 
 __all__ = [

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import filelock
 
 from toolveto_audit._chain import START, Head
-from toolveto_audit._paths import lock_path
+from toolveto_audit._disk import lock_path
 
 OWNER_ONLY = 0o600
 PATIENCE_SECONDS = 5.0

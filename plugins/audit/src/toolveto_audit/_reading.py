@@ -11,10 +11,9 @@ from typing import Any, Self
 
 from toolveto import Rule, Shared
 from toolveto_audit._chain import Head, Sealer
-from toolveto_audit._errors import UnreadableLog
+from toolveto_audit._disk import trim
 from toolveto_audit._kind import Audit
-from toolveto_audit._lines import trim
-from toolveto_audit._sources import FileSource, Source, with_rotated
+from toolveto_audit._sources import FileSource, Source, UnreadableLog, with_rotated
 from toolveto_audit._store import StoreLog
 from toolveto_audit._verification import Verification, Verifier
 

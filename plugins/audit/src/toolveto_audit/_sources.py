@@ -11,11 +11,18 @@ from typing import BinaryIO, Protocol
 
 import attrs
 
-from toolveto_audit._errors import UnreadableLog
-from toolveto_audit._lines import can_read_backwards, read_lines, read_lines_backwards
-from toolveto_audit._paths import rotated_files
+from toolveto import ToolvetoError
+from toolveto_audit._disk import can_read_backwards, read_lines, read_lines_backwards, rotated_files
 
 STDIN = Path("-")
+
+
+class UnreadableLog(ToolvetoError):
+    """A log cannot be read or verified as asked. The message has the place, cause and fix."""
+
+
+class KeyNeeded(UnreadableLog):
+    """The log is keyed, and no key was given."""
 
 
 class Source(Protocol):

@@ -20,9 +20,8 @@ from toolveto_audit._chain import (
     torn_field,
 )
 from toolveto_audit._diagnosis import Break, Line, diagnose
-from toolveto_audit._errors import KeyNeeded
-from toolveto_audit._lines import trim
-from toolveto_audit._sources import Source
+from toolveto_audit._disk import trim
+from toolveto_audit._sources import KeyNeeded, Source
 
 # Each is a crash of its own, with no record between. More than this is something else.
 _MOST_TEARS_IN_A_ROW = 1000

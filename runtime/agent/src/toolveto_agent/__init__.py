@@ -7,13 +7,14 @@ from toolveto_common.lazy import lazy_names
 if TYPE_CHECKING:
     from toolveto_agent import events
     from toolveto_agent._agent import Agent, Snapshot
-    from toolveto_agent._errors import BadAnswer, SessionBusy, UnknownSession
-    from toolveto_agent._turn.crew import Worker
-    from toolveto_agent._turn.runtime import Runtime
+    from toolveto_agent._turn.active_agent import Worker
+    from toolveto_agent._turn.answers import BadAnswer
+    from toolveto_agent._turn.call_context import Runtime
+    from toolveto_agent._turn.checkpoints import SessionBusy, UnknownSession
     from toolveto_agent._turn.state import HandOff
     from toolveto_agent._turn.stream import Turn
-    from toolveto_agent.models.openai import OpenAIModel
-    from toolveto_agent.skills.provider import Skills
+    from toolveto_agent.models._openai import OpenAIModel
+    from toolveto_agent.skills._provider import Skills
 
 __all__ = [
     "Agent",
@@ -36,11 +37,12 @@ if not TYPE_CHECKING:
         {
             "events": ["events"],
             "_agent": ["Agent", "Snapshot"],
-            "_errors": ["BadAnswer", "SessionBusy", "UnknownSession"],
-            "models.openai": ["OpenAIModel"],
-            "skills.provider": ["Skills"],
-            "_turn.crew": ["Worker"],
-            "_turn.runtime": ["Runtime"],
+            "_turn.answers": ["BadAnswer"],
+            "_turn.checkpoints": ["SessionBusy", "UnknownSession"],
+            "models._openai": ["OpenAIModel"],
+            "skills._provider": ["Skills"],
+            "_turn.active_agent": ["Worker"],
+            "_turn.call_context": ["Runtime"],
             "_turn.state": ["HandOff"],
             "_turn.stream": ["Turn"],
         },

@@ -11,13 +11,13 @@ import attrs
 from toolveto import Policy, ToolvetoError
 from toolveto_agent import events
 from toolveto_agent._turn import delegating, planning
+from toolveto_agent._turn.active_agent import ActiveAgent, ResultHook, Settings, Worker
 from toolveto_agent._turn.answers import accept
 from toolveto_agent._turn.batch import Batch
 from toolveto_agent._turn.checkpoints import Checkpoints
-from toolveto_agent._turn.crew import Crew, ResultHook, Settings, Worker
 from toolveto_agent._turn.loop import Loop
 from toolveto_agent._turn.session import Session
-from toolveto_agent._turn.state import Logged
+from toolveto_agent._turn.state import StoredMessage
 from toolveto_agent._turn.stream import Job, Turn
 from toolveto_agent.models.interface import Entry, Model
 from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
@@ -71,7 +71,9 @@ class Agent:
         roster = _roster(list(workers))
         hooks, wrappers = tuple(result_hooks), tuple(interceptors)
         settings = Settings(roster, delegating.tools_for, wrappers, hooks, hand_offs, max_requests)
-        self._crew = _lead(name, model, instructions, toolbox, settings, planning, planning_lock)
+        self._lead = _lead_agent(
+            name, model, instructions, toolbox, settings, planning, planning_lock
+        )
 
     def run(
         self,
@@ -92,14 +94,14 @@ class Agent:
 
         async def begin(taken: Session) -> None:
             state, thread = taken.state, taken.state.thread
-            await Batch(taken, self._crew, thread).abandon()
+            await Batch(taken, self._lead, thread).abandon()
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
             state.cwd = state.cwd if cwd is None else os.fspath(cwd)
             state.output_schema = shape.schema if shape else None
 
         job = Job(session, take, lambda taken: self._work(taken, shape), begin)
-        return Turn(self._crew, job, self._running)
+        return Turn(self._lead, job, self._running)
 
     def resume(
         self,
@@ -122,7 +124,7 @@ class Agent:
             return taken
 
         job = Job(session, take, lambda taken: self._work(taken, shape))
-        return Turn(self._crew, job, self._running)
+        return Turn(self._lead, job, self._running)
 
     async def cancel(self, session: str, *, user: str | None = None) -> None:
         """Give up on what a parked session waits for."""
@@ -143,12 +145,12 @@ class Agent:
             if call.result
         ]
         shown = (
-            self._crew.with_masked_text(each, session)
+            self._lead.with_masked_text(each, session)
             if isinstance(each, events.ToolResult)
             else each
             for each in transcript
         )
-        plan = (self._crew.with_masked_text(todo, session) for todo in state.plan)
+        plan = (self._lead.with_masked_text(todo, session) for todo in state.plan)
         pending = tuple(thread.interrupts())
         return Snapshot(tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished)
 
@@ -158,7 +160,7 @@ class Agent:
         for turn in turns:
             turn.cancel()
         async with contextlib.AsyncExitStack() as closing:
-            closing.callback(self._crew.shared.close)
+            closing.callback(self._lead.shared.close)
             for each in (*self._providers, *turns):
                 if close := getattr(each, "aclose", None):
                     closing.push_async_callback(close)
@@ -172,7 +174,7 @@ class Agent:
     def _checkpoints(self, session: str, user: str | None) -> Checkpoints:
         if not session:
             raise ToolvetoError("The session's id is empty. Give it one.")
-        return Checkpoints(self._crew.guard.shared, session, self.name, user)
+        return Checkpoints(self._lead.guard.shared, session, self.name, user)
 
     async def _take(self, session: str, user: str | None, *, may_be_new: bool = False) -> Session:
         checkpoints = self._checkpoints(session, user)
@@ -186,14 +188,14 @@ class Agent:
         for provider in self._providers:
             try:
                 await Executor(
-                    self._crew.shared, providers=[provider], inline_chars=None
+                    self._lead.shared, providers=[provider], inline_chars=None
                 ).discover()
             except Exception as error:  # One server that is down takes only its own tools.
-                shown = self._crew.masked(str(error), session.id)
+                shown = self._lead.masked(str(error), session.id)
                 session.emit(events.Progress(f"Some tools are missing. {shown}"))
         if self._skills:
-            self._crew.catalogue = await self._skills.catalogue()
-        return await Loop(session, self._crew, session.state.thread, output).run()
+            self._lead.catalogue = await self._skills.catalogue()
+        return await Loop(session, self._lead, session.state.thread, output).run()
 
 
 def _roster(workers: list[Worker]) -> dict[str, Worker]:
@@ -213,7 +215,7 @@ def _with_policy_read(worker: Worker) -> Worker:
     return worker
 
 
-def _lead(
+def _lead_agent(
     name: str,
     model: Model,
     instructions: str,
@@ -221,20 +223,20 @@ def _lead(
     settings: Settings,
     plans: bool,
     is_locked: bool,
-) -> Crew:
+) -> ActiveAgent:
     shared = toolbox.fork({"rules": [planning.LOCK]} if is_locked else None, name=f"agent {name}")
     instructions = "\n\n".join(filter(None, [instructions, planning.INSTRUCTIONS if plans else ""]))
-    crew = Crew(name, model, instructions, shared, list(settings.workers), settings)
+    agent = ActiveAgent(name, model, instructions, shared, list(settings.workers), settings)
     for tool in planning.TOOLS if plans else ():
-        crew.toolbox.register(tool, replace=True)
-    return crew
+        agent.toolbox.register(tool, replace=True)
+    return agent
 
 
-def _events_of(logged: Logged) -> Iterator[events.Event]:
-    entry = logged.entry
+def _events_of(stored: StoredMessage) -> Iterator[events.Event]:
+    entry = stored.entry
     if entry.role == "tool":
-        yield events.ToolResult(logged.views[0].id, entry.text, logged.error_code)
+        yield events.ToolResult(stored.views[0].id, entry.text, stored.error_code)
         return
     if entry.text:
         yield events.Message(entry.text, entry.role)
-    yield from logged.views
+    yield from stored.views

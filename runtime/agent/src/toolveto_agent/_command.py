@@ -1,4 +1,4 @@
-"""`toolveto agent`. Each door is imported late, since `toolveto --help` loads every command."""
+"""`toolveto agent`. Each frontend is imported late, since `toolveto --help` loads every command."""
 
 from __future__ import annotations
 
@@ -98,19 +98,19 @@ def agent(
     settings = load_config(config)
     agents = Agents(settings if name is None else settings.only(name), named_policy())
     if serve or listen:
-        from toolveto_agent._frontends.site import Site
+        from toolveto_agent._frontends.endpoint import Endpoint
 
         usual_port = _HTTP_PORT if serve else _ACP_PORT
-        site = Site(host, usual_port if port is None else port, allowed, token_file)
+        endpoint = Endpoint(host, usual_port if port is None else port, allowed, token_file)
         asyncio.run(agents.check())
         if serve:
             from toolveto_agent._frontends.http import serve_http
 
-            serve_http(agents, site)
+            serve_http(agents, endpoint)
         else:
             from toolveto_agent._frontends.acp import serve_network
 
-            serve_network(agents, site, folders=folders, client_mcp=client_mcp)
+            serve_network(agents, endpoint, folders=folders, client_mcp=client_mcp)
     elif acp:
         from toolveto_agent._frontends.acp import serve_stdio
 

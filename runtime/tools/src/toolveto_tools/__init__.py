@@ -7,14 +7,13 @@ from toolveto_common.lazy import lazy_names
 if TYPE_CHECKING:
     from toolveto_tools._admission import Admission
     from toolveto_tools._executor import Executor
-    from toolveto_tools._finding import Provider
+    from toolveto_tools._parameters import Shape
     from toolveto_tools._providers.builtins import Builtins
     from toolveto_tools._providers.mcp import McpServer, ServerUnavailable
     from toolveto_tools._providers.plugins import Plugins
     from toolveto_tools._running import Interceptor
-    from toolveto_tools._shape import Shape
     from toolveto_tools._tool import Invocation, Tool, tool
-    from toolveto_tools._toolbox import Toolbox
+    from toolveto_tools._toolbox import Provider, Toolbox
     from toolveto_tools._values import (
         Attachment,
         DefinitionError,
@@ -56,11 +55,10 @@ if not TYPE_CHECKING:
         {
             "_admission": ["Admission"],
             "_executor": ["Executor"],
-            "_finding": ["Provider"],
             "_running": ["Interceptor"],
-            "_shape": ["Shape"],
+            "_parameters": ["Shape"],
             "_tool": ["Invocation", "Tool", "tool"],
-            "_toolbox": ["Toolbox"],
+            "_toolbox": ["Provider", "Toolbox"],
             "_values": [
                 "Attachment",
                 "DefinitionError",

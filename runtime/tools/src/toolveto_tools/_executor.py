@@ -11,13 +11,12 @@ import attrs
 from toolveto import Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
 from toolveto_common.serving.workers import off_loop
 from toolveto_tools._admission import Admission, Ticket, decision_in, strictest_reading
+from toolveto_tools._arguments import call_for, read_again, read_arguments
 from toolveto_tools._attachments import with_texts, without_texts
-from toolveto_tools._finding import Finder, Provider
-from toolveto_tools._reading import call_for, read_again, read_arguments
 from toolveto_tools._references import References
 from toolveto_tools._running import Interceptor, Run
 from toolveto_tools._tool import Invocation
-from toolveto_tools._toolbox import Toolbox
+from toolveto_tools._toolbox import Finder, Provider, Toolbox
 from toolveto_tools._values import (
     Attachment,
     Request,
@@ -125,7 +124,7 @@ class Executor:
         if decision.verdict == "allow":
             run = self._prepare(ticket, decision.call, supplies)
             if isinstance(run, Run):
-                raw, attachments = await self._see_through(run, ticket, decision)
+                raw, attachments = await self._run_to_end(run, ticket, decision)
             else:
                 raw = Result(error=run)
         result = await self._guard.afinish(decision, with_texts(raw, attachments))
@@ -156,7 +155,7 @@ class Executor:
             return attrs.evolve(failure.error, message=message, suggestion=None)
         return Run(Invocation(call, tool, self._guard), values, supplies)
 
-    async def _see_through(
+    async def _run_to_end(
         self, run: Run, ticket: Ticket, decision: Decision
     ) -> tuple[Result, tuple[Attachment, ...]]:
         """The run's outcome. A cancelled call is finished or, if it never began, refunded."""

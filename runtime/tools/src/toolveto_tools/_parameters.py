@@ -1,5 +1,6 @@
-"""A handler's parameters: their schema, and the way from a model's JSON to their values."""
+"""Typed values from a model's JSON: a handler's parameters, and the shape of one answer."""
 
+import dataclasses
 import functools
 import inspect
 import typing
@@ -7,19 +8,22 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+import attrs
 import docstring_parser
 import msgspec
 
 from toolveto import thaw
-from toolveto_tools._judged import as_judged
+from toolveto_tools import _schemas
 from toolveto_tools._schemas import Schema, nodes, tidied, with_properties
 from toolveto_tools._validation import Validator, invalid
-from toolveto_tools._values import DefinitionError, Supplied
+from toolveto_tools._values import DefinitionError, Failure, Supplied
 
 SESSION = "session_id"
 Args = dict[str, Any]
 
 _JSON_TYPES = (str, int, float, bool, list, dict)
+
+SCALARS = (str, int, float, bool, type(None))
 
 
 class Parameters:
@@ -180,3 +184,61 @@ def _path_schema(cls: type) -> Schema:
 
 def to_path(cls: Any, value: Any) -> Any:
     return cls(value)
+
+
+class Shape:
+    """Made from a type that a tool could take, or from a JSON Schema."""
+
+    def __init__(self, of: Any) -> None:
+        self._type = Any if isinstance(of, Mapping) else of
+        try:
+            self.schema: dict[str, Any] = thaw(of) if isinstance(of, Mapping) else schema_of(of)
+        except TypeError:
+            raise DefinitionError(
+                f"{of!r} has no JSON Schema. Use a type that JSON fits."
+            ) from None
+        self._validator = Validator(self.schema)
+
+    @property
+    def strict_schema(self) -> dict[str, Any] | None:
+        """As strict providers want it, if it can be put that way."""
+        return _schemas.strict(_schemas.with_properties(self.schema), takes_references=True)
+
+    def read(self, value: Any) -> Any:
+        """A JSON value as the type. Raises ValueError, which names the field."""
+        value = thaw(value)
+        try:
+            self._validator.check(value)
+            return msgspec.convert(value, self._type, strict=False, dec_hook=to_path)
+        except Failure as failure:
+            raise ValueError(failure.error.details["cause"]) from None
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from None
+
+
+def as_judged(value: Any) -> Any:
+    """msgspec's own encoding would skip private fields and some defaults."""
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, (set, frozenset)):  # An approval must find the same call in any process.
+        return sorted(map(as_judged, value), key=repr)
+    if isinstance(value, (list, tuple)):
+        return [as_judged(item) for item in value]
+    if isinstance(value, dict):
+        return {str(as_judged(key)): as_judged(item) for key, item in value.items()}
+    if (fields := _fields_of(value)) is None:
+        return msgspec.to_builtins(value, enc_hook=str)
+    shown = {name: as_judged(item) for name, item in fields.items() if item is not msgspec.UNSET}
+    is_array = isinstance(value, msgspec.Struct) and value.__struct_config__.array_like
+    return list(shown.values()) if is_array else shown
+
+
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, msgspec.Struct):
+        config = value.__struct_config__
+        fields = msgspec.structs.fields(value)
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        return {**tag, **{each.encode_name: getattr(value, each.name) for each in fields}}
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return attrs.asdict(value, recurse=False) if attrs.has(type(value)) else None

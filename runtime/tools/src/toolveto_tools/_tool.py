@@ -1,10 +1,14 @@
 """Defining a tool."""
 
+import asyncio
 import hashlib
 import inspect
 import os
 import re
+import threading
+from collections import deque
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import attrs
@@ -12,7 +16,6 @@ import attrs
 from toolveto import Call, Guard
 from toolveto_tools._parameters import Parameters
 from toolveto_tools._schemas import Schema
-from toolveto_tools._slots import Slots
 from toolveto_tools._values import DefinitionError, Supplied, text_of
 
 Access = Literal["read", "write", "execute"]
@@ -136,3 +139,33 @@ def _exported(name: str) -> str:
     if len(plain) <= _LONGEST_EXPORTED_NAME:
         return plain
     return f"{plain[: _LONGEST_EXPORTED_NAME - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+class Slots:
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._lock = threading.Lock()
+        self._waiting: deque[Future[None]] = deque()
+
+    async def acquire(self) -> None:
+        turn: Future[None] = Future()
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self._waiting.append(turn)
+        try:
+            await asyncio.wrap_future(turn)
+        except asyncio.CancelledError:
+            if not turn.cancel():  # It was given the slot just as it gave up.
+                self.release()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            while self._waiting:
+                turn = self._waiting.popleft()
+                if turn.set_running_or_notify_cancel():
+                    turn.set_result(None)
+                    return
+            self._free += 1

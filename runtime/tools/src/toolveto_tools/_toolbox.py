@@ -1,16 +1,24 @@
-"""The tools that an agent has, and the guard that governs them."""
+"""The tools that an agent has: registering them, describing them to a model, and finding more."""
 
+import copy
+import difflib
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+import attrs
 
 from toolveto import Ask, Call, Guard, Policy, Scope
+from toolveto_common.errors import InputError
+from toolveto_common.text import decode_text
+from toolveto_tools import _schemas
 from toolveto_tools._admission import alias_readings
-from toolveto_tools._exports import Form, description_of, export
 from toolveto_tools._tool import Tool
-from toolveto_tools._values import DefinitionError
+from toolveto_tools._values import DefinitionError, Failure
+
+Form = Literal["openai", "anthropic", "mcp"]
 
 
 class _Entry(NamedTuple):
@@ -141,3 +149,82 @@ def _ask_if_declared(call: Call) -> Ask | None:
     if call.context.get("needs_approval"):
         return Ask(f"The tool {call.tool} needs approval each time.")
     return None
+
+
+def export(tool: Tool, description: str, form: Form, strict: bool) -> dict[str, Any]:
+    head = {"name": tool.exported_name, "description": description}
+    closed = None
+    if strict and form != "mcp":
+        closed = _schemas.strict(tool.schema, takes_references=form == "openai")
+    schema, mark = copy.deepcopy(closed or tool.schema), {"strict": True} if closed else {}
+    if form == "openai":
+        return {"type": "function", "function": {**head, "parameters": schema, **mark}}
+    if form == "anthropic":
+        return {**head, "input_schema": schema, **mark}
+    if form == "mcp":
+        return {**head, "inputSchema": schema, "annotations": {"readOnlyHint": not tool.mutates}}
+    raise ValueError(f"the form {form!r} is unknown. Use openai, anthropic or mcp.")
+
+
+def description_of(tool: Tool, folder: Path | None) -> str:
+    """The text of NAME.md or NAME.txt in the folder, or else the tool's own."""
+    for suffix in (".md", ".txt") if folder else ():
+        path = Path(folder or "", tool.exported_name + suffix)
+        try:
+            text = decode_text(path.read_bytes(), path)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise DefinitionError(f"{path}: cannot be read ({error.strerror}). Check it.") from None
+        except InputError as error:
+            raise DefinitionError(str(error)) from None
+        if text.strip():
+            return "\n".join(text.strip().splitlines())
+    return tool.description
+
+
+class Provider(Protocol):
+    """A source of tools, which is asked when a name is not in the toolbox."""
+
+    async def tools(self) -> Iterable[Tool]: ...
+
+
+@attrs.frozen
+class Finder:
+    toolbox: Toolbox
+    providers: tuple[Provider, ...]
+
+    async def discover(self) -> None:
+        for provider in self.providers:
+            for tool in await provider.tools():
+                self._adopt(tool)
+
+    async def find(self, name: str) -> Tool | None:
+        return self.toolbox.get(name) or await self._from_providers(name, [])
+
+    async def require(self, name: str) -> Tool:
+        """Raises Failure."""
+        box, faults = self.toolbox, list[str]()
+        if tool := box.get(name) or await self._from_providers(name, faults):
+            return tool
+        names = [each.exported_name for each in box.tools() if box._is_advertisable(each)]
+        near = difflib.get_close_matches(name[:100], names, 3)
+        fix = f"Did you mean {' or '.join(near)}?" if near else "Use one of the listed tools."
+        message = " ".join([f"There is no tool named {name[:100]!r}.", *faults])
+        raise Failure("unknown_tool", message, fix, retryable=bool(faults))
+
+    async def _from_providers(self, name: str, faults: list[str]) -> Tool | None:
+        for provider in self.providers:
+            try:
+                tools = await provider.tools()
+            except Exception as error:  # One that is down hides only its own tools.
+                faults.append(f"A source of tools failed ({type(error).__name__}).")
+                continue
+            if tool := next((t for t in tools if name in (t.name, t.exported_name)), None):
+                self._adopt(tool)
+                break
+        return self.toolbox.get(name)
+
+    def _adopt(self, tool: Tool) -> None:
+        if self.toolbox._may_have(tool) and not self.toolbox.get(tool.exported_name):
+            self.toolbox.register(tool, replace=True)

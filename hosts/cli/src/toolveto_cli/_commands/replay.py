@@ -8,8 +8,7 @@ import sys
 import click
 
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.replaying.formats import JsonLines, Table
-from toolveto_common.replaying.report import ReaderLeft, Report
+from toolveto_common.replaying.report import JsonLines, ReaderLeft, Report, Table
 from toolveto_common.replaying.rows import Judge, dry_guard
 from toolveto_common.replaying.sources import Traces
 

@@ -1,18 +1,29 @@
-"""A recorded call, and toolveto's own format for one."""
+"""A recorded call, toolveto's own format for one, and how a recorded refusal is recognised."""
 
 from __future__ import annotations
 
 import difflib
 import functools
+import re
 from typing import Any, Literal, NamedTuple
 
 from toolveto import Call, Result, ToolError
 from toolveto_common import json_text
 from toolveto_common.replaying.clock import TIME_KEYS, time_in
-from toolveto_common.replaying.refusals import is_refusal, reads_as_refusal
-from toolveto_common.text import fold
+from toolveto_common.text import DENIAL_PREFIX, fold
 
-__all__ = ["Logged", "ResultKnown", "Step", "error_of", "name_at", "table_at", "trace_step"]
+__all__ = [
+    "PERMISSION_DENIED",
+    "Logged",
+    "ResultKnown",
+    "Step",
+    "error_of",
+    "is_refusal",
+    "name_at",
+    "reads_as_refusal",
+    "table_at",
+    "trace_step",
+]
 
 _KEYS = frozenset(
     {"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context", *TIME_KEYS}
@@ -25,6 +36,25 @@ _EXAMPLE = '{"session": "s1", "tool": "bash", "args": {"command": "ls"}}'
 
 #: How much a record has of a result: its data, only whether it was an error, or nothing.
 ResultKnown = Literal["data", "outcome", "nothing"]
+
+PERMISSION_DENIED = "permission_denied"
+
+# A withheld result has the same code as a denial, but its tool did run.
+_WITHHELD = "The tool ran, but its result was withheld."
+_OPENINGS = (
+    DENIAL_PREFIX,
+    "No rule allows this call, and the policy's default is ",
+    "This call is outside the floor, which no rule or approval overrides.",
+    "Approval was refused",
+    "Approval timed out: ",
+    "It needs approval, and there is no approver to ask.",
+    "Only a named group may approve it",
+    "Tool execution was not approved.",  # The OpenAI Agents SDK
+    "The tool call was denied.",  # Pydantic AI
+)
+_WRAPPER = re.compile(r'Error: |\{\s*"error":\s*"')  # The second is Pydantic AI's.
+_WITHOUT_A_REASON = re.compile(r"Rule \S+ denies this call[.:]")
+_ERROR_AS_JSON = re.compile(rf'\{{\s*(?:"error":\s*\{{\s*)?"code":\s*"{PERMISSION_DENIED}"')
 
 
 class Logged(NamedTuple):
@@ -142,3 +172,18 @@ def error_of(value: object) -> ToolError | None:
     if not isinstance(message, str):
         message = json_text.dump_readable(value)
     return ToolError(str(fields.get("code") or "tool_error"), message)
+
+
+def is_refusal(error: ToolError | None) -> bool:
+    if error is None or _WITHHELD in error.message:
+        return False
+    return error.code == PERMISSION_DENIED or reads_as_refusal(error.message)
+
+
+def reads_as_refusal(text: str) -> bool:
+    """Only the opening counts, since a tool that ran may quote a denial."""
+    if wrapper := _WRAPPER.match(text):
+        text = text[wrapper.end() :]
+    if text.startswith(_OPENINGS) or _WITHOUT_A_REASON.match(text):
+        return True
+    return bool(_ERROR_AS_JSON.match(text)) and _WITHHELD not in text

@@ -1,9 +1,10 @@
-"""Building the configured agents, each for the folder that it is to work in."""
+"""What every frontend needs to start and stop: the configured agents, and signal handling."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+import signal
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettin
 from toolveto_agent._frontends.server_stderr import relayed_stderr
 from toolveto_common import output
 from toolveto_common.errors import InputError
+from toolveto_common.mcp.config import servers_in
 from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Provider, Toolbox
-from toolveto_tools._providers.mcp_config import servers_in
+
+# By name, since Windows has no SIGHUP.
+_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Agents:
-    """What a door serves. `policy` names the whole policy, as -p does."""
+    """What a frontend serves. `policy` names the whole policy, as -p does."""
 
     def __init__(self, config: Config | None = None, policy: str | None = None) -> None:
         self._config = config or Config()
@@ -50,7 +54,7 @@ class Agents:
         async with contextlib.AsyncExitStack() as opened:
             resolution = await asyncio.to_thread(self._resolve, root)
             guard = opened.enter_context(resolution.guard())
-            with self._blaming(name):
+            with self._locating_faults(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
                 servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]
                 providers: list[Provider] = [_builtins(settings, root), *servers]
@@ -73,7 +77,7 @@ class Agents:
             yield agent
 
     @contextlib.contextmanager
-    def _blaming(self, name: str) -> Iterator[None]:
+    def _locating_faults(self, name: str) -> Iterator[None]:
         """Give the place in the configuration to faults that are found by using it."""
         try:
             yield
@@ -168,3 +172,29 @@ def _model(
     model = OpenAIModel.from_env(name, **options)
     opened.push_async_callback(model.aclose)
     return model
+
+
+@contextlib.contextmanager
+def on_first_signal(react: Callable[[int], object]) -> Iterator[None]:
+    """`react` gets its number. A second does what it usually does."""
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def handle(number: int, _frame: object) -> None:
+        restore()
+        react(number)
+
+    # One that is ignored, as under nohup, stays so.
+    before = {
+        each: handler
+        for each in _ENDING
+        if (handler := signal.getsignal(each)) is not signal.SIG_IGN
+    }
+    try:
+        for each in before:
+            signal.signal(each, handle)
+        yield
+    finally:
+        restore()

@@ -5,8 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from toolveto import Allow, Decision, Deny
-from toolveto_agent._errors import BadAnswer
+from toolveto import Allow, Decision, Deny, ToolvetoError
 from toolveto_agent._turn.state import SessionState
 from toolveto_tools import Shape
 
@@ -22,6 +21,10 @@ APPROVAL_SCHEMA = {
     "required": ["approve"],
     "additionalProperties": False,
 }
+
+
+class BadAnswer(ToolvetoError):
+    """An answer does not fit its interrupt, which is still pending."""
 
 
 def accept(state: SessionState, answers: Mapping[str, Any]) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import attrs
 
 from toolveto_agent._turn import calling, windows
-from toolveto_agent._turn.crew import Crew
-from toolveto_agent._turn.desk import Desk
+from toolveto_agent._turn.active_agent import ActiveAgent
+from toolveto_agent._turn.call_context import CallContext
 from toolveto_agent._turn.session import Session
 from toolveto_agent._turn.state import OpenCall, Thread
 from toolveto_agent.events import ToolCall
@@ -19,7 +19,7 @@ from toolveto_common import json_text
 @attrs.frozen
 class Batch:
     session: Session
-    crew: Crew
+    agent: ActiveAgent
     thread: Thread
 
     def begin(self, reply: Reply) -> None:
@@ -33,14 +33,14 @@ class Batch:
 
     async def run(self) -> bool:
         """False if it is parked. Later stages then wait too, since they may need the earlier."""
-        desks = {desk.call.view.id: desk for desk in self._open_desks()}
-        for stage in await self.crew.executor.stages(map(calling.request_for, desks.values())):
-            together = [desks[request.id or ""] for request in stage]
+        contexts = {context.call.view.id: context for context in self._open_contexts()}
+        for stage in await self.agent.executor.stages(map(calling.request_for, contexts.values())):
+            together = [contexts[request.id or ""] for request in stage]
             if len(together) == 1:
                 await self._advance(*together)
             else:
                 await self._advance_all(together)
-            if any(desk.call.result is None for desk in together):
+            if any(context.call.result is None for context in together):
                 return False
         self._end()
         await self.session.save()
@@ -48,24 +48,24 @@ class Batch:
 
     async def abandon(self) -> None:
         """Pair each open call with a result, so that the conversation stays valid."""
-        for desk in self._open_desks():
-            await calling.abandon(desk)
+        for context in self._open_contexts():
+            await calling.abandon(context)
         self._end()
 
-    def _open_desks(self) -> list[Desk]:
+    def _open_contexts(self) -> list[CallContext]:
         calls = (call for call in self.thread.calls if call.result is None)
-        return [Desk(self.session, self.crew, self.thread, call) for call in calls]
+        return [CallContext(self.session, self.agent, self.thread, call) for call in calls]
 
-    async def _advance_all(self, desks: Sequence[Desk]) -> None:
+    async def _advance_all(self, contexts: Sequence[CallContext]) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                for desk in desks:
-                    group.create_task(self._advance(desk))
+                for context in contexts:
+                    group.create_task(self._advance(context))
         except BaseExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
-    async def _advance(self, desk: Desk) -> None:
-        await calling.advance(desk)
+    async def _advance(self, context: CallContext) -> None:
+        await calling.advance(context)
         # The end of the batch saves the last result.
         if any(call.result is None for call in self.thread.calls):
             await self.session.save()
@@ -75,16 +75,16 @@ class Batch:
         for call in calls:
             assert call.result is not None
             self.session.append(self.thread, call.result, [call.view], call.error_code)
-        if self.crew.settings.hand_offs and any(call.hand_offs for call in calls):
+        if self.agent.settings.hand_offs and any(call.hand_offs for call in calls):
             windows.hand_off(self.session, self.thread, calls)
 
     def _view(self, name: str, call: ModelCall) -> ToolCall:
-        tool = self.crew.toolbox.get(call.name)
+        tool = self.agent.toolbox.get(call.name)
         args: dict[str, object] | str = call.arguments
         with contextlib.suppress(json_text.JsonError):
             parsed = json_text.parse(call.arguments or "{}")
             args = parsed if isinstance(parsed, dict) else args
-        shown, worker = self.crew.masked(args, self.session.id), self.thread.worker
+        shown, worker = self.agent.masked(args, self.session.id), self.thread.worker
         if tool is None:
             return ToolCall(name, call.name, call.name, shown, worker=worker)
         title = tool.title_for(shown) if isinstance(shown, dict) else tool.name

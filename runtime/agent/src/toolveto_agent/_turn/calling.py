@@ -10,8 +10,7 @@ import attrs
 from toolveto import Deny, Result, ToolError, ToolvetoError
 from toolveto_agent import events
 from toolveto_agent._turn import answers
-from toolveto_agent._turn.desk import OWN_BACKEND, Desk
-from toolveto_agent._turn.runtime import Runtime
+from toolveto_agent._turn.call_context import OWN_BACKEND, CallContext, Runtime
 from toolveto_agent._turn.state import HandOff
 from toolveto_agent.models.interface import Entry
 from toolveto_tools import Admission, Request, Suspended, ToolResult
@@ -29,68 +28,70 @@ _UNKNOWN = ToolError(
 )
 
 
-def request_for(desk: Desk) -> Request:
-    call, state = desk.call, desk.session.state
+def request_for(context: CallContext) -> Request:
+    call, state = context.call, context.session.state
     return Request(
         call.asked.name,
         call.asked.arguments,
         id=call.view.id,
-        session=desk.session.id,
+        session=context.session.id,
         user=state.user,
-        agent=desk.crew.name,
+        agent=context.agent.name,
         cwd=state.cwd,
     )
 
 
-async def advance(desk: Desk) -> None:
+async def advance(context: CallContext) -> None:
     """Afterwards the call has a result, or it or one of its workers waits for an answer."""
-    call = desk.call
+    call = context.call
     if call.status == "running" and call.worker is None:  # A worker has checkpoints of its own.
-        return await abandon(desk)
-    is_in_inbox = call.status == "paused" and desk.crew.has_inbox
-    if call.interrupt and not is_in_inbox and call.ask_digest not in desk.session.state.standing:
+        return await abandon(context)
+    is_in_inbox = call.status == "paused" and context.agent.guard.durable_approver is not None
+    if call.interrupt and not is_in_inbox and call.ask_digest not in context.session.state.standing:
         return None
-    admission = await _admit(desk)
+    admission = await _admit(context)
     if admission.is_paused:
-        return _pause(desk, admission)
+        return _pause(context, admission)
     call.interrupt, call.ask_digest = None, ""
     if admission.decision is None or admission.decision.verdict != "allow":
-        return _conclude(desk, await desk.crew.executor.run(admission))
-    return await _run(desk, admission)
+        return _conclude(context, await context.agent.executor.run(admission))
+    return await _run(context, admission)
 
 
-async def abandon(desk: Desk) -> None:
+async def abandon(context: CallContext) -> None:
     """Give a call that will not be run its result, and close it in the guard's log too."""
-    call, crew = desk.call, desk.crew
-    if call.worker and call.worker.worker and crew.can_spawn(call.worker.worker):
-        with crew.worker(call.worker.worker) as worker:
+    call, agent = context.call, context.agent
+    if call.worker and call.worker.worker and agent.can_spawn(call.worker.worker):
+        with agent.worker(call.worker.worker) as worker:
             for each in call.worker.calls:
                 if each.result is None:
-                    await abandon(Desk(desk.session, worker, call.worker, each))
+                    await abandon(CallContext(context.session, worker, call.worker, each))
     error = {"running": _UNKNOWN, "suspended": _CUT_SHORT}.get(call.status, _CANCELLED)
     if call.admission:
-        admission = await crew.executor.restore(call.admission)
+        admission = await agent.executor.restore(call.admission)
         if admission.is_paused:
-            await crew.executor.resume(admission, Deny("The turn was cancelled."))
+            await agent.executor.resume(admission, Deny("The turn was cancelled."))
         elif admission.decision and call.status == "new":
-            await crew.guard.awithdraw(admission.decision)
+            await agent.guard.awithdraw(admission.decision)
         elif admission.decision:
-            await crew.guard.afinish(admission.decision, Result(error=error))
-    _fail(desk, error)
+            await agent.guard.afinish(admission.decision, Result(error=error))
+    _fail(context, error)
 
 
-async def _admit(desk: Desk) -> Admission:
-    call, executor, state = desk.call, desk.crew.executor, desk.session.state
+async def _admit(context: CallContext) -> Admission:
+    call, executor, state = context.call, context.agent.executor, context.session.state
     approval, call.approval = call.approval or state.standing.get(call.ask_digest), None
-    if call.status == "suspended" and call.admission and _is_outdated(call.admission, desk):
+    if call.status == "suspended" and call.admission and _is_outdated(call.admission, context):
         if decision := (await executor.restore(call.admission)).decision:
-            await desk.crew.guard.awithdraw(decision, "The policy changed while the call waited.")
+            await context.agent.guard.awithdraw(
+                decision, "The policy changed while the call waited."
+            )
         call.admission = None
     # With an inbox, admitting a paused call again collects the answer from there.
     if call.admission and (approval or call.status != "paused"):
         admission = await executor.restore(call.admission)
     else:
-        admission = await executor.admit(request_for(desk), wait=not desk.crew.parks_on_asks)
+        admission = await executor.admit(request_for(context), wait=not context.agent.parks_on_asks)
         if admission.is_paused and admission.decision:
             approval = state.standing.get(answers.digest_of(admission.decision))
     if approval:
@@ -98,56 +99,56 @@ async def _admit(desk: Desk) -> Admission:
     return admission
 
 
-def _digests(desk: Desk) -> list[str]:
-    return [policy.digest for policy in desk.crew.guard.policies]
+def _digests(context: CallContext) -> list[str]:
+    return [policy.digest for policy in context.agent.guard.policies]
 
 
-def _is_outdated(admission: Mapping[str, Any], desk: Desk) -> bool:
+def _is_outdated(admission: Mapping[str, Any], context: CallContext) -> bool:
     """Whether a saved call was admitted under other policies than those now in force."""
-    return list(admission.get("policies", ())) != _digests(desk)
+    return list(admission.get("policies", ())) != _digests(context)
 
 
-def _pause(desk: Desk, admission: Admission) -> None:
-    call, decision = desk.call, admission.decision
+def _pause(context: CallContext, admission: Admission) -> None:
+    call, decision = context.call, admission.decision
     assert decision is not None
     if not (call.interrupt and (call.admission or {}).get("request_id") == decision.request_id):
         # The person sees what would run: after rewrites, and with references resolved.
-        args = desk.crew.masked(decision.call.args, desk.session.id)
+        args = context.agent.masked(decision.call.args, context.session.id)
         title = admission.tool.title_for(args) if admission.tool and isinstance(args, dict) else ""
         call.view = attrs.evolve(call.view, args=args, title=title or call.view.title)
-        _interrupt(desk, answers.APPROVAL, decision.reason, answers.APPROVAL_SCHEMA)
+        _interrupt(context, answers.APPROVAL, decision.reason, answers.APPROVAL_SCHEMA)
     call.status, call.admission = "paused", admission.to_record()
     call.ask_digest = answers.digest_of(decision)
 
 
-async def _run(desk: Desk, admission: Admission) -> None:
-    call, session, crew = desk.call, desk.session, desk.crew
+async def _run(context: CallContext, admission: Admission) -> None:
+    call, session, agent = context.call, context.session, context.agent
     assert admission.decision is not None
     has_begun = call.status in ("running", "suspended")
-    call.status, call.admission = "running", admission.to_record() | {"policies": _digests(desk)}
+    call.status, call.admission = "running", admission.to_record() | {"policies": _digests(context)}
     session.state.have_tools_run = True
     is_own = admission.tool is not None and admission.tool.backend == OWN_BACKEND
-    supplies = (_runtime(desk, admission.decision.call.tool), *([desk] if is_own else []))
+    supplies = (_runtime(context, admission.decision.call.tool), *([context] if is_own else []))
     is_handed_over = False
     try:
         await session.save()  # Only then may it run, so that a crash cannot make it run twice.
         is_handed_over = True
-        result = await crew.executor.run(admission, *supplies)
+        result = await agent.executor.run(admission, *supplies)
     except Suspended:
         call.status = "suspended"
     except BaseException:
         call.status = "suspended" if has_begun or is_handed_over else "new"
         if is_handed_over:  # The executor has closed it in the guard's log.
             call.admission = None
-        await abandon(desk)
+        await abandon(context)
         raise
     else:
-        _conclude(desk, result)
-        call.hand_offs += _hand_offs_for(result, desk)
+        _conclude(context, result)
+        call.hand_offs += _hand_offs_for(result, context)
 
 
-def _hand_offs_for(result: ToolResult, desk: Desk) -> list[HandOff]:
-    wanted = [each for hook in desk.crew.settings.result_hooks if (each := hook(result))]
+def _hand_offs_for(result: ToolResult, context: CallContext) -> list[HandOff]:
+    wanted = [each for hook in context.agent.settings.result_hooks if (each := hook(result))]
     for each in wanted:
         if not isinstance(each, HandOff):  # It would make the checkpoint unreadable.
             kind = type(each).__name__
@@ -155,32 +156,32 @@ def _hand_offs_for(result: ToolResult, desk: Desk) -> list[HandOff]:
     return wanted
 
 
-def _runtime(desk: Desk, tool: str) -> Runtime:
-    loop, call = asyncio.get_running_loop(), desk.call
+def _runtime(context: CallContext, tool: str) -> Runtime:
+    loop, call = asyncio.get_running_loop(), context.call
 
     def report(text: str) -> None:
-        shown = desk.crew.masked(text, desk.session.id)
+        shown = context.agent.masked(text, context.session.id)
         event = events.Progress(shown, call.view.id, worker=call.view.worker)
-        loop.call_soon_threadsafe(lambda: call.result or desk.session.emit(event))
+        loop.call_soon_threadsafe(lambda: call.result or context.session.emit(event))
 
-    state = desk.session.state.tool_state.setdefault(tool, {})
-    return Runtime(state, call.answers, report, functools.partial(_interrupt, desk))
+    state = context.session.state.tool_state.setdefault(tool, {})
+    return Runtime(state, call.answers, report, functools.partial(_interrupt, context))
 
 
-def _interrupt(desk: Desk, kind: str, message: str, schema: Mapping[str, Any]) -> None:
-    call = desk.call
+def _interrupt(context: CallContext, kind: str, message: str, schema: Mapping[str, Any]) -> None:
+    call = context.call
     call.interrupts_made += 1
     name = f"{call.view.id}-{call.interrupts_made}"
-    shown = desk.crew.masked(message, desk.session.id)
+    shown = context.agent.masked(message, context.session.id)
     call.interrupt = events.Interrupt(name, kind, shown, schema, call.view, worker=call.view.worker)
 
 
-def _fail(desk: Desk, error: ToolError) -> None:
-    _conclude(desk, ToolResult(desk.call.view.tool, desk.call.view.id, 0.0, error=error))
+def _fail(context: CallContext, error: ToolError) -> None:
+    _conclude(context, ToolResult(context.call.view.tool, context.call.view.id, 0.0, error=error))
 
 
-def _conclude(desk: Desk, result: ToolResult) -> None:
-    call, text = desk.call, result.text
+def _conclude(context: CallContext, result: ToolResult) -> None:
+    call, text = context.call, result.text
     call.error_code = result.error.code if result.error else None
     call.result = Entry(
         "tool",
@@ -192,7 +193,7 @@ def _conclude(desk: Desk, result: ToolResult) -> None:
     call.admission = call.interrupt = call.worker = None
     if result.error:
         call.hand_offs, call.is_planning, call.begins_plan = [], False, False
-    view, shown = call.view, desk.crew.masked(text, desk.session.id)
-    desk.session.emit(
+    view, shown = call.view, context.agent.masked(text, context.session.id)
+    context.session.emit(
         events.ToolResult(view.id, shown, call.error_code, result.duration, worker=view.worker)
     )

@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from toolveto import Shared, State, ToolvetoError
-from toolveto_agent._errors import SessionBusy, UnknownSession
-from toolveto_agent._turn.state import Logged, SessionState
+from toolveto_agent._turn.state import SessionState, StoredMessage
 
 T = TypeVar("T")
 
@@ -27,16 +26,24 @@ _SPACE, _HEAD, _OWNER = "agent", "head", "owner"
 _PID_NAMESPACE = Path("/proc/self/ns/pid")
 
 
+class UnknownSession(ToolvetoError):
+    """This agent and user have no such session."""
+
+
+class SessionBusy(ToolvetoError):
+    """Another turn is running in the session, here or in another process."""
+
+
 class Checkpoints:
     def __init__(self, shared: Shared, session: str, agent: str, user: str | None) -> None:
         self._shared = shared
         self._session, self._agent, self._user = session, agent, user
         self._token = os.urandom(12).hex()
 
-    def take(self, *, may_be_new: bool) -> tuple[SessionState, dict[int, Logged]]:
+    def take(self, *, may_be_new: bool) -> tuple[SessionState, dict[int, StoredMessage]]:
         """The state, and the messages of its windows. Raises UnknownSession or SessionBusy."""
 
-        def take(state: State) -> tuple[SessionState, dict[int, Logged]]:
+        def take(state: State) -> tuple[SessionState, dict[int, StoredMessage]]:
             head = self._head(state, may_be_new)
             owner = state.get(_OWNER)
             if owner and owner["until"] > self._shared.clock() and not _has_died(owner):
@@ -50,10 +57,10 @@ class Checkpoints:
 
         return self._transact(take)
 
-    def read(self) -> tuple[SessionState, list[Logged]]:
+    def read(self) -> tuple[SessionState, list[StoredMessage]]:
         """The state and every message, without taking the session."""
 
-        def read(state: State) -> tuple[SessionState, list[Logged]]:
+        def read(state: State) -> tuple[SessionState, list[StoredMessage]]:
             head = self._head(state, may_be_new=False)
             return head, [_message(state, number) for number in range(head.message_count)]
 
@@ -91,7 +98,7 @@ class Checkpoints:
         return self._shared.transact(_SPACE, work, session=self._session)
 
 
-def encode(head: SessionState, messages: Mapping[int, Logged]) -> dict[str, str]:
+def encode(head: SessionState, messages: Mapping[int, StoredMessage]) -> dict[str, str]:
     values = {_HEAD: head, **{str(number): each for number, each in messages.items()}}
     return {
         name: json.dumps({"version": _VERSION, "value": msgspec.to_builtins(value, enc_hook=str)})
@@ -106,11 +113,11 @@ def _decode(text: str, cls: type[T]) -> T:
     return msgspec.convert(record["value"], cls)
 
 
-def _message(state: State, number: int) -> Logged:
-    return _decode(state.get(str(number)), Logged)
+def _message(state: State, number: int) -> StoredMessage:
+    return _decode(state.get(str(number)), StoredMessage)
 
 
-def _windows(state: State, head: SessionState) -> dict[int, Logged]:
+def _windows(state: State, head: SessionState) -> dict[int, StoredMessage]:
     found = {}
     workers = [call.worker for call in head.thread.open_calls() if call.worker]
     for thread in (head.thread, *workers):

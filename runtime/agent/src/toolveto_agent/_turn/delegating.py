@@ -5,10 +5,9 @@ from typing import Annotated
 
 import msgspec
 
-from toolveto_agent._turn.crew import Worker
-from toolveto_agent._turn.desk import OWN_BACKEND, Desk
+from toolveto_agent._turn.active_agent import Worker
+from toolveto_agent._turn.call_context import OWN_BACKEND, CallContext, Runtime
 from toolveto_agent._turn.loop import Loop
-from toolveto_agent._turn.runtime import Runtime
 from toolveto_agent._turn.state import Thread
 from toolveto_agent.models.interface import Entry, ModelError
 from toolveto_tools import Failure, Suspended, Tool, tool
@@ -23,12 +22,12 @@ async def ask_user_choice(
     question: str,
     options: Annotated[list[str], msgspec.Meta(min_length=2, max_length=20)],
     runtime: Runtime,
-    desk: Desk,
+    context: CallContext,
 ) -> str:
     """Ask the user to choose, when you cannot go on without their decision."""
     by_label: dict[str, str] = {}
     for number, option in enumerate(dict.fromkeys(options), 1):
-        label = desk.crew.masked(option, desk.session.id)
+        label = context.agent.masked(option, context.session.id)
         while label in by_label:  # Masks can make two options look the same.
             label += f" ({number})"
         by_label[label] = option
@@ -51,14 +50,14 @@ def _spawner(workers: Sequence[Worker]) -> Tool:
     )
 
 
-async def spawn_worker(worker: str, task: str, desk: Desk) -> str:
+async def spawn_worker(worker: str, task: str, context: CallContext) -> str:
     """After a pause or a crash, this goes on with the thread that it began."""
-    if desk.call.worker is None:
-        desk.call.worker = Thread(worker)
-        desk.session.append(desk.call.worker, Entry("user", task))
-    with desk.crew.worker(worker) as crew:
+    if context.call.worker is None:
+        context.call.worker = Thread(worker)
+        context.session.append(context.call.worker, Entry("user", task))
+    with context.agent.worker(worker) as agent:
         try:
-            complete = await Loop(desk.session, crew, desk.call.worker).run()
+            complete = await Loop(context.session, agent, context.call.worker).run()
         except ModelError as error:
             fix = "Its tools may have taken effect, so check before you spawn it again."
             raise Failure("worker_failed", f"The worker's model failed: {error}", fix) from None

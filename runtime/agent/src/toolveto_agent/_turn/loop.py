@@ -5,9 +5,9 @@ from typing import Any
 import attrs
 
 from toolveto_agent._telemetry import turn_span
-from toolveto_agent._turn.asking import Asker
+from toolveto_agent._turn.active_agent import ActiveAgent
 from toolveto_agent._turn.batch import Batch
-from toolveto_agent._turn.crew import Crew
+from toolveto_agent._turn.prompting import Prompter
 from toolveto_agent._turn.session import Session
 from toolveto_agent._turn.state import Thread
 from toolveto_agent.events import Complete, Outcome, Progress
@@ -26,22 +26,22 @@ class InvalidOutput(Exception):
 @attrs.define
 class Loop:
     session: Session
-    crew: Crew
+    agent: ActiveAgent
     thread: Thread
     output: Shape | None = None
     _bad_outputs: int = 0
 
     async def run(self) -> Complete:
         """Raises ModelError or InvalidOutput, and can be run again afterwards."""
-        with turn_span(self.crew.name, self.session.id, self.crew.guard) as span:
+        with turn_span(self.agent.name, self.session.id, self.agent.guard) as span:
             complete = await self._run()
             span.record(outcome=complete.outcome)
             return complete
 
     async def _run(self) -> Complete:
         session, thread = self.session, self.thread
-        batch = Batch(session, self.crew, thread)
-        asker = Asker(session, self.crew, thread, self.output)
+        batch = Batch(session, self.agent, thread)
+        prompter = Prompter(session, self.agent, thread, self.output)
         if thread.is_finished or thread.last is None:
             text = session.window(thread)[-1].text if thread.is_finished else ""
             return Complete("done", text, self._read_output(text)[0])
@@ -51,10 +51,10 @@ class Loop:
         while True:
             if thread.calls and not await batch.run():
                 return Complete("interrupted")
-            if thread.requests >= self.crew.settings.max_requests:
+            if thread.requests >= self.agent.settings.max_requests:
                 thread.requests = 0  # Whoever resumes it means to allow as many again.
                 return Complete("request_limit")
-            reply = await asker.next_reply()
+            reply = await prompter.next_reply()
             thread.requests += 1
             if reply.calls and reply.finish == "stop":
                 batch.begin(reply)
@@ -77,8 +77,8 @@ class Loop:
                 raise InvalidOutput(f"The model's answer does not fit its schema: {fault}.")
             return None
         state = self.session.state
-        decision = await self.crew.guard.astop(
-            self.session.id, user=state.user, agent=self.crew.name, cwd=state.cwd
+        decision = await self.agent.guard.astop(
+            self.session.id, user=state.user, agent=self.agent.name, cwd=state.cwd
         )
         if decision.verdict == "allow":
             return Complete("done", reply.text, output)
@@ -99,5 +99,5 @@ class Loop:
 
     def _send_back(self, reason: str) -> None:
         self.session.append(self.thread, Entry("user", reason, is_note=True))
-        shown = self.crew.masked(reason, self.session.id)
+        shown = self.agent.masked(reason, self.session.id)
         self.session.emit(Progress(shown, worker=self.thread.worker))

@@ -6,7 +6,7 @@ from typing import Annotated
 import attrs
 import msgspec
 
-from toolveto_agent._turn.desk import OWN_BACKEND, Desk
+from toolveto_agent._turn.call_context import OWN_BACKEND, CallContext
 from toolveto_agent._turn.state import HandOff
 from toolveto_agent._turn.windows import spell_plan
 from toolveto_agent.events import Plan, Todo
@@ -33,7 +33,7 @@ _planning_tool = tool(backend=OWN_BACKEND, access="read", serial=True, inline=Tr
 @_planning_tool
 async def create_plan(
     todos: Annotated[list[Text], msgspec.Meta(min_length=1, max_length=50)],
-    desk: Desk,
+    context: CallContext,
     goal: str = "",
     remember: tuple[str, ...] = (),
 ) -> str:
@@ -44,21 +44,21 @@ async def create_plan(
         goal: What the user wants, if their last message alone does not say it.
         remember: Facts found so far that the steps need.
     """
-    desk.session.state.goal, desk.call.begins_plan = goal, True
+    context.session.state.goal, context.call.begins_plan = goal, True
     plan = [Todo(number, text) for number, text in enumerate(todos, 1)]
-    return _adopt(desk, plan, HandOff(remember=remember))
+    return _adopt(context, plan, HandOff(remember=remember))
 
 
 @_planning_tool
-async def list_plan(desk: Desk) -> str:
+async def list_plan(context: CallContext) -> str:
     """Show the plan."""
-    return spell_plan(desk.session.state.goal, _plan_of(desk))
+    return spell_plan(context.session.state.goal, _plan_of(context))
 
 
 @_planning_tool
 async def edit_plan(
     todos: Annotated[list[Text], msgspec.Meta(max_length=50)],
-    desk: Desk,
+    context: CallContext,
     summary: str = "",
     remember: tuple[str, ...] = (),
 ) -> str:
@@ -69,7 +69,7 @@ async def edit_plan(
         summary: What you have done since the last finished step, and why the plan changes.
         remember: Facts that later steps need.
     """
-    old = _plan_of(desk)
+    old = _plan_of(context)
     waiting = {todo.text: todo for todo in old if not todo.is_done}
     if todos == [todo.text for todo in old if not todo.is_done]:
         return "The plan is unchanged."
@@ -78,11 +78,13 @@ async def edit_plan(
     done = [todo for todo in old if todo.is_done]
     if not (done or remaining):
         raise Failure("empty_plan", "That would leave no plan.", "Give at least one step.")
-    return _adopt(desk, done + remaining, HandOff(summary, remember))
+    return _adopt(context, done + remaining, HandOff(summary, remember))
 
 
 @_planning_tool
-async def complete_todo(id: int, summary: str, desk: Desk, remember: tuple[str, ...] = ()) -> str:
+async def complete_todo(
+    id: int, summary: str, context: CallContext, remember: tuple[str, ...] = ()
+) -> str:
     """Mark a step as done.
 
     Args:
@@ -90,28 +92,28 @@ async def complete_todo(id: int, summary: str, desk: Desk, remember: tuple[str, 
         summary: What you did, in a sentence or two.
         remember: Facts that later steps need, such as paths and names.
     """
-    plan = _plan_of(desk)
+    plan = _plan_of(context)
     waiting = [str(todo.id) for todo in plan if not todo.is_done]
     if str(id) not in waiting:
         fix = f"The open steps are: {', '.join(waiting) or 'none'}."
         raise Failure("unknown_todo", f"Step {id} is not open.", fix)
     plan = [attrs.evolve(todo, is_done=True) if todo.id == id else todo for todo in plan]
-    return _adopt(desk, plan, HandOff(f"Step {id}: {summary}", remember))
+    return _adopt(context, plan, HandOff(f"Step {id}: {summary}", remember))
 
 
 TOOLS = (create_plan, list_plan, edit_plan, complete_todo)
 
 
-def _plan_of(desk: Desk) -> list[Todo]:
-    if not desk.session.state.plan:
+def _plan_of(context: CallContext) -> list[Todo]:
+    if not context.session.state.plan:
         raise Failure("no_plan", "There is no plan.", "Call create_plan first.")
-    return desk.session.state.plan
+    return context.session.state.plan
 
 
-def _adopt(desk: Desk, plan: list[Todo], hand_off: HandOff) -> str:
-    session = desk.session
+def _adopt(context: CallContext, plan: list[Todo], hand_off: HandOff) -> str:
+    session = context.session
     session.state.plan = plan
-    desk.call.hand_offs, desk.call.is_planning = [hand_off], True
-    session.emit(Plan(tuple(desk.crew.with_masked_text(todo, session.id) for todo in plan)))
+    context.call.hand_offs, context.call.is_planning = [hand_off], True
+    session.emit(Plan(tuple(context.agent.with_masked_text(todo, session.id) for todo in plan)))
     waiting = next((todo for todo in plan if not todo.is_done), None)
     return f"Next is step {waiting.id}: {waiting.text}" if waiting else "Every step is done."

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
 
-from toolveto_agent._errors import SessionBusy
-from toolveto_agent._turn.checkpoints import LEASE_SECONDS, Checkpoints, encode
-from toolveto_agent._turn.state import Logged, SessionState, Thread
+from toolveto_agent._turn.checkpoints import LEASE_SECONDS, Checkpoints, SessionBusy, encode
+from toolveto_agent._turn.state import SessionState, StoredMessage, Thread
 from toolveto_agent.events import Event, ToolCall
 from toolveto_agent.models.interface import Entry, Usage
 
 
 class Session:
     def __init__(
-        self, id: str, checkpoints: Checkpoints, state: SessionState, messages: dict[int, Logged]
+        self,
+        id: str,
+        checkpoints: Checkpoints,
+        state: SessionState,
+        messages: dict[int, StoredMessage],
     ) -> None:
         self.id = id
         self.state = state
@@ -40,12 +43,12 @@ class Session:
         error_code: str | None = None,
     ) -> None:
         is_shown = thread.worker is None and not entry.is_note
-        self._log(thread, Logged(entry, thread.last, is_shown, tuple(views), error_code))
+        self._log(thread, StoredMessage(entry, thread.last, is_shown, tuple(views), error_code))
 
     def replace_window(self, thread: Thread, entries: Iterable[Entry]) -> None:
         thread.last, thread.counted_tokens, thread.counted_entries = None, 0, 0
         for entry in entries:
-            self._log(thread, Logged(entry, thread.last, is_shown=False))
+            self._log(thread, StoredMessage(entry, thread.last, is_shown=False))
 
     async def save(self, lease: float = LEASE_SECONDS) -> None:
         """A save that has begun is finished, so that an older one never lands on a newer."""
@@ -79,7 +82,7 @@ class Session:
             await asyncio.to_thread(self._checkpoints.write, encode(self.state, new), lease)
             self._saved_count = count
 
-    def _log(self, thread: Thread, logged: Logged) -> None:
+    def _log(self, thread: Thread, stored: StoredMessage) -> None:
         thread.last = self.state.message_count
-        self._messages[thread.last] = logged
+        self._messages[thread.last] = stored
         self.state.message_count += 1

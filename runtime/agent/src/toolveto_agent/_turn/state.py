@@ -94,7 +94,7 @@ class SessionState:
 
 
 @attrs.frozen
-class Logged:
+class StoredMessage:
     """A message as it is stored. It is written once."""
 
     entry: Entry

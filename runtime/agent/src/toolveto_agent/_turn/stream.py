@@ -8,9 +8,9 @@ import anyio
 import attrs
 
 from toolveto import ToolvetoError
-from toolveto_agent._errors import SessionBusy
+from toolveto_agent._turn.active_agent import ActiveAgent
 from toolveto_agent._turn.batch import Batch
-from toolveto_agent._turn.crew import Crew
+from toolveto_agent._turn.checkpoints import SessionBusy
 from toolveto_agent._turn.loop import InvalidOutput
 from toolveto_agent._turn.session import Session
 from toolveto_agent.events import Complete, Error, Event
@@ -33,9 +33,9 @@ class Job:
 class Turn:
     """From `Agent.run` or `resume`. Iterate over it, once. Leaving early cancels it."""
 
-    def __init__(self, _crew: Crew, _job: Job, _running: dict[str, "Turn"]) -> None:
+    def __init__(self, _agent: ActiveAgent, _job: Job, _running: dict[str, "Turn"]) -> None:
         """It is in `_running`, under its session's id, for as long as it has the session."""
-        self._crew, self._job, self._running = _crew, _job, _running
+        self._agent, self._job, self._running = _agent, _job, _running
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         self._cancelled = asyncio.Event()
         self._started: asyncio.Future[None] | None = None
@@ -130,11 +130,11 @@ class Turn:
                 return self._failure(session, error)
             if not (self._cancelled.is_set() and session.state.thread.calls):
                 return work.result()
-        await Batch(session, self._crew, session.state.thread).abandon()
+        await Batch(session, self._agent, session.state.thread).abandon()
         return Complete("cancelled")
 
     def _failure(self, session: Session, error: BaseException) -> Error:
-        message = self._crew.masked(str(error), session.id)
+        message = self._agent.masked(str(error), session.id)
         if isinstance(error, ModelError) and session.state.have_tools_run:
             message += " Tools have run, so resume the session rather than ask again."
             return Error("model_failed_after_tools", message)

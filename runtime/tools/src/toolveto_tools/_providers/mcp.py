@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from toolveto import ToolvetoError
 from toolveto_common.errors import InputError
+from toolveto_common.mcp.config import servers_in
 from toolveto_common.mcp.headers import is_header_name, is_header_value
 from toolveto_common.mcp.messages import Message
 from toolveto_common.mcp.tools import Tool as Described
 from toolveto_common.mcp_tools import McpTool, folders_of
 from toolveto_tools import DefinitionError, Failure, Output, Tool
-from toolveto_tools._providers.mcp_config import servers_in
 from toolveto_tools._providers.mcp_results import output_of
 
 if TYPE_CHECKING:

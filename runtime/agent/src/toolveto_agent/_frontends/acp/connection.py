@@ -9,9 +9,14 @@ from typing import Any, Self, cast
 import acp
 from acp import schema
 
-from toolveto_agent._frontends.acp.errors import explained, unknown_session
-from toolveto_agent._frontends.acp.prompts import Block, read_prompt
-from toolveto_agent._frontends.acp.reach import Reach, ServerSettings
+from toolveto_agent._frontends.acp.requests import (
+    Block,
+    ClientLimits,
+    ServerSettings,
+    explained,
+    read_prompt,
+    unknown_session,
+)
 from toolveto_agent._frontends.acp.session import Session
 from toolveto_agent._frontends.acp.view import View
 from toolveto_agent._frontends.setup import Agents
@@ -26,9 +31,9 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 class Connection:
     def __init__(
-        self, agents: Agents, reach: Reach, name: str | None = None, user: str | None = None
+        self, agents: Agents, limits: ClientLimits, name: str | None = None, user: str | None = None
     ) -> None:
-        self._agents, self._reach, self._name, self._user = agents, reach, name, user
+        self._agents, self._limits, self._name, self._user = agents, limits, name, user
         self._sessions: dict[str, tuple[Session, contextlib.AsyncExitStack]] = {}
         self._has_forms = self._shows_usage = False
 
@@ -99,8 +104,8 @@ class Connection:
     ) -> AsyncIterator[Session]:
         """The session is kept, in place of any with its id, only if the block succeeds."""
         with explained():
-            folder = self._reach.folder(cwd)
-            servers = self._reach.servers(settings, folder)
+            folder = self._limits.folder(cwd)
+            servers = self._limits.servers(settings, folder)
             async with contextlib.AsyncExitStack() as resources:
                 agent = await resources.enter_async_context(
                     self._agents.open(self._name, cwd=folder, mcp_servers=servers)

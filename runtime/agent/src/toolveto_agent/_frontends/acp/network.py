@@ -11,9 +11,9 @@ from starlette.types import ASGIApp
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from toolveto_agent._frontends.acp.connection import Connection
-from toolveto_agent._frontends.acp.reach import Reach
+from toolveto_agent._frontends.acp.requests import ClientLimits
+from toolveto_agent._frontends.endpoint import Endpoint
 from toolveto_agent._frontends.setup import Agents
-from toolveto_agent._frontends.site import Site
 from toolveto_common.errors import InputError
 from toolveto_common.serving.app import create_app
 from toolveto_common.serving.gates import Identify, TokenGate
@@ -33,7 +33,7 @@ def acp_app(
     Sessions work in the current folder, or within `folders`. With `client_mcp`, a client may
     name MCP servers, and so run any program here and reach any address, whatever the policy says.
     """
-    reach = Reach(Path.cwd().resolve(), tuple(map(_existing, folders)), client_mcp)
+    limits = ClientLimits(Path.cwd().resolve(), tuple(map(_existing, folders)), client_mcp)
 
     async def serve(websocket: WebSocket) -> None:
         name = websocket.path_params.get("name", agents.names[0])
@@ -41,7 +41,7 @@ def acp_app(
             message = f"no agent is named {name!r}. Use one of: {', '.join(agents.names)}."
             await websocket.send_denial_response(refusal(404, message))
             return
-        async with Connection(agents, reach, name, str(websocket.user)) as connection:
+        async with Connection(agents, limits, name, str(websocket.user)) as connection:
             with contextlib.suppress(WebSocketDisconnect):
                 await handle_websocket(connection.attach, websocket)
 
@@ -50,10 +50,12 @@ def acp_app(
     return create_app(routes, names)
 
 
-def serve_network(agents: Agents, site: Site, *, folders: Sequence[Path], client_mcp: bool) -> None:
-    app = acp_app(agents, site.identify, site.names, folders=folders, client_mcp=client_mcp)
+def serve_network(
+    agents: Agents, endpoint: Endpoint, *, folders: Sequence[Path], client_mcp: bool
+) -> None:
+    app = acp_app(agents, endpoint.identify, endpoint.names, folders=folders, client_mcp=client_mcp)
     warning = "with --allow-client-mcp, whoever has the token can run any program here."
-    site.serve(app, scheme="ws", path="acp", warnings=[warning] if client_mcp else [])
+    endpoint.serve(app, scheme="ws", path="acp", warnings=[warning] if client_mcp else [])
 
 
 def _existing(folder: Path) -> Path:

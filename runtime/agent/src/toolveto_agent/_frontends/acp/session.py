@@ -7,10 +7,14 @@ from typing import Any
 from acp import schema
 
 from toolveto_agent import Agent, Snapshot, Turn, UnknownSession, events
-from toolveto_agent._frontends.acp import answers
-from toolveto_agent._frontends.acp.asking import Asker, NoAnswer
-from toolveto_agent._frontends.acp.errors import busy, failed, invalid
-from toolveto_agent._frontends.acp.prompts import UserPrompt
+from toolveto_agent._frontends.acp.asking import (
+    REJECT_ONCE,
+    Asker,
+    NoAnswer,
+    as_message,
+    from_message,
+)
+from toolveto_agent._frontends.acp.requests import UserPrompt, busy, failed, invalid
 from toolveto_agent._frontends.acp.view import View
 
 _STOP_REASONS: dict[events.Outcome, schema.StopReason] = {
@@ -57,7 +61,7 @@ class Session:
         await self._view.hold_open_calls()
         await self._offer_commands()
         if snapshot.interrupts and not self._asker.can_ask(snapshot.interrupts[0]):
-            await self._view.say(answers.as_message(snapshot.interrupts[0]))
+            await self._view.say(as_message(snapshot.interrupts[0]))
         elif not snapshot.is_finished:
             await self._view.say("\n\nThis work is unfinished. Send /continue to go on with it.\n")
 
@@ -100,15 +104,13 @@ class Session:
             if snapshot is None or snapshot.is_finished:
                 await self._view.say("There is nothing to continue.")
                 return "done"
-            return await self._see_through(self._resume({}))
+            return await self._run_to_end(self._resume({}))
         if not self._pending:
-            return await self._see_through(self._run(prompt))
+            return await self._run_to_end(self._run(prompt))
         first = self._pending[0]
         if self._asker.can_ask(first):
             return await self._ask_again(first, prompt)
-        return await self._see_through(
-            self._resume({first.id: answers.from_message(first, prompt.text)})
-        )
+        return await self._run_to_end(self._resume({first.id: from_message(first, prompt.text)}))
 
     async def _ask_again(self, interrupt: events.Interrupt, prompt: UserPrompt) -> events.Outcome:
         """After a plain no, the old work must not go on before the model has the new words."""
@@ -117,23 +119,23 @@ class Session:
         if answer is NoAnswer.DISMISSED:
             await self._dismiss()
             return "cancelled"
-        if answer is answers.REJECT_ONCE:
+        if answer is REJECT_ONCE:
             await self._dismiss()
         else:
-            outcome = await self._see_through(self._resume({interrupt.id: answer}))
+            outcome = await self._run_to_end(self._resume({interrupt.id: answer}))
             if outcome == "interrupted":
                 await self._view.say(
                     "\nYour last message was not used. Answer, then send it again.\n"
                 )
             if outcome in ("interrupted", "cancelled"):
                 return outcome
-        return await self._see_through(self._run(prompt))
+        return await self._run_to_end(self._run(prompt))
 
-    async def _see_through(self, turn: Turn) -> events.Outcome:
+    async def _run_to_end(self, turn: Turn) -> events.Outcome:
         while (outcome := await self._stream(turn)) == "interrupted":
             interrupt = self._pending[0]
             if not self._asker.can_ask(interrupt) and not self._is_cancelled:
-                await self._view.say(answers.as_message(interrupt))
+                await self._view.say(as_message(interrupt))
                 break
             answer = await self._ask(interrupt)
             if answer is NoAnswer.DISMISSED:

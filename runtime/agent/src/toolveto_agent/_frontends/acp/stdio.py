@@ -11,9 +11,8 @@ from typing import Any
 from acp.agent.connection import AgentSideConnection
 
 from toolveto_agent._frontends.acp.connection import Connection
-from toolveto_agent._frontends.acp.reach import Reach
-from toolveto_agent._frontends.setup import Agents
-from toolveto_agent._frontends.signals import on_first_signal
+from toolveto_agent._frontends.acp.requests import ClientLimits
+from toolveto_agent._frontends.setup import Agents, on_first_signal
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.framing import LineReader
 from toolveto_common.mcp.pipes import Pipes
@@ -29,7 +28,7 @@ async def serve_stdio(agents: Agents) -> None:
     await agents.check()
     with on_first_signal(lambda _number: loop.call_soon_threadsafe(transport.end)):
         async with (
-            Connection(agents, Reach()) as connection,
+            Connection(agents, ClientLimits()) as connection,
             AgentSideConnection(connection.attach, transport, listening=False) as protocol,
         ):
             await protocol.listen()

@@ -1,6 +1,8 @@
 """A session as its editor shows it: events in, `session/update` out."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,87 @@ import acp
 from acp import schema
 
 from toolveto_agent import events
-from toolveto_agent._frontends.acp import calls
-from toolveto_agent._frontends.acp.markdown import encodable, text_block
 from toolveto_agent.models.interface import Usage
+from toolveto_common.text import printable
+
+_KINDS: Mapping[str, schema.ToolKind] = {
+    "grep": "search",
+    "glob": "search",
+    "websearch": "search",
+    "webfetch": "fetch",
+    "create_plan": "think",
+    "list_plan": "think",
+    "edit_plan": "think",
+    "complete_todo": "think",
+    "ask_user_choice": "other",
+    "spawn_worker": "other",
+}
+_KINDS_BY_ACCESS: Mapping[str | None, schema.ToolKind] = {
+    "read": "read",
+    "write": "edit",
+    "execute": "execute",
+}
+_FILE_TOOLS = ("read", "write", "edit", "list_dir", "grep", "glob")
+
+
+def fenced(text: str) -> str:
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}\n{text}\n{fence}"
+
+
+def text_block(text: str) -> schema.TextContentBlock:
+    return schema.TextContentBlock(text=encodable(text))
+
+
+def encodable(text: str) -> str:
+    """A model or a file name may give half of a surrogate pair, which UTF-8 cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def details(call: events.ToolCall, folder: Path) -> dict[str, Any]:
+    """The fields that a call's first update and a request about it share."""
+    title = f"{call.worker}: {call.title}" if call.worker else call.title
+    path = _path(call, folder)
+    return {
+        "tool_call_id": call.id,
+        "title": printable(title),
+        "kind": _KINDS.get(call.tool) or _KINDS_BY_ACCESS.get(call.access, "other"),
+        "raw_input": _encodable_json(call.args),
+        "locations": [schema.ToolCallLocation(path=path)] if path else None,
+    }
+
+
+def changes(call: events.ToolCall, folder: Path) -> list[Any]:
+    """From the masked arguments alone, since the policy may forbid reading the file."""
+    path = _path(call, folder)
+    match call.tool, call.args:
+        case "edit", {"old_string": str(old), "new_string": str(new)} if path:
+            return [
+                schema.FileEditToolCallContent(
+                    path=path, old_text=encodable(old), new_text=encodable(new)
+                )
+            ]
+        case "write", {"content": str(content)}:
+            # A diff with no old text would claim that the file is new.
+            return [verbatim(content)]
+    return []
+
+
+def verbatim(text: str) -> schema.ContentToolCallContent:
+    return schema.ContentToolCallContent(content=text_block(fenced(text)))
+
+
+def _path(call: events.ToolCall, folder: Path) -> str | None:
+    match call.args:
+        case {"path": str(path)} if call.tool in _FILE_TOOLS:
+            return encodable(str(folder / path))
+    return None
+
+
+def _encodable_json(args: Mapping[str, Any] | str) -> Any:
+    text = json.dumps(args if isinstance(args, str) else dict(args), ensure_ascii=False)
+    return json.loads(text.encode(errors="replace"))
 
 
 class View:
@@ -31,7 +111,7 @@ class View:
             case events.ToolCall():
                 await self._start(event)
             case events.Progress(id=str(id)) if id in self._open:
-                await self.mark(id, "in_progress", [calls.verbatim(event.text)])
+                await self.mark(id, "in_progress", [verbatim(event.text)])
             case events.Progress():
                 await self.send(schema.AgentThoughtChunk(content=text_block(f"\n{event.text}\n")))
             case events.ToolResult() if event.id in self._open:
@@ -75,15 +155,15 @@ class View:
     async def _start(self, call: events.ToolCall) -> None:
         if call.id not in self._open:
             self._open[call.id] = call
-            details, content = calls.details(call, self.folder), calls.changes(call, self.folder)
-            await self.send(schema.ToolCallStart(**details, status="in_progress", content=content))
+            fields, content = details(call, self.folder), changes(call, self.folder)
+            await self.send(schema.ToolCallStart(**fields, status="in_progress", content=content))
 
     async def _finish(self, result: events.ToolResult) -> None:
-        call, text = self._open.pop(result.id), calls.verbatim(result.text)
+        call, text = self._open.pop(result.id), verbatim(result.text)
         if result.error:
             await self.mark(call.id, "failed", [text])
         else:
-            await self.mark(call.id, "completed", [*calls.changes(call, self.folder), text])
+            await self.mark(call.id, "completed", [*changes(call, self.folder), text])
 
 
 def _entries(todos: Sequence[events.Todo]) -> list[schema.PlanEntry]:

@@ -1,4 +1,4 @@
-"""The HTTP door: named agents behind a token, with each turn as server-sent events."""
+"""The HTTP frontend: named agents behind a token, with each turn as server-sent events."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from toolveto_common.serving.app import behind_token, create_app, health_route
 from toolveto_common.serving.gates import Identify
 
 if TYPE_CHECKING:
+    from toolveto_agent._frontends.endpoint import Endpoint
     from toolveto_agent._frontends.setup import Agents
-    from toolveto_agent._frontends.site import Site
 
 __all__ = ["http_app", "serve_http"]
 
@@ -33,5 +33,7 @@ def http_app(
     return create_app([routes, health_route()], names)
 
 
-def serve_http(agents: Agents, site: Site) -> None:
-    site.serve(http_app(agents, site.identify, site.names, is_stopping=site.is_stopping))
+def serve_http(agents: Agents, endpoint: Endpoint) -> None:
+    endpoint.serve(
+        http_app(agents, endpoint.identify, endpoint.names, is_stopping=endpoint.is_stopping)
+    )

@@ -1,7 +1,8 @@
-"""The routes under /v1."""
+"""The routes under /v1, and the agents that they keep open."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import re
 import secrets
@@ -18,7 +19,6 @@ from starlette.routing import Route
 
 from toolveto_agent import BadAnswer, SessionBusy, UnknownSession
 from toolveto_agent._frontends.http.bodies import NewTurn, read_answers, read_turn
-from toolveto_agent._frontends.http.station import Station
 from toolveto_agent._frontends.http.streaming import EventStream
 from toolveto_common.serving.messages import json_response
 from toolveto_common.serving.workers import in_thread
@@ -27,17 +27,84 @@ if TYPE_CHECKING:
     from toolveto_agent import Agent, Turn
     from toolveto_agent._frontends.setup import Agents
 
+_CLOSING_SECONDS = 5
+_POLL_SECONDS = 0.2
+
 MAX_TURNS = 64
 
 _SESSION = re.compile(r"[\w.:-]{1,200}", re.ASCII)
 _STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
 
 
+class HostedAgent:
+    """The agent stays open so that its MCP servers, and state in memory, outlast a turn."""
+
+    def __init__(self, agents: Agents, name: str, is_stopping: Callable[[], bool]) -> None:
+        self._agents = agents
+        self._name = name
+        self._is_stopping = is_stopping
+        self._opening: asyncio.Future[Agent] | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        #: By user and session.
+        self.turns: dict[tuple[str, str], Turn] = {}
+
+    async def agent(self) -> Agent:
+        """Opened when first needed. If that fails, the next request tries again."""
+        if self._opening is None:
+            self._opening = asyncio.get_running_loop().create_future()
+            self._keeper = asyncio.create_task(self._keep(self._opening))
+        return await asyncio.shield(self._opening)
+
+    @contextlib.asynccontextmanager
+    async def running(self, user: str, session: str, turn: Turn) -> AsyncIterator[Turn]:
+        """Take the session, and let go of it however the block ends."""
+        try:
+            await turn.start()
+            self.turns[user, session] = turn
+            yield turn
+        finally:
+            try:
+                await turn.aclose()
+            finally:
+                if self.turns.get((user, session)) is turn:
+                    del self.turns[user, session]
+
+    async def _keep(self, opening: asyncio.Future[Agent]) -> None:
+        """Hold the agent until the event loop, as it ends, cancels this task."""
+        try:
+            async with self._agents.open(self._name) as agent:
+                opening.set_result(agent)
+                try:
+                    await self._watch()
+                finally:
+                    await self._end_turns()
+        except Exception as error:
+            if opening.done():
+                raise
+            opening.set_exception(error)
+        finally:
+            self._opening = None
+            opening.cancel()
+
+    async def _watch(self) -> None:
+        """A stopping server waits for its responses, so end each with its proper last event."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if self._is_stopping():
+                for turn in self.turns.values():
+                    turn.cancel()
+
+    async def _end_turns(self) -> None:
+        """They need the guard to save their sessions."""
+        if closing := [asyncio.create_task(turn.aclose()) for turn in self.turns.values()]:
+            await asyncio.wait(closing, timeout=_CLOSING_SECONDS)
+
+
 @attrs.frozen
 class _Session:
     """What a request is about."""
 
-    station: Station
+    hosted: HostedAgent
     agent: Agent
     user: str
     id: str
@@ -45,7 +112,7 @@ class _Session:
 
     @property
     def turn(self) -> Turn | None:
-        return self.station.turns.get((self.user, self.id))
+        return self.hosted.turns.get((self.user, self.id))
 
     def run(self, body: NewTurn) -> Turn:
         return self.agent.run(
@@ -59,7 +126,7 @@ class _Session:
 
 class AgentRoutes:
     def __init__(self, agents: Agents, is_stopping: Callable[[], bool]) -> None:
-        self._stations = {name: Station(agents, name, is_stopping) for name in agents.names}
+        self._hosted = {name: HostedAgent(agents, name, is_stopping) for name in agents.names}
         self._streams = 0
 
     def routes(self) -> list[Route]:
@@ -74,7 +141,7 @@ class AgentRoutes:
         ]
 
     async def _list(self, _request: Request) -> Response:
-        return json_response({"agents": [{"name": name} for name in self._stations]})
+        return json_response({"agents": [{"name": name} for name in self._hosted]})
 
     async def _begin(self, request: Request) -> Response:
         session = await self._session(request)
@@ -129,15 +196,15 @@ class AgentRoutes:
 
     async def _session(self, request: Request) -> _Session:
         name = request.path_params["agent"]
-        if name not in self._stations:
-            known = ", ".join(self._stations)
+        if name not in self._hosted:
+            known = ", ".join(self._hosted)
             raise HTTPException(404, f"no agent is named {name[:100]!r}. Use one of: {known}.")
         session = request.path_params.get("session") or secrets.token_hex(16)
         if not _SESSION.fullmatch(session):
             raise HTTPException(404, "that is not a session's id. Use the one that its turn gave.")
         path = f"{request.scope['root_path']}/agents/{quote(name)}/sessions/{session}"
-        station = self._stations[name]
-        return _Session(station, await station.agent(), str(request.user), session, path)
+        hosted = self._hosted[name]
+        return _Session(hosted, await hosted.agent(), str(request.user), session, path)
 
     def _stream(self, session: _Session, turn: Turn) -> Response:
         return EventStream(self._running(session, turn), session.id, session.path)
@@ -150,7 +217,7 @@ class AgentRoutes:
         self._streams += 1
         try:
             with _as_status():
-                async with session.station.running(session.user, session.id, turn):
+                async with session.hosted.running(session.user, session.id, turn):
                     yield turn
         finally:
             self._streams -= 1

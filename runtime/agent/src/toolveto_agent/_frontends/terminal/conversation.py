@@ -9,10 +9,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from toolveto_agent import Agent, BadAnswer, Turn, UnknownSession, events
-from toolveto_agent._frontends.setup import Agents
-from toolveto_agent._frontends.signals import on_first_signal
-from toolveto_agent._frontends.terminal import keyboard
-from toolveto_agent._frontends.terminal.answers import answer_to, answers_to, question_for
+from toolveto_agent._frontends.setup import Agents, on_first_signal
+from toolveto_agent._frontends.terminal.answers import (
+    answer_to,
+    answers_to,
+    is_attended,
+    question_for,
+    read_line,
+)
 from toolveto_agent._frontends.terminal.display import Display
 from toolveto_agent.models.interface import Usage
 from toolveto_approvals.identity import account_name
@@ -91,7 +95,7 @@ class _Conversation:
     async def run(self, turn: Turn) -> int:
         with on_first_signal(self._end_on):
             last = await self._follow(turn)
-            while self._pending and not self._signal and keyboard.is_attended():
+            while self._pending and not self._signal and is_attended():
                 if (answered := await self._ask(self._pending[0])) is None:
                     break
                 last = await self._follow(answered)
@@ -140,7 +144,7 @@ class _Conversation:
     async def _read_line(self, question: str) -> str | None:
         if self._signal:
             return None
-        reading = asyncio.create_task(keyboard.read_line(question))
+        reading = asyncio.create_task(read_line(question))
         self._stop = reading.cancel
         await asyncio.wait([reading])
         return None if reading.cancelled() else reading.result()
@@ -170,7 +174,7 @@ class _Conversation:
     def _say_how_to_answer(self) -> None:
         options = []
         for interrupt in self._pending:
-            if not keyboard.is_attended():
+            if not is_attended():
                 self._display.show_interrupt(interrupt)
                 self._display.line(f"  Its id is {interrupt.id}.")
             options += ["--answer", f"{interrupt.id}=ANSWER"]

@@ -1,0 +1,237 @@
+"""The JSON values of a file: one a line, or laid out in any way, read in bounded memory."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from toolveto_common import json_text
+from toolveto_common.errors import InputError
+from toolveto_common.replaying._decoding import BAD_BYTE, MAX_VALUE, NOT_TEXT, TOO_LONG
+from toolveto_common.replaying.notes import Notes
+
+__all__ = ["END_OF_LIST", "MESSAGE_KEYS", "numbered", "read_document", "read_values"]
+
+# A longer first line may be a whole file's list, which is better read an item at a time.
+_LONGEST_FIRST_LINE = 1024 * 1024
+_AUDIT_OPENING = '{"seq":'
+
+#: Follows the items of an outermost list.
+END_OF_LIST = object()
+#: Where an object keeps its messages, in the order that they were sent.
+MESSAGE_KEYS = (
+    "conversations",
+    "messages",
+    "history",
+    "input",
+    "items",
+    "data",
+    "output",
+    "choices",
+)
+
+_PLAIN_JSON = "Give plain JSON, with no comments, code fences or trailing commas."
+_CHUNK = 64 * 1024
+# A fault this near the end of the text so far may be only a word or an escape cut in two.
+_LONGEST_WORD = 16
+_SPACE = re.compile(r"[ \t\n\ufeff]*")
+_decode_at = json.JSONDecoder().raw_decode
+
+
+def read_values(text: TextIO, name: str, notes: Notes) -> Iterator[tuple[int, Any]]:
+    """Each value with the line that it starts on. Raises InputError."""
+    number = 1
+    while (first := text.readline(_LONGEST_FIRST_LINE)) and not _trim(first):
+        number += first.endswith("\n")
+    if not _stands_alone(first):
+        return read_document(first, text, name, number)
+    lines = itertools.chain([first], iter(lambda: text.readline(MAX_VALUE), ""))
+    return _one_a_line(enumerate(lines, number), name, notes)
+
+
+def _stands_alone(line: str) -> bool:
+    if len(line) == _LONGEST_FIRST_LINE:
+        return False
+    try:
+        json_text.parse(_trim(line))
+    except json_text.JsonError:
+        return line.startswith(_AUDIT_OPENING)
+    return True
+
+
+def _one_a_line(
+    lines: Iterator[tuple[int, str]], name: str, notes: Notes
+) -> Iterator[tuple[int, Any]]:
+    in_audit_log = False
+    for number, line in lines:
+        if len(line) == MAX_VALUE:
+            raise InputError(f"{name}:{number}: {TOO_LONG}")
+        if BAD_BYTE in line:
+            raise InputError(f"{name}:{number}: {NOT_TEXT}")
+        if not (line := _trim(line)):
+            continue
+        in_audit_log = in_audit_log or line.startswith(_AUDIT_OPENING)
+        try:
+            value = json_text.parse(line)
+        except json_text.NotJson as error:
+            if not (in_audit_log and _is_torn(line)):
+                raise InputError(
+                    f"{name}:{number}: {error} Write one whole object a line."
+                ) from None
+            remark = "is an audit record that was cut short. It is skipped."
+            notes.add_unread(f"{name}:{number}", remark)
+        except json_text.JsonError as error:
+            raise InputError(f"{name}:{number}: {error}") from None
+        else:
+            yield number, value
+
+
+def _is_torn(line: str) -> bool:
+    """Whether a line could be what a crash left of an audit record."""
+    return _AUDIT_OPENING.startswith(line) or (
+        line.startswith(_AUDIT_OPENING)
+        and ',"prev":"'.startswith(line.lstrip('{"seq:0123456789')[:9])
+    )
+
+
+def _trim(line: str) -> str:
+    # Files that were joined with cat have byte-order marks in the middle.
+    return line.lstrip("\ufeff").rstrip()
+
+
+class _Numbered(list[Any]):
+    """A list that knows the line of each item."""
+
+    lines: list[int]
+
+
+def numbered(items: list[Any], line: int) -> Iterator[tuple[int, Any]]:
+    """Each item with its own line if that is known, and otherwise with `line`."""
+    lines = items.lines if isinstance(items, _Numbered) else [line] * len(items)
+    return zip(lines, items, strict=True)
+
+
+def read_document(start: str, rest: TextIO, name: str, line: int) -> Iterator[tuple[int, Any]]:
+    """Each value, or each item of a list, with the line that it starts on."""
+    scanner = _Scanner(start, rest, name, line)
+    while opening := scanner.peek():
+        if opening == "[":
+            for _ in scanner.entries("]"):
+                yield scanner.line, scanner.record()
+            yield scanner.line, END_OF_LIST
+        else:
+            yield scanner.line, scanner.record()
+
+
+class _Scanner:
+    """Finds where values start and end. The standard decoder does the parsing."""
+
+    def __init__(self, start: str, rest: TextIO, name: str, line: int) -> None:
+        self.line = line
+        self._text = start
+        self._at = 0
+        self._rest = rest
+        self._name = name
+
+    def peek(self) -> str:
+        """The next character that is not space, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._move_to(space.end() if space else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def entries(self, closing: str) -> Iterator[None]:
+        """Stop at each entry of the list or object that starts here, for the caller to read it."""
+        self._at += 1
+        if self.peek() != closing:
+            yield
+            while self.peek() == ",":
+                self._at += 1
+                self.peek()
+                yield
+        if self.peek() != closing:
+            raise self._not_json(f"Expecting ',' or '{closing}'", self._at)
+        self._at += 1
+
+    def record(self) -> Any:
+        """The next value, with lines for the messages in it."""
+        line, text = self.line, self._next_text()
+        try:
+            value = json_text.parse(text)
+        except json_text.JsonError as error:
+            raise InputError(f"{self._name}:{line}: {error}") from None
+        if self.line > line and _may_hold_messages(value):
+            with contextlib.suppress(RecursionError):  # Far too deep to be messages.
+                return _Scanner(text, io.StringIO(), self._name, line)._with_lines(value)
+        return value
+
+    def _with_lines(self, value: Any) -> Any:
+        """Walk again over the text of a value that has been parsed."""
+        if isinstance(value, list):
+            items = _Numbered(value)
+            items.lines = []
+            for at, _ in enumerate(self.entries("]")):
+                items.lines.append(self.line)
+                if isinstance(value[at], dict) and _may_hold_messages(value[at]):
+                    self._with_lines(value[at])
+                else:
+                    self._next_text()
+            return items
+        for _ in self.entries("}"):
+            key = json.loads(self._next_text())
+            self.peek()
+            self._at += 1
+            if self.peek() == "[" and key in MESSAGE_KEYS:
+                value[key] = self._with_lines(value[key])
+            else:
+                self._next_text()
+        return value
+
+    def _next_text(self) -> str:
+        while True:
+            try:
+                _, end = _decode_at(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_cut = error.pos > len(self._text) - _LONGEST_WORD or "Unterminated" in error.msg
+                fault = self._not_json(error.msg.removesuffix(" at"), error.pos)
+                if is_cut and self._read_more():
+                    continue
+                raise fault from None
+            except (RecursionError, ValueError):
+                end = len(self._text)  # Past a limit, which parsing it will name.
+            text = self._text[self._at : end]
+            self._move_to(end)
+            return text
+
+    def _move_to(self, end: int) -> None:
+        self.line += self._text.count("\n", self._at, end)
+        self._at = end
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self._at
+        if held >= MAX_VALUE:
+            raise InputError(f"{self._name}:{self.line}: {TOO_LONG}")
+        # Doubling keeps the time for a long value in proportion to its length.
+        more = self._rest.read(min(max(_CHUNK, held), MAX_VALUE - held))
+        self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _not_json(self, cause: str, at: int) -> InputError:
+        line = self.line + self._text.count("\n", self._at, at)
+        if self._text[at : at + 1] == BAD_BYTE:
+            return InputError(f"{self._name}:{line}: {NOT_TEXT}")
+        fix = "Check that the file is whole." if at >= len(self._text) else _PLAIN_JSON
+        within = f" in the value that starts on line {self.line}" if line > self.line else ""
+        return InputError(f"{self._name}:{line}: is not valid JSON ({cause}{within}). {fix}")
+
+
+def _may_hold_messages(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(isinstance(value.get(key), list) for key in MESSAGE_KEYS)
+    return isinstance(value, list)

@@ -1,0 +1,211 @@
+"""A private file that only grows, and that other processes may share or rotate."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+import threading
+import time
+import weakref
+from pathlib import Path
+from typing import BinaryIO
+
+from toolveto_audit._chain import FIRST, START, Head, Link, Sealer, read_link, torn_field
+from toolveto_audit._disk import read_lines_backwards, rotated_path
+from toolveto_audit._lock import OWNER_ONLY, LockFile, Note, OpenFile
+
+_WINDOWS = sys.platform == "win32"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNKNOWN_SIZE = 10**19
+
+
+class FileLog:
+    """Opened at the first record, and again whenever its path leads somewhere new."""
+
+    def __init__(self, path: Path, sealer: Sealer, *, fsync: bool, max_bytes: int | None) -> None:
+        self._path = path
+        self._name = str(path)
+        self._sealer = sealer
+        self._fsync = fsync
+        self._max_bytes = max_bytes
+        self._turn = threading.Lock()
+        self._lock: LockFile | None = None
+        self._file: OpenFile | None = None
+        _logs.add(self)
+
+    def append(self, fields: bytes) -> None:
+        """Add a whole record, or raise OSError."""
+        since = time.monotonic()
+        with self._turn:
+            try:
+                while not self._try_append(fields, since):
+                    self._close_files()
+            except OSError as error:
+                self._close_files()
+                raise OSError(
+                    f"cannot write the audit log {self._path} ({error.strerror or error}). "
+                    f"{_fix(error)}"
+                ) from error
+
+    def close(self) -> None:
+        with self._turn:
+            self._close_files()
+
+    def restart_in_child(self) -> None:
+        """A forked process would share its parent's hold on the lock, and so not wait for it."""
+        self._turn = threading.Lock()
+        self._close_files()
+
+    def _try_append(self, fields: bytes, since: float) -> bool:
+        """False if the files have changed, and must be opened again."""
+        if self._lock is None:
+            self._refuse_special_file()
+            self._lock = LockFile(self._path)
+        lock = self._lock
+        if lock.process != os.getpid():  # A fork from C, such as uWSGI's, runs no hooks.
+            return False
+        lock.acquire(since)
+        try:
+            file, size = self._current_file()
+            inode, lead, is_first = file.status.st_ino, b"", False
+            head = lock.head_if_at(inode, size)
+            if head is None:
+                if lock.was_replaced():
+                    return False
+                head, lead, marks = self._recover(lock.read())
+                fields, is_first = marks + fields, marks.startswith(FIRST)
+                # However many writers die, the note is then at most one record behind.
+                lock.write(head, inode, _UNKNOWN_SIZE)
+            line, new_head = self._sealer.seal(head, fields)
+            line = b"%b%b\n" % (lead, line)
+            is_full = self._max_bytes and size + len(line) > self._max_bytes
+            if is_full and not is_first:
+                if self._rotate(head):
+                    return False
+                file, _ = self._current_file()
+            # After a short write, the next one raises the real cause.
+            rest = line
+            while rest := rest[os.write(file.descriptor, rest) :]:
+                pass
+            if self._fsync:
+                os.fsync(file.descriptor)
+                if is_first:
+                    _sync_folder(self._path.parent)
+            lock.write(new_head, inode, size + len(line))
+            return True
+        finally:
+            if _WINDOWS:  # There, nobody can rename a file that is open.
+                self._close_log()
+            lock.release()
+
+    def _current_file(self) -> tuple[OpenFile, int]:
+        """The file that the path leads to now, and its size."""
+        if file := self._file:
+            try:
+                status = os.stat(self._name)  # noqa: PTH116 (Path's is slower)
+                if status.st_ino == file.status.st_ino and status.st_dev == file.status.st_dev:
+                    return file, status.st_size
+            except FileNotFoundError:
+                pass
+            self._close_log()
+        self._refuse_special_file()
+        file = self._file = OpenFile(self._path, os.O_RDWR | os.O_APPEND)
+        if sys.platform != "win32" and stat.S_IMODE(file.status.st_mode) != OWNER_ONLY:
+            os.fchmod(file.descriptor, OWNER_ONLY)
+        return file, file.status.st_size
+
+    def _refuse_special_file(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(self._path.stat().st_mode):
+                raise OSError('it is not a regular file; for a stream, use to = "logging"')
+
+    def _recover(self, note: Note | None) -> tuple[Head, bytes, bytes]:
+        """After a crash or a rotation: the head, what ends the last line, and marks to record."""
+        assert self._file is not None
+        with open(self._file.descriptor, "rb", closefd=False) as file:
+            last, fragments = _find_last_record(file)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            lead = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        marks = (b"" if last else FIRST) + (torn_field(fragments) if fragments else b"")
+        if note is None:
+            return last.head if last else START, lead, marks
+        last = last or self._unnoted_record(note)
+        # A note that is ahead means that records were cut. Going on from it keeps that visible.
+        return last.head if last and last.head.seq > note.head.seq else note.head, lead, marks
+
+    def _unnoted_record(self, note: Note) -> Link | None:
+        """A writer that died may have added one to the file that has since been renamed."""
+        with contextlib.suppress(OSError), os.scandir(self._path.resolve().parent) as entries:
+            for entry in entries:
+                if entry.inode() == note.inode and entry.is_file():
+                    with Path(entry).open("rb") as file:
+                        last, _ = _find_last_record(file)
+                    return last if last and last.before == note.head else None
+        return None
+
+    def _rotate(self, head: Head) -> bool:
+        """False if it must wait for a later record."""
+        target = rotated_path(self._path, head.seq)
+        if target.exists():
+            raise OSError(f"it is full, and {target} is in the way of rotating it")
+        self._close_log()
+        target.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            self._path.rename(target)
+        except PermissionError:
+            if _WINDOWS:  # Somebody is reading it.
+                return False
+            raise
+        if self._fsync:
+            _sync_folder(target.parent)
+        return True
+
+    def _close_log(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _close_files(self) -> None:
+        self._close_log()
+        lock, self._lock = self._lock, None
+        if lock:
+            lock.close()
+
+
+def _find_last_record(file: BinaryIO) -> tuple[Link | None, list[bytes]]:
+    """A file's last whole record, and the lines after it."""
+    fragments: list[bytes] = []
+    for line in read_lines_backwards(file):
+        if link := read_link(line):
+            return link, fragments[::-1]
+        fragments.append(line)
+    return None, fragments[::-1]
+
+
+def _sync_folder(path: Path) -> None:
+    """Without this, a power cut can lose a new name, and the synced file with it."""
+    if not _WINDOWS:
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _fix(error: OSError) -> str:
+    if error.errno in _NO_ROOM:
+        return "Free some disk space, or raise the limit."
+    if isinstance(error, TimeoutError):
+        return "Resume or end that process."
+    return "Make it writable, or change the rule's path."
+
+
+def _restart_all() -> None:
+    for log in _logs:
+        log.restart_in_child()
+
+
+_logs: weakref.WeakSet[FileLog] = weakref.WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_restart_all)

@@ -1,0 +1,106 @@
+"""Who does the work of a thread: a model, its instructions, and an executor under a fork."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from toolveto import Guard, Policy, ToolvetoError
+from toolveto_agent import events
+from toolveto_agent._turn.state import HandOff
+from toolveto_agent.models.interface import Model
+from toolveto_tools import Executor, Interceptor, Tool, Toolbox, ToolResult
+
+ResultHook = Callable[[ToolResult], HandOff | None]
+HasText = TypeVar("HasText", events.Progress, events.ToolResult, events.Todo)
+
+_DEEPEST_WORKER = 4
+
+
+@attrs.frozen
+class Worker:
+    """A sub-agent. It can never do more than whoever spawns it."""
+
+    name: str
+    #: Tells the spawning model what it is for.
+    description: str
+    instructions: str = ""
+    #: Scope patterns. By default, all of its parent's tools.
+    tools: Sequence[str] | str | None = None
+    #: Further rules, as for `Guard.fork`.
+    policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None = None
+    model: Model | None = None
+    #: The names of those that it may spawn in turn.
+    workers: Sequence[str] = ()
+
+
+@attrs.frozen
+class Settings:
+    """What is the same for an agent and all its workers."""
+
+    workers: Mapping[str, Worker]
+    #: Gives the loop's own tools for a thread that may spawn these workers.
+    own_tools: Callable[[Sequence[Worker]], Sequence[Tool]]
+    interceptors: Sequence[Interceptor]
+    result_hooks: Sequence[ResultHook]
+    hand_offs: bool
+    max_requests: int
+
+
+class ActiveAgent:
+    """`shared` has the tools that workers inherit. The loop's own are in a fork of that."""
+
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        instructions: str,
+        shared: Toolbox,
+        may_spawn: Sequence[str],
+        settings: Settings,
+        depth: int = 0,
+    ) -> None:
+        self.name, self.model, self.instructions = name, model, instructions
+        self.shared, self.settings = shared, settings
+        #: The skills, for a agent that can read them.
+        self.catalogue = ""
+        self._depth = depth
+        self._may_spawn = may_spawn if depth < _DEEPEST_WORKER else ()
+        # Forks have fixed names, so that another process finds their state and paused calls.
+        self.toolbox = shared.fork(name="own")
+        for tool in settings.own_tools([settings.workers[each] for each in self._may_spawn]):
+            self.toolbox.register(tool, replace=True)
+        self.executor = Executor(self.toolbox, interceptors=settings.interceptors)
+
+    @property
+    def guard(self) -> Guard:
+        return self.toolbox.guard
+
+    @property
+    def parks_on_asks(self) -> bool:
+        return self.guard.approver is None or self.guard.durable_approver is not None
+
+    def can_spawn(self, name: str | None) -> bool:
+        return name in self._may_spawn
+
+    @contextlib.contextmanager
+    def worker(self, name: str) -> Iterator["ActiveAgent"]:
+        worker = self.settings.workers[name]
+        with self.shared.fork(worker.policy, name=f"worker {name}", only=worker.tools) as shared:
+            model, depth = worker.model or self.model, self._depth + 1
+            agent = ActiveAgent(
+                name, model, worker.instructions, shared, worker.workers, self.settings, depth
+            )
+            agent.catalogue = self.catalogue if shared.get("read_skill") else ""
+            yield agent
+
+    def with_masked_text(self, value: HasText, session: str) -> HasText:
+        return attrs.evolve(value, text=self.masked(value.text, session))
+
+    def masked(self, value: Any, session: str) -> Any:
+        try:
+            return self.guard.mask(value, session=session)
+        except ToolvetoError:
+            return "(not shown, because a mask failed)"

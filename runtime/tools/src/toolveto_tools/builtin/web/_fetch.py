@@ -1,0 +1,144 @@
+"""The `webfetch` tool."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import attrs
+
+from toolveto import Result, ToolError
+from toolveto_tools import Failure, Invocation, Tool, tool
+from toolveto_tools.builtin._masks import MARGIN, as_whole_json, mask_of, masks_fields, start_of
+from toolveto_tools.builtin.web._addresses import Destinations, Resolver, system_resolver
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from toolveto_tools.builtin.web._download import Download
+
+_MAX_BYTES = 512 * 1024
+_MAX_REDIRECTS = 10
+_BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
+
+
+def webfetch_tool(
+    *,
+    allow_private: Iterable[str] = (),
+    timeout: float = 30,
+    resolver: Resolver = system_resolver,
+    transport: Callable[[], httpx2.AsyncBaseTransport] | None = None,
+) -> Tool:
+    """A tool that reads public pages, and those at the hosts and networks in `allow_private`."""
+    destinations = Destinations(allow_private, resolver)
+
+    @tool(access="read", title="Fetch {url}")
+    async def webfetch(url: str, *, invocation: Invocation) -> Result:
+        """Fetch a web page or a text file. HTML is returned as Markdown. Reads up to 512 KiB.
+
+        Args:
+            url: An http or https URL.
+        """
+        fetch = _Fetch(invocation, destinations, transport, timeout)
+        return await fetch.get(url)
+
+    return webfetch
+
+
+@attrs.define
+class _Fetch:
+    """One call, with the redirects that it leads to."""
+
+    invocation: Invocation
+    destinations: Destinations
+    transport: Callable[[], httpx2.AsyncBaseTransport] | None
+    #: Only the network spends these, so a person may take their time over a redirect.
+    seconds_left: float
+    redirects: int = 0
+
+    async def get(self, url: str) -> Result:
+        try:
+            response = await self._download(url)
+            if response.location is not None:
+                return await self._follow(url, response.location)
+            result = await asyncio.to_thread(_result_of, response, self.invocation)
+        except Failure as failure:
+            return Result(error=failure.error)
+        # Relative links need their base. Other text stays whole, so that rules can read its JSON.
+        if self.redirects and response.media_type == "text/html":
+            return attrs.evolve(result, data=f"[redirected to {url}]\n\n{result.data}")
+        return result
+
+    async def _download(self, url: str) -> Download:
+        from toolveto_tools.builtin.web._download import download
+
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self.seconds_left):
+                return await download(url, _MAX_BYTES + MARGIN, self.destinations, self.transport)
+        except TimeoutError:
+            raise Failure("timeout", "The server took too long.", retryable=True) from None
+        finally:
+            self.seconds_left -= time.monotonic() - started
+
+    async def _follow(self, source: str, target: str) -> Result:
+        """Make a redirect a call of its own, so that the rules for its URL also see the page."""
+        self.redirects += 1
+        if self.redirects > _MAX_REDIRECTS:
+            raise Failure("too_many_redirects", f"Gave up after {_MAX_REDIRECTS} redirects.")
+        is_same_host = urlsplit(source).hostname == urlsplit(target).hostname
+        first, args = self.invocation.call, {"url": target}
+        call = attrs.evolve(
+            first,
+            args=args,
+            id=first.id and f"{first.id}-redirect-{self.redirects}",
+            context={
+                **first.context,
+                "title": self.invocation.tool.title_for(args),
+                "redirect": "same-host" if is_same_host else "new-host",
+            },
+        )
+        hop = self.redirects
+        result = await self.invocation.guard.arun(call, self.get)
+        is_last = self.redirects == hop
+        if is_last and result.error and result.data is None:
+            message = f"The page redirects to {target}. {result.error.message}"
+            return attrs.evolve(result, error=attrs.evolve(result.error, message=message))
+        return result
+
+
+def _result_of(response: Download, invocation: Invocation) -> Result:
+    text, truncated = _text_of(response, invocation)
+    error = None
+    if response.status >= 300:
+        error = ToolError(
+            "http_error",
+            f"The server answered with status {response.status}.",
+            retryable=response.status in (408, 429) or response.status >= 500,
+            details={"status": response.status},
+        )
+    return Result(text, error, {"status": response.status, "truncated": truncated})
+
+
+def _text_of(response: Download, invocation: Invocation) -> tuple[str, bool]:
+    from toolveto_tools.builtin.web._page import readable
+
+    media_type = response.media_type
+    is_binary = media_type.startswith(_BINARY_TYPES) and not media_type.endswith("+xml")
+    text = None if is_binary else readable(response.body, media_type, response.charset)
+    if text is None:
+        raise Failure("not_text", f"The response is not text, but {media_type or 'binary'}.")
+    if len(response.body) <= _MAX_BYTES:
+        return text, False
+    # What was read past the limit only shows where a cut would split a secret.
+    within = readable(response.body[:_MAX_BYTES], media_type, response.charset) or ""
+    end = len(os.path.commonprefix([within, text]))  # noqa: RUF071  # These are not paths.
+    mask = mask_of(invocation)
+    kept = start_of(text, end, mask)
+    if masks_fields(invocation) and (whole := as_whole_json(kept)) is not None:
+        kept = mask(whole)
+    return f"{kept}\n[truncated: only the first {_MAX_BYTES // 1024} KiB were read]", True
