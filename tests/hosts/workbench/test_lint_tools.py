@@ -29,13 +29,36 @@ FORMS = {
         {"type": "function", "function": {"name": n, "parameters": s}} for n, s in SCHEMAS.items()
     ],
 }
-STATELESS = """
+HANDSHAKE = """
 import json, sys
+from pathlib import Path
+def page(*names, **more):
+    return {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in names], **more}
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+HELLO["serverInfo"] = {"name": "s", "version": "1"}
+PAGES = {None: page("echo", "drop", nextCursor="2"), "2": page("look", "deploy")}
+for line in sys.stdin:
+    with Path("received").open("a") as received:
+        received.write(line)
+    asked = json.loads(line)
+    results = {"initialize": HELLO, "tools/list": PAGES[asked.get("params", {}).get("cursor")]}
+    reply = {"error": {"code": -32601, "message": "Not offered."}}
+    if asked["method"] in results:
+        reply = {"result": results[asked["method"]]}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
+"""
+STATELESS = """
+import json, os, sys
 for line in sys.stdin:
     asked = json.loads(line)
     reply = {"error": {"code": -32601, "message": "No handshake here."}}
     if "io.modelcontextprotocol/protocolVersion" in asked["params"].get("_meta", {}):
-        reply = {"result": {"tools": [{"name": "drop_table"}]}}
+        result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        if asked["method"] == "tools/list":
+            names = ["drop_table", *filter(None, map(os.getenv, ["TOOLVETO_TOKEN", "EXTRA"]))]
+            result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in names]}
+        reply = {"result": {**result, "resultType": "complete", "ttlMs": 0, "cacheScope": "public"}}
     print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
 """
 
@@ -142,7 +165,7 @@ def test_a_bad_list_is_refused(cli, write, content):
 
 
 def test_a_stdio_server_with_a_handshake_and_pages(lint):
-    server = "--name", "s", "--", sys.executable, SERVERS / "scripted.py", "received"
+    server = "--name", "s", "--", sys.executable, "-c", HANDSHAKE
     assert lint([ask("s:look")], *server) == [
         ("ungoverned-tool", "s:drop"),
         ("ungoverned-tool", "s:deploy"),
@@ -152,6 +175,13 @@ def test_a_stdio_server_with_a_handshake_and_pages(lint):
 
 def test_a_stateless_stdio_server(lint):
     assert lint([], "--", sys.executable, "-c", STATELESS) == [("ungoverned-tool", "drop_table")]
+
+
+def test_a_server_gets_the_environment_without_toolvetos_own_variables(lint, monkeypatch):
+    monkeypatch.setenv("EXTRA", "delete_row")
+    monkeypatch.setenv("TOOLVETO_TOKEN", "delete_log")
+    found = lint([], "--", sys.executable, "-c", STATELESS)
+    assert [tool for _, tool in found] == ["drop_table", "delete_row"]
 
 
 def test_an_http_server(lint):
@@ -166,7 +196,11 @@ def test_an_http_server(lint):
 
 
 def test_a_server_that_fails(cli):
-    assert "status 3" in cli("lint", "--", sys.executable, "-c", "exit(3)").refusal
+    assert "it has stopped" in cli("lint", "--", sys.executable, "-c", "exit(3)").refusal
+    careless = "--", sys.executable, SERVERS / "scripted.py", "received"
+    assert "does not follow the protocol" in cli("lint", *careless).refusal
+    assert "cannot be started" in cli("lint", "--", "./no-such-server").refusal
+    assert "not an HTTP address" in cli("lint", "--url", "x").refusal
     silent = "--timeout", 1, "--", sys.executable, "-c", "import sys; sys.stdin.read()"
     assert "--timeout" in cli("lint", *silent).refusal
     assert "one server" in cli("lint", "--url", "x", "--", "y").refusal

@@ -13,6 +13,7 @@ import click
 
 from toolveto import Policy
 from toolveto_common import json_text, output
+from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, policy_option
 from toolveto_common.text import counted, printable
 from toolveto_workbench._linting.model import Finding
@@ -83,6 +84,8 @@ def lint(
     toolveto lint --name git -- uvx mcp-server-git
     """
     # Imported here, since `toolveto --help` loads every command.
+    import asyncio
+
     from toolveto_workbench._linting.linter import find
     from toolveto_workbench._linting.silencing import Silencer
 
@@ -92,7 +95,7 @@ def lint(
     silencer = Silencer(ignore, policies)
     tools = [tool for each in tool_files for tool in _read(each, name)]
     if command or url is not None:
-        tools += _fetch(command, url, header_env, name or "", timeout)
+        tools += asyncio.run(_fetch(command, url, header_env, name or "", timeout))
     found = list(find(policies, tools if tool_files or command or url else None))
     shown = [_hidden(each, policies) for each in found if not silencer.silences(each)]
     _report(shown, len(found) - len(shown), form)
@@ -125,14 +128,29 @@ def _read(reference: str, name: str | None) -> list[Tool]:
     return read_tools(Path(reference), name)
 
 
-def _fetch(
+async def _fetch(
     command: Sequence[str], url: str | None, header_env: Sequence[str], name: str, timeout: int
 ) -> list[Tool]:
-    from toolveto_mcp._launch import http_upstream, stdio_upstream
-    from toolveto_workbench._linting.servers import fetch_tools
+    """The tools that a live MCP server lists. None of them is called."""
+    from toolveto_common.mcp import client, server_options
+    from toolveto_workbench._linting.schemas import Tool
 
-    connect = stdio_upstream(command, None) if url is None else http_upstream(url, header_env)
-    return fetch_tools(connect, name, timeout)
+    if url is None:
+        stderr = sys.__stderr__ or sys.stderr
+        transport = client.stdio(command, server_options.server_environment(), None, stderr)
+    else:
+        transport = client.http(url, server_options.headers_for(url, header_env))
+    connection = client.Connection(transport, timeout)
+    try:
+        return [Tool.described(each, name) for each in await connection.definitions()]
+    except client.Unreachable as error:
+        raise InputError(
+            f"the MCP server did not list its tools: {error}. "
+            f"Check its {'--url' if url else 'command'}, or raise --timeout if it is slow."
+        ) from None
+    finally:
+        connection.end("its tools have been listed")
+        await connection.owner
 
 
 def _hidden(finding: Finding, policies: Sequence[Policy]) -> Finding:

@@ -21,7 +21,7 @@ from toolveto_tools import DefinitionError, Failure, Output, Tool
 from toolveto_tools._providers.mcp_results import output_of
 
 if TYPE_CHECKING:
-    from toolveto_tools._providers.mcp_connection import Connection
+    from toolveto_common.mcp.client import Connection
 
 __all__ = ["McpServer", "ServerUnavailable"]
 
@@ -70,7 +70,7 @@ class McpServer:
 
     async def tools(self) -> Sequence[Tool]:
         """As the server first listed them. Raises ServerUnavailable."""
-        from toolveto_tools._providers.mcp_connection import Unreachable
+        from toolveto_common.mcp.client import Unreachable
 
         if self._tools is None:
             try:
@@ -98,7 +98,7 @@ class McpServer:
 
     def _connection(self) -> Connection:
         """The open one, or else a new one. The SDK is slow to import, so that waits until now."""
-        from toolveto_tools._providers.mcp_connection import Connection, Unreachable, http, stdio
+        from toolveto_common.mcp.client import Connection, Unreachable, http, stdio
 
         if self._is_closed:
             raise Unreachable("it has been closed")
@@ -137,7 +137,7 @@ class McpServer:
             return None
 
     async def _call(self, tool: Described, arguments: Message) -> Message:
-        from toolveto_tools._providers.mcp_connection import Unreachable
+        from toolveto_common.mcp.client import Unreachable
 
         try:
             return await self._connection().call(tool.name, arguments)

@@ -1,6 +1,7 @@
-"""A connection to an MCP server that any task may use or close.
+"""A connection to an MCP server, through the official SDK, that any task may use or close.
 
 The SDK's client must be entered and left by one task, so each connection has a task of its own.
+The SDK is slow to import, so import this module only when a connection is needed.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
 
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message
@@ -21,12 +23,12 @@ from toolveto_common.mcp.tools import list_tools
 
 Transport = contextlib.AbstractAsyncContextManager[Any]
 
-# A call's own timeout is the executor's to keep.
+# A call's own timeout is for the caller to keep.
 _HTTP_TIMEOUT = httpx2.Timeout(30.0, read=None)
 
 
 class Unreachable(Exception):
-    """The connection could not be made, or has ended. The text says why."""
+    """Raised if a connection could not be made, or has ended. The text says why."""
 
 
 def stdio(
@@ -47,7 +49,7 @@ async def http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
 
 
 class Connection:
-    """It begins to connect at once, and is never opened again once it has ended."""
+    """One connection. It begins to connect at once, and is never opened again after it ends."""
 
     def __init__(self, transport: Transport, start_seconds: float) -> None:
         self._start_seconds = start_seconds
@@ -129,4 +131,6 @@ def _cause_of(error: BaseException) -> str:
         return f"it cannot be started ({error.filename}: {error.strerror})"
     if isinstance(error, MCPError):
         return f"it refused the connection ({error.message})"
+    if isinstance(error, ValidationError):
+        return "its answer does not follow the protocol"
     return f"the connection failed ({type(error).__name__})"
