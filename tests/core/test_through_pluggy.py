@@ -76,15 +76,6 @@ def test_a_veto_stops_the_later_hooks(plugin, hook):
     assert [name for each, name, _ in plugin.calls if each == hook] == ["first", "second"]
 
 
-def test_a_selection_longer_than_one_caller_keeps_its_order_and_its_veto():
-    guard, seen = guard_of(), []
-    for number in range(200):
-        guard.add(
-            "pre_tool", str(number), lambda _, n=number: seen.append(n) or (n != 150 or Deny())
-        )
-    assert (guard.check(Call("tool")).rule, seen) == ("150", list(range(151)))
-
-
 def test_the_cache_of_callers_is_bounded(monkeypatch):
     monkeypatch.setattr(registry, "_MOST_CACHED_HANDLERS", 8)
     guard = guard_of(*(rule("denylist", where("n", "equals", n)) for n in range(50)))

@@ -119,7 +119,7 @@ def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
 
 def with_timeout(asks: Iterable[Opinion], seconds: float) -> tuple[Opinion, ...]:
     return tuple(
-        attrs.evolve(ask, terms=attrs.evolve(ask.terms, timeout_seconds=seconds)) for ask in asks
+        ask._replace(terms=attrs.evolve(ask.terms, timeout_seconds=seconds)) for ask in asks
     )
 
 

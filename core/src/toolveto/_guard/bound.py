@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import attrs
 
@@ -15,12 +16,13 @@ from toolveto._kernel.calls import Call, Result, Run
 from toolveto._kernel.errors import PluginError, describe
 from toolveto._kernel.hookspecs import ANSWERS, HOOKS, VETO_POINTS, hookimpl
 from toolveto._kernel.registry import Handler, Registry
-from toolveto._kernel.verdicts import Allow, Answer, Ask, Deny, Event, Opinion, Verdict
+from toolveto._kernel.verdicts import NO_TERMS, Answer, Deny, Event, Opinion
 from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Match
 from toolveto._policy.rules import HANDLER, Rule
 from toolveto._state.transaction import Transaction
 from toolveto._state.values import is_same_value
 
+_ANY_ANSWER = frozenset(hook for hook, classes in ANSWERS.items() if object in classes)
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
 _SPLIT_BY_FORK = (
     "keeps its state in memory, and after a fork each process would keep its own. "
@@ -59,26 +61,47 @@ class BoundRule(Handler):
     def pre_tool(self, ctx: CallState) -> Any:
         if ctx.is_by_name:
             return self._call("pre_tool", ctx, ctx.call)
-        opinion = self._judge(ctx)
-        if opinion is None or (opinion.verdict == "deny" and not self.rule.shadow):
-            return opinion
-        if self.rule.shadow:
-            ctx.shadow += (opinion,)
+        said: Any = None
+        rule = self.rule
+        selector, effect, cover = rule.selector, rule.traits.effect, None
+        try:
+            if effect == "permit":
+                cover = selector.cover(ctx)
+                match = cover and Match(str(selector) if selector.matcher else "")
+            else:
+                match = selector.match(ctx)
+            if match is None:
+                return None
+            if match.limit or (match.opaque and effect == "restrict"):
+                said = self._doubt(match)
+            elif "pre_tool" in rule.hooks:
+                said = self._call("pre_tool", ctx, ctx.call)
+            if isinstance(said, Answer):
+                said = self._opinion(said, match)
+                if said.verdict == "allow" and cover is None:
+                    cover = selector.cover(ctx) if effect == "inspect" else None
+                    said = said if cover is WHOLE_CALL else None  # Or it is only "no objection".
+        except Exception as error:
+            said = self._failure("matching", error, ctx)
+        if said is None or (said.verdict == "deny" and not rule.shadow):
+            return said
+        if rule.shadow:
+            ctx.shadow += (said,)
         else:
-            ctx.heard.append((self.rule, opinion, ctx.cache.pop(self, None)))
+            ctx.heard.append((rule, said, cover))
         return None
 
     @hookimpl
-    def claim(self, call: Call, ctx: CallState) -> Opinion | None:
-        return cast(Opinion | None, self._answer("claim", ctx, self.applies, call))
+    def claim(self, call: Call, ctx: CallState) -> Any:
+        return self._answer("claim", ctx, self.applies, call)
 
     @hookimpl
     def post_tool(self, call: Call, result: Result, ctx: CallState) -> Any:
         return self._answer("post_tool", ctx, self.sees_result, call, result)
 
     @hookimpl
-    def stop(self, run: Run, ctx: CallState) -> Opinion | None:
-        return cast(Opinion | None, self._answer("stop", ctx, self._applies_to_run, run))
+    def stop(self, run: Run, ctx: CallState) -> Any:
+        return self._answer("stop", ctx, self._applies_to_run, run)
 
     @hookimpl
     def mask(self, value: Any, ctx: CallState) -> Any:
@@ -108,7 +131,8 @@ class BoundRule(Handler):
             else:
                 is_in_scope = not watches or self.rule.selector.scope.includes(call)
                 state.cache[self] = self.applies(state) if is_in_scope else None
-        return cast(Match | None, state.cache[self])
+        match: Match | None = state.cache[self]
+        return match
 
     def _applies_to_run(self, state: CallState) -> Match | None:
         """Whether `stop` fires. A run has no arguments, so a rule that tests them always does."""
@@ -127,31 +151,6 @@ class BoundRule(Handler):
 
     # From a hook's answer to an opinion
 
-    def _judge(self, state: CallState) -> Opinion | None:
-        """The rule's opinion before the tool. What an Allow covers is left in the state's cache."""
-        rule = self.rule
-        selector, effect, cover = rule.selector, rule.traits.effect, None
-        try:
-            if effect == "permit":
-                cover = selector.cover(state)
-                match = cover and Match(str(selector) if selector.matcher else "")
-            else:
-                match = selector.match(state)
-            if match is None:
-                return None
-            if match.limit or (match.opaque and effect == "restrict"):
-                return self._doubt(match)
-            answer = self._call("pre_tool", state, state.call) if "pre_tool" in rule.hooks else None
-            if isinstance(answer, Allow):
-                if effect == "inspect" and selector.cover(state) is WHOLE_CALL:
-                    cover = WHOLE_CALL
-                if cover is None:  # From a restricting rule, it means only "no objection".
-                    return None
-                state.cache[self] = cover
-        except Exception as error:
-            return self._failure("matching", error, state)
-        return self._opinion(answer, match) if isinstance(answer, Answer) else answer
-
     def _doubt(self, match: Match) -> Opinion | None:
         """The opinion of a rule whose op could not tell whether it matches."""
         rule = self.rule
@@ -162,7 +161,7 @@ class BoundRule(Handler):
             return None
         reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
         # With the rule's own terms, sending "lots" for an amount cannot change who gets to answer.
-        details = rule.source, match.text, False, True, rule.declared.ask_terms or Ask()
+        details = rule.source, match.text, False, True, rule.declared.ask_terms or NO_TERMS
         return Opinion(rule.on_opaque, rule.id, reason + match.text, *details)
 
     def _answer(
@@ -189,23 +188,18 @@ class BoundRule(Handler):
             state.shadow += (Opinion("change", rule.id, reason, rule.source),)
         return None
 
-    def _opinion(self, answer: Answer, match: Match) -> Opinion:
+    def _opinion(self, answer: Any, match: Match) -> Opinion:
         """An answer under this rule's name. The policy's reason outranks the hook's."""
         rule = self.rule
-        verdict: Verdict = (
-            "deny" if isinstance(answer, Deny) else "ask" if isinstance(answer, Ask) else "allow"
-        )
-        reason, matched = rule.reason or answer.reason, match.text
+        verdict, reason, matched = answer.verdict, rule.reason or answer.reason, match.text
         if not reason:
             reason = f"Rule {rule.id} {_DOES[verdict]} this call{': ' if matched else '.'}{matched}"
         elif rule.reason and answer.reason:
             matched = f"{answer.reason} {matched}".rstrip()
-        if isinstance(answer, Deny):
-            reason = f"{reason} {answer.hint}" if answer.hint else reason
-        elif isinstance(answer, Ask):
-            terms = attrs.evolve(answer, reason="")
-            return Opinion(verdict, rule.id, reason, rule.source, matched, terms=terms)
-        return Opinion(verdict, rule.id, reason, rule.source, matched)
+        if verdict == "deny" and answer.hint:
+            reason = f"{reason} {answer.hint}"
+        terms = attrs.evolve(answer, reason="") if verdict == "ask" else NO_TERMS
+        return Opinion(verdict, rule.id, reason, rule.source, matched, False, False, terms)
 
     # Running plugin code
 
@@ -222,10 +216,12 @@ class BoundRule(Handler):
                 else:
                     arguments[name] = args[HOOKS[hook].index(name)]
             if rule.traits.blocking and not is_async(function):
-                answer = within(self.runtime.hook_timeout, lambda: function(**arguments))
+                answer = within(self.runtime.hook_timeout, functools.partial(function, **arguments))
             else:
                 answer = function(**arguments)
-            if not isinstance(answer, ANSWERS[hook]) or hook in ("mask", "observe"):
+            if answer is not None and (
+                hook in _ANY_ANSWER or not isinstance(answer, ANSWERS[hook])
+            ):
                 answer = self._settled(hook, answer)
         except KeyboardInterrupt:
             raise

@@ -45,6 +45,7 @@ class Layer:
         self._runtime = runtime
         self._opened = Opened(runtime, policy)
         self._lock = threading.RLock()
+        runtime.has_masks |= bool(policy.secrets)
         #: For each text of an edited policy, its default and the rules that it does not have.
         self._texts = [
             (text.default, {*_with_companions(policy)}.difference(_with_companions(text)))
@@ -104,7 +105,7 @@ class Layer:
             raise Vetoed(CLOSED)
         heard: list[Heard] = []
         state.heard = heard
-        if rules := self.select("pre_tool", state):
+        if rules := self._indexes["pre_tool"].candidates(state) + self.registry.added["pre_tool"]:
             self.registry.fire("pre_tool", state.call, rules, ctx=state)
         if self._recorders and not state.call.session:
             self._require_a_session(self._recorders, state)
@@ -200,6 +201,7 @@ class Layer:
             plugin = self._opened.add(plugin, rule.id, rule.folder)
         if rule.traits.blocking or any(is_async(getattr(plugin, hook)) for hook in rule.hooks):
             self._runtime.may_block = True
+        self._runtime.has_masks |= "mask" in rule.hooks
         return BoundRule(rule, plugin, self._runtime, self.registry, place)
 
     def _require_a_session(self, recorders: Index[BoundRule], state: CallState) -> None:

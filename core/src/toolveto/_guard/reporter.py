@@ -36,19 +36,12 @@ class Reporter:
 
     def decision(self, state: CallState, opinion: Opinion) -> Decision:
         """The decision that an opinion makes."""
-        said: Any = self.opinion(opinion, state)
+        said: Any = opinion
+        if self._runtime.has_masks or len(said.reason) + len(said.matched) > _LONGEST_MATCH:
+            said = self.opinion(opinion, state)
         shadow = state.shadow and self._shadow(state)
-        return Decision(
-            said.verdict,
-            state.call,
-            said.rule,
-            said.reason,
-            said.source,
-            said.matched,
-            said.failed,
-            (),
-            shadow,
-        )
+        verdict, rule, reason, source, matched, failed = said[:6]
+        return Decision(verdict, state.call, rule, reason, source, matched, failed, (), shadow)
 
     def stamp(self, state: CallState, decision: Decision) -> Decision:
         """A decision with the id, time and shadow opinions that go on the record."""
@@ -73,7 +66,7 @@ class Reporter:
     def text(self, text: str, state: CallState, longest: int = _LONGEST_REASON) -> str:
         """A text that is safe to show, even if a mask fails."""
         # The text is cut after it is masked, since half a secret would not be recognised.
-        if self._has_masks():
+        if self._runtime.has_masks:
             try:
                 text = hide(self._same_type(text, str, state), self._secrets - self._secret_texts)
             except Stopped as stopped:
@@ -82,18 +75,15 @@ class Reporter:
 
     def opinion(self, opinion: Opinion, state: CallState) -> Opinion:
         """An opinion that is safe to show."""
-        is_short = len(opinion.reason) <= _LONGEST_REASON and len(opinion.matched) <= _LONGEST_MATCH
-        if is_short and not self._has_masks():
-            return opinion
         reason = self.text(opinion.reason, state)
         matched = self.text(opinion.matched, state, _LONGEST_MATCH)
         if reason is opinion.reason and matched is opinion.matched:
             return opinion
-        return attrs.evolve(opinion, reason=reason, matched=matched)
+        return opinion._replace(reason=reason, matched=matched)
 
     def masked(self, decision: Decision, state: CallState) -> Decision:
         """A decision whose call is masked too. Raises Stopped if a mask fails."""
-        if not self._has_masks():
+        if not self._runtime.has_masks:
             return decision
         call = decision.call
         args = self._same_type(call.args, Mapping, state)
@@ -171,7 +161,7 @@ class Reporter:
                 self._observe(rule, state, event)
 
     def _masked_event(self, event: Event, state: CallState) -> Event:
-        if not self._has_masks():
+        if not self._runtime.has_masks:
             return event
         result = event.result
         if result is not None and (result.error or result.metadata):
@@ -206,14 +196,6 @@ class Reporter:
         if all(map(operator.is_, before, after)):
             return value
         return dict(zip(value, after, strict=True)) if isinstance(value, dict) else after
-
-    def _has_masks(self) -> bool:
-        if self._secrets:
-            return True
-        for layer in self._layers:  # noqa: SIM110 (a generator would cost more than the test)
-            if "mask" in layer.hooks:
-                return True
-        return False
 
 
 def _might_apply(rule: BoundRule, state: CallState) -> bool:

@@ -91,6 +91,8 @@ class Runtime:
         self.claims: dict[str | None, tuple[Transaction, ...]] = {}
         #: The stop vetoes that the store could not count, by session and agent.
         self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
+        #: Whether any layer has had a mask, or a value from the environment, to hide.
+        self.has_masks = False
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
         self.may_block: bool = declared(self.store, "blocking", False) or is_durable
 

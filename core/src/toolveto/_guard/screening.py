@@ -126,7 +126,7 @@ class _Turn:
                 answer = self._without_counts(self._fire(given))
             except HookFailed as stopped:
                 matched = f"{stopped.opinion.matched}. {_PIECE_HINT}"
-                raise HookFailed(attrs.evolve(stopped.opinion, matched=matched)) from None
+                raise HookFailed(stopped.opinion._replace(matched=matched)) from None
             if answer.data is piece or (isinstance(piece, str) and _spell(answer) == piece):
                 return piece
             trial.keeps = "all"

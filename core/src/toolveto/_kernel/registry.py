@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterable
@@ -22,9 +23,12 @@ from toolveto._kernel.errors import (
 from toolveto._kernel.hookspecs import HOOKS, VETO_POINTS, hookimpl
 from toolveto._kernel.verdicts import Allow, Ask, Deny, Opinion
 
-# Registering takes pluggy quadratic time, so a long selection is split between several callers.
-_MOST_IN_A_CALLER = 64
+Function = Callable[..., Any]
+
 _MOST_CACHED_HANDLERS = 16_384
+
+_manager = pluggy.PluginManager(hookspecs.PROJECT)
+_manager.add_hookspecs(hookspecs)
 
 
 class Stopped(ToolvetoError):
@@ -66,9 +70,6 @@ class Handler:
 
     __slots__ = ()
 
-    def __dir__(self) -> Iterable[str]:
-        return HOOKS  # pluggy examines every name that is listed here.
-
 
 class Registry:
     """Handlers by point and name. It is thread-safe, and holds no lock while a handler runs."""
@@ -78,7 +79,7 @@ class Registry:
         self._by_name: dict[str, dict[str, Handler]] = {point: {} for point in points}
         #: Each point's handlers in the order added. A change replaces the tuple.
         self.added: dict[str, tuple[Any, ...]] = dict.fromkeys(self._by_name, ())
-        self._callers: dict[tuple[str, tuple[Handler, ...]], list[pluggy.HookCaller]] = {}
+        self._callers: dict[tuple[str, tuple[Handler, ...]], pluggy.HookCaller] = {}
         self._cached_handlers = 0
 
     def add(self, point: str, name: str, handler: Function | Handler) -> Callable[[], None]:
@@ -133,52 +134,28 @@ class Registry:
             self._at(point)
             among, rest = self.added[point], dict.fromkeys(HOOKS[point]) | rest
         rest[HOOKS[point][0]] = payload
-        for caller in self._callers.get((point, among)) or self._new_callers(point, among):
-            answer = caller(**rest)
-            if type(answer) is Opinion:
-                raise (HookFailed if answer.failed else Vetoed)(answer, point)
-            if answer is not None:
-                return answer
-        return None
+        answer = (self._callers.get((point, among)) or self._new_caller(point, among))(**rest)
+        if type(answer) is Opinion:
+            raise (HookFailed if answer.failed else Vetoed)(answer, point)
+        return answer
 
-    def _new_callers(self, point: str, among: tuple[Handler, ...]) -> list[pluggy.HookCaller]:
-        starts = range(0, len(among), _MOST_IN_A_CALLER)
-        callers = [_caller(point, among[start : start + _MOST_IN_A_CALLER]) for start in starts]
+    def _new_caller(self, point: str, among: tuple[Handler, ...]) -> pluggy.HookCaller:
+        """pluggy's caller for the hook, with these handlers as its implementations."""
+        # `register` takes 60 µs, and `subset_hook_caller` reads every plugin at each call.
+        caller: pluggy.HookCaller = copy.copy(getattr(_manager.hook, point))
+        methods = [getattr(each, point) for each in reversed(among)]  # The last is called first.
+        impls = [pluggy.HookImpl(m.__self__, point, m, m.toolveto_impl) for m in methods]
+        caller._hookimpls = impls  # type: ignore[misc]
         if self._cached_handlers >= _MOST_CACHED_HANDLERS:
             self._callers, self._cached_handlers = {}, 0
-        self._callers[point, among] = callers
+        self._callers[point, among] = caller
         self._cached_handlers += len(among)
-        return callers
+        return caller
 
     def _at(self, point: str) -> dict[str, Handler]:
         if point not in self._by_name:
             raise InvalidPoint(f"No point is named {point!r}. Use {', '.join(self._by_name)}.")
         return self._by_name[point]
-
-
-class _OneHookManager(pluggy.PluginManager):
-    """A plugin manager that knows one of the hookspecs, and so is quick to build."""
-
-    def __init__(self, point: str) -> None:
-        super().__init__(hookspecs.PROJECT)
-        self._point = point
-        self.add_hookspecs(hookspecs)
-
-    def parse_hookspec_opts(self, namespace: Any, name: str) -> pluggy.HookspecOpts | None:
-        return super().parse_hookspec_opts(namespace, name) if name == self._point else None
-
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        return super().parse_hookimpl_opts(plugin, name) if name == self._point else None
-
-
-def _caller(point: str, handlers: tuple[Handler, ...]) -> pluggy.HookCaller:
-    manager = _OneHookManager(point)
-    for handler in reversed(handlers):  # pluggy calls the newest plugin first.
-        manager.register(handler)
-    return cast(pluggy.HookCaller, getattr(manager.hook, point))
-
-
-Function = Callable[..., Any]
 
 
 @attrs.frozen(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import attrs
 
@@ -31,11 +31,14 @@ class Answer:
 class Allow(Answer):
     """The call may run, unless something else objects."""
 
+    verdict: ClassVar[Verdict] = "allow"
+
 
 @attrs.frozen
 class Ask(Answer):
     """The call needs a person's approval."""
 
+    verdict: ClassVar[Verdict] = "ask"
     #: How long to wait, in place of the policy's setting.
     timeout_seconds: float | None = attrs.field(default=None, kw_only=True)
     #: Only a member of one of these groups may answer.
@@ -48,13 +51,16 @@ class Ask(Answer):
 class Deny(Answer):
     """A veto. The reason reaches the model, so say what to do instead."""
 
+    verdict: ClassVar[Verdict] = "deny"
     #: Follows the reason, even where the policy has put its own in that place.
     hint: str = attrs.field(default="", converter=str, kw_only=True)
 
 
-# Opinions and decisions have no slots, because attrs builds frozen instances faster without.
-@attrs.frozen(slots=False)
-class Opinion:
+#: The terms of an ask that sets no timeout, approvers or priority of its own.
+NO_TERMS = Ask()
+
+
+class Opinion(NamedTuple):
     """One rule's part in a decision. A shadow rule may also say that it would `change` data."""
 
     verdict: Verdict | Literal["change"]
@@ -66,10 +72,10 @@ class Opinion:
     #: It comes from `on_opaque`, and not from the rule's hook.
     opaque: bool = False
     #: For an ask: its timeout, approvers and priority.
-    terms: Ask = attrs.field(default=Ask(), repr=False)
+    terms: Ask = NO_TERMS
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False)  # attrs builds a frozen instance faster without slots.
 class Decision:
     """A verdict and why it was reached. Its text is masked; its call is not."""
 

@@ -113,8 +113,8 @@ class _Group:
             return piece is not ABSENT and piece
         verdict: bool | Opaque = True
         for test in self.tests:
-            op = test.op_for(subject)
-            answer = op if isinstance(op, Opaque) else op.matches(piece, subject.call, permitting)
+            op: Any = test.op if type(test.op) is not ValueFrom else test.op.bind(subject)
+            answer = op if type(op) is Opaque else op.matches(piece, subject.call, permitting)
             if answer is False:
                 return False
             if answer is not True:
@@ -129,6 +129,8 @@ class _Group:
         for piece in subject.pieces(self.reading):
             answer = self.judge(piece, subject, False)
             if answer is True:
+                if excuse is None and type(piece) is str:  # The usual denial, in fewer calls.
+                    return Match(f"{self.text}; {self.reading.path.text} = {piece}")
                 excused = excuse is not None and excuse.judge(piece, subject, True)
                 if excused is not True:
                     return Match(self._explain(piece, excused), False, _limit(excused))
