@@ -2,11 +2,10 @@
 
 from toolveto import catalog
 from toolveto._guard.context import Context
-from toolveto._guard.decimals import LongDecimal
 from toolveto._guard.explaining import Explanation
+from toolveto._guard.functions import Denied, Raised, ToolFailed
 from toolveto._guard.guard import Guard
-from toolveto._guard.mapping import map_text
-from toolveto._guard.raised import Denied, Raised, ToolFailed
+from toolveto._guard.mapping import LongDecimal, map_text
 from toolveto._guard.runtime import DurableApprover
 from toolveto._kernel.calls import (
     ARTIFACT,
@@ -28,95 +27,36 @@ from toolveto._kernel.errors import (
     PluginError,
     ToolvetoError,
 )
-from toolveto._kernel.frozen import thaw
+from toolveto._kernel.frozen import record_fields, thaw
 from toolveto._kernel.hookspecs import hookimpl
 from toolveto._kernel.kinds import kind
-from toolveto._kernel.records import record_fields
 from toolveto._kernel.registry import HookFailed, Registry, Vetoed
 from toolveto._kernel.verdicts import STRICTNESS, Allow, Ask, Decision, Deny, Event, Opinion
 from toolveto._matching.ops import op
-from toolveto._matching.paths import ValuePath
-from toolveto._matching.pieces import Opaque, as_number, as_text
+from toolveto._matching.paths import Opaque, ValuePath, as_number, as_text
 from toolveto._matching.regex import Regex
-from toolveto._matching.scope import Scope
 from toolveto._matching.selector import Selector
+from toolveto._matching.subject import Scope
+from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.environment import policy_environ, policy_files
 from toolveto._policy.files import PolicyText
 from toolveto._policy.policy import Policy
-from toolveto._policy.problems import Fault, PolicyError
 from toolveto._policy.profile import Profile
 from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
-from toolveto._state.store import Changes, Entry, MemoryStore, Store
-from toolveto._state.values import held_bytes
-from toolveto._state.view import Shared, State
+from toolveto._state.store import Changes, Entry, MemoryStore, Store, held_bytes
+from toolveto._state.transaction import Shared, State
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "ARTIFACT",
-    "ENVELOPE",
-    "MAX_ARGS_BYTES",
-    "MAX_RESULT_BYTES",
-    "PROSE",
-    "REDACTIONS",
-    "STRICTNESS",
-    "Allow",
-    "Ask",
-    "BlankName",
-    "Call",
-    "Changes",
-    "Context",
-    "Decision",
-    "Declarations",
-    "Denied",
-    "Deny",
-    "DuplicateName",
-    "DurableApprover",
-    "Entry",
-    "Event",
-    "Explanation",
-    "Fault",
-    "Guard",
-    "HookFailed",
-    "InvalidHandler",
-    "InvalidPoint",
-    "LongDecimal",
-    "MemoryStore",
-    "Opaque",
-    "Opinion",
-    "PluginError",
-    "Policy",
-    "PolicyError",
-    "PolicyText",
-    "Profile",
-    "Raised",
-    "Regex",
-    "Registry",
-    "Result",
-    "Rule",
-    "Run",
-    "Scope",
-    "Selector",
-    "Shared",
-    "State",
-    "Store",
-    "ToolError",
-    "ToolFailed",
-    "ToolvetoError",
-    "ValuePath",
-    "Vetoed",
-    "as_number",
-    "as_text",
-    "catalog",
-    "held_bytes",
-    "hookimpl",
-    "kind",
-    "map_text",
-    "op",
-    "policy_environ",
-    "policy_files",
-    "record_fields",
-    "selector",
-    "thaw",
-]
+    "ARTIFACT", "ENVELOPE", "MAX_ARGS_BYTES", "MAX_RESULT_BYTES", "PROSE", "REDACTIONS",
+    "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "Changes", "Context", "Decision",
+    "Declarations", "Denied", "Deny", "DuplicateName", "DurableApprover", "Entry", "Event",
+    "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "LongDecimal",
+    "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy", "PolicyError", "PolicyText",
+    "Profile", "Raised", "Regex", "Registry", "Result", "Rule", "Run", "Scope", "Selector",
+    "Shared", "State", "Store", "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed",
+    "as_number", "as_text", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op",
+    "policy_environ", "policy_files", "record_fields", "selector", "thaw",
+]  # fmt: skip

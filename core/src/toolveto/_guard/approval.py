@@ -1,7 +1,5 @@
 """Step 4: getting one answer to all the asks, now or after a pause."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect
@@ -12,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._guard.decimals import lost_digits, with_digits
+from toolveto._guard.mapping import lost_digits, with_digits
 from toolveto._guard.runtime import Runtime, new_id
 from toolveto._guard.waiting import (
     in_daemon,
@@ -23,14 +21,13 @@ from toolveto._guard.waiting import (
 )
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
-from toolveto._kernel.records import COLLECTIONS, record_fields
+from toolveto._kernel.frozen import COLLECTIONS, record_fields
 from toolveto._kernel.registry import Vetoed
 from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
-from toolveto._matching.pieces import as_text, items
+from toolveto._matching.paths import as_text, items
 from toolveto._policy.rules import GUARD
-from toolveto._state.store import GLOBAL
+from toolveto._state.store import GLOBAL, is_same_value
 from toolveto._state.transaction import Transaction
-from toolveto._state.values import is_same_value
 
 _REQUEST_VERSION = 1
 _TRACE_KEYS = ("traceparent", "tracestate")

@@ -1,7 +1,5 @@
 """A rule as pluggy calls it: matching the call, running the kind's hook, and naming its answer."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import attrs
 
 from toolveto._guard.call_state import CallState
-from toolveto._guard.context import Context, NoSession, SplitByFork, StatePlace
+from toolveto._guard.context import SESSION_HINT, Context, NoState, StatePlace
 from toolveto._guard.runtime import Runtime
 from toolveto._guard.waiting import TimedOut, is_async, is_awaitable, settle, within
 from toolveto._kernel.calls import Call, Result, Run
@@ -19,19 +17,10 @@ from toolveto._kernel.registry import Handler, Registry
 from toolveto._kernel.verdicts import NO_TERMS, Answer, Deny, Event, Opinion
 from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Match
 from toolveto._policy.rules import HANDLER, Rule
+from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
-from toolveto._state.values import is_same_value
 
-_ANY_ANSWER = frozenset(hook for hook, classes in ANSWERS.items() if object in classes)
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
-_SPLIT_BY_FORK = (
-    "keeps its state in memory, and after a fork each process would keep its own. "
-    'Name a store that they share, such as url = "sqlite:///state.db" under [state].'
-)
-_SESSION_HINT = (
-    "Give it one, with `session` or inside `guard.session()`. A thread pool does not carry that "
-    "along, so there use `asyncio.to_thread` or `contextvars.copy_context().run`."
-)
 
 
 @attrs.define(eq=False)
@@ -78,9 +67,10 @@ class BoundRule(Handler):
                 said = self._call("pre_tool", ctx, ctx.call)
             if isinstance(said, Answer):
                 said = self._opinion(said, match)
-                if said.verdict == "allow" and cover is None:
+                if said.verdict == "allow" and effect != "permit":
+                    # Another kind's Allow counts only if it inspects, and the whole call matches.
                     cover = selector.cover(ctx) if effect == "inspect" else None
-                    said = said if cover is WHOLE_CALL else None  # Or it is only "no objection".
+                    said = said if cover is WHOLE_CALL else None
         except Exception as error:
             said = self._failure("matching", error, ctx)
         if said is None or (said.verdict == "deny" and not rule.shadow):
@@ -144,7 +134,7 @@ class BoundRule(Handler):
         try:
             for selector in self.rule.declared.must_record:
                 if selector.scope.includes(state.call) and selector.split()[0].match(state):
-                    return self._lacks_a_session("must remember this call in its session")
+                    raise NoState(f"must remember this call in its session, {SESSION_HINT}", False)
         except Exception as error:
             return self._failure("matching", error, state)
         return None
@@ -219,9 +209,7 @@ class BoundRule(Handler):
                 answer = within(self.runtime.hook_timeout, functools.partial(function, **arguments))
             else:
                 answer = function(**arguments)
-            if answer is not None and (
-                hook in _ANY_ANSWER or not isinstance(answer, ANSWERS[hook])
-            ):
+            if answer is not None and type(answer) not in ANSWERS[hook]:
                 answer = self._settled(hook, answer)
         except KeyboardInterrupt:
             raise
@@ -246,11 +234,9 @@ class BoundRule(Handler):
     def _failure(self, doing: str, error: BaseException, state: CallState) -> Opinion:
         """The veto for a fault. It names the plugin and the cause."""
         rule = self.rule
-        if isinstance(error, NoSession):
-            return self._lacks_a_session("keeps state per session")
-        if isinstance(error, SplitByFork):
-            reason = f"Rule {rule.id} {_SPLIT_BY_FORK}"
-            return Opinion("deny", rule.id, reason, rule.source, failed=True)
+        if isinstance(error, NoState):
+            why, failed = error.args
+            return Opinion("deny", rule.id, f"Rule {rule.id} {why}", rule.source, failed=failed)
         plugin = "a function" if rule.kind == HANDLER else f"the kind {rule.kind!r}"
         if doing == "matching":
             selectors = (rule.selector, *rule.declared.watches, *rule.declared.must_record)
@@ -264,14 +250,12 @@ class BoundRule(Handler):
         reason = f"Rule {rule.id} failed in {doing}: {shown} (in {plugin})."
         return Opinion("deny", rule.id, reason, rule.source, cause, failed=True)
 
-    def _lacks_a_session(self, need: str) -> Opinion:
-        reason = f"Rule {self.rule.id} {need}, and this call has no session. {_SESSION_HINT}"
-        return Opinion("deny", self.rule.id, reason, self.rule.source)
-
     def _transaction(self, hook: str, state: CallState) -> Transaction:
-        if state.transaction is None or hook == "mask":
-            return self.runtime.transaction(writable=False)
-        return self.runtime.transaction() if self.rule.shadow else state.transaction
+        """The step's transaction. A shadow rule gets its own, and other hooks a read-only one."""
+        writable = state.transaction is not None and hook != "mask"
+        if state.transaction and writable and not self.rule.shadow:
+            return state.transaction
+        return Transaction(self.runtime.store, self.runtime.clock, writable=writable)
 
     def _context(self, state: CallState, transaction: Transaction) -> Context:
         rule, runtime = self.rule, self.runtime
@@ -285,7 +269,7 @@ class BoundRule(Handler):
             on_opaque=rule.on_opaque,
             scope=rule.selector.scope,
             session=state.call.session,
-            mask=lambda value: state.masker.mask(value, state),
+            mask=lambda value: state.mask(value, state),
             shared=runtime.shared,
             place=self.place,
             transaction=transaction,

@@ -1,10 +1,8 @@
 """What the steps of one call hand to each other, and the transaction that a step runs in."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from toolveto._guard.runtime import Runtime, state_failure
 from toolveto._kernel.calls import Call, Result
@@ -17,21 +15,15 @@ from toolveto._policy.rules import Rule
 from toolveto._state.transaction import Transaction, attempts
 
 T = TypeVar("T")
-
-
+Mask = Callable[[Any, "CallState"], Any]
 #: A rule, its Ask or Allow, and what the Allow covers.
 Heard = tuple[Rule, Opinion, Cover | None]
-
-
-class Masker(Protocol):
-    def mask(self, value: Any, state: CallState) -> Any:
-        """A value as a log or a person may see it."""
 
 
 class CallState(Subject):
     """All that the guard knows of one call so far. The class's own values are the usual case."""
 
-    __slots__ = ("__dict__", "heard", "masker")
+    __slots__ = ("__dict__", "heard", "mask")
 
     #: What the rules of the layer that is being judged have said, short of a veto.
     heard: list[Heard]
@@ -66,17 +58,16 @@ class CallState(Subject):
     rewrites: tuple[str, ...] = ()
     redactions: Mapping[str, int] = EMPTY
 
-    def __init__(self, call: Call, result: Result | None, masker: Masker) -> None:
+    def __init__(self, call: Call, result: Result | None, mask: Mask) -> None:
         self.call = call
         self.result = result
         self.cache = {}
-        self.masker = masker
+        self.mask = mask
 
     def begin(self, admitted: Decision | None = None) -> Self:
         """Mark the call as real, and start its clock. `admitted` is its earlier decision."""
         self.started, self.is_hypothetical = time.perf_counter(), False
-        if admitted:
-            self.shadow = admitted.shadow
+        self.shadow = admitted.shadow if admitted else ()
         return self
 
     def replace_call(self, call: Call) -> None:

@@ -1,7 +1,5 @@
 """What a hook gets when it takes `ctx`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,18 +7,23 @@ from typing import Any
 import attrs
 
 from toolveto._kernel import catalog
-from toolveto._matching.scope import EVERY_TOOL, Scope
+from toolveto._matching.subject import EVERY_TOOL, Scope
 from toolveto._state.store import GLOBAL, MemoryStore
-from toolveto._state.transaction import Clock, Transaction
-from toolveto._state.view import Shared, State, namespace
+from toolveto._state.transaction import Clock, Shared, State, Transaction, namespace
+
+SESSION_HINT = (
+    "and this call has no session. Give it one, with `session` or inside `guard.session()`. A "
+    "thread pool does not carry that along, so there use `asyncio.to_thread` or "
+    "`contextvars.copy_context().run`."
+)
+_SPLIT_BY_FORK = (
+    "keeps its state in memory, and after a fork each process would keep its own. "
+    'Name a store that they share, such as url = "sqlite:///state.db" under [state].'
+)
 
 
-class NoSession(Exception):
-    """A rule wants a session's state, and the call has no session."""
-
-
-class SplitByFork(Exception):
-    """A rule wants state of which this process has only a copy."""
+class NoState(Exception):
+    """A rule cannot have its state. It is raised with the cause, and whether that is a fault."""
 
 
 @attrs.define
@@ -132,7 +135,7 @@ class Context:
 
     def _require_session(self) -> str:
         if not self.session:
-            raise NoSession
+            raise NoState(f"keeps state per session, {SESSION_HINT}", False)
         return self.session
 
     def _access(self, session: str) -> tuple[Transaction, StatePlace]:
@@ -140,5 +143,5 @@ class Context:
             raise RuntimeError("state can be used in hooks, but not in open")
         store = self._transaction.store
         if isinstance(store, MemoryStore) and store.is_copy_of_parents(session):
-            raise SplitByFork
+            raise NoState(_SPLIT_BY_FORK, True)
         return self._transaction, self._place

@@ -1,10 +1,9 @@
 """Giving one decision to an event that a host delivers twice."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any
 
 import attrs
 
@@ -12,8 +11,8 @@ from toolveto._kernel.calls import Call
 from toolveto._kernel.frozen import MIB
 from toolveto._kernel.verdicts import Decision
 from toolveto._state.forks import fork_safe_lock, generation
+from toolveto._state.store import held_bytes, is_same_value
 from toolveto._state.transaction import Clock
-from toolveto._state.values import held_bytes, is_same_value
 
 # This is a cache: a delivery that is forgotten is judged, and charged, again.
 _MAX_DELIVERIES = 10_000
@@ -22,11 +21,15 @@ _LIFETIME_SECONDS = 900.0
 
 _LOCK = fork_safe_lock()
 
-_Key = tuple[object, str | None, str]
+#: A guard, whether its caller waits, and the host's delivery key.
+_Name = tuple[object, bool, str]
+_Key = tuple[_Name, str | None]
 
 
 @attrs.define(eq=False)
 class Delivery:
+    """One call that was delivered under a key, and what was decided about it."""
+
     key: _Key
     call: Call
     #: The decision, or None if the first delivery was cancelled.
@@ -53,13 +56,11 @@ class Deliveries:
         self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
         self._by_ticket: dict[str | None, Delivery] = {}
 
-    def once(
-        self, owner: Hashable, key: str, call: Call, admit: Callable[[], Decision]
-    ) -> Decision:
-        """Admit a call, unless it has been or is being admitted under this key."""
+    def once(self, name: _Name, call: Call, admit: Callable[[], Decision]) -> Decision:
+        """Admit a call, unless it has been or is being admitted under this name."""
         decision = None
         while decision is None:
-            delivery, is_first = self._enter(owner, key, call)
+            delivery, is_first = self._enter(name, call)
             try:
                 decision = admit() if is_first else delivery.outcome.result()
             finally:
@@ -67,26 +68,21 @@ class Deliveries:
                     self._decide(delivery, decision)
         return decision
 
-    async def aonce(
-        self, owner: Hashable, key: str, call: Call, admit: Callable[[], Awaitable[Decision]]
-    ) -> Decision:
-        import asyncio
+    async def aonce(self, name: _Name, call: Call, admit: Callable[[], Any]) -> Decision:
+        from asyncio import shield, wrap_future
 
-        decision = None
+        decision: Decision | None = None
         while decision is None:
-            delivery, is_first = self._enter(owner, key, call)
+            delivery, is_first = self._enter(name, call)
             try:
-                waiting = (
-                    admit() if is_first else asyncio.shield(asyncio.wrap_future(delivery.outcome))
-                )
-                decision = await waiting
+                decision = await (admit() if is_first else shield(wrap_future(delivery.outcome)))
             finally:
                 if is_first:
                     self._decide(delivery, decision)
         return decision
 
     def resumed(self, request_id: str, decision: Decision) -> None:
-        """A paused delivery that arrives again gets what its resumption got."""
+        """Give a paused delivery the decision of its resumption, should it arrive again."""
         with _LOCK:
             delivery = self._by_ticket.pop(request_id, None)
             if delivery is None:
@@ -104,8 +100,8 @@ class Deliveries:
             for delivery in [each for each in self._by_key.values() if each.key[1] == session]:
                 self._drop(delivery)
 
-    def _enter(self, owner: Hashable, delivery_key: str, call: Call) -> tuple[Delivery, bool]:
-        key = owner, call.session, delivery_key
+    def _enter(self, name: _Name, call: Call) -> tuple[Delivery, bool]:
+        key = name, call.session
         with _LOCK:
             known = self._by_key.get(key)
             if known and known.stands_for(call, self._clock()):
@@ -116,7 +112,7 @@ class Deliveries:
             return delivery, True
 
     def _make_room(self) -> None:
-        """Denied calls are never finished, and their arguments should not stay for ever."""
+        """Drop the oldest and the expired deliveries, such as denied ones, which never finish."""
         while oldest := next(iter(self._by_key.values()), None):
             if len(self._by_key) < _MAX_DELIVERIES and oldest.expires > self._clock():
                 return
@@ -130,7 +126,7 @@ class Deliveries:
             self._drop(oldest)
 
     def _decide(self, delivery: Delivery, decision: Decision | None) -> None:
-        size = held_bytes([delivery.key[2], vars(delivery.call)])
+        size = held_bytes([delivery.key[0][2], vars(delivery.call)])
         if decision is not None and decision.call is not delivery.call:
             size += held_bytes(vars(decision.call))
         with _LOCK:

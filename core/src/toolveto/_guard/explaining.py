@@ -1,7 +1,5 @@
 """Each rule's part in a verdict, for a person. No decision depends on this."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -17,6 +15,8 @@ from toolveto._kernel.registry import Stopped
 from toolveto._kernel.verdicts import Opinion
 from toolveto._matching.selector import Selector
 from toolveto._policy.rules import FLOOR
+
+_IN_A_WORD: dict[object, Literal["yes", "no"]] = {True: "yes", False: "no"}
 
 
 class Finding(NamedTuple):
@@ -106,8 +106,4 @@ def _findings(
         for test in tests:
             for piece, answer in test.answers(state, permitting=permits != is_unless):
                 asked, shown = (steps.reporter.text(each, state) for each in (test.text, piece))
-                yield Finding(asked, is_unless, shown, _in_a_word(answer))
-
-
-def _in_a_word(answer: object) -> Literal["yes", "no", "opaque"]:
-    return "yes" if answer is True else "no" if answer is False else "opaque"
+                yield Finding(asked, is_unless, shown, _IN_A_WORD.get(answer, "opaque"))

@@ -1,7 +1,5 @@
 """The guard: the one object that hosts talk to."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -13,24 +11,22 @@ from toolveto._guard import functions
 from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
 from toolveto._guard.call_state import CallState
 from toolveto._guard.explaining import Explanation, explain
+from toolveto._guard.functions import InThread
 from toolveto._guard.layer import Layer
 from toolveto._guard.lifecycle import Lifecycle
-from toolveto._guard.runtime import Approver, DurableApprover, Identity, Runtime, new_id
-from toolveto._guard.stopping import judge_stop
-from toolveto._guard.waiting import in_worker
+from toolveto._guard.runtime import Approver, DurableApprover, Runtime, new_id
+from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
 from toolveto._kernel.errors import ToolvetoError
-from toolveto._kernel.frozen import FrozenDict, TooBig, require_within
+from toolveto._kernel.frozen import TooBig, require_within
 from toolveto._kernel.kinds import Traits
-from toolveto._kernel.records import SCALARS
 from toolveto._kernel.registry import Function, Stopped
 from toolveto._kernel.verdicts import Allow, Decision, Deny
+from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.policy import Policy
-from toolveto._policy.problems import Fault, PolicyError
 from toolveto._state.forks import generation
 from toolveto._state.store import Store
-from toolveto._state.transaction import Clock
-from toolveto._state.view import Shared, namespace
+from toolveto._state.transaction import Clock, Shared, namespace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,11 +37,10 @@ _SHORTEST_WAIT_SECONDS = 0.001
 # Past these sizes, parsing a command or scanning a result may hold up an event loop.
 _QUICK_ARGS_BYTES = 2048
 _QUICK_RESULT_BYTES = 16_384
-_FEW_ARGS = 32
 
 
 class Guard:
-    """Decides what tools may do under a policy. Safe to share between threads and tasks.
+    """A policy in force, which decides what tools may do. Threads and tasks can share it.
 
     `approver` and `store` replace the policy's own. With `dry_run`, state stays in memory and
     plugins write nothing outside it. Methods that start with `a` are the async forms.
@@ -109,7 +104,7 @@ class Guard:
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
         steps = self._steps
-        return steps.judge(CallState(call, None, steps.reporter))
+        return steps.judge(CallState(call, None, steps.reporter.mask))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)
@@ -132,13 +127,8 @@ class Guard:
         the same `delivery_key` and call get the same decision. `timeout` caps a person's time.
         """
         if delivery_key is not None and not self._steps.closed:
-            deliveries = self._steps.runtime.deliveries
-            return deliveries.once(
-                (self, wait),
-                delivery_key,
-                call,
-                lambda: self.admit(call, wait=wait, timeout=timeout),
-            )
+            admit = functools.partial(self.admit, call, wait=wait, timeout=timeout)
+            return self._steps.runtime.deliveries.once((self, wait, delivery_key), call, admit)
         steps, state = self._steps, self._start(call, wait, timeout)
         try:
             decision = steps.admit(state)
@@ -159,12 +149,9 @@ class Guard:
         timeout: float | None = None,
     ) -> Decision:
         if delivery_key is not None and not self._steps.closed:
-            once = self._steps.runtime.deliveries.aonce
-            return await once(
-                (self, wait),
-                delivery_key,
-                call,
-                lambda: self.aadmit(call, wait=wait, timeout=timeout),
+            admit = functools.partial(self.aadmit, call, wait=wait, timeout=timeout)
+            return await self._steps.runtime.deliveries.aonce(
+                (self, wait, delivery_key), call, admit
             )
         steps, state = self._steps, self._start(call, wait, timeout)
         try:
@@ -234,7 +221,7 @@ class Guard:
     def stop(self, session: str | None = None, **details: Any) -> Decision:
         """Whether a run may stop; "deny" means keep working. Takes the fields of Run."""
         identity = self._steps.runtime.current_identity() if session is None else {}
-        return judge_stop(self._steps, Run(**{"session": session, **identity, **details}))
+        return self._steps.stop(Run(**{"session": session, **identity, **details}))
 
     async def astop(self, session: str | None = None, **details: Any) -> Decision:
         return await self._step(lambda: self.stop(session, **details), None, details)
@@ -243,14 +230,14 @@ class Guard:
 
     def run(self, call: Call, function: Callable[..., Any]) -> Result:
         """Every step, with `function(**args)` as the tool. An exception becomes an error result."""
-        functions.require_sync(function)
+        if is_async(function):
+            raise TypeError("This function is async. Run it with `await guard.arun(...)`.")
         return functions.run(self, call, lambda args: function(**args), reraises=False).result
 
     async def arun(self, call: Call, function: Callable[..., Any]) -> Result:
         """As `run`. A function that is not async runs in a thread."""
-        return (
-            await functions.arun(self, call, functions.as_async(function), reraises=False)
-        ).result
+        invoke = (lambda args: function(**args)) if is_async(function) else InThread(function)
+        return (await functions.arun(self, call, invoke, reraises=False)).result
 
     @overload
     def tool(self, function: Callable[P, T], /) -> Callable[P, T]: ...
@@ -268,7 +255,7 @@ class Guard:
         """Say whose calls the guarded functions make. Takes the fields of Run."""
         Run(session, **details)
         identity = self._steps.runtime.identity
-        token = identity.set(Identity({"session": session, **details}, generation()))
+        token = identity.set(({"session": session, **details}, generation()))
         try:
             yield
         finally:
@@ -390,16 +377,6 @@ class Guard:
 
 def _is_small(value: Any, max_bytes: int) -> bool:
     """Whether a value is known to be within a size. The answer costs no more than that size."""
-    if (
-        type(value) is FrozenDict and len(value) < _FEW_ARGS
-    ):  # Most calls have a few plain arguments.
-        size = 0
-        for item in value.values():
-            if type(item) not in SCALARS:
-                break
-            size += len(item) if type(item) is str else 0
-        else:
-            return size < max_bytes
     try:
         return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
     except TooBig:
@@ -408,9 +385,8 @@ def _is_small(value: Any, max_bytes: int) -> bool:
 
 def _is_quick(call: Call | None, value: object) -> bool:
     """Whether a call, and a result or other value, are small enough to judge on an event loop."""
-    if call and not _is_small(call.args, _QUICK_ARGS_BYTES):
-        return False
-    if call and call.context and not _is_small(call.context, _QUICK_ARGS_BYTES):
+    tables = filter(None, (call.args, call.context)) if call else ()
+    if not all(_is_small(table, _QUICK_ARGS_BYTES) for table in tables):
         return False
     if type(value) is Result and not (value.error or value.metadata):
         value = value.data

@@ -1,9 +1,10 @@
 """One policy within a guard: its rules by hook, its floors, and its own verdict."""
 
-from __future__ import annotations
-
+import contextlib
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import attrs
@@ -11,23 +12,26 @@ import attrs
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState, Heard
 from toolveto._guard.context import StatePlace
-from toolveto._guard.handlers import handler_rule
 from toolveto._guard.runtime import Opened, Runtime
 from toolveto._guard.waiting import is_async, settle
 from toolveto._kernel.calls import Call
-from toolveto._kernel.errors import InvalidHandler, describe
+from toolveto._kernel.errors import DuplicateName, InvalidHandler, describe
 from toolveto._kernel.hookspecs import HOOKS
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Registry, Stopped, Vetoed
 from toolveto._kernel.verdicts import Ask, Deny, Opinion, Verdict
 from toolveto._matching.index import Index
 from toolveto._matching.selector import Pool, Selector
+from toolveto._policy.checking import Names
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, Rule
-from toolveto._state.view import namespace
+from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, RESERVED_IDS, Rule
+from toolveto._state.transaction import namespace
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
 _OUTSIDE_FLOOR = "This call is outside the floor, which no rule or approval overrides."
+
+
+Rules = tuple[BoundRule, ...]
 
 
 class Layer:
@@ -71,7 +75,7 @@ class Layer:
         #: The hooks that anything here has ever used, so that a step can skip the layer.
         self.hooks = frozenset(hook for hook in HOOKS if self._rules[hook])
 
-    def rules(self, hook: str) -> tuple[BoundRule, ...]:
+    def rules(self, hook: str) -> Rules:
         """Every rule with this hook, in order."""
         return self._rules[hook] + self.registry.added[hook]
 
@@ -79,7 +83,7 @@ class Layer:
         """The policy's rules, and then the functions that were added."""
         return [*self._bound, *(rule for added in self.registry.added.values() for rule in added)]
 
-    def select(self, hook: str, state: CallState) -> tuple[BoundRule, ...]:
+    def select(self, hook: str, state: CallState) -> Rules:
         """The rules with this hook that might apply to the call, in order."""
         return self._indexes[hook].candidates(state) + self.registry.added[hook]
 
@@ -169,7 +173,7 @@ class Layer:
     def add(self, hook: str, name: str, function: Function, traits: Traits) -> Callable[[], None]:
         """Add a function as a rule for every tool, and return a function that undoes this."""
         self.registry.require_valid(hook, name, function)
-        rule = handler_rule(hook, name, function, traits)
+        rule = _handler_rule(hook, name, function, traits)
         bound = self._bind(rule, StatePlace(namespace(self.namespace, "live"), HANDLER, name))
         with self._lock:
             self._runtime.may_block |= is_async(function)
@@ -267,3 +271,32 @@ def _covers(index: Index[Selector], state: CallState) -> bool:
     pool = Pool()
     covers = (selector.cover(state) for selector in index.candidates(state))
     return any(cover is not None and pool.completes(cover) for cover in covers)
+
+
+def _handler_rule(hook: str, name: str, function: Function, traits: Traits) -> Rule:
+    """A rule for every tool, whose one hook is the function."""
+    if name in RESERVED_IDS:
+        raise DuplicateName(f"The guard's own decisions go by the name {name!r}. Pick another.")
+    positional, keywords = _arguments(hook, name, function)
+
+    def call(**offered: Any) -> Any:
+        return function(*map(offered.get, positional), **{key: offered[key] for key in keywords})
+
+    plugin, hooks = SimpleNamespace(**{hook: call}), {hook: positional + keywords}
+    return Rule(id=name, kind=HANDLER, plugin=plugin, traits=traits, hooks=hooks)
+
+
+def _arguments(hook: str, name: str, function: Function) -> tuple[Names, Names]:
+    """What to pass by position and what by name. A function need not use the hook's names."""
+    offered = HOOKS[hook][:-1]
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return offered, ()
+    names = tuple(signature.parameters)
+    shapes = [((), names)] if set(HOOKS[hook]).issuperset(names) else []
+    for positional, keywords in [*shapes, (offered, ("ctx",) if "ctx" in names else ())]:
+        with contextlib.suppress(TypeError):
+            signature.bind(*positional, **dict.fromkeys(keywords))
+            return positional, keywords
+    raise InvalidHandler(f"The handler {name!r} at {hook} must take ({', '.join(offered)}).")

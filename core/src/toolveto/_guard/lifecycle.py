@@ -11,8 +11,6 @@
 A veto or a failure at any step raises Stopped. Nothing here waits for a person or is async.
 """
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -32,24 +30,27 @@ from toolveto._guard.approval import (
 )
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState, transact
-from toolveto._guard.layer import CLOSED, Layer
-from toolveto._guard.raised import Denied, refused
+from toolveto._guard.functions import Denied, refused
+from toolveto._guard.layer import CLOSED, Layer, Rules
 from toolveto._guard.reporter import Reporter
 from toolveto._guard.runtime import Runtime
 from toolveto._guard.screening import redact, screen
-from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result
+from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result, Run
 from toolveto._kernel.frozen import TooBig, require_within
 from toolveto._kernel.kinds import STAGES
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import Allow, Answer, Decision, Deny, Opinion, Outcome
 from toolveto._policy.rules import GUARD, LIMIT
+from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
 
 T = TypeVar("T")
 
 _NO_OBJECTION = "No rule objects, and the policy's default is allow."
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
+_MAY_STOP = Opinion("allow", None, "No rule objects to stopping.")
 _ASKS_SHOWN = 3
+_MOST_UNSTORED_RUNS = 10_000
 
 
 class Lifecycle:
@@ -61,15 +62,16 @@ class Lifecycle:
         self.reporter = Reporter(layers, runtime)
         # The root rewrites last, so that a fork cannot take back what the root set.
         self._in_rewriting_order = layers[::-1]
+        self._fire = layers[-1].registry.fire
         self._requests = Requests(layers[-1].namespace)
 
     @property
     def closed(self) -> bool:
-        return True in [layer.closed for layer in self.layers]
+        return any(layer.closed for layer in self.layers)
 
     def start(self, call: Call, result: Result | None = None) -> CallState:
         """The state with which a call, or its result, enters the steps."""
-        return CallState(call, result, self.reporter)
+        return CallState(call, result, self.reporter.mask)
 
     # Steps 1 to 3
 
@@ -147,8 +149,10 @@ class Lifecycle:
         """Fire the claims, and tell the observers. Either may still deny the call."""
         try:
             if decision.verdict == "allow":
-                if not state.is_cancelled:
-                    self._claim(state)
+                if not state.is_cancelled and (rules := self._select("claim", state)):
+                    self._transact(
+                        state, lambda _: self._fire("claim", state.call, rules, ctx=state)
+                    )
                 if state.is_cancelled:  # The caller may have gone during the claims.
                     raise Vetoed(Opinion("deny", GUARD, CANCELLED.why))
         except Stopped as stopped:
@@ -162,11 +166,6 @@ class Lifecycle:
             self.runtime.keep_claims(decision, state.committed)
         return decision
 
-    def _claim(self, state: CallState) -> None:
-        if rules := self._select("claim", state):
-            fire = self.layers[-1].registry.fire
-            self.transact(state, lambda _: fire("claim", state.call, rules, ctx=state))
-
     # Step 7
 
     def finish(self, decision: Decision, raw: Result) -> Result:
@@ -178,7 +177,7 @@ class Lifecycle:
         state = self.start(decision.call, raw).begin(decision)
         try:
             rules = self._result_rules(state, raw)
-            result = self.transact(state, lambda _: screen(rules, state, raw)) if rules else raw
+            result = self._transact(state, lambda _: screen(rules, state, raw)) if rules else raw
             if state.shadow is not decision.shadow:
                 decision = self.reporter.stamp(state, decision)
             failure = self.reporter.tell(state, "result", _outcome_of(result), decision, result)
@@ -198,7 +197,7 @@ class Lifecycle:
         state = self.start(call, result)
         try:
             if rules := self._result_rules(state, result):
-                result = self.transact(state, lambda _: redact(rules, state, result))
+                result = self._transact(state, lambda _: redact(rules, state, result))
         except Stopped as stopped:
             decision = self.reporter.decision(state, stopped.opinion)
             result = refused(decision, f"It was withheld. {decision.reason}", withheld=True)
@@ -236,7 +235,7 @@ class Lifecycle:
                 decision = attrs.evolve(decision, request_id=found)
                 lifetime *= 2  # An answer at the last moment can be collected for as long again.
             save = functools.partial(self._requests.save, original, decision, lifetime)
-            decision = attrs.evolve(decision, request_id=self.transact(state, save))
+            decision = attrs.evolve(decision, request_id=self._transact(state, save))
         except Stopped as stopped:
             # A durable approver's request stands without this copy, which only `resume` needs.
             if decision.request_id is None:
@@ -251,7 +250,7 @@ class Lifecycle:
 
     def _resume(self, state: CallState, request_id: str, answer: object) -> Decision:
         try:
-            request = self.transact(state, functools.partial(self._requests.take, request_id))
+            request = self._transact(state, functools.partial(self._requests.take, request_id))
         except Stopped as stopped:
             return self._conclude(state, self.reporter.decision(state, stopped.opinion))
         state.committed = ()  # Whatever follows, the request stays answered.
@@ -287,14 +286,57 @@ class Lifecycle:
         veto = Opinion("deny", GUARD, reason)
         return self._conclude(state, self._overrule(state, decision, veto))
 
+    # The end of a run
+
+    def stop(self, run: Run) -> Decision:
+        """Whether a run may stop. It can be sent back to work only so many times in a row."""
+        identity = attrs.asdict(run, recurse=False, filter=lambda field, _: field.name != "vetoes")
+        state = self.start(Call("", **identity)).begin()
+        rules = tuple(rule for layer in self.layers for rule in layer.rules("stop"))
+        try:
+            if rules and self.closed:
+                raise Vetoed(CLOSED)
+            vote = functools.partial(self._vote, rules, state, run)
+            opinion = self._transact(state, vote) if rules else _MAY_STOP
+        except Stopped as stopped:  # The guard is closed or the store is down, so memory counts.
+            counts, key = self.runtime.unstored_vetoes, (run.session, run.agent)
+            vetoes = counts.pop(key, 0)
+            if len(counts) >= _MOST_UNSTORED_RUNS:
+                counts.clear()
+            if (opinion := self._enough(vetoes) or stopped.opinion).verdict == "deny":
+                counts[key] = vetoes + 1
+        decision = self.reporter.stamp(state, self.reporter.decision(state, opinion))
+        outcome: Outcome = "stopped" if opinion.verdict == "allow" else "continued"
+        # A log that is down must not trap the agent in its run, so its failure changes nothing.
+        self.reporter.tell(state, "stop", outcome, decision)
+        return decision
+
+    def _vote(self, rules: Rules, state: CallState, run: Run, transaction: Transaction) -> Opinion:
+        counter = (run.session or GLOBAL, "stop-vetoes"), run.agent or ""
+        vetoes = entry.value if (entry := transaction.get(counter)) else 0
+        transaction.delete(counter)
+        if enough := self._enough(vetoes):
+            return enough
+        run = attrs.evolve(run, vetoes=vetoes, context=state.call.context)
+        try:
+            self._fire("stop", run, rules, ctx=state)
+        except Stopped as stopped:
+            transaction.put(counter, vetoes + 1)
+            return stopped.opinion
+        return _MAY_STOP
+
+    def _enough(self, vetoes: int) -> Opinion | None:
+        reason = f"The run was sent back {vetoes} times, so it may stop."
+        return Opinion("allow", LIMIT, reason) if vetoes >= self.runtime.max_stop_vetoes else None
+
     # What the steps share
 
-    def transact(self, state: CallState, work: Callable[[Transaction], T]) -> T:
+    def _transact(self, state: CallState, work: Callable[[Transaction], T]) -> T:
         """Do a step's work on state as one transaction, which a later denial takes back."""
         return transact(state, self.runtime, work, undoable=True)
 
-    def _select(self, hook: str, state: CallState) -> tuple[BoundRule, ...]:
-        rules: tuple[BoundRule, ...] = ()
+    def _select(self, hook: str, state: CallState) -> Rules:
+        rules: Rules = ()
         for layer in self.layers:
             if hook in layer.hooks:
                 rules += layer.select(hook, state)

@@ -1,25 +1,21 @@
-"""Making a changed copy of nested data, in its own types."""
-
-from __future__ import annotations
+"""Making a changed copy of nested data in its own types: its texts, or its long numbers."""
 
 import contextlib
 import io
+import itertools
 import operator
 import os
 import pickle
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
 from toolveto._kernel.errors import PluginError
-from toolveto._kernel.records import (
-    COLLECTIONS,
-    SCALARS,
-    container_like,
-    record_fields,
-    record_like,
-)
+from toolveto._kernel.frozen import COLLECTIONS, SCALARS, container_like, record_fields, record_like
+
+_DIGITS_IN_A_DOUBLE = 15
 
 
 def map_items(
@@ -66,10 +62,11 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
 
     def visit(item: Any) -> Any:
         if isinstance(item, (str, bytes, PurePath)):
-            text = os.fsdecode(item)
-            if (changed := change(text)) == text or isinstance(item, str):
-                return item if changed == text else changed
-            return os.fsencode(changed) if isinstance(item, bytes) else type(item)(changed)
+            if (text := change(os.fsdecode(item))) == os.fsdecode(item):
+                return item
+            if isinstance(item, PurePath):
+                return type(item)(text)
+            return text if isinstance(item, str) else os.fsencode(text)
         if type(item) in SCALARS:
             return item
         if isinstance(item, (Mapping, *COLLECTIONS)) or record_fields(item) is not None:
@@ -98,3 +95,47 @@ def _texts_in(thing: object) -> set[str]:
     with contextlib.suppress(Exception):
         Reader(io.BytesIO(), 4).dump(list(thing) if isinstance(thing, Sequence) else thing)
     return found
+
+
+class LongDecimal(float):
+    """A JSON number with more digits than a float holds. It is written and compared in full."""
+
+    digits: str
+
+    @classmethod
+    def or_float(cls, digits: str) -> float:
+        """The number with these digits: a plain float, unless that would round it."""
+        number = float(digits)
+        is_short = len(digits) <= _DIGITS_IN_A_DOUBLE and "e" not in digits and "E" not in digits
+        if is_short or repr(number) == digits or Decimal(digits) == Decimal(repr(number)):
+            return number
+        exact = cls(number)
+        exact.digits = digits
+        return exact
+
+    def __repr__(self) -> str:
+        return self.digits
+
+
+def lost_digits(value: Any) -> list[tuple[int, str]]:
+    """What plain JSON would lose: each LongDecimal's position among the floats, and its digits."""
+    floats: list[float] = []
+    _map_floats(value, floats.append)
+    return [(at, each.digits) for at, each in enumerate(floats) if isinstance(each, LongDecimal)]
+
+
+def with_digits(value: Any, lost: Iterable[tuple[int, str]]) -> Any:
+    """A value that has been through plain JSON, with what `lost_digits` found put back."""
+    digits, positions = dict(lost), itertools.count()
+
+    def restore(_number: float) -> float | None:
+        return LongDecimal.or_float(text) if (text := digits.get(next(positions))) else None
+
+    return _map_floats(value, restore) if digits else value
+
+
+def _map_floats(value: Any, change: Callable[[float], float | None]) -> Any:
+    """A value with each float changed. Where `change` gives None, the float stays."""
+    if isinstance(value, float):
+        return value if (changed := change(value)) is None else changed
+    return value if type(value) in SCALARS else map_items(value, lambda v: _map_floats(v, change))

@@ -1,8 +1,5 @@
 """Making decisions and events fit to show. All that is shown or logged is masked here."""
 
-from __future__ import annotations
-
-import operator
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -12,6 +9,7 @@ import attrs
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState, transact
 from toolveto._guard.layer import Layer
+from toolveto._guard.mapping import map_items
 from toolveto._guard.runtime import Runtime, new_id
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.registry import Stopped, Vetoed
@@ -36,11 +34,11 @@ class Reporter:
 
     def decision(self, state: CallState, opinion: Opinion) -> Decision:
         """The decision that an opinion makes."""
-        said: Any = opinion
-        if self._runtime.has_masks or len(said.reason) + len(said.matched) > _LONGEST_MATCH:
-            said = self.opinion(opinion, state)
+        verdict, rule, reason, source, matched, failed, _, _ = opinion
+        assert verdict != "change"
+        if self._runtime.has_masks or len(reason) + len(matched) > _LONGEST_MATCH:
+            reason, matched = self.text(reason, state), self.text(matched, state, _LONGEST_MATCH)
         shadow = state.shadow and self._shadow(state)
-        verdict, rule, reason, source, matched, failed = said[:6]
         return Decision(verdict, state.call, rule, reason, source, matched, failed, (), shadow)
 
     def stamp(self, state: CallState, decision: Decision) -> Decision:
@@ -77,8 +75,6 @@ class Reporter:
         """An opinion that is safe to show."""
         reason = self.text(opinion.reason, state)
         matched = self.text(opinion.matched, state, _LONGEST_MATCH)
-        if reason is opinion.reason and matched is opinion.matched:
-            return opinion
         return opinion._replace(reason=reason, matched=matched)
 
     def masked(self, decision: Decision, state: CallState) -> Decision:
@@ -189,13 +185,8 @@ class Reporter:
         if isinstance(value, str):
             secrets = self._secret_texts
             return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
-        if not isinstance(value, (dict, list, tuple)):
-            return value
-        before = list(value.values() if isinstance(value, dict) else value)
-        after = list(map(self._without_secrets, before))
-        if all(map(operator.is_, before, after)):
-            return value
-        return dict(zip(value, after, strict=True)) if isinstance(value, dict) else after
+        is_container = isinstance(value, (dict, list, tuple))
+        return map_items(value, self._without_secrets) if is_container else value
 
 
 def _might_apply(rule: BoundRule, state: CallState) -> bool:

@@ -1,14 +1,12 @@
 """What a guard shares with all its forks."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, Protocol, cast
 
 import attrs
 
@@ -18,15 +16,13 @@ from toolveto._guard.waiting import settle
 from toolveto._kernel.errors import describe
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
-from toolveto._policy.keys import declared
+from toolveto._policy.checking import Fault, PolicyError, declared
 from toolveto._policy.model import hide
 from toolveto._policy.policy import Policy
-from toolveto._policy.problems import Fault, PolicyError
 from toolveto._policy.rules import GUARD
 from toolveto._state.forks import generation
 from toolveto._state.store import MemoryStore, Store
-from toolveto._state.transaction import Clock, Transaction
-from toolveto._state.view import Shared
+from toolveto._state.transaction import Clock, Shared, Transaction
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
 
@@ -43,13 +39,6 @@ class DurableApprover(Protocol):
 
 _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
-
-
-class Identity(NamedTuple):
-    """Whose calls are being made, as fields of Run, and how many forks lay behind then."""
-
-    fields: dict[str, Any]
-    generation: int
 
 
 class Runtime:
@@ -70,7 +59,8 @@ class Runtime:
         self.hook_timeout: float = settings.get("hook_timeout_seconds", 10.0)
         self.wait_timeout: float = settings.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
         self.pause_timeout: float = settings.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
-        self.identity: ContextVar[Identity | None] = ContextVar("session", default=None)
+        #: Whose calls are being made, as fields of Run, and how many forks lay behind then.
+        self.identity: ContextVar[tuple[dict[str, Any], int]] = ContextVar("session")
         self.approver = approver
         self.approver_name = getattr(approver, "__name__", type(approver).__name__)
         self.store: Store = MemoryStore() if store is None else store
@@ -106,29 +96,24 @@ class Runtime:
 
     def current_identity(self) -> dict[str, Any]:
         """The fields that `guard.session()` has given, if any."""
-        identity = self.identity.get()
-        if identity is None:
-            return {}
-        if identity.generation != generation() and isinstance(self.store, MemoryStore):
-            self.store.note_inherited(identity.fields["session"])
-        return identity.fields
+        fields, forks = self.identity.get(({}, 0))
+        if fields and forks != generation() and isinstance(self.store, MemoryStore):
+            self.store.note_inherited(fields["session"])
+        return fields
 
     def keep_claims(self, decision: Decision, committed: tuple[Transaction, ...]) -> None:
         """Keep what an admission wrote for `withdraw`, as long as the host holds the decision."""
         self.claims[decision.id] = committed
         weakref.finalize(decision, self.claims.pop, decision.id, None).atexit = False
 
-    def transaction(self, *, writable: bool = True) -> Transaction:
-        return Transaction(self.store, self.clock, writable=writable)
 
-
-class Opened:
-    """The plugins that one policy has opened, and so must close."""
+class Opened(contextlib.ExitStack):
+    """The plugins that one policy has opened. `close` closes them all, newest first."""
 
     def __init__(self, runtime: Runtime, policy: Policy) -> None:
         self._runtime = runtime
         self._policy = policy
-        self._closers = contextlib.ExitStack()
+        super().__init__()
 
     def add(self, plugin: Any, name: str, folder: Path) -> Any:
         """Open a copy of a plugin, since several guards may be built from one policy."""
@@ -151,12 +136,8 @@ class Opened:
             message = hide(f"could not be opened ({describe(error)}).", self._policy.secrets)
             raise PolicyError([Fault(self._policy.name, name, message)]) from error
         if hasattr(plugin, "close"):
-            self._closers.callback(lambda: self._settle(plugin.close()))
+            self.callback(lambda: self._settle(plugin.close()))
         return plugin
-
-    def close(self) -> None:
-        """Close them all, newest first, even if one fails."""
-        self._closers.close()
 
     def _settle(self, answer: object) -> None:
         settle(answer, self._runtime.hook_timeout, in_background=True)

@@ -18,10 +18,9 @@ from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState
 from toolveto._guard.mapping import map_items
 from toolveto._kernel.calls import ARTIFACT, ENVELOPE, PROSE, REDACTIONS, Result, ToolError
-from toolveto._kernel.frozen import EMPTY
-from toolveto._kernel.records import COLLECTIONS, SCALARS, record_fields
+from toolveto._kernel.frozen import COLLECTIONS, EMPTY, SCALARS, record_fields
 from toolveto._kernel.registry import HookFailed, Stopped
-from toolveto._state.values import is_same_value
+from toolveto._state.store import is_same_value
 
 # Under these keys, a word or a media type tells a client how to read a block, and is no content.
 _LABEL_KEYS = frozenset(
@@ -74,9 +73,7 @@ class _Turn:
             return current
         if current is not raw and not is_same_value(answer, current):
             # Both changes must apply, so the rule makes its own again, on top of the other.
-            with self._transaction.trial() as trial:
-                trial.keeps = "none"
-                answer = self._fire(current)
+            answer = self._probe(current)
         return self._without_counts(answer)
 
     def whole(self, given: Result) -> Result:
@@ -91,7 +88,9 @@ class _Turn:
         pieces = _Pieces(shows_data, rule.rule.traits.stage == "truncate")
         unseen = {} if rule.rule.traits.whole_result else pieces.of(given)
         result = self._without_counts(self._fire(given))
-        if values is not None and not self._spares_prose(values, result):
+        # A rule that takes a value out of the data, but would leave it in plain text, went by its
+        # key or its row. The prose may repeat that value in any words, so it is dropped.
+        if values is not None and not self._changes_all(values - _values_in(result.data)):
             result = _without_prose(result)
         return self._further_pieces(result, pieces, unseen) if unseen else result
 
@@ -108,11 +107,11 @@ class _Turn:
             return piece if answer is unseen.get(key) else answer
 
         def offer_structure(text: str) -> Any:
-            """A key or a number. Only a rule that picks it out may change the data's shape."""
+            """A key or a number. A rule that tags all text would wreck the data's shape."""
             answer = offer(text)
-            return answer if answer is text or is_selective() else text
+            return text if answer is text or changes_any_text() else answer
 
-        is_selective = functools.cache(self._is_selective)
+        changes_any_text = functools.cache(lambda: self._changes_all([_PLAIN_TEXT]))
         changed = pieces.changed(result, offer, offer_structure)
         self._state.shadow = self._state.shadow[: noted + 1]
         return changed
@@ -132,33 +131,23 @@ class _Turn:
             trial.keeps = "all"
         return _spell(answer) if isinstance(piece, str) else answer.data
 
-    def _spares_prose(self, before: set[str], result: Result) -> bool:
-        """Whether the rule takes out of plain text, too, each value that it took out of the data.
+    def _changes_all(self, texts: Iterable[str]) -> bool:
+        try:
+            return all(self._probe(Result(text)).data != text for text in texts)
+        except Stopped:
+            return False
 
-        Otherwise it went by a key or a row, and the prose may repeat the value in any words.
-        """
+    def _probe(self, given: Result) -> Result:
+        """The rule's answer, without what it writes to state."""
         with self._transaction.trial() as trial:
             trial.keeps = "none"
-            try:
-                removed = before - _values_in(result.data)
-                return all(self._fire(Result(value)).data != value for value in removed)
-            except Stopped:
-                return False
+            return self._fire(given)
 
     def _surely_applies(self) -> bool:
         try:
             return self._rule.sees_result(self._state) is not None
         except Exception:  # The fire reports the failure.
             return False
-
-    def _is_selective(self) -> bool:
-        """Whether the rule leaves plain text alone, and does not, say, add a tag to all of it."""
-        with self._transaction.trial() as trial:
-            trial.keeps = "none"
-            try:
-                return bool(self._fire(Result(_PLAIN_TEXT)).data == _PLAIN_TEXT)
-            except Stopped:
-                return False
 
     def _fire(self, given: Result) -> Result:
         answer = self._rule.fire("post_tool", self._state, self._state.call, result=given)

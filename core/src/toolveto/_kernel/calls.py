@@ -1,16 +1,13 @@
 """What goes into a tool and what comes out of it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from toolveto._kernel.errors import describe
-from toolveto._kernel.frozen import EMPTY, MIB, FrozenDict, TooBig, freeze, require_within
-from toolveto._kernel.records import SCALARS
+from toolveto._kernel.frozen import EMPTY, MIB, SCALARS, FrozenDict, TooBig, freeze, require_within
 
 MAX_ARGS_BYTES = 16 * MIB
 MAX_RESULT_BYTES = 256 * MIB
@@ -25,30 +22,23 @@ ARTIFACT = "artifact"
 REDACTIONS = "toolveto.redactions"
 
 # UTF-8 takes at most four bytes a character, so less text than this needs no measuring.
-_SURELY_SMALL = MAX_ARGS_BYTES // 8
+_SHORT = MAX_ARGS_BYTES // 8
 
 
 def _snapshot(table: Mapping[str, Any]) -> FrozenDict:
     if type(table) is not dict and not isinstance(table, Mapping):
         raise TypeError(f"args and context must be mappings, not {type(table).__name__}")
-    flat = FrozenDict(table)
-    size = 0
-    for key in flat:
+    flat, size = FrozenDict(table), 0
+    for key in flat:  # Most calls have a few scalars, which need no measuring or deep copy.
         value = flat[key]
-        if type(key) is not str:
+        if type(key) is not str or type(value) not in SCALARS:
             break
-        if type(value) is str:
-            size += len(key) + len(value)
-        elif type(value) in SCALARS:
-            size += len(key)
-        else:
-            break
+        size += len(key) + len(value) if type(value) is str else len(key)
     else:
-        if size < _SURELY_SMALL:
+        if size < _SHORT:
             return flat
     require_within(flat, MAX_ARGS_BYTES)
-    frozen: FrozenDict = freeze(flat)
-    return frozen
+    return cast(FrozenDict, freeze(flat))
 
 
 @attrs.frozen(slots=False, init=False)
@@ -70,7 +60,7 @@ class Call:
     #: Names the limit that the call is past, if any. Such a call keeps no data and is denied.
     excess: str | None = attrs.field(repr=False)
 
-    # With attrs' own initialiser and converters, an allowed call takes a fifth longer.
+    # attrs' initialiser, with converters, would make every decision about a microsecond slower.
     def __init__(
         self,
         tool: str,
@@ -97,19 +87,11 @@ class Call:
             cwd = os.fspath(cwd)
         if type(aliases) is not tuple:
             aliases = (aliases,) if isinstance(aliases, str) else tuple(aliases)
+        root = cwd if root is None else os.fspath(root)
         fields = {
-            "tool": tool,
-            "args": args,
-            "session": session,
-            "user": user,
-            "agent": agent,
-            "id": id,
-            "cwd": cwd,
-            "root": cwd if root is None else os.fspath(root),
-            "context": context,
-            "aliases": aliases,
-            "excess": excess,
-        }
+            "tool": tool, "args": args, "session": session, "user": user, "agent": agent, "id": id,
+            "cwd": cwd, "root": root, "context": context, "aliases": aliases, "excess": excess,
+        }  # fmt: skip
         object.__setattr__(self, "__dict__", fields)
 
 

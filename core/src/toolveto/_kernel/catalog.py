@@ -1,7 +1,5 @@
 """Finding plugins by name, and importing one only when it is asked for."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

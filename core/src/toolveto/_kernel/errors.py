@@ -1,7 +1,5 @@
 """The kernel's exceptions, and two helpers for wording an error."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 

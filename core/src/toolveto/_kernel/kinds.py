@@ -1,12 +1,10 @@
 """Declaring a rule kind, and checking one against the hookspecs."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import attrs
 import pluggy
@@ -27,26 +25,12 @@ _TRAIT_VALUES = {"effect": get_args(Effect), "stage": STAGES, "blocking": (True,
 _DECLARED = "_toolveto_traits"
 
 
-class TraitOptions(TypedDict, total=False):
-    """The fields of Traits, as keyword arguments."""
-
-    effect: Effect
-    stage: Stage
-    blocking: bool
-    needs_scope: bool
-    by_name: bool
-    whole_result: bool
-    on_error: OnError
-
-
 @attrs.frozen
 class Traits:
-    """How the kernel treats a kind."""
+    """How the guard treats a kind."""
 
     #: When its hooks fire, and what its Allow is worth.
-    effect: Effect = attrs.field(
-        default="restrict", validator=in_(("restrict", "permit", "inspect"))
-    )
+    effect: Effect = attrs.field(default="restrict", validator=in_(get_args(Effect)))
     #: When its `post_tool` runs.
     stage: Stage = attrs.field(default="redact", validator=in_(STAGES))
     #: Its hooks do I/O, so the async API keeps them off the event loop.
@@ -69,8 +53,8 @@ class _Kinds(Catalog):
 kinds = _Kinds("toolveto.kinds", "kind")
 
 
-def kind(name: str, **traits: Unpack[TraitOptions]) -> Callable[[C], C]:
-    """Register an attrs class as a rule kind. Traits may also be class variables."""
+def kind(name: str, **traits: Any) -> Callable[[C], C]:
+    """Register an attrs class as a rule kind. The keywords are the fields of Traits."""
     Traits(**traits)
 
     def decorate(cls: C) -> C:

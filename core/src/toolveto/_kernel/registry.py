@@ -1,7 +1,5 @@
 """The Registry, which fires a hook's handlers through pluggy and stops at the first veto."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import threading

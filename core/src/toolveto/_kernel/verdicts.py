@@ -1,7 +1,5 @@
 """What hooks answer, and what the guard concludes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import ClassVar, Literal, NamedTuple
 

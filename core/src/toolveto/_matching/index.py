@@ -1,17 +1,14 @@
 """Finding the few rules that might apply, at a cost that does not grow with the policy."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from toolveto._kernel.calls import Call
 from toolveto._matching.ops import Shortlist, has_method
-from toolveto._matching.pieces import Opaque
-from toolveto._matching.scope import name_fits
+from toolveto._matching.paths import Opaque
 from toolveto._matching.selector import Selector, Test
-from toolveto._matching.subject import Reading, Subject
+from toolveto._matching.subject import Reading, Subject, name_fits
 
 T = TypeVar("T")
 

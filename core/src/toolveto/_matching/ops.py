@@ -1,7 +1,5 @@
 """What a matcher op must do, and the kernel's own ops."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -11,7 +9,7 @@ import attrs
 
 from toolveto._kernel import catalog
 from toolveto._kernel.calls import Call
-from toolveto._matching.pieces import Opaque, as_number, as_text
+from toolveto._matching.paths import Opaque, as_number, as_text
 from toolveto._matching.regex import Regex, RegexSet, escape, glob_to_regex
 
 op = catalog.ops.register
@@ -108,20 +106,18 @@ class Equals:
 
 
 def _is_foreign(piece: Any) -> bool:
-    """An object that a tool might well turn into the text or number that a rule forbids."""
+    """Whether a piece is an object, which a tool might turn into the value that a rule forbids."""
     return not (piece is None or isinstance(piece, (str, int, float, Decimal, Mapping)))
 
 
 class _TextOp:
-    """Finds patterns in a piece's text. The index searches for all rules' patterns at once."""
+    """An op that finds patterns in a piece's text. The index searches for all rules' at once."""
 
     __slots__ = ()
 
-    def patterns(self) -> Iterable[str]:
-        raise NotImplementedError
-
-    def found_in(self, text: str) -> bool:
-        raise NotImplementedError
+    #: The op's RE2 patterns, and whether any of them is found in a text.
+    patterns: ClassVar[Callable[[Any], Iterable[str]]]
+    found_in: ClassVar[Callable[[Any, str], bool]]
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         text = piece if type(piece) is str else as_text(piece)
@@ -202,24 +198,8 @@ class _Comparison:
         return any(type(self).compare(number, bound) for bound in self.value)
 
 
-@op("gt")
-class Greater(_Comparison):
-    compare = operator.gt
-
-
-@op("ge")
-class AtLeast(_Comparison):
-    compare = operator.ge
-
-
-@op("lt")
-class Less(_Comparison):
-    compare = operator.lt
-
-
-@op("le")
-class AtMost(_Comparison):
-    compare = operator.le
+for _name in ("gt", "ge", "lt", "le"):
+    op(_name)(type(_name.title(), (_Comparison,), {"compare": getattr(operator, _name)}))
 
 
 @op("exists")

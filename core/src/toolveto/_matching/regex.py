@@ -1,7 +1,5 @@
 """RE2 patterns, which match in linear time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,7 +54,7 @@ class Regex:
 
 
 class RegexSet:
-    """Searches for many patterns in one pass. Each pattern comes with a label."""
+    """Many patterns, each with a label, that are searched for in one pass."""
 
     def __init__(self, patterns: Sequence[tuple[str, int]]) -> None:
         self._shards: list[tuple[Any, list[int]]] = []

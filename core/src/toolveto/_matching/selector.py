@@ -9,14 +9,13 @@ import attrs
 
 from toolveto._kernel.calls import Call, Result
 from toolveto._matching.ops import Op, has_method
-from toolveto._matching.pieces import ABSENT, Opaque
-from toolveto._matching.scope import EVERY_TOOL, Scope
-from toolveto._matching.subject import Reading, Subject
+from toolveto._matching.paths import ABSENT, Opaque
+from toolveto._matching.subject import EVERY_TOOL, Reading, Scope, Subject
 
 
 @attrs.frozen(eq=False)
 class ValueFrom:
-    """Stands in for an op whose value comes from the call."""
+    """An op whose value comes from the call, and so is built anew for each."""
 
     reading: Reading
     make_op: Callable[[list[Any]], Op]
@@ -45,9 +44,6 @@ class Test:
     text: str
     op_name: str
 
-    def op_for(self, subject: Subject) -> Op | Opaque:
-        return self.op.bind(subject) if isinstance(self.op, ValueFrom) else self.op
-
     def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
         """Each piece in words, and what this test alone says of it."""
         alone = _Group(self.reading, (self,), self.text)
@@ -66,7 +62,7 @@ class Test:
 
 @attrs.define
 class Match:
-    """A restricting selector applies, or, if opaque, might."""
+    """What a restricting selector found in a call. If it is opaque, the selector might apply."""
 
     text: str = ""
     opaque: bool = False
@@ -87,7 +83,7 @@ WHOLE_CALL = Cover()
 
 
 class Pool:
-    """Adds up what several permitting selectors cover."""
+    """The sum of what several permitting selectors cover."""
 
     def __init__(self) -> None:
         self._covered: dict[Hashable, set[int]] = {}
@@ -108,7 +104,7 @@ class _Group:
     text: str
 
     def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool | Opaque:
-        """False beats opaque, which beats true."""
+        """What the tests together say of a piece: False beats opaque, which beats True."""
         if type(piece) is Opaque:
             return piece is not ABSENT and piece
         verdict: bool | Opaque = True
@@ -144,7 +140,8 @@ class _Group:
         for piece in subject.pieces(self.reading):
             is_excused = excuse is not None and excuse.judge(piece, subject, True) is True
             if not is_excused and self.judge(piece, subject, False) is True:
-                ops: list[Any] = [test.op_for(subject) for test in self.tests]
+                ops: list[Any] = [test.op for test in self.tests]
+                ops = [op.bind(subject) if isinstance(op, ValueFrom) else op for op in ops]
                 doubts = (op.unproved(piece, subject.call) for op in ops if _reads_status(op))
                 why = next(filter(None, doubts), None)
                 if why is None:
@@ -222,7 +219,7 @@ class Selector:
         return next(iter(self._wanted.values())) if is_simple else None
 
     def __str__(self) -> str:
-        """In words, for a reason."""
+        """The selector in words, as a reason shows it."""
         where = f" where {_in_words(self.matcher)}" if self.matcher else ""
         unless = f" unless {_in_words(self.unless)}" if self.unless else ""
         return f"{self.scope}{where}{unless}"
@@ -260,7 +257,7 @@ class Selector:
         return next(filter(None, doubts), None)
 
     def match(self, subject: Subject) -> Match | None:
-        """Ask as a restricting rule does. The caller has checked the scope."""
+        """What a restricting rule finds in a call that is in its scope."""
         if self._only is not None:
             return self._only.find(subject)
         found: dict[Hashable, Match] = {}
@@ -293,7 +290,7 @@ class Selector:
         return min(left, key=lambda pair: (pair[1].opaque, not pair[1].limit), default=None)
 
     def cover(self, subject: Subject) -> Cover | None:
-        """Ask as a permitting rule does. The caller has checked the scope.
+        """What a permitting rule covers of a call that is in its scope.
 
         Here `unless` takes permission away, so it is asked the restricting way.
         """

@@ -1,7 +1,5 @@
 """The methods that each sort of plugin must or may have, and refusing one that does not fit."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Mapping
@@ -12,7 +10,7 @@ from toolveto._kernel import catalog
 from toolveto._kernel.errors import PluginError
 from toolveto._kernel.hookspecs import HOOKS
 from toolveto._kernel.kinds import Kind, kinds, load_kind
-from toolveto._policy.keys import setting_names
+from toolveto._policy.checking import setting_names
 
 #: The arguments that each method gets, by position.
 Methods = Mapping[str, tuple[str, ...]]

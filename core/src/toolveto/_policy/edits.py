@@ -8,13 +8,12 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from toolveto._kernel.verdicts import STRICTNESS
+from toolveto._policy.checking import Fault, PolicyError, Problems, respell
 from toolveto._policy.environment import reads_environment
 from toolveto._policy.files import Document, Reader
 from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS, Header
-from toolveto._policy.keys import respell
 from toolveto._policy.loader import Loader
 from toolveto._policy.model import Edit, PolicyT
-from toolveto._policy.problems import Fault, PolicyError, Problems
 from toolveto._policy.rules import Rule, canonical_json
 
 T = TypeVar("T")

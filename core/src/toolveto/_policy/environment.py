@@ -1,7 +1,5 @@
 """What a policy may read from outside itself while it loads."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Set
@@ -11,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._policy.keys import fold
+from toolveto._policy.checking import fold
 
 TRUST_HINT = "If you have read the project's policy and trust it, run `toolveto trust` there."
 

@@ -85,7 +85,7 @@ def _read_text(path: Path) -> str:
     if len(content) > MAX_POLICY_BYTES:
         raise ValueError(f"is larger than the limit of {MAX_POLICY_BYTES // MIB} MiB. Shorten it.")
     try:
-        # Despite its home, this only looks at byte-order marks and zero bytes.
+        # Windows tools save UTF-16. `detect_encoding` reads the byte-order mark of any text.
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
@@ -108,7 +108,7 @@ def _parse_toml(text: str) -> Any:
 
 
 def _has_too_deep_a_key(text: str) -> bool:
-    """tomllib's time and memory grow with the square of a dotted key's length."""
+    """Whether a dotted key is too long. tomllib's cost grows with the square of its length."""
     if all(line.count(".") < MAX_DEPTH for line in text.split("\n")):
         return False
     return any(found["too_deep"] for found in re.finditer(_COMMENT_TEXT_OR_KEY, text))

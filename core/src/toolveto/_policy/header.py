@@ -1,7 +1,5 @@
 """Loading a policy file's top level: everything but its rules and its floor."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +8,10 @@ import attrs
 
 from toolveto._kernel import catalog
 from toolveto._kernel.verdicts import Verdict
+from toolveto._policy.checking import Names, Problems, refuse_unknown, respell, setting_names
 from toolveto._policy.contracts import load_class
 from toolveto._policy.environment import TRUST_HINT
-from toolveto._policy.keys import Names, refuse_unknown, respell, setting_names
 from toolveto._policy.model import Part
-from toolveto._policy.problems import Problems
 from toolveto._policy.rules import OnOpaque
 from toolveto._policy.settings import structure
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
@@ -37,6 +34,8 @@ _LOOM_KEYS = ("bindings", "hooks")
 
 @attrs.frozen
 class Header:
+    """A policy file's top level."""
+
     #: The whole file, with its top-level keys respelt.
     table: dict[str, Any]
     #: The checked values that it gives, of those in _VALUES.
@@ -126,7 +125,7 @@ def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
 
 
 def _without_unset(rules: Any) -> Any:
-    """Teradata loom writes every key of a rule, with an empty value for "not set"."""
+    """Rules without the empty values that Teradata loom writes for a key that is not set."""
     if not isinstance(rules, list):
         return rules
     return [

@@ -1,7 +1,5 @@
 """Loading a policy and what it includes, with every fault reported at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic
@@ -11,6 +9,7 @@ import attrs
 from toolveto._kernel.errors import did_you_mean
 from toolveto._kernel.frozen import MAX_DEPTH, TooBig, freeze, require_within
 from toolveto._kernel.verdicts import STRICTNESS, Verdict
+from toolveto._policy.checking import Fault, PolicyError, Problems, fold, refuse_unknown, respell
 from toolveto._policy.environment import TRUST_HINT, Environment, reads_environment
 from toolveto._policy.files import (
     MAX_POLICY_BYTES,
@@ -21,9 +20,7 @@ from toolveto._policy.files import (
     read_document,
 )
 from toolveto._policy.header import ROOT_KEYS, Header, load_header, load_store
-from toolveto._policy.keys import fold, refuse_unknown, respell
 from toolveto._policy.model import Floor, Part, PolicyT, hide
-from toolveto._policy.problems import Fault, PolicyError, Problems
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 
@@ -66,12 +63,9 @@ class Loader(Generic[PolicyT]):
             document = read_document(reference, Path.cwd(), self._read)
         if problems.found:
             raise PolicyError([Fault(reference, "", str(problems))])
-        return self._finish(document)
+        return self.load_document(document)
 
-    def load_data(self, data: Mapping[str, Any], name: str, folder: Path) -> PolicyT:
-        return self._finish(Document(data, name, folder))
-
-    def _finish(self, document: Document) -> PolicyT:
+    def load_document(self, document: Document) -> PolicyT:
         with self.environment.in_use():
             policy = self._with_default_store(self._load(document, "ask"), document)
         rules = self._with_unique_ids(policy.rules)
@@ -143,7 +137,7 @@ class Loader(Generic[PolicyT]):
         return load_header(document.data, document.folder, self._trusted, problems)
 
     def _says_nothing(self, header: Header) -> bool:
-        """A file may hold only settings or tests if it is not what decides about calls."""
+        """Whether a file is as good as empty. An included one may hold only settings or tests."""
         if header.governs:
             return False
         if len(self._open) > 1:

@@ -1,7 +1,5 @@
 """What a policy holds, once it is checked and its includes are merged."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import tomli_w
 
+from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.edits import load_edited
-from toolveto._policy.files import PolicyText, Reader
+from toolveto._policy.files import Document, PolicyText, Reader
 from toolveto._policy.loader import Loader
 from toolveto._policy.model import Content, Edit
-from toolveto._policy.problems import Fault, PolicyError
-from toolveto._policy.writer import to_toml
+
+_BLOCKS = ("rules", "floor", "tests")
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -55,13 +57,46 @@ class Policy(Content):
         trusted: bool = True,
     ) -> Policy:
         """Load a policy's data. Relative paths in it start at `folder`; faults cite `name`."""
-        return Loader(Policy(), trusted, os.environ, PolicyText.read, set()).load_data(
-            data, name, Path(folder).absolute()
-        )
+        loader = Loader(Policy(), trusted, os.environ, PolicyText.read, set())
+        return loader.load_document(Document(data, name, Path(folder).absolute()))
 
     def to_toml(self) -> str:
         """This file's own content as TOML. Includes stay includes. Raises PolicyError."""
         try:
-            return to_toml(self.document)
+            return _to_toml(self.document)
         except ValueError as error:
             raise PolicyError([Fault(self.name, "", str(error))]) from None
+
+
+def _to_toml(document: Mapping[str, Any]) -> str:
+    """The document as a person would write it: a block for each rule, and a line for each test."""
+    head = {key: value for key, value in document.items() if key not in _BLOCKS}
+    if not any(document.get(key) for key in ("rules", "floor", "default", "include")):
+        head["rules"] = []  # A file that says nothing would be refused.
+    parts = [tomli_w.dumps(_without_nulls({"version": 1, **head}))]
+    for block in _BLOCKS:
+        for table in _without_nulls(document.get(block, [])):
+            parts.append("\n".join([f"[[{block}]]", *map(_pair, table.items()), ""]))
+    return "\n".join(parts)
+
+
+# tomli-w spells keys and values. Left to itself, it would give each matcher a section.
+def _pair(item: tuple[str, Any]) -> str:
+    key = tomli_w.dumps({item[0]: 0}).removesuffix(" = 0\n")
+    return f"{key} = {_inline(item[1])}"
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(map(_pair, value.items()))} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if value is None:
+        raise ValueError("has null in a list, which TOML cannot hold. Remove it.")
+    return list(map(_without_nulls, value)) if isinstance(value, (list, tuple)) else value

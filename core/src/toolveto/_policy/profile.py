@@ -6,7 +6,7 @@ import attrs
 from attrs.validators import deep_iterable, in_, instance_of
 
 from toolveto._kernel.verdicts import Verdict
-from toolveto._matching.scope import Scope
+from toolveto._matching.subject import Scope
 
 _Results = Literal["keeps", "changes", "withholds"]
 _Memory = Literal["none", "session", "global", "unknown"]

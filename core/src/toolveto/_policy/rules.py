@@ -15,10 +15,9 @@ from attrs.validators import instance_of, optional
 from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
 from toolveto._kernel.verdicts import Ask
 from toolveto._matching.selector import Selector
+from toolveto._policy.checking import Problems, declared, refuse_unknown, respell, setting_names
 from toolveto._policy.contracts import RULE_KEYS, find_kind
 from toolveto._policy.environment import TRUST_HINT, reads_environment
-from toolveto._policy.keys import declared, refuse_unknown, respell, setting_names
-from toolveto._policy.problems import Problems
 from toolveto._policy.profile import Profile
 from toolveto._policy.selectors import load_selector
 from toolveto._policy.settings import structure

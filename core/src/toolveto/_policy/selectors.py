@@ -1,7 +1,5 @@
 """Loading `scope`, `matcher` and `unless`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +10,17 @@ from toolveto._kernel import catalog
 from toolveto._kernel.errors import did_you_mean
 from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing registers them)
 from toolveto._matching.paths import ValuePath
-from toolveto._matching.scope import EVERY_TOOL, Scope
 from toolveto._matching.selector import Selector, Test, ValueFrom
-from toolveto._matching.subject import CALL_FIELDS, Reading, shared_reading
+from toolveto._matching.subject import CALL_FIELDS, EVERY_TOOL, Reading, Scope, shared_reading
+from toolveto._policy.checking import (
+    Names,
+    Problems,
+    declared,
+    refuse_unknown,
+    respell,
+    setting_names,
+)
 from toolveto._policy.contracts import load_class
-from toolveto._policy.keys import Names, declared, refuse_unknown, respell, setting_names
-from toolveto._policy.problems import Problems
 from toolveto._policy.settings import converter, structure
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")

@@ -1,7 +1,5 @@
 """Turning a policy's tables into attrs classes, strictly, with cattrs."""
 
-from __future__ import annotations
-
 import collections.abc
 import contextlib
 import functools
@@ -17,13 +15,11 @@ import cattrs
 from cattrs.gen import make_dict_structure_fn
 
 from toolveto._kernel.errors import did_you_mean
-from toolveto._matching.paths import ValuePath
-from toolveto._matching.pieces import as_number
+from toolveto._matching.paths import ValuePath, as_number
 from toolveto._matching.regex import Regex
-from toolveto._matching.scope import Scope
+from toolveto._matching.subject import Scope
+from toolveto._policy.checking import Problems, must_be, refuse_unknown, respell, setting_names
 from toolveto._policy.environment import from_env
-from toolveto._policy.keys import refuse_unknown, respell, setting_names
-from toolveto._policy.problems import Problems, must_be
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]

@@ -1,7 +1,5 @@
 """Noticing that the process has forked, and surviving it."""
 
-from __future__ import annotations
-
 import os
 import threading
 

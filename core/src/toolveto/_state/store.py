@@ -1,19 +1,21 @@
 """What a store must do, and the one that keeps state in memory."""
 
-from __future__ import annotations
-
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
 from toolveto._kernel import catalog
-from toolveto._kernel.frozen import MIB
+from toolveto._kernel.calls import MAX_ARGS_BYTES
+from toolveto._kernel.frozen import MIB, TooBig, require_within
 from toolveto._state.forks import fork_safe_lock, generation
-from toolveto._state.values import held_bytes
 
 #: The session under which state that belongs to no session is kept.
 GLOBAL = ""
+
+# What each item takes up in memory: a pointer, and an object's header.
+_HELD_ITEM_BYTES = 64
 
 #: A session and a name within it.
 Space = tuple[str, str]
@@ -43,11 +45,11 @@ class Changes:
 
 
 class Store(Protocol):
-    """Keeps entries. The kernel builds values, sets, counters, expiry and undo on these calls.
+    """A place for entries. The guard builds values, sets, counters, expiry and undo on it.
 
     A store may return expired entries, and may drop them at any time. It drops nothing else.
-    Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional. So is
-    `touch(session)`, which hears of each call to keep a busy session alive.
+    Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional. So are
+    `touch(session)`, which hears of each call to keep a busy session alive, and `keyed(digest)`.
     """
 
     def get(self, key: Key) -> Entry | None:
@@ -180,3 +182,23 @@ class MemoryStore:
         for key in expired:
             self._write(key, None)
         self._sweep_at = max(self._FIRST_SWEEP, 2 * self._count)
+
+
+def held_bytes(value: Any) -> int:
+    """Roughly the memory that a value takes up."""
+    try:
+        return require_within(value, sys.maxsize, _HELD_ITEM_BYTES)
+    except TooBig:  # A record around arguments that are at the limit of depth.
+        return MAX_ARGS_BYTES
+
+
+def is_same_value(one: object, other: object) -> bool:
+    """Equality that, unlike Python's, tells 1 from true and from 1.0."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same_value(one[k], other[k]) for k in one)
+    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+        return len(one) == len(other) and all(map(is_same_value, one, other))
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except Exception:  # An array, say, which has no single answer.
+        return False

@@ -1,4 +1,7 @@
-"""Optimistic transactions, so that no lock is held while a hook runs."""
+"""Optimistic transactions, and the views of the store that rules get through them.
+
+No lock is held while a hook runs.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,14 @@ import random
 import time
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import attrs
 
 from toolveto._kernel.frozen import freeze
-from toolveto._state.store import Changes, Entry, Key, Space, Store
-from toolveto._state.values import is_same_value
+from toolveto._state.store import GLOBAL, Changes, Entry, Key, Space, Store, is_same_value
 
+T = TypeVar("T")
 Clock = Callable[[], float]
 Refund = Callable[[Any], Any]
 
@@ -30,7 +33,7 @@ class Trial:
 
 
 class Transaction:
-    """Buffers one step's writes. They land together, and only if nothing that it read changed."""
+    """One step's reads and writes. The writes land together, if nothing that was read changed."""
 
     def __init__(self, store: Store, clock: Clock, *, writable: bool = True) -> None:
         self.store = store
@@ -89,11 +92,14 @@ class Transaction:
         """Make the writes. False means that another transaction won, and this must be redone."""
         if self._changes.writes and not self.store.commit(self._changes, self._clock()):
             return False
-        self.followers = [follower for follower in self.followers if follower._try_commit()]
+        followers, self.followers = self.followers, []
+        for follower in followers:
+            with contextlib.suppress(Exception):
+                self.followers += [follower] if follower.commit() else []
         return True
 
     def commit_lasting(self) -> bool:
-        """For a step that was vetoed: as `commit`, but make only the lasting writes."""
+        """As `commit`, for a step that was vetoed: make only the writes that outlast a veto."""
         for transaction in (self, *self.followers):
             writes = transaction._changes.writes
             transaction._changes.writes = {key: writes[key] for key in transaction._lasting}
@@ -141,12 +147,6 @@ class Transaction:
                 if refund.commit():
                     return
 
-    def _try_commit(self) -> bool:
-        try:
-            return self.commit()
-        except Exception:
-            return False
-
     def _write(self, key: Key, entry: Entry | None) -> None:
         if not self.writable:
             raise RuntimeError("state is read-only in this hook; write it in claim or post_tool")
@@ -164,3 +164,100 @@ def attempts(store: Store, clock: Clock) -> Iterator[Transaction]:
         time.sleep(random.uniform(0, pause))
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
     raise TimeoutError(f"other calls kept changing the state for {_PATIENCE_SECONDS:g} seconds")
+
+
+class State:
+    """Values, counters and sets. Values are JSON-like and `ttl` is in seconds.
+
+    All that the hooks of one step do here is one transaction.
+    """
+
+    def __init__(self, transaction: Transaction, session: str, namespace: str) -> None:
+        self._transaction = transaction
+        self._session = session
+        self._namespace = namespace
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """A value or a counter, read-only."""
+        entry = self._transaction.get(self._key(name))
+        return default if entry is None else entry.value
+
+    def set(self, name: str, value: Any, ttl: float | None = None, *, secret: bool = False) -> None:
+        """Store a value. A store that writes to disk encrypts a secret one, but not its name."""
+        self._transaction.put(self._key(name), value, ttl, secret=secret)
+
+    def on_undo(self, name: str, refund: Callable[[Any], Any]) -> None:
+        """Say how to take this step's `set` back if another call has changed the value since.
+
+        `refund` gets the value as it then is, and returns the one to store.
+        """
+        self._transaction.on_undo(self._key(name), refund)
+
+    def items(self) -> dict[str, Any]:
+        """Every value and counter, by name."""
+        return self._transaction.scan((self._session, self._namespace))
+
+    def delete(self, name: str) -> None:
+        """Drop a value or a counter."""
+        self._transaction.delete(self._key(name))
+
+    def increment(self, name: str, amount: float = 1, ttl: float | None = None) -> Any:
+        """Add to a counter and return the total. `ttl` counts from the counter's creation."""
+        return self._transaction.increment(self._key(name), amount, ttl)
+
+    def add(self, name: str, member: str, ttl: float | None = None) -> None:
+        """Put a member in a set."""
+        self._transaction.put((self._set(name), member), True, ttl)
+
+    def discard(self, name: str, member: str) -> None:
+        """Take a member out of a set."""
+        self._transaction.delete((self._set(name), member))
+
+    def contains(self, name: str, member: str) -> bool:
+        """Whether a set has this member."""
+        return self._transaction.get((self._set(name), member)) is not None
+
+    def members(self, name: str) -> frozenset[str]:
+        """A whole set."""
+        return frozenset(self._transaction.scan(self._set(name)))
+
+    def in_session(self, session: str | None) -> State:
+        """The same corner in a given session, within the same transaction."""
+        return State(self._transaction, session or GLOBAL, self._namespace)
+
+    def _key(self, name: str) -> Key:
+        return (self._session, self._namespace), name
+
+    def _set(self, name: str) -> Space:
+        return self._session, namespace(self._namespace, name)
+
+
+class Shared:
+    """The store outside any call, for an approver, a log or a command. It can be kept."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store = store
+        self.clock = clock
+
+    def transact(self, name: str, work: Callable[[State], T], *, session: str | None = None) -> T:
+        """Do some work on the state of this name, as one transaction. It may be run again."""
+        return self._transact_in(session or GLOBAL, namespace("shared", name), work)
+
+    def keyed(self, digest: str) -> str:
+        """A digest under the store's own key, if it has one, so that guesses cannot be tried."""
+        sign = getattr(self._store, "keyed", None)
+        return str(sign(digest)) if callable(sign) else digest
+
+    def _transact_in(self, session: str, space: str, work: Callable[[State], T]) -> T:
+        """As `transact`, in a namespace that the guard has chosen."""
+        transactions = attempts(self._store, self.clock)
+        while True:
+            transaction = next(transactions)
+            value = work(State(transaction, session, space))
+            if transaction.commit():
+                return value
+
+
+def namespace(parent: str, *names: str) -> str:
+    """A child namespace. The names are escaped, so that one rule cannot spell another's."""
+    return "/".join([parent, *(name.replace("%", "%25").replace("/", "%2F") for name in names)])

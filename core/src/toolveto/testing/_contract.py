@@ -1,7 +1,5 @@
 """Running a contract's checks, and reporting all that fail."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Stand-ins for the time, a tool and a person."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

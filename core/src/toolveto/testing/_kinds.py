@@ -1,7 +1,5 @@
 """The contract of a rule kind."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import copy
@@ -18,8 +16,7 @@ from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import thaw
 from toolveto._kernel.verdicts import Allow, Decision
 from toolveto._policy.policy import Policy
-from toolveto._state.store import MemoryStore
-from toolveto._state.values import is_same_value
+from toolveto._state.store import MemoryStore, is_same_value
 from toolveto.testing._contract import (
     ODD_VALUES,
     Breach,

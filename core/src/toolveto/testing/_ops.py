@@ -1,7 +1,5 @@
 """The contract of a matcher op."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +8,7 @@ import attrs
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._matching.ops import has_method
-from toolveto._matching.pieces import Opaque
+from toolveto._matching.paths import Opaque
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Subject
 from toolveto._policy.selectors import selector

@@ -1,7 +1,5 @@
 """The contract of a store."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import tempfile
