@@ -7,7 +7,7 @@ import pluggy
 import pytest
 
 from support import guard_of, rule, verdict, where
-from toolveto import Call, Deny, Registry, Result
+from toolveto import Call, Registry, Result
 from toolveto._kernel import hookspecs, registry
 
 THIRD_PARTY = """

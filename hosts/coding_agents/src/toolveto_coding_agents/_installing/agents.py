@@ -9,8 +9,6 @@ import attrs
 
 from toolveto_coding_agents._installing.hook_command import HookCommand
 
-__all__ = ["AGENTS", "GEMINI_HOOK_NAME", "Agent"]
-
 GEMINI_HOOK_NAME = "toolveto"
 
 

@@ -19,8 +19,6 @@ from toolveto_common.options import load_policy, policy_option, refuse_policy_op
 from toolveto_common.resolution import POLICY_VARIABLE, Resolution
 from toolveto_common.text import printable
 
-__all__ = ["doctor", "install", "uninstall"]
-
 _STYLES = {"ok": "green", "broken": "bold red", "warning": "yellow"}
 
 _HOST = click.Choice(list(AGENTS))

@@ -14,8 +14,6 @@ from toolveto_coding_agents._installing.settings_file import SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.resolution import resolve
 
-__all__ = ["examine", "installed_files"]
-
 #: Keys with which an agent skips a hook, or does not wait for it.
 _WEAKENING_KEYS = ("async", "asyncRewake", "if", "once")
 

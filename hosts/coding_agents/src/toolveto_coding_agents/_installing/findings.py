@@ -13,8 +13,6 @@ from toolveto_coding_agents._installing.settings_file import SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.profiles import profile_of, selectors_in_settings
 
-__all__ = ["Finding", "check_switches", "limits_of"]
-
 _Tables = list[tuple[Path, Any]]
 
 _RULES_NAMED = 5

@@ -13,8 +13,6 @@ import attrs
 
 from toolveto_common.resolution import PACK_PREFIX
 
-__all__ = ["HookCommand", "own_launcher"]
-
 _SCRIPT = "toolveto-hook"
 # With -P, a module in the project's folder cannot stand in for one of ours.
 _AS_MODULE = ("-P", "-m", "toolveto_coding_agents")

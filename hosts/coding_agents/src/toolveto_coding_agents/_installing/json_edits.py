@@ -11,8 +11,6 @@ import attrs
 
 from toolveto_common import json_text
 
-__all__ = ["JsonText", "Place"]
-
 #: The keys and indexes that lead to a value.
 Place = tuple[str | int, ...]
 

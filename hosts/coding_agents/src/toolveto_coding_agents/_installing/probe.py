@@ -10,8 +10,6 @@ from toolveto_coding_agents._installing.agents import Agent
 from toolveto_coding_agents._installing.hook_command import HookCommand
 from toolveto_common.text import clip
 
-__all__ = ["ALL_IS_WELL", "PROBE_VARIABLE", "probe"]
-
 #: With this set, the hook loads its policy, records nothing, and refuses with `ALL_IS_WELL`.
 PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
 ALL_IS_WELL = "toolveto answers:"

@@ -17,8 +17,6 @@ from toolveto_common.errors import InputError
 from toolveto_common.files import is_present, replace_file
 from toolveto_common.text import decode_text, encoding_of, printable
 
-__all__ = ["SettingsFile"]
-
 _MAX_BYTES = 8 * 1024 * 1024
 _BOM = "\ufeff"
 

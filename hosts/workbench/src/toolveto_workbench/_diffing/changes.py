@@ -13,8 +13,6 @@ from toolveto_common.replaying.sources import Traces
 from toolveto_common.replaying.trace import Step
 from toolveto_workbench._diffing.findings import NOT_JUDGED, Cause, Examiner, Finding
 
-__all__ = ["DIRECTIONS", "Comparison", "Example", "Group", "Side"]
-
 DIRECTIONS = ("loosened", NOT_JUDGED, "tightened")
 
 

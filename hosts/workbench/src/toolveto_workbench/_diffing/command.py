@@ -16,8 +16,6 @@ from toolveto_common.resolution import Resolution, resolve
 from toolveto_workbench._diffing import formats
 from toolveto_workbench._diffing.changes import Comparison
 
-__all__ = ["diff"]
-
 
 @click.command()
 @click.argument("old")

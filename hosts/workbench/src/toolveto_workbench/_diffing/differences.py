@@ -13,8 +13,6 @@ from toolveto import Call, Guard, Policy, Profile, Rule, Scope, ValuePath
 from toolveto_common.profiles import BEFORE_THE_TOOL, profile_of
 from toolveto_common.text import fold
 
-__all__ = ["ANY_ARGUMENT", "Differences", "Involved", "Part"]
-
 ANY_ARGUMENT = "*"
 
 # Any other op, such as `path`, may look at the call's folder.

@@ -12,8 +12,6 @@ from toolveto_common.replaying.trace import Step
 from toolveto_workbench._diffing.differences import Differences, Involved, Part
 from toolveto_workbench._diffing.gaps import Gaps
 
-__all__ = ["NOT_JUDGED", "Cause", "Examiner", "Finding"]
-
 NOT_JUDGED = "not judged"
 
 

@@ -13,8 +13,6 @@ from toolveto_common.text import clip, counted, printable
 from toolveto_workbench._diffing.changes import DIRECTIONS, Comparison, Example, Group
 from toolveto_workbench._diffing.findings import NOT_JUDGED, Cause
 
-__all__ = ["as_json", "as_json_line", "as_table", "summary", "unread_as_json_line"]
-
 _VERSION = 1
 _NOT_READ = "not read"
 _NARROWEST_CALL = 40

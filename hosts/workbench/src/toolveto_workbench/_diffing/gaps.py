@@ -13,8 +13,6 @@ from toolveto_common.replaying.clock import JITTER_SECONDS, RecordedClock
 from toolveto_common.replaying.trace import Step
 from toolveto_workbench._diffing.differences import ANY_ARGUMENT, Differences, Part
 
-__all__ = ["Gaps"]
-
 # The policy that wrote a log may have left these, even if neither of the two compared does.
 _USUAL_MARKS = ("[REDACTED:", "[TOKEN:", "[env]")
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import click
 
-__all__ = ["learn"]
-
 
 @click.command()
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True)

@@ -21,7 +21,6 @@ from toolveto_workbench._linting.model import Finding
 if TYPE_CHECKING:
     from toolveto_workbench._linting.schemas import Tool
 
-__all__ = ["lint"]
 
 _REPORT_VERSION = 1
 _SERVER_COMMAND = "toolveto.lint.server"

@@ -8,8 +8,6 @@ import click
 
 from toolveto_common import output
 
-__all__ = ["schema"]
-
 
 @click.command()
 def schema() -> None:

@@ -14,8 +14,6 @@ from toolveto_common.json_text import describe_type
 from toolveto_common.resolution import PACK_PREFIX
 from toolveto_common.text import fold
 
-__all__ = ["Case", "Earlier", "Suite", "find_suites", "load_suite"]
-
 T = TypeVar("T")
 
 

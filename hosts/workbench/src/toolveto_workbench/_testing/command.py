@@ -17,8 +17,6 @@ from toolveto_common.text import counted, printable
 from toolveto_workbench._testing.cases import Suite, find_suites, load_suite
 from toolveto_workbench._testing.running import Outcome, run_case, to_junit
 
-__all__ = ["test"]
-
 
 @click.command()
 @click.argument("file", required=False)

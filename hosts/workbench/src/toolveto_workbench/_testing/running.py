@@ -15,8 +15,6 @@ from toolveto_common.replaying.trace import Step
 from toolveto_common.text import clip, printable
 from toolveto_workbench._testing.cases import Case, Earlier
 
-__all__ = ["Outcome", "run_case", "to_junit"]
-
 _SESSION = "test"
 _LONGEST_TITLE = 100
 _LONGEST_VALUE = 500
