@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
 import click
 
 from toolveto import Call, Decision, Opinion
@@ -153,7 +152,7 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
 
 
 def _fields(opinion: Opinion) -> dict[str, Any]:
-    return attrs.asdict(opinion, filter=attrs.filters.exclude("terms"))
+    return {name: value for name, value in opinion._asdict().items() if name != "terms"}
 
 
 def _summary(
