@@ -26,7 +26,7 @@ _READ = os.O_RDONLY | _NO_FOLLOW | _BINARY | getattr(os, "O_NONBLOCK", 0)
 
 @attrs.define
 class Folder:
-    """Stays the same folder even if a link then takes the place of one above it."""
+    """An open folder. It stays the same even if a link then takes the place of one above it."""
 
     path: str
     descriptor: int | None = None

@@ -35,7 +35,7 @@ _PLAIN_SCALARS = frozenset({int, float, bool, type(None)})
 
 
 class JsonError(ValueError):
-    """The message goes after the name of what was read, and has the cause and the fix."""
+    """JSON cannot be used. The message follows its source's name, with the cause and the fix."""
 
 
 class NotJson(JsonError):
@@ -109,7 +109,7 @@ def is_light(value: Any) -> bool:
     return room >= 0
 
 
-# ASCII only, so that it holds no control character and suits any encoding.
+# The output is ASCII, so that it holds no control character and suits any encoding.
 _encode_ascii = json.JSONEncoder(allow_nan=False, default=str).encode
 _encode_readable = json.JSONEncoder(ensure_ascii=False, default=str).encode
 

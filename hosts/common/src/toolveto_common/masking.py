@@ -12,7 +12,7 @@ __all__ = ["masked_args", "spell_args"]
 
 
 def masked_args(guard: Guard, call: Call) -> Mapping[str, Any] | None:
-    """None if a mask is broken: the verdict is still worth showing, but the arguments are not."""
+    """A call's masked arguments, or None if a mask is broken and they must not be shown."""
     try:
         masked = guard.mask(call.args, session=call.session)
     except ToolvetoError:

@@ -54,7 +54,7 @@ class Link(NamedTuple):
 
 
 def read_link(line: bytes) -> Link | None:
-    """None unless the line begins and ends as a record does."""
+    """A line's link, or None unless it begins and ends as a record does."""
     opening, seal = _OPENING.match(line), _SEAL.fullmatch(line[-SEAL_LENGTH:])
     if not (opening and seal):
         return None
@@ -81,7 +81,7 @@ def check_key(key: str) -> None:
 
 
 class Sealer:
-    """Hashes lines with SHA-256, or with HMAC-SHA-256 if there is a key."""
+    """The hash of a log's lines: SHA-256, or HMAC-SHA-256 if there is a key."""
 
     def __init__(self, key: str | None) -> None:
         self.label = PLAIN if key is None else KEYED

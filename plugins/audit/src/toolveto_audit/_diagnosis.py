@@ -11,6 +11,8 @@ Damage = Literal["changed", "removed", "inserted", "moved", "unkeyed"]
 
 
 class Line(NamedTuple):
+    """A line of a log, and where it is."""
+
     source: str
     number: int
     text: bytes
@@ -48,7 +50,10 @@ class _Sequel:
 def diagnose(
     line: Line, rest: Iterable[Line], *, last: Line | None, head: Head, start: int, sealer: Sealer
 ) -> Break:
-    """`last` is the last good record, `head` its head, and `start` the first record's number."""
+    """The break at a bad line.
+
+    `last` is the last good record, `head` its head, and `start` the first record's number.
+    """
     link, due = read_link(line.text), head.seq + 1
     if link and sealer.label == KEYED and line.text[-SEAL_LENGTH:].startswith(PLAIN):
         message = f"record {link.head.seq} has no HMAC: it was written or rewritten without the key"
@@ -91,7 +96,7 @@ def _read_sequel(rest: Iterable[Line], head: Head, suspect: Link | None, sealer:
 
 
 def _too_early(line: Line, link: Link, due: int, sequel: _Sequel) -> Break | None:
-    """A sound record with a later number than is due. None if it is a copy or a stranger."""
+    """The break at a sound record with a later number than is due. None if it was inserted."""
     seq = link.head.seq
     if not sequel.expected:
         gone = f"record {due} was" if seq == due + 1 else f"records {due} to {seq - 1} were"
@@ -106,7 +111,7 @@ def _too_early(line: Line, link: Link, due: int, sequel: _Sequel) -> Break | Non
 def _other_history(
     line: Line, link: Link, last: Line | None, head: Head, sequel: _Sequel
 ) -> Break | None:
-    """A sound record that follows something other than the last. Its forger made a new hash."""
+    """The break at a sound record that follows another than the last, so was hashed again."""
     seq = link.head.seq
     if seq == head.seq + 1:
         if last is None or (sequel.has_records and not sequel.has_successor):

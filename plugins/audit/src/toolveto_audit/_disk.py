@@ -21,17 +21,17 @@ def lock_path(log: Path) -> Path:
 
 
 def rotation_folder(log: Path) -> Path:
-    """A folder, so that one path protects every file that will be in it."""
+    """The folder for a log's older files, so that one path protects them all."""
     return log.with_name(f"{log.name}.old")
 
 
 def rotated_path(log: Path, last_seq: int) -> Path:
-    """Padded, so that a shell's wildcard gives the files in order."""
+    """The name for a full file, padded so that a shell's wildcard gives the files in order."""
     return rotation_folder(log) / f"{last_seq:012}.jsonl"
 
 
 def rotated_files(log: Path) -> list[Path]:
-    """Oldest first."""
+    """A log's older files, oldest first."""
     return sorted(file for file in rotation_folder(log).glob("*") if _ROTATED.fullmatch(file.name))
 
 

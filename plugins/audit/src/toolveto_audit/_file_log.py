@@ -21,7 +21,7 @@ _UNKNOWN_SIZE = 10**19
 
 
 class FileLog:
-    """Opened at the first record, and again whenever its path leads somewhere new."""
+    """A log in a file, opened at the first record and again whenever its path leads elsewhere."""
 
     def __init__(self, path: Path, sealer: Sealer, *, fsync: bool, max_bytes: int | None) -> None:
         self._path = path
@@ -53,12 +53,12 @@ class FileLog:
             self._close_files()
 
     def restart_in_child(self) -> None:
-        """A forked process would share its parent's hold on the lock, and so not wait for it."""
+        """Drop the files after a fork, or the child would share its parent's lock."""
         self._turn = threading.Lock()
         self._close_files()
 
     def _try_append(self, fields: bytes, since: float) -> bool:
-        """False if the files have changed, and must be opened again."""
+        """Add a record, or return False if the files have changed and must be opened again."""
         if self._lock is None:
             self._refuse_special_file()
             self._lock = LockFile(self._path)
@@ -95,7 +95,7 @@ class FileLog:
             lock.write(new_head, inode, size + len(line))
             return True
         finally:
-            if _WINDOWS:  # There, nobody can rename a file that is open.
+            if _WINDOWS:  # On Windows, nobody can rename a file that is open.
                 self._close_log()
             lock.release()
 
@@ -121,7 +121,7 @@ class FileLog:
                 raise OSError('it is not a regular file; for a stream, use to = "logging"')
 
     def _recover(self, note: Note | None) -> tuple[Head, bytes, bytes]:
-        """After a crash or a rotation: the head, what ends the last line, and marks to record."""
+        """The head after a crash or a rotation, what ends the last line, and marks to record."""
         assert self._file is not None
         with open(self._file.descriptor, "rb", closefd=False) as file:
             last, fragments = _find_last_record(file)
@@ -135,7 +135,7 @@ class FileLog:
         return last.head if last and last.head.seq > note.head.seq else note.head, lead, marks
 
     def _unnoted_record(self, note: Note) -> Link | None:
-        """A writer that died may have added one to the file that has since been renamed."""
+        """The record that a writer added to a since renamed file just before it died."""
         with contextlib.suppress(OSError), os.scandir(self._path.resolve().parent) as entries:
             for entry in entries:
                 if entry.inode() == note.inode and entry.is_file():
@@ -145,7 +145,7 @@ class FileLog:
         return None
 
     def _rotate(self, head: Head) -> bool:
-        """False if it must wait for a later record."""
+        """Move the full file aside, or return False if that must wait for a later record."""
         target = rotated_path(self._path, head.seq)
         if target.exists():
             raise OSError(f"it is full, and {target} is in the way of rotating it")
@@ -184,7 +184,7 @@ def _find_last_record(file: BinaryIO) -> tuple[Link | None, list[bytes]]:
 
 
 def _sync_folder(path: Path) -> None:
-    """Without this, a power cut can lose a new name, and the synced file with it."""
+    """Sync a folder, or a power cut could lose a new name and the synced file with it."""
     if not _WINDOWS:
         folder = os.open(path, os.O_RDONLY)
         try:

@@ -25,7 +25,7 @@ class _Log(Protocol):
 @toolveto.kind("audit", effect="inspect", blocking=True)
 @attrs.define(eq=False)
 class Audit:
-    """Records every event. A call that cannot be recorded is denied."""
+    """The rule that records every event. A call that cannot be recorded is denied."""
 
     to: Literal["file", "store", "logging"] = "file"
     path: Path = _DEFAULT_PATH
@@ -33,7 +33,7 @@ class Audit:
     key: str | None = attrs.field(default=None, repr=False)
     fsync: bool = False
     max_bytes: int | None = None
-    #: None in a dry run.
+    #: Where records go, or None in a dry run.
     _log: _Log | None = attrs.field(init=False, repr=False)
     _recorder: Recorder = attrs.field(init=False, repr=False, factory=Recorder)
 
@@ -64,7 +64,7 @@ class Audit:
         return "sqlite:///.toolveto/state.db" if self.to == "store" else None
 
     def path_from(self, folder: Path) -> Path:
-        # Absolute, so that the log stays put if the process changes its folder.
+        # The path is absolute, so that the log stays put if the process changes its folder.
         return (folder / self.path.expanduser()).absolute()
 
     def open(self, ctx: Context) -> None:

@@ -18,7 +18,7 @@ OWNER_ONLY = 0o600
 PATIENCE_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 0.002
 
-# One width, so that a note replaces the last in place, even on a full disk.
+# Notes have one width, so that each replaces the last in place, even on a full disk.
 _NOTE_LENGTH = 160
 _NOTE_PATTERN = re.compile(rb"(\d{1,18}) ([0-9a-f]{64}) (\d+) (\d+)\n")
 
@@ -57,7 +57,10 @@ class OpenFile:
 
 
 class LockFile:
-    """The system frees the lock if its holder dies."""
+    """A log's lock, which the system frees if its holder dies, and the note of its head.
+
+    filelock locks a descriptor that stays open. Its FileLock would reopen the file for each record.
+    """
 
     def __init__(self, log: Path) -> None:
         self._path = lock_path(log)
@@ -69,8 +72,8 @@ class LockFile:
         self._noted = START, 0, 0
 
     def acquire(self, since: float) -> None:
-        """`since` is when the caller began to wait, perhaps behind other threads."""
-        # Polled, because a blocking lock would hang every call behind a stopped process.
+        """Take the lock. `since` is when the caller began to wait, perhaps behind other threads."""
+        # The lock is polled, since a blocking lock would hang every call behind a stopped process.
         while not filelock.lock_descriptor(self._descriptor, blocking=False):
             if time.monotonic() > since + PATIENCE_SECONDS:
                 raise TimeoutError(
@@ -85,7 +88,7 @@ class LockFile:
         self._file.close()
 
     def was_replaced(self) -> bool:
-        """If so, other writers are locking another file."""
+        """Whether the path now leads to another file, which other writers are locking."""
         try:
             return not os.path.samestat(self._file.status, self._path.stat())
         except FileNotFoundError:

@@ -8,12 +8,16 @@ from toolveto_audit._chain import START, Sealer
 
 
 class _Chain:
+    """One process's head, and the lock on it."""
+
     def __init__(self) -> None:
         self.head = START
         self.lock = threading.RLock()
 
 
 class LoggerLog:
+    """A log that sends each record to a logger."""
+
     def __init__(self, name: str, sealer: Sealer) -> None:
         self._logger = logging.getLogger(f"toolveto.{name}")
         self._sealer = sealer
@@ -34,7 +38,7 @@ class LoggerLog:
             chain.head = head
 
     def close(self) -> None:
-        """Handlers belong to the application."""
+        """Do nothing, since handlers belong to the application."""
 
     def _has_listener(self) -> bool:
         logger: logging.Logger | None = self._logger

@@ -11,7 +11,7 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Query:
-    """A record must pass every field that is set, by fitting any one of that field's values."""
+    """A filter of records. A record must fit one of the values of every field that is set."""
 
     sessions: tuple[str, ...] = ()
     #: Names, or globs such as `mcp:*`.

@@ -18,7 +18,7 @@ from toolveto_audit._store import StoreLog
 from toolveto_audit._verification import Verification, Verifier
 
 Record = dict[str, Any]
-#: Is given a line's file and number.
+#: A callback that is given a line's file and number.
 OnLine = Callable[[str], object] | None
 _OpenSources = Callable[[], AbstractContextManager[Sequence[Source]]]
 
@@ -27,13 +27,13 @@ class Log:
     """A log to read, made by one of the class methods. Only `verify` checks the chain."""
 
     def __init__(self, _sources: _OpenSources, _key: str | None = None, /) -> None:
-        # Listed at each use, since files rotate.
+        # The sources are listed at each use, since files rotate.
         self._sources = _sources
         self._key = _key
 
     @classmethod
     def of_files(cls, *paths: str | os.PathLike[str]) -> Self:
-        """Just these files, oldest first. `-` is stdin."""
+        """The log in just these files, oldest first. `-` is stdin."""
         if not paths:
             raise ValueError("a log needs a file. Give at least one.")
         return cls(lambda: nullcontext([FileSource(Path(path)) for path in paths]))
@@ -61,7 +61,7 @@ class Log:
         )
 
     def records(self, on_skipped: OnLine = None) -> Iterator[Record]:
-        """Oldest first. `on_skipped` hears of each line that is neither a record nor blank."""
+        """The records, oldest first. `on_skipped` hears of each line that is not one, nor blank."""
         with self._sources() as sources:
             for source in sources:
                 for number, line in enumerate(source.lines(), 1):
@@ -71,7 +71,7 @@ class Log:
                         on_skipped(f"{source.name}:{number}")
 
     def newest_records(self) -> Iterator[Record]:
-        """Newest first, reading no more than is asked for."""
+        """The records, newest first, reading no more than is asked for."""
         with self._sources() as sources:
             for source in reversed(sources):
                 yield from filter(None, map(_parse, source.newest_lines()))
@@ -101,7 +101,7 @@ class Log:
 
 
 def _is_newer(record: Record, seen: Record | None) -> bool:
-    """By number, or by time if the log was deleted and its numbers began again."""
+    """Whether a record is later: by number, or by time if the log's numbers began again."""
     if seen is None:
         return True
     seq, seen_seq = record.get("seq"), seen.get("seq")

@@ -11,15 +11,15 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call, Decision, Event, Opinion, Result, record_fields
+from toolveto import ARTIFACT, ENVELOPE, Call, Decision, Event, Opinion, Result, record_fields
 
 FORMAT_VERSION = 1
 
 _OF_AN_OPINION = ("verdict", "rule", "reason", "source", "matched", "failed")
 # Keys of a result's metadata that hold more of its data.
-_RETURNED_BY_THE_TOOL = frozenset({"envelope", "artifact"})
+_RETURNED_BY_THE_TOOL = frozenset({ENVELOPE, ARTIFACT})
 
-# ASCII only, so that nothing in a record can break a line or steer a terminal that shows it.
+# Records are ASCII, so that nothing in one can break a line or steer a terminal that shows it.
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 # Python will not print an integer of more than 640 digits, at its strictest setting.
@@ -28,9 +28,10 @@ _SCALARS = frozenset({str, int, bool, type(None)})
 
 
 class Recorder:
-    """Writes a record's JSON without its braces. Spelt out by hand, as it is on every call's path.
+    """The writer of a record's JSON, without its braces.
 
-    The kernel has masked the event. A result's data is left out, masked or not.
+    It is spelt out by hand, as it is on every call's path. The kernel has masked the event. A
+    result's data is left out, masked or not.
     """
 
     def __init__(self) -> None:
@@ -103,7 +104,7 @@ def _second(seconds: int) -> str:
 
 
 def to_json(value: Any) -> str:
-    """Common values skip the encoder, which costs more to start than they do to write."""
+    """A value as JSON. Common values skip the encoder, which costs more to start than they do."""
     if value is None:
         return "null"
     if type(value) is str:

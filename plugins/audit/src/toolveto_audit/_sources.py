@@ -26,17 +26,21 @@ class KeyNeeded(UnreadableLog):
 
 
 class Source(Protocol):
+    """A file or a store that holds a log's lines."""
+
     @property
     def name(self) -> str: ...
 
     def lines(self) -> Iterator[bytes]:
-        """Oldest first. The last is blank, unless it was never finished."""
+        """The lines, oldest first. The last is blank, unless it was never finished."""
 
     def newest_lines(self) -> Iterator[bytes]: ...
 
 
 @attrs.frozen
 class FileSource:
+    """A log's file, or stdin."""
+
     path: Path
     #: The file, if it is open already and may since have been renamed.
     opened: BinaryIO | None = None

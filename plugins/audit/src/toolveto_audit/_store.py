@@ -12,6 +12,8 @@ _BATCH = 50
 
 
 class StoreLog:
+    """A log in a store, for writing and for reading."""
+
     def __init__(self, shared: Shared, name: str, sealer: Sealer) -> None:
         self._shared = shared
         self.name = f"store:{name}"
@@ -34,13 +36,13 @@ class StoreLog:
             )
 
     def close(self) -> None:
-        """The guard closes its store."""
+        """Do nothing, since the guard closes its store."""
 
     def head(self) -> Head:
         return self._shared.transact(self._space, _head)
 
     def lines(self) -> Iterator[bytes]:
-        """A missing record is a blank line, so that a line's number is its record's."""
+        """The lines, with a blank for a missing record so that a line's number is its record's."""
         last = self.head().seq
         yield from self._read(range(1, last + 1))
         # Any beyond the head count too, or deleting that one row would hide them.

@@ -23,7 +23,7 @@ from toolveto_audit._diagnosis import Break, Line, diagnose
 from toolveto_audit._disk import trim
 from toolveto_audit._sources import KeyNeeded, Source
 
-# Each is a crash of its own, with no record between. More than this is something else.
+# Each torn line is a crash of its own, so more than this in a row are not taken for crashes.
 _MOST_TEARS_IN_A_ROW = 1000
 
 
@@ -52,7 +52,7 @@ class _Broken(Exception):
 
 
 class Verifier:
-    """Walks the sources once. Only a line that is not simply the next record is parsed."""
+    """One pass over a log's sources. Only a line that is not simply the next record is parsed."""
 
     def __init__(
         self, sealer: Sealer, saved: Iterable[Head], on_torn: Callable[[str], object] | None
@@ -94,7 +94,7 @@ class Verifier:
             self._accept_fragments(self._fragments[-1].number == number, ())
 
     def _run(self, name: str, lines: Iterator[tuple[int, bytes]], at: int) -> tuple[int, bytes]:
-        """The fast path. Passes good records, and returns the line after them, if any."""
+        """Pass over good records quickly, and return the line after them, if any."""
         digest, label = self._sealer.digest, self._sealer.label
         seq, previous = self._head
         stop_at = self._saved[-1].seq - 1 if self._saved else None

@@ -26,6 +26,8 @@ __all__ = ["Agent", "Snapshot"]
 
 
 class Catalogue(Provider, Protocol):
+    """A provider of skills, which also lists them for the prompt."""
+
     async def catalogue(self) -> str: ...
 
 
@@ -33,17 +35,20 @@ class Catalogue(Provider, Protocol):
 class Snapshot:
     """A session as it was last saved."""
 
-    #: All of it, whatever hand-offs and summaries have taken from the model's window.
+    #: Every message, even those that hand-offs and summaries took from the model's window.
     transcript: tuple[events.Event, ...]
     plan: tuple[events.Todo, ...]
     interrupts: tuple[events.Interrupt, ...]
     cwd: str | None
-    #: There is nothing to resume.
+    #: Whether there is nothing to resume.
     is_finished: bool
 
 
 class Agent:
-    """It holds no session, so any agent that is built the same way can go on with one."""
+    """A model and a toolbox that run turns.
+
+    Sessions are kept in the guard's store, so any agent that is built the same way can resume one.
+    """
 
     def __init__(
         self,
@@ -135,7 +140,7 @@ class Agent:
                 raise ToolvetoError(event.message)
 
     async def load(self, session: str, *, user: str | None = None) -> Snapshot:
-        """Raises UnknownSession."""
+        """The session as it was last saved. Raises UnknownSession."""
         state, messages = await asyncio.to_thread(self._checkpoints(session, user).read)
         thread = state.thread
         transcript = [event for each in messages if each.is_shown for event in _events_of(each)]
@@ -155,7 +160,7 @@ class Agent:
         return Snapshot(tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished)
 
     async def aclose(self) -> None:
-        """Ends its turns, providers and forks. The toolbox and the guard stay open."""
+        """End its turns, providers and forks. The toolbox and the guard stay open."""
         turns = list(self._running.values())
         for turn in turns:
             turn.cancel()
@@ -209,7 +214,7 @@ def _roster(workers: list[Worker]) -> dict[str, Worker]:
 
 
 def _with_policy_read(worker: Worker) -> Worker:
-    """Now, so that a bad file is found early, and no tool can edit it before the next spawn."""
+    """The worker with its policy file loaded, so that no tool can edit it before a spawn."""
     if isinstance(worker.policy, (str, os.PathLike)):
         return attrs.evolve(worker, policy=Policy.from_file(worker.policy))
     return worker

@@ -123,7 +123,7 @@ def agent(
 
 
 def _check_usage(ctx: click.Context) -> None:
-    """An option that would do nothing is refused, since it may be meant to restrict."""
+    """Refuse an option that would do nothing, since it may be meant to restrict."""
     given = {
         each.name: each.opts[0] if isinstance(each, click.Option) else "a prompt"
         for each in ctx.command.params

@@ -21,14 +21,14 @@ _LONGEST_NAME = 200
 
 @attrs.frozen
 class Recorder:
-    """Says how a turn or a request went. Without a span, it does nothing."""
+    """The place to note how a turn or a request went. Without a span, it does nothing."""
 
     _span: Span | None = None
 
     def record(
         self, *, outcome: str | None = None, usage: Usage | None = None, error: str | None = None
     ) -> None:
-        """`error` is a code or a class's name. A message could hold content, and is not sent."""
+        """Set the span's attributes. `error` is a code, since a message could hold content."""
         if self._span is None:
             return
         if outcome:
@@ -91,5 +91,5 @@ def _code(text: str) -> str:
 
 
 def _sendable(name: str) -> str:
-    """One lone surrogate would lose the exporter's whole batch."""
+    """A short name with no lone surrogate, which would lose the exporter's whole batch."""
     return name[:_LONGEST_NAME].encode(errors="replace").decode()

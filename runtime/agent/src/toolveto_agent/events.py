@@ -28,6 +28,8 @@ ErrorCode = Literal["model_failed", "model_failed_after_tools", "invalid_output"
 
 @attrs.frozen
 class Event:
+    """Something that happened in a turn."""
+
     type: ClassVar[str]
     #: The worker that it comes from, or None for the agent itself.
     worker: str | None = attrs.field(default=None, kw_only=True)
@@ -47,13 +49,15 @@ class Message(Event):
 
 @attrs.frozen
 class Reasoning(Event):
+    """More of the model's reasoning."""
+
     type = "reasoning"
     text: str
 
 
 @attrs.frozen
 class ToolCall(Event):
-    """The model wants a tool. Its title and arguments are masked."""
+    """The model's request for a tool. Its title and arguments are masked."""
 
     type = "tool_call"
     #: Unique in the session, whatever id the model gave.
@@ -67,7 +71,7 @@ class ToolCall(Event):
 
 @attrs.frozen
 class Progress(Event):
-    """From a tool, or with no `id` from the loop: a retry, a summary or a vetoed stop."""
+    """A status line from a tool or, with no `id`, from the loop."""
 
     type = "progress"
     text: str
@@ -76,6 +80,8 @@ class Progress(Event):
 
 @attrs.frozen
 class ToolResult(Event):
+    """The end of a tool call."""
+
     type = "tool_result"
     id: str
     #: What the model sees, masked.
@@ -87,6 +93,8 @@ class ToolResult(Event):
 
 @attrs.frozen
 class Todo:
+    """One step of a plan."""
+
     id: int
     text: str
     is_done: bool = False
@@ -94,6 +102,8 @@ class Todo:
 
 @attrs.frozen
 class Plan(Event):
+    """The whole plan, after a change."""
+
     type = "plan"
     todos: tuple[Todo, ...]
 
@@ -117,6 +127,8 @@ class Interrupt(Event):
 
 @attrs.frozen
 class Complete(Event):
+    """The last event of a turn that did not fail."""
+
     type = "complete"
     outcome: Outcome
     text: str = ""
@@ -127,7 +139,7 @@ class Complete(Event):
 
 @attrs.frozen
 class Error(Event):
-    """The turn cannot go on now. Resuming it tries again, and repeats no finished call."""
+    """The last event of a failed turn. Resuming tries again, and repeats no finished call."""
 
     type = "error"
     code: ErrorCode

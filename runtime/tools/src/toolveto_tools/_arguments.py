@@ -17,7 +17,7 @@ from toolveto_tools._values import Failure, Request
 
 
 async def read_arguments(tool: Tool, request: Request, references: References) -> tuple[Args, Args]:
-    """For rules, and for the handler. Raises Failure."""
+    """A request's arguments for rules, and the same for the handler. Raises Failure."""
     read = tool._parameters.read
     try:
         args = await off_loop(request.args, _own_copy, request.args)

@@ -30,7 +30,7 @@ _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while i
 
 
 class Executor:
-    """Runs a toolbox's tools through its guard.
+    """The runner of a toolbox's tools, through its guard.
 
     A result of more than `inline_chars` is stored by reference; None turns that off.
     """
@@ -54,11 +54,11 @@ class Executor:
             toolbox.register(self._references.reader, replace=True)
 
     async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
-        """Every step. A fault, timeout or denial is an error result; cancellation propagates."""
+        """Admit and run a request. A fault, timeout or denial is an error result."""
         return await self.run(await self.admit(request), *supplies)
 
     async def batch(self, requests: Iterable[Request], *supplies: Supplied) -> list[ToolResult]:
-        """The results in the order of the requests."""
+        """Run requests in stages, and return the results in the order of the requests."""
         results: list[ToolResult] = []
         for stage in await self.stages(requests):
             async with asyncio.TaskGroup() as group:
@@ -67,7 +67,7 @@ class Executor:
         return results
 
     async def stages(self, requests: Iterable[Request]) -> list[list[Request]]:
-        """Neighbours that may run together. A serial tool has a stage to itself."""
+        """The requests in groups of neighbours that may run together. A serial tool is alone."""
         stages: list[list[Request]] = []
         is_open = False
         for request in requests:
@@ -80,7 +80,7 @@ class Executor:
         return stages
 
     async def admit(self, request: Request, *, wait: bool = True) -> Admission:
-        """All that comes before the run. With `wait=False`, an ask comes back paused."""
+        """Read and judge a request. With `wait=False`, an ask comes back paused."""
         ticket = Ticket(request.name, request.id)
         try:
             tool = ticket.tool = await self._finder.require(request.name)

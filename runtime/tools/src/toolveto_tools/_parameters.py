@@ -27,6 +27,8 @@ SCALARS = (str, int, float, bool, type(None))
 
 
 class Parameters:
+    """A handler's parameters, with the schema that a model's arguments must fit."""
+
     def __init__(self, handler: Callable[..., Any], schema: Mapping[str, Any] | None) -> None:
         bound = handler.keywords if isinstance(handler, functools.partial) else {}
         signature = inspect.signature(handler)
@@ -160,7 +162,7 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
 
 
 def _with_note(hint: Any) -> Any:
-    """`Annotated[int, "How many."]` describes a parameter."""
+    """The hint with a plain note, as in `Annotated[int, "How many."]`, made its description."""
     notes = [each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)]
     return typing.Annotated[hint, msgspec.Meta(description=notes[0])] if notes else hint
 
@@ -187,7 +189,7 @@ def to_path(cls: Any, value: Any) -> Any:
 
 
 class Shape:
-    """Made from a type that a tool could take, or from a JSON Schema."""
+    """The type of one value from outside, made from a Python type or a JSON Schema."""
 
     def __init__(self, of: Any) -> None:
         self._type = Any if isinstance(of, Mapping) else of
@@ -201,7 +203,7 @@ class Shape:
 
     @property
     def strict_schema(self) -> dict[str, Any] | None:
-        """As strict providers want it, if it can be put that way."""
+        """The schema as strict providers want it, if it can be put that way."""
         return _schemas.strict(_schemas.with_properties(self.schema), takes_references=True)
 
     def read(self, value: Any) -> Any:
@@ -217,7 +219,7 @@ class Shape:
 
 
 def as_judged(value: Any) -> Any:
-    """msgspec's own encoding would skip private fields and some defaults."""
+    """A value in JSON's types, with the private fields and defaults that msgspec would skip."""
     if type(value) in SCALARS:
         return value
     if isinstance(value, (set, frozenset)):  # An approval must find the same call in any process.

@@ -27,6 +27,8 @@ _PAGE_CHARS = 20_000
 
 
 class References:
+    """The stored results of one guard, and the tool that reads them."""
+
     def __init__(self, guard: Guard, threshold: int) -> None:
         self.threshold = threshold
         self._shared = guard.shared
@@ -39,7 +41,7 @@ class References:
             return dict(self._counts)
 
     async def keep(self, session: str | None, data: Any, text: str) -> tuple[str, str]:
-        """The reference, and what to show in place of the data."""
+        """Store a result, and return its reference and what to show in place of the data."""
         reference = _PREFIX + os.urandom(12).hex()
 
         def put(state: State) -> None:
@@ -67,7 +69,7 @@ class References:
         if not _is_reference(value):
             return value
         data = await self._get(value, session)
-        self._count(resolved=not as_texts)  # That is only ever a second try.
+        self._count(resolved=not as_texts)  # `as_texts` is only ever a second try.
         return text_of(data) if as_texts else thaw(data)
 
     async def _read(
@@ -120,7 +122,7 @@ def _is_reference(value: Any) -> bool:
 
 
 def _page(text: str, offset: int, limit: int) -> str:
-    """It ends at a line's end if there is one near, which also keeps placeholders whole."""
+    """A part of the text, cut at a line's end if one is near, which keeps placeholders whole."""
     page = text[offset : offset + limit]
     end = page.rfind("\n") + 1
     return page[:end] if offset + limit < len(text) and end > limit // 2 else page

@@ -25,6 +25,8 @@ _BYTES = (bytes, bytearray, memoryview)
 
 
 class Run:
+    """One execution of an admitted call."""
+
     def __init__(
         self, invocation: Invocation, values: dict[str, Any], supplies: Iterable[Supplied]
     ) -> None:
@@ -40,7 +42,7 @@ class Run:
     async def outcome(
         self, interceptors: Sequence[Interceptor]
     ) -> tuple[Result, tuple[Attachment, ...]]:
-        """Whatever goes wrong is an error result. Only cancellation and suspension get out."""
+        """The result and attachments. Only cancellation and suspension raise."""
         slots = self._tool._slots
         if slots:
             await slots.acquire()
@@ -108,7 +110,7 @@ class Run:
 
 
 def _in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """A thread of its own, so that handlers that hang use up no pool and hold up no exit."""
+    """Call a function in its own thread, so that a hang blocks no pool and delays no exit."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 
@@ -147,7 +149,7 @@ def _as_data(value: Any) -> Any:
 
 
 def _with_bytes_as_text(data: Any) -> Any:
-    """Bytes that hold a NUL are no text, and become base64."""
+    """The data with its bytes as text, or as base64 if they hold a NUL."""
     if isinstance(data, dict):
         return {_with_bytes_as_text(key): _with_bytes_as_text(item) for key, item in data.items()}
     if isinstance(data, list | tuple):

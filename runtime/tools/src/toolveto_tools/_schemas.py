@@ -17,7 +17,7 @@ _LEFT_OUT = ("$defs", "title", "discriminator")
 _STRICT_KEYS = frozenset(
     ("type", "description", "enum", "const", "anyOf", "$ref", "$defs", "items")
 ) | {"properties", "required", "additionalProperties"}
-# One or the other refuses these, so a model is told them in words. Validation still keeps to them.
+# A strict mode refuses each of these limits, so a model is told in words. Validation keeps them.
 _LIMITS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "pattern", "format", "minItems", "maxItems", "uniqueItems"),
@@ -48,13 +48,13 @@ def tidied(schema: Schema) -> Schema:
 
 
 def with_properties(schema: Schema) -> Schema:
-    """An explicit schema. What it accepts does not change."""
+    """An explicit schema with `properties` on every object. What it accepts does not change."""
     node = _mapped(schema, with_properties)
     return {**node, "properties": node.get("properties", {})} if _is_object(node) else node
 
 
 def strict(schema: Schema, *, takes_references: bool) -> Schema | None:
-    """As strict modes want it, with null for "left out". None if they cannot express it."""
+    """The schema as strict modes want it, with null for "left out". None if it cannot be so put."""
     known = _STRICT_KEYS.union(_LIMITS, _NOTES) - (set() if takes_references else {"$ref"})
     if any(_is_open(node) or node.keys() - known for node in nodes(schema)):
         return None

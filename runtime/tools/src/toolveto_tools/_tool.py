@@ -49,7 +49,7 @@ class Tool:
     def __init__(self, handler: Callable[..., Any], **options: Unpack[Options]) -> None:
         own_name = options.get("name") or getattr(handler, "__name__", "")
         self.namespace = options.get("namespace")
-        #: As rules see it: `namespace:name`.
+        #: The name as rules see it: `namespace:name`.
         self.name = f"{self.namespace}:{own_name}" if self.namespace else own_name
         try:
             _check(handler, own_name, options)
@@ -59,7 +59,7 @@ class Tool:
         except DefinitionError as error:
             raise DefinitionError(f"The tool {self.name or handler!r}: {error}") from None
         self._handler = handler
-        #: As model providers accept it.
+        #: The name as model providers accept it.
         self.exported_name = _exported(self.name)
         self.description = options.get("description", self._parameters.description)
         self.backend = options.get("backend")
@@ -142,6 +142,8 @@ def _exported(name: str) -> str:
 
 
 class Slots:
+    """A limit on how many calls run at once, across event loops and threads."""
+
     def __init__(self, count: int) -> None:
         self._free = count
         self._lock = threading.Lock()

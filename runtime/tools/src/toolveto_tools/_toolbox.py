@@ -27,7 +27,10 @@ class _Entry(NamedTuple):
 
 
 class Toolbox:
-    """Safe to share between threads. `descriptions` is a folder of NAME.md files."""
+    """A set of tools and the guard that governs them.
+
+    It is safe to share between threads. `descriptions` is a folder of NAME.md files.
+    """
 
     def __init__(self, guard: Guard, *, descriptions: str | os.PathLike[str] | None = None) -> None:
         folder = None if descriptions is None else Path(descriptions)
@@ -43,7 +46,7 @@ class Toolbox:
         self.guard = guard
         self._folder, self._parent, self._only = folder, parent, only
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
-        # By exported name, which two tools must not share either. Replaced whole, for readers.
+        # The tools by exported name. The mapping is replaced whole, so that readers need no lock.
         self._own: Mapping[str, _Entry] = {}
         self._exported_names: Mapping[str, str] = {}
         self._is_closed = False
@@ -72,7 +75,7 @@ class Toolbox:
         return dispose
 
     def remove(self, name: str) -> bool:
-        """Whether this box had registered it. A fork cannot remove its parent's tools."""
+        """Remove a tool, and return whether this box had it. A fork cannot remove its parent's."""
         with self._lock:
             own = dict(self._own)
             was_there = own.pop(self._exported_names.get(name, name), None) is not None
@@ -80,7 +83,7 @@ class Toolbox:
         return was_there
 
     def get(self, name: str) -> Tool | None:
-        """By its own name or its exported one."""
+        """The tool with this name or exported name, or None."""
         if entry := self._own.get(self._exported_names.get(name, name)):
             return entry.tool
         tool = self._parent.get(name) if self._parent else None
@@ -93,7 +96,7 @@ class Toolbox:
         return self._only is None or self._only.includes(Call(tool.name))
 
     def tools(self, backend: str | None = None) -> list[Tool]:
-        """In name order: all of them, or those of one backend."""
+        """The tools in name order: all of them, or those of one backend."""
         return [tool for tool, _ in self._entries() if backend in (None, tool.backend)]
 
     def _is_advertisable(self, tool: Tool, *, wait: bool = True) -> bool:
@@ -152,6 +155,7 @@ def _ask_if_declared(call: Call) -> Ask | None:
 
 
 def export(tool: Tool, description: str, form: Form, strict: bool) -> dict[str, Any]:
+    """A tool's definition in the form that a model provider or MCP takes."""
     head = {"name": tool.exported_name, "description": description}
     closed = None
     if strict and form != "mcp":
@@ -191,6 +195,8 @@ class Provider(Protocol):
 
 @attrs.frozen
 class Finder:
+    """The search for a tool by name: in the toolbox, and then among the providers."""
+
     toolbox: Toolbox
     providers: tuple[Provider, ...]
 
@@ -203,7 +209,7 @@ class Finder:
         return self.toolbox.get(name) or await self._from_providers(name, [])
 
     async def require(self, name: str) -> Tool:
-        """Raises Failure."""
+        """The tool with this name. Raises Failure."""
         box, faults = self.toolbox, list[str]()
         if tool := box.get(name) or await self._from_providers(name, faults):
             return tool
@@ -217,7 +223,7 @@ class Finder:
         for provider in self.providers:
             try:
                 tools = await provider.tools()
-            except Exception as error:  # One that is down hides only its own tools.
+            except Exception as error:  # A provider that is down hides only its own tools.
                 faults.append(f"A source of tools failed ({type(error).__name__}).")
                 continue
             if tool := next((t for t in tools if name in (t.name, t.exported_name)), None):

@@ -14,6 +14,8 @@ _LONGEST_FAULT = 200
 
 
 class Validator:
+    """A compiled JSON Schema, which fetches nothing."""
+
     def __init__(self, schema: Schema) -> None:
         try:
             # Without a retriever of its own, it would fetch whatever a `$ref` names.
@@ -23,7 +25,7 @@ class Validator:
             raise DefinitionError(f"its schema is not valid ({cause}). Correct it.") from None
 
     def check(self, args: dict[str, Any]) -> None:
-        """Raises Failure. A null where none is allowed means "left out", and is removed."""
+        """Raise Failure unless the arguments fit. A null where none is allowed is removed first."""
         try:
             if self._compiled.is_valid(args):
                 return
@@ -48,7 +50,7 @@ def invalid(cause: str, fields: list[str] | None = None) -> Failure:
 
 
 def _leaves(error: jsonschema_rs.ValidationError) -> Iterator[jsonschema_rs.ValidationError]:
-    """If only one branch of a union has the right type, its faults say more than the union's."""
+    """The faults to report: for a union, those of the only branch of the right type, if any."""
     depth = len(error.instance_path)
     branches = [
         branch

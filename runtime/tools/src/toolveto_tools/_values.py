@@ -74,7 +74,7 @@ class ToolResult:
 
 
 class Failure(ToolFailed):
-    """Raise it in a handler to give the model an error that it can act on."""
+    """An error that a handler raises for the model to act on."""
 
     def __init__(
         self,
@@ -88,11 +88,11 @@ class Failure(ToolFailed):
 
 
 class Suspended(BaseException):
-    """Leaves a call admitted and unfinished, to be run again. `except Exception` lets it by."""
+    """A handler's request to be run again later. `except Exception` does not catch it."""
 
 
 class Supplied:
-    """A parameter whose type is a subclass is filled in by the host, and never by the model."""
+    """The base of parameter types that the host fills in, and the model never does."""
 
     __slots__ = ()
 

@@ -32,7 +32,7 @@ _WHAT_IS_MISSING = (
 
 
 class AuditLog:
-    """One for all the files of a command, since a log may rotate while a call is paused."""
+    """The calls in audit records. It spans files, since a log may rotate while a call is paused."""
 
     def __init__(self, pairing: Pairing, notes: Notes) -> None:
         self._pairing = pairing
@@ -45,7 +45,7 @@ class AuditLog:
         self._paused: OrderedDict[str, dict[str | None, Step]] = OrderedDict()
 
     def add(self, record: dict[str, Any], file: str, line: int) -> None:
-        """Raises ValueError."""
+        """Take one record. Raises ValueError."""
         if record.get("version") != _VERSION:
             raise ValueError(f"is not an audit record of version {_VERSION}. Upgrade toolveto.")
         if file != self._file:

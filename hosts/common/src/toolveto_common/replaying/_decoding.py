@@ -84,4 +84,4 @@ def open_text(
 
 
 def _ignore(_size: int) -> None:
-    """Progress is measured in the bytes of the file, not in those that they unzip to."""
+    """Report no progress, which is measured in a file's bytes and not in those they unzip to."""

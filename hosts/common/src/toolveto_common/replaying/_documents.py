@@ -21,7 +21,7 @@ __all__ = ["END_OF_LIST", "MESSAGE_KEYS", "numbered", "read_document", "read_val
 _LONGEST_FIRST_LINE = 1024 * 1024
 _AUDIT_OPENING = '{"seq":'
 
-#: Follows the items of an outermost list.
+#: The value that follows the items of an outermost list.
 END_OF_LIST = object()
 #: Where an object keeps its messages, in the order that they were sent.
 MESSAGE_KEYS = (
@@ -129,7 +129,7 @@ def read_document(start: str, rest: TextIO, name: str, line: int) -> Iterator[tu
 
 
 class _Scanner:
-    """Finds where values start and end. The standard decoder does the parsing."""
+    """A reader that finds where values start and end. The standard decoder does the parsing."""
 
     def __init__(self, start: str, rest: TextIO, name: str, line: int) -> None:
         self.line = line

@@ -37,7 +37,7 @@ def identity_of(record: dict[str, Any]) -> dict[str, Any]:
 
 
 class History:
-    """Takes messages in order, and puts their calls in a pairing."""
+    """One conversation, whose messages' calls go into a pairing."""
 
     def __init__(self, identity: dict[str, Any], pairing: Pairing, notes: Notes) -> None:
         self._identity = identity
@@ -46,7 +46,7 @@ class History:
         self._notes = notes
 
     def add(self, record: dict[str, Any], file: str, line: int) -> None:
-        """Raises ValueError."""
+        """Take the next message. Raises ValueError."""
         inner = record.get("message")
         message = inner if isinstance(inner, dict) and "role" not in record else record
         own = identity_of(record)
@@ -76,7 +76,7 @@ class History:
 
 
 def _step(request: Request, identity: dict[str, Any], time: object, file: str, line: int) -> Step:
-    """Models do write broken arguments. That is the call's fault, not the file's."""
+    """The step for a request. Broken arguments are the call's fault, and no error in the file."""
     try:
         args, fault = table_at({"arguments": request.arguments}, "arguments"), ""
     except ValueError:

@@ -22,13 +22,17 @@ _SIGNS_OF_A_CALL = re.compile(
 
 
 class Request(NamedTuple):
+    """A model's request for a tool."""
+
     id: str | None
     tool: str
-    #: As the model wrote them, so perhaps malformed.
+    #: The arguments as the model wrote them, so perhaps malformed.
     arguments: Any
 
 
 class Reply(NamedTuple):
+    """A tool's result."""
+
     id: str | None
     result: Result
 
@@ -40,6 +44,8 @@ class Withdrawal(NamedTuple):
 
 
 class Unknown(NamedTuple):
+    """A part whose type is not known."""
+
     type: str
     may_be_a_call: bool = True
 
@@ -48,7 +54,7 @@ Part = Request | Reply | Withdrawal | Unknown
 
 
 def parts_of(message: dict[str, Any]) -> Iterator[Part]:
-    """Raises ValueError."""
+    """The requests, replies and other parts of a message. Raises ValueError."""
     if "role" not in message:
         yield from _responses_item(message)
     elif message["role"] in ("tool", "function"):

@@ -25,7 +25,10 @@ class _Held:
 
 
 class Pairing:
-    """Ids are reused, so a result goes to the first open call of the latest turn with its id."""
+    """A queue of calls that wait for their results.
+
+    Ids are reused, so a result goes to the first open call of the latest turn with its id.
+    """
 
     def __init__(self) -> None:
         self._queue: OrderedDict[_Held, None] = OrderedDict()
@@ -36,7 +39,7 @@ class Pairing:
         self._turn += 1
 
     def add(self, key: Hashable, step: Step) -> None:
-        """A call that waits for its result."""
+        """Add a call that waits for its result."""
         while (earlier := self._open.get(key)) and earlier[0].turn != self._turn:
             self._close(key)
         held = _Held(step, key, self._turn)
@@ -47,7 +50,7 @@ class Pairing:
         self._queue[_Held(step, None, self._turn, is_open=False)] = None
 
     def answer(self, key: Hashable, result: Result, known: ResultKnown, *, denied: bool) -> bool:
-        """False if no call waits for this result."""
+        """Give a result to its call, and return False if no call waits for it."""
         if held := self._close(key):
             denied = denied or held.step.denied
             held.step = held.step._replace(

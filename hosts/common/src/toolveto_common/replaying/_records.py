@@ -23,7 +23,7 @@ _DEEPEST = 8
 
 
 class Reader:
-    """Turns the values of a command's files into steps."""
+    """A reader that turns the values of a command's files into steps."""
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
@@ -34,7 +34,7 @@ class Reader:
         self.records = 0
 
     def read(self, values: Iterable[tuple[int, Any]], file: str) -> Iterator[Step]:
-        """Raises InputError at the first value that makes no sense, after the calls before it."""
+        """The steps in one file. Raises InputError at a bad value, after the calls before it."""
         try:
             yield from self._sequence(values, file, {}, 0)
         except InputError:
@@ -46,17 +46,17 @@ class Reader:
         return self._audit_log.has_paused_calls()
 
     def finish(self) -> Iterator[Step]:
-        """What only the end of the last file settles."""
+        """The steps that only the end of the last file settles."""
         return self._audit_log.unanswered()
 
     def _sequence(
         self, values: Iterable[tuple[int, Any]], file: str, identity: dict[str, Any], depth: int
     ) -> Iterator[Step]:
-        """The messages among these values are one conversation."""
+        """The steps in some values, whose messages are one conversation."""
         pairing = Pairing()
         history = None
         made_up = None  # The session of a conversation that names none.
-        latest = None  # Held back in case it is that session's last step.
+        latest = None  # A step, held back in case it is that session's last.
         line = 0
         try:
             for line, value in itertools.chain(values, [(0, END_OF_LIST)]):

@@ -25,7 +25,7 @@ _NOTE_INDENT = " " * 16
 
 
 class JsonLines:
-    """One object a call."""
+    """The layout with one JSON object for each call."""
 
     def start_file(self, name: str) -> str:
         return ""
@@ -55,7 +55,7 @@ def _as_the_model_sees(result: Result) -> Any:
 
 
 class Table:
-    """A line a call, with the reason below any that was not simply allowed."""
+    """The layout with a line for each call, and the reason below any not simply allowed."""
 
     def __init__(self, *, names_files: bool) -> None:
         self._names_files = names_files
@@ -161,7 +161,7 @@ class ReaderLeft(Exception):
 
 
 class Report:
-    """Holds rows only until the next read from the trace, so memory stays flat."""
+    """A replay's output. It holds rows only until the next read, so memory stays flat."""
 
     def __init__(self, layout: JsonLines | Table, write: Callable[[str], bool]) -> None:
         self.totals = Totals()

@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 class _Approving:
-    """Stands in for an inbox, since no other approver may answer for a named group."""
+    """A stand-in for an inbox that allows all. No other approver may answer for a named group."""
 
     def __call__(self, _decision: Decision) -> Allow:
         return Allow()
@@ -43,7 +43,7 @@ class _Approving:
     poll = __call__
 
     def relay(self, _request_id: str, _answer: object) -> None:
-        """No request is ever pending."""
+        """Do nothing, since no request is ever pending."""
 
 
 def replay_step(guard: Guard, step: Step) -> Row:
@@ -71,7 +71,7 @@ def dry_guard(
 
 
 class Judge:
-    """Gives what `replay_step` would for a `dry_guard`, but skips the steps that no rule has."""
+    """A faster `replay_step` for a `dry_guard`, which skips the steps that no rule has."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard

@@ -41,18 +41,18 @@ def read_traces(traces: Sequence[str]) -> Iterator[Step]:
 
 
 class Traces:
-    """Files in any format. Closing it clears the progress bar and says what was not read."""
+    """Trace files in any format. Closing clears the progress bar and says what was not read."""
 
     def __init__(self, traces: Sequence[str]) -> None:
         self._traces = traces
         self._progress = ProgressBar(_total_size(traces))
         self._notes = Notes()
-        #: For the guard. It shows the time of the step that was last given out.
+        #: The guard's clock, which shows the time of the step that was last given out.
         self.clock = RecordedClock(self._notes)
         self._calls = 0
 
     def steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
-        """`before_wait` runs whenever reading might wait, which is the time to write output."""
+        """The steps, with the clock set to each. `before_wait` runs whenever reading might wait."""
         for step in self.untimed_steps(before_wait):
             # A call that is replayed late has a time that the clock has passed.
             if not (step.logged and step.logged.is_late and self.clock.is_set):
@@ -60,7 +60,7 @@ class Traces:
             yield step
 
     def untimed_steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
-        """As `steps`, but their times are not read."""
+        """The steps, without reading their times."""
 
         def before_read(size: int) -> None:
             self._progress.advance(size, self._calls)
@@ -100,7 +100,7 @@ class Traces:
 
 
 def _total_size(traces: Sequence[str]) -> int | None:
-    """None if a trace is a pipe. Also finds a wrong path before any call is replayed."""
+    """The bytes in all traces, or None if one is a pipe. Raises InputError for a wrong path."""
     sizes: list[int | None] = []
     for trace in traces:
         path = Path(trace)
@@ -116,7 +116,7 @@ def _total_size(traces: Sequence[str]) -> int | None:
 
 
 class ProgressBar:
-    """Shows bytes read out of `total`, which is None for a pipe."""
+    """A bar of the bytes read out of `total`, which is None for a pipe."""
 
     def __init__(self, total: int | None) -> None:
         self._total = total

@@ -97,7 +97,7 @@ class Step(NamedTuple):
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
-    """Raises ValueError if the record is not a call."""
+    """The step for a record in toolveto's format. Raises ValueError if it is not a call."""
     if not _KEYS.issuperset(record):
         _refuse_misspelt_keys(record)
     tool = record.get("tool")
@@ -121,7 +121,7 @@ def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:
-    """Extra keys are harmless, unless the call would be judged without what one holds."""
+    """Refuse an extra key if the call would be judged without what it holds."""
     for key in record:
         if (meant := _key_meant(key[:40])) and meant not in record:
             raise ValueError(f'has "{key[:40]}" but no "{meant}". Rename it.')
@@ -181,7 +181,7 @@ def is_refusal(error: ToolError | None) -> bool:
 
 
 def reads_as_refusal(text: str) -> bool:
-    """Only the opening counts, since a tool that ran may quote a denial."""
+    """Whether a text starts as a refusal does. A tool that ran may quote one further on."""
     if wrapper := _WRAPPER.match(text):
         text = text[wrapper.end() :]
     if text.startswith(_OPENINGS) or _WITHOUT_A_REASON.match(text):

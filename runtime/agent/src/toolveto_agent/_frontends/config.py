@@ -39,17 +39,21 @@ _EXPECTED = {
 
 
 class WorkerSettings(msgspec.Struct, frozen=True):
+    """One table under `agents.NAME.workers`."""
+
     description: _Text
     instructions: str = ""
     model: _Text | None = None
     context_tokens: _Tokens | None = None
-    #: Scope patterns. None is all of its parent's.
+    #: Scope patterns for its tools. None stands for all of its parent's.
     tools: tuple[_Text, ...] | None = None
     policy: _Text | None = None
     spawns: tuple[_Text, ...] = ()
 
 
 class ServerSettings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One table under `agents.NAME.mcp_servers`."""
+
     command: _Text | None = None
     args: tuple[str, ...] | None = None
     env: dict[str, str] | None = None
@@ -59,6 +63,8 @@ class ServerSettings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class AgentSettings(msgspec.Struct, frozen=True):
+    """One table under `agents`."""
+
     instructions: str = ""
     model: _Text | None = None
     context_tokens: _Tokens | None = None
@@ -120,7 +126,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _agents(data: dict[str, Any]) -> Iterator[tuple[str, AgentSettings]]:
-    # First, since another version's keys would all be misreported.
+    # The version is checked first, since another version's keys would be misreported.
     if (version := data.get("version", VERSION)) != VERSION:
         raise InputError(
             f"version: is {version!r}, not {VERSION}. Correct it, or upgrade toolveto."

@@ -13,6 +13,8 @@ from toolveto_common.serving.token import find_token
 
 
 class Endpoint:
+    """An address to listen on, and the token that guards it."""
+
     def __init__(
         self, host: str, port: int, allowed: tuple[str, ...], token_file: Path | None
     ) -> None:
@@ -22,7 +24,7 @@ class Endpoint:
         self.identify, self.names = self._token.identify, self._address.names
 
     def is_stopping(self) -> bool:
-        """The first thing that the server does on a signal is to close its socket."""
+        """Whether a signal has come, on which the server first closes its socket."""
         return self._socket is not None and self._socket.fileno() < 0
 
     def serve(

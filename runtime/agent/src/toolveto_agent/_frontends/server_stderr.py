@@ -1,4 +1,4 @@
-"""An MCP server's stderr. It may quote the model or a secret, so it must not be shown as it is."""
+"""Relaying an MCP server's stderr with masks, since it may quote the model or a secret."""
 
 import asyncio
 import contextlib
@@ -25,12 +25,12 @@ async def relayed_stderr(name: str, guard: Guard) -> AsyncIterator[TextIO]:
         with os.fdopen(writing, "w") as file:
             yield file
     finally:
-        # Not for ever, since a process that the server left behind may hold the pipe open.
+        # The wait is limited, since a process that the server left may hold the pipe open.
         await asyncio.to_thread(relay.join, _DRAIN_SECONDS)
 
 
 def _relay(descriptor: int, name: str, guard: Guard) -> None:
-    """Lines that arrive together are masked together, since a key spans several."""
+    """Show a pipe's lines. Those that arrive together are masked together, as a key spans many."""
     unfinished = b""
     with os.fdopen(descriptor, "rb", buffering=0) as pipe:
         while chunk := pipe.read(_CHUNK_BYTES):

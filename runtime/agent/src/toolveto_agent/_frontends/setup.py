@@ -20,12 +20,12 @@ from toolveto_common.mcp.config import servers_in
 from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Provider, Toolbox
 
-# By name, since Windows has no SIGHUP.
+# The signals are found by name, since Windows has no SIGHUP.
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Agents:
-    """What a frontend serves. `policy` names the whole policy, as -p does."""
+    """The configured agents that a frontend serves. `policy` names the whole policy, as -p does."""
 
     def __init__(self, config: Config | None = None, policy: str | None = None) -> None:
         self._config = config or Config()
@@ -35,7 +35,7 @@ class Agents:
         self.names = tuple(self._config.agents)
 
     async def check(self) -> None:
-        """Raise now what opening any of them here would, before a client is kept waiting."""
+        """Open each agent once, so that a fault is raised before any client waits."""
         for name in self.names:
             async with self.open(name):
                 pass
@@ -78,7 +78,7 @@ class Agents:
 
     @contextlib.contextmanager
     def _locating_faults(self, name: str) -> Iterator[None]:
-        """Give the place in the configuration to faults that are found by using it."""
+        """Add the agent's place in the configuration to any error in the block."""
         try:
             yield
         except ToolvetoError as error:
@@ -101,7 +101,7 @@ class Agents:
         for name, options in servers_in(written, os.environ):
             if "command" in options:
                 options["command"] = [_rooted(word, root) for word in options["command"]]
-                # Not the working folder, where `python -m server` would run the project's code.
+                # In the working folder, `python -m server` would run the project's code.
                 options["cwd"] = self._path(_rooted(options.get("cwd", "."), root))
                 options["stderr"] = await opened.enter_async_context(relayed_stderr(name, guard))
             servers.append(McpServer(name, **options))
@@ -112,7 +112,7 @@ class Agents:
             return None
         sources = (each if "://" in each else str(self._path(each)) for each in settings.skills)
         skills = Skills(*sources)
-        # Lists them now, so that a wrong folder fails here. Each fault is logged as it is found.
+        # Listing the skills now makes a wrong folder fail here, and logs each fault.
         await skills.faults()
         return skills
 
@@ -176,7 +176,7 @@ def _model(
 
 @contextlib.contextmanager
 def on_first_signal(react: Callable[[int], object]) -> Iterator[None]:
-    """`react` gets its number. A second does what it usually does."""
+    """Call `react` with the first ending signal's number. A second has its usual effect."""
 
     def restore() -> None:
         for number, handler in before.items():
@@ -186,7 +186,7 @@ def on_first_signal(react: Callable[[int], object]) -> Iterator[None]:
         restore()
         react(number)
 
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as under nohup, stays ignored.
     before = {
         each: handler
         for each in _ENDING

@@ -1,4 +1,4 @@
-"""Who does the work of a thread: a model, its instructions, and an executor under a fork."""
+"""The agent or a worker as a turn uses it, and the settings that they share."""
 
 import contextlib
 import os
@@ -24,15 +24,15 @@ class Worker:
     """A sub-agent. It can never do more than whoever spawns it."""
 
     name: str
-    #: Tells the spawning model what it is for.
+    #: What the worker is for, as the spawning model is told.
     description: str
     instructions: str = ""
-    #: Scope patterns. By default, all of its parent's tools.
+    #: Scope patterns for its tools. By default, all of its parent's tools.
     tools: Sequence[str] | str | None = None
     #: Further rules, as for `Guard.fork`.
     policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None = None
     model: Model | None = None
-    #: The names of those that it may spawn in turn.
+    #: The names of the workers that it may spawn in turn.
     workers: Sequence[str] = ()
 
 
@@ -50,7 +50,10 @@ class Settings:
 
 
 class ActiveAgent:
-    """`shared` has the tools that workers inherit. The loop's own are in a fork of that."""
+    """The agent or one of its workers: a model, its instructions, and an executor.
+
+    `shared` has the tools that its workers inherit. The loop's own tools are in a fork of that.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class ActiveAgent:
     ) -> None:
         self.name, self.model, self.instructions = name, model, instructions
         self.shared, self.settings = shared, settings
-        #: The skills, for a agent that can read them.
+        #: The skills, for an agent that can read them.
         self.catalogue = ""
         self._depth = depth
         self._may_spawn = may_spawn if depth < _DEEPEST_WORKER else ()

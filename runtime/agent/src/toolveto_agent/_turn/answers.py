@@ -28,7 +28,7 @@ class BadAnswer(ToolvetoError):
 
 
 def accept(state: SessionState, answers: Mapping[str, Any]) -> None:
-    """All of them, or none. Raises BadAnswer."""
+    """Give all the answers to their calls, or raise BadAnswer and give none."""
     waiting = {each.interrupt.id: each for each in state.thread.open_calls() if each.interrupt}
     checked = []
     for name, answer in answers.items():
@@ -56,7 +56,7 @@ def verdict_of(approval: Mapping[str, Any], user: str | None) -> Allow | Deny:
 
 
 def digest_of(decision: Decision) -> str:
-    """As in the inbox, "always" covers this exact call under these rules."""
+    """What an "always" answer covers: this exact call under these rules, as in the inbox."""
     call, rules = decision.call, [ask.rule for ask in decision.asks]
     text = json.dumps([call.tool, call.args, call.cwd, rules], sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()

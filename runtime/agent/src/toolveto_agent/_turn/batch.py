@@ -18,6 +18,8 @@ from toolveto_common import json_text
 
 @attrs.frozen
 class Batch:
+    """The tool calls of one reply."""
+
     session: Session
     agent: ActiveAgent
     thread: Thread
@@ -32,7 +34,7 @@ class Batch:
             self.session.emit(view)
 
     async def run(self) -> bool:
-        """False if it is parked. Later stages then wait too, since they may need the earlier."""
+        """Run the calls in stages, and return False if one parks, which holds up the later ones."""
         contexts = {context.call.view.id: context for context in self._open_contexts()}
         for stage in await self.agent.executor.stages(map(calling.request_for, contexts.values())):
             together = [contexts[request.id or ""] for request in stage]
@@ -94,7 +96,7 @@ class Batch:
 def _with_own_ids(
     calls: Sequence[ModelCall], window: Sequence[Entry], number: int
 ) -> tuple[ModelCall, ...]:
-    """Some models reuse ids, or give none, and providers refuse a conversation in which they do."""
+    """The calls with unique ids, since some models reuse or omit them and providers object."""
     taken = {"", *(entry.call_id for entry in window)}
     renamed = []
     for position, call in enumerate(calls):

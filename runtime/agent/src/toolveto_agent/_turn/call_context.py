@@ -15,7 +15,10 @@ OWN_BACKEND = "agent"
 
 
 class Runtime(Supplied):
-    """Declare a parameter of this type. Its methods work in sync and async handlers alike."""
+    """What the loop supplies to a tool that declares a parameter of this type.
+
+    Its methods work in sync and async handlers alike.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,7 @@ class Runtime(Supplied):
         _report: Callable[[str], None],
         _ask: Callable[[str, str, Mapping[str, Any]], None],
     ) -> None:
-        #: This tool's own, for the session. It is checkpointed, so keep it to what JSON can hold.
+        #: This tool's state in the session. It is checkpointed, so keep it to JSON's types.
         self.state = _state
         self._answers, self._report, self._ask = _answers, _report, _ask
         self._asked = 0
@@ -55,6 +58,8 @@ class Runtime(Supplied):
 
 @attrs.frozen
 class CallContext(Supplied):
+    """An open call with its session, agent and thread. Only the loop's own tools get one."""
+
     session: Session
     agent: ActiveAgent
     thread: Thread

@@ -42,7 +42,7 @@ def request_for(context: CallContext) -> Request:
 
 
 async def advance(context: CallContext) -> None:
-    """Afterwards the call has a result, or it or one of its workers waits for an answer."""
+    """Take a call on until it has a result, or it or one of its workers waits for an answer."""
     call = context.call
     if call.status == "running" and call.worker is None:  # A worker has checkpoints of its own.
         return await abandon(context)
@@ -131,7 +131,7 @@ async def _run(context: CallContext, admission: Admission) -> None:
     supplies = (_runtime(context, admission.decision.call.tool), *([context] if is_own else []))
     is_handed_over = False
     try:
-        await session.save()  # Only then may it run, so that a crash cannot make it run twice.
+        await session.save()  # Saving comes first, so that a crash cannot run the tool twice.
         is_handed_over = True
         result = await agent.executor.run(admission, *supplies)
     except Suspended:
@@ -150,7 +150,7 @@ async def _run(context: CallContext, admission: Admission) -> None:
 def _hand_offs_for(result: ToolResult, context: CallContext) -> list[HandOff]:
     wanted = [each for hook in context.agent.settings.result_hooks if (each := hook(result))]
     for each in wanted:
-        if not isinstance(each, HandOff):  # It would make the checkpoint unreadable.
+        if not isinstance(each, HandOff):  # Another type would spoil the checkpoint.
             kind = type(each).__name__
             raise ToolvetoError(f"A result hook returned a {kind}. Return a HandOff or None.")
     return wanted

@@ -35,6 +35,8 @@ class SessionBusy(ToolvetoError):
 
 
 class Checkpoints:
+    """One session's saved state, and this owner's lease on it."""
+
     def __init__(self, shared: Shared, session: str, agent: str, user: str | None) -> None:
         self._shared = shared
         self._session, self._agent, self._user = session, agent, user
@@ -129,7 +131,7 @@ def _windows(state: State, head: SessionState) -> dict[int, StoredMessage]:
 
 
 def _this_process() -> dict[str, Any]:
-    """Containers may share a host name, and each has process ids of its own."""
+    """This process's id and its machine, told by PID namespace since host names may repeat."""
     namespace = _PID_NAMESPACE.stat().st_ino if _PID_NAMESPACE.exists() else 0
     return {"machine": f"{socket.gethostname()}/{namespace}", "pid": os.getpid()}
 

@@ -51,7 +51,7 @@ def _spawner(workers: Sequence[Worker]) -> Tool:
 
 
 async def spawn_worker(worker: str, task: str, context: CallContext) -> str:
-    """After a pause or a crash, this goes on with the thread that it began."""
+    """Run a worker and return its answer. After a pause or a crash, its thread goes on."""
     if context.call.worker is None:
         context.call.worker = Thread(worker)
         context.session.append(context.call.worker, Entry("user", task))

@@ -25,6 +25,8 @@ class InvalidOutput(Exception):
 
 @attrs.define
 class Loop:
+    """One thread's run of model requests and tool calls."""
+
     session: Session
     agent: ActiveAgent
     thread: Thread
@@ -32,7 +34,7 @@ class Loop:
     _bad_outputs: int = 0
 
     async def run(self) -> Complete:
-        """Raises ModelError or InvalidOutput, and can be run again afterwards."""
+        """Run until the thread ends or parks. It can run again after an error."""
         with turn_span(self.agent.name, self.session.id, self.agent.guard) as span:
             complete = await self._run()
             span.record(outcome=complete.outcome)

@@ -27,13 +27,15 @@ _SUMMARISE = (
 
 @attrs.frozen
 class Prompter:
+    """The sender of one thread's requests to its model."""
+
     session: Session
     agent: ActiveAgent
     thread: Thread
     output: Shape | None
 
     async def next_reply(self) -> Reply:
-        """Raises ModelError."""
+        """The model's next reply. Raises ModelError."""
         prompt = self._prompt()
         if (
             self._tokens(prompt) >= _FULL * self.agent.model.context_tokens
@@ -56,7 +58,7 @@ class Prompter:
         agent, strict = self.agent, self.output.strict_schema if self.output else None
         window = self.session.window(self.thread)
         tools = agent.toolbox.schemas("openai", wait=not agent.parks_on_asks)
-        # Small models mistake it for `read`, so it is not offered until there is a use for it.
+        # Small models mistake `read_result` for `read`, so it is offered only when it has a use.
         if not any("ref://" in entry.text for entry in window):
             tools = [each for each in tools if each["function"]["name"] != "read_result"]
         return Prompt(
@@ -74,7 +76,7 @@ class Prompter:
         return windows.tokens_in(prompt.entries, fixed)
 
     async def _summarise(self, share_kept: float = _KEPT) -> bool:
-        """False if the oldest part holds nothing that a summary could shorten."""
+        """Replace the window's oldest part by a summary. False if that would not shorten it."""
         size, window = self.agent.model.context_tokens, self.session.window(self.thread)
         cut = windows.cut_for_summary(window, share_kept * size)
         old, new = window[:cut], window[cut:]
@@ -122,7 +124,7 @@ class Prompter:
 
 
 def _as_record(entries: Sequence[Entry], most_chars: int) -> str:
-    """As text, so that it needs no tools declared. The longest messages lose their middles."""
+    """Messages as one text, which needs no tools declared. The longest lose their middles."""
     texts = [
         "\n".join([f"{e.role}: {e.text}", *(f"call: {c.name} {c.arguments}" for c in e.calls)])
         for e in entries

@@ -11,6 +11,8 @@ from toolveto_agent.models.interface import Entry, Usage
 
 
 class Session:
+    """A session that a turn has taken."""
+
     def __init__(
         self,
         id: str,
@@ -20,7 +22,7 @@ class Session:
     ) -> None:
         self.id = id
         self.state = state
-        #: Of this turn, its workers and summaries included.
+        #: The usage of this turn, its workers and summaries included.
         self.usage = Usage()
         self.emit: Callable[[Event], None] = lambda _: None
         self._checkpoints = checkpoints
@@ -51,7 +53,7 @@ class Session:
             self._log(thread, StoredMessage(entry, thread.last, is_shown=False))
 
     async def save(self, lease: float = LEASE_SECONDS) -> None:
-        """A save that has begun is finished, so that an older one never lands on a newer."""
+        """Save the session. A save that has begun finishes, so no older one lands on a newer."""
         await asyncio.shield(self._save(lease))
 
     async def release(self) -> None:

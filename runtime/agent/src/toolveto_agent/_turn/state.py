@@ -17,7 +17,7 @@ def _as_facts(facts: Iterable[str]) -> tuple[str, ...]:
 
 @attrs.frozen
 class HandOff:
-    """Asks for the history to be replaced by the goal, the plan and the hand-offs so far."""
+    """A request to replace the history by the goal, the plan and the hand-offs so far."""
 
     #: What was just done.
     summary: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
@@ -46,7 +46,7 @@ class OpenCall:
     result: Entry | None = None
     error_code: str | None = None
     hand_offs: list[HandOff] = attrs.Factory(list)
-    #: Its result is restated by its hand-off, and need not be kept beside it.
+    #: Whether the call's hand-off restates its result, which then need not be kept.
     is_planning: bool = False
     begins_plan: bool = False
 
@@ -67,7 +67,7 @@ class Thread:
     counted_entries: int = 0
 
     def open_calls(self) -> Iterator[OpenCall]:
-        """Its workers' too."""
+        """The calls that have no result yet, including those of its workers."""
         for call in self.calls:
             if call.result is None:
                 yield call
@@ -79,6 +79,8 @@ class Thread:
 
 @attrs.define
 class SessionState:
+    """All that is saved of a session, apart from its messages."""
+
     agent: str
     user: str | None
     cwd: str | None = None
@@ -99,7 +101,7 @@ class StoredMessage:
 
     entry: Entry
     previous: int | None
-    #: False for a worker's, a note, or a copy that starts a new window.
+    #: Whether a transcript has it. A worker's message, a note and a window's copy are left out.
     is_shown: bool = True
     #: For a transcript: an assistant's calls, or the one call that a result answers.
     views: tuple[ToolCall, ...] = ()

@@ -26,15 +26,15 @@ class Job:
     session: str
     take: Callable[[], Awaitable[Session]]
     work: Callable[[Session], Awaitable[Complete]]
-    #: Comes before the work. Cancelling does not stop it, so that no prompt is lost.
+    #: A step before the work. Cancelling does not stop it, so that no prompt is lost.
     begin: Callable[[Session], Awaitable[None]] | None = None
 
 
 class Turn:
-    """From `Agent.run` or `resume`. Iterate over it, once. Leaving early cancels it."""
+    """The events of one `Agent.run` or `resume`. Iterate once; leaving early cancels the turn."""
 
     def __init__(self, _agent: ActiveAgent, _job: Job, _running: dict[str, "Turn"]) -> None:
-        """It is in `_running`, under its session's id, for as long as it has the session."""
+        """Make a turn, which is in `_running` under its session's id while it has the session."""
         self._agent, self._job, self._running = _agent, _job, _running
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         self._cancelled = asyncio.Event()
@@ -68,7 +68,7 @@ class Turn:
         try:
             while not isinstance(event := await self._events.get(), (Complete, Error)):
                 yield event
-            self._events.put_nowait(event)  # Or a second reader would wait for ever.
+            self._events.put_nowait(event)  # A second reader needs the last event too.
         finally:
             await self.aclose()
         yield event
@@ -92,7 +92,7 @@ class Turn:
         finally:
             if self._running.get(session.id) is self:
                 del self._running[session.id]
-        # Only now, so that a client can answer at once without finding the session busy.
+        # Interrupts wait until the session is free, so that a client can answer at once.
         if isinstance(final, Complete) and final.outcome == "interrupted":
             for interrupt in session.state.thread.interrupts():
                 session.emit(interrupt)

@@ -17,7 +17,7 @@ _MOST_GOAL_MESSAGES = 8
 
 
 def tokens_in(entries: Iterable[Entry], other_chars: int = 0) -> int:
-    """An estimate, for what the provider has not counted yet."""
+    """An estimate of the tokens in messages that the provider has not counted yet."""
     chars, attachments = other_chars, 0
     for entry in entries:
         chars += len(entry.text) + sum(len(call.arguments) for call in entry.calls)
@@ -51,7 +51,7 @@ def goal_in(window: Sequence[Entry]) -> list[Entry]:
 
 
 def briefing(session: Session, thread: Thread, summary: str = "") -> Entry:
-    """What stands for the history. It is the model's own account, and says so."""
+    """The note that stands for the history. It is the model's own account, and says so."""
     parts = [
         "[Your earlier messages were replaced by these notes of your own. Carry on from them.]"
     ]

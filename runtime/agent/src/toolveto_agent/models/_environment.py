@@ -13,7 +13,7 @@ _AZURE_API_VERSION = "2024-10-21"
 
 
 def setting(variable: str) -> str:
-    """Stripped, since a file of variables saved on Windows leaves a CR on each."""
+    """A variable's value, stripped, since an env file saved on Windows leaves a CR on each."""
     return os.environ.get(variable, "").strip()
 
 
@@ -52,7 +52,7 @@ def _azure_client(endpoint: str) -> "AsyncOpenAI":
 
 def _key(variable: str) -> str:
     key = setting(variable)
-    # The HTTP library would refuse it with an error that quotes it.
+    # The HTTP library would refuse such a key with an error that quotes it.
     if not (key.isascii() and key.isprintable()):
         raise ToolvetoError(
             f"{variable} has a character that cannot be in a key, such as a line break "

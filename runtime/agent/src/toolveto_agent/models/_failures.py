@@ -50,7 +50,7 @@ def refuses_stream_options(error: openai.APIStatusError) -> bool:
 def model_error(
     error: openai.APIError, client: openai.AsyncOpenAI, *, is_streaming: bool
 ) -> ModelError:
-    """The SDK has already retried whatever failed before the stream began."""
+    """The SDK's error as a ModelError. The SDK has retried what failed before the stream began."""
     url = error.request.url
     server = f"The model's server at {url.scheme}://{url.netloc.decode()}"
     if isinstance(error, openai.APITimeoutError):

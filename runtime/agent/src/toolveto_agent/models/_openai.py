@@ -26,7 +26,7 @@ _DEFAULT_CONTEXT_TOKENS = 128_000
 
 
 class OpenAIModel:
-    """With no `client`, it talks to the endpoint that the environment names.
+    """A model behind `client`, or else behind the endpoint that the environment names.
 
     `images` and `pdfs` say whether the model takes them. Left as None, they are sent until the
     server refuses them. `parameters` join each request, as in {"temperature": 0}.
@@ -82,7 +82,7 @@ class OpenAIModel:
                 failure = model_error(error, self._client, is_streaming=chunks is not None)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             failure = _unreadable(error, is_streaming=chunks is not None)
-        # Raised out here, it is not chained to the SDK's error, which may quote the key.
+        # Raising out here avoids chaining to the SDK's error, which may quote the key.
         if failure:
             raise failure
         yield reader.reply()
@@ -136,7 +136,7 @@ async def _post(client: "AsyncOpenAI", body: dict[str, Any]) -> "AsyncStream[obj
         client.post,
         "/chat/completions",
         cast_to=object,
-        # Otherwise it may send OPENAI_ADMIN_KEY.
+        # Without this option, the SDK may send OPENAI_ADMIN_KEY.
         options={"security": {"bearer_auth": True}},
         stream=True,
         stream_cls=openai.AsyncStream[object],

@@ -76,15 +76,17 @@ class _Chunk(msgspec.Struct):
 
 @attrs.define
 class _OpenCall:
+    """A tool call whose pieces are still coming."""
+
     index: int | None
     id: str | None
     name: str = ""
     arguments: str = ""
-    #: It may be no call, but only a server repeating the last one's id and name.
+    #: Whether this may be only a server repeating the last call's id and name.
     is_echo: bool = False
 
     def is_continued_by(self, piece: _CallPiece, function: _Function) -> bool:
-        """Some servers give every call one index or one id, and some repeat both on each piece."""
+        """Whether a piece belongs to this call. Servers reuse and repeat indexes and ids."""
         if not function.name or not self.name:
             return True
         if function.name != self.name or (piece.id and self.id and piece.id != self.id):
@@ -100,6 +102,8 @@ class _OpenCall:
 
 
 class ReplyReader:
+    """The reply so far, from the chunks of one stream."""
+
     def __init__(self) -> None:
         self._text = StreamedText()
         self._reasoning = StreamedText()
@@ -133,7 +137,7 @@ class ReplyReader:
             self._add_to_calls(piece)
 
     def reply(self) -> Reply:
-        """Only a reply that ended well has calls: in any other, the last may be cut short."""
+        """The whole reply. Unless it ended well it has no calls, as the last may be cut short."""
         text = self._text.whole()
         if self._finish is None or self._finish in _FAILED_FINISHES:
             raise ModelError(

@@ -25,11 +25,11 @@ Json = dict[str, Any]
 
 
 class AttachmentSupport:
-    """Each setting is True, False, or None to find out from the server."""
+    """The attachments that a model takes. A setting of None finds out from the server."""
 
     def __init__(self, images: bool | None, pdfs: bool | None) -> None:
         self._takes = {**dict.fromkeys(_IMAGE_TYPES, images), PDF_TYPE: pdfs}
-        # Attachments and not their kinds, lest one damaged image blind the model to all others.
+        # Refusals are kept by attachment, so that one damaged image does not rule out all images.
         self._refused: set[int] = set()
 
     def to_show(self, prompt: Prompt) -> set[Attachment]:
@@ -53,7 +53,7 @@ class AttachmentSupport:
 
 
 def request_body(prompt: Prompt, shown: Collection[Attachment]) -> Json:
-    """Attachments that are not among `shown` become a notice."""
+    """The request for a prompt. Attachments that are not among `shown` become a notice."""
     system = [{"role": "system", "content": prompt.instructions}]
     messages = list(_messages(prompt.entries, shown))
     body: Json = {"messages": system + messages if prompt.instructions else messages}
@@ -66,7 +66,7 @@ def request_body(prompt: Prompt, shown: Collection[Attachment]) -> Json:
 
 
 def with_schema_in_words(prompt: Prompt) -> Prompt:
-    """For a server that forces a response format on every reply, which rules out tool calls."""
+    """The prompt with its schema in the instructions, for servers whose formats bar tools."""
     if prompt.output_schema is None or not prompt.tools:
         return prompt
     wanted = (
@@ -115,7 +115,7 @@ def _assistant_message(entry: Entry) -> Json:
 
 
 def _call(call: ModelCall) -> Json:
-    """Servers check the calls in a history, so one slip of the model's would fail every request."""
+    """A past call in valid form, since one slip in a history would fail every later request."""
     name = _NOT_IN_A_NAME.sub("_", call.name)[:_MAX_NAME_LENGTH] or "unnamed"
     function = {"name": name, "arguments": _as_json_object(well_formed(call.arguments))}
     return {"id": call.id, "type": "function", "function": function}

@@ -31,12 +31,14 @@ class Entry:
     call_id: str | None = None
     attachments: tuple[Attachment, ...] = ()
     is_error: bool = False
-    #: The loop wrote it, as a hand-off or a summary, and not the user or the model.
+    #: Whether the loop wrote it, as a hand-off or a summary, and not the user or the model.
     is_note: bool = False
 
 
 @attrs.frozen
 class Usage:
+    """Counts of tokens and requests."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
@@ -51,9 +53,11 @@ class Usage:
 
 @attrs.frozen
 class Prompt:
+    """All that one request gives the model."""
+
     instructions: str
     entries: Sequence[Entry]
-    #: As `Toolbox.schemas("openai")` gives them.
+    #: The tools, as `Toolbox.schemas("openai")` gives them.
     tools: Sequence[Mapping[str, Any]] = ()
     #: The JSON Schema that the final answer must fit.
     output_schema: Mapping[str, Any] | None = None
@@ -63,6 +67,8 @@ class Prompt:
 
 @attrs.frozen
 class Delta:
+    """A piece of a reply, as it streams."""
+
     kind: Literal["text", "reasoning"]
     text: str
 
@@ -83,13 +89,15 @@ class ModelError(ToolvetoError):
 
     def __init__(self, message: str, *, retryable: bool = False, is_too_long: bool = False) -> None:
         super().__init__(message)
-        #: The reply broke off, and asking again may work.
+        #: Whether the reply broke off, so that asking again may work.
         self.retryable = retryable
-        #: The prompt does not fit the model's window.
+        #: Whether the prompt does not fit the model's window.
         self.is_too_long = is_too_long
 
 
 class Model(Protocol):
+    """A model that the loop can prompt."""
+
     @property
     def name(self) -> str: ...
 

@@ -70,21 +70,21 @@ def place_of(loader: SkillLoader, skill: str | None = None) -> str:
 
 
 def is_visible(parts: Iterable[str]) -> bool:
-    """A leading dot is `..`, or what no author meant to publish, such as `.env` and `.git`."""
+    """Whether no part starts with a dot, as `..`, `.env` and `.git` do."""
     return all(part and not part.startswith(".") for part in parts)
 
 
 def _is_manifest(name: str) -> bool:
-    """In any case, so that `skill.md` is reported rather than passed over."""
+    """Whether this is SKILL.md in any letter case, so that `skill.md` is reported, not missed."""
     return name.lower() == MANIFEST.lower()
 
 
 class FolderLoader:
-    """A folder of skills, or one skill's folder."""
+    """The skills in a folder, or the one skill that a folder is."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.normpath(Path(path).expanduser().absolute()))
-        #: Resolved once, so that a folder which later becomes a link leads nowhere.
+        #: Each skill's folder, resolved once so that a link put there later leads nowhere.
         self.roots: dict[str, Path] = {}
 
     async def skills(self) -> Iterable[str]:
@@ -115,7 +115,7 @@ class FolderLoader:
 
     def _walk(self, skill: str) -> Iterator[str]:
         root = self.roots[skill]
-        # Breadth first, so that one deep folder does not fill the listing.
+        # The walk is breadth first, so that one deep folder does not fill the listing.
         pending = [root] if self._inside(root, root) else []
         for folder in pending:
             for entry in sorted(folder.iterdir()):
@@ -131,7 +131,7 @@ class FolderLoader:
         real = self._inside(root, root / path)
         if real is None:
             raise PermissionError(errno.EACCES, "it is a link that leads outside the skill")
-        # One folder at a time, so that a link put in since the check is not followed.
+        # Opening one folder at a time follows no link that was put in since the check.
         *above, name = real.relative_to(root).parts or ["."]
         with Folder.below(str(root), above) as folder:
             mode = folder.status(name).st_mode
@@ -150,7 +150,7 @@ class FolderLoader:
 
 
 class FsspecLoader:
-    """As FolderLoader, on any file system that fsspec knows. No link is followed."""
+    """The skills at a URL, on any file system that fsspec knows. No link is followed."""
 
     def __init__(self, url: str) -> None:
         self._url = url

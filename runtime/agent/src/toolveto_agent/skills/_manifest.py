@@ -18,7 +18,7 @@ _LONGEST_DESCRIPTION = 1024
 
 
 class Unusable(Exception):
-    """The message goes after the file's name, and has the cause and the fix."""
+    """A skill's file cannot be used. The message follows its name, with the cause and the fix."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -27,6 +27,8 @@ class Unusable(Exception):
 
 @attrs.frozen
 class Manifest:
+    """What a SKILL.md says."""
+
     description: str
     instructions: str
     #: False if its author kept it from models.
@@ -42,7 +44,7 @@ def decoded(data: bytes) -> str:
 
 
 def parse(data: bytes, folder: str) -> Manifest:
-    """Raises Unusable."""
+    """The manifest in a SKILL.md of the folder with that name. Raises Unusable."""
     text = decoded(data)
     header = _HEADER.match(text)
     if not header:
@@ -70,7 +72,7 @@ def parse(data: bytes, folder: str) -> Manifest:
 
 
 def _fields(header: str) -> dict[str, yaml.Node]:
-    """Only composed: no tag is run, no alias is expanded, and `name: 2048` stays text."""
+    """The header's fields as nodes, so that no tag runs, no alias expands and `2048` stays text."""
     try:
         root = yaml.compose(header, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

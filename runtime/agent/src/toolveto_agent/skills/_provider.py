@@ -176,7 +176,7 @@ def _is_within(path: str) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Not its message, in which a client library may quote a signed URL."""
+    """An error's cause without its message, in which a client library may quote a signed URL."""
     return (isinstance(error, OSError) and error.strerror) or type(error).__name__
 
 

@@ -19,7 +19,7 @@ __all__ = ["Builtins"]
 
 
 class Builtins:
-    """Provides the file, shell and web tools: all, or `only` some, or all `without` some.
+    """A provider of the file, shell and web tools: all, `only` some, or all `without` some.
 
     `env` and the sandbox are for `bash`, and `allow_private` is for `webfetch`. `websearch` exists
     only with a `search` provider, which by default comes from the environment.

@@ -33,7 +33,7 @@ class ServerUnavailable(ToolvetoError):
 
 
 class McpServer:
-    """Provides a server's tools as `name:tool`. It connects when first used, on one event loop.
+    """A provider of a server's tools as `name:tool`. It connects at first use, on one event loop.
 
     Give a `command`, with any `env`, `cwd` and `stderr`, or a `url`, with any `headers`.
     """
@@ -69,7 +69,7 @@ class McpServer:
         return [cls(name, **{**options, **own}) for name, own in servers_in(config, os.environ)]
 
     async def tools(self) -> Sequence[Tool]:
-        """As the server first listed them. Raises ServerUnavailable."""
+        """The tools, as the server first listed them. Raises ServerUnavailable."""
         from toolveto_common.mcp.client import Unreachable
 
         if self._tools is None:
@@ -97,7 +97,7 @@ class McpServer:
         await self.aclose()
 
     def _connection(self) -> Connection:
-        """The open one, or else a new one. The SDK is slow to import, so that waits until now."""
+        """The open connection, or else a new one. The SDK is slow to import, so is late."""
         from toolveto_common.mcp.client import Connection, Unreachable, http, stdio
 
         if self._is_closed:

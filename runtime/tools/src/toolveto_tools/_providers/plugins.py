@@ -13,7 +13,7 @@ catalog = Catalog("toolveto.tools", "tool plugin")
 
 
 class Plugins:
-    """Provides the named plugins' tools, and imports no others. Raises PluginError.
+    """A provider of the named plugins' tools, which imports no others. Raises PluginError.
 
     An entry point names a tool, a list of tools or a provider.
     """

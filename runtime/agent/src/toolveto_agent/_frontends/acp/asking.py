@@ -21,6 +21,8 @@ _FIELD_TYPES = ("string", "number", "integer", "boolean")
 
 @attrs.frozen
 class Choice:
+    """One option that an editor shows, and the answer that it stands for."""
+
     id: str
     name: str
     kind: schema.PermissionOptionKind
@@ -48,7 +50,7 @@ _APPROVALS = (
 
 
 def choices_for(interrupt: events.Interrupt) -> tuple[Choice, ...]:
-    """Empty if the answers cannot be listed. None of a question's is for an editor to remember."""
+    """The options for an interrupt, or none if its answers cannot be listed."""
     if interrupt.kind == "approval":
         return _APPROVALS
     if interrupt.schema.get("type") == "boolean":
@@ -65,8 +67,10 @@ def _label(value: Any) -> str:
 
 @attrs.frozen
 class Form:
+    """The fields that an editor shows for an interrupt."""
+
     fields: schema.ElicitationSchema
-    #: The answer is one value, which a form can hold only as a field.
+    #: Whether the answer is one value, which a form can hold only as a field.
     is_wrapped: bool
 
     def answer(self, content: Mapping[str, Any]) -> Any:
@@ -74,7 +78,7 @@ class Form:
 
 
 def form_for(interrupt: events.Interrupt) -> Form | None:
-    """None unless the answer is a plain value, or a flat object of them."""
+    """The form for an interrupt, if its answer is a plain value or a flat object of them."""
     wanted = interrupt.schema
     is_wrapped = wanted.get("type") != "object"
     properties = {_FIELD: wanted} if is_wrapped else wanted.get("properties", {})
@@ -109,7 +113,7 @@ def as_message(interrupt: events.Interrupt) -> str:
 
 
 def from_message(interrupt: events.Interrupt, text: str) -> Any:
-    """What is not JSON stays text, and the turn says why it does not fit."""
+    """A typed answer as a value. What is not JSON stays text, for the turn to refuse."""
     if interrupt.schema.get("type") != "string":
         with contextlib.suppress(json_text.JsonError, RecursionError):
             return json_text.parse(text)
@@ -125,6 +129,8 @@ _DISMISS = Choice("dismiss", "Stop without answering", "reject_once", NoAnswer.D
 
 @attrs.frozen
 class Asker:
+    """The means to put interrupts to one editor."""
+
     _view: View
     _has_forms: bool
 

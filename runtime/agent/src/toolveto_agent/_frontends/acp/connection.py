@@ -30,6 +30,8 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 
 class Connection:
+    """One editor's connection, and the sessions that it has open."""
+
     def __init__(
         self, agents: Agents, limits: ClientLimits, name: str | None = None, user: str | None = None
     ) -> None:
@@ -47,7 +49,7 @@ class Connection:
 
     def attach(self, client: acp.Client) -> acp.Agent:
         self._client = client
-        # The SDK answers "method not found" for those that are left out.
+        # The SDK answers "method not found" for the methods that this class lacks.
         return cast(acp.Agent, self)
 
     async def initialize(
@@ -102,7 +104,7 @@ class Connection:
     async def _opening(
         self, id: str, cwd: str, settings: Sequence[ServerSettings]
     ) -> AsyncIterator[Session]:
-        """The session is kept, in place of any with its id, only if the block succeeds."""
+        """Open a session, which replaces any with its id only if the block succeeds."""
         with explained():
             folder = self._limits.folder(cwd)
             servers = self._limits.servers(settings, folder)

@@ -28,7 +28,7 @@ def acp_app(
     folders: Sequence[Path] = (),
     client_mcp: bool = False,
 ) -> ASGIApp:
-    """The first agent is at /acp, and each is at /acp/NAME.
+    """The WebSocket app, with the first agent at /acp and each at /acp/NAME.
 
     Sessions work in the current folder, or within `folders`. With `client_mcp`, a client may
     name MCP servers, and so run any program here and reach any address, whatever the policy says.

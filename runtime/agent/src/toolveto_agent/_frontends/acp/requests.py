@@ -48,6 +48,7 @@ def failed(code: str, message: str) -> RequestError:
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
+    """Turn toolveto's errors into JSON-RPC errors, whose messages editors show."""
     try:
         yield
     except UnknownSession as error:
@@ -62,6 +63,8 @@ def explained() -> Iterator[None]:
 
 @attrs.frozen
 class UserPrompt:
+    """A prompt's blocks, as the text and attachments of a turn."""
+
     text: str
     attachments: tuple[Attachment, ...] = ()
 
@@ -85,7 +88,7 @@ def _read(block: Block, place: str) -> str | Attachment:
         case schema.ImageContentBlock():
             return Attachment(block.mime_type, _decode(block.data, place))
         case schema.ResourceContentBlock():
-            # Not opened here: the model reads it with a tool, which the policy judges.
+            # A linked file is left for the model to read with a tool, which the policy judges.
             return f"[{block.name}]({block.uri})"
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
             return f"{file.uri}:\n{fenced(file.text)}"
@@ -104,19 +107,22 @@ def _decode(data: str, place: str) -> bytes:
 
 @attrs.frozen
 class ClientLimits:
-    """The default is for the editor that started this process, which could do anything anyway."""
+    """The folders and MCP servers that a client may choose.
+
+    The default allows all, for an editor that started this process and could do anything anyway.
+    """
 
     #: The one folder that is always allowed, or None for any. A folder within it is not, since
     #: it could have another policy, and would move the root from which rules read paths.
     home: Path | None = None
-    #: These too, and all that is within them.
+    #: Further folders that are allowed, with all that is within them.
     trees: tuple[Path, ...] = ()
     allows_mcp: bool = True
 
     def folder(self, cwd: str) -> Path:
         if "\0" in cwd or not Path(cwd).is_absolute():
             raise invalid(f"the cwd {cwd!r} is not an absolute path. Give the folder's full path.")
-        # Not on the disk before it is allowed: on Windows, even resolving may call another host.
+        # A UNC path is checked first, since on Windows resolving it may call another host.
         if self.home is not None and cwd.startswith(("\\\\", "//")):
             self._require_allowed(Path(os.path.normpath(cwd)), cwd)
         folder = Path(os.path.realpath(cwd))

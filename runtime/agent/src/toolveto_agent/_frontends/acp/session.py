@@ -34,6 +34,8 @@ _COMMANDS = schema.AvailableCommandsUpdate(
 
 
 class Session:
+    """One session that an editor has open."""
+
     def __init__(self, agent: Agent, view: View, user: str | None, has_forms: bool) -> None:
         self._agent, self._view, self._user = agent, view, user
         self._id = view.session
@@ -51,7 +53,7 @@ class Session:
             raise busy(f"the session {self._id} is at work. Wait for it, or cancel it.")
 
     async def replay(self) -> None:
-        """Asks nothing: outside a prompt, an editor could neither follow the work nor stop it."""
+        """Show the session so far. It asks nothing, since only a prompt's work can be stopped."""
         snapshot = await self._agent.load(self._id, user=self._user)
         if snapshot.cwd not in (None, str(self._view.folder)):
             raise invalid(f"the session {self._id} began in {snapshot.cwd}. Load it with that cwd.")
@@ -88,13 +90,13 @@ class Session:
         await self._idle.wait()
 
     async def _offer_commands(self) -> None:
-        # Not with session/new: until that returns, the editor does not know the session.
+        # Commands wait for a prompt, since the editor knows no session until session/new returns.
         if not self._has_offered_commands:
             self._has_offered_commands = True
             await self._view.send(_COMMANDS)
 
     async def _respond(self, prompt: UserPrompt) -> events.Outcome:
-        # Read afresh, since another process may have answered or added something.
+        # The session is read afresh, since another process may have answered or added something.
         snapshot = await self._snapshot()
         self._pending = list(snapshot.interrupts) if snapshot else []
         if prompt.is_command("dismiss"):
@@ -113,7 +115,7 @@ class Session:
         return await self._run_to_end(self._resume({first.id: from_message(first, prompt.text)}))
 
     async def _ask_again(self, interrupt: events.Interrupt, prompt: UserPrompt) -> events.Outcome:
-        """After a plain no, the old work must not go on before the model has the new words."""
+        """Settle an old interrupt, then run the new prompt. A plain no drops the old work."""
         await self._view.show(interrupt)
         answer = await self._ask(interrupt)
         if answer is NoAnswer.DISMISSED:
@@ -169,7 +171,7 @@ class Session:
         raise failed(last.code, f"{last.message} Send /continue to try again.")
 
     async def _ask(self, interrupt: events.Interrupt) -> Any:
-        """If the editor leaves, this raises, and the session stays parked for the next one."""
+        """The user's answer. If the editor leaves, this raises and the session stays parked."""
         if self._is_cancelled:
             return NoAnswer.DISMISSED
         asking = asyncio.create_task(self._asker.ask(interrupt))
@@ -190,7 +192,7 @@ class Session:
     async def _snapshot(self) -> Snapshot | None:
         try:
             return await self._agent.load(self._id, user=self._user)
-        except UnknownSession:  # It is stored with its first prompt.
+        except UnknownSession:  # A session is not stored until its first prompt.
             return None
 
     def _run(self, prompt: UserPrompt) -> Turn:

@@ -22,9 +22,9 @@ _LAST_ANSWERS_SECONDS = 1.0
 
 
 async def serve_stdio(agents: Agents) -> None:
-    """Until stdin ends or a signal comes. Running turns are cancelled; parked ones stay parked."""
+    """Serve until stdin ends or a signal comes. Running turns are cancelled; parked ones stay."""
     transport, loop = _Transport(), asyncio.get_running_loop()
-    # Only now that stdout is ours, since this loads plugins, which may print.
+    # The check loads plugins, which may print, so it waits until stdout is redirected.
     await agents.check()
     with on_first_signal(lambda _number: loop.call_soon_threadsafe(transport.end)):
         async with (
@@ -35,6 +35,8 @@ async def serve_stdio(agents: Agents) -> None:
 
 
 class _Transport:
+    """JSON-RPC messages over stdin and stdout, for the SDK."""
+
     def __init__(self) -> None:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._pipes = Pipes(self._chunks.put_nowait)
@@ -74,7 +76,7 @@ class _Transport:
             self._answered.set()
 
     async def close(self) -> None:
-        """Stdout stays ours, so that nothing printed later reaches the editor."""
+        """Leave stdout redirected, so that nothing printed later reaches the editor."""
 
     async def _let_answers_out(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -34,6 +34,7 @@ _FILE_TOOLS = ("read", "write", "edit", "list_dir", "grep", "glob")
 
 
 def fenced(text: str) -> str:
+    """Text in a code block, since as Markdown it could hide words or load an image."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}\n{text}\n{fence}"
@@ -44,7 +45,7 @@ def text_block(text: str) -> schema.TextContentBlock:
 
 
 def encodable(text: str) -> str:
-    """A model or a file name may give half of a surrogate pair, which UTF-8 cannot carry."""
+    """Text with each lone surrogate spelt out, since UTF-8 cannot carry one."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -62,7 +63,7 @@ def details(call: events.ToolCall, folder: Path) -> dict[str, Any]:
 
 
 def changes(call: events.ToolCall, folder: Path) -> list[Any]:
-    """From the masked arguments alone, since the policy may forbid reading the file."""
+    """A call's diff, made from its masked arguments, as the policy may forbid reading the file."""
     path = _path(call, folder)
     match call.tool, call.args:
         case "edit", {"old_string": str(old), "new_string": str(new)} if path:
@@ -94,6 +95,8 @@ def _encodable_json(args: Mapping[str, Any] | str) -> Any:
 
 
 class View:
+    """The sender of one session's updates, which knows the calls that are still open."""
+
     def __init__(self, client: acp.Client, session: str, folder: Path, shows_usage: bool) -> None:
         self.client, self.session, self.folder = client, session, folder
         self._shows_usage = shows_usage

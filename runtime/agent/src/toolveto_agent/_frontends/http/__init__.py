@@ -25,7 +25,7 @@ def http_app(
     *,
     is_stopping: Callable[[], bool] = lambda: False,
 ) -> ASGIApp:
-    """Serve on one event loop. A token's holder, as text, is the user of its sessions.
+    """The HTTP app, for one event loop. A token's holder, as text, is the user of its sessions.
 
     Running turns are cancelled once `is_stopping()` is true.
     """

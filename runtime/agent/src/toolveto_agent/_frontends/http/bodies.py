@@ -38,6 +38,8 @@ class Image(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class NewTurn(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request that starts a turn."""
+
     prompt: str
     images: list[Image] = []
     output_schema: dict[str, Any] | None = None
@@ -48,6 +50,8 @@ class NewTurn(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Answers(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request that resumes a turn."""
+
     answers: dict[str, Any] = {}
 
 

@@ -37,7 +37,10 @@ _STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
 
 
 class HostedAgent:
-    """The agent stays open so that its MCP servers, and state in memory, outlast a turn."""
+    """One named agent and its running turns.
+
+    It stays open between requests, so that its MCP servers and state in memory outlast a turn.
+    """
 
     def __init__(self, agents: Agents, name: str, is_stopping: Callable[[], bool]) -> None:
         self._agents = agents
@@ -45,11 +48,11 @@ class HostedAgent:
         self._is_stopping = is_stopping
         self._opening: asyncio.Future[Agent] | None = None
         self._keeper: asyncio.Task[None] | None = None
-        #: By user and session.
+        #: The running turns, by user and session.
         self.turns: dict[tuple[str, str], Turn] = {}
 
     async def agent(self) -> Agent:
-        """Opened when first needed. If that fails, the next request tries again."""
+        """The agent, opened when first needed. If that fails, the next request tries again."""
         if self._opening is None:
             self._opening = asyncio.get_running_loop().create_future()
             self._keeper = asyncio.create_task(self._keep(self._opening))
@@ -87,7 +90,7 @@ class HostedAgent:
             opening.cancel()
 
     async def _watch(self) -> None:
-        """A stopping server waits for its responses, so end each with its proper last event."""
+        """Cancel the turns once the server is stopping, so that each sends its last event."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if self._is_stopping():
@@ -95,14 +98,14 @@ class HostedAgent:
                     turn.cancel()
 
     async def _end_turns(self) -> None:
-        """They need the guard to save their sessions."""
+        """Close the turns while the guard is still open to save their sessions."""
         if closing := [asyncio.create_task(turn.aclose()) for turn in self.turns.values()]:
             await asyncio.wait(closing, timeout=_CLOSING_SECONDS)
 
 
 @attrs.frozen
 class _Session:
-    """What a request is about."""
+    """The agent, user and session that a request names."""
 
     hosted: HostedAgent
     agent: Agent
@@ -125,6 +128,8 @@ class _Session:
 
 
 class AgentRoutes:
+    """The handlers of the routes, and the count of open streams."""
+
     def __init__(self, agents: Agents, is_stopping: Callable[[], bool]) -> None:
         self._hosted = {name: HostedAgent(agents, name, is_stopping) for name in agents.names}
         self._streams = 0
@@ -150,7 +155,7 @@ class AgentRoutes:
     async def _go_on(self, request: Request) -> Response:
         session, body = await self._session(request), await read_turn(request)
         if session.turn is None:
-            # Otherwise a mistyped id would quietly begin a session that knows nothing.
+            # Loading fails for a mistyped id, which would otherwise begin an empty session.
             with _as_status():
                 await session.agent.load(session.id, user=session.user)
         return self._stream(session, session.run(body))
@@ -165,7 +170,7 @@ class AgentRoutes:
         session = await self._session(request)
         if turn := session.turn:
             await turn.aclose()
-        # Also after that, since the turn may have parked just before it was cancelled.
+        # The session is cancelled too, since the turn may have parked just before it was closed.
         with _as_status():
             await session.agent.cancel(session.id, user=session.user)
         return Response(status_code=204)
@@ -224,7 +229,7 @@ class AgentRoutes:
 
 
 async def _require_own_name(session: _Session, answers: Mapping[str, Any]) -> None:
-    """An approval's `by` goes on record, so it must not name someone who gave none."""
+    """Refuse an approval whose `by` is not the token's holder, since it goes on record."""
     for_others = {
         id
         for id, answer in answers.items()

@@ -20,7 +20,7 @@ KEEP_ALIVE_SECONDS = 15.0
 
 
 class EventStream(Response):
-    """Sends nothing until `running` has given a turn, so that its errors can have a status."""
+    """A turn as a response. Nothing is sent until it starts, so its errors can have a status."""
 
     def __init__(
         self, running: contextlib.AbstractAsyncContextManager[Turn], session: str, location: str
@@ -31,7 +31,7 @@ class EventStream(Response):
             {
                 "Content-Type": "text/event-stream",
                 "Content-Location": location,
-                # Or nginx holds events back until its buffer is full.
+                # Without this header, nginx holds events back until its buffer is full.
                 "X-Accel-Buffering": "no",
             }
         )
@@ -55,7 +55,7 @@ class EventStream(Response):
 
 
 class _Client:
-    """The other end. Once it has gone, its turn is cancelled and writes are dropped."""
+    """The receiver of a stream. Once it has gone, its turn is cancelled and writes are dropped."""
 
     def __init__(self, send: Send, turn: Turn) -> None:
         self._send = send
@@ -76,12 +76,12 @@ class _Client:
         self._turn.cancel()
 
     async def ping(self) -> None:
-        """Proxies drop a quiet connection, and only a write finds a peer that has vanished."""
+        """Send keep-alives, since proxies drop quiet streams and only a write finds a lost peer."""
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             await self.write(b": keep-alive\n\n")
 
 
 def _frame(event: Mapping[str, Any]) -> bytes:
-    # One line of ASCII, so no text in it can begin an event of its own.
+    # The data is one line of ASCII, so no text in it can begin an event of its own.
     return f"event: {event['type']}\ndata: {json_text.dump(event)}\n\n".encode()

@@ -24,7 +24,7 @@ def question_for(interrupt: Interrupt) -> str:
 
 
 def answer_to(interrupt: Interrupt, typed: str, user: str) -> Any:
-    """Raises InputError."""
+    """The answer that a typed text gives to an interrupt. Raises InputError."""
     typed = typed.strip()
     if interrupt.kind == "approval":
         return {**_approval(typed), "by": user}
@@ -41,7 +41,7 @@ def answer_to(interrupt: Interrupt, typed: str, user: str) -> Any:
 
 
 def answers_to(pending: Sequence[Interrupt], given: Sequence[str], user: str) -> dict[str, Any]:
-    """By interrupt id, from texts like `ID=yes`. A lone interrupt needs no id."""
+    """Answers by interrupt id, from texts like `ID=yes`. A lone interrupt needs no id."""
     by_id = {each.id: each for each in pending}
     answers: dict[str, Any] = {}
     for text in given:
@@ -102,12 +102,12 @@ def is_attended() -> bool:
 
 
 async def read_line(question: str) -> str | None:
-    """None at the end of input. What was typed before the question is no answer to it."""
+    """A line typed after the question was shown, or None at the end of input."""
     _discard_input()
     output.write(question, sys.stderr)
     line: concurrent.futures.Future[bytes] = concurrent.futures.Future()
     line.set_running_or_notify_cancel()
-    # A daemon, since a read cannot be cancelled and must not keep the process alive.
+    # The thread is a daemon, since a read cannot be cancelled and must not hold up the exit.
     threading.Thread(target=lambda: line.set_result(_read()), daemon=True).start()
     typed = b""
     try:

@@ -39,7 +39,7 @@ async def converse(
     answers: Sequence[str],
     command: Sequence[str],
 ) -> int:
-    """Returns the exit status. `command` is how to start this agent again."""
+    """Run the command and return its exit status. `command` is how to start this agent again."""
     user = account_name()
     async with _opened(agents, session, user) as agent:
         name = session or secrets.token_hex(6)
@@ -80,6 +80,8 @@ async def _opened(agents: Agents, session: str | None, user: str) -> AsyncIterat
 
 
 class _Conversation:
+    """The turns of one run of the command, and the questions between them."""
+
     def __init__(
         self, agent: Agent, session: str, user: str, command: Sequence[str], display: Display
     ) -> None:
@@ -190,5 +192,5 @@ class _Conversation:
 
     def _end_on(self, number: int) -> None:
         self._signal = number
-        # Looked up on the loop, since what is being waited for may change before then.
+        # `_stop` is looked up on the loop, since what is waited for may change before then.
         asyncio.get_running_loop().call_soon_threadsafe(lambda: self._stop())

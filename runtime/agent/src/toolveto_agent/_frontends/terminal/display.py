@@ -24,10 +24,10 @@ _DRAWS_NOTHING = re.compile("VARIATION SELECTOR|FILLER|PATTERN BLANK|GRAPHEME JO
 
 
 class Display:
-    """Writes the final text to stdout, and the rest to stderr."""
+    """A turn's output: the final text on stdout, and the rest on stderr."""
 
     def __init__(self, waiting: Iterable[events.Interrupt] = ()) -> None:
-        """`waiting` is what an earlier run left, whose results come with no call before them."""
+        """Start with the calls that an earlier run left `waiting`, whose results come first."""
         #: The kind and the worker of the text that is streaming, and that text so far.
         self._speaker: tuple[str, str | None] | None = None
         self._streamed: list[str] = []
@@ -51,7 +51,7 @@ class Display:
                     self.line(f"  [{mark}] {todo.id}. {clip(todo.text, _WIDTH)}", dim=todo.is_done)
 
     def show_interrupt(self, interrupt: events.Interrupt) -> None:
-        """In full, since a person decides by it."""
+        """Show an interrupt with nothing clipped, since a person decides by it."""
         is_approval = interrupt.kind == "approval"
         heading = "Approval needed" if is_approval else "Question"
         self.line(f"{_label(interrupt)}{heading}: {interrupt.call.tool}", fg="yellow", bold=True)

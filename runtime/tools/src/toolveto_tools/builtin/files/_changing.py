@@ -69,7 +69,7 @@ def edit_file(place: Place, old: str, new: str, replace_all: bool, mask: Mask) -
 
 def _load(folder: Folder, place: Place) -> tuple[bytes, os.stat_result]:
     with folder.reading(place.name) as (descriptor, status):
-        if not status.st_mode & 0o222:  # Renaming over it would succeed.
+        if not status.st_mode & 0o222:  # Renaming would replace a read-only file.
             raise OSError(errno.EACCES, "Is read-only")
         if status.st_size > _LARGEST_FILE:
             raise _too_large(place)
@@ -137,11 +137,11 @@ def _refuse_omissions(new: str, old: str) -> None:
 
 
 def _refuse_unmasking(before: MaskedText, changed: str, old: str, new: str, mask: Mask) -> None:
-    """A secret is known by its prefix or its name. With that changed, `read` would show it."""
+    """Refuse a change to a secret's prefix or name, after which `read` would show it."""
     masked = before.masked
     if masked == before.text:
         return
-    shown = _words(mask(changed)) & _words(changed)  # Not those of placeholders.
+    shown = _words(mask(changed)) & _words(changed)  # Placeholders' words are left out.
     if shown - _words(masked) - _words(masked.replace(mask(old), new)) - _words(new):
         message = "After this change, a value that is now redacted would no longer be recognised."
         suggestion = "Leave the value and its name as they are, or ask the user to change them."
@@ -177,14 +177,14 @@ class MaskedText:
         self._hidden = [] if self.masked == text else list(_hidden_spans(text, self.masked, mask))
 
     def find(self, wanted: str, start: int = 0) -> int:
-        """As `str.find`, but a match has each masked value whole or not at all."""
+        """The first match that has each masked value whole or not at all, or -1."""
         at = self.text.find(wanted, start)
         while at >= 0 and (self._is_inside(at) or self._is_inside(at + len(wanted))):
             at = self.text.find(wanted, at + 1)
         return at
 
     def split(self, wanted: str) -> list[str]:
-        """As `str.split`, at the matches that `find` gives."""
+        """The pieces between the matches that `find` gives."""
         if not self._hidden:
             return self.text.split(wanted)
         pieces, start = [], 0

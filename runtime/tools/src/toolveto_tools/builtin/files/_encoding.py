@@ -77,7 +77,7 @@ def blocks(
     codec = codec_of(data)
     if len(data) == size < BLOCK and codec == "utf-8":  # The usual file needs no second read.
         if not data.isascii():
-            data.decode()  # Checked first, or the error would tell whether a secret was matched.
+            data.decode()  # Checking before `is_wanted` keeps errors from revealing a match.
         if is_wanted and not is_wanted(data):
             return []
         return [Block(_with_lf(data.removeprefix(codecs.BOM_UTF8)))]

@@ -13,7 +13,7 @@ from toolveto_tools.builtin.files._encoding import BLOCK, Block
 
 LINE_BYTES = 2000
 PAGE_BYTES = 1 << 20
-#: Far enough from where an endless line is dropped, even at four bytes a character.
+#: The last column that can be read: well before an endless line is cut, even in 4-byte characters.
 LAST_COLUMN = BLOCK // 8
 
 _HIDDEN = "[line hidden: it holds sensitive data]"
@@ -60,7 +60,7 @@ class Excerpts:
         return label + _clip(line, column)
 
     def _masked(self, line: str) -> str | None:
-        """None if the line is secret because of other lines."""
+        """The line with its masks, or None if it is secret because of other lines."""
         if self._safe_lines is None or not line or line in self._safe_lines:
             return line
         masked = self._mask(line)

@@ -32,7 +32,7 @@ class Pattern:
             if source.startswith("(?i)"):
                 source, ignore_case = source[4:], True
             options = _options(ignore_case)
-            re2.compile(source, options)  # So that an error quotes only what was given.
+            re2.compile(source, options)  # An error here quotes only what was given.
             self._regex = re2.compile(f"(?m){source}".encode(), options)
         except (re2.error, UnicodeError) as error:
             cause = error.args[0]
@@ -47,7 +47,7 @@ class Pattern:
         self._longest = [clues[0] for clues in self._clues]
 
     def may_match(self, data: bytes) -> bool:
-        """False if no line of this UTF-8 text can match."""
+        """Whether a line of this UTF-8 text might match, which is quick to rule out."""
         if not self._longest or (self._has_odd_forms and _folds_to_ascii(data)):
             return True
         folded = stringzilla.translate(data, _LOWER_CASE) if self._ignore_case else data

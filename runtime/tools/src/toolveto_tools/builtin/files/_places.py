@@ -77,7 +77,7 @@ def _is_allowed(guard: Guard, call: Call) -> bool:
 
 def _locate(root: str, path: str, invocation: Invocation) -> Place:
     _require_plain(path)
-    # As the `path` op does it, so that the file which is opened is the one that was judged.
+    # The path is resolved as the `path` op does it, so that the file opened is the one judged.
     cwd = os.path.abspath(os.path.expanduser(invocation.call.cwd or root))
     expanded = os.path.expanduser(path)
     real_root, real_cwd = os.path.realpath(root), os.path.realpath(cwd)
@@ -121,7 +121,7 @@ def _passes_link(root: str, written: str, real: str) -> bool:
 
 
 def _judge_again(place: Place, path: str, invocation: Invocation) -> None:
-    """A link may have been pointed elsewhere since the policy followed it."""
+    """Refuse a link's target unless the policy allows it, as the link may have been moved."""
     call = invocation.call
     if not _is_allowed(
         invocation.guard, attrs.evolve(call, args={**call.args, "path": place.shown})

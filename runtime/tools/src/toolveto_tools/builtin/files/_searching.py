@@ -30,12 +30,12 @@ Finding = Callable[[], str]
 
 _SECONDS = 50
 _MOST_NAMED = 5
-# The same words whether or not anything was left out.
+# This message is the same whether or not anything was left out, so that it reveals nothing.
 _NOTHING = "No matches. Ignored files, files that you may not read and masked values are left out."
 
 
 class _OutOfTime(Exception):
-    """A thread cannot be cancelled, so a search stops itself."""
+    """The search's deadline has passed. A thread cannot be cancelled, so it stops itself."""
 
 
 @attrs.define
@@ -122,7 +122,7 @@ class Search:
             return
         excerpts = Excerpts(block, mask_of(self.invocation))
         text = excerpts.masked_lines()
-        # Or `guess|REDACTED` would find a placeholder only where the guess was right.
+        # Without this test, `guess|REDACTED` would find a placeholder only if the guess was right.
         is_masked = text is not block.lines
         if is_masked and possible.isdisjoint(pattern.possible_in(excerpts.without_marks(text))):
             return
@@ -140,7 +140,7 @@ class Search:
 
 @attrs.define
 class _Listing:
-    """Shows the matches of one block, in order, with no line twice."""
+    """The matches of one block, shown in order and with no line twice."""
 
     block: Block
     #: The block as it was searched, to which all positions refer.
@@ -168,7 +168,7 @@ class _Listing:
         while at < len(text) and number <= found + self.context:
             end = text.find(b"\n", at) + 1 or len(text)
             if at > start and any(self.pattern.lines(text[at:end])):
-                break  # It is the next finding's.
+                break  # That line belongs to the next finding.
             sign = ":" if at == start else "-"
             label, column = f"{printable(self.path)}{sign}{number}{sign}", 1
             if at == start and match - start > LINE_BYTES * 0.9:

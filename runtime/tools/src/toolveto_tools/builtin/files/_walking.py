@@ -30,7 +30,7 @@ _FOLDER, _FILE, _EITHER = "\0d", "\0f", "\0?"
 _DEEPEST = 200
 _HISTORY = frozenset({".git", ".hg", ".svn", ".jj"})
 
-#: The innermost, which has the last word, comes first.
+#: The ignore files in force. The innermost, which has the last word, comes first.
 Rules = tuple["IgnoreFile", ...]
 
 

@@ -48,7 +48,7 @@ def bash_tool(
     """A tool that runs commands in `root`. `env` is their whole environment, if it is given."""
     folder = Path(root).resolve()
     template = NO_SANDBOX if sandbox is None else parse_template(sandbox)
-    # Found now, so that no command can put a program of its own earlier on the PATH.
+    # The program is found now, so that no command can put its own earlier on the PATH.
     found = shutil.which(template[0])
     program = found and str(Path(found).absolute())
 

@@ -25,6 +25,8 @@ _REAP_SECONDS = 2
 
 
 class Capture:
+    """The start and the end of a command's output."""
+
     def __init__(self) -> None:
         self._head = bytearray()
         self._tail = bytearray()
@@ -57,7 +59,7 @@ def _decode(output: bytearray) -> str:
 
 
 class _Watcher(asyncio.SubprocessProtocol):
-    """Tells the exit from the end of the output, which `Process.wait` does not."""
+    """A listener that tells a program's exit from the end of its output, unlike `Process.wait`."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture

@@ -50,7 +50,7 @@ class Destinations:
                 ) from None
 
     async def addresses_of(self, host: str) -> list[Address]:
-        """Those that may be used. Connect to them, since a second lookup could differ."""
+        """The host's allowed addresses. Connect to these, as a second lookup may differ."""
         found = await self._look_up(host)
         if host.removesuffix(".") in self._names:
             return found

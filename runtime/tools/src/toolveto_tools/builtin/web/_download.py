@@ -44,6 +44,8 @@ async def read_body(response: httpx2.Response, limit: int) -> bytes:
 
 
 class _Inflater:
+    """A decompressor whose output is limited."""
+
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
         self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
@@ -66,6 +68,8 @@ class _Inflater:
 
 @attrs.frozen
 class Download:
+    """A response: its body up to the limit, or where it redirects to."""
+
     status: int
     media_type: str = ""
     charset: str | None = None

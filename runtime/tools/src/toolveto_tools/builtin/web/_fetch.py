@@ -56,7 +56,7 @@ class _Fetch:
     invocation: Invocation
     destinations: Destinations
     transport: Callable[[], httpx2.AsyncBaseTransport] | None
-    #: Only the network spends these, so a person may take their time over a redirect.
+    #: The time left for the network. Waiting for a person to approve a redirect spends none.
     seconds_left: float
     redirects: int = 0
 

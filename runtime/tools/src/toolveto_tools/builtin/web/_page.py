@@ -26,11 +26,11 @@ def readable(body: bytes, media_type: str, charset: str | None) -> str | None:
 
 
 class _TooCostly(Exception):
-    pass
+    """A page takes too long to convert, or grows too large."""
 
 
 class _Converter(MarkdownConverter):
-    """Gives up on markup that is built to take for ever, or to grow without bound."""
+    """A Markdown converter that gives up on markup built to take for ever or to grow."""
 
     def __init__(self) -> None:
         # With its underscores escaped, a secret would not be recognised.

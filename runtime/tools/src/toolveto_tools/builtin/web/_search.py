@@ -21,6 +21,8 @@ _SUGGESTIONS = {
 
 @attrs.frozen
 class SearchHit:
+    """One page that a search found."""
+
     url: str
     title: str = ""
     snippet: str = ""
@@ -28,6 +30,8 @@ class SearchHit:
 
 
 class SearchProvider(Protocol):
+    """A service that searches the web."""
+
     async def search(self, query: str, limit: int) -> Sequence[SearchHit]:
         """The best hits first. Raises `Failure` if the search cannot be made."""
 
@@ -71,7 +75,7 @@ class Exa:
     url: str = "https://api.exa.ai/search"
 
     def __attrs_post_init__(self) -> None:
-        # httpx2 would quote a bad header in its error, for the model to read.
+        # httpx2 would quote a bad key in its error, for the model to read.
         if not (self.api_key and self.api_key.isascii() and self.api_key.isprintable()):
             raise ValueError("The Exa key (EXA_API_KEY) must be one line of ASCII. Copy it again.")
 
