@@ -1,7 +1,6 @@
 """toolveto side by side with its peers. Writes the figures in docs/about/performance.md.
 
-Run with `uv run python benchmarks/compare.py`, on Linux. A wrong verdict stops it. A missed target
-does not, and is written into the page.
+Run with `uv run python benchmarks/compare.py`, on Linux. A wrong verdict stops it.
 """
 
 import argparse

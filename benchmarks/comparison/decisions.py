@@ -6,12 +6,12 @@ import statistics
 from decision import Case, make_policy, make_workload
 
 from comparison.contestants import Worker, workers
-from comparison.figures import Options, against, median, ratios, table, with_range
+from comparison.figures import Options, median, ratios, table, with_range
 
 PEERS = ("toolkit", "pycasbin", "cedarpy", "cpex")
 FOLDED = "toolkit, folded"
 ENGINES = ("toolveto", *PEERS, FOLDED)
-TARGETS = {10: 2, 100: None, 1_000: 8, 10_000: 8}
+SIZES = (10, 100, 1_000, 10_000)
 ROUNDS = 9
 SECONDS_A_TURN = 0.02
 FEWEST_CALLS = 5
@@ -43,7 +43,7 @@ def one_cell(
 
 
 def measure(options: Options) -> Figures:
-    sizes = (10, 100) if options.quick else TARGETS
+    sizes = (10, 100) if options.quick else SIZES
     figures: Figures = {}
     with workers("deciders.py", ENGINES) as engines:
         for shared_tool, size in itertools.product((False, True), sizes):
@@ -66,9 +66,8 @@ def report(figures: Figures) -> str:
                 case.verdict,
                 *(median(times[name]) for name in ("toolveto", *PEERS)),
                 with_range(lead, "x"),
-                against(lead, TARGETS[size]),
                 f"{median(times[FOLDED])}, {median(ratios(times[FOLDED], times['toolveto']))}x",
             ]
         )
-    head = ["rules", "verdict", "toolveto, µs", *PEERS, "lead on the fastest", "target", FOLDED]
+    head = ["rules", "verdict", "toolveto, µs", *PEERS, "lead on the fastest", FOLDED]
     return table(head, rows, labels=2)

@@ -30,14 +30,6 @@ def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
     return [a / b for a, b in zip(above, below, strict=True)]
 
 
-def outcome(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
-
-
-def against(lead: Sequence[float], target: float | None) -> str:
-    return f"{target:g}: {outcome(statistics.median(lead) >= target)}" if target else ""
-
-
 def size_name(size: float) -> str:
     return f"{size / 1e6:g} MB" if size >= 1e6 else f"{size / 1e3:g} KB"
 

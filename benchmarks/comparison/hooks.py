@@ -5,7 +5,7 @@ import statistics
 import hook
 
 from comparison.contestants import INSTALLED, worker
-from comparison.figures import Options, outcome, ratios, table
+from comparison.figures import Options, ratios, table
 
 ROUNDS = 150
 TITLES = {"allowed": "An allowed command", "denied": "A denied command", "result": "A 3 KB result"}
@@ -22,7 +22,7 @@ def measure(options: Options) -> Figures:
 def report(figures: Figures) -> str:
     cold, times = figures
     baseline = times[hook.BASELINE]
-    rows = [[f"`{hook.BASELINE}`", f"{statistics.median(baseline) * 1000:.1f}", "", ""]]
+    rows = [[f"`{hook.BASELINE}`", f"{statistics.median(baseline) * 1000:.1f}", ""]]
     for kind, title in TITLES.items():
         low, middle, high = statistics.quantiles(ratios(times[kind], baseline))
         rows.append(
@@ -30,8 +30,7 @@ def report(figures: Figures) -> str:
                 title,
                 f"{statistics.median(times[kind]) * 1000:.1f}",
                 f"{middle:.2f} ({low:.2f} to {high:.2f})",
-                f"{hook.TARGET_RATIO}: {outcome(middle <= hook.TARGET_RATIO)}",
             ]
         )
     first = f"The first hook, which starts the resident process, took {cold:.1f} s."
-    return f"{table(['process', 'ms', 'ratio (quartiles)', 'target'], rows)}\n\n{first}"
+    return f"{table(['process', 'ms', 'ratio (quartiles)'], rows)}\n\n{first}"

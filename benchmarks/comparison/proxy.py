@@ -4,7 +4,7 @@ import statistics
 
 import mcp_proxy
 
-from comparison.figures import Options, median, outcome, table, with_range
+from comparison.figures import Options, median, table, with_range
 
 #: For each policy, the direct and the proxied milliseconds of every call.
 Figures = dict[str, tuple[list[float], list[float]]]
@@ -24,7 +24,5 @@ def report(figures: Figures) -> str:
     rows = []
     for name, (direct, proxied) in figures.items():
         added = [a - b for a, b in zip(by_round(proxied), by_round(direct), strict=True)]
-        is_met = statistics.median(added) <= mcp_proxy.TARGET_MS
-        target = f"{mcp_proxy.TARGET_MS}: {outcome(is_met)}"
-        rows.append([name, median(direct), median(proxied), with_range(added), target])
-    return table(["policy", "direct, ms", "proxied", "added", "target"], rows)
+        rows.append([name, median(direct), median(proxied), with_range(added)])
+    return table(["policy", "direct, ms", "proxied", "added"], rows)

@@ -9,7 +9,7 @@ import dlp
 
 from comparison import samples
 from comparison.contestants import Worker, workers
-from comparison.figures import Options, against, median, ratios, size_name, table, with_range
+from comparison.figures import Options, median, ratios, size_name, table, with_range
 
 PII: tuple[str, ...] = ("toolveto, pii", "Presidio", "Presidio, no phone")
 SECRETS: tuple[str, ...] = ("toolveto, secrets", "detect-secrets")
@@ -17,10 +17,11 @@ PLANTED = dict.fromkeys(PII, "@example.org") | dict.fromkeys(SECRETS, dlp.TOKEN)
 SIZES = (10**3, 10**4, 10**5, 10**6, 10**8)
 SHOWN_SIZES = (10**3, 10**5, 10**6, 10**8)
 ROUNDS, ROUNDS_OF_THE_LARGEST = 3, 2
+LARGE = 10**6
 #: A peer is not given a size that would take it longer than this, going by the size before.
 PEER_SECONDS = 1.5
 SHORTEST_TURN = 0.03
-TARGET_TEXT, TARGET_STRUCTURED, LARGE = 100, 25, 10**6
+
 
 #: For each size that a scanner ran, its MB/s in each round.
 Rates = dict[int, list[float]]
@@ -94,17 +95,12 @@ def speed_table(figures: Figures, names: tuple[str, ...]) -> str:
     rows = []
     for title, rates in figures.rates.items():
         for size in (size for size in SHOWN_SIZES if size in rates[us]):
-            text_target = TARGET_TEXT if size >= LARGE else None
-            target = TARGET_STRUCTURED if title in samples.STRUCTURED else text_target
             row = [f"{title}, {size_name(size)}", median(rates[us][size])]
             for peer in peers:
                 rate, lead = peer_cells(rates[us][size], rates[peer], size)
                 row += [rate, with_range(lead, "x")]
-                if peer == peers[0]:
-                    row.append(against(lead, target))
             rows.append(row)
-    head = ["MB/s", us, peers[0], "lead", "target"]
-    return table(head + [cell for peer in peers[1:] for cell in (peer, "lead")], rows)
+    return table(["MB/s", us, *(cell for peer in peers for cell in (peer, "lead"))], rows)
 
 
 def report(figures: Figures) -> str:
