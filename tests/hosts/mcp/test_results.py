@@ -108,7 +108,7 @@ def test_data_is_the_structured_value_or_else_the_text_and_then_each_further_pie
     wire = lab.inline(post_tool=lambda call, result: seen.append(result.data))
     wire.call("echo", script=returning(content=[text("a"), IMAGE, embedded("b")]))
     wire.call("echo", script=returning(content=[text("One.")], structuredContent={"n": 1}))
-    assert seen == ["a\nb", "file:///a", {"n": 1}, "One."]
+    assert seen == ["a\nb", "file:///a", {"n": 1}, "1", "n", "One."]
 
 
 def test_a_result_that_no_longer_fits_its_schema_becomes_an_error(lab):

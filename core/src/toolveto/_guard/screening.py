@@ -90,7 +90,7 @@ class _Turn:
         result = self._without_counts(self._fire(given))
         # A rule that takes a value out of the data, but would leave it in plain text, went by its
         # key or its row. The prose may repeat that value in any words, so it is dropped.
-        if values is not None and not self._changes_all(values - _values_in(result.data)):
+        if values and any(self._keeps(v) is not False for v in values - _values_in(result.data)):
             result = _without_prose(result)
         return self._further_pieces(result, pieces, unseen) if unseen else result
 
@@ -107,11 +107,16 @@ class _Turn:
             return piece if answer is unseen.get(key) else answer
 
         def offer_structure(text: str) -> Any:
-            """A key or a number. A rule that tags all text would wreck the data's shape."""
-            answer = offer(text)
-            return text if answer is text or changes_any_text() else answer
+            """Offer a key or a number. A rule that tags or refuses any text cannot touch those."""
+            try:
+                answer = offer(text)
+            except Stopped:
+                if is_selective():
+                    raise
+                return text
+            return answer if answer is text or is_selective() else text
 
-        changes_any_text = functools.cache(lambda: self._changes_all([_PLAIN_TEXT]))
+        is_selective = functools.cache(lambda: self._keeps(_PLAIN_TEXT) is True)
         changed = pieces.changed(result, offer, offer_structure)
         self._state.shadow = self._state.shadow[: noted + 1]
         return changed
@@ -131,11 +136,12 @@ class _Turn:
             trial.keeps = "all"
         return _spell(answer) if isinstance(piece, str) else answer.data
 
-    def _changes_all(self, texts: Iterable[str]) -> bool:
+    def _keeps(self, text: str) -> bool | None:
+        """Whether the rule leaves a text as it is. None if it refuses the text, or fails."""
         try:
-            return all(self._probe(Result(text)).data != text for text in texts)
+            return bool(self._probe(Result(text)).data == text)
         except Stopped:
-            return False
+            return None
 
     def _probe(self, given: Result) -> Result:
         """The rule's answer, without what it writes to state."""
