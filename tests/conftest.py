@@ -17,6 +17,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests marked slow.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("it is slow. Pass --slow to run it.")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def children_hear_signals():
     """Under nohup or in a background job these are ignored, and a child would inherit that."""

@@ -1,7 +1,9 @@
 """Each documented way to install, into a new environment outside the checkout."""
 
+import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,7 +64,10 @@ def assert_replays(scripts):
     run(scripts / "toolveto", "uninstall", "codex", cwd=scripts)
 
 
-def test_the_kernel_and_one_plugin_then_a_third_partys(source, scripts):
+def test_the_readmes_minimal_installs_then_a_third_partys_plugin(source, scripts):
+    def pip_install(*folders):
+        run(scripts / "pip", "install", "--no-compile", *folders, cwd=source)
+
     def verdicts(policy, *contexts):
         script = (
             "from toolveto import Call, Guard\n"
@@ -71,9 +76,19 @@ def test_the_kernel_and_one_plugin_then_a_third_partys(source, scripts):
         )
         return run(scripts / "python", "-c", script, cwd=source).split()
 
-    run(scripts / "pip", "install", "./core", "./plugins/denylist", cwd=source)
+    readme = (ROOT / "README.md").read_text("utf-8")
+    command, library = re.findall(r"`pip install (\./core .+?)`", readme)
+    pip_install(*library.split())
     assert verdicts("from_dict({'rules': [{'kind': 'denylist', 'scope': 'hr:*'}]})", {}) == ["deny"]
-    run(scripts / "pip", "install", "./examples/clearance-plugin", cwd=source)
+    pip_install(*command.split())
+    toolveto = functools.partial(run, scripts / "toolveto", cwd=source)
+    assert "Broken" not in toolveto("--help")
+    toolveto("init")
+    with (source / "toolveto.toml").open("a") as file:
+        file.write('\n[[rules]]\nkind = "denylist"\nscope = "refund"\n')
+    assert "deny" in toolveto("check", "refund", status=1)
+    assert "allow" in toolveto("check", "search")
+    pip_install("./examples/clearance-plugin")
     policy = "from_file('examples/clearance-plugin/policy.toml')"
     assert verdicts(policy, {"clearance": 2}, {"clearance": 3}) == ["deny", "allow"]
 
@@ -100,6 +115,7 @@ def test_a_new_plugin_builds_installs_and_denies_a_call(tmp_path):
     assert (denied["verdict"], denied["rule"]) == ("deny", "no-forbidden-words")
 
 
+@pytest.mark.slow
 def test_from_a_git_url(source, scripts):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
@@ -118,30 +134,101 @@ def wheels(tmp_path_factory):
     return wheels
 
 
-def test_from_wheels(wheels, scripts):
+@pytest.fixture(scope="module")
+def install(wheels):
+    """Leave only some of our distributions in an environment, and return its script folder.
+
+    The tests share it and its bytecode, since compiling the libraries is most of their work.
+    """
+    folder = wheels.parent
+    # Each of ours is tied to its wheel, so that no index is asked for it.
+    pins = [f"{each.name.partition('-')[0]} @ {each.as_uri()}" for each in wheels.glob("*.whl")]
+    (folder / "pins.txt").write_text("\n".join(pins))
+    uv("venv", "--python", sys.executable, "env", cwd=folder)
+
+    def install(*names):
+        uv("pip", "install", "--exact", "--python", "./env", "-c", "pins.txt", *names, cwd=folder)
+        return folder / "env" / ("Scripts" if os.name == "nt" else "bin")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPYCACHEPREFIX", str(folder / "bytecode"))
+        yield install
+
+
+def installed(scripts):
+    listed = uv("pip", "list", "--python", scripts / "python", "--format", "json")
+    return {each["name"] for each in json.loads(listed)}
+
+
+def test_from_wheels(install):
+    assert_replays(install("toolveto"))
+
+
+@pytest.mark.slow
+def test_from_wheels_with_pip(wheels, scripts):
     run(scripts / "pip", "install", "--no-compile", *wheels.glob("*.whl"))
     assert_replays(scripts)
 
 
 IMPORT_ALL = """
 import importlib, pkgutil, sys
-package = importlib.import_module(sys.argv[1])
-for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-    if not module.name.endswith("__main__"):
+name, *extras = sys.argv[1:]
+for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+    if not module.name.endswith("__main__") and not module.name.startswith(tuple(extras)):
         importlib.import_module(module.name)
 """
-# The rest of these needs an extra.
-ONLY_THE_TOP = ("toolveto_common", "toolveto_frameworks", "toolveto_otel")
+# How the names start of the modules that are imported only for an extra.
+FOR_AN_EXTRA = [
+    "toolveto_common.",
+    "toolveto_frameworks.",
+    "toolveto_otel.",
+    "toolveto_store._postgresql",
+]
 
 
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
-def test_each_distribution_imports_with_only_what_it_declares(package, wheels, tmp_path):
-    # Each of ours is tied to its wheel, so that no index is asked for it.
-    pins = [f"{each.name.partition('-')[0]} @ {each.as_uri()}" for each in wheels.glob("*.whl")]
-    (tmp_path / "pins.txt").write_text("\n".join(pins))
-    name = "toolveto_core" if package.name == "toolveto" else package.name
-    uv("venv", "--python", sys.executable, "env", cwd=tmp_path)
-    uv("pip", "install", "--python", "./env", "--constraint", "pins.txt", name, cwd=tmp_path)
-    script = f"import {package.name}" if package.name in ONLY_THE_TOP else IMPORT_ALL
-    python = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
-    run(python, "-c", script, package.name, cwd=tmp_path, PYTHONDONTWRITEBYTECODE="1")
+def test_each_distribution_imports_with_only_what_it_declares(package, install):
+    scripts = install("toolveto_core" if package.name == "toolveto" else package.name)
+    run(scripts / "python", "-c", IMPORT_ALL, package.name, *FOR_AN_EXTRA, cwd=scripts)
+
+
+def test_the_store_works_without_psycopg_and_names_the_extra(install):
+    scripts = install("toolveto-store")
+    script = """
+from toolveto import Guard, PolicyError
+with Guard.from_dict({"state": {"url": "sqlite:///state.db"}}) as guard:
+    guard.shared.transact("test", lambda state: state.set("key", 1))
+try:
+    Guard.from_dict({"state": {"url": "postgresql:///nowhere"}})
+except PolicyError as error:
+    print(error)
+"""
+    assert "`postgresql` extra" in run(scripts / "python", "-c", script, cwd=scripts)
+    assert (scripts / "state.db").exists()
+
+
+ADAPTER = """
+from pydantic_ai import Agent
+from pydantic_ai.models.test import TestModel
+from toolveto import Guard
+from toolveto_frameworks.pydantic_ai import Toolveto
+
+def refund() -> str:
+    raise SystemExit("The tool ran.")
+
+guard = Guard.from_dict({"rules": [{"kind": "denylist", "scope": "*", "reason": "Not today."}]})
+agent = Agent(TestModel(), tools=[refund], capabilities=[Toolveto(guard)])
+print(agent.run_sync("Refund it.").all_messages())
+"""
+
+
+def test_a_framework_adapter_runs_with_no_click_or_rich(install):
+    scripts = install("toolveto-frameworks[pydantic-ai]", "toolveto-denylist")
+    assert {"click", "rich"} & installed(scripts) == set()
+    assert "Not today." in run(scripts / "python", "-c", ADAPTER, cwd=scripts)
+
+
+def test_the_proxy_installs_without_the_web_inbox(install):
+    scripts = install("toolveto-mcp", "toolveto-cli")
+    assert "toolveto-server" not in installed(scripts)
+    assert "--listen" in run(scripts / "toolveto", "mcp", "--help", cwd=scripts)

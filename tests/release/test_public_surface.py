@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from release.public_surface import EXTRAS, PACKAGES, extra_for, recorded, surface
+from release.public_surface import EXTRAS, PACKAGES, PROJECTS, ROOT, extra_for, recorded, surface
 from support.framework_drivers import need
 
 by_package = pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
@@ -53,6 +53,25 @@ def test_a_package_declares_all_that_it_imports_even_lazily(package, owners):
             imported.add(node.module.partition(".")[0])
     third_party = (imported - sys.stdlib_module_names) & owners.keys()
     assert [name for name in third_party if declared.isdisjoint(map(plain, owners[name]))] == []
+
+
+def test_siblings_pin_each_other_exactly():
+    root, *members = [
+        tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
+        for folder in (ROOT, *PROJECTS)
+    ]
+    assert {each["version"] for each in members} == {root["version"]}
+    wanted = [
+        requirement
+        for member in members
+        for group in (member["dependencies"], *member.get("optional-dependencies", {}).values())
+        for requirement in group
+        if requirement.startswith("toolveto")
+    ]
+    exact = rf"[\w-]+(\[[\w,-]+\])?=={re.escape(root['version'])}"
+    assert wanted
+    assert [each for each in wanted if not re.fullmatch(exact, each)] == []
+    assert set(map(plain, wanted)) <= {each["name"] for each in members}
 
 
 # Libraries are imported as they are. Then ours are imported again, with what Windows lacks gone.
