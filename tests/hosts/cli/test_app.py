@@ -27,7 +27,7 @@ def test_resolving_a_policy_needs_no_click_or_rich():
 
 def test_only_the_command_that_runs_is_imported():
     modules = imported_by("import toolveto_cli; toolveto_cli.main(['validate'])")
-    assert "toolveto_cli._commands.validate" in modules
+    assert "toolveto_cli._commands.policy" in modules
     assert not modules & {"toolveto_cli._commands.replay", "rich", "yaml"}
 
 

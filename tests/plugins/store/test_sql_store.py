@@ -12,7 +12,7 @@ import sqlalchemy
 
 from support import Clock, in_threads, refusal, rule
 from toolveto import Call, Guard, PolicyError
-from toolveto_store import _schema as schema
+from toolveto_store import _tables as schema
 
 CALL = Call("tool", session="s")
 QUOTA = rule("quota", scope="tool", max=100, id="q")

@@ -14,8 +14,6 @@ from toolveto_common import output
 from toolveto_common.options import policy_option
 from toolveto_common.text import printable
 
-__all__ = ["commands", "load_command", "run"]
-
 _BAD_INPUT = 2
 _INTERRUPTED = 130
 
@@ -34,7 +32,7 @@ def load_command(name: str) -> click.Command:
 
 
 class _LazyGroup(click.Group):
-    """Imports only the subcommand that runs, so that a broken one harms no other."""
+    """A group that imports only the subcommand that runs, so that a broken one harms no other."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return commands.names()

@@ -8,10 +8,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from toolveto import Fault, Policy, PolicyError
-from toolveto_common.text import fold
+import yaml
 
-__all__ = ["policy_from_loom"]
+from toolveto import Fault, Policy, PolicyError
+from toolveto_common.errors import InputError
+from toolveto_common.files import read_text
+from toolveto_common.text import fold
 
 _SECTIONS = ("hooks", "permissions")
 _FLAGS = ("require_approval", "yolo")
@@ -26,10 +28,19 @@ _HOMES = {
     **{name: f"tools.permissions.{name}" for name in _PERMISSIONS if name != "timeout_seconds"},
 }
 
+#: The only bare words that are not text. PyYAML would also change no, 007, 1.10 and 12:30.
+_BARE_WORDS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"0|-?[1-9][0-9]{0,17}",
+    "float": r"-?(0|[1-9][0-9]{0,8})\.(0|[0-9]{0,5}[1-9])",
+    "merge": r"<<",
+}
 
-def policy_from_loom(config: object, path: Path) -> Policy:
-    """The policy that `tools.hooks` and `tools.permissions` describe. Raises PolicyError."""
-    reader = _Reader(str(path))
+
+def policy_from_loom(path: Path) -> Policy:
+    """The policy that `tools.hooks` and `tools.permissions` describe. Raises ToolvetoError."""
+    config, reader = _read_yaml(path), _Reader(str(path))
     tools = reader.pick(reader.pick(config, "", ["tools"]).get("tools"), "tools", _SECTIONS)
     permissions = reader.pick(tools.get("permissions"), "tools.permissions", _PERMISSIONS)
     hooks = tools.get("hooks", [])
@@ -83,7 +94,7 @@ def _nearest(key: object, names: Collection[str]) -> str | None:
 
 
 class _Reader:
-    """Picks settings out of the config, and notes each that would be dropped by mistake."""
+    """A picker of settings from the config, which notes each that would be dropped by mistake."""
 
     def __init__(self, file: str) -> None:
         self._file = file
@@ -113,3 +124,56 @@ class _Reader:
             elif names is _PERMISSIONS:
                 self.refuse(key_place, f"is unknown. Use one of: {', '.join(names)}.")
         return {name: value for name, value in picked.items() if value not in (None, "")}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """A YAML loader that refuses a repeated key, and leaves ambiguous words as text."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML reads it from the class)
+        None: [
+            (f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{words})\Z"))
+            for tag, words in _BARE_WORDS.items()
+        ]
+    }
+
+    # Repeated keys are looked for while composing, because << later repeats them on purpose.
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise _RepeatedKey(key)
+                seen.add(key.value)
+        return node
+
+
+class _RepeatedKey(Exception):
+    """A mapping has the same key twice."""
+
+    def __init__(self, key: yaml.ScalarNode) -> None:
+        self.key = key
+
+
+def _read_yaml(path: Path) -> Any:
+    """The file's one document. Raises InputError."""
+    try:
+        return yaml.load(read_text(path), _StrictLoader)
+    except _RepeatedKey as error:
+        raise InputError(
+            f"{path}:{error.key.start_mark.line + 1}: the key {error.key.value!r} appears twice, "
+            "so one value would be lost. Keep one."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, and loom's config also holds API keys.
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        raise InputError(
+            f"{path}{line}: is not valid YAML ({cause}). Correct the syntax there."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path}: is nested past the limit of 100 levels. Flatten it.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # A tag that does not fit its value, as in `!!int x`, raises almost anything.
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: is not valid YAML ({cause}). Correct that value.") from None

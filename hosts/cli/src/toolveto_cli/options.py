@@ -1,4 +1,4 @@
-"""For another package's command: the -p option, and the policy that it or the folder names."""
+"""The -p option and the policy that it or the folder names, for another package's command."""
 
 from toolveto_common.options import load_policy, policy_option
 

@@ -1,4 +1,4 @@
-"""For other programs: the policy that a command would use here. It needs no click or rich."""
+"""The policy that a command would use here, for other programs. It needs no click or rich."""
 
 from toolveto_common.resolution import Layer, Resolution, resolve
 

@@ -12,13 +12,14 @@ from toolveto import Guard, Policy, PolicyError, Rule
 from toolveto_common import output
 from toolveto_common.resolution import Choice, choose, load
 
-__all__ = ["open_policy"]
-
-# Enough for an audit key and too short for the store's, should one variable be named for both.
+# Stands in for an unset audit key. It is too short to pass as the store's key, in case the policy
+# reads both from one variable.
 _STAND_IN = secrets.token_hex(8)
 
 
 class _NothingUnset(dict[str, str]):
+    """An environment in which every variable that is not set has the stand-in value."""
+
     def get(self, name: str, _default: Any = None, /) -> str:
         return super().get(name) or _STAND_IN
 
@@ -40,6 +41,7 @@ def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
 
 
 def _key_variables(choices: Sequence[Choice]) -> list[str]:
+    """The names of the variables from which the audit rules read their keys."""
     try:
         root = load(choices, _NothingUnset(os.environ)).layers[0].policy
     except PolicyError:  # The real load will say why.
@@ -49,5 +51,5 @@ def _key_variables(choices: Sequence[Choice]) -> list[str]:
 
 
 def _audit_rules(root: Policy) -> list[Rule]:
-    """Any other layer is untrusted, and so has none."""
+    """The root's audit rules. Any other layer is untrusted, and so has none."""
     return [rule for rule in root.rules if rule.kind == "audit"]

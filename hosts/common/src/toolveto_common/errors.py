@@ -2,8 +2,6 @@
 
 from toolveto import ToolvetoError
 
-__all__ = ["InputError"]
-
 
 class InputError(ToolvetoError):
     """A file or an argument cannot be used. The message has the place, the cause and the fix."""

@@ -10,15 +10,6 @@ from platformdirs.unix import Unix
 from toolveto_common.errors import InputError
 from toolveto_common.text import decode_text
 
-__all__ = [
-    "config_folder",
-    "create_file",
-    "is_present",
-    "read_text",
-    "replace_file",
-    "state_folder",
-]
-
 _MIB = 1024 * 1024
 # platformdirs ignores a relative XDG path, by which the working folder could supply the trust list.
 _FOLDERS = Unix("toolveto")

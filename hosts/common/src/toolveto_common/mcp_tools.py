@@ -7,9 +7,8 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call, Decision
+from toolveto import STRICTNESS, Call, Decision
 from toolveto_common import portable
-from toolveto_common.verdicts import STRICTNESS
 
 __all__ = [
     "Aliases",

@@ -10,9 +10,6 @@ import click
 from toolveto_common import output
 from toolveto_common.resolution import Resolution, resolve
 
-# These are public. The other names are shared only with toolveto's own hosts.
-__all__ = ["load_policy", "policy_option"]
-
 _NAMED = "toolveto.policy"
 
 
@@ -39,7 +36,7 @@ policy_option = click.option(
 
 
 def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:
-    """An option's callback. An empty value usually comes from a variable that is not set."""
+    """An option's callback that refuses an empty value, which an unset variable often causes."""
     if value is not None and not value.strip():
         raise click.BadParameter("it is empty. Give a value, or leave the option out.")
     return value
@@ -62,7 +59,7 @@ def load_policy(reference: str | None = None, *, folder: Path | None = None) -> 
 
 
 def refuse_policy_option() -> None:
-    """For a command that would otherwise act on another file than the one that -p names."""
+    """Raise a usage error if -p was given, in a command that acts on some other file."""
     ctx = click.get_current_context()
     if _NAMED in ctx.meta:
         raise click.UsageError(f"{ctx.info_name} does not use -p. Leave it out.", ctx)

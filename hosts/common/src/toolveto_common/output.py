@@ -13,19 +13,6 @@ import click
 
 from toolveto_common.text import printable
 
-__all__ = [
-    "VERDICT_COLOURS",
-    "Cell",
-    "complain",
-    "line_width",
-    "paint",
-    "say",
-    "tolerate_any_encoding",
-    "verdict_column",
-    "write",
-    "write_table",
-]
-
 #: Text, alone or with a rich style.
 Cell = str | tuple[str, str]
 
@@ -43,7 +30,7 @@ def tolerate_any_encoding() -> None:
 
 
 def write(text: str, stream: TextIO | None = None) -> bool:
-    """Write text that is already printable. False if its reader has just left.
+    """Write text that is already printable. Returns False if the pipe's reader has left.
 
     A closed pipe is not an error, so that it never changes a command's exit status.
     """
@@ -81,7 +68,7 @@ def paint(text: str, stream: TextIO, **style: Any) -> str:
 
 
 def line_width() -> int:
-    """Where to cut a line that shows a call on stdout."""
+    """The width at which to cut a line that shows a call on stdout."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
 
 

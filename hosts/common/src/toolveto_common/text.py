@@ -6,8 +6,6 @@ import json
 
 from toolveto_common.errors import InputError
 
-__all__ = ["DENIAL_PREFIX", "clip", "counted", "decode_text", "encoding_of", "fold", "printable"]
-
 #: How a denial starts for a model. `learn` knows one in a message history by these words.
 DENIAL_PREFIX = "Denied by policy: "
 
@@ -44,5 +42,5 @@ def fold(key: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """As in "1 rule" and "1,200 rules"."""
+    """A number with its noun, as in "1 rule" and "1,200 rules"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -18,13 +18,11 @@ from toolveto import PolicyText
 from toolveto_common.errors import InputError
 from toolveto_common.files import is_present
 
-__all__ = ["Signature", "StillChanging", "Watch", "appears", "signature", "when_still"]
-
 T = TypeVar("T")
 
 #: A file that has not changed for this long counts as saved.
 QUIET_SECONDS = 0.5
-#: How long to wait for that, when there is no earlier policy to judge by.
+#: How long to wait for a file to be saved, when there is no earlier policy to judge by.
 PATIENCE_SECONDS = 3.0
 _POLL_SECONDS = 0.01
 
@@ -37,7 +35,7 @@ class StillChanging(InputError):
 
 
 class Signature(NamedTuple):
-    """What changes when a file does."""
+    """The parts of a file's status that change when the file does."""
 
     changed_ns: int
     inode: int
@@ -46,12 +44,12 @@ class Signature(NamedTuple):
 
 
 def signature(path: str | Path) -> Signature | None:
-    """None if nothing is there."""
+    """A file's signature, or None if nothing is there."""
     try:
         status = os.stat(path)  # noqa: PTH116 (every hook does this for each file)
     except OSError:
         return None
-    # A program can set the other time, but on Windows this one is the time of creation.
+    # A program can set mtime at will, so ctime is used. On Windows, ctime is the time of creation.
     changed = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
     return Signature(changed, status.st_ino, status.st_size, stat.S_ISREG(status.st_mode))
 
@@ -60,15 +58,15 @@ class Watch:
     """The files of one load. Leaving its `with` block raises StillChanging if any has changed."""
 
     def __init__(self) -> None:
-        #: What `read` has given.
+        #: The texts that `read` has returned.
         self.texts: dict[Path, PolicyText] = {}
         self._seen: dict[Path, Signature | None] = {}
-        self._restless: Path | None = None
+        self._still_changing: Path | None = None
 
     def read(self, path: Path) -> PolicyText:
         """A file's text, once it is still. Raises ValueError."""
         self.await_quiet(path)
-        if self._restless:
+        if self._still_changing:
             raise ValueError("is still being written.")
         if path not in self.texts:
             self.texts[path] = PolicyText.read(path)
@@ -76,7 +74,7 @@ class Watch:
 
     def await_quiet(self, path: Path) -> None:
         """Watch a path, and wait until it has been quiet for long enough, or changes again."""
-        if path in self._seen or self._restless:
+        if path in self._seen or self._still_changing:
             return
         before = signature(path)
         if before and not before.is_file:  # A pipe, as in `-p <(...)`, is read to its end.
@@ -85,12 +83,12 @@ class Watch:
         if _happens(
             lambda: signature(path) != before, before or signature(path.parent), QUIET_SECONDS
         ):
-            self._restless = path
+            self._still_changing = path
 
     def changed(self) -> Path | None:
         """A file that is no longer as it was read, if there is one."""
         moved = (path for path, before in self._seen.items() if signature(path) != before)
-        return self._restless or next(moved, None)
+        return self._still_changing or next(moved, None)
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,6 @@
 """Kind `ask`: what the scope and matcher select needs a person's approval.
 
-The approvers are in `terminal` and `inbox`, which are imported only when a policy names them.
+The approvers are in `_terminal` and `inbox`, which are imported only when a policy names them.
 """
 
 import attrs
@@ -14,7 +14,7 @@ __all__: list[str] = []
 @toolveto.kind("ask", by_name=True)
 @attrs.frozen
 class AskRule:
-    """The approver is asked once, after every other rule has had its say."""
+    """A rule that has the approver asked, once every other rule has had its say."""
 
     timeout_seconds: float | None = attrs.field(
         default=None, validator=optional(and_(gt(0), lt(1e9)))

@@ -16,14 +16,14 @@ SCREENFUL = 1000
 
 
 class TerminalInUse(Exception):
-    """Another process is showing a prompt there."""
+    """Another process is showing a prompt on the terminal."""
 
 
 if sys.platform == "win32":
     import msvcrt
 
     class Console:
-        """The console."""
+        """The Windows console."""
 
         def __init__(self) -> None:
             self._output = open("CONOUT$", "w", encoding="utf-8")  # noqa: PTH123, SIM115
@@ -79,7 +79,10 @@ else:
                 self.close = undo.pop_all().close
 
         def _lock(self) -> None:
-            """Every terminal shares /dev/tty, so each locks the byte at its session's number."""
+            """Lock this terminal against other processes' prompts. Raises TerminalInUse.
+
+            Every terminal shares /dev/tty, so each locks the byte at its session's number.
+            """
             try:
                 fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getsid(0))
             except (BlockingIOError, PermissionError):
@@ -89,7 +92,7 @@ else:
 
         @contextlib.contextmanager
         def _line_mode(self) -> Iterator[None]:
-            """The host may have put the terminal in raw mode for its own interface."""
+            """Turn on echo and line input for a while. The host may have set raw mode."""
             before = termios.tcgetattr(self._fd)
             input_flags, output_flags, control_flags, local_flags, *rest = before
             during = [
@@ -103,7 +106,7 @@ else:
             try:
                 yield
             finally:
-                with contextlib.suppress(termios.error):  # It has hung up.
+                with contextlib.suppress(termios.error):  # The terminal has hung up.
                     termios.tcsetattr(self._fd, termios.TCSANOW, before)
 
         def discard_input(self) -> None:

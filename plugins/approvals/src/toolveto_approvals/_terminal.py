@@ -36,11 +36,11 @@ _BLANKS = re.compile(
 @toolveto.catalog.approvers.register("terminal")
 @attrs.frozen
 class TerminalApprover:
-    """Shows the asking rules and the whole call. Only "y" or "yes" approves it."""
+    """The approver that shows the asking rules and the whole call. Only "y" or "yes" approves."""
 
     async def __call__(self, decision: Decision) -> Allow | Deny:
         try:
-            async with _turns.take(), _free_console() as terminal:
+            async with _prompts.take(), _free_console() as terminal:
                 typed = await _ask(terminal, _describe(decision))
         except (OSError, EOFError) as error:
             return Deny(
@@ -54,8 +54,8 @@ class TerminalApprover:
         return Deny((refusal and refusal[1]) or "", by=account_name())
 
 
-class _Turns:
-    """One prompt at a time, across all the threads and event loops of the process."""
+class _PromptQueue:
+    """The queue that lets one prompt show at a time, across a process's threads and loops."""
 
     def __init__(self) -> None:
         self.start_afresh()
@@ -79,9 +79,9 @@ class _Turns:
             self._lock.release()
 
 
-_turns = _Turns()
+_prompts = _PromptQueue()
 if hasattr(os, "register_at_fork"):  # The thread whose turn it is stays in the parent.
-    os.register_at_fork(after_in_child=_turns.start_afresh)
+    os.register_at_fork(after_in_child=_prompts.start_afresh)
 
 
 @contextlib.asynccontextmanager

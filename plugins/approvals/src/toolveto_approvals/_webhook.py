@@ -27,6 +27,8 @@ _log = logging.getLogger("toolveto")
 
 @attrs.frozen
 class Webhook:
+    """The settings of `[approvals.webhook]`, and one attempt to post a request."""
+
     url: str = attrs.field(repr=False)
     secret: str | None = attrs.field(default=None, repr=False)
     format: Literal["json", "slack"] = "json"
@@ -66,19 +68,19 @@ class Webhook:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and count that as delivered."""
+    """A handler that follows no redirect, which would turn the POST into a GET that succeeds."""
 
     def redirect_request(self, *_details: Any) -> None:
         return None
 
 
 class Announcer:
-    """Sends from a thread of its own, so that a slow or dead receiver never touches a verdict."""
+    """The queue of posts. It has its own thread, so a slow receiver never touches a verdict."""
 
     def __init__(self, webhook: Webhook) -> None:
         self._webhook = webhook
         self._changed = threading.Condition()
-        #: When each is due, and how many tries it has had.
+        #: For each request, when it is due and how many tries it has had.
         self._queue: list[tuple[float, int, str, Request]] = []
         self._untried = 0
         self._is_running = False
@@ -92,7 +94,7 @@ class Announcer:
                 self._is_running = True
                 threading.Thread(target=self._work, name="toolveto-webhook", daemon=True).start()
             if self._untried == 1:
-                # Not a daemon, so a process that ends without closing its guard waits for it.
+                # This thread is no daemon, so a process that never closes its guard waits for it.
                 threading.Thread(target=self._wait_for_first_tries, daemon=False).start()
 
     def close(self) -> None:
@@ -132,7 +134,7 @@ class Announcer:
         try:
             self._webhook.send(request)
         except Exception as error:
-            # Not the message, which may quote a URL that is itself a secret.
+            # The error's message is left out, since it may quote a URL that is a secret.
             cause = getattr(error, "code", type(getattr(error, "reason", error)).__name__)
             _log.warning("The webhook failed for request %s: %s", request.id, cause)
             return False
@@ -145,7 +147,7 @@ def _event(request: Request) -> dict[str, Any]:
 
 
 def _for_slack(request: Request) -> dict[str, Any]:
-    """Text from a call goes only into plain_text, where mentions and links do nothing."""
+    """A request as a Slack message. A call's text is plain_text, where mentions do nothing."""
     title = f"toolveto: request {request.id} needs an answer"
     reasons = "\n".join(ask.reason for ask in request.asks)
     texts = [title, reasons, f"{request.tool} {json.dumps(request.args)}"]

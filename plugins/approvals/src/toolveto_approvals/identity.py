@@ -8,6 +8,7 @@ __all__ = ["account_name", "new_token", "token_digest"]
 
 
 def account_name() -> str:
+    """The name of the account that runs this process."""
     try:
         return getpass.getuser()
     except (OSError, KeyError, ImportError):  # An account with no name, as in some containers.
@@ -15,8 +16,10 @@ def account_name() -> str:
 
 
 def new_token() -> str:
+    """A random token, for an approver or a client."""
     return f"tv_{secrets.token_urlsafe(32)}"
 
 
 def token_digest(token: str) -> str:
+    """The SHA-256 of a token, which is all that a policy holds of it."""
     return hashlib.sha256(token.strip().encode(errors="replace")).hexdigest()

@@ -7,6 +7,8 @@ import contextlib
 import hmac
 import os
 import re
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, TypeVar
@@ -15,18 +17,19 @@ import attrs
 from attrs.validators import gt
 
 from toolveto import Allow, Context, Decision, Deny, Guard, ToolvetoError
-from toolveto_approvals._watcher import Watcher
 from toolveto_approvals._webhook import Announcer, Webhook
 from toolveto_approvals.identity import token_digest
 from toolveto_approvals.ledger import Ledger
 from toolveto_approvals.requests import CannotAnswer, Person, Request
 
-__all__ = ["Inbox", "inbox_of"]
-
 T = TypeVar("T")
 
 # However many calls wait, this many threads and connections serve them.
 _WORKERS = 4
+
+_POLL_SECONDS = 0.05
+# A blip should not deny every call that has waited minutes, but an outage should.
+_OUTAGE_SECONDS = 2.0
 
 
 @attrs.frozen
@@ -46,23 +49,27 @@ class Token:
 
 @attrs.frozen
 class _Threads:
+    """The threads that serve one process's waiting calls."""
+
     workers: ThreadPoolExecutor
-    watcher: Watcher
+    watcher: _Watcher
     announcer: Announcer | None
 
 
 @attrs.define(eq=False)
 class Inbox:
+    """The approver that keeps each request in the store until a person answers it."""
+
     timeout_seconds: float = 300.0
     tokens: dict[str, Token] = attrs.Factory(dict)
     webhook: Webhook | None = None
     #: How long a closed request stays in the history.
     keep_days: float = attrs.field(default=30.0, validator=gt(0))
 
-    #: Used if the policy has no [state].
+    #: The store to use if the policy has no [state].
     store_url: ClassVar[str] = "sqlite:///.toolveto/state.db"
 
-    #: Reads and answers requests.
+    #: The requests, to read and to answer.
     ledger: Ledger = attrs.field(init=False, repr=False)
     _announces: bool = attrs.field(init=False, repr=False)
     _is_closed: bool = attrs.field(init=False, repr=False, default=False)
@@ -73,7 +80,7 @@ class Inbox:
         self._announces = not ctx.dry_run
 
     def close(self) -> None:
-        """Calls that are still waiting are denied, and their requests withdrawn."""
+        """Deny the calls that are still waiting, and withdraw their requests."""
         self._is_closed = True
         if threads := self._by_process.get(os.getpid()):
             threads.watcher.close()
@@ -82,11 +89,11 @@ class Inbox:
 
     @property
     def _threads(self) -> _Threads:
-        """Made for each process, since a fork leaves threads behind."""
+        """This process's threads. A fork leaves its parent's behind."""
         if os.getpid() not in self._by_process:
             announcer = Announcer(self.webhook) if self.webhook and self._announces else None
             workers = ThreadPoolExecutor(_WORKERS, "toolveto-inbox")
-            threads = _Threads(workers, Watcher(self.ledger.just_closed), announcer)
+            threads = _Threads(workers, _Watcher(self.ledger.just_closed), announcer)
             self._by_process.setdefault(os.getpid(), threads)
         return self._by_process[os.getpid()]
 
@@ -106,11 +113,15 @@ class Inbox:
                 return _verdict(found)
 
     def poll(self, decision: Decision) -> Allow | Deny | str:
+        """The answer to a call, or else the id of its pending request."""
         found = self._look_up(decision)
         return found.id if found.status == "pending" else _verdict(found)
 
     def relay(self, request_id: str, answer: Allow | Deny) -> None:
-        """A host is in no group, and may come second. In both cases its answer is dropped."""
+        """Record the answer that a host got from its user.
+
+        It is dropped if the request needs a group, which a host is not in, or is already closed.
+        """
         status: Any = "approved" if isinstance(answer, Allow) else "rejected"
         with contextlib.suppress(CannotAnswer):
             self.ledger.answer(request_id, status, Person(answer.by or "host"), answer.reason)
@@ -126,7 +137,7 @@ class Inbox:
 
     async def wait(self, submit: Callable[[], Request]) -> Request | None:
         """Submit a request and wait until it closes. None if another call used its answer."""
-        submitting = self._off_loop(submit)
+        submitting = self._in_worker(submit)
         try:
             request: Request | None = await asyncio.shield(submitting)
             while request and request.status == "pending":
@@ -134,27 +145,27 @@ class Inbox:
                     time_left = request.expires - self.ledger.clock()
                     await self._threads.watcher.until_closed(request.id, time_left)
                 if self._is_closed:
-                    await self._off_loop(self.ledger.withdraw, request.id)
-                request = await self._off_loop(self.ledger.take, request.id)
+                    await self._in_worker(self.ledger.withdraw, request.id)
+                request = await self._in_worker(self.ledger.take, request.id)
             return request
         except asyncio.CancelledError:
             with contextlib.suppress(Exception):
-                await self._off_loop(self.ledger.withdraw, (await submitting).id)
+                await self._in_worker(self.ledger.withdraw, (await submitting).id)
             raise
 
     def _look_up(self, decision: Decision) -> Request:
         return self.submit(Request.for_call(decision, self.ledger.clock(), self.timeout_seconds))
 
-    def _off_loop(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    def _in_worker(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads.workers, function, *args)
 
 
 def inbox_of(guard: Guard) -> Inbox:
     """The inbox of a guard whose policy has one."""
-    if not isinstance(guard.approver, Inbox):
+    if not isinstance(inbox := guard.durable_approver, Inbox):
         name = guard.policies[0].name
         raise ToolvetoError(f'{name} has no inbox. Put via = "inbox" under [approvals].')
-    return guard.approver
+    return inbox
 
 
 def _verdict(request: Request) -> Allow | Deny:
@@ -165,3 +176,51 @@ def _verdict(request: Request) -> Allow | Deny:
     if request.status == "expired":
         return Deny("it timed out, with no answer within the timeout.")
     return Deny("its request was cancelled.")
+
+
+class _Watcher:
+    """One thread that watches the store for every waiting call."""
+
+    def __init__(self, just_closed: Callable[[], frozenset[str]]) -> None:
+        self._just_closed = just_closed
+        self._lock = threading.Lock()
+        self._waiting: dict[asyncio.Future[None], str] = {}
+        self._is_running = False
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Wake every call, now and from now on."""
+        self._is_closed = True
+
+    async def until_closed(self, request_id: str, timeout: float) -> None:
+        """Return when the request has closed, time has run out, or the store is down."""
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        with self._lock:
+            self._waiting[woken] = request_id
+            if not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._watch, name="toolveto-inbox", daemon=True).start()
+        try:
+            await asyncio.wait([woken], timeout=timeout)
+        finally:
+            with self._lock:
+                self._waiting.pop(woken, None)
+
+    def _watch(self) -> None:
+        last_heard = time.monotonic()
+        while True:
+            time.sleep(_POLL_SECONDS)
+            closed: frozenset[str] = frozenset()
+            with contextlib.suppress(Exception):
+                closed = self._just_closed()
+                last_heard = time.monotonic()
+            is_down = self._is_closed or time.monotonic() - last_heard > _OUTAGE_SECONDS
+            with self._lock:
+                for woken, request_id in list(self._waiting.items()):
+                    if is_down or request_id in closed:
+                        del self._waiting[woken]
+                        with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                            woken.get_loop().call_soon_threadsafe(woken.set_result, None)
+                if not self._waiting:
+                    self._is_running = False
+                    return

@@ -12,7 +12,7 @@ from toolveto_approvals.requests import CannotAnswer, Person, Request, Status, d
 
 T = TypeVar("T")
 
-# Sets of ids, and one of "time id" for the history.
+# The names of the sets in the store. Each holds ids, but the history holds "time id".
 _OPEN, _JUST_CLOSED, _HISTORY, _STANDING = "open", "just-closed", "history", "standing"
 _JUST_CLOSED_SECONDS = 30.0
 # A wait that is cancelled this close to its end has simply timed out.
@@ -20,6 +20,8 @@ _NEARLY_EXPIRED_SECONDS = 0.25
 
 
 class Ledger:
+    """The inbox's requests in the store, with all that people and calls do to them."""
+
     def __init__(self, shared: Shared, keep_seconds: float) -> None:
         self._shared = shared
         self._keep_seconds = keep_seconds
@@ -28,7 +30,7 @@ class Ledger:
     # For people
 
     def pending(self) -> list[Request]:
-        """The most urgent first, and then the oldest."""
+        """The open requests: the most urgent first, and then the oldest."""
         found = self._transact(
             lambda state: [self._get(state, each) for each in state.members(_OPEN)]
         )
@@ -141,7 +143,7 @@ class Ledger:
         return self._transact(take)
 
     def withdraw(self, request_id: str) -> None:
-        """Nobody is waiting any more. An answer that has not been used never will be."""
+        """Close a request for which nobody waits any more, and void an answer not yet used."""
 
         def close(state: State) -> None:
             request = self._get(state, request_id)
@@ -156,6 +158,7 @@ class Ledger:
         self._transact(close)
 
     def just_closed(self) -> frozenset[str]:
+        """The ids of the requests that closed in the last half minute."""
         return self._transact(lambda state: state.members(_JUST_CLOSED))
 
     def _transact(self, work: Callable[[State], T]) -> T:

@@ -29,6 +29,8 @@ class CannotAnswer(ToolvetoError):
 
 @attrs.frozen
 class Person:
+    """Someone who answers requests, and the groups that they are in."""
+
     name: str
     groups: tuple[str, ...] = ()
 
@@ -46,7 +48,10 @@ class Asker:
 
 @attrs.frozen(kw_only=True)
 class Request:
-    """Times are seconds since the epoch. Arguments are masked, and never cut."""
+    """A held call or a question, and its answer.
+
+    Times are seconds since the epoch. Arguments are masked, and never cut.
+    """
 
     id: str = attrs.Factory(lambda: secrets.token_hex(8))
     sort: Sort = "call"
@@ -63,12 +68,12 @@ class Request:
     status: Status = "pending"
     answered_by: str | None = None
     answered_at: float | None = None
-    #: Why; for a question, the answer.
+    #: The person's reason. For a question, it is the answer.
     comment: str = ""
     always: bool = False
     #: The answer has reached the call, and will not reach another.
     used: bool = False
-    #: The same only for the same call, as it was before masking. It is keyed once it is stored.
+    #: A digest of the call as it was before masking. It is keyed once it is stored.
     fingerprint: str = attrs.field(default="", repr=False)
 
     @staticmethod
@@ -113,11 +118,11 @@ class Request:
         return fields | {"asks": [attrs.asdict(ask) for ask in self.asks]}
 
     def is_open_to(self, person: Person) -> bool:
-        """Each rule that names groups needs the person to be in one of them."""
+        """Whether a person is in one of the groups of each rule that names some."""
         return all(set(ask.approvers) & set(person.groups) for ask in self.asks if ask.approvers)
 
     def rule_keys(self) -> list[str]:
-        """One for each asking rule and this exact call."""
+        """A key for each asking rule, together with this exact call."""
         asks = ([ask.rule, ask.approvers, self.fingerprint] for ask in self.asks)
         return sorted({digest(ask) for ask in asks})
 
@@ -127,7 +132,7 @@ def digest(value: Any) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """Nothing is left out: a record is shown field by field, even one whose repr hides some."""
+    """A value as JSON data. A record is shown field by field, even if its repr hides some."""
     if (fields := record_fields(value)) is not None:
         return as_json(fields)
     if isinstance(value, Mapping):

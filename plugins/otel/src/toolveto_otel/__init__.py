@@ -22,7 +22,7 @@ _open: dict["Otel", toolveto.Shared] = {}
 @toolveto.kind("otel", effect="inspect", needs_scope=False, on_error="continue")
 @attrs.define(eq=False)
 class Otel:
-    """Sends an OpenTelemetry span for each call, and metrics. It never fails a call."""
+    """A rule that sends an OpenTelemetry span for each call, and metrics. It fails no call."""
 
     #: What spans may carry besides names, verdicts and times. It is masked first.
     content: tuple[Content, ...] = ()
@@ -30,7 +30,7 @@ class Otel:
     max_content_chars: int = attrs.field(default=16_384, validator=gt(0))
     #: The longest that closing the guard, or exiting, waits for the collector.
     flush_seconds: float = attrs.field(default=2.0, validator=[gt(0), le(600)])
-    #: None in a dry run.
+    #: The sender of spans and metrics, or None in a dry run.
     _telemetry: Any = attrs.field(default=None, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:

@@ -31,13 +31,13 @@ def error_type(event: Event) -> str | None:
 
 @attrs.frozen
 class Describer:
-    """Turns events into attributes, with only the content that the policy asks for."""
+    """The maker of a span's attributes, with only the content that the policy asks for."""
 
     content: frozenset[Content]
     longest: int
 
     def call(self, event: Event) -> dict[str, Any]:
-        """What is known when a span starts, and so what a sampler can see."""
+        """The attributes that are known when a span starts, and that a sampler can see."""
         call = event.call
         names = {
             "gen_ai.operation.name": "execute_tool",
@@ -53,7 +53,7 @@ class Describer:
         return found
 
     def event(self, event: Event, mask: Mask) -> dict[str, Any]:
-        """What an event adds to its span, or changes in it."""
+        """The attributes that an event adds to its span, or changes in it."""
         decision = event.decision
         found = {
             "toolveto.verdict": decision.verdict,
@@ -77,7 +77,7 @@ class Describer:
             if event.result.error:
                 found["toolveto.error.message"] = self._text(event.result.error.message)
             else:
-                # The kernel masks all of an event but this.
+                # The kernel masks all of an event but the result's data.
                 found["gen_ai.tool.call.result"] = self._text(mask(event.result.data))
         return {key: value for key, value in found.items() if value}
 
@@ -88,7 +88,7 @@ class Describer:
 
 
 def _spell(value: Any) -> Any:
-    """An object's own text could hold what no mask has seen, so only its type is given."""
+    """An object as JSON data: its fields, or else its type, since no mask has seen its text."""
     if isinstance(value, Decimal):
         return str(value)
     return record_fields(value) or f"<{type(value).__name__}>"

@@ -6,7 +6,7 @@ from opentelemetry.metrics import Meter
 
 from toolveto import Event
 from toolveto_otel._attributes import error_type, sendable
-from toolveto_otel._spans import Step
+from toolveto_otel._spans import EventDelta
 
 _MAX_VALUES = 200
 _OTHER = "_OTHER"
@@ -35,6 +35,8 @@ class _Label:
 
 
 class Metrics:
+    """The counters and histograms, and what each event adds to them."""
+
     def __init__(self, meter: Meter) -> None:
         counter, histogram = meter.create_counter, meter.create_histogram
         self._decisions = counter("toolveto.decisions", "{decision}", "Decisions about calls.")
@@ -56,7 +58,7 @@ class Metrics:
         self._detector = _Label("toolveto.detector")
         self._error = _Label("error.type")
 
-    def record(self, event: Event, step: Step) -> None:
+    def record(self, event: Event, delta: EventDelta) -> None:
         decision = event.decision
         tool, rule = self._tool(event.call.tool), self._rule(decision.rule)
         verdict = {"toolveto.verdict": decision.verdict}
@@ -66,14 +68,14 @@ class Metrics:
         elif event.kind == "decision":
             self._decisions.add(1, tool | rule | verdict)
             self._deciding.record(max(0.0, event.duration - event.waited), verdict)
-            if step.waited:
-                self._waiting.record(step.waited, rule | verdict)
+            if delta.waited:
+                self._waiting.record(delta.waited, rule | verdict)
         elif decision.time is not None:
             outcome = {"toolveto.outcome": event.outcome} | self._error(error_type(event))
             self._running.record(max(0.0, event.duration), tool | outcome)
         if decision.failed:
             self._failures.add(1, rule | kind)
-        for opinion in decision.shadow[step.known_shadows :]:
+        for opinion in decision.shadow[delta.known_shadows :]:
             shadow = self._rule(opinion.rule)
             self._shadows.add(1, shadow | {"toolveto.verdict": opinion.verdict})
             if opinion.failed:

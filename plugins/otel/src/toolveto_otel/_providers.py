@@ -23,7 +23,7 @@ _EXPORTERS: dict[str, tuple[str, str, Any]] = {
 
 
 class _OwnProcessReader(PeriodicExportingMetricReader):
-    """The SDK restarts a reader after a fork, which would then repeat the parent's totals."""
+    """A metric reader that is silent after a fork, where it would repeat the parent's totals."""
 
     def __init__(self, exporter: Any) -> None:
         self._process = os.getpid()
@@ -35,11 +35,13 @@ class _OwnProcessReader(PeriodicExportingMetricReader):
 
 
 def applications_tracing() -> trace.TracerProvider | None:
+    """The tracer provider that the application has set, if any."""
     provider = trace.get_tracer_provider()
     return None if isinstance(provider, trace.ProxyTracerProvider) else provider
 
 
 def applications_metering() -> metrics.MeterProvider | None:
+    """The meter provider that the application has set, if any."""
     provider = metrics.get_meter_provider()
     # The API does not export the class of its placeholder.
     return None if type(provider).__name__ == "_ProxyMeterProvider" else provider

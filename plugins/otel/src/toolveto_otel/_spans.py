@@ -19,7 +19,7 @@ _MAX_ENDED = 1_000
 
 
 @attrs.define(eq=False)
-class Progress:
+class OpenSpan:
     """A call's span, and what its events so far add up to."""
 
     span: trace.Span
@@ -35,7 +35,7 @@ class Progress:
 
 
 @attrs.frozen
-class Step:
+class EventDelta:
     """What is new in an event, given the call's earlier ones."""
 
     #: Seconds spent waiting for a person, once that wait is over.
@@ -51,18 +51,18 @@ class Spans:
     def __init__(self, describer: Describer) -> None:
         self._describer = describer
         self._lock = threading.Lock()
-        self._by_key: dict[Hashable, Progress] = {}
+        self._by_key: dict[Hashable, OpenSpan] = {}
         #: By outcome, oldest first.
-        self._open: dict[str, OrderedDict[Progress, None]] = {
+        self._open: dict[str, OrderedDict[OpenSpan, None]] = {
             outcome: OrderedDict() for outcome in _LIFETIME_SECONDS
         }
         #: The spans of the latest results, by their decision's id.
         self._ended: OrderedDict[str, trace.SpanContext] = OrderedDict()
 
-    def record(self, tracer: trace.Tracer, event: Event, mask: Mask) -> Step:
+    def record(self, tracer: trace.Tracer, event: Event, mask: Mask) -> EventDelta:
         """Start, continue or end the span of an event's call."""
         attributes = self._describer.event(event, mask)
-        call = self._take(event) or Progress(self._start(tracer, event))
+        call = self._take(event) or OpenSpan(self._start(tracer, event))
         is_repeat = call.outcome == event.outcome == "paused"
         known_shadows = call.shadows if event.kind == "result" else 0
         waited = event.waited
@@ -78,7 +78,7 @@ class Spans:
             self._end(call, event)
         self._abandon(event.time)
         is_answer = event.kind == "decision" and event.outcome != "paused" and waited > 0
-        return Step(call.waited if is_answer else 0.0, known_shadows, is_repeat)
+        return EventDelta(call.waited if is_answer else 0.0, known_shadows, is_repeat)
 
     def close(self) -> None:
         self._abandon(float("inf"))
@@ -97,7 +97,7 @@ class Spans:
             start_time=time.time_ns() - int(max(0.0, event.duration) * 1e9),
         )
 
-    def _end(self, call: Progress, event: Event) -> None:
+    def _end(self, call: OpenSpan, event: Event) -> None:
         if error_type(event):
             call.span.set_status(trace.StatusCode.ERROR)
         call.span.end(call.time_ns)
@@ -107,7 +107,7 @@ class Spans:
                 if len(self._ended) > _MAX_ENDED:
                     self._ended.popitem(last=False)
 
-    def _keep(self, call: Progress, event: Event) -> None:
+    def _keep(self, call: OpenSpan, event: Event) -> None:
         keys = [event.decision.id, event.decision.request_id, _hosts_key(event.call)]
         if event.outcome == "paused":
             keys.append(_question_key(event.call))
@@ -116,7 +116,7 @@ class Spans:
             self._open[call.outcome][call] = None
             self._by_key.update(dict.fromkeys(call.keys, call))
 
-    def _take(self, event: Event) -> Progress | None:
+    def _take(self, event: Event) -> OpenSpan | None:
         decision = event.decision
         keys: list[Hashable] = [decision.id, event.resumes, decision.request_id]
         if event.kind == "result":
@@ -140,7 +140,7 @@ class Spans:
         for call in abandoned:
             call.span.end(call.time_ns)
 
-    def _forget(self, call: Progress) -> Progress:
+    def _forget(self, call: OpenSpan) -> OpenSpan:
         del self._open[call.outcome][call]
         for key in call.keys:
             if self._by_key.get(key) is call:
@@ -149,11 +149,12 @@ class Spans:
 
 
 def _hosts_key(call: Call) -> Hashable:
-    """For a host that keeps no decision between a call and its result."""
+    """A call's key for a host that keeps no decision between the call and its result."""
     return "call", call.session, call.tool, call.id
 
 
 def _question_key(call: Call) -> Hashable:
+    """The key by which a paused call is known when it is made again."""
     return "question", call.session, call.user, call.agent, call.tool, hash(repr(call.args))
 
 

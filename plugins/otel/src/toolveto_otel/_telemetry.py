@@ -17,7 +17,7 @@ from toolveto import Event
 from toolveto_otel import _providers
 from toolveto_otel._attributes import Describer, Mask
 from toolveto_otel._metrics import Metrics
-from toolveto_otel._spans import Spans, Step
+from toolveto_otel._spans import EventDelta, Spans
 
 _SCOPE = "toolveto", toolveto.__version__
 
@@ -33,14 +33,14 @@ class _Signal:
         self._make = make
         self._made = private, make(private)
         self._closing = threading.Event()
-        # Started now, because Python 3.12 starts no thread once it is exiting.
+        # The flusher starts now, because Python 3.12 starts no thread once it is exiting.
         self._flusher = threading.Thread(
             target=self._flush_on_close, name="toolveto-otel", daemon=True
         )
         self._flusher.start()
 
     def current(self) -> Any:
-        """An application may set its provider after it has made its guard."""
+        """The tracer or metrics to use now. An application may set its provider at any time."""
         provider = self._applications() or self._private
         if provider is not self._made[0]:
             self._made = provider, self._make(provider)
@@ -64,7 +64,7 @@ class _Signal:
 
 
 class Telemetry:
-    """A forked process starts afresh, or it would send its parent's spans and counts again."""
+    """A sender for each process. A child with its parent's would send the same data again."""
 
     def __init__(self, describer: Describer, flush_seconds: float) -> None:
         self._start = functools.partial(_Sender, describer, flush_seconds)
@@ -103,7 +103,7 @@ class _Sender:
         self._is_closed = False
         self._process = os.getpid()
         atexit.register(self.close)
-        # A multiprocessing worker runs these as it ends, and no atexit handler.
+        # A multiprocessing worker runs finalizers as it ends, and no atexit handler.
         self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
 
     @property
@@ -112,11 +112,11 @@ class _Sender:
         return tracer
 
     def record(self, event: Event, mask: Mask) -> None:
-        step = Step()
+        delta = EventDelta()
         if event.call.tool:
-            step = self._spans.record(self.tracer, event, mask)
-        if not step.is_repeat:
-            self._metrics.current().record(event, step)
+            delta = self._spans.record(self.tracer, event, mask)
+        if not delta.is_repeat:
+            self._metrics.current().record(event, delta)
 
     def close(self) -> None:
         if self._is_closed or self._process != os.getpid():

@@ -12,12 +12,10 @@ from sqlalchemy import URL, Connection, bindparam, select
 
 from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
-from toolveto_store._database import Database, StoreUnavailable
+from toolveto_store._database import Database, StoreUnavailable, parse_url
 from toolveto_store._files import OWN_FOLDER, Cipher
-from toolveto_store._rows import Key, Rows, Space, column_text
-from toolveto_store._schema import entries, sessions
 from toolveto_store._sqlite import Sqlite
-from toolveto_store._urls import parse_url
+from toolveto_store._tables import Key, Rows, Space, column_text, entries, sessions
 
 __all__: list[str] = []
 
@@ -37,7 +35,7 @@ class SqlStore:
 
     url: str = attrs.field(repr=False)
     password: str | None = attrs.field(default=None, repr=False)
-    #: For secret entries. By default, one that is made on first use and kept in a file.
+    #: The key for secret entries. By default, one is made on first use and kept in a file.
     key: str | None = attrs.field(default=None, repr=False, validator=optional(min_len(32)))
     idle_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     timeout_seconds: float = attrs.field(default=3.0, validator=gt(0))
@@ -49,7 +47,7 @@ class SqlStore:
     _cipher: Cipher = attrs.field(init=False, repr=False)
     _rows: Rows = attrs.field(init=False, repr=False)
     _clock: Callable[[], float] = attrs.field(init=False, repr=False)
-    #: Only with `idle_seconds`.
+    #: The tracker of busy sessions, which only `idle_seconds` needs.
     _activity: Activity | None = attrs.field(init=False, repr=False, default=None)
     _swept: float = attrs.field(init=False, repr=False, default=0.0)
 
@@ -59,7 +57,7 @@ class SqlStore:
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The key's file, and SQLite's."""
+        """The files that the store writes: the key's, and SQLite's."""
         if self._url.drivername == "sqlite":
             return f"{self._url.database}.key", str(self._url.database)
         return (f"{OWN_FOLDER}/state.key",)
@@ -139,7 +137,7 @@ class SqlStore:
                 self._keep_alive(connection, session, busy)
 
     def _keep_alive(self, connection: Connection, session: str, busy: Busy) -> None:
-        # Not DELETE … RETURNING, which SQLite lacks before 3.35.
+        # This takes two statements, since SQLite lacks DELETE … RETURNING before 3.35.
         named = {"session": column_text(str(session))}
         expires = connection.scalar(_GET_EXPIRY, named)
         if expires is not None:
@@ -152,11 +150,11 @@ class SqlStore:
             connection.execute(_ADD_SESSION, {**named, "expires": expires})
 
     def _sweep(self, now: float) -> None:
-        """Readers ignore what has expired. This only gives the room back."""
+        """Delete what has expired, now and then. Readers ignore it, so this only frees room."""
         if now - self._swept < _SWEEP_SECONDS:
             return
         self._swept = now
-        # The margin keeps it clear of any transaction that saw these rows alive.
+        # The margin keeps the sweep clear of any transaction that saw these rows alive.
         long_ago = now - _SWEEP_SECONDS
         idle_before = (
             self._activity.oldest_unsaved(now) - _SWEEP_SECONDS if self._activity else long_ago
@@ -169,7 +167,7 @@ class SqlStore:
             for name in names:
                 self._drop_if_idle(name, idle_before)
             if len(names) == _MOST_SWEPT_SESSIONS:
-                self._swept = 0.0  # The next commit goes on with it.
+                self._swept = 0.0  # More may be left, so the next commit sweeps again.
 
     def _drop_if_idle(self, name: str, before: float) -> None:
         with self._database.transaction([name]) as connection:
@@ -179,10 +177,10 @@ class SqlStore:
 
 
 def _lock_for(space: Space) -> str:
-    """Each session has a lock, and so has each space that belongs to no session."""
+    """The name of a space's lock: its session's, or its own if it belongs to no session."""
     return column_text(str(space[0])) if space[0] else f"#{column_text(space[1])}"
 
 
 def _is_same(one: object, other: object) -> bool:
-    # As JSON, where NaN equals itself and 1 is not true.
+    # Values are compared as JSON, where NaN equals itself and 1 is not true.
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)

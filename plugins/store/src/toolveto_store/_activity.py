@@ -45,19 +45,22 @@ class Activity:
             self._unsaved[session] = Busy(self.busy_since(session, now), now)
             self._noted[session] = now
             if saver.thread is None:
-                # Not a daemon, so that a process which is about to end saves its last calls.
+                # The thread is no daemon, so a process that is about to end saves its last calls.
                 thread = threading.Thread(target=self._work, name="toolveto-idle", daemon=False)
-                with contextlib.suppress(RuntimeError):  # It is ending already.
+                with contextlib.suppress(RuntimeError):  # The process is ending already.
                     thread.start()
                     saver.thread = thread
 
     def busy_since(self, session: str, now: float) -> float:
-        """When the session's unsaved calls began, or else now. If it lived then, it lives now."""
+        """When the session's unsaved calls began, or else now.
+
+        A session that was alive at that time is still alive.
+        """
         busy = self._unsaved.get(session)
         return min(busy.since, now) if busy and busy.until + self.lifetime > now else now
 
     def oldest_unsaved(self, now: float) -> float:
-        """A session that the database shows to have expired since then may yet be alive."""
+        """The time of the oldest unsaved call. A session that expired since may yet be alive."""
         with self._saver.lock:
             return min([now, *(busy.since for busy in self._unsaved.values())])
 
@@ -75,7 +78,7 @@ class Activity:
 
     @property
     def _saver(self) -> "_Saver":
-        """One for each process, since a fork leaves threads behind, and their locks held."""
+        """This process's saver. A fork leaves threads behind, and their locks held."""
         process = os.getpid()
         return self._savers.get(process) or self._savers.setdefault(process, _Saver())
 
@@ -92,7 +95,7 @@ class Activity:
             with saver.lock:
                 if not has_failed and self._unsaved.get(session) is busy:
                     del self._unsaved[session]
-                elif session in self._unsaved:  # So that one session holds up no other.
+                elif session in self._unsaved:  # One session must hold up no other.
                     self._unsaved.move_to_end(session)
             if has_failed:
                 saver.closing.wait(_RETRY_SECONDS)
@@ -106,6 +109,8 @@ class Activity:
 
 
 class _Saver:
+    """The thread that saves one process's activity, with its lock."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.closing = threading.Event()

@@ -1,23 +1,30 @@
-"""What the store needs of a database, whichever it is."""
+"""What the store needs of a database, whichever it is, and the URL that names one."""
 
 import abc
 import contextlib
+import importlib.util
+import re
 import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import sqlalchemy
-from sqlalchemy import URL, Connection, Engine
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, Connection, Engine, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from toolveto import ToolvetoError
-from toolveto_store._schema import migrate
+from toolveto_store._tables import migrate
 
 MOST_CONNECTIONS = 8
 FAILURES = (SQLAlchemyError, sqlite3.Error, OSError)
+
+_HOST_LIST = re.compile(
+    r"(?P<before>\w+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?].*)?"
+)
 
 
 class StoreUnavailable(ToolvetoError):
@@ -25,7 +32,7 @@ class StoreUnavailable(ToolvetoError):
 
 
 class Database(abc.ABC):
-    """Connections and transactions. It migrates on first use, and after any failure to do so."""
+    """A source of connections and transactions. It migrates the tables before they are used."""
 
     name: ClassVar[str]
     #: The identity of the database that was last brought up to date.
@@ -97,7 +104,7 @@ def committing(connection: Connection) -> Iterator[None]:
 
 
 def create_engine(url: URL, **options: Any) -> Engine:
-    """An engine whose pool never waits. `Turns` limits its connections, under a deadline."""
+    """An engine whose pool never waits. A ConnectionQueue limits its connections."""
     return sqlalchemy.create_engine(
         url,
         isolation_level="AUTOCOMMIT",
@@ -108,8 +115,8 @@ def create_engine(url: URL, **options: Any) -> Engine:
     )
 
 
-class Turns:
-    """The queue for a pool's connections."""
+class ConnectionQueue:
+    """The queue in which threads wait, until a deadline, for one of a pool's connections."""
 
     def __init__(self) -> None:
         self._free = threading.Semaphore(MOST_CONNECTIONS)
@@ -126,3 +133,36 @@ class Turns:
 
 def seconds_until(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
+
+
+def parse_url(text: str, password: str | None) -> URL:
+    """The URL that SQLAlchemy is to use. Raises ValueError, which never quotes a password."""
+    try:
+        url = _with_hosts_in_query(text)
+    except (ArgumentError, ValueError):
+        raise ValueError(
+            "its url cannot be read. Use sqlite:///FILE or postgresql://USER@HOST/NAME."
+        ) from None
+    if url.get_backend_name() == "sqlite":
+        if url.host or url.query or url.database in (None, "", ":memory:"):
+            raise ValueError("its url must name a file and no more, as in sqlite:///state.db.")
+        return url.set(drivername="sqlite")
+    if "@" in (url.host or ""):
+        raise ValueError("its url has an @ in the password. Write it as %40, or use `password`.")
+    if importlib.util.find_spec("psycopg") is None:
+        raise ValueError("PostgreSQL needs psycopg. Install toolveto's `postgresql` extra.")
+    return url.set(drivername="postgresql+psycopg", password=password)
+
+
+def _with_hosts_in_query(text: str) -> URL:
+    """A URL with libpq's `//a:5432,b:5432/` moved to the query, where SQLAlchemy takes it."""
+    parts = _HOST_LIST.fullmatch(text)
+    if parts is None:
+        return make_url(text)
+    hosts = [make_url(f"postgresql://{each}") for each in parts["hosts"].split(",")]
+    return make_url(parts["before"] + (parts["after"] or "")).update_query_dict(
+        {
+            "host": ",".join(unquote(each.host or "") for each in hosts),
+            "port": ",".join(str(each.port or 5432) for each in hosts),
+        }
+    )

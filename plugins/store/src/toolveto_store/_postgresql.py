@@ -22,8 +22,8 @@ from sqlalchemy.exc import DBAPIError
 
 from toolveto_store._database import (
     FAILURES,
+    ConnectionQueue,
     Database,
-    Turns,
     committing,
     create_engine,
     seconds_until,
@@ -41,7 +41,7 @@ _AFTER_QUEUEING = 0.2
 _SILENCE = 0.25
 # The server gives up a little before we would, so that a held lock is not taken for a stall.
 _SERVERS_SHARE = 0.75
-# libpq's least.
+# The shortest connect_timeout that libpq takes.
 _SHORTEST_CONNECT_SECONDS = 2
 _LONGEST_POLL_SECONDS = 0.02
 
@@ -53,7 +53,7 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 
 class Postgresql(Database):
-    """Each process has a pool of its own."""
+    """A PostgreSQL database, with a pool of connections for each process."""
 
     name = "postgresql"
 
@@ -86,10 +86,10 @@ class _Pool:
             "do_connect",
             lambda _dialect, _record, _args, given: _connect({**defaults, **given}),
         )
-        # Long enough to try every host, which a call may not have the time for.
+        # A probe has long enough to try every host, which a call may not have.
         self._probe_seconds = timeout + defaults["connect_timeout"] * _count_hosts(url)
-        self._turns = Turns()
-        self._last_heard = -math.inf
+        self._queue = ConnectionQueue()
+        self._last_answer_at = -math.inf
         self._answering = threading.Event()
         self._answering.set()
         self._probing = threading.Lock()
@@ -106,8 +106,8 @@ class _Pool:
         deadline = started + self._timeout * _FULL_WAIT
         self._refuse_if_stalled()
         try:
-            with self._turns.take(deadline):
-                deadline = max(deadline, self._last_heard + self._timeout * _AFTER_QUEUEING)
+            with self._queue.take(deadline):
+                deadline = max(deadline, self._last_answer_at + self._timeout * _AFTER_QUEUEING)
                 with self._transaction(deadline, locks) as connection:
                     yield connection
         except FAILURES:
@@ -118,28 +118,31 @@ class _Pool:
 
     @contextlib.contextmanager
     def _transaction(self, deadline: float, locks: set[str]) -> Iterator[Connection]:
-        """Reads have one too. With no limit, the server would wait for a lock after we had gone."""
+        """A connection in a transaction that holds some locks, and ends by a deadline.
+
+        A read gets one too, or the server would go on waiting for a lock after we had gone.
+        """
         token = _deadline.set(deadline)
         try:
             with self._engine.connect() as connection, committing(connection):
                 try:
-                    connection.exec_driver_sql(self._beginning(deadline, locks))
+                    connection.exec_driver_sql(self._begin_sql(deadline, locks))
                 except DBAPIError as error:
                     if not error.connection_invalidated:
                         raise
-                    connection.rollback()  # It was lost while idle. The next statement reconnects.
-                    connection.exec_driver_sql(self._beginning(deadline, locks))
+                    connection.rollback()  # The idle connection was lost. The next use reconnects.
+                    connection.exec_driver_sql(self._begin_sql(deadline, locks))
                 yield connection
         except FAILURES as error:
             if getattr(getattr(error, "orig", None), "sqlstate", None):
-                self._last_heard = time.monotonic()
+                self._last_answer_at = time.monotonic()
             raise
         else:
-            self._last_heard = time.monotonic()
+            self._last_answer_at = time.monotonic()
         finally:
             _deadline.reset(token)
 
-    def _beginning(self, deadline: float, locks: set[str]) -> str:
+    def _begin_sql(self, deadline: float, locks: set[str]) -> str:
         time_left = seconds_until(deadline) * _SERVERS_SHARE
         statements = [
             # At a stricter level, reads would not see what the lock's last holder wrote.
@@ -151,10 +154,10 @@ class _Pool:
         return "; ".join(statements)
 
     def _is_silent_since(self, started: float) -> bool:
-        return time.monotonic() - max(started, self._last_heard) > self._timeout * _SILENCE
+        return time.monotonic() - max(started, self._last_answer_at) > self._timeout * _SILENCE
 
     def _refuse_if_stalled(self) -> None:
-        """One caller waits briefly, in case the stall has just ended. A queue of them would not."""
+        """Raise TimeoutError in a stall. One caller first waits briefly, in case it has ended."""
         if not self._answering.is_set() and self._waiting_briefly.acquire(blocking=False):
             try:
                 self._answering.wait(self._timeout * _BRIEF_WAIT)
@@ -180,7 +183,7 @@ class _Pool:
             self.close()
 
 
-class _TimelyConnection(psycopg.Connection[Any]):
+class _DeadlineConnection(psycopg.Connection[Any]):
     """A connection that closes, rather than wait for the server past the thread's deadline."""
 
     def wait(self, gen: Generator[Any, Any, T], *_args: Any, **options: Any) -> T:
@@ -188,7 +191,7 @@ class _TimelyConnection(psycopg.Connection[Any]):
         return super().wait(self._until(_deadline.get(math.inf), gen), **options)
 
     def _until(self, deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        """psycopg resumes `steps` whenever the socket is ready, and after each interval."""
+        """The same steps, cut off at a deadline. psycopg resumes them after each interval."""
         ready = None
         while time.monotonic() < deadline:
             try:
@@ -200,14 +203,14 @@ class _TimelyConnection(psycopg.Connection[Any]):
         raise psycopg.OperationalError(_TOO_SLOW)
 
 
-def _connect(parameters: dict[str, Any]) -> _TimelyConnection:
+def _connect(parameters: dict[str, Any]) -> _DeadlineConnection:
     """Connect in another thread: libpq's own limit is for each host, and leaves out DNS."""
     time_left = seconds_until(_deadline.get())
-    made: Future[_TimelyConnection] = Future()
+    made: Future[_DeadlineConnection] = Future()
 
     def connect() -> None:
         try:
-            made.set_result(_TimelyConnection.connect(prepare_threshold=None, **parameters))
+            made.set_result(_DeadlineConnection.connect(prepare_threshold=None, **parameters))
         except Exception as error:
             made.set_exception(error)
 
@@ -220,7 +223,7 @@ def _connect(parameters: dict[str, Any]) -> _TimelyConnection:
         raise psycopg.OperationalError(_TOO_SLOW) from None
 
 
-def _close_unwanted(made: Future[_TimelyConnection]) -> None:
+def _close_unwanted(made: Future[_DeadlineConnection]) -> None:
     if made.exception() is None:
         made.result().close()
 
@@ -241,7 +244,7 @@ def _count_hosts(url: URL) -> int:
 
 
 def _milliseconds(seconds: float) -> int:
-    """Within what PostgreSQL takes, to which zero means no limit."""
+    """A time limit in the range that PostgreSQL takes. It would read zero as no limit."""
     return min(max(1, int(seconds * 1000)), 2**31 - 1)
 
 

@@ -15,7 +15,13 @@ from sqlalchemy import URL, Connection, QueuePool
 from sqlalchemy.exc import DisconnectionError, OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from toolveto_store._database import Database, Turns, committing, create_engine, seconds_until
+from toolveto_store._database import (
+    ConnectionQueue,
+    Database,
+    committing,
+    create_engine,
+    seconds_until,
+)
 from toolveto_store._files import make_room_for
 
 _UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
@@ -30,10 +36,10 @@ class Sqlite(Database):
         self._path = path
         self._timeout = timeout
         self._engine = create_engine(URL.create("sqlite", database=str(path)))
-        sqlalchemy.event.listen(self._engine, "connect", functools.partial(_use_wal, timeout))
+        sqlalchemy.event.listen(self._engine, "connect", functools.partial(_switch_to_wal, timeout))
         sqlalchemy.event.listen(self._engine, "do_connect", self._note_file)
         sqlalchemy.event.listen(self._engine, "checkout", self._refuse_removed_file)
-        self._turns = Turns()
+        self._queue = ConnectionQueue()
         self._process = os.getpid()
         assert isinstance(self._engine.pool, QueuePool)
         _fork_gate.add(self._engine.pool)
@@ -47,7 +53,7 @@ class Sqlite(Database):
 
     def check_schema(self) -> None:
         super().check_schema()
-        self.close()  # A server that only loads the policy can then fork in any way.
+        self.close()  # With no connection open, a server can fork after it has loaded the policy.
 
     def close(self) -> None:
         with contextlib.suppress(_InheritedConnection), _fork_gate.holding_off_forks():
@@ -56,9 +62,9 @@ class Sqlite(Database):
     @contextlib.contextmanager
     def _borrow(self, locks: set[str] | None) -> Iterator[Connection]:
         deadline = time.monotonic() + self._timeout
-        if self._process != os.getpid():  # The parent's threads may have held turns.
-            self._turns, self._process = Turns(), os.getpid()
-        with self._turns.take(deadline), _fork_gate.holding_off_forks():
+        if self._process != os.getpid():  # The parent's threads may have held places in the queue.
+            self._queue, self._process = ConnectionQueue(), os.getpid()
+        with self._queue.take(deadline), _fork_gate.holding_off_forks():
             if not self._is_migrated:
                 _create_private_file(self._path)
             with self._noticing_lost_tables(), self._engine.connect() as connection:
@@ -112,7 +118,7 @@ class _InheritedConnection(OSError):
 
 
 class _ForkGate:
-    """Closes every SQLite connection of the process before it forks.
+    """The gate that closes every SQLite connection of the process before it forks.
 
     SQLite notes once for each process which locks it holds on a file. A child inherits the note
     but not the locks, so even its new connections would write unprotected, and lose commits.
@@ -155,7 +161,7 @@ class _ForkGate:
                     changed.notify_all()
 
     def before_fork(self) -> None:
-        """Return with the lock held, so that no thread connects until the fork is over."""
+        """Close every connection, and keep the lock so that none opens until the fork is over."""
         self._changed.acquire()
         self._forks_waiting += 1
         # The forking thread is a user only if a signal handler forks, and cannot wait for itself.
@@ -193,7 +199,7 @@ _creating = threading.Lock()
 
 
 def _create_private_file(path: Path) -> None:
-    """SQLite gives its other files the mode of this one."""
+    """Make the file, for its owner alone. SQLite gives its other files the same mode."""
     make_room_for(path)
     with _creating, contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
@@ -206,8 +212,11 @@ def _wait_for_locks_until(deadline: float, connection: object) -> None:
     connection.execute(f"PRAGMA busy_timeout = {int(seconds_until(deadline) * 1000)}")
 
 
-def _use_wal(timeout: float, connection: sqlite3.Connection, _record: object) -> None:
-    """Readers then never wait. Switching to it does not wait its turn, so this does."""
+def _switch_to_wal(timeout: float, connection: sqlite3.Connection, _record: object) -> None:
+    """Turn on write-ahead logging, so that readers never wait.
+
+    SQLite does not wait for a lock while it switches, so this tries until the timeout.
+    """
     deadline = time.monotonic() + timeout
     _wait_for_locks_until(deadline, connection)
     while True:

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from toolveto_cli._auditing.filters import filter_options
-from toolveto_cli._auditing.formats import FORMATS, Format
-from toolveto_cli._auditing.logs import open_log, require_plugin
-from toolveto_cli._auditing.totals import write_totals
+from toolveto import STRICTNESS, Rule, catalog
+from toolveto_cli._audit_formats import FORMATS, Format, write_totals
 from toolveto_common import json_text, output
 from toolveto_common.errors import InputError
-from toolveto_common.options import policy_option
+from toolveto_common.options import load_policy, policy_option, refuse_policy_option
 from toolveto_common.text import counted, printable
 
 if TYPE_CHECKING:
     from toolveto_audit import Head, Log, Verification
 
-__all__ = ["audit"]
 
 KEY_VARIABLE = "TOOLVETO_AUDIT_KEY"
 _BATCH = 200
@@ -40,6 +40,61 @@ _layout = click.option(
     help="A table to read (default), JSON Lines or CSV.",
 )
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _read_time(_ctx: click.Context, _option: object, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        time = datetime.fromisoformat(text.strip().upper())
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{text!r} is not a time. Write 2026-01-31, 2026-01-31T09:30+01:00, "
+            "or an age such as 15m, 2h or 7d."
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _value_filter(name: str, help: str, **keys: Any) -> Callable[[Any], Any]:
+    return click.option(f"--{name}", f"{name}s", multiple=True, help=help, **keys)
+
+
+def _time_filter(name: str, help: str) -> Callable[[Any], Any]:
+    return click.option(f"--{name}", metavar="TIME", callback=_read_time, help=help)
+
+
+_FILTERS = (
+    _value_filter("session", "Only this session. Repeat a filter to match any of its values."),
+    _value_filter("tool", "Only this tool, or those that a glob matches."),
+    _value_filter(
+        "verdict",
+        "Only this verdict. ask finds answered asks too.",
+        type=click.Choice(list(STRICTNESS), case_sensitive=False),
+    ),
+    _value_filter("rule", "Only where this rule decided, asked or spoke as a shadow."),
+    _value_filter(
+        "event",
+        "Only this kind of record.",
+        type=click.Choice(["decision", "result", "stop"], case_sensitive=False),
+    ),
+    _time_filter(
+        "since", "From this ISO time (UTC unless it has an offset), or an age such as 2h."
+    ),
+    _time_filter("until", "Before this time."),
+)
+
+
+def _filter_options(command: F) -> F:
+    """Add the options that reach a command as the fields of `toolveto_audit.Query`."""
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
 
 @click.group()
 @policy_option
@@ -49,7 +104,7 @@ def audit() -> None:
     Each command reads the FILEs given, oldest first, with - for stdin. With none, it reads all
     that the policy's audit rule has written, in files or in the store.
     """
-    require_plugin()
+    catalog.kinds.load("audit")  # Says what to install, if the plugin is missing.
 
 
 @audit.command()
@@ -78,7 +133,7 @@ def verify(
     from toolveto_audit import KeyNeeded
 
     saved, key = list(map(_read_head, heads)), _read_key(key_env)
-    with open_log(files, rule_id) as log:
+    with _open_log(files, rule_id) as log:
         try:
             found = log.verify(key=key, heads=saved, on_torn=_report_tear)
         except KeyNeeded as error:
@@ -98,7 +153,7 @@ def verify(
 @_log
 @click.option("-n", "count", type=click.IntRange(0), default=10, help="How many; 10 by default.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they are written.")
-@filter_options
+@_filter_options
 @_layout
 def tail(
     file: str | None, rule_id: str | None, count: int, follow: bool, layout: str, **filters: Any
@@ -109,7 +164,7 @@ def tail(
     if follow and file == "-":
         raise click.UsageError("--follow cannot follow stdin. Name the file.")
     matches, form = Query(**filters).matches, FORMATS[layout]()
-    with open_log([file] if file else [], rule_id) as log:
+    with _open_log([file] if file else [], rule_id) as log:
         if file and Path(file).is_file():
             log = Log.with_rotated(file)
         newest = log.newest_records()
@@ -127,13 +182,13 @@ def tail(
 @_files
 @policy_option
 @_log
-@filter_options
+@_filter_options
 @_layout
 def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
     """Print the records that match, oldest first."""
     from toolveto_audit import Query
 
-    with open_log(files, rule_id) as log:
+    with _open_log(files, rule_id) as log:
         _write(filter(Query(**filters).matches, _records(log)), FORMATS[layout]())
 
 
@@ -141,7 +196,7 @@ def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: A
 @_files
 @policy_option
 @_log
-@filter_options
+@_filter_options
 @click.option(
     "--format",
     "layout",
@@ -153,7 +208,7 @@ def stats(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: A
     """Count decisions by verdict, tool and rule."""
     from toolveto_audit import Query, summarise
 
-    with open_log(files, rule_id) as log:
+    with _open_log(files, rule_id) as log:
         totals = summarise(filter(Query(**filters).matches, _records(log)))
     if layout == "json":
         output.write(json_text.dump(totals) + "\n")
@@ -219,7 +274,7 @@ def _records(log: Log) -> Iterator[dict[str, Any]]:
 
 
 def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
-    """False if the reader has left."""
+    """Write records in batches. Returns False if the pipe's reader has left."""
     records = iter(records)
     while True:
         batch = list(itertools.islice(records, _BATCH))
@@ -227,3 +282,35 @@ def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
             return False
         if len(batch) < _BATCH:
             return True
+
+
+@contextlib.contextmanager
+def _open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
+    """The log in the files that were named, or else that of the policy's audit rule."""
+    from toolveto_audit import Log
+
+    if files:
+        refuse_policy_option()
+        if rule_id:
+            raise click.UsageError("--log picks a rule of the policy. Give it or files, not both.")
+        yield Log.of_files(*files)
+        return
+    resolution = load_policy()
+    rules = [rule for layer in resolution.layers for rule in layer.policy.rules]
+    rule = _pick_rule([rule for rule in rules if rule.kind == "audit"], rule_id)
+    # A dry run has a store in memory. Only a log in the real one is a reason to connect.
+    with resolution.guard(dry_run=rule.plugin.to != "store") as guard:
+        yield Log.of_rule(rule, guard.shared)
+
+
+def _pick_rule(rules: list[Rule], rule_id: str | None) -> Rule:
+    if not rules:
+        raise InputError("the policy has no audit rule. Name a log file, or a policy with -p.")
+    chosen = [rule for rule in rules if rule_id in (None, rule.id)]
+    if len(chosen) != 1:
+        ids = ", ".join(rule.id for rule in rules)
+        cause = (
+            f"no audit rule has the id {rule_id}" if rule_id else "there are several audit rules"
+        )
+        raise InputError(f"{cause}. Pick one with --log: {ids}.")
+    return chosen[0]

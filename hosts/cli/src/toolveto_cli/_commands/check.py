@@ -9,16 +9,24 @@ from typing import Any
 
 import click
 
-from toolveto import Call, Decision, Opinion
-from toolveto_cli import _explanation as explanation
+from toolveto import Call, Decision, Explanation, Opinion
 from toolveto_common import json_text, output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.options import load_policy, policy_option
-
-__all__ = ["check"]
+from toolveto_common.text import clip
 
 _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
+
+_LONGEST_TEST = 70
+#: What each hook does to a call, for a rule that has no opinion of it.
+_ACTS = {
+    "rewrite": "rewrites the call",
+    "claim": "is spent when the call runs",
+    "post_tool": "sees the result",
+    "observe": "records the call",
+    "stop": "is asked at a stop",
+}
 
 
 @click.command()
@@ -78,12 +86,12 @@ def check(
     if decision.rule is None and (name := portable.BY_OWN_NAME.get(tool, tool)) != tool:
         output.say(f"Note: a coding agent's {tool} is called {name} in rules. Check that instead.")
     if layout == "json":
-        rules = {"rules": explanation.records(parts)} if explain else {}
+        rules = {"rules": _explanation_records(parts)} if explain else {}
         output.write(json_text.dump(_record(decision, shown) | rules) + "\n")
     else:
         output.write_table(((label, "dim"), cell) for label, cell in _summary(decision, shown))
         if explain:
-            explanation.write(parts)
+            _write_explanation(parts)
     click.get_current_context().exit(_EXIT_STATUS[decision.verdict])
 
 
@@ -105,7 +113,7 @@ def _pairs(pairs: Sequence[str]) -> Iterator[dict[str, Any]]:
     for position, pair in enumerate(pairs, 1):
         key, equals, text = pair.partition("=")
         if not (key and equals):
-            # Not quoted, because nothing has masked it.
+            # The argument is not quoted in the message, because nothing has masked it.
             raise InputError(
                 f"argument {position} after the tool is not KEY=VALUE. "
                 'Name it, and quote any spaces, as in command="ls -l".'
@@ -122,7 +130,7 @@ def _value(key: str, text: str) -> Any:
         if text.lstrip().startswith(("[", "{")):
             raise InputError(f"the value of {key!r} {error}") from None
         return text
-    # A commit such as 12e4567 would otherwise become infinity.
+    # A commit's hash such as 12e4567 would otherwise become infinity.
     is_text = isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value))
     return text if is_text else value
 
@@ -176,3 +184,54 @@ def _spell_opinion(opinion: Opinion, verb: str) -> str:
     source = f" ({opinion.source})" if opinion.source else ""
     matched = "" if opinion.matched in opinion.reason else f" [{opinion.matched}]"
     return f"{opinion.rule or 'the default'}{source} {verb}: {opinion.reason}{matched}"
+
+
+def _write_explanation(parts: Sequence[Explanation]) -> None:
+    """Print the pieces of a call, and each rule's part in the verdict."""
+    if not parts:
+        output.write("\nNo rule or floor has this tool in its scope.\n")
+        return
+    if pieces := dict.fromkeys(each.piece for part in parts for each in part.findings):
+        output.write("\nPieces\n")
+        output.write_table(["", piece] for piece in pieces)
+    output.write("\nRules in scope\n")
+    output.write_table(row for part in parts for row in _explanation_rows(part))
+
+
+def _explanation_records(parts: Sequence[Explanation]) -> list[dict[str, Any]]:
+    return [
+        {
+            "rule": part.rule,
+            "kind": part.kind,
+            "source": part.source,
+            "shadow": part.shadow,
+            "applies": part.applies,
+            "verdict": part.opinion and part.opinion.verdict,
+            "reason": part.opinion and part.opinion.reason,
+            "findings": [each._asdict() for each in part.findings],
+        }
+        for part in parts
+    ]
+
+
+def _explanation_rows(part: Explanation) -> Iterator[list[output.Cell]]:
+    yield ["", part.rule, *_part_played(part)]
+    for each in part.findings:
+        # A test that did not match is shown only for a rule that permits, or in an `unless`.
+        if each.answer != "no" or (part.applies and (part.permits or each.is_unless)):
+            test = f"{'unless ' if each.is_unless else ''}{clip(each.test, _LONGEST_TEST)}"
+            yield ["", "", (f"  {each.answer}", "dim"), (f"{each.piece}  ({test})", "dim")]
+
+
+def _part_played(part: Explanation) -> tuple[output.Cell, output.Cell]:
+    is_partial = part.permits and any(f.answer != "yes" for f in part.findings if not f.is_unless)
+    extent = " in part" if is_partial else ""
+    if opinion := part.opinion:
+        verdict = f"{'would ' if part.shadow else ''}{opinion.verdict}{extent}"
+        return (verdict, output.VERDICT_COLOURS.get(opinion.verdict, "")), opinion.reason
+    if not part.applies:
+        return ("no match", "dim"), ""
+    if part.kind == "floor":
+        return f"covers{extent}", part.source or ""
+    acts = [act for hook, act in _ACTS.items() if hook in part.hooks]
+    return "no objection", f"It {' and '.join(acts)}." if acts else ""

@@ -9,14 +9,11 @@ from pathlib import Path
 import click
 
 from toolveto import Policy
-from toolveto_cli._loom import policy_from_loom
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.files import create_file
 from toolveto_common.options import refuse_policy_option
 from toolveto_common.text import counted
-
-__all__ = ["convert"]
 
 
 @click.command()
@@ -59,9 +56,9 @@ def _load(file: str) -> Policy:
     path = Path(file).absolute()
     if path.suffix.lower() not in (".yaml", ".yml"):
         return Policy.from_file(file)
-    from toolveto_cli._yaml_file import read_yaml
+    from toolveto_cli._loom import policy_from_loom  # PyYAML is slow to import.
 
-    return policy_from_loom(read_yaml(path), path)
+    return policy_from_loom(path)
 
 
 def _escaped(toml: str, *, ascii_only: bool) -> str:

@@ -12,8 +12,6 @@ from toolveto_common.replaying.report import JsonLines, ReaderLeft, Report, Tabl
 from toolveto_common.replaying.rows import Judge, dry_guard
 from toolveto_common.replaying.sources import Traces
 
-__all__ = ["replay"]
-
 
 @click.command()
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True)

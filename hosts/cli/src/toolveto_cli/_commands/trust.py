@@ -26,8 +26,6 @@ from toolveto_common.resolution import (
 from toolveto_common.text import printable
 from toolveto_common.watching import Watch, when_still
 
-__all__ = ["explain_trust", "trust"]
-
 _COLOURS = {"+": "green", "-": "red"}
 
 

@@ -9,10 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolveto import Rule, Shared
+from toolveto import STRICTNESS, Rule, Shared
 from toolveto_audit import Log
 from toolveto_common.serving.messages import json_response
-from toolveto_common.verdicts import VERDICTS
 from toolveto_server._inbox.decisions import Logged, chart_of
 
 __all__ = ["AuditRoutes"]
@@ -33,8 +32,8 @@ class AuditRoutes:
     def _search(self, http: Request) -> Response:
         words = http.query_params.get("q", "").casefold().split()
         verdict = http.query_params.get("verdict")
-        if verdict and verdict not in VERDICTS:
-            raise HTTPException(400, f"verdict must be one of: {', '.join(VERDICTS)}.")
+        if verdict and verdict not in STRICTNESS:
+            raise HTTPException(400, f"verdict must be one of: {', '.join(STRICTNESS)}.")
         records = list(self._newest(http))
         found = [
             each

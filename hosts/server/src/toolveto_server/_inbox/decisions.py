@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from toolveto_common.verdicts import VERDICTS
+from toolveto import STRICTNESS
 from toolveto_server._inbox.fields import fields_of
 
 __all__ = ["Logged", "chart_of"]
@@ -37,7 +37,7 @@ class Logged:
     def of(record: Mapping[str, Any]) -> Logged | None:
         """None for any other record."""
         verdict = record.get("verdict")
-        if record.get("event") != "decision" or verdict not in VERDICTS:
+        if record.get("event") != "decision" or verdict not in tuple(STRICTNESS):
             return None
         try:
             time = datetime.fromisoformat(record["time"]).timestamp()
@@ -82,7 +82,7 @@ def chart_of(decisions: Sequence[Logged]) -> dict[str, Any] | None:
     first, last = min(times), max(times)
     step = next(step for step in _STEPS if last // step - first // step < _MOST_BARS)
     start = first // step * step
-    bars = [dict.fromkeys(VERDICTS, 0) for _ in range(int((last - start) // step) + 1)]
+    bars = [dict.fromkeys(STRICTNESS, 0) for _ in range(int((last - start) // step) + 1)]
     for each in decisions:
         bars[int((each.time - start) // step)][each.verdict] += 1
     return {"start": start, "step": step, "bars": bars}

@@ -1,14 +1,54 @@
-"""Entries as rows."""
+"""The tables: their schema and its migrations, and entries as their rows."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from sqlalchemy import Connection, Executable, bindparam, exists, select
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Executable,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    bindparam,
+    exists,
+    select,
+)
 
 from toolveto import Entry, ToolvetoError
 from toolveto_store._files import Cipher
-from toolveto_store._schema import entries, sessions
+
+_metadata = MetaData()
+
+schema = Table("toolveto_schema", _metadata, Column("version", Integer, primary_key=True))
+
+entries = Table(
+    "toolveto_entries",
+    _metadata,
+    Column("session", Text, primary_key=True),
+    Column("space", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    # JSON of the full name and the value; encrypted if it is secret.
+    Column("content", Text, nullable=False),
+    Column("secret", Boolean, nullable=False),
+    Column("expires", Double, index=True),
+)
+
+#: A session has a row only while it is set to expire.
+sessions = Table(
+    "toolveto_sessions",
+    _metadata,
+    Column("session", Text, primary_key=True),
+    Column("expires", Double, nullable=False, index=True),
+)
+
+#: Each takes a database from the version of its position to the next. The first follows the tables
+#: above, so give it a copy of them before they change.
+MIGRATIONS: list[Callable[[Connection], None]] = [_metadata.create_all]
 
 Space = tuple[str, str]
 Key = tuple[Space, str]
@@ -27,7 +67,29 @@ _DELETE = entries.delete().where(_at_key)
 _INSERT = entries.insert()
 
 
+class NewerSchema(ToolvetoError):
+    """The database was written by a later toolveto."""
+
+
+def migrate(connection: Connection) -> None:
+    """Bring the tables up to date, in a transaction that keeps other processes out."""
+    schema.create(connection, checkfirst=True)
+    version = connection.scalar(schema.select()) or 0
+    if version > len(MIGRATIONS):
+        raise NewerSchema(
+            f"the store has schema version {version}, and this toolveto knows only up to "
+            f"{len(MIGRATIONS)}. Upgrade toolveto, or point [state] at another database"
+        )
+    if version < len(MIGRATIONS):
+        for step in MIGRATIONS[version:]:
+            step(connection)
+        connection.execute(schema.delete())
+        connection.execute(schema.insert().values(version=len(MIGRATIONS)))
+
+
 class Rows:
+    """The reader and writer of entries, which encrypts those that are secret."""
+
     def __init__(self, cipher: Cipher) -> None:
         self._cipher = cipher
 

@@ -1,4 +1,4 @@
-"""`toolveto show`: print the rules in force."""
+"""`toolveto validate` and `toolveto show`: check the policy, and print the rules in force."""
 
 from __future__ import annotations
 
@@ -13,7 +13,22 @@ from toolveto_common.options import load_policy, policy_option
 from toolveto_common.resolution import Layer
 from toolveto_common.text import counted, printable
 
-__all__ = ["show"]
+
+@click.command()
+@click.argument("file", required=False)
+@policy_option
+def validate(file: str | None) -> None:
+    """Check a policy and list every fault.
+
+    Checks FILE, or else the policy in force here. Opens no log, store or connection.
+    """
+    for layer in load_policy(file).layers:
+        policy = layer.policy
+        parts = [counted(len(policy.rules), "rule")]
+        if policy.floors:
+            parts.append(counted(len(policy.floors), "floor"))
+        parts.append(f"default {layer.policy.hide(policy.default)}")
+        output.write(f"{printable(policy.name)} is valid: {', '.join(parts)}.\n")
 
 
 @click.command()

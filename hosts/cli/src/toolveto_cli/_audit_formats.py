@@ -1,4 +1,4 @@
-"""Records as text. A log holds what an agent wrote, so none of it is shown raw."""
+"""Audit records and totals as text. A log holds what an agent wrote, so none of it is shown raw."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
+from toolveto import STRICTNESS
 from toolveto_common import json_text, output
 from toolveto_common.masking import spell_args
-from toolveto_common.text import clip, printable
-
-__all__ = ["FORMATS", "Format"]
+from toolveto_common.text import clip, counted, printable
 
 Record = Mapping[str, Any]
 
@@ -36,18 +35,26 @@ _NOT_LEFT_AS_TEXT = re.compile(
 # Where the list separator is a semicolon, a spreadsheet starts a cell after each.
 _FORMULA_AFTER_SEMICOLON = re.compile(rf";(?=[ \"]*[{_FORMULA_STARTS}])")
 
+_MOST_ROWS = 20
+
 
 class Format(Protocol):
+    """A way to print records, a batch at a time."""
+
     def render(self, records: Sequence[Record]) -> str:
         """The next records, after any header that is due."""
 
 
 class JsonLines:
+    """One JSON object for each record."""
+
     def render(self, records: Sequence[Record]) -> str:
         return "".join([json_text.dump(record) + "\n" for record in records])
 
 
 class Csv:
+    """A header and a row for each record, with cells that a spreadsheet leaves as text."""
+
     def __init__(self) -> None:
         self._header = [_CSV_COLUMNS]
 
@@ -73,7 +80,7 @@ def _cell(value: object) -> str:
 
 
 class Table:
-    """A line a record, with the reason below any that was not simply allowed."""
+    """A line for each record, with the reason below any that was not simply allowed."""
 
     def __init__(self) -> None:
         self._width = output.line_width()
@@ -125,3 +132,39 @@ def _text(record: Record, name: str) -> str:
 
 
 FORMATS: dict[str, type[Format]] = {"table": Table, "jsonl": JsonLines, "csv": Csv}
+
+
+def write_totals(totals: Mapping[str, Any]) -> None:
+    """Print the totals of `toolveto audit stats` as tables."""
+    span = f", {totals['first']} to {totals['last']}" if totals["first"] else ""
+    output.write_table(
+        [
+            ("records", f"{totals['records']:,} in {counted(totals['sessions'], 'session')}{span}"),
+            ("decisions", _listed(totals["verdicts"])),
+            ("outcomes", _listed(totals["outcomes"])),
+            ("asked", f"{totals['asked']:,}"),
+            ("failed", f"{totals['failed']:,}"),
+        ]
+    )
+    _write_groups("tool", totals["tools"], [*STRICTNESS])
+    _write_groups("rule", totals["rules"], [*STRICTNESS])
+    _write_groups("shadow rule", totals["shadow"], (*STRICTNESS, "change"))
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
+
+
+def _write_groups(
+    title: str, groups: Mapping[str, Mapping[str, int]], columns: Sequence[str]
+) -> None:
+    if not groups:
+        return
+    header = [*(f"{name:>7}" for name in columns), title]
+    rows: list[Sequence[output.Cell]] = [[(name, "dim") for name in header]]
+    for name, counts in list(groups.items())[:_MOST_ROWS]:
+        rows.append([*(f"{counts.get(column, 0):7,}" for column in columns), clip(name, 80)])
+    output.write("\n")
+    output.write_table(rows)
+    if len(groups) > _MOST_ROWS:
+        output.write(f"and {len(groups) - _MOST_ROWS:,} more, which --format json lists\n")
