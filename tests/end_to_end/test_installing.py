@@ -28,7 +28,7 @@ def run(*command, cwd=None, status=0, **variables):
         command, cwd=cwd, env=os.environ | CACHES | variables, capture_output=True, text=True
     )
     assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout
+    return done.stderr if status == 2 else done.stdout
 
 
 def uv(*arguments, **options):
@@ -83,6 +83,7 @@ def test_the_readmes_minimal_installs_then_a_third_partys_plugin(source, scripts
     pip_install(*command.split())
     toolveto = functools.partial(run, scripts / "toolveto", cwd=source)
     assert "Broken" not in toolveto("--help")
+    assert "toolveto-audit" in toolveto("audit", "verify", status=2)
     toolveto("init")
     with (source / "toolveto.toml").open("a") as file:
         file.write('\n[[rules]]\nkind = "denylist"\nscope = "refund"\n')

@@ -238,12 +238,3 @@ def test_bad_input_is_refused(cli, write, arguments, cause):
     write("array.json", [{"event": "decision"}])
     write("cut.gz", gzip.compress(b"text" * 99)[:-12])
     assert cause in cli("audit", *arguments.split()).refusal
-
-
-def test_without_the_plugin_the_command_says_what_to_install(spawn, write):
-    write("site/sitecustomize.py", "import sys; sys.modules['toolveto_audit'] = None")
-    env = {"PYTHONPATH": str(Path("site").resolve())}
-    assert b"Verify and read" in spawn("--help", env=env).communicate(timeout=60)[0]
-    process = spawn("audit", "verify", LOG, env=env)
-    assert b"Install the package toolveto-audit" in process.communicate(timeout=60)[1]
-    assert process.returncode == 2
