@@ -237,8 +237,8 @@ def test_a_number_in_data_that_stands_for_text_is_a_piece():
     def cards(result):
         return Result("[card]") if result.data == "4111111111111111" else None
 
-    raw = Result({"card": 4111111111111111, "count": 2}, shown_as_text=True)
-    assert finish(guard_with(cards), raw).data == {"card": "[card]", "count": 2}
+    raw = Result({"card": 4111111111111111, "counts": [25, 25]}, shown_as_text=True)
+    assert finish(guard_with(cards), raw).data == {"card": "[card]", "counts": [25, 25]}
 
 
 def test_a_rule_that_changes_all_text_leaves_keys_and_numbers_alone():

@@ -10,15 +10,9 @@ from typing import Any
 
 import attrs
 
+from toolveto._guard import waiting
 from toolveto._guard.mapping import lost_digits, with_digits
 from toolveto._guard.runtime import Runtime, new_id
-from toolveto._guard.waiting import (
-    in_daemon,
-    is_async,
-    outlast_cancellation,
-    settle,
-    sparing_the_loop,
-)
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._kernel.frozen import COLLECTIONS, record_fields
@@ -59,7 +53,7 @@ def obstacle_to_asking(runtime: Runtime, ask: Decision, *, can_pause: bool) -> U
 
 
 def answer_of(method: Callable[..., object], *arguments: object) -> object:
-    """What a durable approver's method returns, or Unanswered if it raises."""
+    """What an approver's method returns, or Unanswered if it raises."""
     try:
         return method(*arguments)
     except Exception as error:
@@ -75,11 +69,15 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
 
     async def ask() -> object:
         plain = functools.partial(approver, decision)
-        answer = plain() if is_async(approver) else await asyncio.wrap_future(in_daemon(plain))
+        answer = (
+            plain()
+            if waiting.is_async(approver)
+            else await asyncio.wrap_future(waiting.in_daemon(plain))
+        )
         return await answer if inspect.isawaitable(answer) else answer
 
     deadline = time.monotonic() + timeout
-    task = asyncio.ensure_future(sparing_the_loop(ask()))
+    task = asyncio.ensure_future(waiting.sparing_the_loop(ask()))
     try:
         await asyncio.wait([task], timeout=timeout)
         # An approver that blocks the loop can finish late without the wait noticing.
@@ -87,13 +85,10 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
             return _timed_out(timeout)
         if task.cancelled():
             return Unanswered("The request for approval was cancelled.")
-        error = task.exception()
-        return (
-            Unanswered(f"The approver failed: {describe(error)}", True) if error else task.result()
-        )
+        return answer_of(task.result)
     except asyncio.CancelledError:
         if task.cancel() and runtime.durable_approver:
-            await outlast_cancellation(task, _CLOSING_SECONDS)
+            await waiting.outlast_cancellation(task, _CLOSING_SECONDS)
         raise
     finally:
         if not task.cancelling() and task.cancel() and runtime.durable_approver:
@@ -103,21 +98,13 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
 def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
     """As `consult`, for the sync API, whose own deadline holds even if the loop is stuck."""
     timeout = decision.timeout(runtime.wait_timeout)
+    closing = _CLOSING_SECONDS if runtime.durable_approver else 0
     try:
-        return settle(
-            consult(runtime, decision),
-            timeout + (_CLOSING_SECONDS if runtime.durable_approver else 0),
-        )
+        return waiting.settle(consult(runtime, decision), timeout + closing)
     except TimeoutError:
         return _timed_out(timeout)
     except RuntimeError as error:
         return Unanswered(f"The approver could not be asked: {error}", True)
-
-
-def with_timeout(asks: Iterable[Opinion], seconds: float) -> tuple[Opinion, ...]:
-    return tuple(
-        ask._replace(terms=attrs.evolve(ask.terms, timeout_seconds=seconds)) for ask in asks
-    )
 
 
 def _timed_out(seconds: float) -> Unanswered:
@@ -184,9 +171,8 @@ class Requests:
         transaction.delete(pointer)
         transaction.delete(key)
         record = with_digits(entry.value, entry.value.get("digits", ()))
-        return Request(
-            Call(**record["call"]), record["args"], frozenset(map(tuple, record["askers"]))
-        )
+        askers = frozenset(map(tuple, record["askers"]))
+        return Request(Call(**record["call"]), record["args"], askers)
 
 
 def fingerprint(call: Call) -> str:

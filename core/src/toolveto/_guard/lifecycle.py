@@ -26,7 +26,6 @@ from toolveto._guard.approval import (
     fingerprint,
     obstacle_to_asking,
     refusal,
-    with_timeout,
 )
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState, transact
@@ -140,7 +139,9 @@ class Lifecycle:
     def _for_approver(self, state: CallState, decision: Decision) -> Decision:
         masked = self.reporter.masked(decision, state)
         if state.patience and state.patience < decision.timeout(self.runtime.wait_timeout):
-            masked = attrs.evolve(masked, asks=with_timeout(masked.asks, state.patience))
+            hurry = functools.partial(attrs.evolve, timeout_seconds=state.patience)
+            asks = tuple(ask._replace(terms=hurry(ask.terms)) for ask in masked.asks)
+            masked = attrs.evolve(masked, asks=asks)
         return attrs.evolve(masked, fingerprint=fingerprint(decision.call))
 
     # Step 5

@@ -114,7 +114,7 @@ class _Turn:
                 if is_selective():
                     raise
                 return text
-            return answer if answer is text or is_selective() else text
+            return answer if answer != text and is_selective() else text
 
         is_selective = functools.cache(lambda: self._keeps(_PLAIN_TEXT) is True)
         changed = pieces.changed(result, offer, offer_structure)
@@ -246,16 +246,10 @@ def _is_content(block: Mapping[Any, Any], key: Any) -> bool:
 
 def _values_in(data: Any) -> set[str]:
     """The strings and numbers in structured data, as text."""
-    found: set[str] = set()
-
-    def visit(item: Any) -> Any:
-        if isinstance(item, (str, int, float)):
-            found.add(str(item))
-            return item
-        return map_items(item, visit)
-
-    visit(data)
-    return found
+    if isinstance(data, (str, int, float)):
+        return {str(data)}
+    table = data if isinstance(data, Mapping) else record_fields(data) or {}
+    return set().union(*map(_values_in, data if isinstance(data, COLLECTIONS) else table.values()))
 
 
 def _prose_of(result: Result) -> Any:

@@ -24,7 +24,7 @@ from toolveto._policy.settings import structure
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
-#: What `Decision.rule` says when the kernel itself decided.
+#: What `Decision.rule` says when the guard itself decided.
 FLOOR, LIMIT, GUARD = RESERVED_IDS = ("floor", "limit", "guard")
 #: The kind of a rule that stands for a function added in code.
 HANDLER = "handler"
@@ -194,17 +194,9 @@ def load_rule(
 
 def _waiting_rule(table: Mapping[str, Any], source: str, folder: Path, on_opaque: OnOpaque) -> Rule:
     """Enough of a rule to disable it, to name it, and to compare it with a trusted one."""
-    return Rule(
-        id=str(table.get("id") or _id_from_content(table)),
-        kind=table["kind"],
-        on_opaque=on_opaque,
-        source=source,
-        folder=folder,
-        table=table,
-        plugin=None,
-        traits=Traits(),
-        hooks={},
-    )
+    name, kind = str(table.get("id") or _id_from_content(table)), table["kind"]
+    unbuilt = Rule(id=name, kind=kind, plugin=None, traits=Traits(), hooks={})
+    return attrs.evolve(unbuilt, on_opaque=on_opaque, source=source, folder=folder, table=table)
 
 
 def _settings(cls: type, table: Mapping[str, Any]) -> Any:
