@@ -1,7 +1,6 @@
 """Large messages, and what the proxy keeps from one message to the next."""
 
 import asyncio
-import functools
 import json
 import subprocess
 import threading
@@ -10,10 +9,8 @@ import httpx
 import pytest
 
 from support import rule, watch
-from toolveto_common import json_text
-from toolveto_common.serving.keeper import Keeper
+from toolveto_common import json_text, pending
 from toolveto_common.serving.limits import Limit
-from toolveto_mcp._governing import rounds, tasks
 from toolveto_mcp._transports import http_streams, process
 from toolveto_mcp._transports import stdio_upstream as stdio_server
 
@@ -109,11 +106,7 @@ def test_a_decimal_keeps_its_digits_both_ways(lab):
 
 
 def test_rounds_and_tasks_are_bounded_by_size(lab, stateless, monkeypatch):
-    class Small(Keeper):
-        __class_getitem__ = classmethod(lambda _, __: functools.partial(Keeper, most_bytes=60_000))
-
-    monkeypatch.setattr(rounds, "Keeper", Small)
-    monkeypatch.setattr(tasks, "Keeper", Small)
+    monkeypatch.setattr(pending, "MOST_BYTES", 60_000)
     lab.policy(rule("ask", scope="s:drop"))
     wire, arguments = lab.inline(), {"text": "x" * 20_000}
     events = watch(lab.guard)

@@ -111,4 +111,6 @@ def test_a_hint_that_is_not_true_or_false_gets_its_default():
 
 def test_a_schema_that_refers_elsewhere_is_not_followed(tmp_path):
     (tmp_path / "any.json").write_text("{}")
-    assert not Tool("t", output_schema={"$ref": (tmp_path / "any.json").as_uri()}).may_return({})
+    assert not Tool("t", output_schema={"$ref": (tmp_path / "any.json").as_uri()}).may_return(
+        {}, {}
+    )

@@ -134,6 +134,13 @@ def test_a_truncated_list_still_fits_its_schema(lab, content):
     assert f"[truncated: {500 - len(kept)} more items]" in seen["content"][0]["text"]
 
 
+@pytest.mark.parametrize(("sent", "fits"), [("2030-01-02T03:04:05Z", False), ("2030-01-02", True)])
+def test_formats_count_only_if_the_server_kept_to_them(lab, sent, fits):
+    lab.policy(rule("dlp", detect=["email"]))
+    script = returning(content=[], structuredContent={"from": "kim@acme-corp.com", "sent": sent})
+    assert ("structuredContent" in lab.inline().call("mail", script=script)) == fits
+
+
 def test_a_withheld_result_keeps_nothing(lab):
     wire = lab.inline(post_tool=lambda call, result: Deny("Private."))
     seen = wire.call("echo", script=returning(content=[IMAGE], _meta={"a": 1}))

@@ -1,5 +1,6 @@
 """A real server on loopback. Every reply is held to the OpenAPI description."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -199,8 +200,8 @@ def test_a_second_delivery_gets_the_same_ticket_until_finish(api):
 def test_a_delivery_that_overlaps_finish_does_not_revive_the_ticket(api):
     api.ticket()
     tickets, decision = Tickets(), api.events[0].decision
-    assert tickets.redeem(tickets.issue(decision)) is decision
-    assert tickets.redeem(tickets.issue(decision)) is None
+    assert tickets.pop(asyncio.run(tickets.issue(api.guard, decision)))[0].decision is decision
+    assert tickets.pop(asyncio.run(tickets.issue(api.guard, decision))) is None
 
 
 def test_an_ask_with_nobody_to_ask_is_denied(api):
@@ -297,6 +298,8 @@ def test_a_request_is_refused_by_its_headers(api, path, headers, status):
     [
         ("admit", b"", "not valid JSON"),
         ("admit", b"[]", "not a JSON object"),
+        ("admit", b'{"tool": 1.00000000000000000000001}', "type"),
+        ("admit", b'{"tool": "a", "\\ud800": 1}', "field"),
         ("admit", b'{"tool": "\xff"}', "UTF-8"),
         ("admit", b'{"tool": "a", "args": {"x": 1, "x": "private"}}', "'x' twice"),
         ("admit", b'{"tool": "a", "args": {"x": NaN}}', "NaN"),

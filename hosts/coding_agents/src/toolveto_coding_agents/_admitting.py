@@ -54,7 +54,8 @@ class Admitter:
             new_input = await self._rewritten(event, uses, calls, decisions)
             if new_input is not None:
                 uses = uses_of(event._replace(input=new_input))
-            self.open_calls.add(OpenCall(event, uses, decisions))
+            if not self.open_calls.add(OpenCall(event, uses, decisions)):
+                raise Refused("The paused call could not be kept in the store. Tell the user.")
         except BaseException as error:
             why = str(error) if isinstance(error, Refused) else "The call did not run."
             for decision in admitted.values():

@@ -1,11 +1,10 @@
 """After a tool has run: what the model may see of its response."""
 
 import asyncio
-from collections import OrderedDict
 
 import attrs
 
-from toolveto import Allow, Decision, Deny, Result, ToolError
+from toolveto import ENVELOPE, Allow, Decision, Result, ToolError
 from toolveto_coding_agents._calls import Caller
 from toolveto_coding_agents._dialects import Event, Replacement
 from toolveto_coding_agents._open_calls import OpenCalls
@@ -13,53 +12,49 @@ from toolveto_coding_agents._outputs import Output
 from toolveto_coding_agents._saved_outputs import redact_saved_outputs
 from toolveto_coding_agents._shapes import withheld
 from toolveto_coding_agents._tools import Use, uses_of
+from toolveto_common.pending import BoundedTable, PendingCall
 
 _MOST_REMEMBERED = 8
-_UNSEEN = "The host ran this call, and this process did not see it admitted."
 
 
 @attrs.frozen
 class Finisher:
     caller: Caller
     open_calls: OpenCalls
-    _recent: OrderedDict[object, tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
-        init=False, factory=OrderedDict
+    _recent: BoundedTable[tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
+        init=False, factory=lambda: BoundedTable(_MOST_REMEMBERED)
     )
 
     async def finish(self, event: Event) -> Replacement | None:
         """None if nothing changes. A second delivery gets the same, and records nothing."""
         key = event.session, event.call_id
-        earlier, outcome = self._recent.get(key, (None, None))
+        earlier, outcome = self._recent.get(key) or (None, None)
         if outcome is None or earlier != event:
             outcome = asyncio.ensure_future(self._finish(event))
             if event.call_id:
-                self._recent[key] = event, outcome
-            if len(self._recent) > _MOST_REMEMBERED:
-                self._recent.popitem(last=False)
+                self._recent.put(key, (event, outcome))
+                self._recent.drop_stale()
         # The tool has run, so this is recorded even if the hook goes away.
         return await asyncio.shield(outcome)
 
     def expect(self, event: Event) -> None:
         """A call is starting, so a result with its id will be a new one."""
-        self._recent.pop((event.session, event.call_id), None)
+        self._recent.pop((event.session, event.call_id))
 
     async def drop(self, call_id: str, reason: str) -> None:
         """Log a call that will not run as denied, and refund it."""
         known, guard = self.open_calls.take_by_id(call_id), self.caller.guard
         for decision in known.decisions if known else ():
-            if decision.request_id and decision.verdict == "ask":
-                await guard.aresume(decision.request_id, Deny(reason, by=self.caller.host))
-            else:
-                await guard.awithdraw(decision, reason or "The host's prompt refused it.")
+            why = reason or "The host's prompt refused it."
+            await PendingCall.of(guard, decision).withdraw(why, by=self.caller.host)
 
     async def _finish(self, event: Event) -> Replacement | None:
         uses, output = uses_of(event), Output(event)
         error = _error_of(event, uses[0], output)
         result = output.result(error)
-        for decision in await self._decisions(event, uses):
-            final = await self.caller.guard.afinish(decision, result)
-            result = attrs.evolve(final, shown_as_text=result.shown_as_text)
-        await redact_saved_outputs(self.caller.guard, decision.call, event)
+        for pending in await self._pending_calls(event, uses):
+            result = attrs.evolve(await pending.finish(result), shown_as_text=result.shown_as_text)
+        await redact_saved_outputs(self.caller.guard, pending.call, event)
         if _content_of(result) == _content_of(output.result(error)):
             return None
         if result.error and result.data is None:
@@ -70,8 +65,9 @@ class Finisher:
             return replacement._replace(text=text)
         return replacement
 
-    async def _decisions(self, event: Event, uses: list[Use]) -> list[Decision]:
-        """That the tool ran shows that the user said yes at the host's prompt, if there was one."""
+    async def _pending_calls(self, event: Event, uses: list[Use]) -> list[PendingCall]:
+        """The calls that a result ends. One that was paused was approved, since the tool ran."""
+        guard = self.caller.guard
         calls = [self.caller.call(event, use) for use in uses]
         known = self.open_calls.take(event, uses)
         if known is None:
@@ -83,11 +79,11 @@ class Finisher:
                 for each in known.decisions
             ]
         if len(earlier) != len(calls) or any(each.verdict != "allow" for each in earlier):
-            return [Decision("allow", call, reason=_UNSEEN) for call in calls]
-        if known and known.is_about(event, uses):
-            return earlier
-        # Another hook may have changed the input, and it is what ran that counts.
-        return [attrs.evolve(each, call=call) for each, call in zip(earlier, calls, strict=True)]
+            return [PendingCall(guard, call) for call in calls]
+        if not (known and known.is_about(event, uses)):
+            # Another hook may have changed the input, and it is what ran that counts.
+            earlier = [attrs.evolve(d, call=call) for d, call in zip(earlier, calls, strict=True)]
+        return [PendingCall.of(guard, each) for each in earlier]
 
     async def _resume(self, request_id: str) -> Decision:
         return await self.caller.guard.aresume(request_id, Allow(by=self.caller.host))
@@ -107,4 +103,4 @@ def _error_of(event: Event, use: Use, output: Output) -> ToolError | None:
 
 def _content_of(result: Result) -> tuple[object, ...]:
     """All that goes back to the host. A rule's own notes in the metadata do not."""
-    return result.data, result.error, result.metadata.get("envelope")
+    return result.data, result.error, result.metadata.get(ENVELOPE)

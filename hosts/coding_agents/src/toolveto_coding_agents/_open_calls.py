@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 import time
-from collections import deque
+from collections.abc import Callable
 
 import attrs
 
 from toolveto import Decision, Guard
 from toolveto_coding_agents._dialects import Event
 from toolveto_coding_agents._tools import Use, subject_of
+from toolveto_common.pending import BoundedTable, StoredCalls
 
 # This is a cache. The result of a call that it has forgotten still passes `post_tool`.
 _MOST_OPEN_CALLS = 256
@@ -35,24 +36,29 @@ class OpenCall:
 
 
 class OpenCalls:
-    def __init__(self, guard: Guard) -> None:
-        self._shared = guard.shared
-        self._calls: deque[OpenCall] = deque(maxlen=_MOST_OPEN_CALLS)
+    """The open calls of one host. Those that are paused are noted in the guard's store too."""
 
-    def add(self, call: OpenCall) -> None:
-        if all(each.decisions[0].id != call.decisions[0].id for each in self._calls):
-            self._calls.append(call)
-            # The user may take long enough over the host's prompt for this process to leave.
-            if requests := [each.request_id for each in call.decisions if each.request_id]:
-                self._shared.transact(
-                    _PAUSED,
-                    lambda state: state.set(_key(call.uses), requests, _PAUSED_SECONDS),
-                    session=call.event.session,
-                )
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._calls = BoundedTable[OpenCall](_MOST_OPEN_CALLS)
+
+    def add(self, call: OpenCall) -> bool:
+        """Keep a call, and return False if it is paused and the store would not note that."""
+        if self._calls.get(call.decisions[0].id):
+            return True
+        # The user may take long enough over the host's prompt for this process to leave.
+        requests = [each.request_id for each in call.decisions if each.request_id]
+        if requests and not self._stored(call.event).put(
+            _key(call.uses), requests, _PAUSED_SECONDS
+        ):
+            return False
+        self._calls.put(call.decisions[0].id, call)
+        self._calls.drop_stale()
+        return True
 
     def twin_of(self, event: Event, uses: list[Use]) -> OpenCall | None:
         """The same call, just admitted under another of the host's events."""
-        for call in reversed(self._calls):
+        for _, call in reversed(self._calls.items()):
             is_waiting = not call.has_twin and time.monotonic() - call.opened < _TWIN_SECONDS
             is_other_event = call.event.name != event.name and _is_alike(call.uses[0], uses[0])
             if is_waiting and is_other_event and call.is_about(event, uses):
@@ -61,24 +67,28 @@ class OpenCalls:
         return None
 
     def take(self, event: Event, uses: list[Use]) -> OpenCall | None:
-        """The newest, since an older one that looks the same was declined at the host's prompt."""
-        for call in reversed(self._calls):
+        """Remove the call that a result is for."""
+
+        def is_meant(call: OpenCall) -> bool:
             has_id = event.call_id and call.event.call_id == event.call_id
-            if (has_id and call.event.session == event.session) or call.is_about(event, uses):
-                self._calls.remove(call)
-                return call
-        return None
+            return (has_id and call.event.session == event.session) or call.is_about(event, uses)
+
+        return self._take_newest(is_meant)
 
     def take_by_id(self, call_id: str) -> OpenCall | None:
-        call = next((each for each in reversed(self._calls) if each.event.call_id == call_id), None)
-        if call:
-            self._calls.remove(call)
-        return call
+        return self._take_newest(lambda call: call.event.call_id == call_id)
 
     def stored_requests(self, event: Event, uses: list[Use]) -> list[str]:
         """The requests on which another process paused this call."""
-        key = _key(uses)
-        return list(self._shared.transact(_PAUSED, lambda s: s.get(key, ()), session=event.session))
+        return list(self._stored(event).get(_key(uses)) or ())
+
+    def _take_newest(self, is_meant: Callable[[OpenCall], object]) -> OpenCall | None:
+        """Remove the newest match. An older one that looks the same was declined at the prompt."""
+        keys = (key for key, call in reversed(self._calls.items()) if is_meant(call))
+        return self._calls.pop(next(keys, None))
+
+    def _stored(self, event: Event) -> StoredCalls:
+        return StoredCalls(self._guard, _PAUSED, event.session)
 
 
 def _is_alike(one: Use, other: Use) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import attrs
 
-from toolveto import Result, ToolError, thaw
+from toolveto import ENVELOPE, PROSE, Result, ToolError, thaw
 from toolveto_common import json_text
 from toolveto_common.text import encoding_of
 
@@ -37,7 +37,7 @@ Place = tuple[str | int, ...]
 #: Which part of a structured value the text repeats.
 _View = tuple[str, ...]
 
-_ENVELOPE, _PROSE, _REST = "envelope", "prose", "result"
+_REST = "result"
 _MEDIA = ("image/", "audio/", "video/", "application/pdf")
 _PAYLOAD_KEYS = {"text", "base64", "data", "source", "image_url", "file_data"}
 _BLOCK_KEYS = _PAYLOAD_KEYS | {
@@ -57,7 +57,7 @@ def text_of(data: Any) -> str:
 
 def text_for_model(data: Any, metadata: Mapping[str, Any]) -> str:
     """A result's data, and then the text that the tool gave beside it."""
-    parts = (data, _table(metadata.get(_ENVELOPE)).get(_PROSE))
+    parts = (data, _table(metadata.get(ENVELOPE)).get(PROSE))
     return "\n".join(text_of(part) for part in parts if part is not None)
 
 
@@ -215,11 +215,11 @@ class Parts:
         if rest != self._layout.with_texts(frame, blanks, in_place=True):
             envelope[_REST] = thaw(rest)
         if structured is not None and self._texts and self._view is None and not self._is_error:
-            envelope[_PROSE] = text
+            envelope[PROSE] = text
         return Result(
             text if structured is None and not self._is_error else structured,
             text if self._is_error else error,
-            {_ENVELOPE: envelope} if envelope else {},
+            {ENVELOPE: envelope} if envelope else {},
             shown_as_text=structured is not None,
         )
 
@@ -228,7 +228,7 @@ class Parts:
 
         `spells_data` says that the host cannot pass that value on, so the text must hold it.
         """
-        layout, envelope = self._layout, _table(final.metadata.get(_ENVELOPE))
+        layout, envelope = self._layout, _table(final.metadata.get(ENVELOPE))
         rest = layout.mended(thaw(envelope.get(_REST)), self._response)
         texts, answer_to_the_old = self._texts_for(final, envelope, spells_data)
         response = layout.with_texts(rest, texts, in_place=answer_to_the_old)
@@ -252,8 +252,8 @@ class Parts:
             return self._split("" if data is None else text_of(data)), True
         if is_same and (self._view is not None or not self._texts):
             return self._texts, True
-        if _PROSE in envelope and not spells_data:
-            return self._split(text_of(envelope[_PROSE])), True
+        if PROSE in envelope and not spells_data:
+            return self._split(text_of(envelope[PROSE])), True
         # The old text may repeat what was changed, so it is written anew from the data.
         parts = dict(_views(data)).get(self._view or ())
         if parts is None:

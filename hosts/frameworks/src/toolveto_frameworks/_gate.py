@@ -43,8 +43,8 @@ class Gate:
         _check(guard, options)
         given: dict[str, Any] = dict(options)
         self.guard = guard
-        self._inbox = guard.approver if isinstance(guard.approver, Inbox) else None
-        self.pauses: bool = given.pop("pause", guard.approver is None or bool(self._inbox))
+        can_wait = guard.approver is None or guard.durable_approver is not None
+        self.pauses: bool = given.pop("pause", can_wait)
         names = given.pop("ungoverned", ())
         self._ungoverned = frozenset([names] if isinstance(names, str) else names)
         self._identity = given
@@ -87,12 +87,13 @@ class Gate:
         decision: Decision = await twin.step("admit", call)
         return decision
 
-    async def is_settled(self, request_id: str) -> bool:
-        """Whether the inbox has closed a request, so that there is an outcome to collect."""
-        if self._inbox is None:
-            return False
+    async def is_settled(self, request_id: str) -> bool | None:
+        """Whether the inbox has closed a request. None if a third party's inbox does not tell."""
+        inbox = self.guard.durable_approver
+        if not isinstance(inbox, Inbox):
+            return None if inbox else False
         try:
-            request = await self.off_loop(self._inbox.ledger.get, request_id)
+            request = await self.off_loop(inbox.ledger.get, request_id)
         except CannotAnswer:  # It was closed so long ago that it has been dropped.
             return True
         return request.status != "pending"

@@ -13,7 +13,7 @@ import attrs
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_to_messages
 from langgraph.types import Command, Send
 
-from toolveto import Result
+from toolveto import ARTIFACT, Result
 from toolveto_common.results import Blocks, Parts, are_blocks, text_block, text_of
 
 _Change = Callable[[Any], Any]
@@ -52,13 +52,13 @@ class Output:
         if not (self._others or self._deltas):
             return result
         artifact = [*self._others, self._deltas]
-        return attrs.evolve(result, metadata={**result.metadata, "artifact": artifact})
+        return attrs.evolve(result, metadata={**result.metadata, ARTIFACT: artifact})
 
     def rebuilt(self, final: Result) -> tuple[Any, list[Any]]:
         """The output and the deltas. If a rule has dropped the artifact, only the reply is left."""
         fields = {"content": self._content(final), "status": "error" if final.error else "success"}
         expected = len(self._others) + 1
-        artifact = final.metadata.get("artifact", [[]])
+        artifact = final.metadata.get(ARTIFACT, [[]])
         if not (isinstance(artifact, list) and len(artifact) == expected):
             return reply_to(self._call, **fields), []
         others = iter(artifact)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Self
@@ -22,12 +23,13 @@ from toolveto import (
     thaw,
 )
 from toolveto_common.mcp_tools import McpTool, strictest
+from toolveto_common.pending import StoredCalls, call_record, decision_from, decision_record
 from toolveto_common.results import EncodedText
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate
 from toolveto_frameworks._paths import are_same
-from toolveto_frameworks._pauses import Pause, Pauses, fields_of, key_of
+from toolveto_frameworks._pauses import Pause, key_of, pause_in
 
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
@@ -43,7 +45,8 @@ _CHANGED = (
     "The agent's developer must put toolveto's last."
 )
 _NEVER_STARTED = "The call was cancelled before it ran."
-_ADMISSION_FIELDS = ("rule", "reason", "source", "matched", "approver", "id", "time")
+_PAUSES = "framework-pauses"
+_DAY_SECONDS = 24 * 3600.0
 
 
 class _Altered(ToolFailed):
@@ -68,7 +71,7 @@ class Passage:
     def __init__(self, gate: Gate, call: Call, key: str, pause: Pause | None) -> None:
         self._gate = gate
         self._key = key
-        self._pauses = Pauses(gate.guard, call.session)
+        self._pauses = StoredCalls(gate.guard, _PAUSES, call.session)
         self._pause = pause
         self._decision: Decision | None = None
         #: The arguments as they read now, and then their other forms.
@@ -93,7 +96,8 @@ class Passage:
     ) -> Self:
         """`place` tells equal calls apart, where the framework can."""
         key = key_of(readings[0], arguments.given, place)
-        pause = await gate.off_loop(Pauses(gate.guard, readings[0].session).get, key)
+        stored = StoredCalls(gate.guard, _PAUSES, readings[0].session)
+        pause = pause_in(await gate.off_loop(stored.get, key))
         call = await strictest(readings, lambda each: gate.step("check", each))
         passage = cls(gate, call, key, pause)
         passage._forms = [arguments.judged, *arguments.others]
@@ -102,8 +106,9 @@ class Passage:
 
     @classmethod
     async def all_paused(cls, gate: Gate, session: str | None) -> list[Self]:
-        pauses = await gate.off_loop(Pauses(gate.guard, session).all)
-        return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items()]
+        records = await gate.off_loop(StoredCalls(gate.guard, _PAUSES, session).all)
+        pauses = {key: pause_in(record) for key, record in records.items()}
+        return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items() if each]
 
     def is_for(self, name: str | None, call_id: str | None) -> bool:
         """Whether this is the call that the framework knows by that tool's name and id."""
@@ -121,7 +126,7 @@ class Passage:
     async def admit(self, answer: Allow | Deny | None = None) -> None:
         """Decide the call, or set `question`. An answer counts only for a question that was put."""
         gate = self._gate
-        if self.question and answer is None and not await self.is_settled():
+        if self.question and answer is None and await self.is_settled() is False:
             await self.count_pause()
             return
         await self._take()
@@ -136,27 +141,26 @@ class Passage:
         self._decision, self.question = decision, None
         if decision.verdict == "ask":
             self.question = await gate.off_loop(self._question_for, decision)
-            if not await self.count_pause(decision.timeout(0)):
+            if not await self.count_pause():
                 await self.admit(Deny(_NOT_KEPT))
 
-    async def is_settled(self) -> bool:
+    async def is_settled(self) -> bool | None:
         """Whether the question no longer waits in the inbox."""
-        return bool(self.question and await self._gate.is_settled(self.question["request_id"]))
+        return await self._gate.is_settled(self.question["request_id"]) if self.question else False
 
-    async def count_pause(self, timeout: float = 0) -> bool:
+    async def count_pause(self) -> bool:
         """Note that the question is put once more. False if the store would not keep it."""
         self.turns += 1
-        return await self._keep(timeout, question=self.question)
+        return await self._keep(question=self.question)
 
     async def carry_on(self) -> bool:
         """Take up a suspended call under the admission that it has. That works once."""
         pause = await self._take() if self.is_suspended else None
         if pause is None or pause.admission is None:
             return False
-        fields = dict(pause.admission)
-        self._decision = Decision(
-            "allow", attrs.evolve(self.call, args=fields.pop("args")), **fields
-        )
+        call = attrs.evolve(self.call, args=pause.admission["args"])
+        # Version 0.1.0 left the verdict out, since only an admitted call is saved.
+        self._decision = decision_from({"verdict": "allow", **pause.admission}, call)
         return True
 
     async def run(self, tool: Tool, suspensions: tuple[type[Exception], ...] = ()) -> Result:
@@ -172,8 +176,7 @@ class Passage:
             if decision.verdict == "allow":
                 raw = _require_whole(await tool(thaw(decision.call.args)))
         except suspensions:
-            admission = {name: getattr(decision, name) for name in _ADMISSION_FIELDS}
-            await self._keep(admission={"args": decision.call.args, **admission})
+            await self._keep(admission={"args": decision.call.args, **decision_record(decision)})
             raise
         except _Altered as altered:
             await self._gate.step("withdraw", decision, altered.error.message)
@@ -307,13 +310,18 @@ class Passage:
             "request_id": decision.request_id,
         }
 
-    async def _keep(self, timeout: float = 0, **state: Any) -> bool:
-        self._pause = Pause(fields_of(self.call), turns=self.turns, **state)
-        return await self._gate.off_loop(self._pauses.put, self._key, self._pause, timeout)
+    async def _keep(self, **state: Any) -> bool:
+        """Store the pause. It outlives its request, so that a late answer is told so."""
+        self._pause = Pause(call_record(self.call), turns=self.turns, **state)
+        # A pause that is only counted again has no decision, so the call is checked for its terms.
+        decision = self._decision or await self._gate.step("check", self.call)
+        seconds = 2 * max(self._gate.guard.timeout_for(decision, wait=False), _DAY_SECONDS)
+        put = functools.partial(self._pauses.put, secret=True)
+        return await self._gate.off_loop(put, self._key, self._pause.record(), seconds)
 
     async def _take(self) -> Pause | None:
         pause, self._pause, self.is_suspended = self._pause, None, False
-        return pause and await self._gate.off_loop(self._pauses.take, self._key)
+        return pause and pause_in(await self._gate.off_loop(self._pauses.take, self._key))
 
 
 def _denied(error: ToolError) -> Denied:

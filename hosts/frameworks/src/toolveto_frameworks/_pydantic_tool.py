@@ -28,7 +28,7 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
 from pydantic_core import to_json
 
-from toolveto import Allow, Call, Denied, Raised, Result, record_fields
+from toolveto import ARTIFACT, ENVELOPE, Allow, Call, Denied, Raised, Result, record_fields
 from toolveto_common.mcp_tools import McpTool
 from toolveto_frameworks._arguments import Arguments, Json, Reading
 from toolveto_frameworks._fastmcp import mcp_tool_of
@@ -231,7 +231,7 @@ class Output:
             error = attrs.evolve(error, message=str(original), retryable=is_retry)
             self.result = self._raised.result = attrs.evolve(self._raised.result, error=error)
         elif isinstance(original, ToolReturn):
-            beside = {"envelope": original.content, "artifact": original.metadata}
+            beside = {ENVELOPE: original.content, ARTIFACT: original.metadata}
             metadata = {key: each for key, each in beside.items() if each is not None}
             self.result = Result(original.return_value, metadata=metadata)
 
@@ -241,7 +241,7 @@ class Output:
             cleaned = self._raised and self._raised.cleaned(final)
             return cleaned or (ModelRetry if error.retryable else ToolFailed)(error.message)
         if isinstance(self._original, ToolReturn):
-            content, metadata = map(final.metadata.get, ("envelope", "artifact"))
+            content, metadata = map(final.metadata.get, (ENVELOPE, ARTIFACT))
             return dataclasses.replace(
                 self._original, return_value=final.data, content=content, metadata=metadata
             )

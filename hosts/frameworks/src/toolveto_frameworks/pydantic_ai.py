@@ -30,7 +30,7 @@ from pydantic_ai.output import OutputContext
 from pydantic_core import SchemaValidator, core_schema
 from pydantic_graph import End
 
-from toolveto import Call, Denied, Deny, Guard, Result
+from toolveto import ARTIFACT, Call, Denied, Deny, Guard, Result
 from toolveto_common.results import text_of
 from toolveto_frameworks._arguments import Arguments, Json
 from toolveto_frameworks._gate import Gate, Options
@@ -261,14 +261,14 @@ async def _settle(passage: Passage, part: ToolReturnPart) -> None:
         return
     if part.outcome == "success":
         supplied = Result(
-            part.content, metadata={} if part.metadata is None else {"artifact": part.metadata}
+            part.content, metadata={} if part.metadata is None else {ARTIFACT: part.metadata}
         )
     else:
         supplied = Result(error=part.model_response_str(wrap_if_error=False))
     if final := await _finish_deferred(passage, supplied):
         if final.error is None or final.error != supplied.error:
             part.content = final.error.message if final.error else final.data
-            part.metadata = final.metadata.get("artifact")
+            part.metadata = final.metadata.get(ARTIFACT)
         if final.error and part.outcome == "success":
             part.outcome = "failed"
 

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolveto_common import output
 from toolveto_common.errors import InputError
-from toolveto_common.mcp.headers import is_header_name, is_header_value
+from toolveto_common.mcp import server_options
+from toolveto_common.mcp.headers import is_header_name
 from toolveto_common.mcp.peers import Upstream
-from toolveto_common.resolution import POLICY_VARIABLE
-from toolveto_common.serving.address import LOOPBACK_NAMES, Address
+from toolveto_common.serving.address import Address
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._transports import stdio_listener as stdio_client
 from toolveto_mcp._transports.connections import Proxy
-from toolveto_mcp._transports.process import find_program
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
 if TYPE_CHECKING:
@@ -38,32 +36,14 @@ __all__ = [
 
 
 def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
-    # With toolveto's own tokens and keys, a server could approve its calls or forge the log.
-    own = {name for name in os.environ if name.startswith("TOOLVETO_")} - {POLICY_VARIABLE}
-    environment = {k: v for k, v in os.environ.items() if k not in own and k != hidden}
-    return functools.partial(StdioServer, [find_program(command[0]), *command[1:]], environment)
+    program = [server_options.find_program(command[0]), *command[1:]]
+    return functools.partial(StdioServer, program, server_options.server_environment(hidden))
 
 
 def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
-    import httpx
-
     from toolveto_mcp._transports.http_upstream import HttpServer
 
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise InputError("--url is not an HTTP address. Write it as https://example.com/mcp.")
-    headers = {}
-    for setting in header_env:
-        header, _, variable = setting.partition("=")
-        if not (is_header_name(header) and variable.isidentifier()):
-            raise InputError("--header-env takes HEADER=VARIABLE, as in Authorization=DOCS_AUTH.")
-        headers[header] = _secret("--header-env", variable)
-    if headers and parsed.scheme == "http" and parsed.host not in LOOPBACK_NAMES:
-        output.say("Warning: --url has no TLS, so the network can read its headers.")
-    return functools.partial(HttpServer, url, headers)
+    return functools.partial(HttpServer, url, server_options.headers_for(url, header_env))
 
 
 def token_for(variable: str | None, file: Path | None) -> Token:
@@ -72,7 +52,7 @@ def token_for(variable: str | None, file: Path | None) -> Token:
 
     if variable is None:
         return find_token(file)
-    return token_in(_secret("--token-env", variable), variable)
+    return token_in(server_options.secret_in(variable, "--token-env"), variable)
 
 
 def site(
@@ -95,15 +75,6 @@ def site(
             "anyone who can reach this address could call the tools. Leave out --no-token."
         )
     return address, Access(address.names, token, session_header, user_header)
-
-
-def _secret(option: str, variable: str) -> str:
-    value = os.environ.get(variable, "").strip()
-    if not value or not is_header_value(value):
-        raise InputError(
-            f"{option}: the variable {variable} is unset, or is not one line of ASCII. Set it."
-        )
-    return value
 
 
 def serve_stdio(proxy: Proxy) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from toolveto import ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp import headers, messages
-from toolveto_common.mcp.asking import has_forms
+from toolveto_common.mcp.asking import asks_the_client
 from toolveto_common.mcp.messages import Id, Message, params_of, table_of
 from toolveto_common.mcp.peers import Exchange, Upstream
 from toolveto_common.mcp.tools import Tool, definitions_in
@@ -152,7 +152,7 @@ class Relay:
         """Whether an ask goes to the client."""
         own = messages.meta_of(asked).get(messages.CAPABILITIES)
         capabilities = own if messages.is_stateless(asked) else self._capabilities
-        return self._guard.approver is None and has_forms(capabilities)
+        return asks_the_client(self._guard, capabilities)
 
     def _advertised(self, asked: Message, page: Message) -> Message:
         could_run = functools.partial(self._governor.could_run, elicits=self._elicits(asked))

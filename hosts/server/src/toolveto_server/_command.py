@@ -83,7 +83,7 @@ def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | Non
     address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
     with load_policy().guard() as guard:
         _run(api_app(guard, token.identify, address.names, tickets), address, port, token.advice)
-        tickets.abandon_all(guard)
+        tickets.close()
 
 
 def _run(app: ASGIApp, address: Address, port: int, advice: str, fragment: str = "") -> None:

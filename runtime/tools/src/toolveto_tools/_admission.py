@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call, Decision, Guard, ToolError, thaw
+from toolveto import Call, Decision, Guard, ToolError
 from toolveto_common import mcp_tools
+from toolveto_common.pending import call_record, decision_from, decision_record
 from toolveto_tools._tool import Tool
 
 _RECORD_VERSION = 1
-_KEPT = ("verdict", "rule", "reason", "source", "matched", "approver", "request_id", "id", "time")
 
 
 @attrs.define
@@ -55,11 +55,15 @@ class Admission:
         """JSON for the executor's `restore`. It is not masked, and whoever edits it decides."""
         if self.decision is None:
             raise ValueError("this request never reached the guard. Run it to get its error.")
-        return {
-            "version": _RECORD_VERSION,
-            "call": thaw(attrs.asdict(self.decision.call, recurse=False)),
-            **{name: getattr(self.decision, name) for name in _KEPT},
-        }
+        call = call_record(self.decision.call)
+        return {"version": _RECORD_VERSION, "call": call, **decision_record(self.decision)}
+
+
+def resumed(admission: Admission, decision: Decision) -> Admission:
+    """A paused admission under the decision that its answer has led to."""
+    ticket, paused = admission._ticket, admission.decision
+    values = ticket.values if paused and decision.call.args == paused.call.args else None
+    return Admission(attrs.evolve(ticket, decision=decision, values=values))
 
 
 def alias_readings(tool: Tool) -> list[mcp_tools.Aliases]:
@@ -82,4 +86,4 @@ async def strictest_reading(guard: Guard, tool: Tool, call: Call) -> Call:
 def decision_in(record: Mapping[str, Any]) -> Decision:
     if record.get("version") != _RECORD_VERSION:
         raise ValueError(f"the admission has version {record.get('version')}. Upgrade toolveto.")
-    return Decision(call=Call(**record["call"]), **{name: record[name] for name in _KEPT})
+    return decision_from(record, Call(**record["call"]))

@@ -5,11 +5,9 @@ from typing import Any
 
 import attrs
 
-from toolveto import Result
+from toolveto import ARTIFACT, Result
 from toolveto_common.results import EncodedText
 from toolveto_tools._values import Attachment
-
-_ARTIFACT = "artifact"
 
 
 def with_texts(result: Result, attachments: Sequence[Attachment]) -> Result:
@@ -17,8 +15,8 @@ def with_texts(result: Result, attachments: Sequence[Attachment]) -> Result:
     if not attachments:
         return result
     texts = [[each.name, (found := _text_in(each)) and found.text] for each in attachments]
-    artifact = [result.metadata.get(_ARTIFACT), texts]
-    return attrs.evolve(result, metadata={**result.metadata, _ARTIFACT: artifact})
+    artifact = [result.metadata.get(ARTIFACT), texts]
+    return attrs.evolve(result, metadata={**result.metadata, ARTIFACT: artifact})
 
 
 def without_texts(
@@ -28,9 +26,9 @@ def without_texts(
     if not attachments:
         return result, ()
     metadata = dict(result.metadata)
-    match metadata.pop(_ARTIFACT, None):
+    match metadata.pop(ARTIFACT, None):
         case [own, [*texts]] if len(texts) == len(attachments):
-            metadata |= {} if own is None else {_ARTIFACT: own}
+            metadata |= {} if own is None else {ARTIFACT: own}
         case _:
             texts = [None] * len(attachments)
     shown = tuple(filter(None, map(_rebuilt, attachments, texts)))

@@ -10,7 +10,7 @@ import attrs
 
 from toolveto import Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
 from toolveto_common.serving.workers import off_loop
-from toolveto_tools._admission import Admission, Ticket, decision_in, strictest_reading
+from toolveto_tools._admission import Admission, Ticket, decision_in, resumed, strictest_reading
 from toolveto_tools._arguments import call_for, read_again, read_arguments
 from toolveto_tools._attachments import with_texts, without_texts
 from toolveto_tools._references import References
@@ -96,12 +96,10 @@ class Executor:
 
     async def resume(self, admission: Admission, answer: Allow | Deny) -> Admission:
         """Answer a paused call. It pauses again if the answer does not cover it."""
-        ticket, paused = admission._ticket, admission.decision
+        paused = admission.decision
         if not (paused and admission.is_paused and paused.request_id):
             return admission
-        decision = await self._guard.aresume(paused.request_id, answer)
-        values = ticket.values if decision.call.args == paused.call.args else None
-        return Admission(attrs.evolve(ticket, decision=decision, values=values))
+        return resumed(admission, await self._guard.aresume(paused.request_id, answer))
 
     async def restore(self, record: Mapping[str, Any]) -> Admission:
         """A paused or suspended call from its `to_record`, perhaps in another process."""

@@ -15,6 +15,8 @@ from pathlib import Path
 
 MAIL = {"type": "object", "properties": {"to": {"type": "string", "pattern": "^[a-z]+@"}}}
 MAIL["properties"]["copies"] = {"type": "array", "items": {"type": "object"}}
+MAIL["properties"]["sent"] = {"type": "string", "format": "date-time"}
+MAIL["properties"]["from"] = {"type": "string", "format": "email"}
 REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
 PAGES = {
     None: {"tools": [{"name": "echo"}, {"name": "drop"}], "nextCursor": "2", "future": 1},

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, TypeGuard
 
 from toolveto_common import json_text
-from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.workers import in_thread
 
 Message = dict[str, Any]
@@ -31,7 +30,6 @@ CANCELLED = "notifications/cancelled"
 #: The requests that bring data back, and the parameter that says which.
 SUBJECTS = {CALL: "name", READ: "uri", PROMPT: "name"}
 
-MAX_CLIENT_BYTES = CALL_LIMIT.sent
 #: How much of each end of a large message is searched for its id.
 EDGE_BYTES = 2048
 _MAX_DEPTH = 128
@@ -195,6 +193,12 @@ def params_of(message: Message) -> Message:
 
 def meta_of(message: Message) -> Message:
     return table_of(params_of(message).get("_meta"))
+
+
+def trace_in(meta: object) -> dict[str, str]:
+    """The W3C trace context in a request's `_meta`, for a call's `context`."""
+    found = {key: table_of(meta).get(key) for key in ("traceparent", "tracestate")}
+    return {key: value for key, value in found.items() if isinstance(value, str)}
 
 
 def is_stateless(message: Message) -> bool:

@@ -68,7 +68,8 @@ class Returned:
     def _fits(self, data: Any) -> bool:
         if data == self._structured:
             return True
-        return isinstance(data, type(self._structured)) and self._tool.may_return(data)
+        is_alike = isinstance(data, type(self._structured))
+        return is_alike and self._tool.may_return(data, self._structured)
 
     def _failure(self, final: Result) -> Message:
         code = self._response["error"].get("code")

@@ -1,6 +1,8 @@
-"""The options with which a command reaches an MCP server: its environment, URL and headers."""
+"""From a command's options to an MCP connection's program, environment, headers and session."""
 
 import os
+import secrets
+import shutil
 from collections.abc import Sequence
 
 from toolveto_common import output
@@ -9,7 +11,7 @@ from toolveto_common.mcp.headers import is_header_name, is_header_value
 from toolveto_common.resolution import POLICY_VARIABLE
 from toolveto_common.serving.address import LOOPBACK_NAMES
 
-__all__ = ["headers_for", "secret_in", "server_environment"]
+__all__ = ["find_program", "headers_for", "new_session", "secret_in", "server_environment"]
 
 
 def server_environment(hidden: str | None = None) -> dict[str, str]:
@@ -48,3 +50,15 @@ def secret_in(variable: str, option: str) -> str:
             f"{option}: the variable {variable} is unset, or is not one line of ASCII. Set it."
         )
     return value
+
+
+def new_session() -> str:
+    """The session for a client whose command line names none."""
+    return f"mcp-{secrets.token_hex(8)}"
+
+
+def find_program(name: str) -> str:
+    """A server's program by its full path, which Windows needs for a script such as npx.cmd."""
+    if found := shutil.which(name):
+        return found
+    raise InputError(f"the server's program {name!r} was not found, or cannot be run. Check PATH.")

@@ -1,7 +1,8 @@
 """A server's tools, as it describes them."""
 
+import json
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import attrs
 
@@ -23,22 +24,26 @@ class Tool:
         hints, marks = definition.get("annotations"), marks_in(definition.get("inputSchema"))
         return cls(definition["name"], hints, definition.get("outputSchema"), marks)
 
-    def may_return(self, structured: object) -> bool:
-        """Whether a client would accept this. False if the schema cannot be used."""
+    def may_return(self, changed: object, original: object) -> bool:
+        """Whether a client would accept a changed value. False if the schema cannot be used."""
         if self.output_schema is None:
             return True
-        from jsonschema import Draft202012Validator, validators  # type: ignore[import-untyped]
-        from referencing import Registry
+        from jsonschema_rs import ReferencingError, validator_for
 
         try:
-            kind = validators.validator_for(self.output_schema, Draft202012Validator)
-            # An empty registry, so that a $ref never makes the proxy fetch a URL.
-            check = kind(
-                self.output_schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER
-            )
-            return bool(check.is_valid(structured))
-        except Exception:  # A broken schema can raise nearly anything.
+            # The validator takes only the plain types of JSON.
+            changed, original = json.loads(json.dumps([changed, original]))
+            # Not every client checks formats, so they count only if the server kept to them.
+            check = validator_for(self.output_schema, validate_formats=True, retriever=_refuse)
+            if not check.is_valid(original):
+                check = validator_for(self.output_schema, validate_formats=False, retriever=_refuse)
+            return check.is_valid(changed)
+        except (TypeError, ValueError, ReferencingError):
             return False
+
+
+def _refuse(_uri: str) -> NoReturn:
+    raise ValueError("a server's schema must not make toolveto fetch a URL")
 
 
 def definitions_in(page: Message) -> list[Message]:

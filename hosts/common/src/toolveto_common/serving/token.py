@@ -3,11 +3,11 @@
 import hmac
 import os
 import re
+import secrets
 from pathlib import Path
 
 import attrs
 
-from toolveto_approvals.identity import new_token, token_digest
 from toolveto_common.errors import InputError
 from toolveto_common.text import decode_text
 
@@ -20,12 +20,15 @@ _MOST_BYTES_READ = 8192
 
 @attrs.frozen
 class Token:
-    _digest: str
+    """The secret that a server's clients must send."""
+
+    _secret: str = attrs.field(repr=False)
     #: What to tell whoever starts the server.
     advice: str = attrs.field(repr=False)
 
     def identify(self, given: str) -> str | None:
-        return "agent" if hmac.compare_digest(token_digest(given), self._digest) else None
+        is_same = hmac.compare_digest(given.strip().encode(errors="replace"), self._secret.encode())
+        return "agent" if is_same else None
 
 
 def find_token(file: Path | None) -> Token:
@@ -36,8 +39,8 @@ def find_token(file: Path | None) -> Token:
         return token_in(decode_text(data, file), str(file))
     if _VARIABLE in os.environ:
         return token_in(os.environ[_VARIABLE], _VARIABLE)
-    token = new_token()
-    return Token(token_digest(token), f"Token, shown once and good until you stop: {token}")
+    token = f"tv_{secrets.token_urlsafe(32)}"
+    return Token(token, f"Token, shown once and good until you stop: {token}")
 
 
 def token_in(text: str, source: str) -> Token:
@@ -47,4 +50,4 @@ def token_in(text: str, source: str) -> Token:
             f"{source}: does not hold a token. Give one word of 16 to 1,024 ASCII characters, "
             "such as the output of `openssl rand -hex 32`."
         )
-    return Token(token_digest(text), f"Token: from {source}")
+    return Token(text.strip(), f"Token: from {source}")

@@ -3,58 +3,91 @@
 import asyncio
 import contextlib
 import functools
+import itertools
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
-from toolveto import Decision, Deny, Result, ToolError
+from toolveto import Result, ToolError
 from toolveto_common.mcp import asking, headers, messages
-from toolveto_common.mcp.messages import CALL, READ, Message, meta_of, params_of, table_of
+from toolveto_common.mcp.asking import RESPONSES, STATE
+from toolveto_common.mcp.messages import CALL, READ, SUBJECTS, Message, meta_of, params_of, table_of
 from toolveto_common.mcp.peers import Exchange
 from toolveto_common.mcp.results import Returned
 from toolveto_common.mcp.tools import Tool
-from toolveto_common.serving.workers import in_thread, off_loop
+from toolveto_common.pending import PendingCall
+from toolveto_common.serving.workers import off_loop
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_mcp._governing import roots
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._governing.notifications import Asides, stand_in
-from toolveto_mcp._governing.rounds import RESPONSES, STATE, Round, Rounds, StaleRound
 from toolveto_mcp._governing.tasks import Tasks, id_of_task
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
 
-_APPROVAL = "toolveto_approval"
+_ROUND_SECONDS = 3600.0
 _PROGRESS = "progressToken"
 _DATA = ("content", "structuredContent", "contents", "messages")
 _CANCELLED = "The call was cancelled."
 
 
+class Questions:
+    """The proxy's own requests to a client, under ids that the server cannot guess."""
+
+    def __init__(self) -> None:
+        self._prefix = f"toolveto-{secrets.token_hex(12)}-"
+        self._numbers = itertools.count()
+        self._open: dict[str, asyncio.Future[Message]] = {}
+
+    async def elicit(self, exchange: Exchange, params: Message) -> object:
+        id = f"{self._prefix}{next(self._numbers)}"
+        self._open[id] = response = asyncio.get_running_loop().create_future()
+        exchange.send(messages.request(id, asking.METHOD, params))
+        try:
+            return (await response).get("result")
+        finally:
+            if self._open.pop(id, None):
+                exchange.send(messages.cancellation(id))
+
+    def take(self, response: Message) -> bool:
+        """Deliver a response, and return whether it was for the proxy and not for the server."""
+        id = str(response.get("id"))
+        waiting = self._open.pop(id, None)
+        if waiting and not waiting.done():
+            waiting.set_result(response)
+        return id.startswith(self._prefix)
+
+
 class Calls:
+    """The tool calls, resource reads and prompts that are open on one connection to a server."""
+
     def __init__(self, governor: Governor, forward: Forward) -> None:
         self._governor = governor
         self._guard = governor.guard
         self._forward = forward
-        self._rounds = Rounds(governor.guard)
+        # A round's details are the state and the responses that are meant for the server.
+        self._rounds = asking.Rounds[Message](_ROUND_SECONDS)
         self._roots: dict[str, None] = {}
-        self._at_server: dict[int, tuple[Exchange, Decision]] = {}
-        self.questions = asking.Questions()
+        self._at_server: dict[int, tuple[Exchange, PendingCall]] = {}
+        self.questions = Questions()
         self.tasks = Tasks(governor.guard, governor.server)
 
     @property
-    def running(self) -> list[Decision]:
-        """The decisions of the calls on which the server is working."""
-        return [*(decision for _, decision in self._at_server.values()), *self.tasks.decisions]
+    def running(self) -> list[PendingCall]:
+        """The calls on which the server is working."""
+        return [*(pending for _, pending in self._at_server.values()), *self.tasks.running]
 
     def asides_for(self, message: Message, exchange: Exchange | None) -> Asides:
         """What screens a server's message. One that names no request may be about any call."""
         if exchange is None:
             token = params_of(message).get(_PROGRESS)
             sources = [
-                decision
-                for each, decision in self._at_server.values()
+                pending
+                for each, pending in self._at_server.values()
                 if token is not None and meta_of(each.request).get(_PROGRESS) == token
             ] or self.running
             method, caller = message["method"], None
         else:
-            sources = [decision for each, decision in self._at_server.values() if each is exchange]
+            sources = [pending for each, pending in self._at_server.values() if each is exchange]
             method, caller = exchange.request["method"], exchange.caller
         calls = [each.call for each in sources] or [stand_in(self._governor.server, method, caller)]
         return Asides(self._guard, calls)
@@ -66,112 +99,103 @@ class Calls:
         """
         folders = list(roots.folders_in([answer]))
         self._roots.update(dict.fromkeys(folders))
-        for decision in self.running if folders else ():
-            if reason := await roots.objection(self._guard, decision, folders):
+        for pending in self.running if folders else ():
+            if reason := await roots.objection(pending, folders):
                 return DENIAL_PREFIX + reason
         return None
 
     async def close(self) -> None:
         """Give a last record to the calls that wait for a task's result or for another round."""
-        await self._rounds.close()
-        await self.tasks.close()
+        await self._rounds.calls.abandon_all()
+        await self.tasks.calls.abandon_all()
 
     async def answer(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Message:
-        asked = exchange.request
-        try:
-            earlier = await self._rounds.take(exchange)
-        except StaleRound as error:
-            return messages.failure(asked["id"], messages.INVALID_PARAMS, str(error))
+        """The response to a new call, or to a stateless client's repeat of one."""
+        asked, guard = exchange.request, self._guard
         rounds = {key: asked["params"][key] for key in (STATE, RESPONSES) if key in asked["params"]}
+        earlier, for_server = None, Message()
+        if isinstance(state := rounds.get(STATE), str) and state.startswith(asking.STATE_PREFIX):
+            try:
+                earlier, for_server = await self._rounds.take(_subject_of(exchange), state)
+            except asking.StaleRound as error:
+                return messages.failure(asked["id"], messages.INVALID_PARAMS, str(error))
         offered = roots.folders_in(table_of(rounds.get(RESPONSES)).values())
         exchange.roots = tuple(dict.fromkeys([*self._roots, *offered]))
-        exchange.is_held = True
-        if earlier is None:
-            decision = await self._governor.admit(exchange, tool, elicits=elicits)
-        elif earlier.decision.verdict == "ask":
-            answer = asking.answer_in(table_of(rounds.get(RESPONSES)).get(_APPROVAL))
-            decision = await self._guard.aresume(str(earlier.decision.request_id), answer)
-            rounds = earlier.for_server
-        else:  # The server asked. It is still one call, so nothing is asked or spent again.
+        if earlier and not earlier.request_id:
+            # The server asked for this round. It is still one call, so nothing is spent again.
             del rounds[STATE]
-            decision, rounds = earlier.decision, {**rounds, **earlier.for_server}
-        while decision.verdict == "ask":
-            if messages.is_stateless(asked):
-                return await self._ask_by_result(exchange, Round(decision, rounds))
-            decision = await self._ask_by_request(exchange, decision)
+            return await self._run(exchange, tool, earlier, rounds | for_server, has_run=True)
+        if (
+            asked["method"] == messages.PROMPT
+        ):  # A person picks a prompt, so only its result counts.
+            call, *_ = await self._governor.readings(exchange, tool)
+            return await self._run(exchange, tool, PendingCall(guard, call), rounds)
+        exchange.is_held = True
+        if earlier:
+            decision, rounds = await asking.resume(earlier, rounds), for_server
+        else:
+            decision = await self._governor.admit(exchange, tool, elicits=elicits)
+        if decision.verdict == "ask" and messages.is_stateless(asked):
+            result = await self._rounds.ask(_subject_of(exchange), guard, decision, rounds)
+            return messages.success(asked["id"], result)
+        elicit = functools.partial(self.questions.elicit, exchange)
+        decision = await asking.ask_until_settled(guard, decision, elicit)
         exchange.is_held = False
         if decision.verdict != "allow":
             return _denial(asked, decision.message)
-        has_run = earlier is not None and earlier.decision is decision
-        return await self._run(exchange, tool, decision, rounds, has_run=has_run)
-
-    async def _ask_by_result(self, exchange: Exchange, round: Round) -> Message:
-        handle = await self._rounds.begin(exchange, round)
-        await self._rounds.drop_stale()
-        question = await in_thread(asking.question, self._guard, round.decision)
-        result = {
-            "resultType": "input_required",
-            "inputRequests": {_APPROVAL: {"method": asking.METHOD, "params": question}},
-            STATE: handle,
-        }
-        return messages.success(exchange.request["id"], result)
-
-    async def _ask_by_request(self, exchange: Exchange, decision: Decision) -> Decision:
-        guard, request_id = self._guard, str(decision.request_id)
-        try:
-            question = await in_thread(asking.question, guard, decision)
-            seconds = asking.seconds_for(guard, decision)
-            answer = await self.questions.ask(exchange, question, seconds)
-        except asyncio.CancelledError:
-            await guard.aresume(request_id, Deny(_CANCELLED))
-            raise
-        return await guard.aresume(request_id, answer)
+        return await self._run(exchange, tool, PendingCall.of(guard, decision), rounds)
 
     async def _run(
-        self, exchange: Exchange, tool: Tool, decision: Decision, rounds: Message, *, has_run: bool
+        self,
+        exchange: Exchange,
+        tool: Tool,
+        pending: PendingCall,
+        rounds: Message,
+        has_run: bool = False,
     ) -> Message:
         asked = exchange.request
         reason: str | None = _CANCELLED
         try:
-            reason = await roots.objection(self._guard, decision, [*exchange.roots, *self._roots])
+            reason = await roots.objection(pending, [*exchange.roots, *self._roots])
         finally:
             if reason and has_run:
-                await self._guard.afinish(decision, Result(error=ToolError("cancelled", reason)))
+                await pending.finish(Result(error=ToolError("cancelled", reason)))
             elif reason:
-                await self._guard.awithdraw(decision, reason)
+                await pending.withdraw(reason)
         if reason:
             return _denial(asked, reason)
-        finish = functools.partial(self._finish, asked, tool, decision)
-        async with self._finishing_if_stopped(decision):
-            response = await self._send(exchange, tool, decision, rounds)
+        finish = functools.partial(self._finish, asked, tool, pending)
+        async with _finishing_if_stopped(pending):
+            response = await self._send(exchange, tool, pending, rounds)
             result, is_final = table_of(response.get("result")), False
             if result.get("resultType") == "input_required":
-                round = Round(decision, {STATE: result[STATE]} if STATE in result else {})
-                result = {**result, STATE: await self._rounds.begin(exchange, round)}
+                own = {STATE: result[STATE]} if STATE in result else {}
+                state = await self._rounds.begin(_subject_of(exchange), pending, own)
+                result = {**result, STATE: state}
             elif (task := id_of_task(result)) is not None:
-                await self.tasks.add(task, exchange, decision, finish)
+                await self.tasks.add(task, exchange, pending, finish)
             else:
                 is_final = True
         if is_final:
             return await finish(response)
-        await self._rounds.drop_stale()
-        await self.tasks.drop_stale()
+        await self._rounds.calls.abandon_stale()
+        await self.tasks.calls.abandon_stale()
         # A client that knows nothing of unfinished results would show whatever data one has.
         status = {key: value for key, value in result.items() if key not in _DATA}
-        status = await self.tasks.screened(status, exchange.caller, decision.call)
+        status = await self.tasks.screened(status, exchange.caller, pending.call)
         return messages.success(asked["id"], status)
 
     async def _send(
-        self, exchange: Exchange, tool: Tool, decision: Decision, rounds: Message
+        self, exchange: Exchange, tool: Tool, pending: PendingCall, rounds: Message
     ) -> Message:
-        asked, arguments = exchange.request, decision.call.args
+        asked, arguments = exchange.request, pending.call.args
         params = {k: v for k, v in params_of(asked).items() if k not in (STATE, RESPONSES)}
         if asked["method"] == CALL and (arguments or params.get("arguments")):
             params["arguments"] = arguments
         elif asked["method"] == READ:
             params["uri"] = arguments.get("uri")
         mirror = headers.mirror_arguments(tool.marks, arguments)
-        self._at_server[id(exchange)] = exchange, decision
+        self._at_server[id(exchange)] = exchange, pending
         try:
             return await self._forward(
                 exchange,
@@ -182,20 +206,27 @@ class Calls:
             del self._at_server[id(exchange)]
 
     async def _finish(
-        self, asked: Message, tool: Tool, decision: Decision, response: Message
+        self, asked: Message, tool: Tool, pending: PendingCall, response: Message
     ) -> Message:
-        async with self._finishing_if_stopped(decision):
+        async with _finishing_if_stopped(pending):
             returned = await off_loop(response, Returned, asked, response, tool)
             raw = await off_loop(response, returned.unpack)
-        return await off_loop(response, returned.repack, await self._guard.afinish(decision, raw))
+        return await off_loop(response, returned.repack, await pending.finish(raw))
 
-    @contextlib.asynccontextmanager
-    async def _finishing_if_stopped(self, decision: Decision) -> AsyncIterator[None]:
-        try:
-            yield
-        except BaseException:
-            await self._guard.afinish(decision, Result(error=ToolError("cancelled", _CANCELLED)))
-            raise
+
+@contextlib.asynccontextmanager
+async def _finishing_if_stopped(pending: PendingCall) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException:
+        await pending.finish(Result(error=ToolError("cancelled", _CANCELLED)))
+        raise
+
+
+def _subject_of(exchange: Exchange) -> object:
+    """What a repeat must have in common with the call that it continues."""
+    method, params = exchange.request["method"], params_of(exchange.request)
+    return exchange.caller, method, params[SUBJECTS[method]], params.get("arguments") or {}
 
 
 def _denial(asked: Message, reason: str) -> Message:

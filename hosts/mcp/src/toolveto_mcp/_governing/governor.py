@@ -6,13 +6,11 @@ from pathlib import Path
 import attrs
 
 from toolveto import Call, Decision, Guard
-from toolveto_common.mcp.messages import PROMPT, READ, table_of
+from toolveto_common.mcp.messages import PROMPT, READ, trace_in
 from toolveto_common.mcp.peers import Exchange
 from toolveto_common.mcp.tools import Tool
 from toolveto_common.mcp_tools import McpTool, strictest
 from toolveto_common.serving.workers import off_loop
-
-_TRACE = ("traceparent", "tracestate")
 
 
 @attrs.frozen
@@ -33,11 +31,12 @@ class Governor:
         )
 
     async def admit(self, exchange: Exchange, tool: Tool, *, elicits: bool) -> Decision:
-        readings = await off_loop(exchange.request, self._readings, exchange, tool)
-        if exchange.request["method"] == PROMPT:  # A person picks a prompt, not the model.
-            return Decision("allow", readings[0])
-        call = await strictest(readings, self.guard.acheck)
+        call = await strictest(await self.readings(exchange, tool), self.guard.acheck)
         return await self.guard.aadmit(call, wait=not elicits)
+
+    async def readings(self, exchange: Exchange, tool: Tool) -> list[Call]:
+        """The request as a call, under each set of aliases that it may have."""
+        return await off_loop(exchange.request, self._readings, exchange, tool)
 
     def _readings(self, exchange: Exchange, tool: Tool) -> list[Call]:
         method, params = exchange.request["method"], exchange.request["params"]
@@ -46,8 +45,6 @@ class Governor:
             arguments = {"uri": params["uri"]}
         elif method == PROMPT:
             arguments = {"name": params["name"], "arguments": arguments}
-        meta = table_of(params.get("_meta"))
-        trace = {key: meta[key] for key in _TRACE if isinstance(meta.get(key), str)}
         folders = [*self.other_folders, *exchange.roots]
         return McpTool(self.server, tool.name, tool.annotations, folders).readings(
             arguments,
@@ -55,5 +52,5 @@ class Governor:
             user=exchange.caller.user,
             id=str(exchange.request["id"]),
             cwd=self.folder,
-            context=trace,
+            context=trace_in(params.get("_meta")),
         )

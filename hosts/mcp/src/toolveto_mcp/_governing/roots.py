@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from toolveto import Decision, Guard
 from toolveto_common.mcp.messages import table_of
+from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import off_loop
 
 
@@ -28,12 +28,12 @@ def _folder_at(uri: str) -> str:
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Links stay.)
 
 
-async def objection(guard: Guard, admitted: Decision, folders: Iterable[str]) -> str | None:
+async def objection(pending: PendingCall, folders: Iterable[str]) -> str | None:
     """Why a call may not go on, if it was admitted before these folders were known."""
-    call = admitted.call
+    call, admitted, guard = pending.call, pending.decision, pending.guard
     known = call.context.get("other_cwds", ())
     new = [folder for folder in folders if folder != call.cwd and folder not in known]
-    if not new or admitted.id is None:  # A prompt has no id, since it is never judged.
+    if not new or admitted is None:
         return None
     context = {**call.context, "other_cwds": [*known, *new]}
     now = await guard.acheck(await off_loop(call.args, lambda: attrs.evolve(call, context=context)))

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from toolveto import Call, Decision, Guard
+from toolveto import Call, Guard
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message, table_of
 from toolveto_common.mcp.peers import Caller, Exchange
-from toolveto_common.serving.keeper import ABANDONED, Keeper, weigh
+from toolveto_common.pending import BoundedTable, PendingCall, PendingCalls, weigh
 from toolveto_common.serving.workers import in_thread
 from toolveto_mcp._governing.notifications import Asides, stand_in
 
@@ -31,46 +31,33 @@ def id_of_task(result: Message) -> str | None:
 
 
 @attrs.define
-class _Running:
+class _Task:
+    """What is kept of a task beside its call."""
+
     caller: Caller
-    decision: Decision
-    finish: Finish
+    call: Call
+    #: While it runs: what passes its result through the rules. Afterwards: what they left.
+    outcome: Finish | Message
     lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
 
 
-@attrs.frozen
-class _Ended:
-    caller: Caller
-    decision: Decision
-    outcome: Message
-
-
 class Tasks:
+    """The tasks that are running on a server, and the screened outcomes of those that ended."""
+
     def __init__(self, guard: Guard, server: str) -> None:
         self._guard = guard
         self._server = server
-        self._running = Keeper[_Running](_MOST)
-        self._ended = Keeper[_Ended](_MOST)
+        self.calls = PendingCalls[_Task](_MOST)
+        self._ended = BoundedTable[_Task](_MOST)
 
     @property
-    def decisions(self) -> list[Decision]:
-        """Those of the calls whose tasks have not ended."""
-        return [task.decision for _, task in self._running.items()]
+    def running(self) -> list[PendingCall]:
+        return [pending for _, (pending, _) in self.calls.items()]
 
-    async def add(self, id: str, exchange: Exchange, decision: Decision, finish: Finish) -> None:
-        size = await weigh(vars(decision.call), exchange.request)
+    async def add(self, id: str, exchange: Exchange, pending: PendingCall, finish: Finish) -> None:
+        task = _Task(exchange.caller, pending.call, finish)
+        await self.calls.add(id, pending, task, exchange.request)
         self._ended.pop(id)
-        self._running.put(id, _Running(exchange.caller, decision, finish), size)
-
-    async def drop_stale(self) -> None:
-        await self._abandon(self._running.drop_stale())
-
-    async def close(self) -> None:
-        await self._abandon(self._running.drop_all())
-
-    async def _abandon(self, tasks: list[_Running]) -> None:
-        for task in tasks:
-            await self._guard.afinish(task.decision, ABANDONED)
 
     def knows(self, id: object) -> bool:
         return self._find(id) is not None
@@ -79,34 +66,36 @@ class Tasks:
         task = self._find(id)
         return task is not None and caller is not None and task.caller != caller
 
-    def _find(self, id: object) -> _Running | _Ended | None:
-        return (self._running.get(id) or self._ended.get(id)) if isinstance(id, str) else None
+    def _find(self, id: object) -> _Task | None:
+        if not isinstance(id, str):
+            return None
+        return running[1] if (running := self.calls.get(id)) else self._ended.get(id)
 
     async def outcome(self, id: object, response: Message, *, is_final: bool) -> Message:
         """A task's result or error, as one of those keys. Rules see it once, however often read."""
-        if isinstance(task := self._find(id), _Running):
-            async with task.lock:
-                if self._find(id) is task:  # No other reader has ended it meanwhile.
-                    outcome = _payload(await task.finish(response))
-                    if is_final:
-                        await self._end(str(id), _Ended(task.caller, task.decision, outcome))
-                    return outcome
-        if isinstance(task := self._find(id), _Ended):
-            return task.outcome
-        return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
-
-    async def _end(self, id: str, ended: _Ended) -> None:
-        size = await weigh(vars(ended.decision.call), ended.outcome)
-        self._running.pop(id)
-        self._ended.put(id, ended, size)
-        self._ended.drop_stale()
+        task = self._find(id)
+        if task is None:
+            return {"error": {"code": messages.INVALID_PARAMS, "message": _UNKNOWN}}
+        async with task.lock:
+            if not callable(task.outcome):
+                return task.outcome
+            if self._find(id) is not task:  # The task was dropped while this reader waited.
+                return await self.outcome(id, response, is_final=is_final)
+            outcome = _payload(await task.outcome(response))
+            if is_final:
+                size = await weigh(vars(task.call), outcome)
+                task.outcome = outcome
+                self.calls.pop(str(id))
+                self._ended.put(str(id), task, size)
+                self._ended.drop_stale()
+            return outcome
 
     async def screened(
         self, status: Message, caller: Caller | None, source: Call | None = None
     ) -> Message:
         """A status, screened as its task's or as `source`'s. A result in it passes every rule."""
         if task := self._find(status.get("taskId")):
-            source = source or task.decision.call
+            source = source or task.call
         asides = Asides(self._guard, [source or stand_in(self._server, "tasks/get", caller)])
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
         rest = await in_thread(asides.message, rest)

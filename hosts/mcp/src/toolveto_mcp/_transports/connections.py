@@ -1,7 +1,6 @@
 """What both kinds of client share: a relay to a server, and a session for as long as it lasts."""
 
 import contextlib
-import secrets
 from collections.abc import AsyncIterator, Callable
 
 import attrs
@@ -9,10 +8,6 @@ import attrs
 from toolveto_common.mcp.peers import Upstream
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._relay import Relay, Send
-
-
-def new_session() -> str:
-    return f"mcp-{secrets.token_hex(8)}"
 
 
 @attrs.frozen

@@ -1,7 +1,6 @@
 """Relays that outlast one HTTP request: one for each session, and one for stateless clients."""
 
 import asyncio
-import itertools
 import time
 from typing import Any
 
@@ -9,7 +8,7 @@ from toolveto import ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp.messages import Message, encode
 from toolveto_common.mcp.peers import Caller
-from toolveto_common.serving.keeper import Keeper
+from toolveto_common.pending import BoundedTable
 from toolveto_mcp._relay import Relay
 from toolveto_mcp._transports.connections import Proxy
 from toolveto_mcp._transports.http_streams import MOST_WAITING_BYTES, Stream
@@ -29,8 +28,7 @@ class Link:
         self.used = time.monotonic()
         self._replies: list[Stream] = []
         self._standing: Stream | None = None
-        self._undelivered = Keeper[Message](_MOST_UNDELIVERED, MOST_WAITING_BYTES)
-        self._numbers = itertools.count()
+        self._undelivered = BoundedTable[Message](_MOST_UNDELIVERED, MOST_WAITING_BYTES)
         loop = asyncio.get_running_loop()
         self._closing: asyncio.Future[None] = loop.create_future()
         self._opened: asyncio.Future[Relay] = loop.create_future()
@@ -77,7 +75,7 @@ class Link:
         if stream := next((each for each in streams if each and each.is_open), None):
             stream.send(message)
         else:
-            self._undelivered.put(str(next(self._numbers)), message, len(encode(message)))
+            self._undelivered.put(object(), message, len(encode(message)))
             self._undelivered.drop_stale()
 
     async def _live(self, proxy: Proxy) -> None:

@@ -14,11 +14,12 @@ from toolveto_common.mcp.framing import Oversized
 from toolveto_common.mcp.headers import SESSION_HEADER, VERSION_HEADER
 from toolveto_common.mcp.messages import Malformed, Message
 from toolveto_common.mcp.peers import Caller, Exchange
+from toolveto_common.mcp.server_options import new_session
 from toolveto_common.serving.gates import SiteGate, TokenGate
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
-from toolveto_mcp._transports.connections import Proxy, new_session
+from toolveto_mcp._transports.connections import Proxy
 from toolveto_mcp._transports.http_links import Link
 from toolveto_mcp._transports.http_streams import Stream, json_reply
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import AsyncGenerator, Mapping
 from http.cookiejar import DefaultCookiePolicy
 
-import httpx
+import httpx2
 
 from toolveto_common import output
 from toolveto_common.mcp import framing, messages
@@ -30,7 +30,7 @@ _DELIVERY_SECONDS = 30.0
 _PARTING_SECONDS = 1.0
 
 # Loading them is slow, and each session has a client of its own.
-_certificates = functools.cache(httpx.create_ssl_context)
+_certificates = functools.cache(httpx2.create_ssl_context)
 
 
 class _Unanswered(Exception):
@@ -39,12 +39,12 @@ class _Unanswered(Exception):
 
 class HttpServer:
     def __init__(self, url: str, headers: Mapping[str, str], shared: bool) -> None:
-        self._url = httpx.URL(url)
+        self._url = httpx2.URL(url)
         # No redirect is followed, since the headers would go with it.
-        self._http = httpx.AsyncClient(
+        self._http = httpx2.AsyncClient(
             headers={**headers, "accept": f"application/json, {_EVENTS}"},
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             verify=_certificates(),
             trust_env=self._url.host not in LOOPBACK_NAMES,
         )
@@ -87,7 +87,7 @@ class HttpServer:
             self._listening.cancel()
             await asyncio.wait([self._listening])
         if SESSION_HEADER in self._session and not self.ended.done():
-            with contextlib.suppress(httpx.HTTPError):
+            with contextlib.suppress(httpx2.HTTPError):
                 await self._http.delete(self._url, headers=self._session, timeout=_PARTING_SECONDS)
         await self._http.aclose()
 
@@ -160,12 +160,12 @@ class HttpServer:
                     raise _status_of(reply)
                 elif (whole := await _read_whole(reply)) is not None:
                     yield whole
-        except httpx.HTTPError as error:
-            if not (is_streaming and isinstance(error, httpx.TransportError)):
+        except httpx2.HTTPError as error:
+            if not (is_streaming and isinstance(error, httpx2.TransportError)):
                 cause = type(error).__name__
                 raise _Unanswered(f"The MCP server could not be reached ({cause}).") from None
 
-    def _note_session(self, reply: httpx.Response, sent: Message | None) -> None:
+    def _note_session(self, reply: httpx2.Response, sent: Message | None) -> None:
         if not sent:
             return
         if sent.get("method") == "initialize" and SESSION_HEADER in reply.headers:
@@ -183,7 +183,7 @@ async def _resumed(old: EventReader) -> EventReader:
     return events
 
 
-async def _read_whole(reply: httpx.Response) -> Message | Malformed | None:
+async def _read_whole(reply: httpx2.Response) -> Message | Malformed | None:
     if int(reply.headers.get("content-length", 0)) > RESULT_LIMIT.sent:
         return Oversized(RESULT_LIMIT.sent)
     body = bytearray()
@@ -199,7 +199,7 @@ async def _read_whole(reply: httpx.Response) -> Message | Malformed | None:
     return message
 
 
-def _status_of(reply: httpx.Response) -> _Unanswered:
+def _status_of(reply: httpx2.Response) -> _Unanswered:
     advice = ""
     if reply.status_code in (401, 403):
         advice = " Give the proxy its credentials with --header-env."

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from toolveto_common.errors import InputError
-from toolveto_common.serving.keeper import MOST_BYTES
+from toolveto_common.pending import MOST_BYTES
 
 # Together less than the two seconds that clients give the proxy itself.
 _LEAVING_SECONDS = 1.0
@@ -21,13 +20,6 @@ _LAST_OUTPUT_SECONDS = 0.2
 _MOST_CHUNKS = 64
 # Its input closes when the proxy dies, even by a signal that cannot be caught.
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
-
-
-def find_program(name: str) -> str:
-    """Its full path, which Windows needs for a script such as npx.cmd."""
-    if found := shutil.which(name):
-        return found
-    raise InputError(f"the server's program {name!r} was not found, or cannot be run. Check PATH.")
 
 
 class Process(asyncio.SubprocessProtocol):

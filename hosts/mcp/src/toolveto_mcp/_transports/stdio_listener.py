@@ -8,10 +8,11 @@ from toolveto_common.mcp import framing, messages
 from toolveto_common.mcp.messages import Malformed, Message
 from toolveto_common.mcp.peers import Caller, Exchange
 from toolveto_common.mcp.pipes import Pipes
+from toolveto_common.mcp.server_options import new_session
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.workers import share_the_interpreter
 from toolveto_mcp._relay import Relay, Send
-from toolveto_mcp._transports.connections import Proxy, new_session
+from toolveto_mcp._transports.connections import Proxy
 
 # A script may close stdin after its last request, and still read the answers.
 _LAST_ANSWERS_SECONDS = 3.0

@@ -1,11 +1,13 @@
 """The OpenAPI description, against which every request is checked."""
 
+import functools
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError  # type: ignore[import-untyped]
+from jsonschema_rs import Draft202012Validator, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -33,8 +35,13 @@ async def read_fields(
     """
 
     def convert(body: dict[str, Any]) -> T:
-        for error in _VALIDATORS[schema].iter_errors(body):
-            raise HTTPException(400, _explain(error))
+        try:
+            for error in _VALIDATORS[schema].iter_errors(body):
+                raise HTTPException(400, _explain(error, _SCHEMAS[schema]))
+        except ValueError:  # The validator cannot describe a lone surrogate or a long decimal.
+            raise HTTPException(
+                400, "a field has the wrong name or type. See /openapi.json."
+            ) from None
         return build(**without_nulls(body))
 
     return await read_object(request, convert, limit, exact=True)
@@ -44,13 +51,16 @@ def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _explain(error: ValidationError) -> str:
-    """The library's own message quotes the value, which nothing has masked."""
-    place = ".".join(map(str, error.path)) or "the body"
-    wanted, given = error.validator_value, error.instance
-    match error.validator:
+def _explain(error: ValidationError, schema: Any) -> str:
+    """A fault in words. The library's own message quotes the value, which nothing has masked."""
+    place = ".".join(map(str, error.instance_path)) or "the body"
+    *steps, keyword = error.schema_path
+    schema = functools.reduce(operator.getitem, steps, schema)
+    wanted = schema[keyword]
+    given: Any = error.instance
+    match keyword:
         case "additionalProperties":
-            known = error.schema["properties"]
+            known = schema["properties"]
             unknown = min(given.keys() - known.keys())[:_NAME_SHOWN]
             return f"{place} has the unknown field {unknown!r}. Use only: {', '.join(known)}."
         case "required":
@@ -63,4 +73,4 @@ def _explain(error: ValidationError) -> str:
         case "minLength":
             return f"{place} is empty. Give a value."
         case _:
-            return f"{place} breaks its {error.validator} of {wanted}. See /openapi.json."
+            return f"{place} breaks its {keyword} of {wanted}. See /openapi.json."

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from toolveto import Allow, Call, Decision, Deny, Guard, Result
 from toolveto_common.masking import masked_args
-from toolveto_common.serving.keeper import ABANDONED, DROPPED, Keeper, weigh
+from toolveto_common.pending import PendingCall, PendingCalls
 from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT
 from toolveto_common.serving.messages import json_response
 from toolveto_common.serving.workers import in_thread, off_loop
@@ -22,16 +22,12 @@ from toolveto_server._api.tickets import Tickets
 
 __all__ = ["CallRoutes"]
 
-_PAUSE_SECONDS = 24 * 3600
-
 
 class CallRoutes:
     def __init__(self, guard: Guard, tickets: Tickets) -> None:
         self._guard = guard
         self._tickets = tickets
-        # The ids of paused calls, each with the size of the copy that the guard's store has.
-        seconds = guard.policies[0].root_settings.get("timeout_seconds", _PAUSE_SECONDS)
-        self._paused = Keeper[str](math.inf, tickets.most_bytes, seconds)
+        self._paused = PendingCalls[None](math.inf, tickets.most_bytes)
 
     def routes(self) -> list[Route]:
         return [
@@ -56,9 +52,9 @@ class CallRoutes:
 
     async def _finish(self, request: Request) -> Response:
         fields = await read_fields(request, "Finish", dict[str, Any], RESULT_LIMIT)
-        await self._abandon(self._tickets.drop_stale())
-        decision = self._tickets.redeem(fields.pop("ticket"))
-        if decision is None:
+        await self._tickets.abandon_stale()
+        pending, _ = self._tickets.pop(fields.pop("ticket")) or (None, None)
+        if pending is None:
             raise HTTPException(
                 404,
                 "the ticket is unknown, used or expired, so the result was not checked. "
@@ -66,7 +62,7 @@ class CallRoutes:
             )
         if isinstance(fields.get("error"), dict):
             fields["error"] = without_nulls(fields["error"])
-        result = await self._guard.afinish(decision, Result(**fields))
+        result = await pending.finish(Result(**fields))
         error = result.error and attrs.asdict(result.error, recurse=False)
         return await _reply({"data": result.data, "error": error, "metadata": result.metadata})
 
@@ -77,32 +73,24 @@ class CallRoutes:
     async def _end_session(self, request: Request) -> Response:
         session = (await read_fields(request, "EndSession", dict[str, Any]))["session"]
         # First, since a later finish would write to the session again.
-        await self._abandon(self._tickets.drop_session(session))
+        await self._tickets.abandon_session(session)
         await self._guard.aforget_session(session)
         return await _reply({"ended": session})
 
     async def _admitted(self, decision: Decision) -> Response:
         reply = _verdict(decision) | {"approver": decision.approver}
         if decision.verdict == "allow":
-            ticket = self._tickets.issue(decision, await weigh(vars(decision.call)))
+            ticket = await self._tickets.issue(self._guard, decision)
             reply |= {"ticket": ticket, "args": decision.call.args}
-            await self._abandon(self._tickets.drop_stale())
         elif decision.verdict == "ask":
-            await self._count_paused(decision)
+            pending = PendingCall.of(self._guard, decision)
+            seconds = self._guard.timeout_for(decision, wait=False)
+            await self._paused.add(decision.request_id, pending, None, seconds=seconds)
+            self._paused.drop_expired()  # The store has dropped these by itself.
+            await self._paused.abandon_stale()
             shown = await in_thread(masked_args, self._guard, decision.call)
             reply |= {"request_id": decision.request_id, "masked_args": shown}
         return await _reply(reply)
-
-    async def _count_paused(self, decision: Decision) -> None:
-        request_id = str(decision.request_id)
-        self._paused.put(request_id, request_id, await weigh(vars(decision.call)))
-        self._paused.drop_expired()  # The store has dropped these by itself.
-        for oldest in self._paused.drop_stale():
-            await self._guard.aresume(oldest, DROPPED)
-
-    async def _abandon(self, decisions: list[Decision]) -> None:
-        for decision in decisions:
-            await self._guard.afinish(decision, ABANDONED)
 
 
 def _call_in(

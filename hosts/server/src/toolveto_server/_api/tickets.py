@@ -3,11 +3,17 @@
 import hmac
 import secrets
 import time
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from toolveto import Decision, Guard
-from toolveto_common.serving.keeper import ABANDONED, MOST_BYTES, Keeper
+from toolveto_common.pending import (
+    ABANDONED,
+    MOST_BYTES,
+    BoundedTable,
+    PendingCall,
+    PendingCalls,
+    weigh,
+)
 
 __all__ = ["Tickets"]
 
@@ -15,8 +21,8 @@ __all__ = ["Tickets"]
 _CLOSING_SECONDS = 5.0
 
 
-class Tickets:
-    """For use on one event loop. Each ticket is redeemed at most once."""
+class Tickets(PendingCalls[None]):
+    """Admitted calls by their tickets. `pop` redeems a ticket, which works once."""
 
     def __init__(
         self,
@@ -25,47 +31,33 @@ class Tickets:
         lifetime_seconds: float = 24 * 3600,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.most_bytes = most_bytes
+        super().__init__(most_calls, most_bytes, lifetime_seconds, clock)
         self._key = secrets.token_bytes()
-        self._held = Keeper[Decision](most_calls, most_bytes, lifetime_seconds, clock)
         # A second delivery can overlap the first one's finish, and must not revive its ticket.
-        self._spent: OrderedDict[str, None] = OrderedDict()
+        self._spent = BoundedTable[bool](most_calls)
 
-    def issue(self, decision: Decision, size: int = 0) -> str:
-        """The same for the same decision, and not to be worked out from its id in a log."""
-        ticket = self._ticket_for(decision)
-        if ticket not in self._held and ticket not in self._spent:
-            self._held.put(ticket, decision, size)
+    async def issue(self, guard: Guard, decision: Decision) -> str:
+        """A decision's ticket. It is always the same, and the id in a log does not give it away."""
+        ticket = hmac.digest(self._key, str(decision.id).encode(), "sha256").hex()
+        size = await weigh(vars(decision.call))
+        if not (self.get(ticket) or self._spent.get(ticket)):
+            self.put(ticket, (PendingCall.of(guard, decision), None), size)
+        await self.abandon_stale()
         return ticket
 
-    def redeem(self, ticket: str) -> Decision | None:
-        if decision := self._held.pop(ticket):
-            self._spend([decision])
-        return decision
+    def pop(self, key: Hashable) -> tuple[PendingCall, None] | None:
+        if held := super().pop(key):
+            self._spent.put(key, True)
+            self._spent.drop_stale()
+        return held
 
-    def drop_stale(self) -> list[Decision]:
-        """Remove what has expired, and then the oldest calls until the rest fit."""
-        return self._spend(self._held.drop_stale())
+    async def abandon_session(self, session: str) -> None:
+        own = [self.pop(key) for key, (each, _) in self.items() if each.call.session == session]
+        await self._abandon(filter(None, own))
 
-    def drop_session(self, session: str) -> list[Decision]:
-        own = {key: held for key, held in self._held.items() if held.call.session == session}
-        for ticket in own:
-            self.redeem(ticket)
-        return list(own.values())
-
-    def abandon_all(self, guard: Guard) -> None:
-        """Give each call its result record, once the server has stopped."""
+    def close(self) -> None:
+        """Give each call its result record, once the server and its event loop have stopped."""
         deadline = time.monotonic() + _CLOSING_SECONDS
-        for decision in self._held.drop_all():
-            if time.monotonic() < deadline:
-                guard.finish(decision, ABANDONED)
-
-    def _ticket_for(self, decision: Decision) -> str:
-        return hmac.digest(self._key, str(decision.id).encode(), "sha256").hex()
-
-    def _spend(self, decisions: list[Decision]) -> list[Decision]:
-        for decision in decisions:
-            self._spent[self._ticket_for(decision)] = None
-            if len(self._spent) > self._held.most_entries:
-                self._spent.popitem(last=False)
-        return decisions
+        for pending, _ in self.drop_all():
+            if pending.decision and time.monotonic() < deadline:
+                pending.guard.finish(pending.decision, ABANDONED)

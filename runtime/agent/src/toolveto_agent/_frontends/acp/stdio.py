@@ -16,6 +16,7 @@ from toolveto_agent._frontends.setup import Agents, on_first_signal
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.framing import LineReader
 from toolveto_common.mcp.pipes import Pipes
+from toolveto_common.serving.limits import CALL_LIMIT
 
 # A script may close stdin straight after its last request.
 _LAST_ANSWERS_SECONDS = 1.0
@@ -40,7 +41,7 @@ class _Transport:
     def __init__(self) -> None:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._pipes = Pipes(self._chunks.put_nowait)
-        self._lines = LineReader(messages.MAX_CLIENT_BYTES)
+        self._lines = LineReader(CALL_LIMIT.sent)
         self._received: collections.deque[dict[str, Any]] = collections.deque()
         self._has_ended = False
         self._owed: list[object] = []
