@@ -22,6 +22,13 @@ SEEDS = [
     b"host 10.1.2.3 fe80::1 call +44 20 7946 0958 ssn 219-09-9998 GB82 WEST 1234 5698 7654 32",
     base64.b64encode(b"write to kim@corp.io today") + b" kim%40corp.io",
     b"- name: API_KEY\n  value: %s" % _TOKEN[8:28].encode(),
+    b'{"columns": ["dob", "password"], "data": [[1990, "%s"]]}' % _TOKEN[6:20].encode(),
+    b'{"id": {"0": 1}, "password": {"0": "%s"}, "loc": ["dob"], "input": [1]}'
+    % _TOKEN[6:20].encode(),
+    b"password\n  Too short [type=short, input_value=['%s'], input_type=list]"
+    % _TOKEN[6:20].encode(),
+    b"input_value={'host': 'db.internal.exa...word': '%s'}, input_type=dict"
+    % _TOKEN[6:20].encode(),
 ]
 WORDS = [
     *rb"\" \\ \n \u0022 \ud800 ' : = @ %40 :// [REDACTED:email] [REDACTED: password secret".split(),

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from support import guard_of, refusal, rule
 from toolveto_dlp import _candidates, _detectors
+from toolveto_dlp.testing import check_detector
 
 mask = guard_of(rule("dlp", detect=["secrets", "pii"])).mask
 
@@ -149,11 +150,27 @@ def test_the_name_that_gives_a_credential_away_is_kept(name, context, secret):
     assert mask(context + secret) == f"{context}[REDACTED:{name}]"
 
 
-def test_every_detector_has_an_example():
-    tested = {each[0] for each in SECRETS + IN_CONTEXT}
-    tested |= {"private_key", "secret", "url_password", "authorization", "email", "credit_card"}
-    tested |= {"phone", "iban", "us_ssn", "ip_address", "variable"}
-    assert tested == {detector.name for detector in _detectors.known_detectors()}
+EXAMPLES = [
+    *((name, "", value, "") for name, value in SECRETS),
+    *((*each, "") for each in IN_CONTEXT),
+    ("private_key", "", pem(), ""),
+    ("secret", "password=", filler(12), ""),
+    ("url_password", "https://kim:", filler(12), "@db"),
+    ("authorization", "Bearer ", filler(24), ""),
+    ("variable", "name: API_KEY\n  value: ", filler(12), ""),
+    ("email", "", "pat@example.org", ""),
+    ("credit_card", "", card("4"), ""),
+    ("phone", "", "+44 20 7946 0958", ""),
+    ("iban", "", "GB82 WEST 1234 5698 7654 32", ""),
+    ("us_ssn", "", "219-09-9998", ""),
+    ("ip_address", "", "203.0.113.7", ""),
+]
+
+
+@pytest.mark.parametrize("name", sorted({each.name for each in _detectors.known_detectors()}))
+def test_every_detector_keeps_the_contract(name):
+    hits = {"".join(parts): [parts[1]] for each, *parts in EXAMPLES if each == name}
+    check_detector(name, hits=hits, misses=["An ordinary sentence."])
 
 
 @pytest.mark.parametrize(

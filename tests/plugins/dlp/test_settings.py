@@ -1,6 +1,9 @@
 import base64
+import errno
 import json
+import os
 import re
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import strategies as st
 from support import guard_of, refusal, rule
 from toolveto import Call, Policy, PolicyError, Regex, Result, ToolError, ValuePath
 from toolveto_dlp._detection import Detection
-from toolveto_dlp._finders import detectors
+from toolveto_dlp._detectors import detectors
 
 PAT, DOB = "pat@example.org", "[REDACTED:dob]"
 VALUE = 'plum "tree" ' + "7" * 3
@@ -228,6 +231,44 @@ def test_a_detector_is_found_by_entry_point(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[toolveto.detectors]\nbadge = acme_ids:badge\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert mask("B12", detect="badge") == "[REDACTED:badge]"
+
+
+def crash(text):
+    yield 0, 0
+    raise KeyError(text)
+
+
+def refused(text):
+    raise ConnectionRefusedError(errno.ECONNREFUSED, text)
+
+
+@pytest.mark.parametrize(
+    ("detector", "cause"),
+    [
+        (crash, "raised KeyError at test_settings.py:"),
+        (refused, f"raised ConnectionRefusedError ({os.strerror(errno.ECONNREFUSED)})"),
+        (sys.exit, "raised SystemExit"),
+        (lambda text: None, "gave something other than (start, end) pairs"),
+        (lambda text: [text], "gave something other than (start, end) pairs"),
+        (lambda text: [(0, 1.5)], "gave something other than (start, end) pairs"),
+    ],
+)
+def test_a_detector_that_fails_is_named_without_its_text(detector, cause, register):
+    register("shaky", detector)
+    guard = guard_of(rule("dlp", detect="shaky", args="deny"))
+    withheld = guard.screen(Call("t", session="s"), Result("plum")).error.message
+    denied = guard_of(rule("dlp", detect="shaky", args="deny")).check(Call("t", {"a": "plum"}))
+    assert f"the detector 'shaky' {cause}" in withheld
+    assert "plum" not in withheld
+    assert denied.verdict == "deny"
+    assert f"the detector 'shaky' {cause}" in denied.reason
+
+
+@pytest.mark.parametrize(("name", "sort"), [("email", "one"), ("pii", "group")])
+def test_a_detector_cannot_take_a_built_in_name(name, sort, register):
+    register(name, Regex("x"))
+    assert f"clashes with the built-in {sort}" in refusal(rule("dlp", detect=name))
+    assert guard_of(rule("dlp", detect="phone")).mask("x") == "x"
 
 
 def test_a_broken_detector_fails_closed(register):

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import attrs
 
 import toolveto
-from toolveto import Ask, Call, Context, Decision, Deny, Guard, Result, Scope, Selector, ValuePath
+from toolveto import Ask, Call, Context, Deny, Guard, Result, Scope, Selector, ValuePath
 from toolveto_dlp._data import redact
 from toolveto_dlp._detection import Detection, scrub_result
 from toolveto_dlp._findings import Finding, obstacle_in, placeholder
 from toolveto_dlp._restoring import PlaceholderGuard, Places, Restorer, is_under, note_given
-from toolveto_dlp._tokens import Vault, map_text, scanner_of
+from toolveto_dlp._tokens import Vault, map_with_paths, scanner_of
 
 __all__ = ["protect"]
 
@@ -23,7 +23,7 @@ _WRITE_TOOLS = Scope(["write", "edit", "bash", "*:write*", "*:edit*"])
 @toolveto.kind("dlp", effect="inspect", stage="redact", whole_result=True)
 @attrs.frozen
 class Dlp(Detection):
-    """Looks for what `detect` names in results and arguments, and always masks it for logs."""
+    """The kind that finds sensitive values in results and arguments, and masks them in logs."""
 
     results: Literal["redact", "tokenize", "withhold", "log", "off"] = "redact"
     args: Literal["deny", "ask", "redact", "log", "off"] = "off"
@@ -73,19 +73,19 @@ class Dlp(Detection):
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> Mapping[str, Any] | None:
         args, found = self.scrub(call.args, spares_streams=True)
-        # An obstacle is left for pre_tool to refuse.
+        # Arguments with an object that cannot be redacted stay as they are, and pre_tool denies.
         return args if found and not obstacle_in(found) else None
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         args = call.args
         if self.results == "tokenize":
-            # Without a session this denies now, rather than after the tool has run.
+            # Reading the state denies a call with no session now, before the tool has run.
             vault = Vault(ctx.state)
             # A value in a place where it may be restored is no leak.
             if self.args in ("deny", "ask") and (paths := self._places.paths(call)):
                 known = scanner_of(vault.hidden.index().find)
-                args = map_text(
+                args = map_with_paths(
                     args,
                     lambda text, at: (
                         redact(known, text, placeholder)[0] if is_under(at, paths) else text
@@ -129,17 +129,23 @@ class Dlp(Detection):
             return Deny(f"It holds sensitive data: {', '.join(counts)}.")
         if self.results == "redact":
             note_given(ctx, counts)
-        # The kernel moves these counts to the event.
-        metadata = {**scrubbed.metadata, "toolveto.redactions": counts}
+        # The guard moves these counts from the metadata to the event.
+        metadata = {**scrubbed.metadata, toolveto.REDACTIONS: counts}
         return Result(scrubbed.data, scrubbed.error, metadata)
 
     @toolveto.hookimpl
     def mask(self, value: Any) -> Any:
-        return self.scrub(value)[0]
+        try:
+            return self.scrub(value)[0]
+        except toolveto.PluginError as error:
+            # A broken detector also fails on the reason that reports it, which would be lost.
+            if isinstance(value, str) and str(error) in value:
+                return f"A dlp rule failed: {error}."
+            raise
 
 
 def protect(guard: Guard, value: Any, *, session: str | None, source: str = "message") -> Any:
-    """Treat other text, such as the user's message, as a result of the tool `source`.
+    """A value, such as the user's message, as the rules would leave a result of the tool `source`.
 
     It gets the same redactions and the same tokens. Raises Denied if a rule withholds it.
     """
@@ -151,7 +157,7 @@ def protect(guard: Guard, value: Any, *, session: str | None, source: str = "mes
         raise toolveto.ToolvetoError(
             f"No dlp rule would look at it. Add {source!r} to one's scope."
         )
-    result = guard.finish(Decision("allow", call), Result(value))
+    result = guard.screen(call, Result(value))
     if result.error:
         raise toolveto.Denied(result.error)
     return result.data

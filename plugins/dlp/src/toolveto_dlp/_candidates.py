@@ -1,4 +1,4 @@
-"""One pass over a text says which patterns match in which blocks. Only those are run again."""
+"""The first pass of a scan, which says which patterns match in which blocks of a text."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import re2
 
 from toolveto_dlp._findings import Span
 
-# A cap on the automaton's cache, not a cost.
+# The most memory that RE2's automaton may cache. It takes only what it needs.
 _MAX_MEMORY = 64 * 1024 * 1024
 # RE2 reports running out of memory as "no match". A pattern that always matches tells them apart.
 _SENTINEL = "$"
@@ -23,7 +23,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 class Candidates:
-    """Matches many patterns in linear time."""
+    """A set of patterns that are matched together, in linear time."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
@@ -67,7 +67,7 @@ class Candidates:
                 yield first, last
 
     def _blocks(self, text: str) -> Iterator[tuple[int, int, list[int]]]:
-        """Each block with a match. A copy of the whole text would cost as much as the pass."""
+        """Each block with a match, as its start, its end and the numbers of the patterns."""
         start = end = 0
         while end < len(text):
             end = _block_end(text, end + _BLOCK)
@@ -96,14 +96,14 @@ candidates_for = functools.lru_cache(maxsize=64)(Candidates)
 
 
 def _as_bytes(text: str) -> bytes:
-    """One byte for each character, so that offsets need no conversion."""
+    """A text with one byte for each character, so that offsets need no conversion."""
     return text.encode("latin-1", "replace")
 
 
 def _block_end(text: str, at: int) -> int:
-    """After a line break or, in a very long line, a quote, and any white space that follows.
+    """Where a block ends: after a line break or, in a very long line, a quote.
 
-    No value has either within it.
+    No value has either within it. White space that follows stays in the block.
     """
     while at < len(text):
         if end := text.find("\n", at, at + _BLOCK) + 1 or text.find('"', at, at + _BLOCK) + 1:
@@ -114,7 +114,7 @@ def _block_end(text: str, at: int) -> int:
 
 
 def _overlap_start(block: str) -> int:
-    """Far enough back that the next block has the whole of any match that goes on into it."""
+    """Where the next block starts, so that it has the whole of any match that runs into it."""
     quote = end = len(block.rstrip())
     near = max(0, end - _OVERLAP)
     line = max(0, block.rfind("\n", 0, near))

@@ -17,7 +17,7 @@ BYTES = (bytes, bytearray, memoryview)
 
 
 class Named(list[Any]):
-    """Values with names, as in a named tuple. Unlike a dict's keys, the names may repeat."""
+    """A list of values with names, as in a named tuple, except that names may repeat."""
 
     __slots__ = ("_fields",)
 
@@ -43,7 +43,7 @@ Column = list[Any] | Textless
 
 
 class Labels(NamedTuple):
-    """What a table calls its columns and its rows."""
+    """The names of a table's columns and rows."""
 
     columns: Sequence[str]
     rows: Sequence[str] = ()
@@ -67,6 +67,7 @@ def listed(column: Column) -> list[Any]:
 
 
 def same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    """Whether two sequences hold the very same objects."""
     return all(map(operator.is_, new, old))
 
 

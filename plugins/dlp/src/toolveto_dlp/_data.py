@@ -1,7 +1,8 @@
 """Redacting nested data, without changing the original.
 
 One walk gathers the strings, which are scanned together. A second, only if something was found,
-copies the containers on the way to each hit. Clean parts are shared.
+copies the containers on the way to each hit. Clean parts are shared. A "telling" key is one, such
+as `password`, that says what its value is.
 """
 
 import functools
@@ -10,7 +11,6 @@ from decimal import Decimal
 from numbers import Number
 from typing import Any
 
-from toolveto_dlp._cells import HEADER_KEYS, Cell, all_cells, with_cells
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES,
@@ -26,7 +26,16 @@ from toolveto_dlp._containers import (
 )
 from toolveto_dlp._encodings import as_text
 from toolveto_dlp._findings import Finding, Hit, Replace, placeholder
-from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Numbering, levels
+from toolveto_dlp._names import (
+    HEADER_KEYS,
+    NAMING_KEYS,
+    VALUE_KEYS,
+    Cell,
+    Numbering,
+    all_cells,
+    levels,
+    with_cells,
+)
 from toolveto_dlp._objects import Graph, Node, is_object
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import SEPARATOR, Scanner
@@ -42,7 +51,7 @@ _NEVER_HITS_OR_NUMBERS = _NEVER_HITS | {int, float}
 
 #: The new value, what was found, and whether another pass might find more.
 _Pass = tuple[Any, list[Finding], bool]
-#: Edits a value and the parts of the objects in it. Returns the value, and what was found.
+#: A function that edits a value and its objects' parts, and returns it with the findings.
 Edit = Callable[[Any, Graph, Replace], tuple[Any, list[Finding]]]
 
 
@@ -66,7 +75,7 @@ def redact(
     if graph.is_changed():
         value, obstacles = graph.fold(value, rebuilds=True)
         findings += obstacles
-        # The copies are read again. A hit that is back, say a computed one, is there to stay.
+        # The copies are scanned again, since an object may compute a redacted value afresh.
         graph = Graph(spares_streams=spares_streams)
         value, _ = edit(value, graph, placeholder)
     printed = list(graph.printed())
@@ -86,7 +95,7 @@ def redact(
 def replace_hits(
     scanner: Scanner, value: Any, graph: Graph, replace: Replace, path: Sequence[str] = ()
 ) -> tuple[Any, list[Finding]]:
-    """The scanner's part of an Edit."""
+    """The value with the scanner's hits replaced, and the findings. Objects change in `graph`."""
     findings: list[Finding] = []
     for _ in range(_MAX_PASSES):
         if isinstance(value, str):
@@ -129,7 +138,7 @@ def _redact_text(scanner: Scanner, text: str, replace: Replace, path: Sequence[s
 
 
 def _digits(number: float) -> str:
-    """As `str`, which refuses a long integer."""
+    """A number as text. Unlike `str`, this accepts a long integer."""
     if isinstance(number, float) or number.bit_length() < 1000:
         return str(number)
     if number.bit_length() * 3 // 10 > _MAX_DIGITS:
@@ -146,7 +155,7 @@ class _Contents:
         self.texts: set[str] = set()
         self.keys: set[Any] = set()
         self.numbers: set[str] = set()
-        #: These are only read in the second walk.
+        #: Bytes are decoded only in the second walk.
         self.bytes: list[Any] = []
         self.has_odd_keys = False
         self.telling: set[Any] = set()
@@ -165,11 +174,11 @@ class _Contents:
             if scanner.told_by(key) or (key in VALUE_KEYS and self._has_names()):
                 self.telling.add(key)
         self.texts |= self.numbers
-        self.may_have_cells = bool(self.telling) or not HEADER_KEYS.isdisjoint(self.keys)
+        self.has_header = not HEADER_KEYS.isdisjoint(self.keys)
 
     def is_clean(self) -> bool:
-        """A quick answer for small values. False means only that they need a closer look."""
-        if self.may_have_cells or self.bytes or sum(map(len, self.texts)) > _SMALL:
+        """Whether a small value surely has no hit. False means only that it needs a closer look."""
+        if self.telling or self.has_header or self.bytes or sum(map(len, self.texts)) > _SMALL:
             return False
         return self._scanner.rules_out(SEPARATOR.join(self.texts))
 
@@ -238,6 +247,8 @@ def _may_have_hit(scanner: Scanner, column: Textless) -> bool:
 
 
 class _Redaction:
+    """The second walk over a value, which replaces the hits among its `_Contents`."""
+
     def __init__(
         self, scanner: Scanner, contents: _Contents, replace: Replace, path: Sequence[str]
     ) -> None:
@@ -250,9 +261,13 @@ class _Redaction:
         self._has_numbers = not contents.numbers.isdisjoint(self._found)
         self._has_keys = contents.has_odd_keys or not contents.keys.isdisjoint(self._found)
         self._has_key_lines = scanner.finds_private_keys and any(map(opens_key, contents.texts))
-        self._has_cells = contents.may_have_cells
+        self._has_header = contents.has_header
         self._is_clean = not (
-            self._found or self._has_cells or contents.bytes or self._has_key_lines
+            self._found
+            or self._telling
+            or self._has_header
+            or contents.bytes
+            or self._has_key_lines
         )
         self._graph = contents.graph
         #: Each object with a key that it stands under, and the path at which it first did.
@@ -273,7 +288,7 @@ class _Redaction:
         return self._replace(label, original)
 
     def _any(self, value: Any, key: str | None = None) -> Any:
-        """`key` is the telling key that the value stands under, if there is one."""
+        """A redacted value of any type. `key` is the telling key that it stands under, if any."""
         if isinstance(value, str):
             return self._string(value, self._found.get(value, ()), key)
         if value is None or isinstance(value, bool):
@@ -300,7 +315,7 @@ class _Redaction:
             return self._table(value, key)
         if isinstance(value, Textless):
             return self._column(value, key)
-        # A key speaks for a number, such as a Decimal, but not for a date or a UUID.
+        # A telling key applies to a number, such as a Decimal, but not to a date or a UUID.
         return self._word(value, str(value), key if isinstance(value, Number) else None)
 
     def _string(self, text: str, hits: Sequence[Hit] | None, key: str | None) -> str:
@@ -314,7 +329,7 @@ class _Redaction:
         return number
 
     def _word(self, value: Any, text: str, key: str | None) -> Any:
-        """A value that is replaced whole or not at all."""
+        """A stand-in for a value that can only be replaced whole, or the value if it has no hit."""
         hits = self._found.get(text) or ()
         if key:
             hits = self._scanner.under_key(key, text, hits)
@@ -341,7 +356,7 @@ class _Redaction:
         return table.with_columns(columns)
 
     def _named_rows(self, table: Table) -> dict[int, str]:
-        """The telling names in a column such as `name`, which speak for the `value` beside them."""
+        """By row, the telling names in a column such as `name`, which apply to `value` columns."""
         return {
             at: cell
             for name, column in zip(table.labels.columns, table.columns, strict=True)
@@ -385,9 +400,10 @@ class _Redaction:
         return changes
 
     def _mapping(self, table: Mapping[Any, Any]) -> Any:
-        if self._has_cells:
-            table = with_cells(table, all_cells(table, self._scanner.told_by), self._cell)
         keys = self._telling_keys(table) if self._telling else None
+        has_column = keys and any(isinstance(table[key], dict) for key in keys)
+        if has_column or (self._has_header and not HEADER_KEYS.isdisjoint(table)):
+            table = with_cells(table, all_cells(table, self._scanner.told_by), self._cell)
         if self._has_keys:
             names = self._distinct(old := list(table))
             if names is not old:
@@ -448,7 +464,7 @@ class _Redaction:
         return lines
 
     def _distinct(self, old: list[Hashable], key: str | None = None) -> list[Hashable]:
-        """Keys or members, redacted and still all different. The same list if they are clean."""
+        """Keys or members, redacted and still all different, or the same list if it is clean."""
         new = [self._any(each, key) for each in old]
         if same(new, old):
             return old

@@ -1,6 +1,5 @@
 """The settings that say what a rule looks for."""
 
-import difflib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,30 +9,27 @@ import attrs
 
 from toolveto import Regex, Result, ValuePath, policy_environ
 from toolveto_dlp._data import redact, replace_hits
-from toolveto_dlp._detectors import Detector, known_detectors
-from toolveto_dlp._fields import FieldMask
-from toolveto_dlp._finders import (
-    Finder,
-    detectors,
-    installed_finder,
+from toolveto_dlp._detectors import (
+    choose,
     pattern_finder,
     variable_values,
 )
+from toolveto_dlp._fields import FieldMask
 from toolveto_dlp._findings import Finding, Replace, placeholder
 from toolveto_dlp._objects import Graph
 from toolveto_dlp._scanner import Scanner
 
-#: As `Detection.scrub`, with its `replace` given.
+#: A function like `Detection.scrub`, with its `replace` already chosen.
 Scrub = Callable[..., tuple[Any, list[Finding]]]
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class _Sources:
-    """What a scanner is built from. Settings are checked at once, but nothing is read yet."""
+    """What a rule's scanner is built from: checked settings, whose variables are not yet read."""
 
     def __init__(self, settings: "Detection") -> None:
-        self._detectors, self._finders = _choose(settings.detect)
+        self._detectors, self._finders = choose(settings.detect)
         patterns = settings.patterns
         if isinstance(patterns, Mapping):
             self._finders += (
@@ -45,7 +41,7 @@ class _Sources:
         self._environ = policy_environ()
         for position, name in enumerate(self._env, 1):
             if not _VARIABLE.fullmatch(name):
-                # It is not shown, since it may be the value.
+                # The item is not quoted, since it may be the secret itself.
                 raise ValueError(
                     f"item {position} of env is not a variable's name. "
                     "Write the name alone, as in DB_PASSWORD."
@@ -58,14 +54,14 @@ class _Sources:
 
     @functools.cached_property
     def scanner(self) -> Scanner:
-        # Built at first use, which is after the load has checked that the policy is trusted.
+        # Variables are read at first use, after the load has checked that the policy is trusted.
         values = variable_values(self._env, self._environ)
         return Scanner(self._detectors, self._finders, values, self._allow)
 
 
 @attrs.frozen
 class Detection:
-    """Finds and replaces sensitive values."""
+    """The settings of a `dlp` rule that say what it looks for."""
 
     detect: tuple[str, ...] = ("secrets",)
     fields: tuple[ValuePath, ...] = ()
@@ -80,7 +76,7 @@ class Detection:
 
     @property
     def needs_trust(self) -> bool:
-        """A stranger's mask could blind an approver, and `env` reads the environment."""
+        """Whether the rule has masks of its own, which could hide a call from an approver."""
         return bool(self.fields or self.patterns or self.env)
 
     def scrub(
@@ -140,31 +136,13 @@ def scrub_result(result: Result, scrub: Scrub) -> tuple[Result, list[Finding]]:
             error = attrs.evolve(error, **{name: scrubbed}) if found else error
             findings += found
     if metadata:
-        # A raised exception's attributes are here. It keeps its open file or its connection.
+        # An exception's attributes are in the metadata, and it must keep its open files.
         metadata, found = scrub(metadata, path=("metadata",), spares_streams=error is not None)
         findings += found
     return Result(data, error, metadata) if findings else result, findings
 
 
 def _may_have_mended_json(finding: Finding) -> bool:
-    """Without a stray quote or backslash, a text may be JSON, whose keys have yet to be read."""
+    """Whether a hit held a quote or a backslash, without which its text may be valid JSON."""
     original = finding.original
     return isinstance(original, str) and ('"' in original or "\\" in original)
-
-
-def _choose(names: Sequence[str]) -> tuple[list[Detector], list[Finder]]:
-    """The detectors that these names stand for: the package's own, and those of others."""
-    known = known_detectors()
-    groups = list(dict.fromkeys(detector.group for detector in known))
-    singles = list(dict.fromkeys(detector.name for detector in known))
-    others = [name for name in dict.fromkeys(names) if name not in groups and name not in singles]
-    singles += detectors.names() if others else []
-    if unknown := [name for name in others if name not in singles]:
-        nearest = difflib.get_close_matches(unknown[0].lower(), groups + singles, n=1)
-        guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        raise ValueError(
-            f"unknown detector {', '.join(map(repr, unknown))}. {guess}"
-            f"Groups: {', '.join(groups)}. Detectors: {', '.join(sorted(singles))}."
-        )
-    chosen = [each for each in known if each.name in names or each.group in names]
-    return chosen, list(map(installed_finder, others))

@@ -28,7 +28,7 @@ _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF", b"PK\x03\x04", b"\
 
 
 def base64_run(text: str, start: int, end: int) -> list[Span]:
-    """The run, with its further lines if it is wrapped."""
+    """The span of a run of base64, with its further lines if it is wrapped."""
     lines = [(start, end)]
     width = last = end - start
     while last == width >= min(_USUAL_WIDTHS) and text[end - 1] != "=":
@@ -104,7 +104,7 @@ def is_inside_binary(text: str, start: int, end: int) -> bool:
     left = start - _SAMPLE
     if left < 0 or not _BASE64.fullmatch(text, left, min(end, start + 16)):
         return False
-    # A long path has the same alphabet.
+    # A long path has base64's alphabet too, but fewer capitals and different characters.
     sample = text[left:start]
     capitals = len(_CAPITAL.findall(sample))
     return capitals >= _FEWEST_CAPITALS and len(set(sample)) >= _FEWEST_DIFFERENT

@@ -8,14 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from toolveto import ValuePath
-from toolveto_dlp._cells import (
-    HEADER_KEYS,
-    Cell,
-    cells_under_header,
-    json_objects,
-    leaves,
-    with_cells,
-)
 from toolveto_dlp._containers import (
     BYTES,
     SEQUENCES_AND_SETS,
@@ -29,26 +21,43 @@ from toolveto_dlp._containers import (
     sequence_like,
 )
 from toolveto_dlp._encodings import as_text
-from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import STAND_IN
-from toolveto_dlp._json_fragments import Fragments
-from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, skip_space, skip_value
-from toolveto_dlp._names import levels
+from toolveto_dlp._json_text import (
+    DECODER,
+    JSON_START,
+    Edit,
+    Fragments,
+    Offsets,
+    apply,
+    escape,
+    is_json,
+    skip_space,
+    skip_value,
+    unescape,
+)
+from toolveto_dlp._names import (
+    HEADER_KEYS,
+    Cell,
+    cells_under_header,
+    json_objects,
+    leaves,
+    levels,
+    with_cells,
+)
 from toolveto_dlp._objects import Graph, Node, is_object
 
 #: For each path that is still in play, its label and the steps that remain.
 _State = frozenset[tuple[str, tuple[str, ...]]]
 #: The state at a value, and the label of a path that ends there, or there if it is a leaf.
 _Position = tuple[_State, str | None, str | None]
-#: Takes a label, the steps to a value and the value. Returns what stands in for it.
+#: A function from a label, the steps to a value and the value to what stands in for it.
 Note = Callable[[str, Sequence[object], Any], str]
 
 _LONGEST_PATH = 100
-_DECODER = json.JSONDecoder(strict=False)
 
 
 class FieldMask:
-    """Replaces each value at one of the paths, whatever it holds."""
+    """One walk over a value, which replaces whatever is at one of a rule's `fields` paths."""
 
     def __init__(
         self,
@@ -141,7 +150,7 @@ class FieldMask:
         return self._table(value, state) if isinstance(value, Table) else value
 
     def _table(self, table: Table, state: _State) -> Table:
-        """A path may name a column and then a row, or a row and then a column, or one alone."""
+        """A masked table. A path may name a column and a row, in either order, or one alone."""
         names, rows, width = table.labels
         steps = {step for _, each in state for step in each}
         named_rows = {int(step): step for step in steps if step.isdecimal()}
@@ -176,7 +185,7 @@ class FieldMask:
         return edits
 
     def _fragment_edits(self, text: str, state: _State) -> list[Edit]:
-        """Brackets are common in any text, so a path is followed only if its keys are quoted."""
+        """The edits to a text that is not valid JSON, for the paths whose keys it has in quotes."""
         if '"' not in text:
             return []
         root = frozenset(path for path in state if _quotes_keys(text, path[1]))
@@ -193,7 +202,7 @@ class FieldMask:
                 if new := self._stand_in(label, original):
                     edits.append((start, end, json.dumps(new)))
             elif value.opens:
-                # What is open around it may be a stray bracket, or a line that was cut short.
+                # A bracket that starts a line may start a document, if the last was cut short.
                 states.append(state | root if text[start - 1] == "\n" else state)
             elif state and "\\" in value.written:
                 edits += self._string_edits(value.written, start + 1, state)
@@ -201,7 +210,7 @@ class FieldMask:
         return edits
 
     def _string_edits(self, written: str, at: int, state: _State) -> list[Edit]:
-        """The edits within a JSON string, whose inside starts here."""
+        """The edits within a JSON string whose contents start at `at`."""
         inner = self._text_edits(unescape(written), state)
         place = Offsets(written if inner else "").written
         return [(at + place(start), at + place(end), escape(new)) for start, end, new in inner]
@@ -220,7 +229,7 @@ class FieldMask:
         while text[at] not in "]}":
             step: object = position
             if opening == "{":
-                step, at = _DECODER.raw_decode(text, at)
+                step, at = DECODER.raw_decode(text, at)
                 at = skip_space(text, skip_space(text, at) + 1)
                 has_header |= step in HEADER_KEYS and text[at] == "["
             at = skip_space(text, self._json_at(step, text, at, state, edits))
@@ -239,7 +248,7 @@ class FieldMask:
                 start, end = cell.value.span
                 before = bisect_left(made, (base + end,))
                 if not before or made[before - 1][1] <= base + start:
-                    value = _DECODER.decode(text[start:end])
+                    value = DECODER.decode(text[start:end])
                     if (new := self._cell(cell, value, state)) is not value:
                         edits.append((base + start, base + end, json.dumps(new)))
         return sorted(edits)
@@ -248,7 +257,7 @@ class FieldMask:
         state, label, leaf_label = _advance(state, str(step))
         self._path.append(step)
         if label := label or (None if text[at] in "[{" else leaf_label):
-            value, end = _DECODER.raw_decode(text, at)
+            value, end = DECODER.raw_decode(text, at)
             if new := self._stand_in(label, value):
                 edits.append((at, end, json.dumps(new)))
         else:
@@ -259,7 +268,7 @@ class FieldMask:
 
 @functools.lru_cache(maxsize=4096)
 def _advance(state: _State, step: str) -> _Position:
-    """Where a step leads."""
+    """The position that one more key or index leads to."""
     after = set()
     for label, steps in state:
         while steps[:1] == ("**",):
@@ -293,7 +302,7 @@ def _cells(table: dict[Any, Any], state: _State) -> Iterable[Cell]:
 
 
 def _may_hold(text: str, state: _State) -> bool:
-    """False if each path needs a key that the text does not spell."""
+    """Whether the text spells every key of some path, or may do so with escapes."""
     return "\\" in text or any(all(key in text for key in _keys(steps)) for _, steps in state)
 
 

@@ -1,10 +1,10 @@
-"""What was found, and what stands in for it."""
+"""Hits and findings, and the stand-ins that replace them."""
 
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-#: Takes a label and the original value, and returns the text that stands in for it.
+#: A function from a label and a value to the text that stands in for the value.
 Replace = Callable[[str, Any], str]
 
 Span = tuple[int, int]
@@ -17,19 +17,19 @@ STAND_IN = re.compile(rf"\[(?:REDACTED:{LABEL.pattern}|TOKEN:{LABEL.pattern}:[0-
 
 
 class Obstacle(str):
-    """The type of an object that may not be shown, and the reason."""
+    """A description of an object that may not be shown: its type, and the reason."""
 
     def as_finding(self) -> "Finding":
         return Finding("unreadable", "", self)
 
 
 class Finding(NamedTuple):
-    """One hit, or one obstacle."""
+    """The record of one value that was replaced, or of one Obstacle."""
 
     label: str
-    #: Dotted, and made of redacted keys, so it is safe to show.
+    #: The dotted path to the value. Its keys are redacted, so it is safe to show.
     path: str
-    #: What a tool must get back if the replacement is substituted in decoded data.
+    #: The value that was replaced, decoded, as a tool gets it back for a token.
     original: Any
 
     @property
@@ -45,7 +45,7 @@ def placeholder(label: str, _original: object = None) -> str:
 
 
 def obstacle_in(findings: Iterable[Finding]) -> str | None:
-    """A sentence's end about the first object that may not be shown, if there is one."""
+    """The end of a sentence about the first object that may not be shown, if there is one."""
     obstacle = next((finding.obstacle for finding in findings if finding.obstacle), None)
     return obstacle and f"an object of type {obstacle}. Use plain data, such as a list or a text."
 

@@ -1,4 +1,4 @@
-"""Values that a session must keep hidden, found at a cost that does not grow with their number.
+"""A session's hidden values, found in a text at a cost that does not grow with their number.
 
 The store has them in numbered pages, under a small head. A process keeps an index of each ledger
 that it has used lately, and reads only the head, and the pages that have changed since.
@@ -12,8 +12,8 @@ from itertools import compress, count
 from typing import Any
 
 from toolveto import State
-from toolveto_dlp._escapes import spellings
 from toolveto_dlp._findings import Span
+from toolveto_dlp._json_text import spellings
 
 #: A value this long does not turn up by chance.
 DISTINCTIVE = 8
@@ -27,7 +27,7 @@ _WORD_START = re.compile(r"(?<![^\W_]).", re.DOTALL)
 
 
 class Index:
-    """Finds known values in a text. It holds hashes and scraps, and no whole value.
+    """An index of known values, which holds hashes and scraps but no whole value.
 
     Threads share it without a lock, since it only grows, and by steps that are each atomic.
     """
@@ -55,7 +55,7 @@ class Index:
                 self._grams.update(_grams_of(text[offset : offset + _GRAM]))
 
     def find(self, text: str) -> Iterator[Span]:
-        """A long value wherever it stands, and a short one as a whole word."""
+        """The span of each known value: a long one anywhere, and a short one as a whole word."""
         yield from self.find_distinctive(text)
         if self._short_lengths:
             for word in _WORD_START.finditer(text):
@@ -76,7 +76,7 @@ class Index:
 
 
 def _grams_of(text: str) -> memoryview:
-    """Each four characters as one number."""
+    """A text's grams: each group of four characters, as one number."""
     data = text.encode("latin-1", "replace")
     return memoryview(data)[: len(data) - len(data) % _GRAM].cast("I")
 
@@ -111,7 +111,7 @@ class Ledger:
         if head is None:
             return Index(self._earlier())
         copy, stamps, values = _copy_of(head["id"]), {}, []
-        # A transaction that was undone may have taken pages back, so only a stamp is proof.
+        # An undone transaction may have removed pages, so stamps are compared, not numbers.
         number, stamp = head["last"], head["stamp"]
         while number >= 0 and copy.stamps.get(number) != stamp:
             page = self._page(number)
@@ -148,5 +148,5 @@ class Ledger:
         return head
 
     def _page(self, number: int) -> Any:
-        """A page is missing only if the call that wrote it was undone. No stamp is its stamp."""
+        """One page of values. If its write was undone, an empty page that matches no stamp."""
         return self._state.get(f"{self._name} {number}", {"previous": "?", "values": []})

@@ -1,4 +1,4 @@
-"""Where a private key ends."""
+"""The checks for private keys in PEM format, which say where a key ends."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _BREAKS_IN_A_LINE = 2
 
 
 def private_key(text: str, start: int, end: int) -> list[Span]:
-    """The whole block if it holds only a key, and otherwise the key's lines.
+    """The span of a whole block if it holds only a key, and otherwise those of the key's lines.
 
     Masks decide what an approver sees, so a pair of markers must not hide a command.
     """

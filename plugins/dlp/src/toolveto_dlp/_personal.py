@@ -1,10 +1,9 @@
-"""What a pattern cannot say about personal data: checksums, and what stands around a match."""
+"""The checks for personal data: checksums, and the words that stand around a match."""
 
 import ipaddress
 import re
 
 from toolveto_dlp._findings import Span
-from toolveto_dlp._nearby import words_before
 
 _FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".service", ".tgz", ".patch")
 _PLAIN_ADDRESS = re.compile(r"[A-Za-z0-9][\w.+-]*@[\w.-]+", re.ASCII)
@@ -64,9 +63,51 @@ _VERSION_WORD = re.compile(
 _VERSION_TAIL = re.compile(r"\.\d|[+-](?:[a-z]|\d+\b(?!\.))|\.(?:tar|zip|jar|whl|dev|post|nupkg)")
 _NETWORK_WORD = re.compile(r"(?i)(?:\bip|_ip|addr|host|server|client|dns|from|ping|://).{0,12}\Z")
 
+_NUMBER = re.compile(
+    r"(?P<number>\(?\+?\(?\d(?:(?:[ .-]?\(|\)[ ./-]?|[ .-]|/ ?)?\d){6,20})"
+    r"(?: ?(?:x|ext\.?) ?\d{1,6})?",
+    re.ASCII,
+)
+_NOT_DIGIT = re.compile(r"\D")
+_NORTH_AMERICAN = re.compile(
+    r"(?:(?:00)?1[ .-]?)?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([.-])\d{3}\1)\d{4}"
+)
+# A date, a decimal, an IP address or version, a social security number, or a range of years.
+_SOMETHING_ELSE = re.compile(
+    r"""(?:19|20)\d\d([ ./-])[01]?\d\1[0-3]?\d(?!\d).*
+    | [0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:\ .*)?
+    | \+?[\d ]+\.\d+ | \d{1,3}(?:\.\d{1,3}){3} | \d+\.\d\.[\d.]+ | \d{3}-\d\d-\d{4}
+    | (?:19|20)\d\d-(?:19|20)\d\d | (?:\d\ )+\d""",
+    re.VERBOSE,
+)
+_NEAR_A_PHONE = 60
+_NAMED = re.compile(
+    r"""(?ix) (?: (?:(?<!\bi)phone|fax|whatsapp|hotline|landline)(?:s|\b|_|n)[^\d\[\]]{0,30}
+      | (?:mobile|\b(?:tel|cell|mob|ph|desk|office))(?:[ _]?(?:number|no|is|at|on))*[^\w\[\]]{1,6}
+    )\Z"""
+)
+_CALLING = re.compile(
+    r"""(?ix) \b(?:call|dial|ring|text|sms|contact|reach|answer|messag|voicemail
+        |(?:my|your|his|her|our|their)\ (?:new\ )?number)
+    (?:e|es|s|ed|ing)?\b(?P<between>[a-z' :]{1,40})\Z"""
+)
+_LEADS_TO_A_NUMBER = frozenset(
+    ("me", "us", "him", "her", "them", "my", "at", "on", "to", "from", "via", "is", "number")
+)
+_TIMESTAMP = re.compile(r"1[4-9]\d{8}|20\d\d[01]\d[0-3]\d+")
+_OTHER_NUMBER = re.compile(
+    r"(?i)(?<![a-z])(?:id|order|invoice|ticket|account|serial|imei|sku|price|ref|code|version)"
+    r"(?:[ _]?(?:number|no|is))*\W*\Z"
+)
+_LINE_KIND = re.compile(r"(?i)[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone)\b(?! [a-z]{3})")
+_LIST_GAP = re.compile(r"/|[,;] |,? (?:or|and|/) ")
+_GOES_ON = re.compile(r"\w|:\d|%")
+
+_SPACES = re.compile(r"(\s)\s+")
+
 
 def email(text: str, start: int, end: int) -> list[Span]:
-    """Not `git@host`, a URL's user, or a file such as `logo@2x.png`."""
+    """The address in a match, unless it is `git@host`, a URL's user or a file like `a@2x.png`."""
     if not _PLAIN_ADDRESS.fullmatch(text, start, end):
         # The pattern lets in quotes, and all characters beyond Latin-1.
         at = text.index("@", start)
@@ -86,7 +127,7 @@ def email(text: str, start: int, end: int) -> list[Span]:
     return [] if address.startswith("git@") or address.endswith(_FILE_TYPES) else [(start, end)]
 
 
-def is_joined(text: str, start: int, end: int) -> bool:
+def _is_joined(text: str, start: int, end: int) -> bool:
     """Whether these digits are part of a decimal, a UUID or a serial number."""
     if start and text[start - 1] in ".-" and _JOINED_BEFORE.search(text, max(0, start - 16), start):
         return True
@@ -94,8 +135,8 @@ def is_joined(text: str, start: int, end: int) -> bool:
 
 
 def credit_card(text: str, start: int, end: int) -> list[Span]:
-    """A number that passes Luhn's check, from a known issuer or called a card."""
-    if is_joined(text, start, end):
+    """The numbers in a match that pass Luhn's check, and have a known issuer or a card's name."""
+    if _is_joined(text, start, end):
         return []
     written = text[start:end]
     if _is_card(written):
@@ -113,7 +154,7 @@ def credit_card(text: str, start: int, end: int) -> list[Span]:
     digits = written.replace(" ", "").replace("-", "")
     if len(digits) > 19 or not _passes_luhn(digits):
         return []
-    return [(start, end)] if _CARD_WORD.search(words_before(text, start, _NEARBY)) else []
+    return [(start, end)] if _CARD_WORD.search(_words_before(text, start, _NEARBY)) else []
 
 
 def _is_card(written: str) -> bool:
@@ -128,7 +169,7 @@ def _passes_luhn(number: str) -> bool:
 
 
 def iban(text: str, start: int, end: int) -> list[Span]:
-    """As long as its country's are, with valid check digits."""
+    """The IBAN in a match, if it has its country's length and valid check digits."""
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
     if not length:
         return []
@@ -140,11 +181,11 @@ def iban(text: str, start: int, end: int) -> list[Span]:
 
 
 def us_ssn(text: str, start: int, end: int) -> list[Span]:
-    """A number that could have been issued, written with dashes or called an SSN."""
+    """The number in a match, if it could have been issued, and has dashes or is called an SSN."""
     number = _SSN.search(text, max(start, end - 11), end)
-    if not number or is_joined(text, *number.span()):
+    if not number or _is_joined(text, *number.span()):
         return []
-    is_ssn = number[1] == "-" or _SSN_WORD.search(words_before(text, number.start(), _NEARBY))
+    is_ssn = number[1] == "-" or _SSN_WORD.search(_words_before(text, number.start(), _NEARBY))
     return [number.span()] if is_ssn else []
 
 
@@ -153,13 +194,13 @@ def ssn_value(key: str, value: str) -> Span | None:
 
 
 def ip_address(text: str, start: int, end: int) -> list[Span]:
-    """An address that could be someone's: not a version, a netmask or the machine itself."""
+    """The address in a match, unless it is a version, a netmask or the machine itself."""
     written = text[start:end]
     if ":" in written:
         return [(start, end)] if _is_ipv6(text, start, end) else []
     if written.startswith(("0.", "127.", "255.")) or _VERSION_TAIL.match(text, end):
         return []
-    before = words_before(text, start, 24)
+    before = _words_before(text, start, 24)
     if before[-1:] == "." and before[-2:-1].isalnum():
         return []
     # Versions start low. Four single digits are a version unless called an address.
@@ -185,3 +226,78 @@ def _is_ipv6(text: str, start: int, end: int) -> bool:
     except ValueError:
         return False
     return True
+
+
+def phone(text: str, start: int, end: int) -> list[Span]:
+    """The number in a match, and any that are listed after it."""
+    found = _NUMBER.search(text, start, end + 12)
+    if found and "/" in found[0] and not _is_number(text, found):
+        # The slash may stand between two numbers.
+        found = _NUMBER.match(text, found.start(), text.index("/", found.start()))
+    if not found or not _is_number(text, found) or not _is_called_one(text, found):
+        return []
+    spans = []
+    while found and _is_number(text, found):
+        first, last = found.span()
+        spans.append((first + (text[first] == "(" and ")" not in found[0]), last))
+        gap = _LIST_GAP.match(text, last)
+        found = _NUMBER.match(text, gap.end()) if gap else None
+    return spans
+
+
+def phone_value(key: str, value: str) -> Span | None:
+    if re.search(r"[a-z](?:tel|cell|mobile)s?\Z", key):
+        return None
+    found = _NUMBER.fullmatch(value)
+    return found.span() if found and _is_number(value, found) else None
+
+
+def _is_number(text: str, found: re.Match[str]) -> bool:
+    start, end = found.span()
+    number = found["number"]
+    if not 7 <= len(_NOT_DIGIT.sub("", number)) <= 16 or _SOMETHING_ELSE.fullmatch(number):
+        return False
+    ends_word = start and text[start - 1].isalnum() and text[max(0, start - 2)] != "\\"
+    return not (ends_word or _GOES_ON.match(text, end) or _is_joined(text, start, end))
+
+
+def _is_called_one(text: str, found: re.Match[str]) -> bool:
+    number, start = found["number"], found.start()
+    digits = _NOT_DIGIT.sub("", number)
+    if number.lstrip("(").startswith("+") and _is_international(number, digits):
+        return True
+    before = _words_before(text, start, _NEAR_A_PHONE)
+    if _OTHER_NUMBER.search(before, max(0, len(before) - 24)):
+        return False
+    if _NORTH_AMERICAN.fullmatch(number) or _NAMED.search(before):
+        return True
+    if _LINE_KIND.match(text, found.end()):
+        return True
+    calling = _CALLING.search(before)
+    if not calling:
+        return False
+    words = calling["between"].replace(":", " ").lower().split()
+    if not number.isdigit():
+        return not words or not _LEADS_TO_A_NUMBER.isdisjoint(words)
+    # Bare digits after such a word may be an id or a timestamp.
+    is_aimed = not words or words[-1] in _LEADS_TO_A_NUMBER or "my" in words
+    return is_aimed and 8 <= len(digits) <= 12 and not _TIMESTAMP.fullmatch(digits)
+
+
+def _is_international(number: str, digits: str) -> bool:
+    if digits[0] in "17":
+        return len(digits) == 11 and digits[1] not in "01"
+    # Bare digits after a plus may be a sum or a line of a diff.
+    return len(digits) >= (11 if number[1:].isdigit() else 9) and not digits.endswith("000000")
+
+
+def _words_before(text: str, at: int, width: int) -> str:
+    """The last `width` characters before a place, with each run of white space cut to one."""
+    reach = width
+    while True:
+        before = text[max(0, at - reach) : at]
+        if _SPACES.search(before):
+            before = _SPACES.sub(r"\1", before)
+        if len(before) >= width or reach >= at:
+            return before[-width:]
+        reach *= 4

@@ -1,6 +1,6 @@
-"""What becomes of a rule's placeholders and tokens when the model sends them back.
+"""A rule's companions, which judge the placeholders and tokens that the model sends back.
 
-These are the rule's companions: they look at calls to other tools than those in its scope.
+They look at calls to any tool, also outside the rule's scope.
 """
 
 import re
@@ -16,7 +16,7 @@ from toolveto_dlp._detection import scrub_result
 from toolveto_dlp._findings import LABEL, Span, obstacle_in, placeholder
 from toolveto_dlp._known import DISTINCTIVE, Index
 from toolveto_dlp._objects import Graph
-from toolveto_dlp._tokens import TOKEN, Location, Vault, map_text, scanner_of
+from toolveto_dlp._tokens import TOKEN, Location, Vault, map_with_paths, scanner_of
 
 #: The set of the placeholders' labels that a session has been shown.
 _GIVEN = "given"
@@ -31,7 +31,7 @@ _ANY_TOKEN = re.compile(
 
 @attrs.frozen
 class Places:
-    """Where tokens are restored: tools, each with the paths of its arguments, or all of them."""
+    """The tools in which tokens are restored, each with the paths of the arguments."""
 
     by_tool: tuple[tuple[Scope, tuple[ValuePath, ...]], ...]
 
@@ -67,9 +67,11 @@ def _starts_with(location: Location, steps: tuple[str, ...]) -> bool:
 
 
 def note_given(ctx: Context, labels: Iterable[str]) -> None:
+    """Record that the session was shown placeholders with these labels."""
+
     def note(state: State) -> None:
         for label in labels:
-            # Most were given before, and a read is cheaper than a write.
+            # Most labels were given before, and a read is cheaper than a write.
             if not state.contains(_GIVEN, label):
                 state.add(_GIVEN, label)
 
@@ -80,20 +82,20 @@ def note_given(ctx: Context, labels: Iterable[str]) -> None:
 
 
 def _may_have_seen(ctx: Context, label: str) -> bool:
-    """A call with no session, such as one in a thread pool, may be part of any session."""
+    """Whether the session may have been shown a label. A call with no session may be in any."""
     if not ctx.session or ctx.state.contains(_GIVEN, label):
         return True
     return ctx.shared.transact(_without_session(ctx), lambda state: state.contains(_GIVEN, label))
 
 
 def _without_session(ctx: Context) -> str:
-    """Unlike `global_state`, shared state in memory can still be used after a fork."""
+    """The name of the shared state for calls with no session. It survives a fork."""
     return f"dlp {ctx.rule_id}"
 
 
 @attrs.frozen
 class PlaceholderGuard:
-    """Keeps a placeholder that the session was shown from being written over the real value."""
+    """The companion that keeps a placeholder from being written over the real value."""
 
     selector: Selector
 
@@ -110,7 +112,7 @@ class PlaceholderGuard:
 
 @attrs.frozen
 class Restorer:
-    """Gives real values to the places that may have them, and refuses a token anywhere else."""
+    """The companion that restores tokens where a rule allows it, and refuses them elsewhere."""
 
     places: Places
 
@@ -130,11 +132,11 @@ class Restorer:
         def restore(text: str, location: Location) -> Any:
             return vault.restore(text) if TOKEN.search(text) and is_under(location, paths) else text
 
-        return map_text(call.args, restore)
+        return map_with_paths(call.args, restore)
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Deny | None:
-        """Every rewrite has run, so a token that is still here is in the wrong place."""
+        """Deny a call that still holds a token after every rewrite has run."""
         found = _ANY_TOKEN.search(_as_one_text(call.args))
         if found is None:
             return None
@@ -188,7 +190,7 @@ class Restorer:
                     sent.add(text[start:end])
                     yield start, end
 
-            # The walk reads through quoting and encodings. What it makes of the call is dropped.
+            # Redaction finds values inside quoting and encodings. Only what `note` saw is kept.
             replace_hits(scanner_of(note), call.args, Graph(spares_streams=True), placeholder)
         return sent
 

@@ -6,13 +6,11 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 
 from toolveto_dlp._candidates import candidates_for
-from toolveto_dlp._cells import Cell
-from toolveto_dlp._detectors import Detector, encodings
+from toolveto_dlp._detectors import Detector, Finder, encodings, value_finder
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
-from toolveto_dlp._finders import Finder, value_finder
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
 from toolveto_dlp._json_text import part_starts
-from toolveto_dlp._names import levels, snake_case
+from toolveto_dlp._names import Cell, levels, snake_case
 from toolveto_dlp._secrets import looks_random
 
 # No pattern matches across a NUL, and a block may end at the line break.
@@ -22,18 +20,18 @@ _LONGEST_STAND_IN = 120
 _LAST_RANK = 1 << 20
 #: What is still encoded after this many layers is a hit, since it may hold one.
 _MAX_LAYERS = 8
-# What only reading JSON as JSON can settle: a telling key, or an escape that may hide a hit.
+# These patterns mark a text that must be parsed as JSON. The first two find a telling key.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
 _JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
-# What may name cells: a header or a key with levels. With a detector's key, what is likely to.
+# A header or a key with levels may name cells. The second pattern finds a name that may have cells.
 _JSON_HEADER = r"""(?:"columns|"loc)\\*"\s*:\s*\[|"\([^"\x00]*'[,)]"""
 _JSON_CELLS = r"""(?i:%s)(?:'[^"]*)?"\s*(?::\s*\{|[,\]}])"""
-# Other escapes matter only where a pattern has a tab beside a sign, or spans two lines.
+# An escape may hide a hit. A tab or a break does so only beside a sign or before `value:`.
 _JSON_ESCAPE = r"\\[ubf/]|\\t *[=:,]|[=:,>] *\\+t|\\[nt] *value: "
 
 
 class Scanner:
-    """One rule's detectors."""
+    """One rule's detectors, compiled to scan many texts at once."""
 
     def __init__(
         self,
@@ -51,19 +49,19 @@ class Scanner:
         keys = [form % d.key for _, d in self._keyed for form in (_JSON_KEY, _JSON_NAME)]
         keys += [_JSON_HEADER] if keys else []
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
-        #: Smaller numbers have too few digits to be anyone's.
+        #: Numbers below this are not scanned, since they have too few digits to be a hit.
         self.smallest_number = 0 if exact else 10**8
-        #: Whether a number can be a hit with no key to speak for it.
+        #: Whether a number can be a hit without a telling key.
         self.reads_numbers = bool(self._finders) or any(d.name == "credit_card" for d in detectors)
         self.finds_private_keys = any(detector.name == "private_key" for detector in detectors)
         self.told_by = functools.lru_cache(maxsize=4096)(self._told_by)
 
     def rules_out(self, text: str) -> bool:
-        """True if the text surely has no hit, whether or not it is JSON."""
+        """Whether the text surely has no hit, as plain text or as JSON."""
         return not self._finders and self._candidates.rules_out(text)
 
     def suspects(self, text: str) -> Iterator[Span]:
-        """Stretches, outside which the text has no hit, whether or not it is JSON."""
+        """The stretches outside which the text has no hit, as plain text or as JSON."""
         for start, end in [(0, len(text))] if self._finders else self._candidates.suspects(text):
             # The lines of a private key are no candidates. They may follow as strings of their own.
             if text.find("PRIVATE KEY", start, end) >= 0:
@@ -86,12 +84,12 @@ class Scanner:
         return any(value in text and '\\"' not in value for value in self._quoting)
 
     def scan(self, texts: Sequence[str], *, layer: int = 0) -> dict[str, list[Hit]]:
-        """Each text that has hits, with them in order and apart."""
+        """The hits of each text that has any, in order and not overlapping."""
         found = self._hits(texts, layer) if texts else {}
         return {texts[at]: hits for at, hits in found.items() if hits}
 
     def scan_one(self, text: str) -> list[Hit]:
-        """As `scan`, without the cost of hashing a long text."""
+        """The hits of one text. Unlike `scan`, this does not hash the text."""
         return self._hits((text,), 0).get(0, [])
 
     def under_key(self, key: str, text: str, hits: Sequence[Hit]) -> Sequence[Hit]:
@@ -131,6 +129,7 @@ class Scanner:
         return {text: hits[0][3] for text, hits in self.scan(list(decoded), layer=layer).items()}
 
     def _told_by(self, key: str) -> Detector | None:
+        """The detector for which this key says what its value is, if there is one."""
         names = [snake_case(name[-_LONGEST_NAME:]) for name in levels(key)]
         return next((d for name in names for ending, d in self._keyed if ending.search(name)), None)
 
@@ -153,7 +152,7 @@ class Scanner:
 def _confirm(
     detector: Detector, spans: list[Span], texts: Sequence[str], starts: list[int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Each hit, with the position of its text. A check sees that text alone."""
+    """Each match that the detector's check confirms, with the position of its text."""
     check, reached = detector.check, 0
     for start, end in spans:
         if end <= reached:

@@ -1,12 +1,13 @@
-"""Credentials with no format of their own, known by the name or the place that they have."""
+"""The checks for credentials that have no format, and are known by their name or place."""
 
 import re
 
 from toolveto_dlp._findings import Span, has_stand_in
 from toolveto_dlp._names import snake_case
-from toolveto_dlp._nearby import name_start
 
 _NEARBY = 80
+_USUAL_NAME = 64
+_NAME = re.compile(r"[\w.-]*")
 _SHORTEST = 4
 _SHORTEST_LABELLED = 12
 _MENTION = re.compile(r"(?i:pass|pwd|secret|token|key|cred|auth)")
@@ -85,7 +86,10 @@ _PRINTED_ITEM = re.compile(
     r"(?:,|(?=[\]}]))"
 )
 _INPUT = re.compile(r"input_value=(.{1,200}?), input_type=")
-_ERROR_PLACE = re.compile(r"(\w+)(?:\.(?:\d+|str|int|bytes|[\w-]+\[.*\]))*\n  .*\[type=(\w+), \Z")
+# The line above a pydantic error has the field's path, then any positions and types of a union.
+_ERROR_PLACE = re.compile(
+    r"\b(\w++)(?:\.(?:\d+|str|int|bytes)\b)*+(?:\.[\w-]++\[.*+)?\n  .*\[type=(\w+), \Z"
+)
 # pydantic prints a long input as its first 25 bytes, three dots and its last 24.
 _ELIDED = re.compile(r"(?P<head>[^'\"].{5,24})\.\.\.(?P<tail>.{6,24})")
 _CUT_VALUE = re.compile(r"""(\w+)(?:': |=)['"]([^'"]+)\Z""")
@@ -102,7 +106,7 @@ _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "n
 
 
 def secret_value(key: str, value: str) -> Span | None:
-    """The whole value, unless it is a reference, a placeholder or prose."""
+    """The span of a whole value, unless it is a reference, a placeholder or prose."""
     if _HARMLESS_NAME.search(key) or not _is_literal(value):
         return None
     if _VAGUE_NAME.search(key) and not _CLEAR_NAME.search(key):
@@ -111,7 +115,7 @@ def secret_value(key: str, value: str) -> Span | None:
         is_prose = _MENTION.search(value) or _SENTENCE.match(value) or value.endswith((".", ":"))
         is_secret = "pass" in key and not is_prose and not _SHELL_SYNTAX.search(value)
     elif _WORDS.fullmatch(value) and snake_case(value).endswith(key.rpartition("_")[2]):
-        # It names the secret, as in {"token": "access_token"}. Passwords are often just like that.
+        # The value names the secret, as in {"token": "access_token"}. A password may too.
         is_secret = "pass" in key and "-" in value
     else:
         is_secret = True
@@ -123,18 +127,18 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     is_element = text[start] == "<"
     start += is_element
     if marked := _MARKED_LABEL.match(text, start):
-        return _after_a_marked_label(text[name_start(text, start) : marked.start("sign")], marked)
+        return _after_a_marked_label(text[_name_start(text, start) : marked.start("sign")], marked)
     found = _ASSIGNMENT.match(text, start)
     if not found:
         return []
-    start = name_start(text, start)
+    start = _name_start(text, start)
     before = text[max(0, start - _NEARBY) : start]
     key = text[start : found.start("closed" if found["closed"] else "sign")]
     if before.endswith("\\") and key[0] in "nrt":
         before, key = before + key[0], key[1:]
     kind = found.lastgroup or "bare"
     first, last = found.span(kind)
-    if key == "PASS" and found["sign"] != "=":  # A test's outcome.
+    if key == "PASS" and found["sign"] != "=":  # PASS is also a test's outcome.
         return []
     if kind == "quoted" and _closes_a_string(before, found):
         return []
@@ -173,7 +177,7 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
 def printed_items(text: str, start: int, end: int) -> list[Span]:
     """The strings in a printed list or column, as in `'password': {0: 'a', 1: 'b'}`."""
     name_end = start + len(re.split("[\"']", text[start:end])[0])
-    key, spans = snake_case(text[name_start(text, start) : name_end]), []
+    key, spans = snake_case(text[_name_start(text, start) : name_end]), []
     while item := _PRINTED_ITEM.match(text, end):
         end = item.end()
         if item[2] and secret_value(key, item[2]) and not _SHELL_SYNTAX.search(item[2]):
@@ -213,7 +217,7 @@ def rejected_input(text: str, start: int, end: int) -> list[Span]:
 
 
 def _after_a_marked_label(label: str, found: re.Match[str]) -> list[Span]:
-    """A manual describes its settings after such labels too, so the value must look random."""
+    """The value after a label in bold or brackets, if it looks random and not like a manual's."""
     value = found["value"]
     is_code = _CALL.fullmatch(value) or _DOTTED.fullmatch(value) or value[0] in "([{"
     is_name = _FILE_OR_CIPHER.search(value) or ("_" in value and _MENTION.search(value))
@@ -224,7 +228,7 @@ def _after_a_marked_label(label: str, found: re.Match[str]) -> list[Span]:
 
 
 def _is_key_and_not_its_name(value: str) -> bool:
-    """After a label in prose, such as "Private key:", a word, a file or a cipher is as likely."""
+    """Whether what follows a label such as "Private key:" is a key, not a word, file or cipher."""
     is_name = _FILE_OR_CIPHER.search(value)
     return len(value) >= _SHORTEST_LABELLED and looks_random(value) and not is_name
 
@@ -241,7 +245,7 @@ def _end_of_words(text: str, at: int, key: str, before: str, sign: str) -> int:
 
 
 def _closes_a_string(before: str, found: re.Match[str]) -> bool:
-    """In input("Password: "), the quote after the name opens no value."""
+    """Whether the quote after a name closes a string, as in input("Password: ")."""
     return not found["closed"] and found["quoted"][0] in ",)+;]" and found["quote"] in before
 
 
@@ -304,7 +308,7 @@ def authorization(text: str, start: int, end: int) -> list[Span]:
 
 
 def authorization_value(_key: str, value: str) -> Span | None:
-    """The credentials, without the scheme."""
+    """The span of the credentials in a header's value, without the scheme."""
     found = _SCHEME.match(value)
     if not found or has_stand_in(value) or not _is_literal(credentials := found["value"]):
         return None
@@ -314,6 +318,13 @@ def authorization_value(_key: str, value: str) -> Span | None:
     else:
         is_secret = len(credentials) >= 16 and looks_random(credentials)
     return found.span("value") if is_secret else None
+
+
+def _name_start(text: str, at: int) -> int:
+    """The start of the name that runs through this position."""
+    while (name := _NAME.match(text[max(0, at - _USUAL_NAME) : at][::-1])) and name.end():
+        at -= name.end()
+    return at
 
 
 def _is_literal(value: str, shortest: int = _SHORTEST) -> bool:

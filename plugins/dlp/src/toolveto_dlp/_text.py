@@ -3,16 +3,26 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, compress, count
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, compress, count, repeat
+from operator import contains
+from typing import Any, NamedTuple
 
 from toolveto_dlp._candidates import extend
-from toolveto_dlp._cells import Cell, json_cells
-from toolveto_dlp._escapes import Offsets, escape, unescape
 from toolveto_dlp._findings import Hit, Replace, Span
-from toolveto_dlp._json_keys import NUMBER, key_numbers, places, telling_keys
-from toolveto_dlp._json_text import JSON_START, Edit, apply, is_json, part_starts, split, stretches
+from toolveto_dlp._json_text import (
+    JSON_START,
+    Edit,
+    Offsets,
+    apply,
+    escape,
+    is_json,
+    part_starts,
+    split,
+    stretches,
+    unescape,
+)
+from toolveto_dlp._names import NAMING_KEYS, VALUE_KEYS, Cell, Numbering, json_cells
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import Scanner
 
@@ -24,9 +34,14 @@ _LONG_NUMBER = re.compile(r"\d{9}")
 _LONG = 8192
 _SURROUNDINGS = 200
 
+_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
+_BRACKET = re.compile(r"[\[\]{}]")
+_BRACKET_OR_NUMBER = re.compile(f"{_BRACKET.pattern}|{_NUMBER.pattern}")
+_COLON = re.compile(r"\s*:\s*")
+
 
 class TextRedaction:
-    """Works out the edits to texts, and remembers the surroundings of each."""
+    """One pass of edits to texts. It remembers their surroundings, to scan those again."""
 
     def __init__(self, scanner: Scanner, replace: Replace) -> None:
         self._scanner = scanner
@@ -44,11 +59,11 @@ class TextRedaction:
         return found
 
     def may_have_uncovered(self) -> bool:
-        """A stand-in ends a word, so it can uncover a hit that was joined to what it replaced."""
+        """Whether the edits exposed a hit that was joined to a value that they replaced."""
         return bool(self._edited and self._scanner.scan(self._edited))
 
     def redact(self, text: str, hits: Sequence[Hit] | None) -> str:
-        """The same object if nothing changes. Without `hits`, the text is scanned here."""
+        """The redacted text, or the same object if it is clean. Without `hits`, it is scanned."""
         if hits and len(hits) == 1 and len(text) < _LONG:
             start, _, end, label = hits[0]
             redacted = text[:start] + self._replace(label, text[start:end]) + text[end:]
@@ -122,7 +137,7 @@ class TextRedaction:
                     edits.append((base + start, base + end, new))
                 if at % 2 and ":" in parts[at + 1] and changes[at]:
                     renamed[base] = unescape(apply(changes[at], parts[at]))
-        return sorted([*edits, *key_numbers(text, renamed)]) if renamed else edits
+        return sorted([*edits, *_key_numbers(text, renamed)]) if renamed else edits
 
     def _changes(self, text: str, parts: list[str], cells: list[Cell]) -> dict[int, list[Edit]]:
         """The edits within each part."""
@@ -134,9 +149,9 @@ class TextRedaction:
         found = self.survey(texts)
         wanted = {*found, *(each for each, meaning in meanings.items() if meaning in found)}
         hits: dict[int, Sequence[Hit] | None] = {
-            at: found.get(meanings.get(parts[at], parts[at]), ()) for at in places(parts, wanted)
+            at: found.get(meanings.get(parts[at], parts[at]), ()) for at in _places(parts, wanted)
         }
-        told = telling_keys(parts, self._scanner.told_by)
+        told = _telling_keys(parts, self._scanner.told_by)
         starts = part_starts(parts) if cells else []
         for cell in cells:
             start = cell.value.span[0]
@@ -155,7 +170,7 @@ class TextRedaction:
         return changes | self._number_edits(parts, told.numbers)
 
     def _string_edits(self, written: str, hits: Sequence[Hit] | None) -> list[Edit]:
-        """The inside of a JSON string is a text of its own, and may be JSON again."""
+        """The edits within a JSON string, whose contents may be JSON again."""
         if hits is not None and not hits:
             return []
         if "\\" not in written:
@@ -170,15 +185,15 @@ class TextRedaction:
     def _number_edits(
         self, parts: list[str], keys: dict[tuple[int, int], str]
     ) -> dict[int, list[Edit]]:
-        telling = _LONG_NUMBER if self._scanner.smallest_number else NUMBER
+        telling = _LONG_NUMBER if self._scanner.smallest_number else _NUMBER
         gaps = set(filter(telling.search, set(parts[::2])))
-        found = self._scanner.scan(list({n for each in gaps for n in NUMBER.findall(each)}))
+        found = self._scanner.scan(list({n for each in gaps for n in _NUMBER.findall(each)}))
         numbered = {at for at, _ in keys}
         if found:
             numbered.update(compress(count(0, 2), map(gaps.__contains__, parts[::2])))
         edits: dict[int, list[Edit]] = {}
         for at in sorted(numbered):
-            for number in NUMBER.finditer(parts[at]):
+            for number in _NUMBER.finditer(parts[at]):
                 hits: Sequence[Hit] = found.get(number[0], ())
                 if key := keys.get((at, number.start())):
                     hits = self._scanner.under_key(key, number[0], hits)
@@ -221,3 +236,98 @@ def _surroundings(edits: list[Edit], text: str) -> Iterator[str]:
         near += text[at:start], new
         at = end
     yield "".join([*near, text[at : text.find("\n", at + _SURROUNDINGS) + 1 or len(text)]])
+
+
+def _places(parts: list[str], strings: Collection[str]) -> Iterator[int]:
+    """The positions of these strings among the parts of a split JSON text."""
+    return compress(count(1, 2), map(strings.__contains__, parts[1::2] if strings else ()))
+
+
+class _Told(NamedTuple):
+    """The values in a JSON text that stand under a telling key, each with that key."""
+
+    #: By position among the parts.
+    strings: dict[int, str]
+    #: By the position of the part that a number is in, and its offset there.
+    numbers: dict[tuple[int, int], str]
+
+
+def _telling_keys(parts: list[str], tells: Callable[[str], object]) -> _Told:
+    names = set(compress(parts[1::2], map(contains, parts[2::2], repeat(":"))))
+    telling = {name for name in names if tells(unescape(name))}
+    tellers = {at: unescape(parts[at]) for at in _places(parts, telling)}
+    if not names.isdisjoint(VALUE_KEYS) and not names.isdisjoint(NAMING_KEYS):
+        tellers.update(_named_values(parts, tells))
+    told, reached = _Told({}, {}), 0
+    for at, key in sorted(tellers.items()):
+        colon = _COLON.match(gap := parts[at + 1])
+        if colon and colon.end() == len(gap):
+            told.strings[at + 2] = key
+        elif colon and gap[colon.end()] != "[":
+            told.numbers[at + 1, colon.end()] = key
+        elif colon and at > reached:
+            reached = _note_items(parts, at + 1, tellers, told)
+    return told
+
+
+def _note_items(parts: list[str], first: int, tellers: Mapping[int, str], told: _Told) -> int:
+    """Read the list that opens in this part, and return the part in which it closes.
+
+    As in data, a key holds for the items of a list at any depth, but not within an object.
+    """
+    keys: list[str | None] = []
+    for at in range(first, len(parts), 2):
+        colon = _COLON.match(parts[at])
+        for mark in _BRACKET_OR_NUMBER.finditer(parts[at]):
+            if mark[0] == "[":
+                is_value = colon and mark.start() == colon.end()
+                keys.append(tellers.get(at - 1) if is_value else keys[-1])
+            elif mark[0] == "{":
+                keys.append(None)
+            elif mark[0] in "]}":
+                keys.pop()
+                if not keys:
+                    return at
+            elif key := keys[-1]:
+                told.numbers[at, mark.start()] = key
+        if key := keys[-1]:
+            told.strings[at + 1] = key
+    return len(parts)
+
+
+def _named_values(parts: list[str], tells: Callable[[str], object]) -> dict[int, str]:
+    """Each `value` key that has a telling name beside it, with no bracket between the two."""
+    names = {
+        at: name
+        for at in _places(parts, NAMING_KEYS)
+        if parts[at + 1].strip() == ":" and tells(name := unescape(parts[at + 2]))
+    }
+    if not names:
+        return {}
+    runs = list(accumulate(bool(_BRACKET.search(gap)) for gap in parts[::2]))
+    by_run = {runs[at // 2]: name for at, name in names.items()}
+    return {
+        at: by_run[run] for at in _places(parts, VALUE_KEYS) if (run := runs[at // 2]) in by_run
+    }
+
+
+def _key_numbers(text: str, renamed: Mapping[int, str]) -> Iterator[Edit]:
+    """The edits that number keys which became equal. `renamed` has new names, by their start."""
+    parts = split(text)
+    starts = part_starts(parts)
+    open_objects: list[list[int]] = []
+    for at in range(0, len(parts), 2):
+        for mark in parts[at]:
+            if mark == ":":
+                open_objects[-1].append(at - 1)
+            elif mark == "{":
+                open_objects.append([])
+            elif mark == "}":
+                keys = open_objects.pop()
+                numbering = Numbering(unescape(parts[k]) for k in keys if starts[k] not in renamed)
+                for key in keys:
+                    if starts[key] in renamed and (
+                        suffix := numbering.suffix(renamed[starts[key]])
+                    ):
+                        end = starts[key] + len(parts[key])
+                        yield end, end, suffix

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from toolveto import State
-from toolveto_dlp._escapes import unescape
-from toolveto_dlp._finders import Finder
+from toolveto_dlp._containers import same
+from toolveto_dlp._detectors import Finder
 from toolveto_dlp._findings import LABEL, Replace, Span
-from toolveto_dlp._json_text import STRING, is_json
+from toolveto_dlp._json_text import STRING, is_json, unescape
 from toolveto_dlp._known import Ledger
 from toolveto_dlp._scanner import Scanner
 
@@ -34,12 +34,12 @@ class Vault:
         self._state = state
         #: Each text or number within any token's value.
         self.hidden = Ledger(state, "hidden", self._hidden_before_ledgers)
-        #: The distinctive ones among them that a tool has been given.
+        #: The hidden values that a tool has been given, if they are long enough to be distinctive.
         self.restored = Ledger(state, "restored", lambda: list(state.get("restored", ())))
 
     @contextlib.contextmanager
     def issuing(self) -> Iterator[Replace]:
-        """Gives each value its token. The ledger is written once, at the end."""
+        """A function that gives each value its token. The ledger is written once, at the end."""
         texts: list[str] = []
 
         def token_for(label: str, original: Any) -> str:
@@ -70,7 +70,7 @@ class Vault:
 
     @functools.cached_property
     def _salt(self) -> str:
-        """Names are not encrypted, and an unsalted digest of a phone number is soon guessed."""
+        """The session's salt. Names are not encrypted, so a plain digest could be guessed."""
         salt: str | None = self._state.get(_SALT)
         if salt is None:
             salt = secrets.token_hex(16)
@@ -81,7 +81,7 @@ class Vault:
         return self._state.get(token) is not None
 
     def _hidden_before_ledgers(self) -> list[str]:
-        if self._state.get(_SALT) is None:  # It has issued no token.
+        if self._state.get(_SALT) is None:  # With no salt, no token was issued.
             return []
         values = (value for name, value in self._state.items().items() if TOKEN.fullmatch(name))
         return [text for value in values for text in _texts_in(value)]
@@ -109,13 +109,13 @@ class Vault:
 
 
 def scanner_of(*finds: Callable[[str], Iterable[Span]]) -> Scanner:
-    """Finds hidden values, also where no detector would."""
+    """A scanner that finds the values that these functions find, and no others."""
     scanner = Scanner([], [Finder("hidden", find) for find in finds], (), ())
     scanner.smallest_number = 0
     return scanner
 
 
-def map_text(value: Any, change: Callable[[str, Location], Any], at: Location = ()) -> Any:
+def map_with_paths(value: Any, change: Callable[[str, Location], Any], at: Location = ()) -> Any:
     """Nested data with `change` applied to each string and key. The same object if none changed."""
     if isinstance(value, str):
         changed = change(value, at)
@@ -123,21 +123,18 @@ def map_text(value: Any, change: Callable[[str, Location], Any], at: Location = 
     if isinstance(value, Mapping):
         pairs = [
             (
-                map_text(key, lambda text, _: _as_text(change(text, at))),
-                map_text(item, change, (*at, str(key))),
+                map_with_paths(key, lambda text, _: _as_text(change(text, at))),
+                map_with_paths(item, change, (*at, str(key))),
             )
             for key, item in value.items()
         ]
-        is_same = all(
-            new[0] is old[0] and new[1] is old[1]
-            for new, old in zip(pairs, value.items(), strict=True)
-        )
-        return value if is_same else dict(pairs)
+        return value if all(map(same, pairs, value.items())) else dict(pairs)
     if isinstance(value, (list, tuple, set, frozenset)):
         items = [
-            map_text(item, change, (*at, str(position))) for position, item in enumerate(value)
+            map_with_paths(item, change, (*at, str(position)))
+            for position, item in enumerate(value)
         ]
-        if all(new is old for new, old in zip(items, value, strict=True)):
+        if same(items, value):
             return value
         return items if isinstance(value, list) else tuple(items)
     return value
@@ -160,5 +157,5 @@ def _as_json(value: Any) -> str:
 
 
 def _is_json(text: str) -> bool:
-    """A text that is merely in quotes does not count."""
+    """Whether a text is a JSON object or array, and not merely in quotes."""
     return is_json(text) and not text.lstrip().startswith('"')

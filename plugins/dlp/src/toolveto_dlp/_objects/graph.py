@@ -14,7 +14,7 @@ from toolveto_dlp._names import Numbering
 from toolveto_dlp._objects.parts import Handle, Parts
 from toolveto_dlp._objects.sorts import is_object, reader_of
 
-#: A computed field can make new objects without end.
+#: The most objects in one value. A computed field could make new ones without end.
 MAX_OBJECTS = 2_000_000
 
 _UNREADABLE = "cannot be read in full"
@@ -44,7 +44,7 @@ class Graph:
     """The objects that the walks over one value have met."""
 
     def __init__(self, *, spares_streams: bool = False) -> None:
-        """`spares_streams` is for what a program is to use: it leaves out streams and handles."""
+        """Start an empty graph. With `spares_streams`, streams and handles are left unread."""
         self._spares_streams = spares_streams
         self.nodes: dict[int, Node] = {}
 
@@ -116,7 +116,7 @@ class Graph:
 
 
 class _Folding:
-    """Makes the copies of the stale objects, and puts them in the place of the originals."""
+    """The step that copies the changed objects, and puts the copies in place of the originals."""
 
     def __init__(self, graph: Graph, stale: set[Node], *, rebuilds: bool) -> None:
         self._graph = graph
@@ -170,7 +170,7 @@ class _Folding:
         return self.build(node) if shell is None else shell
 
     def _distinct(self, keys: list[Any]) -> list[Any]:
-        """Keys or members that redaction made equal become numbered texts."""
+        """Keys or members, of which those that redaction made equal become numbered texts."""
         numbering = Numbering(())
         return [f"{key}{suffix}" if (suffix := numbering.suffix(key)) else key for key in keys]
 

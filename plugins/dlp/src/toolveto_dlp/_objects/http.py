@@ -18,7 +18,7 @@ class _Message(Parts):
 
     def _read_body(self, body: bytes) -> None:
         self.content = self._body = body
-        # In these encodings, ASCII is not itself.
+        # A body in UTF-16 or UTF-32 must be decoded, or no pattern would match it.
         declared = _CHARSET.search(self.value.headers.get("content-type", ""))
         encoding = declared[1] if declared else encoding_of(body)
         if encoding != "utf-8":
@@ -48,7 +48,7 @@ class HttpxResponse(_Message):
             "request": stored.get("_request"),
             "history": response.history,
             "next_request": response.next_request,
-            # The connection is in here too.
+            # Extensions that are not bytes, such as the connection, are left out.
             "extensions": {k: v for k, v in response.extensions.items() if isinstance(v, bytes)},
         }
 
@@ -72,7 +72,7 @@ class HttpxResponse(_Message):
 
 
 class HttpxRequest(_Message):
-    """A body that was streamed has been sent, and is no longer in the request."""
+    """A request of httpx. If its body was streamed, the request no longer holds it."""
 
     def read(self) -> None:
         self._read_body(vars(self.value).get("_content", b""))
@@ -107,7 +107,7 @@ class RequestsResponse(_Message):
     def rebuild(self, content: Any, extra: Any) -> Any:
         twin, body = object.__new__(type(self.value)), self._new_body(content)
         vars(twin).update(vars(self.value), **extra)
-        # The raw response has the headers as they came.
+        # The raw response is dropped, since it has the unredacted headers.
         twin.raw, twin._content, twin._content_consumed = None, body, True
         twin.headers = _describing(twin.headers, body)
         return twin

@@ -1,4 +1,4 @@
-"""What an object holds, for the sorts of object that belong to no library."""
+"""Readers that take ordinary Python objects apart into plain data, and rebuild them."""
 
 import contextlib
 import copy
@@ -22,7 +22,7 @@ _AUTHORITY = re.compile(r"[^/]*//[^/]*@")
 
 
 def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Remembers a function's answer for each class."""
+    """A function of a class, with its answers cached."""
     return functools.lru_cache(maxsize=1024)(function)
 
 
@@ -33,7 +33,7 @@ class Parts:
     Neither may change the object, nor make it fetch anything.
     """
 
-    #: What the object holds. Paths in `fields` go on into it, and a key speaks for it.
+    #: What the object holds. Paths in `fields` and telling keys apply to it.
     content: Any = None
     #: Its other text, such as the names of columns, which is only scanned.
     extra: Any = None
@@ -115,7 +115,7 @@ class Image(Parts):
 
 
 class Items(Parts):
-    """A mapping that is no dict. It becomes one if its class cannot be made from one."""
+    """A mapping that is no dict. Its copy is a dict if its class cannot be made from one."""
 
     def read(self) -> None:
         self.content = dict(self.value.items())
@@ -186,7 +186,7 @@ class Attributes(Parts):
         return twin
 
     def _fill(self, twin: Any, attributes: dict[str, Any]) -> Any:
-        """Goes past frozen classes, and past validators that would refuse a placeholder."""
+        """The copy with these attributes, set past any validator or frozen class."""
         slots = _slots(type(twin))
         for name, item in attributes.items():
             if name not in slots:
@@ -273,7 +273,7 @@ class Error(Attributes):
     def _attributes(self) -> dict[str, Any]:
         found = {name: getattr(self.value, name) for name in self._FIELDS} | super()._attributes()
         if isinstance(self.value, AttributeError):
-            found.pop("obj", None)  # Whatever lacked the attribute.
+            found.pop("obj", None)  # `obj` is the whole object that lacked the attribute.
         return found
 
     def shell(self) -> Any:
@@ -314,7 +314,7 @@ class Mapped(Attributes):
             orm.attributes.set_committed_value(twin, name, members)
         super()._fill(twin, attributes)
         if state.has_identity:
-            # What was not loaded must raise, and not read as None.
+            # Once detached, an attribute that was not loaded raises instead of reading as None.
             orm.make_transient_to_detached(twin)
         return twin
 
@@ -371,7 +371,7 @@ class Native(Attributes):
 
 
 class _Recipe:
-    """Its copy is the object that a recipe of pickle's describes."""
+    """A wrapper for one of pickle's recipes. Copying it makes the object that is described."""
 
     def __init__(self, recipe: tuple[Any, ...]) -> None:
         self._recipe = recipe
@@ -389,7 +389,7 @@ def is_stream(cls: type) -> bool:
 
 @by_class
 def is_handle(cls: type) -> bool:
-    """Whether an instance is something to work with, and not something to read."""
+    """Whether an instance is a resource, such as a connection or a lock, and not data."""
     if is_stream(cls) or any(_does(cls, name) for name in ("__fspath__", "raise_for_status")):
         return False
     return any(_does(cls, name) for name in ("close", "aclose", "dispose", "acquire", "__exit__"))
@@ -438,5 +438,5 @@ def _prints_itself(cls: type) -> bool:
 
 
 def _without_orm_state(attributes: dict[str, Any]) -> dict[str, Any]:
-    """SQLAlchemy's own attributes lead to its session and engine."""
+    """The attributes without SQLAlchemy's own, which lead to its session and engine."""
     return {name: item for name, item in attributes.items() if not name.startswith("_sa_")}

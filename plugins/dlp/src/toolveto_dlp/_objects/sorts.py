@@ -1,4 +1,4 @@
-"""Which sort of thing a value is. Classes are known by name, so that none need be imported."""
+"""Choosing the reader for an object. Classes are known by name, so that none is imported."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,17 +11,17 @@ from toolveto_dlp._containers import BYTES, SEQUENCES_AND_SETS, Table, Textless
 from toolveto_dlp._objects import http, parts, tables
 from toolveto_dlp._objects.parts import Parts, by_class
 
-#: A value of one of these is a single word, which is judged and replaced as a number is.
+#: Classes whose values are single words, which are judged and replaced whole, as numbers are.
 _SCALARS = frozenset(
     """datetime.date datetime.time datetime.timedelta uuid.UUID ipaddress._IPAddressBase
     numpy.bool numpy.datetime64 pandas.NAType pandas.Period pandas.Interval""".split()  # noqa: SIM905
 )
 
-#: By a class's package and name. A subclass is read as its nearest base that is listed.
+#: Readers, by a class's package and name. A subclass is read as its nearest base that is listed.
 _READERS: dict[str, type[Parts]] = {
     name: reader
     for reader, names in {
-        # Code and machinery, which lead to the whole program.
+        # Code and machinery are not read, since they lead to the whole program.
         Parts: """builtins.type builtins.module builtins.function builtins.frame builtins.code
             builtins.traceback logging.Filterer logging.LoggerAdapter threading.Thread
             datetime.tzinfo itertools.count sqlalchemy.InstanceState""",
@@ -65,7 +65,7 @@ def is_scalar(cls: type) -> bool:
 
 @by_class
 def reader_of(cls: type) -> type[Parts] | None:
-    """How to take an instance apart. None for one that the walk reads as it is."""
+    """The class that takes an instance apart, or None if the walk reads it as it is."""
     if issubclass(cls, (str, *BYTES, Table, Textless, type(None))) or is_scalar(cls):
         return None
     if issubclass(cls, _CONTAINERS):

@@ -28,7 +28,7 @@ class SqliteRow(Parts):
 
 @functools.lru_cache(maxsize=64)
 def _cursor_with_columns(names: tuple[str, ...]) -> Any:
-    """A row gets the names of its columns only from a cursor."""
+    """A cursor with these columns. A sqlite3 Row can get its names only from a cursor."""
     import sqlite3
 
     columns = ", ".join('NULL AS "{}"'.format(name.replace('"', '""')) for name in names)
@@ -56,7 +56,7 @@ def _row_maker(names: tuple[str, ...]) -> Any:
 
 
 class NumpyArray(Parts):
-    """An array, or one record of a structured array. A mask hides nothing from the scan."""
+    """An array, or one record of a structured array. Masked cells are scanned too."""
 
     def read(self) -> None:
         self._array = array = sys.modules["numpy"].asarray(self.value)
