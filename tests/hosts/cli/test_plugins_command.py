@@ -117,6 +117,31 @@ def test_a_plugin_of_the_wrong_shape_is_named_with_the_cause(group, source, caus
             Policy.from_dict(using(group))
 
 
+def test_a_module_of_hooks_is_listed_as_a_kind(cli, install):
+    source = HEADER + "@toolveto.hookimpl\ndef pre_tool(call): ..."
+    install("acme", "[toolveto.kinds]\nsigned-in = acme", source)
+    found = listed(cli)["kinds", "signed-in"]
+    assert (found["hooks"], found["settings"], found["problem"]) == (["pre_tool"], [], None)
+
+
+@pytest.mark.parametrize(
+    ("group", "name"),
+    [
+        ("detectors", "email"),
+        ("detectors", "secrets"),
+        ("ops", "equals"),
+        ("stores", "memory"),
+        ("kinds", "denylist"),
+        ("packs", "coding-agent"),
+        ("commands", "check"),
+    ],
+)
+def test_a_name_that_clashes_with_a_built_in_one_is_reported(group, name, cli, install):
+    install("acme", f"[toolveto.{group}]\n{name} = acme:find", "def find(text): return []")
+    problem = listed(cli)[group, name]["problem"]
+    assert re.search("clashes with the built-in|is claimed by acme", problem)
+
+
 def test_a_cause_cannot_control_the_terminal(cli, install):
     install("acme", "[toolveto.kinds]\nbad = acme", r"raise OSError('\x1b[2J[red]')")
     outcome = cli("plugins")
@@ -164,7 +189,7 @@ def test_a_new_package_passes_its_tests_before_it_is_installed(cli):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        *((name, "cannot name") for name in ("", "../x", "Big", "9", 'a"', "a-", "a\n", "a" * 41)),
+        *((name, "cannot name") for name in ("", "../x", "Big", "9", 'a"', "a-", "a\n", "a" * 40)),
         ("custom", "reserved"),
         ("toolveto-acme", "Use 'acme'"),
         ("quota", "already comes from toolveto-limits"),
@@ -173,6 +198,18 @@ def test_a_new_package_passes_its_tests_before_it_is_installed(cli):
 )
 def test_a_name_that_would_not_work_is_refused(name, cause, cli, project):
     assert cause in cli("plugins", "new", name).refusal
+    assert list(project.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["email", "pii"])
+def test_a_new_detector_cannot_take_a_built_in_name(name, cli, project):
+    assert "Pick another name" in cli("plugins", "new", name, "--detector").refusal
+    assert list(project.iterdir()) == []
+
+
+def test_init_writes_nothing_if_its_pack_cannot_load(cli, install, project):
+    install("acme", "[toolveto.kinds]\ndlp = acme", "")
+    assert "Nothing was written" in cli("init").refusal
     assert list(project.iterdir()) == []
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-from toolveto import PolicyText
+from toolveto import Policy, PolicyError, PolicyText
 from toolveto_cli._commands.trust import explain_trust
 from toolveto_common import output
+from toolveto_common.errors import InputError
 from toolveto_common.files import config_folder, create_file
 from toolveto_common.options import refuse_policy_option
 from toolveto_common.resolution import DEFAULT_PACK, POLICY_NAME
@@ -42,7 +43,15 @@ def init(force: bool) -> None:
     """Write a starter toolveto.toml here, and trust it."""
     refuse_policy_option()
     path = Path.cwd().resolve() / POLICY_NAME
-    is_listed(path)  # A damaged list stops the command before it has written anything.
+    is_listed(path)  # A damaged trust list stops the command before it has written anything.
+    try:
+        Policy.from_file(DEFAULT_PACK)
+    except PolicyError as error:
+        raise InputError(
+            f"Nothing was written, because the starter policy includes {DEFAULT_PACK}, which "
+            f"cannot load: {' '.join(dict.fromkeys(fault.message for fault in error.faults))} "
+            f"To do without the pack, write {POLICY_NAME} yourself."
+        ) from error
     create_file(path, _STARTER, force=force)
     output.say(f"Wrote {path}, which includes {DEFAULT_PACK}.")
     if path.parent != config_folder().resolve():  # The user's own policy needs no trust.

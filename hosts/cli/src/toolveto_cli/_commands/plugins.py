@@ -45,12 +45,14 @@ def plugins(context: click.Context, style: str) -> None:
     default=".",
     help="Where to put the package's folder.",
 )
-def new(name: str, parent: Path) -> None:
-    """Write the package toolveto-NAME, with a rule kind called NAME."""
-    folder = package.create(name, parent)
+@click.option("--detector", is_flag=True, help="Write a detector for dlp rules, not a rule kind.")
+def new(name: str, parent: Path, detector: bool) -> None:
+    """Write the package toolveto-NAME, with a rule kind or a detector called NAME."""
+    folder = package.create(name, parent, is_detector=detector)
     output.say(f"Wrote {folder}. In that folder, and the environment that has toolveto, run:")
     output.say("  pip install -e '.[test]' && pytest")
-    output.say("  toolveto check -p policy.toml post text=forbidden")
+    denied = "SEC-1234" if detector else "forbidden"
+    output.say(f"  toolveto check -p policy.toml post text={denied}")
 
 
 def _row(plugin: inventory.Plugin) -> list[output.Cell]:

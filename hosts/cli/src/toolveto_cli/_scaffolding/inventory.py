@@ -16,14 +16,14 @@ from toolveto.catalog import Catalog
 from toolveto_cli._app import commands, load_command
 from toolveto_common.resolution import PACK_PREFIX
 
-__all__ = ["Plugin", "installed"]
-
 #: A plugin's hooks and its settings.
 Offer = tuple[list[str], list[str]]
 
 
 @attrs.frozen
 class Plugin:
+    """One row of `toolveto plugins`."""
+
     group: str
     name: str
     distribution: str
@@ -60,7 +60,7 @@ def _plugins_of(found: Catalog) -> Iterator[Plugin]:
             problem = str(error)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}. Repair or reinstall its package."
-        # What no entry point claims, the kernel registered itself.
+        # A plugin with no entry point is one of the kernel's own.
         for owner in found.distributions(name) or [f"toolveto-core {toolveto.__version__}"]:
             distribution, _, version = owner.rpartition(" ")
             yield Plugin(group, name, distribution, version, hooks, settings, problem)
@@ -81,8 +81,8 @@ def _command(name: str) -> Offer:
     return [], [max(option.opts, key=len) for option in options if not option.hidden]
 
 
-def _detector(name: str) -> Offer:
-    Catalog("toolveto.detectors", "detector").load(name)
+def load_detector(name: str) -> Offer:
+    """Load a detector as a policy would. Raises PolicyError if it is unknown or broken."""
     Policy.from_dict({"rules": [{"kind": "dlp", "scope": "*", "detect": name}]})
     return [], []
 
@@ -100,6 +100,7 @@ def _shell_programs(name: str) -> Offer:
     return [], []
 
 
+#: For each group, a function that loads a plugin by name and returns what it offers.
 _EXAMINERS: dict[str, Callable[[str], Offer]] = {
     "kinds": partial(_class, catalog.kinds),
     "ops": partial(_class, catalog.ops),
@@ -107,6 +108,6 @@ _EXAMINERS: dict[str, Callable[[str], Offer]] = {
     "approvers": partial(_class, catalog.approvers),
     "packs": _pack,
     "commands": _command,
-    "detectors": _detector,
+    "detectors": load_detector,
     "shell_programs": _shell_programs,
 }
