@@ -1,4 +1,4 @@
-"""A third party's DLP detector: badge numbers, whose last digit is a checksum."""
+"""The detector `badge`: badge numbers, whose last digit is a checksum."""
 
 import re
 from collections.abc import Iterator

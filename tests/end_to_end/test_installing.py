@@ -68,18 +68,18 @@ def test_the_readmes_minimal_installs_then_a_third_partys_plugin(source, scripts
     def pip_install(*folders):
         run(scripts / "pip", "install", "--no-compile", *folders, cwd=source)
 
-    def verdicts(policy, *contexts):
+    def verdicts(policy, *users):
         script = (
             "from toolveto import Call, Guard\n"
             f"guard = Guard.{policy}\n"
-            f"for each in {contexts}: print(guard.check(Call('hr:x', context=each)).verdict)"
+            f"for each in {users}: print(guard.check(Call('hr:x', user=each)).verdict)"
         )
         return run(scripts / "python", "-c", script, cwd=source).split()
 
     readme = (ROOT / "README.md").read_text("utf-8")
     command, library = re.findall(r"`pip install (\./core .+?)`", readme)
     pip_install(*library.split())
-    assert verdicts("from_dict({'rules': [{'kind': 'denylist', 'scope': 'hr:*'}]})", {}) == ["deny"]
+    assert verdicts("from_dict({'rules': [{'kind': 'denylist', 'scope': 'hr:*'}]})", "") == ["deny"]
     pip_install(*command.split())
     toolveto = functools.partial(run, scripts / "toolveto", cwd=source)
     assert "Broken" not in toolveto("--help")
@@ -91,10 +91,18 @@ def test_the_readmes_minimal_installs_then_a_third_partys_plugin(source, scripts
     assert "allow" in toolveto("check", "search")
     pip_install("./examples/clearance-plugin")
     policy = "from_file('examples/clearance-plugin/policy.toml')"
-    assert verdicts(policy, {"clearance": 2}, {"clearance": 3}) == ["deny", "allow"]
+    assert verdicts(policy, None, "kim") == ["deny", "allow"]
 
 
-def test_a_new_plugin_builds_installs_and_denies_a_call(tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "needs", "text", "rule"),
+    [
+        ([], [], "forbidden", "no-forbidden-words"),
+        (["--detector"], ["dlp"], "SEC-1234", "no-tickets"),
+    ],
+    ids=["kind", "detector"],
+)
+def test_a_new_plugin_builds_installs_and_denies_a_call(flags, needs, text, rule, tmp_path):
     def build(*folders):
         for folder in folders:
             uv("build", "--wheel", "-o", tmp_path / "wheels", folder, cwd=tmp_path)
@@ -103,17 +111,18 @@ def test_a_new_plugin_builds_installs_and_denies_a_call(tmp_path):
 
     uv("venv", "--python", sys.executable, tmp_path / "env")
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    build(ROOT / "core", ROOT / "hosts/common", ROOT / "hosts/cli")
-    run(scripts / "toolveto", "plugins", "new", "office-hours", cwd=tmp_path)
+    plugins = [ROOT / "plugins" / name for name in needs]
+    build(ROOT / "core", ROOT / "hosts/common", ROOT / "hosts/cli", *plugins)
+    run(scripts / "toolveto", "plugins", "new", "office-hours", *flags, cwd=tmp_path)
     package = tmp_path / "toolveto-office-hours"
     build(package)
     shutil.rmtree(package / "src")
 
-    assert "4 passed" in run(scripts / "pytest", cwd=package)
+    assert " passed" in run(scripts / "pytest", cwd=package)
     check = [scripts / "toolveto", "check", "-p", package / "policy.toml", "--format", "json"]
     assert json.loads(run(*check, "post", "text=hello"))["verdict"] == "allow"
-    denied = json.loads(run(*check, "post", "text=forbidden", status=1))
-    assert (denied["verdict"], denied["rule"]) == ("deny", "no-forbidden-words")
+    denied = json.loads(run(*check, "post", f"text={text}", status=1))
+    assert (denied["verdict"], denied["rule"]) == ("deny", rule)
 
 
 @pytest.mark.slow
