@@ -58,8 +58,8 @@ class _McpServer:
 
 
 async def mcp_proxy(trial):
-    from toolveto_common.mcp.peers import Caller, Exchange
     from toolveto_mcp._launch import Governor, Proxy
+    from toolveto_mcp._peers import Caller, Exchange
 
     sent, loop = [], asyncio.get_running_loop()
     params = {"name": TOOL, "arguments": trial.args}
@@ -97,9 +97,9 @@ def _replaces_the_result(host, reply):
 
 
 async def coding_agent(host, trial):
-    from toolveto_coding_agents._gatekeeper import Gatekeeper
+    from toolveto_coding_agents.protocol import HookHandler
 
-    return await _through_hooks(host, Gatekeeper(trial.guard, host).answer, trial)
+    return await _through_hooks(host, HookHandler(trial.guard, host).answer, trial)
 
 
 async def claude_agent_sdk(trial):

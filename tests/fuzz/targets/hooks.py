@@ -15,7 +15,7 @@ from support import guard_of, rule
 from support.hook_payloads import HOSTS, SHELL, Reply, after, before, mcp_name, shell, stop
 from toolveto_coding_agents._dialects import BadEvent, dialect_for
 from toolveto_coding_agents._failing import failure
-from toolveto_coding_agents._gatekeeper import Gatekeeper
+from toolveto_coding_agents.protocol import HookHandler
 
 _SECRET = "hush!42"
 _PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: b\n-c\n+d\n*** End Patch"
@@ -89,14 +89,14 @@ async def _check_answers(dialect, payload, refusal):
     host, outline = dialect.name, dialect.outline(payload)
     if outline.phase == "pre":
         assert (refusal.verdict(host), refusal.status) == ("deny", 2)
-        answer = await Gatekeeper(_DENY_ALL, host).answer(payload)
+        answer = await HookHandler(_DENY_ALL, host).answer(payload)
         assert Reply(answer, "", 0).verdict(host) == "deny"
     # The refusal is empty just where the host takes no replacement.
     is_exposed = refusal.json and _SECRET in json.dumps(outline.response)
     assert not (is_exposed and _SECRET in refusal.text)
     for guard in _HIDING:
         try:
-            answer, _ = await Gatekeeper(guard, host).respond(dialect.read(payload), None)
+            answer, _ = await HookHandler(guard, host).respond(dialect.read(payload), None)
         except BadEvent:
             return
         shown = json.dumps(answer)

@@ -7,7 +7,7 @@ from fuzz.judging import text_of
 
 from support import guard_of, rule, where
 from support.hook_payloads import Reply, before, shell
-from toolveto_coding_agents._gatekeeper import Gatekeeper
+from toolveto_coding_agents.protocol import HookHandler
 
 SEEDS = [
     b"*** Add File: a\n+b\n",
@@ -31,6 +31,6 @@ def check(data):
         shell("codex", f"apply_patch <<'EOF'\n{patch}\nEOF", cwd=Path.home()),
     ]
     for event in events:
-        reply = Reply(asyncio.run(Gatekeeper(_GUARD, "codex").answer(event)), "", 0)
+        reply = Reply(asyncio.run(HookHandler(_GUARD, "codex").answer(event)), "", 0)
         assert reply.verdict("codex") == "deny"
         assert "Not .env." in reply.text or "changes folder too often" in reply.text

@@ -20,7 +20,7 @@ import pytest
 from support import guard_of, rule, watch, where
 from support.framework_drivers import LangChain, OpenAIAgents, PydanticAI, need
 from toolveto import thaw
-from toolveto_frameworks._schema import completed
+from toolveto_frameworks._arguments import completed
 
 need("pydantic")
 

@@ -10,8 +10,8 @@ import pytest
 
 from support import guard_of
 from toolveto_mcp._launch import Governor, Proxy, site, stdio_upstream
-from toolveto_mcp._transports import http_links
 from toolveto_mcp._transports import http_listener as http_client
+from toolveto_mcp._transports import http_sessions
 
 
 @pytest.fixture
@@ -39,8 +39,8 @@ async def post(lab):
 
 @pytest.mark.anyio
 async def test_an_idle_session_ends_with_its_server(lab, post, monkeypatch):
-    monkeypatch.setattr(http_links, "_IDLE_SECONDS", 0.05)
-    monkeypatch.setattr(http_links, "_CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(http_sessions, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(http_sessions, "_CHECK_SECONDS", 0.02)
     opened = await post("initialize")
     await asyncio.to_thread(lab.until_gone, opened.json()["result"]["pid"])
     assert (await post("ping", opened)).status_code == 404

@@ -11,7 +11,7 @@ import pytest
 from support import rule, watch
 from toolveto_common import json_text, pending
 from toolveto_common.serving.limits import Limit
-from toolveto_mcp._transports import http_streams, process
+from toolveto_mcp._transports import http_sessions, process
 from toolveto_mcp._transports import stdio_upstream as stdio_server
 
 MIB = 1024 * 1024
@@ -162,8 +162,8 @@ def test_a_server_that_writes_faster_than_it_is_read_loses_nothing(lab, monkeypa
 
 @pytest.mark.anyio
 async def test_a_client_that_does_not_read_loses_logs_but_not_its_response(monkeypatch):
-    monkeypatch.setattr(http_streams, "MOST_WAITING_BYTES", 2500)
-    stream, sent = http_streams.Stream(), asyncio.Queue()
+    monkeypatch.setattr(http_sessions, "MOST_WAITING_BYTES", 2500)
+    stream, sent = http_sessions.Stream(), asyncio.Queue()
     for _ in range(10):
         stream.send({"method": "log", "params": {"data": "x" * 1000}})
     stream.send({"id": 1, "result": {}})

@@ -5,10 +5,9 @@ import time
 import attrs
 
 from toolveto import Call, Decision, thaw
-from toolveto_coding_agents._calls import Caller
 from toolveto_coding_agents._dialects import BadEvent, Dialect, Event, Json, Pass
 from toolveto_coding_agents._open_calls import OpenCall, OpenCalls
-from toolveto_coding_agents._tools import Use, own_input, uses_of
+from toolveto_coding_agents._tools import CallBuilder, ToolUse, own_input, uses_of
 
 _NO_WAY_TO_ASK = (
     ' This host cannot ask here. The user can do it themselves, or put via = "inbox" under'
@@ -23,7 +22,7 @@ class Refused(Exception):
 @attrs.frozen
 class Admitter:
     dialect: Dialect
-    caller: Caller
+    builder: CallBuilder
     open_calls: OpenCalls
 
     async def admit(self, event: Event, deadline: float | None, defers_asks: bool) -> Pass:
@@ -35,19 +34,19 @@ class Admitter:
             if passing.verdict == "ask" and not can_ask:
                 raise Refused(passing.reason + _NO_WAY_TO_ASK)
             return passing
-        calls = [await self.caller.strictest(event, use) for use in uses]
-        pauses = can_ask and self.caller.guard.approver is None
+        calls = [await self.builder.strictest(event, use) for use in uses]
+        pauses = can_ask and self.builder.guard.approver is None
         admitted: dict[int, Decision] = {}
         try:
             for number, call in await self._denied_first(calls):
-                decision = await self.caller.guard.aadmit(
+                decision = await self.builder.guard.aadmit(
                     call,
                     wait=not pauses,
                     delivery_key=event.call_id and f"{event.call_id}/{number}",
                     timeout=deadline and round(deadline - time.monotonic(), 1),
                 )
                 if decision.verdict == "deny":
-                    is_unasked = decision.asks and not (can_ask or self.caller.guard.approver)
+                    is_unasked = decision.asks and not (can_ask or self.builder.guard.approver)
                     raise Refused(decision.message + (_NO_WAY_TO_ASK if is_unasked else ""))
                 admitted[number] = decision
             decisions = [admitted[number] for number in range(len(calls))]
@@ -59,7 +58,7 @@ class Admitter:
         except BaseException as error:
             why = str(error) if isinstance(error, Refused) else "The call did not run."
             for decision in admitted.values():
-                await self.caller.guard.awithdraw(decision, why)
+                await self.builder.guard.awithdraw(decision, why)
             raise
         return _passing(decisions, new_input)
 
@@ -68,12 +67,12 @@ class Admitter:
         numbered = list(enumerate(calls))
         if len(calls) > 1:
             for number, call in numbered:
-                if (await self.caller.guard.acheck(call)).verdict == "deny":
+                if (await self.builder.guard.acheck(call)).verdict == "deny":
                     return [numbered.pop(number), *numbered]
         return numbered
 
     async def _rewritten(
-        self, event: Event, uses: list[Use], calls: list[Call], decisions: list[Decision]
+        self, event: Event, uses: list[ToolUse], calls: list[Call], decisions: list[Decision]
     ) -> Json | None:
         if all(d.call.args == call.args for d, call in zip(decisions, calls, strict=True)):
             return None
@@ -93,10 +92,10 @@ class Admitter:
             use, *more = uses_of(event._replace(input=new_input))
         except BadEvent:  # The arguments were read out of a patch.
             return False
-        call = await self.caller.strictest(event, use)
+        call = await self.builder.strictest(event, use)
         if more or (call.args == decision.call.args and call.cwd == decision.call.cwd):
             return not more
-        again = await self.caller.guard.acheck(call)
+        again = await self.builder.guard.acheck(call)
         is_asked = {ask.rule for ask in again.asks} <= {ask.rule for ask in decision.asks}
         return again.verdict != "deny" and is_asked and again.call.args == call.args
 

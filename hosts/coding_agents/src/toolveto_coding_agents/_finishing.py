@@ -1,17 +1,33 @@
-"""After a tool has run: what the model may see of its response."""
+"""After a tool has run: what the model may see of its response, and of any output in a file."""
 
 import asyncio
+import contextlib
+import copy
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
 
 import attrs
 
-from toolveto import ENVELOPE, Allow, Decision, Result, ToolError
-from toolveto_coding_agents._calls import Caller
+from toolveto import (
+    ENVELOPE,
+    MAX_RESULT_BYTES,
+    Allow,
+    Call,
+    Decision,
+    Denied,
+    Guard,
+    Result,
+    ToolError,
+)
 from toolveto_coding_agents._dialects import Event, Replacement
 from toolveto_coding_agents._open_calls import OpenCalls
 from toolveto_coding_agents._outputs import Output
-from toolveto_coding_agents._saved_outputs import redact_saved_outputs
 from toolveto_coding_agents._shapes import withheld
-from toolveto_coding_agents._tools import Use, uses_of
+from toolveto_coding_agents._tools import CallBuilder, ToolUse, uses_of
+from toolveto_common import json_text
 from toolveto_common.pending import BoundedTable, PendingCall
 
 _MOST_REMEMBERED = 8
@@ -19,7 +35,7 @@ _MOST_REMEMBERED = 8
 
 @attrs.frozen
 class Finisher:
-    caller: Caller
+    builder: CallBuilder
     open_calls: OpenCalls
     _recent: BoundedTable[tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
         init=False, factory=lambda: BoundedTable(_MOST_REMEMBERED)
@@ -43,10 +59,10 @@ class Finisher:
 
     async def drop(self, call_id: str, reason: str) -> None:
         """Log a call that will not run as denied, and refund it."""
-        known, guard = self.open_calls.take_by_id(call_id), self.caller.guard
+        known, guard = self.open_calls.take_by_id(call_id), self.builder.guard
         for decision in known.decisions if known else ():
             why = reason or "The host's prompt refused it."
-            await PendingCall.of(guard, decision).withdraw(why, by=self.caller.host)
+            await PendingCall.of(guard, decision).withdraw(why, by=self.builder.host)
 
     async def _finish(self, event: Event) -> Replacement | None:
         uses, output = uses_of(event), Output(event)
@@ -54,7 +70,7 @@ class Finisher:
         result = output.result(error)
         for pending in await self._pending_calls(event, uses):
             result = attrs.evolve(await pending.finish(result), shown_as_text=result.shown_as_text)
-        await redact_saved_outputs(self.caller.guard, pending.call, event)
+        await _redact_saved_outputs(self.builder.guard, pending.call, event)
         if _content_of(result) == _content_of(output.result(error)):
             return None
         if result.error and result.data is None:
@@ -65,10 +81,10 @@ class Finisher:
             return replacement._replace(text=text)
         return replacement
 
-    async def _pending_calls(self, event: Event, uses: list[Use]) -> list[PendingCall]:
+    async def _pending_calls(self, event: Event, uses: list[ToolUse]) -> list[PendingCall]:
         """The calls that a result ends. One that was paused was approved, since the tool ran."""
-        guard = self.caller.guard
-        calls = [self.caller.call(event, use) for use in uses]
+        guard = self.builder.guard
+        calls = [self.builder.call(event, use) for use in uses]
         known = self.open_calls.take(event, uses)
         if known is None:
             requests = self.open_calls.stored_requests(event, uses)
@@ -86,10 +102,10 @@ class Finisher:
         return [PendingCall.of(guard, each) for each in earlier]
 
     async def _resume(self, request_id: str) -> Decision:
-        return await self.caller.guard.aresume(request_id, Allow(by=self.caller.host))
+        return await self.builder.guard.aresume(request_id, Allow(by=self.builder.host))
 
 
-def _error_of(event: Event, use: Use, output: Output) -> ToolError | None:
+def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
     if event.error:
         return ToolError(message=event.error)
     if use.tool == "bash" and (status := output.exit_status()):
@@ -104,3 +120,44 @@ def _error_of(event: Event, use: Use, output: Output) -> ToolError | None:
 def _content_of(result: Result) -> tuple[object, ...]:
     """All that goes back to the host. A rule's own notes in the metadata do not."""
     return result.data, result.error, result.metadata.get(ENVELOPE)
+
+
+async def _redact_saved_outputs(guard: Guard, call: Call, event: Event) -> None:
+    """Pass each file through the rules for the call that made it, which a later read would miss."""
+    for path in _saved_by(event):
+        await asyncio.to_thread(_redact, guard, call, path)
+
+
+def _saved_by(event: Event) -> list[Path]:
+    """A server's text can name any file, so only those in the session's own folder count."""
+    folder, response = event.output_folder, event.response
+    if folder is None:
+        return []
+    if event.mcp_names:
+        blocks = response if isinstance(response, list) else [{"text": response}]
+        texts = [block.get("text") for block in blocks if isinstance(block, dict)]
+    else:
+        texts = [response.get("persistedOutputPath")] if isinstance(response, dict) else []
+    pattern = re.escape(folder + os.sep) + r"[\w.-]*\w"
+    named = (name for text in texts if isinstance(text, str) for name in re.findall(pattern, text))
+    return [path for path in map(Path, set(named)) if path.is_file() and not path.is_symlink()]
+
+
+def _redact(guard: Guard, call: Call, path: Path) -> None:
+    with path.open("rb") as file:
+        value = _value_in(file.read(MAX_RESULT_BYTES + 1).decode(errors="replace"))
+    try:
+        kept = guard.redact(call, copy.deepcopy(value))  # A rule may change it in place.
+    except Denied as denied:
+        kept = denied.error.message
+    if kept != value:
+        is_text = isinstance(kept, str)
+        path.write_bytes((kept if is_text else json.dumps(kept, indent=2)).encode(errors="replace"))
+
+
+def _value_in(text: str) -> Any:
+    """Structured content is saved as JSON, whose escapes could hide a secret."""
+    if text.startswith(("{", "[")):
+        with contextlib.suppress(json_text.JsonError):
+            return json_text.parse(text)
+    return text

@@ -10,7 +10,7 @@ import attrs
 
 from toolveto import Decision, Guard
 from toolveto_coding_agents._dialects import Event
-from toolveto_coding_agents._tools import Use, subject_of
+from toolveto_coding_agents._tools import ToolUse, subject_of
 from toolveto_common.pending import BoundedTable, StoredCalls
 
 # This is a cache. The result of a call that it has forgotten still passes `post_tool`.
@@ -24,12 +24,12 @@ _PAUSED_SECONDS = 24 * 3600.0
 @attrs.define(eq=False)
 class OpenCall:
     event: Event
-    uses: list[Use]
+    uses: list[ToolUse]
     decisions: list[Decision]
     opened: float = attrs.Factory(time.monotonic)
     has_twin: bool = False
 
-    def is_about(self, event: Event, uses: list[Use]) -> bool:
+    def is_about(self, event: Event, uses: list[ToolUse]) -> bool:
         ids = {self.event.call_id, event.call_id} - {None}
         same_subjects = list(map(subject_of, self.uses)) == list(map(subject_of, uses))
         return self.event.session == event.session and len(ids) < 2 and same_subjects
@@ -56,7 +56,7 @@ class OpenCalls:
         self._calls.drop_stale()
         return True
 
-    def twin_of(self, event: Event, uses: list[Use]) -> OpenCall | None:
+    def twin_of(self, event: Event, uses: list[ToolUse]) -> OpenCall | None:
         """The same call, just admitted under another of the host's events."""
         for _, call in reversed(self._calls.items()):
             is_waiting = not call.has_twin and time.monotonic() - call.opened < _TWIN_SECONDS
@@ -66,7 +66,7 @@ class OpenCalls:
                 return call
         return None
 
-    def take(self, event: Event, uses: list[Use]) -> OpenCall | None:
+    def take(self, event: Event, uses: list[ToolUse]) -> OpenCall | None:
         """Remove the call that a result is for."""
 
         def is_meant(call: OpenCall) -> bool:
@@ -78,7 +78,7 @@ class OpenCalls:
     def take_by_id(self, call_id: str) -> OpenCall | None:
         return self._take_newest(lambda call: call.event.call_id == call_id)
 
-    def stored_requests(self, event: Event, uses: list[Use]) -> list[str]:
+    def stored_requests(self, event: Event, uses: list[ToolUse]) -> list[str]:
         """The requests on which another process paused this call."""
         return list(self._stored(event).get(_key(uses)) or ())
 
@@ -91,12 +91,12 @@ class OpenCalls:
         return StoredCalls(self._guard, _PAUSED, event.session)
 
 
-def _is_alike(one: Use, other: Use) -> bool:
+def _is_alike(one: ToolUse, other: ToolUse) -> bool:
     """A later event may know a tool's server or a command's folder better, and is then judged."""
     folders = {os.path.normpath(each.cwd or "") for each in (one, other)}
     return one.tool == other.tool and (one.tool != "bash" or len(folders) == 1)
 
 
-def _key(uses: list[Use]) -> str:
+def _key(uses: list[ToolUse]) -> str:
     subjects = json.dumps([_PAUSED_VERSION, *map(subject_of, uses)], sort_keys=True)
     return hashlib.sha256(subjects.encode()).hexdigest()

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 
 from toolveto import ToolvetoError
-from toolveto_coding_agents._gatekeeper import Gatekeeper
+from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import watching
 from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
 from toolveto_common.text import printable
@@ -39,7 +39,7 @@ class LoadedPolicy:
         self.guard = self._opened.enter_context(resolution.guard())
         with contextlib.suppress(ToolvetoError):
             self.guard.mask("x")  # A rule may read its variables at first use, and must do so now.
-        self._gatekeepers: dict[str, Gatekeeper] = {}
+        self._handlers: dict[str, HookHandler] = {}
         #: The cache is one user, and each hook that is being answered another.
         self.users = 1
 
@@ -49,10 +49,10 @@ class LoadedPolicy:
     def is_outdated(self) -> bool:
         return self._files.changed() is not None
 
-    def gatekeeper(self, host: str) -> Gatekeeper:
-        if host not in self._gatekeepers:
-            self._gatekeepers[host] = Gatekeeper(self.guard, host, _login_name(), self._notice)
-        return self._gatekeepers[host]
+    def handler(self, host: str) -> HookHandler:
+        if host not in self._handlers:
+            self._handlers[host] = HookHandler(self.guard, host, _login_name(), self._notice)
+        return self._handlers[host]
 
     def release(self) -> None:
         self.users -= 1

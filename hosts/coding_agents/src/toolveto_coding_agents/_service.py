@@ -11,13 +11,12 @@ from toolveto import Call
 from toolveto_coding_agents._client import Reply, Request
 from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
 from toolveto_coding_agents._dialects.base import parse
-from toolveto_coding_agents._failing import failure, refusal
-from toolveto_coding_agents._gatekeeper import cause_of
+from toolveto_coding_agents._failing import failure, read_options, refusal
 from toolveto_coding_agents._installing.agents import AGENTS
 from toolveto_coding_agents._installing.entries import has_asking_hooks
 from toolveto_coding_agents._installing.probe import ALL_IS_WELL, PROBE_VARIABLE
-from toolveto_coding_agents._options import read_options
 from toolveto_coding_agents._policies import Policies
+from toolveto_coding_agents.protocol import cause_of
 from toolveto_common.resolution import (
     PACK_PREFIX,
     POLICY_VARIABLE,
@@ -69,7 +68,7 @@ class Service:
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
-            answer, denial = await loaded.gatekeeper(dialect.name).respond(
+            answer, denial = await loaded.handler(dialect.name).respond(
                 event, deadline - _MARGIN_SECONDS, defers_asks
             )
         stdout = json.dumps(answer, default=str) + "\n"

@@ -1,4 +1,4 @@
-"""From the hosts' own tools to the portable names, and from rewritten arguments back again."""
+"""From a coding agent's own tools to the guard's calls, and from a rewrite back to their input."""
 
 import os
 import re
@@ -6,10 +6,18 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
+import attrs
+
+from toolveto import Call, Guard, Scope
 from toolveto_coding_agents._dialects import BadEvent, Event, Json
-from toolveto_coding_agents._file_patterns import files_matching, files_named
-from toolveto_coding_agents._patches import files_in, folders_of_patch
-from toolveto_common import portable
+from toolveto_coding_agents._dialects.base import UNKNOWN_SERVER
+from toolveto_coding_agents._touched_files import (
+    files_in,
+    files_matching,
+    files_named,
+    folders_of_patch,
+)
+from toolveto_common import mcp_tools, portable
 
 _SEARCHES = ("list_dir", "grep", "glob")
 _WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
@@ -19,8 +27,11 @@ _FILTER_KEYS = ("glob", "include", "include_pattern")
 _EDITOR_COMMANDS = {"view": "read", "create": "write"}
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
 
+# The official filesystem server has these names too, and rules that use them are meant for it.
+_SHARED_NAMES = {"read_file", "write_file", "list_directory"}
 
-class Use(NamedTuple):
+
+class ToolUse(NamedTuple):
     """One portable call. An event has several if it touches several files."""
 
     tool: str
@@ -29,16 +40,16 @@ class Use(NamedTuple):
     aliases: tuple[str, ...]
 
 
-def uses_of(event: Event) -> list[Use]:
+def uses_of(event: Event) -> list[ToolUse]:
     """Raises BadEvent if it is not clear what a known tool would act on."""
     given, cwd = event.input, event.cwd or event.root
 
-    def use(tool: str, args: Json) -> Use:
-        return Use(tool, args, cwd, (event.tool,) if event.tool != tool else ())
+    def use(tool: str, args: Json) -> ToolUse:
+        return ToolUse(tool, args, cwd, (event.tool,) if event.tool != tool else ())
 
     if event.mcp_names:
         name, *others = event.mcp_names
-        return [Use(name, given, cwd, (event.tool, *others))]
+        return [ToolUse(name, given, cwd, (event.tool, *others))]
     patch = "\n".join(_texts(given, _PATCH_KEYS))
     if event.tool == "apply_patch" or (event.tool in ("Edit", "Write") and "patch" in given):
         return [use(*file) for file in files_in(patch)] or _unclear(event, "file in its patch")
@@ -64,13 +75,13 @@ def uses_of(event: Event) -> list[Use]:
     return uses
 
 
-def subject_of(use: Use) -> tuple[str, object]:
+def subject_of(use: ToolUse) -> tuple[str, object]:
     """What the events of one call have in common, even if they have no id."""
     key = next(iter(portable.ARGUMENTS.get(use.tool, ())), None)
     return use.tool.rpartition(":")[2], use.args if key is None else use.args[key]
 
 
-def own_input(event: Event, use: Use, rewritten: Mapping[str, Any]) -> Json:
+def own_input(event: Event, use: ToolUse, rewritten: Mapping[str, Any]) -> Json:
     """The input with which the host's tool would do what the rewritten arguments say."""
     given = event.input
     own = {key: value for key, value in rewritten.items() if key in given or key not in use.args}
@@ -127,3 +138,65 @@ def _many_files(event: Event, cwd: str | None) -> list[str]:
 
 def _unclear(event: Event, what: str) -> NoReturn:
     raise BadEvent(f"the call to {event.tool} has no {what}. Give one, or upgrade toolveto.")
+
+
+@attrs.frozen
+class CallBuilder:
+    """What is the same for all the calls from one host."""
+
+    guard: Guard
+    host: str
+    user: str | None
+
+    def call(self, event: Event, use: ToolUse) -> Call:
+        """The usual reading of the call."""
+        return self.readings(event, use)[0]
+
+    async def strictest(self, event: Event, use: ToolUse) -> Call:
+        """The reading to admit."""
+        return await mcp_tools.strictest(self.readings(event, use), self.guard.acheck)
+
+    def readings(self, event: Event, use: ToolUse) -> list[Call]:
+        """The call under each set of aliases that it may have. Only an MCP tool has several."""
+        context: dict[str, object] = {"host": self.host}
+        alias_readings = [use.aliases]
+        if event.mcp_names:
+            server, _, name = use.tool.partition(":")
+            known = event.mcp_facts
+            context |= mcp_tools.McpTool(server, name, known.annotations, known.folders).context
+            bare = [each.partition(":")[2] for each in event.mcp_names]
+            host_names = use.aliases + self._possible_names(use.tool)
+            alias_readings = mcp_tools.alias_readings(bare, host_names, self._reserved_names())
+        return [
+            Call(
+                use.tool,
+                use.args,
+                session=event.session,
+                user=self.user,
+                agent=event.agent,
+                id=event.call_id,
+                cwd=use.cwd,
+                root=event.root or event.cwd,
+                context=context,
+                aliases=aliases,
+            )
+            for aliases in alias_readings
+        ]
+
+    def _reserved_names(self) -> frozenset[str]:
+        """A rule that permits one of the host's own tools must not permit a server's namesake."""
+        own = portable.OWN_NAMES if self.host == "gemini" else portable.OWN_NAMES - _SHARED_NAMES
+        return portable.TOOLS | own
+
+    def _possible_names(self, name: str) -> tuple[str, ...]:
+        """A tool whose server is not known may be on any server that the policy restricts."""
+        server, _, tool = name.partition(":")
+        if server != UNKNOWN_SERVER:
+            return ()
+        rules = (rule for policy in self.guard.policies for rule in policy.rules)
+        scopes = (rule.selector.scope for rule in rules if rule.traits.effect != "permit")
+        patterns = {pattern for scope in scopes for pattern in scope.patterns if ":" in pattern}
+        names = {pattern: f"{pattern.partition(':')[0]}:{tool}" for pattern in patterns}
+        return tuple(
+            sorted({n for pattern, n in names.items() if Scope(pattern).includes(Call(n))})
+        )

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from toolveto_frameworks._paths import (
-    ABSENT,
-    Path,
-    are_parallel,
-    are_same,
-    at,
-    differences,
-    patched,
-    place_for,
-)
-from toolveto_frameworks._schema import Schema, completed
+from toolveto import thaw
 
 Json = dict[str, Any]
 #: Validated arguments twice: with the model's word for any record made of it, and with its fields.
 Reading = tuple[Json, Json]
 #: Gives what the tool's own validation makes of some arguments, or raises. It changes none.
 Validator = Callable[[Json], Reading]
+
+Path = tuple[str | int, ...]
+
+#: What a place holds if there is nothing at it. Unlike None, it is no value of JSON's.
+ABSENT: Any = object()
+
+Schema = Mapping[str, Any]
+
+# What pydantic takes for a boolean. Rules read numbers in text by themselves.
+_BOOLEANS = {
+    **dict.fromkeys(["1", "1.0", "on", "t", "true", "y", "yes"], True),
+    **dict.fromkeys(["0", "0.0", "off", "f", "false", "n", "no"], False),
+}
+_CONTAINERS: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Arguments:
@@ -100,3 +104,113 @@ def _over(validated: Any, given: Any) -> Any:
     if isinstance(validated, dict) and isinstance(given, dict):
         return validated | {name: _over(validated.get(name), each) for name, each in given.items()}
     return list(map(_over, validated, given)) if are_parallel(validated, given) else given
+
+
+def at(value: Any, path: Path) -> Any:
+    for step in path:
+        if isinstance(step, str):
+            value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+        else:
+            value = value[step] if isinstance(value, list) and step < len(value) else ABSENT
+    return value
+
+
+def differences(one: Any, other: Any, path: Path = ()) -> Iterator[Path]:
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in {**one, **other}:
+            yield from differences(one.get(key, ABSENT), other.get(key, ABSENT), (*path, key))
+    elif are_parallel(one, other):
+        for index, each in enumerate(one):
+            yield from differences(each, other[index], (*path, index))
+    elif repr(one) != repr(other):  # Equality takes 1 for true, and no NaN for itself.
+        yield path
+
+
+def are_same(one: Any, other: Any) -> bool:
+    return next(differences(one, other), None) is None
+
+
+def are_parallel(one: Any, other: Any) -> bool:
+    return isinstance(one, list) and isinstance(other, list) and len(one) == len(other)
+
+
+def patched(
+    target: dict[str, Any], source: dict[str, Any], paths: Iterable[Path]
+) -> dict[str, Any]:
+    """A copy of `target` with what `source` has at the place for each path."""
+    copy: dict[str, Any] = thaw(target)
+    for path in paths:
+        place = place_for(path, target, source)
+        holder, value = at(copy, place[:-1]), at(source, place)
+        if value is ABSENT:
+            holder.pop(place[-1], None)
+        else:
+            holder[place[-1]] = thaw(value)
+    return copy
+
+
+def place_for(path: Path, target: Any, source: Any) -> Path:
+    """As much of the path as leads through the same kinds of container in both."""
+    for depth, step in enumerate(path):
+        are_tables = isinstance(target, dict) and isinstance(source, dict)
+        if not (are_tables or are_parallel(target, source)):
+            return path[:depth]
+        target, source = at(target, (step,)), at(source, (step,))
+    return path
+
+
+def completed(args: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """The arguments with the schema's defaults, and with "yes" as true, at every depth."""
+    seen: dict[str, Any] = _complete(args, schema, schema)
+    return seen
+
+
+def _complete(value: Any, schema: object, root: Schema) -> Any:
+    choices = [each for each in _choices(schema, root) if each.get("type") != "null"]
+    if container := _CONTAINERS.get(type(value)):
+        choices = [each for each in choices if each.get("type") == container]
+    if len(choices) != 1:  # Only the tool can say which member of a union it takes.
+        return value
+    [chosen] = choices
+    if isinstance(value, list):
+        return [_complete(each, chosen.get("items"), root) for each in value]
+    if isinstance(value, dict):
+        properties, rest = chosen.get("properties") or {}, chosen.get("additionalProperties")
+        return _defaults(properties) | {
+            name: _complete(each, properties.get(name, rest), root) for name, each in value.items()
+        }
+    is_boolean = chosen.get("type") == "boolean"
+    return _BOOLEANS.get(str(value).lower(), value) if is_boolean else value
+
+
+def _choices(schema: object, root: Schema, followed: tuple[str, ...] = ()) -> Iterator[Schema]:
+    """The schemas, each of one type, that a value may fit."""
+    if not isinstance(schema, Mapping):
+        return
+    if reference := schema.get("$ref"):
+        if reference not in followed:
+            yield from _choices(_look_up(reference, root), root, (*followed, reference))
+    elif "properties" in schema:
+        yield {**schema, "type": "object"}
+    elif members := schema.get("anyOf") or schema.get("oneOf"):
+        for member in members:
+            yield from _choices(member, root, followed)
+    elif isinstance(kinds := schema.get("type"), list):
+        yield from ({**schema, "type": kind} for kind in kinds)
+    else:
+        yield schema
+
+
+def _look_up(reference: str, root: Schema) -> object:
+    found: object = root if reference.startswith("#") else None
+    for step in reference.split("/")[1:]:
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return found
+
+
+def _defaults(properties: Schema) -> dict[str, Any]:
+    return {
+        name: schema["default"]
+        for name, schema in properties.items()
+        if isinstance(schema, Mapping) and schema.get("default") is not None
+    }

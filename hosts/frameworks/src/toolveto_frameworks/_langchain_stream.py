@@ -25,7 +25,7 @@ _ENDINGS = ("on_tool_end", "on_tool_error")
 _INNER_EVENTS = (*_ENDINGS, "on_retriever_end", "on_retriever_error", "on_custom_event")
 
 
-class Checkpoint(BaseCallbackHandler):
+class StartCheck(BaseCallbackHandler):
     """Hears a tool or a model start, after all middleware, and can stop it by raising."""
 
     raise_error = True
@@ -35,12 +35,12 @@ class Checkpoint(BaseCallbackHandler):
         setattr(self, event, check)
 
 
-def with_checkpoint(config: Any, checkpoint: Checkpoint) -> BaseCallbackManager:
-    """A copy of the config's callbacks, in which the checkpoint hears only of the next run."""
+def with_start_check(config: Any, start_check: StartCheck) -> BaseCallbackManager:
+    """A copy of the config's callbacks, in which the start_check hears only of the next run."""
     given = config.get("callbacks")
     is_manager = isinstance(given, BaseCallbackManager)
     manager = given.copy() if is_manager else get_callback_manager_for_config(config)
-    manager.handlers = [checkpoint, *manager.handlers]
+    manager.handlers = [start_check, *manager.handlers]
     return manager
 
 
@@ -68,14 +68,14 @@ class HeldEvents:
         return [each for is_text, run in runs for each in (["".join(run)] if is_text else run)]
 
     @contextlib.contextmanager
-    def holding(self, checkpoint: Checkpoint) -> Iterator[ToolRuntime[Any, Any]]:
+    def holding(self, start_check: StartCheck) -> Iterator[ToolRuntime[Any, Any]]:
         """Gives the runtime for the tool. The tool node runs it with this call's own config."""
         config = self._runtime.config
-        before, manager = config.get("callbacks"), with_checkpoint(config, checkpoint)
+        before, manager = config.get("callbacks"), with_start_check(config, start_check)
         # Runs inside the tool get the inheritable handlers.
         inherited = manager.inheritable_handlers
         manager.inheritable_handlers = [_Screened(each, self._shown) for each in inherited]  # type: ignore[misc]
-        manager.handlers[1:] = [_Deaf(each, self._endings) for each in manager.handlers[1:]]  # type: ignore[misc]
+        manager.handlers[1:] = [_EndingHeld(each, self._endings) for each in manager.handlers[1:]]  # type: ignore[misc]
         runtime = copy.copy(self._runtime)
         runtime.emit_output_delta = self._hold  # type: ignore[method-assign]
         runtime.stream_writer = self._write
@@ -138,7 +138,7 @@ class HeldEvents:
             self._runtime.emit_output_delta(delta)
 
 
-class _StandIn:
+class _HandlerProxy:
     """Stands for a callback handler."""
 
     def __init__(self, handler: Any) -> None:
@@ -164,7 +164,7 @@ class _StandIn:
         return twin
 
 
-class _Deaf(_StandIn):
+class _EndingHeld(_HandlerProxy):
     """Keeps from a handler how the tool ended."""
 
     def __init__(self, handler: Any, endings: list[Any]) -> None:
@@ -177,7 +177,7 @@ class _Deaf(_StandIn):
         return lambda _raw, **details: self._endings.append((self._handler, name, details))
 
 
-class _Screened(_StandIn):
+class _Screened(_HandlerProxy):
     """Tells a handler only what may be shown of the events inside the tool."""
 
     def __init__(self, handler: Any, shown: Callable[[str, Any], Any]) -> None:

@@ -33,9 +33,9 @@ from agents.tool_context import ToolContext
 from toolveto import Allow, Call, Denied, Deny, Result, thaw
 from toolveto_common.mcp_tools import McpTool, folders_of, server_name
 from toolveto_common.results import Blocks, Parts, are_blocks, text_of
+from toolveto_frameworks._adapter import Adapter
 from toolveto_frameworks._arguments import Arguments, Json, Validator
-from toolveto_frameworks._gate import Gate
-from toolveto_frameworks._passage import Passage, readings_of
+from toolveto_frameworks._guarded_call import GuardedCall, readings_of
 from toolveto_frameworks._pydantic_input import validator_of
 
 _CANNOT_PAUSE = Deny(
@@ -84,15 +84,15 @@ def watch_for_errors(server: MCPServer) -> None:
 class GovernedTool:
     """`tool` is the copy to give the SDK."""
 
-    def __init__(self, gate: Gate, original: FunctionTool, identity: dict[str, Any]) -> None:
-        self._gate = gate
+    def __init__(self, adapter: Adapter, original: FunctionTool, identity: dict[str, Any]) -> None:
+        self._adapter = adapter
         self._original = original
         self._identity = identity
         self._mcp = _mcp_tool_of(original)
         self._name = self._mcp.full_name if self._mcp else original.name
         self._aliases = sorted({original.name, original.qualified_name} - {self._name})
         #: Calls that were decided when the SDK asked whether to pause.
-        self._decided: dict[str, Passage] = {}
+        self._decided: dict[str, GuardedCall] = {}
         #: By call id, so that validators run no more often than they must.
         self._arguments: dict[str, Arguments] = {}
         self.tool = copy.copy(original)
@@ -101,7 +101,7 @@ class GovernedTool:
             *(original.tool_output_guardrails or ()),
             _spare_errors_the_schema,
         ]
-        if gate.pauses or callable(original.needs_approval):
+        if adapter.pauses or callable(original.needs_approval):
             self.tool.needs_approval = self._needs_approval
 
     def rejection(self, run: RunContextWrapper[Any], call: Call) -> str | None:
@@ -114,56 +114,56 @@ class GovernedTool:
         self, run: RunContextWrapper[Any], args: dict[str, Any], call_id: str
     ) -> bool:
         arguments = self._read(args, call_id)
-        passage = await self._open(arguments, call_id)
-        if passage.is_suspended:
+        guarded = await self._open(arguments, call_id)
+        if guarded.is_suspended:
             return False
         own: Any = self._original.needs_approval
         if callable(own):
             own = own(run, thaw(arguments.judged), call_id)
             own = await own if inspect.isawaitable(own) else own
-        if not self._gate.pauses:
+        if not self._adapter.pauses:
             return bool(own)
         # Anything but an ask is left until the call runs, since a guardrail may yet reject it.
-        if passage.question or await passage.would_ask():
-            await passage.admit()
-            if not passage.question:
-                self._decided[call_id] = passage
-        return bool(own or passage.question)
+        if guarded.question or await guarded.would_ask():
+            await guarded.admit()
+            if not guarded.question:
+                self._decided[call_id] = guarded
+        return bool(own or guarded.question)
 
     async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:
         given = _parse(arguments)
         if given is None:
             return _ErrorText("The arguments are not a JSON object, so the tool did not run.")
         read = self._read(given, ctx.tool_call_id)
-        passage = self._decided.pop(ctx.tool_call_id, None) or await self._admit(ctx, read)
+        guarded = self._decided.pop(ctx.tool_call_id, None) or await self._admit(ctx, read)
         output = None
 
         async def run(args: dict[str, Any]) -> Result:
             nonlocal output
-            output = await self._call_original(ctx, await passage.to_send(read, args))
+            output = await self._call_original(ctx, await guarded.to_send(read, args))
             if _has_paused_inner_run(ctx):
                 raise _InnerRunPaused
             return _to_result(output)
 
         try:
-            final = await passage.run(run, (_InnerRunPaused,))
+            final = await guarded.run(run, (_InnerRunPaused,))
         except _InnerRunPaused:
             return output
         except Denied as denied:
             final = Result(error=denied.error)
         finally:
             if (span := get_current_span()) and span.error:
-                await self._gate.off_loop(_redact_error, span, passage)
+                await self._adapter.off_loop(_redact_error, span, guarded)
         return _to_output(final, output)
 
-    async def _admit(self, ctx: ToolContext[Any], arguments: Arguments) -> Passage:
-        passage = await self._open(arguments, ctx.tool_call_id)
-        if not (_has_paused_inner_run(ctx) and await passage.carry_on()):
-            is_approved = passage.question and self._status(ctx, passage.call)
-            await passage.admit(Allow() if is_approved else None)
-            if passage.question:
-                await passage.admit(_CANNOT_PAUSE)
-        return passage
+    async def _admit(self, ctx: ToolContext[Any], arguments: Arguments) -> GuardedCall:
+        guarded = await self._open(arguments, ctx.tool_call_id)
+        if not (_has_paused_inner_run(ctx) and await guarded.carry_on()):
+            is_approved = guarded.question and self._status(ctx, guarded.call)
+            await guarded.admit(Allow() if is_approved else None)
+            if guarded.question:
+                await guarded.admit(_CANNOT_PAUSE)
+        return guarded
 
     async def _call_original(self, ctx: ToolContext[Any], args: dict[str, Any]) -> Any:
         # The SDK turns an exception into text, which must not be taken for a success.
@@ -189,10 +189,10 @@ class GovernedTool:
             self._arguments[call_id] = known
         return known
 
-    async def _open(self, arguments: Arguments, call_id: str) -> Passage:
+    async def _open(self, arguments: Arguments, call_id: str) -> GuardedCall:
         fields = {"id": call_id, "aliases": self._aliases, **self._identity}
         readings = readings_of(self._mcp or self._name, arguments.judged, **fields)
-        return await Passage.open(self._gate, readings, arguments)
+        return await GuardedCall.open(self._adapter, readings, arguments)
 
     def _status(self, run: RunContextWrapper[Any], call: Call) -> bool | None:
         name = self._original.name
@@ -202,11 +202,11 @@ class GovernedTool:
         return next((answer for answer in answers if answer is not None), None)
 
 
-def _redact_error(span: Span[Any], passage: Passage) -> None:
+def _redact_error(span: Span[Any], guarded: GuardedCall) -> None:
     """The SDK has already put a tool's raw exception in its trace."""
     if error := span.error:
         try:
-            error["data"] = passage.redact(error["data"])
+            error["data"] = guarded.redact(error["data"])
         except Denied:
             error["data"] = None
 

@@ -19,8 +19,7 @@ from pydantic import (
 from pydantic_core import to_json, to_jsonable_python
 
 from toolveto import thaw
-from toolveto_frameworks._arguments import Json, Reading, Validator
-from toolveto_frameworks._paths import ABSENT, are_parallel
+from toolveto_frameworks._arguments import ABSENT, Json, Reading, Validator, are_parallel
 
 # A secret may be the tool's own, and reading an iterator would use it up.
 _NOT_READ = (Secret, SecretStr, SecretBytes, Iterator)

@@ -30,11 +30,10 @@ from pydantic_core import to_json
 
 from toolveto import ARTIFACT, ENVELOPE, Allow, Call, Denied, Raised, Result, record_fields
 from toolveto_common.mcp_tools import McpTool
-from toolveto_frameworks._arguments import Arguments, Json, Reading
+from toolveto_frameworks._adapter import Adapter
+from toolveto_frameworks._arguments import Arguments, Json, Reading, are_same
 from toolveto_frameworks._fastmcp import mcp_tool_of
-from toolveto_frameworks._gate import Gate
-from toolveto_frameworks._passage import Passage, readings_of
-from toolveto_frameworks._paths import are_same
+from toolveto_frameworks._guarded_call import GuardedCall, readings_of
 from toolveto_frameworks._pydantic_input import reading_of
 
 #: The model's own call. A toolset is told only the validated arguments.
@@ -49,46 +48,48 @@ FAILURES = (*_RETRIES, ToolFailed, ToolFailedError)
 class GovernedToolset(WrapperToolset[Any]):
     """It marks its tools, so that those which an outer toolset adds can be told from them."""
 
-    gate: Gate
+    adapter: Adapter
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
         return {
-            name: dataclasses.replace(tool, tool_def=_marked(tool.tool_def, self.gate))
+            name: dataclasses.replace(tool, tool_def=_marked(tool.tool_def, self.adapter))
             for name, tool in tools.items()
         }
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        call = GovernedCall(self.gate, name, ctx, tool)
+        call = ToolInvocation(self.adapter, name, ctx, tool)
         return await call.run(tool_args, lambda args: self.wrapped.call_tool(name, args, ctx, tool))
 
 
-def reaches_governed_toolset(tool_def: ToolDefinition, gate: Gate) -> bool:
-    return _mark_of(gate) in (tool_def.metadata or {})
+def reaches_governed_toolset(tool_def: ToolDefinition, adapter: Adapter) -> bool:
+    return _mark_of(adapter) in (tool_def.metadata or {})
 
 
-def _marked(tool_def: ToolDefinition, gate: Gate) -> ToolDefinition:
-    metadata = {**(tool_def.metadata or {}), _mark_of(gate): True}
+def _marked(tool_def: ToolDefinition, adapter: Adapter) -> ToolDefinition:
+    metadata = {**(tool_def.metadata or {}), _mark_of(adapter): True}
     return dataclasses.replace(tool_def, metadata=metadata)
 
 
-def _mark_of(gate: Gate) -> str:
+def _mark_of(adapter: Adapter) -> str:
     """An agent may have two guards. A durable run needs the same mark in each process."""
-    return f"{_MARK}:{gate.guard.policies[-1].digest}"
+    return f"{_MARK}:{adapter.guard.policies[-1].digest}"
 
 
-class GovernedCall:
+class ToolInvocation:
     """One call, from its validated arguments to what the model is given."""
 
-    def __init__(self, gate: Gate, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> None:
-        self._gate = gate
+    def __init__(
+        self, adapter: Adapter, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> None:
+        self._adapter = adapter
         self._name = name
         self._ctx = ctx
         self._tool = tool
-        #: While the tool runs: its passage, and the arguments that it was given.
-        self._running: tuple[Passage, Json] | None = None
+        #: While the tool runs: its guarded, and the arguments that it was given.
+        self._running: tuple[GuardedCall, Json] | None = None
 
     async def run(self, tool_args: Json, invoke: Callable[[Json], Awaitable[Any]]) -> Any:
         ctx, tool = self._ctx, self._tool
@@ -104,25 +105,25 @@ class GovernedCall:
             reading = _reading_of(tool_args, written or {}, ctx, tool)
             arguments = Arguments(reading[0] if written is None else written, {}, read, reading)
         judged = arguments.judged
-        passage = await Passage.open(self._gate, self.readings(judged), arguments)
-        if not (ctx.tool_call_approved and await passage.carry_on()):
+        guarded = await GuardedCall.open(self._adapter, self.readings(judged), arguments)
+        if not (ctx.tool_call_approved and await guarded.carry_on()):
             is_answer = ctx.tool_call_approved and ctx.tool_call_metadata != {"inbox": True}
-            await passage.admit(Allow() if is_answer else None)
-        if passage.question:
-            raise ApprovalRequired(passage.question)
+            await guarded.admit(Allow() if is_answer else None)
+        if guarded.question:
+            raise ApprovalRequired(guarded.question)
         output = Output(None)
 
         async def run(args: Json) -> Result:
             nonlocal output
             validated = tool_args
             if is_mcp:
-                validated = await passage.to_send(arguments, args)
+                validated = await guarded.to_send(arguments, args)
             elif not are_same(args, judged):
-                validated = _validate(await passage.to_send(arguments, args), ctx, tool)
+                validated = _validate(await guarded.to_send(arguments, args), ctx, tool)
                 if len(tool_args) > 1:  # A lone one may be a record, with its fields at the top.
                     kept = (n for n in judged if n in args and are_same(args[n], judged[n]))
                     validated |= {each: tool_args[each] for each in kept}
-            self._running = passage, _reading_of(validated, {}, ctx, tool)[0]
+            self._running = guarded, _reading_of(validated, {}, ctx, tool)[0]
             try:
                 output = Output(await invoke(validated))
             except FAILURES as error:
@@ -131,7 +132,7 @@ class GovernedCall:
             return attrs.evolve(output.result, shown_as_text=is_mcp)
 
         try:
-            final = await passage.run(run, (ApprovalRequired, CallDeferred))
+            final = await guarded.run(run, (ApprovalRequired, CallDeferred))
         except Denied as denied:
             final = Result(error=denied.error)
         return output.deliver(final)
@@ -139,21 +140,21 @@ class GovernedCall:
     async def require_covered(self, tool_args: Json) -> None:
         """While it runs: refuse arguments that another capability has made objectionable."""
         assert self._running is not None
-        passage, admitted = self._running
+        guarded, admitted = self._running
         now = _reading_of(tool_args, {}, self._ctx, self._tool)[0]
         if not are_same(now, admitted):
-            await self._gate.off_loop(passage.require_covered, self.readings(now))
+            await self._adapter.off_loop(guarded.require_covered, self.readings(now))
 
     def readings(self, args: Json) -> list[Call]:
         name, owner = self._name, self._tool.tool_def.toolset_id
         aliases = [f"{owner}:{name}"] if owner and not owner.startswith("<") else []
-        fields = {"id": self._ctx.tool_call_id, **identity_of(self._gate, self._ctx)}
+        fields = {"id": self._ctx.tool_call_id, **identity_of(self._adapter, self._ctx)}
         return readings_of(_mcp_tool_of(name, self._tool) or name, args, aliases=aliases, **fields)
 
 
-def identity_of(gate: Gate, ctx: RunContext[Any]) -> dict[str, Any]:
+def identity_of(adapter: Adapter, ctx: RunContext[Any]) -> dict[str, Any]:
     agent = ctx.agent.name if ctx.agent else None
-    return gate.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
+    return adapter.identity(ctx, session=ctx.conversation_id, user=ctx.user_id, agent=agent)
 
 
 def _mcp_tool_of(offered: str, tool: Any) -> McpTool | None:

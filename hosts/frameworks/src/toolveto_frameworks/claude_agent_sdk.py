@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
+import logging
+import os
+import re
 import time
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import anyio
+import httpx2
 from claude_agent_sdk import CanUseTool, ClaudeAgentOptions, HookMatcher, PermissionResultDeny
 from claude_agent_sdk.types import HookEvent
+from mcp import Client, StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
 
 from toolveto import Guard
-from toolveto_coding_agents._dialects import Event, Json
-from toolveto_coding_agents._gatekeeper import Gatekeeper
-from toolveto_frameworks._claude_servers import Servers
+from toolveto_coding_agents.protocol import Event, HookHandler, Json, McpFacts
+from toolveto_common.mcp_tools import folders_of
 
 __all__ = ["govern"]
 
@@ -20,6 +31,9 @@ _EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PostToolUse", "PostToolUseFailu
 # An approver is given up on before the SDK gives up on the hook, so that the denial is logged.
 _HOOK_SECONDS = 600.0
 _WAIT_SECONDS = 590.0
+
+_LISTING_SECONDS = 30
+_log = logging.getLogger("toolveto.frameworks")
 
 
 def govern(
@@ -31,12 +45,12 @@ def govern(
     user: str | None = None,
 ) -> ClaudeAgentOptions:
     """A copy of the options with the guard's hooks added. `session` replaces the SDK's own id."""
-    keeper = _Keeper(guard, options, user)
+    handler = _Handler(guard, options, user)
 
     async def hook(payload: Any, _tool_use_id: str | None, _context: object) -> Any:
         if session is not None:
             payload = {**payload, "session_id": session}
-        return await keeper.answer(payload, deadline=time.monotonic() + _WAIT_SECONDS)
+        return await handler.answer(payload, deadline=time.monotonic() + _WAIT_SECONDS)
 
     hooks = dict(options.hooks or {})
     for event in _EVENTS:
@@ -44,28 +58,28 @@ def govern(
         if event == "PreToolUse":
             matcher.on_failure = "block"
         hooks[event] = [*hooks.get(event, ()), matcher]
-    prompt = options.can_use_tool and _reporting(options.can_use_tool, keeper)
+    prompt = options.can_use_tool and _reporting(options.can_use_tool, handler)
     return dataclasses.replace(options, hooks=hooks, can_use_tool=prompt)
 
 
-def _reporting(prompt: CanUseTool, keeper: Gatekeeper) -> CanUseTool:
+def _reporting(prompt: CanUseTool, handler: HookHandler) -> CanUseTool:
     """No hook fires for a call that the program's own prompt refuses."""
 
     async def can_use_tool(tool: str, given: Json, context: Any) -> Any:
         answer = await prompt(tool, given, context)
         if isinstance(answer, PermissionResultDeny):
-            await keeper.note_refusal(context.tool_use_id, answer.message)
+            await handler.note_refusal(context.tool_use_id, answer.message)
         return answer
 
     return can_use_tool
 
 
-class _Keeper(Gatekeeper):
+class _Handler(HookHandler):
     """Adds to an event what is known of its MCP tool."""
 
     def __init__(self, guard: Guard, options: ClaudeAgentOptions, user: str | None) -> None:
         super().__init__(guard, "claude-code", user=user)
-        self._servers = Servers(options, guard)
+        self._servers = _Servers(options, guard)
 
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
@@ -74,3 +88,84 @@ class _Keeper(Gatekeeper):
             facts = await self._servers.facts(*event.mcp_names[0].split(":", 1))
             event = event._replace(mcp_facts=facts)
         return await super().respond(event, deadline, defers_asks)
+
+
+class _Servers:
+    """The MCP servers in one set of options."""
+
+    def __init__(self, options: ClaudeAgentOptions, guard: Guard) -> None:
+        self._options = options
+        self._servers = {_as_in_names(name): s for name, s in _servers_in(options).items()}
+        rules = (rule for policy in guard.policies for rule in policy.rules)
+        #: Only a second connection gives an outside server's annotations, so it needs a reason.
+        self._may_connect = any("annotations" in repr(rule.table) for rule in rules)
+        self._annotations: dict[str, dict[str, Json]] = {}
+
+    async def facts(self, name: str, tool: str) -> McpFacts:
+        server = self._servers.get(name)
+        if server is None:
+            return McpFacts()
+        if name not in self._annotations and ("instance" in server or self._may_connect):
+            self._annotations[name] = await self._list(name, server)
+        command = [server["command"], *server.get("args", ())] if "command" in server else None
+        folders = folders_of(command, self._options.cwd) if command else ()
+        return McpFacts(self._annotations.get(name, {}).get(tool), tuple(folders))
+
+    async def _list(self, name: str, server: Json) -> dict[str, Json]:
+        """The annotations of each tool that has any."""
+        found: dict[str, Json] = {}
+        try:
+            with anyio.fail_after(_LISTING_SECONDS):
+                async with self._target(server) as target, Client(target) as client:
+                    cursor = None
+                    while True:
+                        page = await client.list_tools(cursor=cursor)
+                        for tool in page.tools:
+                            if hints := tool.annotations:
+                                given = hints.model_dump(by_alias=True, exclude_none=True)
+                                found[_as_in_names(tool.name)] = given
+                        if not (cursor := page.next_cursor):
+                            break
+        except Exception as error:
+            _log.warning(
+                "The MCP server %s did not list its tools (%s), so they count as destructive.",
+                name,
+                type(error).__name__,
+            )
+        return found
+
+    @contextlib.asynccontextmanager
+    async def _target(self, server: Json) -> AsyncIterator[Any]:
+        if "instance" in server:
+            yield server["instance"]
+        elif "command" in server:
+            yield StdioServerParameters(
+                command=server["command"],
+                args=server.get("args", []),
+                env={**os.environ, **self._options.env, **server.get("env", {})},
+                cwd=self._options.cwd,
+            )
+        elif server.get("type") == "sse":
+            yield sse_client(server["url"], server.get("headers"))
+        else:
+            async with httpx2.AsyncClient(headers=server.get("headers"), timeout=None) as client:
+                yield streamable_http_client(server["url"], http_client=client)
+
+
+def _servers_in(options: ClaudeAgentOptions) -> Mapping[str, Any]:
+    """They may be given as a table, as JSON text or as a file."""
+    given = options.mcp_servers
+    if isinstance(given, Mapping):
+        return given
+    try:
+        text = str(given)
+        if not text.lstrip().startswith("{"):
+            text = Path(options.cwd or ".", text).read_text(encoding="utf-8-sig")
+        return {n: s for n, s in json.loads(text)["mcpServers"].items() if isinstance(s, dict)}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}  # The SDK reports what is wrong with it.
+
+
+def _as_in_names(name: str) -> str:
+    """As Claude Code spells it in `mcp__server__tool`."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Unpack
 
@@ -16,28 +17,38 @@ from langchain_core.utils.pydantic import get_fields, model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, create_model
+from pydantic.alias_generators import to_camel
 
 from toolveto import Allow, Denied, Deny, Guard, Result
+from toolveto_common.mcp_tools import McpTool, folders_of, server_name
+from toolveto_frameworks._adapter import (
+    Adapter,
+    Options,
+    complete,
+    field_of,
+    name_of,
+    provider_tools_in,
+)
 from toolveto_frameworks._arguments import Arguments, Json, Validator
-from toolveto_frameworks._gate import Gate, Options, complete, field_of
-from toolveto_frameworks._langchain_mcp import known_as
+from toolveto_frameworks._fastmcp import mcp_tool_of
+from toolveto_frameworks._guarded_call import GuardedCall, readings_of
 from toolveto_frameworks._langchain_output import Output, reply_to
-from toolveto_frameworks._langchain_stream import Checkpoint, HeldEvents, with_checkpoint
-from toolveto_frameworks._passage import Passage, readings_of
-from toolveto_frameworks._provider_tools import name_of, provider_tools_in
+from toolveto_frameworks._langchain_stream import HeldEvents, StartCheck, with_start_check
 from toolveto_frameworks._pydantic_input import validator_of
 
 __all__ = ["Toolveto"]
 
 _Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 
+_BUILT_IN, _ADD_ON = "langchain.mcp.tools", "langchain_mcp_adapters.tools"
+
 
 class Toolveto(AgentMiddleware[Any, Any, Any]):
     """Governs an agent's tools. Put it last, so that no other middleware changes a judged call."""
 
     def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
-        self._gate = Gate(guard, options)
-        self._sync_gate = self._gate.without_loop()
+        self._adapter = Adapter(guard, options)
+        self._sync_adapter = self._adapter.without_loop()
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
@@ -45,45 +56,45 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
         async def handle(admitted: ToolCallRequest) -> Any:
             return handler(admitted)
 
-        return complete(_govern(self._sync_gate, request, handle))
+        return complete(_govern(self._sync_adapter, request, handle))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: _Handler) -> Any:
-        return await _govern(self._gate, request, handler)
+        return await _govern(self._adapter, request, handler)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        with _without_provider_tools(self._gate, request):
+        with _without_provider_tools(self._adapter, request):
             return handler(request)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        with _without_provider_tools(self._gate, request):
+        with _without_provider_tools(self._adapter, request):
             return await handler(request)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return complete(_stop(self._sync_gate, state, runtime))
+        return complete(_stop(self._sync_adapter, state, runtime))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await _stop(self._gate, state, runtime)
+        return await _stop(self._adapter, state, runtime)
 
 
-async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> Any:
+async def _govern(adapter: Adapter, request: ToolCallRequest, handler: _Handler) -> Any:
     asked, place = request.tool_call, request.runtime.execution_info
     arguments = _arguments_for(request.tool, asked["args"])
-    fields = {"id": asked["id"], **_identity(gate, request.state, request.runtime)}
-    known = known_as(asked["name"], request.tool and request.tool.metadata, request.tool)
+    fields = {"id": asked["id"], **_identity(adapter, request.state, request.runtime)}
+    known = _known_as(asked["name"], request.tool and request.tool.metadata, request.tool)
     readings = readings_of(known, arguments.judged, **fields)
-    passage = await Passage.open(gate, readings, arguments, place.task_id if place else "")
-    await _admit(passage)
-    events = HeldEvents(request.runtime, passage.may_change_result, passage.redact)
+    guarded = await GuardedCall.open(adapter, readings, arguments, place.task_id if place else "")
+    await _admit(guarded)
+    events = HeldEvents(request.runtime, guarded.may_change_result, guarded.redact)
     whole: Output | None = None
     is_for_parent = False
 
     async def tool(args: dict[str, Any]) -> Result:
         nonlocal whole, is_for_parent
-        sent = await passage.to_send(arguments, args)
+        sent = await guarded.to_send(arguments, args)
 
         def check(
             started: Json, text: str, *, inputs: Json | None, metadata: Any, **_: Any
@@ -91,13 +102,13 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
             """Later middleware may have changed the arguments, or supplied another tool."""
             given = {"input": text} if inputs is None else inputs
             is_same_tool = request.tool is not None and started["name"] == request.tool.name
-            now = known if is_same_tool else known_as(started["name"], metadata)
+            now = known if is_same_tool else _known_as(started["name"], metadata)
             if now != known or given != sent:
                 for form in arguments.read(given) if is_same_tool else [given]:
-                    passage.require_covered(readings_of(now, form, **fields))
+                    guarded.require_covered(readings_of(now, form, **fields))
 
         try:
-            with events.holding(Checkpoint("on_tool_start", check)) as runtime:
+            with events.holding(StartCheck("on_tool_start", check)) as runtime:
                 admitted = request.override(tool_call={**asked, "args": sent})
                 output = await handler(dataclasses.replace(admitted, runtime=runtime))
         except ParentCommand as raised:  # It is a result, on its way to an outer graph.
@@ -106,16 +117,16 @@ async def _govern(gate: Gate, request: ToolCallRequest, handler: _Handler) -> An
         return whole.result()
 
     try:
-        final = await passage.run(tool, (GraphInterrupt,))
+        final = await guarded.run(tool, (GraphInterrupt,))
         # If the tool raised, a rule may have put data in its error's place.
         output, deltas = (whole or Output(reply_to(asked, content=""), asked, [])).rebuilt(final)
     except Denied as denied:
         output, deltas = reply_to(asked, content=denied.error.message, status="error"), []
     except BaseException as error:
-        await events.release(None, [], error, has_loop=gate.has_loop)
+        await events.release(None, [], error, has_loop=adapter.has_loop)
         raise
     failure = ToolException(output.text if isinstance(output, ToolMessage) else "The tool failed.")
-    await events.release(output, deltas, failure, has_loop=gate.has_loop)
+    await events.release(output, deltas, failure, has_loop=adapter.has_loop)
     if is_for_parent and isinstance(output, Command):
         raise ParentCommand(output)
     return output
@@ -140,16 +151,16 @@ def _validator_of(whole: type[BaseModel], offered: frozenset[str]) -> Validator:
     )
 
 
-async def _admit(passage: Passage) -> None:
+async def _admit(guarded: GuardedCall) -> None:
     """A resumed task gets all its earlier answers again, in order. Only the last is new."""
-    answers = [interrupt(passage.question) for _ in range(passage.turns)]
-    if await passage.carry_on():
+    answers = [interrupt(guarded.question) for _ in range(guarded.turns)]
+    if await guarded.carry_on():
         return
-    await passage.admit(_read_answer(answers[-1]) if answers else None)
-    while passage.question:
+    await guarded.admit(_read_answer(answers[-1]) if answers else None)
+    while guarded.question:
         # This returns only with an answer that was given before the question was put.
-        interrupt(passage.question)
-        await passage.count_pause()
+        interrupt(guarded.question)
+        await guarded.count_pause()
 
 
 def _read_answer(value: object) -> Allow | Deny | None:
@@ -162,32 +173,55 @@ def _read_answer(value: object) -> Allow | Deny | None:
     return answer(fields.get("reason") or "", by=fields.get("by"))
 
 
-async def _stop(gate: Gate, state: Any, runtime: Any) -> dict[str, Any] | None:
-    reason = await gate.objection_to_stopping(_identity(gate, state, runtime))
+async def _stop(adapter: Adapter, state: Any, runtime: Any) -> dict[str, Any] | None:
+    reason = await adapter.objection_to_stopping(_identity(adapter, state, runtime))
     return None if reason is None else {"messages": [HumanMessage(reason)], "jump_to": "model"}
 
 
-def _identity(gate: Gate, state: Any, runtime: Any) -> dict[str, Any]:
+def _identity(adapter: Adapter, state: Any, runtime: Any) -> dict[str, Any]:
     thread = field_of(runtime.execution_info, "thread_id")
     # Without a thread, the id that LangGraph gave the first message stands for the conversation.
     messages = state if isinstance(state, list) else field_of(state, "messages")
     session = thread or (field_of(messages[0], "id") if messages else None)
-    return gate.identity(runtime, session=session, user=field_of(runtime.context, "user_id"))
+    return adapter.identity(runtime, session=session, user=field_of(runtime.context, "user_id"))
 
 
 @contextlib.contextmanager
-def _without_provider_tools(gate: Gate, request: ModelRequest[Any]) -> Iterator[None]:
+def _without_provider_tools(adapter: Adapter, request: ModelRequest[Any]) -> Iterator[None]:
     """The model's own settings and later middleware may add some, so its start is checked too."""
-    gate.require_exempt(name_of(tool) for tool in request.tools if isinstance(tool, dict))
+    adapter.require_exempt(name_of(tool) for tool in request.tools if isinstance(tool, dict))
     governed = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
 
     def check(*_: Any, invocation_params: Any = None, **_details: Any) -> None:
-        gate.require_exempt(set(provider_tools_in(invocation_params)) - governed)
+        adapter.require_exempt(set(provider_tools_in(invocation_params)) - governed)
 
     config = ensure_config()
-    config["callbacks"] = with_checkpoint(config, Checkpoint("on_chat_model_start", check))
+    config["callbacks"] = with_start_check(config, StartCheck("on_chat_model_start", check))
     token = var_child_runnable_config.set(config)
     try:
         yield
     finally:
         var_child_runnable_config.reset(token)
+
+
+def _known_as(name: str, metadata: Any, tool: BaseTool | None = None) -> str | McpTool:
+    """A tool's name, or all that is known of one from `MCPAdapter` or langchain-mcp-adapters."""
+    described, function = field_of(metadata, "mcp"), getattr(tool, "coroutine", None)
+    maker = getattr(function, "__module__", None)
+    # The metadata has neither the server's command nor the user's name for it.
+    is_adapted = function and maker in (_BUILT_IN, _ADD_ON)
+    held = inspect.getclosurevars(inspect.unwrap(function)).nonlocals if is_adapted else {}  # type: ignore[arg-type]
+    listed = field_of(held.get("tool"), "name") or name
+    if maker == _ADD_ON:
+        hints = {key: each for key, each in (metadata or {}).items() if each is not None}
+        hints.pop("_meta", None)
+        launch = held.get("connection") or {}
+        command = [launch["command"], *launch.get("args", ())] if "command" in launch else None
+        folders = folders_of(command, launch.get("cwd")) if command else ()
+        return McpTool(server_name(held.get("server_name"), None), listed, hints, folders, [name])
+    if not (is_adapted or isinstance(described, Mapping)):
+        return name
+    given = field_of(field_of(described, "tool"), "annotations") or {}
+    hints = {to_camel(key): value for key, value in given.items()}
+    claimed = field_of(field_of(described, "server"), "name")
+    return mcp_tool_of(held.get("client"), listed, hints, [name], claimed=claimed)

@@ -32,15 +32,14 @@ from pydantic_graph import End
 
 from toolveto import ARTIFACT, Call, Denied, Deny, Guard, Result
 from toolveto_common.results import text_of
+from toolveto_frameworks._adapter import Adapter, Options, provider_tools_in
 from toolveto_frameworks._arguments import Arguments, Json
-from toolveto_frameworks._gate import Gate, Options
-from toolveto_frameworks._passage import Passage
-from toolveto_frameworks._provider_tools import provider_tools_in
+from toolveto_frameworks._guarded_call import GuardedCall
 from toolveto_frameworks._pydantic_tool import (
     FAILURES,
-    GovernedCall,
     GovernedToolset,
     Output,
+    ToolInvocation,
     asked,
     identity_of,
     reaches_governed_toolset,
@@ -60,9 +59,9 @@ class Toolveto(AbstractCapability[Any]):
     """Governs an agent's tools. To pause, its `output_type` must include DeferredToolRequests."""
 
     def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
-        self._gate = Gate(guard, options)
+        self._adapter = Adapter(guard, options)
         #: The call that is being judged in the hooks, since it does not reach the toolset.
-        self._outer = ContextVar[GovernedCall | None]("outer", default=None)
+        self._outer = ContextVar[ToolInvocation | None]("outer", default=None)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -73,7 +72,7 @@ class Toolveto(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is inside all the tool hooks, so none of them can change a judged call.
-        return GovernedToolset(toolset, self._gate)
+        return GovernedToolset(toolset, self._adapter)
 
     async def wrap_tool_execute(
         self,
@@ -89,7 +88,7 @@ class Toolveto(AbstractCapability[Any]):
         try:
             return await (outer.run(args, handler) if outer else handler(args))
         except CallDeferred:
-            _screen_handlers(self._gate, ctx)
+            _screen_handlers(self._adapter, ctx)
             raise
         finally:
             asked.reset(tokens[0])
@@ -110,36 +109,36 @@ class Toolveto(AbstractCapability[Any]):
         if not (output_context.has_function and part and tool_def):
             return await handler(output)
         arguments = Arguments(part.args_as_dict(), tool_def.parameters_json_schema)
-        fields = {"id": part.tool_call_id, **identity_of(self._gate, ctx)}
+        fields = {"id": part.tool_call_id, **identity_of(self._adapter, ctx)}
         aliases = filter(None, [output_context.function_name])
         call = Call(part.tool_name, arguments.judged, aliases=aliases, **fields)
         if ctx.partial_output:  # The function is also called with each part of a streamed output.
-            if (await self._gate.step("check", call)).verdict != "allow":
+            if (await self._adapter.step("check", call)).verdict != "allow":
                 raise ModelRetry("The output is not allowed as it stands.")
             return await handler(output)
-        return await _run_output_function(self._gate, call, arguments, lambda: handler(output))
+        return await _run_output_function(self._adapter, call, arguments, lambda: handler(output))
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        self._gate.require_exempt([*_unreached_tools(request_context), *_eager_tools(ctx)])
+        self._adapter.require_exempt([*_unreached_tools(request_context), *_eager_tools(ctx)])
         return request_context
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if returns := _latest_returns(request_context):
-            for passage in await _paused(self._gate, ctx):
+            for guarded in await _paused(self._adapter, ctx):
                 for part in returns:
-                    if passage.is_for(part.tool_name, part.tool_call_id):
-                        await _settle(passage, part)
+                    if guarded.is_for(part.tool_name, part.tool_call_id):
+                        await _settle(guarded, part)
         return request_context
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         # Later, the content of a ToolReturn that was supplied cannot be told from a user's prompt.
         if isinstance(node, CallToolsNode) and (supplied := node.tool_call_results):
             results = {k: each for k, each in supplied.items() if not isinstance(each, _ANSWERS)}
-            supplied |= await _screened(self._gate, ctx, node.model_response.tool_calls, results)
+            supplied |= await _screened(self._adapter, ctx, node.model_response.tool_calls, results)
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
@@ -147,18 +146,18 @@ class Toolveto(AbstractCapability[Any]):
             return result
         if not isinstance(node, CallToolsNode):  # The output has already been handed over.
             if result.data.output is not None:  # A run that only compacts a history has none.
-                await self._gate.require_leave_to_stop(identity_of(self._gate, ctx))
+                await self._adapter.require_leave_to_stop(identity_of(self._adapter, ctx))
             return result
-        reason = await self._gate.objection_to_stopping(identity_of(self._gate, ctx))
+        reason = await self._adapter.objection_to_stopping(identity_of(self._adapter, ctx))
         if reason is None:
             return result
         return ModelRequestNode(ModelRequest(parts=[UserPromptPart(reason)]))
 
     async def _call_to_added_tool(
         self, ctx: RunContext[Any], tool_def: ToolDefinition, args: Json
-    ) -> GovernedCall | None:
+    ) -> ToolInvocation | None:
         """A call to a tool that another capability has put outside the governed toolset."""
-        if reaches_governed_toolset(tool_def, self._gate):
+        if reaches_governed_toolset(tool_def, self._adapter):
             return None
         offered = (ctx.tool_manager and ctx.tool_manager.tools) or {}
         tool = offered.get(tool_def.name) or ToolsetTool(
@@ -167,26 +166,28 @@ class Toolveto(AbstractCapability[Any]):
             max_retries=0,
             args_validator=_ANY_ARGUMENTS,
         )
-        call = GovernedCall(self._gate, tool_def.name, ctx, tool)
+        call = ToolInvocation(self._adapter, tool_def.name, ctx, tool)
         if tool_def.tool_kind not in _REVEALING:
             return call
         # An allowlist or a floor names the tools that these reveal, and need not name them too.
-        decision = await self._gate.step("check", call.readings(args)[0])
+        decision = await self._adapter.step("check", call.readings(args)[0])
         return None if decision.rule in (None, "floor") else call
 
 
-async def _run_output_function(gate: Gate, call: Call, arguments: Arguments, function: Any) -> Any:
+async def _run_output_function(
+    adapter: Adapter, call: Call, arguments: Arguments, function: Any
+) -> Any:
     """What it returns is the program's own output, which no model reads."""
-    passage = await Passage.open(gate, [call], arguments)
-    await passage.admit()
-    if passage.question:
-        await passage.admit(_CANNOT_PAUSE)
+    guarded = await GuardedCall.open(adapter, [call], arguments)
+    await guarded.admit()
+    if guarded.question:
+        await guarded.admit(_CANNOT_PAUSE)
     output, failure = None, Output(None)
 
     async def run(args: Json) -> Result:
         nonlocal output, failure
         if args != call.args:  # It cannot be given the rewritten arguments.
-            await gate.off_loop(passage.require_covered, [call])
+            await adapter.off_loop(guarded.require_covered, [call])
         try:
             output = await function()
         except FAILURES as error:
@@ -194,7 +195,7 @@ async def _run_output_function(gate: Gate, call: Call, arguments: Arguments, fun
         return failure.result
 
     try:
-        final = await passage.run(run)
+        final = await guarded.run(run)
     except Denied as denied:
         raise ModelRetry(denied.error.message) from None
     return failure.deliver(final) if failure.result.error else output
@@ -221,43 +222,43 @@ def _eager_tools(ctx: RunContext[Any]) -> list[str]:
     return ["run_code" for each in eager if hasattr(each, "speculate")]
 
 
-def _screen_handlers(gate: Gate, ctx: RunContext[Any]) -> None:
+def _screen_handlers(adapter: Adapter, ctx: RunContext[Any]) -> None:
     """A handler may supply a deferred call's result during the run. No hook is told of that."""
     manager: Any = ctx.tool_manager
     resolve = manager.resolve_deferred_tool_calls
-    if gate in (gates := getattr(resolve, "gates", ())):
+    if adapter in (adapters := getattr(resolve, "adapters", ())):
         return
 
     async def screening(requests: DeferredToolRequests, **options: Any) -> Any:
         results = await resolve(requests, **options)
         if results:
-            results.calls |= await _screened(gate, ctx, requests.calls, results.calls)
+            results.calls |= await _screened(adapter, ctx, requests.calls, results.calls)
         return results
 
-    screening.gates = (*gates, gate)  # type: ignore[attr-defined]
+    screening.adapters = (*adapters, adapter)  # type: ignore[attr-defined]
     manager.resolve_deferred_tool_calls = screening
 
 
 async def _screened(
-    gate: Gate, ctx: RunContext[Any], called: list[ToolCallPart], supplied: dict[str, Any]
+    adapter: Adapter, ctx: RunContext[Any], called: list[ToolCallPart], supplied: dict[str, Any]
 ) -> dict[str, Any]:
     """What the policy leaves of the results that were supplied for deferred calls, by id."""
     screened = {}
-    for passage, call in itertools.product(await _paused(gate, ctx), called):
-        if call.tool_call_id in supplied and passage.is_for(call.tool_name, call.tool_call_id):
+    for guarded, call in itertools.product(await _paused(adapter, ctx), called):
+        if call.tool_call_id in supplied and guarded.is_for(call.tool_name, call.tool_call_id):
             given = output = supplied[call.tool_call_id]
             if getattr(given, "part_kind", None) == "retry-prompt":  # Its class is deprecated.
                 output = ModelRetry(text_of(given.content))
-            if final := await _finish_deferred(passage, (whole := Output(output)).result):
+            if final := await _finish_deferred(guarded, (whole := Output(output)).result):
                 new = whole.rebuilt(final)
                 screened[call.tool_call_id] = given if new is output else new
     return screened
 
 
-async def _settle(passage: Passage, part: ToolReturnPart) -> None:
+async def _settle(guarded: GuardedCall, part: ToolReturnPart) -> None:
     """No tool hook runs for a call that a person rejected, or whose result came from outside."""
-    if passage.question and part.outcome == "denied":
-        await passage.admit(Deny(str(part.content)))
+    if guarded.question and part.outcome == "denied":
+        await guarded.admit(Deny(str(part.content)))
         return
     if part.outcome == "success":
         supplied = Result(
@@ -265,7 +266,7 @@ async def _settle(passage: Passage, part: ToolReturnPart) -> None:
         )
     else:
         supplied = Result(error=part.model_response_str(wrap_if_error=False))
-    if final := await _finish_deferred(passage, supplied):
+    if final := await _finish_deferred(guarded, supplied):
         if final.error is None or final.error != supplied.error:
             part.content = final.error.message if final.error else final.data
             part.metadata = final.metadata.get(ARTIFACT)
@@ -273,20 +274,20 @@ async def _settle(passage: Passage, part: ToolReturnPart) -> None:
             part.outcome = "failed"
 
 
-async def _finish_deferred(passage: Passage, supplied: Result) -> Result | None:
+async def _finish_deferred(guarded: GuardedCall, supplied: Result) -> Result | None:
     """What the policy leaves of the result of a deferred call. None if it is not one."""
 
     async def tool(_args: object) -> Result:
         return supplied
 
     try:
-        return await passage.run(tool) if await passage.carry_on() else None
+        return await guarded.run(tool) if await guarded.carry_on() else None
     except Denied as denied:
         return Result(error=denied.error)
 
 
-async def _paused(gate: Gate, ctx: RunContext[Any]) -> list[Passage]:
-    return await Passage.all_paused(gate, identity_of(gate, ctx).get("session"))
+async def _paused(adapter: Adapter, ctx: RunContext[Any]) -> list[GuardedCall]:
+    return await GuardedCall.all_paused(adapter, identity_of(adapter, ctx).get("session"))
 
 
 def _latest_returns(request: ModelRequestContext) -> list[ToolReturnPart]:

@@ -12,11 +12,11 @@ from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import server_options
 from toolveto_common.mcp.headers import is_header_name
-from toolveto_common.mcp.peers import Upstream
 from toolveto_common.serving.address import Address
 from toolveto_mcp._governing.governor import Governor
-from toolveto_mcp._transports import stdio_listener as stdio_client
-from toolveto_mcp._transports.connections import Proxy
+from toolveto_mcp._peers import Upstream
+from toolveto_mcp._relay import Proxy
+from toolveto_mcp._transports import stdio_listener
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def site(
 
 
 def serve_stdio(proxy: Proxy) -> int:
-    return asyncio.run(stdio_client.serve_stdio(proxy))
+    return asyncio.run(stdio_listener.serve_stdio(proxy))
 
 
 def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:

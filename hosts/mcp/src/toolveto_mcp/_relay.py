@@ -1,20 +1,23 @@
-"""Carries messages between a client and a server, whatever the transport on either side."""
+"""The relay, which carries messages between a client and a server over any transports."""
 
 import asyncio
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+
+import attrs
 
 from toolveto import ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp import headers, messages
 from toolveto_common.mcp.asking import asks_the_client
 from toolveto_common.mcp.messages import Id, Message, params_of, table_of
-from toolveto_common.mcp.peers import Exchange, Upstream
 from toolveto_common.mcp.tools import Tool, definitions_in
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_mcp._governing.calls import Calls
 from toolveto_mcp._governing.catalog import Catalog
 from toolveto_mcp._governing.governor import Governor
+from toolveto_mcp._peers import Exchange, Upstream
 
 Send = Callable[[Message], None]
 
@@ -133,7 +136,7 @@ class Relay:
             self._catalog.learn(definitions_in(result), edition)
             result = await off_loop(result, self._advertised, asked, result)
         elif result and method not in _DESCRIBING:
-            result = await in_thread(self._calls.asides_for(response, exchange).result, result)
+            result = await in_thread(self._calls.screen_for(response, exchange).result, result)
         return {**response, "result": result}
 
     async def _fetch(self, exchange: Exchange) -> Message:
@@ -183,7 +186,7 @@ class Relay:
         return {**response, "result": result}
 
     async def _screened_error(self, exchange: Exchange, response: Message) -> Message:
-        return await in_thread(self._calls.asides_for(response, exchange).message, response)
+        return await in_thread(self._calls.screen_for(response, exchange).message, response)
 
     async def _forward(
         self, exchange: Exchange, message: Message, extra: Mapping[str, str]
@@ -205,8 +208,8 @@ class Relay:
             self._catalog.forget()
         try:
             if not method.startswith("notifications/tasks"):
-                asides = self._calls.asides_for(message, exchange)
-                send(await messages.prepared(await in_thread(asides.message, message)))
+                screen = self._calls.screen_for(message, exchange)
+                send(await messages.prepared(await in_thread(screen.message, message)))
                 return
             # News can overtake the result that announces its task. The client's next poll has it.
             id = params_of(message).get("taskId")
@@ -225,3 +228,26 @@ def _report(error: Exception) -> str:
     text = f"toolveto could not check a message, so it did not pass it on: {cause}"
     output.complain(text)
     return text
+
+
+@attrs.frozen
+class Proxy:
+    governor: Governor
+    #: Makes a connection to the server, given whether many clients will share it.
+    upstream: Callable[[bool], Upstream]
+    session: str | None = None
+    user: str | None = None
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, unrelated: Send, *, shared: bool = False, forget: str | None = None
+    ) -> AsyncIterator[Relay]:
+        """An open relay. `forget` is a session whose state ends with it."""
+        relay = Relay(self.governor, self.upstream(shared), unrelated, shared=shared)
+        try:
+            await relay.open()
+            yield relay
+        finally:
+            await relay.close()
+            if forget:
+                await self.governor.guard.aforget_session(forget)

@@ -51,8 +51,7 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
     Prints the page's address. If the policy names no tokens, the address carries a new one.
     """
     from toolveto_approvals.inbox import inbox_of
-    from toolveto_server._inbox.app import inbox_app
-    from toolveto_server._inbox.sign_in import sign_in_for
+    from toolveto_server._inbox.app import inbox_app, sign_in_for
 
     address = Address(host, allowed)
     with open_policy(named_policy()) as (guard, audit_rules):
@@ -77,8 +76,7 @@ def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | Non
     --token-file or TOOLVETO_SERVE_TOKEN. Without either, a new one is shown once.
     """
     from toolveto_common.serving.token import find_token
-    from toolveto_server._api.app import api_app
-    from toolveto_server._api.tickets import Tickets
+    from toolveto_server._api.app import Tickets, api_app
 
     address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
     with load_policy().guard() as guard:

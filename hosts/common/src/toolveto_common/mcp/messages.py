@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeGuard
 
 from toolveto_common import json_text
+from toolveto_common.results import text_block
 from toolveto_common.serving.workers import in_thread
 
 Message = dict[str, Any]
@@ -228,10 +229,6 @@ def success(id: Id, result: Message) -> Message:
 
 def failure(id: Id | None, code: int, text: str) -> Message:
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}}
-
-
-def text_block(text: str) -> Message:
-    return {"type": "text", "text": text}
 
 
 def refusal(asked: Message, text: str) -> Message:

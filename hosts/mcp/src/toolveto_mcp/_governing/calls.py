@@ -11,16 +11,14 @@ from toolveto import Result, ToolError
 from toolveto_common.mcp import asking, headers, messages
 from toolveto_common.mcp.asking import RESPONSES, STATE
 from toolveto_common.mcp.messages import CALL, READ, SUBJECTS, Message, meta_of, params_of, table_of
-from toolveto_common.mcp.peers import Exchange
-from toolveto_common.mcp.results import Returned
-from toolveto_common.mcp.tools import Tool
+from toolveto_common.mcp.tools import Returned, Tool
 from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import off_loop
 from toolveto_common.text import DENIAL_PREFIX
-from toolveto_mcp._governing import roots
-from toolveto_mcp._governing.governor import Governor
-from toolveto_mcp._governing.notifications import Asides, stand_in
+from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
+from toolveto_mcp._governing.notifications import MessageScreen, placeholder_call
 from toolveto_mcp._governing.tasks import Tasks, id_of_task
+from toolveto_mcp._peers import Exchange
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
 
@@ -76,7 +74,7 @@ class Calls:
         """The calls on which the server is working."""
         return [*(pending for _, pending in self._at_server.values()), *self.tasks.running]
 
-    def asides_for(self, message: Message, exchange: Exchange | None) -> Asides:
+    def screen_for(self, message: Message, exchange: Exchange | None) -> MessageScreen:
         """What screens a server's message. One that names no request may be about any call."""
         if exchange is None:
             token = params_of(message).get(_PROGRESS)
@@ -89,18 +87,20 @@ class Calls:
         else:
             sources = [pending for each, pending in self._at_server.values() if each is exchange]
             method, caller = exchange.request["method"], exchange.caller
-        calls = [each.call for each in sources] or [stand_in(self._governor.server, method, caller)]
-        return Asides(self._guard, calls)
+        calls = [each.call for each in sources] or [
+            placeholder_call(self._governor.server, method, caller)
+        ]
+        return MessageScreen(self._guard, calls)
 
     async def note_roots(self, answer: object) -> str | None:
         """Learn any roots in a client's answer. Gives the reason if the server may not have them.
 
         Earlier roots still count, since nothing says when a server has stopped using them.
         """
-        folders = list(roots.folders_in([answer]))
+        folders = list(folders_in([answer]))
         self._roots.update(dict.fromkeys(folders))
         for pending in self.running if folders else ():
-            if reason := await roots.objection(pending, folders):
+            if reason := await objection_to_roots(pending, folders):
                 return DENIAL_PREFIX + reason
         return None
 
@@ -119,7 +119,7 @@ class Calls:
                 earlier, for_server = await self._rounds.take(_subject_of(exchange), state)
             except asking.StaleRound as error:
                 return messages.failure(asked["id"], messages.INVALID_PARAMS, str(error))
-        offered = roots.folders_in(table_of(rounds.get(RESPONSES)).values())
+        offered = folders_in(table_of(rounds.get(RESPONSES)).values())
         exchange.roots = tuple(dict.fromkeys([*self._roots, *offered]))
         if earlier and not earlier.request_id:
             # The server asked for this round. It is still one call, so nothing is spent again.
@@ -156,7 +156,7 @@ class Calls:
         asked = exchange.request
         reason: str | None = _CANCELLED
         try:
-            reason = await roots.objection(pending, [*exchange.roots, *self._roots])
+            reason = await objection_to_roots(pending, [*exchange.roots, *self._roots])
         finally:
             if reason and has_run:
                 await pending.finish(Result(error=ToolError("cancelled", reason)))

@@ -6,8 +6,8 @@ import time
 
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import CAPABILITIES, VERSION, Message
-from toolveto_common.mcp.peers import Listener, Upstream
 from toolveto_common.mcp.tools import Tool, list_tools
+from toolveto_mcp._peers import Listener, Upstream
 
 # A stateless server announces changes only to a client that has subscribed.
 _FRESH_SECONDS = 60.0

@@ -12,7 +12,7 @@ import attrs
 
 from toolveto import Call, Denied, Guard
 from toolveto_common.mcp.messages import Message, table_of
-from toolveto_common.mcp.peers import Caller
+from toolveto_mcp._peers import Caller
 
 # Under these keys, a word or a media type tells a client how to read the rest, and is no content.
 _LABELS = frozenset(
@@ -38,14 +38,14 @@ _HANDLES = frozenset(
 )
 
 
-def stand_in(server: str, method: str, caller: Caller | None) -> Call:
+def placeholder_call(server: str, method: str, caller: Caller | None) -> Call:
     """What rules see as the source of something that came of no tool call."""
     session, user = (caller.session, caller.user) if caller else (None, None)
     return Call(f"{server}:{method}", session=session, user=user, context={"server": server})
 
 
 @attrs.frozen
-class Asides:
+class MessageScreen:
     """Screens text under the rules for each of the calls from which it may have come.
 
     Its methods may block, so they are for a worker thread.

@@ -8,10 +8,10 @@ import attrs
 from toolveto import Call, Guard
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message, table_of
-from toolveto_common.mcp.peers import Caller, Exchange
 from toolveto_common.pending import BoundedTable, PendingCall, PendingCalls, weigh
 from toolveto_common.serving.workers import in_thread
-from toolveto_mcp._governing.notifications import Asides, stand_in
+from toolveto_mcp._governing.notifications import MessageScreen, placeholder_call
+from toolveto_mcp._peers import Caller, Exchange
 
 #: Passes a response through post_tool.
 Finish = Callable[[Message], Awaitable[Message]]
@@ -96,9 +96,11 @@ class Tasks:
         """A status, screened as its task's or as `source`'s. A result in it passes every rule."""
         if task := self._find(status.get("taskId")):
             source = source or task.call
-        asides = Asides(self._guard, [source or stand_in(self._server, "tasks/get", caller)])
+        screen = MessageScreen(
+            self._guard, [source or placeholder_call(self._server, "tasks/get", caller)]
+        )
         rest = {key: value for key, value in status.items() if key not in ("result", "error")}
-        rest = await in_thread(asides.message, rest)
+        rest = await in_thread(screen.message, rest)
         for key in ("result", "error"):
             if isinstance(status.get(key), dict):
                 outcome = await self.outcome(

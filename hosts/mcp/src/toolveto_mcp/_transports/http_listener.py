@@ -13,15 +13,14 @@ from toolveto_common.mcp import framing, headers, messages
 from toolveto_common.mcp.framing import Oversized
 from toolveto_common.mcp.headers import SESSION_HEADER, VERSION_HEADER
 from toolveto_common.mcp.messages import Malformed, Message
-from toolveto_common.mcp.peers import Caller, Exchange
 from toolveto_common.mcp.server_options import new_session
-from toolveto_common.serving.gates import SiteGate, TokenGate
+from toolveto_common.serving.app import SiteGate, TokenGate
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
-from toolveto_mcp._transports.connections import Proxy
-from toolveto_mcp._transports.http_links import Link
-from toolveto_mcp._transports.http_streams import Stream, json_reply
+from toolveto_mcp._peers import Caller, Exchange
+from toolveto_mcp._relay import Proxy
+from toolveto_mcp._transports.http_sessions import Session, Stream, json_reply
 
 PATH = "/mcp"
 
@@ -57,8 +56,8 @@ class _Endpoint:
     def __init__(self, proxy: Proxy, access: Access) -> None:
         self._proxy = proxy
         self._access = access
-        self._sessions: dict[str, Link] = {}
-        self._shared: Link | None = None
+        self._sessions: dict[str, Session] = {}
+        self._shared: Session | None = None
         self._stateless_session = new_session()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,11 +85,11 @@ class _Endpoint:
     async def _manage_session(self, request: Request) -> ASGIApp:
         if request.method not in ("GET", "DELETE") or SESSION_HEADER not in request.headers:
             raise _Refused(405, "Send a POST, or a GET or DELETE with an Mcp-Session-Id.")
-        link = self._session_of(request)
+        session = self._session_of(request)
         if request.method == "GET":
-            return link.open_standing()
-        link.close()
-        await asyncio.wait([link.life])
+            return session.open_standing()
+        session.close()
+        await asyncio.wait([session.life])
         return Response()
 
     async def _post(self, request: Request, message: Message) -> ASGIApp:
@@ -103,13 +102,15 @@ class _Endpoint:
         stream = Stream(stateless=is_stateless)
         if is_stateless:
             _check_stateless(message, given)
-            link, caller = self._shared_link(), self._stateless_caller(request)
+            session, caller = self._shared_session(), self._stateless_caller(request)
         else:
-            link = self._open_session(request, stream) if is_opening else self._session_of(request)
-            assert link.owner is not None
-            caller = link.owner
+            session = (
+                self._open_session(request, stream) if is_opening else self._session_of(request)
+            )
+            assert session.owner is not None
+            caller = session.owner
         try:
-            relay = await link.relay()
+            relay = await session.relay()
         except ToolvetoError as error:
             raise _Refused(502, str(error), messages.INTERNAL_ERROR) from None
         if not messages.is_request(message):
@@ -118,14 +119,14 @@ class _Endpoint:
         exchange = Exchange(message, caller, stream.send, given)
         task = relay.start(exchange)
         task.add_done_callback(stream.end)
-        link.add_reply(stream)
+        session.add_reply(stream)
 
         def on_close() -> None:
             # In a session, a lost connection does not cancel what the server has begun.
             if is_stateless or not exchange.is_forwarded:
                 task.cancel()
             if is_opening and not is_stateless and not stream.has_result:
-                link.close()
+                session.close()
 
         stream.on_close = on_close
         return stream
@@ -142,41 +143,45 @@ class _Endpoint:
             # As UTF-8, so that it names the same one as --session or --user would.
             return values[0].encode("latin-1").decode(errors="surrogateescape")
 
-        session = read(self._access.session_header, self._proxy.session)
-        return session, read(self._access.user_header, self._proxy.user)
+        name = read(self._access.session_header, self._proxy.session)
+        return name, read(self._access.user_header, self._proxy.user)
 
     def _stateless_caller(self, request: Request) -> Caller:
         # With a session for each request or socket, no quota or flow rule would ever hold.
-        session, user = self._named(request)
-        return Caller(session or self._stateless_session + (f"-{user}" if user else ""), user)
+        name, user = self._named(request)
+        return Caller(name or self._stateless_session + (f"-{user}" if user else ""), user)
 
-    def _shared_link(self) -> Link:
+    def _shared_session(self) -> Session:
         if self._shared is None or not self._shared.is_open:
-            self._shared = Link(self._proxy, None)
+            self._shared = Session(self._proxy, None)
         return self._shared
 
-    def _open_session(self, request: Request, stream: Stream) -> Link:
-        session, user = self._named(request)
-        living = [link for link in self._sessions.values() if link.is_open]
+    def _open_session(self, request: Request, stream: Stream) -> Session:
+        name, user = self._named(request)
+        living = [session for session in self._sessions.values() if session.is_open]
         if len(living) >= _MOST_SESSIONS:
-            idle = [link for link in living if link.is_idle]
+            idle = [session for session in living if session.is_idle]
             if not idle:
                 raise _Refused(503, f"The limit of {_MOST_SESSIONS} sessions is reached.")
-            min(idle, key=lambda link: link.used).close()
-        own = None if session else new_session()
+            min(idle, key=lambda session: session.used).close()
+        own = None if name else new_session()
         id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
-        self._sessions[id] = link = Link(self._proxy, Caller(session or str(own), user), own)
-        link.life.add_done_callback(lambda _: self._sessions.pop(id))
-        return link
+        self._sessions[id] = session = Session(self._proxy, Caller(name or str(own), user), own)
+        session.life.add_done_callback(lambda _: self._sessions.pop(id))
+        return session
 
-    def _session_of(self, request: Request) -> Link:
+    def _session_of(self, request: Request) -> Session:
         if SESSION_HEADER not in request.headers:
             raise _Refused(400, "Send initialize first, and then its Mcp-Session-Id.")
-        link = self._sessions.get(request.headers[SESSION_HEADER])
-        session, user = self._named(request)
-        if not (link and link.is_open and link.owner == Caller(session or str(link.forget), user)):
+        session = self._sessions.get(request.headers[SESSION_HEADER])
+        name, user = self._named(request)
+        if not (
+            session
+            and session.is_open
+            and session.owner == Caller(name or str(session.forget), user)
+        ):
             raise _Refused(404, "There is no such session. Send initialize again.")
-        return link
+        return session
 
 
 async def _read_message(request: Request) -> Message:

@@ -20,9 +20,9 @@ from toolveto_common.mcp.headers import (
     to_headers,
 )
 from toolveto_common.mcp.messages import Malformed, Message, table_of
-from toolveto_common.mcp.peers import Listener
 from toolveto_common.serving.address import LOOPBACK_NAMES
 from toolveto_common.serving.limits import RESULT_LIMIT
+from toolveto_mcp._peers import Listener
 
 _EVENTS = "text/event-stream"
 _CONNECT_SECONDS = 10.0

@@ -6,13 +6,12 @@ import signal
 from toolveto_common import output
 from toolveto_common.mcp import framing, messages
 from toolveto_common.mcp.messages import Malformed, Message
-from toolveto_common.mcp.peers import Caller, Exchange
 from toolveto_common.mcp.pipes import Pipes
 from toolveto_common.mcp.server_options import new_session
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.workers import share_the_interpreter
-from toolveto_mcp._relay import Relay, Send
-from toolveto_mcp._transports.connections import Proxy
+from toolveto_mcp._peers import Caller, Exchange
+from toolveto_mcp._relay import Proxy, Relay, Send
 
 # A script may close stdin after its last request, and still read the answers.
 _LAST_ANSWERS_SECONDS = 3.0

@@ -10,8 +10,8 @@ from toolveto_common import json_text, output
 from toolveto_common.mcp import framing, messages
 from toolveto_common.mcp.framing import Frame, LineReader, Oversized
 from toolveto_common.mcp.messages import Malformed, Message, meta_of, params_of, table_of
-from toolveto_common.mcp.peers import Listener
 from toolveto_common.serving.limits import RESULT_LIMIT
+from toolveto_mcp._peers import Listener
 from toolveto_mcp._transports.process import Process
 
 _TOKEN = "progressToken"
@@ -81,11 +81,11 @@ class StdioServer:
 
     async def _read(self, unrelated: Listener) -> None:
         reader = LineReader(RESULT_LIMIT.sent)
-        async with asyncio.TaskGroup() as aside:
+        async with asyncio.TaskGroup() as group:
             while (chunk := await self._process.read()) is not None:
                 for frame in reader.cut(chunk):
                     if self._may_be_overtaken(frame):
-                        aside.create_task(self._take(frame, unrelated))
+                        group.create_task(self._take(frame, unrelated))
                     else:
                         await self._take(frame, unrelated)
         status = self._process.status

@@ -1,18 +1,19 @@
-"""The inbox's routes and page, put together."""
+"""The inbox's application, and the tokens that open it."""
 
-from collections.abc import Iterable
+import hmac
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import attrs
 from starlette.types import ASGIApp
 
 from toolveto import Guard, Rule
-from toolveto_approvals.inbox import inbox_of
-from toolveto_common.serving.app import behind_token, create_app, page_routes
-from toolveto_common.serving.gates import Identify
+from toolveto_approvals.identity import account_name, new_token, token_digest
+from toolveto_approvals.inbox import Inbox, inbox_of
+from toolveto_approvals.requests import Person
+from toolveto_common.serving.app import Identify, behind_token, create_app, page_routes
 from toolveto_server._inbox.audit_routes import AuditRoutes
 from toolveto_server._inbox.request_routes import RequestRoutes
-
-__all__ = ["inbox_app"]
 
 
 def inbox_app(
@@ -22,3 +23,23 @@ def inbox_app(
     api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))
     return create_app([behind_token("/api", api, identify), *page], names)
+
+
+@attrs.frozen
+class SignIn:
+    identify: Callable[[str], Person | None]
+    advice: str
+    #: For the end of the page's address. Browsers do not send it, so no proxy logs it.
+    fragment: str = attrs.field(default="", repr=False)
+
+
+def sign_in_for(inbox: Inbox) -> SignIn:
+    if inbox.tokens:
+        return SignIn(inbox.identify, "Open this, and sign in with a token that the policy names:")
+    token = new_token()
+    digest, person = token_digest(token), Person(account_name())
+    return SignIn(
+        lambda given: person if hmac.compare_digest(token_digest(given), digest) else None,
+        f"Open this to answer as {person.name}. Keep it from the agent; it lasts until you stop:",
+        f"#token={token}",
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message, table_of
-from toolveto_common.mcp.results import Returned
+from toolveto_common.mcp.tools import Returned
 from toolveto_common.mcp.tools import Tool as Described
 from toolveto_common.results import is_media
 from toolveto_tools import Attachment, Output

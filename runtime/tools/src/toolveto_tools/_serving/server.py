@@ -1,10 +1,12 @@
 """An executor's tools as an MCP server, in both eras of the protocol."""
 
 import asyncio
+import base64
 import functools
 import math
 from collections.abc import Coroutine
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import anyio
 from mcp import MCPError, types
@@ -17,15 +19,16 @@ from toolveto_common.mcp import asking
 from toolveto_common.mcp.messages import Message, trace_in
 from toolveto_common.mcp.server_options import new_session
 from toolveto_common.serving.workers import off_loop
-from toolveto_tools import Admission, Executor, Request, Toolbox
+from toolveto_tools import Admission, Attachment, Executor, Request, Toolbox, ToolResult
 from toolveto_tools._admission import resumed
 from toolveto_tools._providers.builtins import Builtins
-from toolveto_tools._serving.content import definition_of, result_of
 from toolveto_tools._serving.stdio import serve_stdio
 
 T = TypeVar("T")
 Context = ServerRequestContext[Any]
 Reply = types.CallToolResult | types.InputRequiredResult
+
+_OPEN_WORLD = ("bash", "webfetch", "websearch")
 
 
 async def serve(guard: Guard, builtins: Builtins, session: str | None, user: str | None) -> None:
@@ -63,7 +66,7 @@ class _Handlers:
 
     async def list_tools(self, ctx: Context, _params: object) -> types.ListToolsResult:
         schemas = self._executor.toolbox.schemas("mcp", wait=not self._elicits(ctx))
-        return types.ListToolsResult(tools=[definition_of(each) for each in schemas])
+        return types.ListToolsResult(tools=[_definition_of(each) for each in schemas])
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Reply:
         return await _cancelled_once(self._answer(ctx, params))
@@ -87,7 +90,7 @@ class _Handlers:
             admission = resumed(admission, await asking.ask_until_settled(guard, decision, elicit))
         result = await self._executor.run(admission)
         contents = [result.text, *(each.content for each in result.attachments)]
-        return await off_loop(contents, result_of, result)
+        return await off_loop(contents, _result_of, result)
 
     async def _admit(self, ctx: Context, name: str, arguments: dict[str, Any]) -> Admission:
         request = Request(
@@ -124,3 +127,30 @@ async def _cancelled_once(work: Coroutine[Any, Any, T]) -> T:
         if task.cancel():
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([task])
+
+
+def _definition_of(schema: dict[str, Any]) -> types.Tool:
+    reads = schema["annotations"]["readOnlyHint"]
+    hints = {
+        "readOnlyHint": reads,
+        "destructiveHint": not reads,
+        "idempotentHint": reads or schema["name"] == "write",
+        "openWorldHint": schema["name"] in _OPEN_WORLD,
+    }
+    return types.Tool.model_validate({**schema, "annotations": hints})
+
+
+def _result_of(result: ToolResult) -> types.CallToolResult:
+    # A file's name may hold a lone surrogate, which UTF-8 cannot.
+    text = result.text.encode(errors="backslashreplace").decode()
+    content = [types.TextContent(text=text), *map(_block_of, result.attachments)]
+    return types.CallToolResult(content=content, is_error=result.error is not None)
+
+
+def _block_of(attachment: Attachment) -> types.ContentBlock:
+    data, media_type = base64.b64encode(attachment.content).decode(), attachment.media_type
+    if media_type.startswith("image/"):
+        return types.ImageContent(data=data, mime_type=media_type)
+    uri = f"attachment:///{quote(attachment.name or 'unnamed', safe='', errors='replace')}"
+    blob = types.BlobResourceContents(uri=uri, mime_type=media_type, blob=data)
+    return types.EmbeddedResource(resource=blob)

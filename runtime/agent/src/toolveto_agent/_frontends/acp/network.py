@@ -15,8 +15,7 @@ from toolveto_agent._frontends.acp.requests import ClientLimits
 from toolveto_agent._frontends.endpoint import Endpoint
 from toolveto_agent._frontends.setup import Agents
 from toolveto_common.errors import InputError
-from toolveto_common.serving.app import create_app
-from toolveto_common.serving.gates import Identify, TokenGate
+from toolveto_common.serving.app import Identify, TokenGate, create_app
 from toolveto_common.serving.messages import refusal
 
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from starlette.types import ASGIApp
 
 from toolveto_agent._frontends.http.routes import AgentRoutes
-from toolveto_common.serving.app import behind_token, create_app, health_route
-from toolveto_common.serving.gates import Identify
+from toolveto_common.serving.app import Identify, behind_token, create_app, health_route
 
 if TYPE_CHECKING:
     from toolveto_agent._frontends.endpoint import Endpoint

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -26,10 +28,10 @@ from toolveto_common.mcp_tools import McpTool, strictest
 from toolveto_common.pending import StoredCalls, call_record, decision_from, decision_record
 from toolveto_common.results import EncodedText
 from toolveto_common.text import DENIAL_PREFIX
-from toolveto_frameworks._arguments import Arguments, Json
-from toolveto_frameworks._gate import Gate
-from toolveto_frameworks._paths import are_same
-from toolveto_frameworks._pauses import Pause, key_of, pause_in
+from toolveto_frameworks._adapter import Adapter
+from toolveto_frameworks._arguments import Arguments, Json, are_same
+
+_VERSION = 1
 
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
@@ -49,6 +51,38 @@ _PAUSES = "framework-pauses"
 _DAY_SECONDS = 24 * 3600.0
 
 
+@attrs.frozen
+class _Pause:
+    """A call that waits either for an answer or, once admitted, for its own tool to go on."""
+
+    #: The fields of the Call, as it was first judged.
+    call: dict[str, Any]
+    #: What a person is shown, with the guard's `request_id`.
+    question: dict[str, Any] | None = None
+    #: The fields of the Decision that admitted it, with the `args` that it runs with.
+    admission: dict[str, Any] | None = None
+    #: How many times the run has been paused for this call.
+    turns: int = 0
+
+    def record(self) -> dict[str, Any]:
+        return {"version": _VERSION, **attrs.asdict(self, recurse=False)}
+
+
+def _key_of(call: Call, given: Mapping[str, Any], place: str) -> str:
+    """Call ids are reused, so the key covers the whole call.
+
+    It has the arguments as the model gave them, since validation may add a new value each time.
+    """
+    text = json.dumps([place, call_record(call) | {"args": given}], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _pause_in(record: Any) -> _Pause | None:
+    """The pause in a stored record, or None if there is none in this version's format."""
+    fields = dict(record or {})
+    return _Pause(**fields) if fields.pop("version", None) == _VERSION else None
+
+
 class _Altered(ToolFailed):
     """An admitted call has become one that the policy objects to, so the tool must not start."""
 
@@ -65,13 +99,13 @@ def readings_of(tool: str | McpTool, args: Json, **fields: Any) -> list[Call]:
     return attrs.evolve(tool, host_names=[*tool.host_names, *aliases]).readings(args, **fields)
 
 
-class Passage:
+class GuardedCall:
     """A framework runs its hook afresh after a pause. `open` finds where the call had got to."""
 
-    def __init__(self, gate: Gate, call: Call, key: str, pause: Pause | None) -> None:
-        self._gate = gate
+    def __init__(self, adapter: Adapter, call: Call, key: str, pause: _Pause | None) -> None:
+        self._adapter = adapter
         self._key = key
-        self._pauses = StoredCalls(gate.guard, _PAUSES, call.session)
+        self._pauses = StoredCalls(adapter.guard, _PAUSES, call.session)
         self._pause = pause
         self._decision: Decision | None = None
         #: The arguments as they read now, and then their other forms.
@@ -92,23 +126,23 @@ class Passage:
 
     @classmethod
     async def open(
-        cls, gate: Gate, readings: Sequence[Call], arguments: Arguments, place: str = ""
+        cls, adapter: Adapter, readings: Sequence[Call], arguments: Arguments, place: str = ""
     ) -> Self:
         """`place` tells equal calls apart, where the framework can."""
-        key = key_of(readings[0], arguments.given, place)
-        stored = StoredCalls(gate.guard, _PAUSES, readings[0].session)
-        pause = pause_in(await gate.off_loop(stored.get, key))
-        call = await strictest(readings, lambda each: gate.step("check", each))
-        passage = cls(gate, call, key, pause)
-        passage._forms = [arguments.judged, *arguments.others]
-        passage._readings = list(readings)
-        return passage
+        key = _key_of(readings[0], arguments.given, place)
+        stored = StoredCalls(adapter.guard, _PAUSES, readings[0].session)
+        pause = _pause_in(await adapter.off_loop(stored.get, key))
+        call = await strictest(readings, lambda each: adapter.step("check", each))
+        guarded = cls(adapter, call, key, pause)
+        guarded._forms = [arguments.judged, *arguments.others]
+        guarded._readings = list(readings)
+        return guarded
 
     @classmethod
-    async def all_paused(cls, gate: Gate, session: str | None) -> list[Self]:
-        records = await gate.off_loop(StoredCalls(gate.guard, _PAUSES, session).all)
-        pauses = {key: pause_in(record) for key, record in records.items()}
-        return [cls(gate, Call(**each.call), key, each) for key, each in pauses.items() if each]
+    async def all_paused(cls, adapter: Adapter, session: str | None) -> list[Self]:
+        records = await adapter.off_loop(StoredCalls(adapter.guard, _PAUSES, session).all)
+        pauses = {key: _pause_in(record) for key, record in records.items()}
+        return [cls(adapter, Call(**each.call), key, each) for key, each in pauses.items() if each]
 
     def is_for(self, name: str | None, call_id: str | None) -> bool:
         """Whether this is the call that the framework knows by that tool's name and id."""
@@ -120,12 +154,12 @@ class Passage:
         await self._judge_each_form()
         if self._objection:
             return False
-        decision: Decision = await self._gate.step("check", self.call)
+        decision: Decision = await self._adapter.step("check", self.call)
         return decision.verdict == "ask"
 
     async def admit(self, answer: Allow | Deny | None = None) -> None:
         """Decide the call, or set `question`. An answer counts only for a question that was put."""
-        gate = self._gate
+        adapter = self._adapter
         if self.question and answer is None and await self.is_settled() is False:
             await self.count_pause()
             return
@@ -133,20 +167,22 @@ class Passage:
         if not isinstance(answer, Deny):
             await self._judge_each_form()
         if self._objection:
-            decision = await gate.refuse(self.call, *self._objection)
+            decision = await adapter.refuse(self.call, *self._objection)
         elif self.question and answer is not None:
-            decision = await gate.step("resume", self.question["request_id"], answer)
+            decision = await adapter.step("resume", self.question["request_id"], answer)
         else:
-            decision = await gate.step("admit", self.call, wait=not gate.pauses)
+            decision = await adapter.step("admit", self.call, wait=not adapter.pauses)
         self._decision, self.question = decision, None
         if decision.verdict == "ask":
-            self.question = await gate.off_loop(self._question_for, decision)
+            self.question = await adapter.off_loop(self._question_for, decision)
             if not await self.count_pause():
                 await self.admit(Deny(_NOT_KEPT))
 
     async def is_settled(self) -> bool | None:
         """Whether the question no longer waits in the inbox."""
-        return await self._gate.is_settled(self.question["request_id"]) if self.question else False
+        return (
+            await self._adapter.is_settled(self.question["request_id"]) if self.question else False
+        )
 
     async def count_pause(self) -> bool:
         """Note that the question is put once more. False if the store would not keep it."""
@@ -179,21 +215,21 @@ class Passage:
             await self._keep(admission={"args": decision.call.args, **decision_record(decision)})
             raise
         except _Altered as altered:
-            await self._gate.step("withdraw", decision, altered.error.message)
+            await self._adapter.step("withdraw", decision, altered.error.message)
             raise _denied(altered.error) from None
         except Exception as error:
             failure = Raised(error)
             raw = failure.result
         except BaseException:
             if self._is_preparing:
-                await self._gate.step("withdraw", decision, _NEVER_STARTED)
+                await self._adapter.step("withdraw", decision, _NEVER_STARTED)
             else:
-                await self._gate.step("finish", decision, _CANCELLED)
+                await self._adapter.step("finish", decision, _CANCELLED)
             raise
         encoded = EncodedText.of(raw.data) if isinstance(raw.data, bytes) else None
         if encoded:  # A model can read these bytes, even where it is given them in base64.
             raw = attrs.evolve(raw, data=encoded.text)
-        result: Result = await self._gate.step("finish", decision, raw)
+        result: Result = await self._adapter.step("finish", decision, raw)
         if encoded and isinstance(result.data, str):
             result = attrs.evolve(result, data=encoded.encode(result.data))
         if result.error and decision.verdict != "allow":
@@ -217,7 +253,7 @@ class Passage:
         for form in [got] if are_same(got, opened) else [got, opened]:
             if are_same(form, admitted):
                 continue
-            again: Decision = await self._gate.step("check", attrs.evolve(self.call, args=form))
+            again: Decision = await self._adapter.step("check", attrs.evolve(self.call, args=form))
             if again.call.args == admitted:  # The difference is in what the policy itself rewrites.
                 continue
             is_denied, asking = _objections(again, is_main=form is got)
@@ -229,7 +265,7 @@ class Passage:
 
     def may_change_result(self) -> bool:
         """Whether any `post_tool` rule in scope does more than keep a record."""
-        guard = self._gate.guard
+        guard = self._adapter.guard
         rules = (rule for policy in guard.policies for rule in policy.rules)
         changing = {rule.id for rule in rules if rule.traits.stage != "record"}
         return any(
@@ -240,7 +276,7 @@ class Passage:
     def redact(self, value: Any) -> Any:
         """For the tool in `run`: what may be shown of something that it says on the way."""
         assert self._decision is not None
-        return self._gate.guard.redact(self._decision.call, value)
+        return self._adapter.guard.redact(self._decision.call, value)
 
     def require_covered(self, readings: Sequence[Call]) -> None:
         """For the tool in `run`: refuse a call that was changed after it had been admitted.
@@ -248,7 +284,7 @@ class Passage:
         It may run if it is allowed as it stands. A person's approval or a budget's claim would
         have been for the other call.
         """
-        guard = self._gate.guard
+        guard = self._adapter.guard
         for call in readings:
             again = guard.check(call)
             if again.verdict == "deny":
@@ -261,7 +297,7 @@ class Passage:
         admitted = self._decision.call
         if call.tool == admitted.tool and admitted.args.items() <= call.args.items():
             return False
-        parts = self._gate.guard.explain(call)
+        parts = self._adapter.guard.explain(call)
         return any(each.applies and "claim" in each.hooks and not each.shadow for each in parts)
 
     async def _judge_each_form(self) -> None:
@@ -275,7 +311,7 @@ class Passage:
         covered: set[str | None] = set()
         for form, reading in itertools.product(self._forms, self._readings):
             call = attrs.evolve(reading, args=form)
-            decision: Decision = await self._gate.step("check", call)
+            decision: Decision = await self._adapter.step("check", call)
             is_main = form is self._forms[0]
             is_denied, asking = _objections(decision, is_main=is_main)
             if is_denied:
@@ -285,7 +321,7 @@ class Passage:
                 covered |= asking
                 continue
             if decision.verdict == "deny":  # The default or a floor spoke before every rule had.
-                opinions = await self._gate.off_loop(self._opinions_on, call)
+                opinions = await self._adapter.off_loop(self._opinions_on, call)
                 asking = {each.rule for each in opinions if each.verdict == "ask"}
                 if denial := next((each for each in opinions if each.verdict == "deny"), None):
                     self._objection = str(denial.rule), denial.reason
@@ -294,7 +330,7 @@ class Passage:
 
     def _opinions_on(self, call: Call) -> list[Opinion]:
         """What each rule that is in force says of a call, leaving out mere doubts."""
-        said = (each.opinion for each in self._gate.guard.explain(call) if not each.shadow)
+        said = (each.opinion for each in self._adapter.guard.explain(call) if not each.shadow)
         return [each for each in said if each and not (each.opaque and each.verdict == "ask")]
 
     def _is_approved(self, rules: set[str | None]) -> bool:
@@ -304,7 +340,7 @@ class Passage:
         call = decision.call
         return {
             "tool": call.tool,
-            "args": thaw(self._gate.guard.mask(call.args, session=call.session)),
+            "args": thaw(self._adapter.guard.mask(call.args, session=call.session)),
             "rule": decision.rule,
             "reason": decision.message,
             "request_id": decision.request_id,
@@ -312,16 +348,16 @@ class Passage:
 
     async def _keep(self, **state: Any) -> bool:
         """Store the pause. It outlives its request, so that a late answer is told so."""
-        self._pause = Pause(call_record(self.call), turns=self.turns, **state)
+        self._pause = _Pause(call_record(self.call), turns=self.turns, **state)
         # A pause that is only counted again has no decision, so the call is checked for its terms.
-        decision = self._decision or await self._gate.step("check", self.call)
-        seconds = 2 * max(self._gate.guard.timeout_for(decision, wait=False), _DAY_SECONDS)
+        decision = self._decision or await self._adapter.step("check", self.call)
+        seconds = 2 * max(self._adapter.guard.timeout_for(decision, wait=False), _DAY_SECONDS)
         put = functools.partial(self._pauses.put, secret=True)
-        return await self._gate.off_loop(put, self._key, self._pause.record(), seconds)
+        return await self._adapter.off_loop(put, self._key, self._pause.record(), seconds)
 
-    async def _take(self) -> Pause | None:
+    async def _take(self) -> _Pause | None:
         pause, self._pause, self.is_suspended = self._pause, None, False
-        return pause and pause_in(await self._gate.off_loop(self._pauses.take, self._key))
+        return pause and _pause_in(await self._adapter.off_loop(self._pauses.take, self._key))
 
 
 def _denied(error: ToolError) -> Denied:

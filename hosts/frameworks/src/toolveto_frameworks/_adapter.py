@@ -1,11 +1,11 @@
-"""A guard as an adapter sees it: whose calls these are, and whether an ask pauses the run."""
+"""What every framework's adapter has: a guard, its options, and a test for tools out of reach."""
 
 from __future__ import annotations
 
 import asyncio
 import copy
 import difflib
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
 from toolveto import Call, Decision, Denied, Deny, Guard, ToolError, ToolvetoError
@@ -15,6 +15,14 @@ from toolveto_approvals.requests import CannotAnswer
 T = TypeVar("T")
 
 Given: TypeAlias = T | Callable[[Any], T | None] | None
+
+_TOOL_LISTS = ("tools", "mcp_servers", "openai_native_tools", "openai_builtin_tools")
+_NESTED = ("extra_body", "model_kwargs")
+_SWITCHES = {"web_search_options": "web_search"}
+# Only a function, which the program runs, is described with one of these.
+_OF_A_FUNCTION = {"function", "parameters", "input_schema", "function_declarations", "toolSpec"}
+# These are listed among the tools, and run nothing.
+_HARMLESS = ("tool_search", "cachePoint")
 
 
 class Options(TypedDict, total=False):
@@ -36,7 +44,7 @@ class UngovernedTool(ToolvetoError):
     """The agent has a tool whose calls would not pass the guard."""
 
 
-class Gate:
+class Adapter:
     """What the adapters share. It is written once, as coroutines; `without_loop` makes it sync."""
 
     def __init__(self, guard: Guard, options: Options) -> None:
@@ -139,3 +147,23 @@ def _check(guard: object, options: Options) -> None:
     for name in options.keys() - known:
         choices = difflib.get_close_matches(name, known, n=1) or known
         raise TypeError(f"There is no option {name!r}. Use {' or '.join(choices)}.")
+
+
+def provider_tools_in(*settings: object) -> Iterator[str]:
+    for table in settings:
+        if not isinstance(table, Mapping):
+            continue
+        yield from provider_tools_in(*map(table.get, _NESTED))
+        yield from (name for key, name in _SWITCHES.items() if table.get(key) is not None)
+        for tools in map(table.get, _TOOL_LISTS):
+            listed = tools if isinstance(tools, (list, tuple)) else ()
+            names = (name_of(each) for each in listed if _is_a_providers(each))
+            yield from (name for name in names if not name.startswith(_HARMLESS))
+
+
+def name_of(tool: Mapping[str, object]) -> str:
+    return str(tool.get("name") or tool.get("type") or next(iter(tool), ""))
+
+
+def _is_a_providers(tool: object) -> bool:
+    return isinstance(tool, Mapping) and _OF_A_FUNCTION.isdisjoint(tool)

@@ -2,16 +2,17 @@
 
 from toolveto import Guard, ToolvetoError
 from toolveto_coding_agents._admitting import Admitter, Refused
-from toolveto_coding_agents._calls import Caller
 from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
+from toolveto_coding_agents._dialects.base import McpFacts
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
 from toolveto_coding_agents._open_calls import OpenCalls
+from toolveto_coding_agents._tools import CallBuilder
 
-__all__ = ["Gatekeeper"]
+__all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 
 
-class Gatekeeper:
+class HookHandler:
     """An ask goes to the guard's approver if it has one, and else to the host's own prompt.
 
     `notice` is added to the reason for each denial and each ask.
@@ -20,10 +21,10 @@ class Gatekeeper:
     def __init__(self, guard: Guard, host: str, user: str | None = None, notice: str = "") -> None:
         self._notice = notice
         self._dialect = dialect_for(host, {})
-        self._caller = Caller(guard, host, user)
+        self._builder = CallBuilder(guard, host, user)
         open_calls = OpenCalls(guard)
-        self._admitter = Admitter(self._dialect, self._caller, open_calls)
-        self._finisher = Finisher(self._caller, open_calls)
+        self._admitter = Admitter(self._dialect, self._builder, open_calls)
+        self._finisher = Finisher(self._builder, open_calls)
 
     async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:
         """The reply to one event. Any failure is the host's form of deny.
@@ -46,15 +47,15 @@ class Gatekeeper:
         self, event: Event, deadline: float | None, defers_asks: bool = False
     ) -> tuple[Json, str | None]:
         """The reply, and the reason if it denies a call. Raises BadEvent."""
-        dialect, caller = self._dialect, self._caller
+        dialect, builder = self._dialect, self._builder
         if event.phase == "stop":
-            decision = await caller.guard.astop(
+            decision = await builder.guard.astop(
                 event.session,
-                user=caller.user,
+                user=builder.user,
                 agent=event.agent,
                 cwd=event.cwd,
                 root=event.root,
-                context={"host": caller.host},
+                context={"host": builder.host},
             )
             is_sent_back = decision.verdict == "deny" and not event.is_aborted
             return dialect.keep_going(decision.reason) if is_sent_back else {}, None
