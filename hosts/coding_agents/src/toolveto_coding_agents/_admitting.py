@@ -16,17 +16,19 @@ _NO_WAY_TO_ASK = (
 
 
 class Refused(Exception):
-    """The call must not run. The message is for the model."""
+    """A refusal of a call, with a message for the model."""
 
 
 @attrs.frozen
 class Admitter:
+    """The judge of the events that come before a tool runs."""
+
     dialect: Dialect
     builder: CallBuilder
     open_calls: OpenCalls
 
     async def admit(self, event: Event, deadline: float | None, defers_asks: bool) -> Pass:
-        """Raises Refused."""
+        """The pass for all of an event's calls. Raises Refused if any is not admitted."""
         uses = uses_of(event)
         can_ask = self.dialect.can_ask(event) or (defers_asks and self.dialect.asks_later(event))
         if twin := self.open_calls.twin_of(event, uses):
@@ -63,7 +65,7 @@ class Admitter:
         return _passing(decisions, new_input)
 
     async def _denied_first(self, calls: list[Call]) -> list[tuple[int, Call]]:
-        """So that nothing is spent, and nobody asked, for a patch that one file rules out."""
+        """The calls, numbered, with a denied one first so that the rest cost nothing."""
         numbered = list(enumerate(calls))
         if len(calls) > 1:
             for number, call in numbered:
@@ -87,7 +89,7 @@ class Admitter:
         )
 
     async def _is_covered(self, event: Event, new_input: Json, decision: Decision) -> bool:
-        """An argument has two names, and a rewrite may have changed one. Both must pass."""
+        """Whether a rewritten input passes under both names of each argument."""
         try:
             use, *more = uses_of(event._replace(input=new_input))
         except BadEvent:  # The arguments were read out of a patch.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 #: The hook's arguments, folder, environment, stdin, and deadline on the monotonic clock.
 Request = tuple[list[str], str, dict[str, str], bytes, float]
-#: Its stdout, stderr and exit status.
+#: The hook's stdout, stderr and exit status.
 Reply = tuple[str, str, int]
 
 #: The resident's first byte says whether it will answer, or is leaving and another must start.
@@ -57,7 +57,7 @@ def main() -> "NoReturn":
 
 
 def state_folder() -> str:
-    """The coding-agent pack keeps tools out of the usual one."""
+    """The folder for toolveto's state. The coding-agent pack keeps tools out of it."""
     base = os.environ.get("XDG_STATE_HOME", "")
     return os.path.join(base if os.path.isabs(base) else _home(".local", "state"), "toolveto")
 
@@ -91,12 +91,12 @@ def connect(name: str, seconds: float) -> _socket.socket:
 
 
 def status_of_failure(argv: list[str]) -> int:
-    """Every host takes 2 for a denial, but at a stop it would keep the agent working for ever."""
+    """The exit status for a failure: 2 denies, but at a stop it would never let the agent end."""
     return 2 if _STOPS.isdisjoint(argv) else 0
 
 
 def _from_resident(request: Request) -> Reply | None:
-    """None if it cannot be reached, is stuck, or dies before it has answered."""
+    """The resident process's reply, or None if it is unreachable, stuck or dies."""
     if not hasattr(_socket, "AF_UNIX"):
         return None
     body = marshal.dumps(request)
@@ -140,7 +140,7 @@ def _from_this_process(request: Request) -> Reply:
 
 
 def _folder() -> str:
-    """The agent may have deleted the one that it works in, and must be able to go on."""
+    """The working folder, even if the agent has deleted it."""
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -173,7 +173,7 @@ def _fail(argv: list[str], stdin: bytes, cause: str) -> "NoReturn":
 
 
 def _exit_with(reply: Reply) -> "NoReturn":
-    """Only the first thread to get here replies. Skipping the shutdown saves a millisecond."""
+    """Print the first reply that any thread gives, and exit with no shutdown, to save time."""
     _replying.acquire()
     stdout, stderr, status = reply
     try:

@@ -16,6 +16,8 @@ _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
 
 
 class Options(NamedTuple):
+    """The arguments of `toolveto-hook`."""
+
     host: str = ""
     #: The host's name for the event, for payloads that do not say or cannot be read.
     event: str | None = None

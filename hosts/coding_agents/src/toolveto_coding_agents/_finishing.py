@@ -35,6 +35,8 @@ _MOST_REMEMBERED = 8
 
 @attrs.frozen
 class Finisher:
+    """The judge of the events that come after a tool has run."""
+
     builder: CallBuilder
     open_calls: OpenCalls
     _recent: BoundedTable[tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
@@ -42,7 +44,7 @@ class Finisher:
     )
 
     async def finish(self, event: Event) -> Replacement | None:
-        """None if nothing changes. A second delivery gets the same, and records nothing."""
+        """The response's replacement, if any. A second delivery of it records nothing."""
         key = event.session, event.call_id
         earlier, outcome = self._recent.get(key) or (None, None)
         if outcome is None or earlier != event:
@@ -54,7 +56,7 @@ class Finisher:
         return await asyncio.shield(outcome)
 
     def expect(self, event: Event) -> None:
-        """A call is starting, so a result with its id will be a new one."""
+        """Forget any earlier result with the id of a call that is starting."""
         self._recent.pop((event.session, event.call_id))
 
     async def drop(self, call_id: str, reason: str) -> None:
@@ -118,18 +120,18 @@ def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
 
 
 def _content_of(result: Result) -> tuple[object, ...]:
-    """All that goes back to the host. A rule's own notes in the metadata do not."""
+    """The parts of a result that go back to the host, which leaves out rules' own notes."""
     return result.data, result.error, result.metadata.get(ENVELOPE)
 
 
 async def _redact_saved_outputs(guard: Guard, call: Call, event: Event) -> None:
-    """Pass each file through the rules for the call that made it, which a later read would miss."""
+    """Redact the files in which Claude Code saved a call's output before any hook saw it."""
     for path in _saved_by(event):
         await asyncio.to_thread(_redact, guard, call, path)
 
 
 def _saved_by(event: Event) -> list[Path]:
-    """A server's text can name any file, so only those in the session's own folder count."""
+    """The files in the session's own folder that a response names. A server could name any."""
     folder, response = event.output_folder, event.response
     if folder is None:
         return []
@@ -156,7 +158,7 @@ def _redact(guard: Guard, call: Call, path: Path) -> None:
 
 
 def _value_in(text: str) -> Any:
-    """Structured content is saved as JSON, whose escapes could hide a secret."""
+    """The value in a saved output. JSON is parsed, since its escapes could hide a secret."""
     if text.startswith(("{", "[")):
         with contextlib.suppress(json_text.JsonError):
             return json_text.parse(text)

@@ -20,7 +20,10 @@ _BACKLOG = 1024
 
 
 def start_and_connect(name: str, seconds: float) -> _socket.socket:
-    """Call this in the socket's folder. Raises OSError."""
+    """A connection to the resident process, which is started if need be.
+
+    The working folder must be the socket's. Raises OSError.
+    """
     deadline = time.monotonic() + seconds
     while True:
         lock = os.open(f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)

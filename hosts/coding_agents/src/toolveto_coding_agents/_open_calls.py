@@ -13,7 +13,7 @@ from toolveto_coding_agents._dialects import Event
 from toolveto_coding_agents._tools import ToolUse, subject_of
 from toolveto_common.pending import BoundedTable, StoredCalls
 
-# This is a cache. The result of a call that it has forgotten still passes `post_tool`.
+# Open calls are only a cache. The result of a forgotten call still passes `post_tool`.
 _MOST_OPEN_CALLS = 256
 _TWIN_SECONDS = 60.0
 _PAUSED = "coding-agent-paused"
@@ -23,6 +23,8 @@ _PAUSED_SECONDS = 24 * 3600.0
 
 @attrs.define(eq=False)
 class OpenCall:
+    """An event that was let through, with the decision on each of its calls."""
+
     event: Event
     uses: list[ToolUse]
     decisions: list[Decision]
@@ -92,7 +94,7 @@ class OpenCalls:
 
 
 def _is_alike(one: ToolUse, other: ToolUse) -> bool:
-    """A later event may know a tool's server or a command's folder better, and is then judged."""
+    """Whether two uses agree on the server and the folder, which a later event may know better."""
     folders = {os.path.normpath(each.cwd or "") for each in (one, other)}
     return one.tool == other.tool and (one.tool != "bash" or len(folders) == 1)
 

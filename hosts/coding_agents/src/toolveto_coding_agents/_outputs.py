@@ -61,7 +61,7 @@ class Output:
 class _Fields(NamedTuple):
     """The layout of one response of a built-in tool, whose shape may not change."""
 
-    #: Its texts, by place.
+    #: The response's texts, by place.
     found: dict[Place, str]
 
     @classmethod
@@ -76,7 +76,7 @@ class _Fields(NamedTuple):
         return {}
 
     def with_texts(self, response: Any, texts: list[str], *, in_place: bool) -> Any:
-        """Text that has changed goes all in the first place."""
+        """The response with these texts. If they have changed, all go in the first place."""
         if texts != list(self.found.values()):
             texts = ["\n".join(texts), *[""] * len(self.found)][: len(self.found)]
         return filled(response, list(self.found), texts)

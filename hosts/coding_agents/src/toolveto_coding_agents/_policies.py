@@ -86,7 +86,7 @@ class Policies:
     async def using(
         self, choices: Choices, environ: Mapping[str, str]
     ) -> AsyncIterator[LoadedPolicy]:
-        """Raises PolicyError. The old policy stands in only while the new one is being saved."""
+        """The loaded policy, or the last good one while it is being saved. Raises PolicyError."""
         loaded = self._last_good(choices, environ)
         if loaded is None or loaded.is_outdated():
             loaded = await self._reload(choices, environ)

@@ -1,4 +1,4 @@
-"""The resident process, which keeps guards loaded between hooks. `launch` starts it."""
+"""The resident process, which keeps guards loaded between hooks. `_launch` starts it."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ _TICK_SECONDS = 2.0
 
 
 class Resident:
+    """The server on the hooks' socket."""
+
     def __init__(self, socket_path: Path, lock: int, idle_seconds: float) -> None:
         self._socket_path = socket_path
         self._lock = lock
@@ -30,7 +32,7 @@ class Resident:
         self._is_leaving = False
 
     async def serve(self, listener: socket.socket) -> None:
-        """Until it is idle, outdated or told to leave, and has answered all that it took on."""
+        """Answer hooks until the process is idle, outdated or told to leave."""
         server = await asyncio.start_unix_server(self._attend, sock=listener, backlog=1024)
         with contextlib.closing(server), contextlib.closing(self._service):
             while not self._is_leaving or self._busy:
@@ -67,7 +69,7 @@ class Resident:
             self._last_used = time.monotonic()
 
     async def _answer(self, body: bytes, reader: asyncio.StreamReader) -> bytes:
-        """A hook that has gone takes its request for approval with it."""
+        """The reply to a hook. If the hook goes away, its request for approval is cancelled."""
         answering = asyncio.ensure_future(self._service.answer(marshal.loads(body)))
         gone = asyncio.ensure_future(_until_closed(reader))
         await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
@@ -84,7 +86,7 @@ async def _until_closed(reader: asyncio.StreamReader) -> None:
 
 
 def _installed_code() -> list[Signature | None]:
-    """Installing, upgrading or removing any package changes its folder on the import path."""
+    """Signatures of the import path, which change when any package is installed or removed."""
     return [signature(path) for path in (client.__file__, *_IMPORT_PATH)]
 
 

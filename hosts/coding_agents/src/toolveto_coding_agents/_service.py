@@ -25,11 +25,13 @@ from toolveto_common.resolution import (
     find_project_policy,
 )
 
-# Between giving up on a person and the hook's deadline, for the log and the reply.
+# The wait for a person ends this long before the hook's deadline, to log and to reply.
 _MARGIN_SECONDS = 1.0
 
 
 class Service:
+    """The answerer of hooks' requests, which keeps their policies loaded."""
+
     def __init__(self) -> None:
         self._policies = Policies()
 
@@ -79,7 +81,7 @@ class Service:
 
 
 def answer_once(request: Request) -> Reply:
-    """For a hook that cannot reach the resident process."""
+    """The reply for a hook that cannot reach the resident process."""
 
     async def answer() -> Reply:
         with contextlib.closing(Service()) as service:
@@ -102,7 +104,7 @@ def _read_payload(stdin: bytes) -> Json:
 def _choices(
     named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
 ) -> tuple[Choice, ...]:
-    """As the CLI would choose, but changing folder does not shake off the project's policy."""
+    """The policy files for an event. The project's apply even after the agent changes folder."""
     start = Path(folder, event.cwd or "")
     if event.root and find_project_policy(Path(folder, event.root), absence_seconds):
         start = Path(folder, event.root)
@@ -115,6 +117,6 @@ def _choices(
 
 
 def _anchored(reference: str | Path, folder: str) -> str | Path:
-    """A relative name is meant from the hook's folder, which is not this process's."""
+    """A policy's reference, made absolute from the hook's folder and not from this process's."""
     is_pack = str(reference).startswith(PACK_PREFIX)
     return reference if is_pack else folder / Path(reference).expanduser()

@@ -14,7 +14,7 @@ Place = tuple[str | int, ...]
 
 # Where built-in tools put the text that the model reads.
 _TEXT_KEYS = ("stdout", "stderr", "output", "file", "content", "result", "text")
-# These say which variant of a shape it is, so even a blank one needs them.
+# The fields that name a shape's variant, which even a blank response needs.
 _TAGS = ("type", "mode", "status", "media_type", "mimeType")
 _TAG = re.compile(r"[a-zA-Z_-]{1,32}|[a-z]+/[a-z.+-]{1,32}")
 _FIELD_NAME = re.compile(r"[A-Za-z_]\w{0,38}", re.ASCII)
@@ -61,7 +61,7 @@ def _texts(value: Any, at: Place) -> Iterator[tuple[Place, str]]:
 
 
 def fitted(new: Any, shape: Any) -> Any:
-    """`new` in the shape of the original, and blank wherever it does not fit or is missing."""
+    """A new value in the shape of the original, blank wherever it does not fit or is missing."""
     if isinstance(shape, dict):
         return _fitted_table(new, shape)
     if isinstance(shape, list):
@@ -71,7 +71,7 @@ def fitted(new: Any, shape: Any) -> Any:
 
 
 def _fitted_table(new: Any, shape: dict[str, Any]) -> dict[str, Any]:
-    """A key may be data, as a question is in a table of answers. It must not be brought back."""
+    """A table in the original's shape. A key that may be data, and was removed, stays out."""
     given = new if isinstance(new, Mapping) else _tags_of(shape)
     renamed = {key: item for key, item in given.items() if key not in shape and item is not None}
     kept = (key for key in shape if key in given or (not renamed and _FIELD_NAME.fullmatch(key)))
@@ -79,6 +79,6 @@ def _fitted_table(new: Any, shape: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tags_of(table: dict[str, Any]) -> dict[str, str]:
-    """Whatever else stands under such a key is content."""
+    """The fields that say which variant of a shape a table is, if they hold no content."""
     tags = {key: table.get(key) for key in _TAGS}
     return {key: tag for key, tag in tags.items() if isinstance(tag, str) and _TAG.fullmatch(tag)}

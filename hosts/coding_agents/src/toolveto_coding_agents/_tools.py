@@ -27,7 +27,7 @@ _FILTER_KEYS = ("glob", "include", "include_pattern")
 _EDITOR_COMMANDS = {"view": "read", "create": "write"}
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
 
-# The official filesystem server has these names too, and rules that use them are meant for it.
+# The names that the official filesystem server shares with Gemini. Rules usually mean the server.
 _SHARED_NAMES = {"read_file", "write_file", "list_directory"}
 
 
@@ -41,7 +41,7 @@ class ToolUse(NamedTuple):
 
 
 def uses_of(event: Event) -> list[ToolUse]:
-    """Raises BadEvent if it is not clear what a known tool would act on."""
+    """The portable calls in an event. Raises BadEvent if a known tool's target is unclear."""
     given, cwd = event.input, event.cwd or event.root
 
     def use(tool: str, args: Json) -> ToolUse:
@@ -118,13 +118,13 @@ def _portable_args(event: Event, tool: str, cwd: str | None) -> Json:
 
 
 def _texts(given: Json, keys: Iterable[str]) -> list[str]:
-    """Under any of the keys, each of which may hold one value or a list."""
+    """The texts under any of the keys, each of which may hold one value or a list."""
     values = [given[key] for key in keys if given.get(key)]
     return [str(item) for each in values for item in (each if isinstance(each, list) else [each])]
 
 
 def _urls_in(prompt: str) -> list[str]:
-    """With and without the punctuation after each, which may or may not be part of it."""
+    """The URLs in a prompt, each with and without the punctuation that follows it."""
     urls = _URL.findall(prompt)
     return list(dict.fromkeys(form for url in urls for form in (url.rstrip(".,;:!?)]>\"'"), url)))
 
@@ -142,7 +142,7 @@ def _unclear(event: Event, what: str) -> NoReturn:
 
 @attrs.frozen
 class CallBuilder:
-    """What is the same for all the calls from one host."""
+    """The maker of the guard's calls for one coding agent and its user."""
 
     guard: Guard
     host: str
@@ -184,12 +184,12 @@ class CallBuilder:
         ]
 
     def _reserved_names(self) -> frozenset[str]:
-        """A rule that permits one of the host's own tools must not permit a server's namesake."""
+        """The names of the host's own tools, under which a server's tool gains no permission."""
         own = portable.OWN_NAMES if self.host == "gemini" else portable.OWN_NAMES - _SHARED_NAMES
         return portable.TOOLS | own
 
     def _possible_names(self, name: str) -> tuple[str, ...]:
-        """A tool whose server is not known may be on any server that the policy restricts."""
+        """The names that a tool of an unknown server has on each server that rules restrict."""
         server, _, tool = name.partition(":")
         if server != UNKNOWN_SERVER:
             return ()

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from toolveto_coding_agents._dialects import BadEvent, Json
 
-# Looser than the hosts' parsers, which trim a header's line: a file too many is the safe side.
+# This pattern is looser than the hosts' parsers, since judging a file too many is safe.
 _HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.M)
 _PROGRAM = re.compile("apply_?patch")
 _BEGIN = "*** Begin Patch"
@@ -79,7 +79,7 @@ def files_matching(patterns: list[str], folder: str | None, *, skips_ignored: bo
 
 
 def files_named(search_filter: str, folder: str) -> list[str]:
-    """Those that a search's filter singles out, as `.env*` does and `*.py` does not."""
+    """The files that a search's filter singles out, as `.env*` does and `*.py` does not."""
     # Claude Code also splits a filter at commas.
     patterns = ",".join(_without_braces(search_filter.split())).split(",")
     forms = (each.rstrip("*") for each in patterns)

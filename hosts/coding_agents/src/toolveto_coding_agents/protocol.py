@@ -13,7 +13,9 @@ __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 
 
 class HookHandler:
-    """An ask goes to the guard's approver if it has one, and else to the host's own prompt.
+    """A guard that answers one coding agent's hook events.
+
+    An ask goes to the guard's approver if it has one, and else to the host's own prompt.
 
     `notice` is added to the reason for each denial and each ask.
     """
@@ -40,7 +42,7 @@ class HookHandler:
         return answer
 
     async def note_refusal(self, call_id: str, reason: str) -> None:
-        """The host's own prompt has refused a call that this keeper let through."""
+        """Log and refund a call that was let through, and that the host's own prompt refused."""
         await self._finisher.drop(call_id, reason)
 
     async def respond(

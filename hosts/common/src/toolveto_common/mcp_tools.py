@@ -28,7 +28,7 @@ def hints_in(annotations: object) -> dict[str, Any]:
     given = dict(annotations) if isinstance(annotations, Mapping) else {}
     defaults = {
         "readOnlyHint": False,
-        # It has no meaning for a tool that only reads, so servers leave it out.
+        # This hint has no meaning for a tool that only reads, so servers leave it out.
         "destructiveHint": given.get("readOnlyHint") is not True,
         "idempotentHint": False,
         "openWorldHint": True,

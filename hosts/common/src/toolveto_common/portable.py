@@ -19,7 +19,7 @@ _NAMES = {
 TOOLS = frozenset(_NAMES)
 #: The portable name of each tool that needs only renaming.
 BY_OWN_NAME = {own: name for name, names in _NAMES.items() for own in names.split()}
-#: Those, and the tools whose portable calls depend on their input.
+#: The agents' names for those tools, and for the ones whose portable calls depend on their input.
 OWN_NAMES = frozenset({*BY_OWN_NAME, "apply_patch", "read_many_files", "str_replace_editor"})
 
 _PATH = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths")

@@ -83,7 +83,7 @@ class EncodedText:
 
     @classmethod
     def of(cls, content: bytes, media_type: str = "") -> EncodedText | None:
-        """None for media, and for bytes that have a NUL and are not declared to be text."""
+        """The text in bytes. None for media, and for bytes with a NUL unless declared as text."""
         if is_media(media_type):
             return None
         try:  # Bytes that are not UTF-8 survive the round trip as lone surrogates.
@@ -126,7 +126,7 @@ class Layout(Protocol):
 
 @attrs.frozen
 class Blocks:
-    """A list of content blocks, as MCP and the model APIs spell them."""
+    """The layout of a list of content blocks, as MCP and the model APIs spell them."""
 
     #: The key under which a response has the list. None if the response is the list.
     key: str | None = None
@@ -189,7 +189,7 @@ class Parts:
     def __init__(
         self, response: Any, layout: Layout, *, structured: Any = None, is_error: bool = False
     ) -> None:
-        """`response` is without `structured`. `is_error` says that its text is an error's."""
+        """Take apart a response that is given without its `structured` value."""
         self._blobs = layout.blobs(response)
         if self._blobs:
             response = thaw(response)
@@ -324,7 +324,7 @@ def _text_in_base64(table: Mapping[str, Any], key: str) -> EncodedText | None:
 
 
 def _as_base64(text: str) -> str:
-    """A client rejects the whole result if a placeholder stands where base64 should."""
+    """Valid base64 for a redacted value, since a client rejects a bare placeholder."""
     try:
         base64.b64decode(text, validate=True)
     except ValueError:

@@ -19,9 +19,9 @@ Given: TypeAlias = T | Callable[[Any], T | None] | None
 _TOOL_LISTS = ("tools", "mcp_servers", "openai_native_tools", "openai_builtin_tools")
 _NESTED = ("extra_body", "model_kwargs")
 _SWITCHES = {"web_search_options": "web_search"}
-# Only a function, which the program runs, is described with one of these.
+# The keys that describe a function, which the program runs and the provider does not.
 _OF_A_FUNCTION = {"function", "parameters", "input_schema", "function_declarations", "toolSpec"}
-# These are listed among the tools, and run nothing.
+# The entries that are listed among a request's tools, and run nothing.
 _HARMLESS = ("tool_search", "cachePoint")
 
 
@@ -41,11 +41,11 @@ class Options(TypedDict, total=False):
 
 
 class UngovernedTool(ToolvetoError):
-    """The agent has a tool whose calls would not pass the guard."""
+    """The error for an agent with a tool whose calls would not pass the guard."""
 
 
 class Adapter:
-    """What the adapters share. It is written once, as coroutines; `without_loop` makes it sync."""
+    """A guard with an adapter's options. Its steps are coroutines, unless `without_loop`."""
 
     def __init__(self, guard: Guard, options: Options) -> None:
         _check(guard, options)
@@ -82,7 +82,7 @@ class Adapter:
         return decision.message if decision.verdict == "deny" else None
 
     async def require_leave_to_stop(self, identity: Mapping[str, Any]) -> None:
-        """For a run that can no longer be sent back to work. Raises Denied if it should be."""
+        """Raise Denied if a run that cannot go back to work is not yet allowed to end."""
         if (reason := await self.objection_to_stopping(identity)) is not None:
             message = f"The run ended, and the policy does not allow that yet. {reason}"
             raise Denied(ToolError("permission_denied", message))
@@ -102,7 +102,7 @@ class Adapter:
             return None if inbox else False
         try:
             request = await self.off_loop(inbox.ledger.get, request_id)
-        except CannotAnswer:  # It was closed so long ago that it has been dropped.
+        except CannotAnswer:  # The request was closed long ago, and has been dropped.
             return True
         return request.status != "pending"
 

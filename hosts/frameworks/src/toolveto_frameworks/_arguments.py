@@ -11,7 +11,7 @@ from toolveto import thaw
 Json = dict[str, Any]
 #: Validated arguments twice: with the model's word for any record made of it, and with its fields.
 Reading = tuple[Json, Json]
-#: Gives what the tool's own validation makes of some arguments, or raises. It changes none.
+#: The tool's own validation, as a function that leaves its arguments unchanged. It may raise.
 Validator = Callable[[Json], Reading]
 
 Path = tuple[str | int, ...]
@@ -30,7 +30,7 @@ _CONTAINERS: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Arguments:
-    """`reading` is given where the framework has validated them already."""
+    """One call's arguments as written and as validated. `reading` spares a second validation."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Arguments:
         validator: Validator | None = None,
         reading: Reading | None = None,
     ) -> None:
-        #: As the model wrote them.
+        #: The arguments as the model wrote them.
         self.given = given
         self._schema = schema
         self._validator = validator
@@ -68,12 +68,12 @@ class Arguments:
             return sent
         if are_same(self.read(sent)[0], admitted):
             return sent
-        # Spelt out in full, they may come through unchanged but for defaults.
+        # The admitted arguments can be sent in full if validation only adds defaults to them.
         gained = differences(admitted, self.read(admitted)[0])
         return admitted if all(at(admitted, path) is ABSENT for path in gained) else None
 
     def _pinned(self, judged: Json) -> Json:
-        """With the values that would come out otherwise next time, such as a generated id."""
+        """The written arguments, plus values that validation would change, such as a new id."""
         given = self.given
         if self._validator is None:  # Nothing else would turn "no" into the false that was judged.
             paths = [p for p in differences(given, judged) if at(given, p) is not ABSENT]
@@ -89,7 +89,7 @@ class Arguments:
         return patched(given, judged, paths)
 
     def _is_traceable(self, path: Path, judged: Json) -> bool:
-        """False where an alias, a reordering or a parser may stand between the two."""
+        """Whether a place is the same before and after validation, with no alias or parser."""
         given = self.given
         if place_for(path, given, judged) != path:
             return False
@@ -100,7 +100,7 @@ class Arguments:
 
 
 def _over(validated: Any, given: Any) -> Any:
-    """`given`, with the defaults of `validated`, so that leaving one out is not held against it."""
+    """The written value with the validated one's defaults, so that omitting one is no fault."""
     if isinstance(validated, dict) and isinstance(given, dict):
         return validated | {name: _over(validated.get(name), each) for name, each in given.items()}
     return list(map(_over, validated, given)) if are_parallel(validated, given) else given
@@ -150,7 +150,7 @@ def patched(
 
 
 def place_for(path: Path, target: Any, source: Any) -> Path:
-    """As much of the path as leads through the same kinds of container in both."""
+    """The longest start of a path that leads through the same kinds of container in both."""
     for depth, step in enumerate(path):
         are_tables = isinstance(target, dict) and isinstance(source, dict)
         if not (are_tables or are_parallel(target, source)):

@@ -69,7 +69,7 @@ class _Pause:
 
 
 def _key_of(call: Call, given: Mapping[str, Any], place: str) -> str:
-    """Call ids are reused, so the key covers the whole call.
+    """The key of a call's pause. It covers the whole call, since call ids are reused.
 
     It has the arguments as the model gave them, since validation may add a new value each time.
     """
@@ -84,7 +84,7 @@ def _pause_in(record: Any) -> _Pause | None:
 
 
 class _Altered(ToolFailed):
-    """An admitted call has become one that the policy objects to, so the tool must not start."""
+    """The error that stops an admitted call which has since become objectionable."""
 
     @classmethod
     def because(cls, reason: str, rule: str | None = None) -> Self:
@@ -100,7 +100,10 @@ def readings_of(tool: str | McpTool, args: Json, **fields: Any) -> list[Call]:
 
 
 class GuardedCall:
-    """A framework runs its hook afresh after a pause. `open` finds where the call had got to."""
+    """A framework's tool call, from its admission to its result.
+
+    A framework runs its hook afresh after a pause, and `open` finds where the call had got to.
+    """
 
     def __init__(self, adapter: Adapter, call: Call, key: str, pause: _Pause | None) -> None:
         self._adapter = adapter
@@ -114,7 +117,7 @@ class GuardedCall:
         #: The rule that objects to another form than the validated one, and its reason.
         self._objection: tuple[str, str] | None = None
         self._is_preparing = False
-        #: After a pause, it is the call that the person was shown.
+        #: The call to judge. After a pause, it is the one that the person was shown.
         self.call = call
         if pause:
             self.call = attrs.evolve(call, args=pause.call["args"], aliases=pause.call["aliases"])
@@ -128,7 +131,7 @@ class GuardedCall:
     async def open(
         cls, adapter: Adapter, readings: Sequence[Call], arguments: Arguments, place: str = ""
     ) -> Self:
-        """`place` tells equal calls apart, where the framework can."""
+        """The call, with any pause that it has. `place` tells equal calls apart."""
         key = _key_of(readings[0], arguments.given, place)
         stored = StoredCalls(adapter.guard, _PAUSES, readings[0].session)
         pause = _pause_in(await adapter.off_loop(stored.get, key))
@@ -241,7 +244,7 @@ class GuardedCall:
         return result
 
     async def to_send(self, arguments: Arguments, admitted: Json) -> Json:
-        """For the tool in `run`. What validation makes of a rewrite is put to the policy."""
+        """The arguments to give the tool. What validation makes of a rewrite is judged too."""
         judged = thaw(self.call.args)
         sent = arguments.to_send(judged, admitted)
         if sent is None:
@@ -274,15 +277,15 @@ class GuardedCall:
         )
 
     def redact(self, value: Any) -> Any:
-        """For the tool in `run`: what may be shown of something that it says on the way."""
+        """What may be shown of something that the running tool says beside its result."""
         assert self._decision is not None
         return self._adapter.guard.redact(self._decision.call, value)
 
     def require_covered(self, readings: Sequence[Call]) -> None:
-        """For the tool in `run`: refuse a call that was changed after it had been admitted.
+        """Refuse a call that was changed after it had been admitted.
 
-        It may run if it is allowed as it stands. A person's approval or a budget's claim would
-        have been for the other call.
+        It may run if it is allowed as it stands. A person's approval or a budget's claim would have
+        been for the other call.
         """
         guard = self._adapter.guard
         for call in readings:
@@ -301,10 +304,11 @@ class GuardedCall:
         return any(each.applies and "claim" in each.hooks and not each.shadow for each in parts)
 
     async def _judge_each_form(self) -> None:
-        """A form that is denied becomes the call, so that the guard refuses it on the record.
+        """Check every form of the arguments, and note any objection.
 
-        One that is only asked about must not: it would run without the rewrites and quotas that
-        select the validated form. Unless the same rule asks about that form, it is refused.
+        A form that is denied becomes the call, so that the guard refuses it on the record. One that
+        is only asked about must not, since it would run without the rewrites and quotas that select
+        the validated form. It is refused, unless the same rule asks about the validated form.
         """
         if all(are_same(form, self.call.args) for form in self._forms):
             return
@@ -373,7 +377,7 @@ def _objections(decision: Decision, *, is_main: bool) -> tuple[bool, set[str | N
 
 
 def _require_whole(result: Result) -> Result:
-    """Data that arrives later would get past `post_tool`."""
+    """The result, unless its data is an iterator, whose items would get past `post_tool`."""
     if isinstance(result.data, (Iterator, AsyncIterator)):
         raise TypeError("The tool ran, but returned an iterator. Return its items as a list.")
     return result

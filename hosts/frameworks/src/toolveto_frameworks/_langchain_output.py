@@ -23,7 +23,7 @@ _CONTENT_FIELDS = ("content", "artifact", "additional_kwargs", "response_metadat
 
 
 class Output:
-    """The message that answers the call holds the data. All other content is the artifact."""
+    """A tool's output. Its reply to the call is the data, and all else is the artifact."""
 
     def __init__(
         self, output: Any, call: ToolCall, deltas: list[Any], is_mcp: bool = False
@@ -126,7 +126,7 @@ def _each(fields: dict[str, Any], change: _Change) -> dict[str, Any]:
 
 
 def _is_set(value: object) -> bool:
-    """An artifact may be an array, which has no truth value."""
+    """Whether a field has content. It may be an array, which has no truth value."""
     return value is not None and not (type(value) in (str, list, dict) and not value)
 
 
@@ -135,7 +135,7 @@ def _holds_messages(items: list[Any]) -> bool:
 
 
 def _without_id(block: Any) -> Any:
-    """LangChain's own id for a block is no content, and a block needs none."""
+    """A block without the id that LangChain gave it, which is not content."""
     if isinstance(block, str):
         return text_block(block)
     is_own = isinstance(block, dict) and str(block.get("id")).startswith("lc_")
@@ -143,7 +143,7 @@ def _without_id(block: Any) -> Any:
 
 
 def _structured(content: Any) -> Any:
-    """LangChain has already turned a dict or a list into JSON. This undoes exactly that."""
+    """The dict or list that LangChain turned into this JSON text, or else the content."""
     if isinstance(content, str) and content.startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(content)

@@ -26,7 +26,7 @@ _INNER_EVENTS = (*_ENDINGS, "on_retriever_end", "on_retriever_error", "on_custom
 
 
 class StartCheck(BaseCallbackHandler):
-    """Hears a tool or a model start, after all middleware, and can stop it by raising."""
+    """A callback that can stop a tool or a model as it starts, after all middleware."""
 
     raise_error = True
     run_inline = True
@@ -45,7 +45,7 @@ def with_start_check(config: Any, start_check: StartCheck) -> BaseCallbackManage
 
 
 class HeldEvents:
-    """Keeps a tool's output from the callbacks until the policy has seen it."""
+    """A tool's events, kept from the callbacks until the policy has seen its output."""
 
     def __init__(
         self,
@@ -63,13 +63,13 @@ class HeldEvents:
 
     @property
     def deltas(self) -> list[Any]:
-        """With neighbouring texts joined, since a secret may be split between two."""
+        """What the tool emitted, with neighbouring texts joined in case a secret spans two."""
         runs = itertools.groupby(self._deltas, lambda each: isinstance(each, str))
         return [each for is_text, run in runs for each in (["".join(run)] if is_text else run)]
 
     @contextlib.contextmanager
     def holding(self, start_check: StartCheck) -> Iterator[ToolRuntime[Any, Any]]:
-        """Gives the runtime for the tool. The tool node runs it with this call's own config."""
+        """The runtime to give the tool, whose events are held while the context lasts."""
         config = self._runtime.config
         before, manager = config.get("callbacks"), with_start_check(config, start_check)
         # Runs inside the tool get the inheritable handlers.
@@ -108,7 +108,7 @@ class HeldEvents:
                 handle_event([handler], *told, **details)
 
     def _write(self, chunk: Any) -> None:
-        """Progress is of no use later, so each chunk is redacted alone, or dropped if withheld."""
+        """Send a chunk of progress at once, redacted alone, or drop it if it is withheld."""
         with contextlib.suppress(Denied):
             self._runtime.stream_writer(self._redact(chunk))
 
@@ -139,14 +139,14 @@ class HeldEvents:
 
 
 class _HandlerProxy:
-    """Stands for a callback handler."""
+    """A proxy for a callback handler."""
 
     def __init__(self, handler: Any) -> None:
         self._handler = handler
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """LangChain adds a second tracer unless it finds one of that class."""
+        """The handler's class, without which LangChain would add a second tracer."""
         return cast(type, self._handler.__class__)
 
     def __eq__(self, other: object) -> bool:
@@ -156,7 +156,7 @@ class _HandlerProxy:
         return hash(self._handler)
 
     def copy_with_metadata_defaults(self, **defaults: Any) -> Self:
-        """LangChain swaps LangSmith's tracer for this copy, which must stay behind a stand-in."""
+        """A proxy for the copy with which LangChain replaces LangSmith's tracer."""
         twin = object.__new__(type(self))
         vars(twin).update(
             vars(self), _handler=self._handler.copy_with_metadata_defaults(**defaults)
@@ -165,7 +165,7 @@ class _HandlerProxy:
 
 
 class _EndingHeld(_HandlerProxy):
-    """Keeps from a handler how the tool ended."""
+    """A proxy that keeps from its handler how the tool ended."""
 
     def __init__(self, handler: Any, endings: list[Any]) -> None:
         super().__init__(handler)
@@ -178,7 +178,7 @@ class _EndingHeld(_HandlerProxy):
 
 
 class _Screened(_HandlerProxy):
-    """Tells a handler only what may be shown of the events inside the tool."""
+    """A proxy that tells its handler only what may be shown of events inside the tool."""
 
     def __init__(self, handler: Any, shown: Callable[[str, Any], Any]) -> None:
         super().__init__(handler)

@@ -54,7 +54,7 @@ class _ErrorText(str):
 
 
 class _InnerRunPaused(Exception):
-    """The tool is an agent, and its own run waits for an approval."""
+    """The signal that a tool is an agent whose own run waits for an approval."""
 
 
 @tool_output_guardrail(name="toolveto")
@@ -65,7 +65,7 @@ def _spare_errors_the_schema(data: ToolOutputGuardrailData) -> ToolGuardrailFunc
 
 
 class _ErrorWatcher:
-    """The SDK passes on an MCP error as a success, and tells only a server's data extractor."""
+    """A data extractor that notes MCP errors, which the SDK otherwise passes on as successes."""
 
     def __init__(self, extractor: Any) -> None:
         self._extractor = extractor
@@ -82,7 +82,7 @@ def watch_for_errors(server: MCPServer) -> None:
 
 
 class GovernedTool:
-    """`tool` is the copy to give the SDK."""
+    """A function tool behind the guard for one turn. `tool` is the copy to give the SDK."""
 
     def __init__(self, adapter: Adapter, original: FunctionTool, identity: dict[str, Any]) -> None:
         self._adapter = adapter
@@ -93,7 +93,7 @@ class GovernedTool:
         self._aliases = sorted({original.name, original.qualified_name} - {self._name})
         #: Calls that were decided when the SDK asked whether to pause.
         self._decided: dict[str, GuardedCall] = {}
-        #: By call id, so that validators run no more often than they must.
+        #: Each call's arguments by its id, so that validators run no more often than they must.
         self._arguments: dict[str, Arguments] = {}
         self.tool = copy.copy(original)
         self.tool.on_invoke_tool = self._invoke
@@ -203,7 +203,7 @@ class GovernedTool:
 
 
 def _redact_error(span: Span[Any], guarded: GuardedCall) -> None:
-    """The SDK has already put a tool's raw exception in its trace."""
+    """Redact the raw exception that the SDK has already put in a tool's span."""
     if error := span.error:
         try:
             error["data"] = guarded.redact(error["data"])
@@ -229,7 +229,7 @@ def _mcp_tool_of(tool: FunctionTool) -> McpTool | None:
 
 
 def _validator_for(tool: FunctionTool) -> Validator | None:
-    """None unless `function_tool` made it. Any other tool reads its arguments itself."""
+    """The validator of a tool that `function_tool` made. Any other reads its own arguments."""
     function = getattr(tool, "__wrapped__", None)
     if function is None:
         return None
@@ -261,7 +261,7 @@ def _has_paused_inner_run(ctx: ToolContext[Any]) -> bool:
 
 
 def _blocks_in(output: Any) -> list[Any] | None:
-    """None unless the output is text in the SDK's blocks, perhaps with images and files."""
+    """The output as the SDK's content blocks, or None if it is not text in such blocks."""
     parts = output if isinstance(output, (list, tuple)) else [output]
     blocks = [p.model_dump(exclude_none=True) if isinstance(p, _BLOCK_MODELS) else p for p in parts]
     return blocks if are_blocks(blocks) and Blocks().places(blocks) else None

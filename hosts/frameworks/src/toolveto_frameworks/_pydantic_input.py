@@ -26,7 +26,7 @@ _NOT_READ = (Secret, SecretStr, SecretBytes, Iterator)
 
 
 def reading_of(validated: Any, given: Json) -> Reading:
-    """Pydantic's own dump is for output: it renames fields, leaves some out and stars secrets."""
+    """Validated values as a model's input. Pydantic's own dump renames, omits and hides some."""
     return _as_input(validated, given, opens=False), _as_input(validated, given, opens=True)
 
 
@@ -42,7 +42,7 @@ def validator_of(model: type[BaseModel]) -> Validator:
 
 
 def _as_input(value: Any, given: Any, opens: bool) -> Any:
-    """`given` is the model's word for the value, or ABSENT. It stands for what cannot be shown."""
+    """One value as input. What the model wrote, `given`, stands for what cannot be shown."""
     if isinstance(value, _NOT_READ):
         return given
     if isinstance(value, RootModel):
@@ -60,7 +60,7 @@ def _as_input(value: Any, given: Any, opens: bool) -> Any:
                 table[names[0]] = shown
         return table
     if isinstance(value, (list, tuple, deque, set, frozenset)):
-        # In one order, so that two readings can be compared.
+        # A set is sorted, so that two readings can be compared.
         items = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else list(value)
         said = given if are_parallel(items, given) else [ABSENT] * len(items)
         items = [_as_input(each, word, opens) for each, word in zip(items, said, strict=True)]

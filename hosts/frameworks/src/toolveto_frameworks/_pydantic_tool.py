@@ -46,7 +46,7 @@ FAILURES = (*_RETRIES, ToolFailed, ToolFailedError)
 
 @dataclasses.dataclass
 class GovernedToolset(WrapperToolset[Any]):
-    """It marks its tools, so that those which an outer toolset adds can be told from them."""
+    """A toolset behind the guard. It marks its tools, to tell them from an outer toolset's."""
 
     adapter: Adapter
 
@@ -74,7 +74,7 @@ def _marked(tool_def: ToolDefinition, adapter: Adapter) -> ToolDefinition:
 
 
 def _mark_of(adapter: Adapter) -> str:
-    """An agent may have two guards. A durable run needs the same mark in each process."""
+    """A guard's mark, which is the same in every process. An agent may have two guards."""
     return f"{_MARK}:{adapter.guard.policies[-1].digest}"
 
 
@@ -88,7 +88,7 @@ class ToolInvocation:
         self._name = name
         self._ctx = ctx
         self._tool = tool
-        #: While the tool runs: its guarded, and the arguments that it was given.
+        #: While the tool runs: its guarded call, and the arguments that it was given.
         self._running: tuple[GuardedCall, Json] | None = None
 
     async def run(self, tool_args: Json, invoke: Callable[[Json], Awaitable[Any]]) -> Any:
@@ -98,7 +98,7 @@ class ToolInvocation:
             return _reading_of(_validate(args, ctx, tool), args, ctx, tool)
 
         is_mcp = _mcp_tool_of(self._name, tool) is not None
-        if is_mcp:  # Only its server validates, so the schema is all there is to go by.
+        if is_mcp:  # An MCP tool is validated by its server, so only the schema is known.
             arguments = Arguments(tool_args, tool.tool_def.parameters_json_schema)
         else:
             written = _as_written(self._name, ctx)
@@ -138,7 +138,7 @@ class ToolInvocation:
         return output.deliver(final)
 
     async def require_covered(self, tool_args: Json) -> None:
-        """While it runs: refuse arguments that another capability has made objectionable."""
+        """Refuse arguments that another capability has made objectionable since admission."""
         assert self._running is not None
         guarded, admitted = self._running
         now = _reading_of(tool_args, {}, self._ctx, self._tool)[0]
@@ -158,8 +158,8 @@ def identity_of(adapter: Adapter, ctx: RunContext[Any]) -> dict[str, Any]:
 
 
 def _mcp_tool_of(offered: str, tool: Any) -> McpTool | None:
-    """Follows a tool down through the toolsets that have combined, prefixed or renamed it."""
-    mcp = sys.modules.get("pydantic_ai.mcp")  # It is an extra, and slow to import.
+    """The MCP tool beneath the toolsets that have combined, prefixed or renamed it, if any."""
+    mcp = sys.modules.get("pydantic_ai.mcp")  # That module is an extra, and slow to import.
     if mcp is None:
         return None
     while hasattr(tool, "source_tool"):

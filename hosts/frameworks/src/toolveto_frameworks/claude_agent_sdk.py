@@ -63,7 +63,7 @@ def govern(
 
 
 def _reporting(prompt: CanUseTool, handler: HookHandler) -> CanUseTool:
-    """No hook fires for a call that the program's own prompt refuses."""
+    """The program's own prompt, wrapped to report its refusals, for which no hook fires."""
 
     async def can_use_tool(tool: str, given: Json, context: Any) -> Any:
         answer = await prompt(tool, given, context)
@@ -75,7 +75,7 @@ def _reporting(prompt: CanUseTool, handler: HookHandler) -> CanUseTool:
 
 
 class _Handler(HookHandler):
-    """Adds to an event what is known of its MCP tool."""
+    """A hook handler that adds to an event what the SDK's options tell of its MCP tool."""
 
     def __init__(self, guard: Guard, options: ClaudeAgentOptions, user: str | None) -> None:
         super().__init__(guard, "claude-code", user=user)
@@ -153,7 +153,7 @@ class _Servers:
 
 
 def _servers_in(options: ClaudeAgentOptions) -> Mapping[str, Any]:
-    """They may be given as a table, as JSON text or as a file."""
+    """The MCP servers in the options, which give them as a table, JSON text or a file."""
     given = options.mcp_servers
     if isinstance(given, Mapping):
         return given
@@ -167,5 +167,5 @@ def _servers_in(options: ClaudeAgentOptions) -> Mapping[str, Any]:
 
 
 def _as_in_names(name: str) -> str:
-    """As Claude Code spells it in `mcp__server__tool`."""
+    """A name as Claude Code spells it in `mcp__server__tool`."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)

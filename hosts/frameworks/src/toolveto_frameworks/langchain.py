@@ -44,7 +44,7 @@ _BUILT_IN, _ADD_ON = "langchain.mcp.tools", "langchain_mcp_adapters.tools"
 
 
 class Toolveto(AgentMiddleware[Any, Any, Any]):
-    """Governs an agent's tools. Put it last, so that no other middleware changes a judged call."""
+    """Middleware that governs an agent's tools. Put it last, so that no other changes a call."""
 
     def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
         self._adapter = Adapter(guard, options)
@@ -99,7 +99,7 @@ async def _govern(adapter: Adapter, request: ToolCallRequest, handler: _Handler)
         def check(
             started: Json, text: str, *, inputs: Json | None, metadata: Any, **_: Any
         ) -> None:
-            """Later middleware may have changed the arguments, or supplied another tool."""
+            """Judge the call again if later middleware has changed its arguments or its tool."""
             given = {"input": text} if inputs is None else inputs
             is_same_tool = request.tool is not None and started["name"] == request.tool.name
             now = known if is_same_tool else _known_as(started["name"], metadata)
@@ -111,7 +111,7 @@ async def _govern(adapter: Adapter, request: ToolCallRequest, handler: _Handler)
             with events.holding(StartCheck("on_tool_start", check)) as runtime:
                 admitted = request.override(tool_call={**asked, "args": sent})
                 output = await handler(dataclasses.replace(admitted, runtime=runtime))
-        except ParentCommand as raised:  # It is a result, on its way to an outer graph.
+        except ParentCommand as raised:  # A result, on its way to an outer graph.
             output, is_for_parent = raised.args[0], True
         whole = Output(output, asked, events.deltas, is_mcp=not isinstance(known, str))
         return whole.result()
@@ -144,7 +144,7 @@ def _arguments_for(tool: BaseTool | None, given: Json) -> Arguments:
 
 @functools.lru_cache(maxsize=1024)
 def _validator_of(whole: type[BaseModel], offered: frozenset[str]) -> Validator:
-    """The model that is offered has no validators, and the whole one wants injected values."""
+    """The validator of a tool's whole model, with its injected fields made optional."""
     injected: dict[str, Any] = dict.fromkeys(whole.model_fields.keys() - offered, (Any, None))
     return validator_of(
         create_model(whole.__name__, __base__=whole, **injected) if injected else whole
@@ -152,13 +152,16 @@ def _validator_of(whole: type[BaseModel], offered: frozenset[str]) -> Validator:
 
 
 async def _admit(guarded: GuardedCall) -> None:
-    """A resumed task gets all its earlier answers again, in order. Only the last is new."""
+    """Admit a call, interrupting the graph for as long as it waits for an answer.
+
+    A resumed task gets all its earlier answers again, in order. Only the last is new.
+    """
     answers = [interrupt(guarded.question) for _ in range(guarded.turns)]
     if await guarded.carry_on():
         return
     await guarded.admit(_read_answer(answers[-1]) if answers else None)
     while guarded.question:
-        # This returns only with an answer that was given before the question was put.
+        # `interrupt` returns only with an answer that was given before the question was put.
         interrupt(guarded.question)
         await guarded.count_pause()
 
@@ -188,7 +191,7 @@ def _identity(adapter: Adapter, state: Any, runtime: Any) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _without_provider_tools(adapter: Adapter, request: ModelRequest[Any]) -> Iterator[None]:
-    """The model's own settings and later middleware may add some, so its start is checked too."""
+    """Refuse a provider's tools, in the request and again when the model starts."""
     adapter.require_exempt(name_of(tool) for tool in request.tools if isinstance(tool, dict))
     governed = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
 

@@ -32,7 +32,7 @@ __all__ = ["collect_answers", "govern", "question"]
 
 A = TypeVar("A", bound=Agent[Any])
 
-# The SDK does not promise these. Without the first, an agent would run ungoverned.
+# The SDK's internals that the adapter needs. Without the first, an agent would run ungoverned.
 _NEEDED = (
     (Agent, "get_all_tools"),
     (FunctionTool, "_agent_instance"),
@@ -188,7 +188,7 @@ class _StopHooks(AgentHooks[Any]):
                 setattr(self, name, getattr(self._own, name))
 
     def __getattr__(self, name: str) -> Any:
-        """A program may read its own hooks' attributes from `agent.hooks`."""
+        """An attribute of the agent's own hooks, which a program may read from `agent.hooks`."""
         return getattr(object.__getattribute__(self, "_own"), name)
 
     async def on_llm_start(

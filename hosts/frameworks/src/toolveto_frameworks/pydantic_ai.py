@@ -56,7 +56,10 @@ _CANNOT_PAUSE = Deny("a run cannot pause for its output.")
 
 
 class Toolveto(AbstractCapability[Any]):
-    """Governs an agent's tools. To pause, its `output_type` must include DeferredToolRequests."""
+    """A capability that governs an agent's tools.
+
+    To pause, the agent's `output_type` must include DeferredToolRequests.
+    """
 
     def __init__(self, guard: Guard, **options: Unpack[Options]) -> None:
         self._adapter = Adapter(guard, options)
@@ -177,7 +180,7 @@ class Toolveto(AbstractCapability[Any]):
 async def _run_output_function(
     adapter: Adapter, call: Call, arguments: Arguments, function: Any
 ) -> Any:
-    """What it returns is the program's own output, which no model reads."""
+    """Run an output function as a call. No model reads its value, so that is not screened."""
     guarded = await GuardedCall.open(adapter, [call], arguments)
     await guarded.admit()
     if guarded.question:
@@ -186,7 +189,7 @@ async def _run_output_function(
 
     async def run(args: Json) -> Result:
         nonlocal output, failure
-        if args != call.args:  # It cannot be given the rewritten arguments.
+        if args != call.args:  # An output function cannot be given rewritten arguments.
             await adapter.off_loop(guarded.require_covered, [call])
         try:
             output = await function()
@@ -202,7 +205,7 @@ async def _run_output_function(
 
 
 def _unreached_tools(request: ModelRequestContext) -> list[str]:
-    """Those that the model's provider or the program would run, out of the guard's sight."""
+    """The tools that the model's provider or the program would run, out of the guard's sight."""
     offered, settings = request.model_request_parameters, request.model_settings
     names = [tool.name for tool in offered.function_tools if tool.kind == "external"]
     for model in getattr(request.model, "models", [request.model]):
@@ -214,7 +217,7 @@ def _unreached_tools(request: ModelRequestContext) -> list[str]:
 
 
 def _eager_tools(ctx: RunContext[Any]) -> list[str]:
-    """`CodeMode(eager=True)` runs code as it streams in, before there is a call to judge."""
+    """The tools of `CodeMode(eager=True)`, which runs code before there is a call to judge."""
     leaves: list[AbstractCapability[Any]] = []
     if ctx.root_capability:
         ctx.root_capability.apply(leaves.append)
@@ -223,7 +226,7 @@ def _eager_tools(ctx: RunContext[Any]) -> list[str]:
 
 
 def _screen_handlers(adapter: Adapter, ctx: RunContext[Any]) -> None:
-    """A handler may supply a deferred call's result during the run. No hook is told of that."""
+    """Screen the results that handlers supply for deferred calls, which no hook is told of."""
     manager: Any = ctx.tool_manager
     resolve = manager.resolve_deferred_tool_calls
     if adapter in (adapters := getattr(resolve, "adapters", ())):
@@ -247,7 +250,9 @@ async def _screened(
     for guarded, call in itertools.product(await _paused(adapter, ctx), called):
         if call.tool_call_id in supplied and guarded.is_for(call.tool_name, call.tool_call_id):
             given = output = supplied[call.tool_call_id]
-            if getattr(given, "part_kind", None) == "retry-prompt":  # Its class is deprecated.
+            if (
+                getattr(given, "part_kind", None) == "retry-prompt"
+            ):  # RetryPromptPart is deprecated.
                 output = ModelRetry(text_of(given.content))
             if final := await _finish_deferred(guarded, (whole := Output(output)).result):
                 new = whole.rebuilt(final)
@@ -256,7 +261,7 @@ async def _screened(
 
 
 async def _settle(guarded: GuardedCall, part: ToolReturnPart) -> None:
-    """No tool hook runs for a call that a person rejected, or whose result came from outside."""
+    """End a call that a person rejected or whose result came from outside, with no tool hook."""
     if guarded.question and part.outcome == "denied":
         await guarded.admit(Deny(str(part.content)))
         return

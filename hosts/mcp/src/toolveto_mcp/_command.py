@@ -88,7 +88,7 @@ def mcp(
     toolveto mcp --name git -- uvx mcp-server-git
     toolveto mcp --name docs --url https://example.com/mcp
     """
-    # Imported here, since `toolveto --help` loads every command.
+    # These imports are late, since `toolveto --help` loads every command.
     from toolveto_common.mcp_tools import folders_of
     from toolveto_mcp import _launch as launch
 

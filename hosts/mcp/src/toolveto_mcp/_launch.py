@@ -47,7 +47,7 @@ def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstr
 
 
 def token_for(variable: str | None, file: Path | None) -> Token:
-    """From the named variable, or else found or made as for `toolveto serve`."""
+    """The token in the named variable, or else one found or made as for `toolveto serve`."""
     from toolveto_common.serving.token import find_token, token_in
 
     if variable is None:

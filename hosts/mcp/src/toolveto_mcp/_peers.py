@@ -8,13 +8,13 @@ import attrs
 
 from toolveto_common.mcp.messages import Message
 
-#: Takes a request or a notification from the server.
+#: A function that takes a request or a notification from the server.
 Listener = Callable[[Message], Awaitable[None]]
 
 
 @attrs.frozen
 class Caller:
-    """Whose calls these are. It never comes from a message."""
+    """The session and the user whose calls these are. They never come from a message."""
 
     session: str
     user: str | None = None
@@ -27,11 +27,11 @@ class Exchange:
     request: Message
     caller: Caller
     send: Callable[[Message], None]
-    #: By their names in lower case. None over stdio.
+    #: The HTTP headers, by their names in lower case. None over stdio.
     headers: Mapping[str, str] | None = None
     #: The client's folders, from which the server may start a relative path.
     roots: tuple[str, ...] = ()
-    #: The guard has it, and may be waiting for a person.
+    #: Whether the guard has the request, and may be waiting for a person.
     is_held: bool = False
     is_forwarded: bool = False
 
@@ -39,11 +39,11 @@ class Exchange:
 class Upstream(Protocol):
     """A connection to a server."""
 
-    #: Gets the reason when the server has gone for good.
+    #: A future that gets the reason when the server has gone for good.
     ended: asyncio.Future[str]
 
     async def open(self, unrelated: Listener) -> None:
-        """`unrelated` gets the messages that belong to no request."""
+        """Connect. `unrelated` gets the messages that belong to no request."""
 
     async def request(
         self, message: Message, headers: Mapping[str, str], related: Listener

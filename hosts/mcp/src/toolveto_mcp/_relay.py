@@ -22,7 +22,7 @@ from toolveto_mcp._peers import Exchange, Upstream
 Send = Callable[[Message], None]
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
-# Their results describe the server, and a client needs the names and schemas in them as they are.
+# The methods that describe the server. A client needs their names and schemas unchanged.
 _DESCRIBING = frozenset(
     {"initialize", "server/discover", "prompts/list", "resources/list", "resources/templates/list"}
 )
@@ -31,9 +31,10 @@ _JUDGING_SECONDS = 0.25
 
 
 class Relay:
-    """`unrelated` takes the server's messages that belong to no request.
+    """One connection to a server, with the policy applied to what passes.
 
-    A `shared` relay has many clients, whose ids mean nothing to one another.
+    `unrelated` takes the server's messages that belong to no request. A `shared` relay has many
+    clients, whose ids mean nothing to one another.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Relay:
         self._capabilities: object = None
         self._running: dict[asyncio.Task[None], Exchange] = {}
         self._by_id: dict[Id, asyncio.Task[None]] = {}
-        #: Gets the reason when the server has gone for good.
+        #: A future that gets the reason when the server has gone for good.
         self.ended = upstream.ended
 
     async def open(self) -> None:
@@ -232,8 +233,10 @@ def _report(error: Exception) -> str:
 
 @attrs.frozen
 class Proxy:
+    """What a listener needs to open a relay for each client."""
+
     governor: Governor
-    #: Makes a connection to the server, given whether many clients will share it.
+    #: A function that connects to the server, given whether many clients will share it.
     upstream: Callable[[bool], Upstream]
     session: str | None = None
     user: str | None = None

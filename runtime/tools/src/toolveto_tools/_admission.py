@@ -33,7 +33,7 @@ class Ticket:
 
 
 class Admission:
-    """From the executor's `admit`. Give it to `run`, once. If it `is_paused`, `resume` it first."""
+    """A request as the executor's `admit` left it, to `run` once, or first `resume` if paused."""
 
     def __init__(self, _ticket: Ticket) -> None:
         self._ticket = _ticket
@@ -44,7 +44,7 @@ class Admission:
 
     @property
     def decision(self) -> Decision | None:
-        """None if the request did not get as far as the guard."""
+        """The guard's decision, or None if the request did not get that far."""
         return self._ticket.decision
 
     @property

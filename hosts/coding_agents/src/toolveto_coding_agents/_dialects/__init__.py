@@ -24,7 +24,7 @@ DIALECTS: dict[str, Dialect] = {
 
 
 def dialect_for(host: str, payload: Json) -> Dialect:
-    """Cursor and Copilot also run the hooks in Claude Code's settings, with their own payloads."""
+    """The dialect of a payload. Cursor and Copilot also run Claude Code's hooks, with their own."""
     if host not in DIALECTS:
         raise BadEvent(f"the host {host!r} is unknown. Name one of: {', '.join(DIALECTS)}.")
     if host == ClaudeCode.name:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 Json = dict[str, Any]
 Phase = Literal["pre", "post", "stop"]
 
-#: Stands for the server of an MCP tool when the host does not say.
+#: The name for an MCP tool's server when the host does not say.
 UNKNOWN_SERVER = "mcp"
 
 
@@ -24,6 +24,8 @@ class McpFacts(NamedTuple):
 
 
 class Event(NamedTuple):
+    """One hook event, in the same terms for every coding agent."""
+
     name: str
     phase: Phase
     session: str | None = None
@@ -64,6 +66,8 @@ class Replacement(NamedTuple):
 
 
 class Dialect(ABC):
+    """How one coding agent spells its events and the replies to them."""
+
     name: ClassVar[str]
     #: The first is assumed when a payload that names no event has to be refused.
     phases: ClassVar[dict[str, Phase]]
@@ -71,7 +75,7 @@ class Dialect(ABC):
     root_variable: ClassVar[str] = ""
 
     def read(self, payload: Json, named: str | None = None) -> Event:
-        """Raises BadEvent."""
+        """The event in a payload. Raises BadEvent."""
         name = self._event_name(payload, named)
         event = self.outline(payload, named)
         if name is None:
@@ -118,7 +122,7 @@ class Dialect(ABC):
         return name if isinstance(name, str) else named
 
     def _with_details(self, event: Event, payload: Json) -> Event:
-        """The fields as Claude Code names them, which the others mostly follow."""
+        """The event with its other fields, under Claude Code's names, which most agents use."""
         tool = text(payload, "tool_name") or ""
         return event._replace(
             session=text(payload, "session_id"),
@@ -165,7 +169,7 @@ def _is_patch(value: object) -> bool:
 
 
 def parse(source: str, what: str) -> Any:
-    # Imported late: it comes with the kernel, and a refusal must be possible without that.
+    # json_text imports the kernel, and a refusal must be possible without the kernel.
     from toolveto_common import json_text
 
     try:
@@ -175,7 +179,7 @@ def parse(source: str, what: str) -> Any:
 
 
 def readings(name: str, separator: str) -> tuple[str, ...]:
-    """A server's own name may hold the separator, so every place to split counts."""
+    """Each `server:tool` that a name may stand for. A server's name may hold the separator."""
     parts = name.split(separator)
     return tuple(
         f"{separator.join(parts[:at])}:{separator.join(parts[at:])}" for at in range(1, len(parts))

@@ -15,6 +15,8 @@ from toolveto_coding_agents._dialects.base import (
 
 
 class ClaudeCode(Dialect):
+    """Claude Code's dialect."""
+
     name = "claude-code"
     phases: ClassVar[dict[str, Phase]] = {
         "PreToolUse": "pre",
@@ -50,7 +52,7 @@ class ClaudeCode(Dialect):
         if transcript := text(payload, "transcript_path"):
             folder = Path(transcript.removesuffix(".jsonl"), "tool-results")
             event = event._replace(output_folder=str(folder))
-        if isinstance(server := payload.get("mcp_server"), dict):  # It settles how the name splits.
+        if isinstance(server := payload.get("mcp_server"), dict):  # It says how the name splits.
             start = f"{server.get('name')}:"
             names = sorted(event.mcp_names, key=lambda name: not name.startswith(start))
             event = event._replace(mcp_names=tuple(names))

@@ -5,6 +5,8 @@ from toolveto_coding_agents._dialects.claude_code import ClaudeCode, specific
 
 
 class Codex(ClaudeCode):
+    """Codex's dialect, which is Claude Code's without asks or replaced results."""
+
     name = "codex"
     root_variable = ""
 
@@ -12,7 +14,7 @@ class Codex(ClaudeCode):
         return False
 
     def let_pass(self, event: Event, passing: Pass) -> Json:
-        """It takes "allow" only together with a rewrite, and a rewrite only with "allow"."""
+        """The reply for a pass. Codex takes "allow" and a rewrite only together."""
         if passing.input is None:
             return {}
         return specific(event, {"permissionDecision": "allow", "updatedInput": passing.input})

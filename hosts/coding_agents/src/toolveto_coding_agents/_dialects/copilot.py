@@ -15,7 +15,7 @@ from toolveto_coding_agents._dialects.base import (
 )
 from toolveto_coding_agents._dialects.claude_code import permission
 
-# Its payloads name no event, but these fields give it away.
+# Copilot's payloads name no event, so the event is told from these fields.
 _TELLING_FIELDS = {
     "toolResult": "postToolUse",
     "error": "postToolUseFailure",
@@ -25,6 +25,8 @@ _TELLING_FIELDS = {
 
 
 class Copilot(Dialect):
+    """Copilot's dialect."""
+
     name = "copilot"
     phases: ClassVar[dict[str, Phase]] = {
         "preToolUse": "pre",

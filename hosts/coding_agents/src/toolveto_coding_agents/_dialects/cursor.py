@@ -19,6 +19,8 @@ _ASKING = ("beforeShellExecution", "beforeMCPExecution")
 
 
 class Cursor(Dialect):
+    """Cursor's dialect."""
+
     name = "cursor"
     phases: ClassVar[dict[str, Phase]] = {
         "preToolUse": "pre",
@@ -41,7 +43,7 @@ class Cursor(Dialect):
         return event.name == "preToolUse"
 
     def let_pass(self, event: Event, passing: Pass) -> Json:
-        """With `failClosed`, "allow" is the only reply known to mean no objection."""
+        """The reply for a pass. With `failClosed`, only "allow" is known to let a call run."""
         answer: Json = {"permission": "allow"}
         if passing.verdict == "ask":
             answer = _permission("ask", passing.reason)
@@ -90,7 +92,7 @@ def _permission(verdict: str, reason: str) -> Json:
 
 
 def _root(roots: object, event: Event) -> str | None:
-    """Of a workspace's folders, the one that the agent is working in."""
+    """The folder of a workspace that the agent is working in."""
     folders = [each for each in roots if isinstance(each, str)] if isinstance(roots, list) else []
     holding = [each for each in folders if f"{event.cwd}/".startswith(f"{each.rstrip('/')}/")]
     return next(iter(holding + folders), None)

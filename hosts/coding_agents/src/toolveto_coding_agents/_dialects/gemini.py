@@ -18,6 +18,8 @@ from toolveto_coding_agents._dialects.claude_code import specific
 
 
 class Gemini(Dialect):
+    """Gemini's dialect."""
+
     name = "gemini"
     phases: ClassVar[dict[str, Phase]] = {
         "BeforeTool": "pre",
@@ -63,5 +65,5 @@ class Gemini(Dialect):
 
 
 def _denial(reason: str) -> Json:
-    """One reply refuses a call, a result or a stop."""
+    """Gemini's one reply for refusing a call, a result or a stop."""
     return {"decision": "deny", "reason": reason}

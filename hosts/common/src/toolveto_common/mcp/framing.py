@@ -40,7 +40,7 @@ def _read(frame: Frame, limit: Limit, exact: bool) -> Message | Malformed:
 
 
 class _Lines:
-    """Of a line past the limit, it keeps only the two ends."""
+    """A splitter of bytes into lines. Of a line past the limit, it keeps only the two ends."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -66,6 +66,8 @@ class _Lines:
 
 
 class _Reader(abc.ABC):
+    """A cutter of a stream into frames of limited size."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._lines = _Lines(limit)
@@ -75,7 +77,7 @@ class _Reader(abc.ABC):
         """The frames that this chunk completes."""
 
     def feed(self, chunk: bytes) -> list[Message | Malformed]:
-        """Their messages, parsed on the spot, for a caller that has nothing else to do."""
+        """The messages that this chunk completes, parsed on the calling thread."""
         return [_read(frame, Limit(self._limit), False) for frame in self.cut(chunk)]
 
 

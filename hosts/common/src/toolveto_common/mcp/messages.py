@@ -54,7 +54,7 @@ class Malformed(ValueError):
 
     @property
     def reply(self) -> Message:
-        """For its sender. A response's id is the receiver's own, so it is not repeated."""
+        """The error for the sender. It has no id if the message was itself a response."""
         return failure(None if self.is_response else self.id, self.code, str(self))
 
 
@@ -232,7 +232,7 @@ def failure(id: Id | None, code: int, text: str) -> Message:
 
 
 def refusal(asked: Message, text: str) -> Message:
-    """For a tool, an error result, which its model reads. Other requests have only errors."""
+    """The reply that refuses a request: an error result for a tool, or else a JSON-RPC error."""
     if asked["method"] != CALL:
         return failure(asked["id"], REFUSED, text)
     result = {"resultType": "complete"} if is_stateless(asked) else {}

@@ -12,7 +12,10 @@ _CHUNK_BYTES = 64 * 1024
 
 
 class Pipes:
-    """`arrive` gets each chunk of input on the loop, and an empty one at the end.
+    """This process's stdin and stdout, kept for the protocol.
+
+    `arrive` gets each chunk of input on the loop, and an empty one at the end. Whatever a plugin
+    prints goes to stderr.
 
     It keeps stdout for itself: whatever a plugin prints goes to stderr.
     """
@@ -26,12 +29,12 @@ class Pipes:
         try:
             self._loop.add_reader(0, self._take_input)
             self._is_polling = True
-        except (NotImplementedError, OSError):  # Windows, or a file. A thread is a little slower.
+        except (NotImplementedError, OSError):  # Stdin cannot be polled on Windows, or as a file.
             self._is_polling = False
             threading.Thread(target=self._read_in_thread, daemon=True).start()
 
     def write(self, data: bytes) -> None:
-        """Blocks while the client does not read, which holds the server back. Raises OSError."""
+        """Write to stdout, blocking while the client does not read. Raises OSError."""
         rest = memoryview(data)
         while rest:
             if not self._is_polling:

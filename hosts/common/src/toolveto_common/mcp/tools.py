@@ -15,7 +15,7 @@ from toolveto_common.results import Blocks, Parts, text_block, text_for_model, t
 
 _STRUCTURED = "structuredContent"
 _ITEMS = {CALL: "content", READ: "contents", PROMPT: "messages"}
-# The protocol's own words. A client rejects a result without them, and they hold no content.
+# The fields of the protocol itself. They hold no content, and a client needs them.
 _FRAME: dict[str, tuple[object, ...]] = {
     "resultType": ("complete",),
     "cacheScope": ("public", "private"),
@@ -29,8 +29,10 @@ _MISFIT = (
 
 @attrs.frozen
 class Tool:
+    """What toolveto needs of a tool's definition."""
+
     name: str
-    #: Always has the four hints, as true or false.
+    #: The annotations always have the four hints, as true or false.
     annotations: Message = attrs.field(default=None, converter=hints_in)
     output_schema: Any = None
     marks: Marks = attrs.Factory(dict)

@@ -21,6 +21,8 @@ def name_in(authority: str) -> str | None:
 
 @attrs.frozen
 class Address:
+    """The values of `--host` and `--allow-host`."""
+
     host: str
     allowed: tuple[str, ...] = ()
 
@@ -32,7 +34,7 @@ class Address:
 
     @property
     def names(self) -> frozenset[str]:
-        """Any other name in a Host header may be a hostile site's, pointed at this address."""
+        """The names that a Host header may have. Any other may be a hostile site's."""
         allowed = [_name("--allow-host", each) for each in self.allowed]
         return frozenset([*LOOPBACK_NAMES, self.public_name, *allowed])
 

@@ -27,7 +27,7 @@ __all__ = [
     "page_routes",
 ]
 
-#: Gives a token's holder, or None.
+#: A function from a token to its holder, or to None.
 Identify = Callable[[str], object | None]
 
 _HEADERS = {
@@ -44,7 +44,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# Not left to `mimetypes`: on Windows it may call a module text/plain, which browsers refuse.
+# On Windows, `mimetypes` may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -55,7 +55,7 @@ _MEDIA_TYPES = {
 
 @attrs.frozen
 class SiteGate:
-    """Keeps other sites out: by name, by origin, and by what browsers are told."""
+    """Middleware that keeps other sites out: by Host, by Origin, and by browsers' own rules."""
 
     app: ASGIApp
     names: frozenset[str]
@@ -83,7 +83,10 @@ class SiteGate:
 
 @attrs.frozen
 class TokenGate:
-    """Puts the token's holder in `request.user`. No cookie counts: other ports would get it."""
+    """Middleware that requires a bearer token, and puts its holder in `request.user`.
+
+    A cookie never counts, since a browser would send it to other ports too.
+    """
 
     app: ASGIApp
     identify: Identify
@@ -99,7 +102,7 @@ class TokenGate:
 
 
 def create_app(routes: Sequence[BaseRoute], names: frozenset[str]) -> ASGIApp:
-    """Serve `routes` to requests for one of these host names."""
+    """An application that serves `routes` to requests for one of these host names."""
     app = Starlette(
         routes=routes,
         exception_handlers={
@@ -128,7 +131,7 @@ def page_routes(folder: Path) -> list[Route]:
 
 
 def _file_route(file: Path) -> Route:
-    # Read once, so that no path from a request ever reaches the disk.
+    # The file is read once, so that no path from a request ever reaches the disk.
     content = file.read_bytes()
 
     async def send_file(_request: Request) -> Response:

@@ -7,7 +7,7 @@ from toolveto import MAX_ARGS_BYTES, MAX_RESULT_BYTES
 __all__ = ["CALL_LIMIT", "RESULT_LIMIT", "Limit"]
 
 _MIB = 1024 * 1024
-# For the fields around the arguments or the result.
+# Room for the fields around the arguments or the result.
 _ENVELOPE_BYTES = _MIB
 # Spacing, and an escape's backslash.
 _FILLER = b" \t\r\n\\"

@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}, port {port}: {error.strerror or error}. "
             "Give another --host or --port; --port 0 picks a free one."
         ) from None
-    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
+    # Connections inherit TCP_NODELAY. Without it, a body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -36,7 +36,7 @@ def url_of(name: str, listener: socket.socket) -> str:
 
 
 def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) -> None:
-    """Until interrupted or told to end. It then returns, so that the caller can close its guard."""
+    """Serve until a signal comes, and then return so that the caller can close its guard."""
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -54,7 +54,7 @@ def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) ->
 
 @contextlib.contextmanager
 def ending_as_ctrl_c() -> Iterator[None]:
-    """Left alone, SIGTERM and SIGHUP would end the process before its guards had closed.
+    """Make SIGTERM and SIGHUP raise KeyboardInterrupt, so that guards are closed first.
 
     uvicorn stops in good order on SIGTERM and then raises it again. It knows no SIGHUP.
     """

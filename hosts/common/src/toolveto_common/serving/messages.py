@@ -19,7 +19,7 @@ BODY_LIMIT = Limit(64 * 1024)
 
 
 class TooLarge(HTTPException):
-    """A body is past its limit. `start` is as much of it as had been read."""
+    """The refusal of a body that is past its limit. `start` is as much as had been read."""
 
     def __init__(self, limit: int, start: bytes | bytearray = b"") -> None:
         super().__init__(413, f"the body is over the limit of {limit:,} bytes. Shorten it.")
@@ -58,7 +58,7 @@ async def read_object(
 
 
 async def read_body(request: Request, most_bytes: int) -> bytearray:
-    """Raises TooLarge, before reading anything if the request states its length."""
+    """A request's body. Raises TooLarge, at once if the request states its length."""
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise TooLarge(most_bytes)
     body = bytearray()

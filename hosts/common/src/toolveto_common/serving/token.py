@@ -32,7 +32,7 @@ class Token:
 
 
 def find_token(file: Path | None) -> Token:
-    """From the file, or else the environment, or else a new one."""
+    """The token in the file, or else in the environment, or else a new one."""
     if file is not None:
         with file.open("rb") as stream:
             data = stream.read(_MOST_BYTES_READ)

@@ -17,13 +17,15 @@ _ENVELOPE = (VERSION, CAPABILITIES, "io.modelcontextprotocol/clientInfo")
 
 
 class Catalog:
+    """A cache of one server's tool definitions."""
+
     def __init__(self, upstream: Upstream, listener: Listener) -> None:
         self._upstream = upstream
         self._listener = listener
         self._tools: dict[str, tuple[Tool, float]] = {}
         self._whole_until = 0.0
         self._listing = asyncio.Lock()
-        #: Rises with each change, so that a list which was on its way is not kept.
+        #: A count of changes, so that a list which was on its way is not kept.
         self.edition = 0
 
     def forget(self) -> None:

@@ -60,7 +60,7 @@ class Governor:
 
 
 def folders_in(answers: Iterable[object]) -> Iterator[str]:
-    """The folders in those of a client's answers that are to roots/list."""
+    """The folders that a client lists as roots in these answers."""
     for answer in answers:
         roots = table_of(answer).get("roots")
         for root in roots if isinstance(roots, list) else ():

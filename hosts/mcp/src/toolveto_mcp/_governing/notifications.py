@@ -19,7 +19,7 @@ _LABELS = frozenset(
     {"type", "role", "level", "mode", "format", "status", "resultType", "cacheScope", "mimeType"}
 )
 _is_label = re.compile(r"[a-z_-]{1,32}|[a-z]{1,16}/[a-z0-9.+-]{1,80}").fullmatch
-# The client has to use these as they are.
+# The keys whose values a client must send back or follow, so they stay unchanged.
 _HANDLES = frozenset(
     {
         "id",
@@ -46,7 +46,7 @@ def placeholder_call(server: str, method: str, caller: Caller | None) -> Call:
 
 @attrs.frozen
 class MessageScreen:
-    """Screens text under the rules for each of the calls from which it may have come.
+    """A screen for a server's messages, under the rules for each call that may be their source.
 
     Its methods may block, so they are for a worker thread.
     """

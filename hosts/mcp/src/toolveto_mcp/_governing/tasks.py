@@ -13,7 +13,7 @@ from toolveto_common.serving.workers import in_thread
 from toolveto_mcp._governing.notifications import MessageScreen, placeholder_call
 from toolveto_mcp._peers import Caller, Exchange
 
-#: Passes a response through post_tool.
+#: A function that passes a response through `post_tool`.
 Finish = Callable[[Message], Awaitable[Message]]
 
 _MOST = 1000
@@ -36,7 +36,7 @@ class _Task:
 
     caller: Caller
     call: Call
-    #: While it runs: what passes its result through the rules. Afterwards: what they left.
+    #: The function that will finish a running task, or the screened outcome of an ended one.
     outcome: Finish | Message
     lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
 

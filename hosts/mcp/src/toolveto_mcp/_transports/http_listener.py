@@ -46,6 +46,8 @@ def http_app(proxy: Proxy, access: Access) -> ASGIApp:
 
 
 class _Refused(Exception):
+    """The refusal of an HTTP request, with its status and its JSON-RPC code."""
+
     def __init__(self, status: int, text: str, code: int = messages.INVALID_REQUEST) -> None:
         super().__init__(text)
         self.status = status
@@ -53,6 +55,8 @@ class _Refused(Exception):
 
 
 class _Endpoint:
+    """The ASGI application at the MCP path."""
+
     def __init__(self, proxy: Proxy, access: Access) -> None:
         self._proxy = proxy
         self._access = access
@@ -140,7 +144,7 @@ class _Endpoint:
             values = request.headers.getlist(header)
             if len(values) != 1 or not values[0].strip():
                 raise _Refused(400, f"Send the header {header} once, with a value.")
-            # As UTF-8, so that it names the same one as --session or --user would.
+            # The header is read as UTF-8, to give the same name as --session or --user would.
             return values[0].encode("latin-1").decode(errors="surrogateescape")
 
         name = read(self._access.session_header, self._proxy.session)
@@ -209,5 +213,5 @@ def _check_stateless(message: Message, given: dict[str, str]) -> None:
             raise _Refused(400, f"params._meta lacks {key}.", messages.INVALID_PARAMS)
     if text := headers.mismatch(headers.mirror_request(message), given):
         raise _Refused(400, text, messages.HEADER_MISMATCH)
-    if message["method"] == "initialize":  # It would change the server for every other client.
+    if message["method"] == "initialize":  # All stateless clients share one connection.
         raise _Refused(404, "A stateless client has no initialize.", messages.METHOD_NOT_FOUND)

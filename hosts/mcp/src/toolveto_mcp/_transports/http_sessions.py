@@ -108,10 +108,10 @@ class Stream:
 
 
 class Session:
-    """It ends with its server, when closed, or when it has long been idle."""
+    """A relay that outlasts one request. It ends with its server, when closed, or once idle."""
 
     def __init__(self, proxy: Proxy, owner: Caller | None, forget: str | None = None) -> None:
-        #: None for the session that stateless clients share.
+        #: The client, or None for the session that stateless clients share.
         self.owner = owner
         self.forget = forget
         self.used = time.monotonic()
@@ -134,7 +134,7 @@ class Session:
         return bool(self._replies) and not any(stream and stream.is_open for stream in streams)
 
     async def relay(self) -> Relay:
-        """Raises ToolvetoError if the server cannot be started."""
+        """The relay, once it is open. Raises ToolvetoError if the server cannot be started."""
         self.used = time.monotonic()
         return await asyncio.shield(self._opened)
 

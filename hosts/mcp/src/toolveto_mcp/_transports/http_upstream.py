@@ -29,15 +29,17 @@ _CONNECT_SECONDS = 10.0
 _DELIVERY_SECONDS = 30.0
 _PARTING_SECONDS = 1.0
 
-# Loading them is slow, and each session has a client of its own.
+# Loading certificates is slow, and each session has a client of its own.
 _certificates = functools.cache(httpx2.create_ssl_context)
 
 
 class _Unanswered(Exception):
-    """The text is for the client, so it has neither the URL, which may be secret, nor the body."""
+    """A failure to get an answer. The client reads it, so it quotes neither URL nor body."""
 
 
 class HttpServer:
+    """An Upstream over Streamable HTTP."""
+
     def __init__(self, url: str, headers: Mapping[str, str], shared: bool) -> None:
         self._url = httpx2.URL(url)
         # No redirect is followed, since the headers would go with it.
@@ -69,7 +71,7 @@ class HttpServer:
         except _Unanswered as error:
             return messages.failure(message["id"], messages.INTERNAL_ERROR, str(error))
         except asyncio.CancelledError:
-            if not is_stateless:  # Otherwise closing the stream has said it.
+            if not is_stateless:  # A stateless request is cancelled by closing its stream.
                 await self._deliver(messages.cancellation(sent["id"]), _PARTING_SECONDS)
             raise
         version = table_of(response.get("result")).get("protocolVersion")

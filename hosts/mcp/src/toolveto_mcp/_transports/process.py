@@ -12,17 +12,19 @@ from typing import cast
 from toolveto_common.errors import InputError
 from toolveto_common.pending import MOST_BYTES
 
-# Together less than the two seconds that clients give the proxy itself.
+# These waits add up to less than the two seconds that clients give the proxy itself.
 _LEAVING_SECONDS = 1.0
 _TERMINATING_SECONDS = 0.5
 _LAST_OUTPUT_SECONDS = 0.2
-# Of 256 KiB at most. With this many unread, the process has to wait.
+# A chunk is 256 KiB at most. With this many unread, the process has to wait.
 _MOST_CHUNKS = 64
-# Its input closes when the proxy dies, even by a signal that cannot be caught.
+# The watchdog kills the server when its own input closes, which even SIGKILL of the proxy causes.
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
 
 
 class Process(asyncio.SubprocessProtocol):
+    """A server's process, with bounded buffers on its stdin and stdout."""
+
     def __init__(self) -> None:
         self._output: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._exited = asyncio.Event()

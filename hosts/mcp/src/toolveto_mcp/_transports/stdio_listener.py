@@ -18,7 +18,7 @@ _LAST_ANSWERS_SECONDS = 3.0
 
 
 async def serve_stdio(proxy: Proxy) -> int:
-    """Until either side leaves. The exit status is 1 if the server did."""
+    """Relay until either side leaves, and return the exit status: 1 if the server left."""
     loop = asyncio.get_running_loop()
     chunks: asyncio.Queue[bytes] = asyncio.Queue()
     left = loop.create_future()
@@ -67,7 +67,7 @@ async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, s
         chunk = await chunks.get()
         has_ended = not chunk
         for frame in reader.cut(chunk or b"\n"):
-            # One at a time, so that a cancellation cannot overtake its request.
+            # Messages are read in turn, so that a cancellation cannot overtake its request.
             message = await framing.read(frame, CALL_LIMIT)
             try:
                 if isinstance(message, Malformed):
@@ -75,11 +75,11 @@ async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, s
                 if messages.is_request(message):
                     relay.start(Exchange(message, caller, send))
                 else:
-                    await asyncio.sleep(0)  # Lets the requests before it go first.
+                    await asyncio.sleep(0)  # Earlier requests start first.
                     await relay.accept(message)
             except Malformed as error:
                 send(error.reply)
                 if error.is_response and isinstance(error, framing.Oversized):
-                    # Or the server would wait for ever for the answer to its question.
+                    # Without this, the server would wait for ever for the answer to its question.
                     await relay.accept(messages.failure(error.id, error.code, str(error)))
     await relay.drain()

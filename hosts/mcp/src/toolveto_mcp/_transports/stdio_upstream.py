@@ -22,13 +22,15 @@ _NOT_READING = "The MCP server is not reading its input, so a message was not se
 
 @attrs.frozen
 class _Waiting:
+    """A request that the server has not answered."""
+
     request: Message
     related: Listener
     response: asyncio.Future[Message]
 
 
 class StdioServer:
-    """Requests get new ids, since the proxy's own and several clients' go down one pipe."""
+    """An Upstream over stdio. It renumbers requests, since several senders share one pipe."""
 
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str], shared: bool
@@ -94,7 +96,7 @@ class StdioServer:
         self._fail(list(self._waiting), self.ended.result())
 
     def _may_be_overtaken(self, frame: Frame) -> bool:
-        """A large message keeps its place only if it may bear on the next, for the same client."""
+        """Whether a message is large, and cannot bear on the next one for the same client."""
         if isinstance(frame, Oversized) or json_text.is_light(frame):
             return False
         return self._shared or "method" not in messages.outline(frame, frame)
@@ -109,7 +111,7 @@ class StdioServer:
             self._resolve(message)
 
     def _resolve(self, response: Message) -> None:
-        # Anything else answers a cancelled request, or none, and has passed no rule.
+        # A response that nobody waits for has passed no rule, so it is dropped.
         waiting = self._find(response.get("id"))
         if waiting and not waiting.response.done():
             waiting.response.set_result(response)
@@ -121,7 +123,7 @@ class StdioServer:
     async def _refuse(self, error: Malformed) -> None:
         text = f"From the server, {error}"
         output.say(text)
-        if isinstance(error, Oversized) and error.id is None:  # It may be anyone's answer.
+        if isinstance(error, Oversized) and error.id is None:  # It may answer any request.
             self._fail(list(self._waiting), text)
         elif error.is_response:
             self._fail([error.id], text)
@@ -152,7 +154,7 @@ class StdioServer:
 
 
 def _for_subscriber(message: Message, part: str, request: Message) -> Message:
-    """A subscription is known by its request's id, so that has to be changed back as well."""
+    """A message with its subscription's id changed back to that of the client's request."""
     body = table_of(message.get(part))
     meta = table_of(body.get("_meta"))
     if _SUBSCRIPTION not in meta:

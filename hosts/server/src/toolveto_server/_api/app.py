@@ -89,6 +89,8 @@ async def _describe(_request: Request) -> Response:
 
 
 class CallRoutes:
+    """The routes under /v1."""
+
     def __init__(self, guard: Guard, tickets: Tickets) -> None:
         self._guard = guard
         self._tickets = tickets
@@ -137,7 +139,7 @@ class CallRoutes:
 
     async def _end_session(self, request: Request) -> Response:
         session = (await read_fields(request, "EndSession", dict[str, Any]))["session"]
-        # First, since a later finish would write to the session again.
+        # Open calls end first, since a later finish would write to the session again.
         await self._tickets.abandon_session(session)
         await self._guard.aforget_session(session)
         return await _reply({"ended": session})
@@ -165,7 +167,7 @@ def _call_in(
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, Decision]) -> Decision:
-    """Cancel `work` if the client leaves, so that nobody approves a call that cannot run."""
+    """The work's decision. If the client leaves it is cancelled, so nobody approves in vain."""
     working = asyncio.create_task(work)
     # The body has been read, so the only message still to come is the disconnection.
     leaving = asyncio.ensure_future(request.receive())

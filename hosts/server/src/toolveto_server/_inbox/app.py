@@ -27,9 +27,11 @@ def inbox_app(
 
 @attrs.frozen
 class SignIn:
+    """How a person signs in. A token is always needed, since the agent is on the same machine."""
+
     identify: Callable[[str], Person | None]
     advice: str
-    #: For the end of the page's address. Browsers do not send it, so no proxy logs it.
+    #: The end of the page's address. Browsers do not send it, so no proxy logs it.
     fragment: str = attrs.field(default="", repr=False)
 
 

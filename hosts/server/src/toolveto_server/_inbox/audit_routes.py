@@ -37,6 +37,8 @@ _STEPS = (
 
 
 class AuditRoutes:
+    """The routes that search the newest part of the audit log."""
+
     def __init__(self, rules: Iterable[Rule], shared: Shared) -> None:
         self._logs = {rule.id: Log.of_rule(rule, shared) for rule in rules}
 
@@ -78,7 +80,7 @@ class AuditRoutes:
         )
 
     def _newest(self, http: Request) -> Iterator[dict[str, Any]]:
-        """From one log, since two rules may record the same call."""
+        """The newest records of one log. Logs are not mixed, since two may record one call."""
         name = http.query_params.get("log") or next(iter(self._logs), None)
         if name is None:
             return iter(())
@@ -89,6 +91,8 @@ class AuditRoutes:
 
 @attrs.frozen
 class LoggedDecision:
+    """A decision record from the audit log."""
+
     time: float
     #: `ask` if a person was asked, whatever they said. The record's `outcome` has that.
     verdict: str
@@ -96,7 +100,7 @@ class LoggedDecision:
 
     @staticmethod
     def of(record: Mapping[str, Any]) -> LoggedDecision | None:
-        """None for any other record."""
+        """The decision in a record, or None for any other record."""
         verdict = record.get("verdict")
         if record.get("event") != "decision" or verdict not in tuple(STRICTNESS):
             return None

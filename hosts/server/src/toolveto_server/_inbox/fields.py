@@ -33,6 +33,6 @@ def _children(value: Any, name: str) -> list[tuple[str, Any]]:
 
 
 def _join(parent: str, key: str) -> str:
-    # Quoted unless plain, so that a key with a dot cannot pass for a nested one.
+    # A key is quoted unless it is plain, so that one with a dot cannot pass for a nested one.
     written = key if key.isascii() and key.isidentifier() else json.dumps(key, ensure_ascii=False)
     return f"{parent}.{written}" if parent else written

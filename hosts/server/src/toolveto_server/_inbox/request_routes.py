@@ -25,6 +25,8 @@ _HISTORY_LIMIT = 200
 
 @attrs.frozen
 class RequestRoutes:
+    """The routes for the requests in an inbox's ledger."""
+
     _ledger: Ledger
 
     def routes(self) -> list[Route]:

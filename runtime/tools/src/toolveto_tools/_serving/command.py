@@ -50,7 +50,7 @@ def serve(
     allow_private: tuple[str, ...],
 ) -> None:
     """Serve the built-in tools to an MCP client, over stdio."""
-    # Imported here, since `toolveto --help` loads every command.
+    # These imports are late, since `toolveto --help` loads every command.
     import asyncio
 
     from toolveto_tools._providers.builtins import Builtins

@@ -26,7 +26,7 @@ _SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    """Until the client leaves or a signal comes. Calls that are still open are cancelled."""
+    """Serve until the client leaves or a signal comes, and then cancel the open calls."""
     wire = _Wire()
     share_the_interpreter()
     loop = asyncio.get_running_loop()
@@ -43,6 +43,8 @@ async def serve_stdio(server: Server[Any]) -> None:
 
 
 class _Wire:
+    """The carrier of messages between this process's pipes and the SDK's streams."""
+
     def __init__(self) -> None:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._pipes = Pipes(self._chunks.put_nowait)
