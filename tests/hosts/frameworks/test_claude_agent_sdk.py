@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -151,3 +153,9 @@ def test_a_saved_output_is_rewritten_only_in_the_sessions_folder(tmp_path, secre
     )
     assert (left in saved.read_text(), secret[4:] in saved.read_text()) == (True, False)
     assert other.read_text() == text
+
+
+def test_the_hooks_protocol_needs_no_click_or_rich():
+    program = "import sys; sys.modules.update(click=None, rich=None); "
+    program += "import toolveto_coding_agents.protocol, toolveto_coding_agents._service"
+    subprocess.run([sys.executable, "-c", program], check=True)

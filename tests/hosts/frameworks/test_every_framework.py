@@ -278,6 +278,27 @@ def test_looking_in_the_inbox_does_not_answer_or_add_a_request(make, refund, ref
     assert outcomes(events) == ["paused", "admitted", "ok"]
 
 
+@pytest.mark.parametrize("make", [LangChain, PydanticAI])
+def test_a_third_partys_inbox_pauses_the_run_and_is_looked_in(make, refund, refunds):
+    class Queue:
+        answer = "ticket-1"
+
+        def __call__(self, _decision):
+            raise AssertionError("The run should pause, and not wait.")
+
+        def poll(self, _decision):
+            return self.answer
+
+        def relay(self, _request_id, _answer): ...
+
+    queue = Queue()
+    loop = make(Guard.from_dict({"rules": [ASK]}, approver=queue), [refund])
+    assert [each["request_id"] for each in loop.start(A7)] == ["ticket-1"]
+    assert (len(loop.resume(None)), refunds) == (1, [])
+    queue.answer = Allow(by="kim")
+    assert (loop.resume(None), refunds) == ([], [("A7", 250)])
+
+
 def test_the_host_cannot_answer_for_a_named_group(make, refund, refunds, with_inbox):
     loop = make(with_inbox(approvers=["finance"]), [refund])
     assert loop.start(A7)

@@ -17,7 +17,7 @@ import langsmith
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
-from langchain_core.callbacks import dispatch_custom_event
+from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
 from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -108,6 +108,31 @@ def test_no_stream_has_the_raw_result_of_an_inner_tool_or_retriever(stream, secr
 
     told = repr(STREAMS[stream](agent_with(guard_of(rule("dlp")), read)))
     assert ("key [REDACTED" in told, secret in told) == (True, False)
+
+
+@pytest.mark.parametrize("holds_it", [True, False])
+def test_callbacks_get_an_inner_tools_exception_only_if_all_of_it_may_be_shown(secret, holds_it):
+    heard, caught = [], []
+
+    class Listener(BaseCallbackHandler):
+        def on_tool_error(self, error, **_):
+            heard.append(error)
+
+    @tool(description="Fails.")
+    def broken():
+        error = OSError("No.")
+        error.body = secret if holds_it else "harmless"
+        raise error
+
+    def read():
+        try:
+            broken.invoke({})
+        except OSError as error:
+            caught.append(error)
+
+    agent_with(guard_of(rule("dlp")), read).invoke(GO, {**THREAD, "callbacks": [Listener()]})
+    assert (heard == caught, secret in repr(vars(heard[0]))) == (not holds_it, False)
+    assert (caught[0].body == secret) == holds_it
 
 
 @pytest.mark.parametrize("stream", ["every mode", "events", "tracer"])

@@ -5,11 +5,12 @@ import datetime
 import traceback
 from typing import Annotated
 
+import attrs
 import pytest
 
 from support import guard_of, rule, watch, where
 from support.framework_drivers import PydanticAI, need
-from toolveto import Denied
+from toolveto import Denied, map_text
 from toolveto_frameworks import UngovernedTool
 
 need("pydantic_ai")
@@ -18,6 +19,7 @@ from pydantic import AfterValidator, BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
+    BinaryContent,
     CallDeferred,
     ExternalToolset,
     ModelRetry,
@@ -264,3 +266,29 @@ def test_a_retry_is_redacted_throughout(secret, place, role):
         asyncio.run(agent.run("go"))
     told = "".join(traceback.format_exception(raised.value))
     assert (len(runs), "Try again." in told, secret in told) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda file: file,
+        lambda file: ["See:", file],
+        lambda file: ToolReturn(
+            "See:", content=[file, BinaryContent(b"PNG", media_type="image/png")]
+        ),
+    ],
+    ids=["alone", "in-a-list", "beside"],
+)
+def test_a_third_partys_redactor_sees_a_text_file(holding):
+    def read():
+        return holding(BinaryContent(b"Heron ships", media_type="text/plain"))
+
+    def codename(result):
+        return attrs.evolve(result, data=map_text(result.data, lambda t: t.replace("Heron", "***")))
+
+    guard = guard_of()
+    guard.add("post_tool", "codename", codename)
+    loop = PydanticAI(guard, [read])
+    loop.start([("read", {})])
+    told = repr(loop.history)
+    assert ("BinaryContent(data=b'*** ships'" in told, "Heron" in told) == (True, False)

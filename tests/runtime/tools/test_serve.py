@@ -173,6 +173,18 @@ async def test_asking_attachments_and_cancelling(root, policy, mode):
     assert "cancelled" in [each["outcome"] for each in records(root)]
 
 
+async def test_a_call_that_is_still_paused_when_the_client_leaves_is_denied(root, policy):
+    async def person(_context, _params):
+        raise AssertionError("Nobody is asked.")
+
+    async with client(root, *policy(rule("ask")), elicitation_callback=person) as tools:
+        note = {"path": "note", "content": "x"}
+        assert (
+            await tools.session.call_tool("write", note, allow_input_required=True)
+        ).request_state
+    assert [each["outcome"] for each in records(root)] == ["paused", "denied"]
+
+
 async def test_the_policys_approver_comes_before_the_client(root, policy):
     async def person(_context, _params):
         return types.ElicitResult(action="accept", content={"approve": True})

@@ -82,7 +82,7 @@ class EncodedText:
     text: str
 
     @classmethod
-    def of(cls, content: bytes, media_type: str = "") -> EncodedText | None:
+    def of(cls, content: bytes | bytearray, media_type: str = "") -> EncodedText | None:
         """The text in bytes. None for media, and for bytes with a NUL unless declared as text."""
         if is_media(media_type):
             return None
@@ -93,7 +93,7 @@ class EncodedText:
         if "\0" in text and not media_type.startswith("text/"):
             return None
         # A NUL between two letters would hide a word from every rule.
-        return cls(content, text.replace("\0", ""))
+        return cls(bytes(content), text.replace("\0", ""))
 
     def encode(self, text: str) -> bytes:
         """The bytes for what the rules left of the text."""

@@ -229,7 +229,7 @@ class GuardedCall:
             else:
                 await self._adapter.step("finish", decision, _CANCELLED)
             raise
-        encoded = EncodedText.of(raw.data) if isinstance(raw.data, bytes) else None
+        encoded = EncodedText.of(raw.data) if isinstance(raw.data, (bytes, bytearray)) else None
         if encoded:  # A model can read these bytes, even where it is given them in base64.
             raw = attrs.evolve(raw, data=encoded.text)
         result: Result = await self._adapter.step("finish", decision, raw)

@@ -36,7 +36,7 @@ class StartCheck(BaseCallbackHandler):
 
 
 def with_start_check(config: Any, start_check: StartCheck) -> BaseCallbackManager:
-    """A copy of the config's callbacks, in which the start_check hears only of the next run."""
+    """A copy of the config's callbacks, in which the check hears only of the next run."""
     given = config.get("callbacks")
     is_manager = isinstance(given, BaseCallbackManager)
     manager = given.copy() if is_manager else get_callback_manager_for_config(config)

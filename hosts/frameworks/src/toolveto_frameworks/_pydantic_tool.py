@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import sys
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,7 @@ import attrs
 from pydantic_ai import (
     AbstractToolset,
     ApprovalRequired,
+    BinaryContent,
     CallDeferred,
     ModelRetry,
     PrefixedToolset,
@@ -30,6 +32,7 @@ from pydantic_core import to_json
 
 from toolveto import ARTIFACT, ENVELOPE, Allow, Call, Denied, Raised, Result, record_fields
 from toolveto_common.mcp_tools import McpTool
+from toolveto_common.results import EncodedText
 from toolveto_frameworks._adapter import Adapter
 from toolveto_frameworks._arguments import Arguments, Json, Reading, are_same
 from toolveto_frameworks._fastmcp import mcp_tool_of
@@ -225,31 +228,59 @@ class Output:
         self._original = original
         self._raised = Raised(original) if isinstance(original, FAILURES) else None
         #: What rules see.
-        self.result = Result(original)
+        self.result = Result(_files_as_text(original))
         if self._raised and (error := self._raised.result.error):
             # The model is given the message alone, without the name of the exception's class.
             is_retry = isinstance(original, _RETRIES)
             error = attrs.evolve(error, message=str(original), retryable=is_retry)
             self.result = self._raised.result = attrs.evolve(self._raised.result, error=error)
         elif isinstance(original, ToolReturn):
-            beside = {ENVELOPE: original.content, ARTIFACT: original.metadata}
+            beside = {ENVELOPE: _files_as_text(original.content), ARTIFACT: original.metadata}
             metadata = {key: each for key, each in beside.items() if each is not None}
-            self.result = Result(original.return_value, metadata=metadata)
+            self.result = Result(_files_as_text(original.return_value), metadata=metadata)
 
     def rebuilt(self, final: Result) -> Any:
         """The value or the failure for what the rules left."""
         if error := final.error:
             cleaned = self._raised and self._raised.cleaned(final)
             return cleaned or (ModelRetry if error.retryable else ToolFailed)(error.message)
-        if isinstance(self._original, ToolReturn):
-            content, metadata = map(final.metadata.get, (ENVELOPE, ARTIFACT))
+        if isinstance(original := self._original, ToolReturn):
             return dataclasses.replace(
-                self._original, return_value=final.data, content=content, metadata=metadata
+                original,
+                return_value=_text_as_files(final.data, original.return_value),
+                content=_text_as_files(final.metadata.get(ENVELOPE), original.content),
+                metadata=final.metadata.get(ARTIFACT),
             )
-        return final.data
+        return _text_as_files(final.data, original)
 
     def deliver(self, final: Result) -> Any:
         """Return the rebuilt value, or raise the rebuilt failure."""
         if isinstance(output := self.rebuilt(final), FAILURES):
             raise output
         return output
+
+
+def _text_in(file: object) -> EncodedText | None:
+    return EncodedText.of(file.data, file.media_type) if isinstance(file, BinaryContent) else None
+
+
+def _has_files(value: object) -> bool:
+    return isinstance(value, (list, tuple)) and any(isinstance(v, BinaryContent) for v in value)
+
+
+def _files_as_text(value: Any) -> Any:
+    """A value or a list with each text file replaced by its text, for rules to read."""
+    if _has_files(value):
+        return list(map(_files_as_text, value))
+    return found.text if (found := _text_in(value)) else value
+
+
+def _text_as_files(new: Any, original: Any) -> Any:
+    """Undo `_files_as_text` on what the rules left, wherever a text is still in its place."""
+    if _has_files(original) and isinstance(new, list) and len(new) == len(original):
+        return list(map(_text_as_files, new, original))
+    if not (isinstance(new, str) and (found := _text_in(original))):
+        return new
+    file = copy.copy(original)
+    file.data = found.encode(new)
+    return file
