@@ -37,8 +37,9 @@ _LOOP_THREAD = "toolveto-loop"
 _worker = threading.local()
 
 
-#: The queues of the daemon threads that have nothing to do.
-_idle: list[queue.SimpleQueue[Callable[[], bool]]] = []
+#: The queues of the daemon threads that have nothing to do, by process. A server such as uWSGI
+#: forks in C, of which Python's fork hooks hear nothing.
+_idle: dict[int, list[queue.SimpleQueue[Callable[[], bool]]]] = {}
 
 
 class TimedOut(TimeoutError):
@@ -165,8 +166,9 @@ def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Fu
 
 def in_daemon(function: Callable[[], T]) -> Future[T]:
     """Start a function that may never return, in a thread that does not keep the process alive."""
+    idle = _idle.setdefault(os.getpid(), [])
     try:
-        tasks = _idle.pop()
+        tasks = idle.pop()
     except IndexError:
         tasks = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(tasks,), name="toolveto-hook", daemon=True).start()
@@ -181,8 +183,8 @@ def in_daemon(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             report = functools.partial(future.set_exception, error)
         # The thread is offered before the caller wakes, so that the caller's next hook finds it.
-        if stays := len(_idle) < _MAX_IDLE_DAEMONS:
-            _idle.append(tasks)
+        if stays := len(idle) < _MAX_IDLE_DAEMONS:
+            idle.append(tasks)
         report()
         return stays
 
