@@ -36,7 +36,7 @@ def resident(run_folder):
         found = []
         for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
             with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:  # noqa: PTH123
-                if b".resident" in file.read() and run_folder.samefile(f"/proc/{pid}/cwd"):
+                if b"._resident" in file.read() and run_folder.samefile(f"/proc/{pid}/cwd"):
                     found.append(int(pid))
         assert len(found) <= 1
         return found[0] if found else None
