@@ -42,7 +42,9 @@ async def compare(executor: Executor, folder: Path, pattern: str, ignore_case: b
         output = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
         ours.append(middle - start)
         theirs.append(time.perf_counter() - middle)
-        if places(result.text) != places(output.decode(errors="replace")):
+        if places(result.text.partition("\n[Not valid UTF-8")[0]) != places(
+            output.decode(errors="replace")
+        ):
             sys.exit(f"The tool and ripgrep found different lines for {pattern}.")
     return [statistics.median(ours), statistics.median(theirs)]
 

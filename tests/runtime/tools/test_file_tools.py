@@ -295,7 +295,7 @@ class TestSearching:
         assert project.text("grep", pattern="(a+)+b").startswith("No matches")
         assert project.text("glob", pattern="*a" * 30 + "*b").startswith("No matches")
         assert project.code("grep", pattern="(?=a)") == "invalid_pattern"
-        for glob in ("{a", "[z-a]", "{a,b}" * 30):
+        for glob in ("{a", "[z-a]", "[[:digit:]]", "{a,b}" * 30):
             assert project.code("glob", pattern=glob) == "invalid_pattern"
 
     def test_a_search_that_runs_out_of_time_says_so(self, project, monkeypatch):

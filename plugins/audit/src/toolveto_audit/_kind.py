@@ -9,7 +9,6 @@ import toolveto
 from toolveto import Context, Event
 from toolveto_audit._chain import Sealer, check_key
 from toolveto_audit._disk import lock_path, rotation_folder
-from toolveto_audit._file_log import FileLog
 from toolveto_audit._record import Recorder
 from toolveto_audit._store import StoreLog
 
@@ -72,6 +71,8 @@ class Audit:
         if ctx.dry_run:
             self._log = None
         elif self.to == "file":
+            from toolveto_audit._file_log import FileLog  # filelock is slow to import.
+
             path = self.path_from(ctx.folder)
             self._log = FileLog(path, sealer, fsync=self.fsync, max_bytes=self.max_bytes)
         elif self.to == "store":

@@ -67,7 +67,7 @@ class IgnoreFile:
         if rule.endswith("/**"):
             rule += "/*"
         regex, is_ignored = GitIgnoreSpecPattern.pattern_to_regex(rule + ending)
-        if regex is not None:
+        if regex is not None and "[:" not in rule:  # pathspec misreads classes like [[:digit:]].
             self._rules.Add(regex)
             self._ignores.append(bool(is_ignored))
 
