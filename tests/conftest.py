@@ -31,6 +31,12 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the tests marked slow.")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """No workers for one test file, which a single worker would run anyway. Else one a core."""
+    files = {argument.partition("::")[0] for argument in config.args}
+    return 0 if len(files) == 1 and files.pop().endswith(".py") else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("it is slow. Pass --slow to run it.")
