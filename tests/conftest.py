@@ -32,9 +32,9 @@ def pytest_addoption(parser):
 
 
 def pytest_xdist_auto_num_workers(config):
-    """No workers for one test file, which a single worker would run anyway. Else one a core."""
+    """One for each core and a spare, since many tests wait. A single file needs none."""
     files = {argument.partition("::")[0] for argument in config.args}
-    return 0 if len(files) == 1 and files.pop().endswith(".py") else None
+    return 0 if len(files) == 1 and files.pop().endswith(".py") else (os.cpu_count() or 1) + 1
 
 
 def pytest_runtest_setup(item):

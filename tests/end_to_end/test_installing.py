@@ -189,6 +189,7 @@ for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{n
 """
 # How the names start of the modules that are imported only for an extra.
 FOR_AN_EXTRA = [
+    "toolveto_coding_agents._installing",
     "toolveto_common.",
     "toolveto_frameworks.",
     "toolveto_otel.",
@@ -196,6 +197,7 @@ FOR_AN_EXTRA = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
 def test_each_distribution_imports_with_only_what_it_declares(package, install):
     scripts = install("toolveto_core" if package.name == "toolveto" else package.name)

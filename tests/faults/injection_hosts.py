@@ -120,13 +120,13 @@ def framework(loop_class, trial):
 
 
 async def http(trial):
-    import httpx
+    import httpx2
 
     from toolveto_server._api.app import api_app
 
     app = api_app(trial.guard, {"token": "agent"}.get, frozenset(["localhost"]))
     options = {"base_url": "http://localhost/v1", "headers": {"Authorization": "Bearer token"}}
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), **options) as client:
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), **options) as client:
 
         async def post(path, **fields):
             return (await client.post(path, json=fields)).raise_for_status().json()

@@ -30,6 +30,7 @@ A7 = [("refund", {"order": "A7", "amount": 250})]
 
 @pytest.fixture(params=[OpenAIAgents, LangChain, AsyncLangChain, PydanticAI])
 def make(request):
+    need(request.param.module)
     return request.param
 
 

@@ -5,7 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
+import httpx2
 import pytest
 
 from support import guard_of
@@ -31,7 +31,7 @@ async def post(lab):
         sessions.append(session_of(reply))
         return reply
 
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
         yield post
         for session in filter(None, sessions):
             await http.delete(url, headers=session)

@@ -5,7 +5,7 @@ import json
 import subprocess
 import threading
 
-import httpx
+import httpx2
 import pytest
 
 from support import rule, watch
@@ -38,7 +38,7 @@ def test_listening_needs_a_token_by_default(lab):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with (
         subprocess.Popen(lab.proxy("--listen", "--port", 0), **pipes) as proxy,
-        httpx.Client(trust_env=False, timeout=30) as http,
+        httpx2.Client(trust_env=False, timeout=30) as http,
     ):
         try:
             url = proxy.stdout.readline().strip()

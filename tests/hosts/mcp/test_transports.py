@@ -8,7 +8,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 import pytest
 
 from support import rule
@@ -109,7 +109,7 @@ def test_http_with_a_token_and_identity_headers(lab, monkeypatch, stateless):
         headers = {**routing, "Mcp-Name": name, **dict(headers)}
         return post("tools/call", headers, name=name, _meta={**stateless(), **dict(meta)}, **more)
 
-    with httpx.Client(trust_env=False) as http:
+    with httpx2.Client(trust_env=False) as http:
         assert post("initialize", {"Authorization": "Bearer wrong"}).status_code == 401
         assert post("initialize", {"Origin": "https://example.com"}).status_code == 403
         assert post("initialize", {"X-User": ""}).status_code == 400
@@ -145,7 +145,7 @@ def test_http_with_a_token_and_identity_headers(lab, monkeypatch, stateless):
             for n, events in enumerate(pool.map(echo, range(8))):
                 assert (events.count('"progressToken": "same"'), events.count(f"<{n}>")) == (1, 1)
 
-        with pytest.raises(httpx.ReadTimeout):
+        with pytest.raises(httpx2.ReadTimeout):
             call("echo", meta={"script": {"reply": None}}, timeout=0.3)
         lab.until(lambda: lab.received("notifications/cancelled"))
         assert "status 3" in call("echo", meta={"script": {"exit": 3}}).text
