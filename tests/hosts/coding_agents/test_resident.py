@@ -76,6 +76,7 @@ def test_fifty_hooks_at_once_get_right_answers_from_one_process(start_hook, tmp_
     (site / "pid-1.dist-info").mkdir(parents=True)
     (site / "pid-1.dist-info" / "METADATA").write_text("Name: pid\nVersion: 1\n")
     (site / "pid-1.dist-info" / "entry_points.txt").write_text("[toolveto.kinds]\npid = pid\n")
+    (site / "__pycache__").mkdir()  # Or its creation would look like an install.
     (site / "pid.py").write_text(
         "import attrs, os, toolveto\n"
         "@toolveto.kind('pid')\n@attrs.frozen\nclass Pid:\n"
