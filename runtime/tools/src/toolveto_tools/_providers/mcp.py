@@ -1,24 +1,27 @@
-"""An MCP server's tools, under the names that the proxy gives them."""
+"""An MCP server's tools, with the names and the results that the proxy gives them."""
 
 from __future__ import annotations
 
 import asyncio
+import base64
 import logging
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from toolveto import ToolvetoError
 from toolveto_common.errors import InputError
+from toolveto_common.mcp import messages
 from toolveto_common.mcp.config import servers_in
 from toolveto_common.mcp.headers import is_header_name, is_header_value
-from toolveto_common.mcp.messages import Message
+from toolveto_common.mcp.messages import Message, table_of
+from toolveto_common.mcp.tools import Returned
 from toolveto_common.mcp.tools import Tool as Described
 from toolveto_common.mcp_tools import McpTool, folders_of
-from toolveto_tools import DefinitionError, Failure, Output, Tool
-from toolveto_tools._providers.mcp_results import output_of
+from toolveto_common.results import is_media
+from toolveto_tools import Attachment, DefinitionError, Failure, Output, Tool
 
 if TYPE_CHECKING:
     from toolveto_common.mcp.client import Connection
@@ -118,7 +121,7 @@ class McpServer:
         folders = folders_of(self._command, self._cwd) if self._command else ()
 
         async def call(**arguments: Any) -> Output:
-            return output_of(await self._call(described, arguments), described)
+            return _output_of(await self._call(described, arguments), described)
 
         try:
             return Tool(
@@ -173,3 +176,23 @@ def _fault(
         if not (is_header_name(header) and is_header_value(value)):
             return f"the header {header!r} cannot be sent. Make it one line of ASCII."
     return None
+
+
+def _output_of(response: Message, tool: Described) -> Output:
+    attachments = tuple(_take_attachments(table_of(response.get("result")).get("content", [])))
+    return Output(Returned({"method": messages.CALL}, response, tool).unpack(), attachments)
+
+
+def _take_attachments(blocks: list[Message]) -> Iterator[Attachment]:
+    for block in blocks:
+        holder = block.get("resource", block)
+        key, media_type = "blob" if "blob" in holder else "data", holder.get("mimeType") or ""
+        # What may be text stays in the envelope, so that the model gets it as text.
+        if key in holder and is_media(media_type):
+            try:
+                content = base64.b64decode(holder[key])
+            except ValueError:
+                continue
+            holder[key] = ""
+            # It has no name, since a URI might hold what a rule would redact.
+            yield Attachment(media_type, content)
