@@ -58,8 +58,9 @@ class _McpServer:
 
 
 async def mcp_proxy(trial):
-    from toolveto_mcp._launch import Governor, Proxy
+    from toolveto_mcp._governing.governor import Governor
     from toolveto_mcp._peers import Caller, Exchange
+    from toolveto_mcp._relay import Proxy
 
     sent, loop = [], asyncio.get_running_loop()
     params = {"name": TOOL, "arguments": trial.args}

@@ -17,8 +17,10 @@ from anyio.from_thread import start_blocking_portal
 from support.npm_peers import npm_peer as npm_peer
 from toolveto import Guard
 from toolveto_common.mcp.messages import encode
-from toolveto_mcp._launch import Governor, Proxy, stdio_upstream
+from toolveto_mcp._governing.governor import Governor
+from toolveto_mcp._launch import stdio_upstream
 from toolveto_mcp._peers import Caller
+from toolveto_mcp._relay import Proxy
 from toolveto_mcp._transports.stdio_listener import dispatch
 
 SERVERS = Path(__file__).parent / "servers"

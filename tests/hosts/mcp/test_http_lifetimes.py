@@ -9,7 +9,9 @@ import httpx2
 import pytest
 
 from support import guard_of
-from toolveto_mcp._launch import Governor, Proxy, site, stdio_upstream
+from toolveto_mcp._governing.governor import Governor
+from toolveto_mcp._launch import site, stdio_upstream
+from toolveto_mcp._relay import Proxy
 from toolveto_mcp._transports import http_listener as http_client
 from toolveto_mcp._transports import http_sessions
 

@@ -12,8 +12,6 @@ import time
 
 from toolveto_coding_agents._client import LENGTH_BYTES, connect, enter_socket_folder, state_folder
 
-__all__ = ["stop_resident"]
-
 _RETRY_SECONDS = 0.01
 _STOP_SECONDS = 10.0
 _BACKLOG = 1024

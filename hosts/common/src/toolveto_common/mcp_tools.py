@@ -10,16 +10,6 @@ import attrs
 from toolveto import STRICTNESS, Call, Decision
 from toolveto_common import portable
 
-__all__ = [
-    "Aliases",
-    "McpTool",
-    "alias_readings",
-    "folders_of",
-    "hints_in",
-    "server_name",
-    "strictest",
-]
-
 Aliases = tuple[str, ...]
 
 

@@ -12,19 +12,6 @@ import attrs
 from toolveto import Call, Decision, Deny, Guard, Result, State, ToolError, held_bytes, thaw
 from toolveto_common.serving.workers import off_loop
 
-__all__ = [
-    "ABANDONED",
-    "MOST_BYTES",
-    "BoundedTable",
-    "PendingCall",
-    "PendingCalls",
-    "StoredCalls",
-    "call_record",
-    "decision_from",
-    "decision_record",
-    "weigh",
-]
-
 T = TypeVar("T")
 
 MOST_BYTES = 256 * 1024 * 1024

@@ -3,8 +3,6 @@
 One table serves every agent. Their names do not clash, and a hook may get another's payload.
 """
 
-__all__ = ["ARGUMENTS", "BY_OWN_NAME", "OWN_NAMES", "TOOLS"]
-
 _NAMES = {
     "bash": "Bash PowerShell Monitor Shell run_shell_command bash powershell shell exec_command",
     "read": "Read read_file view view_image",

@@ -18,20 +18,6 @@ from toolveto import ENVELOPE, PROSE, Result, ToolError, thaw
 from toolveto_common import json_text
 from toolveto_common.text import encoding_of
 
-__all__ = [
-    "Blocks",
-    "EncodedText",
-    "Layout",
-    "Parts",
-    "Place",
-    "are_blocks",
-    "filled",
-    "is_media",
-    "text_block",
-    "text_for_model",
-    "text_of",
-]
-
 #: The keys and positions that lead to a value.
 Place = tuple[str | int, ...]
 #: Which part of a structured value the text repeats.

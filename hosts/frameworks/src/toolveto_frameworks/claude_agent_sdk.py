@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import logging
 import os
 import re
+import sys
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import anyio
-import httpx2
 from claude_agent_sdk import CanUseTool, ClaudeAgentOptions, HookMatcher, PermissionResultDeny
 from claude_agent_sdk.types import HookEvent
-from mcp import Client, StdioServerParameters
 from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
 
 from toolveto import Guard
 from toolveto_coding_agents.protocol import Event, HookHandler, Json, McpFacts
+from toolveto_common.mcp import client
 from toolveto_common.mcp_tools import folders_of
 
 __all__ = ["govern"]
@@ -112,44 +109,29 @@ class _Servers:
         return McpFacts(self._annotations.get(name, {}).get(tool), tuple(folders))
 
     async def _list(self, name: str, server: Json) -> dict[str, Json]:
-        """The annotations of each tool that has any."""
-        found: dict[str, Json] = {}
+        """The annotations of each of a server's tools."""
+        connection = client.Connection(self._transport_to(server), _LISTING_SECONDS)
         try:
-            with anyio.fail_after(_LISTING_SECONDS):
-                async with self._target(server) as target, Client(target) as client:
-                    cursor = None
-                    while True:
-                        page = await client.list_tools(cursor=cursor)
-                        for tool in page.tools:
-                            if hints := tool.annotations:
-                                given = hints.model_dump(by_alias=True, exclude_none=True)
-                                found[_as_in_names(tool.name)] = given
-                        if not (cursor := page.next_cursor):
-                            break
-        except Exception as error:
+            tools = await connection.definitions()
+        except client.Unreachable:
             _log.warning(
-                "The MCP server %s did not list its tools (%s), so they count as destructive.",
-                name,
-                type(error).__name__,
+                "The MCP server %s did not list its tools, so they count as destructive.", name
             )
-        return found
+            return {}
+        finally:
+            connection.end("its tools have been listed")
+            await connection.owner
+        return {_as_in_names(tool["name"]): tool.get("annotations") or {} for tool in tools}
 
-    @contextlib.asynccontextmanager
-    async def _target(self, server: Json) -> AsyncIterator[Any]:
+    def _transport_to(self, server: Json) -> Any:
         if "instance" in server:
-            yield server["instance"]
-        elif "command" in server:
-            yield StdioServerParameters(
-                command=server["command"],
-                args=server.get("args", []),
-                env={**os.environ, **self._options.env, **server.get("env", {})},
-                cwd=self._options.cwd,
-            )
-        elif server.get("type") == "sse":
-            yield sse_client(server["url"], server.get("headers"))
-        else:
-            async with httpx2.AsyncClient(headers=server.get("headers"), timeout=None) as client:
-                yield streamable_http_client(server["url"], http_client=client)
+            return server["instance"]
+        if "command" in server:
+            env = {**os.environ, **self._options.env, **server.get("env", {})}
+            command, cwd = [server["command"], *server.get("args", ())], self._options.cwd
+            return client.stdio(command, env, str(cwd) if cwd else None, sys.stderr)
+        connect = sse_client if server.get("type") == "sse" else client.http
+        return connect(server.get("url", ""), server.get("headers") or {})
 
 
 def _servers_in(options: ClaudeAgentOptions) -> Mapping[str, Any]:

@@ -10,8 +10,6 @@ import click
 
 from toolveto_common.options import load_policy, not_blank, policy_option
 
-__all__ = ["mcp"]
-
 _TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
 _LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
 
@@ -91,6 +89,8 @@ def mcp(
     # These imports are late, since `toolveto --help` loads every command.
     from toolveto_common.mcp_tools import folders_of
     from toolveto_mcp import _launch as launch
+    from toolveto_mcp._governing.governor import Governor
+    from toolveto_mcp._relay import Proxy
 
     _check_combination(ctx)
     if cwd:
@@ -103,7 +103,7 @@ def mcp(
     token = launch.token_for(token_env, token_file) if listen and not no_token else None
     site = launch.site(host, allowed, token, session_header, user_header) if listen else None
     with load_policy().guard() as guard:
-        proxy = launch.Proxy(launch.Governor(guard, name, folders), upstream, session, user)
+        proxy = Proxy(Governor(guard, name, folders), upstream, session, user)
         return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
 
 

@@ -8,12 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import server_options
 from toolveto_common.mcp.headers import is_header_name
 from toolveto_common.serving.address import Address
-from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._peers import Upstream
 from toolveto_mcp._relay import Proxy
 from toolveto_mcp._transports import stdio_listener
@@ -22,17 +20,6 @@ from toolveto_mcp._transports.stdio_upstream import StdioServer
 if TYPE_CHECKING:
     from toolveto_common.serving.token import Token
     from toolveto_mcp._transports.http_listener import Access
-
-__all__ = [
-    "Governor",
-    "Proxy",
-    "http_upstream",
-    "serve_http",
-    "serve_stdio",
-    "site",
-    "stdio_upstream",
-    "token_for",
-]
 
 
 def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool], Upstream]:
@@ -82,14 +69,9 @@ def serve_stdio(proxy: Proxy) -> int:
 
 
 def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:
-    from toolveto_common.serving.listener import listen, serve, url_of
+    from toolveto_common.serving.listener import announce_and_serve
     from toolveto_mcp._transports.http_listener import PATH, http_app
 
-    with listen(address.host, port) as listener:
-        for warning in address.warnings():
-            output.say(f"Warning: {warning}")
-        if access.token:
-            output.say(access.token.advice)
-        output.write(f"{url_of(address.public_name, listener).rstrip('/')}{PATH}\n")
-        serve(http_app(proxy, access), listener)
+    advice = access.token.advice if access.token else None
+    announce_and_serve(http_app(proxy, access), address, port, advice, PATH.lstrip("/"))
     return 0

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from toolveto_common import output
 from toolveto_common.answering import open_policy
 from toolveto_common.options import load_policy, named_policy, policy_option
 from toolveto_common.serving.address import Address
-
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp
-
-__all__ = ["inbox", "serve"]
 
 _Command = Callable[..., None]
 
@@ -51,13 +44,14 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
     Prints the page's address. If the policy names no tokens, the address carries a new one.
     """
     from toolveto_approvals.inbox import inbox_of
+    from toolveto_common.serving.listener import announce_and_serve
     from toolveto_server._inbox.app import inbox_app, sign_in_for
 
     address = Address(host, allowed)
     with open_policy(named_policy()) as (guard, audit_rules):
         sign_in = sign_in_for(inbox_of(guard))
         app = inbox_app(guard, audit_rules, sign_in.identify, address.names)
-        _run(app, address, port, sign_in.advice, sign_in.fragment)
+        announce_and_serve(app, address, port, sign_in.advice, sign_in.fragment)
 
 
 @click.command()
@@ -75,21 +69,13 @@ def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | Non
     Prints the API's address; /openapi.json describes it. The bearer token comes from
     --token-file or TOOLVETO_SERVE_TOKEN. Without either, a new one is shown once.
     """
+    from toolveto_common.serving.listener import announce_and_serve
     from toolveto_common.serving.token import find_token
     from toolveto_server._api.app import Tickets, api_app
 
     address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
     with load_policy().guard() as guard:
-        _run(api_app(guard, token.identify, address.names, tickets), address, port, token.advice)
+        announce_and_serve(
+            api_app(guard, token.identify, address.names, tickets), address, port, token.advice
+        )
         tickets.close()
-
-
-def _run(app: ASGIApp, address: Address, port: int, advice: str, fragment: str = "") -> None:
-    from toolveto_common.serving import listener
-
-    with listener.listen(address.host, port) as socket:
-        for warning in address.warnings():
-            output.say(f"Warning: {warning}")
-        output.say(advice)
-        output.write(f"{listener.url_of(address.public_name, socket)}{fragment}\n")
-        listener.serve(app, socket)

@@ -1,12 +1,18 @@
-"""The proxy's own stdin and stdout, whether they are pipes, files or a terminal."""
+"""A server's own stdin and stdout, whether they are pipes, files or a terminal."""
 
 import asyncio
 import contextlib
 import os
 import select
+import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+
+from toolveto_common.mcp import framing, messages
+from toolveto_common.mcp.messages import Malformed, Message
+from toolveto_common.serving.limits import CALL_LIMIT
+from toolveto_common.serving.workers import share_the_interpreter
 
 _CHUNK_BYTES = 64 * 1024
 
@@ -59,6 +65,38 @@ class Pipes:
             while chunk := _read():
                 self._loop.call_soon_threadsafe(self._arrive, chunk)
             self._loop.call_soon_threadsafe(self._arrive, b"")
+
+
+def open_stdio(
+    arrive: Callable[[bytes], None], leave: Callable[[], None], *signals: str
+) -> Callable[[Message], None]:
+    """The function that sends a client a message. A signal or a closed stdout calls `leave`."""
+    pipes, loop = Pipes(arrive), asyncio.get_running_loop()
+    share_the_interpreter()
+    for name in ("SIGTERM", "SIGHUP", *signals):
+        number = getattr(signal, name, None)
+        # A signal that is ignored, as SIGHUP is under nohup, stays so.
+        if number and (name in signals or signal.getsignal(number) != signal.SIG_IGN):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(leave))
+
+    def send(message: Message) -> None:
+        try:
+            pipes.write(messages.encode(message) + b"\n")
+        except OSError:
+            leave()
+
+    return send
+
+
+async def messages_in(
+    chunks: asyncio.Queue[bytes], *, exact: bool = True
+) -> AsyncIterator[Message | Malformed]:
+    """A client's messages, in order, from chunks that end with an empty one."""
+    reader, chunk = framing.LineReader(CALL_LIMIT.sent), None
+    while chunk != b"":
+        chunk = await chunks.get()
+        for frame in reader.cut(chunk or b"\n"):
+            yield await framing.read(frame, CALL_LIMIT, exact=exact)
 
 
 def _read() -> bytes:

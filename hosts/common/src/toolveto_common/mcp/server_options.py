@@ -11,8 +11,6 @@ from toolveto_common.mcp.headers import is_header_name, is_header_value
 from toolveto_common.resolution import POLICY_VARIABLE
 from toolveto_common.serving.address import LOOPBACK_NAMES
 
-__all__ = ["find_program", "headers_for", "new_session", "secret_in", "server_environment"]
-
 
 def server_environment(hidden: str | None = None) -> dict[str, str]:
     """This process's environment, without toolveto's own variables or the `hidden` one."""

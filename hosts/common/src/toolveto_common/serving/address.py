@@ -7,8 +7,6 @@ import attrs
 
 from toolveto_common.errors import InputError
 
-__all__ = ["LOOPBACK_NAMES", "Address", "name_in"]
-
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 

@@ -17,16 +17,6 @@ from toolveto import ToolvetoError, __version__
 from toolveto_common.serving.address import name_in
 from toolveto_common.serving.messages import json_response, refusal
 
-__all__ = [
-    "Identify",
-    "SiteGate",
-    "TokenGate",
-    "behind_token",
-    "create_app",
-    "health_route",
-    "page_routes",
-]
-
 #: A function from a token to its holder, or to None.
 Identify = Callable[[str], object | None]
 

@@ -4,8 +4,6 @@ import attrs
 
 from toolveto import MAX_ARGS_BYTES, MAX_RESULT_BYTES
 
-__all__ = ["CALL_LIMIT", "RESULT_LIMIT", "Limit"]
-
 _MIB = 1024 * 1024
 # Room for the fields around the arguments or the result.
 _ENVELOPE_BYTES = _MIB

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
+from toolveto_common import output
 from toolveto_common.errors import InputError
+from toolveto_common.serving.address import Address
 from toolveto_common.serving.workers import share_the_interpreter
-
-__all__ = ["ending_as_ctrl_c", "listen", "serve", "url_of"]
 
 _SHUTDOWN_SECONDS = 3
 
@@ -33,6 +33,17 @@ def listen(host: str, port: int) -> socket.socket:
 def url_of(name: str, listener: socket.socket) -> str:
     host = f"[{name}]" if ":" in name else name
     return f"http://{host}:{listener.getsockname()[1]}/"
+
+
+def announce_and_serve(
+    app: ASGIApp, address: Address, port: int, advice: str | None, path: str = ""
+) -> None:
+    """Listen, print any warnings, the advice and the URL, and serve until a signal comes."""
+    with listen(address.host, port) as listener:
+        for line in filter(None, [*(f"Warning: {each}" for each in address.warnings()), advice]):
+            output.say(line)
+        output.write(f"{url_of(address.public_name, listener)}{path}\n")
+        serve(app, listener)
 
 
 def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) -> None:

@@ -11,8 +11,6 @@ from toolveto_common import json_text
 from toolveto_common.serving.limits import Limit
 from toolveto_common.serving.workers import off_loop
 
-__all__ = ["BODY_LIMIT", "TooLarge", "json_response", "read_body", "read_object", "refusal"]
-
 T = TypeVar("T")
 
 BODY_LIMIT = Limit(64 * 1024)

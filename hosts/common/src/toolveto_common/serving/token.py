@@ -11,8 +11,6 @@ import attrs
 from toolveto_common.errors import InputError
 from toolveto_common.text import decode_text
 
-__all__ = ["Token", "find_token", "token_in"]
-
 _VARIABLE = "TOOLVETO_SERVE_TOKEN"
 _SHAPE = re.compile(r"[!-~]{16,1024}")
 _MOST_BYTES_READ = 8192

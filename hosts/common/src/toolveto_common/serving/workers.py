@@ -10,8 +10,6 @@ from typing import TypeVar, TypeVarTuple
 
 from toolveto_common import json_text
 
-__all__ = ["in_thread", "off_loop", "share_the_interpreter"]
-
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 

@@ -15,8 +15,6 @@ from toolveto_common import json_text
 from toolveto_common.serving.limits import Limit
 from toolveto_common.serving.messages import BODY_LIMIT, read_object
 
-__all__ = ["DESCRIPTION", "read_fields", "without_nulls"]
-
 T = TypeVar("T")
 
 DESCRIPTION: dict[str, Any] = yaml.safe_load(Path(__file__).with_name("openapi.yaml").read_bytes())

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-__all__ = ["fields_of"]
-
 _DEEPEST = 4
 
 

@@ -16,8 +16,6 @@ from toolveto_approvals.requests import CannotAnswer, Person, Request, Status
 from toolveto_common.serving.messages import json_response, read_object
 from toolveto_server._inbox.fields import fields_of
 
-__all__ = ["RequestRoutes"]
-
 T = TypeVar("T")
 
 _HISTORY_LIMIT = 200

@@ -4,8 +4,6 @@ import click
 
 from toolveto_common.options import load_policy, not_blank, policy_option
 
-__all__ = ["tools"]
-
 
 @click.group()
 @policy_option

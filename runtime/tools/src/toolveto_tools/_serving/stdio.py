@@ -5,7 +5,6 @@ The SDK's own transport reads in a thread that no signal can end, and has no lim
 
 import asyncio
 import contextlib
-import signal
 from typing import Any
 
 import anyio
@@ -14,25 +13,17 @@ from mcp.server import Server
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from toolveto_common.mcp import framing, messages
+from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Malformed, Message
-from toolveto_common.mcp.pipes import Pipes
-from toolveto_common.serving.limits import CALL_LIMIT
-from toolveto_common.serving.workers import share_the_interpreter
+from toolveto_common.mcp.pipes import messages_in, open_stdio
 
 # A script may close stdin after its last request. A client waits two seconds before it signals.
 _LAST_ANSWERS_SECONDS = 1.0
-_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
 
 async def serve_stdio(server: Server[Any]) -> None:
     """Serve until the client leaves or a signal comes, and then cancel the open calls."""
     wire = _Wire()
-    share_the_interpreter()
-    loop = asyncio.get_running_loop()
-    for name in _SIGNALS:
-        if number := getattr(signal, name, None):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(wire.leave))
     to_server, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
     async with asyncio.TaskGroup() as group:
@@ -47,7 +38,7 @@ class _Wire:
 
     def __init__(self) -> None:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        self._pipes = Pipes(self._chunks.put_nowait)
+        self._send = open_stdio(self._chunks.put_nowait, self.leave, "SIGINT")
         self._unanswered: set[object] = set()
         self._settled = asyncio.Event()
         self._has_left = False
@@ -58,16 +49,12 @@ class _Wire:
         self._chunks.put_nowait(b"")
 
     async def read(self, to_server: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
-        reader, chunk = framing.LineReader(CALL_LIMIT.sent), None
         with to_server:
-            while chunk != b"":
-                chunk = await self._chunks.get()
+            async for message in messages_in(self._chunks, exact=False):
                 if self._has_left:
                     return
-                for frame in reader.cut(chunk or b"\n"):
-                    message = await framing.read(frame, CALL_LIMIT, exact=False)
-                    if taken := self._take(message):
-                        await to_server.send(taken)
+                if taken := self._take(message):
+                    await to_server.send(taken)
             if self._unanswered and not self._has_left:
                 self._settled.clear()
                 with contextlib.suppress(TimeoutError):
@@ -101,9 +88,3 @@ class _Wire:
             self._unanswered.discard(id)
         if not self._unanswered:
             self._settled.set()
-
-    def _send(self, message: Message) -> None:
-        try:
-            self._pipes.write(messages.encode(message) + b"\n")
-        except OSError:
-            self.leave()
