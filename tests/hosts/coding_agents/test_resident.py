@@ -74,7 +74,6 @@ def test_fifty_hooks_at_once_get_right_answers_from_one_process(start_hook, tmp_
     # A plugin that tells in which process it ran.
     site = tmp_path / "site"
     (site / "pid-1.dist-info").mkdir(parents=True)
-    (site / "__pycache__").mkdir()  # Made later, it would look like a newly installed package.
     (site / "pid-1.dist-info" / "METADATA").write_text("Name: pid\nVersion: 1\n")
     (site / "pid-1.dist-info" / "entry_points.txt").write_text("[toolveto.kinds]\npid = pid\n")
     (site / "__pycache__").mkdir()  # Or its creation would look like an install.
