@@ -103,8 +103,7 @@ class Guard:
 
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
-        steps = self._steps
-        return steps.judge(CallState(call, None, steps.reporter.mask))
+        return self._steps.judge(CallState(call, None, self._steps.mask))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)
@@ -318,7 +317,7 @@ class Guard:
     def mask(self, value: Any, *, session: str | None = None) -> Any:
         """A value as a log or a person may see it."""
         try:
-            return self._steps.reporter.mask(value, self._steps.start(Call("", session=session)))
+            return self._steps.mask(value, self._steps.start(Call("", session=session)))
         except Stopped as stopped:
             raise ToolvetoError(stopped.opinion.reason) from None
 

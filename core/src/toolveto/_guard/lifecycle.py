@@ -12,6 +12,7 @@ A veto or a failure at any step raises Stopped. Nothing here waits for a person 
 """
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -49,6 +50,7 @@ _NO_OBJECTION = "No rule objects, and the policy's default is allow."
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
 _MAY_STOP = Opinion("allow", None, "No rule objects to stopping.")
 _ASKS_SHOWN = 3
+_is_closed = operator.attrgetter("closed")
 _MOST_UNSTORED_RUNS = 10_000
 
 
@@ -61,16 +63,17 @@ class Lifecycle:
         self.reporter = Reporter(layers, runtime)
         # The root rewrites last, so that a fork cannot take back what the root set.
         self._in_rewriting_order = layers[::-1]
+        self.mask = self.reporter.mask
         self._fire = layers[-1].registry.fire
         self._requests = Requests(layers[-1].namespace)
 
     @property
     def closed(self) -> bool:
-        return any(layer.closed for layer in self.layers)
+        return any(map(_is_closed, self.layers))
 
     def start(self, call: Call, result: Result | None = None) -> CallState:
         """The state with which a call, or its result, enters the steps."""
-        return CallState(call, result, self.reporter.mask)
+        return CallState(call, result, self.mask)
 
     # Steps 1 to 3
 

@@ -43,12 +43,10 @@ class Reporter:
 
     def stamp(self, state: CallState, decision: Decision) -> Decision:
         """A decision with the id, time and shadow opinions that go on the record."""
-        return attrs.evolve(
-            decision,
-            shadow=state.shadow and self._shadow(state),
-            id=decision.id or new_id(),
-            time=self._runtime.clock() if decision.time is None else decision.time,
-        )
+        fields = {**vars(decision), "id": decision.id or new_id()}
+        fields["time"] = self._runtime.clock() if decision.time is None else decision.time
+        fields["shadow"] = state.shadow and self._shadow(state)
+        return Decision(**fields)  # This is quicker than `attrs.evolve`, and every call pays.
 
     def mask(self, value: Any, state: CallState) -> Any:
         """Apply every mask, and hide the texts that came from the environment. Raises Stopped."""

@@ -31,7 +31,7 @@ def _snapshot(table: Mapping[str, Any]) -> FrozenDict:
     flat, size = FrozenDict(table), 0
     for key in flat:  # Most calls have a few scalars, which need no measuring or deep copy.
         value = flat[key]
-        if type(key) is not str or type(value) not in SCALARS:
+        if type(key) is not str or (type(value) is not str and type(value) not in SCALARS):
             break
         size += len(key) + len(value) if type(value) is str else len(key)
     else:
@@ -60,7 +60,7 @@ class Call:
     #: Names the limit that the call is past, if any. Such a call keeps no data and is denied.
     excess: str | None = attrs.field(repr=False)
 
-    # attrs' initialiser, with converters, would make every decision about a microsecond slower.
+    # attrs' own initialiser, with converters, would add a ninth to the cost of an allowed call.
     def __init__(
         self,
         tool: str,

@@ -125,8 +125,6 @@ class _Group:
         for piece in subject.pieces(self.reading):
             answer = self.judge(piece, subject, False)
             if answer is True:
-                if excuse is None and type(piece) is str:  # The usual denial, in fewer calls.
-                    return Match(f"{self.text}; {self.reading.path.text} = {piece}")
                 excused = excuse is not None and excuse.judge(piece, subject, True)
                 if excused is not True:
                     return Match(self._explain(piece, excused), False, _limit(excused))
@@ -202,8 +200,8 @@ class Selector:
     unless: Sequence[Test] = attrs.field(default=(), repr=False)
     _wanted: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
     _excuses: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
-    #: The usual selector reads one path and has no `unless`.
-    _only: _Group | None = attrs.field(init=False, repr=False)
+    #: The usual selector has no `unless`, and one test of a top-level argument as it is.
+    _only: Any = attrs.field(init=False, repr=False)
 
     @_wanted.default
     def _group_matcher(self) -> dict[Hashable, _Group]:
@@ -214,9 +212,10 @@ class Selector:
         return _group(self.unless)
 
     @_only.default
-    def _find_only_group(self) -> _Group | None:
-        is_simple = len(self._wanted) == 1 and not self._excuses
-        return next(iter(self._wanted.values())) if is_simple else None
+    def _find_only_test(self) -> Test | None:
+        test = self.matcher[0] if len(self.matcher) == 1 and not self.unless else None
+        is_plain = test and test.reading.plain_name and not test.reading.splitter
+        return test if test and is_plain and not isinstance(test.op, ValueFrom) else None
 
     def __str__(self) -> str:
         """The selector in words, as a reason shows it."""
@@ -258,8 +257,11 @@ class Selector:
 
     def match(self, subject: Subject) -> Match | None:
         """What a restricting rule finds in a call that is in its scope."""
-        if self._only is not None:
-            return self._only.find(subject)
+        test, call = self._only, subject.call
+        if test and type(text := call.args.get(test.reading.plain_name)) is str:
+            answer = test.op.matches(text, call, False)
+            if type(answer) is bool:
+                return Match(f"{test.text}; {test.reading.path.text} = {text}") if answer else None
         found: dict[Hashable, Match] = {}
         for key, group in self._wanted.items():
             match = group.find(subject)
