@@ -18,7 +18,7 @@ import uvicorn
 
 from support.scripted_openai import ScriptedOpenAI, calls, hang, say, status
 from toolveto_agent._frontends.config import AgentSettings, Config
-from toolveto_agent._frontends.http import bodies, http_app, routes, streaming
+from toolveto_agent._frontends.http import http_app, wire
 from toolveto_agent._frontends.setup import Agents
 from toolveto_common.serving.listener import listen
 
@@ -210,7 +210,7 @@ def test_a_running_session_is_busy_until_it_is_cancelled(client, model, monkeypa
         assert client.get(session).json()["status"] == "running"
         with serving() as other:
             assert other.post(f"{session}/cancel").status_code == 409
-        monkeypatch.setattr(routes, "MAX_TURNS", 1)
+        monkeypatch.setattr("toolveto_agent._frontends.http.MAX_TURNS", 1)
         assert client.post(NEW, json=HI).status_code == 429
         assert client.post(f"{session}/cancel").status_code == 204
         assert list(events_in(response))[-1]["outcome"] == "cancelled"
@@ -237,7 +237,7 @@ def wait_until(holds):
 
 
 def test_a_quiet_turn_is_kept_alive(client, model, monkeypatch):
-    monkeypatch.setattr(streaming, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(wire, "KEEP_ALIVE_SECONDS", 0.01)
     with hanging_turn(client, model) as (_, response, step):
         lines = response.iter_lines()
         assert ": keep-alive" in lines
@@ -259,7 +259,7 @@ def test_failures_have_a_status_before_the_stream_and_an_event_after(client, mod
 
 
 def test_bad_requests_reach_no_model(client, model, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_TURN_BYTES", 1_100_000)
+    monkeypatch.setattr(wire, "MAX_TURN_BYTES", 1_100_000)
     cases = [
         ("{", 400, "not valid JSON"),
         ('{"prompt": "a", "prompt": "b"}', 400, "twice"),

@@ -12,7 +12,7 @@ from support.scripted_openai import calls, say
 from toolveto import Call, Guard, MemoryStore, Policy
 from toolveto.testing import Clock
 from toolveto_agent import BadAnswer, Runtime, SessionBusy, UnknownSession, Worker, events
-from toolveto_agent._turn.checkpoints import Checkpoints
+from toolveto_agent._turn.session import Checkpoints
 from toolveto_approvals.requests import Person
 from toolveto_tools import tool
 
@@ -310,7 +310,7 @@ async def test_a_session_that_could_not_be_read_is_not_left_busy(lab, monkeypatc
     lab.server.add(say("Hello."), say("Again."))
     await heard(agent.run("Hi.", session="s"))
     with monkeypatch.context() as patch:
-        patch.setattr("toolveto_agent._turn.checkpoints._message", fail)
+        patch.setattr("toolveto_agent._turn.session._message", fail)
         with pytest.raises(Exception, match="away"):
             await agent.run("Hi.", session="s").start()
     assert (await heard(agent.run("Hi.", session="s"))).outcome == "done"

@@ -7,10 +7,9 @@ from toolveto_common.lazy import lazy_names
 if TYPE_CHECKING:
     from toolveto_agent import events
     from toolveto_agent._agent import Agent, Snapshot
-    from toolveto_agent._turn.active_agent import Worker
-    from toolveto_agent._turn.answers import BadAnswer
-    from toolveto_agent._turn.call_context import Runtime
-    from toolveto_agent._turn.checkpoints import SessionBusy, UnknownSession
+    from toolveto_agent._turn.calling import BadAnswer
+    from toolveto_agent._turn.context import Runtime, Worker
+    from toolveto_agent._turn.session import SessionBusy, UnknownSession
     from toolveto_agent._turn.state import HandOff
     from toolveto_agent._turn.stream import Turn
     from toolveto_agent.models._openai import OpenAIModel
@@ -37,12 +36,11 @@ if not TYPE_CHECKING:
         {
             "events": ["events"],
             "_agent": ["Agent", "Snapshot"],
-            "_turn.answers": ["BadAnswer"],
-            "_turn.checkpoints": ["SessionBusy", "UnknownSession"],
+            "_turn.calling": ["BadAnswer"],
+            "_turn.session": ["SessionBusy", "UnknownSession"],
             "models._openai": ["OpenAIModel"],
             "skills._provider": ["Skills"],
-            "_turn.active_agent": ["Worker"],
-            "_turn.call_context": ["Runtime"],
+            "_turn.context": ["Runtime", "Worker"],
             "_turn.state": ["HandOff"],
             "_turn.stream": ["Turn"],
         },

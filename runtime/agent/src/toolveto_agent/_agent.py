@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
@@ -10,19 +11,15 @@ import attrs
 
 from toolveto import Policy, ToolvetoError
 from toolveto_agent import events
-from toolveto_agent._turn import delegating, planning
-from toolveto_agent._turn.active_agent import ActiveAgent, ResultHook, Settings, Worker
-from toolveto_agent._turn.answers import accept
-from toolveto_agent._turn.batch import Batch
-from toolveto_agent._turn.checkpoints import Checkpoints
-from toolveto_agent._turn.loop import Loop
-from toolveto_agent._turn.session import Session
+from toolveto_agent._turn import own_tools
+from toolveto_agent._turn.calling import accept
+from toolveto_agent._turn.context import ActiveAgent, ResultHook, Settings, Worker
+from toolveto_agent._turn.loop import Batch, Loop
+from toolveto_agent._turn.session import Checkpoints, Session
 from toolveto_agent._turn.state import StoredMessage
 from toolveto_agent._turn.stream import Job, Turn
 from toolveto_agent.models.interface import Entry, Model
 from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
-
-__all__ = ["Agent", "Snapshot"]
 
 
 class Catalogue(Provider, Protocol):
@@ -75,10 +72,17 @@ class Agent:
         self._providers = (*providers, *filter(None, [skills]))
         roster = _roster(list(workers))
         hooks, wrappers = tuple(result_hooks), tuple(interceptors)
-        settings = Settings(roster, delegating.tools_for, wrappers, hooks, hand_offs, max_requests)
-        self._lead = _lead_agent(
-            name, model, instructions, toolbox, settings, planning, planning_lock
-        )
+        delegating = own_tools.delegating_tools
+        settings = Settings(roster, delegating, wrappers, hooks, hand_offs, max_requests)
+        lock = {"rules": [own_tools.PLANNING_LOCK]} if planning_lock else None
+        shared = toolbox.fork(lock, name=f"agent {name}")
+        if planning:
+            instructions = "\n\n".join(
+                filter(None, [instructions, own_tools.PLANNING_INSTRUCTIONS])
+            )
+        self._lead = ActiveAgent(name, model, instructions, shared, list(roster), settings)
+        for tool in own_tools.PLANNING_TOOLS if planning else ():
+            self._lead.toolbox.register(tool, replace=True)
 
     def run(
         self,
@@ -93,9 +97,7 @@ class Agent:
         """A new turn. `output` is a type or a JSON Schema for the final answer."""
         shape = None if output is None else Shape(output)
         said = Entry("user", prompt, attachments=tuple(attachments))
-
-        async def take() -> Session:
-            return await self._take(session, user, may_be_new=True)
+        take = functools.partial(self._take, session, user, may_be_new=True)
 
         async def begin(taken: Session) -> None:
             state, thread = taken.state, taken.state.thread
@@ -191,10 +193,9 @@ class Agent:
         if output is None and session.state.output_schema is not None:
             output = Shape(session.state.output_schema)
         for provider in self._providers:
+            executor = Executor(self._lead.shared, providers=[provider], inline_chars=None)
             try:
-                await Executor(
-                    self._lead.shared, providers=[provider], inline_chars=None
-                ).discover()
+                await executor.discover()
             except Exception as error:  # One server that is down takes only its own tools.
                 shown = self._lead.masked(str(error), session.id)
                 session.emit(events.Progress(f"Some tools are missing. {shown}"))
@@ -218,23 +219,6 @@ def _with_policy_read(worker: Worker) -> Worker:
     if isinstance(worker.policy, (str, os.PathLike)):
         return attrs.evolve(worker, policy=Policy.from_file(worker.policy))
     return worker
-
-
-def _lead_agent(
-    name: str,
-    model: Model,
-    instructions: str,
-    toolbox: Toolbox,
-    settings: Settings,
-    plans: bool,
-    is_locked: bool,
-) -> ActiveAgent:
-    shared = toolbox.fork({"rules": [planning.LOCK]} if is_locked else None, name=f"agent {name}")
-    instructions = "\n\n".join(filter(None, [instructions, planning.INSTRUCTIONS if plans else ""]))
-    agent = ActiveAgent(name, model, instructions, shared, list(settings.workers), settings)
-    for tool in planning.TOOLS if plans else ():
-        agent.toolbox.register(tool, replace=True)
-    return agent
 
 
 def _events_of(stored: StoredMessage) -> Iterator[events.Event]:

@@ -1,7 +1,5 @@
 """`toolveto agent`. Each frontend is imported late, since `toolveto --help` loads every command."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 
@@ -10,8 +8,6 @@ from click.core import ParameterSource
 
 from toolveto_common.options import named_policy, not_blank, policy_option
 from toolveto_common.text import decode_text
-
-__all__ = ["agent"]
 
 _HTTP_PORT, _ACP_PORT = 8381, 8380
 _PATH = click.Path(path_type=Path, readable=False)

@@ -8,11 +8,19 @@ from typing import Any
 
 import attrs
 
-from toolveto import Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
+from toolveto import ARTIFACT, Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
+from toolveto_common.results import EncodedText
 from toolveto_common.serving.workers import off_loop
-from toolveto_tools._admission import Admission, Ticket, decision_in, resumed, strictest_reading
-from toolveto_tools._arguments import call_for, read_again, read_arguments
-from toolveto_tools._attachments import with_texts, without_texts
+from toolveto_tools._admission import (
+    Admission,
+    Ticket,
+    call_for,
+    decision_in,
+    read_again,
+    read_arguments,
+    resumed,
+    strictest_reading,
+)
 from toolveto_tools._references import References
 from toolveto_tools._running import Interceptor, Run
 from toolveto_tools._tool import Invocation
@@ -188,3 +196,40 @@ def _result(ticket: Ticket, result: Result, attachments: tuple[Attachment, ...] 
     duration = time.perf_counter() - ticket.started
     data, error, metadata = result.data, result.error, result.metadata
     return ToolResult(name, ticket.id, duration, data, error, metadata, attachments)
+
+
+def with_texts(result: Result, attachments: Sequence[Attachment]) -> Result:
+    """The result, with each attachment's name and text added to its artifact, to be redacted."""
+    if not attachments:
+        return result
+    texts = [[each.name, (found := _text_in(each)) and found.text] for each in attachments]
+    artifact = [result.metadata.get(ARTIFACT), texts]
+    return attrs.evolve(result, metadata={**result.metadata, ARTIFACT: artifact})
+
+
+def without_texts(
+    result: Result, attachments: Sequence[Attachment]
+) -> tuple[Result, tuple[Attachment, ...]]:
+    """Undo `with_texts` on what the rules gave. Text that they did not give back is dropped."""
+    if not attachments:
+        return result, ()
+    metadata = dict(result.metadata)
+    match metadata.pop(ARTIFACT, None):
+        case [own, [*texts]] if len(texts) == len(attachments):
+            metadata |= {} if own is None else {ARTIFACT: own}
+        case _:
+            texts = [None] * len(attachments)
+    shown = tuple(filter(None, map(_rebuilt, attachments, texts)))
+    return attrs.evolve(result, metadata=metadata), shown
+
+
+def _text_in(attachment: Attachment) -> EncodedText | None:
+    return EncodedText.of(bytes(attachment.content), attachment.media_type)
+
+
+def _rebuilt(attachment: Attachment, texts: Any) -> Attachment | None:
+    name, text = texts if isinstance(texts, list | tuple) and len(texts) == 2 else (None, None)
+    attachment = attrs.evolve(attachment, name=name if isinstance(name, str) else None)
+    if (found := _text_in(attachment)) is None:
+        return attachment
+    return attrs.evolve(attachment, content=found.encode(text)) if isinstance(text, str) else None

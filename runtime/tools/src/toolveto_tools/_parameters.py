@@ -14,8 +14,7 @@ import msgspec
 
 from toolveto import thaw
 from toolveto_tools import _schemas
-from toolveto_tools._schemas import Schema, nodes, tidied, with_properties
-from toolveto_tools._validation import Validator, invalid
+from toolveto_tools._schemas import Schema, Validator, invalid, nodes, tidied, with_properties
 from toolveto_tools._values import DefinitionError, Failure, Supplied
 
 SESSION = "session_id"

@@ -13,7 +13,7 @@ import attrs
 import msgspec
 
 from toolveto import Result, ToolError, ToolFailed, record_fields
-from toolveto_tools._arguments import read_again
+from toolveto_tools._admission import read_again
 from toolveto_tools._parameters import SCALARS, SESSION
 from toolveto_tools._tool import Invocation
 from toolveto_tools._values import Attachment, Failure, Output, Supplied

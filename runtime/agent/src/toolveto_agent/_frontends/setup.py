@@ -1,19 +1,19 @@
-"""What every frontend needs to start and stop: the configured agents, and signal handling."""
+"""What every frontend needs: the configured agents, their servers' stderr, and signal handling."""
 
 import asyncio
 import contextlib
 import os
 import signal
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
 from toolveto import Guard, Policy, ToolvetoError
 from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
-from toolveto_agent._frontends.server_stderr import relayed_stderr
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
@@ -22,6 +22,10 @@ from toolveto_tools import Builtins, McpServer, Provider, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+_CHUNK_BYTES = 64 * 1024
+_LONGEST_LINE = 1024 * 1024
+_DRAIN_SECONDS = 1.0
 
 
 class Agents:
@@ -198,3 +202,48 @@ def on_first_signal(react: Callable[[int], object]) -> Iterator[None]:
         yield
     finally:
         restore()
+
+
+@contextlib.asynccontextmanager
+async def relayed_stderr(name: str, guard: Guard) -> AsyncIterator[TextIO]:
+    """A file for an MCP server's stderr, whose lines go to ours with a label.
+
+    They are masked, since they may quote the model or a secret.
+    """
+    reading, writing = os.pipe()
+    relay = threading.Thread(target=_relay, args=(reading, name, guard), daemon=True)
+    relay.start()
+    try:
+        with os.fdopen(writing, "w") as file:
+            yield file
+    finally:
+        # The wait is limited, since a process that the server left may hold the pipe open.
+        await asyncio.to_thread(relay.join, _DRAIN_SECONDS)
+
+
+def _relay(descriptor: int, name: str, guard: Guard) -> None:
+    """Show a pipe's lines. Those that arrive together are masked together, as a key spans many."""
+    unfinished = b""
+    with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+        while chunk := pipe.read(_CHUNK_BYTES):
+            lines, _, rest = chunk.rpartition(b"\n")
+            if len(rest) < len(chunk):
+                _show(unfinished + lines, name, guard)
+                unfinished = b""
+            if len(unfinished) <= _LONGEST_LINE:
+                unfinished += rest
+    if unfinished:
+        _show(unfinished, name, guard)
+
+
+def _show(data: bytes, name: str, guard: Guard) -> None:
+    lines = data.decode(errors="backslashreplace").split("\n")
+    # Part of an overlong line was dropped, so a secret in it may have been cut in two.
+    if len(data.partition(b"\n")[0]) > _LONGEST_LINE:
+        lines[0] = "(not shown, because the line is over 1 MiB)"
+    try:
+        text = str(guard.mask("\n".join(lines)))
+    except ToolvetoError:
+        text = "(not shown, because a mask failed)"
+    for line in text.split("\n"):
+        output.say(f"[{name}] {line.rstrip()}")

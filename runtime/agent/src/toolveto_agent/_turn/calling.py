@@ -1,19 +1,20 @@
-"""One tool call, from wherever its checkpoint left it to its result or its next interrupt."""
+"""One tool call, from its checkpoint to its result or its next interrupt, and answers to those."""
 
 import asyncio
 import functools
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from toolveto import Deny, Result, ToolError, ToolvetoError
+from toolveto import Allow, Decision, Deny, Result, ToolError, ToolvetoError
 from toolveto_agent import events
-from toolveto_agent._turn import answers
-from toolveto_agent._turn.call_context import OWN_BACKEND, CallContext, Runtime
-from toolveto_agent._turn.state import HandOff
+from toolveto_agent._turn.context import OWN_BACKEND, CallContext, Runtime
+from toolveto_agent._turn.state import HandOff, SessionState
 from toolveto_agent.models.interface import Entry
-from toolveto_tools import Admission, Request, Suspended, ToolResult
+from toolveto_tools import Admission, Request, Shape, Suspended, ToolResult
 
 _CANCELLED = ToolError("cancelled", "The call was cancelled before it ran.")
 _CUT_SHORT = ToolError(
@@ -26,6 +27,19 @@ _UNKNOWN = ToolError(
     "The process ended while this call was running, so it may or may not have taken effect.",
     suggestion="Check before you repeat it.",
 )
+
+APPROVAL = "approval"
+APPROVAL_SCHEMA = {
+    "type": ["boolean", "object"],
+    "properties": {
+        "approve": {"type": "boolean"},
+        "always": {"type": "boolean"},
+        "reason": {"type": "string"},
+        "by": {"type": "string"},
+    },
+    "required": ["approve"],
+    "additionalProperties": False,
+}
 
 
 def request_for(context: CallContext) -> Request:
@@ -93,9 +107,9 @@ async def _admit(context: CallContext) -> Admission:
     else:
         admission = await executor.admit(request_for(context), wait=not context.agent.parks_on_asks)
         if admission.is_paused and admission.decision:
-            approval = state.standing.get(answers.digest_of(admission.decision))
+            approval = state.standing.get(digest_of(admission.decision))
     if approval:
-        return await executor.resume(admission, answers.verdict_of(approval, state.user))
+        return await executor.resume(admission, verdict_of(approval, state.user))
     return admission
 
 
@@ -116,9 +130,9 @@ def _pause(context: CallContext, admission: Admission) -> None:
         args = context.agent.masked(decision.call.args, context.session.id)
         title = admission.tool.title_for(args) if admission.tool and isinstance(args, dict) else ""
         call.view = attrs.evolve(call.view, args=args, title=title or call.view.title)
-        _interrupt(context, answers.APPROVAL, decision.reason, answers.APPROVAL_SCHEMA)
+        _interrupt(context, APPROVAL, decision.reason, APPROVAL_SCHEMA)
     call.status, call.admission = "paused", admission.to_record()
-    call.ask_digest = answers.digest_of(decision)
+    call.ask_digest = digest_of(decision)
 
 
 async def _run(context: CallContext, admission: Admission) -> None:
@@ -197,3 +211,42 @@ def _conclude(context: CallContext, result: ToolResult) -> None:
     context.session.emit(
         events.ToolResult(view.id, shown, call.error_code, result.duration, worker=view.worker)
     )
+
+
+class BadAnswer(ToolvetoError):
+    """An answer does not fit its interrupt, which is still pending."""
+
+
+def accept(state: SessionState, answers: Mapping[str, Any]) -> None:
+    """Give all the answers to their calls, or raise BadAnswer and give none."""
+    waiting = {each.interrupt.id: each for each in state.thread.open_calls() if each.interrupt}
+    checked = []
+    for name, answer in answers.items():
+        call = waiting.get(name)
+        if call is None or call.interrupt is None:
+            pending = ", ".join(waiting) or "none"
+            raise BadAnswer(f"No interrupt {name!r} is pending. Pending: {pending}.")
+        try:
+            checked.append((call, call.interrupt.kind, Shape(call.interrupt.schema).read(answer)))
+        except ValueError as error:
+            raise BadAnswer(f"The answer to {name} does not fit: {error}. Answer again.") from None
+    for call, kind, answer in checked:
+        call.interrupt = None
+        if kind != APPROVAL:
+            call.answers.append(answer)
+            continue
+        call.approval = answer if isinstance(answer, dict) else {"approve": answer}
+        if call.approval.get("always"):
+            state.standing[call.ask_digest] = call.approval
+
+
+def verdict_of(approval: Mapping[str, Any], user: str | None) -> Allow | Deny:
+    answer = Allow if approval["approve"] else Deny
+    return answer(approval.get("reason", ""), by=approval.get("by") or user or "user")
+
+
+def digest_of(decision: Decision) -> str:
+    """What an "always" answer covers: this exact call under these rules, as in the inbox."""
+    call, rules = decision.call, [ask.rule for ask in decision.asks]
+    text = json.dumps([call.tool, call.args, call.cwd, rules], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -8,11 +8,9 @@ import anyio
 import attrs
 
 from toolveto import ToolvetoError
-from toolveto_agent._turn.active_agent import ActiveAgent
-from toolveto_agent._turn.batch import Batch
-from toolveto_agent._turn.checkpoints import SessionBusy
-from toolveto_agent._turn.loop import InvalidOutput
-from toolveto_agent._turn.session import Session
+from toolveto_agent._turn.context import ActiveAgent
+from toolveto_agent._turn.loop import Batch, InvalidOutput
+from toolveto_agent._turn.session import Session, SessionBusy
 from toolveto_agent.events import Complete, Error, Event
 from toolveto_agent.models.interface import ModelError
 

@@ -1,13 +1,14 @@
-"""A model behind any endpoint that speaks OpenAI's Chat Completions."""
+"""A model behind any endpoint that speaks OpenAI's Chat Completions, and its settings."""
 
 import functools
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
 from toolveto import ToolvetoError
-from toolveto_agent.models._environment import client_from_env, setting
 from toolveto_agent.models._reply import FILTERED, ReplyReader
 from toolveto_agent.models._request import (
     AttachmentSupport,
@@ -20,9 +21,9 @@ from toolveto_agent.models.interface import Delta, ModelError, Prompt, Reply
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, AsyncStream
 
-__all__ = ["OpenAIModel"]
-
 _DEFAULT_CONTEXT_TOKENS = 128_000
+
+_AZURE_API_VERSION = "2024-10-21"
 
 
 class OpenAIModel:
@@ -169,3 +170,70 @@ def _context_tokens_from_env() -> int:
             "Set it to the size of the model's window, such as 32768."
         )
     return int(written)
+
+
+def setting(variable: str) -> str:
+    """A variable's value, stripped, since an env file saved on Windows leaves a CR on each."""
+    return os.environ.get(variable, "").strip()
+
+
+def client_from_env() -> "AsyncOpenAI":
+    base_url = _url("OPENAI_BASE_URL")
+    if not base_url and (endpoint := _url("AZURE_OPENAI_ENDPOINT")):
+        return _azure_client(endpoint)
+    key = _key("OPENAI_API_KEY")
+    if not key:
+        raise ToolvetoError(
+            "OPENAI_API_KEY is not set, so there is no model to talk to. Set it to your key, "
+            "or to any word if OPENAI_BASE_URL names a server that needs none."
+        )
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI(api_key=key, base_url=base_url or "https://api.openai.com/v1")
+
+
+def _azure_client(endpoint: str) -> "AsyncOpenAI":
+    token = _key("AZURE_OPENAI_AD_TOKEN")
+    key = None if token else _key("AZURE_OPENAI_API_KEY")
+    if not (token or key):
+        raise ToolvetoError(
+            "AZURE_OPENAI_ENDPOINT is set, but there is no key for it. "
+            "Set AZURE_OPENAI_API_KEY or AZURE_OPENAI_AD_TOKEN."
+        )
+    from openai import AsyncAzureOpenAI
+
+    return AsyncAzureOpenAI(
+        azure_endpoint=endpoint,
+        api_key=key,
+        azure_ad_token=token or None,
+        api_version=setting("OPENAI_API_VERSION") or _AZURE_API_VERSION,
+    )
+
+
+def _key(variable: str) -> str:
+    key = setting(variable)
+    # The HTTP library would refuse such a key with an error that quotes it.
+    if not (key.isascii() and key.isprintable()):
+        raise ToolvetoError(
+            f"{variable} has a character that cannot be in a key, such as a line break "
+            "or a curly quote. Copy the key again."
+        )
+    return key
+
+
+def _url(variable: str) -> str:
+    url = setting(variable)
+    if url and not _is_http_url(url):
+        raise ToolvetoError(
+            f"{variable} is not an http or https URL. Write it as in http://localhost:8080/v1."
+        )
+    return url
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_address and parts.scheme in ("http", "https") and url.isprintable()

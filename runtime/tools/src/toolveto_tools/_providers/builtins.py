@@ -15,8 +15,6 @@ from toolveto_tools.builtin.web import (
     websearch_tool,
 )
 
-__all__ = ["Builtins"]
-
 
 class Builtins:
     """A provider of the file, shell and web tools: all, `only` some, or all `without` some.

@@ -26,8 +26,6 @@ from toolveto_tools import Attachment, DefinitionError, Failure, Output, Tool
 if TYPE_CHECKING:
     from toolveto_common.mcp.client import Connection
 
-__all__ = ["McpServer", "ServerUnavailable"]
-
 _log = logging.getLogger("toolveto.tools")
 
 

@@ -7,8 +7,6 @@ from toolveto import PluginError
 from toolveto.catalog import Catalog
 from toolveto_tools import Provider, Tool
 
-__all__ = ["Plugins", "catalog"]
-
 catalog = Catalog("toolveto.tools", "tool plugin")
 
 

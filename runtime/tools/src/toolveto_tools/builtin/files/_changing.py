@@ -18,8 +18,8 @@ from toolveto_common.text import counted, printable
 from toolveto_tools import Failure
 from toolveto_tools.builtin._masks import PLACEHOLDER, Mask
 from toolveto_tools.builtin.files._encoding import MARK, codec_of, requiring_text
-from toolveto_tools.builtin.files._excerpts import OMISSION
 from toolveto_tools.builtin.files._places import Place
+from toolveto_tools.builtin.files._reading import OMISSION
 
 _LARGEST_FILE = 64 << 20
 _WORD = re.compile(r"\w+")

@@ -1,7 +1,5 @@
 """A file's text in bounded blocks. A file is UTF-8, unless a byte order mark says otherwise."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Finding the lines that a regex matches, in linear time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -2,8 +2,6 @@
 # Paths are text here, as they are to the policy.
 # ruff: noqa: PTH100, PTH111, PTH117, PTH118
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -3,8 +3,6 @@
 `grep` matches masked text, or whether a line matches would give a secret away piece by piece.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os
@@ -19,9 +17,9 @@ from toolveto_common.text import printable
 from toolveto_tools import Invocation
 from toolveto_tools.builtin._masks import mask_of
 from toolveto_tools.builtin.files._encoding import Binary, Block, blocks
-from toolveto_tools.builtin.files._excerpts import LAST_COLUMN, LINE_BYTES, PAGE_BYTES, Excerpts
 from toolveto_tools.builtin.files._patterns import Pattern
 from toolveto_tools.builtin.files._places import Place, may_read
+from toolveto_tools.builtin.files._reading import LAST_COLUMN, LINE_BYTES, PAGE_BYTES, Excerpts
 from toolveto_tools.builtin.files._walking import walk
 
 Report = Literal["lines", "files", "count"]

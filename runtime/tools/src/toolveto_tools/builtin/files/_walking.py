@@ -3,8 +3,6 @@
 pathspec translates globs and ignore rules, and RE2 matches them without backtracking.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -43,8 +43,7 @@ def webfetch_tool(
         Args:
             url: An http or https URL.
         """
-        fetch = _Fetch(invocation, destinations, transport, timeout)
-        return await fetch.get(url)
+        return await _Fetch(invocation, destinations, transport, timeout).get(url)
 
     return webfetch
 

@@ -1,24 +1,28 @@
-"""The tools that keep a plan, and the rule that makes the model start with one."""
+"""The loop's own tools: those that keep a plan, and those that turn to the user or a worker."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Annotated
 
 import attrs
 import msgspec
 
-from toolveto_agent._turn.call_context import OWN_BACKEND, CallContext
-from toolveto_agent._turn.state import HandOff
+from toolveto_agent._turn.context import OWN_BACKEND, CallContext, Runtime, Worker
+from toolveto_agent._turn.loop import Loop
+from toolveto_agent._turn.state import HandOff, Thread
 from toolveto_agent._turn.windows import spell_plan
 from toolveto_agent.events import Plan, Todo
-from toolveto_tools import Failure, tool
+from toolveto_agent.models.interface import Entry, ModelError
+from toolveto_tools import Failure, Suspended, Tool, tool
 
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
 
-INSTRUCTIONS = (
+PLANNING_INSTRUCTIONS = (
     "For work of several steps, call create_plan first, and complete_todo after each step. These "
     "may replace your earlier messages, so note in them whatever later steps will need."
 )
-LOCK = {
+#: The rule that makes the model start with a plan.
+PLANNING_LOCK = {
     "id": "planning-lock",
     "kind": "requires",
     "scope": "*",
@@ -101,7 +105,7 @@ async def complete_todo(
     return _adopt(context, plan, HandOff(f"Step {id}: {summary}", remember))
 
 
-TOOLS = (create_plan, list_plan, edit_plan, complete_todo)
+PLANNING_TOOLS = (create_plan, list_plan, edit_plan, complete_todo)
 
 
 def _plan_of(context: CallContext) -> list[Todo]:
@@ -117,3 +121,58 @@ def _adopt(context: CallContext, plan: list[Todo], hand_off: HandOff) -> str:
     session.emit(Plan(tuple(context.agent.with_masked_text(todo, session.id) for todo in plan)))
     waiting = next((todo for todo in plan if not todo.is_done), None)
     return f"Next is step {waiting.id}: {waiting.text}" if waiting else "Every step is done."
+
+
+def delegating_tools(workers: Sequence[Worker]) -> list[Tool]:
+    return [ask_user_choice, *([_spawner(workers)] if workers else [])]
+
+
+@tool(backend=OWN_BACKEND, access="read", title="{question}")
+async def ask_user_choice(
+    question: str,
+    options: Annotated[list[str], msgspec.Meta(min_length=2, max_length=20)],
+    runtime: Runtime,
+    context: CallContext,
+) -> str:
+    """Ask the user to choose, when you cannot go on without their decision."""
+    by_label: dict[str, str] = {}
+    for number, option in enumerate(dict.fromkeys(options), 1):
+        label = context.agent.masked(option, context.session.id)
+        while label in by_label:  # Masks can make two options look the same.
+            label += f" ({number})"
+        by_label[label] = option
+    chosen = runtime.interrupt(question, {"type": "string", "enum": [*by_label]}, kind="question")
+    return f"The user chose: {by_label[chosen]}"
+
+
+def _spawner(workers: Sequence[Worker]) -> Tool:
+    properties = {
+        "worker": {"type": "string", "enum": [each.name for each in workers]},
+        "task": {"type": "string", "description": "All that it needs. It sees nothing else."},
+    }
+    lines = [f"- {each.name}: {each.description}" for each in workers]
+    return tool(
+        spawn_worker,
+        backend=OWN_BACKEND,
+        title="Worker {worker}",
+        description="\n".join(["Give a task to a worker, and get its answer.", *lines]),
+        schema={"properties": properties, "required": [*properties], "additionalProperties": False},
+    )
+
+
+async def spawn_worker(worker: str, task: str, context: CallContext) -> str:
+    """Run a worker and return its answer. After a pause or a crash, its thread goes on."""
+    if context.call.worker is None:
+        context.call.worker = Thread(worker)
+        context.session.append(context.call.worker, Entry("user", task))
+    with context.agent.worker(worker) as agent:
+        try:
+            complete = await Loop(context.session, agent, context.call.worker).run()
+        except ModelError as error:
+            fix = "Its tools may have taken effect, so check before you spawn it again."
+            raise Failure("worker_failed", f"The worker's model failed: {error}", fix) from None
+    if complete.outcome == "interrupted":
+        raise Suspended
+    if complete.outcome != "done":
+        raise Failure(complete.outcome, f"The worker did not finish. {complete.text}".rstrip())
+    return complete.text
