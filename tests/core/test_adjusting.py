@@ -19,7 +19,8 @@ def uses(make_kind, tmp_path):
     class Tally:
         most: int
         unit: str = "calls"
-        adjustable: ClassVar = ("most",)
+        days: int = 1
+        adjustable: ClassVar = ("most", "days")
 
         @toolveto.hookimpl
         def claim(self, ctx):
@@ -54,3 +55,15 @@ def test_rules_that_differ_only_in_such_a_setting_each_keep_their_own(uses):
     assert uses("most = 60", "most = 10") == {60: 3, 10: 2}
     assert uses("most = 60", "most = 10", "most = 50") == {60: 4, 10: 3, 50: 1}
     assert uses("most = 10") == {10: 4}
+
+
+def test_a_copy_of_the_file_finds_what_an_edited_rule_has_inherited(uses):
+    uses("most = 5")
+    uses("most = 9")
+    assert uses("most = 9", file="worktree.toml") == {9: 3}
+
+
+def test_an_edited_rule_is_told_from_a_new_one_by_the_settings_that_it_kept(uses):
+    uses("most = 10\ndays = 7")
+    assert uses("most = 10\ndays = 1", "most = 9\ndays = 7") == {10: 1, 9: 2}
+    assert uses("most = 8\ndays = 7") == {8: 3}

@@ -1,9 +1,12 @@
 """Every piece of a result's text reaches a redactor that reads only `result.data`."""
 
 import dataclasses
+import datetime
+import decimal
 import json
 import sqlite3
 import subprocess
+import threading
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -12,7 +15,7 @@ import attrs
 import pytest
 
 from support import guard_of, rule, watch
-from toolveto import Call, Denied, Deny, Result, ToolError, ToolFailed, map_text
+from toolveto import Call, Denied, Deny, PluginError, Result, ToolError, ToolFailed, map_text
 
 CALL = Call("notes", session="s")
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "SGVyb24="}
@@ -309,3 +312,29 @@ def test_an_exception_that_is_rebuilt_from_its_attributes_keeps_its_type():
     with pytest.raises(json.JSONDecodeError) as caught:
         guard_with(codename).tool(name="parse")(lambda: json.loads('{"Heron": '))()
     assert caught.value.doc == '{"***": '
+
+
+def test_a_scanner_that_is_down_lets_no_key_or_number_through():
+    def scan(result):
+        if isinstance(result.data, str):
+            raise ConnectionError
+
+    raw = Result({"Heron": 4111111111111111}, shown_as_text=True)
+    assert finish(guard_with(scan), raw).error.details["withheld"]
+
+
+def test_the_keys_of_an_errors_details_and_numbers_as_keys_are_pieces():
+    def hide_card(result):
+        return Result("***") if result.data == "4111" else codename(result)
+
+    raw = Result(error=ToolError(message="No.", details={"Heron": {4111: "a"}}))
+    assert finish(guard_with(hide_card), raw).error.details == {"***": {"***": "a"}}
+
+
+def test_map_text_passes_dates_and_reads_past_what_cannot_be_pickled():
+    plain = [datetime.date(2030, 1, 2), decimal.Decimal("1.5")]
+    assert map_text(plain, "<{}>".format) is plain
+    holder = Plain(threading.Lock())
+    holder.words.append("Heron")
+    with pytest.raises(PluginError, match="a Plain holds text"):
+        map_text(holder, hide)

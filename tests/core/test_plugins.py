@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import importlib.metadata
+import queue
 import subprocess
 import sys
 import threading
@@ -242,6 +243,38 @@ def test_a_module_of_hooks_is_a_kind_with_no_settings(tmp_path, monkeypatch):
     assert "its stop would never run" in refusal(rule("forgetful"))
 
 
+def test_a_module_declares_as_a_class_does(tmp_path, monkeypatch):
+    install(tmp_path, "wary", "wary = wary", f"{MODULE}\nneeds_trust = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(PolicyError, match="untrusted"):
+        Policy.from_dict({"rules": [rule("wary")]}, trusted=False)
+
+
+@pytest.mark.parametrize(("name", "marker"), [("both", "@toolveto.kind('both')"), ("bare", "")])
+def test_no_marked_hook_in_a_kinds_module_is_dropped(tmp_path, monkeypatch, name, marker):
+    body = "@attrs.frozen\nclass Other:\n  @toolveto.hookimpl\n  def stop(self): pass"
+    install(tmp_path, name, f"{name} = {name}", f"{MODULE}\nimport attrs\n{marker}\n{body}")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "would never run" in refusal(rule(name))
+
+
+def test_an_untrusted_policy_cannot_use_a_kind_with_an_async_hook(make_kind):
+    async def pre_tool(self):
+        return None
+
+    make_kind("remote", pre_tool=pre_tool)
+    with pytest.raises(PolicyError, match="untrusted"):
+        Policy.from_dict({"rules": [rule("remote")]}, trusted=False)
+
+
+def test_a_missing_package_is_reported_once(monkeypatch):
+    monkeypatch.setattr(toolveto.catalog.ops, "_registered", {})
+    monkeypatch.setattr(toolveto.catalog.ops, "_installed", dict)
+    tests = [where("command", "shell", "rm", exact=True), where("path", "path", "/")]
+    [line] = refusal(*(rule("denylist", test) for test in tests)).splitlines()
+    assert line.endswith("run `pip install ./plugins/shell`.")
+
+
 def test_an_entry_point_cannot_take_a_built_in_name(tmp_path, monkeypatch):
     install(tmp_path, "acme_ops", "equals = acme_ops:Equals", group="ops")
     monkeypatch.syspath_prepend(tmp_path)
@@ -262,13 +295,14 @@ def test_code_cannot_replace_a_built_in_kind():
 
 def test_the_directory_names_the_package_of_every_plugin_that_ships(monkeypatch):
     shipped = {}
-    for path in ROOT.glob("plugins/*/pyproject.toml"):
+    for path in ROOT.glob("[phr]*/*/pyproject.toml"):
         project = tomllib.loads(path.read_text("utf-8"))["project"]
-        for group, names in project["entry-points"].items():
-            shipped |= {(group, name): project["name"] for name in names}
+        advice = f"{project['name']}. In .* `pip install ./{'/'.join(path.parts[-3:-1])}`"
+        for group, names in project.get("entry-points", {}).items():
+            shipped |= {(group, name): advice for name in names}
     monkeypatch.setattr(toolveto.catalog.Catalog, "_installed", lambda self: {})
-    for (group, name), package in shipped.items():
-        with pytest.raises(toolveto.PluginError, match=f"in the package {package}\\. Install"):
+    for (group, name), advice in shipped.items():
+        with pytest.raises(toolveto.PluginError, match=advice):
             toolveto.catalog.Catalog(group, "plugin").load(name)
     directory = importlib.metadata.entry_points(group="toolveto_directory")
     assert directory.names == {f"{group}.{name}" for group, name in shipped}
@@ -286,6 +320,24 @@ def test_a_blocking_hook_has_a_time_limit(make_kind, hook, is_async):
     finally:
         released.set()
     assert f"r failed in {hook}: timed out after 0.05 seconds (in the kind 'slow')" in message
+
+
+def test_late_hooks_hold_few_threads_and_cannot_write_state(make_kind):
+    released, outcomes = threading.Event(), queue.SimpleQueue()
+
+    def claim(self, ctx):
+        released.wait()
+        try:
+            outcomes.put(ctx.remember("cleared", True))
+        except RuntimeError as error:
+            outcomes.put(error)
+
+    make_kind("slow", {"blocking": True}, claim=claim)
+    guard = guard_of(rule("slow"), hook_timeout_seconds=0.001)
+    reasons = [guard.admit(Call("tool", session="s")).reason for _ in range(40)]
+    released.set()
+    assert sum("have still not returned" in reason for reason in reasons) == 8
+    assert all("after a timeout" in str(outcomes.get(timeout=30)) for _ in range(32))
 
 
 def test_a_blocking_hook_sees_its_callers_context_variables(make_kind):

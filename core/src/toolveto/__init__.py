@@ -38,12 +38,11 @@ from toolveto._matching.regex import Regex
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Scope
 from toolveto._policy.checking import Fault, PolicyError
-from toolveto._policy.environment import policy_environ, policy_files
-from toolveto._policy.files import PolicyText
+from toolveto._policy.contracts import Profile
 from toolveto._policy.policy import Policy
-from toolveto._policy.profile import Profile
 from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
+from toolveto._policy.sources import PolicyText, policy_environ, policy_files
 from toolveto._state.store import Changes, Entry, MemoryStore, Store, held_bytes
 from toolveto._state.transaction import Shared, State
 

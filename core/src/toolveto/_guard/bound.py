@@ -37,6 +37,8 @@ class BoundRule(Handler):
     runtime: Runtime
     registry: Registry
     place: StatePlace
+    #: The calls of its blocking hooks that have timed out, each of which still holds a thread.
+    late: set[Any] = attrs.Factory(set)
 
     def fire(self, hook: str, state: CallState, payload: object, **rest: Any) -> Any:
         """Fire this rule alone, at a hook where each rule sees the answer of the one before."""
@@ -197,8 +199,8 @@ class BoundRule(Handler):
         """What the kind's hook returns, if that is an answer. A fault gives an Opinion."""
         rule, transaction = self.rule, None
         function = getattr(self.plugin, hook)
+        arguments = {}
         try:
-            arguments = {}
             for name in rule.hooks[hook]:
                 if name == "ctx":
                     transaction = self._transaction(hook, state)
@@ -206,7 +208,8 @@ class BoundRule(Handler):
                 else:
                     arguments[name] = args[HOOKS[hook].index(name)]
             if rule.traits.blocking and not is_async(function):
-                answer = within(self.runtime.hook_timeout, functools.partial(function, **arguments))
+                call = functools.partial(function, **arguments)
+                answer = within(self.runtime.hook_timeout, call, self.late)
             else:
                 answer = function(**arguments)
             if answer is not None and type(answer) not in ANSWERS[hook]:
@@ -214,6 +217,8 @@ class BoundRule(Handler):
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            if "ctx" in arguments:  # The hook may still be running, and must not reach the state.
+                vars(arguments["ctx"])["_transaction"] = None
             return self._failure(hook, error, state)
         if rule.shadow and transaction and state.transaction and not isinstance(answer, Deny):
             state.transaction.followers.append(transaction)
@@ -228,7 +233,8 @@ class BoundRule(Handler):
         if isinstance(answer, bool) and self.rule.kind == HANDLER and hook in VETO_POINTS:
             return None if answer else Deny()
         if not isinstance(answer, ANSWERS[hook]):
-            raise PluginError(f"it returned a {type(answer).__name__}, which is no answer")
+            wanted = ", ".join(cls.__name__ for cls in ANSWERS[hook]).removesuffix("Type")
+            raise PluginError(f"it returned a {type(answer).__name__}, and not one of {wanted}")
         return None if hook == "observe" else answer
 
     def _failure(self, doing: str, error: BaseException, state: CallState) -> Opinion:

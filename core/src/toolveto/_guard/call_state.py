@@ -96,7 +96,7 @@ def transact(
             try:
                 value = work(transaction)
             except Stopped:
-                if transaction.commit_lasting():
+                if transaction.commit_permanent():
                     raise
                 continue
             if transaction.commit():

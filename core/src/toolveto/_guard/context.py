@@ -1,6 +1,7 @@
 """What a hook gets when it takes `ctx`."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import attrs
 
 from toolveto._kernel import catalog
 from toolveto._matching.subject import EVERY_TOOL, Scope
-from toolveto._state.store import GLOBAL, MemoryStore
+from toolveto._state.store import GLOBAL, Entry, MemoryStore
 from toolveto._state.transaction import Clock, Shared, State, Transaction, namespace
 
 SESSION_HINT = (
@@ -32,34 +33,46 @@ class StatePlace:
 
     namespace: str
     kind: str
+    rule_id: str
     #: The name of the rule's own corner. It is the rule's id, unless that came from its content.
     name: str
-    #: If it did: the rule's lineage, and the ids of the policy's rules that have that lineage.
-    kin: tuple[str, Sequence[str]] | None = None
-    _settled_name: str | None = None
+    #: If it did: the rule's lineage, and the adjustable values of each rule that has it, by id.
+    kin: tuple[str, dict[str, list[str]]] | None = None
 
     def of_rule(self, transaction: Transaction) -> str:
         """The namespace of the rule's own state."""
-        name = self._settled_name or self.name
-        if self.kin and not self._settled_name:
-            name = self._inherited_name(transaction, *self.kin)
+        kin, name = self.kin, self.name
+        if kin:
+            key = (GLOBAL, namespace(self.namespace, "lineage")), kin[0]
+            known = entry.value["rules"] if (entry := transaction.get(key)) else {}
+            rules = _inheriting(known, kin[1], lambda id_: transaction.get((key[0], id_)))
+            name = rules[self.rule_id][0]
+            if rules == known:
+                self.name, self.kin = name, None
+            elif transaction.writable:
+                transaction.put_permanent(key, {"version": 1, "rules": rules})
+                for id_, (own, _) in rules.items():
+                    transaction.put_permanent((key[0], id_), own)
         return namespace(self.namespace, "rule", name)
 
-    def _inherited_name(self, transaction: Transaction, lineage: str, ids: Sequence[str]) -> str:
-        """An edit gives such a rule a new id, so it takes over the corner of one that is gone."""
-        key = (GLOBAL, namespace(self.namespace, "lineage")), lineage
-        entry = transaction.get(key)
-        known: dict[str, str] = entry.value["names"] if entry else {}
-        spare = (name for old_id, name in known.items() if old_id not in ids)
-        names = {
-            id_: known.get(id_) or next(spare, f"{id_}+" if id_ in known.values() else id_)
-            for id_ in ids
-        }
-        if names == known:
-            self._settled_name = names[self.name]
-        elif transaction.writable:
-            transaction.put_lasting(key, {"version": 1, "names": names})
-        return names[self.name]
+
+def _inheriting(
+    known: dict[str, Any], now: dict[str, list[str]], elsewhere: Callable[[str], Entry | None]
+) -> dict[str, Any]:
+    """Each rule's corner and values. An edit gives a rule a new id, so it takes a gone one's.
+
+    Rules are paired by their equal values, of which a later one counts for more. `elsewhere` gives
+    the corner that an id has under another path, such as another worktree's.
+    """
+    rules = {id_: known[id_] for id_ in now if id_ in known}
+    pairs = [(new, old) for new in now if new not in known for old in known if old not in now]
+    pairs.sort(key=lambda pair: [*map(operator.ne, now[pair[0]], known[pair[1]][1])][::-1])
+    offers = [(new, known[old][0]) for new, old in pairs]
+    offers += [(id_, entry.value) for id_ in now if id_ not in known and (entry := elsewhere(id_))]
+    for id_, name in (*offers, *((id_, id_ + "+" * n) for id_ in now for n in range(len(now)))):
+        if id_ not in rules and all(name != taken for taken, _ in rules.values()):
+            rules[id_] = [name, now[id_]]
+    return rules
 
 
 @attrs.frozen(slots=False, kw_only=True, eq=False)
@@ -125,7 +138,7 @@ class Context:
         transaction, place = self._access(session)
         space = place.of_rule(transaction)
         if transaction.writable:
-            transaction.put_lasting(((session, space), name), value)
+            transaction.put_permanent(((session, space), name), value)
         elif not self._is_hypothetical:
             self.shared._transact_in(session, space, lambda state: state.set(name, value))
 
@@ -140,7 +153,9 @@ class Context:
 
     def _access(self, session: str) -> tuple[Transaction, StatePlace]:
         if self._transaction is None or self._place is None:
-            raise RuntimeError("state can be used in hooks, but not in open")
+            raise RuntimeError(
+                "state can be used during a hook, but not in open or after a timeout"
+            )
         store = self._transaction.store
         if isinstance(store, MemoryStore) and store.is_copy_of_parents(session):
             raise NoState(_SPLIT_BY_FORK, True)

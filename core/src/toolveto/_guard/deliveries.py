@@ -10,8 +10,7 @@ import attrs
 from toolveto._kernel.calls import Call
 from toolveto._kernel.frozen import MIB
 from toolveto._kernel.verdicts import Decision
-from toolveto._state.forks import fork_safe_lock, generation
-from toolveto._state.store import held_bytes, is_same_value
+from toolveto._state.store import fork_safe_lock, generation, held_bytes, is_same_value
 from toolveto._state.transaction import Clock
 
 # This is a cache: a delivery that is forgotten is judged, and charged, again.

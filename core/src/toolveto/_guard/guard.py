@@ -24,8 +24,7 @@ from toolveto._kernel.registry import Function, Stopped
 from toolveto._kernel.verdicts import Allow, Decision, Deny
 from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.policy import Policy
-from toolveto._state.forks import generation
-from toolveto._state.store import Store
+from toolveto._state.store import Store, generation
 from toolveto._state.transaction import Clock, Shared, namespace
 
 P = ParamSpec("P")

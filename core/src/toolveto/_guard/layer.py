@@ -24,7 +24,7 @@ from toolveto._matching.index import Index
 from toolveto._matching.selector import Pool, Selector
 from toolveto._policy.checking import Names
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, RESERVED_IDS, Rule
+from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, RESERVED_IDS, Rule, canonical_json
 from toolveto._state.transaction import namespace
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
@@ -174,7 +174,7 @@ class Layer:
         """Add a function as a rule for every tool, and return a function that undoes this."""
         self.registry.require_valid(hook, name, function)
         rule = _handler_rule(hook, name, function, traits)
-        bound = self._bind(rule, StatePlace(namespace(self.namespace, "live"), HANDLER, name))
+        bound = self._bind(rule, StatePlace(namespace(self.namespace, "live"), HANDLER, name, name))
         with self._lock:
             self._runtime.may_block |= is_async(function)
             self.hooks |= {hook}
@@ -245,15 +245,15 @@ def _places(policy: Policy, layer: str) -> Iterator[tuple[Rule, StatePlace]]:
     """
     trusted = dict.fromkeys(_with_companions(policy.edit.baseline if policy.edit else policy))
     ids = {rule.id for rule in trusted}
-    kin: dict[str | None, list[str]] = {}
-    for rule in trusted:
-        if rule.lineage:
-            kin.setdefault(rule.lineage, []).append(rule.id)
+    kin: dict[str | None, dict[str, list[str]]] = {}
+    for rule in filter(lambda each: each.lineage, trusted):
+        values = [canonical_json(rule.table.get(key)) for key in rule.declared.adjustable]
+        kin.setdefault(rule.lineage, {})[rule.id] = values
     for rule in _with_companions(policy):
         is_apart = rule not in trusted and (rule.id in ids or rule.lineage in kin)
         space = namespace(layer, *["edit"] * is_apart, "shadow" if rule.shadow else "live")
         own_kin = (rule.lineage, kin[rule.lineage]) if rule.lineage and rule in trusted else None
-        yield rule, StatePlace(space, rule.kind, rule.id, own_kin)
+        yield rule, StatePlace(space, rule.kind, rule.id, rule.id, own_kin)
 
 
 def speaks_before_the_tool(rule: Rule) -> bool:

@@ -1,6 +1,5 @@
 """Making a changed copy of nested data in its own types: its texts, or its long numbers."""
 
-import contextlib
 import io
 import itertools
 import operator
@@ -8,9 +7,13 @@ import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, time, timedelta
 from decimal import Decimal
+from enum import Enum
+from numbers import Number
 from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from toolveto._kernel.errors import PluginError
 from toolveto._kernel.frozen import COLLECTIONS, SCALARS, container_like, record_fields, record_like
@@ -19,7 +22,7 @@ _DIGITS_IN_A_DOUBLE = 15
 
 
 def map_items(
-    value: Any, change: Callable[[Any], Any], change_key: Callable[[str], Any] | None = None
+    value: Any, change: Callable[[Any], Any], change_key: Callable[[Any], Any] | None = None
 ) -> Any:
     """A container or record with each item changed. The same object if nothing is."""
     if isinstance(value, COLLECTIONS):
@@ -40,9 +43,9 @@ def map_items(
     return changed if twin is value else twin
 
 
-def _renamed(table: dict[Any, Any], change: Callable[[str], Any]) -> dict[Any, Any] | None:
+def _renamed(table: dict[Any, Any], change: Callable[[Any], Any]) -> dict[Any, Any] | None:
     """A table with its keys changed, and numbered where they collide. None if none changes."""
-    keys = [change(key) if key and isinstance(key, str) else key for key in table]
+    keys = [key and change(key) for key in table]
     if keys == list(table):
         return None
     uses: Counter[Any] = Counter()
@@ -67,7 +70,7 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
             if isinstance(item, PurePath):
                 return type(item)(text)
             return text if isinstance(item, str) else os.fsencode(text)
-        if type(item) in SCALARS:
+        if type(item) in SCALARS or isinstance(item, (Number, date, time, timedelta, UUID, Enum)):
             return item
         if isinstance(item, (Mapping, *COLLECTIONS)) or record_fields(item) is not None:
             return map_items(item, visit, visit)
@@ -91,9 +94,13 @@ def _texts_in(thing: object) -> set[str]:
                 found.add(os.fsdecode(bytes(part) if isinstance(part, bytearray) else part))
             return "" if isinstance(part, (str, bytes, bytearray)) or callable(part) else None
 
-    # A database row cannot be pickled, but its items can. A connection or a lock has no text.
-    with contextlib.suppress(Exception):
-        Reader(io.BytesIO(), 4).dump(list(thing) if isinstance(thing, Sequence) else thing)
+        def reducer_override(self, part: Any) -> Any:
+            try:
+                return part.__reduce_ex__(4)
+            except Exception:  # A database row has only its items to give, and a lock has nothing.
+                return tuple, (list(part) if isinstance(part, Sequence) else [],)
+
+    Reader(io.BytesIO(), 4).dump(thing)
     return found
 
 

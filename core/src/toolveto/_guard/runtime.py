@@ -1,6 +1,7 @@
 """What a guard shares with all its forks."""
 
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import Awaitable, Callable
@@ -20,8 +21,7 @@ from toolveto._policy.checking import Fault, PolicyError, declared
 from toolveto._policy.model import hide
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import GUARD
-from toolveto._state.forks import generation
-from toolveto._state.store import MemoryStore, Store
+from toolveto._state.store import MemoryStore, Store, generation
 from toolveto._state.transaction import Clock, Shared, Transaction
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
@@ -118,6 +118,7 @@ class Opened(contextlib.ExitStack):
     def add(self, plugin: Any, name: str, folder: Path) -> Any:
         """Open a copy of a plugin, since several guards may be built from one policy."""
         runtime = self._runtime
+        wait_for = functools.partial(settle, timeout=runtime.hook_timeout, in_background=True)
         try:
             plugin = attrs.evolve(plugin)
             if hasattr(plugin, "open"):
@@ -130,17 +131,14 @@ class Opened(contextlib.ExitStack):
                     mask=_too_early,
                     shared=runtime.shared,
                 )
-                self._settle(plugin.open(ctx))
+                wait_for(plugin.open(ctx))
         except Exception as error:
             self.close()
             message = hide(f"could not be opened ({describe(error)}).", self._policy.secrets)
             raise PolicyError([Fault(self._policy.name, name, message)]) from error
         if hasattr(plugin, "close"):
-            self.callback(lambda: self._settle(plugin.close()))
+            self.callback(lambda: wait_for(plugin.close()))
         return plugin
-
-    def _settle(self, answer: object) -> None:
-        settle(answer, self._runtime.hook_timeout, in_background=True)
 
 
 def _too_early(_value: Any) -> Any:

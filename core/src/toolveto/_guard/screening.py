@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -110,8 +111,8 @@ class _Turn:
             """Offer a key or a number. A rule that tags or refuses any text cannot touch those."""
             try:
                 answer = offer(text)
-            except Stopped:
-                if is_selective():
+            except Stopped as stopped:
+                if _is_outage(stopped) or is_selective():
                     raise
                 return text
             return answer if answer != text and is_selective() else text
@@ -137,10 +138,12 @@ class _Turn:
         return _spell(answer) if isinstance(piece, str) else answer.data
 
     def _keeps(self, text: str) -> bool | None:
-        """Whether the rule leaves a text as it is. None if it refuses the text, or fails."""
+        """Whether the rule leaves a text as it is. None if it refuses text, or cannot take it."""
         try:
             return bool(self._probe(Result(text)).data == text)
-        except Stopped:
+        except Stopped as stopped:
+            if _is_outage(stopped):
+                raise
             return None
 
     def _probe(self, given: Result) -> Result:
@@ -188,22 +191,20 @@ class _Pieces:
 
     def changed(self, result: Result, change: Change, change_structure: Change) -> Result:
         """The result with each piece changed. The same object if no piece is."""
-        error, metadata = result.error, result.metadata
-        data = _each_piece(result.data, change, change_structure) if self.in_data else result.data
-        parts = {
-            "error": error and [error.message, error.suggestion, error.details],
-            ARTIFACT: None if self.spares_artifact else metadata.get(ARTIFACT),
-        }
-        new = _each_piece(parts, change)
+        data, error, metadata = result.data, result.error, result.metadata
         rest = {key: value for key, value in metadata.items() if key != ARTIFACT}
-        new_rest = _each_piece(rest, change, in_blocks=True)
-        if data is result.data and new is parts and new_rest is rest:
+        artifact = None if self.spares_artifact else metadata.get(ARTIFACT)
+        words, details = ([error.message, error.suggestion], error.details) if error else ([], {})
+        old = data, words, details, artifact, rest
+        data = _each_piece(data, change, change_structure) if self.in_data else data
+        words, details = _each_piece(words, change), _each_piece(details, change, change_structure)
+        artifact, rest = _each_piece(artifact, change), _each_piece(rest, change, in_blocks=True)
+        if all(map(operator.is_, old, (data, words, details, artifact, rest))):
             return result
         if error:
-            message, suggestion, details = new["error"]
-            error = attrs.evolve(error, message=message, suggestion=suggestion, details=details)
-        artifact = {} if new[ARTIFACT] is None else {ARTIFACT: new[ARTIFACT]}
-        return Result(data, error, {**metadata, **new_rest, **artifact})
+            error = attrs.evolve(error, message=words[0], suggestion=words[1], details=details)
+        beside = {} if artifact is None else {ARTIFACT: artifact}
+        return Result(data, error, {**metadata, **rest, **beside})
 
 
 def _each_piece(
@@ -214,6 +215,9 @@ def _each_piece(
     `in_blocks` says that the value holds content blocks, whose labels and media are left out.
     """
 
+    def key(item: Any) -> Any:
+        return change_structure(item) if change_structure and isinstance(item, str) else visit(item)
+
     def visit(item: Any) -> Any:
         if isinstance(item, str):
             return change(item) if item and not _MEDIA_URL.fullmatch(item) else item
@@ -223,13 +227,19 @@ def _each_piece(
         if type(item) in SCALARS or isinstance(item, (int, float, bytes, bytearray)):
             return item
         if in_blocks and isinstance(item, dict):
-            content = {key: each for key, each in item.items() if _is_content(item, key)}
+            content = {name: each for name, each in item.items() if _is_content(item, name)}
             changed = map_items(content, visit)
             return item if changed is content else {**item, **changed}
         is_data = isinstance(item, (Mapping, *COLLECTIONS)) or record_fields(item) is not None
-        return map_items(item, visit, change_structure) if is_data else change(item)
+        return map_items(item, visit, change_structure and key) if is_data else change(item)
 
     return visit(value)
+
+
+def _is_outage(stopped: Stopped) -> bool:
+    """Whether a hook failed in another way than one does that expects a table and gets text."""
+    shape_errors = ("TypeError", "AttributeError")
+    return stopped.opinion.failed and not stopped.opinion.matched.startswith(shape_errors)
 
 
 def _is_content(block: Mapping[Any, Any], key: Any) -> bool:

@@ -31,6 +31,7 @@ T = TypeVar("T")
 _MAX_WORKERS = 256
 
 _MAX_IDLE_DAEMONS = 16
+_MAX_LATE_CALLS = 32
 
 _LOOP_THREAD = "toolveto-loop"
 
@@ -88,9 +89,17 @@ def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
         future.cancel()
 
 
-def within(timeout: float, function: Callable[[], T]) -> T:
-    """What a blocking function returns. If it is late, it is left to run on in its thread."""
-    return _result(in_daemon(function), timeout)
+def within(timeout: float, function: Callable[[], T], late: set[Future[Any]]) -> T:
+    """What a blocking function returns. If it is late, it runs on, and joins `late` until done."""
+    if len(late) >= _MAX_LATE_CALLS:
+        raise TimedOut(f"{len(late)} earlier calls timed out, and have still not returned")
+    future = in_daemon(function)
+    try:
+        return _result(future, timeout)
+    except TimedOut:
+        late.add(future)
+        future.add_done_callback(late.discard)
+        raise
 
 
 def _result(future: Future[T], timeout: float) -> T:

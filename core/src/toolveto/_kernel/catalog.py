@@ -105,25 +105,27 @@ class Catalog:
                 "Uninstall all but one."
             )
         packages = {*self._registrants.get(name, ()), *(_package(each.value) for each in claims)}
-        if len(packages) > 1 and (built_in := packages & {"toolveto", self._own_package(name)}):
+        if len(packages) > 1 and (built_in := packages & {"toolveto", self._shipped_in(name)[0]}):
             raise PluginError(
                 f"the {self.noun} {name!r} in {', '.join(sorted(packages - built_in))} clashes "
                 "with the built-in one of that name. Rename it, or uninstall its package."
             )
 
     def _advice(self, unknown: str) -> str:
-        if package := self._own_package(unknown):
-            return f"It is in the package {package.replace('_', '-')}. Install that."
+        package, folder = self._shipped_in(unknown)
+        if package:
+            package, folder = package.replace("_", "-"), folder.replace(".", "/")
+            return f"It is in {package}. In toolveto's source, run `pip install ./{folder}`."
         names = self.names()
         return (
             f"{did_you_mean(unknown, names)}"
             f"Installed: {', '.join(names) or 'none'}. Use one, or install its plugin."
         )
 
-    def _own_package(self, name: str) -> str | None:
-        """Which of toolveto's own packages has this plugin, whether or not it is installed."""
+    def _shipped_in(self, name: str) -> tuple[str, str]:
+        """The package and folder of toolveto's that has this plugin, installed or not, if any."""
         found = _claims(tuple(sys.path)).get(_DIRECTORY, {}).get(f"{self.group}.{name}")
-        return found[0].value if found else None
+        return (found[0].value if found else "").partition(":")[::2]
 
     def _installed(self) -> dict[str, list[_Claim]]:
         return _claims(tuple(sys.path)).get(self.group, {})

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, Literal, TypeVar, get_args
@@ -33,7 +34,7 @@ class Traits:
     effect: Effect = attrs.field(default="restrict", validator=in_(get_args(Effect)))
     #: When its `post_tool` runs.
     stage: Stage = attrs.field(default="redact", validator=in_(STAGES))
-    #: Its hooks do I/O, so the async API keeps them off the event loop.
+    #: Its hooks do I/O, so they run in another thread, with a time limit.
     blocking: bool = False
     #: If false, a rule without a scope governs every tool.
     needs_scope: bool = True
@@ -47,7 +48,12 @@ class Traits:
 
 class _Kinds(Catalog):
     def _from_module(self, name: str, module: ModuleType) -> Any:
-        return _module_as_kind(module) or super()._from_module(name, module)
+        if not any(_hookimpls(module)):
+            raise PluginError(
+                f"{module.__name__} does not register the kind {name!r}. Mark its functions with "
+                f"@toolveto.hookimpl, or put its class under @toolveto.kind({name!r})."
+            )
+        return _module_as_kind(module)
 
 
 kinds = _Kinds("toolveto.kinds", "kind")
@@ -101,6 +107,9 @@ def check_kind(cls: type) -> Kind:
     for name in HOOKS:
         if name not in hooks and name not in settings and callable(getattr(cls, name, None)):
             raise TypeError(f"its {name} would never run. Decorate it with @toolveto.hookimpl.")
+    for name, _ in _hookimpls(module := sys.modules.get(cls.__module__)):
+        if name in HOOKS and getattr(cls, name, None) is not getattr(module, name):
+            raise TypeError(f"the {name} beside its class would never run. Make it a method.")
     if not hooks:
         raise TypeError(f"it has no hooks. Implement one of: {', '.join(HOOKS)}.")
     return Kind(cls, Traits(**traits | getattr(cls, _DECLARED, {})), hooks)
@@ -152,13 +161,16 @@ def _parameters(cls: type, hook: str) -> tuple[str, ...]:
 
 
 @functools.cache
-def _module_as_kind(module: ModuleType) -> type | None:
-    """A kind with no settings, made of a module's hooks and traits. None if it has no hook."""
-    marked, found = dict(_hookimpls(module)), vars(module)
-    body = {name: found[name] for name in attrs.fields_dict(Traits) if name in found}
-    for name in {*marked, *HOOKS, "open", "close"}.intersection(found):
-        # An unmarked function counts only if the module defines it, and did not import it.
-        if name in marked or getattr(found[name], "__module__", None) == module.__name__:
-            body[name] = staticmethod(found[name])
-    namespace = {"__module__": module.__name__, "__doc__": module.__doc__, **body}
-    return attrs.frozen(type("ModuleKind", (), namespace)) if marked else None
+def _module_as_kind(module: ModuleType) -> type:
+    """A kind with no settings, whose hooks, traits and declarations are a module's variables."""
+    body: dict[str, Any] = {"__module__": module.__name__, "__doc__": module.__doc__}
+    marked = dict(_hookimpls(module))
+    for name, value in vars(module).items():
+        is_its_own = getattr(value, "__module__", None) == module.__name__
+        if name in marked or (is_its_own and inspect.isfunction(value)):
+            body[name] = staticmethod(value)
+        elif is_its_own and isinstance(value, type) and any(_hookimpls(value)):
+            raise PluginError(f"the hooks of {name} would never run. Put it under @toolveto.kind.")
+        elif not (name.startswith("_") or callable(value) or isinstance(value, ModuleType)):
+            body[name] = value
+    return attrs.frozen(type("ModuleKind", (), body))

@@ -9,12 +9,11 @@ import attrs
 
 from toolveto._kernel.verdicts import STRICTNESS
 from toolveto._policy.checking import Fault, PolicyError, Problems, respell
-from toolveto._policy.environment import reads_environment
-from toolveto._policy.files import Document, Reader
 from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS, Header
 from toolveto._policy.loader import Loader
 from toolveto._policy.model import Edit, PolicyT
 from toolveto._policy.rules import Rule, canonical_json
+from toolveto._policy.sources import Document, Reader, reads_environment
 
 T = TypeVar("T")
 

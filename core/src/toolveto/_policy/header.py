@@ -10,10 +10,10 @@ from toolveto._kernel import catalog
 from toolveto._kernel.verdicts import Verdict
 from toolveto._policy.checking import Names, Problems, refuse_unknown, respell, setting_names
 from toolveto._policy.contracts import load_class
-from toolveto._policy.environment import TRUST_HINT
 from toolveto._policy.model import Part
 from toolveto._policy.rules import OnOpaque
 from toolveto._policy.settings import structure
+from toolveto._policy.sources import TRUST_HINT
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
 
 FORMAT_VERSION = 1

@@ -10,19 +10,21 @@ from toolveto._kernel.errors import did_you_mean
 from toolveto._kernel.frozen import MAX_DEPTH, TooBig, freeze, require_within
 from toolveto._kernel.verdicts import STRICTNESS, Verdict
 from toolveto._policy.checking import Fault, PolicyError, Problems, fold, refuse_unknown, respell
-from toolveto._policy.environment import TRUST_HINT, Environment, reads_environment
-from toolveto._policy.files import (
-    MAX_POLICY_BYTES,
-    PACK_PREFIX,
-    Document,
-    PolicyText,
-    Reader,
-    read_document,
-)
 from toolveto._policy.header import ROOT_KEYS, Header, load_header, load_store
 from toolveto._policy.model import Floor, Part, PolicyT, hide
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
+from toolveto._policy.sources import (
+    MAX_POLICY_BYTES,
+    PACK_PREFIX,
+    TRUST_HINT,
+    Document,
+    Environment,
+    PolicyText,
+    Reader,
+    read_document,
+    reads_environment,
+)
 
 _MAX_RULES = 50_000
 _SAYS_NOTHING = (
@@ -75,7 +77,9 @@ class Loader(Generic[PolicyT]):
                     self.environment.files.add(part.folder / Path(path).expanduser())
         secrets = frozenset(self.environment.secrets)
         if self._faults:
-            faults = dict.fromkeys(self._faults)
+            # A missing package is reported once, however many rules need it.
+            once = {f.message.partition("`pip install")[2] or f: f for f in self._faults[::-1]}
+            faults = filter(set(once.values()).__contains__, dict.fromkeys(self._faults))
             raise PolicyError(attrs.evolve(f, message=hide(f.message, secrets)) for f in faults)
         texts = frozenset(self.environment.secret_texts)
         return attrs.evolve(policy, rules=rules, secrets=secrets, secret_texts=texts)

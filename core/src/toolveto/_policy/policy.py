@@ -12,9 +12,9 @@ import tomli_w
 
 from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.edits import load_edited
-from toolveto._policy.files import Document, PolicyText, Reader
 from toolveto._policy.loader import Loader
 from toolveto._policy.model import Content, Edit
+from toolveto._policy.sources import Document, PolicyText, Reader
 
 _BLOCKS = ("rules", "floor", "tests")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import inspect
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -16,11 +17,10 @@ from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
 from toolveto._kernel.verdicts import Ask
 from toolveto._matching.selector import Selector
 from toolveto._policy.checking import Problems, declared, refuse_unknown, respell, setting_names
-from toolveto._policy.contracts import RULE_KEYS, find_kind
-from toolveto._policy.environment import TRUST_HINT, reads_environment
-from toolveto._policy.profile import Profile
+from toolveto._policy.contracts import RULE_KEYS, Profile, find_kind
 from toolveto._policy.selectors import load_selector
 from toolveto._policy.settings import structure
+from toolveto._policy.sources import TRUST_HINT, reads_environment
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
@@ -70,7 +70,8 @@ class Declarations:
     files: Collection[str | Path] = ()
     #: The store that it needs, if the policy names none.
     store_url: str | None = None
-    #: The settings that can be edited without a rule that has no id losing its state.
+    #: The settings that can be edited without a rule that has no id losing its state. Of two such
+    #: rules, the one that keeps the later settings is taken to be the edited one.
     adjustable: Collection[str] = ()
     #: The most that it may do, for `lint`, `diff` and `doctor`.
     profile: Profile = attrs.field(default=Profile(), validator=instance_of(Profile))
@@ -160,7 +161,7 @@ def load_rule(
             plugin: Any = _settings(kind.cls, table)
             says = Declarations.of(plugin)
             hooks = _active_hooks(kind, says)
-            companion = _companion_parts(says.companion) if says.companion else {}
+            companion = _companion_parts(says.companion, says.adjustable) if says.companion else {}
             all_hooks = {*hooks, *companion.get("hooks", ())}
             lacks_trust = not trusted and _needs_trust(kind, says, all_hooks)
             if lacks_trust and not may_wait:
@@ -212,7 +213,7 @@ def _selectors(plugin: object, name: str) -> tuple[Selector, ...]:
     return structure(value, tuple[Selector, ...]) if is_meant else ()
 
 
-def _companion_parts(companion: Any) -> dict[str, Any]:
+def _companion_parts(companion: Any, adjustable: Collection[str]) -> dict[str, Any]:
     """The fields in which a rule's companion differs from the rule."""
     cls: type = type(companion)
     kind, says = check_kind(cls), Declarations.of(companion)
@@ -221,8 +222,7 @@ def _companion_parts(companion: Any) -> dict[str, Any]:
         "selector": companion.selector,
         "traits": kind.traits,
         "hooks": _active_hooks(kind, says),
-        "declared": Declarations(ask_terms=says.ask_terms),
-        "lineage": None,
+        "declared": Declarations(ask_terms=says.ask_terms, adjustable=adjustable),
     }
 
 
@@ -232,7 +232,8 @@ def _active_hooks(kind: Kind, says: Declarations) -> Mapping[str, tuple[str, ...
 
 
 def _needs_trust(kind: Kind, says: Declarations, hooks: set[str]) -> bool:
-    reaches_out = kind.traits.blocking or "observe" in hooks or hasattr(kind.cls, "open")
+    waits = any(inspect.iscoroutinefunction(getattr(kind.cls, hook)) for hook in kind.hooks)
+    reaches_out = waits or kind.traits.blocking or "observe" in hooks or hasattr(kind.cls, "open")
     return "rewrite" in hooks or (reaches_out if says.needs_trust is None else says.needs_trust)
 
 

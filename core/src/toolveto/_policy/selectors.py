@@ -98,7 +98,8 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
         op_class = _op_class(table)
     op_keys = setting_names(op_class) if op_class else ()
     table = respell(table, _TEST_KEYS + op_keys, problems)
-    refuse_unknown(table, _TEST_KEYS + op_keys, problems, op_class)
+    if op_class or "op" not in table:  # An unknown op's own keys cannot be checked.
+        refuse_unknown(table, _TEST_KEYS + op_keys, problems, op_class)
     with problems.at():
         origin, path = _load_origin_and_path(table, reads_results)
     if op_class:

@@ -19,7 +19,7 @@ from toolveto._matching.paths import ValuePath, as_number
 from toolveto._matching.regex import Regex
 from toolveto._matching.subject import Scope
 from toolveto._policy.checking import Problems, must_be, refuse_unknown, respell, setting_names
-from toolveto._policy.environment import from_env
+from toolveto._policy.sources import from_env
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]

@@ -1,6 +1,8 @@
 """What a store must do, and the one that keeps state in memory."""
 
+import os
 import sys
+import threading
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -9,7 +11,6 @@ import attrs
 from toolveto._kernel import catalog
 from toolveto._kernel.calls import MAX_ARGS_BYTES
 from toolveto._kernel.frozen import MIB, TooBig, require_within
-from toolveto._state.forks import fork_safe_lock, generation
 
 #: The session under which state that belongs to no session is kept.
 GLOBAL = ""
@@ -21,6 +22,31 @@ _HELD_ITEM_BYTES = 64
 Space = tuple[str, str]
 #: A space and a name within it.
 Key = tuple[Space, str]
+
+_generation = 0
+
+
+def generation() -> int:
+    """How many forks lie behind this process. It is cheaper than asking for the process's id."""
+    return _generation
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock for a module, which a fork waits for, so that the child never finds it held."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+    return lock
+
+
+def _count_fork() -> None:
+    global _generation
+    _generation += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
 
 
 class Entry(NamedTuple):

@@ -43,7 +43,7 @@ class Transaction:
         #: How to take a write back out of a value that another call has changed since.
         self._refunds: dict[Key, tuple[Refund, ...]] = {}
         #: The writes that stand even if the step is vetoed or undone.
-        self._lasting: set[Key] = set()
+        self._permanent: set[Key] = set()
         #: Shadow rules' writes. They follow this transaction but cannot hold it up.
         self.followers: list[Transaction] = []
 
@@ -69,9 +69,9 @@ class Transaction:
     def put(self, key: Key, value: Any, ttl: float | None = None, *, secret: bool = False) -> None:
         self._write(key, Entry(freeze(value), None if ttl is None else self._clock() + ttl, secret))
 
-    def put_lasting(self, key: Key, value: Any) -> None:
+    def put_permanent(self, key: Key, value: Any) -> None:
         self.put(key, value)
-        self._lasting.add(key)
+        self._permanent.add(key)
 
     def on_undo(self, key: Key, refund: Refund) -> None:
         self._refunds[key] = (*self._refunds.get(key, ()), refund)
@@ -98,21 +98,21 @@ class Transaction:
                 self.followers += [follower] if follower.commit() else []
         return True
 
-    def commit_lasting(self) -> bool:
+    def commit_permanent(self) -> bool:
         """As `commit`, for a step that was vetoed: make only the writes that outlast a veto."""
         for transaction in (self, *self.followers):
             writes = transaction._changes.writes
-            transaction._changes.writes = {key: writes[key] for key in transaction._lasting}
+            transaction._changes.writes = {key: writes[key] for key in transaction._permanent}
         return self.commit()
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[Trial]:
         """Hold back the writes of a block, and then keep those that the Trial says to."""
         changes, trial = self._changes, Trial()
-        writes, refunds, lasting = changes.writes, self._refunds, self._lasting
+        writes, refunds, permanent = changes.writes, self._refunds, self._permanent
         new: dict[Key, Entry | None] = {}
         changes.writes = ChainMap(new, writes)  # type: ignore[assignment]
-        self._refunds, self._lasting = {}, set()
+        self._refunds, self._permanent = {}, set()
         try:
             yield trial
         finally:
@@ -121,15 +121,15 @@ class Transaction:
                 writes[key] = new[key]
                 if key in self._refunds:
                     refunds[key] = (*refunds.get(key, ()), *self._refunds[key])
-                if key in self._lasting:
-                    lasting.add(key)
-            changes.writes, self._refunds, self._lasting = writes, refunds, lasting
+                if key in self._permanent:
+                    permanent.add(key)
+            changes.writes, self._refunds, self._permanent = writes, refunds, permanent
 
     def undo(self) -> None:
         """Take back a commit. A value that was overwritten since stays, unless it has a refund."""
         for follower in self.followers:
             follower.undo()
-        writes = {k: entry for k, entry in self._changes.writes.items() if k not in self._lasting}
+        writes = {k: entry for k, entry in self._changes.writes.items() if k not in self._permanent}
         if not writes:
             return
         # If the store is down, what was claimed stays spent, which is the safe side.
