@@ -11,6 +11,8 @@ def make_kind(monkeypatch):
     kinds = toolveto.catalog.kinds
     monkeypatch.setattr(kinds, "_registered", _Layered(kinds._registered))
 
+    monkeypatch.setattr(kinds, "_registrants", {})
+
     def make(name, traits=None, **hooks):
         methods = {hook: toolveto.hookimpl(function) for hook, function in hooks.items()}
         toolveto.kind(name, **traits or {})(attrs.frozen(type("Made", (), methods)))

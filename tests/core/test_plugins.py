@@ -251,7 +251,9 @@ def test_a_module_declares_as_a_class_does(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "marker"), [("both", "@toolveto.kind('both')"), ("bare", "")])
-def test_no_marked_hook_in_a_kinds_module_is_dropped(tmp_path, monkeypatch, name, marker):
+def test_no_marked_hook_in_a_kinds_module_is_dropped(
+    make_kind, tmp_path, monkeypatch, name, marker
+):
     body = "@attrs.frozen\nclass Other:\n  @toolveto.hookimpl\n  def stop(self): pass"
     install(tmp_path, name, f"{name} = {name}", f"{MODULE}\nimport attrs\n{marker}\n{body}")
     monkeypatch.syspath_prepend(tmp_path)

@@ -373,19 +373,13 @@ class Guard:
         return work()
 
 
-def _is_small(value: Any, max_bytes: int) -> bool:
-    """Whether a value is known to be within a size. The answer costs no more than that size."""
-    try:
-        return require_within(value, max_bytes, object_bytes=max_bytes) < max_bytes
-    except TooBig:
-        return False
-
-
 def _is_quick(call: Call | None, value: object) -> bool:
     """Whether a call, and a result or other value, are small enough to judge on an event loop."""
-    tables = filter(None, (call.args, call.context)) if call else ()
-    if not all(_is_small(table, _QUICK_ARGS_BYTES) for table in tables):
-        return False
     if type(value) is Result and not (value.error or value.metadata):
         value = value.data
-    return value is None or _is_small(value, _QUICK_RESULT_BYTES)
+    tables = (call.args, call.context) if call else ()
+    limits = (*((table, _QUICK_ARGS_BYTES) for table in tables), (value, _QUICK_RESULT_BYTES))
+    try:  # Measuring stops at the limit, and an object that is not data counts as all of it.
+        return all(require_within(part, most, object_bytes=most) < most for part, most in limits)
+    except TooBig:
+        return False

@@ -8,7 +8,6 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
-from decimal import Decimal
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
@@ -17,8 +16,6 @@ from uuid import UUID
 
 from toolveto._kernel.errors import PluginError
 from toolveto._kernel.frozen import COLLECTIONS, SCALARS, container_like, record_fields, record_like
-
-_DIGITS_IN_A_DOUBLE = 15
 
 
 def map_items(
@@ -107,18 +104,8 @@ def _texts_in(thing: object) -> set[str]:
 class LongDecimal(float):
     """A JSON number with more digits than a float holds. It is written and compared in full."""
 
-    digits: str
-
-    @classmethod
-    def or_float(cls, digits: str) -> float:
-        """The number with these digits: a plain float, unless that would round it."""
-        number = float(digits)
-        is_short = len(digits) <= _DIGITS_IN_A_DOUBLE and "e" not in digits and "E" not in digits
-        if is_short or repr(number) == digits or Decimal(digits) == Decimal(repr(number)):
-            return number
-        exact = cls(number)
-        exact.digits = digits
-        return exact
+    def __init__(self, digits: str) -> None:
+        self.digits = digits
 
     def __repr__(self) -> str:
         return self.digits
@@ -136,7 +123,7 @@ def with_digits(value: Any, lost: Iterable[tuple[int, str]]) -> Any:
     digits, positions = dict(lost), itertools.count()
 
     def restore(_number: float) -> float | None:
-        return LongDecimal.or_float(text) if (text := digits.get(next(positions))) else None
+        return LongDecimal(text) if (text := digits.get(next(positions))) else None
 
     return _map_floats(value, restore) if digits else value
 

@@ -80,15 +80,6 @@ class Kind:
     hooks: Mapping[str, tuple[str, ...]]
 
 
-def load_kind(name: str) -> Kind:
-    """Import a kind and check it. Raises PluginError if it could not govern as written."""
-    cls = kinds.load(name)
-    try:
-        return check_kind(cls)
-    except (TypeError, ValueError) as error:
-        raise PluginError(f"the kind {name!r} is broken: {error.args[0]}") from error
-
-
 @functools.lru_cache(maxsize=256)
 def check_kind(cls: type) -> Kind:
     """The kind that a class defines. Raises TypeError, saying what to change."""

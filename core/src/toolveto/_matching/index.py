@@ -37,17 +37,10 @@ class _Bucket:
 
 def _telling_tests(selectors: dict[int, Selector]) -> Iterator[tuple[int, Test | None]]:
     """For each selector, the rarest of its tests that an op can look up."""
-    uses: Counter[str] | None = None
+    uses = Counter(test.text for each in selectors.values() for test in each.matcher)
     for position, selector in selectors.items():
         usable = [test for test in selector.matcher if has_method(test.op, "shortlist")]
-        if len(usable) > 1:
-            uses = uses or Counter(
-                test.text for each in selectors.values() for test in each.matcher
-            )
-            counts = [uses[test.text] for test in usable]
-            yield position, usable[counts.index(min(counts))]
-        else:
-            yield position, usable[0] if usable else None
+        yield position, min(usable, key=lambda test: uses[test.text], default=None)
 
 
 def _lookup(family: dict[int, Test]) -> tuple[Reading, Shortlist, tuple[int, ...]]:

@@ -11,7 +11,7 @@ from attrs.validators import deep_iterable, in_, instance_of
 from toolveto._kernel import catalog
 from toolveto._kernel.errors import PluginError
 from toolveto._kernel.hookspecs import HOOKS
-from toolveto._kernel.kinds import Kind, kinds, load_kind
+from toolveto._kernel.kinds import Kind, check_kind, kinds
 from toolveto._kernel.verdicts import Verdict
 from toolveto._matching.subject import Scope
 from toolveto._policy.checking import setting_names
@@ -82,13 +82,14 @@ def find_kind(name: object) -> Kind:
             'a rule needs a kind, and kind = "custom" needs a name. '
             f"Installed: {', '.join(kinds.names()) or 'none'}."
         )
-    kind = load_kind(name)
-    methods_of(kind.cls, kinds, name)
-    if taken := set(setting_names(kind.cls)).intersection(RULE_KEYS):
-        raise PluginError(
-            f"the kind {name!r} is broken: every rule has {', '.join(sorted(taken))}, "
-            "which the kernel applies. Rename or remove the field."
-        )
+    cls = kinds.load(name)
+    try:
+        kind = check_kind(cls)
+        _methods(cls, _CONTRACTS[kinds])
+        if taken := ", ".join(sorted(set(setting_names(cls)).intersection(RULE_KEYS))):
+            raise TypeError(f"every rule has {taken}, which toolveto applies. Rename the field.")
+    except (TypeError, ValueError) as error:
+        raise PluginError(f"the kind {name!r} is broken: {error.args[0]}") from error
     return kind
 
 

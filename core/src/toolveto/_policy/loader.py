@@ -90,24 +90,21 @@ class Loader(Generic[PolicyT]):
             return policy
         approver = policy.root_settings.get("approver")
         if approver and (url := approver.declared.store_url):
-            store = self._load_default_store(url, approver.folder, policy.name, "approvals")
+            store = self._load_store(url, approver.folder, Fault(policy.name, "approvals", ""))
             return attrs.evolve(policy, root_settings={**policy.root_settings, "state": store})
         # Data that was given in code has no folder of its own, and a stranger's file writes none.
         for rule in policy.rules if document.path and self._trusted else ():
             if url := rule.declared.store_url:
                 folder = Path.cwd() if document.name.startswith(PACK_PREFIX) else document.folder
-                store = self._load_default_store(url, folder, rule.source, f"rule {rule.id!r}")
-                return attrs.evolve(policy, default_store=store)
+                place = Fault(rule.source or "", f"rule {rule.id!r}", "")
+                return attrs.evolve(policy, default_store=self._load_store(url, folder, place))
         return policy
 
-    def _load_default_store(
-        self, url: str, folder: Path, file: str | None, place: str
-    ) -> Part | None:
-        problems = Problems()
-        with problems.at():
+    def _load_store(self, url: str, folder: Path, place: Fault) -> Part | None:
+        with (problems := Problems()).at():
             return load_store({"url": url}, folder)
         message = f"it keeps its state in {url}, unless [state] names another store: {problems}"
-        self._faults.append(Fault(file or "", place, message))
+        self._faults.append(attrs.evolve(place, message=message))
         return None
 
     def _report(self, file: str, place: str, problems: Problems) -> None:

@@ -61,13 +61,10 @@ def selector(settings: Mapping[str, Any]) -> Selector:
     return built
 
 
+@converter.register_structure_hook
 def _selector_field(value: Any, _cls: type) -> Selector:
-    if isinstance(value, Selector):
-        return value
-    return selector({"scope": value} if isinstance(value, str) else value)
-
-
-converter.register_structure_hook(Selector, _selector_field)
+    table = {"scope": value} if isinstance(value, str) else value
+    return value if isinstance(value, Selector) else selector(table)
 
 
 def _load_tests(
@@ -95,7 +92,9 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     table = respell(written, _TEST_KEYS, problems)
     op_class = None
     with problems.at():
-        op_class = _op_class(table)
+        if not isinstance(table.get("op"), str):
+            raise TypeError(f"a test needs an op. Use one of: {', '.join(catalog.ops.names())}.")
+        op_class = load_class(catalog.ops, table["op"])
     op_keys = setting_names(op_class) if op_class else ()
     table = respell(table, _TEST_KEYS + op_keys, problems)
     if op_class or "op" not in table:  # An unknown op's own keys cannot be checked.
@@ -109,12 +108,6 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     splitter, keep_lists = declared(op, "splitter"), declared(op, "takes_lists", False)
     reading = shared_reading(origin, path, splitter, keep_lists)
     return Test(reading, stand_in or op, _describe(reading, table), table["op"]), table
-
-
-def _op_class(table: Mapping[str, Any]) -> type:
-    if not isinstance(table.get("op"), str):
-        raise TypeError(f"a test needs an op. Use one of: {', '.join(catalog.ops.names())}.")
-    return load_class(catalog.ops, table["op"])
 
 
 def _load_origin_and_path(table: Mapping[str, Any], reads_results: bool) -> tuple[Any, ValuePath]:

@@ -75,10 +75,6 @@ def _choice(value: Any, cls: Any) -> Any:
     return chosen
 
 
-def _scope(value: Any, _cls: Any) -> Scope:
-    return Scope(structure(value, _TEXTS))
-
-
 def _first_that_fits(value: Any, cls: Any) -> Any:
     options = [option for option in typing.get_args(cls) if option is not type(None)]
     if value is None and len(options) < len(typing.get_args(cls)):
@@ -161,6 +157,6 @@ converter.register_structure_hook(
 )
 converter.register_structure_hook(float, _float)
 converter.register_structure_hook(Decimal, _number)
-converter.register_structure_hook(Scope, _scope)
+converter.register_structure_hook(Scope, lambda value, _cls: Scope(structure(value, _TEXTS)))
 for _made_from_text in (Path, Regex, ValuePath):
     converter.register_structure_hook(_made_from_text, lambda value, cls: cls(_text(value, str)))

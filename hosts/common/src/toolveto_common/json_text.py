@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import json
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -60,7 +62,7 @@ def _decoder(exact: bool, in_steps: bool) -> json.JSONDecoder:
     return json.JSONDecoder(
         object_pairs_hook=_without_repeats,
         parse_int=in_python(int),
-        parse_float=LongDecimal.or_float if exact else in_python(float),
+        parse_float=_exact_number if exact else in_python(float),
     )
 
 
@@ -163,3 +165,11 @@ def describe_type(value: object) -> str:
         return json.dumps(value)
     names: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
     return names.get(type(value), "a number")
+
+
+def _exact_number(digits: str) -> float:
+    """The number with these digits: a plain float, unless that would round it."""
+    number = float(digits)
+    is_short = len(digits) <= sys.float_info.dig and "e" not in digits and "E" not in digits
+    is_exact = is_short or repr(number) == digits or Decimal(digits) == Decimal(repr(number))
+    return number if is_exact else LongDecimal(digits)
