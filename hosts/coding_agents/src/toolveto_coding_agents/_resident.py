@@ -12,6 +12,7 @@ from pathlib import Path
 from toolveto_coding_agents import _client as client
 from toolveto_coding_agents._client import ACCEPTED, LEAVING, LENGTH_BYTES
 from toolveto_coding_agents._service import Service
+from toolveto_common.serving.workers import unless_left
 from toolveto_common.watching import Signature, signature
 
 _IDLE_SECONDS = 900.0
@@ -70,14 +71,10 @@ class Resident:
 
     async def _answer(self, body: bytes, reader: asyncio.StreamReader) -> bytes:
         """The reply to a hook. If the hook goes away, its request for approval is cancelled."""
-        answering = asyncio.ensure_future(self._service.answer(marshal.loads(body)))
-        gone = asyncio.ensure_future(_until_closed(reader))
-        await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
-        gone.cancel()
-        if answering.cancel():
-            await asyncio.wait([answering])
+        reply = await unless_left(self._service.answer(marshal.loads(body)), _until_closed(reader))
+        if reply is None:
             raise EOFError
-        return marshal.dumps(answering.result())
+        return marshal.dumps(reply)
 
 
 async def _until_closed(reader: asyncio.StreamReader) -> None:

@@ -1,14 +1,17 @@
-"""The -p option, for every command that uses a policy, other packages' commands included."""
+"""The options that commands share: -p, which other packages' commands use too, and a server's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from toolveto_common import output
 from toolveto_common.resolution import Resolution, resolve
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NAMED = "toolveto.policy"
 
@@ -33,6 +36,36 @@ policy_option = click.option(
     callback=_remember,
     help="The whole policy: a file, or a pack such as toolveto:coding-agent.",
 )
+
+
+token_file_option = click.option(
+    "--token-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="A file that holds the bearer token.",
+)
+
+
+def address_options(port: int) -> Callable[[F], F]:
+    """A decorator that adds --host, --port with this default, and --allow-host."""
+    host_option = click.option(
+        "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
+    )
+    port_option = click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=port,
+        show_default=True,
+        help="0 picks a free one.",
+    )
+    names_option = click.option(
+        "--allow-host",
+        "allowed",
+        metavar="NAME",
+        multiple=True,
+        help="Another name by which clients reach this server.",
+    )
+    return lambda command: host_option(port_option(names_option(command)))
 
 
 def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:

@@ -26,7 +26,8 @@ def mcp_tool_of(
     is_prefixed = len(configured) > 1 and getattr(transport, "name_as_prefix", True)
     group = {key: each.transport for key, each in getattr(client, "clients", {}).items()}
     members = group or (configured if is_prefixed else {})
-    if key := _member_with(listed, members):
+    # A client of several servers lists each tool as `server_tool`.
+    if key := max((key for key in members if listed.startswith(f"{key}_")), key=len, default=None):
         name, tool, launches = key, listed.removeprefix(f"{key}_"), _launches_of(members[key])
     else:
         only = next(iter(configured)) if len(configured) == 1 else None
@@ -39,11 +40,6 @@ def mcp_tool_of(
     ]
     server = server_name(name, claimed)
     return McpTool(server, tool, annotations, list(dict.fromkeys(folders)), host_names)
-
-
-def _member_with(listed: str, members: Mapping[str, Any]) -> str | None:
-    """A client of several servers lists each tool as `server_tool`."""
-    return max((key for key in members if listed.startswith(f"{key}_")), key=len, default=None)
 
 
 def _configured_in(transport: object) -> Mapping[str, Any]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import attrs
 from pydantic_ai import (
-    AbstractToolset,
     ApprovalRequired,
     BinaryContent,
     CallDeferred,
@@ -173,18 +172,15 @@ def _mcp_tool_of(offered: str, tool: Any) -> McpTool | None:
             name, prefix = name.removeprefix(f"{toolset.prefix}_"), toolset.prefix
         elif isinstance(toolset, RenamedToolset):
             name = toolset.name_map.get(name, name)
-        if (toolset := _inside(toolset)) is None:
+        # Next is what a wrapper wraps, or what a dynamic toolset has become.
+        toolset = getattr(toolset, "wrapped", None) or getattr(toolset, "_toolset", None)
+        if toolset is None:
             return None
     hints = (tool.tool_def.metadata or {}).get("annotations") or {}
     hints = {key: value for key, value in hints.items() if value is not None}
     claimed = getattr(getattr(toolset, "server_info", None), "name", None)
     own_name = toolset.id or prefix
     return mcp_tool_of(toolset.client, name, hints, [offered], name=own_name, claimed=claimed)
-
-
-def _inside(toolset: AbstractToolset[Any]) -> Any:
-    """What a wrapper wraps, or what a dynamic toolset has become."""
-    return getattr(toolset, "wrapped", None) or getattr(toolset, "_toolset", None)
 
 
 def _as_written(name: str, ctx: RunContext[Any]) -> dict[str, Any] | None:

@@ -110,17 +110,13 @@ class _Servers:
 
     async def _list(self, name: str, server: Json) -> dict[str, Json]:
         """The annotations of each of a server's tools."""
-        connection = client.Connection(self._transport_to(server), _LISTING_SECONDS)
         try:
-            tools = await connection.definitions()
+            tools = await client.definitions_at(self._transport_to(server), _LISTING_SECONDS)
         except client.Unreachable:
             _log.warning(
                 "The MCP server %s did not list its tools, so they count as destructive.", name
             )
             return {}
-        finally:
-            connection.end("its tools have been listed")
-            await connection.owner
         return {_as_in_names(tool["name"]): tool.get("annotations") or {} for tool in tools}
 
     def _transport_to(self, server: Json) -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar, Unpack
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -104,7 +103,7 @@ def _adopt(agent: Agent[Any], adapter: Adapter) -> None:
         for server in self.mcp_servers:
             watch_for_errors(server)
         if not isinstance(self.hooks, _StopHooks):
-            self.hooks = _StopHooks(self.hooks, adapter, functools.partial(_identity, adapter))
+            self.hooks = _StopHooks(self.hooks, adapter)
         identity = _identity(adapter, self, run_context)
         governed = {
             id(tool): GovernedTool(adapter, tool, identity)
@@ -170,15 +169,9 @@ async def _waiting(adapter: Adapter, identity: dict[str, Any]) -> list[GuardedCa
 class _StopHooks(AgentHooks[Any]):
     """An agent's own hooks, and after them the guard's say on whether the run may end."""
 
-    def __init__(
-        self,
-        own: AgentHooks[Any] | None,
-        adapter: Adapter,
-        identity: Callable[[Agent[Any], _Run], dict[str, Any]],
-    ) -> None:
+    def __init__(self, own: AgentHooks[Any] | None, adapter: Adapter) -> None:
         self._own = own or AgentHooks()
         self._adapter = adapter
-        self._identity = identity
         #: Why each run was sent back, until the model has been told.
         self._reasons: WeakKeyDictionary[_Run, str] = WeakKeyDictionary()
         #: The runs that may end. The last hook gets a new context, which has the same usage.
@@ -202,7 +195,8 @@ class _StopHooks(AgentHooks[Any]):
         await self._own.on_llm_end(context, agent, response)
         is_last = response.end_turn is not False and all(i.type in _SAYING for i in response.output)
         if is_last and not is_inside_a_tool.get():
-            reason = await self._adapter.objection_to_stopping(self._identity(agent, context))
+            identity = _identity(self._adapter, agent, context)
+            reason = await self._adapter.objection_to_stopping(identity)
             if reason is None:
                 self._free[id(context.usage)] = context.usage
             else:
@@ -211,5 +205,5 @@ class _StopHooks(AgentHooks[Any]):
     async def on_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
         if self._free.pop(id(context.usage), None) is None and not is_inside_a_tool.get():
             # A tool's result is the output, and the model will not be called again.
-            await self._adapter.require_leave_to_stop(self._identity(agent, context))
+            await self._adapter.require_leave_to_stop(_identity(self._adapter, agent, context))
         await self._own.on_end(context, agent, output)

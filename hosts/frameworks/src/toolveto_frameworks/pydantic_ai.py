@@ -250,9 +250,8 @@ async def _screened(
     for guarded, call in itertools.product(await _paused(adapter, ctx), called):
         if call.tool_call_id in supplied and guarded.is_for(call.tool_name, call.tool_call_id):
             given = output = supplied[call.tool_call_id]
-            if (
-                getattr(given, "part_kind", None) == "retry-prompt"
-            ):  # RetryPromptPart is deprecated.
+            # RetryPromptPart is deprecated, so it is known by its kind and not imported.
+            if getattr(given, "part_kind", None) == "retry-prompt":
                 output = ModelRetry(text_of(given.content))
             if final := await _finish_deferred(guarded, (whole := Output(output)).result):
                 new = whole.rebuilt(final)

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import click
 
-from toolveto_common.options import load_policy, not_blank, policy_option
+from toolveto_common.options import (
+    address_options,
+    load_policy,
+    not_blank,
+    policy_option,
+    token_file_option,
+)
 
 _TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
 _LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
@@ -38,20 +44,9 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
 @click.option("--session", callback=not_blank, help="By default, new for each connection.")
 @click.option("--user", callback=not_blank, help="Whose calls these are.")
 @click.option("--listen", is_flag=True, help="Serve HTTP in place of stdio, and print the URL.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8379, help="8379 by default; 0 picks one."
-)
-@click.option(
-    "--allow-host", "allowed", metavar="NAME", multiple=True, help="Another name for this machine."
-)
+@address_options(port=8379)
 @click.option("--token-env", metavar="VARIABLE", help="Holds the bearer token that clients send.")
-@click.option(
-    "--token-file",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="A file that holds that token.",
-)
+@token_file_option
 @click.option("--no-token", is_flag=True, help="Let any program on this machine call.")
 @click.option("--session-header", metavar="HEADER", help="Take the session from this header.")
 @click.option("--user-header", metavar="HEADER", help="Take the user from this header.")
@@ -87,10 +82,13 @@ def mcp(
     toolveto mcp --name docs --url https://example.com/mcp
     """
     # These imports are late, since `toolveto --help` loads every command.
+    import asyncio
+
     from toolveto_common.mcp_tools import folders_of
     from toolveto_mcp import _launch as launch
     from toolveto_mcp._governing.governor import Governor
     from toolveto_mcp._relay import Proxy
+    from toolveto_mcp._transports.stdio_listener import serve_stdio
 
     _check_combination(ctx)
     if cwd:
@@ -104,7 +102,7 @@ def mcp(
     site = launch.site(host, allowed, token, session_header, user_header) if listen else None
     with load_policy().guard() as guard:
         proxy = Proxy(Governor(guard, name, folders), upstream, session, user)
-        return launch.serve_http(proxy, *site, port) if site else launch.serve_stdio(proxy)
+        return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
 
 
 def _check_combination(ctx: click.Context) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +13,6 @@ from toolveto_common.mcp.headers import is_header_name
 from toolveto_common.serving.address import Address
 from toolveto_mcp._peers import Upstream
 from toolveto_mcp._relay import Proxy
-from toolveto_mcp._transports import stdio_listener
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
 if TYPE_CHECKING:
@@ -62,10 +60,6 @@ def site(
             "anyone who can reach this address could call the tools. Leave out --no-token."
         )
     return address, Access(address.names, token, session_header, user_header)
-
-
-def serve_stdio(proxy: Proxy) -> int:
-    return asyncio.run(stdio_listener.serve_stdio(proxy))
 
 
 def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:

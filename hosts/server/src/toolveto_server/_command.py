@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from toolveto_common.answering import open_policy
-from toolveto_common.options import load_policy, named_policy, policy_option
+from toolveto_common.options import (
+    address_options,
+    load_policy,
+    named_policy,
+    policy_option,
+    token_file_option,
+)
 from toolveto_common.serving.address import Address
-
-_Command = Callable[..., None]
-
-
-def _address_options(port: int) -> Callable[[_Command], _Command]:
-    host_option = click.option(
-        "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
-    )
-    port_option = click.option(
-        "--port",
-        type=click.IntRange(0, 65535),
-        default=port,
-        show_default=True,
-        help="0 picks a free one.",
-    )
-    names_option = click.option(
-        "--allow-host",
-        "allowed",
-        metavar="NAME",
-        multiple=True,
-        help="Another name by which clients reach this server.",
-    )
-    return lambda command: host_option(port_option(names_option(command)))
 
 
 @click.command()
 @policy_option
-@_address_options(port=8377)
+@address_options(port=8377)
 def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
     """Serve a web page for answering requests and reading the audit log.
 
@@ -56,13 +38,8 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
 
 @click.command()
 @policy_option
-@_address_options(port=8378)
-@click.option(
-    "--token-file",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="A file that holds the bearer token.",
-)
+@address_options(port=8378)
+@token_file_option
 def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | None) -> None:
     """Serve the policy over HTTP, for agents in any language.
 

@@ -47,7 +47,8 @@ def _blocks(number: int, layer: Layer) -> Iterator[str]:
     policy, hide = layer.policy, layer.policy.hide
     settings = {"default": policy.default, **policy.root_settings}
     # A store or an approver is shown by its name alone: its settings may hold a password.
-    named = {key: hide(_plain(getattr(value, "name", value))) for key, value in settings.items()}
+    names = {key: str(getattr(value, "name", value)) for key, value in settings.items()}
+    named = {key: hide(name.removesuffix(".0")) for key, name in names.items()}
     note = ", ".join(filter(None, [layer.role, counted(len(policy.rules), "rule")]))
     yield _block(f"Layer {number}: {policy.name}", f"({note})", named, underline=True)
     for rule in policy.rules:
@@ -64,10 +65,6 @@ def _block(title: str, note: str, table: Mapping[str, str], **style: bool) -> st
     width = max(map(len, table), default=0)
     lines += [printable(f"  {key:{width}}  {value}") for key, value in table.items()]
     return "\n".join(lines) + "\n"
-
-
-def _plain(value: object) -> str:
-    return str(value).removesuffix(".0")
 
 
 def _spell(value: Any) -> str:

@@ -1,1 +1,1 @@
-"""MCP on the wire. Nothing here does I/O or knows of a policy."""
+"""What hosts share of MCP: its messages, their framing, a client, and asking its user."""

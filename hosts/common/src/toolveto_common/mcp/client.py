@@ -118,6 +118,16 @@ class Connection:
             self.end("its event loop was stopped")
 
 
+async def definitions_at(transport: Transport, seconds: float) -> list[Message]:
+    """A server's tools, over a connection that is made only to list them. Raises Unreachable."""
+    connection = Connection(transport, seconds)
+    try:
+        return await connection.definitions()
+    finally:
+        connection.end("its tools have been listed")
+        await connection.owner
+
+
 def _cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

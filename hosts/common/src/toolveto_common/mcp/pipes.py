@@ -22,8 +22,6 @@ class Pipes:
 
     `arrive` gets each chunk of input on the loop, and an empty one at the end. Whatever a plugin
     prints goes to stderr.
-
-    It keeps stdout for itself: whatever a plugin prints goes to stderr.
     """
 
     def __init__(self, arrive: Callable[[bytes], None]) -> None:

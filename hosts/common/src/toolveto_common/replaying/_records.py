@@ -72,7 +72,7 @@ class Reader:
                     history = latest = None
                 elif _is_message(value):
                     if history is None:
-                        made_up = self._new_session(file)
+                        made_up = f"{Path(file).name}#{next(self._conversations)}"
                         history = History({"session": made_up} | identity, pairing, self._notes)
                     self.records += "role" in value or "message" in value
                     history.add(value, file, line)
@@ -103,9 +103,6 @@ class Reader:
             return iter([trace_step(value, file, line)])  # It says what a call must have.
         values = itertools.chain.from_iterable(numbered(items, line) for items in lists)
         return self._sequence(values, file, identity | identity_of(value), depth)
-
-    def _new_session(self, file: str) -> str:
-        return f"{Path(file).name}#{next(self._conversations)}"
 
 
 def _with(identity: dict[str, Any], call: dict[str, Any]) -> dict[str, Any]:

@@ -116,10 +116,6 @@ class Totals:
         self._changed = 0
         self._withheld = 0
 
-    @property
-    def calls(self) -> int:
-        return self._verdicts.total()
-
     def add(self, row: Row) -> None:
         self._verdicts[row.verdict] += 1
         self._rules[row.decision.rule, row.verdict] += 1
@@ -141,10 +137,11 @@ class Totals:
             for count, fate in [(self._changed, "changed"), (self._withheld, "withheld")]
             if count
         )
-        output.write(f"\n{counted(self.calls, 'call')}: {verdicts}{results}\n", stream)
+        calls = self._verdicts.total()
+        output.write(f"\n{counted(calls, 'call')}: {verdicts}{results}\n", stream)
         if not self._rules:
             return
-        width = max(len("calls"), len(f"{self.calls:,}"))
+        width = max(len("calls"), len(f"{calls:,}"))
         table: list[list[output.Cell]] = [
             [(title, "dim") for title in ("calls".rjust(width), "verdict", "rule")]
         ]

@@ -93,16 +93,8 @@ class TokenGate:
 
 def create_app(routes: Sequence[BaseRoute], names: frozenset[str]) -> ASGIApp:
     """An application that serves `routes` to requests for one of these host names."""
-    app = Starlette(
-        routes=routes,
-        exception_handlers={
-            HTTPException: _explain,
-            ToolvetoError: _explain,
-            OSError: _explain,
-            Exception: _explain,
-        },
-    )
-    return SiteGate(app, names)
+    handlers = dict.fromkeys((HTTPException, ToolvetoError, OSError, Exception), _explain)
+    return SiteGate(Starlette(routes=routes, exception_handlers=handlers), names)
 
 
 def behind_token(prefix: str, routes: Sequence[BaseRoute], identify: Identify) -> Mount:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
@@ -26,6 +26,18 @@ async def off_loop(subject: object, function: Callable[[*Args], T], *args: *Args
 async def in_thread(function: Callable[[*Args], T], *args: *Args) -> T:
     work = functools.partial(contextvars.copy_context().run, function, *args)
     return await asyncio.get_running_loop().run_in_executor(_WORKERS, work)
+
+
+async def unless_left(work: Awaitable[T], leaving: Awaitable[object]) -> T | None:
+    """The work's result, or None if its client leaves first, which cancels it."""
+    working, left = asyncio.ensure_future(work), asyncio.ensure_future(leaving)
+    try:
+        await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        left.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+    return None if working.cancelled() else working.result()
 
 
 def share_the_interpreter() -> None:

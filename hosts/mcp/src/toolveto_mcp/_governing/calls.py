@@ -125,9 +125,8 @@ class Calls:
             # The server asked for this round. It is still one call, so nothing is spent again.
             del rounds[STATE]
             return await self._run(exchange, tool, earlier, rounds | for_server, has_run=True)
-        if (
-            asked["method"] == messages.PROMPT
-        ):  # A person picks a prompt, so only its result counts.
+        # A person picks a prompt, so only its result is judged.
+        if asked["method"] == messages.PROMPT:
             call, *_ = await self._governor.readings(exchange, tool)
             return await self._run(exchange, tool, PendingCall(guard, call), rounds)
         exchange.is_held = True

@@ -1,11 +1,10 @@
 """The HTTP API's application: a route for each step in the life of a call."""
 
-import asyncio
 import hmac
 import math
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import attrs
@@ -28,7 +27,7 @@ from toolveto_common.pending import (
 from toolveto_common.serving.app import Identify, behind_token, create_app, health_route
 from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT
 from toolveto_common.serving.messages import json_response
-from toolveto_common.serving.workers import in_thread, off_loop
+from toolveto_common.serving.workers import in_thread, off_loop, unless_left
 from toolveto_server._api.description import DESCRIPTION, read_fields, without_nulls
 
 # A store that has stalled must not keep the server from stopping.
@@ -108,7 +107,11 @@ class CallRoutes:
     async def _admit(self, request: Request) -> Response:
         call, wait, key = await read_fields(request, "Admit", _call_in, CALL_LIMIT)
         admission = self._guard.aadmit(call, wait=wait, delivery_key=key)
-        return await self._admitted(await _while_connected(request, admission))
+        # The body has been read, so the only message still to come is the disconnection.
+        decision = await unless_left(admission, request.receive())
+        if decision is None:  # Nobody should approve a call in vain.
+            raise HTTPException(400, "the connection closed, so the call was cancelled.")
+        return await self._admitted(decision)
 
     async def _resume(self, request: Request) -> Response:
         fields = await read_fields(request, "Resume", dict[str, Any])
@@ -164,22 +167,6 @@ def _call_in(
     *, wait: bool = True, delivery_key: str | None = None, **fields: Any
 ) -> tuple[Call, bool, str | None]:
     return Call(**fields), wait, delivery_key
-
-
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Decision]) -> Decision:
-    """The work's decision. If the client leaves it is cancelled, so nobody approves in vain."""
-    working = asyncio.create_task(work)
-    # The body has been read, so the only message still to come is the disconnection.
-    leaving = asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        leaving.cancel()
-        if working.cancel():
-            await asyncio.wait([working])
-    if working.cancelled():
-        raise HTTPException(400, "the connection closed, so the call was cancelled.")
-    return working.result()
 
 
 def _verdict(decision: Decision) -> dict[str, Any]:

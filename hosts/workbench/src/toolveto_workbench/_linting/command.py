@@ -139,17 +139,14 @@ async def _fetch(
         transport = client.stdio(command, server_options.server_environment(), None, stderr)
     else:
         transport = client.http(url, server_options.headers_for(url, header_env))
-    connection = client.Connection(transport, timeout)
     try:
-        return [Tool.described(each, name) for each in await connection.definitions()]
+        definitions = await client.definitions_at(transport, timeout)
     except client.Unreachable as error:
         raise InputError(
             f"the MCP server did not list its tools: {error}. "
             f"Check its {'--url' if url else 'command'}, or raise --timeout if it is slow."
         ) from None
-    finally:
-        connection.end("its tools have been listed")
-        await connection.owner
+    return [Tool.described(each, name) for each in definitions]
 
 
 def _hidden(finding: Finding, policies: Sequence[Policy]) -> Finding:

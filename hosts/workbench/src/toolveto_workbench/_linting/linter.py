@@ -58,12 +58,8 @@ def contradictory(entry: Entry) -> Iterator[Finding]:
                 "To match either, list both values in one test, or write two rules.",
             )
             return
-    is_plain = all(each.op in PLAIN_OPS for each in entry.unless)
-    if (
-        entry.unless
-        and is_plain
-        and all_implied(entry.matcher, entry.unless, permits=(False, True))
-    ):
+    is_plain = entry.unless and all(each.op in PLAIN_OPS for each in entry.unless)
+    if is_plain and all_implied(entry.matcher, entry.unless, permits=(False, True)):
         yield entry.finding(
             "contradictory",
             "Its `unless` takes out every value that its matcher selects.",

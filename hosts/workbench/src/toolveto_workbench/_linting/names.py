@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Generic, TypeVar
 
 from toolveto import Call, Scope
@@ -52,21 +52,21 @@ def is_built_in(pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=65536)
 def _is_portable(pattern: str) -> bool:
-    return _matches_any(pattern, portable.TOOLS)
+    return bool(names_matching(pattern, portable.TOOLS))
 
 
 @functools.lru_cache(maxsize=65536)
 def _is_a_hosts(pattern: str) -> bool:
     """Whether it matches a coding agent's own name for a tool, which may be an alias."""
-    return _matches_any(pattern, portable.OWN_NAMES)
+    return bool(names_matching(pattern, portable.OWN_NAMES))
 
 
-def _matches_any(pattern: str, names: frozenset[str]) -> bool:
+def names_matching(pattern: str, names: Collection[str]) -> list[str]:
     if "*" not in pattern:
-        return pattern in names
+        return [pattern] if pattern in names else []
     head, tail = _ends(pattern)
     near = (name for name in names if name.startswith(head) and name.endswith(tail))
-    return any(contains(pattern, name) for name in near)
+    return [name for name in near if contains(pattern, name)]
 
 
 def _may_be_alias(alias: str, *, of: str) -> bool:

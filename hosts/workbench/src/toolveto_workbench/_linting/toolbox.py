@@ -12,7 +12,7 @@ from toolveto_common import portable
 from toolveto_common.profiles import selectors_in_settings
 from toolveto_common.text import clip
 from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
-from toolveto_workbench._linting.names import contains, is_built_in
+from toolveto_workbench._linting.names import contains, is_built_in, names_matching
 from toolveto_workbench._linting.schemas import Tool
 
 _BUILT_IN_ARGUMENTS = {name for table in portable.ARGUMENTS.values() for name in table}
@@ -160,11 +160,8 @@ class Toolbox:
         return found
 
     def _named(self, pattern: str) -> list[Tool]:
-        if "*" not in pattern:
-            return list(self._by_name.get(pattern, ()))
-        head, tail = pattern.partition("*")[0], pattern.rpartition("*")[2]
-        near = [name for name in self._by_name if name.startswith(head) and name.endswith(tail)]
-        return [tool for name in near if contains(pattern, name) for tool in self._by_name[name]]
+        names = names_matching(pattern, self._by_name)
+        return [tool for name in names for tool in self._by_name[name]]
 
     def _is_elsewhere(self, pattern: str) -> bool:
         """Whether it is about another server, or about a server's resources or prompts."""
