@@ -13,7 +13,8 @@ import json
 
 from support import guard_of, rule
 from support.hook_payloads import HOSTS, SHELL, Reply, after, before, mcp_name, shell, stop
-from toolveto_coding_agents._dialects import BadEvent, dialect_for
+from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._events import BadEvent
 from toolveto_coding_agents._failing import failure
 from toolveto_coding_agents.protocol import HookHandler
 

@@ -11,11 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolveto_coding_agents._installing.agents import AGENTS
+from toolveto_coding_agents._installing.agents import AGENTS, HookCommand, own_launcher
 from toolveto_coding_agents._installing.entries import find_entries, with_entries, without_entries
-from toolveto_coding_agents._installing.hook_command import HookCommand, own_launcher
-from toolveto_coding_agents._installing.json_edits import JsonText
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError
 

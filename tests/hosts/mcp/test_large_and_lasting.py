@@ -11,7 +11,7 @@ import pytest
 from support import rule, watch
 from toolveto_common import json_text, pending
 from toolveto_common.serving.limits import Limit
-from toolveto_mcp._transports import http_sessions, process
+from toolveto_mcp._transports import http_sessions
 from toolveto_mcp._transports import stdio_upstream as stdio_server
 
 MIB = 1024 * 1024
@@ -144,7 +144,7 @@ def test_a_call_that_is_cancelled_again_and_again_is_finished_once(lab):
 
 
 def test_a_server_that_does_not_read_is_sent_only_so_much(lab, monkeypatch):
-    monkeypatch.setattr(process, "MOST_BYTES", 1000)
+    monkeypatch.setattr(stdio_server, "MOST_BYTES", 1000)
     wire = lab.inline()
     wire.ask("ping", {"linger": True})
     for _ in range(40):
@@ -153,7 +153,7 @@ def test_a_server_that_does_not_read_is_sent_only_so_much(lab, monkeypatch):
 
 
 def test_a_server_that_writes_faster_than_it_is_read_loses_nothing(lab, monkeypatch):
-    monkeypatch.setattr(process, "_MOST_CHUNKS", 1)
+    monkeypatch.setattr(stdio_server, "_MOST_CHUNKS", 1)
     wire, logs = lab.inline(), [{"data": str(n) * 100_000} for n in range(5)]
     before = [{"method": "notifications/message", "params": each} for each in logs]
     wire.start("ping", {"before": before})

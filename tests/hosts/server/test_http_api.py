@@ -19,8 +19,7 @@ from toolveto_approvals.requests import Person
 from toolveto_common import json_text
 from toolveto_common.serving.listener import listen
 from toolveto_server._api import app as routes
-from toolveto_server._api.app import Tickets, api_app
-from toolveto_server._api.description import DESCRIPTION
+from toolveto_server._api.app import DESCRIPTION, Tickets, api_app
 
 TOKEN = secrets.token_hex()
 MIB = 1024 * 1024

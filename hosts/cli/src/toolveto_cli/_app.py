@@ -1,7 +1,5 @@
 """The top-level command: it finds subcommands, and turns errors into exit statuses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Audit records and totals as text. A log holds what an agent wrote, so none of it is shown raw."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

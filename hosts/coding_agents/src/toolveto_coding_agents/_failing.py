@@ -9,8 +9,13 @@ import re
 from typing import Any, NamedTuple
 
 from toolveto_coding_agents._client import Reply, status_of_failure
-from toolveto_coding_agents._dialects import DIALECTS, Dialect, Event, dialect_for
+from toolveto_coding_agents._dialects import DIALECTS, dialect_for
+from toolveto_coding_agents._events import Dialect, Event
 from toolveto_coding_agents._shapes import withheld
+
+#: With this set, the hook loads its policy, records nothing, and refuses with `ALL_IS_WELL`.
+PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
+ALL_IS_WELL = "toolveto answers:"
 
 _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
 

@@ -9,12 +9,17 @@ from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._client import Reply, Request
-from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
-from toolveto_coding_agents._dialects.base import parse
-from toolveto_coding_agents._failing import failure, read_options, refusal
+from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._events import BadEvent, Event, Json, parse
+from toolveto_coding_agents._failing import (
+    ALL_IS_WELL,
+    PROBE_VARIABLE,
+    failure,
+    read_options,
+    refusal,
+)
 from toolveto_coding_agents._installing.agents import AGENTS
 from toolveto_coding_agents._installing.entries import has_asking_hooks
-from toolveto_coding_agents._installing.probe import ALL_IS_WELL, PROBE_VARIABLE
 from toolveto_coding_agents._policies import Policies
 from toolveto_coding_agents.protocol import cause_of
 from toolveto_common.resolution import (

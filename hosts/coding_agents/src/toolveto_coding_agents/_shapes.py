@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from toolveto_coding_agents._dialects import Event, Replacement
+from toolveto_coding_agents._events import Event, Replacement
 
 Place = tuple[str | int, ...]
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import attrs
 
 from toolveto import Call, Guard, Scope
-from toolveto_coding_agents._dialects import BadEvent, Event, Json
-from toolveto_coding_agents._dialects.base import UNKNOWN_SERVER
+from toolveto_coding_agents._events import UNKNOWN_SERVER, BadEvent, Event, Json
 from toolveto_coding_agents._touched_files import (
     files_in,
     files_matching,

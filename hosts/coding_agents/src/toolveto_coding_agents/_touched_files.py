@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from toolveto_coding_agents._dialects import BadEvent, Json
+from toolveto_coding_agents._events import BadEvent, Json
 
 # This pattern is looser than the hosts' parsers, since judging a file too many is safe.
 _HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.M)

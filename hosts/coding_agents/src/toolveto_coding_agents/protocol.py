@@ -1,12 +1,11 @@
 """A guard that speaks one coding agent's hook protocol."""
 
 from toolveto import Guard, ToolvetoError
-from toolveto_coding_agents._admitting import Admitter, Refused
-from toolveto_coding_agents._dialects import BadEvent, Event, Json, dialect_for
-from toolveto_coding_agents._dialects.base import McpFacts
+from toolveto_coding_agents._admitting import Admitter, OpenCalls, Refused
+from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
-from toolveto_coding_agents._open_calls import OpenCalls
 from toolveto_coding_agents._tools import CallBuilder
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts"]

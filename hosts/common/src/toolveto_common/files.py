@@ -1,7 +1,5 @@
 """Where the user's settings and state are, and reading and writing the user's files."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -13,8 +13,6 @@ from typing import Self
 
 import attrs
 
-__all__ = ["Folder", "require_regular"]
-
 # Windows cannot open a folder, so there a name is joined to its folder's path.
 _HAS_DESCRIPTORS = os.open in os.supports_dir_fd
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)

@@ -18,17 +18,6 @@ from typing import Any
 
 from toolveto import LongDecimal
 
-__all__ = [
-    "JsonError",
-    "NotJson",
-    "describe_type",
-    "dump",
-    "dump_readable",
-    "is_finite",
-    "is_light",
-    "parse",
-]
-
 # Any step on this much text, or on this many values, takes a few milliseconds at most.
 _LIGHT_CHARACTERS = 32 * 1024
 _CHARACTERS_PER_VALUE = 16

@@ -1,14 +1,10 @@
 """A call's arguments as a person may see them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 from toolveto import Call, Guard, ToolvetoError
 from toolveto_common.json_text import dump_readable
-
-__all__ = ["masked_args", "spell_args"]
 
 
 def masked_args(guard: Guard, call: Call) -> Mapping[str, Any] | None:

@@ -1,7 +1,5 @@
 """The options that commands share: -p, which other packages' commands use too, and a server's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar

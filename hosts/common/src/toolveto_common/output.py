@@ -1,7 +1,5 @@
 """Writing data to stdout and messages to stderr, whatever is at the other end."""
 
-from __future__ import annotations
-
 import io
 import os
 import shutil

@@ -6,8 +6,6 @@ import attrs
 
 from toolveto import Profile, Rule, Scope, Selector
 
-__all__ = ["BEFORE_THE_TOOL", "arguments_taken", "profile_of", "selectors_in_settings"]
-
 BEFORE_THE_TOOL = ("rewrite", "pre_tool", "claim")
 _WRITING_HOOKS = ("claim", "post_tool", "observe")
 

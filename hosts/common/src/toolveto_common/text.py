@@ -1,7 +1,5 @@
 """Small things done to text: making it safe to show, counting, and comparing keys."""
 
-from __future__ import annotations
-
 import json
 
 from toolveto_common.errors import InputError

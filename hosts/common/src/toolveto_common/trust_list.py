@@ -1,7 +1,5 @@
 """The user's list of trusted project policies, each with the texts that were trusted."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

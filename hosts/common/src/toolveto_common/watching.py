@@ -4,8 +4,6 @@ An editor empties a file, or moves it aside, before it writes the new text. What
 far may be a valid policy with fewer rules.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import sys

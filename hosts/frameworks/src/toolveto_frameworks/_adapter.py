@@ -1,7 +1,5 @@
 """What every framework's adapter has: a guard, its options, and a test for tools out of reach."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import difflib

@@ -1,7 +1,5 @@
 """One call's arguments: the forms that rules see, and what the framework is then given."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any

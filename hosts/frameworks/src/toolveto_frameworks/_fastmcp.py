@@ -1,7 +1,5 @@
 """What a FastMCP client, which LangChain and Pydantic AI both use, tells of its servers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

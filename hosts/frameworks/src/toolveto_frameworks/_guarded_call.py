@@ -1,7 +1,5 @@
 """One call's way through the guard: admit, pause, resume once, finish."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """A LangChain tool's output as the Result that rules see, and the output for what they leave."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """What LangChain's callbacks hear of a tool's run. Its streams and traces are all made of them."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import copy

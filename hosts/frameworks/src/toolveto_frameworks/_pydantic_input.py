@@ -1,7 +1,5 @@
 """Validated values, turned back into the JSON that a model would write for them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping

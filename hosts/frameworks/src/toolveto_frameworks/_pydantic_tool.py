@@ -1,7 +1,5 @@
 """One tool call of Pydantic AI's, behind the guard."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """Pydantic AI: `Agent(model, capabilities=[Toolveto(guard)])`."""
 
-from __future__ import annotations
-
 import itertools
 from contextvars import ContextVar
 from typing import Any, Unpack

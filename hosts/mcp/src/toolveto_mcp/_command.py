@@ -1,7 +1,5 @@
 """`toolveto mcp`: stand between an MCP client and a server."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

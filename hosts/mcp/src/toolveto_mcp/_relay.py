@@ -15,8 +15,7 @@ from toolveto_common.mcp.messages import Id, Message, params_of, table_of
 from toolveto_common.mcp.tools import Tool, definitions_in
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_mcp._governing.calls import Calls
-from toolveto_mcp._governing.catalog import Catalog
-from toolveto_mcp._governing.governor import Governor
+from toolveto_mcp._governing.governor import Catalog, Governor
 from toolveto_mcp._peers import Exchange, Upstream
 
 Send = Callable[[Message], None]

@@ -1,7 +1,5 @@
 """`toolveto inbox` and `toolveto serve`. Each imports its server late, to keep --help quick."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

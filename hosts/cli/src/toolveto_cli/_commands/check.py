@@ -1,7 +1,5 @@
 """`toolveto check`: judge one call and explain the verdict."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`toolveto convert`: turn a JSON policy, or loom's YAML, into TOML."""
 
-from __future__ import annotations
-
 import codecs
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`toolveto validate` and `toolveto show`: check the policy, and print the rules in force."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """`toolveto replay`: run recorded calls through the policy."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 

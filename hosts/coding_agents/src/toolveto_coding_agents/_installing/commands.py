@@ -5,14 +5,11 @@ from collections.abc import Iterator
 
 import click
 
-from toolveto_coding_agents._installing.agents import AGENTS, Agent
+from toolveto_coding_agents._installing.agents import AGENTS, Agent, HookCommand, own_launcher
 from toolveto_coding_agents._installing.entries import find_entries, with_entries, without_entries
-from toolveto_coding_agents._installing.examination import examine, installed_files
+from toolveto_coding_agents._installing.examination import examine, installed_files, probe
 from toolveto_coding_agents._installing.findings import check_switches
-from toolveto_coding_agents._installing.hook_command import HookCommand, own_launcher
-from toolveto_coding_agents._installing.json_edits import JsonText
-from toolveto_coding_agents._installing.probe import probe
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, policy_option, refuse_policy_option

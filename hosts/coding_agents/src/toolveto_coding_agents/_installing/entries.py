@@ -5,21 +5,10 @@ from typing import Any
 
 import attrs
 
-from toolveto_coding_agents._installing.agents import Agent
-from toolveto_coding_agents._installing.hook_command import HookCommand
-from toolveto_coding_agents._installing.json_edits import JsonText, Place
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._installing.agents import Agent, HookCommand
+from toolveto_coding_agents._installing.settings_file import JsonText, Place, SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError, describe_type
-
-__all__ = [
-    "Entry",
-    "check_shape",
-    "find_entries",
-    "has_asking_hooks",
-    "with_entries",
-    "without_entries",
-]
 
 
 @attrs.frozen

@@ -6,8 +6,6 @@ from typing import Any
 
 from toolveto_common.errors import InputError
 
-__all__ = ["servers_in"]
-
 _STDIO_KEYS = ("command", "args", "env", "cwd")
 _HTTP_KEYS = ("url", "headers")
 _TYPES = {"stdio": "command", "http": "url", "streamable-http": "url", "streamableHttp": "url"}

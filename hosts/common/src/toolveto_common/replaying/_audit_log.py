@@ -1,7 +1,5 @@
 """The calls in an audit log: each once, however many records it has."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
@@ -19,8 +17,6 @@ from toolveto_common.replaying.trace import (
     name_at,
     table_at,
 )
-
-__all__ = ["AuditLog"]
 
 _VERSION = 1
 _MOST_PAUSED = 10_000

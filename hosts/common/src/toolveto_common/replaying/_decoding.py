@@ -1,7 +1,5 @@
 """Streaming the text of a file, however it was saved."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import gzip
@@ -12,8 +10,6 @@ from typing import Any, TextIO
 
 from toolveto_common.errors import InputError
 from toolveto_common.text import encoding_of
-
-__all__ = ["BAD_BYTE", "MAX_VALUE", "NOT_TEXT", "TOO_LONG", "open_text"]
 
 # Room for the largest arguments and the largest result that a guard accepts.
 MAX_VALUE = 300 * 1024 * 1024

@@ -1,7 +1,5 @@
 """The JSON values of a file: one a line, or laid out in any way, read in bounded memory."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools
@@ -14,8 +12,6 @@ from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.replaying._decoding import BAD_BYTE, MAX_VALUE, NOT_TEXT, TOO_LONG
 from toolveto_common.replaying.notes import Notes
-
-__all__ = ["END_OF_LIST", "MESSAGE_KEYS", "numbered", "read_document", "read_values"]
 
 # A longer first line may be a whole file's list, which is better read an item at a time.
 _LONGEST_FIRST_LINE = 1024 * 1024

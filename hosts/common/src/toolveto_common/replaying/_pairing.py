@@ -1,7 +1,5 @@
 """Holding calls until their results are read, without changing their order."""
 
-from __future__ import annotations
-
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 
@@ -9,8 +7,6 @@ import attrs
 
 from toolveto import Result
 from toolveto_common.replaying.trace import ResultKnown, Step
-
-__all__ = ["Pairing"]
 
 # A call whose result never comes must not hold back the rest of the file.
 _MOST_HELD = 1000

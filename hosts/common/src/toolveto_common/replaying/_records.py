@@ -1,7 +1,5 @@
 """Recognising what each value in a file is: a call, an audit record, a message or many."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,11 +11,8 @@ from toolveto_common.replaying._audit_log import AuditLog
 from toolveto_common.replaying._documents import END_OF_LIST, MESSAGE_KEYS, numbered
 from toolveto_common.replaying._history import History, identity_of
 from toolveto_common.replaying._pairing import Pairing
-from toolveto_common.replaying.clock import time_in
 from toolveto_common.replaying.notes import Notes
-from toolveto_common.replaying.trace import Step, trace_step
-
-__all__ = ["Reader"]
+from toolveto_common.replaying.trace import Step, time_in, trace_step
 
 _DEEPEST = 8
 

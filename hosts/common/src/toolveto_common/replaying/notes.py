@@ -1,13 +1,9 @@
 """What a person should know about a trace that was read all the same."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 
 from toolveto_common import output
-
-__all__ = ["Notes", "Unread"]
 
 _MOST_KINDS = 20
 _OTHERS = "has more that could not be read."

@@ -3,8 +3,6 @@
 Rows are written for every call, so they use plain strings and no rich.
 """
 
-from __future__ import annotations
-
 import sys
 import textwrap
 from collections import Counter
@@ -16,8 +14,6 @@ from toolveto_common import json_text, output
 from toolveto_common.masking import spell_args
 from toolveto_common.replaying.rows import Row
 from toolveto_common.text import clip, counted, printable
-
-__all__ = ["JsonLines", "ReaderLeft", "Report", "Table", "Totals"]
 
 _WIDEST_SESSION = 24
 _NARROWEST_CALL = 24

@@ -1,7 +1,5 @@
 """What a guard makes of one recorded call."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -14,8 +12,6 @@ from toolveto import Allow, Decision, Deny, Guard, MemoryStore, Result, ToolErro
 from toolveto_common.masking import masked_args
 from toolveto_common.replaying.trace import Step
 from toolveto_common.resolution import Resolution
-
-__all__ = ["Judge", "Row", "dry_guard", "replay_step"]
 
 _BEYOND_JUDGING = frozenset({"claim", "post_tool", "observe"})
 

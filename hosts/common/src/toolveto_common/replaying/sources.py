@@ -17,15 +17,13 @@ from toolveto_common.errors import InputError
 from toolveto_common.replaying._decoding import open_text
 from toolveto_common.replaying._documents import read_values
 from toolveto_common.replaying._records import Reader
-from toolveto_common.replaying.clock import RecordedClock
 from toolveto_common.replaying.notes import Notes, Unread
-from toolveto_common.replaying.trace import Step
+from toolveto_common.replaying.trace import RecordedClock, Step
 from toolveto_common.text import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-__all__ = ["ProgressBar", "Traces", "read_traces"]
 
 _STDIN = "-"
 

@@ -1,30 +1,21 @@
-"""A recorded call, toolveto's own format for one, and how a recorded refusal is recognised."""
+"""A recorded call: toolveto's own format for one, its time, and how a refusal is recognised."""
 
-from __future__ import annotations
-
+import contextlib
 import difflib
 import functools
 import re
+import time
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from toolveto import Call, Result, ToolError
 from toolveto_common import json_text
-from toolveto_common.replaying.clock import TIME_KEYS, time_in
-from toolveto_common.text import DENIAL_PREFIX, fold
+from toolveto_common.errors import InputError
+from toolveto_common.replaying.notes import Notes
+from toolveto_common.text import DENIAL_PREFIX, clip, fold
 
-__all__ = [
-    "PERMISSION_DENIED",
-    "Logged",
-    "ResultKnown",
-    "Step",
-    "error_of",
-    "is_refusal",
-    "name_at",
-    "reads_as_refusal",
-    "table_at",
-    "trace_step",
-]
-
+#: Where a record may give its time. The first that it has counts.
+TIME_KEYS = ("time", "timestamp", "created_at", "created", "create_time")
 _KEYS = frozenset(
     {"session", "tool", "args", "result", "error", "user", "agent", "cwd", "context", *TIME_KEYS}
 )
@@ -55,6 +46,14 @@ _OPENINGS = (
 _WRAPPER = re.compile(r'Error: |\{\s*"error":\s*"')  # The second is Pydantic AI's.
 _WITHOUT_A_REASON = re.compile(r"Rule \S+ denies this call[.:]")
 _ERROR_AS_JSON = re.compile(rf'\{{\s*(?:"error":\s*\{{\s*)?"code":\s*"{PERMISSION_DENIED}"')
+
+#: Calls that overlap are recorded a little out of order.
+JITTER_SECONDS = 1.0
+
+# As seconds this is the year 5138, and as milliseconds 1973, so the two cannot be confused.
+_FIRST_IN_MILLISECONDS = 1e11
+_END_OF_9999 = 253_402_300_800
+_LONGEST_SHOWN = 40
 
 
 class Logged(NamedTuple):
@@ -187,3 +186,62 @@ def reads_as_refusal(text: str) -> bool:
     if text.startswith(_OPENINGS) or _WITHOUT_A_REASON.match(text):
         return True
     return bool(_ERROR_AS_JSON.match(text)) and _WITHHELD not in text
+
+
+def time_in(record: dict[str, Any]) -> object:
+    """A record's time as it is written, or None."""
+    for key in TIME_KEYS:
+        if (written := record.get(key)) not in (None, ""):
+            return written
+    return None
+
+
+class RecordedClock:
+    """A guard's clock that shows the time of the call being replayed.
+
+    It starts at the present, and stands still for a call that has no time.
+    """
+
+    def __init__(self, notes: Notes) -> None:
+        #: Whether any call so far had a time.
+        self.is_set = False
+        self._now = time.time()
+        self._notes = notes
+
+    def __call__(self) -> float:
+        return self._now
+
+    def move_to(self, written: object, file: str, line: int) -> None:
+        """Show a record's time, even an earlier one. Raises InputError if it is not a time."""
+        if written is None:
+            if self.is_set:
+                self._notes.add(f"{file}:{line}", "has no time, so it gets the last call's.")
+            return
+        seconds = _seconds(written)
+        if seconds is None:
+            raise InputError(
+                f"{file}:{line}: has the time {clip(json_text.dump(written), _LONGEST_SHOWN)}, "
+                "which is not a date. Write 2026-01-31T09:30:00Z, or seconds since 1970."
+            )
+        if self.is_set and seconds < self._now - JITTER_SECONDS:
+            self._notes.add(
+                f"{file}:{line}",
+                "is earlier than the call before it. A limit that both count towards may decide "
+                "otherwise here. Put the calls in order of time.",
+            )
+        self._now, self.is_set = seconds, True
+
+
+def _seconds(written: object) -> float | None:
+    if isinstance(written, bool) or not isinstance(written, str | int | float):
+        return None
+    if isinstance(written, str):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(written.strip().upper())
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    try:
+        number = float(written)
+    except (ValueError, OverflowError):
+        return None
+    seconds = number / 1000 if number >= _FIRST_IN_MILLISECONDS else number
+    return seconds if 0 <= seconds < _END_OF_9999 else None

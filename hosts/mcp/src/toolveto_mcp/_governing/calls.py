@@ -16,8 +16,7 @@ from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import off_loop
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
-from toolveto_mcp._governing.notifications import MessageScreen, placeholder_call
-from toolveto_mcp._governing.tasks import Tasks, id_of_task
+from toolveto_mcp._governing.notifications import MessageScreen, Tasks, id_of_task, placeholder_call
 from toolveto_mcp._peers import Exchange
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]

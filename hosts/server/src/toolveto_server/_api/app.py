@@ -1,13 +1,18 @@
-"""The HTTP API's application: a route for each step in the life of a call."""
+"""The HTTP API: a route for each step of a call, checked against the OpenAPI description."""
 
+import functools
 import hmac
 import math
+import operator
 import secrets
 import time
 from collections.abc import Callable, Hashable
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import attrs
+import yaml
+from jsonschema_rs import Draft202012Validator, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,6 +20,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from toolveto import Allow, Call, Decision, Deny, Guard, Result
+from toolveto_common import json_text
 from toolveto_common.masking import masked_args
 from toolveto_common.pending import (
     ABANDONED,
@@ -25,13 +31,20 @@ from toolveto_common.pending import (
     weigh,
 )
 from toolveto_common.serving.app import Identify, behind_token, create_app, health_route
-from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT
-from toolveto_common.serving.messages import json_response
+from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT, Limit
+from toolveto_common.serving.messages import BODY_LIMIT, json_response, read_object
 from toolveto_common.serving.workers import in_thread, off_loop, unless_left
-from toolveto_server._api.description import DESCRIPTION, read_fields, without_nulls
 
 # A store that has stalled must not keep the server from stopping.
 _CLOSING_SECONDS = 5.0
+
+T = TypeVar("T")
+
+DESCRIPTION: dict[str, Any] = yaml.safe_load(Path(__file__).with_name("openapi.yaml").read_bytes())
+
+_SCHEMAS = DESCRIPTION["components"]["schemas"]
+_VALIDATORS = {name: Draft202012Validator(schema) for name, schema in _SCHEMAS.items()}
+_NAME_SHOWN = 80
 
 
 class Tickets(PendingCalls[None]):
@@ -180,3 +193,53 @@ def _verdict(decision: Decision) -> dict[str, Any]:
 
 async def _reply(fields: dict[str, Any]) -> Response:
     return await off_loop(fields, json_response, fields)
+
+
+async def read_fields(
+    request: Request, schema: str, build: Callable[..., T], limit: Limit = BODY_LIMIT
+) -> T:
+    """What `build` makes of the body's fields, which must fit the named schema.
+
+    A null counts as left out.
+    """
+
+    def convert(body: dict[str, Any]) -> T:
+        try:
+            for error in _VALIDATORS[schema].iter_errors(body):
+                raise HTTPException(400, _explain(error, _SCHEMAS[schema]))
+        except ValueError:  # The validator cannot describe a lone surrogate or a long decimal.
+            raise HTTPException(
+                400, "a field has the wrong name or type. See /openapi.json."
+            ) from None
+        return build(**without_nulls(body))
+
+    return await read_object(request, convert, limit, exact=True)
+
+
+def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _explain(error: ValidationError, schema: Any) -> str:
+    """A fault in words. The library's own message quotes the value, which nothing has masked."""
+    place = ".".join(map(str, error.instance_path)) or "the body"
+    *steps, keyword = error.schema_path
+    schema = functools.reduce(operator.getitem, steps, schema)
+    wanted = schema[keyword]
+    given: Any = error.instance
+    match keyword:
+        case "additionalProperties":
+            known = schema["properties"]
+            unknown = min(given.keys() - known.keys())[:_NAME_SHOWN]
+            return f"{place} has the unknown field {unknown!r}. Use only: {', '.join(known)}."
+        case "required":
+            return f"{place} lacks the field {min(set(wanted) - given.keys())!r}. Add it."
+        case "type":
+            types = wanted if isinstance(wanted, str) else " or ".join(wanted)
+            return f"{place} is {json_text.describe_type(given)}. Give the type {types}."
+        case "enum":
+            return f"{place} is not a known word. Give one of: {', '.join(wanted)}."
+        case "minLength":
+            return f"{place} is empty. Give a value."
+        case _:
+            return f"{place} breaks its {keyword} of {wanted}. See /openapi.json."

@@ -1,19 +1,26 @@
-"""Counting and grouping the calls that are not known to keep their verdict."""
+"""The calls that are not known to keep their verdict: grouped, and as text or JSON."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
 
 from toolveto import Guard, ToolvetoError
+from toolveto_common import json_text, output
+from toolveto_common.masking import spell_args
 from toolveto_common.replaying.notes import Unread
 from toolveto_common.replaying.sources import Traces
 from toolveto_common.replaying.trace import Step
+from toolveto_common.text import clip, counted, printable
 from toolveto_workbench._diffing.findings import NOT_JUDGED, Cause, Examiner, Finding
 
 DIRECTIONS = ("loosened", NOT_JUDGED, "tightened")
+
+_VERSION = 1
+_NOT_READ = "not read"
+_NARROWEST_CALL = 40
+_WIDEST_SESSION = 24
 
 
 class Side(NamedTuple):
@@ -101,3 +108,90 @@ class Comparison:
         except ToolvetoError:
             return None
         return value
+
+
+def summary(comparison: Comparison) -> str:
+    loosened, unjudged, tightened = map(comparison.count, DIRECTIONS)
+    unread = sum(each.places for each in comparison.unread())
+    calls = counted(comparison.calls, "call")
+    if not loosened + tightened + unjudged + unread:
+        return f"{calls}: no verdict would change\n"
+    counts = [f"{loosened:,} loosened", f"{tightened:,} tightened"]
+    counts += [f"{unjudged:,} {NOT_JUDGED}"] if unjudged else []
+    counts += [f"{comparison.calls - loosened - tightened - unjudged:,} unchanged"]
+    skipped = f"; {counted(unread, 'place')} not read" if unread else ""
+    return f"{calls}: {', '.join(counts)}{skipped}\n"
+
+
+def as_table(comparison: Comparison) -> str:
+    width = output.line_width()
+    blocks = ["\n".join(_lines(group, width)) + "\n\n" for group in comparison.groups()]
+    for each in comparison.unread():
+        more = f" (and {each.places - 1:,} more)" if each.places > 1 else ""
+        blocks.append(f"{_title(_NOT_READ)}  {printable(f'{each.place}{more}: {each.why}')}\n\n")
+    return "".join(blocks) + summary(comparison)
+
+
+def _title(text: str) -> str:
+    return output.paint(f"{text:9}", sys.stdout, bold=True)
+
+
+def _heading(group: Group) -> Iterator[str]:
+    cause = group.cause
+    verdicts = " -> ".join(
+        output.paint(verdict, sys.stdout, fg=output.VERDICT_COLOURS[verdict])
+        for verdict in (cause.old, cause.new)
+        if verdict
+    )
+    rule = printable(cause.rule or "(default)")
+    cells = _title(cause.direction), verdicts, rule, counted(group.calls, "call")
+    yield "  ".join(filter(None, cells))
+    if cause.why:
+        yield output.paint(f"  {printable(cause.why)}", sys.stdout, dim=True)
+
+
+def _lines(group: Group, width: int) -> Iterator[str]:
+    yield from _heading(group)
+    is_loosened = group.cause.direction == "loosened"
+    last_reason = None
+    for example in group.examples:
+        reason = (example.old if is_loosened else example.new).reason
+        if reason and reason != last_reason and not group.cause.why:
+            last_reason = reason
+            said = f"  {'Was' if is_loosened else 'Now'}: {printable(reason)}"
+            yield output.paint(said, sys.stdout, dim=True)
+        session = clip(example.session or "-", _WIDEST_SESSION)
+        place = f"    {printable(example.file)}:{example.line}  {session}  "
+        call = f"{example.tool} {spell_args(example.args)}".rstrip()
+        yield place + clip(call, max(_NARROWEST_CALL, width - len(place)))
+    if group.examples and (more := group.calls - len(group.examples)):
+        yield output.paint(f"    and {more:,} more", sys.stdout, dim=True)
+
+
+def as_json(comparison: Comparison) -> str:
+    groups = [
+        {
+            "change": group.cause.direction,
+            **group.cause._asdict(),
+            "calls": group.calls,
+            "examples": list(map(_fields, group.examples)),
+        }
+        for group in comparison.groups()
+    ]
+    counts = {each.replace(" ", "_"): comparison.count(each) for each in DIRECTIONS}
+    unread = [each._asdict() for each in comparison.unread()]
+    report = {"version": _VERSION, "calls": comparison.calls, **counts, "groups": groups}
+    return json_text.dump(report | {"not_read": unread}) + "\n"
+
+
+def as_json_line(cause: Cause, example: Example) -> str:
+    about = {"change": cause.direction, "rule": cause.rule, "why": cause.why}
+    return json_text.dump(about | _fields(example)) + "\n"
+
+
+def unread_as_json_line(unread: Unread) -> str:
+    return json_text.dump({"change": _NOT_READ, **unread._asdict()}) + "\n"
+
+
+def _fields(example: Example) -> dict[str, Any]:
+    return example._asdict() | {"old": example.old._asdict(), "new": example.new._asdict()}

@@ -1,7 +1,5 @@
 """`toolveto diff`: what a change of policy would do to recorded calls."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 
@@ -13,7 +11,7 @@ from toolveto_common.options import refuse_policy_option
 from toolveto_common.replaying.rows import dry_guard
 from toolveto_common.replaying.sources import Traces
 from toolveto_common.resolution import Resolution, resolve
-from toolveto_workbench._diffing import formats
+from toolveto_workbench._diffing import changes
 from toolveto_workbench._diffing.changes import Comparison
 
 
@@ -59,9 +57,9 @@ def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str
         # In CI, a wrong or empty file must not pass for a safe change.
         raise InputError("there are no calls to compare. Name a trace that has some.")
     if layout == "jsonl":
-        output.write(formats.summary(comparison), sys.stderr)
+        output.write(changes.summary(comparison), sys.stderr)
     else:
-        output.write((formats.as_json if layout == "json" else formats.as_table)(comparison))
+        output.write((changes.as_json if layout == "json" else changes.as_table)(comparison))
     return 1 if comparison.groups() or comparison.unread() else 0
 
 
@@ -76,7 +74,7 @@ def _stream_changes(source: Traces, comparison: Comparison) -> bool:
     """Write each finding as it comes. False if the reader left before the end."""
     for step in source.steps():
         if finding := comparison.add(step):
-            line = formats.as_json_line(finding.cause, comparison.masked(finding))
+            line = changes.as_json_line(finding.cause, comparison.masked(finding))
             if not source.write(line):
                 return False
-    return source.write("".join(map(formats.unread_as_json_line, comparison.unread())))
+    return source.write("".join(map(changes.unread_as_json_line, comparison.unread())))

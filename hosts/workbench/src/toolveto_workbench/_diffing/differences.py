@@ -1,7 +1,5 @@
 """Which rules two policies do not share, and what each rule reads to reach its opinion."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Hashable, Iterator, Mapping

@@ -1,14 +1,11 @@
 """What two policies make of one recorded call: the same, a change, or no telling."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from toolveto import STRICTNESS, Call, Decision, Guard
-from toolveto_common.replaying.clock import RecordedClock
 from toolveto_common.replaying.rows import Judge
-from toolveto_common.replaying.trace import Step
+from toolveto_common.replaying.trace import RecordedClock, Step
 from toolveto_workbench._diffing.differences import Differences, Involved, Part
 from toolveto_workbench._diffing.gaps import Gaps
 

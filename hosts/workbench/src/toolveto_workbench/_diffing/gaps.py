@@ -1,7 +1,5 @@
 """What a recording lacks, and the rules that cannot be replayed truly because of it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -9,8 +7,7 @@ from typing import NamedTuple
 from toolveto import Call, Decision, Guard
 from toolveto_common import json_text
 from toolveto_common.profiles import BEFORE_THE_TOOL, arguments_taken
-from toolveto_common.replaying.clock import JITTER_SECONDS, RecordedClock
-from toolveto_common.replaying.trace import Step
+from toolveto_common.replaying.trace import JITTER_SECONDS, RecordedClock, Step
 from toolveto_workbench._diffing.differences import ANY_ARGUMENT, Differences, Part
 
 # The policy that wrote a log may have left these, even if neither of the two compared does.

@@ -1,7 +1,5 @@
 """`toolveto learn`: print a least-privilege policy for recorded calls."""
 
-from __future__ import annotations
-
 import click
 
 

@@ -1,7 +1,5 @@
 """The three passes: survey the fields, gather their values, and check the policy."""
 
-from __future__ import annotations
-
 import pickle
 import tempfile
 import tomllib
@@ -17,8 +15,8 @@ from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning.limits import MOST_VALUES, Limit, limits_of
 from toolveto_workbench._learning.privacy import Privacy
 from toolveto_workbench._learning.rules import draft_rules, lay_out
-from toolveto_workbench._learning.shell_values import is_argument_list
 from toolveto_workbench._learning.survey import MOST_TOOLS, Survey
+from toolveto_workbench._learning.values import is_argument_list
 
 
 class Spool:

@@ -1,7 +1,5 @@
 """Which limit a field's evidence supports, and the values that go into it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from decimal import Decimal
 from typing import Literal
@@ -10,10 +8,16 @@ import attrs
 
 from toolveto import Call, ValuePath
 from toolveto_shell.analysis import Command, split_commands
-from toolveto_workbench._learning import places, shell_values, vocabulary
+from toolveto_workbench._learning import vocabulary
 from toolveto_workbench._learning.privacy import Privacy
-from toolveto_workbench._learning.shapes import Shape
-from toolveto_workbench._learning.survey import ANY, Field, Survey
+from toolveto_workbench._learning.survey import ANY, Field, Shape, Survey
+from toolveto_workbench._learning.values import (
+    drastic_uses,
+    folder_of,
+    host_of,
+    is_argument_list,
+    value_for,
+)
 from toolveto_workbench._learning.vocabulary import ends_with, mentions
 
 Op = Literal["shell", "host", "path", "gt", "equals"]
@@ -58,20 +62,20 @@ class Limit:
                 if not isinstance(piece, str) or not piece:
                     continue
                 if self.op == "host":
-                    _count(self.values, places.host_of(piece, privacy))
+                    _count(self.values, host_of(piece, privacy))
                 else:
-                    _count(self.values, places.folder_of(piece, call, privacy))
+                    _count(self.values, folder_of(piece, call, privacy))
 
     def _gather_line(self, line: object, call: Call, privacy: Privacy) -> None:
-        pieces = [] if shell_values.is_argument_list(line) else split_commands(line, call)
+        pieces = [] if is_argument_list(line) else split_commands(line, call)
         commands = [piece for piece in pieces if isinstance(piece, Command)]
         # In text that is not all shell, a word that seems to be a program may be anything.
         if len(commands) < len(pieces):
             return
         for command in commands:
-            if value := shell_values.value_for(command, privacy):
+            if value := value_for(command, privacy):
                 _count(self.exact if value.exact else self.values, value.text)
-                self.drastic.update(shell_values.drastic_uses(command))
+                self.drastic.update(drastic_uses(command))
 
 
 def limits_of(tool: str, survey: Survey, privacy: Privacy) -> list[Limit]:

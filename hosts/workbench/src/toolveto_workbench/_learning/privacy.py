@@ -1,7 +1,5 @@
 """Deciding which words of a trace may be written into a policy."""
 
-from __future__ import annotations
-
 import functools
 import re
 import zlib

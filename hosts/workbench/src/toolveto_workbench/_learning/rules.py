@@ -1,7 +1,5 @@
 """Limits as rules, and those as TOML that is pleasant to edit."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import re
@@ -14,8 +12,7 @@ import attrs
 
 from toolveto_common.text import counted
 from toolveto_workbench._learning.limits import Limit
-from toolveto_workbench._learning.places import fewest
-from toolveto_workbench._learning.shell_values import DRASTIC
+from toolveto_workbench._learning.values import DRASTIC, fewest
 
 _NOUNS = {
     "shell": "commands",

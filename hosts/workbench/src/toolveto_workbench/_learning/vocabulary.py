@@ -1,7 +1,5 @@
 """What common words in the names of fields, folders and subcommands usually mean."""
 
-from __future__ import annotations
-
 import re
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -86,7 +86,7 @@ def lint(
     import asyncio
 
     from toolveto_workbench._linting.linter import find
-    from toolveto_workbench._linting.silencing import Silencer
+    from toolveto_workbench._linting.model import Silencer
 
     command = ctx.meta[_SERVER_COMMAND]
     _check_options(command, url, header_env, name, tool_files)

@@ -1,16 +1,17 @@
-"""Running every check over the policies in force, and the checks that need only one rule."""
+"""Running every check, and the checks for rules that contradict themselves or can never matter."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
 from toolveto import Policy
 from toolveto_workbench._linting.conditions import PLAIN_OPS, all_implied, excludes
 from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
-from toolveto_workbench._linting.reach import Reach, always_denied, outside_floor, source_denied
+from toolveto_workbench._linting.names import PatternIndex, may_meet
 from toolveto_workbench._linting.schemas import Tool
-from toolveto_workbench._linting.shadowing import shadowed
+from toolveto_workbench._linting.shadowing import Settlers, shadowed
 from toolveto_workbench._linting.text_matches import text_match
 from toolveto_workbench._linting.toolbox import Toolbox
 
@@ -83,3 +84,128 @@ def idle_allowlist(entry: Entry, reach: Reach) -> Iterator[Finding]:
             "It restricts nothing: the default is allow, so calls that it does not list run too.",
             'Set default = "ask" or "deny", or make it a [[floor]] entry.',
         )
+
+
+class Entries:
+    """Rules or floor entries, found by the tools that they might let through."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.all = entries
+        self._index: PatternIndex[list[Entry]] = PatternIndex()
+        self._by_pattern: dict[str, list[Entry]] = {}
+        for entry in entries:
+            for pattern in ("*",) if entry.reads_environment else entry.patterns:
+                self._by_pattern[pattern] = self._index.setdefault(pattern, [])
+                self._by_pattern[pattern].append(entry)
+        self._patterns_meeting = functools.cache(self._scan)
+
+    def meeting(self, pattern: str) -> Iterator[Entry]:
+        """The entries that might let such a tool through, the likeliest first and some twice."""
+        for entries in self._index.containing(pattern):
+            yield from entries
+        for each in self._patterns_meeting(pattern):
+            yield from self._by_pattern[each]
+
+    def _scan(self, pattern: str) -> list[str]:
+        return [each for each in self._by_pattern if may_meet(pattern, each)]
+
+
+class Reach:
+    """What one layer lets run."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.settlers = Settlers(layer)
+        self.floors = [Entries(floor) for floor in layer.floors]
+        self._lifters = Entries([entry for entry in layer.rules if _may_lift_default(entry)])
+
+    def obstacle(self, pattern: str) -> str | None:
+        """Why no call to these tools can run, if that is so."""
+        if denial := next(self.settlers.denials(pattern), None):
+            return f"{denial.id!r} denies {pattern}"
+        if any(not any(floor.meeting(pattern)) for floor in self.floors):
+            return f"{pattern} is outside the floor"
+        if self.layer.default == "deny" and not any(self._lifters.meeting(pattern)):
+            return f"no rule allows {pattern}, and the default is deny"
+        return None
+
+
+def outside_floor(entry: Entry, own: Reach, root: Reach) -> Finding | None:
+    """The finding for a rule whose every call a floor denies anyway."""
+    # A denylist is asked before the floor, so its reason is what the model is told.
+    explains = entry.verdict == "deny" and entry.reason
+    if explains or not (entry.verdict or _needs_a_call(entry)):
+        return None
+    floors = [f for f in own.floors if own.layer.owns(entry) or f.all[0].file == entry.file]
+    if root is not own and entry.permits:
+        floors += root.floors
+    if not all(any(_shuts_out(floor, entry, each) for floor in floors) for each in entry.patterns):
+        return None
+    return entry.finding(
+        "outside-floor",
+        "Every call that it selects is outside the floor, and so is denied anyway.",
+        "Widen the floor if such calls should run. Otherwise remove the rule.",
+    )
+
+
+def always_denied(entry: Entry, own: Reach) -> Finding | None:
+    """The finding for a rule whose every call another rule denies."""
+    if not (_needs_a_call(entry) and own.layer.owns(entry)):
+        return None
+    denials = [next(own.settlers.denials(pattern), None) for pattern in entry.patterns]
+    if not all(denials):
+        return None
+    who = " and ".join(dict.fromkeys(repr(each.id) for each in denials if each))
+    cause = f"It never matters: every call in its scope is denied by {who}."
+    return entry.finding("shadowed", cause, "Remove it, or narrow the rule that denies them.")
+
+
+def source_denied(entry: Entry, reaches: Sequence[Reach]) -> Finding | None:
+    """The finding for a rule that waits for a call that can never run."""
+    # Rules that share their state also share what each of them records.
+    name = entry.profile.shared_state
+    rules = (each for reach in reaches for each in reach.layer.rules)
+    sharing = (
+        [e for e in rules if e is not entry and e.profile.shared_state == name] if name else []
+    )
+    if any(each.reads_environment or not each.profile.awaits for each in sharing):
+        return None
+    shared = [scope for each in sharing for _, scope, _ in each.profile.awaits]
+    for key, own, outcome in entry.profile.awaits:
+        obstacles = [
+            next(filter(None, (reach.obstacle(pattern) for reach in reaches)), None)
+            for scope in (own, *shared)
+            for pattern in scope.patterns
+        ]
+        if all(obstacles):
+            why = "; ".join(dict.fromkeys(filter(None, obstacles)))
+            cause = f"No call that its `{key}` names can run ({why}), so {outcome}."
+            return entry.finding("source-denied", cause, "Allow that tool, or name another.")
+    return None
+
+
+def _needs_a_call(entry: Entry) -> bool:
+    """Whether it is a rule that does nothing unless a call in its scope may run."""
+    rule, profile = entry.rule, entry.profile
+    if rule is None or entry.verdict or rule.companion or profile.shared_state:
+        return False
+    changes_other_results = bool(rule.declared.watches) and profile.results != "keeps"
+    # These hooks also serve a call that is denied, or no call at all.
+    return rule.hooks.keys().isdisjoint({"observe", "mask", "stop"}) and not changes_other_results
+
+
+def _shuts_out(floor: Entries, entry: Entry, pattern: str) -> bool:
+    # Entries pool their pieces, so all of them must miss the piece that one test selects.
+    return not any(floor.meeting(pattern)) or any(
+        all(
+            not each.reads_environment and any(excludes(true, test) for true in each.matcher)
+            for each in floor.meeting(pattern)
+        )
+        for test in (entry.matcher if entry.verdict else ())
+    )
+
+
+def _may_lift_default(entry: Entry) -> bool:
+    assert entry.rule
+    is_in_force = not entry.rule.shadow or entry.reads_environment
+    return is_in_force and not {"allow", "ask"}.isdisjoint(entry.profile.verdicts)

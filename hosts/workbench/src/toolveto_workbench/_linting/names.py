@@ -1,7 +1,5 @@
 """Which scope patterns can name the same call, given that a call may have aliases."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Collection, Iterator

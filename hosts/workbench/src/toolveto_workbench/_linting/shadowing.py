@@ -1,7 +1,5 @@
 """Rules whose every call is already settled by another rule."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Text tests on a shell line or SQL text. Each finding has a value that gets past the test."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 

@@ -1,7 +1,5 @@
 """Checks that need to know which tools there are."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 from collections.abc import Iterable, Iterator, Sequence

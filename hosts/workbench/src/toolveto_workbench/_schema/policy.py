@@ -1,14 +1,28 @@
-"""The schema of the whole file."""
+"""The schema of the whole file, with the settings of each installed plugin."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, Literal
 
-from toolveto import catalog
-from toolveto_workbench._schema import descriptions, plugins
-from toolveto_workbench._schema.plugins import Plugin, Report
-from toolveto_workbench._schema.settings import Schema, Types, described, one_or_many, ref, table
+import attrs
+
+from toolveto import PluginError, Policy, PolicyError, catalog
+from toolveto_common.resolution import PACK_PREFIX
+from toolveto_workbench._schema.settings import (
+    Schema,
+    Types,
+    described,
+    description_of_class,
+    description_of_key,
+    one_or_many,
+    ref,
+    table,
+)
 from toolveto_workbench._testing.cases import Case
+
+Report = Callable[[str], None]
 
 _of = Types().of_type
 
@@ -22,11 +36,65 @@ _CALL_PATH = {
 }
 
 
+@attrs.frozen
+class Plugin:
+    """One installed plugin and the schema of its settings."""
+
+    name: str
+    description: str
+    properties: Schema
+    required: list[str]
+
+
+def _installed(group: catalog.Catalog, report: Report) -> list[Plugin]:
+    """The plugins that work. Each of the others is reported."""
+    found = []
+    for name in group.names():
+        try:
+            found.append(_describe(group, name))
+        except PluginError as error:
+            report(str(error))
+        except Exception as error:
+            report(f"the {group.noun} {name!r} is broken: {type(error).__name__}: {error}")
+    return found
+
+
+def _packs(report: Report) -> Iterator[str]:
+    for name in catalog.packs.names():
+        try:
+            Path(catalog.packs.load(name)).stat()
+        except (PluginError, OSError, TypeError) as error:
+            report(f"the pack {name!r} cannot be read: {error}")
+        else:
+            yield PACK_PREFIX + name
+
+
+def _needs_scope(kind: str) -> bool:
+    """Whether the loader refuses a rule of this kind that has no scope."""
+    try:
+        Policy.from_dict({"rules": [{"kind": kind}]})
+    except PolicyError as error:
+        return any(fault.message.startswith("scope") for fault in error.faults)
+    return False
+
+
+def _describe(group: catalog.Catalog, name: str) -> Plugin:
+    cls = group.load(name)
+    if group is catalog.kinds:
+        catalog.hooks_of(name)  # This raises for a kind that no policy could use.
+    if group is catalog.ops and not hasattr(cls, "matches"):
+        raise PluginError(f"the op {name!r} is broken: it has no matches method.")
+    settings = Types().of_class(cls)
+    json.dumps(settings)  # A Literal may hold what JSON cannot.
+    required = settings.get("required", [])
+    return Plugin(name, description_of_class(cls), settings["properties"], required)
+
+
 def policy_schema(report: Report) -> Schema:
     """A draft 7 schema. A plugin that is broken is reported and left out."""
-    kinds = plugins.installed(catalog.kinds, report)
-    ops = plugins.installed(catalog.ops, report)
-    packs = list(plugins.packs(report))
+    kinds = _installed(catalog.kinds, report)
+    ops = _installed(catalog.ops, report)
+    packs = list(_packs(report))
     file = {"type": "string", "not": {"pattern": "^toolveto:"}}
     case = Types(reads_env=False).of_class(Case)
     properties = _keys(
@@ -40,8 +108,8 @@ def policy_schema(report: Report) -> Schema:
         disable=one_or_many(_TEXT),
         max_stop_vetoes=_of(int, _POSITIVE),
         hook_timeout_seconds=_of(float, _POSITIVE),
-        state=_state(plugins.installed(catalog.stores, report)),
-        approvals=_approvals(plugins.installed(catalog.approvers, report)),
+        state=_state(_installed(catalog.stores, report)),
+        approvals=_approvals(_installed(catalog.approvers, report)),
         rules={"type": "array", "items": _rule(kinds)},
         floor=one_or_many(table(_selecting("test"), "scope"), minItems=1),
         tests={"type": "array", "items": case},
@@ -64,7 +132,7 @@ def policy_schema(report: Report) -> Schema:
 
 def _keys(section: str, defaults: Schema | None = None, /, **schemas: Schema) -> Schema:
     return {
-        key: described(schema, descriptions.of_key(section, key), (defaults or {}).get(key))
+        key: described(schema, description_of_key(section, key), (defaults or {}).get(key))
         for key, schema in schemas.items()
     }
 
@@ -75,7 +143,7 @@ def _selecting(test: str) -> Schema:
 
 
 def _rule(kinds: list[Plugin]) -> Schema:
-    custom = {"const": "custom", "description": descriptions.of_key("rule", "custom")}
+    custom = {"const": "custom", "description": description_of_key("rule", "custom")}
     common = _selecting("test") | _keys(
         "rule",
         {"mode": "enforce"},
@@ -89,7 +157,7 @@ def _rule(kinds: list[Plugin]) -> Schema:
     cases: list[tuple[Schema, Schema]] = []
     for kind in kinds:
         own = kind.properties | (on_error if "observe" in catalog.hooks_of(kind.name) else {})
-        required = [*kind.required, *(["scope"] if plugins.needs_scope(kind.name) else [])]
+        required = [*kind.required, *(["scope"] if _needs_scope(kind.name) else [])]
         cases.append((_has(kind={"const": kind.name}), _only(common, own, required)))
     # A rule in the older spelling is rare, so only its name is checked.
     named = _has(**_keys("rule", name={"enum": [kind.name for kind in kinds]}))

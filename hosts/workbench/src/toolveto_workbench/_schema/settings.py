@@ -1,18 +1,22 @@
-"""The schema of an attrs class's fields. It takes what the kernel's loader takes."""
+"""The schema of an attrs class's fields as the kernel's loader takes them, with descriptions."""
 
 import collections.abc
+import functools
+import inspect
 import operator
+import re
+import tomllib
 import types
 import typing
 from collections.abc import Mapping
 from decimal import Decimal
+from importlib import resources
 from pathlib import PurePath
 from typing import Any, Literal
 
 import attrs
 
 from toolveto import Regex, Scope, Selector, ValuePath
-from toolveto_workbench._schema import descriptions
 
 Schema = dict[str, Any]
 
@@ -32,6 +36,8 @@ _BOUNDS: dict[object, str] = {
     operator.lt: "exclusiveMaximum",
     operator.le: "maximum",
 }
+
+_COMMENTED_FIELD = re.compile(r"((?:^[ \t]*#:.*\n)+)[ \t]*(\w+)[ \t]*:", re.MULTILINE)
 
 
 def ref(name: str) -> Schema:
@@ -73,7 +79,7 @@ class Types:
         properties = {
             field.alias: described(
                 inner.of_type(field.type, _bounds(field.validator)),
-                descriptions.of_field(cls, field),
+                _description_of_field(cls, field),
                 _default(field),
             )
             for field in fields
@@ -145,3 +151,44 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, PurePath | ValuePath):
         return str(value)
     return value if isinstance(value, str | int) else None
+
+
+def description_of_class(cls: type) -> str:
+    """A plugin's description, which is the first paragraph of its docstring."""
+    text = _shipped(cls).get("_") or inspect.cleandoc(cls.__doc__ or "")
+    return " ".join(text.split("\n\n")[0].split())
+
+
+def _description_of_field(cls: type, field: "attrs.Attribute[Any]") -> str:
+    """The field's `description` metadata, or else the `#:` comment above it."""
+    if "description" in field.metadata:
+        return str(field.metadata["description"])
+    found = (_shipped(c).get(field.name) or _comments(c).get(field.name) for c in cls.__mro__)
+    return next(filter(None, found), "")
+
+
+def description_of_key(table: str, key: str) -> str:
+    """The description of a key that the kernel reads itself."""
+    return _texts()[table][key]
+
+
+def _shipped(cls: type) -> dict[str, str]:
+    package = cls.__module__.partition(".")[0]
+    return _texts().get(f"{package}.{cls.__name__}", {})
+
+
+@functools.cache
+def _texts() -> dict[str, dict[str, str]]:
+    return tomllib.loads((resources.files(__package__) / "descriptions.toml").read_text("utf-8"))
+
+
+@functools.cache
+def _comments(cls: type) -> dict[str, str]:
+    try:
+        source = inspect.getsource(cls)
+    except (OSError, TypeError):
+        return {}
+    return {
+        name: " ".join(comment.replace("#:", " ").split())
+        for comment, name in _COMMENTED_FIELD.findall(source)
+    }

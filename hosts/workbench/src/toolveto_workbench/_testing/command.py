@@ -1,21 +1,32 @@
-"""`toolveto test`: run a policy's tests, and say which rules they leave out."""
+"""`toolveto test`: run each of a policy's tests on a new guard, and report to a person or to CI."""
+
+from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
+import attrs
 import click
 
-from toolveto import Policy, Rule
+from toolveto import Call, Decision, Guard, Policy, Result, Rule, ToolvetoError, thaw
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.files import replace_file
+from toolveto_common.json_text import dump_readable
+from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.replaying.rows import dry_guard
+from toolveto_common.replaying.rows import Row, dry_guard, replay_step
+from toolveto_common.replaying.trace import Step
 from toolveto_common.resolution import PACK_PREFIX, Resolution
-from toolveto_common.text import counted, printable
-from toolveto_workbench._testing.cases import Suite, find_suites, load_suite
-from toolveto_workbench._testing.running import Outcome, run_case, to_junit
+from toolveto_common.text import clip, counted, printable
+from toolveto_workbench._testing.cases import Case, Earlier, Suite, find_suites, load_suite
+
+_SESSION = "test"
+_LONGEST_TITLE = 100
+_LONGEST_VALUE = 500
 
 
 @click.command()
@@ -98,3 +109,139 @@ def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]
     total = sum(map(len, outcomes.values()))
     output.write(f"{counted(total, 'test')}: {total - failed:,} passed, {failed:,} failed.\n")
     return bool(failed)
+
+
+@attrs.frozen
+class Outcome:
+    """How one test went."""
+
+    title: str
+    failures: tuple[str, ...]
+    #: The source and id of each rule that the test reached.
+    reached: frozenset[tuple[str | None, str]]
+
+
+def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
+    failures, reached = [], set()
+    for number, earlier in enumerate(case.before, 1):
+        step = _step(earlier, case, folder)
+        reached |= _reached_by(guard, step.call)
+        row = replay_step(guard, step)
+        if row.verdict == "deny":
+            failures.append(f"earlier call {number} was denied: {row.decision.reason}")
+    step = _step(case, case, folder)
+    call = step.call
+    if case.stop:
+        identity = {name: getattr(call, name) for name in ("user", "agent", "cwd", "context")}
+        decision = guard.stop(call.session, **identity)
+        rules = (rule for policy in guard.policies for rule in policy.rules)
+        reached |= {(rule.source, rule.id) for rule in rules if "stop" in rule.hooks}
+        failures += _of_verdict(case, decision.verdict, decision)
+        title = "stop"
+    else:
+        reached |= _reached_by(guard, call)
+        row = replay_step(guard, step)
+        failures += _of_verdict(case, row.verdict, row.decision) or _of_tool(guard, case, row)
+        title = f"{call.tool} {spell_args(masked_args(guard, call))}".rstrip()
+    title = _masked(guard, case.name) if case.name else title
+    for policy in guard.policies:  # A tool's name may come from the environment.
+        title, failures = policy.hide(title), list(map(policy.hide, failures))
+    return Outcome(
+        title if case.name else clip(title, _LONGEST_TITLE), tuple(failures), frozenset(reached)
+    )
+
+
+def _masked(guard: Guard, text: str) -> str:
+    try:
+        return str(guard.mask(text))
+    except ToolvetoError:
+        return "(not shown, because a mask failed)"
+
+
+def _step(said: Earlier, case: Case, folder: Path) -> Step:
+    def field(name: str) -> Any:
+        own = getattr(said, name)
+        return getattr(case, name) if own is None else own
+
+    session = field("session")
+    call = Call(
+        said.tool,
+        said.args,
+        session=_SESSION if session is None else session or None,
+        user=field("user"),
+        agent=field("agent"),
+        cwd=folder / (field("cwd") or ""),
+        context=field("context"),
+    )
+    return Step(0, call, Result(said.result, said.error))
+
+
+def _reached_by(guard: Guard, call: Call) -> set[tuple[str | None, str]]:
+    """The rules that a call put to the test. Doubting it, or acting only at a stop, is not that."""
+    return {
+        (part.source, part.rule)
+        for part in guard.explain(call)
+        if part.applies and "stop" not in part.hooks and not (part.opinion and part.opinion.opaque)
+    }
+
+
+def _of_verdict(case: Case, verdict: str, decision: Decision) -> list[str]:
+    decider = decision.rule or "default"
+    got = f"got {verdict} from {decider}: {decision.reason}"
+    if verdict != case.expect:
+        return [f"expected {case.expect}, but {got}"]
+    if decision.failed:
+        return [f"something broke, and that is not a verdict. It {got}"]
+    askers = {ask.rule or "default" for ask in decision.asks} if verdict == "ask" else set()
+    if case.rule and case.rule not in {decider, *askers}:
+        return [f"expected the rule {case.rule}, but {got}"]
+    return []
+
+
+def _of_tool(guard: Guard, case: Case, row: Row) -> Iterator[str]:
+    def differs(what: str, expected: Any, got: Any) -> Iterator[str]:
+        if expected is not None and not _is_same(expected, thaw(got)):
+            shown = [dump_readable(guard.mask(each))[:_LONGEST_VALUE] for each in (expected, got)]
+            note = ". They differ in a part that is masked or cut" if shown[0] == shown[1] else ""
+            yield f"expected the {what} {shown[0]}, but got {shown[1]}{note}"
+
+    yield from differs("arguments", case.expect_args, row.decision.call.args)
+    if row.withheld and not case.expect_withheld:
+        yield f"expected a result. {row.withheld.message}"
+    elif case.expect_withheld and not row.withheld:
+        yield "expected the result to be withheld, but it was not"
+    elif row.result:
+        error = row.result.error
+        seen = error.message if error and row.result.data is None else row.result.data
+        yield from differs("result", case.expect_result, seen)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Whether two values are equal, where true is not 1 and false is not 0."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def to_junit(outcomes: Mapping[str, Sequence[Outcome]]) -> str:
+    """The report for CI. Its text is made printable, since XML cannot hold control characters."""
+    every = [each for of_file in outcomes.values() for each in of_file]
+    root = ElementTree.Element("testsuites", _counts(every))
+    for file, of_file in outcomes.items():
+        name = printable(file)
+        suite = ElementTree.SubElement(root, "testsuite", _counts(of_file), name=name)
+        for outcome in of_file:
+            title = printable(outcome.title)
+            case = ElementTree.SubElement(suite, "testcase", name=title, classname=name)
+            if outcome.failures:
+                lines = list(map(printable, outcome.failures))
+                ElementTree.SubElement(case, "failure", message=lines[0]).text = "\n".join(lines)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _counts(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    failures = sum(bool(each.failures) for each in outcomes)
+    return {"tests": str(len(outcomes)), "failures": str(failures), "errors": "0"}
