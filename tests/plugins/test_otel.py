@@ -241,7 +241,7 @@ def test_a_host_that_keeps_no_decision_still_gets_one_span(receiver):
 
 
 def test_calls_that_never_finish_are_given_up(receiver, monkeypatch):
-    monkeypatch.setattr("toolveto_otel._spans._MAX_OPEN", 2)
+    monkeypatch.setattr("toolveto_otel._signals._MAX_OPEN", 2)
     clock = Clock()
     with Guard.from_dict({"rules": [OTEL, ASK, NO_RM]}, clock=clock) as guard:
         guard.admit(REFUND, wait=False)

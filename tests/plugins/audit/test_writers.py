@@ -10,7 +10,7 @@ import pytest
 
 from support import guard_of, rule
 from toolveto import Call
-from toolveto_audit import Log, _lock
+from toolveto_audit import Log, _file_log
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and fork")
 
@@ -122,7 +122,7 @@ print(json.dumps([ran, errors]))
 def test_a_stuck_writer_denies_others_until_it_lets_go(log, monkeypatch):
     import fcntl
 
-    monkeypatch.setattr(_lock, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(_file_log, "PATIENCE_SECONDS", 0.01)
     guard = guard_of(rule("audit", path=str(log)))
     guard.admit(Call("t"))
     with log.with_name("audit.jsonl.lock").open() as lock:

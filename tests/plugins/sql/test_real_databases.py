@@ -10,7 +10,7 @@ import pytest
 import toolveto
 from support import where
 from support.postgres import postgres  # noqa: F401 (a fixture)
-from toolveto_sql._vocabulary import words
+from toolveto_sql._dialects import words
 
 SCHEMA = """
 CREATE SCHEMA differential;

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from support.scripted_openai import ScriptedOpenAI, calls, refuse, say, status
-from toolveto_agent._frontends.terminal.answers import answer_to
+from toolveto_agent._frontends.terminal.console import answer_to
 from toolveto_agent.events import Interrupt, ToolCall
 from toolveto_cli import main
 from toolveto_common.errors import InputError

@@ -1,7 +1,5 @@
 """Announcing each new request, signed as Standard Webhooks says."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import datetime

@@ -4,8 +4,6 @@ import getpass
 import hashlib
 import secrets
 
-__all__ = ["account_name", "new_token", "token_digest"]
-
 
 def account_name() -> str:
     """The name of the account that runs this process."""

@@ -1,7 +1,5 @@
 """Requests in the store. Each change is one transaction, so every race has one winner."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

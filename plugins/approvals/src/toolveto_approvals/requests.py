@@ -14,8 +14,6 @@ import attrs
 
 from toolveto import Decision, LongDecimal, ToolvetoError, record_fields
 
-__all__ = ["Asker", "CannotAnswer", "Person", "Request"]
-
 FORMAT_VERSION = 2
 
 Status = Literal["pending", "approved", "rejected", "answered", "expired", "cancelled"]

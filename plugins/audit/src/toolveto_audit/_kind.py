@@ -8,9 +8,8 @@ import attrs
 import toolveto
 from toolveto import Context, Event
 from toolveto_audit._chain import Sealer, check_key
-from toolveto_audit._disk import lock_path, rotation_folder
 from toolveto_audit._record import Recorder
-from toolveto_audit._store import StoreLog
+from toolveto_audit._sources import StoreLog, lock_path, rotation_folder
 
 _DEFAULT_PATH = Path("audit.jsonl")
 _DEFAULT_NAME = "audit"

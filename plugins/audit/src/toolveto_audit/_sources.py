@@ -1,20 +1,33 @@
-"""The places from which a log's lines are read."""
+"""Where a log's lines are kept: its files, which are read in either direction, or the store."""
 
+import codecs
 import contextlib
+import functools
 import gzip
 import io
+import itertools
+import json
+import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, cast
 
 import attrs
 
-from toolveto import ToolvetoError
-from toolveto_audit._disk import can_read_backwards, read_lines, read_lines_backwards, rotated_files
+from toolveto import Shared, State, ToolvetoError
+from toolveto_audit._chain import START, Head, Sealer
 
 STDIN = Path("-")
+
+_ROTATED = re.compile(r"\d{12}\.jsonl(\.gz)?")
+
+_BLOCK = 1 << 16
+_GZIP = b"\x1f\x8b"
+
+_BATCH = 50
 
 
 class UnreadableLog(ToolvetoError):
@@ -95,3 +108,122 @@ def _open_or_empty(path: Path) -> BinaryIO:
         return path.open("rb")
     except FileNotFoundError:  # It is made at its first record.
         return io.BufferedReader(io.BytesIO())
+
+
+def lock_path(log: Path) -> Path:
+    return log.with_name(f"{log.name}.lock")
+
+
+def rotation_folder(log: Path) -> Path:
+    """The folder for a log's older files, so that one path protects them all."""
+    return log.with_name(f"{log.name}.old")
+
+
+def rotated_path(log: Path, last_seq: int) -> Path:
+    """The name for a full file, padded so that a shell's wildcard gives the files in order."""
+    return rotation_folder(log) / f"{last_seq:012}.jsonl"
+
+
+def rotated_files(log: Path) -> list[Path]:
+    """A log's older files, oldest first."""
+    return sorted(file for file in rotation_folder(log).glob("*") if _ROTATED.fullmatch(file.name))
+
+
+def read_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Every line in UTF-8, without its ending. If the last has an ending, a blank one follows."""
+    start = _start(file)
+    if start.startswith(_GZIP):
+        yield from read_lines(cast(BinaryIO, gzip.GzipFile(fileobj=file)))
+        return
+    encoding, text = json.detect_encoding(start), "\n"
+    # Bytes that are not UTF-8 must reach the hash as they were.
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    with io.TextIOWrapper(file, encoding, errors) as texts:
+        for text in texts:
+            yield text.removesuffix("\n").encode(errors="surrogateescape")
+    if text.endswith("\n"):
+        yield b""
+
+
+def can_read_backwards(file: BinaryIO) -> bool:
+    """Whether the file can seek, and is plain UTF-8."""
+    start = _start(file)
+    is_utf8 = json.detect_encoding(start).startswith("utf-8")
+    return file.seekable() and is_utf8 and not start.startswith(_GZIP)
+
+
+def _start(file: BinaryIO) -> bytes:
+    return cast(io.BufferedReader, file).peek(4)[:4]
+
+
+def read_lines_backwards(file: BinaryIO) -> Iterator[bytes]:
+    """The lines that are not blank, last first. The file is UTF-8 and can seek."""
+    position, rest = file.seek(0, os.SEEK_END), b""
+    while position:
+        size = min(position, max(_BLOCK, len(rest)))
+        position = file.seek(position - size)
+        rest, *lines = (file.read(size) + rest).replace(b"\r", b"\n").split(b"\n")
+        yield from filter(None, map(trim, reversed(lines)))
+    if rest := trim(rest):
+        yield rest
+
+
+def trim(line: bytes) -> bytes:
+    """A line without what an editor may have put around it."""
+    return line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+class StoreLog:
+    """A log in the policy's store: each line under its number, and the head beside them."""
+
+    def __init__(self, shared: Shared, name: str, sealer: Sealer) -> None:
+        self._shared = shared
+        self.name = f"store:{name}"
+        self._space = f"audit:{name}"
+        self._sealer = sealer
+
+    def append(self, fields: bytes) -> None:
+        def add(state: State) -> bool:
+            line, head = self._sealer.seal(_head(state), fields)
+            is_taken = state.get(str(head.seq)) is not None
+            # The head is written even then, so that losing a race is told from this and retried.
+            state.set("head", state.get("head") if is_taken else str(head))
+            if not is_taken:
+                state.set(str(head.seq), line.decode())
+            return is_taken
+
+        if self._shared.transact(self._space, add):
+            raise OSError(
+                f"{self.name} goes on past its head, which was changed. Restore that row."
+            )
+
+    def close(self) -> None:
+        """Do nothing, since the guard closes its store."""
+
+    def head(self) -> Head:
+        return self._shared.transact(self._space, _head)
+
+    def lines(self) -> Iterator[bytes]:
+        """The lines, with a blank for a missing record so that a line's number is its record's."""
+        last = self.head().seq
+        yield from self._read(range(1, last + 1))
+        # Any beyond the head count too, or deleting that one row would hide them.
+        yield from itertools.takewhile(bool, self._read(range(last + 1, sys.maxsize)))
+        yield b""
+
+    def newest_lines(self) -> Iterator[bytes]:
+        yield from self._read(range(self.head().seq, 0, -1))
+
+    def _read(self, numbers: range) -> Iterator[bytes]:
+        for start in range(0, len(numbers), _BATCH):
+            read = functools.partial(_lines, numbers[start : start + _BATCH])
+            yield from self._shared.transact(self._space, read)
+
+
+def _head(state: State) -> Head:
+    saved = state.get("head")
+    return START if saved is None else Head.parse(saved)
+
+
+def _lines(numbers: range, state: State) -> list[bytes]:
+    return [str(state.get(str(number), "")).encode() for number in numbers]

@@ -36,7 +36,7 @@ from toolveto_dlp._names import (
     levels,
     with_cells,
 )
-from toolveto_dlp._objects import Graph, Node, is_object
+from toolveto_dlp._objects.graph import Graph, Node, is_object
 from toolveto_dlp._pem import key_lines, opens_key
 from toolveto_dlp._scanner import SEPARATOR, Scanner
 from toolveto_dlp._text import Survey, TextRedaction
@@ -67,7 +67,7 @@ def redact(
 
     An object that cannot be read or rebuilt becomes a text, and a finding names the obstacle.
     """
-    edit = edit or (lambda each, graph, new: replace_hits(scanner, each, graph, new))
+    edit = edit or functools.partial(replace_hits, scanner)
     graph = Graph(spares_streams=spares_streams)
     value, findings = edit(value, graph, replace)
     if not graph.nodes:

@@ -9,14 +9,10 @@ import attrs
 
 from toolveto import Regex, Result, ValuePath, policy_environ
 from toolveto_dlp._data import redact, replace_hits
-from toolveto_dlp._detectors import (
-    choose,
-    pattern_finder,
-    variable_values,
-)
+from toolveto_dlp._detectors import choose, pattern_finder, variable_values
 from toolveto_dlp._fields import FieldMask
 from toolveto_dlp._findings import Finding, Replace, placeholder
-from toolveto_dlp._objects import Graph
+from toolveto_dlp._objects.graph import Graph
 from toolveto_dlp._scanner import Scanner
 
 #: A function like `Detection.scrub`, with its `replace` already chosen.

@@ -44,7 +44,7 @@ from toolveto_dlp._names import (
     levels,
     with_cells,
 )
-from toolveto_dlp._objects import Graph, Node, is_object
+from toolveto_dlp._objects.graph import Graph, Node, is_object
 
 #: For each path that is still in play, its label and the steps that remain.
 _State = frozenset[tuple[str, tuple[str, ...]]]

@@ -15,7 +15,7 @@ from toolveto_dlp._data import redact, replace_hits, texts_in
 from toolveto_dlp._detection import scrub_result
 from toolveto_dlp._findings import LABEL, Span, obstacle_in, placeholder
 from toolveto_dlp._known import DISTINCTIVE, Index
-from toolveto_dlp._objects import Graph
+from toolveto_dlp._objects.graph import Graph
 from toolveto_dlp._tokens import TOKEN, Location, Vault, map_with_paths, scanner_of
 
 #: The set of the placeholders' labels that a session has been shown.

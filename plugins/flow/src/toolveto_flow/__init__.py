@@ -1,3 +1,1 @@
 """Kinds `flow`, `requires` and `stop-gate`. Each module registers its own."""
-
-__all__: list[str] = []

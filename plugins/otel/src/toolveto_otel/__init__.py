@@ -56,7 +56,7 @@ class Otel:
     @toolveto.hookimpl
     def observe(self, event: Event, ctx: Context) -> None:
         if self._telemetry:
-            self._telemetry.record(event, ctx.mask)
+            self._telemetry.sender.record(event, ctx.mask)
 
 
 def tracer_for(guard: Guard) -> "Tracer | None":
@@ -66,5 +66,5 @@ def tracer_for(guard: Guard) -> "Tracer | None":
     # A guard opens copies of its policy's rules, and only its store tells whose they are.
     shared = guard.shared
     return next(
-        (rule._telemetry.tracer for rule, its in _open.copy().items() if its is shared), None
+        (rule._telemetry.sender.tracer for rule, its in _open.copy().items() if its is shared), None
     )

@@ -1,25 +1,40 @@
-"""One rule's telemetry, from when its guard opens until it closes or the process exits."""
+"""One rule's telemetry, from when its guard opens until it closes or the process exits.
+
+It uses the application's providers, or else private ones built from the standard OTEL_* settings.
+"""
 
 import atexit
 import functools
+import importlib
 import logging
 import multiprocessing.util
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
 import toolveto
 from toolveto import Event
-from toolveto_otel import _providers
 from toolveto_otel._attributes import Describer, Mask
-from toolveto_otel._metrics import Metrics
-from toolveto_otel._spans import EventDelta, Spans
+from toolveto_otel._signals import EventDelta, Metrics, Spans
 
 _SCOPE = "toolveto", toolveto.__version__
+
+_OTLP_PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
+_EXPORTERS: dict[str, tuple[str, str, Any]] = {
+    "TRACES": ("trace_exporter", "OTLPSpanExporter", ConsoleSpanExporter),
+    "METRICS": ("metric_exporter", "OTLPMetricExporter", ConsoleMetricExporter),
+}
 
 
 class _Signal:
@@ -67,22 +82,15 @@ class Telemetry:
     """A sender for each process. A child with its parent's would send the same data again."""
 
     def __init__(self, describer: Describer, flush_seconds: float) -> None:
-        self._start = functools.partial(_Sender, describer, flush_seconds)
+        self._start = functools.partial(Sender, describer, flush_seconds)
         self._by_process = {os.getpid(): self._start()}
-
-    @property
-    def tracer(self) -> trace.Tracer:
-        return self._sender.tracer
-
-    def record(self, event: Event, mask: Mask) -> None:
-        self._sender.record(event, mask)
 
     def close(self) -> None:
         if sender := self._by_process.get(os.getpid()):
             sender.close()
 
     @property
-    def _sender(self) -> "_Sender":
+    def sender(self) -> "Sender":
         process = os.getpid()
         if process not in self._by_process:
             new = self._start()
@@ -91,13 +99,13 @@ class Telemetry:
         return self._by_process[process]
 
 
-class _Sender:
+class Sender:
     """One process's spans and metrics."""
 
     def __init__(self, describer: Describer, flush_seconds: float) -> None:
-        tracing, metering = _providers.private_providers()
-        self._tracer = _Signal(_providers.applications_tracing, tracing, _tracer)
-        self._metrics = _Signal(_providers.applications_metering, metering, _metrics)
+        tracing, metering = private_providers()
+        self._tracer = _Signal(applications_tracing, tracing, _tracer)
+        self._metrics = _Signal(applications_metering, metering, _metrics)
         self._spans = Spans(describer)
         self._flush_seconds = flush_seconds
         self._is_closed = False
@@ -136,3 +144,98 @@ def _tracer(provider: trace.TracerProvider | None) -> trace.Tracer:
 
 def _metrics(provider: metrics.MeterProvider | None) -> Metrics:
     return Metrics((provider or metrics.NoOpMeterProvider()).get_meter(*_SCOPE))
+
+
+class _OwnProcessReader(PeriodicExportingMetricReader):
+    """A metric reader that is silent after a fork, where it would repeat the parent's totals."""
+
+    def __init__(self, exporter: Any) -> None:
+        self._process = os.getpid()
+        super().__init__(exporter)
+
+    def _receive_metrics(self, *args: Any, **kwargs: Any) -> None:
+        if self._process == os.getpid():
+            super()._receive_metrics(*args, **kwargs)
+
+
+def applications_tracing() -> trace.TracerProvider | None:
+    """The tracer provider that the application has set, if any."""
+    provider = trace.get_tracer_provider()
+    return None if isinstance(provider, trace.ProxyTracerProvider) else provider
+
+
+def applications_metering() -> metrics.MeterProvider | None:
+    """The meter provider that the application has set, if any."""
+    provider = metrics.get_meter_provider()
+    # The API does not export the class of its placeholder.
+    return None if type(provider).__name__ == "_ProxyMeterProvider" else provider
+
+
+def private_providers() -> tuple[TracerProvider | None, MeterProvider | None]:
+    """A provider for each signal that the application has none for, and that is to be sent."""
+    try:
+        return (None, None) if _setting("SDK_DISABLED") == "true" else _build()
+    except Exception as error:
+        # The settings may be meant for another program, so a bad one is no reason to deny calls.
+        logging.getLogger("toolveto").warning("otel sends nothing. Check OTEL_*: %s", error)
+        return None, None
+
+
+def _build() -> tuple[TracerProvider | None, MeterProvider | None]:
+    tracing = metering = None
+    resource = _resource()
+    if not applications_tracing() and (exporters := list(_exporters("TRACES"))):
+        tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
+        for exporter in exporters:
+            tracing.add_span_processor(BatchSpanProcessor(exporter))
+    if not applications_metering() and (exporters := list(_exporters("METRICS"))):
+        readers = [_OwnProcessReader(exporter) for exporter in exporters]
+        metering = MeterProvider(readers, resource, shutdown_on_exit=False)
+    return tracing, metering
+
+
+def _resource() -> Resource:
+    resource, defaults = Resource.create(), {}
+    # Two guards that shared an instance id would overwrite each other's totals.
+    if "service.instance.id" not in _setting("RESOURCE_ATTRIBUTES"):
+        defaults["service.instance.id"] = str(uuid.uuid4())
+    if str(resource.attributes.get("service.name")).startswith("unknown_service"):
+        defaults["service.name"] = "toolveto"
+    return resource.merge(Resource(defaults))
+
+
+def _exporters(signal: str) -> Iterator[Any]:
+    has_endpoint = _otlp_setting(signal, "ENDPOINT")
+    # An application that set up only one signal has not asked for the other on the default port.
+    is_unwanted = (applications_tracing() or applications_metering()) and not has_endpoint
+    names = _setting(f"{signal}_EXPORTER") or ("none" if is_unwanted else "otlp")
+    for name in sorted({name.strip() for name in names.split(",")} - {"none", ""}):
+        try:
+            yield _exporter(signal, name)
+        except Exception as error:
+            logging.getLogger("toolveto").warning("otel sends no %s: %s", signal.lower(), error)
+
+
+def _exporter(signal: str, name: str) -> Any:
+    module, class_name, console = _EXPORTERS[signal]
+    if name == "console":
+        return console(out=sys.stderr)  # A hook or a proxy speaks its protocol on stdout.
+    if name != "otlp":
+        raise ValueError(f"OTEL_{signal}_EXPORTER names {name!r}. Use otlp, console or none.")
+    protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
+    if protocol not in _OTLP_PACKAGES:
+        raise ValueError(f"the OTLP protocol is {protocol!r}. Use http/protobuf or grpc.")
+    package = _OTLP_PACKAGES[protocol]
+    try:
+        found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
+    except ImportError:
+        raise ValueError(f"install opentelemetry-exporter-otlp-proto-{package}.") from None
+    return getattr(found, class_name)()
+
+
+def _otlp_setting(signal: str, name: str) -> str:
+    return _setting(f"EXPORTER_OTLP_{signal}_{name}") or _setting(f"EXPORTER_OTLP_{name}")
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()

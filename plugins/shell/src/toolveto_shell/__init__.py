@@ -1,3 +1,1 @@
 """Matcher ops for shell commands, paths and URLs. Each module registers its own."""
-
-__all__: list[str] = []

@@ -1,14 +1,11 @@
 """The pieces of a shell line: every command that would run, behind whatever runs it."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 
 import attrs
 
 from toolveto import Call, Opaque
-from toolveto_shell import _folders as folders
 from toolveto_shell._bash.lexer import PIPE_PATH
 from toolveto_shell._bash.reader import (
     BRANCH,
@@ -20,10 +17,8 @@ from toolveto_shell._bash.reader import (
     read,
 )
 from toolveto_shell._bash.words import FED_VARIABLE, Word, has_hole, split_holes
-from toolveto_shell._command import Command, Line, Script
+from toolveto_shell._command import Command, Line, Script, Whereabouts, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, Effects, assignments_in
-from toolveto_shell._find_command import feed
-from toolveto_shell._folders import Whereabouts
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
 
@@ -122,7 +117,7 @@ class _Analysis:
                 self._effects.operator(event)
                 upstream = last if event == "|" else inputs[-1]
         for command, shell in repeating:
-            command.folders = folders.union(command.folders, shell.visited)
+            command.folders = union(command.folders, shell.visited)
             self._spend(_cost(command))
 
     def _simple(

@@ -1,14 +1,11 @@
 """What a command means for those after it: the folder and the shell's variables."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
 from toolveto import Regex
-from toolveto_shell import _folders as folders
 from toolveto_shell._bash.reader import Simple
 from toolveto_shell._bash.words import (
     FED,
@@ -19,8 +16,7 @@ from toolveto_shell._bash.words import (
     has_hole,
     split_holes,
 )
-from toolveto_shell._command import Command, Line
-from toolveto_shell._folders import Folders, Whereabouts
+from toolveto_shell._command import Command, Folders, Line, Whereabouts, enter, union
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._places import SOME_NAME
 
@@ -82,7 +78,7 @@ class Effects:
         name, facts = invocation.name, invocation.facts
         for flag, value in invocation.values:
             if flag.role == "folder":
-                command.folders = folders.enter(command.folders, value.text)
+                command.folders = enter(command.folders, value.text)
         if facts.remote:
             command.folders = (UNKNOWN,)
         if facts.files_imply and self._is_given_files(invocation, command.folders):
@@ -106,13 +102,13 @@ class Effects:
             arrived = where.previous
         else:
             is_plain = not target.glob and not target.text.startswith("+")
-            arrived = folders.enter(where.current, target.text if is_plain else UNKNOWN)
+            arrived = enter(where.current, target.text if is_plain else UNKNOWN)
         if len(arrived) > _MOST_EXACT_FOLDERS:
             arrived = tuple(dict.fromkeys(map(self._merged, arrived)))
         if invocation.name == "pushd":
             where.pushed += (where.current,)
         if simple.repeats and not target.text.startswith("/"):
-            arrived = folders.union(arrived, (UNKNOWN,))
+            arrived = union(arrived, (UNKNOWN,))
         is_sure = simple.outermost and not invocation.given
         where.change(arrived, surely=is_sure and self._can_enter(arrived, target.text, simple))
 

@@ -1,7 +1,5 @@
 """The files that a command's operands and redirects name."""
 
-from __future__ import annotations
-
 import fnmatch
 import glob
 import itertools
@@ -23,9 +21,7 @@ from toolveto_shell._bash.words import (
     has_hole,
     split_holes,
 )
-from toolveto_shell._command import Command, Line
-from toolveto_shell._find_command import found_by, roots
-from toolveto_shell._folders import TOO_MANY_FOLDERS
+from toolveto_shell._command import TOO_MANY_FOLDERS, Command, Line, found_by, roots
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import LONGEST_PATH, SOME_NAME, Place, expand_home, from_file_url

@@ -201,8 +201,7 @@ def _fits(glob: _Glob, anchors: tuple[str, ...], path: str, folded: str) -> bool
         if f"{folded}/".startswith(f"{fold_case(anchor)}/"):
             if path.startswith(anchor) and glob.rest.search(path[len(anchor) :]):
                 return True
-            if glob.rest_in_any_case.search(folded[len(fold_case(anchor)) :]) and ignores_case(
-                path
-            ):
+            rest = folded[len(fold_case(anchor)) :]
+            if glob.rest_in_any_case.search(rest) and ignores_case(path):
                 return True
     return False

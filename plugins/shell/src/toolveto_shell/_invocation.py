@@ -1,7 +1,5 @@
 """Sorting a program's arguments into subcommands, flags and operands."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
@@ -73,7 +71,7 @@ def parse(words: list[Word]) -> Invocation:
     if len(words) > 1:
         _Parser(call, words).run()
     if name == "dotenv":
-        prints, command = as_node_reads(words[1:])
+        prints, command = _as_node_dotenv_reads(words[1:])
         if prints:
             call.flags.add("-p")
         if command and not call.depth and command not in call.runs:
@@ -269,8 +267,8 @@ class _Parser:
         self._call.runs.append(words[start:])
 
 
-def as_node_reads(words: list[Word]) -> tuple[bool, list[Word]]:
-    """Whether these arguments print a variable, and the command that they name.
+def _as_node_dotenv_reads(words: list[Word]) -> tuple[bool, list[Word]]:
+    """Whether these arguments make Node's `dotenv` print a variable, and the command that it runs.
 
     Until `--`, it takes flags from anywhere, and each takes the next word unless that is a flag.
     """

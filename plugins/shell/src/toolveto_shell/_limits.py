@@ -1,7 +1,5 @@
 """The limits on reading a line or a path. Nothing is skipped at one: the call is denied."""
 
-from __future__ import annotations
-
 import attrs
 
 from toolveto import Opaque

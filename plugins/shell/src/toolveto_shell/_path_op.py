@@ -1,7 +1,5 @@
 """Op `path`: match the file that a path really names."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

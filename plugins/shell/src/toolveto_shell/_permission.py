@@ -1,7 +1,5 @@
 """What makes a command more than its program, so that allowing the program does not cover it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container
 

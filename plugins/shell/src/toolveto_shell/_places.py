@@ -1,7 +1,5 @@
 """Which file a path really names."""
 
-from __future__ import annotations
-
 import errno
 import os
 import posixpath

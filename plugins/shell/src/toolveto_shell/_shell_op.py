@@ -1,7 +1,5 @@
 """Op `shell`: match the commands of a shell line by program, subcommands and flags."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Self
 

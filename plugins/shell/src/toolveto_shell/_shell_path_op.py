@@ -1,7 +1,5 @@
 """Op `shell_path`: match the files that the commands of a shell line name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
@@ -9,10 +7,9 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_shell._command import Command
+from toolveto_shell._command import TOO_MANY_FOLDERS, Command
 from toolveto_shell._commands import split_commands
 from toolveto_shell._file_uses import Touch, touched
-from toolveto_shell._folders import TOO_MANY_FOLDERS
 from toolveto_shell._globs import Globs, match
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import SOME_NAME

@@ -1,7 +1,5 @@
 """Whether a call's success proves that one command of its line did its work and passed."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterator
 

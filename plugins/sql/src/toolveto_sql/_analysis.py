@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 import attrs
 from sqlglot import exp
 
-from toolveto_sql._conditions import is_unbounded
-from toolveto_sql._dialects import Dialect
-from toolveto_sql._functions import Functions, find_functions
+from toolveto_sql._dialects import Dialect, words
 from toolveto_sql._lexer import Token, key_at
-from toolveto_sql._mentions import find_described, find_mentions, read_locks
+from toolveto_sql._names import (
+    Functions,
+    find_described,
+    find_functions,
+    find_mentions,
+    is_pragma_table,
+    is_reading_pragma,
+    is_reading_pragma_table,
+    read_locks,
+)
 from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse, without_plain_rows
-from toolveto_sql._pragmas import is_pragma_table, is_reading_pragma, is_reading_pragma_table
 from toolveto_sql._statement import Statement
-from toolveto_sql._tables import find_tables
-from toolveto_sql._vocabulary import words
+from toolveto_sql._tree import find_tables, is_unbounded
 
 _SYNONYMS = {
     **dict.fromkeys(("sel", "with", "values", "table", "from", "("), "select"),

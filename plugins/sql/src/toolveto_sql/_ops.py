@@ -6,10 +6,9 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_sql._dialects import find_dialect
+from toolveto_sql._dialects import find_dialect, refuse_unknown, words
 from toolveto_sql._splitter import Statements
 from toolveto_sql._statement import Name, Statement
-from toolveto_sql._vocabulary import refuse_unknown, words
 
 _KNOWN = ("read", "write", "ddl", "unbounded", *sorted(words("verbs")))
 _READ_VERBS = words("verbs", "read")

@@ -11,9 +11,8 @@ from urllib.parse import quote, unquote
 import sqlglot
 from sqlglot import exp
 
-from toolveto_sql._dialects import Dialect
+from toolveto_sql._dialects import Dialect, words
 from toolveto_sql._lexer import Token, key_at
-from toolveto_sql._vocabulary import words
 
 MAX_DEPTH = 100
 # sqlglot backtracks, on some input exponentially. Abandoned nodes count towards this budget.

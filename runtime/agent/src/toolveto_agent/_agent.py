@@ -77,9 +77,8 @@ class Agent:
         lock = {"rules": [own_tools.PLANNING_LOCK]} if planning_lock else None
         shared = toolbox.fork(lock, name=f"agent {name}")
         if planning:
-            instructions = "\n\n".join(
-                filter(None, [instructions, own_tools.PLANNING_INSTRUCTIONS])
-            )
+            parts = [instructions, own_tools.PLANNING_INSTRUCTIONS]
+            instructions = "\n\n".join(filter(None, parts))
         self._lead = ActiveAgent(name, model, instructions, shared, list(roster), settings)
         for tool in own_tools.PLANNING_TOOLS if planning else ():
             self._lead.toolbox.register(tool, replace=True)

@@ -179,10 +179,9 @@ class Executor:
 
     async def _by_reference(self, result: Result, session: str | None) -> Result:
         references, text = self._references, text_of(result.data)
+        is_long = len(text) > references.threshold
         # A model that may not read the rest is better off with the whole.
-        if len(text) <= references.threshold or not self.toolbox._is_advertisable(
-            references.reader
-        ):
+        if not (is_long and self.toolbox._is_advertisable(references.reader)):
             return result
         try:
             reference, preview = await references.keep(session, result.data, text)

@@ -1,18 +1,30 @@
-"""The objects within one value. They may be shared, or refer to each other.
+"""The objects within one value, and the reader for each. They may share or refer to each other.
 
 A walk stops at an object, and later edits the object's parts here. So it never recurses from one
 object into the next, and meets each once. `fold` then copies the objects that changed, and those
 that lead to them.
 """
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
+from numbers import Number
 from typing import Any
 
-from toolveto_dlp._containers import SEQUENCES_AND_SETS, Table, mapping_like, same, sequence_like
+import attrs
+
+from toolveto_dlp._containers import (
+    BYTES,
+    SEQUENCES_AND_SETS,
+    Table,
+    Textless,
+    mapping_like,
+    same,
+    sequence_like,
+)
 from toolveto_dlp._findings import Finding, Obstacle
 from toolveto_dlp._names import Numbering
-from toolveto_dlp._objects.parts import Handle, Parts
-from toolveto_dlp._objects.sorts import is_object, reader_of
+from toolveto_dlp._objects import http, parts, tables
+from toolveto_dlp._objects.parts import Handle, Parts, by_class
 
 #: The most objects in one value. A computed field could make new ones without end.
 MAX_OBJECTS = 2_000_000
@@ -20,6 +32,46 @@ MAX_OBJECTS = 2_000_000
 _UNREADABLE = "cannot be read in full"
 _UNREBUILDABLE = "has sensitive data and cannot be rebuilt without it"
 _LEAVES = frozenset({str, int, float, bool, type(None)})
+
+#: Classes whose values are single words, which are judged and replaced whole, as numbers are.
+_SCALARS = frozenset(
+    """datetime.date datetime.time datetime.timedelta uuid.UUID ipaddress._IPAddressBase
+    numpy.bool numpy.datetime64 pandas.NAType pandas.Period pandas.Interval""".split()  # noqa: SIM905
+)
+
+#: Readers, by a class's package and name, so that no class is imported. A subclass is read as its
+#: nearest base that is listed.
+_READERS: dict[str, type[Parts]] = {
+    name: reader
+    for reader, names in {
+        # Code and machinery are not read, since they lead to the whole program.
+        Parts: """builtins.type builtins.module builtins.function builtins.frame builtins.code
+            builtins.traceback logging.Filterer logging.LoggerAdapter threading.Thread
+            datetime.tzinfo itertools.count sqlalchemy.InstanceState""",
+        parts.Attributes: "http.CookieJar",
+        parts.Buffer: "_io.StringIO _io.BytesIO",
+        parts.Error: "builtins.BaseException",
+        parts.Image: "PIL.Image",
+        parts.Member: "enum.Enum",
+        parts.Stream: "polars.LazyFrame sqlalchemy.Query sqlalchemy.Result",
+        parts.Text: "pathlib.PurePath",
+        parts.Url: """httpx.URL httpx2.URL pydantic._BaseUrl pydantic._BaseMultiHostUrl
+            pydantic_core.Url pydantic_core.MultiHostUrl""",
+        tables.AlchemyRow: "sqlalchemy.Row sqlalchemy.RowMapping",
+        tables.Arrow: "pyarrow._Tabular pyarrow.Array pyarrow.ChunkedArray",
+        tables.NumpyArray: "numpy.ndarray numpy.void",
+        tables.Pandas: "pandas.NDFrame pandas.Index pandas.ExtensionArray",
+        tables.Polars: "polars.DataFrame polars.Series",
+        tables.SqliteRow: "sqlite3.Row",
+        http.HttpxHeaders: "httpx.Headers httpx2.Headers",
+        http.HttpxRequest: "httpx.Request httpx2.Request",
+        http.HttpxResponse: "httpx.Response httpx2.Response",
+        http.RequestsResponse: "requests.Response",
+    }.items()
+    for name in names.split()
+}
+
+_CONTAINERS = (dict, *SEQUENCES_AND_SETS)
 
 
 class Node:
@@ -190,3 +242,43 @@ def _obstacles(nodes: list[Node]) -> list[Finding]:
 def _name(cls: type) -> str:
     package = str(cls.__module__).partition(".")[0].lstrip("_")
     return cls.__name__ if package in ("builtins", "main__") else f"{package}.{cls.__name__}"
+
+
+def is_object(value: Any) -> bool:
+    """Whether a value has to be taken apart before it can be walked."""
+    if isinstance(value, _CONTAINERS):
+        return bool(getattr(value, "__dict__", None))
+    return reader_of(type(value)) is not None
+
+
+@by_class
+def is_scalar(cls: type) -> bool:
+    return issubclass(cls, Number) or not _SCALARS.isdisjoint(_names(cls))
+
+
+@by_class
+def reader_of(cls: type) -> type[Parts] | None:
+    """The class that takes an instance apart, or None if the walk reads it as it is."""
+    if issubclass(cls, (str, *BYTES, Table, Textless, type(None))) or is_scalar(cls):
+        return None
+    if issubclass(cls, _CONTAINERS):
+        return parts.Container
+    if listed := next(filter(None, map(_READERS.get, _names(cls))), None):
+        return listed
+    if hasattr(cls, "_sa_class_manager"):
+        return parts.Mapped
+    if issubclass(cls, Mapping):
+        return parts.Items
+    if dataclasses.is_dataclass(cls) or attrs.has(cls) or hasattr(cls, "model_fields"):
+        return parts.Record
+    if hasattr(cls, "__dlpack__"):  # A tensor, which holds only numbers.
+        return Parts
+    if parts.is_stream(cls):
+        return parts.Stream
+    if parts.is_handle(cls):
+        return parts.Handle
+    return parts.Attributes if parts.native_base(cls) is object else parts.Native
+
+
+def _names(cls: type) -> list[str]:
+    return [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__]

@@ -5,8 +5,6 @@ itself, it drops commands without reporting an error: those in backticks within 
 in `${x#$(…)}`, or on a line that starts with a backslash. So words are read by `lexer`.
 """
 
-from __future__ import annotations
-
 import threading
 
 import tree_sitter

@@ -1,7 +1,5 @@
 """Reading one word: its quotes, escapes and expansions."""
 
-from __future__ import annotations
-
 import abc
 import os
 import re

@@ -1,7 +1,5 @@
 """Words as a program would receive them, as far as that is known before the line runs."""
 
-from __future__ import annotations
-
 import itertools
 import re
 

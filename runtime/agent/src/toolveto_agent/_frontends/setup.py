@@ -18,7 +18,7 @@ from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
 from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
-from toolveto_tools import Builtins, McpServer, Provider, Toolbox
+from toolveto_tools import Builtins, McpServer, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -61,7 +61,13 @@ class Agents:
             with self._locating_faults(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
                 servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]
-                providers: list[Provider] = [_builtins(settings, root), *servers]
+                builtins = Builtins(
+                    root,
+                    only=settings.tools,
+                    sandbox=settings.sandbox,
+                    require_sandbox=settings.require_sandbox,
+                    allow_private=settings.allow_private,
+                )
                 skills = await self._skills(settings)
             model = _model(opened, settings.model, settings.context_tokens, settings.images)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
@@ -70,7 +76,7 @@ class Agents:
                 opened.enter_context(Toolbox(guard)),
                 name=name,
                 instructions=settings.instructions,
-                providers=providers,
+                providers=[builtins, *servers],
                 skills=skills,
                 workers=workers,
                 planning=settings.planning,
@@ -153,16 +159,6 @@ def _folder(cwd: str | os.PathLike[str] | None) -> Path:
 
 def _rooted(text: str, root: Path) -> str:
     return text.replace("{root}", str(root))
-
-
-def _builtins(settings: AgentSettings, root: Path) -> Builtins:
-    return Builtins(
-        root,
-        only=settings.tools,
-        sandbox=settings.sandbox,
-        require_sandbox=settings.require_sandbox,
-        allow_private=settings.allow_private,
-    )
 
 
 def _model(

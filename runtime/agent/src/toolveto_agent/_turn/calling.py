@@ -89,7 +89,7 @@ async def abandon(context: CallContext) -> None:
             await agent.guard.awithdraw(admission.decision)
         elif admission.decision:
             await agent.guard.afinish(admission.decision, Result(error=error))
-    _fail(context, error)
+    _conclude(context, ToolResult(call.view.tool, call.view.id, 0.0, error=error))
 
 
 async def _admit(context: CallContext) -> Admission:
@@ -188,10 +188,6 @@ def _interrupt(context: CallContext, kind: str, message: str, schema: Mapping[st
     name = f"{call.view.id}-{call.interrupts_made}"
     shown = context.agent.masked(message, context.session.id)
     call.interrupt = events.Interrupt(name, kind, shown, schema, call.view, worker=call.view.worker)
-
-
-def _fail(context: CallContext, error: ToolError) -> None:
-    _conclude(context, ToolResult(context.call.view.tool, context.call.view.id, 0.0, error=error))
 
 
 def _conclude(context: CallContext, result: ToolResult) -> None:

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from toolveto_agent import Agent, BadAnswer, Turn, UnknownSession, events
 from toolveto_agent._frontends.setup import Agents, on_first_signal
-from toolveto_agent._frontends.terminal.answers import (
+from toolveto_agent._frontends.terminal.console import (
+    Display,
     answer_to,
     answers_to,
     is_attended,
     question_for,
     read_line,
 )
-from toolveto_agent._frontends.terminal.display import Display
 from toolveto_agent.models.interface import Usage
 from toolveto_approvals.identity import account_name
 from toolveto_common import output

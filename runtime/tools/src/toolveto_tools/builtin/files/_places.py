@@ -120,9 +120,7 @@ def _passes_link(root: str, written: str, real: str) -> bool:
 
 def _judge_again(place: Place, path: str, invocation: Invocation) -> None:
     """Refuse a link's target unless the policy allows it, as the link may have been moved."""
-    call = invocation.call
-    if not _is_allowed(
-        invocation.guard, attrs.evolve(call, args={**call.args, "path": place.shown})
-    ):
+    call = attrs.evolve(invocation.call, args={**invocation.call.args, "path": place.shown})
+    if not _is_allowed(invocation.guard, call):
         message = f"{printable(path)} leads through a link to {printable(place.shown)}."
         raise Failure("permission_denied", message, "Name that path, so that it can be judged.")
