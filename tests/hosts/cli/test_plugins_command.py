@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -52,6 +53,13 @@ def test_each_plugin_has_its_distribution_version_hooks_and_settings(cli):
 
 def test_nothing_that_ships_is_broken(cli):
     assert {key: each["problem"] for key, each in listed(cli).items() if each["problem"]} == {}
+
+
+def test_what_a_plugin_prints_stays_out_of_a_verdict(cli, install, write):
+    source = "import toolveto\nprint(1)\n@toolveto.hookimpl\ndef pre_tool(): print(2)"
+    install("noisy", "[toolveto.kinds]\nnoisy = noisy", source)
+    policy = write("p.json", {"rules": [rule("noisy")]})
+    assert json.loads(cli("check", "-p", policy, "--format", "json", "t").out)["verdict"] == "allow"
 
 
 def test_another_packages_group_is_listed_and_its_noise_is_kept_out_of_the_data(cli, install):

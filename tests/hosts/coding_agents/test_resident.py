@@ -207,3 +207,18 @@ def test_the_client_imports_next_to_nothing():
     )
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {*imported} <= {"_socket", "zlib", *(m for m in imported if "coding_agents" in m)}
+
+
+def test_an_edit_to_an_editable_plugin_takes_effect(verdict, tmp_path):
+    site = tmp_path / "site"
+    (info := site / "draft-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: draft\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[toolveto.kinds]\ndraft = draft\n")
+    (site / "draft").mkdir()
+    hook = "import toolveto\n@toolveto.hookimpl\ndef pre_tool(): return {}\n"
+    (tmp_path / "p.toml").write_text('rules = [{ kind = "draft", scope = "*" }]')
+    found = []
+    for answer in ("None", "toolveto.Deny()"):
+        (site / "draft" / "__init__.py").write_text(hook.format(answer))
+        found.append(verdict("ls", "-p", str(tmp_path / "p.toml"), PYTHONPATH=str(site)))
+    assert (found[0] != "deny", found[1]) == (True, "deny")

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import marshal
 import os
 import socket
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from toolveto_coding_agents import _client as client
 from toolveto_coding_agents._client import ACCEPTED, LEAVING, LENGTH_BYTES
 from toolveto_coding_agents._service import Service
 from toolveto_common.serving.workers import unless_left
-from toolveto_common.watching import Signature, signature
+from toolveto_common.watching import signature
 
 _IDLE_SECONDS = 900.0
 _TICK_SECONDS = 2.0
@@ -27,7 +29,8 @@ class Resident:
         self._lock = lock
         self._idle_seconds = idle_seconds
         self._service = Service()
-        self._code = _installed_code()
+        #: The files and folders that hold the code in use, as they were when it was imported.
+        self._code = {path: signature(path) for path in (client.__file__, *_IMPORT_PATH)}
         self._last_used = time.monotonic()
         self._busy = 0
         self._is_leaving = False
@@ -54,13 +57,16 @@ class Resident:
         try:
             length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
             body = await reader.readexactly(length)
-            if not body or self._code != _installed_code():
+            if not body or any(signature(path) != was for path, was in self._code.items()):
                 self._leave()
             if self._is_leaving:
                 writer.write(LEAVING)
             else:
                 writer.write(ACCEPTED)
-                writer.write(await self._answer(body, reader))
+                reply = await self._answer(body, reader)
+                for path in _editable(len(sys.modules)) - self._code.keys():
+                    self._code[path] = signature(path)
+                writer.write(reply)
             writer.close()
             await writer.wait_closed()
         except (OSError, EOFError):
@@ -82,11 +88,15 @@ async def _until_closed(reader: asyncio.StreamReader) -> None:
         await reader.read(1)
 
 
-def _installed_code() -> list[Signature | None]:
-    """Signatures of the import path, which change when any package is installed or removed."""
-    return [signature(path) for path in (client.__file__, *_IMPORT_PATH)]
+@functools.lru_cache(maxsize=1)
+def _editable(_module_count: int) -> set[str]:
+    """The imported files that an edit can change with no install, as after `pip install -e`."""
+    files = (getattr(each, "__dict__", {}).get("__file__") for each in sys.modules.copy().values())
+    return {file for file in files if file and not file.startswith(_LIBRARIES)}
 
 
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+#: These folders change when any package is installed or removed.
 _IMPORT_PATH = tuple(sys.path)
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The options that commands share: -p, which other packages' commands use too, and a server's."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -83,7 +85,8 @@ def load_policy(reference: str | None = None, *, folder: Path | None = None) -> 
     """Load the policy that the running command should use, and say which files it came from."""
     ctx = click.get_current_context()
     _remember(ctx, None, [] if reference is None else [reference])
-    resolution = resolve(ctx.meta.get(_NAMED), folder=folder)
+    with contextlib.redirect_stdout(sys.stderr):  # A plugin may print while it is imported.
+        resolution = resolve(ctx.meta.get(_NAMED), folder=folder)
     for line in resolution.describe():
         output.say(line)
     return resolution

@@ -1,5 +1,6 @@
 """Calls that are paused or unfinished, which a host keeps in memory or in the guard's store."""
 
+import asyncio
 import logging
 import math
 import time
@@ -166,8 +167,13 @@ class PendingCalls(BoundedTable[tuple[PendingCall, T]]):
         await self._abandon(self.drop_all())
 
     async def _abandon(self, entries: Iterable[tuple[PendingCall, T]]) -> None:
-        for pending, _ in entries:
-            await pending.abandon()
+        async def abandon_each() -> None:
+            for pending, _ in entries:
+                await pending.abandon()
+
+        if entries := list(entries):
+            # The calls have left the table, so a cancellation must not cut this short.
+            await asyncio.shield(abandon_each())
 
 
 @attrs.frozen

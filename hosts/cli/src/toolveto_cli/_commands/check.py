@@ -1,6 +1,8 @@
 """`toolveto check`: judge one call and explain the verdict."""
 
+import contextlib
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,7 +79,8 @@ def check(
         cwd=Path(cwd or ".").absolute(),
         context=_merged("context key", _objects("--context", context)),
     )
-    with load_policy().guard(dry_run=True) as guard:
+    # What a hook prints must not mix with the verdict.
+    with contextlib.redirect_stdout(sys.stderr), load_policy().guard(dry_run=True) as guard:
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
         parts = guard.explain(call) if explain else []
