@@ -18,7 +18,7 @@ from toolveto._guard.runtime import Approver, DurableApprover, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
 from toolveto._kernel.errors import ToolvetoError
-from toolveto._kernel.frozen import TooBig, require_within
+from toolveto._kernel.frozen import SCALARS, FrozenDict, TooBig, require_within
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Stopped
 from toolveto._kernel.verdicts import Allow, Decision, Deny
@@ -377,9 +377,15 @@ def _is_quick(call: Call | None, value: object) -> bool:
     """Whether a call, and a result or other value, are small enough to judge on an event loop."""
     if type(value) is Result and not (value.error or value.metadata):
         value = value.data
-    tables = (call.args, call.context) if call else ()
-    limits = (*((table, _QUICK_ARGS_BYTES) for table in tables), (value, _QUICK_RESULT_BYTES))
+    if call and not all(map(_is_small, filter(None, (call.args, call.context)))):
+        return False
+    return value is None or _is_small(value, _QUICK_RESULT_BYTES)
+
+
+def _is_small(value: Any, most: int = _QUICK_ARGS_BYTES) -> bool:
+    if type(value) is FrozenDict and SCALARS.issuperset(map(type, value.values())):  # The usual.
+        return len(value) + sum([len(v) for v in value.values() if type(v) is str]) < most
     try:  # Measuring stops at the limit, and an object that is not data counts as all of it.
-        return all(require_within(part, most, object_bytes=most) < most for part, most in limits)
+        return require_within(value, most, object_bytes=most) < most
     except TooBig:
         return False
