@@ -44,8 +44,8 @@ def wake_times(url: str) -> list[float]:
     """From just before an answer is given, through another guard, until `admit` returns."""
     policy = {"default": "ask", "state": {"url": url}, "approvals": {"via": "inbox"}}
     times = []
-    with Guard.from_dict(policy) as agent, Guard.from_dict(policy) as desk:
-        ledger = inbox_of(desk).ledger
+    with Guard.from_dict(policy) as agent, Guard.from_dict(policy) as answerer:
+        ledger = inbox_of(answerer).ledger
         for number in range(ANSWERS):
             with ThreadPoolExecutor(1) as pool:
                 waiting = pool.submit(agent.admit, Call("tool", {"n": number}, session="s"))

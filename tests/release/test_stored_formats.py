@@ -179,11 +179,13 @@ def test_the_texts_in_a_version_2_trust_list_hold(shop):
     assert statuses() == [0, 1]
 
 
-def test_a_quota_with_no_id_keeps_its_stored_count_through_an_edit(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
+def test_a_quota_with_no_id_keeps_its_stored_count_through_an_edit(version, tmp_path, monkeypatch):
+    """The quota in version 2 has been edited once already, so its count is under an earlier id."""
     monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
-    policy = Path(shutil.copy(SAMPLES / "version-1/quota.toml", tmp_path))
+    policy = Path(shutil.copy(SAMPLES / version / "quota.toml", tmp_path))
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.executescript((SAMPLES / "version-1/quota.sql").read_text("utf-8"))
+        database.executescript((SAMPLES / version / "quota.sql").read_text("utf-8"))
 
     def admitted():
         with Guard.from_file(policy, clock=lambda: THEN) as guard:
