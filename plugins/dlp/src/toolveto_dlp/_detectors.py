@@ -61,6 +61,7 @@ def encodings() -> tuple[Detector, ...]:
 def _entries() -> tuple[Detector, ...]:
     groups = tomllib.loads((pkgutil.get_data("toolveto_dlp", "detectors.toml") or b"").decode())
     fragments = groups.pop("fragments")
+    checks = _CHECKS | {"csv_columns": _csv_columns}
 
     def expand(pattern: str) -> str:
         if pattern.startswith(r"\b"):
@@ -74,7 +75,7 @@ def _entries() -> tuple[Detector, ...]:
             table.get("name", name),
             group,
             tuple(map(expand, patterns)),
-            _CHECKS[table["check"]] if "check" in table else None,
+            checks[table["check"]] if "check" in table else None,
             expand(table["key"]) if "key" in table else None,
             _CHECKS[table["key_check"]] if "key" in table else None,
         )
@@ -82,6 +83,14 @@ def _entries() -> tuple[Detector, ...]:
     return tuple(
         read(name, group, entry) for group, table in groups.items() for name, entry in table.items()
     )
+
+
+def _csv_columns(text: str, start: int, _end: int) -> list[Span]:
+    """The secrets under a header that starts the text, in columns named as `secret`'s keys are."""
+    if start:
+        return []
+    key = next(entry.key for entry in _entries() if entry.name == "secret" and entry.key)
+    return list(_secrets.secret_cells(text, re.compile(rf"(?:{key})\Z").search))
 
 
 class Finder(NamedTuple):

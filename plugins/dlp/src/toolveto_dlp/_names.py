@@ -26,6 +26,13 @@ VALUE_KEYS = ("value", "Value")
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
 _QUOTED = re.compile(r"'([^']*)'")
+_LINE_NUMBER = r" *+\d++(?:[\t→]|[:|] ?)"
+# Unlike code and prose, a header has no space after a separator, no `=` and no open bracket.
+_CSV_NAME = r'(?:"(?:[^"\n]|"")*+"|(?! )(?:[^,;\t\r\n"=(){}]|\([^,;\t\n()]*+\))*+)'
+_CSV_HEADER = re.compile(
+    rf"(?P<number>{_LINE_NUMBER})?+\ufeff?{_CSV_NAME}(?P<separator>[,;\t])"
+    rf"{_CSV_NAME}(?:(?P=separator){_CSV_NAME})*+[\r\n]"
+)
 
 #: A dict that has none of these keys has no header.
 HEADER_KEYS = frozenset({"columns", "index", "loc"})
@@ -204,3 +211,36 @@ def json_cells(text: str, wanted: Wanted) -> list[Cell]:
     except (ValueError, RecursionError):
         return [cell for table in json_objects(text) for cell in all_cells(table, wanted)]
     return []
+
+
+def csv_cells(text: str, wanted: Wanted) -> Iterator[tuple[str, int, int]]:
+    """The name, start and end of each cell in a wanted column, if the text starts with a header."""
+    header = _CSV_HEADER.match(text)
+    if not header:
+        return
+    rows = _csv_rows(text, header["separator"], is_numbered=bool(header["number"]))
+    names = [snake_case(text[start:end].strip()) for start, end in next(rows)]
+    columns = {at: name for at, name in enumerate(names) if wanted(name)}
+    if not columns or sum(map(bool, names)) < 2:
+        return
+    for row in rows:
+        for at, (start, end) in enumerate(row):
+            # A row of another width may be cut short, or be prose that follows the table.
+            if at in columns and (
+                len(row) == len(names) or (row[1:] and text[start:end][:1] != " ")
+            ):
+                yield columns[at], start, end
+
+
+def _csv_rows(text: str, separator: str, *, is_numbered: bool) -> Iterator[list[tuple[int, int]]]:
+    """The spans of each row's cells, within any quotes. The `csv` module gives no positions."""
+    margin = rf"(?:(?<![^\r\n]){_LINE_NUMBER})?" if is_numbered else ""
+    cell = (
+        rf'{margin}\ufeff?(?:"((?:[^"]++|"")*+)"|([^{separator}\r\n]*+))({separator}|[\r\n]++|\Z)'
+    )
+    row = []
+    for found in re.finditer(cell, text):
+        row.append(found.span(2 if found[1] is None else 1))
+        if found[3] != separator:
+            yield row
+            row = []

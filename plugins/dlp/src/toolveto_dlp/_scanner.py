@@ -23,6 +23,8 @@ _MAX_LAYERS = 8
 # These patterns mark a text that must be parsed as JSON. The first two find a telling key.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
 _JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
+# A string may hold CSV text, with a telling name in its first line.
+_JSON_CSV = r'(?i:%s) *[,;][^"\x00\n]*\\'
 # A header or a key with levels may name cells. The second pattern finds a name that may have cells.
 _JSON_HEADER = r"""(?:"columns|"loc)\\*"\s*:\s*\[|"\([^"\x00]*'[,)]"""
 _JSON_CELLS = r"""(?i:%s)(?:'[^"]*)?"\s*(?::\s*\{|[,\]}])"""
@@ -46,7 +48,7 @@ class Scanner:
         self._keyed = [(re.compile(rf"(?:{d.key})\Z"), d) for d in detectors if d.key]
         entries = [(d, pattern) for d in (*detectors, *encodings()) for pattern in d.patterns]
         self._owners = [detector for detector, _ in entries]
-        keys = [form % d.key for _, d in self._keyed for form in (_JSON_KEY, _JSON_NAME)]
+        keys = [form % d.key for _, d in self._keyed for form in (_JSON_KEY, _JSON_NAME, _JSON_CSV)]
         keys += [_JSON_HEADER] if keys else []
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
         #: Numbers below this are not scanned, since they have too few digits to be a hit.

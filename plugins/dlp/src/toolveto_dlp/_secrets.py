@@ -1,9 +1,10 @@
 """The checks for credentials that have no format, and are known by their name or place."""
 
 import re
+from collections.abc import Iterator
 
 from toolveto_dlp._findings import Span, has_stand_in
-from toolveto_dlp._names import snake_case
+from toolveto_dlp._names import Wanted, csv_cells, snake_case
 
 _NEARBY = 80
 _USUAL_NAME = 64
@@ -183,6 +184,15 @@ def printed_items(text: str, start: int, end: int) -> list[Span]:
         if item[2] and secret_value(key, item[2]) and not _SHELL_SYNTAX.search(item[2]):
             spans.append(item.span(2))
     return spans
+
+
+def secret_cells(text: str, is_secret_name: Wanted) -> Iterator[Span]:
+    """The secrets in CSV text, in the columns that are named like one."""
+    for name, start, end in csv_cells(text, is_secret_name):
+        if text[start - 1] != '"' and (command := _NEXT_COMMAND.search(text, start, end)):
+            end = command.start()
+        if secret_value(name, text[start:end]):
+            yield start, end
 
 
 def rejected_input(text: str, start: int, end: int) -> list[Span]:

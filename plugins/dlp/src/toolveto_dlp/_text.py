@@ -30,6 +30,8 @@ from toolveto_dlp._scanner import Scanner
 Survey = dict[str, Sequence[Hit] | None]
 
 _JSON_FIRST = frozenset('{["\ufeff \t\r\n')
+# Quoted cells between tabs would also parse as a series of JSON strings.
+_QUOTED_TSV = re.compile(r'\ufeff?\t?"[^"\n]*+"\t"')
 _LONG_NUMBER = re.compile(r"\d{9}")
 _LONG = 8192
 _SURROUNDINGS = 200
@@ -94,7 +96,7 @@ class TextRedaction:
         return edits
 
     def _document_edits(self, text: str) -> list[Edit]:
-        if not JSON_START.match(text) or self._scanner.breaks_json(text):
+        if not JSON_START.match(text) or _QUOTED_TSV.match(text) or self._scanner.breaks_json(text):
             return self._plain_edits(text)
         suspects = self._scanner.suspects(text)
         first = next(suspects, None)
