@@ -67,3 +67,23 @@ def test_an_edited_rule_is_told_from_a_new_one_by_the_settings_that_it_kept(uses
     uses("most = 10\ndays = 7")
     assert uses("most = 10\ndays = 1", "most = 9\ndays = 7") == {10: 1, 9: 2}
     assert uses("most = 8\ndays = 7") == {8: 3}
+
+
+def test_what_an_edited_rule_remembered_is_kept(make_kind, tmp_path):
+    store, counts, path = MemoryStore(), [], tmp_path / "policy.toml"
+
+    @toolveto.kind("memo")
+    @attrs.frozen
+    class Memo:
+        most: int
+        adjustable: ClassVar = ("most",)
+
+        @toolveto.hookimpl
+        def claim(self, ctx):
+            ctx.remember(str(self.most), True)
+            counts.append(len(dict(ctx.state.items())))
+
+    for most in (1, 2):
+        path.write_text(f'[[rules]]\nkind = "memo"\nscope = "*"\nmost = {most}\n')
+        Guard.from_file(path, store=store).admit(Call("tool", session="s"))
+    assert counts == [1, 2]

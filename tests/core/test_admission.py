@@ -372,3 +372,22 @@ def test_a_kind_that_judges_by_name_is_given_the_tool_to_advertise(make_kind):
     make_kind("k", {"by_name": True}, pre_tool=pre_tool)
     guard = guard_of(rule("k", id="hidden"))
     assert [guard.advertisable(tool) for tool in ("hidden", "shown")] == [False, True]
+
+
+def test_a_forks_default_ask_adds_to_its_parents_asks():
+    fork = guard_of(rule("ask", id="parent")).fork({"default": "ask"})
+    assert [ask.rule for ask in fork.check(Call("tool")).asks] == ["parent", None]
+
+
+@pytest.mark.parametrize("on_opaque", ["ask", "ignore"])
+def test_a_value_past_an_ops_limit_is_denied_whatever_on_opaque_says(on_opaque):
+    guard = guard_of(rule("denylist", where("body.a", "equals", 1), id="r", on_opaque=on_opaque))
+    decision = guard.check(Call("tool", {"body": '{"a":' * 200 + "1" + "}" * 200}))
+    assert (decision.verdict, decision.rule) == ("deny", "r")
+    assert "too big to judge" in decision.reason
+
+
+def test_a_denials_hint_follows_its_reason():
+    guard = Guard()
+    guard.add("pre_tool", "h", lambda: Deny("No.", hint="Try later."))
+    assert guard.check(Call("tool")).reason == "No. Try later."

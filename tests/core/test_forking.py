@@ -4,6 +4,10 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from toolveto import Call, Guard, MemoryStore
+
 SCRIPT = """
 import json, os, sys, threading
 from toolveto import Call, Denied, Guard
@@ -48,3 +52,21 @@ def test_a_child_has_its_own_sessions_but_not_its_parents():
     assert "after a fork" in stored
     assert "after a fork" in still_open
     assert [(text, rule.partition("-")[0]) for text, rule in new] == [("ran", "flow")] * 20
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda ctx: ctx.state.set("n", 1),
+        lambda ctx: ctx.shared_state("a").set("n", 1),
+        lambda ctx: ctx.remember("n", 1),
+    ],
+    ids=["state", "shared_state", "remember"],
+)
+def test_no_way_to_state_reaches_a_copy_of_the_parents_session(monkeypatch, use):
+    guard = Guard()
+    guard.add("claim", "use", use)
+    monkeypatch.setattr(MemoryStore, "is_copy_of_parents", lambda _, session: session == "old")
+    old, new = (guard.admit(Call("tool", session=session)) for session in ("old", "new"))
+    assert (old.verdict, old.failed, new.verdict) == ("deny", True, "allow")
+    assert "after a fork" in old.reason

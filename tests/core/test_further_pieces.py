@@ -338,3 +338,71 @@ def test_map_text_passes_dates_and_reads_past_what_cannot_be_pickled():
     holder.words.append("Heron")
     with pytest.raises(PluginError, match="a Plain holds text"):
         map_text(holder, hide)
+
+
+def test_what_a_redactor_writes_as_it_changes_a_value_is_kept():
+    def count(result, ctx):
+        if changed := codename(result):
+            ctx.state.increment("hits")
+        return changed
+
+    guard, found = guard_with(count), {}
+    guard.add("stop", "0", lambda ctx: found.update(ctx.state.items()))
+    guard.redact(CALL, "Heron")
+    finish(guard, Result("Heron", metadata={"a": "Heron one", "b": "Heron two"}))
+    guard.stop("s")
+    assert found == {"hits": 4}
+
+
+def test_a_rule_that_refuses_one_key_withholds_but_one_that_takes_no_text_does_not():
+    raw = Result({"Heron": 1}, shown_as_text=True)
+    picky = guard_with(lambda result: Deny() if result.data == "Heron" else None)
+    assert finish(picky, raw).error.details == {"rule": "0", "failed": False, "withheld": True}
+    for tables_only in (
+        lambda result: result.data["Heron"] == 1,
+        lambda _, given: given.data == raw.data,
+    ):
+        assert finish(guard_with(tables_only), raw) is raw
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda word: [word], Note, lambda word: {"a": [Note(word)]}],
+    ids=["list", "record", "both"],
+)
+@pytest.mark.parametrize("takes_text", [True, False])
+def test_prose_goes_when_a_value_is_taken_out_of_any_shape_of_data(shape, takes_text):
+    def blank(result):
+        if isinstance(result.data, str):
+            return takes_text or result.data != "Heron"
+        return attrs.evolve(result, data=shape(""))
+
+    raw = Result(shape("Heron"), metadata={"envelope": {"prose": "Heron ships."}})
+    assert finish(guard_with(blank), raw) == Result(shape(""), metadata={"envelope": {}})
+
+
+def test_each_object_beside_the_data_is_a_piece():
+    def swap(result):
+        return Result(Path(hide(str(result.data)))) if isinstance(result.data, Path) else None
+
+    raw = Result(1, metadata={"files": [Path("a/Heron"), Path("b/Egret"), Plain("c")]})
+    files = finish(guard_with(swap), raw).metadata["files"]
+    assert files == [Path("a/***"), Path("b/***"), raw.metadata["files"][2]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "text"),
+    [
+        (Result(error="Gone."), "Gone."),
+        (Result(), ""),
+        (Result({"é": Path("a")}), '{"é": "a"}'),
+    ],
+)
+def test_any_answer_to_a_piece_of_text_takes_its_place_as_text(answer, text):
+    guard = guard_with(lambda result: answer if result.data == "Heron" else None)
+    assert finish(guard, Result(1, metadata={"a": "Heron"})).metadata == {"a": text}
+
+
+def test_an_audience_that_is_no_list_of_roles_is_a_piece():
+    raw = Result(1, metadata={"envelope": {"audience": ["user", "Heron"]}})
+    assert finish(guard_with(codename), raw).metadata == {"envelope": {"audience": ["user", "***"]}}

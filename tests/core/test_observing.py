@@ -170,3 +170,30 @@ def test_an_event_says_when_for_how_long_and_under_which_policy():
     assert (events[1].time, events[1].duration) == (clock.now, 5)
     assert (events[1].decision.time, events[2].decision) == (decision.time, stop)
     assert {event.policies for event in events} == {(guard.policies[0].digest,)}
+
+
+def test_a_fork_with_no_mask_of_its_own_keeps_its_parents(make_kind):
+    make_kind("hide", mask=lambda self, value: hide(value))
+    fork = guard_of(rule("hide")).fork()
+    events = watch(fork)
+    fork.admit(Call("tool", {"word": "private"}))
+    assert events[0].call.args == {"word": "?"}
+
+
+def test_a_policys_only_mask_applies_before_any_other_rule_is_added(make_kind):
+    make_kind("hide", mask=lambda self, value: hide(value), pre_tool=lambda self: Deny("private"))
+    assert guard_of(rule("hide")).check(CALL).reason == "?"
+
+
+def test_a_call_that_is_denied_after_all_keeps_its_id_on_the_record():
+    guard = guard_of()
+    events = watch(guard)
+    guard.withdraw(guard.admit(CALL))
+    guard.add("observe", "broken", lambda: 1 / 0)
+    guard.admit(CALL)
+    assert [(each.kind, each.outcome) for each in events] == [
+        ("decision", "admitted"),
+        ("decision", "denied"),
+    ] * 2
+    ids = [event.decision.id for event in events]
+    assert ids[0] == ids[1] != ids[2] == ids[3]

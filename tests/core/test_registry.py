@@ -102,3 +102,20 @@ def test_threads_that_add_remove_and_fire_lose_nothing():
     registry.fire("pre_tool", seen)
     kept = [f"{number}-{turn}" for number in range(8) for turn in range(0, 40, 4)]
     assert sorted(seen) == sorted(["always", *kept])
+
+
+def test_handlers_are_listed_as_they_were_given():
+    registry = Registry()
+    registry.add("stop", "h", print)
+    assert registry.handlers("stop") == {"h": print}
+
+
+@pytest.mark.parametrize(
+    ("answer", "failed"), [(lambda: False, False), (lambda: "yes", True), (lambda: 1 / 0, True)]
+)
+def test_whatever_stops_a_fire_is_a_denial(answer, failed):
+    registry = Registry()
+    registry.add("pre_tool", "h", lambda _: answer())
+    with pytest.raises((Vetoed, HookFailed)) as caught:
+        registry.fire("pre_tool", None)
+    assert (caught.value.opinion.verdict, caught.value.opinion.failed) == ("deny", failed)

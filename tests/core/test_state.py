@@ -161,3 +161,23 @@ def test_a_store_that_cannot_keep_a_session_alive_denies_on_the_record():
     assert (decision.verdict, decision.rule, decision.failed) == ("deny", "guard", True)
     assert "ZeroDivisionError" in decision.reason
     assert [event.outcome for event in events] == ["denied"]
+
+
+def test_shared_state_is_apart_for_each_session_and_name_and_needs_a_session():
+    guard, counts = guard_of(), []
+
+    def count(call, ctx):
+        counts.append(ctx.shared_state(call.tool).increment("n"))
+
+    guard.add("claim", "count", count)
+    for name, session in ["as", "as", "bs", "at"]:
+        guard.admit(Call(name, session=session))
+    assert (counts, guard.admit(Call("a")).verdict) == ([1, 2, 1, 1], "deny")
+
+
+def test_a_forks_function_cannot_reach_the_state_of_its_parents_namesake():
+    parent = guard_of()
+    fork = parent.fork()
+    parent.add("claim", "count", lambda ctx: Deny() if ctx.state.increment("n") > 1 else None)
+    fork.add("claim", "count", lambda ctx: ctx.state.set("n", 0))
+    assert admitted(fork, 3) == 1
