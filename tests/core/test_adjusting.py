@@ -87,3 +87,27 @@ def test_what_an_edited_rule_remembered_is_kept(make_kind, tmp_path):
         path.write_text(f'[[rules]]\nkind = "memo"\nscope = "*"\nmost = {most}\n')
         Guard.from_file(path, store=store).admit(Call("tool", session="s"))
     assert counts == [1, 2]
+
+
+def test_state_stays_under_the_names_that_stores_already_hold(uses, monkeypatch):
+    written, commit = {}, MemoryStore.commit
+
+    def note(store, changes, now):
+        written.update(changes.writes)
+        return commit(store, changes, now)
+
+    def count(ctx):
+        ctx.state.increment("n")
+        ctx.shared_state("pool").increment("n")
+
+    monkeypatch.setattr(MemoryStore, "commit", note)
+    guard = Guard()
+    guard.add("claim", "count", count)
+    guard.admit(Call("tool", session="s"))
+    assert {space for (_, space), _ in written} == {
+        "root/live/rule/count",
+        "root/live/kind/handler/pool",
+    }
+    uses("most = 5")
+    lineage = [e.value for ((_, space), _), e in written.items() if space == "root/live/lineage"]
+    assert [each["version"] for each in lineage if isinstance(each, dict)] == [1]

@@ -391,3 +391,13 @@ def test_a_denials_hint_follows_its_reason():
     guard = Guard()
     guard.add("pre_tool", "h", lambda: Deny("No.", hint="Try later."))
     assert guard.check(Call("tool")).reason == "No. Try later."
+
+
+def test_a_hook_is_told_its_rules_scope(make_kind):
+    def pre_tool(self, ctx):
+        told.extend(ctx.scope.includes(Call(tool)) for tool in "ab")
+
+    told = []
+    make_kind("k", pre_tool=pre_tool)
+    guard_of(rule("k", scope="a")).check(Call("a"))
+    assert told == [True, False]

@@ -406,3 +406,18 @@ def test_any_answer_to_a_piece_of_text_takes_its_place_as_text(answer, text):
 def test_an_audience_that_is_no_list_of_roles_is_a_piece():
     raw = Result(1, metadata={"envelope": {"audience": ["user", "Heron"]}})
     assert finish(guard_with(codename), raw).metadata == {"envelope": {"audience": ["user", "***"]}}
+
+
+def test_a_probe_or_an_object_that_is_left_alone_is_not_counted():
+    def note(result, ctx):
+        ctx.state.increment("calls")
+        if result.data == "Plain text":
+            ctx.state.set("probed", True)
+        return codename(result)
+
+    guard, found = guard_with(note), {}
+    guard.add("stop", "0", lambda ctx: found.update(ctx.state.items()))
+    unhashable = type("Odd", (), {"__hash__": None})()
+    finish(guard, Result({"Heron": unhashable}, shown_as_text=True))
+    guard.stop("s")
+    assert found == {"calls": 2}  # The whole result, and the key that was changed.

@@ -197,3 +197,12 @@ def test_a_call_that_is_denied_after_all_keeps_its_id_on_the_record():
     ] * 2
     ids = [event.decision.id for event in events]
     assert ids[0] == ids[1] != ids[2] == ids[3]
+
+
+def test_the_warning_about_a_broken_observer_is_masked(make_kind, caplog):
+    make_kind("flaky", observe=lambda self: int("private"))
+    guard = guard_of(rule("flaky", on_error="continue"))
+    guard.add("mask", "hide", lambda value, ctx: hide(value))
+    guard.admit(CALL)
+    [record] = caplog.records
+    assert (record.name, "'?'" in record.getMessage()) == ("toolveto", True)
