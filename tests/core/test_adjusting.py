@@ -111,3 +111,9 @@ def test_state_stays_under_the_names_that_stores_already_hold(uses, monkeypatch)
     uses("most = 5")
     lineage = [e.value for ((_, space), _), e in written.items() if space == "root/live/lineage"]
     assert [each["version"] for each in lineage if isinstance(each, dict)] == [1]
+
+
+def test_rules_edited_alike_are_told_apart_by_their_other_settings(uses):
+    uses("most = 10\ndays = 7")
+    uses("most = 10\ndays = 7", "most = 20\ndays = 7")
+    assert uses("most = 20\ndays = 1", "most = 10\ndays = 1") == {20: 2, 10: 3}

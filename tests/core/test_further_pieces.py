@@ -421,3 +421,8 @@ def test_a_probe_or_an_object_that_is_left_alone_is_not_counted():
     finish(guard, Result({"Heron": unhashable}, shown_as_text=True))
     guard.stop("s")
     assert found == {"calls": 2}  # The whole result, and the key that was changed.
+
+
+def test_an_object_that_a_rule_answers_with_no_data_is_gone():
+    guard = guard_with(lambda result: Result() if isinstance(result.data, Plain) else None)
+    assert finish(guard, Result(1, metadata={"a": [Plain("Heron")]})).metadata == {"a": [None]}
