@@ -1,5 +1,7 @@
 """Values from the environment are never shown, and hiding them garbles nothing else."""
 
+import dataclasses
+
 import pytest
 
 from support import guard_of, rule, where
@@ -40,3 +42,17 @@ def test_a_text_is_hidden_everywhere_even_if_it_is_digits(monkeypatch):
     asked = asked_about(args, rule("ask", where("note", "contains", {"env": "PIN"})))
     assert asked.call.args == {"note": "pin=[env].", "amount": "948210"}
     assert "4821" not in asked.message
+
+
+@dataclasses.dataclass
+class Target:
+    host: str
+
+
+def test_a_text_is_hidden_in_keys_sets_and_records(monkeypatch):
+    def holding(host):
+        return {"ports": {host: 1}, "hosts": {host}, "target": Target(host), "n": 1}
+
+    monkeypatch.setenv("HOST", "db.internal")
+    rules = rule("ask"), rule("denylist", where("host", "equals", {"env": "HOST"}))
+    assert asked_about(holding("db.internal"), *rules).call.args == holding("[env]")

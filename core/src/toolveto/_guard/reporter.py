@@ -12,6 +12,7 @@ from toolveto._guard.layer import Layer
 from toolveto._guard.mapping import map_items
 from toolveto._guard.runtime import Runtime, new_id
 from toolveto._kernel.calls import Call, Result
+from toolveto._kernel.frozen import SCALARS
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import Decision, Event, Opinion, Outcome
 from toolveto._policy.model import hide
@@ -183,8 +184,8 @@ class Reporter:
         if isinstance(value, str):
             secrets = self._secret_texts
             return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
-        is_container = isinstance(value, (dict, list, tuple))
-        return map_items(value, self._without_secrets) if is_container else value
+        visit = self._without_secrets
+        return value if type(value) in SCALARS else map_items(value, visit, visit)
 
 
 def _might_apply(rule: BoundRule, state: CallState) -> bool:
