@@ -68,6 +68,8 @@ def test_a_session_expires_only_when_it_is_idle(database_url, write_policy, tmp_
             clock.now += 50
             guard.admit(Call("needs-no-state", session="s"))
         assert guard.check(CALL).verdict == "deny"
+    # Closing saves the calls so far. A sweep spares every session until that is done.
+    with Guard.from_file(policy, clock=clock) as guard:
         clock.now += 61
         assert [guard.admit(CALL).verdict for _ in range(2)] == ["allow", "deny"]
     rows = execute(database_url, tmp_path, schema.entries.select())

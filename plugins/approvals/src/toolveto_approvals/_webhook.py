@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import codecs
 import datetime
 import heapq
 import hmac
@@ -21,6 +22,10 @@ _SEND_SECONDS = 5.0
 _LONGEST_SLACK_TEXT = 2800
 
 _log = logging.getLogger("toolveto")
+
+# The first post would import this codec in its own thread. A child that was forked meanwhile would
+# find it half imported, and could announce nothing.
+codecs.lookup("idna")
 
 
 @attrs.frozen
