@@ -110,7 +110,8 @@ def test_state_outlives_the_process_and_only_its_owner_can_reach_it(
     first = resident()
     os.kill(first, signal.SIGKILL)
     eventually(lambda: resident() is None)
-    assert verdict("ls") == "deny"
+    # A dying process may still hold the socket. The hook then decides alone, and starts no other.
+    assert [verdict("ls"), verdict("ls")] == ["deny", "deny"]
     assert resident() not in (None, first)
 
 
