@@ -135,7 +135,7 @@ class BoundRule(Handler):
         """The veto for a call that has no session, if this rule would have to record it."""
         try:
             for selector in self.rule.declared.must_record:
-                if selector.scope.includes(state.call) and selector.split()[0].match(state):
+                if selector.scope.includes(state.call) and selector.match(state):
                     raise NoState(f"must remember this call in its session, {SESSION_HINT}", False)
         except Exception as error:
             return self._failure("matching", error, state)

@@ -68,7 +68,7 @@ class Layer:
                 for selector in (each.rule.selector, *each.rule.declared.watches)
             ),
         }
-        recorded = [(s.split()[0], r) for r in rules for s in r.rule.declared.must_record]
+        recorded = [(s, r) for r in rules for s in r.rule.declared.must_record]
         self._recorders = Index(recorded) if recorded else None
         self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]
         self._installed_floors: dict[object, Callable[[Call], Any]] = {}

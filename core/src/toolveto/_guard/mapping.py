@@ -62,7 +62,7 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
 
     def visit(item: Any) -> Any:
         if isinstance(item, (str, bytes, PurePath)):
-            if (text := change(os.fsdecode(item))) == os.fsdecode(item):
+            if (text := change(old := os.fsdecode(item))) == old:
                 return item
             if isinstance(item, PurePath):
                 return type(item)(text)

@@ -86,6 +86,8 @@ class Declarations:
             elif (value := declared(plugin, name)) is not None:
                 is_one_of_many = isinstance(value, (str, Path)) and name != "store_url"
                 given[name] = (value,) if is_one_of_many else value
+        if "must_record" in given:  # A session is needed before there is a result to test.
+            given["must_record"] = tuple(each.split()[0] for each in given["must_record"])
         return Declarations(**given) if given else _NOTHING_DECLARED  # type: ignore[arg-type]
 
 

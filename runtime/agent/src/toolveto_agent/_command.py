@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from toolveto_common.options import named_policy, not_blank, policy_option
+from toolveto_common.options import named_policy, not_blank, policy_option, token_file_option
 from toolveto_common.text import decode_text
 
 _HTTP_PORT, _ACP_PORT = 8381, 8380
@@ -44,7 +44,7 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file")
     multiple=True,
     help="Another name by which clients reach this server.",
 )
-@click.option("--token-file", type=_PATH, metavar="FILE", help="A file with the bearer token.")
+@token_file_option
 @click.option(
     "--allow-folder",
     "folders",
