@@ -13,7 +13,7 @@ import json
 
 from support import guard_of, rule
 from support.hook_payloads import HOSTS, SHELL, Reply, after, before, mcp_name, shell, stop
-from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._agents import sender_of
 from toolveto_coding_agents._events import BadEvent
 from toolveto_coding_agents._failing import failure
 from toolveto_coding_agents.protocol import HookHandler
@@ -83,11 +83,11 @@ def check(data):
         return
     # It would list the folders of this machine.
     if b"read_many_files" not in stdin:
-        asyncio.run(_check_answers(dialect_for(host, payload), payload, refusal))
+        asyncio.run(_check_answers(sender_of(payload, host), payload, refusal))
 
 
-async def _check_answers(dialect, payload, refusal):
-    host, outline = dialect.name, dialect.outline(payload)
+async def _check_answers(agent, payload, refusal):
+    host, outline = agent.name, agent.outline(payload)
     if outline.phase == "pre":
         assert (refusal.verdict(host), refusal.status) == ("deny", 2)
         answer = await HookHandler(_DENY_ALL, host).answer(payload)
@@ -97,7 +97,7 @@ async def _check_answers(dialect, payload, refusal):
     assert not (is_exposed and _SECRET in refusal.text)
     for guard in _HIDING:
         try:
-            answer, _ = await HookHandler(guard, host).respond(dialect.read(payload), None)
+            answer, _ = await HookHandler(guard, host).respond(agent.read(payload), None)
         except BadEvent:
             return
         shown = json.dumps(answer)

@@ -28,11 +28,12 @@ MOVED = {
 WELL = "toolveto answers: allow."
 DENIAL = {"permissionDecision": "deny", "permissionDecisionReason": WELL}
 EVERY_DENIAL = DENIAL | {
-    "hookSpecificOutput": DENIAL,
+    "hookSpecificOutput": DENIAL | {"hookEventName": "PreToolUse"},
     "decision": "deny",
     "reason": WELL,
     "permission": "deny",
     "agent_message": WELL,
+    "user_message": WELL,
 }
 ANSWERING = f"echo '{json.dumps(EVERY_DENIAL)}'; echo '{WELL}' >&2"
 POLICY = """

@@ -11,13 +11,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolveto_coding_agents._installing.agents import AGENTS, HookCommand, own_launcher
-from toolveto_coding_agents._installing.entries import find_entries, with_entries, without_entries
+from toolveto_coding_agents._command_line import HookCommand, own_launcher
+from toolveto_coding_agents._installing.entries import (
+    find_entries,
+    wanted_entries,
+    with_entries,
+    without_entries,
+)
 from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError
+from toolveto_common.portable import agent_named, agents
 
-CLAUDE, GEMINI = AGENTS["claude-code"], AGENTS["gemini"]
+CLAUDE, GEMINI = agent_named("claude-code"), agent_named("gemini")
 THEIRS = {"type": "command", "command": "lint --toolveto-hook"}
 VALUES = st.recursive(
     st.none() | st.integers() | st.text('a/*"\\,]}é\n', max_size=5),
@@ -27,10 +33,7 @@ VALUES = st.recursive(
 
 
 def installed(agent, text, program="/new/toolveto-hook"):
-    wanted = {
-        event: agent.entry(HookCommand((program,), agent.name, event, 60), event, 60)
-        for event in agent.events
-    }
+    wanted = wanted_entries(agent, HookCommand((program,), agent.name, timeout=60))
     return with_entries(agent, JsonText(text), wanted)
 
 
@@ -41,7 +44,7 @@ def is_subsequence(part, whole):
 
 @settings(max_examples=100)
 @given(
-    agent=st.sampled_from(list(AGENTS.values())),
+    agent=st.sampled_from(agents()),
     other=VALUES,
     has_hooks=st.booleans(),
     indent=st.sampled_from([None, 0, 2, 4, "\t"]),
@@ -51,13 +54,13 @@ def is_subsequence(part, whole):
 def test_installing_only_adds_and_uninstalling_restores_each_character(
     agent, other, has_hooks, indent, newline, comment
 ):
-    theirs = {"matcher": "Bash", "hooks": [THEIRS]} if agent.matcher else THEIRS
-    hooks = {"hooks": {"Other": [theirs], agent.before[0]: [theirs]}} if has_hooks else {}
+    theirs = {"matcher": "Bash", "hooks": [THEIRS]} if agent.settings.matcher else THEIRS
+    hooks = {"hooks": {"Other": [theirs], agent.settings.events[0]: [theirs]}} if has_hooks else {}
     value = {"z": other, **hooks, "version": 1, "a": other}
     text = json.dumps(value, indent=indent, ensure_ascii=False).replace("\n", comment + newline)
     new = installed(agent, text)
     assert is_subsequence(text, new.text)
-    assert sorted(each.event for each in find_entries(agent, new)) == sorted(agent.events)
+    assert sorted(each.event for each in find_entries(agent, new)) == sorted(agent.settings.events)
     assert "\n" not in new.text.replace(newline, "") or indent is None
     assert installed(agent, new.text) == new
     assert without_entries(agent, new).text == text
@@ -126,7 +129,7 @@ def test_a_comment_beside_an_entry_outlives_it():
 
 def rewrite(path):
     file = SettingsFile.read(path)
-    file.write(installed(CLAUDE, file.parse(allows_comments=False).text))
+    file.write(installed(CLAUDE, file.parse(allows_comments=False).text).text)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +171,7 @@ def test_a_change_made_meanwhile_is_not_overwritten(tmp_path):
     file = SettingsFile.read(tmp_path / "settings.json")
     file.path.write_text('{"a": 1}')
     with pytest.raises(InputError, match="changed just now"):
-        file.write(JsonText("{}"))
+        file.write("{}")
     assert file.path.read_text() == '{"a": 1}'
 
 

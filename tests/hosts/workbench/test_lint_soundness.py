@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from toolveto import Call, Guard, Policy
-from toolveto_common.portable import BY_OWN_NAME
+from toolveto_common.portable import by_own_name
 from toolveto_workbench._linting.linter import find
 from toolveto_workbench._linting.names import may_meet
 
@@ -125,6 +125,6 @@ def test_a_source_that_is_said_to_be_denied_never_runs():
 
 
 def test_every_alias_that_a_coding_agent_gives_is_allowed_for():
-    for own, portable in BY_OWN_NAME.items():
+    for own, portable in by_own_name().items():
         assert may_meet(own, portable), own
         assert may_meet(portable, own), own

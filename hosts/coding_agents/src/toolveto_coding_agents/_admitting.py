@@ -9,8 +9,10 @@ from collections.abc import Callable
 import attrs
 
 from toolveto import Call, Decision, Guard, thaw
-from toolveto_coding_agents._events import BadEvent, Dialect, Event, Json, Pass
-from toolveto_coding_agents._tools import CallBuilder, ToolUse, own_input, subject_of, uses_of
+from toolveto_coding_agents._calls import CallBuilder
+from toolveto_coding_agents._events import BadEvent, Event, Json, Pass
+from toolveto_coding_agents._uses import ToolUse, subject_of
+from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.pending import BoundedTable, StoredCalls
 
 # Open calls are only a cache. The result of a forgotten call still passes `post_tool`.
@@ -117,14 +119,14 @@ class Refused(Exception):
 class Admitter:
     """The judge of the events that come before a tool runs."""
 
-    dialect: Dialect
+    agent: CodingAgent
     builder: CallBuilder
     open_calls: OpenCalls
 
     async def admit(self, event: Event, deadline: float | None, defers_asks: bool) -> Pass:
         """The pass for all of an event's calls. Raises Refused if any is not admitted."""
-        uses = uses_of(event)
-        can_ask = self.dialect.can_ask(event) or (defers_asks and self.dialect.asks_later(event))
+        uses = self.agent.uses(event)
+        can_ask = self.agent.can_ask(event) or (defers_asks and self.agent.asks_later(event))
         if twin := self.open_calls.twin_of(event, uses):
             passing = _passing(twin.decisions, None)
             if passing.verdict == "ask" and not can_ask:
@@ -148,7 +150,7 @@ class Admitter:
             decisions = [admitted[number] for number in range(len(calls))]
             new_input = await self._rewritten(event, uses, calls, decisions)
             if new_input is not None:
-                uses = uses_of(event._replace(input=new_input))
+                uses = self.agent.uses(event._replace(input=new_input))
             if not self.open_calls.add(OpenCall(event, uses, decisions)):
                 raise Refused("The paused call could not be kept in the store. Tell the user.")
         except BaseException as error:
@@ -172,9 +174,9 @@ class Admitter:
     ) -> Json | None:
         if all(d.call.args == call.args for d, call in zip(decisions, calls, strict=True)):
             return None
-        if len(uses) == 1 and self.dialect.can_rewrite(event):
+        if len(uses) == 1 and self.agent.can_rewrite(event):
             [decision] = decisions
-            new_input = own_input(event, uses[0], thaw(decision.call.args))
+            new_input = self.agent.own_input(event, uses[0], thaw(decision.call.args))
             if new_input != event.input and await self._is_covered(event, new_input, decision):
                 return new_input
         raise Refused(
@@ -185,7 +187,7 @@ class Admitter:
     async def _is_covered(self, event: Event, new_input: Json, decision: Decision) -> bool:
         """Whether a rewritten input passes under both names of each argument."""
         try:
-            use, *more = uses_of(event._replace(input=new_input))
+            use, *more = self.agent.uses(event._replace(input=new_input))
         except BadEvent:  # The arguments were read out of a patch.
             return False
         call = await self.builder.strictest(event, use)

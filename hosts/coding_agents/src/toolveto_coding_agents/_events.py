@@ -1,8 +1,7 @@
-"""An event in no host's words, and what a dialect must be able to say about one."""
+"""A hook event in no agent's words, the answers to one, and readers of a payload's fields."""
 
 import json
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 Phase = Literal["pre", "post", "stop"]
@@ -44,6 +43,10 @@ class Event(NamedTuple):
     output_folder: str | None = None
     #: The host's account of how the tool failed.
     error: str | None = None
+    #: A command's exit status, if the host gives it outside the response.
+    exit_status: int | None = None
+    #: The host does not say whether the tool succeeded, so no rule may take it for a success.
+    is_unconfirmed: bool = False
     #: At a stop: the user or a fault ended the run, so it cannot be sent back to work.
     is_aborted: bool = False
 
@@ -63,82 +66,6 @@ class Replacement(NamedTuple):
     response: Any
     text: str
     is_withheld: bool = False
-
-
-class Dialect(ABC):
-    """How one coding agent spells its events and the replies to them."""
-
-    name: ClassVar[str]
-    #: The first is assumed when a payload that names no event has to be refused.
-    phases: ClassVar[dict[str, Phase]]
-    #: The variable in which the host gives the project's folder.
-    root_variable: ClassVar[str] = ""
-
-    def read(self, payload: Json, named: str | None = None) -> Event:
-        """The event in a payload. Raises BadEvent."""
-        name = self._event_name(payload, named)
-        event = self.outline(payload, named)
-        if name is None:
-            raise BadEvent("the event has no hook_event_name. Send the host's whole payload.")
-        if name.lower() != event.name.lower():
-            known = ", ".join(self.phases)
-            raise BadEvent(f"the event {name!r} is not one of {known}. Remove the hook from it.")
-        event = self._with_details(event, payload)
-        if event.phase != "stop" and not event.tool:
-            raise BadEvent("the event names no tool. Send the host's whole payload.")
-        return event
-
-    def outline(self, payload: Json, named: str | None = None) -> Event:
-        """Enough of an event to refuse it. Never raises."""
-        wanted = (self._event_name(payload, named) or "").lower()
-        name = next((n for n in self.phases if n.lower() == wanted), next(iter(self.phases)))
-        event = Event(name, self.phases[name], tool=str(payload.get("tool_name") or ""))
-        return self._with_result(event, payload) if event.phase == "post" else event
-
-    def can_ask(self, event: Event) -> bool:
-        return True
-
-    def asks_later(self, event: Event) -> bool:
-        """Whether another event follows for the same call, at which the host can ask."""
-        return False
-
-    def can_rewrite(self, event: Event) -> bool:
-        return True
-
-    @abstractmethod
-    def let_pass(self, event: Event, passing: Pass) -> Json: ...
-
-    @abstractmethod
-    def deny(self, event: Event, reason: str) -> Json: ...
-
-    @abstractmethod
-    def replace(self, event: Event, replacement: Replacement) -> Json: ...
-
-    def keep_going(self, reason: str) -> Json:
-        return {"decision": "block", "reason": reason}
-
-    def _event_name(self, payload: Json, named: str | None) -> str | None:
-        name = payload.get("hook_event_name")
-        return name if isinstance(name, str) else named
-
-    def _with_details(self, event: Event, payload: Json) -> Event:
-        """The event with its other fields, under Claude Code's names, which most agents use."""
-        tool = text(payload, "tool_name") or ""
-        return event._replace(
-            session=text(payload, "session_id"),
-            call_id=text(payload, "tool_use_id"),
-            agent=text(payload, "agent_type", "agent_id"),
-            cwd=text(payload, "cwd"),
-            tool=tool,
-            mcp_names=readings(tool[5:], "__") if tool.startswith("mcp__") else (),
-            input=table(payload, "tool_input"),
-        )
-
-    def _with_result(self, event: Event, payload: Json) -> Event:
-        error = payload.get("error") or payload.get("error_message")
-        if error is None and event.name.endswith("Failure"):
-            error = "The tool failed."
-        return event._replace(response=payload.get("tool_response"), error=error_text(error))
 
 
 def text(payload: Json, *keys: str) -> str | None:

@@ -1,17 +1,19 @@
-"""The hook's command line, and its reply when no decision was reached.
+"""The hook's reply when no decision was reached.
 
-Both need only the standard library, so that they work when the kernel cannot be imported.
+It needs only the standard library, so that it works when the kernel cannot be imported.
 """
 
 import contextlib
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
+from toolveto_coding_agents._agents import sender_of
 from toolveto_coding_agents._client import Reply, status_of_failure
-from toolveto_coding_agents._dialects import DIALECTS, dialect_for
-from toolveto_coding_agents._events import Dialect, Event
+from toolveto_coding_agents._command_line import HookCommand
+from toolveto_coding_agents._events import BadEvent, Event
 from toolveto_coding_agents._shapes import withheld
+from toolveto_coding_agents.agent import CodingAgent
 
 #: With this set, the hook loads its policy, records nothing, and refuses with `ALL_IS_WELL`.
 PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
@@ -20,61 +22,27 @@ ALL_IS_WELL = "toolveto answers:"
 _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')
 
 
-class Options(NamedTuple):
-    """The arguments of `toolveto-hook`."""
-
-    host: str = ""
-    #: The host's name for the event, for payloads that do not say or cannot be read.
-    event: str | None = None
-    policy: str | None = None
-    #: The host's narrower events are hooked too, and will put an ask to the user.
-    defers_asks: bool = False
-    #: What is wrong with the line. The rest is still read, to fail in the host's own form.
-    fault: str | None = None
-
-
-def read_options(argv: list[str]) -> Options:
-    options = Options()
-    words = iter(argv)
-    for word in words:
-        flag, equals, value = word.partition("=")
-        if flag in ("-p", "--policy"):
-            options = options._replace(policy=value if equals else next(words, ""))
-        elif flag == "--timeout":  # The client has read it.
-            if not equals:
-                next(words, None)
-        elif word == "--defer-asks":
-            options = options._replace(defers_asks=True)
-        elif word.startswith("-") or options.event:
-            options = options._replace(fault=f"the argument {word!r} is unknown. See --help.")
-        elif options.host:
-            options = options._replace(event=word)
-        else:
-            options = options._replace(host=word)
-    return options
-
-
 def failure(argv: list[str], stdin: bytes, cause: str) -> Reply:
     return refusal(argv, stdin, f"toolveto could not check this: {cause}")
 
 
 def refusal(argv: list[str], stdin: bytes, message: str) -> Reply:
     """The host's form of deny, for as much of the event as can be made out."""
-    options = read_options(argv)
-    if options.host not in DIALECTS:
+    command, payload = HookCommand.from_arguments(argv), _salvage(stdin)
+    try:
+        agent = sender_of(payload, command.host)
+    except BadEvent:
         return "", f"{message}\n", status_of_failure(argv)
-    payload = _salvage(stdin)
-    dialect = dialect_for(options.host, payload)
-    event = dialect.outline(payload, options.event)
-    answer = refuse(dialect, event, message)
+    event = agent.outline(payload, command.event)
+    answer = refuse(agent, event, message)
     return json.dumps(answer) + "\n", f"{message}\n", 2 if event.phase == "pre" else 0
 
 
-def refuse(dialect: Dialect, event: Event, message: str) -> dict[str, Any]:
+def refuse(agent: CodingAgent, event: Event, message: str) -> dict[str, Any]:
     if event.phase == "pre":
-        return dialect.deny(event, message)
+        return agent.deny(event, message)
     if event.phase == "post":
-        return dialect.replace(event, withheld(event, message))
+        return agent.replace(event, withheld(event, message))
     return {}  # Sending the agent back to work would repair nothing, and never end.
 
 

@@ -26,9 +26,10 @@ from toolveto import (
     thaw,
 )
 from toolveto_coding_agents._admitting import OpenCalls
+from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import Event, Replacement
 from toolveto_coding_agents._shapes import fitted, is_from_mcp, texts_in, withheld
-from toolveto_coding_agents._tools import CallBuilder, ToolUse, uses_of
+from toolveto_coding_agents._uses import ToolUse
 from toolveto_common import json_text
 from toolveto_common.pending import BoundedTable, PendingCall
 from toolveto_common.results import Blocks, Parts, Place, filled, text_for_model, text_of
@@ -73,10 +74,10 @@ class Finisher:
         known, guard = self.open_calls.take_by_id(call_id), self.builder.guard
         for decision in known.decisions if known else ():
             why = reason or "The host's prompt refused it."
-            await PendingCall.of(guard, decision).withdraw(why, by=self.builder.host)
+            await PendingCall.of(guard, decision).withdraw(why, by=self.builder.agent.name)
 
     async def _finish(self, event: Event) -> Replacement | None:
-        uses, output = uses_of(event), Output(event)
+        uses, output = self.builder.agent.uses(event), Output(event)
         error = _error_of(event, uses[0], output)
         result = output.result(error)
         for pending in await self._pending_calls(event, uses):
@@ -113,13 +114,13 @@ class Finisher:
         return [PendingCall.of(guard, each) for each in earlier]
 
     async def _resume(self, request_id: str) -> Decision:
-        return await self.builder.guard.aresume(request_id, Allow(by=self.builder.host))
+        return await self.builder.guard.aresume(request_id, Allow(by=self.builder.agent.name))
 
 
 def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
     if event.error:
         return ToolError(message=event.error)
-    if use.tool == "bash" and (status := output.exit_status()):
+    if use.tool == "bash" and (status := event.exit_status or output.exit_status()):
         return ToolError(message=f"The command exited with status {status}.")
     if isinstance(event.response, dict) and event.response.get("interrupted") is True:
         return ToolError("cancelled", "The tool was interrupted.")

@@ -8,17 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from toolveto import Call
+from toolveto_coding_agents._agents import sender_of
 from toolveto_coding_agents._client import Reply, Request
-from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import BadEvent, Event, Json, parse
-from toolveto_coding_agents._failing import (
-    ALL_IS_WELL,
-    PROBE_VARIABLE,
-    failure,
-    read_options,
-    refusal,
-)
-from toolveto_coding_agents._installing.agents import AGENTS
+from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
 from toolveto_coding_agents._installing.entries import has_asking_hooks
 from toolveto_coding_agents._policies import Policies
 from toolveto_coding_agents.protocol import cause_of
@@ -52,30 +46,28 @@ class Service:
 
     async def _answer(self, request: Request) -> Reply:
         argv, folder, environ, stdin, deadline = request
-        options = read_options(argv)
-        if options.fault:
-            raise BadEvent(options.fault)
+        command = HookCommand.from_arguments(argv)
+        if command.fault:
+            raise BadEvent(command.fault)
         payload = _read_payload(stdin)
-        dialect = dialect_for(options.host, payload)
-        event = dialect.read(payload, options.event)
-        root = event.root or environ.get(dialect.root_variable)
+        agent = sender_of(payload, command.host)
+        event = agent.read(payload, command.event)
+        root = event.root or environ.get(agent.root_variable)
         event = event._replace(root=root, cwd=event.cwd or root or folder)
-        place = options.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
+        place = command.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
         choices = await self._policies.choose(
-            place, functools.partial(_choices, options.policy, event, folder, environ)
+            place, functools.partial(_choices, command.policy, event, folder, environ)
         )
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
-        is_borrowed = dialect.name != options.host
-        defers_asks = options.defers_asks or (
-            is_borrowed
-            and dialect.asks_later(event)
-            and has_asking_hooks(AGENTS[dialect.name], options.policy)
+        is_borrowed = agent.name != command.host
+        defers_asks = command.defers_asks or (
+            is_borrowed and agent.asks_later(event) and has_asking_hooks(agent, command.policy)
         )
         async with self._policies.using(choices, environ) as loaded:
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
-            answer, denial = await loaded.handler(dialect.name).respond(
+            answer, denial = await loaded.handler(agent.name).respond(
                 event, deadline - _MARGIN_SECONDS, defers_asks
             )
         stdout = json.dumps(answer, default=str) + "\n"

@@ -2,11 +2,11 @@
 
 from toolveto import Guard, ToolvetoError
 from toolveto_coding_agents._admitting import Admitter, OpenCalls, Refused
-from toolveto_coding_agents._dialects import dialect_for
+from toolveto_coding_agents._agents import agent_named
+from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
-from toolveto_coding_agents._tools import CallBuilder
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 
@@ -21,10 +21,10 @@ class HookHandler:
 
     def __init__(self, guard: Guard, host: str, user: str | None = None, notice: str = "") -> None:
         self._notice = notice
-        self._dialect = dialect_for(host, {})
-        self._builder = CallBuilder(guard, host, user)
+        self._agent = agent_named(host)
+        self._builder = CallBuilder(guard, self._agent, user)
         open_calls = OpenCalls(guard)
-        self._admitter = Admitter(self._dialect, self._builder, open_calls)
+        self._admitter = Admitter(self._agent, self._builder, open_calls)
         self._finisher = Finisher(self._builder, open_calls)
 
     async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:
@@ -32,12 +32,12 @@ class HookHandler:
 
         A person is waited for until `deadline`, on the monotonic clock.
         """
-        dialect = self._dialect
+        agent = self._agent
         try:
-            answer, _ = await self.respond(dialect.read(payload), deadline)
+            answer, _ = await self.respond(agent.read(payload), deadline)
         except Exception as error:
-            event = dialect.outline(payload if isinstance(payload, dict) else {})
-            return refuse(dialect, event, f"toolveto could not check this: {cause_of(error)}")
+            event = agent.outline(payload if isinstance(payload, dict) else {})
+            return refuse(agent, event, f"toolveto could not check this: {cause_of(error)}")
         return answer
 
     async def note_refusal(self, call_id: str, reason: str) -> None:
@@ -48,7 +48,7 @@ class HookHandler:
         self, event: Event, deadline: float | None, defers_asks: bool = False
     ) -> tuple[Json, str | None]:
         """The reply, and the reason if it denies a call. Raises BadEvent."""
-        dialect, builder = self._dialect, self._builder
+        agent, builder = self._agent, self._builder
         if event.phase == "stop":
             decision = await builder.guard.astop(
                 event.session,
@@ -56,22 +56,22 @@ class HookHandler:
                 agent=event.agent,
                 cwd=event.cwd,
                 root=event.root,
-                context={"host": builder.host},
+                context={"host": agent.name},
             )
             is_sent_back = decision.verdict == "deny" and not event.is_aborted
-            return dialect.keep_going(decision.reason) if is_sent_back else {}, None
+            return agent.keep_going(decision.reason) if is_sent_back else {}, None
         if event.phase == "post":
             replacement = await self._finisher.finish(event)
-            return dialect.replace(event, replacement) if replacement else {}, None
+            return agent.replace(event, replacement) if replacement else {}, None
         self._finisher.expect(event)
         try:
             passing = await self._admitter.admit(event, deadline, defers_asks)
         except Refused as refusal:
             reason = f"{refusal}{self._notice}"
-            return dialect.deny(event, reason), reason
+            return agent.deny(event, reason), reason
         if passing.verdict == "ask":
             passing = passing._replace(reason=passing.reason + self._notice)
-        return dialect.let_pass(event, passing), None
+        return agent.let_pass(event, passing), None
 
 
 def cause_of(error: Exception) -> str:

@@ -1,38 +1,89 @@
-"""The portable tools, and what coding agents call them and their arguments.
+"""The portable tools, and the coding agents whose own tools are translated to them.
 
-One table serves every agent. Their names do not clash, and a hook may get another's payload.
+This imports only the standard library, since a hook must refuse a call even without the kernel.
 """
 
-_NAMES = {
-    "bash": "Bash PowerShell Monitor Shell run_shell_command bash powershell shell exec_command",
-    "read": "Read read_file view view_image",
-    "write": "Write Delete write_file create",
-    "edit": "Edit MultiEdit NotebookEdit StrReplace replace edit",
-    "list_dir": "LS list_directory",
-    "grep": "Grep grep_search search_file_content grep rg",
-    "glob": "Glob glob",
-    "webfetch": "WebFetch web_fetch",
-    "websearch": "WebSearch google_web_search web_search",
-}
-TOOLS = frozenset(_NAMES)
-#: The portable name of each tool that needs only renaming.
-BY_OWN_NAME = {own: name for name, names in _NAMES.items() for own in names.split()}
-#: The agents' names for those tools, and for the ones whose portable calls depend on their input.
-OWN_NAMES = frozenset({*BY_OWN_NAME, "apply_patch", "read_many_files", "str_replace_editor"})
+import contextlib
+import functools
+from collections.abc import Mapping
+from typing import Any
 
-_PATH = ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths")
-#: For each portable argument, where hosts keep it. The first says what the tool acts on.
-ARGUMENTS: dict[str, dict[str, tuple[str, ...]]] = {
-    "bash": {"command": ("command", "cmd")},
-    "read": {"path": _PATH},
-    "write": {"path": _PATH, "content": ("content", "contents", "file_text")},
-    "edit": {
-        "path": _PATH,
-        "old_string": ("old_string", "old_str"),
-        "new_string": ("new_string", "new_str", "new_source"),
-    },
-    "list_dir": {"path": _PATH},
-    "grep": {"path": _PATH},
-    "glob": {"path": _PATH},
-    "webfetch": {"url": ("url",)},
+#: Each entry point in this group is a `toolveto_coding_agents.agent.CodingAgent` subclass.
+AGENT_GROUP = "toolveto.coding_agents"
+
+#: The tools that act on files, processes or the web. The first argument is what one acts on.
+ARGUMENTS: Mapping[str, tuple[str, ...]] = {
+    "bash": ("command",),
+    "read": ("path",),
+    "write": ("path", "content"),
+    "edit": ("path", "old_string", "new_string"),
+    "list_dir": ("path",),
+    "grep": ("path",),
+    "glob": ("path",),
+    "webfetch": ("url",),
+    "websearch": (),
 }
+#: The tools with which an agent organises its own work.
+_OWN_WORK = ("agent", "skill", "todo", "clock", "ask_user", "tool_search", "task_output")
+TOOLS = frozenset({*ARGUMENTS, *_OWN_WORK})
+
+
+class UnknownAgent(LookupError):
+    """No coding agent of that name can be loaded. The message has the cause and the fix."""
+
+
+def agent_names() -> list[str]:
+    """The names of the installed coding agents' classes. This imports none of them."""
+    return sorted(_entry_points())
+
+
+@functools.cache
+def agent_named(name: str) -> Any:
+    """The one instance of a coding agent's class. Raises UnknownAgent."""
+    match _entry_points().get(name, []):
+        case []:
+            known = ", ".join(agent_names())
+            raise UnknownAgent(f"the host {name!r} is unknown. Name one of: {known}.")
+        case [entry]:
+            try:
+                return entry.load()()
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise UnknownAgent(
+                    f"the agent {name!r} cannot be loaded ({cause}). Reinstall {entry.dist.name}."
+                ) from error
+        case entries:
+            packages = " and ".join(sorted(each.dist.name for each in entries))
+            raise UnknownAgent(f"{packages} each add the agent {name!r}. Uninstall all but one.")
+
+
+def agents() -> list[Any]:
+    """Every coding agent that loads. One that does not is reported when it is asked for by name."""
+    found = []
+    for name in agent_names():
+        with contextlib.suppress(UnknownAgent):
+            found.append(agent_named(name))
+    return found
+
+
+@functools.cache
+def by_own_name() -> Mapping[str, str]:
+    """The portable name of each tool of each coding agent."""
+    return {own: name for agent in agents() for own, name in agent.tools.items()}
+
+
+@functools.cache
+def own_arguments() -> frozenset[str]:
+    """The names under which coding agents send the portable arguments."""
+    tables = (agent.arguments for agent in agents())
+    return frozenset(own for table in tables for names in table.values() for own in names)
+
+
+@functools.cache
+def _entry_points() -> Mapping[str, list[Any]]:
+    from importlib.metadata import entry_points
+
+    found: dict[str, list[Any]] = {}
+    for entry in entry_points(group=AGENT_GROUP):
+        found.setdefault(entry.name, []).append(entry)
+    return found

@@ -84,7 +84,7 @@ def check(
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
         parts = guard.explain(call) if explain else []
-    if decision.rule is None and (name := portable.BY_OWN_NAME.get(tool, tool)) != tool:
+    if decision.rule is None and (name := portable.by_own_name().get(tool, tool)) != tool:
         output.say(f"Note: a coding agent's {tool} is called {name} in rules. Check that instead.")
     if layout == "json":
         rules = {"rules": _explanation_records(parts)} if explain else {}

@@ -1,16 +1,19 @@
 """`toolveto install`, `uninstall` and `doctor`."""
 
 import sys
-from collections.abc import Iterator
 
 import click
 
-from toolveto_coding_agents._installing.agents import AGENTS, Agent, HookCommand, own_launcher
-from toolveto_coding_agents._installing.entries import find_entries, with_entries, without_entries
+from toolveto_coding_agents._agents import agent_named
+from toolveto_coding_agents._command_line import HookCommand, own_launcher
+from toolveto_coding_agents._installing.changes import installing, uninstalling
+from toolveto_coding_agents._installing.entries import commands_for, events_of, find_entries
 from toolveto_coding_agents._installing.examination import examine, installed_files, probe
-from toolveto_coding_agents._installing.findings import check_switches
-from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
-from toolveto_common import output
+from toolveto_coding_agents._installing.findings import FileInspection
+from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._setup import Level, Site
+from toolveto_coding_agents.agent import BadEvent, CodingAgent
+from toolveto_common import output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, policy_option, refuse_policy_option
 from toolveto_common.resolution import POLICY_VARIABLE, Resolution
@@ -18,9 +21,13 @@ from toolveto_common.text import printable
 
 _STYLES = {"ok": "green", "broken": "bold red", "warning": "yellow"}
 
-_HOST = click.Choice(list(AGENTS))
+_HOST = click.Choice(portable.agent_names())
 _project_option = click.option(
-    "--project", is_flag=True, help="The settings of the project in this folder, not your own."
+    "--project",
+    "level",
+    flag_value="project",
+    default="user",
+    help="The settings of the project in this folder, not your own.",
 )
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; write nothing.")
 
@@ -38,37 +45,41 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change;
     metavar="SECONDS",
     help="How long the agent waits for the hook, a person's answer in the inbox included.",
 )
-def install(host: str, project: bool, dry_run: bool, timeout: int) -> None:
+def install(host: str, level: Level, dry_run: bool, timeout: int) -> None:
     """Put a coding agent's tools under the policy.
 
     Adds hooks to its settings, and leaves the rest as it is. With -p, the hooks always use that
     policy. Without, they find the one for the folder in which the agent works.
     """
-    agent, launcher, policy = AGENTS[host], own_launcher(), _pinned(load_policy())
-    commands = {
-        event: HookCommand(launcher, host, event, timeout, policy, agent.defers_asks(event))
-        for event in agent.events
-    }
-    wanted = {event: agent.entry(command, event, timeout) for event, command in commands.items()}
-    file = SettingsFile.read(agent.files(project=project)[0])
-    old = file.parse(allows_comments=agent.allows_comments)
-    with file.explaining():
-        new = with_entries(agent, old, wanted)
+    agent, policy = _agent(host), _pinned(load_policy())
+    command = HookCommand(own_launcher(), host, timeout=timeout, policy=policy)
+    site = Site(level, agent.settings.files(level)[0], command)
+    changes = installing(agent, site)
     if dry_run:
-        output.write(file.diff(new))
-        output.say(f"Nothing was written to {file.path}.")
+        changes.show()
         return
-    first = agent.before[0]
-    if fault := probe(agent, first, wanted[first][agent.command_key], commands[first]):
-        raise InputError(f"nothing was installed, since `{commands[first].for_sh()}` {fault}")
-    if new == old and file.is_utf8:
-        output.say(f"Already installed in {file.path}.")
+    first = commands_for(agent, command)[events_of(agent, "pre")[0]]
+    if fault := probe(agent, str(first.event), first.for_sh(), first):
+        raise InputError(f"nothing was installed, since `{first.for_sh()}` {fault}")
+    file = changes.file(site.path)
+    if changes.pending():
+        changes.write()
+        output.say(f"Installed in {site.path}. Restart {host} if it is running.")
     else:
-        file.write(new)
-        output.say(f"Installed in {file.path}. Restart {host} if it is running.")
-    for earlier in {each.command.policy for each in find_entries(agent, old)} - {policy, None}:
+        output.say(f"Already installed in {site.path}.")
+    old = find_entries(agent, file.parse(allows_comments=True))
+    for earlier in {each.command.policy for each in old} - {policy, None}:
         output.say(f"Warning: the hooks no longer use {earlier}. To keep it, pass it with -p.")
-    _advise(agent, file, new, project)
+    if not file.is_utf8:
+        output.say("The file is now UTF-8, as the agent expects.")
+    _advise(agent, site, JsonText(changes.text(site.path)))
+
+
+def _agent(name: str) -> CodingAgent:
+    try:
+        return agent_named(name)
+    except BadEvent as error:
+        raise InputError(str(error)) from None
 
 
 def _pinned(resolution: Resolution) -> str | None:
@@ -79,12 +90,10 @@ def _pinned(resolution: Resolution) -> str | None:
     return None if root.role else root.policy.name
 
 
-def _advise(agent: Agent, file: SettingsFile, settings: JsonText, project: bool) -> None:
-    if not file.is_utf8:
-        output.say("The file is now UTF-8, as the agent expects.")
-    if project:
+def _advise(agent: CodingAgent, site: Site, settings: JsonText) -> None:
+    if site.level == "project":
         output.say("The hooks name a path on this machine, so do not commit them as they are.")
-    for finding in check_switches(agent, file.path, find_entries(agent, settings)):
+    for finding in agent.check(FileInspection(site.path, find_entries(agent, settings))):
         output.say(f"Warning: {finding.text}")
     output.say(f"`toolveto doctor {agent.name}` says what this agent cannot enforce.")
 
@@ -93,42 +102,27 @@ def _advise(agent: Agent, file: SettingsFile, settings: JsonText, project: bool)
 @click.argument("host", type=_HOST)
 @_project_option
 @_dry_run_option
-def uninstall(host: str, project: bool, dry_run: bool) -> None:
+def uninstall(host: str, level: Level, dry_run: bool) -> None:
     """Take toolveto's hooks out of a coding agent's settings."""
     refuse_policy_option()
-    agent = AGENTS[host]
-    files = [SettingsFile.read(path) for path in agent.files(project=project)]
-    changes = dict(_removals(agent, files))
-    if not changes:
-        output.say(f"Not installed in {files[0].path}.")
-    for file, new in changes.items():
-        if dry_run:
-            output.write(file.diff(new))
-            output.say(f"Nothing was written to {file.path}.")
-        else:
-            file.write(new)
-            output.say(f"Removed from {file.path}.")
+    agent = _agent(host)
+    changes = uninstalling(agent, level)
+    if not changes.pending():
+        output.say(f"Not installed in {agent.settings.files(level)[0]}.")
+    elif dry_run:
+        changes.show()
     if dry_run:
         return
-    for path, is_project in installed_files(agent).items():
-        output.say(f"Still in {path}. Uninstall {'with' if is_project else 'without'} --project.")
-    if changes and not any(map(installed_files, AGENTS.values())):
+    changes.write()
+    for file in changes.pending():
+        output.say(f"Removed from {file.path}.")
+    for path, other in installed_files(agent).items():
+        flag = "with" if other == "project" else "without"
+        output.say(f"Still in {path}. Uninstall {flag} --project.")
+    if changes.pending() and not any(map(installed_files, portable.agents())):
         from toolveto_coding_agents._launch import stop_resident
 
         stop_resident()
-
-
-def _removals(
-    agent: Agent, files: list[SettingsFile]
-) -> Iterator[tuple[SettingsFile, JsonText | None]]:
-    """Each file that changes, and what is left of it. None if it held nothing else."""
-    for file in files:
-        old = file.parse(allows_comments=True)
-        with file.explaining():
-            new = without_entries(agent, old)
-        is_empty = new.value in ({}, {"version": agent.version}) and not new.has_comments()
-        if new != old:
-            yield file, None if is_empty and not file.path.is_symlink() else new
 
 
 @click.command()
@@ -145,13 +139,13 @@ def doctor(host: str | None, trust_project: bool) -> None:
     or if the agent that you name has none. Nothing is spent, asked or logged.
     """
     refuse_policy_option()
-    agents = [AGENTS[host]] if host else AGENTS.values()
+    agents = [_agent(host)] if host else portable.agents()
     found = [(agent, *each) for agent in agents for each in installed_files(agent).items()]
     if not found:
         output.write(f"No hook is installed. Run `toolveto install {host or 'HOST'}`.\n")
     is_broken = bool(host) and not found
-    for number, (agent, path, project) in enumerate(found):
-        findings = list(examine(agent, path, project=project, trusted=trust_project or not project))
+    for number, (agent, path, level) in enumerate(found):
+        findings = list(examine(agent, path, level, trusted=trust_project or level != "project"))
         is_broken |= any(finding.label == "broken" for finding in findings)
         title = output.paint(agent.name, sys.stdout, bold=True)
         output.write("\n" * bool(number) + f"{title}  {printable(str(path))}\n")

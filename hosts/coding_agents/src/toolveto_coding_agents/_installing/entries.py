@@ -1,76 +1,102 @@
 """toolveto's entries among the other hooks in an agent's settings."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import attrs
-
-from toolveto_coding_agents._installing.agents import Agent, HookCommand
+from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._installing.settings_file import JsonText, Place, SettingsFile
+from toolveto_coding_agents._setup import Entry
+from toolveto_coding_agents.agent import CodingAgent, Phase
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError, describe_type
 
 
-@attrs.frozen
-class Entry:
-    """One of toolveto's hooks in a settings file."""
-
-    event: str
-    place: Place
-    fields: Mapping[str, Any]
-    matcher: object
-    command: HookCommand
-
-    @property
-    def sees_every_tool(self) -> bool:
-        return self.matcher in (None, "", "*", ".*")
+def events_of(agent: CodingAgent, phase: Phase) -> list[str]:
+    """The hooked events of one phase."""
+    return [event for event in agent.settings.events if agent.phases[event] == phase]
 
 
-def find_entries(agent: Agent, settings: JsonText) -> list[Entry]:
+def defers_asks(agent: CodingAgent, event: str) -> bool:
+    first, *asking = events_of(agent, "pre")
+    return bool(asking) and event == first
+
+
+def fail_closed_for(agent: CodingAgent, event: str) -> Mapping[str, Any]:
+    # A stop never fails closed, since a dead hook would then keep the agent working for ever.
+    return agent.settings.fail_closed if agent.phases[event] in ("pre", "post") else {}
+
+
+def commands_for(agent: CodingAgent, command: HookCommand) -> dict[str, HookCommand]:
+    """The command line for each hooked event."""
+    return {
+        event: command._replace(event=event, defers_asks=defers_asks(agent, event))
+        for event in agent.settings.events
+    }
+
+
+def wanted_entries(agent: CodingAgent, command: HookCommand) -> dict[str, dict[str, Any]]:
+    """The fields of the entry that runs a command, for each hooked event."""
+    form = agent.settings
+
+    def texts(line: HookCommand) -> dict[str, str]:
+        if form.powershell_key:
+            return {form.command_key: line.for_sh(), form.powershell_key: line.for_powershell()}
+        has_sh = os.name != "nt" or form.brings_bash
+        return {form.command_key: line.for_sh() if has_sh else line.for_powershell()}
+
+    limit = {form.timeout_key: round((command.timeout or 0) * form.ticks_per_second)}
+    return {
+        event: {**form.fixed, **texts(line), **limit, **fail_closed_for(agent, event)}
+        for event, line in commands_for(agent, command).items()
+    }
+
+
+def find_entries(agent: CodingAgent, settings: JsonText) -> list[Entry]:
     """The entries that run the hook for this agent, from whatever path."""
     hooks = settings.value.get("hooks")
     return [
         Entry(event, place, fields, matcher, command)
         for event in (hooks if isinstance(hooks, dict) else ())
         for place, fields, matcher in _listed(agent, event, hooks[event])
-        if (command := HookCommand.parse(fields.get(agent.command_key)))
+        if (command := HookCommand.parse(fields.get(agent.settings.command_key)))
         and command.host == agent.name
     ]
 
 
-def has_asking_hooks(agent: Agent, policy: str | None) -> bool:
+def has_asking_hooks(agent: CodingAgent, policy: str | None) -> bool:
     """Whether the user's settings put all of the agent's narrower events under that policy."""
     try:
-        file = SettingsFile.read(agent.files(project=False)[0])
-        entries = find_entries(agent, file.parse(allows_comments=agent.allows_comments))
+        file = SettingsFile.read(agent.settings.files("user")[0])
+        entries = find_entries(agent, file.parse(allows_comments=agent.settings.allows_comments))
     except (InputError, OSError):
         return False
     hooked = {e.event for e in entries if e.sees_every_tool and e.command.policy == policy}
-    return hooked.issuperset(agent.before[1:])
+    return hooked.issuperset(events_of(agent, "pre")[1:])
 
 
-def check_shape(agent: Agent, settings: JsonText) -> None:
+def check_shape(agent: CodingAgent, settings: JsonText) -> None:
     """Raise JsonError if the agent could not read the parts that toolveto writes to."""
-    version = settings.value.get("version", agent.version)
-    if agent.version and version != agent.version:
+    version = settings.value.get("version", agent.settings.version)
+    if agent.settings.version and version != agent.settings.version:
         raise JsonError(
-            f"has a version other than {agent.version}. Correct it, or upgrade toolveto."
+            f"has a version other than {agent.settings.version}. Correct it, or upgrade toolveto."
         )
     hooks = _require(dict, "hooks", settings.value.get("hooks", {}))
-    for event in agent.events:
+    for event in agent.settings.events:
         for number, item in enumerate(_require(list, f"hooks.{event}", hooks.get(event, []))):
             name = f"hooks.{event}[{number}]"
             _require(dict, name, item)
-            if agent.matcher:
+            if agent.settings.matcher:
                 for each in _require(list, f"{name}.hooks", item.get("hooks")):
                     _require(dict, f"an item of {name}.hooks", each)
 
 
-def with_entries(agent: Agent, settings: JsonText, wanted: Mapping[str, Any]) -> JsonText:
+def with_entries(agent: CodingAgent, settings: JsonText, wanted: Mapping[str, Any]) -> JsonText:
     """The settings with the wanted entry for each event, and no other of toolveto's."""
     check_shape(agent, settings)
-    if agent.version and "version" not in settings.value:
-        settings = settings.add((), agent.version, "version")
+    if agent.settings.version and "version" not in settings.value:
+        settings = settings.add((), agent.settings.version, "version")
     if "hooks" not in settings.value:
         settings = settings.add((), {}, "hooks")
     # An entry keeps its position, since Codex files its trust in each hook by that.
@@ -84,13 +110,13 @@ def with_entries(agent: Agent, settings: JsonText, wanted: Mapping[str, Any]) ->
     return _remove(agent, settings, [each for each in found if kept.get(each.event) is not each])
 
 
-def without_entries(agent: Agent, settings: JsonText) -> JsonText:
+def without_entries(agent: CodingAgent, settings: JsonText) -> JsonText:
     return _remove(agent, settings, find_entries(agent, settings))
 
 
-def _listed(agent: Agent, event: str, items: object) -> Iterator[tuple[Place, Any, object]]:
+def _listed(agent: CodingAgent, event: str, items: object) -> Iterator[tuple[Place, Any, object]]:
     for number, item in _objects(items):
-        if agent.matcher is None:
+        if agent.settings.matcher is None:
             yield ("hooks", event, number), item, item.get("matcher")
         else:
             for inner, fields in _objects(item.get("hooks")):
@@ -108,21 +134,23 @@ def _require(kind: type, name: str, value: Any) -> Any:
     return value
 
 
-def _append(agent: Agent, settings: JsonText, event: str, fields: Any) -> JsonText:
-    if agent.matcher:
-        matcher = {} if event == agent.stop else {"matcher": agent.matcher}
+def _append(agent: CodingAgent, settings: JsonText, event: str, fields: Any) -> JsonText:
+    if agent.settings.matcher:
+        matcher = (
+            {"matcher": agent.settings.matcher} if agent.phases[event] in ("pre", "post") else {}
+        )
         fields = {**matcher, "hooks": [fields]}
     if event in settings.value["hooks"]:
         return settings.add(("hooks", event), fields)
     return settings.add(("hooks",), [fields], event)
 
 
-def _remove(agent: Agent, settings: JsonText, entries: list[Entry]) -> JsonText:
+def _remove(agent: CodingAgent, settings: JsonText, entries: list[Entry]) -> JsonText:
     """The settings without these entries, or whatever they leave empty. The last goes first."""
     for entry in reversed(entries):
         settings = settings.remove(entry.place)
         holders = [(entry.place[:2], entry.place[:2]), (("hooks",), ("hooks",))]
-        if agent.matcher:
+        if agent.settings.matcher:
             holders.insert(0, (entry.place[:3], entry.place[:4]))
         for holder, content in holders:
             if settings.at(content) or settings.has_comments(holder):

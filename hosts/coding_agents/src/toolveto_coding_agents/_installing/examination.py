@@ -9,11 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from toolveto import Policy, PolicyError, ToolvetoError
+from toolveto_coding_agents._command_line import HookCommand, own_launcher
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE
-from toolveto_coding_agents._installing.agents import Agent, HookCommand, own_launcher
-from toolveto_coding_agents._installing.entries import Entry, check_shape, find_entries
-from toolveto_coding_agents._installing.findings import Finding, check_switches, limits_of
+from toolveto_coding_agents._installing.changes import site_of
+from toolveto_coding_agents._installing.entries import (
+    check_shape,
+    defers_asks,
+    fail_closed_for,
+    find_entries,
+)
+from toolveto_coding_agents._installing.findings import FileInspection, limits_of
 from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._setup import Entry, Finding, Level, Site
+from toolveto_coding_agents.agent import CodingAgent, Event
 from toolveto_common.errors import InputError
 from toolveto_common.resolution import resolve
 from toolveto_common.text import clip
@@ -25,19 +33,15 @@ _SESSION = "toolveto-doctor"
 _DEFAULT_SECONDS = 60
 _FAULT_SHOWN = 500
 
-_SHELL_TOOLS = {"gemini": "run_shell_command", "cursor": "Shell"}
-#: The keys of the verdict and the reason in each agent's denial.
-_DENIAL_KEYS = {"gemini": ("decision", "reason"), "cursor": ("permission", "agent_message")}
+
+def installed_files(agent: CodingAgent) -> dict[Path, Level]:
+    """The files that hold the hook, or seem to, and whose settings each is."""
+    own = agent.settings.files("user")
+    paths = (path for path in agent.settings.all_files() if _holds_hook(agent, path))
+    return {path: "user" if path in own else "project" for path in paths}
 
 
-def installed_files(agent: Agent) -> dict[Path, bool]:
-    """The files that hold the hook, or seem to, and whether each is the project's."""
-    own = agent.files(project=False)
-    files = {path: path not in own for path in (*own, *agent.files(project=True))}
-    return {path: project for path, project in files.items() if _holds_hook(agent, path)}
-
-
-def _holds_hook(agent: Agent, path: Path) -> bool:
+def _holds_hook(agent: CodingAgent, path: Path) -> bool:
     try:
         file = SettingsFile.read(path)
     except (InputError, OSError):
@@ -48,27 +52,31 @@ def _holds_hook(agent: Agent, path: Path) -> bool:
         return b"toolveto" in (file.content or b"")
 
 
-def examine(agent: Agent, path: Path, *, project: bool, trusted: bool) -> Iterator[Finding]:
+def examine(agent: CodingAgent, path: Path, level: Level, *, trusted: bool) -> Iterator[Finding]:
     """The findings for one file. Unless `trusted`, it cannot choose the program or the policy."""
     try:
         file = SettingsFile.read(path)
-        settings = file.parse(allows_comments=agent.allows_comments)
+        settings = file.parse(allows_comments=agent.settings.allows_comments)
         with file.explaining():
             check_shape(agent, settings)
     except (InputError, OSError) as error:
         yield Finding("broken", str(error))
         return
-    entries = [each for each in find_entries(agent, settings) if each.event in agent.events]
+    entries = [
+        each for each in find_entries(agent, settings) if each.event in agent.settings.events
+    ]
     faults = [] if file.is_utf8 else ["The file is not UTF-8."]
-    if agent.version and "version" not in settings.value:
+    if agent.settings.version and "version" not in settings.value:
         faults.append("The file states no version.")
     faults += _faults_in(agent, entries)
+    if entries:
+        faults += _missing_additions(agent, site_of(level, path, entries[0].command))
     for fault in faults:
         yield Finding("broken", fault)
     if faults:
-        repair = f"toolveto install {agent.name}{' --project' * project}"
+        repair = f"toolveto install {agent.name}{'' if level == 'user' else f' --{level}'}"
         yield Finding("broken", f"To repair, run `{repair}` with the options that you want.")
-    yield from check_switches(agent, path, entries)
+    yield from agent.check(FileInspection(path, entries))
 
     safe = [each for each in entries if trusted or _is_as_installed_here(agent, each)]
     if len(safe) < len(entries):
@@ -78,11 +86,11 @@ def examine(agent: Agent, path: Path, *, project: bool, trusted: bool) -> Iterat
     policies: list[Policy] = []
     for reference in dict.fromkeys(each.command.policy for each in safe):
         yield from _load(reference, policies)
-    yield from limits_of(agent.name, policies)
+    yield from limits_of(agent, policies)
 
 
-def _faults_in(agent: Agent, entries: Sequence[Entry]) -> Iterator[str]:
-    for event in agent.events:
+def _faults_in(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[str]:
+    for event in agent.settings.events:
         count = sum(each.event == event for each in entries)
         if count != 1:
             yield f"{event} has {count} hooks, not one." if count else f"{event} has no hook."
@@ -95,41 +103,52 @@ def _faults_in(agent: Agent, entries: Sequence[Entry]) -> Iterator[str]:
         yield from (f"{entry.event} {fault}." for fault in _alterations(agent, entry))
 
 
-def _alterations(agent: Agent, entry: Entry) -> Iterator[str]:
-    fields, command = entry.fields, entry.command
+def _missing_additions(agent: CodingAgent, site: Site) -> Iterator[str]:
+    for addition in agent.additions(site):
+        try:
+            file = SettingsFile.read(addition.path)
+            with file.explaining():
+                if addition.added(file.text) != file.text:
+                    yield f"{addition.path} lacks {addition.purpose}."
+        except (InputError, OSError) as error:
+            yield str(error)
+
+
+def _alterations(agent: CodingAgent, entry: Entry) -> Iterator[str]:
+    form, fields, command = agent.settings, entry.fields, entry.command
     if not entry.sees_every_tool:
         yield "has a matcher, so some tools get past it"
     if command.policy_file and not command.policy_file.is_absolute():
         yield "names its policy by a relative path, which each project could supply"
     if command.event not in (entry.event, None):
         yield f"runs the command for {command.event}"
-    if command.defers_asks != agent.defers_asks(entry.event):
+    if command.defers_asks != defers_asks(agent, entry.event):
         yield f"{'should not have' if command.defers_asks else 'lacks'} --defer-asks"
-    for key, value in agent.fail_closed_for(entry.event).items():
+    for key, value in fail_closed_for(agent, entry.event).items():
         if fields.get(key) != value:
             yield f"lacks the fail-closed setting of {key}, so a failed hook is ignored"
-    if "type" in agent.fixed and fields.get("type") != "command":
+    if "type" in form.fixed and fields.get("type") != "command":
         yield 'does not have the type "command"'
     for key in _WEAKENING_KEYS:
         if fields.get(key):
             yield f"sets {key}, so it may not get to stop a call"
-    limit = fields.get(agent.timeout_key)
+    limit = fields.get(form.timeout_key)
     if not (command.timeout and isinstance(limit, int | float)):
-        yield f"needs both --timeout and {agent.timeout_key}, to answer in time"
-    elif limit < command.timeout * agent.ticks_per_second:
-        yield f"has a {agent.timeout_key} shorter than its --timeout, so it may answer too late"
+        yield f"needs both --timeout and {form.timeout_key}, to answer in time"
+    elif limit < command.timeout * form.ticks_per_second:
+        yield f"has a {form.timeout_key} shorter than its --timeout, so it may answer too late"
 
 
-def _is_as_installed_here(agent: Agent, entry: Entry) -> bool:
+def _is_as_installed_here(agent: CodingAgent, entry: Entry) -> bool:
     command = entry.command
-    is_plain = entry.fields[agent.command_key] == command.for_sh()
+    is_plain = entry.fields[agent.settings.command_key] == command.for_sh()
     return is_plain and command.launcher == own_launcher() and not command.policy_file
 
 
-def _run(agent: Agent, entries: Sequence[Entry]) -> Iterator[Finding]:
+def _run(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[Finding]:
     events: dict[str | None, list[str]] = {}
     for entry in entries:
-        fault = probe(agent, entry.event, entry.fields[agent.command_key], entry.command)
+        fault = probe(agent, entry.event, entry.fields[agent.settings.command_key], entry.command)
         events.setdefault(fault, []).append(entry.event)
     for fault, names in events.items():
         yield Finding("broken" if fault else "ok", f"{', '.join(names)} {fault or 'answered'}")
@@ -148,15 +167,16 @@ def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
         yield from (Finding("warning", line) for line in resolution.describe_waiting())
 
 
-def probe(agent: Agent, event: str, text: str, command: HookCommand) -> str | None:
+def probe(agent: CodingAgent, event: str, text: str, command: HookCommand) -> str | None:
     """What is wrong with the answer from `text`, which spells `command`. None if nothing is."""
     seconds = command.timeout or _DEFAULT_SECONDS
     has_sh = os.name != "nt"
+    payload = agent.sample(event, _SESSION, str(Path.cwd()))
     try:
         done = subprocess.run(
             text if has_sh else command.words(),
             shell=has_sh,
-            input=json.dumps(_sample(agent, event)),
+            input=json.dumps(payload),
             env=os.environ | {PROBE_VARIABLE: "1"},
             capture_output=True,
             encoding="utf-8",
@@ -164,15 +184,16 @@ def probe(agent: Agent, event: str, text: str, command: HookCommand) -> str | No
             timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        return f"gave no answer in {seconds} s"
+        return f"gave no answer in {seconds:g} s"
     except (OSError, ValueError, OverflowError) as error:
         return f"could not be started ({error})"
-    return _fault_in(done, agent, is_before=event in agent.before)
+    return _fault_in(done, agent, agent.outline(payload, event))
 
 
 def _fault_in(
-    done: subprocess.CompletedProcess[str], agent: Agent, *, is_before: bool
+    done: subprocess.CompletedProcess[str], agent: CodingAgent, event: Event
 ) -> str | None:
+    is_before = event.phase == "pre"
     reply = _object_in(done.stdout)
     said = done.stderr.strip()
     if done.returncode not in ((0, 2) if is_before and reply else (0,)):
@@ -181,7 +202,8 @@ def _fault_in(
     if reply is None:
         return "did not answer with a JSON object"
     # Not every later event has room for a reason in its reply.
-    reason = _denial_in(agent, reply) if is_before else said
+    reasons = (t for t in _texts_in(reply) if agent.deny(event, t).items() <= reply.items())
+    reason = next(reasons, None) if is_before else said
     if reason is None:
         return f"did not answer with a denial that {agent.name} would obey"
     if reason.startswith(ALL_IS_WELL):
@@ -197,36 +219,9 @@ def _object_in(text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _denial_in(agent: Agent, reply: Any) -> str | None:
-    if agent.name in ("claude-code", "codex"):
-        reply = reply.get("hookSpecificOutput")
-    verdict, reason = _DENIAL_KEYS.get(
-        agent.name, ("permissionDecision", "permissionDecisionReason")
-    )
-    is_denial = isinstance(reply, dict) and reply.get(verdict) == "deny"
-    return str(reply.get(reason)) if is_denial else None
-
-
-def _sample(agent: Agent, event: str) -> dict[str, Any]:
-    cwd, args = str(Path.cwd()), {"command": "true"}
-    if agent.name == "copilot":
-        call: dict[str, Any] = {"toolName": "bash", "toolArgs": json.dumps(args)}
-        result: dict[str, Any] = {"toolResult": {"resultType": "success", "textResultForLlm": ""}}
-        common: dict[str, Any] = {"sessionId": _SESSION, "cwd": cwd}
-    else:
-        call = {"tool_name": _SHELL_TOOLS.get(agent.name, "Bash"), "tool_input": args}
-        result = {"tool_response": {}}
-        common = {"session_id": _SESSION, "cwd": cwd, "hook_event_name": event}
-    if agent.name == "cursor":
-        common |= {"conversation_id": common.pop("session_id"), "workspace_roots": [cwd]}
-        result = {"tool_output": "{}"}
-    if event == agent.stop:
-        return common
-    if event in agent.after:
-        return common | call | ({"error": "A sample."} if event.endswith("Failure") else result)
-    narrow: dict[str, dict[str, Any]] = {
-        "beforeShellExecution": args,
-        "beforeMCPExecution": {"tool_name": "sample", "tool_input": "{}"},
-        "beforeReadFile": {"file_path": str(Path(cwd, "sample.txt")), "content": ""},
-    }
-    return common | narrow.get(event, call)
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _texts_in(item)
+    elif isinstance(value, str):
+        yield value

@@ -57,7 +57,7 @@ class SettingsFile:
 
     def parse(self, *, allows_comments: bool) -> JsonText:
         """The file's JSON. A missing or blank file is an empty object."""
-        text = JsonText(self._text() if self._text().strip() else "{}\n")
+        text = JsonText(self.text if self.text.strip() else "{}\n")
         with self.explaining():
             if not isinstance(text.value, dict):
                 kind = json_text.describe_type(text.value)
@@ -68,34 +68,34 @@ class SettingsFile:
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
-        """Put this file's name to a fault in its JSON."""
+        """Put this file's name to a fault in its text."""
         try:
             yield
         except json_text.NotJson as error:
             raise InputError(f"{self.path}: {error} Repair it.") from None
-        except json_text.JsonError as error:
+        except ValueError as error:
             raise InputError(f"{self.path}: {error}") from None
 
-    def diff(self, new: JsonText | None) -> str:
-        before, after = self._text().splitlines(), new.text.splitlines() if new else []
+    def diff(self, new: str) -> str:
+        before, after = self.text.splitlines(), new.splitlines()
         lines = difflib.unified_diff(before, after, str(self.path), str(self.path), lineterm="")
         return "".join(f"{printable(line.expandtabs(4))}\n" for line in lines)
 
-    def write(self, new: JsonText | None) -> None:
-        """Replace the file in one step, through any link. None deletes it."""
+    def write(self, new: str, *, mode: int = 0o666) -> None:
+        """Replace the file in one step, through any link. An empty text deletes it."""
         if SettingsFile.read(self.path) != self:
             raise InputError(f"{self.path}: changed just now, so it was left alone. Try again.")
         target = self.path.resolve()
         if self.content is not None and not os.access(target, os.W_OK):
             raise InputError(f"{target}: is read-only. Make it writable, and try again.")
-        if new is None:
+        if not new:
             target.unlink()
         elif self.content is None:
             target.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(target, new.text)
+            replace_file(target, new, mode=mode)
         else:
             old, bom = target.stat(), _BOM if self._encoding == "utf-8-sig" else ""
-            replace_file(target, bom + new.text, mode=stat.S_IMODE(old.st_mode))
+            replace_file(target, bom + new, mode=stat.S_IMODE(old.st_mode))
             if hasattr(os, "chown"):
                 with contextlib.suppress(PermissionError):
                     os.chown(target, old.st_uid, old.st_gid)
@@ -105,7 +105,8 @@ class SettingsFile:
     def _encoding(self) -> str:
         return encoding_of(self.content or b"")
 
-    def _text(self) -> str:
+    @property
+    def text(self) -> str:
         return decode_text(self.content or b"", self.path)
 
 

@@ -56,7 +56,7 @@ def _is_portable(pattern: str) -> bool:
 @functools.lru_cache(maxsize=65536)
 def _is_a_hosts(pattern: str) -> bool:
     """Whether it matches a coding agent's own name for a tool, which may be an alias."""
-    return bool(names_matching(pattern, portable.OWN_NAMES))
+    return bool(names_matching(pattern, portable.by_own_name()))
 
 
 def names_matching(pattern: str, names: Collection[str]) -> list[str]:

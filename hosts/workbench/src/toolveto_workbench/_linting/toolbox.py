@@ -181,7 +181,7 @@ def _misspelt_portable_argument(scope: Scope, argument: str) -> str | None:
     if not all(pattern in portable.ARGUMENTS for pattern in scope.patterns):
         return None
     tables = [portable.ARGUMENTS[pattern] for pattern in scope.patterns]
-    if any(argument in spellings for table in tables for spellings in table.values()):
+    if argument in portable.own_arguments():
         return None
     names = [name for table in tables for name in table]
     nearest = difflib.get_close_matches(argument, names, n=1, cutoff=0.8)

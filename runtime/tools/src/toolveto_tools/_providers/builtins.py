@@ -15,6 +15,8 @@ from toolveto_tools.builtin.web import (
     websearch_tool,
 )
 
+_NAMES = frozenset(portable.ARGUMENTS)
+
 
 class Builtins:
     """A provider of the file, shell and web tools: all, `only` some, or all `without` some.
@@ -38,7 +40,7 @@ class Builtins:
         if not os.fspath(root) or not Path(root).is_dir():
             raise DefinitionError(f"{os.fspath(root)!r} is not a folder. Give an existing root.")
         self.root = Path(root).resolve()
-        wanted = (portable.TOOLS if only is None else _names(only)) - _names(without)
+        wanted = (_NAMES if only is None else _names(only)) - _names(without)
         try:
             tools = [
                 *file_tools(self.root),
@@ -60,7 +62,7 @@ class Builtins:
 
 def _names(given: Iterable[str] | str) -> frozenset[str]:
     names = frozenset([given] if isinstance(given, str) else given)
-    if unknown := names - portable.TOOLS:
-        known = ", ".join(sorted(portable.TOOLS))
+    if unknown := names - _NAMES:
+        known = ", ".join(sorted(_NAMES))
         raise DefinitionError(f"no built-in tool is named {min(unknown)!r}. Use one of: {known}.")
     return names

@@ -1,0 +1,146 @@
+"""What a coding agent's class tells `install` and `doctor`, and what they tell it."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from toolveto_coding_agents._command_line import HookCommand
+
+#: Whose settings hold the hooks.
+Level = Literal["user", "project"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Where an agent keeps its hooks, and the form of an entry there."""
+
+    #: The events to hook. Of several before a tool, the first fires always and the others ask.
+    events: tuple[str, ...]
+
+    #: Its folder in the user's home, and the variable that moves it.
+    folder: str
+    folder_variable: str | None = None
+    #: The part of `folder` that is added to the variable's value.
+    below_variable: str = ""
+    #: Its folder in a project, if that differs.
+    project_folder: str | None = None
+    #: The JSON file in that folder, which has a list for each event under `hooks`.
+    file: str
+    #: A second file in a project, which is read but never installed into.
+    local_file: str | None = None
+    allows_comments: bool = False
+    #: The `version` that its file must state.
+    version: int | None = None
+
+    #: Its entries stand in groups, and this matcher selects every tool. None for a flat list.
+    matcher: str | None = None
+    #: The fields that every entry has.
+    fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    command_key: str = "command"
+    #: The key for the same command in PowerShell, if an entry holds both.
+    powershell_key: str | None = None
+    #: Whether it runs hooks with `sh` on Windows too.
+    brings_bash: bool = False
+    timeout_key: str = "timeout"
+    ticks_per_second: int = 1
+    #: The fields that make it block a call whose hook fails.
+    fail_closed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def user_folder(self) -> Path:
+        if moved := os.environ.get(self.folder_variable or ""):
+            return Path(moved).expanduser().absolute() / self.below_variable
+        return Path.home() / self.folder
+
+    def files(self, level: Level) -> list[Path]:
+        """Its settings files at a level, starting with the one to install into."""
+        if level == "user":
+            return [self.user_folder() / self.file]
+        folder = Path.cwd() / (self.project_folder or self.folder)
+        return [folder / name for name in (self.file, self.local_file) if name]
+
+    def all_files(self) -> list[Path]:
+        """Its settings files, each of which overrides those before it."""
+        return [*self.files("user"), *self.files("project")]
+
+
+class Site(NamedTuple):
+    """One installation of the hook in an agent."""
+
+    level: Level
+    #: The file that holds the hooks.
+    path: Path
+    #: The hook's command line, with no event.
+    command: HookCommand
+
+
+class Addition(Protocol):
+    """A change to a file, which `install` makes beside the hooks and `uninstall` takes back.
+
+    Both methods get the file's text, which is empty if there is no file, and raise ValueError,
+    with the cause and the fix, for a text that they cannot change.
+    """
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def purpose(self) -> str:
+        """What it is, for `doctor` to say that it is missing: "the plugin that runs the hook"."""
+
+    def added(self, text: str) -> str:
+        """The text with this change. A text that already has it comes back as it is."""
+
+    def removed(self, text: str) -> str:
+        """The text without this change. If that is empty, the file is deleted."""
+
+
+class Entry(NamedTuple):
+    """One of toolveto's hooks in a settings file."""
+
+    event: str
+    #: The keys and indexes that lead to it.
+    place: tuple[str | int, ...]
+    fields: Mapping[str, Any]
+    matcher: object
+    command: HookCommand
+
+    @property
+    def sees_every_tool(self) -> bool:
+        return self.matcher in (None, "", "*", ".*")
+
+
+class Finding(NamedTuple):
+    """One line of the doctor's report."""
+
+    label: Literal["ok", "policy", "broken", "warning", "limit"]
+    text: str
+
+
+class Inspection(Protocol):
+    """The hooks in one settings file, as `doctor` shows them to the agent's own checks."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def entries(self) -> Sequence[Entry]: ...
+
+    def setting(self, path: Path, *keys: str) -> Any:
+        """A value in a JSON or TOML file. None if it is not there, or the file cannot be read."""
+
+    def switch(self, paths: Sequence[Path], name: str, *, off: bool) -> Iterator[Finding]:
+        """A finding if the last of the files to set the dotted `name` sets it to `off`."""
+
+
+#: The rules that a limit can affect: those that ask, that ask about more than shell and MCP calls,
+#: that change results, that rewrite, that count calls, and that name an MCP server.
+Affected = Literal["asks", "asks-widely", "redacts", "rewrites", "counts", "names-a-server"]
+
+
+class Limit(NamedTuple):
+    """Something that an agent cannot enforce. `doctor` warns of it if it affects a rule."""
+
+    text: str
+    affects: Affected | None = None

@@ -1,0 +1,204 @@
+"""The class that holds all that toolveto knows of one coding agent.
+
+A subclass joins through the entry point group `toolveto.coding_agents`. Its module must import
+nothing but this one and the standard library, so that a call is refused even without the kernel.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from toolveto_coding_agents._command_line import HookCommand
+from toolveto_coding_agents._events import (
+    BadEvent,
+    Event,
+    Json,
+    Pass,
+    Phase,
+    Replacement,
+    error_text,
+    readings,
+    table,
+    text,
+)
+from toolveto_coding_agents._setup import Addition, Finding, Inspection, Limit, Settings, Site
+from toolveto_coding_agents._uses import (
+    Spellings,
+    ToolUse,
+    own_input,
+    use_of,
+    uses_as,
+    uses_of_patch,
+)
+
+__all__ = [
+    "Addition",
+    "BadEvent",
+    "CodingAgent",
+    "Event",
+    "Finding",
+    "HookCommand",
+    "Inspection",
+    "Json",
+    "Limit",
+    "Pass",
+    "Phase",
+    "Replacement",
+    "Settings",
+    "Site",
+    "ToolUse",
+    "error_text",
+    "readings",
+    "table",
+    "text",
+    "use_of",
+]
+
+
+class CodingAgent(ABC):
+    """One coding agent: its hook protocol, its tools, its settings and its limits.
+
+    There is one instance of each, for all sessions, so it keeps no state.
+    """
+
+    #: The name of its entry point, which users give to `toolveto install`.
+    name: ClassVar[str]
+    #: What each event is. The first is assumed when a payload that names none has to be refused.
+    phases: ClassVar[Mapping[str, Phase]]
+    #: The variable in which it gives the project's folder.
+    root_variable: ClassVar[str] = ""
+
+    #: The portable name of each of its tools. "patch" is for one that takes an `apply_patch` text.
+    tools: ClassVar[Mapping[str, str]]
+    #: For each portable argument, the keys under which its tools may send it.
+    arguments: ClassVar[Spellings] = {
+        "command": ("command", "cmd"),
+        "path": ("file_path", "notebook_path", "absolute_path", "dir_path", "path", "paths"),
+        "content": ("content", "contents", "file_text"),
+        "old_string": ("old_string", "old_str"),
+        "new_string": ("new_string", "new_str", "new_source"),
+        "url": ("url",),
+        "prompt": ("prompt", "message"),
+        "patch": ("command", "cmd", "patch", "input"),
+    }
+
+    settings: ClassVar[Settings]
+    limits: ClassVar[Sequence[Limit]] = ()
+
+    # Reading an event
+
+    def sender(self, payload: Json) -> str:
+        """The name of the agent that sent a payload. Some agents run another's hooks."""
+        return self.name
+
+    def read(self, payload: Json, named: str | None = None) -> Event:
+        """The event in a payload. `named` is from the hook's command line. Raises BadEvent."""
+        name = self.event_name(payload, named)
+        event = self.outline(payload, named)
+        if name is None:
+            raise BadEvent("the event has no hook_event_name. Send the host's whole payload.")
+        if name.lower() != event.name.lower():
+            known = ", ".join(self.phases)
+            raise BadEvent(f"the event {name!r} is not one of {known}. Remove the hook from it.")
+        event = self.with_details(event, payload)
+        if event.phase in ("pre", "post") and not event.tool:
+            raise BadEvent("the event names no tool. Send the host's whole payload.")
+        return event
+
+    def outline(self, payload: Json, named: str | None = None) -> Event:
+        """Enough of an event to refuse it. Never raises."""
+        wanted = (self.event_name(payload, named) or "").lower()
+        name = next((n for n in self.phases if n.lower() == wanted), next(iter(self.phases)))
+        event = Event(name, self.phases[name], tool=str(payload.get("tool_name") or ""))
+        return self.with_result(event, payload) if event.phase == "post" else event
+
+    def event_name(self, payload: Json, named: str | None) -> str | None:
+        name = payload.get("hook_event_name")
+        return name if isinstance(name, str) else named
+
+    def with_details(self, event: Event, payload: Json) -> Event:
+        """The event with its other fields, under Claude Code's names, which most agents use."""
+        tool = text(payload, "tool_name") or ""
+        return event._replace(
+            session=text(payload, "session_id"),
+            call_id=text(payload, "tool_use_id"),
+            agent=text(payload, "agent_type", "agent_id"),
+            cwd=text(payload, "cwd"),
+            tool=tool,
+            mcp_names=readings(tool[5:], "__") if tool.startswith("mcp__") else (),
+            input=table(payload, "tool_input"),
+        )
+
+    def with_result(self, event: Event, payload: Json) -> Event:
+        """The event with the tool's response and error. Never raises."""
+        error = payload.get("error") or payload.get("error_message")
+        if error is None and event.name.endswith("Failure"):
+            error = "The tool failed."
+        return event._replace(response=payload.get("tool_response"), error=error_text(error))
+
+    # Its tools
+
+    def uses(self, event: Event) -> list[ToolUse]:
+        """The portable calls in an event. Raises BadEvent if a known tool's target is unclear."""
+        if event.mcp_names:
+            name, *others = event.mcp_names
+            return [ToolUse(name, event.input, event.cwd or event.root, (event.tool, *others))]
+        return self.uses_as(event, self.tools.get(event.tool, event.tool))
+
+    def uses_as(self, event: Event, tool: str) -> list[ToolUse]:
+        """The portable calls in an event whose tool does what the portable `tool` does."""
+        if tool == "patch":
+            return uses_of_patch(event, self.arguments)
+        return uses_as(event, tool, self.arguments)
+
+    def own_input(self, event: Event, use: ToolUse, rewritten: Mapping[str, Any]) -> Json:
+        """The input with which its tool would do what a rule's rewritten arguments say."""
+        return own_input(event, use, rewritten, self.arguments)
+
+    # Replying
+
+    def can_ask(self, event: Event) -> bool:
+        """Whether it prompts the user if the reply to this event asks it to."""
+        return True
+
+    def asks_later(self, event: Event) -> bool:
+        """Whether another event follows for the same call, at which it can ask."""
+        return False
+
+    def can_rewrite(self, event: Event) -> bool:
+        return True
+
+    @abstractmethod
+    def let_pass(self, event: Event, passing: Pass) -> Json:
+        """The reply for a call that may run, or that the user is to be asked about."""
+
+    @abstractmethod
+    def deny(self, event: Event, reason: str) -> Json:
+        """The reply for a call that must not run."""
+
+    @abstractmethod
+    def replace(self, event: Event, replacement: Replacement) -> Json:
+        """The reply that gives the model a changed result. Empty where that cannot be done."""
+
+    def keep_going(self, reason: str) -> Json:
+        """The reply that refuses a stop."""
+        return {"decision": "block", "reason": reason}
+
+    # Installing
+
+    def additions(self, site: Site) -> Iterable[Addition]:
+        """What `install` writes beside the hooks."""
+        return ()
+
+    def check(self, inspection: Inspection) -> Iterable[Finding]:
+        """The doctor's findings about settings of its own that keep the hooks from running."""
+        return ()
+
+    def sample(self, event: str, session: str, cwd: str) -> Json:
+        """A payload of that event for a command that does nothing, with which `doctor` tests."""
+        payload: Json = {"session_id": session, "cwd": cwd, "hook_event_name": event}
+        if self.phases[event] in ("pre", "post"):
+            shell = next(own for own, name in self.tools.items() if name == "bash")
+            payload |= {"tool_name": shell, "tool_input": json.dumps({"command": "true"})}
+        return payload
