@@ -1,5 +1,7 @@
 """From an event's portable uses to the guard's calls."""
 
+import getpass
+
 import attrs
 
 from toolveto import Call, Guard, Scope
@@ -72,3 +74,11 @@ class CallBuilder:
         return tuple(
             sorted({n for pattern, n in names.items() if Scope(pattern).includes(Call(n))})
         )
+
+
+def login_name() -> str | None:
+    """The user for whom a hook on this machine makes calls."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None

@@ -117,6 +117,12 @@ class Finisher:
         return await self.builder.guard.aresume(request_id, Allow(by=self.builder.agent.name))
 
 
+def result_of(event: Event, uses: list[ToolUse]) -> Result:
+    """What rules see of the tool's response in an event."""
+    output = Output(event)
+    return output.result(_error_of(event, uses[0], output))
+
+
 def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
     if event.error:
         return ToolError(message=event.error)

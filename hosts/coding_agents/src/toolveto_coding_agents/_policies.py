@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import getpass
 import math
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 
 from toolveto import ToolvetoError
+from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import watching
 from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
@@ -51,7 +51,7 @@ class LoadedPolicy:
 
     def handler(self, host: str) -> HookHandler:
         if host not in self._handlers:
-            self._handlers[host] = HookHandler(self.guard, host, _login_name(), self._notice)
+            self._handlers[host] = HookHandler(self.guard, host, login_name(), self._notice)
         return self._handlers[host]
 
     def release(self) -> None:
@@ -148,10 +148,3 @@ class _NotedVariables(Mapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._environ)
-
-
-def _login_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return None

@@ -7,7 +7,7 @@ nothing but this one and the standard library, so that a call is refused even wi
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import (
@@ -31,6 +31,9 @@ from toolveto_coding_agents._uses import (
     uses_as,
     uses_of_patch,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 __all__ = [
     "Addition",
@@ -184,6 +187,12 @@ class CodingAgent(ABC):
     def keep_going(self, reason: str) -> Json:
         """The reply that refuses a stop."""
         return {"decision": "block", "reason": reason}
+
+    # Its history
+
+    def transcript_reader(self) -> "type[TranscriptReader] | None":
+        """The class that finds and reads its transcripts, if any. Import it in here."""
+        return None
 
     # Installing
 

@@ -5,42 +5,77 @@ import sys
 
 import click
 
+from toolveto import Guard
+from toolveto_common import output, portable
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.replaying.report import JsonLines, ReaderLeft, Report, Table
+from toolveto_common.replaying.report import JsonLines, ReaderLeft, Report, Summary, Table
 from toolveto_common.replaying.rows import Judge, dry_guard
-from toolveto_common.replaying.sources import Traces
+from toolveto_common.replaying.sources import Traces, name_of, traces_argument
+from toolveto_common.replaying.transcripts import History
 
 
 @click.command()
-@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
+@traces_argument
 @policy_option
 @click.option(
     "--format",
     "layout",
-    type=click.Choice(["table", "jsonl"]),
-    default="table",
-    help="A table to read (default), or one JSON object a call.",
+    type=click.Choice(["table", "summary", "jsonl"]),
+    help="A line for each call (default), groups by rule (default with --history), or one JSON "
+    "object a call.",
 )
-def replay(traces: tuple[str, ...], layout: str) -> None:
+@click.option(
+    "--examples",
+    type=click.IntRange(min=0),
+    default=5,
+    metavar="N",
+    help="How many calls a summary shows for each rule (default 5).",
+)
+def replay(
+    traces: tuple[str, ...], history: History | None, layout: str | None, examples: int
+) -> None:
     """Run recorded calls through the policy.
 
     No tool runs and nothing is written. An ask is shown, then carries on as if approved.
-    A TRACE is a file, or - for stdin: an audit log, an OpenAI or Anthropic message history,
-    or JSON Lines such as:
+    A TRACE is a file, or - for stdin: a coding agent's transcript, an audit log, an OpenAI or
+    Anthropic message history, or JSON Lines such as:
 
     \b
       {"session": "s1", "tool": "bash", "args": {"command": "ls"}, "result": "a.txt"}
     """
     resolution = load_policy()
-    source = Traces(traces)
-    is_table = layout == "table"
-    report = Report(Table(names_files=len(traces) > 1) if is_table else JsonLines(), source.write)
+    source = Traces(traces, history)
+    only_file = name_of(traces[0]) if len(traces) == 1 else None
+    layouts: dict[str, Table | Summary | JsonLines] = {
+        "table": Table(only_file),
+        "summary": Summary(examples),
+        "jsonl": JsonLines(),
+    }
+    shown = layouts[layout or ("summary" if history else "table")]
+    report = Report(shown, source.write)
     with contextlib.suppress(ReaderLeft):
         with dry_guard(resolution, source.clock) as guard, contextlib.closing(source):
-            judge = Judge(guard)
+            judge, misnamed = Judge(guard), _names_that_rules_miss(guard)
             try:
                 for step in source.steps(report.flush):
-                    report.add(step.file, judge.replay(step))
+                    if step.call.tool in misnamed and not (step.readings or step.logged):
+                        source.add_note(step, misnamed[step.call.tool])
+                    report.add(step, judge.replay(step))
             finally:
                 report.flush()  # The calls before a bad line are still reported.
-        report.totals.write(sys.stdout if is_table else sys.stderr)
+        if isinstance(shown, Summary):
+            output.write(shown.ending())
+        unread = sum(each.places for each in source.unread())
+        report.totals.write(sys.stderr if layout == "jsonl" else sys.stdout, unread)
+
+
+def _names_that_rules_miss(guard: Guard) -> dict[str, str]:
+    """A remark for each coding agent's name of a tool that rules know only by its portable one."""
+    scopes = [rule.selector.scope for policy in guard.policies for rule in policy.rules]
+    named = {pattern for scope in scopes for pattern in scope.patterns}
+    return {
+        own: f"calls {own}, which the rules for {name} do not cover. If it is a coding agent's "
+        "tool, replay the agent's own transcript."
+        for own, name in portable.by_own_name().items()
+        if name in named and own not in named and own != name
+    }

@@ -5,8 +5,8 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TextIO
 
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
@@ -16,6 +16,10 @@ from toolveto_common.replaying.notes import Notes
 # A longer first line may be a whole file's list, which is better read an item at a time.
 _LONGEST_FIRST_LINE = 1024 * 1024
 _AUDIT_OPENING = '{"seq":'
+_MOST_LINES_TRIED = 5
+# Each start that fails may cost a pass over the line.
+_MOST_STARTS_TRIED = 200
+_FILLER = re.compile(r"[\s\ufeff\ufffd]*")
 
 #: The value that follows the items of an outermost list.
 END_OF_LIST = object()
@@ -39,20 +43,44 @@ _SPACE = re.compile(r"[ \t\n\ufeff]*")
 _decode_at = json.JSONDecoder().raw_decode
 
 
-def read_values(text: TextIO, name: str, notes: Notes) -> Iterator[tuple[int, Any]]:
-    """Each value with the line that it starts on. Raises InputError."""
+class Damage(NamedTuple):
+    """A line that is not one JSON value. Whole objects that it holds follow it as values."""
+
+    #: The error, for a file that its user can repair.
+    fault: str
+    #: What became of the line, for a file that an agent wrote.
+    remark: str
+    #: Whether some of it, which may be a call, could not be read.
+    is_loss: bool = True
+
+
+def read_values(
+    text: TextIO, name: str, notes: Notes, is_transcript: Callable[[Any], object]
+) -> Iterator[tuple[int, Any]]:
+    """Each value or Damage with the line that it starts on. Raises InputError.
+
+    `is_transcript` says whether a value is a record of a coding agent's.
+    """
     number = 1
     while (first := text.readline(_LONGEST_FIRST_LINE)) and not _trim(first):
         number += first.endswith("\n")
-    if not _stands_alone(first):
-        return read_document(first, text, name, number)
-    lines = itertools.chain([first], iter(lambda: text.readline(MAX_VALUE), ""))
-    return _one_a_line(enumerate(lines, number), name, notes)
+    is_list = _trim(first).startswith("[")
+    if not is_list and not first.endswith("\n"):
+        first += text.readline(MAX_VALUE - len(first))
+    head = [first]
+    is_lines = (not is_list or len(first) < _LONGEST_FIRST_LINE) and _stands_alone(first)
+    # A transcript's first lines may be as damaged as any other.
+    while not (is_lines or is_list) and len(head) < _MOST_LINES_TRIED and head[-1]:
+        head.append(line := text.readline(MAX_VALUE))
+        with contextlib.suppress(json_text.JsonError):
+            is_lines = line.startswith("{") and bool(is_transcript(json_text.parse(line)))
+    if not is_lines:
+        return read_document("".join(head), text, name, number)
+    lines = itertools.chain(head, iter(lambda: text.readline(MAX_VALUE), ""))
+    return _one_a_line(lines, number, name, notes)
 
 
 def _stands_alone(line: str) -> bool:
-    if len(line) == _LONGEST_FIRST_LINE:
-        return False
     try:
         json_text.parse(_trim(line))
     except json_text.JsonError:
@@ -61,30 +89,75 @@ def _stands_alone(line: str) -> bool:
 
 
 def _one_a_line(
-    lines: Iterator[tuple[int, str]], name: str, notes: Notes
+    lines: Iterator[str], start: int, name: str, notes: Notes
 ) -> Iterator[tuple[int, Any]]:
     in_audit_log = False
-    for number, line in lines:
+    for number, line in enumerate(lines, start):
         if len(line) == MAX_VALUE:
-            raise InputError(f"{name}:{number}: {TOO_LONG}")
+            yield number, Damage(TOO_LONG, "is longer than the limit of 300 MiB. It is skipped.")
+            while line and not line.endswith("\n"):
+                line = next(lines, "")
+            continue
         if BAD_BYTE in line:
-            raise InputError(f"{name}:{number}: {NOT_TEXT}")
+            yield from _salvage(line, number, NOT_TEXT)
+            continue
         if not (line := _trim(line)):
             continue
         in_audit_log = in_audit_log or line.startswith(_AUDIT_OPENING)
         try:
             value = json_text.parse(line)
         except json_text.NotJson as error:
-            if not (in_audit_log and _is_torn(line)):
-                raise InputError(
-                    f"{name}:{number}: {error} Write one whole object a line."
-                ) from None
-            remark = "is an audit record that was cut short. It is skipped."
-            notes.add_unread(f"{name}:{number}", remark)
+            if in_audit_log and _is_torn(line):
+                remark = "is an audit record that was cut short. It is skipped."
+                notes.add_unread(f"{name}:{number}", remark)
+            else:
+                yield from _salvage(line, number, f"{error} Write one whole object a line.")
         except json_text.JsonError as error:
-            raise InputError(f"{name}:{number}: {error}") from None
+            cause = str(error).rpartition(". ")[0]
+            yield number, Damage(str(error), f"{cause}. It is skipped.")
         else:
             yield number, value
+
+
+def _salvage(line: str, number: int, fault: str) -> Iterator[tuple[int, Any]]:
+    """The Damage of a line, and then the whole objects at its start and at its end."""
+    text = _trim(line.replace(BAD_BYTE, "\ufffd"))  # A hook reads bad bytes in the same way.
+    values, at = _objects_from(text, 0)
+    is_loss = at < len(text) or not values
+    # After a crash, the next record goes on the same line as what was left of the last.
+    for _ in range(_MOST_STARTS_TRIED if is_loss else 0):
+        if (start := text.find('{"', at + 1)) < 0:
+            break
+        later, end = _objects_from(text, start)
+        at = max(start, end - 1)
+        if end == len(text):
+            values += later
+            break
+    if is_loss:
+        fate = "Only its whole records are read." if values else "It is skipped."
+        remark = f"is cut off or damaged. {fate}"
+    elif BAD_BYTE in line:
+        remark = "has bytes that are not text. It is read without them."
+    else:
+        remark = f"holds {len(values):,} records. Each is read."
+    yield number, Damage(fault, remark, is_loss)
+    yield from ((number, value) for value in values)
+
+
+def _objects_from(text: str, at: int) -> tuple[list[Any], int]:
+    """The whole objects that follow one another from a place, and where they end."""
+    values = []
+    with contextlib.suppress(ValueError, RecursionError):
+        while text.startswith("{", at := _past_filler(text, at)):
+            _, end = _decode_at(text, at)
+            values.append(json_text.parse(text[at:end]))
+            at = end
+    return values, at
+
+
+def _past_filler(text: str, at: int) -> int:
+    filler = _FILLER.match(text, at)
+    return filler.end() if filler else at
 
 
 def _is_torn(line: str) -> bool:

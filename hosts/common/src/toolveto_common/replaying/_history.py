@@ -198,6 +198,8 @@ class History:
         """Take the next message. Raises ValueError."""
         inner = record.get("message")
         message = inner if isinstance(inner, dict) and "role" not in record else record
+        if isinstance(inner, dict) and record.keys() == {"role", "message"}:  # As Cursor saves it.
+            message = {"role": record["role"], **inner}
         own = identity_of(record)
         wrapped = {} if message is record else identity_of(message)
         self._time = own.get("time", wrapped.get("time", self._time))
@@ -231,7 +233,9 @@ def _step(request: Request, identity: dict[str, Any], time: object, file: str, l
     except ValueError:
         args, fault = None, f"The arguments are malformed: {_flaw(request.arguments)}"
     call = Call(request.tool, args, id=request.id, **identity)
-    return Step(line, call, _NO_RESULT, bool(fault), file, fault, False, time, "nothing")
+    return Step(
+        line, call, _NO_RESULT, bool(fault), file, fault, False, time, "nothing", source="messages"
+    )
 
 
 def _flaw(arguments: Any) -> str:

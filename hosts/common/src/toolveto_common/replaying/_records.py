@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.replaying._audit_log import AuditLog
-from toolveto_common.replaying._documents import END_OF_LIST, MESSAGE_KEYS, numbered
+from toolveto_common.replaying._documents import END_OF_LIST, MESSAGE_KEYS, Damage, numbered
 from toolveto_common.replaying._history import History, identity_of
 from toolveto_common.replaying._pairing import Pairing
 from toolveto_common.replaying.notes import Notes
@@ -65,6 +65,8 @@ class Reader:
                 elif value is END_OF_LIST:
                     yield from _ending(latest, pairing.ready(at_end=True), made_up)
                     history = latest = None
+                elif isinstance(value, Damage):
+                    raise ValueError(value.fault)
                 elif _is_message(value):
                     if history is None:
                         made_up = f"{Path(file).name}#{next(self._conversations)}"

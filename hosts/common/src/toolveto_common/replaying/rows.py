@@ -2,13 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Allow, Decision, Deny, Guard, MemoryStore, Result, ToolError
+from toolveto import STRICTNESS, Allow, Call, Decision, Deny, Guard, MemoryStore, Result, ToolError
 from toolveto_common.masking import masked_args
 from toolveto_common.replaying.trace import Step
 from toolveto_common.resolution import Resolution
@@ -75,8 +75,12 @@ class Judge:
         rules += [rule.companion for rule in rules if rule.companion]
         hooks = {hook for rule in rules for hook in rule.hooks}
         self._only_judges = hooks.isdisjoint(_BEYOND_JUDGING)
+        self._together: list[Call] = []
+        #: Whether one of those calls is denied, so that the hook would admit none of them.
+        self._is_blocked = False
 
     def decide(self, step: Step) -> Decision:
+        step = self._as_the_hook_would(step)
         if decision := self._check(step):
             return decision
         decision, _ = _run(self._guard, step)
@@ -84,19 +88,40 @@ class Judge:
         return decision
 
     def replay(self, step: Step) -> Row:
+        step = self._as_the_hook_would(step)
         decision = self._check(step)
         if decision is None:
             return replay_step(self._guard, step)
         result = None
+        if self._is_blocked:
+            return Row(
+                step.line, decision.verdict, decision, masked_args(self._guard, decision.call)
+            )
         if decision.verdict != "deny":
             approved = attrs.evolve(decision, verdict="allow") if decision.asks else decision
             result = self._guard.finish(approved, step.result)  # It has limits of its own.
         return _row(step, decision, masked_args(self._guard, decision.call), result)
 
     def _check(self, step: Step) -> Decision | None:
-        if step.fault or not self._only_judges:
+        if step.fault or not (self._only_judges or self._is_blocked):
             return None
         return self._guard.check(step.call)
+
+    def _as_the_hook_would(self, step: Step) -> Step:
+        """The step with the reading of its call that a coding agent's hook would admit."""
+        if step.readings is None:
+            self._is_blocked = False
+            return step
+        if step.position == 0:
+            self._together = calls = list(map(self._strictest, step.readings(self._guard)))
+            verdicts = (self._guard.check(call).verdict for call in calls)
+            self._is_blocked = len(calls) > 1 and "deny" in verdicts
+        return step._replace(call=self._together[step.position])
+
+    def _strictest(self, readings: Sequence[Call]) -> Call:
+        if len(readings) == 1:
+            return readings[0]
+        return max(readings, key=lambda call: STRICTNESS[self._guard.check(call).verdict])
 
 
 def _row(step: Step, shown: Decision, args: Mapping[str, Any] | None, result: Result | None) -> Row:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -19,32 +20,73 @@ from toolveto_common.replaying._documents import read_values
 from toolveto_common.replaying._records import Reader
 from toolveto_common.replaying.notes import Notes, Unread
 from toolveto_common.replaying.trace import RecordedClock, Step
+from toolveto_common.replaying.transcripts import History, Transcripts
 from toolveto_common.text import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _STDIN = "-"
+_EVERY_AGENT = "all"
 
 # A quick replay shows no bar, which would only garble what `| head` or `| jq` prints.
 _QUICK_SECONDS = 0.5
 _QUICK_BYTES = 1024 * 1024
+_STEPS_AT_A_TIME = 200
 
 
-def read_traces(traces: Sequence[str]) -> Iterator[Step]:
+def traces_argument(command: F) -> F:
+    """A decorator for TRACE... and --history. The command gets `traces` and `history`."""
+
+    @click.argument("traces", metavar="[TRACE]...", nargs=-1)
+    @click.option(
+        "--history",
+        "agent",
+        metavar="[AGENT]",
+        is_flag=False,
+        flag_value=_EVERY_AGENT,
+        help="Read this project's sessions of every coding agent, or of one.",
+    )
+    @click.option("--all-projects", is_flag=True, help="With --history, read every project's.")
+    @functools.wraps(command)
+    def run(traces: tuple[str, ...], agent: str | None, all_projects: bool, **others: Any) -> Any:
+        if agent is None and not traces:
+            raise click.UsageError("Missing argument 'TRACE...'. Name a file, or give --history.")
+        if agent is None and all_projects:
+            raise click.UsageError("--all-projects is for --history. Add that, or leave it out.")
+        history = None
+        if agent is not None:
+            project = None if all_projects else _project_here()
+            history = History(None if agent == _EVERY_AGENT else agent, project)
+        return command(traces=traces, history=history, **others)
+
+    return cast(F, run)
+
+
+def _project_here() -> Path:
+    """The git repository that holds the current folder, or else that folder."""
+    here = Path.cwd()
+    return next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+
+
+def read_traces(traces: Sequence[str], history: History | None = None) -> Iterator[Step]:
     """Stream the calls of files, or of - for stdin, with progress. Raises InputError."""
-    with contextlib.closing(Traces(traces)) as source:
+    with contextlib.closing(Traces(traces, history)) as source:
         yield from source.untimed_steps()
 
 
 class Traces:
     """Trace files in any format. Closing clears the progress bar and says what was not read."""
 
-    def __init__(self, traces: Sequence[str]) -> None:
+    def __init__(self, traces: Sequence[str], history: History | None = None) -> None:
         self._traces = traces
-        self._progress = ProgressBar(_total_size(traces))
         self._notes = Notes()
+        size = _total_size(traces)
+        self._transcripts = Transcripts(history, self._notes)
+        self._progress = ProgressBar(None if size is None else size + self._transcripts.size)
         #: The guard's clock, which shows the time of the step that was last given out.
         self.clock = RecordedClock(self._notes)
         self._calls = 0
@@ -60,26 +102,44 @@ class Traces:
     def untimed_steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
         """The steps, without reading their times."""
 
+        transcripts = self._transcripts
+
         def before_read(size: int) -> None:
-            self._progress.advance(size, self._calls)
+            self._progress.advance(size, self._calls + transcripts.calls)
             before_wait()
 
         reader = Reader(self._notes)
         for trace in self._traces:
-            name = "<stdin>" if trace == _STDIN else trace
+            name = name_of(trace)
+            path = None if trace == _STDIN else Path(trace)
+            if path and transcripts.read_storage(path):
+                continue
             calls_before, records_before = self._calls, reader.records
             with (
                 click.open_file(trace, "rb") as file,
                 open_text(cast(io.BufferedIOBase, file), name, before_read) as text,
             ):
-                for step in reader.read(read_values(text, name, self._notes), name):
-                    self._calls += 1
-                    yield step
+                values = read_values(text, name, self._notes, transcripts.reader_of)
+                for found in reader.read(transcripts.take_from(values, name, path), name):
+                    for step in transcripts.adopt(found) if found.source else (found,):
+                        self._calls += 1
+                        yield step
+            if transcripts.has_read(name):
+                continue
             if self._calls == calls_before and reader.records == records_before:
                 self._notes.add_unread(name, "holds no tool calls.")
             elif self._calls == calls_before and not reader.has_paused_calls():
                 self._notes.add(name, "holds no tool calls.")
         yield from reader.finish()
+        transcripts.read_the_rest(before_read)
+        for count, step in enumerate(transcripts.steps()):
+            if count % _STEPS_AT_A_TIME == 0:
+                self._progress.count_off(count, transcripts.calls)
+                before_wait()
+            yield step
+
+    def add_note(self, step: Step, remark: str) -> None:
+        self._notes.add(f"{step.file}:{step.line}", remark)
 
     def unread(self) -> list[Unread]:
         """What was skipped so far, and may hold calls."""
@@ -94,7 +154,13 @@ class Traces:
 
     def close(self) -> None:
         self._progress.close()
+        self._transcripts.close()
         self._notes.say()
+
+
+def name_of(trace: str) -> str:
+    """What messages call a trace."""
+    return "<stdin>" if trace == _STDIN else trace
 
 
 def _total_size(traces: Sequence[str]) -> int | None:
@@ -126,11 +192,18 @@ class ProgressBar:
 
     def advance(self, size: int, calls: int) -> None:
         self._done += size
+        self._show(f"Read {counted(calls, 'call')}", self._done, self._total)
+
+    def count_off(self, calls: int, total: int) -> None:
+        """Show how many calls are replayed, of those that had to be read first."""
+        self._show(f"Replayed {counted(calls, 'call')}", calls, total)
+
+    def _show(self, description: str, done: int, total: int | None) -> None:
         if self._bar is None and self._enabled and not self._is_quick():
-            self._bar = _draw(self._total)
+            self._bar = _draw(total)
         if self._bar is not None:
-            description = f"Read {counted(calls, 'call')}"
-            self._bar.update(self._bar.task_ids[0], completed=self._done, description=description)
+            task = self._bar.task_ids[0]
+            self._bar.update(task, completed=done, total=total, description=description)
 
     @contextlib.contextmanager
     def out_of_the_way(self) -> Iterator[None]:

@@ -5,10 +5,11 @@ import difflib
 import functools
 import re
 import time
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from toolveto import Call, Result, ToolError
+from toolveto import Call, Guard, Result, ToolError
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.replaying.notes import Notes
@@ -93,6 +94,12 @@ class Step(NamedTuple):
     result_known: ResultKnown = "data"
     #: Set for a call from an audit log.
     logged: Logged | None = None
+    #: Where it was read, unless that is a trace or an audit log.
+    source: Literal["messages", "transcript"] | None = None
+    #: For a coding agent's call: given a guard, the readings of each call that the hook would
+    #: judge together with it, such as the files of one patch. Its own are at `position`.
+    readings: Callable[[Guard], Sequence[Sequence[Call]]] | None = None
+    position: int = 0
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
@@ -217,7 +224,7 @@ class RecordedClock:
             if self.is_set:
                 self._notes.add(f"{file}:{line}", "has no time, so it gets the last call's.")
             return
-        seconds = _seconds(written)
+        seconds = seconds_of(written)
         if seconds is None:
             raise InputError(
                 f"{file}:{line}: has the time {clip(json_text.dump(written), _LONGEST_SHOWN)}, "
@@ -232,7 +239,8 @@ class RecordedClock:
         self._now, self.is_set = seconds, True
 
 
-def _seconds(written: object) -> float | None:
+def seconds_of(written: object) -> float | None:
+    """A record's time in seconds since 1970, or None if it is not a time."""
     if isinstance(written, bool) or not isinstance(written, str | int | float):
         return None
     if isinstance(written, str):

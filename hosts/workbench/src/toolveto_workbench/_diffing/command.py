@@ -9,7 +9,8 @@ from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.options import refuse_policy_option
 from toolveto_common.replaying.rows import dry_guard
-from toolveto_common.replaying.sources import Traces
+from toolveto_common.replaying.sources import Traces, traces_argument
+from toolveto_common.replaying.transcripts import History
 from toolveto_common.resolution import Resolution, resolve
 from toolveto_workbench._diffing import changes
 from toolveto_workbench._diffing.changes import Comparison
@@ -18,7 +19,7 @@ from toolveto_workbench._diffing.changes import Comparison
 @click.command()
 @click.argument("old")
 @click.argument("new")
-@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
+@traces_argument
 @click.option(
     "--examples",
     type=click.IntRange(min=0),
@@ -33,7 +34,9 @@ from toolveto_workbench._diffing.changes import Comparison
     default="table",
     help="Groups to read (default), the same as one JSON object, or a line for every change.",
 )
-def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str) -> int:
+def diff(
+    old: str, new: str, traces: tuple[str, ...], history: History | None, examples: int, layout: str
+) -> int:
     """Show the recorded calls whose verdict would change.
 
     OLD and NEW are whole policies: files, or packs. A TRACE is anything that replay reads.
@@ -43,7 +46,7 @@ def diff(old: str, new: str, traces: tuple[str, ...], examples: int, layout: str
     refuse_policy_option()
     policies = _load("Old", old), _load("New", new)
     with (
-        contextlib.closing(Traces(traces)) as source,
+        contextlib.closing(Traces(traces, history)) as source,
         dry_guard(policies[0], source.clock) as old_guard,
         dry_guard(policies[1], source.clock) as new_guard,
     ):

@@ -2,10 +2,13 @@
 
 import click
 
+from toolveto_common.replaying.sources import traces_argument
+from toolveto_common.replaying.transcripts import History
+
 
 @click.command()
-@click.argument("traces", metavar="TRACE...", nargs=-1, required=True)
-def learn(traces: tuple[str, ...]) -> None:
+@traces_argument
+def learn(traces: tuple[str, ...], history: History | None) -> None:
     """Print a policy that allows recorded calls and asks about others.
 
     It names the tools, shell commands, folders and hosts that were used, and sets ceilings for
@@ -16,4 +19,4 @@ def learn(traces: tuple[str, ...]) -> None:
     from toolveto_workbench._learning.learner import print_policy
 
     refuse_policy_option()
-    print_policy(traces)
+    print_policy(traces, history)

@@ -6,10 +6,14 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO
 
+import attrs
+
 from toolveto import Call, Guard, thaw
-from toolveto_common import output
+from toolveto_common import output, portable
 from toolveto_common.errors import InputError
+from toolveto_common.replaying.notes import Notes
 from toolveto_common.replaying.sources import read_traces
+from toolveto_common.replaying.transcripts import History
 from toolveto_common.text import counted
 from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning.limits import MOST_VALUES, Limit, limits_of
@@ -42,11 +46,11 @@ class Spool:
             yield place, Call(tool, args, cwd=cwd, root=root, excess=excess)
 
 
-def print_policy(traces: Sequence[str]) -> None:
+def print_policy(traces: Sequence[str], history: History | None) -> None:
     with tempfile.TemporaryFile() as file, Privacy.open_detectors() as detectors:
         calls, privacy = Spool(file), Privacy(detectors)
         survey = Survey(privacy)
-        denied = _read(traces, calls, survey)
+        denied = _read(traces, history, calls, survey)
 
         limits = {tool: limits_of(tool, survey, privacy) for tool in survey.tools}
         for _, call in calls:
@@ -56,10 +60,14 @@ def print_policy(traces: Sequence[str]) -> None:
         drafts = draft_rules(counts, [limit for each in limits.values() for limit in each])
         policy = lay_out(drafts, len(calls))
 
-        missed = 0
+        missed, causes = 0, Notes()
         for place, why in unlearned(policy, calls, limits):
             missed += 1
-            output.say(f"{place}: not learned: {why}")
+            if history:  # It may have thousands.
+                causes.add(place, f"not learned: {why}")
+            else:
+                output.say(f"{place}: not learned: {why}")
+        causes.say()
     output.write(policy)
     if survey.overflowed:
         output.say("Some arguments were too many or too deep to count, so they have no limits.")
@@ -69,19 +77,33 @@ def print_policy(traces: Sequence[str]) -> None:
     )
 
 
-def _read(traces: Sequence[str], calls: Spool, survey: Survey) -> int:
+def _read(traces: Sequence[str], history: History | None, calls: Spool, survey: Survey) -> int:
     """Read the traces into `calls` and `survey`, and count the denied calls that are skipped."""
     denied = 0
-    for step in read_traces(traces):
+    for step in read_traces(traces, history):
         if step.denied:
             denied += 1
         else:
-            survey.add(step.call)
-            calls.add(f"{step.file}:{step.line}", step.call)
+            call = _without_own_spellings(step.call) if step.readings else step.call
+            survey.add(call)
+            calls.add(f"{step.file}:{step.line}", call)
     if not calls:
         cause = "every call was denied" if denied else "there are no calls"
-        raise InputError(f"{', '.join(traces)}: {cause}. Give a trace of calls that ran.")
+        raise InputError(
+            f"{', '.join(traces) or '--history'}: {cause}. Give a trace of calls that ran."
+        )
     return denied
+
+
+def _without_own_spellings(call: Call) -> Call:
+    """A coding agent's call of a portable tool with only what it acts on.
+
+    A limit on another argument, such as `file_path` or `timeout`, would suit one agent alone.
+    """
+    subject = next(iter(portable.ARGUMENTS.get(call.tool, ())), None)
+    if subject is None or subject not in call.args:
+        return call
+    return attrs.evolve(call, args={subject: call.args[subject]})
 
 
 def unlearned(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents.agent import (
     CodingAgent,
@@ -19,6 +19,9 @@ from toolveto_coding_agents.agent import (
     text,
     use_of,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 
 class ClaudeCode(CodingAgent):
@@ -113,6 +116,11 @@ class ClaudeCode(CodingAgent):
         if replacement.is_withheld:  # Not every shape has room for the explanation.
             answer |= {"decision": "block", "reason": replacement.text}
         return answer
+
+    def transcript_reader(self) -> "type[TranscriptReader]":
+        from toolveto_coding_agents._agents.claude_code.transcript import ClaudeCodeReader
+
+        return ClaudeCodeReader
 
     def check(self, inspection: Inspection) -> Iterable[Finding]:
         return inspection.switch(self.settings.all_files(), "disableAllHooks", off=True)

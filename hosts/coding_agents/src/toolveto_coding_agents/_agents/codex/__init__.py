@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision, specific
 from toolveto_coding_agents.agent import (
@@ -17,6 +17,9 @@ from toolveto_coding_agents.agent import (
     Replacement,
     Settings,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 
 class Codex(CodingAgent):
@@ -69,6 +72,11 @@ class Codex(CodingAgent):
 
     def replace(self, event: Event, replacement: Replacement) -> Json:
         return {"decision": "block", "reason": replacement.text}
+
+    def transcript_reader(self) -> "type[TranscriptReader]":
+        from toolveto_coding_agents._agents.codex.transcript import CodexReader
+
+        return CodexReader
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         configs = [each.with_name("config.toml") for each in self.settings.all_files()]

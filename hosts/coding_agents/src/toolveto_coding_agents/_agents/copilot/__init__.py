@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision
 from toolveto_coding_agents.agent import (
@@ -21,6 +21,9 @@ from toolveto_coding_agents.agent import (
     table,
     text,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 # Copilot's payloads name no event, so the event is told from these fields.
 _TELLING_FIELDS = {
@@ -122,6 +125,11 @@ class Copilot(CodingAgent):
         if event.tool in ("Edit", "Write") and "patch" in event.input:
             return self.uses_as(event, "patch")
         return super().uses(event)
+
+    def transcript_reader(self) -> "type[TranscriptReader]":
+        from toolveto_coding_agents._agents.copilot.transcript import CopilotReader
+
+        return CopilotReader
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         shared = Path.cwd() / ".github" / "copilot"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import specific
 from toolveto_coding_agents._touched_files import files_matching
@@ -25,6 +25,9 @@ from toolveto_coding_agents.agent import (
     text,
     use_of,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 _HOOK_NAME = "toolveto"
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
@@ -114,6 +117,11 @@ class Gemini(CodingAgent):
 
     def keep_going(self, reason: str) -> Json:
         return _denial(reason)
+
+    def transcript_reader(self) -> "type[TranscriptReader]":
+        from toolveto_coding_agents._agents.gemini.transcript import GeminiReader
+
+        return GeminiReader
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         files = self.settings.all_files()
