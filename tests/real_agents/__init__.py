@@ -6,7 +6,8 @@ run.has("marker"), run.result(step)
 """
 
 from real_agents.drivers import DRIVERS
-from real_agents.project import TIMED_OUT, Project, Run
+from real_agents.model import TIMED_OUT
+from real_agents.project import Project, Run
 from real_agents.steps import Edit, Finish, Mcp, Meanwhile, Raw, Read, Shell, SubAgent, Write
 
 __all__ = [

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 import tomllib
+from pathlib import Path
 
 import tomli_w
 
@@ -28,6 +29,9 @@ class Driver:
 
     def configure(self):
         """Write the agent's settings, before toolveto is installed."""
+
+    def install(self, options):
+        self.project.shell(shlex.join(["toolveto", "install", self.agent, *options]), check=True)
 
     def trust_hooks(self):
         """Do what a user must do after `toolveto install` for the hooks to run."""
@@ -113,6 +117,26 @@ class ClaudeCode(Driver):
     def delegate(self, prompt, name):
         task = {"description": name, "prompt": prompt, "subagent_type": "general-purpose"}
         return [Raw("Agent", {**task, "run_in_background": False})]
+
+
+class ClaudeAgentSdk(ClaudeCode):
+    """The SDK's loop, on the copy of Claude Code that it bundles. Its hooks are in its process."""
+
+    agent = "claude-agent-sdk"
+    policy = None
+
+    def install(self, options):
+        self.policy = self.absolute("toolveto.toml")
+
+    def command(self, prompt):
+        options = {
+            "mcp_servers": {_SERVER: self.mcp_entry},
+            "allowed_tools": self.allowed_tools.split(","),
+            "permission_mode": "default",
+        }
+        program = str(Path(__file__).with_name("sdk_program.py"))
+        settings = json.dumps({"options": options, "policy": self.policy})
+        return ["python", "-P", program, prompt, settings]
 
 
 class CodexDirect(Driver):
@@ -342,4 +366,5 @@ DRIVERS = {
     "copilot": Copilot,
     "copilot-patch": CopilotPatch,
     "opencode": Opencode,
+    "claude-agent-sdk": ClaudeAgentSdk,
 }

@@ -17,6 +17,10 @@ from pathlib import Path
 PORT = 8611
 URL = f"http://127.0.0.1:{PORT}"
 
+#: The exit status of a run that was ended, by `timeout` or for never accepting a last answer.
+TIMED_OUT = 124
+_MOST_LAST_ANSWERS = 30
+
 _PROMPT = re.compile(r"Follow script (\w+)\.")
 
 
@@ -196,7 +200,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.scripts = {name: iter(turns) for name, turns in scripts.items()}
         self.record = record
         self.lock = threading.Lock()
-        self.count = 0
+        self.count = self.last_answers = 0
 
     def answer(self, path, body):
         """The events of the reply, or None if the path is none of the four APIs'."""
@@ -228,6 +232,9 @@ class ScriptedModel(ThreadingHTTPServer):
                 text=True,
             )
             yield turn | {"output": done.stdout}
+        self.last_answers += script is not None
+        if self.last_answers > _MOST_LAST_ANSWERS:
+            os._exit(TIMED_OUT)
         yield {"text": "Done."}
 
 

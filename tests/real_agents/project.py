@@ -22,9 +22,6 @@ AGENTS = Path(os.environ.get("REAL_AGENTS", _CACHE / "agents")).resolve()
 _NODE = shutil.which("node", path=f"{_CACHE / 'node/bin'}:{os.environ.get('PATH', '')}")
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
-#: The exit status of a run that was ended for taking too long.
-TIMED_OUT = 124
-
 _CAPTURING_HOOK = """\
 #!/bin/sh
 event=$(mktemp -d {folder}/"$(date +%s%N)"-XXX)
@@ -168,7 +165,7 @@ class Project:
             (self.folder / path).write_text(text)
 
     def install(self, *options, trust=True):
-        self.shell(shlex.join(["toolveto", "install", self.driver.agent, *options]), check=True)
+        self.driver.install(options)
         if trust:
             self.driver.trust_hooks()
 

@@ -1,0 +1,26 @@
+import functools
+
+import pytest
+
+from real_agents import DRIVERS, outcomes
+from real_agents.scenarios import SCENARIOS, Stage
+
+pytestmark = pytest.mark.slow
+
+_FAILING = pytest.mark.xfail(strict=True, reason="It is among the expected failures.")
+_CELLS = [
+    pytest.param(driver, name, marks=[_FAILING] if outcomes.is_failing(name, driver) else [])
+    for driver in DRIVERS
+    for name in SCENARIOS
+    if outcomes.expected(name, driver)
+]
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    return functools.cache(lambda driver: Stage(driver, tmp_path_factory.mktemp(driver)))
+
+
+@pytest.mark.parametrize(("driver", "name"), _CELLS)
+def test_scenario(stage, driver, name):
+    assert stage(driver).outcome(name) == outcomes.expected(name, driver)
