@@ -180,6 +180,7 @@ def test_stats(cli, log):
         "tools": {"mcp:wipe": {"deny": 2}, "bash": {"allow": 1}, "refund": {"allow": 1}},
         "rules": {"no-wipe": {"deny": 2}, "(default)": {"allow": 1}, "big": {"allow": 1}},
         "shadow": {"trial": {"deny": 1}},
+        "approvers": {"<lambda>": {"allow": 1}},
     }
     rows = [line.split() for line in cli("audit", "stats", LOG, "--session", "s1").out.splitlines()]
     assert ["0", "0", "1", "no-wipe"] in rows

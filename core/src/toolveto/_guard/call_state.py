@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
-from toolveto._guard.runtime import Runtime, state_failure
+from toolveto._guard.runtime import Poll, Runtime, state_failure
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import EMPTY
 from toolveto._kernel.registry import Stopped
@@ -39,6 +39,8 @@ class CallState(Subject):
     is_cancelled = False
     #: The host will pause on an ask, so there is someone to answer it.
     can_pause = False
+    #: The host's own way to collect an answer to this call, in place of the approver's.
+    poll: Poll | None = None
     #: The longest that the host can wait for a person, in seconds.
     patience: float | None = None
     #: The rules whose asks a person has approved.

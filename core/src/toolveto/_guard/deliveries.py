@@ -20,8 +20,8 @@ _LIFETIME_SECONDS = 900.0
 
 _LOCK = fork_safe_lock()
 
-#: A guard, whether its caller waits, and the host's delivery key.
-_Name = tuple[object, bool, str]
+#: A guard, whether its caller waits, the host's delivery key, and whether the host polls.
+_Name = tuple[object, bool, str, bool]
 _Key = tuple[_Name, str | None]
 
 
@@ -128,8 +128,9 @@ class Deliveries:
         size = held_bytes([delivery.key[0][2], vars(delivery.call)])
         if decision is not None and decision.call is not delivery.call:
             size += held_bytes(vars(decision.call))
+        keeps_ask = self._keeps_asks and not delivery.key[0][3]
         with _LOCK:
-            if decision is None or (decision.verdict == "ask" and not self._keeps_asks):
+            if decision is None or (decision.verdict == "ask" and not keeps_ask):
                 self._drop(delivery)
             elif self._by_key.get(delivery.key) is delivery:
                 delivery.expires = self._clock() + _LIFETIME_SECONDS

@@ -14,7 +14,7 @@ from toolveto._guard.explaining import Explanation, explain
 from toolveto._guard.functions import InThread
 from toolveto._guard.layer import Layer
 from toolveto._guard.lifecycle import Lifecycle
-from toolveto._guard.runtime import Approver, DurableApprover, Runtime, new_id
+from toolveto._guard.runtime import Approver, DurableApprover, Poll, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
 from toolveto._kernel.errors import ToolvetoError
@@ -118,19 +118,24 @@ class Guard:
         wait: bool = True,
         delivery_key: str | None = None,
         timeout: float | None = None,
+        poll: Poll | None = None,
     ) -> Decision:
         """Steps 1 to 5: allow or deny. Run the tool with `decision.call`, then call `finish`.
 
         With `wait=False`, an ask comes back with a `request_id` for `resume`. Until `finish`,
         the same `delivery_key` and call get the same decision. `timeout` caps a person's time.
+
+        With `poll`, nobody is waited for. That function gets an ask, masked, and returns its answer
+        or else a request's id. The host collects the answer by admitting the call again.
         """
         if delivery_key is not None and not self._steps.closed:
-            admit = functools.partial(self.admit, call, wait=wait, timeout=timeout)
-            return self._steps.runtime.deliveries.once((self, wait, delivery_key), call, admit)
-        steps, state = self._steps, self._start(call, wait, timeout)
+            admit = functools.partial(self.admit, call, wait=wait, timeout=timeout, poll=poll)
+            name = self, wait, delivery_key, poll is not None
+            return self._steps.runtime.deliveries.once(name, call, admit)
+        steps, state = self._steps, self._start(call, wait, timeout, poll)
         try:
             decision = steps.admit(state)
-            if decision.verdict != "ask" or not wait:
+            if decision.verdict != "ask" or state.can_pause:
                 return decision
             answer = consult_and_wait(steps.runtime, decision)
             return steps.answer(state, answer, steps.runtime.approver_name)
@@ -145,16 +150,16 @@ class Guard:
         wait: bool = True,
         delivery_key: str | None = None,
         timeout: float | None = None,
+        poll: Poll | None = None,
     ) -> Decision:
         if delivery_key is not None and not self._steps.closed:
-            admit = functools.partial(self.aadmit, call, wait=wait, timeout=timeout)
-            return await self._steps.runtime.deliveries.aonce(
-                (self, wait, delivery_key), call, admit
-            )
-        steps, state = self._steps, self._start(call, wait, timeout)
+            admit = functools.partial(self.aadmit, call, wait=wait, timeout=timeout, poll=poll)
+            key = self, wait, delivery_key, poll is not None
+            return await self._steps.runtime.deliveries.aonce(key, call, admit)
+        steps, state = self._steps, self._start(call, wait, timeout, poll)
         try:
             decision = await self._step(lambda: steps.admit(state), call, state=state)
-            if decision.verdict != "ask" or not wait:
+            if decision.verdict != "ask" or state.can_pause:
                 return decision
             answer = await consult(steps.runtime, decision)
             name = steps.runtime.approver_name
@@ -346,9 +351,13 @@ class Guard:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _start(self, call: Call, wait: bool, timeout: float | None = None) -> CallState:
+    def _start(
+        self, call: Call, wait: bool, timeout: float | None = None, poll: Poll | None = None
+    ) -> CallState:
         state = self._steps.start(call)
         state.can_pause = not wait
+        if poll is not None:
+            state.can_pause, state.poll = True, poll
         if timeout is not None:
             state.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
         return state
@@ -362,7 +371,8 @@ class Guard:
         state: CallState | None = None,
     ) -> T:
         """Do a step on the event loop if it is sure to be quick, and otherwise in a thread."""
-        if not self._steps.runtime.may_block and _is_quick(call, value):
+        may_block = self._steps.runtime.may_block or (state and state.poll)
+        if not may_block and _is_quick(call, value):
             return work()
         return await in_worker(work, on_cancel=state.cancel if state else None)
 

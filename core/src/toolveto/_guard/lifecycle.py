@@ -232,14 +232,18 @@ class Lifecycle:
             return self.answer(state, obstacle)
         lifetime = decision.timeout(runtime.pause_timeout)
         try:
-            if durable := runtime.durable_approver:
-                found = answer_of(durable.poll, self._for_approver(state, decision))
+            durable = runtime.durable_approver
+            if poll := state.poll or (durable.poll if durable else None):
+                found = answer_of(poll, self._for_approver(state, decision))
+                if isinstance(found, Answer):
+                    state.resumes = state.resumes or found.request_id
                 if not isinstance(found, str):
-                    return self.answer(state, found, runtime.approver_name)
+                    return self.answer(state, found, None if state.poll else runtime.approver_name)
                 decision = attrs.evolve(decision, request_id=found)
                 lifetime *= 2  # An answer at the last moment can be collected for as long again.
-            save = functools.partial(self._requests.save, original, decision, lifetime)
-            decision = attrs.evolve(decision, request_id=self._transact(state, save))
+            if not state.poll:  # Only that function may answer, so `resume` gets no copy.
+                save = functools.partial(self._requests.save, original, decision, lifetime)
+                decision = attrs.evolve(decision, request_id=self._transact(state, save))
         except Stopped as stopped:
             # A durable approver's request stands without this copy, which only `resume` needs.
             if decision.request_id is None:

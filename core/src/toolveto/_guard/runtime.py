@@ -25,6 +25,8 @@ from toolveto._state.store import MemoryStore, Store, generation
 from toolveto._state.transaction import Clock, Shared, Transaction
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
+#: A function like `DurableApprover.poll`.
+Poll = Callable[[Decision], Allow | Deny | str]
 
 
 class DurableApprover(Protocol):

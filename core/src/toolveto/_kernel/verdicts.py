@@ -23,6 +23,8 @@ class Answer:
     reason: str = attrs.field(default="", converter=str)
     #: For approvers: the person who answered.
     by: str | None = attrs.field(default=None, kw_only=True)
+    #: For a durable approver: the request that this answers, which the log then names.
+    request_id: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen

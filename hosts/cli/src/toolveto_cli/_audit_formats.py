@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Any, Protocol
 
 from toolveto import STRICTNESS
@@ -16,12 +17,14 @@ from toolveto_common.text import clip, counted, printable
 Record = Mapping[str, Any]
 
 _WIDEST_SESSION = 24
+_WIDEST_PLACE = 32
 _NARROWEST_CALL = 24
 
 _CSV_COLUMNS = (
     *("seq", "time", "event", "outcome", "session", "user", "agent", "tool", "args", "verdict"),
     *("rule", "reason", "source", "matched", "failed", "asks", "shadow", "approver"),
     *("duration_ms", "error", "metadata", "call_id", "decision_id", "policies"),
+    *("host", "root"),
 )
 _FORMULA_STARTS = "=+\\-@\uff1d\uff0b\uff0d\uff20"
 # Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -78,7 +81,10 @@ def _cell(value: object) -> str:
 
 
 class Table:
-    """A line for each record, with the reason below any that was not simply allowed."""
+    """A line for each record, with the reason below any that was not simply allowed.
+
+    A coding agent's record shows the agent and its project, which say more than a session's id.
+    """
 
     def __init__(self) -> None:
         self._width = output.line_width()
@@ -89,12 +95,13 @@ class Table:
 
     def render(self, records: Sequence[Record]) -> str:
         # The records to come are unknown, so the column only ever widens.
-        sessions = [clip(_text(record, "session"), _WIDEST_SESSION) for record in records]
-        self._session_width = width = max([self._session_width, *map(len, sessions)])
+        sessions = list(map(_origin, records))
+        title = "agent, project" if records and records[0].get("host") else "session"
+        self._session_width = width = max([self._session_width, len(title), *map(len, sessions)])
         lines = []
         if records and self._needs_header:
             self._needs_header = False
-            header = f"{'seq':>6}  {'time (UTC)':19}  verdict  {'outcome':9}  {'session':{width}}"
+            header = f"{'seq':>6}  {'time (UTC)':19}  verdict  {'outcome':9}  {title:{width}}"
             lines.append(self._dim(f"{header}  call [rule]"))
         for record, session in zip(records, sessions, strict=True):
             lines += self._lines(record, f"{session:{width}}")
@@ -113,7 +120,25 @@ class Table:
         lines = [f"{before}{painted}{after}{clip(call.rstrip(), room)}{rule and self._dim(rule)}"]
         if verdict != "allow" and record.get("reason"):
             lines.append(self._dim(" " * 8 + printable(_text(record, "reason"))))
+        if record.get("event") == "decision" and (answer := _answer(record)):
+            lines.append(self._dim(" " * 8 + printable(answer)))
         return lines
+
+
+def _origin(record: Record) -> str:
+    if not record.get("host"):
+        return clip(_text(record, "session"), _WIDEST_SESSION)
+    return clip(f"{record['host']}, {PurePath(_text(record, 'root')).name}", _WIDEST_PLACE)
+
+
+def _answer(record: Record) -> str:
+    """Who answered a call's ask, or the request that waits for an answer."""
+    request = f" (request {record['request_id']})" if record.get("request_id") else ""
+    if record.get("outcome") == "paused":
+        return f"Held for approval{request}."
+    if record.get("outcome") == "admitted" and record.get("approver"):
+        return f"Approved by {record['approver']}{request}."
+    return f"Answered by {record['approver']}{request}." if record.get("approver") else ""
 
 
 def _in_utc(text: str) -> str:
@@ -146,6 +171,7 @@ def write_totals(totals: Mapping[str, Any]) -> None:
     )
     _write_groups("tool", totals["tools"], [*STRICTNESS])
     _write_groups("rule", totals["rules"], [*STRICTNESS])
+    _write_groups("answered by", totals["approvers"], ("allow", "deny"))
     _write_groups("shadow rule", totals["shadow"], (*STRICTNESS, "change"))
 
 

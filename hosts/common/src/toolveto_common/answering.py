@@ -37,7 +37,7 @@ def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
         output.say(line)
     root = resolution.layers[0].policy
     with Guard(attrs.evolve(root, rules=())) as guard:
-        yield guard, [rule for rule in _audit_rules(root) if rule.plugin.to != "logging"]
+        yield guard, [rule for rule in _audit_rules(root) if rule.plugin.to in ("file", "store")]
 
 
 def _key_variables(choices: Sequence[Choice]) -> list[str]:

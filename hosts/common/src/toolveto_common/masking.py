@@ -1,5 +1,6 @@
 """A call's arguments as a person may see them."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,16 @@ def masked_args(guard: Guard, call: Call) -> Mapping[str, Any] | None:
     except ToolvetoError:
         return None
     return masked if isinstance(masked, Mapping) else None
+
+
+def mask_secrets(value: Any) -> Any:
+    """A value without the secrets that a plain `dlp` rule finds, whatever the policy says."""
+    return _secret_masker().mask(value)
+
+
+@functools.cache
+def _secret_masker() -> Guard:
+    return Guard.from_dict({"rules": [{"kind": "dlp", "scope": "*", "detect": ["secrets"]}]})
 
 
 def spell_args(args: Mapping[str, Any] | None) -> str:

@@ -207,8 +207,13 @@ def _load_layer(choice: Choice, environ: Mapping[str, str], watch: Watch) -> Lay
         choice.reference,
         trusted=choice.trusted,
         environ=environ,
-        # Whoever writes these decides which policy applies, and XDG_CONFIG_HOME can move them.
-        protect=(trust_file(), config_folder() / POLICY_NAME, *(trust.rests_on if trust else ())),
+        # Whoever writes these picks the policy or forges an approval, and XDG_* can move them.
+        protect=(
+            trust_file(),
+            config_folder() / POLICY_NAME,
+            state_folder(),
+            *(trust.rests_on if trust else ()),
+        ),
     )
     if not trust:
         return Layer(from_file(read=watch.read), role)

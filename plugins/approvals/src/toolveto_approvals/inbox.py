@@ -107,15 +107,21 @@ class Inbox:
 
     async def __call__(self, decision: Decision) -> Allow | Deny:
         while True:
-            found = await self.wait(lambda: self._look_up(decision))
+            found = await self.wait(lambda: self.submit(self._request_for(decision)))
             # If a call with the same arguments used the answer, or gave up, this one asks again.
             if found is not None and (found.status != "cancelled" or self._is_closed):
                 return _verdict(found)
 
     def poll(self, decision: Decision) -> Allow | Deny | str:
         """The answer to a call, or else the id of its pending request."""
-        found = self._look_up(decision)
-        return found.id if found.status == "pending" else _verdict(found)
+        return self.collect(self._request_for(decision))
+
+    def collect(self, new: Request) -> Allow | Deny | str:
+        """As `poll`, for a host that writes the request itself."""
+        found = self.submit(new)
+        if found.status == "pending":
+            return found.id
+        return attrs.evolve(_verdict(found), request_id=found.id)
 
     def relay(self, request_id: str, answer: Allow | Deny) -> None:
         """Record the answer that a host got from its user.
@@ -153,8 +159,8 @@ class Inbox:
                 await self._in_worker(self.ledger.withdraw, (await submitting).id)
             raise
 
-    def _look_up(self, decision: Decision) -> Request:
-        return self.submit(Request.for_call(decision, self.ledger.clock(), self.timeout_seconds))
+    def _request_for(self, decision: Decision) -> Request:
+        return Request.for_call(decision, self.ledger.clock(), self.timeout_seconds)
 
     def _in_worker(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads.workers, function, *args)

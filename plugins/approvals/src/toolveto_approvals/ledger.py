@@ -1,5 +1,6 @@
 """Requests in the store. Each change is one transaction, so every race has one winner."""
 
+import secrets
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -45,6 +46,9 @@ class Ledger:
             return list(filter(None, (self._get(state, each) for each in closed)))
 
         return self._transact(newest)
+
+    def has(self, request_id: str) -> bool:
+        return self._transact(lambda state: self._get(state, request_id)) is not None
 
     def get(self, request_id: str) -> Request:
         return self._transact(lambda state: self._require(state, request_id))
@@ -115,12 +119,15 @@ class Ledger:
     def find_or_add(self, asked: Request) -> tuple[Request, bool]:
         """The request for a call, and whether it is new. An answered one is used up."""
         # A bare digest would let a reader of the store guess a short masked value.
-        new = attrs.evolve(asked, fingerprint=self._shared.keyed(asked.fingerprint))
+        keyed = attrs.evolve(asked, fingerprint=self._shared.keyed(asked.fingerprint))
 
         def find(state: State) -> tuple[Request, bool]:
             # A request of version 1 is filed under the bare digest.
-            if found := self._find(state, new) or self._find(state, asked):
+            if found := self._find(state, keyed) or self._find(state, asked):
                 return found, False
+            new = keyed
+            while self._get(state, new.id):  # A short id may be taken.
+                new = attrs.evolve(new, id=secrets.token_hex(len(new.id) // 2))
             lifetime = new.expires - new.created
             self._put(state, new)
             state.add(_OPEN, new.id, ttl=lifetime)

@@ -1,7 +1,8 @@
 """The `audit` rule kind, and the means to read and verify what it writes."""
 
 from toolveto_audit._chain import Head
-from toolveto_audit._reading import Log, Query, summarise
+from toolveto_audit._reading import Log, Query, blocked, summarise
+from toolveto_audit._recent import RecentLog
 from toolveto_audit._sources import KeyNeeded, UnreadableLog
 from toolveto_audit._verification import Break, Verification
 
@@ -11,7 +12,9 @@ __all__ = [
     "KeyNeeded",
     "Log",
     "Query",
+    "RecentLog",
     "UnreadableLog",
     "Verification",
+    "blocked",
     "summarise",
 ]

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 import filelock
 
 from toolveto_audit._chain import FIRST, START, Head, Link, Sealer, read_link, torn_field
-from toolveto_audit._sources import lock_path, read_lines_backwards, rotated_path
+from toolveto_audit._sources import lock_path, read_lines_backwards, rotated_files, rotated_path
 
 OWNER_ONLY = 0o600
 PATIENCE_SECONDS = 5.0
@@ -80,13 +80,13 @@ class LockFile:
         self._written: bytes | None = None
         self._noted = START, 0, 0
 
-    def acquire(self, since: float) -> None:
+    def acquire(self, since: float, patience: float) -> None:
         """Take the lock. `since` is when the caller began to wait, perhaps behind other threads."""
         # The lock is polled, since a blocking lock would hang every call behind a stopped process.
         while not filelock.lock_descriptor(self._descriptor, blocking=False):
-            if time.monotonic() > since + PATIENCE_SECONDS:
+            if time.monotonic() > since + patience:
                 raise TimeoutError(
-                    f"another process has held {self._path} for {PATIENCE_SECONDS:g} seconds"
+                    f"another process has held {self._path} for {patience:g} seconds"
                 )
             time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
 
@@ -124,14 +124,28 @@ class LockFile:
 
 
 class FileLog:
-    """A log in a file, opened at the first record and again whenever its path leads elsewhere."""
+    """A log in a file, opened at the first record and again whenever its path leads elsewhere.
 
-    def __init__(self, path: Path, sealer: Sealer, *, fsync: bool, max_bytes: int | None) -> None:
+    With `most_rotated`, a rotation deletes all but that many of the older files.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        sealer: Sealer,
+        *,
+        fsync: bool,
+        max_bytes: int | None,
+        most_rotated: int | None = None,
+        patience: float | None = None,
+    ) -> None:
         self._path = path
         self._name = str(path)
         self._sealer = sealer
         self._fsync = fsync
         self._max_bytes = max_bytes
+        self._most_rotated = most_rotated
+        self._patience = patience
         self._turn = threading.Lock()
         self._lock: LockFile | None = None
         self._file: OpenFile | None = None
@@ -168,7 +182,7 @@ class FileLog:
         lock = self._lock
         if lock.process != os.getpid():  # A fork from C, such as uWSGI's, runs no hooks.
             return False
-        lock.acquire(since)
+        lock.acquire(since, self._patience or PATIENCE_SECONDS)
         try:
             file, size = self._current_file()
             inode, lead, is_first = file.status.st_ino, b"", False
@@ -260,6 +274,9 @@ class FileLog:
             if _WINDOWS:  # Somebody is reading it.
                 return False
             raise
+        if self._most_rotated:
+            for oldest in rotated_files(self._path)[: -self._most_rotated]:
+                oldest.unlink(missing_ok=True)
         if self._fsync:
             _sync_folder(target.parent)
         return True

@@ -25,13 +25,14 @@ class _Log(Protocol):
 class Audit:
     """The rule that records every event. A call that cannot be recorded is denied."""
 
-    to: Literal["file", "store", "logging"] = "file"
+    #: "nowhere" keeps no log, and stops a host from keeping its default one.
+    to: Literal["file", "store", "logging", "nowhere"] = "file"
     path: Path = _DEFAULT_PATH
     name: str = _DEFAULT_NAME
     key: str | None = attrs.field(default=None, repr=False)
     fsync: bool = False
     max_bytes: int | None = None
-    #: Where records go, or None in a dry run.
+    #: Where records go, or None if they go nowhere, as in a dry run.
     _log: _Log | None = attrs.field(init=False, repr=False)
     _recorder: Recorder = attrs.field(init=False, repr=False, factory=Recorder)
 
@@ -57,6 +58,10 @@ class Audit:
         return self.path, lock_path(self.path), rotation_folder(self.path)
 
     @property
+    def idle_hooks(self) -> tuple[str, ...]:
+        return ("observe",) if self.to == "nowhere" else ()
+
+    @property
     def store_url(self) -> str | None:
         """A log in the store must outlast its process, even if the policy has no [state]."""
         return "sqlite:///.toolveto/state.db" if self.to == "store" else None
@@ -67,7 +72,7 @@ class Audit:
 
     def open(self, ctx: Context) -> None:
         sealer = Sealer(self.key)
-        if ctx.dry_run:
+        if ctx.dry_run or self.to == "nowhere":
             self._log = None
         elif self.to == "file":
             from toolveto_audit._file_log import FileLog  # filelock is slow to import.

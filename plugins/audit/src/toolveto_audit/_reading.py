@@ -33,6 +33,7 @@ class Log:
         # The sources are listed at each use, since files rotate.
         self._sources = _sources
         self._key = _key
+        self._is_pruned = False
 
     @classmethod
     def of_files(cls, *paths: str | os.PathLike[str]) -> Self:
@@ -47,6 +48,13 @@ class Log:
         return cls(lambda: with_rotated(Path(path)))
 
     @classmethod
+    def of_recent(cls, path: str | os.PathLike[str]) -> Self:
+        """What a `RecentLog` at this path still holds."""
+        log = cls(lambda: with_rotated(Path(path), is_pruned=True))
+        log._is_pruned = True
+        return log
+
+    @classmethod
     def of_rule(cls, rule: Rule, shared: Shared) -> Self:
         """All that an audit rule has written, with its key. `shared` is `guard.shared`."""
         audit = rule.plugin
@@ -58,6 +66,10 @@ class Log:
         if audit.to == "store":
             store = StoreLog(shared, audit.name, Sealer(None))
             return cls(lambda: nullcontext([store]), audit.key)
+        if audit.to == "nowhere":
+            raise UnreadableLog(
+                f'{rule.source or rule.id}: to = "nowhere" turns the log off. Remove that rule.'
+            )
         raise UnreadableLog(
             f"the rule {rule.id} sends its records to logging, which cannot be read back. "
             "Name the file that its handler writes."
@@ -96,7 +108,16 @@ class Log:
         """
         with self._sources() as sources:
             own_heads = [source.head() for source in sources if isinstance(source, StoreLog)]
-            return Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn).verify(sources)
+            verifier = Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn)
+            found = verifier.verify(sources)
+        broken = found.broken
+        if self._is_pruned and broken and broken.damage == "removed" and broken.seq < found.first:
+            raise UnreadableLog(
+                f"{broken.place}: this log deletes its oldest records and now starts at "
+                f"{found.first}, so the head of record {broken.seq - 1} cannot be checked. "
+                "Give a later head, or none."
+            )
+        return found
 
     def _since(self, seen: Record | None) -> list[Record]:
         newer = itertools.takewhile(lambda each: _is_newer(each, seen), self.newest_records())
@@ -132,6 +153,10 @@ class Query:
     #: The deciding rule, one that asked, or a shadow rule that spoke.
     rules: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
+    #: The coding agents that made the calls, such as `codex`.
+    hosts: tuple[str, ...] = ()
+    #: Absolute folders, in or below which the call's project is.
+    projects: tuple[str, ...] = ()
     #: From this time on, and before that one. Both need a time zone.
     since: datetime | None = None
     until: datetime | None = None
@@ -140,11 +165,16 @@ class Query:
         return (
             (not self.sessions or record.get("session") in self.sessions)
             and (not self.events or record.get("event") in self.events)
+            and (not self.hosts or record.get("host") in self.hosts)
+            and (not self.projects or self._is_in_project(record.get("root")))
             and (not self.verdicts or self._has_verdict(record))
             and (not self.tools or self._has_tool(record.get("tool")))
             and (not self.rules or self._has_rule(record))
             and (not (self.since or self.until) or self._is_in_time(record.get("time")))
         )
+
+    def _is_in_project(self, root: object) -> bool:
+        return isinstance(root, str) and any(map(Path(root).is_relative_to, self.projects))
 
     def _has_verdict(self, record: Mapping[str, Any]) -> bool:
         # Once answered, an ask is recorded as allow or deny.
@@ -175,16 +205,33 @@ def opinions_of(record: Mapping[str, Any], field: str) -> list[Mapping[str, Any]
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
+def blocked(records: Iterable[Record]) -> list[Record]:
+    """The denials of calls and results, and the last ask of each request that has no answer."""
+    found: dict[object, Record] = {}
+    for number, record in enumerate(records):
+        request = str(record.get("request_id") or "")
+        found.pop(request, None)
+        if record.get("outcome") in ("denied", "withheld"):
+            found[number] = record
+        elif record.get("outcome") == "paused":
+            found[request or number] = record
+    return list(found.values())
+
+
 def summarise(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Counts that JSON can hold. Verdicts, tools and rules count decisions, not their results."""
+    """Counts that JSON can hold. Verdicts, tools and rules count decisions, not their results.
+
+    A request counts as asked once, however many records it has.
+    """
     outcomes: Counter[str] = Counter()
     verdicts: Counter[str] = Counter()
     tools: defaultdict[str, Counter[str]] = defaultdict(Counter)
     rules: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shadow: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    sessions = set()
+    approvers: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    sessions, questions = set(), set()
     first = last = None
-    asked = failed = 0
+    failed = 0
     for record in records:
         outcomes[str(record.get("outcome"))] += 1
         failed += record.get("failed") is True
@@ -196,7 +243,10 @@ def summarise(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             continue
         verdict = str(record.get("verdict"))
         verdicts[verdict] += 1
-        asked += bool(record.get("asks"))
+        if record.get("asks"):
+            questions.add(str(record.get("request_id") or record.get("decision_id")))
+        if approver := record.get("approver"):
+            approvers[str(approver)][verdict] += 1
         tools[str(record.get("tool"))][verdict] += 1
         rules[str(record.get("rule") or "(default)")][verdict] += 1
         for opinion in opinions_of(record, "shadow"):
@@ -207,13 +257,14 @@ def summarise(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         "last": last,
         "sessions": len(sessions),
         "decisions": verdicts.total(),
-        "asked": asked,
+        "asked": len(questions),
         "failed": failed,
         "verdicts": dict(verdicts.most_common()),
         "outcomes": dict(outcomes.most_common()),
         "tools": _busiest_first(tools),
         "rules": _busiest_first(rules),
         "shadow": _busiest_first(shadow),
+        "approvers": _busiest_first(approvers),
     }
 
 

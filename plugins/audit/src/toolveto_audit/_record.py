@@ -72,10 +72,11 @@ def _of_decision(decision: Decision, resumes: str | None) -> str:
 
 def _of_place(call: Call) -> str:
     """What scopes and path rules read beside the arguments, which a replay needs too."""
-    others = call.context.get("other_cwds")
+    others, host = call.context.get("other_cwds"), call.context.get("host")
     return (
         f'"aliases":{_texts(call.aliases)},"cwd":{to_json(call.cwd)},"root":{to_json(call.root)}'
         + (f',"other_cwds":{to_json(others)}' if others else "")
+        + (f',"host":{to_json(host)}' if isinstance(host, str) else "")
     )
 
 

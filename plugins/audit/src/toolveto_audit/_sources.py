@@ -57,6 +57,8 @@ class FileSource:
     path: Path
     #: The file, if it is open already and may since have been renamed.
     opened: BinaryIO | None = None
+    #: Its writer deletes the oldest files, so it counts as empty if it has gone.
+    may_be_gone: bool = False
 
     @property
     def name(self) -> str:
@@ -78,7 +80,7 @@ class FileSource:
             return self.opened
         if self.path == STDIN:
             return open(sys.stdin.fileno(), "rb", closefd=False)
-        return self.path.open("rb")
+        return _open_or_empty(self.path) if self.may_be_gone else self.path.open("rb")
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -93,20 +95,21 @@ class FileSource:
 
 
 @contextlib.contextmanager
-def with_rotated(path: Path) -> Iterator[list[FileSource]]:
+def with_rotated(path: Path, *, is_pruned: bool = False) -> Iterator[list[FileSource]]:
     """A file and those before it, with none missed or repeated if it rotates meanwhile."""
     while True:
         rotated = rotated_files(path)
         with _open_or_empty(path) as file:
             if rotated_files(path) == rotated:
-                yield [*map(FileSource, rotated), FileSource(path, file)]
+                older = [FileSource(each, may_be_gone=is_pruned) for each in rotated]
+                yield [*older, FileSource(path, file)]
                 return
 
 
 def _open_or_empty(path: Path) -> BinaryIO:
     try:
         return path.open("rb")
-    except FileNotFoundError:  # It is made at its first record.
+    except FileNotFoundError:  # A log is made at its first record.
         return io.BufferedReader(io.BytesIO())
 
 

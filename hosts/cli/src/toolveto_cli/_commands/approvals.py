@@ -15,6 +15,7 @@ from toolveto import ToolvetoError, catalog
 from toolveto_common import output
 from toolveto_common.answering import open_policy
 from toolveto_common.errors import InputError
+from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.options import named_policy, policy_option
 from toolveto_common.text import clip, counted, printable
 
@@ -39,6 +40,7 @@ _always = click.option("--always", is_flag=True, help="Also for this exact call,
 def approvals() -> None:
     """See and answer requests in the inbox.
 
+    These commands also find the calls that a coding agent could not ask about, from any folder.
     Answers are recorded under your user name, or that of the token in TOOLVETO_TOKEN.
     """
     catalog.approvers.load("inbox")  # Says what to install, if its plugin is missing.
@@ -51,12 +53,15 @@ def approvals() -> None:
 @click.option("--always", "which", flag_value="standing", help='"Always" answers instead.')
 def list_(form: str, which: str | None) -> None:
     """List pending requests, the most urgent first."""
-    with _inbox() as inbox:
-        ledger = inbox.ledger
-        read = {"history": ledger.history, "standing": ledger.standing}.get(which or "")
-        requests = read() if read else ledger.pending()
-        _write(requests, form)
-    output.say(f"{counted(len(requests), 'request')}.")
+    count = 0
+    with contextlib.ExitStack() as opened:
+        for inbox in _inboxes(opened):
+            ledger = inbox.ledger
+            read = {"history": ledger.history, "standing": ledger.standing}.get(which or "")
+            requests = read() if read else ledger.pending()
+            _write(requests, form)
+            count += len(requests)
+    output.say(f"{counted(count, 'request')}.")
 
 
 @approvals.command()
@@ -65,11 +70,15 @@ def list_(form: str, which: str | None) -> None:
 @_format
 def show(request_id: str, form: str) -> None:
     """Show one request in full."""
-    with _inbox() as inbox:
+    with _inbox_with(request_id) as (inbox, _):
         request = inbox.ledger.get(request_id)
     if form == "jsonl":
         _write([request], form)
-        return
+    else:
+        _write_in_full(request)
+
+
+def _write_in_full(request: Request) -> None:
     who = {
         "session": request.session,
         "user": request.user,
@@ -121,8 +130,8 @@ def answer(request_id: str, text: str) -> None:
 @_request_id
 def revoke(request_id: str) -> None:
     """End an "always" answer."""
-    with _inbox() as inbox:
-        inbox.ledger.revoke(request_id, _person(inbox))
+    with _inbox_with(request_id) as (inbox, is_hooks):
+        inbox.ledger.revoke(request_id, _person(inbox, is_hooks))
     output.say(f"Revoked {request_id}.")
 
 
@@ -132,10 +141,13 @@ def revoke(request_id: str) -> None:
 def watch(form: str) -> None:
     """Print pending requests as they come, until interrupted."""
     seen: set[str] = set()
-    with _inbox() as inbox:
+    with contextlib.ExitStack() as opened:
+        hooks = opened.enter_context(contextlib.closing(HookInbox()))
+        policys = _policys_inbox(opened)
         while True:
             try:
-                pending = inbox.ledger.pending()
+                inboxes = filter(None, [_if_written(hooks), policys])
+                pending = [each for inbox in inboxes for each in inbox.ledger.pending()]
             except ToolvetoError as error:
                 output.complain(f"{error}. Trying again.")
                 time.sleep(_RETRY_SECONDS)
@@ -163,19 +175,46 @@ def token(name: str, groups: tuple[str, ...]) -> None:
     output.say(f"Give this token to {name}. It is not kept anywhere: {secret}")
 
 
+def _if_written(hooks: HookInbox) -> Inbox | None:
+    return hooks.open() if hooks.path.exists() else None
+
+
+def _hooks_inbox(opened: contextlib.ExitStack) -> Inbox | None:
+    return _if_written(opened.enter_context(contextlib.closing(HookInbox())))
+
+
+def _policys_inbox(opened: contextlib.ExitStack) -> Inbox | None:
+    from toolveto_approvals.inbox import Inbox
+
+    guard, _ = opened.enter_context(open_policy(named_policy()))
+    if isinstance(inbox := guard.durable_approver, Inbox):
+        return inbox
+    output.say("That policy has no inbox, so only coding agents' requests are looked for.")
+    return None
+
+
+def _inboxes(opened: contextlib.ExitStack) -> Iterator[Inbox]:
+    """The hooks' inbox comes first, so that a policy that does not load cannot hide it."""
+    return filter(None, (find(opened) for find in (_hooks_inbox, _policys_inbox)))
+
+
 @contextlib.contextmanager
-def _inbox() -> Iterator[Inbox]:
-    from toolveto_approvals.inbox import inbox_of
+def _inbox_with(request_id: str) -> Iterator[tuple[Inbox, bool]]:
+    """The inbox that has a request, and whether it is the hooks', which needs no policy."""
+    with contextlib.ExitStack() as opened:
+        if (inbox := _hooks_inbox(opened)) and inbox.ledger.has(request_id):
+            yield inbox, True
+        elif inbox := _policys_inbox(opened):
+            yield inbox, False
+        else:
+            raise InputError(f"no request has the id {request_id!r}. List the pending ones.")
 
-    with open_policy(named_policy()) as (guard, _):
-        yield inbox_of(guard)
 
-
-def _person(inbox: Inbox) -> Person:
+def _person(inbox: Inbox, is_hooks: bool) -> Person:
     from toolveto_approvals.identity import account_name
     from toolveto_approvals.requests import Person
 
-    given = os.environ.get(TOKEN_VARIABLE)
+    given = None if is_hooks else os.environ.get(TOKEN_VARIABLE)  # Only a policy has tokens.
     person = inbox.identify(given) if given else Person(account_name())
     if person is None:
         raise InputError(f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it.")
@@ -183,9 +222,13 @@ def _person(inbox: Inbox) -> Person:
 
 
 def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
-    with _inbox() as inbox:
-        request = inbox.ledger.answer(request_id, status, _person(inbox), comment, always=always)
-    output.say(f"{request.id}: {request.tool} was {_status(request)}.")
+    with _inbox_with(request_id) as (inbox, is_hooks):
+        person = _person(inbox, is_hooks)
+        request = inbox.ledger.answer(request_id, status, person, comment, always=always)
+    if is_hooks:  # The id came from the agent, so the person must see what it stood for.
+        _write_in_full(request)
+    retry = " Tell the agent to try again." if is_hooks and status == "approved" else ""
+    output.say(f"{request.id}: {request.tool} was {_status(request)}.{retry}")
 
 
 def _write(requests: Iterable[Request], form: str) -> bool:
@@ -202,6 +245,7 @@ def _line(request: Request, form: str) -> str:
 
 def _status(request: Request) -> str:
     if request.status == "pending":
-        return f"{max(request.expires - time.time(), 0):.0f} s left"
+        seconds = max(request.expires - time.time(), 0)
+        return f"{seconds / 3600:.0f} h left" if seconds > 7200 else f"{seconds:.0f} s left"
     by = f" by {request.answered_by}" if request.answered_by else ""
     return f"{request.status}{' always' * request.always}{by}"

@@ -15,7 +15,7 @@ import click
 
 from toolveto import STRICTNESS, Rule, catalog
 from toolveto_cli._audit_formats import FORMATS, Format, write_totals
-from toolveto_common import json_text, output
+from toolveto_common import default_log, json_text, output
 from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, policy_option, refuse_policy_option
 from toolveto_common.text import counted, printable
@@ -25,12 +25,17 @@ if TYPE_CHECKING:
 
 
 KEY_VARIABLE = "TOOLVETO_AUDIT_KEY"
+#: What `--log` calls the log that hooks keep when the policy has no audit rule.
+_HOOKS_LOG = "hooks"
 _BATCH = 200
 _MOST_WARNINGS = 10
 
 _files = click.argument("files", metavar="[FILE]...", nargs=-1)
 _log = click.option(
-    "--log", "rule_id", metavar="RULE", help="The audit rule's id, if the policy has several."
+    "--log",
+    "rule_id",
+    metavar="RULE",
+    help=f"The audit rule's id, if the policy has several, or `{_HOOKS_LOG}` for the default log.",
 )
 _layout = click.option(
     "--format",
@@ -43,11 +48,14 @@ _layout = click.option(
 F = TypeVar("F", bound=Callable[..., Any])
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def _read_time(_ctx: click.Context, _option: object, text: str | None) -> datetime | None:
     if text is None:
         return None
+    if (days := _DAYS_AGO.get(text.strip().lower())) is not None:
+        return _local_midnight(days)
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
             return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
@@ -55,9 +63,20 @@ def _read_time(_ctx: click.Context, _option: object, text: str | None) -> dateti
     except (ValueError, OverflowError):
         raise click.BadParameter(
             f"{text!r} is not a time. Write 2026-01-31, 2026-01-31T09:30+01:00, "
-            "or an age such as 15m, 2h or 7d."
+            "today, yesterday, or an age such as 15m, 2h or 7d."
         ) from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _local_midnight(days_ago: int) -> datetime:
+    day = datetime.now(UTC).astimezone().date() - timedelta(days_ago)
+    return datetime.combine(day, datetime.min.time()).astimezone()
+
+
+def _read_folders(_ctx: click.Context, _option: object, names: Iterable[str]) -> tuple[str, ...]:
+    # An agent may name its folder through a link or by its real path.
+    forms = (form(name) for name in names for form in (os.path.abspath, os.path.realpath))
+    return tuple(dict.fromkeys(forms))
 
 
 def _value_filter(name: str, help: str, **keys: Any) -> Callable[[Any], Any]:
@@ -70,6 +89,10 @@ def _time_filter(name: str, help: str) -> Callable[[Any], Any]:
 
 _FILTERS = (
     _value_filter("session", "Only this session. Repeat a filter to match any of its values."),
+    _value_filter("host", "Only this coding agent, such as codex."),
+    _value_filter(
+        "project", "Only projects in or below this folder.", metavar="DIR", callback=_read_folders
+    ),
     _value_filter("tool", "Only this tool, or those that a glob matches."),
     _value_filter(
         "verdict",
@@ -83,7 +106,7 @@ _FILTERS = (
         type=click.Choice(["decision", "result", "stop"], case_sensitive=False),
     ),
     _time_filter(
-        "since", "From this ISO time (UTC unless it has an offset), or an age such as 2h."
+        "since", "From this ISO time (UTC unless it has an offset), an age such as 2h, or today."
     ),
     _time_filter("until", "Before this time."),
 )
@@ -102,7 +125,8 @@ def audit() -> None:
     """Verify and read the audit log.
 
     Each command reads the FILEs given, oldest first, with - for stdin. With none, it reads all
-    that the policy's audit rule has written, in files or in the store.
+    that the policy's audit rule has written, in files or in the store. If the policy has no such
+    rule, it reads the log that coding agents' hooks keep by default.
     """
     catalog.kinds.load("audit")  # Says what to install, if the plugin is missing.
 
@@ -190,6 +214,26 @@ def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: A
 
     with _open_log(files, rule_id) as log:
         _write(filter(Query(**filters).matches, _records(log)), FORMATS[layout]())
+
+
+@audit.command()
+@_files
+@policy_option
+@_log
+@_filter_options
+@_layout
+def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
+    """Print what was denied today, or was asked about and never approved."""
+    import toolveto_audit
+
+    if not (filters["since"] or filters["until"]):
+        filters["since"] = _local_midnight(0)
+    # The answer to an ask may be outside the filters, so they are applied afterwards.
+    with _open_log(files, rule_id) as log:
+        found = toolveto_audit.blocked(_records(log))
+    found = list(filter(toolveto_audit.Query(**filters).matches, found))
+    _write(found, FORMATS[layout]())
+    output.say(f"{len(found):,} blocked.")
 
 
 @audit.command()
@@ -286,7 +330,7 @@ def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
 
 @contextlib.contextmanager
 def _open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
-    """The log in the files that were named, or else that of the policy's audit rule."""
+    """The log in the files that were named, or that of the policy's audit rule, or the hooks'."""
     from toolveto_audit import Log
 
     if files:
@@ -296,19 +340,35 @@ def _open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
         yield Log.of_files(*files)
         return
     resolution = load_policy()
-    rules = [rule for layer in resolution.layers for rule in layer.policy.rules]
-    rule = _pick_rule([rule for rule in rules if rule.kind == "audit"], rule_id)
+    rules = [r for layer in resolution.layers for r in layer.policy.rules if r.kind == "audit"]
+    if (rule := _pick_rule(rules, rule_id)) is None:
+        yield _hooks_log()
+        return
     # A dry run has a store in memory. Only a log in the real one is a reason to connect.
     with resolution.guard(dry_run=rule.plugin.to != "store") as guard:
         yield Log.of_rule(rule, guard.shared)
 
 
-def _pick_rule(rules: list[Rule], rule_id: str | None) -> Rule:
-    if not rules:
-        raise InputError("the policy has no audit rule. Name a log file, or a policy with -p.")
+def _hooks_log() -> Log:
+    from toolveto_audit import Log
+
+    path = default_log.path()
+    if not path.parent.is_dir():
+        raise InputError(
+            f"the policy has no audit rule to read, and no hook has written {path}. "
+            "Name a log file, or a policy with -p."
+        )
+    output.say(f"Log: {path} (the hooks', for all projects)")
+    return Log.of_recent(path)
+
+
+def _pick_rule(rules: list[Rule], rule_id: str | None) -> Rule | None:
+    """The rule whose log is meant, or None for the hooks' log."""
     chosen = [rule for rule in rules if rule_id in (None, rule.id)]
+    if not chosen and rule_id in (None, _HOOKS_LOG):
+        return None
     if len(chosen) != 1:
-        ids = ", ".join(rule.id for rule in rules)
+        ids = ", ".join([*(rule.id for rule in rules), _HOOKS_LOG])
         cause = (
             f"no audit rule has the id {rule_id}" if rule_id else "there are several audit rules"
         )

@@ -1,0 +1,47 @@
+"""The log that hooks keep for a policy that has no audit rule. All projects and agents share it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from toolveto import Guard
+from toolveto_common import portable
+from toolveto_common.files import state_folder
+from toolveto_common.masking import mask_secrets
+
+if TYPE_CHECKING:
+    from toolveto_audit import RecentLog
+
+#: The arguments that hold a file's text, under any host's name for them.
+_CONTENTS = {
+    "edits",
+    "patch",
+    *(
+        key
+        for tool in ("write", "edit")
+        for name, keys in portable.ARGUMENTS[tool].items()
+        if name != "path"
+        for key in (name, *keys)
+    ),
+}
+
+
+def path() -> Path:
+    """The newest of the log's files. `toolveto_audit.Log.of_recent` reads them all."""
+    return state_folder() / "log" / "hooks.jsonl"
+
+
+@contextlib.contextmanager
+def kept_for(guard: Guard) -> Iterator[RecentLog | None]:
+    """Record a guard's events, unless it has an audit rule. No policy's digest changes."""
+    from toolveto_audit import RecentLog
+
+    if any(rule.kind == "audit" for policy in guard.policies for rule in policy.rules):
+        yield None
+        return
+    with contextlib.closing(RecentLog(path(), mask_secrets, _CONTENTS)) as log:
+        guard.add("observe", "default-log", log.observe)
+        yield log

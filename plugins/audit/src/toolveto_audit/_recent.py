@@ -1,0 +1,122 @@
+"""A log that nobody asked for: small, masked, bounded, and never a reason to deny a call."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from toolveto import ARTIFACT, ENVELOPE, Event, Opinion, Result
+from toolveto_audit._chain import Sealer
+from toolveto_audit._record import Recorder
+
+_FILE_BYTES = 4 * 1024 * 1024
+_MOST_ROTATED = 7
+_PATIENCE_SECONDS = 0.5
+
+# These three are in characters.
+_ARGUMENTS_ROOM = 4000
+_RESULT_ROOM = 400
+_SMALLEST_SHARE = 40
+
+
+class RecentLog:
+    """An observer that keeps the newest records in a file, which `Log.of_recent` reads.
+
+    `mask` is applied to all that a call or a tool said. Of an argument that is named in
+    `contents`, only the length is kept.
+    """
+
+    def __init__(
+        self, path: Path, mask: Callable[[Any], Any], contents: Collection[str] = ()
+    ) -> None:
+        from toolveto_audit._file_log import FileLog  # filelock is slow to import.
+
+        self._file = FileLog(
+            path,
+            Sealer(None),
+            fsync=False,
+            max_bytes=_FILE_BYTES,
+            most_rotated=_MOST_ROTATED,
+            patience=_PATIENCE_SECONDS,
+        )
+        self._mask = mask
+        self._contents = frozenset(contents)
+        self._recorder = Recorder()
+        #: Why the last record was lost, or None if it was written.
+        self.fault: str | None = None
+
+    def observe(self, event: Event) -> None:
+        try:
+            self._file.append(self._fields(event))
+        except Exception as error:
+            self.fault = str(error.__cause__ or error)
+        else:
+            self.fault = None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _fields(self, event: Event) -> bytes:
+        decision, given = event.decision, event.call.args
+        # Text is cut after it is masked, since half a secret would not be recognised.
+        masked = self._mask({name: self._sized(name, value) for name, value in given.items()})
+        args = _within(masked, _ARGUMENTS_ROOM)
+        reason, matched = self._mask([decision.reason, decision.matched])
+        decision = attrs.evolve(
+            decision,
+            call=attrs.evolve(decision.call, args=args),
+            reason=reason,
+            matched=matched,
+            asks=tuple(map(self._opinion, decision.asks)),
+            shadow=tuple(map(self._opinion, decision.shadow)),
+        )
+        result = event.result and self._outcome(event.result)
+        fields = self._recorder.fields(attrs.evolve(event, decision=decision, result=result))
+        is_whole = args is masked and self._contents.isdisjoint(given)
+        return fields if is_whole else fields + b',"abridged":true'
+
+    def _sized(self, name: str, value: Any) -> Any:
+        return f"[{len(str(value)):,} characters]" if name in self._contents else value
+
+    def _opinion(self, opinion: Opinion) -> Opinion:
+        reason, matched = self._mask([opinion.reason, opinion.matched])
+        return opinion._replace(reason=reason, matched=matched)
+
+    def _outcome(self, result: Result) -> Result:
+        """A result with only the start of its error, which may hold all that a command printed."""
+        notes = {k: v for k, v in result.metadata.items() if k not in (ENVELOPE, ARTIFACT)}
+        error = result.error and attrs.evolve(
+            result.error,
+            message=self._brief(result.error.message),
+            suggestion=self._brief(result.error.suggestion),
+            details=self._brief(result.error.details),
+        )
+        return Result(None, error, self._brief(notes))
+
+    def _brief(self, value: Any) -> Any:
+        return value and _within(self._mask(value), _RESULT_ROOM)
+
+
+def _within(value: Any, room: int) -> Any:
+    """A value that takes about `room` characters at most. The same object if it already does."""
+    if len(text := str(value)) <= room:
+        return value
+    if not isinstance(value, (Mapping, list, tuple)):
+        return text[:room] + "…"
+    if room < _SMALLEST_SHARE:
+        return {} if isinstance(value, Mapping) else []
+    most = room // _SMALLEST_SHARE
+    if not isinstance(value, Mapping):
+        return _sharing(list(value[:most]), room - 2)
+    names = [str(name)[:_SMALLEST_SHARE] for name in list(value)[:most]]
+    return dict(zip(names, _sharing(list(value.values())[:most], room - 2), strict=True))
+
+
+def _sharing(items: list[Any], room: int) -> list[Any]:
+    """Items that share some room, so that only the longest are cut."""
+    shortest_first = sorted(range(len(items)), key=lambda at: len(str(items[at])))
+    for done, at in enumerate(shortest_first):
+        items[at] = _within(items[at], max(room, 0) // (len(items) - done))
+        room -= len(str(items[at]))
+    return items
