@@ -1,6 +1,7 @@
-"""A warm `toolveto-hook`, as a whole process, against `python -c pass`.
+"""A warm `toolveto-hook`, as a whole process, with its default log on, against `python -c pass`.
 
-Run with `uv run python benchmarks/hook.py`. Exits 1 if a median is over the target.
+Run with `uv run python benchmarks/hook.py`. Exits 1 if a median is over the target, or if
+any event is missing from the log.
 """
 
 import json
@@ -11,9 +12,12 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
+from toolveto_audit import Log
 from toolveto_coding_agents._launch import stop_resident
+from toolveto_common import default_log
 
 ROUNDS = 300
 TARGET_RATIO = 1.5
@@ -50,6 +54,13 @@ def one_round(number: int) -> dict[str, float]:
     }
 
 
+def require_logged(rounds: int) -> None:
+    """Exit unless the log has every event, since a hook that loses records would look faster."""
+    outcomes = Counter(each["outcome"] for each in Log.of_recent(default_log.path()).records())
+    if outcomes != dict.fromkeys(["admitted", "ok", "denied"], rounds):
+        raise SystemExit(f"After {rounds} rounds, the log has {dict(outcomes)}.")
+
+
 def measure(rounds: int = ROUNDS) -> tuple[float, dict[str, list[float]]]:
     """The first call, and then each kind's times, under the default pack in an empty home."""
     with tempfile.TemporaryDirectory() as home:
@@ -59,6 +70,7 @@ def measure(rounds: int = ROUNDS) -> tuple[float, dict[str, list[float]]]:
         try:
             cold = one_round(0)["allowed"]
             rows = [one_round(number) for number in range(1, rounds + 1)]
+            require_logged(rounds + 1)
         finally:
             stop_resident()
     return cold, {kind: [row[kind] for row in rows] for kind in rows[0]}
@@ -71,7 +83,10 @@ def main() -> int:
     for kind, median in medians.items():
         print(f"| {kind} | {median * 1000:.1f} | {median / medians[BASELINE]:.2f} |")
     print(f"\nThe first call, which starts the resident process: {cold * 1000:.0f} ms")
-    return int(max(medians.values()) > TARGET_RATIO * medians[BASELINE])
+    missed = [kind for kind, each in medians.items() if each > TARGET_RATIO * medians[BASELINE]]
+    if missed:
+        print(f"Over {TARGET_RATIO} times the baseline: {', '.join(missed)}", file=sys.stderr)
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

@@ -202,7 +202,7 @@ def test_an_ask_goes_to_the_host_only_if_it_can_ask(hook, user_policy, host):
     reply = hook(host, shell(host, "ls"))
     assert reply.verdict(host) == ("ask" if host in ASKING else "deny")
     assert "Check first." in reply.text
-    assert ("inbox" in reply.text) == (host not in ASKING)
+    assert ("approvals approve" in reply.text) == (host not in ASKING)
 
 
 def narrow(name, **fields):

@@ -8,11 +8,13 @@ from collections.abc import Callable
 
 import attrs
 
-from toolveto import Call, Decision, Guard, thaw
+from toolveto import STRICTNESS, Call, Decision, Guard, thaw
 from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import BadEvent, Event, Json, Pass
+from toolveto_coding_agents._requesting import EventRequest, how_to_approve
 from toolveto_coding_agents._uses import ToolUse, subject_of
 from toolveto_coding_agents.agent import CodingAgent
+from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.pending import BoundedTable, StoredCalls
 
 # Open calls are only a cache. The result of a forgotten call still passes `post_tool`.
@@ -21,11 +23,6 @@ _TWIN_SECONDS = 60.0
 _PAUSED = "coding-agent-paused"
 _PAUSED_VERSION = 1
 _PAUSED_SECONDS = 24 * 3600.0
-
-_NO_WAY_TO_ASK = (
-    ' This host cannot ask here. The user can do it themselves, or put via = "inbox" under'
-    " [approvals] in their policy."
-)
 
 
 @attrs.define(eq=False)
@@ -122,6 +119,8 @@ class Admitter:
     agent: CodingAgent
     builder: CallBuilder
     open_calls: OpenCalls
+    #: Where an ask goes if neither the agent nor the guard can put it to anyone.
+    inbox: HookInbox | None = None
 
     async def admit(self, event: Event, deadline: float | None, defers_asks: bool) -> Pass:
         """The pass for all of an event's calls. Raises Refused if any is not admitted."""
@@ -129,23 +128,29 @@ class Admitter:
         can_ask = self.agent.can_ask(event) or (defers_asks and self.agent.asks_later(event))
         if twin := self.open_calls.twin_of(event, uses):
             passing = _passing(twin.decisions, None)
-            if passing.verdict == "ask" and not can_ask:
-                raise Refused(passing.reason + _NO_WAY_TO_ASK)
-            return passing
+            if passing.verdict != "ask" or can_ask:
+                return passing
         calls = [await self.builder.strictest(event, use) for use in uses]
-        pauses = can_ask and self.builder.guard.approver is None
+        guard = self.builder.guard
+        checked = [await guard.acheck(call) for call in calls] if len(calls) > 1 else []
+        pauses = can_ask and guard.approver is None
+        poll = None
+        if self.inbox and not can_ask and guard.approver is None:
+            poll = EventRequest(self.inbox, self.builder, event, calls, checked).poll
         admitted: dict[int, Decision] = {}
         try:
-            for number, call in await self._denied_first(calls):
-                decision = await self.builder.guard.aadmit(
+            for number, call in _strictest_first(calls, checked):
+                decision = await guard.aadmit(
                     call,
                     wait=not pauses,
                     delivery_key=event.call_id and f"{event.call_id}/{number}",
-                    timeout=deadline and round(deadline - time.monotonic(), 1),
+                    timeout=None if poll else deadline and round(deadline - time.monotonic(), 1),
+                    poll=poll,
                 )
                 if decision.verdict == "deny":
-                    is_unasked = decision.asks and not (can_ask or self.builder.guard.approver)
-                    raise Refused(decision.message + (_NO_WAY_TO_ASK if is_unasked else ""))
+                    raise Refused(decision.message)
+                if decision.verdict == "ask" and poll:
+                    raise Refused(how_to_approve(decision))
                 admitted[number] = decision
             decisions = [admitted[number] for number in range(len(calls))]
             new_input = await self._rewritten(event, uses, calls, decisions)
@@ -156,18 +161,9 @@ class Admitter:
         except BaseException as error:
             why = str(error) if isinstance(error, Refused) else "The call did not run."
             for decision in admitted.values():
-                await self.builder.guard.awithdraw(decision, why)
+                await guard.awithdraw(decision, why)
             raise
         return _passing(decisions, new_input)
-
-    async def _denied_first(self, calls: list[Call]) -> list[tuple[int, Call]]:
-        """The calls, numbered, with a denied one first so that the rest cost nothing."""
-        numbered = list(enumerate(calls))
-        if len(calls) > 1:
-            for number, call in numbered:
-                if (await self.builder.guard.acheck(call)).verdict == "deny":
-                    return [numbered.pop(number), *numbered]
-        return numbered
 
     async def _rewritten(
         self, event: Event, uses: list[ToolUse], calls: list[Call], decisions: list[Decision]
@@ -196,6 +192,14 @@ class Admitter:
         again = await self.builder.guard.acheck(call)
         is_asked = {ask.rule for ask in again.asks} <= {ask.rule for ask in decision.asks}
         return again.verdict != "deny" and is_asked and again.call.args == call.args
+
+
+def _strictest_first(calls: list[Call], checked: list[Decision]) -> list[tuple[int, Call]]:
+    """The calls, numbered, the strictest first, so that the rest cost nothing if it is refused."""
+    numbered = list(enumerate(calls))
+    if checked:
+        numbered.sort(key=lambda each: -STRICTNESS[checked[each[0]].verdict])
+    return numbered
 
 
 def _passing(decisions: list[Decision], new_input: Json | None) -> Pass:

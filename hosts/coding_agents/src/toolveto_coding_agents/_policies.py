@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from toolveto import ToolvetoError
 from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents.protocol import HookHandler
-from toolveto_common import watching
+from toolveto_common import default_log, watching
+from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
 from toolveto_common.text import printable
 from toolveto_common.watching import StillChanging, Watch
@@ -30,18 +31,28 @@ class LoadedPolicy:
         with Watch() as self._files:
             loaded = load_watched(choices, self._variables, self._files)
         resolution = loaded.for_pausing_host("hooks")
-        self.description = "".join(f"{printable(line)}\n" for line in resolution.describe())
+        self._description = "".join(f"{printable(line)}\n" for line in resolution.describe())
         is_waiting = resolution.layers[0].waiting
         self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""
         #: When a reload last found its files being saved, on the monotonic clock.
         self.saving_at = -math.inf
         self._opened = contextlib.ExitStack()
         self.guard = self._opened.enter_context(resolution.guard())
+        self._log = self._opened.enter_context(default_log.kept_for(self.guard))
+        self._inbox = self._opened.enter_context(contextlib.closing(HookInbox()))
         with contextlib.suppress(ToolvetoError):
             self.guard.mask("x")  # A rule may read its variables at first use, and must do so now.
         self._handlers: dict[str, HookHandler] = {}
         #: The cache is one user, and each hook that is being answered another.
         self.users = 1
+
+    @property
+    def description(self) -> str:
+        """Lines for stderr: the files in force, and whether the default log is losing records."""
+        if self._log and self._log.fault:
+            lost = f"Not logged: {default_log.path()} cannot be written ({self._log.fault})."
+            return f"{self._description}{printable(lost)}\n"
+        return self._description
 
     def suits(self, environ: Mapping[str, str]) -> bool:
         return all(environ.get(name) == value for name, value in self._variables.noted.items())
@@ -51,7 +62,9 @@ class LoadedPolicy:
 
     def handler(self, host: str) -> HookHandler:
         if host not in self._handlers:
-            self._handlers[host] = HookHandler(self.guard, host, login_name(), self._notice)
+            self._handlers[host] = HookHandler(
+                self.guard, host, login_name(), self._notice, self._inbox
+            )
         return self._handlers[host]
 
     def release(self) -> None:

@@ -85,6 +85,11 @@ class CodingAgent(ABC):
         "prompt": ("prompt", "message"),
         "patch": ("command", "cmd", "patch", "input"),
     }
+    #: The arguments of its own tools that a model words anew when it retries the same call.
+    incidental: ClassVar[frozenset[str]] = frozenset(
+        {"description", "justification", "instruction", "prefix_rule", "max_output_tokens"}
+        | {"timeout", "timeout_ms", "yield_time_ms", "delay_ms", "initial_wait"}
+    )
 
     settings: ClassVar[Settings]
     limits: ClassVar[Sequence[Limit]] = ()

@@ -7,6 +7,7 @@ from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
+from toolveto_common.hook_inbox import HookInbox
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 
@@ -14,17 +15,25 @@ __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 class HookHandler:
     """A guard that answers one coding agent's hook events.
 
-    An ask goes to the guard's approver if it has one, and else to the host's own prompt.
+    An ask goes to the guard's approver if it has one, and else to the host's own prompt. Where
+    the host cannot prompt, the call is denied, and the user can approve it in `inbox`.
 
     `notice` is added to the reason for each denial and each ask.
     """
 
-    def __init__(self, guard: Guard, host: str, user: str | None = None, notice: str = "") -> None:
+    def __init__(
+        self,
+        guard: Guard,
+        host: str,
+        user: str | None = None,
+        notice: str = "",
+        inbox: HookInbox | None = None,
+    ) -> None:
         self._notice = notice
         self._agent = agent_named(host)
         self._builder = CallBuilder(guard, self._agent, user)
         open_calls = OpenCalls(guard)
-        self._admitter = Admitter(self._agent, self._builder, open_calls)
+        self._admitter = Admitter(self._agent, self._builder, open_calls, inbox)
         self._finisher = Finisher(self._builder, open_calls)
 
     async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:

@@ -8,25 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolveto import Guard
-from toolveto_common import portable
 from toolveto_common.files import state_folder
 from toolveto_common.masking import mask_secrets
 
 if TYPE_CHECKING:
     from toolveto_audit import RecentLog
 
-#: The arguments that hold a file's text, under any host's name for them.
-_CONTENTS = {
-    "edits",
-    "patch",
-    *(
-        key
-        for tool in ("write", "edit")
-        for name, keys in portable.ARGUMENTS[tool].items()
-        if name != "path"
-        for key in (name, *keys)
-    ),
-}
+#: The arguments that hold a file's text.
+_CONTENTS = ("content", "old_string", "new_string", "edits", "patch")
 
 
 def path() -> Path:

@@ -24,7 +24,7 @@ class RecentLog:
     """An observer that keeps the newest records in a file, which `Log.of_recent` reads.
 
     `mask` is applied to all that a call or a tool said. Of an argument that is named in
-    `contents`, only the length is kept.
+    `contents`, or that repeats such an argument, only the length is kept.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class RecentLog:
     def _fields(self, event: Event) -> bytes:
         decision, given = event.decision, event.call.args
         # Text is cut after it is masked, since half a secret would not be recognised.
-        masked = self._mask({name: self._sized(name, value) for name, value in given.items()})
+        masked = self._mask(self._without_contents(given))
         args = _within(masked, _ARGUMENTS_ROOM)
         reason, matched = self._mask([decision.reason, decision.matched])
         decision = attrs.evolve(
@@ -76,8 +76,13 @@ class RecentLog:
         is_whole = args is masked and self._contents.isdisjoint(given)
         return fields if is_whole else fields + b',"abridged":true'
 
-    def _sized(self, name: str, value: Any) -> Any:
-        return f"[{len(str(value)):,} characters]" if name in self._contents else value
+    def _without_contents(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        # A hook's call has each text twice: under its portable name, and under the agent's own.
+        contents = [value for name, value in args.items() if name in self._contents and value]
+        return {
+            name: f"[{len(str(value)):,} characters]" if value in contents else value
+            for name, value in args.items()
+        }
 
     def _opinion(self, opinion: Opinion) -> Opinion:
         reason, matched = self._mask([opinion.reason, opinion.matched])
@@ -104,13 +109,12 @@ def _within(value: Any, room: int) -> Any:
         return value
     if not isinstance(value, (Mapping, list, tuple)):
         return text[:room] + "…"
-    if room < _SMALLEST_SHARE:
-        return {} if isinstance(value, Mapping) else []
-    most = room // _SMALLEST_SHARE
+    most = room // (2 * _SMALLEST_SHARE)  # An item needs room for a name and a value.
     if not isinstance(value, Mapping):
-        return _sharing(list(value[:most]), room - 2)
+        return _sharing(list(value[:most]), room)
     names = [str(name)[:_SMALLEST_SHARE] for name in list(value)[:most]]
-    return dict(zip(names, _sharing(list(value.values())[:most], room - 2), strict=True))
+    items = _sharing(list(value.values())[:most], room - len(str(names)))
+    return dict(zip(names, items, strict=True))
 
 
 def _sharing(items: list[Any], room: int) -> list[Any]:

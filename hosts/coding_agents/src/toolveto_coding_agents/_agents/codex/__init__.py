@@ -51,7 +51,7 @@ class Codex(CodingAgent):
         fail_closed={"onFailure": "block"},
     )
     limits = (
-        Limit("It cannot ask, so an ask goes to the policy's inbox, or else is denied.", "asks"),
+        Limit("It cannot ask, so you answer with `toolveto approvals approve ID`.", "asks"),
         Limit("A redacted result reaches the model as a hook's feedback.", "redacts"),
         Limit("A rewrite must be sent together with an allow.", "rewrites"),
         Limit("Hosted web search and input to a running shell fire no hook beforehand."),

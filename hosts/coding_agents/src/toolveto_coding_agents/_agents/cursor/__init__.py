@@ -53,8 +53,8 @@ class Cursor(CodingAgent):
     )
     limits = (
         Limit(
-            "It asks only about shell and MCP calls. Any other ask goes to the policy's inbox,"
-            " or else is denied.",
+            "It asks only about shell and MCP calls. You answer any other ask with"
+            " `toolveto approvals approve ID`.",
             "asks-widely",
         ),
         Limit("Only MCP results can be redacted: not shell output, or a file's text.", "redacts"),

@@ -1,0 +1,100 @@
+"""An ask that the coding agent cannot put to its user, as a request in the user's inbox."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from toolveto import Allow, Call, Decision, Deny, thaw
+from toolveto_coding_agents._calls import CallBuilder
+from toolveto_coding_agents._events import Event
+from toolveto_common import json_text, portable
+from toolveto_common.hook_inbox import HookInbox
+from toolveto_common.masking import mask_secrets
+
+if TYPE_CHECKING:
+    from toolveto_approvals.requests import Request
+
+_ID_BYTES = 4
+
+
+def how_to_approve(decision: Decision) -> str:
+    """The denial of a call whose request is waiting."""
+    return (
+        f"{decision.message}\nIt needs the user's approval. Ask them to run "
+        f"`toolveto approvals approve {decision.request_id}` in another terminal, "
+        "and then make the same call again."
+    )
+
+
+@attrs.define(eq=False)
+class EventRequest:
+    """The one request for all of an event's calls, which lasts while that event is judged.
+
+    With a request for each file of a patch, every retry would spend one approval to reach the next.
+    """
+
+    inbox: HookInbox
+    builder: CallBuilder
+    event: Event
+    calls: Sequence[Call]
+    #: What the guard makes of each call, if there are several.
+    checked: Sequence[Decision]
+    _answer: Allow | Deny | str | None = attrs.field(init=False, default=None)
+
+    def poll(self, decision: Decision) -> Allow | Deny | str:
+        """The user's answer, which is then used up, or else the id of the request."""
+        if self._answer is None:
+            self._answer = self.inbox.open().collect(self._request(decision))
+        return self._answer
+
+    def _request(self, decision: Decision) -> Request:
+        from toolveto_approvals.requests import Request
+
+        guard, event, call = self.builder.guard, self.event, decision.call
+        asks = (ask for each in (decision, *self.checked) for ask in each.asks)
+        whole = attrs.evolve(decision, asks=tuple(dict.fromkeys(asks)))
+        if len(self.calls) > 1 or not event.input.keys() <= self.calls[0].args.keys():
+            # One call is only a part of what the user would approve.
+            args = guard.mask(event.input, session=event.session)
+            whole = attrs.evolve(whole, call=attrs.evolve(call, tool=event.tool, args=args))
+        seconds = guard.timeout_for(whole, wait=False)
+        request = Request.for_call(whole, guard.shared.clock(), seconds)
+        return attrs.evolve(
+            request,
+            id=secrets.token_hex(_ID_BYTES),
+            agent=", ".join(filter(None, [self.builder.agent.name, event.agent])),
+            args=mask_secrets(request.args),
+            asks=[
+                attrs.evolve(
+                    ask, reason=mask_secrets(ask.reason), matched=mask_secrets(ask.matched)
+                )
+                for ask in request.asks
+            ],
+            fingerprint=self._fingerprint(call),
+        )
+
+    def _fingerprint(self, rewritten: Call) -> str:
+        """A digest of what the event would do, without what changes when a model tries again."""
+        event, agent = self.event, self.builder.agent
+        # To any other tool, a description may be the very thing that it sends.
+        is_known = not event.mcp_names and all(c.tool in portable.ARGUMENTS for c in self.calls)
+        ignored = agent.incidental if is_known else frozenset()
+
+        def essence(args: Mapping[str, Any]) -> Any:
+            return _in_order({key: thaw(item) for key, item in args.items() if key not in ignored})
+
+        calls = [[c.tool, c.cwd, c.root, essence(c.args)] for c in (*self.calls, rewritten)]
+        parts = [agent.name, event.session, event.tool, essence(event.input), calls]
+        return hashlib.sha256(json_text.dump(parts).encode(errors="surrogatepass")).hexdigest()
+
+
+def _in_order(value: Any) -> Any:
+    """JSON data with its keys sorted. `json_text` keeps a number's digits, but cannot sort."""
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    return list(map(_in_order, value)) if isinstance(value, list) else value
