@@ -1,0 +1,156 @@
+"""opencode, which has plugins in place of command hooks. `plugin.js` runs the hook for it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from toolveto_coding_agents.agent import (
+    Addition,
+    CodingAgent,
+    Event,
+    Finding,
+    Inspection,
+    Json,
+    Limit,
+    Pass,
+    Phase,
+    Replacement,
+    Settings,
+    Site,
+    ToolUse,
+    text,
+)
+
+_PLUGIN = Path("plugins", "toolveto.js")
+_PLUGIN_START = "// toolveto's plugin for opencode."
+#: The arguments that these tools obey. They ignore any other, so no other may sway a verdict.
+_OBEYED = {
+    "bash": ("command", "workdir", "timeout", "description"),
+    "grep": ("pattern", "path", "include"),
+    "glob": ("pattern", "path"),
+}
+
+
+class Opencode(CodingAgent):
+    """opencode. The payloads and replies are those of `plugin.js`."""
+
+    name = "opencode"
+    phases: ClassVar[Mapping[str, Phase]] = {
+        "PreToolUse": "pre",
+        "PostToolUse": "post",
+        "Stop": "stop",
+    }
+
+    tools: ClassVar[Mapping[str, str]] = {
+        "bash": "bash",
+        **dict.fromkeys(["read", "lsp"], "read"),
+        "write": "write",
+        **dict.fromkeys(["edit", "multiedit"], "edit"),
+        "apply_patch": "patch",
+        "grep": "grep",
+        "glob": "glob",
+        "webfetch": "webfetch",
+        "websearch": "websearch",
+        "task": "agent",
+        "skill": "skill",
+        "todowrite": "todo",
+        **dict.fromkeys(["question", "plan_exit"], "ask_user"),
+    }
+    arguments: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **CodingAgent.arguments,
+        "path": ("filePath", "path"),
+        "old_string": ("oldString",),
+        "new_string": ("newString",),
+        "patch": ("patchText",),
+    }
+
+    settings = Settings(
+        events=tuple(phases),
+        folder=".config/opencode",
+        folder_variable="XDG_CONFIG_HOME",
+        below_variable="opencode",
+        project_folder=".opencode",
+        file="toolveto.json",
+        version=1,
+    )
+    limits = (
+        Limit("It cannot ask, so the user approves with `toolveto approvals approve ID`.", "asks"),
+        Limit("`opencode --pure` loads no plugin, and so runs no hook."),
+    )
+
+    def with_details(self, event: Event, payload: Json) -> Event:
+        event = super().with_details(event, payload)
+        # opencode's own tools come first, or a server named `apply` would hide every patch.
+        servers = [] if event.tool in self.tools else payload.get("mcp_servers", [])
+        return event._replace(root=text(payload, "cwd"), mcp_names=_mcp_names(event.tool, servers))
+
+    def with_result(self, event: Event, payload: Json) -> Event:
+        status = payload.get("exit_status")
+        is_known = isinstance(status, int)
+        event = super().with_result(event, payload)
+        return event._replace(
+            exit_status=status if is_known else None,
+            is_unconfirmed=event.tool == "bash" and not is_known,
+        )
+
+    def uses(self, event: Event) -> list[ToolUse]:
+        given = event.input
+        if obeyed := _OBEYED.get(event.tool):
+            given = {key: given[key] for key in obeyed if key in given}
+        if event.tool == "grep" and isinstance(path := given.get("path"), str):
+            # Given anything but a folder, grep searches the whole folder that holds it.
+            place = Path(event.cwd or "", path)
+            if not place.is_dir():
+                given["path"] = [path, str(place.resolve().parent)]
+        return super().uses(event._replace(input=given))
+
+    def can_ask(self, event: Event) -> bool:
+        return False
+
+    def let_pass(self, event: Event, passing: Pass) -> Json:
+        return {} if passing.input is None else {"input": passing.input}
+
+    def deny(self, event: Event, reason: str) -> Json:
+        return {"deny": reason}
+
+    def replace(self, event: Event, replacement: Replacement) -> Json:
+        return {"response": replacement.response, "is_withheld": replacement.is_withheld}
+
+    def keep_going(self, reason: str) -> Json:
+        return {"deny": reason}
+
+    def additions(self, site: Site) -> Iterator[Addition]:
+        yield _Plugin(site.path.parent / _PLUGIN)
+
+    def check(self, inspection: Inspection) -> Iterator[Finding]:
+        if os.environ.get("OPENCODE_PURE", "").lower() in ("1", "true"):
+            yield Finding("broken", "OPENCODE_PURE is set, so no plugin is loaded. Unset it.")
+
+
+class _Plugin(NamedTuple):
+    """The copy of `plugin.js` in a folder of opencode's."""
+
+    path: Path
+    purpose: str = "this version's plugin, which runs the hook"
+
+    def added(self, text: str) -> str:
+        if self.removed(text):
+            raise ValueError("is not toolveto's plugin. Rename it, then install again.")
+        source = Path(__file__).with_name("plugin.js").read_text(encoding="utf-8")
+        # Git may check a committed copy out with other line endings.
+        return text if text.splitlines() == source.splitlines() else source
+
+    def removed(self, text: str) -> str:
+        return "" if text.startswith(_PLUGIN_START) else text
+
+
+def _mcp_names(tool: str, servers: list[str]) -> tuple[str, ...]:
+    """Each `server:tool` that a name may stand for, the longest server's first."""
+    prefixes = {server: re.sub(r"[^a-zA-Z0-9_-]", "_", server) + "_" for server in servers}
+    return tuple(
+        f"{server}:{tool.removeprefix(prefixes[server])}"
+        for server in sorted(servers, key=len, reverse=True)
+        if tool.startswith(prefixes[server])
+    )

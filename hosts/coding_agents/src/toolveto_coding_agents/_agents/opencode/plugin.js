@@ -1,0 +1,408 @@
+// toolveto's plugin for opencode. `toolveto install opencode` overwrites this file.
+//
+// It runs the commands in ../toolveto.json, and does what they reply. Each gets one event as JSON
+// on stdin, and prints {} for no objection, {deny: reason}, {input: rewritten arguments} or
+// {response: changed result, is_withheld}.
+
+import { exec, execSync } from "node:child_process"
+import { randomUUID } from "node:crypto"
+import { readFileSync } from "node:fs"
+import { fileURLToPath } from "node:url"
+
+const HOOKS_FILE = fileURLToPath(new URL("../toolveto.json", import.meta.url))
+const HOOKS_VERSION = 1
+
+// How opencode introduces what it attaches to a prompt.
+const ATTACHED_FILE = /^Called the Read tool with the following input: (\{.*\})$/s
+const ATTACHED_RESOURCE = /^Reading MCP resource: .* \((.*)\)$/s
+const TEXT_ATTACHMENT = /^data:(?:text\/|application\/(?:json|xml|yaml))/
+
+// A command's template runs !`line`. With an invisible character put in, opencode leaves it to us.
+const INLINE_SHELL = /!(`[^`]+`)/g
+const HELD_INLINE_SHELL = /!\u2063`([^`]+)`/
+
+// After these, opencode either goes on by itself or has failed.
+const NOT_A_STOP = ["tool-calls", "unknown", "content-filter", "error"]
+
+/** The hook's commands. Whatever goes wrong with one gives a reply that has `fault`. */
+class Hook {
+  constructor(folder) {
+    this.folder = folder
+    // opencode carries on without a plugin that throws while it loads.
+    try {
+      const settings = JSON.parse(readFileSync(HOOKS_FILE, "utf8").replace(/^\uFEFF/, ""))
+      if (settings.version !== HOOKS_VERSION) throw new Error(`its version is not ${HOOKS_VERSION}`)
+      this.entries = settings.hooks
+    } catch (error) {
+      this.unreadable = error.message
+    }
+  }
+
+  async run(event, fields) {
+    try {
+      const { command, input, options } = this.#request(event, fields)
+      return await new Promise((resolve) => {
+        const child = exec(command, options, (...outcome) => resolve(replyOf(...outcome)))
+        child.stdin.on("error", () => {}) // A hook that has died is reported by its status.
+        child.stdin.end(input)
+      })
+    } catch (error) {
+      return faultOf(error.message)
+    }
+  }
+
+  runNow(event, fields) {
+    try {
+      const { command, input, options } = this.#request(event, fields)
+      return replyOf(null, execSync(command, { ...options, input, stdio: "pipe" }))
+    } catch (error) {
+      return faultOf(error.message)
+    }
+  }
+
+  #request(event, fields) {
+    const entry = this.entries?.[event]?.[0]
+    if (!entry) throw new Error(`${HOOKS_FILE}: ${this.unreadable ?? `${event} has no hook`}`)
+    return {
+      command: entry.command,
+      input: JSON.stringify({ hook_event_name: event, cwd: this.folder, ...fields }),
+      options: {
+        cwd: this.folder,
+        shell: process.platform === "win32" ? "powershell.exe" : "/bin/sh",
+        timeout: entry.timeout * 1000,
+        killSignal: "SIGKILL",
+        maxBuffer: Infinity,
+        encoding: "utf8",
+        windowsHide: true,
+      },
+    }
+  }
+}
+
+function replyOf(error, stdout, stderr) {
+  let reply
+  try {
+    reply = JSON.parse(stdout)
+  } catch {}
+  if (reply?.constructor === Object && (!error || reply.deny)) return reply
+  if (error?.killed) return faultOf("the hook timed out")
+  const ending = error ? `ended with ${error.signal ?? `status ${error.code}`}` : "gave no reply"
+  return faultOf(`the hook ${ending}${stderr?.trim() ? ` (${stderr.trim().split("\n").pop()})` : ""}`)
+}
+
+function faultOf(cause) {
+  return { fault: `toolveto could not check this: ${cause}. Tell the user to run \`toolveto doctor\`.` }
+}
+
+/** Change an object in place, since opencode keeps using the one that it handed over. */
+function become(object, values) {
+  for (const key of Object.keys(object)) delete object[key]
+  Object.assign(object, values)
+}
+
+/** The guard of one opencode instance. A "call" here is the fields that name one to the hook. */
+class Guard {
+  #sessions = new Map()
+  /** For each unsettled tool call: the input as `given`, the `call` as it ran, and `isChecked`. */
+  #calls = new Map()
+  #settling = new Map()
+  /** The last message of each session in which the model called a tool. */
+  #working = new Map()
+  /** Why each refused stop was refused, by message, and those not yet told, by session. */
+  #reasons = new Map()
+  #untold = new Map()
+  #heldCommands = new Set()
+
+  constructor(client, folder) {
+    this.client = client
+    this.folder = folder
+    this.hook = new Hook(folder)
+  }
+
+  // Calls and results
+
+  /** The fields that name a session. A sub-agent at any depth shares the top session's. */
+  async #session(id) {
+    if (!this.#sessions.has(id)) {
+      const { data } = await this.client.session.get({ path: { id }, throwOnError: true })
+      const top = data.parentID && (await this.#session(data.parentID))
+      this.#sessions.set(id, top ? { ...top, agent_type: data.agent } : { session_id: id })
+    }
+    return this.#sessions.get(id)
+  }
+
+  async #call(sessionID, tool, input, id = randomUUID()) {
+    const call = { tool_name: tool, tool_input: input, tool_use_id: `${sessionID}/${id}` }
+    if (tool.includes("_")) {
+      call.mcp_servers = Object.keys((await this.client.mcp.status({ throwOnError: true })).data)
+    }
+    return { ...call, ...(await this.#session(sessionID)) }
+  }
+
+  /** Why a call may not run, if so, and its new `input` if it is rewritten. */
+  async #admit(call) {
+    const reply = await this.hook.run("PreToolUse", call)
+    return { refusal: reply.fault ?? reply.deny, input: reply.input }
+  }
+
+  /** The text that the model may see of a result. */
+  async #finish(call, text, facts) {
+    const reply = await this.hook.run("PostToolUse", { ...call, tool_response: text, ...facts })
+    const isWithheld = Boolean(reply.fault || reply.is_withheld)
+    const shown = reply.fault ?? reply.response ?? text
+    return { text: typeof shown === "string" ? shown : JSON.stringify(shown), isWithheld }
+  }
+
+  async before({ tool, sessionID, callID }, { args }) {
+    // opencode calls this tool in place of a malformed call, to tell the model of its mistake.
+    if (tool === "invalid") return
+    // A refusal reaches the model as the tool's error, which is then no result to check.
+    const known = { isChecked: true }
+    this.#calls.set(`${sessionID}/${callID}`, known)
+    if (tool === "task" && args.task_id) await this.#keepInSession(sessionID, args)
+    const { refusal, input } = await this.#admit(await this.#call(sessionID, tool, args, callID))
+    if (refusal !== undefined) throw new Error(refusal)
+    if (input) {
+      Object.assign(known, { given: { ...args }, ran: input })
+      become(args, input)
+    }
+    known.isChecked = false
+  }
+
+  /** Start a new sub-agent in place of resuming another session's, which has another memory. */
+  async #keepInSession(sessionID, args) {
+    const resumed = await this.#session(args.task_id).catch(() => undefined)
+    if (resumed?.session_id !== (await this.#session(sessionID)).session_id) delete args.task_id
+  }
+
+  async after({ tool, sessionID, callID, args }, result) {
+    if (tool === "invalid" || !result) return
+    const call = await this.#call(sessionID, tool, args, callID)
+    await (Array.isArray(result.content) ? this.#afterMcp(call, result) : this.#afterOwn(call, result))
+    if (!this.#calls.get(call.tool_use_id)?.given) this.#calls.delete(call.tool_use_id)
+  }
+
+  async #afterMcp(call, result) {
+    const reply = await this.hook.run("PostToolUse", { ...call, tool_response: result })
+    if (reply.fault) become(result, { content: [{ type: "text", text: reply.fault }] })
+    else if (reply.response) become(result, reply.response)
+  }
+
+  async #afterOwn(call, result) {
+    const attachments = result.attachments ?? []
+    const readable = attachments.filter(({ url }) => TEXT_ATTACHMENT.test(url))
+    const texts = await Promise.all(readable.map(async ({ url }) => (await fetch(url)).text()))
+    const whole = [result.output, ...texts].join("\n")
+    const { exit, outputPath } = result.metadata ?? {}
+    const facts = { exit_status: exit, saved_output: outputPath }
+    const { text, isWithheld } = await this.#finish(call, whole, facts)
+    if (text === whole) return
+    result.output = text
+    result.attachments = isWithheld ? [] : attachments.filter((each) => !readable.includes(each))
+  }
+
+  // What reaches the model without passing `after`
+
+  /**
+   * Check a tool's error, or the output of a command that the user ran, and put back the input
+   * that the model gave, since a rewritten one may hold a secret. The part is then saved.
+   */
+  #settle(part) {
+    if (part.type !== "tool" || part.state.metadata?.toolveto) return undefined
+    const { status, metadata } = part.state
+    const known = this.#calls.get(`${part.sessionID}/${part.callID}`)
+    const isUsers = status === "completed" && part.tool === "bash" && metadata.exit === undefined
+    const isDue = status === "error" || isUsers || (status === "completed" && known?.given)
+    if (isDue && !this.#settling.has(part.id)) {
+      this.#calls.delete(`${part.sessionID}/${part.callID}`)
+      const isUnchecked = isUsers || (status === "error" && !known?.isChecked)
+      this.#settling.set(part.id, this.#settled(part, known, isUnchecked))
+    }
+    return this.#settling.get(part.id)
+  }
+
+  async #settled(part, known, isUnchecked) {
+    const { sessionID, messageID, id } = part
+    const state = structuredClone(part.state)
+    if (isUnchecked) {
+      const call = await this.#call(sessionID, part.tool, known?.ran ?? state.input, part.callID)
+      const isCutShort = state.metadata?.interrupted && typeof state.metadata.output === "string"
+      const key = state.status === "error" && !isCutShort ? "error" : "output"
+      const holder = isCutShort ? state.metadata : state
+      const facts = state.status === "error" ? { error: "The tool failed." } : {}
+      holder[key] = (await this.#finish(call, holder[key], facts)).text
+    }
+    state.input = known?.given ?? state.input
+    state.metadata = { ...state.metadata, toolveto: "checked" }
+    // The client that plugins get has no method for this route.
+    const url = `/session/${sessionID}/message/${messageID}/part/${id}`
+    await this.client._client.patch({ url, body: { ...part, state } })
+    return state
+  }
+
+  /** Just before each request to the model. */
+  async beforeRequest({ messages }) {
+    for (const part of messages.flatMap(({ parts }) => parts)) {
+      part.state &&= (await this.#settle(part)) ?? part.state
+    }
+    for (let at = messages.length - 1; at >= 0; at--) {
+      const { id, sessionID } = messages[at].info
+      if (!this.#reasons.has(id)) continue
+      this.#untold.delete(sessionID)
+      const asked = messages.findLast(({ info }, before) => before < at && info.role === "user")
+      const info = { ...asked?.info, id: `${id}-refused`, sessionID, role: "user" }
+      const text = this.#reasons.get(id)
+      const part = { id: info.id, messageID: info.id, sessionID, type: "text", text, synthetic: true }
+      messages.splice(at + 1, 0, { info, parts: [part] })
+    }
+  }
+
+  // Prompts
+
+  /** Judge each file that is attached to a prompt as a read. A model can attach one with `@` too. */
+  async prompt({ sessionID }, { parts }) {
+    await this.#session(sessionID)
+    for (let at = 0; at < parts.length; at++) {
+      const header = parts[at].synthetic ? (parts[at].text ?? "") : ""
+      const [file, resource] = [ATTACHED_FILE.exec(header), ATTACHED_RESOURCE.exec(header)]
+      if (!file && !resource) continue
+      const attached = attachedAfter(parts, at, Boolean(file))
+      const call = file
+        ? await this.#call(sessionID, "read", inputOfRead(file[1]))
+        : await this.#call(sessionID, "read_mcp_resource", { uri: resource[1] })
+      const kept = await this.#attachment(call, parts[at], attached)
+      parts.splice(at + 1, attached.length, ...kept)
+      at += kept.length
+    }
+  }
+
+  /** The parts that may stay of one attachment. If they change, their text joins the header's. */
+  async #attachment(call, header, attached) {
+    const { refusal, input } = await this.#admit(call)
+    if (refusal !== undefined || input) {
+      header.text += `\n${refusal ?? "The policy rewrites this read. Use a tool in its place."}`
+      return []
+    }
+    const whole = attached.flatMap((part) => part.text ?? []).join("\n")
+    const { text, isWithheld } = await this.#finish(call, whole)
+    if (text === whole) return attached
+    header.text += `\n${text}`
+    return isWithheld ? [] : attached.filter(({ type }) => type === "file")
+  }
+
+  /** Keep opencode from running the inline shell in its commands, which it does before any hook. */
+  configure(config) {
+    this.config = config
+    for (const [name, command] of Object.entries(config.command ?? {})) {
+      command.template = command.template.replace(INLINE_SHELL, "!\u2063$1")
+      this.#heldCommands.add(name)
+    }
+  }
+
+  async command({ command, sessionID, arguments: given }, { parts }) {
+    const [part] = parts
+    const key = part.type === "subtask" ? "prompt" : "text"
+    const isHeld = this.#heldCommands.has(command)
+    if (isHeld) {
+      const pieces = part[key].split(HELD_INLINE_SHELL)
+      for (let at = 1; at < pieces.length; at += 2) {
+        pieces[at] = await this.#inlineShell(sessionID, pieces[at])
+      }
+      part[key] = pieces.join("")
+    }
+    // A skill's inline shell, or one in the arguments, has already run.
+    if (!isHeld || given.match(INLINE_SHELL)) {
+      const call = await this.#call(sessionID, "skill", { name: command })
+      part[key] = (await this.#finish(call, part[key])).text
+    }
+  }
+
+  async #inlineShell(sessionID, command) {
+    const call = await this.#call(sessionID, "bash", { command })
+    const { refusal, input = { command } } = await this.#admit(call)
+    if (refusal !== undefined) return refusal
+    const shell = this.config.shell ?? process.env.SHELL
+    const [error, output] = await new Promise((resolve) => {
+      const options = { cwd: this.folder, shell, maxBuffer: Infinity }
+      exec(input.command, options, (...outcome) => resolve(outcome)).stdin.end()
+    })
+    const facts = { exit_status: error ? error.code : 0 }
+    return (await this.#finish({ ...call, tool_input: input }, output, facts)).text
+  }
+
+  // Events, for which opencode does not wait
+
+  notice({ type, properties: { part, info, sessionID } }) {
+    if (type === "message.part.updated" && part.type === "tool") {
+      if (part.state.status === "pending") this.#working.set(part.sessionID, part.messageID)
+      // A fault here comes up again in `beforeRequest`, which then ends the run.
+      if (this.#calls.has(`${part.sessionID}/${part.callID}`)) this.#settle(part)?.catch(() => {})
+    } else if (type === "message.updated" && this.#isStop(info)) {
+      this.#stop(info)
+    } else if (type === "session.idle" && this.#untold.has(sessionID)) {
+      // The loop ended all the same, so the reason becomes a new prompt.
+      const id = this.#untold.get(sessionID)
+      const body = { parts: [{ type: "text", text: this.#reasons.get(id.message) }], ...id.prompt }
+      this.#untold.delete(sessionID)
+      this.#reasons.delete(id.message)
+      return this.client.session.promptAsync({ path: { id: sessionID }, body })
+    }
+    return undefined
+  }
+
+  #isStop({ id, sessionID, finish, time, summary, error }) {
+    const isTop = this.#sessions.get(sessionID)?.session_id === sessionID
+    const isEnding = finish && !NOT_A_STOP.includes(finish) && !time.completed && !error
+    return isTop && isEnding && !summary && this.#working.get(sessionID) !== id
+  }
+
+  /**
+   * opencode has no hook for a stop, and `opencode run` exits as soon as the session is idle. So
+   * this blocks until the hook answers, and changes the live message to one that the loop follows.
+   */
+  #stop(message) {
+    const { deny } = this.hook.runNow("Stop", this.#sessions.get(message.sessionID))
+    if (deny === undefined) return
+    message.finish = "unknown"
+    this.#reasons.set(message.id, deny)
+    const model = { providerID: message.providerID, modelID: message.modelID }
+    this.#untold.set(message.sessionID, { message: message.id, prompt: { agent: message.agent, model } })
+    this.client.tui.showToast({ body: { title: "toolveto", message: deny, variant: "warning" } })
+  }
+}
+
+/** The parts that follow a header. A file has at most a text and itself, and a resource any number. */
+function attachedAfter(parts, header, isFile) {
+  let end = header + 1
+  const isText = () => parts[end]?.type === "text" && parts[end].synthetic
+  const isHeader = () => ATTACHED_FILE.test(parts[end].text) || ATTACHED_RESOURCE.test(parts[end].text)
+  if (isFile) {
+    if (isText()) end++
+    if (parts[end]?.type === "file") end++
+  } else {
+    while (parts[end]?.type === "file" || (isText() && (end === header + 1 || !isHeader()))) end++
+  }
+  return parts.slice(header + 1, end)
+}
+
+function inputOfRead(json) {
+  try {
+    return { filePath: "attachment", ...JSON.parse(json) }
+  } catch {
+    // opencode does not escape the path of a binary file.
+    return { filePath: json.slice('{"filePath":"'.length, -'"}'.length) }
+  }
+}
+
+export const Toolveto = async ({ client, directory }) => {
+  const guard = new Guard(client, directory)
+  return {
+    config: async (config) => guard.configure(config),
+    event: async ({ event }) => guard.notice(event),
+    "chat.message": (input, output) => guard.prompt(input, output),
+    "command.execute.before": (input, output) => guard.command(input, output),
+    "tool.execute.before": (input, output) => guard.before(input, output),
+    "tool.execute.after": (input, output) => guard.after(input, output),
+    "experimental.chat.messages.transform": (_, output) => guard.beforeRequest(output),
+  }
+}
