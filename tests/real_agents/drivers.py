@@ -334,7 +334,8 @@ class Opencode(Driver):
 
     def environment(self):
         off = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"]
-        return {f"OPENCODE_DISABLE_{name}": "1" for name in off}
+        # Before it loads any plugin, opencode tries for over a minute to fetch its plugin library.
+        return {"npm_config_offline": "true"} | {f"OPENCODE_DISABLE_{name}": "1" for name in off}
 
     def command(self, prompt):
         return ["opencode", "run", prompt]

@@ -41,6 +41,8 @@ class Event(NamedTuple):
     response: Any = None
     #: Where the host saves an output that is too large to give to the model.
     output_folder: str | None = None
+    #: The file that holds the whole output, if the host itself names it. It is redacted too.
+    saved_output: str | None = None
     #: The host's account of how the tool failed.
     error: str | None = None
     #: A command's exit status, if the host gives it outside the response.

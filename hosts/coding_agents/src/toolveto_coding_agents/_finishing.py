@@ -141,13 +141,15 @@ def _content_of(result: Result) -> tuple[object, ...]:
 
 
 async def _redact_saved_outputs(guard: Guard, call: Call, event: Event) -> None:
-    """Redact the files in which Claude Code saved a call's output before any hook saw it."""
+    """Redact the files in which the host saved a call's output before any hook saw it."""
     for path in _saved_by(event):
         await asyncio.to_thread(_redact, guard, call, path)
 
 
 def _saved_by(event: Event) -> list[Path]:
     """The files in the session's own folder that a response names. A server could name any."""
+    if event.saved_output:
+        return [Path(event.saved_output)]
     folder, response = event.output_folder, event.response
     if folder is None:
         return []

@@ -84,7 +84,11 @@ class Opencode(CodingAgent):
         event = super().with_details(event, payload)
         # opencode's own tools come first, or a server named `apply` would hide every patch.
         servers = [] if event.tool in self.tools else payload.get("mcp_servers", [])
-        return event._replace(root=text(payload, "cwd"), mcp_names=_mcp_names(event.tool, servers))
+        return event._replace(
+            root=event.cwd,
+            mcp_names=_mcp_names(event.tool, servers),
+            saved_output=text(payload, "saved_output"),
+        )
 
     def with_result(self, event: Event, payload: Json) -> Event:
         status = payload.get("exit_status")

@@ -8,6 +8,7 @@ import { exec, execSync } from "node:child_process"
 import { randomUUID } from "node:crypto"
 import { readFileSync } from "node:fs"
 import { fileURLToPath } from "node:url"
+import { isDeepStrictEqual } from "node:util"
 
 const HOOKS_FILE = fileURLToPath(new URL("../toolveto.json", import.meta.url))
 const HOOKS_VERSION = 1
@@ -20,6 +21,9 @@ const TEXT_ATTACHMENT = /^data:(?:text\/|application\/(?:json|xml|yaml))/
 // A command's template runs !`line`. With an invisible character put in, opencode leaves it to us.
 const INLINE_SHELL = /!(`[^`]+`)/g
 const HELD_INLINE_SHELL = /!\u2063`([^`]+)`/
+
+// A rewritten input may hold a secret, so the model is shown the one that it gave, from this key.
+const GIVEN_INPUT = "toolvetoGivenInput"
 
 // After these, opencode either goes on by itself or has failed.
 const NOT_A_STOP = ["tool-calls", "unknown", "content-filter", "error"]
@@ -103,8 +107,9 @@ function become(object, values) {
 /** The guard of one opencode instance. A "call" here is the fields that name one to the hook. */
 class Guard {
   #sessions = new Map()
-  /** For each unsettled tool call: the input as `given`, the `call` as it ran, and `isChecked`. */
+  /** For each tool call that has no result yet: whether it `isRefused`, or its input `given` and as it `ran`. */
   #calls = new Map()
+  /** The state that the model may see of each part that `after` did not check. */
   #settling = new Map()
   /** The last message of each session in which the model called a tool. */
   #working = new Map()
@@ -157,7 +162,7 @@ class Guard {
     // opencode calls this tool in place of a malformed call, to tell the model of its mistake.
     if (tool === "invalid") return
     // A refusal reaches the model as the tool's error, which is then no result to check.
-    const known = { isChecked: true }
+    const known = { isRefused: true }
     this.#calls.set(`${sessionID}/${callID}`, known)
     if (tool === "task" && args.task_id) await this.#keepInSession(sessionID, args)
     const { refusal, input } = await this.#admit(await this.#call(sessionID, tool, args, callID))
@@ -166,7 +171,7 @@ class Guard {
       Object.assign(known, { given: { ...args }, ran: input })
       become(args, input)
     }
-    known.isChecked = false
+    known.isRefused = false
   }
 
   /** Start a new sub-agent in place of resuming another session's, which has another memory. */
@@ -179,7 +184,8 @@ class Guard {
     if (tool === "invalid" || !result) return
     const call = await this.#call(sessionID, tool, args, callID)
     await (Array.isArray(result.content) ? this.#afterMcp(call, result) : this.#afterOwn(call, result))
-    if (!this.#calls.get(call.tool_use_id)?.given) this.#calls.delete(call.tool_use_id)
+    result.metadata = { ...result.metadata, [GIVEN_INPUT]: this.#calls.get(call.tool_use_id)?.given }
+    this.#calls.delete(call.tool_use_id)
   }
 
   async #afterMcp(call, result) {
@@ -203,29 +209,22 @@ class Guard {
 
   // What reaches the model without passing `after`
 
-  /**
-   * Check a tool's error, or the output of a command that the user ran, and put back the input
-   * that the model gave, since a rewritten one may hold a secret. The part is then saved.
-   */
+  /** Check a tool's error, or the output of a command that the user ran. */
   #settle(part) {
-    if (part.type !== "tool" || part.state.metadata?.toolveto) return undefined
     const { status, metadata } = part.state
-    const known = this.#calls.get(`${part.sessionID}/${part.callID}`)
     const isUsers = status === "completed" && part.tool === "bash" && metadata.exit === undefined
-    const isDue = status === "error" || isUsers || (status === "completed" && known?.given)
-    if (isDue && !this.#settling.has(part.id)) {
-      this.#calls.delete(`${part.sessionID}/${part.callID}`)
-      const isUnchecked = isUsers || (status === "error" && !known?.isChecked)
-      this.#settling.set(part.id, this.#settled(part, known, isUnchecked))
-    }
-    return this.#settling.get(part.id)
+    if ((status !== "error" && !isUsers) || this.#settling.has(part.id)) return
+    const settling = this.#settled(part)
+    this.#settling.set(part.id, settling)
+    settling.catch(() => this.#settling.delete(part.id)) // The next request tries again.
   }
 
-  async #settled(part, known, isUnchecked) {
-    const { sessionID, messageID, id } = part
+  async #settled(part) {
+    const { sessionID, messageID, callID, id } = part
+    const known = this.#calls.get(`${sessionID}/${callID}`)
     const state = structuredClone(part.state)
-    if (isUnchecked) {
-      const call = await this.#call(sessionID, part.tool, known?.ran ?? state.input, part.callID)
+    if (!known?.isRefused) {
+      const call = await this.#call(sessionID, part.tool, known?.ran ?? state.input, callID)
       const isCutShort = state.metadata?.interrupted && typeof state.metadata.output === "string"
       const key = state.status === "error" && !isCutShort ? "error" : "output"
       const holder = isCutShort ? state.metadata : state
@@ -233,18 +232,31 @@ class Guard {
       holder[key] = (await this.#finish(call, holder[key], facts)).text
     }
     state.input = known?.given ?? state.input
-    state.metadata = { ...state.metadata, toolveto: "checked" }
-    // The client that plugins get has no method for this route.
-    const url = `/session/${sessionID}/message/${messageID}/part/${id}`
-    await this.client._client.patch({ url, body: { ...part, state } })
+    if (!isDeepStrictEqual(state, part.state)) {
+      // Saved for when the session is resumed. A plugin's client has no method for this route.
+      const url = `/session/${sessionID}/message/${messageID}/part/${id}`
+      await this.client._client.patch({ url, body: { ...part, state }, throwOnError: true })
+    }
+    this.#calls.delete(`${sessionID}/${callID}`)
     return state
   }
 
-  /** Just before each request to the model. */
   async beforeRequest({ messages }) {
-    for (const part of messages.flatMap(({ parts }) => parts)) {
-      part.state &&= (await this.#settle(part)) ?? part.state
+    // All that came before the model's last turn was checked before the request for that turn.
+    const lastTurn = messages.findLastIndex(
+      ({ info, parts }) => !info.summary && parts.some(({ type }) => type === "step-start"),
+    )
+    for (const [at, { parts }] of messages.entries()) {
+      for (const part of parts.filter(({ type }) => type === "tool")) {
+        if (at >= lastTurn) this.#settle(part)
+        part.state = { ...((await this.#settling.get(part.id)) ?? part.state) }
+        part.state.input = part.state.metadata?.[GIVEN_INPUT] ?? part.state.input
+      }
     }
+    this.#tellRefusedStops(messages)
+  }
+
+  #tellRefusedStops(messages) {
     for (let at = messages.length - 1; at >= 0; at--) {
       const { id, sessionID } = messages[at].info
       if (!this.#reasons.has(id)) continue
@@ -335,8 +347,7 @@ class Guard {
   notice({ type, properties: { part, info, sessionID } }) {
     if (type === "message.part.updated" && part.type === "tool") {
       if (part.state.status === "pending") this.#working.set(part.sessionID, part.messageID)
-      // A fault here comes up again in `beforeRequest`, which then ends the run.
-      if (this.#calls.has(`${part.sessionID}/${part.callID}`)) this.#settle(part)?.catch(() => {})
+      if (this.#calls.has(`${part.sessionID}/${part.callID}`)) this.#settle(part)
     } else if (type === "message.updated" && this.#isStop(info)) {
       this.#stop(info)
     } else if (type === "session.idle" && this.#untold.has(sessionID)) {
