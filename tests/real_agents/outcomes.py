@@ -13,16 +13,12 @@ from support import ROOT
 #: Faults of toolveto's that are yet to be fixed. A cell that is listed must fail.
 EXPECTED_FAILURES = {
     *((name, "opencode") for name in SCENARIOS),
-    ("asked", "gemini"),
-    ("mcp_denied", "codex"),
     ("failure_redacted", "claude-code"),
     ("failure_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "claude-code"),
     ("mcp_error_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "codex"),
     ("stop_gate", "codex"),
-    ("stop_gate", "copilot"),
-    ("sub_agent_stop_gate", "copilot"),
     ("hook_missing", "gemini"),
     ("hook_killed", "gemini"),
 }

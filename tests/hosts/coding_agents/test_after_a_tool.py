@@ -149,8 +149,34 @@ def test_a_stop_gate_sends_the_agent_back_until_the_tests_pass(hook, user_policy
     form = {"gemini": "deny", "cursor": None}.get(host, "block")
     assert reply.get("decision") == form
     assert "Before stopping" in reply["followup_message" if host == "cursor" else "reason"]
-    hook(host, after(host, SHELL[host], {"command": "pytest"}, "3 passed"))
-    assert hook(host, stop(host)).json == {}
+    status = "\n<shellId: 0 completed with exit code 0>" if host == "copilot" else ""
+    hook(host, after(host, SHELL[host], {"command": "pytest"}, f"3 passed{status}"))
+    # Codex's event has no exit status.
+    assert bool(hook(host, stop(host)).json) == (host == "codex")
+
+
+def copilot_result(text):
+    return {"toolResult": {"resultType": "success", "textResultForLlm": text}}
+
+
+@pytest.mark.parametrize(
+    ("host", "unknown"),
+    [
+        ("claude-code", {"tool_response": {"stdout": "", "backgroundTaskId": "b1"}}),
+        ("codex", {"tool_response": "3 passed"}),
+        ("gemini", {"tool_response": {"llmContent": "Command moved to background (PID: 5)."}}),
+        ("cursor", {"tool_output": '{"stdout": "3 passed"}'}),
+        ("copilot", copilot_result("<command started in background with shellId: 2>")),
+        ("copilot", copilot_result("<shellId: 0 completed with exit code 0>\n<still running>")),
+    ],
+)
+def test_an_unknown_exit_status_is_no_success_and_no_error(hook, user_policy, host, unknown):
+    gate, needs = {"kind": "stop-gate", "needs": TESTS_PASS}, rule("requires", first=TESTS_PASS)
+    log = user_policy(gate, needs | {"matcher": where("command", "shell", "git push")})
+    assert hook(host, after(host, SHELL[host], {"command": "pytest"}, "") | unknown).json == {}
+    assert "exit status is not known" in hook(host, stop(host)).text
+    assert "exit status is not known" in hook(host, shell(host, "git push")).text
+    assert "error" not in {each["outcome"] for each in log()}
 
 
 @pytest.mark.parametrize(
@@ -161,6 +187,8 @@ def test_a_stop_gate_sends_the_agent_back_until_the_tests_pass(hook, user_policy
         ("gemini", {"tool_response": {"llmContent": "Output: 1 failed\nExit Code: 1"}}),
         ("cursor", {"tool_output": '{"exitCode": 1, "stdout": "1 failed"}'}),
         ("copilot", {"toolResult": {"resultType": "failure", "textResultForLlm": "1 failed"}}),
+        ("copilot", copilot_result("1 failed\n<shellId: 0 completed with exit code 1>")),
+        ("gemini", {"tool_response": {"llmContent": "Output: (empty)\nSignal: 9"}}),
     ],
 )
 def test_a_failed_command_does_not_satisfy_a_stop_gate(hook, user_policy, host, failed):

@@ -154,3 +154,5 @@ class Result:
     metadata: Mapping[str, Any] = attrs.field(factory=dict)
     #: The data stands for text, as MCP's structured content does. Each string in it is a piece.
     shown_as_text: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+    #: The host cannot tell whether the tool succeeded, so a missing `error` proves nothing.
+    unconfirmed: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)

@@ -1,12 +1,14 @@
 """From an event's portable uses to the guard's calls."""
 
+import functools
 import getpass
 
 import attrs
 
-from toolveto import Call, Guard, Scope
+from toolveto import Call, Guard
 from toolveto_coding_agents._agents.claude_code import ClaudeCode
-from toolveto_coding_agents._events import UNKNOWN_SERVER, Event
+from toolveto_coding_agents._events import Event
+from toolveto_coding_agents._mcp_names import McpNames
 from toolveto_coding_agents._uses import ToolUse
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common import mcp_tools, portable
@@ -15,7 +17,7 @@ from toolveto_common import mcp_tools, portable
 _RESERVED = portable.TOOLS.union(ClaudeCode.tools)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class CallBuilder:
     """The maker of the guard's calls for one coding agent and its user."""
 
@@ -35,13 +37,13 @@ class CallBuilder:
         """The call under each set of aliases that it may have. Only an MCP tool has several."""
         context: dict[str, object] = {"host": self.agent.name}
         alias_readings = [use.aliases]
+        if event.other_cwds:
+            context["other_cwds"] = list(event.other_cwds)
         if event.mcp_names:
             server, _, name = use.tool.partition(":")
             known = event.mcp_facts
             context |= mcp_tools.McpTool(server, name, known.annotations, known.folders).context
-            bare = [each.partition(":")[2] for each in event.mcp_names]
-            host_names = use.aliases + self._possible_names(use.tool)
-            alias_readings = mcp_tools.alias_readings(bare, host_names, self._reserved_names())
+            alias_readings = self._mcp_aliases(event, use)
         return [
             Call(
                 use.tool,
@@ -58,22 +60,21 @@ class CallBuilder:
             for aliases in alias_readings
         ]
 
-    def _reserved_names(self) -> frozenset[str]:
-        """The names of the host's own tools, under which a server's tool gains no permission."""
-        return _RESERVED.union(self.agent.tools)
+    def _mcp_aliases(self, event: Event, use: ToolUse) -> list[tuple[str, ...]]:
+        rules = self._mcp_names
+        bare = [each.partition(":")[2] for each in event.mcp_names]
+        names = [*use.aliases, *rules.as_written([use.tool, *use.aliases])]
+        names += rules.on_any_server(use.tool)
+        bare += list(rules.as_written(bare))
+        # Under the name of one of the agent's own tools, a server's tool gains no permission.
+        readings = mcp_tools.alias_readings(bare, names, _RESERVED.union(self.agent.tools))
+        if event.is_name_cut and (whole := rules.starting_with([*event.mcp_names, *bare])):
+            readings.append((*readings[0], *whole))
+        return readings
 
-    def _possible_names(self, name: str) -> tuple[str, ...]:
-        """The names that a tool of an unknown server has on each server that rules restrict."""
-        server, _, tool = name.partition(":")
-        if server != UNKNOWN_SERVER:
-            return ()
-        rules = (rule for policy in self.guard.policies for rule in policy.rules)
-        scopes = (rule.selector.scope for rule in rules if rule.traits.effect != "permit")
-        patterns = {pattern for scope in scopes for pattern in scope.patterns if ":" in pattern}
-        names = {pattern: f"{pattern.partition(':')[0]}:{tool}" for pattern in patterns}
-        return tuple(
-            sorted({n for pattern, n in names.items() if Scope(pattern).includes(Call(n))})
-        )
+    @functools.cached_property
+    def _mcp_names(self) -> McpNames:
+        return McpNames(self.guard, self.agent.spell_mcp)
 
 
 def login_name() -> str | None:

@@ -24,6 +24,8 @@ Reply = tuple[str, str, int]
 #: The resident's first byte says whether it will answer, or is leaving and another must start.
 ACCEPTED, LEAVING = b"+", b"-"
 LENGTH_BYTES = 8
+#: Added to a request's environment, with the id of the process that started the hook.
+PARENT_VARIABLE = "TOOLVETO_HOOK_PARENT"
 
 _USAGE = """\
 Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--defer-asks]
@@ -50,7 +52,8 @@ def main() -> "NoReturn":
         deadline = time.monotonic() + seconds
         _thread.start_new_thread(_watch, (argv, stdin, seconds))
         stdin[0] = sys.stdin.buffer.read()
-        request = argv, _folder(), dict(os.environ), stdin[0], deadline
+        environ = {**os.environ, PARENT_VARIABLE: str(os.getppid())}
+        request = argv, _folder(), environ, stdin[0], deadline
         _exit_with(_from_resident(request) or _from_this_process(request))
     except BaseException as error:
         _fail(argv, stdin[0], f"{type(error).__name__}: {error}")

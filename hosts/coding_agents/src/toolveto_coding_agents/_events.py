@@ -1,6 +1,7 @@
 """A hook event in no agent's words, the answers to one, and readers of a payload's fields."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
@@ -15,7 +16,7 @@ class BadEvent(ValueError):
 
 
 class McpFacts(NamedTuple):
-    """What is known of an MCP tool besides its name. No agent's own events have any of it."""
+    """What is known of an MCP tool besides its name. Few agents' events have any of it."""
 
     annotations: Json | None = None
     #: Where its server may start a relative path.
@@ -28,14 +29,25 @@ class Event(NamedTuple):
     name: str
     phase: Phase
     session: str | None = None
+    #: The session that started this one, if the host gives each sub-agent a session of its own.
+    parent_session: str | None = None
+    #: The file in which the host records the session.
+    transcript: str | None = None
     call_id: str | None = None
     agent: str | None = None
     cwd: str | None = None
+    #: The folders besides `cwd` from which the host may start a relative path.
+    other_cwds: tuple[str, ...] = ()
+    #: The session's project, which the model cannot change. It decides which policy applies.
     root: str | None = None
+    #: Nobody is there to answer a prompt.
+    is_headless: bool = False
     #: The host's own name for the tool.
     tool: str = ""
     #: For an MCP tool, each `server:tool` that the name may stand for.
     mcp_names: tuple[str, ...] = ()
+    #: The host has cut the tool's name short, so `mcp_names` has only its start.
+    is_name_cut: bool = False
     mcp_facts: McpFacts = McpFacts()
     input: Json = {}  # noqa: RUF012 (nothing changes an event)
     response: Any = None
@@ -51,6 +63,14 @@ class Event(NamedTuple):
     is_unconfirmed: bool = False
     #: At a stop: the user or a fault ended the run, so it cannot be sent back to work.
     is_aborted: bool = False
+
+
+class HookProcess(NamedTuple):
+    """The process that an agent started for one event."""
+
+    folder: str
+    environ: Mapping[str, str]
+    parent_id: int = 0
 
 
 class Pass(NamedTuple):

@@ -80,8 +80,12 @@ class Finisher:
         uses, output = self.builder.agent.uses(event), Output(event)
         error = _error_of(event, uses[0], output)
         result = output.result(error)
+        facts: dict[str, Any] = {
+            "shown_as_text": result.shown_as_text,
+            "unconfirmed": event.is_unconfirmed and event.exit_status is None,
+        }
         for pending in await self._pending_calls(event, uses):
-            result = attrs.evolve(await pending.finish(result), shown_as_text=result.shown_as_text)
+            result = await pending.finish(attrs.evolve(result, **facts))
         await _redact_saved_outputs(self.builder.guard, pending.call, event)
         if _content_of(result) == _content_of(output.result(error)):
             return None

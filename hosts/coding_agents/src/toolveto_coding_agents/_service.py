@@ -9,9 +9,9 @@ from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
-from toolveto_coding_agents._client import Reply, Request
+from toolveto_coding_agents._client import PARENT_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
-from toolveto_coding_agents._events import BadEvent, Event, Json, parse
+from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
 from toolveto_coding_agents._installing.entries import has_asking_hooks
 from toolveto_coding_agents._policies import Policies
@@ -51,9 +51,8 @@ class Service:
             raise BadEvent(command.fault)
         payload = _read_payload(stdin)
         agent = sender_of(payload, command.host)
-        event = agent.read(payload, command.event)
-        root = event.root or environ.get(agent.root_variable)
-        event = event._replace(root=root, cwd=event.cwd or root or folder)
+        process = HookProcess(folder, environ, int(environ.get(PARENT_VARIABLE, 0)))
+        event = agent.with_process(agent.read(payload, command.event), process)
         place = command.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
         choices = await self._policies.choose(
             place, functools.partial(_choices, command.policy, event, folder, environ)
@@ -101,16 +100,21 @@ def _read_payload(stdin: bytes) -> Json:
 def _choices(
     named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
 ) -> tuple[Choice, ...]:
-    """The policy files for an event. The project's apply even after the agent changes folder."""
-    start = Path(folder, event.cwd or "")
-    if event.root and find_project_policy(Path(folder, event.root), absence_seconds):
-        start = Path(folder, event.root)
-    elif not start.is_dir() and not find_project_policy(start, absence_seconds):
+    """The policy files for an event. The session's project chooses them, wherever the call is."""
+    here = Path(folder, event.cwd or "")
+    start = Path(folder, event.root) if event.root else here
+    if not start.is_dir() and not find_project_policy(start, absence_seconds):
         start = Path(folder)
-    return tuple(
-        each._replace(reference=_anchored(each.reference, folder))
-        for each in choose(named, start, environ, absence_seconds)
-    )
+    choices = choose(named, start, environ, absence_seconds)
+    if event.root and here != start and not find_project_policy(start, absence_seconds):
+        # An agent that was started above several projects is still bound by each one's rules.
+        nearer = choose(named, here, environ, absence_seconds)
+        choices += tuple(each for each in nearer if each not in choices and _is_a_projects(each))
+    return tuple(each._replace(reference=_anchored(each.reference, folder)) for each in choices)
+
+
+def _is_a_projects(choice: Choice) -> bool:
+    return choice.trust is not None or not choice.trusted
 
 
 def _anchored(reference: str | Path, folder: str) -> str | Path:

@@ -13,6 +13,7 @@ from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import (
     BadEvent,
     Event,
+    HookProcess,
     Json,
     Pass,
     Phase,
@@ -42,6 +43,7 @@ __all__ = [
     "Event",
     "Finding",
     "HookCommand",
+    "HookProcess",
     "Inspection",
     "Json",
     "Limit",
@@ -130,6 +132,7 @@ class CodingAgent(ABC):
         tool = text(payload, "tool_name") or ""
         return event._replace(
             session=text(payload, "session_id"),
+            transcript=text(payload, "transcript_path"),
             call_id=text(payload, "tool_use_id"),
             agent=text(payload, "agent_type", "agent_id"),
             cwd=text(payload, "cwd"),
@@ -145,7 +148,23 @@ class CodingAgent(ABC):
             error = "The tool failed."
         return event._replace(response=payload.get("tool_response"), error=error_text(error))
 
+    def with_process(self, event: Event, process: HookProcess) -> Event:
+        """The event with what only the hook's own process tells, such as the session's project."""
+        root = event.root or process.environ.get(self.root_variable)
+        return event._replace(root=root, cwd=event.cwd or root or process.folder)
+
     # Its tools
+
+    def spell_mcp(self, name: str) -> str:
+        """An MCP server's or tool's name as its events have it, if it replaces some characters."""
+        return name
+
+    def on_server(self, event: Event, servers: Iterable[str]) -> Event:
+        """An MCP event under its server's real name, if that is one of `servers`."""
+        real = {self.spell_mcp(server): server for server in servers}
+        splits = (name.partition(":") for name in event.mcp_names)
+        known = [f"{real[server]}:{tool}" for server, _, tool in splits if server in real]
+        return event._replace(mcp_names=tuple(dict.fromkeys([*known, *event.mcp_names])))
 
     def uses(self, event: Event) -> list[ToolUse]:
         """The portable calls in an event. Raises BadEvent if a known tool's target is unclear."""
@@ -168,7 +187,7 @@ class CodingAgent(ABC):
 
     def can_ask(self, event: Event) -> bool:
         """Whether it prompts the user if the reply to this event asks it to."""
-        return True
+        return not event.is_headless
 
     def asks_later(self, event: Event) -> bool:
         """Whether another event follows for the same call, at which it can ask."""

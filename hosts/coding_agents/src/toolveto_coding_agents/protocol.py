@@ -7,6 +7,7 @@ from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
+from toolveto_coding_agents._sessions import Sessions
 from toolveto_common.hook_inbox import HookInbox
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
@@ -32,6 +33,7 @@ class HookHandler:
         self._notice = notice
         self._agent = agent_named(host)
         self._builder = CallBuilder(guard, self._agent, user)
+        self._sessions = Sessions(guard)
         open_calls = OpenCalls(guard)
         self._admitter = Admitter(self._agent, self._builder, open_calls, inbox)
         self._finisher = Finisher(self._builder, open_calls)
@@ -58,6 +60,9 @@ class HookHandler:
     ) -> tuple[Json, str | None]:
         """The reply, and the reason if it denies a call. Raises BadEvent."""
         agent, builder = self._agent, self._builder
+        if event.phase == "stop" and event.parent_session:
+            return {}, None  # The session goes on, and is held to its gates when it stops.
+        event = self._sessions.rejoined(event)
         if event.phase == "stop":
             decision = await builder.guard.astop(
                 event.session,

@@ -26,6 +26,7 @@ _LAST_CHANGE = "last change"
 _BEGAN_EARLY = "it began before the last change. Run it again"
 _ALSO_CHANGED = "the same call also made a change. Run it on its own"
 _FAILED = "it did not pass"
+_NO_STATUS = "its exit status is not known. Run it in the foreground, and wait for it to end"
 
 
 @toolveto.kind("requires", stage="record")
@@ -100,7 +101,9 @@ class Requires:
         if runs:
             why = _NOT_ALONE if proved else runs[0].unproved(call)
             ctx.state.set(_HINT, None if tried or result.error else why)
-        if result.error:
+        if proved and result.unconfirmed and not result.error:
+            ctx.state.set(_HINT, _NO_STATUS)
+        if result.error or result.unconfirmed:
             if proved:
                 self._take_back(call, ctx)
         elif any(each.covers(call, result) and not each.unproved(call) for each in self.first):
@@ -239,6 +242,9 @@ class StopGate:
         why = _BEGAN_EARLY if self.since and _began_early(call, ctx) else None
         if not counted:
             why = doubts[0]
+        elif result.unconfirmed and not result.error:
+            why = _NO_STATUS
+            ctx.remember(_SATISFIED, False)
         elif result.error or not any(late.covers(call, result) for _, late in counted):
             why = _FAILED
             if not result.error or any(early.reads_status for early, _ in counted):

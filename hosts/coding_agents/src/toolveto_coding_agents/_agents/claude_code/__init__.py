@@ -1,5 +1,6 @@
 """Claude Code, whose protocol the Claude Agent SDK speaks too."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -16,12 +17,14 @@ from toolveto_coding_agents.agent import (
     Replacement,
     Settings,
     ToolUse,
-    text,
     use_of,
 )
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
+
+#: Fields of a command's response that say that it is still running, or failed in an expected way.
+_NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
 
 
 class ClaudeCode(CodingAgent):
@@ -47,12 +50,14 @@ class ClaudeCode(CodingAgent):
         "Glob": "glob",
         "WebFetch": "webfetch",
         "WebSearch": "websearch",
-        **dict.fromkeys(["Agent", "Task"], "agent"),
+        **dict.fromkeys(["Agent", "Task", "Workflow"], "agent"),
         "Skill": "skill",
         **dict.fromkeys(["TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList"], "todo"),
-        "AskUserQuestion": "ask_user",
+        **dict.fromkeys(["EnterPlanMode", "ReportFindings", "StructuredOutput"], "todo"),
+        "Sleep": "clock",
         "ToolSearch": "tool_search",
-        **dict.fromkeys(["TaskOutput", "BashOutput"], "task_output"),
+        **dict.fromkeys(["TaskOutput", "BashOutput", "ListAgents"], "task_output"),
+        "AskUserQuestion": "ask_user",
     }
 
     settings = Settings(
@@ -81,14 +86,21 @@ class ClaudeCode(CodingAgent):
 
     def with_details(self, event: Event, payload: Json) -> Event:
         event = super().with_details(event, payload)
-        if transcript := text(payload, "transcript_path"):
-            folder = Path(transcript.removesuffix(".jsonl"), "tool-results")
+        if event.transcript:
+            folder = Path(event.transcript.removesuffix(".jsonl"), "tool-results")
             event = event._replace(output_folder=str(folder))
         if isinstance(server := payload.get("mcp_server"), dict):  # It says how the name splits.
-            start = f"{server.get('name')}:"
-            names = sorted(event.mcp_names, key=lambda name: not name.startswith(start))
-            event = event._replace(mcp_names=tuple(names))
+            event = self.on_server(event, [str(server.get("name"))])
         return event
+
+    def with_result(self, event: Event, payload: Json) -> Event:
+        event = super().with_result(event, payload)
+        fields = event.response if isinstance(event.response, dict) else {}
+        is_unconfirmed = any(map(fields.get, _NO_STATUS_OF_ZERO))
+        return event._replace(is_unconfirmed=is_unconfirmed)
+
+    def spell_mcp(self, name: str) -> str:
+        return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
 
     def uses(self, event: Event) -> list[ToolUse]:
         given = event.input

@@ -1,7 +1,10 @@
 """Codex, whose protocol is Claude Code's without asks or replaced results."""
 
+import contextlib
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision, specific
@@ -9,6 +12,7 @@ from toolveto_coding_agents.agent import (
     CodingAgent,
     Event,
     Finding,
+    HookProcess,
     Inspection,
     Json,
     Limit,
@@ -20,6 +24,14 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
+
+_AGENT_SPACES = ("", "collaboration", "multi_agent_v1")
+_SENDING = ("spawn_agent", "followup_task", "send_message", "send_input", "resume_agent")
+_WAITING = ("wait_agent", "list_agents")
+
+#: Codex adds this to an MCP name that is spelt like another, or that it has cut short.
+_NAME_DIGEST = re.compile(r"_[0-9a-f]{12}(?=:|$)")
+_SHORTEST_CUT_NAME = 62
 
 
 class Codex(CodingAgent):
@@ -39,6 +51,15 @@ class Codex(CodingAgent):
         "apply_patch": "patch",
         "view_image": "read",
         "web_search": "websearch",
+        # Codex joins a tool's namespace and its name with nothing between.
+        **{f"{space}{name}": "agent" for space in _AGENT_SPACES for name in _SENDING},
+        **{f"{space}{name}": "task_output" for space in _AGENT_SPACES for name in _WAITING},
+        **dict.fromkeys(["update_plan", "get_goal"], "todo"),
+        **dict.fromkeys(["clockcurr_time", "clocksleep"], "clock"),
+        **dict.fromkeys(["request_user_input", "request_user_input_async"], "ask_user"),
+        "send_message_to_user_async": "ask_user",
+        **dict.fromkeys(["tool_search", "list_agent_models", "list_mcp_resources"], "tool_search"),
+        "list_mcp_resource_templates": "tool_search",
     }
 
     settings = Settings(
@@ -57,6 +78,26 @@ class Codex(CodingAgent):
         Limit("Hosted web search and input to a running shell fire no hook beforehand."),
         Limit("It may ignore onFailure, and run the tool if the hook cannot start or is killed."),
     )
+
+    def with_details(self, event: Event, payload: Json) -> Event:
+        event = super().with_details(event, payload)
+        plain = [_NAME_DIGEST.sub("", name) for name in event.mcp_names]
+        return event._replace(
+            mcp_names=tuple(dict.fromkeys([*event.mcp_names, *plain])),
+            is_name_cut=plain != list(event.mcp_names) and len(event.tool) >= _SHORTEST_CUT_NAME,
+        )
+
+    def with_result(self, event: Event, payload: Json) -> Event:
+        is_command = self.tools.get(event.tool) == "bash"
+        return super().with_result(event, payload)._replace(is_unconfirmed=is_command)
+
+    def with_process(self, event: Event, process: HookProcess) -> Event:
+        # The event's `cwd` is the model's choice. Codex starts a hook in the session's folder.
+        event = super().with_process(event._replace(root=process.folder), process)
+        return self.on_server(event, _mcp_servers(process)) if event.mcp_names else event
+
+    def spell_mcp(self, name: str) -> str:
+        return re.sub(r"\W", "_", name, flags=re.ASCII)
 
     def can_ask(self, event: Event) -> bool:
         return False
@@ -98,3 +139,13 @@ class Codex(CodingAgent):
         else:
             advice = "Trust is on record. After any change, see in /hooks that it still holds."
         yield Finding("warning", f"Codex skips a new or changed hook until you trust it. {advice}")
+
+
+def _mcp_servers(process: HookProcess) -> Iterator[str]:
+    """The names of the MCP servers in the user's settings and the project's."""
+    own = process.environ.get("CODEX_HOME") or Path.home() / ".codex"
+    folders = (Path(process.folder), *Path(process.folder).parents)
+    for folder in (Path(own), *(each / ".codex" for each in folders)):
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            settings = tomllib.loads((folder / "config.toml").read_text("utf-8-sig"))
+            yield from map(str, settings.get("mcp_servers", ()))

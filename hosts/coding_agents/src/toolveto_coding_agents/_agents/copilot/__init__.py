@@ -1,5 +1,6 @@
 """GitHub Copilot CLI."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -32,8 +33,11 @@ _TELLING_FIELDS = {
     "toolName": "preToolUse",
     "stopReason": "agentStop",
 }
+_SHELLS = ("bash", "powershell")
 #: `str_replace_editor` edits, unless its `command` is one of these.
 _EDITOR_COMMANDS = {"view": "read", "create": "write"}
+#: The last line of a command that has ended. The second form is that of older versions.
+_EXIT_LINE = re.compile(r"<(?:shellId: .* completed|exited) with exit code (-?\d{1,9})>")
 
 
 class Copilot(CodingAgent):
@@ -47,9 +51,10 @@ class Copilot(CodingAgent):
         "agentStop": "stop",
         "Stop": "stop",
     }
+    root_variable = "COPILOT_PROJECT_DIR"
 
     tools: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(["bash", "powershell"], "bash"),
+        **dict.fromkeys(_SHELLS, "bash"),
         "view": "read",
         "create": "write",
         **dict.fromkeys(["edit", "str_replace_editor"], "edit"),
@@ -58,6 +63,14 @@ class Copilot(CodingAgent):
         "glob": "glob",
         "web_fetch": "webfetch",
         "web_search": "websearch",
+        **dict.fromkeys(["task", "write_agent"], "agent"),
+        "skill": "skill",
+        # `sql` is the session's own scratch database, in which Copilot keeps its to-do list.
+        **dict.fromkeys(["update_todo", "report_intent", "task_complete", "sql"], "todo"),
+        "ask_user": "ask_user",
+        **dict.fromkeys(["tool_search_tool", "fetch_copilot_cli_documentation"], "tool_search"),
+        **{f"{verb}_{shell}": "task_output" for verb in ("read", "list") for shell in _SHELLS},
+        **dict.fromkeys(["read_agent", "list_agents"], "task_output"),
         **ClaudeCode.tools,
     }
 
@@ -76,7 +89,6 @@ class Copilot(CodingAgent):
     limits = (
         Limit("The cloud agent treats an ask as a denial.", "asks"),
         Limit("A failed call's output cannot be redacted.", "redacts"),
-        Limit("Its MCP tool names are unconfirmed, so server:* scopes may miss.", "names-a-server"),
         Limit("Calls have no id, so an event delivered twice is counted twice.", "counts"),
         Limit("The tool runs if the hook times out, since there is no fail-closed option."),
     )
@@ -102,6 +114,8 @@ class Copilot(CodingAgent):
         tool = text(payload, "toolName") or event.tool
         return event._replace(
             session=text(payload, "sessionId") or event.session,
+            parent_session=text(payload, "parentAgentId"),
+            agent=text(payload, "agentType") or event.agent,
             tool=tool,
             mcp_names=event.mcp_names or readings(tool, "/") or readings(tool, "-"),
             input=table(payload, "toolArgs") or event.input,
@@ -113,10 +127,19 @@ class Copilot(CodingAgent):
         if not isinstance(result, dict):
             return event._replace(response=result)
         outcome = result.get("resultType", result.get("result_type", "success"))
-        return event._replace(
+        event = event._replace(
             response=result.get("textResultForLlm", result.get("text_result_for_llm", result)),
             error=event.error or (None if outcome == "success" else f"It ended in {outcome}."),
         )
+        if self.tools.get(str(payload.get("toolName", event.tool))) != "bash":
+            return event
+        ended = _EXIT_LINE.fullmatch(str(event.response).rstrip().rpartition("\n")[2])
+        return event._replace(
+            exit_status=int(ended[1]) if ended else None, is_unconfirmed=not ended
+        )
+
+    def spell_mcp(self, name: str) -> str:
+        return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)
 
     def uses(self, event: Event) -> list[ToolUse]:
         if event.tool == "str_replace_editor":

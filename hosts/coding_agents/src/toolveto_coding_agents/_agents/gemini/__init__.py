@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import specific
+from toolveto_coding_agents._agents.gemini import paths
 from toolveto_coding_agents._touched_files import files_matching
 from toolveto_coding_agents._uses import texts, unclear
 from toolveto_coding_agents.agent import (
     CodingAgent,
     Event,
     Finding,
+    HookProcess,
     Inspection,
     Json,
     Limit,
@@ -31,6 +33,14 @@ if TYPE_CHECKING:
 
 _HOOK_NAME = "toolveto"
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
+_TRACKER_TOOLS = ("create_task", "update_task", "get_task", "list_tasks", "add_dependency")
+#: How Gemini's account of a command starts if the command has not run to its end.
+_UNFINISHED = re.compile(r"(<untrusted_context>\n)?Command (is|was|moved) ")
+_KILLED = re.compile(r"^Signal: (\d+)$", re.M)
+_STATUS_REACH = 500
+_ON_ONE_FILE = ("read", "write", "edit")
+_SESSION_VARIABLE = "GEMINI_SESSION_ID"
+_EDITOR_VARIABLE = "GEMINI_CLI_IDE_SERVER_PORT"
 
 
 class Gemini(CodingAgent):
@@ -54,6 +64,13 @@ class Gemini(CodingAgent):
         "glob": "glob",
         "web_fetch": "webfetch",
         "google_web_search": "websearch",
+        "invoke_agent": "agent",
+        "activate_skill": "skill",
+        **dict.fromkeys(["write_todos", "update_topic", "complete_task"], "todo"),
+        **{f"tracker_{name}": "todo" for name in _TRACKER_TOOLS},
+        "ask_user": "ask_user",
+        **dict.fromkeys(["get_internal_docs", "list_mcp_resources"], "tool_search"),
+        **dict.fromkeys(["list_background_processes", "read_background_output"], "task_output"),
     }
 
     settings = Settings(
@@ -68,7 +85,8 @@ class Gemini(CodingAgent):
         ticks_per_second=1000,
     )
     limits = (
-        Limit("Asking is undocumented, and turns a denial of Gemini's own into a prompt.", "asks"),
+        Limit("An ask turns a denial of Gemini's own into a prompt.", "asks"),
+        Limit("It may prompt for a call that a rule allows."),
         Limit("A redacted result reaches the model as an error.", "redacts"),
         Limit("Calls have no id, so an event delivered twice is counted twice.", "counts"),
         Limit("The tool runs if the hook is killed, since there is no fail-closed option."),
@@ -92,7 +110,26 @@ class Gemini(CodingAgent):
         content = response["llmContent"]
         if isinstance(content, list) and all(isinstance(part, str) for part in content):
             content = "\n".join(content)
-        return event._replace(response=content, error=error_text(response.get("error")))
+        event = event._replace(response=content, error=error_text(response.get("error")))
+        if event.tool != "run_shell_command" or not isinstance(content, str):
+            return event
+        signal = _KILLED.search(content[-_STATUS_REACH:])
+        return event._replace(
+            exit_status=128 + int(signal[1]) if signal else None,
+            is_unconfirmed=bool(_UNFINISHED.match(content)),
+        )
+
+    def with_process(self, event: Event, process: HookProcess) -> Event:
+        event = super().with_process(event, process)
+        if _EDITOR_VARIABLE in process.environ and self.tools.get(event.tool) in _ON_ONE_FILE:
+            folders = (str(event.cwd), *paths.workspace_folders(event.transcript))
+            event = event._replace(other_cwds=paths.editor_folders(folders, event.session)[1:])
+        if event.phase == "pre" and (session := process.environ.get(_SESSION_VARIABLE)):
+            from toolveto_coding_agents._agents.gemini.terminal import can_prompt
+
+            mark = _SESSION_VARIABLE, session
+            event = event._replace(is_headless=not can_prompt(process.parent_id, mark))
+        return event
 
     def uses(self, event: Event) -> list[ToolUse]:
         given = event.input
@@ -101,7 +138,7 @@ class Gemini(CodingAgent):
         if event.tool == "web_fetch" and not given.get("url"):
             urls = _urls_in(str(given.get("prompt", ""))) or unclear(event, "url")
             return [use_of(event, "webfetch", {**given, "url": urls if urls[1:] else urls[0]})]
-        return super().uses(event)
+        return [_in_every_form(event, use) for use in super().uses(event)]
 
     def let_pass(self, event: Event, passing: Pass) -> Json:
         answer = {} if passing.input is None else specific(event, {"tool_input": passing.input})
@@ -132,6 +169,15 @@ class Gemini(CodingAgent):
                 yield Finding(
                     "broken", f"{path}: hooksConfig.disabled lists toolveto. Take it out."
                 )
+
+
+def _in_every_form(event: Event, use: ToolUse) -> ToolUse:
+    """A use whose `path` also has each file that Gemini may take it for."""
+    given = [] if event.mcp_names else texts(use.args, ["path"])
+    forms = list(dict.fromkeys(form for path in given for form in paths.forms_of(path)))
+    if event.tool == "replace" and event.input.get("old_string") != "":
+        forms += paths.found_elsewhere(forms, use.cwd or "", event.transcript)
+    return use if forms == given else use._replace(args={**use.args, "path": forms})
 
 
 def _denial(reason: str) -> Json:
