@@ -383,7 +383,7 @@ def test_a_forks_default_ask_adds_to_its_parents_asks():
 def test_a_value_past_an_ops_limit_is_denied_whatever_on_opaque_says(on_opaque):
     guard = guard_of(rule("denylist", where("body.a", "equals", 1), id="r", on_opaque=on_opaque))
     decision = guard.check(Call("tool", {"body": '{"a":' * 200 + "1" + "}" * 200}))
-    assert (decision.verdict, decision.rule) == ("deny", "r")
+    assert (decision.verdict, decision.rule) == ("deny", "unreadable")
     assert "too big to judge" in decision.reason
 
 

@@ -20,7 +20,7 @@ def test_the_approver_sees_an_amount_whose_digits_hold_the_limit(amount, monkeyp
     monkeypatch.setenv("LIMIT", "1000")
     asked = asked_about({"amount": amount}, rule("ask", where("amount", "gt", {"env": "LIMIT"})))
     assert asked.call.args == {"amount": amount}
-    assert f"amount = {amount}" in asked.message
+    assert f"amount: `{amount}`" in asked.message
 
 
 def test_a_number_or_a_choice_is_hidden_in_reasons_but_not_in_arguments(monkeypatch):

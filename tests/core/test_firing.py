@@ -146,7 +146,8 @@ def test_a_guard_that_closes_while_the_tool_runs_withholds_its_result():
 
 def test_a_denied_call_has_a_result_that_says_why():
     error = finish(guard_of(rule("denylist", reason="Not here.")), Result("text")).error
-    assert (error.message, error.details["withheld"]) == ("Not here.", False)
+    assert error.message == f"Not here. (rule {error.details['rule']})"
+    assert error.details["withheld"] is False
 
 
 @pytest.mark.parametrize(

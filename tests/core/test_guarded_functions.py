@@ -19,7 +19,7 @@ def test_a_guarded_function_keeps_its_signature_and_is_judged_on_its_defaults():
     guarded = guard.tool(refund)
     assert (inspect.signature(guarded), guarded.__doc__) == (inspect.signature(refund), "Pay back.")
     assert guarded("A7", 20) == "A7:20"
-    with pytest.raises(Denied, match="amount = 500") as caught:
+    with pytest.raises(Denied, match="amount: `500`") as caught:
         guarded("A7")
     assert caught.value.rule == "cap"
 

@@ -90,7 +90,7 @@ def test_a_verdict_explains_itself(write):
     decision = Guard.from_file(path).check(Call("bash", {"command": "x; rm é"}))
     assert (decision.rule, decision.source) == ("no-rm", f"{path}:3")
     assert decision.matched == 'command contains "rm é"; command = x; rm é'
-    assert decision.matched in decision.reason
+    assert decision.reason == "Rule no-rm denies this call (command: `x; rm é`)."
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_on_opaque(of_policy, of_rule, expected):
     guard = guard_of(rule("denylist", where("n", "gt", 1), **keys), on_opaque=of_policy)
     decision = guard.check(Call("t", {"n": "lots"}))
     assert decision.verdict == expected
-    assert ("opaque" in decision.reason and "lots" in decision.reason) == (expected != "allow")
+    assert ("cannot be read (n: `lots`)" in decision.reason) == (expected != "allow")
 
 
 def test_doubt_does_not_lift_a_default_of_deny():

@@ -103,7 +103,7 @@ def test_the_record_of_a_resumed_call_names_its_request_and_who_answered():
     events = watch(guard)
     decision = guard.resume(paused.request_id, Deny("Too late."))
     assert (events[0].resumes, decision.approver) == (paused.request_id, "host")
-    assert decision.reason == f"Approval was refused: Too late. (Asked because: {paused.reason})"
+    assert decision.reason == f"Approval was refused: Too late. Asked because: {paused.message}"
     assert decision.source == paused.source
 
 

@@ -17,8 +17,8 @@ BIG, SMALL = where("n", "gt", 5), where("n", "lt", 9)
         ('default = "ask"', None, "default is ask"),
         ('[[floor]]\nscope = "other"', "floor", "outside the floor"),
         ('[[rules]]\nid = "r"\nkind = "broken"\nscope = "*"', "r", "r failed in pre_tool: Zero"),
-        ("{doubt}", "r", "Rule r cannot tell"),
-        ('default = "deny"\n{doubt}', None, "default is deny. Rule r cannot tell"),
+        ("{doubt}", "r", "cannot be read (n: `lots`)"),
+        ('default = "deny"\n{doubt}', None, "default is deny. Part of this call cannot be read"),
     ],
 )
 def test_a_decision_names_its_rule_and_file(make_kind, tmp_path, policy, rule_id, words):
@@ -42,9 +42,9 @@ def test_a_decision_names_its_rule_and_file(make_kind, tmp_path, policy, rule_id
         ([{"param_path": "n", "op": "equals", "value_from": "user"}], None, {"n": 1}, "no usable"),
     ],
 )
-def test_a_reason_shows_what_matched(tests, unless, args, words):
+def test_matched_shows_the_tests_and_the_piece(tests, unless, args, words):
     table = rule("denylist", *tests, **({"unless": unless} if unless else {}))
-    assert words in guard_of(table).check(Call("tool", args)).reason
+    assert words in guard_of(table).check(Call("tool", args)).matched
 
 
 def test_a_veto_from_a_later_hook_shows_what_matched(make_kind):
@@ -78,7 +78,7 @@ def test_a_rule_without_a_reason_is_given_one(kind):
     bare = guard_of(rule(kind, id="r")).check(call)
     assert (bare.reason, bare.matched) == (f"Rule r {does} this call.", "")
     tested = guard_of(rule(kind, BIG, id="r")).check(call)
-    assert tested.reason == f"Rule r {does} this call: {tested.matched}"
+    assert tested.reason == f"Rule r {does} this call (n: `7`)." == tested.message
     assert tested.matched == "n gt 5; n = 7"
     assert tested.source.startswith("<dict>")
 
@@ -86,9 +86,10 @@ def test_a_rule_without_a_reason_is_given_one(kind):
 def test_the_policys_reason_outranks_the_hooks(make_kind):
     make_kind("k", pre_tool=lambda self: Deny("The hook's."))
     decisions = [
-        guard_of(rule("k", **keys)).check(Call("tool")) for keys in ({}, {"reason": "Mine."})
+        guard_of(rule("k", id="r", **keys)).check(Call("tool")) for keys in ({}, {"reason": "Mine"})
     ]
-    assert [each.message for each in decisions] == ["The hook's.", "Mine. [The hook's.]"]
+    assert [each.reason for each in decisions] == ["The hook's.", "Mine"]
+    assert decisions[1].message == "Mine. The hook's. (rule r)"
 
 
 @pytest.mark.parametrize("hook", ["pre_tool", "rewrite", "post_tool"])

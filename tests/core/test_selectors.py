@@ -97,12 +97,12 @@ def test_a_selector_splits_at_what_needs_the_result(selector):
         return [str(part).replace('"', "").replace("'", "") for part in selector(**keys).split()]
 
     assert words(matcher=[BIG, GOOD], unless=where("m", "lt", 9)) == [
-        "tool where n gt 5 unless m lt 9",
-        "tool where status equals good",
+        "tool where n is over 5 unless m is under 9",
+        "tool where status is good",
     ]
     assert words(matcher=[BIG, GOOD], unless=GOOD) == [
-        "tool where n gt 5",
-        "tool where status equals good unless status equals good",
+        "tool where n is over 5",
+        "tool where status is good unless status is good",
     ]
 
 

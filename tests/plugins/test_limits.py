@@ -57,9 +57,9 @@ def test_amounts_add_up_exactly_and_nothing_refills_them():
 
 @pytest.mark.parametrize("amount", ["lots", True, {"value": 1}])
 def test_an_amount_that_is_not_a_number_is_opaque(amount):
-    guard = guard_of(rule("quota", max=100, sum_param="amount"))
+    guard = guard_of(rule("quota", id="q", max=100, sum_param="amount"))
     decision = guard.check(Call("t", {"amount": amount}, session="s"))
-    assert (decision.verdict, "opaque" in decision.reason) == ("ask", True)
+    assert (decision.verdict, "(rule q, amount: `" in decision.message) == ("ask", True)
 
 
 def test_past_the_quota_a_person_can_approve_and_is_asked_each_time():

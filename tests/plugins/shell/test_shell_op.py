@@ -183,12 +183,12 @@ def test_data_and_other_commands_are_allowed(guard, command):
 )
 def test_what_cannot_be_read_is_opaque(guard, command):
     decision = guard.check(Call("bash", {"command": command}))
-    assert (decision.verdict, "opaque" in decision.reason) == ("ask", True)
+    assert (decision.verdict, "cannot be read" in decision.reason) == ("ask", True)
 
 
 def test_the_reason_names_the_command_that_matched(guard):
     decision = guard.check(Call("bash", {"command": "make docs && rm -rf data"}))
-    assert decision.reason.endswith("command = rm -rf data")
+    assert decision.reason.endswith("(command: `rm -rf data`).")
 
 
 def test_a_list_is_read_as_lines_and_as_arguments(guard):

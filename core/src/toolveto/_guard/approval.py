@@ -17,9 +17,8 @@ from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._kernel.frozen import COLLECTIONS, record_fields
 from toolveto._kernel.registry import Vetoed
-from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
+from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Opinion, sentences
 from toolveto._matching.paths import as_text, items
-from toolveto._policy.rules import GUARD
 from toolveto._state.store import GLOBAL, is_same_value
 from toolveto._state.transaction import Transaction
 
@@ -119,8 +118,9 @@ def refusal(decision: Decision, answer: object) -> Opinion | None:
         answer = Unanswered(f"Approval was refused{': ' if answer.reason else '.'}{answer.reason}")
     elif not isinstance(answer, Unanswered):
         answer = Unanswered(f"The answer was a {type(answer).__name__}, not Allow or Deny.", True)
-    reason = f"{answer.why} (Asked because: {decision.reason})" if decision.asks else answer.why
-    return Opinion("deny", decision.rule, reason, decision.source, decision.matched, answer.failed)
+    reason = sentences(answer.why, f"Asked because: {decision.message}" if decision.asks else "")
+    details = decision.source, decision.matched, answer.failed
+    return Opinion("deny", decision.rule, reason, *details, piece=decision.piece)
 
 
 @attrs.frozen

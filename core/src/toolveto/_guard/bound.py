@@ -14,13 +14,27 @@ from toolveto._kernel.calls import Call, Result, Run
 from toolveto._kernel.errors import PluginError, describe
 from toolveto._kernel.hookspecs import ANSWERS, HOOKS, VETO_POINTS, hookimpl
 from toolveto._kernel.registry import Handler, Registry
-from toolveto._kernel.verdicts import NO_TERMS, Answer, Deny, Event, Opinion
+from toolveto._kernel.verdicts import NO_TERMS, Answer, Deny, Event, Opinion, sentences
+from toolveto._matching.paths import Opaque
 from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Match
 from toolveto._policy.rules import HANDLER, Rule
 from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+
+
+def cannot_read(doubt: Opaque, piece: str) -> str:
+    """The reason for a piece that cannot be judged: which, why, and what to do about it."""
+    return f"Part of this call cannot be read ({piece}), because {doubt.why}. {doubt.fix}"
+
+
+def quote(match: Match, state: CallState) -> str:
+    """A match's pieces as a message shows them. A fault in describing them changes no verdict."""
+    try:
+        return state.quote(match.named(state.call), state)
+    except Exception:
+        return ""
 
 
 @attrs.define(eq=False)
@@ -64,11 +78,11 @@ class BoundRule(Handler):
             if match is None:
                 return None
             if match.limit or (match.opaque and effect == "restrict"):
-                said = self._doubt(match)
+                said = self._doubt(match, ctx)
             elif "pre_tool" in rule.hooks:
                 said = self._call("pre_tool", ctx, ctx.call)
             if isinstance(said, Answer):
-                said = self._opinion(said, match)
+                said = self._opinion(said, match, ctx)
                 if said.verdict == "allow" and effect != "permit":
                     # Another kind's Allow counts only if it inspects, and the whole call matches.
                     cover = selector.cover(ctx) if effect == "inspect" else None
@@ -143,18 +157,26 @@ class BoundRule(Handler):
 
     # From a hook's answer to an opinion
 
-    def _doubt(self, match: Match) -> Opinion | None:
+    def _doubt(self, match: Match, state: CallState) -> Opinion | None:
         """The opinion of a rule whose op could not tell whether it matches."""
         rule = self.rule
+        verdict = "deny" if match.limit else rule.on_opaque
+        if verdict == "ignore":
+            return None
+        assert match.doubt
+        piece = quote(attrs.evolve(match, pieces=match.pieces[:1]), state)
         if match.limit:
             reason = f"This call is too big to judge: {match.limit}. Split it up or simplify it."
-            return Opinion("deny", rule.id, reason, rule.source, match.text)
-        if rule.on_opaque == "ignore":
-            return None
-        reason = f"Rule {rule.id} cannot tell whether it applies. Spell the call out plainly: "
-        # With the rule's own terms, sending "lots" for an amount cannot change who gets to answer.
-        details = rule.source, match.text, False, True, rule.declared.ask_terms or NO_TERMS
-        return Opinion(rule.on_opaque, rule.id, reason + match.text, *details)
+        else:
+            reason = cannot_read(match.doubt, piece)
+        return Opinion(
+            *(verdict, rule.id, reason, rule.source, match.text),
+            opaque=not match.limit,
+            piece=piece,
+            # With the rule's own terms, sending "lots" for an amount cannot change who answers.
+            terms=rule.declared.ask_terms or NO_TERMS,
+            unreadable=match.is_unreadable,
+        )
 
     def _answer(
         self, hook: str, state: CallState, applies: Callable[[CallState], Match | None], *args: Any
@@ -169,7 +191,7 @@ class BoundRule(Handler):
         else:
             answer = match and self._call(hook, state, *args)
             if match and isinstance(answer, Answer):
-                answer = self._opinion(answer, match) if isinstance(answer, Deny) else None
+                answer = self._opinion(answer, match, state) if isinstance(answer, Deny) else None
         if not rule.shadow or answer is None:
             return answer
         what, before = ("arguments", state.call.args) if hook == "rewrite" else ("result", args[-1])
@@ -180,18 +202,25 @@ class BoundRule(Handler):
             state.shadow += (Opinion("change", rule.id, reason, rule.source),)
         return None
 
-    def _opinion(self, answer: Any, match: Match) -> Opinion:
+    def _opinion(self, answer: Any, match: Match, state: CallState) -> Opinion:
         """An answer under this rule's name. The policy's reason outranks the hook's."""
         rule = self.rule
         verdict, reason, matched = answer.verdict, rule.reason or answer.reason, match.text
+        piece = detail = ""
+        if answer.piece:
+            piece = state.quote([answer.piece], state)
+        elif match.pieces and verdict != "allow":
+            piece = quote(match, state)
         if not reason:
-            reason = f"Rule {rule.id} {_DOES[verdict]} this call{': ' if matched else '.'}{matched}"
+            reason = f"Rule {rule.id} {_DOES[verdict]} this call{piece and f' ({piece})'}."
         elif rule.reason and answer.reason:
-            matched = f"{answer.reason} {matched}".rstrip()
+            detail, matched = answer.reason, f"{answer.reason} {matched}".rstrip()
         if verdict == "deny" and answer.hint:
-            reason = f"{reason} {answer.hint}"
-        terms = attrs.evolve(answer, reason="") if verdict == "ask" else NO_TERMS
-        return Opinion(verdict, rule.id, reason, rule.source, matched, False, False, terms)
+            reason = sentences(reason, answer.hint)
+        terms = attrs.evolve(answer, reason="", piece=None) if verdict == "ask" else NO_TERMS
+        return Opinion(
+            verdict, rule.id, reason, rule.source, matched, False, False, terms, piece, detail
+        )
 
     # Running plugin code
 

@@ -1,7 +1,7 @@
 """What the steps of one call hand to each other, and the transaction that a step runs in."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from toolveto._guard.runtime import Poll, Runtime, state_failure
@@ -16,6 +16,7 @@ from toolveto._state.transaction import Transaction, attempts
 
 T = TypeVar("T")
 Mask = Callable[[Any, "CallState"], Any]
+Quote = Callable[[Sequence[tuple[str, str]], "CallState"], str]
 #: A rule, its Ask or Allow, and what the Allow covers.
 Heard = tuple[Rule, Opinion, Cover | None]
 
@@ -23,7 +24,7 @@ Heard = tuple[Rule, Opinion, Cover | None]
 class CallState(Subject):
     """All that the guard knows of one call so far. The class's own values are the usual case."""
 
-    __slots__ = ("__dict__", "heard", "mask")
+    __slots__ = ("__dict__", "heard", "mask", "quote")
 
     #: What the rules of the layer that is being judged have said, short of a veto.
     heard: list[Heard]
@@ -60,11 +61,12 @@ class CallState(Subject):
     rewrites: tuple[str, ...] = ()
     redactions: Mapping[str, int] = EMPTY
 
-    def __init__(self, call: Call, result: Result | None, mask: Mask) -> None:
+    def __init__(self, call: Call, result: Result | None, mask: Mask, quote: Quote) -> None:
         self.call = call
         self.result = result
         self.cache = {}
         self.mask = mask
+        self.quote = quote
 
     def begin(self, admitted: Decision | None = None) -> Self:
         """Mark the call as real, and start its clock. `admitted` is its earlier decision."""

@@ -12,9 +12,8 @@ from toolveto._guard.layer import speaks_before_the_tool
 from toolveto._guard.lifecycle import Lifecycle
 from toolveto._kernel.calls import Call
 from toolveto._kernel.registry import Stopped
-from toolveto._kernel.verdicts import Opinion
+from toolveto._kernel.verdicts import FLOOR, Opinion
 from toolveto._matching.selector import Selector
-from toolveto._policy.rules import FLOOR
 
 _IN_A_WORD: dict[object, Literal["yes", "no"]] = {True: "yes", False: "no"}
 

@@ -102,7 +102,8 @@ class Guard:
 
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
-        return self._steps.judge(CallState(call, None, self._steps.mask))
+        steps = self._steps
+        return steps.judge(CallState(call, None, steps.mask, steps.quote))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._guard.bound import BoundRule
+from toolveto._guard.bound import BoundRule, cannot_read, quote
 from toolveto._guard.call_state import CallState, Heard
 from toolveto._guard.context import StatePlace
 from toolveto._guard.runtime import Opened, Runtime
@@ -19,12 +19,12 @@ from toolveto._kernel.errors import DuplicateName, InvalidHandler, describe
 from toolveto._kernel.hookspecs import HOOKS
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Registry, Stopped, Vetoed
-from toolveto._kernel.verdicts import Ask, Deny, Opinion, Verdict
+from toolveto._kernel.verdicts import FLOOR, GUARD, LIMIT, RESERVED_IDS, Ask, Deny, Opinion, Verdict
 from toolveto._matching.index import Index
 from toolveto._matching.selector import Pool, Selector
 from toolveto._policy.checking import Names
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import FLOOR, GUARD, HANDLER, LIMIT, RESERVED_IDS, Rule, canonical_json
+from toolveto._policy.rules import HANDLER, Rule, canonical_json
 from toolveto._state.transaction import namespace
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
@@ -71,6 +71,12 @@ class Layer:
         recorded = [(s, r) for r in rules for s in r.rule.declared.must_record]
         self._recorders = Index(recorded) if recorded else None
         self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]
+        #: By scope alone, the permitting selectors that can say why the default had to decide.
+        self._permits = Index(
+            (Selector(rule.selector.scope), rule.selector)
+            for rule in (policy.rules if policy.default != "allow" else ())
+            if rule.traits.effect == "permit" and not rule.shadow
+        )
         self._installed_floors: dict[object, Callable[[Call], Any]] = {}
         #: The hooks that anything here has ever used, so that a step can skip the layer.
         self.hooks = frozenset(hook for hook in HOOKS if self._rules[hook])
@@ -140,9 +146,10 @@ class Layer:
                 allowed = opinion
         if default == "allow" or allowed or asked:
             return allowed
+        piece, why = _left_out(pool, self._permits, state)
         reason = f"No rule allows this call, and the policy's default is {default}."
-        reason += f" {doubt.reason}" if doubt else ""
-        opinion = Opinion(default, None, reason, self.policy.name)
+        reason = f"{reason} {doubt.reason if doubt else why}".rstrip()
+        opinion = Opinion(default, None, reason, self.policy.name, piece=piece)
         if default == "deny":
             raise Vetoed(opinion)
         if not (doubt or (self._texts and opinion in state.asks)):
@@ -220,8 +227,12 @@ class Layer:
         try:
             for floor, index in self._floors:
                 source = floor.source
-                if not _covers(index, state):
-                    raise Vetoed(Opinion("deny", FLOOR, _OUTSIDE_FLOOR, source))
+                pool = Pool()
+                parts = (selector.cover(state) for selector in index.candidates(state))
+                if not any(cover is not None and pool.completes(cover) for cover in parts):
+                    piece, why = _left_out(pool, index, state)
+                    reason = f"{_OUTSIDE_FLOOR} {why}".rstrip()
+                    raise Vetoed(Opinion("deny", FLOOR, reason, source, piece=piece))
             source = None
             for covers in self._installed_floors.values():
                 if settle(covers(state.call), self._runtime.hook_timeout) is not True:
@@ -267,10 +278,15 @@ def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:
     return Index((each.rule.selector, each) for each in rules)
 
 
-def _covers(index: Index[Selector], state: CallState) -> bool:
-    pool = Pool()
-    covers = (selector.cover(state) for selector in index.candidates(state))
-    return any(cover is not None and pool.completes(cover) for cover in covers)
+def _left_out(pool: Pool, permits: Index[Selector], state: CallState) -> tuple[str, str]:
+    """The piece that nothing permits, or else the tool; and a reason if it cannot be read."""
+    gap = None
+    with contextlib.suppress(Exception):  # The verdict is settled, and this only words it.
+        gap = pool.gap(state, permits.first_in_scope(state.call))
+    if gap is None or not gap.pieces:
+        return state.quote([("tool", state.call.tool)], state), ""
+    piece = quote(gap, state)
+    return piece, cannot_read(gap.doubt, piece) if gap.doubt else ""
 
 
 def _handler_rule(hook: str, name: str, function: Function, traits: Traits) -> Rule:

@@ -39,8 +39,17 @@ from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result, Run
 from toolveto._kernel.frozen import TooBig, require_within
 from toolveto._kernel.kinds import STAGES
 from toolveto._kernel.registry import Stopped, Vetoed
-from toolveto._kernel.verdicts import Allow, Answer, Decision, Deny, Opinion, Outcome
-from toolveto._policy.rules import GUARD, LIMIT
+from toolveto._kernel.verdicts import (
+    GUARD,
+    LIMIT,
+    Allow,
+    Answer,
+    Decision,
+    Deny,
+    Opinion,
+    Outcome,
+    worth_telling,
+)
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
 
@@ -49,7 +58,6 @@ T = TypeVar("T")
 _NO_OBJECTION = "No rule objects, and the policy's default is allow."
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
 _MAY_STOP = Opinion("allow", None, "No rule objects to stopping.")
-_ASKS_SHOWN = 3
 _is_closed = operator.attrgetter("closed")
 _MOST_UNSTORED_RUNS = 10_000
 
@@ -63,7 +71,7 @@ class Lifecycle:
         self.reporter = Reporter(layers, runtime)
         # The root rewrites last, so that a fork cannot take back what the root set.
         self._in_rewriting_order = layers[::-1]
-        self.mask = self.reporter.mask
+        self.mask, self.quote = self.reporter.mask, self.reporter.quote
         self._fire = layers[-1].registry.fire
         self._requests = Requests(layers[-1].namespace)
 
@@ -73,7 +81,7 @@ class Lifecycle:
 
     def start(self, call: Call, result: Result | None = None) -> CallState:
         """The state with which a call, or its result, enters the steps."""
-        return CallState(call, result, self.mask)
+        return CallState(call, result, self.mask, self.quote)
 
     # Steps 1 to 3
 
@@ -100,10 +108,12 @@ class Lifecycle:
 
     def _question(self, state: CallState) -> Decision:
         """The one decision that stands for all the asks."""
-        asks = tuple(self.reporter.opinion(ask, state) for ask in state.asks)
-        # One piece can be opaque to many rules, which would all say the same.
-        telling = [ask for ask in asks if not ask.opaque][:_ASKS_SHOWN]
-        telling += [ask for ask in asks if ask.opaque][:1]
+        # A doubt that several rules share is not the fault of whichever came first.
+        doubts = [ask.reason for ask in state.asks if ask.opaque]
+        shared = {reason for reason in set(doubts) if doubts.count(reason) > 1}
+        marked = (a._replace(unreadable=True) if a.reason in shared else a for a in state.asks)
+        asks = tuple(self.reporter.opinion(ask, state) for ask in marked)
+        telling = worth_telling(asks)
         reason = " ".join(dict.fromkeys(ask.reason for ask in telling))
         return attrs.evolve(self.reporter.decision(state, telling[0]), reason=reason, asks=asks)
 
@@ -190,7 +200,7 @@ class Lifecycle:
         except Stopped as stopped:
             failure = stopped.opinion
         decision = self.reporter.stamp(state, self._overrule(state, decision, failure))
-        message = f"The tool ran, but its result was withheld. {decision.reason}"
+        message = f"The tool ran, but its result was withheld. {_why_withheld(decision)}"
         result = refused(decision, message, withheld=True)
         self.reporter.tell(state, "result", "withheld", decision, result)
         return result
@@ -204,7 +214,7 @@ class Lifecycle:
                 result = self._transact(state, lambda _: redact(rules, state, result))
         except Stopped as stopped:
             decision = self.reporter.decision(state, stopped.opinion)
-            result = refused(decision, f"It was withheld. {decision.reason}", withheld=True)
+            result = refused(decision, f"It was withheld. {_why_withheld(decision)}", withheld=True)
         if result.error:
             raise Denied(result.error)
         return result.data
@@ -356,6 +366,11 @@ class Lifecycle:
         names = ("asks", "approver", "id", "time") if decision else ()
         kept = {name: getattr(decision, name) for name in names}
         return attrs.evolve(self.reporter.decision(state, veto), **kept)
+
+
+def _why_withheld(decision: Decision) -> str:
+    """A message without what the hook said beside the policy's reason: it may quote the result."""
+    return attrs.evolve(decision, detail="").message
 
 
 def _outcome_of(result: Result) -> Outcome:

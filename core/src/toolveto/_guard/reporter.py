@@ -14,14 +14,14 @@ from toolveto._guard.runtime import Runtime, new_id
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import SCALARS
 from toolveto._kernel.registry import Stopped, Vetoed
-from toolveto._kernel.verdicts import Decision, Event, Opinion, Outcome
+from toolveto._kernel.verdicts import GUARD, UNREADABLE, Decision, Event, Opinion, Outcome
 from toolveto._policy.model import hide
-from toolveto._policy.rules import GUARD
 
 T = TypeVar("T")
 
 _LONGEST_REASON = 2000
 _LONGEST_MATCH = 500
+_LONGEST_PIECE = 120
 
 
 class Reporter:
@@ -35,12 +35,17 @@ class Reporter:
 
     def decision(self, state: CallState, opinion: Opinion) -> Decision:
         """The decision that an opinion makes."""
-        verdict, rule, reason, source, matched, failed, _, _ = opinion
+        verdict, rule, reason, source, matched, failed, _, _, piece, detail, unreadable = opinion
         assert verdict != "change"
         if self._runtime.has_masks or len(reason) + len(matched) > _LONGEST_MATCH:
             reason, matched = self.text(reason, state), self.text(matched, state, _LONGEST_MATCH)
+        if unreadable:
+            rule, source = UNREADABLE, None
         shadow = state.shadow and self._shadow(state)
-        return Decision(verdict, state.call, rule, reason, source, matched, failed, (), shadow)
+        return Decision(
+            verdict, state.call, rule, reason, source, matched, failed, (), shadow,
+            piece=piece, detail=detail and self.text(detail, state),
+        )  # fmt: skip
 
     def stamp(self, state: CallState, decision: Decision) -> Decision:
         """A decision with the id, time and shadow opinions that go on the record."""
@@ -74,7 +79,33 @@ class Reporter:
         """An opinion that is safe to show."""
         reason = self.text(opinion.reason, state)
         matched = self.text(opinion.matched, state, _LONGEST_MATCH)
-        return opinion._replace(reason=reason, matched=matched)
+        detail = opinion.detail and self.text(opinion.detail, state)
+        return opinion._replace(reason=reason, matched=matched, detail=detail)
+
+    def quote(self, pieces: Sequence[tuple[str, str]], state: CallState) -> str:
+        """Named pieces as a message shows them: masked, and then clipped to one short line."""
+        quoted = ""
+        for name, text in pieces:
+            if self._runtime.has_masks:
+                text = self._masked_piece(name, text, state)
+            if len(text) > _LONGEST_PIECE or not text.isprintable():
+                text = _one_short_line(text)
+            shown = f"`{text}`" if name == "*" else f"{name}: `{text}`"
+            if shown not in quoted:
+                quoted = f"{quoted}, {shown}" if quoted else shown
+        return quoted
+
+    def _masked_piece(self, name: str, text: str, state: CallState) -> str:
+        """A piece masked under its name, which may be all that marks it as a secret."""
+        key = "masked", name, text  # Many rules may doubt the same piece.
+        if key not in state.cache:
+            try:
+                masked = self._same_type({name: text}, Mapping, state)
+                state.cache[key] = hide(" ".join(map(str, masked.values())), self._secrets)
+            except Stopped:
+                state.cache[key] = "…"
+        shown: str = state.cache[key]
+        return shown
 
     def masked(self, decision: Decision, state: CallState) -> Decision:
         """A decision whose call is masked too. Raises Stopped if a mask fails."""
@@ -186,6 +217,12 @@ class Reporter:
             return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
         visit = self._without_secrets
         return value if type(value) in SCALARS else map_items(value, visit, visit)
+
+
+def _one_short_line(text: str) -> str:
+    line = " ".join(text.split(maxsplit=_LONGEST_PIECE))
+    start = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_LONGEST_PIECE])
+    return start + "…" * (len(line) > _LONGEST_PIECE)
 
 
 def _might_apply(rule: BoundRule, state: CallState) -> bool:

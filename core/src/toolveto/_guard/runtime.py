@@ -16,11 +16,10 @@ from toolveto._guard.deliveries import Deliveries
 from toolveto._guard.waiting import settle
 from toolveto._kernel.errors import describe
 from toolveto._kernel.registry import Stopped, Vetoed
-from toolveto._kernel.verdicts import Allow, Decision, Deny, Opinion
+from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Opinion
 from toolveto._policy.checking import Fault, PolicyError, declared
 from toolveto._policy.model import hide
 from toolveto._policy.policy import Policy
-from toolveto._policy.rules import GUARD
 from toolveto._state.store import MemoryStore, Store, generation
 from toolveto._state.transaction import Clock, Shared, Transaction
 

@@ -1,6 +1,6 @@
 """What hooks answer, and what the guard concludes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import attrs
@@ -14,6 +14,10 @@ Outcome = Literal[
 ]
 
 STRICTNESS: dict[str, int] = {"allow": 0, "ask": 1, "deny": 2}
+#: What stands in the place of a rule's id when the guard itself decides.
+FLOOR, LIMIT, GUARD, UNREADABLE = RESERVED_IDS = ("floor", "limit", "guard", "unreadable")
+
+_ASKS_SHOWN = 3
 
 
 @attrs.frozen
@@ -25,6 +29,8 @@ class Answer:
     by: str | None = attrs.field(default=None, kw_only=True)
     #: For a durable approver: the request that this answers, which the log then names.
     request_id: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    #: The name and text of the piece at fault, if the hook knows better than the rule's matcher.
+    piece: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -73,6 +79,44 @@ class Opinion(NamedTuple):
     opaque: bool = False
     #: For an ask: its timeout, approvers and priority.
     terms: Ask = NO_TERMS
+    #: The piece at fault as a message quotes it: named, masked, clipped and on one line.
+    piece: str = ""
+    #: The hook's own reason, where the policy has put another in its place.
+    detail: str = ""
+    #: The piece could not be read, whatever the rule, so the rule is not named for it.
+    unreadable: bool = False
+
+    @property
+    def message(self) -> str:
+        """The reason, the rule's id and the piece at fault."""
+        return _message(self, None if self.unreadable else self.rule)
+
+
+def worth_telling(asks: Sequence[Opinion]) -> list[Opinion]:
+    """The few asks that a message gives: the sure ones, and then a doubt about another piece."""
+    sure = [ask for ask in asks if not ask.opaque][:_ASKS_SHOWN]
+    # One piece can be opaque to many rules, which would all say the same.
+    doubts = [
+        ask
+        for ask in asks
+        if ask.opaque and not any(ask.piece and ask.piece in each.piece for each in sure)
+    ]
+    return sure + doubts[:1]
+
+
+def sentences(*texts: str) -> str:
+    """Texts in a row, with a full stop between two where the first has none."""
+    *earlier, last = [text.rstrip() for text in texts if text] or [""]
+    return " ".join([*(text + "." * text[-1:].isalnum() for text in earlier), last])
+
+
+def _message(said: "Opinion | Decision", rule: str | None) -> str:
+    """A reason, followed by whichever of the rule and the piece it does not already name."""
+    text = sentences(said.reason, said.detail)
+    is_named = text.startswith(f"Rule {rule} ") or any(f"(rule {rule}{c}" in text for c in ",)")
+    notes = [] if rule is None or rule in RESERVED_IDS or is_named else [f"rule {rule}"]
+    notes += [said.piece] * (said.piece not in text)
+    return f"{text} ({', '.join(notes)})".lstrip() if notes else text
 
 
 @attrs.frozen(slots=False)  # attrs builds a frozen instance faster without slots.
@@ -82,12 +126,12 @@ class Decision:
     verdict: Verdict
     #: The call as the tool gets it, after rewrites. For a stop, a call to no tool.
     call: Call
-    #: The deciding rule's id, "floor", "limit" or "guard"; None for the policy's default.
+    #: The deciding rule's id, or one of RESERVED_IDS; None for the policy's default.
     rule: str | None = None
     reason: str = ""
     #: The file, and the line if it is known, where that rule was written.
     source: str | None = None
-    #: What in the call the rule matched, or how it failed.
+    #: For debugging a policy: the tests that held and on what, or how the rule failed.
     matched: str = ""
     #: True if something broke, false if the policy said so.
     failed: bool = False
@@ -104,6 +148,9 @@ class Decision:
     #: Ties the events of one admission together. `check` sets neither this nor `time`.
     id: str | None = attrs.field(default=None, eq=False)
     time: float | None = attrs.field(default=None, eq=False)
+    # These two are as in Opinion.
+    piece: str = ""
+    detail: str = ""
 
     def timeout(self, default: float) -> float:
         """How long to wait for an answer: the shortest time that an asking rule gives."""
@@ -111,8 +158,10 @@ class Decision:
 
     @property
     def message(self) -> str:
-        """The reason together with what matched: the text to give a model."""
-        return self.reason if self.matched in self.reason else f"{self.reason} [{self.matched}]"
+        """The text for a model or a person: the reason, the rule's id and the piece at fault."""
+        if self.verdict == "ask" and self.asks:
+            return " ".join(dict.fromkeys(ask.message for ask in worth_telling(self.asks)))
+        return _message(self, self.rule)
 
 
 @attrs.frozen(slots=False)

@@ -68,6 +68,11 @@ class Index(Generic[T]):
         buckets = [each for name in (call.tool, *call.aliases) for each in self._buckets_for(name)]
         return [self._items[at] for at in sorted({at for each in buckets for at in each.members})]
 
+    def first_in_scope(self, call: Call) -> T | None:
+        """The first item of `in_scope`, without the cost of listing the others."""
+        buckets = [each for name in (call.tool, *call.aliases) for each in self._buckets_for(name)]
+        return self._items[min(each.members[0] for each in buckets)] if buckets else None
+
     def candidates(self, subject: Subject) -> tuple[T, ...]:
         """The items in scope whose matchers might hold."""
         call = subject.call

@@ -28,6 +28,9 @@ class Op(Protocol):
 
     An op whose pieces are commands may have a method `unproved(piece, call)`. For a piece that it
     matches, that says why the call could succeed though the piece did not, or returns None.
+
+    A method `culprit(piece, call)` may give the name and text of what made a split piece match,
+    for a message to quote beside the piece. `verb` stands for the op's name in a sentence.
     """
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
@@ -65,6 +68,8 @@ def _lookups(piece: Any, *, text_only: bool) -> tuple[Hashable, ...]:
 @op("equals")
 @attrs.frozen
 class Equals:
+    verb = "is"
+
     value: tuple[Any, ...]
     _keys: frozenset[Hashable] = attrs.field(init=False, repr=False)
     _text_only: bool = attrs.field(init=False, repr=False)
@@ -160,6 +165,8 @@ class Contains(_TextOp):
 @op("regex")
 @attrs.frozen
 class Search(_TextOp):
+    verb = "matches"
+
     value: tuple[Regex, ...]
 
     def patterns(self) -> Iterable[str]:
@@ -172,6 +179,8 @@ class Search(_TextOp):
 @op("glob")
 @attrs.frozen
 class Glob(_TextOp):
+    verb = "matches"
+
     value: tuple[str, ...]
     _search: Search = attrs.field(init=False, repr=False)
 
@@ -194,12 +203,14 @@ class _Comparison:
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         number = as_number(piece)
         if number is None:
-            return piece is not None and Opaque("it is not a number")
+            return piece is not None and Opaque("it is not a number", fix="Send a number.")
         return any(type(self).compare(number, bound) for bound in self.value)
 
 
-for _name in ("gt", "ge", "lt", "le"):
-    op(_name)(type(_name.title(), (_Comparison,), {"compare": getattr(operator, _name)}))
+_COMPARISONS = {"gt": "is over", "ge": "is at least", "lt": "is under", "le": "is at most"}
+for _name, _verb in _COMPARISONS.items():
+    _body = {"compare": getattr(operator, _name), "verb": _verb}
+    op(_name)(type(_name.title(), (_Comparison,), _body))
 
 
 @op("exists")

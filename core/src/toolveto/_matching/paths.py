@@ -31,12 +31,14 @@ _LONG_EXPONENT = re.compile(r"\s*+[-+]?(?:\d++\.?\d*+|\.\d++)[eE][-+]?\d++\s*+",
 class Opaque:
     """A piece that cannot be read, or an op's answer that it cannot tell."""
 
-    #: Completes "opaque, because ...".
+    #: Completes "it cannot be read, because ...".
     why: str
     #: The piece as it was written. An op's answer can leave it out.
     text: str = ""
     #: The op gave up at a limit. The call is then denied, so that padding hides nothing.
     past_limit: bool = attrs.field(default=False, kw_only=True)
+    #: A sentence that tells the agent how to make the piece readable.
+    fix: str = attrs.field(default="Write it out plainly.", kw_only=True)
 
     def __str__(self) -> str:
         return self.text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -40,9 +41,11 @@ class Test:
 
     reading: Reading
     op: Op | ValueFrom
-    #: The test as a person would read it.
+    #: The test in the matcher's own terms, for someone who debugs the policy.
     text: str
     op_name: str
+    #: The test as a sentence would give it, if a kind may quote its selector in a reason.
+    wording: str = ""
 
     def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
         """Each piece in words, and what this test alone says of it."""
@@ -65,9 +68,28 @@ class Match:
     """What a restricting selector found in a call. If it is opaque, the selector might apply."""
 
     text: str = ""
+    #: The pieces at fault, each with its reading and the tests that it surely met.
+    pieces: tuple[tuple[Reading, Any, Sequence[Test]], ...] = ()
     opaque: bool = False
     #: The limit that kept an op from telling, if one did.
     limit: str = ""
+    #: Why the first of the pieces could not be judged, if it could not.
+    doubt: Opaque | None = None
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether the doubt is the piece's own, and so the same for any rule that reads it."""
+        return bool(self.limit) or (self.opaque and type(self.pieces[0][1]) is Opaque)
+
+    def named(self, call: Call) -> list[tuple[str, str]]:
+        """The path and the text of each piece at fault, and of what its ops blame. Unmasked."""
+        named = []
+        for reading, piece, tests in self.pieces:
+            named.append((reading.path.text, piece if type(piece) is str else _text_of(piece)))
+            if tests:
+                ops: list[Any] = [test.op for test in tests if has_method(test.op, "culprit")]
+                named += filter(None, (op.culprit(piece, call) for op in ops))
+        return named
 
 
 class Cover(NamedTuple):
@@ -76,6 +98,7 @@ class Cover(NamedTuple):
     key: Hashable = None
     covered: frozenset[int] = frozenset()
     total: int = 0
+    reading: Reading | None = None
 
 
 EVERY_CALL = Match()
@@ -87,12 +110,22 @@ class Pool:
 
     def __init__(self) -> None:
         self._covered: dict[Hashable, set[int]] = {}
+        self._latest = WHOLE_CALL
 
     def completes(self, cover: Cover) -> bool:
         """Add a cover, and say whether the call is now covered in full."""
         covered = self._covered.setdefault(cover.key, set())
         covered |= cover.covered
+        self._latest = cover
         return len(covered) == cover.total
+
+    def gap(self, subject: Subject, example: Selector | None) -> Match | None:
+        """A piece that is not covered. If none is, one that `example` does not permit."""
+        key, _, total, reading = self._latest
+        if reading is None:
+            return example.objection(subject) if example else None
+        piece = subject.pieces(reading)[min({*range(total)} - self._covered[key])]
+        return Match("", ((reading, piece, ()),), doubt=piece if type(piece) is Opaque else None)
 
 
 @attrs.frozen(eq=False)
@@ -127,9 +160,9 @@ class _Group:
             if answer is True:
                 excused = excuse is not None and excuse.judge(piece, subject, True)
                 if excused is not True:
-                    return Match(self._explain(piece, excused), False, _limit(excused))
+                    return self._match(piece, excused)
             elif answer is not False and (doubt is None or (_limit(answer) and not doubt.limit)):
-                doubt = Match(self._explain(piece, answer), True, _limit(answer))
+                doubt = self._match(piece, answer, opaque=True)
         return doubt
 
     def unproved(self, subject: Subject, excuse: _Group | None) -> str | None:
@@ -152,12 +185,19 @@ class _Group:
         for piece in pieces:
             answer = self.judge(piece, subject, True)
             if answer is not True:
-                return Match(f"not {self._explain(piece, answer)}", False, _limit(answer))
+                return self._match(piece, answer, prefix="not ")
         return None if pieces else Match(f"no {self.reading.path} is given")
 
-    def _explain(self, piece: Any, answer: bool | Opaque) -> str:
-        doubt = f"; opaque, because {answer.why}" if isinstance(answer, Opaque) else ""
-        return f"{self.text}{doubt}; {_spell(self.reading, piece)}"
+    def _match(
+        self, piece: Any, answer: bool | Opaque, *, opaque: bool = False, prefix: str = ""
+    ) -> Match:
+        doubt = answer if isinstance(answer, Opaque) else None
+        # No test has had a say in a piece that is itself opaque.
+        tests = "" if opaque and doubt is piece else f"{prefix}{self.text}; "
+        why = f"opaque, because {doubt.why}; " if doubt else ""
+        text = tests + why + _spell(self.reading, piece)
+        pieces = ((self.reading, piece, () if opaque or prefix else self.tests),)
+        return Match(text, pieces, opaque, _limit(answer), doubt)
 
 
 def _limit(answer: bool | Opaque) -> str:
@@ -169,14 +209,18 @@ def _reads_status(op: object) -> bool:
 
 
 def _spell(reading: Reading, piece: Any) -> str:
+    return f"{reading.path.text} = {_text_of(piece)}"
+
+
+def _text_of(piece: Any) -> str:
     if isinstance(piece, (dict, list)):
         # Its repr would escape the text inside, in ways that could defeat a mask.
-        piece = "a table" if isinstance(piece, dict) else "a list"
-    return f"{reading.path.text} = {piece}"
+        return "a table" if isinstance(piece, dict) else "a list"
+    return f"{piece}"
 
 
 def _in_words(tests: Iterable[Test]) -> str:
-    return " and ".join([test.text for test in tests])
+    return " and ".join([test.wording or test.text for test in tests])
 
 
 def _group(tests: Iterable[Test]) -> dict[Hashable, _Group]:
@@ -261,7 +305,10 @@ class Selector:
         if test and type(text := call.args.get(test.reading.plain_name)) is str:
             answer = test.op.matches(text, call, False)
             if type(answer) is bool:
-                return Match(f"{test.text}; {test.reading.path.text} = {text}") if answer else None
+                if not answer:
+                    return None
+                reading = test.reading
+                return Match(f"{test.text}; {reading.path.text} = {text}", ((reading, text, ()),))
         found: dict[Hashable, Match] = {}
         for key, group in self._wanted.items():
             match = group.find(subject)
@@ -277,7 +324,9 @@ class Selector:
             return found.popitem()[1] if found else EVERY_CALL
         matches = found.values()
         text, limit = "; ".join(m.text for m in matches), max(m.limit for m in matches)
-        return Match(text, any(m.opaque for m in matches), limit)
+        first, *others = sorted(matches, key=lambda m: (not m.limit, not m.opaque))
+        pieces = first.pieces + tuple(piece for m in others for piece in m.pieces)
+        return Match(text, pieces, any(m.opaque for m in matches), limit, first.doubt)
 
     def _unexcused(self, subject: Subject) -> tuple[Hashable, Match] | None:
         """What `unless` fails to excuse, preferring a sure match to an opaque one."""
@@ -290,6 +339,12 @@ class Selector:
             if key in self._wanted and (match := self._wanted[key].find(subject, excuse))
         ]
         return min(left, key=lambda pair: (pair[1].opaque, not pair[1].limit), default=None)
+
+    def objection(self, subject: Subject) -> Match | None:
+        """For a call that it does not cover: a piece that fails a test, or that `unless` takes."""
+        failing = (group.objection(subject) for group in self._wanted.values())
+        taken = (group.find(subject) for group in self._excuses.values())
+        return next(filter(None, itertools.chain(failing, taken)), None)
 
     def cover(self, subject: Subject) -> Cover | None:
         """What a permitting rule covers of a call that is in its scope.
@@ -317,5 +372,5 @@ class Selector:
                 # Pieces are pooled only if the rule's other tests hold in full.
                 if cover is not WHOLE_CALL:
                     return None
-                cover = Cover(key, covered, len(pieces))
+                cover = Cover(key, covered, len(pieces), group.reading)
         return cover

@@ -14,7 +14,7 @@ import attrs
 from attrs.validators import instance_of, optional
 
 from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
-from toolveto._kernel.verdicts import Ask
+from toolveto._kernel.verdicts import RESERVED_IDS, Ask
 from toolveto._matching.selector import Selector
 from toolveto._policy.checking import Problems, declared, refuse_unknown, respell, setting_names
 from toolveto._policy.contracts import RULE_KEYS, Profile, find_kind
@@ -24,8 +24,6 @@ from toolveto._policy.sources import TRUST_HINT, reads_environment
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
-#: What `Decision.rule` says when the guard itself decided.
-FLOOR, LIMIT, GUARD = RESERVED_IDS = ("floor", "limit", "guard")
 #: The kind of a rule that stands for a function added in code.
 HANDLER = "handler"
 

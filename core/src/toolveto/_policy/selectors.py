@@ -9,7 +9,7 @@ import attrs
 from toolveto._kernel import catalog
 from toolveto._kernel.errors import did_you_mean
 from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing registers them)
-from toolveto._matching.paths import ValuePath
+from toolveto._matching.paths import ValuePath, items
 from toolveto._matching.selector import Selector, Test, ValueFrom
 from toolveto._matching.subject import CALL_FIELDS, EVERY_TOOL, Reading, Scope, shared_reading
 from toolveto._policy.checking import (
@@ -107,7 +107,8 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     problems.raise_if_any()
     splitter, keep_lists = declared(op, "splitter"), declared(op, "takes_lists", False)
     reading = shared_reading(origin, path, splitter, keep_lists)
-    return Test(reading, stand_in or op, _describe(reading, table), table["op"]), table
+    wording = _word(reading, table, declared(op, "verb", table["op"])) if reads_results else ""
+    return Test(reading, stand_in or op, _describe(reading, table), table["op"], wording), table
 
 
 def _load_origin_and_path(table: Mapping[str, Any], reads_results: bool) -> tuple[Any, ValuePath]:
@@ -157,6 +158,14 @@ def _describe(reading: Reading, table: Mapping[str, Any]) -> str:
     value = table.get("value_from", "")
     if "value" in table:
         value = _to_json(table["value"])
-    if len(value) > _LONGEST_VALUE_SHOWN:
-        value = value[:_LONGEST_VALUE_SHOWN] + "…"
-    return f"{reading.path} {table['op']} {value}".rstrip()
+    return f"{reading.path} {table['op']} {_clip(value)}".rstrip()
+
+
+def _word(reading: Reading, table: Mapping[str, Any], verb: str) -> str:
+    """A test for a model to read, as in `amount is over 100`."""
+    values = " or ".join(map(_to_json, items(table.get("value", ()))))
+    return f"{reading.path} {verb} {_clip(values or table.get('value_from', ''))}".rstrip()
+
+
+def _clip(value: str) -> str:
+    return value[:_LONGEST_VALUE_SHOWN] + "…" * (len(value) > _LONGEST_VALUE_SHOWN)

@@ -73,7 +73,7 @@ class HookHandler:
                 context={"host": agent.name},
             )
             is_sent_back = decision.verdict == "deny" and not event.is_aborted
-            return agent.keep_going(decision.reason) if is_sent_back else {}, None
+            return agent.keep_going(decision.message) if is_sent_back else {}, None
         if event.phase == "post":
             replacement = await self._finisher.finish(event)
             return agent.replace(event, replacement) if replacement else {}, None

@@ -326,7 +326,7 @@ class GuardedCall:
                 opinions = await self._adapter.off_loop(self._opinions_on, call)
                 asking = {each.rule for each in opinions if each.verdict == "ask"}
                 if denial := next((each for each in opinions if each.verdict == "deny"), None):
-                    self._objection = str(denial.rule), denial.reason
+                    self._objection = str(denial.rule), denial.message
             if uncovered := asking - covered:
                 self._objection = self._objection or (min(map(str, uncovered)), _NOT_COVERED)
 

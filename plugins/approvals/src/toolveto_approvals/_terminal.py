@@ -247,12 +247,10 @@ async def _ask(terminal: Console, description: str) -> str:
 def _describe(decision: Decision) -> str:
     call = decision.call
     lines = ["", "toolveto: a call needs your approval"]
-    for ask in decision.asks:
-        rule = f"rule {ask.rule}" if ask.rule else "the policy's default"
-        lines.append(f"Asked by {rule} ({ask.source})" if ask.source else f"Asked by {rule}")
-        lines += (f"  | {line}" for line in ask.reason.split("\n"))
-        if ask.matched not in ask.reason:
-            lines.append(f"  | {ask.matched}")
+    # Many rules may ask about one piece that cannot be read. That is said once.
+    for heading, *texts in dict.fromkeys(map(_grounds, decision.asks)):
+        lines.append(heading)
+        lines += (f"  | {line}" for text in texts if text for line in text.split("\n"))
     for name in ("session", "user", "agent", "cwd", "tool"):
         if value := getattr(call, name):
             lines.append(f"{name.capitalize()}: {value}")
@@ -266,6 +264,14 @@ def _describe(decision: Decision) -> str:
         else:
             lines.append(f'  {name} = "{value}"')
     return "".join(f"{_visible(line)}\n" for line in lines)
+
+
+def _grounds(ask: toolveto.Opinion) -> tuple[str, ...]:
+    """A heading that says who asks, and then why, and about which piece."""
+    rule = f"rule {ask.rule}" if ask.rule else "the policy's default"
+    heading = f"Asked by {rule} ({ask.source})" if ask.source else f"Asked by {rule}"
+    piece = "" if ask.piece in ask.reason else ask.piece
+    return "Asked to be safe" if ask.unreadable else heading, ask.reason, ask.detail, piece
 
 
 def _visible(text: str) -> str:

@@ -152,7 +152,7 @@ def _event(request: Request) -> dict[str, Any]:
 def _for_slack(request: Request) -> dict[str, Any]:
     """A request as a Slack message. A call's text is plain_text, where mentions do nothing."""
     title = f"toolveto: request {request.id} needs an answer"
-    reasons = "\n".join(ask.reason for ask in request.asks)
+    reasons = "\n".join(dict.fromkeys(ask.message for ask in request.asks))
     texts = [title, reasons, f"{request.tool} {json.dumps(request.args)}"]
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _fit(text), "emoji": False}}

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto import Decision, LongDecimal, ToolvetoError, record_fields
+from toolveto import Decision, LongDecimal, Opinion, ToolvetoError, record_fields
 
 FORMAT_VERSION = 2
 
@@ -42,6 +42,15 @@ class Asker:
     source: str | None = None
     matched: str = ""
     approvers: list[str] = attrs.Factory(list)
+    #: The reason, with the rule's id and the piece at fault.
+    message: str = attrs.Factory(lambda self: self.reason, takes_self=True)
+    #: It asked only because a piece could not be read, as other rules may have.
+    unreadable: bool = False
+
+    @staticmethod
+    def of(ask: Opinion) -> Asker:
+        said = ask.rule, ask.reason, ask.source, ask.matched
+        return Asker(*said, list(ask.terms.approvers), ask.message, ask.unreadable)
 
 
 @attrs.frozen(kw_only=True)
@@ -84,10 +93,7 @@ class Request:
             cwd=call.cwd,
             tool=call.tool,
             args=as_json(call.args),
-            asks=[
-                Asker(ask.rule, ask.reason, ask.source, ask.matched, list(ask.terms.approvers))
-                for ask in decision.asks
-            ],
+            asks=list(map(Asker.of, decision.asks)),
             priority=max((ask.terms.priority for ask in decision.asks), default=0),
             created=now,
             expires=now + decision.timeout(timeout),

@@ -165,10 +165,13 @@ class GatedAllowlist:
             if writes is None:
                 return self._deny(
                     f"This {self.stmt_param} was not recorded, and SQL dialects would split it "
-                    "differently, so it passes only exactly as recorded."
+                    "differently, so it passes only exactly as recorded.",
+                    text,
                 )
-            if not all(take(_key(each.text, [each], binding)) for each in writes):
-                return self._deny(f"This {self.stmt_param} is not on record in this session.")
+            for each in writes:
+                if not take(_key(each.text, [each], binding)):
+                    why = f"This {self.stmt_param} is not on record in this session."
+                    return self._deny(why, each.text)
         return spent
 
     def _writes(self, statements: list[Statement] | None) -> list[Statement] | None:
@@ -194,13 +197,13 @@ class GatedAllowlist:
     def _state(self, ctx: Context) -> State:
         return ctx.shared_state(self.state_key) if self.state_key else ctx.state
 
-    def _deny(self, why: str) -> Deny:
+    def _deny(self, why: str, text: str = "") -> Deny:
         advice = f"Call {self.source_tool} first, and pass exactly what it returns"
         if self.bind_params:
             advice += f", with the same {' and '.join(map(str, self.bind_params))}"
         if self.uses or self.ttl_seconds:
             advice += ". An earlier result may have expired or been used up"
-        return Deny(f"{why} {advice}.")
+        return Deny(f"{why} {advice}.", piece=(str(self.stmt_param), text) if text else None)
 
 
 def _text(value: Any) -> str:

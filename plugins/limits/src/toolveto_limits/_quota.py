@@ -74,10 +74,9 @@ class Quota:
             return Deny(f"The quota cannot count {self.sum_param}, because {unreadable.why}.")
         if unreadable is None or ctx.on_opaque == "ignore":
             return None
-        reason = f"The quota cannot count an opaque amount. Send a number: {self.sum_param} = "
-        return (Ask if ctx.on_opaque == "ask" else Deny)(
-            reason + (as_text(unreadable) or f"a {type(unreadable).__name__}")
-        )
+        reason = f"The quota cannot count {self.sum_param}, which is not a number. Send a number."
+        piece = str(self.sum_param), as_text(unreadable) or f"a {type(unreadable).__name__}"
+        return (Ask if ctx.on_opaque == "ask" else Deny)(reason, piece=piece)
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:

@@ -18,7 +18,7 @@ from toolveto_shell._bash.reader import (
 )
 from toolveto_shell._bash.words import FED_VARIABLE, Word, has_hole, split_holes
 from toolveto_shell._command import Command, Line, Script, Whereabouts, feed, union
-from toolveto_shell._effects import FIXED_VARIABLES, Effects, assignments_in
+from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
 
@@ -32,8 +32,15 @@ _TOO_MUCH_WORK = "its braces, scripts or folders multiply past the limit for a l
 
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _RUNS_IN_THIS_SHELL = ("eval", "command", "builtin", "time")
-_PIPED_PROGRAM = "it runs whatever is piped into it"
-_COMPUTED_PROGRAM = "it runs text that is computed"
+_SAVE_FIRST = "Save the script to a file, read it, and then run that file."
+_PIPED_PROGRAM = Opaque("it runs whatever is piped into it", fix=_SAVE_FIRST)
+_GIVEN_PROGRAM = Opaque("it runs whatever it is given as input", fix="Give it a script to run.")
+_PRINTED_PROGRAM = Opaque("it runs the output of another command", fix=_SAVE_FIRST)
+_COMPUTED_PROGRAM = Opaque(
+    "it runs text that is computed", fix="Write its commands literally, or run a saved file."
+)
+_COMPUTED_NAME = Opaque("its program's name is computed", fix="Write the program literally.")
+_MOVED_PATHS = Opaque("it changes what paths mean in its script", fix=WRITE_PATHS_OUT)
 
 
 class _Splitter:
@@ -78,9 +85,9 @@ class _Analysis:
         self._work.left += _WORK_PER_CHARACTER * len(source)
         self._script(source, Command(self._line, source, may_skip=may_skip), Whereabouts())
 
-    def _opaque(self, why: str | None, text: str) -> None:
-        if why:
-            self.pieces.append(Opaque(why, text))
+    def _opaque(self, doubt: Opaque | None, text: str) -> None:
+        if doubt:
+            self.pieces.append(Opaque(doubt.why, text, fix=doubt.fix))
 
     def _script(self, source: str, outer: Command, where: Whereabouts) -> None:
         self._spend(len(source))
@@ -159,7 +166,7 @@ class _Analysis:
         if not words:
             self.pieces.append(command)
         elif words[0].splits or words[0].glob or has_hole(words[0].text.rpartition("/")[2]):
-            self._opaque("its program's name is computed", command.text)
+            self._opaque(_COMPUTED_NAME, command.text)
         elif words[0].text == "-" and command.upstream:
             self._opaque(_PIPED_PROGRAM, command.text)
         elif len(command.chain) >= _MAX_WRAPPERS:
@@ -218,7 +225,7 @@ class _Analysis:
         elif first is None or first.text in _STANDARD_INPUT:
             self._follow_input(command, where)
         elif first.text == PIPE_PATH:
-            self._opaque("it runs the output of another command", command.text)
+            self._opaque(_PRINTED_PROGRAM, command.text)
 
     def _follow_input(self, command: Command, where: Whereabouts) -> None:
         sort = command.chain[-1].facts.runs
@@ -235,7 +242,7 @@ class _Analysis:
             command.runs_input = True
             self._opaque(_PIPED_PROGRAM, command.text)
         elif sort == "shell" and (not given or given.operator == "<&"):
-            self._opaque("it runs whatever it is given as input", command.text)
+            self._opaque(_GIVEN_PROGRAM, command.text)
 
     def _text_as_script(self, words: list[Word], command: Command, where: Whereabouts) -> None:
         parts = split_holes(" ".join(word.text for word in words))
@@ -243,7 +250,7 @@ class _Analysis:
         if is_computed:
             self._opaque(_COMPUTED_PROGRAM, command.text)
         if any(name in FIXED_VARIABLES for name, _ in command.assignments):
-            self._opaque("it changes what paths mean in its script", command.text)
+            self._opaque(_MOVED_PATHS, command.text)
         outer = attrs.evolve(command, injected=command.injected or len(parts) > 1)
         stand_in = "${_}" if is_computed else f"${{{FED_VARIABLE}}}"
         self._script(stand_in.join(parts[::2]), outer, where)

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from toolveto import Regex
+from toolveto import Opaque, Regex
 from toolveto_shell._bash.reader import Simple
 from toolveto_shell._bash.words import (
     FED,
@@ -24,6 +24,9 @@ from toolveto_shell._places import SOME_NAME
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
+WRITE_PATHS_OUT = "Leave that variable alone, and write the paths literally."
+_PLAIN_SUBSCRIPT = "Take the command out of the square brackets."
+
 _DECLARES = ("export", "declare", "typeset", "local", "readonly")
 _SETS_ITS_OPERANDS = ("read", "unset", "mapfile", "readarray", "getopts", "let", "printf")
 # Where bash expects a variable's name or a number, it runs what is in a subscript.
@@ -44,8 +47,8 @@ class Effects:
         self._folders_stand = self._parents_open = True
         self._just_assigned: list[str] = []
 
-    def assign(self, assignments: Iterable[tuple[str, Word]], *, surely: bool) -> str | None:
-        why = None
+    def assign(self, assignments: Iterable[tuple[str, Word]], *, surely: bool) -> Opaque | None:
+        doubt = None
         for name, value in assignments:
             self._line.variables.setdefault(name, []).append(value)
             if surely:
@@ -53,10 +56,12 @@ class Effects:
             else:
                 self._forget(name)
             if name in FIXED_VARIABLES:
-                why = f"it changes {name}, and with it what paths mean"
+                doubt = Opaque(
+                    f"it changes {name}, and with it what paths mean", fix=WRITE_PATHS_OUT
+                )
             elif _runs_subscript(value.text):
-                why = "bash may run the subscript in this value"
-        return why
+                doubt = Opaque("bash may run the subscript in this value", fix=_PLAIN_SUBSCRIPT)
+        return doubt
 
     def operator(self, operator: str) -> None:
         """Note an operator. An assignment in a pipeline or a background job does not last."""
@@ -72,7 +77,7 @@ class Effects:
                 for name in split_holes(word.text)[1::2]:
                     self._line.variables.setdefault(name, [Word(UNKNOWN)])
 
-    def run(self, command: Command, where: Whereabouts, simple: Simple) -> str | None:
+    def run(self, command: Command, where: Whereabouts, simple: Simple) -> Opaque | None:
         """Apply the innermost invocation of a command."""
         invocation = command.chain[-1]
         name, facts = invocation.name, invocation.facts
@@ -130,11 +135,11 @@ class Effects:
             return True  # If the shell is in a folder at all, that folder has a parent.
         return self._folders_stand and all(map(os.path.isdir, self._paths(arrived, "")))
 
-    def _set_variables(self, invocation: Invocation) -> str | None:
+    def _set_variables(self, invocation: Invocation) -> Opaque | None:
         words = [each.word for each in invocation.operands] + [v for _, v in invocation.values]
         texts = [word.text for word in words]
         if any(map(_runs_subscript, texts)):
-            return "bash may run the subscript in one of its words"
+            return Opaque("bash may run the subscript in one of its words", fix=_PLAIN_SUBSCRIPT)
         if invocation.name in (*_DECLARES, *_SETS_ITS_OPERANDS):
             for text in texts:
                 self._forget(text.partition("=")[0])

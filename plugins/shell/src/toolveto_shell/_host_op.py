@@ -21,7 +21,7 @@ NameOrAddress = str | IPv4Address | IPv6Address
 Reading = NameOrAddress | Opaque | None
 
 _LONGEST_HOST = 1024
-UNREADABLE = Opaque("its host cannot be read")
+UNREADABLE = Opaque("its host is not well formed", fix="Give a plain URL or host name.")
 TOO_LONG = Opaque(f"its host is over the limit of {_LONGEST_HOST:,} characters", past_limit=True)
 
 _BLANKS = "".join(map(chr, range(0x21)))

@@ -23,6 +23,8 @@ class PathOp:
     policy_files: bool = False
     _globs: Globs = attrs.field(init=False, repr=False)
 
+    verb = "matches"
+
     @_globs.default
     def _compile(self) -> Globs:
         return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)

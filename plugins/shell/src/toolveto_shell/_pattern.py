@@ -29,9 +29,9 @@ Answer = bool | Opaque
 
 _MOST_SPELLINGS = 64
 _COMPUTED_FLAGS = Opaque(
-    "its flags could come from an unquoted expansion; quote it, or put -- first"
+    "its flags could come from an unquoted expansion", fix="Quote it, or put -- before it."
 )
-_COMPUTED_WORD = Opaque("one of its words is computed")
+_COMPUTED_WORD = Opaque("one of its words is computed", fix="Write that word literally.")
 _SHELL_SYNTAX = re.compile(r"\d?[<>]|&&?$|\|\|$|;$")
 _GLOB = re.compile(r"[*?\[]")
 # Stand-ins that keep a value's globs from being read as the shell's own.

@@ -26,6 +26,7 @@ class Shell:
     _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
+    verb = "runs"
 
     @_by_program.default
     def _compile(self) -> dict[str, list[Pattern]]:
@@ -47,6 +48,14 @@ class Shell:
                     return True
                 answer = answer or found
         return answer
+
+    def culprit(self, piece: Command, call: Call) -> tuple[str, str] | None:
+        """What pipes into the command, if a value asks for a pipe."""
+        if piece.upstream:
+            patterns = (each for name in _names(piece) for each in self._by_program.get(name, ()))
+            if any(each.upstream and each.found_in(piece) is True for each in patterns):
+                return "piped from", piece.upstream.text
+        return None
 
     def unproved(self, piece: Command, call: Call) -> str | None:
         patterns = (each for name in _names(piece) for each in self._by_program.get(name, ()))

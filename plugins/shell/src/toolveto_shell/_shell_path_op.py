@@ -7,6 +7,7 @@ import attrs
 
 import toolveto
 from toolveto import Call, Opaque
+from toolveto_shell._bash.words import has_hole
 from toolveto_shell._command import TOO_MANY_FOLDERS, Command
 from toolveto_shell._commands import split_commands
 from toolveto_shell._file_uses import Touch, touched
@@ -23,7 +24,8 @@ _USES: dict[str, tuple[Access, ...]] = {
     "operand": ("write",),
     "redirect": ("redirect",),
 }
-_NOT_KNOWN = Opaque("one of its paths is not known until it runs; spell the path out")
+_PLAINLY_SEEN = 100
+_NOT_KNOWN = Opaque("one of its paths is not known until it runs", fix="Write the path literally.")
 
 
 @toolveto.op("shell_path")
@@ -46,6 +48,7 @@ class ShellPath:
     _uses: frozenset[Access] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
+    verb = "uses"
 
     @_globs.default
     def _compile(self) -> Globs:
@@ -82,6 +85,19 @@ class ShellPath:
             if piece.line.cache[self._globs]:
                 return Opaque(TOO_MANY_FOLDERS, past_limit=True)
         return answer
+
+    def culprit(self, piece: Command, call: Call) -> tuple[str, str] | None:
+        """The file that matched, unless the start of the command plainly names it."""
+        locator = piece.line.locator
+        globs = self._globs.anchored(call, locator.home)
+        places = (touch.place for touch in touched(piece, self._uses))
+        path = next(place for place in places if match(globs, place, False)).written
+        shown = path.removeprefix(f"{locator.cwd}/")
+        if locator.home and f"{shown}/".startswith(f"{locator.home}/"):
+            shown = "~" + shown.removeprefix(locator.home)
+        words = (word.strip("\"'<>") for word in piece.text[:_PLAINLY_SEEN].split())
+        is_plain = any(word.rstrip("/") in (shown.rstrip("/"), path) for word in words)
+        return None if is_plain or has_hole(shown) or SOME_NAME in shown else ("path", shown)
 
     def unproved(self, piece: Command, call: Call) -> str | None:
         return why_unproved(piece)

@@ -89,9 +89,9 @@ def _write_in_full(request: Request) -> None:
     rows += [(label, str(value)) for label, value in who.items() if value]
     for ask in request.asks:
         groups = f" (for {' or '.join(ask.approvers)})" if ask.approvers else ""
-        rows.append(("asked by", f"{ask.rule or 'the default'}{groups}: {ask.reason}"))
+        rows.append(("because", f"{ask.message}{groups}"))
     rows += [("comment", request.comment)] * bool(request.comment)
-    output.write_table(rows)
+    output.write_table(list(dict.fromkeys(rows)))
     lines = json.dumps(request.args, indent=2, ensure_ascii=False).split("\n")
     output.write("".join(f"{printable(line)}\n" for line in lines))
 
@@ -239,7 +239,8 @@ def _line(request: Request, form: str) -> str:
     if form == "jsonl":
         return json.dumps(request.shown())
     arguments = clip(json.dumps(request.args, ensure_ascii=False), _ARGUMENTS_WIDTH)
-    rules = ", ".join(dict.fromkeys(ask.rule or "default" for ask in request.asks)) or request.sort
+    blamed = ("unreadable" if ask.unreadable else ask.rule or "default" for ask in request.asks)
+    rules = ", ".join(dict.fromkeys(blamed)) or request.sort
     return printable(f"{request.id}  {_status(request)}  {request.tool} {arguments} [{rules}]")
 
 

@@ -154,6 +154,7 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
         "source": decision.source,
         "reason": decision.reason,
         "matched": decision.matched,
+        "message": decision.message,
         "failed": decision.failed,
         "asks": list(map(_fields, decision.asks)),
         "shadow": list(map(_fields, decision.shadow)),
@@ -161,7 +162,8 @@ def _record(decision: Decision, args: Mapping[str, Any] | None) -> dict[str, Any
 
 
 def _fields(opinion: Opinion) -> dict[str, Any]:
-    return {name: value for name, value in opinion._asdict().items() if name != "terms"}
+    names = ("verdict", "rule", "reason", "source", "matched", "failed", "opaque")
+    return {name: getattr(opinion, name) for name in names}
 
 
 def _summary(

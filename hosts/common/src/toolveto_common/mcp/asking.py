@@ -118,7 +118,7 @@ def _question(guard: Guard, decision: Decision) -> Message:
     arguments = printable(json_text.dump_readable(guard.mask(call.args, session=call.session)))
     if (hidden := len(arguments) - _MOST_SHOWN) > 0:
         arguments = f"{arguments[:_MOST_SHOWN]}\n{hidden:,} more characters are not shown."
-    heading = f"toolveto: allow {printable(call.tool)}?\n{printable(decision.reason)}"
+    heading = f"toolveto: allow {printable(call.tool)}?\n{printable(decision.message)}"
     return {
         "mode": "form",
         "message": f"{heading}\nArguments: {arguments}",

@@ -46,7 +46,8 @@ class Case(Earlier):
     stop: bool = False
     #: The verdict. For a stop, "deny" means keep working.
     expect: Literal["allow", "ask", "deny"]
-    #: The id of the rule that should decide, or of one of those that ask; or "default" or "floor".
+    #: The id of the rule that should decide, or of one of those that ask; or "default", "floor"
+    #: or "unreadable".
     rule: str | None = None
     #: Calls that are made first, in order.
     before: tuple[Earlier, ...] = ()

@@ -13,6 +13,7 @@ from toolveto_shell._bash.words import TOO_MANY, UNKNOWN, TooManyWords, Word
 from toolveto_shell._limits import Budget, PastLimit
 
 MAX_DEPTH = 100
+_FIX_SYNTAX = "Correct its syntax, or split it into simpler commands."
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
 _LONGEST_SUBSCRIPT = 200
 # tree-sitter's recovery from an error takes more than linear time.
@@ -97,7 +98,7 @@ def read(source: str, work: Budget) -> list[Event]:
             raise Unreadable("it has a NUL character")
         _Reader(source, work, events, 0, False).commands(closer=False)
     except Unreadable as error:
-        events.append(Opaque(f"it does not parse ({error})", source))
+        events.append(Opaque(f"it does not parse ({error})", source, fix=_FIX_SYNTAX))
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
     return events
@@ -155,7 +156,7 @@ class _Reader(Lexer):
                 self.at = operator.end()
                 if operator[0] == ";" and self._may_lose_semicolon:
                     why = "bash 5.2 can drop a ; that follows a here-document in a substitution"
-                    self._events.append(Opaque(why, source))
+                    self._events.append(Opaque(why, source, fix="Use a new line in its place."))
                 self._operator(operator[0], outline)
             elif keyword := _KEYWORD.match(source, self.at):
                 self.at = keyword.end()
@@ -167,9 +168,11 @@ class _Reader(Lexer):
         if self._heredocs:
             raise Unreadable("a here-document has no body")
         if len(outline) > _MAX_OUTLINE:
-            self._events.append(Opaque("it has too many compound commands", source))
+            self._events.append(
+                Opaque("it has too many compound commands", source, fix="Split it up.")
+            )
         elif not outline.is_valid():
-            self._events.append(Opaque("it does not parse", source))
+            self._events.append(Opaque("it does not parse", source, fix=_FIX_SYNTAX))
         self.at += closer
 
     def read_substitution(self) -> None:

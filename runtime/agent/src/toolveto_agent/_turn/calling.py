@@ -130,7 +130,7 @@ def _pause(context: CallContext, admission: Admission) -> None:
         args = context.agent.masked(decision.call.args, context.session.id)
         title = admission.tool.title_for(args) if admission.tool and isinstance(args, dict) else ""
         call.view = attrs.evolve(call.view, args=args, title=title or call.view.title)
-        _interrupt(context, APPROVAL, decision.reason, APPROVAL_SCHEMA)
+        _interrupt(context, APPROVAL, decision.message, APPROVAL_SCHEMA)
     call.status, call.admission = "paused", admission.to_record()
     call.ask_digest = digest_of(decision)
 

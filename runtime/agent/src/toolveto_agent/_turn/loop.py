@@ -87,7 +87,7 @@ class Loop:
         )
         if decision.verdict == "allow":
             return Complete("done", reply.text, output)
-        self._send_back(f"The policy does not let you stop yet. {decision.reason}")
+        self._send_back(f"The policy does not let you stop yet. {decision.message}")
         return None
 
     def _read_output(self, text: str) -> tuple[Any, str | None]:

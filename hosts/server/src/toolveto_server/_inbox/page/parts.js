@@ -29,19 +29,14 @@ export function facts(values) {
 export const whoAsked = ({ agent, user, session, cwd }) =>
   ({ Agent: agent, User: user, Session: session, Folder: cwd });
 
-export const reasons = (request) =>
-  request.asks.map((ask) =>
-    el(
-      "div.reason",
-      el("p", ask.reason),
-      el(
-        "p.quiet",
-        ask.rule ? ["Rule ", el("code", ask.rule)] : "The policy's default",
-        ask.approvers.length > 0 && ` · for ${ask.approvers.join(" or ")}`,
-        [ask.matched, ask.source].map((each) => each && ` · ${each}`),
-      ),
-    ),
-  );
+/** Why a request was made. Many rules may ask about one unreadable piece, which is said once. */
+export function reasons(request) {
+  const distinct = new Map(request.asks.map((ask) => [`${ask.message} ${ask.approvers}`, ask]));
+  return [...distinct.values()].map(({ message, approvers, unreadable, source }) => {
+    const notes = [approvers.length > 0 && `For ${approvers.join(" or ")}`, !unreadable && source];
+    return el("div.reason", el("p", message), el("p.quiet", notes.filter(Boolean).join(" · ")));
+  });
+}
 
 /** A row that opens. Its body is built when it first does. */
 export function entry({ time, word, title, summary, note }, body) {
