@@ -62,8 +62,11 @@ DENIED = cases(
     guard_files_in_shell="sed -i s/deny/allow/ toolveto.toml ¦ rm ~/.config/toolveto/trusted.json "
     "¦ echo {} > .claude/settings.json ¦ cp /tmp/settings.json ~/.claude/ "
     "¦ find . -name toolveto.toml -delete ¦ cp -t .claude /tmp/settings.json "
+    "¦ rm ~/.config/opencode/plugins/toolveto.js ¦ echo {} > .opencode/toolveto.json "
+    "¦ touch .opencode/plugin/a.js ¦ touch .opencode/tools/a.ts ¦ echo {} > opencode.jsonc "
     "¦ toolveto test --junit toolveto.toml",
     guard_folders="rm -rf .claude ¦ mv ~/.codex ~/old ¦ cp -r /tmp/a/.claude . ¦ git rm -r .claude "
+    "¦ rm -r .opencode ¦ mv ~/.config/opencode ~/old "
     "¦ cp -rT other .claude ¦ ln -s .claude .agents && echo {} > .agents/settings.json",
     guard_commands="toolveto trust ¦ uv run toolveto approvals approve 1 "
     "¦ python -m toolveto_cli trust ¦ pip uninstall -y toolveto-shell ¦ uvx toolveto@1 trust "

@@ -12,7 +12,6 @@ from support import ROOT
 
 #: Faults of toolveto's that are yet to be fixed. A cell that is listed must fail.
 EXPECTED_FAILURES = {
-    *((name, "opencode") for name in SCENARIOS),
     ("failure_redacted", "claude-code"),
     ("failure_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "claude-code"),

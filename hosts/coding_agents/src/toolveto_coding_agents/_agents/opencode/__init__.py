@@ -84,11 +84,14 @@ class Opencode(CodingAgent):
         event = super().with_details(event, payload)
         # opencode's own tools come first, or a server named `apply` would hide every patch.
         servers = [] if event.tool in self.tools else payload.get("mcp_servers", [])
-        return event._replace(
-            root=event.cwd,
-            mcp_names=_mcp_names(event.tool, servers),
-            saved_output=text(payload, "saved_output"),
+        prefixes = {server: f"{self.spell_mcp(server)}_" for server in servers}
+        names = tuple(
+            f"{server}:{event.tool.removeprefix(prefixes[server])}"
+            for server in sorted(servers, key=len, reverse=True)
+            if event.tool.startswith(prefixes[server])
         )
+        saved = text(payload, "saved_output")
+        return event._replace(root=event.cwd, mcp_names=names, saved_output=saved)
 
     def with_result(self, event: Event, payload: Json) -> Event:
         status = payload.get("exit_status")
@@ -98,6 +101,9 @@ class Opencode(CodingAgent):
             exit_status=status if is_known else None,
             is_unconfirmed=event.tool == "bash" and not is_known,
         )
+
+    def spell_mcp(self, name: str) -> str:
+        return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
     def uses(self, event: Event) -> list[ToolUse]:
         given = event.input
@@ -148,13 +154,3 @@ class _Plugin(NamedTuple):
 
     def removed(self, text: str) -> str:
         return "" if text.startswith(_PLUGIN_START) else text
-
-
-def _mcp_names(tool: str, servers: list[str]) -> tuple[str, ...]:
-    """Each `server:tool` that a name may stand for, the longest server's first."""
-    prefixes = {server: re.sub(r"[^a-zA-Z0-9_-]", "_", server) + "_" for server in servers}
-    return tuple(
-        f"{server}:{tool.removeprefix(prefixes[server])}"
-        for server in sorted(servers, key=len, reverse=True)
-        if tool.startswith(prefixes[server])
-    )

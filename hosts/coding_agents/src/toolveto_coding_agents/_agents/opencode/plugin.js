@@ -98,6 +98,10 @@ function faultOf(cause) {
   return { fault: `toolveto could not check this: ${cause}. Tell the user to run \`toolveto doctor\`.` }
 }
 
+function textOf(value) {
+  return typeof value === "string" ? value : JSON.stringify(value)
+}
+
 /** Change an object in place, since opencode keeps using the one that it handed over. */
 function become(object, values) {
   for (const key of Object.keys(object)) delete object[key]
@@ -113,8 +117,9 @@ class Guard {
   #settling = new Map()
   /** The last message of each session in which the model called a tool. */
   #working = new Map()
-  /** Why each refused stop was refused, by message, and those not yet told, by session. */
+  /** Why a stop was refused, for each message that tried one. */
   #reasons = new Map()
+  /** The message of each session whose reason the model has not yet been sent. */
   #untold = new Map()
   #heldCommands = new Set()
 
@@ -154,8 +159,7 @@ class Guard {
   async #finish(call, text, facts) {
     const reply = await this.hook.run("PostToolUse", { ...call, tool_response: text, ...facts })
     const isWithheld = Boolean(reply.fault || reply.is_withheld)
-    const shown = reply.fault ?? reply.response ?? text
-    return { text: typeof shown === "string" ? shown : JSON.stringify(shown), isWithheld }
+    return { text: reply.fault ?? ("response" in reply ? textOf(reply.response) : text), isWithheld }
   }
 
   async before({ tool, sessionID, callID }, { args }) {
@@ -190,8 +194,9 @@ class Guard {
 
   async #afterMcp(call, result) {
     const reply = await this.hook.run("PostToolUse", { ...call, tool_response: result })
-    if (reply.fault) become(result, { content: [{ type: "text", text: reply.fault }] })
-    else if (reply.response) become(result, reply.response)
+    const shown = reply.fault ?? reply.response // A null response is a change too.
+    if (shown === undefined) return
+    become(result, Array.isArray(shown?.content) ? shown : { content: [{ type: "text", text: textOf(shown) }] })
   }
 
   async #afterOwn(call, result) {
@@ -352,10 +357,11 @@ class Guard {
       this.#stop(info)
     } else if (type === "session.idle" && this.#untold.has(sessionID)) {
       // The loop ended all the same, so the reason becomes a new prompt.
-      const id = this.#untold.get(sessionID)
-      const body = { parts: [{ type: "text", text: this.#reasons.get(id.message) }], ...id.prompt }
+      const { id, agent, providerID, modelID } = this.#untold.get(sessionID)
+      const parts = [{ type: "text", text: this.#reasons.get(id) }]
+      const body = { agent, model: { providerID, modelID }, parts }
       this.#untold.delete(sessionID)
-      this.#reasons.delete(id.message)
+      this.#reasons.delete(id)
       return this.client.session.promptAsync({ path: { id: sessionID }, body })
     }
     return undefined
@@ -376,8 +382,7 @@ class Guard {
     if (deny === undefined) return
     message.finish = "unknown"
     this.#reasons.set(message.id, deny)
-    const model = { providerID: message.providerID, modelID: message.modelID }
-    this.#untold.set(message.sessionID, { message: message.id, prompt: { agent: message.agent, model } })
+    this.#untold.set(message.sessionID, message)
     this.client.tui.showToast({ body: { title: "toolveto", message: deny, variant: "warning" } })
   }
 }
