@@ -140,6 +140,18 @@ def test_the_oldest_files_are_deleted_and_that_is_not_tampering(hook, cli, monke
     assert cli("audit", "verify").status == 1
 
 
+def test_its_numbers_go_on_if_the_user_deletes_the_newest_file_and_the_lock(hook, monkeypatch):
+    monkeypatch.setattr(_recent, "_FILE_BYTES", 2000)
+    for number in range(40):
+        hook("codex", shell("codex", f"ls {number}"))
+        if number == 30:
+            default_log.path().unlink()
+            Path(f"{default_log.path()}.lock").unlink()
+    commands = [each["args"]["command"] for each in records()]
+    assert commands[-9:] == [f"ls {number}" for number in range(31, 40)]
+    assert Log.of_recent(default_log.path()).verify().broken is None
+
+
 def test_processes_of_several_agents_and_projects_share_one_chain(start_hook, home):
     run = home / ".local" / "state" / "toolveto" / "run"
     assert start_hook("codex", shell("codex", "ls")).reply().status == 0

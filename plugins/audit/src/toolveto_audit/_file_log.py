@@ -246,10 +246,21 @@ class FileLog:
             lead = b"" if file.read(1) in (b"", b"\n") else b"\n"
         marks = (b"" if last else FIRST) + (torn_field(fragments) if fragments else b"")
         if note is None:
+            last = last or self._last_kept_record()
             return last.head if last else START, lead, marks
         last = last or self._unnoted_record(note)
         # A note that is ahead means that records were cut. Going on from it keeps that visible.
         return last.head if last and last.head.seq > note.head.seq else note.head, lead, marks
+
+    def _last_kept_record(self) -> Link | None:
+        """The last rotated record of a log that deletes its oldest files.
+
+        If such a log's numbers began again, its newest files would be taken for the oldest.
+        """
+        if not (self._most_rotated and (rotated := rotated_files(self._path))):
+            return None
+        with rotated[-1].open("rb") as file:
+            return _find_last_record(file)[0]
 
     def _unnoted_record(self, note: Note) -> Link | None:
         """The record that a writer added to a since renamed file just before it died."""
