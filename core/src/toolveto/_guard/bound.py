@@ -29,14 +29,6 @@ def cannot_read(doubt: Opaque, piece: str) -> str:
     return f"Part of this call cannot be read ({piece}), because {doubt.why}. {doubt.fix}"
 
 
-def quote(match: Match, state: CallState) -> str:
-    """A match's pieces as a message shows them. A fault in describing them changes no verdict."""
-    try:
-        return state.quote(match.named(state.call), state)
-    except Exception:
-        return ""
-
-
 @attrs.define(eq=False)
 class BoundRule(Handler):
     """One rule inside a guard, as a handler for the Registry.
@@ -164,7 +156,7 @@ class BoundRule(Handler):
         if verdict == "ignore":
             return None
         assert match.doubt
-        piece = quote(attrs.evolve(match, pieces=match.pieces[:1]), state)
+        piece = state.quote(match.pieces[:1], state)
         if match.limit:
             reason = f"This call is too big to judge: {match.limit}. Split it up or simplify it."
         else:
@@ -210,7 +202,7 @@ class BoundRule(Handler):
         if answer.piece:
             piece = state.quote([answer.piece], state)
         elif match.pieces and verdict != "allow":
-            piece = quote(match, state)
+            piece = state.quote(match.blamed(state.call) if match.culprits else match.pieces, state)
         if not reason:
             reason = f"Rule {rule.id} {_DOES[verdict]} this call{piece and f' ({piece})'}."
         elif rule.reason and answer.reason:

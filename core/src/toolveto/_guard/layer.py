@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from toolveto._guard.bound import BoundRule, cannot_read, quote
+from toolveto._guard.bound import BoundRule, cannot_read
 from toolveto._guard.call_state import CallState, Heard
 from toolveto._guard.context import StatePlace
 from toolveto._guard.runtime import Opened, Runtime
@@ -285,7 +285,7 @@ def _left_out(pool: Pool, permits: Index[Selector], state: CallState) -> tuple[s
         gap = pool.gap(state, permits.first_in_scope(state.call))
     if gap is None or not gap.pieces:
         return state.quote([("tool", state.call.tool)], state), ""
-    piece = quote(gap, state)
+    piece = state.quote(gap.pieces, state)
     return piece, cannot_read(gap.doubt, piece) if gap.doubt else ""
 
 

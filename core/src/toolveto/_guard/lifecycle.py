@@ -48,7 +48,6 @@ from toolveto._kernel.verdicts import (
     Deny,
     Opinion,
     Outcome,
-    worth_telling,
 )
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
@@ -101,21 +100,10 @@ class Lifecycle:
         except Stopped as stopped:
             return self.reporter.decision(state, stopped.args[0])
         if state.asks:
-            return self._question(state)
+            return self.reporter.question(state)
         if allowed or state.shadow:
             return self.reporter.decision(state, allowed or Opinion("allow", None, _NO_OBJECTION))
         return Decision("allow", state.call, None, _NO_OBJECTION)
-
-    def _question(self, state: CallState) -> Decision:
-        """The one decision that stands for all the asks."""
-        # A doubt that several rules share is not the fault of whichever came first.
-        doubts = [ask.reason for ask in state.asks if ask.opaque]
-        shared = {reason for reason in set(doubts) if doubts.count(reason) > 1}
-        marked = (a._replace(unreadable=True) if a.reason in shared else a for a in state.asks)
-        asks = tuple(self.reporter.opinion(ask, state) for ask in marked)
-        telling = worth_telling(asks)
-        reason = " ".join(dict.fromkeys(ask.reason for ask in telling))
-        return attrs.evolve(self.reporter.decision(state, telling[0]), reason=reason, asks=asks)
 
     # Step 4
 

@@ -1,7 +1,7 @@
 """Making decisions and events fit to show. All that is shown or logged is masked here."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -14,7 +14,15 @@ from toolveto._guard.runtime import Runtime, new_id
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import SCALARS
 from toolveto._kernel.registry import Stopped, Vetoed
-from toolveto._kernel.verdicts import GUARD, UNREADABLE, Decision, Event, Opinion, Outcome
+from toolveto._kernel.verdicts import (
+    GUARD,
+    UNREADABLE,
+    Decision,
+    Event,
+    Opinion,
+    Outcome,
+    worth_telling,
+)
 from toolveto._policy.model import hide
 
 T = TypeVar("T")
@@ -42,10 +50,23 @@ class Reporter:
         if unreadable:
             rule, source = UNREADABLE, None
         shadow = state.shadow and self._shadow(state)
+        detail = detail and self.text(detail, state)
         return Decision(
-            verdict, state.call, rule, reason, source, matched, failed, (), shadow,
-            piece=piece, detail=detail and self.text(detail, state),
-        )  # fmt: skip
+            verdict, state.call, rule, reason, source, matched, failed, (), shadow, piece, detail
+        )
+
+    def question(self, state: CallState) -> Decision:
+        """The one decision that stands for all of a call's asks."""
+        # A doubt that several rules share is not the fault of whichever came first.
+        doubts = [ask.reason for ask in state.asks if ask.opaque]
+        shared = {reason for reason in set(doubts) if doubts.count(reason) > 1}
+        marked = (a._replace(unreadable=True) if a.reason in shared else a for a in state.asks)
+        asks = self._opinions(marked, state)
+        first, *_ = telling = worth_telling(asks)
+        reason = " ".join(dict.fromkeys(ask.reason for ask in telling))
+        rule, source = (UNREADABLE, None) if first.unreadable else (first.rule, first.source)
+        rest = first.matched, first.failed, asks, self._shadow(state), first.piece, first.detail
+        return Decision("ask", state.call, rule, reason, source, *rest)
 
     def stamp(self, state: CallState, decision: Decision) -> Decision:
         """A decision with the id, time and shadow opinions that go on the record."""
@@ -77,10 +98,20 @@ class Reporter:
 
     def opinion(self, opinion: Opinion, state: CallState) -> Opinion:
         """An opinion that is safe to show."""
-        reason = self.text(opinion.reason, state)
-        matched = self.text(opinion.matched, state, _LONGEST_MATCH)
-        detail = opinion.detail and self.text(opinion.detail, state)
-        return opinion._replace(reason=reason, matched=matched, detail=detail)
+        return self._opinions([opinion], state)[0]
+
+    def _opinions(self, opinions: Iterable[Opinion], state: CallState) -> tuple[Opinion, ...]:
+        shown: dict[tuple[str, str, str], dict[str, Any]] = {}  # Many rules may say the same.
+        safe = []
+        for each in opinions:
+            if (said := (each.reason, each.matched, each.detail)) not in shown:
+                shown[said] = {
+                    "reason": self.text(each.reason, state),
+                    "matched": self.text(each.matched, state, _LONGEST_MATCH),
+                    "detail": each.detail and self.text(each.detail, state),
+                }
+            safe.append(each._replace(**shown[said]))
+        return tuple(safe)
 
     def quote(self, pieces: Sequence[tuple[str, str]], state: CallState) -> str:
         """Named pieces as a message shows them: masked, and then clipped to one short line."""
@@ -147,7 +178,7 @@ class Reporter:
         return next(filter(None, failures), None)
 
     def _shadow(self, state: CallState) -> tuple[Opinion, ...]:
-        return tuple(self.opinion(opinion, state) for opinion in state.shadow)
+        return self._opinions(state.shadow, state)
 
     def _observers(self, state: CallState) -> list[BoundRule]:
         found: list[BoundRule] = []

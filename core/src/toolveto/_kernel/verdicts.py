@@ -112,8 +112,8 @@ def sentences(*texts: str) -> str:
 
 def _message(said: "Opinion | Decision", rule: str | None) -> str:
     """A reason, followed by whichever of the rule and the piece it does not already name."""
-    text = sentences(said.reason, said.detail)
-    is_named = text.startswith(f"Rule {rule} ") or any(f"(rule {rule}{c}" in text for c in ",)")
+    text = sentences(said.reason, said.detail) if said.detail else said.reason
+    is_named = text.startswith(f"Rule {rule} ") or f"(rule {rule}," in text.replace(")", ",")
     notes = [] if rule is None or rule in RESERVED_IDS or is_named else [f"rule {rule}"]
     notes += [said.piece] * (said.piece not in text)
     return f"{text} ({', '.join(notes)})".lstrip() if notes else text
@@ -139,6 +139,9 @@ class Decision:
     asks: tuple[Opinion, ...] = ()
     #: What shadow rules would have done.
     shadow: tuple[Opinion, ...] = ()
+    # These two are as in Opinion.
+    piece: str = ""
+    detail: str = ""
     #: Who answered the asks.
     approver: str | None = None
     #: What to pass to `resume`, if the call is paused.
@@ -148,9 +151,6 @@ class Decision:
     #: Ties the events of one admission together. `check` sets neither this nor `time`.
     id: str | None = attrs.field(default=None, eq=False)
     time: float | None = attrs.field(default=None, eq=False)
-    # These two are as in Opinion.
-    piece: str = ""
-    detail: str = ""
 
     def timeout(self, default: float) -> float:
         """How long to wait for an answer: the shortest time that an asking rule gives."""

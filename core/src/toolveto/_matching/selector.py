@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -68,27 +69,23 @@ class Match:
     """What a restricting selector found in a call. If it is opaque, the selector might apply."""
 
     text: str = ""
-    #: The pieces at fault, each with its reading and the tests that it surely met.
-    pieces: tuple[tuple[Reading, Any, Sequence[Test]], ...] = ()
+    #: The path and the text of each piece at fault, unmasked.
+    pieces: tuple[tuple[str, str], ...] = ()
     opaque: bool = False
     #: The limit that kept an op from telling, if one did.
     limit: str = ""
     #: Why the first of the pieces could not be judged, if it could not.
     doubt: Opaque | None = None
+    #: The doubt is the piece's own, and so the same for any rule that reads it.
+    is_unreadable: bool = False
+    #: The `culprit` methods of the ops that matched, each with its piece.
+    culprits: tuple[tuple[Callable[[Any, Call], tuple[str, str] | None], Any], ...] = ()
 
-    @property
-    def is_unreadable(self) -> bool:
-        """Whether the doubt is the piece's own, and so the same for any rule that reads it."""
-        return bool(self.limit) or (self.opaque and type(self.pieces[0][1]) is Opaque)
-
-    def named(self, call: Call) -> list[tuple[str, str]]:
-        """The path and the text of each piece at fault, and of what its ops blame. Unmasked."""
-        named = []
-        for reading, piece, tests in self.pieces:
-            named.append((reading.path.text, piece if type(piece) is str else _text_of(piece)))
-            if tests:
-                ops: list[Any] = [test.op for test in tests if has_method(test.op, "culprit")]
-                named += filter(None, (op.culprit(piece, call) for op in ops))
+    def blamed(self, call: Call) -> list[tuple[str, str]]:
+        """Its pieces, and what its ops blame beside them."""
+        named = [*self.pieces]
+        with contextlib.suppress(Exception):  # A fault in wording a verdict must not change it.
+            named += filter(None, (culprit(piece, call) for culprit, piece in self.culprits))
         return named
 
 
@@ -125,7 +122,8 @@ class Pool:
         if reading is None:
             return example.objection(subject) if example else None
         piece = subject.pieces(reading)[min({*range(total)} - self._covered[key])]
-        return Match("", ((reading, piece, ()),), doubt=piece if type(piece) is Opaque else None)
+        doubt = piece if type(piece) is Opaque else None
+        return Match("", ((reading.path.text, _text_of(piece)),), doubt=doubt)
 
 
 @attrs.frozen(eq=False)
@@ -196,8 +194,11 @@ class _Group:
         tests = "" if opaque and doubt is piece else f"{prefix}{self.text}; "
         why = f"opaque, because {doubt.why}; " if doubt else ""
         text = tests + why + _spell(self.reading, piece)
-        pieces = ((self.reading, piece, () if opaque or prefix else self.tests),)
-        return Match(text, pieces, opaque, _limit(answer), doubt)
+        pieces, limit = ((self.reading.path.text, _text_of(piece)),), _limit(answer)
+        is_unreadable = bool(limit) or (opaque and doubt is piece)
+        ops: list[Any] = [] if opaque or prefix else [test.op for test in self.tests]
+        culprits = tuple([(op.culprit, piece) for op in ops if has_method(op, "culprit")])
+        return Match(text, pieces, opaque, limit, doubt, is_unreadable, culprits)
 
 
 def _limit(answer: bool | Opaque) -> str:
@@ -307,8 +308,8 @@ class Selector:
             if type(answer) is bool:
                 if not answer:
                     return None
-                reading = test.reading
-                return Match(f"{test.text}; {reading.path.text} = {text}", ((reading, text, ()),))
+                path = test.reading.path.text
+                return Match(f"{test.text}; {path} = {text}", ((path, text),))
         found: dict[Hashable, Match] = {}
         for key, group in self._wanted.items():
             match = group.find(subject)
@@ -322,11 +323,14 @@ class Selector:
             found[unexcused[0]] = unexcused[1]
         if len(found) < 2:
             return found.popitem()[1] if found else EVERY_CALL
-        matches = found.values()
-        text, limit = "; ".join(m.text for m in matches), max(m.limit for m in matches)
-        first, *others = sorted(matches, key=lambda m: (not m.limit, not m.opaque))
-        pieces = first.pieces + tuple(piece for m in others for piece in m.pieces)
-        return Match(text, pieces, any(m.opaque for m in matches), limit, first.doubt)
+        matches = sorted(found.values(), key=lambda m: (not m.limit, not m.opaque))
+        return attrs.evolve(
+            matches[0],
+            text="; ".join(m.text for m in found.values()),
+            pieces=tuple(piece for m in matches for piece in m.pieces),
+            opaque=any(m.opaque for m in matches),
+            culprits=tuple(culprit for m in matches for culprit in m.culprits),
+        )
 
     def _unexcused(self, subject: Subject) -> tuple[Hashable, Match] | None:
         """What `unless` fails to excuse, preferring a sure match to an opaque one."""

@@ -61,6 +61,8 @@ class ShellPath:
         return frozenset(use for each in self.access for use in _USES[each])
 
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
+        if not permitting and (self._globs, self._uses, piece) in piece.line.cache:
+            return True
         try:
             touches = touched(piece, self._uses)
         except PastLimit as limit:
@@ -76,6 +78,7 @@ class ShellPath:
         answer: bool | Opaque = False
         for touch in touches:
             if match(globs, touch.place, False):
+                piece.line.cache[self._globs, self._uses, piece] = touch.place.written
                 return True
             if touch.certainty == "partial":
                 answer = _NOT_KNOWN
@@ -88,10 +91,7 @@ class ShellPath:
 
     def culprit(self, piece: Command, call: Call) -> tuple[str, str] | None:
         """The file that matched, unless the start of the command plainly names it."""
-        locator = piece.line.locator
-        globs = self._globs.anchored(call, locator.home)
-        places = (touch.place for touch in touched(piece, self._uses))
-        path = next(place for place in places if match(globs, place, False)).written
+        locator, path = piece.line.locator, piece.line.cache[self._globs, self._uses, piece]
         shown = path.removeprefix(f"{locator.cwd}/")
         if locator.home and f"{shown}/".startswith(f"{locator.home}/"):
             shown = "~" + shown.removeprefix(locator.home)
