@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from toolveto import ToolvetoError
 from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents.protocol import HookHandler
-from toolveto_common import default_log, watching
+from toolveto_common import default_log, portable, watching
 from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
 from toolveto_common.text import printable
@@ -28,8 +28,9 @@ class LoadedPolicy:
 
     def __init__(self, choices: Choices, environ: Mapping[str, str]) -> None:
         self._variables = _NotedVariables(environ)
+        settings = [path for agent in portable.agents() for path in agent.settings.protected()]
         with Watch() as self._files:
-            loaded = load_watched(choices, self._variables, self._files)
+            loaded = load_watched(choices, self._variables, self._files, protect=settings)
         resolution = loaded.for_pausing_host("hooks")
         self._description = "".join(f"{printable(line)}\n" for line in resolution.describe())
         is_waiting = resolution.layers[0].waiting

@@ -30,6 +30,8 @@ class Settings:
     file: str
     #: A second file in a project, which is read but never installed into.
     local_file: str | None = None
+    #: Other files or folders in its folder, through which a tool could turn the hooks off.
+    also_protected: tuple[str, ...] = ()
     allows_comments: bool = False
     #: The `version` that its file must state.
     version: int | None = None
@@ -59,6 +61,12 @@ class Settings:
             return [self.user_folder() / self.file]
         folder = Path.cwd() / (self.project_folder or self.folder)
         return [folder / name for name in (self.file, self.local_file) if name]
+
+    def protected(self) -> list[Path]:
+        """What no tool may change. A relative path starts from the project of each call."""
+        folders = (self.user_folder(), Path(self.project_folder or self.folder))
+        names = [name for name in (self.file, self.local_file, *self.also_protected) if name]
+        return [folder / name for folder in folders for name in names]
 
     def all_files(self) -> list[Path]:
         """Its settings files, each of which overrides those before it."""

@@ -183,13 +183,21 @@ def load(choices: Sequence[Choice], environ: Mapping[str, str]) -> Resolution:
     return when_still(functools.partial(load_watched, choices, environ))
 
 
-def load_watched(choices: Sequence[Choice], environ: Mapping[str, str], watch: Watch) -> Resolution:
-    """One attempt at `load`, which counts only if `watch` sees no file change."""
+def load_watched(
+    choices: Sequence[Choice],
+    environ: Mapping[str, str],
+    watch: Watch,
+    protect: Sequence[Path] = (),
+) -> Resolution:
+    """One attempt at `load`, which counts only if `watch` sees no file change.
+
+    `protect` adds to the files that rules with `policy_files` guard.
+    """
     layers = []
     faults: list[Fault] = []
     for choice in choices:
         try:
-            layers.append(_load_layer(choice, environ, watch))
+            layers.append(_load_layer(choice, environ, watch, protect))
         except PolicyError as error:
             faults += error.faults
     if faults:
@@ -200,7 +208,9 @@ def load_watched(choices: Sequence[Choice], environ: Mapping[str, str], watch: W
     return Resolution((attrs.evolve(layers[0], policy=root), *layers[1:]), owner)
 
 
-def _load_layer(choice: Choice, environ: Mapping[str, str], watch: Watch) -> Layer:
+def _load_layer(
+    choice: Choice, environ: Mapping[str, str], watch: Watch, protect: Sequence[Path]
+) -> Layer:
     trust, role = choice.trust, choice.role
     from_file = functools.partial(
         Policy.from_file,
@@ -213,6 +223,7 @@ def _load_layer(choice: Choice, environ: Mapping[str, str], watch: Watch) -> Lay
             config_folder() / POLICY_NAME,
             state_folder(),
             *(trust.rests_on if trust else ()),
+            *protect,
         ),
     )
     if not trust:
