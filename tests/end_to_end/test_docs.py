@@ -9,6 +9,7 @@ import pytest
 
 from support import ROOT, doc_examples
 from support.framework_drivers import need
+from toolveto_coding_agents.agent import CodingAgent, Settings
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -37,6 +38,19 @@ def test_each_program_runs(page, text, tmp_path):
 def test_a_pages_package_does_what_its_commands_show(name, tmp_path):
     page = (ROOT / "docs" / name).read_text("utf-8")
     doc_examples.assert_commands_print_what_is_shown(page, tmp_path)
+
+
+def test_the_added_agent_does_what_its_page_shows(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLVETO_IDLE_SECONDS", "2")
+    page = (ROOT / "docs/reference/hosts/adding-an-agent.md").read_text("utf-8")
+    doc_examples.assert_commands_print_what_is_shown(page, tmp_path)
+
+
+def test_the_page_on_adding_an_agent_names_every_member():
+    page = (ROOT / "docs/reference/hosts/adding-an-agent.md").read_text("utf-8")
+    members = {*vars(CodingAgent), *CodingAgent.__annotations__, *Settings.__annotations__}
+    listed = re.findall(r"`(\w+)", " ".join(re.findall(r"^\| (.+?) \|", page, re.M)))
+    assert set(listed) == {name for name in members if not name.startswith("_")}
 
 
 def test_the_tutorial_builds_the_example_package():

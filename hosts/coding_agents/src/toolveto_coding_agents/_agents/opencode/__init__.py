@@ -73,10 +73,14 @@ class Opencode(CodingAgent):
         below_variable="opencode",
         project_folder=".opencode",
         file="toolveto.json",
+        # Any plugin or custom tool runs inside opencode, and its settings can name more.
+        also_protected=("plugin", "plugins", "tool", "tools", "opencode.json", "opencode.jsonc"),
         version=1,
     )
     limits = (
         Limit("It cannot ask, so the user approves with `toolveto approvals approve ID`.", "asks"),
+        Limit("A skill that the user starts as a command runs its inline shell unjudged."),
+        Limit("A script in its code mode gets a failed MCP call's error unchecked.", "redacts"),
         Limit("`opencode --pure` loads no plugin, and so runs no hook."),
     )
 
@@ -84,14 +88,15 @@ class Opencode(CodingAgent):
         event = super().with_details(event, payload)
         # opencode's own tools come first, or a server named `apply` would hide every patch.
         servers = [] if event.tool in self.tools else payload.get("mcp_servers", [])
-        prefixes = {server: f"{self.spell_mcp(server)}_" for server in servers}
+        prefixes = {f"{self.spell_mcp(server)}_" for server in servers}
         names = tuple(
-            f"{server}:{event.tool.removeprefix(prefixes[server])}"
-            for server in sorted(servers, key=len, reverse=True)
-            if event.tool.startswith(prefixes[server])
+            f"{prefix[:-1]}:{event.tool.removeprefix(prefix)}"
+            for prefix in sorted(prefixes, key=len, reverse=True)
+            if event.tool.startswith(prefix)
         )
         saved = text(payload, "saved_output")
-        return event._replace(root=event.cwd, mcp_names=names, saved_output=saved)
+        event = event._replace(root=event.cwd, mcp_names=names, saved_output=saved)
+        return self.on_server(event, servers)
 
     def with_result(self, event: Event, payload: Json) -> Event:
         status = payload.get("exit_status")
