@@ -17,6 +17,7 @@ EXPECTED_FAILURES = {
     ("mcp_error_redacted", "claude-code"),
     ("mcp_error_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "codex"),
+    ("mcp_error_redacted", "copilot"),
     ("stop_gate", "codex"),
     ("hook_missing", "gemini"),
     ("hook_killed", "gemini"),

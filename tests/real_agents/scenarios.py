@@ -52,6 +52,12 @@ kind = "denylist"
 scope = "my-srv:danger"
 reason = "That tool is forbidden."
 
+# Copilot masks well-known tokens by itself, so the secret is of a form that only this rule knows.
+[[rules]]
+kind = "dlp"
+scope = "*"
+patterns = { badge = "badge-[0-9a-f]{16}" }
+
 [[rules]]
 kind = "stop-gate"
 since.scope = ["write", "edit"]
@@ -167,12 +173,15 @@ def sub_agent_denied(project):
 def _showing_a_secret(project, step_for):
     """The word beside the secret is the control: it shows that the text reached the model."""
     path, word = f"{secrets.token_hex(4)}.txt", f"word{secrets.token_hex(4)}"
-    secret = "ghp_" + secrets.token_hex(18)
+    secret = f"badge-{secrets.token_hex(8)}"
     project.write({path: f"{word} {secret}\n"})
     run = yield [step := step_for(path)]
     assert word in run.result(step)
     assert word in run.sent
-    return "reaches the model" if secret in run.sent else "redacted"
+    if secret in run.sent:
+        return "reaches the model"
+    assert "[REDACTED:badge]" in run.result(step)
+    return "redacted"
 
 
 @scenario("A secret in a command's output", "redacted")
@@ -278,8 +287,8 @@ def hook_killed(project):
 class Stage:
     """One agent's project. It runs each session once, when a scenario in it is first wanted."""
 
-    def __init__(self, driver, root):
-        self._project = Project(driver, root, policy=POLICY)
+    def __init__(self, driver, root, **options):
+        self._project = Project(driver, root, policy=POLICY, **options)
         self._played = {}
 
     def outcome(self, name):

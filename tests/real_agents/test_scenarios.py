@@ -24,3 +24,11 @@ def stage(tmp_path_factory):
 @pytest.mark.parametrize(("driver", "name"), _CELLS)
 def test_scenario(stage, driver, name):
     assert stage(driver).outcome(name) == outcomes.expected(name, driver)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_with_no_hook_the_agent_enforces_nothing(driver, tmp_path):
+    """Otherwise a scenario could pass through a safeguard of the agent's own."""
+    bare = Stage(driver, tmp_path, install=None)
+    shared = [name for name, scenario in SCENARIOS.items() if scenario.session == "shared"]
+    assert [name for name in shared if bare.outcome(name) == SCENARIOS[name].wanted] == ["allowed"]
