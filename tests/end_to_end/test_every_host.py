@@ -134,7 +134,7 @@ def coding_agent(host, policy):
         name = hook_payloads.mcp_name(host, "shop", tool)
         name = hook_payloads.SHELL[host] if tool == "bash" else name
         reply = hook(host, policy, hook_payloads.before(host, name, args, cwd=policy.parent))
-        if host in ("codex", "cursor") and "approvals approve" in reply.text:
+        if host in ("codex", "cursor", "opencode") and "toolveto approvals approve" in reply.text:
             assert reply.verdict(host) == "deny"
             return "ask"
         return reply.verdict(host) or "allow"

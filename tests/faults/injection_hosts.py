@@ -94,6 +94,7 @@ def _replaces_the_result(host, reply):
         "gemini": reply.get("decision") == "deny",
         "cursor": "updated_mcp_tool_output" in reply,
         "copilot": "modifiedResult" in reply,
+        "opencode": "response" in reply,
     }[host]
 
 

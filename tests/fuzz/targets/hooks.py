@@ -22,8 +22,8 @@ _SECRET = "hush!42"
 _PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: b\n-c\n+d\n*** End Patch"
 _BLOCKS = [{"type": "text", "text": _SECRET}, {"type": "resource", "resource": {"text": _SECRET}}]
 _ODD = [None, True, 0, -1, 1.5, 10**400, "", "\0", "\ud800", "{", "[1]", [], {}, [None], [[]], [{}]]
-#: Fields that hosts send as JSON text. Edits reach inside them.
-_AS_TEXT = ("toolArgs", "tool_output")
+#: Fields that Cursor sends as JSON text. Edits reach inside them.
+_AS_TEXT = ("tool_output",)
 
 
 def _events(host):
@@ -50,6 +50,13 @@ def _narrow_events():
     yield event | {"hook_event_name": "beforeMCPExecution", "tool_name": "b", "tool_input": "{}"}
 
 
+def _places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
 _EVENTS = [(host, event) for host in HOSTS for event in _events(host)]
 _EVENTS += [(host, event) for host in ("cursor", "claude-code") for event in _narrow_events()]
 
@@ -61,9 +68,12 @@ WORDS = (
     b"llmContent interrupted status message paths output result hush!42 \n"
 ).split(b" ")
 SEEDS = [bytes([n]) + edits for n in range(len(_EVENTS)) for edits in (b"", b"\x02\x07a\n\x04\x09")]
+# Event 8 is Claude Code's result of a Read.
+_PLACE = {key: bytes([number]) for number, (_, key) in enumerate(_places(_EVENTS[8][1]))}
 FINDINGS = {
-    "a withheld result kept any text under `type`": b"\x08\x01\x15hush!42",
-    "a withheld result kept a whole table under `type`": b"\x08\x04\x14type",
+    "a withheld result kept any text under `type`": b"\x08\x01%bhush!42" % _PLACE["type"],
+    "a withheld result kept a whole table under `type`": b"\x08\x04%btype"
+    % _PLACE["tool_response"],
 }
 
 _DENY_ALL = guard_of(default="deny")
@@ -144,10 +154,3 @@ def _apply(event, action, where, text):
             holder[text] = copy.deepcopy(other[other_key])
         case _:
             holder.append(text or odd)
-
-
-def _places(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from _places(value[key])

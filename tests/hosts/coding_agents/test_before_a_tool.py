@@ -160,9 +160,10 @@ def test_a_rule_may_use_the_hosts_own_names(hook, user_policy):
 
 
 @every_host
-def test_the_users_own_allow_spares_the_prompt_except_in_codex(hook, user_policy, host):
+def test_the_users_own_allow_spares_the_prompt_where_a_hook_can(hook, user_policy, host):
     user_policy(ALLOW_LS)
-    assert hook(host, shell(host, "ls")).verdict(host) == (None if host == "codex" else "allow")
+    expected = None if host in ("codex", "opencode") else "allow"
+    assert hook(host, shell(host, "ls")).verdict(host) == expected
 
 
 def test_a_cloned_repository_can_tighten_but_not_approve(hook, tmp_path):

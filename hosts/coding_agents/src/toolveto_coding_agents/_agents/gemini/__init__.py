@@ -36,6 +36,8 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
 _TRACKER_TOOLS = ("create_task", "update_task", "get_task", "list_tasks", "add_dependency")
 #: How Gemini's account of a command starts if the command has not run to its end.
 _UNFINISHED = re.compile(r"(<untrusted_context>\n)?Command (is|was|moved) ")
+#: Gemini fences each text of an MCP result, to warn the model against obeying it.
+_FENCED = re.compile(r"<untrusted_context[^>\n]*>\n(.*)\n</untrusted_context>", re.S)
 _KILLED = re.compile(r"^Signal: (\d+)$", re.M)
 _STATUS_REACH = 500
 _ON_ONE_FILE = ("read", "write", "edit")
@@ -110,6 +112,8 @@ class Gemini(CodingAgent):
         content = response["llmContent"]
         if isinstance(content, list) and all(isinstance(part, str) for part in content):
             content = "\n".join(content)
+        elif isinstance(content, list) and "mcp_context" in payload:
+            content = [_unfenced(part) for part in content]
         event = event._replace(response=content, error=error_text(response.get("error")))
         if event.tool != "run_shell_command" or not isinstance(content, str):
             return event
@@ -150,7 +154,8 @@ class Gemini(CodingAgent):
         return _denial(reason)
 
     def replace(self, event: Event, replacement: Replacement) -> Json:
-        return _denial(replacement.text)
+        is_servers_text = event.mcp_names and not replacement.is_withheld
+        return _denial(_fenced(replacement.text) if is_servers_text else replacement.text)
 
     def keep_going(self, reason: str) -> Json:
         return _denial(reason)
@@ -178,6 +183,18 @@ def _in_every_form(event: Event, use: ToolUse) -> ToolUse:
     if event.tool == "replace" and event.input.get("old_string") != "":
         forms += paths.found_elsewhere(forms, use.cwd or "", event.transcript)
     return use if forms == given else use._replace(args={**use.args, "path": forms})
+
+
+def _unfenced(part: object) -> object:
+    """A part of an MCP result as the server sent it, so that rules can read its JSON."""
+    if isinstance(part, dict) and (fenced := _FENCED.fullmatch(str(part.get("text")))):
+        return {**part, "text": fenced[1]}
+    return part
+
+
+def _fenced(content: str) -> str:
+    escaped = content.replace("</untrusted_context>", "&lt;/untrusted_context&gt;")
+    return f"<untrusted_context>\n{escaped}\n</untrusted_context>"
 
 
 def _denial(reason: str) -> Json:
