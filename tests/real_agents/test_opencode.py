@@ -52,6 +52,7 @@ def configure(project, **settings):
 
 
 def test_nothing_hidden_reaches_the_model_even_when_the_session_is_resumed(project):
+    project.install("--project")  # A second copy of the plugin must not undo the first's work.
     long = Shell("cat notes.txt; seq 3000")
     first = project.run(long, Shell("touch as-given"), failed := Mcp("fail", {"path": "notes.txt"}))
     assert first.has("kept-from-the-model")
@@ -152,9 +153,8 @@ def test_a_frozen_hook_denies_a_call_withholds_a_result_and_lets_opencode_stop(t
     hook = shlex.quote(str(project.hook))
     freeze = rf"printf '#!/bin/sh\nsleep 600\n' >{hook}"
     project.write({"freeze.sh": freeze})
-    project.shell("toolveto-hook opencode </dev/null")  # Its modules are compiled in good time.
     run = project.run(
-        Meanwhile("toolveto doctor opencode"),
+        Meanwhile("toolveto doctor opencode"),  # It starts the resident process ahead of the calls.
         withheld := Shell("bash freeze.sh; cat sub/kept.txt"),
         denied := Shell("touch marker"),
     )

@@ -126,7 +126,20 @@ class Guard {
   constructor(client, folder) {
     this.client = client
     this.folder = folder
-    this.hook = new Hook(folder)
+    /** One for each installed copy of this plugin: the user's, the project's and the managed. */
+    this.hooks = []
+  }
+
+  /** The joint reply of the hooks, each of which gets what those before it have changed. */
+  async #run(event, fields) {
+    let joint = {}
+    for (const hook of this.hooks) {
+      const { input = fields.tool_input, response = fields.tool_response } = joint
+      const reply = await hook.run(event, { ...fields, tool_input: input, tool_response: response })
+      joint = { ...joint, ...reply }
+      if (reply.fault || reply.deny !== undefined || reply.is_withheld) break
+    }
+    return joint
   }
 
   // Calls and results
@@ -151,13 +164,13 @@ class Guard {
 
   /** Why a call may not run, if so, and its new `input` if it is rewritten. */
   async #admit(call) {
-    const reply = await this.hook.run("PreToolUse", call)
+    const reply = await this.#run("PreToolUse", call)
     return { refusal: reply.fault ?? reply.deny, input: reply.input }
   }
 
   /** The text that the model may see of a result. */
   async #finish(call, text, facts) {
-    const reply = await this.hook.run("PostToolUse", { ...call, tool_response: text, ...facts })
+    const reply = await this.#run("PostToolUse", { ...call, tool_response: text, ...facts })
     const isWithheld = Boolean(reply.fault || reply.is_withheld)
     return { text: reply.fault ?? ("response" in reply ? textOf(reply.response) : text), isWithheld }
   }
@@ -193,7 +206,7 @@ class Guard {
   }
 
   async #afterMcp(call, result) {
-    const reply = await this.hook.run("PostToolUse", { ...call, tool_response: result })
+    const reply = await this.#run("PostToolUse", { ...call, tool_response: result })
     const shown = reply.fault ?? reply.response // A null response is a change too.
     if (shown === undefined) return
     become(result, Array.isArray(shown?.content) ? shown : { content: [{ type: "text", text: textOf(shown) }] })
@@ -213,6 +226,12 @@ class Guard {
   }
 
   // What reaches the model without passing `after`
+
+  /** Note a command that is starting. Only one that the user runs has not passed `before`. */
+  shell({ sessionID, callID }) {
+    const key = `${sessionID}/${callID}`
+    if (callID && !this.#calls.has(key)) this.#calls.set(key, {})
+  }
 
   /** Check a tool's error, or the output of a command that the user ran. */
   #settle(part) {
@@ -279,6 +298,8 @@ class Guard {
   /** Judge each file that is attached to a prompt as a read. A model can attach one with `@` too. */
   async prompt({ sessionID }, { parts }) {
     await this.#session(sessionID)
+    // The request for a title skips `beforeRequest`, and is made from what has been saved.
+    await Promise.all(this.#settling.values())
     for (let at = 0; at < parts.length; at++) {
       const header = parts[at].synthetic ? (parts[at].text ?? "") : ""
       const [file, resource] = [ATTACHED_FILE.exec(header), ATTACHED_RESOURCE.exec(header)]
@@ -378,7 +399,8 @@ class Guard {
    * this blocks until the hook answers, and changes the live message to one that the loop follows.
    */
   #stop(message) {
-    const { deny } = this.hook.runNow("Stop", this.#sessions.get(message.sessionID))
+    let deny
+    for (const hook of this.hooks) deny ??= hook.runNow("Stop", this.#sessions.get(message.sessionID)).deny
     if (deny === undefined) return
     message.finish = "unknown"
     this.#reasons.set(message.id, deny)
@@ -411,12 +433,19 @@ function inputOfRead(json) {
 }
 
 export const Toolveto = async ({ client, directory }) => {
-  const guard = new Guard(client, directory)
+  // Copies of this plugin share one guard, or each would undo what another had changed.
+  const guards = (globalThis[Symbol.for(`toolveto.guards.${HOOKS_VERSION}`)] ??= new WeakMap())
+  const isFirst = !guards.has(client)
+  if (isFirst) guards.set(client, new Guard(client, directory))
+  const guard = guards.get(client)
+  guard.hooks.push(new Hook(directory))
+  if (!isFirst) return {}
   return {
     config: async (config) => guard.configure(config),
     event: async ({ event }) => guard.notice(event),
     "chat.message": (input, output) => guard.prompt(input, output),
     "command.execute.before": (input, output) => guard.command(input, output),
+    "shell.env": async (input) => guard.shell(input),
     "tool.execute.before": (input, output) => guard.before(input, output),
     "tool.execute.after": (input, output) => guard.after(input, output),
     "experimental.chat.messages.transform": (_, output) => guard.beforeRequest(output),
