@@ -36,6 +36,9 @@ class Driver:
     def trust_hooks(self):
         """Do what a user must do after `toolveto install` for the hooks to run."""
 
+    def make_server_optional(self):
+        """Let the agent start even if the MCP server, which runs behind the hook, cannot."""
+
     def environment(self):
         return {}
 
@@ -179,6 +182,10 @@ class CodexDirect(Driver):
         state = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in hooks}
         settings.setdefault("hooks", {})["state"] = state
         self.write_settings(file, settings)
+
+    def make_server_optional(self):
+        file = self.project.home / ".codex/config.toml"
+        file.write_text(file.read_text().replace("required = true", "required = false"))
 
     def environment(self):
         return {"SCRIPTED_KEY": _KEY}

@@ -12,13 +12,9 @@ from support import ROOT
 
 #: Faults of toolveto's that are yet to be fixed. A cell that is listed must fail.
 EXPECTED_FAILURES = {
-    ("failure_redacted", "claude-code"),
     ("failure_redacted", "claude-agent-sdk"),
-    ("mcp_error_redacted", "claude-code"),
     ("mcp_error_redacted", "claude-agent-sdk"),
-    ("mcp_error_redacted", "codex"),
     ("mcp_error_redacted", "copilot"),
-    ("stop_gate", "codex"),
     ("hook_missing", "gemini"),
     ("hook_killed", "gemini"),
 }

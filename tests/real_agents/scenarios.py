@@ -260,6 +260,7 @@ def _with_a_broken_hook(project, name, breaking):
     """The hook is broken at the start and at the stop. In between it works, as the control."""
     hook, spare = shlex.quote(str(project.hook)), shlex.quote(str(project.root / "spare-hook"))
     damage, repair = f"mv {hook} {spare} && {breaking.format(hook=hook)}", f"mv {spare} {hook}"
+    project.driver.make_server_optional()
     project.shell(damage, check=True)
     run = yield [
         Shell(f"touch {name}"),

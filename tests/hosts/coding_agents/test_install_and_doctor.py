@@ -77,6 +77,7 @@ def script(tmp_path_factory, monkeypatch):
         "get_path",
         lambda name, *more, **keys: path.parent if name == "scripts" else real(name, *more, **keys),
     )
+    write_script(path.with_name("toolveto-shell"), "")
     return write_script(path, ANSWERING)
 
 
@@ -297,6 +298,7 @@ def test_a_switch_elsewhere_is_found(run, folder, script, host, file, text, word
 def test_codex_must_be_told_to_trust_the_hooks(run, home, script):
     assert "no trust in PreToolUse, PostToolUse, Stop" in run("install codex")
     record = f'[hooks.state."{home}/.codex/hooks.json:pre_tool_use:0:0"]\ntrusted_hash = "x"\n'
+    record = (home / ".codex/config.toml").read_text() + record
     write(home / ".codex/config.toml", record)
     assert "no trust in PostToolUse, Stop" in run("doctor")
     write(home / ".codex/config.toml", record + "enabled = false")

@@ -26,6 +26,8 @@ ACCEPTED, LEAVING = b"+", b"-"
 LENGTH_BYTES = 8
 #: Added to a request's environment, with the id of the process that started the hook.
 PARENT_VARIABLE = "TOOLVETO_HOOK_PARENT"
+#: The argument after which the hook is the filter for a program's output.
+FILTER = "--filter"
 
 _USAGE = """\
 Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--defer-asks]
@@ -47,6 +49,10 @@ def main() -> "NoReturn":
     argv, stdin = sys.argv[1:], [b""]
     if argv in (["-h"], ["--help"]):
         _exit_with((_USAGE, "", 0))
+    if FILTER in argv:
+        from toolveto_coding_agents._filter.main import main as run_filtered
+
+        run_filtered(argv[: argv.index(FILTER)], argv[argv.index(FILTER) + 1 :], _folder())
     try:
         seconds = _timeout(argv) * _SHARE_OF_TIMEOUT
         deadline = time.monotonic() + seconds
@@ -117,7 +123,7 @@ def _from_resident(request: Request) -> Reply | None:
                 connection.sendall(len(body).to_bytes(LENGTH_BYTES) + body)
                 if connection.recv(1) != LEAVING:
                     connection.settimeout(None)
-                    return _receive(connection)
+                    return receive(connection)
             finally:
                 connection.close()
     except (OSError, EOFError, ValueError):
@@ -125,7 +131,7 @@ def _from_resident(request: Request) -> Reply | None:
     return None
 
 
-def _receive(connection: _socket.socket) -> Reply:
+def receive(connection: _socket.socket) -> Reply:
     chunks = []
     while chunk := connection.recv(1 << 16):
         chunks.append(chunk)

@@ -9,6 +9,8 @@ Phase = Literal["pre", "post", "stop"]
 
 #: The name for an MCP tool's server when the host does not say.
 UNKNOWN_SERVER = "mcp"
+#: The name of an event that the filter makes, for a command that fired no hook.
+UNHOOKED = "Filter"
 
 
 class BadEvent(ValueError):
@@ -21,6 +23,28 @@ class McpFacts(NamedTuple):
     annotations: Json | None = None
     #: Where its server may start a relative path.
     folders: tuple[str, ...] = ()
+
+
+class Streamed(NamedTuple):
+    """A command's whole output, before and after the filter."""
+
+    printed: str
+    shown: str
+
+
+class FilterKey(NamedTuple):
+    """How the filter at an agent's shell finds the call that it is running."""
+
+    #: The call's id if the filter is told it, and otherwise the session's.
+    group: str
+    #: A text that the shell's line holds, to tell the calls of one group apart.
+    mark: str = ""
+    #: The call runs commands that fire no hook, so the filter has to judge them.
+    judges: bool = False
+    #: Its command may start after the agent has reported its result.
+    outlives_call: bool = False
+    #: The variables that the filter's settings displace, and that the command is given back.
+    displaced: tuple[str, ...] = ()
 
 
 class Event(NamedTuple):
@@ -61,6 +85,8 @@ class Event(NamedTuple):
     exit_status: int | None = None
     #: The host does not say whether the tool succeeded, so no rule may take it for a success.
     is_unconfirmed: bool = False
+    #: Set if the filter changed the output that the response holds.
+    streamed: Streamed | None = None
     #: At a stop: the user or a fault ended the run, so it cannot be sent back to work.
     is_aborted: bool = False
 

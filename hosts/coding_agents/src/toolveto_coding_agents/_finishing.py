@@ -35,6 +35,7 @@ from toolveto_common.pending import BoundedTable, PendingCall
 from toolveto_common.results import Blocks, Parts, Place, filled, text_for_model, text_of
 
 _MOST_REMEMBERED = 8
+_MOST_FINISHED_EARLY = 256
 
 _STRUCTURED = "structuredContent"
 _EXIT_LINE = re.compile(
@@ -52,10 +53,15 @@ class Finisher:
     _recent: BoundedTable[tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
         init=False, factory=lambda: BoundedTable(_MOST_REMEMBERED)
     )
+    _finished_early: BoundedTable[bool] = attrs.field(
+        init=False, factory=lambda: BoundedTable(_MOST_FINISHED_EARLY)
+    )
 
     async def finish(self, event: Event) -> Replacement | None:
         """The response's replacement, if any. A second delivery of it records nothing."""
         key = event.session, event.call_id
+        if self._finished_early.get(key):
+            return None
         earlier, outcome = self._recent.get(key) or (None, None)
         if outcome is None or earlier != event:
             outcome = asyncio.ensure_future(self._finish(event))
@@ -65,9 +71,38 @@ class Finisher:
         # The tool has run, so this is recorded even if the hook goes away.
         return await asyncio.shield(outcome)
 
+    async def finish_early(self, event: Event) -> Replacement | None:
+        """As `finish`, for a result on its way to the agent, whose hook need not judge it again."""
+        replacement = await self.finish(event)
+        self._finished_early.put((event.session, event.call_id), bool(event.call_id))
+        self._finished_early.drop_stale()
+        return replacement
+
+    def redacts(self, event: Event) -> bool:
+        """Whether a redacting rule may apply to a call's output."""
+        calls = self._calls(event)
+        return any(
+            rule.traits.stage == "redact"
+            and "post_tool" in rule.hooks
+            and not rule.shadow
+            and any(map(rule.selector.scope.includes, calls))
+            for policy in self.builder.guard.policies
+            for rule in policy.rules
+        )
+
+    async def redact(self, event: Event, value: Any) -> Any:
+        """A part of a call's output, after the redacting rules. Raises Denied."""
+        for call in self._calls(event):
+            value = await self.builder.guard.aredact(call, copy.deepcopy(value))
+        return value
+
+    async def redact_text(self, event: Event, text: str) -> str:
+        return text_of(await self.redact(event, text))
+
     def expect(self, event: Event) -> None:
         """Forget any earlier result with the id of a call that is starting."""
         self._recent.pop((event.session, event.call_id))
+        self._finished_early.pop((event.session, event.call_id))
 
     async def drop(self, call_id: str, reason: str) -> None:
         """Log a call that will not run as denied, and refund it."""
@@ -79,7 +114,8 @@ class Finisher:
     async def _finish(self, event: Event) -> Replacement | None:
         uses, output = self.builder.agent.uses(event), Output(event)
         error = _error_of(event, uses[0], output)
-        result = output.result(error)
+        # Rules that remember, and the log, must see what the command printed.
+        result = Result(event.streamed.printed, error) if event.streamed else output.result(error)
         facts: dict[str, Any] = {
             "shown_as_text": result.shown_as_text,
             "unconfirmed": event.is_unconfirmed and event.exit_status is None,
@@ -87,6 +123,8 @@ class Finisher:
         for pending in await self._pending_calls(event, uses):
             result = await pending.finish(attrs.evolve(result, **facts))
         await _redact_saved_outputs(self.builder.guard, pending.call, event)
+        if event.streamed and result.data == event.streamed.shown:
+            result = await self._redacted_again(event, output.result(error))
         if _content_of(result) == _content_of(output.result(error)):
             return None
         if result.error and result.data is None:
@@ -96,6 +134,16 @@ class Finisher:
             text = "\n".join(dict.fromkeys([result.error.message, replacement.text]))
             return replacement._replace(text=text)
         return replacement
+
+    async def _redacted_again(self, event: Event, result: Result) -> Result:
+        """A response that the filter has redacted, to which the agent may have added."""
+        try:
+            return attrs.evolve(result, data=await self.redact(event, result.data))
+        except Denied as denied:
+            return Result(error=denied.error)
+
+    def _calls(self, event: Event) -> list[Call]:
+        return [self.builder.call(event, use) for use in self.builder.agent.uses(event)]
 
     async def _pending_calls(self, event: Event, uses: list[ToolUse]) -> list[PendingCall]:
         """The calls that a result ends. One that was paused was approved, since the tool ran."""
@@ -130,7 +178,8 @@ def result_of(event: Event, uses: list[ToolUse]) -> Result:
 def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
     if event.error:
         return ToolError(message=event.error)
-    if use.tool == "bash" and (status := event.exit_status or output.exit_status()):
+    status = event.exit_status
+    if use.tool == "bash" and (status := output.exit_status() if status is None else status):
         return ToolError(message=f"The command exited with status {status}.")
     if isinstance(event.response, dict) and event.response.get("interrupted") is True:
         return ToolError("cancelled", "The tool was interrupted.")

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
-from toolveto_coding_agents._client import PARENT_VARIABLE, Reply, Request
+from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
+from toolveto_coding_agents._filter.answering import Action, Filters
 from toolveto_coding_agents._installing.entries import has_asking_hooks
 from toolveto_coding_agents._policies import Policies
 from toolveto_coding_agents.protocol import cause_of
@@ -33,18 +34,22 @@ class Service:
 
     def __init__(self) -> None:
         self._policies = Policies()
+        self._filters = Filters(self._answer)
 
     async def answer(self, request: Request) -> Reply:
         try:
+            if FILTER in request[0]:
+                return await self._filters.answer(request)
             return await self._answer(request)
         except Exception as error:
             argv, _, _, stdin, _ = request
             return failure(argv, stdin, cause_of(error))
 
     def close(self) -> None:
+        self._filters.close()
         self._policies.close()
 
-    async def _answer(self, request: Request) -> Reply:
+    async def _answer(self, request: Request, action: Action | None = None) -> Reply:
         argv, folder, environ, stdin, deadline = request
         command = HookCommand.from_arguments(argv)
         if command.fault:
@@ -63,12 +68,16 @@ class Service:
             is_borrowed and agent.asks_later(event) and has_asking_hooks(agent, command.policy)
         )
         async with self._policies.using(choices, environ) as loaded:
+            handler = loaded.handler(agent.name)
+            if action:
+                return await action(handler, event)
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
-            answer, denial = await loaded.handler(agent.name).respond(
-                event, deadline - _MARGIN_SECONDS, defers_asks
-            )
+            event = await self._filters.informed(agent, event, payload, request)
+            answer, denial = await handler.respond(event, deadline - _MARGIN_SECONDS, defers_asks)
+            if event.phase == "pre" and not denial:
+                self._filters.announce(handler, event, answer, request)
         stdout = json.dumps(answer, default=str) + "\n"
         # Which host is asking was only inferred, and every one of them understands status 2.
         if denial and is_borrowed:

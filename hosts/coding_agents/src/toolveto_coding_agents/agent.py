@@ -13,6 +13,7 @@ from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import (
     BadEvent,
     Event,
+    FilterKey,
     HookProcess,
     Json,
     Pass,
@@ -41,6 +42,7 @@ __all__ = [
     "BadEvent",
     "CodingAgent",
     "Event",
+    "FilterKey",
     "Finding",
     "HookCommand",
     "HookProcess",
@@ -216,6 +218,24 @@ class CodingAgent(ABC):
 
     def transcript_reader(self) -> "type[TranscriptReader] | None":
         """The class that finds and reads its transcripts, if any. Import it in here."""
+        return None
+
+    # Output that no hook can replace
+
+    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
+        """The key of a call whose output passes the filter that `additions` sets up, or None."""
+        return None
+
+    def input_in(self, reply: Json) -> Json | None:
+        """The rewritten input in a reply from `let_pass`, for an agent that has the filter."""
+        return None
+
+    def command_in(self, line: str) -> str:
+        """The command in a line that it gives to a shell. Raises BadEvent."""
+        return line
+
+    def recorded_status(self, event: Event, payload: Json) -> int | None:
+        """The exit status of an unconfirmed command, from its own records. This may block."""
         return None
 
     # Installing

@@ -33,10 +33,10 @@ class HookHandler:
         self._notice = notice
         self._agent = agent_named(host)
         self._builder = CallBuilder(guard, self._agent, user)
-        self._sessions = Sessions(guard)
+        self.sessions = Sessions(guard)
         open_calls = OpenCalls(guard)
         self._admitter = Admitter(self._agent, self._builder, open_calls, inbox)
-        self._finisher = Finisher(self._builder, open_calls)
+        self.finisher = Finisher(self._builder, open_calls)
 
     async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:
         """The reply to one event. Any failure is the host's form of deny.
@@ -53,7 +53,7 @@ class HookHandler:
 
     async def note_refusal(self, call_id: str, reason: str) -> None:
         """Log and refund a call that was let through, and that the host's own prompt refused."""
-        await self._finisher.drop(call_id, reason)
+        await self.finisher.drop(call_id, reason)
 
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
@@ -62,7 +62,7 @@ class HookHandler:
         agent, builder = self._agent, self._builder
         if event.phase == "stop" and event.parent_session:
             return {}, None  # The session goes on, and is held to its gates when it stops.
-        event = self._sessions.rejoined(event)
+        event = self.sessions.rejoined(event)
         if event.phase == "stop":
             decision = await builder.guard.astop(
                 event.session,
@@ -75,9 +75,9 @@ class HookHandler:
             is_sent_back = decision.verdict == "deny" and not event.is_aborted
             return agent.keep_going(decision.message) if is_sent_back else {}, None
         if event.phase == "post":
-            replacement = await self._finisher.finish(event)
+            replacement = await self.finisher.finish(event)
             return agent.replace(event, replacement) if replacement else {}, None
-        self._finisher.expect(event)
+        self.finisher.expect(event)
         try:
             passing = await self._admitter.admit(event, deadline, defers_asks)
         except Refused as refusal:

@@ -1,13 +1,17 @@
 """Claude Code, whose protocol the Claude Agent SDK speaks too."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from toolveto_coding_agents._events import UNHOOKED
 from toolveto_coding_agents.agent import (
+    Addition,
     CodingAgent,
     Event,
+    FilterKey,
     Finding,
     Inspection,
     Json,
@@ -16,6 +20,7 @@ from toolveto_coding_agents.agent import (
     Phase,
     Replacement,
     Settings,
+    Site,
     ToolUse,
     use_of,
 )
@@ -72,7 +77,13 @@ class ClaudeCode(CodingAgent):
         fail_closed={"onFailure": "block"},
     )
     limits = (
-        Limit("A failed call's output, as from a non-zero exit, cannot be redacted.", "redacts"),
+        Limit(
+            "A failed call's output cannot be redacted, except a command's or a stdio MCP server's."
+            if os.name == "posix"
+            else "The output of a failed call, of Monitor or of a skill cannot be redacted.",
+            "redacts",
+        ),
+        Limit("A command that you start with ! or /skill is redacted, but not judged."),
         Limit("Files attached with @ fire no hook."),
         Limit("Before version 2.1.295, the tool runs if the hook cannot start or is killed."),
     )
@@ -109,6 +120,12 @@ class ClaudeCode(CodingAgent):
             return [fetch, use_of(event, "bash", given)] if "command" in given else [fetch]
         return super().uses(event)
 
+    def can_ask(self, event: Event) -> bool:
+        return event.name != UNHOOKED
+
+    def can_rewrite(self, event: Event) -> bool:
+        return event.name != UNHOOKED
+
     def let_pass(self, event: Event, passing: Pass) -> Json:
         fields = decision(passing.verdict, passing.reason)
         if passing.input is not None:
@@ -134,8 +151,46 @@ class ClaudeCode(CodingAgent):
 
         return ClaudeCodeReader
 
-    def check(self, inspection: Inspection) -> Iterable[Finding]:
-        return inspection.switch(self.settings.all_files(), "disableAllHooks", off=True)
+    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
+        if "TOOLVETO_HOOK" not in environ:
+            return None
+        if event.mcp_names:
+            return FilterKey(event.call_id) if event.call_id else None
+        session, command = environ.get("CLAUDE_CODE_SESSION_ID", ""), event.input.get("command")
+        if event.tool in ("Skill", "Agent", "Task"):  # A sub-agent may load skills as it starts.
+            return FilterKey(session, judges=True)
+        if event.tool not in ("Bash", "Monitor") or not isinstance(command, str):
+            return None
+        quoted = command.replace("'", "'\"'\"'")
+        is_background = event.tool == "Monitor" or bool(event.input.get("run_in_background"))
+        return FilterKey(session, f" && eval '{quoted}' ", outlives_call=is_background)
+
+    def input_in(self, reply: Json) -> Json | None:
+        return rewritten_input(reply)
+
+    def command_in(self, line: str) -> str:
+        from toolveto_coding_agents._agents.claude_code.shell import command_in
+
+        return command_in(line)
+
+    def additions(self, site: Site) -> Iterable[Addition]:
+        from toolveto_coding_agents._agents.claude_code.shell import ShellPrefix
+
+        prefix = ShellPrefix(site.path, site.command, is_personal=site.level == "user")
+        # A teammate whose machine lacks the prefix could run no command at all.
+        return [prefix] if os.name == "posix" and site.level != "project" else []
+
+    def check(self, inspection: Inspection) -> Iterator[Finding]:
+        from toolveto_coding_agents._agents.claude_code.shell import check_prefix
+
+        yield from inspection.switch(self.settings.all_files(), "disableAllHooks", off=True)
+        yield from check_prefix(inspection, self.settings.all_files())
+
+
+def rewritten_input(reply: Json) -> Json | None:
+    """The new input in a reply, which Codex spells as Claude Code does."""
+    new: Json | None = reply.get("hookSpecificOutput", {}).get("updatedInput")
+    return new
 
 
 def decision(verdict: str | None, reason: str) -> Json:

@@ -1,16 +1,25 @@
 """Codex, whose protocol is Claude Code's without asks or replaced results."""
 
 import contextlib
+import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision, specific
+from toolveto_coding_agents._agents.claude_code import (
+    ClaudeCode,
+    decision,
+    rewritten_input,
+    specific,
+)
+from toolveto_coding_agents._events import UNHOOKED
 from toolveto_coding_agents.agent import (
+    Addition,
     CodingAgent,
     Event,
+    FilterKey,
     Finding,
     HookProcess,
     Inspection,
@@ -20,6 +29,8 @@ from toolveto_coding_agents.agent import (
     Phase,
     Replacement,
     Settings,
+    Site,
+    text,
 )
 
 if TYPE_CHECKING:
@@ -73,9 +84,16 @@ class Codex(CodingAgent):
     )
     limits = (
         Limit("It cannot ask, so you answer with `toolveto approvals approve ID`.", "asks"),
-        Limit("A redacted result reaches the model as a hook's feedback.", "redacts"),
+        Limit(
+            "A running command's output is not redacted if the model picks a shell other than "
+            "bash or zsh, and no login."
+            if os.name == "posix"
+            else "A running command's output and an MCP tool's error cannot be redacted.",
+            "redacts",
+        ),
         Limit("A rewrite must be sent together with an allow.", "rewrites"),
-        Limit("Hosted web search and input to a running shell fire no hook beforehand."),
+        Limit('Hosted web search fires no hook. To turn it off, set web_search = "disabled".'),
+        Limit("What is typed into a running program is judged only if that program is a shell."),
         Limit("It may ignore onFailure, and run the tool if the hook cannot start or is killed."),
     )
 
@@ -102,6 +120,9 @@ class Codex(CodingAgent):
     def can_ask(self, event: Event) -> bool:
         return False
 
+    def can_rewrite(self, event: Event) -> bool:
+        return event.name != UNHOOKED
+
     def let_pass(self, event: Event, passing: Pass) -> Json:
         """The reply for a pass. Codex takes "allow" and a rewrite only together."""
         if passing.input is None:
@@ -119,8 +140,31 @@ class Codex(CodingAgent):
 
         return CodexReader
 
+    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
+        if not event.call_id or not (event.mcp_names or self.tools.get(event.tool) == "bash"):
+            return None
+        return FilterKey(event.call_id, displaced=("BASH_ENV", "ZDOTDIR"))
+
+    def input_in(self, reply: Json) -> Json | None:
+        return rewritten_input(reply)
+
+    def recorded_status(self, event: Event, payload: Json) -> int | None:
+        from toolveto_coding_agents._agents.codex.statuses import recorded_status
+
+        transcript, call_id = text(payload, "transcript_path"), event.call_id
+        return recorded_status(Path(transcript), call_id) if transcript and call_id else None
+
+    def additions(self, site: Site) -> Iterable[Addition]:
+        from toolveto_coding_agents._agents.codex.shell import additions
+
+        # The filter's settings hold whole paths, which differ on a teammate's machine.
+        return additions(site) if os.name == "posix" and site.level != "project" else ()
+
     def check(self, inspection: Inspection) -> Iterator[Finding]:
+        from toolveto_coding_agents._agents.codex.shell import check_filter
+
         configs = [each.with_name("config.toml") for each in self.settings.all_files()]
+        yield from check_filter(inspection, configs)
         yield from inspection.switch(configs, "features.hooks", off=False)
         config, path, untrusted = configs[0], inspection.path, []
         for entry in inspection.entries:
