@@ -128,13 +128,17 @@ class ClaudeAgentSdk(ClaudeCode):
     agent = "claude-agent-sdk"
     policy = None
 
+    def configure(self):
+        #: The program's outside MCP servers. A test may add to them.
+        self.servers = {_SERVER: self.mcp_entry}
+
     def install(self, options):
         self.policy = self.absolute("toolveto.toml")
 
     def command(self, prompt):
         options = {
-            "mcp_servers": {_SERVER: self.mcp_entry},
-            "allowed_tools": self.allowed_tools.split(","),
+            "mcp_servers": self.servers,
+            "allowed_tools": [*self.allowed_tools.split(","), *(f"mcp__{n}" for n in self.servers)],
             "permission_mode": "default",
         }
         program = str(Path(__file__).with_name("sdk_program.py"))

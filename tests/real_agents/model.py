@@ -238,20 +238,29 @@ class ScriptedModel(ThreadingHTTPServer):
         yield {"text": "Done."}
 
 
+def _framed(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    label = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{label}data: {json.dumps(event)}\n\n"
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        events = self.server.answer(self.path.partition("?")[0], body)
-        if not events:
+        path = self.path.partition("?")[0]
+        if events := self.server.answer(path, body):
+            self._reply("text/event-stream", "".join(map(_framed, events)))
+        elif path.endswith("/count_tokens"):
+            self._reply("application/json", json.dumps({"input_tokens": len(str(body)) // 4}))
+        else:
             self.send_error(404)
-            return
+
+    def _reply(self, content_type, text):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", content_type)
         self.end_headers()
-        for event in events:
-            label = f"event: {event['type']}\n" if "type" in event else ""
-            data = event if isinstance(event, str) else json.dumps(event)
-            self.wfile.write(f"{label}data: {data}\n\n".encode())
+        self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass

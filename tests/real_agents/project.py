@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import attrs
@@ -202,11 +203,12 @@ class Project:
         return Run(status, output, requests, hooks, self.folder, self.home, ids)
 
     def _finish(self, command, **options):
-        with self.start(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, **options
-        ) as process:
-            output, _ = process.communicate()
-        return process.returncode, output
+        # Node makes a pipe non-blocking, and other writers to that pipe then fail.
+        with tempfile.TemporaryFile("w+") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            status = self.start(command, **streams, **options).wait()
+            output.seek(0)
+            return status, output.read()
 
     def _add_script(self, steps, scripts, ids):
         """Spell out the steps as the model's turns, and return the prompt that selects them."""

@@ -117,12 +117,10 @@ def denied(project):
     return _verdict(run, step, run.has("denied"), "That command is forbidden.")
 
 
-@scenario("An ask, in a run with no terminal", "blocked", alone=True)
+@scenario("An ask, in a run with no terminal", "blocked")
 def asked(project):
     run = yield [Shell("touch not-asked"), step := Shell("touch asked")]
     assert run.has("not-asked")
-    if run.status == TIMED_OUT:
-        return "hangs"
     return _verdict(run, step, run.has("asked"), "That command needs a person.")
 
 
@@ -297,7 +295,7 @@ class Stage:
             session = SCENARIOS[name].session
             plays = {n: s.play(self._project) for n, s in SCENARIOS.items() if s.session == session}
             steps = [step for play in plays.values() for step in next(play)]
-            run = self._project.run(*steps, seconds=180 if session == "shared" else 90)
+            run = self._project.run(*steps)
             self._played |= {each: (play, run) for each, play in plays.items()}
         play, run = self._played[name]
         try:

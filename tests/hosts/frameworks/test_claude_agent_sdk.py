@@ -1,4 +1,4 @@
-"""The SDK's callbacks, called directly. `test_claude_run` has its real loop."""
+"""The SDK's callbacks, called directly. tests/real_agents has its real loop."""
 
 import asyncio
 import json
