@@ -397,3 +397,23 @@ def test_another_package_can_describe_a_program(extend):
 def test_a_mistake_in_such_a_file_is_named(extend):
     extend('[acme]\nflag = ["-y"]')
     assert "acme.toml" in refusal(rule("denylist", shell("ls")))
+
+
+@pytest.mark.parametrize(
+    ("value", "command"),
+    [
+        ("git commit", "git -C ../other commit"),
+        ("git commit", "timeout 5 git commit"),
+        ("git commit", "TZ=UTC git commit"),
+        ("git commit", "/usr/bin/git commit"),
+        ("sudo ls", "sudo -u kim ls"),
+        ("npm run test", "npm test"),
+        ("acme --dry-run", "acme deploy --dry-run"),
+    ],
+)
+def test_as_written_permits_only_what_starts_with_the_values_words(value, command):
+    assert allows(value, command)
+    assert not allows(value, command, as_written=True)
+    assert allows(value, f"{value} -v && {value}", as_written=True)
+    assert allows(value, value, as_written=True, exact=True)
+    assert not allows(value, f"{value} -v", as_written=True, exact=True)

@@ -165,6 +165,8 @@ class Pattern:
     chain: tuple[Wanted, ...]
     assignments: tuple[tuple[str, str], ...]
     upstream: Pattern | None
+    #: A glob for each word from the first program on, in the order written.
+    words: tuple[str, ...]
 
     @property
     def program(self) -> str:
@@ -200,6 +202,16 @@ class Pattern:
         for later, earlier in reversed(pending):
             answer = known[later] = _any([answer, self.found_in(earlier)])
         return answer
+
+    def starts(self, command: Command, exact: bool) -> bool:
+        """Whether the command starts with these very words, with no other wrapper or variable."""
+        words = command.chain[0].words
+        fits_length = len(words) == len(self.words) if exact else len(words) >= len(self.words)
+        return (
+            fits_length
+            and len(command.assignments) == len(self.assignments)
+            and all(map(_surely_fits, words, self.words))
+        )
 
     def permits(self, command: Command, exact: bool) -> bool:
         if not command.chain or not self.chain[-1].permits(command.chain[-1], exact):
@@ -266,7 +278,8 @@ def _compile(value: str, words: tuple[str, ...]) -> Pattern:
         raise ValueError(f"{value!r} names no program. Start it with one.")
     command = commands[-1]
     assignments = tuple((name, _glob(word)) for name, word in command.assignments)
-    return Pattern(tuple(map(Wanted.like, command.chain)), assignments, upstream)
+    written = tuple(map(_glob, command.chain[0].words))
+    return Pattern(tuple(map(Wanted.like, command.chain)), assignments, upstream, written)
 
 
 def _quote(word: str) -> str:

@@ -23,6 +23,8 @@ class Shell:
     value: tuple[str, ...]
     #: When permitting, the command may have no flags or operands beyond the value's.
     exact: bool = False
+    #: When permitting, the command must start with the value's own words, in their order.
+    as_written: bool = False
     _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
@@ -41,9 +43,7 @@ class Shell:
         answer: bool | Opaque = False
         for name in _names(piece):
             for pattern in self._by_program.get(name, ()):
-                found = (
-                    pattern.permits(piece, self.exact) if permitting else pattern.found_in(piece)
-                )
+                found = self._permits(pattern, piece) if permitting else pattern.found_in(piece)
                 if found is True:
                     return True
                 answer = answer or found
@@ -56,6 +56,10 @@ class Shell:
             if any(each.upstream and each.found_in(piece) is True for each in patterns):
                 return "piped from", piece.upstream.text
         return None
+
+    def _permits(self, pattern: Pattern, piece: Command) -> bool:
+        is_permitted = pattern.permits(piece, self.exact)
+        return is_permitted and (not self.as_written or pattern.starts(piece, self.exact))
 
     def unproved(self, piece: Command, call: Call) -> str | None:
         patterns = (each for name in _names(piece) for each in self._by_program.get(name, ()))
