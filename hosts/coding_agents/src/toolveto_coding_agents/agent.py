@@ -7,6 +7,7 @@ nothing but this one and the standard library, so that a call is refused even wi
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from toolveto_coding_agents._command_line import HookCommand
@@ -36,6 +37,7 @@ from toolveto_coding_agents._uses import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
+    from toolveto_common.converting.conversion import Conversion
 
 __all__ = [
     "Addition",
@@ -237,6 +239,20 @@ class CodingAgent(ABC):
     def recorded_status(self, event: Event, payload: Json) -> int | None:
         """The exit status of an unconfirmed command, from its own records. This may block."""
         return None
+
+    # Its own permission rules, for `toolveto convert`
+
+    def permission_files(self) -> list[Path]:
+        """Where the user and this project may keep them, each overriding those before it."""
+        return []
+
+    def holds_permissions(self, file: Path) -> bool:
+        """Whether a file that is not a policy is in one of its formats. May raise InputError."""
+        return False
+
+    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
+        """The rules in such files, in a policy's terms. Raises InputError."""
+        raise NotImplementedError
 
     # Installing
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -27,6 +27,7 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
+    from toolveto_common.converting.conversion import Conversion
 
 #: Fields of a command's response that say that it is still running, or failed in an expected way.
 _NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
@@ -150,6 +151,19 @@ class ClaudeCode(CodingAgent):
         from toolveto_coding_agents._agents.claude_code.transcript import ClaudeCodeReader
 
         return ClaudeCodeReader
+
+    def permission_files(self) -> list[Path]:
+        return self.settings.all_files()
+
+    def holds_permissions(self, file: Path) -> bool:
+        from toolveto_coding_agents._agents.claude_code.permissions import is_rules_file
+
+        return is_rules_file(file)
+
+    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
+        from toolveto_coding_agents._agents.claude_code.permissions import read_rules
+
+        return read_rules(self, files)
 
     def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
         if "TOOLVETO_HOOK" not in environ:

@@ -1,7 +1,8 @@
 """Gemini CLI."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import specific
@@ -30,6 +31,7 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
+    from toolveto_common.converting.conversion import Conversion
 
 _HOOK_NAME = "toolveto"
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
@@ -164,6 +166,21 @@ class Gemini(CodingAgent):
         from toolveto_coding_agents._agents.gemini.transcript import GeminiReader
 
         return GeminiReader
+
+    def permission_files(self) -> list[Path]:
+        files = self.settings.all_files()
+        policies = (sorted(file.parent.glob("policies/*.toml")) for file in files)
+        return [*files, *(policy for found in policies for policy in found)]
+
+    def holds_permissions(self, file: Path) -> bool:
+        from toolveto_coding_agents._agents.gemini.permissions import is_rules_file
+
+        return is_rules_file(file)
+
+    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
+        from toolveto_coding_agents._agents.gemini.permissions import read_rules
+
+        return read_rules(self, files)
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         files = self.settings.all_files()

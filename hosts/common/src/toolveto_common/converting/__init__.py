@@ -1,0 +1,1 @@
+"""Turning a coding agent's own permission rules into a policy."""
