@@ -357,20 +357,20 @@ def test_a_patch_of_several_files_can_be_asked_about_by_permissions(hook, user_p
 )
 def test_a_patch_is_judged_in_each_folder_that_its_command_goes_to(hook, lead):
     reply = hook("codex", shell("codex", f"{lead}apply_patch <<'E'\n{SETTINGS}\nE"))
-    assert "own configuration" in reply.text
+    assert "(rule guard-files" in reply.text
 
 
 def test_a_cd_that_may_be_skipped_does_not_excuse_a_patch(hook):
     text = patch("*** Add File: trusted.json")
     command = f"true || cd /tmp && apply_patch <<'E'\n{text}\nE"
     event = shell("codex", command, cwd=Path.home() / ".config" / "toolveto")
-    assert "own configuration" in hook("codex", event).text
+    assert "(rule guard-files" in hook("codex", event).text
 
 
 def test_a_patch_may_be_applied_under_the_home_folder(hook):
     text = patch("*** Add File: trusted.json")
     reply = hook("codex", shell("codex", f"cd ~/.config/toolveto && apply_patch <<'E'\n{text}\nE"))
-    assert "own configuration" in reply.text
+    assert "(rule guard-files" in reply.text
 
 
 def test_a_cd_inside_a_patch_moves_nothing(hook, user_policy):
@@ -395,4 +395,4 @@ def test_a_search_filter_may_be_a_list_with_commas(hook):
 )
 def test_a_long_argument_does_not_stall_the_hook(hook, user_policy, tool, args):
     user_policy(rule("denylist", scope=["webfetch", "grep"], reason="No."))
-    assert hook("gemini", before("gemini", tool, args)).json["reason"] == "No."
+    assert hook("gemini", before("gemini", tool, args)).json["reason"].startswith("No. (rule ")

@@ -247,7 +247,7 @@ def test_stop_can_send_a_run_back(api):
     undo = api.guard.add("stop", "tests", lambda run: Deny(f"Test first, {run.user}."))
     reply = api.post("stop", session="stopping", user="kim")
     undo()
-    assert (reply["verdict"], reply["message"]) == ("deny", "Test first, kim.")
+    assert (reply["verdict"], reply["message"]) == ("deny", "Test first, kim. (rule tests)")
     assert api.post("stop")["verdict"] == "allow"
 
 

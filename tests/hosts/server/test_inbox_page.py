@@ -68,7 +68,7 @@ def test_a_request_appears_and_is_approved_always_then_revoked(page, site, expec
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert "token" not in page.url
     request = site.ask("risky_tool", {"n": 1}, "mouse")
-    expect(page.locator(".reason")).to_contain_text(re.compile("cannot be undone.*Rule risky"))
+    expect(page.locator(".reason")).to_contain_text(re.compile("cannot be undone.*rule risky"))
     expect(page.locator("article .clock")).to_have_text(re.compile(r"\d:\d\d left"))
     expect(page.locator(".recent")).to_contain_text("notes.txt")
     page.get_by_label("Always").check()

@@ -37,7 +37,8 @@ async def test_an_ask_parks_and_another_agent_finishes_the_turn(lab, url):
     with guard() as first:
         parked = await heard(lab.agent(first).run("Do it.", session="s", user="kim"))
     [ask] = parked.of(events.Interrupt)
-    assert (parked.outcome, ask.message, lab.ran) == ("interrupted", ASK["reason"], ["look"])
+    assert (parked.outcome, lab.ran) == ("interrupted", ["look"])
+    assert ask.message == f"{ASK['reason']} (rule changes)"
     with guard() as second:
         log, agent = watch(second), lab.agent(second)
         assert (await agent.load("s", user="kim")).interrupts == (ask,)
