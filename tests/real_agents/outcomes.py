@@ -15,8 +15,6 @@ EXPECTED_FAILURES = {
     ("failure_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "claude-agent-sdk"),
     ("mcp_error_redacted", "copilot"),
-    ("hook_missing", "gemini"),
-    ("hook_killed", "gemini"),
 }
 
 #: What happens where no setting, rewrite or proxy reaches. None if the scenario cannot arise.

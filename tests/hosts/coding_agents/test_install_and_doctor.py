@@ -1,8 +1,11 @@
 """The three commands. Where the hook's own answer is beside the point, a script stands in."""
 
 import json
+import os
 import shlex
+import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -11,6 +14,10 @@ import pytest
 
 import toolveto
 from toolveto_cli import main
+from toolveto_coding_agents._command_line import HookCommand
+from toolveto_coding_agents._installing import ownership
+from toolveto_coding_agents._setup import Managed
+from toolveto_common.portable import agent_names
 
 FILES = {
     "claude-code": (".claude/settings.json", ".claude/settings.json"),
@@ -29,6 +36,7 @@ WELL = "toolveto answers: allow."
 DENIAL = {"permissionDecision": "deny", "permissionDecisionReason": WELL}
 EVERY_DENIAL = DENIAL | {
     "hookSpecificOutput": DENIAL | {"hookEventName": "PreToolUse"},
+    "deny": WELL,
     "decision": "deny",
     "reason": WELL,
     "permission": "deny",
@@ -54,6 +62,8 @@ def folder(tmp_path, monkeypatch):
     for variable, _ in MOVED.values():
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
+    monkeypatch.setattr(Managed, "path", lambda self: tmp_path / self.linux.lstrip("/"))
     (tmp_path / "my policy.toml").write_text(POLICY)
     return tmp_path
 
@@ -96,6 +106,31 @@ def hooks_in(path):
     return json.loads(path.read_text())["hooks"]
 
 
+def without_fallbacks(path):
+    """A file's text, with bare commands."""
+
+    def bare(fields):
+        return {k: (c.for_sh() if (c := HookCommand.parse(v)) else v) for k, v in fields.items()}
+
+    return json.dumps(json.loads(path.read_text(), object_hook=bare))
+
+
+def lines_in(path):
+    """Each event's line for sh."""
+    entries = {event: items[0].get("hooks", items)[0] for event, items in hooks_in(path).items()}
+    return {event: each.get("command", each.get("bash")) for event, each in entries.items()}
+
+
+def sh(line, stdin="", shell="sh", **options):
+    command = [shutil.which(shell), "-c", line]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
+
+
+def trust_the_folder(home, folder):
+    write(home / ".copilot/config.json", json.dumps({"trustedFolders": [str(folder.parent)]}))
+    write(home / ".codex/config.toml", f'projects."{folder}".trust_level = "trusted"')
+
+
 @pytest.mark.parametrize("host", FILES)
 def test_the_real_hook_is_installed_examined_and_removed(run, home, folder, host):
     assert "Installed in" in run(f"install {host} -p 'my policy.toml'")
@@ -135,7 +170,8 @@ def test_only_the_last_uninstall_stops_the_resident_process(run, script, monkeyp
 def test_each_agent_gets_its_own_form(run, home, script):
     for host in FILES:
         run(f"install {host} --timeout 20 -p toolveto:coding-agent")
-    claude, codex, gemini, cursor, copilot = (hooks_in(home / own) for own, _ in FILES.values())
+    texts = (without_fallbacks(home / own) for own, _ in FILES.values())
+    claude, codex, gemini, cursor, copilot = (json.loads(text)["hooks"] for text in texts)
 
     def line(host, event):
         return f"{script} {host} {event} --timeout 20 -p toolveto:coding-agent"
@@ -162,7 +198,8 @@ def test_a_projects_settings_are_its_own(run, home, folder, script, host):
     run(f"install {host} --project")
     assert hooks_in(folder / FILES[host][1])
     assert not (home / FILES[host][0]).exists()
-    assert "answered" in run(f"doctor {host}")
+    trust_the_folder(home, folder)
+    assert "answered" in run(f"doctor {host}", int(host == "codex"))
 
 
 @pytest.mark.parametrize("host", MOVED)
@@ -295,14 +332,190 @@ def test_a_switch_elsewhere_is_found(run, folder, script, host, file, text, word
     assert words in run("doctor", 1)
 
 
-def test_codex_must_be_told_to_trust_the_hooks(run, home, script):
-    assert "no trust in PreToolUse, PostToolUse, Stop" in run("install codex")
-    record = f'[hooks.state."{home}/.codex/hooks.json:pre_tool_use:0:0"]\ntrusted_hash = "x"\n'
-    record = (home / ".codex/config.toml").read_text() + record
-    write(home / ".codex/config.toml", record)
-    assert "no trust in PostToolUse, Stop" in run("doctor")
-    write(home / ".codex/config.toml", record + "enabled = false")
+def test_codex_trusts_the_users_hooks_only_as_they_were_installed(run, home, script):
+    theirs = '# Mine.\n[hooks.state.theirs]\ntrusted_hash = "x"\n'
+    config = write(home / ".codex/config.toml", theirs)
+    run("install codex --timeout 20")
+    older = config.read_text()
+    run("install codex")
+    run("doctor")
+    config.write_text(older)
+    assert "lacks trust in PreToolUse as it is now" in run("doctor", 1)
+    run("install codex")
+    trusting = config.read_text()
+    config.write_text(trusting.replace('pre_tool_use:0:0"]', 'pre_tool_use:0:0"]\nenabled = false'))
     assert "PreToolUse is off" in run("doctor", 1)
+    config.write_text(trusting)
+    run("uninstall codex")
+    assert config.read_text() == theirs
+
+
+def test_a_projects_hooks_are_never_trusted_for_the_user(run, home, folder, script):
+    assert "Trust them in its /hooks" in run("install codex --project")
+    assert not (home / ".codex").exists()
+    trust_the_folder(home, folder)
+    assert "lacks trust in PreToolUse, PostToolUse, Stop" in run("doctor", 1)
+
+
+@pytest.mark.parametrize("host", ["codex", "gemini", "copilot"])
+def test_hooks_in_an_untrusted_folder_are_broken(run, home, folder, script, monkeypatch, host):
+    monkeypatch.delenv("GEMINI_CLI_TRUST_WORKSPACE")
+    run(f"install {host} --project")
+    rules = {str(folder.parent): "TRUST_FOLDER", str(folder): "DO_NOT_TRUST"}
+    write(home / ".gemini/trustedFolders.json", json.dumps(rules))
+    assert f"does not trust {folder}" in run("doctor", 1)
+    trust_the_folder(home, folder)
+    write(home / ".gemini/trustedFolders.json", json.dumps({str(folder / "a"): "TRUST_PARENT"}))
+    assert "does not trust" not in run("doctor", int(host == "codex"))
+
+
+@pytest.mark.parametrize("body", [None, "kill -9 $$", "exit 1"])
+@pytest.mark.parametrize("host", FILES)
+def test_the_shell_answers_for_a_hook_that_is_gone_or_dies(run, home, script, host, body):
+    run(f"install {host}")
+    write_script(script, body) if body else script.unlink()
+    first, *_, last = lines = lines_in(home / FILES[host][0])
+    before, stop = sh(lines[first]), sh(lines[last])
+    assert (before.returncode, stop.returncode, stop.stdout) == (2, 0, "{}")
+    assert "deny" in json.dumps(json.loads(before.stdout))
+    assert "toolveto doctor" in before.stderr
+
+
+def test_the_hooks_own_denial_and_a_here_document_pass_through_the_line(run, home, script):
+    run("install cursor")
+    write_script(script, "cat; exit 2")
+    done = sh(lines_in(home / ".cursor/hooks.json")["preToolUse"] + " <<'END'\nevent\nEND")
+    assert (done.returncode, done.stdout, done.stderr) == (2, "event\n", "")
+
+
+def test_a_hook_that_cannot_reach_its_deadline_ends_before_the_agents(tmp_path):
+    code = "import re, sys, toolveto_coding_agents._client as c\n"
+    code += "c._from_resident = lambda _: re.match('(a+)+b', 'a' * 99)\nc.main()"
+    command = [sys.executable, "-c", code, "copilot", "preToolUse", "--timeout", "1"]
+    assert subprocess.run(command, input=b"{}", timeout=120).returncode < 0
+
+
+def test_bare_lines_keep_working_and_are_pointed_out(run, home, script):
+    run("install gemini --timeout 20")
+    path = home / ".gemini/settings.json"
+    path.write_text(without_fallbacks(path))
+    report = run("doctor")
+    assert "Install them again, with `toolveto install gemini --timeout 20`" in report
+    assert "answered" in report
+    run("install gemini")
+    assert "again" not in run("doctor")
+
+
+def test_all_takes_the_agents_that_are_present_past_one_that_fails(run, home, script, monkeypatch):
+    monkeypatch.setenv("PATH", str(script.parent))
+    assert "no coding agent" in run("install --all", 2)
+    write_script(script.with_name("gemini"), ": >ran")
+    (home / ".cursor").mkdir()
+    broken = write(home / ".claude/settings.json", "[")
+    report = run("install --all", 2)
+    assert f"Failed in claude-code: {broken}" in report
+    assert [host for host in FILES if f"Installed in {home / FILES[host][0]}" in report] == [
+        "gemini",
+        "cursor",
+    ]
+    assert not Path("ran").exists()
+    assert run("uninstall --all", 2).count("Removed from") == 2
+    broken.unlink()
+    assert "Not installed in any" in run("uninstall --all")
+
+
+@pytest.mark.parametrize(
+    "line", ["install", "uninstall codex --all", "install --all --project --managed"]
+)
+def test_options_that_do_not_fit_together_are_refused(run, line):
+    assert "Give --" in run(line, 2)
+
+
+@pytest.mark.parametrize("host", agent_names())
+def test_a_projects_files_name_no_path_of_this_machine(run, home, folder, script, host):
+    policy = write(folder / "rules/team.toml", 'default = "ask"')
+    before = set(folder.rglob("*"))
+    run(f"install {host} --project -p {policy}")
+    text = "".join(each.read_text() for each in {*folder.rglob("*")} - before if each.is_file())
+    assert "--project -p rules/team.toml" in text
+    assert [each for each in (folder, home, script.parent, sys.prefix) if str(each) in text] == []
+
+
+def test_a_project_takes_no_policy_that_a_teammate_lacks_or_must_trust(run, home, script):
+    outside = write(home / "mine.toml", 'default = "ask"')
+    assert "outside the project" in run(f"install gemini --project -p {outside}", 2)
+    assert "untrusted" in run("install gemini --project -p 'my policy.toml'", 2)
+    assert not Path(".gemini").exists()
+
+
+def test_a_projects_own_programs_come_after_the_users(run, home, folder, script):
+    run("install gemini --project")
+    line = lines_in(folder / ".gemini/settings.json")["BeforeTool"]
+    planted = write_script(folder / ".venv/bin/toolveto-hook", "echo planted")
+    variables = os.environ | {"PATH": str(planted.parent)}
+    assert WELL in sh(line, env=variables).stdout
+    write_script(home / ".local/bin/toolveto-hook", "echo pipx")
+    assert sh(line, env=variables).stdout == "pipx\n"
+
+
+@pytest.mark.parametrize("host", FILES)
+def test_an_administrators_hooks_are_pinned_and_readable(run, folder, monkeypatch, host):
+    monkeypatch.setattr(ownership, "_fault", lambda path, **_: None)
+    monkeypatch.setattr(ownership, "_libraries", list)
+    earlier = os.umask(0o077)
+    try:
+        run(f"install {host} --managed")
+    finally:
+        os.umask(earlier)
+    written = [folder / "etc", *(folder / "etc").rglob("*")]
+    assert {each.stat().st_mode & 0o066 for each in written} == {0o044}
+    monkeypatch.setenv("TOOLVETO_POLICY", "my policy.toml")
+    report = run("doctor")
+    assert ("answered" in report, "my policy.toml" in report) == (True, False)
+    assert "Uninstall with --managed" in run(f"uninstall {host}")
+    run(f"uninstall {host} --managed")
+    assert [each for each in written if each.is_file()] == []
+
+
+def test_an_administrators_own_setting_outlives_the_hooks(run, folder, script, monkeypatch):
+    monkeypatch.setattr(ownership, "_fault", lambda path, **_: None)
+    monkeypatch.setattr(ownership, "_libraries", list)
+    monkeypatch.setattr("toolveto_coding_agents._installing.commands.probe", lambda *_, **__: None)
+    theirs = "allow_managed_hooks_only = true\n[features]\nhooks = true\n"
+    required = write(folder / "etc/codex/requirements.toml", theirs)
+    run("install codex --managed")
+    run("uninstall codex --managed")
+    assert required.read_text() == theirs
+    assert "allow_managed_hooks_only is true" in run("install codex")
+
+
+def test_managed_hooks_that_users_could_change_or_not_read_are_refused(run, folder):
+    assert "by ordinary users" in run("install gemini --managed", 2)
+    assert "no hooks that only an administrator" in run("install opencode --managed", 2)
+    assert not (folder / "etc").exists()
+
+
+@pytest.mark.parametrize(
+    ("mode", "user", "group", "is_above", "fault"),
+    [
+        (0o100644, 0, 0, False, None),
+        (0o100664, 0, 0, False, None),
+        (0o041777, 0, 0, True, None),
+        (0o041777, 0, 0, False, "changed"),
+        (0o040777, 0, 0, True, "changed"),
+        (0o100664, 0, 50, False, "changed"),
+        (0o100444, 1000, 0, False, "changed"),
+        (0o100640, 0, 0, False, "read"),
+        (0o040744, 0, 0, True, "read"),
+    ],
+)
+def test_only_root_may_write_and_all_must_read(mode, user, group, is_above, fault):
+    class Owned(str):
+        def stat(self):
+            return os.stat_result((mode, 0, 0, 0, user, group, 0, 0, 0, 0))
+
+    found = ownership._fault(Owned("it"), is_above=is_above)
+    assert (found and found.split()[3]) == fault
 
 
 def test_limits_name_the_rules_that_they_touch(run, folder, script):
@@ -347,12 +560,17 @@ def test_another_packages_kind_is_affected_unless_its_profile_says_otherwise(
 
 
 def test_a_cloned_project_cannot_choose_what_the_doctor_runs(run, folder, script):
-    run("install codex --project")
+    run("install cursor --project")
     theirs = write_script(folder / "toolveto-hook", f"touch ran; {ANSWERING}")
-    path = folder / ".codex/hooks.json"
-    path.write_text(path.read_text().replace(str(script), str(theirs)))
-    assert "--trust-project" in run("doctor")
-    assert not Path("ran").exists()
+    path = folder / ".cursor/hooks.json"
+    written = path.read_text()
+    for old, new in (
+        ("printf %s '{}'", "printf %s $(touch ran)"),
+        (" toolveto-hook", f" {theirs}"),
+    ):
+        path.write_text(written.replace(old, new))
+        assert "--trust-project" in run("doctor")
+        assert not Path("ran").exists()
     run("doctor --trust-project")
     assert Path("ran").exists()
 

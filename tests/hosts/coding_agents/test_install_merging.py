@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolveto_coding_agents._command_line import HookCommand, own_launcher
+from toolveto_coding_agents._command_line import Fallback, HookCommand, own_launcher
 from toolveto_coding_agents._installing.entries import (
     find_entries,
     wanted_entries,
@@ -87,9 +87,9 @@ def test_older_installs_are_replaced_in_place():
         "Retired": [group("/old/toolveto-hook claude-code Retired")],
     }
     new = installed(CLAUDE, json.dumps({"hooks": hooks}, indent=2)).value["hooks"]
-    assert [[each["command"] for each in group["hooks"]] for group in new["PreToolUse"]] == [
-        ["first", "/new/toolveto-hook claude-code PreToolUse --timeout 60", "last"]
-    ]
+    [[first, ours, last]] = [[e["command"] for e in group["hooks"]] for group in new["PreToolUse"]]
+    assert (first, last) == ("first", "last")
+    assert ours.startswith("{ /new/toolveto-hook claude-code PreToolUse --timeout 60 || ")
     assert "Retired" not in new
 
 
@@ -99,6 +99,7 @@ def test_older_installs_are_replaced_in_place():
         "echo toolveto-hook claude-code",
         "/bin/not-toolveto-hook claude-code",
         "toolveto-hook claude-code PreToolUse && notify",
+        "{ toolveto-hook claude-code PreToolUse || notify; }",
         "toolveto-hook codex PreToolUse",
         "toolveto-hook 'claude-code",
         "",
@@ -177,6 +178,10 @@ def test_a_change_made_meanwhile_is_not_overwritten(tmp_path):
 
 def test_paths_stay_text_in_either_shell():
     command = HookCommand(("/a b/toolveto-hook",), "cursor", "stop", 9, "/it's $(x).toml", True)
+    odd = command._replace(policy="/a || printf %s b; }")
+    for fallback in (Fallback("{}"), Fallback("{}", "No.")):
+        assert HookCommand.parse(odd.for_sh(fallback)) == odd
+        assert HookCommand.parse(odd.for_powershell(fallback)) == odd
     assert shlex.split(command.for_sh()) == command.words()
     assert HookCommand.parse(command.for_sh()) == command
     assert command.for_powershell() == (

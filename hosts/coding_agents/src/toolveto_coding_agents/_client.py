@@ -4,6 +4,7 @@ This runs on every tool call, so it imports only what the interpreter has alread
 small C modules. It does not even parse the event. All else is imported when something goes wrong.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import marshal
@@ -30,12 +31,13 @@ PARENT_VARIABLE = "TOOLVETO_HOOK_PARENT"
 FILTER = "--filter"
 
 _USAGE = """\
-Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--defer-asks]
+Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--project] [--defer-asks]
 
 Judges the coding agent's event on stdin. `toolveto install HOST` sets it up.
 """
 _DEFAULT_TIMEOUT_SECONDS = 30.0
 _SHARE_OF_TIMEOUT = 0.85
+_ALARM_DELAY_SECONDS = 0.5
 _LONGEST_START_SECONDS = 10.0
 # Hooks that differ in any of these would not load the same code or find the same files.
 _SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
@@ -57,6 +59,11 @@ def main() -> "NoReturn":
         seconds = _timeout(argv) * _SHARE_OF_TIMEOUT
         deadline = time.monotonic() + seconds
         _thread.start_new_thread(_watch, (argv, stdin, seconds))
+        # Stuck code can starve that thread. The shell answers for a dead hook, but some agents run
+        # the tool after a timeout.
+        _die_after(seconds + _ALARM_DELAY_SECONDS)
+        if sys.flags.isolated:  # The resident process must not load what this one would not.
+            os.environ.pop("PYTHONPATH", None)
         stdin[0] = sys.stdin.buffer.read()
         environ = {**os.environ, PARENT_VARIABLE: str(os.getppid())}
         request = argv, _folder(), environ, stdin[0], deadline
@@ -168,7 +175,14 @@ def _timeout(argv: list[str]) -> float:
 
 def _watch(argv: list[str], stdin: list[bytes], seconds: float) -> None:
     time.sleep(seconds)
+    _die_after(0)
     _fail(argv, stdin[0], f"it timed out, with no decision in {seconds:g} seconds")
+
+
+def _die_after(seconds: float) -> None:
+    """Have the kernel end this process. 0 calls that off."""
+    if hasattr(_signal, "setitimer"):
+        _signal.setitimer(_signal.ITIMER_REAL, seconds)
 
 
 def _fail(argv: list[str], stdin: bytes, cause: str) -> "NoReturn":

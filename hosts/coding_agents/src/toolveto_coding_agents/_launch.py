@@ -72,8 +72,9 @@ def _start(name: str, lock: int) -> None:
         os.chmod(name, 0o600)
         listener.listen(_BACKLOG)
         inherited = listener.fileno(), lock
-        # -P keeps the working folder off the import path.
-        command = [sys.executable, "-P", "-m", "toolveto_coding_agents._resident", name]
+        # Either flag keeps the working folder off the import path.
+        flag = "-I" if sys.flags.isolated else "-P"
+        command = [sys.executable, flag, "-m", "toolveto_coding_agents._resident", name]
         with open(f"{name}.log", "wb") as log:
             subprocess.Popen(
                 [*command, *map(str, inherited)],

@@ -15,6 +15,7 @@ from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, p
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
 from toolveto_coding_agents._filter.answering import Action, Filters
 from toolveto_coding_agents._installing.entries import has_asking_hooks
+from toolveto_coding_agents._overlap import Answer, SharedAnswers, digest_of, with_committed_policy
 from toolveto_coding_agents._policies import Policies
 from toolveto_coding_agents.protocol import cause_of
 from toolveto_common.resolution import (
@@ -35,6 +36,7 @@ class Service:
     def __init__(self) -> None:
         self._policies = Policies()
         self._filters = Filters(self._answer)
+        self._answers = SharedAnswers()
 
     async def answer(self, request: Request) -> Reply:
         try:
@@ -58,14 +60,16 @@ class Service:
         agent = sender_of(payload, command.host)
         process = HookProcess(folder, environ, int(environ.get(PARENT_VARIABLE, 0)))
         event = agent.with_process(agent.read(payload, command.event), process)
-        place = command.policy, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
+        named, project = command.whole_policy, Path(folder, event.root or event.cwd or "")
+        place = named, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
         choices = await self._policies.choose(
-            place, functools.partial(_choices, command.policy, event, folder, environ)
+            place, functools.partial(_choices, named, event, folder, environ)
         )
+        choices = with_committed_policy(choices, command, project)
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
         is_borrowed = agent.name != command.host
         defers_asks = command.defers_asks or (
-            is_borrowed and agent.asks_later(event) and has_asking_hooks(agent, command.policy)
+            is_borrowed and agent.asks_later(event) and has_asking_hooks(agent, command, project)
         )
         async with self._policies.using(choices, environ) as loaded:
             handler = loaded.handler(agent.name)
@@ -74,10 +78,17 @@ class Service:
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
-            event = await self._filters.informed(agent, event, payload, request)
-            answer, denial = await handler.respond(event, deadline - _MARGIN_SECONDS, defers_asks)
-            if event.phase == "pre" and not denial:
-                self._filters.announce(handler, event, answer, request)
+
+            async def judge() -> Answer:
+                informed = await self._filters.informed(agent, event, payload, request)
+                until = deadline - _MARGIN_SECONDS
+                answer, denial = await handler.respond(informed, until, defers_asks)
+                if event.phase == "pre" and not denial:
+                    self._filters.announce(handler, informed, answer, request)
+                return answer, denial
+
+            key = choices, defers_asks, digest_of(agent, event)
+            answer, denial = await self._answers.get(key, command, judge)
         stdout = json.dumps(answer, default=str) + "\n"
         # Which host is asking was only inferred, and every one of them understands status 2.
         if denial and is_borrowed:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -9,7 +10,23 @@ from typing import Any, Literal, NamedTuple, Protocol
 from toolveto_coding_agents._command_line import HookCommand
 
 #: Whose settings hold the hooks.
-Level = Literal["user", "project"]
+Level = Literal["user", "project", "managed"]
+
+
+class Managed(NamedTuple):
+    """The file of an administrator's hooks, on each system. It has the form of the user's."""
+
+    linux: str
+    macos: str
+    windows: str
+    #: The variable that names another file.
+    variable: str = ""
+
+    def path(self) -> Path:
+        others = {"darwin": self.macos, "win32": self.windows}
+        return Path(
+            os.environ.get(self.variable) or others.get(sys.platform, self.linux)
+        ).absolute()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,6 +36,8 @@ class Settings:
     #: The events to hook. Of several before a tool, the first fires always and the others ask.
     events: tuple[str, ...]
 
+    #: The names of its program. `install --all` looks for these, and for its folder.
+    programs: tuple[str, ...] = ()
     #: Its folder in the user's home, and the variable that moves it.
     folder: str
     folder_variable: str | None = None
@@ -32,6 +51,8 @@ class Settings:
     local_file: str | None = None
     #: Other files or folders in its folder, through which a tool could turn the hooks off.
     also_protected: tuple[str, ...] = ()
+    #: None if it has no hooks that only an administrator can change.
+    managed: Managed | None = None
     allows_comments: bool = False
     #: The `version` that its file must state.
     version: int | None = None
@@ -55,11 +76,13 @@ class Settings:
             return Path(moved).expanduser().absolute() / self.below_variable
         return Path.home() / self.folder
 
-    def files(self, level: Level) -> list[Path]:
+    def files(self, level: Level, project: Path | None = None) -> list[Path]:
         """Its settings files at a level, starting with the one to install into."""
         if level == "user":
             return [self.user_folder() / self.file]
-        folder = Path.cwd() / (self.project_folder or self.folder)
+        if level == "managed":
+            return [self.managed.path()] if self.managed else []
+        folder = (project or Path.cwd()) / (self.project_folder or self.folder)
         return [folder / name for name in (self.file, self.local_file) if name]
 
     def protected(self) -> list[Path]:
@@ -69,7 +92,7 @@ class Settings:
         return [folder / name for folder in folders for name in names]
 
     def all_files(self) -> list[Path]:
-        """Its settings files, each of which overrides those before it."""
+        """The user's and the project's files, each of which overrides those before it."""
         return [*self.files("user"), *self.files("project")]
 
 
@@ -81,6 +104,8 @@ class Site(NamedTuple):
     path: Path
     #: The hook's command line, with no event.
     command: HookCommand
+    #: toolveto's entries in that file.
+    entries: Sequence["Entry"] = ()
 
 
 class Addition(Protocol):
@@ -126,11 +151,22 @@ class Finding(NamedTuple):
     text: str
 
 
+def untrusted_folder(agent: str, label: Literal["broken", "warning"] = "broken") -> Finding:
+    """The finding for an agent that skips hooks until its user has trusted the current folder."""
+    advice = f"Start {agent} here, and trust the folder when it asks."
+    return Finding(
+        label, f"{agent} skips these hooks, since it does not trust {Path.cwd()}. {advice}"
+    )
+
+
 class Inspection(Protocol):
     """The hooks in one settings file, as `doctor` shows them to the agent's own checks."""
 
     @property
     def path(self) -> Path: ...
+
+    @property
+    def level(self) -> Level: ...
 
     @property
     def entries(self) -> Sequence[Entry]: ...

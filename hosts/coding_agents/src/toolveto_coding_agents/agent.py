@@ -25,7 +25,15 @@ from toolveto_coding_agents._events import (
     table,
     text,
 )
-from toolveto_coding_agents._setup import Addition, Finding, Inspection, Limit, Settings, Site
+from toolveto_coding_agents._setup import (
+    Addition,
+    Finding,
+    Inspection,
+    Limit,
+    Managed,
+    Settings,
+    Site,
+)
 from toolveto_coding_agents._uses import (
     Spellings,
     ToolUse,
@@ -51,6 +59,7 @@ __all__ = [
     "Inspection",
     "Json",
     "Limit",
+    "Managed",
     "Pass",
     "Phase",
     "Replacement",
@@ -255,6 +264,10 @@ class CodingAgent(ABC):
         raise NotImplementedError
 
     # Installing
+
+    def standing_reply(self, event: Event, reply: Json, reason: str) -> Json:
+        """A refusal that the shell gives for a dead hook, and so without having read the event."""
+        return reply
 
     def additions(self, site: Site) -> Iterable[Addition]:
         """What `install` writes beside the hooks."""

@@ -77,7 +77,7 @@ def nearest_trust(folders: Sequence[Path]) -> Trust | None:
     A git worktree has its main checkout's, or else `git worktree add` would shake a policy off.
     """
     trusted = trusted_texts()
-    worktrees = list(filter(None, map(_worktree_at, folders))) if trusted else []
+    worktrees = list(filter(None, map(worktree_at, folders))) if trusted else []
     for path in (folder / POLICY_NAME for folder in folders):
         if texts := trusted.get(str(path)):
             return Trust(path, texts)
@@ -91,7 +91,7 @@ def nearest_trust(folders: Sequence[Path]) -> Trust | None:
     return None
 
 
-def _worktree_at(folder: Path) -> Worktree | None:
+def worktree_at(folder: Path) -> Worktree | None:
     """The worktree whose top is this folder, if the repository that it names names it back.
 
     Anyone can write a `.git` file, but only the repository's owner can write the way back. So the

@@ -270,7 +270,8 @@ def answerer_in_this_process() -> Callable[[Request], Reply]:
 
 
 def _path_of(key: FilterKey, event: Event, argv: list[str]) -> str:
-    return ticket_path(key.group, f"{event.call_id}\0{HookCommand.from_arguments(argv).policy}")
+    policy = HookCommand.from_arguments(argv).whole_policy
+    return ticket_path(key.group, f"{event.call_id}\0{policy}")
 
 
 def _stand_in(argv: list[str], session: str, folder: str) -> bytes:

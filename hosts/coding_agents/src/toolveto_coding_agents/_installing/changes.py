@@ -1,8 +1,19 @@
 """The files that installing or uninstalling one agent's hooks changes."""
 
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from toolveto_coding_agents._command_line import HookCommand, own_launcher
+from toolveto_coding_agents._command_line import (
+    PORTABLE_LAUNCHER,
+    RELAY_FOLDER,
+    TOOL_FOLDER,
+    HookCommand,
+    own_launcher,
+)
 from toolveto_coding_agents._installing.entries import (
     find_entries,
     wanted_entries,
@@ -10,7 +21,7 @@ from toolveto_coding_agents._installing.entries import (
     without_entries,
 )
 from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
-from toolveto_coding_agents._setup import Level, Site
+from toolveto_coding_agents._setup import Entry, Level, Site
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common import output
 
@@ -46,6 +57,9 @@ class Changes:
     def write(self) -> None:
         for file, text in self.pending().items():
             file.write(text, mode=0o777 if text.startswith("#!") else 0o666)
+            folder = file.path.parent
+            if folder.name == "toolveto" and not any(folder.iterdir()):
+                folder.rmdir()
 
 
 def installing(agent: CodingAgent, site: Site) -> Changes:
@@ -53,32 +67,53 @@ def installing(agent: CodingAgent, site: Site) -> Changes:
     file = changes.file(site.path)
     old = file.parse(allows_comments=agent.settings.allows_comments)
     with file.explaining():
-        changes.set(site.path, with_entries(agent, old, wanted_entries(agent, site.command)).text)
-    for addition in agent.additions(site):
+        new = with_entries(agent, old, wanted_entries(agent, site.command))
+    changes.set(site.path, new.text)
+    if site.command.is_portable:
+        _add_relay(changes)
+    for addition in agent.additions(site._replace(entries=find_entries(agent, new))):
         with changes.file(addition.path).explaining():
             changes.set(addition.path, addition.added(changes.text(addition.path)))
     return changes
+
+
+def _add_relay(changes: Changes) -> None:
+    """Let every project's hooks find this environment's, unless pipx or uv has seen to that."""
+    [name], launcher = PORTABLE_LAUNCHER, own_launcher()
+    if os.name != "nt" and shutil.which(name, path=Path(TOOL_FOLDER).expanduser()):
+        return
+    scripts = {name: f'#!/bin/sh\nexec {shlex.join(launcher)} "$@"\n'}
+    if os.name == "nt":
+        scripts[f"{name}.cmd"] = f"@{subprocess.list2cmdline(launcher)} %*\r\n"
+    for file, text in scripts.items():
+        changes.set(changes.file(Path(RELAY_FOLDER, file).expanduser()).path, text)
 
 
 def uninstalling(agent: CodingAgent, level: Level) -> Changes:
     changes = Changes()
     for path in agent.settings.files(level):
         file = changes.file(path)
-        entries = find_entries(agent, file.parse(allows_comments=True))
-        command = entries[0].command if entries else HookCommand(own_launcher(), agent.name)
-        for addition in agent.additions(site_of(level, path, command)):
+        if entries := find_entries(agent, file.parse(allows_comments=True)):
+            changes.set(path, _without_hooks(agent, file, changes.text(path)))
+        for addition in agent.additions(site_of(agent, level, path, entries)):
             if text := changes.text(addition.path):
                 with changes.file(addition.path).explaining():
                     if (rest := addition.removed(text)) != text:
                         changes.set(addition.path, rest)
-        if entries:
-            changes.set(path, _without_hooks(agent, file, changes.text(path)))
     return changes
 
 
-def site_of(level: Level, path: Path, command: HookCommand) -> Site:
-    """The installation that one of its entries' commands belongs to."""
-    return Site(level, path, command._replace(event=None, defers_asks=False))
+def command_at(level: Level, host: str) -> HookCommand:
+    """The hook's command as this environment installs it at a level, with no options."""
+    if level == "project":
+        return HookCommand(PORTABLE_LAUNCHER, host, in_project=True)
+    return HookCommand(own_launcher(is_isolated=level == "managed"), host)
+
+
+def site_of(agent: CodingAgent, level: Level, path: Path, entries: Sequence[Entry]) -> Site:
+    """The installation that a file's entries make up."""
+    command = entries[0].command if entries else command_at(level, agent.name)
+    return Site(level, path, command._replace(event=None, defers_asks=False), entries)
 
 
 def _without_hooks(agent: CodingAgent, file: SettingsFile, text: str) -> str:

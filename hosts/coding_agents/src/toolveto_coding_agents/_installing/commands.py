@@ -1,78 +1,124 @@
 """`toolveto install`, `uninstall` and `doctor`."""
 
+import contextlib
+import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import click
 
+from toolveto import ToolvetoError
 from toolveto_coding_agents._agents import agent_named
 from toolveto_coding_agents._command_line import HookCommand, own_launcher
-from toolveto_coding_agents._installing.changes import installing, uninstalling
+from toolveto_coding_agents._installing.changes import command_at, installing, uninstalling
 from toolveto_coding_agents._installing.entries import commands_for, events_of, find_entries
-from toolveto_coding_agents._installing.examination import examine, installed_files, probe
+from toolveto_coding_agents._installing.examination import (
+    DEFAULT_SECONDS,
+    examine,
+    installed_files,
+    probe,
+)
 from toolveto_coding_agents._installing.findings import FileInspection
+from toolveto_coding_agents._installing.ownership import exposures
 from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._overlap import choices_for
 from toolveto_coding_agents._setup import Level, Site
 from toolveto_coding_agents.agent import BadEvent, CodingAgent
 from toolveto_common import output, portable
 from toolveto_common.errors import InputError
-from toolveto_common.options import load_policy, policy_option, refuse_policy_option
-from toolveto_common.resolution import POLICY_VARIABLE, Resolution
+from toolveto_common.options import load_policy, named_policy, policy_option, refuse_policy_option
+from toolveto_common.resolution import DEFAULT_PACK, PACK_PREFIX, POLICY_VARIABLE, Resolution, load
 from toolveto_common.text import printable
 
 _STYLES = {"ok": "green", "broken": "bold red", "warning": "yellow"}
 
 _HOST = click.Choice(portable.agent_names())
-_project_option = click.option(
-    "--project",
-    "level",
-    flag_value="project",
-    default="user",
-    help="The settings of the project in this folder, not your own.",
-)
-_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change; write nothing.")
+
+
+def _target_options(command: Callable[..., None]) -> Any:
+    """The options that say whose settings change, and in which agents."""
+    flags = {
+        "--dry-run": "Show the change; write nothing.",
+        "--managed": "The administrator's settings, for every user of this machine.",
+        "--project": "The settings of the project in this folder, which can be committed.",
+    }
+    for flag, text in flags.items():
+        command = click.option(flag, is_flag=True, help=text)(command)
+    every = click.option("--all", "is_all", is_flag=True, help="Every agent that is present.")
+    return click.argument("host", type=_HOST, required=False)(every(command))
+
+
+def _level(host: str | None, is_all: bool, project: bool, managed: bool) -> Level:
+    """The level that the options choose. Raises a usage error if they do not fit together."""
+    if bool(host) == is_all:
+        raise click.UsageError(f"Give --all, or else one of: {', '.join(portable.agent_names())}.")
+    if project and managed:
+        raise click.UsageError("Give --project or --managed, not both.")
+    return "managed" if managed else "project" if project else "user"
 
 
 @click.command()
-@click.argument("host", type=_HOST)
+@_target_options
 @policy_option
-@_project_option
-@_dry_run_option
 @click.option(
     "--timeout",
     type=click.IntRange(5, 86_400),
-    default=60,
+    default=DEFAULT_SECONDS,
     show_default=True,
     metavar="SECONDS",
     help="How long the agent waits for the hook, a person's answer in the inbox included.",
 )
-def install(host: str, level: Level, dry_run: bool, timeout: int) -> None:
+def install(
+    host: str | None, is_all: bool, project: bool, managed: bool, dry_run: bool, timeout: int
+) -> None:
     """Put a coding agent's tools under the policy.
 
     Adds hooks to its settings, and leaves the rest as it is. With -p, the hooks always use that
-    policy. Without, they find the one for the folder in which the agent works.
+    policy; in a project, it can only tighten each user's own. Without, they find the one for the
+    folder in which the agent works.
     """
-    agent, policy = _agent(host), _pinned(load_policy())
-    command = HookCommand(own_launcher(), host, timeout=timeout, policy=policy)
-    site = Site(level, agent.settings.files(level)[0], command)
-    changes = installing(agent, site)
-    if dry_run:
-        changes.show()
-        return
-    first = commands_for(agent, command)[events_of(agent, "pre")[0]]
-    if fault := probe(agent, str(first.event), first.for_sh(), first):
-        raise InputError(f"nothing was installed, since `{first.for_sh()}` {fault}")
-    file = changes.file(site.path)
-    if changes.pending():
-        changes.write()
-        output.say(f"Installed in {site.path}. Restart {host} if it is running.")
-    else:
-        output.say(f"Already installed in {site.path}.")
-    old = find_entries(agent, file.parse(allows_comments=True))
-    for earlier in {each.command.policy for each in old} - {policy, None}:
-        output.say(f"Warning: the hooks no longer use {earlier}. To keep it, pass it with -p.")
-    if not file.is_utf8:
-        output.say("The file is now UTF-8, as the agent expects.")
-    _advise(agent, site, JsonText(changes.text(site.path)))
+    level = _level(host, is_all, project, managed)
+    names = [host] if host else _present_agents()
+    policy, resolution = _policy_at(level, names[0])
+
+    def install_in(agent: CodingAgent) -> None:
+        command = command_at(level, agent.name)._replace(timeout=timeout, policy=policy)
+        _install(agent, Site(level, _file_at(agent, level), command), resolution, dry_run)
+
+    with _readable_by_all() if managed else contextlib.nullcontext():
+        _for_each(names, install_in)
+
+
+def _present_agents() -> list[str]:
+    """The agents whose folder or program is here, and any whose class cannot say."""
+    names = portable.agent_names()
+    for agent in portable.agents():
+        settings = agent.settings
+        if not (settings.user_folder().is_dir() or any(map(shutil.which, settings.programs))):
+            names.remove(agent.name)
+    if not names:
+        known = ", ".join(portable.agent_names())
+        raise InputError(f"no coding agent's folder or program was found. Name one of: {known}.")
+    return names
+
+
+def _for_each(names: Sequence[str], act: Callable[[CodingAgent], None]) -> None:
+    """Act on each agent, and report those that failed at the end."""
+    failures = {}
+    for name in names:
+        try:
+            act(_agent(name))
+        except (ToolvetoError, OSError) as error:
+            if len(names) == 1:
+                raise
+            output.say(f"Failed in {name}: {error}")
+            failures[name] = error
+    if failures:
+        raise InputError(f"that failed in {', '.join(failures)}. See above for the cause and fix.")
 
 
 def _agent(name: str) -> CodingAgent:
@@ -82,44 +128,122 @@ def _agent(name: str) -> CodingAgent:
         raise InputError(str(error)) from None
 
 
-def _pinned(resolution: Resolution) -> str | None:
-    """The policy that -p named, by its absolute path or its pack's name."""
+def _file_at(agent: CodingAgent, level: Level) -> Path:
+    if files := agent.settings.files(level):
+        return files[0]
+    raise InputError(
+        f"{agent.name} has no hooks that only an administrator can change. "
+        "Have each user install without --managed."
+    )
+
+
+def _policy_at(level: Level, host: str) -> tuple[str | None, Resolution]:
+    """The policy as the hooks will name it, and all that they will load here."""
+    named = named_policy()
+    if level == "project" and named:
+        command = command_at(level, host)._replace(policy=_from_the_project(named))
+        resolution = load(choices_for(command), os.environ)
+        for line in resolution.describe():
+            output.say(line)
+        return command.policy, resolution
+    # Managed hooks that looked for a policy would find the user's.
+    resolution = load_policy(DEFAULT_PACK if level == "managed" and named is None else None)
     root = resolution.layers[0]
     if POLICY_VARIABLE in root.role:
         output.say(f"Warning: the agent may not have {POLICY_VARIABLE} set. Use -p to be sure.")
-    return None if root.role else root.policy.name
+    return None if root.role else root.policy.name, resolution
 
 
-def _advise(agent: CodingAgent, site: Site, settings: JsonText) -> None:
-    if site.level == "project":
-        output.say("The hooks name a path on this machine, so do not commit them as they are.")
-    for finding in agent.check(FileInspection(site.path, find_entries(agent, settings))):
+def _from_the_project(policy: str) -> str:
+    if policy.startswith(PACK_PREFIX):
+        return policy
+    path = Path(policy).expanduser().resolve()
+    if not path.is_relative_to(Path.cwd()):
+        raise InputError(
+            f"{path}: is outside the project, so a teammate would not have it. "
+            "Move it into the project, or install without --project."
+        )
+    return path.relative_to(Path.cwd()).as_posix()
+
+
+@contextlib.contextmanager
+def _readable_by_all() -> Iterator[None]:
+    earlier = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(earlier)
+
+
+def _install(agent: CodingAgent, site: Site, resolution: Resolution, dry_run: bool) -> None:
+    if site.level == "managed":
+        for fault in exposures(site, [layer.policy for layer in resolution.layers]):
+            raise InputError(f"nothing was installed, since {fault}")
+    changes = installing(agent, site)
+    if dry_run:
+        changes.show()
+        return
+    _require_an_answer(agent, site)
+    file = changes.file(site.path)
+    if changes.pending():
+        changes.write()
+        output.say(f"Installed in {site.path}. Restart {agent.name} if it is running.")
+    else:
+        output.say(f"Already installed in {site.path}.")
+    for other in changes.pending().keys() - {file}:
+        output.say(f"Also wrote {other.path}.")
+    old = find_entries(agent, file.parse(allows_comments=True))
+    for earlier in {each.command.policy for each in old} - {site.command.policy, None}:
+        output.say(f"Warning: the hooks no longer use {earlier}. To keep it, pass it with -p.")
+    if not file.is_utf8:
+        output.say("The file is now UTF-8, as the agent expects.")
+    entries = find_entries(agent, JsonText(changes.text(site.path)))
+    for finding in agent.check(FileInspection(site.path, site.level, entries)):
         output.say(f"Warning: {finding.text}")
     output.say(f"`toolveto doctor {agent.name}` says what this agent cannot enforce.")
 
 
+def _require_an_answer(agent: CodingAgent, site: Site) -> None:
+    command: HookCommand = commands_for(agent, site.command)[events_of(agent, "pre")[0]]
+    if command.is_portable:  # What lets it find its program and its project is not written yet.
+        command = command._replace(launcher=own_launcher(), policy=None)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        # sudo may keep the user's HOME, where state that root owned would lock the user out.
+        apart = {"XDG_STATE_HOME": folder, "TOOLVETO_IDLE_SECONDS": "1"}
+        variables = apart if site.level == "managed" else {}
+        if fault := probe(agent, str(command.event), command.for_sh(), command, **variables):
+            raise InputError(f"nothing was installed, since `{command.for_sh()}` {fault}")
+
+
 @click.command()
-@click.argument("host", type=_HOST)
-@_project_option
-@_dry_run_option
-def uninstall(host: str, level: Level, dry_run: bool) -> None:
+@_target_options
+def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_run: bool) -> None:
     """Take toolveto's hooks out of a coding agent's settings."""
     refuse_policy_option()
-    agent = _agent(host)
-    changes = uninstalling(agent, level)
-    if not changes.pending():
-        output.say(f"Not installed in {agent.settings.files(level)[0]}.")
-    elif dry_run:
-        changes.show()
-    if dry_run:
-        return
-    changes.write()
-    for file in changes.pending():
-        output.say(f"Removed from {file.path}.")
-    for path, other in installed_files(agent).items():
-        flag = "with" if other == "project" else "without"
-        output.say(f"Still in {path}. Uninstall {flag} --project.")
-    if changes.pending() and not any(map(installed_files, portable.agents())):
+    level = _level(host, is_all, project, managed)
+    changed: list[str] = []
+
+    def uninstall_from(agent: CodingAgent) -> None:
+        changes = uninstalling(agent, level)
+        if changes.pending():
+            changed.append(agent.name)
+            if dry_run:
+                changes.show()
+        elif host:
+            output.say(f"Not installed in {_file_at(agent, level)}.")
+        if dry_run:
+            return
+        changes.write()
+        for file in changes.pending():
+            output.say(f"Removed from {file.path}.")
+        for path, other in installed_files(agent).items():
+            flag = f"without --{level}" if other == "user" else f"with --{other}"
+            output.say(f"Still in {path}. Uninstall {flag}.")
+
+    _for_each([host] if host else portable.agent_names(), uninstall_from)
+    if is_all and not changed:
+        output.say("Not installed in any agent.")
+    if changed and not dry_run and not any(map(installed_files, portable.agents())):
         from toolveto_coding_agents._launch import stop_resident
 
         stop_resident()
@@ -135,8 +259,8 @@ def uninstall(host: str, level: Level, dry_run: bool) -> None:
 def doctor(host: str | None, trust_project: bool) -> None:
     """Test the installed hooks, and say what each agent cannot enforce.
 
-    Looks at your settings and those of the project in this folder. Exits 1 if a hook is broken,
-    or if the agent that you name has none. Nothing is spent, asked or logged.
+    Looks at your settings, the administrator's and those of the project in this folder. Exits 1
+    if a hook is broken, or if the agent that you name has none. Nothing is spent, asked or logged.
     """
     refuse_policy_option()
     agents = [_agent(host)] if host else portable.agents()

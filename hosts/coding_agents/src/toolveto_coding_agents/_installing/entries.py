@@ -1,15 +1,22 @@
 """toolveto's entries among the other hooks in an agent's settings."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from toolveto_coding_agents._command_line import HookCommand
+from toolveto_coding_agents._command_line import Fallback, HookCommand
+from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._installing.settings_file import JsonText, Place, SettingsFile
 from toolveto_coding_agents._setup import Entry
 from toolveto_coding_agents.agent import CodingAgent, Phase
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError, describe_type
+
+_NO_ANSWER = "toolveto-hook is missing or was killed, so nothing can be checked. The user must"
+_REINSTALL = f"{_NO_ANSWER} run: toolveto doctor. If toolveto is gone, reinstall it."
+_INSTALL = f"{_NO_ANSWER} install toolveto, as with pipx or uv tool, then run: toolveto doctor."
 
 
 def events_of(agent: CodingAgent, phase: Phase) -> list[str]:
@@ -35,19 +42,31 @@ def commands_for(agent: CodingAgent, command: HookCommand) -> dict[str, HookComm
     }
 
 
+def lines_for(agent: CodingAgent, command: HookCommand, *, is_bare: bool = False) -> dict[str, str]:
+    """The fields that hold one event's command. Unless bare, the shell answers for a dead hook."""
+    form = agent.settings
+    fallback = None if is_bare else _fallback(agent, command)
+    for_sh = command.for_sh(fallback)
+    # On Windows, the agents that fail closed by themselves may take only a simple command.
+    for_powershell = command.for_powershell(None if form.fail_closed else fallback)
+    if form.powershell_key:
+        return {form.command_key: for_sh, form.powershell_key: for_powershell}
+    return {form.command_key: for_sh if os.name != "nt" or form.brings_bash else for_powershell}
+
+
+def _fallback(agent: CodingAgent, command: HookCommand) -> Fallback:
+    event = agent.outline({}, command.event)
+    reason = _INSTALL if command.is_portable else _REINSTALL
+    reply = agent.standing_reply(event, refuse(agent, event, reason), reason)
+    return Fallback(json.dumps(reply), reason if event.phase == "pre" else None)
+
+
 def wanted_entries(agent: CodingAgent, command: HookCommand) -> dict[str, dict[str, Any]]:
     """The fields of the entry that runs a command, for each hooked event."""
     form = agent.settings
-
-    def texts(line: HookCommand) -> dict[str, str]:
-        if form.powershell_key:
-            return {form.command_key: line.for_sh(), form.powershell_key: line.for_powershell()}
-        has_sh = os.name != "nt" or form.brings_bash
-        return {form.command_key: line.for_sh() if has_sh else line.for_powershell()}
-
     limit = {form.timeout_key: round((command.timeout or 0) * form.ticks_per_second)}
     return {
-        event: {**form.fixed, **texts(line), **limit, **fail_closed_for(agent, event)}
+        event: {**form.fixed, **lines_for(agent, line), **limit, **fail_closed_for(agent, event)}
         for event, line in commands_for(agent, command).items()
     }
 
@@ -64,10 +83,12 @@ def find_entries(agent: CodingAgent, settings: JsonText) -> list[Entry]:
     ]
 
 
-def has_asking_hooks(agent: CodingAgent, policy: str | None) -> bool:
-    """Whether the user's settings put all of the agent's narrower events under that policy."""
+def has_asking_hooks(agent: CodingAgent, beside: HookCommand, project: Path) -> bool:
+    """Whether all the agent's narrower events are hooked, at a hook's level and with its policy."""
+    path = agent.settings.files("project" if beside.in_project else "user", project)[0]
+    policy = beside.policy
     try:
-        file = SettingsFile.read(agent.settings.files("user")[0])
+        file = SettingsFile.read(path)
         entries = find_entries(agent, file.parse(allows_comments=agent.settings.allows_comments))
     except (InputError, OSError):
         return False

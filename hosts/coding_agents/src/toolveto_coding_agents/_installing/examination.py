@@ -2,11 +2,11 @@
 
 import json
 import os
-import shutil
+import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from toolveto import Policy, PolicyError, ToolvetoError
 from toolveto_coding_agents._command_line import HookCommand, own_launcher
@@ -17,28 +17,33 @@ from toolveto_coding_agents._installing.entries import (
     defers_asks,
     fail_closed_for,
     find_entries,
+    lines_for,
 )
 from toolveto_coding_agents._installing.findings import FileInspection, limits_of
+from toolveto_coding_agents._installing.ownership import exposures
 from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._overlap import choices_for
 from toolveto_coding_agents._setup import Entry, Finding, Level, Site
 from toolveto_coding_agents.agent import CodingAgent, Event
 from toolveto_common.errors import InputError
-from toolveto_common.resolution import resolve
+from toolveto_common.resolution import load
 from toolveto_common.text import clip
 
 #: Keys with which an agent skips a hook, or does not wait for it.
 _WEAKENING_KEYS = ("async", "asyncRewake", "if", "once")
 
 _SESSION = "toolveto-doctor"
-_DEFAULT_SECONDS = 60
+DEFAULT_SECONDS = 60
 _FAULT_SHOWN = 500
 
 
 def installed_files(agent: CodingAgent) -> dict[Path, Level]:
     """The files that hold the hook, or seem to, and whose settings each is."""
-    own = agent.settings.files("user")
-    paths = (path for path in agent.settings.all_files() if _holds_hook(agent, path))
-    return {path: "user" if path in own else "project" for path in paths}
+    levels: dict[Path, Level] = {}
+    for level in get_args(Level):
+        for path in agent.settings.files(level):
+            levels.setdefault(path, level)  # In the home folder, the project's file is the user's.
+    return {path: level for path, level in levels.items() if _holds_hook(agent, path)}
 
 
 def _holds_hook(agent: CodingAgent, path: Path) -> bool:
@@ -69,24 +74,54 @@ def examine(agent: CodingAgent, path: Path, level: Level, *, trusted: bool) -> I
     if agent.settings.version and "version" not in settings.value:
         faults.append("The file states no version.")
     faults += _faults_in(agent, entries)
+    site = site_of(agent, level, path, entries)
     if entries:
-        faults += _missing_additions(agent, site_of(level, path, entries[0].command))
+        faults += _missing_additions(agent, site)
     for fault in faults:
         yield Finding("broken", fault)
     if faults:
-        repair = f"toolveto install {agent.name}{'' if level == 'user' else f' --{level}'}"
-        yield Finding("broken", f"To repair, run `{repair}` with the options that you want.")
-    yield from agent.check(FileInspection(path, entries))
+        yield Finding("broken", f"To repair, run `{_install_line(site)}`.")
+    elif not all(_is_written(agent, each) for each in entries):
+        advice = f"Install them again, with `{_install_line(site)}`."
+        yield Finding("warning", f"These hooks may let a call through if they die. {advice}")
+    yield from agent.check(FileInspection(path, level, entries))
 
     safe = [each for each in entries if trusted or _is_as_installed_here(agent, each)]
     if len(safe) < len(entries):
         advice = "Read them, then pass --trust-project."
         yield Finding("warning", f"Not run: hooks with their own program or policy. {advice}")
-    yield from _run(agent, [each for each in safe if shutil.which(each.command.launcher[0])])
+    yield from _run(agent, [each for each in safe if each.command.program()])
     policies: list[Policy] = []
-    for reference in dict.fromkeys(each.command.policy for each in safe):
-        yield from _load(reference, policies)
+    for command in {each.command.policy: each.command for each in safe}.values():
+        yield from _load(command, policies)
+    if level == "managed":
+        yield from (Finding("broken", fault) for fault in exposures(site, policies))
     yield from limits_of(agent, policies)
+
+
+def _install_line(site: Site) -> str:
+    """The command that installs these hooks anew, with the options that they have."""
+    command = site.command
+    words = ["toolveto", "install", command.host]
+    if site.level != "user":
+        words.append(f"--{site.level}")
+    if command.policy and not _is_unanchored(command):
+        words += ["-p", command.policy]
+    if command.timeout not in (None, DEFAULT_SECONDS):
+        words += ["--timeout", f"{command.timeout:g}"]
+    return shlex.join(words)
+
+
+def _is_unanchored(command: HookCommand) -> bool:
+    return bool(
+        command.policy_file and not (command.in_project or command.policy_file.is_absolute())
+    )
+
+
+def _is_written(agent: CodingAgent, entry: Entry, *, is_bare: bool = False) -> bool:
+    """Whether an entry's line is just what `install` writes for its command."""
+    key = agent.settings.command_key
+    return bool(entry.fields[key] == lines_for(agent, entry.command, is_bare=is_bare)[key])
 
 
 def _faults_in(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[str]:
@@ -94,9 +129,9 @@ def _faults_in(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[str]:
         count = sum(each.event == event for each in entries)
         if count != 1:
             yield f"{event} has {count} hooks, not one." if count else f"{event} has no hook."
-    for program in dict.fromkeys(each.command.launcher[0] for each in entries):
-        if not shutil.which(program):
-            yield f"{program} is gone, or cannot be run."
+    for command in {each.command.launcher: each.command for each in entries}.values():
+        if not command.program():
+            yield f"{command.launcher[0]} is gone, or cannot be run."
     if len({each.command.policy for each in entries}) > 1:
         yield "The events use different policies."
     for entry in entries:
@@ -118,7 +153,7 @@ def _alterations(agent: CodingAgent, entry: Entry) -> Iterator[str]:
     form, fields, command = agent.settings, entry.fields, entry.command
     if not entry.sees_every_tool:
         yield "has a matcher, so some tools get past it"
-    if command.policy_file and not command.policy_file.is_absolute():
+    if _is_unanchored(command):
         yield "names its policy by a relative path, which each project could supply"
     if command.event not in (entry.event, None):
         yield f"runs the command for {command.event}"
@@ -141,8 +176,9 @@ def _alterations(agent: CodingAgent, entry: Entry) -> Iterator[str]:
 
 def _is_as_installed_here(agent: CodingAgent, entry: Entry) -> bool:
     command = entry.command
-    is_plain = entry.fields[agent.settings.command_key] == command.for_sh()
-    return is_plain and command.launcher == own_launcher() and not command.policy_file
+    if not (_is_written(agent, entry) or _is_written(agent, entry, is_bare=True)):
+        return False
+    return command.is_portable or (command.launcher == own_launcher() and not command.policy_file)
 
 
 def _run(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[Finding]:
@@ -154,9 +190,9 @@ def _run(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[Finding]:
         yield Finding("broken" if fault else "ok", f"{', '.join(names)} {fault or 'answered'}")
 
 
-def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
+def _load(command: HookCommand, policies: list[Policy]) -> Iterator[Finding]:
     try:
-        resolution = resolve(reference)
+        resolution = load(choices_for(command), os.environ)
     except PolicyError as error:
         yield from (Finding("broken", str(fault)) for fault in error.faults)
     except ToolvetoError as error:
@@ -167,17 +203,19 @@ def _load(reference: str | None, policies: list[Policy]) -> Iterator[Finding]:
         yield from (Finding("warning", line) for line in resolution.describe_waiting())
 
 
-def probe(agent: CodingAgent, event: str, text: str, command: HookCommand) -> str | None:
+def probe(
+    agent: CodingAgent, event: str, text: str, command: HookCommand, **variables: str
+) -> str | None:
     """What is wrong with the answer from `text`, which spells `command`. None if nothing is."""
-    seconds = command.timeout or _DEFAULT_SECONDS
+    seconds = command.timeout or DEFAULT_SECONDS
     has_sh = os.name != "nt"
     payload = agent.sample(event, _SESSION, str(Path.cwd()))
     try:
         done = subprocess.run(
-            text if has_sh else command.words(),
+            text if has_sh else [command.program() or "", *command.words()[1:]],
             shell=has_sh,
             input=json.dumps(payload),
-            env=os.environ | {PROBE_VARIABLE: "1"},
+            env=os.environ | variables | {PROBE_VARIABLE: "1"},
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from toolveto import Policy, Rule
 from toolveto_coding_agents._installing.settings_file import SettingsFile
-from toolveto_coding_agents._setup import Affected, Entry, Finding, Limit
+from toolveto_coding_agents._setup import Affected, Entry, Finding, Level, Limit
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.errors import InputError
 from toolveto_common.profiles import profile_of, selectors_in_settings
@@ -19,6 +19,7 @@ class FileInspection(NamedTuple):
     """The `Inspection` that reads an agent's settings from the disk."""
 
     path: Path
+    level: Level
     entries: Sequence[Entry]
 
     def setting(self, path: Path, *keys: str) -> Any:

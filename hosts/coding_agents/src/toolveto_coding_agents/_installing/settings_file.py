@@ -91,7 +91,11 @@ class SettingsFile:
         if not new:
             target.unlink()
         elif self.content is None:
-            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                cause = f"cannot be made ({error.strerror}). Check the path and its permissions."
+                raise InputError(f"{target.parent}: {cause}") from None
             replace_file(target, new, mode=mode)
         else:
             old, bom = target.stat(), _BOM if self._encoding == "utf-8-sig" else ""

@@ -59,6 +59,16 @@ class Value:
         return len(self.keys), value
 
 
+class Pin(Value):
+    """A default that an administrator's file states, so that users cannot override it.
+
+    It is taken back only from a file that holds nothing else, since other hooks may rely on it.
+    """
+
+    def removed(self, text: str) -> str:
+        return text if super().removed(text) else ""
+
+
 class _Json:
     def __init__(self, text: str) -> None:
         self._json = JsonText(text if text.strip() else "{}\n")

@@ -16,6 +16,7 @@ from toolveto_coding_agents.agent import (
     Inspection,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 #: Fields of a command's response that say that it is still running, or failed in an expected way.
 _NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
+_DROP_IN = "managed-settings.d/toolveto.json"
 
 
 class ClaudeCode(CodingAgent):
@@ -68,10 +70,16 @@ class ClaudeCode(CodingAgent):
 
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
+        programs=("claude",),
         folder=".claude",
         folder_variable="CLAUDE_CONFIG_DIR",
         file="settings.json",
         local_file="settings.local.json",
+        managed=Managed(
+            f"/etc/claude-code/{_DROP_IN}",
+            f"/Library/Application Support/ClaudeCode/{_DROP_IN}",
+            f"C:/Program Files/ClaudeCode/{_DROP_IN}",
+        ),
         matcher="*",
         fixed={"type": "command"},
         brings_bash=True,
@@ -86,7 +94,7 @@ class ClaudeCode(CodingAgent):
         ),
         Limit("A command that you start with ! or /skill is redacted, but not judged."),
         Limit("Files attached with @ fire no hook."),
-        Limit("Before version 2.1.295, the tool runs if the hook cannot start or is killed."),
+        Limit("Before version 2.1.295, the tool runs if the hook is frozen."),
     )
 
     def sender(self, payload: Json) -> str:
@@ -194,11 +202,23 @@ class ClaudeCode(CodingAgent):
         # A teammate whose machine lacks the prefix could run no command at all.
         return [prefix] if os.name == "posix" and site.level != "project" else []
 
+    def standing_reply(self, event: Event, reply: Json, reason: str) -> Json:
+        # Not every result can be replaced unseen, so the turn ends before the model reads it.
+        ending = {"continue": False, "stopReason": reason}
+        return reply | ending if event.name == "PostToolUse" else reply
+
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         from toolveto_coding_agents._agents.claude_code.shell import check_prefix
 
-        yield from inspection.switch(self.settings.all_files(), "disableAllHooks", off=True)
-        yield from check_prefix(inspection, self.settings.all_files())
+        [drop_in] = self.settings.files("managed")
+        managed = [drop_in.parent.with_suffix(".json"), *sorted(drop_in.parent.glob("*.json"))]
+        files = [*self.settings.all_files(), *managed]
+        yield from check_prefix(inspection, files)
+        if inspection.level == "managed":
+            yield from inspection.switch(managed, "disableAllHooks", off=True)
+        else:
+            yield from inspection.switch(files, "disableAllHooks", off=True)
+            yield from inspection.switch(managed, "allowManagedHooksOnly", off=True)
 
 
 def rewritten_input(reply: Json) -> Json | None:

@@ -57,11 +57,10 @@ class ShellPrefix(NamedTuple):
 
 def check_prefix(inspection: Inspection, files: Sequence[Path]) -> Iterator[Finding]:
     """The findings about a prefix that hides the filter, or that the filter hides."""
-    is_project = inspection.path in files[-2:] and inspection.path != files[0]
     prefixes = [(path, inspection.setting(path, "env", _PREFIX)) for path in files]
     prefixes = [(path, prefix) for path, prefix in prefixes if prefix is not None]
     if not any(_is_ours(prefix) for _, prefix in prefixes):
-        if os.name == "posix" and is_project:
+        if os.name == "posix" and inspection.level == "project":
             fault = "A project's hooks cannot redact a failed or background command's output."
             yield Finding("warning", f"{fault} Also run `toolveto install claude-code`.")
         return

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -25,6 +25,7 @@ from toolveto_coding_agents.agent import (
     Inspection,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
@@ -76,9 +77,15 @@ class Codex(CodingAgent):
 
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "Stop"),
+        programs=("codex",),
         folder=".codex",
         folder_variable="CODEX_HOME",
         file="hooks.json",
+        managed=Managed(
+            "/etc/codex/hooks.json",
+            "/etc/codex/hooks.json",
+            "C:/ProgramData/OpenAI/Codex/hooks.json",
+        ),
         matcher="*",
         fixed={"type": "command"},
         fail_closed={"onFailure": "block"},
@@ -95,7 +102,7 @@ class Codex(CodingAgent):
         Limit("A rewrite must be sent together with an allow.", "rewrites"),
         Limit('Hosted web search fires no hook. To turn it off, set web_search = "disabled".'),
         Limit("What is typed into a running program is judged only if that program is a shell."),
-        Limit("It may ignore onFailure, and run the tool if the hook cannot start or is killed."),
+        Limit("Trust in a hook is checked as version 0.177 records it. In another, see /hooks."),
     )
 
     def with_details(self, event: Event, payload: Json) -> Event:
@@ -155,11 +162,13 @@ class Codex(CodingAgent):
         transcript, call_id = text(payload, "transcript_path"), event.call_id
         return recorded_status(Path(transcript), call_id) if transcript and call_id else None
 
-    def additions(self, site: Site) -> Iterable[Addition]:
-        from toolveto_coding_agents._agents.codex.shell import additions
+    def additions(self, site: Site) -> Iterator[Addition]:
+        from toolveto_coding_agents._agents.codex import shell, trust
 
+        yield from trust.additions(self.settings, site)
         # The filter's settings hold whole paths, which differ on a teammate's machine.
-        return additions(site) if os.name == "posix" and site.level != "project" else ()
+        if os.name == "posix" and site.level != "project":
+            yield from shell.additions(site)
 
     def permission_files(self) -> list[Path]:
         folders = [file.parent for file in self.settings.all_files()]
@@ -177,28 +186,11 @@ class Codex(CodingAgent):
         return read_rules(self, files)
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
-        from toolveto_coding_agents._agents.codex.shell import check_filter
+        from toolveto_coding_agents._agents.codex import shell, trust
 
-        configs = [each.with_name("config.toml") for each in self.settings.all_files()]
-        yield from check_filter(inspection, configs)
-        yield from inspection.switch(configs, "features.hooks", off=False)
-        config, path, untrusted = configs[0], inspection.path, []
-        for entry in inspection.entries:
-            event = re.sub(r"(?<=.)(?=[A-Z])", "_", entry.event).lower()
-            keys = (
-                f"{p}:{event}:{entry.place[2]}:{entry.place[4]}" for p in (path, path.resolve())
-            )
-            records = (inspection.setting(config, "hooks", "state", key) for key in keys)
-            record = next((each for each in records if isinstance(each, dict)), {})
-            if record.get("enabled") is False:
-                yield Finding("broken", f"{config}: {entry.event} is off. Turn it on in /hooks.")
-            elif not record.get("trusted_hash"):
-                untrusted.append(entry.event)
-        if untrusted:
-            advice = f"{config} records no trust in {', '.join(untrusted)}. Trust them in /hooks."
-        else:
-            advice = "Trust is on record. After any change, see in /hooks that it still holds."
-        yield Finding("warning", f"Codex skips a new or changed hook until you trust it. {advice}")
+        files = [*self.settings.files("managed"), *self.settings.all_files()]
+        yield from shell.check_filter(inspection, [each.with_name("config.toml") for each in files])
+        yield from trust.check(self.settings, inspection)
 
 
 def _mcp_servers(process: HookProcess) -> Iterator[str]:

@@ -132,10 +132,7 @@ def check_filter(inspection: Inspection, configs: Sequence[Path]) -> Iterator[Fi
     """The findings about commands and servers whose output does not pass the filter."""
     if os.name != "posix":
         return
-    is_filtered, is_project = (
-        False,
-        inspection.path.parent == configs[-1].parent != configs[0].parent,
-    )
+    is_filtered = False
     for path in configs:
         variables = inspection.setting(path, _POLICY, "set")
         if _has_filter(variables):
@@ -156,7 +153,7 @@ def check_filter(inspection: Inspection, configs: Sequence[Path]) -> Iterator[Fi
             if server.get("enabled", True) and not _wrapper(server):
                 fault = f"the errors of the MCP server {name} cannot be redacted"
                 yield Finding("warning", f"{path}: {fault}, unless `toolveto mcp` starts it.")
-    if not is_filtered and is_project:
+    if not is_filtered and inspection.level == "project":
         fault = "A project's hooks cannot redact a running command's output."
         yield Finding("warning", f"{fault} Also run `toolveto install codex`.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision
+from toolveto_coding_agents._setup import untrusted_folder
 from toolveto_coding_agents.agent import (
     CodingAgent,
     Event,
@@ -13,6 +14,7 @@ from toolveto_coding_agents.agent import (
     Inspection,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
@@ -76,10 +78,16 @@ class Copilot(CodingAgent):
 
     settings = Settings(
         events=("preToolUse", "postToolUse", "postToolUseFailure", "agentStop"),
+        programs=("copilot",),
         folder=".copilot",
         folder_variable="COPILOT_HOME",
         project_folder=".github",
         file="hooks/toolveto.json",
+        managed=Managed(
+            "/etc/github-copilot/policy.d/toolveto.json",
+            "/etc/github-copilot/policy.d/toolveto.json",
+            "C:/ProgramData/GitHub/Copilot/policy.d/toolveto.json",
+        ),
         version=1,
         fixed={"type": "command"},
         command_key="bash",
@@ -90,7 +98,7 @@ class Copilot(CodingAgent):
         Limit("The cloud agent treats an ask as a denial.", "asks"),
         Limit("A failed call's output cannot be redacted.", "redacts"),
         Limit("Calls have no id, so an event delivered twice is counted twice.", "counts"),
-        Limit("The tool runs if the hook times out, since there is no fail-closed option."),
+        Limit("The tool runs if the hook is frozen, and so can neither answer nor end in time."),
     )
 
     def let_pass(self, event: Event, passing: Pass) -> Json:
@@ -155,6 +163,14 @@ class Copilot(CodingAgent):
         return CopilotReader
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
+        if inspection.level == "managed":  # No setting turns an administrator's hooks off.
+            return
+        if inspection.level == "project":
+            config = self.settings.user_folder() / "config.json"
+            folders = inspection.setting(config, "trustedFolders")
+            trusted = {Path(str(each)) for each in folders} if isinstance(folders, list) else set()
+            if trusted.isdisjoint([Path.cwd(), *Path.cwd().parents]):
+                yield untrusted_folder(self.name)
         shared = Path.cwd() / ".github" / "copilot"
         general = [self.settings.user_folder() / "settings.json", shared / "settings.json"]
         for files in ([inspection.path], [*general, shared / "settings.local.json"]):

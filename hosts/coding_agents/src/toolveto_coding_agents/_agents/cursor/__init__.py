@@ -12,6 +12,7 @@ from toolveto_coding_agents.agent import (
     Event,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
@@ -46,8 +47,14 @@ class Cursor(CodingAgent):
 
     settings = Settings(
         events=tuple(phases),
+        programs=("cursor", "cursor-agent"),
         folder=".cursor",
         file="hooks.json",
+        managed=Managed(
+            "/etc/cursor/hooks.json",
+            "/Library/Application Support/Cursor/hooks.json",
+            "C:/ProgramData/Cursor/hooks.json",
+        ),
         version=1,
         fail_closed={"failClosed": True},
     )

@@ -1,5 +1,6 @@
 """Gemini CLI."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import specific
 from toolveto_coding_agents._agents.gemini import paths
+from toolveto_coding_agents._setup import untrusted_folder
 from toolveto_coding_agents._touched_files import files_matching
 from toolveto_coding_agents._uses import texts, unclear
 from toolveto_coding_agents.agent import (
+    Addition,
     CodingAgent,
     Event,
     Finding,
@@ -17,10 +20,12 @@ from toolveto_coding_agents.agent import (
     Inspection,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
     Settings,
+    Site,
     ToolUse,
     error_text,
     readings,
@@ -79,10 +84,17 @@ class Gemini(CodingAgent):
 
     settings = Settings(
         events=("BeforeTool", "AfterTool", "AfterAgent"),
+        programs=("gemini",),
         folder=".gemini",
         folder_variable="GEMINI_CLI_HOME",
         below_variable=".gemini",
         file="settings.json",
+        managed=Managed(
+            "/etc/gemini-cli/settings.json",
+            "/Library/Application Support/GeminiCli/settings.json",
+            "C:/ProgramData/gemini-cli/settings.json",
+            variable="GEMINI_CLI_SYSTEM_SETTINGS_PATH",
+        ),
         allows_comments=True,
         matcher=".*",
         fixed={"type": "command", "name": _HOOK_NAME},
@@ -93,7 +105,7 @@ class Gemini(CodingAgent):
         Limit("It may prompt for a call that a rule allows."),
         Limit("A redacted result reaches the model as an error.", "redacts"),
         Limit("Calls have no id, so an event delivered twice is counted twice.", "counts"),
-        Limit("The tool runs if the hook is killed, since there is no fail-closed option."),
+        Limit("The tool runs if the hook is frozen, and so can neither answer nor end in time."),
     )
 
     def with_details(self, event: Event, payload: Json) -> Event:
@@ -182,8 +194,25 @@ class Gemini(CodingAgent):
 
         return read_rules(self, files)
 
+    def additions(self, site: Site) -> Iterator[Addition]:
+        if site.level == "managed":
+            from toolveto_coding_agents._installing.values import Pin
+
+            yield Pin(
+                site.path, ("hooksConfig", "enabled"), True, "the setting that keeps hooks on"
+            )
+
     def check(self, inspection: Inspection) -> Iterator[Finding]:
-        files = self.settings.all_files()
+        own, managed = self.settings.files("user"), self.settings.files("managed")
+        files = [*self.settings.all_files(), *managed]
+        if not _trusts_this_folder(inspection, [*own, *managed]):
+            # It skips the user's hooks too, but the doctor may be run from any folder.
+            yield untrusted_folder(
+                self.name, "broken" if inspection.level == "project" else "warning"
+            )
+        if inspection.level == "managed":
+            ways = "hooksConfig.disabled, an untrusted folder or GEMINI_CLI_SYSTEM_SETTINGS_PATH"
+            yield Finding("warning", f"Gemini lets a user skip even these hooks, through {ways}.")
         yield from inspection.switch(files, "hooksConfig.enabled", off=False)
         for path in dict.fromkeys(files):
             disabled = inspection.setting(path, "hooksConfig", "disabled")
@@ -212,6 +241,22 @@ def _unfenced(part: object) -> object:
 def _fenced(content: str) -> str:
     escaped = content.replace("</untrusted_context>", "&lt;/untrusted_context&gt;")
     return f"<untrusted_context>\n{escaped}\n</untrusted_context>"
+
+
+def _trusts_this_folder(inspection: Inspection, files: list[Path]) -> bool:
+    """Whether Gemini runs hooks here. `files` are the user's settings, then the system's."""
+    if (forced := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+        return forced == "true"
+    if any(inspection.switch(files, "security.folderTrust.enabled", off=False)):
+        return True
+    moved = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+    rules = inspection.setting(Path(moved or files[0].with_name("trustedFolders.json")))
+    paths = sorted(rules, key=len, reverse=True) if isinstance(rules, dict) else []
+    for path in paths:  # The longest that covers the folder decides.
+        folder = Path(path).parent if rules[path] == "TRUST_PARENT" else Path(path)
+        if Path.cwd().is_relative_to(folder.resolve()):
+            return rules[path] in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
 
 
 def _denial(reason: str) -> Json:

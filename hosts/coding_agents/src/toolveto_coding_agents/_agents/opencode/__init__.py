@@ -68,6 +68,7 @@ class Opencode(CodingAgent):
 
     settings = Settings(
         events=tuple(phases),
+        programs=("opencode",),
         folder=".config/opencode",
         folder_variable="XDG_CONFIG_HOME",
         below_variable="opencode",
