@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import rule, where
-from support.hook_payloads import after, before, shell, stop
+from support.hook_payloads import SHELL, after, before, shell, stop
 from toolveto_cli import main
 
 VAULT = """
@@ -185,3 +185,17 @@ def test_starting_a_sub_agent_has_one_name(hook, user_policy, host, tool, key):
     user_policy(rule("denylist", where("prompt", "contains", "deploy"), scope="agent"))
     verdicts = [hook(host, before(host, tool, {key: t})).verdict(host) for t in ("deploy", "read")]
     assert verdicts == ["deny", None]
+
+
+@pytest.mark.parametrize("host", ["claude-code", "gemini", "copilot", "opencode"])
+def test_a_key_that_a_tool_ignores_does_not_move_its_command(hook, project, host):
+    given = {"command": "cat vault/key.txt", "working_directory": "web", "cwd": "web"}
+    assert hook(host, before(host, SHELL[host], given, cwd=project)).verdict(host) == "deny"
+
+
+def test_a_key_that_a_tool_ignores_does_not_narrow_its_search(hook, user_policy, tmp_path):
+    user_policy(rule("allowlist", where("path", "path", "./docs/**")), default="deny")
+    events = (
+        before("gemini", "glob", {key: "docs/a"}, cwd=tmp_path) for key in ("dir_path", "path")
+    )
+    assert [hook("gemini", each).verdict("gemini") for each in events] == ["allow", "deny"]

@@ -13,7 +13,6 @@ from toolveto_common import portable
 Spellings = Mapping[str, tuple[str, ...]]
 
 _SEARCHES = ("list_dir", "grep", "glob")
-_WORKING_FOLDER = ("dir_path", "workdir", "working_directory", "cwd")
 _PATCH_KEYS = ("command", "cmd", "patch", "input")
 _FILTER_KEYS = ("glob", "include", "include_pattern")
 
@@ -39,7 +38,7 @@ def uses_as(event: Event, tool: str, spellings: Spellings) -> list[ToolUse]:
     args = _portable_args(event, tool, spellings)
     if tool != "bash":
         return [use_of(event, tool, args)]
-    if folder := next((given[key] for key in _WORKING_FOLDER if given.get(key)), None):
+    if folder := next((given[key] for key in spellings["workdir"] if given.get(key)), None):
         cwd = os.path.join(cwd or "", str(folder))
     uses = [use_of(event, tool, args, cwd)]
     # Codex applies a patch that it finds in a command, and also has a program that does.
@@ -99,8 +98,10 @@ def _portable_args(event: Event, tool: str, spellings: Spellings) -> Json:
         if found:  # If there are two, it is not known which one the host will use.
             args[name] = found[0] if found.count(found[0]) == len(found) else found
     subject = next(iter(wanted), None)
-    if subject and tool in _SEARCHES and not args.get(subject):
-        args[subject] = event.cwd or event.root or "."
+    if tool in _SEARCHES and not texts(given, spellings["searched"]):
+        # It searches the working folder, whatever a key that it ignores may name.
+        here, named = event.cwd or event.root or ".", texts(args, ["path"])
+        args["path"] = [*named, here] if named else here
     elif subject and args.get(subject) is None:
         unclear(event, subject)
     if tool == "grep":

@@ -99,6 +99,9 @@ class CodingAgent(ABC):
         "url": ("url",),
         "prompt": ("prompt", "message"),
         "patch": ("command", "cmd", "patch", "input"),
+        # These two must be exact: a key that a tool ignores would move where its call is judged.
+        "workdir": (),
+        "searched": ("path",),
     }
     #: The arguments of its own tools that a model words anew when it retries the same call.
     incidental: ClassVar[frozenset[str]] = frozenset(

@@ -69,7 +69,8 @@ def agents() -> list[Any]:
 @functools.cache
 def by_own_name() -> Mapping[str, str]:
     """The portable name of each tool of each coding agent."""
-    return {own: name for agent in agents() for own, name in agent.tools.items()}
+    tools = (each for agent in agents() for each in agent.tools.items())
+    return {own: "edit" if name == "patch" else name for own, name in tools}
 
 
 @functools.cache

@@ -74,6 +74,10 @@ class Codex(CodingAgent):
         **dict.fromkeys(["tool_search", "list_agent_models", "list_mcp_resources"], "tool_search"),
         "list_mcp_resource_templates": "tool_search",
     }
+    arguments: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **CodingAgent.arguments,
+        "workdir": ("workdir", "working_directory"),
+    }
 
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "Stop"),

@@ -75,6 +75,10 @@ class Copilot(CodingAgent):
         **dict.fromkeys(["read_agent", "list_agents"], "task_output"),
         **ClaudeCode.tools,
     }
+    arguments: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **CodingAgent.arguments,
+        "searched": ("paths", "path"),
+    }
 
     settings = Settings(
         events=("preToolUse", "postToolUse", "postToolUseFailure", "agentStop"),

@@ -44,6 +44,10 @@ class Cursor(CodingAgent):
         "StrReplace": "edit",
         **ClaudeCode.tools,
     }
+    arguments: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **CodingAgent.arguments,
+        "workdir": ("working_directory", "cwd"),
+    }
 
     settings = Settings(
         events=tuple(phases),

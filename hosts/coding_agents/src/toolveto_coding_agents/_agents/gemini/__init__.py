@@ -81,6 +81,11 @@ class Gemini(CodingAgent):
         **dict.fromkeys(["get_internal_docs", "list_mcp_resources"], "tool_search"),
         **dict.fromkeys(["list_background_processes", "read_background_output"], "task_output"),
     }
+    arguments: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **CodingAgent.arguments,
+        "workdir": ("dir_path",),
+        "searched": ("dir_path",),
+    }
 
     settings = Settings(
         events=("BeforeTool", "AfterTool", "AfterAgent"),

@@ -25,12 +25,6 @@ from toolveto_coding_agents.agent import (
 
 _PLUGIN = Path("plugins", "toolveto.js")
 _PLUGIN_START = "// toolveto's plugin for opencode."
-#: The arguments that these tools obey. They ignore any other, so no other may sway a verdict.
-_OBEYED = {
-    "bash": ("command", "workdir", "timeout", "description"),
-    "grep": ("pattern", "path", "include"),
-    "glob": ("pattern", "path"),
-}
 
 
 class Opencode(CodingAgent):
@@ -64,6 +58,7 @@ class Opencode(CodingAgent):
         "old_string": ("oldString",),
         "new_string": ("newString",),
         "patch": ("patchText",),
+        "workdir": ("workdir",),
     }
 
     settings = Settings(
@@ -112,9 +107,7 @@ class Opencode(CodingAgent):
         return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
     def uses(self, event: Event) -> list[ToolUse]:
-        given = event.input
-        if obeyed := _OBEYED.get(event.tool):
-            given = {key: given[key] for key in obeyed if key in given}
+        given = dict(event.input)
         if event.tool == "grep" and isinstance(path := given.get("path"), str):
             # Given anything but a folder, grep searches the whole folder that holds it.
             place = Path(event.cwd or "", path)
