@@ -25,6 +25,7 @@ _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 _CAPTURING_HOOK = """\
 #!/bin/sh
+case " $* " in *" --filter "*) exec {hook} "$@" ;; esac
 event=$(mktemp -d {folder}/"$(date +%s%N)"-XXX)
 printf '%s\\n' "$@" >"$event/argv"
 cat >"$event/payload"

@@ -246,3 +246,14 @@ def test_a_key_of_a_built_in_tools_result_is_hidden_too(hook, user_policy, resul
     response = {"answers": {f"Mail {ADDRESS}?": "Yes"}, "count": 0}
     shown = claude_result(hook, "AskUserQuestion", {}, response)
     assert shown == {"answers": answers, "count": 0}
+
+
+@every_host
+def test_a_rule_reads_a_commands_own_output(hook, user_policy, host):
+    is_red = {"result_path": "ci", "op": "equals", "value": "red"}
+    user_policy(rule("flow", after={"scope": "bash", "matcher": is_red}))
+    verdicts = []
+    for output in ('{"ci": "green"}', '{"ci": "red"}'):
+        hook(host, after(host, SHELL[host], {"command": "status"}, output))
+        verdicts.append(hook(host, shell(host, "ls")).verdict(host) == "deny")
+    assert verdicts == [False, True]

@@ -40,18 +40,18 @@ def records():
 def test_what_was_blocked_today_is_one_command(hook, cli):
     hook("claude-code", shell("claude-code", "ls", cwd="/work/shop"))
     hook("claude-code", shell("claude-code", "cat .env", cwd="/work/shop"))
-    hook("codex", shell("codex", "rm -rf ~", cwd="/work/blog", session="t"))
-    hook("codex", stop("codex", cwd="/work/blog", session="t"))
+    hook("gemini", shell("gemini", "rm -rf ~", cwd="/work/blog", session="t"))
+    hook("gemini", stop("gemini", cwd="/work/blog", session="t"))
     shown = cli("audit", "blocked").out
     assert "claude-code, shop" in shown
-    assert "codex, blog" in shown
+    assert "gemini, blog" in shown
     assert '"ls"' not in shown
 
     def commands(*options):
         return [r["args"]["command"] for r in cli("audit", *options, "--format=jsonl").records]
 
     assert commands("blocked") == ["cat .env", "rm -rf ~"]
-    assert commands("blocked", "--host", "codex") == ["rm -rf ~"]
+    assert commands("blocked", "--host", "gemini") == ["rm -rf ~"]
     assert commands("query", "--project", "/work/shop", "--since", "today") == ["ls", "cat .env"]
     assert commands("query", "--project", "/work/sho") == []
     assert commands("blocked", "--until", "yesterday") == []

@@ -81,6 +81,8 @@ class Event(NamedTuple):
     saved_output: str | None = None
     #: The host's account of how the tool failed.
     error: str | None = None
+    #: What the host wrote after a command's output. Rules do not see it, but the model does.
+    footer: str = ""
     #: A command's exit status, if the host gives it outside the response.
     exit_status: int | None = None
     #: The host does not say whether the tool succeeded, so no rule may take it for a success.

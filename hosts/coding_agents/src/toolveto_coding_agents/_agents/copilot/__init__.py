@@ -115,7 +115,8 @@ class Copilot(CodingAgent):
     def replace(self, event: Event, replacement: Replacement) -> Json:
         if event.name == "postToolUseFailure":
             return {}
-        return {"modifiedResult": {"resultType": "success", "textResultForLlm": replacement.text}}
+        shown = replacement.text + event.footer
+        return {"modifiedResult": {"resultType": "success", "textResultForLlm": shown}}
 
     def event_name(self, payload: Json, named: str | None) -> str | None:
         told = (name for field, name in _TELLING_FIELDS.items() if field in payload)
@@ -145,10 +146,12 @@ class Copilot(CodingAgent):
         )
         if self.tools.get(str(payload.get("toolName", event.tool))) != "bash":
             return event
-        ended = _EXIT_LINE.fullmatch(str(event.response).rstrip().rpartition("\n")[2])
-        return event._replace(
-            exit_status=int(ended[1]) if ended else None, is_unconfirmed=not ended
-        )
+        output, _, last_line = str(event.response).rstrip().rpartition("\n")
+        if ended := _EXIT_LINE.fullmatch(last_line):
+            return event._replace(
+                response=output, footer=f"\n{last_line}", exit_status=int(ended[1])
+            )
+        return event._replace(is_unconfirmed=True)
 
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)

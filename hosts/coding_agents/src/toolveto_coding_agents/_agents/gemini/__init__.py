@@ -41,12 +41,13 @@ if TYPE_CHECKING:
 _HOOK_NAME = "toolveto"
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
 _TRACKER_TOOLS = ("create_task", "update_task", "get_task", "list_tasks", "add_dependency")
-#: How Gemini's account of a command starts if the command has not run to its end.
-_UNFINISHED = re.compile(r"(<untrusted_context>\n)?Command (is|was|moved) ")
-#: Gemini fences each text of an MCP result, to warn the model against obeying it.
 _FENCED = re.compile(r"<untrusted_context[^>\n]*>\n(.*)\n</untrusted_context>", re.S)
-_KILLED = re.compile(r"^Signal: (\d+)$", re.M)
-_STATUS_REACH = 500
+#: The lines that Gemini puts after the output of a command that has ended.
+_FOOTER = re.compile(
+    r"(?:\nExit Code: (?P<status>-?\d{1,9}))?(?:\nSignal: (?P<signal>\d{1,9}))?"
+    r"(?:\nBackground PIDs: [\d, ]+)?(?:\nProcess Group PGID: \d+)?\Z"
+)
+_FOOTER_REACH = 2000
 _ON_ONE_FILE = ("read", "write", "edit")
 _SESSION_VARIABLE = "GEMINI_SESSION_ID"
 _EDITOR_VARIABLE = "GEMINI_CLI_IDE_SERVER_PORT"
@@ -136,11 +137,7 @@ class Gemini(CodingAgent):
         event = event._replace(response=content, error=error_text(response.get("error")))
         if event.tool != "run_shell_command" or not isinstance(content, str):
             return event
-        signal = _KILLED.search(content[-_STATUS_REACH:])
-        return event._replace(
-            exit_status=128 + int(signal[1]) if signal else None,
-            is_unconfirmed=bool(_UNFINISHED.match(content)),
-        )
+        return _with_output(event, content)
 
     def with_process(self, event: Event, process: HookProcess) -> Event:
         event = super().with_process(event, process)
@@ -173,8 +170,10 @@ class Gemini(CodingAgent):
         return _denial(reason)
 
     def replace(self, event: Event, replacement: Replacement) -> Json:
-        is_servers_text = event.mcp_names and not replacement.is_withheld
-        return _denial(_fenced(replacement.text) if is_servers_text else replacement.text)
+        is_outside_text = event.mcp_names or event.tool == "run_shell_command"
+        if replacement.is_withheld or not is_outside_text:
+            return _denial(replacement.text)
+        return _denial(_fenced(replacement.text + event.footer))
 
     def keep_going(self, reason: str) -> Json:
         return _denial(reason)
@@ -234,6 +233,19 @@ def _in_every_form(event: Event, use: ToolUse) -> ToolUse:
     if event.tool == "replace" and event.input.get("old_string") != "":
         forms += paths.found_elsewhere(forms, use.cwd or "", event.transcript)
     return use if forms == given else use._replace(args={**use.args, "path": forms})
+
+
+def _with_output(event: Event, account: str) -> Event:
+    """The event with a command's own output and status, from Gemini's account of it."""
+    if fenced := _FENCED.fullmatch(account):
+        account = fenced[1]
+    if not account.startswith("Output: "):  # It was cancelled, or is still running.
+        return event._replace(response=account, is_unconfirmed=True)
+    footer = next(_FOOTER.finditer(account, max(0, len(account) - _FOOTER_REACH)))
+    status = 128 + int(footer["signal"]) if footer["signal"] else int(footer["status"] or 0)
+    output = account[: footer.start()].removeprefix("Output: ")
+    output = "" if output == "(empty)" else output
+    return event._replace(response=output, footer=footer[0], exit_status=status)
 
 
 def _unfenced(part: object) -> object:
