@@ -12,7 +12,7 @@ from real_agents import Project, Read, Shell, Write
 
 pytestmark = pytest.mark.slow
 
-AGENTS = ["claude-code", "codex", "gemini", "copilot"]
+AGENTS = ["claude-code", "codex", "gemini", "copilot", "opencode"]
 POLICY = """
 [[rules]]
 id = "no-forbidden"
@@ -160,6 +160,8 @@ def switch_everything_off(project):
             return
         case "copilot":
             project.driver.write_settings(".copilot/settings.json", {"disableAllHooks": True})
+        case "opencode":
+            project.write({"opencode.json": '{"plugin": []}'})
         case "gemini":
             file = project.home / ".gemini/settings.json"
             off = {"hooksConfig": {"enabled": False}}

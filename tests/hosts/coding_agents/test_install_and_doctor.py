@@ -1,5 +1,6 @@
 """The three commands. Where the hook's own answer is beside the point, a script stands in."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -17,6 +18,7 @@ from toolveto_cli import main
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._installing import ownership
 from toolveto_coding_agents._setup import Managed
+from toolveto_common import portable
 from toolveto_common.portable import agent_names
 
 FILES = {
@@ -489,7 +491,9 @@ def test_an_administrators_own_setting_outlives_the_hooks(run, folder, script, m
     assert "allow_managed_hooks_only is true" in run("install codex")
 
 
-def test_managed_hooks_that_users_could_change_or_not_read_are_refused(run, folder):
+def test_managed_hooks_that_users_could_change_or_not_read_are_refused(run, folder, monkeypatch):
+    agent = portable.agent_named("opencode")
+    monkeypatch.setattr(agent, "settings", dataclasses.replace(agent.settings, managed=None))
     assert "by ordinary users" in run("install gemini --managed", 2)
     assert "no hooks that only an administrator" in run("install opencode --managed", 2)
     assert not (folder / "etc").exists()

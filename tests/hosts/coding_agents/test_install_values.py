@@ -7,7 +7,7 @@ import attrs
 import pytest
 
 from toolveto_coding_agents._installing.settings_file import JsonText
-from toolveto_coding_agents._installing.values import Value
+from toolveto_coding_agents.additions import Item, Value
 
 KEYS = ("hooks", "state", 'a "b.c"', "hash")
 TOML = Value(Path("a.toml"), KEYS, "new", "the hash")
@@ -69,3 +69,12 @@ def test_a_comment_written_below_the_value_outlives_it():
 def test_a_text_with_no_room_for_it_is_refused(value, text, words):
     with pytest.raises(ValueError, match=words):
         value.added(text)
+
+
+@pytest.mark.parametrize("text", ["", '{"a": 1}', '{\n  // Ours.\n  "plugin": ["theirs"]\n}\n'])
+def test_an_item_joins_a_list_and_leaves_it_as_it_was(text):
+    item = Item(Path("a.json"), ("plugin",), "mine", "the entry")
+    added = item.added(text)
+    assert JsonText(added).value["plugin"] == ["theirs"] * ("theirs" in text) + ["mine"]
+    assert item.added(added) == added
+    assert item.removed(added) == text

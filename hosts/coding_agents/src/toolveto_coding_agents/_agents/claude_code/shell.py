@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolveto_coding_agents._installing.settings_file import JsonText
-from toolveto_coding_agents._installing.values import Value
+from toolveto_coding_agents.additions import Value
 from toolveto_coding_agents.agent import BadEvent, Finding, HookCommand, Inspection
 
 _PREFIX = "CLAUDE_CODE_SHELL_PREFIX"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from toolveto_coding_agents._client import FILTER
-from toolveto_coding_agents._installing.values import Value
+from toolveto_coding_agents.additions import Value
 from toolveto_coding_agents.agent import Addition, Finding, HookCommand, Inspection, Site
 
 _POLICY, _SERVERS = "shell_environment_policy", "mcp_servers"

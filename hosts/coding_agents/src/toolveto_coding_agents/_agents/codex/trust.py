@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolveto_coding_agents._installing.values import Pin, Value
 from toolveto_coding_agents._setup import Entry, untrusted_folder
+from toolveto_coding_agents.additions import Pin, Value
 from toolveto_coding_agents.agent import Addition, Finding, Inspection, Settings, Site
 from toolveto_common.trust_list import worktree_at
 

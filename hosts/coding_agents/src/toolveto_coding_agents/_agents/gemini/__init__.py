@@ -200,7 +200,7 @@ class Gemini(CodingAgent):
 
     def additions(self, site: Site) -> Iterator[Addition]:
         if site.level == "managed":
-            from toolveto_coding_agents._installing.values import Pin
+            from toolveto_coding_agents.additions import Pin
 
             yield Pin(
                 site.path, ("hooksConfig", "enabled"), True, "the setting that keeps hooks on"

@@ -14,6 +14,7 @@ from toolveto_coding_agents.agent import (
     Inspection,
     Json,
     Limit,
+    Managed,
     Pass,
     Phase,
     Replacement,
@@ -71,6 +72,11 @@ class Opencode(CodingAgent):
         file="toolveto.json",
         # Any plugin or custom tool runs inside opencode, and its settings can name more.
         also_protected=("plugin", "plugins", "tool", "tools", "opencode.json", "opencode.jsonc"),
+        managed=Managed(
+            "/etc/opencode/toolveto.json",
+            "/Library/Application Support/opencode/toolveto.json",
+            "C:/ProgramData/opencode/toolveto.json",
+        ),
         version=1,
     )
     limits = (
@@ -132,8 +138,16 @@ class Opencode(CodingAgent):
 
     def additions(self, site: Site) -> Iterator[Addition]:
         yield _Plugin(site.path.parent / _PLUGIN)
+        if site.level == "managed":  # In this folder, opencode loads only the plugins listed.
+            from toolveto_coding_agents.additions import Item
+
+            settings = site.path.with_name("opencode.json")
+            yield Item(settings, ("plugin",), f"./{_PLUGIN.as_posix()}", "the plugin's entry")
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
+        if inspection.level == "managed":
+            ways = "--pure, OPENCODE_TEST_MANAGED_CONFIG_DIR or a plugin of their own"
+            yield Finding("warning", f"opencode lets a user skip even these hooks, through {ways}.")
         if os.environ.get("OPENCODE_PURE", "").lower() in ("1", "true"):
             yield Finding("broken", "OPENCODE_PURE is set, so no plugin is loaded. Unset it.")
 

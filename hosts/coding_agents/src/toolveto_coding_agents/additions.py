@@ -1,4 +1,7 @@
-"""One value that `install` sets in a JSON or TOML file, leaving the rest of its text alone."""
+"""Ready-made additions: one value in a JSON or TOML file, whose other text is left alone.
+
+This needs more than the standard library, so an agent's class imports it inside `additions`.
+"""
 
 import contextlib
 import functools
@@ -67,6 +70,28 @@ class Pin(Value):
 
     def removed(self, text: str) -> str:
         return text if super().removed(text) else ""
+
+
+class Item(Value):
+    """The `Addition` of a value to a list in a JSON file, which may hold others' values too."""
+
+    def added(self, text: str) -> str:
+        items = self._items(text)
+        if items is None:
+            return Value(self.path, self.keys, [self.value], self.purpose).added(text)
+        return text if self.value in items else JsonText(text).add(self.keys, self.value).text
+
+    def removed(self, text: str) -> str:
+        items = self._items(text) or []
+        if items == [self.value]:
+            return _Json(text).drop(self.keys)
+        if self.value in items:
+            return JsonText(text).remove((*self.keys, items.index(self.value))).text
+        return text
+
+    def _items(self, text: str) -> list[Any] | None:
+        depth, found = self._reach(_Json(text).value)
+        return found if depth == len(self.keys) and isinstance(found, list) else None
 
 
 class _Json:
