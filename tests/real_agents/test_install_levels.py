@@ -182,7 +182,10 @@ def test_a_users_settings_do_not_switch_off_the_administrators_hooks(tmp_path, a
     machine.shell(shlex.join([*installing, "-p", "admin.toml"]), check=True)
     environment = dict(machine.environment)
     switch_everything_off(machine)
+    written = {file: file.read_bytes() for file in machine.root.glob("etc/opencode/*.json")}
     assert_enforced(machine)
+    for file, content in written.items():  # opencode adds `$schema` to settings that it can write.
+        file.write_bytes(content)
     machine.environment = environment
     machine.shell(f"toolveto uninstall {agent} --managed", check=True)
     assert [each for each in (machine.root / "etc").glob("*/**/*") if each.is_file()] == []
