@@ -77,6 +77,20 @@ def write_history(path: Path, count: int) -> str:
     return str(path)
 
 
+def write_transcript(path: Path, count: int) -> str:
+    """A Claude Code session, in which each result is 2 kB and one in 10,000 is 5 MB."""
+    with path.open("w") as file:
+        for n, call in enumerate(calls(count)):
+            about = {"sessionId": call["session"], "cwd": "/srv/project", "timestamp": 1.8e9 + n}
+            name, text = call["tool"].title(), "ok " * (700 if n % 10_000 else 1_700_000)
+            use = {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": call["args"]}
+            result = {"type": "tool_result", "tool_use_id": f"toolu_{n}", "content": text}
+            for kind, block in ("assistant", use), ("user", result):
+                record = {"type": kind, "message": {"role": kind, "content": [block]}, **about}
+                file.write(json.dumps(record) + "\n")
+    return str(path)
+
+
 def write_audit_log(path: Path, count: int) -> str:
     with Guard.from_dict({"rules": [{"kind": "audit", "scope": "*", "path": str(path)}]}) as guard:
         for call in calls(count):
@@ -132,6 +146,12 @@ def main(count: int) -> int:
             seconds, peak = measure("diff", str(old), str(new), trace, status=1)
             rate = count // 10 / seconds
             print(f"diff, {label:16} {rate:7,.0f} calls a second, {peak:.0f} MiB")
+        transcript = write_transcript(folder / "transcript", count // 10)
+        argv = ["replay", "-p", str(old), "--format", "summary", transcript]
+        seconds, peak = measure(*argv, status=0)
+        size = Path(transcript).stat().st_size / 1e6
+        rate = count // 10 / seconds
+        print(f"replay, transcript     {rate:7,.0f} calls a second, {peak:.0f} MiB ({size:.0f} MB)")
     return int(missed)
 
 

@@ -118,7 +118,7 @@ class Finisher:
         result = Result(event.streamed.printed, error) if event.streamed else output.result(error)
         facts: dict[str, Any] = {
             "shown_as_text": result.shown_as_text,
-            "unconfirmed": event.is_unconfirmed and event.exit_status is None,
+            "unconfirmed": _is_unconfirmed(event),
         }
         for pending in await self._pending_calls(event, uses):
             result = await pending.finish(attrs.evolve(result, **facts))
@@ -172,7 +172,12 @@ class Finisher:
 def result_of(event: Event, uses: list[ToolUse]) -> Result:
     """What rules see of the tool's response in an event."""
     output = Output(event)
-    return output.result(_error_of(event, uses[0], output))
+    result = output.result(_error_of(event, uses[0], output))
+    return attrs.evolve(result, unconfirmed=True) if _is_unconfirmed(event) else result
+
+
+def _is_unconfirmed(event: Event) -> bool:
+    return event.is_unconfirmed and event.exit_status is None
 
 
 def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:

@@ -6,6 +6,7 @@ code make the calls and results, so that a replay cannot differ from the hook.
 
 import functools
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ import attrs
 
 from toolveto import Call, Guard, Result, ToolError, thaw
 from toolveto_coding_agents._calls import CallBuilder, login_name
-from toolveto_coding_agents._events import BadEvent, Event, Json
+from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json
 from toolveto_coding_agents._finishing import result_of
 from toolveto_coding_agents._uses import ToolUse
 from toolveto_coding_agents.agent import CodingAgent
@@ -104,7 +105,13 @@ class TranscriptReader(Reader):
         name = next(name for name, each in agent.phases.items() if each == phase)
         payload = cls.payload(request) | (cls.result_fields(reply) if reply else {})
         event = agent.read({"hook_event_name": name, **payload})
-        return event._replace(root=request.root, cwd=event.cwd or request.root)
+        if not (folder := request.root or request.cwd):
+            return event
+        # This process's other variables say nothing of how the agent was run.
+        moved = agent.settings.folder_variable
+        environ = {moved: os.environ[moved]} if moved and moved in os.environ else {}
+        process = HookProcess(folder, environ | {agent.root_variable: folder})
+        return agent.with_process(event, process)
 
     @classmethod
     def _result(cls, request: Request, reply: Reply, uses: list[ToolUse]) -> Result:
@@ -128,7 +135,7 @@ class TranscriptReader(Reader):
         """A copy of the step for each of an event's calls."""
 
         def readings(guard: Guard) -> Sequence[Sequence[Call]]:
-            builder = CallBuilder(guard, cls._coding_agent(), user)
+            builder = _builder(guard, cls._coding_agent(), user)
             return [[with_context(each) for each in builder.readings(event, use)] for use in uses]
 
         def with_context(call: Call) -> Call:
@@ -138,6 +145,10 @@ class TranscriptReader(Reader):
             step._replace(call=calls[0], readings=readings, position=position)
             for position, calls in enumerate(readings(_guard_without_rules()))
         ]
+
+
+# A builder indexes the names in its guard's rules.
+_builder = functools.lru_cache(maxsize=32)(CallBuilder)
 
 
 @functools.cache

@@ -21,6 +21,7 @@ from toolveto_common.replaying.trace import (
 _VERSION = 1
 _MOST_PAUSED = 10_000
 _NO_RESULT = Result()
+_ABRIDGED = "has arguments that the log cut short. --history has them whole."
 _WHAT_IS_MISSING = (
     "is an audit log, so its arguments are masked and its results are absent, "
     "as is context. Rules that read them may decide otherwise here."
@@ -39,6 +40,8 @@ class AuditLog:
         # Resuming makes a new decision id, so a paused call is known by what it says,
         # and then by its host's id if it has one.
         self._paused: OrderedDict[str, dict[str | None, Step]] = OrderedDict()
+        # A retry that was approved has its request's id, though its text and id may be new.
+        self._requests: dict[str, list[tuple[str, str | None]]] = {}
 
     def add(self, record: dict[str, Any], file: str, line: int) -> None:
         """Take one record. Raises ValueError."""
@@ -67,6 +70,8 @@ class AuditLog:
                 result_known="nothing",
                 logged=_logged(record, self._breaks),
             )
+            if record.get("abridged"):
+                self._notes.add(f"{file}:{line}", _ABRIDGED)
             self._decide(record, key, step)
         elif record["event"] not in ("decision", "stop"):
             self._notes.add_unread(f"{file}:{line}", "has an unknown event. It is skipped.")
@@ -86,10 +91,11 @@ class AuditLog:
 
     def _decide(self, record: dict[str, Any], key: str | None, step: Step) -> None:
         if record.get("outcome") == "paused":
-            self._pause(step)
+            self._pause(step, name_at(record, "request_id"))
             return
         if self._paused:
             self._resume(step.call, was_answered=bool(record.get("approver")))
+            self._settle(name_at(record, "request_id"))
         # An admitted call is denied under the same id if its caller leaves or an observer fails.
         self._pairing.withdraw(key)
         if step.denied:
@@ -97,14 +103,25 @@ class AuditLog:
         else:
             self._pairing.add(key, step)
 
-    def _pause(self, step: Step) -> None:
+    def _pause(self, step: Step, request_id: str | None) -> None:
         content = _content(step.call)
         alike = self._paused.setdefault(content, {})
         alike.setdefault(step.call.id, step)
+        if request_id:
+            self._requests.setdefault(request_id, []).append((content, step.call.id))
+            if len(self._requests) > _MOST_PAUSED:
+                del self._requests[next(iter(self._requests))]
         if len(alike) > _MOST_PAUSED or len(self._paused) > _MOST_PAUSED:
             oldest = content if len(alike) > _MOST_PAUSED else next(iter(self._paused))
             for unanswered in self._paused.pop(oldest).values():
                 self._pairing.add_finished(_late(unanswered))
+
+    def _settle(self, request_id: str | None) -> None:
+        for content, call_id in self._requests.pop(request_id or "", ()):
+            if alike := self._paused.get(content):
+                alike.pop(call_id, None)
+                if not alike:
+                    del self._paused[content]
 
     def _resume(self, call: Call, *, was_answered: bool) -> None:
         content = _content(call)
@@ -121,7 +138,7 @@ def _call(record: dict[str, Any], tool: str, decision_id: str | None) -> Call:
     host_id = name_at(record, "call_id")
     # A call past a limit is logged without its arguments, and any policy would deny it again.
     is_past_limit = record.get("rule") == "limit" and not record.get("args")
-    other_cwds = _texts(record.get("other_cwds"))
+    context = {"other_cwds": _texts(record.get("other_cwds")), "host": name_at(record, "host")}
     return Call(
         tool,
         table_at(record, "args"),
@@ -132,7 +149,7 @@ def _call(record: dict[str, Any], tool: str, decision_id: str | None) -> Call:
         cwd=name_at(record, "cwd"),
         root=name_at(record, "root"),
         aliases=_texts(record.get("aliases")),
-        context={"other_cwds": other_cwds} if other_cwds else None,
+        context={key: value for key, value in context.items() if value} or None,
         excess=name_at(record, "reason") if is_past_limit else None,
     )
 
@@ -149,7 +166,10 @@ def _logged(record: dict[str, Any], breaks: int) -> Logged:
         verdicts = () if record.get("rule") == "guard" else ("deny",)
     rules = frozenset(_texts([each.get("rule") for each in (record, *asks)]))
     policies, failed = _texts(record.get("policies")), bool(record.get("failed"))
-    return Logged(verdicts, rules, policies, failed, "aliases" in record, breaks)
+    is_abridged = bool(record.get("abridged"))
+    return Logged(
+        verdicts, rules, policies, failed, "aliases" in record, breaks, False, is_abridged
+    )
 
 
 def _texts(value: object) -> tuple[str, ...]:

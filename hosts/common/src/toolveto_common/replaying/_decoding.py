@@ -69,7 +69,8 @@ def open_text(
     head = file.read(_HEAD_BYTES)
     buffered = io.BufferedReader(_Rewound(head, file, before_read))
     if not head.startswith(_GZIP):
-        with io.TextIOWrapper(buffered, encoding_of(head), _MARK_BAD_BYTES) as text:
+        encoding = encoding_of(head.strip(b"\0") and head)  # A crash may leave a run of zeros.
+        with io.TextIOWrapper(buffered, encoding, _MARK_BAD_BYTES) as text:
             yield text
         return
     try:

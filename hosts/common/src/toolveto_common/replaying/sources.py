@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from toolveto_common import output
+from toolveto_common import default_log, output
 from toolveto_common.errors import InputError
 from toolveto_common.replaying._decoding import open_text
 from toolveto_common.replaying._documents import read_values
@@ -39,7 +39,7 @@ _STEPS_AT_A_TIME = 200
 
 
 def traces_argument(command: F) -> F:
-    """A decorator for TRACE... and --history. The command gets `traces` and `history`."""
+    """A decorator for TRACE..., --history and --log. The command gets `traces` and `history`."""
 
     @click.argument("traces", metavar="[TRACE]...", nargs=-1)
     @click.option(
@@ -51,8 +51,14 @@ def traces_argument(command: F) -> F:
         help="Read this project's sessions of every coding agent, or of one.",
     )
     @click.option("--all-projects", is_flag=True, help="With --history, read every project's.")
+    @click.option("--log", is_flag=True, help="Read the log that hooks keep, of every project.")
     @functools.wraps(command)
-    def run(traces: tuple[str, ...], agent: str | None, all_projects: bool, **others: Any) -> Any:
+    def run(
+        traces: tuple[str, ...], agent: str | None, all_projects: bool, log: bool, **others: Any
+    ) -> Any:
+        if log and agent is not None:
+            raise click.UsageError("--log and --history hold the same calls. Give one of them.")
+        traces += _files_of_default_log() if log else ()
         if agent is None and not traces:
             raise click.UsageError("Missing argument 'TRACE...'. Name a file, or give --history.")
         if agent is None and all_projects:
@@ -64,6 +70,14 @@ def traces_argument(command: F) -> F:
         return command(traces=traces, history=history, **others)
 
     return cast(F, run)
+
+
+def _files_of_default_log() -> tuple[str, ...]:
+    newest = default_log.path()
+    if not newest.exists():
+        raise InputError(f"{newest}: no hook has logged a call yet. Use --history.")
+    older = newest.with_name(f"{newest.name}.old").glob("*.jsonl")
+    return tuple(map(str, [*sorted(older), newest]))
 
 
 def _project_here() -> Path:

@@ -74,6 +74,8 @@ class Logged(NamedTuple):
     breaks: int
     #: Whether it is replayed after calls that came later.
     is_late: bool = False
+    #: Whether long arguments were cut, or a file's text was left out.
+    is_abridged: bool = False
 
 
 class Step(NamedTuple):

@@ -15,6 +15,7 @@ _USUAL_MARKS = ("[REDACTED:", "[TOKEN:", "[env]")
 
 # Each of these texts completes "Rule X ...".
 _MASKED = "reads an argument that is masked in the log. Use a trace that has its value."
+_ABRIDGED = "reads arguments, and the log cut this call's short. Use --history."
 _REWRITTEN = "may have rewritten the arguments before they were logged. Use a trace."
 _NO_CONTEXT = "may read the call's context, which the log lacks. Use a trace that has it."
 _NO_PLACE = "may read the call's folder or aliases, which the log lacks. Use a trace that has them."
@@ -27,6 +28,8 @@ _UNSURE_CALL = "remembers an earlier call that cannot be replayed as it happened
 _NO_START = "remembers calls, and earlier records are missing. Name all the log's files, in order."
 _NOT_LOGGED = "remembers calls that the audit rule leaves out. Widen its scope, or use a trace."
 _FAILED = "failed, so its opinion is unknown. Run replay to see why."
+
+_CUT = re.compile(r"…|\[[\d,]+ characters\]")
 
 
 class _Flaw(NamedTuple):
@@ -133,6 +136,8 @@ class Gaps:
             return _REWRITTEN
         if "context" in part.inputs:
             return _NO_CONTEXT
+        if step.logged.is_abridged and _may_be_cut(part, step.call):
+            return _ABRIDGED
         if not step.logged.has_place:
             is_named = part.scope.includes(step.call) or part.remembers.includes(step.call)
             if not is_named or part.inputs & {"cwd", "root", "aliases"}:
@@ -171,6 +176,13 @@ class Gaps:
         """Whether a log shows where a relative path began, which is at `cwd` or `other_cwds`."""
         others = json_text.dump(list(call.context.get("other_cwds", ())))
         return call.cwd is not None and not self._mark.search(others)
+
+
+def _may_be_cut(part: Part, call: Call) -> bool:
+    """Whether a rule reads an argument that a bounded log dropped, cut or replaced by its size."""
+    if ANY_ARGUMENT in part.arguments or not part.arguments <= call.args.keys():
+        return bool(part.arguments)
+    return bool(_CUT.search(json_text.dump_readable([call.args[name] for name in part.arguments])))
 
 
 def _owner(part: Part, step: Step) -> str | None:

@@ -64,7 +64,8 @@ class _Written:
     id: str
     call: _Call
     line: int
-    #: When it was made. Known once Codex has recorded it.
+    #: Whether Codex has recorded it, and when it was then made.
+    is_recorded: bool = False
     time: object = None
     #: Whether its request has gone to the timeline without waiting for that.
     is_given_out: bool = False
@@ -302,17 +303,17 @@ class CodexReader(TranscriptReader):
         if written is None or written.call.input is None:
             yield self._request(call_id, call, time)
             yield reply
-        elif written.time is None:
+        elif not written.is_recorded:
             if not written.is_given_out:
                 yield self._request(written.id, written.call, time, written.line)
             yield reply._replace(id=written.id)
         if written:
-            written.time = time
+            written.is_recorded, written.time = True, time
 
     def _place_of(self, call: _Call) -> _Written | None:
         """The place in a script that made a recorded call. None for a later round of a loop."""
         running = [each for script in self._scripts.values() for each in script.calls]
-        unrecorded = [each for each in (*running, *self._late) if each.time is None]
+        unrecorded = [each for each in (*running, *self._late) if not each.is_recorded]
         if alike := next((each for each in unrecorded if each.call.is_like(call)), None):
             return alike
         if computing := next((each for each in unrecorded if each.may_be(call.tool)), None):
@@ -320,7 +321,7 @@ class CodexReader(TranscriptReader):
         if any(each.call.is_like(call) or each.may_be(call.tool) for each in running):
             return None
         # A hook rewrote it.
-        return next((e for e in running if e.time is None and e.call.tool == call.tool), None)
+        return next((e for e in running if not e.is_recorded and e.call.tool == call.tool), None)
 
     def _end_script(self, script_id: str, texts: list[str]) -> Iterator[Request | Reply]:
         """The calls of a script that Codex has no record of, given the texts of its output."""
@@ -330,11 +331,11 @@ class CodexReader(TranscriptReader):
         for each in calls:
             time = each.time or time
             if each.call.input is None:
-                if _BLOCKED in output or (each.time is None and '"session_id":' not in output):
+                if _BLOCKED in output or (not each.is_recorded and '"session_id":' not in output):
                     self.transcript.skip(_COMPUTED, each.line)
-                elif each.time is None:
+                elif not each.is_recorded:
                     self._late.append(each)
-            elif each.time is None:
+            elif not each.is_recorded:
                 each.is_given_out = True
                 yield self._request(each.id, each.call, time, each.line)
                 if error:
@@ -349,7 +350,7 @@ class CodexReader(TranscriptReader):
         """Stop waiting for Codex to record the oldest calls of scripts that have ended."""
         for _ in range(count):
             oldest = self._late.pop(0)
-            if oldest.call.input is None and oldest.time is None:
+            if oldest.call.input is None and not oldest.is_recorded:
                 self.transcript.skip(_COMPUTED, oldest.line)
 
 

@@ -62,6 +62,10 @@ class CopilotReader(TranscriptReader):
         return Request(call_id, tool, given, self._session, time, self._cwd, self._root, agent)
 
     @classmethod
+    def payload(cls, request: Request) -> Json:
+        return {**super().payload(request), "toolName": request.tool}
+
+    @classmethod
     def result_fields(cls, reply: Reply) -> Json:
         if reply.error:
             return {"error": reply.error}

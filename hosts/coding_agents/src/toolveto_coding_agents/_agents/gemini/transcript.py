@@ -13,7 +13,7 @@ from toolveto_coding_agents.transcripts import Reply, Request, Transcript, Trans
 _MCP_TITLE = re.compile(r"(?P<tool_name>\S+) \((?P<server_name>.+) MCP Server\)")
 _REFUSAL = re.compile(
     r"Tool execution (blocked|denied|for .* (denied|requires))"
-    r"|\[Operation Cancelled\]|Tool \".*\" not"
+    r"|\[Operation Cancelled\]|Tool \".*\" not|Path not in workspace"
 )
 
 
@@ -73,6 +73,8 @@ class GeminiReader(TranscriptReader):
 
     def _request(self, call_id: str, call: Json, message: Json) -> Request:
         title = _MCP_TITLE.fullmatch(str(call.get("displayName")))
+        path = self.transcript.path
+        extra = {"transcript_path": path and str(path), "mcp_context": title and title.groupdict()}
         return Request(
             call_id,
             call["name"],
@@ -81,7 +83,7 @@ class GeminiReader(TranscriptReader):
             message.get("timestamp") or call.get("timestamp"),
             self._root,
             self._root,
-            extra={"mcp_context": title.groupdict()} if title else None,
+            extra=extra,
         )
 
     @classmethod

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from toolveto_coding_agents.agent import (
     Addition,
@@ -23,6 +23,9 @@ from toolveto_coding_agents.agent import (
     ToolUse,
     text,
 )
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.transcripts import TranscriptReader
 
 _PLUGIN = Path("plugins", "toolveto.js")
 _PLUGIN_START = "// toolveto's plugin for opencode."
@@ -43,7 +46,8 @@ class Opencode(CodingAgent):
         **dict.fromkeys(["read", "lsp"], "read"),
         "write": "write",
         **dict.fromkeys(["edit", "multiedit"], "edit"),
-        "apply_patch": "patch",
+        **dict.fromkeys(["apply_patch", "patch"], "patch"),
+        "list": "list_dir",
         "grep": "grep",
         "glob": "glob",
         "webfetch": "webfetch",
@@ -143,6 +147,11 @@ class Opencode(CodingAgent):
 
             settings = site.path.with_name("opencode.json")
             yield Item(settings, ("plugin",), f"./{_PLUGIN.as_posix()}", "the plugin's entry")
+
+    def transcript_reader(self) -> "type[TranscriptReader]":
+        from toolveto_coding_agents._agents.opencode.transcript import OpencodeReader
+
+        return OpencodeReader
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         if inspection.level == "managed":
