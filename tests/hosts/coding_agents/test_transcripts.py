@@ -367,6 +367,25 @@ def test_a_slow_or_rewritten_command_counts_once(replay):
     assert ["error" in each["result"] for each in outcome.records] == [False, True]
 
 
+@pytest.mark.parametrize(("program", "judged"), [("bash -i", [RESET]), ("python", [])])
+def test_what_is_typed_into_a_shell_is_judged(replay, program, judged):
+    typed = {"session_id": 7, "chars": f"{RESET}\n"}
+    direct = [
+        function("exec_command", cmd=program),
+        returns("Chunk ID: a\nProcess running with session ID 7\nOutput:\n"),
+        function("write_stdin", "b", **typed),
+    ]
+    scripted = [
+        script(f"text(await tools.exec_command({{cmd: '{program}'}}))"),
+        returns('Script completed\n{"session_id":7}'),
+        script(f"await tools.write_stdin({json.dumps(typed)})") | {"call_id": "b"},
+    ]
+    for items in direct, scripted:
+        outcome = replay(rollout(*items))
+        assert commands(outcome) == [program, *judged]
+        assert ("types into a running program" in outcome.err) == (not judged)
+
+
 def test_older_rollouts_are_read(replay, write):
     old_output = json.dumps({"output": "FAILED", "metadata": {"exit_code": 1}})
     running = "Chunk ID: a\nProcess running with session ID 7\nOutput:\n"

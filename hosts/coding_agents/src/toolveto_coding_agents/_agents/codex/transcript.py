@@ -25,6 +25,7 @@ from toolveto_coding_agents.transcripts import (
 _ENVELOPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _SHELL_TOOLS = ("exec_command", "shell", "shell_command", "container.exec", "local_shell")
 _SHELL = re.compile(r"(?:.*[/\\])?(?:(?:ba|z|da)?sh|pwsh|powershell|cmd)(?:\.exe)?", re.I)
+_BARE_SHELL = re.compile(r"\s*(?:\S*/)?(?:ba|z|da)?sh(?:\s+-[-\w]+)*\s*")
 _SCRIPT_FLAGS = ("-lc", "-c", "-command", "/c")
 _FOLDER = re.compile(r"<cwd>(.+?)</cwd>|Current working directory: (.+)")
 
@@ -96,11 +97,13 @@ class CodexReader(TranscriptReader):
         self._root: str | None = None
         self._cwd: str | None = None
         self._time: object = None
-        #: The model's own calls, with the tool of each. None for one that no hook sees.
-        self._direct: dict[str, str | None] = {}
+        #: The model's own calls, by id. None for one that is not judged.
+        self._direct: dict[str, _Call | None] = {}
         #: The call that started each running process, and the process that a poll is about.
         self._processes: dict[str, str] = {}
         self._polls: dict[str, str] = {}
+        #: The calls that started shells which read what is typed, by process.
+        self._shells: dict[str, _Call] = {}
         self._scripts: dict[str, _Script] = {}
         #: The calls of ended scripts that Codex may yet record, as it does a slow command.
         self._late: list[_Written] = []
@@ -231,23 +234,29 @@ class CodexReader(TranscriptReader):
             name = f"{namespace.removesuffix('__')}__{name.removeprefix('__')}"
         elif namespace != "functions":
             name = namespace + name
-        self._direct[call_id] = None
-        if self._is_unseen(name, given):
-            self._polls[call_id] = str(given.get("session_id"))
-        else:
-            call = _as_the_hook_sees(name, given)
-            self._direct[call_id] = call.tool
+        self._direct[call_id] = call = self._as_judged(name, given)
+        if call:
             yield self._request(call_id, call, self._time)
+        else:
+            self._polls[call_id] = str(given.get("session_id"))
 
-    def _is_unseen(self, name: str, given: Any) -> bool:
-        """Whether a call fires no hook, because it only carries on an earlier one."""
+    def _as_judged(self, name: str, given: Any) -> _Call | None:
+        """A call as it is judged. None if it is not, since it only carries on an earlier one."""
         if not isinstance(given, dict):
-            return False
-        if name == "write_stdin" and given.get("chars"):
+            return _as_the_hook_sees(name, given)
+        if name != "write_stdin":
+            return None if name == "wait" and "cell_id" in given else _as_the_hook_sees(name, given)
+        if typed := str(given.get("chars") or "").strip():
+            if shell := self._shells.get(str(given.get("session_id"))):
+                return shell._replace(input={"command": typed})
             self.transcript.remark(
-                "types into a running command, which no hook sees. It is left out."
+                "types into a running program other than a shell. It is left out."
             )
-        return name == "write_stdin" or (name == "wait" and "cell_id" in given)
+        return None
+
+    def _note_running(self, process: str, call: _Call | None) -> None:
+        if call and call.tool == "Bash" and _BARE_SHELL.fullmatch(str(call.input["command"])):
+            self._shells.setdefault(process, call)
 
     def _direct_output(self, call_id: str, output: Any) -> Iterator[Reply]:
         if isinstance(output, dict):
@@ -257,21 +266,19 @@ class CodexReader(TranscriptReader):
             if process not in self._processes:
                 return
             call_id = self._processes[process]
-        header = _HEADER.match(text)
+        call, header = self._direct.get(call_id), _HEADER.match(text)
+        is_patch = call is not None and call.tool == "apply_patch"
         if running := header and _STILL_RUNNING.search(header[0]):
-            self._processes[running[1]] = call_id
+            self._processes.setdefault(running[1], call_id)
+            self._note_running(running[1], call)
         elif header:
             status = _EXIT_STATUS.search(header[0])
-            is_patch = self._direct.get(call_id) == "apply_patch"
             reply = Reply(call_id, text if is_patch else text[header.end() :])
             yield _with_status(reply, int(status[1]), is_patch) if status else reply
         elif _REFUSAL.match(text):
             yield Reply(call_id, error=text, is_refusal=True)
         elif (fields := _object_in(text)) and isinstance(fields.get("metadata"), dict):
-            reply, is_patch = (
-                Reply(call_id, fields.get("output")),
-                self._direct.get(call_id) != "Bash",
-            )
+            reply = Reply(call_id, fields.get("output"))
             yield _with_status(reply, fields["metadata"].get("exit_code"), is_patch)
         else:
             yield Reply(call_id, text, text if _FAILURE.match(text) else None)
@@ -280,11 +287,12 @@ class CodexReader(TranscriptReader):
 
     def _written(self, call_id: str, site: Site) -> _Written | None:
         name = site.tool or ""
-        if self._is_unseen(name, {} if site.input is None else site.input):
-            return None
         # A script writes `clock__curr_time` where the hook gets `clockcurr_time`.
         name = name if name.startswith("mcp__") else name.replace("__", "", 1)
-        call = _as_the_hook_sees(name, site.input)
+        # A poll's process is usually computed. That matters only if it may be a shell.
+        is_poll = name == "write_stdin" and site.input is None and not self._shells
+        if is_poll or not (call := self._as_judged(name, site.input)):
+            return None
         call = call._replace(input=None) if site.input is None else call
         return _Written(call_id, call, self.transcript.line)
 
@@ -337,6 +345,8 @@ class CodexReader(TranscriptReader):
                     self._late.append(each)
             elif not each.is_recorded:
                 each.is_given_out = True
+                for process in re.findall(r'"session_id": ?(\d+)', output):
+                    self._note_running(process, each.call)
                 yield self._request(each.id, each.call, time, each.line)
                 if error:
                     yield Reply(each.id, error=error.strip(), is_refusal=_BLOCKED in error)
