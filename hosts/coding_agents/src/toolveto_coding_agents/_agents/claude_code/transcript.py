@@ -73,7 +73,7 @@ class ClaudeCodeReader(TranscriptReader):
         self._root = self._root or self._cwd
         if record.get("type") in _TURNS:
             yield from self._turn(record, record, is_copy=False)
-        elif record.get("type") == "progress":
+        else:
             for turn in _turns_in(record.get("data")):
                 yield from self._turn(turn, record, is_copy=True)
 
