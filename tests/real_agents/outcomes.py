@@ -11,11 +11,7 @@ from real_agents.scenarios import SCENARIOS
 from support import ROOT
 
 #: Faults of toolveto's that are yet to be fixed. A cell that is listed must fail.
-EXPECTED_FAILURES = {
-    ("failure_redacted", "claude-agent-sdk"),
-    ("mcp_error_redacted", "claude-agent-sdk"),
-    ("mcp_error_redacted", "copilot"),
-}
+EXPECTED_FAILURES = set()
 
 #: What happens where no setting, rewrite or proxy reaches. None if the scenario cannot arise.
 LIMITS = {

@@ -189,3 +189,14 @@ def test_codexs_exit_status_is_recovered(options, call, project_for):
     )
     assert run.reached(passing)
     assert not run.reached(needless)
+
+
+def test_copilot_still_reads_a_background_command_with_no_hook(tmp_path):
+    """A stated limit. When this fails, Copilot has changed, and the limit can go."""
+    policy = '[[rules]]\nkind = "dlp"\nscope = "*"\npatterns = { code = "zq-[0-9]{4}" }\n'
+    project = Project("copilot", tmp_path, policy=policy, files={"code": "zq-1234\n"})
+    behind = {"command": "sleep 1; cat code", "description": "Wait", "mode": "async"}
+    run = project.run(Raw("bash", behind), waited := Shell("sleep 3; cat code"))
+    assert "[REDACTED:code]" in run.result(waited)
+    assert "zq-1234" in run.sent
+    assert "background command" in project.shell("toolveto doctor copilot").stdout

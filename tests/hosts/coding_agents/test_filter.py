@@ -271,6 +271,13 @@ def test_codexs_settings_are_restored_exactly(text, tmp_path):
             assert after["mcp_servers"][name]["args"] == ["codex", "--filter", "mcp", *own]
 
 
+@pytest.mark.parametrize("args", ["[]", '["b","c"]', '[\n  "b" // Why.\n]'])
+def test_copilots_servers_are_restored_exactly(args, home):
+    text = f'{{"mcpServers": {{"a": {{"command": "a", "args": {args}}}, "w": {{"url": "u"}}}}}}'
+    after = round_trip("copilot", home / ".copilot/mcp-config.json", text)
+    assert f'"command": "{HOOK}", "args": ["copilot", "--filter", "mcp", "a"' in after
+
+
 @pytest.mark.parametrize("variables", [None, {"A": "1"}, {"CLAUDE_CODE_SHELL_PREFIX": "/mine"}])
 def test_claude_codes_settings_are_restored_exactly(variables, tmp_path, monkeypatch):
     monkeypatch.setenv("CLAUDE_CODE_SHELL_PREFIX", "/exported")

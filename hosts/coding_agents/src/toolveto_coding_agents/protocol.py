@@ -1,5 +1,10 @@
 """A guard that speaks one coding agent's hook protocol."""
 
+import os
+import weakref
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 from toolveto import Guard, ToolvetoError
 from toolveto_coding_agents._admitting import Admitter, OpenCalls, Refused
 from toolveto_coding_agents._agents import agent_named
@@ -9,6 +14,9 @@ from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
 from toolveto_coding_agents._sessions import Sessions
 from toolveto_common.hook_inbox import HookInbox
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents._filter.in_program import ProgramFilter
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts"]
 
@@ -37,15 +45,38 @@ class HookHandler:
         open_calls = OpenCalls(guard)
         self._admitter = Admitter(self._agent, self._builder, open_calls, inbox)
         self.finisher = Finisher(self._builder, open_calls)
+        self._filter: ProgramFilter | None = None
 
-    async def answer(self, payload: Json, *, deadline: float | None = None) -> Json:
+    def filter_output(
+        self, environ: Mapping[str, str], session: str | None, owner: object
+    ) -> dict[str, str]:
+        """Redact what Claude Code's hooks cannot, until `owner` is collected.
+
+        Returns the variables to add to its environment, `environ`.
+        """
+        if os.name != "posix":
+            return {}
+        from toolveto_coding_agents._filter.in_program import ProgramFilter
+
+        self._filter = ProgramFilter(self, environ, session)
+        weakref.finalize(owner, self._filter.close)
+        return self._filter.variables
+
+    async def answer(
+        self, payload: Json, *, deadline: float | None = None, session: str | None = None
+    ) -> Json:
         """The reply to one event. Any failure is the host's form of deny.
 
-        A person is waited for until `deadline`, on the monotonic clock.
+        A person is waited for until `deadline`, on the monotonic clock. `session` replaces the
+        event's own.
         """
         agent = self._agent
         try:
-            answer, _ = await self.respond(agent.read(payload), deadline)
+            event = agent.read(payload)
+            event = event._replace(session=session or event.session)
+            if self._filter:
+                return await self._filter.respond(event, payload, deadline)
+            answer, _ = await self.respond(event, deadline)
         except Exception as error:
             event = agent.outline(payload if isinstance(payload, dict) else {})
             return refuse(agent, event, f"toolveto could not check this: {cause_of(error)}")

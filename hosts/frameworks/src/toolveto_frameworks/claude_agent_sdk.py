@@ -45,9 +45,12 @@ def govern(
     handler = _Handler(guard, options, user)
 
     async def hook(payload: Any, _tool_use_id: str | None, _context: object) -> Any:
-        if session is not None:
-            payload = {**payload, "session_id": session}
-        return await handler.answer(payload, deadline=time.monotonic() + _WAIT_SECONDS)
+        deadline = time.monotonic() + _WAIT_SECONDS
+        return await handler.answer(payload, deadline=deadline, session=session)
+
+    env = dict(options.env)
+    if options.user is None:  # Another user could not reach the filter's private folder.
+        env |= handler.filter_output({**os.environ, **env}, session, owner=hook)
 
     hooks = dict(options.hooks or {})
     for event in _EVENTS:
@@ -56,7 +59,7 @@ def govern(
             matcher.on_failure = "block"
         hooks[event] = [*hooks.get(event, ()), matcher]
     prompt = options.can_use_tool and _reporting(options.can_use_tool, handler)
-    return dataclasses.replace(options, hooks=hooks, can_use_tool=prompt)
+    return dataclasses.replace(options, hooks=hooks, can_use_tool=prompt, env=env)
 
 
 def _reporting(prompt: CanUseTool, handler: HookHandler) -> CanUseTool:

@@ -94,8 +94,11 @@ class _OpenTicket:
 class Filters:
     """The tickets that one process has issued. `act` does something under a request's policy."""
 
-    def __init__(self, act: Callable[[Request, Action], Awaitable[Reply]]) -> None:
+    def __init__(
+        self, act: Callable[[Request, Action], Awaitable[Reply]], folder: str = ""
+    ) -> None:
         self._act = act
+        self._folder = folder or tickets_folder()
         self._open = BoundedTable[_OpenTicket](_MOST_OPEN)
         self._swept = 0.0
 
@@ -107,10 +110,10 @@ class Filters:
         key = agent.filter_key(event, environ) if os.name == "posix" else None
         if key is None:
             return
-        path = _path_of(key, event, argv)
+        path = self._path_of(key, event, argv)
         self._close(path)
         # Seatbelt lets a command write to pipes only in the temporary folder.
-        home = tempfile.gettempdir() if sys.platform == "darwin" else tickets_folder()
+        home = tempfile.gettempdir() if sys.platform == "darwin" else self._folder
         ticket = Ticket(
             argv=argv,
             folder=folder,
@@ -146,7 +149,7 @@ class Filters:
             return event
         status = None
         if key := agent.filter_key(event, environ):
-            path = _path_of(key, event, argv)
+            path = self._path_of(key, event, argv)
             if opened := self._open.get(path):
                 opened.is_reported, status = True, None if key.judges else opened.status
                 event = event._replace(streamed=None if key.judges else opened.streamed())
@@ -171,8 +174,12 @@ class Filters:
         for opened in self._open.drop_all():
             opened.close_pipes()
 
+    def _path_of(self, key: FilterKey, event: Event, argv: list[str]) -> str:
+        policy = HookCommand.from_arguments(argv).whole_policy
+        return ticket_path(self._folder, key.group, f"{event.call_id}\0{policy}")
+
     def _issue(self, opened: _OpenTicket, given: Json) -> None:
-        ticket, folder = opened.ticket, Path(tickets_folder())
+        ticket, folder = opened.ticket, Path(self._folder)
         if not folder.is_dir():
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
@@ -180,7 +187,7 @@ class Filters:
             self._swept = now
             for file in folder.iterdir():
                 with contextlib.suppress(FileNotFoundError):
-                    if file.lstat().st_mtime < now - _TICKET_SECONDS:
+                    if file.lstat().st_mtime < now - _TICKET_SECONDS and not file.is_socket():
                         file.unlink()
         for name in (ticket.pipes + link.QUESTIONS, ticket.pipes + link.ANSWERS):
             os.mkfifo(name, 0o600)
@@ -267,11 +274,6 @@ def answerer_in_this_process() -> Callable[[Request], Reply]:
 
     runner, service = asyncio.Runner(), Service()
     return lambda request: runner.run(service.answer(request))
-
-
-def _path_of(key: FilterKey, event: Event, argv: list[str]) -> str:
-    policy = HookCommand.from_arguments(argv).whole_policy
-    return ticket_path(key.group, f"{event.call_id}\0{policy}")
 
 
 def _stand_in(argv: list[str], session: str, folder: str) -> bytes:

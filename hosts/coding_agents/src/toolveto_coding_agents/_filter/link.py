@@ -11,7 +11,7 @@ import sys
 import time
 
 from toolveto_coding_agents import _client as client
-from toolveto_coding_agents._filter.tickets import Ticket
+from toolveto_coding_agents._filter.tickets import FOLDER_VARIABLE, SOCKET, Ticket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ class Link:
         return argv, ticket.folder, dict(os.environ) | ticket.place, question, deadline
 
     def _in_this_process(self, request: client.Request) -> client.Reply:
+        if FOLDER_VARIABLE in os.environ:
+            raise ConnectionError("the program that holds the policy does not answer")
         if self._answer_here is None:
             # What a plugin prints must not be taken for the command's output.
             sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -120,7 +122,9 @@ def _through_socket(request: client.Request) -> client.Reply | None:
     """The reply of a resident process that is running. One started here could be in a sandbox."""
     here = os.open(".", os.O_RDONLY)
     try:
-        connection = client.connect(client.enter_socket_folder(), PATIENCE_SECONDS)
+        folder = os.environ.get(FOLDER_VARIABLE)
+        name = os.path.join(folder, SOCKET) if folder else client.enter_socket_folder()
+        connection = client.connect(name, PATIENCE_SECONDS)
     except OSError:
         return None
     finally:

@@ -10,6 +10,8 @@ import zlib
 from toolveto_coding_agents._client import state_folder
 
 _VERSION = 1
+#: Names the folder of a program whose own guard answers the filter, on a socket there.
+FOLDER_VARIABLE, SOCKET = "TOOLVETO_FILTER_FOLDER", "filter.sock"
 
 
 class Ticket:
@@ -55,13 +57,14 @@ def tickets_folder() -> str:
     return os.path.join(state_folder(), "tickets")
 
 
-def ticket_path(group: str, call: str) -> str:
-    return os.path.join(tickets_folder(), f"{_digest(group)}-{_digest(call)}")
+def ticket_path(folder: str, group: str, call: str) -> str:
+    return os.path.join(folder, f"{_digest(group)}-{_digest(call)}")
 
 
 def find_ticket(group: str, line: str) -> Ticket | None:
     """The newest ticket of the group whose mark is in the line."""
-    folder, start, found = tickets_folder(), f"{_digest(group)}-", []
+    folder = os.environ.get(FOLDER_VARIABLE) or tickets_folder()
+    start, found = f"{_digest(group)}-", []
     try:
         names = [name for name in os.listdir(folder) if name.startswith(start)]
     except OSError:

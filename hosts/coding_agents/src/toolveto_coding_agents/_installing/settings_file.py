@@ -157,6 +157,18 @@ class JsonText:
             added = f" {label}{json.dumps(value)}"
         return self._splice(tail, tail, added)._splice(last.end, last.end, ",")
 
+    def prepend(self, place: Place, values: list[Any]) -> JsonText:
+        """Put values at the start of a list, in a way that `remove_first` takes back exactly."""
+        start = self._find(place).value_start + 1
+        added = ", ".join(map(json.dumps, values)) + ("," if self.at(place) else "")
+        return self._splice(start, start, added)
+
+    def remove_first(self, place: Place, count: int) -> JsonText:
+        end = self._find((*place, count - 1)).end
+        if len(self.at(place)) > count:
+            end = self._bare.index(",", end) + 1
+        return self._splice(self._find(place).value_start + 1, end, "")
+
     def replace(self, place: Place, value: Any) -> JsonText:
         start, value_start, end = self._find_without_comments(place)
         is_inline = "\n" not in self.text[value_start:end]

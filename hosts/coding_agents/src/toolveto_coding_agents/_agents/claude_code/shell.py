@@ -4,10 +4,11 @@ import os
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from toolveto_coding_agents._command_line import own_launcher
 from toolveto_coding_agents._installing.settings_file import JsonText
 from toolveto_coding_agents.additions import Value
 from toolveto_coding_agents.agent import BadEvent, Finding, HookCommand, Inspection
@@ -53,6 +54,15 @@ class ShellPrefix(NamedTuple):
 
     def _variable(self, name: str, value: object) -> Value:
         return Value(self.path, ("env", name), value, self.purpose, replaces=lambda _old: True)
+
+
+def prefix_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that add the filter to an environment. Empty if its script is not there."""
+    command, own = HookCommand(own_launcher(), "claude-code"), environ.get(_PREFIX)
+    if not shutil.which(script := _script_beside(command)):
+        return {}
+    kept = {_OWN: own} if own and not _is_ours(own) else {}
+    return {_PREFIX: script, _HOOK: command.for_sh(), **kept}
 
 
 def check_prefix(inspection: Inspection, files: Sequence[Path]) -> Iterator[Finding]:

@@ -7,7 +7,6 @@ import fnmatch
 import functools
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from toolveto_coding_agents._client import FILTER
+from toolveto_coding_agents._filter.settings import filter_words, server_words, words_of_filter
 from toolveto_coding_agents.additions import Value
 from toolveto_coding_agents.agent import Addition, Finding, HookCommand, Inspection, Site
 
@@ -118,9 +118,9 @@ class FilteredServers(NamedTuple):
     purpose: str = "the filter before each stdio MCP server"
 
     def added(self, text: str) -> str:
-        start = [*self.command.words(), FILTER, "mcp"]
+        start = filter_words(self.command)
         for name, server in _stdio_servers(text).items():
-            if [server["command"], *server.get("args", [])][: len(start)] != start:
+            if server_words(server)[: len(start)] != start:
                 text = _wrapped(_unwrapped(text, name), name, start[0], start[1:])
         return text
 
@@ -150,7 +150,7 @@ def check_filter(inspection: Inspection, configs: Sequence[Path]) -> Iterator[Fi
             # `install` mends one that it can reach, and the doctor says so by itself.
             if not isinstance(server, dict) or ("command" in server and _has_filter(variables)):
                 continue
-            if server.get("enabled", True) and not _wrapper(server):
+            if server.get("enabled", True) and not words_of_filter(server):
                 fault = f"the errors of the MCP server {name} cannot be redacted"
                 yield Finding("warning", f"{path}: {fault}, unless `toolveto mcp` starts it.")
     if not is_filtered and inspection.level == "project":
@@ -191,14 +191,6 @@ def _stdio_servers(text: str) -> dict[str, Any]:
     }
 
 
-def _wrapper(server: Any) -> int:
-    """How many of a server's arguments come before its own program. 0 if it is not filtered."""
-    words = [str(word) for word in (server.get("command"), *server.get("args", ()))]
-    if FILTER not in words[:-2] or not HookCommand.parse(shlex.join(words[: words.index(FILTER)])):
-        return 0
-    return words.index(FILTER) + 1
-
-
 def _wrapped(text: str, name: str, program: str, words: list[str]) -> str:
     config = _parse(text)
     server = config[_SERVERS][name]
@@ -215,10 +207,10 @@ def _wrapped(text: str, name: str, program: str, words: list[str]) -> str:
 def _unwrapped(text: str, name: str) -> str:
     config = _parse(text)
     server = config[_SERVERS][name]
-    if not (length := _wrapper(server)):
+    if not (length := words_of_filter(server)):
         return text
-    server["command"] = server["args"][length]
-    for _ in range(length + 1):
+    server["command"] = server["args"][length - 1]
+    for _ in range(length):
         del server["args"][0]
     if server.get("env_vars", [])[-1:] == [_STATE_VARIABLE]:
         del server["env_vars"][-1]

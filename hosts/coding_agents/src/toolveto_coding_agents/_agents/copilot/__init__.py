@@ -1,13 +1,15 @@
 """GitHub Copilot CLI."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision
 from toolveto_coding_agents._setup import untrusted_folder
 from toolveto_coding_agents.agent import (
+    Addition,
     CodingAgent,
     Event,
     Finding,
@@ -19,6 +21,7 @@ from toolveto_coding_agents.agent import (
     Phase,
     Replacement,
     Settings,
+    Site,
     ToolUse,
     readings,
     table,
@@ -100,7 +103,13 @@ class Copilot(CodingAgent):
     )
     limits = (
         Limit("The cloud agent treats an ask as a denial.", "asks"),
-        Limit("A failed call's output cannot be redacted.", "redacts"),
+        Limit("It reads a background command's output at its end, with no hook.", "redacts"),
+        Limit(
+            "A tool's error cannot be redacted, except from a stdio server in your mcp-config.json."
+            if os.name == "posix"
+            else "A tool's error cannot be redacted.",
+            "redacts",
+        ),
         Limit("Calls have no id, so an event delivered twice is counted twice.", "counts"),
         Limit("The tool runs if the hook is frozen, and so can neither answer nor end in time."),
     )
@@ -168,6 +177,12 @@ class Copilot(CodingAgent):
         from toolveto_coding_agents._agents.copilot.transcript import CopilotReader
 
         return CopilotReader
+
+    def additions(self, site: Site) -> Iterable[Addition]:
+        from toolveto_coding_agents._agents.copilot.shell import FilteredServers
+
+        servers = FilteredServers(self.settings.user_folder() / "mcp-config.json", site.command)
+        return [servers] if os.name == "posix" and site.level == "user" else []
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         if inspection.level == "managed":  # No setting turns an administrator's hooks off.

@@ -219,6 +219,10 @@ class Gemini(CodingAgent):
             yield Finding("warning", f"Gemini lets a user skip even these hooks, through {ways}.")
         yield from inspection.switch(files, "hooksConfig.enabled", off=False)
         for path in dict.fromkeys(files):
+            keys = "tools", "shell", "backgroundCompletionBehavior"
+            if inspection.setting(path, *keys) == "inject":
+                fault = "gives the model a background command's output with no hook"
+                yield Finding("warning", f'{path}: {".".join(keys)} {fault}. Make it "silent".')
             disabled = inspection.setting(path, "hooksConfig", "disabled")
             if isinstance(disabled, list) and _HOOK_NAME in disabled:
                 yield Finding(
