@@ -6,7 +6,7 @@ import string
 
 import pytest
 
-from real_agents import Finish, Mcp, Project, Raw, Shell, Write
+from real_agents import Finish, Mcp, Meanwhile, Project, Raw, Shell, Write
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +124,21 @@ def test_an_mcp_result_is_redacted_and_logged_once(driver, project_for):
 def test_codex_gets_no_secret_from_a_running_command(driver, project_for):
     run = project_for(driver).run(running := Shell("cat token.txt; sleep 14"))
     assert REDACTED in run.result(running)
+    assert TOKEN not in run.sent
+
+
+def test_codexs_filter_fails_closed_in_the_sandbox_if_the_resident_leaves(project_for):
+    command = "until [ -e go ]; do sleep .1; done; cat token.txt"
+    call = json.dumps({"cmd": command, "yield_time_ms": 250})
+    leave = "from toolveto_coding_agents._launch import stop_resident; stop_resident()"
+    poll = '{session_id: load("id"), chars: "", yield_time_ms: 25000}'
+    run = project_for("codex").run(
+        Raw("exec", f'store("id", (await tools.exec_command({call})).session_id)'),
+        Meanwhile(f"python -c '{leave}'; sleep 3; touch go"),
+        rest := Raw("exec", f"text(await tools.write_stdin({poll}))"),
+    )
+    assert '"exit_code":0' in run.result(rest)
+    assert "It was withheld." in run.result(rest)
     assert TOKEN not in run.sent
 
 

@@ -42,6 +42,7 @@ class Resident:
             while not self._is_leaving or self._busy:
                 await asyncio.sleep(min(_TICK_SECONDS, self._idle_seconds))
                 is_idle = time.monotonic() - self._last_used > self._idle_seconds
+                is_idle = is_idle and not self._service.has_running_commands()
                 if (is_idle and not self._busy) or not self._socket_path.exists():
                     self._leave()
 

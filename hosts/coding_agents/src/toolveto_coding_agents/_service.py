@@ -47,6 +47,9 @@ class Service:
             argv, _, _, stdin, _ = request
             return failure(argv, stdin, cause_of(error))
 
+    def has_running_commands(self) -> bool:
+        return self._filters.is_in_use()
+
     def close(self) -> None:
         self._filters.close()
         self._policies.close()

@@ -40,6 +40,7 @@ _TICKET_SECONDS = 24 * 3600
 _MOST_KEPT_CHARACTERS = 8 << 20
 _MOST_QUESTION_BYTES = 256 << 20
 _MARGIN_SECONDS = 2.0
+_POLL_SECONDS = 0.01
 #: A shell that is given options at most, and so runs what is typed into it.
 _BARE_SHELL = re.compile(
     r"""(?:^|[\s;&|(/"'])(?:\$\{?SHELL\}?|(?:ba|da|fi|[akz])?sh)["']?"""
@@ -77,6 +78,17 @@ class _OpenTicket:
         if self.status is None or all(printed == shown for printed, shown in self.pieces or ()):
             return None
         return Streamed(*map("".join, zip(*self.pieces or (), strict=True)))
+
+    def is_in_use(self) -> bool:
+        """Whether a filter has the pipes, for which it locks the ticket."""
+        import fcntl
+
+        try:
+            with Path(self.ticket.path).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def close_pipes(self) -> None:
         if self.serving:
@@ -153,7 +165,8 @@ class Filters:
             if opened := self._open.get(path):
                 opened.is_reported, status = True, None if key.judges else opened.status
                 event = event._replace(streamed=None if key.judges else opened.streamed())
-            if status is not None or not key.outlives_call:
+            is_running = opened and not key.judges and opened.is_in_use()
+            if status is not None or not (key.outlives_call or is_running):
                 self._close(path)
         if status is None and event.is_unconfirmed:
             status = await asyncio.to_thread(agent.recorded_status, event, payload)
@@ -168,6 +181,10 @@ class Filters:
         hook = argv, folder, environ, payload, deadline
         outcome, words = await self._answer(hook, kind, context, text, session=session, line=line)
         return words, outcome.decode(), 0
+
+    def is_in_use(self) -> bool:
+        """Whether a command is running whose filter, in a sandbox, has no other way here."""
+        return any(opened.is_in_use() for _, opened in self._open.items())
 
     def close(self) -> None:
         """Close the pipes. The tickets stay, since a call may be waiting at the agent's prompt."""
@@ -273,7 +290,15 @@ def answerer_in_this_process() -> Callable[[Request], Reply]:
     from toolveto_coding_agents._service import Service
 
     runner, service = asyncio.Runner(), Service()
-    return lambda request: runner.run(service.answer(request))
+
+    async def answer(request: Request) -> Reply:
+        answering = asyncio.ensure_future(service.answer(request))
+        # A thread wakes the event loop through a socket, which a sandbox may forbid.
+        while not answering.done():
+            await asyncio.wait([answering], timeout=_POLL_SECONDS)
+        return answering.result()
+
+    return lambda request: runner.run(answer(request))
 
 
 def _stand_in(argv: list[str], session: str, folder: str) -> bytes:

@@ -92,8 +92,8 @@ class ClaudeCode(CodingAgent):
             else "The output of a failed call, of Monitor or of a skill cannot be redacted.",
             "redacts",
         ),
-        Limit("A command that you start with ! or /skill is redacted, but not judged."),
         Limit("Files attached with @ fire no hook."),
+        Limit("A command that you start with ! or /skill is redacted, but not judged."),
         Limit("Before version 2.1.295, the tool runs if the hook is frozen."),
     )
 

@@ -36,11 +36,12 @@ unset BASH_ENV ZDOTDIR
 [ -z "${TOOLVETO_OWN_BASH_ENV+set}" ] || export BASH_ENV="$TOOLVETO_OWN_BASH_ENV"
 [ -z "${TOOLVETO_OWN_ZDOTDIR+set}" ] || export ZDOTDIR="$TOOLVETO_OWN_ZDOTDIR"
 """
+# Codex shows both streams as one, and one pipe keeps their order.
 _STARTUP = {
     _FOR_BASH: """\
 if [ -n "${BASH_EXECUTION_STRING+set}" ]; then
   if shopt -q login_shell; then set -- -lc; else set -- -c; fi
-  PYTHONCOERCECLOCALE=0 exec FILTERED "$BASH" "$1" "$BASH_EXECUTION_STRING"
+  PYTHONCOERCECLOCALE=0 exec FILTERED "$BASH" "$1" "$BASH_EXECUTION_STRING" 2>&1
 fi
 [ ! -f "${BASH_ENV-}" ] || . "$BASH_ENV"
 """,
@@ -48,7 +49,7 @@ fi
 if [ -n "${ZSH_EXECUTION_STRING+set}" ]; then
   if [[ -o login ]]; then set -- -lc; else set -- -c; fi
   export PYTHONCOERCECLOCALE=0
-  exec FILTERED "$ZSH_ARGZERO" "$1" "$ZSH_EXECUTION_STRING"
+  exec FILTERED "$ZSH_ARGZERO" "$1" "$ZSH_EXECUTION_STRING" 2>&1
 fi
 [ ! -f "${ZDOTDIR:-$HOME}/.zshenv" ] || . "${ZDOTDIR:-$HOME}/.zshenv"
 """,
