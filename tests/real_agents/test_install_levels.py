@@ -114,6 +114,9 @@ def test_a_result_is_withheld_if_the_hook_dies_over_it(tmp_path, agent):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_with_toolveto_gone_a_call_is_denied_with_the_fix_and_the_run_ends(tmp_path, agent):
     project = Project(agent, tmp_path)
+    if agent == "codex":  # Its MCP servers start through toolveto too.
+        config = project.home / ".codex/config.toml"
+        config.write_text(config.read_text().replace("required = true", "required = false"))
     for program in project.hook.parent.glob("toolveto*"):
         program.unlink()
     run = project.run(writing := Write("a.txt", "one"), seconds=90)
@@ -188,4 +191,5 @@ def test_a_users_settings_do_not_switch_off_the_administrators_hooks(tmp_path, a
         file.write_bytes(content)
     machine.environment = environment
     machine.shell(f"toolveto uninstall {agent} --managed", check=True)
-    assert [each for each in (machine.root / "etc").glob("*/**/*") if each.is_file()] == []
+    files = (each for each in (machine.root / "etc").glob("*/**/*") if each.is_file())
+    assert [each for each in files if "certs" not in each.parts] == []

@@ -352,6 +352,13 @@ def test_codex_trusts_the_users_hooks_only_as_they_were_installed(run, home, scr
     assert config.read_text() == theirs
 
 
+def test_one_read_only_file_leaves_the_others_unwritten(run, home, script, monkeypatch):
+    config, access = write(home / ".codex/config.toml", ""), os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: path != config and access(path, mode))
+    assert f"{config}: is read-only" in run("install codex", 2)
+    assert list(config.parent.iterdir()) == [config]
+
+
 def test_a_projects_hooks_are_never_trusted_for_the_user(run, home, folder, script):
     assert "Trust them in its /hooks" in run("install codex --project")
     assert not (home / ".codex").exists()
@@ -475,6 +482,9 @@ def test_an_administrators_hooks_are_pinned_and_readable(run, folder, monkeypatc
     report = run("doctor")
     assert ("answered" in report, "my policy.toml" in report) == (True, False)
     assert "Uninstall with --managed" in run(f"uninstall {host}")
+    with monkeypatch.context() as ordinary_user:
+        ordinary_user.setattr(os, "access", lambda *_: False)
+        assert "with sudo" in run(f"uninstall {host} --managed", 2)
     run(f"uninstall {host} --managed")
     assert [each for each in written if each.is_file()] == []
 

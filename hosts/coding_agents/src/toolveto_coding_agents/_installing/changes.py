@@ -55,6 +55,8 @@ class Changes:
         output.say(f"Nothing was written to {', '.join(map(str, self._texts))}.")
 
     def write(self) -> None:
+        for file in self.pending():
+            file.require_writable()
         for file, text in self.pending().items():
             file.write(text, mode=0o777 if text.startswith("#!") else 0o666)
             folder = file.path.parent

@@ -13,8 +13,8 @@ import click
 
 from toolveto import ToolvetoError
 from toolveto_coding_agents._agents import agent_named
-from toolveto_coding_agents._command_line import HookCommand, own_launcher
-from toolveto_coding_agents._installing.changes import command_at, installing, uninstalling
+from toolveto_coding_agents._command_line import own_launcher
+from toolveto_coding_agents._installing.changes import Changes, command_at, installing, uninstalling
 from toolveto_coding_agents._installing.entries import commands_for, events_of, find_entries
 from toolveto_coding_agents._installing.examination import (
     DEFAULT_SECONDS,
@@ -183,6 +183,7 @@ def _install(agent: CodingAgent, site: Site, resolution: Resolution, dry_run: bo
     if dry_run:
         changes.show()
         return
+    _require_rights(site.level, changes)
     _require_an_answer(agent, site)
     file = changes.file(site.path)
     if changes.pending():
@@ -203,8 +204,15 @@ def _install(agent: CodingAgent, site: Site, resolution: Resolution, dry_run: bo
     output.say(f"`toolveto doctor {agent.name}` says what this agent cannot enforce.")
 
 
+def _require_rights(level: Level, changes: Changes) -> None:
+    for file in changes.pending() if level == "managed" else ():
+        folder = next(filter(Path.exists, file.path.parents))
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"{file.path}: is the administrator's. Run this again with sudo.")
+
+
 def _require_an_answer(agent: CodingAgent, site: Site) -> None:
-    command: HookCommand = commands_for(agent, site.command)[events_of(agent, "pre")[0]]
+    command = commands_for(agent, site.command)[events_of(agent, "pre")[0]]
     if command.is_portable:  # What lets it find its program and its project is not written yet.
         command = command._replace(launcher=own_launcher(), policy=None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -233,6 +241,7 @@ def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_
             output.say(f"Not installed in {_file_at(agent, level)}.")
         if dry_run:
             return
+        _require_rights(level, changes)
         changes.write()
         for file in changes.pending():
             output.say(f"Removed from {file.path}.")

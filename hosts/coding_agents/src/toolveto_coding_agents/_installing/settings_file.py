@@ -81,13 +81,18 @@ class SettingsFile:
         lines = difflib.unified_diff(before, after, str(self.path), str(self.path), lineterm="")
         return "".join(f"{printable(line.expandtabs(4))}\n" for line in lines)
 
-    def write(self, new: str, *, mode: int = 0o666) -> None:
-        """Replace the file in one step, through any link. An empty text deletes it."""
+    def require_writable(self) -> None:
+        """Raise InputError if the file is read-only, or is no longer as it was read."""
         if SettingsFile.read(self.path) != self:
             raise InputError(f"{self.path}: changed just now, so it was left alone. Try again.")
         target = self.path.resolve()
         if self.content is not None and not os.access(target, os.W_OK):
             raise InputError(f"{target}: is read-only. Make it writable, and try again.")
+
+    def write(self, new: str, *, mode: int = 0o666) -> None:
+        """Replace the file in one step, through any link. An empty text deletes it."""
+        self.require_writable()
+        target = self.path.resolve()
         if not new:
             target.unlink()
         elif self.content is None:
