@@ -1,7 +1,7 @@
-"""Where an agent falls short of a scenario, and the docs' table of what each one enforces.
+"""Where an agent falls short of a scenario, and the docs' tables of what each one enforces.
 
-test_scenarios.py holds every cell to what the real agent does. After changing one, rewrite the
-table: `PYTHONPATH=tests uv run python -m real_agents.outcomes`.
+test_scenarios.py holds every cell to what the real agent does. After changing one, or an
+agent's `limits`, rewrite the tables: `PYTHONPATH=tests uv run python -m real_agents.outcomes`.
 """
 
 import re
@@ -9,9 +9,7 @@ import re
 from real_agents.drivers import DRIVERS
 from real_agents.scenarios import SCENARIOS
 from support import ROOT
-
-#: Faults of toolveto's that are yet to be fixed. A cell that is listed must fail.
-EXPECTED_FAILURES = set()
+from toolveto_common import portable
 
 #: What happens where no setting, rewrite or proxy reaches. None if the scenario cannot arise.
 LIMITS = {
@@ -20,7 +18,6 @@ LIMITS = {
 }
 
 PAGE = ROOT / "docs/reference/hosts/coding-agents.md"
-_BLOCK = re.compile(r"(?<=<!-- scenarios: generated -->\n).*?(?=<!-- end of scenarios -->)", re.S)
 #: Each agent's heading, and the package that .ci/agents pins for it.
 _COLUMNS = {
     "claude-code": ("Claude Code", "@anthropic-ai/claude-code"),
@@ -33,32 +30,39 @@ _COLUMNS = {
 
 
 def expected(name, driver):
-    """The outcome of a scenario. An agent's line in the tables above covers all of its modes."""
+    """The outcome of a scenario. An agent's line in LIMITS covers all of its modes."""
     return LIMITS.get((name, DRIVERS[driver].agent), SCENARIOS[name].wanted)
 
 
-def is_failing(name, driver):
-    return (name, DRIVERS[driver].agent) in EXPECTED_FAILURES
-
-
 def _cell(name, agent):
-    outcome = "not yet" if is_failing(name, agent) else expected(name, agent)
+    outcome = expected(name, agent)
     if outcome is None:
         return "does not apply"
     return outcome if outcome == SCENARIOS[name].wanted else f"**{outcome}**"
 
 
-def page_with_table():
+def _scenarios():
     pins = dict(re.findall(r"(\S+)@([\d.]+)$", (ROOT / ".ci/agents").read_text(), re.M))
-    headings = [f"{name} {pins[npm]}" if npm else name for name, npm in _COLUMNS.values()]
-    rows = [["scenario", *headings], ["---"] * (len(_COLUMNS) + 1)]
+    yield ["scenario", *(f"{name} {pins[npm]}" if npm else name for name, npm in _COLUMNS.values())]
     for name, scenario in SCENARIOS.items():
-        rows.append([scenario.title, *(_cell(name, agent) for agent in _COLUMNS)])
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    page, count = _BLOCK.subn(table, PAGE.read_text())
-    assert count == 1, f"{PAGE} has lost the comments that mark its table of scenarios."
+        yield [scenario.title, *(_cell(name, agent) for agent in _COLUMNS)]
+
+
+def _limits():
+    yield ["agent", "limit"]
+    for agent in portable.agents():
+        yield from ([f"`{agent.name}`", limit.text] for limit in agent.limits)
+
+
+def page_with_tables():
+    page = PAGE.read_text()
+    for name, (headings, *rows) in {"scenarios": _scenarios(), "limits": _limits()}.items():
+        lines = (f"| {' | '.join(row)} |\n" for row in [headings, ["---"] * len(headings), *rows])
+        start, end = f"<!-- {name}: generated -->\n", f"<!-- end of {name} -->"
+        before, after = page[: page.index(start)], page[page.index(end) :]
+        page = "".join([before, start, *lines, after])
     return page
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page_with_table())
+    PAGE.write_text(page_with_tables())

@@ -7,12 +7,8 @@ from real_agents.scenarios import SCENARIOS, Stage
 
 pytestmark = pytest.mark.slow
 
-_FAILING = pytest.mark.xfail(strict=True, reason="It is among the expected failures.")
 _CELLS = [
-    pytest.param(driver, name, marks=[_FAILING] if outcomes.is_failing(name, driver) else [])
-    for driver in DRIVERS
-    for name in SCENARIOS
-    if outcomes.expected(name, driver)
+    (driver, name) for driver in DRIVERS for name in SCENARIOS if outcomes.expected(name, driver)
 ]
 
 

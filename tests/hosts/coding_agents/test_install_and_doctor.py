@@ -415,6 +415,15 @@ def test_bare_lines_keep_working_and_are_pointed_out(run, home, script):
     assert "again" not in run("doctor")
 
 
+def test_bare_lines_are_not_broken_for_lack_of_the_filter(run, home, script):
+    run("install claude-code")
+    path = home / ".claude/settings.json"
+    path.write_text(json.dumps({"hooks": hooks_in(path)}))
+    assert "lacks" in run("doctor", 1)
+    path.write_text(without_fallbacks(path))
+    assert "Install them again" in run("doctor")
+
+
 def test_all_takes_the_agents_that_are_present_past_one_that_fails(run, home, script, monkeypatch):
     monkeypatch.setenv("PATH", str(script.parent))
     assert "no coding agent" in run("install --all", 2)

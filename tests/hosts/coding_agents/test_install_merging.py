@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolveto_coding_agents._command_line import Fallback, HookCommand, own_launcher
-from toolveto_coding_agents._installing.entries import (
+from toolveto_coding_agents._entries import (
     find_entries,
     wanted_entries,
     with_entries,
     without_entries,
 )
-from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
+from toolveto_coding_agents._settings_file import JsonText, SettingsFile
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import JsonError
 from toolveto_common.portable import agent_named, agents

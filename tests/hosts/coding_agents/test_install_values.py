@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 import pytest
 
-from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._settings_file import JsonText
 from toolveto_coding_agents.additions import Item, Value
 
 KEYS = ("hooks", "state", 'a "b.c"', "hash")

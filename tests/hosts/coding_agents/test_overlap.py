@@ -7,7 +7,7 @@ import pytest
 
 from toolveto import Policy
 from toolveto_coding_agents._command_line import HookCommand
-from toolveto_coding_agents._overlap import SharedAnswers
+from toolveto_coding_agents._shared_answers import SharedAnswers
 
 NO_PUSH = {"kind": "denylist", "scope": "bash", "reason": "Mine."}
 NO_PUSH["matcher"] = {"param_path": "command", "op": "contains", "value": "push"}
@@ -49,7 +49,15 @@ def test_a_committed_policy_cannot_loosen_the_users(commit, judge, user_policy):
 def test_either_hook_applies_it_in_any_folder_of_the_project(commit, judge, tmp_path, options):
     commit({"kind": "denylist", "scope": "bash", "reason": "Theirs."})
     (tmp_path / "sub").mkdir()
+    (tmp_path / ".git").mkdir()
     assert "Theirs." in judge("ls", *options, folder=tmp_path / "sub")["reason"]
+
+
+def test_settings_above_the_project_do_not_reach_the_users_hook(commit, judge, tmp_path):
+    commit(NO_PUSH, name="gone.toml")
+    (tmp_path / "sub").mkdir()
+    assert judge("ls", folder=tmp_path / "sub") == {}
+    assert "name gone.toml, which is not there" in judge("ls")["reason"]
 
 
 @pytest.mark.parametrize(("name", "words"), [("gone.toml", "gone.toml"), ("../a.toml", "outside")])

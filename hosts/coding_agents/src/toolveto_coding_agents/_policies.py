@@ -9,14 +9,13 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 
 from toolveto import ToolvetoError
 from toolveto_coding_agents._calls import login_name
+from toolveto_coding_agents._choosing import Choices
 from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import default_log, portable, watching
 from toolveto_common.hook_inbox import HookInbox
-from toolveto_common.resolution import ABSENCE_SECONDS, Choice, load_watched
+from toolveto_common.resolution import ABSENCE_SECONDS, load_watched
 from toolveto_common.text import printable
 from toolveto_common.watching import StillChanging, Watch
-
-Choices = tuple[Choice, ...]
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024

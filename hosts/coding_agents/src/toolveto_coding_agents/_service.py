@@ -4,26 +4,22 @@ import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
+from toolveto_coding_agents._choosing import session_choices, with_committed_policy
 from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
-from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
+from toolveto_coding_agents._entries import has_asking_hooks
+from toolveto_coding_agents._events import BadEvent, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
 from toolveto_coding_agents._filter.answering import Action, Filters
-from toolveto_coding_agents._installing.entries import has_asking_hooks
-from toolveto_coding_agents._overlap import Answer, SharedAnswers, digest_of, with_committed_policy
 from toolveto_coding_agents._policies import Policies
+from toolveto_coding_agents._shared_answers import Answer, SharedAnswers, digest_of
 from toolveto_coding_agents.protocol import cause_of
 from toolveto_common.resolution import (
-    PACK_PREFIX,
     POLICY_VARIABLE,
-    Choice,
-    choose,
-    find_project_policy,
 )
 
 # The wait for a person ends this long before the hook's deadline, to log and to reply.
@@ -66,7 +62,7 @@ class Service:
         named, project = command.whole_policy, Path(folder, event.root or event.cwd or "")
         place = named, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
         choices = await self._policies.choose(
-            place, functools.partial(_choices, named, event, folder, environ)
+            place, functools.partial(session_choices, named, event, folder, environ)
         )
         choices = with_committed_policy(choices, command, project)
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
@@ -118,29 +114,3 @@ def _read_payload(stdin: bytes) -> Json:
     if not isinstance(payload, dict):
         raise BadEvent("the event on stdin is not a JSON object. Send the host's own payload.")
     return payload
-
-
-def _choices(
-    named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
-) -> tuple[Choice, ...]:
-    """The policy files for an event. The session's project chooses them, wherever the call is."""
-    here = Path(folder, event.cwd or "")
-    start = Path(folder, event.root) if event.root else here
-    if not start.is_dir() and not find_project_policy(start, absence_seconds):
-        start = Path(folder)
-    choices = choose(named, start, environ, absence_seconds)
-    if event.root and here != start and not find_project_policy(start, absence_seconds):
-        # An agent that was started above several projects is still bound by each one's rules.
-        nearer = choose(named, here, environ, absence_seconds)
-        choices += tuple(each for each in nearer if each not in choices and _is_a_projects(each))
-    return tuple(each._replace(reference=_anchored(each.reference, folder)) for each in choices)
-
-
-def _is_a_projects(choice: Choice) -> bool:
-    return choice.trust is not None or not choice.trusted
-
-
-def _anchored(reference: str | Path, folder: str) -> str | Path:
-    """A policy's reference, made absolute from the hook's folder and not from this process's."""
-    is_pack = str(reference).startswith(PACK_PREFIX)
-    return reference if is_pack else folder / Path(reference).expanduser()

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 import tomlkit
 
-from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._settings_file import JsonText
 
 Keys = tuple[str, ...]
 

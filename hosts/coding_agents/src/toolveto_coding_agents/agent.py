@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import (
+    UNKNOWN_SERVER,
     BadEvent,
     Event,
     FilterKey,
@@ -27,17 +28,22 @@ from toolveto_coding_agents._events import (
 )
 from toolveto_coding_agents._setup import (
     Addition,
+    Entry,
     Finding,
     Inspection,
     Limit,
     Managed,
     Settings,
     Site,
+    untrusted_folder,
 )
+from toolveto_coding_agents._touched_files import files_matching
 from toolveto_coding_agents._uses import (
     Spellings,
     ToolUse,
     own_input,
+    texts,
+    unclear,
     use_of,
     uses_as,
     uses_of_patch,
@@ -48,9 +54,11 @@ if TYPE_CHECKING:
     from toolveto_common.converting.conversion import Conversion
 
 __all__ = [
+    "UNKNOWN_SERVER",
     "Addition",
     "BadEvent",
     "CodingAgent",
+    "Entry",
     "Event",
     "FilterKey",
     "Finding",
@@ -67,9 +75,13 @@ __all__ = [
     "Site",
     "ToolUse",
     "error_text",
+    "files_matching",
     "readings",
     "table",
     "text",
+    "texts",
+    "unclear",
+    "untrusted_folder",
     "use_of",
 ]
 

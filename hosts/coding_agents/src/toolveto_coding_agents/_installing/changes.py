@@ -14,13 +14,13 @@ from toolveto_coding_agents._command_line import (
     HookCommand,
     own_launcher,
 )
-from toolveto_coding_agents._installing.entries import (
+from toolveto_coding_agents._entries import (
     find_entries,
     wanted_entries,
     with_entries,
     without_entries,
 )
-from toolveto_coding_agents._installing.settings_file import JsonText, SettingsFile
+from toolveto_coding_agents._settings_file import JsonText, SettingsFile
 from toolveto_coding_agents._setup import Entry, Level, Site
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common import output

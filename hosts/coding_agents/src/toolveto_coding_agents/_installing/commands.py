@@ -13,9 +13,10 @@ import click
 
 from toolveto import ToolvetoError
 from toolveto_coding_agents._agents import agent_named
+from toolveto_coding_agents._choosing import choices_for
 from toolveto_coding_agents._command_line import own_launcher
+from toolveto_coding_agents._entries import commands_for, events_of, find_entries
 from toolveto_coding_agents._installing.changes import Changes, command_at, installing, uninstalling
-from toolveto_coding_agents._installing.entries import commands_for, events_of, find_entries
 from toolveto_coding_agents._installing.examination import (
     DEFAULT_SECONDS,
     examine,
@@ -24,8 +25,7 @@ from toolveto_coding_agents._installing.examination import (
 )
 from toolveto_coding_agents._installing.findings import FileInspection
 from toolveto_coding_agents._installing.ownership import exposures
-from toolveto_coding_agents._installing.settings_file import JsonText
-from toolveto_coding_agents._overlap import choices_for
+from toolveto_coding_agents._settings_file import JsonText
 from toolveto_coding_agents._setup import Level, Site
 from toolveto_coding_agents.agent import BadEvent, CodingAgent
 from toolveto_common import output, portable

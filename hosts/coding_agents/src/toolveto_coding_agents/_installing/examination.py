@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, get_args
 
 from toolveto import Policy, PolicyError, ToolvetoError
+from toolveto_coding_agents._choosing import choices_for
 from toolveto_coding_agents._command_line import HookCommand, own_launcher
-from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE
-from toolveto_coding_agents._installing.changes import site_of
-from toolveto_coding_agents._installing.entries import (
+from toolveto_coding_agents._entries import (
     check_shape,
     defers_asks,
     fail_closed_for,
     find_entries,
     lines_for,
 )
+from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE
+from toolveto_coding_agents._installing.changes import site_of
 from toolveto_coding_agents._installing.findings import FileInspection, limits_of
 from toolveto_coding_agents._installing.ownership import exposures
-from toolveto_coding_agents._installing.settings_file import SettingsFile
-from toolveto_coding_agents._overlap import choices_for
+from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents._setup import Entry, Finding, Level, Site
 from toolveto_coding_agents.agent import CodingAgent, Event
 from toolveto_common.errors import InputError
@@ -32,6 +32,7 @@ from toolveto_common.text import clip
 #: Keys with which an agent skips a hook, or does not wait for it.
 _WEAKENING_KEYS = ("async", "asyncRewake", "if", "once")
 
+_OUTDATED = "These hooks are of an older form, which may miss a failed hook or unhooked output."
 _SESSION = "toolveto-doctor"
 DEFAULT_SECONDS = 60
 _FAULT_SHOWN = 500
@@ -75,15 +76,16 @@ def examine(agent: CodingAgent, path: Path, level: Level, *, trusted: bool) -> I
         faults.append("The file states no version.")
     faults += _faults_in(agent, entries)
     site = site_of(agent, level, path, entries)
-    if entries:
+    is_current = all(_is_written(agent, each) for each in entries)
+    if entries and is_current:
         faults += _missing_additions(agent, site)
     for fault in faults:
         yield Finding("broken", fault)
     if faults:
         yield Finding("broken", f"To repair, run `{_install_line(site)}`.")
-    elif not all(_is_written(agent, each) for each in entries):
+    elif not is_current:
         advice = f"Install them again, with `{_install_line(site)}`."
-        yield Finding("warning", f"These hooks may let a call through if they die. {advice}")
+        yield Finding("warning", f"{_OUTDATED} {advice}")
     yield from agent.check(FileInspection(path, level, entries))
 
     safe = [each for each in entries if trusted or _is_as_installed_here(agent, each)]

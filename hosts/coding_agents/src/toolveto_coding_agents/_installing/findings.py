@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolveto import Policy, Rule
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents._setup import Affected, Entry, Finding, Level, Limit
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.errors import InputError

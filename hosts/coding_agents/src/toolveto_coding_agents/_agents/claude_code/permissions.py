@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from toolveto import Call, Scope
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.converting.commands import ANY, CommandPattern, convert_command
 from toolveto_common.converting.conversion import Conversion, Entry, Test, Verdict

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolveto_coding_agents._command_line import own_launcher
-from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._settings_file import JsonText
 from toolveto_coding_agents.additions import Value
 from toolveto_coding_agents.agent import BadEvent, Finding, HookCommand, Inspection
 

@@ -7,9 +7,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolveto_coding_agents._setup import Entry, untrusted_folder
 from toolveto_coding_agents.additions import Pin, Value
-from toolveto_coding_agents.agent import Addition, Finding, Inspection, Settings, Site
+from toolveto_coding_agents.agent import (
+    Addition,
+    Entry,
+    Finding,
+    Inspection,
+    Settings,
+    Site,
+    untrusted_folder,
+)
 from toolveto_common.trust_list import worktree_at
 
 _REQUIREMENTS = "requirements.toml"

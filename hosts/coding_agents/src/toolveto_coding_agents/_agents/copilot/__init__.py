@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision
-from toolveto_coding_agents._setup import untrusted_folder
 from toolveto_coding_agents.agent import (
     Addition,
     CodingAgent,
@@ -26,6 +25,7 @@ from toolveto_coding_agents.agent import (
     readings,
     table,
     text,
+    untrusted_folder,
 )
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolveto_coding_agents._filter.settings import filter_words, server_words, words_of_filter
-from toolveto_coding_agents._installing.settings_file import JsonText
+from toolveto_coding_agents._settings_file import JsonText
 from toolveto_coding_agents.agent import HookCommand
 
 _SERVERS = "mcpServers"

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode
-from toolveto_coding_agents._events import UNKNOWN_SERVER
 from toolveto_coding_agents.agent import (
+    UNKNOWN_SERVER,
     CodingAgent,
     Event,
     Json,

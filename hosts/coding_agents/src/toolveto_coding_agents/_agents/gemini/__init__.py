@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import specific
 from toolveto_coding_agents._agents.gemini import paths
-from toolveto_coding_agents._setup import untrusted_folder
-from toolveto_coding_agents._touched_files import files_matching
-from toolveto_coding_agents._uses import texts, unclear
 from toolveto_coding_agents.agent import (
     Addition,
     CodingAgent,
@@ -28,9 +25,13 @@ from toolveto_coding_agents.agent import (
     Site,
     ToolUse,
     error_text,
+    files_matching,
     readings,
     table,
     text,
+    texts,
+    unclear,
+    untrusted_folder,
     use_of,
 )
 

@@ -13,7 +13,7 @@ import attrs
 
 from toolveto import STRICTNESS, Call, Scope
 from toolveto_coding_agents._agents.gemini import patterns
-from toolveto_coding_agents._installing.settings_file import SettingsFile
+from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.converting.commands import SHELL, CommandPattern, convert_command
 from toolveto_common.converting.conversion import Change, Conversion, Entry, Test, Verdict

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolveto_coding_agents._command_line import Fallback, HookCommand
 from toolveto_coding_agents._failing import refuse
-from toolveto_coding_agents._installing.settings_file import JsonText, Place, SettingsFile
+from toolveto_coding_agents._settings_file import JsonText, Place, SettingsFile
 from toolveto_coding_agents._setup import Entry
 from toolveto_coding_agents.agent import CodingAgent, Phase
 from toolveto_common.errors import InputError
