@@ -55,7 +55,7 @@ def test_either_hook_applies_it_in_any_folder_of_the_project(commit, judge, tmp_
 
 def test_settings_above_the_project_do_not_reach_the_users_hook(commit, judge, tmp_path):
     commit(NO_PUSH, name="gone.toml")
-    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/.git").mkdir(parents=True)
     assert judge("ls", folder=tmp_path / "sub") == {}
     assert "name gone.toml, which is not there" in judge("ls")["reason"]
 
