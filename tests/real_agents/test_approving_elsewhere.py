@@ -13,7 +13,7 @@ COMMAND_IN_THE_DENIAL = (
 )
 
 
-@pytest.mark.parametrize("agent", ["codex", "codex-direct", "gemini", "opencode"])
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "copilot", "gemini", "opencode"])
 def test_an_approved_call_runs_once_with_no_policy_file(agent, tmp_path):
     project = Project(agent, tmp_path, policy=None)
     run = project.run(

@@ -141,7 +141,7 @@ def test_the_real_hook_is_installed_examined_and_removed(run, home, folder, host
     log = folder / "audit.jsonl"
     assert not log.exists() or not log.read_text()
     assert "Removed from" in run(f"uninstall {host}")
-    assert not path.exists()
+    assert not path.parent.exists()
 
 
 def test_the_written_command_enforces_the_policy_from_any_folder(run, home, folder):

@@ -53,6 +53,12 @@ def test_either_hook_applies_it_in_any_folder_of_the_project(commit, judge, tmp_
     assert "Theirs." in judge("ls", *options, folder=tmp_path / "sub")["reason"]
 
 
+def test_the_default_pack_guards_a_committed_policy(commit, judge):
+    commit(NO_PUSH)
+    assert "guard-files" in judge("echo > team.toml", *PROJECT)["reason"]
+    assert judge("echo > other.toml", *PROJECT) == {}
+
+
 def test_settings_above_the_project_do_not_reach_the_users_hook(commit, judge, tmp_path):
     commit(NO_PUSH, name="gone.toml")
     (tmp_path / "sub/.git").mkdir(parents=True)

@@ -142,6 +142,7 @@ def test_learn_and_diff_read_the_history(cli, stored, write):
     learned = cli("learn", "--history", "--all-projects")
     assert "Skipped 1 denied call" in learned.err
     assert "file_path" not in learned.out
+    assert tomllib.loads(learned.out)["include"] == ["toolveto:coding-agent"]
     scopes = str([rule["scope"] for rule in tomllib.loads(learned.out)["rules"]])
     assert "'bash'" in scopes
     assert "Bash" not in scopes

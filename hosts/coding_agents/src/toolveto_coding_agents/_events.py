@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import psutil
 
 Json = dict[str, Any]
 Phase = Literal["pre", "post", "stop"]
@@ -99,6 +102,29 @@ class HookProcess(NamedTuple):
     folder: str
     environ: Mapping[str, str]
     parent_id: int = 0
+
+    def agent(self, variable: str) -> "psutil.Process | None":
+        """The agent's own process, if it can be seen.
+
+        `variable` is one that the agent sets for its hooks, and does not have itself.
+        """
+        if variable not in self.environ:
+            return None
+        import psutil
+
+        try:
+            process: psutil.Process | None = psutil.Process(self.parent_id)
+            while process and process.environ().get(variable) == self.environ[variable]:
+                process = process.parent()
+        except psutil.Error:
+            return None
+        return process
+
+    def agent_options(self, variable: str) -> set[str]:
+        """The words of the agent's command line, each up to any `=`. Empty if it cannot be seen."""
+        process = self.agent(variable)
+        words = process.as_dict(["cmdline"])["cmdline"] if process else None
+        return {word.partition("=")[0] for word in words or ()}
 
 
 class Pass(NamedTuple):

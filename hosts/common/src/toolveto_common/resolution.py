@@ -193,13 +193,16 @@ def load_watched(
 
     `protect` adds to the files that rules with `policy_files` guard.
     """
-    layers = []
+    layers: list[Layer] = []
     faults: list[Fault] = []
-    for choice in choices:
+    # The root is loaded last, so that its rules guard the other layers' files as well as its own.
+    for choice in reversed(choices):
+        files = (name for layer in layers for name in layer.policy.files)
+        later = [Path(name) for name in files if not name.startswith(PACK_PREFIX)]
         try:
-            layers.append(_load_layer(choice, environ, watch, protect))
+            layers.insert(0, _load_layer(choice, environ, watch, [*protect, *later]))
         except PolicyError as error:
-            faults += error.faults
+            faults[:0] = error.faults
     if faults:
         raise PolicyError(faults)
     trust = choices[0].trust

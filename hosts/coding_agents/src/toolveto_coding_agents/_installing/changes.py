@@ -1,5 +1,6 @@
 """The files that installing or uninstalling one agent's hooks changes."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -59,9 +60,19 @@ class Changes:
             file.require_writable()
         for file, text in self.pending().items():
             file.write(text, mode=0o777 if text.startswith("#!") else 0o666)
-            folder = file.path.parent
-            if folder.name == "toolveto" and not any(folder.iterdir()):
-                folder.rmdir()
+            if not text:
+                _remove_empty_folders(file.path)
+
+
+def _remove_empty_folders(deleted: Path) -> None:
+    """Remove the agent's folder, and one inside it, if a deleted file was all that they held."""
+    # An agent may refuse to start if a variable names a folder that is gone.
+    kept = {Path.home(), Path.cwd(), *map(Path, os.environ.values())}
+    with contextlib.suppress(OSError):
+        for folder in deleted.parents[:2]:
+            if folder in kept or folder.parent == Path(folder.anchor):
+                return
+            folder.rmdir()
 
 
 def installing(agent: CodingAgent, site: Site) -> Changes:

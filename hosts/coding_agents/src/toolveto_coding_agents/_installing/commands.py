@@ -251,7 +251,7 @@ def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_
 
     _for_each([host] if host else portable.agent_names(), uninstall_from)
     if is_all and not changed:
-        output.say("Not installed in any agent.")
+        output.say(f"Not installed in any agent's {level} settings.")
     if changed and not dry_run and not any(map(installed_files, portable.agents())):
         from toolveto_coding_agents._launch import stop_resident
 

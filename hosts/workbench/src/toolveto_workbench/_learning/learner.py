@@ -14,6 +14,7 @@ from toolveto_common.errors import InputError
 from toolveto_common.replaying.notes import Notes
 from toolveto_common.replaying.sources import read_traces
 from toolveto_common.replaying.transcripts import History
+from toolveto_common.resolution import DEFAULT_PACK
 from toolveto_common.text import counted
 from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning.limits import MOST_VALUES, Limit, limits_of
@@ -29,12 +30,14 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._count = 0
+        self.has_coding_agents = False
 
     def add(self, place: str, call: Call) -> None:
         pickle.dump(
             (place, call.tool, thaw(call.args), call.cwd, call.root, call.excess), self._file
         )
         self._count += 1
+        self.has_coding_agents |= call.context.get("host") in portable.agent_names()
 
     def __len__(self) -> int:
         return self._count
@@ -58,7 +61,8 @@ def print_policy(traces: Sequence[str], history: History | None) -> None:
                 limit.gather(call, privacy)
         counts = {tool: root.tables for tool, root in survey.tools.items()}
         drafts = draft_rules(counts, [limit for each in limits.values() for limit in each])
-        policy = lay_out(drafts, len(calls))
+        # The policy will take the place of the default pack, whose protection must not be lost.
+        policy = lay_out(drafts, len(calls), DEFAULT_PACK if calls.has_coding_agents else None)
 
         missed, causes = 0, Notes()
         for place, why in unlearned(policy, calls, limits):
@@ -113,7 +117,9 @@ def unlearned(
     with Guard.from_dict(tomllib.loads(policy), dry_run=True) as guard:
         for place, call in calls:
             decision = guard.check(call)
-            if decision.verdict != "allow":
+            if (decision.source or "").startswith(DEFAULT_PACK):
+                yield place, f"{DEFAULT_PACK} objects to it [{decision.rule}]."
+            elif decision.verdict != "allow":
                 yield place, _why(call, decision.rule, limits)
 
 

@@ -130,12 +130,13 @@ def _with_unique_ids(drafts: list[Draft]) -> list[Draft]:
     return list(unique.values())
 
 
-def lay_out(drafts: Sequence[Draft], calls: int) -> str:
+def lay_out(drafts: Sequence[Draft], calls: int, pack: str | None) -> str:
     head = [
         f"# Learned from {counted(calls, 'call')}. It allows what was done, not what is safe,",
         "# so read it before you use or share it. Anything else is asked about.",
         "version = 1",
         'default = "ask"',
+        *([_pair("include", [pack])] if pack else []),
     ]
     return "\n\n".join(["\n".join(head), *map(_rule, drafts)]) + "\n"
 

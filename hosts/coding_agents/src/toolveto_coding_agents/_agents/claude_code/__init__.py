@@ -13,6 +13,7 @@ from toolveto_coding_agents.agent import (
     Event,
     FilterKey,
     Finding,
+    HookProcess,
     Inspection,
     Json,
     Limit,
@@ -106,6 +107,7 @@ class ClaudeCode(CodingAgent):
 
     def with_details(self, event: Event, payload: Json) -> Event:
         event = super().with_details(event, payload)
+        event = event._replace(is_headless=payload.get("permission_mode") == "dontAsk")
         if event.transcript:
             folder = Path(event.transcript.removesuffix(".jsonl"), "tool-results")
             event = event._replace(output_folder=str(folder))
@@ -119,6 +121,16 @@ class ClaudeCode(CodingAgent):
         is_unconfirmed = any(map(fields.get, _NO_STATUS_OF_ZERO))
         return event._replace(is_unconfirmed=is_unconfirmed)
 
+    def with_process(self, event: Event, process: HookProcess) -> Event:
+        event = super().with_process(event, process)
+        is_program = process.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk-")
+        if event.phase == "pre" and is_program and not event.is_headless:
+            # As in `claude -p`, unless the program that started it answers its prompts.
+            options = process.agent_options(self.root_variable)
+            is_answered = not options or "--permission-prompt-tool" in options
+            event = event._replace(is_headless=not is_answered)
+        return event
+
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
 
@@ -130,7 +142,7 @@ class ClaudeCode(CodingAgent):
         return super().uses(event)
 
     def can_ask(self, event: Event) -> bool:
-        return event.name != UNHOOKED
+        return super().can_ask(event) and event.name != UNHOOKED
 
     def can_rewrite(self, event: Event) -> bool:
         return event.name != UNHOOKED

@@ -12,6 +12,7 @@ from toolveto_coding_agents.agent import (
     CodingAgent,
     Event,
     Finding,
+    HookProcess,
     Inspection,
     Json,
     Limit,
@@ -161,6 +162,11 @@ class Copilot(CodingAgent):
                 response=output, footer=f"\n{last_line}", exit_status=int(ended[1])
             )
         return event._replace(is_unconfirmed=True)
+
+    def with_process(self, event: Event, process: HookProcess) -> Event:
+        options = process.agent_options(self.root_variable) if event.phase == "pre" else set()
+        is_headless = not options.isdisjoint(("-p", "--prompt"))
+        return super().with_process(event._replace(is_headless=is_headless), process)
 
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)

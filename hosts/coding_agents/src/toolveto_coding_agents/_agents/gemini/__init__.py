@@ -145,11 +145,10 @@ class Gemini(CodingAgent):
         if _EDITOR_VARIABLE in process.environ and self.tools.get(event.tool) in _ON_ONE_FILE:
             folders = (str(event.cwd), *paths.workspace_folders(event.transcript))
             event = event._replace(other_cwds=paths.editor_folders(folders, event.session)[1:])
-        if event.phase == "pre" and (session := process.environ.get(_SESSION_VARIABLE)):
+        if event.phase == "pre" and _SESSION_VARIABLE in process.environ:
             from toolveto_coding_agents._agents.gemini.terminal import can_prompt
 
-            mark = _SESSION_VARIABLE, session
-            event = event._replace(is_headless=not can_prompt(process.parent_id, mark))
+            event = event._replace(is_headless=not can_prompt(process.agent(_SESSION_VARIABLE)))
         return event
 
     def uses(self, event: Event) -> list[ToolUse]:

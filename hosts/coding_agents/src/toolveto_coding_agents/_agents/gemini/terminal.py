@@ -13,16 +13,10 @@ _TERMINALS = ("/dev/pts/", "/dev/tty")
 _LSOF_SECONDS = 5
 
 
-def can_prompt(hook_parent: int, mark: tuple[str, str]) -> bool:
-    """Whether the Gemini that started a hook is interactive. False if that cannot be seen.
-
-    `mark` is a variable that Gemini sets for hooks, so the nearest process without it is Gemini.
-    """
+def can_prompt(gemini: psutil.Process | None) -> bool:
+    """Whether a running Gemini is interactive. False if that cannot be seen."""
     try:
-        process: psutil.Process | None = psutil.Process(hook_parent)
-        while process and mark in process.environ().items():
-            process = process.parent()
-        return process is not None and _is_interactive(process)
+        return gemini is not None and _is_interactive(gemini)
     except (psutil.Error, OSError, subprocess.SubprocessError):
         return False
 
