@@ -84,7 +84,7 @@ def test_fifty_hooks_at_once_get_right_answers_from_one_process(start_hook, tmp_
         "        verdict = toolveto.Deny if 'rm' in call.args['command'] else toolveto.Ask\n"
         "        return verdict(f'{call.args[\"command\"]} in {os.getpid()}.')\n"
     )
-    (tmp_path / "pid.toml").write_text("[[rules]]\nkind = 'pid'\nscope = '*'\n")
+    (tmp_path / "pid.toml").write_text("[[rules]]\nid = 'pid'\nkind = 'pid'\nscope = '*'\n")
     variables = {"PYTHONPATH": str(site), "TOOLVETO_POLICY": "pid.toml"}
     commands = [f"{'rm' if number % 2 else 'ls'} {number}" for number in range(50)]
     hooks = [start_hook("copilot", shell("copilot", each), **variables) for each in commands]
@@ -94,7 +94,7 @@ def test_fifty_hooks_at_once_get_right_answers_from_one_process(start_hook, tmp_
     assert replies == [
         {
             "permissionDecision": "deny" if "rm" in each else "ask",
-            "permissionDecisionReason": f"{each} in {pid}.",
+            "permissionDecisionReason": f"{each} in {pid}. (rule pid)",
         }
         for each in commands
     ]

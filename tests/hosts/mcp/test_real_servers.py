@@ -113,7 +113,7 @@ async def test_the_git_server(lab, mode, secret):
 @pytest.mark.parametrize("listen", [False, True])
 async def test_elicitation_and_a_rewritten_header(lab, conforming_url, mode, listen):
     lab.policy(
-        rule("ask", scope="s:deploy", reason="It is live."),
+        rule("ask", scope="s:deploy", id="live", reason="It is live."),
         rule("rewrite", scope="s:deploy", set={"region": "zürich"}),
     )
     questions, answers = [], [True, False]
@@ -132,7 +132,9 @@ async def test_elicitation_and_a_rewritten_header(lab, conforming_url, mode, lis
         assert "zürich" in (await tools.call_tool("deploy", {"region": "us"})).content[0].text
         assert (await tools.call_tool("deploy", {"region": "us"})).is_error
     assert (
-        questions == ['toolveto: allow s:deploy?\nIt is live.\nArguments: {"region": "zürich"}'] * 2
+        questions
+        == ['toolveto: allow s:deploy?\nIt is live. (rule live)\nArguments: {"region": "zürich"}']
+        * 2
     )
     assert lab.outcomes() == ["paused", "admitted", "ok", "paused", "denied"]
 
