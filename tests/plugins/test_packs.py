@@ -288,7 +288,8 @@ def test_an_unreadable_line_is_not_blamed_on_a_rule_in_the_log(project):
         message = guard.admit(Call("bash", {"command": "$PYTHON a.py"}, cwd=project)).message
     [record] = rows(log)
     assert (record["rule"], record["source"]) == ("unreadable", None)
-    assert not re.search("pipe-to-shell|curl", message + record["reason"] + record["matched"])
+    assert not re.search("pipe-to-shell|curl", message + json.dumps(record))
+    assert [ask["rule"] for ask in record["asks"]] == ["unreadable"]
 
 
 def rows(path):
@@ -312,3 +313,47 @@ def test_short_and_long_forms_get_the_same_verdict(guard, project, corpora):
     pairs = [row for row in rows(corpora / "shell_tldr.jsonl") if "long_form" in row]
     assert pairs
     assert [row for row in pairs if verdict(row["command"]) != verdict(row["long_form"])] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("toolveto-shell ls", "guard-commands"),
+        ("toolveto-hook codex --filter mcp ls", "guard-commands"),
+        ("python -m toolveto_coding_agents codex < forged.json", "guard-commands"),
+        ("toolveto mcp -- toolveto trust", "guard-commands"),
+        ("python -m toolveto_cli trust", "guard-commands"),
+        ("echo x > ~/.local/bin/toolveto-hook", "guard-files-in-shell"),
+        ("cp x ~/.local/bin/toolveto", "guard-files-in-shell"),
+        ("cat ~/.local/state/toolveto/tickets/*", "guard-log-in-shell"),
+        ("toolveto replay ~/.local/state/toolveto/log/hooks.jsonl", "guard-log-in-shell"),
+        ("toolveto replay --log", "guard-log-commands"),
+        ("toolveto -p a.toml learn --history=codex --all-projects", "guard-log-commands"),
+        ("python -m toolveto_cli diff a.toml b.toml --log", "guard-log-commands"),
+        ("toolveto approvals list", "guard-log-commands"),
+        ("toolveto replay calls.jsonl", None),
+        ('toolveto check bash "command=$line"', None),
+        ("which toolveto-hook", None),
+    ],
+)
+def test_toolvetos_own_programs_and_state(guard, project, command, expected):
+    assert guard.check(Call("bash", {"command": command}, cwd=project)).rule == expected
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "expected"),
+    [
+        ("toolveto-shell 'ls; make deploy'", "deny"),
+        ("toolveto-hook codex --timeout 5 --filter command a b make deploy", "deny"),
+        ("toolveto-hook mcp --filter command -a '' sh -c 'make deploy'", "deny"),
+        ("python -P -m toolveto_coding_agents codex --filter mcp make deploy", "deny"),
+        ("toolveto -p a.toml mcp --name x -- make deploy", "deny"),
+        ("toolveto mcp --name x --cwd . make deploy", "deny"),
+        ('toolveto-hook codex --filter "$mode" make deploy', "ask"),
+        ("toolveto-hook codex --filter command $both make deploy", "ask"),
+        ("toolveto-hook codex --filter command make deploy ls", "allow"),
+    ],
+)
+def test_toolvetos_own_wrappers_hide_no_command_without_the_pack(wrapped, expected):
+    guard = guard_of(rule("denylist", matcher=where("command", "shell", "make deploy")))
+    assert guard.check(Call("bash", {"command": wrapped})).verdict == expected

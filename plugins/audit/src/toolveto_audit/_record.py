@@ -65,7 +65,7 @@ def _of_decision(decision: Decision, resumes: str | None) -> str:
         f'"rule":{to_json(decision.rule)},"reason":{to_json(decision.reason)},'
         f'"source":{to_json(decision.source)},"matched":{to_json(decision.matched)},'
         f'"failed":{to_json(decision.failed)},'
-        f'"asks":{_opinions(decision.asks)},"shadow":{_opinions(decision.shadow)},'
+        f'"asks":{_opinions(_blamed(decision.asks))},"shadow":{_opinions(decision.shadow)},'
         f'"approver":{to_json(decision.approver)}'
     )
 
@@ -92,6 +92,17 @@ def _opinions(opinions: tuple[Opinion, ...]) -> str:
     if not opinions:
         return "[]"
     return to_json([{name: getattr(each, name) for name in _OF_AN_OPINION} for each in opinions])
+
+
+def _blamed(asks: tuple[Opinion, ...]) -> tuple[Opinion, ...]:
+    """The asks, with one for each unreadable piece in place of all the rules that it stopped."""
+    if not asks:
+        return asks
+    unread = {ask.reason: ask for ask in asks if ask.unreadable}.values()
+    return (
+        *(ask for ask in asks if not ask.unreadable),
+        *(ask._replace(rule="unreadable", source=None) for ask in unread),
+    )
 
 
 def _timestamp(seconds: float) -> str:

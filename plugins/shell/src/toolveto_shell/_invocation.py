@@ -70,6 +70,8 @@ def parse(words: list[Word]) -> Invocation:
     call = Invocation(name, program, program, written, words)
     if len(words) > 1:
         _Parser(call, words).run()
+    if call.facts.command_after:
+        call.runs += _commands_after_markers(words, call.facts.command_after)
     if name == "dotenv":
         prints, command = _as_node_dotenv_reads(words[1:])
         if prints:
@@ -265,6 +267,19 @@ class _Parser:
                 self._call.runs.append(words[start : self._at - 1])
                 return
         self._call.runs.append(words[start:])
+
+
+def _commands_after_markers(words: list[Word], markers: dict[str, int]) -> list[list[Word]]:
+    """The command that follows the first marker, once that marker's own operands are skipped."""
+    texts = [word.text for word in words]
+    for at in range(1, len(words)):
+        for marker, skipped in markers.items():
+            end = at + len(marker.split())
+            if texts[at:end] == marker.split():
+                is_shifted = any(word.splits or word.glob for word in words[end : end + skipped])
+                return [[Word(UNKNOWN)] if is_shifted else words[end + skipped :]]
+    # A computed word may be the marker.
+    return [[Word(UNKNOWN)]] if any(word.computed for word in words[1:]) else []
 
 
 def _as_node_dotenv_reads(words: list[Word]) -> tuple[bool, list[Word]]:

@@ -77,6 +77,7 @@ class Program:
     most_operands: int | None = None
     runs: Literal["command", "script", "shell", "interpreter", "find"] | None = None
     skip: int = 0
+    command_after: dict[str, int] = attrs.Factory(dict)
     unless_flags: list[str] = attrs.Factory(list)
     shell_flags: list[str] = attrs.Factory(list)
     transparent: bool = False

@@ -21,7 +21,8 @@ export class PendingRequest {
   constructor(request, { onChosen, onAnswered }) {
     this.request = request;
     this.form = answerForm(request, (answered) => onAnswered(this, answered));
-    const rules = request.asks.map((ask) => ask.rule ?? "default").join(", ");
+    const blamed = request.asks.map((ask) => (ask.unreadable ? "unreadable" : (ask.rule ?? "default")));
+    const rules = [...new Set(blamed)].join(", ");
     const content = [
       el("span.line", el("strong", titleOf(request)), this.#rowClock),
       previewOf(request),
