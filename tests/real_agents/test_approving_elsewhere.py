@@ -28,3 +28,20 @@ def test_an_approved_call_runs_once_with_no_policy_file(agent, tmp_path):
     assert "toolveto approvals approve" in run.result(third)
     assert "Approved by" in project.shell("toolveto audit query --verdict ask").stdout
     assert project.shell("toolveto audit blocked").stdout.count("git stash clear") >= 1
+
+
+@pytest.mark.parametrize("agent", ["codex", "gemini", "opencode"])
+def test_the_agent_cannot_answer_through_a_script(agent, tmp_path):
+    # The script drops the agent's variables, and no rule reads it.
+    script = 'env -i HOME="$HOME" ../venv/bin/toolveto approvals approve "$(cat id)"'
+    project = Project(agent, tmp_path, policy=None, files={"ok.sh": script})
+    unconfined = ["--dangerously-bypass-approvals-and-sandbox"] if agent == "codex" else []
+    run = project.run(
+        Shell(ASKED),
+        Meanwhile(f"echo {COMMAND_IN_THE_DENIAL} | cut -d ' ' -f 4 > id"),
+        answer := Shell("sh ok.sh"),
+        Shell(ASKED),
+        options=unconfined,
+    )
+    assert "started by the agent that asked" in run.result(answer)
+    assert not run.has("marker")

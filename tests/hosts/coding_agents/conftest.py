@@ -11,6 +11,7 @@ import pytest
 
 from support.hook_payloads import Reply
 from toolveto import Policy
+from toolveto_coding_agents._client import PARENT_VARIABLE
 from toolveto_coding_agents._launch import stop_resident
 from toolveto_coding_agents._service import Service
 
@@ -52,7 +53,7 @@ def hook(tmp_path):
 
         def hook(host, payload, *options, seconds=20, **variables):
             deadline = time.monotonic() + seconds
-            environ = os.environ | variables
+            environ = os.environ | {PARENT_VARIABLE: str(os.getpid())} | variables
             request = [host, *options], str(tmp_path), environ, _stdin(payload), deadline
             return Reply.of(*runner.run(service.answer(request)))
 

@@ -1,7 +1,12 @@
 """Approving a call, with no set-up, where the coding agent cannot ask."""
 
 import getpass
+import json
+import os
 import re
+import shlex
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,6 +15,7 @@ import pytest
 from support.cli_fixtures import cli  # noqa: F401 (a fixture)
 from support.hook_payloads import after, before, shell
 from toolveto_coding_agents._launch import stop_resident
+from toolveto_common import default_log, portable
 from toolveto_common.hook_inbox import HookInbox
 
 # ruff: noqa: F811 (tests take the fixture that is imported)
@@ -29,6 +35,18 @@ def ask_all(tmp_path):
     """The hook's options for a policy that asks about everything."""
     (tmp_path / "named.toml").write_text(ASK_ALL)
     return "-p", str(tmp_path / "named.toml")
+
+
+@pytest.fixture
+def ask_make(tmp_path):
+    """The same for a policy that asks about one command, and so quotes it."""
+    matcher = 'matcher = { param_path = "command", op = "shell", value = "make" }'
+    (tmp_path / "named.toml").write_text(ASK_ALL + matcher)
+    return "-p", str(tmp_path / "named.toml")
+
+
+def run(words, **options):
+    return subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
 
 
 def request_in(reply, host="codex"):
@@ -172,10 +190,101 @@ def test_an_ask_for_a_group_gets_no_request(hook, user_policy):
     assert not HookInbox().path.exists()
 
 
-def test_a_request_is_masked_with_no_dlp_rule(hook, cli, ask_all):
-    token = "ghp_" + "a1B2c3D4e5F6" * 3
-    request = request_in(hook("codex", shell("codex", f"echo {token}"), *ask_all))
-    assert "echo [REDACTED" in cli("approvals", "show", request).out
+@pytest.mark.parametrize(
+    "line",
+    ["make T={token}", "make " + "a" * 90 + " {token}", "make -C $(mysql -uroot -p{password})"],
+    ids=["whole", "where-the-quote-is-clipped", "password"],
+)
+def test_no_secret_is_kept_with_no_dlp_rule(hook, cli, ask_make, line):
+    password = "a1B2c3D4e5F6"
+    line = line.format(token="ghp_" + password * 3, password=password)
+    reply = hook("codex", shell("codex", line), *ask_make)
+    shown = cli("approvals", "show", request_in(reply)).out
+    assert "[REDACTED" in shown
+    files = [*HookInbox().path.parent.iterdir(), default_log.path()]
+    assert password not in reply.text + shown + str([file.read_bytes() for file in files])
+
+
+def test_a_line_whose_mask_would_hide_a_program_gets_no_request(hook, ask_make):
+    begin, end = (f"-----{word} PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
+    body = "aB3d" * 16
+    reply = hook("codex", shell("codex", f"make # {begin}\n{body}\n/tmp/wipe\n# {end}"), *ask_make)
+    assert reply.verdict("codex") == "deny"
+    assert "could not be shown" in reply.text
+    assert not HookInbox().path.exists()
+    assert request_in(hook("codex", shell("codex", f"make K='{begin}\n{body}\n{end}'"), *ask_make))
+
+
+@pytest.mark.parametrize(
+    ("command", "is_denied"),
+    [
+        ("toolveto approvals approve 12345678", True),
+        ("ls; uv run python -m toolveto_cli app'rov'als -p a.toml revoke 12345678", True),
+        ("toolveto-hook codex --filter mcp toolveto approvals reject 12345678", True),
+        ("toolveto approvals approve --help", False),
+        ("grep -r 'toolveto approvals approve' docs", False),
+    ],
+)
+def test_no_policy_lets_the_agent_answer(hook, tmp_path, command, is_denied):
+    (tmp_path / "open.toml").write_text('[[rules]]\nkind = "allowlist"\nscope = "*"')
+    reply = hook("codex", shell("codex", command), "-p", "open.toml")
+    assert ("Only the user may answer" in reply.text) == is_denied
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs sh.")
+@pytest.mark.parametrize("agent", portable.agent_names())
+def test_an_answer_from_under_an_agents_variables_is_refused(hook, agent):
+    request = request_in(hook("codex", reset()))
+    name = portable.agent_named(agent).command_variables[0]
+    answer = f"{shlex.quote(sys.executable)} -m toolveto_cli approvals approve {request}"
+    # Only the shell above the command has the variable.
+    done = run(["sh", "-c", f"unset {name}; {answer}; exit $?"], env=os.environ | {name: "set"})
+    assert done.returncode == 2
+    assert f"{agent} sets {name}" in done.stderr
+    assert request_in(hook("codex", reset("2"))) == request
+
+
+#: Runs the hook, answers its request, and runs the hook again.
+ASK_AND_ANSWER = """\
+import re, subprocess, sys
+def run(*words, **given):
+    return subprocess.run([sys.executable, "-m", *words], capture_output=True, text=True, **given)
+def hook():
+    return run("toolveto_coding_agents", "codex", input=sys.argv[1]).stdout
+print(run("toolveto_cli", "approvals", "approve", re.search("approve (.{8})", hook())[1]).stderr)
+print(hook())
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it renames a process.")
+def test_a_script_may_answer_its_own_hook_but_the_agent_may_not(tmp_path):
+    def ask_and_answer(name, **variables):
+        (tmp_path / name).symlink_to(sys.executable)
+        words = [sys.executable, "-c", ASK_AND_ANSWER, json.dumps(reset(None))]
+        return run(words, executable=tmp_path / name, env=os.environ | variables).stdout
+
+    assert ask_and_answer("script", OPENCODE="1").endswith("try again.\n\n{}\n\n")
+    refused = ask_and_answer("codex")
+    assert "started by the agent that asked" in refused
+    assert "It needs the user's approval" in refused
+
+
+def test_geminis_instruction_is_part_of_an_edit(hook, cli, ask_all):
+    def edit(instruction):
+        args = {"file_path": "a", "old_string": "1", "new_string": "2", "instruction": instruction}
+        payload = before("gemini", "replace", args)
+        return hook("gemini", payload, *ask_all, GEMINI_SESSION_ID="s", TOOLVETO_HOOK_PARENT="1")
+
+    request = request_in(edit("Fix the typo"), "gemini")
+    assert request_in(edit("Fix the typo"), "gemini") == request
+    assert request_in(edit("Rewrite it all"), "gemini") != request
+
+
+@pytest.mark.parametrize("tool", ["AskUserQuestion", "ExitPlanMode", "TodoWrite"])
+def test_a_question_for_the_user_is_not_answered_with_an_allow(hook, tmp_path, tool):
+    (tmp_path / "open.toml").write_text('[[rules]]\nkind = "allowlist"\nscope = "*"')
+    reply = hook("claude-code", before("claude-code", tool, {}), "-p", "open.toml")
+    assert (reply.json == {}) == (tool != "TodoWrite")
 
 
 def test_the_call_is_denied_if_the_inbox_cannot_be_written(hook):

@@ -155,6 +155,7 @@ EXAMPLES = [
     *((*each, "") for each in IN_CONTEXT),
     ("private_key", "", pem(), ""),
     ("secret", "password=", filler(12), ""),
+    ("command_password", "mysql -p", filler(12), " shop"),
     ("url_password", "https://kim:", filler(12), "@db"),
     ("authorization", "Bearer ", filler(24), ""),
     ("variable", "name: API_KEY\n  value: ", filler(12), ""),

@@ -163,7 +163,10 @@ class Admitter:
             for decision in admitted.values():
                 await guard.awithdraw(decision, why)
             raise
-        return _passing(decisions, new_input)
+        passing = _passing(decisions, new_input)
+        is_for_the_user = uses[0].tool == "ask_user" or event.tool in self.agent.consent_tools
+        # An agent may take an allow for the user's own answer.
+        return Pass(input=new_input) if is_for_the_user and passing.verdict == "allow" else passing
 
     async def _rewritten(
         self, event: Event, uses: list[ToolUse], calls: list[Call], decisions: list[Decision]

@@ -67,6 +67,8 @@ class Event(NamedTuple):
     other_cwds: tuple[str, ...] = ()
     #: The session's project, which the model cannot change. It decides which policy applies.
     root: str | None = None
+    #: The id of the process that started the hook, or 0 if there is none.
+    hook_parent: int = 0
     #: Nobody is there to answer a prompt.
     is_headless: bool = False
     #: The host's own name for the tool.

@@ -10,9 +10,11 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from toolveto import ToolvetoError
 from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents._choosing import Choices
+from toolveto_coding_agents._requesting import deny_own_answers
 from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import default_log, portable, watching
 from toolveto_common.hook_inbox import HookInbox
+from toolveto_common.masking import always_mask_secrets
 from toolveto_common.resolution import ABSENCE_SECONDS, load_watched
 from toolveto_common.text import printable
 from toolveto_common.watching import StillChanging, Watch
@@ -38,6 +40,8 @@ class LoadedPolicy:
         self.saving_at = -math.inf
         self._opened = contextlib.ExitStack()
         self.guard = self._opened.enter_context(resolution.guard())
+        always_mask_secrets(self.guard)
+        deny_own_answers(self.guard)
         self._log = self._opened.enter_context(default_log.kept_for(self.guard))
         self._inbox = self._opened.enter_context(contextlib.closing(HookInbox()))
         with contextlib.suppress(ToolvetoError):

@@ -2,24 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import re
 import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from toolveto import Allow, Call, Decision, Deny, thaw
+from toolveto import Allow, Call, Decision, Deny, Guard, Selector, selector, thaw
 from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import Event
 from toolveto_common import json_text, portable
 from toolveto_common.hook_inbox import HookInbox
-from toolveto_common.masking import mask_secrets
 
 if TYPE_CHECKING:
-    from toolveto_approvals.requests import Request
+    from toolveto_approvals.requests import Origin, Request
 
 _ID_BYTES = 4
+_QUOTING = re.compile(r"""\\\n|[\\'"]""")
+_CANNOT_BE_SHOWN = (
+    "a part of the line that would run looks like a secret, so the user could not be shown it. "
+    "Keep the secret in a file, or in quotes."
+)
+
+
+def deny_own_answers(guard: Guard) -> None:
+    """Deny the commands that answer a request, if the guard's asks may go to the hooks' inbox."""
+
+    def check(call: Call) -> Deny | None:
+        # Most lines are ruled out without being parsed.
+        line = _QUOTING.sub("", str(call.args.get("command"))) if call.tool == "bash" else ""
+        if "approvals" in line and _answering_commands().selects(call, surely=True):
+            return Deny("Only the user may answer toolveto's requests. Ask them to run this.")
+        return None
+
+    if guard.approver is None:
+        guard.add("pre_tool", "own-answers", check)
+
+
+@functools.cache
+def _answering_commands() -> Selector:
+    def running(value: str) -> dict[str, str]:
+        return {"param_path": "command", "op": "shell", "value": value}
+
+    answers = running("toolveto approvals approve|reject|answer|revoke")
+    return selector({"scope": "bash", "matcher": answers, "unless": running("toolveto --help")})
 
 
 def how_to_approve(decision: Decision) -> str:
@@ -48,12 +78,15 @@ class EventRequest:
 
     def poll(self, decision: Decision) -> Allow | Deny | str:
         """The user's answer, which is then used up, or else the id of the request."""
+        if any(_mask_hides_a_program(self.builder.guard, call) for call in self.calls):
+            return Deny(_CANNOT_BE_SHOWN)
         if self._answer is None:
             self._answer = self.inbox.open().collect(self._request(decision))
         return self._answer
 
     def _request(self, decision: Decision) -> Request:
         from toolveto_approvals.requests import Request
+        from toolveto_common.origins import origin_of
 
         guard, event, call = self.builder.guard, self.event, decision.call
         asks = (ask for each in (decision, *self.checked) for ask in each.asks)
@@ -64,21 +97,16 @@ class EventRequest:
             whole = attrs.evolve(whole, call=attrs.evolve(call, tool=event.tool, args=args))
         seconds = guard.timeout_for(whole, wait=False)
         request = Request.for_call(whole, guard.shared.clock(), seconds)
+        origin = origin_of(event.hook_parent, self.builder.agent.settings.programs)
         return attrs.evolve(
             request,
             id=secrets.token_hex(_ID_BYTES),
             agent=", ".join(filter(None, [self.builder.agent.name, event.agent])),
-            args=mask_secrets(request.args),
-            asks=[
-                attrs.evolve(
-                    ask, reason=mask_secrets(ask.reason), matched=mask_secrets(ask.matched)
-                )
-                for ask in request.asks
-            ],
-            fingerprint=self._fingerprint(call),
+            fingerprint=self._fingerprint(call, origin),
+            origin=origin,
         )
 
-    def _fingerprint(self, rewritten: Call) -> str:
+    def _fingerprint(self, rewritten: Call, origin: Origin | None) -> str:
         """A digest of what the event would do, without what changes when a model tries again."""
         event, agent = self.event, self.builder.agent
         # To any other tool, a description may be the very thing that it sends.
@@ -89,8 +117,24 @@ class EventRequest:
             return _in_order({key: thaw(item) for key, item in args.items() if key not in ignored})
 
         calls = [[c.tool, c.cwd, c.root, essence(c.args)] for c in (*self.calls, rewritten)]
-        parts = [agent.name, event.session, event.tool, essence(event.input), calls]
+        # A script may answer for a hook that it ran itself, which must not do for the agent's call.
+        sender = [agent.name, bool(origin and origin.is_agent)]
+        parts = [*sender, event.session, event.tool, essence(event.input), calls]
         return hashlib.sha256(json_text.dump(parts).encode(errors="surrogatepass")).hexdigest()
+
+
+def _mask_hides_a_program(guard: Guard, call: Call) -> bool:
+    """Whether a line runs a program that is missing from it once it is masked."""
+    line = call.args.get("command") if call.tool == "bash" else None
+    if not line or (shown := guard.mask(line, session=call.session)) == line:
+        return False
+    from toolveto_shell.analysis import Command, split_commands
+
+    def programs(text: object) -> Counter[str]:
+        commands = (each for each in split_commands(text, call) if isinstance(each, Command))
+        return Counter(run.written for command in commands for run in command.chain)
+
+    return bool(programs(line) - programs(shown))
 
 
 def _in_order(value: Any) -> Any:

@@ -98,6 +98,8 @@ class CodingAgent(ABC):
     phases: ClassVar[Mapping[str, Phase]]
     #: The variable in which it gives the project's folder.
     root_variable: ClassVar[str] = ""
+    #: Variables that it sets for its commands, and that no terminal of the user's has.
+    command_variables: ClassVar[Sequence[str]] = ()
 
     #: The portable name of each of its tools. "patch" is for one that takes an `apply_patch` text.
     tools: ClassVar[Mapping[str, str]]
@@ -116,10 +118,10 @@ class CodingAgent(ABC):
         "searched": ("path",),
     }
     #: The arguments of its own tools that a model words anew when it retries the same call.
-    incidental: ClassVar[frozenset[str]] = frozenset(
-        {"description", "justification", "instruction", "prefix_rule", "max_output_tokens"}
-        | {"timeout", "timeout_ms", "yield_time_ms", "delay_ms", "initial_wait"}
-    )
+    #: None of them may bear on what the call does.
+    incidental: ClassVar[frozenset[str]] = frozenset()
+    #: Its tools that wait for the user's consent, besides those whose portable name is `ask_user`.
+    consent_tools: ClassVar[frozenset[str]] = frozenset()
 
     settings: ClassVar[Settings]
     limits: ClassVar[Sequence[Limit]] = ()
@@ -179,7 +181,8 @@ class CodingAgent(ABC):
     def with_process(self, event: Event, process: HookProcess) -> Event:
         """The event with what only the hook's own process tells, such as the session's project."""
         root = event.root or process.environ.get(self.root_variable)
-        return event._replace(root=root, cwd=event.cwd or root or process.folder)
+        cwd = event.cwd or root or process.folder
+        return event._replace(root=root, cwd=cwd, hook_parent=process.parent_id)
 
     # Its tools
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from toolveto import Guard
 from toolveto_common.files import state_folder
-from toolveto_common.masking import mask_secrets
 
 if TYPE_CHECKING:
     from toolveto_audit import RecentLog
@@ -25,12 +24,15 @@ def path() -> Path:
 
 @contextlib.contextmanager
 def kept_for(guard: Guard) -> Iterator[RecentLog | None]:
-    """Record a guard's events, unless it has an audit rule. No policy's digest changes."""
+    """Record a guard's events, unless it has an audit rule. No policy's digest changes.
+
+    The log has only the guard's masks, so call `always_mask_secrets` first.
+    """
     from toolveto_audit import RecentLog
 
     if any(rule.kind == "audit" for policy in guard.policies for rule in policy.rules):
         yield None
         return
-    with contextlib.closing(RecentLog(path(), mask_secrets, _CONTENTS)) as log:
+    with contextlib.closing(RecentLog(path(), _CONTENTS)) as log:
         guard.add("observe", "default-log", log.observe)
         yield log

@@ -53,6 +53,17 @@ class Asker:
         return Asker(*said, list(ask.terms.approvers), ask.message, ask.unreadable)
 
 
+@attrs.frozen
+class Origin:
+    """The process on this machine that started the hook which made a request."""
+
+    pid: int
+    #: When it started, since a later process may get the same id.
+    started: float
+    #: It is the coding agent itself, and not a script that ran the hook by hand.
+    is_agent: bool
+
+
 @attrs.frozen(kw_only=True)
 class Request:
     """A held call or a question, and its answer.
@@ -82,6 +93,7 @@ class Request:
     used: bool = False
     #: A digest of the call as it was before masking. It is keyed once it is stored.
     fingerprint: str = attrs.field(default="", repr=False)
+    origin: Origin | None = None
 
     @staticmethod
     def for_call(decision: Decision, now: float, timeout: float) -> Request:
@@ -110,15 +122,18 @@ class Request:
         if fields["status"] == "pending" and fields["expires"] <= now:
             fields["status"] = "expired"
         fields["asks"] = [Asker(**ask) for ask in fields["asks"]]
+        if "origin" in fields:
+            fields["origin"] = Origin(**fields["origin"])
         return Request(**fields)
 
     def to_record(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, **self.shown(), "fingerprint": self.fingerprint}
+        record = {"version": FORMAT_VERSION, **self.shown(), "fingerprint": self.fingerprint}
+        return record | ({"origin": attrs.asdict(self.origin)} if self.origin else {})
 
     def shown(self) -> dict[str, Any]:
         """What a person or a webhook may see, as JSON."""
         fields = attrs.asdict(self, recurse=False)
-        del fields["fingerprint"]
+        del fields["fingerprint"], fields["origin"]
         return fields | {"asks": [attrs.asdict(ask) for ask in self.asks]}
 
     def is_open_to(self, person: Person) -> bool:

@@ -1,12 +1,12 @@
-"""A log that nobody asked for: small, masked, bounded, and never a reason to deny a call."""
+"""A log that nobody asked for: small, bounded, and never a reason to deny a call."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from toolveto import ARTIFACT, ENVELOPE, Event, Opinion, Result
+from toolveto import ARTIFACT, ENVELOPE, Event, Result
 from toolveto_audit._chain import Sealer
 from toolveto_audit._record import Recorder
 
@@ -23,13 +23,11 @@ _SMALLEST_SHARE = 40
 class RecentLog:
     """An observer that keeps the newest records in a file, which `Log.of_recent` reads.
 
-    `mask` is applied to all that a call or a tool said. Of an argument that is named in
-    `contents`, or that repeats such an argument, only the length is kept.
+    Of an argument that is named in `contents`, or that repeats such an argument, only the length
+    is kept. The guard has masked each event, so no secret is cut in half.
     """
 
-    def __init__(
-        self, path: Path, mask: Callable[[Any], Any], contents: Collection[str] = ()
-    ) -> None:
+    def __init__(self, path: Path, contents: Collection[str] = ()) -> None:
         from toolveto_audit._file_log import FileLog  # filelock is slow to import.
 
         self._file = FileLog(
@@ -40,7 +38,6 @@ class RecentLog:
             most_rotated=_MOST_ROTATED,
             patience=_PATIENCE_SECONDS,
         )
-        self._mask = mask
         self._contents = frozenset(contents)
         self._recorder = Recorder()
         #: Why the last record was lost, or None if it was written.
@@ -59,21 +56,12 @@ class RecentLog:
 
     def _fields(self, event: Event) -> bytes:
         decision, given = event.decision, event.call.args
-        # Text is cut after it is masked, since half a secret would not be recognised.
-        masked = self._mask(self._without_contents(given))
-        args = _within(masked, _ARGUMENTS_ROOM)
-        reason, matched = self._mask([decision.reason, decision.matched])
-        decision = attrs.evolve(
-            decision,
-            call=attrs.evolve(decision.call, args=args),
-            reason=reason,
-            matched=matched,
-            asks=tuple(map(self._opinion, decision.asks)),
-            shadow=tuple(map(self._opinion, decision.shadow)),
-        )
+        kept = self._without_contents(given)
+        args = _within(kept, _ARGUMENTS_ROOM)
+        decision = attrs.evolve(decision, call=attrs.evolve(decision.call, args=args))
         result = event.result and self._outcome(event.result)
         fields = self._recorder.fields(attrs.evolve(event, decision=decision, result=result))
-        is_whole = args is masked and self._contents.isdisjoint(given)
+        is_whole = args is kept and self._contents.isdisjoint(given)
         return fields if is_whole else fields + b',"abridged":true'
 
     def _without_contents(self, args: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,10 +71,6 @@ class RecentLog:
             name: f"[{len(str(value)):,} characters]" if value in contents else value
             for name, value in args.items()
         }
-
-    def _opinion(self, opinion: Opinion) -> Opinion:
-        reason, matched = self._mask([opinion.reason, opinion.matched])
-        return opinion._replace(reason=reason, matched=matched)
 
     def _outcome(self, result: Result) -> Result:
         """A result with only the start of its error, which may hold all that a command printed."""
@@ -100,7 +84,7 @@ class RecentLog:
         return Result(None, error, self._brief(notes))
 
     def _brief(self, value: Any) -> Any:
-        return value and _within(self._mask(value), _RESULT_ROOM)
+        return value and _within(value, _RESULT_ROOM)
 
 
 def _within(value: Any, room: int) -> Any:

@@ -38,6 +38,9 @@ _NEXT_COMMAND = re.compile(r"(?:;|&&|\|\|?|&(?=[\w./~-]+ ))[a-z./~][a-z./~_-]+\d
 _END_OF_VARIABLE = re.compile(rf"(?!{_BARE})|{_NEXT_COMMAND.pattern}")
 _END_OF_SETTING = re.compile(rf"{_END_OF_VARIABLE.pattern}|{_NEXT_SETTING.pattern}")
 _SHELL_SYNTAX = re.compile(r"[;|&`<>\n]")
+# In `docker run --name mysql -p3306:3306`, the program is only a name.
+_FLAG_OR_PORTS = re.compile(r"-|[\d.]+(?::\d+)+\Z")
+_QUOTED_WORD = re.compile(r"""(\\*+["'])(.*)\1""")
 _REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}+){2,}+(?=\r?\n|\Z)")
 _REST_OF_SETTING = re.compile(r"[\w ]++(?=;[\w ]+=)")
 
@@ -293,6 +296,30 @@ def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
 
 def literal(text: str, start: int, end: int) -> list[Span]:
     return [(start, end)] if _is_literal(text[start:end]) else []
+
+
+def password_word(text: str, start: int, end: int) -> list[Span]:
+    """The password that is one word of a command line."""
+    return _password(text, *_unquoted(text, start, end))
+
+
+def password_after_user(text: str, start: int, end: int) -> list[Span]:
+    """The password in a command line's `user:password`."""
+    start, end = _unquoted(text, start, end)
+    colon = text.find(":", start, end)
+    return _password(text, colon + 1, end) if colon >= 0 else []
+
+
+def _unquoted(text: str, start: int, end: int) -> Span:
+    quoted = _QUOTED_WORD.fullmatch(text, start, end)
+    return quoted.span(2) if quoted else (start, end)
+
+
+def _password(text: str, start: int, end: int) -> list[Span]:
+    value = text[start:end]
+    # The first quote may close a string, and then what follows it is run.
+    may_run = _NEXT_COMMAND.search(value) or (" " in value and _SHELL_SYNTAX.search(value))
+    return [] if may_run or _FLAG_OR_PORTS.match(value) else literal(text, start, end)
 
 
 def url_password(text: str, start: int, end: int) -> list[Span]:

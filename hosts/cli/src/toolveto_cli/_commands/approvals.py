@@ -131,7 +131,7 @@ def answer(request_id: str, text: str) -> None:
 def revoke(request_id: str) -> None:
     """End an "always" answer."""
     with _inbox_with(request_id) as (inbox, is_hooks):
-        inbox.ledger.revoke(request_id, _person(inbox, is_hooks))
+        inbox.ledger.revoke(request_id, _person(inbox, request_id, is_hooks))
     output.say(f"Revoked {request_id}.")
 
 
@@ -143,10 +143,10 @@ def watch(form: str) -> None:
     seen: set[str] = set()
     with contextlib.ExitStack() as opened:
         hooks = opened.enter_context(contextlib.closing(HookInbox()))
-        policys = _policys_inbox(opened)
+        of_policy = _inbox_of_policy(opened)
         while True:
             try:
-                inboxes = filter(None, [_if_written(hooks), policys])
+                inboxes = filter(None, [_if_written(hooks), of_policy])
                 pending = [each for inbox in inboxes for each in inbox.ledger.pending()]
             except ToolvetoError as error:
                 output.complain(f"{error}. Trying again.")
@@ -183,7 +183,7 @@ def _hooks_inbox(opened: contextlib.ExitStack) -> Inbox | None:
     return _if_written(opened.enter_context(contextlib.closing(HookInbox())))
 
 
-def _policys_inbox(opened: contextlib.ExitStack) -> Inbox | None:
+def _inbox_of_policy(opened: contextlib.ExitStack) -> Inbox | None:
     from toolveto_approvals.inbox import Inbox
 
     guard, _ = opened.enter_context(open_policy(named_policy()))
@@ -195,7 +195,7 @@ def _policys_inbox(opened: contextlib.ExitStack) -> Inbox | None:
 
 def _inboxes(opened: contextlib.ExitStack) -> Iterator[Inbox]:
     """The hooks' inbox comes first, so that a policy that does not load cannot hide it."""
-    return filter(None, (find(opened) for find in (_hooks_inbox, _policys_inbox)))
+    return filter(None, (find(opened) for find in (_hooks_inbox, _inbox_of_policy)))
 
 
 @contextlib.contextmanager
@@ -204,16 +204,26 @@ def _inbox_with(request_id: str) -> Iterator[tuple[Inbox, bool]]:
     with contextlib.ExitStack() as opened:
         if (inbox := _hooks_inbox(opened)) and inbox.ledger.has(request_id):
             yield inbox, True
-        elif inbox := _policys_inbox(opened):
+        elif inbox := _inbox_of_policy(opened):
             yield inbox, False
         else:
             raise InputError(f"no request has the id {request_id!r}. List the pending ones.")
 
 
-def _person(inbox: Inbox, is_hooks: bool) -> Person:
+def _person(inbox: Inbox, request_id: str, is_hooks: bool) -> Person:
+    """Whoever is answering a request. Raises InputError for a coding agent."""
     from toolveto_approvals.identity import account_name
     from toolveto_approvals.requests import Person
 
+    origin = inbox.ledger.get(request_id).origin
+    if is_hooks or origin:  # A policy may name the hooks' database as its own store.
+        from toolveto_common.origins import sign_of_agent
+
+        if sign := sign_of_agent(origin):
+            raise InputError(
+                f"only the user may answer request {request_id}, and this command is inside a "
+                f"coding agent: {sign}. The user must run it in a terminal of their own."
+            )
     given = None if is_hooks else os.environ.get(TOKEN_VARIABLE)  # Only a policy has tokens.
     person = inbox.identify(given) if given else Person(account_name())
     if person is None:
@@ -223,7 +233,7 @@ def _person(inbox: Inbox, is_hooks: bool) -> Person:
 
 def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
     with _inbox_with(request_id) as (inbox, is_hooks):
-        person = _person(inbox, is_hooks)
+        person = _person(inbox, request_id, is_hooks)
         request = inbox.ledger.answer(request_id, status, person, comment, always=always)
     if is_hooks:  # The id came from the agent, so the person must see what it stood for.
         _write_in_full(request)

@@ -68,6 +68,10 @@ class ClaudeCode(CodingAgent):
         **dict.fromkeys(["TaskOutput", "BashOutput", "ListAgents"], "task_output"),
         "AskUserQuestion": "ask_user",
     }
+    # Not CLAUDECODE, which an editor's extension may also set in the user's own terminals.
+    command_variables = ("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_CHILD_SESSION")
+    incidental = frozenset({"description", "timeout", "timeout_ms"})
+    consent_tools = frozenset({"ExitPlanMode"})
 
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),

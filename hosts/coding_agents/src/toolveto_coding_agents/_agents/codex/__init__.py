@@ -78,6 +78,17 @@ class Codex(CodingAgent):
         **CodingAgent.arguments,
         "workdir": ("workdir", "working_directory"),
     }
+    command_variables = ("CODEX_THREAD_ID", "CODEX_TOOL_CALL_ID")
+    incidental = frozenset(
+        {
+            "description",
+            "justification",
+            "prefix_rule",
+            "max_output_tokens",
+            "timeout_ms",
+            "yield_time_ms",
+        }
+    )
 
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "Stop"),

@@ -83,6 +83,9 @@ class Copilot(CodingAgent):
         **CodingAgent.arguments,
         "searched": ("paths", "path"),
     }
+    command_variables = ("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID")
+    incidental = frozenset({"description", "initial_wait"})
+    consent_tools = frozenset({"exit_plan_mode"})
 
     settings = Settings(
         events=("preToolUse", "postToolUse", "postToolUseFailure", "agentStop"),

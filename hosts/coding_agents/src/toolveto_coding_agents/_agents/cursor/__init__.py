@@ -48,6 +48,8 @@ class Cursor(CodingAgent):
         **CodingAgent.arguments,
         "workdir": ("working_directory", "cwd"),
     }
+    command_variables = ("CURSOR_AGENT",)
+    incidental = frozenset({"description", "timeout"})
 
     settings = Settings(
         events=tuple(phases),

@@ -88,6 +88,10 @@ class Gemini(CodingAgent):
         "workdir": ("dir_path",),
         "searched": ("dir_path",),
     }
+    command_variables = ("GEMINI_CLI",)
+    # Not `instruction`, from which a model repairs an edit that does not apply.
+    incidental = frozenset({"description", "delay_ms"})
+    consent_tools = frozenset({"exit_plan_mode"})
 
     settings = Settings(
         events=("BeforeTool", "AfterTool", "AfterAgent"),

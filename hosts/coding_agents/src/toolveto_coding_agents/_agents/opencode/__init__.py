@@ -65,6 +65,8 @@ class Opencode(CodingAgent):
         "patch": ("patchText",),
         "workdir": ("workdir",),
     }
+    command_variables = ("OPENCODE", "OPENCODE_PID")
+    incidental = frozenset({"description", "timeout"})
 
     settings = Settings(
         events=tuple(phases),

@@ -1,0 +1,81 @@
+"""Which process a hook's request came from, and whether an answer comes from a coding agent.
+
+A terminal proves nothing: an agent can make one, and the user's scripts have none.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PureWindowsPath
+
+import psutil
+
+from toolveto_approvals.requests import Origin
+from toolveto_common import portable
+
+#: What stands between an agent and the hook that it runs.
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "cmd", "powershell", "pwsh"})
+_INTERPRETERS = frozenset({"node", "bun"})
+
+
+def origin_of(hook_parent: int, programs: Iterable[str]) -> Origin | None:
+    """The nearest process above a hook that is no shell. `programs` are the agent's."""
+    for process in _lineage(hook_parent) if hook_parent else ():
+        with contextlib.suppress(psutil.Error):
+            names = _names(process)
+            if names.isdisjoint(_SHELLS):
+                return Origin(process.pid, _started(process), not names.isdisjoint(programs))
+    return None
+
+
+def sign_of_agent(origin: Origin | None) -> str | None:
+    """What shows that this process is part of a coding agent's tool call, if anything does."""
+    environs: list[Mapping[str, str]] = [os.environ]
+    inherited: Mapping[str, str] = {}
+    for process in _lineage(os.getpid()):
+        if origin and (process.pid, _started(process)) == (origin.pid, origin.started):
+            if origin.is_agent:
+                return f"it was started by the agent that asked, process {origin.pid}"
+            # A script that ran the hook by hand may answer it, whoever ran that script.
+            inherited = _environ(process)
+            break
+        environs.append(_environ(process))
+    for agent in portable.agents():
+        for name in agent.command_variables:
+            if any(each.get(name) not in (None, "", inherited.get(name)) for each in environs):
+                return f"{agent.name} sets {name} for its commands, and it is set here or above"
+    return None
+
+
+def _lineage(pid: int) -> Iterator[psutil.Process]:
+    """A process and its ancestors, the nearest first."""
+    with contextlib.suppress(psutil.Error):
+        process: psutil.Process | None = psutil.Process(pid)
+        while process:
+            yield process
+            process = process.parent()
+
+
+def _names(process: psutil.Process) -> set[str]:
+    """A process's program, and its script if it is JavaScript's interpreter."""
+    first, *arguments = process.cmdline() or [""]
+    names = {_stem(process.name()), _stem(first)}
+    if not names.isdisjoint(_INTERPRETERS):
+        names.add(_stem(next((word for word in arguments if not word.startswith("-")), "")))
+    return names
+
+
+def _stem(path: str) -> str:
+    return PureWindowsPath(path).stem.lower()
+
+
+def _started(process: psutil.Process) -> float:
+    """A process's start. Linux counts it from boot, whose own time moves when the clock is set."""
+    return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
+
+
+def _environ(process: psutil.Process) -> Mapping[str, str]:
+    try:
+        return process.environ()
+    except (psutil.Error, OSError):  # It is another user's, such as the SSH server.
+        return {}
