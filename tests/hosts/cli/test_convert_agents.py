@@ -29,7 +29,7 @@ class Converted:
         return decision.verdict if decision.rule else None
 
     def commands(self, lines):
-        return {line: self("bash", command=line) for line in lines}
+        return {line: self("bash", ("Bash",), command=line) for line in lines}
 
 
 @pytest.fixture
@@ -159,7 +159,10 @@ def test_claudes_other_tools(claude):
 def test_a_long_list_becomes_a_few_rules_and_each_change_is_listed(claude):
     allow = [f"Bash(tool{number} run:*)" for number in range(300)]
     policy = claude(allow=[*allow, "Bash(acme ship:*)", "Bash(a | b)"], deny=["Bash(acme)"])
-    assert [rule["id"] for rule in policy.document["rules"]] == ["deny-commands", "allow-commands"]
+    assert [rule["id"] for rule in policy.document["rules"]] == [
+        "claude-deny-commands",
+        "claude-allow-commands",
+    ]
     for place in ("allow #301 (acme ship)", "allow #302", "deny #1 (acme)"):
         assert f"{CLAUDE}: permissions.{place}" in policy.said
         assert f"#   - {CLAUDE}: permissions.{place}" in policy.text
@@ -352,3 +355,31 @@ def test_sources_that_cannot_be_used(cli, write):
     files = write("a.rules", 'prefix_rule(["a"])'), write(CLAUDE, {"permissions": {}})
     assert "one agent at a time" in cli("convert", *files).refusal
     assert "b.rules: cannot be read" in cli("convert", files[0], "b.rules").refusal
+
+
+def test_an_allow_covers_no_tool_that_only_shares_a_portable_name(claude):
+    policy = claude(allow=["Bash(npm test:*)", "Bash(cat:*)", "WebFetch", "Agent(Explore)"])
+    for tool, meant, other, args in [
+        ("bash", "Bash", "PowerShell", {"command": "npm test"}),
+        ("bash", "Bash", "PowerShell", {"command": "cat a"}),
+        ("webfetch", "WebFetch", "Monitor", {"url": "wss://example.org"}),
+        ("agent", "Agent", "Workflow", {"subagent_type": "Explore"}),
+    ]:
+        assert [policy(tool, (name,), **args) for name in (meant, other)] == ["allow", None]
+    assert policy("bash", command="npm test") == "allow"
+
+
+def test_a_denied_read_is_listed_as_one_to_keep(claude):
+    assert "keep this rule" in claude(deny=["Read(./secrets/**)"]).said
+    assert "keep this rule" not in claude(deny=["Edit(./secrets/**)"]).said
+
+
+def test_several_agents_rules_join_in_one_policy(cli, write):
+    write(CLAUDE, {"permissions": {"deny": ["Bash(make deploy:*)"]}})
+    write(".codex/rules/a.rules", 'prefix_rule(pattern=["make", "wipe"], decision="forbidden")')
+    assert "`include`" in cli("convert", "claude-code", "codex").refusal
+    for agent in ("claude-code", "codex"):
+        assert cli("convert", agent, "-o", f"{agent}.toml").status == 0
+    guard = Guard.from_file(write("both.toml", 'include = ["claude-code.toml", "codex.toml"]'))
+    rules = [guard.check(Call("bash", {"command": f"make {x}"})).rule for x in ("deploy", "wipe")]
+    assert rules == ["claude-deny-commands", "codex-deny-commands"]

@@ -319,3 +319,15 @@ def test_a_result_that_is_reported_for_the_call_is_no_approval(hook):
     request = request_in(hook("codex", reset()))
     hook("codex", after("codex", "Bash", {"command": RESET}, "", call_id="1"))
     assert request_in(hook("codex", reset("2"))) == request
+
+
+def test_correcting_a_line_comes_before_asking_about_it(hook):
+    assert "Otherwise it needs the user's" in hook("codex", shell("codex", "echo 'open")).text
+
+
+def test_the_log_gives_no_id_for_an_ask_at_the_agents_own_prompt(hook, cli):
+    hook("claude-code", shell("claude-code", RESET))
+    request = request_in(hook("codex", reset()))
+    said = cli("audit", "blocked").out
+    assert "Left to the agent's own prompt." in said
+    assert re.findall(r"request (\w+)", said) == [request]

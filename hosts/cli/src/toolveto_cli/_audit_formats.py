@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any, Protocol
 
 from toolveto import STRICTNESS
-from toolveto_common import json_text, output
+from toolveto_common import hook_inbox, json_text, output, portable
 from toolveto_common.masking import spell_args
 from toolveto_common.text import clip, counted, printable
 
@@ -135,6 +135,10 @@ def _answer(record: Record) -> str:
     """Who answered a call's ask, or the request that waits for an answer."""
     request = f" (request {record['request_id']})" if record.get("request_id") else ""
     if record.get("outcome") == "paused":
+        # A hook also pauses a call while the agent prompts, under an id that no command takes.
+        is_in_inbox = len(_text(record, "request_id")) == hook_inbox.ID_LENGTH
+        if record.get("host") in portable.agent_names() and not is_in_inbox:
+            return "Left to the agent's own prompt."
         return f"Held for approval{request}."
     if record.get("outcome") == "admitted" and record.get("approver"):
         return f"Approved by {record['approver']}{request}."

@@ -16,12 +16,11 @@ from toolveto import Allow, Call, Decision, Deny, Guard, Selector, selector, tha
 from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import Event
 from toolveto_common import json_text, portable
-from toolveto_common.hook_inbox import HookInbox
+from toolveto_common.hook_inbox import ID_LENGTH, HookInbox
 
 if TYPE_CHECKING:
     from toolveto_approvals.requests import Origin, Request
 
-_ID_BYTES = 4
 _QUOTING = re.compile(r"""\\\n|[\\'"]""")
 _CANNOT_BE_SHOWN = (
     "a part of the line that would run looks like a secret, so the user could not be shown it. "
@@ -54,8 +53,10 @@ def _answering_commands() -> Selector:
 
 def how_to_approve(decision: Decision) -> str:
     """The denial of a call whose request is waiting."""
+    # The message for a call that could not be read has already said how to correct it.
+    start = "Otherwise it" if all(ask.opaque for ask in decision.asks) else "It"
     return (
-        f"{decision.message}\nIt needs the user's approval. Ask them to run "
+        f"{decision.message}\n{start} needs the user's approval. Ask them to run "
         f"`toolveto approvals approve {decision.request_id}` in another terminal, "
         "and then make the same call again."
     )
@@ -100,7 +101,7 @@ class EventRequest:
         origin = origin_of(event.hook_parent, self.builder.agent.settings.programs)
         return attrs.evolve(
             request,
-            id=secrets.token_hex(_ID_BYTES),
+            id=secrets.token_hex(ID_LENGTH // 2),
             agent=", ".join(filter(None, [self.builder.agent.name, event.agent])),
             fingerprint=self._fingerprint(call, origin),
             origin=origin,

@@ -7,7 +7,6 @@ nothing but this one and the standard library, so that a call is refused even wi
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from toolveto_coding_agents._command_line import HookCommand
@@ -51,7 +50,7 @@ from toolveto_coding_agents._uses import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
-    from toolveto_common.converting.conversion import Conversion
+    from toolveto_common.converting.reader import PermissionReader
 
 __all__ = [
     "UNKNOWN_SERVER",
@@ -269,17 +268,9 @@ class CodingAgent(ABC):
 
     # Its own permission rules, for `toolveto convert`
 
-    def permission_files(self) -> list[Path]:
-        """Where the user and this project may keep them, each overriding those before it."""
-        return []
-
-    def holds_permissions(self, file: Path) -> bool:
-        """Whether a file that is not a policy is in one of its formats. May raise InputError."""
-        return False
-
-    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
-        """The rules in such files, in a policy's terms. Raises InputError."""
-        raise NotImplementedError
+    def permission_reader(self) -> "PermissionReader[CodingAgent] | None":
+        """What finds and translates them, if anything does. Import its class in here."""
+        return None
 
     # Installing
 

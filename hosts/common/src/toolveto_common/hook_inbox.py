@@ -16,6 +16,8 @@ from toolveto_common.files import state_folder
 if TYPE_CHECKING:
     from toolveto_approvals.inbox import Inbox
 
+#: A request's id is short, since a person types it.
+ID_LENGTH = 8
 _KEEP_DAYS = 7
 
 

@@ -18,6 +18,8 @@ from toolveto_common.files import create_file, is_present
 from toolveto_common.options import refuse_policy_option
 from toolveto_common.text import counted
 
+_ONE_AT_A_TIME = "Convert one agent at a time, and list the results in one policy's `include`."
+
 
 @click.command()
 @click.argument("sources", metavar="FILE... | AGENT", nargs=-1, required=True)
@@ -73,6 +75,8 @@ def _convert(sources: Sequence[str]) -> _Converted:
     first, *others = sources
     files = list(map(Path, sources))
     if others:
+        if any(name in portable.agent_names() and not Path(name).is_file() for name in sources):
+            raise InputError(f"an agent's name must be the only argument. {_ONE_AT_A_TIME}")
         return _from_agent(_one_owner(files), files)
     if not files[0].is_file() and first in portable.agent_names():
         return _from_usual_files(first)
@@ -90,9 +94,9 @@ def _from_usual_files(name: str) -> _Converted:
         agent = portable.agent_named(name)
     except portable.UnknownAgent as error:
         raise InputError(str(error)) from None
-    usual = list(dict.fromkeys(agent.permission_files()))
-    if not usual:
+    if not (reader := agent.permission_reader()):
         raise InputError(f"{name}: its own rules cannot be converted. Start with `toolveto init`.")
+    usual = list(dict.fromkeys(reader.files()))
     if files := list(filter(is_present, usual)):
         return _from_agent(agent, files)
     raise InputError(f"{name}: has none of {', '.join(map(str, usual))}. Name its files.")
@@ -102,7 +106,7 @@ def _owner(file: Path) -> Any:
     """The coding agent in whose format a file is, or None."""
     for agent in portable.agents() if file.is_file() else ():
         with contextlib.suppress(InputError):
-            if agent.holds_permissions(file):
+            if (reader := agent.permission_reader()) and reader.recognises(file):
                 return agent
     return None
 
@@ -118,13 +122,13 @@ def _one_owner(files: Sequence[Path]) -> Any:
             # What one agent allows, the policy would then allow in the other too.
             raise InputError(
                 f"{file}: is {owner.name}'s, but {files[0]} is {owners[0].name}'s. "
-                "Convert one agent at a time."
+                + _ONE_AT_A_TIME
             )
     return owners[0]
 
 
 def _from_agent(agent: Any, files: Sequence[Path]) -> _Converted:
-    conversion = agent.read_permissions(files)
+    conversion = agent.permission_reader().read(files)
     names = ", ".join(map(short_name, files))
     if not conversion.entries and not conversion.notes:
         raise InputError(

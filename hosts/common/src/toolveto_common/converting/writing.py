@@ -52,7 +52,9 @@ def write_policy(conversion: Conversion, files: Sequence[Path]) -> Written:
     for verdict in _KINDS:
         alike = [entry for entry in entries if entry.verdict == verdict]
         kept += _without_repeats(_not_overruled(conversion, alike, kept))
-    rules = _as_rules(kept)
+    # The name shows whose rule decided, and lets one policy include several agents' results.
+    agent = conversion.title.split()[0].lower()
+    rules = [rule | {"id": f"{agent}-{rule['id']}"} for rule in _as_rules(kept)]
     tests = list(_tests(conversion, rules))
     notes = list(_note_lines(conversion.notes))
     head = [f"Converted from {conversion.title}'s rules in:"]

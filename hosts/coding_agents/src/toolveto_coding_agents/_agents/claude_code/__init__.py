@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -29,7 +29,7 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
-    from toolveto_common.converting.conversion import Conversion
+    from toolveto_common.converting.reader import PermissionReader
 
 #: Fields of a command's response that say that it is still running, or failed in an expected way.
 _NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
@@ -176,18 +176,10 @@ class ClaudeCode(CodingAgent):
 
         return ClaudeCodeReader
 
-    def permission_files(self) -> list[Path]:
-        return self.settings.all_files()
+    def permission_reader(self) -> "PermissionReader[CodingAgent]":
+        from toolveto_coding_agents._agents.claude_code.permissions import ClaudeCodePermissions
 
-    def holds_permissions(self, file: Path) -> bool:
-        from toolveto_coding_agents._agents.claude_code.permissions import is_rules_file
-
-        return is_rules_file(file)
-
-    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
-        from toolveto_coding_agents._agents.claude_code.permissions import read_rules
-
-        return read_rules(self, files)
+        return ClaudeCodePermissions(self)
 
     def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
         if "TOOLVETO_HOOK" not in environ:

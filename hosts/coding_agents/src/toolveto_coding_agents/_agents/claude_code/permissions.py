@@ -14,6 +14,7 @@ from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.converting.commands import ANY, CommandPattern, convert_command
 from toolveto_common.converting.conversion import Conversion, Entry, Test, Verdict
 from toolveto_common.converting.paths import READERS, WRITERS, restrict_files
+from toolveto_common.converting.reader import PermissionReader
 from toolveto_common.converting.secrets import may_give_secret
 from toolveto_common.converting.settings import Setting, each_set, last_set
 
@@ -28,6 +29,12 @@ _SHELL_PARAMETERS = ("run_in_background", "dangerouslyDisableSandbox", "timeout"
 _HOST = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*\.?")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _FORMER_NAMES = {"Task": "Agent"}
+#: For a portable name, the tool that a rule means, and another that Claude Code would not allow.
+_NAMESAKES = {
+    "bash": ("Bash", "PowerShell"),
+    "webfetch": ("WebFetch", "Monitor"),
+    "agent": ("Agent", "Workflow"),
+}
 #: The argument that a rule's brackets name.
 _SUBJECTS = {"Agent": "subagent_type", "Skill": "skill"}
 #: Claude Code consults only the paths of `Read` and `Edit`. Each other tool stands for one of them.
@@ -52,30 +59,46 @@ _FILE_PROGRAMS = frozenset({
 })  # fmt: skip
 
 
-def is_rules_file(file: Path) -> bool:
-    if file.suffix.lower() != ".json":
-        return False
-    return file.absolute().parent.name == ".claude" or _read(file).at("permissions").is_set
+class ClaudeCodePermissions(PermissionReader[CodingAgent]):
+    """The reader of Claude Code's own rules."""
+
+    def files(self) -> list[Path]:
+        return self.agent.settings.all_files()
+
+    def recognises(self, file: Path) -> bool:
+        if file.suffix.lower() != ".json":
+            return False
+        return file.absolute().parent.name == ".claude" or _read(file).at("permissions").is_set
+
+    def read(self, files: Sequence[Path]) -> Conversion:
+        """The rules of these settings files, of which a later one takes precedence."""
+        tools = {own: name for own, name in self.agent.tools.items() if own not in _FORMER_NAMES}
+        conversion = Conversion("Claude Code", tools)
+        settings = [_read(file) for file in files]
+        mode = last_set(settings, "permissions", "defaultMode")
+        lists = each_set(settings, "permissions", "additionalDirectories")
+        folders = {_folder(item): item.place for each in lists for item in each.items()}
+        never_asks = mode.choice(*_MODES) == "dontAsk"
+        reader = _Reader(conversion, self.agent.settings.user_folder(), folders, never_asks)
+        for verdict in _VERDICTS:
+            for rules in each_set(settings, "permissions", verdict):
+                for rule in rules.items():
+                    reader.add_rule(verdict, rule)
+        reader.add_folders(mode)
+        for file in settings:
+            _add_other_settings(conversion, file)
+        conversion.entries[:] = map(_without_namesakes, conversion.entries)
+        return conversion
 
 
-def read_rules(agent: CodingAgent, files: Sequence[Path]) -> Conversion:
-    """The rules of these settings files, of which a later one takes precedence."""
-    tools = {own: name for own, name in agent.tools.items() if own not in _FORMER_NAMES}
-    conversion = Conversion("Claude Code", tools)
-    settings = [_read(file) for file in files]
-    mode = last_set(settings, "permissions", "defaultMode")
-    lists = each_set(settings, "permissions", "additionalDirectories")
-    folders = {_folder(item): item.place for each in lists for item in each.items()}
-    never_asks = mode.choice(*_MODES) == "dontAsk"
-    reader = _Reader(conversion, agent.settings.user_folder(), folders, never_asks)
-    for verdict in _VERDICTS:
-        for rules in each_set(settings, "permissions", verdict):
-            for rule in rules.items():
-                reader.add_rule(verdict, rule)
-    reader.add_folders(mode)
-    for file in settings:
-        _add_other_settings(conversion, file)
-    return conversion
+def _without_namesakes(entry: Entry) -> Entry:
+    """An entry that allows no tool which merely shares the portable name of the rule's."""
+    if entry.verdict != "allow" or entry.scope[0] not in _NAMESAKES:
+        return entry
+    meant, other = _NAMESAKES[entry.scope[0]]
+    if entry.unless:  # A second exception would only count together with the first.
+        return attrs.evolve(entry, scope=(meant,))
+    return attrs.evolve(entry, unless=Test("aliases", "equals", (other,), path_key="call_path"))
 
 
 def _read(file: Path) -> Setting:
@@ -239,9 +262,7 @@ class _Reader:
             note("widened", place, "Claude Code takes braces and $HOME as text. They are expanded.")
         # A file that may not be read may not be edited either.
         reading, writing = kind == "Read", kind == "Edit" or verdict == "deny"
-        self.conversion.add(
-            *restrict_files(verdict, meant, place, reading=reading, writing=writing)
-        )
+        restrict_files(self.conversion, verdict, meant, place, reading=reading, writing=writing)
 
     def _glob(self, written: str, file: Path, *, permitting: bool) -> str:
         """A gitignore pattern with Claude Code's anchors, as a glob of the `path` op."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -36,7 +36,7 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
-    from toolveto_common.converting.conversion import Conversion
+    from toolveto_common.converting.reader import PermissionReader
 
 _AGENT_SPACES = ("", "collaboration", "multi_agent_v1")
 _SENDING = ("spawn_agent", "followup_task", "send_message", "send_input", "resume_agent")
@@ -185,20 +185,10 @@ class Codex(CodingAgent):
         if os.name == "posix" and site.level != "project":
             yield from shell.additions(site)
 
-    def permission_files(self) -> list[Path]:
-        folders = [file.parent for file in self.settings.all_files()]
-        rules = [file for folder in folders for file in sorted(folder.glob("rules/*.rules"))]
-        return [*(folder / "config.toml" for folder in folders), *rules]
+    def permission_reader(self) -> "PermissionReader[CodingAgent]":
+        from toolveto_coding_agents._agents.codex.permissions import CodexPermissions
 
-    def holds_permissions(self, file: Path) -> bool:
-        from toolveto_coding_agents._agents.codex.permissions import is_rules_file
-
-        return is_rules_file(file)
-
-    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
-        from toolveto_coding_agents._agents.codex.permissions import read_rules
-
-        return read_rules(self, files)
+        return CodexPermissions(self)
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         from toolveto_coding_agents._agents.codex import shell, trust

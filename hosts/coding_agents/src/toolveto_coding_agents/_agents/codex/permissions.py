@@ -14,6 +14,7 @@ from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.converting.commands import CommandPattern, convert_command
 from toolveto_common.converting.conversion import Conversion, Entry, Example, Test, Verdict
 from toolveto_common.converting.paths import restrict_files
+from toolveto_common.converting.reader import PermissionReader
 from toolveto_common.converting.settings import Setting, each_set, last_set, short_name
 from toolveto_common.errors import InputError
 
@@ -38,42 +39,49 @@ _OWN_BUSINESS = ("apps", "plugins", "profiles", "rules")
 _KEYS = {*_SANDBOX, "approval_policy", "mcp_servers", "web_search", "features", "model"}
 
 
-def is_rules_file(file: Path) -> bool:
-    if file.suffix.lower() != ".toml":
-        return file.suffix.lower() == ".rules"
-    in_own_folder = file.absolute().parent.name == ".codex"
-    return in_own_folder or not _KEYS.isdisjoint(Setting.from_toml(file).members())
+class CodexPermissions(PermissionReader[CodingAgent]):
+    """The reader of Codex's own rules."""
 
+    def files(self) -> list[Path]:
+        folders = [file.parent for file in self.agent.settings.all_files()]
+        rules = [file for folder in folders for file in sorted(folder.glob("rules/*.rules"))]
+        return [*(folder / "config.toml" for folder in folders), *rules]
 
-def read_rules(agent: CodingAgent, files: Sequence[Path]) -> Conversion:
-    """The rules of these files. Of two configs, the later takes precedence."""
-    conversion = Conversion("Codex", agent.tools)
-    configs = [Setting.from_toml(file) for file in files if file.suffix.lower() == ".toml"]
-    if profile := last_set(configs, "profile").text():
-        configs += each_set(configs, "profiles", profile)
-    never_asks = _read_approval_policy(conversion, configs)
-    prefixes: list[_Prefix] = []
-    examples: list[tuple[list[str], str]] = []
-    for file in (file for file in files if file.suffix.lower() != ".toml"):
-        for call in calls_in(file):
-            rule = _arguments(file, call)
-            place = f"{short_name(file)}:{call.line}"
-            if call.function == "prefix_rule":
-                prefixes += _add_prefix_rule(conversion, rule, place, never_asks=never_asks)
-                given = rule.at("match").items() + rule.at("not_match").items()
-                examples += [(_words(example), place) for example in given]
-            elif call.function == "network_rule":
-                _add_network_rule(conversion, rule, place)
-    for words, place in examples:
-        verdicts = [
-            each.verdict for each in prefixes if tuple(words[: len(each.words)]) == each.words
-        ]
-        verdict = max(verdicts, key=STRICTNESS.__getitem__, default=None)
-        conversion.examples.append(Example(shlex.join(words), verdict, place))
-    _add_servers(conversion, configs)
-    _add_denied_files(conversion, configs)
-    _add_other_settings(conversion, configs)
-    return conversion
+    def recognises(self, file: Path) -> bool:
+        if file.suffix.lower() != ".toml":
+            return file.suffix.lower() == ".rules"
+        in_own_folder = file.absolute().parent.name == ".codex"
+        return in_own_folder or not _KEYS.isdisjoint(Setting.from_toml(file).members())
+
+    def read(self, files: Sequence[Path]) -> Conversion:
+        """The rules of these files. Of two configs, the later takes precedence."""
+        conversion = Conversion("Codex", self.agent.tools)
+        configs = [Setting.from_toml(file) for file in files if file.suffix.lower() == ".toml"]
+        if profile := last_set(configs, "profile").text():
+            configs += each_set(configs, "profiles", profile)
+        never_asks = _read_approval_policy(conversion, configs)
+        prefixes: list[_Prefix] = []
+        examples: list[tuple[list[str], str]] = []
+        for file in (file for file in files if file.suffix.lower() != ".toml"):
+            for call in calls_in(file):
+                rule = _arguments(file, call)
+                place = f"{short_name(file)}:{call.line}"
+                if call.function == "prefix_rule":
+                    prefixes += _add_prefix_rule(conversion, rule, place, never_asks=never_asks)
+                    given = rule.at("match").items() + rule.at("not_match").items()
+                    examples += [(_words(example), place) for example in given]
+                elif call.function == "network_rule":
+                    _add_network_rule(conversion, rule, place)
+        for words, place in examples:
+            verdicts = [
+                each.verdict for each in prefixes if tuple(words[: len(each.words)]) == each.words
+            ]
+            verdict = max(verdicts, key=STRICTNESS.__getitem__, default=None)
+            conversion.examples.append(Example(shlex.join(words), verdict, place))
+        _add_servers(conversion, configs)
+        _add_denied_files(conversion, configs)
+        _add_other_settings(conversion, configs)
+        return conversion
 
 
 @attrs.frozen
@@ -219,7 +227,7 @@ def _deny_file(conversion: Conversion, path: str, filesystem: Setting, place: st
     reopened = [f"!{each}" for each, setting in inside if setting.value == "write"]
     if any(setting.value == "read" for _, setting in inside):
         conversion.note("widened", place, "It also covers the read-only paths inside it.")
-    conversion.add(*restrict_files("deny", [path, *reopened], place, reading=True, writing=True))
+    restrict_files(conversion, "deny", [path, *reopened], place, reading=True, writing=True)
 
 
 def _add_other_settings(conversion: Conversion, configs: Sequence[Setting]) -> None:

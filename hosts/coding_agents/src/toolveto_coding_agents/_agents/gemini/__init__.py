@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -37,7 +37,7 @@ from toolveto_coding_agents.agent import (
 
 if TYPE_CHECKING:
     from toolveto_coding_agents.transcripts import TranscriptReader
-    from toolveto_common.converting.conversion import Conversion
+    from toolveto_common.converting.reader import PermissionReader
 
 _HOOK_NAME = "toolveto"
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,31}://\S+", re.I)
@@ -187,20 +187,10 @@ class Gemini(CodingAgent):
 
         return GeminiReader
 
-    def permission_files(self) -> list[Path]:
-        files = self.settings.all_files()
-        policies = (sorted(file.parent.glob("policies/*.toml")) for file in files)
-        return [*files, *(policy for found in policies for policy in found)]
+    def permission_reader(self) -> "PermissionReader[CodingAgent]":
+        from toolveto_coding_agents._agents.gemini.permissions import GeminiPermissions
 
-    def holds_permissions(self, file: Path) -> bool:
-        from toolveto_coding_agents._agents.gemini.permissions import is_rules_file
-
-        return is_rules_file(file)
-
-    def read_permissions(self, files: Sequence[Path]) -> "Conversion":
-        from toolveto_coding_agents._agents.gemini.permissions import read_rules
-
-        return read_rules(self, files)
+        return GeminiPermissions(self)
 
     def additions(self, site: Site) -> Iterator[Addition]:
         if site.level == "managed":

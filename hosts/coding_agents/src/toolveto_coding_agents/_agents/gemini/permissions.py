@@ -17,6 +17,7 @@ from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.converting.commands import SHELL, CommandPattern, convert_command
 from toolveto_common.converting.conversion import Change, Conversion, Entry, Test, Verdict
+from toolveto_common.converting.reader import PermissionReader
 from toolveto_common.converting.secrets import may_give_secret
 from toolveto_common.converting.settings import Setting, each_set, last_set
 
@@ -54,36 +55,42 @@ _BUILD_FILES = (
 )  # fmt: skip
 
 
-def is_rules_file(file: Path) -> bool:
-    if file.suffix.lower() == ".toml":
-        rules = Setting.from_toml(file).at("rule").value
-        return isinstance(rules, list) and any(
-            "decision" in r for r in rules if isinstance(r, dict)
-        )
-    if file.suffix.lower() != ".json":
-        return False
-    in_own_folder = file.absolute().parent.name == ".gemini"
-    return in_own_folder or not _SETTINGS_KEYS.isdisjoint(_read_json(file).members())
+class GeminiPermissions(PermissionReader[CodingAgent]):
+    """The reader of Gemini CLI's own rules."""
 
+    def files(self) -> list[Path]:
+        files = self.agent.settings.all_files()
+        policies = (sorted(file.parent.glob("policies/*.toml")) for file in files)
+        return [*files, *(policy for found in policies for policy in found)]
 
-def read_rules(agent: CodingAgent, files: Sequence[Path]) -> Conversion:
-    """The rules of these files. Of two settings files, the later takes precedence."""
-    tools = {own: name for own, name in agent.tools.items() if own not in _SAME_TOOLS}
-    conversion = Conversion("Gemini CLI", tools)
-    reader = _Reader(conversion)
-    for file in (file for file in files if file.suffix.lower() == ".toml"):
-        folder = file.absolute().parent
-        is_workspace = (
-            folder.match(".gemini/policies") and folder.parent != agent.settings.user_folder()
-        )
-        reader.add_policy(Setting.from_toml(file), is_workspace=is_workspace)
-    reader.add_settings([_read_json(file) for file in files if file.suffix.lower() != ".toml"])
-    for rule in reader.rules:
-        if rule.entry.verdict == "allow":
-            conversion.add(*_as_permission(conversion, rule.entry))
-        else:
-            conversion.add(*_with_exceptions(conversion, rule, reader.rules))
-    return conversion
+    def recognises(self, file: Path) -> bool:
+        if file.suffix.lower() == ".toml":
+            rules = Setting.from_toml(file).at("rule").value
+            return isinstance(rules, list) and any(
+                "decision" in r for r in rules if isinstance(r, dict)
+            )
+        if file.suffix.lower() != ".json":
+            return False
+        in_own_folder = file.absolute().parent.name == ".gemini"
+        return in_own_folder or not _SETTINGS_KEYS.isdisjoint(_read_json(file).members())
+
+    def read(self, files: Sequence[Path]) -> Conversion:
+        """The rules of these files. Of two settings files, the later takes precedence."""
+        tools = {own: name for own, name in self.agent.tools.items() if own not in _SAME_TOOLS}
+        conversion = Conversion("Gemini CLI", tools)
+        reader = _Reader(conversion)
+        for file in (file for file in files if file.suffix.lower() == ".toml"):
+            folder = file.absolute().parent
+            is_users = folder.parent == self.agent.settings.user_folder()
+            is_workspace = folder.match(".gemini/policies") and not is_users
+            reader.add_policy(Setting.from_toml(file), is_workspace=is_workspace)
+        reader.add_settings([_read_json(file) for file in files if file.suffix.lower() != ".toml"])
+        for rule in reader.rules:
+            if rule.entry.verdict == "allow":
+                conversion.add(*_as_permission(conversion, rule.entry))
+            else:
+                conversion.add(*_with_exceptions(conversion, rule, reader.rules))
+        return conversion
 
 
 def _read_json(file: Path) -> Setting:
