@@ -36,7 +36,8 @@ def converted(project, agent):
                 tool = f"my-srv:{name}"
             case Read(path) | Write(path):
                 tool, args = type(step).__name__.lower(), {"path": path}
-        decision = guard.check(Call(tool, args, cwd=str(project.folder), root=str(project.folder)))
+        here, aliases = str(project.folder), ("Bash",) if tool == "bash" else ()
+        decision = guard.check(Call(tool, args, cwd=here, root=here, aliases=aliases))
         return decision.verdict if decision.rule else None
 
     return verdict
