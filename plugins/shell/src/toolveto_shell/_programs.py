@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import re
+import threading
 import tomllib
+from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -21,6 +26,7 @@ catalog = Catalog("toolveto.shell_programs", "shell program file")
 
 _BUILT_IN = sorted(Path(__file__).with_name("data").glob("*.toml"))
 _BUILTINS = ("builtin", "cd", "command", "eval", "exec", "source", "trap")
+_ALSO = re.compile(r"\nalso = \[([^\]]*)")
 _VERSION_SUFFIX = re.compile(r"[\d.]*(\.exe)?$")
 
 
@@ -118,32 +124,102 @@ class Idling:
         return [Regex(f"(?:{pattern})$") for pattern in self.idle]
 
 
-@attrs.frozen
 class _Described:
-    """All that the program files say."""
+    """All that the program files say.
 
-    programs: dict[str, Program]
-    usual_names: dict[str, str]
-    #: Idling is kept apart, so that a program with no other facts still counts as unknown.
-    idling: dict[str, Idling]
+    A built-in file is only cut at its headers, and a program's tables are read when it is first
+    named. Another package's file is read at once, so that a mistake in it shows at once.
+    """
+
+    def __init__(self) -> None:
+        self._converter = cattrs.Converter(forbid_extra_keys=True)
+        self._unread: dict[str, list[tuple[Path, str]]] = {}
+        self._tree: dict[str, Any] = {}
+        self._idle_tree: dict[str, Any] = {}
+        self._programs: dict[str, Program] = {}
+        #: Idling is kept apart, so that a program with no other facts still counts as unknown.
+        self._idlings: dict[str, Idling] = {}
+        self._aliases: dict[str, str] = {}
+        self._reading = threading.Lock()
+        for path in _BUILT_IN:
+            text = path.read_text("utf-8")
+            for table in text.split("\n[")[1:]:
+                self._index(path, f"[{table}\n")
+        for path in (Path(catalog.load(name)) for name in catalog.names()):
+            with _blaming(path):
+                self._extend(tomllib.loads(path.read_text("utf-8-sig")))
+
+    def usual_name(self, name: str) -> str | None:
+        return name if self.program(name) else self._aliases.get(name)
+
+    def program(self, name: str) -> Program | None:
+        self._read(name)
+        return self._programs.get(name)
+
+    def idling(self, name: str) -> Idling | None:
+        self._read(name)
+        return self._idlings.get(name)
+
+    def _index(self, path: Path, table: str) -> None:
+        name, *subcommands = table[1 : table.rindex("]", 0, table.index("\n"))].strip('"').split()
+        self._unread.setdefault(name, []).append((path, table))
+        if not subcommands and (also := _ALSO.search(table)):
+            self._aliases.update(dict.fromkeys(also[1].split('"')[1::2], name))
+
+    def _read(self, name: str) -> None:
+        if name in self._unread:
+            with self._reading:
+                for path, tables in itertools.groupby(self._unread.get(name, ()), itemgetter(0)):
+                    with _blaming(path):
+                        self._add(tomllib.loads("".join(text for _, text in tables)))
+                self._structure(name)
+                self._unread.pop(name, None)
+
+    def _extend(self, tables: dict[str, Any]) -> None:
+        if tables.pop("version", 1) != 1:
+            raise ValueError("only version 1 is known")
+        names = dict.fromkeys(words.split()[0] for words in tables)
+        for name in names:
+            self._read(name)
+        self._add(tables)
+        for name in names:
+            self._structure(name)
+            if name in self._programs:
+                self._aliases = dict.fromkeys(self._programs[name].also, name) | self._aliases
+            if name in self._idlings:  # Compiling now lets an error name its file.
+                _ = self._idlings[name].patterns
+
+    def _add(self, tables: dict[str, Any]) -> None:
+        for words, table in tables.items():
+            idle = {key: table.pop(key) for key in attrs.fields_dict(Idling) if key in table}
+            if idle:
+                _merge(self._idle_tree, words.split()[:1], idle)
+            if table or not idle:
+                _merge(self._tree, words.split(), table)
+
+    def _structure(self, name: str) -> None:
+        if name in self._tree:
+            self._programs[name] = self._converter.structure(self._tree[name], Program)
+        if name in self._idle_tree:
+            self._idlings[name] = self._converter.structure(self._idle_tree[name], Idling)
 
 
 def idling(name: str) -> Idling:
-    return _load().idling.get(name) or Idling()
+    return _load().idling(name) or Idling()
 
 
 def find(name: str) -> tuple[str, Program]:
     """A program's usual name and its facts. `python3.12` is `python`."""
     described = _load()
-    programs, names = described.programs, described.usual_names
-    usual = names.get(name)
+    usual = described.usual_name(name)
     if usual is None and not (name.isalpha() and name.islower()):
         # Some file systems ignore letter case, but the shell's own commands never do.
         name = name.partition("@")[0] or name  # As in `npx tool@latest`.
-        usual = names.get(_VERSION_SUFFIX.sub("", name[:100].lower(), count=1))
-        usual = usual or names.get(f"{name.partition('.')[0]}.*")
+        usual = described.usual_name(_VERSION_SUFFIX.sub("", name[:100].lower(), count=1))
+        usual = usual or described.usual_name(f"{name.partition('.')[0]}.*")
         usual = None if usual in _BUILTINS else usual
-    return (usual, programs[usual]) if usual else (name, UNKNOWN_PROGRAM)
+    program = described.program(usual) if usual else None
+    return (usual, program) if usual and program else (name, UNKNOWN_PROGRAM)
 
 
 def _names(programs: dict[str, Program]) -> dict[str, str]:
@@ -156,32 +232,16 @@ UNKNOWN_PROGRAM = Program()
 
 @functools.cache
 def _load() -> _Described:
-    converter = cattrs.Converter(forbid_extra_keys=True)
-    tree: dict[str, Any] = {}
-    idle_tree: dict[str, Any] = {}
-    programs: dict[str, Program] = {}
-    idlings: dict[str, Idling] = {}
-    for path in (*_BUILT_IN, *(Path(catalog.load(name)) for name in catalog.names())):
-        try:
-            tables = tomllib.loads(path.read_text("utf-8-sig"))
-            if tables.pop("version", 1) != 1:
-                raise ValueError("only version 1 is known")
-            for words, table in tables.items():
-                idle = {key: table.pop(key) for key in attrs.fields_dict(Idling) if key in table}
-                if idle:
-                    name = words.split()[0]
-                    _merge(idle_tree, [name], idle)
-                    idlings[name] = converter.structure(idle_tree[name], Idling)
-                    if path not in _BUILT_IN:  # Compiling now lets an error name its file.
-                        _ = idlings[name].patterns
-                if table or not idle:
-                    _merge(tree, words.split(), table)
-            for name in {words.split()[0] for words in tables} & tree.keys():
-                programs[name] = converter.structure(tree[name], Program)
-        except Exception as error:
-            causes = cattrs.transform_error(error, format_exception=lambda cause, _: str(cause))
-            raise PluginError(f"{path}: {'; '.join(causes)}. Correct the file.") from error
-    return _Described(programs, _names(programs), idlings)
+    return _Described()
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        causes = cattrs.transform_error(error, format_exception=lambda cause, _: str(cause))
+        raise PluginError(f"{path}: {'; '.join(causes)}. Correct the file.") from error
 
 
 def _merge(tree: dict[str, Any], words: list[str], table: dict[str, Any]) -> None:
