@@ -15,6 +15,7 @@ from toolveto_shell._bash.words import FED, TOO_MANY, UNKNOWN, Word, has_hole
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._limits import Budget
 from toolveto_shell._places import LONGEST_PATH, SOME_NAME, Locator
+from toolveto_shell.languages import Code
 
 Folders = tuple[str, ...]
 
@@ -150,6 +151,14 @@ class Command:
     may_skip: bool = False
     #: Whether it is a shell or an interpreter that reads its program from a pipe.
     runs_input: bool = False
+    #: Whether its output is all that goes into the pipe after it.
+    fills_pipe: bool = False
+    #: The code that it is given, if its program has a language.
+    code: tuple[Code, ...] = ()
+    #: The command whose code does this.
+    within: Command | None = None
+    #: Whether only what is known of it is judged, so that its holes make no rule ask.
+    lenient: bool = False
 
     def copy(self) -> Command:
         """A shallow copy. It is quicker than attrs.evolve, and most lines need one."""

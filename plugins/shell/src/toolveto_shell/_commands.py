@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from toolveto import Call, Opaque
+from toolveto_shell import _given_code as given_code
 from toolveto_shell._bash.lexer import PIPE_PATH
 from toolveto_shell._bash.reader import (
     BRANCH,
@@ -13,17 +14,20 @@ from toolveto_shell._bash.reader import (
     GROUP,
     SUBSHELL,
     SUBSTITUTION,
+    Redirect,
     Simple,
     read,
 )
-from toolveto_shell._bash.words import FED_VARIABLE, Word, has_hole, split_holes
-from toolveto_shell._command import Command, Line, Script, Whereabouts, feed, union
+from toolveto_shell._bash.words import FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
+from toolveto_shell.languages import Code, RunsCode, RunsProgram, Step, UsesFile
 
 MAX_LINE_BYTES = 1024 * 1024
 _MAX_WRAPPERS = 32
+_MAX_CODE_DEPTH = 8
 # Scripts are read again, and braces multiply words. A line may cost this much for each of its
 # characters, and some more, which keeps the time linear.
 _WORK_PER_CHARACTER = 4
@@ -78,6 +82,7 @@ class _Analysis:
         self._effects = Effects(line)
         self._work = Budget(_SPARE_WORK, _TOO_MUCH_WORK)
         self._spend = self._work.spend
+        self._code_depth = 0
 
     def add(self, source: str, *, may_skip: bool) -> None:
         if len(source if source.isascii() else source.encode(errors="replace")) > MAX_LINE_BYTES:
@@ -97,7 +102,7 @@ class _Analysis:
         upstream = last = outer.upstream
         repeating: list[tuple[Command, Whereabouts]] = []
         script = Script(read(source, self._work), outer)
-        for event in script.events:
+        for at, event in enumerate(script.events):
             if isinstance(event, Simple):
                 first = len(self.pieces)
                 event.outermost &= not outer.chain
@@ -123,6 +128,8 @@ class _Analysis:
                 shells[-1].operator(event)
                 self._effects.operator(event)
                 upstream = last if event == "|" else inputs[-1]
+                if event == "|" and last and last.simple is script.events[at - 1]:
+                    last.fills_pipe = True
         for command, shell in repeating:
             command.folders = union(command.folders, shell.visited)
             self._spend(_cost(command))
@@ -144,6 +151,7 @@ class _Analysis:
             outer.injected,
             script,
             simple,
+            within=outer.within,
         )
         if simple.words:
             self._run(simple.words, command, where, simple)
@@ -158,7 +166,7 @@ class _Analysis:
 
     def _run(self, words: list[Word], command: Command, where: Whereabouts, simple: Simple) -> None:
         """Add the pieces for a command. `command.chain` holds what runs it."""
-        if command.chain and "=" in words[0].text:
+        if command.chain and words and "=" in words[0].text:
             # A wrapper may take assignments first, as in `env NAME=value program`.
             given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
             command.assignments += tuple(filter(None, given))
@@ -183,6 +191,71 @@ class _Analysis:
             is_wrapper = invocation.facts.runs not in (None, "find")
             if not (is_wrapper and any(isinstance(each, Command) for each in self.pieces[first:])):
                 self.pieces.insert(first, command)
+            if invocation.facts.language:
+                self._read_given_code(invocation.facts.language, command, simple)
+
+    def _read_given_code(self, language: str, command: Command, simple: Simple) -> None:
+        """Keep a command's code on it, and add the pieces for what the code does."""
+        invocation = command.chain[-1]
+        texts = given_code.in_arguments(invocation)
+        if invocation.facts.code_input and (text := given_code.in_input(command, self._work)):
+            texts.append(text)
+        command.code += tuple(Code(language, text) for text in texts)
+        for code in command.code:
+            self._read_code(code, command, simple)
+
+    def _read_code(self, code: Code, command: Command, simple: Simple) -> None:
+        if reader := given_code.reader_of(code.language):
+            self._spend(len(code.text))
+            self._code_depth += 1
+            if self._code_depth > _MAX_CODE_DEPTH:
+                raise PastLimit(f"its code runs code deeper than the limit of {_MAX_CODE_DEPTH}")
+            for step in reader(code.text, self._work):
+                self._step(step, command, simple)
+            self._code_depth -= 1
+
+    def _step(self, step: Step, host: Command, simple: Simple) -> None:
+        """Add the pieces for one thing that a command's code does."""
+        if isinstance(step, Opaque):
+            self.pieces.append(step if step.text else attrs.evolve(step, text=host.text))
+            return
+        first = len(self.pieces)
+        inner = Command(
+            self._line,
+            host.text,
+            host.chain[:-1],
+            host.assignments,
+            folders=enter(host.folders, step.folder),
+            upstream=None if isinstance(step, UsesFile) else host.upstream,
+            finder=host.finder,
+            may_skip=True,
+            within=host,
+        )
+        self._spend(_cost(inner))
+        where = Whereabouts.at(inner.folders)
+        if isinstance(step, RunsProgram):
+            self._run([Word(text) for text in step.words], inner, where, simple)
+        elif isinstance(step, RunsCode) and step.language == "bash":
+            self._text_as_script([Word(step.text)], inner, where)
+        elif isinstance(step, RunsCode):
+            self._read_code(
+                Code(step.language, step.text), attrs.evolve(host, folders=inner.folders), simple
+            )
+        else:
+            path = Word(step.path, glob=step.path if step.glob else None)
+            if step.access == "delete":
+                words = ("rm", "-r", "--") if step.recursive else ("rm", "--")
+                self._run([*map(Word, words), path], inner, where, simple)
+            else:
+                inner.chain = ()
+                inner.redirects = (Redirect("<" if step.access == "read" else ">", path),)
+                self.pieces.append(inner)
+        if step.lenient:
+            self.pieces[first:] = [each for each in self.pieces[first:] if _is_kept(each)]
+        for piece in self.pieces[first:]:
+            if isinstance(piece, Command):
+                piece.lenient |= step.lenient
+                piece.text = step.quote or piece.text
 
     def _run_inner(self, command: Command, where: Whereabouts, simple: Simple) -> None:
         invocation = command.chain[-1]
@@ -192,7 +265,7 @@ class _Analysis:
         for flag, value in invocation.values:
             if flag.role == "script":
                 self._text_as_script([value], command, where)
-            elif flag.role == "code" and _is_all_computed(value):
+            elif flag.role in ("code", "rest") and _is_all_computed(value):
                 self._opaque(_COMPUTED_PROGRAM, command.text)
         for words in invocation.runs:
             inner = command.copy()
@@ -228,7 +301,10 @@ class _Analysis:
             self._opaque(_PRINTED_PROGRAM, command.text)
 
     def _follow_input(self, command: Command, where: Whereabouts) -> None:
-        sort = command.chain[-1].facts.runs
+        sort, language = command.chain[-1].facts.runs, command.chain[-1].facts.language
+        text = given_code.in_input(command, self._work) if language else None
+        if language and text:
+            command.code += (Code(language, text),)
         given = next((r for r in reversed(command.redirects) if r.operator[0] == "<"), None)
         if given and given.operator.startswith("<<"):
             if sort != "interpreter":
@@ -240,7 +316,11 @@ class _Analysis:
                 self._opaque(_COMPUTED_PROGRAM, command.text)
         elif command.upstream or (given and given.target.text == PIPE_PATH):
             command.runs_input = True
-            self._opaque(_PIPED_PROGRAM, command.text)
+            if language and not has_hole(text or UNKNOWN) and given_code.reader_of(language):
+                # The code is read, but allowing the program does not allow what is piped into it.
+                command.injected = True
+            else:
+                self._opaque(_PIPED_PROGRAM, command.text)
         elif sort == "shell" and (not given or given.operator == "<&"):
             self._opaque(_GIVEN_PROGRAM, command.text)
 
@@ -254,6 +334,11 @@ class _Analysis:
         outer = attrs.evolve(command, injected=command.injected or len(parts) > 1)
         stand_in = "${_}" if is_computed else f"${{{FED_VARIABLE}}}"
         self._script(stand_in.join(parts[::2]), outer, where)
+
+
+def _is_kept(piece: Command | Opaque) -> bool:
+    """Whether a piece still counts when only what is known is judged."""
+    return isinstance(piece, Command) or piece.past_limit
 
 
 def _is_all_computed(word: Word) -> bool:

@@ -237,6 +237,9 @@ class _Parser:
             call.open_flags |= value.splits and call.facts.runs is None
             # If an earlier flag is not described well, this value is really a flag.
             call.maybe_flags |= value.splits or (value.text[:1] == "-" and self._is_unsafe(value))
+        if value is not None and flag.role == "rest":
+            value = Word(" ".join(word.text for word in (value, *words[self._at :])))
+            self._at = len(words)
         if value is not None:
             call.values.append((flag, value))
         if flag.role == "command":

@@ -19,7 +19,9 @@ import cattrs
 from toolveto import PluginError, Regex
 from toolveto.catalog import Catalog
 
-Role = Literal["data", "list", "read", "write", "folder", "script", "command", "code", "replace"]
+Role = Literal[
+    "data", "list", "read", "write", "folder", "script", "command", "code", "rest", "replace"
+]
 Access = Literal["data", "list", "read", "write", "redirect"]
 
 catalog = Catalog("toolveto.shell_programs", "shell program file")
@@ -82,6 +84,9 @@ class Program:
     safe_script: str | None = None
     most_operands: int | None = None
     runs: Literal["command", "script", "shell", "interpreter", "find"] | None = None
+    language: str | None = None
+    code_after: int | None = None
+    code_input: bool = False
     skip: int = 0
     command_after: dict[str, int] = attrs.Factory(dict)
     unless_flags: list[str] = attrs.Factory(list)

@@ -47,7 +47,10 @@ class Shell:
                 if found is True:
                     return True
                 answer = answer or found
-        return answer
+        if permitting and piece.within:
+            # Whoever permits a program's code permits what that code does.
+            return self.matches(piece.within, call, permitting)
+        return not piece.lenient and answer
 
     def culprit(self, piece: Command, call: Call) -> tuple[str, str] | None:
         """What pipes into the command, if a value asks for a pipe."""

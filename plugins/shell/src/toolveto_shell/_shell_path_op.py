@@ -80,7 +80,7 @@ class ShellPath:
             if match(globs, touch.place, False):
                 piece.line.cache[self._globs, self._uses, piece] = touch.place.written
                 return True
-            if touch.certainty == "partial":
+            if touch.certainty == "partial" and not piece.lenient:
                 answer = _NOT_KNOWN
         if is_merged:
             if self._globs not in piece.line.cache:
