@@ -210,8 +210,8 @@ class Layer:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        if rule.traits.blocking or any(is_async(getattr(plugin, hook)) for hook in rule.hooks):
-            self._runtime.may_block = True
+        waits = rule.traits.blocking or any(is_async(getattr(plugin, each)) for each in rule.hooks)
+        self._runtime.may_block |= waits or rule.declared.is_slow
         self._runtime.has_masks |= "mask" in rule.hooks
         return BoundRule(rule, plugin, self._runtime, self.registry, place)
 

@@ -62,6 +62,8 @@ class Declarations:
     idle_hooks: Collection[str] = ()
     #: Whether an untrusted policy may not use it. None leaves that to its hooks and traits.
     needs_trust: bool | None = None
+    #: Whether its hooks compute for so long that they must not run on an event loop.
+    is_slow: bool = False
     #: The timeout, approvers and priority with which it asks about an opaque value.
     ask_terms: Ask | None = attrs.field(default=None, validator=optional(instance_of(Ask)))
     #: The paths that it writes, from the policy's folder.

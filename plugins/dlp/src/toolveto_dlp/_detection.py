@@ -33,6 +33,7 @@ class _Sources:
             )
         else:
             self._finders += (pattern_finder("pattern", Regex(text)) for text in patterns)
+        self.is_slow = any(finder.max_characters for finder in self._finders)
         self._env, self._allow = settings.env, settings.allow
         self._environ = policy_environ()
         for position, name in enumerate(self._env, 1):
@@ -74,6 +75,10 @@ class Detection:
     def needs_trust(self) -> bool:
         """Whether the rule has masks of its own, which could hide a call from an approver."""
         return bool(self.fields or self.patterns or self.env)
+
+    @property
+    def is_slow(self) -> bool:
+        return self._sources.is_slow
 
     def scrub(
         self,

@@ -98,6 +98,8 @@ class Finder(NamedTuple):
 
     label: str
     find: Callable[[str], Iterable[Span]]
+    #: For a slow function, the most text in one value that it is given. More is refused.
+    max_characters: int | None = None
 
 
 def pattern_finder(label: str, regex: Regex) -> Finder:
@@ -107,7 +109,9 @@ def pattern_finder(label: str, regex: Regex) -> Finder:
         raise ValueError(
             f"the pattern {regex.pattern!r} matches an empty text. Make it need a character."
         )
-    compiled = re2.compile(regex.pattern)
+    options = re2.Options()
+    options.log_errors = False  # A large pattern would fill stderr as it takes a slower matcher.
+    compiled = re2.compile(regex.pattern, options)
     group = compiled.groupindex.get("secret", 0)
 
     def find(text: str) -> Iterator[Span]:
@@ -166,6 +170,8 @@ def plugin_finder(name: str, plugin: Any) -> Finder:
         try:
             spans = plugin(text)
             spans = list(spans) if isinstance(spans, Iterable) else [spans]
+        except PluginError:  # Its message is meant to be shown.
+            raise
         except (Exception, SystemExit) as error:
             raise PluginError(f"the detector {name!r} raised {_without_message(error)}") from None
         if not all(_is_span(each, len(text)) for each in spans):
@@ -175,7 +181,7 @@ def plugin_finder(name: str, plugin: Any) -> Finder:
             )
         return spans
 
-    return Finder(name, find)
+    return Finder(name, find, getattr(plugin, "max_characters", None))
 
 
 def _is_span(span: Any, length: int) -> bool:

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 
+from toolveto import PluginError
 from toolveto_dlp._candidates import candidates_for
 from toolveto_dlp._detectors import Detector, Finder, encodings, value_finder
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
@@ -113,7 +114,12 @@ class Scanner:
             else:
                 for at, start, end in matches:
                     found.setdefault(at, []).append((start, rank, end, detector.name))
-        for rank, (label, find) in enumerate(self._finders, len(self._owners)):
+        for rank, (label, find, most) in enumerate(self._finders, len(self._owners)):
+            if most and (size := sum(map(len, texts))) > most:
+                raise PluginError(
+                    f"{size:,} characters are over the {most:,} in which the detector {label!r} "
+                    "can look. Ask for less at a time"
+                )
             for at, text in enumerate(texts):
                 for start, end in find(text):
                     if start < end:
