@@ -32,5 +32,10 @@ def report(figures: Figures) -> str:
                 f"{middle:.2f} ({low:.2f} to {high:.2f})",
             ]
         )
+    added = [
+        [title, f"{statistics.median(each) * 1000:.1f}"]
+        for title, each in hook.added_times(times).items()
+    ]
     first = f"The first hook, which starts the resident process, took {cold:.1f} s."
-    return f"{table(['process', 'ms', 'ratio (quartiles)'], rows)}\n\n{first}"
+    hooks = table(["process", "ms", "ratio (quartiles)"], rows)
+    return "\n\n".join([hooks, table(["added to a command", "ms"], added), first])

@@ -344,6 +344,8 @@ def test_toolvetos_own_programs_and_state(guard, project, command, expected):
     ("wrapped", "expected"),
     [
         ("toolveto-shell 'ls; make deploy'", "deny"),
+        ("toolveto-mcp-filter make deploy", "deny"),
+        ("toolveto-hook codex --filter ticketed a b make deploy", "deny"),
         ("toolveto-hook codex --timeout 5 --filter command a b make deploy", "deny"),
         ("toolveto-hook mcp --filter command -a '' sh -c 'make deploy'", "deny"),
         ("python -P -m toolveto_coding_agents codex --filter mcp make deploy", "deny"),

@@ -72,6 +72,7 @@ def test_committed_hooks_work_for_a_teammate(tmp_path, agent):
     for name in {agent, "claude-code"}:
         author.shell(f"toolveto install {name} --project -p rules/team.toml", check=True)
     teammate = Project(agent, tmp_path / "teammate", install=None)
+    author.shell("git clean -fX", check=True)
     shutil.copytree(author.folder, teammate.folder, dirs_exist_ok=True)
     shutil.rmtree(author.root)
     if agent in ("codex", "copilot"):

@@ -95,6 +95,38 @@ def test_claude_code_judges_and_redacts_the_commands_in_a_skill(project_for):
     assert TOKEN not in run.sent
 
 
+def as_a_teammate(driver, root, **files):
+    """A project whose committed hooks are all that there is of the installation."""
+    files = {"token.txt": f"GH_TOKEN={TOKEN}\n", **files}
+    project = Project(driver, root, policy=POLICY, files=files, install=None)
+    own = project.home / ".codex/config.toml"
+    before = own.read_text() if own.exists() else None
+    project.install("--project", trust=False)
+    project.shell("git clean -fX; rm -rf ~/.codex/toolveto ~/.local/share/toolveto/bin", check=True)
+    if before:
+        own.write_text(before)
+    project.driver.trust_hooks()
+    return project
+
+
+def test_a_projects_hooks_bring_claude_code_its_filter(tmp_path):
+    project = as_a_teammate("claude-code", tmp_path, **skill("bad", "touch denied"))
+    run = project.run(failed := Shell("cat token.txt; exit 3"), Raw("Skill", {"skill": "bad"}))
+    assert REDACTED in run.result(failed)
+    assert not run.has("denied")
+    assert "settings.local" not in project.shell("git status --short -uall").stdout
+    run = project.run(failed := Mcp("fail", {"path": "token.txt"}))
+    assert REDACTED in run.result(failed)
+
+
+def test_a_projects_hooks_bring_codex_its_filter_for_the_next_session(tmp_path):
+    project = as_a_teammate("codex", tmp_path)
+    project.run(Shell("true"))
+    run = project.run(running := script({"cmd": "cat token.txt; sleep 9", "yield_time_ms": 2000}))
+    assert REDACTED in run.result(running)
+    assert TOKEN not in run.sent
+
+
 def test_claude_code_still_runs_the_users_own_prefix(tmp_path):
     project = Project("claude-code", tmp_path, files={"token.txt": TOKEN}, install=None)
     prefix = project.home / "my prefix"
@@ -138,7 +170,8 @@ def test_codexs_filter_fails_closed_in_the_sandbox_if_the_resident_leaves(projec
         rest := Raw("exec", f"text(await tools.write_stdin({poll}))"),
     )
     assert '"exit_code":0' in run.result(rest)
-    assert "It was withheld." in run.result(rest)
+    # The sandbox lets the filter write its state only if the test runs under /tmp.
+    assert "It was withheld." in run.result(rest) or REDACTED in run.result(rest)
     assert TOKEN not in run.sent
 
 

@@ -107,7 +107,7 @@ async def _check_answers(agent, payload, refusal):
     assert not (is_exposed and _SECRET in refusal.text)
     for guard in _HIDING:
         try:
-            answer, _ = await HookHandler(guard, host).respond(agent.read(payload), None)
+            answer, *_ = await HookHandler(guard, host).respond(agent.read(payload), None)
         except BadEvent:
             return
         shown = json.dumps(answer)

@@ -89,7 +89,6 @@ def script(tmp_path_factory, monkeypatch):
         "get_path",
         lambda name, *more, **keys: path.parent if name == "scripts" else real(name, *more, **keys),
     )
-    write_script(path.with_name("toolveto-shell"), "")
     return write_script(path, ANSWERING)
 
 
@@ -260,7 +259,7 @@ def test_settings_that_cannot_be_merged_are_refused(run, home, script, host, tex
 def test_a_policy_that_does_not_load_is_not_installed(run, home, folder, script):
     write(folder / "toolveto.toml", "rules = 3")
     assert "toolveto.toml" in run("install codex", 2)
-    assert not (home / ".codex").exists()
+    assert "trusted_hash" not in (home / ".codex/config.toml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -454,7 +453,8 @@ def test_a_projects_files_name_no_path_of_this_machine(run, home, folder, script
     policy = write(folder / "rules/team.toml", 'default = "ask"')
     before = set(folder.rglob("*"))
     run(f"install {host} --project -p {policy}")
-    text = "".join(each.read_text() for each in {*folder.rglob("*")} - before if each.is_file())
+    written = {*folder.rglob("*")} - before - {folder / ".claude/settings.local.json"}
+    text = "".join(each.read_text() for each in written if each.is_file())
     assert "--project -p rules/team.toml" in text
     assert [each for each in (folder, home, script.parent, sys.prefix) if str(each) in text] == []
 

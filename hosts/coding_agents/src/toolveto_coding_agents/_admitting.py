@@ -126,6 +126,7 @@ class Admitter:
         """The pass for all of an event's calls. Raises Refused if any is not admitted."""
         uses = self.agent.uses(event)
         can_ask = self.agent.can_ask(event) or (defers_asks and self.agent.asks_later(event))
+        can_ask = can_ask and not event.is_unhooked
         if twin := self.open_calls.twin_of(event, uses):
             passing = _passing(twin.decisions, None)
             if passing.verdict != "ask" or can_ask:
@@ -173,7 +174,7 @@ class Admitter:
     ) -> Json | None:
         if all(d.call.args == call.args for d, call in zip(decisions, calls, strict=True)):
             return None
-        if len(uses) == 1 and self.agent.can_rewrite(event):
+        if len(uses) == 1 and self.agent.can_rewrite(event) and not event.is_unhooked:
             [decision] = decisions
             new_input = self.agent.own_input(event, uses[0], thaw(decision.call.args))
             if new_input != event.input and await self._is_covered(event, new_input, decision):

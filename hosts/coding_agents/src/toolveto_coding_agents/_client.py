@@ -78,9 +78,17 @@ def state_folder() -> str:
     return os.path.join(base if os.path.isabs(base) else _home(".local", "state"), "toolveto")
 
 
-def enter_socket_folder() -> str:
-    """Go to where the socket is, since its full path may be too long, and return its name."""
-    folder = os.path.join(state_folder(), "run")
+def socket_path() -> str:
+    """The socket of the resident process that loads the same code and files as this one would."""
+    ignored = "PYTHONPATH" if sys.flags.isolated else ""
+    variables = ["" if n == ignored else os.environ.get(n, "") for n in _SHAPING_VARIABLES]
+    identity = "\0".join([sys.executable, os.uname().nodename, *variables])
+    return os.path.join(state_folder(), "run", f"{zlib.crc32(os.fsencode(identity)):08x}.sock")
+
+
+def enter_socket_folder(path: str = "") -> str:
+    """Go to where a socket is, since its full path may be too long, and return its name."""
+    folder, name = os.path.split(path or socket_path())
     try:
         os.chdir(folder)
     except FileNotFoundError:
@@ -90,9 +98,7 @@ def enter_socket_folder() -> str:
     status = os.stat(".")
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
         raise PermissionError(f"{folder} is open to other users")
-    variables = [os.environ.get(name, "") for name in _SHAPING_VARIABLES]
-    identity = "\0".join([sys.executable, os.uname().nodename, *variables])
-    return f"{zlib.crc32(os.fsencode(identity)):08x}.sock"
+    return name
 
 
 def connect(name: str, seconds: float) -> _socket.socket:
@@ -115,7 +121,6 @@ def _from_resident(request: Request) -> Reply | None:
     """The resident process's reply, or None if it is unreachable, stuck or dies."""
     if not hasattr(_socket, "AF_UNIX"):
         return None
-    body = marshal.dumps(request)
     patience = min(_LONGEST_START_SECONDS, (request[-1] - time.monotonic()) / 3)
     try:
         name = enter_socket_folder()
@@ -126,22 +131,25 @@ def _from_resident(request: Request) -> Reply | None:
                 from toolveto_coding_agents._launch import start_and_connect
 
                 connection = start_and_connect(name, patience)
-            try:
-                connection.sendall(len(body).to_bytes(LENGTH_BYTES) + body)
-                if connection.recv(1) != LEAVING:
-                    connection.settimeout(None)
-                    return receive(connection)
-            finally:
-                connection.close()
+            if reply := exchange(connection, request, None):
+                return reply
     except (OSError, EOFError, ValueError):
         pass
     return None
 
 
-def receive(connection: _socket.socket) -> Reply:
-    chunks = []
-    while chunk := connection.recv(1 << 16):
-        chunks.append(chunk)
+def exchange(connection: _socket.socket, request: Request, seconds: float | None) -> Reply | None:
+    """The reply, or None if the process is leaving. `seconds` start once it has the request."""
+    body, chunks = marshal.dumps(request), []
+    try:
+        connection.sendall(len(body).to_bytes(LENGTH_BYTES) + body)
+        if connection.recv(1) == LEAVING:
+            return None
+        connection.settimeout(seconds)
+        while chunk := connection.recv(1 << 16):
+            chunks.append(chunk)
+    finally:
+        connection.close()
     reply: Reply = marshal.loads(b"".join(chunks))
     return reply
 

@@ -12,8 +12,6 @@ Phase = Literal["pre", "post", "stop"]
 
 #: The name for an MCP tool's server when the host does not say.
 UNKNOWN_SERVER = "mcp"
-#: The name of an event that the filter makes, for a command that fired no hook.
-UNHOOKED = "Filter"
 
 
 class BadEvent(ValueError):
@@ -41,9 +39,13 @@ class FilterKey(NamedTuple):
     #: The call's id if the filter is told it, and otherwise the session's.
     group: str
     #: A text that the shell's line holds, to tell the calls of one group apart.
-    mark: str = ""
+    line_contains: str = ""
     #: The call runs commands that fire no hook, so the filter has to judge them.
-    judges: bool = False
+    judges_commands: bool = False
+    #: The model can type into the command with no hook, so if that is a shell the filter judges it.
+    judges_typed_lines: bool = False
+    #: The hook is not told the command's exit status.
+    needs_status: bool = False
     #: Its command may start after the agent has reported its result.
     outlives_call: bool = False
     #: The variables that the filter's settings displace, and that the command is given back.
@@ -71,6 +73,8 @@ class Event(NamedTuple):
     hook_parent: int = 0
     #: Nobody is there to answer a prompt.
     is_headless: bool = False
+    #: The filter made it, for a command that fired no hook. Nothing can prompt or rewrite there.
+    is_unhooked: bool = False
     #: The host's own name for the tool.
     tool: str = ""
     #: For an MCP tool, each `server:tool` that the name may stand for.
@@ -136,6 +140,14 @@ class Pass(NamedTuple):
     reason: str = ""
     #: The whole input, if it was rewritten.
     input: Json | None = None
+
+
+class Outcome(NamedTuple):
+    """The reply to an event and, before a call, either why it is denied or how it passes."""
+
+    reply: Json
+    denial: str | None = None
+    passing: Pass | None = None
 
 
 class Replacement(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import hashlib
 import json
 import os
 import re
@@ -34,14 +35,19 @@ from toolveto_common import json_text
 from toolveto_common.pending import BoundedTable, PendingCall
 from toolveto_common.results import Blocks, Parts, Place, filled, text_for_model, text_of
 
-_MOST_REMEMBERED = 8
-_MOST_FINISHED_EARLY = 256
+_MOST_REMEMBERED = 256
+_MOST_REMEMBERED_BYTES = 16 << 20
 
 _STRUCTURED = "structuredContent"
-_EXIT_LINE = re.compile(
-    r"^(?:exit code:|process exited with code|<exited with exit code) (-?\d+)>?$", re.I | re.M
-)
-_EXIT_LINE_REACH = 500
+
+
+class _Finished(NamedTuple):
+    """A call whose result has been recorded."""
+
+    #: The digest of the event, or of the result as the filter sent it on to the agent.
+    digest: bytes
+    #: None if the filter had it first.
+    outcome: asyncio.Future[Replacement | None] | None
 
 
 @attrs.frozen
@@ -50,32 +56,29 @@ class Finisher:
 
     builder: CallBuilder
     open_calls: OpenCalls
-    _recent: BoundedTable[tuple[Event, asyncio.Future[Replacement | None]]] = attrs.field(
-        init=False, factory=lambda: BoundedTable(_MOST_REMEMBERED)
-    )
-    _finished_early: BoundedTable[bool] = attrs.field(
-        init=False, factory=lambda: BoundedTable(_MOST_FINISHED_EARLY)
+    _finished: BoundedTable[_Finished] = attrs.field(
+        init=False, factory=lambda: BoundedTable(_MOST_REMEMBERED, _MOST_REMEMBERED_BYTES)
     )
 
     async def finish(self, event: Event) -> Replacement | None:
         """The response's replacement, if any. A second delivery of it records nothing."""
-        key = event.session, event.call_id
-        if self._finished_early.get(key):
-            return None
-        earlier, outcome = self._recent.get(key) or (None, None)
-        if outcome is None or earlier != event:
+        earlier = self._finished.get((event.session, event.call_id))
+        if earlier and earlier.outcome is None:
+            is_same = earlier.digest == _digest_of_result(event)
+            return None if is_same else await self._finish(event, is_recorded=True)
+        digest = _digest(content := repr(event))
+        outcome = earlier.outcome if earlier and earlier.digest == digest else None
+        if outcome is None:
             outcome = asyncio.ensure_future(self._finish(event))
-            if event.call_id:
-                self._recent.put(key, (event, outcome))
-                self._recent.drop_stale()
+            self._remember(event, _Finished(digest, outcome), len(content))
         # The tool has run, so this is recorded even if the hook goes away.
         return await asyncio.shield(outcome)
 
     async def finish_early(self, event: Event) -> Replacement | None:
-        """As `finish`, for a result on its way to the agent, whose hook need not judge it again."""
+        """As `finish`, for a result on its way to the agent, whose hook is not to record it."""
         replacement = await self.finish(event)
-        self._finished_early.put((event.session, event.call_id), bool(event.call_id))
-        self._finished_early.drop_stale()
+        sent = event._replace(response=replacement.response) if replacement else event
+        self._remember(event, _Finished(_digest_of_result(sent), None), 0)
         return replacement
 
     def redacts(self, event: Event) -> bool:
@@ -101,8 +104,7 @@ class Finisher:
 
     def expect(self, event: Event) -> None:
         """Forget any earlier result with the id of a call that is starting."""
-        self._recent.pop((event.session, event.call_id))
-        self._finished_early.pop((event.session, event.call_id))
+        self._finished.pop((event.session, event.call_id))
 
     async def drop(self, call_id: str, reason: str) -> None:
         """Log a call that will not run as denied, and refund it."""
@@ -111,19 +113,25 @@ class Finisher:
             why = reason or "The host's prompt refused it."
             await PendingCall.of(guard, decision).withdraw(why, by=self.builder.agent.name)
 
-    async def _finish(self, event: Event) -> Replacement | None:
+    def _remember(self, event: Event, finished: _Finished, size: int) -> None:
+        if event.call_id:
+            self._finished.put((event.session, event.call_id), finished, size)
+            self._finished.drop_stale()
+
+    async def _finish(self, event: Event, *, is_recorded: bool = False) -> Replacement | None:
         uses, output = self.builder.agent.uses(event), Output(event)
-        error = _error_of(event, uses[0], output)
+        error = _error_of(event, uses[0])
         # Rules that remember, and the log, must see what the command printed.
         result = Result(event.streamed.printed, error) if event.streamed else output.result(error)
         facts: dict[str, Any] = {
             "shown_as_text": result.shown_as_text,
             "unconfirmed": _is_unconfirmed(event),
         }
-        for pending in await self._pending_calls(event, uses):
-            result = await pending.finish(attrs.evolve(result, **facts))
-        await _redact_saved_outputs(self.builder.guard, pending.call, event)
-        if event.streamed and result.data == event.streamed.shown:
+        call = self.builder.call(event, uses[-1])
+        for pending in [] if is_recorded else await self._pending_calls(event, uses):
+            result, call = await pending.finish(attrs.evolve(result, **facts)), pending.call
+        await _redact_saved_outputs(self.builder.guard, call, event)
+        if is_recorded or (event.streamed and result.data == event.streamed.shown):
             result = await self._redacted_again(event, output.result(error))
         if _content_of(result) == _content_of(output.result(error)):
             return None
@@ -171,21 +179,28 @@ class Finisher:
 
 def result_of(event: Event, uses: list[ToolUse]) -> Result:
     """What rules see of the tool's response in an event."""
-    output = Output(event)
-    result = output.result(_error_of(event, uses[0], output))
+    result = Output(event).result(_error_of(event, uses[0]))
     return attrs.evolve(result, unconfirmed=True) if _is_unconfirmed(event) else result
+
+
+def _digest_of_result(event: Event) -> bytes:
+    """What is equal for one MCP result, in whichever shape an agent reports it."""
+    return _digest(repr(Output(event).result().data))
+
+
+def _digest(content: str) -> bytes:
+    return hashlib.sha256(content.encode(errors="surrogatepass")).digest()
 
 
 def _is_unconfirmed(event: Event) -> bool:
     return event.is_unconfirmed and event.exit_status is None
 
 
-def _error_of(event: Event, use: ToolUse, output: Output) -> ToolError | None:
+def _error_of(event: Event, use: ToolUse) -> ToolError | None:
     if event.error:
         return ToolError(message=event.error)
-    status = event.exit_status
-    if use.tool == "bash" and (status := output.exit_status() if status is None else status):
-        return ToolError(message=f"The command exited with status {status}.")
+    if use.tool == "bash" and event.exit_status:
+        return ToolError(message=f"The command exited with status {event.exit_status}.")
     if isinstance(event.response, dict) and event.response.get("interrupted") is True:
         return ToolError("cancelled", "The tool was interrupted.")
     if isinstance(event.response, dict) and event.response.get("isError") is True:
@@ -261,16 +276,6 @@ class Output:
 
     def result(self, error: ToolError | None = None) -> Result:
         return self._parts.result(error) if self._parts else Result(thaw(self._response), error)
-
-    def exit_status(self) -> int:
-        """A shell command's, which several hosts report only inside a successful result."""
-        if isinstance(self._response, dict):
-            status = self._response.get("exitCode", self._response.get("exit_code"))
-            if isinstance(status, int):
-                return status
-        text = text_of(self.result().data)
-        ends = f"{text[:_EXIT_LINE_REACH]}\n{text[-_EXIT_LINE_REACH:]}"
-        return next(filter(None, map(int, _EXIT_LINE.findall(ends))), 0)
 
     def replaced(self, final: Result) -> Replacement:
         data, text = final.data, text_for_model(final.data, final.metadata)

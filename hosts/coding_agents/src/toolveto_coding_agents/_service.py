@@ -4,26 +4,28 @@ import asyncio
 import contextlib
 import functools
 import json
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
-from toolveto_coding_agents._choosing import session_choices, with_committed_policy
+from toolveto_coding_agents._choosing import Choices, session_choices, with_committed_policy
 from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._entries import has_asking_hooks
-from toolveto_coding_agents._events import BadEvent, HookProcess, Json, parse
+from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
-from toolveto_coding_agents._filter.answering import Action, Filters
+from toolveto_coding_agents._filter.issuing import Filters, Origin
 from toolveto_coding_agents._policies import Policies
-from toolveto_coding_agents._shared_answers import Answer, SharedAnswers, digest_of
-from toolveto_coding_agents.protocol import cause_of
+from toolveto_coding_agents._shared_answers import SharedAnswers, digest_of
+from toolveto_coding_agents.protocol import HookHandler, cause_of
 from toolveto_common.resolution import (
     POLICY_VARIABLE,
 )
 
 # The wait for a person ends this long before the hook's deadline, to log and to reply.
 _MARGIN_SECONDS = 1.0
+_POLL_SECONDS = 0.01
 
 
 class Service:
@@ -31,7 +33,7 @@ class Service:
 
     def __init__(self) -> None:
         self._policies = Policies()
-        self._filters = Filters(self._answer)
+        self._filters = Filters(self._handler_for)
         self._answers = SharedAnswers()
 
     async def answer(self, request: Request) -> Reply:
@@ -50,7 +52,7 @@ class Service:
         self._filters.close()
         self._policies.close()
 
-    async def _answer(self, request: Request, action: Action | None = None) -> Reply:
+    async def _answer(self, request: Request) -> Reply:
         argv, folder, environ, stdin, deadline = request
         command = HookCommand.from_arguments(argv)
         if command.fault:
@@ -59,12 +61,8 @@ class Service:
         agent = sender_of(payload, command.host)
         process = HookProcess(folder, environ, int(environ.get(PARENT_VARIABLE, 0)))
         event = agent.with_process(agent.read(payload, command.event), process)
-        named, project = command.whole_policy, Path(folder, event.root or event.cwd or "")
-        place = named, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
-        choices = await self._policies.choose(
-            place, functools.partial(session_choices, named, event, folder, environ)
-        )
-        choices = with_committed_policy(choices, command, project)
+        origin, project = Origin(command, folder, environ), _project_of(folder, event)
+        choices = await self._choices(origin, event)
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
         is_borrowed = agent.name != command.host
         defers_asks = command.defers_asks or (
@@ -72,27 +70,35 @@ class Service:
         )
         async with self._policies.using(choices, environ) as loaded:
             handler = loaded.handler(agent.name)
-            if action:
-                return await action(handler, event)
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
-
-            async def judge() -> Answer:
-                informed = await self._filters.informed(agent, event, payload, request)
-                until = deadline - _MARGIN_SECONDS
-                answer, denial = await handler.respond(informed, until, defers_asks)
-                if event.phase == "pre" and not denial:
-                    self._filters.announce(handler, informed, answer, request)
-                return answer, denial
-
-            key = choices, defers_asks, digest_of(agent, event)
-            answer, denial = await self._answers.get(key, command, judge)
+            until = deadline - _MARGIN_SECONDS
+            answer, denial, _ = await self._answers.get(
+                (choices, defers_asks, digest_of(agent, event)),
+                command,
+                lambda: self._filters.respond(handler, event, origin, until, defers_asks),
+            )
         stdout = json.dumps(answer, default=str) + "\n"
         # Which host is asking was only inferred, and every one of them understands status 2.
         if denial and is_borrowed:
             return stdout, f"{denial}\n", 2
         return stdout, loaded.description, 0
+
+    async def _choices(self, origin: Origin, event: Event) -> Choices:
+        command, folder, environ = origin
+        named = command.whole_policy
+        place = named, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
+        choices = await self._policies.choose(
+            place, functools.partial(session_choices, named, event, folder, environ)
+        )
+        return with_committed_policy(choices, command, _project_of(folder, event))
+
+    @contextlib.asynccontextmanager
+    async def _handler_for(self, origin: Origin, event: Event) -> AsyncIterator[HookHandler]:
+        choices = await self._choices(origin, event)
+        async with self._policies.using(choices, origin.environ) as loaded:
+            yield loaded.handler(origin.command.host)
 
 
 def answer_once(request: Request) -> Reply:
@@ -103,6 +109,24 @@ def answer_once(request: Request) -> Reply:
             return await service.answer(request)
 
     return asyncio.run(answer())
+
+
+def answerer_in_a_sandbox() -> Callable[[Request], Reply]:
+    """A function that answers a filter's questions in its process, with the policy kept loaded."""
+    runner, service = asyncio.Runner(), Service()
+
+    async def answer(request: Request) -> Reply:
+        answering = asyncio.ensure_future(service.answer(request))
+        # A thread wakes the event loop through a socket, which a sandbox may forbid.
+        while not answering.done():
+            await asyncio.wait([answering], timeout=_POLL_SECONDS)
+        return answering.result()
+
+    return lambda request: runner.run(answer(request))
+
+
+def _project_of(folder: str, event: Event) -> Path:
+    return Path(folder, event.root or event.cwd or "")
 
 
 def _read_payload(stdin: bytes) -> Json:

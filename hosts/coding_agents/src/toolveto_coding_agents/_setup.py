@@ -71,8 +71,8 @@ class Settings:
     #: The fields that make it block a call whose hook fails.
     fail_closed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def user_folder(self) -> Path:
-        if moved := os.environ.get(self.folder_variable or ""):
+    def user_folder(self, environ: Mapping[str, str] = os.environ) -> Path:
+        if moved := environ.get(self.folder_variable or ""):
             return Path(moved).expanduser().absolute() / self.below_variable
         return Path.home() / self.folder
 

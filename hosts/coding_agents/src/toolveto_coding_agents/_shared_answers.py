@@ -6,12 +6,9 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import NamedTuple
 
 from toolveto_coding_agents._command_line import HookCommand
-from toolveto_coding_agents._events import Event, Json
+from toolveto_coding_agents._events import Event, Outcome
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common.pending import BoundedTable
-
-#: A reply, and the reason if it denies a call.
-Answer = tuple[Json, str | None]
 
 _MOST_ANSWERS = 64
 # Some agents start an event's hooks one after another.
@@ -19,7 +16,7 @@ _ANSWER_SECONDS = 10.0
 
 
 class _Shared(NamedTuple):
-    answer: asyncio.Future[Answer]
+    answer: asyncio.Future[Outcome]
     #: The installations that have had it.
     given_to: set[Hashable]
 
@@ -34,8 +31,8 @@ class SharedAnswers:
         self._shared = BoundedTable[_Shared](_MOST_ANSWERS, lifetime_seconds=_ANSWER_SECONDS)
 
     async def get(
-        self, key: Hashable, command: HookCommand, judge: Callable[[], Awaitable[Answer]]
-    ) -> Answer:
+        self, key: Hashable, command: HookCommand, judge: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
         installation = command.host, command.in_project, command.policy, command.timeout
         self._shared.drop_stale()
         shared = self._shared.get(key)

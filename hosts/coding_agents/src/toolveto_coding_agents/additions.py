@@ -5,6 +5,7 @@ This needs more than the standard library, so an agent's class imports it inside
 
 import contextlib
 import functools
+import itertools
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -117,6 +118,15 @@ class _Json:
         return json.text
 
 
+def _delete(table: Any, key: str) -> None:
+    """Delete a key. At the end of an inline table, tomlkit would keep the space before it."""
+    del table[key]
+    body = table.value.body if isinstance(table, tomlkit.items.InlineTable) else []
+    end = itertools.takewhile(lambda at: body[at][0] is None, reversed(range(len(body))))
+    for number, at in enumerate(at for at in end if body[at][1].as_string().isspace()):
+        body[at] = None, tomlkit.items.Null() if number else tomlkit.ws(" ")
+
+
 class _Toml:
     """`_Json`'s methods, for TOML."""
 
@@ -144,12 +154,12 @@ class _Toml:
         raise ValueError(f"has no room for {'.'.join(keys)}. Write its tables with [headers].")
 
     def drop(self, keys: Keys) -> str:
-        del self._at(keys[:-1])[keys[-1]]
+        _delete(self._at(keys[:-1]), keys[-1])
         text = self._dump()
         while keys := keys[:-1]:
             rest = _Toml(text)
             if rest._at(keys) == {}:
-                del rest._at(keys[:-1])[keys[-1]]
+                _delete(rest._at(keys[:-1]), keys[-1])
                 if rest._dump().count("#") < text.count("#") - "".join(keys).count("#"):
                     break  # The empty table holds a comment.
                 text = rest._dump()

@@ -7,6 +7,7 @@ nothing but this one and the standard library, so that a call is refused even wi
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from toolveto_coding_agents._command_line import HookCommand
@@ -67,6 +68,7 @@ __all__ = [
     "Json",
     "Limit",
     "Managed",
+    "OutputFilter",
     "Pass",
     "Phase",
     "Replacement",
@@ -83,6 +85,33 @@ __all__ = [
     "untrusted_folder",
     "use_of",
 ]
+
+
+class OutputFilter(ABC):
+    """How an agent's calls meet the filter, which its `additions` put before their programs."""
+
+    #: How long the agent takes to obey new `local_additions`. 0 if only a new session does.
+    reload_seconds: ClassVar[float] = 0
+
+    @abstractmethod
+    def is_set_up(self, environ: Mapping[str, str]) -> bool:
+        """Whether the agent that started a hook with these variables also starts the filter."""
+
+    @abstractmethod
+    def key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
+        """The key of a call whose output passes the filter, or None."""
+
+    def local_additions(self, project: Path, environ: Mapping[str, str]) -> Iterable[Addition]:
+        """What a project's committed hooks need on each machine, in order to have the filter."""
+        return ()
+
+    def command_in(self, line: str) -> str:
+        """The command in a line that the agent gives to a shell. Raises BadEvent."""
+        return line
+
+    def recorded_status(self, event: Event) -> int | None:
+        """The exit status of an unconfirmed command, from the agent's records. This may block."""
+        return None
 
 
 class CodingAgent(ABC):
@@ -250,20 +279,8 @@ class CodingAgent(ABC):
 
     # Output that no hook can replace
 
-    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
-        """The key of a call whose output passes the filter that `additions` sets up, or None."""
-        return None
-
-    def input_in(self, reply: Json) -> Json | None:
-        """The rewritten input in a reply from `let_pass`, for an agent that has the filter."""
-        return None
-
-    def command_in(self, line: str) -> str:
-        """The command in a line that it gives to a shell. Raises BadEvent."""
-        return line
-
-    def recorded_status(self, event: Event, payload: Json) -> int | None:
-        """The exit status of an unconfirmed command, from its own records. This may block."""
+    def output_filter(self) -> OutputFilter | None:
+        """How its calls meet the filter, if it has one. Import the class in here."""
         return None
 
     # Its own permission rules, for `toolveto convert`

@@ -9,16 +9,16 @@ from toolveto import Guard, ToolvetoError
 from toolveto_coding_agents._admitting import Admitter, OpenCalls, Refused
 from toolveto_coding_agents._agents import agent_named
 from toolveto_coding_agents._calls import CallBuilder
-from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts
+from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts, Outcome
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
 from toolveto_coding_agents._sessions import Sessions
 from toolveto_common.hook_inbox import HookInbox
 
 if TYPE_CHECKING:
-    from toolveto_coding_agents._filter.in_program import ProgramFilter
+    from toolveto_coding_agents._agents.claude_code.in_program import ProgramFilter
 
-__all__ = ["Event", "HookHandler", "Json", "McpFacts"]
+__all__ = ["Event", "HookHandler", "Json", "McpFacts", "Outcome"]
 
 
 class HookHandler:
@@ -47,18 +47,16 @@ class HookHandler:
         self.finisher = Finisher(self._builder, open_calls)
         self._filter: ProgramFilter | None = None
 
-    def filter_output(
-        self, environ: Mapping[str, str], session: str | None, owner: object
-    ) -> dict[str, str]:
+    def filter_output(self, environ: Mapping[str, str], owner: object) -> dict[str, str]:
         """Redact what Claude Code's hooks cannot, until `owner` is collected.
 
         Returns the variables to add to its environment, `environ`.
         """
         if os.name != "posix":
             return {}
-        from toolveto_coding_agents._filter.in_program import ProgramFilter
+        from toolveto_coding_agents._agents.claude_code.in_program import ProgramFilter
 
-        self._filter = ProgramFilter(self, environ, session)
+        self._filter = ProgramFilter(self, environ)
         weakref.finalize(owner, self._filter.close)
         return self._filter.variables
 
@@ -76,11 +74,10 @@ class HookHandler:
             event = event._replace(session=session or event.session)
             if self._filter:
                 return await self._filter.respond(event, payload, deadline)
-            answer, _ = await self.respond(event, deadline)
+            return (await self.respond(event, deadline)).reply
         except Exception as error:
             event = agent.outline(payload if isinstance(payload, dict) else {})
             return refuse(agent, event, f"toolveto could not check this: {cause_of(error)}")
-        return answer
 
     async def note_refusal(self, call_id: str, reason: str) -> None:
         """Log and refund a call that was let through, and that the host's own prompt refused."""
@@ -88,11 +85,11 @@ class HookHandler:
 
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
-    ) -> tuple[Json, str | None]:
-        """The reply, and the reason if it denies a call. Raises BadEvent."""
+    ) -> Outcome:
+        """The reply, and what it means for a call. Raises BadEvent."""
         agent, builder = self._agent, self._builder
         if event.phase == "stop" and event.parent_session:
-            return {}, None  # The session goes on, and is held to its gates when it stops.
+            return Outcome({})  # The session goes on, and is held to its gates when it stops.
         event = self.sessions.rejoined(event)
         if event.phase == "stop":
             decision = await builder.guard.astop(
@@ -104,19 +101,19 @@ class HookHandler:
                 context={"host": agent.name},
             )
             is_sent_back = decision.verdict == "deny" and not event.is_aborted
-            return agent.keep_going(decision.message) if is_sent_back else {}, None
+            return Outcome(agent.keep_going(decision.message) if is_sent_back else {})
         if event.phase == "post":
             replacement = await self.finisher.finish(event)
-            return agent.replace(event, replacement) if replacement else {}, None
+            return Outcome(agent.replace(event, replacement) if replacement else {})
         self.finisher.expect(event)
         try:
             passing = await self._admitter.admit(event, deadline, defers_asks)
         except Refused as refusal:
             reason = f"{refusal}{self._notice}"
-            return agent.deny(event, reason), reason
+            return Outcome(agent.deny(event, reason), reason)
         if passing.verdict == "ask":
             passing = passing._replace(reason=passing.reason + self._notice)
-        return agent.let_pass(event, passing), None
+        return Outcome(agent.let_pass(event, passing), passing=passing)
 
 
 def cause_of(error: Exception) -> str:

@@ -18,7 +18,7 @@ from claude_agent_sdk.types import HookEvent
 from mcp.client.sse import sse_client
 
 from toolveto import Guard
-from toolveto_coding_agents.protocol import Event, HookHandler, Json, McpFacts
+from toolveto_coding_agents.protocol import Event, HookHandler, Json, McpFacts, Outcome
 from toolveto_common.mcp import client
 from toolveto_common.mcp_tools import folders_of
 
@@ -50,7 +50,7 @@ def govern(
 
     env = dict(options.env)
     if options.user is None:  # Another user could not reach the filter's private folder.
-        env |= handler.filter_output({**os.environ, **env}, session, owner=hook)
+        env |= handler.filter_output({**os.environ, **env}, owner=hook)
 
     hooks = dict(options.hooks or {})
     for event in _EVENTS:
@@ -83,7 +83,7 @@ class _Handler(HookHandler):
 
     async def respond(
         self, event: Event, deadline: float | None, defers_asks: bool = False
-    ) -> tuple[Json, str | None]:
+    ) -> Outcome:
         if event.mcp_names:
             facts = await self._servers.facts(*event.mcp_names[0].split(":", 1))
             event = event._replace(mcp_facts=facts)

@@ -34,7 +34,7 @@ _WORK_PER_CHARACTER = 4
 _SPARE_WORK = 400_000
 _TOO_MUCH_WORK = "its braces, scripts or folders multiply past the limit for a line of its length"
 
-_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0", "/dev/tty")
 _RUNS_IN_THIS_SHELL = ("eval", "command", "builtin", "time")
 _SAVE_FIRST = "Save the script to a file, read it, and then run that file."
 _PIPED_PROGRAM = Opaque("it runs whatever is piped into it", fix=_SAVE_FIRST)
@@ -45,6 +45,9 @@ _COMPUTED_PROGRAM = Opaque(
 )
 _COMPUTED_NAME = Opaque("its program's name is computed", fix="Write the program literally.")
 _MOVED_PATHS = Opaque("it changes what paths mean in its script", fix=WRITE_PATHS_OUT)
+
+#: Why a command cannot be read, if it may be a shell that waits for what is typed.
+MAY_READ_TYPING = (_GIVEN_PROGRAM.why, _COMPUTED_NAME.why)
 
 
 class _Splitter:
@@ -290,7 +293,7 @@ class _Analysis:
             self._text_as_script([first] if first else [], command, where)
         elif has_script or invocation.has(facts.unless_flags):
             pass
-        elif invocation.has(facts.shell_flags):
+        elif facts.starts_shell or invocation.has(facts.shell_flags):
             self._follow_input(command, where)
         elif facts.runs not in ("shell", "interpreter"):
             if facts.remote and facts.runs == "script":
@@ -301,7 +304,9 @@ class _Analysis:
             self._opaque(_PRINTED_PROGRAM, command.text)
 
     def _follow_input(self, command: Command, where: Whereabouts) -> None:
-        sort, language = command.chain[-1].facts.runs, command.chain[-1].facts.language
+        facts = command.chain[-1].facts
+        sort = "shell" if facts.starts_shell or facts.runs == "command" else facts.runs
+        language = facts.language
         text = given_code.in_input(command, self._work) if language else None
         if language and text:
             command.code += (Code(language, text),)
@@ -321,7 +326,9 @@ class _Analysis:
                 command.injected = True
             else:
                 self._opaque(_PIPED_PROGRAM, command.text)
-        elif sort == "shell" and (not given or given.operator == "<&"):
+        elif sort == "shell" and (
+            not given or given.operator == "<&" or given.target.text in _STANDARD_INPUT
+        ):
             self._opaque(_GIVEN_PROGRAM, command.text)
 
     def _text_as_script(self, words: list[Word], command: Command, where: Whereabouts) -> None:

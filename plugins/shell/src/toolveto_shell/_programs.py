@@ -91,6 +91,7 @@ class Program:
     command_after: dict[str, int] = attrs.Factory(dict)
     unless_flags: list[str] = attrs.Factory(list)
     shell_flags: list[str] = attrs.Factory(list)
+    starts_shell: bool = False
     transparent: bool = False
     passes_status: bool = False
     feeds: bool = False

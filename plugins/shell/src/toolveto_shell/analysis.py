@@ -8,6 +8,7 @@ from toolveto_shell._permission import is_only_itself, is_transparent
 from toolveto_shell._places import from_file_url, portable, tidy
 from toolveto_shell._programs import UNKNOWN_PROGRAM
 from toolveto_shell._programs import find as find_program
+from toolveto_shell._typed_lines import takes_typed_lines, typed_after
 
 __all__ = [
     "UNKNOWN_PROGRAM",
@@ -21,5 +22,7 @@ __all__ = [
     "is_transparent",
     "portable",
     "split_commands",
+    "takes_typed_lines",
     "tidy",
+    "typed_after",
 ]

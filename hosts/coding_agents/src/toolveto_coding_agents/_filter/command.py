@@ -1,13 +1,12 @@
 """Running one command behind the filter, with its status, signals and terminal as they were."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow.
-import fcntl
 import os
 import select
-import termios
 import time
 
-from toolveto_coding_agents._filter.link import END, JUDGE, REFUSED, Link, write_all
+from toolveto_coding_agents._filter.link import Link, write_all
+from toolveto_coding_agents._filter.messages import END, JUDGE, REDACT, REFUSED, TYPED
 from toolveto_coding_agents._filter.stream import Stream
 from toolveto_coding_agents._filter.tickets import Ticket
 
@@ -29,19 +28,24 @@ _NO_EDITING = (
 )
 
 
-def run_command(argv: list[str], ticket: Ticket, link: Link) -> "NoReturn":
+def run_command(argv: list[str], ticket: Ticket) -> "NoReturn":
     """Run the command, and end as it does."""
-    if ticket.judges:
-        outcome, reason = link.ask(JUDGE, b"", os.fsencode(argv[-1]))
+    environ, questions = ticket.displaced | dict(os.environ), ticket.questions
+    if not questions:
+        become(argv, environ)
+    link = Link(ticket, argv[-1])
+    if JUDGE in questions:
+        outcome, reason = link.ask(JUDGE, b"", b"")
         if outcome == REFUSED:
             write_all(2, reason + b"\n")
             os._exit(NOT_RUN)
-    relay = _Relay(link)
-    if os.isatty(1) and (ticket.redacts or ticket.judges_input):
-        status = relay.run_in_terminal(argv, ticket.judges_input)
+    relay = _Relay(link, argv, environ)
+    if os.isatty(1) and (REDACT in questions or TYPED in questions):
+        status = relay.run_in_terminal(TYPED in questions)
     else:
-        status = relay.run(argv, (1, 2) if ticket.redacts else ())
-    link.tell(END, b"%d" % os.waitstatus_to_exitcode(status))
+        status = relay.run((1, 2) if REDACT in questions else ())
+    if END in questions:
+        link.through_pipes(END, b"", b"%d" % os.waitstatus_to_exitcode(status))
     # A job that the command left in the background still has to be heard.
     if relay.outputs and not os.fork():
         relay.run_until_closed()
@@ -49,24 +53,29 @@ def run_command(argv: list[str], ticket: Ticket, link: Link) -> "NoReturn":
     exit_as(status)
 
 
-def start(argv: list[str], descriptors: dict[int, int], *, takes_terminal: bool = False) -> int:
+def start(argv: list[str], environ: dict[str, str], descriptors: dict[int, int]) -> int:
     """Start a program with some of its standard streams replaced, and return its process id."""
-    if child := os.fork():
-        return child
+    return os.fork() or become(argv, environ, descriptors)
+
+
+def become(
+    argv: list[str], environ: dict[str, str], descriptors: dict[int, int] | None = None
+) -> "NoReturn":
+    """Replace this process with a program. If its input is a new terminal, it takes control."""
     try:
-        for number, descriptor in descriptors.items():
+        for number, descriptor in (descriptors or {}).items():
             os.dup2(descriptor, number)
-        if takes_terminal:
+        if descriptors and 0 in descriptors and os.isatty(0):
+            import fcntl
+            import termios
+
             os.setsid()
-            fcntl.ioctl(1, termios.TIOCSCTTY, 0)
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
             _signal.signal(number, _signal.SIG_DFL)
-        for folder in [""] if "/" in argv[0] else os.environ.get("PATH", os.defpath).split(":"):
-            if os.path.isfile(path := os.path.join(folder, argv[0])) and os.access(path, os.X_OK):
-                os.execv(path, argv)
-        raise FileNotFoundError("there is no such program")
+        os.execvpe(argv[0], argv, environ)
     except OSError as error:
-        write_all(2, os.fsencode(f"toolveto cannot run {argv[0]}: {error}\n"))
+        write_all(2, os.fsencode(f"toolveto cannot run {argv[0]}: {error.strerror}\n"))
     finally:
         os._exit(NOT_RUN)
 
@@ -97,15 +106,15 @@ def exit_as(status: int) -> "NoReturn":
 class _Relay:
     """The copying of a command's output to the agent, and of what is typed to its terminal."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, argv: list[str], environ: dict[str, str]) -> None:
+        self._link, self._argv, self._environ = link, argv, environ
         #: For each descriptor that the command's output comes from, where it goes.
         self.outputs: dict[int, tuple[Stream, int]] = {}
         self._terminal: int | None = None
         self._keyboard: _Keyboard | None = None
         self._typed = b""
 
-    def run(self, argv: list[str], filtered: tuple[int, ...]) -> int:
+    def run(self, filtered: tuple[int, ...]) -> int:
         """Run a command with pipes for these outputs, and return its wait status."""
         ends: dict[int, int] = {}
         for number in filtered:
@@ -115,7 +124,7 @@ class _Relay:
             else:
                 source, ends[number] = os.pipe()
                 self._listen(source, number)
-        child = start(argv, ends)
+        child = start(self._argv, self._environ, ends)
         for end in set(ends.values()):
             os.close(end)
         # These come to the whole process group, and a second one means "now" to many programs.
@@ -124,17 +133,18 @@ class _Relay:
         pass_on((_signal.SIGTERM, _signal.SIGHUP), child)
         return self._until_exit(child)
 
-    def run_in_terminal(self, argv: list[str], judges_input: bool) -> int:
+    def run_in_terminal(self, is_shell: bool) -> int:
         """Run a command in a terminal of its own, and return its wait status."""
+        import termios
         import tty
 
         terminal, inner = os.openpty()
         termios.tcsetattr(inner, termios.TCSANOW, termios.tcgetattr(1))
         termios.tcsetwinsize(inner, termios.tcgetwinsize(1))
         tty.setraw(1, termios.TCSANOW)
-        child = start(argv, dict.fromkeys((0, 1, 2), inner), takes_terminal=True)
+        child = start(self._argv, self._environ, dict.fromkeys((0, 1, 2), inner))
         os.close(inner)
-        self._terminal, self._keyboard = terminal, _Keyboard(self._link, judges_input)
+        self._terminal, self._keyboard = terminal, _Keyboard(self._link, is_shell)
         self._listen(terminal, 1)
         pass_on((_signal.SIGTERM, _signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT), child)
         status = self._until_exit(child)
@@ -228,6 +238,8 @@ class _Keyboard:
         self._is_shell = is_shell
         #: The start of a command that the shell has been sent, and has not run.
         self._unfinished = b""
+        #: The commands that it has been sent, any of which may have changed its folder.
+        self._earlier = b""
 
     def admitted(self, keys: bytes) -> bytes:
         """The keys if they may be sent. Otherwise none, and the agent is told why."""
@@ -240,9 +252,10 @@ class _Keyboard:
         for part in parts.translate(None, _INTERRUPTS[1:]).split(_INTERRUPTS[:1]):
             lines, _, rest = part.rpartition(b"\n")
             if lines.strip():
-                outcome, reason = self._link.ask(JUDGE, b"", lines)
+                outcome, reason = self._link.ask(TYPED, self._earlier, lines)
                 if outcome == REFUSED:
                     return self._refuse(reason)
+                self._earlier += b"" if lines.endswith(b"\\") else lines + b"\0"
         self._unfinished = part if lines.endswith(b"\\") else rest
         return keys
 

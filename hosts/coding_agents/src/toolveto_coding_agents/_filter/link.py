@@ -1,7 +1,7 @@
-"""The filter's questions to the policy, and the three ways by which they reach it.
+"""The three ways by which the filter's questions reach the policy.
 
-An agent's sandbox may forbid sockets, so a call has two named pipes to the resident process. They
-carry nothing but texts, for the call and the policy that the hook chose.
+An agent's sandbox may forbid sockets, so a command has two named pipes to the resident process.
+Failing those there is that process's socket, and failing that the filter loads the policy itself.
 """
 
 import marshal
@@ -11,82 +11,80 @@ import sys
 import time
 
 from toolveto_coding_agents import _client as client
-from toolveto_coding_agents._filter.tickets import FOLDER_VARIABLE, SOCKET, Ticket
+from toolveto_coding_agents._filter import messages
+from toolveto_coding_agents._filter.messages import CHANGED, CLAIM, PATIENCE_SECONDS, REFUSED, SAME
+from toolveto_coding_agents._filter.tickets import FOLDER_VARIABLE, Ticket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-#: The questions. Each comes with a context and a text.
-REDACT, JUDGE, END, RESULT = b"r", b"j", b"e", b"m"
-#: The answers: the text may pass, it is replaced by the answer's, or it is refused for that reason.
-SAME, CHANGED, REFUSED = b"=", b"+", b"-"
-
-QUESTIONS, ANSWERS = ".in", ".out"
-#: A message starts with its kind, a number that its answer repeats, and the lengths of two texts.
-HEADER_BYTES = 17
-PATIENCE_SECONDS = 50.0
-
-
-def pack(kind: bytes, number: bytes, context: bytes, text: bytes) -> bytes:
-    return kind + number + len(context).to_bytes(4) + len(text).to_bytes(4) + context + text
-
-
-def unpack_header(header: bytes) -> tuple[bytes, bytes, int, int]:
-    return header[:1], header[1:9], int.from_bytes(header[9:13]), int.from_bytes(header[13:17])
+#: A process that has not taken a question by then is stuck, and is passed over.
+_TAKING_SECONDS = 3.0
+_RETRY_SECONDS = 0.002
 
 
 class Link:
-    """The way to the policy for one call. `line` stands in for a ticket's missing payload."""
+    """The way to the policy for one call. `line` is what the filter runs, if it is a command."""
 
-    def __init__(self, ticket: Ticket, session: str = "", line: str = "") -> None:
-        self._ticket = ticket
-        self._call = ticket.payload, session, line
-        self._pipes = _open_pipes(ticket)
+    def __init__(self, ticket: Ticket, line: str = "") -> None:
+        self._ticket, self._line = ticket, line
+        self._pipes: list[int] = []
         self._answer_here: Callable[[client.Request], client.Reply] | None = None
+        if ticket.pipes:
+            try:
+                self._claim_pipes()
+            except OSError:
+                self._close_pipes()
 
     def ask(self, kind: bytes, context: bytes, text: bytes) -> tuple[bytes, bytes]:
         """An answer's kind and text. Any failure is a refusal."""
         try:
-            answer = self._through_pipes(kind, context, text)
-            if answer is None:
-                request = self._request(kind, context, text)
-                words, outcome, _ = _through_socket(request) or self._in_this_process(request)
-                answer = outcome.encode(), words.encode(errors="replace")
+            answer = self.through_pipes(kind, context, text) or self._otherwise(kind, context, text)
         except Exception as error:
-            return REFUSED, f"toolveto could not check this: {error!r}".encode(errors="replace")
+            return REFUSED, f"toolveto could not check this: {error}".encode(errors="replace")
         return answer if answer[0] in (SAME, CHANGED) else (REFUSED, answer[1])
 
-    def tell(self, kind: bytes, text: bytes) -> None:
-        """Tell the resident process something that only matters while it has the call's pipes."""
-        self._through_pipes(kind, b"", text)
-
-    def close(self) -> None:
-        for pipe in self._pipes or ():
-            os.close(pipe)
-        self._pipes = None
-
-    def _through_pipes(
-        self, kind: bytes, context: bytes, text: bytes
-    ) -> tuple[bytes, bytes] | None:
-        if self._pipes is None:
+    def through_pipes(self, kind: bytes, context: bytes, text: bytes) -> tuple[bytes, bytes] | None:
+        """The answer over the pipes. None if there are none, or they have stopped working."""
+        if not self._pipes:
             return None
-        questions, answers, _ = self._pipes
-        number, deadline = os.urandom(8), time.monotonic() + PATIENCE_SECONDS
+        (questions, answers), now = self._pipes, time.monotonic()
         try:
-            write_all(questions, pack(kind, number, context, text), deadline)
-            outcome, repeated, _, length = unpack_header(_read(answers, HEADER_BYTES, deadline))
-            if repeated == number:  # Otherwise it is for an earlier filter, which was killed.
-                return outcome, _read(answers, length, deadline)
-        except (OSError, EOFError):
-            pass
-        self.close()
-        return None
+            write_all(questions, messages.pack(kind, context, text), now + _TAKING_SECONDS)
+            _read(answers, len(client.ACCEPTED), now + _TAKING_SECONDS)
+            header = _read(answers, messages.HEADER_BYTES, now + PATIENCE_SECONDS)
+            outcome, _, length = messages.unpack_header(header)
+            return outcome, _read(answers, length, now + PATIENCE_SECONDS)
+        except (OSError, EOFError, ValueError):
+            self._close_pipes()
+            return None
 
-    def _request(self, kind: bytes, context: bytes, text: bytes) -> client.Request:
-        ticket, question = self._ticket, marshal.dumps((*self._call, kind, context, text))
-        argv, deadline = [*ticket.argv, client.FILTER], time.monotonic() + PATIENCE_SECONDS
-        return argv, ticket.folder, dict(os.environ) | ticket.place, question, deadline
+    def _claim_pipes(self) -> None:
+        """Open the pipes, whose names are then removed, before the command can get at them."""
+        deadline = time.monotonic() + _TAKING_SECONDS
+        with open(self._ticket.path, "rb") as lock:
+            while not _is_locked_now(lock.fileno()):  # A skill's commands share a ticket.
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(_RETRY_SECONDS)
+            for end, mode in ((messages.QUESTIONS, os.O_WRONLY), (messages.ANSWERS, os.O_RDONLY)):
+                self._pipes.append(os.open(self._ticket.pipes + end, mode | os.O_NONBLOCK))
+            self.through_pipes(CLAIM, b"", os.fsencode(self._line))
+
+    def _close_pipes(self) -> None:
+        while self._pipes:
+            os.close(self._pipes.pop())
+
+    def _otherwise(self, kind: bytes, context: bytes, text: bytes) -> tuple[bytes, bytes]:
+        ticket, deadline = self._ticket, time.monotonic() + PATIENCE_SECONDS
+        question = ticket.to_bytes(), ticket.path, self._line, kind, context, text
+        body = messages.VERSION.to_bytes() + marshal.dumps(question)
+        environ = dict(os.environ) | ticket.policy_variables
+        request = [*ticket.argv, client.FILTER], ticket.folder, environ, body, deadline
+        reply = None if self._answer_here else _through_socket(ticket.socket, request)
+        answer = (reply or self._in_this_process(request))[0].encode(errors="replace")
+        return answer[:1], answer[1:]
 
     def _in_this_process(self, request: client.Request) -> client.Reply:
         if FOLDER_VARIABLE in os.environ:
@@ -94,50 +92,38 @@ class Link:
         if self._answer_here is None:
             # What a plugin prints must not be taken for the command's output.
             sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-            from toolveto_coding_agents._filter.answering import answerer_in_this_process
+            os.environ.update(self._ticket.policy_variables)
+            if sys.flags.no_site:
+                import site
 
-            self._answer_here = answerer_in_this_process()
+                site.main()
+            from toolveto_coding_agents._service import answerer_in_a_sandbox
+
+            self._answer_here = answerer_in_a_sandbox()
         return self._answer_here(request)
 
 
-def _open_pipes(ticket: Ticket) -> list[int] | None:
-    """A call's pipes and the lock on them, unless they are out of reach or in use."""
-    import fcntl  # Windows has none, and needs this module's messages.
+def _is_locked_now(descriptor: int) -> bool:
+    import fcntl  # Windows has none.
 
-    opened: list[int] = []
     try:
-        if start := ticket.pipes:
-            opened.append(os.open(start + QUESTIONS, os.O_WRONLY | os.O_NONBLOCK))
-            opened.append(os.open(start + ANSWERS, os.O_RDONLY | os.O_NONBLOCK))
-            opened.append(os.open(ticket.path, os.O_RDONLY))
-            fcntl.flock(opened[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return opened
-    except OSError:
-        for pipe in opened:
-            os.close(pipe)
-    return None
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
-def _through_socket(request: client.Request) -> client.Reply | None:
+def _through_socket(path: str, request: client.Request) -> client.Reply | None:
     """The reply of a resident process that is running. One started here could be in a sandbox."""
     here = os.open(".", os.O_RDONLY)
     try:
-        folder = os.environ.get(FOLDER_VARIABLE)
-        name = os.path.join(folder, SOCKET) if folder else client.enter_socket_folder()
-        connection = client.connect(name, PATIENCE_SECONDS)
-    except OSError:
+        connection = client.connect(client.enter_socket_folder(path), _TAKING_SECONDS)
+        return client.exchange(connection, request, PATIENCE_SECONDS)
+    except (OSError, EOFError, ValueError):
         return None
     finally:
         os.fchdir(here)
         os.close(here)
-    try:
-        body = marshal.dumps(request)
-        connection.sendall(len(body).to_bytes(client.LENGTH_BYTES) + body)
-        return client.receive(connection) if connection.recv(1) == client.ACCEPTED else None
-    except (OSError, EOFError, ValueError):
-        return None
-    finally:
-        connection.close()
 
 
 def write_all(descriptor: int, data: bytes, deadline: float | None = None) -> None:

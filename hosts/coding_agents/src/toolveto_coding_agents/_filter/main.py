@@ -1,16 +1,18 @@
-"""`toolveto-hook HOST --filter`, which the settings that `install` writes put before a program."""
+"""`toolveto-hook HOST --filter`, which the scripts that `install` writes put before a program."""
 
 import os
 
-from toolveto_coding_agents._filter.command import NOT_RUN, run_command
-from toolveto_coding_agents._filter.link import Link, write_all
-from toolveto_coding_agents._filter.tickets import Ticket, find_ticket
+from toolveto_coding_agents._filter.command import NOT_RUN, become, run_command
+from toolveto_coding_agents._filter.link import write_all
+from toolveto_coding_agents._filter.tickets import FOLDER_VARIABLE, SOCKET, Ticket, find_ticket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-_USAGE = "--filter takes `command SESSION CALL_ID PROGRAM...` or `mcp PROGRAM...`"
+_USAGE = (
+    "--filter takes `command SESSION CALL_ID PROGRAM...`, `ticketed` likewise, or `mcp PROGRAM...`"
+)
 
 
 def main(hook_argv: list[str], words: list[str], folder: str) -> "NoReturn":
@@ -18,12 +20,15 @@ def main(hook_argv: list[str], words: list[str], folder: str) -> "NoReturn":
     try:
         # The scripts set this so that Python does not add LC_CTYPE to the command's environment.
         os.environ.pop("PYTHONCOERCECLOCALE", None)
-        unannounced = Ticket(argv=hook_argv, folder=folder)
+        own = os.environ.get(FOLDER_VARIABLE)
+        unannounced = Ticket(hook_argv, folder, {}, socket=os.path.join(own, SOCKET) if own else "")
         match words:
-            case ["command", session, call_id, *argv] if argv:
-                ticket = find_ticket(call_id or session, argv[-1]) or unannounced
-                os.environ.update(ticket.variables | dict(os.environ))
-                run_command(argv, ticket, Link(ticket, session, argv[-1]))
+            case ["command" | "ticketed" as mode, session, call_id, *argv] if argv:
+                ticket = find_ticket(call_id or session, argv[-1])
+                if ticket is None and mode == "ticketed":  # It is in a project with no hooks.
+                    become(argv, dict(os.environ))
+                unannounced.call["session"] = session
+                run_command(argv, ticket or unannounced)
             case ["mcp", *argv] if argv:
                 from toolveto_coding_agents._filter.mcp_server import run_server
 

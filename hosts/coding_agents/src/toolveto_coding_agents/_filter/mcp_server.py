@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from toolveto_coding_agents._filter.command import exit_as, pass_on, start
-from toolveto_coding_agents._filter.link import REFUSED, RESULT, SAME, Link, write_all
+from toolveto_coding_agents._filter.link import Link, write_all
+from toolveto_coding_agents._filter.messages import REFUSED, RESULT, SAME
 from toolveto_coding_agents._filter.tickets import Ticket, find_ticket
 
-#: Where in a request's `_meta` agents put the id that their hooks give the call.
-_CALL_ID_KEYS = ("claudecode/toolUseId", "callId")
 _METHODS = ("tools/call", "resources/read")
 _INTERNAL_ERROR = -32603
 _LAST_REPLY_SECONDS = 5.0
@@ -25,7 +24,7 @@ _LAST_REPLY_SECONDS = 5.0
 def run_server(argv: list[str], unannounced: Ticket) -> NoReturn:
     """Run the server, and end as it does. `unannounced` is for a call that no hook has seen."""
     (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
-    child = start(argv, {0: its_input, 1: its_output})
+    child = start(argv, dict(os.environ), {0: its_input, 1: its_output})
     os.close(its_input)
     os.close(its_output)
     pass_on((signal.SIGTERM, signal.SIGHUP, signal.SIGINT), child)
@@ -70,18 +69,26 @@ class _Relay:
         if "method" in message or str(message.get("id")) not in self._open:
             return line
         params = _table(self._open.pop(str(message.get("id"))))
-        call_id = next(filter(None, map(_table(params.get("_meta")).get, _CALL_ID_KEYS)), None)
-        ticket = find_ticket(str(call_id), "") if call_id else None
         has_failed = "error" in message or _table(message.get("result")).get("isError")
-        if not (ticket or has_failed):  # The hook can judge a success by itself.
-            return line
         call = json.dumps([params.get("name", "read_resource"), _table(params.get("arguments"))])
-        with contextlib.closing(Link(ticket or self._unannounced)) as link:
-            outcome, text = link.ask(RESULT, call.encode(), line)
+        try:
+            ticket = _ticket_for(params)
+            if not (ticket or has_failed):  # The hook can judge a success by itself.
+                return line
+            outcome, text = Link(ticket or self._unannounced).ask(RESULT, call.encode(), line)
+        except ValueError as error:
+            outcome, text = REFUSED, os.fsencode(f"toolveto could not check this: {error}")
         if outcome == REFUSED:
-            error = {"code": _INTERNAL_ERROR, "message": text.decode(errors="replace")}
-            text = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "error": error}).encode()
+            fault = {"code": _INTERNAL_ERROR, "message": text.decode(errors="replace")}
+            text = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "error": fault}).encode()
         return line if outcome == SAME else text + b"\n"
+
+
+def _ticket_for(params: dict[str, Any]) -> Ticket | None:
+    """Each agent puts the id that its hooks give a call somewhere in the request's `_meta`."""
+    ids = (each for each in _table(params.get("_meta")).values() if isinstance(each, str))
+    tickets = (find_ticket(each, "") for each in ids)
+    return next((each for each in tickets if each and RESULT in each.questions), None)
 
 
 def _lines(descriptor: int) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """One stream of a command's output, released in pieces that cut no secret in two."""
 
-from toolveto_coding_agents._filter.link import CHANGED, REDACT, REFUSED
+from toolveto_coding_agents._filter.messages import CHANGED, REDACT, REFUSED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ _CONTEXT_BYTES = 4096
 _LONGEST_BLOCK_BYTES = 1 << 16
 _LONGEST_PROMPT_WORD = 16
 _SHORT_WORD = 3
+_LONGEST_PLAIN_WORD = 12
 _PROMPT_ENDS = (b":", b"?", b">", b")", b"]", b"...")
 _SPACES = b" \t\r\n"
 
@@ -91,7 +92,8 @@ def _end_of_words(held: bytes) -> int:
         return start
     is_prompt = len(word) <= _LONGEST_PROMPT_WORD and word.endswith(_PROMPT_ENDS)
     is_progress = word.lower() == word.upper() and not any(map(word.__contains__, b"0123456789"))
-    return len(held) if is_prompt or is_progress or len(word) <= _SHORT_WORD else start
+    is_plain = word.isalpha() and word[1:].islower() and len(word) <= _LONGEST_PLAIN_WORD
+    return len(held) if is_prompt or is_progress or is_plain or len(word) <= _SHORT_WORD else start
 
 
 def _open_block(text: bytes) -> int | None:

@@ -1,56 +1,74 @@
 """Tickets, by which the hook before a call tells the filter what it is about to run.
 
-A ticket is a file in the state folder, which a sandboxed command can read but not write.
+A ticket is a file in the state folder, which a sandboxed command can read but not write. It may be
+left there for a day, so it holds none of the call's arguments.
 """
 
 import marshal
 import os
-import zlib
+from _blake2 import blake2b  # `hashlib` loads OpenSSL, which is slow.
 
 from toolveto_coding_agents._client import state_folder
+from toolveto_coding_agents._filter.messages import REDACT, RESULT, require_version
 
-_VERSION = 1
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 #: Names the folder of a program whose own guard answers the filter, on a socket there.
 FOLDER_VARIABLE, SOCKET = "TOOLVETO_FILTER_FOLDER", "filter.sock"
 
+_VERSION = 1
+_OPENING_CHARACTERS = 8
+#: A text's length, its first characters and its digest, by which it is found in a longer one.
+Trace = tuple[int, str, str]
+
 
 class Ticket:
-    """What the filter needs to know of one call."""
+    """What the filter needs to know of one call. The defaults are for one that no hook has seen."""
 
     def __init__(
         self,
-        *,
         argv: list[str],
         folder: str,
-        place: dict[str, str] | None = None,
-        path: str = "",
-        group: str = "",
-        mark: str = "",
-        payload: bytes = b"",
+        call: "dict[str, Any]",
+        questions: bytes = REDACT + RESULT,
+        line_contains: Trace | None = None,
         pipes: str = "",
-        variables: dict[str, str] | None = None,
-        redacts: bool = True,
-        judges: bool = False,
-        judges_input: bool = False,
+        socket: str = "",
+        policy_variables: dict[str, str] | None = None,
+        displaced: dict[str, str] | None = None,
+        finishes_call: bool = False,
     ) -> None:
-        self.path = path
-        #: The variables of the hook that say where the project and its policy are.
-        self.place = place or {}
-        #: The hook's arguments, folder and stdin, with which any process finds the same policy.
-        self.argv, self.folder, self.payload = argv, folder, payload
-        #: See `FilterKey`.
-        self.group, self.mark, self.judges = group, mark, judges
-        #: The start of the names of the two pipes to the resident process.
-        self.pipes = pipes
+        #: The hook's arguments, folder and variables, with which any process finds the same policy.
+        self.argv, self.folder, self.policy_variables = argv, folder, policy_variables or {}
+        #: The fields of the call's `Event` that say whose it is and where it runs.
+        self.call = call
+        #: The kinds of question that the filter is to ask, and that will be answered.
+        self.questions = questions
+        self.line_contains = line_contains
+        #: The start of the names of the call's pipes, and the socket of the process that made them.
+        self.pipes, self.socket = pipes, socket
         #: The agent's own values of variables that the filter's settings displace.
-        self.variables = variables or {}
-        #: Whether a rule may change or withhold the call's output.
-        self.redacts = redacts
-        #: The command is a shell, which would run what is typed into it.
-        self.judges_input = judges_input
+        self.displaced = displaced or {}
+        #: A result that the filter sends is recorded as the call's, and not only redacted.
+        self.finishes_call = finishes_call
+        #: The file that holds it, if any.
+        self.path = ""
 
     def to_bytes(self) -> bytes:
-        return marshal.dumps((_VERSION, vars(self)))
+        """The version, and then the constructor's arguments. A change to those is a new version."""
+        call = self.argv, self.folder, self.call, self.questions, self.line_contains
+        rest = self.pipes, self.socket, self.policy_variables, self.displaced, self.finishes_call
+        return _VERSION.to_bytes() + marshal.dumps((*call, *rest), 4)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, path: str) -> "Ticket":
+        """Raises ValueError for another version, which might ask for more than this one knows."""
+        require_version(data[0] if data else None, _VERSION, f"ticket {path}".strip())
+        ticket = cls(*marshal.loads(data[1:]))
+        ticket.path = path
+        return ticket
 
 
 def tickets_folder() -> str:
@@ -61,25 +79,45 @@ def ticket_path(folder: str, group: str, call: str) -> str:
     return os.path.join(folder, f"{_digest(group)}-{_digest(call)}")
 
 
+def trace_of(text: str) -> Trace | None:
+    return (len(text), text[:_OPENING_CHARACTERS], _digest(text)) if text else None
+
+
 def find_ticket(group: str, line: str) -> Ticket | None:
-    """The newest ticket of the group whose mark is in the line."""
+    """The group's ticket that says most of the line, and of those the newest. Raises ValueError."""
     folder = os.environ.get(FOLDER_VARIABLE) or tickets_folder()
-    start, found = f"{_digest(group)}-", []
+    start, found, fault = f"{_digest(group)}-", [], None
     try:
-        names = [name for name in os.listdir(folder) if name.startswith(start)]
+        paths = [os.path.join(folder, n) for n in os.listdir(folder) if n.startswith(start)]
     except OSError:
         return None
-    for name in names:
+    for path in paths:
         try:
-            with open(os.path.join(folder, name), "rb") as file:
-                version, fields = marshal.loads(file.read())
+            with open(path, "rb") as file:
+                ticket = Ticket.from_bytes(file.read(), path)
                 written = os.fstat(file.fileno()).st_mtime_ns
-        except (OSError, EOFError, ValueError):  # Another call's is being written or removed.
+        except FileNotFoundError:  # Its call has just ended.
             continue
-        if version == _VERSION and fields["group"] == group and fields["mark"] in line:
-            found.append((written, fields))
-    return Ticket(**max(found, key=lambda each: each[0])[1]) if found else None
+        except ValueError as error:
+            fault = error
+            continue
+        if not ticket.line_contains:
+            found.append((0, written, ticket))
+        elif _is_in(ticket.line_contains, line):
+            found.append((ticket.line_contains[0], written, ticket))
+    length, _, best = max(found, key=lambda each: each[:2], default=(0, 0, None))
+    if fault and not length:  # The one that could not be read may be this line's.
+        raise fault
+    return best
+
+
+def _is_in(trace: Trace, line: str) -> bool:
+    (length, opening, digest), at = trace, -1
+    while (at := line.find(opening, at + 1)) >= 0:
+        if _digest(line[at : at + length]) == digest:
+            return True
+    return False
 
 
 def _digest(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+    return blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()

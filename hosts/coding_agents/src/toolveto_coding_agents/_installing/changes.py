@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from toolveto_coding_agents._command_line import (
@@ -22,7 +22,7 @@ from toolveto_coding_agents._entries import (
     without_entries,
 )
 from toolveto_coding_agents._settings_file import JsonText, SettingsFile
-from toolveto_coding_agents._setup import Entry, Level, Site
+from toolveto_coding_agents._setup import Addition, Entry, Level, Site
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common import output
 
@@ -84,10 +84,17 @@ def installing(agent: CodingAgent, site: Site) -> Changes:
     changes.set(site.path, new.text)
     if site.command.is_portable:
         _add_relay(changes)
-    for addition in agent.additions(site._replace(entries=find_entries(agent, new))):
+    for addition in _additions(agent, site._replace(entries=find_entries(agent, new))):
         with changes.file(addition.path).explaining():
             changes.set(addition.path, addition.added(changes.text(addition.path)))
     return changes
+
+
+def _additions(agent: CodingAgent, site: Site) -> Iterator[Addition]:
+    """The agent's additions, and a project's on this machine, which its hook can make too."""
+    yield from agent.additions(site)
+    if site.level == "project" and os.name == "posix" and (own := agent.output_filter()):
+        yield from own.local_additions(Path.cwd(), os.environ)
 
 
 def _add_relay(changes: Changes) -> None:
@@ -108,7 +115,7 @@ def uninstalling(agent: CodingAgent, level: Level) -> Changes:
         file = changes.file(path)
         if entries := find_entries(agent, file.parse(allows_comments=True)):
             changes.set(path, _without_hooks(agent, file, changes.text(path)))
-        for addition in agent.additions(site_of(agent, level, path, entries)):
+        for addition in _additions(agent, site_of(agent, level, path, entries)):
             if text := changes.text(addition.path):
                 with changes.file(addition.path).explaining():
                     if (rest := addition.removed(text)) != text:

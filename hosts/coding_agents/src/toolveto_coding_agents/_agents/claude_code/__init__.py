@@ -6,18 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from toolveto_coding_agents._events import UNHOOKED
 from toolveto_coding_agents.agent import (
     Addition,
     CodingAgent,
     Event,
-    FilterKey,
     Finding,
     HookProcess,
     Inspection,
     Json,
     Limit,
     Managed,
+    OutputFilter,
     Pass,
     Phase,
     Replacement,
@@ -80,6 +79,7 @@ class ClaudeCode(CodingAgent):
         folder_variable="CLAUDE_CONFIG_DIR",
         file="settings.json",
         local_file="settings.local.json",
+        also_protected=("toolveto",),
         managed=Managed(
             f"/etc/claude-code/{_DROP_IN}",
             f"/Library/Application Support/ClaudeCode/{_DROP_IN}",
@@ -145,12 +145,6 @@ class ClaudeCode(CodingAgent):
             return [fetch, use_of(event, "bash", given)] if "command" in given else [fetch]
         return super().uses(event)
 
-    def can_ask(self, event: Event) -> bool:
-        return super().can_ask(event) and event.name != UNHOOKED
-
-    def can_rewrite(self, event: Event) -> bool:
-        return event.name != UNHOOKED
-
     def let_pass(self, event: Event, passing: Pass) -> Json:
         fields = decision(passing.verdict, passing.reason)
         if passing.input is not None:
@@ -181,34 +175,16 @@ class ClaudeCode(CodingAgent):
 
         return ClaudeCodePermissions(self)
 
-    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
-        if "TOOLVETO_HOOK" not in environ:
-            return None
-        if event.mcp_names:
-            return FilterKey(event.call_id) if event.call_id else None
-        session, command = environ.get("CLAUDE_CODE_SESSION_ID", ""), event.input.get("command")
-        if event.tool in ("Skill", "Agent", "Task"):  # A sub-agent may load skills as it starts.
-            return FilterKey(session, judges=True)
-        if event.tool not in ("Bash", "Monitor") or not isinstance(command, str):
-            return None
-        quoted = command.replace("'", "'\"'\"'")
-        is_background = event.tool == "Monitor" or bool(event.input.get("run_in_background"))
-        return FilterKey(session, f" && eval '{quoted}' ", outlives_call=is_background)
+    def output_filter(self) -> OutputFilter:
+        from toolveto_coding_agents._agents.claude_code.shell import PrefixFilter
 
-    def input_in(self, reply: Json) -> Json | None:
-        return rewritten_input(reply)
-
-    def command_in(self, line: str) -> str:
-        from toolveto_coding_agents._agents.claude_code.shell import command_in
-
-        return command_in(line)
+        return PrefixFilter(self.settings)
 
     def additions(self, site: Site) -> Iterable[Addition]:
-        from toolveto_coding_agents._agents.claude_code.shell import ShellPrefix
+        from toolveto_coding_agents._agents.claude_code.shell import additions
 
-        prefix = ShellPrefix(site.path, site.command, is_personal=site.level == "user")
-        # A teammate whose machine lacks the prefix could run no command at all.
-        return [prefix] if os.name == "posix" and site.level != "project" else []
+        # The filter's settings hold whole paths, so a project's are among its local additions.
+        return additions(site) if os.name == "posix" and site.level != "project" else []
 
     def standing_reply(self, event: Event, reply: Json, reason: str) -> Json:
         # Not every result can be replaced unseen, so the turn ends before the model reads it.
@@ -227,12 +203,6 @@ class ClaudeCode(CodingAgent):
         else:
             yield from inspection.switch(files, "disableAllHooks", off=True)
             yield from inspection.switch(managed, "allowManagedHooksOnly", off=True)
-
-
-def rewritten_input(reply: Json) -> Json | None:
-    """The new input in a reply, which Codex spells as Claude Code does."""
-    new: Json | None = reply.get("hookSpecificOutput", {}).get("updatedInput")
-    return new
 
 
 def decision(verdict: str | None, reason: str) -> Json:

@@ -8,30 +8,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from toolveto_coding_agents._agents.claude_code import (
-    ClaudeCode,
-    decision,
-    rewritten_input,
-    specific,
-)
-from toolveto_coding_agents._events import UNHOOKED
+from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision, specific
 from toolveto_coding_agents.agent import (
     Addition,
     CodingAgent,
     Event,
-    FilterKey,
     Finding,
     HookProcess,
     Inspection,
     Json,
     Limit,
     Managed,
+    OutputFilter,
     Pass,
     Phase,
     Replacement,
     Settings,
     Site,
-    text,
 )
 
 if TYPE_CHECKING:
@@ -96,6 +89,7 @@ class Codex(CodingAgent):
         folder=".codex",
         folder_variable="CODEX_HOME",
         file="hooks.json",
+        also_protected=("toolveto",),
         managed=Managed(
             "/etc/codex/hooks.json",
             "/etc/codex/hooks.json",
@@ -143,9 +137,6 @@ class Codex(CodingAgent):
     def can_ask(self, event: Event) -> bool:
         return False
 
-    def can_rewrite(self, event: Event) -> bool:
-        return event.name != UNHOOKED
-
     def let_pass(self, event: Event, passing: Pass) -> Json:
         """The reply for a pass. Codex takes "allow" and a rewrite only together."""
         if passing.input is None:
@@ -163,25 +154,16 @@ class Codex(CodingAgent):
 
         return CodexReader
 
-    def filter_key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
-        if not event.call_id or not (event.mcp_names or self.tools.get(event.tool) == "bash"):
-            return None
-        return FilterKey(event.call_id, displaced=("BASH_ENV", "ZDOTDIR"))
+    def output_filter(self) -> OutputFilter:
+        from toolveto_coding_agents._agents.codex.shell import StartupFilter
 
-    def input_in(self, reply: Json) -> Json | None:
-        return rewritten_input(reply)
-
-    def recorded_status(self, event: Event, payload: Json) -> int | None:
-        from toolveto_coding_agents._agents.codex.statuses import recorded_status
-
-        transcript, call_id = text(payload, "transcript_path"), event.call_id
-        return recorded_status(Path(transcript), call_id) if transcript and call_id else None
+        return StartupFilter(self)
 
     def additions(self, site: Site) -> Iterator[Addition]:
         from toolveto_coding_agents._agents.codex import shell, trust
 
         yield from trust.additions(self.settings, site)
-        # The filter's settings hold whole paths, which differ on a teammate's machine.
+        # The filter's settings hold whole paths, so a project's are among its local additions.
         if os.name == "posix" and site.level != "project":
             yield from shell.additions(site)
 

@@ -6,20 +6,38 @@ A hook could wrap a command too, but Codex's own rules would then see only the w
 import fnmatch
 import functools
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
 import tomlkit
 
-from toolveto_coding_agents._client import FILTER
-from toolveto_coding_agents._filter.settings import filter_words, server_words, words_of_filter
+from toolveto_coding_agents._agents.codex.statuses import recorded_status
+from toolveto_coding_agents._command_line import own_launcher
+from toolveto_coding_agents._filter.settings import (
+    FOLDER,
+    Script,
+    is_filtered,
+    script_for_servers,
+    starting_lines,
+)
+from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents.additions import Value
-from toolveto_coding_agents.agent import Addition, Finding, HookCommand, Inspection, Site
+from toolveto_coding_agents.agent import (
+    Addition,
+    CodingAgent,
+    Event,
+    FilterKey,
+    Finding,
+    HookCommand,
+    Inspection,
+    OutputFilter,
+    Site,
+)
 
 _POLICY, _SERVERS = "shell_environment_policy", "mcp_servers"
-_FOLDER, _FOR_BASH, _FOR_ZSH = "toolveto", "bash_env", ".zshenv"
+_FOR_BASH, _FOR_ZSH = "bash_env", ".zshenv"
 #: The start of the name under which a displaced value of the user's is kept.
 _OWN = "TOOLVETO_OWN_"
 _VARIABLES = ("BASH_ENV", "ZDOTDIR", "SHLVL")
@@ -41,43 +59,74 @@ _STARTUP = {
     _FOR_BASH: """\
 if [ -n "${BASH_EXECUTION_STRING+set}" ]; then
   if shopt -q login_shell; then set -- -lc; else set -- -c; fi
-  PYTHONCOERCECLOCALE=0 exec FILTERED "$BASH" "$1" "$BASH_EXECUTION_STRING" 2>&1
-fi
+  set -- FILTER_WORDS "$BASH" "$1" "$BASH_EXECUTION_STRING"
+  exec 2>&1
+STARTING_LINESfi
 [ ! -f "${BASH_ENV-}" ] || . "$BASH_ENV"
 """,
     _FOR_ZSH: """\
 if [ -n "${ZSH_EXECUTION_STRING+set}" ]; then
   if [[ -o login ]]; then set -- -lc; else set -- -c; fi
-  export PYTHONCOERCECLOCALE=0
-  exec FILTERED "$ZSH_ARGZERO" "$1" "$ZSH_EXECUTION_STRING" 2>&1
-fi
+  set -- FILTER_WORDS "$ZSH_ARGZERO" "$1" "$ZSH_EXECUTION_STRING"
+  exec 2>&1
+STARTING_LINESfi
 [ ! -f "${ZDOTDIR:-$HOME}/.zshenv" ] || . "${ZDOTDIR:-$HOME}/.zshenv"
 """,
 }
+_CALL = '"${CODEX_SESSION_ID-}" "${CODEX_TOOL_CALL_ID-}"'
+#: For projects' hooks. A command in any other project runs as it would have.
+_TICKETED, _UNFILTERED = f"ticketed {_CALL}", 'unset PYTHONCOERCECLOCALE; shift 3; exec "$@"'
 
 
-def additions(site: Site) -> Iterator[Addition]:
-    config, folder = site.path.with_name("config.toml"), site.path.with_name(_FOLDER)
-    call = '"${CODEX_SESSION_ID-}" "${CODEX_TOOL_CALL_ID-}"'
-    filtered = f"{site.command.for_sh()} {FILTER} command {call}"
-    for name, script in _STARTUP.items():
-        yield StartupFile(folder / name, _RESTORING + script.replace("FILTERED", filtered))
-    yield ShellVariables(config, folder)
-    yield FilteredServers(config, site.command)
+@attrs.frozen
+class StartupFilter(OutputFilter):
+    """The filter as the first thing that Codex's shells run, which is told each call's id."""
+
+    agent: CodingAgent
+
+    def is_set_up(self, environ: Mapping[str, str]) -> bool:
+        return any(path.is_file() for path in self._startup_files(environ))
+
+    def key(self, event: Event, environ: Mapping[str, str]) -> FilterKey | None:
+        if not event.call_id or not (event.mcp_names or self.agent.tools.get(event.tool) == "bash"):
+            return None
+        return FilterKey(
+            event.call_id, judges_typed_lines=True, needs_status=True, displaced=_VARIABLES[:2]
+        )
+
+    def local_additions(self, project: Path, environ: Mapping[str, str]) -> list[Addition]:
+        """The filter in the user's settings, since a project has none that go uncommitted."""
+        texts = (SettingsFile.read(path).text for path in self._startup_files(environ))
+        if any(text and _TICKETED not in text for text in texts):
+            return []
+        config = self.agent.settings.user_folder(environ) / "config.toml"
+        lines = starting_lines(HookCommand(own_launcher(), "codex"), if_missing=_UNFILTERED)
+        return _for_commands(config, _TICKETED, lines)
+
+    def recorded_status(self, event: Event) -> int | None:
+        if not (event.transcript and event.call_id):
+            return None
+        return recorded_status(Path(event.transcript), event.call_id)
+
+    def _startup_files(self, environ: Mapping[str, str]) -> list[Path]:
+        settings = self.agent.settings
+        folders = settings.user_folder(environ), settings.files("managed")[0].parent
+        return [folder / FOLDER / _FOR_BASH for folder in folders]
 
 
-class StartupFile(NamedTuple):
-    """A file that a shell reads before it runs a command."""
+def additions(site: Site) -> list[Addition]:
+    config = site.path.with_name("config.toml")
+    for_commands = _for_commands(config, f"command {_CALL}", starting_lines(site.command))
+    script = script_for_servers(config, site.command)
+    return [*for_commands, script, FilteredServers(config, script.path)]
 
-    path: Path
-    script: str
-    purpose: str = "the script that starts the filter"
 
-    def added(self, text: str) -> str:
-        return self.script
-
-    def removed(self, text: str) -> str:
-        return ""
+def _for_commands(config: Path, words: str, lines: str) -> list[Addition]:
+    folder, scripts = config.with_name(FOLDER), []
+    for name, template in _STARTUP.items():
+        script = template.replace("FILTER_WORDS", words).replace("STARTING_LINES", lines)
+        scripts.append(Script(folder / name, _RESTORING + script))
+    return [*scripts, ShellVariables(config, folder)]
 
 
 class ShellVariables(NamedTuple):
@@ -105,7 +154,7 @@ class ShellVariables(NamedTuple):
                 text = self._variable(_OWN + name, None).removed(text)
             else:
                 text = self._variable(name, None).removed(text)
-        return _tidied(text, "set") if _has_filter(variables) else text
+        return text
 
     def _variable(self, name: str, value: object) -> Value:
         return Value(self.path, (_POLICY, "set", name), value, self.purpose, lambda _old: True)
@@ -115,14 +164,13 @@ class FilteredServers(NamedTuple):
     """The filter, as the command of each stdio MCP server, with the server's as its arguments."""
 
     path: Path
-    command: HookCommand
+    script: Path
     purpose: str = "the filter before each stdio MCP server"
 
     def added(self, text: str) -> str:
-        start = filter_words(self.command)
         for name, server in _stdio_servers(text).items():
-            if server_words(server)[: len(start)] != start:
-                text = _wrapped(_unwrapped(text, name), name, start[0], start[1:])
+            if server["command"] != str(self.script):
+                text = _wrapped(_unwrapped(text, name), name, str(self.script))
         return text
 
     def removed(self, text: str) -> str:
@@ -133,12 +181,12 @@ def check_filter(inspection: Inspection, configs: Sequence[Path]) -> Iterator[Fi
     """The findings about commands and servers whose output does not pass the filter."""
     if os.name != "posix":
         return
-    is_filtered = False
+    is_on = False
     for path in configs:
         variables = inspection.setting(path, _POLICY, "set")
         if _has_filter(variables):
-            is_filtered = True
-        elif is_filtered and isinstance(variables, dict):
+            is_on = True
+        elif is_on and isinstance(variables, dict):
             for name in filter(variables.__contains__, _VARIABLES[:2]):
                 fix = f"Rename it to {_OWN}{name}, which commands get as {name}."
                 yield Finding("broken", f"{path}: {name} turns the filter for output off. {fix}")
@@ -148,15 +196,15 @@ def check_filter(inspection: Inspection, configs: Sequence[Path]) -> Iterator[Fi
             yield Finding("broken", f"{path}: include_only turns the filter for output off. {fix}")
         servers = inspection.setting(path, _SERVERS)
         for name, server in servers.items() if isinstance(servers, dict) else ():
-            # `install` mends one that it can reach, and the doctor says so by itself.
-            if not isinstance(server, dict) or ("command" in server and _has_filter(variables)):
+            if not isinstance(server, dict) or not server.get("enabled", True):
                 continue
-            if server.get("enabled", True) and not words_of_filter(server):
+            if not is_filtered(server):
                 fault = f"the errors of the MCP server {name} cannot be redacted"
-                yield Finding("warning", f"{path}: {fault}, unless `toolveto mcp` starts it.")
-    if not is_filtered and inspection.level == "project":
-        fault = "A project's hooks cannot redact a running command's output."
-        yield Finding("warning", f"{fault} Also run `toolveto install codex`.")
+                is_mended = "command" in server and path.parent != Path.cwd() / ".codex"
+                fix = (
+                    "you run `toolveto install codex`" if is_mended else "`toolveto mcp` starts it"
+                )
+                yield Finding("warning", f"{path}: {fault}, unless {fix}.")
 
 
 def _is_among(name: str, patterns: Any) -> bool:
@@ -178,7 +226,7 @@ def _variables_in(text: str) -> dict[str, Any]:
 
 def _has_filter(variables: object) -> bool:
     script = variables.get("BASH_ENV") if isinstance(variables, dict) else None
-    return Path(str(script)).parts[-2:] == (_FOLDER, _FOR_BASH)
+    return Path(str(script)).parts[-2:] == (FOLDER, _FOR_BASH)
 
 
 def _stdio_servers(text: str) -> dict[str, Any]:
@@ -192,14 +240,13 @@ def _stdio_servers(text: str) -> dict[str, Any]:
     }
 
 
-def _wrapped(text: str, name: str, program: str, words: list[str]) -> str:
+def _wrapped(text: str, name: str, program: str) -> str:
     config = _parse(text)
     server = config[_SERVERS][name]
     for key in _LISTS:
         if key not in server:
             server[key] = tomlkit.array().comment(_ADDED)
-    for word in reversed([*words, server["command"]]):
-        server["args"].insert(0, word)
+    server["args"].insert(0, server["command"])
     server["command"] = program
     server["env_vars"].append(_STATE_VARIABLE)
     return tomlkit.dumps(config)
@@ -208,11 +255,9 @@ def _wrapped(text: str, name: str, program: str, words: list[str]) -> str:
 def _unwrapped(text: str, name: str) -> str:
     config = _parse(text)
     server = config[_SERVERS][name]
-    if not (length := words_of_filter(server)):
+    if not is_filtered(server):
         return text
-    server["command"] = server["args"][length - 1]
-    for _ in range(length):
-        del server["args"][0]
+    server["command"] = server["args"].pop(0)
     if server.get("env_vars", [])[-1:] == [_STATE_VARIABLE]:
         del server["env_vars"][-1]
     for key in _LISTS:
@@ -222,10 +267,4 @@ def _unwrapped(text: str, name: str) -> str:
         is_inline = isinstance(server, tomlkit.items.InlineTable)  # It has no room for a comment.
         if server.get(key) == [] and (is_inline or _ADDED in server[key].trivia.comment):
             del server[key]
-    return _tidied(tomlkit.dumps(config), name)
-
-
-def _tidied(text: str, key: str) -> str:
-    """The text without the spaces that tomlkit leaves at the end of that key's inline table."""
-    table = rf"""(?m)(?<![\w-])({re.escape(key)}["']?\s*=\s*\{{( ?).*[^\s,]) +\}}(?=\s*(#.*)?$)"""
-    return re.sub(table, r"\1\2}", text)
+    return tomlkit.dumps(config)

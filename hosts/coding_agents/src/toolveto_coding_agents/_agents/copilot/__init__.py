@@ -94,6 +94,7 @@ class Copilot(CodingAgent):
         folder_variable="COPILOT_HOME",
         project_folder=".github",
         file="hooks/toolveto.json",
+        also_protected=("toolveto",),
         managed=Managed(
             "/etc/github-copilot/policy.d/toolveto.json",
             "/etc/github-copilot/policy.d/toolveto.json",
@@ -188,10 +189,12 @@ class Copilot(CodingAgent):
         return CopilotReader
 
     def additions(self, site: Site) -> Iterable[Addition]:
-        from toolveto_coding_agents._agents.copilot.shell import FilteredServers
+        from toolveto_coding_agents._agents.copilot.shell import additions
 
-        servers = FilteredServers(self.settings.user_folder() / "mcp-config.json", site.command)
-        return [servers] if os.name == "posix" and site.level == "user" else []
+        config = self.settings.user_folder() / "mcp-config.json"
+        return (
+            additions(config, site.command) if os.name == "posix" and site.level == "user" else []
+        )
 
     def check(self, inspection: Inspection) -> Iterator[Finding]:
         if inspection.level == "managed":  # No setting turns an administrator's hooks off.

@@ -3,33 +3,39 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from toolveto_coding_agents._filter.settings import filter_words, server_words, words_of_filter
+from toolveto_coding_agents._filter.settings import is_filtered, script_for_servers
 from toolveto_coding_agents._settings_file import JsonText
-from toolveto_coding_agents.agent import HookCommand
+from toolveto_coding_agents.agent import Addition, HookCommand
 
 _SERVERS = "mcpServers"
+
+
+def additions(config: Path, command: HookCommand) -> list[Addition]:
+    script = script_for_servers(config, command)
+    return [script, FilteredServers(config, script.path)]
 
 
 class FilteredServers(NamedTuple):
     """The filter, as the command of each stdio MCP server, with the server's as its arguments."""
 
     path: Path
-    command: HookCommand
+    script: Path
     purpose: str = "the filter before each stdio MCP server"
 
     def added(self, text: str) -> str:
-        start = filter_words(self.command)
         for name, server in _stdio_servers(text).items():
-            if server_words(server)[: len(start)] != start:
-                config, place = _unwrapped(JsonText(text), name), (_SERVERS, name)
-                own = config.at((*place, "command"))
-                config = config.prepend((*place, "args"), [*start[1:], own])
-                text = config.replace((*place, "command"), start[0]).text
+            config, place = JsonText(text), (_SERVERS, name)
+            if not is_filtered(server):
+                config = config.prepend((*place, "args"), [server["command"]])
+            if server["command"] != str(self.script):
+                text = config.replace((*place, "command"), str(self.script)).text
         return text
 
     def removed(self, text: str) -> str:
-        for name in _stdio_servers(text):
-            text = _unwrapped(JsonText(text), name).text
+        for name, server in _stdio_servers(text).items():
+            if is_filtered(server):
+                config = JsonText(text).replace((_SERVERS, name, "command"), server["args"][0])
+                text = config.remove_first((_SERVERS, name, "args"), 1).text
         return text
 
 
@@ -43,11 +49,3 @@ def _stdio_servers(text: str) -> dict[str, Any]:
         and isinstance(server.get("command"), str)
         and isinstance(server.get("args"), list)
     }
-
-
-def _unwrapped(config: JsonText, name: str) -> JsonText:
-    server = config.at(place := (_SERVERS, name))
-    if not (length := words_of_filter(server)):
-        return config
-    config = config.replace((*place, "command"), server_words(server)[length])
-    return config.remove_first((*place, "args"), length)

@@ -129,8 +129,11 @@ class Cursor(CodingAgent):
         output = payload.get("tool_output")
         with contextlib.suppress(TypeError, ValueError, RecursionError):
             output = json.loads(output)  # type: ignore[arg-type]
-        has_status = isinstance(output, dict) and ("exitCode" in output or "exit_code" in output)
-        event = event._replace(is_unconfirmed=event.tool == "Shell" and not has_status)
+        fields = output if isinstance(output, dict) else {}
+        if isinstance(status := fields.get("exitCode", fields.get("exit_code")), int):
+            event = event._replace(exit_status=status)
+        elif event.tool == "Shell":
+            event = event._replace(is_unconfirmed=True)
         return super().with_result(event, payload)._replace(response=output)
 
     def sample(self, event: str, session: str, cwd: str) -> Json:
