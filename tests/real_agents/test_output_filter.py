@@ -220,6 +220,21 @@ def test_what_codex_types_into_a_shell_is_judged(project_for):
     assert TOKEN not in run.sent
 
 
+def test_what_codex_types_is_judged_in_the_shells_folder(tmp_path):
+    rule = '"shell_path", value = "sub/key" }\non_opaque = "ignore"'
+    policy = POLICY.replace('"contains", value = "touch denied" }', rule)
+    project = Project("codex", tmp_path, policy=policy, files={"sub/key": "made-up value\n"})
+    typing = """
+        const shell = await tools.exec_command({cmd: "bash --norc", tty: true, yield_time_ms: 500});
+        for (const chars of ["cd sub\\n", "touch allowed\\n", "cat key\\n"])
+          text(await tools.write_stdin({session_id: shell.session_id, chars, yield_time_ms: 1000}));
+    """
+    run = project.run(typed := Raw("exec", typing))
+    assert run.has("sub/allowed"), run.result(typed)
+    assert "That command is forbidden." in run.result(typed)
+    assert "made-up value" not in run.sent
+
+
 @pytest.mark.parametrize(
     ("options", "call"),
     [(["--ephemeral"], {}), ([], {"shell": "/bin/sh", "login": False})],

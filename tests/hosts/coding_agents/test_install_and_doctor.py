@@ -259,7 +259,7 @@ def test_settings_that_cannot_be_merged_are_refused(run, home, script, host, tex
 def test_a_policy_that_does_not_load_is_not_installed(run, home, folder, script):
     write(folder / "toolveto.toml", "rules = 3")
     assert "toolveto.toml" in run("install codex", 2)
-    assert "trusted_hash" not in (home / ".codex/config.toml").read_text()
+    assert not (home / ".codex").exists()
 
 
 @pytest.mark.parametrize(
@@ -360,7 +360,7 @@ def test_one_read_only_file_leaves_the_others_unwritten(run, home, script, monke
 
 def test_a_projects_hooks_are_never_trusted_for_the_user(run, home, folder, script):
     assert "Trust them in its /hooks" in run("install codex --project")
-    assert not (home / ".codex").exists()
+    assert "trusted_hash" not in (home / ".codex/config.toml").read_text()
     trust_the_folder(home, folder)
     assert "lacks trust in PreToolUse, PostToolUse, Stop" in run("doctor", 1)
 

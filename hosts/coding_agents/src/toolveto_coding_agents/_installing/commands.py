@@ -193,6 +193,9 @@ def _install(agent: CodingAgent, site: Site, resolution: Resolution, dry_run: bo
         output.say(f"Already installed in {site.path}.")
     for other in changes.pending().keys() - {file}:
         output.say(f"Also wrote {other.path}.")
+    if os.name == "posix" and agent.output_filter():
+        servers = "" if site.level == "project" else " and stdio MCP servers"
+        output.say(f"Its commands{servers} start through a filter, which redacts their output.")
     old = find_entries(agent, file.parse(allows_comments=True))
     for earlier in {each.command.policy for each in old} - {site.command.policy, None}:
         output.say(f"Warning: the hooks no longer use {earlier}. To keep it, pass it with -p.")
