@@ -777,3 +777,101 @@ def test_a_delete_of_many_aliases_names_only_their_table():
     names = [f"a{number}" for number in range(2000)]
     sql = f"DELETE {', '.join(names)} FROM {', '.join(f't {name}' for name in names)}"
     assert permits("t", sql, "mysql", op="sql_table")
+
+
+JSON_COLUMNS = (
+    "COLUMNS (n FOR ORDINALITY, a varchar(9) PATH '$.a' DEFAULT '1' ON EMPTY NULL ON ERROR,"
+    " NESTED PATH '$.b[*]' COLUMNS (b int EXISTS PATH '$'))"
+)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        postgres=[
+            "SELECT uuidv7(), uuid_extract_timestamp(id) FROM t",
+            f"SELECT * FROM t, JSON_TABLE(t.j, '$[*]' {JSON_COLUMNS}) AS j",
+            "SELECT * FROM XMLTABLE('/a' PASSING x COLUMNS a int PATH 'a')",
+            "SELECT cosine_distance(a, b), e<=>$1, similarity(a, 'x') FROM t",
+            *(
+                f"SELECT a FROM t ORDER BY e {operator} '[1,2]'::vector(2) LIMIT 5"
+                for operator in ("<=>", "<->", "<#>", "<+>", "<~>", "<%>", "<%", "&&&")
+            ),
+        ],
+        mysql=[f"SELECT * FROM JSON_TABLE(@j, '$[*]' {JSON_COLUMNS}) j", "SELECT @a = 1"],
+        tsql=[
+            "SELECT a = 1",
+            "SELECT a FROM t WHERE @a = 1",
+            "SELECT CASE WHEN @a = 1 THEN 1 END, IIF(@a = 1, 1, 2), @a + 1",
+        ],
+    ),
+)
+def test_newer_and_extension_syntax_reads(dialect, sql):
+    assert class_of(sql, dialect) == "read"
+
+
+def test_a_table_function_hides_neither_a_call_nor_a_table():
+    template = "SELECT * FROM JSON_TABLE({}, '$' COLUMNS (a int PATH '$')) j"
+    assert class_of(template.format("nextval('s')")) == "write"
+    assert class_of(template.format("mine()")) == "opaque"
+    assert class_of("SELECT columns(1), vector(2)") == "opaque"
+    assert finds("pay", template.format("(SELECT j FROM pay)"), op="sql_table")
+
+
+@pytest.mark.parametrize("dialect", ["tsql", None])
+@pytest.mark.parametrize(
+    "sql", ["SELECT @a = 1", "SELECT TOP (1) @a = x FROM t", "SELECT @a += x, @b = y FROM t"]
+)
+def test_a_select_that_sets_a_variable_writes(dialect, sql):
+    assert class_of(sql, dialect) == "write"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        postgres=[
+            "DROP TABLE t",
+            "TRUNCATE t",
+            "ALTER TABLE t DROP COLUMN a",
+            "UPDATE t SET a = 1 WHERE 1=1",
+            "WITH d AS (DELETE FROM t RETURNING *) SELECT 1",
+            "CREATE TEMP TABLE t (a int); DROP TABLE t, u",
+            "CREATE TEMP TABLE t (a int); DROP TABLE public.t",
+            "CREATE TEMP TABLE t (a int); DROP TABLE t; DROP TABLE t",
+            "BEGIN; CREATE TEMP TABLE t (a int); ROLLBACK; DROP TABLE t",
+            "DO $$ BEGIN EXECUTE 'DROP TABLE ' || name; END $$",
+            "DO $$ BEGIN DELETE FROM t; END $$",
+            "SELECT dblink_exec('db', 'TRUNCATE t')",
+            "SELECT \\oops; DROP TABLE t",
+            "DELETE FROM t odd words here WHERE 1 = 1",
+        ],
+        mysql=["SET @s = 'DROP TABLE t'; PREPARE p FROM @s; EXECUTE p"],
+        tsql=["IF 1 = 1 DROP TABLE t", "EXEC sp_MSforeachtable 'DELETE FROM ?'"],
+        portable=["SELECT `a` FROM t; DROP TABLE t", "ALTER TABLE t DELETE WHERE 1"],
+    ),
+)
+def test_destructive_statements(dialect, sql):
+    assert finds("destructive", sql, dialect) is True
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    cases(
+        postgres=[
+            "DELETE FROM t WHERE id = 7",
+            "SELECT mine('DROP TABLE t')",
+            "SELECT odd words here 'DROP TABLE t'",
+            "CREATE TEMP TABLE IF NOT EXISTS t (a int); DELETE FROM t; TRUNCATE t; DROP TABLE t",
+            "DROP TABLE pg_temp.t",
+            "ALTER TABLE t ALTER a DROP NOT NULL",
+            "CREATE FUNCTION f() RETURNS void AS $$ TRUNCATE t $$ LANGUAGE sql",
+            "CREATE TRIGGER g BEFORE TRUNCATE ON t EXECUTE FUNCTION f()",
+            "DO $$ BEGIN UPDATE t SET a = 1 WHERE id = 2; END $$",
+        ],
+        mysql=["DROP TEMPORARY TABLE t"],
+        sqlite=["DROP TABLE temp.t"],
+        tsql=["DROP TABLE #t"],
+    ),
+)
+def test_statements_that_are_not_destructive(dialect, sql):
+    assert finds("destructive", sql, dialect) is not True

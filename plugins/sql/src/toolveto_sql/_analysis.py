@@ -48,6 +48,7 @@ _RUNNING_WORDS = frozenset({"execute", "exec", "call", "program"})
 _STATEMENT_WORDS = _RUNNING_WORDS | _DML | {"select", "sel", "create", "alter", "drop", "truncate"}
 _REQUEST_WORDS = _STATEMENT_WORDS | {"with", "ins", "upd", "del"}
 _TSQL_OPENERS = words("tsql", "starters", "unreserved_starters") | {"("}
+_COMPOUND_ASSIGNMENTS = frozenset("+-*/%&|^")
 _NOT_PARSED = "it does not parse in this dialect"
 
 
@@ -233,6 +234,8 @@ def _only_reads(node: exp.Expr) -> bool:
 def _has_writing_clause(tokens: Sequence[Token], dialect: Dialect) -> bool:
     """Whether a query stores its rows, takes a lock, sets a variable or advances a sequence."""
     hints = words("tsql", "locking_hints") if dialect.name in ("tsql", "") else ()
+    if hints and _assigns_in_select(tokens):
+        return True
     for position, token in enumerate(tokens):
         if token.kind == "number" or token.key in (",", "(", ")"):
             continue
@@ -258,6 +261,22 @@ def _has_writing_clause(tokens: Sequence[Token], dialect: Dialect) -> bool:
             return True
         if token.key in hints:
             return True
+    return False
+
+
+def _assigns_in_select(tokens: Sequence[Token]) -> bool:
+    """Whether an item of a T-SQL select list starts with `@a =` or `@a +=`, which sets `@a`."""
+    depth = 0
+    in_list = False
+    for position, token in enumerate(tokens):
+        depth += (token.key in ("(", "case")) - (token.key in (")", "end"))
+        if depth == 0 and token.key in ("select", "from", "where"):
+            in_list = token.key == "select"
+        elif depth == 0 and in_list and token.key.startswith("@"):
+            after = position + 1 + (token.key == "@")  # Without a dialect, @ is its own token.
+            after += key_at(tokens, after) in _COMPOUND_ASSIGNMENTS
+            if key_at(tokens, after) == "=":
+                return True
     return False
 
 

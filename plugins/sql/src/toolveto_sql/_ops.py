@@ -10,7 +10,7 @@ from toolveto_sql._dialects import find_dialect, refuse_unknown, words
 from toolveto_sql._splitter import Statements
 from toolveto_sql._statement import Name, Statement
 
-_KNOWN = ("read", "write", "ddl", "unbounded", *sorted(words("verbs")))
+_KNOWN = ("read", "write", "ddl", "unbounded", "destructive", *sorted(words("verbs")))
 _READ_VERBS = words("verbs", "read")
 
 
@@ -71,6 +71,8 @@ class Sql(StatementOp):
         if not self._wanted.isdisjoint(piece.verbs | piece.implied_verbs):
             return True
         if piece.unbounded and "unbounded" in self._wanted:
+            return True
+        if piece.destructive and "destructive" in self._wanted:
             return True
         still_possible = self._wanted - {"read"} if piece.writes else self._wanted
         return hidden if hidden and still_possible else False

@@ -20,6 +20,8 @@ _NODES_PER_TOKEN = 20
 _NESTING = {"(": 1, "[": 1, "{": 1, "case": 1, ")": -1, "]": -1, "}": -1, "end": -1}
 _RARE_OPERATORS = words("postgres", "rare_operators")
 _RARE_TYPES = words("postgres", "rare_types")
+_TABLE_FUNCTIONS = ("json_table", "xmltable")
+_QUERY_WORDS = frozenset({"select", "table", "insert", "update", "delete", "merge"})
 _BEFORE_A_QUERY = ("(", "union", "except", "intersect", "all", "distinct")
 
 # sqlglot logs the text that it cannot parse. Other users of sqlglot keep their messages.
@@ -90,14 +92,35 @@ def _respell(tokens: Sequence[Token], dialect: Dialect) -> tuple[str, dict[int, 
     parts: list[str] = []
     positions: dict[int, int] = {}
     length = 0
+    left_out = _table_function_arguments(tokens) if dialect.name in ("postgres", "mysql") else ()
     for position, token in enumerate(tokens):
+        if position in left_out:
+            continue
         if position and _needs_space(tokens[position - 1], token, dialect):
             parts.append(" ")
             length += 1
         positions[length] = position
-        parts.append(_spelling(tokens, position, dialect))
+        lost_arguments = position + 2 in left_out and position + 1 not in left_out
+        parts.append("table_function" if lost_arguments else _spelling(tokens, position, dialect))
         length += len(parts[-1])
     return "".join(parts), positions
+
+
+def _table_function_arguments(tokens: Sequence[Token]) -> set[int]:
+    """The positions inside JSON_TABLE(…) and XMLTABLE(…), whose grammar sqlglot knows in part.
+
+    Calls there are found among the tokens. Arguments that hold a query stay, for its tables.
+    """
+    inside: set[int] = set()
+    start = depth = 0
+    for position, token in enumerate(tokens):
+        if depth:
+            depth += (token.key == "(") - (token.key == ")")
+            if not depth and _QUERY_WORDS.isdisjoint(each.key for each in tokens[start:position]):
+                inside.update(range(start, position))
+        elif token.key == "(" and key_at(tokens, position - 1) in _TABLE_FUNCTIONS:
+            start, depth = position + 1, 1
+    return inside
 
 
 def _needs_space(left: Token, right: Token, dialect: Dialect) -> bool:

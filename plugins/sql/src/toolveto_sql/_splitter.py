@@ -1,13 +1,13 @@
 """Cutting a SQL text into the pieces that both ops judge."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from toolveto import Call, Opaque
-from toolveto_sql._analysis import analyse
+from toolveto_sql._destructive import Losses, runs_text
 from toolveto_sql._dialects import PORTABLE, Dialect, Syntax, words
 from toolveto_sql._lexer import UNCLOSED, Token, key_at, split
 from toolveto_sql._statement import Statement
@@ -20,6 +20,8 @@ _STRAY_ESCAPES = re.compile(r"""(?:\\['"][^\\;]*+)++[;\s]*+""")
 _STARTERS = words("tsql", "starters")
 _ALTERED_PARTS = words("tsql", "altered_parts")
 _MAIN_VERBS = ("select", "insert", "update", "delete", "merge")
+
+_Identity = tuple[tuple[str, str], ...]
 
 
 @attrs.frozen
@@ -42,18 +44,15 @@ class Statements:
 
     def _pieces(self, sql: str) -> Iterator[Statement | Opaque]:
         usual, *others = self.dialect.syntaxes
-        # A statement that is repeated has the same verdict, so it is one piece.
-        seen: set[tuple[tuple[str, str], ...]] = set()
+        seen: set[_Identity] = set()
 
         def new_statements(syntax: Syntax) -> Iterator[Sequence[Token]]:
             for tokens in self._split(sql, syntax):
-                identity = tuple((token.kind, token.text) for token in tokens)
-                if identity not in seen:
-                    seen.add(identity)
+                if _identity(tokens) not in seen:
+                    seen.add(_identity(tokens))
                     yield tokens
 
-        for tokens in new_statements(usual):
-            yield self._judge(sql, tokens)
+        yield from self._in_order(sql, list(self._split(sql, usual)), seen)
         if "\\" not in sql and "/*!" not in sql and "/*M!" not in sql:
             return
         for syntax in others:
@@ -68,6 +67,21 @@ class Statements:
                 else:
                     yield statement
 
+    def _in_order(
+        self, sql: str, statements: list[Sequence[Token]], seen: set[_Identity]
+    ) -> Iterable[Statement]:
+        losses = Losses(sql, self.dialect.name, any(map(runs_text, statements)))
+        # A statement that is repeated is one piece, which is destructive if it ever is.
+        judged: dict[_Identity, Statement] = {}
+        for tokens in statements:
+            identity = _identity(tokens)
+            statement = judged.get(identity) or self._judge(sql, tokens)
+            if losses.destroys(statement, tokens):
+                statement = attrs.evolve(statement, destructive=True)
+            judged[identity] = statement
+        seen.update(judged)
+        return judged.values()
+
     def _is_refused(self, sql: str, last: Token) -> bool:
         """Whether a statement ends in a sure syntax error, with no statement after it."""
         if last.kind != "fault":
@@ -80,11 +94,18 @@ class Statements:
             yield from split_batch(tokens) if self.dialect.name == "tsql" else [tokens]
 
     def _judge(self, sql: str, tokens: Sequence[Token]) -> Statement:
+        # sqlglot is slow to import, and a policy that names the op may never meet any SQL.
+        from toolveto_sql._analysis import analyse
+
         statement = attrs.evolve(analyse(tokens, self.dialect), text=_source(sql, tokens))
         if self.dialect is PORTABLE and len(next(split_batch(tokens))) < len(tokens):
             why = "T-SQL would read it as several statements, and the test names no dialect"
             return attrs.evolve(statement, doubt=statement.doubt or why, runs_code=False)
         return statement
+
+
+def _identity(tokens: Sequence[Token]) -> _Identity:
+    return tuple((token.kind, token.text) for token in tokens)
 
 
 def _source(sql: str, tokens: Sequence[Token]) -> str:

@@ -22,6 +22,8 @@ class Statement:
     #: What those verbs amount to here, such as the `delete` in a MERGE. Only restricting looks.
     implied_verbs: frozenset[str] = frozenset()
     unbounded: bool = False
+    #: Whether it drops, truncates or is unbounded, on more than a temporary table.
+    destructive: bool = False
     #: Why it may do more than the rest of these fields say.
     doubt: str = ""
     #: Whether the doubt is that it is past a limit.
