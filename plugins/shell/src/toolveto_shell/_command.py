@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from toolveto import Call
+from toolveto import Call, Opaque
 from toolveto_shell._bash.reader import Event, Redirect, Simple
 from toolveto_shell._bash.words import FED, TOO_MANY, UNKNOWN, Word, has_hole
 from toolveto_shell._invocation import Invocation
@@ -103,6 +103,7 @@ class Line:
     """What the commands of one line share."""
 
     call: Call
+    pieces: list[Command | Opaque] = attrs.Factory(list)
     #: The values that each variable might have when it is used. One may be unknown.
     variables: dict[str, list[Word]] = attrs.Factory(dict)
     #: Names of folders that do not exist, for which SOME_NAME stands in the commands' folders.

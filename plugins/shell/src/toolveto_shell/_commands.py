@@ -80,7 +80,7 @@ class _Analysis:
     """The pieces of one line, gathered by following its scripts and wrappers."""
 
     def __init__(self, line: Line) -> None:
-        self.pieces: list[Command | Opaque] = []
+        self.pieces = line.pieces
         self._line = line
         self._effects = Effects(line)
         self._work = Budget(_SPARE_WORK, _TOO_MUCH_WORK)
@@ -296,7 +296,7 @@ class _Analysis:
         elif facts.starts_shell or invocation.has(facts.shell_flags):
             self._follow_input(command, where)
         elif facts.runs not in ("shell", "interpreter"):
-            if facts.remote and facts.runs == "script":
+            if (facts.remote or facts.feeds) and facts.runs == "script":
                 self._follow_input(command, where)
         elif first is None or first.text in _STANDARD_INPUT:
             self._follow_input(command, where)

@@ -76,7 +76,7 @@ def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, 
         for flag, value in call.values:
             if flag.role in ("list", "read", "write"):
                 yield value, flag.role
-        if call.name == "dotenv":
+        if call.program.env_files:
             yield from _env_files(call, command)
         facts = call.facts
         access = facts.operands
@@ -90,13 +90,12 @@ def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, 
 
 
 def _env_files(call: Invocation, command: Command) -> Iterator[tuple[Word, Access]]:
-    """The files that `dotenv` shows or changes. Loading one for a command does not count."""
-    action = call.operands[0].word.text if call.depth else "run"
-    if action != "run" or "-p" in call.flags or command.chain[-1].name in ("env", "printenv"):
-        named = [value for flag, value in call.values if flag.names[0] in ("-e", "-f")]
-        # Each of these flags means something else to one `dotenv`, which then uses its default.
-        for word in (*named, Word(".env")):
-            yield word, "write" if action in ("set", "unset") else "read"
+    """The env files that a program shows or changes. Loading one for a command does not count."""
+    prints = call.has(call.program.verbose_flags) or command.chain[-1].facts.prints_variables
+    if access := call.facts.env_access or ("read" if prints else None):
+        sources = call.program.env_files
+        yield from ((value, access) for flag, value in call.values if flag.names[0] in sources)
+        yield from ((Word(each), access) for each in sources if not each.startswith("-"))
 
 
 def _operands(call: Invocation, access: Access, command: Command) -> Iterator[tuple[Word, Access]]:
@@ -116,9 +115,19 @@ def _operands(call: Invocation, access: Access, command: Command) -> Iterator[tu
         prefix = next((each for each in facts.operand_prefixes if word.text.startswith(each)), None)
         if prefix:
             yield Word(word.text.removeprefix(prefix)), facts.operand_prefixes[prefix]
+        elif facts is UNKNOWN_PROGRAM and _is_text(word, command):
+            yield Word(word.text.partition("/")[0]), access
         else:
             # An unknown program may write a file that it is named, but hardly all of `*`.
             yield word, "read" if word.glob and facts is UNKNOWN_PROGRAM else access
+
+
+def _is_text(word: Word, command: Command) -> bool:
+    """Whether it is words with a path among them. As a path, it would start in no folder."""
+    first, slash, rest = word.text.partition("/")
+    if not slash or " " not in first or word.glob or ".." in rest.split("/"):
+        return False
+    return not _is_folder(Word(first), command)
 
 
 def _destinations(
@@ -135,7 +144,9 @@ def _destinations(
     for target, source in itertools.product(targets[-1:], words):
         yield Word(f"{target.text}/{posixpath.basename(source.text.rstrip('/'))}"), access
         # The folder itself is written if it gets another's contents, or turns out to be a file.
-        yield target, access if source.text.endswith("/") or target.computed else "list"
+        is_placed = target.text.startswith("/") or target.text.endswith(("/", "."))
+        may_be_file = target.computed or (not is_placed and any(map(has_hole, command.folders)))
+        yield target, access if source.text.endswith("/") or may_be_file else "list"
 
 
 def _is_folder(word: Word, command: Command) -> bool:

@@ -1,6 +1,7 @@
 """Sorting a program's arguments into subcommands, flags and operands."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 import attrs
@@ -11,6 +12,7 @@ from toolveto_shell._programs import Flag, Program
 
 _TURNED_OFF = re.compile(r"f|false|n|no|none|null|off|[-+]?[0.]*", re.IGNORECASE)
 _TURNED_ON = ("true", "t", "1")
+_SETTING = Flag(("",), "script")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -72,12 +74,12 @@ def parse(words: list[Word]) -> Invocation:
         _Parser(call, words).run()
     if call.facts.command_after:
         call.runs += _commands_after_markers(words, call.facts.command_after)
-    if name == "dotenv":
-        prints, command = _as_node_dotenv_reads(words[1:])
-        if prints:
-            call.flags.add("-p")
-        if command and not call.depth and command not in call.runs:
-            call.runs.append(command)
+    if call.facts.loose_flags:
+        _read_loosely(call)
+    if program.settings_run and call.values:
+        call.values += _scripts_in_settings(call)
+    if call.facts.scripts_after and call.runs:
+        call.runs = _listed_scripts(call.runs[0], call.facts.scripts_after) or call.runs
     return call
 
 
@@ -135,6 +137,9 @@ class _Parser:
         for assumed, unless in call.facts.assumes.items():
             if unless not in call.flags:
                 self._imply(assumed)
+        for implied, enough in call.facts.few_operands_imply.items():
+            if sum(each.after is None for each in call.arguments) < enough:
+                self._imply(implied)
 
     def _may_be_turned_off(self, word: Word) -> bool:
         name, equals, value = word.text.partition("=")
@@ -153,7 +158,7 @@ class _Parser:
         facts = call.facts
         if call.has(facts.unless_flags):
             return False
-        if word.text in facts.subcommand_names or (word.text == "-" and call.name == "env"):
+        if word.text in facts.subcommand_names or word.text in facts.by_name:
             return False
         return len(call.operands) - call.first_argument >= facts.skip
 
@@ -285,34 +290,58 @@ def _commands_after_markers(words: list[Word], markers: dict[str, int]) -> list[
     return [[Word(UNKNOWN)]] if any(word.computed for word in words[1:]) else []
 
 
-def _as_node_dotenv_reads(words: list[Word]) -> tuple[bool, list[Word]]:
-    """Whether these arguments make Node's `dotenv` print a variable, and the command that it runs.
+def _listed_scripts(words: list[Word], marker: str) -> list[list[Word]]:
+    """The scripts that follow a marker which stands where the command would."""
+    if not words[0].text.startswith(marker):
+        return []
+    # Any other marker names a file of scripts, or a list whose items are combined with these.
+    if words[0].text != marker or any(word.text.startswith(marker) for word in words[1:]):
+        return [[Word(UNKNOWN)]]
+    return [[word] for word in words[1:]]
+
+
+def _scripts_in_settings(call: Invocation) -> list[tuple[Flag, Word]]:
+    """The scripts that flags' values set, as in `-c core.pager=less`."""
+    scripts = []
+    for _, value in call.values:
+        for pattern, start in call.program.settings_run.items():
+            if setting := re.match(pattern, value.text, re.IGNORECASE):
+                # An alias also gets the words that follow its name.
+                names = [word.text.lower() for word in call.words]
+                alias = setting[1].lower() if setting.groups() else None
+                given = call.words[names.index(alias, 1) + 1 :] if alias in names[1:] else []
+                script = start + value.text[setting.end() :]
+                words = (script, *(shlex.quote(word.text) for word in given))
+                scripts.append((_SETTING, Word(" ".join(words))))
+    return scripts
+
+
+def _read_loosely(call: Invocation) -> None:
+    """Add the flags and the command that a parser such as Node's minimist would find.
 
     Until `--`, it takes flags from anywhere, and each takes the next word unless that is a flag.
     """
-    prints = wants_value = False
-    is_pythons = any(word.text == "run" for word in words[:3])
+    words = call.words[1:]
+    wants_value = False
     command: list[Word] = []
     for at, word in enumerate(words):
         if word.text == "--":
-            return prints, command + words[at + 1 :]
-        name, equals, _ = word.text.partition("=")
-        if name.startswith("--"):
-            prints |= name == "--p"
-            wants_value = not (equals or name.startswith("--no-"))
-        elif name.startswith("-"):
-            prints |= "p" in name and not (is_pythons and _belongs_to_the_command(words, at))
-            wants_value = not equals and name[1:].isalpha()
+            command += words[at + 1 :]
+            break
+        name, equals, attached = word.text.partition("=")
+        if name.startswith("-"):
+            is_long = name.startswith("--")
+            names = [name[1:]] if is_long else [f"-{letter}" for letter in name[1:]]
+            value = attached or "".join(each.text for each in words[at + 1 : at + 2])
+            is_hidden = any(each.computed or each.glob for each in words[at : at + 2])
+            for flag, pattern in call.facts.loose_flags.items():
+                if flag in names and (is_hidden or re.fullmatch(pattern, value, re.DOTALL)):
+                    call.flags.add(flag)
+            is_switch = name.startswith("--no-") if is_long else not name[1:].isalpha()
+            wants_value = not (equals or is_switch)
         elif wants_value:
             wants_value = False
         else:
             command.append(word)
-    return prints, command
-
-
-def _belongs_to_the_command(words: list[Word], at: int) -> bool:
-    """Whether a `-p` is the inner command's, as in `dotenv run flask run -p 5000`."""
-    inline = words[at].text.partition("=")[2]
-    value = inline or "".join(word.text for word in words[at + 1 : at + 2])
-    is_hidden = any(word.computed or word.glob for word in words[at : at + 2])
-    return not (is_hidden or (value.isidentifier() and (value.isupper() or "_" in value)))
+    if command and not call.depth and command not in call.runs:
+        call.runs.append(command)

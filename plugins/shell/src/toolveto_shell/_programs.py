@@ -69,6 +69,7 @@ class Program:
     implies: dict[str, list[str]] = attrs.Factory(dict)
     operand_implies: dict[str, str] = attrs.Factory(dict)
     files_imply: str | None = None
+    few_operands_imply: dict[str, int] = attrs.Factory(dict)
     assumes: dict[str, str] = attrs.Factory(dict)
     flags_first: bool = False
     abbreviates: bool = False
@@ -89,6 +90,15 @@ class Program:
     code_input: bool = False
     skip: int = 0
     command_after: dict[str, int] = attrs.Factory(dict)
+    scripts_after: str | None = None
+    settings_run: dict[str, str] = attrs.Factory(dict)
+    loose_flags: dict[str, str] = attrs.Factory(dict)
+    env_files: list[str] = attrs.Factory(list)
+    env_access: Access | None = None
+    prints_variables: bool = False
+    append_flags: list[str] = attrs.Factory(list)
+    secrets: Literal["uses", "passes"] | None = None
+    verbose_flags: list[str] = attrs.Factory(list)
     unless_flags: list[str] = attrs.Factory(list)
     shell_flags: list[str] = attrs.Factory(list)
     starts_shell: bool = False
@@ -108,7 +118,8 @@ class Program:
         self.by_name = {name: flag for flag in map(Flag.parse, self.flags) for name in flag.names}
         self.has_unsafe = any(flag.unsafe for flag in self.by_name.values())
         self.subcommand_names = _names(self.subcommands)
-        for pattern in (*self.operand_implies, self.safe_script or ""):
+        patterns = (*self.operand_implies, *self.settings_run, *self.loose_flags.values())
+        for pattern in (*patterns, self.safe_script or ""):
             re.compile(pattern)
 
     @property

@@ -9,6 +9,7 @@ import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
+from toolveto_shell._output import is_shown
 from toolveto_shell._pattern import Pattern, compile_value
 from toolveto_shell._success import why_idle, why_unproved
 
@@ -25,6 +26,8 @@ class Shell:
     exact: bool = False
     #: When permitting, the command must start with the value's own words, in their order.
     as_written: bool = False
+    #: When restricting, the command's output must be able to reach whoever ran the line.
+    shown: bool = False
     _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
@@ -44,6 +47,8 @@ class Shell:
         for name in _names(piece):
             for pattern in self._by_program.get(name, ()):
                 found = self._permits(pattern, piece) if permitting else pattern.found_in(piece)
+                if found and self.shown and not permitting and not is_shown(piece):
+                    return False
                 if found is True:
                     return True
                 answer = answer or found

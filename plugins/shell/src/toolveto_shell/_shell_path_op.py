@@ -8,6 +8,7 @@ import attrs
 import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell._bash.words import has_hole
+from toolveto_shell._circumstances import Circumstance, any_holds
 from toolveto_shell._command import TOO_MANY_FOLDERS, Command
 from toolveto_shell._commands import split_commands
 from toolveto_shell._file_uses import Touch, touched
@@ -44,7 +45,13 @@ class ShellPath:
     )
     #: Also match the policy's own files, and those that its plugins write.
     policy_files: bool = False
+    #: A file counts only if one of these holds.
+    only_if: tuple[Circumstance, ...] = ()
+    #: A file that one of these globs matches does not count if one of `except_if` holds.
+    except_value: tuple[str, ...] = ()
+    except_if: tuple[Circumstance, ...] = ()
     _globs: Globs = attrs.field(init=False, repr=False)
+    _excepted: Globs = attrs.field(init=False, repr=False)
     _uses: frozenset[Access] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
@@ -55,6 +62,12 @@ class ShellPath:
         if not self.access:
             raise ValueError("access is empty, so no file would count. Remove it.")
         return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
+
+    @_excepted.default
+    def _compile_exceptions(self) -> Globs:
+        if bool(self.except_value) != bool(self.except_if):
+            raise ValueError("except_value and except_if work together. Give both or neither.")
+        return Globs(self.except_value, exact=True, with_policy_files=False)
 
     @_uses.default
     def _list_uses(self) -> frozenset[Access]:
@@ -74,10 +87,11 @@ class ShellPath:
         if permitting:
             if is_merged or any(each.certainty == "partial" for each in touches):
                 return _NOT_KNOWN
-            return all(match(globs, t.place, True) for t in touches if t.certainty == "sure")
+            sure = (each for each in touches if each.certainty == "sure")
+            return all(match(globs, t.place, True) and self._counts(t, piece, True) for t in sure)
         answer: bool | Opaque = False
         for touch in touches:
-            if match(globs, touch.place, False):
+            if match(globs, touch.place, False) and self._counts(touch, piece, permitting):
                 piece.line.cache[self._globs, self._uses, piece] = touch.place.written
                 return True
             if touch.certainty == "partial" and not piece.lenient:
@@ -88,6 +102,14 @@ class ShellPath:
             if piece.line.cache[self._globs]:
                 return Opaque(TOO_MANY_FOLDERS, past_limit=True)
         return answer
+
+    def _counts(self, touch: Touch, piece: Command, permitting: bool) -> bool:
+        if self.only_if and not any_holds(self.only_if, touch, piece):
+            return False
+        if not any_holds(self.except_if, touch, piece):
+            return True
+        excepted = self._excepted.anchored(piece.line.call, piece.line.locator.home)
+        return not match(excepted, touch.place, not permitting)
 
     def culprit(self, piece: Command, call: Call) -> tuple[str, str] | None:
         """The file that matched, unless the start of the command plainly names it."""

@@ -58,6 +58,12 @@ class Redirect:
     operator: str
     #: A file, a descriptor, or the text of a here-document or here-string.
     target: Word
+    #: The descriptor that is written before the operator, if any.
+    descriptor: str = ""
+
+    @property
+    def takes_output(self) -> bool:
+        return self.descriptor == "1" or (not self.descriptor and self.operator[0] != "<")
 
     @property
     def names_file(self) -> bool:
@@ -367,6 +373,7 @@ class _Reader(Lexer):
         while (char := self._peek()) not in "|;)\n":
             if char in "<>&{0123456789" and (redirect := self._accept(_REDIRECT)):
                 command.redirects.append(self._redirect(redirect[1]))
+                command.redirects[-1].descriptor = redirect[0].removesuffix(redirect[1])
                 if char == "{":
                     self.note_evaluation(redirect[0])
             elif not command.words and (assignment := self._accept(_ASSIGNMENT)):
