@@ -42,7 +42,7 @@ from toolveto._policy.contracts import Profile
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
-from toolveto._policy.sources import PolicyText, policy_environ, policy_files
+from toolveto._policy.sources import PolicyText, policy_environ, policy_files, policy_is_trusted
 from toolveto._state.store import Changes, Entry, MemoryStore, Store, held_bytes
 from toolveto._state.transaction import Shared, State
 
@@ -57,5 +57,5 @@ __all__ = [
     "Profile", "Raised", "Regex", "Registry", "Result", "Rule", "Run", "Scope", "Selector",
     "Shared", "State", "Store", "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed",
     "as_number", "as_text", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op",
-    "policy_environ", "policy_files", "record_fields", "selector", "thaw",
+    "policy_environ", "policy_files", "policy_is_trusted", "record_fields", "selector", "thaw",
 ]  # fmt: skip

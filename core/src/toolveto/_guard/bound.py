@@ -102,8 +102,8 @@ class BoundRule(Handler):
         return self._answer("stop", ctx, self._applies_to_run, run)
 
     @hookimpl
-    def mask(self, value: Any, ctx: CallState) -> Any:
-        return self._call("mask", ctx, value)
+    def mask(self, value: Any, call: Call, ctx: CallState) -> Any:
+        return self._call("mask", ctx, value, call)
 
     @hookimpl
     def observe(self, event: Event, ctx: CallState) -> Any:

@@ -82,7 +82,7 @@ class Reporter:
         for layer in self._layers:
             if "mask" in layer.hooks:
                 for rule in layer.rules("mask"):
-                    masked = rule.fire("mask", state, value)
+                    masked = rule.fire("mask", state, value, call=state.call)
                     value = value if masked is None else masked
         return value
 

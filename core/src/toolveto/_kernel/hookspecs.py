@@ -43,7 +43,7 @@ def stop(run: Run, ctx: Context) -> Deny | Allow | None:
 
 
 @_hookspec
-def mask(value: Any, ctx: Context) -> object:
+def mask(value: Any, call: Call, ctx: Context) -> object:
     """Return a copy of a value that a log or a person may see. State is read-only."""
 
 

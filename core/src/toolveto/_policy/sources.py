@@ -186,6 +186,12 @@ def policy_environ() -> Mapping[str, str]:
     return environment.variables if environment else os.environ
 
 
+def policy_is_trusted() -> bool:
+    """Whether the policy being loaded is trusted. For a plugin to call while it is being built."""
+    environment = _environment.get()
+    return environment.trusted if environment else True
+
+
 def reads_environment(value: Any) -> bool:
     """Whether `{ env = "NAME" }` is anywhere in a value."""
     if isinstance(value, Mapping):

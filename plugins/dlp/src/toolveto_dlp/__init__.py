@@ -49,7 +49,9 @@ class Dlp(Detection):
     def idle_hooks(self) -> list[str]:
         needed = {
             "rewrite": self.args == "redact",
-            "pre_tool": self.args in ("deny", "ask", "redact") or self.results == "tokenize",
+            "pre_tool": self.args in ("deny", "ask", "redact")
+            or self.results == "tokenize"
+            or bool(self.files),
             "post_tool": self.results != "off" or self.args == "log",
         }
         return [hook for hook, is_needed in needed.items() if not is_needed]
@@ -63,7 +65,7 @@ class Dlp(Detection):
             verdicts=("ask", "deny") if self.args == "ask" else ("deny",),
             blanket=True,
             results="withholds" if self.results == "withhold" else replaces,
-            reads=("args.**",),
+            reads=("args.**", "cwd", "root") if self.files and self.args != "off" else ("args.**",),
             adds=(),
             marks=("[REDACTED:", "[TOKEN:"),
             memory="session",
@@ -72,12 +74,16 @@ class Dlp(Detection):
 
     @toolveto.hookimpl
     def rewrite(self, call: Call) -> Mapping[str, Any] | None:
+        if env_files := self._sources.env_files:
+            env_files.before(call)
         args, found = self.scrub(call.args, spares_streams=True)
         # Arguments with an object that cannot be redacted stay as they are, and pre_tool denies.
         return args if found and not obstacle_in(found) else None
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
+        if env_files := self._sources.env_files:
+            env_files.catch_up(call)
         args = call.args
         if self.results == "tokenize":
             # Reading the state denies a call with no session now, before the tool has run.
@@ -106,6 +112,8 @@ class Dlp(Detection):
 
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> Result | Deny | None:
+        if env_files := self._sources.env_files:
+            env_files.catch_up(call, [result.data, result.error and result.error.message])
         final = result if self.results == "off" else self._treat(result, ctx)
         if isinstance(final, Result) and self.args == "log":
             found = self.scrub(call.args, spares_streams=True)[1]
@@ -134,8 +142,11 @@ class Dlp(Detection):
         return Result(scrubbed.data, scrubbed.error, metadata)
 
     @toolveto.hookimpl
-    def mask(self, value: Any) -> Any:
+    def mask(self, value: Any, call: Call) -> Any:
         try:
+            # Another rule may have denied the call before this one saw it.
+            if env_files := self._sources.env_files:
+                env_files.before(call)
             return self.scrub(value)[0]
         except toolveto.PluginError as error:
             # A broken detector also fails on the reason that reports it, which would be lost.

@@ -3,17 +3,21 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from toolveto import Regex, Result, ValuePath, policy_environ
+from toolveto import Regex, Result, ValuePath, policy_environ, policy_is_trusted
 from toolveto_dlp._data import redact, replace_hits
 from toolveto_dlp._detectors import choose, pattern_finder, variable_values
 from toolveto_dlp._fields import FieldMask
 from toolveto_dlp._findings import Finding, Replace, placeholder
 from toolveto_dlp._objects.graph import Graph
 from toolveto_dlp._scanner import Scanner
+
+if TYPE_CHECKING:
+    from toolveto_dlp._env_files import EnvFiles
 
 #: A function like `Detection.scrub`, with its `replace` already chosen.
 Scrub = Callable[..., tuple[Any, list[Finding]]]
@@ -43,17 +47,26 @@ class _Sources:
                     f"item {position} of env is not a variable's name. "
                     "Write the name alone, as in DB_PASSWORD."
                 )
-        if not (self._detectors or self._finders or self._env or settings.fields):
+        self.env_files: EnvFiles | None = None
+        if settings.files:
+            from toolveto_dlp import _env_files
+
+            home = self._environ.get("HOME") or str(Path("~").expanduser())
+            self.env_files = _env_files.EnvFiles(
+                settings.files, home=home, is_trusted=policy_is_trusted()
+            )
+        elif not (self._detectors or self._finders or self._env or settings.fields):
             raise ValueError(
                 "detect is empty, so nothing would be found. "
-                "Name a group, such as secrets or pii, or add fields, patterns or env."
+                "Name a group, such as secrets or pii, or add fields, patterns, env or files."
             )
 
     @functools.cached_property
     def scanner(self) -> Scanner:
         # Variables are read at first use, after the load has checked that the policy is trusted.
         values = variable_values(self._env, self._environ)
-        return Scanner(self._detectors, self._finders, values, self._allow)
+        known = self.env_files.index if self.env_files else None
+        return Scanner(self._detectors, self._finders, values, self._allow, known)
 
 
 @attrs.frozen
@@ -65,6 +78,7 @@ class Detection:
     patterns: Mapping[str, str] | tuple[str, ...] = attrs.field(default=(), hash=False)
     env: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
     _sources: _Sources = attrs.field(init=False, repr=False, eq=False)
 
     @_sources.default
@@ -73,8 +87,10 @@ class Detection:
 
     @property
     def needs_trust(self) -> bool:
-        """Whether the rule has masks of its own, which could hide a call from an approver."""
-        return bool(self.fields or self.patterns or self.env)
+        """Whether the rule could hide a call from an approver, or read outside the project."""
+        env_files = self._sources.env_files
+        reads_outside = env_files and env_files.leaves_project
+        return bool(self.fields or self.patterns or self.env or reads_outside)
 
     @property
     def is_slow(self) -> bool:

@@ -65,6 +65,8 @@ class Index:
 
     def find_distinctive(self, text: str) -> Iterator[Span]:
         grams = _grams_of(text if self._grams else "")
+        if self._grams.isdisjoint(grams):
+            return
         for at in compress(count(0, _GRAM), map(self._grams.__contains__, grams)):
             for start in range(max(0, at - _GRAM + 1), at + 1):
                 if lengths := self._lengths.get(hash(text[start : start + DISTINCTIVE])):

@@ -11,6 +11,7 @@ from toolveto_dlp._detectors import Detector, Finder, encodings, value_finder
 from toolveto_dlp._encodings import DECODERS, is_inside_binary
 from toolveto_dlp._findings import STAND_IN, Hit, Span, has_stand_in
 from toolveto_dlp._json_text import part_starts
+from toolveto_dlp._known import Index
 from toolveto_dlp._names import Cell, levels, snake_case
 from toolveto_dlp._secrets import looks_random
 
@@ -42,7 +43,10 @@ class Scanner:
         finders: Sequence[Finder],
         exact: Sequence[str],
         allow: Collection[str],
+        known: Index | None = None,
     ) -> None:
+        #: The values from env files, which grow in number while the scanner is in use.
+        self._known = known
         self._finders = [*finders, *map(value_finder, exact)]
         self._quoting = [value for value in exact if '"' in value]
         self._allow = frozenset(allow)
@@ -53,7 +57,7 @@ class Scanner:
         keys += [_JSON_HEADER] if keys else []
         self._candidates = candidates_for((*(p for _, p in entries), *keys, _JSON_ESCAPE))
         #: Numbers below this are not scanned, since they have too few digits to be a hit.
-        self.smallest_number = 0 if exact else 10**8
+        self.smallest_number = 0 if exact else 10**8 if known is None else 10**7
         #: Whether a number can be a hit without a telling key.
         self.reads_numbers = bool(self._finders) or any(d.name == "credit_card" for d in detectors)
         self.finds_private_keys = any(detector.name == "private_key" for detector in detectors)
@@ -61,11 +65,12 @@ class Scanner:
 
     def rules_out(self, text: str) -> bool:
         """Whether the text surely has no hit, as plain text or as JSON."""
-        return not self._finders and self._candidates.rules_out(text)
+        return not self._finders and self._candidates.rules_out(text) and not self._knows(text)
 
     def suspects(self, text: str) -> Iterator[Span]:
         """The stretches outside which the text has no hit, as plain text or as JSON."""
-        for start, end in [(0, len(text))] if self._finders else self._candidates.suspects(text):
+        is_all_suspect = self._finders or self._knows(text)
+        for start, end in [(0, len(text))] if is_all_suspect else self._candidates.suspects(text):
             # The lines of a private key are no candidates. They may follow as strings of their own.
             if text.find("PRIVATE KEY", start, end) >= 0:
                 yield start, len(text)
@@ -124,11 +129,21 @@ class Scanner:
                 for start, end in find(text):
                     if start < end:
                         found.setdefault(at, []).append((start, rank, end, label))
+        if self._known:
+            starts: list[int] = []
+            for start, end in self._known.find_distinctive(SEPARATOR.join(texts)):
+                starts = starts or part_starts(texts, len(SEPARATOR))
+                at = bisect_right(starts, start) - 1
+                hit = start - starts[at], _LAST_RANK + 1, end - starts[at], "env_file"
+                found.setdefault(at, []).append(hit)
         labels = self._labels({run[3] for run in runs}, layer + 1) if runs else {}
         for at, start, end, decoded in runs:
             if decoded in labels:
                 found.setdefault(at, []).append((start, _LAST_RANK, end, labels[decoded]))
         return {at: self._settle(texts[at], hits) for at, hits in found.items()}
+
+    def _knows(self, text: str) -> bool:
+        return any(self._known.find_distinctive(text)) if self._known else False
 
     def _labels(self, decoded: set[str], layer: int) -> dict[str, str]:
         """Each decoded text that has a hit, with the label of its first."""

@@ -367,9 +367,12 @@ def _name_start(text: str, at: int) -> int:
 def _is_literal(value: str, shortest: int = _SHORTEST) -> bool:
     if len(value) < shortest or has_stand_in(value):
         return False
+    return not (is_placeholder(value) or _REFERENCE.search(value))
+
+
+def is_placeholder(value: str) -> bool:
     # A long value that only ends like a placeholder, say in dots, shows too much of a secret.
-    is_placeholder = _PLACEHOLDER.fullmatch(value[:200]) and _PLACEHOLDER.fullmatch(value)
-    return not (is_placeholder or _REFERENCE.search(value))
+    return bool(_PLACEHOLDER.fullmatch(value[:200]) and _PLACEHOLDER.fullmatch(value))
 
 
 def looks_random(value: str) -> bool:
