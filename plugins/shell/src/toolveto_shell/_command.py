@@ -15,7 +15,7 @@ from toolveto_shell._bash.words import FED, TOO_MANY, UNKNOWN, Word, has_hole
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._limits import Budget
 from toolveto_shell._places import LONGEST_PATH, SOME_NAME, Locator
-from toolveto_shell.languages import Code
+from toolveto_shell.languages import Calls, Code
 
 Folders = tuple[str, ...]
 
@@ -156,6 +156,8 @@ class Command:
     fills_pipe: bool = False
     #: The code that it is given, if its program has a language.
     code: tuple[Code, ...] = ()
+    #: The functions that its code calls.
+    calls: tuple[Calls, ...] = ()
     #: The command whose code does this.
     within: Command | None = None
     #: Whether only what is known of it is judged, so that its holes make no rule ask.

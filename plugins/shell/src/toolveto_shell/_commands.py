@@ -23,7 +23,7 @@ from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, f
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
-from toolveto_shell.languages import Code, RunsCode, RunsProgram, Step, UsesFile
+from toolveto_shell.languages import Calls, Code, RunsCode, RunsProgram, UsesFile
 
 MAX_LINE_BYTES = 1024 * 1024
 _MAX_WRAPPERS = 32
@@ -213,11 +213,18 @@ class _Analysis:
             self._code_depth += 1
             if self._code_depth > _MAX_CODE_DEPTH:
                 raise PastLimit(f"its code runs code deeper than the limit of {_MAX_CODE_DEPTH}")
+            calls = []
             for step in reader(code.text, self._work):
-                self._step(step, command, simple)
+                if isinstance(step, Calls):
+                    calls.append(step)
+                else:
+                    self._step(step, command, simple)
+            command.calls += tuple(calls)
             self._code_depth -= 1
 
-    def _step(self, step: Step, host: Command, simple: Simple) -> None:
+    def _step(
+        self, step: RunsCode | RunsProgram | UsesFile | Opaque, host: Command, simple: Simple
+    ) -> None:
         """Add the pieces for one thing that a command's code does."""
         if isinstance(step, Opaque):
             self.pieces.append(step if step.text else attrs.evolve(step, text=host.text))

@@ -16,6 +16,7 @@ from toolveto_shell._limits import Budget, PastLimit
 __all__ = [
     "UNKNOWN",
     "Budget",
+    "Calls",
     "Code",
     "PastLimit",
     "Reader",
@@ -74,6 +75,17 @@ class UsesFile(_Step):
     glob: bool = False
 
 
-Step = RunsCode | RunsProgram | UsesFile | Opaque
+@attrs.frozen
+class Calls(_Step):
+    """The code calls this function, which the op `shell_call` can name."""
+
+    #: The names that lead to it, joined by dots, as in `redis.Redis.flushdb`.
+    name: str
+    #: Its first argument: a text, a list's first item, `{key}` with a table's first key, `{}` for
+    #: an empty table or list, or nothing if it has no arguments.
+    argument: str
+
+
+Step = Calls | RunsCode | RunsProgram | UsesFile | Opaque
 #: Takes the code and the line's budget, which has already paid for the code's length.
 Reader = Callable[[str, Budget], Iterable[Step]]

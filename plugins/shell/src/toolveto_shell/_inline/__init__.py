@@ -1,0 +1,1 @@
+"""Readers of the code that a line gives to an interpreter."""
