@@ -29,6 +29,7 @@ def in_arguments(call: Invocation) -> list[str]:
     facts = call.facts
     lines = [value.text for flag, value in call.values if flag.role in ("code", "rest")]
     texts = ["\n".join(lines)] if lines else []
+    texts += (value.text for flag, value in call.values if flag.role == "query")
     operands = [each.word.text for each in call.arguments if not each.attached]
     if facts.script_operand and not call.has(facts.script_flags):
         texts += operands[:1]

@@ -20,7 +20,17 @@ from toolveto import PluginError, Regex
 from toolveto.catalog import Catalog
 
 Role = Literal[
-    "data", "list", "read", "write", "folder", "script", "command", "code", "rest", "replace"
+    "data",
+    "list",
+    "read",
+    "write",
+    "folder",
+    "script",
+    "command",
+    "code",
+    "rest",
+    "query",
+    "replace",
 ]
 Access = Literal["data", "list", "read", "write", "redirect"]
 
@@ -88,6 +98,13 @@ class Program:
     language: str | None = None
     code_after: int | None = None
     code_input: bool = False
+    dialect: str | None = None
+    in_memory: list[str] = attrs.Factory(list)
+    wipes: list[str] = attrs.Factory(list)
+    wipes_unless: list[str] = attrs.Factory(list)
+    wiping_code: str | None = None
+    wiping_in_bulk: str | None = None
+    launches: Literal["first", "any"] | None = None
     skip: int = 0
     command_after: dict[str, int] = attrs.Factory(dict)
     scripts_after: str | None = None
@@ -121,6 +138,8 @@ class Program:
         patterns = (*self.operand_implies, *self.settings_run, *self.loose_flags.values())
         for pattern in (*patterns, self.safe_script or ""):
             re.compile(pattern)
+        for each in filter(None, (*self.wipes_unless, self.wiping_code, self.wiping_in_bulk)):
+            re.compile(each)
 
     @property
     def operands_are_alike(self) -> bool:

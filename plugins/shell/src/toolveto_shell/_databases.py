@@ -1,0 +1,162 @@
+"""What a command does to a database: the SQL that it gives a client, and whether it wipes one."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+
+import attrs
+
+from toolveto import Opaque
+from toolveto_shell import _given_code as given_code
+from toolveto_shell._bash.words import UNKNOWN, has_hole, split_holes
+from toolveto_shell._command import Command
+from toolveto_shell._invocation import Invocation
+from toolveto_shell._launchers import SQL_LANGUAGES, launched_tools
+from toolveto_shell._pattern import Wanted, compile_value
+from toolveto_shell._permission import has_plain_surroundings, is_only_itself, is_transparent
+from toolveto_shell._sql_clients import cut
+
+_MOST_CHARACTERS = 1024 * 1024
+_TOO_LONG = "its SQL, with each value of its variables, is longer than the limit of 1 MiB"
+_ANYWHERE = "... "
+_CONNECTION_VARIABLES = ("PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGDATABASE", "MYSQL_PWD")
+_OPENS_ANOTHER = re.compile(r"\battach\b|^\.op", re.IGNORECASE | re.MULTILINE)
+
+_COMPUTED = Opaque("some of its SQL is computed", fix="Write the SQL literally.")
+_IN_A_FILE = Opaque("its SQL is in a file", fix="Give the SQL on the command line.")
+
+
+@attrs.frozen
+class GivenSql:
+    """SQL as a client would send it."""
+
+    text: str
+    dialect: str | None
+    #: Whether the database lasts only as long as the command.
+    in_memory: bool
+
+
+def wipes(command: Command) -> bool:
+    """Whether it resets, drops or flushes a database by some other means than SQL."""
+    return any(_wipes(call, command) for call in _tools(command))
+
+
+def _tools(command: Command) -> list[Invocation]:
+    return [command.chain[-1], *launched_tools(command.chain[-1])]
+
+
+def _wipes(call: Invocation, command: Command) -> bool:
+    program = call.program
+    if not (program.wipes or program.wiping_code):
+        return False
+    words = [word.text for word in call.words[1:]]
+    variables = (f"{name}={value.text}" for name, value in dict(command.assignments).items())
+    spared = "|".join(["--help", *program.wipes_unless])
+    tried = itertools.chain(words, map("=".join, itertools.pairwise(words)), variables)
+    if any(re.fullmatch(spared, each) for each in tried):
+        return False
+    values = (wanted for value in program.wipes for wanted in _wanted(call.name, value))
+    if any(wanted.found_in(call) is True for wanted in values):
+        return True
+    if not program.wiping_code:
+        return False
+    arguments = [each.word for each in call.arguments if not each.attached]
+    # An unknown flag may have taken the first of them as its value.
+    starts = (0, 1) if call.arguments and call.arguments[0].after else (0,)
+    lines = [" ".join(word.text for word in arguments[start:]) for start in starts]
+    if any(re.search(program.wiping_code, text) for text in (*lines, *_code(call, command))):
+        return True
+    is_fed = command.upstream or any(word.splits and UNKNOWN in word.text for word in arguments)
+    in_bulk = program.wiping_in_bulk if is_fed else None
+    return any(in_bulk and has_hole(line) and re.search(in_bulk, line) for line in lines)
+
+
+@functools.cache
+def _wanted(program: str, value: str) -> list[Wanted]:
+    """One of a program's `wipes`. Other operands may come between its own only after a `...`."""
+    head, _, tail = value.partition(_ANYWHERE)
+    patterns = compile_value(f"{program} {head}{tail}")
+    return [attrs.evolve(each.chain[-1], positional=len(head.split())) for each in patterns]
+
+
+def _code(call: Invocation, command: Command) -> list[str]:
+    if call is command.chain[-1]:
+        return [code.text for code in command.code]
+    texts = given_code.in_arguments(call)
+    given = call.facts.code_input and given_code.in_input(command, command.line.paths)
+    return [*texts, given] if given else texts
+
+
+def sql_given(command: Command) -> Iterator[GivenSql | Opaque]:
+    """Each text of SQL that it sends, and each reason why it may send more."""
+    for call in _tools(command):
+        language = call.facts.language
+        if language is None or language not in SQL_LANGUAGES:
+            continue
+        if any(flag.role == "read" for flag, _ in call.values):
+            yield _IN_A_FILE
+        texts = _code(call, command)
+        in_memory = _is_in_memory(call, texts)
+        for written in texts:
+            for text in _filled_in(written, command):
+                if isinstance(text, Opaque):
+                    yield text
+                    continue
+                found = cut(text, language)
+                yield GivenSql(found.sql, call.facts.dialect, in_memory)
+                if found.unknown_command:
+                    name = found.unknown_command.split()[0][:40]
+                    yield Opaque(f"the client's own {name} may do anything", fix="Leave it out.")
+
+
+def _is_in_memory(call: Invocation, texts: list[str]) -> bool:
+    database = call.arguments[0].word.text if call.arguments else ""
+    is_sure = not call.maybe_flags and not any(flag.role == "read" for flag, _ in call.values)
+    return (
+        database in call.facts.in_memory and is_sure and not any(map(_OPENS_ANOTHER.search, texts))
+    )
+
+
+def _filled_in(text: str, command: Command) -> Iterator[str | Opaque]:
+    """The text with each value that the line gives its variables, and a name for the unknown."""
+    parts = split_holes(text)
+    choices = {name: _values(name, command) for name in parts[1::2]}
+    counts = sorted(map(len, choices.values()))
+    is_computed = any(has_hole(value) for values in choices.values() for value in values)
+    # Each value is tried, but not each pair of two variables' values.
+    if is_computed or (len(counts) > 1 and counts[-2] > 1):
+        yield _COMPUTED
+    left = _MOST_CHARACTERS
+    for turn in range(max(counts, default=1)):
+        filled = parts.copy()
+        filled[1::2] = (choices[name][turn % len(choices[name])] for name in parts[1::2])
+        left -= sum(map(len, filled))
+        if left < 0:
+            yield Opaque(_TOO_LONG, past_limit=True)
+            return
+        known = split_holes("".join(filled))[::2]
+        yield known[0] + "".join(f"computed_{at}{part}" for at, part in enumerate(known[1:]))
+
+
+def _values(name: str, command: Command) -> list[str]:
+    words = command.line.variables.get(name, ())
+    texts = dict.fromkeys(UNKNOWN if word.glob else word.text for word in words)
+    # A loop over a thousand ids is judged by two of them.
+    numbers = [text for text in texts if text.isdigit()]
+    return [*numbers[:2], *(text for text in texts if not text.isdigit())] or [UNKNOWN]
+
+
+def is_plain_client(command: Command) -> bool:
+    """Whether it is a client that does nothing but send the SQL that it is given."""
+    *wrappers, call = command.chain
+    described = call.facts.by_name.keys() | call.program.by_name.keys()
+    return (
+        call.facts.language in SQL_LANGUAGES
+        and is_only_itself(call)
+        and all(map(is_transparent, wrappers))
+        and has_plain_surroundings(command, _CONNECTION_VARIABLES)
+        and not call.maybe_flags
+        and all(names[0] in described and not unsafe for names, unsafe in call.given)
+        and all(flag.role in ("data", "query") for flag, _ in call.values)
+    )
