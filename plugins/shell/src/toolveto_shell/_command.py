@@ -75,19 +75,38 @@ class Whereabouts:
     pushed: tuple[Folders, ...] = ()
     #: The operator before the current command.
     before: str = ";"
+    #: How many compound commands are open in this shell.
+    depth: int = 0
+    #: Whether the current command runs whatever those before it do, and whether it surely succeeds.
+    is_reached: bool = True
+    succeeds: bool = False
+    #: Whether `set -e` is in force.
+    exits_on_error: bool = False
+    #: Folders that the shell has surely made, each with the number of removals before that.
+    made: dict[str, int] = attrs.Factory(dict)
+    #: Where a `cd` led, if it is just before the `||` that leads to the current command.
+    unless_failed: Folders | None = None
     _arrived: Folders | None = None
 
     @staticmethod
     def at(folders: Folders) -> Whereabouts:
         return Whereabouts(folders, folders, folders)
 
+    def subshell(self) -> Whereabouts:
+        return Whereabouts(self.current, self.current, self.current, made=self.made.copy())
+
     def change(self, arrived: Folders, *, surely: bool) -> None:
         self.previous = self.current
         self.visited = union(self.visited, arrived)
-        self.possible = arrived if surely and self.before == ";" else union(self.possible, arrived)
+        self.possible = arrived if surely and self.is_reached else union(self.possible, arrived)
         self._arrived = arrived if self.before in (";", "&&") else self.possible
 
     def operator(self, operator: str) -> None:
+        if self._arrived and operator == ";" and self.exits_on_error and self.is_reached:
+            self.possible = self.possible if self.depth else self._arrived
+        self.unless_failed = self._arrived if operator == "||" else None
+        goes_on = operator == "&&" and self.is_reached and self.succeeds
+        self.is_reached, self.succeeds = goes_on or operator in (";", "&"), False
         # A pipeline or a background job runs in a shell of its own.
         if operator == "&" or (operator == "|" and self._arrived):
             self.possible = self.visited
@@ -106,6 +125,14 @@ class Line:
     pieces: list[Command | Opaque] = attrs.Factory(list)
     #: The values that each variable might have when it is used. One may be unknown.
     variables: dict[str, list[Word]] = attrs.Factory(dict)
+    #: The values that the line itself may give each variable.
+    assigned: dict[str, list[Word]] = attrs.Factory(dict)
+    #: What each substitution prints, by the name of its hole.
+    outputs: dict[str, str] = attrs.Factory(dict)
+    #: The folders that `mktemp -d` makes.
+    fresh_folders: set[str] = attrs.Factory(set)
+    #: The commands that copy, move or link files, in order.
+    bringers: list[Command] = attrs.Factory(list)
     #: Names of folders that do not exist, for which SOME_NAME stands in the commands' folders.
     merged_names: set[str] = attrs.Factory(set)
     #: What ops have worked out, such as the files that each word stands for.
@@ -162,6 +189,8 @@ class Command:
     within: Command | None = None
     #: Whether only what is known of it is judged, so that its holes make no rule ask.
     lenient: bool = False
+    #: How many of the line's `bringers` may run before it. None for all.
+    bringers_before: int | None = None
 
     def copy(self) -> Command:
         """A shallow copy. It is quicker than attrs.evolve, and most lines need one."""

@@ -9,8 +9,9 @@ from toolveto import Call, Opaque
 from toolveto_shell import _given_code as given_code
 from toolveto_shell._bash.lexer import PIPE_PATH
 from toolveto_shell._bash.reader import (
+    ALTERNATIVE,
     BRANCH,
-    DEFINITION,
+    Definition,
     GROUP,
     SUBSHELL,
     SUBSTITUTION,
@@ -18,11 +19,12 @@ from toolveto_shell._bash.reader import (
     Simple,
     read,
 )
-from toolveto_shell._bash.words import FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell._bash.words import FOUND_FOLDER, FOUND_PROGRAM, SHELL_SETUP, FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
 from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse
 from toolveto_shell._limits import Budget, PastLimit
+from toolveto_shell._variables import ValueChanged, Variables
 from toolveto_shell.languages import Calls, Code, RunsCode, RunsProgram, UsesFile
 
 MAX_LINE_BYTES = 1024 * 1024
@@ -56,7 +58,12 @@ class _Splitter:
     takes_lists = True
 
     def __call__(self, value: Any, call: Call) -> list[Command | Opaque]:
-        analysis = _Analysis(Line(call))
+        try:
+            return self._split(value, _Analysis(Line(call), in_loops=True))
+        except ValueChanged:
+            return self._split(value, _Analysis(Line(call), in_loops=False))
+
+    def _split(self, value: Any, analysis: "_Analysis") -> list[Command | Opaque]:
         items = value if isinstance(value, (list, tuple)) else [value]
         # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
         lines = len(items)
@@ -79,11 +86,13 @@ split_commands = _Splitter()
 class _Analysis:
     """The pieces of one line, gathered by following its scripts and wrappers."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, *, in_loops: bool) -> None:
         self.pieces = line.pieces
         self._line = line
-        self._effects = Effects(line)
         self._work = Budget(_SPARE_WORK, _TOO_MUCH_WORK)
+        self._effects = Effects(line, Variables(line, self._work, in_loops=in_loops))
+        #: What the last substitution prints, if it is one command.
+        self._last_output: str | None = None
         self._spend = self._work.spend
         self._code_depth = 0
 
@@ -105,34 +114,59 @@ class _Analysis:
         upstream = last = outer.upstream
         repeating: list[tuple[Command, Whereabouts]] = []
         script = Script(read(source, self._work), outer)
+        effects, is_function = self._effects, False
+        outer_variables = effects.variables
+        runner = outer.chain[-1] if outer.chain else None
+        runs_later = bool(runner and runner.facts.runs_later)
+        repeats = runs_later or bool(outer.simple and outer.simple.repeats)
+        if outer.within or (runner and runner.name not in _RUNS_IN_THIS_SHELL and not runs_later):
+            effects.variables, repeats = outer_variables.for_child(), False
+        effects.variables.open(is_function=runs_later)
         for at, event in enumerate(script.events):
             if isinstance(event, Simple):
                 first = len(self.pieces)
                 event.outermost &= not outer.chain
+                event.repeats |= repeats
                 self._simple(event, script, shells[-1], upstream)
                 for piece in reversed(self.pieces[first:]):
                     if isinstance(piece, Command):
                         last = piece
-                        if event.repeats:
+                        if event.repeats or any(each.facts.runs_later for each in piece.chain):
                             repeating += ((piece, shell) for shell in shells[-2:])
             elif isinstance(event, Opaque):
                 self.pieces.append(event)
             elif event in (SUBSHELL, SUBSTITUTION, GROUP, BRANCH):
                 inputs.append(upstream)
+                effects.variables.open(is_function=is_function)
+                is_function = False
+                self._last_output = None
                 if event in (SUBSHELL, SUBSTITUTION):
-                    shells.append(Whereabouts.at(shells[-1].current))
+                    shells.append(shells[-1].subshell())
+                else:
+                    shells[-1].depth += 1
             elif event in (")", "}"):
-                upstream = inputs.pop() if len(inputs) > 1 else upstream
+                if len(inputs) > 1:
+                    upstream = inputs.pop()
+                    effects.variables.close()
                 if event == "}":
                     shells[-1].operator(";")
+                    shells[-1].depth = max(shells[-1].depth - 1, 0)
                 elif len(shells) > 1:
                     shells.pop()
-            elif event != DEFINITION:
+            elif isinstance(event, Definition):
+                effects.functions.add(event.name)
+                is_function = True
+            elif event == ALTERNATIVE:
+                effects.variables.start_alternative()
+            else:
                 shells[-1].operator(event)
                 self._effects.operator(event)
                 upstream = last if event == "|" else inputs[-1]
                 if event == "|" and last and last.simple is script.events[at - 1]:
                     last.fills_pipe = True
+        for _ in inputs:
+            effects.variables.close()
+        effects.variables = outer_variables
         for command, shell in repeating:
             command.folders = union(command.folders, shell.visited)
             self._spend(_cost(command))
@@ -140,7 +174,7 @@ class _Analysis:
     def _simple(
         self, simple: Simple, script: Script, where: Whereabouts, upstream: Command | None
     ) -> None:
-        self._effects.uses(simple)
+        self._effects.fill(simple, where)
         outer = script.outer
         command = Command(
             self._line,
@@ -158,6 +192,7 @@ class _Analysis:
         )
         if simple.words:
             self._run(simple.words, command, where, simple)
+            self._last_output = self._line.outputs.get(simple.output or "")
             return
         self._spend(_cost(command))
         surely = simple.outermost and where.before == ";"
@@ -174,6 +209,12 @@ class _Analysis:
             given = list(itertools.takewhile(bool, assignments_in(word.text for word in words)))
             command.assignments += tuple(filter(None, given))
             words = words[len(given) :]
+        if words and words[0].splits and _is_found_path(words[0].text):
+            if words[0].text.startswith(FOUND_PROGRAM) and words[1:]:
+                # If no program is found, the next word takes its place.
+                self._spend(len(words))
+                self._run([Word("command"), Word("--"), *words[1:]], command.copy(), where, simple)
+            words = [attrs.evolve(words[0], splits=False), *words[1:]]
         if not words:
             self.pieces.append(command)
         elif words[0].splits or words[0].glob or has_hole(words[0].text.rpartition("/")[2]):
@@ -272,6 +313,9 @@ class _Analysis:
         facts = invocation.facts
         if invocation.name not in _RUNS_IN_THIS_SHELL:
             where = Whereabouts.at(command.folders)
+        if invocation.name == "eval" and [w.text for w in invocation.words[1:]] == [SHELL_SETUP]:
+            command.injected = True
+            return
         for flag, value in invocation.values:
             if flag.role == "script":
                 self._text_as_script([value], command, where)
@@ -307,8 +351,16 @@ class _Analysis:
                 self._follow_input(command, where)
         elif first is None or first.text in _STANDARD_INPUT:
             self._follow_input(command, where)
+        elif first.text == PIPE_PATH and self._is_given_setup(command):
+            command.injected = True
         elif first.text == PIPE_PATH:
             self._opaque(_PRINTED_PROGRAM, command.text)
+
+    def _is_given_setup(self, command: Command) -> bool:
+        """Whether the command is `source <(…)`, and what is in the parentheses sets up a shell."""
+        is_alone = command.simple and len(command.simple.words) == 2 and not command.redirects
+        is_source = command.chain[-1].name == "source" and not command.assignments
+        return bool(is_alone and is_source and self._last_output == SHELL_SETUP)
 
     def _follow_input(self, command: Command, where: Whereabouts) -> None:
         facts = command.chain[-1].facts
@@ -347,7 +399,18 @@ class _Analysis:
             self._opaque(_MOVED_PATHS, command.text)
         outer = attrs.evolve(command, injected=command.injected or len(parts) > 1)
         stand_in = "${_}" if is_computed else f"${{{FED_VARIABLE}}}"
+        # The script of `eval` shares its shell, in which it may be skipped as a whole.
+        is_shared = command.chain and command.chain[-1].name in _RUNS_IN_THIS_SHELL
+        where.depth += bool(is_shared)
         self._script(stand_in.join(parts[::2]), outer, where)
+        where.depth -= bool(is_shared)
+        where.succeeds = False
+
+
+def _is_found_path(text: str) -> bool:
+    """Whether a word is a path under a folder that a tool names, with nothing else unknown."""
+    rest = text.removeprefix(FOUND_FOLDER).removeprefix(FOUND_PROGRAM)
+    return rest.startswith("/") and rest != text and not has_hole(rest)
 
 
 def _is_kept(piece: Command | Opaque) -> bool:

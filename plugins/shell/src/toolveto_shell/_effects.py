@@ -14,11 +14,11 @@ from toolveto_shell._bash.words import (
     UNKNOWN,
     Word,
     has_hole,
-    split_holes,
 )
 from toolveto_shell._command import Command, Folders, Line, Whereabouts, enter, union
 from toolveto_shell._invocation import Invocation
-from toolveto_shell._places import SOME_NAME
+from toolveto_shell._places import SOME_NAME, temporary_folder_of, tidy
+from toolveto_shell._variables import Variables
 
 #: These variables decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
@@ -29,12 +29,17 @@ _PLAIN_SUBSCRIPT = "Take the command out of the square brackets."
 
 _DECLARES = ("export", "declare", "typeset", "local", "readonly")
 _SETS_ITS_OPERANDS = ("read", "unset", "mapfile", "readarray", "getopts", "let", "printf")
+# After these, a name may not run the program or the builtin that it seems to.
+_REDEFINES = ("alias", "enable", "hash")
 # Where bash expects a variable's name or a number, it runs what is in a subscript.
 _EVALUATES_NAMES = frozenset((*_DECLARES, *_SETS_ITS_OPERANDS, "test", "[", "[["))
 _SUBSCRIPT_RUNS = Regex(r"\w\[[^\]]*(\$\(|`)")
 _MAY_BAR_A_FOLDER = ("rm", "rmdir", "mv", "chmod", "chown", "git", "find")
 # Each `cd` that may fail doubles the possible folders, though few of those exist.
 _MOST_EXACT_FOLDERS = 64
+_MOST_TRACKED = 64
+_MAKES_REPOSITORIES = {"init", "clone", "worktree", "submodule"}
+_UP_TO_A_WILDCARD = re.compile(r"[^*?\[\0]*")
 _UPWARDS = re.compile(r"\.\.(/\.\.)*/?")
 _LOOKS_LIKE_A_FILE = re.compile(r"^\.{1,2}(/|$)|^:?/|/$|\*|[^\d.]\.[A-Za-z]\w{0,4}$")
 
@@ -42,8 +47,15 @@ _LOOKS_LIKE_A_FILE = re.compile(r"^\.{1,2}(/|$)|^:?/|/$|\*|[^\d.]\.[A-Za-z]\w{0,
 class Effects:
     """The effects of one line's commands. A method that returns text says why it is opaque."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, variables: Variables) -> None:
         self._line = line
+        #: The variables of the shell that is being read.
+        self.variables = variables
+        #: The functions that the line defines.
+        self.functions: set[str] = set()
+        self._repositories_stand = True
+        #: How each path starts that the line may have removed or closed, in order.
+        self._removals: list[str] = []
         self._folders_stand = self._parents_open = True
         self._just_assigned: list[str] = []
 
@@ -51,10 +63,11 @@ class Effects:
         doubt = None
         for name, value in assignments:
             self._line.variables.setdefault(name, []).append(value)
+            self._line.assigned.setdefault(name, []).append(value)
             if surely:
                 self._just_assigned.append(name)
             else:
-                self._forget(name)
+                self._may_be_unset(name)
             if name in FIXED_VARIABLES:
                 doubt = Opaque(
                     f"it changes {name}, and with it what paths mean", fix=WRITE_PATHS_OUT
@@ -65,17 +78,30 @@ class Effects:
 
     def operator(self, operator: str) -> None:
         """Note an operator. An assignment in a pipeline or a background job does not last."""
+        self.variables.operator(operator)
         if operator in ("|", "&"):
             for name in self._just_assigned:
-                self._forget(name)
+                self._may_be_unset(name)
             self._just_assigned = []
 
-    def uses(self, simple: Simple) -> None:
-        """Note the variables that a command uses. One that the line has not set is unknown."""
-        if "$" in simple.text:
-            for word in (*simple.words, *(each.target for each in simple.redirects)):
-                for name in split_holes(word.text)[1::2]:
-                    self._line.variables.setdefault(name, [Word(UNKNOWN)])
+    def fill(self, simple: Simple, where: Whereabouts) -> None:
+        """Put the values that are known into a command, and note those that it assigns."""
+        variables = self.variables
+        is_plain = not (simple.words or simple.redirects or simple.is_loop)
+        if simple.redirects or "$" in simple.text or "`" in simple.text:
+            variables.fill(simple, where.current)
+        for at, (name, written) in enumerate(simple.assignments):
+            value = variables.value_of(written, simple, where.current)
+            simple.assignments[at] = name, value
+            if not name:
+                variables.forget_names_in(simple.text)
+            elif is_plain:
+                variables.assign(name, value, is_reached=where.is_reached)
+                where.succeeds = not value.computed and (not at or where.succeeds)
+            elif name != "IFS" or [word.text for word in simple.words[:1]] != ["read"]:
+                variables.forget(name)
+                if simple.words and name in self._line.variables:
+                    self._may_be_unset(name)
 
     def run(self, command: Command, where: Whereabouts, simple: Simple) -> Opaque | None:
         """Apply the innermost invocation of a command."""
@@ -88,11 +114,29 @@ class Effects:
             command.folders = (UNKNOWN,)
         if facts.files_imply and self._is_given_files(invocation, command.folders):
             invocation.flags.add(facts.files_imply)
+        command.bringers_before = None if simple.repeats else len(self._line.bringers)
+        if facts.brings:
+            self._line.bringers.append(command)
+        is_direct = invocation.words is simple.words
+        if simple.output and is_direct and not self.functions & {invocation.written, "*"}:
+            from toolveto_shell._outputs import printed_by
+
+            output = printed_by(command, repositories_stand=self._repositories_stand)
+            self._line.outputs[simple.output] = output
+        if facts.makes_folders and is_direct:
+            self._make_folders(command, where, simple)
         if name in ("cd", "pushd", "popd"):
             self._change_folder(invocation, where, simple)
         elif name in _EVALUATES_NAMES:
-            return self._set_variables(invocation)
+            return self._set_variables(invocation, where, is_direct and not simple.redirects)
+        elif name in ("exit", "set") and is_direct and name not in self.functions:
+            _note_exits(invocation, where, simple)
+        elif name in _REDEFINES:
+            self.functions.add("*")
+        elif name == "wait" and invocation.given:
+            self.variables.lose_track()
         elif name in _MAY_BAR_A_FOLDER:
+            self._note_removals(command, where, is_direct)
             self._folders_stand = False
             self._parents_open &= name not in ("chmod", "chown")
         return None
@@ -107,6 +151,7 @@ class Effects:
             arrived = where.previous
         else:
             is_plain = not target.glob and not target.text.startswith("+")
+            is_plain &= not ("-P" in invocation.flags and ".." in target.text)
             arrived = enter(where.current, target.text if is_plain else UNKNOWN)
         if len(arrived) > _MOST_EXACT_FOLDERS:
             arrived = tuple(dict.fromkeys(map(self._merged, arrived)))
@@ -114,8 +159,74 @@ class Effects:
             where.pushed += (where.current,)
         if simple.repeats and not target.text.startswith("/"):
             arrived = union(arrived, (UNKNOWN,))
-        is_sure = simple.outermost and not invocation.given
-        where.change(arrived, surely=is_sure and self._can_enter(arrived, target.text, simple))
+        is_sure = not (where.depth or simple.repeats or invocation.given) and (
+            self._can_enter(arrived, target.text, simple) or self._is_temporary(arrived, where)
+        )
+        where.change(arrived, surely=is_sure)
+        where.succeeds = is_sure
+
+    def _make_folders(self, command: Command, where: Whereabouts, simple: Simple) -> None:
+        """Note the folders that are made in the temporary folder, where that does not fail."""
+        call = command.chain[-1]
+        words = [each.word for each in call.arguments]
+        if where.depth or not where.is_reached or len(command.folders) > 1 or simple.repeats:
+            return
+        if call.values and call.name == "mkdir":
+            return  # Its mode may close the folder.
+        makes_parents = "-p" in call.flags or call.name != "mkdir"
+        where.succeeds = bool(words)
+        for word in words[:_MOST_TRACKED]:
+            path = tidy(self._paths(command.folders, word.text)[0])
+            parent = posixpath.dirname(path)
+            is_there = os.path.lexists(path) and path not in self._removals[-_MOST_TRACKED:]
+            is_made = (
+                not word.glob
+                and len(where.made) < _MOST_TRACKED
+                and temporary_folder_of(path) is not None
+                and (makes_parents or self._is_temporary((parent,), where))
+                and (not is_there or os.path.isdir(path))
+            )
+            where.succeeds &= is_made and (makes_parents or not (is_there or path in where.made))
+            while is_made and temporary_folder_of(path):
+                where.made[path] = len(self._removals)
+                path = posixpath.dirname(path)
+
+    def _note_removals(self, command: Command, where: Whereabouts, is_direct: bool) -> None:
+        call = command.chain[-1]
+        words = [each.word for each in call.operands]
+        if call.name == "git":
+            actions = {word.text for word in words[:1]}
+            self._repositories_stand &= actions.isdisjoint(_MAKES_REPOSITORIES)
+            words = [Word(UNKNOWN)] if actions & {"clean", "worktree"} else []
+        elif call.name == "find":
+            words = [Word(UNKNOWN)] if "-delete" in call.flags else []
+        else:
+            self._repositories_stand = False
+        if len(words) * len(command.folders) > _MOST_TRACKED:
+            words = [Word(UNKNOWN)]
+        paths = [
+            "" if word.computed else path and tidy(path)
+            for word in words
+            for path in self._paths(command.folders[:_MOST_TRACKED], word.text)
+        ]
+        self._removals += (found[0] for path in paths if (found := _UP_TO_A_WILDCARD.match(path)))
+        is_forced = is_direct and call.name == "rm" and call.flags >= {"-r", "-f"}
+        where.succeeds = is_forced and all(map(temporary_folder_of, paths))
+
+    def _is_temporary(self, folders: Folders, where: Whereabouts) -> bool:
+        """Whether these are temporary folders, or folders in one, which surely stand by now."""
+        for path in map(tidy, self._paths(folders, "")):
+            is_fresh = path in self._line.fresh_folders
+            holder = temporary_folder_of(f"{path}/name")
+            if not (is_fresh or (holder and (path in where.made or os.path.isdir(path)))):
+                return False
+            since = where.made.get(path, 0)
+            if holder != path and (
+                len(self._removals) - since > _MOST_TRACKED
+                or path.startswith(tuple(self._removals[since:]))
+            ):
+                return False
+        return True
 
     def _merged(self, folder: str) -> str:
         """The folder, with one stand-in for every name in it that does not exist."""
@@ -135,15 +246,31 @@ class Effects:
             return True  # If the shell is in a folder at all, that folder has a parent.
         return self._folders_stand and all(map(os.path.isdir, self._paths(arrived, "")))
 
-    def _set_variables(self, invocation: Invocation) -> Opaque | None:
+    def _set_variables(self, invocation: Invocation, where: Whereabouts, is_direct: bool) -> Opaque | None:
         words = [each.word for each in invocation.operands] + [v for _, v in invocation.values]
         texts = [word.text for word in words]
         if any(map(_runs_subscript, texts)):
             return Opaque("bash may run the subscript in one of its words", fix=_PLAIN_SUBSCRIPT)
-        if invocation.name in (*_DECLARES, *_SETS_ITS_OPERANDS):
+        name = invocation.name
+        if name == "printf" and not any(word.could_be_flag for word in invocation.words[1:2]):
+            texts = [value.text for _, value in invocation.values]
+        if name in _DECLARES and (invocation.given or name == "readonly"):
+            self.variables.lose_track()  # A variable may now be constant, or stand for another.
+        if name in (*_DECLARES, *_SETS_ITS_OPERANDS):
             for text in texts:
-                self._forget(text.partition("=")[0])
-        declared = assignments_in(texts if invocation.name in _DECLARES else ())
+                variable, equals, value = text.partition("=")
+                if name in ("export", "declare") and is_direct and value and variable.isidentifier():
+                    self.variables.assign(variable, Word(value), is_reached=where.is_reached)
+                elif name == "export" and not equals and variable.isidentifier():
+                    self._line.variables.setdefault(variable, [Word(UNKNOWN)])
+                else:
+                    self.variables.forget(variable)
+                    self.variables.forget_names_in(text if name == "let" else variable)
+                    self._may_be_unset(variable)
+                    self._line.assigned.setdefault(variable, []).append(Word(UNKNOWN))
+            if name == "read" and "-a" in invocation.flags:
+                self.variables.lose_track()  # The array's name may be attached to the flag.
+        declared = assignments_in(texts if name in _DECLARES else ())
         return self.assign(filter(None, declared), surely=False)
 
     def _is_given_files(self, invocation: Invocation, places: Folders) -> bool:
@@ -160,8 +287,21 @@ class Effects:
         paths = (os.path.join(self._line.locator.cwd, place, name) for place in places)
         return ["" if has_hole(path) else path for path in paths]
 
-    def _forget(self, name: str) -> None:
+    def _may_be_unset(self, name: str) -> None:
         self._line.variables.setdefault(name, []).append(Word(UNKNOWN))
+
+
+def _note_exits(invocation: Invocation, where: Whereabouts, simple: Simple) -> None:
+    """Apply `set -e`, or an `exit` after `cd … ||`. With either, the line ends if a `cd` fails."""
+    texts = [word.text for word in invocation.words[1:]]
+    if invocation.name == "exit":
+        if where.unless_failed and not where.depth and not simple.redirects:
+            where.is_reached = True
+            where.change(where.unless_failed, surely=True)
+    elif any(text.startswith("+") or has_hole(text) for text in texts):
+        where.exits_on_error = False
+    elif simple.outermost and where.is_reached and "--" not in texts:
+        where.exits_on_error |= "-e" in invocation.flags or "errexit" in texts
 
 
 def _runs_subscript(text: str) -> bool:

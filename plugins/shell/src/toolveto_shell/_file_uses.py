@@ -68,6 +68,11 @@ def touched(command: Command, wanted: Container[Access]) -> list[Touch]:
     return [touch for touches in found.values() for touch in touches]
 
 
+def touches_of(word: Word, access: Access, command: Command) -> list[Touch]:
+    """The files that one word may stand for, in a command's folders."""
+    return list(_touches(word, access, command))
+
+
 def _named(command: Command, wanted: Container[Access]) -> Iterator[tuple[Word, Access]]:
     for redirect in command.redirects:
         if redirect.names_file:

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 import toolveto
+from toolveto_shell._scratch import Scratch
 from toolveto import Call, Opaque
 from toolveto_shell._globs import Globs, match
 from toolveto_shell._limits import PastLimit
@@ -21,6 +22,9 @@ class PathOp:
     exact: bool = False
     #: Also match the policy's own files, and those that its plugins write.
     policy_files: bool = False
+    #: Do not match what is in a scratch folder.
+    except_scratch: bool = False
+    _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _globs: Globs = attrs.field(init=False, repr=False)
 
     verb = "matches"
@@ -28,6 +32,10 @@ class PathOp:
     @_globs.default
     def _compile(self) -> Globs:
         return Globs(self.value, exact=self.exact, with_policy_files=self.policy_files)
+
+    @_scratch.default
+    def _find_scratch(self) -> Scratch | None:
+        return Scratch(toolveto.policy_files()) if self.except_scratch else None
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         if not isinstance(piece, str):
@@ -44,8 +52,10 @@ class PathOp:
         path = portable(expand_home(from_file_url(text)))
         globs = self._globs.anchored(call, locator.home)
         others = None if path.startswith("/") else call.context.get("other_cwds")
-        if not others:
-            return match(globs, locator.locate(path), permitting)
-        paths = [path, *(f"{absolute(folder)}/{path}" for folder in others)]
-        answers = (match(globs, locator.locate(each), permitting) for each in paths)
+        paths = [path, *(f"{absolute(folder)}/{path}" for folder in others or ())]
+        answers = (
+            match(globs, place, permitting)
+            and not (self._scratch and self._scratch.has_place(place, call, locator))
+            for place in map(locator.locate, paths)
+        )
         return all(answers) if permitting else any(answers)

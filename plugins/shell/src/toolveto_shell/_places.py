@@ -1,11 +1,13 @@
 """Which file a path really names."""
 
 import errno
+import functools
 import os
 import posixpath
 import re
 import stat
 import unicodedata
+from collections.abc import Hashable
 from urllib.parse import unquote
 
 import attrs
@@ -15,11 +17,15 @@ from toolveto_shell._limits import PastLimit
 
 #: A stand-in for a name that is not known. No glob but a wildcard matches it.
 SOME_NAME = "\ufffd"
+#: Marks the stand-in for a name that `mktemp` makes up.
+FRESH_NAME = "\ue003"
 #: No system opens a longer path in one step.
 LONGEST_PATH = 4096
 _LONGEST_NAME = 255
 _TOO_LONG = "a path leads deeper than the system's limit, past which links cannot be followed"
 
+_USUAL_TEMPORARY = ("/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp")
+_MACOS_TEMPORARY = re.compile(r"(/private)?/var/folders/[\w+-]+/[\w+-]+/T(?=/.)", re.ASCII)
 _FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 
 # How far a path exists, with links followed, and the names after that point.
@@ -48,6 +54,10 @@ class Locator:
     def __init__(self, call: Call) -> None:
         self.cwd = absolute(call.cwd or ".")
         self.home = os.environ.get("HOME", "")
+        #: The stand-ins for the names that the call's `mktemp` commands make up.
+        self.fresh: set[str] = set()
+        #: For each policy, the folders that a scratch folder may not hold.
+        self.kept: dict[Hashable, set[str]] = {}
         self._folders: dict[str, _Reached] = {}
         self._entries: dict[str, str | None] = {}
 
@@ -106,6 +116,29 @@ def _follow(path: str) -> str | None:
     except ValueError:
         pass
     return resolve(path).rstrip("/") if is_link else None
+
+
+def temporary_folder() -> str:
+    """The folder in which programs make their temporary files."""
+    named = os.environ.get("TMPDIR" if os.sep == "/" else "TEMP", "")
+    return tidy(portable(named)) if os.path.isabs(named) else _USUAL_TEMPORARY[0]
+
+
+def temporary_folders() -> tuple[str, ...]:
+    """Each spelling of each temporary folder, the longest first."""
+    return _with_usual_ones(temporary_folder())
+
+
+@functools.lru_cache(maxsize=8)
+def _with_usual_ones(named: str) -> tuple[str, ...]:
+    written = {named, *_USUAL_TEMPORARY}
+    return tuple(sorted((written | set(map(resolve, written))) - {"/"}, key=len, reverse=True))
+
+
+def temporary_folder_of(path: str) -> str | None:
+    """The innermost temporary folder that an absolute path is inside."""
+    named = next((each for each in temporary_folders() if path.startswith(f"{each}/")), None)
+    return named or (found[0] if (found := _MACOS_TEMPORARY.match(path)) else None)
 
 
 def from_file_url(text: str) -> str:

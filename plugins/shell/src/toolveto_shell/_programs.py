@@ -123,6 +123,11 @@ class Program:
     passes_status: bool = False
     feeds: bool = False
     remote: bool = False
+    runs_later: bool = False
+    makes_folders: bool = False
+    brings: Literal["copy", "move", "link", "checkout"] | None = None
+    workspace: str | None = None
+    elsewhere: list[str] = attrs.Factory(list)
     shorthands: dict[str, str] = attrs.Factory(dict)
     synonyms: dict[str, str] = attrs.Factory(dict)
     subcommands: dict[str, Program] = attrs.Factory(dict)

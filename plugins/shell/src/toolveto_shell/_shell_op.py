@@ -6,6 +6,7 @@ from typing import Self
 import attrs
 
 import toolveto
+from toolveto_shell._scratch import Scratch
 from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
@@ -28,6 +29,9 @@ class Shell:
     as_written: bool = False
     #: When restricting, the command's output must be able to reach whoever ran the line.
     shown: bool = False
+    #: Do not match a command that works wholly in a scratch folder.
+    except_scratch: bool = False
+    _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
 
     splitter = split_commands
@@ -42,12 +46,18 @@ class Shell:
                 by_program.setdefault(name, []).append(pattern)
         return by_program
 
+    @_scratch.default
+    def _find_scratch(self) -> Scratch | None:
+        return Scratch(toolveto.policy_files()) if self.except_scratch else None
+
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
         answer: bool | Opaque = False
         for name in _names(piece):
             for pattern in self._by_program.get(name, ()):
                 found = self._permits(pattern, piece) if permitting else pattern.found_in(piece)
                 if found and self.shown and not permitting and not is_shown(piece):
+                    return False
+                if found and self._scratch and self._scratch.has_command(piece):
                     return False
                 if found is True:
                     return True

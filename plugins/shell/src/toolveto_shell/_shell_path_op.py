@@ -6,6 +6,7 @@ from typing import Literal, Self
 import attrs
 
 import toolveto
+from toolveto_shell._scratch import Scratch
 from toolveto import Call, Opaque
 from toolveto_shell._bash.words import has_hole
 from toolveto_shell._circumstances import Circumstance, any_holds
@@ -50,6 +51,9 @@ class ShellPath:
     #: A file that one of these globs matches does not count if one of `except_if` holds.
     except_value: tuple[str, ...] = ()
     except_if: tuple[Circumstance, ...] = ()
+    #: Do not match what is in a scratch folder.
+    except_scratch: bool = False
+    _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _globs: Globs = attrs.field(init=False, repr=False)
     _excepted: Globs = attrs.field(init=False, repr=False)
     _uses: frozenset[Access] = attrs.field(init=False, repr=False)
@@ -72,6 +76,10 @@ class ShellPath:
     @_uses.default
     def _list_uses(self) -> frozenset[Access]:
         return frozenset(use for each in self.access for use in _USES[each])
+
+    @_scratch.default
+    def _find_scratch(self) -> Scratch | None:
+        return Scratch(toolveto.policy_files()) if self.except_scratch else None
 
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
         if not permitting and (self._globs, self._uses, piece) in piece.line.cache:
@@ -104,6 +112,8 @@ class ShellPath:
         return answer
 
     def _counts(self, touch: Touch, piece: Command, permitting: bool) -> bool:
+        if self._scratch and self._scratch.has_touch(touch, piece):
+            return False
         if self.only_if and not any_holds(self.only_if, touch, piece):
             return False
         if not any_holds(self.except_if, touch, piece):

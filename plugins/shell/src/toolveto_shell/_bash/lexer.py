@@ -4,7 +4,7 @@ import abc
 import os
 import re
 
-from toolveto_shell._bash.words import FED, FED_VARIABLE, UNKNOWN, Word, expand, hole
+from toolveto_shell._bash.words import FED, FED_VARIABLE, HERE, UNKNOWN, Word, expand, hole
 from toolveto_shell._limits import Budget
 
 #: What a process substitution becomes: a path that is no file of the user's.
@@ -32,6 +32,7 @@ _PRINTS_A_REVISION = re.compile(
     r"git (branch --show-current|merge-base \w[\w/.]* \w[\w/.]*"
     r"|rev-parse (--abbrev-ref |--short )?HEAD)"
 )
+_WITH_DEFAULT = re.compile(r"[A-Za-z_]\w*:-[\w./-]*", re.ASCII)
 _NUMBER = "1"
 
 
@@ -48,12 +49,12 @@ class Lexer(abc.ABC):
         self.at = 0
 
     @abc.abstractmethod
-    def read_substitution(self) -> None:
-        """Read commands from the cursor up to and including their closing parenthesis."""
+    def read_substitution(self) -> str:
+        """Read commands up to and including their closing parenthesis. Returns their output."""
 
     @abc.abstractmethod
-    def read_script(self, text: str) -> None:
-        """Read the commands of a separate text."""
+    def read_script(self, text: str) -> str:
+        """Read the commands of a separate text. Returns a hole for their output."""
 
     @abc.abstractmethod
     def read_expansions(self, text: str) -> Word:
@@ -191,8 +192,8 @@ class Lexer(abc.ABC):
         if char in ("(", "{", "["):
             self.at += 1
         if char == "(":
-            self.read_substitution()
-            return _output_of(source[start + 1 : self.at - 1])
+            output = self.read_substitution()
+            return _output_of(source[start + 1 : self.at - 1], output)
         if char == "{":
             return self._braced()
         if char == "[":
@@ -216,6 +217,8 @@ class Lexer(abc.ABC):
             raise Unreadable("this form of ${…} can run commands")
         if not _ONLY_READS.fullmatch(inside):
             self.note_evaluation(f"${{{inside}}}")
+        if _WITH_DEFAULT.fullmatch(inside):
+            return Word(hole(inside), splits=True)
         name, required, _ = inside.partition(":?")
         return _variable(name if required and name.isidentifier() else "")
 
@@ -225,8 +228,7 @@ class Lexer(abc.ABC):
             raise Unreadable("a backtick is not closed")
         self.at = found.end()
         script = re.sub(rf"\\([$`\\{closer}])|\\\n", r"\1", found[1])
-        self.read_script(script)
-        return _output_of(script)
+        return _output_of(script, self.read_script(script))
 
     def _ansi_c(self) -> Word:
         found = _ANSI_C.match(self.source, self.at)
@@ -246,17 +248,17 @@ def _variable(name: str) -> Word:
     if name == FED_VARIABLE:
         return Word(FED)
     if name == "PWD":
-        return Word(".")
+        return Word(HERE)
     return Word(_NUMBER) if name in ("#", "?", "$", "!") else Word(hole(name), splits=True)
 
 
-def _output_of(script: str) -> Word:
-    if script == "pwd":
-        return Word(".")
+def _output_of(script: str, output: str) -> Word:
+    if script in ("pwd", "pwd -L"):
+        return Word(HERE)
     if _PRINTS_A_REVISION.fullmatch(script):
         return Word(UNKNOWN)  # One word, as if it were quoted.
     # These commands print one word that is no flag or path, so any number can stand for it.
-    return Word(_NUMBER) if _HARMLESS_OUTPUT.fullmatch(script) else Word(UNKNOWN, splits=True)
+    return Word(_NUMBER) if _HARMLESS_OUTPUT.fullmatch(script) else Word(output, splits=True)
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 from toolveto import Opaque
 from toolveto_shell._bash.grammar import COMMAND, Outline
 from toolveto_shell._bash.lexer import PIPE_PATH, Lexer, Unreadable
-from toolveto_shell._bash.words import TOO_MANY, UNKNOWN, TooManyWords, Word
+from toolveto_shell._bash.words import HERE, TOO_MANY, UNKNOWN, TooManyWords, Word, hole
 from toolveto_shell._limits import Budget, PastLimit
 
 MAX_DEPTH = 100
@@ -84,6 +85,18 @@ class Simple:
     repeats: bool = False
     #: Whether it is in no compound command or substitution.
     outermost: bool = False
+    #: Whether it is the head of a `for` loop, whose variable takes each value in turn.
+    is_loop: bool = False
+    #: Whether it may run before, or in the middle of, assignments that come first among the events.
+    runs_early: bool = False
+    #: If it is alone in a substitution, the name of the hole for what it prints.
+    output: str | None = None
+
+
+class Definition(str):
+    """The mark DEFINITION, with the name of the function."""
+
+    name: str
 
 
 #: A command, what could not be read, one of `&&`, `||`, `|`, `&`, `;` and `!`, or a mark below.
@@ -94,6 +107,10 @@ SUBSHELL, SUBSTITUTION = "(", "$("
 GROUP, BRANCH = "{", "if"
 #: The compound command after it is a function's body.
 DEFINITION = "()"
+#: An `else`, an `elif` or a case's pattern. It follows a `;`.
+ALTERNATIVE = "else"
+
+_output_numbers = itertools.count()
 
 
 def read(source: str, work: Budget) -> list[Event]:
@@ -181,7 +198,8 @@ class _Reader(Lexer):
             self._events.append(Opaque("it does not parse", source, fix=_FIX_SYNTAX))
         self.at += closer
 
-    def read_substitution(self) -> None:
+    def read_substitution(self) -> str:
+        first = len(self._events)
         outer = self._heredocs, self._in_substitution
         self._heredocs, self._in_substitution = [], True
         self._nest(1)
@@ -191,11 +209,32 @@ class _Reader(Lexer):
         self._nest(-1)
         self._heredocs, self._in_substitution = outer
         self._may_lose_semicolon &= self._in_substitution
+        return self._output_since(first)
 
-    def read_script(self, text: str) -> None:
+    def read_script(self, text: str) -> str:
+        first = len(self._events)
         self._events.append(SUBSTITUTION)
         self._separate(text).commands(closer=False)
         self._events.append(")")
+        return self._output_since(first)
+
+    def _output_since(self, first: int) -> str:
+        """A hole for what a substitution prints, which has a name if that is one command's output."""
+        before, last = self._events[first + 1 : -2], self._events[-2]
+        if not isinstance(last, Simple):
+            return UNKNOWN
+        depth = 0
+        for event in before:
+            if not depth and event != SUBSTITUTION:
+                return UNKNOWN
+            depth += (event in (SUBSTITUTION, SUBSHELL)) - (event == ")")
+        last.output = f"({next(_output_numbers)})"
+        return hole(last.output)
+
+    def _mark_early(self, first: int) -> None:
+        for event in self._events[first:]:
+            if isinstance(event, Simple):
+                event.runs_early = True
 
     def read_expansions(self, text: str) -> Word:
         return self._separate(text).double_quoted(closer="")
@@ -268,10 +307,10 @@ class _Reader(Lexer):
         elif keyword == "!":
             self._events.append("!")
         elif keyword == "function":
-            self._one_word("a function's name")
+            name = self._one_word("a function's name")[0].text
             self._peek()
             self._accept(_FUNCTION_PARENTHESES)
-            self._define()
+            self._define(name)
         elif keyword == "[[":
             self._test()
             outline.add(COMMAND)
@@ -283,11 +322,15 @@ class _Reader(Lexer):
             step = _NESTING.get(keyword, 0)
             self._nest(step, repeats=keyword in ("while", "until"))
             self._events.append({1: GROUP if keyword == "{" else BRANCH, 0: ";", -1: "}"}[step])
+            if keyword in ("else", "elif"):
+                self._events.append(ALTERNATIVE)
             outline.add(keyword)
 
-    def _define(self) -> None:
+    def _define(self, name: str) -> None:
         self._defining = True
-        self._events.append(DEFINITION)
+        mark = Definition(DEFINITION)
+        mark.name = name
+        self._events.append(mark)
 
     def _for(self, outline: Outline) -> None:
         outermost = len(self._open) == 1
@@ -305,7 +348,7 @@ class _Reader(Lexer):
             values = self._loop_values() if self._accept(_IN) else [Word(UNKNOWN)]
             text = f"for{self.source[start : self.at]}"
             assignments = [(name, value) for value in values or [Word(UNKNOWN)]]
-            self._events.append(Simple(text, assignments=assignments, outermost=outermost))
+            self._events.append(Simple(text, assignments=assignments, repeats=self._open[-2], outermost=outermost, is_loop=True))
         self.at += self._peek() == ";"
         self._operator(";", outline)
 
@@ -346,7 +389,7 @@ class _Reader(Lexer):
             if char not in ("|", ")"):
                 raise Unreadable("a case pattern is not closed")
             self.at += 1
-        self._events.append(";")
+        self._events += [";", ALTERNATIVE]
         outline.add("w)")
 
     def _test(self) -> None:
@@ -377,9 +420,12 @@ class _Reader(Lexer):
                 if char == "{":
                     self.note_evaluation(redirect[0])
             elif not command.words and (assignment := self._accept(_ASSIGNMENT)):
+                first = len(self._events)
                 command.assignments.append(self._assignment(assignment))
+                if len(command.assignments) > 1:
+                    self._mark_early(first)
             elif char == "(" and len(command.words) == 1 and self._accept(_FUNCTION_PARENTHESES):
-                self._define()
+                self._define(command.words[0].text)
                 return
             elif char == "(" and source[self.at - 1] == "=":
                 self._array()
@@ -408,7 +454,7 @@ class _Reader(Lexer):
             self._array()
             return name, Word(UNKNOWN)
         value = self.words() or [Word("")]
-        return name, Word(UNKNOWN) if appends or len(value) > 1 else value[0]
+        return name, Word(UNKNOWN) if appends or subscript or len(value) > 1 else value[0]
 
     def _array(self) -> None:
         self.at += 1
@@ -419,6 +465,9 @@ class _Reader(Lexer):
 
     def _redirect(self, operator: str) -> Redirect:
         if operator not in ("<<", "<<-"):
+            if not self._peek() and not self._in_substitution and operator in ("<", ">"):
+                # As in `ps -p <pid>`. Nothing follows, so every word has been read.
+                return Redirect(operator, Word(UNKNOWN))
             return Redirect(operator, self._one_word("a redirect's target")[0])
         self._peek()
         written = self._accept(_DELIMITER)
@@ -435,7 +484,11 @@ class _Reader(Lexer):
         heredocs, self._heredocs = self._heredocs, []
         for heredoc in heredocs:
             body = "".join(self._heredoc_lines(heredoc))
-            heredoc.redirect.target = self.read_expansions(body) if heredoc.expands else Word(body)
+            if heredoc.expands:
+                first = len(self._events)
+                body = self.read_expansions(body).text.replace(HERE, ".")
+                self._mark_early(first)
+            heredoc.redirect.target = Word(body)
 
     def _heredoc_lines(self, heredoc: _Heredoc) -> list[str]:
         next_line = _JOINED_LINE if heredoc.expands else _LINE

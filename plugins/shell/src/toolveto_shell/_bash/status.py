@@ -10,6 +10,7 @@ import attrs
 
 from toolveto import Opaque
 from toolveto_shell._bash.reader import (
+    ALTERNATIVE,
     BRANCH,
     DEFINITION,
     GROUP,
@@ -85,7 +86,7 @@ def _nested(events: Sequence[Event]) -> list[_Part]:
             closed = opened.pop()
             if closed.mark != SUBSTITUTION:
                 opened[-1].parts.append(closed)
-        elif not isinstance(event, Opaque):
+        elif not isinstance(event, Opaque) and event != ALTERNATIVE:
             opened[-1].parts.append(event)
     return opened[0].parts
 

@@ -34,6 +34,14 @@ FED_VARIABLE = "fed__item"
 FED = hole(FED_VARIABLE)
 #: Stands for more values or folders than can be listed. A path that depends on it is past a limit.
 TOO_MANY = hole("too many")
+#: The folder that the command is in, until `Variables` fills it in.
+HERE = hole("PWD")
+#: A folder that a tool names, as `go env GOPATH` does.
+FOUND_FOLDER = hole("found:folder")
+#: The folder of a program that `which` finds. If it finds none, the whole word is missing.
+FOUND_PROGRAM = hole("found:program")
+#: The commands with which a tool sets up a shell, as `pyenv init -` prints them.
+SHELL_SETUP = hole("found:setup")
 
 
 class TooManyWords(PastLimit):
