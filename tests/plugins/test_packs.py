@@ -81,7 +81,7 @@ ASKED = cases(
     '¦ git clean -n "$d" ¦ git clean -fe --help ¦ git clean -f --end-of-options a -n',
     force_push="git push -f ¦ git push origin +main ¦ git push --force-with-lease ¦ git push a :b "
     "¦ dotenv git -- push -f",
-    delete_outside_project="rm -rf ../other ¦ rm -r /tmp/a ¦ rm -rf .git ¦ rm -rf . "
+    delete_outside_project="rm -rf ../other ¦ rm -r /srv/a ¦ rm -rf .git ¦ rm -rf . "
     '¦ rm -rf "$dir" ¦ find /var/log -name a -delete ¦ find ../other -exec rm -r {} + '
     '¦ find . -mindepth 1 -delete ¦ a && d=b; rm -rf "$d/" ¦ d=b | a; rm -rf "$d/" '
     '¦ rm -rf "$d/"; d=b ¦ d=b; read d; rm -rf "$d" ¦ find /tmp -name a | xargs rm',

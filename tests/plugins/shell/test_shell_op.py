@@ -152,7 +152,7 @@ def test_data_and_other_commands_are_allowed(guard, command):
     [
         *lines(r"""
     $TOOL -rf x
-    $(which rm) -rf x
+    $(cat name) -rf x
     /bin/r? -rf x
     rm $flags x
     rm -r"$more" x

@@ -11,15 +11,24 @@ from toolveto_shell._bash.lexer import PIPE_PATH
 from toolveto_shell._bash.reader import (
     ALTERNATIVE,
     BRANCH,
-    Definition,
     GROUP,
     SUBSHELL,
     SUBSTITUTION,
+    Definition,
     Redirect,
     Simple,
     read,
 )
-from toolveto_shell._bash.words import FOUND_FOLDER, FOUND_PROGRAM, SHELL_SETUP, FED_VARIABLE, UNKNOWN, Word, has_hole, split_holes
+from toolveto_shell._bash.words import (
+    FED_VARIABLE,
+    FOUND_FOLDER,
+    FOUND_PROGRAM,
+    SHELL_SETUP,
+    UNKNOWN,
+    Word,
+    has_hole,
+    split_holes,
+)
 from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse

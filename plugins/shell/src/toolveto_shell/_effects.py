@@ -246,7 +246,9 @@ class Effects:
             return True  # If the shell is in a folder at all, that folder has a parent.
         return self._folders_stand and all(map(os.path.isdir, self._paths(arrived, "")))
 
-    def _set_variables(self, invocation: Invocation, where: Whereabouts, is_direct: bool) -> Opaque | None:
+    def _set_variables(
+        self, invocation: Invocation, where: Whereabouts, is_direct: bool
+    ) -> Opaque | None:
         words = [each.word for each in invocation.operands] + [v for _, v in invocation.values]
         texts = [word.text for word in words]
         if any(map(_runs_subscript, texts)):
@@ -259,7 +261,12 @@ class Effects:
         if name in (*_DECLARES, *_SETS_ITS_OPERANDS):
             for text in texts:
                 variable, equals, value = text.partition("=")
-                if name in ("export", "declare") and is_direct and value and variable.isidentifier():
+                if (
+                    name in ("export", "declare")
+                    and is_direct
+                    and value
+                    and variable.isidentifier()
+                ):
                     self.variables.assign(variable, Word(value), is_reached=where.is_reached)
                 elif name == "export" and not equals and variable.isidentifier():
                     self._line.variables.setdefault(variable, [Word(UNKNOWN)])

@@ -5,11 +5,11 @@ from typing import Any
 import attrs
 
 import toolveto
-from toolveto_shell._scratch import Scratch
 from toolveto import Call, Opaque
 from toolveto_shell._globs import Globs, match
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import Locator, absolute, expand_home, from_file_url, portable
+from toolveto_shell._scratch import Scratch
 
 
 @toolveto.op("path")

@@ -6,7 +6,6 @@ from typing import Literal, Self
 import attrs
 
 import toolveto
-from toolveto_shell._scratch import Scratch
 from toolveto import Call, Opaque
 from toolveto_shell._bash.words import has_hole
 from toolveto_shell._circumstances import Circumstance, any_holds
@@ -17,6 +16,7 @@ from toolveto_shell._globs import Globs, match
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import SOME_NAME
 from toolveto_shell._programs import Access
+from toolveto_shell._scratch import Scratch
 from toolveto_shell._success import why_unproved
 
 _USES: dict[str, tuple[Access, ...]] = {

@@ -180,7 +180,7 @@ class Variables:
         here = self._here(simple, folders) or UNKNOWN if " " in word.text else "."
         values = self._values_in(word, simple, here)
         if word.splits and len(values) == 1 and word.text == hole(*values):
-            fields = _FIELD.findall(*values.values())
+            fields = _FIELD.findall(_joined(word.text, values))
             if "(" not in "".join(fields):  # It could be an extglob.
                 return [Word(f, has_hole(f), f if glob.has_magic(f) else None) for f in fields]
         if word.splits:
@@ -232,7 +232,7 @@ class Variables:
         return value or default
 
     def _inherited(self, name: str) -> str | None:
-        """The value of one of the few variables that are taken as given, unless the line sets it."""
+        """The value of a variable that is taken as given, unless the line sets it."""
         if name not in ("TMPDIR", "RANDOM") or self._has_lost_track or self._is_child:
             return None
         if name in self._line.assigned:

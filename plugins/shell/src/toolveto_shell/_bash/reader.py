@@ -219,7 +219,7 @@ class _Reader(Lexer):
         return self._output_since(first)
 
     def _output_since(self, first: int) -> str:
-        """A hole for what a substitution prints, which has a name if that is one command's output."""
+        """A hole for what a substitution prints, with a name if that is one command's output."""
         before, last = self._events[first + 1 : -2], self._events[-2]
         if not isinstance(last, Simple):
             return UNKNOWN
@@ -348,7 +348,15 @@ class _Reader(Lexer):
             values = self._loop_values() if self._accept(_IN) else [Word(UNKNOWN)]
             text = f"for{self.source[start : self.at]}"
             assignments = [(name, value) for value in values or [Word(UNKNOWN)]]
-            self._events.append(Simple(text, assignments=assignments, repeats=self._open[-2], outermost=outermost, is_loop=True))
+            self._events.append(
+                Simple(
+                    text,
+                    assignments=assignments,
+                    repeats=self._open[-2],
+                    outermost=outermost,
+                    is_loop=True,
+                )
+            )
         self.at += self._peek() == ";"
         self._operator(";", outline)
 
