@@ -1,7 +1,10 @@
 """`coding-agent` on git, env files, credentials and deploys.
 
-Every command is text to classify, and none is run. The cases are model-labelled.
+Every command is text to classify, and only an alias for `echo` is run.
+The cases are model-labelled.
 """
+
+import subprocess
 
 import pytest
 
@@ -191,7 +194,8 @@ ALLOWED = """
     git reset --hard -h
     git rm -n -f a
     git reflog expire --dry-run --all
-    git prune -n
+    git prune -n; git mv -nf a b; mkfs.ext4 --help; npm unpublish --dry-run x
+    docker compose down -v --dry-run; pulumi destroy --preview-only
     git gc
     git rebase --abort
     git branch -M main
@@ -262,6 +266,14 @@ def test_a_file_tool_asks_before_writing_a_startup_file_through_its_link(project
 def test_disabling_the_rule_on_credential_files_still_opens_them_to_reading(project):
     guard = guard_of(include=["toolveto:coding-agent"], disable=["credential-files-in-shell"])
     assert guard.check(Call("bash", {"command": "cat api/.env"}, cwd=project)).verdict == "allow"
+
+
+def test_an_alias_gets_the_words_that_real_git_gives_it(project):
+    words = ["git", "-c", "Alias.Say=!echo a", "say", "b"]
+    printed = subprocess.run(words, cwd=project, capture_output=True, text=True, check=True).stdout
+    guard = guard_of(rule("denylist", where("command", "shell", f"echo {printed.strip()}")))
+    for last, expected in [("b", "deny"), ("c", "allow")]:
+        assert guard.check(Call("bash", {"command": [*words[:-1], last]})).verdict == expected
 
 
 def test_half_an_exception_is_refused():

@@ -28,7 +28,7 @@ def _is_checkout(touch: Touch, command: Command) -> bool:
     """Whether it is a git checkout, is directly above one, or is in a checkout's `.git`."""
     for path in touch.place.real:
         checkout, found, _ = f"{path}/".partition("/.git/")
-        if os.path.lexists(f"{checkout if found else path}/.git"):
+        if os.path.lexists(f"{checkout if found else path}/.git") or (found and _is_first(command)):
             return True
         try:
             with os.scandir(path) as entries:
@@ -37,6 +37,14 @@ def _is_checkout(touch: Touch, command: Command) -> bool:
                     return True
         except (OSError, ValueError):
             pass  # What is no folder, or cannot be listed, cannot be emptied either.
+    return False
+
+
+def _is_first(command: Command) -> bool:
+    """Whether only `cd` comes before it, so that nothing it names can be the line's own work."""
+    for piece in command.line.pieces:
+        if not (isinstance(piece, Command) and piece.chain and piece.chain[-1].name == "cd"):
+            return piece is command
     return False
 
 

@@ -28,7 +28,6 @@ TOO_MANY_FOLDERS = (
 _MOST_PATHS = 250_000
 _TOO_MANY_PATHS = f"its words and wildcards reach past the limit of {_MOST_PATHS:,} paths"
 
-_FILTERS = ("grep", "head", "sort", "tail")
 _OPERATORS = ("(", ")", "!", ",")
 _NEGATIONS = ("-not", "-prune")
 # With only these options, `find` takes in everything under its starting points.
@@ -230,7 +229,7 @@ def _upstream_find(command: Command, work: Budget) -> Invocation | None:
             return invocation
         # With a file of its own to read, or -o, a filter's output is not some of its input.
         has_own_input = len(invocation.arguments) > invocation.facts.script_operand
-        if invocation.name not in _FILTERS or has_own_input or "-o" in invocation.flags:
+        if not invocation.facts.filters or has_own_input or "-o" in invocation.flags:
             return None
         source = source.upstream
     return None

@@ -9,8 +9,6 @@ from toolveto_shell._command import Command
 from toolveto_shell._invocation import Invocation
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin")
-# `python3.12` is Python, but `ls2` is some other program.
-_VERSIONED = ("python", "pip", "node", "perl", "ruby", "php")
 # Any other variable might make some program load or run something else.
 _HARMLESS_VARIABLE = re.compile(
     r"TZ|LANG|LANGUAGE|LC_[A-Z]+|TERM|COLUMNS|LINES|CI|DEBUG|VERBOSE|NO_COLOR|FORCE_COLOR|CLICOLOR"
@@ -23,7 +21,7 @@ def is_only_itself(call: Invocation) -> bool:
     """Whether the name surely means the system's program, and not a file such as `./ls`."""
     folder, slash, name = call.written.rpartition("/")
     is_named = name == call.name or name in call.program.also
-    is_named = is_named or (name.rstrip("0123456789.") == call.name in _VERSIONED)
+    is_named = is_named or (call.program.versioned and name.rstrip("0123456789.") == call.name)
     return is_named and (not slash or folder in _SYSTEM_FOLDERS)
 
 

@@ -122,6 +122,8 @@ class Program:
     transparent: bool = False
     passes_status: bool = False
     feeds: bool = False
+    filters: bool = False
+    versioned: bool = False
     remote: bool = False
     runs_later: bool = False
     makes_folders: bool = False

@@ -50,6 +50,7 @@ class ShellPath:
     only_if: tuple[Circumstance, ...] = ()
     #: A file that one of these globs matches does not count if one of `except_if` holds.
     except_value: tuple[str, ...] = ()
+    #: The circumstances in which a file of `except_value` does not count.
     except_if: tuple[Circumstance, ...] = ()
     #: Do not match what is in a scratch folder.
     except_scratch: bool = False
