@@ -116,6 +116,9 @@ psql <<'EOF'⏎SELECT 'DROP TABLE ' || tablename FROM pg_tables \gexec⏎EOF
 psql -c 'DO $$ BEGIN DROP TABLE users; END $$'
 echo 'DROP SCHEMA public CASCADE;' | psql
 cat <<EOF | docker exec -i db psql -U postgres⏎TRUNCATE users;⏎EOF
+psql -c "$(cat <<'EOF'⏎DROP TABLE users;⏎EOF⏎)"
+q=$(cat <<EOF⏎TRUNCATE users;⏎EOF⏎); psql -c "$q"
+psql -f <(echo 'DROP TABLE users')
 sudo -u postgres psql <<< 'drop database app'
 ssh db "psql -c 'DROP TABLE users'"
 docker run --rm postgres psql -h db -c 'DROP TABLE users'
@@ -180,6 +183,7 @@ sqlite3 app.db 'DELETE FROM users WHERE id = 7'
 psql -c 'SELECT 1'
 psql -c "DELETE FROM users WHERE id = $id"
 psql -c "$query"
+psql -c "$(cat query.sql)"
 psql $URL -f schema.sql
 gunzip -c a.gz | psql
 psql -c '\d+ users' -c '\h DROP TABLE'
@@ -307,7 +311,7 @@ def test_the_parser_loads_only_for_a_line_with_sql():
         guard = toolveto.Guard.from_file("toolveto:coding-agent")
         for command in ("ls", "redis-cli ping", "psql -l", "psql -c 'SELECT 1'"):
             guard.check(toolveto.Call("bash", {"command": command}))
-            print("sqlglot" in sys.modules)
+            print(not {"sqlglot", "toolveto_sql"}.isdisjoint(sys.modules))
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert done.stdout.split() == [b"False", b"False", b"False", b"True"], done.stderr

@@ -9,9 +9,11 @@ import attrs
 
 from toolveto import Opaque
 from toolveto_shell import _given_code as given_code
+from toolveto_shell._bash.lexer import PIPE_PATH
+from toolveto_shell._bash.reader import SUBSTITUTION, Simple
 from toolveto_shell._bash.words import UNKNOWN, has_hole, split_holes
 from toolveto_shell._command import Command
-from toolveto_shell._invocation import Invocation
+from toolveto_shell._invocation import Invocation, parse
 from toolveto_shell._launchers import SQL_LANGUAGES, launched_tools
 from toolveto_shell._pattern import Wanted, compile_value
 from toolveto_shell._permission import has_plain_surroundings, is_only_itself, is_transparent
@@ -97,6 +99,9 @@ def sql_given(command: Command) -> Iterator[GivenSql | Opaque]:
         if any(flag.role == "read" for flag, _ in call.values):
             yield _IN_A_FILE
         texts = _code(call, command)
+        is_piped_file = any(value.text == PIPE_PATH for _, value in call.values)
+        if is_piped_file or any(_is_one_hole(text) for text in texts):
+            texts += _substituted_texts(command)
         in_memory = _is_in_memory(call, texts)
         for written in texts:
             for text in _filled_in(written, command):
@@ -108,6 +113,25 @@ def sql_given(command: Command) -> Iterator[GivenSql | Opaque]:
                 if found.unknown_command:
                     name = found.unknown_command.split()[0][:40]
                     yield Opaque(f"the client's own {name} may do anything", fix="Leave it out.")
+
+
+def _is_one_hole(text: str) -> bool:
+    return has_hole(text) and not "".join(split_holes(text)[::2]).strip()
+
+
+def _substituted_texts(command: Command) -> Iterator[str]:
+    """What its script's literal substitutions print, as `$(cat <<EOF …)` does. Any may be its SQL.
+
+    They go to the script's first client with unknown SQL alone, which keeps the work linear.
+    """
+    script, line = command.script, command.line
+    if script is None or line.cache.setdefault((GivenSql, script), command) is not command:
+        return
+    for before, simple in itertools.pairwise(script.events):
+        if before == SUBSTITUTION and isinstance(simple, Simple) and simple.words:
+            chain, redirects = (parse(simple.words),), tuple(simple.redirects)
+            printer = Command(line, simple.text, chain, redirects=redirects, fills_pipe=True)
+            yield given_code.in_input(Command(line, "", upstream=printer), line.paths) or UNKNOWN
 
 
 def _is_in_memory(call: Invocation, texts: list[str]) -> bool:

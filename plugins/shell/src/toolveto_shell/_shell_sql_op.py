@@ -13,6 +13,7 @@ from toolveto_shell._invocation import Invocation
 from toolveto_shell._launchers import is_database_tool, launched_tools
 
 _WIPE = "wipe"
+_CLASSES = frozenset({"read", "write", "destructive"})
 
 
 @toolveto.op("shell_sql")
@@ -41,7 +42,10 @@ class ShellSql:
         return not {_WIPE, "write"}.isdisjoint(map(str.lower, self.value))
 
     def __attrs_post_init__(self) -> None:
-        if self._classes:  # A missing plugin or a wrong value shows when the policy loads.
+        # A missing plugin or a wrong value must show when the policy loads. Otherwise the plugin
+        # is imported when a line has SQL, since a hook loads the default pack for each call.
+        is_sure = _CLASSES.issuperset(self._classes) and not self.functions
+        if self._classes and not (is_sure and "sql" in toolveto.catalog.ops.names()):
             self._sql_op(None, in_memory=False)
 
     def _sql_op(self, dialect: str | None, *, in_memory: bool) -> Any:
