@@ -30,3 +30,11 @@ def test_only_the_programs_that_are_named_are_read():
     assert described.usual_name("gsed") == "sed"
     assert described.program("rm").by_name["-r"].names == ("-r", "-R", "--recursive")
     assert list(described._programs) == ["rm"]
+
+
+def test_the_built_in_tables_pass_the_checks_that_another_packages_must():
+    described = programs._Described()
+    for name in list(described._unread):
+        unchecked = described.program(name), described.idling(name)
+        described._structure(name)
+        assert (described.program(name), described.idling(name)) == unchecked

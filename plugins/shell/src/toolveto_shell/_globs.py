@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import time
@@ -24,6 +25,8 @@ from toolveto_shell._places import (
 # A glob's own folders may be links. They are resolved again after this long.
 _ANCHOR_SECONDS = 1.0
 _MOST_PROJECTS = 256
+# Rules for different tools often list the same globs.
+_MOST_SHARED_GLOBS = 1024
 
 _TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]/]*\]|\\?.", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[\\]")
@@ -38,7 +41,6 @@ class _Glob:
     anchor: str | None
     #: The pattern for what follows the anchor.
     rest: Regex
-    rest_in_any_case: Regex
     #: A word that every match has in it, in lower case.
     clue: str
     #: Whether it has a slash in the middle, which ties it to the project's folder.
@@ -46,7 +48,12 @@ class _Glob:
     #: The patterns for one name each that follow the anchor.
     names: tuple[str, ...]
 
+    @functools.cached_property
+    def rest_in_any_case(self) -> Regex:
+        return Regex(f"(?i){self.rest.pattern}")
+
     @staticmethod
+    @functools.lru_cache(_MOST_SHARED_GLOBS)
     def parse(value: str, exact: bool) -> _Glob:
         negated = value.startswith("!")
         text = portable(value[negated:])
@@ -67,9 +74,7 @@ class _Glob:
         pattern = f"(?s){'^' if anchor else ''}{pattern}{'$' if exact else '(/|$)'}"
         words = re.split(r"\[[^/]*\]|[*?\\/]", "/".join(names))
         clue = fold_case(max(words, key=len))
-        return _Glob(
-            negated, anchor, Regex(pattern), Regex(f"(?i){pattern}"), clue, rooted, tuple(names)
-        )
+        return _Glob(negated, anchor, Regex(pattern), clue, rooted, tuple(names))
 
 
 def _translate(name: str, *, last: bool) -> str:

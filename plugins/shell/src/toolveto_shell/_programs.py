@@ -215,7 +215,11 @@ class _Described:
                 for path, tables in itertools.groupby(self._unread.get(name, ()), itemgetter(0)):
                     with _blaming(path):
                         self._add(tomllib.loads("".join(text for _, text in tables)))
-                self._structure(name)
+                # A test checks the built-in tables, which spares each process generating a checker.
+                if name in self._tree:
+                    self._programs[name] = _unchecked(self._tree[name])
+                if name in self._idle_tree:
+                    self._idlings[name] = Idling(**self._idle_tree[name])
                 self._unread.pop(name, None)
 
     def _extend(self, tables: dict[str, Any]) -> None:
@@ -263,6 +267,12 @@ def find(name: str) -> tuple[str, Program]:
         usual = None if usual in _BUILTINS else usual
     program = described.program(usual) if usual else None
     return (usual, program) if usual and program else (name, UNKNOWN_PROGRAM)
+
+
+def _unchecked(table: dict[str, Any]) -> Program:
+    inner = table.get("subcommands", {})
+    table = table | {"subcommands": {name: _unchecked(each) for name, each in inner.items()}}
+    return Program(**table)
 
 
 def _names(programs: dict[str, Program]) -> dict[str, str]:
