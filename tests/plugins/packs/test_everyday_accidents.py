@@ -39,6 +39,7 @@ STOPPED = {
     """,
     "delete-by-wildcard": """
         rm /srv/Documents/*
+        rm -f /tmp/*
         cd /srv/photos && rm -f *.jpg
     """,
     "wipe-root-or-home": """
@@ -183,7 +184,7 @@ ALLOWED = """
     rm -rf node_modules build api widgets/out
     git clone a template && rm -rf template/.git
     rm /srv/Documents/a.txt *.o
-    rm -f /tmp/*.log
+    rm -f /tmp/demo/*.log
     parallel gzip ::: a b
     parallel ::: 'make a' 'make b'
     git -c alias.s=status -c core.pager=cat s
