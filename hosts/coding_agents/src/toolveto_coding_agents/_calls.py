@@ -39,6 +39,8 @@ class CallBuilder:
         alias_readings = [use.aliases]
         if event.other_cwds:
             context["other_cwds"] = list(event.other_cwds)
+        if use.tool == "bash" and (shells := self.agent.shells(event)) != ("bash",):
+            context["shell"] = list(shells) if shells[1:] else shells[0]
         if event.mcp_names:
             server, _, name = use.tool.partition(":")
             known = event.mcp_facts

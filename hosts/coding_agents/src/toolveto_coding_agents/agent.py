@@ -5,6 +5,7 @@ nothing but this one and the standard library, so that a call is refused even wi
 """
 
 import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -131,6 +132,8 @@ class CodingAgent(ABC):
 
     #: The portable name of each of its tools. "patch" is for one that takes an `apply_patch` text.
     tools: ClassVar[Mapping[str, str]]
+    #: The shells that may run its commands on Windows. A command must pass in each of them.
+    windows_shells: ClassVar[tuple[str, ...]] = ("powershell", "bash")
     #: For each portable argument, the keys under which its tools may send it.
     arguments: ClassVar[Spellings] = {
         "command": ("command", "cmd"),
@@ -237,6 +240,12 @@ class CodingAgent(ABC):
         if tool == "patch":
             return uses_of_patch(event, self.arguments)
         return uses_as(event, tool, self.arguments)
+
+    def shells(self, event: Event) -> tuple[str, ...]:
+        """The shells that may run an event's command: `bash`, `powershell` or `cmd`."""
+        if event.tool.lower() == "powershell":
+            return ("powershell",)
+        return self.windows_shells if sys.platform == "win32" else ("bash",)
 
     def own_input(self, event: Event, use: ToolUse, rewritten: Mapping[str, Any]) -> Json:
         """The input with which its tool would do what a rule's rewritten arguments say."""

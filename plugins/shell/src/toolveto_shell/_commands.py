@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from toolveto import Call, Opaque
+from toolveto_shell import _dialects as dialects
 from toolveto_shell import _given_code as given_code
 from toolveto_shell._bash.lexer import PIPE_PATH
 from toolveto_shell._bash.reader import (
@@ -17,7 +18,6 @@ from toolveto_shell._bash.reader import (
     Definition,
     Redirect,
     Simple,
-    read,
 )
 from toolveto_shell._bash.words import (
     FED_VARIABLE,
@@ -31,7 +31,7 @@ from toolveto_shell._bash.words import (
 )
 from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
-from toolveto_shell._invocation import parse
+from toolveto_shell._invocation import parse, parse_spelling
 from toolveto_shell._limits import Budget, PastLimit
 from toolveto_shell._variables import ValueChanged, Variables
 from toolveto_shell.languages import Calls, Code, RunsCode, RunsProgram, UsesFile
@@ -68,11 +68,11 @@ class _Splitter:
 
     def __call__(self, value: Any, call: Call) -> list[Command | Opaque]:
         try:
-            return self._split(value, _Analysis(Line(call), in_loops=True))
+            return self._split(value, call, _Analysis(Line(call), in_loops=True))
         except ValueChanged:
-            return self._split(value, _Analysis(Line(call), in_loops=False))
+            return self._split(value, call, _Analysis(Line(call), in_loops=False))
 
-    def _split(self, value: Any, analysis: "_Analysis") -> list[Command | Opaque]:
+    def _split(self, value: Any, call: Call, analysis: "_Analysis") -> list[Command | Opaque]:
         items = value if isinstance(value, (list, tuple)) else [value]
         # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
         lines = len(items)
@@ -81,7 +81,8 @@ class _Splitter:
         for position, item in enumerate(items):
             if isinstance(item, str):
                 try:
-                    analysis.add(item, may_skip=lines > 1 and position < lines)
+                    grammars = dialects.of_call(call) if position < lines else dialects.BASH
+                    analysis.add(item, grammars, may_skip=lines > 1 and position < lines)
                 except PastLimit as limit:
                     return [limit.opaque(item[:MAX_LINE_BYTES])]
             elif item is not None:
@@ -105,24 +106,30 @@ class _Analysis:
         self._spend = self._work.spend
         self._code_depth = 0
 
-    def add(self, source: str, *, may_skip: bool) -> None:
+    def add(self, source: str, grammars: tuple[str, ...], *, may_skip: bool) -> None:
         if len(source if source.isascii() else source.encode(errors="replace")) > MAX_LINE_BYTES:
             raise PastLimit("it is longer than the limit of 1 MiB")
         self._work.left += _WORK_PER_CHARACTER * len(source)
-        self._script(source, Command(self._line, source, may_skip=may_skip), Whereabouts())
+        self._script(
+            source, Command(self._line, source, may_skip=may_skip), Whereabouts(), grammars
+        )
 
     def _opaque(self, doubt: Opaque | None, text: str) -> None:
         if doubt:
             self.pieces.append(Opaque(doubt.why, text, fix=doubt.fix))
 
-    def _script(self, source: str, outer: Command, where: Whereabouts) -> None:
+    def _script(
+        self, source: str, outer: Command, where: Whereabouts, grammars: tuple[str, ...]
+    ) -> None:
         self._spend(len(source))
         shells = [where]
         # What feeds each open compound command, and what feeds the next simple one.
         inputs = [outer.upstream]
         upstream = last = outer.upstream
         repeating: list[tuple[Command, Whereabouts]] = []
-        script = Script(read(source, self._work), outer)
+        script = Script(
+            dialects.read(source, self._work, grammars, may_guess=not outer.chain), outer
+        )
         effects, is_function = self._effects, False
         outer_variables = effects.variables
         runner = outer.chain[-1] if outer.chain else None
@@ -200,6 +207,8 @@ class _Analysis:
             within=outer.within,
         )
         if simple.words:
+            if simple.spellings:
+                command.chain += tuple(map(parse_spelling, simple.spellings))
             self._run(simple.words, command, where, simple)
             self._last_output = self._line.outputs.get(simple.output or "")
             return
@@ -295,8 +304,8 @@ class _Analysis:
         where = Whereabouts.at(inner.folders)
         if isinstance(step, RunsProgram):
             self._run([Word(text) for text in step.words], inner, where, simple)
-        elif isinstance(step, RunsCode) and step.language == "bash":
-            self._text_as_script([Word(step.text)], inner, where)
+        elif isinstance(step, RunsCode) and step.language in dialects.BASH + dialects.WINDOWS:
+            self._text_as_script([Word(step.text)], inner, where, step.language)
         elif isinstance(step, RunsCode):
             self._read_code(
                 Code(step.language, step.text), attrs.evolve(host, folders=inner.folders), simple
@@ -399,7 +408,11 @@ class _Analysis:
         ):
             self._opaque(_GIVEN_PROGRAM, command.text)
 
-    def _text_as_script(self, words: list[Word], command: Command, where: Whereabouts) -> None:
+    def _text_as_script(
+        self, words: list[Word], command: Command, where: Whereabouts, grammar: str | None = None
+    ) -> None:
+        if command.chain and command.chain[-1].facts.runs == "shell":
+            grammar = grammar or command.chain[-1].facts.language
         parts = split_holes(" ".join(word.text for word in words))
         is_computed = any(name != FED_VARIABLE for name in parts[1::2])
         if is_computed:
@@ -411,7 +424,7 @@ class _Analysis:
         # The script of `eval` shares its shell, in which it may be skipped as a whole.
         is_shared = command.chain and command.chain[-1].name in _RUNS_IN_THIS_SHELL
         where.depth += bool(is_shared)
-        self._script(stand_in.join(parts[::2]), outer, where)
+        self._script(stand_in.join(parts[::2]), outer, where, (grammar or "bash",))
         where.depth -= bool(is_shared)
         where.succeeds = False
 

@@ -24,7 +24,15 @@ from toolveto_shell._bash.words import (
 from toolveto_shell._command import TOO_MANY_FOLDERS, Command, Line, found_by, roots
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._limits import PastLimit
-from toolveto_shell._places import LONGEST_PATH, SOME_NAME, Place, expand_home, from_file_url
+from toolveto_shell._places import (
+    LONGEST_PATH,
+    SOME_NAME,
+    Place,
+    expand_home,
+    from_drive,
+    from_file_url,
+    is_on_drive,
+)
 from toolveto_shell._programs import UNKNOWN_PROGRAM, Access
 
 #: A guess can only restrict. A partial path has a stand-in for what is not known.
@@ -209,7 +217,9 @@ def _readings(word: Word, command: Command) -> Iterator[tuple[str, str | None, C
     if is_pattern and (stem := _WILDCARDS.sub("", text)) != text:
         # `.env*` takes in `.env`, and `/*` is as good as `/`, whatever is there just now.
         yield stem or ".", None, "guess"
-    if " " not in text and _INNER_PATH.search(text):
+    if text[1:3] in (":/", ":\\"):  # Git Bash takes such a path as it is.
+        yield from_drive(text), None, "sure"
+    elif " " not in text and _INNER_PATH.search(text, 3 * is_on_drive(text)):
         parts = [part for part in _INNER_PATH.split(text) if part and not has_hole(part)]
         yield from ((expand_home(part), None, "guess") for part in dict.fromkeys(parts))
 

@@ -16,6 +16,7 @@ from toolveto_shell._places import (
     Place,
     absolute,
     fold_case,
+    from_drive,
     ignores_case,
     portable,
     resolve,
@@ -56,7 +57,7 @@ class _Glob:
     @functools.lru_cache(_MOST_SHARED_GLOBS)
     def parse(value: str, exact: bool) -> _Glob:
         negated = value.startswith("!")
-        text = portable(value[negated:])
+        text = from_drive(portable(value[negated:]))
         if not text.strip() or "\0" in text:
             raise ValueError("a path cannot be empty. Remove it.")
         if re.match(r"!?\$", value) or re.search(r"\{.*,.*\}", text):
@@ -162,7 +163,7 @@ class Globs:
 
     def _anchor(self, root: str) -> _Anchored:
         def spellings(path: str) -> tuple[str, ...]:
-            written = tidy(os.path.join(root, portable(os.path.expanduser(path))))
+            written = tidy(os.path.join(root, from_drive(portable(os.path.expanduser(path)))))
             return tuple(dict.fromkeys(each.rstrip("/") for each in (written, resolve(written))))
 
         files = [portable(str(file)) for file in self._files]

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 import attrs
 
 from toolveto_shell import _programs as programs
+from toolveto_shell._bash.reader import Spelling
 from toolveto_shell._bash.words import UNKNOWN, Word, has_hole
+from toolveto_shell._dialects import in_usual_form
 from toolveto_shell._programs import Flag, Program
 
 _TURNED_OFF = re.compile(r"f|false|n|no|none|null|off|[-+]?[0.]*", re.IGNORECASE)
@@ -56,6 +58,8 @@ class Invocation:
     maybe_flags: bool = False
     #: The commands that it runs.
     runs: list[list[Word]] = attrs.Factory(list)
+    #: Whether it is only another form of the command after it.
+    is_spelling: bool = False
 
     @property
     def arguments(self) -> list[Operand]:
@@ -69,6 +73,8 @@ def parse(words: list[Word]) -> Invocation:
     """Read a command whose first word is not computed."""
     written = words[0].text
     name, program = programs.find(written.rpartition("/")[2])
+    if program.runs == "shell" and program.language:
+        words = in_usual_form(words, program.language)
     call = Invocation(name, program, program, written, words)
     if len(words) > 1:
         _Parser(call, words).run()
@@ -80,6 +86,18 @@ def parse(words: list[Word]) -> Invocation:
         call.values += _scripts_in_settings(call)
     if call.facts.scripts_after and call.runs:
         call.runs = _listed_scripts(call.runs[0], call.facts.scripts_after) or call.runs
+    return call
+
+
+def parse_spelling(spelling: Spelling) -> Invocation:
+    """Read another form of a command. It stands before the command, as a wrapper would."""
+    written = spelling.words[0].text
+    facts = Program(
+        operands="data", transparent=spelling.is_exact, passes_status=spelling.passes_status
+    )
+    name = programs.find(written.rpartition("/")[2])[0]
+    call = Invocation(name, facts, facts, written, spelling.words, is_spelling=True)
+    _Parser(call, spelling.words).run()
     return call
 
 

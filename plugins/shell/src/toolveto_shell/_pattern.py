@@ -214,10 +214,14 @@ class Pattern:
         )
 
     def permits(self, command: Command, exact: bool) -> bool:
-        if not command.chain or not self.chain[-1].permits(command.chain[-1], exact):
+        chain = command.chain
+        # A value may name the cmdlet that a command was translated from.
+        while chain and not self.chain[-1].permits(chain[-1], exact):
+            chain = chain[:-1] if len(chain) > 1 and chain[-2].is_spelling else ()
+        if not chain:
             return False
         wrappers = list(self.chain[:-1])
-        for call in command.chain[:-1]:
+        for call in chain[:-1]:
             if wrappers and wrappers[0].permits(call, False):
                 del wrappers[0]
             elif not is_transparent(call):

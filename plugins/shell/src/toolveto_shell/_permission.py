@@ -27,6 +27,8 @@ def is_only_itself(call: Invocation) -> bool:
 
 def is_transparent(call: Invocation) -> bool:
     """Whether a wrapper adds nothing that needs permission, as with `timeout` or `env`."""
+    if call.is_spelling:
+        return call.facts.transparent
     is_plain = not call.maybe_flags and not any(unsafe for _, unsafe in call.given)
     knows_flags = all(names[0] in call.facts.by_name for names, _ in call.given)
     return call.facts.transparent and is_plain and knows_flags and is_only_itself(call)

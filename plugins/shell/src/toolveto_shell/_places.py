@@ -26,6 +26,7 @@ _TOO_LONG = "a path leads deeper than the system's limit, past which links canno
 
 _USUAL_TEMPORARY = ("/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp")
 _MACOS_TEMPORARY = re.compile(r"(/private)?/var/folders/[\w+-]+/[\w+-]+/T(?=/.)", re.ASCII)
+_DRIVE = re.compile(r"[A-Za-z]:(?![^\\/])")
 _FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 
 # How far a path exists, with links followed, and the names after that point.
@@ -155,6 +156,7 @@ def expand_home(path: str) -> str:
 
 
 def absolute(path: str) -> str:
+    path = from_drive(path)
     return (
         tidy(path) if path.startswith("/") else portable(os.path.abspath(os.path.expanduser(path)))
     )
@@ -174,6 +176,17 @@ def portable(path: str) -> str:
     return ("/" if os.path.splitdrive(path)[0] else "") + path.replace(os.sep, "/")
 
 
+def from_drive(path: str) -> str:
+    """A path that starts with a drive, in its portable form on any system: `c:\\a` is `/C:/a`."""
+    if not _DRIVE.match(path):
+        return path
+    return f"/{path[0].upper()}:" + path[2:].replace("\\", "/")
+
+
+def is_on_drive(path: str) -> bool:
+    return path[2:3] == ":" and bool(_DRIVE.match(path, 1))
+
+
 def fold_case(text: str) -> str:
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
 
@@ -185,6 +198,8 @@ def tidy(path: str) -> str:
 
 def ignores_case(path: str) -> bool:
     """Whether the file system that holds a path ignores letter case, judged without writing."""
+    if is_on_drive(path):
+        return True
     while path != "/" and path:
         folder, name = posixpath.split(path)
         if name != name.swapcase() and os.path.lexists(path):

@@ -39,7 +39,8 @@ catalog = Catalog("toolveto.shell_programs", "shell program file")
 _BUILT_IN = sorted(Path(__file__).with_name("data").glob("*.toml"))
 _BUILTINS = ("builtin", "cd", "command", "eval", "exec", "source", "trap")
 _ALSO = re.compile(r"\nalso = \[([^\]]*)")
-_VERSION_SUFFIX = re.compile(r"[\d.]*(\.exe)?$")
+_VERSION_SUFFIX = re.compile(r"[\d.]*$")
+_WINDOWS_PROGRAM = re.compile(r"(?:.*\\)?([^\\]+)\.(?:exe|cmd|bat|com)", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -261,6 +262,8 @@ def find(name: str) -> tuple[str, Program]:
     usual = described.usual_name(name)
     if usual is None and not (name.isalpha() and name.islower()):
         # Some file systems ignore letter case, but the shell's own commands never do.
+        if file := _WINDOWS_PROGRAM.fullmatch(name[-300:]):
+            name = file[1].lower()
         name = name.partition("@")[0] or name  # As in `npx tool@latest`.
         usual = described.usual_name(_VERSION_SUFFIX.sub("", name[:100].lower(), count=1))
         usual = usual or described.usual_name(f"{name.partition('.')[0]}.*")

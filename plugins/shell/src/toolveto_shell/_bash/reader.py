@@ -74,6 +74,17 @@ class Redirect:
 
 
 @attrs.define
+class Spelling:
+    """Another form of a command, such as the cmdlet that it was translated from."""
+
+    words: list[Word]
+    #: Whether the translation says all that it does, so that allowing that allows this.
+    is_exact: bool = True
+    #: Whether it fails whenever the translation would.
+    passes_status: bool = False
+
+
+@attrs.define
 class Simple:
     """A simple command. One with no words only assigns, redirects or evaluates."""
 
@@ -91,6 +102,7 @@ class Simple:
     runs_early: bool = False
     #: If it is alone in a substitution, the name of the hole for what it prints.
     output: str | None = None
+    spellings: tuple[Spelling, ...] = ()
 
 
 class Definition(str):

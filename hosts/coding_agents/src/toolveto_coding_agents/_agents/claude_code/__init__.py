@@ -39,6 +39,7 @@ class ClaudeCode(CodingAgent):
     """Anthropic's Claude Code."""
 
     name = "claude-code"
+    windows_shells = ("bash",)
     phases: ClassVar[Mapping[str, Phase]] = {
         "PreToolUse": "pre",
         "PostToolUse": "post",

@@ -220,9 +220,9 @@ class _Reader:
             entries = convert_command(self.conversion, verdict, pattern, place)
             self.conversion.add(*map(self._fenced, entries))
         elif verdict == "allow":
-            self.conversion.note("dropped", place, "toolveto does not parse PowerShell.")
+            self.conversion.note("dropped", place, "only Bash's allowed commands convert.")
         else:
-            cause = "toolveto does not know PowerShell's aliases, so keep this rule there too."
+            cause = "it becomes a test of the text, which misses aliases, so keep it there too."
             self.conversion.note("left to the agent", place, cause)
             text_test = Test("command", "regex", (f"(?i){pattern.regex}",))
             self.conversion.add(

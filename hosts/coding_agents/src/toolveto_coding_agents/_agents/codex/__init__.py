@@ -3,9 +3,10 @@
 import contextlib
 import os
 import re
+import shutil
 import tomllib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode, decision, specific
@@ -38,12 +39,14 @@ _WAITING = ("wait_agent", "list_agents")
 #: Codex adds this to an MCP name that is spelt like another, or that it has cut short.
 _NAME_DIGEST = re.compile(r"_[0-9a-f]{12}(?=:|$)")
 _SHORTEST_CUT_NAME = 62
+_WINDOWS_SHELLS = {"pwsh": "powershell", "powershell": "powershell", "cmd": "cmd"}
 
 
 class Codex(CodingAgent):
     """OpenAI's Codex CLI. A reply that it does not expect fails the hook."""
 
     name = "codex"
+    windows_shells = ("powershell",)
     phases: ClassVar[Mapping[str, Phase]] = {
         "PreToolUse": "pre",
         "PostToolUse": "post",
@@ -130,6 +133,16 @@ class Codex(CodingAgent):
         # The event's `cwd` is the model's choice. Codex starts a hook in the session's folder.
         event = super().with_process(event._replace(root=process.folder), process)
         return self.on_server(event, _mcp_servers(process)) if event.mcp_names else event
+
+    def shells(self, event: Event) -> tuple[str, ...]:
+        usual, named = super().shells(event), event.input.get("shell")
+        if isinstance(event.input.get("command"), list):
+            return ("bash",)  # A program's arguments are joined with bash's quotes.
+        if not named or not isinstance(named, str):
+            return usual
+        shell = _WINDOWS_SHELLS.get(PureWindowsPath(named).stem.lower(), "bash")
+        # Codex falls back on another shell if it cannot find the one that the model named.
+        return (shell,) if shutil.which(named) else tuple(dict.fromkeys((shell, *usual)))
 
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"\W", "_", name, flags=re.ASCII)

@@ -58,6 +58,7 @@ class Gemini(CodingAgent):
     """Google's Gemini CLI."""
 
     name = "gemini"
+    windows_shells = ("powershell",)
     phases: ClassVar[Mapping[str, Phase]] = {
         "BeforeTool": "pre",
         "AfterTool": "post",
