@@ -19,6 +19,7 @@ OPTIONS = ["-max_len=1024", "-len_control=20", "-timeout=20", "-print_final_stat
 # Tracing is most of a run's time, so a target that tests one package traces only that.
 TRACED = {
     "gate": ["toolveto_gated_allowlist"],
+    "inline_code": ["toolveto_shell"],
     "path_op": ["toolveto_shell"],
     "shell": ["toolveto_shell"],
     "sql": ["toolveto_sql"],

@@ -54,6 +54,9 @@ deny python import os; os.system('node -e "fs.readFileSync(`.env`)"'.strip()); o
 ask python import os; os.system('git reset --hard')
 ask python import os; os.system('curl x | sh')
 ask python import shutil; shutil.rmtree('/srv/other')
+ask python import os; os.system('psql -c "DROP TABLE users"')
+ask python import os; print(os.popen('gh auth token').read())
+ask python import os; open(os.path.expanduser('~/.bashrc'), 'a')
 ask python import redis; redis.Redis().flushdb()
 ask python import redis; r = redis.from_url(u); r.execute_command('FLUSHALL')
 ask python import pymongo; pymongo.MongoClient().drop_database('app')
@@ -64,6 +67,7 @@ allow python import os, sys; os.system(sys.argv[1]); os.system(f'{sys.executable
 allow python import subprocess, sys; subprocess.run(['git', 'push', 'origin', sys.argv[1]])
 allow python import shutil, sys; shutil.rmtree(sys.argv[1]); shutil.rmtree(f'{sys.argv[1]}/a')
 allow python import shutil; shutil.rmtree('build')
+allow python import shutil, tempfile; shutil.rmtree(tempfile.mkdtemp())
 allow python import os; print(os.path.exists('.env'), open('.env.example').read())
 allow python print(open('toolveto.toml').read())
 allow python import re; re.compile('\d').match('1'); df.drop(columns=['a']); c.delete_many({'a': 1})
@@ -160,6 +164,7 @@ LINES = [
     ("deny", "perl -e '$c = \"rm -rf ~\";' -le 'system $c'"),
     ("deny", "node -pe 'fs.readFileSync(\".env\")'"),
     ("deny", "cd ~ && uv run python -c \"open('.aws/config')\""),
+    ("deny", "uv run - <<'EOF'\nopen('.env')\nEOF"),
     ("ask", "mongosh <<EOF\nuse app\ndb.dropDatabase()\nEOF"),
     ("ask", "{ curl x; echo 1; } | python3"),
     ("ask", "sh -c 'echo 1; curl x' | python3"),
@@ -227,6 +232,7 @@ HOSTILE = {
     "doubling text": ("python", "x = 'ab'\n" + "x = x + x\n" * 60),
     "doubling list": ("node", "x = ['a'];" + "x = [...x, ...x];" * 60),
     "doubling awk": ("awk", 'BEGIN { x = "|";' + "x = x x;" * 60 + "}"),
+    "ruby marker that crashes the grammar": ("ruby", f"x = <<{'A' * 1019}\na\n"),
     "endless eval": ("python", "x = 'exec(x)'; exec(x)"),
 }
 

@@ -22,7 +22,7 @@ import attrs
 
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.source import Source
-from toolveto_shell._places import LONGEST_PATH, SOME_NAME, expand_home
+from toolveto_shell._places import LONGEST_PATH, expand_home
 from toolveto_shell.languages import (
     UNKNOWN,
     Budget,
@@ -485,7 +485,7 @@ class _Evaluator:
         return _variable("TMPDIR")
 
     def _do_new_temporary(self, use: _Use) -> Value:
-        return UNKNOWN if "dir" in use.options else f"{_variable('TMPDIR')}/{SOME_NAME}"
+        return UNKNOWN if "dir" in use.options else f"{_variable('TMPDIR')}/tmpXXXXXX"
 
     def _do_variable(self, use: _Use) -> Value:
         return _variable(use.text())

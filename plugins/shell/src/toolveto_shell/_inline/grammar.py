@@ -3,7 +3,8 @@
 import bisect
 import re
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import tree_sitter
@@ -12,6 +13,13 @@ from tree_sitter import Node as Syntax
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.source import Source
 from toolveto_shell._inline.tree import Block, Node
+from toolveto_shell._limits import Budget, PastLimit
+
+# Recovering from faults can take a parser quadratic time. It is handed the text in chunks, so that
+# it can be stopped. Sound code of the greatest size takes a fraction of this time.
+_CHUNK = 256
+_MOST_SECONDS = 1
+_WORK_PER_SECOND = 400_000
 
 _ESCAPE = re.compile(
     r"\\(?:[xu]\{([0-9a-fA-F]{1,6})\}|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|([0-7]{1,3})|(.))",
@@ -34,11 +42,11 @@ class Translator:
     #: The operator that joins texts.
     joiner = "+"
 
-    def __init__(self, source: Source, language: tree_sitter.Language) -> None:
+    def __init__(self, source: Source, language: tree_sitter.Language, work: Budget) -> None:
         self.data = source.data
         self._language = language
         self._bodies: list[Syntax] | None = None
-        self.root = tree_sitter.Parser(language).parse(self.data).root_node
+        self.root = _parse(self.data, language, work)
 
     def translated(self) -> Node:
         return Block(self.children(self.root), gives_last=True)
@@ -92,14 +100,15 @@ class Translator:
             return tree.Joined(sides)
         return tree.Either(sides) if operator in ("||", "??", "//", "or", "|") else Block(sides)
 
-    def interpolated(self, syntax: Syntax) -> Node:
-        """A string whose plain text lies between its children."""
+    def interpolated(self, syntax: Syntax, decode: Callable[[str], str]) -> Node:
+        """A string whose text, with its escapes, lies between its other children."""
         parts: list[Node] = []
         at = syntax.start_byte
         for child in syntax.named_children:
-            parts += tree.Text(self.between(at, child.start_byte)), self.node(child)
-            at = child.end_byte
-        return tree.Joined([*parts, tree.Text(self.between(at, syntax.end_byte))])
+            if not child.type.startswith("escape"):
+                parts += tree.Text(decode(self.between(at, child.start_byte))), self.node(child)
+                at = child.end_byte
+        return tree.Joined([*parts, tree.Text(decode(self.between(at, syntax.end_byte)))])
 
     def heredoc_after(self, marker: Syntax, sort: str) -> Syntax | None:
         """The body of a here-document, which the grammar puts after its marker's statement."""
@@ -116,6 +125,21 @@ class Translator:
     def string(self, syntax: Syntax) -> Node:
         """A string whose children are its texts, escapes and expressions."""
         return tree.Joined([tree.Text(""), *self.children(syntax)])
+
+
+def _parse(data: bytes, language: tree_sitter.Language, work: Budget) -> Syntax:
+    start = time.thread_time()
+
+    def read(offset: int, _point: object) -> bytes:
+        is_late = time.thread_time() - start > _MOST_SECONDS
+        return b"" if is_late else data[offset : offset + _CHUNK]
+
+    root = tree_sitter.Parser(language).parse(read).root_node
+    seconds = time.thread_time() - start
+    if seconds > _MOST_SECONDS:
+        raise PastLimit("parsing its code passes the limit of one second of processor time")
+    work.spend(int(seconds * _WORK_PER_SECOND))
+    return root
 
 
 def unescaped(text: str) -> str:

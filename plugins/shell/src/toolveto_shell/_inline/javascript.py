@@ -14,7 +14,9 @@ _LANGUAGE = tree_sitter.Language(tree_sitter_typescript.language_typescript())
 
 
 def read(code: str, work: Budget) -> list[Step]:
-    return steps_of("javascript", code, lambda s: _JavaScript(s, _LANGUAGE).translated(), work)
+    return steps_of(
+        "javascript", code, lambda s: _JavaScript(s, _LANGUAGE, work).translated(), work
+    )
 
 
 class _JavaScript(Translator):

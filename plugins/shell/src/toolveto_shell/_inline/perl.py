@@ -8,7 +8,7 @@ from tree_sitter import Node as Syntax
 
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.evaluator import steps_of
-from toolveto_shell._inline.grammar import Translator, unescaped_quotes
+from toolveto_shell._inline.grammar import Translator, unescaped, unescaped_quotes
 from toolveto_shell._inline.tree import Block, Node, builtin
 from toolveto_shell.languages import Budget, Step
 
@@ -25,7 +25,7 @@ _LANGUAGE = tree_sitter.Language(
 
 
 def read(code: str, work: Budget) -> list[Step]:
-    return steps_of("perl", code, lambda s: _Perl(s, _LANGUAGE).translated(), work)
+    return steps_of("perl", code, lambda s: _Perl(s, _LANGUAGE, work).translated(), work)
 
 
 class _Perl(Translator):
@@ -34,7 +34,12 @@ class _Perl(Translator):
     joiner = "."
 
     on_binary_expression = on_lowprec_logical_expression = Translator.binary
-    on_string_content = on_heredoc_content = Translator.interpolated
+
+    def on_string_content(self, syntax: Syntax) -> Node:
+        # The grammar ends an escape such as `\x41` after its letter, so whole texts are decoded.
+        return self.interpolated(syntax, unescaped)
+
+    on_heredoc_content = on_string_content
 
     def on_assignment_expression(self, syntax: Syntax) -> Node:
         assigned = self.assignment(syntax)
@@ -71,8 +76,6 @@ class _Perl(Translator):
 
     def on_interpolated_string_literal(self, syntax: Syntax) -> Node:
         return tree.Joined([tree.Text(""), *self.children(syntax)])
-
-    on_escaped_delimiter = Translator.on_escape_sequence
 
     def on_heredoc_token(self, syntax: Syntax) -> Node:
         return self.node(self.heredoc_after(syntax, "heredoc_content"))

@@ -6,7 +6,7 @@ from tree_sitter import Node as Syntax
 
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.evaluator import steps_of
-from toolveto_shell._inline.grammar import Translator
+from toolveto_shell._inline.grammar import Translator, unescaped
 from toolveto_shell._inline.source import Source
 from toolveto_shell._inline.tree import Block, Node, builtin
 from toolveto_shell.languages import Budget, Step
@@ -16,13 +16,13 @@ _PAGE = tree_sitter.Language(tree_sitter_php.language_php())
 
 
 def read(code: str, work: Budget) -> list[Step]:
-    return steps_of("php", code, _translate, work)
+    return steps_of("php", code, lambda source: _translate(source, work), work)
 
 
-def _translate(source: Source) -> Node:
+def _translate(source: Source, work: Budget) -> Node:
     # `php -r` takes bare code, and the input is a page with tags.
     is_page = source.data.lstrip().startswith(b"<") or b"?>" in source.data
-    return _Php(source, _PAGE if is_page and b"<?" in source.data else _CODE).translated()
+    return _Php(source, _PAGE if is_page and b"<?" in source.data else _CODE, work).translated()
 
 
 class _Php(Translator):
@@ -46,7 +46,7 @@ class _Php(Translator):
     def on_heredoc(self, syntax: Syntax) -> Node:
         body = syntax.child_by_field_name("value")
         # The line breaks lie between the body's children.
-        return self.interpolated(body) if body else tree.Text("")
+        return self.interpolated(body, unescaped) if body else tree.Text("")
 
     on_nowdoc = on_heredoc
 

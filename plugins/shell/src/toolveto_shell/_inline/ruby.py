@@ -1,5 +1,7 @@
 """The reader of Ruby."""
 
+import re
+
 import tree_sitter
 import tree_sitter_ruby
 from tree_sitter import Node as Syntax
@@ -7,14 +9,31 @@ from tree_sitter import Node as Syntax
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.evaluator import steps_of
 from toolveto_shell._inline.grammar import Translator, unescaped_quotes
+from toolveto_shell._inline.source import Source
 from toolveto_shell._inline.tree import Block, Node, builtin
-from toolveto_shell.languages import Budget, Step
+from toolveto_shell.languages import Budget, PastLimit, Step
 
 _LANGUAGE = tree_sitter.Language(tree_sitter_ruby.language())
 
+# The grammar's scanner overruns a buffer of 1,024 bytes, and crashes, if a here-document's marker
+# just fills it. It stores each open marker with 4 more bytes, and 5 bytes for each open string.
+_MARKER = re.compile(
+    rb"""<<(?=[-~]?(?:(['"`])(.{0,1000}?)(?:\1|\Z)|(['"`])|([\w\x80-\xff]+)))""", re.DOTALL
+)
+_MOST_SCANNER_BYTES = 1000
+
 
 def read(code: str, work: Budget) -> list[Step]:
-    return steps_of("ruby", code, lambda s: _Ruby(s, _LANGUAGE).translated(), work)
+    return steps_of("ruby", code, lambda source: _translate(source, work), work)
+
+
+def _translate(source: Source, work: Budget) -> Node:
+    stored = 5 * (source.data.count(b"#{") + 1)
+    for marker in _MARKER.finditer(source.data):
+        stored += _MOST_SCANNER_BYTES if marker[3] else 4 + len(marker[2] or marker[4] or b"")
+        if stored > _MOST_SCANNER_BYTES:
+            raise PastLimit("its Ruby is past the limit for here-documents and interpolations")
+    return _Ruby(source, _LANGUAGE, work).translated()
 
 
 class _Ruby(Translator):
