@@ -64,6 +64,14 @@ def test_what_only_looks_like_a_dry_run_or_help_is_asked_about(alone, command):
     assert judge(alone, command)[0] == "ask"
 
 
+@pytest.mark.parametrize(
+    ("command", "rule"),
+    [("chown -R kim .", None), ("chown -R kim ..", "ops-system-permissions")],
+)
+def test_a_project_in_a_system_folder_is_no_system_folder(alone, command, rule):
+    assert judge(alone, command)[1] == rule
+
+
 def test_disabling_an_area_leaves_the_others():
     guard = guard_of(include=[PACK], disable=["ops-http-delete"])
     assert judge(guard, "curl -X DELETE localhost:3000/todos/1")[0] == "allow"
