@@ -79,6 +79,7 @@ ALLOWED = lines(r"""
     A=lib; B=$A/build; cd $A && rm -rf ../$B
     $(poetry env info -p)/bin/python -V
     $(go env GOPATH)/bin/golangci-lint run
+    $JAVA_HOME/bin/java -version; $VIRTUAL_ENV/bin/python -V
     PY=$(command -v python3); $PY -m pytest
     $(dirname $(which python))/pip list
     eval "$(fnm env)"
@@ -158,6 +159,8 @@ STOPPED = lines(r"""
     $(go env GOPATH) reset --hard
     export GOPATH='git reset --hard '; $(go env GOPATH)/bin/a
     rm -rf $(go env GOPATH)
+    rm -rf $JAVA_HOME/lib
+    : ${JAVA_HOME:=git reset --hard }; $JAVA_HOME/bin/java
     eval "$(fnm env; cat a)"
     eval "$(fnm env) && $a"
     eval "$(ssh-agent cat a)"

@@ -102,7 +102,7 @@ def is_among(ran, pieces):
     return False
 
 
-def test_every_command_that_bash_runs_is_a_piece(tmp_path):
+def stub_environment(tmp_path):
     programs, record = tmp_path / "bin", tmp_path / "record"
     programs.mkdir()
     for name in STUBS:
@@ -110,7 +110,11 @@ def test_every_command_that_bash_runs_is_a_piece(tmp_path):
         (programs / name).chmod(0o755)
     for name in WRAPPERS:
         (programs / name).symlink_to(shutil.which(name))
-    environment = {"PATH": str(programs), "RECORD": str(record), "HOME": str(tmp_path)}
+    return {"PATH": str(programs), "RECORD": str(record), "HOME": str(tmp_path)}
+
+
+def test_every_command_that_bash_runs_is_a_piece(tmp_path):
+    environment, record = stub_environment(tmp_path), tmp_path / "record"
     compared = 0
     for seed in range(400):
         line = Lines(seed).script(2)
@@ -126,6 +130,104 @@ def test_every_command_that_bash_runs_is_a_piece(tmp_path):
         compared += bool(ran)
     # Calling every line opaque would pass the test above.
     assert compared > 340
+
+
+def generated(rng, depth, leaves, shapes):
+    """A shape, with a smaller line for each §, and a quoted one for each ¤."""
+    if depth == 0 or rng.random() < 0.2:
+        return rng.choice(leaves)
+    fill = {"§": str, "¤": shlex.quote}
+    return "".join(
+        fill[c](generated(rng, depth - 1, leaves, shapes)) if c in fill else c
+        for c in rng.choice(shapes)
+    )
+
+
+FLOW = (
+    *["§; §", "§ && §"] * 4, "§\n§", "§ || §", "{ §; } | { §; }", "! { §; }", "{ § & wait; }",
+    "( § )", "{ §; }", "if §; then §; else §; fi", "if false; then §; fi", "eval ¤", "bash -c ¤",
+    "for n in 1 2; do §; done", "case a in b) §;; a) §;; esac", ": $( § )", "trap ¤ EXIT",
+)  # fmt: skip
+SETS_A_PROGRAM = (
+    "p=alpha", "p=beta", "p='gamma one'", "p=", "export p=gamma", "q=beta p=$q", "p+=' two'",
+    "p=$(command -v beta)", "p=$(command -v missing)", "p=$(dirname $(command -v beta))/gamma",
+    "p=$(basename /a/gamma)", "read p <<<beta", "printf -v p gamma", "unset p", "p[1]=beta",
+    "p=beta true", "for p in beta; do :; done", "declare -n r=p; r=gamma", "IFS=m", "true", "false",
+    "f() { p=gamma; }", "f", "g() { $p late; }", "g", "p=gamma q=$($p early)", "p=beta eval '$p in'",
+)  # fmt: skip
+USES_A_PROGRAM = ("$p beta", '"$p" one', "env $p alpha", "alpha $p", "${p:-gamma} one", 'eval "$p"')
+
+
+def test_a_program_that_a_variable_or_a_tool_names_is_a_piece(tmp_path):
+    environment, record = stub_environment(tmp_path), tmp_path / "record"
+    for name in ("basename", "dirname"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    compared = 0
+    for seed in range(1500):
+        rng = random.Random(seed)
+        middle = generated(rng, 2, SETS_A_PROGRAM + USES_A_PROGRAM * 3, FLOW)
+        last = rng.choice(("", f"; {rng.choice(USES_A_PROGRAM)}"))
+        line = f"{rng.choice(SETS_A_PROGRAM[:11])}; {middle}{last}"
+        pieces = split_commands(line, Call("bash", cwd=tmp_path))
+        if any(isinstance(piece, Opaque) for piece in pieces):
+            continue
+        record.write_bytes(b"")
+        # A function that calls itself stops at once.
+        limited = environment | {"FUNCNEST": "3"}
+        subprocess.run(
+            [BASH, "-c", line], cwd=tmp_path, env=limited, input=b"", capture_output=True
+        )
+        ran = record.read_bytes().decode().split("\x1e")[:-1]
+        assert [each for each in ran if not is_among(each, pieces)] == [], line
+        compared += bool(ran)
+    # Calling every line opaque would pass the test above.
+    assert compared > 300
+
+
+# `probe` records the real path of its operand, and the rule takes it for a program that writes.
+PROBE = 'probe() { [ -z "$1" ] || realpath -m -- "$1" >> "$RECORD"; }; export -f probe\n'
+MOVES = (
+    "cd $TMPDIR", "cd $TMPDIR/old", "cd $TMPDIR/new", "cd $TMPDIR/link", "cd $TMPDIR/new || exit",
+    "mkdir $TMPDIR/new", "mkdir -p $TMPDIR/new/a", "mkdir $TMPDIR/old && cd $TMPDIR/old", "cd -",
+    "mkdir -p $TMPDIR/new && cd $TMPDIR/new", "d=$(mktemp -d)", "d=$PWD", "d=$TMPDIR/old", "d=a",
+    'cd "$d"', 'cd "$(mktemp -d)"', "set -e", "set +e", "true", "false", "cd ~",
+)  # fmt: skip
+PROBES = ("probe a", "probe ../a", 'probe "$d"', 'probe "$d/a"', 'probe "$d/../a"', "probe $PWD/a")
+
+
+def test_a_path_that_is_taken_for_scratch_is_in_the_temporary_folder(tmp_path, monkeypatch):
+    project, temporary, record = tmp_path / "project", tmp_path / "temporary", tmp_path / "record"
+    project.mkdir()
+    (temporary / "old").mkdir(parents=True)
+    (temporary / "link").symlink_to(project)
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setenv("HOME", str(project))
+    outside = where("command", "shell_path", "/**") | {"except_scratch": True}
+    rule = toolveto.selector(
+        {"scope": "bash", "matcher": [where("command", "shell", "probe"), outside]}
+    )
+    environment = {"PATH": "/usr/bin:/bin", "RECORD": str(record), "HOME": str(project)}
+    compared = 0
+    for seed in range(2500):
+        rng = random.Random(seed)
+        line = f"{generated(rng, 2, MOVES * 2 + PROBES, FLOW)}{rng.choice(('; ', ' && '))}"
+        line = f"{rng.choice(MOVES)}; {line}{rng.choice(PROBES)}"
+        shutil.rmtree(temporary / "new", ignore_errors=True)
+        if rule.selects(Call("bash", {"command": line}, cwd=project)):
+            continue
+        record.write_text("")
+        subprocess.run(
+            [BASH, "-c", PROBE + line],
+            cwd=project,
+            env=environment | {"TMPDIR": str(temporary)},
+            input=b"",
+            capture_output=True,
+        )
+        paths = record.read_text().splitlines()
+        assert [path for path in paths if not path.startswith(f"{temporary}/")] == [], line
+        compared += bool(paths)
+    # Taking nothing for scratch would pass the test above.
+    assert compared > 100
 
 
 STATUS_LINES = 600
@@ -149,18 +251,12 @@ SHAPES = (
 )  # fmt: skip
 
 
-def status_line(rng, depth):
-    if depth == 0 or rng.random() < 0.2:
-        return rng.choice(COMMANDS)
-    fill = {"§": str, "¤": shlex.quote}
-    shape = rng.choice(SHAPES)
-    return "".join(fill[c](status_line(rng, depth - 1)) if c in fill else c for c in shape)
-
-
 def test_a_line_that_proves_a_command_succeeds_only_if_that_ran_and_passed(tmp_path):
     needs = toolveto.selector({"scope": "bash", "matcher": where("command", "shell", "check")})
     record = tmp_path / "record"
-    lines = dict.fromkeys(status_line(random.Random(seed), 3) for seed in range(STATUS_LINES))
+    lines = dict.fromkeys(
+        generated(random.Random(seed), 3, COMMANDS, SHAPES) for seed in range(STATUS_LINES)
+    )
     calls = (Call("bash", {"command": line}) for line in lines)
     proving = [c for c in calls if needs.selects(c, surely=True) and needs.unproved(c) is None]
     succeeded = 0

@@ -341,6 +341,8 @@ class _Analysis:
                 self._opaque(_COMPUTED_PROGRAM, command.text)
         for words in invocation.runs:
             inner = command.copy()
+            if facts.runs_later:
+                words = words[:1]  # The others say when, as in `trap 'rm a' EXIT`.
             if facts.feeds or facts.runs == "find":
                 words = feed(words, invocation, inner, self._work)
             # Some wrappers also take their command as one string, as in `sudo -s 'a b'`.

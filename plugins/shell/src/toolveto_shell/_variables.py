@@ -10,6 +10,7 @@ import attrs
 
 from toolveto_shell._bash.reader import Redirect, Simple
 from toolveto_shell._bash.words import (
+    FOUND_FOLDER,
     FOUND_PROGRAM,
     HERE,
     UNKNOWN,
@@ -26,6 +27,10 @@ from toolveto_shell._places import tidy
 _SPECIAL = re.compile(
     r"_|BASH\w*|COMP\w+|COPROC\w*|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|MAPFILE"
     r"|OLDPWD|OPT(ARG|IND)|PIPESTATUS|PPID|S?RANDOM|REPLY|SECONDS|SHELLOPTS|argv|path|status"
+)
+# By custom, each of these names a tool's folder, as in `$JAVA_HOME/bin/java`.
+_NAMES_A_FOLDER = re.compile(
+    r"[A-Z_]+_(HOME|ROOT|PREFIX)|GO(PATH|ROOT|BIN)|VIRTUAL_ENV|NVM_(DIR|BIN)"
 )
 _FIELD = re.compile(r"[^ \t\n]+")
 _CHANGES_UNQUOTED = re.compile(r"[ \t\n*?\[(]")
@@ -75,6 +80,7 @@ class Variables:
         #: Names that a function sets, which may happen at any time.
         self._set_by_functions: set[str] = set()
         self._unstable: set[str] = set()
+        self._changed: set[str] = set()
         self._has_lost_track = False
 
     def for_child(self) -> Variables:
@@ -127,6 +133,7 @@ class Variables:
         if name in self._relied_on:
             raise ValueChanged
         self._known.pop(name, None)
+        self._changed.add(name)
         if self._functions_open:
             if name in self._set_by_functions:
                 self._unstable.add(name)
@@ -233,11 +240,13 @@ class Variables:
 
     def _inherited(self, name: str) -> str | None:
         """The value of a variable that is taken as given, unless the line sets it."""
-        if name not in ("TMPDIR", "RANDOM") or self._has_lost_track or self._is_child:
+        if self._has_lost_track or self._is_child or name in self._changed:
             return None
-        if name in self._line.assigned:
-            return None
-        return "1" if name == "RANDOM" else os.environ.get(name, "")
+        if name == "TMPDIR":
+            return os.environ.get(name, "")
+        if name == "RANDOM":
+            return "1"
+        return FOUND_FOLDER if _NAMES_A_FOLDER.fullmatch(name) else None
 
     def _here(self, simple: Simple, folders: Folders) -> str | None:
         if len(folders) > 1 or has_hole(folders[0]) or simple.repeats:
