@@ -18,7 +18,7 @@ import re2
 
 from toolveto import PluginError, Regex
 from toolveto.catalog import Catalog
-from toolveto_dlp import _encodings, _pem, _personal, _secrets
+from toolveto_dlp import _contexts, _encodings, _kubernetes, _pem, _personal, _secrets
 from toolveto_dlp._findings import LABEL, Span
 from toolveto_dlp._json_text import spellings
 
@@ -29,6 +29,7 @@ KeyCheck = Callable[[str, str], Span | None]
 
 #: The functions that detectors.toml can name.
 _CHECKS = vars(_encodings) | vars(_pem) | vars(_personal) | vars(_secrets)
+_CHECKS |= vars(_contexts) | vars(_kubernetes)
 _FRAGMENT = re.compile(r"<(\w+)>")
 
 detectors = Catalog("toolveto.detectors", "detector")

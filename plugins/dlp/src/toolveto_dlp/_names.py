@@ -8,6 +8,7 @@ A cell is a value whose name is not its own key, as in a data frame that was tur
 | a header above the rows | `{"columns": ["id", "password"], "data": [[1, "a"]]}` |
 | one named series | `{"name": "password", "index": [0], "data": ["a"]}` |
 | a validation error | `{"loc": ["body", "password"], "input": "a"}` |
+| a Kubernetes Secret | `{"kind": "Secret", "data": {"signing": "a"}}` |
 """
 
 import functools
@@ -35,7 +36,10 @@ _CSV_HEADER = re.compile(
 )
 
 #: A dict that has none of these keys has no header.
-HEADER_KEYS = frozenset({"columns", "index", "loc"})
+HEADER_KEYS = frozenset({"columns", "index", "loc", "kind"})
+SECRET_KINDS, SECRET_DATA_KEYS = ("Secret", "SecretList"), ("data", "stringData")
+#: The name of each cell in a Kubernetes Secret, which its detector has as its `key`.
+_IN_A_SECRET = "kubernetes_secret_data"
 
 _LISTS = (list, tuple)
 _NUMBER_OR_TIME = re.compile(r"-?\d[\d :.+TZ-]*")
@@ -90,6 +94,8 @@ def all_cells(table: Mapping[Any, Any], wanted: Wanted) -> Iterator[Cell]:
     if not HEADER_KEYS.isdisjoint(table):
         for cell in cells_under_header(table, wanted):
             yield from leaves(cell)
+        if "kind" in table and wanted(_IN_A_SECRET):
+            yield from kubernetes_cells(table)
     is_frame = None
     for key, column in table.items():
         if isinstance(column, dict) and wanted(name := str(key)):
@@ -102,6 +108,21 @@ def all_cells(table: Mapping[Any, Any], wanted: Wanted) -> Iterator[Cell]:
             if is_frame and (len(table) > 1 or "pass" in name.lower()):
                 texts = ((row, value) for row, value in column.items() if isinstance(value, str))
                 yield from (Cell(name, (key, row), value, is_doubtful=True) for row, value in texts)
+
+
+def kubernetes_cells(table: Mapping[Any, Any]) -> Iterator[Cell]:
+    """The values in a Secret, or in a SecretList, whose items do not repeat their kind."""
+    kind, items = table.get("kind"), table.get("items")
+    if not isinstance(kind, str) or kind not in SECRET_KINDS:
+        return
+    secrets: list[tuple[tuple[Any, ...], Any]] = [((), table)]
+    if isinstance(items, _LISTS):
+        secrets += ((("items", at), item) for at, item in enumerate(items))
+    for steps, secret in secrets:
+        for key in SECRET_DATA_KEYS if isinstance(secret, dict) else ():
+            for name, value in secret[key].items() if isinstance(secret.get(key), dict) else ():
+                if isinstance(value, str):
+                    yield Cell(_IN_A_SECRET, (*steps, key, name), value)
 
 
 def leaves(cell: Cell, *, enters_dicts: bool = False) -> Iterator[Cell]:

@@ -22,6 +22,8 @@ _LONGEST_STAND_IN = 120
 _LAST_RANK = 1 << 20
 #: What is still encoded after this many layers is a hit, since it may hold one.
 _MAX_LAYERS = 8
+# A format's prefix with only x after it, as manuals write a token.
+_SAMPLE = re.compile(r"[\w.-]{0,16}?[xX]{4}[xX_.-]{8,}+")
 # These patterns mark a text that must be parsed as JSON. The first two find a telling key.
 _JSON_KEY = r"""(?i:%s)(?:\\*"\s*:|[\]' =:>|+-]*[^\s\x00]{0,3}\\)"""
 _JSON_NAME = r'"(?i:name|key)"\s*:\s*"[^"\x00]*(?i:%s)"'
@@ -30,6 +32,7 @@ _JSON_CSV = r'(?i:%s) *[,;][^"\x00\n]*\\'
 # A header or a key with levels may name cells. The second pattern finds a name that may have cells.
 _JSON_HEADER = r"""(?:"columns|"loc)\\*"\s*:\s*\[|"\([^"\x00]*'[,)]"""
 _JSON_CELLS = r"""(?i:%s)(?:'[^"]*)?"\s*(?::\s*\{|[,\]}])"""
+_JSON_SECRET = r'"kind"\s*:\s*"Secret'
 # An escape may hide a hit. A tab or a break does so only beside a sign or before `value:`.
 _JSON_ESCAPE = r"\\[ubf/]|\\t *[=:,]|[=:,>] *\\+t|\\[nt] *value: "
 
@@ -80,7 +83,7 @@ class Scanner:
     def may_name_cells(self, text: str) -> bool:
         """Whether a JSON text has a telling name above an object, or as a string in a list."""
         patterns = tuple(_JSON_CELLS % detector.key for _, detector in self._keyed)
-        return bool(patterns) and not candidates_for(patterns).rules_out(text)
+        return bool(patterns) and not candidates_for((*patterns, _JSON_SECRET)).rules_out(text)
 
     def applies_to(self, cell: Cell) -> bool:
         """Whether a cell's name counts. In what may be settings, a secret must look random."""
@@ -187,9 +190,12 @@ def _confirm(
             start += 2
         if text[start - 1] in "+/" and is_inside_binary(text, start, end):
             continue
+        if not check and _SAMPLE.fullmatch(text, start, end):
+            continue
         for first, last in check(text, start, end) if check else ((start, end),):
             reached = base + last
-            yield owner, first, last
+            if first < last:
+                yield owner, first, last
 
 
 def _merge(hits: list[Hit]) -> list[Hit]:

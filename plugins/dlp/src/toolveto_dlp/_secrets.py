@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from toolveto_dlp._findings import Span, has_stand_in
+from toolveto_dlp._findings import STAND_IN, Span, has_stand_in
 from toolveto_dlp._names import Wanted, csv_cells, snake_case
+from toolveto_dlp._randomness import is_generated
 
 _NEARBY = 80
 _USUAL_NAME = 64
@@ -41,11 +42,12 @@ _SHELL_SYNTAX = re.compile(r"[;|&`<>\n]")
 # In `docker run --name mysql -p3306:3306`, the program is only a name.
 _FLAG_OR_PORTS = re.compile(r"-|[\d.]+(?::\d+)+\Z")
 _QUOTED_WORD = re.compile(r"""(\\*+["'])(.*)\1""")
+_QUOTED_USER = re.compile(r"""(["'])[^"':]*\1:""")
 _REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}+){2,}+(?=\r?\n|\Z)")
 _REST_OF_SETTING = re.compile(r"[\w ]++(?=;[\w ]+=)")
 
 # Names that end like a secret's and are not one.
-_HARMLESS_NAME = re.compile(
+HARMLESS_NAME = re.compile(
     r"""(?:page|next|prev|previous|continuation|pagination|cursor|sync|cancel|cancellation|resume
         |idempotency|max|min|num|total|input|output|prompt|completion|eos|bos|pad|unk|sep|cls|mask
         |start|end|stop|special|public|public_key|publishable)_?(?:tokens?|api_?key)\Z
@@ -79,6 +81,18 @@ _PLACEHOLDER = re.compile(
 _CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*+(?:[(\[<].*)?[)\]},;:.]*")
 _CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
+# Minified code has no spaces, so that an expression and all that follows it look like one value.
+_MINIFIED = re.compile(
+    r"""=?=[=!]? (?:[a-z]{1,2}|null|void)\b | ![01](?=[,;)}&|:])
+    | function[(*] | (?:async)?[\w$]{0,2}=>
+    | !{0,2}(?:this|null|void|[A-Za-z_$][\w$]?(?=\??\.[A-Za-z_$#]))(?:\??\.\#?[A-Za-z_$][\w$]*+)*+
+      (?:\|\||&&|[!=]=|[?,;)}(\[+])
+    | this\.\#\w | !{0,2}[A-Za-z_$][\w$]?(?:\|\||&&|\?\?|[!=]==|[,;]this\.|\)[{;,)]|\}[,;)}])""",
+    re.VERBOSE,
+)
+_SHORT_NAME = re.compile(
+    r"[A-Za-z_$][\w$]{0,2}(?:\.[A-Za-z_]++)*+(?:[,;)}]|\?[.?]?[A-Za-z_]|=[\w$]+[,;.(])"
+)
 _WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
 _SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
 _FILE_OR_CIPHER = re.compile(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:RSA|AES|ECDSA)-")
@@ -111,7 +125,7 @@ _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "n
 
 def secret_value(key: str, value: str) -> Span | None:
     """The span of a whole value, unless it is a reference, a placeholder or prose."""
-    if _HARMLESS_NAME.search(key) or not _is_literal(value):
+    if HARMLESS_NAME.search(key) or not _is_literal(value):
         return None
     if _VAGUE_NAME.search(key) and not _CLEAR_NAME.search(key):
         is_secret = looks_random(value) and " " not in value
@@ -131,11 +145,11 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
     is_element = text[start] == "<"
     start += is_element
     if marked := _MARKED_LABEL.match(text, start):
-        return _after_a_marked_label(text[_name_start(text, start) : marked.start("sign")], marked)
+        return _after_a_marked_label(text[name_start(text, start) : marked.start("sign")], marked)
     found = _ASSIGNMENT.match(text, start)
     if not found:
         return []
-    start = _name_start(text, start)
+    start = name_start(text, start)
     before = text[max(0, start - _NEARBY) : start]
     key = text[start : found.start("closed" if found["closed"] else "sign")]
     if before.endswith("\\") and key[0] in "nrt":
@@ -161,11 +175,13 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
             return []
         if _CALL.fullmatch(found["bare"]) or text[first] in "([{":
             return []
+        if not is_variable and _is_minified(text, first, before, key):
+            return []
         if found["sign"] == " " and not looks_random(text[first:last]):
             return []
         last = _end_of_words(text, last, key, before, found["sign"])
     name_of_key = snake_case(key).lstrip("_")
-    if is_variable and name_of_key.endswith("_token") and not _HARMLESS_NAME.search(name_of_key):
+    if is_variable and name_of_key.endswith("_token") and not HARMLESS_NAME.search(name_of_key):
         name_of_key = "api_token"
     elif name_of_key == "pwd" and before.endswith(";"):
         name_of_key = "password"
@@ -181,7 +197,7 @@ def assigned_secret(text: str, start: int, end: int) -> list[Span]:
 def printed_items(text: str, start: int, end: int) -> list[Span]:
     """The strings in a printed list or column, as in `'password': {0: 'a', 1: 'b'}`."""
     name_end = start + len(re.split("[\"']", text[start:end])[0])
-    key, spans = snake_case(text[_name_start(text, start) : name_end]), []
+    key, spans = snake_case(text[name_start(text, start) : name_end]), []
     while item := _PRINTED_ITEM.match(text, end):
         end = item.end()
         if item[2] and secret_value(key, item[2]) and not _SHELL_SYNTAX.search(item[2]):
@@ -262,6 +278,12 @@ def _closes_a_string(before: str, found: re.Match[str]) -> bool:
     return not found["closed"] and found["quoted"][0] in ",)+;]" and found["quote"] in before
 
 
+def _is_minified(text: str, at: int, before: str, key: str) -> bool:
+    """Whether an unquoted value is an expression in minified code."""
+    is_in_code = before.endswith((",", "{", "(", "?", ":")) or key.startswith("this.")
+    return bool(_MINIFIED.match(text, at) or (is_in_code and _SHORT_NAME.match(text, at)))
+
+
 def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
     """Whether an unquoted value is an expression, a type or the start of a sentence."""
     written, sign = found["bare"], found["sign"]
@@ -305,9 +327,15 @@ def password_word(text: str, start: int, end: int) -> list[Span]:
 
 def password_after_user(text: str, start: int, end: int) -> list[Span]:
     """The password in a command line's `user:password`."""
-    start, end = _unquoted(text, start, end)
-    colon = text.find(":", start, end)
-    return _password(text, colon + 1, end) if colon >= 0 else []
+    if not _QUOTED_USER.match(text, start, end):
+        start, end = _unquoted(text, start, end)
+    stand_in = STAND_IN.match(text, start, end)
+    colon = text.find(":", stand_in.end() if stand_in else start, end)
+    if colon == end - 1 and is_generated(
+        text[start:colon]
+    ):  # Some services take a key as the user.
+        return _password(text, start, colon)
+    return _password(text, *_unquoted(text, colon + 1, end)) if colon >= 0 else []
 
 
 def _unquoted(text: str, start: int, end: int) -> Span:
@@ -357,7 +385,7 @@ def authorization_value(_key: str, value: str) -> Span | None:
     return found.span("value") if is_secret else None
 
 
-def _name_start(text: str, at: int) -> int:
+def name_start(text: str, at: int) -> int:
     """The start of the name that runs through this position."""
     while (name := _NAME.match(text[max(0, at - _USUAL_NAME) : at][::-1])) and name.end():
         at -= name.end()
@@ -378,4 +406,7 @@ def is_placeholder(value: str) -> bool:
 def looks_random(value: str) -> bool:
     if len(value) >= 8 and _DIGIT.search(value) and _LETTER.search(value):
         return True
-    return len(value) >= 16 and len(_CASE_CHANGE.findall(value)) * 5 > len(value)
+    if len(value) < 16:
+        return False
+    is_mixed = len(_CASE_CHANGE.findall(value)) * 5 > len(value)
+    return is_mixed or value.isdecimal() or (value.isalpha() and is_generated(value))
