@@ -49,6 +49,7 @@ OPS = [
     ({"op": "shell", "value": "git push"}, "ls && git push", "git status"),
     ({"op": "shell_path", "value": "./src"}, "cat src/a.py", "cat docs/a.md"),
     ({"op": "shell_sql", "value": "write"}, "psql -c 'DELETE FROM t'", "psql -c 'SELECT 1'"),
+    ({"op": "shell_reads", "value": "git"}, "git status", "git push"),
     ({"op": "sql", "value": "write"}, "DELETE FROM t", "SELECT 1"),
     ({"op": "sql_table", "value": "t"}, "SELECT * FROM t", "SELECT * FROM u"),
 ]
