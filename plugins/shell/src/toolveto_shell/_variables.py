@@ -188,6 +188,7 @@ class Variables:
         values = self._values_in(word, simple, here)
         if word.splits and len(values) == 1 and word.text == hole(*values):
             fields = _FIELD.findall(_joined(word.text, values))
+            self._work.spend(len(fields))
             if "(" not in "".join(fields):  # It could be an extglob.
                 return [Word(f, has_hole(f), f if glob.has_magic(f) else None) for f in fields]
         if word.splits:
