@@ -153,7 +153,8 @@ SETS_A_PROGRAM = (
     "p=$(command -v beta)", "p=$(command -v missing)", "p=$(dirname $(command -v beta))/gamma",
     "p=$(basename /a/gamma)", "read p <<<beta", "printf -v p gamma", "unset p", "p[1]=beta",
     "p=beta true", "for p in beta; do :; done", "declare -n r=p; r=gamma", "IFS=m", "true", "false",
-    "f() { p=gamma; }", "f", "g() { $p late; }", "g", "p=gamma q=$($p early)", "p=beta eval '$p in'",
+    "f() { p=gamma; }", "f", "g() { $p late; }", "g", "p=gamma q=$($p early)",
+    "p=beta eval '$p in'",
 )  # fmt: skip
 USES_A_PROGRAM = ("$p beta", '"$p" one', "env $p alpha", "alpha $p", "${p:-gamma} one", 'eval "$p"')
 

@@ -74,6 +74,8 @@ class _Splitter:
 
     def _split(self, value: Any, call: Call, analysis: "_Analysis") -> list[Command | Opaque]:
         items = value if isinstance(value, (list, tuple)) else [value]
+        if isinstance(value, str) and "$" not in value and "`" not in value:
+            analysis.ignore_variables()
         # A list could also be one command's arguments, as in ["rm", "-rf", "data"].
         lines = len(items)
         if lines > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]:
@@ -114,6 +116,10 @@ class _Analysis:
             source, Command(self._line, source, may_skip=may_skip), Whereabouts(), grammars
         )
 
+    def ignore_variables(self) -> None:
+        """Save the work of following variables, in a line that expands none."""
+        self._effects.variables.lose_track()
+
     def _opaque(self, doubt: Opaque | None, text: str) -> None:
         if doubt:
             self.pieces.append(Opaque(doubt.why, text, fix=doubt.fix))
@@ -147,7 +153,7 @@ class _Analysis:
                 for piece in reversed(self.pieces[first:]):
                     if isinstance(piece, Command):
                         last = piece
-                        if event.repeats or any(each.facts.runs_later for each in piece.chain):
+                        if event.repeats or (effects.has_traps and _runs_later(piece)):
                             repeating += ((piece, shell) for shell in shells[-2:])
             elif isinstance(event, Opaque):
                 self.pieces.append(event)
@@ -342,6 +348,7 @@ class _Analysis:
         for words in invocation.runs:
             inner = command.copy()
             if facts.runs_later:
+                self._effects.has_traps = True
                 words = words[:1]  # The others say when, as in `trap 'rm a' EXIT`.
             if facts.feeds or facts.runs == "find":
                 words = feed(words, invocation, inner, self._work)
@@ -429,6 +436,10 @@ class _Analysis:
         self._script(stand_in.join(parts[::2]), outer, where, (grammar or "bash",))
         where.depth -= bool(is_shared)
         where.succeeds = False
+
+
+def _runs_later(command: Command) -> bool:
+    return any(each.facts.runs_later for each in command.chain)
 
 
 def _is_found_path(text: str) -> bool:

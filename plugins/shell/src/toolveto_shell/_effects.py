@@ -53,6 +53,7 @@ class Effects:
         self.variables = variables
         #: The functions that the line defines.
         self.functions: set[str] = set()
+        self.has_traps = False
         self._repositories_stand = True
         #: How each path starts that the line may have removed or closed, in order.
         self._removals: list[str] = []
@@ -87,7 +88,7 @@ class Effects:
     def fill(self, simple: Simple, where: Whereabouts) -> None:
         """Put the values that are known into a command, and note those that it assigns."""
         variables = self.variables
-        is_plain = not (simple.words or simple.redirects or simple.is_loop)
+        is_plain = simple.assignments and not (simple.words or simple.redirects or simple.is_loop)
         if simple.redirects or "$" in simple.text or "`" in simple.text:
             variables.fill(simple, where.current)
         for at, (name, written) in enumerate(simple.assignments):
@@ -193,15 +194,14 @@ class Effects:
 
     def _note_removals(self, command: Command, where: Whereabouts, is_direct: bool) -> None:
         call = command.chain[-1]
+        if call.name in ("git", "find"):
+            action = call.operands[0].word.text if call.operands else ""
+            self._repositories_stand &= action not in _MAKES_REPOSITORIES
+            if action in ("clean", "worktree") or "-delete" in call.flags:
+                self._removals.append("")
+            return
+        self._repositories_stand = False
         words = [each.word for each in call.operands]
-        if call.name == "git":
-            actions = {word.text for word in words[:1]}
-            self._repositories_stand &= actions.isdisjoint(_MAKES_REPOSITORIES)
-            words = [Word(UNKNOWN)] if actions & {"clean", "worktree"} else []
-        elif call.name == "find":
-            words = [Word(UNKNOWN)] if "-delete" in call.flags else []
-        else:
-            self._repositories_stand = False
         if len(words) * len(command.folders) > _MOST_TRACKED:
             words = [Word(UNKNOWN)]
         paths = [

@@ -73,7 +73,7 @@ class Variables:
         self._in_loops = in_loops
         self._is_child = is_child
         self._known: dict[str, Word] = {}
-        self._blocks = [_Block()]
+        self._blocks: list[_Block] = []
         self._functions_open = 0
         #: Names whose values went into a command that may run again, or later.
         self._relied_on: set[str] = set()
@@ -88,20 +88,26 @@ class Variables:
         return Variables(self._line, self._work, in_loops=self._in_loops, is_child=True)
 
     def open(self, *, is_function: bool = False) -> None:
-        self._blocks.append(_Block(is_function))
-        self._functions_open += is_function
+        if not self._has_lost_track:
+            self._blocks.append(_Block(is_function))
+            self._functions_open += is_function
 
     def close(self) -> None:
+        if self._has_lost_track:
+            return
         self.start_alternative()
-        if len(self._blocks) > 1 and self._blocks.pop().is_function:
+        if self._blocks.pop().is_function:
             self._functions_open -= 1
             self._unstable |= self._set_by_functions
 
     def start_alternative(self) -> None:
         """Note an `else` or a case's pattern, which the commands just before it do not lead to."""
-        self._drop(self._blocks[-1].assigned)
+        if not self._has_lost_track:
+            self._drop(self._blocks[-1].assigned)
 
     def operator(self, operator: str) -> None:
+        if self._has_lost_track:
+            return
         block = self._blocks[-1]
         block.before = ";" if operator == "&" else operator
         if block.assigned:
@@ -117,9 +123,11 @@ class Variables:
     def assign(self, name: str, value: Word, *, is_reached: bool) -> None:
         """Note an assignment. One that `is_reached` runs whatever the commands before it do."""
         self.forget(name)
+        if self._has_lost_track:
+            return
         block = self._blocks[-1]
         is_plain = len(value.text) <= _LONGEST_VALUE and not _SPECIAL.fullmatch(name)
-        if is_plain and block.before in (";", "&&") and not self._has_lost_track:
+        if is_plain and block.before in (";", "&&"):
             self._known[name] = value
             for names in (block.assigned, block.in_list, block.in_command):
                 names.add(name)
