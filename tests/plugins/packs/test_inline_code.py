@@ -25,7 +25,7 @@ deny python from shutil import *; rmtree('/')
 deny python __import__('os').system('rm -rf ~')
 deny python import os; getattr(os, 'system')('rm -rf ~')
 deny python import subprocess; subprocess.run(['rm', '-rf', '/'])
-deny python import subprocess; subprocess.run(args='rm -rf ~'.split() + ['/'])
+deny python import subprocess; subprocess.run(args='rm -rf'.split() + ['/'])
 deny python import subprocess; c = ['cat']; c.append('.env'); subprocess.check_output(c)
 deny python import subprocess; subprocess.run(['bash', '-c', 'rm -rf ~'])
 deny python import subprocess; subprocess.run('cat id_rsa | wc', shell=True)
@@ -49,8 +49,16 @@ deny python import os; os.rename('.claude', 'x')
 deny python exec("import os; os.system('rm -rf ~')")
 deny python [print(open(f).read()) for f in ('a', '.env')]
 deny python import os; run = lambda c: os.system(c); run('ls'); run('rm -rf ~')
+deny python import os; open(os.environ.get('F', '.env'))
+deny python import os; list(map(os.system, ['rm -rf ~']))
+deny python def f(p='.env'): return open(p)
+deny python import shutil; shutil.rmtree('~')
+deny python open('.x'.replace('x', 'env'))
+deny python import subprocess; subprocess.run(['bash'], input='rm -rf ~')
+allow python import subprocess as s; s.run(['bash'], input='ls'); s.Popen('sh', stdin=s.PIPE)
+allow python a = [{}]; a.remove({})
 deny python print open('.env').read()
-deny python import os; os.system('node -e "fs.readFileSync(`.env`)"'.strip()); open('.env')
+deny python import subprocess; subprocess.run(['node', '-e', 'fs.readFileSync(".env")'])
 ask python import os; os.system('git reset --hard')
 ask python import os; os.system('curl x | sh')
 ask python import shutil; shutil.rmtree('/srv/other')
@@ -85,6 +93,9 @@ deny node import('fs').then(f => f.readFileSync('.env'))
 deny node ['a', '.env'].forEach(f => fs.readFileSync(f))
 deny node show('.en' + '\x76'); function show(f) { fs['readFileSync'](f) }
 deny node eval("fs.writeFileSync('toolveto.toml', '')")
+deny node const r = require('module').createRequire(u); r('fs').readFileSync('.env')
+deny node require(os.homedir() + '/.docker/config.json')
+deny node ['.env'].forEach(fs.unlinkSync)
 deny node util.promisify(child_process.exec)('cat .env')
 ask node const c = require('redis').createClient(); c.connect().then(() => c.flushAll())
 ask node new (require('ioredis'))().call('flushdb')
@@ -111,6 +122,7 @@ deny perl open F, ".env"; print <F>
 deny perl open F, ">toolveto.toml"
 deny perl open(F, "cat .env |")
 deny perl use File::Path qw(rmtree); rmtree("/")
+deny perl sub r { my ($c) = @_; system $c } r("rm -rf ~")
 deny perl eval 'unlink ".env"'
 deny perl for my $f ("a", ".env") { unlink $f }
 deny perl system(<<E);\nrm -rf ~\nE\n
@@ -118,6 +130,8 @@ ask perl use Redis; Redis->new->flushall
 allow perl print "system('rm -rf ~')"; s/rm -rf/x/g; open F, "<toolveto.toml"; system($c)
 deny ruby system("rm -rf ~")
 deny ruby d = "~"; puts `rm -rf #{d}`
+deny ruby include FileUtils; rm_rf "/"
+deny ruby FileUtils.rm_rf(ENV.fetch('HOME'))
 deny ruby %x(cat .env)
 deny ruby system(*%w[rm -rf /])
 deny ruby FileUtils.rm_rf(Dir.home)
@@ -128,12 +142,14 @@ deny ruby %w[a .env].each { |f| puts File.read(f) }
 deny ruby system(<<~E)\n  rm -rf ~\nE\n
 ask ruby Redis.new.flushdb
 ask ruby Mongo::Client.new(u)[:users].drop
+allow ruby puts `ls`.strip.split(' ')
 allow ruby puts "system('rm -rf ~')"; [1, 2].drop(1); Dir.chdir("/") { }; FileUtils.rm_rf("tmp")
 deny php system("rm -rf ~");
 deny php $f = ".env"; echo `cat $f`;
 deny php echo \File_Get_Contents(getenv("HOME") . "/.aws/config");
 deny php fopen("toolveto.toml", "a");
 deny php foreach (["a", ".env"] as $f) { @readfile($f); }
+deny php array_map('unlink', glob('.env*'));
 deny php eval('shell_exec("rm -rf /");');
 ask php $r = new Redis(); $r->flushAll();
 ask php (new MongoDB\Client)->app->users->deleteMany([]);

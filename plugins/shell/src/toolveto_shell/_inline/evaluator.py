@@ -67,6 +67,8 @@ class _Named:
     name: str
     #: For a method of a text or a list, that value.
     owner: Value | None = attrs.field(default=None, eq=False)
+    #: What it does, if it stands for syntax and not for a function of the library.
+    verb: str | None = None
 
 
 @attrs.define(eq=False)
@@ -168,10 +170,13 @@ class _Evaluator:
                 return self._source.with_holes(text)
             case tree.Name(name):
                 return self._scope[name] if name in self._scope else self._global(name)
+            case tree.Verb(verb):
+                return _Named("?", verb=verb)
             case tree.Member(owner, key):
                 return self._member(self._value(owner), self._value(key))
-            case tree.Call():
-                return self._call(node)
+            case tree.Call(function, arguments, quote):
+                quote = self._source.as_written(quote)
+                return self._call(self._value(function), self._values(arguments), quote)
             case tree.Block(parts, gives_last):
                 values = [self._value(part) for part in parts]
                 return values[-1] if gives_last and values else _SOMETHING
@@ -221,9 +226,10 @@ class _Evaluator:
     def _member(self, owner: Value, key: Value) -> Value:
         name = key if isinstance(key, str) and not has_hole(key) else "?"
         if isinstance(owner, _Named):
-            if owner.name in self._library.environments:
+            full = f"{owner.name}.{name}" if owner.name else name
+            if owner.name in self._library.environments and full not in self._library.functions:
                 return _variable(name)
-            return self._named(f"{owner.name}.{name}" if owner.name else name)
+            return self._named(full)
         if isinstance(owner, dict):
             return owner.get(name, _Named(f"?.{name}"))
         if isinstance(owner, list) and name.isdecimal() and len(name) < 9:
@@ -304,25 +310,24 @@ class _Evaluator:
         self._scope = outer
         return value
 
-    def _call(self, node: tree.Call) -> Value:
-        function, values = self._value(node.function), self._values(node.arguments)
+    def _call(self, function: Value, values: list[Value], quote: str) -> Value:
         tables = [each for each in values if isinstance(each, dict)]
         self._work.spend(sum(map(len, tables)))
         options = {key: value for table in tables for key, value in table.items()}
         if isinstance(function, _Closure):
             return self._apply(function, values, options)
         named = function if isinstance(function, _Named) else _SOMETHING
-        quote = self._source.as_written(node.quote)
         callbacks = [each for each in values if isinstance(each, _Closure)]
         positional: list[Value] = [
             each for each in values if not isinstance(each, (dict, _Closure))
         ]
-        if named.name.startswith("<"):
-            verbs = [[named.name.strip("<>"), "0+"]]
+        if named.verb:
+            verbs = [[named.verb, "0+"]]
         else:
             verbs = self._library.functions.get(named.name, [])
             first = next((each for each in values if not isinstance(each, _Closure)), None)
-            self.steps[Calls(named.name, _outline(first), quote=quote)] = None
+            if named.owner is None:
+                self.steps[Calls(named.name, _outline(first), quote=quote)] = None
         if named.owner is not None:
             positional.insert(0, named.owner)
         result: Value | None = None
@@ -345,10 +350,16 @@ class _Evaluator:
         folder = _entered(self._folder, _text(place))
         if not words or not _is_partly_known(words[0]):
             return
-        lenient = any(map(has_hole, (*words, folder)))
+        given = _text(use.options.get("input", ""))
+        lenient = "stdin" in use.options or any(map(has_hole, (*words, folder, given)))
         common: dict[str, Any] = {"quote": use.quote, "folder": folder, "lenient": lenient}
-        if len(words) == 1 or use.has("shell"):
-            self.steps[RunsCode(" ".join(words), **common)] = None
+        is_line = len(words) == 1 or use.has("shell")
+        words = words if is_line else list(map(_with_home, words))
+        line = " ".join(words) if is_line else shlex.join(words)
+        if given and not lenient:
+            self.steps[RunsCode(f"{line} <<< {shlex.quote(given)}", **common)] = None
+        elif is_line:
+            self.steps[RunsCode(line, **common)] = None
         else:
             self.steps[RunsProgram(tuple(words), **common)] = None
 
@@ -363,7 +374,7 @@ class _Evaluator:
             # A tree at an unknown place is most often the code's own temporary folder.
             is_placed = path.startswith("/") or UNKNOWN not in (self._folder, path[: len(UNKNOWN)])
             step = UsesFile(
-                path,
+                _with_home(path),
                 access,
                 recursive and is_placed,
                 isinstance(path, _Wildcard),
@@ -411,7 +422,7 @@ class _Evaluator:
             self._use_files(use, "read" if mode in ("", "<") else "write")
 
     def _transfer(self, use: _Use, *program: str) -> None:
-        paths = use.text(0), use.text(1)
+        paths = _with_home(use.text(0)), _with_home(use.text(1))
         if any(map(_is_partly_known, paths)):
             words = (*program, "--", *paths)
             step = RunsProgram(words, quote=use.quote, folder=self._folder, lenient=True)
@@ -440,11 +451,12 @@ class _Evaluator:
             self._folder = before
 
     def _do_each(self, use: _Use) -> None:
-        for callback in use.callbacks:
-            self._for_each(use.picked[0], functools.partial(self._apply_to, callback))
-
-    def _apply_to(self, callback: _Closure, item: Value) -> None:
-        self._apply(callback, [item], {})
+        """Call a function on each item of a list. PHP names the function by a text."""
+        items = next((each for each in use.picked if isinstance(each, list)), _SOMETHING)
+        others = (each for each in use.picked if not isinstance(each, list))
+        function = next(itertools.chain(use.callbacks, others), _SOMETHING)
+        function = self._named(function) if isinstance(function, str) else function
+        self._for_each(items, lambda item: self._call(function, [item], use.quote))
 
     def _do_append(self, use: _Use) -> None:
         if isinstance(use.picked[0], list):
@@ -460,8 +472,19 @@ class _Evaluator:
     # The verbs that give a value.
 
     def _do_module(self, use: _Use) -> Value:
+        if use.text().startswith((".", "/")):
+            self._do_read(use)
         name = use.text().removeprefix("node:").removeprefix("npm:")
         return _SOMETHING if has_hole(name) else self._named(name)
+
+    def _do_loader(self, use: _Use) -> Value:
+        return _Named("require")
+
+    def _do_replace(self, use: _Use) -> Value:
+        text, old, new = map(use.text, range(3))
+        if not old or has_hole(text + old):
+            return UNKNOWN
+        return self._concatenated(text.split(old), new)
 
     def _do_member(self, use: _Use) -> Value:
         return self._member(*use.picked)
@@ -488,7 +511,9 @@ class _Evaluator:
         return UNKNOWN if "dir" in use.options else f"{_variable('TMPDIR')}/tmpXXXXXX"
 
     def _do_variable(self, use: _Use) -> Value:
-        return _variable(use.text())
+        """An environment variable, or else its default."""
+        value = _variable(use.text())
+        return use.text(1) if value == UNKNOWN else value
 
     def _do_expand(self, use: _Use) -> Value:
         start, slash, rest = _HOME_VARIABLE.sub("~", use.text(), count=1).partition("/")
@@ -595,6 +620,12 @@ def _variable(name: str) -> str:
     return {"HOME": expand_home("~"), "USERPROFILE": expand_home("~"), "PWD": "."}.get(
         name, UNKNOWN
     )
+
+
+def _with_home(path: str) -> str:
+    """A path as its author meant it. Few functions expand `~`, but some do."""
+    start, slash, rest = path.partition("/")
+    return expand_home(start) + slash + rest if start == "~" else path
 
 
 def _parent(path: str) -> str:

@@ -128,6 +128,10 @@ class _Perl(Translator):
             return Block(self.children(syntax))
         return builtin("eval", *self.children(syntax))
 
+    def on_subroutine_declaration_statement(self, syntax: Syntax) -> Node:
+        function = tree.Function([tree.Spread(tree.Name("@_"))], self.field(syntax, "body"))
+        return tree.Assign(self.field(syntax, "name"), function)
+
     def on_for_statement(self, syntax: Syntax) -> Node:
         variable = syntax.child_by_field_name("variable")
         target = self.node(variable) if variable else tree.Name("$_")

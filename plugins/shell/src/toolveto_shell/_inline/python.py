@@ -172,8 +172,21 @@ class _Translator:
         if given.vararg:
             parameters.append(tree.Spread(tree.Name(given.vararg.arg)))
         parameters += (tree.Name(each.arg) for each in given.kwonlyargs)
-        defaults = filter(None, (*given.defaults, *given.kw_defaults))
-        return tree.Function(parameters, self.body((*defaults, *body)))
+        positional = reversed((*given.posonlyargs, *given.args))
+        defaults = (
+            *zip(positional, reversed(given.defaults), strict=False),
+            *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+        )
+        start = [
+            _defaulted(tree.Name(each.arg), self._node(default))
+            for each, default in defaults
+            if default
+        ]
+        return tree.Function(parameters, Block([*start, self.body(body)], gives_last=True))
+
+
+def _defaulted(name: Node, default: Node) -> Node:
+    return tree.Assign(name, tree.Either([name, default]))
 
 
 def _bound(name: str, imported: str) -> Node:

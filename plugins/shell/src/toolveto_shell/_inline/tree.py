@@ -40,6 +40,13 @@ class Call:
 
 
 @attrs.define
+class Verb:
+    """A function that does what a verb in the languages' tables does, with all its arguments."""
+
+    name: str
+
+
+@attrs.define
 class Joined:
     """Texts or lists, one after another."""
 
@@ -108,8 +115,8 @@ class Block:
 
 
 Node = (
-    Text | Name | Member | Call | Joined | Items | Spread | Table | Assign | Loop | Function
-    | Either | Block
+    Text | Name | Member | Call | Verb | Joined | Items | Spread | Table | Assign | Loop
+    | Function | Either | Block
 )  # fmt: skip
 
 _LONGEST_QUOTE = 300
@@ -122,5 +129,5 @@ def quoted(data: bytes, start: int, end: int) -> str:
 
 
 def builtin(verb: str, *arguments: Node, quote: str = "") -> Call:
-    """Syntax that does what a verb in the languages' tables does, as backticks do `line`."""
-    return Call(Name(f"<{verb}>"), arguments, quote)
+    """Syntax that does what a verb does, as backticks do `line`."""
+    return Call(Verb(verb), arguments, quote)
