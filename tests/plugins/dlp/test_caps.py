@@ -61,7 +61,7 @@ CAPS = {
         PASSWORD,
         lambda n: json.dumps([{"a": "x" * 960, "password": PASSWORD}] * (n // 1000)),
     ),
-    "block": (6144, TOKEN, lambda n: f"{'x' * (n - 20)} {TOKEN}"),
+    "block": (12288, TOKEN, lambda n: f"{'x' * (n - 20)} {TOKEN}"),
     "overlap at a quote": (100, PASSWORD, lambda n: f'{BLOCK}password{" " * n}= "{PASSWORD}"'),
     "overlap in JSON": (
         100,
@@ -74,7 +74,7 @@ CAPS = {
         lambda n: f"{BLOCK}name: {'A' * n}_PASSWORD\n  value: {PASSWORD}",
     ),
     "overlap at a quoted line": (
-        6144,
+        12288,
         PASSWORD,
         lambda n: f'name: {"A" * n}_PASSWORD\n{" " * n}value: "{PASSWORD}" {BLOCK * 3}',
     ),

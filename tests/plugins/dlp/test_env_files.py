@@ -35,7 +35,7 @@ def guard_for(*files, **keys):
 
 
 def shown(guard, cwd, data, **details):
-    call = Call("bash", {"command": "./script"}, session="s", cwd=cwd, **details)
+    call = Call("bash", {"command": "sh show.sh"}, session="s", cwd=cwd, **details)
     result = guard.finish(guard.admit(call), Result(data))
     assert not result.error
     return result.data

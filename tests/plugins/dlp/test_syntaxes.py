@@ -86,6 +86,7 @@ def test_only_the_value_is_redacted(text, value):
         "<secret> [--type <type>]",
         f'cache_key = "{TOKEN}"',
         f'{{"object_key": "{TOKEN}", "dedupe_key": "{TOKEN}", "key": "{TOKEN}"}}',
+        'toolskey = "VS%0.f0COMNTOOLS" % version',
         'SETTINGS_KEY = "userPreferencesStorage"',
         "curl -u $USER:$TOKEN https://example.org",
     ],

@@ -14,7 +14,7 @@ from toolveto_dlp._findings import Span
 _MAX_MEMORY = 64 * 1024 * 1024
 # RE2 reports running out of memory as "no match". A pattern that always matches tells them apart.
 _SENTINEL = "$"
-_BLOCK = 6144
+_BLOCK = 12288
 # Blocks share their ends, since a word that gives a value away may stand before it.
 _OVERLAP = 100
 # The most quotes that a pattern has before its last, as in `"name": "password"`.

@@ -14,7 +14,7 @@ _NEARBY, _LONGEST_TAG = 60, 2000
 _SHORTEST_GENERATED = 12
 _NAME = re.compile(r"[\w.-]{0,200}")
 _SECRET_WORD = re.compile(r"(?i:pass(?:word|wd|phrase)|pwd|secret|token|key|credential)")
-_KEY = re.compile(r"[\w+/=.~:%|-]+")
+_KEY = re.compile(r"(?:[\w+/=.~:|-]|%[0-9A-Fa-f]{2})++")
 _PLAIN = re.compile(r"[A-Za-z]+(?:[_./:-]+[A-Za-z]+)*\d{0,2}")
 # What people put before "key" for something that they look up, and after it for what is about one.
 _NO_SECRET = re.compile(
@@ -49,6 +49,7 @@ _VALUE_START = re.compile(
 _ATTRIBUTE = re.compile(r"""([\w:-]++)\s*=\s*(\\*["'])(.*?)\2""")
 _CONTENT = re.compile(r"\s*(?:<(?:value|string)>\s*)?(?:<!\[CDATA\[)?([^\s\0<]+?)(?:\]\]>)?\s*</")
 _XML_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|\wkey)\Z")
+_MAXMIND_START = re.compile(r"[A-Za-z0-9]{6}_[A-Za-z0-9]{29}")
 _AZURE_START = re.compile(r"[A-Za-z0-9+/]{52}")
 
 
@@ -122,6 +123,11 @@ def azure_key(text: str, start: int, end: int) -> list[Span]:
     """A key whose signature is at `start`. A pattern for what precedes it would slow all others."""
     first = start - 52
     return [(first, end)] if first >= 0 and _AZURE_START.fullmatch(text, first, start) else []
+
+
+def maxmind_key(text: str, start: int, end: int) -> list[Span]:
+    first = start - 36
+    return [(first, end)] if first >= 0 and _MAXMIND_START.fullmatch(text, first, start) else []
 
 
 def twitter_token(text: str, start: int, end: int) -> list[Span]:
