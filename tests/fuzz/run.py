@@ -23,6 +23,7 @@ TRACED = {
     "path_op": ["toolveto_shell"],
     "shell": ["toolveto_shell"],
     "sql": ["toolveto_sql"],
+    "windows": ["toolveto_shell"],
 }
 
 

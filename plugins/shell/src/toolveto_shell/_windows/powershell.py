@@ -53,6 +53,8 @@ _SCOPE = re.compile(r"^(?:global|script|local|private|using|variable):")
 _MODULE = re.compile(r"^Microsoft\.PowerShell\.\w+\\", re.IGNORECASE)
 _SETS_VARIABLES = re.compile(r"(?:set|new|clear|remove)-variable|set|sv|nv|clv|rv|\.")
 _EXIT_WITH_STATUS = re.compile(r"[;\n]\s{0,9}exit {1,9}\$LASTEXITCODE[;\s]{0,9}\Z", re.IGNORECASE)
+# These are functions of PowerShell's own.
+_CHANGES_FOLDER = re.compile(r"cd(\.\.|[\\~])|([a-z]:)", re.IGNORECASE)
 _RUN_ONCE = ("if", "try")
 _JUMPS_OR_DEFINES = ("exit", "return", "break", "continue", "function", "filter", "trap")
 _OWN_PATH = ("fullname", "path", "pspath", "providerpath")
@@ -175,7 +177,10 @@ class _Reader:
         targets = _targets(left)
         if left.kind != "variable":
             self._of(left)
-        if operator.text != "=" or len(targets) != 1:
+        old = self._get(_key(left))
+        if operator.text == "+=" and len(old.words) > 1 and not old.is_choice:
+            value = self._together([old, value])
+        elif operator.text != "=" or len(targets) != 1:
             olds = [self._get(_key(each)) for each in targets]
             value = self._together([*olds, value, NOT_KNOWN], is_choice=True)
         if not targets:  # A property or an element, which may be a file's or a setting.
@@ -364,6 +369,8 @@ class _Reader:
         called = self._of(head)
         written = _MODULE.sub("", called.text)
         written = self._aliases.get(written.lower(), written)
+        if moves := _CHANGES_FOLDER.fullmatch(written):
+            written, rest = "Set-Location", [Node("text", moves[1] or moves[2]), *rest]
         name = tables().cmdlet_names.get(written.lower())
         cmdlet = tables().cmdlets[name] if name else None
         takes_items = cmdlet and (cmdlet.runs == "blocks" or cmdlet.gives == "some")

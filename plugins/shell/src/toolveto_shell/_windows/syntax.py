@@ -58,7 +58,7 @@ _ESCAPED = dict(zip("0abefnrtv", "\ufffd\a\b\x1b\f\n\r\t\v", strict=True))
 _VARIABLE = re.compile(r"\$(?:\{((?:[^}`]|`.)++)\}|([$^]|[\w?](?:[\w?]|:(?!:))*+))", re.DOTALL)
 _WHOLE_VARIABLE = re.compile(rf"{_VARIABLE.pattern}(?=[{_ENDS}.\[]|::|\Z)", re.DOTALL)
 _SPLAT = re.compile(r"@(\w[\w:]*+)")
-_PARAMETER = re.compile(rf"[{_DASH}]([^\W\d][\w-]*+|\?)(?:(:)|{_AT_END})")
+_PARAMETER = re.compile(rf"[{_DASH}]([^\W\d][\w-]*+|\?)(?:(:)|(?=[.\[])|{_AT_END})")
 _REDIRECT = re.compile(r"[1-6*]?>&[12]|[1-6*]?(>>?)")
 _VERBATIM = re.compile(rf'--%{_AT_END}((?:[^\r\n|"&]|&(?!&)|"[^"\r\n]*+"?)*+)')
 _DIGITS = r"(?:0x[\da-f]++|0b[01]++|(?:\d++(?:\.(?!\.)\d*+)?|\.\d++)(?:e[-+]?\d++)?)"
@@ -77,11 +77,13 @@ _MEMBER = re.compile(r"\??\.(?![.\s]|\Z)|::")
 _NAME = re.compile(r"\w++")
 _KEY = re.compile(r"[^\W\d][\w.-]*+")
 _NAMED_ARGUMENT = re.compile(r"[^\W\d]\w*+\s*+=?")
+_ATTRIBUTE = re.compile(r"\[[\w.]++\(")
 _TYPE_NAME = re.compile(r"\s*+[\w.+`]++")
 _TYPE_ARGUMENTS = re.compile(r"[\w.+`,\s=]*+")
 _CHAIN = re.compile(r"&&|\|\|")
 _PIPE = re.compile(r"\|(?!\|)")
-_LABEL = re.compile(r":\w++\s++")
+_LABEL = re.compile(r":\w++\s++(?=(?:foreach|for|while|do|switch)[\s({])", re.IGNORECASE)
+_NOT_A_NAME = re.compile(rf"[<\]:=,{_DASH}]|[1-6*]?>")
 _WORD = re.compile(rf"[a-zA-Z]++{_AT_END}")
 _IN = re.compile(r"in\b", re.IGNORECASE)
 _CLAUSE = re.compile(r"[a-zA-Z]++(?=[\s({\[])")
@@ -105,12 +107,6 @@ class Node:
 def parse(source: str) -> list[Node]:
     """A script's statements, with operators between them. Raises Unreadable."""
     return _Parser(source).statements("")
-
-
-def _needs_an_end(statement: Node) -> bool:
-    """Whether the next statement cannot follow at once, as it can after `[Attribute()] param()`."""
-    first = statement.parts[0]
-    return statement.kind != "assignment" and not (first.kind == "type" and "(" in first.text)
 
 
 class _Parser:
@@ -167,6 +163,13 @@ class _Parser:
 
     def _statement(self) -> list[Node]:
         self._accept(_LABEL)
+        attributes = []
+        while _ATTRIBUTE.match(self._source, self._at):
+            attributes.append(self._type())
+            self._peek(_BLANK_LINES)
+        return attributes + self._plain_statement()
+
+    def _plain_statement(self) -> list[Node]:
         start = self._at
         keyword = word[0].lower() if (word := self._accept(_WORD)) else ""
         if keyword in _JUMPS:
@@ -188,7 +191,7 @@ class _Parser:
             found += [Node("operator", chain[0]), self._pipeline()]
         if self._take("&"):
             found.append(Node("operator", "&"))
-        elif _needs_an_end(found[-1]) and self._peek() not in "\r\n;)}":
+        elif found[-1].kind != "assignment" and self._peek() not in "\r\n;)}":
             raise Unreadable(f"{self._source[self._at]!r} is not expected")
         return found
 
@@ -240,7 +243,9 @@ class _Parser:
 
     def _pipeline(self) -> Node:
         start = self._at
-        if _STARTS_EXPRESSION.match(self._source, start):
+        if _STARTS_EXPRESSION.match(self._source, start) and not _REDIRECT.match(
+            self._source, start
+        ):
             first = self._expression()
             if assigns := self._accept(_ASSIGNS):
                 self._peek(_BLANK_LINES)
@@ -261,8 +266,11 @@ class _Parser:
     def _command(self) -> Node:
         start = self._at
         if call := self._accept(_CALL):
-            self._peek()
+            if self._peek() in "<>":
+                raise Unreadable(f"{call[0]} has no command")
             parts = [Node("operator", call[0]), self._argument()]
+        elif _NOT_A_NAME.match(self._source, start):
+            raise Unreadable(f"a command cannot start with {self._source[start]}")
         else:
             parts = [self._bare()]
         end = self._at
@@ -315,7 +323,8 @@ class _Parser:
             parts += self._expandable(_BARE_TEXT)
             if not _QUOTE.match(self._source, self._at):
                 break
-            parts.append(self._primary())
+            quoted = self._primary()
+            parts += quoted.parts if quoted.kind == "string" else [quoted]
         if self._at == start:
             raise Unreadable("a word is missing")
         return Node("string", self._source[start : self._at], parts)
@@ -373,10 +382,7 @@ class _Parser:
         if node.kind == "type" and not _MEMBER.match(self._source, self._at):
             is_attribute = node.text.endswith("()")
             char = self._peek(_BLANK_LINES if is_attribute else _BLANKS)
-            if is_attribute and self._on_a_later_line(_CLAUSE, "param"):
-                self._peek(_BLANK_LINES)
-                node.parts.insert(0, Node("keyword", "param", self._arguments()))
-            elif char not in ",-" and _STARTS_EXPRESSION.match(self._source, self._at):
+            if char not in ",-" and _STARTS_EXPRESSION.match(self._source, self._at):
                 node.parts.insert(0, self._unary())
             return node
         node = self._postfix(node)
