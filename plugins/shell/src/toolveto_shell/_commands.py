@@ -391,14 +391,13 @@ class _Analysis:
 
     def _follow_input(self, command: Command, where: Whereabouts) -> None:
         facts = command.chain[-1].facts
-        sort = "shell" if facts.starts_shell or facts.runs == "command" else facts.runs
         language = facts.language
         text = given_code.in_input(command, self._work) if language else None
         if language and text:
             command.code += (Code(language, text),)
         given = next((r for r in reversed(command.redirects) if r.operator[0] == "<"), None)
         if given and given.operator.startswith("<<"):
-            if sort != "interpreter":
+            if facts.runs != "interpreter":
                 others = tuple(each for each in command.redirects if each is not given)
                 # A command in the script can consume the rest of it as its own input.
                 reader = attrs.evolve(command, redirects=others, may_skip=True)
@@ -412,7 +411,7 @@ class _Analysis:
                 command.injected = True
             else:
                 self._opaque(_PIPED_PROGRAM, command.text)
-        elif sort == "shell" and (
+        elif facts.runs == "shell" and (
             not given or given.operator == "<&" or given.target.text in _STANDARD_INPUT
         ):
             self._opaque(_GIVEN_PROGRAM, command.text)

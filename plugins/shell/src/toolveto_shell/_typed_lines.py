@@ -15,11 +15,18 @@ _LAST = ": last"
 def takes_typed_lines(line: object) -> bool:
     """Whether a line may start a shell that runs what is typed into it."""
     return any(
-        piece.runs_input and piece.chain[-1].facts.runs == "shell"
-        if isinstance(piece, Command)
-        else piece.why in MAY_READ_TYPING
+        _starts_shell(piece) if isinstance(piece, Command) else piece.why in MAY_READ_TYPING
         for piece in split_commands(line, Call("bash", {}))
     )
+
+
+def _starts_shell(command: Command) -> bool:
+    """Whether a command is a shell that reads a pipe, or `su` or its like with nothing to run."""
+    if not command.chain:
+        return False
+    last = command.chain[-1]
+    is_piped_shell = command.runs_input and last.facts.runs == "shell"
+    return is_piped_shell or last.facts.starts_shell or last.has(last.facts.shell_flags)
 
 
 def typed_after(earlier: Sequence[str], line: str, start: str) -> str:
