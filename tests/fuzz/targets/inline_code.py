@@ -24,7 +24,10 @@ WORDS = [
     *rb"""( ) [ ] { } ' " ` \ ; , . + % $ @ # #{ ${ << => -> :: | > < = * / ~""".split(),
     *b"system eval exec open require import print getline chdir __hole0__".split(),
 ]
-FINDINGS = {"a marker that fills the Ruby scanner's buffer": b"x = <<" + b"A" * 1019 + b"\na\n"}
+FINDINGS = {
+    "a Perl here-document that ends in a variable": b"<<E;\nls $a",
+    "a marker that fills the Ruby scanner's buffer": b"x = <<" + b"A" * 1019 + b"\na\n",
+}
 
 _PROGRAMS = ("python -c", "node -e", "perl -e", "ruby -e", "php -r", "awk --")
 _NO_KEYS = guard_of(

@@ -128,11 +128,19 @@ class Translator:
 
 
 def _parse(data: bytes, language: tree_sitter.Language, work: Budget) -> Syntax:
-    start = time.thread_time()
+    # Perl's scanner loops for ever if the text ends inside a line of a here-document. So the text
+    # ends in a line break, and so does one that is cut short.
+    data += b"\n"
+    start, cut = time.thread_time(), -1
 
     def read(offset: int, _point: object) -> bytes:
-        is_late = time.thread_time() - start > _MOST_SECONDS
-        return b"" if is_late else data[offset : offset + _CHUNK]
+        nonlocal cut
+        if time.thread_time() - start <= _MOST_SECONDS:
+            return data[offset : offset + _CHUNK]
+        if offset == cut:
+            return b""
+        cut = offset + 1
+        return b"\n"
 
     root = tree_sitter.Parser(language).parse(read).root_node
     seconds = time.thread_time() - start
