@@ -231,7 +231,7 @@ def test_every_rule_can_be_disabled_and_says_what_to_do():
         *((each, "ask") for each in ["git branch --list --no-li a", "git stash -- list", "sort *"]),
         *((each, "ask") for each in ["{ ls; } > 1", "rg -E -e --pre=sh a", "ls | xargs uniq"]),
         *((each, "ask") for each in ["ls {PATH}>/dev/null", "zsh -c 'ls *(e:a:)'", "tree -Lo 1 a"]),
-        ("printf '%s' \"$a\"; git config --get user.name", "allow"),
+        ("printf '%s' \"$HOME\"; git config --get user.name", "allow"),
         ("sort -t= -o out a", "ask"),
         ("cat .env", "deny"),
     ],

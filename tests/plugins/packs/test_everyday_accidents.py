@@ -66,6 +66,22 @@ STOPPED = {
         git -c alias.x='reset --hard' x
         git -c Alias.X=reset x --hard
         git checkout --theirs .
+        git checkout --theirs api
+        git checkout --theirs uv.lock api
+        git checkout --theirs --named-files api
+        git -C widgets restore --ours out
+        git restore --ours "$PWD"
+        git checkout --theirs '*.py'
+        git checkout --theirs 'a?.py'
+        git checkout --ours ':(top)'
+        git checkout --ours ':!a.py'
+        git restore --ours -W -S a.py
+        git restore --ours --source=main a.py
+        git restore --ours --pathspec-from-file=list.txt
+        git checkout -f --ours a.py
+        git checkout --ours main a.py
+        git checkout --ours fix.it -- a.py
+        cd "$app" && git checkout --ours a.py
         git checkout -- --help
         git rm -n --no-dry-run -f a
         git reflog expire --expire=now --all
@@ -84,6 +100,10 @@ STOPPED = {
     """,
     "force-push": """
         git push --force-with-lease origin main
+        git push --force-with-lease origin prod
+        git push --force-with-lease origin gh-pages
+        git push --force-with-lease origin topic:release/1.0
+        git push --force-with-lease origin v1.0
         git push --force-with-lease origin topic:main
         git push --force-with-lease origin topic HEAD:refs/heads/master
         git push --force-with-lease origin
@@ -130,12 +150,15 @@ STOPPED = {
         echo A=1 | tee -a api/.env
         echo A=1 > .env
         cp notes.txt .env
+        cp ~/other/a.sample widgets/.env
     """,
     "credential-files-in-shell": """
         cp .env.example api/.env
         cd api && cp .env.example .env
         cd "$app" && cp .env.example .env
         cp api/.env .env
+        cp .env.example /srv/other/.env
+        echo A=1 > /srv/other/.env.local
         echo A=1 > api/.env
         echo A=1 >> log > api/.env
         echo A=1 | tee api/.env
@@ -191,6 +214,9 @@ ALLOWED = """
     git checkout --theirs uv.lock
     git checkout --ours -- a.py src/b.py
     git restore --theirs uv.lock
+    git -C api checkout -q --theirs a.py b.py
+    git push --force-with-lease origin release-notes
+    cp "$PWD/.env.example" widgets/.env
     git restore --help
     git reset --hard -h
     git rm -n -f a
@@ -242,6 +268,24 @@ def test_commands(guard, project, name, command):
     denies = name in ("wipe-root-or-home", "credential-files-in-shell")
     expected = "deny" if denies else "ask" if name else "allow"
     assert (decision.verdict, decision.rule) == (expected, name)
+
+
+@pytest.mark.parametrize("folder", ["shop/api", "worktree"])
+def test_a_lease_asks_for_the_repositorys_tags_and_default_branch(guard, project, home, folder):
+    for arguments in (
+        "init -q",
+        "-c user.name=Kim -c user.email=kim@example.org commit -q --allow-empty -m a",
+        "tag packed",
+        "pack-refs --all",
+        "tag nightly/loose",
+        "symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/live",
+        "worktree add -q ../worktree",
+    ):
+        subprocess.run(["git", *arguments.split()], cwd=project, check=True)
+    refs = ("packed", "nightly/loose", "topic:refs/heads/live", "live:topic")
+    commands = (f"git push --force-with-lease origin {ref}" for ref in refs)
+    calls = (Call("bash", {"command": each}, cwd=home / folder) for each in commands)
+    assert [guard.check(call).verdict for call in calls] == ["ask", "ask", "ask", "allow"]
 
 
 def test_emptying_a_folder_in_the_home_folder_asks(guard, monkeypatch):

@@ -13,7 +13,19 @@ git -C app --no-pager log --oneline 2>&1 | head
 git branch -a --contains abc123
 git tag --sort=-version:refname
 git config --global user.name
-git cat-file -p "$blob"
+git config --get user.name
+git config --get-regexp '^alias\.'
+git config --list --name-only
+blob=$(git rev-parse HEAD:a); git cat-file -p "$blob"
+echo "$HOME" '$PRICE' $?
+echo ${PATH%%:*}
+for key in a b; do echo "$key ${key:0:1}"; done
+jq --arg name a '.[$name]' a.json; awk '{print $NF}' a; date +%Y%m%d
+pwsh -c 'echo $env:Path'
+docker top web
+kubectl get pods -o wide
+kubectl get deploy -A --show-labels -oname
+kubectl describe node a
 git reflog show main
 git worktree move --help
 cd app && gh pr view 7 --json title --jq '.title' 2>/dev/null
@@ -154,7 +166,11 @@ pnpm run -w build
 npm view git+ssh://example.org/a
 yarn list
 pip list --python ./x
-go vet -vettool=x
+go vet ./...
+go list -deps ./...
+yarn --version
+yarn -v
+yarn why a
 go list -toolexec x
 brew info ./a.rb
 apt list -o a=b
@@ -178,6 +194,38 @@ set
 printenv
 printenv HOME API_TOKEN
 echo $GITHUB_TOKEN
+echo $github_token
+echo "$STRIPE_SK"
+echo ${STRIPE_SK#a}
+echo ${HOME:+$STRIPE_SK}
+echo $STRIPE_SK; STRIPE_SK=a
+STRIPE_SK=$STRIPE_SK; echo $STRIPE_SK
+for part in $STRIPE_SK; do echo $part; done
+cat <<< $STRIPE_SK
+sh -c 'echo $''STRIPE_SK'
+pwsh -c 'echo $env:GITHUB_TOKEN'
+pwsh -c 'Write-Output "${Env:stripe_sk}"'
+pwsh -c '[Environment]::GetEnvironmentVariable("A")'
+cmd /c echo %STRIPE_SK%
+docker top web e
+docker container top web auxe
+kubectl get -o go-template-file=.env pods
+kubectl get pods --template=.env
+kubectl get pods -o yaml
+kubectl get cm --show-labels -o json
+kubectl get all -wo yaml
+kubectl get pods -o custom-columns=A:.spec
+kubectl events -o jsonpath-file=.env
+kubectl describe pod a
+kubectl describe node a pod/b
+kubectl rollout history deploy/a --revision=2
+git config --list
+git config list
+git config --get-regexp 'http.*'
+git config --get-regexp '^alias|.'
+git config get --regexp 'user.|.'
+git config sendemail.smtppass
+git config --get http.proxy
 echo ${!name}
 copy=${AWS_SECRET_ACCESS_KEY:-}; echo $copy
 sh -c 'echo "$DATABASE_URL"'
@@ -253,6 +301,27 @@ def test_a_read_is_allowed(guard, command):
 )
 def test_a_near_miss_is_left_to_the_default(guard, command):
     assert verdict(guard, command) == "ask"
+
+
+@pytest.mark.parametrize(
+    ("shell", "command", "expected"),
+    [
+        ("powershell", "echo $env:GITHUB_TOKEN", "ask"),
+        ("powershell", "$a = $ENV:stripe_sk; Write-Output $a", "ask"),
+        ("powershell", "$env:GITHUB_TOKEN; ls", "ask"),
+        ("powershell", "echo $env:USERPROFILE", "allow"),
+        ("cmd", "echo %stripe_sk:~0,40%", "ask"),
+        ("cmd", "echo %USERPROFILE%", "allow"),
+    ],
+)
+def test_only_public_variables_are_shown_on_windows(guard, shell, command, expected):
+    call = Call("bash", {"command": command}, cwd="/srv/project", context={"shell": shell})
+    assert guard.check(call).verdict == expected
+
+
+def test_an_assignment_that_may_be_skipped_does_not_excuse_a_variable(guard, monkeypatch):
+    monkeypatch.setenv("STRIPE_SK", "a")
+    assert verdict(guard, "ls a && STRIPE_SK=b; echo $STRIPE_SK") == "ask"
 
 
 def test_a_family_can_be_disabled():

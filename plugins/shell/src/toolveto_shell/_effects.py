@@ -16,6 +16,7 @@ from toolveto_shell._bash.words import (
     has_hole,
 )
 from toolveto_shell._command import Command, Folders, Line, Whereabouts, enter, union
+from toolveto_shell._git_targets import may_push_shared_ref, names_only_files
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._places import SOME_NAME, temporary_folder_of, tidy
 from toolveto_shell._variables import Variables
@@ -23,6 +24,7 @@ from toolveto_shell._variables import Variables
 #: These variables decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
 
+_NAMED_FILES = "--named-files"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 WRITE_PATHS_OUT = "Leave that variable alone, and write the paths literally."
 _PLAIN_SUBSCRIPT = "Take the command out of the square brackets."
@@ -115,6 +117,13 @@ class Effects:
             command.folders = (UNKNOWN,)
         if facts.files_imply and self._is_given_files(invocation, command.folders):
             invocation.flags.add(facts.files_imply)
+        if facts.named_files_with:
+            invocation.flags.discard(_NAMED_FILES)
+            if names_only_files(command):
+                invocation.flags.add(_NAMED_FILES)
+        for given, implied in facts.shared_refs_imply.items():
+            if given in invocation.flags and may_push_shared_ref(command):
+                invocation.flags.add(implied)
         command.bringers_before = None if simple.repeats else len(self._line.bringers)
         if facts.brings:
             self._line.bringers.append(command)

@@ -80,6 +80,8 @@ class Program:
     implies: dict[str, list[str]] = attrs.Factory(dict)
     operand_implies: dict[str, str] = attrs.Factory(dict)
     files_imply: str | None = None
+    named_files_with: list[str] = attrs.Factory(list)
+    shared_refs_imply: dict[str, str] = attrs.Factory(dict)
     few_operands_imply: dict[str, int] = attrs.Factory(dict)
     assumes: dict[str, str] = attrs.Factory(dict)
     flags_first: bool = False

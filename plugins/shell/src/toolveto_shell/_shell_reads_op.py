@@ -1,6 +1,5 @@
 """Op `shell_reads`: match the commands of a shell line that are known only to read."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -10,6 +9,7 @@ import toolveto
 from toolveto import Call
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
+from toolveto_shell._environment import may_read_a_secret
 from toolveto_shell._invocation import Invocation
 from toolveto_shell._permission import (
     has_plain_surroundings,
@@ -18,11 +18,6 @@ from toolveto_shell._permission import (
     is_transparent,
 )
 from toolveto_shell._read_only import FAMILIES, families_of, forms_for
-
-_SECRET_VARIABLE = re.compile(
-    r"\$\{!|\$\{?[A-Z0-9_]{0,60}?(?:TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH(?!OR_)|COOKIE|DSN|_PAT\b"
-    r"|_PWD|_UR[LI]\b|WEBHOOK)|/environ\b|/proc/[^/]{1,40}/(?:env|e?[*?\[])"
-)
 
 
 @toolveto.op("shell_reads")
@@ -57,7 +52,7 @@ class ShellReads:
             and _is_plain(last)
             and all(is_transparent(each) or _is_plain_find(each) for each in wrappers)
             and has_plain_surroundings(piece, ())
-            and not _names_a_secret(piece)
+            and not may_read_a_secret(piece)
         )
 
     @classmethod
@@ -90,13 +85,3 @@ def _is_plain(call: Invocation) -> bool:
 
 def _is_plain_find(call: Invocation) -> bool:
     return call.facts.runs == "find" and _is_plain(call) and is_plain_use(call, ())
-
-
-def _names_a_secret(command: Command) -> bool:
-    """Whether the line expands a variable that is named like a secret, which any word may carry."""
-    while outer := command.within or (command.script and command.script.outer):
-        command = outer
-    key = (_SECRET_VARIABLE, command)
-    if key not in command.line.cache:
-        command.line.cache[key] = _SECRET_VARIABLE.search(command.text)
-    return bool(command.line.cache[key])
