@@ -20,6 +20,7 @@ from typing import Any
 
 import attrs
 
+from toolveto import Opaque
 from toolveto_shell._inline import tree
 from toolveto_shell._inline.source import Source
 from toolveto_shell._places import LONGEST_PATH, expand_home
@@ -36,6 +37,8 @@ from toolveto_shell.languages import (
 )
 
 _TOO_DEEP = "its code is nested deeper than the limit of about 200"
+_RUNS_UNSEEN = "its code runs text that it downloads or decodes"
+_SAVE_FIRST = "Save that text to a file, read it, and then run that file."
 # Loops and the code's own functions are followed with their values for this many steps. After
 # that, each is read once, with unknown values.
 _MOST_REPEATED_STEPS = 20_000
@@ -92,6 +95,8 @@ class _Library:
     aliases: dict[str, str]
     #: The tables of environment variables.
     environments: list[str]
+    #: The starts of the names of functions that download or decode, whose text nobody has seen.
+    unseen: tuple[str, ...]
 
 
 @functools.cache
@@ -103,7 +108,7 @@ def _library(language: str) -> _Library:
         for owner, member in itertools.product(owners.split() or ["-"], members.split()):
             name = member if owner == "-" else f"{owner}.{member}"
             functions[name] = [each.split() for each in verbs.split(",")]
-    return _Library(functions, table["aliases"], table["environments"])
+    return _Library(functions, table["aliases"], table["environments"], tuple(table["unseen"]))
 
 
 def steps_of(
@@ -345,6 +350,7 @@ class _Evaluator:
 
     def _do_line(self, use: _Use) -> None:
         """Run a line or, given several words or a list, a program."""
+        self._refuse_unseen(use)
         words = self._flattened(use.picked)
         place = use.options.get("cwd", use.options.get("chdir", "."))
         folder = _entered(self._folder, _text(place))
@@ -438,10 +444,16 @@ class _Evaluator:
         self._transfer(use, "cp", "-r")
 
     def _do_eval(self, use: _Use) -> Value | None:
+        self._refuse_unseen(use)
         if not _is_partly_known(use.text()):
             return None
         self._work.spend(len(use.text()))
         return self._evaluate_text(use.text())
+
+    def _refuse_unseen(self, use: _Use) -> None:
+        names = (each.name for each in use.picked[:1] if isinstance(each, _Named))
+        if any(name.startswith(self._library.unseen) for name in names):
+            self.steps[Opaque(_RUNS_UNSEEN, use.quote, fix=_SAVE_FIRST)] = None
 
     def _do_chdir(self, use: _Use) -> None:
         before, self._folder = self._folder, _entered(self._folder, use.text())
