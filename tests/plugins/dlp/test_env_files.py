@@ -67,6 +67,8 @@ def test_the_pack_redacts_what_grep_or_a_script_prints(tmp_path):
         "DSN=https://{}@errors.example.org/4",
         "FEED=https://example.org/feed?key={}&page=2",
         "WEBHOOK_URL=https://example.org/in/{}",
+        "GO_DSN=app:{}@tcp(db:3306)/shop?parseTime=true",
+        "WAREHOUSE=app:{}@account/shop",
         "SQL=Server=db;Password={};Pooling=true",
     ],
 )
@@ -84,6 +86,12 @@ def test_files_are_read_as_people_save_them(tmp_path, text, encoding):
         ("DB_PASSWORD", "p@ss/w$(rd#1"),
         ("DB_PASSWORD", 'quo"te-and-7'),
         ("PASSPHRASE", "correct horse battery staple"),
+        ("DB_PASSWORD", "Summer.Rain2024/x.y"),
+        ("DB_PASSWORD", "hunter.two.secret"),
+        ("DB_PASSWORD", "blue.falcon7.run"),
+        ("DB_PASSWORD", "kim@home.now"),
+        ("DB_PASSWORD", "$uperSecret99"),
+        ("DB_PASSWORD", "Tr0ub4dor&3 x!"),
         ("CARD_PIN", drawn(9, "123456789")),
         ("ANYTHING", drawn(32, "0123456789abcdef")),
     ],
@@ -123,6 +131,9 @@ def test_a_password_in_a_url_counts_as_it_is_written_and_decoded(tmp_path):
         "LLM=gpt-4o-mini-2024-07-18",
         "ADMIN=kim@example.org",
         "MAX_BYTES=1073741824",
+        "DB_PASSWORD=$OTHER_PASSWORD",
+        "DB_PASSWORD=/run/secrets/db",
+        "PROXY_BYPASS=intranet.example.org",
         "TOKEN=${OTHER_TOKEN}",
         f"GIT_SHA={drawn(40, '0123456789abcdef')}",
         f"NEXT_PUBLIC_MAPS_KEY={SALT}",
@@ -237,8 +248,13 @@ def test_only_a_trusted_policy_follows_a_link_out(tmp_path, path, trusted, expec
     assert shown(Guard(policy), project, [SALT, OTHER, "linked/.env"])[:2] == [expected, HIDDEN]
 
 
+def test_a_large_file_is_read_to_its_end(tmp_path):
+    save(tmp_path, {".env": f"{'#' * 5000}\n" * 1000 + f"SALT={SALT}"})
+    assert shown(guard_for(), tmp_path, SALT) == HIDDEN
+
+
 def test_a_file_that_is_too_large_fails_closed(tmp_path):
-    save(tmp_path, {".env": "A=1\n" * (2 << 20)})
+    save(tmp_path, {".env": "A=1\n" * (9 << 20)})
     assert "too large" in guard_for().admit(Call("bash", cwd=tmp_path)).reason
 
 

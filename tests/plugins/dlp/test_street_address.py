@@ -9,6 +9,8 @@ ADDRESSES = [
     "500 W 5th Ave, Suite 12, Austin, TX 78701",
     "1600 Pennsylvania Avenue NW",
     "12 rue de la Paix, 75002 Paris",
+    "12 MAIN ST",
+    "500 W 5TH AVE APT 4, AUSTIN TX 78701",
     "Via Roma 12",
     "ul. Długa 5",
     "Hauptstraße 5, 10115 Berlin",
@@ -22,6 +24,7 @@ MISSES = [
     "Wall Street rose 2%",
     "exit 0 Done",
     "Route 53",
+    "LIMIT 1 FOR EACH ROW",
 ]
 
 

@@ -57,6 +57,30 @@ def hidden(text):
         "<property value='@@' name='db.password'/>",
         '<string name="maps_api_key">@@</string>',
         "<ClientSecret>\n  @@\n</ClientSecret>",
+        'sql.Open("mysql", "root:@@@tcp(db:3306)/shop")',
+        "./run.sh:3:DSN=app:@@@unix(/tmp/mysql.sock)/shop",
+        "mysql://app:@@@tcp(db)/shop",
+        "app:@@@/shop",
+        '$password = ConvertTo-SecureString "@@" -AsPlainText -Force',
+        "ConvertTo-SecureString -AsPlainText -Force -String '@@'",
+        "ConvertTo-SecureString @@ -AsPlainText",
+        "'@@' | ConvertTo-SecureString -AsPlainText",
+        'var jwtKey = []byte("@@")',
+        'token.SignedString([]byte("@@"))',
+        'variable "db_password" {\n  type = string\n  default = "@@"\n}',
+        'requests.get(url, auth=("kim", "@@"))',
+        "HTTPBasicAuth(user, '@@')",
+        'smtp.login("kim@example.org", "@@")',
+        'req.SetBasicAuth("kim", "@@")',
+        'smtp.PlainAuth("", user, "@@", host)',
+        'jwt.sign({ id: 1, role: "a" }, "@@", options)',
+        'jwt.encode(payload, key="@@")',
+        "port 6379\nrequirepass @@\n",
+        'command: ["redis-server", "--requirepass", "@@"]',
+        "db:5432:shop:app:@@\n*:*:*:kim:@@\ndb:7001:shop:app:@@",
+        "Cookie: theme=dark; sessionid=@@; lang=en",
+        r"net use Z: \\srv\a /user:kim @@",
+        r"net use Z: \\srv\a @@ /user:kim",
         "<key>ApiToken</key>\n<string>@@</string>",
     ],
 )
@@ -89,10 +113,40 @@ def test_only_the_value_is_redacted(text, value):
         'toolskey = "VS%0.f0COMNTOOLS" % version',
         'SETTINGS_KEY = "userPreferencesStorage"',
         "curl -u $USER:$TOKEN https://example.org",
+        "self.password = hashed_pw2",
+        "user.password = new_pw2",
+        'resetPassword: "/reset-password",',
+        'RESET_PASSWORD = "auth/RESET_PASSWORD"',
+        '{"password": "Passwort", "newPassword": "Nueva contraseña"}',
+        '"password": "Contraseña"',
+        "secret: web-tls-cert",
+        'fmt.Sprintf("%s:%s@tcp(%s)/%s", user, password, host, name)',
+        "user:password@tcp(localhost:3306)/shop",
+        "ConvertTo-SecureString $Plain -AsPlainText",
+        'client.login("kim", "wrong")',
+        'variable "db_password" {}\nvariable "region" {\n  default = "eu-west-1"\n}',
+        "Set the requirepass directive.",
+        "arn:aws:logs:*:*:log-group:shop",
+        "2001:4860:4860:0:0:0:0:8888",
     ],
 )
 def test_placeholders_ids_and_code_are_left_alone(text):
     assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password = blue_horse7",
+        'password: "/blue-horse"',
+        'password: "blue/Horse"',
+        'password: "Passwort1"',
+        'smtp.login(user, "abcd efgh ijkl mnop")',
+        "requirepass bluehorse",
+    ],
+)
+def test_a_weak_password_that_resembles_code_or_a_label_is_redacted(text):
+    assert "@@" in hidden(text)
 
 
 MANIFESTS = """\

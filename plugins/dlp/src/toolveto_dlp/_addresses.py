@@ -21,9 +21,14 @@ _ENGLISH_KIND = _any_of(
     "Parkway Highway Trail Alley Gardens Grove Mews Parade Plaza Row Walk Quay Loop Pike"
 )
 _SHORT_KIND = _any_of("St Ave Av Rd Blvd Ln Dr Ct Pl Ter Sq Cres Cir Pkwy Hwy")
+# Shipping labels are in capitals. So is SQL, which has words such as ROW, LOOP and CLOSE.
+_KIND_IN_CAPITALS = _any_of(
+    "STREET AVENUE ROAD BOULEVARD LANE DRIVE COURT TERRACE PARKWAY HIGHWAY "
+    "ST AVE RD BLVD LN DR CT PL PKWY HWY"
+)
 _ENGLISH = (
-    rf"\b{_HOUSE},? (?:(?:{_NAME}|\d{{1,3}}(?:st|nd|rd|th)) ){{1,4}}"
-    rf"(?:{_ENGLISH_KIND}\b|{_SHORT_KIND}\b\.?)(?: {_COMPASS})?"
+    rf"\b{_HOUSE},? (?:(?:{_NAME}|\d{{1,3}}(?i:st|nd|rd|th)) ){{1,4}}"
+    rf"(?:{_ENGLISH_KIND}\b|{_SHORT_KIND}\b\.?|{_KIND_IN_CAPITALS}\b)(?: {_COMPASS})?"
 )
 
 # As in "12 rue de la Paix" and "Via Roma 12".
@@ -46,10 +51,11 @@ _ENDING = _any_of(
 _TRAILING_KIND = _any_of(r"Straße Strasse Str\. Weg Allee Platz Gasse utca u\. út tér krt\. Sokak")
 _KIND_LAST = rf"(?:{_CAPITAL}{_LETTER}+{_ENDING}|(?:{_NAME} ){{1,2}}{_TRAILING_KIND}) {_HOUSE}"
 
-_BOX = r"\b(?:P\.? ?O\.? Box|Postfach|Postbus|(?:PSC|Unit) \d+,? Box) \d+"
+_BOX = r"\b(?:P\.? ?O\.? (?:Box|BOX)|Postfach|Postbus|(?:PSC|Unit) \d+,? Box) \d+"
 
 _BREAK = r"(?:,? |,?\r?\n *)"
-_UNIT = rf"{_BREAK}(?:{_any_of('Apt Apartment Suite Ste Unit Flat Floor')}\.? |#)\d+[A-Za-z]?\b"
+_UNIT_KIND = _any_of("Apt Apartment Suite Ste Unit Flat Floor APT SUITE STE UNIT")
+_UNIT = rf"{_BREAK}(?:{_UNIT_KIND}\.? |#)\d+[A-Za-z]?\b"
 _TOWN = rf"{_NAME}(?: {_NAME}){{0,2}}"
 #: A town counts only beside a postal code: American, Canadian, British or continental.
 _POSTAL = (

@@ -8,9 +8,15 @@ import re
 from toolveto_dlp._findings import Span
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._randomness import is_generated
-from toolveto_dlp._secrets import HARMLESS_NAME, looks_random, name_start, secret_value
+from toolveto_dlp._secrets import (
+    HARMLESS_NAME,
+    looks_random,
+    name_start,
+    password_word,
+    secret_value,
+)
 
-_NEARBY, _LONGEST_TAG = 60, 2000
+_NEARBY, _LONGEST_TAG, _LONGEST_DSN = 60, 2000, 400
 _SHORTEST_GENERATED = 12
 _NAME = re.compile(r"[\w.-]{0,200}")
 _SECRET_WORD = re.compile(r"(?i:pass(?:word|wd|phrase)|pwd|secret|token|key|credential)")
@@ -51,6 +57,11 @@ _CONTENT = re.compile(r"\s*(?:<(?:value|string)>\s*)?(?:<!\[CDATA\[)?([^\s\0<]+?
 _XML_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|\wkey)\Z")
 _MAXMIND_START = re.compile(r"[A-Za-z0-9]{6}_[A-Za-z0-9]{29}")
 _AZURE_START = re.compile(r"[A-Za-z0-9+/]{52}")
+_DSN = re.compile(r"(?:.*(?:[A-Za-z_]=|://))?[\w.%${}-]{1,64}:(?!//)(.+)")
+_PGPASS = re.compile(r"(?:(?P<usual>\*|\d?543\d|6432|6543)|\d+):[^:]+:[^:]+:((?:(?!\\[nr]).)+)")
+_DEFAULT = re.compile(r'(?:(?!variable )[^\0]){0,600}?\bdefault\s*=\s*\\*"([^\n\0"]+?)\\*"')
+_SESSION = re.compile(r"(?i:sess(?:ion)?(?:_?id)?|\bsid)=([\w%.+/=:-]+)")
+_WORD_OR_SAMPLE = re.compile(r"(?i:[a-z]{1,11}[.,:)]*|[a-z_-]*(?:pass|secret|key|token)[a-z_-]*)")
 
 
 def declared_secret(text: str, start: int, end: int) -> list[Span]:
@@ -117,6 +128,37 @@ def xml_secret(text: str, start: int, end: int) -> list[Span]:
     # A translation has a name such as "password" too, and a word or a sentence as its value.
     is_label = "value" not in attributes and names and not looks_random(value)
     return [(first, last)] if not is_label and secret_value(name, value) else []
+
+
+def positional_secret(text: str, start: int, end: int) -> list[Span]:
+    """An argument in a password's place, unless it is a word, as in a test or a sentence."""
+    value = text[start:end]
+    is_word = _WORD_OR_SAMPLE.fullmatch(value) and not _is_key(value)
+    return [(start, end)] if not is_word and secret_value("password", value) else []
+
+
+def dsn_password(text: str, start: int, end: int) -> list[Span]:
+    """The password in the `user:password` before the `@` of a Go driver's data source name."""
+    found = _DSN.search(text, max(start, end - _LONGEST_DSN), end)
+    return password_word(text, *found.span(1)) if found else []
+
+
+def pgpass_password(text: str, start: int, end: int) -> list[Span]:
+    """The end of `port:database:user:password`. After an unusual port, it must look like a key."""
+    found = _PGPASS.match(text, start, end)
+    is_secret = found and (found["usual"] or _is_key(found[2]))
+    return password_word(text, *found.span(2)) if found and is_secret else []
+
+
+def terraform_default(text: str, start: int, end: int) -> list[Span]:
+    """The default of the variable whose name is the match."""
+    name, found = snake_case(text[start:end]), _DEFAULT.match(text, end)
+    judge = generated_value if name.endswith("key") else secret_value
+    return [found.span(1)] if found and judge(name, found[1]) else []
+
+
+def session_cookies(text: str, start: int, end: int) -> list[Span]:
+    return [each.span(1) for each in _SESSION.finditer(text, start, end) if _is_key(each[1])]
 
 
 def azure_key(text: str, start: int, end: int) -> list[Span]:

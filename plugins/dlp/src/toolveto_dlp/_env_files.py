@@ -29,7 +29,7 @@ _MOST_FOLDERS, _MOST_ENTRIES, _DEEPEST = 1000, 5000, 4
 #: How many folders every call looks at, how many more in turn, and how many that it mentions.
 _ALWAYS, _IN_TURN, _MENTIONED = 32, 4, 64
 _PROJECTS_KEPT = 64
-_MOST_BYTES = 4 << 20
+_MOST_BYTES = 32 << 20
 #: A file's times are coarse, so one that is this fresh may change again without showing it.
 _SETTLING_NS = 20_000_000
 _NOT_THE_PROJECTS = re.compile(
@@ -141,6 +141,8 @@ class _Project:
         self._always = dict.fromkeys([root, *(p.folder for p in self._patterns if p.folder)])
         #: The folders that the search has found, the next to be looked at first.
         self._turns: deque[str] = deque()
+        #: The stamps of each folder's env files when they were parsed. A folder changes more often.
+        self._parsed: dict[str, dict[str, _Stamp]] = {}
 
     def catch_up(self, folders: Iterable[str]) -> None:
         near = [each for folder in folders for each in self._up_to_the_root(folder)]
@@ -186,16 +188,18 @@ class _Project:
 
         def text_of(name: str) -> str:
             path = os.path.join(folder, name)
-            stamps[path] = _settled_stamp(path)
             return _text_of(path) if self._may_read(path) else ""
 
-        if sources:
+        paths = [os.path.join(folder, name) for name in (*sources, *examples) if sources]
+        files = {path: _settled_stamp(path) for path in paths}
+        if files and (files != self._parsed.get(folder) or _UNSETTLED in files.values()):
             texts = map(text_of, set(examples).difference(sources))
             ordinary = {value for text in texts for _, value in variables_in(text)}
             values = [value for name in sources for value in secrets_in(text_of(name), ordinary)]
             # The index adds one layer of JSON's escapes, and JSON inside JSON has two.
             self._index.add(each for value in values for each in spellings(value))
-        self._folders[folder] = stamps
+            self._parsed[folder] = files
+        self._folders[folder] = stamps | files
         if (sources or examples) and len(self._always) < _ALWAYS:
             self._always[folder] = None
         is_too_deep = folder.count(os.sep) - self._root.count(os.sep) >= _DEEPEST
@@ -242,7 +246,7 @@ def _text_of(path: str) -> str:
     if text and len(data) > _MOST_BYTES:
         raise PluginError(
             f"{path} is over {_MOST_BYTES >> 20} MiB, too large to read as an env file. "
-            f'Move it, or add "!{os.path.basename(path)}" to the rule\'s files'
+            f'Ask the user to move it, or to add "!{os.path.basename(path)}" to the rule\'s files'
         )
     return text.removeprefix("\ufeff")
 

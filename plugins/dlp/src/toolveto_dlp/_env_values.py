@@ -8,12 +8,13 @@ from urllib.parse import unquote
 from toolveto_dlp._known import DISTINCTIVE
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._randomness import is_generated
-from toolveto_dlp._secrets import is_placeholder
+from toolveto_dlp._secrets import is_placeholder, looks_random
 
 #: A value with no telling name must be this long, and a part of a value longer still.
 _SHORTEST_UNNAMED, _SHORTEST_PART = 12, 16
 _SECRET_NAME = re.compile(
-    r"(?:pass(?:word|wd|phrase|code)?|pwd?|secret(?:_key(?:_base)?)?|salt|pepper|_pin)(?:_?\d+)?\Z"
+    r"(?:(?<!by)pass(?:word|wd|phrase|code)?|pwd?|secret(?:_key(?:_base)?)?|salt|pepper|_pin)"
+    r"(?:_?\d+)?\Z"
 )
 _KEY_NAME = re.compile(r"(?:key|token|auth|credential|cred)s?(?:_?\d+)?\Z")
 # Bundlers send the variables with these prefixes to the browser.
@@ -31,16 +32,21 @@ _ORDINARY = re.compile(
     | -----BEGIN[ ](?:CERTIFICATE|[A-Z ]*PUBLIC[ ]KEY)(?!(?s:.*)PRIVATE)(?s:.*)""",
     re.VERBOSE,
 )
+# A password may look like a host or an address, so under its name only these are ordinary.
+_POINTER = re.compile(r"[/~]|\.\.?/|[A-Za-z]:[\\/]|\$(?:[{(]|[A-Z_][A-Z\d_]*\b|[a-z]+_[a-z_]+\b)")
+# A URL with no scheme, as Go's database drivers take: `user:password@tcp(host)/name`.
+_DSN = re.compile(r"[\w.-]++:(?!//)\S+@(?:\w++\([^\s()]*+\)|[\w.:-]*+)/\S*")
 _URL = re.compile(
     r"(?:[a-z][\w+.:-]*://(?:(?P<user>[^\s:/@]*+)(?::(?P<password>\S+))?@)?[^\s/?;@]*+(?![^/?;])"
     r"|[a-z][\w+.:-]*://)(?P<rest>\S*)"
 )
-_SETTING = re.compile(r"""([\w.-]++)["']?[ \t]*[=:][ \t]*["']?([^\s"';&,]+)""")
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[=:][ \t]*["']?([^\s"';&,]+)""")
 _PART = re.compile(rf"[\w+/-]{{{_SHORTEST_PART},}}=*")
 _SEGMENT = re.compile(rf"[\w-]{{{_SHORTEST_PART},}}")
 _WORDS = re.compile(r"[A-Za-z]+(?:[_.-][A-Za-z]+)*")
 # A mask decides what an approver sees, so a value that reads as a command line is never one secret.
-_PHRASE = re.compile(r"\w[^\s;|&`<>]*(?: \w[^\s;|&`<>/]*)+")
+# A number after `&` is no program.
+_PHRASE = re.compile(r"\w(?:[^\s;|&`<>]|&\d+(?= ))*(?: \w[^\s;|&`<>/]*)+")
 
 
 def variables_in(text: str) -> Iterator[tuple[str, str]]:
@@ -69,12 +75,21 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
         return
     if url := _URL.fullmatch(value):
         yield from _secrets_of_url(name, url)
-    elif not _ORDINARY.fullmatch(value) or (_SECRET_NAME.search(name) and is_generated(value)):
-        if _is_secret(name, value):
-            yield value
-        # A value may be a list, JSON or a connection string, or be printed a line at a time.
-        yield from filter(is_generated, _PART.findall(value))
-        yield from _secret_settings(value)
+        return
+    if _DSN.fullmatch(value) and (url := _URL.fullmatch(f"dsn://{value}")):
+        yield from _secrets_of_url(name, url)
+    is_named = _SECRET_NAME.search(name)
+    may_be_password = is_named and (is_generated(value) or not _POINTER.match(value))
+    if _ORDINARY.fullmatch(value) and not may_be_password:
+        return
+    if _is_secret(name, value):
+        yield value
+    elif is_named:
+        words = filter(looks_random, value.split())
+        yield from (word for word in words if _is_secret(name, word) and not _POINTER.match(word))
+    # A value may be a list, JSON or a connection string, or be printed a line at a time.
+    yield from filter(is_generated, _PART.findall(value))
+    yield from _secret_settings(value)
 
 
 def _secrets_of_url(name: str, url: re.Match[str]) -> Iterator[str]:

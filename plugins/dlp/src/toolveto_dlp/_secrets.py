@@ -96,6 +96,18 @@ _SHORT_NAME = re.compile(
 _WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
 _SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
 _FILE_OR_CIPHER = re.compile(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:RSA|AES|ECDSA)-")
+_ROUTE = re.compile(r"(?=.*(?:pass|secret|token|auth|login|reset|forgot))(?:/:?[a-z_-]++)++/?")
+_ACTION_TYPE = re.compile(r"(?:@*+[A-Za-z_-]++/)++([A-Za-z_]++)")
+_TLS_SECRETS_NAME = re.compile(r"(?:[a-z]++-)+(?:tls|certs?|certificate|credentials)")
+# "Password" as other languages' forms label it, with a word or two such as "new" around it.
+_TRANSLATION = re.compile(
+    r"""(?=[^a-z])(?:[^\W\d]++[ ]){0,2}(?i:passwort|kennwort|contraseña|mot[ ]de[ ]passe|senha
+        |palavra-passe|wachtwoord|lösenord|adgangskode|passord|salasana|hasło|heslo|jelszó|şifre
+        |parola|пароль|kata[ ]sandi|mật[ ]khẩu|密码|密碼
+        |パスワード|비밀번호)(?:[ ][^\W\d]++){0,2}""",
+    re.VERBOSE,
+)
+_PASSWORD_VARIABLE = re.compile(r"(?:[a-z]++_)+(?:pw|hash)\d?|hashed_[a-z_]++\d?")
 _LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
@@ -125,7 +137,7 @@ _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "n
 
 def secret_value(key: str, value: str) -> Span | None:
     """The span of a whole value, unless it is a reference, a placeholder or prose."""
-    if HARMLESS_NAME.search(key) or not _is_literal(value):
+    if HARMLESS_NAME.search(key) or not _is_literal(value) or _is_about_a_secret(key, value):
         return None
     if _VAGUE_NAME.search(key) and not _CLEAR_NAME.search(key):
         is_secret = looks_random(value) and " " not in value
@@ -138,6 +150,15 @@ def secret_value(key: str, value: str) -> Span | None:
     else:
         is_secret = True
     return (0, len(value)) if is_secret else None
+
+
+def _is_about_a_secret(key: str, value: str) -> bool:
+    """Whether a value is a route, an action type, a translation or the name of a TLS secret."""
+    if action := _ACTION_TYPE.fullmatch(value):
+        return key.endswith(snake_case(action[1])) and bool(_MENTION.search(action[1]))
+    is_name = key == "secret" and _TLS_SECRETS_NAME.fullmatch(value)
+    is_text = is_name or _ROUTE.fullmatch(value) or _TRANSLATION.fullmatch(value)
+    return bool(is_text) and not is_generated(value)
 
 
 def assigned_secret(text: str, start: int, end: int) -> list[Span]:
@@ -295,6 +316,9 @@ def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
     if not _CODE.fullmatch(written):
         return False
     if written[-1] in ")]}:" or "(" in written or "[" in written:
+        return True
+    is_attribute = key.startswith(("self.", "this.", "cls.")) and not is_generated(value)
+    if sign == " = " and (is_attribute or _PASSWORD_VARIABLE.fullmatch(value)):
         return True
     if digits > 1 or (not digits and looks_random(value)):
         return False
