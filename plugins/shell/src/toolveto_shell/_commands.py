@@ -32,6 +32,7 @@ from toolveto_shell._bash.words import (
 from toolveto_shell._command import Command, Line, Script, Whereabouts, enter, feed, union
 from toolveto_shell._effects import FIXED_VARIABLES, WRITE_PATHS_OUT, Effects, assignments_in
 from toolveto_shell._invocation import parse, parse_spelling
+from toolveto_shell._launchers import launched_consoles
 from toolveto_shell._limits import Budget, PastLimit
 from toolveto_shell._variables import ValueChanged, Variables
 from toolveto_shell.languages import Calls, Code, RunsCode, RunsProgram, UsesFile
@@ -261,13 +262,14 @@ class _Analysis:
                 self.pieces.insert(first, command)
             if invocation.facts.language:
                 self._read_given_code(invocation.facts.language, command, simple)
+            if invocation.facts.launches:
+                for language, console in launched_consoles(invocation):
+                    for text in given_code.texts_of(console, command, self._work):
+                        self._read_code(Code(language, text), command, simple)
 
     def _read_given_code(self, language: str, command: Command, simple: Simple) -> None:
         """Keep a command's code on it, and add the pieces for what the code does."""
-        invocation = command.chain[-1]
-        texts = given_code.in_arguments(invocation)
-        if invocation.facts.code_input and (text := given_code.in_input(command, self._work)):
-            texts.append(text)
+        texts = given_code.texts_of(command.chain[-1], command, self._work)
         command.code += tuple(Code(language, text) for text in texts)
         for code in command.code:
             self._read_code(code, command, simple)

@@ -18,12 +18,24 @@ from toolveto_shell._launchers import SQL_LANGUAGES, launched_tools
 from toolveto_shell._pattern import Wanted, compile_value
 from toolveto_shell._permission import has_plain_surroundings, is_only_itself, is_transparent
 from toolveto_shell._sql_clients import cut
+from toolveto_shell.languages import LONGEST_ARGUMENT
 
 _MOST_CHARACTERS = 1024 * 1024
 _TOO_LONG = "its SQL, with each value of its variables, is longer than the limit of 1 MiB"
 _ANYWHERE = "... "
 _CONNECTION_VARIABLES = ("PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGDATABASE", "MYSQL_PWD")
 _OPENS_ANOTHER = re.compile(r"\battach\b|^\.op", re.IGNORECASE | re.MULTILINE)
+# The drivers' functions that take SQL first. A bare `exec`, or child_process's, takes a command.
+_SENDS_SQL = re.compile(
+    r"(?:^|\.)(?:execute(?:many|script|_sql)?|exec_driver_sql|text)$"
+    r"|^(?!child_process\.|Kernel\.).*\.(?:exec|query|raw|statement|unprepared|\$executeRawUnsafe)$"
+)
+_STARTS_AS_SQL = re.compile(
+    r"\s*(?:--|/\*|(?:select|with|insert|update|delete|merge|replace|create|alter|drop|truncate"
+    r"|grant|revoke|begin|pragma|set)\b)",
+    re.IGNORECASE,
+)
+_MEMORY = (":memory:", "sqlite://", "sqlite:///:memory:", "sqlite::memory:")
 
 _COMPUTED = Opaque("some of its SQL is computed", fix="Write the SQL literally.")
 _IN_A_FILE = Opaque("its SQL is in a file", fix="Give the SQL on the command line.")
@@ -37,6 +49,8 @@ class GivenSql:
     dialect: str | None
     #: Whether the database lasts only as long as the command.
     in_memory: bool
+    #: Whether SQL that cannot be read is passed over, as the rest of inline code is.
+    lenient: bool = False
 
 
 def wipes(command: Command) -> bool:
@@ -85,13 +99,12 @@ def _wanted(program: str, value: str) -> list[Wanted]:
 def _code(call: Invocation, command: Command) -> list[str]:
     if call is command.chain[-1]:
         return [code.text for code in command.code]
-    texts = given_code.in_arguments(call)
-    given = call.facts.code_input and given_code.in_input(command, command.line.paths)
-    return [*texts, given] if given else texts
+    return given_code.texts_of(call, command, command.line.paths)
 
 
 def sql_given(command: Command) -> Iterator[GivenSql | Opaque]:
     """Each text of SQL that it sends, and each reason why it may send more."""
+    yield from _sql_in_calls(command)
     for call in _tools(command):
         language = call.facts.language
         if language is None or language not in SQL_LANGUAGES:
@@ -113,6 +126,23 @@ def sql_given(command: Command) -> Iterator[GivenSql | Opaque]:
                 if found.unknown_command:
                     name = found.unknown_command.split()[0][:40]
                     yield Opaque(f"the client's own {name} may do anything", fix="Leave it out.")
+
+
+def _sql_in_calls(command: Command) -> Iterator[GivenSql]:
+    """The literal statements that its inline code hands to a database driver."""
+    in_memory = any(each.argument in _MEMORY for each in command.calls) and all(
+        each.argument in _MEMORY
+        for each in command.calls
+        if each.name.endswith(("connect", "create_engine"))
+    )
+    for each in command.calls:
+        if _SENDS_SQL.search(each.name) and _STARTS_AS_SQL.match(each.argument):
+            text = split_holes(each.argument)[0]
+            # The part that is not known could be the last statement's WHERE.
+            if has_hole(each.argument) or len(text) == LONGEST_ARGUMENT:
+                text = text.rpartition(";")[0]
+            if text:
+                yield GivenSql(text, None, in_memory, lenient=True)
 
 
 def _is_one_hole(text: str) -> bool:

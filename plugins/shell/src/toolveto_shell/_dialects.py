@@ -26,7 +26,10 @@ _MEANT_FOR = re.compile(
     r"|(?i:(?:gci|iwr|irm) |iex *[($'\"]"
     r"|(?:ri|rd|del|erase|gc) (?:.* )?(?:-[a-z]|[~$]|\.env)"
     r"|(?:rm|rmdir|ls|dir|cp|mv|cat) (?:.* )?(?:-(?:recurse|force|(?:literal)?path)\b|\$env:)"
-    r"|(?:cmd|pwsh|powershell)(?:\.exe)? [^\"']* [a-z]:\\))"
+    r"|(?:cmd|pwsh|powershell)(?:\.exe)? [^\"']* [a-z]:\\"
+    # An unquoted Windows path, whose backslashes bash would drop.
+    r"|type \.env|(?!(?:rd|del|erase|rmdir|robocopy|xcopy|format|copy|move)\b|.*%)"
+    r"[^\"'\n\\]*+(?:(?<=[ >][a-z]:)|(?<=[ >]\.)|(?<=[ >]\.\.))\\[\w.]))"
     r"|(?P<cmd>(?i:(?:rd|del|erase|robocopy|xcopy)(?:\.exe)?[ /]|rmdir(?: .*)? ?/[sq]\b"
     r"|(?:format(?:\.com)?|rmdir|type|copy|move) (?:.* )?\"?(?:[a-z]:(?![^\\ ])|%\w+%)))"
 )

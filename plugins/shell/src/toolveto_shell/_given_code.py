@@ -24,6 +24,13 @@ def reader_of(language: str) -> Reader | None:
     return _readers.load(language) if language in _readers.names() else None
 
 
+def texts_of(call: Invocation, command: Command, work: Budget) -> list[str]:
+    """All the code that a command gives to its program, or to one that it launches."""
+    texts = in_arguments(call)
+    given = call.facts.code_input and in_input(command, work)
+    return [*texts, given] if given else texts
+
+
 def in_arguments(call: Invocation) -> list[str]:
     """The code in a command's own words. Flags' values are lines of one text, as with `perl -e`."""
     facts = call.facts

@@ -15,6 +15,12 @@ def is_database_tool(facts: Program, program: Program) -> bool:
     return bool(program.wipes or program.wiping_code or facts.language in SQL_LANGUAGES)
 
 
+def launched_consoles(call: Invocation) -> list[tuple[str, Invocation]]:
+    """The frameworks' consoles that it starts, such as `manage.py shell`, and their languages."""
+    tools = ((each.facts.language, each) for each in launched_tools(call))
+    return [(name, each) for name, each in tools if name and name not in SQL_LANGUAGES]
+
+
 def launched_tools(call: Invocation) -> list[Invocation]:
     """Each tool that one of its words names, with the words after that one."""
     if call.facts.launches is None:

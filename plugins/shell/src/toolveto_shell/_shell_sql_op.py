@@ -9,7 +9,6 @@ import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
-from toolveto_shell._invocation import Invocation
 from toolveto_shell._launchers import is_database_tool, launched_tools
 
 _WIPE = "wipe"
@@ -56,7 +55,7 @@ class ShellSql:
         return self._sql_ops[dialect, in_memory]
 
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
-        if not piece.chain or not _may_reach_a_database(piece.chain[-1]):
+        if not _may_reach_a_database(piece):
             return False
         from toolveto_shell import _databases as databases  # Most lines never need it.
 
@@ -73,10 +72,11 @@ class ShellSql:
             key = (op.splitter, given.text)
             if key not in piece.line.cache:
                 piece.line.cache[key] = op.splitter(given.text, call)
-            answers += (
+            found = (
                 each if isinstance(each, Opaque) else op.matches(each, call, permitting)
                 for each in piece.line.cache[key]
             )
+            answers += (each for each in found if each is True or not given.lenient)
             if permitting and not piece.line.cache[key]:  # It has only commands such as `\dt`.
                 answers.append("read" in self._classes)
         doubts = [each for each in answers if isinstance(each, Opaque)]
@@ -87,10 +87,13 @@ class ShellSql:
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], tuple[()] | None]:
-        return lambda piece: None if piece.chain and _may_reach_a_database(piece.chain[-1]) else ()
+        return lambda piece: None if _may_reach_a_database(piece) else ()
 
 
-def _may_reach_a_database(call: Invocation) -> bool:
+def _may_reach_a_database(piece: Command) -> bool:
+    if not piece.chain:
+        return False
+    call = piece.chain[-1]
     return is_database_tool(call.facts, call.program) or bool(
-        call.facts.launches and launched_tools(call)
+        piece.calls or (call.facts.launches and launched_tools(call))
     )

@@ -28,6 +28,9 @@ __all__ = [
     "split_holes",
 ]
 
+#: Where a call's argument is cut.
+LONGEST_ARGUMENT = 1000
+
 
 @attrs.frozen
 class Code:

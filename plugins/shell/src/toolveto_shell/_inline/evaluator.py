@@ -25,6 +25,7 @@ from toolveto_shell._inline import tree
 from toolveto_shell._inline.source import Source
 from toolveto_shell._places import LONGEST_PATH, expand_home
 from toolveto_shell.languages import (
+    LONGEST_ARGUMENT,
     UNKNOWN,
     Budget,
     Calls,
@@ -622,7 +623,7 @@ def _outline(argument: Value | None) -> str:
         return _text(argument[0])[:_LONGEST_NAME] if argument else "{}"
     if isinstance(argument, dict):
         return f"{{{next(iter(argument), '')[:_LONGEST_NAME]}}}"
-    return "" if argument is None else _text(argument)[:_LONGEST_NAME] or '""'
+    return "" if argument is None else _text(argument).lstrip()[:LONGEST_ARGUMENT] or '""'
 
 
 def _variable(name: str) -> str:
