@@ -126,6 +126,7 @@ def test_only_the_value_is_redacted(text, value):
         'client.login("kim", "wrong")',
         'variable "db_password" {}\nvariable "region" {\n  default = "eu-west-1"\n}',
         "Set the requirepass directive.",
+        "extends:r,atom:/@(context|base)/",
         "arn:aws:logs:*:*:log-group:shop",
         "2001:4860:4860:0:0:0:0:8888",
     ],
