@@ -16,7 +16,7 @@ from toolveto_dlp._secrets import (
     secret_value,
 )
 
-_NEARBY, _LONGEST_TAG, _LONGEST_DSN = 60, 2000, 400
+_NEARBY, _LONGEST_TAG, _LONGEST_WORD = 60, 2000, 400
 _SHORTEST_GENERATED = 12
 _NAME = re.compile(r"[\w.-]{0,200}")
 _SECRET_WORD = re.compile(r"(?i:pass(?:word|wd|phrase)|pwd|secret|token|key|credential)")
@@ -59,6 +59,8 @@ _MAXMIND_START = re.compile(r"[A-Za-z0-9]{6}_[A-Za-z0-9]{29}")
 _AZURE_START = re.compile(r"[A-Za-z0-9+/]{52}")
 _DSN = re.compile(r"(?:.*(?:[A-Za-z_]=|://))?[\w.%${}-]{1,64}:(?!//)(.+)")
 _PGPASS = re.compile(r"(?:(?P<usual>\*|\d?543\d|6432|6543)|\d+):[^:]+:[^:]+:((?:(?!\\[nr]).)+)")
+_PGPASS_HOST = re.compile(r"(?:.*(?:\\n|pgpass(?:\.conf)?:(?:\d+:)?))?[\w.*/+-]+:")
+_WORD = re.compile(r"""[^\s\0"'`]*""")
 _DEFAULT = re.compile(r'(?:(?!variable )[^\0]){0,600}?\bdefault\s*=\s*\\*"([^\n\0"]+?)\\*"')
 _SESSION = re.compile(r"(?i:sess(?:ion)?(?:_?id)?|\bsid)=([\w%.+/=:-]+)")
 _WORD_OR_SAMPLE = re.compile(r"(?i:[a-z]{1,11}[.,:)]*|[a-z_-]*(?:pass|secret|key|token)[a-z_-]*)")
@@ -137,16 +139,17 @@ def positional_secret(text: str, start: int, end: int) -> list[Span]:
     return [(start, end)] if not is_word and secret_value("password", value) else []
 
 
-def dsn_password(text: str, start: int, end: int) -> list[Span]:
+def dsn_password(text: str, start: int, _end: int) -> list[Span]:
     """The password in the `user:password` before the `@` of a Go driver's data source name."""
-    found = _DSN.search(text, max(start, end - _LONGEST_DSN), end)
+    found = _DSN.search(text, _word_start(text, start), start)
     return password_word(text, *found.span(1)) if found else []
 
 
 def pgpass_password(text: str, start: int, end: int) -> list[Span]:
     """The end of `port:database:user:password`. After an unusual port, it must look like a key."""
     found = _PGPASS.match(text, start, end)
-    is_secret = found and (found["usual"] or _is_key(found[2]))
+    has_host = _PGPASS_HOST.fullmatch(text, _word_start(text, start), start)
+    is_secret = has_host and found and (found["usual"] or _is_key(found[2]))
     return password_word(text, *found.span(2)) if found and is_secret else []
 
 
@@ -181,6 +184,12 @@ def twitter_token(text: str, start: int, end: int) -> list[Span]:
 def generated(text: str, start: int, end: int) -> list[Span]:
     """A match of a format whose prefix is so short that a name in code could have it."""
     return [(start, end)] if is_generated(text[start:end]) else []
+
+
+def _word_start(text: str, at: int) -> int:
+    """The start of the word that ends here. A pattern that matched it would slow all others."""
+    word = _WORD.match(text[max(0, at - _LONGEST_WORD) : at][::-1])
+    return at - (word.end() if word else 0)
 
 
 def _is_key(value: str) -> bool:
