@@ -1,5 +1,7 @@
 """The default pack on scratch folders, variables and found tools. The cases are model-labelled."""
 
+import os
+
 import pytest
 
 from toolveto import Call, Guard
@@ -26,6 +28,7 @@ def project(home, temporary):
     (folder / ".git" / "worktrees" / "a").mkdir(parents=True)
     (folder / "lib").mkdir()
     (temporary / "worktree" / ".git").write_text(f"gitdir: {folder}/.git/worktrees/a\n")
+    (temporary / "repo" / "up").symlink_to(home)
     (temporary / "out").symlink_to(home)
     (temporary / "lib").symlink_to(folder / "lib")
     return folder
@@ -72,6 +75,11 @@ ALLOWED = lines(r"""
     mv /tmp/demo/out . && rm -rf /tmp/demo
     ln -s $PWD/lib /tmp/demo/lib; rm -rf /tmp/demo
     git worktree add /tmp/demo && git worktree remove --force /tmp/demo
+    cp -r $TMPDIR/repo /tmp/b && cd /tmp/b && git reset --hard && cat .env && rm -rf /tmp/b
+    tar xf a.tar -C /tmp/a && echo A=1 > /tmp/a/.env && rm -rf /tmp/a
+    unzip a.zip -d /tmp/a && cat /tmp/b/.env
+    cd /tmp/demo && git config user.name "$name" && git -c a.b=c reset --hard
+    eval "$(fnm env)"; D=build; rm -rf $D
     PY=.venv/bin/python; $PY -m pytest
     RUN="uv run pytest" && $RUN -q; for f in a b; do $RUN $f; done
     export BIN=./out/tool; "$BIN" --help
@@ -112,6 +120,45 @@ STOPPED = lines(r"""
     mv ~/photos /tmp/demo/ && rm -rf /tmp/demo
     cp -r . /tmp/demo && cat /tmp/demo/.env
     cp .env /tmp/demo/.env
+    cp -al . /tmp/a && echo x > /tmp/a/toolveto.toml
+    cp -rs $PWD /tmp/a && echo x > /tmp/a/.env
+    rsync -a --link-dest=$PWD . /tmp/a && echo x > /tmp/a/toolveto.toml
+    cp -r $TMPDIR/out /tmp/b && rm -rf /tmp/b/*
+    cp -r $TMPDIR/repo /tmp/b && rm -rf /tmp/b/up/photos
+    cp -r $TMPDIR/repo /tmp/b && rm -rf /tmp/b/*/shop
+    mkdir /tmp/b && cp -r $TMPDIR/repo /tmp/b && rm -rf /tmp/b/repo/up/photos
+    mv $TMPDIR/repo /tmp/b && rm -rf /tmp/b/up/photos
+    ln -s ~ /tmp/a && cp -r /tmp/a /tmp/b && rm -rf /tmp/b/*
+    cp -r . /tmp/a && cp -r /tmp/a /tmp/b && cat /tmp/b/.env
+    cp -r $TMPDIR/worktree /tmp/b && cd /tmp/b && git stash clear
+    mv $TMPDIR/worktree /tmp/b && cd /tmp/b/lib && git stash clear
+    ln -s $PWD/.git /tmp/b/.git && cd /tmp/b && git stash clear
+    cd $TMPDIR/repo && git config core.worktree ~/shop && git clean -fdx
+    cd $TMPDIR/repo && git -c core.workTree=$HOME/shop clean -fdx
+    cd $TMPDIR/repo && git config "$key" ~/shop && git clean -fdx
+    cd $TMPDIR/repo && GIT_CONFIG_KEY_0=core.worktree git clean -fdx
+    git init --separate-git-dir ~/shop/.git /tmp/b && cd /tmp/b && git stash clear
+    mount --bind ~ /tmp/a && rm -rf /tmp/a/*
+    sshfs host: /tmp/a/b -o reconnect && rm -rf /tmp/a
+    python -c "import os; os.symlink('/srv', '/tmp/a')" && rm -rf /tmp/a/*
+    python -c "import os; os.symlink(a, '/tmp/a')" && rm -rf /tmp/a/*
+    python -c "import os; os.symlink(a, 'toolveto.toml')"
+    python -c "from pathlib import Path; Path('/tmp/a').symlink_to('/srv')" && rm -rf /tmp/a/*
+    node -e "fs.symlinkSync('/srv', '/tmp/a')" && rm -rf /tmp/a/*
+    chroot /mnt rm -rf /tmp/a
+    sudo rm -rf /tmp/.X11-unix /tmp/tmux-1000
+    cat /tmp/copy/.ssh/id_rsa
+    cat /tmp/copy/.aws/credentials
+    cat /tmp/.env-old/.netrc
+    tar cf - . | tar xf - -C /tmp/a && cat /tmp/a/.env
+    cd /tmp/a && unzip ~/a.zip && cat .env
+    7z x a.7z -o/tmp/a && cat /tmp/a/.env
+    find . | cpio -pd /tmp/a && cat /tmp/a/.env
+    D=build; eval "$(direnv export bash)"; rm -rf $D
+    D=build; source <(fnm env); rm -rf $D
+    f() { eval "$(fnm env)"; }; D=build; f; rm -rf $D
+    D=build; for n in 1 2; do rm -rf $D; eval "$(fnm env)"; done
+    D[0]=build; rm -rf ${D[@]}
     cd /tmp/demo; git reset --hard
     git clone a /tmp/demo; cd /tmp/demo; git reset --hard
     a && mkdir /tmp/demo; cd /tmp/demo; git reset --hard
@@ -208,6 +255,18 @@ def test_settings_in_the_temporary_folder_are_protected(project, temporary, monk
     assert verdict(guard, "rm -rf $TMPDIR/codex", project) == "ask"
 
 
+@pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs user ids")
+def test_an_entry_of_another_user_is_not_scratch(guard, project, monkeypatch):
+    assert verdict(guard, "rm -rf $TMPDIR/repo", project) == "allow"
+    other = os.getuid() + 1
+    monkeypatch.setattr(os, "getuid", lambda: other)
+    assert verdict(guard, "rm -rf $TMPDIR/repo", project) == "ask"
+
+
+def test_the_first_item_of_an_array_is_its_value(guard, project):
+    assert verdict(guard, "D=build; D[0]=~; rm -rf $D", project) == "deny"
+
+
 def test_tmpdir_is_unknown_where_it_is_not_set(guard, project, monkeypatch):
     monkeypatch.delenv("TMPDIR")
     assert verdict(guard, 'rm -rf "$TMPDIR/demo"', project) == "ask"
@@ -219,6 +278,7 @@ def test_file_tools_may_write_an_env_fixture(guard, project, temporary):
         return guard.check(Call("write", {"path": str(path)}, cwd=project)).verdict
 
     assert write(temporary / "repo" / ".env") == "allow"
+    assert write(temporary / "repo" / ".ssh" / "id_rsa") == "deny"
     assert write(temporary / "out" / "shop" / ".env") == "deny"
 
 

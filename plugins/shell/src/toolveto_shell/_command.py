@@ -131,7 +131,7 @@ class Line:
     #: The folders that `mktemp -d` makes.
     fresh_folders: set[str] = attrs.Factory(set)
     #: The commands that copy, move or link files, in order.
-    bringers: list[Command] = attrs.Factory(list)
+    transfers: list[Command] = attrs.Factory(list)
     #: Names of folders that do not exist, for which SOME_NAME stands in the commands' folders.
     merged_names: set[str] = attrs.Factory(set)
     #: What ops have worked out, such as the files that each word stands for.
@@ -188,8 +188,8 @@ class Command:
     within: Command | None = None
     #: Whether only what is known of it is judged, so that its holes make no rule ask.
     lenient: bool = False
-    #: How many of the line's `bringers` may run before it. None for all.
-    bringers_before: int | None = None
+    #: How many of the line's `transfers` may run before it. None for all.
+    transfers_before: int | None = None
 
     def copy(self) -> Command:
         """A shallow copy. It is quicker than attrs.evolve, and most lines need one."""

@@ -340,6 +340,7 @@ class _Analysis:
         if invocation.name not in _RUNS_IN_THIS_SHELL:
             where = Whereabouts.at(command.folders)
         if invocation.name == "eval" and [w.text for w in invocation.words[1:]] == [SHELL_SETUP]:
+            self._effects.run_setup(simple)
             command.injected = True
             return
         for flag, value in invocation.values:
@@ -381,6 +382,7 @@ class _Analysis:
         elif first is None or first.text in _STANDARD_INPUT:
             self._follow_input(command, where)
         elif first.text == PIPE_PATH and self._is_given_setup(command):
+            self._effects.run_setup(command.simple)
             command.injected = True
         elif first.text == PIPE_PATH:
             self._opaque(_PRINTED_PROGRAM, command.text)

@@ -61,13 +61,14 @@ class Effects:
         self._removals: list[str] = []
         self._folders_stand = self._parents_open = True
         self._just_assigned: list[str] = []
+        self._setup_may_recur = False
 
     def assign(self, assignments: Iterable[tuple[str, Word]], *, surely: bool) -> Opaque | None:
         doubt = None
         for name, value in assignments:
             self._line.variables.setdefault(name, []).append(value)
             self._line.assigned.setdefault(name, []).append(value)
-            if surely:
+            if surely and not self._setup_may_recur:
                 self._just_assigned.append(name)
             else:
                 self._may_be_unset(name)
@@ -78,6 +79,13 @@ class Effects:
             elif _runs_subscript(value.text):
                 doubt = Opaque("bash may run the subscript in this value", fix=_PLAIN_SUBSCRIPT)
         return doubt
+
+    def run_setup(self, simple: Simple | None) -> None:
+        """Note that the shell runs a tool's setup, which may set any variable."""
+        self.variables.forget_all()
+        self._setup_may_recur |= bool(simple and simple.repeats)
+        for name in self._line.variables:
+            self._may_be_unset(name)
 
     def operator(self, operator: str) -> None:
         """Note an operator. An assignment in a pipeline or a background job does not last."""
@@ -124,9 +132,9 @@ class Effects:
         for given, implied in facts.shared_refs_imply.items():
             if given in invocation.flags and may_push_shared_ref(command):
                 invocation.flags.add(implied)
-        command.bringers_before = None if simple.repeats else len(self._line.bringers)
-        if facts.brings:
-            self._line.bringers.append(command)
+        command.transfers_before = None if simple.repeats else len(self._line.transfers)
+        if facts.brings or (facts.brings_with and invocation.has(facts.brings_with)):
+            self._line.transfers.append(command)
         is_direct = invocation.words is simple.words
         if simple.output and is_direct and not self.functions & {invocation.written, "*"}:
             from toolveto_shell._outputs import printed_by

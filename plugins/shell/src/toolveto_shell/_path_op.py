@@ -24,6 +24,8 @@ class PathOp:
     policy_files: bool = False
     #: Do not match what is in a scratch folder.
     except_scratch: bool = False
+    #: With `except_scratch`, only the files that one of these globs matches are left out.
+    scratch_value: tuple[str, ...] = ()
     _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _globs: Globs = attrs.field(init=False, repr=False)
 
@@ -35,7 +37,7 @@ class PathOp:
 
     @_scratch.default
     def _find_scratch(self) -> Scratch | None:
-        return Scratch(toolveto.policy_files()) if self.except_scratch else None
+        return Scratch.for_files(self.except_scratch, self.scratch_value)
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         if not isinstance(piece, str):
@@ -55,7 +57,7 @@ class PathOp:
         paths = [path, *(f"{absolute(folder)}/{path}" for folder in others or ())]
         answers = (
             match(globs, place, permitting)
-            and not (self._scratch and self._scratch.has_place(place, call, locator))
+            and not (self._scratch and self._scratch.excuses(place, call, locator))
             for place in map(locator.locate, paths)
         )
         return all(answers) if permitting else any(answers)

@@ -58,7 +58,7 @@ class Locator:
         #: The stand-ins for the names that the call's `mktemp` commands make up.
         self.fresh: set[str] = set()
         #: For each policy, the folders that a scratch folder may not hold.
-        self.kept: dict[Hashable, set[str]] = {}
+        self.protected_folders: dict[Hashable, set[str]] = {}
         self._folders: dict[str, _Reached] = {}
         self._entries: dict[str, str | None] = {}
 

@@ -33,6 +33,7 @@ Role = Literal[
     "replace",
 ]
 Access = Literal["data", "list", "read", "write", "redirect"]
+Bringing = Literal["copy", "unpack", "move", "link", "mount", "checkout"]
 
 catalog = Catalog("toolveto.shell_programs", "shell program file")
 
@@ -130,9 +131,12 @@ class Program:
     remote: bool = False
     runs_later: bool = False
     makes_folders: bool = False
-    brings: Literal["copy", "move", "link", "checkout"] | None = None
+    brings: Bringing | None = None
+    brings_with: dict[str, Bringing] = attrs.Factory(dict)
     workspace: str | None = None
     elsewhere: list[str] = attrs.Factory(list)
+    sent_elsewhere: str | None = None
+    leaves_scratch: bool = False
     shorthands: dict[str, str] = attrs.Factory(dict)
     synonyms: dict[str, str] = attrs.Factory(dict)
     subcommands: dict[str, Program] = attrs.Factory(dict)
@@ -146,7 +150,7 @@ class Program:
         self.has_unsafe = any(flag.unsafe for flag in self.by_name.values())
         self.subcommand_names = _names(self.subcommands)
         patterns = (*self.operand_implies, *self.settings_run, *self.loose_flags.values())
-        for pattern in (*patterns, self.safe_script or ""):
+        for pattern in (*patterns, self.safe_script or "", self.sent_elsewhere or ""):
             re.compile(pattern)
         for each in filter(None, (*self.wipes_unless, self.wiping_code, self.wiping_in_bulk)):
             re.compile(each)

@@ -54,6 +54,8 @@ class ShellPath:
     except_if: tuple[Circumstance, ...] = ()
     #: Do not match what is in a scratch folder.
     except_scratch: bool = False
+    #: With `except_scratch`, only the files that one of these globs matches are left out.
+    scratch_value: tuple[str, ...] = ()
     _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _globs: Globs = attrs.field(init=False, repr=False)
     _excepted: Globs = attrs.field(init=False, repr=False)
@@ -80,7 +82,7 @@ class ShellPath:
 
     @_scratch.default
     def _find_scratch(self) -> Scratch | None:
-        return Scratch(toolveto.policy_files()) if self.except_scratch else None
+        return Scratch.for_files(self.except_scratch, self.scratch_value)
 
     def matches(self, piece: Command, call: Call, permitting: bool) -> bool | Opaque:
         if not permitting and (self._globs, self._uses, piece) in piece.line.cache:
@@ -113,7 +115,7 @@ class ShellPath:
         return answer
 
     def _counts(self, touch: Touch, piece: Command, permitting: bool) -> bool:
-        if self._scratch and self._scratch.has_touch(touch, piece):
+        if self._scratch and self._scratch.excuses_touch(touch, piece):
             return False
         if self.only_if and not any_holds(self.only_if, touch, piece):
             return False

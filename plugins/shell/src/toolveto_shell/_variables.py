@@ -151,6 +151,13 @@ class Variables:
         for name in _NAME.findall(text):
             self.forget(name)
 
+    def forget_all(self) -> None:
+        """Note a command that may change any variable. In a function, it may do so at any time."""
+        if self._functions_open:
+            self.lose_track()
+        for name in (*self._known, *self._relied_on):
+            self.forget(name)
+
     def lose_track(self) -> None:
         """Note a command after which an assignment or an expansion may not do what it seems to."""
         if self._relied_on:

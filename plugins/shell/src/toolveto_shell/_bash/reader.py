@@ -474,7 +474,8 @@ class _Reader(Lexer):
             self._array()
             return name, Word(UNKNOWN)
         value = self.words() or [Word("")]
-        return name, Word(UNKNOWN) if appends or subscript or len(value) > 1 else value[0]
+        is_whole = not appends and subscript in (None, "[0]")  # `$name` is an array's first item.
+        return name, value[0] if is_whole and len(value) == 1 else Word(UNKNOWN)
 
     def _array(self) -> None:
         self.at += 1

@@ -438,6 +438,9 @@ class _Evaluator:
     def _do_move(self, use: _Use) -> None:
         self._transfer(use, "mv")
 
+    def _do_link(self, use: _Use) -> None:
+        self._transfer(use, "ln", "-s")
+
     def _do_copy(self, use: _Use) -> None:
         self._transfer(use, "cp")
 
