@@ -1,7 +1,6 @@
 """What a command means for those after it: the folder and the shell's variables."""
 
 import os
-import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
@@ -15,11 +14,11 @@ from toolveto_shell._bash.words import (
     Word,
     has_hole,
 )
-from toolveto_shell._command import Command, Folders, Line, Whereabouts, enter, union
+from toolveto_shell._command import Command, Folders, Line, Whereabouts, enter
 from toolveto_shell._git_targets import may_push_shared_ref, names_only_files
 from toolveto_shell._invocation import Invocation
-from toolveto_shell._places import SOME_NAME, temporary_folder_of, tidy
-from toolveto_shell._variables import Variables
+from toolveto_shell._variables import DECLARES, Variables
+from toolveto_shell._working_folder import WorkingFolder
 
 #: These variables decide what `~`, `$PWD` and `cd` mean, which the analysis takes as given.
 FIXED_VARIABLES = ("HOME", "PWD", "CDPATH", FED_VARIABLE)
@@ -29,20 +28,13 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 WRITE_PATHS_OUT = "Leave that variable alone, and write the paths literally."
 _PLAIN_SUBSCRIPT = "Take the command out of the square brackets."
 
-_DECLARES = ("export", "declare", "typeset", "local", "readonly")
 _SETS_ITS_OPERANDS = ("read", "unset", "mapfile", "readarray", "getopts", "let", "printf")
 # After these, a name may not run the program or the builtin that it seems to.
 _REDEFINES = ("alias", "enable", "hash")
 # Where bash expects a variable's name or a number, it runs what is in a subscript.
-_EVALUATES_NAMES = frozenset((*_DECLARES, *_SETS_ITS_OPERANDS, "test", "[", "[["))
+_EVALUATES_NAMES = frozenset((*DECLARES, *_SETS_ITS_OPERANDS, "test", "[", "[["))
 _SUBSCRIPT_RUNS = Regex(r"\w\[[^\]]*(\$\(|`)")
 _MAY_BAR_A_FOLDER = ("rm", "rmdir", "mv", "chmod", "chown", "git", "find")
-# Each `cd` that may fail doubles the possible folders, though few of those exist.
-_MOST_EXACT_FOLDERS = 64
-_MOST_TRACKED = 64
-_MAKES_REPOSITORIES = {"init", "clone", "worktree", "submodule"}
-_UP_TO_A_WILDCARD = re.compile(r"[^*?\[\0]*")
-_UPWARDS = re.compile(r"\.\.(/\.\.)*/?")
 _LOOKS_LIKE_A_FILE = re.compile(r"^\.{1,2}(/|$)|^:?/|/$|\*|[^\d.]\.[A-Za-z]\w{0,4}$")
 
 
@@ -51,15 +43,12 @@ class Effects:
 
     def __init__(self, line: Line, variables: Variables) -> None:
         self._line = line
+        self._folder = WorkingFolder(line)
         #: The variables of the shell that is being read.
         self.variables = variables
         #: The functions that the line defines.
         self.functions: set[str] = set()
         self.has_traps = False
-        self._repositories_stand = True
-        #: How each path starts that the line may have removed or closed, in order.
-        self._removals: list[str] = []
-        self._folders_stand = self._parents_open = True
         self._just_assigned: list[str] = []
         self._setup_may_recur = False
 
@@ -137,14 +126,14 @@ class Effects:
             self._line.transfers.append(command)
         is_direct = invocation.words is simple.words
         if simple.output and is_direct and not self.functions & {invocation.written, "*"}:
-            from toolveto_shell._outputs import printed_by
+            from toolveto_shell._known_output import printed_by
 
-            output = printed_by(command, repositories_stand=self._repositories_stand)
+            output = printed_by(command, repositories_unchanged=self._folder.repositories_unchanged)
             self._line.outputs[simple.output] = output
         if facts.makes_folders and is_direct:
-            self._make_folders(command, where, simple)
+            self._folder.make_folders(command, where, simple)
         if name in ("cd", "pushd", "popd"):
-            self._change_folder(invocation, where, simple)
+            self._folder.change(invocation, where, simple)
         elif name in _EVALUATES_NAMES:
             return self._set_variables(invocation, where, is_direct and not simple.redirects)
         elif name in ("exit", "set") and is_direct and name not in self.functions:
@@ -154,114 +143,8 @@ class Effects:
         elif name == "wait" and invocation.given:
             self.variables.lose_track()
         elif name in _MAY_BAR_A_FOLDER:
-            self._note_removals(command, where, is_direct)
-            self._folders_stand = False
-            self._parents_open &= name not in ("chmod", "chown")
+            self._folder.note_removals(command, where, is_direct)
         return None
-
-    def _change_folder(self, invocation: Invocation, where: Whereabouts, simple: Simple) -> None:
-        default = Word(os.path.expanduser("~") if invocation.name == "cd" else UNKNOWN)
-        target = next((each.word for each in invocation.arguments), default)
-        if invocation.name == "popd":
-            *rest, arrived = where.pushed or ((UNKNOWN,),)
-            where.pushed = tuple(rest)
-        elif target.text == "-":
-            arrived = where.previous
-        else:
-            is_plain = not target.glob and not target.text.startswith("+")
-            is_plain &= not ("-P" in invocation.flags and ".." in target.text)
-            arrived = enter(where.current, target.text if is_plain else UNKNOWN)
-        if len(arrived) > _MOST_EXACT_FOLDERS:
-            arrived = tuple(dict.fromkeys(map(self._merged, arrived)))
-        if invocation.name == "pushd":
-            where.pushed += (where.current,)
-        if simple.repeats and not target.text.startswith("/"):
-            arrived = union(arrived, (UNKNOWN,))
-        is_sure = not (where.depth or simple.repeats or invocation.given) and (
-            self._can_enter(arrived, target.text, simple) or self._is_temporary(arrived, where)
-        )
-        where.change(arrived, surely=is_sure)
-        where.succeeds = is_sure
-
-    def _make_folders(self, command: Command, where: Whereabouts, simple: Simple) -> None:
-        """Note the folders that are made in the temporary folder, where that does not fail."""
-        call = command.chain[-1]
-        words = [each.word for each in call.arguments]
-        if where.depth or not where.is_reached or len(command.folders) > 1 or simple.repeats:
-            return
-        if call.values and call.name == "mkdir":
-            return  # Its mode may close the folder.
-        makes_parents = "-p" in call.flags or call.name != "mkdir"
-        where.succeeds = bool(words)
-        for word in words[:_MOST_TRACKED]:
-            path = tidy(self._paths(command.folders, word.text)[0])
-            parent = posixpath.dirname(path)
-            is_there = os.path.lexists(path) and path not in self._removals[-_MOST_TRACKED:]
-            is_made = (
-                not word.glob
-                and len(where.made) < _MOST_TRACKED
-                and temporary_folder_of(path) is not None
-                and (makes_parents or self._is_temporary((parent,), where))
-                and (not is_there or os.path.isdir(path))
-            )
-            where.succeeds &= is_made and (makes_parents or not (is_there or path in where.made))
-            while is_made and temporary_folder_of(path):
-                where.made[path] = len(self._removals)
-                path = posixpath.dirname(path)
-
-    def _note_removals(self, command: Command, where: Whereabouts, is_direct: bool) -> None:
-        call = command.chain[-1]
-        if call.name in ("git", "find"):
-            action = call.operands[0].word.text if call.operands else ""
-            self._repositories_stand &= action not in _MAKES_REPOSITORIES
-            if action in ("clean", "worktree") or "-delete" in call.flags:
-                self._removals.append("")
-            return
-        self._repositories_stand = False
-        words = [each.word for each in call.operands]
-        if len(words) * len(command.folders) > _MOST_TRACKED:
-            words = [Word(UNKNOWN)]
-        paths = [
-            "" if word.computed else path and tidy(path)
-            for word in words
-            for path in self._paths(command.folders[:_MOST_TRACKED], word.text)
-        ]
-        self._removals += (found[0] for path in paths if (found := _UP_TO_A_WILDCARD.match(path)))
-        is_forced = is_direct and call.name == "rm" and call.flags >= {"-r", "-f"}
-        where.succeeds = is_forced and all(map(temporary_folder_of, paths))
-
-    def _is_temporary(self, folders: Folders, where: Whereabouts) -> bool:
-        """Whether these are temporary folders, or folders in one, which surely stand by now."""
-        for path in map(tidy, self._paths(folders, "")):
-            is_fresh = path in self._line.fresh_folders
-            holder = temporary_folder_of(f"{path}/name")
-            if not (is_fresh or (holder and (path in where.made or os.path.isdir(path)))):
-                return False
-            since = where.made.get(path, 0)
-            if holder != path and (
-                len(self._removals) - since > _MOST_TRACKED
-                or path.startswith(tuple(self._removals[since:]))
-            ):
-                return False
-        return True
-
-    def _merged(self, folder: str) -> str:
-        """The folder, with one stand-in for every name in it that does not exist."""
-        if has_hole(folder):
-            return folder
-        names = folder.split("/")
-        for at, name in enumerate(names):
-            path = posixpath.join(self._line.locator.cwd, "/".join(names[: at + 1]))
-            if name not in ("", ".", "..") and not os.path.lexists(path):
-                self._line.merged_names.update(names[at:])
-                return "/".join(names[:at] + [SOME_NAME] * (len(names) - at))
-        return folder
-
-    def _can_enter(self, arrived: Folders, target: str, simple: Simple) -> bool:
-        is_bare = len(simple.words) == 2 and not simple.redirects
-        if is_bare and self._parents_open and _UPWARDS.fullmatch(target):
-            return True  # If the shell is in a folder at all, that folder has a parent.
-        return self._folders_stand and all(map(os.path.isdir, self._paths(arrived, "")))
 
     def _set_variables(
         self, invocation: Invocation, where: Whereabouts, is_direct: bool
@@ -273,9 +156,9 @@ class Effects:
         name = invocation.name
         if name == "printf" and not any(word.could_be_flag for word in invocation.words[1:2]):
             texts = [value.text for _, value in invocation.values]
-        if name in _DECLARES and (invocation.given or name == "readonly"):
+        if name in DECLARES and (invocation.given or name == "readonly"):
             self.variables.lose_track()  # A variable may now be constant, or stand for another.
-        if name in (*_DECLARES, *_SETS_ITS_OPERANDS):
+        if name in (*DECLARES, *_SETS_ITS_OPERANDS):
             for text in texts:
                 variable, equals, value = text.partition("=")
                 if (
@@ -294,7 +177,7 @@ class Effects:
                     self._line.assigned.setdefault(variable, []).append(Word(UNKNOWN))
             if name == "read" and "-a" in invocation.flags:
                 self.variables.lose_track()  # The array's name may be attached to the flag.
-        declared = assignments_in(texts if name in _DECLARES else ())
+        declared = assignments_in(texts if name in DECLARES else ())
         return self.assign(filter(None, declared), surely=False)
 
     def _is_given_files(self, invocation: Invocation, places: Folders) -> bool:
@@ -305,11 +188,7 @@ class Effects:
         last = invocation.arguments[-1].word.text
         if len(texts) > 1 or FED in last or _LOOKS_LIKE_A_FILE.search(last):
             return True
-        return TOO_MANY in places or any(map(os.path.lexists, self._paths(places, last)))
-
-    def _paths(self, places: Folders, name: str) -> list[str]:
-        paths = (os.path.join(self._line.locator.cwd, place, name) for place in places)
-        return ["" if has_hole(path) else path for path in paths]
+        return TOO_MANY in places or any(map(os.path.lexists, self._folder.paths(places, last)))
 
     def _may_be_unset(self, name: str) -> None:
         self._line.variables.setdefault(name, []).append(Word(UNKNOWN))

@@ -9,9 +9,9 @@ import toolveto
 from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
-from toolveto_shell._output import is_shown
 from toolveto_shell._pattern import Pattern, compile_value
 from toolveto_shell._scratch import Scratch
+from toolveto_shell._shown_output import is_shown
 from toolveto_shell._success import why_idle, why_unproved
 
 _ANY_PROGRAM = "*"

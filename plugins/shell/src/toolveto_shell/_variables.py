@@ -23,6 +23,9 @@ from toolveto_shell._command import Folders, Line
 from toolveto_shell._limits import Budget
 from toolveto_shell._places import tidy
 
+#: The builtins that take assignments as their arguments.
+DECLARES = ("export", "declare", "typeset", "local", "readonly")
+
 # bash or zsh sets these itself, or does not let a script set them.
 _SPECIAL = re.compile(
     r"_|BASH\w*|COMP\w+|COPROC\w*|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|MAPFILE"
@@ -173,7 +176,7 @@ class Variables:
     def fill(self, simple: Simple, folders: Folders) -> None:
         """Put what is known into a command's words and redirects."""
         if any(word.computed for word in simple.words):
-            declares = simple.words[0].text in ("export", "declare", "typeset", "local", "readonly")
+            declares = simple.words[0].text in DECLARES
             words = []
             for word in simple.words:
                 if declares and _DECLARATION.match(word.text):

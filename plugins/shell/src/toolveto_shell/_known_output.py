@@ -34,7 +34,7 @@ def _described() -> dict[str, dict[str, str]]:
     return tables
 
 
-def printed_by(command: Command, *, repositories_stand: bool) -> str:
+def printed_by(command: Command, *, repositories_unchanged: bool) -> str:
     """The output of a command that is alone in a substitution. It has holes where it is unknown."""
     call = command.chain[-1]
     forms = _described().get(call.name)
@@ -64,7 +64,7 @@ def printed_by(command: Command, *, repositories_stand: bool) -> str:
     if kind == "name":
         return posixpath.basename(texts[-1].rstrip("/")) or "/"
     if kind == "repository":
-        return _repository(command) if repositories_stand else UNKNOWN
+        return _repository(command) if repositories_unchanged else UNKNOWN
     return _fresh_path(command)
 
 

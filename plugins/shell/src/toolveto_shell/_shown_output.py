@@ -9,10 +9,10 @@ from toolveto_shell._bash.words import UNKNOWN
 from toolveto_shell._command import Command
 from toolveto_shell._effects import assignments_in
 from toolveto_shell._invocation import Invocation
+from toolveto_shell._variables import DECLARES
 
 # Whatever the program, these flags take a secret in order to use it.
 _SECRET_FLAGS = ("--password-stdin", "--with-token", "--password", "--token", "--api-key")
-_DECLARES = ("export", "declare", "typeset", "local", "readonly")
 # Following output costs a pass over the line for each step, so a line gets only so many.
 _MOST_STEPS = 64
 
@@ -67,7 +67,7 @@ class _Follower:
         for command in self._commands_of(user):
             assigned += command.assignments
             words = command.chain[-1].words if command.chain else []
-            if command.chain and command.chain[-1].name in _DECLARES:
+            if command.chain and command.chain[-1].name in DECLARES:
                 assigned += filter(None, assignments_in(word.text for word in words))
                 words = []
             given = (*words, *(each.target for each in command.redirects))
@@ -141,5 +141,5 @@ def _traces(call: Invocation) -> bool:
 
 
 def _lists_variables(call: Invocation) -> bool:
-    is_bare = call.name in ("set", *_DECLARES) and not call.operands
+    is_bare = call.name in ("set", *DECLARES) and not call.operands
     return call.facts.prints_variables or (is_bare and call.flags <= {"-p", "-x"})
