@@ -47,6 +47,11 @@ OPS = [
     ({"op": "path", "value": "./src"}, "src/a.py", "docs/a.md"),
     ({"op": "regex", "value": "a+b"}, "aab", "b"),
     ({"op": "shell", "value": "git push"}, "ls && git push", "git status"),
+    (
+        {"op": "shell_call", "value": "os.kill"},
+        "python -c 'import os; os.kill(1, 0)'",
+        "python a.py",
+    ),
     ({"op": "shell_path", "value": "./src"}, "cat src/a.py", "cat docs/a.md"),
     ({"op": "shell_sql", "value": "write"}, "psql -c 'DELETE FROM t'", "psql -c 'SELECT 1'"),
     ({"op": "shell_reads", "value": "git"}, "git status", "git push"),
