@@ -181,15 +181,17 @@ def test_from_wheels_with_pip(wheels, scripts):
 
 
 IMPORT_ALL = """
-import importlib, pkgutil, sys
+import fnmatch, importlib, pkgutil, sys
 name, *extras = sys.argv[1:]
 for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-    if not module.name.endswith("__main__") and not module.name.startswith(tuple(extras)):
+    if not any(fnmatch.fnmatch(module.name, f"{each}*") for each in ("*.__main__", *extras)):
         importlib.import_module(module.name)
 """
 # How the names start of the modules that are imported only for an extra.
 FOR_AN_EXTRA = [
     "toolveto_coding_agents._installing",
+    "toolveto_coding_agents*.permissions",
+    "toolveto_coding_agents*.transcript",
     "toolveto_common.",
     "toolveto_frameworks.",
     "toolveto_otel.",
