@@ -2,6 +2,8 @@ import pytest
 
 from support import guard_of, rule
 from toolveto import Call
+from toolveto.catalog import Catalog
+from toolveto.testing import ContractError
 from toolveto_dlp.testing import check_detector
 
 ADDRESSES = [
@@ -39,3 +41,9 @@ def test_it_is_in_no_group(detect, is_masked):
         Call("t", session="s"), lambda: ADDRESSES[0]
     )
     assert (result.data == "[REDACTED:street_address]") == is_masked
+
+
+def test_a_missing_name_detector_names_its_package(monkeypatch):
+    monkeypatch.setattr(Catalog, "_installed", lambda self: {})
+    with pytest.raises(ContractError, match="It is in toolveto-names"):
+        check_detector("person_name", hits={})

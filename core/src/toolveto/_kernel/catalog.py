@@ -69,6 +69,14 @@ class Catalog:
         dists = [claim.dist for claim in reversed(self._installed().get(name, []))]
         return sorted({dist.name: f"{dist.name} {dist.version}" for dist in dists}.values())
 
+    def how_to_install(self, name: str) -> str | None:
+        """The advice for a missing plugin, if it is one of toolveto's own."""
+        package, folder = self._shipped_in(name)
+        if not package:
+            return None
+        package, folder = package.replace("_", "-"), folder.replace(".", "/")
+        return f"It is in {package}. In toolveto's source, run `pip install ./{folder}`."
+
     def load(self, name: str) -> Any:
         """The plugin of this name. Raises PluginError, saying what to do, if there is none."""
         claims = self._installed().get(name, [])
@@ -112,10 +120,8 @@ class Catalog:
             )
 
     def _advice(self, unknown: str) -> str:
-        package, folder = self._shipped_in(unknown)
-        if package:
-            package, folder = package.replace("_", "-"), folder.replace(".", "/")
-            return f"It is in {package}. In toolveto's source, run `pip install ./{folder}`."
+        if advice := self.how_to_install(unknown):
+            return advice
         names = self.names()
         return (
             f"{did_you_mean(unknown, names)}"

@@ -129,6 +129,8 @@ def choose(names: Sequence[str]) -> tuple[list[Detector], list[Finder]]:
     groups = list(dict.fromkeys(detector.group for detector in known))
     built_in, installed = {*groups, *(detector.name for detector in known)}, detectors.names()
     if unknown := [name for name in names if name not in built_in and name not in installed]:
+        if advice := detectors.how_to_install(unknown[0]):
+            raise ValueError(f"the detector {unknown[0]!r} is not installed. {advice}")
         nearest = difflib.get_close_matches(unknown[0].lower(), [*built_in, *installed], n=1)
         guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
         singles = sorted(built_in.union(installed).difference(groups))
