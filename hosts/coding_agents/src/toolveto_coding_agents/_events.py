@@ -19,7 +19,7 @@ class BadEvent(ValueError):
 
 
 class McpFacts(NamedTuple):
-    """What is known of an MCP tool besides its name. Few agents' events have any of it."""
+    """What is known of an MCP tool besides its name. No agent's own events have any of it."""
 
     annotations: Json | None = None
     #: Where its server may start a relative path.
@@ -118,13 +118,13 @@ class HookProcess(NamedTuple):
             return None
         import psutil
 
+        from toolveto_common.origins import lineage
+
+        mark, above = (variable, self.environ[variable]), lineage(self.parent_id)
         try:
-            process: psutil.Process | None = psutil.Process(self.parent_id)
-            while process and process.environ().get(variable) == self.environ[variable]:
-                process = process.parent()
+            return next((each for each in above if mark not in each.environ().items()), None)
         except psutil.Error:
             return None
-        return process
 
     def agent_options(self, variable: str) -> set[str]:
         """The words of the agent's command line, each up to any `=`. Empty if it cannot be seen."""

@@ -20,7 +20,7 @@ _INTERPRETERS = frozenset({"node", "bun"})
 
 def origin_of(hook_parent: int, programs: Iterable[str]) -> Origin | None:
     """The nearest process above a hook that is no shell. `programs` are the agent's."""
-    for process in _lineage(hook_parent) if hook_parent else ():
+    for process in lineage(hook_parent) if hook_parent else ():
         with contextlib.suppress(psutil.Error):
             names = _names(process)
             if names.isdisjoint(_SHELLS):
@@ -32,7 +32,7 @@ def sign_of_agent(origin: Origin | None) -> str | None:
     """What shows that this process is part of a coding agent's tool call, if anything does."""
     environs: list[Mapping[str, str]] = [os.environ]
     inherited: Mapping[str, str] = {}
-    for process in _lineage(os.getpid()):
+    for process in lineage(os.getpid()):
         if origin and (process.pid, _started(process)) == (origin.pid, origin.started):
             if origin.is_agent:
                 return f"it was started by the agent that asked, process {origin.pid}"
@@ -47,7 +47,7 @@ def sign_of_agent(origin: Origin | None) -> str | None:
     return None
 
 
-def _lineage(pid: int) -> Iterator[psutil.Process]:
+def lineage(pid: int) -> Iterator[psutil.Process]:
     """A process and its ancestors, the nearest first."""
     with contextlib.suppress(psutil.Error):
         process: psutil.Process | None = psutil.Process(pid)
