@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import ROOT
-from toolveto_common import watching
+from toolveto.watching import Watch
 
 settings.register_profile(
     "seeded",
@@ -66,7 +66,7 @@ def home(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def brief_waits_for_saves(monkeypatch):
     """A test writes its policy in one go, so within this process a clock's tick is wait enough."""
-    monkeypatch.setattr(watching, "QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(Watch, "QUIET_SECONDS", 0.02)
 
 
 @pytest.fixture(scope="session")

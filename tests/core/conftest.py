@@ -6,6 +6,17 @@ from toolveto import Deny
 
 
 @pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
 def make_kind(monkeypatch):
     """Register a kind for one test, from functions that take `self` and a hook's arguments."""
     kinds = toolveto.catalog.kinds

@@ -16,17 +16,6 @@ matcher = { param_path = "command", op = "contains", value = "rm é" }
 """
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    return write
-
-
 def faults_of(path, **options):
     with pytest.raises(PolicyError) as caught:
         Policy.from_file(path, **options)

@@ -80,4 +80,4 @@ def test_the_cache_of_callers_is_bounded(monkeypatch):
     monkeypatch.setattr(registry, "_MOST_CACHED_HANDLERS", 8)
     guard = guard_of(*(rule("denylist", where("n", "equals", n)) for n in range(50)))
     assert {verdict(guard, n=n) for n in [*range(50)] * 2} == {"deny"}
-    assert len(guard._steps.layers[0].registry._callers) <= 8
+    assert len(guard._current().layers[0].registry._callers) <= 8

@@ -76,7 +76,7 @@ def test_a_placeholder_that_was_shown_is_not_written(guard):
 
 def test_only_the_first_call_reads_the_whole_session(guard, tokens, monkeypatch):
     run(guard, "other")
-    monkeypatch.setattr(type(guard._steps.runtime.store), "scan", None)
+    monkeypatch.setattr(type(guard._runtime.store), "scan", None)
     assert run(guard, "mail", PERSON["mail"], to=tokens["mail"]) == tokens["mail"]
 
 

@@ -3,6 +3,7 @@
 from toolveto import catalog
 from toolveto._guard.context import Context
 from toolveto._guard.explaining import Explanation
+from toolveto._guard.fleet import Member, Status
 from toolveto._guard.functions import Denied, Raised, ToolFailed
 from toolveto._guard.guard import Guard
 from toolveto._guard.mapping import LongDecimal, map_text
@@ -31,7 +32,16 @@ from toolveto._kernel.frozen import record_fields, thaw
 from toolveto._kernel.hookspecs import hookimpl
 from toolveto._kernel.kinds import kind
 from toolveto._kernel.registry import HookFailed, Registry, Vetoed
-from toolveto._kernel.verdicts import STRICTNESS, Allow, Ask, Decision, Deny, Event, Opinion
+from toolveto._kernel.verdicts import (
+    STRICTNESS,
+    Allow,
+    Ask,
+    Decision,
+    Deny,
+    Event,
+    Opinion,
+    Revision,
+)
 from toolveto._matching.ops import op
 from toolveto._matching.paths import Opaque, ValuePath, as_number, as_text
 from toolveto._matching.regex import Regex
@@ -39,10 +49,12 @@ from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Scope
 from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.contracts import Profile
+from toolveto._policy.environment import policy_environ, policy_files, policy_is_trusted
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Declarations, Rule
 from toolveto._policy.selectors import selector
-from toolveto._policy.sources import PolicyText, policy_environ, policy_files, policy_is_trusted
+from toolveto._policy.sources import PolicyText
+from toolveto._policy.stack import PolicyFile
 from toolveto._state.store import Changes, Entry, MemoryStore, Store, held_bytes
 from toolveto._state.transaction import Shared, State
 
@@ -53,9 +65,10 @@ __all__ = [
     "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "Changes", "Context", "Decision",
     "Declarations", "Denied", "Deny", "DuplicateName", "DurableApprover", "Entry", "Event",
     "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "LongDecimal",
-    "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy", "PolicyError", "PolicyText",
-    "Profile", "Raised", "Regex", "Registry", "Result", "Rule", "Run", "Scope", "Selector",
-    "Shared", "State", "Store", "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed",
-    "as_number", "as_text", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op",
-    "policy_environ", "policy_files", "policy_is_trusted", "record_fields", "selector", "thaw",
+    "Member", "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy", "PolicyError",
+    "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result", "Revision",
+    "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store", "ToolError",
+    "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text", "catalog",
+    "held_bytes", "hookimpl", "kind", "map_text", "op", "policy_environ", "policy_files",
+    "policy_is_trusted", "record_fields", "selector", "thaw",
 ]  # fmt: skip

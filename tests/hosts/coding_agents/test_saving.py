@@ -10,8 +10,8 @@ import pytest
 
 from support import rule
 from support.hook_payloads import shell
+from toolveto._policy import watching
 from toolveto_cli import main
-from toolveto_common import watching
 
 HEAD = 'default = "allow"\n'
 NO_DEPLOY = """[[rules]]
@@ -42,7 +42,7 @@ def clock(monkeypatch):
 
     `clock.looked_at` is then the file that the load is waiting for.
     """
-    monkeypatch.setattr(watching, "QUIET_SECONDS", 0.5)
+    monkeypatch.setattr(watching.Watch, "QUIET_SECONDS", 0.5)
 
     def sleep(seconds):
         clock.now += seconds
@@ -59,8 +59,8 @@ def clock(monkeypatch):
 
         return look_and_note
 
-    for name in ("signature", "is_present"):
-        monkeypatch.setattr(watching, name, noting(getattr(watching, name)))
+    monkeypatch.setattr(watching, "signature", noting(watching.signature))
+    monkeypatch.setattr(watching, "lexists", noting(watching.lexists))
     return clock
 
 
@@ -107,7 +107,7 @@ def test_a_file_that_never_rests_is_judged_as_it_last_was(saved, verdict, clock)
 
 def test_a_first_load_of_a_file_that_never_rests_denies(saved, hook, clock, tmp_path, monkeypatch):
     path, options = saved
-    monkeypatch.setattr(watching, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(watching.Watch, "PATIENCE_SECONDS", 0.05)
     path.write_text(HEAD)
     clock.tick = lambda: path.write_text(path.read_text() + "\n")
     reply = hook("codex", shell("codex", "ls", cwd=tmp_path), *options)

@@ -30,7 +30,7 @@ def guard(request, tmp_path):
 @pytest.fixture
 def reads(guard, monkeypatch):
     """Counts the store's reads, and the entries that they return."""
-    counts, store = Counter(), type(guard._steps.runtime.store)
+    counts, store = Counter(), type(guard._runtime.store)
     get, scan = store.get, store.scan
 
     def counted_get(self, key):

@@ -12,7 +12,7 @@ import attrs
 
 from toolveto._guard import waiting
 from toolveto._guard.mapping import lost_digits, with_digits
-from toolveto._guard.runtime import Runtime, new_id
+from toolveto._guard.runtime import Settings, new_id
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._kernel.frozen import COLLECTIONS, record_fields
@@ -43,12 +43,12 @@ _NO_GROUPS = Unanswered(
 CANCELLED = Unanswered("The call was cancelled before it ran.")
 
 
-def obstacle_to_asking(runtime: Runtime, ask: Decision, *, can_pause: bool) -> Unanswered | None:
+def obstacle_to_asking(settings: Settings, ask: Decision, *, can_pause: bool) -> Unanswered | None:
     """Why nobody can be asked about a call, if nobody can."""
     # A host's own prompt cannot tell who answers, so a customer could approve their own refund.
-    if runtime.durable_approver is None and any(each.terms.approvers for each in ask.asks):
+    if settings.durable_approver is None and any(each.terms.approvers for each in ask.asks):
         return _NO_GROUPS
-    return None if can_pause or runtime.approver is not None else _NO_APPROVER
+    return None if can_pause or settings.approver is not None else _NO_APPROVER
 
 
 def answer_of(method: Callable[..., object], *arguments: object) -> object:
@@ -59,11 +59,11 @@ def answer_of(method: Callable[..., object], *arguments: object) -> object:
         return Unanswered(f"The approver failed: {describe(error)}", failed=True)
 
 
-async def consult(runtime: Runtime, decision: Decision) -> object:
+async def consult(settings: Settings, decision: Decision) -> object:
     """The approver's answer, whatever it is, or Unanswered."""
     import asyncio
 
-    approver, timeout = runtime.approver, decision.timeout(runtime.wait_timeout)
+    approver, timeout = settings.approver, decision.timeout(settings.wait_timeout)
     assert approver is not None
 
     async def ask() -> object:
@@ -86,20 +86,20 @@ async def consult(runtime: Runtime, decision: Decision) -> object:
             return Unanswered("The request for approval was cancelled.")
         return answer_of(task.result)
     except asyncio.CancelledError:
-        if task.cancel() and runtime.durable_approver:
+        if task.cancel() and settings.durable_approver:
             await waiting.outlast_cancellation(task, _CLOSING_SECONDS)
         raise
     finally:
-        if not task.cancelling() and task.cancel() and runtime.durable_approver:
+        if not task.cancelling() and task.cancel() and settings.durable_approver:
             await asyncio.wait([task], timeout=_CLOSING_SECONDS)
 
 
-def consult_and_wait(runtime: Runtime, decision: Decision) -> object:
+def consult_and_wait(settings: Settings, decision: Decision) -> object:
     """As `consult`, for the sync API, whose own deadline holds even if the loop is stuck."""
-    timeout = decision.timeout(runtime.wait_timeout)
-    closing = _CLOSING_SECONDS if runtime.durable_approver else 0
+    timeout = decision.timeout(settings.wait_timeout)
+    closing = _CLOSING_SECONDS if settings.durable_approver else 0
     try:
-        return waiting.settle(consult(runtime, decision), timeout + closing)
+        return waiting.settle(consult(settings, decision), timeout + closing)
     except TimeoutError:
         return _timed_out(timeout)
     except RuntimeError as error:

@@ -46,6 +46,13 @@ class BoundRule(Handler):
     #: The calls of its blocking hooks that have timed out, each of which still holds a thread.
     late: set[Any] = attrs.Factory(set)
 
+    def __attrs_post_init__(self) -> None:
+        rule, hooks = self.rule, (getattr(self.plugin, hook) for hook in self.rule.hooks)
+        if rule.traits.blocking or rule.declared.is_slow or any(map(is_async, hooks)):
+            self.runtime.may_block = True
+        if "mask" in rule.hooks:
+            self.runtime.has_masks = True
+
     def fire(self, hook: str, state: CallState, payload: object, **rest: Any) -> Any:
         """Fire this rule alone, at a hook where each rule sees the answer of the one before."""
         return self.registry.fire(hook, payload, (self,), ctx=state, **rest)
@@ -230,7 +237,7 @@ class BoundRule(Handler):
                     arguments[name] = args[HOOKS[hook].index(name)]
             if rule.traits.blocking and not is_async(function):
                 call = functools.partial(function, **arguments)
-                answer = within(self.runtime.hook_timeout, call, self.late)
+                answer = within(self.runtime.settings.hook_timeout, call, self.late)
             else:
                 answer = function(**arguments)
             if answer is not None and type(answer) not in ANSWERS[hook]:
@@ -250,7 +257,7 @@ class BoundRule(Handler):
         if is_awaitable(answer):
             # What an async `open` made belongs to the loop on which it ran.
             pinned = is_async(getattr(self.plugin, "open", len))
-            answer = settle(answer, self.runtime.hook_timeout, in_background=pinned)
+            answer = settle(answer, self.runtime.settings.hook_timeout, in_background=pinned)
         if isinstance(answer, bool) and self.rule.kind == HANDLER and hook in VETO_POINTS:
             return None if answer else Deny()
         if not isinstance(answer, ANSWERS[hook]):
@@ -291,7 +298,7 @@ class BoundRule(Handler):
             folder=rule.folder,
             clock=runtime.clock,
             dry_run=runtime.dry_run,
-            has_approver=state.can_pause or runtime.approver is not None,
+            has_approver=state.can_pause or runtime.settings.approver is not None,
             approved=rule.id in state.approved,
             on_opaque=rule.on_opaque,
             scope=rule.selector.scope,

@@ -12,7 +12,7 @@ from toolveto._kernel.verdicts import Decision, Opinion
 from toolveto._matching.selector import Cover
 from toolveto._matching.subject import Subject
 from toolveto._policy.rules import Rule
-from toolveto._state.transaction import Transaction, attempts
+from toolveto._state.transaction import Clock, Transaction, attempts
 
 T = TypeVar("T")
 Mask = Callable[[Any, "CallState"], Any]
@@ -61,9 +61,12 @@ class CallState(Subject):
     rewrites: tuple[str, ...] = ()
     redactions: Mapping[str, int] = EMPTY
 
-    def __init__(self, call: Call, result: Result | None, mask: Mask, quote: Quote) -> None:
+    def __init__(
+        self, call: Call, result: Result | None, mask: Mask, quote: Quote, clock: Clock
+    ) -> None:
         self.call = call
         self.result = result
+        self.clock = clock
         self.cache = {}
         self.mask = mask
         self.quote = quote

@@ -38,6 +38,8 @@ class StatePlace:
     name: str
     #: If it did: the rule's lineage, and the adjustable values of each rule that has it, by id.
     kin: tuple[str, dict[str, list[str]]] | None = None
+    #: The namespace of what it shares with other rules of its kind, if that is another.
+    of_kind: str | None = None
 
     def of_rule(self, transaction: Transaction) -> str:
         """The namespace of the rule's own state."""
@@ -130,7 +132,8 @@ class Context:
         """Session state that rules of this kind in this policy share by name."""
         session = self._require_session()
         transaction, place = self._access(session)
-        return State(transaction, session, namespace(place.namespace, "kind", place.kind, name))
+        space = namespace(place.of_kind or place.namespace, "kind", place.kind, name)
+        return State(transaction, session, space)
 
     def remember(self, name: str, value: Any) -> None:
         """Set a value in `state`, and keep it even if the call is denied or its result withheld."""

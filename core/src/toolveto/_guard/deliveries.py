@@ -48,8 +48,8 @@ class Delivery:
 class Deliveries:
     """Deliveries that have been admitted, or are being, and have not finished."""
 
-    def __init__(self, clock: Clock, *, keeps_asks: bool) -> None:
-        self._keeps_asks = keeps_asks
+    def __init__(self, clock: Clock) -> None:
+        self.keeps_asks = True
         self._clock = clock
         self._bytes = 0
         self._by_key: OrderedDict[_Key, Delivery] = OrderedDict()
@@ -128,7 +128,7 @@ class Deliveries:
         size = held_bytes([delivery.key[0][2], vars(delivery.call)])
         if decision is not None and decision.call is not delivery.call:
             size += held_bytes(vars(decision.call))
-        keeps_ask = self._keeps_asks and not delivery.key[0][3]
+        keeps_ask = self.keeps_asks and not delivery.key[0][3]
         with _LOCK:
             if decision is None or (decision.verdict == "ask" and not keeps_ask):
                 self._drop(delivery)

@@ -5,15 +5,20 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, overload
+
+import attrs
 
 from toolveto._guard import functions
 from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
 from toolveto._guard.call_state import CallState
 from toolveto._guard.explaining import Explanation, explain
+from toolveto._guard.fleet import Member, Status, members
 from toolveto._guard.functions import InThread
-from toolveto._guard.layer import Layer
+from toolveto._guard.in_force import InForce
 from toolveto._guard.lifecycle import Lifecycle
+from toolveto._guard.reloading import Load, Reloader
 from toolveto._guard.runtime import Approver, DurableApprover, Poll, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
@@ -22,8 +27,8 @@ from toolveto._kernel.frozen import SCALARS, FrozenDict, TooBig, require_within
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Stopped
 from toolveto._kernel.verdicts import Allow, Decision, Deny
-from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.policy import Policy
+from toolveto._policy.sources import PACK_PREFIX
 from toolveto._state.store import Store, generation
 from toolveto._state.transaction import Clock, Shared, namespace
 
@@ -45,6 +50,8 @@ class Guard:
     plugins write nothing outside it. Methods that start with `a` are the async forms.
     """
 
+    _parent: "Guard | None" = None
+
     def __init__(
         self,
         policy: Policy | None = None,
@@ -54,63 +61,92 @@ class Guard:
         clock: Clock = time.time,
         dry_run: bool = False,
     ) -> None:
-        policy = policy or Policy()
-        runtime = Runtime(policy, approver, store, clock, dry_run)
-        try:
-            self._steps = Lifecycle((Layer(policy, runtime, "root"),), runtime)
-        except PolicyError:
-            runtime.opened.close()
-            raise
+        self._runtime = Runtime(approver, store, clock, dry_run)
+        self._set_up(InForce(self._runtime, "root"), policy or Policy())
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
-        """A guard for a TOML or JSON file, or a pack. Raises PolicyError."""
-        return cls(Policy.from_file(path), **options)
+    def from_file(
+        cls, path: str | os.PathLike[str], *, watch: bool = False, **options: Any
+    ) -> Self:
+        """A guard for a TOML or JSON file, or a pack. Raises PolicyError.
+
+        With `watch`, it reloads whenever one of the policy's files or bundles changes.
+        """
+        return cls.from_loader(_file_loader(path), watch=watch, **options)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], **options: Any) -> Self:
-        """A guard for a policy's data. Raises PolicyError."""
-        return cls(Policy.from_dict(data), **options)
+    def from_dict(cls, data: Mapping[str, Any], *, watch: bool = False, **options: Any) -> Self:
+        """A guard for a policy's data. `watch` follows the files that it names."""
+        return cls.from_loader(_data_loader(data), watch=watch, **options)
+
+    @classmethod
+    def from_loader(
+        cls,
+        load: Load,
+        *,
+        watch: bool = False,
+        approver: Approver | None = None,
+        store: Store | None = None,
+        clock: Clock = time.time,
+        dry_run: bool = False,
+    ) -> Self:
+        """A guard for what `load` gives, now and at each reload. It reads through its Watch."""
+        guard = object.__new__(cls)
+        guard._runtime = Runtime(approver, store, clock, dry_run)
+        guard._set_up(InForce(guard._runtime, "root"), None, load, watch=watch)
+        return guard
+
+    def _set_up(
+        self,
+        in_force: InForce,
+        policy: Policy | None,
+        load: Load | None = None,
+        *,
+        watch: bool = False,
+    ) -> None:
+        self._in_force, self._current = in_force, in_force.current
+        self._reloader = Reloader(in_force, load)
+        self._reloader.start(policy, watching=watch)
 
     @property
     def policies(self) -> tuple[Policy, ...]:
-        """The policy of each layer, the root's first."""
-        return tuple(layer.policy for layer in self._steps.layers)
+        """The policy of each layer, the lowest first. It is the same tuple until a reload."""
+        return self._current().policies
 
     @property
     def shared(self) -> Shared:
         """The store, as plugins' `ctx.shared` sees it."""
-        assert self._steps.runtime.shared is not None
-        return self._steps.runtime.shared
+        assert self._runtime.shared is not None
+        return self._runtime.shared
 
     @property
     def approver(self) -> Approver | None:
         """Whoever is asked: the one that was passed in, or else the policy's."""
-        return self._steps.runtime.approver
+        return self._current().settings.approver
 
     @property
     def durable_approver(self) -> DurableApprover | None:
         """The approver, if its requests outlive the call and it knows who answers them."""
-        return self._steps.runtime.durable_approver
+        return self._current().settings.durable_approver
 
     def timeout_for(self, decision: Decision, *, wait: bool = True) -> float:
         """The seconds that a person has to answer an ask, while the call waits or is paused."""
-        runtime = self._steps.runtime
-        return decision.timeout(runtime.wait_timeout if wait else runtime.pause_timeout)
+        settings = self._current().settings
+        return decision.timeout(settings.wait_timeout if wait else settings.pause_timeout)
 
     # Before the tool
 
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
-        steps = self._steps
-        return steps.judge(CallState(call, None, steps.mask, steps.quote))
+        steps = self._current()
+        return steps.judge(CallState(call, None, steps.mask, steps.quote, self._runtime.clock))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)
 
     def explain(self, call: Call) -> list[Explanation]:
         """What each rule in scope makes of a call, piece by piece. It changes nothing."""
-        return list(explain(self._steps, call))
+        return list(explain(self._current(), call))
 
     def admit(
         self,
@@ -129,17 +165,18 @@ class Guard:
         With `poll`, nobody is waited for. That function gets an ask, masked, and returns its answer
         or else a request's id. The host collects the answer by admitting the call again.
         """
-        if delivery_key is not None and not self._steps.closed:
+        steps = self._current()
+        if delivery_key is not None and not steps.closed:
             admit = functools.partial(self.admit, call, wait=wait, timeout=timeout, poll=poll)
             name = self, wait, delivery_key, poll is not None
-            return self._steps.runtime.deliveries.once(name, call, admit)
-        steps, state = self._steps, self._start(call, wait, timeout, poll)
+            return self._runtime.deliveries.once(name, call, admit)
+        state = _start(steps, call, wait, timeout, poll)
         try:
             decision = steps.admit(state)
             if decision.verdict != "ask" or state.can_pause:
                 return decision
-            answer = consult_and_wait(steps.runtime, decision)
-            return steps.answer(state, answer, steps.runtime.approver_name)
+            answer = consult_and_wait(steps.settings, decision)
+            return steps.answer(state, answer, steps.settings.approver_name)
         except BaseException:
             steps.cancel(state)
             raise
@@ -153,17 +190,18 @@ class Guard:
         timeout: float | None = None,
         poll: Poll | None = None,
     ) -> Decision:
-        if delivery_key is not None and not self._steps.closed:
+        steps = self._current()
+        if delivery_key is not None and not steps.closed:
             admit = functools.partial(self.aadmit, call, wait=wait, timeout=timeout, poll=poll)
             key = self, wait, delivery_key, poll is not None
-            return await self._steps.runtime.deliveries.aonce(key, call, admit)
-        steps, state = self._steps, self._start(call, wait, timeout, poll)
+            return await self._runtime.deliveries.aonce(key, call, admit)
+        state = _start(steps, call, wait, timeout, poll)
         try:
             decision = await self._step(lambda: steps.admit(state), call, state=state)
             if decision.verdict != "ask" or state.can_pause:
                 return decision
-            answer = await consult(steps.runtime, decision)
-            name = steps.runtime.approver_name
+            answer = await consult(steps.settings, decision)
+            name = steps.settings.approver_name
             conclude = functools.partial(steps.answer, state, answer, name)
             return await self._step(conclude, call, state=state)
         except BaseException:
@@ -172,10 +210,12 @@ class Guard:
 
     def resume(self, request_id: str, answer: Allow | Deny) -> Decision:
         """Answer a paused call, once. If other arguments or rules now ask, it pauses again."""
-        return self._steps.resume(self._start(Call(""), False), request_id, answer)
+        steps = self._current()
+        return steps.resume(_start(steps, Call(""), False), request_id, answer)
 
     async def aresume(self, request_id: str, answer: Allow | Deny) -> Decision:
-        steps, state = self._steps, self._start(Call(""), False)
+        steps = self._current()
+        state = _start(steps, Call(""), False)
         try:
             # The paused call's size is not known until it has been fetched.
             resume = functools.partial(steps.resume, state, request_id, answer)
@@ -186,7 +226,7 @@ class Guard:
 
     def withdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
         """Refund an admitted call that never ran, and log it as denied. Do not `finish` it."""
-        return self._steps.withdraw(decision, reason)
+        return self._current().that_admitted(decision).withdraw(decision, reason)
 
     async def awithdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
         return await self._clean_up(lambda: self.withdraw(decision, reason))
@@ -197,7 +237,7 @@ class Guard:
         """Step 7: what the model may see. For a call that was not allowed, the refusal."""
         if not isinstance(result, Result):
             raise TypeError("finish takes a Result. Wrap the tool's value as Result(value).")
-        return self._steps.finish(decision, result)
+        return self._current().that_admitted(decision).finish(decision, result)
 
     async def afinish(self, decision: Decision, result: Result) -> Result:
         finish = functools.partial(self.finish, decision, result)
@@ -217,15 +257,15 @@ class Guard:
 
         Nothing is recorded, cut or logged. Raises Denied if a rule withholds it or fails.
         """
-        return self._steps.redact(call, value)
+        return self._current().redact(call, value)
 
     async def aredact(self, call: Call, value: Any) -> Any:
         return await self._step(lambda: self.redact(call, value), call, value)
 
     def stop(self, session: str | None = None, **details: Any) -> Decision:
         """Whether a run may stop; "deny" means keep working. Takes the fields of Run."""
-        identity = self._steps.runtime.current_identity() if session is None else {}
-        return self._steps.stop(Run(**{"session": session, **identity, **details}))
+        identity = self._runtime.current_identity() if session is None else {}
+        return self._current().stop(Run(**{"session": session, **identity, **details}))
 
     async def astop(self, session: str | None = None, **details: Any) -> Decision:
         return await self._step(lambda: self.stop(session, **details), None, details)
@@ -249,7 +289,7 @@ class Guard:
     def tool(self, /, *, name: str) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
         """Guard a function, sync or async. It keeps its signature, and raises Denied."""
-        identity = self._steps.runtime.current_identity
+        identity = self._runtime.current_identity
         if function is None:
             return lambda function: functions.guarded(self, function, name, identity)
         return functions.guarded(self, function, name, identity)
@@ -258,7 +298,7 @@ class Guard:
     def session(self, session: str, **details: Any) -> Iterator[None]:
         """Say whose calls the guarded functions make. Takes the fields of Run."""
         Run(session, **details)
-        identity = self._steps.runtime.identity
+        identity = self._runtime.identity
         token = identity.set(({"session": session, **details}, generation()))
         try:
             yield
@@ -278,11 +318,11 @@ class Guard:
     ) -> Callable[[], None]:
         """Add a function at a hook, after the policy's rules. Returns a function that undoes it."""
         traits = Traits(effect="inspect", blocking=blocking, whole_result=whole_result)
-        return self._steps.layers[-1].add(point, name, handler, traits)
+        return self._in_force.additions.add(point, name, handler, traits)
 
     def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
         """Deny every call for which `covers` is not True. Returns a function that undoes it."""
-        return self._steps.layers[-1].install_floor(covers)
+        return self._in_force.additions.install_floor(covers)
 
     def fork(
         self,
@@ -294,54 +334,90 @@ class Guard:
 
         The state of the fork's own rules is kept under `name`, which by default is new each time.
         """
-        if isinstance(policy, Mapping):
-            policy = Policy.from_dict(policy)
-        elif not isinstance(policy, Policy):
-            policy = Policy() if policy is None else Policy.from_file(policy)
-        if policy.root_settings:
-            keys = ", ".join(policy.root_settings)
-            message = f"a fork uses the root's settings, so it cannot set {keys}. Move them there."
-            raise PolicyError([Fault(policy.name, "", message)])
-        layers, runtime = self._steps.layers, self._steps.runtime
-        layer = Layer(policy, runtime, namespace(layers[-1].namespace, "fork", name or new_id()))
-        fork = object.__new__(type(self))
-        fork._steps = Lifecycle((*layers, layer), runtime)
+        parent, fork = self._in_force, object.__new__(type(self))
+        # The parent is held, so that it goes on watching for as long as a fork is in use.
+        fork._runtime, fork._parent = self._runtime, self
+        own = InForce(self._runtime, namespace(parent.namespace, "fork", name or new_id()), parent)
+        if policy is None or isinstance(policy, Policy):
+            fork._set_up(own, policy or Policy())
+        else:
+            load = _data_loader(policy) if isinstance(policy, Mapping) else _file_loader(policy)
+            fork._set_up(own, None, load)
         return fork
+
+    # Changing the policy
+
+    def reload(self, policy: Policy | None = None) -> bool:
+        """Load the policy again, or put the given one in force. Returns whether it has changed.
+
+        Calls in flight finish under the old one. On PolicyError, the old one stays in force.
+        """
+        return self._reloader.reload(policy)
+
+    async def areload(self, policy: Policy | None = None) -> bool:
+        return await in_worker(lambda: self.reload(policy), interruptible=False)
+
+    def on_reload(self, listener: Callable[[], object]) -> Callable[[], None]:
+        """Call a function, in any thread, when the policy has changed. Returns an undo function."""
+        guard, token = self, object()
+        listeners = [guard._reloader.listeners]
+        while guard._parent:
+            guard = guard._parent
+            listeners.append(guard._reloader.listeners)
+        for each in listeners:
+            each[token] = listener
+
+        def undo() -> None:
+            for each in listeners:
+                each.pop(token, None)
+
+        return undo
+
+    @property
+    def status(self) -> Status:
+        """The name, revision and digest of each layer, and why a newer policy is not in force."""
+        status = self._reloader.status()
+        if self._parent is None:
+            return status
+        parents = self._parent.status
+        return attrs.evolve(parents, layers=status.layers, fault=status.fault or parents.fault)
+
+    def fleet(self) -> list[Member]:
+        """The guards that report to this one's store, each with the policy that it is running."""
+        return members(self.shared)
 
     # Everything else
 
     def advertisable(self, tool: str, *, aliases: tuple[str, ...] = (), wait: bool = True) -> bool:
         """False for a tool that could never run, which a host can hide from the model."""
-        state = self._start(Call(tool, aliases=aliases), wait)
+        steps = self._current()
+        state = _start(steps, Call(tool, aliases=aliases), wait)
         state.is_by_name = True
         try:
-            return all(layer.could_run(state) for layer in self._steps.layers)
+            return all(layer.could_run(state) for layer in steps.layers)
         except Stopped:
             return False
 
     def mask(self, value: Any, *, session: str | None = None) -> Any:
         """A value as a log or a person may see it."""
+        steps = self._current()
         try:
-            return self._steps.mask(value, self._steps.start(Call("", session=session)))
+            return steps.mask(value, steps.start(Call("", session=session)))
         except Stopped as stopped:
             raise ToolvetoError(stopped.opinion.reason) from None
 
     def forget_session(self, session: str) -> None:
         """Drop all that is remembered of a session, in this guard and those related to it."""
         if session:
-            self._steps.runtime.store.forget_session(session)
-            self._steps.runtime.deliveries.forget_session(session)
+            self._runtime.store.forget_session(session)
+            self._runtime.deliveries.forget_session(session)
 
     async def aforget_session(self, session: str) -> None:
         await self._step(lambda: self.forget_session(session))
 
     def close(self) -> None:
-        """Close this layer's plugins. From now on it, and any fork of it, denies every call."""
-        try:
-            self._steps.layers[-1].close()
-        finally:
-            if len(self._steps.layers) == 1:
-                self._steps.runtime.opened.close()
+        """Close this guard's plugins. From now on it, and any fork of it, denies every call."""
+        self._reloader.close()
 
     async def aclose(self) -> None:
         await self._clean_up(self.close)
@@ -352,17 +428,6 @@ class Guard:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _start(
-        self, call: Call, wait: bool, timeout: float | None = None, poll: Poll | None = None
-    ) -> CallState:
-        state = self._steps.start(call)
-        state.can_pause = not wait
-        if poll is not None:
-            state.can_pause, state.poll = True, poll
-        if timeout is not None:
-            state.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
-        return state
-
     async def _step(
         self,
         work: Callable[[], T],
@@ -372,16 +437,40 @@ class Guard:
         state: CallState | None = None,
     ) -> T:
         """Do a step on the event loop if it is sure to be quick, and otherwise in a thread."""
-        may_block = self._steps.runtime.may_block or (state and state.poll)
+        may_block = self._runtime.may_block or (state and state.poll)
         if not may_block and _is_quick(call, value):
             return work()
         return await in_worker(work, on_cancel=state.cancel if state else None)
 
     async def _clean_up(self, work: Callable[[], T]) -> T:
         """Do a step that a cancellation must not cut short."""
-        if self._steps.runtime.may_block:
+        if self._runtime.may_block:
             return await in_worker(work, interruptible=False)
         return work()
+
+
+def _file_loader(path: str | os.PathLike[str]) -> Load:
+    is_pack = os.fspath(path).startswith(PACK_PREFIX)
+    # The process may be in another folder by the time that it reloads.
+    anchored = path if is_pack else Path(path).expanduser().absolute()
+    return lambda watch: Policy.from_files([anchored], watch=watch)
+
+
+def _data_loader(data: Mapping[str, Any]) -> Load:
+    folder = Path.cwd()
+    return lambda watch: Policy.from_dict(data, folder=folder, watch=watch)
+
+
+def _start(
+    steps: Lifecycle, call: Call, wait: bool, timeout: float | None = None, poll: Poll | None = None
+) -> CallState:
+    state = steps.start(call)
+    state.can_pause = not wait
+    if poll is not None:
+        state.can_pause, state.poll = True, poll
+    if timeout is not None:
+        state.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
+    return state
 
 
 def _is_quick(call: Call | None, value: object) -> bool:

@@ -1,31 +1,24 @@
 """One policy within a guard: its rules by hook, its floors, and its own verdict."""
 
 import contextlib
-import inspect
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterable
 
 import attrs
 
+from toolveto._guard.additions import Additions
 from toolveto._guard.bound import BoundRule, cannot_read
 from toolveto._guard.call_state import CallState, Heard
 from toolveto._guard.context import StatePlace
+from toolveto._guard.places import Placed, with_companions
 from toolveto._guard.runtime import Opened, Runtime
-from toolveto._guard.waiting import is_async, settle
-from toolveto._kernel.calls import Call
-from toolveto._kernel.errors import DuplicateName, InvalidHandler, describe
+from toolveto._guard.waiting import settle
+from toolveto._kernel.errors import describe
 from toolveto._kernel.hookspecs import HOOKS
-from toolveto._kernel.kinds import Traits
-from toolveto._kernel.registry import Function, Registry, Stopped, Vetoed
-from toolveto._kernel.verdicts import FLOOR, GUARD, LIMIT, RESERVED_IDS, Ask, Deny, Opinion, Verdict
+from toolveto._kernel.registry import Registry, Stopped, Vetoed
+from toolveto._kernel.verdicts import FLOOR, GUARD, LIMIT, Ask, Deny, Opinion, Verdict
 from toolveto._matching.index import Index
 from toolveto._matching.selector import Pool, Selector
-from toolveto._policy.checking import Names
-from toolveto._policy.policy import Policy
-from toolveto._policy.rules import HANDLER, Rule, canonical_json
-from toolveto._state.transaction import namespace
+from toolveto._policy.rules import Rule
 
 CLOSED = Opinion("deny", GUARD, "The guard has been closed.", failed=True)
 _OUTSIDE_FLOOR = "This call is outside the floor, which no rule or approval overrides."
@@ -41,21 +34,25 @@ class Layer:
     no lock, because whatever can change is replaced whole.
     """
 
-    def __init__(self, policy: Policy, runtime: Runtime, namespace: str) -> None:
-        self.policy = policy
-        self.namespace = namespace
-        self.closed = False
+    def __init__(
+        self, placed: Placed, runtime: Runtime, opened: Opened, additions: Additions
+    ) -> None:
+        self.policy = policy = placed.policy
+        #: The veto for every call, once the layer can judge none.
+        self.closed: Opinion | None = None
         self.registry = Registry(HOOKS)
         self._runtime = runtime
-        self._opened = Opened(runtime, policy)
-        self._lock = threading.RLock()
-        runtime.has_masks |= bool(policy.secrets)
+        self._opened = opened
+        self._additions = additions
+        self._added = additions.registry.added
+        if policy.secrets:
+            runtime.has_masks = True
         #: For each text of an edited policy, its default and the rules that it does not have.
         self._texts = [
-            (text.default, {*_with_companions(policy)}.difference(_with_companions(text)))
+            (text.default, {*with_companions(policy)}.difference(with_companions(text)))
             for text in ((policy.edit.baseline, policy.edit.written) if policy.edit else ())
         ]
-        self._bound = rules = [self._bind(*each) for each in _places(policy, namespace)]
+        self._bound = rules = [self._bind(*each) for each in placed.rules]
         self._rules = {hook: tuple(r for r in rules if hook in r.rule.hooks) for hook in HOOKS}
         self._indexes = {
             "rewrite": _index(self._rules["rewrite"]),
@@ -77,21 +74,21 @@ class Layer:
             for rule in (policy.rules if policy.default != "allow" else ())
             if rule.traits.effect == "permit" and not rule.shadow
         )
-        self._installed_floors: dict[object, Callable[[Call], Any]] = {}
         #: The hooks that anything here has ever used, so that a step can skip the layer.
-        self.hooks = frozenset(hook for hook in HOOKS if self._rules[hook])
+        self.hooks = additions.hooks
+        self.hooks.update(hook for hook in HOOKS if self._rules[hook])
 
     def rules(self, hook: str) -> Rules:
         """Every rule with this hook, in order."""
-        return self._rules[hook] + self.registry.added[hook]
+        return self._rules[hook] + self._added[hook]
 
     def bound_rules(self) -> list[BoundRule]:
         """The policy's rules, and then the functions that were added."""
-        return [*self._bound, *(rule for added in self.registry.added.values() for rule in added)]
+        return [*self._bound, *(rule for added in self._added.values() for rule in added)]
 
     def select(self, hook: str, state: CallState) -> Rules:
         """The rules with this hook that might apply to the call, in order."""
-        return self._indexes[hook].candidates(state) + self.registry.added[hook]
+        return self._indexes[hook].candidates(state) + self._added[hook]
 
     def rewrite(self, state: CallState) -> None:
         """Step 1 for this layer. Raises Stopped."""
@@ -112,14 +109,14 @@ class Layer:
     def judge(self, state: CallState) -> Opinion | None:
         """Steps 2 and 3: add to the call's asks, and return the Allow if any. Raises Stopped."""
         if self.closed:
-            raise Vetoed(CLOSED)
+            raise Vetoed(self.closed)
         heard: list[Heard] = []
         state.heard = heard
-        if rules := self._indexes["pre_tool"].candidates(state) + self.registry.added["pre_tool"]:
+        if rules := self._indexes["pre_tool"].candidates(state) + self._added["pre_tool"]:
             self.registry.fire("pre_tool", state.call, rules, ctx=state)
         if self._recorders and not state.call.session:
             self._require_a_session(self._recorders, state)
-        if self._floors or self._installed_floors:
+        if self._floors or self._additions.floors:
             self._check_floors(state)
         if not heard and self.policy.default == "allow":
             return None
@@ -149,7 +146,7 @@ class Layer:
         piece, why = _left_out(pool, self._permits, state)
         reason = f"No rule allows this call, and the policy's default is {default}."
         reason = f"{reason} {doubt.reason if doubt else why}".rstrip()
-        opinion = Opinion(default, None, reason, self.policy.name, piece=piece)
+        opinion = Opinion(default, None, reason, self.policy.source, piece=piece)
         if default == "deny":
             raise Vetoed(opinion)
         if not (doubt or (self._texts and opinion in state.asks)):
@@ -161,7 +158,7 @@ class Layer:
         call = state.call
         if self.closed or not all(index.in_scope(call) for _, index in self._floors):
             return False
-        could_pass = self.policy.default != "deny" or bool(self.registry.added["pre_tool"])
+        could_pass = self.policy.default != "deny" or bool(self._added["pre_tool"])
         for bound in self._indexes["pre_tool"].in_scope(call):
             rule = bound.rule
             if rule.shadow or "pre_tool" not in rule.hooks:
@@ -171,48 +168,19 @@ class Layer:
                 continue
             answer = bound.fire("pre_tool", state, call)
             if isinstance(answer, Deny):
-                if not (rule.selector.matcher or rule.selector.unless):
+                if not rule.selector.is_conditional:
                     return False
             elif isinstance(answer, Ask) or (answer and rule.traits.effect != "restrict"):
                 could_pass = True
         return could_pass
 
-    def add(self, hook: str, name: str, function: Function, traits: Traits) -> Callable[[], None]:
-        """Add a function as a rule for every tool, and return a function that undoes this."""
-        self.registry.require_valid(hook, name, function)
-        rule = _handler_rule(hook, name, function, traits)
-        bound = self._bind(rule, StatePlace(namespace(self.namespace, "live"), HANDLER, name, name))
-        with self._lock:
-            self._runtime.may_block |= is_async(function)
-            self.hooks |= {hook}
-        return self.registry.add(hook, name, bound)
-
-    def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
-        if not callable(covers):
-            raise InvalidHandler("A floor must be callable.")
-        token = object()
-        with self._lock:
-            self._runtime.may_block |= is_async(covers)
-            self._installed_floors = {**self._installed_floors, token: covers}
-
-        def undo() -> None:
-            with self._lock:
-                floors = self._installed_floors.items()
-                self._installed_floors = {key: each for key, each in floors if key is not token}
-
-        return undo
-
     def close(self) -> None:
-        self.closed = True
-        self._opened.close()
+        self.closed = CLOSED
 
     def _bind(self, rule: Rule, place: StatePlace) -> BoundRule:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        waits = rule.traits.blocking or any(is_async(getattr(plugin, each)) for each in rule.hooks)
-        self._runtime.may_block |= waits or rule.declared.is_slow
-        self._runtime.has_masks |= "mask" in rule.hooks
         return BoundRule(rule, plugin, self._runtime, self.registry, place)
 
     def _require_a_session(self, recorders: Index[BoundRule], state: CallState) -> None:
@@ -234,37 +202,14 @@ class Layer:
                     reason = f"{_OUTSIDE_FLOOR} {why}".rstrip()
                     raise Vetoed(Opinion("deny", FLOOR, reason, source, piece=piece))
             source = None
-            for covers in self._installed_floors.values():
-                if settle(covers(state.call), self._runtime.hook_timeout) is not True:
+            for covers in self._additions.floors.values():
+                if settle(covers(state.call), self._runtime.settings.hook_timeout) is not True:
                     raise Vetoed(Opinion("deny", FLOOR, _OUTSIDE_FLOOR))
         except (Stopped, KeyboardInterrupt):
             raise
         except BaseException as error:
             reason = f"The floor failed: {describe(error)}"
             raise Vetoed(Opinion("deny", FLOOR, reason, source, failed=True)) from error
-
-
-def _with_companions(policy: Policy) -> list[Rule]:
-    return [each for rule in policy.rules for each in (rule, rule.companion) if each]
-
-
-def _places(policy: Policy, layer: str) -> Iterator[tuple[Rule, StatePlace]]:
-    """Each rule, and where it keeps its state.
-
-    A rule of an untrusted edit must not reach a trusted rule's state. If it would, it gets a place
-    apart. Otherwise it keeps its state where it will be once the edit is trusted.
-    """
-    trusted = dict.fromkeys(_with_companions(policy.edit.baseline if policy.edit else policy))
-    ids = {rule.id for rule in trusted}
-    kin: dict[str | None, dict[str, list[str]]] = {}
-    for rule in filter(lambda each: each.lineage, trusted):
-        values = [canonical_json(rule.table.get(key)) for key in rule.declared.adjustable]
-        kin.setdefault(rule.lineage, {})[rule.id] = values
-    for rule in _with_companions(policy):
-        is_apart = rule not in trusted and (rule.id in ids or rule.lineage in kin)
-        space = namespace(layer, *["edit"] * is_apart, "shadow" if rule.shadow else "live")
-        own_kin = (rule.lineage, kin[rule.lineage]) if rule.lineage and rule in trusted else None
-        yield rule, StatePlace(space, rule.kind, rule.id, rule.id, own_kin)
 
 
 def speaks_before_the_tool(rule: Rule) -> bool:
@@ -287,32 +232,3 @@ def _left_out(pool: Pool, permits: Index[Selector], state: CallState) -> tuple[s
         return state.quote([("tool", state.call.tool)], state), ""
     piece = state.quote(gap.pieces, state)
     return piece, cannot_read(gap.doubt, piece) if gap.doubt else ""
-
-
-def _handler_rule(hook: str, name: str, function: Function, traits: Traits) -> Rule:
-    """A rule for every tool, whose one hook is the function."""
-    if name in RESERVED_IDS:
-        raise DuplicateName(f"The guard's own decisions go by the name {name!r}. Pick another.")
-    positional, keywords = _arguments(hook, name, function)
-
-    def call(**offered: Any) -> Any:
-        return function(*map(offered.get, positional), **{key: offered[key] for key in keywords})
-
-    plugin, hooks = SimpleNamespace(**{hook: call}), {hook: positional + keywords}
-    return Rule(id=name, kind=HANDLER, plugin=plugin, traits=traits, hooks=hooks)
-
-
-def _arguments(hook: str, name: str, function: Function) -> tuple[Names, Names]:
-    """What to pass by position and what by name. A function need not use the hook's names."""
-    offered = HOOKS[hook][:-1]
-    try:
-        signature = inspect.signature(function)
-    except ValueError:
-        return offered, ()
-    names = tuple(signature.parameters)
-    shapes = [((), names)] if set(HOOKS[hook]).issuperset(names) else []
-    for positional, keywords in [*shapes, (offered, ("ctx",) if "ctx" in names else ())]:
-        with contextlib.suppress(TypeError):
-            signature.bind(*positional, **dict.fromkeys(keywords))
-            return positional, keywords
-    raise InvalidHandler(f"The handler {name!r} at {hook} must take ({', '.join(offered)}).")

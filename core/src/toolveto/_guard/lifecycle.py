@@ -15,7 +15,7 @@ import functools
 import operator
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import attrs
 
@@ -31,9 +31,10 @@ from toolveto._guard.approval import (
 from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState, transact
 from toolveto._guard.functions import Denied, refused
-from toolveto._guard.layer import CLOSED, Layer, Rules
+from toolveto._guard.layer import Layer, Rules
 from toolveto._guard.reporter import Reporter
-from toolveto._guard.runtime import Runtime
+from toolveto._guard.rewriting import Rewriter
+from toolveto._guard.runtime import Runtime, Settings
 from toolveto._guard.screening import redact, screen
 from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result, Run
 from toolveto._kernel.frozen import TooBig, require_within
@@ -57,30 +58,51 @@ T = TypeVar("T")
 _NO_OBJECTION = "No rule objects, and the policy's default is allow."
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
 _MAY_STOP = Opinion("allow", None, "No rule objects to stopping.")
-_is_closed = operator.attrgetter("closed")
+_why_closed = operator.attrgetter("closed")
 _MOST_UNSTORED_RUNS = 10_000
 
 
 class Lifecycle:
     """The steps of a call under one guard's layers, of which the root is the first."""
 
-    def __init__(self, layers: tuple[Layer, ...], runtime: Runtime) -> None:
-        self.layers = layers
+    def __init__(
+        self,
+        own: tuple[Layer, ...],
+        under: Self | None,
+        runtime: Runtime,
+        settings: Settings,
+        namespace: str,
+        owner: object,
+    ) -> None:
+        #: The layers of the guard's own policy, and for a fork, the steps of its parent.
+        self.own, self.under = own, under
+        #: The layers of each guard, the root's first.
+        self.stacks: tuple[tuple[Layer, ...], ...] = (*(under.stacks if under else ()), own)
+        self.layers: tuple[Layer, ...] = (*(under.layers if under else ()), *own)
+        self.policies = tuple(layer.policy for layer in self.layers)
         self.runtime = runtime
-        self.reporter = Reporter(layers, runtime)
-        # The root rewrites last, so that a fork cannot take back what the root set.
-        self._in_rewriting_order = layers[::-1]
+        self.settings = settings
+        #: The same object for every version of one guard's policy.
+        self.owner = owner
+        self.reporter = Reporter(self.layers, runtime)
         self.mask, self.quote = self.reporter.mask, self.reporter.quote
-        self._fire = layers[-1].registry.fire
-        self._requests = Requests(layers[-1].namespace)
+        self._rewriter = Rewriter(self.stacks)
+        self._fire = own[-1].registry.fire
+        self._requests = Requests(namespace)
 
     @property
-    def closed(self) -> bool:
-        return any(map(_is_closed, self.layers))
+    def closed(self) -> Opinion | None:
+        """The veto for every call, if a layer has been closed."""
+        return next(filter(None, map(_why_closed, self.layers)), None)
 
     def start(self, call: Call, result: Result | None = None) -> CallState:
         """The state with which a call, or its result, enters the steps."""
-        return CallState(call, result, self.mask, self.quote)
+        return CallState(call, result, self.mask, self.quote, self.runtime.clock)
+
+    def that_admitted(self, decision: Decision) -> Self:
+        """The version of these steps under which a call was admitted, and so must finish."""
+        kept = self.runtime.admitted.get(decision.id)
+        return kept.steps if kept is not None and kept.steps.owner is self.owner else self
 
     # Steps 1 to 3
 
@@ -90,13 +112,17 @@ class Lifecycle:
         try:
             if state.call.excess:
                 raise Vetoed(Opinion("deny", LIMIT, state.call.excess))
-            for layer in self._in_rewriting_order:
+            other_forms = None
+            for layer in self.layers:
                 if "rewrite" in layer.hooks and not self.closed:
-                    layer.rewrite(state)
+                    other_forms = self._rewriter.rewrite(state)
+                    break
             for layer in self.layers:
                 # A host may spare its own prompt for a rule's Allow, but not for a stranger's.
                 if (allow := layer.judge(state)) and layer.policy.trusted:
                     allowed = allowed or allow
+            if other_forms:
+                self._rewriter.judge(other_forms, state)
         except Stopped as stopped:
             return self.reporter.decision(state, stopped.args[0])
         if state.asks:
@@ -109,15 +135,15 @@ class Lifecycle:
 
     def admit(self, state: CallState) -> Decision:
         """Steps 1 to 5. An ask with no request id is for the approver: pass its answer on."""
-        runtime, original = self.runtime, state.begin().call
+        original = state.begin().call
         try:
-            runtime.touch(original.session)
+            self.runtime.touch(original.session)
             state.decision = decision = self.judge(state)
             if decision.verdict != "ask":
                 return self._conclude(state, decision)
             if state.can_pause:
                 return self._pause(state, original, decision)
-            if obstacle := obstacle_to_asking(runtime, decision, can_pause=False):
+            if obstacle := obstacle_to_asking(self.settings, decision, can_pause=False):
                 return self.answer(state, obstacle)
             question = self._for_approver(state, decision)
         except Stopped as stopped:
@@ -132,14 +158,14 @@ class Lifecycle:
             state.waited, state.asked = time.perf_counter() - state.asked, None
         approver = (answer.by if isinstance(answer, Answer) else None) or approver
         decision = attrs.evolve(state.decision, approver=approver)
-        if veto := CLOSED if self.closed else refusal(decision, answer):
+        if veto := self.closed or refusal(decision, answer):
             return self._conclude(state, self._overrule(state, decision, veto))
         state.approved = frozenset(ask.rule for ask in decision.asks)
         return self._conclude(state, attrs.evolve(decision, verdict="allow"))
 
     def _for_approver(self, state: CallState, decision: Decision) -> Decision:
         masked = self.reporter.masked(decision, state)
-        if state.patience and state.patience < decision.timeout(self.runtime.wait_timeout):
+        if state.patience and state.patience < decision.timeout(self.settings.wait_timeout):
             hurry = functools.partial(attrs.evolve, timeout_seconds=state.patience)
             asks = tuple(ask._replace(terms=hurry(ask.terms)) for ask in masked.asks)
             masked = attrs.evolve(masked, asks=asks)
@@ -164,8 +190,8 @@ class Lifecycle:
         if failure and decision.verdict != "deny":
             state.decision = decision = self._overrule(state, decision, failure)
             self.reporter.tell(state, "decision", "denied", decision)
-        elif state.committed and decision.verdict == "allow":
-            self.runtime.keep_claims(decision, state.committed)
+        elif decision.verdict == "allow":
+            self.runtime.keep(decision, self, state.committed)
         return decision
 
     # Step 7
@@ -175,7 +201,7 @@ class Lifecycle:
         self.runtime.deliveries.finished(decision)
         if decision.verdict != "allow":
             return refused(decision, decision.message)
-        self.runtime.claims.pop(decision.id, None)
+        self.runtime.admitted.pop(decision.id, None)
         state = self.start(decision.call, raw).begin(decision)
         try:
             rules = self._result_rules(state, raw)
@@ -215,8 +241,8 @@ class Lifecycle:
                 require_within([raw.error, raw.metadata], MAX_RESULT_BYTES)
         except TooBig as error:
             raise Vetoed(Opinion("deny", LIMIT, f"It is {error}.")) from None
-        if self.closed:
-            raise Vetoed(CLOSED)
+        if closed := self.closed:
+            raise Vetoed(closed)
         rules = self._select("post_tool", state)
         if len(rules) < 2:
             return rules
@@ -225,18 +251,18 @@ class Lifecycle:
     # A call that pauses at step 4
 
     def _pause(self, state: CallState, original: Call, decision: Decision) -> Decision:
-        runtime = self.runtime
-        if obstacle := obstacle_to_asking(runtime, decision, can_pause=True):
+        settings = self.settings
+        if obstacle := obstacle_to_asking(settings, decision, can_pause=True):
             return self.answer(state, obstacle)
-        lifetime = decision.timeout(runtime.pause_timeout)
+        lifetime = decision.timeout(settings.pause_timeout)
         try:
-            durable = runtime.durable_approver
+            durable = settings.durable_approver
             if poll := state.poll or (durable.poll if durable else None):
                 found = answer_of(poll, self._for_approver(state, decision))
                 if isinstance(found, Answer):
                     state.resumes = state.resumes or found.request_id
                 if not isinstance(found, str):
-                    return self.answer(state, found, None if state.poll else runtime.approver_name)
+                    return self.answer(state, found, None if state.poll else settings.approver_name)
                 decision = attrs.evolve(decision, request_id=found)
                 lifetime *= 2  # An answer at the last moment can be collected for as long again.
             if not state.poll:  # Only that function may answer, so `resume` gets no copy.
@@ -265,7 +291,7 @@ class Lifecycle:
         state.decision = decision = self.judge(state)
         if decision.verdict == "deny":
             return self._conclude(state, decision)
-        durable = self.runtime.durable_approver
+        durable = self.settings.durable_approver
         if durable and isinstance(answer, Allow | Deny):
             relayed = answer_of(durable.relay, request_id, answer)
             answer = relayed if isinstance(relayed, Unanswered) else answer
@@ -288,7 +314,8 @@ class Lifecycle:
             return decision
         self.runtime.deliveries.finished(decision)
         state = self.start(decision.call).begin(decision)
-        state.committed = self.runtime.claims.pop(decision.id, ())
+        if (kept := self.runtime.admitted.pop(decision.id, None)) is not None:
+            state.committed = kept.committed
         veto = Opinion("deny", GUARD, reason)
         return self._conclude(state, self._overrule(state, decision, veto))
 
@@ -300,8 +327,8 @@ class Lifecycle:
         state = self.start(Call("", **identity)).begin()
         rules = tuple(rule for layer in self.layers for rule in layer.rules("stop"))
         try:
-            if rules and self.closed:
-                raise Vetoed(CLOSED)
+            if rules and (closed := self.closed):
+                raise Vetoed(closed)
             vote = functools.partial(self._vote, rules, state, run)
             opinion = self._transact(state, vote) if rules else _MAY_STOP
         except Stopped as stopped:  # The guard is closed or the store is down, so memory counts.
@@ -333,7 +360,7 @@ class Lifecycle:
 
     def _enough(self, vetoes: int) -> Opinion | None:
         reason = f"The run was sent back {vetoes} times, so it may stop."
-        return Opinion("allow", LIMIT, reason) if vetoes >= self.runtime.max_stop_vetoes else None
+        return Opinion("allow", LIMIT, reason) if vetoes >= self.settings.max_stop_vetoes else None
 
     # What the steps share
 

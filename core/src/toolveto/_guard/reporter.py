@@ -1,5 +1,6 @@
 """Making decisions and events fit to show. All that is shown or logged is masked here."""
 
+import functools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -21,6 +22,7 @@ from toolveto._kernel.verdicts import (
     Event,
     Opinion,
     Outcome,
+    Revision,
     worth_telling,
 )
 from toolveto._policy.model import hide
@@ -166,8 +168,8 @@ class Reporter:
             duration = 0.0 if decision.time is None else now - decision.time
         else:
             duration = time.perf_counter() - state.started
-        digests = tuple([layer.policy.digest for layer in self._layers])
-        details = state.waited, state.resumes, state.rewrites, state.redactions
+        digests, revisions = self._labels
+        details = state.waited, state.resumes, state.rewrites, state.redactions, revisions
         event = Event(kind, outcome, now, duration, decision, result, digests, *details)
         try:
             event = self._masked_event(event, state)
@@ -176,6 +178,11 @@ class Reporter:
             return stopped.opinion
         failures = [self._observe(rule, state, event) for rule in observers]
         return next(filter(None, failures), None)
+
+    @functools.cached_property
+    def _labels(self) -> tuple[tuple[str, ...], tuple[Revision, ...]]:
+        revisions = tuple(layer.policy.label for layer in self._layers)
+        return tuple(each.digest for each in revisions), revisions
 
     def _shadow(self, state: CallState) -> tuple[Opinion, ...]:
         return self._opinions(state.shadow, state)
@@ -257,7 +264,7 @@ def _one_short_line(text: str) -> str:
 
 
 def _might_apply(rule: BoundRule, state: CallState) -> bool:
-    if not (rule.rule.selector.matcher or rule.rule.selector.unless):
+    if not rule.rule.selector.is_conditional:
         return True
     try:
         return rule.applies(state) is not None

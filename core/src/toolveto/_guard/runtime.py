@@ -1,4 +1,4 @@
-"""What a guard shares with all its forks."""
+"""What a guard shares with all its forks, and what a root policy's settings come to."""
 
 import contextlib
 import functools
@@ -18,7 +18,8 @@ from toolveto._kernel.errors import describe
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Opinion
 from toolveto._policy.checking import Fault, PolicyError, declared
-from toolveto._policy.model import hide
+from toolveto._policy.header import DEFAULT_STOP_VETOES
+from toolveto._policy.model import Part
 from toolveto._policy.policy import Policy
 from toolveto._state.store import MemoryStore, Store, generation
 from toolveto._state.transaction import Clock, Shared, Transaction
@@ -40,52 +41,100 @@ class DurableApprover(Protocol):
 
 _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
+_NEEDS_RESTART = (
+    "it needs another store than the one in use, and the state would not carry over. "
+    "Restart the process to change stores."
+)
+
+
+class Settings:
+    """The approver and the limits of one version of a root policy, which its forks use too."""
+
+    def __init__(self, policy: Policy, approver: Approver | None) -> None:
+        given = policy.root_settings
+        self.max_stop_vetoes: int = given.get("max_stop_vetoes", DEFAULT_STOP_VETOES)
+        self.hook_timeout: float = given.get("hook_timeout_seconds", 10.0)
+        self.wait_timeout: float = given.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
+        self.pause_timeout: float = given.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
+        #: The approver that the policy picks, unless one was passed in, and what holds it open.
+        self.part: Part | None = None if approver is not None else given.get("approver")
+        self.opened: Opened | None = None
+        self.use(approver, getattr(approver, "__name__", type(approver).__name__))
+
+    def use(self, approver: Approver | None, name: str) -> None:
+        self.approver, self.approver_name = approver, name
+        is_durable = all(declared(approver, method) for method in ("poll", "relay"))
+        self.durable_approver = cast(DurableApprover, approver) if is_durable else None
+
+
+class Admitted(weakref.ref[Decision]):
+    """What the guard keeps of an unfinished call, for as long as the host holds its decision."""
+
+    __slots__ = ("committed", "id", "steps")
+
+    id: str | None
+    #: The Lifecycle that admitted it, under which it must also finish.
+    steps: Any
+    #: What its admission wrote, for `withdraw`.
+    committed: tuple[Transaction, ...]
 
 
 class Runtime:
-    """The store, approver, clock and settings of a root guard, which its forks use too."""
+    """The store, the clock and the calls in flight. They outlast every reload."""
 
     def __init__(
-        self,
-        policy: Policy,
-        approver: Approver | None,
-        store: Store | None,
-        clock: Clock,
-        dry_run: bool,
+        self, approver: Approver | None, store: Store | None, clock: Clock, dry_run: bool
     ) -> None:
-        settings = policy.root_settings
         self.clock = clock
         self.dry_run = dry_run
-        self.max_stop_vetoes: int = settings.get("max_stop_vetoes", 3)
-        self.hook_timeout: float = settings.get("hook_timeout_seconds", 10.0)
-        self.wait_timeout: float = settings.get("timeout_seconds", _DEFAULT_WAIT_SECONDS)
-        self.pause_timeout: float = settings.get("timeout_seconds", _DEFAULT_PAUSE_SECONDS)
         #: Whose calls are being made, as fields of Run, and how many forks lay behind then.
         self.identity: ContextVar[tuple[dict[str, Any], int]] = ContextVar("session")
-        self.approver = approver
-        self.approver_name = getattr(approver, "__name__", type(approver).__name__)
-        self.store: Store = MemoryStore() if store is None else store
-        self.shared: Shared | None = None
-        self.opened = Opened(self, policy)
-        if store is None and not dry_run and (part := settings.get("state", policy.default_store)):
-            self.store = self.opened.add(part.plugin, "state", part.folder)
-        self._touch: Callable[[str], None] | None = declared(self.store, "touch")
-        self.shared = Shared(self.store, clock)
-        if approver is None and (part := settings.get("approver")):
-            self.approver = self.opened.add(part.plugin, "approvals", part.folder)
-            self.approver_name = part.name
-        is_durable = all(declared(self.approver, name) for name in ("poll", "relay"))
-        self.durable_approver = cast(DurableApprover, self.approver) if is_durable else None
-        # With a durable approver, a host learns of an answer by delivering the call again.
-        self.deliveries = Deliveries(clock, keeps_asks=not is_durable)
-        #: What each unfinished call wrote when it was admitted, by its decision's id.
-        self.claims: dict[str | None, tuple[Transaction, ...]] = {}
+        self._approver = approver
+        #: Those of the policy that is now in force.
+        self.settings = Settings(Policy(), approver)
+        self.deliveries = Deliveries(clock)
+        #: By the id of its decision.
+        self.admitted: dict[str | None, Admitted] = {}
         #: The stop vetoes that the store could not count, by session and agent.
         self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
         #: Whether any layer has had a mask, or a value from the environment, to hide.
         self.has_masks = False
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
-        self.may_block: bool = declared(self.store, "blocking", False) or is_durable
+        self.may_block = False
+        self.shared: Shared | None = None
+        self._picks_store = store is None and not dry_run
+        self._store_part: Part | None = None
+        #: Whether a policy has been in force, so that the store may hold state.
+        self._is_settled = False
+        self._store_plugin = contextlib.ExitStack()
+        self._use_store(MemoryStore() if store is None else store)
+        admitted = self.admitted
+        self._forget = lambda gone: admitted.pop(gone.id, None)
+
+    def prepare(self, policy: Policy) -> Settings:
+        """Open what a root policy picks, unless it is open already. Raises PolicyError."""
+        settings, now = Settings(policy, self._approver), self.settings
+        if self._picks_store:
+            self._open_store(policy, settings)
+        if part := settings.part:
+            if now.part and now.part.identity == part.identity:
+                settings.opened, approver = now.opened, now.approver
+            else:
+                settings.opened = Opened(self, policy, settings)
+                approver = settings.opened.add(part.plugin, "approvals", part.folder)
+            settings.use(approver, part.name)
+        return settings
+
+    def adopt(self, settings: Settings) -> None:
+        """Put prepared settings in force."""
+        is_durable = settings.durable_approver is not None
+        self.may_block |= is_durable
+        # With a durable approver, a host learns of an answer by delivering the call again.
+        self.deliveries.keeps_asks = not is_durable
+        self.settings, self._is_settled = settings, True
+
+    def close_store(self) -> None:
+        self._store_plugin.close()
 
     def touch(self, session: str | None) -> None:
         """Tell the store that a session is still in use. Raises Stopped."""
@@ -102,24 +151,52 @@ class Runtime:
             self.store.note_inherited(fields["session"])
         return fields
 
-    def keep_claims(self, decision: Decision, committed: tuple[Transaction, ...]) -> None:
-        """Keep what an admission wrote for `withdraw`, as long as the host holds the decision."""
-        self.claims[decision.id] = committed
-        weakref.finalize(decision, self.claims.pop, decision.id, None).atexit = False
+    def keep(self, decision: Decision, steps: object, committed: tuple[Transaction, ...]) -> None:
+        """Remember how a call was admitted, until it finishes or the host lets its decision go."""
+        self.admitted[decision.id] = kept = Admitted(decision, self._forget)
+        kept.id, kept.steps, kept.committed = decision.id, steps, committed
+
+    def _open_store(self, policy: Policy, settings: Settings) -> None:
+        part, used = policy.root_settings.get("state", policy.default_store), self._store_part
+        if not self._is_settled:
+            self.close_store()
+            opened, self.shared, self._store_part = Opened(self, policy, settings), None, part
+            self._store_plugin = opened.plugins
+            try:
+                store = opened.add(part.plugin, "state", part.folder) if part else MemoryStore()
+            finally:
+                self._use_store(MemoryStore())
+            self._use_store(store)
+        elif part and not _serves(used, part):
+            raise PolicyError([Fault(policy.source, "state", _NEEDS_RESTART)])
+
+    def _use_store(self, store: Store) -> None:
+        self.store = store
+        self._touch: Callable[[str], None] | None = declared(store, "touch")
+        self.shared = Shared(store, self.clock)
+        self.may_block |= bool(declared(store, "blocking", False))
 
 
-class Opened(contextlib.ExitStack):
-    """The plugins that one policy has opened. `close` closes them all, newest first."""
+def _serves(used: Part | None, wanted: Part) -> bool:
+    """Whether the store in use will do. Any implied store serves a rule that only implies one."""
+    if used is None:
+        return wanted.name == "memory"
+    return used.identity == wanted.identity or (used.is_implied and wanted.is_implied)
 
-    def __init__(self, runtime: Runtime, policy: Policy) -> None:
+
+class Opened:
+    """The plugins that one layer or approver has opened. `plugins.close()` closes them all."""
+
+    def __init__(self, runtime: Runtime, policy: Policy, settings: Settings) -> None:
+        self.plugins = contextlib.ExitStack()
         self._runtime = runtime
         self._policy = policy
-        super().__init__()
+        self._timeout, self._has_approver = settings.hook_timeout, settings.approver is not None
 
     def add(self, plugin: Any, name: str, folder: Path) -> Any:
         """Open a copy of a plugin, since several guards may be built from one policy."""
-        runtime = self._runtime
-        wait_for = functools.partial(settle, timeout=runtime.hook_timeout, in_background=True)
+        runtime, policy = self._runtime, self._policy
+        wait_for = functools.partial(settle, timeout=self._timeout, in_background=True)
         try:
             plugin = attrs.evolve(plugin)
             if hasattr(plugin, "open"):
@@ -128,17 +205,17 @@ class Opened(contextlib.ExitStack):
                     folder=folder,
                     clock=runtime.clock,
                     dry_run=runtime.dry_run,
-                    has_approver=runtime.approver is not None,
+                    has_approver=self._has_approver,
                     mask=_too_early,
                     shared=runtime.shared,
                 )
                 wait_for(plugin.open(ctx))
         except Exception as error:
-            self.close()
-            message = hide(f"could not be opened ({describe(error)}).", self._policy.secrets)
-            raise PolicyError([Fault(self._policy.name, name, message)]) from error
+            self.plugins.close()
+            message = policy.hide(f"could not be opened ({describe(error)}).")
+            raise PolicyError([Fault(policy.source, name, message)]) from error
         if hasattr(plugin, "close"):
-            self.callback(lambda: wait_for(plugin.close()))
+            self.plugins.callback(lambda: wait_for(plugin.close()))
         return plugin
 
 

@@ -149,4 +149,5 @@ def groups() -> list[str]:
 ops = Catalog("toolveto.ops", "op")
 stores = Catalog("toolveto.stores", "store")
 approvers = Catalog("toolveto.approvers", "approver")
+sources = Catalog("toolveto.sources", "policy source")
 packs = Catalog("toolveto.packs", "pack")

@@ -36,7 +36,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def did_you_mean(word: object, choices: Iterable[str]) -> str:
+def did_you_mean(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence, with a trailing space, that offers the nearest choice. Empty if none is near."""
-    nearest = difflib.get_close_matches(str(word).lower()[:100], list(choices), n=1)
+    nearest = difflib.get_close_matches(str(word).lower()[:100], list(choices), 1, cutoff)
     return f"Did you mean {nearest[0]!r}? " if nearest else ""

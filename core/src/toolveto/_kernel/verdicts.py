@@ -164,6 +164,14 @@ class Decision:
         return _message(self, self.rule)
 
 
+class Revision(NamedTuple):
+    """Which version of which policy one layer is."""
+
+    name: str
+    revision: str | None
+    digest: str
+
+
 @attrs.frozen(slots=False)
 class Event:
     """What an observer sees. Arguments, context, reasons and errors are masked."""
@@ -188,6 +196,8 @@ class Event:
     rewrites: tuple[str, ...] = ()
     #: For a result: what its rules reported under REDACTIONS, added up.
     redactions: Mapping[str, int] = attrs.field(default=EMPTY, hash=False)
+    #: The name, revision and digest of each of `policies`.
+    revisions: tuple[Revision, ...] = ()
 
     @property
     def call(self) -> Call:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -150,7 +150,7 @@ class _Group:
                 verdict = verdict if _limit(verdict) else answer
         return verdict
 
-    def find(self, subject: Subject, excuse: _Group | None = None) -> Match | None:
+    def find(self, subject: Subject, excuse: _Group | _Either | None = None) -> Match | None:
         """The first piece that matches and is not excused, or else one that is opaque."""
         doubt = None
         for piece in subject.pieces(self.reading):
@@ -201,6 +201,15 @@ class _Group:
         return Match(text, pieces, opaque, limit, doubt, is_unreadable, culprits)
 
 
+class _Either(NamedTuple):
+    """Groups on one reading, of which any may excuse a piece."""
+
+    groups: list[_Group]
+
+    def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool:
+        return any(group.judge(piece, subject, permitting) is True for group in self.groups)
+
+
 def _limit(answer: bool | Opaque) -> str:
     return answer.why if isinstance(answer, Opaque) and answer.past_limit else ""
 
@@ -234,6 +243,19 @@ def _group(tests: Iterable[Test]) -> dict[Hashable, _Group]:
 
 
 @attrs.frozen(eq=False)
+class Excuse:
+    """One of a policy's `[[exceptions]]`: calls to which a rule does not apply, for a time."""
+
+    selector: Selector
+    #: Seconds since the epoch, or infinity.
+    expires: float
+    #: The file that holds it.
+    source: str
+    #: Its `rule`, `reason` and other keys.
+    table: Mapping[str, Any]
+
+
+@attrs.frozen(eq=False)
 class Selector:
     """The calls that a scope, a matcher and an `unless` pick out.
 
@@ -243,6 +265,8 @@ class Selector:
     scope: Scope = EVERY_TOOL
     matcher: Sequence[Test] = attrs.field(default=(), repr=False)
     unless: Sequence[Test] = attrs.field(default=(), repr=False)
+    #: Further calls that a restricting rule does not select.
+    exceptions: Sequence[Excuse] = attrs.field(default=(), repr=False)
     _wanted: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
     _excuses: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
     #: The usual selector has no `unless`, and one test of a top-level argument as it is.
@@ -258,7 +282,8 @@ class Selector:
 
     @_only.default
     def _find_only_test(self) -> Test | None:
-        test = self.matcher[0] if len(self.matcher) == 1 and not self.unless else None
+        is_alone = len(self.matcher) == 1 and not (self.unless or self.exceptions)
+        test = self.matcher[0] if is_alone else None
         is_plain = test and test.reading.plain_name and not test.reading.splitter
         return test if test and is_plain and not isinstance(test.op, ValueFrom) else None
 
@@ -267,6 +292,11 @@ class Selector:
         where = f" where {_in_words(self.matcher)}" if self.matcher else ""
         unless = f" unless {_in_words(self.unless)}" if self.unless else ""
         return f"{self.scope}{where}{unless}"
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it may leave out a call that is in its scope."""
+        return bool(self.matcher or self.unless or self.exceptions)
 
     def split(self) -> tuple[Selector, Selector]:
         """The part that reads only the call, and the part that needs its result."""
@@ -317,10 +347,12 @@ class Selector:
                 return None
             found[key] = match
         if self._excuses:
-            unexcused = self._unexcused(subject)
+            unexcused = self._unexcused(subject, self._excuses)
             if unexcused is None:
                 return None
             found[unexcused[0]] = unexcused[1]
+        if self.exceptions and self._is_excepted(subject, found):
+            return None
         if len(found) < 2:
             return found.popitem()[1] if found else EVERY_CALL
         matches = sorted(found.values(), key=lambda m: (not m.limit, not m.opaque))
@@ -332,17 +364,41 @@ class Selector:
             culprits=tuple(culprit for m in matches for culprit in m.culprits),
         )
 
-    def _unexcused(self, subject: Subject) -> tuple[Hashable, Match] | None:
-        """What `unless` fails to excuse, preferring a sure match to an opaque one."""
-        for key, excuse in self._excuses.items():
+    def _unexcused(
+        self, subject: Subject, excuses: Mapping[Hashable, _Group]
+    ) -> tuple[Hashable, Match] | None:
+        """What some tests fail to excuse, preferring a sure match to an opaque one."""
+        for key, excuse in excuses.items():
             if key not in self._wanted and (objection := excuse.objection(subject)):
                 return key, objection
         left = [
             (key, match)
-            for key, excuse in self._excuses.items()
+            for key, excuse in excuses.items()
             if key in self._wanted and (match := self._wanted[key].find(subject, excuse))
         ]
         return min(left, key=lambda pair: (pair[1].opaque, not pair[1].limit), default=None)
+
+    def _is_excepted(self, subject: Subject, found: dict[Hashable, Match]) -> bool:
+        """Whether the exceptions excuse the call. If not, `found` gets the pieces that are left.
+
+        Each exception acts as another `unless`. Several may each excuse some of a path's pieces.
+        """
+        now, call = subject.clock(), subject.call
+        live = (each.selector for each in self.exceptions if now < each.expires)
+        alternatives = [each._wanted for each in live if each.scope.includes(call)]
+        if any(self._unexcused(subject, each) is None for each in alternatives):
+            return True
+        pooled: dict[Hashable, list[_Group]] = {}
+        for groups in (*alternatives, self._excuses):
+            shared = [key for key in groups if key in self._wanted]
+            others = (group for key, group in groups.items() if key not in self._wanted)
+            if len(shared) == 1 and not any(group.objection(subject) for group in others):
+                pooled.setdefault(shared[0], []).append(groups[shared[0]])
+        for key, excuses in pooled.items():
+            if (left := self._wanted[key].find(subject, _Either(excuses))) is None:
+                return True
+            found[key] = left
+        return False
 
     def objection(self, subject: Subject) -> Match | None:
         """For a call that it does not cover: a piece that fails a test, or that `unless` takes."""

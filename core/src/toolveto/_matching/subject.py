@@ -1,7 +1,8 @@
 """What selectors read of a call: its tool's names, and its values cut into pieces."""
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -94,11 +95,12 @@ shared_reading = functools.lru_cache(maxsize=4096)(Reading)
 class Subject:
     """The call, and after the tool has run its result, with the pieces read so far."""
 
-    __slots__ = ("cache", "call", "result")
+    __slots__ = ("cache", "call", "clock", "result")
 
     def __init__(self, call: Call, result: Result | None = None) -> None:
         self.call = call
         self.result = result
+        self.clock: Callable[[], float] = time.time
         self.cache: dict[Hashable, Any] = {}
 
     def pieces(self, reading: Reading) -> Sequence[Any]:

@@ -38,6 +38,10 @@ class PolicyError(ToolvetoError):
         return "\n".join(map(str, self.faults))
 
 
+class Unavailable(PolicyError):
+    """A base that is fetched from elsewhere has nothing good to give, which may yet change."""
+
+
 class Problems(ValueError):
     """Faults, each as the keys that lead to it and a message. Raise it if it has any."""
 
@@ -76,8 +80,18 @@ class Problems(ValueError):
 
 def must_be(wanted: str, value: object) -> str:
     """The message for a value of the wrong type."""
+    if (name := ref_in(value)) is not None:
+        return f"no value is named {name!r}. Set it under [values]."
     shown = "a table" if isinstance(value, Mapping) else repr(value)[:80]
     return f"must be {wanted}, not {shown}."
+
+
+def ref_in(value: object) -> object:
+    """The name in `{ ref = "name" }`, or None if the value is anything else."""
+    if type(value) is str or not isinstance(value, Mapping) or len(value) != 1:
+        return None
+    ((key, name),) = value.items()
+    return name if fold(key) == "ref" else None
 
 
 def _place(keys: Keys) -> str:

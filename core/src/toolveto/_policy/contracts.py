@@ -53,6 +53,7 @@ _CONTRACTS = {
         {"__call__": ("decision",)},
         {"poll": ("decision",), "relay": ("request_id", "answer"), **_LIFE_CYCLE},
     ),
+    catalog.sources: Contract({"load": ("build",)}, {"is_outdated": ()}, settings=("url",)),
     # Its hooks are checked against the hookspecs.
     kinds: Contract({}, _LIFE_CYCLE),
 }
@@ -66,7 +67,7 @@ def load_class(plugins: catalog.Catalog, name: str) -> type:
 
 
 def hooks_of(name: str, plugins: catalog.Catalog = kinds) -> list[str]:
-    """A kind's hooks in the order of a call's life, or an op's, store's or approver's methods.
+    """A kind's hooks in the order of a call's life, or another plugin's methods.
 
     Raises PluginError if it is broken.
     """

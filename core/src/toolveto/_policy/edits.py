@@ -2,50 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import attrs
 
 from toolveto._kernel.verdicts import STRICTNESS
-from toolveto._policy.checking import Fault, PolicyError, Problems, respell
+from toolveto._policy.checking import Problems, respell
+from toolveto._policy.environment import Environment, reads_environment
 from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS, Header
-from toolveto._policy.loader import Loader
+from toolveto._policy.includes import Includes
 from toolveto._policy.model import Edit, PolicyT
 from toolveto._policy.rules import Rule, canonical_json
-from toolveto._policy.sources import Document, Reader, reads_environment
+from toolveto._policy.sources import Document
 
 T = TypeVar("T")
 
-_BROKEN_BASELINE = (
-    "what is wrong is in the text that was trusted, which holds whatever the files say now. "
-    "Once they are right, run `toolveto trust`."
-)
 
-
-def load_edited(reference: str, loader: Loader[PolicyT], read: Reader) -> PolicyT:
-    """What `loader` loads, tightened by the texts that `read` gives. Raises PolicyError."""
-    try:
-        baseline = loader.load_file(reference)
-    except PolicyError as error:
-        raise PolicyError([*error.faults, Fault(reference, "", _BROKEN_BASELINE)]) from None
-    edit_loader = _EditLoader(loader, read)
-    written = edit_loader.load_file(reference)
-    settings = _changed_settings(loader.headers, edit_loader.headers)
-    return _combine(baseline, written, list(settings))
-
-
-class _EditLoader(Loader[PolicyT]):
-    """An untrusted load that passes over whatever needs trust."""
+class EditedIncludes(Includes):
+    """An untrusted reading that passes over whatever needs trust."""
 
     is_edit = True
 
-    def __init__(self, baseline: Loader[PolicyT], read: Reader) -> None:
-        # The set of files is shared, so that the rules of each text protect the files of both.
-        super().__init__(
-            baseline.blank, False, baseline.environment.variables, read, baseline.environment.files
-        )
-        self._trusted_headers = baseline.headers
+    def __init__(self, environment: Environment, trusted_headers: Mapping[str, Header]) -> None:
+        super().__init__(environment)
+        self._trusted_headers = trusted_headers
 
     def _load_header(self, document: Document, problems: Problems) -> Header:
         table = respell(document.data, (*ROOT_KEYS, *VALUE_KEYS), problems)
@@ -54,7 +35,48 @@ class _EditLoader(Loader[PolicyT]):
         header = super()._load_header(attrs.evolve(document, data=rest), problems)
         earlier = self._trusted_headers.get(document.name)
         values = {k: v for k, v in earlier.values.items() if k in held} if earlier else {}
-        return Header(header.table | held, header.values | values, {})
+        return attrs.evolve(header, table=header.table | held, values=header.values | values)
+
+
+def tightened(
+    baseline: PolicyT,
+    written: PolicyT,
+    before: Mapping[str, Header],
+    after: Mapping[str, Header],
+    waiting: Sequence[str],
+) -> PolicyT:
+    """Every layer that was trusted, each tightened by its edit, and then the edit's new bases.
+
+    `before` and `after` are the top levels of the files, and `waiting` is what the load left out.
+    """
+    edits = {layer.source: layer for layer in written.bases}
+    gone = [base for base in baseline.bases if base.source not in edits]
+    phrases = [*waiting, *(f"the removal of the base {base.source}" for base in gone)]
+    final: dict[str, PolicyT] = {}
+    for old in baseline.bases:
+        new = edits.pop(old.source, old)
+        if new is not old:
+            new = _combine(old, new, _changed_settings(old, new, before, after))
+            phrases += new.edit.waiting if new.edit else ()
+        final[old.source] = _over(new, final)
+    for new in edits.values():
+        held = [f"the new {r.kind} rule at {r.source}" for r in new.rules if r.plugin is None]
+        held += [f"the new floor in {floor.source}" for floor in new.floors if not floor.selectors]
+        phrases += [*held, *_changed_settings(new, new, before, after)]
+        final[new.source] = _over(_without_waiting(new), final)
+    phrases += _changed_settings(baseline, written, before, after)
+    return attrs.evolve(_combine(baseline, written, phrases), bases=tuple(final.values()))
+
+
+def _over(layer: PolicyT, final: Mapping[str, PolicyT]) -> PolicyT:
+    bases = tuple(final[base.source] for base in layer.bases)
+    return layer if bases == layer.bases else attrs.evolve(layer, bases=bases)
+
+
+def _without_waiting(layer: PolicyT) -> PolicyT:
+    """A layer without what needs trust, which was loaded with no plugin or with no selectors."""
+    rules = tuple(rule for rule in layer.rules if rule.plugin is not None)
+    return attrs.evolve(layer, rules=rules, floors=tuple(f for f in layer.floors if f.selectors))
 
 
 def _needing_trust(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,12 +88,15 @@ def _needing_trust(table: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _changed_settings(before: Mapping[str, Header], after: Mapping[str, Header]) -> Iterator[str]:
-    for name in {**before, **after}:
+def _changed_settings(
+    baseline: PolicyT, written: PolicyT, before: Mapping[str, Header], after: Mapping[str, Header]
+) -> list[str]:
+    changes = []
+    for name in dict.fromkeys((*baseline.files, *written.files)):
         old, new = (_needing_trust(h[name].table) if name in h else {} for h in (before, after))
-        for key in {**old, **new}:
-            if old.get(key) != new.get(key):
-                yield f"the change to {key!r} in {name}"
+        keys = (key for key in {**old, **new} if old.get(key) != new.get(key))
+        changes += [f"the change to {key!r} in {name}" for key in keys]
+    return changes
 
 
 def _combine(baseline: PolicyT, loaded: PolicyT, settings: list[str]) -> PolicyT:
@@ -83,15 +108,17 @@ def _combine(baseline: PolicyT, loaded: PolicyT, settings: list[str]) -> PolicyT
     ]
     rules = _Comparison.of(trusted_rules, loaded.rules, _identity)
     floors = _Comparison.of(baseline.floors, loaded.floors, lambda f: canonical_json(f.tables))
-    # What needs trust was loaded with no plugin, or with no selectors.
     written = attrs.evolve(
         baseline,
+        name=loaded.name,
+        revision=loaded.revision,
         default=loaded.default,
-        rules=tuple(rule for rule in rules.now if rule.plugin is not None),
-        floors=tuple(floor for floor in floors.now if floor.selectors),
+        rules=tuple(rules.now),
+        floors=tuple(floors.now),
         files=loaded.files,
         document=loaded.document,
     )
+    written = _without_waiting(written)
     default = max(baseline.default, written.default, key=STRICTNESS.__getitem__)
     waiting = [
         *([f"the change of default to {written.default}"] if default != written.default else []),
@@ -155,7 +182,8 @@ def _may_loosen(rule: Rule, baseline: PolicyT) -> bool:
 def _identity(rule: Rule) -> tuple[object, ...]:
     """All that decides what a rule does."""
     on_opaque = None if rule.table.get("on_opaque") else rule.on_opaque
-    return rule.id, canonical_json(rule.table), on_opaque, rule.folder
+    tables = [rule.table, *(each.table for each in rule.selector.exceptions)]
+    return rule.id, canonical_json(tables), on_opaque, rule.folder
 
 
 def _placed(rule: Rule, source: str | None) -> Rule:

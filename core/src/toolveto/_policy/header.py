@@ -8,27 +8,39 @@ import attrs
 
 from toolveto._kernel import catalog
 from toolveto._kernel.verdicts import Verdict
-from toolveto._policy.checking import Names, Problems, refuse_unknown, respell, setting_names
+from toolveto._policy.checking import (
+    Names,
+    Problems,
+    must_be,
+    refuse_unknown,
+    respell,
+    setting_names,
+)
 from toolveto._policy.contracts import load_class
+from toolveto._policy.environment import names_a_variable, policy_environ, variables_in
 from toolveto._policy.model import Part
-from toolveto._policy.rules import OnOpaque
+from toolveto._policy.rules import OnOpaque, canonical_json
 from toolveto._policy.settings import structure
 from toolveto._policy.sources import TRUST_HINT
 from toolveto._state import store as _memory_store  # noqa: F401 (importing registers it)
 
 FORMAT_VERSION = 1
+DEFAULT_STOP_VETOES = 3
 
 _VALUES: dict[str, Any] = {
     "version": int,
+    "name": str,
+    "revision": str,
+    "plugins": tuple[str, ...],
     "default": Verdict,
     "on_opaque": OnOpaque,
     "include": tuple[str, ...],
     "disable": tuple[str, ...],
 }
-VALUE_KEYS = tuple(_VALUES)
+VALUE_KEYS = (*_VALUES, "extends")
 _ROOT_NUMBERS = {"max_stop_vetoes": int, "hook_timeout_seconds": float}
 ROOT_KEYS = (*_ROOT_NUMBERS, "state", "approvals")
-_KEYS = (*_VALUES, *ROOT_KEYS, "rules", "floor", "tests")
+_KEYS = (*VALUE_KEYS, *ROOT_KEYS, "values", "rules", "exceptions", "floor", "tests")
 _LOOM_KEYS = ("bindings", "hooks")
 
 
@@ -38,14 +50,16 @@ class Header:
 
     #: The whole file, with its top-level keys respelt.
     table: dict[str, Any]
-    #: The checked values that it gives, of those in _VALUES.
+    #: The checked values that it gives, of `extends` and those in _VALUES.
     values: dict[str, Any]
     root_settings: dict[str, Any]
+    lacks_plugins: bool = False
 
     @property
     def governs(self) -> bool:
         """Whether the file says anything about calls. `rules = []` does, since it is deliberate."""
-        return bool(self.table.keys() & {"rules", "floor", "default"} or self.table.get("include"))
+        names_files = self.table.get("include") or self.table.get("extends")
+        return bool(self.table.keys() & {"rules", "floor", "default"} or names_files)
 
 
 def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -> Header:
@@ -60,12 +74,24 @@ def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -
     values: dict[str, Any] = {}
     for key in filter(table.__contains__, _VALUES):
         with problems.at(key):
+            if key in ("name", "revision"):
+                _require_label(table[key])
             values[key] = structure(table[key], _VALUES[key])
+    if "extends" in table:
+        with problems.at("extends"):
+            values["extends"] = _references(table["extends"])
+    missing = list(filter(None, map(_lack_of, values.get("plugins", ()))))
+    for message in missing:
+        problems.add(message, "plugins")
     if values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         problems.add(f"only {FORMAT_VERSION} is known. Correct it, or upgrade toolveto.", "version")
-    tests = table.get("tests", [])  # `toolveto test` reads them.
-    if not (isinstance(tests, (list, tuple)) and all(isinstance(t, Mapping) for t in tests)):
-        problems.add("must be a list of tables. In TOML, start each with [[tests]].", "tests")
+    for key in ("exceptions", "tests"):  # `toolveto test` reads the tests.
+        tables = table.get(key, [])
+        if not (isinstance(tables, (list, tuple)) and all(isinstance(t, Mapping) for t in tables)):
+            problems.add(f"must be a list of tables. In TOML, start each with [[{key}]].", key)
+            del table[key]
+    if not isinstance(table.get("values", {}), Mapping):
+        problems.add(must_be("a table", table.pop("values")), "values")
     root_settings: dict[str, Any] = {}
     for key in filter(table.__contains__, ROOT_KEYS):
         with problems.at(key):
@@ -77,7 +103,44 @@ def load_header(data: object, folder: Path, trusted: bool, problems: Problems) -
                 root_settings |= _load_approvals(table[key], folder)
             else:
                 root_settings[key] = _positive(table[key], _ROOT_NUMBERS[key])
-    return Header(table, values, root_settings)
+    return Header(table, values, root_settings, bool(missing))
+
+
+def _require_label(value: object) -> None:
+    if isinstance(value, Mapping):
+        raise TypeError("is shown in logs and lists, so write it out as text.")
+    if isinstance(value, str) and not (value.strip() and value.isprintable() and len(value) < 200):
+        raise ValueError("must be one short line of text.")
+
+
+def _references(written: object) -> list[str | Mapping[str, Any]]:
+    """The paths, and the tables with a URL, under `extends`."""
+    references: list[str | Mapping[str, Any]] = []
+    for each in written if isinstance(written, (list, tuple)) else [written]:
+        if isinstance(each, Mapping) and not names_a_variable(each):
+            references.append(each)
+        else:
+            references += structure(each, tuple[str, ...])
+    return references
+
+
+def _lack_of(written: str) -> str | None:
+    """Why a package that the policy needs will not do, if it will not."""
+    from importlib_metadata import PackageNotFoundError, version
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        needed = Requirement(written)
+        if needed.marker and not needed.marker.evaluate():
+            return None
+        installed = version(needed.name)
+    except InvalidRequirement:
+        return f'{written!r} is not a requirement. Write it as pip does, as in "acme-rules>=1.2".'
+    except PackageNotFoundError:
+        return f"the package {needed.name} is not installed. Install {written!r} beside toolveto."
+    if needed.specifier.contains(installed, prereleases=True):
+        return None
+    return f"{needed.name} {installed} is installed, but {written!r} is needed. Install that."
 
 
 def _positive(value: object, cls: type) -> Any:
@@ -88,18 +151,24 @@ def _positive(value: object, cls: type) -> Any:
 
 
 def load_store(written: object, folder: Path) -> Part:
+    return load_by_url(written, catalog.stores, folder)
+
+
+def load_by_url(written: object, plugins: catalog.Catalog, folder: Path) -> Part:
+    """The store or the source that a table's `url` picks by its scheme."""
+    example = "memory://" if plugins is catalog.stores else "https://…"
     problems = Problems()
     table = respell(written, ("url",), problems)
     if "url" not in table:
         refuse_unknown(table, ("url",), problems)
-        problems.add('is missing. Add it, as in url = "memory://".', "url")
+        problems.add(f'is missing. Add it, as in url = "{example}".', "url")
     problems.raise_if_any()
     url: str = structure(table["url"], str)
     scheme, colon, _ = url.partition(":")
     if not (colon or url == "memory"):
-        raise ValueError("its url has no scheme. Start it with one, as in memory://.")
+        raise ValueError(f"its url has no scheme. Start it with one, as in {example}.")
     name = scheme.partition("+")[0]
-    return Part(name, structure(table, load_class(catalog.stores, name)), folder)
+    return Part(name, structure(table, load_class(plugins, name)), folder, _spell(table))
 
 
 def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
@@ -118,10 +187,15 @@ def _load_approvals(written: object, folder: Path) -> dict[str, Any]:
             keys += own_keys
             table = respell(table, keys, problems)
             own = {key: table[key] for key in own_keys if key in table}
-            settings["approver"] = Part(name, structure(own, cls), folder)
+            settings["approver"] = Part(name, structure(own, cls), folder, _spell(own))
     refuse_unknown(table, keys, problems)
     problems.raise_if_any()
     return settings
+
+
+def _spell(settings: Mapping[str, Any]) -> str:
+    """A plugin's settings, and the variables that they read, as text to compare."""
+    return canonical_json([settings, [*map(policy_environ().get, variables_in(settings))]])
 
 
 def _without_unset(rules: Any) -> Any:

@@ -6,17 +6,20 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import attrs
 
-from toolveto._kernel.verdicts import Verdict
+from toolveto._kernel.verdicts import Revision, Verdict
 from toolveto._matching.selector import Selector
 from toolveto._policy.rules import Declarations, Rule
+from toolveto._policy.values import Value
 
 PolicyT = TypeVar("PolicyT", bound="Content")
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# A digest is public, so trying guesses at a variable against it is made slow.
+_STRETCHING_ROUNDS = 20_000
 
 
 @attrs.frozen(eq=False)
@@ -25,22 +28,31 @@ class Floor:
 
     source: str
     selectors: tuple[Selector, ...] = attrs.field(repr=False)
-    #: The entries as written.
+    #: The entries, with their refs filled in.
     tables: tuple[Mapping[str, Any], ...]
 
 
 @attrs.frozen(eq=False)
 class Part:
-    """The store or approver that a policy picks."""
+    """The store, approver or source that a policy picks."""
 
     name: str
     plugin: Any = attrs.field(repr=False)
     #: The folder of the file that picked it.
     folder: Path
+    settings: str = attrs.field(default="", repr=False)
+    #: No file names this store, but a rule or an approver needs it.
+    is_implied: bool = False
 
     @property
     def declared(self) -> Declarations:
         return Declarations.of(self.plugin)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What is equal for two parts that would open the same thing."""
+        files = (self.folder / Path(path).expanduser() for path in self.declared.files)
+        return self.name, self.settings, frozenset(path.resolve() for path in files)
 
 
 @attrs.frozen(eq=False)
@@ -61,18 +73,30 @@ class Edit(Generic[PolicyT]):
 class Content:
     """The fields of a Policy. The loader fills them in, and `Policy` adds the ways to load one."""
 
+    #: Its `name`, or else its source.
     name: str = "<empty>"
+    revision: str | None = None
+    #: The file, pack or URL that it came from.
+    source: str = "<empty>"
+    #: Every layer under this one, the lowest first. The other fields are this layer's own.
+    bases: tuple[Any, ...] = attrs.field(default=(), repr=False)
     rules: tuple[Rule, ...] = attrs.field(default=(), repr=False)
     floors: tuple[Floor, ...] = ()
     default: Verdict = "allow"
     #: Every file and pack that was read, this one first.
     files: tuple[str, ...] = ()
+    #: Its `[values]`, and those of what it includes, by name.
+    values: Mapping[str, Value] = attrs.field(factory=dict, repr=False)
+    #: The id of each included rule that was left out, and the file that disabled it.
+    disabled: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     trusted: bool = True
-    #: What only a root guard can set, by key: `state`, `approver`, `timeout_seconds` and so on.
+    #: What holds for all the layers so far: `state`, `approver`, `timeout_seconds` and so on.
     root_settings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: This file's own content, with its keys respelt. Environment variables are still names.
     document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
-    #: The values read from the environment, which are never shown.
+    #: The environment variables that it read.
+    variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    #: The values that it and its bases read from the environment, which are never shown.
     secrets: frozenset[str] = attrs.field(default=frozenset(), repr=False)
     #: Those of them that were read as text. They may be credentials, so calls are masked of them.
     secret_texts: frozenset[str] = attrs.field(default=frozenset(), repr=False)
@@ -81,16 +105,32 @@ class Content:
     #: Set if it was loaded with a `baseline`. `rules` and `floors` then hold those of both texts.
     edit: Edit[Any] | None = attrs.field(default=None, repr=False)
 
+    @property
+    def layers(self) -> tuple[Self, ...]:
+        """Its bases, and then itself."""
+        return (*self.bases, self)
+
     @functools.cached_property
     def digest(self) -> str:
-        """A SHA-256 of what is in force, includes and all. Tests and layout do not count."""
-        rules = [(rule.table, rule.on_opaque) for rule in self.rules]
+        """A SHA-256 of what is in force, bases and variables too. Tests and layout do not count."""
+        rules = [
+            (rule.table, rule.on_opaque, *(each.table for each in rule.selector.exceptions))
+            for rule in self.rules
+        ]
         floors = [floor.tables for floor in self.floors]
         header = {k: v for k, v in self.document.items() if k not in ("rules", "tests")}
-        baseline = [self.edit.baseline.digest] if self.edit else []
-        parts = [self.default, header, rules, floors, *baseline]
-        content = json.dumps(parts, sort_keys=True, default=str)
-        return hashlib.sha256(content.encode()).hexdigest()
+        others = [*self.bases, *([self.edit.baseline] if self.edit else [])]
+        parts = [self.default, header, rules, floors, *(each.digest for each in others)]
+        digest = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).digest()
+        if self.variables:
+            variables = json.dumps(self.variables, sort_keys=True).encode()
+            digest = hashlib.pbkdf2_hmac("sha256", variables, digest, _STRETCHING_ROUNDS)
+        return digest.hex()
+
+    @property
+    def label(self) -> Revision:
+        """Its name, revision and digest."""
+        return Revision(self.name, self.revision, self.digest)
 
     def hide(self, text: str) -> str:
         """Text without the values that this policy read from the environment."""

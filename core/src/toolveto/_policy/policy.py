@@ -11,18 +11,19 @@ import attrs
 import tomli_w
 
 from toolveto._policy.checking import Fault, PolicyError
-from toolveto._policy.edits import load_edited
-from toolveto._policy.loader import Loader
 from toolveto._policy.model import Content, Edit
-from toolveto._policy.sources import Document, PolicyText, Reader
+from toolveto._policy.sources import Document, Reader
+from toolveto._policy.stack import PolicyFile, Stack
+from toolveto._policy.watching import Watch
 
-_BLOCKS = ("rules", "floor", "tests")
+_BLOCKS = ("rules", "exceptions", "floor", "tests")
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Policy(Content):
-    """Rules that have passed every check. Loading one opens no store, log or connection."""
+    """Rules that have passed every check. Loading one opens no store or log."""
 
+    bases: tuple[Policy, ...] = attrs.field(default=(), repr=False)
     edit: Edit[Policy] | None = attrs.field(default=None, repr=False)
 
     @staticmethod
@@ -31,7 +32,7 @@ class Policy(Content):
         *,
         trusted: bool = True,
         environ: Mapping[str, str] = os.environ,
-        read: Reader = PolicyText.read,
+        read: Reader | None = None,
         baseline: Reader | None = None,
         protect: Iterable[Path] = (),
     ) -> Policy:
@@ -43,10 +44,23 @@ class Policy(Content):
         `read` gives the text of each file but a pack's. With `baseline`, the texts that it gives
         are the policy, and those from `read` are an untrusted edit, which can only tighten it.
         """
-        loader = Loader(Policy(), trusted, environ, baseline or read, set(protect))
-        if baseline:
-            return load_edited(os.fspath(path), loader, read)
-        return loader.load_file(os.fspath(path))
+        file = PolicyFile(path, trusted=trusted, read=read, baseline=baseline)
+        return Policy.from_files([file], environ=environ, protect=protect)
+
+    @staticmethod
+    def from_files(
+        files: Iterable[str | os.PathLike[str] | PolicyFile],
+        *,
+        environ: Mapping[str, str] = os.environ,
+        protect: Iterable[Path] = (),
+        watch: Watch | None = None,
+    ) -> Policy:
+        """Load files as layers, each of which can only tighten those before it.
+
+        `watch` notes what is read, so that it can tell when the policy has changed.
+        """
+        layers = [each if isinstance(each, PolicyFile) else PolicyFile(each) for each in files]
+        return Stack(Policy(), environ, protect, watch or Watch(waits=False)).load_files(layers)
 
     @staticmethod
     def from_dict(
@@ -55,23 +69,24 @@ class Policy(Content):
         folder: str | os.PathLike[str] = ".",
         name: str = "<dict>",
         trusted: bool = True,
+        watch: Watch | None = None,
     ) -> Policy:
         """Load a policy's data. Relative paths in it start at `folder`; faults cite `name`."""
-        loader = Loader(Policy(), trusted, os.environ, PolicyText.read, set())
-        return loader.load_document(Document(data, name, Path(folder).absolute()))
+        stack = Stack(Policy(), os.environ, (), watch or Watch(waits=False))
+        return stack.load_data(Document(data, name, Path(folder).absolute()), trusted)
 
     def to_toml(self) -> str:
         """This file's own content as TOML. Includes stay includes. Raises PolicyError."""
         try:
             return _to_toml(self.document)
         except ValueError as error:
-            raise PolicyError([Fault(self.name, "", str(error))]) from None
+            raise PolicyError([Fault(self.source, "", str(error))]) from None
 
 
 def _to_toml(document: Mapping[str, Any]) -> str:
     """The document as a person would write it: a block for each rule, and a line for each test."""
     head = {key: value for key, value in document.items() if key not in _BLOCKS}
-    if not any(document.get(key) for key in ("rules", "floor", "default", "include")):
+    if not any(document.get(key) for key in ("rules", "floor", "default", "include", "extends")):
         head["rules"] = []  # A file that says nothing would be refused.
     parts = [tomli_w.dumps(_without_nulls({"version": 1, **head}))]
     for block in _BLOCKS:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import inspect
 import json
+import typing
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -16,11 +17,20 @@ from attrs.validators import instance_of, optional
 from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
 from toolveto._kernel.verdicts import RESERVED_IDS, Ask
 from toolveto._matching.selector import Selector
-from toolveto._policy.checking import Problems, declared, refuse_unknown, respell, setting_names
+from toolveto._policy.checking import (
+    Problems,
+    declared,
+    ref_in,
+    refuse_unknown,
+    respell,
+    setting_names,
+)
 from toolveto._policy.contracts import RULE_KEYS, Profile, find_kind
+from toolveto._policy.environment import reads_environment
 from toolveto._policy.selectors import load_selector
 from toolveto._policy.settings import structure
-from toolveto._policy.sources import TRUST_HINT, reads_environment
+from toolveto._policy.sources import TRUST_HINT
+from toolveto._policy.values import Values
 
 OnOpaque = Literal["ask", "deny", "ignore"]
 
@@ -108,8 +118,10 @@ class Rule:
     #: The file, and the line if it is known.
     source: str | None = None
     folder: Path = attrs.field(factory=Path.cwd, repr=False)
-    #: The rule as written, with its keys respelt. Environment variables are still names.
+    #: The rule with its keys respelt and its refs filled in. Variables are still names.
     table: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    #: The same, with its refs as they were written.
+    written: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The kind's instance.
     plugin: Any = attrs.field(repr=False)
     declared: Declarations = attrs.field(default=_NOTHING_DECLARED, repr=False)
@@ -129,6 +141,7 @@ def load_rule(
     file: Path | None,
     folder: Path,
     on_opaque: OnOpaque,
+    values: Values,
     trusted: bool,
     may_wait: bool = False,
 ) -> Rule:
@@ -149,9 +162,10 @@ def load_rule(
     table = respell(table, keys, problems)
     if "id" in table and isinstance(table["id"], Mapping):
         problems.add("is shown in verdicts and logs, so write it out as text.", "id")
+    with_refs = _fill_in(table, kind, values, problems)
     if may_wait and reads_environment(table):
         problems.raise_if_any()
-        return _waiting_rule(table, source, folder, on_opaque)
+        return _waiting_rule(table, table | with_refs, source, folder, on_opaque)
     with problems.at():
         given = {key: table[key] for key in common_keys if key in table}
         common: _Common = _settings(_Common, given)
@@ -171,12 +185,20 @@ def load_rule(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
                     f"which could rewrite, hide or write things. {TRUST_HINT}"
                 )
+    if with_refs:
+        problems.found = [
+            (keys, message + values.origins(with_refs.get(str(keys[0])) if keys else with_refs))
+            for keys, message in problems.found
+        ]
     problems.raise_if_any()
     assert kind is not None
+    # The id comes from the refs, so that a rule keeps its state when a value changes.
+    as_written = table | with_refs if with_refs else table
     if lacks_trust:
-        return _waiting_rule(table, source, folder, on_opaque)
+        return _waiting_rule(table, as_written, source, folder, on_opaque)
+    has_lineage = file and says.adjustable and not common.id
     rule = Rule(
-        id=common.id or _id_from_content(table),
+        id=common.id or _id_from_content(as_written),
         kind=table["kind"],
         selector=selector,
         reason=common.reason,
@@ -186,19 +208,53 @@ def load_rule(
         source=source,
         folder=folder,
         table=table,
+        written=as_written,
         plugin=plugin,
         traits=kind.traits,
         hooks=hooks,
         declared=says,
-        lineage=_lineage(table, file, says) if file and says.adjustable and not common.id else None,
+        lineage=_lineage(as_written, file, says) if has_lineage else None,
     )
     return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
 
 
-def _waiting_rule(table: Mapping[str, Any], source: str, folder: Path, on_opaque: OnOpaque) -> Rule:
+def _fill_in(
+    table: dict[str, Any], kind: Kind | None, values: Values, problems: Problems
+) -> dict[str, Any]:
+    """Put values in the place of a rule's refs. Returns the keys that had any, as they were."""
+    with_refs = {}
+    unfilled = Problems()
+    for key, written in table.items():
+        if type(written) is str:
+            continue
+        name = ref_in(written)
+        if name and kind and _takes_any_table(kind.cls, key) and not values.is_table(name):
+            continue  # `set = { ref = "main" }` sets an argument called ref.
+        with unfilled.at(key):
+            table[key] = values.expand(written, is_free=key not in RULE_KEYS)
+        if table[key] is not written:
+            with_refs[key] = written
+    if unfilled.found:
+        problems.found += unfilled.found
+        raise problems
+    return with_refs
+
+
+def _takes_any_table(cls: type, key: str) -> bool:
+    types = (field.type for field in attrs.fields(attrs.resolve_types(cls)) if field.alias == key)
+    return any((typing.get_origin(each) or each) in (dict, Mapping) for each in types)
+
+
+def _waiting_rule(
+    table: Mapping[str, Any],
+    written: Mapping[str, Any],
+    source: str,
+    folder: Path,
+    on_opaque: OnOpaque,
+) -> Rule:
     """Enough of a rule to disable it, to name it, and to compare it with a trusted one."""
-    name, kind = str(table.get("id") or _id_from_content(table)), table["kind"]
-    unbuilt = Rule(id=name, kind=kind, plugin=None, traits=Traits(), hooks={})
+    name, kind = str(table.get("id") or _id_from_content(written)), table["kind"]
+    unbuilt = Rule(id=name, kind=kind, plugin=None, traits=Traits(), hooks={}, written=written)
     return attrs.evolve(unbuilt, on_opaque=on_opaque, source=source, folder=folder, table=table)
 
 
@@ -239,7 +295,7 @@ def _needs_trust(kind: Kind, says: Declarations, hooks: set[str]) -> bool:
     return "rewrite" in hooks or (reaches_out if says.needs_trust is None else says.needs_trust)
 
 
-def _lineage(table: Mapping[str, Any], file: Path, says: Declarations) -> str:
+def _lineage(table: Mapping[str, Any], file: Path | None, says: Declarations) -> str:
     fixed = {key: value for key, value in table.items() if key not in ("reason", *says.adjustable)}
     return hashlib.sha256(canonical_json([file, fixed]).encode()).hexdigest()[:32]
 

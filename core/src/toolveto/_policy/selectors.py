@@ -1,5 +1,6 @@
 """Loading `scope`, `matcher` and `unless`."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -21,13 +22,15 @@ from toolveto._policy.checking import (
     setting_names,
 )
 from toolveto._policy.contracts import load_class
-from toolveto._policy.settings import converter, structure
+from toolveto._policy.environment import names_a_variable
+from toolveto._policy.settings import converter, items_of, structure
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
 
 _ORIGINS: dict[str, Any] = {"param_path": "args", "call_path": "call", "result_path": "result"}
 _TEST_KEYS = (*_ORIGINS, "op", "value", "value_from")
 _LONGEST_VALUE_SHOWN = 100
+_MATCHES_NOTHING = "its value would match nothing. Give it one, or remove the key."
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
@@ -140,18 +143,40 @@ def _load_path(origin: str, table: Mapping[str, Any], key: str) -> ValuePath:
 def _load_op(cls: type, table: Mapping[str, Any], op_keys: Names) -> tuple[Any, ValueFrom | None]:
     settings = {key: table[key] for key in op_keys if key in table}
     if "value" in table and (table["value"] in ([], (), None) or "value" not in op_keys):
-        raise ValueError("its value would match nothing. Give it one, or remove the key.")
+        raise ValueError(_MATCHES_NOTHING)
     if "value_from" not in table:
-        return structure(settings, cls), None
+        return _build_op(cls, settings), None
     if "value" in table:
         raise ValueError("has both value and value_from. Keep one.")
     blank: Any = structure({**settings, "value": []}, cls)
     others = {key: getattr(blank, key) for key in settings}
-    value_type = attrs.fields_dict(attrs.resolve_types(cls))["value"].type
+    value_type = _value_type(cls)
     return blank, ValueFrom(
         Reading("call", _load_path("call", table, "value_from")),
         lambda values: cls(value=structure(values, value_type), **others),
     )
+
+
+def _value_type(cls: type) -> Any:
+    return attrs.fields_dict(attrs.resolve_types(cls))["value"].type
+
+
+def _build_op(cls: type, settings: Mapping[str, Any]) -> Any:
+    value = settings.get("value")
+    written = value if isinstance(value, (list, tuple)) else [value]
+    if not any(map(names_a_variable, written)):
+        return structure(settings, cls)
+    whole = []
+    with contextlib.suppress(ValueError):  # Building the op reports it, with its place.
+        whole = [i for each in written for i in items_of(each, _value_type(cls), keep_whole=True)]
+    # `Smith, Pat` may be one value or two, so it matches as either, if the op can take it as one.
+    if len(whole) > 1:
+        with contextlib.suppress(ValueError):
+            return structure({**settings, "value": whole}, cls)
+    op: Any = structure(settings, cls)
+    if not whole:
+        raise ValueError(_MATCHES_NOTHING)
+    return op
 
 
 def _describe(reading: Reading, table: Mapping[str, Any]) -> str:

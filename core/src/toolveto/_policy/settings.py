@@ -19,7 +19,15 @@ from toolveto._matching.paths import ValuePath, as_number
 from toolveto._matching.regex import Regex
 from toolveto._matching.subject import Scope
 from toolveto._policy.checking import Problems, must_be, refuse_unknown, respell, setting_names
-from toolveto._policy.sources import from_env
+from toolveto._policy.environment import (
+    EnvText,
+    as_secret_text,
+    default_of,
+    from_env,
+    items_from_env,
+    names_a_variable,
+)
+from toolveto._policy.values import Variable
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -33,13 +41,13 @@ def structure(value: Any, cls: type[T] | Any) -> T:
     return built
 
 
-def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[str], Any]) -> Hook:
+def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[EnvText], Any]) -> Hook:
     def hook(value: Any, _cls: Any) -> Any:
-        if type(value) in accepts:
+        if type(value) in accepts or type(value := from_env(value)) in accepts:
             return value
-        if (text := from_env(value, is_text=parse is str)) is not None:
+        if isinstance(value, EnvText):
             with contextlib.suppress(ValueError, KeyError):
-                return parse(text)
+                return parse(value)
             raise ValueError(f"its environment variable must hold {wanted}.")
         raise TypeError(must_be(wanted, value))
 
@@ -48,25 +56,49 @@ def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[str], Any])
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _TEXTS = tuple[str, ...]
-_text = _scalar("text in quotes", (str,), str)
+_TYPES_OF_DEFAULTS: dict[type, Any] = {bool: bool, int: int, float: float, list: list[Any]}
+# A comma is part of `a{1,3}` and of `1,000`.
+_NOT_SPLIT_AT_COMMAS = (Regex, Decimal, int, float)
+_text = _scalar("text in quotes", (str,), as_secret_text)
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, EnvText) else value
+
+
+def _anything(value: Any, _cls: Any) -> Any:
+    """A setting of no set type. A variable's text takes the type of its default, if it has one."""
+    if names_a_variable(value) and type(default := default_of(value)) in _TYPES_OF_DEFAULTS:
+        return structure(value, _TYPES_OF_DEFAULTS[type(default)])
+    found = from_env(value)
+    return as_secret_text(found) if isinstance(found, EnvText) else _with_variables(found)
+
+
+def _with_variables(value: Any) -> Any:
+    """A free table or list, with the variables that refs have put into it read."""
+    if isinstance(value, Variable):
+        return _anything(value, Any)
+    if type(value) is dict:
+        return {key: _with_variables(item) for key, item in value.items()}
+    return list(map(_with_variables, value)) if type(value) is list else value
 
 
 def _number(value: Any, _cls: Any) -> Decimal:
-    number = as_number(from_env(value) or value)
+    number = as_number(_plain(from_env(value)))
     if number is None:
         raise TypeError(must_be("a number", value))
     return number
 
 
 def _float(value: Any, cls: Any) -> float:
-    if isinstance(value, str):
+    if type(value) is str:
         raise TypeError(must_be("a number without quotes", value))
     return float(_number(value, cls))
 
 
 def _choice(value: Any, cls: Any) -> Any:
     choices = typing.get_args(cls)
-    chosen = from_env(value) or value
+    chosen = _plain(from_env(value))
     if not any(type(chosen) is type(choice) and chosen == choice for choice in choices):
         names = [str(choice) for choice in choices]
         raise ValueError(
@@ -104,18 +136,30 @@ def _is_collection(cls: Any) -> bool:
     return isinstance(origin, type) and origin in _COLLECTIONS and not is_fixed_tuple
 
 
+def _item_type(cls: Any) -> Any:
+    return (typing.get_args(cls) or (Any,))[0]
+
+
+def items_of(value: Any, cls: Any, *, keep_whole: bool = False) -> list[Any]:
+    """The items that one entry stands for, in a setting of type `cls`. See `items_from_env`."""
+    if isinstance(value, str) or not _is_collection(cls):
+        return [value]
+    at_commas = _item_type(cls) not in _NOT_SPLIT_AT_COMMAS
+    return items_from_env(value, at_commas=at_commas, keep_whole=keep_whole)
+
+
 def _one_or_many(cls: Any) -> Hook:
-    item_type = (typing.get_args(cls) or (Any,))[0]
+    item_type = _item_type(cls)
     build = _COLLECTIONS[typing.get_origin(cls) or cls]
 
     def hook(value: Any, _cls: Any) -> Any:
         if not isinstance(value, (list, tuple)):
-            return build([structure(value, item_type)])
+            return build([structure(item, item_type) for item in items_of(value, cls)])
         problems = Problems()
         built = []
-        for position, item in enumerate(value):
+        for position, written in enumerate(value):
             with problems.at(position):
-                built.append(structure(item, item_type))
+                built += [structure(item, item_type) for item in items_of(written, cls)]
         problems.raise_if_any()
         return build(built)
 
@@ -147,9 +191,7 @@ converter.register_structure_hook_factory(attrs.has, _class_hook)
 converter.register_structure_hook_factory(_is_collection, _one_or_many)
 converter.register_structure_hook_func(_is_a(Literal), _choice)
 converter.register_structure_hook_func(_is_a(typing.Union, types.UnionType), _first_that_fits)
-converter.register_structure_hook_func(
-    lambda cls: cls is Any, lambda value, _cls: from_env(value, is_text=True) or value
-)
+converter.register_structure_hook_func(lambda cls: cls is Any, _anything)
 converter.register_structure_hook(str, _text)
 converter.register_structure_hook(int, _scalar("a whole number", (int,), int))
 converter.register_structure_hook(

@@ -32,8 +32,9 @@ def check_store(url: str, **settings: Any) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
         with loading(name):
             policy = Policy.from_dict({"state": {"url": url, **settings}}, folder=folder)
-            runtime = Runtime(policy, None, None, clock, dry_run=False)
-        cleanup.callback(runtime.opened.close)
+            runtime = Runtime(None, None, clock, dry_run=False)
+            runtime.prepare(policy)
+        cleanup.callback(runtime.close_store)
         trial = _Trial(runtime.store, clock)
         cleanup.callback(trial.clean_up)
         run_checks(name, _CHECKS, trial)

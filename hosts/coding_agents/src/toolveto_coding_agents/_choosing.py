@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from toolveto.watching import appears, signature
 from toolveto_coding_agents._agents import agent_named
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._entries import find_entries
@@ -18,7 +19,6 @@ from toolveto_common.resolution import (
     choose,
     find_project_policy,
 )
-from toolveto_common.watching import appears, signature
 
 Choices = tuple[Choice, ...]
 

@@ -8,16 +8,16 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 
 from toolveto import ToolvetoError
+from toolveto.watching import StillChanging, Watch
 from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents._choosing import Choices
 from toolveto_coding_agents._requesting import deny_own_answers
 from toolveto_coding_agents.protocol import HookHandler
-from toolveto_common import default_log, portable, watching
+from toolveto_common import default_log, portable
 from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.masking import always_mask_secrets
 from toolveto_common.resolution import ABSENCE_SECONDS, load_watched
 from toolveto_common.text import printable
-from toolveto_common.watching import StillChanging, Watch
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
@@ -34,7 +34,7 @@ class LoadedPolicy:
             loaded = load_watched(choices, self._variables, self._files, protect=settings)
         resolution = loaded.for_pausing_host("hooks")
         self._description = "".join(f"{printable(line)}\n" for line in resolution.describe())
-        is_waiting = resolution.layers[0].waiting
+        is_waiting = resolution.chosen.waiting
         self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""
         #: When a reload last found its files being saved, on the monotonic clock.
         self.saving_at = -math.inf
@@ -92,7 +92,7 @@ class Policies:
         """
         before, choices = self._chosen.get(place), choose(0)
         if choices != before:
-            seconds = watching.QUIET_SECONDS if before else ABSENCE_SECONDS
+            seconds = Watch.QUIET_SECONDS if before else ABSENCE_SECONDS
             choices = await asyncio.to_thread(choose, seconds)
             if len(self._chosen) >= _MOST_PLACES:
                 self._chosen.clear()
@@ -136,7 +136,7 @@ class Policies:
                     if last:
                         last.saving_at = time.monotonic()
                         return last
-                    if time.monotonic() > arrived + watching.PATIENCE_SECONDS:
+                    if time.monotonic() > arrived + Watch.PATIENCE_SECONDS:
                         raise
 
     async def _load(self, choices: Choices, environ: Mapping[str, str]) -> LoadedPolicy:

@@ -11,11 +11,11 @@ import sysconfig
 import time
 from pathlib import Path
 
+from toolveto.watching import signature
 from toolveto_coding_agents import _client as client
 from toolveto_coding_agents._client import ACCEPTED, LEAVING, LENGTH_BYTES
 from toolveto_coding_agents._service import Service
 from toolveto_common.serving.workers import unless_left
-from toolveto_common.watching import signature
 
 _IDLE_SECONDS = 900.0
 _TICK_SECONDS = 2.0

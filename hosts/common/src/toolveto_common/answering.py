@@ -35,15 +35,15 @@ def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
     resolution = load(choices, {**os.environ, **dict.fromkeys(unset, _STAND_IN)})
     for line in resolution.describe():
         output.say(line)
-    root = resolution.layers[0].policy
-    with Guard(attrs.evolve(root, rules=())) as guard:
+    root = resolution.policy
+    with Guard(attrs.evolve(root, rules=(), bases=(), name=root.source, revision=None)) as guard:
         yield guard, [rule for rule in _audit_rules(root) if rule.plugin.to in ("file", "store")]
 
 
 def _key_variables(choices: Sequence[Choice]) -> list[str]:
     """The names of the variables from which the audit rules read their keys."""
     try:
-        root = load(choices, _NothingUnset(os.environ)).layers[0].policy
+        root = load(choices, _NothingUnset(os.environ)).policy
     except PolicyError:  # The real load will say why.
         return []
     keys = (rule.table.get("key") for rule in _audit_rules(root))
@@ -51,5 +51,4 @@ def _key_variables(choices: Sequence[Choice]) -> list[str]:
 
 
 def _audit_rules(root: Policy) -> list[Rule]:
-    """The root's audit rules. Any other layer is untrusted, and so has none."""
-    return [rule for rule in root.rules if rule.kind == "audit"]
+    return [rule for layer in root.layers for rule in layer.rules if rule.kind == "audit"]

@@ -12,23 +12,22 @@ State that must outlive a process, and for which the policy names no store, is k
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Fault, Guard, Policy, PolicyError, PolicyText
+from toolveto import Guard, Policy, PolicyFile, PolicyText
+from toolveto.watching import Watch, appears, signature, when_still
 from toolveto_common.errors import InputError
 from toolveto_common.files import config_folder, is_present, state_folder
 from toolveto_common.trust_list import POLICY_NAME as POLICY_NAME
 from toolveto_common.trust_list import Trust, nearest_trust, trust_file
-from toolveto_common.watching import Watch, appears, signature, when_still
 
 PACK_PREFIX = "toolveto:"
 DEFAULT_PACK = f"{PACK_PREFIX}coding-agent"
@@ -53,16 +52,23 @@ class Layer:
         """Its files and its role, on one line."""
         included = ", ".join(map(self.policy.hide, self.policy.files[1:]))
         role = f" ({self.role})" if self.role else ""
-        return self.policy.name + role + (f", including {included}" if included else "")
+        return self.policy.source + role + (f", including {included}" if included else "")
 
 
 @attrs.frozen
 class Resolution:
-    """The policies in force: the root, then any that can only tighten it."""
+    """The policy in force, as layers of which each can only tighten those before it."""
 
     layers: tuple[Layer, ...]
+    #: The layer that the caller or the folder chose. Bases lie under it, and strangers' above.
+    chosen: Layer
     #: The policy file whose state this shares: in a git worktree, the main checkout's.
     state_owner: str | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """The top layer, which has the others as its bases, and the settings of them all."""
+        return self.layers[-1].policy
 
     def describe(self) -> list[str]:
         """Lines that tell a person which files were used, and what in them is waiting for trust."""
@@ -71,7 +77,7 @@ class Resolution:
 
     def describe_waiting(self) -> list[str]:
         """A line that says what is waiting for trust, if anything is."""
-        waiting = self.layers[0].waiting
+        waiting = self.chosen.waiting
         if not waiting:
             return []
         more = len(waiting) - _MOST_NAMED
@@ -79,26 +85,24 @@ class Resolution:
         return [f"Waiting for `{self.trust_command()}`: {named}."]
 
     def trust_command(self) -> str:
-        """The command that trusts the root. The bare one would trust a nearer file, if any."""
-        root, *forks = self.layers
-        folder = [str(Path(root.policy.name).parent)] if forks else []
+        """The command that trusts the chosen file. The bare one would trust a nearer one."""
+        source = self.chosen.policy.source
+        folder = [] if source == self.policy.source else [str(Path(source).parent)]
         return shlex.join(["toolveto", "trust", *folder])
 
     def for_pausing_host(self, host: str) -> Resolution:
         """The same policies for a host that pauses to ask, and goes on in another process."""
-        root, *forks = self.layers
-        policy = _with_durable_store(root.policy, host, self.state_owner)
-        return attrs.evolve(self, layers=(attrs.evolve(root, policy=policy), *forks))
+        owner = self.state_owner or self.chosen.policy.source
+        return self._with_top(_with_durable_store(self.policy, host, owner))
 
-    @contextlib.contextmanager
-    def guard(self, **options: Any) -> Iterator[Guard]:
-        """A guard for all the layers, closed afterwards. Takes the options of Guard."""
-        root, *forks = (layer.policy for layer in self.layers)
-        with contextlib.ExitStack() as opened:
-            guard = opened.enter_context(Guard(root, **options))
-            for policy in forks:
-                guard = opened.enter_context(guard.fork(policy, name=policy.name))
-            yield guard
+    def guard(self, **options: Any) -> Guard:
+        """A guard for all the layers. Takes the options of Guard."""
+        return Guard(self.policy, **options)
+
+    def _with_top(self, policy: Policy) -> Resolution:
+        top = attrs.evolve(self.layers[-1], policy=policy)
+        chosen = top if self.chosen is self.layers[-1] else self.chosen
+        return attrs.evolve(self, layers=(*self.layers[:-1], top), chosen=chosen)
 
 
 class Choice(NamedTuple):
@@ -169,7 +173,7 @@ def _look_around(folder: Path, absence_seconds: float) -> tuple[Path | None, Tru
 
 def _is_file(path: Path, absence_seconds: float) -> bool:
     """Whether a file has this name. Raises InputError if anything else has it."""
-    if not appears(path, absence_seconds):
+    if not (is_present(path) or appears(path, absence_seconds)):
         return False
     # Skipping it would drop its rules unnoticed, and reading a pipe or a device could hang.
     found = signature(path)
@@ -193,54 +197,46 @@ def load_watched(
 
     `protect` adds to the files that rules with `policy_files` guard.
     """
-    layers: list[Layer] = []
-    faults: list[Fault] = []
-    # The root is loaded last, so that its rules guard the other layers' files as well as its own.
-    for choice in reversed(choices):
-        files = (name for layer in layers for name in layer.policy.files)
-        later = [Path(name) for name in files if not name.startswith(PACK_PREFIX)]
-        try:
-            layers.insert(0, _load_layer(choice, environ, watch, [*protect, *later]))
-        except PolicyError as error:
-            faults[:0] = error.faults
-    if faults:
-        raise PolicyError(faults)
-    trust = choices[0].trust
-    owner = str(trust.granted_to) if trust else layers[0].policy.name
-    root = _with_default_store([layer.policy for layer in layers], trust)
-    return Resolution((attrs.evolve(layers[0], policy=root), *layers[1:]), owner)
-
-
-def _load_layer(
-    choice: Choice, environ: Mapping[str, str], watch: Watch, protect: Sequence[Path]
-) -> Layer:
-    trust, role = choice.trust, choice.role
-    from_file = functools.partial(
-        Policy.from_file,
-        choice.reference,
-        trusted=choice.trusted,
+    files = [_file_for(choice, watch) for choice in choices]
+    rests_on = (path for choice in choices if choice.trust for path in choice.trust.rests_on)
+    # Whoever writes these picks the policy or forges an approval, and XDG_* can move them.
+    own = trust_file(), config_folder() / POLICY_NAME, state_folder()
+    policy = Policy.from_files(
+        [file for file, _, _ in files],
         environ=environ,
-        # Whoever writes these picks the policy or forges an approval, and XDG_* can move them.
-        protect=(
-            trust_file(),
-            config_folder() / POLICY_NAME,
-            state_folder(),
-            *(trust.rests_on if trust else ()),
-            *protect,
-        ),
+        protect=(*own, *rests_on, *protect),
+        watch=watch,
     )
+    notes = {_source_of(file): (role, waiting) for file, role, waiting in files}
+    layers = []
+    for each in policy.layers:
+        role, waiting = notes.get(each.source, ("a base", ()))
+        layers.append(Layer(each, role, each.edit.waiting if each.edit else waiting))
+    first, trust = _source_of(files[0][0]), choices[0].trust
+    chosen = next((layer for layer in layers if layer.policy.source == first), layers[-1])
+    owner = str(trust.granted_to) if trust else chosen.policy.source
+    return Resolution(tuple(layers), chosen, owner)._with_top(_with_default_store(policy, trust))
+
+
+def _source_of(file: PolicyFile) -> str:
+    is_pack = file.path.startswith(PACK_PREFIX)
+    return file.path if is_pack else str(Path(file.path).expanduser().absolute())
+
+
+def _file_for(choice: Choice, watch: Watch) -> tuple[PolicyFile, str, tuple[str, ...]]:
+    """How to read a choice, its role, and what waits for trust if the file has been deleted."""
+    trust, role = choice.trust, choice.role
     if not trust:
-        return Layer(from_file(read=watch.read), role)
+        return PolicyFile(choice.reference, trusted=choice.trusted), role, ()
+    as_trusted = PolicyFile(choice.reference, read=trust.read)
     if all(_still_holds(path, text, watch) for path, text in trust.texts):
-        return Layer(from_file(read=trust.read), role)
+        return as_trusted, role, ()
     if is_present(trust.path):
-        policy = from_file(read=watch.read, baseline=trust.read)
-        assert policy.edit is not None
-        return Layer(policy, f"{role}, with edits that can only tighten", policy.edit.waiting)
+        edited = PolicyFile(choice.reference, baseline=trust.read)
+        return edited, f"{role}, with edits that can only tighten", ()
     if trust.is_inherited:  # The file may be untracked, or newer than the worktree's branch.
-        return Layer(from_file(read=trust.read), f"{role}, absent from this worktree")
-    deletion = "the file's deletion, which takes --revoke"
-    return Layer(from_file(read=trust.read), f"{role}, since deleted", (deletion,))
+        return as_trusted, f"{role}, absent from this worktree", ()
+    return as_trusted, f"{role}, since deleted", ("the file's deletion, which takes --revoke",)
 
 
 def _still_holds(path: Path, text: PolicyText, watch: Watch) -> bool:
@@ -252,11 +248,10 @@ def _still_holds(path: Path, text: PolicyText, watch: Watch) -> bool:
         return False
 
 
-def _with_default_store(policies: Sequence[Policy], trust: Trust | None) -> Policy:
-    """The first of some layers, with the store that they all need. `trust` is its own."""
-    root = policies[0]
+def _with_default_store(root: Policy, trust: Trust | None) -> Policy:
+    """A policy with the store that all its layers need. `trust` is the chosen layer's."""
     if "state" not in root.root_settings and not root.default_store:
-        root = attrs.evolve(root, default_store=_store_for_untrusted_rules(policies))
+        root = attrs.evolve(root, default_store=_store_for_untrusted_rules(root.layers))
     if not trust or not trust.is_inherited:
         return root
 
@@ -270,13 +265,13 @@ def _with_default_store(policies: Sequence[Policy], trust: Trust | None) -> Poli
     return attrs.evolve(root, root_settings=settings, default_store=default)
 
 
-def _with_durable_store(root: Policy, host: str, state_owner: str | None) -> Policy:
+def _with_durable_store(root: Policy, host: str, state_owner: str) -> Policy:
     """A root with a durable store, and with no terminal approver: the host asks for itself."""
     settings = dict(root.root_settings)
     if "approver" in settings and settings["approver"].name == "terminal":
         del settings["approver"]
     if "state" not in settings or settings["state"].name == "memory":
-        settings["state"] = _private_store(host, state_owner or root.name)
+        settings["state"] = _private_store(host, state_owner)
     return attrs.evolve(root, root_settings=settings)
 
 
@@ -285,8 +280,8 @@ def _store_for_untrusted_rules(policies: Sequence[Policy]) -> Any:
     for policy in policies:
         if url := next(filter(None, (rule.declared.store_url for rule in policy.rules)), None):
             if policy.edit:
-                return _store(url, Path(policy.name).parent)
-            return _private_store("projects", policy.name)
+                return _store(url, Path(policy.source).parent)
+            return _private_store("projects", policy.source)
     return None
 
 

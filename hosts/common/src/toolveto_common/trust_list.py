@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toolveto import Policy, PolicyError, PolicyText
+from toolveto.watching import Watch, signature, when_still
 from toolveto_common.errors import InputError
 from toolveto_common.files import config_folder, is_present, replace_file
-from toolveto_common.watching import Watch, signature, when_still
 
 POLICY_NAME = "toolveto.toml"
 

@@ -169,7 +169,7 @@ class Inbox:
 def inbox_of(guard: Guard) -> Inbox:
     """The inbox of a guard whose policy has one."""
     if not isinstance(inbox := guard.durable_approver, Inbox):
-        name = guard.policies[0].name
+        name = guard.policies[-1].source
         raise ToolvetoError(f'{name} has no inbox. Put via = "inbox" under [approvals].')
     return inbox
 

@@ -86,7 +86,7 @@ def _convert(sources: Sequence[str]) -> _Converted:
         if agent := _owner(files[0]):
             return _from_agent(agent, files)
         raise
-    return _Converted(policy.to_toml(), policy.name, len(policy.document["rules"]))
+    return _Converted(policy.to_toml(), policy.source, len(policy.document["rules"]))
 
 
 def _from_usual_files(name: str) -> _Converted:

@@ -26,7 +26,7 @@ def validate(file: str | None) -> None:
         if policy.floors:
             parts.append(counted(len(policy.floors), "floor"))
         parts.append(f"default {layer.policy.hide(policy.default)}")
-        output.write(f"{printable(policy.name)} is valid: {', '.join(parts)}.\n")
+        output.write(f"{printable(policy.source)} is valid: {', '.join(parts)}.\n")
 
 
 @click.command()
@@ -48,7 +48,7 @@ def _blocks(number: int, layer: Layer) -> Iterator[str]:
     names = {key: str(getattr(value, "name", value)) for key, value in settings.items()}
     named = {key: hide(name.removesuffix(".0")) for key, name in names.items()}
     note = ", ".join(filter(None, [layer.role, counted(len(policy.rules), "rule")]))
-    yield _block(f"Layer {number}: {policy.name}", f"({note})", named, underline=True)
+    yield _block(f"Layer {number}: {policy.source}", f"({note})", named, underline=True)
     for rule in policy.rules:
         table = {key: _spell(value) for key, value in rule.table.items() if key != "id"}
         yield _block(hide(rule.id), hide(rule.source or ""), table)

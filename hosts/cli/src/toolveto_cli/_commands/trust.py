@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from toolveto import Policy, PolicyError, PolicyText, catalog
+from toolveto.watching import Watch, when_still
 from toolveto_common import output, trust_list
 from toolveto_common.errors import InputError
 from toolveto_common.files import config_folder, create_file, is_present
@@ -28,7 +29,6 @@ from toolveto_common.resolution import (
 )
 from toolveto_common.text import printable
 from toolveto_common.trust_list import grant, is_listed
-from toolveto_common.watching import Watch, when_still
 
 _STARTER = f"""\
 # What an AI agent's tools may do in this project.

@@ -148,10 +148,10 @@ def _policy_at(level: Level, host: str) -> tuple[str | None, Resolution]:
         return command.policy, resolution
     # Managed hooks that looked for a policy would find the user's.
     resolution = load_policy(DEFAULT_PACK if level == "managed" and named is None else None)
-    root = resolution.layers[0]
+    root = resolution.chosen
     if POLICY_VARIABLE in root.role:
         output.say(f"Warning: the agent may not have {POLICY_VARIABLE} set. Use -p to be sure.")
-    return None if root.role else root.policy.name, resolution
+    return None if root.role else root.policy.source, resolution
 
 
 def _from_the_project(policy: str) -> str:

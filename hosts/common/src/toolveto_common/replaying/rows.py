@@ -59,7 +59,7 @@ def dry_guard(
     """
     store = MemoryStore(max_entries=sys.maxsize)
     policies = [layer.policy for layer in resolution.layers]
-    has_approver = "approver" in policies[0].root_settings or any(
+    has_approver = "approver" in policies[-1].root_settings or any(
         "approvers" in rule.table for policy in policies for rule in policy.rules
     )
     approver = _Approving() if has_approver else None

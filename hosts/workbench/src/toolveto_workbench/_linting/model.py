@@ -121,7 +121,7 @@ class Layer:
                 yield entry
 
     def owns(self, entry: Entry) -> bool:
-        return entry.file == self.policy.name
+        return entry.file == self.policy.source
 
 
 def is_pack(file: str) -> bool:

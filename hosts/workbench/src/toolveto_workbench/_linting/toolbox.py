@@ -66,7 +66,7 @@ class Toolbox:
         for tool, sign in left.items():
             yield Finding(
                 "ungoverned-tool",
-                self._layers[-1].policy.name,
+                self._layers[-1].policy.source,
                 None,
                 None,
                 f"It changes things, to judge by {sign}, and no rule meets it, so it always runs.",

@@ -81,8 +81,8 @@ class Suite:
 def find_suites(policy: Policy) -> Iterator[Suite]:
     """The tests in the policy, and those in NAME.tests.toml or .json beside it."""
     yield _read_suite(policy)
-    name = policy.name.removeprefix(PACK_PREFIX)
-    path = Path(policy.name if name == policy.name else catalog.packs.load(name))
+    name = policy.source.removeprefix(PACK_PREFIX)
+    path = Path(policy.source if name == policy.source else catalog.packs.load(name))
     for suffix in (".tests.toml", ".tests.json"):
         if path.with_suffix(suffix).exists():
             yield load_suite(path.with_suffix(suffix))
@@ -105,10 +105,10 @@ def _read_suite(file: Policy) -> Suite:
         try:
             cases.append(_build(Case, table))
         except ValueError as error:
-            faults.append(f"{file.name}: test {number}: {error}")
+            faults.append(f"{file.source}: test {number}: {error}")
     if faults:
         raise InputError(" ".join(faults))
-    return Suite(file.name, tuple(cases))
+    return Suite(file.source, tuple(cases))
 
 
 def _build(cls: type[T], table: object) -> T:

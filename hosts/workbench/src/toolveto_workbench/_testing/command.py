@@ -74,7 +74,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
 
 def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
     """Run the tests, making each call in the policy's folder wherever this runs."""
-    name = resolution.layers[-1].policy.name
+    name = resolution.layers[-1].policy.source
     folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
     outcomes = []
     for case in suite.cases:
@@ -89,7 +89,7 @@ def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> lis
 
     def is_packs(rule: Rule) -> bool:
         source = rule.source or ""
-        return source.startswith(PACK_PREFIX) and not source.startswith(f"{policy.name}:")
+        return source.startswith(PACK_PREFIX) and not source.startswith(f"{policy.source}:")
 
     return [r for r in policy.rules if (r.source, r.id) not in reached and not is_packs(r)]
 

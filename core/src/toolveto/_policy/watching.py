@@ -4,32 +4,26 @@ An editor empties a file, or moves it aside, before it writes the new text. What
 far may be a valid policy with fewer rules.
 """
 
+import functools
 import os
 import stat
 import sys
 import time
 from collections.abc import Callable
+from os.path import lexists
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from toolveto import PolicyText
-from toolveto_common.errors import InputError
-from toolveto_common.files import is_present
+from toolveto._policy.checking import Fault, PolicyError, declared
+from toolveto._policy.sources import PolicyText
 
 T = TypeVar("T")
 
-#: A file that has not changed for this long counts as saved.
-QUIET_SECONDS = 0.5
-#: How long to wait for a file to be saved, when there is no earlier policy to judge by.
-PATIENCE_SECONDS = 3.0
 _POLL_SECONDS = 0.01
 
 
-class StillChanging(InputError):
+class StillChanging(PolicyError):
     """A policy file changed while it was being loaded."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path}: is still being written. Try again once it has been saved.")
 
 
 class Signature(NamedTuple):
@@ -53,11 +47,22 @@ def signature(path: str | Path) -> Signature | None:
 
 
 class Watch:
-    """The files of one load. Leaving its `with` block raises StillChanging if any has changed."""
+    """What one load read. Leaving its `with` block raises StillChanging if a file has changed.
 
-    def __init__(self) -> None:
+    Unless it `waits`, a file is read as it is, however lately it changed.
+    """
+
+    #: A file that has not changed for this long counts as saved.
+    QUIET_SECONDS = 0.5
+    #: How long to wait for a file to be saved, when there is no earlier policy to judge by.
+    PATIENCE_SECONDS = 3.0
+
+    def __init__(self, *, waits: bool = True) -> None:
         #: The texts that `read` has returned.
         self.texts: dict[Path, PolicyText] = {}
+        #: The plugins that were asked for a base, by the URL as it may be shown.
+        self.sources: dict[str, Any] = {}
+        self._quiet_seconds = self.QUIET_SECONDS if waits else 0
         self._seen: dict[Path, Signature | None] = {}
         self._still_changing: Path | None = None
 
@@ -78,9 +83,8 @@ class Watch:
         if before and not before.is_file:  # A pipe, as in `-p <(...)`, is read to its end.
             return
         self._seen[path] = before
-        if _happens(
-            lambda: signature(path) != before, before or signature(path.parent), QUIET_SECONDS
-        ):
+        since = before or signature(path.parent)
+        if _happens(lambda: signature(path) != before, since, self._quiet_seconds):
             self._still_changing = path
 
     def changed(self) -> Path | None:
@@ -88,17 +92,29 @@ class Watch:
         moved = (path for path, before in self._seen.items() if signature(path) != before)
         return self._still_changing or next(moved, None)
 
+    def is_outdated(self) -> bool:
+        """Whether a file has changed, or a source has something new. It does not block."""
+        checks = [declared(source, "is_outdated") for source in self.sources.values()]
+        # Each source is asked, since that is what makes it poll.
+        return any([check() for check in checks if check]) or self.changed() is not None  # noqa: C419
+
+    def source_faults(self) -> list[str]:
+        """For each source that could not give its newest policy, why not."""
+        faults = {url: declared(source, "fault") for url, source in self.sources.items()}
+        return [f"{url}: {fault}" for url, fault in faults.items() if fault]
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _cls: object, error: BaseException | None, _traceback: object) -> None:
         if (error is None or isinstance(error, Exception)) and (path := self.changed()):
-            raise StillChanging(path) from None
+            message = "is still being written. Try again once it has been saved."
+            raise StillChanging([Fault(str(path), "", message)]) from None
 
 
 def when_still(load: Callable[[Watch], T]) -> T:
     """Load again until no file changes meanwhile. Raises StillChanging if that takes too long."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + Watch.PATIENCE_SECONDS
     while True:
         try:
             with Watch() as watch:
@@ -109,10 +125,9 @@ def when_still(load: Callable[[Watch], T]) -> T:
 
 
 def appears(path: Path, seconds: float) -> bool:
-    """Whether anything has this name, or gets it within `seconds` of its folder's last change."""
-    if is_present(path):
-        return True
-    return bool(seconds) and _happens(lambda: is_present(path), signature(path.parent), seconds)
+    """Whether something gets this name within `seconds` of its folder's last change."""
+    is_present = functools.partial(lexists, path)
+    return bool(seconds) and _happens(is_present, signature(path.parent), seconds)
 
 
 def _happens(condition: Callable[[], bool], since: Signature | None, seconds: float) -> bool:
