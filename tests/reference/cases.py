@@ -94,6 +94,45 @@ class Cases(random.Random):
             **self.maybe(0.2, floor=self.some(lambda: self.selector(0.7), 2, 4)),
         }
 
+    def files(self, top):
+        """A policy's files by name. `top` may extend a diamond of bases, and include a file."""
+        if self.random() < 0.5:
+            return {top: self.policy()}
+        lowest, left, right = (f"{top}-{name}" for name in ("lowest", "left", "right"))
+        files = self.layer(lowest, [])
+        for name in (left, right):
+            files |= self.layer(name, self.choice([[], [lowest]]))
+        return files | self.layer(top, self.sample([lowest, left, right], self.randint(1, 2)))
+
+    def layer(self, name, bases):
+        if self.random() < 0.3:  # Layers may use the same ids.
+            self.ids = itertools.count()
+        file = self.policy()
+        file["rules"] = file["rules"][:4] or [self.rule()]
+        if bases:
+            file["extends"], default = bases, file.pop("default")
+            file |= {} if default == "allow" else {"default": default}
+        words = f"{name}-words"
+        shared = {
+            "values": {words: self.some(self.atom, 1, 2)},
+            "rules": self.some(self.rule, 1, 3),
+        }
+        test = {"param_path": "x", "op": "equals", "value": {"ref": words}}
+        shared["rules"][0] |= {} if "needs" in shared["rules"][0] else {"matcher": [test]}
+        more = self.choice([[self.atom()], [{"ref": words}, self.atom()]])
+        ids = [r["id"] for r in shared["rules"] if r["kind"] not in ("allowlist", "stop-gate")]
+        file |= {"include": [f"{name}-shared"], **self.maybe(0.5, values={words: more})}
+        file |= self.maybe(0.2, disable=[shared["rules"][-1]["id"]])
+        file["exceptions"] = [self.exception(each) for each in ids * self.randint(0, 2)]
+        return {name: file, f"{name}-shared": shared}
+
+    def exception(self, rule):
+        selector = {"scope": self.choice(SCOPES)} | self.maybe(
+            0.9, matcher=self.some(self.test, 1, 2)
+        )
+        until = self.maybe(0.3, until=f"2030-01-01T00:{self.randint(10, 59)}:00+00:00")
+        return {"rule": rule, "reason": "Agreed.", **selector, **until}
+
     def session(self):
         return self.choice(["s1", "s1", "s2"])
 

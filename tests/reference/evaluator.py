@@ -4,6 +4,8 @@ It has no index, cache or store. Each rule keeps a history of the calls that it 
 of it for each answer. A result is a dict of `data`, `error` and `withheld`.
 """
 
+from unittest.mock import ANY
+
 from reference.matching import MAYBE, NO, YES, in_scope, listed, permit, restricts
 
 MAX_STOP_VETOES = 3
@@ -39,6 +41,16 @@ class Rule:
 
     def must_record(self, call):
         return False
+
+    def watched(self):
+        return []
+
+    def loses_sight(self, before, after):
+        """Whether a rewrite takes a call away from what this rule counts or remembers."""
+        if self.shadow or self.kind not in CLAIMING:
+            return False
+        escapes = (restricts(w, before) and not restricts(w, after) for w in self.watched())
+        return (self.fires(before) and not self.fires(after)) or any(escapes)
 
     def past(self, session):
         return [(call, result) for call, result in self.history if call["session"] == session]
@@ -95,6 +107,9 @@ class Quota(Stateful):
 
 
 class Flow(Stateful):
+    def watched(self):
+        return self.table["after"]
+
     def must_record(self, call):
         return any(restricts(after, call) for after in self.table["after"])
 
@@ -104,6 +119,9 @@ class Flow(Stateful):
 
 
 class Requires(Stateful):
+    def watched(self):
+        return self.parts()[:1]
+
     def parts(self):
         first = self.table["first"]
         on_result = [test for test in first.get("matcher", []) if "result_path" in test]
@@ -154,6 +172,9 @@ class Gate(Rule):
 
 
 class StopGate(Rule):
+    def watched(self):
+        return [self.table[key] for key in ("needs", "since") if key in self.table]
+
     def opinion(self, call):
         return None
 
@@ -198,52 +219,94 @@ def succeeded(result):
     return not (result["error"] or result["withheld"])
 
 
+def rewritten(layers, call):
+    """A call after some layers' rewrites, and the positions of the layers that had a turn."""
+    changers = set()
+    for position, (_, rules) in reversed(list(enumerate(layers))):
+        for rule in rules:
+            if rule.kind == "rewrite" and not rule.shadow and rule.fires(call):
+                call = rule.rewrite(call)
+                changers.add(position)
+    return call, changers
+
+
+def judge_layer(layer, call, asks, shadow):
+    """A list that holds the name of whatever denies the call, or else None. It adds to `asks`."""
+    (policy, rules), said = layer, set()
+    for rule in rules:
+        opinion = rule.opinion(call)
+        if rule.shadow:
+            if opinion not in (None, "allow"):
+                shadow[rule.id] = "deny" if opinion == "deny" else "ask"
+            continue
+        if opinion == "deny":
+            return [rule.id]
+        if opinion in ("ask", "doubt"):
+            asks.append((policy["name"], rule))
+        said.add(opinion)
+    for rule in rules if call["session"] is None else ():
+        if rule.must_record(call):
+            if not rule.shadow:
+                return [rule.id]
+            shadow[rule.id] = "deny"
+    if "floor" in policy and not permit(policy["floor"], call):
+        return ["floor"]
+    allowlists = [r.table for r in rules if r.kind == "allowlist" and not r.shadow]
+    if not (said & {"allow", "ask"} or permit(allowlists, call)):
+        if policy["default"] == "deny":
+            return [None]
+        if policy["default"] == "ask" and "doubt" not in said:
+            asks.append((policy["name"], None))
+    return None
+
+
 class Reference:
     """A decision is a dict of `verdict`, `call`, `rule`, `asks` and `shadow`."""
 
-    def __init__(self, policy, parent=None):
-        own = [KINDS.get(table["kind"], Rule)(table, policy) for table in policy["rules"]]
-        self.layers = [*(parent.layers if parent else []), (policy, own)]
+    def __init__(self, policies, parent=None):
+        """`policies` are the layers of one guard, from `layers_of`."""
+        own = [(p, [KINDS.get(t["kind"], Rule)(t, p) for t in p["rules"]]) for p in policies]
+        self.stacks = [*(parent.stacks if parent else []), own]
+        self.layers = [layer for stack in self.stacks for layer in stack]
         self.rules = [rule for _, rules in self.layers for rule in rules]
         self.vetoes = parent.vetoes if parent else {}
 
+    def set_time(self, now):
+        for rule in self.rules:
+            exceptions = rule.table.get("exceptions", [])
+            rule.table["exceptions"] = [e for e in exceptions if now < e["ends"].timestamp()]
+
     def check(self, call):
-        for _, rules in reversed(self.layers):
-            for rule in rules:
-                if rule.kind == "rewrite" and not rule.shadow and rule.fires(call):
-                    call = rule.rewrite(call)
-        asks, shadow = [], {}
+        asks, shadow, forms = [], {}, []
 
         def decision(verdict, rule=None):
-            asked = asks if verdict == "ask" else []
-            return {"verdict": verdict, "call": call, "rule": rule, "asks": asked, "shadow": shadow}
+            asked = [rule and rule.id for _, rule in asks] if verdict == "ask" else []
+            found = {"verdict": verdict, "call": call, "rule": rule, "shadow": shadow}
+            return found | {"asks": asked, "askers": set(asks)}
 
-        for policy, rules in self.layers:
-            said = set()
-            for rule in rules:
-                opinion = rule.opinion(call)
-                if rule.shadow:
-                    if opinion not in (None, "allow"):
-                        shadow[rule.id] = "deny" if opinion == "deny" else "ask"
-                    continue
-                if opinion == "deny":
-                    return decision("deny", rule.id)
-                if opinion in ("ask", "doubt"):
-                    asks.append(rule.id)
-                said.add(opinion)
-            for rule in rules if call["session"] is None else ():
-                if rule.must_record(call):
-                    if not rule.shadow:
-                        return decision("deny", rule.id)
-                    shadow[rule.id] = "deny"
-            if "floor" in policy and not permit(policy["floor"], call):
-                return decision("deny", "floor")
-            allowlists = [r.table for r in rules if r.kind == "allowlist" and not r.shadow]
-            if not (said & {"allow", "ask"} or permit(allowlists, call)):
-                if policy["default"] == "deny":
-                    return decision("deny")
-                if policy["default"] == "ask" and "doubt" not in said:
-                    asks.append(None)
+        for depth, stack in reversed(list(enumerate(self.stacks))):
+            given, (call, changers) = call, rewritten(stack, call)
+            parents = [layer for each in self.stacks[:depth] for layer in each]
+            for position, base in enumerate(stack[:-1]):
+                own = [
+                    each for each in stack if each is base or each[0]["name"] in base[0]["bases"]
+                ]
+                strangers = [at for at in changers if not any(stack[at] is each for each in own)]
+                if min(strangers, default=position) < position and rewritten(own, call)[0] != call:
+                    return decision("deny", "guard")
+                if strangers:
+                    forms.append((base, rewritten(parents + own, given)[0]))
+        for layer in self.layers:
+            if denier := judge_layer(layer, call, asks, shadow):
+                return decision("deny", *denier)
+        for (policy, rules), form in forms:
+            if form != call:
+                also = []
+                if denier := judge_layer((policy, rules), form, also, {}):
+                    return decision("deny", *denier)
+                if any(rule.loses_sight(form, call) for rule in rules):
+                    return decision("deny", ANY)
+                asks += [ask for ask in also if ask not in asks]
         return decision("ask" if asks else "allow")
 
     def admit(self, decision, approves, paused=None):
@@ -255,7 +318,7 @@ class Reference:
         if (decision["asks"] or paused) and not approves:
             return {**decision, "verdict": "deny"}
         if paused and decision["asks"]:
-            same_rules = set(decision["asks"]) <= set(paused["asks"])
+            same_rules = decision["askers"] <= paused["askers"]
             if not same_rules or decision["call"] != paused["call"]:
                 return decision
         call, approved = decision["call"], decision["asks"]

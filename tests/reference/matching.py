@@ -22,7 +22,34 @@ def in_scope(selector, call):
 
 
 def restricts(selector, call):
-    """NO, MAYBE or YES: whether any piece matches and is not excused."""
+    """NO, MAYBE or YES: whether any piece matches, and neither `unless` nor an exception has it."""
+    answers, matcher = [_restricts(selector, call)], selector.get("matcher", [])
+    live = [each for each in selector.get("exceptions", []) if in_scope(each, call)]
+    excuses = [each.get("matcher", []) for each in live]
+    if any(not each or not _restricts(selector | {"unless": each}, call) for each in excuses):
+        return NO
+    for path in paths_of(matcher) if live else ():
+        pool = [
+            tests
+            for tests in (*excuses, selector.get("unless", []))
+            if paths_of(tests) & paths_of(matcher) == {path}
+            and all(_all_hold(tests, other, call) for other in paths_of(tests) - {path})
+        ]
+        left = (
+            answer
+            for piece in pieces(call, path)
+            if (answer := judge(matcher, path, piece, call)) != YES
+            or not any(judge(tests, path, piece, call) == YES for tests in pool)
+        )
+        answers.append(max(left, default=NO))
+    return min(answers)
+
+
+def _all_hold(tests, path, call):
+    return {judge(tests, path, piece, call) for piece in pieces(call, path)} == {YES}
+
+
+def _restricts(selector, call):
     if not in_scope(selector, call):
         return NO
     matcher, unless = selector.get("matcher", []), selector.get("unless", [])
@@ -37,10 +64,7 @@ def restricts(selector, call):
         return max((match for match, excuse in answers if not match == excuse == YES), default=NO)
 
     match = min((best(path, False) for path in paths_of(matcher)), default=YES)
-    others_hold = all(
-        {judge(unless, path, piece, call) for piece in pieces(call, path)} == {YES}
-        for path in paths_of(unless) - paths_of(matcher)
-    )
+    others_hold = all(_all_hold(unless, p, call) for p in paths_of(unless) - paths_of(matcher))
     if not unless or not others_hold:
         return match
     shared = paths_of(unless) & paths_of(matcher)

@@ -5,11 +5,16 @@ By hand, for the seeds from FIRST up to LAST: python tests/reference/trial.py FI
 
 import json
 import sys
+import tempfile
 from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
 
 from reference.cases import Cases
+from reference.composing import layers_of
 from reference.evaluator import Reference
-from toolveto import Allow, Ask, Call, Deny, Guard, Result
+from toolveto import Allow, Ask, Call, Deny, Guard, MemoryStore, Result
+from toolveto.testing import Clock
 
 CALLS = 100
 ANSWERS = [*[Allow()] * 9, Deny("No."), Ask(), True, None]
@@ -18,17 +23,26 @@ ANSWERS = [*[Allow()] * 9, Deny("No."), Ask(), True, None]
 class Trial:
     """One seed's policy and up to two forks. Calls overlap, and go to any of the guards."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, folder):
         self.seed, self.cases = seed, Cases(seed)
         self.tally, self.steps, self.running, self.paused = Counter(), [], [], []
         self.answer, self.withhold = None, False
-        self.policies = self.cases.some(self.cases.policy, 1, self.cases.choice([1, 2, 3]))
-        real = Guard.from_dict(self.policies[0], approver=self.approver)
-        real.add("post_tool", "withhold", lambda call, result: not self.withhold)
-        self.guards = [(real, Reference(self.policies[0]))]
-        for policy in self.policies[1:]:
-            real, naive = self.guards[-1]
-            self.guards.append((real.fork(policy), Reference(policy, naive)))
+        self.clock = Clock(datetime(2030, 1, 1, tzinfo=UTC).timestamp())
+        self.files, self.guards = {}, []
+        for name in ("root", "fork", "last")[: self.cases.randint(1, self.cases.choice([1, 2, 3]))]:
+            self.files |= self.cases.files(name)
+            for each, file in self.files.items():
+                (folder / each).write_text(json.dumps(file))
+            if self.guards:
+                parent, naive = self.guards[-1]
+                real = parent.fork(folder / name)
+            else:
+                real = Guard.from_file(
+                    folder / name, approver=self.approver, clock=self.clock, store=MemoryStore()
+                )
+                real.add("post_tool", "withhold", lambda call, result: not self.withhold)
+                naive = None
+            self.guards.append((real, Reference(layers_of(self.files, name), naive)))
 
     async def approver(self, decision):
         return self.answer
@@ -36,6 +50,10 @@ class Trial:
     def run(self):
         cases = self.cases
         for _ in range(CALLS):
+            self.clock.advance(30)
+            self.guards[-1][1].set_time(self.clock())
+            if cases.random() < 0.02:  # Loading the same files again must change nothing.
+                cases.choice(self.guards)[0].reload()
             depth = cases.randrange(len(self.guards))
             self.admit(depth, cases.call())
             while self.paused and cases.random() < 0.4:
@@ -109,13 +127,14 @@ class Trial:
 
     def same(self, real, naive):
         if real != naive:
-            story = "\n".join(json.dumps(line, default=repr) for line in self.policies + self.steps)
+            story = "\n".join(json.dumps(line, default=repr) for line in [self.files, *self.steps])
             raise AssertionError(f"{story}\nSeed {self.seed}: got {real!r}, expected {naive!r}.")
 
 
 def compare(seeds):
     """How often each step had each outcome. Raises at the first difference."""
-    return sum((Trial(seed).run() for seed in seeds), Counter())
+    with tempfile.TemporaryDirectory() as folder:
+        return sum((Trial(seed, Path(folder)).run() for seed in seeds), Counter())
 
 
 if __name__ == "__main__":

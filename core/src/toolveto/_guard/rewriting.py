@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from toolveto._guard.bound import BoundRule
 from toolveto._guard.call_state import CallState
 from toolveto._guard.layer import Layer
 from toolveto._kernel.calls import Call
@@ -41,6 +42,7 @@ class Rewriter:
         for base, alone in forms:
             if not is_same_value(alone.call.args, state.call.args):
                 base.judge(alone)
+                _require_same_reach(base, alone, state)
                 askers = {(ask.rule, ask.source) for ask in state.asks}
                 state.asks += tuple(a for a in alone.asks if (a.rule, a.source) not in askers)
 
@@ -63,6 +65,27 @@ def _require_intact(own: Sequence[Layer], later: Layer, state: CallState) -> Non
         names = f"{own[-1].policy.name} and {later.policy.name}"
         reason = f"The policies {names} rewrite this call in ways that conflict."
         raise Vetoed(Opinion("deny", GUARD, reason))
+
+
+def _require_same_reach(base: Layer, alone: CallState, state: CallState) -> None:
+    """Refuse a rewrite that takes a call away from a base's counting, redacting or logging."""
+    for hook in ("claim", "post_tool", "observe"):
+        for bound in base.select(hook, alone):
+            if not bound.rule.shadow and _escapes(bound, alone, state):
+                reason = "A rewrite in another layer would take this call out of this rule's reach."
+                raise Vetoed(Opinion("deny", bound.rule.id, reason, bound.rule.source))
+
+
+def _escapes(bound: BoundRule, alone: CallState, state: CallState) -> bool:
+    rule = bound.rule
+    watched = (each.split()[0] for each in rule.declared.watches)
+    try:
+        is_in_scope = rule.selector.scope.includes(state.call)
+        if is_in_scope and bound.applies(alone) and not bound.applies(state):
+            return True
+        return any(each.selects(alone.call) and not each.selects(state.call) for each in watched)
+    except Exception:
+        return True
 
 
 def _copy(state: CallState, call: Call) -> CallState:

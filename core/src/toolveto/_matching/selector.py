@@ -397,7 +397,8 @@ class Selector:
         for key, excuses in pooled.items():
             if (left := self._wanted[key].find(subject, _Either(excuses))) is None:
                 return True
-            found[key] = left
+            if left.opaque or not found[key].opaque:
+                found[key] = left
         return False
 
     def objection(self, subject: Subject) -> Match | None:
