@@ -177,8 +177,10 @@ def test_a_change_made_meanwhile_is_not_overwritten(tmp_path):
 
 
 def test_paths_stay_text_in_either_shell():
-    command = HookCommand(("/a b/toolveto-hook",), "cursor", "stop", 9, "/it's $(x).toml", True)
-    odd = command._replace(policy="/a || printf %s b; }")
+    command = HookCommand(
+        ("/a b/toolveto-hook",), "cursor", "stop", 9, ("/it's $(x).toml", "b"), True
+    )
+    odd = command._replace(policy=("/a || printf %s b; }",))
     for fallback in (Fallback("{}"), Fallback("{}", "No.")):
         assert HookCommand.parse(odd.for_sh(fallback)) == odd
         assert HookCommand.parse(odd.for_powershell(fallback)) == odd

@@ -16,6 +16,7 @@ from toolveto_common.resolution import (
     ABSENCE_SECONDS,
     PACK_PREFIX,
     Choice,
+    Named,
     choose,
     find_project_policy,
 )
@@ -26,7 +27,7 @@ _ROLE = "from this project's hooks: it can only tighten"
 
 
 def session_choices(
-    named: str | None, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
+    named: Named, event: Event, folder: str, environ: Mapping[str, str], absence_seconds: float
 ) -> Choices:
     """The policy files for an event. The session's project chooses them, wherever the call is."""
     here = Path(folder, event.cwd or "")
@@ -63,7 +64,7 @@ def with_committed_policy(choices: Choices, command: HookCommand, start: Path) -
     The user's hook applies that one too. If the two differed, each would count the call, and one's
     redaction of a result would replace the other's.
     """
-    if command.whole_policy is not None:
+    if command.whole_policy:
         return choices
     found = _committed_hooks(command.host, start)
     if command.in_project:
@@ -73,21 +74,23 @@ def with_committed_policy(choices: Choices, command: HookCommand, start: Path) -
         # Anyone may have written the settings above a repository, and the agent ignores them.
         inside = (each for each in found if each[0].is_relative_to(_top_of(start)))
         root, named = next(inside, (start, command))
-    if not named.policy:
-        return choices
-    reference: str | Path = named.policy
-    if file := named.policy_file:
-        if file.is_absolute() or ".." in file.parts:
-            raise BadEvent(f"the hooks in {root} name a policy outside it. Install them again.")
-        reference = root.resolve() / file
-        if not appears(reference, ABSENCE_SECONDS):
-            raise BadEvent(
-                f"the hooks in {root} name {file}, which is not there. Restore it, or run "
-                f"`toolveto install {command.host} --project` again."
-            )
-    if any(each.reference == reference for each in choices):
-        return choices
-    return (*choices, Choice(reference, _ROLE, trusted=False))
+    for name in named.policy:
+        reference = name if name.startswith(PACK_PREFIX) else _committed_file(name, root, command)
+        if all(each.reference != reference for each in choices):
+            choices = (*choices, Choice(reference, _ROLE, trusted=False))
+    return choices
+
+
+def _committed_file(name: str, root: Path, command: HookCommand) -> Path:
+    file = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on ~nobody.)
+    if file.is_absolute() or ".." in file.parts:
+        raise BadEvent(f"the hooks in {root} name a policy outside it. Install them again.")
+    if not appears(path := root.resolve() / file, ABSENCE_SECONDS):
+        raise BadEvent(
+            f"the hooks in {root} name {file}, which is not there. Restore it, or run "
+            f"`toolveto install {command.host} --project` again."
+        )
+    return path
 
 
 def _top_of(folder: Path) -> Path:

@@ -63,7 +63,8 @@ class HookCommand(NamedTuple):
     #: The host's name for the event, for payloads that do not say or cannot be read.
     event: str | None = None
     timeout: float | None = None
-    policy: str | None = None
+    #: What each -p names, the lowest layer first.
+    policy: tuple[str, ...] = ()
     #: The host's narrower events are hooked too, and will put an ask to the user.
     defers_asks: bool = False
     #: The line is committed with a project. Its policy is named from there, and only tightens.
@@ -78,7 +79,8 @@ class HookCommand(NamedTuple):
         for word in words:
             flag, equals, value = word.partition("=")
             if flag in ("-p", "--policy"):
-                command = command._replace(policy=value if equals else next(words, ""))
+                named = value if equals else next(words, "")
+                command = command._replace(policy=(*command.policy, named))
             elif flag == "--timeout":
                 with contextlib.suppress(ValueError):  # The client says what is wrong with it.
                     command = command._replace(timeout=float(value if equals else next(words, "")))
@@ -114,16 +116,20 @@ class HookCommand(NamedTuple):
         return command if is_whole else None
 
     @property
-    def policy_file(self) -> Path | None:
-        """The policy's path. None for a pack, or a policy that is found anew in each folder."""
-        if not self.policy or self.policy.startswith(_PACK_PREFIX):
-            return None
-        return Path(os.path.expanduser(self.policy))  # noqa: PTH111 (Path's raises on ~nobody.)
+    def policy_files(self) -> list[Path]:
+        """The paths of the layers that it names, other than packs."""
+        files = (each for each in self.policy if not each.startswith(_PACK_PREFIX))
+        # Path's own expanduser raises on ~nobody.
+        return [Path(os.path.expanduser(each)) for each in files]  # noqa: PTH111
 
     @property
-    def whole_policy(self) -> str | None:
-        """The policy that the hook uses in place of the one that it would find."""
-        return None if self.in_project else self.policy
+    def policy_words(self) -> list[str]:
+        return [word for each in self.policy for word in ("-p", each)]
+
+    @property
+    def whole_policy(self) -> tuple[str, ...]:
+        """The layers that the hook uses in place of those that it would find."""
+        return () if self.in_project else self.policy
 
     @property
     def is_portable(self) -> bool:
@@ -145,7 +151,7 @@ class HookCommand(NamedTuple):
             *([self.event] if self.event else []),
             *(["--timeout", f"{self.timeout:g}"] if self.timeout else []),
             *(["--project"] if self.in_project else []),
-            *(["-p", self.policy] if self.policy else []),
+            *self.policy_words,
             *(["--defer-asks"] if self.defers_asks else []),
         ]
 

@@ -10,7 +10,7 @@ import attrs
 
 from toolveto import Guard, Policy, PolicyError, Rule
 from toolveto_common import output
-from toolveto_common.resolution import Choice, choose, load
+from toolveto_common.resolution import Choice, Named, choose, load
 
 # Stands in for an unset audit key. It is too short to pass as the store's key, in case the policy
 # reads both from one variable.
@@ -25,7 +25,7 @@ class _NothingUnset(dict[str, str]):
 
 
 @contextlib.contextmanager
-def open_policy(named: str | None) -> Iterator[tuple[Guard, list[Rule]]]:
+def open_policy(named: Named) -> Iterator[tuple[Guard, list[Rule]]]:
     """A guard with no rules, and the audit rules that can be read back.
 
     Whoever answers neither writes nor verifies a log, so is spared the key that could forge it.

@@ -2,14 +2,16 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from toolveto import Guard, Policy
+from toolveto.watching import Watch
 from toolveto_common import output
-from toolveto_common.resolution import Resolution, resolve
+from toolveto_common.resolution import Follower, Resolution, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,23 +20,18 @@ _NAMED = "toolveto.policy"
 
 def _remember(ctx: click.Context, _option: object, references: Iterable[str]) -> None:
     # `meta` is shared with the parent, so the option works on either side of the subcommand.
-    for reference in references:
-        if ctx.meta.setdefault(_NAMED, reference) != reference:
-            raise click.UsageError(
-                f"two policies are named, {ctx.meta[_NAMED]} and {reference}. "
-                "Name one, and list the other in its `include`.",
-                ctx,
-            )
+    ctx.meta[_NAMED] = tuple(dict.fromkeys([*ctx.meta.get(_NAMED, ()), *references]))
 
 
 policy_option = click.option(
     "-p",
     "--policy",
     metavar="FILE",
-    multiple=True,  # Otherwise a second one would silently replace the first.
+    multiple=True,
     expose_value=False,
     callback=_remember,
-    help="The whole policy: a file, or a pack such as toolveto:coding-agent.",
+    help="The policy: a file, or a pack such as toolveto:coding-agent. Repeat it to stack layers, "
+    "each of which can only tighten those before it.",
 )
 
 
@@ -75,25 +72,77 @@ def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | 
     return value
 
 
-def named_policy() -> str | None:
-    """What -p names, for a command that loads it later, or for other folders."""
-    named: str | None = click.get_current_context().meta.get(_NAMED)
+def named_policy() -> tuple[str, ...]:
+    """What each -p names, for a command that loads it later, or for other folders."""
+    named: tuple[str, ...] = click.get_current_context().meta.get(_NAMED, ())
     return named
 
 
 def load_policy(reference: str | None = None, *, folder: Path | None = None) -> Resolution:
     """Load the policy that the running command should use, and say which files it came from."""
-    ctx = click.get_current_context()
-    _remember(ctx, None, [] if reference is None else [reference])
+    _remember(click.get_current_context(), None, [] if reference is None else [reference])
     with contextlib.redirect_stdout(sys.stderr):  # A plugin may print while it is imported.
-        resolution = resolve(ctx.meta.get(_NAMED), folder=folder)
+        resolution = resolve(named_policy(), folder=folder)
     for line in resolution.describe():
         output.say(line)
     return resolution
 
 
+@contextlib.contextmanager
+def watched_guard(
+    *,
+    folder: Path | None = None,
+    prepare: Callable[[Resolution], Policy] = lambda resolution: resolution.policy,
+    **options: Any,
+) -> Iterator[Guard]:
+    """A guard for a command that runs for long, which follows each change and reports it.
+
+    `prepare` picks the policy from each load. `options` are those of Guard.
+    """
+    follower = Follower(named_policy(), folder or Path.cwd())
+    said: list[str] = []
+
+    def load(watch: Watch) -> Policy:
+        resolution = follower.load(watch)
+        if (lines := resolution.describe_files()) != said and not watch.changed():
+            said[:] = lines
+            for line in lines:
+                output.say(line)
+        return prepare(resolution)
+
+    with reporting_reloads():
+        with contextlib.redirect_stdout(sys.stderr):
+            guard = Guard.from_loader(load, watch=True, **options)
+        with guard:
+            yield guard
+
+
+@contextlib.contextmanager
+def reporting_reloads() -> Iterator[None]:
+    """Print the "toolveto" logger's records, which tell of each reload and failure, on stderr."""
+    import logging
+
+    class Printer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            first, *rest = self.format(record).split("\n")
+            with contextlib.suppress(OSError, ValueError):  # A reload does not depend on stderr.
+                (output.complain if record.levelno >= logging.ERROR else output.say)(first)
+                for line in rest:
+                    output.say(line)
+
+    logger, printer = logging.getLogger("toolveto"), Printer()
+    level = logger.level
+    logger.addHandler(printer)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+        logger.setLevel(level)
+
+
 def refuse_policy_option() -> None:
     """Raise a usage error if -p was given, in a command that acts on some other file."""
     ctx = click.get_current_context()
-    if _NAMED in ctx.meta:
+    if named_policy():
         raise click.UsageError(f"{ctx.info_name} does not use -p. Leave it out.", ctx)

@@ -37,6 +37,9 @@ POLICY_VARIABLE = "TOOLVETO_POLICY"
 ABSENCE_SECONDS = 0.05
 _MOST_NAMED = 10
 
+#: What the caller names: a file or a pack, or several, the lowest layer first.
+Named = str | Sequence[str] | None
+
 
 @attrs.frozen
 class Layer:
@@ -64,6 +67,8 @@ class Resolution:
     chosen: Layer
     #: The policy file whose state this shares: in a git worktree, the main checkout's.
     state_owner: str | None = None
+    #: For each base from a URL that is not the newest, why not.
+    source_faults: tuple[str, ...] = ()
 
     @property
     def policy(self) -> Policy:
@@ -71,7 +76,11 @@ class Resolution:
         return self.layers[-1].policy
 
     def describe(self) -> list[str]:
-        """Lines that tell a person which files were used, and what in them is waiting for trust."""
+        """Lines that tell a person which files were used, and what is not in force yet."""
+        return self.describe_files() + describe_faults(self.source_faults)
+
+    def describe_files(self) -> list[str]:
+        """A line for each layer, and one for what is waiting for trust."""
         lines = [f"Policy: {layer.describe()}" for layer in self.layers]
         return lines + self.describe_waiting()
 
@@ -105,6 +114,11 @@ class Resolution:
         return attrs.evolve(self, layers=(*self.layers[:-1], top), chosen=chosen)
 
 
+def describe_faults(source_faults: Sequence[str]) -> list[str]:
+    """A warning for each base from a URL that is not the newest."""
+    return [f"Warning: the last good bundle is in force. {fault}" for fault in source_faults]
+
+
 class Choice(NamedTuple):
     """A file or a pack that is to be one layer."""
 
@@ -115,7 +129,7 @@ class Choice(NamedTuple):
     trust: Trust | None = None
 
 
-def resolve(named: str | None = None, *, folder: Path | None = None) -> Resolution:
+def resolve(named: Named = None, *, folder: Path | None = None) -> Resolution:
     """Load the policy for work in `folder`, by default the current one. Opens no plugin.
 
     Raises PolicyError with the faults of every file, or InputError.
@@ -123,17 +137,43 @@ def resolve(named: str | None = None, *, folder: Path | None = None) -> Resoluti
     return load(choose(named, folder, os.environ), os.environ)
 
 
+class Follower:
+    """The policy for a folder, chosen and loaded anew at each change, for a guard that watches."""
+
+    def __init__(self, named: Named, folder: Path) -> None:
+        self._choose = functools.partial(choose, named, folder, os.environ)
+        self._outcome: object = None
+
+    def load(self, watch: Watch) -> Resolution:
+        """One attempt at `resolve`, after which `watch` also tells when other files apply."""
+        watch.sources[""] = self
+        before, self._outcome = self._outcome, self._outcome_now()
+        # An editor may have moved a file aside, which must not pass for its removal.
+        seconds = Watch.QUIET_SECONDS if before and before != self._outcome else ABSENCE_SECONDS
+        self._outcome = choices = self._choose(seconds)
+        return load_watched(choices, os.environ, watch)
+
+    def is_outdated(self) -> bool:
+        return self._outcome_now() != self._outcome
+
+    def _outcome_now(self) -> object:
+        try:
+            return self._choose(0)
+        except InputError as error:
+            return str(error)
+
+
 def choose(
-    named: str | None,
+    named: Named,
     folder: Path | None,
     environ: Mapping[str, str],
     absence_seconds: float = ABSENCE_SECONDS,
 ) -> tuple[Choice, ...]:
     """The files that apply, the root first. This is the first half of `resolve`."""
-    if named is not None:
-        if not named.strip():
+    if names := [named] if isinstance(named, str) else named:
+        if not all(name.strip() for name in names):
             raise InputError("the policy's name is empty. Give a file, or a pack.")
-        return (Choice(named),)
+        return tuple(map(Choice, names))
     if from_environment := environ.get(POLICY_VARIABLE):
         return (Choice(from_environment, f"from {POLICY_VARIABLE}"),)
     project, trust = _look_around(folder or Path.cwd(), absence_seconds)
@@ -207,20 +247,22 @@ def load_watched(
         protect=(*own, *rests_on, *protect),
         watch=watch,
     )
-    notes = {_source_of(file): (role, waiting) for file, role, waiting in files}
+    notes = {source_of(file.path): (role, waiting) for file, role, waiting in files}
     layers = []
     for each in policy.layers:
         role, waiting = notes.get(each.source, ("a base", ()))
         layers.append(Layer(each, role, each.edit.waiting if each.edit else waiting))
-    first, trust = _source_of(files[0][0]), choices[0].trust
+    first, trust = source_of(choices[0].reference), choices[0].trust
     chosen = next((layer for layer in layers if layer.policy.source == first), layers[-1])
     owner = str(trust.granted_to) if trust else chosen.policy.source
-    return Resolution(tuple(layers), chosen, owner)._with_top(_with_default_store(policy, trust))
+    resolution = Resolution(tuple(layers), chosen, owner, tuple(watch.source_faults()))
+    return resolution._with_top(_with_default_store(policy, trust))
 
 
-def _source_of(file: PolicyFile) -> str:
-    is_pack = file.path.startswith(PACK_PREFIX)
-    return file.path if is_pack else str(Path(file.path).expanduser().absolute())
+def source_of(reference: str | Path) -> str:
+    """A pack's name, or a file's absolute path, as its layer's `source` gives it."""
+    is_pack = str(reference).startswith(PACK_PREFIX)
+    return str(reference if is_pack else Path(reference).expanduser().absolute())
 
 
 def _file_for(choice: Choice, watch: Watch) -> tuple[PolicyFile, str, tuple[str, ...]]:

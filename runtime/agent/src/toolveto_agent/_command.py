@@ -158,6 +158,6 @@ def _text_of(prompt: str | None) -> str | None:
 
 def _command_again(config: Path | None, name: str | None) -> list[str]:
     """The words that would find the same agent and store another time."""
-    options = {"-p": named_policy(), "--config": config, "--agent": name}
-    words = [word for flag, value in options.items() if value for word in (flag, str(value))]
+    options = [*(("-p", each) for each in named_policy()), ("--config", config), ("--agent", name)]
+    words = [word for flag, value in options if value for word in (flag, str(value))]
     return ["toolveto", "agent", *words]

@@ -31,7 +31,14 @@ from toolveto_coding_agents.agent import BadEvent, CodingAgent
 from toolveto_common import output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, named_policy, policy_option, refuse_policy_option
-from toolveto_common.resolution import DEFAULT_PACK, PACK_PREFIX, POLICY_VARIABLE, Resolution, load
+from toolveto_common.resolution import (
+    DEFAULT_PACK,
+    PACK_PREFIX,
+    POLICY_VARIABLE,
+    Resolution,
+    load,
+    source_of,
+)
 from toolveto_common.text import printable
 
 _STYLES = {"ok": "green", "broken": "bold red", "warning": "yellow"}
@@ -137,21 +144,21 @@ def _file_at(agent: CodingAgent, level: Level) -> Path:
     )
 
 
-def _policy_at(level: Level, host: str) -> tuple[str | None, Resolution]:
+def _policy_at(level: Level, host: str) -> tuple[tuple[str, ...], Resolution]:
     """The policy as the hooks will name it, and all that they will load here."""
     named = named_policy()
     if level == "project" and named:
-        command = command_at(level, host)._replace(policy=_from_the_project(named))
+        command = command_at(level, host)._replace(policy=tuple(map(_from_the_project, named)))
         resolution = load(choices_for(command), os.environ)
         for line in resolution.describe():
             output.say(line)
         return command.policy, resolution
     # Managed hooks that looked for a policy would find the user's.
-    resolution = load_policy(DEFAULT_PACK if level == "managed" and named is None else None)
+    resolution = load_policy(DEFAULT_PACK if level == "managed" and not named else None)
     root = resolution.chosen
     if POLICY_VARIABLE in root.role:
         output.say(f"Warning: the agent may not have {POLICY_VARIABLE} set. Use -p to be sure.")
-    return None if root.role else root.policy.source, resolution
+    return () if root.role else tuple(map(source_of, named_policy())), resolution
 
 
 def _from_the_project(policy: str) -> str:
@@ -197,7 +204,9 @@ def _install(agent: CodingAgent, site: Site, resolution: Resolution, dry_run: bo
         servers = "" if site.level == "project" else " and stdio MCP servers"
         output.say(f"Its commands{servers} start through a filter, which redacts their output.")
     old = find_entries(agent, file.parse(allows_comments=True))
-    for earlier in {each.command.policy for each in old} - {site.command.policy, None}:
+    for earlier in sorted(
+        {p for each in old for p in each.command.policy} - {*site.command.policy}
+    ):
         output.say(f"Warning: the hooks no longer use {earlier}. To keep it, pass it with -p.")
     if not file.is_utf8:
         output.say("The file is now UTF-8, as the agent expects.")
@@ -217,7 +226,7 @@ def _require_rights(level: Level, changes: Changes) -> None:
 def _require_an_answer(agent: CodingAgent, site: Site) -> None:
     command = commands_for(agent, site.command)[events_of(agent, "pre")[0]]
     if command.is_portable:  # What lets it find its program and its project is not written yet.
-        command = command._replace(launcher=own_launcher(), policy=None)
+        command = command._replace(launcher=own_launcher(), policy=())
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # sudo may keep the user's HOME, where state that root owned would lock the user out.
         apart = {"XDG_STATE_HOME": folder, "TOOLVETO_IDLE_SECONDS": "1"}

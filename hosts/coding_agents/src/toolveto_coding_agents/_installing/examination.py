@@ -107,17 +107,15 @@ def _install_line(site: Site) -> str:
     words = ["toolveto", "install", command.host]
     if site.level != "user":
         words.append(f"--{site.level}")
-    if command.policy and not _is_unanchored(command):
-        words += ["-p", command.policy]
+    if not _is_unanchored(command):
+        words += command.policy_words
     if command.timeout not in (None, DEFAULT_SECONDS):
         words += ["--timeout", f"{command.timeout:g}"]
     return shlex.join(words)
 
 
 def _is_unanchored(command: HookCommand) -> bool:
-    return bool(
-        command.policy_file and not (command.in_project or command.policy_file.is_absolute())
-    )
+    return not (command.in_project or all(map(Path.is_absolute, command.policy_files)))
 
 
 def _is_written(agent: CodingAgent, entry: Entry, *, is_bare: bool = False) -> bool:
@@ -180,7 +178,7 @@ def _is_as_installed_here(agent: CodingAgent, entry: Entry) -> bool:
     command = entry.command
     if not (_is_written(agent, entry) or _is_written(agent, entry, is_bare=True)):
         return False
-    return command.is_portable or (command.launcher == own_launcher() and not command.policy_file)
+    return command.is_portable or (command.launcher == own_launcher() and not command.policy_files)
 
 
 def _run(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[Finding]:

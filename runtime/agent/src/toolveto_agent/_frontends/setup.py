@@ -17,7 +17,7 @@ from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettin
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
-from toolveto_common.resolution import PACK_PREFIX, Resolution, resolve
+from toolveto_common.resolution import PACK_PREFIX, Named, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
@@ -31,7 +31,7 @@ _DRAIN_SECONDS = 1.0
 class Agents:
     """The configured agents that a frontend serves. `policy` names the whole policy, as -p does."""
 
-    def __init__(self, config: Config | None = None, policy: str | None = None) -> None:
+    def __init__(self, config: Config | None = None, policy: Named = None) -> None:
         self._config = config or Config()
         self._policy = policy
         self._described: set[str] = set()
