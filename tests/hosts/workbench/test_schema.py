@@ -18,7 +18,7 @@ from support import ROOT
 from toolveto import Policy, PolicyError, catalog
 
 PACKS = Path(catalog.packs.load("coding-agent")).parent
-FILES = [*PACKS.glob("*.toml"), *ROOT.glob("examples/*.toml")]
+FILES = [*PACKS.glob("*.toml"), *ROOT.glob("examples/*.toml"), *ROOT.glob("examples/org*/*.toml")]
 POLICIES = {path.name: path.read_text("utf-8") for path in sorted(FILES)} | {
     f"{page.name}-{number}": text
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -34,6 +34,10 @@ def a_rule(text, kind="denylist"):
 
 def a_test(text):
     return a_rule(f"matcher = {{ {text} }}")
+
+
+def an_exception(text):
+    return f'include = "toolveto:coding-agent"\n[[exceptions]]\nrule = "force-push"\n{text}'
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +90,16 @@ def test_every_shipped_policy_is_valid(validator, name):
         a_rule('max_bytes = { env = "SIZE" }\non_error = "continue"', "audit"),
         a_rule('after = ["a", { scope = "x", unless = {result_path="a", op="exists"} }]', "flow"),
         a_test('call_path = "context.role", op = "equals", value_from = "user"'),
+        'name = "a"\nrevision = "1"\nplugins = "attrs>=1"\nextends = ["toolveto:coding-agent"]',
+        a_rule('max = { env = "UNSET", default = 3 }', "quota"),
+        "values.n = 3\n" + a_rule('max = { ref = "n" }\nwindow_seconds = { ref = "n" }', "quota"),
+        'values.v = ["a"]\n' + a_test('param_path = "a", op = "glob", value = [{ref="v"}, "b"]'),
+        'values.v = "exists"\n' + a_test('param_path = { ref = "v" }, op = { ref = "v" }'),
+        'values.t = { param_path = "a", op = "exists" }\n' + a_rule('unless = [{ ref = "t" }]'),
+        'values.v = ["a"]\n' + a_rule('after = { ref = "v" }', "flow"),
+        'values.v = ["a"]\n[[floor]]\nscope = [{ ref = "v" }, "b"]',
+        an_exception('reason = "r"\nscope = "bash"\nuntil = 2027-03-31'),
+        an_exception('reason = "r"\nuntil = "2027-03-31T12:00:00Z"'),
     ],
 )  # fmt: skip
 def test_it_takes_what_the_loader_takes(validator, text, monkeypatch):
@@ -101,6 +115,18 @@ def test_it_takes_what_the_loader_takes(validator, text, monkeypatch):
         'default = "block"',
         'defualt = "deny"',
         "version = 2",
+        'name = { env = "HOME" }',
+        "revision = 7",
+        "values = []",
+        'extends = ["toolveto:coding"]',
+        'extends = [{ url = "gopher://x" }]',
+        'values.v = "ask"\ndefault = { ref = "v" }',
+        'values.v = "a"\n' + a_rule('id = { ref = "v" }'),
+        a_rule('max = { env = "UNSET", fallback = 3 }', "quota"),
+        an_exception('scope = "bash"'),
+        an_exception('reason = "r"'),
+        an_exception('reason = "r"\nuntil = 2027'),
+        an_exception('reason = "r"\nscope = "bash"\nunless = { param_path = "a", op = "exists" }'),
         "max_stop_vetoes = 0",
         'include = ["toolveto:coding"]',
         '[rules]\nkind = "denylist"',
@@ -170,7 +196,7 @@ def test_an_error_names_the_key_at_fault(validator):
 def test_every_shipped_name_and_setting_is_explained(validator):
     schema = validator.schema
     names = schema["properties"]["rules"]["items"]["properties"]["kind"]["anyOf"]
-    names = names + schema["definitions"]["test"]["properties"]["op"]["anyOf"]
+    names = names + schema["definitions"]["test"]["properties"]["op"]["anyOf"][:-1]
     assert [name["const"] for name in names if "description" not in name] == []
     offered = [
         choice for part in walk(schema) if "allOf" in part for choice in (part, *part["anyOf"])

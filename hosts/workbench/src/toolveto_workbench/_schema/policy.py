@@ -17,6 +17,7 @@ from toolveto_workbench._schema.settings import (
     description_of_class,
     description_of_key,
     one_or_many,
+    or_value,
     ref,
     table,
 )
@@ -26,9 +27,12 @@ Report = Callable[[str], None]
 
 _of = Types().of_type
 
+_in_rule = Types(reads_values=True).of_type
+
 _TEXT = _of(str)
+_LABEL = {"type": "string", "pattern": r"\S", "maxLength": 199}
 _POSITIVE = {"exclusiveMinimum": 0}
-_ON_OPAQUE = _of(Literal["ask", "deny", "ignore"])
+_OnOpaque = Literal["ask", "deny", "ignore"]
 _CALL_PATH = {
     "type": "string",
     "pattern": r"^((tool|session|user|agent|id|cwd|root)$|(args|context|aliases)\b)",
@@ -84,7 +88,7 @@ def _describe(group: catalog.Catalog, name: str) -> Plugin:
         catalog.hooks_of(name)  # This raises for a kind that no policy could use.
     if group is catalog.ops and not hasattr(cls, "matches"):
         raise PluginError(f"the op {name!r} is broken: it has no matches method.")
-    settings = Types().of_class(cls)
+    settings = Types(reads_values=group in (catalog.kinds, catalog.ops)).of_class(cls)
     json.dumps(settings)  # A Literal may hold what JSON cannot.
     required = settings.get("required", [])
     return Plugin(name, description_of_class(cls), settings["properties"], required)
@@ -96,25 +100,35 @@ def policy_schema(report: Report) -> Schema:
     ops = _installed(catalog.ops, report)
     packs = list(_packs(report))
     file = {"type": "string", "not": {"pattern": "^toolveto:"}}
+    files = [*({"const": pack} for pack in packs), file, ref("env")]
+    sources = _installed(catalog.sources, report)
     case = Types(reads_env=False).of_class(Case)
     properties = _keys(
         "policy",
         {"version": 1, "default": "allow", "on_opaque": "ask"}
         | {"max_stop_vetoes": 3, "hook_timeout_seconds": 10},
         version={"enum": [1]},
+        name=_LABEL,
+        revision=_LABEL,
+        plugins=one_or_many(_TEXT),
         default=_of(Literal["allow", "ask", "deny"]),
-        on_opaque=_ON_OPAQUE,
-        include=one_or_many({"anyOf": [*({"const": pack} for pack in packs), file, ref("env")]}),
+        on_opaque=_of(_OnOpaque),
+        extends=one_or_many(
+            {"anyOf": [*files, *([_by_url("source", sources)] if sources else [])]}
+        ),
+        include=one_or_many({"anyOf": files}),
         disable=one_or_many(_TEXT),
         max_stop_vetoes=_of(int, _POSITIVE),
         hook_timeout_seconds=_of(float, _POSITIVE),
-        state=_state(_installed(catalog.stores, report)),
+        state=_by_url("state", _installed(catalog.stores, report)),
         approvals=_approvals(_installed(catalog.approvers, report)),
+        values={"type": "object"},
+        exceptions={"type": "array", "items": _exception()},
         rules={"type": "array", "items": _rule(kinds)},
         floor=one_or_many(table(_selecting("test"), "scope"), minItems=1),
         tests={"type": "array", "items": case},
     )
-    env = table(_keys("env", env={"type": "string"}), "env")
+    env = table(_keys("env", env={"type": "string"}, default={}), "env")
     tool = {"type": "string", "pattern": r"^[^\s|,]([^|,]*[^\s|,])?$"}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -122,6 +136,7 @@ def policy_schema(report: Report) -> Schema:
         **table(properties),
         "definitions": {
             "env": env,
+            "value": table(_keys("value", ref={"type": "string"}), "ref"),
             "tool": {"anyOf": [tool, ref("env")]},
             "selector": {"anyOf": [tool, table(_selecting("result-test"), "scope")]},
             "test": _test(ops, "param_path", "call_path"),
@@ -138,8 +153,18 @@ def _keys(section: str, defaults: Schema | None = None, /, **schemas: Schema) ->
 
 
 def _selecting(test: str) -> Schema:
-    tests = one_or_many(ref(test), minItems=1)
-    return _keys("rule", scope=one_or_many(ref("tool"), minItems=1), matcher=tests, unless=tests)
+    tools, tests = (one_or_many(or_value(ref(each)), minItems=1) for each in ("tool", test))
+    return _keys("rule", scope=tools, matcher=tests, unless=tests)
+
+
+def _exception() -> Schema:
+    selecting, text = _selecting("test"), or_value({"type": "string"})
+    # JSON has no dates, so validators differ in what they make of TOML's.
+    until = {"not": {"type": ["number", "boolean", "array"]}}
+    keys = _keys("exception", rule=text, reason=text, until=until)
+    keys |= _keys("exception", scope=selecting["scope"], matcher=selecting["matcher"])
+    narrowing = [{"required": [key]} for key in ("scope", "matcher", "until")]
+    return table(keys, "rule", "reason") | {"anyOf": narrowing}
 
 
 def _rule(kinds: list[Plugin]) -> Schema:
@@ -148,12 +173,12 @@ def _rule(kinds: list[Plugin]) -> Schema:
         "rule",
         {"mode": "enforce"},
         kind={"anyOf": [*_names(kinds), custom]},
-        id=_TEXT,
-        reason=_TEXT,
-        mode=_of(Literal["enforce", "shadow"]),
-        on_opaque=_ON_OPAQUE,
+        id={"type": "string"},
+        reason=_in_rule(str),
+        mode=_in_rule(Literal["enforce", "shadow"]),
+        on_opaque=_in_rule(_OnOpaque),
     )
-    on_error = _keys("rule", on_error=_of(Literal["deny", "continue"]))
+    on_error = _keys("rule", on_error=_in_rule(Literal["deny", "continue"]))
     cases: list[tuple[Schema, Schema]] = []
     for kind in kinds:
         own = kind.properties | (on_error if "observe" in catalog.hooks_of(kind.name) else {})
@@ -166,9 +191,9 @@ def _rule(kinds: list[Plugin]) -> Schema:
 
 
 def _test(ops: list[Plugin], *origins: str) -> Schema:
-    call_path = {"anyOf": [_CALL_PATH, ref("env")]}
-    paths = {key: call_path if key == "call_path" else _TEXT for key in origins}
-    common = _keys("test", **paths, op={"anyOf": _names(ops)}, value_from=call_path)
+    call_path = or_value({"anyOf": [_CALL_PATH, ref("env")]})
+    paths = {key: call_path if key == "call_path" else _in_rule(str) for key in origins}
+    common = _keys("test", **paths, op=or_value({"anyOf": _names(ops)}), value_from=call_path)
     common |= _keys("test", value={"not": {"const": []}})
     cases = []
     for op in ops:
@@ -179,17 +204,18 @@ def _test(ops: list[Plugin], *origins: str) -> Schema:
     return _by_case(common, ["op"], cases) | {"oneOf": [{"required": [key]} for key in origins]}
 
 
-def _state(stores: list[Plugin]) -> Schema:
-    urls = {s.name: f"^{_literally(s.name)}([+:]|$)" for s in stores}
+def _by_url(section: str, plugins: list[Plugin]) -> Schema:
+    """A table whose `url` picks a store or a source by its scheme."""
+    urls = {each.name: f"^{_literally(each.name)}([+:]|$)" for each in plugins}
     known = {"type": "string", "pattern": "|".join(urls.values())}
     known_url: Schema = known | {"examples": [f"{name}://" for name in urls]}
-    common = _keys("state", url={"anyOf": [known_url, ref("env")]})
+    common = _keys(section, url={"anyOf": [known_url, ref("env")]})
     cases = [
         (
-            _has(url={"type": "string", "pattern": urls[store.name]}),
-            _only(common, store.properties | {"url": {}}, store.required),
+            _has(url={"type": "string", "pattern": urls[each.name]}),
+            _only(common, each.properties | {"url": {}}, each.required),
         )
-        for store in stores
+        for each in plugins
     ]
     return _by_case(common, ["url"], cases)
 

@@ -44,6 +44,12 @@ def ref(name: str) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
+def or_value(schema: Schema) -> Schema:
+    """A schema that also takes `{ ref = "name" }`, which stands for an entry of `[values]`."""
+    choices = schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]
+    return schema if not schema or ref("value") in choices else {"anyOf": [*choices, ref("value")]}
+
+
 def one_or_many(item: Schema, **of_the_list: Any) -> Schema:
     return {"anyOf": [item, {"type": "array", "items": item, **of_the_list}]}
 
@@ -68,6 +74,8 @@ class Types:
 
     #: Whether a value may be `{ env = "NAME" }`.
     reads_env: bool = True
+    #: Whether a value may be `{ ref = "name" }`.
+    reads_values: bool = False
     #: The classes being described, since one may contain itself.
     within: tuple[type, ...] = ()
 
@@ -87,11 +95,15 @@ class Types:
         return table(properties, *(f.alias for f in fields if f.default is attrs.NOTHING))
 
     def of_type(self, wanted: Any, bounds: Schema | None = None) -> Schema:
+        schema = self._written_out(wanted, bounds)
+        return or_value(schema) if self.reads_values else schema
+
+    def _written_out(self, wanted: Any, bounds: Schema | None) -> Schema:
         origin, parts = typing.get_origin(wanted) or wanted, typing.get_args(wanted)
         if origin is typing.Annotated:
             return self.of_type(parts[0], bounds)
         if origin in (typing.Union, types.UnionType):
-            return {"anyOf": [self.of_type(part, bounds) for part in parts]}
+            return {"anyOf": [self._written_out(part, bounds) for part in parts]}
         if origin is Literal:
             return self._or_env({"enum": list(parts)})
         if origin is tuple and parts[1:] not in ((), (...,)):
@@ -108,7 +120,7 @@ class Types:
         if cls is type(None):
             return {"type": "null"}
         if cls is Scope:
-            return one_or_many(ref("tool"))
+            return one_or_many(or_value(ref("tool")))
         if cls is Selector:
             return ref("selector")
         if cls in _SCALARS:
