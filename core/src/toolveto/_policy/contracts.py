@@ -53,7 +53,9 @@ _CONTRACTS = {
         {"__call__": ("decision",)},
         {"poll": ("decision",), "relay": ("request_id", "answer"), **_LIFE_CYCLE},
     ),
-    catalog.sources: Contract({"load": ("build",)}, {"is_outdated": ()}, settings=("url",)),
+    catalog.sources: Contract(
+        {"load": ("build",)}, {"is_outdated": (), "confirm": ()}, settings=("url",)
+    ),
     # Its hooks are checked against the hookspecs.
     kinds: Contract({}, _LIFE_CYCLE),
 }

@@ -13,9 +13,10 @@ from typing import Any
 
 import attrs
 
-from toolveto._policy.checking import fold
+from toolveto._policy.checking import Fault, fold
 from toolveto._policy.sources import TRUST_HINT
 
+_NOT_SET = "the environment variable {} is not set. Set it."
 # A comma between braces belongs to a glob, as in `*.{pem,key}`.
 _SEPARATOR = re.compile(r"\n|,(?![^{]*\})")
 
@@ -36,6 +37,8 @@ class Environment:
     used: dict[str, str] = attrs.Factory(dict)
     secrets: set[str] = attrs.Factory(set)
     secret_texts: set[str] = attrs.Factory(set)
+    #: When a policy is only checked, for use elsewhere: the variables that it lacks here.
+    unset: set[str] | None = None
 
     def read(self, table: Mapping[str, Any]) -> Any:
         """The variable that a table names, or else the table's default."""
@@ -48,8 +51,15 @@ class Environment:
             self.secrets.add(text)
             return EnvText(text)
         if "default" not in keys:
-            raise ValueError(f"the environment variable {name} is not set. Set it.")
+            if self.unset is not None:
+                self.unset.add(name)
+            raise ValueError(_NOT_SET.format(name))
         return from_env(keys["default"])
+
+    def unexcused(self, faults: list[Fault]) -> list[Fault]:
+        """The faults that count. In a check for use elsewhere, a variable may be unset."""
+        excused = [_NOT_SET.format(name) for name in self.unset or ()]
+        return [each for each in faults if not any(text in each.message for text in excused)]
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

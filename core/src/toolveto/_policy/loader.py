@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic
@@ -50,7 +52,7 @@ class Loader(Generic[PolicyT]):
             self._faults += faults
             return self._blank
         policy = self._merge(top, "ask")
-        if not self._faults:
+        if not self._includes.environment.unexcused(self._faults):
             self._faults += self._values.idle()
         rules = self._with_unique_ids(tuple(map(self._with_exceptions, policy.rules)))
         return attrs.evolve(policy, rules=rules, values=self._values.own)
@@ -127,22 +129,25 @@ class Loader(Generic[PolicyT]):
         rules = []
         for position, table in enumerate(written):
             source = f"{document.name}:{lines[position]}" if lines else document.name
-            problems = Problems()
-            with problems.at():
-                rule = load_rule(
-                    table,
-                    source=source,
-                    file=document.path and Path(document.name),
-                    folder=document.folder,
-                    on_opaque=on_opaque,
-                    values=self._values,
-                    trusted=self._trusted,
-                    may_wait=self._is_edit,
-                )
-                rules.append(rule)
+            load = functools.partial(
+                load_rule,
+                table,
+                source=source,
+                file=document.path and Path(document.name),
+                folder=document.folder,
+                on_opaque=on_opaque,
+                values=self._values,
+                trusted=self._trusted,
+            )
+            with (problems := Problems()).at():
+                rules.append(load(may_wait=self._is_edit))
             if problems.found:
-                self._has_broken_rule = True
                 self._report(source, _name_rule(position, table), problems)
+                if self._includes.environment.unset:  # Another file may disable it by its id.
+                    with contextlib.suppress(Exception):
+                        rules.append(load(may_wait=True))
+                        continue
+                self._has_broken_rule = True
         return rules
 
     def _load_exceptions(

@@ -63,6 +63,20 @@ class Policy(Content):
         return Stack(Policy(), environ, protect, watch or Watch(waits=False)).load_files(layers)
 
     @staticmethod
+    def check_file(
+        path: str | os.PathLike[str], *, read: Reader | None = None
+    ) -> tuple[str | None, set[str]]:
+        """Check a policy that will run elsewhere, where other variables are set.
+
+        Returns its `name`, if it has one, and the variables that are not set here, whose
+        settings could not be checked. Raises PolicyError for any other fault.
+        """
+        unset: set[str] = set()
+        stack = Stack(Policy(), os.environ, (), Watch(waits=False), unset)
+        policy = stack.load_files([PolicyFile(path, read=read)])
+        return (None if policy.name == policy.source else policy.name), unset
+
+    @staticmethod
     def from_dict(
         data: Mapping[str, Any],
         *,

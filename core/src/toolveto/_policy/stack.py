@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic
 
@@ -12,7 +13,7 @@ import attrs
 
 from toolveto._kernel import catalog
 from toolveto._kernel.frozen import MAX_DEPTH
-from toolveto._policy.checking import Fault, PolicyError, Problems, Unavailable
+from toolveto._policy.checking import Fault, PolicyError, Problems, Unavailable, declared
 from toolveto._policy.edits import EditedIncludes, tightened
 from toolveto._policy.environment import Environment
 from toolveto._policy.header import Header, load_by_url
@@ -63,8 +64,15 @@ class Stack(Generic[PolicyT]):
     """One load of a policy. A file is one layer, however many others extend it."""
 
     def __init__(
-        self, blank: PolicyT, environ: Mapping[str, str], protect: Iterable[Path], watch: Watch
+        self,
+        blank: PolicyT,
+        environ: Mapping[str, str],
+        protect: Iterable[Path],
+        watch: Watch,
+        unset: set[str] | None = None,
     ) -> None:
+        #: Given when the policy is only being checked. See `Environment.unset`.
+        self._unset = unset
         self._blank = blank
         self._environ = environ
         self._watch = watch
@@ -77,9 +85,39 @@ class Stack(Generic[PolicyT]):
         self._open: list[Document] = []
         #: A phrase for each base that an edit names, but may not have without trust.
         self._waiting: list[str] = []
+        #: Each source, and its URL as it may be shown, by the table that names it.
+        self._sources: dict[str, tuple[Part, str]] = {}
+        #: A release from a source that loads alone, and the faults of the layers over it.
+        self._refused: tuple[str, PolicyError] | None = None
 
     def load_files(self, files: Sequence[PolicyFile]) -> PolicyT:
         """The top layer, with all the others as its bases. Raises PolicyError."""
+        return self._with_good_releases(lambda: self._load_files(files))
+
+    def load_data(self, document: Document, trusted: bool) -> PolicyT:
+        terms = _Terms(Library(self._watch.read), trusted)
+        return self._with_good_releases(lambda: self._load(document, terms))
+
+    def _with_good_releases(self, load: Callable[[], PolicyT]) -> PolicyT:
+        """Load, with a source's earlier release if its newest breaks a layer over it."""
+        try:
+            policy = load()
+        except PolicyError as error:
+            fetched = [self._layers[key] for key in self._sources if key in self._layers]
+            for release in () if isinstance(error, Unavailable) else fetched:
+                self._layers, self._refused = {}, (release.digest, error)
+                with contextlib.suppress(PolicyError):
+                    policy = load()
+                    break
+            else:
+                raise
+        for key, (part, _) in self._sources.items():
+            confirm = declared(part.plugin, "confirm")
+            if confirm and key in self._layers and self._unset is None:
+                confirm()
+        return policy
+
+    def _load_files(self, files: Sequence[PolicyFile]) -> PolicyT:
         top: PolicyT | None = None
         errors: list[PolicyError] = []
         for file in files:
@@ -100,9 +138,6 @@ class Stack(Generic[PolicyT]):
         if top is None:
             raise ValueError("A policy needs at least one file.")
         return top
-
-    def load_data(self, document: Document, trusted: bool) -> PolicyT:
-        return self._load(document, _Terms(Library(self._watch.read), trusted))
 
     def _load_file(self, file: PolicyFile, under: tuple[PolicyT, ...]) -> PolicyT:
         now = Library(file.read or self._watch.read)
@@ -138,7 +173,7 @@ class Stack(Generic[PolicyT]):
         """A document's layer, over its bases. Raises PolicyError with the layer's faults."""
         if document.path in self._layers:
             return self._layers[document.path]
-        environment = Environment(terms.trusted, self._environ, self._files)
+        environment = Environment(terms.trusted, self._environ, self._files, unset=self._unset)
         headers = terms.trusted_headers
         includes = (
             Includes(environment) if headers is None else EditedIncludes(environment, headers)
@@ -178,6 +213,7 @@ class Stack(Generic[PolicyT]):
         bases = tuple(dict.fromkeys([*terms.under, *named]))
         policy = attrs.evolve(Loader(self._blank, includes, bases).load(top), bases=bases)
         policy = with_root_settings(policy, top, faults)
+        faults = includes.environment.unexcused(faults)
         if not faults:
             faults += idle_loosenings(policy, top, [b for b in named if b not in terms.under])
         if faults:
@@ -236,9 +272,17 @@ class Stack(Generic[PolicyT]):
             return None
         if not terms.trusted:
             raise ValueError(f"an untrusted policy cannot extend a URL. {TRUST_HINT}")
-        part = load_by_url(table, catalog.sources, within.document.folder)
-        written = table.get("url")
-        url = _CREDENTIALS_OR_QUERY.sub("", written) if isinstance(written, str) else str(written)
+        if key not in self._sources:
+            written = table.get("url")
+            url = (
+                _CREDENTIALS_OR_QUERY.sub("", written) if isinstance(written, str) else str(written)
+            )
+            if any(
+                url == shown for _, shown in self._sources.values()
+            ):  # Their queries may differ.
+                url += f" ({len(self._sources) + 1})"
+            self._sources[key] = load_by_url(table, catalog.sources, within.document.folder), url
+        part, url = self._sources[key]
         self._watch.sources[url] = part.plugin
 
         def build(entry: Path, read: Reader) -> PolicyT:
@@ -249,7 +293,10 @@ class Stack(Generic[PolicyT]):
                     self._refuse_cycle(document := library.open(str(entry), entry.parent))
                 if problems.found:
                     raise PolicyError([Fault(url, "", str(problems))])
-                return self._load(document, attrs.evolve(terms, library=library))
+                layer = self._load(document, attrs.evolve(terms, library=library))
+                if self._refused and self._refused[0] == layer.digest:
+                    raise PolicyError(self._refused[1].faults)
+                return layer
             except PolicyError:
                 self._layers = known  # An older release must not get this one's layers.
                 raise
