@@ -1,5 +1,6 @@
 """Running the examples on a page of the docs. A page is its Markdown text."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import sysconfig
 import tomllib
 
+from support.bundle_server import BundleServer
 from support.framework_drivers import need
 from toolveto import Policy
 
@@ -34,7 +36,14 @@ def assert_policy_loads(text, monkeypatch):
         need("opentelemetry.sdk")
     for name in re.findall(r'env = "(\w+)"', text):
         monkeypatch.setenv(name, "some-value")
-    policy = Policy.from_dict(tomllib.loads(text))
+    data = tomllib.loads(text)
+    with contextlib.ExitStack() as servers:
+        for base in data.get("extends", ()):
+            if isinstance(base, dict):  # A server on loopback stands in for the page's.
+                server = servers.enter_context(BundleServer())
+                server.publish("rules = []", name=base.get("name", "org"))
+                base.update(url=server.url, public_key=server.public_key)
+        policy = Policy.from_dict(data)
     assert policy.rules or policy.root_settings
 
 
