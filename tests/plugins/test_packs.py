@@ -70,7 +70,9 @@ DENIED = cases(
     "¦ cp -rT other .claude ¦ ln -s .claude .agents && echo {} > .agents/settings.json",
     guard_commands="toolveto trust ¦ uv run toolveto approvals approve 1 "
     "¦ python -m toolveto_cli trust ¦ pip uninstall -y toolveto-shell ¦ uvx toolveto@1 trust "
-    "¦ python -m toolveto_cli.__main__ trust ¦ uv tool uninstall --all ¦ toolveto trust -- --help",
+    "¦ python -m toolveto_cli.__main__ trust ¦ uv tool uninstall --all ¦ toolveto trust -- --help "
+    "¦ toolveto except 7 ¦ uvx toolveto@1 except 7 ¦ python -m toolveto_cli -p a.toml except 7 "
+    "¦ uv run toolveto bundle a.toml --key-file key",
 )
 ASKED = cases(
     discard_git_work="git checkout ./lib ¦ git checkout lib ¦ git checkout -- a ¦ git checkout . "

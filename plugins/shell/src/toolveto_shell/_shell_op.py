@@ -1,6 +1,7 @@
 """Op `shell`: match the commands of a shell line by program, subcommands and flags."""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import attrs
@@ -31,6 +32,8 @@ class Shell:
     shown: bool = False
     #: Do not match a command that works wholly in a scratch folder.
     except_scratch: bool = False
+    #: Further branches for which `--to-main` stands in a value.
+    main_branches: tuple[str, ...] = ()
     _scratch: Scratch | None = attrs.field(init=False, repr=False)
     _by_program: dict[str, list[Pattern]] = attrs.field(init=False, repr=False)
 
@@ -40,11 +43,17 @@ class Shell:
     @_by_program.default
     def _compile(self) -> dict[str, list[Pattern]]:
         by_program: dict[str, list[Pattern]] = {}
-        for value in self.value:
+        for value in (*self.value, *self._for_main_branches()):
             for pattern in compile_value(value):
                 name = _ANY_PROGRAM if "*" in pattern.program else pattern.program
                 by_program.setdefault(name, []).append(pattern)
         return by_program
+
+    def _for_main_branches(self) -> Iterator[str]:
+        for name in self.main_branches:
+            refspecs = "|".join(start + name for start in ("", "*:", "*heads/"))
+            pushes = (value for value in self.value if "--to-main" in value)
+            yield from (value.replace("--to-main", shlex.quote(refspecs)) for value in pushes)
 
     @_scratch.default
     def _find_scratch(self) -> Scratch | None:
