@@ -1,4 +1,7 @@
+import pytest
+
 from support import rule, where
+from toolveto import Policy
 
 
 def test_show_merges_includes_and_names_each_source(cli, write, policy, config, project):
@@ -36,7 +39,8 @@ def test_validate_summarises_a_good_policy_and_opens_nothing(cli, write, project
     policy = write("p.json", {"rules": [rule("audit", path="audit.jsonl")], "default": "deny"})
     assert cli("validate", policy)[:2] == (
         0,
-        f"{project / policy} is valid: 1 rule, default deny.\n",
+        f"{project / policy} is valid: 1 rule, default deny.\n"
+        f"  digest {Policy.from_file(policy).digest}\n",
     )
     assert not (project / "audit.jsonl").exists()
 
@@ -46,3 +50,56 @@ def test_validate_lists_every_fault(cli, write):
     first, second = cli("validate", policy).refusal.splitlines()
     assert "Did you mean 'denylist'?" in first
     assert "Did you mean 'matcher'?" in second
+
+
+LAYERED = """\
+name = "payments"
+revision = "2027.1"
+extends = ["org.toml"]
+include = ["policy.toml", "toolveto:coding-agent"]
+disable = ["trial"]
+[values]
+startup_files = [{ ref = "startup_files" }, { env = "WORD" }]
+[[exceptions]]
+rule = "no-wipe"
+matcher = { param_path = "command", op = "equals", value = "rm -rf old" }
+reason = "Long ago."
+until = 2020-01-31
+[[exceptions]]
+rule = "no-wipe"
+matcher = { param_path = "command", op = "equals", value = "rm -rf build" }
+reason = "It is rebuilt."
+until = 2999-01-31
+"""
+
+
+@pytest.fixture
+def layered(write, policy, project, monkeypatch):
+    monkeypatch.setenv("WORD", "hush-hush")
+    write("org.toml", 'name = "org"\n[[rules]]\nid = "no-mail"\nkind = "denylist"\nscope = "mail"')
+    return write(project / "team.toml", LAYERED)
+
+
+def test_show_says_what_each_layer_is_and_has_changed(cli, layered):
+    out = cli("show", "-p", layered).out
+    base, top = out.split("Layer 2: ")
+    assert "name     org\n" in base
+    assert f"revision  2027.1\n  digest    {Policy.from_file(layered).digest}\n" in top
+    assert f"disabled trial  {layered}\n" in top
+    assert top.count(f"excepted from no-wipe  {layered} (expired)\n") == 1
+    assert top.count(f"excepted from no-wipe  {layered}\n") == 1
+    assert f"set startup_files  {layered}\n" in top
+    assert "replaces  toolveto:coding-agent\n" in top
+    valid = cli("validate", layered).out
+    assert "  name payments, revision 2027.1, digest " in valid
+    assert "hush" not in out + valid
+
+
+def test_check_names_the_exception_and_the_layer(cli, layered):
+    status, out, _ = cli("check", "-p", layered, "bash", "command=rm -rf build", "--explain")
+    assert status == 0
+    assert f"from no-wipe by {layered}, until 2999-01-31: It is rebuilt." in out
+    assert "Long ago" not in out
+    assert "Rules in scope, in layer 2: payments 2027.1\n" in out
+    assert "excused" not in cli("check", "-p", layered, "bash", "command=ls").out
+    assert "layer    org\n" in cli("check", "-p", layered, "mail").out

@@ -1,8 +1,8 @@
 """Each rule's part in a verdict, for a person. No decision depends on this."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -13,7 +13,7 @@ from toolveto._guard.lifecycle import Lifecycle
 from toolveto._kernel.calls import Call
 from toolveto._kernel.registry import Stopped
 from toolveto._kernel.verdicts import FLOOR, Opinion
-from toolveto._matching.selector import Selector
+from toolveto._matching.selector import Excuse, Selector
 
 _IN_A_WORD: dict[object, Literal["yes", "no"]] = {True: "yes", False: "no"}
 
@@ -43,24 +43,29 @@ class Explanation:
     hooks: tuple[str, ...] = ()
     #: What it says before the tool, even if an earlier Deny would have stopped the fire.
     opinion: Opinion | None = None
+    #: The place of its layer in `guard.policies`.
+    layer: int = 0
+    #: The `[[exceptions]]` without which it would apply, each with the file that holds it.
+    excused_by: tuple[tuple[str, Mapping[str, Any]], ...] = attrs.field(default=(), hash=False)
 
 
 def explain(steps: Lifecycle, call: Call) -> Iterator[Explanation]:
     """An explanation for each rule and floor entry that has the call in its scope."""
     as_given, rewritten = steps.start(call), steps.start(call)
     steps.judge(rewritten)
-    for layer in steps.layers:
+    for at, layer in enumerate(steps.layers):
         companions = {rule.companion for rule in layer.policy.rules}
         for rule in layer.bound_rules():
             if rule.rule.selector.scope.includes(call):
                 only_rewrites = rule.rule.hooks.keys() == {"rewrite"}
                 part = _of_rule(steps, rule, as_given if only_rewrites else rewritten)
                 if part.opinion or rule.rule not in companions:
-                    yield part
+                    yield attrs.evolve(part, layer=at)
         for floor in layer.policy.floors:
             for entry in floor.selectors:
                 if entry.scope.includes(call):
-                    yield _of_floor_entry(steps, floor.source, entry, rewritten)
+                    part = _of_floor_entry(steps, floor.source, entry, rewritten)
+                    yield attrs.evolve(part, layer=at)
 
 
 def _of_floor_entry(
@@ -78,15 +83,30 @@ def _of_rule(steps: Lifecycle, bound: BoundRule, state: CallState) -> Explanatio
     rule, permits = bound.rule, bound.rule.traits.effect == "permit"
     applies = True
     findings: tuple[Finding, ...] = ()
+    excuses: list[Excuse] = []
     with contextlib.suppress(Exception):  # The opinion reports the failure.
         applies = bound.applies(state) is not None
         findings = tuple(_findings(steps, rule.selector, state, permits))
+        excuses = [] if applies else _excusing(bound, state)
     opinion = _opinion_of(bound, state) if speaks_before_the_tool(rule) else None
     shown = opinion and steps.reporter.opinion(opinion, state)
     hooks = tuple(rule.hooks)
-    return Explanation(
+    part = Explanation(
         rule.id, rule.kind, rule.source, applies, findings, permits, rule.shadow, hooks, shown
     )
+    return attrs.evolve(part, excused_by=tuple((each.source, each.table) for each in excuses))
+
+
+def _excusing(bound: BoundRule, state: CallState) -> list[Excuse]:
+    """For a rule that does not apply: exceptions that are enough for that, with none to spare."""
+    rule, needed = bound.rule, list(bound.rule.selector.exceptions)
+    ignores_doubt = rule.traits.effect == "restrict" and rule.on_opaque == "ignore"
+    for each in rule.selector.exceptions:
+        others = [other for other in needed if other is not each]
+        match = attrs.evolve(rule.selector, exceptions=others).match(state)
+        if match is None or (match.opaque and ignores_doubt):
+            needed = others
+    return needed
 
 
 def _opinion_of(bound: BoundRule, state: CallState) -> Opinion | None:

@@ -55,14 +55,14 @@ def create_file(path: Path, text: str, *, force: bool) -> None:
     replace_file(path, text)
 
 
-def replace_file(path: Path, text: str, *, mode: int = 0o666) -> None:
+def replace_file(path: Path, content: str | bytes, *, mode: int = 0o666) -> None:
     """Write in one step, so that no reader sees half. A link is replaced, not followed."""
     draft = path.parent / f".{path.name}.{os.urandom(6).hex()}"
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(text.encode())
+                file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(descriptor)
             draft.replace(path)

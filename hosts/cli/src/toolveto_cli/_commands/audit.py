@@ -31,7 +31,7 @@ _BATCH = 200
 _MOST_WARNINGS = 10
 
 _files = click.argument("files", metavar="[FILE]...", nargs=-1)
-_log = click.option(
+log_option = click.option(
     "--log",
     "rule_id",
     metavar="RULE",
@@ -134,7 +134,7 @@ def audit() -> None:
 @audit.command()
 @_files
 @policy_option
-@_log
+@log_option
 @click.option(
     "--head",
     "heads",
@@ -157,7 +157,7 @@ def verify(
     from toolveto_audit import KeyNeeded
 
     saved, key = list(map(_read_head, heads)), _read_key(key_env)
-    with _open_log(files, rule_id) as log:
+    with open_log(files, rule_id) as log:
         try:
             found = log.verify(key=key, heads=saved, on_torn=_report_tear)
         except KeyNeeded as error:
@@ -174,7 +174,7 @@ def verify(
 @audit.command()
 @click.argument("file", required=False)
 @policy_option
-@_log
+@log_option
 @click.option("-n", "count", type=click.IntRange(0), default=10, help="How many; 10 by default.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they are written.")
 @_filter_options
@@ -188,7 +188,7 @@ def tail(
     if follow and file == "-":
         raise click.UsageError("--follow cannot follow stdin. Name the file.")
     matches, form = Query(**filters).matches, FORMATS[layout]()
-    with _open_log([file] if file else [], rule_id) as log:
+    with open_log([file] if file else [], rule_id) as log:
         if file and Path(file).is_file():
             log = Log.with_rotated(file)
         newest = log.newest_records()
@@ -205,21 +205,21 @@ def tail(
 @audit.command()
 @_files
 @policy_option
-@_log
+@log_option
 @_filter_options
 @_layout
 def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
     """Print the records that match, oldest first."""
     from toolveto_audit import Query
 
-    with _open_log(files, rule_id) as log:
+    with open_log(files, rule_id) as log:
         _write(filter(Query(**filters).matches, _records(log)), FORMATS[layout]())
 
 
 @audit.command()
 @_files
 @policy_option
-@_log
+@log_option
 @_filter_options
 @_layout
 def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
@@ -229,7 +229,7 @@ def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters:
     if not (filters["since"] or filters["until"]):
         filters["since"] = _local_midnight(0)
     # The answer to an ask may be outside the filters, so they are applied afterwards.
-    with _open_log(files, rule_id) as log:
+    with open_log(files, rule_id) as log:
         found = toolveto_audit.blocked(_records(log))
     found = list(filter(toolveto_audit.Query(**filters).matches, found))
     _write(found, FORMATS[layout]())
@@ -239,7 +239,7 @@ def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters:
 @audit.command()
 @_files
 @policy_option
-@_log
+@log_option
 @_filter_options
 @click.option(
     "--format",
@@ -252,7 +252,7 @@ def stats(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: A
     """Count decisions by verdict, tool and rule."""
     from toolveto_audit import Query, summarise
 
-    with _open_log(files, rule_id) as log:
+    with open_log(files, rule_id) as log:
         totals = summarise(filter(Query(**filters).matches, _records(log)))
     if layout == "json":
         output.write(json_text.dump(totals) + "\n")
@@ -329,7 +329,7 @@ def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
 
 
 @contextlib.contextmanager
-def _open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
+def open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
     """The log in the files that were named, or that of the policy's audit rule, or the hooks'."""
     from toolveto_audit import Log
 

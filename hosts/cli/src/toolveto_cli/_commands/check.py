@@ -1,6 +1,7 @@
 """`toolveto check`: judge one call and explain the verdict."""
 
 import contextlib
+import itertools
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,12 +10,12 @@ from typing import Any
 
 import click
 
-from toolveto import Call, Decision, Explanation, Opinion
+from toolveto import Call, Decision, Explanation, Opinion, Policy
 from toolveto_common import json_text, output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.text import clip
+from toolveto_common.text import clip, printable
 
 _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
 
@@ -83,16 +84,23 @@ def check(
     with contextlib.redirect_stdout(sys.stderr), load_policy().guard(dry_run=True) as guard:
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
-        parts = guard.explain(call) if explain else []
+        layers = guard.policies
+        has_exceptions = any(rule.selector.exceptions for each in layers for rule in each.rules)
+        parts = guard.explain(call) if explain or has_exceptions else []
+    excuses = _excuse_records(parts, layers)
     if decision.rule is None and (name := portable.by_own_name().get(tool, tool)) != tool:
         output.say(f"Note: a coding agent's {tool} is called {name} in rules. Check that instead.")
     if layout == "json":
-        rules = {"rules": _explanation_records(parts)} if explain else {}
-        output.write(json_text.dump(_record(decision, shown) | rules) + "\n")
+        rules = {"rules": _explanation_records(parts, layers)} if explain else {}
+        output.write(json_text.dump(_record(decision, shown) | {"excused": excuses} | rules) + "\n")
     else:
-        output.write_table(((label, "dim"), cell) for label, cell in _summary(decision, shown))
+        rows = [
+            *_summary(decision, shown, layers),
+            *(("excused", _spell_excuse(e)) for e in excuses),
+        ]
+        output.write_table(((label, "dim"), cell) for label, cell in rows)
         if explain:
-            _write_explanation(parts)
+            _write_explanation(parts, layers)
     click.get_current_context().exit(_EXIT_STATUS[decision.verdict])
 
 
@@ -167,12 +175,17 @@ def _fields(opinion: Opinion) -> dict[str, Any]:
 
 
 def _summary(
-    decision: Decision, args: Mapping[str, Any] | None
+    decision: Decision, args: Mapping[str, Any] | None, layers: Sequence[Policy]
 ) -> Iterator[tuple[str, output.Cell]]:
     verdict = decision.verdict + (" (a failure, not a veto)" if decision.failed else "")
     yield "verdict", (verdict, f"bold {output.VERDICT_COLOURS[decision.verdict]}")
     yield "call", f"{decision.call.tool} {spell_args(args)}"
     yield "rule", decision.rule or "(default)"
+    for layer in layers if len(layers) > 1 and decision.source else ():
+        written = [(rule.id, rule.source) for rule in layer.rules]
+        written += [("floor", floor.source) for floor in layer.floors]
+        if (decision.rule, decision.source) in written:
+            yield "layer", _spell_layer(layer)
     for label in ("source", "reason", "matched"):
         if text := getattr(decision, label):
             yield label, text
@@ -183,13 +196,36 @@ def _summary(
         yield "shadow", _spell_opinion(opinion, f"would {opinion.verdict}")
 
 
+def _spell_layer(layer: Policy) -> str:
+    return layer.hide(f"{layer.name} {layer.revision or ''}".rstrip())
+
+
+def _excuse_records(parts: Sequence[Explanation], layers: Sequence[Policy]) -> list[dict[str, Any]]:
+    """The exceptions without which a rule would apply to the call."""
+    return [
+        {
+            "rule": part.rule,
+            "source": source,
+            "reason": layers[part.layer].hide(table["reason"]),
+            "until": str(table["until"]) if "until" in table else None,
+        }
+        for part in parts
+        for source, table in part.excused_by
+    ]
+
+
+def _spell_excuse(excuse: Mapping[str, Any]) -> str:
+    until = f", until {excuse['until']}" if excuse["until"] else ""
+    return f"from {excuse['rule']} by {excuse['source']}{until}: {excuse['reason']}"
+
+
 def _spell_opinion(opinion: Opinion, verb: str) -> str:
     source = f" ({opinion.source})" if opinion.source else ""
     matched = "" if opinion.matched in opinion.reason else f" [{opinion.matched}]"
     return f"{opinion.rule or 'the default'}{source} {verb}: {opinion.reason}{matched}"
 
 
-def _write_explanation(parts: Sequence[Explanation]) -> None:
+def _write_explanation(parts: Sequence[Explanation], layers: Sequence[Policy]) -> None:
     """Print the pieces of a call, and each rule's part in the verdict."""
     if not parts:
         output.write("\nNo rule or floor has this tool in its scope.\n")
@@ -197,16 +233,22 @@ def _write_explanation(parts: Sequence[Explanation]) -> None:
     if pieces := dict.fromkeys(each.piece for part in parts for each in part.findings):
         output.write("\nPieces\n")
         output.write_table(["", piece] for piece in pieces)
-    output.write("\nRules in scope\n")
-    output.write_table(row for part in parts for row in _explanation_rows(part))
+    for at, in_layer in itertools.groupby(parts, lambda part: part.layer):
+        whose = f", in layer {at + 1}: {_spell_layer(layers[at])}" if len(layers) > 1 else ""
+        output.write(f"\nRules in scope{printable(whose)}\n")
+        output.write_table(row for part in in_layer for row in _explanation_rows(part))
 
 
-def _explanation_records(parts: Sequence[Explanation]) -> list[dict[str, Any]]:
+def _explanation_records(
+    parts: Sequence[Explanation], layers: Sequence[Policy]
+) -> list[dict[str, Any]]:
     return [
         {
             "rule": part.rule,
             "kind": part.kind,
             "source": part.source,
+            "layer": layers[part.layer].hide(layers[part.layer].name),
+            "excused": bool(part.excused_by),
             "shadow": part.shadow,
             "applies": part.applies,
             "verdict": part.opinion and part.opinion.verdict,
@@ -232,6 +274,8 @@ def _part_played(part: Explanation) -> tuple[output.Cell, output.Cell]:
     if opinion := part.opinion:
         verdict = f"{'would ' if part.shadow else ''}{opinion.verdict}{extent}"
         return (verdict, output.VERDICT_COLOURS.get(opinion.verdict, "")), opinion.reason
+    if part.excused_by:
+        return ("excused", "green"), f"An exception in {part.excused_by[0][0]} covers the call."
     if not part.applies:
         return ("no match", "dim"), ""
     if part.kind == "floor":

@@ -1,14 +1,17 @@
 """`toolveto validate` and `toolveto show`: check the policy, and print the rules in force."""
 
 import sys
+import time
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any
 
 import click
 
+from toolveto import Policy
 from toolveto_common import json_text, output
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.resolution import Layer
+from toolveto_common.resolution import PACK_PREFIX, Layer
 from toolveto_common.text import counted, printable
 
 
@@ -27,6 +30,8 @@ def validate(file: str | None) -> None:
             parts.append(counted(len(policy.floors), "floor"))
         parts.append(f"default {layer.policy.hide(policy.default)}")
         output.write(f"{printable(policy.source)} is valid: {', '.join(parts)}.\n")
+        label = ", ".join(f"{key} {text}" for key, text in _label(policy).items())
+        output.write(f"  {printable(label)}\n")
 
 
 @click.command()
@@ -34,7 +39,8 @@ def validate(file: str | None) -> None:
 def show() -> None:
     """Print the rules in force, and where each was written.
 
-    Includes are merged. A value read from the environment is shown only by its name.
+    Each layer starts with what it has disabled, excepted or set. Includes are merged.
+    A value read from the environment is shown only by its name.
     """
     layers = load_policy().layers
     blocks = [block for n, layer in enumerate(layers, 1) for block in _blocks(n, layer)]
@@ -48,13 +54,39 @@ def _blocks(number: int, layer: Layer) -> Iterator[str]:
     names = {key: str(getattr(value, "name", value)) for key, value in settings.items()}
     named = {key: hide(name.removesuffix(".0")) for key, name in names.items()}
     note = ", ".join(filter(None, [layer.role, counted(len(policy.rules), "rule")]))
-    yield _block(f"Layer {number}: {policy.source}", f"({note})", named, underline=True)
+    yield _block(
+        f"Layer {number}: {policy.source}", f"({note})", _label(policy) | named, underline=True
+    )
+    yield from _changes(policy)
     for rule in policy.rules:
         table = {key: _spell(value) for key, value in rule.table.items() if key != "id"}
         yield _block(hide(rule.id), hide(rule.source or ""), table)
     for floor in policy.floors:
         entries = {f"entry {n}": _spell(table) for n, table in enumerate(floor.tables, 1)}
         yield _block("floor", hide(floor.source), entries)
+
+
+def _label(policy: Policy) -> dict[str, str]:
+    """A layer's name and revision, if it has them, and its digest."""
+    name = policy.name if policy.name != policy.source else None
+    label = {"name": name, "revision": policy.revision, "digest": policy.digest}
+    return {key: policy.hide(text) for key, text in label.items() if text}
+
+
+def _changes(policy: Policy) -> Iterator[str]:
+    """A block for each rule that a layer has disabled or excepted, and each value that it sets."""
+    for rule_id, source in policy.disabled.items():
+        yield _block(f"disabled {policy.hide(rule_id)}", policy.hide(source), {})
+    for rule in policy.rules:
+        for each in rule.selector.exceptions:
+            table = {key: _spell(value) for key, value in each.table.items() if key != "rule"}
+            note = policy.hide(each.source) + " (expired)" * (each.expires <= time.time())
+            yield _block(f"excepted from {policy.hide(rule.id)}", note, table)
+    for name, value in policy.values.items():
+        if not value.source.startswith(PACK_PREFIX):  # A pack's are written out in its rules.
+            replaced = {"replaces": policy.hide(value.replaces.source)} if value.replaces else {}
+            table = {"value": _spell(value.written), **replaced}
+            yield _block(f"set {name}", policy.hide(value.source), table)
 
 
 def _block(title: str, note: str, table: Mapping[str, str], **style: bool) -> str:
@@ -71,6 +103,8 @@ def _spell(value: Any) -> str:
         return f"{{ {', '.join(f'{key} = {_spell(item)}' for key, item in value.items())} }}"
     if isinstance(value, (list, tuple)):
         return f"[{', '.join(map(_spell, value))}]"
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():
         return f"'{value}'"  # A regex reads best without doubled backslashes.
     return json_text.dump_readable(value)
