@@ -130,6 +130,8 @@ def test_a_call_is_one_span_by_the_conventions(receiver, caller):
     said = attributes(span)
     assert said.pop("toolveto.decision.id")
     assert said == {
+        "toolveto.policy.name": "<dict>",
+        "toolveto.policy.digest": guard.policies[0].digest,
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "bash",
         "gen_ai.tool.call.id": "c1",
@@ -456,3 +458,41 @@ guard.finish(running, Result("done"))
     tools = sorted(tool for (tool,) in receiver.said("gen_ai.tool.name"))
     assert tools == ["child", "finished", "running", "worker"]
     assert sorted(receiver.decisions.values()) == [1, 1, 2]
+
+
+def test_spans_and_totals_outlast_a_reload(receiver):
+    def release(revision, **settings):
+        rules = [OTEL | settings, ASK]
+        return Policy.from_dict({"name": "shop", "revision": revision, "rules": rules})
+
+    first, second = release("1"), release("2", content=["arguments"])
+    with Guard(first) as guard:
+        running, paused = guard.admit(LS), guard.admit(REFUND, wait=False)
+        guard.reload(second)
+        guard.finish(running, Result("done"))
+        del running
+        guard.reload(second)  # This closes the first policy's rule.
+        guard.finish(guard.resume(paused.request_id, Allow()), Result("done"))
+        guard.fork().run(RM, lambda command: None)
+    keys = [f"toolveto.{key}" for key in ("outcome", "policy.name", "policy.revision")]
+    assert receiver.said("gen_ai.tool.name", *keys, "gen_ai.tool.call.arguments") == [
+        ("bash", "ok", "shop", "1", None),
+        ("refund", "ok", "shop", "2", None),
+        ("bash", "ok", "shop", "2", '{"command": "rm payroll"}'),
+    ]
+    assert list(receiver.decisions.values()) == [4]
+    by_digest = receiver.counts("policy.decisions", "toolveto.policy.digest", "toolveto.verdict")
+    assert by_digest == {
+        (first.digest, "allow"): 1,
+        (first.digest, "ask"): 1,
+        (second.digest, "allow"): 2,
+    }
+
+
+def test_a_rule_in_each_layer_makes_one_span(receiver, tmp_path):
+    base = tmp_path / "org.json"
+    base.write_text(json.dumps({"name": "org", "revision": "7", "rules": [OTEL]}))
+    with guard_of(OTEL, extends=[str(base)]) as guard:
+        guard.run(LS, lambda command: None)
+    assert receiver.said("toolveto.policy.bases") == [([f"org 7 {guard.policies[0].digest}"],)]
+    assert list(receiver.decisions.values()) == [1]

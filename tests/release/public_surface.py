@@ -85,11 +85,11 @@ def http_apps():
     access = (lambda _token: None), frozenset()
     with Guard.from_dict({"approvals": {"via": "inbox"}}, dry_run=True) as guard:
         yield "serve", api_app(guard, *access)
-        yield "inbox", inbox_app(guard, [], *access)
+        yield "inbox", inbox_app(guard, list, *access)
     if is_installed("http agent"):
         from toolveto_agent._frontends.http import http_app
 
-        yield "agent", http_app(SimpleNamespace(names=()), *access)
+        yield "agent", http_app(SimpleNamespace(names=()), guard, *access)
 
 
 def of_routes(prefix, routes):

@@ -196,3 +196,14 @@ def test_a_quota_with_no_id_keeps_its_stored_count_through_an_edit(version, tmp_
     assert admitted() == 1  # The sample has spent two of three.
     policy.write_text(policy.read_text("utf-8").replace("max = 3", "max = 5"), "utf-8")
     assert admitted() == 2
+
+
+def test_a_version_1_fleet_entry_is_read(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1/fleet.sql").read_text("utf-8"))
+    state = {"url": f"sqlite:///{(tmp_path / 'state.db').as_posix()}"}
+    with Guard.from_dict({"state": state}, clock=lambda: THEN) as guard:
+        [member] = guard.fleet()
+    assert (member.host, member.program, member.seen_at) == ("web-1", "worker.py", THEN)
+    assert [layer[:2] for layer in member.status.layers] == [("org", "7"), ("shop", "2027.1")]
+    assert (member.status.watching, member.status.fault) == (True, "")

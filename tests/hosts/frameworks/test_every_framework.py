@@ -18,7 +18,7 @@ from support.framework_drivers import (
     PydanticAI,
     need,
 )
-from toolveto import Allow, Deny, Guard, MemoryStore, Result
+from toolveto import Allow, Deny, Guard, MemoryStore, Policy, Result
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
 from toolveto_common.replaying.trace import reads_as_refusal
@@ -474,3 +474,27 @@ def test_rows_with_a_type_field_are_data(make, types):
     loop.start([("ls", {})], [("send", {})])
     assert "internal" not in loop.seen[0]
     assert "Denied by policy" in loop.seen[1]
+
+
+def test_a_reload_while_a_tool_runs_changes_nothing_for_its_call(make):
+    hiding = rule("dlp", detect=["email"])
+    guard = guard_of(hiding)
+    events = watch(guard)
+
+    def look_up(order: str) -> str:
+        """Look up an order."""
+        guard.reload(Policy.from_dict({"revision": order, "rules": []}))
+        return "pat@example.org"
+
+    loop = make(guard, [look_up])
+    loop.start([("look_up", {"order": "A7"})], [("look_up", {"order": "B2"})])
+    assert ["pat@example.org" in text for text in loop.seen] == [False, True]
+    assert outcomes(events) == ["admitted", "ok"] * 2
+
+
+def test_an_ask_pauses_once_a_reload_has_removed_the_approver(make, refund, refunds):
+    guard = guard_of(ASK, approvals={"via": "terminal"})
+    loop = make(guard, [refund])
+    guard.reload(Policy.from_dict({"rules": [ASK]}))
+    assert len(loop.start(A7)) == 1
+    assert refunds == []

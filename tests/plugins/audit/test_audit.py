@@ -61,6 +61,8 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "first": True,
         "hash": after["prev"],
         "policies": before["policies"],
+        "policy": {"name": "<dict>", "revision": None, "digest": before["policies"][0]},
+        "bases": [],
         "version": 1,
         "time": "2026-01-01T00:00:00.250000Z",
         "event": "decision",

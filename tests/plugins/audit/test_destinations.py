@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from support import guard_of, in_threads, refusal, rule
-from toolveto import Call, Guard, Policy, Result
+from toolveto import Call, Guard, MemoryStore, Policy, Result
 from toolveto_audit import Log, UnreadableLog
 
 
@@ -171,3 +171,29 @@ def test_a_log_in_the_store_outlasts_its_guard_with_no_state_table(tmp_path):
             guard.admit(Call("t"))
             found = Log.of_rule(guard.policies[0].rules[0], guard.shared).verify()
         assert (found.broken, found.records) == (None, expected)
+
+
+@pytest.mark.parametrize("to", ["file", "store", "logging"])
+def test_the_chain_is_whole_across_a_reload(to, log, caplog, tmp_path):
+    caplog.set_level(logging.INFO, "toolveto.audit")
+    (base := tmp_path / "org.json").write_text('{"name": "org", "rules": []}')
+    audit = rule("audit", to=to, **({"path": str(log)} if to == "file" else {}))
+    shop = {"name": "shop", "extends": [str(base)], "rules": [audit]}
+    first, second = (Policy.from_dict(shop | {"revision": each}) for each in "12")
+    with Guard(first, store=MemoryStore()) as guard:
+        fork = guard.fork()
+        running = fork.admit(Call("slow"))
+        guard.reload(second)
+        fork.run(Call("quick"), lambda: 1)
+        fork.finish(running, Result(1))
+        if to == "logging":
+            log.parent.mkdir(exist_ok=True)
+            log.write_text("".join(f"{m}\n" for m in caplog.messages if m.startswith("{")))
+        written = Log.of_rule(second.rules[0], guard.shared) if to == "store" else Log.of_files(log)
+        assert (written.verify().broken, written.verify().records) == (None, 4)
+        records = list(written.records())
+    old, new = first.label._asdict(), second.label._asdict()
+    assert [each["policy"] for each in records] == [old, new, new, old]
+    assert records[0]["bases"] == [
+        {"name": "org", "revision": None, "digest": first.bases[0].digest}
+    ]

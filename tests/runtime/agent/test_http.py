@@ -1,5 +1,6 @@
 """The HTTP frontend, with a real server, real agents and a scripted model."""
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -17,6 +18,7 @@ import pytest
 import uvicorn
 
 from support.scripted_openai import ScriptedOpenAI, calls, hang, say, status
+from toolveto import Guard
 from toolveto_agent._frontends.config import AgentSettings, Config
 from toolveto_agent._frontends.http import http_app, wire
 from toolveto_agent._frontends.setup import Agents
@@ -57,7 +59,7 @@ def model(tmp_path, monkeypatch):
 def serving():
     settings = {"coder": AgentSettings(images=True), "poet": AgentSettings(instructions="Rhyme.")}
     agents = Agents(Config(settings), str(Path("policy.toml").absolute()))
-    app = http_app(agents, {KIM: "kim", LEE: "lee"}.get, frozenset(["127.0.0.1"]))
+    app = http_app(agents, Guard(), {KIM: "kim", LEE: "lee"}.get, frozenset(["127.0.0.1"]))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     with listen("127.0.0.1", 0) as socket:
         thread = threading.Thread(target=server.run, args=([socket],))
@@ -316,3 +318,29 @@ def test_the_command_serves_and_saves_a_running_turn_on_a_signal(model, tmp_path
             process.kill()
     assert "Traceback" not in errors
     assert KIM not in errors
+
+
+def test_a_server_follows_its_policy_in_every_folder(model, tmp_path):
+    policy, agents = (
+        Path("policy.toml").absolute(),
+        Agents(policy=str(Path("policy.toml").absolute())),
+    )
+    (tmp_path / "other").mkdir()
+
+    def offers_bash(agent):
+        return agent._lead.guard.advertisable("bash", wait=False)
+
+    async def follow(guard):
+        async with agents.open() as here, agents.open(cwd="other") as there, asyncio.timeout(30):
+            assert offers_bash(here)
+            policy.write_text('revision = "2"\nrules = [{ kind = "denylist", scope = "bash" }]')
+            while offers_bash(here) or offers_bash(there):
+                await asyncio.sleep(0.05)
+            policy.write_text("broken =")
+            while not guard.status.fault:
+                await asyncio.sleep(0.05)
+        async with agents.open() as late:
+            assert late._lead.guard.policies[0].revision == "2"
+
+    with agents.following() as guard:
+        asyncio.run(follow(guard))

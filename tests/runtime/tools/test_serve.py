@@ -266,3 +266,30 @@ async def test_an_oversized_call_is_refused_and_a_large_one_runs(root, policy):
             await tools.call_tool("write", {"path": "huge", "content": "x" * 18 * 2**20})
         await tools.call_tool("write", {"path": "large", "content": "line\n" * 20_000})
     assert {file.name: file.stat().st_size for file in root.iterdir()} == {"large": 100_000}
+
+
+@ERAS
+async def test_the_client_hears_when_a_reload_hides_a_tool(root, policy, mode):
+    heard = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            heard.set()
+
+    async def names():
+        return {tool.name for tool in (await tools.list_tools()).tools}
+
+    async with (
+        client(root, *policy(), mode=mode, message_handler=hear) as tools,
+        asyncio.timeout(30),
+    ):
+        assert tools.server_capabilities.tools.list_changed
+        before = await names()
+        if mode == "legacy":
+            policy(rule("denylist", scope="bash"))
+            await heard.wait()
+        else:
+            async with tools.listen(tools_list_changed=True) as changes:
+                policy(rule("denylist", scope="bash"))
+                await anext(changes)
+        assert before - await names() == {"bash"}

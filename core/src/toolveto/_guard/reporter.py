@@ -25,7 +25,7 @@ from toolveto._kernel.verdicts import (
     Revision,
     worth_telling,
 )
-from toolveto._policy.model import hide
+from toolveto._policy.model import NO_SOURCE, hide
 
 T = TypeVar("T")
 
@@ -181,8 +181,9 @@ class Reporter:
 
     @functools.cached_property
     def _labels(self) -> tuple[tuple[str, ...], tuple[Revision, ...]]:
-        revisions = tuple(layer.policy.label for layer in self._layers)
-        return tuple(each.digest for each in revisions), revisions
+        policies = [layer.policy for layer in self._layers]
+        revisions = tuple(each.label for each in policies if each.source != NO_SOURCE)
+        return tuple(each.digest for each in policies), revisions
 
     def _shadow(self, state: CallState) -> tuple[Opinion, ...]:
         return self._opinions(state.shadow, state)

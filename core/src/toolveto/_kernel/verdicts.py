@@ -196,7 +196,7 @@ class Event:
     rewrites: tuple[str, ...] = ()
     #: For a result: what its rules reported under REDACTIONS, added up.
     redactions: Mapping[str, int] = attrs.field(default=EMPTY, hash=False)
-    #: The name, revision and digest of each of `policies`.
+    #: The name, revision and digest of each of `policies`, but for a fork that has no policy.
     revisions: tuple[Revision, ...] = ()
 
     @property

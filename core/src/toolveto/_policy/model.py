@@ -21,6 +21,9 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 # A digest is public, so trying guesses at a variable against it is made slow.
 _STRETCHING_ROUNDS = 20_000
 
+#: The source of a policy that nobody wrote, such as that of a fork which only adds handlers.
+NO_SOURCE = "<empty>"
+
 
 @attrs.frozen(eq=False)
 class Floor:
@@ -74,10 +77,10 @@ class Content:
     """The fields of a Policy. The loader fills them in, and `Policy` adds the ways to load one."""
 
     #: Its `name`, or else its source.
-    name: str = "<empty>"
+    name: str = NO_SOURCE
     revision: str | None = None
     #: The file, pack or URL that it came from.
-    source: str = "<empty>"
+    source: str = NO_SOURCE
     #: Every layer under this one, the lowest first. The other fields are this layer's own.
     bases: tuple[Any, ...] = attrs.field(default=(), repr=False)
     rules: tuple[Rule, ...] = attrs.field(default=(), repr=False)

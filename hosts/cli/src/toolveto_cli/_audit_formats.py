@@ -24,7 +24,7 @@ _CSV_COLUMNS = (
     *("seq", "time", "event", "outcome", "session", "user", "agent", "tool", "args", "verdict"),
     *("rule", "reason", "source", "matched", "failed", "asks", "shadow", "approver"),
     *("duration_ms", "error", "metadata", "call_id", "decision_id", "policies"),
-    *("host", "root"),
+    *("host", "root", "policy", "bases"),
 )
 _FORMULA_STARTS = "=+\\-@\uff1d\uff0b\uff0d\uff20"
 # Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.

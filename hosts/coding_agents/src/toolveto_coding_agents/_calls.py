@@ -1,6 +1,5 @@
 """From an event's portable uses to the guard's calls."""
 
-import functools
 import getpass
 
 import attrs
@@ -24,6 +23,8 @@ class CallBuilder:
     guard: Guard
     agent: CodingAgent
     user: str | None
+    #: The names in the rules, for the policies that were last in force.
+    _names: dict[object, McpNames] = attrs.field(init=False, factory=dict, eq=False, repr=False)
 
     def call(self, event: Event, use: ToolUse) -> Call:
         """The usual reading of the call."""
@@ -74,9 +75,14 @@ class CallBuilder:
             readings.append((*readings[0], *whole))
         return readings
 
-    @functools.cached_property
+    @property
     def _mcp_names(self) -> McpNames:
-        return McpNames(self.guard, self.agent.spell_mcp)
+        policies = self.guard.policies
+        if (names := self._names.get(policies)) is None:
+            names = McpNames(self.guard, self.agent.spell_mcp)
+            self._names.clear()
+            self._names[policies] = names
+        return names
 
 
 def login_name() -> str | None:

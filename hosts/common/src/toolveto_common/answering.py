@@ -3,18 +3,22 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from toolveto import Guard, Policy, PolicyError, Rule
 from toolveto_common import output
-from toolveto_common.resolution import Choice, Named, choose, load
+from toolveto_common.options import watched_guard
+from toolveto_common.resolution import Choice, Named, Resolution, choose, load
 
 # Stands in for an unset audit key. It is too short to pass as the store's key, in case the policy
 # reads both from one variable.
 _STAND_IN = secrets.token_hex(8)
+#: What starts the digest of a policy that was loaded with the stand-in, and so is not the real one.
+PARTIAL = "partial-"
 
 
 class _NothingUnset(dict[str, str]):
@@ -31,13 +35,44 @@ def open_policy(named: Named) -> Iterator[tuple[Guard, list[Rule]]]:
     Whoever answers neither writes nor verifies a log, so is spared the key that could forge it.
     """
     choices = choose(named, None, os.environ)
-    unset = [name for name in _key_variables(choices) if not os.environ.get(name)]
-    resolution = load(choices, {**os.environ, **dict.fromkeys(unset, _STAND_IN)})
+    resolution = load(choices, _sparing_keys(choices))
     for line in resolution.describe():
         output.say(line)
     root = resolution.policy
     with Guard(attrs.evolve(root, rules=(), bases=(), name=root.source, revision=None)) as guard:
-        yield guard, [rule for rule in _audit_rules(root) if rule.plugin.to in ("file", "store")]
+        yield guard, _readable_logs(root)
+
+
+@contextlib.contextmanager
+def watched_policy() -> Iterator[tuple[Guard, Callable[[], list[Rule]]]]:
+    """As `open_policy`, for a server. The function gives the audit rules that are in force now."""
+    logs = weakref.WeakKeyDictionary[Policy, list[Rule]]()
+
+    def prepare(resolution: Resolution) -> Policy:
+        root = resolution.policy
+        bare = _without_rules(root, tuple(_without_rules(each, ()) for each in root.bases))
+        logs[bare] = _readable_logs(root)
+        return bare
+
+    with watched_guard(prepare=prepare, environ_for=_sparing_keys) as guard:
+        yield guard, lambda: logs.get(guard.policies[-1], [])
+
+
+def _without_rules(layer: Policy, bases: tuple[Policy, ...]) -> Policy:
+    """A layer with no rules, which reports the digest of the whole one."""
+    bare = attrs.evolve(layer, rules=(), bases=bases)
+    is_partial = any(_STAND_IN in each.variables.values() for each in layer.layers)
+    object.__setattr__(bare, "digest", PARTIAL * is_partial + layer.digest)
+    return bare
+
+
+def _sparing_keys(choices: Sequence[Choice]) -> dict[str, str]:
+    unset = [name for name in _key_variables(choices) if not os.environ.get(name)]
+    return {**os.environ, **dict.fromkeys(unset, _STAND_IN)}
+
+
+def _readable_logs(root: Policy) -> list[Rule]:
+    return [rule for rule in _audit_rules(root) if rule.plugin.to in ("file", "store")]
 
 
 def _key_variables(choices: Sequence[Choice]) -> list[str]:

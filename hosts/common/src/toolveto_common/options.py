@@ -11,7 +11,7 @@ import click
 from toolveto import Guard, Policy
 from toolveto.watching import Watch
 from toolveto_common import output
-from toolveto_common.resolution import Follower, Resolution, resolve
+from toolveto_common.resolution import EnvironFor, Follower, Resolution, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,13 +93,14 @@ def watched_guard(
     *,
     folder: Path | None = None,
     prepare: Callable[[Resolution], Policy] = lambda resolution: resolution.policy,
+    environ_for: EnvironFor | None = None,
     **options: Any,
 ) -> Iterator[Guard]:
     """A guard for a command that runs for long, which follows each change and reports it.
 
     `prepare` picks the policy from each load. `options` are those of Guard.
     """
-    follower = Follower(named_policy(), folder or Path.cwd())
+    follower = Follower(named_policy(), folder or Path.cwd(), environ_for)
     said: list[str] = []
 
     def load(watch: Watch) -> Policy:

@@ -16,7 +16,7 @@ import functools
 import hashlib
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,10 +137,15 @@ def resolve(named: Named = None, *, folder: Path | None = None) -> Resolution:
     return load(choose(named, folder, os.environ), os.environ)
 
 
+#: A function that gives the environment in which to load some files.
+EnvironFor = Callable[[Sequence[Choice]], Mapping[str, str]]
+
+
 class Follower:
     """The policy for a folder, chosen and loaded anew at each change, for a guard that watches."""
 
-    def __init__(self, named: Named, folder: Path) -> None:
+    def __init__(self, named: Named, folder: Path, environ_for: EnvironFor | None = None) -> None:
+        self._environ_for = environ_for or (lambda _choices: os.environ)
         self._choose = functools.partial(choose, named, folder, os.environ)
         self._outcome: object = None
 
@@ -151,7 +156,7 @@ class Follower:
         # An editor may have moved a file aside, which must not pass for its removal.
         seconds = Watch.QUIET_SECONDS if before and before != self._outcome else ABSENCE_SECONDS
         self._outcome = choices = self._choose(seconds)
-        return load_watched(choices, os.environ, watch)
+        return load_watched(choices, self._environ_for(choices), watch)
 
     def is_outdated(self) -> bool:
         return self._outcome_now() != self._outcome

@@ -49,12 +49,21 @@ class Adapter:
         _check(guard, options)
         given: dict[str, Any] = dict(options)
         self.guard = guard
-        can_wait = guard.approver is None or guard.durable_approver is not None
-        self.pauses: bool = given.pop("pause", can_wait)
+        #: What tells this guard from another, in every process. A reload does not change it.
+        self.first_digest = guard.policies[-1].digest
+        #: The option `pause`, or None to leave it to the policy in force.
+        self.pause: bool | None = given.pop("pause", None)
         names = given.pop("ungoverned", ())
         self._ungoverned = frozenset([names] if isinstance(names, str) else names)
         self._identity = given
         self.has_loop = True
+
+    @property
+    def pauses(self) -> bool:
+        """Whether an ask pauses the run."""
+        if self.pause is not None:
+            return self.pause
+        return self.guard.approver is None or self.guard.durable_approver is not None
 
     def identity(self, run: object, **defaults: Any) -> dict[str, Any]:
         """The fields of a Call that say who makes it."""

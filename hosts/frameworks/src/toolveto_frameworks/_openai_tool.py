@@ -101,7 +101,8 @@ class GovernedTool:
             *(original.tool_output_guardrails or ()),
             _spare_errors_the_schema,
         ]
-        if adapter.pauses or callable(original.needs_approval):
+        # Unless the option forbids it, a reload may yet make asks pause.
+        if adapter.pause is not False or callable(original.needs_approval):
             self.tool.needs_approval = self._needs_approval
 
     def rejection(self, run: RunContextWrapper[Any], call: Call) -> str | None:

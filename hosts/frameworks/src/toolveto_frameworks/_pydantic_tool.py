@@ -75,7 +75,7 @@ def _marked(tool_def: ToolDefinition, adapter: Adapter) -> ToolDefinition:
 
 def _mark_of(adapter: Adapter) -> str:
     """A guard's mark, which is the same in every process. An agent may have two guards."""
-    return f"{_MARK}:{adapter.guard.policies[-1].digest}"
+    return f"{_MARK}:{adapter.first_digest}"
 
 
 class ToolInvocation:

@@ -96,10 +96,18 @@ class _Servers:
     def __init__(self, options: ClaudeAgentOptions, guard: Guard) -> None:
         self._options = options
         self._servers = {_as_in_names(name): s for name, s in _servers_in(options).items()}
-        rules = (rule for policy in guard.policies for rule in policy.rules)
-        #: Only a second connection gives an outside server's annotations, so it needs a reason.
-        self._may_connect = any("annotations" in repr(rule.table) for rule in rules)
+        self._guard = guard
         self._annotations: dict[str, dict[str, Json]] = {}
+        self._reads_annotations: tuple[object, bool] = None, False
+
+    @property
+    def _may_connect(self) -> bool:
+        """Only a second connection gives an outside server's annotations, so it needs a reason."""
+        policies = self._guard.policies
+        if self._reads_annotations[0] is not policies:
+            tables = (repr(rule.table) for policy in policies for rule in policy.rules)
+            self._reads_annotations = policies, any("annotations" in each for each in tables)
+        return self._reads_annotations[1]
 
     async def facts(self, name: str, tool: str) -> McpFacts:
         server = self._servers.get(name)

@@ -8,10 +8,10 @@ import click
 
 from toolveto_common.options import (
     address_options,
-    load_policy,
     not_blank,
     policy_option,
     token_file_option,
+    watched_guard,
 )
 
 _TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
@@ -98,7 +98,7 @@ def mcp(
         upstream = launch.http_upstream(url, header_env)
     token = launch.token_for(token_env, token_file) if listen and not no_token else None
     site = launch.site(host, allowed, token, session_header, user_header) if listen else None
-    with load_policy().guard() as guard:
+    with watched_guard() as guard:
         proxy = Proxy(Governor(guard, name, folders), upstream, session, user)
         return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
 

@@ -11,6 +11,7 @@ from toolveto import ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp import headers, messages
 from toolveto_common.mcp.asking import asks_the_client
+from toolveto_common.mcp.listing import TOOLS_CHANGED, Listing
 from toolveto_common.mcp.messages import Id, Message, params_of, table_of
 from toolveto_common.mcp.tools import Tool, definitions_in
 from toolveto_common.serving.workers import in_thread, off_loop
@@ -22,9 +23,10 @@ Send = Callable[[Message], None]
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 # The methods that describe the server. A client needs their names and schemas unchanged.
-_DESCRIBING = frozenset(
-    {"initialize", "server/discover", "prompts/list", "resources/list", "resources/templates/list"}
-)
+_DESCRIBING = frozenset({"prompts/list", "resources/list", "resources/templates/list"})
+_GREETINGS = ("initialize", "server/discover")
+_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+_TOOL_CHANGES = {"toolsListChanged": True}
 _LAST_RESULTS_SECONDS = 5.0
 _JUDGING_SECONDS = 0.25
 
@@ -46,13 +48,21 @@ class Relay:
         self._shared = shared
         self._catalog = Catalog(upstream, self._unrelated)
         self._calls = Calls(governor, self._forward)
+        self._listing = Listing(self._guard, governor.could_run)
+        self._notify = unrelated
+        #: The open subscriptions to changes in the list of tools, by identity.
+        self._subscribers: dict[int, Exchange] = {}
+        self._stop_announcing: Callable[[], None] = lambda: None
         self._capabilities: object = None
+        #: Whether the client sent `initialize`. A stateless one hears only what it subscribes to.
+        self._is_greeted = False
         self._running: dict[asyncio.Task[None], Exchange] = {}
         self._by_id: dict[Id, asyncio.Task[None]] = {}
         #: A future that gets the reason when the server has gone for good.
         self.ended = upstream.ended
 
     async def open(self) -> None:
+        self._stop_announcing = self._listing.on_change(self._announce_change)
         await self._upstream.open(self._unrelated)
 
     async def drain(self) -> None:
@@ -65,6 +75,7 @@ class Relay:
 
     async def close(self) -> None:
         """Drop the open requests, and end the connection to the server."""
+        self._stop_announcing()
         try:
             sent = [task for task, exchange in self._running.items() if exchange.is_forwarded]
             if sent and self.ended.done():
@@ -125,8 +136,10 @@ class Relay:
             return await self._fetch(exchange)
         if method.startswith("tasks/"):
             return await self._ask_after_task(exchange)
+        if method == messages.LISTEN and self._guard.status.watching and _wants_changes(asked):
+            return await self._subscribe(exchange)
         if method == "initialize":
-            self._capabilities = params_of(asked).get("capabilities")
+            self._capabilities, self._is_greeted = params_of(asked).get("capabilities"), True
         edition = self._catalog.edition
         response = await self._forward(exchange, asked, {})
         if "error" in response:
@@ -135,6 +148,8 @@ class Relay:
         if method == "tools/list":
             self._catalog.learn(definitions_in(result), edition)
             result = await off_loop(result, self._advertised, asked, result)
+        elif method in _GREETINGS:
+            result = _promising_changes(result) if self._guard.status.watching else result
         elif result and method not in _DESCRIBING:
             result = await in_thread(self._calls.screen_for(response, exchange).result, result)
         return {**response, "result": result}
@@ -153,16 +168,48 @@ class Relay:
 
     def _elicits(self, asked: Message) -> bool:
         """Whether an ask goes to the client."""
+        return asks_the_client(self._guard, self._capabilities_of(asked))
+
+    def _capabilities_of(self, asked: Message) -> object:
         own = messages.meta_of(asked).get(messages.CAPABILITIES)
-        capabilities = own if messages.is_stateless(asked) else self._capabilities
-        return asks_the_client(self._guard, capabilities)
+        return own if messages.is_stateless(asked) else self._capabilities
 
     def _advertised(self, asked: Message, page: Message) -> Message:
-        could_run = functools.partial(self._governor.could_run, elicits=self._elicits(asked))
-        tools = [tool for tool in definitions_in(page) if could_run(tool["name"])]
+        offered = definitions_in(page)
+        shown = self._listing.show([tool["name"] for tool in offered], self._capabilities_of(asked))
+        tools = [tool for tool in offered if tool["name"] in shown]
         if "cacheScope" in page and tools != page.get("tools"):
             page = {**page, "cacheScope": "private"}
         return {**page, "tools": tools}
+
+    async def _subscribe(self, exchange: Exchange) -> Message:
+        """Relay a subscription, and add the changes that the policy makes to the list of tools."""
+        send = exchange.send
+
+        def send_and_subscribe(message: Message) -> None:
+            if message.get("method") == _ACKNOWLEDGED:  # Nothing may be sent before this.
+                agreed = table_of(params_of(message).get("notifications")) | _TOOL_CHANGES
+                message = messages.with_params(message, {"notifications": agreed})
+                self._subscribers[id(exchange)] = exchange
+            send(message)
+
+        exchange.send = send_and_subscribe
+        try:
+            response = await self._forward(exchange, exchange.request, {})
+            if table_of(response.get("error")).get("code") == messages.METHOD_NOT_FOUND:
+                # The server has no subscriptions, so the proxy serves this one until it is dropped.
+                exchange.is_forwarded, exchange.is_held = False, True
+                exchange.send(_notification(_ACKNOWLEDGED, exchange))
+                await asyncio.Future[None]()
+            return await self._screened_error(exchange, response)
+        finally:
+            self._subscribers.pop(id(exchange), None)
+
+    def _announce_change(self) -> None:
+        if self._is_greeted:
+            self._notify({"jsonrpc": "2.0", "method": TOOLS_CHANGED})
+        for exchange in self._subscribers.values():
+            exchange.send(_notification(TOOLS_CHANGED, exchange))
 
     async def _ask_after_task(self, exchange: Exchange) -> Message:
         asked, tasks = exchange.request, self._calls.tasks
@@ -204,7 +251,7 @@ class Relay:
     async def _from_server(self, send: Send, exchange: Exchange | None, message: Message) -> None:
         caller = exchange.caller if exchange else None
         method, tasks = message["method"], self._calls.tasks
-        if method == "notifications/tools/list_changed":
+        if method == TOOLS_CHANGED:
             self._catalog.forget()
         try:
             if not method.startswith("notifications/tasks"):
@@ -220,6 +267,23 @@ class Relay:
             text = _report(error)
             if "id" in message:
                 await self.accept(messages.failure(message["id"], messages.INTERNAL_ERROR, text))
+
+
+def _wants_changes(asked: Message) -> bool:
+    return _TOOL_CHANGES.items() <= table_of(params_of(asked).get("notifications")).items()
+
+
+def _promising_changes(greeting: Message) -> Message:
+    """A server's greeting, which says that its list of tools may change."""
+    offered = table_of(greeting.get("capabilities"))
+    if not isinstance(tools := offered.get("tools"), dict):
+        return greeting
+    return {**greeting, "capabilities": {**offered, "tools": {**tools, "listChanged": True}}}
+
+
+def _notification(method: str, subscription: Exchange) -> Message:
+    meta = {messages.SUBSCRIPTION: subscription.request["id"]}
+    return {"jsonrpc": "2.0", "method": method, "params": {"_meta": meta}}
 
 
 def _report(error: Exception) -> str:

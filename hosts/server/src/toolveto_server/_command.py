@@ -4,13 +4,12 @@ from pathlib import Path
 
 import click
 
-from toolveto_common.answering import open_policy
+from toolveto_common.answering import watched_policy
 from toolveto_common.options import (
     address_options,
-    load_policy,
-    named_policy,
     policy_option,
     token_file_option,
+    watched_guard,
 )
 from toolveto_common.serving.address import Address
 
@@ -23,13 +22,12 @@ def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
 
     Prints the page's address. If the policy names no tokens, the address carries a new one.
     """
-    from toolveto_approvals.inbox import inbox_of
     from toolveto_common.serving.listener import announce_and_serve
     from toolveto_server._inbox.app import inbox_app, sign_in_for
 
     address = Address(host, allowed)
-    with open_policy(named_policy()) as (guard, audit_rules):
-        sign_in = sign_in_for(inbox_of(guard))
+    with watched_policy() as (guard, audit_rules):
+        sign_in = sign_in_for(guard)
         app = inbox_app(guard, audit_rules, sign_in.identify, address.names)
         announce_and_serve(app, address, port, sign_in.advice, sign_in.fragment)
 
@@ -49,7 +47,7 @@ def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | Non
     from toolveto_server._api.app import Tickets, api_app
 
     address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
-    with load_policy().guard() as guard:
+    with watched_guard() as guard:
         announce_and_serve(
             api_app(guard, token.identify, address.names, tickets), address, port, token.advice
         )

@@ -84,7 +84,7 @@ class Audit:
         else:
             from toolveto_audit._logger import LoggerLog  # Importing logging slows a hook's start.
 
-            self._log = LoggerLog(self.name, sealer)
+            self._log = LoggerLog(ctx.shared, self.name, sealer)
 
     def close(self) -> None:
         if self._log:

@@ -3,7 +3,9 @@
 import logging
 import os
 import threading
+import weakref
 
+from toolveto import Shared
 from toolveto_audit._chain import START, Sealer
 
 
@@ -15,13 +17,22 @@ class _Chain:
         self.lock = threading.RLock()
 
 
+class _Chains(dict[int, _Chain]):
+    """One guard's chain in each process. A reloaded policy's rule carries it on."""
+
+
+_chains = weakref.WeakValueDictionary[tuple[int, str], _Chains]()
+
+
 class LoggerLog:
     """A log that sends each record to a logger."""
 
-    def __init__(self, name: str, sealer: Sealer) -> None:
+    def __init__(self, shared: Shared, name: str, sealer: Sealer) -> None:
         self._logger = logging.getLogger(f"toolveto.{name}")
         self._sealer = sealer
-        self._by_process: dict[int, _Chain] = {}
+        # Only its store tells which guard a rule is in. It is held, so that its id is not reused.
+        self._shared = shared
+        self._by_process = _chains.setdefault((id(shared), name), _Chains())
 
     def append(self, fields: bytes) -> None:
         logger = self._logger

@@ -11,7 +11,17 @@ from typing import Any
 
 import attrs
 
-from toolveto import ARTIFACT, ENVELOPE, Call, Decision, Event, Opinion, Result, record_fields
+from toolveto import (
+    ARTIFACT,
+    ENVELOPE,
+    Call,
+    Decision,
+    Event,
+    Opinion,
+    Result,
+    Revision,
+    record_fields,
+)
 
 FORMAT_VERSION = 1
 
@@ -47,7 +57,7 @@ class Recorder:
         return (
             f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
             f'{said},"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}",'
-            f'"policies":{_texts(event.policies)}'
+            f'"policies":{_texts(event.policies)},{_of_revisions(event.revisions)}'
             f"{_of_result(event.result) if event.kind == 'result' else ''}"
         ).encode()
 
@@ -78,6 +88,12 @@ def _of_place(call: Call) -> str:
         + (f',"other_cwds":{to_json(others)}' if others else "")
         + (f',"host":{to_json(host)}' if isinstance(host, str) else "")
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _of_revisions(revisions: tuple[Revision, ...]) -> str:
+    layers = [each._asdict() for each in revisions]
+    return f'"policy":{to_json(layers[-1] if layers else None)},"bases":{to_json(layers[:-1])}'
 
 
 def _of_result(result: Result | None) -> str:

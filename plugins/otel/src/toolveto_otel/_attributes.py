@@ -1,5 +1,6 @@
 """What a span says about a call, by the GenAI conventions where they have a name for it."""
 
+import functools
 import json
 from collections.abc import Callable
 from decimal import Decimal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto import Event, record_fields
+from toolveto import Event, Revision, record_fields
 
 Content = Literal["arguments", "results", "reasons", "people"]
 Mask = Callable[[Any], Any]
@@ -27,6 +28,19 @@ def error_type(event: Event) -> str | None:
     if event.outcome == "denied":
         return "permission_denied"
     return sendable(event.result.error.code) if event.result and event.result.error else None
+
+
+@functools.lru_cache(maxsize=256)
+def policy_of(revisions: tuple[Revision, ...]) -> dict[str, Any]:
+    """The attributes that name the top layer, and any under it. The caller must not change them."""
+    if not revisions:
+        return {}
+    *bases, top = revisions
+    found = {
+        f"toolveto.policy.{key}": sendable(text) for key, text in top._asdict().items() if text
+    }
+    named = tuple(f"{sendable(b.name)} {sendable(b.revision or '-')} {b.digest}" for b in bases)
+    return found | ({"toolveto.policy.bases": named} if named else {})
 
 
 @attrs.frozen
@@ -67,6 +81,7 @@ class Describer:
             "toolveto.rewrites": event.rewrites,
             "toolveto.redactions": sum(event.redactions.values()),
             "error.type": error_type(event),
+            **policy_of(event.revisions),
         }
         if "people" in self.content and decision.approver:
             found["toolveto.approver"] = sendable(decision.approver)

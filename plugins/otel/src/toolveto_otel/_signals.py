@@ -11,7 +11,7 @@ from opentelemetry.metrics import Meter
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from toolveto import Call, Event
-from toolveto_otel._attributes import Describer, Mask, error_type, sendable
+from toolveto_otel._attributes import Describer, Mask, error_type, policy_of, sendable
 
 # A host need never finish a call or answer a pause, so spans are kept open only within these.
 _MAX_OPEN = 10_000
@@ -56,8 +56,7 @@ class EventDelta:
 class Spans:
     """The spans of calls that are paused or running."""
 
-    def __init__(self, describer: Describer) -> None:
-        self._describer = describer
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._by_key: dict[Hashable, OpenSpan] = {}
         #: By outcome, oldest first.
@@ -67,10 +66,12 @@ class Spans:
         #: The spans of the latest results, by their decision's id.
         self._ended: OrderedDict[str, trace.SpanContext] = OrderedDict()
 
-    def record(self, tracer: trace.Tracer, event: Event, mask: Mask) -> EventDelta:
+    def record(
+        self, tracer: trace.Tracer, event: Event, describer: Describer, mask: Mask
+    ) -> EventDelta:
         """Start, continue or end the span of an event's call."""
-        attributes = self._describer.event(event, mask)
-        call = self._take(event) or OpenSpan(self._start(tracer, event))
+        attributes = describer.event(event, mask)
+        call = self._take(event) or OpenSpan(self._start(tracer, event, describer))
         is_repeat = call.outcome == event.outcome == "paused"
         known_shadows = call.shadows if event.kind == "result" else 0
         waited = event.waited
@@ -91,7 +92,7 @@ class Spans:
     def close(self) -> None:
         self._abandon(float("inf"))
 
-    def _start(self, tracer: trace.Tracer, event: Event) -> trace.Span:
+    def _start(self, tracer: trace.Tracer, event: Event, describer: Describer) -> trace.Span:
         with self._lock:
             ended = self._ended.get(event.decision.id or "")
         if ended and event.outcome == "withheld":
@@ -101,7 +102,7 @@ class Spans:
         return tracer.start_span(
             f"execute_tool {sendable(event.call.tool)}",
             _parent(event.call),
-            attributes=self._describer.call(event),
+            attributes=describer.call(event),
             start_time=time.time_ns() - int(max(0.0, event.duration) * 1e9),
         )
 
@@ -202,6 +203,7 @@ class Metrics:
     def __init__(self, meter: Meter) -> None:
         counter, histogram = meter.create_counter, meter.create_histogram
         self._decisions = counter("toolveto.decisions", "{decision}", "Decisions about calls.")
+        self._by_policy = counter("toolveto.policy.decisions", "{decision}", "Decisions by policy.")
         self._shadows = counter("toolveto.shadow.opinions", "{opinion}", "Shadow rules' opinions.")
         self._stops = counter("toolveto.stops", "{decision}", "Decisions about ending a run.")
         self._rewrites = counter("toolveto.rewrites", "{rewrite}", "Changes made to arguments.")
@@ -229,6 +231,7 @@ class Metrics:
             self._stops.add(1, rule | verdict)
         elif event.kind == "decision":
             self._decisions.add(1, tool | rule | verdict)
+            self._by_policy.add(1, policy_of(event.revisions[-1:]) | verdict)
             self._deciding.record(max(0.0, event.duration - event.waited), verdict)
             if delta.waited:
                 self._waiting.record(delta.waited, rule | verdict)

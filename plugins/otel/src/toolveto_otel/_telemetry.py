@@ -1,10 +1,9 @@
-"""One rule's telemetry, from when its guard opens until it closes or the process exits.
+"""One guard's telemetry, from when it opens until it closes or the process exits.
 
 It uses the application's providers, or else private ones built from the standard OTEL_* settings.
 """
 
 import atexit
-import functools
 import importlib
 import logging
 import multiprocessing.util
@@ -13,6 +12,7 @@ import sys
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -81,9 +81,9 @@ class _Signal:
 class Telemetry:
     """A sender for each process. A child with its parent's would send the same data again."""
 
-    def __init__(self, describer: Describer, flush_seconds: float) -> None:
-        self._start = functools.partial(Sender, describer, flush_seconds)
-        self._by_process = {os.getpid(): self._start()}
+    def __init__(self, flush_seconds: float) -> None:
+        self.flush_seconds = flush_seconds
+        self._by_process = {os.getpid(): Sender(self)}
 
     def close(self) -> None:
         if sender := self._by_process.get(os.getpid()):
@@ -93,7 +93,7 @@ class Telemetry:
     def sender(self) -> "Sender":
         process = os.getpid()
         if process not in self._by_process:
-            new = self._start()
+            new = Sender(self)
             if self._by_process.setdefault(process, new) is not new:  # Another thread was first.
                 new.close()
         return self._by_process[process]
@@ -102,12 +102,13 @@ class Telemetry:
 class Sender:
     """One process's spans and metrics."""
 
-    def __init__(self, describer: Describer, flush_seconds: float) -> None:
+    def __init__(self, telemetry: Telemetry) -> None:
         tracing, metering = private_providers()
         self._tracer = _Signal(applications_tracing, tracing, _tracer)
         self._metrics = _Signal(applications_metering, metering, _metrics)
-        self._spans = Spans(describer)
-        self._flush_seconds = flush_seconds
+        self._spans = Spans()
+        self._telemetry = telemetry
+        self._thread = threading.local()
         self._is_closed = False
         self._process = os.getpid()
         atexit.register(self.close)
@@ -119,10 +120,14 @@ class Sender:
         tracer: trace.Tracer = self._tracer.current()
         return tracer
 
-    def record(self, event: Event, mask: Mask) -> None:
+    def record(self, event: Event, describer: Describer, mask: Mask) -> None:
+        """Record an event, unless another of the guard's rules just has."""
+        if (last := getattr(self._thread, "last", None)) and last() is event:
+            return
+        self._thread.last = weakref.ref(event)
         delta = EventDelta()
         if event.call.tool:
-            delta = self._spans.record(self.tracer, event, mask)
+            delta = self._spans.record(self.tracer, event, describer, mask)
         if not delta.is_repeat:
             self._metrics.current().record(event, delta)
 
@@ -132,7 +137,7 @@ class Sender:
         self._is_closed = True
         atexit.unregister(self.close)
         self._finalizer.cancel()
-        deadline = time.monotonic() + self._flush_seconds
+        deadline = time.monotonic() + self._telemetry.flush_seconds
         self._spans.close()
         for flusher in (self._tracer.flush(), self._metrics.flush()):
             flusher.join(max(0.0, deadline - time.monotonic()))

@@ -98,19 +98,21 @@ def agent(
 
         usual_port = _HTTP_PORT if serve else _ACP_PORT
         endpoint = Endpoint(host, usual_port if port is None else port, allowed, token_file)
+        guard = ctx.with_resource(agents.following())
         asyncio.run(agents.check())
         if serve:
             from toolveto_agent._frontends.http import serve_http
 
-            serve_http(agents, endpoint)
+            serve_http(agents, guard, endpoint)
         else:
             from toolveto_agent._frontends.acp import serve_network
 
-            serve_network(agents, endpoint, folders=folders, client_mcp=client_mcp)
+            serve_network(agents, guard, endpoint, folders=folders, client_mcp=client_mcp)
     elif acp:
         from toolveto_agent._frontends.acp import serve_stdio
 
-        asyncio.run(serve_stdio(agents))
+        with agents.following():
+            asyncio.run(serve_stdio(agents))
     else:
         from toolveto_agent._frontends.terminal import converse
 

@@ -44,9 +44,12 @@ class StaleRound(Exception):
 
 def asks_the_client(guard: Guard, capabilities: object) -> bool:
     """Whether an ask goes to the client: the policy has no approver, and the client has forms."""
+    return guard.approver is None and has_forms(capabilities)
+
+
+def has_forms(capabilities: object) -> bool:
     declared = table_of(capabilities).get("elicitation")
-    has_forms = isinstance(declared, dict) and (not declared or "form" in declared)
-    return guard.approver is None and has_forms
+    return isinstance(declared, dict) and (not declared or "form" in declared)
 
 
 async def ask_until_settled(guard: Guard, decision: Decision, elicit: Elicit) -> Decision:

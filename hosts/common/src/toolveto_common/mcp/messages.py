@@ -27,6 +27,8 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CALL = "tools/call"
 READ = "resources/read"
 PROMPT = "prompts/get"
+LISTEN = "subscriptions/listen"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 CANCELLED = "notifications/cancelled"
 #: The requests that bring data back, and the parameter that says which.
 SUBJECTS = {CALL: "name", READ: "uri", PROMPT: "name"}

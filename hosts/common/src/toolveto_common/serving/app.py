@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolveto import ToolvetoError, __version__
+from toolveto import Guard, Policy, ToolvetoError, __version__
 from toolveto_common.serving.address import name_in
 from toolveto_common.serving.messages import json_response, refusal
 
@@ -101,11 +101,26 @@ def behind_token(prefix: str, routes: Sequence[BaseRoute], identify: Identify) -
     return Mount(prefix, routes=routes, middleware=[Middleware(TokenGate, identify)])
 
 
-def health_route() -> Route:
-    async def health(_request: Request) -> Response:
-        return json_response({"status": "ok", "version": __version__})
+def health_route(guard: Guard) -> Route:
+    """The route that says which policy is in force. It has no token, so gives no path or fault."""
+
+    def health(_request: Request) -> Response:
+        has_failed, (*bases, top) = bool(guard.status.fault), guard.policies
+        has_none = has_failed and not top.document
+        fields = {
+            "status": "no_policy" if has_none else "ok",
+            "version": __version__,
+            "policy": None if has_none else _public_label(top),
+            "bases": [_public_label(each) for each in bases],
+            "reload_failed": has_failed,
+        }
+        return json_response(fields, 503 if has_none else 200)
 
     return Route("/health", health)
+
+
+def _public_label(policy: Policy) -> dict[str, str | None]:
+    return policy.label._asdict() | ({"name": None} if policy.name == policy.source else {})
 
 
 def page_routes(folder: Path) -> list[Route]:

@@ -44,7 +44,7 @@ class Governor:
     other_folders: Sequence[str] = ()
     folder: str = attrs.Factory(lambda: str(Path.cwd()))
 
-    def could_run(self, tool: str, *, elicits: bool) -> bool:
+    def could_run(self, tool: str, elicits: bool) -> bool:
         known = McpTool(self.server, tool)
         return all(
             self.guard.advertisable(known.full_name, aliases=aliases, wait=not elicits)

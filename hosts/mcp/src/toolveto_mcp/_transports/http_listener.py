@@ -14,7 +14,7 @@ from toolveto_common.mcp.framing import Oversized
 from toolveto_common.mcp.headers import SESSION_HEADER, VERSION_HEADER
 from toolveto_common.mcp.messages import Malformed, Message
 from toolveto_common.mcp.server_options import new_session
-from toolveto_common.serving.app import SiteGate, TokenGate
+from toolveto_common.serving.app import SiteGate, TokenGate, health_route
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
@@ -42,7 +42,12 @@ def http_app(proxy: Proxy, access: Access) -> ASGIApp:
     app: ASGIApp = _Endpoint(proxy, access)
     if access.token is not None:
         app = TokenGate(app, access.token.identify)
-    return SiteGate(app, access.names)
+    health = health_route(proxy.governor.guard)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        await (health if scope["path"] == health.path else app)(scope, receive, send)
+
+    return SiteGate(route, access.names)
 
 
 class _Refused(Exception):

@@ -22,7 +22,6 @@ from toolveto_common.serving.limits import RESULT_LIMIT
 from toolveto_mcp._peers import Listener
 
 _TOKEN = "progressToken"
-_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 _NOT_READING = "The MCP server is not reading its input, so a message was not sent to it."
 
@@ -151,7 +150,7 @@ class StdioServer:
 
     async def _route(self, message: Message, unrelated: Listener) -> None:
         params = params_of(message)
-        if waiting := self._find(meta_of(message).get(_SUBSCRIPTION)):
+        if waiting := self._find(meta_of(message).get(messages.SUBSCRIPTION)):
             await waiting.related(_for_subscriber(message, "params", waiting.request))
         elif self._shared and (waiting := self._find(params.get(_TOKEN))):
             token = meta_of(waiting.request).get(_TOKEN)
@@ -159,9 +158,7 @@ class StdioServer:
         elif self._shared and message["method"] == "notifications/message":
             # A log line names no request, so it is passed on only if one alone can be meant.
             working = [
-                each
-                for each in self._waiting.values()
-                if each.request["method"] != "subscriptions/listen"
+                each for each in self._waiting.values() if each.request["method"] != messages.LISTEN
             ]
             if len(working) == 1 and _LOG_LEVEL in meta_of(working[0].request):
                 await working[0].related(message)
@@ -173,9 +170,9 @@ def _for_subscriber(message: Message, part: str, request: Message) -> Message:
     """A message with its subscription's id changed back to that of the client's request."""
     body = table_of(message.get(part))
     meta = table_of(body.get("_meta"))
-    if _SUBSCRIPTION not in meta:
+    if messages.SUBSCRIPTION not in meta:
         return message
-    return {**message, part: {**body, "_meta": {**meta, _SUBSCRIPTION: request["id"]}}}
+    return {**message, part: {**body, "_meta": {**meta, messages.SUBSCRIPTION: request["id"]}}}
 
 
 class Process(asyncio.SubprocessProtocol):

@@ -93,7 +93,7 @@ def api_app(
     guard: Guard, identify: Identify, names: frozenset[str], tickets: Tickets | None = None
 ) -> ASGIApp:
     calls = behind_token("/v1", CallRoutes(guard, tickets or Tickets()).routes(), identify)
-    return create_app([calls, health_route(), Route("/openapi.json", _describe)], names)
+    return create_app([calls, health_route(guard), Route("/openapi.json", _describe)], names)
 
 
 async def _describe(_request: Request) -> Response:

@@ -76,11 +76,14 @@ paths:
   /health:
     get:
       operationId: health
-      summary: Check that the server answers.
+      summary: Check that the server answers, and see which policy it runs.
       security: []
       responses:
         "200":
           description: It does.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
+        "503":
+          description: No policy has loaded yet, so every call is denied.
           content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
         "403": *refusal
         "421": *refusal
@@ -219,10 +222,19 @@ components:
         ended: { type: string }
     Health:
       type: object
-      required: [status, version]
+      required: [status, version, policy, bases, reload_failed]
       properties:
-        status: { type: string, enum: [ok] }
+        status: { type: string, enum: [ok, no_policy] }
         version: { type: string }
+        policy: &layer
+          type: [object, "null"]
+          required: [name, revision, digest]
+          properties:
+            name: { type: [string, "null"] }
+            revision: { type: [string, "null"] }
+            digest: { type: string }
+        bases: { type: array, items: *layer, description: "The layers under it, lowest first." }
+        reload_failed: { type: boolean, description: A newer policy could not be loaded. }
     Refusal:
       type: object
       required: [error]

@@ -19,7 +19,13 @@ from toolveto_approvals.identity import account_name, new_token, token_digest
 from toolveto_approvals.inbox import Inbox, inbox_of
 from toolveto_approvals.ledger import Ledger
 from toolveto_approvals.requests import CannotAnswer, Person, Request, Status
-from toolveto_common.serving.app import Identify, behind_token, create_app, page_routes
+from toolveto_common.serving.app import (
+    Identify,
+    behind_token,
+    create_app,
+    health_route,
+    page_routes,
+)
 from toolveto_common.serving.messages import json_response, read_object
 from toolveto_server._inbox.audit_routes import AuditRoutes
 from toolveto_server._inbox.fields import fields_of
@@ -30,12 +36,15 @@ _HISTORY_LIMIT = 200
 
 
 def inbox_app(
-    guard: Guard, audit_rules: Iterable[Rule], identify: Identify, names: frozenset[str]
+    guard: Guard,
+    audit_rules: Callable[[], Iterable[Rule]],
+    identify: Identify,
+    names: frozenset[str],
 ) -> ASGIApp:
-    requests, logs = RequestRoutes(inbox_of(guard).ledger), AuditRoutes(audit_rules, guard.shared)
+    requests, logs = RequestRoutes(guard), AuditRoutes(audit_rules, guard.shared)
     api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))
-    return create_app([behind_token("/api", api, identify), *page], names)
+    return create_app([behind_token("/api", api, identify), health_route(guard), *page], names)
 
 
 @attrs.frozen
@@ -48,13 +57,22 @@ class SignIn:
     fragment: str = attrs.field(default="", repr=False)
 
 
-def sign_in_for(inbox: Inbox) -> SignIn:
-    if inbox.tokens:
-        return SignIn(inbox.identify, "Open this, and sign in with a token that the policy names:")
-    token = new_token()
-    digest, person = token_digest(token), Person(account_name())
+def sign_in_for(guard: Guard) -> SignIn:
+    """Signing in with the tokens that are in force. A new one serves while the policy has none."""
+    token = None if inbox_of(guard).tokens else new_token()
+    digest, person = token and token_digest(token), Person(account_name())
+
+    def identify(given: str) -> Person | None:
+        if not isinstance(inbox := guard.durable_approver, Inbox):
+            return None
+        if inbox.tokens or not digest:
+            return inbox.identify(given)
+        return person if hmac.compare_digest(token_digest(given), digest) else None
+
+    if token is None:
+        return SignIn(identify, "Open this, and sign in with a token that the policy names:")
     return SignIn(
-        lambda given: person if hmac.compare_digest(token_digest(given), digest) else None,
+        identify,
         f"Open this to answer as {person.name}. Keep it from the agent; it lasts until you stop:",
         f"#token={token}",
     )
@@ -64,7 +82,11 @@ def sign_in_for(inbox: Inbox) -> SignIn:
 class RequestRoutes:
     """The routes for the requests in an inbox's ledger. It blocks, so it is used off the loop."""
 
-    _ledger: Ledger
+    _guard: Guard
+
+    @property
+    def _ledger(self) -> Ledger:
+        return inbox_of(self._guard).ledger
 
     def routes(self) -> list[Route]:
         return [

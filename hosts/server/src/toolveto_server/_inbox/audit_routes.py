@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -39,8 +39,13 @@ _STEPS = (
 class AuditRoutes:
     """The routes that search the newest part of the audit log."""
 
-    def __init__(self, rules: Iterable[Rule], shared: Shared) -> None:
-        self._logs = {rule.id: Log.of_rule(rule, shared) for rule in rules}
+    def __init__(self, rules: Callable[[], Iterable[Rule]], shared: Shared) -> None:
+        self._rules = rules
+        self._shared = shared
+
+    @property
+    def _logs(self) -> dict[str, Log]:
+        return {rule.id: Log.of_rule(rule, self._shared) for rule in self._rules()}
 
     def routes(self) -> list[Route]:
         return [Route("/audit", self._search), Route("/recent", self._recent)]
@@ -81,12 +86,13 @@ class AuditRoutes:
 
     def _newest(self, http: Request) -> Iterator[dict[str, Any]]:
         """The newest records of one log. Logs are not mixed, since two may record one call."""
-        name = http.query_params.get("log") or next(iter(self._logs), None)
+        logs = self._logs
+        name = http.query_params.get("log") or next(iter(logs), None)
         if name is None:
             return iter(())
-        if name not in self._logs:
+        if name not in logs:
             raise HTTPException(404, f"no audit rule has the id {name!r}. Leave out `log`.")
-        return itertools.islice(self._logs[name].newest_records(), MOST_RECORDS)
+        return itertools.islice(logs[name].newest_records(), MOST_RECORDS)
 
 
 @attrs.frozen

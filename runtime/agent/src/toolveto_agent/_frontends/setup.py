@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,7 +18,8 @@ from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettin
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
-from toolveto_common.resolution import PACK_PREFIX, Named, Resolution, resolve
+from toolveto_common.options import reporting_reloads
+from toolveto_common.resolution import PACK_PREFIX, Follower, Named, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
@@ -35,8 +37,24 @@ class Agents:
         self._config = config or Config()
         self._policy = policy
         self._described: set[str] = set()
+        #: While it follows the policy: the guard for the current folder, by that folder.
+        self._followed: dict[Path, Guard] = {}
         #: The first is the default.
         self.names = tuple(self._config.agents)
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[Guard]:
+        """Follow changes to the policy, as a server does. Gives the current folder's guard."""
+        root = _folder(None)
+        with reporting_reloads():
+            with contextlib.redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
+                guard = self._watching_guard(root)
+            with guard:
+                self._followed[root] = guard
+                try:
+                    yield guard
+                finally:
+                    self._followed.clear()
 
     async def check(self) -> None:
         """Open each agent once, so that a fault is raised before any client waits."""
@@ -56,8 +74,9 @@ class Agents:
         settings = self._config.only(name).agents[name]
         root = _folder(cwd)
         async with contextlib.AsyncExitStack() as opened:
-            resolution = await asyncio.to_thread(self._resolve, root)
-            guard = opened.enter_context(resolution.guard())
+            if (guard := self._followed.get(root)) is None:
+                make = self._watching_guard if self._followed else self._fixed_guard
+                guard = opened.enter_context(await asyncio.to_thread(make, root))
             with self._locating_faults(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
                 servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]
@@ -95,13 +114,19 @@ class Agents:
             cause = str(error).replace("mcpServers.", "mcp_servers.")
             raise InputError(f"{self._config.file}: agents.{name}: {cause}") from None
 
-    def _resolve(self, root: Path) -> Resolution:
-        resolution = resolve(self._policy, folder=root)
+    def _fixed_guard(self, root: Path) -> Guard:
+        return Guard(self._prepare(resolve(self._policy, folder=root)))
+
+    def _watching_guard(self, root: Path) -> Guard:
+        follower = Follower(self._policy, root)
+        return Guard.from_loader(lambda watch: self._prepare(follower.load(watch)), watch=True)
+
+    def _prepare(self, resolution: Resolution) -> Policy:
         for line in resolution.describe():
             if line not in self._described:
                 self._described.add(line)
                 output.say(line)
-        return resolution.for_pausing_host("agent")
+        return resolution.for_pausing_host("agent").policy
 
     async def _servers(
         self, opened: contextlib.AsyncExitStack, settings: AgentSettings, root: Path, guard: Guard

@@ -2,7 +2,7 @@
 
 import click
 
-from toolveto_common.options import load_policy, not_blank, policy_option
+from toolveto_common.options import not_blank, policy_option, watched_guard
 
 
 @click.group()
@@ -61,7 +61,7 @@ def serve(
         require_sandbox=require_sandbox,
         allow_private=allow_private,
     )
-    with load_policy(folder=builtins.root).guard() as guard:
+    with watched_guard(folder=builtins.root) as guard:
         from toolveto_tools._serving import server
 
         asyncio.run(server.serve(guard, builtins, session, user))

@@ -12,7 +12,8 @@ from urllib.parse import quote
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
@@ -20,6 +21,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 import toolveto
 from toolveto import Guard
 from toolveto_common.mcp import asking, messages
+from toolveto_common.mcp.listing import Listing
 from toolveto_common.mcp.messages import Malformed, Message, trace_in
 from toolveto_common.mcp.pipes import messages_in, open_stdio
 from toolveto_common.mcp.server_options import new_session
@@ -51,10 +53,13 @@ async def serve(guard: Guard, builtins: Builtins, session: str | None, user: str
             instructions=f"These tools work in {builtins.root}. Relative paths start there.",
             on_list_tools=handlers.list_tools,
             on_call_tool=handlers.call_tool,
+            on_subscriptions_listen=ListenHandler(handlers.news),
         )
+        announcing = asyncio.create_task(handlers.announce_changes())
         try:
             await serve_stdio(server)
         finally:
+            announcing.cancel()
             await handlers.rounds.calls.abandon_all()
             if session is None:
                 await guard.aforget_session(own)
@@ -70,9 +75,30 @@ class _Handlers:
         self._user = user
         # The guard knows when a paused call has expired.
         self.rounds = asking.Rounds[Admission](math.inf)
+        self.news = InMemorySubscriptionBus()
+        self._listing = Listing(self._guard, self._could_run)
+        #: A client of the older protocol, which hears of changes without subscribing.
+        self._greeted: Context | None = None
+
+    async def announce_changes(self) -> None:
+        """Tell the client whenever a reload changes the list of tools, until cancelled."""
+        changed = asyncio.Event()
+        undo = self._listing.on_change(changed.set)
+        try:
+            while await changed.wait():
+                changed.clear()
+                await self.news.publish(ToolsListChanged())
+                if self._greeted:
+                    await self._greeted.session.send_tool_list_changed()
+        finally:
+            undo()
 
     async def list_tools(self, ctx: Context, _params: object) -> types.ListToolsResult:
-        schemas = self._executor.toolbox.schemas("mcp", wait=not self._elicits(ctx))
+        toolbox = self._executor.toolbox
+        if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            self._greeted = ctx
+        self._listing.show([tool.name for tool in toolbox.tools()], _capabilities_of(ctx))
+        schemas = toolbox.schemas("mcp", wait=not self._elicits(ctx))
         return types.ListToolsResult(tools=[_definition_of(each) for each in schemas])
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Reply:
@@ -112,9 +138,17 @@ class _Handlers:
 
     def _elicits(self, ctx: Context) -> bool:
         """Whether an ask goes to the client."""
-        declared = ctx.session.client_capabilities
-        capabilities = declared and declared.model_dump(exclude_none=True)
-        return asking.asks_the_client(self._guard, capabilities)
+        return asking.asks_the_client(self._guard, _capabilities_of(ctx))
+
+    def _could_run(self, name: str, elicits: bool) -> bool:
+        toolbox = self._executor.toolbox
+        tool = toolbox.get(name)
+        return tool is not None and toolbox._is_advertisable(tool, wait=not elicits)
+
+
+def _capabilities_of(ctx: Context) -> object:
+    declared = ctx.session.client_capabilities
+    return declared and declared.model_dump(exclude_none=True)
 
 
 async def _elicit(ctx: Context, params: Message) -> object:
@@ -172,7 +206,8 @@ async def serve_stdio(server: Server[Any]) -> None:
         group.create_task(wire.read(to_server))
         group.create_task(wire.write(from_server))
         with incoming, outgoing:
-            await server.run(incoming, outgoing, server.create_initialization_options())
+            options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+            await server.run(incoming, outgoing, options)
 
 
 class _Wire:

@@ -18,6 +18,7 @@ from starlette.routing import WebSocketRoute
 from starlette.types import ASGIApp
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from toolveto import Guard
 from toolveto_agent._frontends.acp.requests import (
     Block,
     ClientLimits,
@@ -34,7 +35,7 @@ from toolveto_common.errors import InputError
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.framing import LineReader
 from toolveto_common.mcp.pipes import Pipes
-from toolveto_common.serving.app import Identify, TokenGate, create_app
+from toolveto_common.serving.app import Identify, TokenGate, create_app, health_route
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import refusal
 
@@ -216,6 +217,7 @@ class _Transport:
 
 def acp_app(
     agents: Agents,
+    guard: Guard,
     identify: Identify,
     names: frozenset[str],
     *,
@@ -241,13 +243,15 @@ def acp_app(
 
     gate = [Middleware(TokenGate, identify)]
     routes = [WebSocketRoute(path, serve, middleware=gate) for path in ("/acp", "/acp/{name}")]
-    return create_app(routes, names)
+    return create_app([*routes, health_route(guard)], names)
 
 
 def serve_network(
-    agents: Agents, endpoint: Endpoint, *, folders: Sequence[Path], client_mcp: bool
+    agents: Agents, guard: Guard, endpoint: Endpoint, *, folders: Sequence[Path], client_mcp: bool
 ) -> None:
-    app = acp_app(agents, endpoint.identify, endpoint.names, folders=folders, client_mcp=client_mcp)
+    app = acp_app(
+        agents, guard, endpoint.identify, endpoint.names, folders=folders, client_mcp=client_mcp
+    )
     warning = "with --allow-client-mcp, whoever has the token can run any program here."
     endpoint.serve(app, scheme="ws", path="acp", warnings=[warning] if client_mcp else [])
 

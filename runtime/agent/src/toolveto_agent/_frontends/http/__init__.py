@@ -16,6 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from toolveto import Guard
 from toolveto_agent import Agent, BadAnswer, SessionBusy, Turn, UnknownSession
 from toolveto_agent._frontends.endpoint import Endpoint
 from toolveto_agent._frontends.http.wire import EventStream, NewTurn, read_answers, read_turn
@@ -35,6 +36,7 @@ _STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
 
 def http_app(
     agents: Agents,
+    guard: Guard,
     identify: Identify,
     names: frozenset[str],
     *,
@@ -42,15 +44,15 @@ def http_app(
 ) -> ASGIApp:
     """The HTTP app, for one event loop. A token's holder, as text, is the user of its sessions.
 
-    Running turns are cancelled once `is_stopping()` is true.
+    Running turns are cancelled once `is_stopping()` is true. /health reports on `guard`.
     """
     routes = behind_token("/v1", AgentRoutes(agents, is_stopping).routes(), identify)
-    return create_app([routes, health_route()], names)
+    return create_app([routes, health_route(guard)], names)
 
 
-def serve_http(agents: Agents, endpoint: Endpoint) -> None:
+def serve_http(agents: Agents, guard: Guard, endpoint: Endpoint) -> None:
     endpoint.serve(
-        http_app(agents, endpoint.identify, endpoint.names, is_stopping=endpoint.is_stopping)
+        http_app(agents, guard, endpoint.identify, endpoint.names, is_stopping=endpoint.is_stopping)
     )
 
 
