@@ -67,6 +67,7 @@ def test_json(diff):
         "old": "deny",
         "new": "allow",
         "why": None,
+        "edit": None,
         "calls": 2,
     }
     assert example["old"] == {"verdict": "deny", "rule": "no-wipe", "reason": "Not that."}

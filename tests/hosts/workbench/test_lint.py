@@ -152,7 +152,7 @@ def test_overriding_an_include_is_no_fault_but_being_overridden_is(found, write)
 def test_a_project_cannot_allow_what_its_user_denies(cli, write, home):
     write(home / ".config/toolveto/toolveto.toml", {"rules": [rule(DENY, id="mine")]})
     write("toolveto.toml", {"default": "ask", "rules": [rule(ALLOW, id="theirs")]})
-    assert "overruled: rule theirs: It never gets its way: 'mine' denies" in cli("lint").out
+    assert re.search("overruled: rule theirs: .* in the base .*, 'mine' denies", cli("lint").out)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -146,8 +146,8 @@ def _heading(group: Group) -> Iterator[str]:
     rule = printable(cause.rule or "(default)")
     cells = _title(cause.direction), verdicts, rule, counted(group.calls, "call")
     yield "  ".join(filter(None, cells))
-    if cause.why:
-        yield output.paint(f"  {printable(cause.why)}", sys.stdout, dim=True)
+    if note := cause.why or cause.edit:
+        yield output.paint(f"  {printable(note)}", sys.stdout, dim=True)
 
 
 def _lines(group: Group, width: int) -> Iterator[str]:
@@ -185,7 +185,7 @@ def as_json(comparison: Comparison) -> str:
 
 
 def as_json_line(cause: Cause, example: Example) -> str:
-    about = {"change": cause.direction, "rule": cause.rule, "why": cause.why}
+    about = {"change": cause.direction, "rule": cause.rule, "why": cause.why, "edit": cause.edit}
     return json_text.dump(about | _fields(example)) + "\n"
 
 

@@ -39,6 +39,8 @@ class Part:
     profile: Profile = _FLOOR_PROFILE
     #: The tools whose calls it remembers.
     remembers: Scope = attrs.Factory(Scope)
+    #: Which of the guard's `defaults` it may lift, if any. A rule lifts only its own layer's.
+    lifts: int | None = None
 
     def has(self, hook: str) -> bool:
         rules = (self.rule, self.rule.companion) if self.rule else ()
@@ -66,7 +68,7 @@ class Differences:
             for part in self.parts
             if part.content in edited or part is not by_content[part.content]
         )
-        self.default_changed = old.policies[0].default != new.policies[0].default
+        self.default_changed = defaults(old) != defaults(new)
         self.involved = functools.lru_cache(_MOST_TOOLS_CACHED)(self._involved)
 
     def __bool__(self) -> bool:
@@ -113,25 +115,43 @@ def _with_knock_on_effects(parts: Mapping[Hashable, Part], edited: set[Hashable]
     ]
 
 
+def defaults(guard: Guard) -> list[str]:
+    """The default of each layer in which that is not to allow."""
+    return [policy.default for policy in guard.policies if policy.default != "allow"]
+
+
 def _parts(guard: Guard) -> list[Part]:
-    return [part for policy in guard.policies for part in _parts_of(policy, bool(guard.approver))]
+    parts: list[Part] = []
+    strict = [policy for policy in guard.policies if policy.default != "allow"]
+    for policy in guard.policies:
+        default = strict.index(policy) if policy in strict else None
+        rewrites_below = sum(part.has("rewrite") for part in parts)
+        parts += _parts_of(policy, bool(guard.approver), default, rewrites_below)
+    return parts
 
 
-def _parts_of(policy: Policy, has_approver: bool) -> Iterator[Part]:
+def _parts_of(
+    policy: Policy, has_approver: bool, default: int | None, rewrites_below: int
+) -> Iterator[Part]:
     rewriters = 0
     for rule in policy.rules:
         if rule.shadow or rule.hooks.keys() <= {"observe", "mask", "stop"}:
             continue
         profile = profile_of(rule)
         rewriters += "rewrite" in rule.hooks
+        lifts = default if {"allow", "ask"}.intersection(profile.verdicts) else None
+        exceptions = [_without(each.table, "rule", "reason") for each in rule.selector.exceptions]
         content = (
-            _spell({key: rule.table[key] for key in rule.table if key not in ("id", "reason")}),
+            _spell([_without(rule.table, "id", "reason"), *exceptions]),
+            lifts,
             rule.on_opaque,
-            rewriters if "rewrite" in rule.hooks else None,  # Only their order matters.
+            # Only the order of rewrites matters.
+            (rewrites_below, rewriters) if "rewrite" in rule.hooks else None,
             has_approver if "approver" in profile.reads else None,
             rule.folder if "folder" in profile.reads else None,
         )
-        settings = [*_settings(rule.table), *(("callpath", path) for path in profile.reads)]
+        settings = list(_settings([rule.table, *exceptions]))
+        settings += [("callpath", path) for path in profile.reads]
         arguments, inputs = _read_by(settings)
         judged = _judged(rule, profile)
         watched = [pattern for each in rule.declared.watches for pattern in each.scope.patterns]
@@ -145,6 +165,7 @@ def _parts_of(policy: Policy, has_approver: bool) -> Iterator[Part]:
             rule=rule,
             profile=profile,
             remembers=Scope(watched * judges_by_memory + judged * profile.counts),
+            lifts=lifts,
         )
     for floor in policy.floors:
         arguments, inputs = _read_by(list(_settings(floor.tables)))
@@ -194,6 +215,10 @@ def _read_by(settings: list[tuple[str, str]]) -> tuple[frozenset[str], frozenset
             else:
                 arguments.add(ANY_ARGUMENT if steps[1:2] in ((), ("**",)) else steps[1])
     return frozenset(arguments), frozenset(inputs)
+
+
+def _without(table: Mapping[str, Any], *labels: str) -> dict[str, Any]:
+    return {key: table[key] for key in table if key not in labels}
 
 
 def _spell(table: object) -> str:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from toolveto import STRICTNESS, Call, Decision, Guard
 from toolveto_common.replaying.rows import Judge
 from toolveto_common.replaying.trace import RecordedClock, Step
-from toolveto_workbench._diffing.differences import Differences, Involved, Part
+from toolveto_workbench._diffing.differences import Differences, Involved, Part, defaults
+from toolveto_workbench._diffing.edits import Edits
 from toolveto_workbench._diffing.gaps import Gaps
 
 NOT_JUDGED = "not judged"
@@ -19,6 +20,8 @@ class Cause(NamedTuple):
     old: str | None = None
     new: str | None = None
     why: str | None = None
+    #: The change to a value, an exception or a base that is behind it, if there is one.
+    edit: str | None = None
 
     @property
     def direction(self) -> str:
@@ -58,6 +61,7 @@ class Examiner:
         self._old, self._new = Judge(old), Judge(new)
         self._old_digests = tuple(policy.digest for policy in old.policies)
         self._changed_ids = {part.id for part in self.differences.changed}
+        self._edits = Edits(old.policies, new.policies)
         self._gaps = Gaps(old, self.differences, clock)
 
     def examine(self, step: Step) -> Finding | None:
@@ -91,6 +95,8 @@ class Examiner:
             cause = _doubt(doubts) if doubts else _mismatch(step, old)
         else:
             cause = _change(old, new) or (_doubt(doubts) if doubts and not stance else None)
+        if cause and not cause.why:
+            cause = cause._replace(edit=self._edits.behind(old, new))
         return cause and Finding(step, cause, old, new)
 
     def _matches_log(self, step: Step, old: Decision) -> bool | None:
@@ -115,16 +121,24 @@ class Examiner:
         doubted = {part.content for part in doubts}
         old = _stance(self._old_guard, self.differences.old, call, doubted)
         new = _stance(self._new_guard, self.differences.new, call, doubted)
-        return old if old.summary == new.summary else None
+        return old if old and new and old.summary == new.summary else None
 
 
-def _stance(guard: Guard, parts: Sequence[Part], call: Call, doubted: set[Hashable]) -> _Stance:
-    sure = {part.id: part for part in parts if part.rule and part.content not in doubted}
-    said = [
-        (sure[each.rule], each.opinion)
-        for each in guard.explain(call)
-        if each.opinion and each.rule in sure
-    ]
+def _stance(
+    guard: Guard, parts: Sequence[Part], call: Call, doubted: set[Hashable]
+) -> _Stance | None:
+    """None if an opinion may be that of either of two layers' differing copies of a rule."""
+    copies: dict[tuple[str, str | None], dict[Hashable, Part]] = {}
+    for part in parts:
+        if part.rule:
+            copies.setdefault((part.id, part.rule.source), {})[part.content] = part
+    said = []
+    for each in guard.explain(call):
+        speaking = copies.get((each.rule, each.source), {})
+        if each.opinion and speaking.keys() - doubted:
+            if len(speaking) > 1:
+                return None
+            said += [(part, each.opinion) for part in speaking.values()]
     speakers = frozenset(part.id for part, _ in said)
     if any(opinion.verdict == "deny" for _, opinion in said):
         return _Stance("deny", speakers)
@@ -135,14 +149,16 @@ def _stance(guard: Guard, parts: Sequence[Part], call: Call, doubted: set[Hashab
         for floor in policy.floors
         if not any(entry.covers(call) for entry in floor.selectors)
     ]
-    asks = [opinion for _, opinion in said if opinion.verdict == "ask"]
-    allowing = [part for part, opinion in said if opinion.verdict == "allow"]
-    is_allowed = any(part.rule and part.rule.selector.covers(call) for part in allowing)
-    default = guard.policies[0].default
-    fallback: Hashable = None
-    if default != "allow" and not is_allowed and all(ask.opaque for ask in asks):
-        fallback = default, frozenset(part.content for part in allowing)  # These may pool pieces.
-    return _Stance((bool(asks), fallback, repr(floors)), speakers)
+    fallbacks = []
+    for position, default in enumerate(defaults(guard)):
+        own = [(part, opinion) for part, opinion in said if part.lifts == position]
+        allowing = [part for part, opinion in own if opinion.verdict == "allow"]
+        is_allowed = any(part.rule and part.rule.selector.covers(call) for part in allowing)
+        if not is_allowed and all(each.opaque for _, each in own if each.verdict == "ask"):
+            pooling = frozenset(part.content for part in allowing)
+            fallbacks.append((position, default, pooling))
+    asks = any(opinion.verdict == "ask" for _, opinion in said)
+    return _Stance((asks, tuple(fallbacks), repr(floors)), speakers)
 
 
 def _ran(

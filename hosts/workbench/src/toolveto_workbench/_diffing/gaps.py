@@ -49,7 +49,10 @@ class Gaps:
         self._dropped_rewrites = {
             part for part in differences.changed if part.content in in_old and part.has("rewrite")
         }
-        self._by_id = {part.id: part for part in differences.parts}
+        #: Layers may each have a rule of one id.
+        self._by_id: dict[str | None, list[Part]] = {}
+        for part in differences.parts:
+            self._by_id.setdefault(part.id, []).append(part)
         rules = [rule for policy in old.policies for rule in policy.rules]
         marks = [rule.declared.profile.marks for rule in rules if "mask" in rule.hooks]
         self._has_unmarked_mask = not all(marks)
@@ -57,7 +60,7 @@ class Gaps:
         spelt = (json_text.dump(mark)[1:-1] for each in (_USUAL_MARKS, *marks) for mark in each)
         self._mark = re.compile("|".join(map(re.escape, spelt)))
         logs = [rule.selector for rule in rules if rule.kind == "audit"]
-        whole = [log.scope for log in logs if not (log.matcher or log.unless)]
+        whole = [log.scope for log in logs if not log.is_conditional]
         self._partly_logged = {
             part
             for part in self._remembering
@@ -95,8 +98,7 @@ class Gaps:
         if decision.failed:
             return decision.rule, _FAILED
         for id in (decision.rule, *(ask.rule for ask in decision.asks)):
-            part = self._by_id.get(id or "")
-            if part and decision.verdict != "allow":
+            for part in self._by_id.get(id, ()) if decision.verdict != "allow" else ():
                 lacks_session = not (step.call.session or step.logged)
                 takes_ctx = part.rule and "ctx" in arguments_taken(part.rule, BEFORE_THE_TOOL)
                 if lacks_session and takes_ctx and "session" in decision.reason:

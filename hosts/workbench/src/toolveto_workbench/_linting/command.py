@@ -90,12 +90,16 @@ def lint(
 
     command = ctx.meta[_SERVER_COMMAND]
     _check_options(command, url, header_env, name, tool_files)
-    policies = [layer.policy for layer in load_policy(file).layers]
-    silencer = Silencer(ignore, policies)
+    resolution = load_policy(file)
+    policies = resolution.policy.layers
+    # A layer that was neither named nor found for this folder is someone else's to lint.
+    own = (resolution.chosen.policy, resolution.policy)
+    theirs = [each.policy for each in resolution.layers if each.role and each.policy not in own]
+    silencer = Silencer(ignore, [policy for policy in policies if policy not in theirs])
     tools = [tool for each in tool_files for tool in _read(each, name)]
     if command or url is not None:
         tools += asyncio.run(_fetch(command, url, header_env, name or "", timeout))
-    found = list(find(policies, tools if tool_files or command or url else None))
+    found = list(find(policies, tools if tool_files or command or url else None, theirs))
     shown = [_hidden(each, policies) for each in found if not silencer.silences(each)]
     _report(shown, len(found) - len(shown), form)
     return 1 if shown else 0
@@ -152,7 +156,7 @@ async def _fetch(
 def _hidden(finding: Finding, policies: Sequence[Policy]) -> Finding:
     fields = attrs.asdict(finding)
     for policy in policies:
-        for key in ("file", "rule", "cause", "fix", "tool"):
+        for key in ("file", "rule", "cause", "fix", "tool", "value"):
             fields[key] = fields[key] and policy.hide(fields[key])
     return Finding(**fields)
 
@@ -171,6 +175,7 @@ def _report(findings: Sequence[Finding], silenced: int, form: str) -> None:
 def _in_words(finding: Finding) -> str:
     place = printable(f"{finding.file}:{finding.line}" if finding.line else finding.file)
     subject = f"tool {finding.tool}" if finding.tool else f"rule {finding.rule}"
+    subject = subject if finding.value is None else f"value {finding.value}"
     subject = "floor" if finding.rule == "floor" else printable(subject)
     code = output.paint(finding.code, sys.stdout, fg="yellow", bold=True)
     return f"{place}: {code}: {subject}: {printable(finding.cause)}\n  {printable(finding.fix)}\n"

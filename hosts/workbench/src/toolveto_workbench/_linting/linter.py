@@ -4,40 +4,87 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Container, Iterator, Sequence
 
 from toolveto import Policy
+from toolveto_workbench._linting import composing
 from toolveto_workbench._linting.conditions import PLAIN_OPS, all_implied, excludes
-from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
+from toolveto_workbench._linting.model import Entry, Finding, Layer, exceptions_to, is_pack
 from toolveto_workbench._linting.names import PatternIndex, may_meet
 from toolveto_workbench._linting.schemas import Tool
 from toolveto_workbench._linting.shadowing import Settlers, shadowed
 from toolveto_workbench._linting.text_matches import text_match
 from toolveto_workbench._linting.toolbox import Toolbox
 
+_ASK_THE_BASE = "No layer can loosen its base. Make the change there, or remove this."
 
-def find(policies: Sequence[Policy], tools: Sequence[Tool] | None = None) -> Iterator[Finding]:
-    """The findings for a root policy and its forks. They may quote values from the environment."""
+
+def find(
+    policies: Sequence[Policy], tools: Sequence[Tool] | None = None, theirs: Container[Policy] = ()
+) -> Iterator[Finding]:
+    """The findings for layers, the lowest first, but for `theirs`, which only bear on the others.
+
+    A finding may quote values from the environment.
+    """
     layers = [Layer.of(policy) for policy in policies]
     reaches = [Reach(layer) for layer in layers]
     toolbox = None if tools is None else Toolbox(tools, layers)
     for depth, reach in enumerate(reaches, 1):
+        if reach.layer.policy in theirs:
+            continue
+        yield from _check_exceptions(reach.layer, reaches[: depth - 1], toolbox)
         for entry in reach.layer.subjects():
             yield from _check(entry, reaches[:depth])
             if toolbox:
                 yield from toolbox.check(entry)
+    # The values of every lower layer are on offer to those above it.
+    yield from composing.unused_values(policies[-1])
     if toolbox:
         yield from toolbox.ungoverned()
 
 
+def _check_exceptions(
+    layer: Layer, bases: Sequence[Reach], toolbox: Toolbox | None
+) -> Iterator[Finding]:
+    yield from composing.exceptions_to_disabled(layer.policy)
+    for rule in layer.rules:
+        assert rule.rule
+        for exception, expires in exceptions_to(rule.rule):
+            if expires <= time.time():
+                yield composing.expired(exception)
+            elif exception.reads_environment:
+                continue
+            elif why := composing.misses(exception, rule) or _held_below(exception, rule, bases):
+                yield exception.finding(
+                    "idle-exception", f"Its exception excuses nothing: {why[0]}.", why[1]
+                )
+            else:
+                yield from contradictory(exception)
+                yield from text_match(exception)
+                yield from toolbox.check(exception) if toolbox else ()
+
+
+def _held_below(exception: Entry, rule: Entry, bases: Sequence[Reach]) -> tuple[str, str] | None:
+    """The cause and the fix, if a base still stops every call that an exception excuses."""
+    patterns = rule.patterns if "*" in exception.patterns else exception.patterns
+    for base in bases:
+        if composing.has_whole(base.layer, rule):
+            return f"the base {base.name} has the same rule", _ASK_THE_BASE
+        if all(obstacles := list(map(base.obstacle, patterns))):
+            return f"in the base {base.name}, {obstacles[0]}", _ASK_THE_BASE
+    return None
+
+
 def _check(entry: Entry, reaches: Sequence[Reach]) -> Iterator[Finding]:
-    root, own = reaches[0], reaches[-1]
+    *bases, own = reaches
     yield from contradictory(entry)
     yield from (entry.finding(*each) for each in entry.profile.findings)
     # A rule in shadow mode is not meant to change a verdict.
     dead = entry.is_enforced and (
-        shadowed(entry, own.layer, own.settlers, root.settlers)
-        or outside_floor(entry, own, root)
+        shadowed(entry, own.settlers)
+        or outside_floor(entry, own, bases)
+        or overruled_by_base(entry, own, bases)
         or always_denied(entry, own)
     )
     if dead:
@@ -45,6 +92,8 @@ def _check(entry: Entry, reaches: Sequence[Reach]) -> Iterator[Finding]:
         return
     if starved := source_denied(entry, reaches):
         yield starved
+    if why := composing.undone_rewrite(entry, [base.layer for base in bases]):
+        yield entry.finding("overruled", why, _ASK_THE_BASE)
     yield from idle_allowlist(entry, own)
     yield from text_match(entry)
 
@@ -115,6 +164,7 @@ class Reach:
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
+        self.name = layer.policy.name
         self.settlers = Settlers(layer)
         self.floors = [Entries(floor) for floor in layer.floors]
         self._lifters = Entries([entry for entry in layer.rules if _may_lift_default(entry)])
@@ -125,20 +175,43 @@ class Reach:
             return f"{denial.id!r} denies {pattern}"
         if any(not any(floor.meeting(pattern)) for floor in self.floors):
             return f"{pattern} is outside the floor"
-        if self.layer.default == "deny" and not any(self._lifters.meeting(pattern)):
-            return f"no rule allows {pattern}, and the default is deny"
+        return self.left_to_default(pattern, ("deny",))
+
+    def left_to_default(self, pattern: str, verdicts: Container[str | None]) -> str | None:
+        """In words, that these tools always get the default, if it is one of some verdicts."""
+        if self.layer.default in verdicts and not any(self._lifters.meeting(pattern)):
+            return f"no rule allows {pattern}, and the default is {self.layer.default}"
         return None
 
 
-def outside_floor(entry: Entry, own: Reach, root: Reach) -> Finding | None:
+def overruled_by_base(entry: Entry, own: Reach, bases: Sequence[Reach]) -> Finding | None:
+    """The finding for an allowlist or an ask rule whose every call a base treats more strictly."""
+    if entry.verdict not in ("allow", "ask"):
+        return None
+    # Under a default of deny, an allowlist is what lets a base's question be put at all.
+    asking_wins = entry.permits and own.layer.default in ("allow", "ask")
+    verdicts = ("deny", "ask") if asking_wins else ("deny",)
+
+    def causes(pattern: str) -> Iterator[str]:
+        for base in bases:
+            why = base.settlers.stricter(entry, pattern, verdicts)
+            if why := why or base.left_to_default(pattern, verdicts):
+                yield f"in the base {base.name}, {why}"
+
+    found = [next(causes(pattern), "") for pattern in entry.patterns]
+    cause = f"It never gets its way: {'; '.join(dict.fromkeys(found))}."
+    return entry.finding("overruled", cause, _ASK_THE_BASE) if all(found) else None
+
+
+def outside_floor(entry: Entry, own: Reach, bases: Sequence[Reach]) -> Finding | None:
     """The finding for a rule whose every call a floor denies anyway."""
     # A denylist is asked before the floor, so its reason is what the model is told.
     explains = entry.verdict == "deny" and entry.reason
     if explains or not (entry.verdict or _needs_a_call(entry)):
         return None
     floors = [f for f in own.floors if own.layer.owns(entry) or f.all[0].file == entry.file]
-    if root is not own and entry.permits:
-        floors += root.floors
+    if entry.permits:
+        floors += [floor for base in bases for floor in base.floors]
     if not all(any(_shuts_out(floor, entry, each) for floor in floors) for each in entry.patterns):
         return None
     return entry.finding(

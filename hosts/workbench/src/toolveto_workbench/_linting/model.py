@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,9 @@ CODES = (
     "writing-read-pattern",
     "text-match",
     "idle-allowlist",
+    "expired-exception",
+    "idle-exception",
+    "unused-value",
     "unknown-tool",
     "bare-tool-name",
     "unknown-path",
@@ -36,6 +40,7 @@ CODES = (
 )
 
 _FLOOR_HEADER = re.compile(r"\s*\[\[?\s*floor\s*\]", re.IGNORECASE)
+_EXCEPTION_HEADER = re.compile(r"\s*\[\[\s*exceptions\s*\]", re.IGNORECASE)
 _FLOOR_PROFILE = Profile(verdicts=(), reads=())
 
 # The comment stands alone or follows a table's header, so that it cannot be inside a string.
@@ -49,16 +54,17 @@ class Finding:
     code: str
     file: str
     line: int | None
-    #: A rule's id, or "floor". None for a finding about a tool.
+    #: A rule's id, or "floor". None for a finding about a tool or a value.
     rule: str | None
     cause: str
     fix: str
     tool: str | None = None
+    value: str | None = None
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Entry:
-    """A rule or a floor entry."""
+    """A rule, a floor entry, or an exception, which has the id of its rule."""
 
     id: str
     #: The verdict that it gives to every call that it selects, if it is such a rule.
@@ -174,6 +180,31 @@ def _floor(floor: Any) -> Iterator[Entry]:
         yield _entry(selector, table, id="floor", **place)
 
 
+def exceptions_to(rule: Rule) -> Iterator[tuple[Entry, float]]:
+    """Each of a rule's exceptions that is the author's to edit, and when it expires."""
+    for file in dict.fromkeys(each.source for each in rule.selector.exceptions):
+        excuses = [each for each in rule.selector.exceptions if each.source == file]
+        lines = exception_lines(file, rule.id)
+        for position, each in enumerate(excuses):
+            line = lines[position] if len(lines) == len(excuses) else None
+            # One that waits for trust has not been built.
+            if each.expires > -math.inf and not file.startswith(PACK_PREFIX):
+                place = {"file": file, "line": line, "position": position}
+                yield _entry(each.selector, each.table, id=rule.id, **place), each.expires
+
+
+def exception_lines(file: str, rule: str) -> list[int]:
+    """The line of the header of each exception to a rule."""
+    names_rule = re.compile(rf"""\s*rule\s*=\s*["']{re.escape(rule)}["']""", re.IGNORECASE)
+    found, header = [], None
+    for number, line in enumerate(lines_of(file), 1):
+        if line.lstrip().startswith("[["):
+            header = number if _EXCEPTION_HEADER.match(line) else None
+        elif header and names_rule.match(line):
+            found.append(header)
+    return found
+
+
 def _entry(selector: Selector, table: Mapping[str, Any], **fields: Any) -> Entry:
     return Entry(
         selector=selector,
@@ -188,7 +219,8 @@ def _reads_environment(value: object) -> bool:
     if isinstance(value, str):
         return False
     if isinstance(value, Mapping):
-        return [*map(fold, value)] == ["env"] or any(map(_reads_environment, value.values()))
+        is_variable = {*map(fold, value)} in ({"env"}, {"env", "default"})
+        return is_variable or any(map(_reads_environment, value.values()))
     return isinstance(value, (list, tuple)) and any(map(_reads_environment, value))
 
 
@@ -205,7 +237,7 @@ class Silencer:
                 self._read_comments(file, policy.hide(file))
 
     def silences(self, finding: Finding) -> bool:
-        subject = finding.rule or finding.tool or "*"
+        subject = finding.rule or finding.tool or finding.value or "*"
         return (finding.code, finding.file, finding.line) in self._by_place or any(
             code == finding.code and contains(name or "*", subject) for code, name in self._by_name
         )

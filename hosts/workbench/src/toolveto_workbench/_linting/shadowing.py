@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 
 import attrs
 
@@ -20,7 +20,9 @@ class Settlers:
     """A layer's rules that give a verdict on all that they select."""
 
     def __init__(self, layer: Layer) -> None:
-        entries = [each for rule in layer.rules if rule.is_enforced for each in _verdicts(rule)]
+        self.layer = layer
+        whole = (rule for rule in layer.rules if rule.is_enforced and not rule.selector.exceptions)
+        entries = [each for rule in whole for each in _verdicts(rule)]
         uses = Counter(label for each in entries for c in each.matcher for label in _labels(c))
         self._shelves: PatternIndex[dict[Hashable, list[Entry]]] = PatternIndex()
         for entry in entries:
@@ -41,26 +43,29 @@ class Settlers:
             for label in labels:
                 yield from itertools.islice(shelves.get(label, ()), _MOST_COMPARED)
 
+    def stricter(self, entry: Entry, pattern: str, verdicts: Container[str]) -> str | None:
+        """In words, a rule that gives one of some verdicts to all that another layer's selects."""
+        others = (each for each in self.near(pattern, entry.matcher) if each.verdict in verdicts)
+        other = next((each for each in others if _settles(each, entry)), None)
+        return f"{other.id!r} {_DOES[other.verdict]} every call that it selects" if other else None
+
     def denials(self, pattern: str) -> Iterator[Entry]:
         """The rules that deny these tools whatever their arguments."""
         return (each for each in self.near(pattern) if each.verdict == "deny" and not each.unless)
 
 
-def shadowed(entry: Entry, layer: Layer, own: Settlers, root: Settlers) -> Finding | None:
+def shadowed(entry: Entry, own: Settlers) -> Finding | None:
     """The finding for a rule whose every call gets as strict a verdict from another."""
     if not entry.verdict:
         return None
     found = []
     for pattern in entry.patterns:
-        others: Iterable[Entry] = (
+        others = (
             other
             for other in own.near(pattern, entry.matcher)
             # To override an included file is a use of it, not a fault in it.
-            if other is not entry and (layer.owns(entry) or other.file == entry.file)
+            if other is not entry and (own.layer.owns(entry) or other.file == entry.file)
         )
-        if root is not own and entry.permits:
-            denials = (o for o in root.near(pattern, entry.matcher) if o.verdict == "deny")
-            others = itertools.chain(others, denials)
         other = next((o for o in others if _settles(o, entry) and not _is_kept(entry, o)), None)
         if other is None:
             return None

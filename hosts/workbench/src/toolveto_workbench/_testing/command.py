@@ -57,8 +57,8 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
       expect = "ask"
     """
     resolution = load_policy(file)
-    # The last layer is the project's, if it has one, and its tests run under all the layers.
-    policy = resolution.layers[-1].policy
+    # Only the top layer's tests run, since it may tighten what its bases' tests expect.
+    policy = resolution.policy
     suites = list(map(load_suite, files) if files else find_suites(policy))
     if not any(suite.cases for suite in suites):
         raise InputError(
@@ -74,7 +74,7 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
 
 def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
     """Run the tests, making each call in the policy's folder wherever this runs."""
-    name = resolution.layers[-1].policy.source
+    name = resolution.policy.source
     folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
     outcomes = []
     for case in suite.cases:
@@ -136,12 +136,14 @@ def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
         decision = guard.stop(call.session, **identity)
         rules = (rule for policy in guard.policies for rule in policy.rules)
         reached |= {(rule.source, rule.id) for rule in rules if "stop" in rule.hooks}
-        failures += _of_verdict(case, decision.verdict, decision)
+        failures += _of_verdict(guard, case, decision.verdict, decision)
         title = "stop"
     else:
         reached |= _reached_by(guard, call)
         row = replay_step(guard, step)
-        failures += _of_verdict(case, row.verdict, row.decision) or _of_tool(guard, case, row)
+        failures += _of_verdict(guard, case, row.verdict, row.decision) or _of_tool(
+            guard, case, row
+        )
         title = f"{call.tool} {spell_args(masked_args(guard, call))}".rstrip()
     title = _masked(guard, case.name) if case.name else title
     for policy in guard.policies:  # A tool's name may come from the environment.
@@ -185,9 +187,10 @@ def _reached_by(guard: Guard, call: Call) -> set[tuple[str | None, str]]:
     }
 
 
-def _of_verdict(case: Case, verdict: str, decision: Decision) -> list[str]:
+def _of_verdict(guard: Guard, case: Case, verdict: str, decision: Decision) -> list[str]:
     decider = decision.rule or "default"
-    got = f"got {verdict} from {decider}: {decision.reason}"
+    base = _base_behind(guard, decision.source)
+    got = f"got {verdict} from {decider}{f' in the base {base}' * bool(base)}: {decision.reason}"
     if verdict != case.expect:
         return [f"expected {case.expect}, but {got}"]
     if decision.failed:
@@ -196,6 +199,18 @@ def _of_verdict(case: Case, verdict: str, decision: Decision) -> list[str]:
     if case.rule and case.rule not in {decider, *askers}:
         return [f"expected the rule {case.rule}, but {got}"]
     return []
+
+
+def _base_behind(guard: Guard, source: str | None) -> str:
+    """The name of the lowest base that has the rule, the floor or the default at a source."""
+    for base in guard.policies[:-1]:
+        if source in (
+            base.source,
+            *(r.source for r in base.rules),
+            *(f.source for f in base.floors),
+        ):
+            return base.name
+    return ""
 
 
 def _of_tool(guard: Guard, case: Case, row: Row) -> Iterator[str]:
