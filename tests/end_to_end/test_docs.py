@@ -60,6 +60,12 @@ def test_the_tutorial_builds_the_example_package():
     assert doc_examples.files_of(page) == example
 
 
+def test_the_chapter_on_an_organisation_shows_the_examples_files():
+    shown = doc_examples.files_of((ROOT / "docs/guide/6-an-organisation.md").read_text("utf-8"))
+    del shown["loose.toml"], shown["worker.py"]
+    assert shown == {n: (ROOT / "examples/organisation" / n).read_text("utf-8") for n in shown}
+
+
 def follow(chapter, home):
     """Save a chapter's files and run its commands, in order, and check what each prints."""
     folder = home / "shop"
@@ -88,7 +94,12 @@ def follow(chapter, home):
 
 @pytest.mark.parametrize(
     "chapters",
-    [["1-first-policy.md", "2-coding-agent.md"], ["3-mcp.md"], ["4-python.md"]],
+    [
+        ["1-first-policy.md", "2-coding-agent.md"],
+        ["3-mcp.md"],
+        ["4-python.md"],
+        ["6-an-organisation.md"],
+    ],
     ids="+".join,
 )
 def test_the_guides_commands_print_what_it_shows(chapters, home, monkeypatch):

@@ -31,6 +31,13 @@ def test_the_sqlite_example_changes_only_what_was_rendered():
     assert after == "After the migration: [(1,)]"
 
 
+@pytest.mark.parametrize("name", ["org", "dev", "staging", "production"])
+def test_the_organisations_policies_pass_their_tests_and_lint(name):
+    policy = EXAMPLES / "organisation" / f"{name}.toml"
+    for command in (["test", "--strict"], ["lint"]):
+        subprocess.run([sys.executable, "-m", "toolveto_cli", *command, policy], check=True)
+
+
 def airline_verdicts(calls):
     """What the airline policy should say, worked out without toolveto."""
     known, cabins = set(), {}

@@ -187,6 +187,13 @@ def test_tests_are_described_too(validator, text, is_valid):
     assert (not faults(validator, f'[[tests]]\ntool = "bash"\n{text}')) == is_valid
 
 
+def test_a_base_from_a_url_has_its_sources_settings(validator):
+    base = '[[extends]]\nurl = "https://policies.example/a"\n'
+    assert faults(validator, base + 'public_key = [{ env = "KEY" }]\npoll_seconds = 5') == []
+    assert faults(validator, base)
+    assert faults(validator, base + 'public_key = "k"\npoll = 5')
+
+
 def test_an_error_names_the_key_at_fault(validator):
     [fault] = faults(validator, a_rule("max = 1\nwindow = 5", "quota"))
     assert "rules[0]" in fault
