@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import sys
 
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from support import ROOT
 from toolveto.watching import Watch
+from toolveto_common import files
 
 settings.register_profile(
     "seeded",
@@ -25,6 +27,18 @@ def pytest_configure():
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    _hide_the_system_policy()
+
+
+def _hide_the_system_policy():
+    """Start again where this machine's system policy is not seen, since nothing switches it off."""
+    folder = files.system_folder()
+    if not os.path.lexists(folder / "toolveto.toml"):
+        return
+    if not (bwrap := shutil.which("bwrap")):
+        raise pytest.UsageError(f"{folder} has a policy. Install bubblewrap, or use a container.")
+    command = [sys.executable, *sys.orig_argv[1:]]
+    os.execv(bwrap, [bwrap, "--dev-bind", "/", "/", "--tmpfs", folder, *command])
 
 
 def pytest_addoption(parser):
@@ -61,6 +75,13 @@ def home(tmp_path_factory, monkeypatch):
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def system_folder(home, monkeypatch):
+    """Where this process looks for the system policy. The folder is not made."""
+    monkeypatch.setattr(files, "_SYSTEM_FOLDER", home.resolve().with_name(f"{home.name}-etc"))
+    return files.system_folder()
 
 
 @pytest.fixture(autouse=True)

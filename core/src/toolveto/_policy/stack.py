@@ -46,6 +46,8 @@ class PolicyFile:
     baseline: Reader | None = attrs.field(default=None, kw_only=True)
     #: It is a layer only if a trusted file extends it, and is then read in its own way.
     only_if_extended: bool = attrs.field(default=False, kw_only=True)
+    #: A pack's name. A later file that extends that pack gets this file, if it may read it.
+    stands_for: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -81,6 +83,7 @@ class Stack(Generic[PolicyT]):
         #: Each layer by its file's path and real path, or by the table that names its URL.
         self._layers: dict[object, PolicyT] = {}
         self._offered: dict[Path, PolicyFile] = {}
+        self._stand_ins: dict[str, Path] = {}
         self._headers: dict[str, Header] = {}
         self._open: list[Document] = []
         #: A phrase for each base that an edit names, but may not have without trust.
@@ -121,6 +124,8 @@ class Stack(Generic[PolicyT]):
         top: PolicyT | None = None
         errors: list[PolicyError] = []
         for file in files:
+            if file.stands_for:
+                self._stand_ins[file.stands_for] = Path(file.path).expanduser().absolute()
             if file.only_if_extended:
                 path = Path(file.path).expanduser().absolute()
                 self._offered |= dict.fromkeys([path, path.resolve()], file)
@@ -239,6 +244,9 @@ class Stack(Generic[PolicyT]):
     def _read_base(
         self, reference: str, within: File, includes: Includes, terms: _Terms
     ) -> PolicyT:
+        stand_in = self._stand_ins.get(reference)
+        if stand_in and (terms.trusted or stand_in in self._layers):
+            reference = str(stand_in)
         # A link is not followed before the text is read: it may have moved since that was trusted.
         path = within.document.folder / Path(reference).expanduser()
         if path in self._layers:

@@ -16,11 +16,12 @@ from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import default_log, portable
 from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.masking import always_mask_secrets
-from toolveto_common.resolution import ABSENCE_SECONDS, load_watched
+from toolveto_common.resolution import ABSENCE_SECONDS, describe_faults, load_watched
 from toolveto_common.text import printable
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
+_POLL_SECONDS = 1.0
 _EDIT_IS_WAITING = "\nPart of an edit to the policy is waiting for the user to run `{}`."
 
 
@@ -33,7 +34,7 @@ class LoadedPolicy:
         with Watch() as self._files:
             loaded = load_watched(choices, self._variables, self._files, protect=settings)
         resolution = loaded.for_pausing_host("hooks")
-        self._description = "".join(f"{printable(line)}\n" for line in resolution.describe())
+        self._description = _as_lines(resolution.describe_files())
         is_waiting = resolution.chosen.waiting
         self._notice = _EDIT_IS_WAITING.format(resolution.trust_command()) if is_waiting else ""
         #: When a reload last found its files being saved, on the monotonic clock.
@@ -52,17 +53,25 @@ class LoadedPolicy:
 
     @property
     def description(self) -> str:
-        """Lines for stderr: the files in force, and whether the default log is losing records."""
+        """Lines for stderr: the files in force, stale bundles, and whether records are lost."""
+        faults = describe_faults(self._files.source_faults())
         if self._log and self._log.fault:
-            lost = f"Not logged: {default_log.path()} cannot be written ({self._log.fault})."
-            return f"{self._description}{printable(lost)}\n"
-        return self._description
+            faults.append(
+                f"Not logged: {default_log.path()} cannot be written ({self._log.fault})."
+            )
+        return self._description + _as_lines(faults)
 
     def suits(self, environ: Mapping[str, str]) -> bool:
         return all(environ.get(name) == value for name, value in self._variables.noted.items())
 
     def is_outdated(self) -> bool:
-        return self._files.changed() is not None
+        return self._files.is_outdated()
+
+    async def poll_sources(self) -> None:
+        """Keep bases from URLs polling, so that the first hook after a lull gets the newest."""
+        while self._files.sources and self.users:
+            self.is_outdated()
+            await asyncio.sleep(_POLL_SECONDS)
 
     def handler(self, host: str) -> HookHandler:
         if host not in self._handlers:
@@ -84,6 +93,7 @@ class Policies:
         self._loaded: OrderedDict[Choices, LoadedPolicy] = OrderedDict()
         self._chosen: dict[Hashable, Choices] = {}
         self._loading = asyncio.Lock()
+        self._polling: set[asyncio.Task[None]] = set()
 
     async def choose(self, place: Hashable, choose: Callable[[float], Choices]) -> Choices:
         """The files for a place. `choose` takes how long to wait for one that is not there.
@@ -146,7 +156,13 @@ class Policies:
         elif len(self._loaded) >= _MOST_LOADED:
             self._loaded.popitem(last=False)[1].release()
         self._loaded[choices] = loaded
+        self._polling.add(task := asyncio.create_task(loaded.poll_sources()))
+        task.add_done_callback(self._polling.discard)
         return loaded
+
+
+def _as_lines(lines: list[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 class _NotedVariables(Mapping[str, str]):

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
+import re
 import secrets
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import attrs
 
@@ -19,13 +19,7 @@ from toolveto_common.resolution import Choice, Named, Resolution, choose, load
 _STAND_IN = secrets.token_hex(8)
 #: What starts the digest of a policy that was loaded with the stand-in, and so is not the real one.
 PARTIAL = "partial-"
-
-
-class _NothingUnset(dict[str, str]):
-    """An environment in which every variable that is not set has the stand-in value."""
-
-    def get(self, name: str, _default: Any = None, /) -> str:
-        return super().get(name) or _STAND_IN
+_UNSET = re.compile(r"the environment variable (\S+) is not set")
 
 
 @contextlib.contextmanager
@@ -67,22 +61,28 @@ def _without_rules(layer: Policy, bases: tuple[Policy, ...]) -> Policy:
 
 
 def _sparing_keys(choices: Sequence[Choice]) -> dict[str, str]:
-    unset = [name for name in _key_variables(choices) if not os.environ.get(name)]
-    return {**os.environ, **dict.fromkeys(unset, _STAND_IN)}
+    return {**os.environ, **dict.fromkeys(_unset_keys(choices), _STAND_IN)}
 
 
 def _readable_logs(root: Policy) -> list[Rule]:
     return [rule for rule in _audit_rules(root) if rule.plugin.to in ("file", "store")]
 
 
-def _key_variables(choices: Sequence[Choice]) -> list[str]:
-    """The names of the variables from which the audit rules read their keys."""
-    try:
-        root = load(choices, _NothingUnset(os.environ)).policy
-    except PolicyError:  # The real load will say why.
-        return []
-    keys = (rule.table.get("key") for rule in _audit_rules(root))
-    return [name for key in keys if isinstance(key, Mapping) for name in key.values()]
+def _unset_keys(choices: Sequence[Choice]) -> list[str]:
+    """The variables that are not set, from which the audit rules read their keys."""
+    unset: set[str] = set()
+    while True:
+        try:
+            root = load(choices, {**os.environ, **dict.fromkeys(unset, _STAND_IN)}).policy
+        except PolicyError as error:
+            if not (more := set(_UNSET.findall(str(error))) - unset):
+                return []  # The real load will say why.
+            unset |= more
+        else:
+            keys = (rule.table.get("key") for rule in _audit_rules(root))
+            return [
+                n for key in keys if isinstance(key, Mapping) for n in key.values() if n in unset
+            ]
 
 
 def _audit_rules(root: Policy) -> list[Rule]:

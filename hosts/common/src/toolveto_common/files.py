@@ -1,6 +1,7 @@
 """Where the user's settings and state are, and reading and writing the user's files."""
 
 import os
+import sys
 from pathlib import Path
 
 from platformdirs.unix import Unix
@@ -11,6 +12,18 @@ from toolveto_common.text import decode_text
 _MIB = 1024 * 1024
 # platformdirs ignores a relative XDG path, by which the working folder could supply the trust list.
 _FOLDERS = Unix("toolveto")
+# No variable moves these. ProgramData would not do, since any user may make a folder there.
+_SYSTEM_FOLDER = Path(
+    {"darwin": "/Library/Application Support", "win32": "C:/Program Files"}.get(
+        sys.platform, "/etc"
+    ),
+    "toolveto",
+)
+
+
+def system_folder() -> Path:
+    """The folder of the administrator's policy."""
+    return _SYSTEM_FOLDER
 
 
 def config_folder() -> Path:

@@ -8,6 +8,8 @@ State that must outlive a process, and for which the policy names no store, is k
 | a git worktree's                  | the main checkout's, so that a new worktree resets no count|
 | an untrusted policy's             | one in the user's state folder, never in the stranger's    |
 | a host's that pauses to ask       | one in the user's state folder                             |
+| all layers', if a base counts     | the lowest such base's, so that it counts across projects  |
+| the system policy's               | one in the user's state folder, for every host             |
 """
 
 from __future__ import annotations
@@ -22,16 +24,19 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from toolveto import Guard, Policy, PolicyFile, PolicyText
+from toolveto import Fault, Guard, Policy, PolicyError, PolicyFile, PolicyText, Rule
 from toolveto.watching import Watch, appears, signature, when_still
 from toolveto_common.errors import InputError
-from toolveto_common.files import config_folder, is_present, state_folder
+from toolveto_common.files import config_folder, is_present, state_folder, system_folder
 from toolveto_common.trust_list import POLICY_NAME as POLICY_NAME
 from toolveto_common.trust_list import Trust, nearest_trust, trust_file
 
 PACK_PREFIX = "toolveto:"
 DEFAULT_PACK = f"{PACK_PREFIX}coding-agent"
+#: As a base, this stands for the user's own policy. Where there is none, it gives the default pack.
+USER_PACK = f"{PACK_PREFIX}user"
 POLICY_VARIABLE = "TOOLVETO_POLICY"
+SYSTEM_ROLE = "the system's"
 
 #: How long a file may be missing while an editor that has moved it aside writes the new one.
 ABSENCE_SECONDS = 0.05
@@ -65,8 +70,8 @@ class Resolution:
     layers: tuple[Layer, ...]
     #: The layer that the caller or the folder chose. Bases lie under it, and strangers' above.
     chosen: Layer
-    #: The policy file whose state this shares: in a git worktree, the main checkout's.
-    state_owner: str | None = None
+    #: The policy whose state this shares: a base's, or in a git worktree the main checkout's.
+    state_owner: str
     #: For each base from a URL that is not the newest, why not.
     source_faults: tuple[str, ...] = ()
 
@@ -101,8 +106,7 @@ class Resolution:
 
     def for_pausing_host(self, host: str) -> Resolution:
         """The same policies for a host that pauses to ask, and goes on in another process."""
-        owner = self.state_owner or self.chosen.policy.source
-        return self._with_top(_with_durable_store(self.policy, host, owner))
+        return self._with_top(_with_durable_store(self.policy, host, self.state_owner))
 
     def guard(self, **options: Any) -> Guard:
         """A guard for all the layers. Takes the options of Guard."""
@@ -127,6 +131,8 @@ class Choice(NamedTuple):
     trusted: bool = True
     #: Set for a project's policy that the user has trusted.
     trust: Trust | None = None
+    #: Reads the files of one that has no `trust`, in place of the load's Watch.
+    read: Callable[[Path], PolicyText] | None = None
 
 
 def resolve(named: Named = None, *, folder: Path | None = None) -> Resolution:
@@ -174,7 +180,20 @@ def choose(
     environ: Mapping[str, str],
     absence_seconds: float = ABSENCE_SECONDS,
 ) -> tuple[Choice, ...]:
-    """The files that apply, the root first. This is the first half of `resolve`."""
+    """The files that apply, the lowest first. This is the first half of `resolve`."""
+    chosen = _choose_over_the_system(named, folder, environ, absence_seconds)
+    return *system_choices(absence_seconds), *chosen
+
+
+def system_choices(absence_seconds: float = ABSENCE_SECONDS) -> tuple[Choice, ...]:
+    """The administrator's policy, if there is one. It lies under every other."""
+    path = system_folder() / POLICY_NAME
+    return (Choice(path, SYSTEM_ROLE),) if _is_file(path, absence_seconds) else ()
+
+
+def _choose_over_the_system(
+    named: Named, folder: Path | None, environ: Mapping[str, str], absence_seconds: float
+) -> tuple[Choice, ...]:
     if names := [named] if isinstance(named, str) else named:
         if not all(name.strip() for name in names):
             raise InputError("the policy's name is empty. Give a file, or a pack.")
@@ -197,7 +216,7 @@ def choose(
 
 
 def find_project_policy(folder: Path, absence_seconds: float = ABSENCE_SECONDS) -> Path | None:
-    """The nearest toolveto.toml in or above a folder, other than the user's own.
+    """The nearest toolveto.toml in or above a folder, other than the user's or the system's.
 
     One that is trusted counts even if it has been deleted.
     """
@@ -207,8 +226,8 @@ def find_project_policy(folder: Path, absence_seconds: float = ABSENCE_SECONDS) 
 def _look_around(folder: Path, absence_seconds: float) -> tuple[Path | None, Trust | None]:
     """The nearest project policy, and the nearest trusted one."""
     folder = folder.resolve()
-    own = config_folder().resolve()
-    folders = [each for each in (folder, *folder.parents) if each != own]
+    taken = config_folder().resolve(), system_folder()
+    folders = [each for each in (folder, *folder.parents) if each not in taken]
     trust = nearest_trust(folders)
     for path in (each / POLICY_NAME for each in folders):
         if _is_file(path, absence_seconds) or (trust and path == trust.path):
@@ -243,25 +262,41 @@ def load_watched(
     `protect` adds to the files that rules with `policy_files` guard.
     """
     files = [_file_for(choice, watch) for choice in choices]
+    own = config_folder() / POLICY_NAME
+    has_own = os.path.lexists(own)
     rests_on = (path for choice in choices if choice.trust for path in choice.trust.rests_on)
     # Whoever writes these picks the policy or forges an approval, and XDG_* can move them.
-    own = trust_file(), config_folder() / POLICY_NAME, state_folder()
+    deciding = trust_file(), own, state_folder(), system_folder()
+    stack = [file for file, _, _ in files]
+    has_system = choices[0].role == SYSTEM_ROLE
+    if has_own:
+        stack.insert(has_system, PolicyFile(own, only_if_extended=True, stands_for=USER_PACK))
     policy = Policy.from_files(
-        [file for file, _, _ in files],
+        stack,
         environ=environ,
-        protect=(*own, *rests_on, *protect),
+        protect=(*deciding, *rests_on, *protect),
         watch=watch,
     )
+    if not has_own and any(each.source == USER_PACK for each in policy.layers):
+        watch.await_quiet(own)
+        if os.path.lexists(own):  # An editor had moved it aside.
+            return load_watched(choices, environ, watch, protect)
+    if has_system:
+        policy = _with_system_state(policy, source_of(choices[0].reference))
     notes = {source_of(file.path): (role, waiting) for file, role, waiting in files}
     layers = []
     for each in policy.layers:
-        role, waiting = notes.get(each.source, ("a base", ()))
+        role, waiting = notes.get(
+            each.source, ("yours" if each.source == str(own) else "a base", ())
+        )
         layers.append(Layer(each, role, each.edit.waiting if each.edit else waiting))
-    first, trust = source_of(choices[0].reference), choices[0].trust
-    chosen = next((layer for layer in layers if layer.policy.source == first), layers[-1])
-    owner = str(trust.granted_to) if trust else chosen.policy.source
+    named = [each for each in choices if not each.role]
+    choice = named[-1] if named else next(each for each in choices if each.role != SYSTEM_ROLE)
+    source = source_of(choice.reference)
+    chosen = next((layer for layer in layers if layer.policy.source == source), layers[-1])
+    owner = _state_owner(chosen.policy, choice.trust)
     resolution = Resolution(tuple(layers), chosen, owner, tuple(watch.source_faults()))
-    return resolution._with_top(_with_default_store(policy, trust))
+    return resolution._with_top(_with_default_store(policy, choice.trust))
 
 
 def source_of(reference: str | Path) -> str:
@@ -274,12 +309,14 @@ def _file_for(choice: Choice, watch: Watch) -> tuple[PolicyFile, str, tuple[str,
     """How to read a choice, its role, and what waits for trust if the file has been deleted."""
     trust, role = choice.trust, choice.role
     if not trust:
-        return PolicyFile(choice.reference, trusted=choice.trusted), role, ()
+        return PolicyFile(choice.reference, trusted=choice.trusted, read=choice.read), role, ()
     as_trusted = PolicyFile(choice.reference, read=trust.read)
-    if all(_still_holds(path, text, watch) for path, text in trust.texts):
+    if all(_still_holds(trust.on_disk(path), text, watch) for path, text in trust.texts):
         return as_trusted, role, ()
     if is_present(trust.path):
-        edited = PolicyFile(choice.reference, baseline=trust.read)
+        edited = PolicyFile(
+            choice.reference, read=lambda path: watch.read(trust.on_disk(path)), baseline=trust.read
+        )
         return edited, f"{role}, with edits that can only tighten", ()
     if trust.is_inherited:  # The file may be untracked, or newer than the worktree's branch.
         return as_trusted, f"{role}, absent from this worktree", ()
@@ -293,6 +330,58 @@ def _still_holds(path: Path, text: PolicyText, watch: Watch) -> bool:
         return path.is_file() and watch.read(path) == text
     except ValueError:
         return False
+
+
+def _state_owner(chosen: Policy, trust: Trust | None) -> str:
+    """The lowest base that counts across sessions, or else the chosen policy."""
+    for base in chosen.bases:
+        # An edit must not move the store, or it would shake off all that is kept there.
+        rules = (base.edit.baseline if base.edit else base).rules if base.trusted else ()
+        if any(rule.declared.store_url for rule in rules):
+            if not (path := Path(base.source)).is_absolute():
+                return base.source
+            return os.path.normpath(trust.in_main_checkout(path) if trust else path)
+    return str(trust.granted_to) if trust else chosen.source
+
+
+def _system_state() -> Path:
+    return state_folder() / "system"
+
+
+def _with_system_state(top: Policy, source: str) -> Policy:
+    """A policy whose system layers write in the user's state folder, and not beside their files."""
+    system = next((each for each in top.layers if each.source == source), top)
+    needed = system.root_settings.get("state", system.default_store)
+    used = top.root_settings.get("state", top.default_store)
+    if needed and used.identity != needed.identity:
+        setter = next(each for each in top.layers if each.root_settings.get("state") is used)
+        message = (
+            f"the system policy {source} has state that every project shares, so no other store "
+            "can be used. Remove this, or have the administrator name this store there."
+        )
+        raise PolicyError([Fault(setter.source, "state", message)])
+
+    def moved(part: Any) -> Any:
+        if isinstance(part, Rule) and part.companion:
+            part = attrs.evolve(part, companion=moved(part.companion))
+        return attrs.evolve(part, folder=_system_state()) if part.declared.files else part
+
+    def with_moved_rules(layer: Policy) -> Policy:
+        is_the_systems = layer in system.layers
+        return (
+            attrs.evolve(layer, rules=tuple(map(moved, layer.rules))) if is_the_systems else layer
+        )
+
+    settings = dict(top.root_settings)
+    for key in settings.keys() & {"state", "approver"}:
+        if key in system.root_settings or (key == "state" and needed):
+            settings[key] = moved(settings[key])
+    return attrs.evolve(
+        with_moved_rules(top),
+        bases=tuple(map(with_moved_rules, top.bases)),
+        root_settings=settings,
+        default_store=moved(needed) if needed and top.default_store else top.default_store,
+    )
 
 
 def _with_default_store(root: Policy, trust: Trust | None) -> Policy:
@@ -317,7 +406,10 @@ def _with_durable_store(root: Policy, host: str, state_owner: str) -> Policy:
     settings = dict(root.root_settings)
     if "approver" in settings and settings["approver"].name == "terminal":
         del settings["approver"]
-    if "state" not in settings or settings["state"].name == "memory":
+    store = root.default_store
+    if store and store.folder == _system_state():
+        settings["state"] = store
+    elif "state" not in settings or settings["state"].name == "memory":
         settings["state"] = _private_store(host, state_owner)
     return attrs.evolve(root, root_settings=settings)
 

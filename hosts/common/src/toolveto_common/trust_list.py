@@ -15,7 +15,7 @@ from toolveto_common.files import config_folder, is_present, replace_file
 
 POLICY_NAME = "toolveto.toml"
 
-#: A policy's file and all that it includes but packs, each by the path that it was read from.
+#: A policy's file its includes and its bases, but no packs, each by the path it was read from.
 Texts = tuple[tuple[Path, PolicyText], ...]
 
 _VERSION = 2
@@ -58,6 +58,12 @@ class Trust(NamedTuple):
         """The main checkout's counterpart of a path in the worktree. Others stay as they are."""
         tree = self.worktree
         return _moved(path, tree.folder, tree.main_checkout) if tree else path
+
+    def on_disk(self, path: Path) -> Path:
+        """Where a file is. A path that leads out of a worktree starts at the main checkout."""
+        tree = self.worktree
+        leads_out = tree and not Path(os.path.normpath(path)).is_relative_to(tree.folder)
+        return self.in_main_checkout(path) if leads_out else path
 
     def read(self, path: Path) -> PolicyText:
         """A file's trusted text. Raises ValueError if it has none."""
@@ -121,7 +127,7 @@ def _follow_pointer(file: Path, prefix: str) -> Path | None:
 def _as_in_worktree(texts: Texts, tree: Worktree) -> Texts:
     """The main checkout's texts, at the worktree's paths.
 
-    Includes also stay at their own, in case the policy names them by an absolute path.
+    Includes and bases also stay at their own, in case the policy names them by an absolute path.
     """
     move = functools.partial(_moved, old=tree.main_checkout, new=tree.folder)
     moved = {move(path): PolicyText(file.text, move(file.real_path)) for path, file in texts}

@@ -15,37 +15,47 @@ from toolveto import Policy, PolicyError, PolicyText, catalog
 from toolveto.watching import Watch, when_still
 from toolveto_common import output, trust_list
 from toolveto_common.errors import InputError
-from toolveto_common.files import config_folder, create_file, is_present
+from toolveto_common.files import config_folder, create_file, is_present, system_folder
 from toolveto_common.options import refuse_policy_option
 from toolveto_common.resolution import (
     DEFAULT_PACK,
     PACK_PREFIX,
     POLICY_NAME,
     POLICY_VARIABLE,
+    USER_PACK,
     Choice,
     Resolution,
     find_project_policy,
     load_watched,
+    system_choices,
 )
 from toolveto_common.text import printable
 from toolveto_common.trust_list import grant, is_listed
 
-_STARTER = f"""\
+_HEADING = """\
 # What an AI agent's tools may do in this project.
 #   toolveto show                          lists the rules in force
 #   toolveto check bash command="ls -l"    judges one call
 version = 1
+"""
+_INCLUDING_THE_PACK = f"""\
 include = ["{DEFAULT_PACK}"]
 default = "allow"  # allow | ask | deny, when no rule decides
 disable = []  # ids of included rules to leave out; run `toolveto trust` afterwards
-
+"""
+_EXTENDING_THE_USERS = f"""\
+# Each person's own policy, or {DEFAULT_PACK} for someone who has none.
+# This file can only tighten it.
+extends = ["{USER_PACK}"]
+"""
+_EXAMPLE = """
 # Add rules of your own, like this one. With kind = "denylist" it would refuse, not ask.
 #
 # [[rules]]
 # id = "migrations"
 # kind = "ask"
 # scope = "bash"
-# matcher = {{ param_path = "command", op = "shell", value = "alembic upgrade" }}
+# matcher = { param_path = "command", op = "shell", value = "alembic upgrade" }
 # reason = "A migration is hard to take back."
 """
 _STARTER_WITHOUT_PACK = """\
@@ -72,21 +82,28 @@ def init(force: bool) -> None:
     path = Path.cwd().resolve() / POLICY_NAME
     is_listed(path)  # A damaged trust list stops the command before it has written anything.
     has_pack = DEFAULT_PACK.removeprefix(PACK_PREFIX) in catalog.packs.names()
-    starter = _STARTER if has_pack else _STARTER_WITHOUT_PACK
+    own = config_folder() / POLICY_NAME
+    is_a_projects = path.parent not in (own.parent.resolve(), system_folder().resolve())
+    extends_own = is_a_projects and is_present(own)
+    if extends_own:
+        starter, contents = _HEADING + _EXTENDING_THE_USERS + _EXAMPLE, f"extends {own}"
+    elif has_pack:
+        starter, contents = _HEADING + _INCLUDING_THE_PACK + _EXAMPLE, f"includes {DEFAULT_PACK}"
+    else:
+        starter, contents = _STARTER_WITHOUT_PACK, "allows every call until you add rules"
     try:
-        Policy.from_dict(tomllib.loads(starter))
+        Policy.from_file(own) if extends_own else Policy.from_dict(tomllib.loads(starter))
     except PolicyError as error:
-        causes = " ".join(dict.fromkeys(fault.message for fault in error.faults))
+        causes = " ".join(dict.fromkeys(str(f) if extends_own else f.message for f in error.faults))
         raise InputError(f"Nothing was written, since the starter cannot load: {causes}") from error
     create_file(path, starter, force=force)
-    contents = f"includes {DEFAULT_PACK}" if has_pack else "allows every call until you add rules"
     output.say(f"Wrote {path}, which {contents}.")
-    if path.parent != config_folder().resolve():  # The user's own policy needs no trust.
+    if is_a_projects:  # The user's own policy needs no trust, and nor does the system's.
         grant(path, {path: PolicyText(starter, path)})
-        _explain_trust(path)
+        _explain_trust(path, extends_own)
     if has_pack:
         output.say('Try: toolveto check bash command="git push --force"')
-    else:
+    elif not extends_own:
         output.say(f"To start from {DEFAULT_PACK} instead, install toolveto-packs.")
 
 
@@ -97,9 +114,10 @@ def init(force: bool) -> None:
 def trust(project: Path | None, dry_run: bool, revoke: bool) -> None:
     """Make a project's policy, as it is now, the whole policy there.
 
-    Trusts the toolveto.toml in the folder PROJECT, or else the nearest one, and what it includes.
-    Read it first: it can then loosen your rules, read the environment and write files. A later
-    edit can only tighten it, until you run this again, which shows what changed.
+    Trusts the toolveto.toml in the folder PROJECT, or else the nearest one, and the files that it
+    includes or extends. Read it first: it can then loosen your rules, read the environment and
+    write files. A later edit can only tighten it, until you run this again, which shows what
+    changed.
     """
     refuse_policy_option()
     if dry_run and revoke:
@@ -133,7 +151,12 @@ def _trust(path: Path, dry_run: bool) -> None:
         raise InputError(f"{path}: has been deleted. Restore it, or run `toolveto trust --revoke`.")
 
     def load(watch: Watch) -> tuple[Resolution, dict[Path, PolicyText]]:
-        return load_watched([Choice(path)], os.environ, watch), watch.texts
+        texts: dict[Path, PolicyText] = {}  # Not the user's own files or the system's.
+
+        def read(file: Path) -> PolicyText:
+            return texts.setdefault(file, watch.read(held.on_disk(file) if held else file))
+
+        return load_watched([*system_choices(), Choice(path, read=read)], os.environ, watch), texts
 
     resolution, texts = when_still(load)
     before = dict(held.texts if held else ())
@@ -152,7 +175,8 @@ def _trust(path: Path, dry_run: bool) -> None:
         output.say("The list of trusted policies is as it was.")
     else:
         trust_list.grant(path, texts)
-        _explain_trust(path)
+        own = str(config_folder() / POLICY_NAME)
+        _explain_trust(path, any(base.source == own for base in resolution.policy.bases))
 
 
 def _changes(before: Mapping[Path, PolicyText], after: Mapping[Path, PolicyText]) -> Iterator[str]:
@@ -165,7 +189,7 @@ def _changes(before: Mapping[Path, PolicyText], after: Mapping[Path, PolicyText]
             _lines(old),
             _lines(new),
             f"{path} ({'as trusted' if old else 'not trusted'})",
-            f"{path} ({'now' if new else 'no longer included'})",
+            f"{path} ({'now' if new else 'no longer used'})",
             lineterm="",
         )
 
@@ -175,12 +199,17 @@ def _lines(file: PolicyText | None) -> list[str]:
     return file.text.removesuffix("\n").split("\n") if file else []
 
 
-def _explain_trust(path: Path) -> None:
+def _explain_trust(path: Path, extends_own: bool) -> None:
     """Say what trusting a file has changed."""
     own = config_folder() / POLICY_NAME
-    in_place = f", in place of {own}" if own.exists() else ""
     output.say(f"Trusted {path} (recorded in {trust_list.trust_file()}).")
-    output.say(f"It is the whole policy here{in_place}.")
+    in_place = f", in place of {own}" if own.exists() else ""
+    if extends_own:
+        output.say(f"It can only tighten {own}, which needs no trust when you edit it.")
+    elif system := system_choices():
+        output.say(f"It is the policy here{in_place}, over {system[0].reference}.")
+    else:
+        output.say(f"It is the whole policy here{in_place}.")
     output.say("An edit tightens it at once, but loosens it only after `toolveto trust`.")
     output.say("Undo with: toolveto trust --revoke")
     if os.environ.get(POLICY_VARIABLE):

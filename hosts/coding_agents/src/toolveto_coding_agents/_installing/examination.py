@@ -21,12 +21,12 @@ from toolveto_coding_agents._entries import (
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE
 from toolveto_coding_agents._installing.changes import site_of
 from toolveto_coding_agents._installing.findings import FileInspection, limits_of
-from toolveto_coding_agents._installing.ownership import exposures
+from toolveto_coding_agents._installing.ownership import exposures, policy_exposures
 from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents._setup import Entry, Finding, Level, Site
 from toolveto_coding_agents.agent import CodingAgent, Event
 from toolveto_common.errors import InputError
-from toolveto_common.resolution import load
+from toolveto_common.resolution import SYSTEM_ROLE, describe_faults, load
 from toolveto_common.text import clip
 
 #: Keys with which an agent skips a hook, or does not wait for it.
@@ -200,7 +200,10 @@ def _load(command: HookCommand, policies: list[Policy]) -> Iterator[Finding]:
     else:
         policies += [layer.policy for layer in resolution.layers]
         yield from (Finding("policy", layer.describe()) for layer in resolution.layers)
-        yield from (Finding("warning", line) for line in resolution.describe_waiting())
+        warnings = [*resolution.describe_waiting(), *describe_faults(resolution.source_faults)]
+        for system in (layer.policy for layer in resolution.layers if layer.role == SYSTEM_ROLE):
+            warnings += policy_exposures(system.layers)
+        yield from (Finding("warning", line.removeprefix("Warning: ")) for line in warnings)
 
 
 def probe(

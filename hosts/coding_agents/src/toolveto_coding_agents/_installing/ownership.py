@@ -10,7 +10,6 @@ from pathlib import Path
 from toolveto import Policy
 from toolveto_coding_agents._command_line import own_launcher
 from toolveto_coding_agents._setup import Site
-from toolveto_common.resolution import PACK_PREFIX
 
 _WINDOWS_FOLDERS = ("PROGRAMFILES", "PROGRAMFILES(X86)", "SYSTEMROOT")
 _MOVE = "Keep toolveto, its Python and the policy where all can read and only root can write."
@@ -21,8 +20,7 @@ def exposures(installation: Site, policies: Sequence[Policy]) -> Iterator[str]:
     launcher = installation.command.launcher
     program = [Path(word) for word in launcher if Path(word).is_absolute()]
     libraries = _libraries() if launcher == own_launcher(is_isolated=True) else []
-    names = [name for policy in policies for name in policy.files]
-    files = [Path(name) for name in names if not name.startswith(PACK_PREFIX)]
+    files = _files_of(policies)
     if os.name == "nt":
         yield from _outside_program_files([*program, *libraries, *files])
         return
@@ -32,6 +30,20 @@ def exposures(installation: Site, policies: Sequence[Policy]) -> Iterator[str]:
         _faults_on_the_way(files),
     ):
         yield from (f"{fault}. {_MOVE}" for fault in faults[:1])
+
+
+def policy_exposures(policies: Sequence[Policy]) -> Iterator[str]:
+    """The first fault, if any, in the files of an administrator's policy."""
+    if os.name == "nt":
+        yield from _outside_program_files(_files_of(policies))
+        return
+    for fault in _faults_on_the_way(_files_of(policies))[:1]:
+        yield f"{fault}. Keep the policy where all can read and only root can write."
+
+
+def _files_of(policies: Sequence[Policy]) -> list[Path]:
+    """The files on disk. Packs, and the files in a bundle, have names of other forms."""
+    return [path for policy in policies for path in map(Path, policy.files) if path.is_absolute()]
 
 
 def _libraries() -> list[Path]:
