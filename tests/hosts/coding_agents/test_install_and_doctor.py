@@ -498,6 +498,18 @@ def test_an_administrators_hooks_are_pinned_and_readable(run, folder, monkeypatc
     assert [each for each in written if each.is_file()] == []
 
 
+def test_install_and_the_doctor_know_of_the_system_policy(run, script, system_folder, monkeypatch):
+    system = write(system_folder / "toolveto.toml", 'default = "allow"')
+    monkeypatch.setattr(ownership, "_libraries", list)
+    monkeypatch.setattr(ownership, "_fault", lambda path, **_: path == system and f"{path} is open")
+    assert f"nothing was installed, since {system} is open" in run("install gemini --managed", 2)
+    run("install gemini -p toolveto:coding-agent -p 'my policy.toml'")
+    report = run("doctor")
+    assert f"{system} is open" in report
+    layers = [f"{system} (the system's)", "toolveto:coding-agent", "my policy.toml"]
+    assert sorted(layers, key=report.index) == layers
+
+
 def test_an_administrators_own_setting_outlives_the_hooks(run, folder, script, monkeypatch):
     monkeypatch.setattr(ownership, "_fault", lambda path, **_: None)
     monkeypatch.setattr(ownership, "_libraries", list)
