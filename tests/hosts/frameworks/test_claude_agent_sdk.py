@@ -11,6 +11,7 @@ import pytest
 
 from support import guard_of, rule, watch, where
 from support.framework_drivers import ClaudeHooks, need
+from toolveto import Policy
 
 need("claude_agent_sdk")
 
@@ -159,3 +160,15 @@ def test_the_hooks_protocol_needs_no_click_or_rich():
     program = "import sys; sys.modules.update(click=None, rich=None); "
     program += "import toolveto_coding_agents.protocol, toolveto_coding_agents._service"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_reload_changes_how_an_mcp_tool_is_read(tmp_path, caplog):
+    guard = guard_of()
+    hooks = ClaudeHooks(guard, {"mcp_servers": {"my.db": {"command": str(tmp_path / "missing")}}})
+    count = {"tool_name": "mcp__my_db__count", "tool_input": {}}
+    assert "permissionDecision" not in hooks.fire("PreToolUse", **count)
+    assert "did not list its tools" not in caplog.text
+    rules = [rule("denylist", scope="my.db:count"), READS_ANNOTATIONS]
+    guard.reload(Policy.from_dict({"rules": rules}))
+    assert hooks.fire("PreToolUse", **count, tool_use_id="c2")["permissionDecision"] == "deny"
+    assert "did not list its tools" in caplog.text

@@ -10,6 +10,7 @@ import time
 
 import httpx2
 
+from support.bundle_server import BundleServer
 from toolveto import Guard, Policy
 from toolveto_approvals.identity import token_digest
 from toolveto_cli import main
@@ -69,6 +70,15 @@ def test_serve_follows_a_change_and_survives_a_broken_one(tmp_path):
         assert said["bases"] == [{"name": None, "revision": None, "digest": second.bases[0].digest}]
         assert "private_word" not in str(said)
         assert is_shown(admit())
+
+
+def test_a_server_with_no_bundle_yet_is_not_healthy(tmp_path):
+    with BundleServer() as bundles:
+        base = {"url": bundles.url, "public_key": bundles.public_key}
+        (policy := tmp_path / "policy.json").write_text(json.dumps({"extends": [base]}))
+        with serving(policy) as http:
+            health = http.get("/health")
+    assert (health.status_code, health.json()["policy"]) == (503, None)
 
 
 def test_the_inbox_follows_tokens_and_audit_rules(new_site):

@@ -105,11 +105,12 @@ class Presence:
         assert shared is not None
         if status is None:
             return shared.transact(_STATE, lambda state: state.delete(name))
+        script = Path("".join(sys.argv[:1]))
         entry = {
             "version": _ENTRY_VERSION,
             "host": platform.node(),
             "pid": os.getpid(),
-            "program": Path("".join(sys.argv[:1])).name,
+            "program": script.parent.name if script.name == "__main__.py" else script.name,
             "seen_at": shared.clock(),
             **attrs.asdict(status, recurse=False),
             "layers": [list(layer) for layer in status.layers],

@@ -86,7 +86,8 @@ class Reloader:
                 self._log_faults()
                 self._close_unused()
         if is_new := policy.digest != before:
-            _log("info", "Now in force: %s, revision %s, digest %s", *policy.label)
+            revision = f", revision {policy.revision}" if policy.revision else ""
+            _log("info", "Now in force: %s%s, digest %s", policy.name, revision, policy.digest)
             for listener in list(self.listeners.values()):
                 with _logging_failure("A listener for reloads"):
                     listener()

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from toolveto import Guard, Member, PolicyError, Revision
+from toolveto import Guard, Member, Policy, PolicyError, Revision
 from toolveto_common import json_text, output
 from toolveto_common.answering import PARTIAL, open_policy
 from toolveto_common.errors import InputError
@@ -58,7 +58,9 @@ def _open_store(opened: contextlib.ExitStack, url: str | None) -> Guard:
     """A guard that has no name and does not watch, and so does not report itself."""
     if url:
         refuse_policy_option()
-        guard = opened.enter_context(Guard.from_dict({"state": {"url": url}}))
+        guard = opened.enter_context(
+            Guard(Policy.from_dict({"state": {"url": url}}, name="--store"))
+        )
     else:
         try:
             guard, _ = opened.enter_context(open_policy(named_policy()))
@@ -109,7 +111,7 @@ def _write_table(members: Sequence[Member], differs: Sequence[bool], now: float)
         process = member.host, str(member.pid), member.program
         rows.append([*process, *_cells(top), seen, (note, "bold red" if notes else "dim")])
         for base in reversed(bases):
-            rows.append([(text, "dim") for text in ("", "", "  extends", *_cells(base))])
+            rows.append([(text, "dim") for text in ("", "", "extends", *_cells(base))])
     output.write_table(rows)
 
 
