@@ -23,7 +23,7 @@ WORKERS = 20
 CHANGES = 10
 POLL_SECONDS = 1
 RULES = 20
-ROUNDS = 15
+ROUNDS = 25
 ROUND_SECONDS = 1.0
 
 
@@ -61,14 +61,14 @@ def arrivals(policy: Path, publish: Callable[[str], object]) -> list[float]:
 
 
 def decision_micros(policy: Path, *, watch: bool) -> float:
-    """The mean over a round, so that it includes the time that the watching thread takes."""
+    """The process's CPU time for each decision of a round, so the watching threads count too."""
     with Guard.from_file(policy, watch=watch) as guard:
-        count, start = 0, time.perf_counter()
-        while (spent := time.perf_counter() - start) < ROUND_SECONDS:
+        count, start, end = 0, time.process_time(), time.monotonic() + ROUND_SECONDS
+        while time.monotonic() < end:
             for number in range(RULES):
                 assert guard.check(Call(f"tool-{number}", {"n": count})).verdict == "deny"
             count += RULES
-    return spent / count * 1e6
+        return (time.process_time() - start) / count * 1e6
 
 
 def compare(policies: dict[str, Path]) -> None:

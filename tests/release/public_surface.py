@@ -127,7 +127,7 @@ def of_plugin(group, name):
     yield label
     if group == commands.group:
         yield from of_command(label, load_command(name))
-    for each in (catalog.kinds, catalog.ops, catalog.stores, catalog.approvers):
+    for each in (catalog.kinds, catalog.ops, catalog.stores, catalog.approvers, catalog.sources):
         if group == each.group:
             fields = attrs.fields(each.load(name))
             yield from (f"{label} {field.alias}" for field in fields if field.init)

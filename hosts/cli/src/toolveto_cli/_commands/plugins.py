@@ -179,6 +179,7 @@ _EXAMINERS: dict[str, Callable[[str], Offer]] = {
     "ops": partial(_class, catalog.ops),
     "stores": partial(_class, catalog.stores),
     "approvers": partial(_class, catalog.approvers),
+    "sources": partial(_class, catalog.sources),
     "packs": _pack,
     "commands": _command,
     "detectors": _load_detector,
