@@ -172,7 +172,7 @@ def _exceptions(
     found, refusals = {}, []
     for name in dict.fromkeys(stoppers):
         try:
-            if rule := _rule_to_except(name, parts, resolution):
+            if rule := _rule_to_except(name, record.get("seq"), parts, resolution):
                 found[name] = Narrowest(call, rule, guard, is_abridged="abridged" in record)
             else:
                 output.say(f"The call is already excused from {name}.")
@@ -186,7 +186,7 @@ def _exceptions(
 
 
 def _rule_to_except(
-    name: str | None, parts: Sequence[Explanation], resolution: Resolution
+    name: str | None, seq: object, parts: Sequence[Explanation], resolution: Resolution
 ) -> Rule | None:
     """The included rule that stops the call, or None if it is excused already."""
     if name in _NOT_A_RULE:
@@ -204,7 +204,7 @@ def _rule_to_except(
         layer = resolution.layers[part.layer]
         if layer is not resolution.chosen:
             source = layer.policy.source
-            command = f"`toolveto except -p {shlex.quote(source)}`"
+            command = f"`toolveto except {seq} -p {shlex.quote(source)}`"
             raise InputError(
                 f"the rule {name} belongs to {source} ({layer.role or 'another layer'}), and no "
                 "other layer can loosen it. Whoever keeps that policy can change it"
