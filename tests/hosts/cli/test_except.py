@@ -177,3 +177,29 @@ def test_trust_is_renewed_only_for_an_unedited_policy(
     if edited:
         assert "already" in cli("except", 1).err
         assert Path("toolveto.toml").read_text().count("[[exceptions]]") == 1
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_project_that_extends_the_users_policy_leaves_it_to_that(cli, write, config, has_own):
+    if has_own:
+        write(config / "toolveto.toml", 'include = ["toolveto:coding-agent"]\n')
+    write("toolveto.toml", text := 'extends = ["toolveto:user"]\n')
+    cli("trust")
+    log(call := hooked("git push -f"))
+    assert f"Added to {config}" in cli("except", 1).err
+    assert verdicts(call, hooked("git push -f a")) == ["allow", "ask"]
+    assert Path("toolveto.toml").read_text() == text
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_the_systems_rules_are_refused_and_others_are_not(cli, write, system_folder, is_trusted):
+    write(system_folder / "shared.json", {"rules": [rule("denylist", scope="mail")]})
+    write(system_folder / "toolveto.toml", text := 'include = ["shared.json"]\n')
+    if is_trusted:
+        cli("init")
+    log(hooked(tool="mail"))
+    log(call := hooked("git push -f"))
+    assert "(the system's), and no other layer" in cli("except", 1).refusal
+    assert cli("except", 2).status == 0
+    assert verdicts(call) == ["allow"]
+    assert (system_folder / "toolveto.toml").read_text() == text

@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 
 from toolveto import Call, Explanation, Guard, Policy, PolicyText, Rule, catalog
@@ -24,11 +25,14 @@ from toolveto_common.resolution import (
     DEFAULT_PACK,
     POLICY_NAME,
     POLICY_VARIABLE,
+    USER_PACK,
     Choice,
     Resolution,
     choose,
     load,
     load_watched,
+    source_of,
+    system_choices,
 )
 from toolveto_common.text import encoding_of
 
@@ -94,9 +98,11 @@ def except_(
     choices = choose(named_policy(), folder, os.environ)
     with contextlib.redirect_stdout(sys.stderr):
         resolution = load(choices, os.environ)
+    stoppers = _stoppers(record)
+    resolution = _turned_to_the_users_own(resolution, stoppers)
     terms = {"reason": reason or f"Excused on {datetime.now(UTC):%Y-%m-%d}."}
     with resolution.guard(dry_run=True) as guard:
-        found = _exceptions(record, call, resolution, guard)
+        found = _exceptions(record, stoppers, call, resolution, guard)
     if not found:
         return
     entries = [
@@ -157,10 +163,8 @@ def _call_in(record: Record) -> Call:
     )
 
 
-def _exceptions(
-    record: Record, call: Call, resolution: Resolution, guard: Guard
-) -> dict[str, Narrowest]:
-    """An exception for each rule that stopped the call and needs one. Raises if none can be had."""
+def _stoppers(record: Record) -> list[str | None]:
+    """The ids of the rules that denied or asked. None stands for the default."""
     stoppers = [ask.get("rule") for ask in record.get("asks") or ()]
     if record.get("verdict") != "allow" and (record.get("rule") or not stoppers):
         stoppers.insert(0, record.get("rule"))
@@ -168,12 +172,30 @@ def _exceptions(
         raise InputError(
             "that call was allowed. `toolveto audit blocked` lists those that were not."
         )
+    return list(dict.fromkeys(stoppers))
+
+
+def _turned_to_the_users_own(resolution: Resolution, stoppers: Sequence[str | None]) -> Resolution:
+    """With the user's own policy chosen, if the rules are in that base alone."""
+    has_none = any(layer.policy.source == USER_PACK for layer in resolution.layers)
+    own = DEFAULT_PACK if has_none else str(config_folder() / POLICY_NAME)
+    yours = (layer for layer in resolution.layers if layer.policy.source == own)
+    for layer in (resolution.chosen, *yours):
+        if any(rule.id in stoppers for rule in layer.policy.rules):
+            return attrs.evolve(resolution, chosen=layer)
+    return resolution
+
+
+def _exceptions(
+    record: Record, stoppers: Sequence[str | None], call: Call, resolution: Resolution, guard: Guard
+) -> dict[str, Narrowest]:
+    """An exception for each rule that stopped the call and needs one. Raises if none can be had."""
     parts = guard.explain(call)
     found, refusals = {}, []
-    for name in dict.fromkeys(stoppers):
+    for name in stoppers:
         try:
             if rule := _rule_to_except(name, record.get("seq"), parts, resolution):
-                found[name] = Narrowest(call, rule, guard, is_abridged="abridged" in record)
+                found[rule.id] = Narrowest(call, rule, guard, is_abridged="abridged" in record)
             else:
                 output.say(f"The call is already excused from {name}.")
         except InputError as error:
@@ -235,15 +257,18 @@ class _Edit:
     def __init__(
         self, choices: Sequence[Choice], chosen: Policy, entries: Sequence[Mapping[str, Any]]
     ) -> None:
+        if all(source_of(each.reference) != chosen.source for each in choices):
+            choices = *system_choices(), Choice(chosen.source)  # The user's own, as a base.
+        at = [source_of(each.reference) for each in choices].index(chosen.source)
         self.path, self._choices, self._before = Path(chosen.source), [*choices], None
-        self._trust = choices[0].trust
+        self._trust = choices[at].trust
         if self.path.is_absolute():
             self._before = self._read()
-        elif named_policy() or os.environ.get(POLICY_VARIABLE):
+        elif chosen.source in (named_policy() or [os.environ.get(POLICY_VARIABLE)]):
             raise InputError(f"{chosen.source} is a pack. Name a file that includes it instead.")
         else:
             self.path = config_folder() / POLICY_NAME
-            self._choices[0] = Choice(self.path)
+            self._choices[at] = Choice(self.path, "yours")
         before = _STARTER.encode() if self._before is None else self._before
         text = with_entries(before.decode(encoding_of(before)), entries)
         self._after = text.encode(encoding_of(before))
@@ -254,7 +279,7 @@ class _Edit:
         if self._trust:
             old = self._trust.read(self.path)
             self._texts[self.path] = PolicyText(with_entries(old.text, entries), old.real_path)
-            self._choices[0] = choices[0]._replace(
+            self._choices[at] = choices[at]._replace(
                 trust=self._trust._replace(texts=(*self._texts.items(),))
             )
             is_unedited = not chosen.edit and self._texts[self.path] == self._text
