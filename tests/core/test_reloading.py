@@ -13,6 +13,7 @@ import pytest
 import toolveto
 from support import in_threads, rule, verdict
 from toolveto import Allow, Call, Denied, Guard, Policy, PolicyError, PolicyText, Result
+from toolveto.watching import Watch
 
 SECRET = "ghp_" + "a1B2c3D4e5F6" * 3
 
@@ -225,3 +226,13 @@ def test_guards_on_one_store_list_each_others_revisions(save):
             path("2")
             eventually(lambda: revisions() == ["1", "2"])
         assert revisions() == ["2"]
+
+
+def test_an_empty_file_is_waited_for_however_old_it_seems(tmp_path, monkeypatch):
+    (path := tmp_path / "p.toml").touch()
+    in_an_hour = time.time_ns() + 3600 * 10**9
+    monkeypatch.setattr(Watch, "QUIET_SECONDS", 30)
+    monkeypatch.setattr(time, "time_ns", lambda: in_an_hour)
+    monkeypatch.setattr(time, "sleep", lambda _seconds: path.write_text('default = "deny"'))
+    with pytest.raises(ValueError, match="still being written"):
+        Watch().read(path)

@@ -84,6 +84,8 @@ class Watch:
             return
         self._seen[path] = before
         since = before or signature(path.parent)
+        if before and not before.size:  # Linux empties a file before it updates the file's times.
+            since = before._replace(changed_ns=time.time_ns())
         if _happens(lambda: signature(path) != before, since, self._quiet_seconds):
             self._still_changing = path
 
