@@ -109,6 +109,12 @@ def test_a_bases_findings_are_not_the_users(lint):
     assert lint({}, base) == ""
 
 
+def test_the_system_policy_overrules_but_is_not_linted(lint, write, system_folder):
+    rules = [on_pay("denylist", "a"), on_pay("ask", "system")]
+    write(system_folder / "toolveto.toml", {"rules": rules})
+    assert lint({"rules": [on_pay("ask", "own")]}) == "overruled own"
+
+
 def test_findings_have_lines_at_which_a_comment_silences_them(cli, write):
     exception = '[[exceptions]]\nrule = "big"\nreason = "r"\nuntil = {}-01-01\n'
     text = 'include = "library.json"\n[values]\n{}spare = 1\n' + exception.format(2999)
