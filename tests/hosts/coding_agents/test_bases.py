@@ -8,6 +8,7 @@ import pytest
 
 from support.bundle_server import BundleServer
 from support.hook_payloads import shell
+from toolveto import Call
 from toolveto_cli import main
 from toolveto_coding_agents import _policies
 from toolveto_common.resolution import Choice
@@ -92,14 +93,16 @@ def test_hooks_follow_a_bundle_and_report_a_bad_release(ask, denies, server, tmp
     assert warning in capsys.readouterr().err
 
 
-def test_a_bundle_is_polled_between_hooks(server, tmp_path, monkeypatch):
+def test_a_new_release_is_loaded_between_hooks(server, tmp_path, monkeypatch):
     monkeypatch.setattr(_policies, "_POLL_SECONDS", 0.02)
+    policies, choices = _policies.Policies(), (Choice(tmp_path / "p.toml"),)
 
     async def idle():
-        policies = _policies.Policies()
-        async with policies.using((Choice(tmp_path / "p.toml"),), os.environ):
-            pass
-        await asyncio.to_thread(until, lambda: len(server.requests) > 2)
+        async with policies.using(choices, os.environ) as first:
+            server.publish(denying("b"))
+        await asyncio.to_thread(until, lambda: not first.users)
+        async with policies.using(choices, os.environ) as second:
+            assert second.guard.check(Call("bash", {"command": "b"})).verdict == "deny"
         policies.close()
 
     asyncio.run(idle())

@@ -67,11 +67,9 @@ class LoadedPolicy:
     def is_outdated(self) -> bool:
         return self._files.is_outdated()
 
-    async def poll_sources(self) -> None:
-        """Keep bases from URLs polling, so that the first hook after a lull gets the newest."""
-        while self._files.sources and self.users:
-            self.is_outdated()
-            await asyncio.sleep(_POLL_SECONDS)
+    @property
+    def has_bundles(self) -> bool:
+        return bool(self._files.sources)
 
     def handler(self, host: str) -> HookHandler:
         if host not in self._handlers:
@@ -125,6 +123,8 @@ class Policies:
             loaded.release()
 
     def close(self) -> None:
+        for task in self._polling:
+            task.cancel()
         while self._loaded:
             self._loaded.popitem()[1].release()
 
@@ -156,9 +156,20 @@ class Policies:
         elif len(self._loaded) >= _MOST_LOADED:
             self._loaded.popitem(last=False)[1].release()
         self._loaded[choices] = loaded
-        self._polling.add(task := asyncio.create_task(loaded.poll_sources()))
-        task.add_done_callback(self._polling.discard)
+        if loaded.has_bundles:
+            self._polling.add(task := asyncio.create_task(self._follow(choices, environ, loaded)))
+            task.add_done_callback(self._polling.discard)
         return loaded
+
+    async def _follow(
+        self, choices: Choices, environ: Mapping[str, str], loaded: LoadedPolicy
+    ) -> None:
+        """Load a bundle's new release between hooks, so that the next one has it at once."""
+        with contextlib.suppress(Exception):  # The next hook loads again, and reports the fault.
+            while self._loaded.get(choices) is loaded:
+                if loaded.is_outdated():
+                    await self._reload(choices, environ)
+                await asyncio.sleep(_POLL_SECONDS)
 
 
 def _as_lines(lines: list[str]) -> str:
