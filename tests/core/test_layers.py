@@ -121,6 +121,19 @@ def test_a_rule_with_a_bases_id_does_not_reach_its_state(save):
     assert admitted(guard, 3) == 2
 
 
+def test_a_file_cannot_reset_a_bases_state_by_a_rival_base_or_a_forgetful_store(save):
+    save("org", TWO_CALLS)
+    save("mine", rule("quota", id="two", max=9))
+    assert "both keep state" in refused(save("app", extends=["mine.json", "org.json"]))
+    state = {"url": "sqlite:///s.db", "idle_seconds": 1}
+    assert "would forget" in refused(save("app", extends=["org.json"], state=state))
+
+
+def test_a_path_from_the_environment_is_not_shown(save, monkeypatch):
+    monkeypatch.setenv("BASE", str(save("heron", NO_DROP)))
+    assert "heron" not in str(Guard.from_file(save("app", extends=[{"env": "BASE"}])).status)
+
+
 def test_a_cycle_and_a_missing_base_are_named(save):
     save("a", extends=["b.json"])
     assert "cycle" in refused(save("b", extends=["a.json"]))
@@ -188,3 +201,11 @@ def test_the_digest_follows_bases_and_variables(save, monkeypatch):
 
     assert digest("1") == digest("1")
     assert len({digest("1"), digest("2"), digest("1", NO_DROP)}) == 3
+
+
+def test_the_digest_follows_an_included_files_settings(save):
+    def digest(most):
+        save("shared", max_stop_vetoes=most)
+        return Policy.from_file(save("app", include=["shared.json"])).digest
+
+    assert digest(4) != digest(5)

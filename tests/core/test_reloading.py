@@ -128,7 +128,7 @@ def test_a_paused_call_is_resumed_under_the_new_policy(save):
     [
         {"rules": [rule("no-such-kind")]},
         {"rules": [rule("counts-opens"), rule("counts-opens", breaks=True)]},
-        {"rules": [], "state": {"url": "sqlite:///other.db"}},
+        {"rules": [], "state": {"url": "sqlite:///p.json/state.db"}},
     ],
 )
 def test_a_policy_that_does_not_load_changes_nothing(save, broken, caplog):
@@ -143,6 +143,31 @@ def test_a_policy_that_does_not_load_changes_nothing(save, broken, caplog):
     save()
     assert guard.reload()
     assert (verdict(guard), guard.status.fault) == ("allow", "")
+
+
+def test_state_in_memory_moves_to_a_new_store_but_no_further(save):
+    twice = rule("quota", id="twice", max=2)
+    with Guard.from_file(save(twice)) as guard:
+        running = guard.admit(Call("t", session="s"))
+        guard.admit(Call("t", session="s"))
+        path = save(twice, rule("quota", max=9, per="global"))
+        guard.reload()
+        guard.withdraw(running)
+        with Guard.from_file(path) as other:
+            assert [other.admit(Call("t", session="s")).verdict for _ in "12"] == ["allow", "deny"]
+        save(twice, state={"url": "sqlite:///other.db"})
+        with pytest.raises(PolicyError, match="Restart the process"):
+            guard.reload()
+
+
+def test_idle_forks_and_dropped_decisions_keep_no_plugin_open(save):
+    with Guard.from_file(save(rule("counts-opens"), rule("audit", path="log.jsonl"))) as guard:
+        forks = []
+        for _ in range(3):
+            forks.append(guard.fork())
+            guard.admit(Call("t"))
+            guard.reload()
+        assert len(CountsOpens.now_open) == 1
 
 
 def test_an_unchanged_approver_stays_open_and_a_new_one_takes_over(save):

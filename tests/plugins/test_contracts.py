@@ -38,6 +38,7 @@ OPS = [
     ({"op": "contains", "value": "b"}, "abc", "x"),
     ({"op": "equals", "value": 1}, "1", 2),
     ({"op": "exists"}, "a", None),
+    ({"op": "only_keys", "value": ["a"]}, {"a": 1}, {"a": 1, "b": 2}),
     ({"op": "ge", "value": 1}, 1, 0),
     ({"op": "glob", "value": "a*"}, "ab", "ba"),
     ({"op": "gt", "value": 1}, 2, 1),

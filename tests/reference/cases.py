@@ -102,10 +102,11 @@ class Cases(random.Random):
         files = self.layer(lowest, [])
         for name in (left, right):
             files |= self.layer(name, self.choice([[], [lowest]]))
-        return files | self.layer(top, self.sample([lowest, left, right], self.randint(1, 2)))
+        bases = self.sample([lowest, left, right], self.randint(1, 2))
+        return files | self.layer(top, bases, may_repeat_ids=True)
 
-    def layer(self, name, bases):
-        if self.random() < 0.3:  # Layers may use the same ids.
+    def layer(self, name, bases, may_repeat_ids=False):
+        if may_repeat_ids and self.random() < 0.5:
             self.ids = itertools.count()
         file = self.policy()
         file["rules"] = file["rules"][:4] or [self.rule()]

@@ -102,7 +102,6 @@ class Presence:
         import platform
 
         shared, name = self._runtime.shared, f"{self._id}-{os.getpid()}"
-        assert shared is not None
         if status is None:
             return shared.transact(_STATE, lambda state: state.delete(name))
         script = Path("".join(sys.argv[:1]))

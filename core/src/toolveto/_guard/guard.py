@@ -18,7 +18,8 @@ from toolveto._guard.fleet import Member, Status, members
 from toolveto._guard.functions import InThread
 from toolveto._guard.in_force import InForce
 from toolveto._guard.lifecycle import Lifecycle
-from toolveto._guard.reloading import Load, Reloader
+from toolveto._guard.reloading import Load, Origin, Reloader
+from toolveto._policy.checking import Unavailable
 from toolveto._guard.runtime import Approver, DurableApprover, Poll, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
@@ -80,33 +81,22 @@ class Guard:
         return cls.from_loader(_data_loader(data), watch=watch, **options)
 
     @classmethod
-    def from_loader(
-        cls,
-        load: Load,
-        *,
-        watch: bool = False,
-        approver: Approver | None = None,
-        store: Store | None = None,
-        clock: Clock = time.time,
-        dry_run: bool = False,
-    ) -> Self:
+    def from_loader(cls, load: Load, *, watch: bool = False, **options: Any) -> Self:
         """A guard for what `load` gives, now and at each reload. It reads through its Watch."""
-        guard = object.__new__(cls)
-        guard._runtime = Runtime(approver, store, clock, dry_run)
-        guard._set_up(InForce(guard._runtime, "root"), None, load, watch=watch)
+        origin, policy, lack = Origin(load), Policy(), None
+        try:
+            policy = origin.read(waits=watch)
+        except Unavailable as error:
+            if not watch:
+                raise
+            lack = error
+        guard = cls(policy, **options)
+        guard._reloader.follow(origin, watching=watch, lack=lack)
         return guard
 
-    def _set_up(
-        self,
-        in_force: InForce,
-        policy: Policy | None,
-        load: Load | None = None,
-        *,
-        watch: bool = False,
-    ) -> None:
+    def _set_up(self, in_force: InForce, policy: Policy) -> None:
         self._in_force, self._current = in_force, in_force.current
-        self._reloader = Reloader(in_force, load)
-        self._reloader.start(policy, watching=watch)
+        self._reloader = Reloader(in_force, policy)
 
     @property
     def policies(self) -> tuple[Policy, ...]:
@@ -116,7 +106,6 @@ class Guard:
     @property
     def shared(self) -> Shared:
         """The store, as plugins' `ctx.shared` sees it."""
-        assert self._runtime.shared is not None
         return self._runtime.shared
 
     @property
@@ -342,7 +331,8 @@ class Guard:
             fork._set_up(own, policy or Policy())
         else:
             load = _data_loader(policy) if isinstance(policy, Mapping) else _file_loader(policy)
-            fork._set_up(own, None, load)
+            fork._set_up(own, (origin := Origin(load)).read(waits=False))
+            fork._reloader.follow(origin, watching=False)
         return fork
 
     # Changing the policy

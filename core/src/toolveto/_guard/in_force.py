@@ -20,6 +20,8 @@ from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.model import Part
 from toolveto._policy.policy import Policy
 
+_NONE_YET = "No policy has loaded yet."
+
 
 class InForce:
     """One guard's current Lifecycle.
@@ -35,6 +37,8 @@ class InForce:
         self.due = math.inf
         self.when_due: Callable[[], None] = lambda: None
         self.is_closed = False
+        #: Whether it denies every call, since no policy has loaded yet.
+        self.is_waiting = False
         #: The namespace of its paused calls, handlers and forks, which the first policy settles.
         self.namespace = self._root = namespace
         self._additions: Additions | None = None
@@ -89,13 +93,21 @@ class InForce:
         if not under:
             self.runtime.adopt(settings)
         self._layers, self._steps = layers, self._assemble(layers, settings, under)
+        self.is_waiting = False
+        if under:
+            self.runtime.forks[id(self)] = self
+
+    def release_replaced(self) -> None:
+        """After a swap: have idle forks, and abandoned calls, let go of the policy before."""
+        self.runtime.release_abandoned()
+        for reference in self.runtime.forks.valuerefs():
+            if fork := reference():
+                fork.current()
 
     def deny_all(self, why: str) -> None:
-        """Stand in for a first policy that has not arrived yet."""
-        settings = self.runtime.settings
-        (layer,) = self._layers = self._open(Policy(), settings)
-        layer.closed = Opinion("deny", GUARD, f"No policy has loaded yet. {why}", failed=True)
-        self._steps = self._assemble(self._layers, settings)
+        """Have an empty policy stand in for a first one that has not arrived yet."""
+        self.is_waiting = True
+        self._layers[-1].closed = Opinion("deny", GUARD, f"{_NONE_YET} {why}", failed=True)
 
     def close_unused(self) -> None:
         """Close the plugins of replaced policies, once their last call has finished."""

@@ -102,7 +102,8 @@ class Lifecycle:
     def that_admitted(self, decision: Decision) -> Self:
         """The version of these steps under which a call was admitted, and so must finish."""
         kept = self.runtime.admitted.get(decision.id)
-        return kept.steps if kept is not None and kept.steps.owner is self.owner else self
+        steps: Self = self if kept is None else kept.steps or self
+        return steps if steps.owner is self.owner else self
 
     # Steps 1 to 3
 

@@ -14,8 +14,8 @@ from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Rule, canonical_json
 from toolveto._state.transaction import namespace
 
-# An edited rule with no id keeps the corner of its first id, which a written id could spell.
-_MADE_UP_ID = re.compile(r"-[0-9a-f]{8}(-\d+)?\+*$")
+# An edited rule with no id keeps its state under its first id, which a written id could spell.
+_MADE_UP_ID = re.compile(r"(?P<kind>.+?)-[0-9a-f]{8}(-\d+)?\+*")
 
 
 class Placed(NamedTuple):
@@ -32,34 +32,31 @@ def with_companions(policy: Policy) -> list[Rule]:
 
 def place_layers(policy: Policy, root: str) -> Iterator[Placed]:
     """The places of a policy's layers, the lowest first, under the namespace `root`."""
-    claims = [_Claims(_as_trusted(layer)) for layer in policy.layers if layer.trusted]
-    lower: list[_Claims] = []
-    untrusted, names = root, set[str]()
+    taken = [_Taken(_as_trusted(layer)) for layer in policy.layers if layer.trusted]
+    depth, untrusted = 0, root
     for layer in policy.layers:
         if layer.trusted:
-            name = layer.name
-            while name in names:
-                name += "+"
-            names.add(name)
-            rules = _places(layer, root, namespace(root, "over", name), lower, claims)
-            yield Placed(layer, root, list(rules))
-            lower.append(claims[len(lower)])
+            yield Placed(layer, root, list(_places(layer, root, taken[:depth], taken)))
+            depth += 1
         else:
             untrusted = namespace(untrusted, "fork", layer.source) if policy.bases else root
-            yield Placed(layer, untrusted, list(_places(layer, untrusted, untrusted, (), ())))
+            own = [_Taken(_as_trusted(layer))]
+            yield Placed(layer, untrusted, list(_places(layer, untrusted, (), own)))
 
 
-class _Claims:
-    """The names under which some rules keep state."""
+class _Taken:
+    """The names under which one layer's rules keep state."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self.kinds = {rule.kind for rule in rules}
-        self._ids = {rule.id for rule in rules}
-        self._lineages = {rule.lineage for rule in rules if rule.lineage}
+        stateful = [rule for rule in rules if rule.may_keep_state]
+        self.kinds = {rule.kind for rule in stateful}
+        self._ids = {rule.id for rule in stateful}
+        self._lineages = {rule.lineage: rule.kind for rule in stateful if rule.lineage}
 
-    def clash_with(self, rule: Rule) -> bool:
-        could_spell_one = self._lineages and _MADE_UP_ID.search(rule.table.get("id", ""))
-        return bool(rule.id in self._ids or rule.lineage in self._lineages or could_spell_one)
+    def includes(self, rule: Rule) -> bool:
+        made_up = _MADE_UP_ID.fullmatch(rule.table.get("id", ""))
+        could_be_ones = made_up and made_up["kind"] in self._lineages.values()
+        return bool(rule.id in self._ids or rule.lineage in self._lineages or could_be_ones)
 
 
 def _as_trusted(layer: Policy) -> list[Rule]:
@@ -67,22 +64,22 @@ def _as_trusted(layer: Policy) -> list[Rule]:
 
 
 def _places(
-    layer: Policy, shared: str, apart: str, lower: Sequence[_Claims], every: Sequence[_Claims]
+    layer: Policy, root: str, lower: Sequence[_Taken], every: Sequence[_Taken]
 ) -> Iterator[tuple[Rule, StatePlace]]:
     """An edit's rule is kept where it will be once it is trusted, unless that place is taken."""
     trusted = dict.fromkeys(_as_trusted(layer))
-    kin: dict[tuple[bool, str], dict[str, list[str]]] = {}
+    kin: dict[tuple[int, str], dict[str, list[str]]] = {}
     for rule in with_companions(layer):
-        is_apart = any(each.clash_with(rule) for each in lower)
-        shares_kind = any(rule.kind in each.kinds for each in lower)
-        is_edit = rule not in trusted and any(each.clash_with(rule) for each in every)
+        is_edit = rule not in trusted and any(each.includes(rule) for each in every)
         steps = [*["edit"] * is_edit, "shadow" if rule.shadow else "live"]
-        own = namespace(apart if is_apart else shared, *steps)
+        clashes = sum(each.includes(rule) for each in lower)
+        own = namespace(root, *["over"] * clashes, *steps)
         place = StatePlace(own, rule.kind, rule.id, rule.id)
-        if is_apart != shares_kind:
-            place.of_kind = namespace(apart if shares_kind else shared, *steps)
+        if lower:
+            same_kind = sum(rule.kind in each.kinds for each in lower)
+            place.of_kind = namespace(root, *["over"] * same_kind, *steps)
         if rule.lineage and rule in trusted:
-            place.kin = rule.lineage, kin.setdefault((is_apart, rule.lineage), {})
+            place.kin = rule.lineage, kin.setdefault((clashes, rule.lineage), {})
             values = [canonical_json(rule.table.get(key)) for key in rule.declared.adjustable]
             place.kin[1][rule.id] = values
         yield rule, place

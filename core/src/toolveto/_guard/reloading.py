@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from toolveto._guard.fleet import Presence, Status
 from toolveto._guard.in_force import InForce
@@ -28,40 +29,68 @@ _OVERDUE_SECONDS = 2.0
 _running: weakref.WeakSet[Reloader] = weakref.WeakSet()
 
 
-class Reloader:
-    """Where one guard's policy comes from, and how its last load went."""
+class Origin:
+    """Where a guard's policy comes from, and what its latest load read."""
 
-    def __init__(self, in_force: InForce, load: Load | None) -> None:
+    def __init__(self, load: Load) -> None:
+        self._load = load
+        self.watch = Watch()
+
+    def read(self, *, waits: bool) -> Policy:
+        """Load the policy. If it `waits`, that is once its files have been saved."""
+        return when_still(self._attempt) if waits else self._attempt(Watch(waits=False))
+
+    def accept(self) -> None:
+        """Tell the sources that what they gave is in force."""
+        for work in self.watch.postponed or ():
+            work()
+
+    def _attempt(self, watch: Watch) -> Policy:
+        self.watch, watch.postponed = watch, []
+        return self._load(watch)
+
+
+class Reloader:
+    """The changing of one guard's policy, and how its last load went."""
+
+    def __init__(self, in_force: InForce, policy: Policy) -> None:
+        """Put the first policy in force. Raises PolicyError."""
         self.listeners: dict[object, Callable[[], object]] = {}
         self._in_force = in_force
-        self._load = load
-        self._watch = Watch()
+        self._origin: Origin | None = None
         self._is_watching = False
         self._loaded_at = in_force.runtime.clock()
         self._failure = self._logged = ""
         self._failed_at = 0.0
         self._presence: Presence | None = None
         self._thread_pid: int | None = None
-
-    def start(self, policy: Policy | None, *, watching: bool) -> None:
-        """Put the first policy in force. Raises PolicyError."""
-        in_force, self._is_watching = self._in_force, watching
         try:
-            policy = policy or self._read(waits=watching)
             in_force.swap(policy)
-        except BaseException as error:
-            if not (watching and isinstance(error, Unavailable)):
-                in_force.close()
-                raise
-            in_force.deny_all(str(error))
-            self._note(error)
-        self._log_faults()
-        has_label = policy and any(p.revision or p.name != p.source for p in policy.layers)
-        if in_force.parent is None and (watching or (has_label and Presence.suits(in_force))):
-            self._presence = Presence(in_force.runtime)
-            in_force.when_due = _weakly(self._catch_up)
-            _running.add(self)
-            self.start_thread()
+        except BaseException:
+            in_force.close()
+            raise
+        has_label = any(each.revision or each.name != each.source for each in policy.layers)
+        if has_label and in_force.parent is None and Presence.suits(in_force):
+            self._keep_running()
+
+    def follow(self, origin: Origin, *, watching: bool, lack: Unavailable | None = None) -> None:
+        """Say where the first policy came from, or the `lack` for which an empty one stands in."""
+        with self._in_force.lock:
+            self._origin, self._is_watching = origin, watching
+            if lack:
+                self._in_force.deny_all(str(lack))
+                self._note(lack)
+            else:
+                origin.accept()
+            self._log_faults()
+        if watching:
+            self._keep_running()
+
+    def _keep_running(self) -> None:
+        self._presence = self._presence or Presence(self._in_force.runtime)
+        self._in_force.when_due = _weakly(self._catch_up)
+        _running.add(self)
+        self.start_thread()
 
     def status(self) -> Status:
         layers = tuple(layer.policy.label for layer in self._in_force.current().layers)
@@ -73,12 +102,16 @@ class Reloader:
         with in_force.lock:
             if in_force.is_closed:
                 raise ToolvetoError("The guard has been closed, so it cannot be reloaded.")
-            if not (policy or self._load):
+            origin, before = None if policy else self._origin, in_force.own_policy.digest
+            if not (policy or origin):
                 raise ToolvetoError("This guard was not loaded from a file. Pass it the policy.")
-            before = in_force.own_policy.digest
             try:
-                in_force.swap(policy := policy or self._read(waits=waits))
+                policy = policy or cast(Origin, origin).read(waits=waits)
+                in_force.swap(policy)
+                in_force.release_replaced()
                 self._loaded_at, self._failure = in_force.runtime.clock(), ""
+                if origin:
+                    origin.accept()
             except Exception as error:
                 self._note(error)
                 raise
@@ -111,24 +144,22 @@ class Reloader:
     def _tick(self) -> bool:
         in_force = self._in_force
         in_force.due = time.monotonic() + _OVERDUE_SECONDS
-        with in_force.lock:
-            if in_force.is_closed:
-                return False
-            with _logging_failure("Watching the policy"):
-                self._follow()
-                self._close_unused()
-                if self._presence and Presence.suits(in_force):
-                    self._presence.report(self.status())
-        return True
+        with _logging_failure("Watching the policy"):
+            if self._is_watching and not in_force.is_closed and self._is_due():
+                with contextlib.suppress(Exception):  # It has been noted and logged.
+                    self.reload(waits=True)
+            with in_force.lock:
+                if not in_force.is_closed:
+                    self._log_faults()
+                    self._close_unused()
+                    if self._presence and Presence.suits(in_force):
+                        self._presence.report(self.status())
+        return not in_force.is_closed
 
-    def _follow(self) -> None:
-        if not self._is_watching:
-            return
-        is_retry = self._failure and time.monotonic() > self._failed_at + _RETRY_SECONDS
-        if self._watch.is_outdated() or is_retry:
-            with contextlib.suppress(Exception):  # It has been noted and logged.
-                self.reload(waits=True)
-        self._log_faults()
+    def _is_due(self) -> bool:
+        is_retry = bool(self._failure) and time.monotonic() > self._failed_at + _RETRY_SECONDS
+        with self._in_force.lock:  # Another thread's load may be filling the Watch.
+            return bool(self._origin and self._origin.watch.is_outdated()) or is_retry
 
     def _catch_up(self) -> None:
         """Revive the thread after a fork in C, such as uWSGI's, of which Python hears nothing."""
@@ -139,26 +170,18 @@ class Reloader:
                 self.reload(waits=True)
         self.start_thread()
 
-    def _read(self, *, waits: bool) -> Policy:
-        def load(watch: Watch) -> Policy:
-            assert self._load is not None
-            self._watch = watch
-            return self._load(watch)
-
-        return when_still(load) if waits else load(Watch(waits=False))
-
     def _note(self, error: Exception) -> None:
         if not isinstance(error, StillChanging):
             self._failure = str(error) if isinstance(error, ToolvetoError) else describe(error)
             self._failed_at = time.monotonic()
 
     def _fault(self) -> str:
-        return self._failure or "\n".join(self._watch.source_faults())
+        return self._failure or "\n".join(self._origin.watch.source_faults() if self._origin else ())
 
     def _log_faults(self) -> None:
         if (fault := self._fault()) and fault != self._logged:
-            denies_all = self._in_force.own_policy.source == Policy().source
-            outcome = "every call is denied" if denies_all else "the last good one stays in force"
+            is_waiting = self._in_force.is_waiting
+            outcome = "every call is denied" if is_waiting else "the last good one stays in force"
             _log("error", "The newest policy could not be loaded, so %s.\n%s", outcome, fault)
         self._logged = fault
 

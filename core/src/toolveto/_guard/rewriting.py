@@ -27,7 +27,8 @@ class Rewriter:
             given = state.call
             changers = _rewrite(stack, state)
             for base in stack[:-1] if changers else ():
-                own = [layer for layer in stack if layer.policy in base.policy.layers]
+                sources = {each.source for each in base.policy.layers}
+                own = [layer for layer in stack if layer.policy.source in sources]
                 strangers = [layer for layer in changers if layer not in own]
                 if strangers and stack.index(strangers[-1]) < stack.index(base):
                     _require_intact(own, strangers[-1], state)

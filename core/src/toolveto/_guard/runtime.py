@@ -41,6 +41,7 @@ class DurableApprover(Protocol):
 
 _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
+_LONGEST_CALL_SECONDS = 24 * 3600.0
 _NEEDS_RESTART = (
     "it needs another store than the one in use, and the state would not carry over. "
     "Restart the process to change stores."
@@ -95,19 +96,22 @@ class Runtime:
         self.deliveries = Deliveries(clock)
         #: By the id of its decision.
         self.admitted: dict[str | None, Admitted] = {}
+        #: The InForce of each fork, which must let go of a policy that its parent has replaced.
+        self.forks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         #: The stop vetoes that the store could not count, by session and agent.
         self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
         #: Whether any layer has had a mask, or a value from the environment, to hide.
         self.has_masks = False
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
         self.may_block = False
-        self.shared: Shared | None = None
+        self.store: Store = MemoryStore() if store is None else store
+        self.shared = Shared(self.store, clock)
         self._picks_store = store is None and not dry_run
         self._store_part: Part | None = None
         #: Whether a policy has been in force, so that the store may hold state.
-        self._is_settled = False
+        self._has_run = False
         self._store_plugin = contextlib.ExitStack()
-        self._use_store(MemoryStore() if store is None else store)
+        self._use_store(self.store)
         admitted = self.admitted
         self._forget = lambda gone: admitted.pop(gone.id, None)
 
@@ -131,7 +135,7 @@ class Runtime:
         self.may_block |= is_durable
         # With a durable approver, a host learns of an answer by delivering the call again.
         self.deliveries.keeps_asks = not is_durable
-        self.settings, self._is_settled = settings, True
+        self.settings, self._has_run = settings, True
 
     def close_store(self) -> None:
         self._store_plugin.close()
@@ -151,37 +155,49 @@ class Runtime:
             self.store.note_inherited(fields["session"])
         return fields
 
+    def release_abandoned(self) -> None:
+        """Let go of the policies of calls that were admitted long ago, and never finished."""
+        oldest = self.clock() - _LONGEST_CALL_SECONDS
+        for kept in list(self.admitted.values()):
+            if (decision := kept()) and (decision.time or 0) < oldest:
+                kept.steps = None
+
     def keep(self, decision: Decision, steps: object, committed: tuple[Transaction, ...]) -> None:
         """Remember how a call was admitted, until it finishes or the host lets its decision go."""
-        self.admitted[decision.id] = kept = Admitted(decision, self._forget)
+        kept = Admitted(decision, self._forget)
         kept.id, kept.steps, kept.committed = decision.id, steps, committed
+        self.admitted[decision.id] = kept
 
     def _open_store(self, policy: Policy, settings: Settings) -> None:
+        """Open the policy's store. State in memory moves there; any other needs a restart."""
         part, used = policy.root_settings.get("state", policy.default_store), self._store_part
-        if not self._is_settled:
-            self.close_store()
-            opened, self.shared, self._store_part = Opened(self, policy, settings), None, part
-            self._store_plugin = opened.plugins
-            try:
-                store = opened.add(part.plugin, "state", part.folder) if part else MemoryStore()
-            finally:
-                self._use_store(MemoryStore())
-            self._use_store(store)
-        elif part and not _serves(used, part):
+        if not part or _serves(used, part):
+            return
+        if not isinstance(memory := self.store, MemoryStore):
             raise PolicyError([Fault(policy.source, "state", _NEEDS_RESTART)])
+        opened = Opened(self, policy, settings)
+        store = opened.add(part.plugin, "state", part.folder, is_store=True)
+        if self._has_run:
+            self.may_block = True
+            try:
+                memory.hand_over(store, self.clock())
+            except Exception as error:
+                opened.plugins.close()
+                why = policy.hide(f"the state could not be moved there ({describe(error)}).")
+                raise PolicyError([Fault(policy.source, "state", why)]) from error
+        self._store_part, self._store_plugin = part, opened.plugins
+        self._use_store(store)
 
     def _use_store(self, store: Store) -> None:
         self.store = store
         self._touch: Callable[[str], None] | None = declared(store, "touch")
-        self.shared = Shared(store, self.clock)
+        self.shared._store = store  # Plugins hold it, and tell their guard by it.
         self.may_block |= bool(declared(store, "blocking", False))
 
 
 def _serves(used: Part | None, wanted: Part) -> bool:
     """Whether the store in use will do. Any implied store serves a rule that only implies one."""
-    if used is None:
-        return wanted.name == "memory"
-    return used.identity == wanted.identity or (used.is_implied and wanted.is_implied)
+    return bool(used and (used.identity == wanted.identity or used.is_implied & wanted.is_implied))
 
 
 class Opened:
@@ -193,7 +209,7 @@ class Opened:
         self._policy = policy
         self._timeout, self._has_approver = settings.hook_timeout, settings.approver is not None
 
-    def add(self, plugin: Any, name: str, folder: Path) -> Any:
+    def add(self, plugin: Any, name: str, folder: Path, *, is_store: bool = False) -> Any:
         """Open a copy of a plugin, since several guards may be built from one policy."""
         runtime, policy = self._runtime, self._policy
         wait_for = functools.partial(settle, timeout=self._timeout, in_background=True)
@@ -207,7 +223,7 @@ class Opened:
                     dry_run=runtime.dry_run,
                     has_approver=self._has_approver,
                     mask=_too_early,
-                    shared=runtime.shared,
+                    shared=None if is_store else runtime.shared,
                 )
                 wait_for(plugin.open(ctx))
         except Exception as error:

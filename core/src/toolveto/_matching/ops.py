@@ -227,3 +227,16 @@ class Exists:
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool:
         return piece is not None or not permitting
+
+
+@op("only_keys")
+@attrs.frozen
+class OnlyKeys:
+    verb = "has no keys but"
+
+    value: frozenset[str]
+
+    def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
+        if isinstance(piece, Mapping):
+            return self.value.issuperset(piece)
+        return piece is not None and Opaque("it is not a table", fix="Send a table.")

@@ -182,8 +182,7 @@ def _may_loosen(rule: Rule, baseline: PolicyT) -> bool:
 def _identity(rule: Rule) -> tuple[object, ...]:
     """All that decides what a rule does."""
     on_opaque = None if rule.table.get("on_opaque") else rule.on_opaque
-    tables = [rule.table, *(each.table for each in rule.selector.exceptions)]
-    return rule.id, canonical_json(tables), on_opaque, rule.folder
+    return rule.id, rule.content, on_opaque, rule.folder
 
 
 def _placed(rule: Rule, source: str | None) -> Rule:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
 from pathlib import Path
 
 import attrs
@@ -31,8 +31,14 @@ class Library:
     """Where a layer's files come from: the disk, a trust list or a bundle."""
 
     read: Reader
-    #: Gives the name by which messages cite a path.
-    cite: Callable[[Path], str] = str
+    #: For files that are not on disk: their URL, and the folder that stands for it.
+    remote: tuple[str, Path] | None = None
+
+    def cite(self, path: Path) -> str:
+        """The name by which messages cite a path."""
+        if self.remote is None:
+            return str(path)
+        return f"{self.remote[0]}#{os.path.relpath(path, self.remote[1])}"
 
     def open(self, reference: str, folder: Path) -> Document:
         """Read a file or a pack. Raises ValueError or PluginError, saying what to do."""
@@ -111,7 +117,7 @@ class Includes:
         """Read a file that another names. None, with a fault noted, if its text is wrong."""
         folder, library = within.document.folder, within.library
         path = folder / Path(reference).expanduser()
-        is_on_disk = not reference.startswith(PACK_PREFIX) and library.cite is str
+        is_on_disk = not reference.startswith(PACK_PREFIX) and not library.remote
         not_a_file = ValueError(
             f"{path} is not a file. Give a path from the including file's folder, "
             f"or {PACK_PREFIX}NAME for a pack."

@@ -17,6 +17,7 @@ from toolveto._matching.selector import Excuse
 from toolveto._policy.checking import Fault, Problems, fold, refuse_unknown, respell
 from toolveto._policy.environment import reads_environment
 from toolveto._policy.exceptions import load_exception, with_exception
+from toolveto._policy.header import ROOT_KEYS
 from toolveto._policy.includes import File, Includes
 from toolveto._policy.model import Floor, PolicyT
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
@@ -55,7 +56,10 @@ class Loader(Generic[PolicyT]):
         if not self._includes.environment.unexcused(self._faults):
             self._faults += self._values.idle()
         rules = self._with_unique_ids(tuple(map(self._with_exceptions, policy.rules)))
-        return attrs.evolve(policy, rules=rules, values=self._values.own)
+        tables = (each.header.table for each in top.descendants())
+        settings = filter(None, ({k: t[k] for k in ROOT_KEYS if k in t} for t in tables))
+        own = self._values.own
+        return attrs.evolve(policy, rules=rules, values=own, included_settings=tuple(settings))
 
     def _report(self, file: str, place: str, problems: Problems) -> None:
         self._faults += [Fault(file, place, message) for message in problems.messages()]

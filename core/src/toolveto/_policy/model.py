@@ -97,6 +97,8 @@ class Content:
     root_settings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: This file's own content, with its keys respelt. Environment variables are still names.
     document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    #: The root settings of the files that it includes, as written.
+    included_settings: tuple[Mapping[str, Any], ...] = attrs.field(default=(), repr=False)
     #: The environment variables that it read.
     variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     #: The values that it and its bases read from the environment, which are never shown.
@@ -124,6 +126,7 @@ class Content:
         header = {k: v for k, v in self.document.items() if k not in ("rules", "tests")}
         others = [*self.bases, *([self.edit.baseline] if self.edit else [])]
         parts = [self.default, header, rules, floors, *(each.digest for each in others)]
+        parts += self.included_settings
         digest = hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).digest()
         if self.variables:
             variables = json.dumps(self.variables, sort_keys=True).encode()
@@ -133,7 +136,7 @@ class Content:
     @property
     def label(self) -> Revision:
         """Its name, revision and digest."""
-        return Revision(self.name, self.revision, self.digest)
+        return Revision(self.hide(self.name), self.revision, self.digest)
 
     def hide(self, text: str) -> str:
         """Text without the values that this policy read from the environment."""

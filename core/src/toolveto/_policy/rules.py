@@ -80,6 +80,8 @@ class Declarations:
     files: Collection[str | Path] = ()
     #: The store that it needs, if the policy names none.
     store_url: str | None = None
+    #: For a store: how many seconds a session may be idle before it is dropped.
+    forgets_after: float | None = None
     #: The settings that can be edited without a rule that has no id losing its state. Of two such
     #: rules, the one that keeps the later settings is taken to be the edited one.
     adjustable: Collection[str] = ()
@@ -132,6 +134,16 @@ class Rule:
     traits: Traits = attrs.field(repr=False)
     #: The hooks that it uses, with the arguments that each takes.
     hooks: Mapping[str, tuple[str, ...]] = attrs.field(repr=False)
+
+    @property
+    def may_keep_state(self) -> bool:
+        takes_ctx = any("ctx" in arguments for arguments in self.hooks.values())
+        return takes_ctx and self.declared.profile.memory != "none"
+
+    @property
+    def content(self) -> str:
+        """Its keys and its exceptions, as text to compare."""
+        return canonical_json([self.table, *(each.table for each in self.selector.exceptions)])
 
 
 def load_rule(

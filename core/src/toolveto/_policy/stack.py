@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic
 
 import attrs
 
-from toolveto._kernel import catalog
 from toolveto._kernel.frozen import MAX_DEPTH
-from toolveto._policy.checking import Fault, PolicyError, Problems, Unavailable, declared
+from toolveto._policy.checking import Fault, PolicyError, Problems, Unavailable
 from toolveto._policy.edits import EditedIncludes, tightened
 from toolveto._policy.environment import Environment
-from toolveto._policy.header import Header, load_by_url
+from toolveto._policy.fetching import Fetcher
+from toolveto._policy.header import Header
 from toolveto._policy.includes import File, Includes, Library
 from toolveto._policy.loader import Loader
 from toolveto._policy.model import Part, PolicyT, hide
-from toolveto._policy.rules import Rule, canonical_json
+from toolveto._policy.rules import Rule
 from toolveto._policy.sources import TRUST_HINT, Document, Reader
-from toolveto._policy.tightening import idle_loosenings, with_root_settings
+from toolveto._policy.tightening import idle_loosenings, rival_bases, with_root_settings
 from toolveto._policy.watching import Watch
 
 _BROKEN_BASELINE = (
     "what is wrong is in the text that was trusted, which holds whatever the files say now. "
     "Once they are right, run `toolveto trust`."
 )
-_CREDENTIALS_OR_QUERY = re.compile(r"(?<=://)[^/]*@|[?#].*")
 
 
 def _as_text(path: str | os.PathLike[str]) -> str:
@@ -60,6 +57,8 @@ class _Terms:
     under: tuple[Any, ...] = ()
     #: For an untrusted edit: the top level of each file as it was trusted, by its name.
     trusted_headers: Mapping[str, Header] | None = None
+    #: The parts of its path that came from the environment, and so are never shown.
+    secrets: frozenset[str] = frozenset()
 
 
 class Stack(Generic[PolicyT]):
@@ -80,44 +79,34 @@ class Stack(Generic[PolicyT]):
         self._watch = watch
         #: One set for all layers, so that the rules of each protect the files of all.
         self._files = set(protect)
-        #: Each layer by its file's path and real path, or by the table that names its URL.
-        self._layers: dict[object, PolicyT] = {}
+        #: Each layer by its file's path, and by its real path.
+        self._layers: dict[Path | None, PolicyT] = {}
         self._offered: dict[Path, PolicyFile] = {}
         self._stand_ins: dict[str, Path] = {}
         self._headers: dict[str, Header] = {}
         self._open: list[Document] = []
         #: A phrase for each base that an edit names, but may not have without trust.
         self._waiting: list[str] = []
-        #: Each source, and its URL as it may be shown, by the table that names it.
-        self._sources: dict[str, tuple[Part, str]] = {}
-        #: A release from a source that loads alone, and the faults of the layers over it.
-        self._refused: tuple[str, PolicyError] | None = None
+        self._fetcher = Fetcher[PolicyT](watch)
 
     def load_files(self, files: Sequence[PolicyFile]) -> PolicyT:
         """The top layer, with all the others as its bases. Raises PolicyError."""
-        return self._with_good_releases(lambda: self._load_files(files))
+        return self._whole(lambda: self._load_files(files))
 
     def load_data(self, document: Document, trusted: bool) -> PolicyT:
         terms = _Terms(Library(self._watch.read), trusted)
-        return self._with_good_releases(lambda: self._load(document, terms))
+        return self._whole(lambda: self._load(document, terms))
 
-    def _with_good_releases(self, load: Callable[[], PolicyT]) -> PolicyT:
-        """Load, with a source's earlier release if its newest breaks a layer over it."""
-        try:
-            policy = load()
-        except PolicyError as error:
-            fetched = [self._layers[key] for key in self._sources if key in self._layers]
-            for release in () if isinstance(error, Unavailable) else fetched:
-                self._layers, self._refused = {}, (release.digest, error)
-                with contextlib.suppress(PolicyError):
-                    policy = load()
-                    break
-            else:
-                raise
-        for key, (part, _) in self._sources.items():
-            confirm = declared(part.plugin, "confirm")
-            if confirm and key in self._layers and self._unset is None:
-                confirm()
+    def _whole(self, load: Callable[[], PolicyT]) -> PolicyT:
+        def attempt() -> PolicyT:
+            self._layers = {}
+            return load()
+
+        policy = self._fetcher.with_good_releases(attempt)
+        for part in self._fetcher.parts:
+            self._protect(part)
+        if self._unset is None:
+            self._watch.when_accepted(self._fetcher.confirm)
         return policy
 
     def _load_files(self, files: Sequence[PolicyFile]) -> PolicyT:
@@ -157,8 +146,8 @@ class Stack(Generic[PolicyT]):
             raise PolicyError([*error.faults, Fault(file.path, "", _BROKEN_BASELINE)]) from None
         as_trusted, trusted_headers = self._layers, self._headers
         # What was not read through the baseline is not part of the edit.
-        kept = {k: v for k, v in as_trusted.items() if isinstance(k, str) or k in self._offered}
-        bases = {base for layer in kept.values() for base in layer.layers}
+        offered = (layer for path, layer in as_trusted.items() if path in self._offered)
+        bases = {b for layer in (*offered, *self._fetcher.layers.values()) for b in layer.layers}
         self._layers = known | {key: each for key, each in as_trusted.items() if each in bases}
         self._headers, self._waiting = {}, []
         written = self._load_named(file.path, _Terms(now, False, under, trusted_headers))
@@ -179,6 +168,7 @@ class Stack(Generic[PolicyT]):
         if document.path in self._layers:
             return self._layers[document.path]
         environment = Environment(terms.trusted, self._environ, self._files, unset=self._unset)
+        environment.secrets |= terms.secrets
         headers = terms.trusted_headers
         includes = (
             Includes(environment) if headers is None else EditedIncludes(environment, headers)
@@ -221,6 +211,7 @@ class Stack(Generic[PolicyT]):
         faults = includes.environment.unexcused(faults)
         if not faults:
             faults += idle_loosenings(policy, top, [b for b in named if b not in terms.under])
+            faults += rival_bases(policy)
         if faults:
             raise PolicyError(faults)
         return policy
@@ -257,7 +248,9 @@ class Stack(Generic[PolicyT]):
                 raise PolicyError(())
             self._refuse_cycle(document)
             if not (terms.trusted and document.path in self._offered):
-                return self._load(document, attrs.evolve(terms, library=within.library))
+                secrets = frozenset(s for s in includes.environment.secrets if s in reference)
+                own_terms = attrs.evolve(terms, library=within.library, secrets=secrets)
+                return self._load(document, own_terms)
             path = document.path or path
         offered = self._offered[path]
         document = Library(offered.read or self._watch.read).open(offered.path, Path.cwd())
@@ -273,50 +266,21 @@ class Stack(Generic[PolicyT]):
 
     def _fetch(self, table: Mapping[str, Any], within: File, terms: _Terms) -> PolicyT | None:
         """A base that a plugin gets from a URL. None if an edit names it, and so it must wait."""
-        if (key := canonical_json(table)) in self._layers:
-            return self._layers[key]
+        if known := self._fetcher.known(table):
+            return known
         if terms.trusted_headers is not None:
             self._waiting.append(f"the new base from a URL in {within.document.name}")
             return None
         if not terms.trusted:
             raise ValueError(f"an untrusted policy cannot extend a URL. {TRUST_HINT}")
-        if key not in self._sources:
-            written = table.get("url")
-            url = (
-                _CREDENTIALS_OR_QUERY.sub("", written) if isinstance(written, str) else str(written)
-            )
-            if any(
-                url == shown for _, shown in self._sources.values()
-            ):  # Their queries may differ.
-                url += f" ({len(self._sources) + 1})"
-            self._sources[key] = load_by_url(table, catalog.sources, within.document.folder), url
-        part, url = self._sources[key]
-        self._watch.sources[url] = part.plugin
+        before = dict(self._layers)
 
-        def build(entry: Path, read: Reader) -> PolicyT:
-            library = Library(read, lambda path: f"{url}#{os.path.relpath(path, entry.parent)}")
-            known = dict(self._layers)
-            try:
-                with (problems := Problems()).at():
-                    self._refuse_cycle(document := library.open(str(entry), entry.parent))
-                if problems.found:
-                    raise PolicyError([Fault(url, "", str(problems))])
-                layer = self._load(document, attrs.evolve(terms, library=library))
-                if self._refused and self._refused[0] == layer.digest:
-                    raise PolicyError(self._refused[1].faults)
-                return layer
-            except PolicyError:
-                self._layers = known  # An older release must not get this one's layers.
-                raise
+        def load(document: Document, library: Library) -> PolicyT:
+            self._layers = dict(before)  # An older release must not get a newer one's layers.
+            self._refuse_cycle(document)
+            return self._load(document, attrs.evolve(terms, library=library))
 
-        try:
-            self._layers[key] = part.plugin.load(build)
-        except (ValueError, OSError) as error:
-            raise Unavailable([Fault(within.document.name, url, str(error))]) from None
-        except PolicyError as error:
-            raise Unavailable(error.faults) from None
-        self._protect(part)
-        return self._layers[key]
+        return self._fetcher.fetch(table, within.document, load)
 
     def _protect(self, part: Rule | Part) -> None:
         self._files.update(part.folder / Path(path).expanduser() for path in part.declared.files)

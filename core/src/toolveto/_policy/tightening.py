@@ -11,7 +11,9 @@ from toolveto._policy.checking import Fault, Problems
 from toolveto._policy.header import DEFAULT_STOP_VETOES, load_store
 from toolveto._policy.includes import File
 from toolveto._policy.model import Content, Part, PolicyT
+from toolveto._policy.rules import Rule
 
+_DAY_SECONDS = 86_400
 #: How each root setting is written, and for a number, which of two is the stricter.
 _SETTINGS: dict[str, tuple[str, Any]] = {
     "state": ("state", None),
@@ -27,12 +29,11 @@ def with_root_settings(policy: PolicyT, top: File, faults: list[Fault]) -> Polic
     settings: dict[str, Any] = {}
     setters: dict[str, str] = {}
     for layer in (*policy.bases, policy):
-        for key, value in layer.root_settings.items():
-            if not (isinstance(value, Part) and value.is_implied):
-                if key in settings and (why := _conflict(key, settings[key], value, setters[key])):
-                    faults.append(Fault(layer.source, _SETTINGS[key][0], why))
-                elif key not in settings or not isinstance(value, Part):
-                    settings[key], setters[key] = value, layer.source
+        for key, value in _named_settings(layer).items():
+            if key in settings and (why := _conflict(key, settings[key], value, setters[key])):
+                faults.append(Fault(layer.source, _SETTINGS[key][0], why))
+            elif key not in settings or not isinstance(value, Part):
+                settings[key], setters[key] = value, layer.source
     faults += _starved_bases(policy, settings, setters)
     default_store = next(filter(None, (base.default_store for base in policy.bases)), None)
     approver = settings.get("approver")
@@ -67,6 +68,24 @@ def idle_loosenings(policy: Content, top: File, named: Sequence[Content]) -> Ite
             yield Fault(policy.source, "on_opaque", message)
 
 
+def rival_bases(policy: Content) -> Iterator[Fault]:
+    """Rules that keep state under one id, in bases of which neither lies under the other.
+
+    Only one could have that state, and the file that lists the bases would choose which.
+    """
+    owners: dict[str, list[tuple[Content, Rule]]] = {}
+    for base in policy.bases:
+        for rule in (each for each in base.rules if base.trusted and each.may_keep_state):
+            for other, its in owners.get(rule.id, ()):
+                if other not in base.bases and its.content != rule.content:
+                    message = (
+                        f"the bases {other.source} and {base.source} both keep state under the id "
+                        f"{rule.id!r}. Rename one of the rules, or let one base extend the other."
+                    )
+                    yield Fault(policy.source, "extends", message)
+            owners.setdefault(rule.id, []).append((base, rule))
+
+
 def _conflict(key: str, lower: Any, upper: Any, base: str) -> str | None:
     if stricter := _SETTINGS[key][1]:
         if stricter(lower, upper) == upper:
@@ -88,12 +107,26 @@ def _starved_bases(
         if store and store.name == "memory" and needs_store and needs_store.is_implied:
             message = f"{base.source} needs a store that outlasts the process. Remove this."
             yield Fault(setters["state"], "state", message)
+        idle = store and store.declared.forgets_after
+        forgets_early = idle and idle < _DAY_SECONDS and "state" not in _named_settings(base)
+        if forgets_early and any(r.declared.must_record or "claim" in r.hooks for r in base.rules):
+            message = (
+                f"would forget an idle session within a day, and with it what {base.source} has "
+                "counted. Keep sessions longer, or name this store in the base."
+            )
+            yield Fault(setters["state"], "state", message)
         most = base.root_settings.get("max_stop_vetoes", DEFAULT_STOP_VETOES)
         if settings.get("max_stop_vetoes", most) < most and any(
             "stop" in rule.hooks for rule in base.rules
         ):
             message = f"{base.source} may send a run back {most} times. Remove this, or raise it."
             yield Fault(setters["max_stop_vetoes"], "max_stop_vetoes", message)
+
+
+def _named_settings(layer: Content) -> dict[str, Any]:
+    """A layer's root settings, without a store that is only implied."""
+    settings = layer.root_settings.items()
+    return {key: v for key, v in settings if not (isinstance(v, Part) and v.is_implied)}
 
 
 def _implied_store(url: str, folder: Path, place: Fault, faults: list[Fault]) -> Part | None:

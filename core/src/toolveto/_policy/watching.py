@@ -62,6 +62,10 @@ class Watch:
         self.texts: dict[Path, PolicyText] = {}
         #: The plugins that were asked for a base, by the URL as it may be shown.
         self.sources: dict[str, Any] = {}
+        #: Further ways to tell that a load would now give another policy. None may block.
+        self.checks: list[Callable[[], bool]] = []
+        #: If it is a list, what is to be done once the policy is in force waits here.
+        self.postponed: list[Callable[[], None]] | None = None
         self._quiet_seconds = self.QUIET_SECONDS if waits else 0
         self._seen: dict[Path, Signature | None] = {}
         self._still_changing: Path | None = None
@@ -96,13 +100,20 @@ class Watch:
 
     def is_outdated(self) -> bool:
         """Whether a file has changed, or a source has something new. It does not block."""
-        checks = [declared(source, "is_outdated") for source in self.sources.values()]
+        checks = [*self.checks, *(declared(each, "is_outdated") for each in self.sources.values())]
         # Each source is asked, since that is what makes it poll.
         return any([check() for check in checks if check]) or self.changed() is not None  # noqa: C419
 
+    def when_accepted(self, work: Callable[[], None]) -> None:
+        """Do something if the policy proves good: now, or when a guard has put it in force."""
+        if self.postponed is None:
+            work()
+        else:
+            self.postponed.append(work)
+
     def source_faults(self) -> list[str]:
         """For each source that could not give its newest policy, why not."""
-        faults = {url: declared(source, "fault") for url, source in self.sources.items()}
+        faults = {url: declared(source, "fault") for url, source in [*self.sources.items()]}
         return [f"{url}: {fault}" for url, fault in faults.items() if fault]
 
     def __enter__(self) -> Self:

@@ -3,8 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
 import attrs
 
@@ -116,6 +116,21 @@ class MemoryStore:
     _generation: int = attrs.field(init=False, factory=generation, repr=False)
     #: The sessions that were in use when this process was forked.
     _inherited: set[str] = attrs.field(init=False, factory=set, repr=False)
+    #: The store that has taken its entries over, and to which it passes every request.
+    _successor: Any = attrs.field(init=False, default=None, repr=False)
+
+    def hand_over(self, successor: Store, now: float) -> None:
+        """Copy each entry that another store lacks, and pass all later requests on to that."""
+        with _LOCK:
+            # Writing proves that the store works, though there may be nothing to copy.
+            entries = {((GLOBAL, "handed-over"), ""): Entry(True, now + 1), **dict(self._all())}
+            while True:
+                seen = {key: successor.get(key) for key in entries}
+                is_held = {key for key, found in seen.items() if found and found.is_live(now)}
+                writes = {k: e for k, e in entries.items() if e.is_live(now) and k not in is_held}
+                if successor.commit(Changes(seen, {}, {**writes}), now):
+                    break
+            self._successor, self._sessions = successor, {}
 
     def is_copy_of_parents(self, session: str) -> bool:
         """Whether a fork has left this process with its own copy of a session's state."""
@@ -132,16 +147,22 @@ class MemoryStore:
 
     def get(self, key: Key) -> Entry | None:
         with _LOCK:
-            return self._entries(key[0]).get(key[1])
+            if not self._successor:
+                return self._entries(key[0]).get(key[1])
+        return cast(Store, self._successor).get(key)
 
     def scan(self, space: Space) -> Mapping[str, Entry]:
         with _LOCK:
-            return dict(self._entries(space))
+            if not self._successor:
+                return dict(self._entries(space))
+        return cast(Store, self._successor).scan(space)
 
     def commit(self, changes: Changes, now: float) -> bool:
         self.is_copy_of_parents(GLOBAL)  # A fork is noticed before this process adds a session.
         sizes = {key: held_bytes(e.value) for key, e in changes.writes.items() if e and e.secret}
         with _LOCK:
+            if self._successor:
+                return cast(Store, self._successor).commit(changes, now)
             if any(self.get(key) != entry for key, entry in changes.seen.items()) or any(
                 self._entries(space) != entries for space, entries in changes.scanned.items()
             ):
@@ -197,15 +218,13 @@ class MemoryStore:
         if not spaces:
             del self._sessions[session]
 
+    def _all(self) -> Iterator[tuple[Key, Entry]]:
+        for session, spaces in self._sessions.items():
+            for space, entries in spaces.items():
+                yield from ((((session, space), name), entry) for name, entry in entries.items())
+
     def _drop_expired(self, now: float) -> None:
-        expired = [
-            ((session, space), name)
-            for session, spaces in self._sessions.items()
-            for space, entries in spaces.items()
-            for name, entry in entries.items()
-            if not entry.is_live(now)
-        ]
-        for key in expired:
+        for key in [key for key, entry in self._all() if not entry.is_live(now)]:
             self._write(key, None)
         self._sweep_at = max(self._FIRST_SWEEP, 2 * self._count)
 

@@ -58,11 +58,15 @@ class Narrowest:
         #: The arguments that may have any value, since no test can name the one that they had.
         self.open = sorted([*left_out, *(path for path, value in leaves.items() if value is None)])
         self.tests = [_equals("param_path", k, v) for k, v in leaves.items() if v is not None]
-        # These keep a call from adding an argument, or an item to a list.
+        keys = [*args, *(sorted(_INCIDENTAL.difference(args)) if is_agents_own else ())]
+        self.tests.append(_only_keys("call_path", "args", keys))
+        for name, value in pinned.items():
+            self.tests += [_only_keys("param_path", *each) for each in _tables(_key(name), value)]
+        # These keep a call from adding an item to a list.
         nested = {
             f"{_key(k)}.**": v for k, v in pinned.items() if isinstance(v, (Mapping, list, tuple))
         }
-        for path, value in (nested if is_agents_own or self.open else {"**": pinned}).items():
+        for path, value in nested.items():
             found = ValuePath("**").pieces(value)
             if found and all(isinstance(each, (str, int, float)) for each in found):
                 self.tests.append(_equals("param_path", path, list(dict.fromkeys(found))))
@@ -104,6 +108,19 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     else:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{path}.{_key(str(key))}", item)
+
+
+def _tables(path: str, value: Any) -> Iterator[tuple[str, list[str]]]:
+    """Each table in a value, with its path and its keys."""
+    if isinstance(value, Mapping):
+        yield path, list(value)
+    if isinstance(value, (Mapping, list, tuple)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tables(f"{path}.{_key(str(key))}", item)
+
+
+def _only_keys(origin: str, path: str, keys: list[str]) -> dict[str, Any]:
+    return {origin: path, "op": "only_keys", "value": keys or [""]}
 
 
 def _equals(origin: str, path: str, value: Any) -> dict[str, Any]:

@@ -60,7 +60,11 @@ class Layer:
         """Its files and its role, on one line."""
         included = ", ".join(map(self.policy.hide, self.policy.files[1:]))
         role = f" ({self.role})" if self.role else ""
-        return self.policy.source + role + (f", including {included}" if included else "")
+        return (
+            self.policy.hide(self.policy.source)
+            + role
+            + (f", including {included}" if included else "")
+        )
 
 
 @attrs.frozen
@@ -157,7 +161,7 @@ class Follower:
 
     def load(self, watch: Watch) -> Resolution:
         """One attempt at `resolve`, after which `watch` also tells when other files apply."""
-        watch.sources[""] = self
+        watch.checks.append(self.is_outdated)
         before, self._outcome = self._outcome, self._outcome_now()
         # An editor may have moved a file aside, which must not pass for its removal.
         seconds = Watch.QUIET_SECONDS if before and before != self._outcome else ABSENCE_SECONDS

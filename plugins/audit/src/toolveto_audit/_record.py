@@ -2,6 +2,7 @@
 
 import functools
 import json
+import weakref
 import math
 import time
 from collections import deque
@@ -46,14 +47,15 @@ class Recorder:
 
     def __init__(self) -> None:
         # A result repeats its decision, arguments and all, and most often comes right after it.
-        self._last: tuple[Decision | None, str] = None, ""
+        # It is held weakly, since the guard keeps a replaced policy open while its decision lives.
+        self._last: tuple[weakref.ref[Decision] | None, str] = None, ""
 
     def fields(self, event: Event) -> bytes:
         decision, (known, said) = event.decision, self._last
-        if decision is not known:
+        if not known or known() is not decision:
             said = _of_decision(decision, event.resumes)
         is_repeatable = event.outcome == "admitted" and not event.resumes
-        self._last = (decision, said) if is_repeatable else (None, "")
+        self._last = (weakref.ref(decision), said) if is_repeatable else (None, "")
         return (
             f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
             f'{said},"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}",'

@@ -62,6 +62,10 @@ class SqlStore:
             return f"{self._url.database}.key", str(self._url.database)
         return (f"{OWN_FOLDER}/state.key",)
 
+    @property
+    def forgets_after(self) -> float | None:
+        return self.idle_seconds
+
     def open(self, ctx: Context) -> None:
         key_file, *database = (
             (ctx.folder / Path(each).expanduser()).absolute() for each in self.files
