@@ -19,7 +19,6 @@ from toolveto._guard.functions import InThread
 from toolveto._guard.in_force import InForce
 from toolveto._guard.lifecycle import Lifecycle
 from toolveto._guard.reloading import Load, Origin, Reloader
-from toolveto._policy.checking import Unavailable
 from toolveto._guard.runtime import Approver, DurableApprover, Poll, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
 from toolveto._kernel.calls import Call, Result, Run
@@ -28,6 +27,7 @@ from toolveto._kernel.frozen import SCALARS, FrozenDict, TooBig, require_within
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Stopped
 from toolveto._kernel.verdicts import Allow, Decision, Deny
+from toolveto._policy.checking import Unavailable
 from toolveto._policy.policy import Policy
 from toolveto._policy.sources import PACK_PREFIX
 from toolveto._state.store import Store, generation

@@ -176,7 +176,9 @@ class Reloader:
             self._failed_at = time.monotonic()
 
     def _fault(self) -> str:
-        return self._failure or "\n".join(self._origin.watch.source_faults() if self._origin else ())
+        return self._failure or "\n".join(
+            self._origin.watch.source_faults() if self._origin else ()
+        )
 
     def _log_faults(self) -> None:
         if (fault := self._fault()) and fault != self._logged:

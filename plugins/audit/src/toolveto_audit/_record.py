@@ -2,9 +2,9 @@
 
 import functools
 import json
-import weakref
 import math
 import time
+import weakref
 from collections import deque
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as _quote
