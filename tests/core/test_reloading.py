@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -261,3 +263,25 @@ def test_an_empty_file_is_waited_for_however_old_it_seems(tmp_path, monkeypatch)
     monkeypatch.setattr(time, "sleep", lambda _seconds: path.write_text('default = "deny"'))
     with pytest.raises(ValueError, match="still being written"):
         Watch().read(path)
+
+
+PREFORKING = """
+import os, sys, time, toolveto
+guard = toolveto.Guard.from_file(sys.argv[1], watch=True)
+release, released = os.pipe()
+for _ in range(8):
+    if not os.fork():
+        os.close(released)
+        os.read(release, 1)
+        sys.exit(guard.admit(toolveto.Call("t", session="s")).verdict != "allow")
+while len(guard.fleet()) < 9:
+    time.sleep(0.05)
+os.close(released)
+print([os.wait()[1] for _ in range(8)], len(guard.fleet()))
+"""
+
+
+def test_workers_that_are_forked_at_once_all_report_and_leave_at_exit(save):
+    path = save(rule("quota", max=8), state={"url": "sqlite:///s.db"})
+    ran = subprocess.run([sys.executable, "-c", PREFORKING, path], capture_output=True, timeout=120)
+    assert ran.stdout.decode().strip() == f"{[0] * 8} 1"

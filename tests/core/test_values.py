@@ -61,6 +61,10 @@ def test_a_misspelt_name_does_not_silently_set_nothing(write):
         Policy.from_file(write("p.toml", 'include = ["shared.toml"]\nvalues.blockd = ["b"]'))
 
 
+def test_a_top_level_key_that_slipped_under_values_is_refused():
+    assert "Move it above the first table" in refusal(values={"extends": ["org.toml"]})
+
+
 def test_a_layer_reads_its_bases_values_and_cannot_change_them(write):
     write("org.toml", SHARED)
     text = SHARED.replace('["a"]', '[{ ref = "blocked" }, "b"]').replace("denylist", "ask")
@@ -121,7 +125,7 @@ def test_a_variable_takes_a_default_and_its_type(monkeypatch, text, limit):
 
 
 @pytest.mark.parametrize("op", ["equals", "glob", "host"])
-@pytest.mark.parametrize("text", ["a.test,b.test", "a.test, b.test\n", '["a.test", "b.test"]'])
+@pytest.mark.parametrize("text", ["a.test,b.test", "a.test, b.test\r", '["a.test", "b.test"]'])
 @pytest.mark.parametrize("value", [{"env": "L"}, [{"env": "L"}], {"env": "L", "default": ["x"]}])
 def test_a_variable_holds_a_list(monkeypatch, op, text, value):
     monkeypatch.setenv("L", text)
@@ -148,7 +152,10 @@ def test_a_variable_that_is_one_value_still_matches(monkeypatch, op, text, hit):
 @pytest.mark.parametrize(
     ("op", "text", "words"),
     [
-        ("gt", "1,000", "must be a number"),
+        ("gt", "1,000", "variable V must hold a number"),
+        ("gt", "inf", "variable V must hold a number"),
+        ("equals", '["a","b"', "broken"),
+        ("equals", '"a","b"', "broken"),
         ("equals", "[a, b]", "broken"),
         ("glob", "[]", "nothing"),
     ],

@@ -34,7 +34,7 @@ def files_of(page):
 def assert_policy_loads(text, monkeypatch):
     if '"otel"' in text:
         need("opentelemetry.sdk")
-    for name in re.findall(r'env = "(\w+)"', text):
+    for name in re.findall(r'env = "(\w+)"(?!, default)', text):
         monkeypatch.setenv(name, "some-value")
     data = tomllib.loads(text)
     with contextlib.ExitStack() as servers:

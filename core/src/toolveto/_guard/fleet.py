@@ -25,7 +25,7 @@ _ENTRY_VERSION = 1
 _REPORT_SECONDS = 20.0
 _RETRY_SECONDS = 3.0
 _LIFETIME_SECONDS = 3 * _REPORT_SECONDS
-_LEAVING_SECONDS = 2.0
+_SETTLING_SECONDS = 5.0
 
 
 @attrs.frozen
@@ -70,6 +70,7 @@ class Presence:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._id = new_id()
+        self._has_left = False
         self._writing: Future[None] | None = None
         #: The process that last wrote, what it wrote, and when it must write again.
         self._last: tuple[int, Status | None, float] = 0, None, 0.0
@@ -82,6 +83,8 @@ class Presence:
     def report(self, status: Status) -> None:
         """Write the entry if it has changed or is getting old."""
         pid, reported, due = self._last
+        if self._has_left:
+            return
         if self._writing and pid == os.getpid():
             if not self._writing.done():
                 return
@@ -91,12 +94,19 @@ class Presence:
         self._last = os.getpid(), status, time.monotonic() + _REPORT_SECONDS
         self._writing = in_daemon(lambda: self._write(status))
 
+    def settle(self) -> bool:
+        """Wait for a write that is under way. False if it fails, or this process has made none."""
+        with contextlib.suppress(TimeoutError):
+            if self._writing and self._last[0] == os.getpid():
+                return self._writing.exception(_SETTLING_SECONDS) is None
+        return False
+
     def leave(self) -> None:
-        """Remove the entry. If the store is down, it expires instead."""
-        if self._writing and self._last[0] == os.getpid():
-            with contextlib.suppress(TimeoutError):
-                self._writing.exception(_LEAVING_SECONDS)
-                in_daemon(lambda: self._write(None)).exception(_LEAVING_SECONDS)
+        """Remove the entry, and write no more. If the store is down, it expires instead."""
+        has_left, self._has_left = self._has_left, True
+        if not has_left and self.settle():
+            with contextlib.suppress(Exception):
+                self._write(None)
 
     def _write(self, status: Status | None) -> None:
         import platform
@@ -104,14 +114,21 @@ class Presence:
         shared, name = self._runtime.shared, f"{self._id}-{os.getpid()}"
         if status is None:
             return shared.transact(_STATE, lambda state: state.delete(name))
-        script = Path("".join(sys.argv[:1]))
         entry = {
             "version": _ENTRY_VERSION,
             "host": platform.node(),
             "pid": os.getpid(),
-            "program": script.parent.name if script.name == "__main__.py" else script.name,
+            "program": _program(),
             "seen_at": shared.clock(),
             **attrs.asdict(status, recurse=False),
             "layers": [list(layer) for layer in status.layers],
         }
         return shared.transact(_STATE, lambda state: state.set(name, entry, _LIFETIME_SECONDS))
+
+
+def _program() -> str:
+    """The script's name, with toolveto's subcommand. Other arguments may hold secrets."""
+    script = Path("".join(sys.argv[:1]))
+    name = script.parent.name if script.name == "__main__.py" else script.name
+    words = [word for word in sys.argv[1:2] if name.startswith("toolveto") and word.isalpha()]
+    return " ".join([name, *words])

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import cast
 
+from toolveto._guard import forking
 from toolveto._guard.fleet import Presence, Status
 from toolveto._guard.in_force import InForce
 from toolveto._kernel.errors import ToolvetoError, describe
@@ -25,8 +26,7 @@ _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 15.0
 # A call that finds the thread this far behind checks whether it is still there.
 _OVERDUE_SECONDS = 2.0
-
-_running: weakref.WeakSet[Reloader] = weakref.WeakSet()
+_PAUSING_SECONDS = 5.0
 
 
 class Origin:
@@ -89,7 +89,7 @@ class Reloader:
     def _keep_running(self) -> None:
         self._presence = self._presence or Presence(self._in_force.runtime)
         self._in_force.when_due = _weakly(self._catch_up)
-        _running.add(self)
+        forking.attend(self)
         self.start_thread()
 
     def status(self) -> Status:
@@ -112,6 +112,8 @@ class Reloader:
                 self._loaded_at, self._failure = in_force.runtime.clock(), ""
                 if origin:
                     origin.accept()
+                if self._presence:
+                    forking.attend(self)
             except Exception as error:
                 self._note(error)
                 raise
@@ -128,9 +130,24 @@ class Reloader:
 
     def close(self) -> None:
         with self._in_force.lock:
-            if self._presence and not self._in_force.is_closed:
-                self._presence.leave()
+            self.leave()
             self._in_force.close()
+
+    def leave(self) -> None:
+        """Take the guard off its store's list."""
+        if self._presence:
+            self._presence.leave()
+
+    @contextlib.contextmanager
+    def pause(self) -> Iterator[None]:
+        """Keep the thread from loading or reporting, once it has finished doing so."""
+        lock = self._in_force.lock
+        with contextlib.ExitStack() as held:
+            if lock.acquire(timeout=_PAUSING_SECONDS):
+                held.callback(lock.release)
+            if self._presence:
+                self._presence.settle()
+            yield
 
     def start_thread(self) -> None:
         """Start the thread, unless this process has it. It ends with the guard."""
@@ -215,12 +232,3 @@ def _logging_failure(doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         _log("error", "%s failed: %s", doing, describe(error))
-
-
-def _restart_threads() -> None:
-    for reloader in list(_running):
-        reloader.start_thread()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_threads)

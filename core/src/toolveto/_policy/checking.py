@@ -82,6 +82,8 @@ def must_be(wanted: str, value: object) -> str:
     """The message for a value of the wrong type."""
     if (name := ref_in(value)) is not None:
         return f"no value is named {name!r}. Set it under [values]."
+    if isinstance(value, Mapping) and "env" in value and len(value) > 1:
+        return f"takes only env and default, but has {', '.join(map(str, value))}."
     shown = "a table" if isinstance(value, Mapping) else repr(value)[:80]
     return f"must be {wanted}, not {shown}."
 

@@ -18,13 +18,25 @@ from toolveto._policy.sources import TRUST_HINT
 
 _NOT_SET = "the environment variable {} is not set. Set it."
 # A comma between braces belongs to a glob, as in `*.{pem,key}`.
-_SEPARATOR = re.compile(r"\n|,(?![^{]*\})")
+_SEPARATOR = re.compile(r"[\r\n]|,(?![^{]*\})")
+# A list that has lost a bracket, or has kept the quotes around its items.
+_BROKEN_LIST = re.compile(r"""\s*\[\s*["']|\s*\[.*,.*\]\s*$|\s*["'].*,.*["']\]?\s*$""", re.DOTALL)
 
 
 class EnvText(str):
     """Text from the environment, which the setting's type has yet to parse."""
 
-    __slots__ = ()
+    variable: str
+
+    @staticmethod
+    def of(text: str, variable: str) -> EnvText:
+        found = EnvText(text)
+        found.variable = variable
+        return found
+
+    def must_hold(self, wanted: str) -> ValueError:
+        """The error for a variable of the wrong type. It does not quote the text."""
+        return ValueError(f"its environment variable {self.variable} must hold {wanted}.")
 
 
 @attrs.define
@@ -49,7 +61,7 @@ class Environment:
         if text := self.variables.get(name):
             self.used[name] = text
             self.secrets.add(text)
-            return EnvText(text)
+            return EnvText.of(text, name)
         if "default" not in keys:
             if self.unset is not None:
                 self.unset.add(name)
@@ -147,16 +159,16 @@ def items_from_env(value: Any, *, at_commas: bool = True, keep_whole: bool = Fal
     if default is not None and not isinstance(default, (list, tuple)):
         return [found]
     items = _parse_list(found.strip())
-    if items is None and at_commas and _SEPARATOR.search(found):
-        if found.startswith("[") and found.endswith("]"):
-            raise ValueError('its environment variable holds a broken list. Write ["a", "b"].')
+    if items is None and at_commas and (default is not None or _SEPARATOR.search(found)):
         items = [item for each in _SEPARATOR.split(found) if (item := each.strip())]
+        if _BROKEN_LIST.match(found) or (default is not None and found[0] in "\"'"):
+            raise found.must_hold('a list as a, b or as ["a", "b"], but holds a broken one')
         items += [found] * (keep_whole and default is None)
     if items is None:
         return [found]
     if environment := _environment.get():
         environment.secrets.update(items)
-    return list(map(EnvText, items))
+    return [EnvText.of(item, found.variable) for item in items]
 
 
 def _parse_list(text: str) -> list[str] | None:

@@ -17,7 +17,7 @@ from toolveto._matching.selector import Excuse
 from toolveto._policy.checking import Fault, Problems, fold, refuse_unknown, respell
 from toolveto._policy.environment import reads_environment
 from toolveto._policy.exceptions import load_exception, with_exception
-from toolveto._policy.header import ROOT_KEYS
+from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS
 from toolveto._policy.includes import File, Includes
 from toolveto._policy.model import Floor, PolicyT
 from toolveto._policy.rules import OnOpaque, Rule, load_rule
@@ -54,7 +54,7 @@ class Loader(Generic[PolicyT]):
             return self._blank
         policy = self._merge(top, "ask")
         if not self._includes.environment.unexcused(self._faults):
-            self._faults += self._values.idle()
+            self._faults += self._values.idle((*VALUE_KEYS, *ROOT_KEYS))
         rules = self._with_unique_ids(tuple(map(self._with_exceptions, policy.rules)))
         tables = (each.header.table for each in top.descendants())
         settings = filter(None, ({k: t[k] for k in ROOT_KEYS if k in t} for t in tables))

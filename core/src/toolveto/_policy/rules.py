@@ -197,11 +197,10 @@ def load_rule(
                     f"an untrusted policy cannot use this {table['kind']} rule, "
                     f"which could rewrite, hide or write things. {TRUST_HINT}"
                 )
-    if with_refs:
-        problems.found = [
-            (keys, message + values.origins(with_refs.get(str(keys[0])) if keys else with_refs))
-            for keys, message in problems.found
-        ]
+    for at, (place, message) in enumerate(problems.found if with_refs else ()):
+        if not message.startswith("unknown"):
+            refs = with_refs.get(str(place[0])) if place else with_refs
+            problems.found[at] = place, message + values.origins(refs)
     problems.raise_if_any()
     assert kind is not None
     # The id comes from the refs, so that a rule keeps its state when a value changes.

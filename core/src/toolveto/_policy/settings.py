@@ -3,6 +3,7 @@
 import collections.abc
 import contextlib
 import functools
+import math
 import types
 import typing
 from collections.abc import Callable
@@ -48,7 +49,7 @@ def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[EnvText], A
         if isinstance(value, EnvText):
             with contextlib.suppress(ValueError, KeyError):
                 return parse(value)
-            raise ValueError(f"its environment variable must hold {wanted}.")
+            raise value.must_hold(wanted)
         raise TypeError(must_be(wanted, value))
 
     return hook
@@ -84,7 +85,9 @@ def _with_variables(value: Any) -> Any:
 
 
 def _number(value: Any, _cls: Any) -> Decimal:
-    number = as_number(_plain(from_env(value)))
+    number = as_number(_plain(value := from_env(value)))
+    if isinstance(value, EnvText) and (number is None or not math.isfinite(number)):
+        raise value.must_hold("a number")
     if number is None:
         raise TypeError(must_be("a number", value))
     return number
@@ -98,9 +101,11 @@ def _float(value: Any, cls: Any) -> float:
 
 def _choice(value: Any, cls: Any) -> Any:
     choices = typing.get_args(cls)
-    chosen = _plain(from_env(value))
+    chosen = _plain(value := from_env(value))
     if not any(type(chosen) is type(choice) and chosen == choice for choice in choices):
         names = [str(choice) for choice in choices]
+        if isinstance(value, EnvText):
+            raise value.must_hold(" | ".join(names))
         raise ValueError(
             f"{must_be(' | '.join(names), value)} {did_you_mean(value, names)}".strip()
         )

@@ -75,20 +75,25 @@ class Values:
                 yield Fault(value.source, f"values.{value.name}", str(problems))
                 return  # Whatever refers to it would fail in the same words.
 
-    def idle(self) -> Iterator[Fault]:
-        """The values that nothing used, and that were clearly meant to change another file's."""
+    def idle(self, top_level_keys: Collection[str]) -> Iterator[Fault]:
+        """The values that nothing used, and that were clearly meant as something else."""
         for name, value in self.own.items():
             if value.is_used or value.replaces:
                 continue
             base = self._inherited.get(name)
             offered = [n for n, v in self.own.items() if v.is_used and v.source != value.source]
-            if base and base.expanded != value.expanded:
+            if name in top_level_keys:
+                message = "is under [values], where it does nothing. Move it above the first table."
+                yield Fault(value.source, name, message)
+            elif base and base.expanded != value.expanded:
                 message = (
                     f"belongs to the base {base.source}, and a file can set only the values of "
                     "what it includes. Change it there, or add a stricter rule here."
                 )
                 yield Fault(value.source, f"values.{name}", message)
-            elif near := did_you_mean(name, offered, cutoff=0.9):
+            elif near := did_you_mean(
+                name, [n for n in offered if abs(len(n) - len(name)) < 2], 0.8
+            ):
                 yield Fault(value.source, f"values.{name}", f"nothing uses it. {near}".rstrip())
 
     def expand(self, written: Any, *, is_free: bool = False) -> Any:
