@@ -34,6 +34,9 @@ class Cases(random.Random):
         return self.atom() if self.random() < 0.5 else self.some(self.atom, 0, 3)
 
     def test(self):
+        if self.random() < 0.15:
+            choices = [self.test, self.test, lambda: self.some(self.test, 1, 2)]
+            return {"any": self.some(lambda: self.choice(choices)(), 1, 3)}
         if self.random() < 0.08:
             return {"call_path": "user", "op": "equals", "value": self.choice("ab")}
         if self.random() < 0.08:

@@ -30,8 +30,8 @@ def fill(written, values):
         return {key: fill(item, values) for key, item in written.items()}
     if not isinstance(written, list):
         return written
-    filled = [fill(item, values) for item in written]
-    return [each for item in filled for each in (item if isinstance(item, list) else [item])]
+    filled = [(item, fill(item, values)) for item in written]
+    return [each for old, new in filled for each in (new if type(old) is not type(new) else [new])]
 
 
 def _exceptions_to(rule, file, values):

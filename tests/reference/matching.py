@@ -21,17 +21,51 @@ def in_scope(selector, call):
     return False
 
 
+def ways(tests):
+    """Each way in which tests can hold. An `any` stays only where its choices read one path."""
+    found = [[]]
+    for test in tests:
+        by_path, others = {}, []
+        for choice in _choices(test):
+            inner = ways(choice)
+            if len(inner) == 1 and len(paths_of(inner[0])) == 1:
+                by_path.setdefault(path_of(inner[0][0]), []).append(inner[0])
+            else:
+                others += inner
+        choices = [[{"any": same}] for same in by_path.values()] + others
+        found = [way + choice for way in found for choice in choices or [[test]]]
+    return found
+
+
+def _choices(test):
+    for choice in map(listed, test.get("any", [])):
+        yield from _choices(choice[0]) if len(choice) == 1 and "any" in choice[0] else [choice]
+
+
 def restricts(selector, call):
     """NO, MAYBE or YES: whether any piece matches, and neither `unless` nor an exception has it."""
-    answers, matcher = [_restricts(selector, call)], selector.get("matcher", [])
     live = [each for each in selector.get("exceptions", []) if in_scope(each, call)]
-    excuses = [each.get("matcher", []) for each in live]
+    unlesses = [way for way in ways(selector.get("unless", [])) if way]
+    excuses = [*unlesses, *(way for each in live for way in ways(each.get("matcher", [])))]
+
+    def answer(matcher):
+        apart = [each for each in unlesses if not paths_of(each) & paths_of(matcher)]
+        if permit([{"scope": "*", "matcher": each} for each in apart], call):
+            return NO
+        return _restricts_unless({"scope": selector["scope"], "matcher": matcher}, excuses, call)
+
+    return max(map(answer, ways(selector.get("matcher", []))))
+
+
+def _restricts_unless(selector, excuses, call):
+    answers, matcher = [_restricts(selector, call)], selector["matcher"]
     if any(not each or not _restricts(selector | {"unless": each}, call) for each in excuses):
         return NO
-    for path in paths_of(matcher) if live else ():
+    answers += [_restricts(selector | {"unless": each}, call) for each in excuses]
+    for path in paths_of(matcher):
         pool = [
             tests
-            for tests in (*excuses, selector.get("unless", []))
+            for tests in excuses
             if paths_of(tests) & paths_of(matcher) == {path}
             and all(_all_hold(tests, other, call) for other in paths_of(tests) - {path})
         ]
@@ -73,7 +107,12 @@ def _restricts(selector, call):
 
 def permit(selectors, call):
     """Whether the selectors, pooled, surely cover every piece."""
-    selectors = [each for each in selectors if in_scope(each, call)]
+    selectors = [
+        each | {"matcher": way}
+        for each in selectors
+        if in_scope(each, call)
+        for way in ways(each.get("matcher", []))
+    ]
     if any(not each.get("matcher") and not _is_excepted(each, call) for each in selectors):
         return True
 
@@ -94,7 +133,10 @@ def permit(selectors, call):
 
 
 def _is_excepted(selector, call):
-    unless = selector.get("unless", [])
+    return any(_is_taken(unless, call) for unless in ways(selector.get("unless", [])))
+
+
+def _is_taken(unless, call):
     return bool(unless) and all(
         any(judge(unless, path, piece, call) for piece in pieces(call, path))
         for path in paths_of(unless)
@@ -102,16 +144,19 @@ def _is_excepted(selector, call):
 
 
 def _covers(selector, call, path, piece):
-    matcher, unless = selector["matcher"], selector.get("unless", [])
-    if _is_excepted(selector, call):
-        if not paths_of(unless) & paths_of(matcher):
-            return False
-        if path in paths_of(unless) and judge(unless, path, piece, call):
-            return False
+    matcher = selector["matcher"]
+    for unless in ways(selector.get("unless", [])):
+        if _is_taken(unless, call):
+            if not paths_of(unless) & paths_of(matcher):
+                return False
+            if path in paths_of(unless) and judge(unless, path, piece, call):
+                return False
     return judge(matcher, path, piece, call) == YES
 
 
 def path_of(test):
+    if "any" in test:
+        return path_of(test["any"][0][0])
     return test.get("param_path") or test["call_path"]
 
 
@@ -131,6 +176,8 @@ def judge(tests, path, piece, call):
 
 
 def _judge_one(test, piece, call):
+    if "any" in test:
+        return max(min(_judge_one(each, piece, call) for each in way) for way in test["any"])
     value = call["user"] if "value_from" in test else test["value"]
     if value is None or (isinstance(piece, dict) and test["op"] != "equals"):
         return MAYBE

@@ -42,17 +42,18 @@ from toolveto._kernel.verdicts import (
     Opinion,
     Revision,
 )
+from toolveto._matching.lookahead import Lookahead
 from toolveto._matching.ops import op
 from toolveto._matching.paths import Opaque, ValuePath, as_number, as_text
 from toolveto._matching.regex import Regex
 from toolveto._matching.selector import Selector
-from toolveto._matching.subject import Scope
+from toolveto._matching.subject import CallPath, Scope
 from toolveto._policy.checking import Fault, PolicyError
 from toolveto._policy.contracts import Profile
 from toolveto._policy.environment import policy_environ, policy_files, policy_is_trusted
 from toolveto._policy.policy import Policy
 from toolveto._policy.rules import Declarations, Rule
-from toolveto._policy.selectors import selector
+from toolveto._policy.selectors import call_path, selector
 from toolveto._policy.sources import PolicyText
 from toolveto._policy.stack import PolicyFile
 from toolveto._state.store import Changes, Entry, MemoryStore, Store, held_bytes
@@ -62,13 +63,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARTIFACT", "ENVELOPE", "MAX_ARGS_BYTES", "MAX_RESULT_BYTES", "PROSE", "REDACTIONS",
-    "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "Changes", "Context", "Decision",
+    "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "CallPath", "Changes", "Context", "Decision",
     "Declarations", "Denied", "Deny", "DuplicateName", "DurableApprover", "Entry", "Event",
     "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "LongDecimal",
-    "Member", "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy", "PolicyError",
-    "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result", "Revision",
-    "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store", "ToolError",
-    "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text", "catalog",
-    "held_bytes", "hookimpl", "kind", "map_text", "op", "policy_environ", "policy_files",
-    "policy_is_trusted", "record_fields", "selector", "thaw",
+    "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy",
+    "PolicyError", "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result",
+    "Revision", "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store",
+    "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text",
+    "call_path", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op", "policy_environ",
+    "policy_files", "policy_is_trusted", "record_fields", "selector", "thaw",
 ]  # fmt: skip

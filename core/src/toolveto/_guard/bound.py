@@ -15,8 +15,10 @@ from toolveto._kernel.errors import PluginError, describe
 from toolveto._kernel.hookspecs import ANSWERS, HOOKS, VETO_POINTS, hookimpl
 from toolveto._kernel.registry import Handler, Registry
 from toolveto._kernel.verdicts import NO_TERMS, Answer, Deny, Event, Opinion, sentences
+from toolveto._matching.groups import Match
 from toolveto._matching.paths import Opaque
-from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL, Match
+from toolveto._matching.selector import EVERY_CALL, WHOLE_CALL
+from toolveto._matching.subject import in_hook_for
 from toolveto._policy.rules import HANDLER, Rule
 from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
@@ -43,6 +45,8 @@ class BoundRule(Handler):
     runtime: Runtime
     registry: Registry
     place: StatePlace
+    #: Whether its policy reads the time or the prompt, as its kind's own selectors then might.
+    is_surrounded: bool = False
     #: The calls of its blocking hooks that have timed out, each of which still holds a thread.
     late: set[Any] = attrs.Factory(set)
 
@@ -56,6 +60,11 @@ class BoundRule(Handler):
     def fire(self, hook: str, state: CallState, payload: object, **rest: Any) -> Any:
         """Fire this rule alone, at a hook where each rule sees the answer of the one before."""
         return self.registry.fire(hook, payload, (self,), ctx=state, **rest)
+
+    @hookimpl
+    def prompt(self, text: str, run: Run, ctx: CallState) -> Any:
+        failure = self._call("prompt", ctx, text, run)
+        return None if self.rule.shadow else failure
 
     @hookimpl
     def rewrite(self, call: Call, ctx: CallState) -> Any:
@@ -141,7 +150,7 @@ class BoundRule(Handler):
 
     def _applies_to_run(self, state: CallState) -> Match | None:
         """Whether `stop` fires. A run has no arguments, so a rule that tests them always does."""
-        tests = (*self.rule.selector.matcher, *self.rule.selector.unless)
+        tests = self.rule.selector.leaves
         return self.applies(state) if all(t.reading.origin == "call" for t in tests) else EVERY_CALL
 
     def objection_to_no_session(self, state: CallState) -> Opinion | None:
@@ -228,6 +237,7 @@ class BoundRule(Handler):
         rule, transaction = self.rule, None
         function = getattr(self.plugin, hook)
         arguments = {}
+        outer = in_hook_for.set(state) if self.is_surrounded else None
         try:
             for name in rule.hooks[hook]:
                 if name == "ctx":
@@ -248,6 +258,9 @@ class BoundRule(Handler):
             if "ctx" in arguments:  # The hook may still be running, and must not reach the state.
                 vars(arguments["ctx"])["_transaction"] = None
             return self._failure(hook, error, state)
+        finally:
+            if outer:
+                in_hook_for.reset(outer)
         if rule.shadow and transaction and state.transaction and not isinstance(answer, Deny):
             state.transaction.followers.append(transaction)
         return answer
@@ -274,13 +287,15 @@ class BoundRule(Handler):
         plugin = "a function" if rule.kind == HANDLER else f"the kind {rule.kind!r}"
         if doing == "matching":
             selectors = (rule.selector, *rule.declared.watches, *rule.declared.must_record)
-            ops = {test.op_name for each in selectors for test in (*each.matcher, *each.unless)}
+            ops = {test.op_name for each in selectors for test in each.leaves}
             plugin = f"the op {' or '.join(map(repr, sorted(ops)))}"
         is_own_words = isinstance(error, PluginError | TimedOut)
         shown = cause = str(error) if is_own_words else describe(error)
-        # After the tool has run, an exception's message may quote the result.
+        # An exception's message may quote the result, or the user's words.
         if state.result is not None and doing in ("matching", "post_tool") and not is_own_words:
             shown = type(error).__name__
+        elif doing == "prompt" and not is_own_words:
+            shown = cause = type(error).__name__
         reason = f"Rule {rule.id} failed in {doing}: {shown} (in {plugin})."
         return Opinion("deny", rule.id, reason, rule.source, cause, failed=True)
 
@@ -302,6 +317,7 @@ class BoundRule(Handler):
             approved=rule.id in state.approved,
             on_opaque=rule.on_opaque,
             scope=rule.selector.scope,
+            on_result=rule.on_result,
             session=state.call.session,
             mask=lambda value: state.mask(value, state),
             shared=runtime.shared,

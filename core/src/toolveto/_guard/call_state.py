@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
+from toolveto._guard import prompts
 from toolveto._guard.runtime import Poll, Runtime, state_failure
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import EMPTY
 from toolveto._kernel.registry import Stopped
 from toolveto._kernel.verdicts import Decision, Opinion
+from toolveto._matching.paths import Opaque
 from toolveto._matching.selector import Cover
 from toolveto._matching.subject import Subject
 from toolveto._policy.rules import Rule
-from toolveto._state.transaction import Clock, Transaction, attempts
+from toolveto._state.transaction import Transaction, attempts
 
 T = TypeVar("T")
 Mask = Callable[[Any, "CallState"], Any]
@@ -24,7 +26,7 @@ Heard = tuple[Rule, Opinion, Cover | None]
 class CallState(Subject):
     """All that the guard knows of one call so far. The class's own values are the usual case."""
 
-    __slots__ = ("__dict__", "heard", "mask", "quote")
+    __slots__ = ("__dict__", "heard", "mask", "quote", "runtime")
 
     #: What the rules of the layer that is being judged have said, short of a veto.
     heard: list[Heard]
@@ -62,14 +64,21 @@ class CallState(Subject):
     redactions: Mapping[str, int] = EMPTY
 
     def __init__(
-        self, call: Call, result: Result | None, mask: Mask, quote: Quote, clock: Clock
+        self, call: Call, result: Result | None, mask: Mask, quote: Quote, runtime: Runtime
     ) -> None:
         self.call = call
         self.result = result
-        self.clock = clock
+        self.runtime = runtime
         self.cache = {}
         self.mask = mask
         self.quote = quote
+
+    def now(self) -> float:
+        return self.runtime.clock()
+
+    def prompt(self) -> str | Opaque | None:
+        reader = Transaction(self.runtime.store, self.runtime.clock, writable=False)
+        return prompts.recall(reader, self.call.session)
 
     def begin(self, admitted: Decision | None = None) -> Self:
         """Mark the call as real, and start its clock. `admitted` is its earlier decision."""

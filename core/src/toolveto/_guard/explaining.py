@@ -122,7 +122,7 @@ def _findings(
     steps: Lifecycle, selector: Selector, state: CallState, permits: bool
 ) -> Iterator[Finding]:
     for tests, is_unless in ((selector.matcher, False), (selector.unless, True)):
-        for test in tests:
+        for test in (leaf for each in tests for leaf in each.leaves):
             for piece, answer in test.answers(state, permitting=permits != is_unless):
                 asked, shown = (steps.reporter.text(each, state) for each in (test.text, piece))
                 yield Finding(asked, is_unless, shown, _IN_A_WORD.get(answer, "opaque"))

@@ -37,6 +37,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NOT_ADMITTED = "Only the result of this call was judged."
+_LONGEST_PROMPT = 4_000_000
 # A timeout of zero would read as "not set".
 _SHORTEST_WAIT_SECONDS = 0.001
 # Past these sizes, parsing a command or scanning a result may hold up an event loop.
@@ -125,10 +126,35 @@ class Guard:
 
     # Before the tool
 
+    @property
+    def listens(self) -> bool:
+        """Whether any rule uses the user's words. If none does, `hear` does nothing."""
+        return self._current().listens
+
+    def hear(self, text: str, session: str | None = None, **details: Any) -> None:
+        """Tell the guard what a person typed, and nothing else. Takes the fields of Run.
+
+        It is never logged. Raises ToolvetoError if a rule needs it and it cannot be recorded.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"hear takes what the user typed as text, not a {type(text).__name__}.")
+        identity = self._runtime.current_identity() if session is None else {}
+        steps, run = self._current(), Run(**{"session": session, **identity, **details})
+        if not (text.strip() and steps.listens):
+            return
+        if not run.session:
+            raise ToolvetoError("The user's message belongs to a session. Pass `session`.")
+        if len(text) > _LONGEST_PROMPT:
+            raise ToolvetoError(f"The user's message is over {_LONGEST_PROMPT:,} characters.")
+        steps.hear(text, run)
+
+    async def ahear(self, text: str, session: str | None = None, **details: Any) -> None:
+        await self._step(lambda: self.hear(text, session, **details), None, text)
+
     def check(self, call: Call) -> Decision:
         """Steps 1 to 3: allow, ask or deny. Nobody is asked, and nothing is spent or logged."""
         steps = self._current()
-        return steps.judge(CallState(call, None, steps.mask, steps.quote, self._runtime.clock))
+        return steps.judge(CallState(call, None, steps.mask, steps.quote, self._runtime))
 
     async def acheck(self, call: Call) -> Decision:
         return await self._step(lambda: self.check(call), call)

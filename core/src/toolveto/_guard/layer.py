@@ -45,6 +45,8 @@ class Layer:
         self._opened = opened
         self._additions = additions
         self._added = additions.registry.added
+        if "prompt" in policy.surroundings:
+            runtime.keeps_prompts = True
         if policy.secrets:
             runtime.has_masks = True
         #: For each text of an edited policy, its default and the rules that it does not have.
@@ -181,7 +183,8 @@ class Layer:
         plugin = rule.plugin
         if hasattr(plugin, "open") or hasattr(plugin, "close"):
             plugin = self._opened.add(plugin, rule.id, rule.folder)
-        return BoundRule(rule, plugin, self._runtime, self.registry, place)
+        is_surrounded = bool(self.policy.surroundings)
+        return BoundRule(rule, plugin, self._runtime, self.registry, place, is_surrounded)
 
     def _require_a_session(self, recorders: Index[BoundRule], state: CallState) -> None:
         for bound in dict.fromkeys(recorders.candidates(state)):
@@ -216,7 +219,7 @@ def speaks_before_the_tool(rule: Rule) -> bool:
     """Whether a rule has a part in step 2. A restricting one gives `on_opaque` there."""
     hooks = rule.hooks.keys()
     may_doubt = rule.traits.effect == "restrict" and bool(rule.selector.matcher)
-    return "pre_tool" in hooks or (may_doubt and not hooks <= {"stop", "mask", "observe"})
+    return "pre_tool" in hooks or (may_doubt and not hooks <= {"prompt", "stop", "mask", "observe"})
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:

@@ -19,6 +19,7 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
+from toolveto._guard import prompts
 from toolveto._guard.approval import (
     CANCELLED,
     Requests,
@@ -37,6 +38,7 @@ from toolveto._guard.rewriting import Rewriter
 from toolveto._guard.runtime import Runtime, Settings
 from toolveto._guard.screening import redact, screen
 from toolveto._kernel.calls import MAX_RESULT_BYTES, Call, Result, Run
+from toolveto._kernel.errors import ToolvetoError
 from toolveto._kernel.frozen import TooBig, require_within
 from toolveto._kernel.kinds import STAGES
 from toolveto._kernel.registry import Stopped, Vetoed
@@ -97,13 +99,39 @@ class Lifecycle:
 
     def start(self, call: Call, result: Result | None = None) -> CallState:
         """The state with which a call, or its result, enters the steps."""
-        return CallState(call, result, self.mask, self.quote, self.runtime.clock)
+        return CallState(call, result, self.mask, self.quote, self.runtime)
 
     def that_admitted(self, decision: Decision) -> Self:
         """The version of these steps under which a call was admitted, and so must finish."""
         kept = self.runtime.admitted.get(decision.id)
         steps: Self = self if kept is None else kept.steps or self
         return steps if steps.owner is self.owner else self
+
+    # Before any call
+
+    @property
+    def listens(self) -> bool:
+        """Whether anything here has a use for the user's words."""
+        return self.runtime.keeps_prompts or any(layer.rules("prompt") for layer in self.layers)
+
+    def hear(self, text: str, run: Run) -> None:
+        """Keep what the user said, and fire `prompt`, as one transaction. Raises ToolvetoError."""
+        state = self.start(_call_of(run)).begin()
+        rules = tuple(rule for layer in self.layers for rule in layer.rules("prompt"))
+
+        def listen(transaction: Transaction) -> None:
+            if self.runtime.keeps_prompts:
+                prompts.remember(transaction, str(run.session), text)
+            self._fire("prompt", text, rules, run=run, ctx=state)
+
+        try:
+            if closed := self.closed:
+                raise Vetoed(closed)
+            self.runtime.touch(run.session)
+            self._transact(state, listen)
+        except Stopped as stopped:
+            reason = self.reporter.text(stopped.opinion.reason, state)
+            raise ToolvetoError(f"The user's message could not be recorded. {reason}") from None
 
     # Steps 1 to 3
 
@@ -324,8 +352,7 @@ class Lifecycle:
 
     def stop(self, run: Run) -> Decision:
         """Whether a run may stop. It can be sent back to work only so many times in a row."""
-        identity = attrs.asdict(run, recurse=False, filter=lambda field, _: field.name != "vetoes")
-        state = self.start(Call("", **identity)).begin()
+        state = self.start(_call_of(run)).begin()
         rules = tuple(rule for layer in self.layers for rule in layer.rules("stop"))
         try:
             if rules and (closed := self.closed):
@@ -382,6 +409,12 @@ class Lifecycle:
         names = ("asks", "approver", "id", "time") if decision else ()
         kept = {name: getattr(decision, name) for name in names}
         return attrs.evolve(self.reporter.decision(state, veto), **kept)
+
+
+def _call_of(run: Run) -> Call:
+    """A call to no tool, by whoever the run is for."""
+    identity = attrs.asdict(run, recurse=False, filter=lambda field, _: field.name != "vetoes")
+    return Call("", **identity)
 
 
 def _why_withheld(decision: Decision) -> str:

@@ -84,12 +84,13 @@ def _escapes(bound: BoundRule, alone: CallState, state: CallState) -> bool:
         is_in_scope = rule.selector.scope.includes(state.call)
         if is_in_scope and bound.applies(alone) and not bound.applies(state):
             return True
-        return any(each.selects(alone.call) and not each.selects(state.call) for each in watched)
+        in_scope = (each for each in watched if each.scope.includes(state.call))
+        return any(each.match(alone) and not each.match(state) for each in in_scope)
     except Exception:
         return True
 
 
 def _copy(state: CallState, call: Call) -> CallState:
-    copy = CallState(call, None, state.mask, state.quote, state.clock)
+    copy = CallState(call, None, state.mask, state.quote, state.runtime)
     copy.can_pause = state.can_pause
     return copy

@@ -102,6 +102,8 @@ class Runtime:
         self.unstored_vetoes: dict[tuple[str | None, str | None], int] = {}
         #: Whether any layer has had a mask, or a value from the environment, to hide.
         self.has_masks = False
+        #: Whether any layer has had a test that reads the user's words, so that they are kept.
+        self.keeps_prompts = False
         #: Whether the async API must leave the event loop. Layers set it; it never goes back.
         self.may_block = False
         self.store: Store = MemoryStore() if store is None else store

@@ -97,7 +97,7 @@ class Call:
 
 @attrs.frozen
 class Run:
-    """An agent's run that wants to stop."""
+    """An agent's run, which a person speaks to, or which wants to stop."""
 
     session: str | None = None
     user: str | None = None

@@ -1,6 +1,7 @@
-"""The seven hooks. An implementation takes only the arguments that it needs."""
+"""The eight hooks. An implementation takes only the arguments that it needs."""
 
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any, TypeAlias, get_args, get_origin
 
 import pluggy
@@ -15,6 +16,11 @@ _hookspec = pluggy.HookspecMarker(PROJECT)(firstresult=True)
 
 #: The kernel passes `ctx` along unread. A rule's hook gets a `toolveto.Context`.
 Context: TypeAlias = Any
+
+
+@_hookspec
+def prompt(text: str, run: Run, ctx: Context) -> None:
+    """Hear what a person typed. It fires on every rule, whatever its scope."""
 
 
 @_hookspec
@@ -53,10 +59,12 @@ def observe(event: Event, ctx: Context) -> object:
 
 
 def _classes_in(annotation: Any) -> tuple[type, ...]:
-    return tuple(get_origin(each) or each for each in get_args(annotation) or [annotation])
+    return tuple(
+        get_origin(each) or each or NoneType for each in get_args(annotation) or [annotation]
+    )
 
 
-_SPECS = (rewrite, pre_tool, claim, post_tool, stop, mask, observe)
+_SPECS = (prompt, rewrite, pre_tool, claim, post_tool, stop, mask, observe)
 
 #: Each hook's arguments, in the order of a call's life. The last is always `ctx`.
 HOOKS = {spec.__name__: tuple(spec.__annotations__)[:-1] for spec in _SPECS}

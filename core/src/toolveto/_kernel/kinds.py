@@ -42,6 +42,8 @@ class Traits:
     by_name: bool = False
     #: Its `post_tool` reads all of a result itself, so it is not fired again for further pieces.
     whole_result: bool = False
+    #: Its rules' tests may read `result_path`. Those are left to it, as `ctx.on_result`.
+    reads_results: bool = False
     #: The default for what happens to a call when its `observe` fails.
     on_error: OnError = attrs.field(default="deny", validator=in_(("deny", "continue")))
 

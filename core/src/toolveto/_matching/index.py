@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from toolveto._kernel.calls import Call
+from toolveto._matching.groups import Test
 from toolveto._matching.ops import Shortlist, has_method
 from toolveto._matching.paths import Opaque
-from toolveto._matching.selector import Selector, Test
+from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Reading, Subject, name_fits
 
 T = TypeVar("T")

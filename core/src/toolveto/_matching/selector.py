@@ -2,91 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 from toolveto._kernel.calls import Call, Result
-from toolveto._matching.ops import Op, has_method
-from toolveto._matching.paths import ABSENT, Opaque
+from toolveto._matching.groups import (
+    Group,
+    Match,
+    OneOf,
+    Test,
+    by_reading,
+    in_words,
+    reads_status,
+    text_of,
+)
+from toolveto._matching.paths import Opaque
 from toolveto._matching.subject import EVERY_TOOL, Reading, Scope, Subject
-
-
-@attrs.frozen(eq=False)
-class ValueFrom:
-    """An op whose value comes from the call, and so is built anew for each."""
-
-    reading: Reading
-    make_op: Callable[[list[Any]], Op]
-
-    def bind(self, subject: Subject) -> Op | Opaque:
-        if self not in subject.cache:
-            values = [
-                value for value in subject.pieces(self.reading) if value not in (None, "", ABSENT)
-            ]
-            try:
-                bound = self.make_op(values) if values else None
-            except Exception:
-                bound = None
-            subject.cache[self] = bound or Opaque(f"the call has no usable {self.reading.path}")
-        op: Op | Opaque = subject.cache[self]
-        return op
-
-
-@attrs.frozen(eq=False)
-class Test:
-    """One op on one path."""
-
-    reading: Reading
-    op: Op | ValueFrom
-    #: The test in the matcher's own terms, for someone who debugs the policy.
-    text: str
-    op_name: str
-    #: The test as a sentence would give it, if a kind may quote its selector in a reason.
-    wording: str = ""
-
-    def answers(self, subject: Subject, permitting: bool) -> Iterator[tuple[str, bool | Opaque]]:
-        """Each piece in words, and what this test alone says of it."""
-        alone = _Group(self.reading, (self,), self.text)
-        failed = Opaque("the op failed")  # The verdict reports the failure.
-        try:
-            pieces = subject.pieces(self.reading)
-        except Exception:
-            pieces = [failed]
-        for piece in pieces:
-            try:
-                answer = alone.judge(piece, subject, permitting)
-            except Exception:
-                answer = failed
-            yield _spell(self.reading, piece), answer
-
-
-@attrs.define
-class Match:
-    """What a restricting selector found in a call. If it is opaque, the selector might apply."""
-
-    text: str = ""
-    #: The path and the text of each piece at fault, unmasked.
-    pieces: tuple[tuple[str, str], ...] = ()
-    opaque: bool = False
-    #: The limit that kept an op from telling, if one did.
-    limit: str = ""
-    #: Why the first of the pieces could not be judged, if it could not.
-    doubt: Opaque | None = None
-    #: The doubt is the piece's own, and so the same for any rule that reads it.
-    is_unreadable: bool = False
-    #: The `culprit` methods of the ops that matched, each with its piece.
-    culprits: tuple[tuple[Callable[[Any, Call], tuple[str, str] | None], Any], ...] = ()
-
-    def blamed(self, call: Call) -> list[tuple[str, str]]:
-        """Its pieces, and what its ops blame beside them."""
-        named = [*self.pieces]
-        with contextlib.suppress(Exception):  # A fault in wording a verdict must not change it.
-            named += filter(None, (culprit(piece, call) for culprit, piece in self.culprits))
-        return named
 
 
 class Cover(NamedTuple):
@@ -123,123 +57,7 @@ class Pool:
             return example.objection(subject) if example else None
         piece = subject.pieces(reading)[min({*range(total)} - self._covered[key])]
         doubt = piece if type(piece) is Opaque else None
-        return Match("", ((reading.path.text, _text_of(piece)),), doubt=doubt)
-
-
-@attrs.frozen(eq=False)
-class _Group:
-    """Tests that must all hold on the same piece."""
-
-    reading: Reading
-    tests: tuple[Test, ...]
-    text: str
-
-    def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool | Opaque:
-        """What the tests together say of a piece: False beats opaque, which beats True."""
-        if type(piece) is Opaque:
-            return piece is not ABSENT and piece
-        verdict: bool | Opaque = True
-        for test in self.tests:
-            op: Any = test.op if type(test.op) is not ValueFrom else test.op.bind(subject)
-            answer = op if type(op) is Opaque else op.matches(piece, subject.call, permitting)
-            if answer is False:
-                return False
-            if answer is not True:
-                if not isinstance(answer, Opaque):
-                    raise TypeError(f"the op in `{test.text}` returned a {type(answer).__name__}")
-                verdict = verdict if _limit(verdict) else answer
-        return verdict
-
-    def find(self, subject: Subject, excuse: _Group | _Either | None = None) -> Match | None:
-        """The first piece that matches and is not excused, or else one that is opaque."""
-        doubt = None
-        for piece in subject.pieces(self.reading):
-            answer = self.judge(piece, subject, False)
-            if answer is True:
-                excused = excuse is not None and excuse.judge(piece, subject, True)
-                if excused is not True:
-                    return self._match(piece, excused)
-            elif answer is not False and (doubt is None or (_limit(answer) and not doubt.limit)):
-                doubt = self._match(piece, answer, opaque=True)
-        return doubt
-
-    def unproved(self, subject: Subject, excuse: _Group | None) -> str | None:
-        """Why the call's success would prove that of no piece that matches; None if it would."""
-        why = None
-        for piece in subject.pieces(self.reading):
-            is_excused = excuse is not None and excuse.judge(piece, subject, True) is True
-            if not is_excused and self.judge(piece, subject, False) is True:
-                ops: list[Any] = [test.op for test in self.tests]
-                ops = [op.bind(subject) if isinstance(op, ValueFrom) else op for op in ops]
-                doubts = (op.unproved(piece, subject.call) for op in ops if _reads_status(op))
-                why = next(filter(None, doubts), None)
-                if why is None:
-                    break
-        return why
-
-    def objection(self, subject: Subject) -> Match | None:
-        """Why the tests do not hold on every piece; None if they do."""
-        pieces = subject.pieces(self.reading)
-        for piece in pieces:
-            answer = self.judge(piece, subject, True)
-            if answer is not True:
-                return self._match(piece, answer, prefix="not ")
-        return None if pieces else Match(f"no {self.reading.path} is given")
-
-    def _match(
-        self, piece: Any, answer: bool | Opaque, *, opaque: bool = False, prefix: str = ""
-    ) -> Match:
-        doubt = answer if isinstance(answer, Opaque) else None
-        # No test has had a say in a piece that is itself opaque.
-        tests = "" if opaque and doubt is piece else f"{prefix}{self.text}; "
-        why = f"opaque, because {doubt.why}; " if doubt else ""
-        text = tests + why + _spell(self.reading, piece)
-        pieces, limit = ((self.reading.path.text, _text_of(piece)),), _limit(answer)
-        is_unreadable = bool(limit) or (opaque and doubt is piece)
-        ops: list[Any] = [] if opaque or prefix else [test.op for test in self.tests]
-        culprits = tuple([(op.culprit, piece) for op in ops if has_method(op, "culprit")])
-        return Match(text, pieces, opaque, limit, doubt, is_unreadable, culprits)
-
-
-class _Either(NamedTuple):
-    """Groups on one reading, of which any may excuse a piece."""
-
-    groups: list[_Group]
-
-    def judge(self, piece: Any, subject: Subject, permitting: bool) -> bool:
-        return any(group.judge(piece, subject, permitting) is True for group in self.groups)
-
-
-def _limit(answer: bool | Opaque) -> str:
-    return answer.why if isinstance(answer, Opaque) and answer.past_limit else ""
-
-
-def _reads_status(op: object) -> bool:
-    return has_method(op.make_op([]) if isinstance(op, ValueFrom) else op, "unproved")
-
-
-def _spell(reading: Reading, piece: Any) -> str:
-    return f"{reading.path.text} = {_text_of(piece)}"
-
-
-def _text_of(piece: Any) -> str:
-    if isinstance(piece, (dict, list)):
-        # Its repr would escape the text inside, in ways that could defeat a mask.
-        return "a table" if isinstance(piece, dict) else "a list"
-    return f"{piece}"
-
-
-def _in_words(tests: Iterable[Test]) -> str:
-    return " and ".join([test.wording or test.text for test in tests])
-
-
-def _group(tests: Iterable[Test]) -> dict[Hashable, _Group]:
-    by_key: dict[Hashable, list[Test]] = {}
-    for test in tests:
-        by_key.setdefault(test.reading.key, []).append(test)
-    return {
-        key: _Group(each[0].reading, tuple(each), _in_words(each)) for key, each in by_key.items()
-    }
+        return Match("", ((reading.path.text, text_of(reading, piece)),), doubt=doubt)
 
 
 @attrs.frozen(eq=False)
@@ -267,30 +85,30 @@ class Selector:
     unless: Sequence[Test] = attrs.field(default=(), repr=False)
     #: Further calls that a restricting rule does not select.
     exceptions: Sequence[Excuse] = attrs.field(default=(), repr=False)
-    _wanted: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
-    _excuses: dict[Hashable, _Group] = attrs.field(init=False, repr=False)
+    _wanted: dict[Hashable, Group] = attrs.field(init=False, repr=False)
+    _excuses: dict[Hashable, Group] = attrs.field(init=False, repr=False)
     #: The usual selector has no `unless`, and one test of a top-level argument as it is.
     _only: Any = attrs.field(init=False, repr=False)
 
     @_wanted.default
-    def _group_matcher(self) -> dict[Hashable, _Group]:
-        return _group(self.matcher)
+    def _group_matcher(self) -> dict[Hashable, Group]:
+        return by_reading(self.matcher)
 
     @_excuses.default
-    def _group_unless(self) -> dict[Hashable, _Group]:
-        return _group(self.unless)
+    def _group_unless(self) -> dict[Hashable, Group]:
+        return by_reading(self.unless)
 
     @_only.default
     def _find_only_test(self) -> Test | None:
         is_alone = len(self.matcher) == 1 and not (self.unless or self.exceptions)
         test = self.matcher[0] if is_alone else None
-        is_plain = test and test.reading.plain_name and not test.reading.splitter
-        return test if test and is_plain and not isinstance(test.op, ValueFrom) else None
+        is_plain = test and test.op and test.reading.plain_name and not test.reading.splitter
+        return test if test and is_plain and not test.is_unbound else None
 
     def __str__(self) -> str:
         """The selector in words, as a reason shows it."""
-        where = f" where {_in_words(self.matcher)}" if self.matcher else ""
-        unless = f" unless {_in_words(self.unless)}" if self.unless else ""
+        where = f" where {in_words(self.matcher)}" if self.matcher else ""
+        unless = f" unless {in_words(self.unless)}" if self.unless else ""
         return f"{self.scope}{where}{unless}"
 
     @property
@@ -298,13 +116,27 @@ class Selector:
         """Whether it may leave out a call that is in its scope."""
         return bool(self.matcher or self.unless or self.exceptions)
 
+    @property
+    def leaves(self) -> list[Test]:
+        """Its plain tests, those inside an `any` too."""
+        return [leaf for test in (*self.matcher, *self.unless) for leaf in test.leaves]
+
+    @property
+    def ways(self) -> Sequence[Selector]:
+        """A selector for each way in which its matcher can hold."""
+        return (self,)
+
     def split(self) -> tuple[Selector, Selector]:
-        """The part that reads only the call, and the part that needs its result."""
-        early = [test for test in self.matcher if test.reading.origin != "result"]
-        late = [test for test in self.matcher if test.reading.origin == "result"]
-        if any(test.reading.origin == "result" for test in self.unless):
-            return Selector(self.scope, early), Selector(self.scope, late, self.unless)
-        return Selector(self.scope, early, self.unless), Selector(self.scope, late)
+        """The part that reads only the call, and the part that needs its result or a later call."""
+        return self.split_at(lambda test: test.reading.origin == "result" or test.looks_ahead)
+
+    def split_at(self, is_late: Callable[[Test], bool]) -> tuple[Selector, Selector]:
+        """The part without some tests, and the part with them. An `unless` stays together."""
+        early = [test for test in self.matcher if not is_late(test)]
+        late = [test for test in self.matcher if is_late(test)]
+        if any(map(is_late, self.unless)):
+            return type(self)(self.scope, early), type(self)(self.scope, late, self.unless)
+        return type(self)(self.scope, early, self.unless), type(self)(self.scope, late)
 
     def selects(self, call: Call, result: Result | None = None, *, surely: bool = False) -> bool:
         """For restricting: whether any piece matches or, unless `surely`, is opaque."""
@@ -318,7 +150,7 @@ class Selector:
     @property
     def reads_status(self) -> bool:
         """Whether it selects commands, so that a call's error is a command's own verdict."""
-        return any(_reads_status(test.op) for test in self.matcher)
+        return any(reads_status(leaf.op) for test in self.matcher for leaf in test.leaves)
 
     def unproved(self, call: Call) -> str | None:
         """For a call that it selects: why that could succeed though the selected piece did not."""
@@ -326,7 +158,7 @@ class Selector:
         doubts = (
             group.unproved(subject, self._excuses.get(key))
             for key, group in self._wanted.items()
-            if any(_reads_status(test.op) for test in group.tests)
+            if any(reads_status(test.op) for test in group.tests)
         )
         return next(filter(None, doubts), None)
 
@@ -340,6 +172,15 @@ class Selector:
                     return None
                 path = test.reading.path.text
                 return Match(f"{test.text}; {path} = {text}", ((path, text),))
+        return self.match_unless(subject, self.live_exceptions(subject) if self.exceptions else ())
+
+    def live_exceptions(self, subject: Subject) -> list[Selector]:
+        """The ways in which its exceptions might excuse a call, at this time."""
+        live = (each.selector for each in self.exceptions if subject.now() < each.expires)
+        return [way for each in live if each.scope.includes(subject.call) for way in each.ways]
+
+    def match_unless(self, subject: Subject, excuses: Sequence[Selector]) -> Match | None:
+        """As `match`, with the matcher of each of `excuses` as another `unless`."""
         found: dict[Hashable, Match] = {}
         for key, group in self._wanted.items():
             match = group.find(subject)
@@ -351,7 +192,7 @@ class Selector:
             if unexcused is None:
                 return None
             found[unexcused[0]] = unexcused[1]
-        if self.exceptions and self._is_excepted(subject, found):
+        if excuses and self._is_excused(subject, excuses, found):
             return None
         if len(found) < 2:
             return found.popitem()[1] if found else EVERY_CALL
@@ -365,7 +206,7 @@ class Selector:
         )
 
     def _unexcused(
-        self, subject: Subject, excuses: Mapping[Hashable, _Group]
+        self, subject: Subject, excuses: Mapping[Hashable, Group]
     ) -> tuple[Hashable, Match] | None:
         """What some tests fail to excuse, preferring a sure match to an opaque one."""
         for key, excuse in excuses.items():
@@ -378,24 +219,21 @@ class Selector:
         ]
         return min(left, key=lambda pair: (pair[1].opaque, not pair[1].limit), default=None)
 
-    def _is_excepted(self, subject: Subject, found: dict[Hashable, Match]) -> bool:
-        """Whether the exceptions excuse the call. If not, `found` gets the pieces that are left.
-
-        Each exception acts as another `unless`. Several may each excuse some of a path's pieces.
-        """
-        now, call = subject.clock(), subject.call
-        live = (each.selector for each in self.exceptions if now < each.expires)
-        alternatives = [each._wanted for each in live if each.scope.includes(call)]
+    def _is_excused(
+        self, subject: Subject, excuses: Sequence[Selector], found: dict[Hashable, Match]
+    ) -> bool:
+        """Whether one excuses the call, or several its pieces. `found` gets the pieces left."""
+        alternatives = [each._wanted for each in excuses]
         if any(self._unexcused(subject, each) is None for each in alternatives):
             return True
-        pooled: dict[Hashable, list[_Group]] = {}
+        pooled: dict[Hashable, list[Group]] = {}
         for groups in (*alternatives, self._excuses):
             shared = [key for key in groups if key in self._wanted]
             others = (group for key, group in groups.items() if key not in self._wanted)
             if len(shared) == 1 and not any(group.objection(subject) for group in others):
                 pooled.setdefault(shared[0], []).append(groups[shared[0]])
-        for key, excuses in pooled.items():
-            if (left := self._wanted[key].find(subject, _Either(excuses))) is None:
+        for key, choices in pooled.items():
+            if (left := self._wanted[key].find(subject, OneOf(choices))) is None:
                 return True
             if left.opaque or not found[key].opaque:
                 found[key] = left

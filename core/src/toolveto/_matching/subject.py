@@ -2,7 +2,9 @@
 
 import functools
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import attrs
@@ -13,6 +15,8 @@ from toolveto._matching.paths import Opaque, ValuePath, items
 
 #: The fields of a call that a test may read.
 CALL_FIELDS = tuple(name for name in attrs.fields_dict(Call) if name != "excess")
+#: What else a `call_path` may read. The guard knows these, and the call does not.
+SURROUNDINGS = ("time", "prompt")
 
 
 def _to_patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:
@@ -69,13 +73,18 @@ EVERY_TOOL = Scope("*")
 class Reading:
     """A path and a way to split what is there. Tests with the same key share their pieces."""
 
-    origin: Literal["args", "call", "result"]
+    origin: Literal["args", "call", "result", "this_call"]
     path: ValuePath
     splitter: Splitter | None = None
     keep_lists: bool = False
     key: Hashable = attrs.field(init=False)
     #: The argument's name, in the commonest case: a path of one key.
     plain_name: str | None = attrs.field(init=False)
+
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it reads the user's words, which are never quoted."""
+        return self.origin in ("call", "this_call") and self.path.text == "prompt"
 
     @key.default
     def _identify(self) -> Hashable:
@@ -95,13 +104,31 @@ shared_reading = functools.lru_cache(maxsize=4096)(Reading)
 class Subject:
     """The call, and after the tool has run its result, with the pieces read so far."""
 
-    __slots__ = ("cache", "call", "clock", "result")
+    __slots__ = ("cache", "call", "result")
 
     def __init__(self, call: Call, result: Result | None = None) -> None:
         self.call = call
         self.result = result
-        self.clock: Callable[[], float] = time.time
         self.cache: dict[Hashable, Any] = {}
+
+    def now(self) -> float:
+        """The time, in seconds since the epoch."""
+        outer = in_hook_for.get()
+        return outer.now() if outer else time.time()
+
+    def prompt(self) -> str | Opaque | None:
+        """What the user has said in the call's session."""
+        outer = in_hook_for.get()
+        return outer.prompt() if outer else None
+
+    def find(self, reading: Reading) -> list[Any]:
+        """The values at a path, before they are cut into pieces."""
+        name = reading.path.text
+        if name not in SURROUNDINGS or reading.origin in ("args", "result"):
+            return reading.path.find(self._data(reading.origin), mark_absent=True)
+        if name == "time":
+            return [datetime.fromtimestamp(self.now(), UTC).isoformat(timespec="seconds")]
+        return list(filter(None, [self.prompt()]))
 
     def pieces(self, reading: Reading) -> Sequence[Any]:
         """The pieces at a path. Some may be Opaque."""
@@ -118,7 +145,7 @@ class Subject:
         return pieces
 
     def _split(self, reading: Reading) -> list[Any]:
-        found = reading.path.find(self._data(reading.origin), mark_absent=True)
+        found = self.find(reading)
         if reading.keep_lists:
             return found
         if reading.splitter is None:
@@ -138,3 +165,26 @@ class Subject:
             return None if self.result is None else self.result.data
         fields = ((name, getattr(self.call, name)) for name in CALL_FIELDS)
         return {name: value for name, value in fields if value is not None}
+
+
+#: While a rule's hook runs: the guard's own subject, which a kind's selectors ask for the time
+#: and the prompt. It is set only for a rule that reads one of them.
+in_hook_for: ContextVar[Subject | None] = ContextVar("in_hook_for", default=None)
+
+
+@attrs.frozen
+class CallPath:
+    """A path into a call, as in a test's `call_path`. A kind's field may have this type."""
+
+    path: ValuePath
+
+    def find(self, call: Call) -> list[Any]:
+        """Every value at the path, with an Opaque for each place that it could not look into."""
+        return Subject(call).find(shared_reading("call", self.path))
+
+    def pieces(self, call: Call) -> list[Any]:
+        """As `find`, with each list replaced by its items."""
+        return list(items(self.find(call)))
+
+    def __str__(self) -> str:
+        return self.path.text

@@ -116,6 +116,7 @@ def _combine(baseline: PolicyT, loaded: PolicyT, settings: list[str]) -> PolicyT
         rules=tuple(rules.now),
         floors=tuple(floors.now),
         files=loaded.files,
+        surroundings=baseline.surroundings | loaded.surroundings,
         document=loaded.document,
     )
     written = _without_waiting(written)

@@ -47,6 +47,8 @@ class Environment:
     variables: Mapping[str, str]
     files: set[Path]
     used: dict[str, str] = attrs.Factory(dict)
+    #: Which of the time and the prompt its tests read.
+    surroundings: set[str] = attrs.Factory(set)
     secrets: set[str] = attrs.Factory(set)
     secret_texts: set[str] = attrs.Factory(set)
     #: When a policy is only checked, for use elsewhere: the variables that it lacks here.
@@ -105,6 +107,12 @@ def policy_is_trusted() -> bool:
     """Whether the policy being loaded is trusted. For a plugin to call while it is being built."""
     environment = _environment.get()
     return environment.trusted if environment else True
+
+
+def note_surrounding(name: str) -> None:
+    """Note that the layer being loaded reads the time or the prompt."""
+    if environment := _environment.get():
+        environment.surroundings.add(name)
 
 
 def names_a_variable(value: Any) -> bool:

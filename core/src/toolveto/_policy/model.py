@@ -99,6 +99,8 @@ class Content:
     document: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     #: The root settings of the files that it includes, as written.
     included_settings: tuple[Mapping[str, Any], ...] = attrs.field(default=(), repr=False)
+    #: Which of `time` and `prompt` its tests read.
+    surroundings: frozenset[str] = attrs.field(default=frozenset(), repr=False)
     #: The environment variables that it read.
     variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     #: The values that it and its bases read from the environment, which are never shown.

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import json
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -113,6 +113,8 @@ class Rule:
     id: str
     kind: str
     selector: Selector = attrs.field(factory=Selector, repr=False)
+    #: For a kind that `reads_results`: the tests that need one, which `selector` lacks.
+    on_result: Selector | None = attrs.field(default=None, repr=False)
     reason: str = ""
     shadow: bool = False
     on_opaque: OnOpaque = "ask"
@@ -182,12 +184,17 @@ def load_rule(
         given = {key: table[key] for key in common_keys if key in table}
         common: _Common = _settings(_Common, given)
     with problems.at():
-        selector = load_selector(table, needs_scope=kind is not None and kind.traits.needs_scope)
+        traits = kind.traits if kind else Traits(needs_scope=False)
+        needs_scope, reads_results = traits.needs_scope, traits.reads_results
+        selector = load_selector(table, needs_scope=needs_scope, reads_results=reads_results)
+        _refuse_lookahead([selector])
+        selector, on_result = selector.split() if reads_results else (selector, None)
     if kind:
         refuse_unknown(table, keys, problems, kind.cls)
         with problems.at():
             plugin: Any = _settings(kind.cls, table)
             says = Declarations.of(plugin)
+            _refuse_lookahead(says.watches)
             hooks = _active_hooks(kind, says)
             companion = _companion_parts(says.companion, says.adjustable) if says.companion else {}
             all_hooks = {*hooks, *companion.get("hooks", ())}
@@ -212,6 +219,7 @@ def load_rule(
         id=common.id or _id_from_content(as_written),
         kind=table["kind"],
         selector=selector,
+        on_result=on_result,
         reason=common.reason,
         shadow=common.mode == "shadow",
         on_opaque=common.on_opaque or on_opaque,
@@ -249,6 +257,11 @@ def _fill_in(
         problems.found += unfilled.found
         raise problems
     return with_refs
+
+
+def _refuse_lookahead(selectors: Iterable[Selector]) -> None:
+    if any(test.looks_ahead for each in selectors for test in (*each.matcher, *each.unless)):
+        raise ValueError("this_call is only for the `first` of a requires rule. Leave it out here.")
 
 
 def _takes_any_table(cls: type, key: str) -> bool:

@@ -10,9 +10,19 @@ import attrs
 from toolveto._kernel import catalog
 from toolveto._kernel.errors import did_you_mean
 from toolveto._matching import ops as _kernel_ops  # noqa: F401 (importing registers them)
+from toolveto._matching.alternatives import Branching, any_of
+from toolveto._matching.groups import Test, ValueFrom
 from toolveto._matching.paths import ValuePath, items
-from toolveto._matching.selector import Selector, Test, ValueFrom
-from toolveto._matching.subject import CALL_FIELDS, EVERY_TOOL, Reading, Scope, shared_reading
+from toolveto._matching.selector import Selector
+from toolveto._matching.subject import (
+    CALL_FIELDS,
+    EVERY_TOOL,
+    SURROUNDINGS,
+    CallPath,
+    Reading,
+    Scope,
+    shared_reading,
+)
 from toolveto._policy.checking import (
     Names,
     Problems,
@@ -22,13 +32,14 @@ from toolveto._policy.checking import (
     setting_names,
 )
 from toolveto._policy.contracts import load_class
-from toolveto._policy.environment import names_a_variable
+from toolveto._policy.environment import names_a_variable, note_surrounding
 from toolveto._policy.settings import converter, items_of, structure
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
 
 _ORIGINS: dict[str, Any] = {"param_path": "args", "call_path": "call", "result_path": "result"}
 _TEST_KEYS = (*_ORIGINS, "op", "value", "value_from")
+_THIS_CALL = "this_call."
 _LONGEST_VALUE_SHOWN = 100
 _MATCHES_NOTHING = "its value would match nothing. Give it one, or remove the key."
 _to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -50,7 +61,8 @@ def load_selector(
     matcher = _load_tests(table, "matcher", problems, reads_results)
     unless = _load_tests(table, "unless", problems, reads_results)
     problems.raise_if_any()
-    return Selector(scope, matcher, unless)
+    is_branching = any(test.branches for test in (*matcher, *unless))
+    return (Branching if is_branching else Selector)(scope, matcher, unless)
 
 
 def selector(settings: Mapping[str, Any]) -> Selector:
@@ -71,7 +83,7 @@ def _selector_field(value: Any, _cls: type) -> Selector:
 
 
 def _load_tests(
-    table: dict[str, Any], key: str, problems: Problems, reads_results: bool
+    table: dict[Any, Any], key: str | int, problems: Problems, reads_results: bool
 ) -> tuple[Test, ...]:
     if key not in table:
         return ()
@@ -92,7 +104,9 @@ def _load_tests(
 
 def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, Any]]:
     problems = Problems()
-    table = respell(written, _TEST_KEYS, problems)
+    table = respell(written, (*_TEST_KEYS, "any"), problems)
+    if "any" in table and "op" not in table:
+        return _load_any(table, reads_results)
     op_class = None
     with problems.at():
         if not isinstance(table.get("op"), str):
@@ -114,6 +128,24 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     return Test(reading, stand_in or op, _describe(reading, table), table["op"], wording), table
 
 
+def _load_any(table: dict[str, Any], reads_results: bool) -> tuple[Test, dict[str, Any]]:
+    """`{ any = [...] }`, each of whose entries is a test, or a list of tests that must all hold."""
+    problems = Problems()
+    refuse_unknown(table, ("any",), problems)
+    choices, branches = table["any"], []
+    if not (isinstance(choices, (list, tuple)) and choices):
+        problems.add("must be a list of tests, with at least one.", "any")
+        raise problems
+    respelt = dict(enumerate(choices))
+    for position in range(len(choices)):
+        with problems.at("any"):
+            found = Problems()
+            branches.append(_load_tests(respelt, position, found, reads_results))
+            found.raise_if_any()
+    problems.raise_if_any()
+    return any_of(branches), {"any": list(respelt.values())}
+
+
 def _load_origin_and_path(table: Mapping[str, Any], reads_results: bool) -> tuple[Any, ValuePath]:
     keys = [key for key in _ORIGINS if key in table]
     if len(keys) != 1:
@@ -128,16 +160,46 @@ def _load_path(origin: str, table: Mapping[str, Any], key: str) -> ValuePath:
     problems = Problems()
     with problems.at(key):
         path: ValuePath = structure(table[key], ValuePath)
-        head, *deeper = path.steps
-        if origin == "call" and head not in CALL_FIELDS:
-            raise ValueError(
-                f"a call has no {head!r}. {did_you_mean(head, CALL_FIELDS)}"
-                f"Start with one of: {', '.join(CALL_FIELDS)}."
-            )
-        if origin == "call" and deeper and head not in ("args", "context", "aliases"):
-            raise ValueError(f"a call's {head} is text. Keep further details in context.")
+        if origin == "call":
+            _require_in_call(path)
     problems.raise_if_any()
     return path
+
+
+def _require_in_call(path: ValuePath) -> None:
+    (head, *deeper), known = path.steps, (*CALL_FIELDS, *SURROUNDINGS)
+    if head not in known:
+        raise ValueError(
+            f"a call has no {head!r}. {did_you_mean(head, known)}"
+            f"Start with one of: {', '.join(known)}."
+        )
+    if deeper and head not in ("args", "context", "aliases"):
+        raise ValueError(f"a call's {head} is text. Keep further details in context.")
+    if head in SURROUNDINGS:
+        note_surrounding(head)
+
+
+@converter.register_structure_hook
+def _call_path_field(value: Any, _cls: type) -> CallPath:
+    if isinstance(value, CallPath):
+        return value
+    path: ValuePath = structure(value, ValuePath)
+    _require_in_call(path)
+    return CallPath(path)
+
+
+def call_path(text: str) -> CallPath:
+    """Build a CallPath as a policy would spell it. Raises ValueError if it is wrong."""
+    return structure(text, CallPath)
+
+
+def _load_source(table: Mapping[str, Any]) -> Reading:
+    """Where a test's `value_from` reads."""
+    written = table["value_from"]
+    if isinstance(written, str) and written.startswith(_THIS_CALL):
+        rest = {"value_from": written.removeprefix(_THIS_CALL)}
+        return Reading("this_call", _load_path("call", rest, "value_from"))
+    return Reading("call", _load_path("call", table, "value_from"))
 
 
 def _load_op(cls: type, table: Mapping[str, Any], op_keys: Names) -> tuple[Any, ValueFrom | None]:
@@ -152,7 +214,7 @@ def _load_op(cls: type, table: Mapping[str, Any], op_keys: Names) -> tuple[Any, 
     others = {key: getattr(blank, key) for key in settings}
     value_type = _value_type(cls)
     return blank, ValueFrom(
-        Reading("call", _load_path("call", table, "value_from")),
+        _load_source(table),
         lambda values: cls(value=structure(values, value_type), **others),
     )
 

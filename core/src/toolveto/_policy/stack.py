@@ -188,6 +188,7 @@ class Stack(Generic[PolicyT]):
         policy = attrs.evolve(
             policy,
             variables=environment.used,
+            surroundings=frozenset(environment.surroundings),
             secrets=frozenset(environment.secrets).union(*(b.secrets for b in policy.bases)),
             secret_texts=frozenset(environment.secret_texts),
         )
