@@ -207,3 +207,13 @@ def test_a_version_1_fleet_entry_is_read(tmp_path):
     assert (member.host, member.program, member.seen_at) == ("web-1", "worker.py", THEN)
     assert [layer[:2] for layer in member.status.layers] == [("org", "7"), ("shop", "2027.1")]
     assert (member.status.watching, member.status.fault) == (True, "")
+
+
+def test_what_the_user_said_is_remembered(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1" / "prompt.sql").read_text("utf-8"))
+    said = {"call_path": "prompt", "op": "equals", "value": "Delete the draft."}
+    state = {"url": f"sqlite:///{tmp_path}/state.db", "key": "sample" * 6}
+    policy = {"rules": [{"kind": "ask", "scope": "*", "unless": said}], "state": state}
+    with Guard.from_dict(policy, clock=lambda: THEN) as guard:
+        assert [guard.check(Call("t", session=s)).verdict for s in ("s1", "s2")] == ["allow", "ask"]
