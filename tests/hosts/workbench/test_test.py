@@ -158,3 +158,63 @@ def test_tests_survive_conversion_and_are_not_part_of_the_digest(write):
 
 def test_an_ask_that_only_a_group_may_answer_is_still_an_ask(run):
     assert run(refund(1, "ask"), rules=[rule("ask", approvers=["finance"])]).status == 0
+
+
+def reads(name, pattern):
+    return {"call_path": name, "op": "glob", "value": pattern}
+
+
+def test_a_test_sets_the_time_for_itself_and_between_its_calls(run):
+    rules = [
+        rule("denylist", reads("time", "*T23:*"), scope="refund"),
+        rule("quota", scope="refund", max=1, window_seconds=60),
+    ]
+    first = {"tool": "refund", "time": "2027-01-04T09:00:00Z"}
+    outcome = run(
+        refund(1, "deny", time="2027-01-05T00:30:00+01:00"),
+        refund(1, "deny", before=[first]),
+        refund(1, "allow", before=[first], time="2027-01-04T09:02:00"),
+        refund(1, "allow", before=[first, {"time": "2027-01-05"}]),
+        rules=rules,
+    )
+    assert outcome.status == 0, outcome.out
+
+
+def test_a_policy_that_reads_the_time_is_tested_at_a_fixed_one(run):
+    rules = [rule("denylist", reads("time", "2025-01-15T12:00:00*"), scope="refund")]
+    assert run(refund(1, "deny"), rules=rules).status == 0
+
+
+def test_a_time_may_be_a_toml_date_time(cli, write):
+    text = """rules = [{ kind = "ask", scope = "a", matcher = { call_path = "time", op = "glob", \
+value = "2027-01-04T08*" } }]
+tests = [{ tool = "a", time = 2027-01-04T09:00:00+01:00, expect = "ask" }]"""
+    assert cli("test", write("p.toml", text)).status == 0
+
+
+@pytest.mark.parametrize("keys", [{"time": "monday"}, {"time": 20270104}, {"before": [{}]}])
+def test_a_wrong_time_or_an_empty_step_is_refused(run, keys):
+    assert run(refund(1, "allow", **keys)).status == 2
+
+
+def test_a_test_sets_the_prompt_for_itself_and_between_its_calls(run):
+    rules = [rule("ask", scope="refund", unless=reads("prompt", "*refund*"))]
+    outcome = run(
+        refund(1, "ask", prompt="hello"),
+        refund(1, "allow", prompt="refund me"),
+        refund(1, "allow", before=[{"tool": "find"}, {"prompt": "refund me"}]),
+        refund(1, "ask", before=[{"prompt": "refund me", "session": "other"}]),
+        rules=rules,
+    )
+    assert outcome.status == 0, outcome.out
+    assert "not heard" in run(refund(1, "ask", prompt="x", session=""), rules=rules).out
+
+
+def test_check_takes_the_time_and_the_prompt(cli, write):
+    tests = [reads("time", "2027-01-04T08*"), reads("prompt", "*plums*")]
+    policy = write("p.json", {"rules": [rule("ask", scope="a", matcher=tests)]})
+    when = ("--time", "2027-01-04T09:00+01:00")
+    asked = cli("check", "a", "-p", policy, *when, "--prompt", "ripe plums", "--explain")
+    assert (asked.status, "ripe" in asked.out) == (3, False)
+    assert cli("check", "a", "-p", policy, *when, "--prompt", "pears").status == 0
+    assert cli("check", "a", "-p", policy, "--time", "soon").status == 2

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, get_args
 
 import attrs
 from attrs.validators import deep_iterable, in_, instance_of
 
 from toolveto._kernel import catalog
+from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.errors import PluginError
 from toolveto._kernel.hookspecs import HOOKS
 from toolveto._kernel.kinds import Kind, check_kind, kinds
@@ -182,5 +183,8 @@ class Profile:
     shared_state: str = ""
     #: Each as a setting's name, the tools of which one must run, and what follows if none can.
     awaits: tuple[tuple[str, Scope, str], ...] = ()
+    #: The results that it takes values from. Each is a label, the tools, a path in their results,
+    #: and a function that says whether a successful call's result gave it a value.
+    sources: tuple[tuple[str, Scope, str, Callable[[Call, Result], bool]], ...] = ()
     #: The mistakes in its own settings, each as a code, a cause and a fix.
     findings: tuple[tuple[str, str, str], ...] = ()

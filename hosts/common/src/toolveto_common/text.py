@@ -1,6 +1,7 @@
 """Small things done to text: making it safe to show, counting, and comparing keys."""
 
 import json
+from datetime import UTC, datetime
 
 from toolveto_common.errors import InputError
 
@@ -42,3 +43,12 @@ def fold(key: object) -> str:
 def counted(number: int, noun: str) -> str:
     """A number with its noun, as in "1 rule" and "1,200 rules"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def iso_seconds(text: str) -> float | None:
+    """An ISO date or time, in UTC unless it says, as seconds since 1970. None if it is neither."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        return None

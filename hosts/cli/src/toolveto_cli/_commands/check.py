@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from toolveto_common import json_text, output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.text import clip, printable
+from toolveto_common.text import clip, iso_seconds, printable
 
 _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
 
@@ -40,6 +41,8 @@ _ACTS = {
 @click.option("--agent", help="The agent that makes the call.")
 @click.option("--cwd", metavar="FOLDER", help="The call's folder (default: the current one).")
 @click.option("--context", metavar="JSON", multiple=True, help="Its context, as a JSON object.")
+@click.option("--time", "when", metavar="TIME", help="The time, as ISO text (default: now).")
+@click.option("--prompt", metavar="TEXT", multiple=True, help="What the user typed before it.")
 @click.option("--explain", is_flag=True, help="Also show the pieces, and each rule's part.")
 @click.option(
     "--format",
@@ -57,6 +60,8 @@ def check(
     agent: str | None,
     cwd: str | None,
     context: tuple[str, ...],
+    when: str | None,
+    prompt: tuple[str, ...],
     explain: bool,
     layout: str,
 ) -> None:
@@ -71,17 +76,26 @@ def check(
     """
     if not tool.strip() or "=" in tool:
         raise InputError("the tool's name is missing. Give it first, as in: check bash command=ls")
+    if (now := time.time() if when is None else iso_seconds(when)) is None:
+        raise InputError("--time is not a date and time. Write it as 2027-01-04T09:30:00Z.")
     call = Call(
         tool,
         _merged("argument", [*_objects("--args", args), *_pairs(pairs)]),
-        session=session,
+        session=session or ("check" if prompt else session),
         user=user,
         agent=agent,
         cwd=Path(cwd or ".").absolute(),
         context=_merged("context key", _objects("--context", context)),
     )
     # What a hook prints must not mix with the verdict.
-    with contextlib.redirect_stdout(sys.stderr), load_policy().guard(dry_run=True) as guard:
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        load_policy().guard(dry_run=True, clock=lambda: now) as guard,
+    ):
+        for text in prompt:
+            guard.hear(
+                text, call.session, user=user, agent=agent, cwd=call.cwd, context=call.context
+            )
         decision = guard.check(call)
         shown = masked_args(guard, decision.call)
         layers = guard.policies

@@ -50,6 +50,11 @@ def replay_step(guard: Guard, step: Step) -> Row:
     return row
 
 
+def run_of(call: Call) -> dict[str, Any]:
+    """The fields of the Run that a call is part of."""
+    return {name: getattr(call, name) for name in ("session", "user", "agent", "cwd", "context")}
+
+
 def dry_guard(
     resolution: Resolution, clock: Callable[[], float] = time.time
 ) -> AbstractContextManager[Guard]:

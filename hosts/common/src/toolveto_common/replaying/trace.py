@@ -1,19 +1,17 @@
 """A recorded call: toolveto's own format for one, its time, and how a refusal is recognised."""
 
-import contextlib
 import difflib
 import functools
 import re
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from toolveto import Call, Guard, Result, ToolError
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.replaying.notes import Notes
-from toolveto_common.text import DENIAL_PREFIX, clip, fold
+from toolveto_common.text import DENIAL_PREFIX, clip, fold, iso_seconds
 
 #: Where a record may give its time. The first that it has counts.
 TIME_KEYS = ("time", "timestamp", "created_at", "created", "create_time")
@@ -102,6 +100,8 @@ class Step(NamedTuple):
     #: judge together with it, such as the files of one patch. Its own are at `position`.
     readings: Callable[[Guard], Sequence[Sequence[Call]]] | None = None
     position: int = 0
+    #: What a person typed. In a recording, such a step's call is to no tool.
+    prompt: str | None = None
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
@@ -245,10 +245,8 @@ def seconds_of(written: object) -> float | None:
     """A record's time in seconds since 1970, or None if it is not a time."""
     if isinstance(written, bool) or not isinstance(written, str | int | float):
         return None
-    if isinstance(written, str):
-        with contextlib.suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(written.strip().upper())
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if isinstance(written, str) and (seconds := iso_seconds(written)) is not None:
+        return seconds
     try:
         number = float(written)
     except (ValueError, OverflowError):

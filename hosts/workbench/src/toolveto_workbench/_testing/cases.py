@@ -3,6 +3,7 @@
 import difflib
 import typing
 from collections.abc import Iterator, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -12,17 +13,17 @@ from toolveto import Policy, catalog, thaw
 from toolveto_common.errors import InputError
 from toolveto_common.json_text import describe_type
 from toolveto_common.resolution import PACK_PREFIX
-from toolveto_common.text import fold
+from toolveto_common.text import fold, iso_seconds
 
 T = TypeVar("T")
 
 
 @attrs.frozen(kw_only=True)
 class Earlier:
-    """A call that is made first. It is in the test's session, for the same user, unless it says."""
+    """A call, a prompt or a time that comes first. It has the test's details unless it says."""
 
     #: The tool's name.
-    tool: str
+    tool: str = ""
     #: The call's arguments.
     args: dict[str, Any] = attrs.Factory(dict)
     #: What the tool returns.
@@ -34,6 +35,15 @@ class Earlier:
     agent: str | None = None
     cwd: str | None = None
     context: dict[str, Any] | None = None
+    #: What the clock shows, as a date-time or ISO text. It is in UTC unless it has an offset.
+    time: Any = None
+    #: What the user types. A test's own prompt is heard before its earlier calls.
+    prompt: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        has_call = self.args or self.result is not None or self.error is not None
+        if not self.tool.strip() and (has_call or (self.time is None and self.prompt is None)):
+            raise ValueError("tool is missing. Add it, or give only a prompt or a time.")
 
 
 @attrs.frozen(kw_only=True)
@@ -41,7 +51,6 @@ class Case(Earlier):
     """One call, or one stop, and what the policy should make of it."""
 
     name: str | None = None
-    tool: str = ""
     #: Test whether the run may stop, and not a call.
     stop: bool = False
     #: The verdict. For a stop, "deny" means keep working.
@@ -140,6 +149,10 @@ def _checked(name: str, value: Any, wanted: Any) -> Any:
             return tuple(_build(Earlier, v) for v in (value if type(value) is list else [value]))
         except ValueError as error:
             raise ValueError(f"before: {error}") from None
+    if name == "time":
+        if not isinstance(value, str | date) or (seconds := iso_seconds(str(value))) is None:
+            raise ValueError("time is not a date and time. Write it as 2027-01-04T09:30:00Z.")
+        return seconds
     if typing.get_origin(wanted) is Literal:
         if value not in typing.get_args(wanted):
             raise ValueError(f"{name} must be one of: {', '.join(typing.get_args(wanted))}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,14 @@ from toolveto_common.files import replace_file
 from toolveto_common.json_text import dump_readable
 from toolveto_common.masking import masked_args, spell_args
 from toolveto_common.options import load_policy, policy_option
-from toolveto_common.replaying.rows import Row, dry_guard, replay_step
+from toolveto_common.replaying.rows import Row, dry_guard, replay_step, run_of
 from toolveto_common.replaying.trace import Step
 from toolveto_common.resolution import PACK_PREFIX, Resolution
 from toolveto_common.text import clip, counted, printable
 from toolveto_workbench._testing.cases import Case, Earlier, Suite, find_suites, load_suite
 
 _SESSION = "test"
+_USUAL_TIME = 1_736_942_400.0  # Wednesday 15 January 2025, at noon UTC.
 _LONGEST_TITLE = 100
 _LONGEST_VALUE = 500
 
@@ -77,9 +79,14 @@ def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
     name = resolution.policy.source
     folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
     outcomes = []
+    layers = (layer.policy for layer in resolution.layers)
+    # Any other policy is tested at the present, so that an exception's expiry shows.
+    usual = _USUAL_TIME if any("time" in each.surroundings for each in layers) else time.time()
     for case in suite.cases:
-        with dry_guard(resolution) as guard:
-            outcomes.append(run_case(guard, case, folder))
+        times = (each.time for each in (*case.before, case) if each.time is not None)
+        clock = _Clock(next(times, usual))
+        with dry_guard(resolution, clock) as guard:
+            outcomes.append(run_case(guard, clock, case, folder))
     return outcomes
 
 
@@ -121,19 +128,36 @@ class Outcome:
     reached: frozenset[tuple[str | None, str]]
 
 
-def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
-    failures, reached = [], set()
+@attrs.define
+class _Clock:
+    """A guard's clock, which stands still until a test moves it."""
+
+    now: float
+
+    def __call__(self) -> float:
+        return self.now
+
+    def move_to(self, said: Earlier) -> None:
+        self.now = self.now if said.time is None else said.time
+
+
+def run_case(guard: Guard, clock: _Clock, case: Case, folder: Path) -> Outcome:
+    failures, reached = _hear(guard, _step(case, case, folder)), set()
     for number, earlier in enumerate(case.before, 1):
         step = _step(earlier, case, folder)
+        clock.move_to(earlier)
+        failures += _hear(guard, step)
+        if not earlier.tool.strip():
+            continue
         reached |= _reached_by(guard, step.call)
         row = replay_step(guard, step)
         if row.verdict == "deny":
             failures.append(f"earlier call {number} was denied: {row.decision.reason}")
     step = _step(case, case, folder)
     call = step.call
+    clock.move_to(case)
     if case.stop:
-        identity = {name: getattr(call, name) for name in ("user", "agent", "cwd", "context")}
-        decision = guard.stop(call.session, **identity)
+        decision = guard.stop(**run_of(call))
         rules = (rule for policy in guard.policies for rule in policy.rules)
         reached |= {(rule.source, rule.id) for rule in rules if "stop" in rule.hooks}
         failures += _of_verdict(guard, case, decision.verdict, decision)
@@ -151,6 +175,15 @@ def run_case(guard: Guard, case: Case, folder: Path) -> Outcome:
     return Outcome(
         title if case.name else clip(title, _LONGEST_TITLE), tuple(failures), frozenset(reached)
     )
+
+
+def _hear(guard: Guard, step: Step) -> list[str]:
+    """Give the guard a step's prompt. Returns the failure, if there is one."""
+    try:
+        guard.hear(step.prompt or "", **run_of(step.call))
+    except ToolvetoError as error:
+        return [f"the prompt was not heard: {error}"]
+    return []
 
 
 def _masked(guard: Guard, text: str) -> str:
@@ -175,7 +208,7 @@ def _step(said: Earlier, case: Case, folder: Path) -> Step:
         cwd=folder / (field("cwd") or ""),
         context=field("context"),
     )
-    return Step(0, call, Result(said.result, said.error))
+    return Step(0, call, Result(said.result, said.error), prompt=said.prompt)
 
 
 def _reached_by(guard: Guard, call: Call) -> set[tuple[str | None, str]]:
