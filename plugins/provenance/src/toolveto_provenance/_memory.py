@@ -1,0 +1,108 @@
+"""What a session's provenance rules remember. None of it can be read back as words."""
+
+import array
+import base64
+import functools
+import hashlib
+import json
+import sys
+import zlib
+from collections.abc import Iterable
+
+from toolveto import Call, Context, Result
+from toolveto_provenance._values import Value, is_secret, texts_in
+
+#: Names the stored form. Another form needs another name, and must go on reading this one.
+_VERSION = "v1"
+
+#: The origin of what the user said. Any other origin is a source's fingerprint, or an approval.
+USER = "user"
+
+_RESULTS_KEPT = 32
+_CHARACTERS_INDEXED = 32_768
+_LONGEST_ARGUMENT = 80
+_COUNT = "results"
+_SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(c) not in "@.-_+")
+_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+
+
+class Memory:
+    """One session's trusted values, and an index of its latest results.
+
+    The rules of a policy share it, so that each message and result is recorded once.
+    """
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._state = ctx.shared_state(_VERSION)
+
+    def name(self, origin: str, value: Value) -> str:
+        """The name of the entry which says that a value has this origin."""
+        text = f"{origin}\0{value.type}\0{value.text}".encode(errors="surrogatepass")
+        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
+
+    def holds(self, origin: str, value: Value) -> bool:
+        return bool(self._state.get(self.name(origin, value)))
+
+    def add(self, origin: str, values: Iterable[Value]) -> None:
+        for value in values:
+            if not self._state.get(name := self.name(origin, value)):
+                self._state.set(name, True)
+
+    def index(self, call: Call, result: Result) -> None:
+        """Keep checksums of a result's words. They only word an ask, and never decide one."""
+        parts, room = [], _CHARACTERS_INDEXED
+        for text in texts_in([result.data, result.error and result.error.message]):
+            parts.append((text or "")[:room])
+            if (room := room - len(parts[-1]) - 1) <= 0:
+                break
+        data = " ".join(parts).encode(errors="replace")
+        stamp = self.name(call.tool, Value("value", str(zlib.crc32(data))))
+        count, latest = self._state.get(_COUNT, (0, ""))
+        if data.strip() and stamp != latest:
+            words = base64.b64encode(_checksums(data)).decode()
+            entry = {"call": describe(call, self._ctx), "words": words}
+            self._state.set(f"result {count % _RESULTS_KEPT}", entry, secret=True)
+            self._state.set(_COUNT, (count + 1, stamp))
+
+    def first_seen(self, text: str) -> str | None:
+        """The earliest of the indexed calls whose result had every word of a text."""
+        packed = _checksums(text.encode(errors="replace"))
+        wanted = [packed[at : at + 4] for at in range(0, len(packed), 4)]
+        found = (call for call, words in self._results if all(each in words for each in wanted))
+        return next(found, None) if wanted else None
+
+    @functools.cached_property
+    def _results(self) -> list[tuple[str, bytes]]:
+        count, _ = self._state.get(_COUNT, (0, ""))
+        kept = range(max(0, count - _RESULTS_KEPT), count)
+        entries = (self._state.get(f"result {each % _RESULTS_KEPT}") for each in kept)
+        return [(each["call"], base64.b64decode(each["words"])) for each in entries if each]
+
+    @functools.cached_property
+    def _key(self) -> bytes:
+        seed = hashlib.sha256(json.dumps(["provenance", self._ctx.session]).encode()).hexdigest()
+        return hashlib.sha256(self._ctx.shared.keyed(seed).encode()).digest()
+
+
+def _checksums(text: bytes) -> bytes:
+    spaced = text.replace(b"\\n", b" ").lower().translate(_TO_SPACES) + b" "
+    sums = array.array("I", map(zlib.crc32, set(spaced.replace(b". ", b" ").split())))
+    if sys.byteorder == "big":
+        sums.byteswap()
+    return sums.tobytes()
+
+
+def describe(call: Call, ctx: Context) -> str:
+    """A call as its tool and its first text argument, masked."""
+    for name, value in call.args.items():
+        if isinstance(value, str) and 0 < len(value) <= 2048 and not is_secret(str(name)):
+            return f"{call.tool} of {show(name, value, ctx)}"
+    return call.tool
+
+
+def show(name: str, text: str, ctx: Context) -> str:
+    """A value as a message quotes it: masked under its name, clipped, and with no look-alikes."""
+    masked = " ".join(map(str, ctx.mask({name: text}).values()))
+    clipped = masked[:_LONGEST_ARGUMENT].encode("unicode_escape").decode().replace("`", "'")
+    return f"`{clipped}{'…' * (len(masked) > _LONGEST_ARGUMENT)}`"
