@@ -80,9 +80,13 @@ class Provenance:
         return Profile(
             verdicts=(self.action, "deny"),
             results="keeps",
-            reads=(*arguments, "root", "result", "prompt"),
+            reads=(*arguments, "root", "result"),
             memory="session",
             awaits=(*sources, *wakers),
+            sources=tuple(
+                (f"trusted[{at}]", each.scope, str(each.result_path or ""), each.finds)
+                for at, each in enumerate(self.trusted)
+            ),
         )
 
     @toolveto.hookimpl

@@ -63,9 +63,9 @@ class Source:
         text = json.dumps([*settings, self.where, self.matcher, self.unless], default=str)
         return hashlib.sha256(text.encode()).hexdigest()
 
-    def __str__(self) -> str:
-        place = f"{'the keys of ' * self.keys}{self.result_path or 'the result'}"
-        return f"{place} of {self.scope}"
+    def finds(self, call: Call, result: Result) -> bool:
+        """Whether a result has any value at this place."""
+        return any(map(read, self.pieces(call, result)))
 
     def pieces(self, call: Call, result: Result) -> Iterator[Any]:
         """What it finds in a result, echoes of the call included."""
