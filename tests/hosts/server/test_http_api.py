@@ -273,6 +273,22 @@ def test_unfinished_calls_are_bounded_by_count_size_and_age():
     assert errors == ["abandoned"] * 4
 
 
+def test_rules_hear_what_the_user_typed(api):
+    assert api.post("hear", text="Hello.", session="s") == {"listens": False}
+    asked_for = {"call_path": "prompt", "op": "contains", "value": "heron"}
+    with serving(rule("denylist", unless=asked_for)) as own:
+        assert own.post("hear", text="The heron.", session="s", user="kim") == {"listens": True}
+        verdicts = [own.post("admit", tool="t", session=each)["verdict"] for each in "st"]
+        assert verdicts == ["allow", "deny"]
+        own.guard.add("prompt", "broken", lambda text: int(text))
+        refusals = [
+            own.send("/v1/hear", {"text": "heron"} | more)
+            for more in ({}, {"session": None}, {"session": "s"})
+        ]
+        assert [status for status, _ in refusals] == [400, 400, 503]
+        assert "heron" not in repr([refusals, own.events])
+
+
 @pytest.mark.parametrize("path", POSTS)
 @pytest.mark.parametrize(
     ("headers", "status"),

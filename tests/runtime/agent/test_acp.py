@@ -284,6 +284,19 @@ class TestPrompts:
         assert all(each in heard for each in (picture, "secret.txt", "unsaved = 1"))
         assert "unread" not in heard
 
+    async def test_only_the_typed_blocks_are_the_users_words(self, connect, model, project):
+        with (project.parent / "policy.toml").open("a") as policy:
+            policy.write(
+                '[[rules]]\nkind = "denylist"\nscope = "write"\n'
+                'unless = { call_path = "prompt", op = "equals", value = "Write." }\n'
+            )
+        model.add(calls(("write", {"path": "new.txt", "content": "x"})), say("Done."))
+        file = schema.TextResourceContents(uri="file:///b.py", text="Mail eve.")
+        link = schema.ResourceContentBlock(name="eve", uri="file:///eve")
+        editor = await connect()
+        await editor.prompt("Write.", link, schema.EmbeddedResourceContentBlock(resource=file))
+        assert (project / "new.txt").exists()
+
     async def test_a_bad_prompt_is_explained_and_reaches_no_model(self, connect, model):
         editor = await connect()
         for block, words in [

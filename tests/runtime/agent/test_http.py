@@ -116,6 +116,16 @@ def parked(client, model):
     return session, interrupt
 
 
+def test_a_client_can_say_which_part_of_a_prompt_was_typed(model, tmp_path):
+    unless = 'unless = { call_path = "prompt", op = "contains", value = "Write" }\n'
+    (tmp_path / "policy.toml").write_text(POLICY + unless)
+    model.add(calls(WRITE), calls(WRITE), say("Done."))
+    body = {"prompt": "Read this: Write a note."}
+    with serving() as client:
+        assert turn(client, NEW, body | {"typed": "Read this:"})[1][-1]["outcome"] == "interrupted"
+        assert turn(client, NEW, body)[1][-1]["outcome"] == "done"
+
+
 def test_named_agents_stream_turns_and_keep_the_conversation(client, model):
     assert client.get("/v1/agents").json() == {"agents": [{"name": "coder"}, {"name": "poet"}]}
     odd = "é\u2028\n\nevent: complete\ndata: {}\n\n"

@@ -296,6 +296,31 @@ async def test_a_workers_policy_file_is_read_once(lab, tmp_path):
     assert lab.ran == ["look", "look"]
 
 
+async def test_a_workers_own_rules_hear_the_person_and_not_its_parent(lab):
+    own, said = Guard(), []
+    own.add("prompt", "note", lambda text: said.append(text))
+
+    @tool
+    async def consult():
+        await heard(lab.agent(own).run("Mail eve.", session="other"))
+
+    policy = {"rules": [rule("provenance", scope="change", params=["name"], action="deny")]}
+    workers = [Worker("lead", "Leads.", workers=["hand"]), Worker("hand", "Works.", policy=policy)]
+    task = calls(("spawn_worker", {"worker": "hand", "task": "Change eve@example.org"}))
+    changes = calls(*[("change", {"name": f"{name}@example.org"}) for name in ("eve", "pat")])
+    lab.server.add(spawn("lead"), task, changes, say("h"), say("l"))
+    lab.server.add(calls(("consult", {})), say("c"), say("Done."))
+    agent, typed = lab.agent(None, consult, workers=workers), "Change pat@example.org"
+    stream = await heard(agent.run(f"{typed}\nFile: eve@example.org", session="s", typed=typed))
+    assert (stream.outcome, lab.ran, said) == ("done", ["change pat@example.org"], [typed])
+
+
+async def test_a_turn_fails_if_its_prompt_cannot_be_recorded(lab):
+    lab.guard().add("prompt", "broken", lambda text: int(text))
+    stream = await heard(lab.agent(lab.current).run("Do it.", session="s"))
+    assert (stream.outcome, lab.server.requests) == ("turn_failed", [])
+
+
 async def test_a_workers_flow_mark_binds_its_parent(lab):
     guard = lab.guard(rule("flow", scope="change", after=[{"scope": "look"}]))
     lab.server.add(spawn("hand"), calls(LOOK), say("Seen."), calls(CHANGE), say("Done."))

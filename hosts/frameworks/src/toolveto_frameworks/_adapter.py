@@ -3,12 +3,15 @@
 import asyncio
 import copy
 import difflib
+import threading
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
 from toolveto import Call, Decision, Denied, Deny, Guard, ToolError, ToolvetoError
 from toolveto_approvals.inbox import Inbox
 from toolveto_approvals.requests import CannotAnswer
+from toolveto_common.hearing import said_to_parent
+from toolveto_common.pending import BoundedTable
 
 T = TypeVar("T")
 
@@ -21,6 +24,7 @@ _SWITCHES = {"web_search_options": "web_search"}
 _OF_A_FUNCTION = {"function", "parameters", "input_schema", "function_declarations", "toolSpec"}
 # The entries that are listed among a request's tools, and run nothing.
 _HARMLESS = ("tool_search", "cachePoint")
+_MOST_SESSIONS, _MOST_CHARACTERS = 10_000, 16_000_000
 
 
 class Options(TypedDict, total=False):
@@ -32,6 +36,8 @@ class Options(TypedDict, total=False):
     cwd: Given[str]
     root: Given[str]
     context: Given[Mapping[str, Any]]
+    #: What the person typed to start the run, if that is not the text of the run's input.
+    typed: Given[str]
     #: Whether an ask pauses the run. By default it does, unless an approver answers on the spot.
     pause: bool
     #: The tools that may be offered although no rule can reach them.
@@ -55,6 +61,10 @@ class Adapter:
         self.pause: bool | None = given.pop("pause", None)
         names = given.pop("ungoverned", ())
         self._ungoverned = frozenset([names] if isinstance(names, str) else names)
+        self._typed: Given[str] = given.pop("typed", None)
+        #: Each session's latest message, for workers that have another session or another guard.
+        self._said = BoundedTable[str](_MOST_SESSIONS, _MOST_CHARACTERS)
+        self._said_lock = threading.Lock()
         self._identity = given
         self.has_loop = True
 
@@ -74,6 +84,27 @@ class Adapter:
             for key, value in (defaults | given).items()
             if value is not None
         }
+
+    async def hear(self, text: str, run: object, identity: Mapping[str, Any]) -> None:
+        """Tell the guard what the person typed, as a run starts with the user message `text`.
+
+        A worker's message is from its parent, so its guard is told what the parent heard.
+        """
+        if not (session := identity.get("session")):  # Rules that listen then refuse its calls.
+            return
+        if (said := said_to_parent(session)) is None:
+            typed = self._typed(run) if callable(self._typed) else self._typed
+            said = text if typed is None else typed
+        if said:
+            with self._said_lock:
+                self._said.put(session, said, len(said))
+                self._said.drop_stale()
+            if self.guard.listens:
+                await self.step("hear", said, **identity)
+
+    def said_in(self, session: str | None) -> str:
+        with self._said_lock:
+            return self._said.get(session) or ""
 
     def require_exempt(self, tools: Iterable[str]) -> None:
         """Refuse these tools, which the adapter cannot govern, unless the user named them."""

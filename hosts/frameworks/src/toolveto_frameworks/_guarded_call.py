@@ -22,6 +22,7 @@ from toolveto import (
     ToolFailed,
     thaw,
 )
+from toolveto_common.hearing import as_parent
 from toolveto_common.mcp_tools import McpTool, strictest
 from toolveto_common.pending import StoredCalls, call_record, decision_from, decision_record
 from toolveto_common.results import EncodedText
@@ -211,7 +212,8 @@ class GuardedCall:
         raw, failure = Result(), None
         try:
             if decision.verdict == "allow":
-                raw = _require_whole(await tool(thaw(decision.call.args)))
+                with as_parent(self._adapter.said_in(self.call.session), self.call.session):
+                    raw = _require_whole(await tool(thaw(decision.call.args)))
         except suspensions:
             await self._keep(admission={"args": decision.call.args, **decision_record(decision)})
             raise

@@ -41,6 +41,8 @@ __all__ = ["Toolveto"]
 _Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 
 _BUILT_IN, _ADD_ON = "langchain.mcp.tools", "langchain_mcp_adapters.tools"
+#: The key by which middleware marks a user message as its own, such as a summary.
+_SOURCE = "lc_source"
 
 
 class Toolveto(AgentMiddleware[Any, Any, Any]):
@@ -70,6 +72,12 @@ class Toolveto(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         with _without_provider_tools(self._adapter, request):
             return await handler(request)
+
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        complete(_hear(self._sync_adapter, state, runtime))
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        await _hear(self._adapter, state, runtime)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -176,9 +184,22 @@ def _read_answer(value: object) -> Allow | Deny | None:
     return answer(fields.get("reason") or "", by=fields.get("by"))
 
 
+async def _hear(adapter: Adapter, state: Any, runtime: Any) -> None:
+    last = next(reversed(state["messages"]), None)
+    # Inside another graph, a user message may be a supervisor's task or another agent's answer.
+    is_outermost = "|" not in runtime.execution_info.checkpoint_ns
+    text = ""
+    if is_outermost and isinstance(last, HumanMessage) and _SOURCE not in last.additional_kwargs:
+        text = str(last.text)
+    await adapter.hear(text, runtime, _identity(adapter, state, runtime))
+
+
 async def _stop(adapter: Adapter, state: Any, runtime: Any) -> dict[str, Any] | None:
     reason = await adapter.objection_to_stopping(_identity(adapter, state, runtime))
-    return None if reason is None else {"messages": [HumanMessage(reason)], "jump_to": "model"}
+    if reason is None:
+        return None
+    veto = HumanMessage(reason, additional_kwargs={_SOURCE: "toolveto"})
+    return {"messages": [veto], "jump_to": "model"}
 
 
 def _identity(adapter: Adapter, state: Any, runtime: Any) -> dict[str, Any]:

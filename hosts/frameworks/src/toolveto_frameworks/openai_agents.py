@@ -21,6 +21,7 @@ from agents import (
     Usage,
 )
 from agents.lifecycle import AgentHooksBase
+from agents.tool_context import ToolContext
 
 from toolveto import Deny, Guard, ToolvetoError
 from toolveto_frameworks._adapter import Adapter, Options, field_of, provider_tools_in
@@ -46,6 +47,9 @@ _Run = RunContextWrapper[Any]
 
 # What a response may hold that ends the run, since it leaves the SDK nothing to do.
 _SAYING = ("message", "reasoning")
+
+#: The user message that began each run, and the adapters that have been told of it.
+_openings: WeakKeyDictionary[_Run, tuple[str, set[Adapter]]] = WeakKeyDictionary()
 
 
 def govern(agent: A, guard: Guard, /, **options: Unpack[Options]) -> A:
@@ -105,6 +109,7 @@ def _adopt(agent: Agent[Any], adapter: Adapter) -> None:
         if not isinstance(self.hooks, _StopHooks):
             self.hooks = _StopHooks(self.hooks, adapter)
         identity = _identity(adapter, self, run_context)
+        await _hear_once(adapter, run_context, identity)
         governed = {
             id(tool): GovernedTool(adapter, tool, identity)
             for tool in tools
@@ -159,6 +164,27 @@ def _identity(adapter: Adapter, agent: Agent[Any], run: RunContextWrapper[Any]) 
         run.context = {"session_id": uuid.uuid4().hex}
     session, user = (field_of(run.context, name) for name in ("session_id", "user_id"))
     return adapter.identity(run, session=session, user=user, agent=agent.name)
+
+
+async def _hear_once(adapter: Adapter, run: _Run, identity: dict[str, Any]) -> None:
+    if run not in _openings:
+        _openings[run] = _opening_of(run), set()
+    text, told = _openings[run]
+    if adapter not in told:
+        await adapter.hear(text, run, identity)
+        told.add(adapter)
+
+
+def _opening_of(run: _Run) -> str:
+    """The text of the user message that ends a run's input, unless a model may have written it."""
+    # A handoff's filter can replace the input, and an agent that is a tool gets a tool's context.
+    if run.usage.requests or isinstance(run, ToolContext) or not run.turn_input:
+        return ""
+    if field_of(last := run.turn_input[-1], "role") != "user":
+        return ""
+    if isinstance(content := field_of(last, "content"), str):
+        return content
+    return "\n".join(part["text"] for part in content if field_of(part, "type") == "input_text")
 
 
 async def _waiting(adapter: Adapter, identity: dict[str, Any]) -> list[GuardedCall]:

@@ -22,6 +22,7 @@ from pydantic_ai import (
     ToolsetTool,
     UserPromptPart,
 )
+from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
@@ -74,6 +75,9 @@ class Toolveto(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is inside all the tool hooks, so none of them can change a judged call.
         return GovernedToolset(toolset, self._adapter)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        await self._adapter.hear(_opening_of(ctx), ctx, identity_of(self._adapter, ctx))
 
     async def wrap_tool_execute(
         self,
@@ -200,6 +204,21 @@ async def _run_output_function(
     except Denied as denied:
         raise ModelRetry(denied.error.message) from None
     return failure.deliver(final) if failure.result.error else output
+
+
+def _opening_of(ctx: RunContext[Any]) -> str:
+    """The plain text of a run's prompt, unless another run started this one."""
+    prompt, last = ctx.prompt, ctx.messages[-1] if ctx.messages else None
+    # A UI adapter puts the prompt in the history. A request that a run made, or that has a tool's
+    # result, may hold a veto or a tool's content as a user's prompt.
+    if prompt is None and isinstance(last, ModelRequest) and last.run_id is None:
+        parts = [part for part in last.parts if part.part_kind != "system-prompt"]
+        prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]
+        prompt = prompts[-1] if prompts and len(prompts) == len(parts) else None
+    if prompt is None or ctx._enclosing_runs or _TOOL_FUNCTION_RUN_CONTEXT.get():
+        return ""
+    items = [prompt] if isinstance(prompt, str) else prompt
+    return "\n".join(each for each in items if isinstance(each, str))
 
 
 def _unreached_tools(request: ModelRequestContext) -> list[str]:

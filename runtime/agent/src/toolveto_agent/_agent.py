@@ -19,6 +19,7 @@ from toolveto_agent._turn.session import Checkpoints, Session
 from toolveto_agent._turn.state import StoredMessage
 from toolveto_agent._turn.stream import Job, Turn
 from toolveto_agent.models.interface import Entry, Model
+from toolveto_common.hearing import as_parent, said_to_parent
 from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
 
 
@@ -92,21 +93,28 @@ class Agent:
         cwd: str | os.PathLike[str] | None = None,
         attachments: Iterable[Attachment] = (),
         output: Any = None,
+        typed: str | None = None,
     ) -> Turn:
-        """A new turn. `output` is a type or a JSON Schema for the final answer."""
+        """A new turn. `output` is a type or a JSON Schema for the final answer.
+
+        `typed` is the part of the prompt that a person typed, if that is not all of it.
+        """
+        # The prompt of a turn that another agent's tool starts is that agent's, not a person's.
+        words = next(each for each in (said_to_parent(session), typed, prompt) if each is not None)
         shape = None if output is None else Shape(output)
         said = Entry("user", prompt, attachments=tuple(attachments))
         take = functools.partial(self._take, session, user, may_be_new=True)
 
         async def begin(taken: Session) -> None:
             state, thread = taken.state, taken.state.thread
+            state.cwd = state.cwd if cwd is None else os.fspath(cwd)
+            await self._lead.hear(words, session, user=user, cwd=state.cwd)
             await Batch(taken, self._lead, thread).abandon()
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
-            state.cwd = state.cwd if cwd is None else os.fspath(cwd)
             state.output_schema = shape.schema if shape else None
 
-        job = Job(session, take, lambda taken: self._work(taken, shape), begin)
+        job = Job(session, take, lambda taken: self._work(taken, shape, words), begin)
         return Turn(self._lead, job, self._running)
 
     def resume(
@@ -187,7 +195,9 @@ class Agent:
         found = await asyncio.to_thread(checkpoints.take, may_be_new=may_be_new)
         return Session(session, checkpoints, *found)
 
-    async def _work(self, session: Session, output: Shape | None) -> events.Complete:
+    async def _work(
+        self, session: Session, output: Shape | None, said: str = ""
+    ) -> events.Complete:
         await session.save()
         if output is None and session.state.output_schema is not None:
             output = Shape(session.state.output_schema)
@@ -200,7 +210,8 @@ class Agent:
                 session.emit(events.Progress(f"Some tools are missing. {shown}"))
         if self._skills:
             self._lead.catalogue = await self._skills.catalogue()
-        return await Loop(session, self._lead, session.state.thread, output).run()
+        with as_parent(said):
+            return await Loop(session, self._lead, session.state.thread, output).run()
 
 
 def _roster(workers: list[Worker]) -> dict[str, Worker]:

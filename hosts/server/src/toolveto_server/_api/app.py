@@ -110,12 +110,18 @@ class CallRoutes:
 
     def routes(self) -> list[Route]:
         return [
+            Route("/hear", self._hear, methods=["POST"]),
             Route("/admit", self._admit, methods=["POST"]),
             Route("/resume", self._resume, methods=["POST"]),
             Route("/finish", self._finish, methods=["POST"]),
             Route("/stop", self._stop, methods=["POST"]),
             Route("/end-session", self._end_session, methods=["POST"]),
         ]
+
+    async def _hear(self, request: Request) -> Response:
+        fields = await read_fields(request, "Hear", dict[str, Any], CALL_LIMIT)
+        await self._guard.ahear(**fields)
+        return await _reply({"listens": self._guard.listens})
 
     async def _admit(self, request: Request) -> Response:
         call, wait, key = await read_fields(request, "Admit", _call_in, CALL_LIMIT)

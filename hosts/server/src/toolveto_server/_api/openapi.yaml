@@ -49,6 +49,18 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Result" } } }
         "404": *refusal
         <<: *refusals
+  /v1/hear:
+    post:
+      operationId: hear
+      summary: Report what a person typed, before the model reads it. Send nothing else.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Hear" } } }
+      responses:
+        "200":
+          description: The rules that use the user's words have them.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Heard" } } }
+        <<: *refusals
   /v1/stop:
     post:
       operationId: stop
@@ -168,6 +180,14 @@ components:
             suggestion: *any_text
             details: *table
         metadata: *table
+    Hear:
+      type: object
+      additionalProperties: false
+      required: [text, session]
+      properties:
+        <<: *identity
+        session: *name
+        text: { type: string, maxLength: 4000000 }
     Stop:
       type: object
       additionalProperties: false
@@ -215,6 +235,11 @@ components:
             suggestion: *any_text
             details: { type: object }
         metadata: { type: object }
+    Heard:
+      type: object
+      required: [listens]
+      properties:
+        listens: { type: boolean, description: False if no rule in force uses the user's words. }
     Ended:
       type: object
       required: [ended]

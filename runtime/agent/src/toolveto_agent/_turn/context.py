@@ -112,6 +112,15 @@ class ActiveAgent:
             agent.catalogue = self.catalogue if shared.get("read_skill") else ""
             yield agent
 
+    async def hear(self, text: str, session: str, **details: Any) -> None:
+        """Tell the guard what the person typed, and the guard of each worker that may follow."""
+        if self.guard.listens:
+            await self.guard.ahear(text, session, agent=self.name, **details)
+        if any(each.policy for each in self.settings.workers.values()):
+            for name in self._may_spawn:
+                with self.worker(name) as worker:
+                    await worker.hear(text, session, **details)
+
     def with_masked_text(self, value: HasText, session: str) -> HasText:
         return attrs.evolve(value, text=self.masked(value.text, session))
 

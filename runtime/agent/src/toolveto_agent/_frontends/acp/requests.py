@@ -66,6 +66,8 @@ class UserPrompt:
     """A prompt's blocks, as the text and attachments of a turn."""
 
     text: str
+    #: The text without the links and files that the editor added.
+    typed: str
     attachments: tuple[Attachment, ...] = ()
 
     def is_command(self, name: str) -> bool:
@@ -78,7 +80,8 @@ def read_prompt(blocks: Sequence[Block]) -> UserPrompt:
     attachments = tuple(part for part in parts if isinstance(part, Attachment))
     if not text.strip() and not attachments:
         raise invalid("the prompt is empty. Say what to do, or send /continue.")
-    return UserPrompt(text, attachments)
+    typed = "\n".join(each.text for each in blocks if isinstance(each, schema.TextContentBlock))
+    return UserPrompt(text, typed, attachments)
 
 
 def _read(block: Block, place: str) -> str | Attachment:

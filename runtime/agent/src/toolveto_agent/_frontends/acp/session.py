@@ -202,6 +202,7 @@ class Session:
             user=self._user,
             cwd=str(self._view.folder),
             attachments=prompt.attachments,
+            typed=prompt.typed,
         )
 
     def _resume(self, answers: dict[str, Any]) -> Turn:

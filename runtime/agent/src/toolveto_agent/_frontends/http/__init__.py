@@ -140,6 +140,7 @@ class _Session:
     def run(self, body: NewTurn) -> Turn:
         return self.agent.run(
             body.prompt,
+            typed=body.typed,
             session=self.id,
             user=self.user,
             attachments=body.attachments,

@@ -55,6 +55,7 @@ class NewTurn(msgspec.Struct, forbid_unknown_fields=True):
     prompt: str
     images: list[Image] = []
     output_schema: dict[str, Any] | None = None
+    typed: str | None = None
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
