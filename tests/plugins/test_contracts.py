@@ -32,10 +32,12 @@ RULES = [
     rule("rewrite", set={"dry_run": True}),
     rule("stop-gate", since={"scope": "read"}, needs={"scope": "bash"}),
     rule("truncate", max_bytes=1000),
+    rule("withhold", {"result_path": "owner", "op": "equals", "value": "pat"}, rows="*"),
 ]
 # A test, a value that it matches and one that it misses.
 OPS = [
     ({"op": "contains", "value": "b"}, "abc", "x"),
+    ({"op": "during", "value": "Mon 09:00-17:00"}, "2027-01-04T09:00Z", "2027-01-04T17:00Z"),
     ({"op": "equals", "value": 1}, "1", 2),
     ({"op": "exists"}, "a", None),
     ({"op": "only_keys", "value": ["a"]}, {"a": 1}, {"a": 1, "b": 2}),

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support import Clock, guard_of, in_threads, refusal, rule, verdict
-from toolveto import Allow, Call, Guard, PluginError, Policy, Result, catalog
+from toolveto import Allow, Call, Deny, Guard, PluginError, Policy, Result, catalog
 
 UPDATE = "UPDATE t SET v = 'a b'"
 GATE = rule(
@@ -222,3 +222,32 @@ def test_read_dialect_is_refused_without_the_sql_plugin(monkeypatch):
 
     monkeypatch.setattr(catalog.ops, "load", load)
     assert "toolveto-sql: unknown op 'sql'" in refusal(gate_for("postgres"))
+
+
+@pytest.mark.parametrize(("answer", "expected"), [(Allow(), "allow"), (Deny("No."), "deny")])
+def test_a_gate_may_ask_and_an_approved_call_uses_up_its_records(answer, expected):
+    keys = {"stmt_param": "id", "source_tool": "find", "uses": 1, "action": "ask"}
+    guard = guard_of(rule("gated-allowlist", scope="run", **keys), approver=lambda _: answer)
+    guard.finish(guard.admit(Call("find", session="s")), Result(["a", "b"]))
+    call = Call("run", {"id": ["new", "a"]}, session="s")
+    assert guard.check(call).verdict == "ask"
+    assert guard.admit(call).verdict == expected
+    found = [guard.check(Call("run", {"id": i}, session="s")).verdict for i in ("a", "b", "new")]
+    assert found == ["ask" if expected == "allow" else "allow", "allow", "ask"]
+
+
+def test_approving_another_rule_does_not_open_a_gate_whose_record_has_gone():
+    keys = {"stmt_param": "id", "source_tool": "find", "uses": 1, "action": "ask"}
+
+    def spend_it_meanwhile(_decision):
+        assert guard.admit(Call("run", {"id": "a"}, session="s")).verdict == "allow"
+        return Allow()
+
+    guard = guard_of(
+        rule("gated-allowlist", scope="run*", **keys),
+        rule("ask", scope="run_big"),
+        approver=spend_it_meanwhile,
+    )
+    guard.finish(guard.admit(Call("find", session="s")), Result("a"))
+    denial = guard.admit(Call("run_big", {"id": "a"}, session="s"))
+    assert (denial.verdict, "not on record" in denial.reason) == ("deny", True)

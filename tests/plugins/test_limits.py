@@ -224,3 +224,45 @@ def test_a_rewrite_leaves_alone_what_cannot_hold_its_key():
     guard = guard_of(rule("rewrite", remove="options.force", set={"labels": {"a.b/c": 1}}))
     call = Call("t", {"options": "fast"})
     assert guard.check(call).call.args == {"options": "fast", "labels": {"a.b/c": 1}}
+
+
+USER = {"value_from": "user"}
+
+
+def test_a_rewrite_takes_values_from_the_call_at_any_depth():
+    changes = {
+        "id": USER,
+        "filter": {"owner": USER, "all": [{"in": {"value_from": "context.ids"}}]},
+    }
+    guard = guard_of(rule("rewrite", set=changes, defaults={"a.by": USER}))
+    args = {"id": "pat", "filter": {"owner": "pat", "open": True}}
+    assert guard.check(Call("t", args, user="kim", context={"ids": [1, 2]})).call.args == {
+        "id": "kim",
+        "filter": {"owner": "kim", "open": True, "all": [{"in": [1, 2]}]},
+        "a": {"by": "kim"},
+    }
+
+
+@pytest.mark.parametrize("user", [None, ""])
+def test_a_call_that_lacks_a_rewrites_value_is_denied(user):
+    def check(args, **keys):
+        return guard_of(rule("rewrite", **keys)).check(Call("t", args, user=user))
+
+    denial = check({"id": "pat"}, set={"id": USER})
+    assert (denial.verdict, denial.failed) == ("deny", False)
+    assert "id is set from the call's user" in denial.reason
+    assert check({}, defaults={"id": USER}).verdict == "deny"
+    assert check({"id": "pat"}, defaults={"id": USER}).verdict == "allow"
+    assert check({"id": "pat"}, set={"id": USER}, mode="shadow").verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ({"value_from": "usr"}, "Did you mean 'user'"),
+        ({**USER, "default": "x"}, "stands alone"),
+        ([{"value_from": "prompt"}], "a part of the call"),
+    ],
+)
+def test_a_bad_value_from_in_a_rewrite_is_refused(value, words):
+    assert words in refusal(rule("rewrite", set={"id": value}))

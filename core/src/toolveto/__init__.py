@@ -28,7 +28,7 @@ from toolveto._kernel.errors import (
     PluginError,
     ToolvetoError,
 )
-from toolveto._kernel.frozen import record_fields, thaw
+from toolveto._kernel.frozen import record_fields, record_like, thaw
 from toolveto._kernel.hookspecs import hookimpl
 from toolveto._kernel.kinds import kind
 from toolveto._kernel.registry import HookFailed, Registry, Vetoed
@@ -71,5 +71,5 @@ __all__ = [
     "Revision", "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store",
     "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text",
     "call_path", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op", "policy_environ",
-    "policy_files", "policy_is_trusted", "record_fields", "selector", "thaw",
+    "policy_files", "policy_is_trusted", "record_fields", "record_like", "selector", "thaw",
 ]  # fmt: skip

@@ -41,8 +41,11 @@ def screen(rules: Iterable[BoundRule], state: CallState, raw: Result) -> Result:
     result, state.redactions = raw, EMPTY
     for rule in rules:
         turn = _Turn(rule, state)
-        is_recorder = rule.rule.traits.stage == "record"
-        result = turn.record(raw, result) if is_recorder else turn.whole(result)
+        stage, given = rule.rule.traits.stage, result
+        result = turn.whole(given) if stage in ("redact", "truncate") else turn.record(raw, given)
+        if stage == "filter" and result is not given:
+            # Rules that trust a result must see what is left of it, and no other rule's changes.
+            raw = result if given is raw else turn.probe(raw)
     return result
 
 
@@ -74,7 +77,7 @@ class _Turn:
             return current
         if current is not raw and not is_same_value(answer, current):
             # Both changes must apply, so the rule makes its own again, on top of the other.
-            answer = self._probe(current)
+            answer = self.probe(current)
         return self._without_counts(answer)
 
     def whole(self, given: Result) -> Result:
@@ -140,13 +143,13 @@ class _Turn:
     def _keeps(self, text: str) -> bool | None:
         """Whether the rule leaves a text as it is. None if it refuses text, or cannot take it."""
         try:
-            return bool(self._probe(Result(text)).data == text)
+            return bool(self.probe(Result(text)).data == text)
         except Stopped as stopped:
             if _is_outage(stopped):
                 raise
             return None
 
-    def _probe(self, given: Result) -> Result:
+    def probe(self, given: Result) -> Result:
         """The rule's answer, without what it writes to state."""
         with self._transaction.trial() as trial:
             trial.keeps = "none"

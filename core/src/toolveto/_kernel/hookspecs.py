@@ -24,7 +24,7 @@ def prompt(text: str, run: Run, ctx: Context) -> None:
 
 
 @_hookspec
-def rewrite(call: Call, ctx: Context) -> Mapping[str, Any] | None:
+def rewrite(call: Call, ctx: Context) -> Mapping[str, Any] | Deny | None:
     """Return new arguments. Every later step, and the tool, sees them. State is read-only."""
 
 

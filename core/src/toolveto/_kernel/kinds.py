@@ -18,9 +18,9 @@ from toolveto._kernel.hookspecs import HOOKS, PROJECT
 C = TypeVar("C", bound=type)
 
 Effect = Literal["restrict", "permit", "inspect"]
-Stage = Literal["record", "redact", "truncate"]
+Stage = Literal["record", "filter", "trust", "redact", "truncate"]
 OnError = Literal["deny", "continue"]
-STAGES: tuple[Stage, ...] = ("record", "redact", "truncate")
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 _TRAIT_VALUES = {"effect": get_args(Effect), "stage": STAGES, "blocking": (True,)}
 _DECLARED = "_toolveto_traits"

@@ -90,6 +90,11 @@ class Test:
         return self._leaves or (self,)
 
     @property
+    def value_from(self) -> Reading | None:
+        """Where a plain test finds its value, if that comes from a call."""
+        return self.op.reading if isinstance(self.op, ValueFrom) else None
+
+    @property
     def looks_ahead(self) -> bool:
         """Whether it takes a value from `this_call`."""
         ops = (leaf.op for leaf in self.leaves)

@@ -270,7 +270,7 @@ class GuardedCall:
         """Whether any `post_tool` rule in scope does more than keep a record."""
         guard = self._adapter.guard
         rules = (rule for policy in guard.policies for rule in policy.rules)
-        changing = {rule.id for rule in rules if rule.traits.stage != "record"}
+        changing = {rule.id for rule in rules if rule.traits.stage not in ("record", "trust")}
         return any(
             "post_tool" in each.hooks and (each.rule in changing or each.kind == "handler")
             for each in guard.explain(self.call)

@@ -5,19 +5,33 @@ import itertools
 import json
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, ClassVar, Literal
 
 import attrs
 
 import toolveto
-from toolveto import Ask, Call, Context, Deny, Profile, Result, Scope, Selector, ValuePath, as_text
+from toolveto import (
+    Ask,
+    Call,
+    Context,
+    Deny,
+    Lookahead,
+    Profile,
+    Result,
+    Scope,
+    Selector,
+    State,
+    ValuePath,
+    as_text,
+)
 
 _MOST_COMBINATIONS = 1000
 #: The value under this key salts all others. Renewing it takes back every success at once.
 _ROUND = "round"
 _HINT = "hint"
+_NOTES_VERSION = 1
 _NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
 _UNSEEN = "A command does not count if a script, or a program such as `docker run`, starts it."
 
@@ -34,7 +48,8 @@ _NO_STATUS = "its exit status is not known. Run it in the foreground, and wait f
 class Requires:
     """A rule that objects to its calls until a call in `first` has succeeded.
 
-    Its state holds, for each value of `same`, whether the latest `first` call qualified.
+    Its state holds, for each value of `same`, whether the latest `first` call qualified. If
+    that depends on `this_call`, it holds notes of that call, by the position of their selector.
     """
 
     first: tuple[Selector, ...] = attrs.field(validator=attrs.validators.min_len(1))
@@ -43,7 +58,13 @@ class Requires:
     #: `first` without its tests of the result, since a call that fails those counts too.
     watches: tuple[Selector, ...] = attrs.field(init=False, repr=False)
 
+    _parts: list[Lookahead] = attrs.field(init=False, repr=False)
+
     adjustable: ClassVar = ("action",)
+
+    @_parts.default
+    def _split_first(self) -> list[Lookahead]:
+        return list(map(Lookahead.of, self.first))
 
     @watches.default
     def _calls_that_count(self) -> tuple[Selector, ...]:
@@ -57,33 +78,71 @@ class Requires:
     @property
     def profile(self) -> Profile:
         folder = ["cwd" for path in self.same if path.text == "path"]
+        later = [p for p in self._sources("this_call") if p.startswith(("args", "context", "cwd"))]
         return Profile(
             verdicts=(self.action, "deny"),
             results="keeps",
-            reads=(*(f"args.{path}" for path in self.same), *folder),
+            reads=(*(f"args.{path}" for path in self.same), *folder, *later),
             memory="session",
             counts=False,
             awaits=(("first", _tools_of(self.first), "it is never satisfied"),),
+            findings=tuple(("earlier-argument", *_misreading(path)) for path in self._suspects()),
         )
+
+    def _sources(self, origin: str) -> list[str]:
+        """The paths at which `first` takes a value from the earlier "call", or from "this_call"."""
+        sources = (test.value_from for selector in self.first for test in selector.leaves)
+        return [each.path.text for each in sources if each and each.origin == origin]
+
+    def _suspects(self) -> Iterator[str]:
+        """The earlier call's arguments that `first` reads, and that may differ in the later one."""
+        same = [f"args.{path}" for path in self.same]
+        return (p for p in self._sources("call") if p.startswith("args.") and p not in same)
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
         state = ctx.state
-        found = [state.get(key) for key in self._keys(call, ctx)]
-        if found and all(found):
+        found = [_standing(state, key) for key in self._keys(call, ctx)]
+        if found and all(self._permits(each, call) for each in found):
             return None
         reason = f"This needs an earlier successful call to {' or '.join(map(str, self.first))}"
         if self.same:
             reason += f", with the same {' and '.join(map(str, self.same))}"
         if not found:
             reason += ". This call must give that as text or a number, and not too many of them."
+        elif False in found:
+            reason += ". The latest one does not qualify."
+            given = (path for path in self._suspects() if toolveto.call_path(path).find(call))
+            reason = " ".join([reason, *(text for path in given for text in _misreading(path))])
+        elif all(isinstance(each, dict) for each in found):
+            return self._goes_too_far(call)
         else:
-            reason += (
-                ". The latest one does not qualify." if False in found else ". Make that first."
-            )
+            reason += ". Make that first."
         if self.action == "ask":
             return Ask(reason)
         return Deny(reason, hint=_hint_for(state.get(_HINT), () if False in found else self.first))
+
+    def _permits(self, stored: Any, call: Call) -> bool:
+        if not isinstance(stored, dict):
+            # A plain pass from before an edit says nothing about tests of `this_call`.
+            return bool(stored) and not all(part.later for part in self._parts)
+        if stored["version"] != _NOTES_VERSION:
+            raise ValueError("its notes were stored by a newer toolveto. Upgrade this one")
+        notes = ((part, stored["notes"].get(str(at))) for at, part in enumerate(self._parts))
+        return any(noted is not None and part.holds(noted, call) for part, noted in notes)
+
+    def _goes_too_far(self, call: Call) -> Ask | Deny:
+        """The objection when only tests of `this_call` fail. It does not quote the result."""
+        tests = " or ".join(str(part.later) for part in self._parts if part.later)
+        reason = f"The earlier call does not allow this one, which needs {tests}."
+        piece = None
+        for path in self._sources("this_call"):
+            name, values = path.removeprefix("args."), toolveto.call_path(path).pieces(call)
+            if not values:
+                reason += f" This call gives no {name}."
+            elif path.startswith("args."):
+                piece = piece or (name, ", ".join(as_text(each) or "…" for each in values))
+        return (Ask if self.action == "ask" else Deny)(reason, piece=piece)
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
@@ -106,11 +165,26 @@ class Requires:
         if result.error or result.unconfirmed:
             if proved:
                 self._take_back(call, ctx)
-        elif any(each.covers(call, result) and not each.unproved(call) for each in self.first):
-            for key in self._keys(call, ctx):
-                ctx.state.set(key, True)
+        elif earned := self._earned(call, result):
+            keys = self._keys(call, ctx)
+            if earned is not True and not keys:
+                self._take_back(call, ctx)
+            for key in keys:
+                ctx.state.set(key, earned)
+                if isinstance(earned, dict):  # This stays if the result is withheld.
+                    ctx.remember(f"{key} latest", _digest_of(earned))
         elif tried:
             self._take_back(call, ctx)
+
+    def _earned(self, call: Call, result: Result) -> bool | dict[str, Any]:
+        """What to store for a successful call: whether it qualifies, or notes to tell that by."""
+        notes = {}
+        for at, part in enumerate(self._parts):
+            if part.now.covers(call, result) and not part.now.unproved(call):
+                if part.later is None:
+                    return True
+                notes[str(at)] = part.note(call, result)
+        return bool(notes) and {"version": _NOTES_VERSION, "notes": notes}
 
     def _take_back(self, call: Call, ctx: Context) -> None:
         values = [[each for each in some if each is not None] for some in self._values(call)]
@@ -129,6 +203,25 @@ class Requires:
 
     def _values(self, call: Call) -> list[list[str | None]]:
         return [[_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same]
+
+
+def _standing(state: State, key: str) -> Any:
+    """What is stored under a key. Notes do not qualify once a withheld result has differed."""
+    stored = state.get(key)
+    is_outdated = isinstance(stored, dict) and state.get(f"{key} latest") != _digest_of(stored)
+    return False if is_outdated else stored
+
+
+def _digest_of(notes: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(notes, sort_keys=True).encode()).hexdigest()
+
+
+def _misreading(path: str) -> tuple[str, str]:
+    """What `value_from = "args.…"` means in `first`, and what its author probably wanted."""
+    return (
+        f'In `first`, value_from = "{path}" reads the earlier call.',
+        f'For the call that the rule judges, write "this_call.{path}".',
+    )
 
 
 def _may_fail(selectors: Sequence[Selector]) -> tuple[Selector, ...]:

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import attrs
 from attrs.validators import gt, optional
@@ -13,6 +13,7 @@ from attrs.validators import gt, optional
 import toolveto
 from toolveto import (
     Allow,
+    Ask,
     Call,
     Context,
     Deny,
@@ -37,7 +38,7 @@ _WRITES_THAT_LOOK_LIKE_READS = (
 )
 
 
-@toolveto.kind("gated-allowlist", effect="inspect", stage="record")
+@toolveto.kind("gated-allowlist", effect="inspect", stage="trust")
 @attrs.frozen
 class GatedAllowlist:
     """A rule that permits a statement only if `source_tool` returned it in this session.
@@ -54,10 +55,11 @@ class GatedAllowlist:
     uses: int | None = attrs.field(default=None, validator=optional(gt(0)))
     ttl_seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     bind_params: tuple[ValuePath, ...] = ()
+    action: Literal["deny", "ask"] = "deny"
     _reads: Selector | None = attrs.field(init=False, repr=False, eq=False)
 
     # Not ttl_seconds, since each record is stored with its life and would outlast a shorter one.
-    adjustable: ClassVar = ("uses", "read_pattern", "read_dialect")
+    adjustable: ClassVar = ("uses", "read_pattern", "read_dialect", "action")
 
     @_reads.default
     def _build_read_selector(self) -> Selector | None:
@@ -94,7 +96,7 @@ class GatedAllowlist:
     def profile(self) -> Profile:
         arguments = (f"args.{path}" for path in (self.stmt_param, *self.bind_params))
         return Profile(
-            verdicts=("allow", "deny"),
+            verdicts=("allow", "ask", "deny") if self.action == "ask" else ("allow", "deny"),
             results="keeps",
             reads=(*arguments, "result", *(["clock"] if self.ttl_seconds else [])),
             memory="session",
@@ -117,17 +119,19 @@ class GatedAllowlist:
                 )
 
     @toolveto.hookimpl
-    def pre_tool(self, call: Call, ctx: Context) -> Allow | Deny:
-        spent = self._records_for(call, ctx)
-        return spent if isinstance(spent, Deny) else Allow("The gate lets this through.")
+    def pre_tool(self, call: Call, ctx: Context) -> Allow | Ask | Deny:
+        _, objection = self._records_for(call, ctx)
+        if objection and self.action == "ask":
+            return Ask(objection.reason, piece=objection.piece)
+        return objection or Allow("The gate lets this through.")
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
         # Since pre_tool, a record may have expired or gone to another call.
-        spent = self._records_for(call, ctx)
-        if isinstance(spent, Deny):
-            return spent
-        for key, times in spent.items():
+        spent, objection = self._records_for(call, ctx)
+        if objection and not (ctx.approved and self.action == "ask"):
+            return objection
+        for key, times in (+spent).items():
             self._state(ctx).increment(key, times)
         return None
 
@@ -141,11 +145,12 @@ class GatedAllowlist:
             if text := _text(value):
                 self._state(ctx).set(_key(text, split(text), binding), 0, self.ttl_seconds)
 
-    def _records_for(self, call: Call, ctx: Context) -> Counter[str] | Deny:
-        """The records that a call would use, or why it may not run."""
+    def _records_for(self, call: Call, ctx: Context) -> tuple[Counter[str], Deny | None]:
+        """The records that a call would use, and the first part of it that has none."""
         texts = [_text(value) for value in self.stmt_param.pieces(call.args)]
+        objection = None
         if not texts or not all(texts):
-            return self._deny(f"{self.stmt_param} is missing, empty or not text.")
+            objection = self._deny(f"{self.stmt_param} is missing, empty or not text.")
         binding = self._binding(call)
         spent: Counter[str] = Counter()
 
@@ -155,7 +160,10 @@ class GatedAllowlist:
             spent[key] += available
             return available
 
-        for text in texts:
+        for text in filter(None, texts):
+            # A person may let the call run, and it then uses up the records that it has.
+            if objection and self.action == "deny":
+                break
             if self._is_proved_read(text):
                 continue
             statements = split(text)
@@ -163,16 +171,16 @@ class GatedAllowlist:
             if writes == [] or take(_key(text, statements, binding)):
                 continue
             if writes is None:
-                return self._deny(
+                objection = objection or self._deny(
                     f"This {self.stmt_param} was not recorded, and SQL dialects would split it "
                     "differently, so it passes only exactly as recorded.",
                     text,
                 )
-            for each in writes:
+            for each in writes or ():
                 if not take(_key(each.text, [each], binding)):
                     why = f"This {self.stmt_param} is not on record in this session."
-                    return self._deny(why, each.text)
-        return spent
+                    objection = objection or self._deny(why, each.text)
+        return spent, objection
 
     def _writes(self, statements: list[Statement] | None) -> list[Statement] | None:
         """The statements that need a record."""

@@ -1,1 +1,1 @@
-"""Kinds `quota`, `loop`, `truncate` and `rewrite`. Each module registers its own."""
+"""Kinds `quota`, `loop`, `truncate`, `withhold` and `rewrite`, and the op `during`."""

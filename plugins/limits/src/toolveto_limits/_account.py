@@ -8,7 +8,7 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from toolveto import Call, Context, Scope, State
@@ -31,12 +31,27 @@ class Account:
     """One owner's uses, as one rule sees them during one call."""
 
     def __init__(
-        self, state: State, key: str, window: float | None, call: Call, ctx: Context
+        self,
+        state: State,
+        key: str,
+        window: float | None,
+        period: Callable[[float], tuple[float, float]] | None,
+        call: Call,
+        ctx: Context,
     ) -> None:
         self._state = state
         self._key = key
+        self._now = now = ctx.clock()
+        #: When the calendar period ends, if there is one.
+        self.ends = math.inf
+        if period:
+            start, self.ends = period(now)
+            self._span = math.nextafter(start, -math.inf), math.nextafter(self.ends, -math.inf)
+            # A worker whose clock is behind still needs this period's uses.
+            window = self.ends + _SKEW_SECONDS - now
+        else:
+            self._span = _span(now, window)
         self._window = window
-        self._now = ctx.clock()
         self._scope = _spell(ctx.scope.patterns)
         self._uses = self._load()
         self._counted = [
@@ -46,26 +61,31 @@ class Account:
         ]
 
     def used(self) -> int:
-        start, end = _span(self._now, self._window)
+        start, end = self._span
         counted = (self._uses[scope] for scope in self._counted)
         return sum([amount for uses in counted for time, amount, _ in uses if start < time <= end])
 
     def spend(self, cost: int) -> None:
-        now, window, scope = self._now, self._window, self._scope
+        now, window, scope, ends = self._now, self._window, self._scope, self.ends
         uses = {each: kept for each in self._uses if (kept := self._worth_keeping(each))}
         own = uses.get(scope, [])
         if window is None:
             total = sum([amount for _, amount, length in own if length is None]) + cost
             uses[scope] = [*(use for use in own if use[2] is not None), (now, total, None)]
+        elif self.ends < math.inf:
+            # One entry holds a period's total. Its uses are those that expire with this one.
+            same = [use for use in own if use[2] and abs(use[0] + use[2] - now - window) < 1]
+            total = sum([amount for _, amount, _ in same]) + cost
+            uses[scope] = [*(use for use in own if use not in same), (now, total, window)]
         else:
             uses[scope] = [*_merged(own, window), (now, cost, window)]
         self._state.set(self._key, {"version": _VERSION, "uses": uses}, self._lifetime(uses))
-        self._state.on_undo(self._key, lambda stored: _refunded(stored, scope, now, cost))
+        self._state.on_undo(self._key, lambda stored: _refunded(stored, scope, now, cost, ends))
 
     def _worth_keeping(self, scope: str) -> list[Use]:
         """The uses that this rule counts, and those that the rule which spent them still would."""
         now, uses = self._now, self._uses[scope]
-        start, end = _span(now, self._window) if scope in self._counted else (0, 0)
+        start, end = self._span if scope in self._counted else (0, 0)
         return [use for use in uses if start < use[0] <= end or _is_in_its_window(use, now)]
 
     def _lifetime(self, uses: Uses) -> float | None:
@@ -124,13 +144,15 @@ def _merged(uses: list[Use], window: float) -> list[Use]:
     return [(number * slot, amount, length) for (number, length), amount in amounts.items()]
 
 
-def _refunded(stored: Mapping[str, Any], scope: str, spent: float, cost: int) -> dict[str, Any]:
+def _refunded(
+    stored: Mapping[str, Any], scope: str, spent: float, cost: int, ends: float
+) -> dict[str, Any]:
     """The entry without one use, which may since have been merged into a later one or a total."""
     own = list(stored["uses"].get(scope, ()))
     holders = [
         (window is None, time, position)
         for position, (time, amount, window) in enumerate(own)
-        if amount >= cost and (window is None or time > spent - _ROUNDING_SECONDS)
+        if amount >= cost and (window is None or spent - _ROUNDING_SECONDS < time < ends)
     ]
     if holders:
         time, amount, window = own[position := min(holders)[2]]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import attrs
 
 import toolveto
-from toolveto import Call, Profile, ValuePath
+from toolveto import Call, CallPath, Deny, Opaque, Profile, ValuePath
 
 _Steps = tuple[str, ...]
 
@@ -35,17 +35,24 @@ class Rewrite:
     @property
     def profile(self) -> Profile:
         added = (steps[0] for change, steps, _ in self._changes if change != "remove")
-        return Profile(reads=(), adds=tuple(added))
+        paths = (str(path) for _, _, value in self._changes for path in _sources(value))
+        reads = tuple(path for path in paths if path.startswith(("args", "context", "cwd")))
+        return Profile(reads=reads, adds=tuple(added))
 
     @toolveto.hookimpl
-    def rewrite(self, call: Call) -> dict[str, Any]:
+    def rewrite(self, call: Call) -> dict[str, Any] | Deny:
         args: dict[str, Any] = toolveto.thaw(call.args)
         for change, (*parents, name), value in self._changes:
             table = _table_at(args, parents, create=change != "remove")
             if change == "remove":
                 table.pop(name, None)
             elif change == "set" or table.get(name) is None:
-                table[name] = value
+                try:
+                    table[name] = _filled(value, call)
+                except LookupError as lacking:
+                    return Deny(
+                        f"{name} is set from the call's {lacking}, and it does not have one."
+                    )
         return args
 
 
@@ -59,10 +66,46 @@ def _steps(path: str) -> _Steps:
 def _leaves(table: Mapping[str, Any], parents: _Steps) -> Iterator[tuple[_Steps, Any]]:
     for key, value in table.items():
         steps = (*parents, key) if parents else _steps(key)
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and "value_from" not in value:
             yield from _leaves(value, steps)
         else:
-            yield steps, value
+            yield steps, _parsed(value)
+
+
+def _parsed(value: Any) -> Any:
+    """A value with a CallPath in the place of each `{ value_from = … }`."""
+    if isinstance(value, list):
+        return list(map(_parsed, value))
+    if not isinstance(value, Mapping):
+        return value
+    if "value_from" not in value:
+        return {key: _parsed(item) for key, item in value.items()}
+    if len(value) > 1:
+        raise ValueError('value_from stands alone in its table, as in { value_from = "user" }.')
+    if value["value_from"] in ("prompt", "time"):
+        raise ValueError("value_from must be a part of the call here, such as user or context.id.")
+    return toolveto.call_path(value["value_from"])
+
+
+def _sources(value: Any) -> list[CallPath]:
+    if isinstance(value, (dict, list)):
+        items = value.values() if isinstance(value, dict) else value
+        return [path for item in items for path in _sources(item)]
+    return [value] if type(value) is CallPath else []
+
+
+def _filled(value: Any, call: Call) -> Any:
+    """A value with what each CallPath in it finds. Raises LookupError if one finds nothing."""
+    if type(value) is dict:
+        return {key: _filled(item, call) for key, item in value.items()}
+    if type(value) is list:
+        return [_filled(item, call) for item in value]
+    if type(value) is not CallPath:
+        return value
+    found = value.find(call)
+    if len(found) != 1 or found[0] in (None, "") or isinstance(found[0], Opaque):
+        raise LookupError(value)
+    return toolveto.thaw(found[0])
 
 
 def _table_at(args: dict[str, Any], steps: list[str], *, create: bool) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def _changes(entry: Entry, keys: Sequence[str]) -> Iterator[_Change]:
 
 
 def _leaves(steps: tuple[str, ...], value: Any) -> Iterator[_Change]:
-    if isinstance(value, Mapping) and value:
+    if isinstance(value, Mapping) and value and "value_from" not in value:
         for key, inner in value.items():
             yield from _leaves((*steps, key), inner)
     else:

@@ -28,6 +28,7 @@ CODES = (
     "outside-floor",
     "source-denied",
     "writing-read-pattern",
+    "earlier-argument",
     "text-match",
     "idle-allowlist",
     "expired-exception",
