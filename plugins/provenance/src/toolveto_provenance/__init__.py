@@ -36,7 +36,7 @@ class Piece(NamedTuple):
     text: str
 
 
-@toolveto.kind("provenance", effect="inspect", stage="record")
+@toolveto.kind("provenance", effect="inspect", stage="trust")
 @attrs.frozen
 class Provenance:
     """A rule that objects to a value unless the user, the policy or a trusted result gave it.
