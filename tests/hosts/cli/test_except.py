@@ -203,3 +203,14 @@ def test_the_systems_rules_are_refused_and_others_are_not(cli, write, system_fol
     assert cli("except", 2).status == 0
     assert verdicts(call) == ["allow"]
     assert (system_folder / "toolveto.toml").read_text() == text
+
+
+def test_a_rule_with_an_any_is_judged_at_the_logged_time(cli, write):
+    then = {"call_path": "time", "op": "glob", "value": "2020-*"}
+    either = {"any": [then, where("n", "gt", 5), {"call_path": "user", "op": "exists"}]}
+    write("shared.json", {"rules": [rule("denylist", either, id="closed", scope="pay")]})
+    mine = write("mine.toml", 'include = ["shared.json"]\n')
+    with resolve(mine).guard(clock=lambda: 1_600_000_000.0) as guard, default_log.kept_for(guard):
+        guard.admit(hooked(tool="pay", n=1, limit=3))
+    outcome = cli("except", 1, "-p", mine, "--dry-run")
+    assert (outcome.status, 'rule = "closed"' in outcome.out) == (0, True), outcome

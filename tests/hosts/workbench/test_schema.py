@@ -273,3 +273,25 @@ def test_broken_plugins_are_named_and_left_out(cli, install):
     assert not names & {"crashes", "idle", "no_op", "toolveto:gone"}
     for text in ("'crashes'", "no licence", "'idle'", "no hooks", "'no_op'", "'gone'"):
         assert text in done.err
+
+
+@pytest.mark.parametrize(
+    ("test", "is_valid"),
+    [
+        ('any = [{ call_path = "time", op = "exists" }, [{ any = [HAS] }, HAS]]', True),
+        ('call_path = "prompt", op = "exists"', True),
+        ("any = []", False),
+        ('any = [HAS], op = "exists"', False),
+        ('any = [{ param_path = "a" }]', False),
+        ('any = [{ result_path = "a", op = "exists" }]', False),
+        ('param_path = "a", op = "ge", value_from = "this_call.args.a"', False),
+    ],
+)
+def test_any_and_the_surroundings_are_checked_as_the_loader_does(validator, test, is_valid):
+    text = a_test(test.replace("HAS", '{ param_path = "a", op = "exists" }'))
+    assert (faults(validator, text) == []) == is_valid
+    if is_valid:
+        Policy.from_dict(tomllib.loads(text))
+    else:
+        with pytest.raises(PolicyError):
+            Policy.from_dict(tomllib.loads(text))

@@ -13,7 +13,7 @@ from toolveto._guard.lifecycle import Lifecycle
 from toolveto._kernel.calls import Call
 from toolveto._kernel.registry import Stopped
 from toolveto._kernel.verdicts import FLOOR, Opinion
-from toolveto._matching.selector import Excuse, Selector
+from toolveto._matching.selector import WHOLE_CALL, Excuse, Selector
 
 _IN_A_WORD: dict[object, Literal["yes", "no"]] = {True: "yes", False: "no"}
 
@@ -47,6 +47,8 @@ class Explanation:
     layer: int = 0
     #: The `[[exceptions]]` without which it would apply, each with the file that holds it.
     excused_by: tuple[tuple[str, Mapping[str, Any]], ...] = attrs.field(default=(), hash=False)
+    #: Whether it permits some of the call's pieces, but not all.
+    is_partial: bool = False
 
 
 def explain(steps: Lifecycle, call: Call) -> Iterator[Explanation]:
@@ -73,28 +75,31 @@ def _of_floor_entry(
 ) -> Explanation:
     findings = tuple(_findings(steps, entry, state, permits=True))
     try:
-        covers = entry.cover(state) is not None
+        cover = entry.cover(state)
     except Exception:  # The verdict reports the failure.
-        covers = False
-    return Explanation(FLOOR, FLOOR, source, covers, findings)
+        cover = None
+    is_partial = cover not in (None, WHOLE_CALL)
+    return Explanation(FLOOR, FLOOR, source, cover is not None, findings, is_partial=is_partial)
 
 
 def _of_rule(steps: Lifecycle, bound: BoundRule, state: CallState) -> Explanation:
     rule, permits = bound.rule, bound.rule.traits.effect == "permit"
-    applies = True
+    applies, is_partial = True, False
     findings: tuple[Finding, ...] = ()
     excuses: list[Excuse] = []
     with contextlib.suppress(Exception):  # The opinion reports the failure.
         applies = bound.applies(state) is not None
         findings = tuple(_findings(steps, rule.selector, state, permits))
         excuses = [] if applies else _excusing(bound, state)
+        is_partial = permits and rule.selector.cover(state) not in (None, WHOLE_CALL)
     opinion = _opinion_of(bound, state) if speaks_before_the_tool(rule) else None
     shown = opinion and steps.reporter.opinion(opinion, state)
     hooks = tuple(rule.hooks)
     part = Explanation(
         rule.id, rule.kind, rule.source, applies, findings, permits, rule.shadow, hooks, shown
     )
-    return attrs.evolve(part, excused_by=tuple((each.source, each.table) for each in excuses))
+    excused_by = tuple((each.source, each.table) for each in excuses)
+    return attrs.evolve(part, excused_by=excused_by, is_partial=is_partial)
 
 
 def _excusing(bound: BoundRule, state: CallState) -> list[Excuse]:
@@ -122,7 +127,8 @@ def _findings(
     steps: Lifecycle, selector: Selector, state: CallState, permits: bool
 ) -> Iterator[Finding]:
     for tests, is_unless in ((selector.matcher, False), (selector.unless, True)):
-        for test in (leaf for each in tests for leaf in each.leaves):
+        for outer, test in ((each, leaf) for each in tests for leaf in each.leaves):
+            text = test.text if test is outer else f"any: {test.text}"
             for piece, answer in test.answers(state, permitting=permits != is_unless):
-                asked, shown = (steps.reporter.text(each, state) for each in (test.text, piece))
+                asked, shown = (steps.reporter.text(each, state) for each in (text, piece))
                 yield Finding(asked, is_unless, shown, _IN_A_WORD.get(answer, "opaque"))

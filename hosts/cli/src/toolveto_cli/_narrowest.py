@@ -11,6 +11,7 @@ from typing import Any
 from toolveto import Call, Guard, Rule, ValuePath
 from toolveto_common.errors import InputError
 from toolveto_common.masking import mask_secrets, masked_args
+from toolveto_common.profiles import call_paths_in_settings
 
 # What a coding agent's own tools take beside the act itself. It differs from one try to the next.
 _INCIDENTAL = frozenset({
@@ -83,12 +84,12 @@ class Narrowest:
 
 def _paths_read_by(rule: Rule) -> set[tuple[str, str]]:
     """The arguments, the keys of the context and the call's fields on which a rule depends."""
-    tests = (*rule.selector.matcher, *rule.selector.unless)
+    tests = rule.selector.leaves
     # An op has a reading of its own if its value comes from the call.
     readings = [each.reading for t in tests for each in (t, t.op) if hasattr(each, "reading")]
     paths = [("args",) * (each.origin == "args") + each.path.steps for each in readings]
     of_kind = getattr(getattr(rule.plugin, "profile", None), "reads", None) or ()
-    paths += [ValuePath(path).steps for path in of_kind]
+    paths += [ValuePath(path).steps for path in (*of_kind, *call_paths_in_settings(rule))]
     return {
         (head, rest[0] if rest else "**") if head in ("args", "context") else ("call", head)
         for head, *rest in paths

@@ -1,13 +1,14 @@
 """What a rule may do: its kind's profile, less whatever its hooks and traits rule out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
-from toolveto import Profile, Rule, Scope, Selector
+from toolveto import CallPath, Profile, Rule, Scope, Selector
 
 BEFORE_THE_TOOL = ("rewrite", "pre_tool", "claim")
-_WRITING_HOOKS = ("claim", "post_tool", "observe")
+_WRITING_HOOKS = ("prompt", "claim", "post_tool", "observe")
 
 
 def profile_of(rule: Rule) -> Profile:
@@ -54,8 +55,17 @@ def arguments_taken(rule: Rule, hooks: tuple[str, ...]) -> set[str]:
 
 def selectors_in_settings(rule: Rule) -> Iterator[Selector]:
     """The other calls that a rule names, in settings of the type Selector or Scope."""
+    for item in _given_settings(rule):
+        if isinstance(item, Selector | Scope):
+            yield Selector(item) if isinstance(item, Scope) else item
+
+
+def call_paths_in_settings(rule: Rule) -> list[str]:
+    """The paths that a rule names in settings of the type CallPath."""
+    return [str(item) for item in _given_settings(rule) if isinstance(item, CallPath)]
+
+
+def _given_settings(rule: Rule) -> Iterator[Any]:
     for field in attrs.fields(type(rule.plugin)) if attrs.has(type(rule.plugin)) else ():
         value = getattr(rule.plugin, field.name) if field.alias in rule.table else ()
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, Selector | Scope):
-                yield Selector(item) if isinstance(item, Scope) else item
+        yield from value if isinstance(value, list | tuple) else [value]

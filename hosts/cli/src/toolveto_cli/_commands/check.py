@@ -23,6 +23,7 @@ _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
 _LONGEST_TEST = 70
 #: What each hook does to a call, for a rule that has no opinion of it.
 _ACTS = {
+    "prompt": "hears the user",
     "rewrite": "rewrites the call",
     "claim": "is spent when the call runs",
     "post_tool": "sees the result",
@@ -283,8 +284,7 @@ def _explanation_rows(part: Explanation) -> Iterator[list[output.Cell]]:
 
 
 def _part_played(part: Explanation) -> tuple[output.Cell, output.Cell]:
-    is_partial = part.permits and any(f.answer != "yes" for f in part.findings if not f.is_unless)
-    extent = " in part" if is_partial else ""
+    extent = " in part" if part.is_partial else ""
     if opinion := part.opinion:
         verdict = f"{'would ' if part.shadow else ''}{opinion.verdict}{extent}"
         return (verdict, output.VERDICT_COLOURS.get(opinion.verdict, "")), opinion.reason

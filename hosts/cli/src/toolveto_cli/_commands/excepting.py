@@ -5,7 +5,8 @@ import os
 import shlex
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ from toolveto_common.resolution import (
     source_of,
     system_choices,
 )
-from toolveto_common.text import encoding_of
+from toolveto_common.text import encoding_of, iso_seconds
 
 Record = Mapping[str, Any]
 
@@ -101,7 +102,8 @@ def except_(
     stoppers = _stoppers(record)
     resolution = _turned_to_the_users_own(resolution, stoppers)
     terms = {"reason": reason or f"Excused on {datetime.now(UTC):%Y-%m-%d}."}
-    with resolution.guard(dry_run=True) as guard:
+    clock = _clock_for(record, resolution)
+    with resolution.guard(dry_run=True, clock=clock) as guard:
         found = _exceptions(record, stoppers, call, resolution, guard)
     if not found:
         return
@@ -112,7 +114,10 @@ def except_(
         for rule, narrowest in found.items()
     ]
     edit = _Edit(choices, resolution.chosen.policy, entries)
-    with contextlib.redirect_stdout(sys.stderr), edit.loaded().guard(dry_run=True) as guard:
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        edit.loaded().guard(dry_run=True, clock=clock) as guard,
+    ):
         parts = guard.explain(call)
         if failed := found.keys() - {part.rule for part in parts if part.excused_by}:
             raise InputError(
@@ -161,6 +166,13 @@ def _call_in(record: Record) -> Call:
         context={key: record[key] for key in ("host", "other_cwds") if record.get(key)},
         aliases=record.get("aliases") or (),
     )
+
+
+def _clock_for(record: Record, resolution: Resolution) -> Callable[[], float]:
+    """A clock that shows when the call was made, if a rule may have stopped it for that."""
+    reads_time = any("time" in layer.policy.surroundings for layer in resolution.layers)
+    logged = iso_seconds(str(record.get("time"))) if reads_time else None
+    return time.time if logged is None else lambda: logged
 
 
 def _stoppers(record: Record) -> list[str | None]:
@@ -218,6 +230,11 @@ def _rule_to_except(
     if not applying:
         if any(part.excused_by for part in parts):
             return None
+        if any("prompt" in resolution.layers[part.layer].policy.surroundings for part in parts):
+            raise InputError(
+                f"the rule {name} may depend on what the user typed, which the log does not keep. "
+                "Write the exception by hand."
+            )
         raise InputError(
             f"{resolution.chosen.policy.source} has no rule {name} that applies to the call as it "
             "was logged. If another policy judged it, name that with -p."

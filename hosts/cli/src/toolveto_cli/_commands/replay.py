@@ -13,6 +13,12 @@ from toolveto_common.replaying.rows import Judge, dry_guard
 from toolveto_common.replaying.sources import Traces, name_of, traces_argument
 from toolveto_common.replaying.transcripts import History
 
+_NO_PROMPTS = (
+    "is from an audit log, which has no prompts. This policy reads them, so a verdict that "
+    "depends on what the user typed cannot be trusted here. Use a trace or --history."
+)
+_NO_TIME = "has no time, so the rules that read the time see the present. Give each call its time."
+
 
 @click.command()
 @traces_argument
@@ -41,6 +47,7 @@ def replay(
     Anthropic message history, or JSON Lines such as:
 
     \b
+      {"session": "s1", "prompt": "What is in this folder?"}
       {"session": "s1", "tool": "bash", "args": {"command": "ls"}, "result": "a.txt"}
     """
     resolution = load_policy()
@@ -56,8 +63,14 @@ def replay(
     with contextlib.suppress(ReaderLeft):
         with dry_guard(resolution, source.clock) as guard, contextlib.closing(source):
             judge, misnamed = Judge(guard), _names_that_rules_miss(guard)
+            listens = guard.listens
+            reads_time = any("time" in policy.surroundings for policy in guard.policies)
             try:
-                for step in source.steps(report.flush):
+                for step in source.steps(report.flush, judge.hear):
+                    if step.logged and listens:
+                        source.add_note(step, _NO_PROMPTS)
+                    if reads_time and step.time is None and not source.clock.is_set:
+                        source.add_note(step, _NO_TIME)
                     if step.call.tool in misnamed and not (step.readings or step.logged):
                         source.add_note(step, misnamed[step.call.tool])
                     report.add(step, judge.replay(step))

@@ -1,4 +1,4 @@
-"""The calls in a conversation of OpenAI or Anthropic messages, each with its result."""
+"""The prompts and calls in a conversation of OpenAI or Anthropic messages, with the results."""
 
 import re
 from collections.abc import Iterator
@@ -26,6 +26,10 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _SIGNS_OF_A_CALL = re.compile(
     r'"type": ?"[^"]*(tool|call)|"(arguments|args|input|command|tool_?(name|calls?))":',
     re.IGNORECASE,
+)
+# Programs wrap what they add to a user's message in tags such as <tool_response>.
+_ADDED = re.compile(
+    r"<[a-z]+[_-][\w-]+[ >].*|\A\s*(?:<[a-z]+[ >]|Observation:).*", re.DOTALL | re.I
 )
 
 _SESSION_KEYS = ("session", "session_id", "sessionId", "conversation_id", "thread_id")
@@ -76,6 +80,20 @@ def parts_of(message: dict[str, Any]) -> Iterator[Part]:
         if isinstance(message.get("content"), list):
             yield from _anthropic_blocks(message["content"])
         yield from _chat_calls(message)
+
+
+def typed_in(message: dict[str, Any], *, is_cursors: bool) -> str:
+    """What a person typed in a message. Text beside a tool's result is taken for a program's."""
+    if message.get("role") != "user" or message.get("tool_call_id"):
+        return ""
+    content = message.get("content")
+    blocks = content if isinstance(content, list) else [content]
+    if any(isinstance(b, dict) and "tool" in str(b.get("type")).lower() for b in blocks):
+        return ""
+    texts = [b["text"] if _is_text(b) else b for b in blocks if _is_text(b) or isinstance(b, str)]
+    if is_cursors and texts and texts[-1].rstrip().endswith("</user_query>"):
+        texts = [texts[-1].rpartition("<user_query>")[2].rpartition("</")[0]]
+    return "\n".join(filter(None, (_ADDED.sub("", text).strip() for text in texts)))
 
 
 def _chat_calls(message: dict[str, Any]) -> Iterator[Request]:
@@ -198,7 +216,8 @@ class History:
         """Take the next message. Raises ValueError."""
         inner = record.get("message")
         message = inner if isinstance(inner, dict) and "role" not in record else record
-        if isinstance(inner, dict) and record.keys() == {"role", "message"}:  # As Cursor saves it.
+        is_cursors = record.keys() == {"role", "message"}
+        if isinstance(inner, dict) and is_cursors:
             message = {"role": record["role"], **inner}
         own = identity_of(record)
         wrapped = {} if message is record else identity_of(message)
@@ -208,6 +227,9 @@ class History:
         # The parallel calls of the Responses API are items of their own, one after another.
         if not str(message.get("type")).endswith("_call"):
             self._pairing.next_turn()
+        if typed := typed_in(message, is_cursors=is_cursors):
+            said = Step(line, Call("", **identity), _NO_RESULT, file=file, time=self._time)
+            self._pairing.add_finished(said._replace(prompt=typed))
         for part in parts_of(message):
             if isinstance(part, Request):
                 step = _step(part, identity, self._time, file, line)

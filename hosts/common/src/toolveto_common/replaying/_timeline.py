@@ -67,6 +67,20 @@ class Reply(NamedTuple):
     exit_status: int | None = None
 
 
+class Prompt(NamedTuple):
+    """What a person typed: no attachment, tool's result, stop veto or parent's instructions."""
+
+    text: str
+    #: These are as in a Request.
+    session: str
+    time: object = None
+    root: str | None = None
+
+    def as_request(self) -> Request:
+        """Its place in a timeline, as a request for no tool. A forked session keeps its copy."""
+        return Request("", "", [self.session, self.text], self.session, self.time)
+
+
 class Timeline:
     """A private database of calls.
 
@@ -75,6 +89,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.calls = 0
+        self._rows = 0
         self._database = sqlite3.connect("")
         self._database.executescript(_SCHEMA)
 
@@ -91,13 +106,14 @@ class Timeline:
         }
         if twin := self._database.execute(_TWIN, row).fetchone():
             return int(twin[0])
-        self.calls += 1
+        self._rows += 1
+        self.calls += bool(request.tool)
         insert = "INSERT INTO calls VALUES (:content, :time, :session, :file, :may_repeat)"
         self._database.execute(insert, row)
         fields: Any = tuple(request)
         data = marshal.dumps(fields)
-        self._database.execute("INSERT INTO requests VALUES (?, ?)", (self.calls, data))
-        return self.calls
+        self._database.execute("INSERT INTO requests VALUES (?, ?)", (self._rows, data))
+        return self._rows
 
     def answer(self, call: int, reply: Reply) -> None:
         data = marshal.dumps(tuple(reply))

@@ -84,6 +84,11 @@ class Judge:
         #: Whether one of those calls is denied, so that the hook would admit none of them.
         self._is_blocked = False
 
+    def hear(self, step: Step) -> None:
+        """Give the guard a recorded prompt. Raises ToolvetoError."""
+        self._guard.hear(step.prompt or "", **run_of(step.call))
+        _end(self._guard, step)
+
     def decide(self, step: Step) -> Decision:
         step = self._as_the_hook_would(step)
         if decision := self._check(step):

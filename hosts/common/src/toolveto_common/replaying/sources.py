@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
+from toolveto import ToolvetoError
 from toolveto_common import default_log, output
 from toolveto_common.errors import InputError
 from toolveto_common.replaying._decoding import open_text
@@ -89,7 +90,7 @@ def _project_here() -> Path:
 def read_traces(traces: Sequence[str], history: History | None = None) -> Iterator[Step]:
     """Stream the calls of files, or of - for stdin, with progress. Raises InputError."""
     with contextlib.closing(Traces(traces, history)) as source:
-        yield from source.untimed_steps()
+        yield from (step for step in source.untimed_steps() if step.prompt is None)
 
 
 class Traces:
@@ -105,16 +106,35 @@ class Traces:
         self.clock = RecordedClock(self._notes)
         self._calls = 0
 
-    def steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
-        """The steps, with the clock set to each. `before_wait` runs whenever reading might wait."""
+    def steps(
+        self,
+        before_wait: Callable[[], None] = lambda: None,
+        hear: Callable[[Step], None] | None = None,
+    ) -> Iterator[Step]:
+        """The calls, with the clock set to each. The prompts between them go to `hear`.
+
+        `before_wait` runs whenever reading might wait.
+        """
         for step in self.untimed_steps(before_wait):
+            if step.prompt is not None:
+                if hear:
+                    self._pass_on(step, hear)
+                continue
             # A call that is replayed late has a time that the clock has passed.
             if not (step.logged and step.logged.is_late and self.clock.is_set):
                 self.clock.move_to(step.time, step.file, step.line)
             yield step
 
+    def _pass_on(self, step: Step, hear: Callable[[Step], None]) -> None:
+        self.clock.peek(step.time)
+        try:
+            hear(step)
+        except ToolvetoError as error:
+            why = error if step.call.session else "Give it its session."
+            self._notes.add_unread(f"{step.file}:{step.line}", f"has an unheard prompt. {why}")
+
     def untimed_steps(self, before_wait: Callable[[], None] = lambda: None) -> Iterator[Step]:
-        """The steps, without reading their times."""
+        """The calls and the prompts, without reading their times."""
 
         transcripts = self._transcripts
 
@@ -136,7 +156,7 @@ class Traces:
                 values = read_values(text, name, self._notes, transcripts.reader_of)
                 for found in reader.read(transcripts.take_from(values, name, path), name):
                     for step in transcripts.adopt(found) if found.source else (found,):
-                        self._calls += 1
+                        self._calls += step.prompt is None
                         yield step
             if transcripts.has_read(name):
                 continue

@@ -77,7 +77,7 @@ class Logged(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One recorded call, and what its tool gave."""
+    """One recorded call and what its tool gave, or what a person typed."""
 
     line: int
     call: Call
@@ -105,11 +105,16 @@ class Step(NamedTuple):
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
-    """The step for a record in toolveto's format. Raises ValueError if it is not a call."""
+    """The step for a record in toolveto's format. Raises ValueError if it is no call or prompt."""
     if not _KEYS.issuperset(record):
         _refuse_misspelt_keys(record)
     tool = record.get("tool")
-    if not isinstance(tool, str) or not tool.strip():
+    prompt = record.get("prompt") if tool is None and record.get("args") is None else None
+    if prompt is not None:
+        if not isinstance(prompt, str):
+            raise ValueError(f'"prompt" is {json_text.describe_type(prompt)}. Make it text.')
+        tool = ""
+    elif not isinstance(tool, str) or not tool.strip():
         raise ValueError(f'"tool" must be the name of a tool. Give one, as in {_EXAMPLE}.')
     call = Call(
         tool,
@@ -120,6 +125,8 @@ def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
         cwd=name_at(record, "cwd"),
         context=table_at(record, "context"),
     )
+    if prompt is not None:
+        return Step(line, call, Result(), file=file, time=time_in(record), prompt=prompt)
     error = error_of(record.get("error"))
     denied = is_refusal(error) or record.get("verdict") == "deny"
     result = record.get("result")
@@ -219,6 +226,10 @@ class RecordedClock:
 
     def __call__(self) -> float:
         return self._now
+
+    def peek(self, written: object) -> None:
+        """Show a prompt's time, if it has one. Only calls need times, and in order."""
+        self._now = max(seconds_of(written) or self._now, self._now if self.is_set else 0)
 
     def move_to(self, written: object, file: str, line: int) -> None:
         """Show a record's time, even an earlier one. Raises InputError if it is not a time."""

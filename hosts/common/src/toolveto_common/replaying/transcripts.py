@@ -16,16 +16,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
+from toolveto import Call, Result
 from toolveto_common import output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.replaying._decoding import open_text
 from toolveto_common.replaying._documents import END_OF_LIST, Damage, read_values
-from toolveto_common.replaying._timeline import Reply, Request, Timeline
+from toolveto_common.replaying._timeline import Prompt, Reply, Request, Timeline
 from toolveto_common.replaying.notes import Notes
 from toolveto_common.replaying.trace import Step, seconds_of
 from toolveto_common.text import counted
 
-__all__ = ["History", "Reader", "Reply", "Request", "Transcript", "Transcripts"]
+__all__ = ["History", "Prompt", "Reader", "Reply", "Request", "Transcript", "Transcripts"]
 
 Values = Iterable[tuple[int, Any]]
 
@@ -100,10 +101,10 @@ class Reader(ABC):
         return None
 
     @abstractmethod
-    def read(self, record: dict[str, Any]) -> Iterable[Request | Reply]:
+    def read(self, record: dict[str, Any]) -> Iterable[Request | Reply | Prompt]:
         """What the next record shows. If it raises, the record is reported as not read."""
 
-    def finish(self) -> Iterable[Request | Reply]:
+    def finish(self) -> Iterable[Request | Reply | Prompt]:
         """What only the end of the file settles."""
         return ()
 
@@ -146,6 +147,7 @@ class Transcripts:
         self._read: set[str] = set()
         self._cache: dict[object, Any] = {}
         self._wanted_sessions: set[str] = set()
+        self._sessions_with_calls: set[str] = set()
         self._of_sub_agents: deque[tuple[Path, type[Reader]]] = deque()
         self._found = self._find(history) if history else []
         self._sessions: Counter[str] = Counter()
@@ -158,7 +160,7 @@ class Transcripts:
 
     def reader_of(self, value: Any) -> type[Reader] | None:
         """The reader that recognises a value. No agent is loaded for toolveto's own formats."""
-        if type(value) is not dict or "tool" in value or "role" in value:
+        if type(value) is not dict or _is_a_traces(value) or "role" in value:
             return None
         return next((each for each in self._readers if each.recognises(value)), None)
 
@@ -169,7 +171,7 @@ class Transcripts:
         damage: list[tuple[int, Damage]] = []  # A later record says whose file it is.
         is_other = False
         for line, value in values:
-            if type(value) is dict and "tool" in value and not (reading or damage):
+            if type(value) is dict and _is_a_traces(value) and not (reading or damage):
                 is_other = True
                 yield line, value
                 continue
@@ -232,10 +234,16 @@ class Transcripts:
             )
 
     def steps(self) -> Iterator[Step]:
-        """Every call that was read, in order of time."""
+        """Every call that was read, and the prompts of their sessions, in order of time."""
         roots: dict[tuple[str, str], str | None] = {}
         for file, request, reply in self._timeline or ():
             name, reader = self._files[file]
+            if not request.tool:
+                if request.session in self._sessions_with_calls:
+                    run = Call("", session=request.session)
+                    said = Step(request.line or 0, run, Result(), file=name, time=request.time)
+                    yield said._replace(prompt=request.input[1])
+                continue
             # A session keeps its first root, wherever its sub-agents start.
             key = reader.agent, request.session
             if key not in roots and not request.root:
@@ -336,7 +344,7 @@ class Transcripts:
             if with_sub_agents and reader.transcript.path:
                 self._of_sub_agents += [(each, type(reader)) for each in reader.sub_agent_files()]
 
-    def _keep(self, reading: _Reading, parts: Iterable[Request | Reply]) -> None:
+    def _keep(self, reading: _Reading, parts: Iterable[Request | Reply | Prompt]) -> None:
         transcript = reading.reader.transcript
         timeline = self._timeline = self._timeline or Timeline()
         for part in parts:
@@ -345,17 +353,23 @@ class Transcripts:
                     timeline.answer(reading.calls[part.id], part)
                 else:
                     transcript.skip("has a result of no call. It is skipped.")
+            elif isinstance(part, Prompt):
+                if type(part.text) is not str:
+                    raise TypeError("a prompt is text")
+                self._place(reading, part.as_request(), timeline)
             elif not (reading.calls or self._wants(transcript, part)):
                 reading.is_wanted = False
                 return
             else:
                 _require_texts(part)
-                seconds = seconds_of(part.time)
-                reading.seconds = seconds or reading.seconds
-                part = part._replace(
-                    time=reading.seconds or None, line=part.line or transcript.line
-                )
-                reading.calls[part.id] = timeline.add(part, reading.file, reading.seconds)
+                self._sessions_with_calls.add(part.session)
+                reading.calls[part.id] = self._place(reading, part, timeline)
+
+    def _place(self, reading: _Reading, request: Request, timeline: Timeline) -> int:
+        reading.seconds = seconds_of(request.time) or reading.seconds
+        line = request.line or reading.reader.transcript.line
+        request = request._replace(time=reading.seconds or None, line=line)
+        return timeline.add(request, reading.file, reading.seconds)
 
     def _wants(self, transcript: Transcript, first: Request) -> bool:
         """Whether a file is the project's. A sub-agent's is, wherever it works."""
@@ -367,10 +381,16 @@ class Transcripts:
         return is_wanted
 
 
+def _is_a_traces(record: dict[str, Any]) -> bool:
+    return "tool" in record or ("prompt" in record and "session" in record)
+
+
 def _require_texts(request: Request) -> None:
     places = (request.cwd, request.root, request.agent)
     if not all(type(each) is str for each in (request.tool, *(p for p in places if p is not None))):
         raise TypeError("a request's tool, folders and agent are text")
+    if not request.tool:
+        raise ValueError("a request names its tool")
 
 
 def _reader_named(agent: str) -> type[Reader] | None:

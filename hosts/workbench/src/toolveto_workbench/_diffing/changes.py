@@ -63,6 +63,9 @@ class Comparison:
         self._most_examples = most_examples
         self._groups: dict[Cause, Group] = {}
 
+    def hear(self, step: Step) -> None:
+        self._examiner.hear(step)
+
     def add(self, step: Step) -> Finding | None:
         self.calls += 1
         finding = self._examiner.examine(step)

@@ -52,7 +52,7 @@ def diff(
     ):
         comparison = Comparison(old_guard, new_guard, source, examples)
         if layout != "jsonl":
-            for step in source.steps():
+            for step in source.steps(hear=comparison.hear):
                 comparison.add(step)
         elif not _stream_changes(source, comparison):
             return 1
@@ -75,7 +75,7 @@ def _load(label: str, reference: str) -> Resolution:
 
 def _stream_changes(source: Traces, comparison: Comparison) -> bool:
     """Write each finding as it comes. False if the reader left before the end."""
-    for step in source.steps():
+    for step in source.steps(hear=comparison.hear):
         if finding := comparison.add(step):
             line = changes.as_json_line(finding.cause, comparison.masked(finding))
             if not source.write(line):

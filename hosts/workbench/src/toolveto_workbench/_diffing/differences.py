@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from toolveto import Call, Guard, Policy, Profile, Rule, Scope, ValuePath
-from toolveto_common.profiles import BEFORE_THE_TOOL, profile_of
+from toolveto_common.profiles import BEFORE_THE_TOOL, call_paths_in_settings, profile_of
 from toolveto_common.text import fold
 
 ANY_ARGUMENT = "*"
@@ -16,7 +16,7 @@ ANY_ARGUMENT = "*"
 # Any other op, such as `path`, may look at the call's folder.
 _OPS_OF_THE_VALUE_ALONE = frozenset(
     {"equals", "contains", "regex", "glob", "gt", "ge", "lt", "le", "exists"}
-    | {"shell", "host", "sql", "sql_table"}
+    | {"shell", "host", "sql", "sql_table", "during"}
 )
 _MOST_TOOLS_CACHED = 4096
 _FLOOR_PROFILE = Profile(results="keeps", memory="none")
@@ -33,7 +33,7 @@ class Part:
     scope: Scope
     #: The top-level arguments that it reads, or ANY_ARGUMENT.
     arguments: frozenset[str]
-    #: What else it reads, such as `cwd`, `context`, `result` and `clock`.
+    #: What else it reads, such as `cwd`, `context`, `result`, `prompt`, `time` and `clock`.
     inputs: frozenset[str]
     rule: Rule | None = None
     profile: Profile = _FLOOR_PROFILE
@@ -151,7 +151,8 @@ def _parts_of(
             rule.folder if "folder" in profile.reads else None,
         )
         settings = list(_settings([rule.table, *exceptions]))
-        settings += [("callpath", path) for path in profile.reads]
+        settings += [("callpath", path) for path in (*profile.reads, *call_paths_in_settings(rule))]
+        settings += [("callpath", "prompt")] * ("prompt" in rule.hooks)
         arguments, inputs = _read_by(settings)
         judged = _judged(rule, profile)
         watched = [pattern for each in rule.declared.watches for pattern in each.scope.patterns]
@@ -209,7 +210,8 @@ def _read_by(settings: list[tuple[str, str]]) -> tuple[frozenset[str], frozenset
         elif key == "resultpath":
             inputs.add("result")
         elif key in ("parampath", "callpath", "valuefrom") and text:
-            steps = ValuePath(f"args.{text}" if key == "parampath" else text).steps
+            path = f"args.{text}" if key == "parampath" else text.removeprefix("this_call.")
+            steps = ValuePath(path).steps
             if steps[0] != "args":
                 inputs.add(steps[0])
             else:

@@ -64,6 +64,14 @@ class Examiner:
         self._edits = Edits(old.policies, new.policies)
         self._gaps = Gaps(old, self.differences, clock)
 
+    def hear(self, step: Step) -> None:
+        """Give both guards a recorded prompt. Raises ToolvetoError."""
+        self._gaps.leave(step, (), ran=False)
+        try:
+            self._old.hear(step)
+        finally:
+            self._new.hear(step)
+
     def examine(self, step: Step) -> Finding | None:
         """The finding for a call, or None if it surely keeps its verdict."""
         call, logged = step.call, step.logged

@@ -18,6 +18,7 @@ _MASKED = "reads an argument that is masked in the log. Use a trace that has its
 _ABRIDGED = "reads arguments, and the log cut this call's short. Use --history."
 _REWRITTEN = "may have rewritten the arguments before they were logged. Use a trace."
 _NO_CONTEXT = "may read the call's context, which the log lacks. Use a trace that has it."
+_NO_PROMPT = "reads what the user typed, which no audit log has. Use a trace or --history."
 _NO_PLACE = "may read the call's folder or aliases, which the log lacks. Use a trace that has them."
 _NO_SESSION = "needs a session, and this call has none. Give each call its session."
 _NO_TIME = "reads the clock, and a call has no time. Give each call its time."
@@ -132,8 +133,12 @@ class Gaps:
         is_timeless = "clock" in part.inputs and step.time is None
         if is_timeless and (self._clock.is_set or not part.profile.window_seconds):
             return _NO_TIME
+        if "time" in part.inputs and step.time is None:
+            return _NO_TIME
         if step.logged is None:
             return None
+        if "prompt" in part.inputs:
+            return _NO_PROMPT
         if part in self._dropped_rewrites:
             return _REWRITTEN
         if "context" in part.inputs:

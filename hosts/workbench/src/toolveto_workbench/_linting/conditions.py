@@ -31,7 +31,7 @@ class Condition:
     #: Conditions with the same key are judged on the same piece.
     key: Hashable
     path: str
-    #: The op's name. Empty if its meaning is unknown, or its value comes from the call.
+    #: The op's name. Empty for an `any`, an unknown op, or a value that comes from the call.
     op: str
     values: tuple[Any, ...]
     #: The test as written, without its value and with it.
@@ -43,11 +43,16 @@ class Condition:
     def all_of(cls, tests: Sequence[Any], written: Any) -> tuple[Condition, ...]:
         """The conditions for a selector's tests, given the tables that they were loaded from."""
         tables = [written] if isinstance(written, Mapping) else written or ()
+        if len(tests) < len(tables):  # The tests of a result are left to the rule's kind.
+            tables = [table for table in tables if tests and not _reads_result(table)]
         return tuple(cls._of(test, table) for test, table in zip(tests, tables, strict=True))
 
     @classmethod
     def _of(cls, test: Any, table: Mapping[str, Any]) -> Condition:
-        is_known = "value_from" not in table and type(test.op).__module__.startswith(_FIRST_PARTY)
+        if test.branches:  # It is about no one piece, so it is compared with nothing.
+            return cls(test, "", "", (), "", f"any {id(test)}", None)
+        is_fixed = "value_from" not in table and "op" in table
+        is_known = is_fixed and type(test.op).__module__.startswith(_FIRST_PARTY)
         value = table.get("value", ())
         values = tuple(value) if isinstance(value, (list, tuple)) else (value,)
         options = dump(sorted(item for item in table.items() if item[0] != "value"))
@@ -58,6 +63,12 @@ class Condition:
     def answer(self, piece: object) -> object:
         """What a plain op says of a piece: True, False or an Opaque."""
         return self.instance.matches(piece, _ANY_CALL, False)
+
+
+def _reads_result(written: Any) -> bool:
+    if isinstance(written, Mapping):
+        return "result_path" in written or _reads_result(written.get("any", ()))
+    return any(map(_reads_result, written))
 
 
 def implies(narrow: Condition, wide: Condition, *, permits: tuple[bool, bool]) -> bool:

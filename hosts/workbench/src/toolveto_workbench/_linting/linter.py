@@ -263,6 +263,8 @@ def _needs_a_call(entry: Entry) -> bool:
     if rule is None or entry.verdict or rule.companion or profile.shared_state:
         return False
     changes_other_results = bool(rule.declared.watches) and profile.results != "keeps"
+    if rule.hooks.keys() == {"prompt"}:
+        return False
     # These hooks also serve a call that is denied, or no call at all.
     return rule.hooks.keys().isdisjoint({"observe", "mask", "stop"}) and not changes_other_results
 

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from toolveto import Scope, ValuePath
+from toolveto import Scope, Selector, ValuePath
 from toolveto_common import portable
-from toolveto_common.profiles import selectors_in_settings
+from toolveto_common.profiles import call_paths_in_settings, selectors_in_settings
 from toolveto_common.text import clip
 from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
 from toolveto_workbench._linting.names import contains, is_built_in, names_matching
@@ -47,8 +47,8 @@ class Toolbox:
         permitted = entry.selector.scope if entry.permits else entry.profile.allows
         yield from self._bare_names(entry, permitted)
         for selector in (entry.selector, *inner):
-            paths = _argument_paths(selector.matcher, selector.unless)
-            paths += _own_paths(entry) if selector is entry.selector else []
+            paths = _argument_paths(_readings(selector))
+            paths += _own_paths(entry, inner) if selector is entry.selector else []
             for steps in dict.fromkeys(paths):
                 yield from self._check_path(entry, selector.scope, steps)
 
@@ -105,12 +105,12 @@ class Toolbox:
                     break
 
     def _met_by(self, entry: Entry, among: Iterable[Tool]) -> Iterator[Tool]:
-        paths = _argument_paths(entry.selector.matcher)
+        ways = [_argument_paths(t.reading for t in way.matcher) for way in entry.selector.ways]
         in_scope = {tool for pattern in entry.patterns for tool in self._matching(pattern)}
         for tool in in_scope.intersection(among):
             # A rule that names the tool meets it. If its path is wrong, that is its own finding.
             is_named = not {tool.name, tool.full_name}.isdisjoint(entry.patterns)
-            if is_named or all(self._may_have(tool, steps) for steps in paths):
+            if is_named or any(all(self._may_have(tool, steps) for steps in way) for way in ways):
                 yield tool
 
     def _waved_through(self, entry: Entry) -> list[Tool]:
@@ -200,22 +200,31 @@ def _has_with_server(scope: Scope, tool: Tool) -> bool:
     return any(contains(pattern, name) for pattern in scope.patterns for name in names)
 
 
-def _argument_paths(*groups: Sequence[Any]) -> list[tuple[str, ...]]:
+def _readings(selector: Selector) -> list[Any]:
+    return [test.reading for test in selector.leaves]
+
+
+def _argument_paths(readings: Iterable[Any], of_call: str = "call") -> list[tuple[str, ...]]:
     paths = []
-    for test in (test for group in groups for test in group):
-        reading = test.reading
+    for reading in readings:
         steps = reading.path.steps
         if reading.origin == "args":
             paths.append(steps)
-        elif reading.origin == "call" and steps[0] == "args" and steps[1:]:
+        elif reading.origin == of_call and steps[0] == "args" and steps[1:]:
             paths.append(steps[1:])
     return paths
 
 
-def _own_paths(entry: Entry) -> list[tuple[str, ...]]:
-    """The argument paths that a rule's kind reads."""
-    paths = (ValuePath(each).steps for each in entry.profile.reads)
-    return [steps[1:] for steps in paths if steps[0] == "args" and steps[1:2] not in ((), ("**",))]
+def _own_paths(entry: Entry, inner: Sequence[Selector]) -> list[tuple[str, ...]]:
+    """The paths that a rule's kind reads in the arguments of the calls that it judges."""
+    rule = entry.rule
+    # If a rule names other calls too, only its profile says which of them a path is for.
+    named = call_paths_in_settings(rule) if rule and not inner else []
+    paths = (ValuePath(each).steps for each in (*entry.profile.reads, *named))
+    own = [steps[1:] for steps in paths if steps[0] == "args" and steps[1:2] not in ((), ("**",))]
+    later: list[Any] = [test.op for each in inner for test in each.leaves if test.looks_ahead]
+    own += _argument_paths((op.reading for op in later), "this_call")
+    return own + _argument_paths(_readings(rule.on_result) if rule and rule.on_result else ())
 
 
 def _judges_calls(entry: Entry) -> bool:

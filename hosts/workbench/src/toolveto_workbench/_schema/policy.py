@@ -11,6 +11,8 @@ import attrs
 from toolveto import PluginError, Policy, PolicyError, catalog
 from toolveto_common.resolution import PACK_PREFIX
 from toolveto_workbench._schema.settings import (
+    CALL_PATH,
+    LOOKAHEAD_PATH,
     Schema,
     Types,
     described,
@@ -33,11 +35,6 @@ _TEXT = _of(str)
 _LABEL = {"type": "string", "pattern": r"\S", "maxLength": 199}
 _POSITIVE = {"exclusiveMinimum": 0}
 _OnOpaque = Literal["ask", "deny", "ignore"]
-_CALL_PATH = {
-    "type": "string",
-    "pattern": r"^((tool|session|user|agent|id|cwd|root)$|(args|context|aliases)\b)",
-    "examples": ["user", "agent", "session", "tool", "cwd", "root", "context.", "args."],
-}
 
 
 @attrs.frozen
@@ -73,12 +70,12 @@ def _packs(report: Report) -> Iterator[str]:
             yield PACK_PREFIX + name
 
 
-def _needs_scope(kind: str) -> bool:
-    """Whether the loader refuses a rule of this kind that has no scope."""
+def _refuses(key: str, **rule: Any) -> bool:
+    """Whether the loader finds fault with this key of a rule, or with the lack of it."""
     try:
-        Policy.from_dict({"rules": [{"kind": kind}]})
+        Policy.from_dict({"rules": [rule]})
     except PolicyError as error:
-        return any(fault.message.startswith("scope") for fault in error.faults)
+        return any(fault.message.startswith(key) for fault in error.faults)
     return False
 
 
@@ -139,8 +136,10 @@ def policy_schema(report: Report) -> Schema:
             "value": table(_keys("value", ref={"type": "string"}), "ref"),
             "tool": {"anyOf": [tool, ref("env")]},
             "selector": {"anyOf": [tool, table(_selecting("result-test"), "scope")]},
-            "test": _test(ops, "param_path", "call_path"),
-            "result-test": _test(ops, "param_path", "call_path", "result_path"),
+            "test": _test("test", ops, CALL_PATH, "param_path", "call_path"),
+            "result-test": _test(
+                "result-test", ops, LOOKAHEAD_PATH, "param_path", "call_path", "result_path"
+            ),
         },
     }
 
@@ -169,7 +168,7 @@ def _exception() -> Schema:
 
 def _rule(kinds: list[Plugin]) -> Schema:
     custom = {"const": "custom", "description": description_of_key("rule", "custom")}
-    common = _selecting("test") | _keys(
+    common = _selecting("result-test") | _keys(
         "rule",
         {"mode": "enforce"},
         kind={"anyOf": [*_names(kinds), custom]},
@@ -182,18 +181,25 @@ def _rule(kinds: list[Plugin]) -> Schema:
     cases: list[tuple[Schema, Schema]] = []
     for kind in kinds:
         own = kind.properties | (on_error if "observe" in catalog.hooks_of(kind.name) else {})
-        required = [*kind.required, *(["scope"] if _needs_scope(kind.name) else [])]
+        required = [*kind.required, *(["scope"] if _refuses("scope", kind=kind.name) else [])]
         cases.append((_has(kind={"const": kind.name}), _only(common, own, required)))
     # A rule in the older spelling is rare, so only its name is checked.
     named = _has(**_keys("rule", name={"enum": [kind.name for kind in kinds]}))
     cases.append((_has(kind={"const": "custom"}), named))
+    of_result = {"result_path": "a", "op": "exists"}
+    readers = [k.name for k in kinds if not _refuses("matcher", kind=k.name, matcher=of_result)]
+    of_call = {key: _selecting("test")[key] for key in ("matcher", "unless")}
+    is_reader = {"anyOf": [_has(**{key: {"enum": readers}}) for key in ("kind", "name")]}
+    cases.append(({"not": is_reader} if readers else {}, {"properties": of_call}))
     return _by_case(common, ["kind"], cases)
 
 
-def _test(ops: list[Plugin], *origins: str) -> Schema:
-    call_path = or_value({"anyOf": [_CALL_PATH, ref("env")]})
+def _test(name: str, ops: list[Plugin], source: Schema, *origins: str) -> Schema:
+    call_path, value_from = (
+        or_value({"anyOf": [each, ref("env")]}) for each in (CALL_PATH, source)
+    )
     paths = {key: call_path if key == "call_path" else _in_rule(str) for key in origins}
-    common = _keys("test", **paths, op=or_value({"anyOf": _names(ops)}), value_from=call_path)
+    common = _keys("test", **paths, op=or_value({"anyOf": _names(ops)}), value_from=value_from)
     common |= _keys("test", value={"not": {"const": []}})
     cases = []
     for op in ops:
@@ -201,7 +207,11 @@ def _test(ops: list[Plugin], *origins: str) -> Schema:
         if "value" in op.required:
             case["oneOf"] = [{"required": ["value"]}, {"required": ["value_from"]}]
         cases.append((_has(op={"const": op.name}), case))
-    return _by_case(common, ["op"], cases) | {"oneOf": [{"required": [key]} for key in origins]}
+    choice = one_or_many(or_value(ref(name)), minItems=1)
+    choices = _keys("test", any=or_value({"type": "array", "items": choice, "minItems": 1}))
+    cases.append(({"required": ["any"]}, _only(choices, {}, [])))
+    forms = [*({"required": [key, "op"]} for key in origins), {"required": ["any"]}]
+    return _by_case(common | choices, [], cases) | {"oneOf": forms}
 
 
 def _by_url(section: str, plugins: list[Plugin]) -> Schema:

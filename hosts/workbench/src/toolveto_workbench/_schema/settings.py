@@ -16,9 +16,20 @@ from typing import Any, Literal
 
 import attrs
 
-from toolveto import Regex, Scope, Selector, ValuePath
+from toolveto import CallPath, Regex, Scope, Selector, ValuePath
 
 Schema = dict[str, Any]
+
+_IN_A_CALL = r"((tool|session|user|agent|id|cwd|root|time|prompt)$|(args|context|aliases)\b)"
+CALL_PATH: Schema = {
+    "type": "string",
+    "pattern": f"^{_IN_A_CALL}",
+    "examples": [
+        *("user", "agent", "session", "tool", "cwd", "root", "time", "prompt", "context.", "args.")
+    ],
+}
+#: The same, or a path into the later call for which an earlier one is judged.
+LOOKAHEAD_PATH: Schema = CALL_PATH | {"pattern": rf"^(this_call\.)?{_IN_A_CALL}"}
 
 _SCALARS: dict[Any, Schema] = {
     str: {"type": "string"},
@@ -123,6 +134,8 @@ class Types:
             return one_or_many(or_value(ref("tool")))
         if cls is Selector:
             return ref("selector")
+        if cls is CallPath:
+            return self._or_env(CALL_PATH)
         if cls in _SCALARS:
             return self._or_env(_SCALARS[cls] | bounds)
         if issubclass(cls, PurePath | Regex | ValuePath):
@@ -160,7 +173,7 @@ def _as_written(value: Any) -> Any:
         if not Decimal(value).is_finite():
             return None
         return int(value) if value == int(value) else float(value)
-    if isinstance(value, PurePath | ValuePath):
+    if isinstance(value, PurePath | ValuePath | CallPath):
         return str(value)
     return value if isinstance(value, str | int) else None
 
