@@ -232,6 +232,8 @@ class Exists:
 @op("only_keys")
 @attrs.frozen
 class OnlyKeys:
+    """A table that has no keys but these."""
+
     verb = "has no keys but"
 
     value: frozenset[str]

@@ -87,7 +87,7 @@ def typed_in(message: dict[str, Any], *, is_cursors: bool) -> str:
     if message.get("role") != "user" or message.get("tool_call_id"):
         return ""
     content = message.get("content")
-    blocks = content if isinstance(content, list) else [content]
+    blocks: list[Any] = content if isinstance(content, list) else [content]
     if any(isinstance(b, dict) and "tool" in str(b.get("type")).lower() for b in blocks):
         return ""
     texts = [b["text"] if _is_text(b) else b for b in blocks if _is_text(b) or isinstance(b, str)]
