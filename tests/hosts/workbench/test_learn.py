@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolveto import Call, Guard
+from toolveto import Allow, Call, Guard
 
 
 class Learned:
@@ -374,3 +374,50 @@ def test_a_denial_recorded_as_a_result_is_not_learned(cli, write, text):
     rows = [{"tool": "wipe", "result": text}, {"tool": "read", "result": f"It said: {text}"}]
     learned = Learned(cli("learn", write("t.jsonl", as_lines(rows))))
     assert (learned.verdict("wipe"), learned.verdict("read")) == ("ask", "allow")
+
+
+@pytest.mark.parametrize("field", ["sql", "query", "text"])
+def test_selects_allow_only_one_read(learn, field):
+    seen = ["SELECT * FROM orders WHERE note = 'a; b';", "select count(*) from users"]
+    learned = learn(calls("db", field, seen))
+    assert not learned.unlearned
+    assert learned.verdict("db", **{field: "SELECT id FROM items"}) == "allow"
+    for text in ("DROP TABLE t", "SELECT 1; DROP TABLE t", "SELECT 1; SELECT 2", "DELETE FROM t"):
+        assert learned.verdict("db", **{field: text}) == "ask", text
+
+
+def test_a_write_allows_only_its_own_verb(learn):
+    seen = ["DELETE FROM t WHERE id = 1", "ALTER TABLE t DROP COLUMN a", "CALL wipe()"]
+    learned = learn(calls("db", "sql", seen))
+    assert learned.unlearned == {3}
+    assert learned.verdict("db", sql="DELETE FROM u WHERE id = 2") == "allow"
+    for text in ("DELETE FROM t", "DROP TABLE t", "UPDATE t SET a = 1 WHERE id = 1"):
+        assert learned.verdict("db", sql=text) == "ask", text
+
+
+def test_a_search_query_is_not_taken_for_sql(learn):
+    learned = learn(calls("search", "query", ["cheap flights", "select a seat", "update my bag"]))
+    assert learned.verdict("search", query="drop table legs") == "allow"
+
+
+def test_an_approved_call_is_a_boundary(cli, write):
+    rows = [*calls("refund", "amount", [40, 80]), *calls("mail", "to", ["a"])]
+    for tool, field, value in [("refund", "amount", 150), ("wipe", "n", 1), ("mail", "to", "b")]:
+        rows += calls(tool, field, [value], verdict="ask")
+    learned = Learned(cli("learn", write("t.jsonl", as_lines(rows))))
+    assert [learned.verdict("refund", amount=n) for n in (80, 81, 150)] == ["allow", "ask", "ask"]
+    assert learned.verdict("wipe", n=1) == "ask"
+    assert re.findall(r":(\d+): needed approval", learned.err) == ["6"]
+
+
+def test_an_audit_log_shows_what_was_approved(cli, project):
+    big = {"param_path": "amount", "op": "gt", "value": 100}
+    rules = [
+        {"kind": "audit", "scope": "*", "path": str(project / "audit.jsonl")},
+        {"kind": "ask", "scope": "refund", "matcher": big},
+    ]
+    with Guard.from_dict({"rules": rules}, approver=lambda _decision: Allow()) as guard:
+        for amount in (90, 400):
+            guard.run(Call("refund", {"amount": amount}, session="s"), lambda amount: "paid")
+    learned = Learned(cli("learn", "audit.jsonl"))
+    assert [learned.verdict("refund", amount=n) for n in (90, 101)] == ["allow", "ask"]

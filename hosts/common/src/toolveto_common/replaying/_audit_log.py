@@ -69,6 +69,7 @@ class AuditLog:
                 time=record.get("time"),
                 result_known="nothing",
                 logged=_logged(record, self._breaks),
+                was_asked=bool(record.get("asks")),
             )
             if record.get("abridged"):
                 self._notes.add(f"{file}:{line}", _ABRIDGED)

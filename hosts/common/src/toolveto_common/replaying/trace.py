@@ -102,6 +102,8 @@ class Step(NamedTuple):
     position: int = 0
     #: What a person typed. In a recording, such a step's call is to no tool.
     prompt: str | None = None
+    #: Whether the record shows that a person was asked about the call, whatever the answer.
+    was_asked: bool = False
 
 
 def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
@@ -132,7 +134,8 @@ def trace_step(record: dict[str, Any], file: str, line: int) -> Step:
     result = record.get("result")
     denied = denied or (isinstance(result, str) and reads_as_refusal(result))
     known: ResultKnown = "nothing" if denied else "data" if "result" in record else "outcome"
-    return Step(line, call, Result(result, error), denied, file, "", False, time_in(record), known)
+    step = Step(line, call, Result(result, error), denied, file, "", False, time_in(record), known)
+    return step._replace(was_asked=True) if record.get("verdict") == "ask" else step
 
 
 def _refuse_misspelt_keys(record: dict[str, Any]) -> None:

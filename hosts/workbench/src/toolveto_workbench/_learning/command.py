@@ -11,8 +11,9 @@ from toolveto_common.replaying.transcripts import History
 def learn(traces: tuple[str, ...], history: History | None) -> None:
     """Print a policy that allows recorded calls and asks about others.
 
-    It names the tools, shell commands, folders and hosts that were used, and sets ceilings for
-    amounts. Denied calls are skipped, and those that it cannot allow are listed on stderr.
+    It names the tools, commands, SQL verbs, folders and hosts that were used, and sets ceilings
+    for amounts. Calls that were denied or needed approval allow nothing. Those that it cannot
+    allow are listed on stderr.
     A TRACE is any file that replay reads, or - for stdin.
     """
     from toolveto_common.options import refuse_policy_option

@@ -23,6 +23,11 @@ from toolveto_workbench._learning.rules import draft_rules, lay_out
 from toolveto_workbench._learning.survey import MOST_TOOLS, Survey
 from toolveto_workbench._learning.values import is_argument_list
 
+_NO_LONGER_ASKED = (
+    "needed approval, but the new policy allows it, since no limit tells it from the calls that "
+    "ran unasked. Copy in the rule that asked."
+)
+
 
 class Spool:
     """Calls kept in a private temporary file, since a pipe cannot be read three times."""
@@ -50,15 +55,22 @@ class Spool:
 
 
 def print_policy(traces: Sequence[str], history: History | None) -> None:
-    with tempfile.TemporaryFile() as file, Privacy.open_detectors() as detectors:
-        calls, privacy = Spool(file), Privacy(detectors)
+    with (
+        tempfile.TemporaryFile() as file,
+        tempfile.TemporaryFile() as asked_file,
+        Privacy.open_detectors() as detectors,
+    ):
+        calls, asked, privacy = Spool(file), Spool(asked_file), Privacy(detectors)
         survey = Survey(privacy)
-        denied = _read(traces, history, calls, survey)
+        denied = _read(traces, history, calls, asked, survey)
 
         limits = {tool: limits_of(tool, survey, privacy) for tool in survey.tools}
         for _, call in calls:
             for limit in limits.get(call.tool, ()):
                 limit.gather(call, privacy)
+        for _, call in asked:
+            for limit in limits.get(call.tool, ()):
+                limit.bound_by(call)
         counts = {tool: root.tables for tool, root in survey.tools.items()}
         drafts = draft_rules(counts, [limit for each in limits.values() for limit in each])
         # The policy will take the place of the default pack, whose protection must not be lost.
@@ -71,30 +83,42 @@ def print_policy(traces: Sequence[str], history: History | None) -> None:
                 causes.add(place, f"not learned: {why}")
             else:
                 output.say(f"{place}: not learned: {why}")
+        for place in _allowed(policy, asked):
+            causes.add(place, _NO_LONGER_ASKED)
         causes.say()
     output.write(policy)
     if survey.overflowed:
         output.say("Some arguments were too many or too deep to count, so they have no limits.")
     skipped = f" Skipped {counted(denied, 'denied call')}." if denied else ""
+    if asked:
+        skipped += (
+            f" Learned nothing to allow from {counted(len(asked), 'call')} that needed approval."
+        )
     output.say(
         f"The policy allows {len(calls) - missed:,} of {counted(len(calls), 'call')}.{skipped}"
     )
 
 
-def _read(traces: Sequence[str], history: History | None, calls: Spool, survey: Survey) -> int:
-    """Read the traces into `calls` and `survey`, and count the denied calls that are skipped."""
+def _read(
+    traces: Sequence[str], history: History | None, calls: Spool, asked: Spool, survey: Survey
+) -> int:
+    """Read the traces into the spools and `survey`, and count the denied calls that are skipped."""
     denied = 0
     for step in read_traces(traces, history):
-        if step.denied:
+        call = _without_own_spellings(step.call) if step.readings else step.call
+        if step.was_asked:
+            survey.note_private(call)
+            asked.add(f"{step.file}:{step.line}", call)
+        elif step.denied:
             denied += 1
         else:
-            call = _without_own_spellings(step.call) if step.readings else step.call
             survey.add(call)
             calls.add(f"{step.file}:{step.line}", call)
     if not calls:
         cause = "every call was denied" if denied else "there are no calls"
+        cause = "no call ran without approval" if asked else cause
         raise InputError(
-            f"{', '.join(traces) or '--history'}: {cause}. Give a trace of calls that ran."
+            f"{', '.join(traces) or '--history'}: {cause}. Give a trace of calls that ran unasked."
         )
     return denied
 
@@ -108,6 +132,12 @@ def _without_own_spellings(call: Call) -> Call:
     if subject is None or subject not in call.args:
         return call
     return attrs.evolve(call, args={subject: call.args[subject]})
+
+
+def _allowed(policy: str, calls: Spool) -> Iterator[str]:
+    """The place of each call that the policy allows."""
+    with Guard.from_dict(tomllib.loads(policy), dry_run=True) as guard:
+        yield from (place for place, call in calls if guard.check(call).verdict == "allow")
 
 
 def unlearned(
@@ -132,6 +162,8 @@ def _why(call: Call, rule: str | None, limits: Mapping[str, Sequence[Limit]]) ->
         return "Its tool's name holds a wildcard, a separator, an id or something private."
     if any(len(limit.values) >= MOST_VALUES for limit in limits[call.tool]):
         return f"{call.tool} may need more than the {MOST_VALUES} values that a list can have."
+    if rule is not None and any(limit.op == "sql" for limit in limits[call.tool]):
+        return f"{call.tool} has SQL that needs a dialect or runs code, or an odd value [{rule}]."
     paths = (limit.path for limit in limits[call.tool] if limit.op == "shell")
     lines = [line for path in paths for line in path.find(call.args)]
     if any(map(is_argument_list, lines)):

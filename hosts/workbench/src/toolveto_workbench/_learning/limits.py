@@ -10,17 +10,20 @@ from toolveto import Call, ValuePath
 from toolveto_shell.analysis import Command, split_commands
 from toolveto_workbench._learning import vocabulary
 from toolveto_workbench._learning.privacy import Privacy
-from toolveto_workbench._learning.survey import ANY, Field, Shape, Survey
+from toolveto_workbench._learning.survey import ANY, Field, Shape, Survey, number_in
 from toolveto_workbench._learning.values import (
     drastic_uses,
     folder_of,
     host_of,
     is_argument_list,
+    is_unbounded,
+    sql_values,
+    statements_in,
     value_for,
 )
 from toolveto_workbench._learning.vocabulary import ends_with, mentions
 
-Op = Literal["shell", "host", "path", "gt", "equals"]
+Op = Literal["shell", "sql", "host", "path", "gt", "equals"]
 
 MOST_VALUES = 500
 _NEARLY_ALL = 0.9
@@ -45,18 +48,32 @@ class Limit:
     #: Shell values that cover no further words, and the drastic uses that were seen.
     exact: Counter[str] = attrs.Factory(Counter)
     drastic: set[str] = attrs.Factory(set)
+    #: Whether a person was asked about a larger number than any that passed unasked.
+    is_bounded: bool = False
 
     @property
     def ceiling(self) -> Decimal:
-        """A round number, from 3 to 7.5 times the largest seen."""
+        """A round number, from 3 to 7.5 times the largest seen. If it is bounded, the largest."""
+        if self.is_bounded:
+            return self.field.largest
         least = self.field.largest * _HEADROOM
         rounds = (Decimal(step).scaleb(least.adjusted()) for step in (1, 2, 5, 10))
         return next(number for number in rounds if number >= least)
+
+    def bound_by(self, asked: Call) -> None:
+        """Take note of a call that a person was asked about."""
+        if self.op == "gt":
+            numbers = filter(None, map(number_in, self.path.pieces(asked.args)))
+            self.is_bounded |= any(number > self.field.largest for number in numbers)
 
     def gather(self, call: Call, privacy: Privacy) -> None:
         if self.op == "shell":
             for line in self.path.find(call.args):
                 self._gather_line(line, call, privacy)
+        elif self.op == "sql":
+            for text in self.path.pieces(call.args):
+                if isinstance(text, str):
+                    self._gather_sql(text, call)
         elif self.op in ("host", "path"):
             for piece in self.path.pieces(call.args):
                 if not isinstance(piece, str) or not piece:
@@ -65,6 +82,16 @@ class Limit:
                     _count(self.values, host_of(piece, privacy))
                 else:
                     _count(self.values, folder_of(piece, call, privacy))
+
+    def _gather_sql(self, text: str, call: Call) -> None:
+        statements = statements_in(text, call)
+        values = [sql_values(each, call) for each in statements]
+        if all(values):
+            self.values.update(value for each in values for value in each)
+            if any(is_unbounded(each, call) for each in statements):
+                self.drastic.add("unbounded")
+            if len(statements) > 1:
+                self.drastic.add("several")
 
     def _gather_line(self, line: object, call: Call, privacy: Privacy) -> None:
         pieces = [] if is_argument_list(line) else split_commands(line, call)
@@ -92,6 +119,8 @@ def limits_of(tool: str, survey: Survey, privacy: Privacy) -> list[Limit]:
 
 
 def _choose_op(name: str, field: Field, privacy: Privacy) -> Op | None:
+    if _holds_sql(name, field):
+        return "sql"
     if _holds_commands(name, field):
         return "shell"
     urls = field.share(Shape.URL)
@@ -104,6 +133,12 @@ def _choose_op(name: str, field: Field, privacy: Privacy) -> Op | None:
     if _holds_amounts(name, field):
         return "gt"
     return "equals" if _holds_options(name, field, privacy) else None
+
+
+def _holds_sql(name: str, field: Field) -> bool:
+    if ends_with(name, vocabulary.SQL):
+        return field.share(Shape.NUMBER) < 1
+    return field.share(Shape.SQL) >= (0.25 if mentions(name, vocabulary.QUERY) else 0.5)
 
 
 def _holds_commands(name: str, field: Field) -> bool:

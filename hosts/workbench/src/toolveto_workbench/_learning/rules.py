@@ -16,12 +16,16 @@ from toolveto_workbench._learning.values import DRASTIC, fewest
 
 _NOUNS = {
     "shell": "commands",
+    "sql": "statements",
     "host": "hosts",
     "path": "folders",
     "gt": "ceiling",
     "equals": "values",
 }
 _RUNS_ANYTHING = frozenset({"bash", "sh", "python", "node", "perl", "ruby", "php", "source"})
+
+# Text after a semicolon that is not in a string. Each statement is also judged by the `sql` test.
+_SECOND_STATEMENT = r"""^(?:[^';]|'[^']*')*;\s*[^\s;]"""
 
 _WIDTH = 100
 _INDENT = "  "
@@ -52,7 +56,9 @@ def draft_rules(calls: Mapping[str, int], limits: Sequence[Limit]) -> list[Draft
     for tool in sorted(shells):
         drafts += _shell_rules(shells[tool], calls[tool])
     groups = [list(alike) for _, alike in itertools.groupby(sorted(others, key=_test), _test)]
-    drafts += sorted(map(_question, groups), key=lambda draft: (draft.keys["scope"], draft.id))
+    questions = list(map(_question, groups))
+    questions += [draft for limit in others if limit.op == "sql" for draft in _sql_rules(limit)]
+    drafts += sorted(questions, key=lambda draft: (draft.keys["scope"], draft.id))
     return _with_unique_ids(drafts)
 
 
@@ -80,6 +86,17 @@ def _shell_rules(limit: Limit, calls: int) -> Iterator[Draft]:
         yield Draft(f"{name}-drastic-flags", "Never seen, but allowed by the list above.", keys)
 
 
+def _sql_rules(limit: Limit) -> Iterator[Draft]:
+    name, ask = _slug(limit.tool), {"kind": "ask", "scope": [limit.tool]}
+    on = {"param_path": limit.path.text}
+    if "several" not in limit.drastic:
+        keys = {**ask, "matcher": {**on, "op": "regex", "value": _SECOND_STATEMENT}}
+        yield Draft(f"{name}-second-statement", "No call had more than one statement.", keys)
+    if "unbounded" not in limit.drastic and limit.values.keys() & {"update", "delete"}:
+        keys = {**ask, "matcher": {**on, "op": "sql", "value": "unbounded"}}
+        yield Draft(f"{name}-every-row", "No call changed every row of a table.", keys)
+
+
 def _broadest(values: list[str]) -> list[str]:
     """The values that no other covers: `git stash list` goes if there is `git stash`."""
     verbs = re.compile(r"(git|docker|npm|pnpm|yarn|gh|kubectl)( [a-z]+){2,}")
@@ -105,6 +122,8 @@ def _question(alike: list[Limit]) -> Draft:
     if first.op == "gt":
         keys["matcher"] = {"param_path": path, "op": "gt", "value": first.ceiling}
         comment = f"{seen}, never above a third of this."
+        if any(limit.is_bounded for limit in alike):
+            comment = f"{seen}, never above this unless a person was asked."
     else:
         if not required:
             given = {"op": "glob", "value": "?*"} if may_be_blank else {"op": "exists"}
@@ -112,6 +131,8 @@ def _question(alike: list[Limit]) -> Draft:
         if values:
             keys["unless"] = {"param_path": path, "op": first.op, "value": values}
         comment = f"{seen}." if values else f"{seen}, but nothing in it could be written here."
+        if first.op == "sql":
+            comment += " Give the test a `dialect`, or SQL that is not standard is asked about."
     owner = tools[0] if len(tools) == 1 else ""
     name = [step for step in first.path.steps if step != "*"][-1]
     return Draft(_slug(f"{owner} {name} {_NOUNS[first.op]}"), comment, keys)

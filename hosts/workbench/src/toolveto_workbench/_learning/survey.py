@@ -25,6 +25,12 @@ _HOST = re.compile(r"([a-z0-9-]+\.)+[a-z]{2,}(:\d+)?(/\S*)?", re.IGNORECASE)
 _PATH = re.compile(r"(~|\.\.?|file://)?/[^\n*]*|[\w.-]+(/[\w.@+-]+)+\.[a-z]\w{0,5}")
 _PROGRAM = re.compile(r"\s*(?:[A-Z_]+=\S*\s+)*([a-z./~][\w./+-]*)(?:\s+(\S*)|$)")
 _SHELL_SYNTAX = re.compile(r"\s--?[a-zA-Z]|\s(\||&&)\s|\s[\w.~-]*(/|\.[a-z]{1,4}\b)")
+_SQL = re.compile(
+    r"(\s|\(|--[^\n]*\n|/\*[^*]*\*/)*+(select\s(.*\bfrom\b|\s*(\d|\w+\())|with\s.*\bas\s*\("
+    r"|(insert|merge|replace)\s+into\b|update\s+\S+\s+set\b|delete\s+from\b|explain\s.*\bselect\b"
+    r"|(create|alter|drop|truncate|show)\s+(\w+\s+){0,3}(table|view|index|schema|database)s?\b)",
+    re.IGNORECASE | re.DOTALL,
+)
 _OPTION = re.compile(r"[a-z]+([_ -][a-z]+){0,2}|[A-Z]+(_[A-Z]+){0,2}")
 
 ANY = "*"
@@ -38,7 +44,7 @@ _SESSIONS_TO_COUNT = 32
 _KEY = re.compile(r"[A-Za-z_-][\w-]*")
 _TELLING = (
     vocabulary.COMMAND | vocabulary.PATH | vocabulary.URL | vocabulary.MONEY | vocabulary.CHOICE
-) | (vocabulary.IDENTIFYING | vocabulary.POSITION)
+) | (vocabulary.IDENTIFYING | vocabulary.POSITION | vocabulary.QUERY | vocabulary.SQL)
 
 
 class Shape(enum.Enum):
@@ -48,6 +54,7 @@ class Shape(enum.Enum):
     URL = enum.auto()
     HOST = enum.auto()
     PATH = enum.auto()
+    SQL = enum.auto()
     ONE_LINE = enum.auto()
     #: It starts with what could be a program's name.
     COULD_RUN = enum.auto()
@@ -77,6 +84,7 @@ def shapes_of(value: object) -> list[Shape]:
         (Shape.URL, _URL.match(text)),
         (Shape.HOST, _HOST.fullmatch(text)),
         (Shape.PATH, _PATH.fullmatch(text)),
+        (Shape.SQL, _SQL.match(text)),
         (Shape.ONE_LINE, "\n" not in text and len(value) < _LONGEST),
         (Shape.OPTION, len(text) <= 24 and _OPTION.fullmatch(text)),
     )
@@ -156,6 +164,10 @@ class Survey:
             return
         root = self.tools.setdefault(call.tool, Field())
         self._visit(root, call.args, "", hash(call.session), 0)
+
+    def note_private(self, call: Call) -> None:
+        """Learn only which words are private from a call."""
+        Survey(self._privacy).add(call)
 
     def fields(self, tool: str) -> Iterator[tuple[tuple[str, ...], Field]]:
         """Each path that a policy may name, in order."""

@@ -1,4 +1,4 @@
-"""The narrowest value that permits a path, a URL or a command, and gives nothing private away."""
+"""The narrowest value that permits a path, URL, command or statement, with nothing private."""
 
 import functools
 import posixpath
@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from toolveto import Call
+from toolveto import Call, Opaque, catalog
 from toolveto_shell.analysis import (
     UNKNOWN_PROGRAM,
     Command,
@@ -43,6 +43,12 @@ DRASTIC = (
     "git push --force",
     "git reset --hard",
     "rm -r",
+)
+
+#: The verbs of SQL that can be learned. The others run code, or change who may do what.
+_SQL_VERBS = (
+    *("drop", "truncate", "delete", "update", "alter", "create", "insert", "merge", "replace"),
+    *("begin", "start", "commit", "rollback", "select"),
 )
 
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9]*([:-][a-z]+)*")
@@ -129,6 +135,38 @@ def _is_file(name: str) -> bool:
 def _holds_people(folder: str) -> bool:
     is_plural = folder.endswith("s") or folder == "people"
     return folder == "home" or (is_plural and mentions(folder, PERSON))
+
+
+def statements_in(text: str, call: Call) -> Sequence[Any]:
+    """The pieces that a `sql` test judges."""
+    return list(_sql_op("read").splitter(text, call))
+
+
+def sql_values(statement: Any, call: Call) -> list[str]:
+    """The fewest values with which a `sql` test permits a statement. Empty if none do."""
+
+    def holds(*values: str, permitting: bool = True) -> bool:
+        return bool(values) and _sql_op(*values).matches(statement, call, permitting) is True
+
+    if isinstance(statement, Opaque):
+        return []
+    if holds("read"):
+        return ["read"]
+    verbs = [verb for verb in _SQL_VERBS if holds(verb, permitting=False)]
+    for verb in list(verbs):  # ALTER TABLE … DROP COLUMN is found by `drop`, but does not need it.
+        if holds(*(fewer := [each for each in verbs if each != verb])):
+            verbs = fewer
+    return verbs if holds(*verbs) else []
+
+
+def is_unbounded(statement: Any, call: Call) -> bool:
+    """Whether a statement changes every row of a table."""
+    return _sql_op("unbounded").matches(statement, call, False) is True
+
+
+@functools.lru_cache(256)
+def _sql_op(*values: str) -> Any:
+    return catalog.ops.load("sql")(values)
 
 
 class ShellValue(NamedTuple):

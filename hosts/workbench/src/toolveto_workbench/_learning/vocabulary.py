@@ -36,6 +36,8 @@ def _words(text: str) -> frozenset[str]:
 
 COMMAND = _words("command cmd cmdline argv shell bash")
 PATH = _words("path file filename filepath dir directory folder cwd workdir")
+QUERY = _words("query queries statement stmt")
+SQL = _words("sql")
 URL = _words("url uri href link endpoint host hostname domain")
 MONEY = _words(
     "salary amount price cost total fee payment refund credit budget charge cent usd eur"

@@ -49,6 +49,13 @@ class _Command(click.Command):
     multiple=True,
     help="Tool schemas as JSON, in MCP's, OpenAI's or Anthropic's form. NAME is their server's.",
 )
+@click.option(
+    "--trace",
+    "traces",
+    metavar="FILE",
+    multiple=True,
+    help="Recorded calls, with results, on which to try the sources that rules trust.",
+)
 @click.option("--name", help="The MCP server's name. Rules see NAME:tool.")
 @click.option("--url", help="A Streamable HTTP server to ask for its tools.")
 @click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="A header for --url.")
@@ -67,6 +74,7 @@ def lint(
     file: str | None,
     *,
     tool_files: tuple[str, ...],
+    traces: tuple[str, ...],
     name: str | None,
     url: str | None,
     header_env: tuple[str, ...],
@@ -85,6 +93,7 @@ def lint(
     # Imported here, since `toolveto --help` loads every command.
     import asyncio
 
+    from toolveto_common.replaying.sources import read_traces
     from toolveto_workbench._linting.linter import find
     from toolveto_workbench._linting.model import Silencer
 
@@ -99,7 +108,8 @@ def lint(
     tools = [tool for each in tool_files for tool in _read(each, name)]
     if command or url is not None:
         tools += asyncio.run(_fetch(command, url, header_env, name or "", timeout))
-    found = list(find(policies, tools if tool_files or command or url else None, theirs))
+    known = tools if tool_files or command or url else None
+    found = list(find(policies, known, theirs, read_traces(traces) if traces else ()))
     shown = [_hidden(each, policies) for each in found if not silencer.silences(each)]
     _report(shown, len(found) - len(shown), form)
     return 1 if shown else 0

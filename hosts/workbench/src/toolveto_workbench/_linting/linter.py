@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from toolveto import Policy
+from toolveto_common.replaying.trace import Step
+from toolveto_common.text import counted
 from toolveto_workbench._linting import composing
 from toolveto_workbench._linting.conditions import PLAIN_OPS, all_implied, excludes
 from toolveto_workbench._linting.model import Entry, Finding, Layer, exceptions_to, is_pack
@@ -15,13 +17,17 @@ from toolveto_workbench._linting.names import PatternIndex, may_meet
 from toolveto_workbench._linting.schemas import Tool
 from toolveto_workbench._linting.shadowing import Settlers, shadowed
 from toolveto_workbench._linting.text_matches import text_match
-from toolveto_workbench._linting.toolbox import Toolbox
+from toolveto_workbench._linting.toolbox import CORRECT_THE_SOURCE, Toolbox
+from toolveto_workbench._sources import Sources
 
 _ASK_THE_BASE = "No layer can loosen its base. Make the change there, or remove this."
 
 
 def find(
-    policies: Sequence[Policy], tools: Sequence[Tool] | None = None, theirs: Container[Policy] = ()
+    policies: Sequence[Policy],
+    tools: Sequence[Tool] | None = None,
+    theirs: Container[Policy] = (),
+    recorded: Iterable[Step] = (),
 ) -> Iterator[Finding]:
     """The findings for layers, the lowest first, but for `theirs`, which only bear on the others.
 
@@ -30,6 +36,10 @@ def find(
     layers = [Layer.of(policy) for policy in policies]
     reaches = [Reach(layer) for layer in layers]
     toolbox = None if tools is None else Toolbox(tools, layers)
+    sources = Sources(rule for policy in policies for rule in policy.rules)
+    for step in recorded:
+        if step.result_known == "data":
+            sources.try_on(step.call, step.result)
     for depth, reach in enumerate(reaches, 1):
         if reach.layer.policy in theirs:
             continue
@@ -38,10 +48,21 @@ def find(
             yield from _check(entry, reaches[:depth])
             if toolbox:
                 yield from toolbox.check(entry)
+            yield from _unmatched_sources(entry, sources)
     # The values of every lower layer are on offer to those above it.
     yield from composing.unused_values(policies[-1])
     if toolbox:
         yield from toolbox.ungoverned()
+
+
+def _unmatched_sources(entry: Entry, sources: Sources) -> Iterator[Finding]:
+    for source, results in sources.unmatched.items():
+        # A trace with no result of its tools shows nothing.
+        if source.rule is entry.rule and results and not is_pack(entry.file):
+            cause = (
+                f"Its source {source} found nothing in the trace's {counted(results, 'result')}."
+            )
+            yield entry.finding("unmatched-source", cause, CORRECT_THE_SOURCE)
 
 
 def _check_exceptions(

@@ -37,6 +37,7 @@ CODES = (
     "unknown-tool",
     "bare-tool-name",
     "unknown-path",
+    "unmatched-source",
     "ungoverned-tool",
 )
 

@@ -33,13 +33,17 @@ class Tool:
     server: str | None
     schema: Any
     annotations: dict[str, Any]
+    #: The schema of its results, if it has one.
+    output: Any = None
 
     @classmethod
     def described(cls, definition: dict[str, Any], server: str | None) -> Tool:
         schema = next((definition[key] for key in _SCHEMA_KEYS if key in definition), None)
         hints = definition.get("annotations")
         server = server or ("" if "inputSchema" in definition else server)
-        return cls(definition["name"], server, schema, hints if isinstance(hints, dict) else {})
+        hints = hints if isinstance(hints, dict) else {}
+        output = definition.get("outputSchema", definition.get("output_schema"))
+        return cls(definition["name"], server, schema, hints, output)
 
     @property
     def full_name(self) -> str:
@@ -61,6 +65,10 @@ class Tool:
     def may_have(self, steps: Sequence[str]) -> bool:
         """Whether a call may have this path. False only if the schema rules it out."""
         return self._may_have(self.schema, tuple(steps), set())
+
+    def may_return(self, steps: Sequence[str]) -> bool:
+        """Whether a result may have this path. False only if the output schema rules it out."""
+        return attrs.evolve(self, schema=self.output).may_have(steps)
 
     def _may_have(self, schema: Any, steps: tuple[str, ...], seen: set[tuple[int, int]]) -> bool:
         if not steps or steps[0] == "**" or not isinstance(schema, dict):

@@ -12,6 +12,9 @@ from toolveto_common.text import clip
 from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
 from toolveto_workbench._linting.names import contains, is_built_in, names_matching
 from toolveto_workbench._linting.schemas import Tool
+from toolveto_workbench._sources import Source, sources_of
+
+CORRECT_THE_SOURCE = "Compare it with a real result. The items of a list are under `*`."
 
 _BUILT_IN_ARGUMENTS = {name for table in portable.ARGUMENTS.values() for name in table}
 _MOST_SUGGESTIONS = 200
@@ -40,7 +43,8 @@ class Toolbox:
         if self._is_pack(entry.file):  # A pack is written for many sets of tools.
             return
         inner = list(selectors_in_settings(entry.rule)) if entry.rule else []
-        scopes = [each.scope for each in (entry.selector, *inner)]
+        sources = sources_of(entry.rule) if entry.rule else []
+        scopes = [each.scope for each in (entry.selector, *inner)] + [s.scope for s in sources]
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
             if fix := self._fix_for(pattern):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
@@ -51,6 +55,9 @@ class Toolbox:
             paths += _own_paths(entry, inner) if selector is entry.selector else []
             for steps in dict.fromkeys(paths):
                 yield from self._check_path(entry, selector.scope, steps)
+        for source in filter(self._is_ruled_out, sources):
+            cause = f"Its source {source} can never match: no output schema has that path."
+            yield entry.finding("unmatched-source", cause, CORRECT_THE_SOURCE)
 
     def ungoverned(self) -> Iterator[Finding]:
         if any(layer.default != "allow" for layer in self._layers):
@@ -73,6 +80,13 @@ class Toolbox:
                 'Give it a rule, or set default = "ask".',
                 tool.full_name,
             )
+
+    def _is_ruled_out(self, source: Source) -> bool:
+        patterns = source.scope.patterns
+        if not source.path or any(self._is_elsewhere(p) or is_built_in(p) for p in patterns):
+            return False
+        tools = [tool for pattern in patterns for tool in self._matching(pattern)]
+        return bool(tools) and not any(t.may_return(ValuePath(source.path).steps) for t in tools)
 
     def _fix_for(self, pattern: str) -> str | None:
         """The fix for a pattern that matches no tool. None if it matches one, listed or not."""

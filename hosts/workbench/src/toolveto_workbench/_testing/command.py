@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -23,6 +23,7 @@ from toolveto_common.replaying.rows import Row, dry_guard, replay_step, run_of
 from toolveto_common.replaying.trace import Step
 from toolveto_common.resolution import PACK_PREFIX, Resolution
 from toolveto_common.text import clip, counted, printable
+from toolveto_workbench._sources import Sources
 from toolveto_workbench._testing.cases import Case, Earlier, Suite, find_suites, load_suite
 
 _SESSION = "test"
@@ -45,7 +46,7 @@ _LONGEST_VALUE = 500
 @click.option(
     "--junit", metavar="FILE", type=click.Path(path_type=Path), help="Also write JUnit XML."
 )
-@click.option("--strict", is_flag=True, help="Also fail if a rule is reached by no test.")
+@click.option("--strict", is_flag=True, help="Also fail if no test reaches a rule or a source.")
 def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: bool) -> None:
     """Run a policy's tests.
 
@@ -66,15 +67,18 @@ def test(file: str | None, files: tuple[Path, ...], junit: Path | None, strict: 
         raise InputError(
             f"{suites[0].name}: has no tests. Add [[tests]] with tool, args and expect to it."
         )
-    outcomes = {suite.name: _run(resolution, suite) for suite in suites if suite.cases}
+    sources = Sources(_own_rules(policy))
+    outcomes = {suite.name: _run(resolution, suite, sources) for suite in suites if suite.cases}
     if junit:
         replace_file(junit, to_junit(outcomes))
     unreached = _unreached(policy, outcomes)
-    has_failed = _report(outcomes, unreached)
-    click.get_current_context().exit(int(has_failed or (strict and bool(unreached))))
+    has_failed = _report(outcomes, unreached, sources, policy.hide)
+    click.get_current_context().exit(
+        int(has_failed or (strict and bool(unreached or sources.unmatched)))
+    )
 
 
-def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
+def _run(resolution: Resolution, suite: Suite, sources: Sources) -> list[Outcome]:
     """Run the tests, making each call in the policy's folder wherever this runs."""
     name = resolution.policy.source
     folder = Path("/project").absolute() if name.startswith(PACK_PREFIX) else Path(name).parent
@@ -86,22 +90,31 @@ def _run(resolution: Resolution, suite: Suite) -> list[Outcome]:
         times = (each.time for each in (*case.before, case) if each.time is not None)
         clock = _Clock(next(times, usual))
         with dry_guard(resolution, clock) as guard:
-            outcomes.append(run_case(guard, clock, case, folder))
+            outcomes.append(run_case(guard, clock, case, folder, sources))
     return outcomes
 
 
 def _unreached(policy: Policy, outcomes: Mapping[str, Sequence[Outcome]]) -> list[Rule]:
-    """The rules that no test reached, apart from those of packs, which have their own tests."""
     reached = {key for of_file in outcomes.values() for each in of_file for key in each.reached}
+    return [rule for rule in _own_rules(policy) if (rule.source, rule.id) not in reached]
+
+
+def _own_rules(policy: Policy) -> list[Rule]:
+    """A policy's rules, apart from those of packs, which have their own tests."""
 
     def is_packs(rule: Rule) -> bool:
         source = rule.source or ""
         return source.startswith(PACK_PREFIX) and not source.startswith(f"{policy.source}:")
 
-    return [r for r in policy.rules if (r.source, r.id) not in reached and not is_packs(r)]
+    return [rule for rule in policy.rules if not is_packs(rule)]
 
 
-def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]) -> bool:
+def _report(
+    outcomes: Mapping[str, Sequence[Outcome]],
+    unreached: Sequence[Rule],
+    sources: Sources,
+    hide: Callable[[str], str],
+) -> bool:
     failed = 0
     for file, of_file in outcomes.items():
         for number, outcome in enumerate(of_file, 1):
@@ -113,6 +126,12 @@ def _report(outcomes: Mapping[str, Sequence[Outcome]], unreached: Sequence[Rule]
     if unreached:
         output.write(f"No test reached {counted(len(unreached), 'rule')}:\n")
         output.write_table(["", rule.id, (rule.source or "", "dim")] for rule in unreached)
+    if unmatched := sources.unmatched:
+        output.write(f"No test's result matched {counted(len(unmatched), 'source')}:\n")
+        output.write_table(
+            ["", each.rule.id, hide(str(each)), (each.rule.source or "", "dim")]
+            for each in unmatched
+        )
     total = sum(map(len, outcomes.values()))
     output.write(f"{counted(total, 'test')}: {total - failed:,} passed, {failed:,} failed.\n")
     return bool(failed)
@@ -141,7 +160,13 @@ class _Clock:
         self.now = self.now if said.time is None else said.time
 
 
-def run_case(guard: Guard, clock: _Clock, case: Case, folder: Path) -> Outcome:
+def run_case(guard: Guard, clock: _Clock, case: Case, folder: Path, sources: Sources) -> Outcome:
+    def replay(step: Step) -> Row:
+        row = replay_step(guard, step)
+        if row.result:
+            sources.try_on(row.decision.call, step.result)
+        return row
+
     failures, reached = _hear(guard, _step(case, case, folder)), set()
     for number, earlier in enumerate(case.before, 1):
         step = _step(earlier, case, folder)
@@ -150,7 +175,7 @@ def run_case(guard: Guard, clock: _Clock, case: Case, folder: Path) -> Outcome:
         if not earlier.tool.strip():
             continue
         reached |= _reached_by(guard, step.call)
-        row = replay_step(guard, step)
+        row = replay(step)
         if row.verdict == "deny":
             failures.append(f"earlier call {number} was denied: {row.decision.reason}")
     step = _step(case, case, folder)
@@ -164,7 +189,7 @@ def run_case(guard: Guard, clock: _Clock, case: Case, folder: Path) -> Outcome:
         title = "stop"
     else:
         reached |= _reached_by(guard, call)
-        row = replay_step(guard, step)
+        row = replay(step)
         failures += _of_verdict(guard, case, row.verdict, row.decision) or _of_tool(
             guard, case, row
         )
