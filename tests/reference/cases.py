@@ -2,12 +2,18 @@
 
 import itertools
 import random
+from datetime import UTC, timedelta
+
+from reference.localtime import ZONES
 
 WORDS = ["a", "b", "ab", "ba", "é\n"]
 TOOLS = ["t1", "t2", "u"]
 SCOPES = ["*", "*", "t1", "t*", "u", ["t2", "u"]]
 STATEMENTS = ["p", "q", "r"]
 ON_OPAQUE = ["ask", "deny", "ignore"]
+DAYS = ["", "", "Mon-Fri", "Sun", "Sat,Mon", "Fri-Sun", "Sun-Tue,Thu"]
+HOURS = ["", "09:00-17:00", "22:00-06:00", "02:00-03:00", "01:30-24:00", "00:00-02:30"]
+OWNERS = ["user", "global", ["context.tenant", "user"], ["session", "context.tenant"]]
 KINDS = [
     *("denylist", "ask", "ask", "allowlist", "allowlist", "allowlist", "rewrite", "rewrite"),
     *("quota", "quota", "gated-allowlist", "requires", "flow", "stop-gate"),
@@ -18,6 +24,21 @@ class Cases(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.ids = itertools.count()
+        #: Most of a seed's rules are in this zone, and its calls start a day or two before a change
+        #: of daylight saving time there.
+        self.zone = self.choice(["Europe/Paris", "America/New_York"])
+        change = self.choice(ZONES[self.zone][1:]).replace(tzinfo=UTC)
+        self.start = change - timedelta(hours=self.randint(1, 40))
+
+    def timezone(self):
+        return self.maybe(0.9, timezone=self.choice([self.zone] * 8 + [*ZONES]))
+
+    def schedule(self):
+        return f"{self.choice(DAYS)} {self.choice(HOURS)}".strip() or "Sat"
+
+    def later(self, now):
+        """A later time, on the half hour or a second before it."""
+        return (now + 1) // 1800 * 1800 + 1800 * self.choice([1, 1, 2, 3, 6]) - self.randint(0, 1)
 
     def maybe(self, chance, **keys):
         return keys if self.random() < chance else {}
@@ -37,6 +58,9 @@ class Cases(random.Random):
         if self.random() < 0.15:
             choices = [self.test, self.test, lambda: self.some(self.test, 1, 2)]
             return {"any": self.some(lambda: self.choice(choices)(), 1, 3)}
+        if self.random() < 0.1:
+            value = self.choice([self.schedule(), self.some(self.schedule, 1, 2)])
+            return {"call_path": "time", "op": "during", "value": value, **self.timezone()}
         if self.random() < 0.08:
             return {"call_path": "user", "op": "equals", "value": self.choice("ab")}
         if self.random() < 0.08:
@@ -66,7 +90,7 @@ class Cases(random.Random):
             return {**table, "needs": self.selector(), **self.maybe(0.8, since=self.selector())}
         table |= self.selector(0.9 if kind in ("denylist", "ask", "allowlist") else 0.5)
         table |= self.maybe(0.4, on_opaque=self.choice(ON_OPAQUE))
-        if kind in ("quota", "requires", "flow"):
+        if kind in ("quota", "requires", "flow", "gated-allowlist"):
             table |= self.maybe(0.5, action="ask")
         return table | self.settings(kind)
 
@@ -75,8 +99,12 @@ class Cases(random.Random):
             change = {self.choice("xy"): self.atom()}
             return self.choice([{"set": change}, {"defaults": change}, {"remove": list(change)}])
         if kind == "quota":
-            per = self.maybe(0.4, per=self.choice(["user", "global"]))
-            return {"max": self.randint(1, 12), **per, **self.maybe(0.4, sum_param="amount")}
+            period = self.choice(["day", "day", "week", "month"])
+            table = self.maybe(0.6, period=period, **self.timezone())
+            table |= self.maybe(0.5, per=self.choice(OWNERS)) | self.maybe(0.4, sum_param="amount")
+            limits = self.maybe(0.5, limits={"free": 2, "pro": 6})
+            plan = self.maybe(0.25, max_from="context.plan", **limits)
+            return table | plan | self.maybe(0.6 if plan else 1, max=self.randint(1, 12))
         if kind == "gated-allowlist":
             paths = {"stmt_param": "statement", "result_path": "statements"}
             uses = self.maybe(0.5, uses=self.randint(1, 2))
@@ -134,7 +162,8 @@ class Cases(random.Random):
         selector = {"scope": self.choice(SCOPES)} | self.maybe(
             0.9, matcher=self.some(self.test, 1, 2)
         )
-        until = self.maybe(0.3, until=f"2030-01-01T00:{self.randint(10, 59)}:00+00:00")
+        ends = self.start + timedelta(hours=self.randint(5, 60))
+        until = self.maybe(0.3, until=ends.isoformat())
         return {"rule": rule, "reason": "Agreed.", **selector, **until}
 
     def session(self):
@@ -147,6 +176,10 @@ class Cases(random.Random):
             "aliases": [self.choice(TOOLS)] if self.random() < 0.1 else [],
             "session": self.session() if self.random() < 0.95 else None,
             "user": self.choice(["a", "a", "b", "b", None]),
+            "context": {
+                **self.maybe(0.9, tenant=self.choice("ab")),
+                **self.maybe(0.8, plan=self.choice(["free", "pro", "pro", 3, "5", 8, -1])),
+            },
             "args": {
                 **self.maybe(0.9, x=self.value()),
                 **self.maybe(0.8, y=self.value()),

@@ -6,6 +6,7 @@ of it for each answer. A result is a dict of `data`, `error` and `withheld`.
 
 from unittest.mock import ANY
 
+from reference.localtime import Now, period_of
 from reference.matching import MAYBE, NO, YES, in_scope, listed, permit, restricts
 
 MAX_STOP_VETOES = 3
@@ -52,6 +53,9 @@ class Rule:
         escapes = (restricts(w, before) and not restricts(w, after) for w in self.watched())
         return (self.fires(before) and not self.fires(after)) or any(escapes)
 
+    def note(self, call, result=None):
+        self.history.append(({**call, "time": Now.seconds, "original": call}, result))
+
     def past(self, session):
         return [(call, result) for call, result in self.history if call["session"] == session]
 
@@ -85,20 +89,32 @@ class Quota(Stateful):
     def objection(self, call):
         if not self.can_count(call):
             return "deny"
-        per = self.table.get("per", "session")
         spent = sum(
             self.amount(earlier)
             for earlier, result in self.history
-            if not result and earlier.get(per) == call.get(per)
+            if not result
+            and self.owner(earlier) == self.owner(call)
+            and period_of(earlier["time"], self.table) == period_of(Now.seconds, self.table)
         )
-        return self.action if spent + self.amount(call) > self.table["max"] else None
+        return self.action if spent + self.amount(call) > self.limit(call) else None
 
     def may_claim(self, call, approved):
         return self.can_count(call) and super().may_claim(call, approved)
 
     def can_count(self, call):
-        per = self.table.get("per", "session")
-        return per == "global" or call[per] is not None
+        return None not in (*self.owner(call), self.limit(call))
+
+    def owner(self, call):
+        known = {**call, "global": "all", "context.tenant": call["context"].get("tenant")}
+        return [known[each] for each in listed(self.table.get("per", "session"))]
+
+    def limit(self, call):
+        plan = call["context"].get("plan")
+        if "max_from" not in self.table or plan is None:
+            return self.table.get("max")
+        if "limits" in self.table:
+            return self.table["limits"].get(plan)
+        return int(plan) if str(plan).isdigit() else None
 
     def amount(self, call):
         if "sum_param" not in self.table:
@@ -150,15 +166,17 @@ class Gate(Rule):
         if not restricts(self.table, call):
             return None
         wanted = listed(call["args"].get(self.table["stmt_param"], []))
-        if not wanted or not all(self.is_usable(value, call["session"]) for value in wanted):
+        if wanted and call["session"] is None:
             return "deny"
+        if not wanted or not all(self.is_usable(value, call["session"]) for value in wanted):
+            return self.action
         return "allow" if permit([self.table], call) else None
 
     def fires(self, call):
         return restricts(self.table, call) != NO
 
     def may_claim(self, call, approved):
-        return self.opinion(call) != "deny"
+        return self.opinion(call) in (None, "allow") or (approved and self.action == "ask")
 
     def is_usable(self, value, session):
         left = 0
@@ -168,7 +186,7 @@ class Gate(Rule):
             elif in_scope({"scope": self.table["source_tool"]}, call) and succeeded(result):
                 recorded = value in result["data"][self.table["result_path"]]
                 left = self.table.get("uses", float("inf")) if recorded else left
-        return session is not None and left > 0
+        return left > 0
 
 
 class StopGate(Rule):
@@ -192,11 +210,12 @@ class StopGate(Rule):
         satisfied, running, outdated = since is not None, [], []
         for call, result in self.past(session):
             if not result:
-                running.append(id(call))
+                if restricts(self.table["needs"], call) == YES:
+                    running.append(id(call["original"]))
                 continue
             changes = since and restricts(since, call)
             passes = not result["error"] and restricts(self.table["needs"], call) == YES
-            passes = passes and id(call) not in outdated
+            passes = passes and id(call["original"]) not in outdated
             # A call that does both is a change, unless `since` has no matcher.
             if changes and (not passes or "matcher" in since):
                 satisfied, outdated = False, running.copy()
@@ -272,6 +291,7 @@ class Reference:
         self.vetoes = parent.vetoes if parent else {}
 
     def set_time(self, now):
+        Now.seconds = now
         for rule in self.rules:
             exceptions = rule.table.get("exceptions", [])
             rule.table["exceptions"] = [e for e in exceptions if now < e["ends"].timestamp()]
@@ -327,12 +347,12 @@ class Reference:
         if any(rule not in willing and not rule.shadow for rule in fired):
             return {**decision, "verdict": "deny"}
         for rule in willing:
-            rule.history.append((call, None))
+            rule.note(call)
         return {**decision, "verdict": "allow"}
 
     def finish(self, call, result):
         for rule in self.rules:
-            rule.history.append((call, result))
+            rule.note(call, result)
 
     def stop(self, session):
         if not any(rule.kind == "stop-gate" for rule in self.rules):
@@ -347,5 +367,5 @@ class Reference:
     def forget_session(self, session):
         self.vetoes.pop(session, None)
         for rule in self.rules:
-            if rule.table.get("per", "session") == "session":
+            if "session" in listed(rule.table.get("per", "session")):
                 rule.history = [pair for pair in rule.history if pair[0]["session"] != session]

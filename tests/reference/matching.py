@@ -1,10 +1,13 @@
 """What the policy reference says of selectors, done naively: each test on each piece.
 
-A call here is a plain dict of `tool`, `aliases`, `args`, `user` and `session`.
+A call here is a plain dict of `tool`, `aliases`, `args`, `user`, `session` and `context`.
+One from a rule's history also has its `time`.
 """
 
 import fnmatch
 import re
+
+from reference.localtime import Now, is_during, on_the_wall
 
 NO, MAYBE, YES = 0, 1, 2
 
@@ -165,6 +168,8 @@ def paths_of(tests):
 
 
 def pieces(call, path):
+    if path == "time":
+        return [call.get("time", Now.seconds)]
     if path == "user":
         return [call["user"]] if call["user"] else []
     return listed(call["args"].get(path, []))
@@ -185,6 +190,7 @@ def _judge_one(test, piece, call):
     if op in ("gt", "le"):
         return YES * ((int(text) > value) == (op == "gt")) if text.isdigit() else MAYBE
     checks = {
+        "during": lambda: any(is_during(each, on_the_wall(piece, test)) for each in listed(value)),
         "equals": lambda: text in map(str, listed(value)),
         "contains": lambda: value in text,
         "regex": lambda: re.search(value.replace("$", r"\Z"), text) is not None,

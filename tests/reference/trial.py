@@ -7,7 +7,6 @@ import json
 import sys
 import tempfile
 from collections import Counter
-from datetime import UTC, datetime
 from pathlib import Path
 
 from reference.cases import Cases
@@ -27,7 +26,7 @@ class Trial:
         self.seed, self.cases = seed, Cases(seed)
         self.tally, self.steps, self.running, self.paused = Counter(), [], [], []
         self.answer, self.withhold = None, False
-        self.clock = Clock(datetime(2030, 1, 1, tzinfo=UTC).timestamp())
+        self.clock = Clock(self.cases.start.timestamp())
         self.files, self.guards = {}, []
         for name in ("root", "fork", "last")[: self.cases.randint(1, self.cases.choice([1, 2, 3]))]:
             self.files |= self.cases.files(name)
@@ -50,7 +49,10 @@ class Trial:
     def run(self):
         cases = self.cases
         for _ in range(CALLS):
-            self.clock.advance(30)
+            self.clock.advance(cases.later(self.clock()) - self.clock())
+            self.steps.append(("time", self.clock()))
+            # A paused call does not wait for ever, and expiry is not modelled.
+            self.paused = [each for each in self.paused if self.clock() - each[2].time < 43_200]
             self.guards[-1][1].set_time(self.clock())
             if cases.random() < 0.02:  # Loading the same files again must change nothing.
                 cases.choice(self.guards)[0].reload()
