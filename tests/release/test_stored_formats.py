@@ -217,3 +217,12 @@ def test_what_the_user_said_is_remembered(tmp_path):
     policy = {"rules": [{"kind": "ask", "scope": "*", "unless": said}], "state": state}
     with Guard.from_dict(policy, clock=lambda: THEN) as guard:
         assert [guard.check(Call("t", session=s)).verdict for s in ("s1", "s2")] == ["allow", "ask"]
+
+
+def test_version_1_notes_of_a_requires_rule_are_read(tmp_path):
+    policy = shutil.copy(SAMPLES / "version-1/requires.toml", tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1/requires.sql").read_text("utf-8"))
+    calls = [Call("refund", {"order": "A", "amount": n}, session="s1") for n in (80, 81)]
+    with Guard.from_file(policy, clock=lambda: THEN) as guard:
+        assert [guard.check(call).verdict for call in calls] == ["allow", "deny"]

@@ -147,7 +147,7 @@ def test_it_takes_what_the_loader_takes(validator, text, monkeypatch):
         a_rule('mode = "dry"'),
         a_rule('on_error = "continue"'),
         a_rule("matcher = []"),
-        a_rule("", "quota"),
+        a_rule("", "truncate"),
         a_rule("max = -1", "quota"),
         a_rule('max = "many"', "quota"),
         a_rule("max = 1\nwindow_seconds = 0", "quota"),
