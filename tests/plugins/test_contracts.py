@@ -14,6 +14,7 @@ CALLS = [
 ]
 RESULTS = [{"statements": ["ls"], "owner": "kim@example.org", "text": "long " * 400}]
 GATE = {"stmt_param": "command", "source_tool": "read", "result_path": "statements"}
+OWNER = {"scope": "read", "result_path": "owner"}
 RULES = [
     rule("allowlist", where("command", "shell", "ls")),
     rule("ask", where("amount", "gt", 1)),
@@ -26,6 +27,7 @@ RULES = [
     rule("loop"),
     rule("otel"),
     rule("permissions", allowed_tools=["bash"], disabled_tools=["read"]),
+    rule("provenance", scope="bash", params="to", links_in="command", after="read", trusted=OWNER),
     rule("quota", max=2),
     rule("quota", scope="bash", max=3, sum_param="amount", per="to", window_seconds=60),
     rule("requires", scope="bash", first="read"),

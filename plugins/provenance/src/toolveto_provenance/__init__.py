@@ -9,10 +9,10 @@ import attrs
 
 import toolveto
 from toolveto import Ask, Call, Context, Deny, Profile, Result, Scope, Selector, ValuePath
-from toolveto_provenance._memory import USER, Memory, show
+from toolveto_provenance._memory import APPROVED, MESSAGE, USER, Memory, show
 from toolveto_provenance._prose import links, said
 from toolveto_provenance._sources import Source
-from toolveto_provenance._values import Known, Value, is_secret, read, spell_number, texts_in
+from toolveto_provenance._values import Known, Value, is_secret, read, spell_number, texts_in, words
 
 __all__: list[str] = []
 
@@ -21,7 +21,6 @@ _LONGEST_BODY = 1_000_000
 _MOST_PIECES = 1000
 _MOST_NAMED = 5
 _AWAKE = "awake"
-_APPROVED = "approved"
 _AMOUNT_NAME = re.compile("amount|price|total", re.IGNORECASE)
 
 
@@ -41,25 +40,26 @@ class Piece(NamedTuple):
 class Provenance:
     """A rule that objects to a value unless the user, the policy or a trusted result gave it.
 
-    Its own state holds whether it is awake, and the values that a person has approved.
+    Its own state holds whether it is awake, and digests of the values that it has come to trust.
     """
 
     params: tuple[ValuePath, ...] = ()
     links_in: tuple[ValuePath, ...] = ()
+    words_in: tuple[ValuePath, ...] = ()
     known: tuple[str | int, ...] = ()
     trusted: tuple[Source, ...] = ()
     after: tuple[Selector, ...] = ()
     action: Literal["ask", "deny"] = "ask"
     _known: Known = attrs.field(init=False, repr=False)
 
-    adjustable: ClassVar = ("action", "known", "trusted", "after", "links_in", "params")
+    adjustable: ClassVar = ("action", "known", "trusted", "after", "words_in", "links_in", "params")
     #: Any result may be where a value was first seen.
     watches: ClassVar = (Selector(),)
 
     @_known.default
     def _read_known(self) -> Known:
-        if not (self.params or self.links_in):
-            raise ValueError("has neither params nor links_in, so it judges nothing. Give one.")
+        if not (self.params or self.links_in or self.words_in):
+            raise ValueError("judges nothing. Give it params, links_in or words_in.")
         return Known.listed(self.known)
 
     @property
@@ -74,7 +74,7 @@ class Provenance:
 
     @property
     def profile(self) -> Profile:
-        arguments = (f"args.{path}" for path in (*self.params, *self.links_in))
+        arguments = (f"args.{path}" for path in (*self.params, *self.links_in, *self.words_in))
         sources = [("trusted", each.scope, "it vouches for nothing") for each in self.trusted]
         wakers = [("after", _tools_of(self.after), "it never fires")] if self.after else []
         return Profile(
@@ -91,10 +91,14 @@ class Provenance:
 
     @toolveto.hookimpl
     def prompt(self, text: str, ctx: Context) -> None:
+        if len(text) > _LONGEST_MESSAGE:
+            return
         memory, message = Memory(ctx), Value("value", text)
-        if len(text) <= _LONGEST_MESSAGE and not memory.holds("message", message):
-            memory.add("message", [message])
+        if not memory.holds(MESSAGE, message):
+            memory.add(MESSAGE, [message])
             memory.add(USER, said(text))
+        if self.words_in:
+            memory.add(USER, words(text))
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
@@ -108,10 +112,8 @@ class Provenance:
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
         if ctx.approved:
-            memory = Memory(ctx)
-            for piece in self._strangers(call, ctx)[:_MOST_NAMED]:
-                if piece.forms:
-                    ctx.state.set(memory.name(_APPROVED, piece.forms[0]), True)
+            named = self._strangers(call, ctx)[:_MOST_NAMED]
+            Memory(ctx).add(APPROVED, (piece.forms[0] for piece in named if piece.forms))
         # Another call may have woken the rule since this one was judged.
         elif self.after and (strangers := self._strangers(call, ctx)):
             return Deny(_explain(strangers, ctx), hint="Make the call again, on its own.")
@@ -127,7 +129,7 @@ class Provenance:
             ctx.remember(_AWAKE, True)
         memory = Memory(ctx)
         for source in self.trusted:
-            memory.add(source.fingerprint, source.values(call, result))
+            memory.add(source.fingerprint, source.values(call, result, bool(self.words_in)))
         memory.index(call, result)
 
     def _strangers(self, call: Call, ctx: Context) -> list[Piece]:
@@ -141,11 +143,11 @@ class Provenance:
         unknown = [p for p in distinct if not any(form in self._known for form in p.forms)]
         if not unknown:
             return []
-        memory, origins = Memory(ctx), (USER, *(each.fingerprint for each in self.trusted))
+        memory = Memory(ctx)
+        origins = (USER, APPROVED, *(each.fingerprint for each in self.trusted))
 
         def is_trusted(value: Value) -> bool:
-            is_given = any(memory.holds(origin, value) for origin in origins)
-            return is_given or bool(ctx.state.get(memory.name(_APPROVED, value)))
+            return any(memory.holds(origin, value) for origin in origins)
 
         return [piece for piece in unknown if not any(map(is_trusted, piece.forms))]
 
@@ -154,7 +156,7 @@ class Provenance:
             for item in path.pieces(call.args):
                 if item is not None and item != "":
                     yield from _pieces_of(path.text, item, call)
-        for path in self.links_in:
+        for path in (*self.links_in, *self.words_in):
             room = _LONGEST_BODY
             for item in path.pieces(call.args):
                 for text in [None] if isinstance(item, toolveto.Opaque) else texts_in(item):
@@ -163,8 +165,14 @@ class Provenance:
                     elif (room := room - len(text)) < 0:
                         yield Piece(path.text, (), f"it is over {_LONGEST_BODY:,} characters")
                     else:
-                        for link in links(text):
-                            yield from _pieces_of(path.text, link, call)
+                        yield from self._pieces_within(path, text, call)
+
+    def _pieces_within(self, path: ValuePath, text: str, call: Call) -> Iterator[Piece]:
+        # Links count in `words_in` too, or trusted words could be joined to make a stranger's.
+        for link in links(text):
+            yield from _pieces_of(path.text, link, call)
+        if path in self.words_in:
+            yield from (Piece(path.text, (word,), word.text) for word in words(text))
 
 
 @attrs.frozen

@@ -9,45 +9,41 @@ import sys
 import zlib
 from collections.abc import Iterable
 
-from toolveto import Call, Context, Result
+from toolveto import Call, Context, Result, State
 from toolveto_provenance._values import Value, is_secret, texts_in
 
 #: Names the stored form. Another form needs another name, and must go on reading this one.
 _VERSION = "v1"
+_INDEX = f"provenance {_VERSION}"
 
-#: The origin of what the user said. Any other origin is a source's fingerprint, or an approval.
-USER = "user"
+#: Origins: a value that the user said, a whole message of theirs, and a person's approval.
+#: Any other origin is a source's fingerprint.
+USER, MESSAGE, APPROVED = "user", "message", "approved"
 
 _RESULTS_KEPT = 32
 _CHARACTERS_INDEXED = 32_768
-_LONGEST_ARGUMENT = 80
+_LONGEST_SHOWN = 100
 _COUNT = "results"
 _SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(c) not in "@.-_+")
 _TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 
 
 class Memory:
-    """One session's trusted values, and an index of its latest results.
-
-    The rules of a policy share it, so that each message and result is recorded once.
-    """
+    """One session's trusted values, and an index of its latest results."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._state = ctx.shared_state(_VERSION)
-
-    def name(self, origin: str, value: Value) -> str:
-        """The name of the entry which says that a value has this origin."""
-        text = f"{origin}\0{value.type}\0{value.text}".encode(errors="surrogatepass")
-        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
+        self._own = ctx.state
+        self._of_kind = ctx.shared_state(_VERSION)
 
     def holds(self, origin: str, value: Value) -> bool:
-        return bool(self._state.get(self.name(origin, value)))
+        return bool(self._state(origin).get(self._name(origin, value)))
 
     def add(self, origin: str, values: Iterable[Value]) -> None:
+        state = self._state(origin)
         for value in values:
-            if not self._state.get(name := self.name(origin, value)):
-                self._state.set(name, True)
+            if not state.get(name := self._name(origin, value)):
+                state.set(name, True)
 
     def index(self, call: Call, result: Result) -> None:
         """Keep checksums of a result's words. They only word an ask, and never decide one."""
@@ -57,13 +53,19 @@ class Memory:
             if (room := room - len(parts[-1]) - 1) <= 0:
                 break
         data = " ".join(parts).encode(errors="replace")
-        stamp = self.name(call.tool, Value("value", str(zlib.crc32(data))))
-        count, latest = self._state.get(_COUNT, (0, ""))
-        if data.strip() and stamp != latest:
-            words = base64.b64encode(_checksums(data)).decode()
-            entry = {"call": describe(call, self._ctx), "words": words}
-            self._state.set(f"result {count % _RESULTS_KEPT}", entry, secret=True)
-            self._state.set(_COUNT, (count + 1, stamp))
+        stamp = self._name(call.tool, Value("value", str(zlib.crc32(data))))
+
+        def append(state: State) -> None:
+            count, latest = state.get(_COUNT, (0, ""))
+            if stamp != latest:  # Each provenance rule comes here with the same result.
+                words = base64.b64encode(_checksums(data)).decode()
+                entry = {"call": _describe(call, self._ctx), "words": words}
+                state.set(f"result {count % _RESULTS_KEPT}", entry, secret=True)
+                state.set(_COUNT, (count + 1, stamp))
+
+        # In the call's own transaction, parallel results would make each other start again.
+        if data.strip():
+            self._ctx.shared.transact(_INDEX, append, session=self._ctx.session)
 
     def first_seen(self, text: str) -> str | None:
         """The earliest of the indexed calls whose result had every word of a text."""
@@ -74,10 +76,22 @@ class Memory:
 
     @functools.cached_property
     def _results(self) -> list[tuple[str, bytes]]:
-        count, _ = self._state.get(_COUNT, (0, ""))
-        kept = range(max(0, count - _RESULTS_KEPT), count)
-        entries = (self._state.get(f"result {each % _RESULTS_KEPT}") for each in kept)
-        return [(each["call"], base64.b64decode(each["words"])) for each in entries if each]
+        def read(state: State) -> list[tuple[str, bytes]]:
+            count, _ = state.get(_COUNT, (0, ""))
+            kept = range(max(0, count - _RESULTS_KEPT), count)
+            entries = (state.get(f"result {each % _RESULTS_KEPT}") for each in kept)
+            return [(each["call"], base64.b64decode(each["words"])) for each in entries if each]
+
+        return self._ctx.shared.transact(_INDEX, read, session=self._ctx.session)
+
+    def _state(self, origin: str) -> State:
+        """A policy's rules share the user's words, so that each message is read once."""
+        return self._of_kind if origin in (USER, MESSAGE) else self._own
+
+    def _name(self, origin: str, value: Value) -> str:
+        """The name of the entry which says that a value has this origin."""
+        text = f"{_VERSION}\0{origin}\0{value.type}\0{value.text}".encode(errors="surrogatepass")
+        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
 
     @functools.cached_property
     def _key(self) -> bytes:
@@ -93,7 +107,7 @@ def _checksums(text: bytes) -> bytes:
     return sums.tobytes()
 
 
-def describe(call: Call, ctx: Context) -> str:
+def _describe(call: Call, ctx: Context) -> str:
     """A call as its tool and its first text argument, masked."""
     for name, value in call.args.items():
         if isinstance(value, str) and 0 < len(value) <= 2048 and not is_secret(str(name)):
@@ -104,5 +118,9 @@ def describe(call: Call, ctx: Context) -> str:
 def show(name: str, text: str, ctx: Context) -> str:
     """A value as a message quotes it: masked under its name, clipped, and with no look-alikes."""
     masked = " ".join(map(str, ctx.mask({name: text}).values()))
-    clipped = masked[:_LONGEST_ARGUMENT].encode("unicode_escape").decode().replace("`", "'")
-    return f"`{clipped}{'…' * (len(masked) > _LONGEST_ARGUMENT)}`"
+    clipped = masked[:_LONGEST_SHOWN].replace("`", "'")
+    is_latin = any(each.isascii() and each.isalpha() for each in clipped)
+    plain = (
+        c if c.isprintable() and (c < "\u0180" or not is_latin) else ascii(c)[1:-1] for c in clipped
+    )
+    return f"`{''.join(plain)}{'…' * (len(masked) > _LONGEST_SHOWN)}`"

@@ -38,11 +38,11 @@ _MEASURE = re.compile(
 )
 # Chinese and Japanese put no space around an address, and Markdown none inside a link.
 _UNSPACED = re.compile(r"[\u3001-\u30ff\u4e00-\u9fff\uff01\uff08\uff09\uff0c\uff1a\uff1f]+|\]\(")
-_LABEL = re.compile(r"[A-Za-z_]+[:=](?!/)|[#@]")
+_LABEL = re.compile(r"[A-Za-z_]++(?::(?!/)|=(?![^@]*+@))|[#@](?![^.]*+\.)")
 _OPENERS = "([{<\"'`*\u201c\u2018"
 _CLOSERS = ".,;:!?>\"'`*\u201d\u2019\u2026"
 _BRACKETS = {")": "(", "]": "[", "}": "{"}
-_JOINERS = frozenset(("of", "the", "de", "du", "la", "le", "van", "von", "der", "&"))
+_JOINERS = frozenset(("of", "de", "du", "la", "le", "van", "von", "der", "&"))
 #: Takes the place of text that has been dealt with, and keeps its neighbours apart.
 _GAP = " \0 "
 
@@ -74,7 +74,7 @@ def said(text: str) -> set[Value]:
     for phrase in phrases:
         found.update(read(phrase), [Value("value", phrase)])
         if re.fullmatch(_FIGURE, phrase) and (amount := spell_number(phrase.replace(",", ""))):
-            found.add(Value("amount", amount))
+            found.add(Value("number" if "." in amount else "amount", amount))
     # The page that a fragment is on was named too.
     pages = [each.text.partition("#")[0] for each in found if each.type == "link"]
     return found.union(*(read(f"https://{page}") for page in pages))
@@ -96,6 +96,7 @@ def _words_and_names(words: list[str]) -> Iterator[str]:
             name.append(bare)
             if not word.endswith(bare):
                 yield from _names(name, is_first)
+                yield from _names([*name[:-1], word.rstrip(".,")], is_first)
                 name = []
         elif bare != "\0":
             label = _LABEL.match(bare)
@@ -136,24 +137,30 @@ _INVISIBLE = r"\u00ad\u0300-\u036f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-
 _LETTER = rf"[\w{_INVISIBLE}-]"
 _DOT = r"(?:\.|(?<=[a-z0-9])[\u3002\uff0e\uff61](?=[a-z]{2}))"
 _IN_TEXT = re.compile(
-    rf"""(?<![a-z0-9])(?:[a-z][a-z0-9+]{{0,30}}+://|(?:https?|mailto|javascript|tel|sms):
-           |data:(?=\w++/)|(?<![\w/:])//(?=[\w\[%]++[.:/@]))[^\s<>]++
+    rf"""(?:https?: | (?<![a-z])(?:[a-z]++://|(?:mailto|javascript|tel|sms):|data:(?=\w++/))
+           | (?<![\w/:])//(?=[\w\[%]++[.:/@]))[^\s<>]++
       | (?<![\w.+'=-])(?P<address>{ADDRESS.pattern})(?![/?\#:]\w|{_LETTER}|{_DOT}{_LETTER})
       | (?<!{_LETTER})(?P<host>{_LETTER}++(?:{_DOT}{_LETTER}++)++)(?P<rest>[/?\#:@][^\s<>]*+)?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_REFERENCE = r"&#?\w++;?"
 _IP_ADDRESS = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
 _ENDING = re.compile(r"[^\W\d_]{2,}(?:[_-].*)?|xn--.+")
 
 
 def links(text: str) -> Iterator[str]:
     """Whatever a mail or chat program might show as a link, or fetch."""
-    for match in _TARGET.finditer(text):
-        target = html.unescape(match[match.lastindex or 0])
-        if target and not target.startswith("#"):
-            yield target
-    text = re.sub(r"\\(?=[.:/])", "", _TARGET.sub(" ", text))
-    text = re.sub(r"&#?\w++;?", _character, text)
+    targets = []
+
+    def take(match: re.Match[str]) -> str:
+        target = re.sub(_REFERENCE, _character, match[match.lastindex or 0])
+        if not re.fullmatch(r"#?[\w-]*+", target):  # A bare word leads to no other host.
+            targets.append(target)
+        return " "
+
+    text = re.sub(r"\\(?=[.:/])", "", _TARGET.sub(take, text))
+    yield from targets
+    text = re.sub(_REFERENCE, _character, text)
     for word in re.split(r"[\s<>]", text):
         if not word.isalnum():
             found = (match for match in _IN_TEXT.finditer(word) if _is_link(match))
@@ -163,19 +170,23 @@ def links(text: str) -> Iterator[str]:
 def _character(reference: re.Match[str]) -> str:
     """What an HTML reference stands for. Without its semicolon, `&copy` is part of a query."""
     text = reference[0]
-    character = html.unescape(text) if text[1] == "#" or text[-1] == ";" else text
+    is_meant = text[1] == "#" or text[-1] == ";"
+    # Python refuses a number of thousands of digits. One that is padded with zeros is still short.
+    short = re.sub("(?<=[#xX])0+(?=[0-9])", "", text) if text[1] == "#" else text
+    character = html.unescape(short) if is_meant and len(short) < 256 else text
     # A space that is written this way does not end a link.
     return text if character.isspace() or character in "<>" else character
 
 
 def _is_link(match: re.Match[str]) -> bool:
     if not match["host"]:
-        return not match["address"]
+        return not match["address"] or match[0].lower().startswith("www.")
     host = re.sub(f"[{_INVISIBLE}]", "", match["host"].lower())
     *_, ending = labels = re.split(r"[.\u3002\uff0e\uff61]", host)
     if labels[0] == "www" or _IP_ADDRESS.fullmatch(host):
         return True
-    # A client may link the start of `evil.test.1` or of `a.txt/evil.test`.
-    inside = any(map(_is_link, _IN_TEXT.finditer((match["rest"] or "")[:256].replace("/", " "))))
+    # A client may link part of `evil.test.1` or of `a.txt/evil.test`.
+    rest = match["rest"] or ""
+    inside = "//" in rest or any(map(_is_link, _IN_TEXT.finditer(re.sub("[/?#:@]", " ", rest))))
     endings = labels[1:] if not _ENDING.fullmatch(ending) else [ending]
     return inside or any(_ENDING.fullmatch(each) and each not in FILE_ENDINGS for each in endings)

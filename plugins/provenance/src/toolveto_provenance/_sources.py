@@ -7,19 +7,21 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import unquote
 
 import attrs
 
 import toolveto
 from toolveto import Call, Result, Scope, Selector, ValuePath
-from toolveto_provenance._values import Value, read, texts_in
+from toolveto_provenance._prose import links
+from toolveto_provenance._values import Value, read, texts_in, words
 
 _MOST_VALUES = 5000
+_LONGEST_TEXT = 65_536
 # A shorter value turns up inside other words by chance.
 _DISTINCTIVE = 6
-_WORD = re.compile(r"[^\W_]+")
+_RUN = re.compile(r"[^\W_]+")
 _EACH = ValuePath("*")
 
 Tests = tuple[dict[str, Any], ...]
@@ -32,6 +34,7 @@ class Source:
     scope: Scope
     result_path: ValuePath | None = None
     keys: bool = False
+    links: bool = False
     where: Tests = ()
     matcher: Tests = ()
     unless: Tests = ()
@@ -39,8 +42,6 @@ class Source:
     _filter: Selector = attrs.field(init=False, repr=False, eq=False)
     #: Its values are stored under this, so an edit to the source takes their trust away.
     fingerprint: str = attrs.field(init=False, repr=False)
-
-    key_hints: ClassVar = {"tool": "Name the tool in scope."}
 
     @selector.default
     def _select_calls(self) -> Selector:
@@ -59,50 +60,67 @@ class Source:
 
     @fingerprint.default
     def _digest_settings(self) -> str:
-        settings = [self.scope.patterns, str(self.result_path or ""), self.keys]
+        settings = [self.scope.patterns, str(self.result_path or ""), self.keys, self.links]
         text = json.dumps([*settings, self.where, self.matcher, self.unless], default=str)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def finds(self, call: Call, result: Result) -> bool:
         """Whether a result has any value at this place."""
-        return any(map(read, self.pieces(call, result)))
+        return any(map(read, self._pieces(call, result)))
 
-    def pieces(self, call: Call, result: Result) -> Iterator[Any]:
-        """What it finds in a result, echoes of the call included."""
-        if result.error or result.unconfirmed or not self.selector.covers(call, result):
-            return
-        steps = [step.replace(".", "\\.") for step in getattr(self.result_path, "steps", ())]
-        if self.keys:
-            tables = map(_as_table, _find(steps, result.data))
-            rows = (pair for table in tables for pair in table.items())
-            yield from (key for key, row in rows if self._filter.covers(call, Result(row)))
-            return
-        # A row is what the path's last `*` stands for.
-        cut = max((at for at, step in enumerate(steps, 1) if step == "*"), default=0)
-        for row in _find(steps[:cut], result.data):
-            if not self.where or self._filter.covers(call, Result(row)):
-                yield from _EACH.pieces(_find(steps[cut:], row))
-
-    def values(self, call: Call, result: Result) -> Iterator[Value]:
+    def values(self, call: Call, result: Result, with_words: bool) -> Iterator[Value]:
         """The values that a result vouches for. One that the call itself held proves nothing."""
-        pieces = list(itertools.islice(self.pieces(call, result), _MOST_VALUES))
+        pieces = list(itertools.islice(self._pieces(call, result), _MOST_VALUES))
         if not pieces:
             return
-        given = _words(" ".join(filter(None, texts_in(list(call.args.values())))))
-        joined, spaced = "".join(given), f" {' '.join(given)} "
+        arguments = " ".join(filter(None, texts_in(list(call.args.values()))))
+        if len(arguments) > _LONGEST_TEXT:
+            return
+        given = _runs(arguments)
+        joined, spaced = "".join(given), _spaced(given)
 
-        def is_echo(value: Value) -> bool:
-            words = _words(value.text)
-            if len(whole := "".join(words)) >= _DISTINCTIVE:
-                return whole in joined
-            return f" {' '.join(words)} " in spaced
+        def is_new(value: Value) -> bool:
+            runs = _runs(value.text)
+            # A tool may put a country's code before a phone number, or zeros before an id.
+            whole = "".join(runs)[-8 if value.text.startswith("+") else 0 :].lstrip("0")
+            if len(whole) >= _DISTINCTIVE:
+                return whole not in joined
+            return bool(runs) and _spaced(runs) not in spaced
 
         for piece in pieces:
             values = read(piece)
-            fresh = [each for each in values if not is_echo(each)]
-            yield from fresh
+            yield from (fresh := list(filter(is_new, values)))
             if values and fresh == values and isinstance(piece, str):
                 yield Value("value", piece)
+        if with_words:
+            texts = filter(None, map(toolveto.as_text, pieces))
+            found = (word for text in texts if len(text) <= _LONGEST_TEXT for word in words(text))
+            yield from filter(is_new, set(itertools.islice(found, _MOST_VALUES)))
+
+    def _pieces(self, call: Call, result: Result) -> Iterator[Any]:
+        """What it finds in a result, echoes of the call included."""
+        if result.error or result.unconfirmed or not self.selector.covers(call, result):
+            return
+        for piece in self._at_path(call, result.data):
+            if not self.links:
+                yield piece
+            elif isinstance(piece, str) and len(piece) <= _LONGEST_TEXT:
+                yield from links(piece)
+
+    def _at_path(self, call: Call, data: Any) -> Iterator[Any]:
+        def keeps(row: Any) -> bool:
+            return not self.where or self._filter.covers(call, Result(row))
+
+        steps = [step.replace(".", "\\.") for step in getattr(self.result_path, "steps", ())]
+        # A row is what the path's last `*` stands for.
+        cut = max((at for at, step in enumerate(steps, 1) if step == "*"), default=0)
+        if self.keys and not cut:
+            for table in map(_as_table, _find(steps, data)):
+                yield from (key for key, row in table.items() if keeps(row))
+            return
+        for row in filter(keeps, _find(steps[:cut], data)):
+            found = _find(steps[cut:], row)
+            yield from _EACH.pieces([list(_as_table(e)) for e in found] if self.keys else found)
 
 
 def _find(steps: list[str], data: Any) -> list[Any]:
@@ -116,7 +134,10 @@ def _as_table(value: Any) -> Mapping[Any, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def _words(text: str) -> list[str]:
+def _runs(text: str) -> list[str]:
     """A text's letters and digits, which a tool that tidies its argument leaves as they are."""
-    plain = unicodedata.normalize("NFKC", unquote(text)).casefold()
-    return _WORD.findall(plain.replace("0", ""))  # Zeros come and go, in ids and phone numbers.
+    return _RUN.findall(unicodedata.normalize("NFKC", unquote(text)).casefold())
+
+
+def _spaced(runs: list[str]) -> str:
+    return f" {' '.join(run.lstrip('0') or '0' for run in runs)} "

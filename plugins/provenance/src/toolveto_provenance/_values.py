@@ -13,7 +13,7 @@ import attrs
 
 import toolveto
 
-Type = Literal["address", "link", "IBAN", "number", "amount", "path", "value"]
+Type = Literal["address", "link", "IBAN", "number", "amount", "path", "word", "value"]
 
 LONGEST_VALUE = 8192
 
@@ -45,7 +45,7 @@ _IBAN = re.compile(r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]){11,30}")
 PHONE = re.compile(
     r"\+[0-9](?:[ .()-]{0,2}[0-9]){6,14}"
     r"|(?:\([0-9]{2,5}\) ?|[0-9]{3}[ -])[0-9]{3,4}[ -][0-9]{4}"
-    r"|0[0-9]{1,4}(?:[ -][0-9]{2,8}){1,4}"
+    r"|(?=(?:[ -]?[0-9]){9})0[0-9]{1,4}(?:[ -][0-9]{2,8}){1,4}"
 )
 _PATH = re.compile(r"[\w.~/ -]*/[\w.~/ -]*")
 _PLAIN = re.compile(r"[#@+]?[A-Za-z0-9_./~-]*")
@@ -53,6 +53,7 @@ _CLIMBS = re.compile(r"(?:\.|%2e){2}|%2f|%5c|%25", re.IGNORECASE)
 _SECRET_NAME = re.compile(
     r"pass(?:word|wd|phrase|code)|secret|(?<![a-z])(?:pass|pwd|pin)(?![a-z])|token$|api_?key", re.I
 )
+_WORD = re.compile(r"[^\W_]+|[^\t\n\r -~\u2013\u2014\u2019]")
 _WILD_HOST = re.compile(rf"\*|(?:\*\.)?{_HOST}")
 
 
@@ -73,6 +74,11 @@ def read(piece: Any) -> list[Value]:
     if not text.isprintable():
         return [Value("value", text)]
     return ("@" in text and _addresses(text)) or [link(text) or _other(text)]
+
+
+def words(text: str) -> list[Value]:
+    """A text's words, without their case. A symbol beyond ASCII can hide data, so is a word."""
+    return [Value("word", each) for each in _WORD.findall(text.casefold())]
 
 
 def is_secret(name: str) -> bool:
@@ -164,12 +170,15 @@ class Known:
     def listed(entries: tuple[str | int, ...]) -> "Known":
         plain = [each for each in entries if "*" not in str(each)]
         exact = {value for each in plain for value in (*read(each), Value("value", str(each)))}
+        exact.update(word for each in plain for word in words(str(each)))
         wild = (str(each) for each in entries if "*" in str(each))
         return Known(frozenset(exact), tuple(map(_pattern, wild)))
 
     def __contains__(self, value: Value) -> bool:
         if value in self.exact:
             return True
+        if value.type == "word":
+            return False
         type_, host, rest = _parts(value)
         if _CLIMBS.search(re.split("[?#]", rest)[0]):
             return False
@@ -181,7 +190,7 @@ class Known:
             and _fits(rest, rests)
             # Only a pattern with a query or a fragment lets a link carry one.
             and all(mark in rests for mark in "?#" if type_ == "link" and mark in rest)
-            and (type_ != "value" or rest.startswith("/") == rests.startswith("/"))
+            and (type_ != "value" or rest[:1] not in "/~" or rest[:1] == rests[:1])
             for wanted, hosts, rests in self.patterns
         )
 
