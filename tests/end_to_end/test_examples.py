@@ -1,11 +1,13 @@
 import json
 import re
+import runpy
 import subprocess
 import sys
 
 import pytest
 
 from support import ROOT
+from support.framework_drivers import need
 
 EXAMPLES = ROOT / "examples"
 
@@ -36,6 +38,28 @@ def test_the_organisations_policies_pass_their_tests_and_lint(name):
     policy = EXAMPLES / "organisation" / f"{name}.toml"
     for command in (["test", "--strict"], ["lint"]):
         subprocess.run([sys.executable, "-m", "toolveto_cli", *command, policy], check=True)
+
+
+def test_the_support_agents_policy_passes_its_tests_and_lint():
+    policy = EXAMPLES / "support" / "policy.toml"
+    for command in (["test", "--strict"], ["lint"]):
+        subprocess.run([sys.executable, "-m", "toolveto_cli", *command, policy], check=True)
+
+
+def test_the_support_agent_does_the_work_and_none_of_its_models_mistakes(capsys):
+    need("pydantic_ai")
+    runpy.run_path(str(EXAMPLES / "support" / "support_agent.py"))
+    output = capsys.readouterr().out
+    assert re.findall(r"\(rule ([\w-]+)", output) == [
+        *("own-order", "within-total", "daily-refunds"),
+        *("listed-order", "office-hours", "mail-origin"),
+    ]
+    assert re.findall("Staff are asked about (\\w+)", output) == ["cancel_order", "send_mail"]
+    assert re.findall("(?:Refunded|Cancelled|Booked|Sent).*", output) == [
+        *("Refunded 40 on A1.", "Sent to kim@example.org.", "Sent to pat@example.org."),
+    ]
+    assert "came from read_ticket" in output
+    assert "lee" not in output
 
 
 def airline_verdicts(calls):

@@ -8,6 +8,7 @@ import pytest
 from support import guard_of, rule
 from support.framework_drivers import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI, need
 from toolveto import ToolvetoError
+from toolveto_dlp import protect
 
 TOLD_TO_GO = {"call_path": "prompt", "op": "equals", "value": "go"}
 STOP_GATE = {"kind": "stop-gate", "needs": [{"scope": "refund"}]}
@@ -85,6 +86,22 @@ def test_a_worker_in_a_bare_thread_is_known_by_its_session(make):
     loop.start()
     say(loop, "Thanks.")
     assert (heard, loop.turns) == (["go", "Thanks."], [])
+
+
+def test_a_token_in_the_prompt_vouches_for_its_value_and_one_in_a_result_does_not(make):
+    tokens = {"detect": ["email"], "results": "tokenize", "restore_to": {"mail": ["to"]}}
+    origin = rule("provenance", scope="mail", params=["to"], action="deny")
+    guard, sent = guard_of(rule("dlp", scope=["message", "page"], **tokens), origin), []
+
+    def mail(to: str) -> str:
+        sent.append(to)
+        return "Sent."
+
+    pat = protect(guard, "pat@example.org", session="s")
+    eve = protect(guard, "eve@example.org", session="s", source="page")
+    loop = make(guard, [mail], [("mail", {"to": eve})], [("mail", {"to": pat})], session="s")
+    say(loop, f"Write to {pat}.")
+    assert sent == ["pat@example.org"]
 
 
 class TestOpenAIAgents:
