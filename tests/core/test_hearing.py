@@ -62,6 +62,19 @@ def test_the_hook_gets_the_text_and_a_failure_is_raised_without_it():
     assert "heron" not in str(caught.value)
 
 
+def test_rules_hear_the_unmasked_text_and_a_failure_to_unmask_does_not_quote_it():
+    guard = guard_of()
+    guard.add("unmask", "spell", lambda text: text.replace("#1", "delete"))
+    assert not guard.listens
+    guard = guard.fork({"rules": [ONLY_IF_ASKED]})
+    guard.hear("Please #1 it.", session="s")
+    assert verdict(guard, "delete") == "allow"
+    guard.add("unmask", "broken", lambda text: int(text))
+    with pytest.raises(ToolvetoError, match="failed in unmask: ValueError") as caught:
+        guard.hear("heron", session="s")
+    assert "heron" not in str(caught.value)
+
+
 def test_a_kinds_own_selectors_read_the_guards_clock_and_the_prompt():
     in_1970 = {"call_path": "time", "op": "glob", "value": "1970-01-01T00:01:00+00:00"}
     flow = rule("flow", scope="send", after={"scope": "read", "matcher": [in_1970, ASKED_FOR]})

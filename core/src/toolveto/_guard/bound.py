@@ -62,6 +62,10 @@ class BoundRule(Handler):
         return self.registry.fire(hook, payload, (self,), ctx=state, **rest)
 
     @hookimpl
+    def unmask(self, text: str, ctx: CallState) -> Any:
+        return None if self.rule.shadow else self._call("unmask", ctx, text)
+
+    @hookimpl
     def prompt(self, text: str, run: Run, ctx: CallState) -> Any:
         failure = self._call("prompt", ctx, text, run)
         return None if self.rule.shadow else failure
@@ -294,7 +298,7 @@ class BoundRule(Handler):
         # An exception's message may quote the result, or the user's words.
         if state.result is not None and doing in ("matching", "post_tool") and not is_own_words:
             shown = type(error).__name__
-        elif doing == "prompt" and not is_own_words:
+        elif doing in ("unmask", "prompt") and not is_own_words:
             shown = cause = type(error).__name__
         reason = f"Rule {rule.id} failed in {doing}: {shown} (in {plugin})."
         return Opinion("deny", rule.id, reason, rule.source, cause, failed=True)

@@ -219,7 +219,8 @@ def speaks_before_the_tool(rule: Rule) -> bool:
     """Whether a rule has a part in step 2. A restricting one gives `on_opaque` there."""
     hooks = rule.hooks.keys()
     may_doubt = rule.traits.effect == "restrict" and bool(rule.selector.matcher)
-    return "pre_tool" in hooks or (may_doubt and not hooks <= {"prompt", "stop", "mask", "observe"})
+    unscoped = {"unmask", "prompt", "stop", "mask", "observe"}
+    return "pre_tool" in hooks or (may_doubt and not hooks <= unscoped)
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:

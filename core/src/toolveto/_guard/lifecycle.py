@@ -128,6 +128,9 @@ class Lifecycle:
             if closed := self.closed:
                 raise Vetoed(closed)
             self.runtime.touch(run.session)
+            for layer in self.layers:
+                for rule in layer.rules("unmask"):
+                    text = rule.fire("unmask", state, text) or text
             self._transact(state, listen)
         except Stopped as stopped:
             reason = self.reporter.text(stopped.opinion.reason, state)

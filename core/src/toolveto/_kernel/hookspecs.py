@@ -1,4 +1,4 @@
-"""The eight hooks. An implementation takes only the arguments that it needs."""
+"""The nine hooks. An implementation takes only the arguments that it needs."""
 
 from collections.abc import Mapping
 from types import NoneType
@@ -16,6 +16,11 @@ _hookspec = pluggy.HookspecMarker(PROJECT)(firstresult=True)
 
 #: The kernel passes `ctx` along unread. A rule's hook gets a `toolveto.Context`.
 Context: TypeAlias = Any
+
+
+@_hookspec
+def unmask(text: str, ctx: Context) -> str | None:
+    """Put back what this rule hid in a person's message, for rules to hear. State is read-only."""
 
 
 @_hookspec
@@ -64,7 +69,7 @@ def _classes_in(annotation: Any) -> tuple[type, ...]:
     )
 
 
-_SPECS = (prompt, rewrite, pre_tool, claim, post_tool, stop, mask, observe)
+_SPECS = (unmask, prompt, rewrite, pre_tool, claim, post_tool, stop, mask, observe)
 
 #: Each hook's arguments, in the order of a call's life. The last is always `ctx`.
 HOOKS = {spec.__name__: tuple(spec.__annotations__)[:-1] for spec in _SPECS}

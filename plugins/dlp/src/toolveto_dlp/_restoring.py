@@ -120,7 +120,12 @@ class Restorer:
 
     @property
     def idle_hooks(self) -> tuple[str, ...]:
-        return () if self.places.by_tool else ("rewrite", "claim", "post_tool", "mask")
+        return () if self.places.by_tool else ("unmask", "rewrite", "claim", "post_tool", "mask")
+
+    @toolveto.hookimpl
+    def unmask(self, text: str, ctx: Context) -> str:
+        """Let rules hear the values that `protect` hid, since a call is judged by those."""
+        return Vault(ctx.state).spell_out(text)
 
     @toolveto.hookimpl
     def rewrite(self, call: Call, ctx: Context) -> Any:

@@ -93,10 +93,14 @@ class Vault:
         parts = [text] if _is_json(text) else text.split("\n")
         return "\n".join(map(self._restore_part, parts))
 
+    def spell_out(self, text: str) -> str:
+        """Prose with each known token replaced by its value's text."""
+        return TOKEN.sub(self._text_of, text)
+
     def _restore_part(self, text: str) -> str:
         if TOKEN.search(text) and _is_json(text):
             return STRING.sub(self._restore_string, text)
-        return TOKEN.sub(self._text_of, text)
+        return self.spell_out(text)
 
     def _restore_string(self, string: re.Match[str]) -> str:
         inside = unescape(string[1])
