@@ -42,6 +42,7 @@ def plugin(tmp_path, monkeypatch):
 
 
 def live_through(guard):
+    guard.hear("Go.", session="s")
     guard.finish(guard.admit(Call("tool", {"n": 1}, session="s")), Result("text"))
     guard.stop(session="s")
 
@@ -64,6 +65,7 @@ def test_a_third_partys_hooks_are_called_by_pluggy_through_the_registry(plugin):
 def test_so_is_a_function_that_was_added_in_code(hook):
     guard, stacks = guard_of(rule("denylist", scope="other")), []
     guard.add("observe", "so that masks fire", lambda: None)
+    guard.add("prompt", "so that the guard listens", lambda: None)
     guard.add(hook, "mine", lambda: stacks.append([each.frame for each in inspect.stack(0)]))
     live_through(guard)
     assert_fired_by_pluggy(hook, stacks[0])
