@@ -29,8 +29,10 @@ FAMILIES = {
 }
 
 
-def some_tests(rng, ops, most):
+def some_tests(rng, ops, most, choosing):
     def one():
+        if rng.random() < choosing:
+            return {"any": [one(), rng.choice([one(), [one(), one()]])]}
         op = rng.choice(list(ops))
         values = rng.sample(ops[op], rng.choice([1, 1, 2]))
         test = {"param_path": rng.choice("vvvvw"), "op": op}
@@ -41,26 +43,28 @@ def some_tests(rng, ops, most):
     return [one() for _ in range(rng.randint(0, most))]
 
 
-def some_selector(rng, ops):
-    unless = some_tests(rng, ops, 1) if rng.random() < 0.4 else []
-    table = {"scope": rng.choice(SCOPES), "matcher": some_tests(rng, ops, 2), "unless": unless}
+def some_selector(rng, ops, choosing):
+    unless = some_tests(rng, ops, 1, choosing) if rng.random() < 0.4 else []
+    matcher = some_tests(rng, ops, 2, choosing)
+    table = {"scope": rng.choice(SCOPES), "matcher": matcher, "unless": unless}
     return {key: value for key, value in table.items() if value}
 
 
 def some_policy(rng, ops, prefix):
+    choosing = rng.choice([0, 0, 0.15])
     rules = [
         {
             "id": f"{prefix}{n}",
             "kind": rng.choice(["allowlist", "ask", "denylist"]),
             "mode": rng.choice(["enforce"] * 7 + ["shadow"]),
             "on_opaque": rng.choice(["ask", "ask", "deny", "ignore"]),
-            **some_selector(rng, ops),
+            **some_selector(rng, ops, choosing),
         }
         for n in range(rng.randint(2, 4))
     ]
     if rng.random() < 0.15:
         rules.append({"kind": "rewrite", "scope": "pay", "defaults": {"v": 5}, "id": prefix})
-    floor = [some_selector(rng, ops) for _ in range(rng.choice([0, 0, 1, 2]))]
+    floor = [some_selector(rng, ops, choosing) for _ in range(rng.choice([0, 0, 1, 2]))]
     policy = {"default": rng.choice(["allow", "ask", "deny"]), "rules": rules}
     return policy | ({"floor": floor} if floor else {})
 

@@ -76,3 +76,13 @@ def test_test_lists_a_source_that_no_result_matched(cli, policy_for):
     outcome = cli("test", wrong)
     assert (outcome.status, "from (rows.*.mail of find)" in outcome.out) == (0, True)
     assert cli("test", wrong, "--strict").status == 1
+
+
+def test_diff_needs_only_the_results_of_a_rules_sources(cli, write):
+    trusted = [{"scope": "find", "result_path": "rows.*.email"}]
+    rule = {"kind": "provenance", "scope": "send", "params": "to", "trusted": trusted}
+    policies = write("old.json", {"rules": []}), write("new.json", {"rules": [rule]})
+    sends = [{"tool": "send", "args": {"to": f"{name}@example.org"}} for name in ("pat", "eve")]
+    for first, total in [(FOUND, "1 tightened, 2 unchanged"), ({"tool": "find"}, "2 not judged")]:
+        trace = write("t.json", [row | {"session": "s"} for row in (first, *sends)])
+        assert total in cli("diff", *policies, trace).out

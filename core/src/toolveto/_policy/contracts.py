@@ -183,7 +183,7 @@ class Profile:
     shared_state: str = ""
     #: Each as a setting's name, the tools of which one must run, and what follows if none can.
     awaits: tuple[tuple[str, Scope, str], ...] = ()
-    #: The results that it takes values from. Each is a label, the tools, a path in their results,
+    #: All the results that it takes values from. Each is a label, the tools, a path in a result,
     #: and a function that says whether a successful call's result gave it a value.
     sources: tuple[tuple[str, Scope, str, Callable[[Call, Result], bool]], ...] = ()
     #: The mistakes in its own settings, each as a code, a cause and a fix.

@@ -295,4 +295,5 @@ def _part_played(part: Explanation) -> tuple[output.Cell, output.Cell]:
     if part.kind == "floor":
         return f"covers{extent}", part.source or ""
     acts = [act for hook, act in _ACTS.items() if hook in part.hooks]
-    return "no objection", f"It {' and '.join(acts)}." if acts else ""
+    listed = " and ".join(filter(None, [", ".join(acts[:-1]), *acts[-1:]]))
+    return "no objection", listed and f"It {listed}."

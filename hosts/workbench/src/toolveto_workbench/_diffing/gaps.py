@@ -111,7 +111,7 @@ class Gaps:
     def leave(self, step: Step, remembering: Collection[Part], *, ran: bool | None) -> None:
         """Note what rules cannot have learned from a call. `ran` is None if that is unknown."""
         for part in remembering if ran is not False else ():
-            needed = ("data",) if "result" in part.inputs else ("data", "outcome")
+            needed = ("data",) if _reads_result(part, step.call) else ("data", "outcome")
             if ran is None:
                 self._spoil(part, step, _UNSURE_CALL, self._clock())
             elif why := self._in_call(part, step):
@@ -190,6 +190,12 @@ def _may_be_cut(part: Part, call: Call) -> bool:
     if ANY_ARGUMENT in part.arguments or not part.arguments <= call.args.keys():
         return bool(part.arguments)
     return bool(_CUT.search(json_text.dump_readable([call.args[name] for name in part.arguments])))
+
+
+def _reads_result(part: Part, call: Call) -> bool:
+    """Whether a call's data may change a rule's verdicts. One with sources reads only theirs."""
+    scopes = [scope for _, scope, _, _ in part.profile.sources]
+    return "result" in part.inputs and (not scopes or any(each.includes(call) for each in scopes))
 
 
 def _owner(part: Part, step: Step) -> str | None:
