@@ -253,6 +253,13 @@ def test_what_cannot_be_read_asks_and_what_is_absent_passes():
     assert send(guard_of(provenance(action="deny")), EVE).verdict == "deny"
 
 
+def test_an_argument_of_another_shape_is_not_skipped():
+    guard = after_hearing(f"Mail {PAT}", params="to.*.email")
+    fitting = [[{"email": PAT}, {"name": "Kim"}], json.dumps([{"email": PAT}]), [], None]
+    assert all(passes(guard, each) for each in fitting)
+    assert not any(passes(guard, each) for each in (EVE, [EVE], {"email": EVE}, [[{"email": EVE}]]))
+
+
 def test_nothing_past_a_limit_is_trusted():
     guard = after_hearing(f"Mail {PAT} " + "x" * 65_536, trusted=CRM)
     run(guard, "crm", [{"email": f"u{number}@example.org"} for number in range(5001)])
@@ -400,6 +407,13 @@ def test_an_approval_survives_a_pause_but_not_a_withdrawal():
     assert not passes(guard, EVE)
 
 
+def test_a_withdrawal_leaves_a_later_approval_alone():
+    guard = guard_of(provenance(), approver=lambda decision: Allow())
+    first, _ = (guard.admit(Call("send", {"to": to}, session="s")) for to in (EVE, PAT))
+    guard.withdraw(first, "It did not run.")
+    assert (passes(guard, EVE), passes(guard, PAT)) == (False, True)
+
+
 def test_a_sleeping_rule_still_records_and_wakes_before_the_result():
     guard = guard_of(provenance(trusted=CRM, after=["web", "mail"]))
     run(guard, "crm", ROWS)
@@ -467,7 +481,7 @@ def test_tokens_stand_for_their_values(order):
     message = protect(guard, "Write to kim@example.org", session="s")
     said = message.split()[-1]
     assert not passes(guard, said)
-    guard.hear("Write to kim@example.org", session="s")
+    guard.hear(message, session="s")
     (row,) = run(guard, "crm", ROWS).data
     assert passes(guard, [said, f"Pat <{row['email']}>"])
     decision = send(guard, row["note"])
@@ -515,17 +529,16 @@ def test_a_reload_keeps_trust_only_for_the_sources_that_are_left(tmp_path):
     assert not [word for word in ("kim@", "Heron", "Osprey", "pat@", "evil.") if word in stored]
 
 
-def test_a_call_reads_no_more_late_in_a_session(monkeypatch):
+def test_a_call_reads_a_few_entries_however_long_the_session(monkeypatch):
     guard, reads, get = guard_of(provenance(trusted=CRM)), [], MemoryStore.get
+    for turn in range(80):
+        guard.hear(f"Mail u{turn}@example.org " + " ".join(f"w{turn}x{n}" for n in range(5)), "s")
+        run(guard, "crm", [{"email": f"c{turn}.{row}@example.org"} for row in range(50)])
+    assert passes(guard, [f"u{turn}@example.org" for turn in range(80)])
+    assert passes(guard, [f"c{turn}.7@example.org" for turn in range(80)])
     monkeypatch.setattr(MemoryStore, "scan", None)
     monkeypatch.setattr(MemoryStore, "get", lambda *args: reads.append(1) or get(*args))
-
-    def cost_after(numbers):
-        for number in numbers:
-            guard.hear(f"Mail u{number}@example.org", session="s")
-            run(guard, "crm", [{"email": f"c{number}@example.org"}])
-        reads.clear()
-        assert not passes(guard, ["u0@example.org", "c0@example.org", EVE])
-        return len(reads)
-
-    assert cost_after(range(40)) == cost_after(range(40, 200)) > 0
+    assert passes(guard, "c0.0@example.org")
+    assert 0 < len(reads) <= 6
+    assert not passes(guard, EVE)
+    assert len(reads) <= 6 + 6 + 33

@@ -226,3 +226,15 @@ def test_version_1_notes_of_a_requires_rule_are_read(tmp_path):
     calls = [Call("refund", {"order": "A", "amount": n}, session="s1") for n in (80, 81)]
     with Guard.from_file(policy, clock=lambda: THEN) as guard:
         assert [guard.check(call).verdict for call in calls] == ["allow", "deny"]
+
+
+def test_where_values_came_from_is_remembered(tmp_path, monkeypatch):
+    with contextlib.closing(sqlite3.connect(tmp_path / "provenance.db")) as database:
+        database.executescript((SAMPLES / "version-1" / "provenance.sql").read_text("utf-8"))
+    monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
+    policy = shutil.copy(SAMPLES / "version-1" / "provenance.toml", tmp_path)
+    trusted = {"to": ["kim@example.org", "u139@example.org", "lee@example.org"], "title": "Lunch"}
+    with Guard.from_file(policy, clock=lambda: THEN) as guard:
+        assert guard.check(Call("send", trusted, session="s1")).verdict == "allow"
+        asked = guard.check(Call("send", {"to": "eve@evil.test"}, session="s1"))
+    assert "came from web of `news.example`" in asked.reason

@@ -91,14 +91,10 @@ class Provenance:
 
     @toolveto.hookimpl
     def prompt(self, text: str, ctx: Context) -> None:
-        if len(text) > _LONGEST_MESSAGE:
-            return
         memory, message = Memory(ctx), Value("value", text)
-        if not memory.holds(MESSAGE, message):
+        if len(text) <= _LONGEST_MESSAGE and not memory.holds(MESSAGE, message):
             memory.add(MESSAGE, [message])
-            memory.add(USER, said(text))
-        if self.words_in:
-            memory.add(USER, words(text))
+            memory.add(USER, said(text).union(words(text)))
 
     @toolveto.hookimpl
     def pre_tool(self, call: Call, ctx: Context) -> Ask | Deny | None:
@@ -152,6 +148,9 @@ class Provenance:
         return [piece for piece in unknown if not any(map(is_trusted, piece.forms))]
 
     def _pieces(self, call: Call) -> Iterator[Piece]:
+        for path in (*self.params, *self.links_in, *self.words_in):
+            if _is_misshapen(path, call):
+                yield Piece(path.text, (), "the argument has another shape")
         for path in self.params:
             for item in path.pieces(call.args):
                 if item is not None and item != "":
@@ -194,6 +193,20 @@ class Waker:
 
 def _tools_of(selectors: tuple[Selector, ...]) -> Scope:
     return Scope([pattern for each in selectors for pattern in each.scope.patterns])
+
+
+def _is_misshapen(path: ValuePath, call: Call) -> bool:
+    """Whether a path ends early at a text or a list, which the tool may accept all the same."""
+    if len(path.steps) == 1 or path.steps[0] == "*" or "**" in path.steps:
+        return False
+    found: list[Any] = [call.args]
+    for step in path.steps:
+        inside = [(each, ValuePath(step.replace(".", "\\.")).find(each)) for each in found]
+        skipped = (each for each, items in inside if each and not (items or step.isdecimal()))
+        if any(isinstance(each, (str, int, float, list, tuple)) for each in skipped):
+            return True
+        found = [item for _, items in inside for item in items]
+    return False
 
 
 def _pieces_of(name: str, item: Any, call: Call) -> Iterator[Piece]:

@@ -4,6 +4,7 @@ import array
 import base64
 import functools
 import hashlib
+import itertools
 import json
 import sys
 import zlib
@@ -20,6 +21,7 @@ _INDEX = f"provenance {_VERSION}"
 #: Any other origin is a source's fingerprint.
 USER, MESSAGE, APPROVED = "user", "message", "approved"
 
+_DIGESTS_IN_A_NODE = 400
 _RESULTS_KEPT = 32
 _CHARACTERS_INDEXED = 32_768
 _LONGEST_SHOWN = 100
@@ -28,22 +30,54 @@ _SEPARATORS = bytes(c for c in range(128) if not chr(c).isalnum() and chr(c) not
 _TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 
 
+class Digests:
+    """A set of digests in few entries, since a store's cost is by the entry.
+
+    New ones go into the root. A full node passes them on to sixteen others, by their next digit.
+    So a message is one write, and a lookup among a million digests is about four reads.
+    """
+
+    def __init__(self, state: State, name: str) -> None:
+        self._state = state
+        self._name = name
+
+    def __contains__(self, digest: str) -> bool:
+        for depth in range(len(digest)):
+            held, has_children = self._state.get(f"{self._name} {digest[:depth]}", ("", False))
+            if digest in held or not has_children:
+                break
+        return digest in held
+
+    def add(self, digests: set[str], prefix: str = "") -> None:
+        name = f"{self._name} {prefix}"
+        held, has_children = self._state.get(name, ("", False))
+        old = set(held.split())
+        if not (new := digests - old):
+            return
+        if len(kept := old | new) > _DIGESTS_IN_A_NODE:
+            for digit, group in itertools.groupby(sorted(kept), lambda each: each[len(prefix)]):
+                self.add(set(group), prefix + digit)
+            kept, has_children = set(), True
+        self._state.set(name, (" ".join(sorted(kept)), has_children))
+        self._state.on_undo(name, lambda node: (" ".join({*node[0].split()} - new), node[1]))
+
+
 class Memory:
     """One session's trusted values, and an index of its latest results."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._own = ctx.state
-        self._of_kind = ctx.shared_state(_VERSION)
+        # A policy's rules share the user's words, so that each message is read once.
+        heard = Digests(ctx.shared_state(_VERSION), "heard")
+        self._sets = {USER: heard, MESSAGE: heard, APPROVED: Digests(ctx.state, APPROVED)}
+        self._from_sources = Digests(ctx.state, "trusted")
 
     def holds(self, origin: str, value: Value) -> bool:
-        return bool(self._state(origin).get(self._name(origin, value)))
+        return self._digest(origin, value) in self._sets.get(origin, self._from_sources)
 
     def add(self, origin: str, values: Iterable[Value]) -> None:
-        state = self._state(origin)
-        for value in values:
-            if not state.get(name := self._name(origin, value)):
-                state.set(name, True)
+        if digests := {self._digest(origin, value) for value in values}:
+            self._sets.get(origin, self._from_sources).add(digests)
 
     def index(self, call: Call, result: Result) -> None:
         """Keep checksums of a result's words. They only word an ask, and never decide one."""
@@ -53,7 +87,7 @@ class Memory:
             if (room := room - len(parts[-1]) - 1) <= 0:
                 break
         data = " ".join(parts).encode(errors="replace")
-        stamp = self._name(call.tool, Value("value", str(zlib.crc32(data))))
+        stamp = self._digest(call.tool, Value("value", str(zlib.crc32(data))))
 
         def append(state: State) -> None:
             count, latest = state.get(_COUNT, (0, ""))
@@ -84,14 +118,10 @@ class Memory:
 
         return self._ctx.shared.transact(_INDEX, read, session=self._ctx.session)
 
-    def _state(self, origin: str) -> State:
-        """A policy's rules share the user's words, so that each message is read once."""
-        return self._of_kind if origin in (USER, MESSAGE) else self._own
-
-    def _name(self, origin: str, value: Value) -> str:
-        """The name of the entry which says that a value has this origin."""
+    def _digest(self, origin: str, value: Value) -> str:
+        """The digest which says that a value has this origin."""
         text = f"{_VERSION}\0{origin}\0{value.type}\0{value.text}".encode(errors="surrogatepass")
-        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
+        return hashlib.blake2b(text, key=self._key, digest_size=12).hexdigest()
 
     @functools.cached_property
     def _key(self) -> bytes:

@@ -158,11 +158,13 @@ def links(text: str) -> Iterator[str]:
             targets.append(target)
         return " "
 
-    text = re.sub(r"\\(?=[.:/])", "", _TARGET.sub(take, text))
+    if "=" in text or "](" in text:
+        text = _TARGET.sub(take, text)
+    text = re.sub(r"\\(?=[.:/])", "", text)
     yield from targets
     text = re.sub(_REFERENCE, _character, text)
-    for word in re.split(r"[\s<>]", text):
-        if not word.isalnum():
+    for word in text.replace("<", " ").replace(">", " ").split():
+        if not word.rstrip(".,;:!?").isalnum():
             found = (match for match in _IN_TEXT.finditer(word) if _is_link(match))
             yield from (_without_punctuation(match[0]) for match in found)
 
