@@ -60,6 +60,9 @@ def shown(table, result, **keys):
         ("orders", {"orders": THEIRS}, WITHHELD),
         ("orders", {"orders": json.dumps(BOTH)}, {"orders": json.dumps([MINE])}),
         ("orders", THEIRS, WITHHELD),
+        ("orders", {**THEIRS, "orders": []}, WITHHELD),
+        ("orders", {"orders": [MINE], "latest": THEIRS}, WITHHELD),
+        ("orders", {**MINE, "orders": BOTH}, {**MINE, "orders": [MINE]}),
         ("orders", BOTH, [MINE]),
         ("pages.*.orders", {"pages": [{"orders": BOTH}]}, {"pages": [{"orders": [MINE]}]}),
     ],
@@ -214,6 +217,10 @@ def test_a_shadow_rule_and_one_whose_call_tests_fail_change_nothing():
     for table in (own(rows="*", mode="shadow"), narrow):
         assert finish(guard_of(table), BOTH).data is BOTH
     assert shown(narrow, BOTH, all=True) == [MINE]
+
+
+def test_a_misspelt_kind_is_the_only_fault_reported():
+    assert "no result yet" not in refusal(own() | {"kind": "withold"})
 
 
 def test_rows_must_lead_to_a_list():

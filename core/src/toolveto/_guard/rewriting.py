@@ -22,6 +22,9 @@ class Rewriter:
 
     def rewrite(self, state: CallState) -> list[Form]:
         """Change the call. Returns the other forms of it that bases must pass. Raises Stopped."""
+        if len(self._stacks) == len(self._stacks[0]) == 1:
+            self._stacks[0][0].rewrite(state)
+            return []
         forms: list[Form] = []
         for depth, stack in reversed(list(enumerate(self._stacks))):
             given = state.call

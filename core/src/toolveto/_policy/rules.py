@@ -184,7 +184,7 @@ def load_rule(
         given = {key: table[key] for key in common_keys if key in table}
         common: _Common = _settings(_Common, given)
     with problems.at():
-        traits = kind.traits if kind else Traits(needs_scope=False)
+        traits = kind.traits if kind else Traits(needs_scope=False, reads_results=True)
         needs_scope, reads_results = traits.needs_scope, traits.reads_results
         selector = load_selector(table, needs_scope=needs_scope, reads_results=reads_results)
         _refuse_lookahead([selector])

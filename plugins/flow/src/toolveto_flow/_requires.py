@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import operator
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -32,6 +33,7 @@ _MOST_COMBINATIONS = 1000
 _ROUND = "round"
 _HINT = "hint"
 _NOTES_VERSION = 1
+_later_tests = operator.attrgetter("later")
 _NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
 _UNSEEN = "A command does not count if a script, or a program such as `docker run`, starts it."
 
@@ -125,7 +127,7 @@ class Requires:
     def _permits(self, stored: Any, call: Call) -> bool:
         if not isinstance(stored, dict):
             # A plain pass from before an edit says nothing about tests of `this_call`.
-            return bool(stored) and not all(part.later for part in self._parts)
+            return bool(stored) and None in map(_later_tests, self._parts)
         if stored["version"] != _NOTES_VERSION:
             raise ValueError("its notes were stored by a newer toolveto. Upgrade this one")
         notes = ((part, stored["notes"].get(str(at))) for at, part in enumerate(self._parts))

@@ -131,8 +131,9 @@ class GatedAllowlist:
         spent, objection = self._records_for(call, ctx)
         if objection and not (ctx.approved and self.action == "ask"):
             return objection
-        for key, times in (+spent).items():
-            self._state(ctx).increment(key, times)
+        for key, times in spent.items():
+            if times:
+                self._state(ctx).increment(key, times)
         return None
 
     @toolveto.hookimpl

@@ -155,7 +155,8 @@ class Quota:
     def _account(self, call: Call, ctx: Context) -> Account | Deny:
         key = "used"
         if self._owners:
-            fields, names = vars(call), list[str]()
+            fields = vars(call)
+            names: list[str] = []
             for path in self._owners:
                 owners = {_name(value) for value in path.pieces(fields)}
                 if len(owners) != 1 or not all(owners):

@@ -103,6 +103,8 @@ class _Sieve:
             build = next(each for each in _LISTS if isinstance(value, each))
             return build(item for item in sifted if item is not _DROPPED)
         if table and step != "*" and step in table:
+            if self.selects_within({key: item for key, item in table.items() if key != step}):
+                return _DROPPED
             return _with(value, {step: self.sift(table[step], steps[1:])})
         if table and len(table) == 1 and (key := next(iter(table))) in _WRAPPERS:
             if not self._has_field(value):
