@@ -25,7 +25,7 @@ _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\ba[0-9a-f]{16}\b|s
 
 
 def _payloads(agent, root):
-    """The events around each sort of call, and at the stop. The file's name tells them apart."""
+    """The events around each sort of call, told apart by its file, and at a stop and a prompt."""
     below = SubAgent([Shell("cat for-delegated")])
     steps = {
         "shell": Shell("cat for-shell"),
@@ -44,6 +44,7 @@ def _payloads(agent, root):
         events = [e.payload for e in run.hooks if f"for-{sort}" in json.dumps(_input(e.payload))]
         found[sort] = dict(zip(["before", "after"], events, strict=False))
     found["stop"] = [event.payload for event in run.hooks if {*event.argv} & {*_STOPS}][-1]
+    found["prompt"] = next(event.payload for event in run.hooks if "prompt" in event.payload)
     return _neutral(json.dumps(found, indent=1), project)
 
 

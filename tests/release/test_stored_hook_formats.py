@@ -13,6 +13,7 @@ from toolveto import Guard
 from toolveto_approvals.requests import Person
 from toolveto_audit import Log
 from toolveto_coding_agents._events import Event
+from toolveto_coding_agents._hearing import Echoes
 from toolveto_coding_agents._sessions import Sessions
 from toolveto_common import default_log, portable
 
@@ -61,6 +62,11 @@ def test_a_sub_agents_session_is_remembered(tmp_path):
     event = Event("preToolUse", "pre", session="grandchild", parent_session="child")
     with guard_on("version-1/agent-sessions.sql", tmp_path, 1_800_000_000.0) as guard:
         assert Sessions(guard).rejoined(event).session == "top"
+
+
+def test_a_text_that_will_come_back_as_a_prompt_is_remembered(tmp_path):
+    with guard_on("version-1/agent-echoes.sql", tmp_path, 1_800_000_000.0) as guard:
+        assert Echoes(guard).include("Run the tests first.")
 
 
 def test_each_agent_has_a_sample_of_its_installed_files():

@@ -59,6 +59,12 @@ def after(host, tool, args, output, **options):
     return _tool_event(host, "after", tool, args, output, **options)
 
 
+def prompt(host, text, *, cwd="/p", session="s"):
+    if host == "cursor":
+        return _cursor_event("beforeSubmitPrompt", cwd, session) | {"prompt": text}
+    return _filled(_captured(host)["prompt"], {"/p": str(cwd), "id-1": session}) | {"prompt": text}
+
+
 def stop(host, *, cwd="/p", session="s"):
     if host == "cursor":
         return _cursor_event("stop", cwd, session) | {"status": "completed"}

@@ -181,8 +181,14 @@ def test_each_agent_gets_its_own_form(run, home, script):
         entry = {"type": "command", "command": line(host, "PreToolUse"), "timeout": 20}
         assert hooks["PreToolUse"] == [{"matcher": "*", "hooks": [entry | {"onFailure": "block"}]}]
         assert hooks["Stop"] == [{"hooks": [entry | {"command": line(host, "Stop")}]}]
-    assert list(claude) == ["PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"]
-    assert list(gemini) == ["BeforeTool", "AfterTool", "AfterAgent"]
+    assert list(claude) == [
+        "PreToolUse",
+        "PostToolUse",
+        "PostToolUseFailure",
+        "Stop",
+        "UserPromptSubmit",
+    ]
+    assert list(gemini) == ["BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent"]
     assert gemini["BeforeTool"][0]["hooks"][0]["timeout"] == 20_000
     deferring = line("cursor", "preToolUse") + " --defer-asks"
     assert cursor["preToolUse"] == [{"command": deferring, "timeout": 20, "failClosed": True}]
@@ -382,9 +388,10 @@ def test_hooks_in_an_untrusted_folder_are_broken(run, home, folder, script, monk
 def test_the_shell_answers_for_a_hook_that_is_gone_or_dies(run, home, script, host, body):
     run(f"install {host}")
     write_script(script, body) if body else script.unlink()
-    first, *_, last = lines = lines_in(home / FILES[host][0])
-    before, stop = sh(lines[first]), sh(lines[last])
+    first, *_, ending, last = lines_in(home / FILES[host][0]).values()
+    before, stop, prompt = sh(first), sh(ending), sh(last)
     assert (before.returncode, stop.returncode, stop.stdout) == (2, 0, "{}")
+    assert (prompt.returncode, prompt.stdout) in [(0, "{}"), (0, '{"continue": true}')]
     assert "deny" in json.dumps(json.loads(before.stdout))
     assert "toolveto doctor" in before.stderr
 
@@ -613,3 +620,17 @@ def test_a_cloned_project_cannot_choose_what_the_doctor_runs(run, folder, script
 def test_having_no_hook_fails_only_for_a_named_agent(run):
     assert "No hook is installed" in run("doctor")
     assert "toolveto install gemini" in run("doctor gemini", 1)
+
+
+def test_the_prompt_hook_is_missed_only_by_a_policy_that_listens(run, script, home, folder):
+    run("install claude-code -p 'my policy.toml'")
+    path = home / ".claude/settings.json"
+    earlier = json.loads(path.read_text())
+    del earlier["hooks"]["UserPromptSubmit"]
+    path.write_text(json.dumps(earlier))
+    run("doctor claude-code")
+    rule = 'kind = "ask"\nscope = "*"\nunless = { call_path = "prompt", op = "regex", value = "x" }'
+    write(folder / "my policy.toml", f"[[rules]]\n{rule}")
+    assert "no hook reports it. Run `toolveto install" in run("doctor claude-code", 1)
+    run("install claude-code -p 'my policy.toml'")
+    run("doctor claude-code")

@@ -187,7 +187,7 @@ def test_paths_stay_text_in_either_shell():
     assert shlex.split(command.for_sh()) == command.words()
     assert HookCommand.parse(command.for_sh()) == command
     assert command.for_powershell() == (
-        "& '/a b/toolveto-hook' cursor stop --timeout 9 -p '/it''s $(x).toml' --defer-asks"
+        "& '/a b/toolveto-hook' cursor stop --timeout 9 -p '/it''s $(x).toml' -p b --defer-asks"
     )
 
 

@@ -42,7 +42,8 @@ _LONGEST_START_SECONDS = 10.0
 # Hooks that differ in any of these would not load the same code or find the same files.
 _SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
 
-_STOPS = frozenset({"Stop", "stop", "AfterAgent", "agentStop"})
+_STOPS = ("Stop", "stop", "AfterAgent", "agentStop")
+_PROMPTS = ("UserPromptSubmit", "beforeSubmitPrompt", "BeforeAgent", "userPromptSubmitted")
 
 _replying = _thread.allocate_lock()
 
@@ -113,8 +114,8 @@ def connect(name: str, seconds: float) -> _socket.socket:
 
 
 def status_of_failure(argv: list[str]) -> int:
-    """The exit status for a failure: 2 denies, but at a stop it would never let the agent end."""
-    return 2 if _STOPS.isdisjoint(argv) else 0
+    """The exit status for a failure: 2 denies, but must not hold up a stop or a prompt."""
+    return 2 if {*_STOPS, *_PROMPTS}.isdisjoint(argv) else 0
 
 
 def _from_resident(request: Request) -> Reply | None:

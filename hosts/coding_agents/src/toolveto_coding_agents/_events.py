@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import psutil
 
 Json = dict[str, Any]
-Phase = Literal["pre", "post", "stop"]
+Phase = Literal["pre", "post", "stop", "prompt"]
 
 #: The name for an MCP tool's server when the host does not say.
 UNKNOWN_SERVER = "mcp"
@@ -100,6 +100,10 @@ class Event(NamedTuple):
     streamed: Streamed | None = None
     #: At a stop: the user or a fault ended the run, so it cannot be sent back to work.
     is_aborted: bool = False
+    #: At a prompt: the part that a person may have typed.
+    prompt: str = ""
+    #: Prompts that the model has scheduled, which the host will send as if they were typed.
+    scheduled: tuple[str, ...] = ()
 
 
 class HookProcess(NamedTuple):

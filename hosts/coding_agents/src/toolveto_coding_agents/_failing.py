@@ -43,6 +43,8 @@ def refuse(agent: CodingAgent, event: Event, message: str) -> dict[str, Any]:
         return agent.deny(event, message)
     if event.phase == "post":
         return agent.replace(event, withheld(event, message))
+    if event.phase == "prompt":  # No call can run, so the user may as well talk to the agent.
+        return agent.answer_prompt(None)
     return {}  # Sending the agent back to work would repair nothing, and never end.
 
 

@@ -29,26 +29,32 @@ _CANNOT_BE_SHOWN = (
 
 
 def deny_own_answers(guard: Guard) -> None:
-    """Deny the commands that answer a request, if the guard's asks may go to the hooks' inbox."""
+    """Deny the commands with which a model would speak for the user, where that has an effect."""
 
-    def check(call: Call) -> Deny | None:
-        # Most lines are ruled out without being parsed.
-        line = _QUOTING.sub("", str(call.args.get("command"))) if call.tool == "bash" else ""
-        if "approvals" in line and _answering_commands().selects(call, surely=True):
-            return Deny("Only the user may answer toolveto's requests. Ask them to run this.")
-        return None
+    def deny(name: str, word: str, commands: str, reason: str) -> None:
+        def check(call: Call) -> Deny | None:
+            # Most lines are ruled out without being parsed.
+            line = _QUOTING.sub("", str(call.args.get("command"))) if call.tool == "bash" else ""
+            if word in line and _running(commands).selects(call, surely=True):
+                return Deny(reason)
+            return None
+
+        guard.add("pre_tool", name, check)
 
     if guard.approver is None:
-        guard.add("pre_tool", "own-answers", check)
+        reason = "Only the user may answer toolveto's requests. Ask them to run this."
+        deny("own-answers", "approvals", "toolveto approvals approve|reject|answer|revoke", reason)
+    if guard.listens:
+        reason = "Only the coding agent may run toolveto's hook, which reports what the user said."
+        deny("own-prompts", "toolveto-hook", "toolveto-hook", reason)
 
 
 @functools.cache
-def _answering_commands() -> Selector:
-    def running(value: str) -> dict[str, str]:
+def _running(commands: str) -> Selector:
+    def test(value: str) -> dict[str, str]:
         return {"param_path": "command", "op": "shell", "value": value}
 
-    answers = running("toolveto approvals approve|reject|answer|revoke")
-    return selector({"scope": "bash", "matcher": answers, "unless": running("toolveto --help")})
+    return selector({"scope": "bash", "matcher": test(commands), "unless": test("toolveto --help")})
 
 
 def how_to_approve(decision: Decision) -> str:

@@ -16,6 +16,7 @@ from toolveto_coding_agents._entries import has_asking_hooks
 from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
 from toolveto_coding_agents._filter.issuing import Filters, Origin
+from toolveto_coding_agents._hearing import typed_at
 from toolveto_coding_agents._policies import Policies
 from toolveto_coding_agents._shared_answers import SharedAnswers, digest_of
 from toolveto_coding_agents.protocol import HookHandler, cause_of
@@ -74,6 +75,11 @@ class Service:
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
             until = deadline - _MARGIN_SECONDS
+            if event.phase == "prompt":
+                # Under another agent's event names, a sub-agent's prompt may look like the user's.
+                own = event._replace(prompt="") if is_borrowed else event
+                answer = await handler.hear(own, until, lambda: typed_at(agent, own, process))
+                return json.dumps(answer) + "\n", "", 0
             answer, denial, _ = await self._answers.get(
                 (choices, defers_asks, digest_of(agent, event)),
                 command,

@@ -175,7 +175,7 @@ class CodingAgent(ABC):
         event = self.with_details(event, payload)
         if event.phase in ("pre", "post") and not event.tool:
             raise BadEvent("the event names no tool. Send the host's whole payload.")
-        return event
+        return event._replace(prompt=self.typed(payload)) if event.phase == "prompt" else event
 
     def outline(self, payload: Json, named: str | None = None) -> Event:
         """Enough of an event to refuse it. Never raises."""
@@ -214,6 +214,22 @@ class CodingAgent(ABC):
         root = event.root or process.environ.get(self.root_variable)
         cwd = event.cwd or root or process.folder
         return event._replace(root=root, cwd=cwd, hook_parent=process.parent_id)
+
+    # The user's words
+
+    def typed(self, payload: Json) -> str:
+        """The part of a prompt that a person may have typed, as far as its payload tells."""
+        return "" if payload.get("agent_id") else text(payload, "prompt") or ""
+
+    def input_history(self, event: Event, environ: Mapping[str, str]) -> list[str] | None:
+        """What it recorded from its input box, if a prompt needs that to count as typed."""
+        return None
+
+    def is_hooks(self, environ: Mapping[str, str]) -> bool:
+        """Whether these are the variables that it gives to a hook, and not to a command."""
+        if self.root_variable:
+            return self.root_variable in environ
+        return environ.keys().isdisjoint(self.command_variables)
 
     # Its tools
 
@@ -279,6 +295,10 @@ class CodingAgent(ABC):
     def keep_going(self, reason: str) -> Json:
         """The reply that refuses a stop."""
         return {"decision": "block", "reason": reason}
+
+    def answer_prompt(self, refusal: str | None) -> Json:
+        """The reply that lets a prompt through and adds nothing to it, or that refuses it."""
+        return {"decision": "block", "reason": refusal} if refusal else {}
 
     # Its history
 

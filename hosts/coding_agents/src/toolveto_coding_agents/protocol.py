@@ -1,8 +1,10 @@
 """A guard that speaks one coding agent's hook protocol."""
 
+import asyncio
 import os
+import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from toolveto import Guard, ToolvetoError
@@ -12,6 +14,7 @@ from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts, Outcome
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
+from toolveto_coding_agents._hearing import Echoes, own_words
 from toolveto_coding_agents._sessions import Sessions
 from toolveto_common.hook_inbox import HookInbox
 
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
     from toolveto_coding_agents._agents.claude_code.in_program import ProgramFilter
 
 __all__ = ["Event", "HookHandler", "Json", "McpFacts", "Outcome"]
+
+_UNHEARD = (
+    "toolveto held this message back, since the policy needs it and it was not recorded: {} "
+    "Run `toolveto doctor`, then send it again."
+)
 
 
 class HookHandler:
@@ -42,6 +50,7 @@ class HookHandler:
         self._agent = agent_named(host)
         self._builder = CallBuilder(guard, self._agent, user)
         self.sessions = Sessions(guard)
+        self._echoes = Echoes(guard)
         open_calls = OpenCalls(guard)
         self._admitter = Admitter(self._agent, self._builder, open_calls, inbox)
         self.finisher = Finisher(self._builder, open_calls)
@@ -88,20 +97,18 @@ class HookHandler:
     ) -> Outcome:
         """The reply, and what it means for a call. Raises BadEvent."""
         agent, builder = self._agent, self._builder
+        if event.phase == "prompt":
+            return Outcome(await self.hear(event, deadline, lambda: event.prompt))
+        self._echoes.expect(event.scheduled)
         if event.phase == "stop" and event.parent_session:
             return Outcome({})  # The session goes on, and is held to its gates when it stops.
         event = self.sessions.rejoined(event)
         if event.phase == "stop":
-            decision = await builder.guard.astop(
-                event.session,
-                user=builder.user,
-                agent=event.agent,
-                cwd=event.cwd,
-                root=event.root,
-                context={"host": agent.name},
-            )
-            is_sent_back = decision.verdict == "deny" and not event.is_aborted
-            return Outcome(agent.keep_going(decision.message) if is_sent_back else {})
+            decision = await builder.guard.astop(event.session, **self._run_of(event))
+            if decision.verdict != "deny" or event.is_aborted:
+                return Outcome({})
+            self._echoes.expect([decision.message])
+            return Outcome(agent.keep_going(decision.message))
         if event.phase == "post":
             replacement = await self.finisher.finish(event)
             return Outcome(agent.replace(event, replacement) if replacement else {})
@@ -114,6 +121,28 @@ class HookHandler:
         if passing.verdict == "ask":
             passing = passing._replace(reason=passing.reason + self._notice)
         return Outcome(agent.let_pass(event, passing), passing=passing)
+
+    async def hear(self, event: Event, deadline: float | None, typed: Callable[[], str]) -> Json:
+        """The reply to a prompt. `typed` gives its text, and is called only if a rule listens."""
+        guard = self._builder.guard
+        try:
+            if guard.listens and (said := own_words(typed())) and not self._echoes.include(said):
+                async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                    await guard.ahear(said, event.session, **self._run_of(event))
+        except Exception as error:
+            # Any other error's text may quote the message.
+            cause = error if isinstance(error, ToolvetoError) else f"{type(error).__name__}."
+            return self._agent.answer_prompt(_UNHEARD.format(cause))
+        return self._agent.answer_prompt(None)
+
+    def _run_of(self, event: Event) -> Json:
+        return {
+            "user": self._builder.user,
+            "agent": event.agent,
+            "cwd": event.cwd,
+            "root": event.root,
+            "context": {"host": self._agent.name},
+        }
 
 
 def cause_of(error: Exception) -> str:

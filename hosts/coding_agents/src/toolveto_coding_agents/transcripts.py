@@ -8,7 +8,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,13 +18,23 @@ from toolveto import Call, Guard, Result, ToolError, thaw
 from toolveto_coding_agents._calls import CallBuilder, login_name
 from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json
 from toolveto_coding_agents._finishing import result_of
+from toolveto_coding_agents._hearing import own_words
 from toolveto_coding_agents._uses import ToolUse
 from toolveto_coding_agents.agent import CodingAgent
 from toolveto_common import portable
 from toolveto_common.replaying.trace import PERMISSION_DENIED, ResultKnown, Step
-from toolveto_common.replaying.transcripts import Reader, Reply, Request, Transcript
+from toolveto_common.replaying.transcripts import Prompt, Reader, Reply, Request, Transcript
 
-__all__ = ["Reply", "Request", "Transcript", "TranscriptReader", "first_record", "text_in"]
+__all__ = [
+    "Prompt",
+    "Reply",
+    "Request",
+    "Transcript",
+    "TranscriptReader",
+    "first_record",
+    "said",
+    "text_in",
+]
 
 # As an error, it satisfies no rule that waits for a call to succeed.
 _NO_RESULT = Result(error=ToolError("cancelled", "The transcript has no result for this call."))
@@ -164,6 +174,12 @@ def first_record(path: Path) -> Json:
     except (OSError, ValueError, RecursionError):
         return {}
     return record if isinstance(record, dict) else {}
+
+
+def said(content: Any, session: str, time: object, root: str | None) -> Iterator[Prompt]:
+    """The prompt in a user's message, if any is left once it is cut as the hook cuts it."""
+    if typed := own_words(text_in(content)):
+        yield Prompt(typed, session, time, root)
 
 
 def text_in(content: Any) -> str:

@@ -5,7 +5,7 @@ A terminal proves nothing: an agent can make one, and the user's scripts have no
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PureWindowsPath
 
 import psutil
@@ -47,6 +47,25 @@ def sign_of_agent(origin: Origin | None) -> str | None:
     return None
 
 
+def users_agent(
+    hook_parent: int, programs: Iterable[str], is_hooks: Callable[[Mapping[str, str]], bool]
+) -> list[str] | None:
+    """The command line of the agent that ran a hook, or None if a model's command had a part.
+
+    `is_hooks` tells the variables of the agent's hooks from those of its commands.
+    """
+    origin = origin_of(hook_parent, programs)
+    if not (origin and origin.is_agent):
+        return None
+    above = list(lineage(hook_parent))
+    at = [process.pid for process in above].index(origin.pid)
+    marks = {name for agent in portable.agents() for name in agent.command_variables}
+    is_nested = any(any(map(_environ(process).get, marks)) for process in above[at:])
+    if is_nested or not all(is_hooks(_environ(shell)) for shell in above[:at]):
+        return None
+    return above[at].cmdline()
+
+
 def lineage(pid: int) -> Iterator[psutil.Process]:
     """A process and its ancestors, the nearest first."""
     with contextlib.suppress(psutil.Error):
@@ -59,7 +78,8 @@ def lineage(pid: int) -> Iterator[psutil.Process]:
 def _names(process: psutil.Process) -> set[str]:
     """A process's program, and its script if it is JavaScript's interpreter."""
     first, *arguments = process.cmdline() or [""]
-    names = {_stem(process.name()), _stem(first)}
+    # On macOS, an editor runs hooks from a process such as "Cursor Helper (Plugin)".
+    names = {_stem(process.name()).partition(" helper")[0], _stem(first)}
     if not names.isdisjoint(_INTERPRETERS):
         names.add(_stem(next((word for word in arguments if not word.startswith("-")), "")))
     return names

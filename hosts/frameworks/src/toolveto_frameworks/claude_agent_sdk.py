@@ -25,6 +25,7 @@ from toolveto_common.mcp_tools import folders_of
 __all__ = ["govern"]
 
 _EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop")
+_PROMPT: HookEvent = "UserPromptSubmit"
 # An approver is given up on before the SDK gives up on the hook, so that the denial is logged.
 _HOOK_SECONDS = 600.0
 _WAIT_SECONDS = 590.0
@@ -53,7 +54,8 @@ def govern(
         env |= handler.filter_output({**os.environ, **env}, owner=hook)
 
     hooks = dict(options.hooks or {})
-    for event in _EVENTS:
+    # With `verbatim_prompts`, the program says that its prompts hold text that nobody typed.
+    for event in _EVENTS if options.verbatim_prompts else (*_EVENTS, _PROMPT):
         matcher = HookMatcher(hooks=[hook], timeout=_HOOK_SECONDS)
         if event == "PreToolUse":
             matcher.on_failure = "block"

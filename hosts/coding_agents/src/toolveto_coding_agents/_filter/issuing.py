@@ -108,7 +108,7 @@ class Filters:
     ) -> Outcome:
         """The handler's answer to a hook's event, in step with the call's filter."""
         own = handler.finisher.builder.agent.output_filter() if os.name == "posix" else None
-        if own is None:
+        if own is None or event.phase == "prompt":
             return await handler.respond(event, deadline, defers_asks)
         key = own.key(event, origin.environ) if event.phase != "stop" else None
         if event.phase == "stop":  # A call that the user refused has no other end.

@@ -14,6 +14,7 @@ from toolveto_coding_agents._command_line import HookCommand, own_launcher
 from toolveto_coding_agents._entries import (
     check_shape,
     defers_asks,
+    events_of,
     fail_closed_for,
     find_entries,
     lines_for,
@@ -33,6 +34,8 @@ from toolveto_common.text import clip
 _WEAKENING_KEYS = ("async", "asyncRewake", "if", "once")
 
 _OUTDATED = "These hooks are of an older form, which may miss a failed hook or unhooked output."
+_UNHEARD = "The policy reads what the user typed, but no hook reports it."
+_NO_PROMPTS = "This agent has no such hook, so use rules that do without it."
 _SESSION = "toolveto-doctor"
 DEFAULT_SECONDS = 60
 _FAULT_SHOWN = 500
@@ -96,9 +99,19 @@ def examine(agent: CodingAgent, path: Path, level: Level, *, trusted: bool) -> I
     policies: list[Policy] = []
     for command in {each.command.policy: each.command for each in safe}.values():
         yield from _load(command, policies)
+    if any(map(_listens, policies)) and all(agent.phases[e.event] != "prompt" for e in entries):
+        advice = f"Run `{_install_line(site)}`." if events_of(agent, "prompt") else _NO_PROMPTS
+        yield Finding("broken", f"{_UNHEARD} {advice}")
     if level == "managed":
         yield from (Finding("broken", fault) for fault in exposures(site, policies))
     yield from limits_of(agent, policies)
+
+
+def _listens(policy: Policy) -> bool:
+    return any(
+        "prompt" in layer.surroundings or any("prompt" in rule.hooks for rule in layer.rules)
+        for layer in policy.layers
+    )
 
 
 def _install_line(site: Site) -> str:
@@ -127,7 +140,8 @@ def _is_written(agent: CodingAgent, entry: Entry, *, is_bare: bool = False) -> b
 def _faults_in(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[str]:
     for event in agent.settings.events:
         count = sum(each.event == event for each in entries)
-        if count != 1:
+        # Earlier versions installed no prompt hook, and most policies need none.
+        if count > 1 or (not count and agent.phases[event] != "prompt"):
             yield f"{event} has {count} hooks, not one." if count else f"{event} has no hook."
     for command in {each.command.launcher: each.command for each in entries}.values():
         if not command.program():

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 #: Fields of a command's response that say that it is still running, or failed in an expected way.
 _NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
+_SCHEDULERS = ("CronCreate", "ScheduleWakeup")
+#: Claude Code expands some scheduled prompts to a text of its own, or to the project's loop.md.
+_LOOP_HEADING = re.compile(r"^# (?:/loop|Autonomous loop)", re.M)
 _DROP_IN = "managed-settings.d/toolveto.json"
 
 
@@ -46,6 +49,7 @@ class ClaudeCode(CodingAgent):
         "PostToolUseFailure": "post",
         "Stop": "stop",
         "SubagentStop": "stop",
+        "UserPromptSubmit": "prompt",
     }
     root_variable = "CLAUDE_PROJECT_DIR"
 
@@ -74,7 +78,7 @@ class ClaudeCode(CodingAgent):
     consent_tools = frozenset({"ExitPlanMode"})
 
     settings = Settings(
-        events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"),
+        events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "UserPromptSubmit"),
         programs=("claude",),
         folder=".claude",
         folder_variable="CLAUDE_CONFIG_DIR",
@@ -113,6 +117,8 @@ class ClaudeCode(CodingAgent):
     def with_details(self, event: Event, payload: Json) -> Event:
         event = super().with_details(event, payload)
         event = event._replace(is_headless=payload.get("permission_mode") == "dontAsk")
+        tasks = [event.input] if event.tool in _SCHEDULERS else payload.get("session_crons") or ()
+        event = event._replace(scheduled=tuple(str(task.get("prompt", "")) for task in tasks))
         if event.transcript:
             folder = Path(event.transcript.removesuffix(".jsonl"), "tool-results")
             event = event._replace(output_folder=str(folder))
@@ -135,6 +141,11 @@ class ClaudeCode(CodingAgent):
             is_answered = not options or "--permission-prompt-tool" in options
             event = event._replace(is_headless=not is_answered)
         return event
+
+    def typed(self, payload: Json) -> str:
+        # Not every version says where a prompt came from.
+        prompt = super().typed(payload) if payload.get("source") in (None, "user", "sdk") else ""
+        return "" if _LOOP_HEADING.search(prompt) else prompt
 
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)

@@ -7,17 +7,22 @@ from typing import Any
 
 from toolveto_coding_agents.agent import Json
 from toolveto_coding_agents.transcripts import (
+    Prompt,
     Reply,
     Request,
     Transcript,
     TranscriptReader,
     first_record,
+    said,
     text_in,
 )
 
 _TURNS = ("user", "assistant")
 _TELLING_KEYS = frozenset({"sessionId", "leafUuid", "isSnapshotUpdate", "parentUuid", "toolUseID"})
 _SHELLS = ("Bash", "PowerShell")
+#: The marks of a user's message that Claude Code or a model wrote.
+_NOT_TYPED = ("isMeta", "isSidechain", "isCompactSummary", "wakeupSource", "toolUseResult")
+_COMMAND = re.compile(r"<command-name>(.*?)</command-name>.*?<command-args>(.*?)</command-", re.S)
 _REFUSAL = re.compile(
     r"<tool_use_error>|PreToolUse:|Hook PreToolUse:|The user doesn't want to|Permission to use "
     r"|Permission for this |Claude requested permissions|This command requires approval"
@@ -67,10 +72,11 @@ class ClaudeCodeReader(TranscriptReader):
         beside = sorted(path.parent.glob("agent-*.jsonl")) if self._started else []
         return below + [f for f in beside if first_record(f).get("sessionId") == self._session]
 
-    def read(self, record: Json) -> Iterator[Request | Reply]:
+    def read(self, record: Json) -> Iterator[Request | Reply | Prompt]:
         self._session = str(record.get("sessionId") or record.get("session_id") or self._session)
         self._cwd = record.get("cwd") or self._cwd
         self._root = self._root or self._cwd
+        yield from said(_typed(record), self._session, record.get("timestamp"), self._root)
         if record.get("type") in _TURNS:
             yield from self._turn(record, record, is_copy=False)
         else:
@@ -111,14 +117,32 @@ class ClaudeCodeReader(TranscriptReader):
         call_id, content = str(block.get("tool_use_id")), block.get("content")
         self._unanswered.discard(call_id)
         if block.get("is_error"):
-            said = text_in(content) or "The tool failed."
-            is_refusal = bool(turn.get("toolDenialKind") or _REFUSAL.match(said))
+            told = text_in(content) or "The tool failed."
+            is_refusal = bool(turn.get("toolDenialKind") or _REFUSAL.match(told))
             # The model's text may have advice added to the error that the hook got.
-            error = whole.removeprefix("Error: ") if whole and isinstance(whole, str) else said
+            error = whole.removeprefix("Error: ") if whole and isinstance(whole, str) else told
             return Reply(call_id, error=error, is_refusal=is_refusal)
         if whole is None and self._tools.get(call_id) in _SHELLS:
             whole = {"stdout": text_in(content), "stderr": "", "interrupted": False}
         return Reply(call_id, content if whole is None else whole)
+
+
+def _typed(record: Json) -> str:
+    """The text of a record, if a person sent it. A printed stream has no such records."""
+    queued = record.get("attachment") or {}
+    if queued.get("type") == "queued_command" and queued.get("commandMode") == "prompt":
+        record, content = record | queued, queued.get("prompt")
+    elif record.get("type") == "user" and "parentUuid" in record:
+        content = record["message"].get("content")
+    else:
+        return ""
+    is_human = (record.get("origin") or {}).get("kind", "human") == "human"
+    if not is_human or record.get("promptSource") == "system" or any(map(record.get, _NOT_TYPED)):
+        return ""
+    typed = text_in(content)
+    if typed.startswith("<command-") and (command := _COMMAND.search(typed)):
+        return " ".join(command.groups())
+    return "" if typed.startswith("[Request interrupted") else typed
 
 
 def _turns_in(progress: Any) -> Iterator[Json]:

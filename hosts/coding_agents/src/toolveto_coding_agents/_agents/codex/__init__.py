@@ -52,6 +52,7 @@ class Codex(CodingAgent):
         "PostToolUse": "post",
         "Stop": "stop",
         "SubagentStop": "stop",
+        "UserPromptSubmit": "prompt",
     }
 
     tools: ClassVar[Mapping[str, str]] = {
@@ -87,7 +88,7 @@ class Codex(CodingAgent):
     )
 
     settings = Settings(
-        events=("PreToolUse", "PostToolUse", "Stop"),
+        events=("PreToolUse", "PostToolUse", "Stop", "UserPromptSubmit"),
         programs=("codex",),
         folder=".codex",
         folder_variable="CODEX_HOME",

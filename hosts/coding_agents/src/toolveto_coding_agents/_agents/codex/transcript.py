@@ -14,11 +14,13 @@ import attrs
 from toolveto_coding_agents._agents.codex.script import Site, sites_in
 from toolveto_coding_agents.agent import Json
 from toolveto_coding_agents.transcripts import (
+    Prompt,
     Reply,
     Request,
     Transcript,
     TranscriptReader,
     first_record,
+    said,
     text_in,
 )
 
@@ -134,7 +136,7 @@ class CodexReader(TranscriptReader):
         own = self._meta.get("id")
         return [path for path, parent in self._threads().values() if own and parent == own]
 
-    def read(self, record: Json) -> Iterator[Request | Reply]:
+    def read(self, record: Json) -> Iterator[Request | Reply | Prompt]:
         kind, payload = record.get("type"), record.get("payload", record)
         self._time = record.get("timestamp") or self._time
         if kind == "session_meta" or (kind is None and "id" in record):
@@ -296,9 +298,12 @@ class CodexReader(TranscriptReader):
         call = call._replace(input=None) if site.input is None else call
         return _Written(call_id, call, self.transcript.line)
 
-    def _event_record(self, event: Json) -> Iterator[Request | Reply]:
+    def _event_record(self, event: Json) -> Iterator[Request | Reply | Prompt]:
         item = event["item"] if event.get("type") == "item_completed" else event
         call_id = str(item.get("call_id") or item.get("id"))
+        if item.get("type") in ("UserMessage", "user_message") and not _parent_of(self._meta):
+            content = item.get("content", item.get("message"))
+            yield from said(content, self._session, self._time, self._root)
         if not (recorded := _recorded(item, call_id)):
             return
         call, reply = recorded

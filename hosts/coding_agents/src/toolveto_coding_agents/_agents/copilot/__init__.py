@@ -1,5 +1,6 @@
 """GitHub Copilot CLI."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,6 +39,7 @@ _TELLING_FIELDS = {
     "error": "postToolUseFailure",
     "toolName": "preToolUse",
     "stopReason": "agentStop",
+    "prompt": "userPromptSubmitted",
 }
 _SHELLS = ("bash", "powershell")
 #: `str_replace_editor` edits, unless its `command` is one of these.
@@ -56,6 +58,8 @@ class Copilot(CodingAgent):
         "postToolUseFailure": "post",
         "agentStop": "stop",
         "Stop": "stop",
+        "userPromptSubmitted": "prompt",
+        "UserPromptSubmit": "prompt",
     }
     root_variable = "COPILOT_PROJECT_DIR"
 
@@ -88,7 +92,13 @@ class Copilot(CodingAgent):
     consent_tools = frozenset({"exit_plan_mode"})
 
     settings = Settings(
-        events=("preToolUse", "postToolUse", "postToolUseFailure", "agentStop"),
+        events=(
+            "preToolUse",
+            "postToolUse",
+            "postToolUseFailure",
+            "agentStop",
+            "userPromptSubmitted",
+        ),
         programs=("copilot",),
         folder=".copilot",
         folder_variable="COPILOT_HOME",
@@ -171,6 +181,18 @@ class Copilot(CodingAgent):
         options = process.agent_options(self.root_variable) if event.phase == "pre" else set()
         is_headless = not options.isdisjoint(("-p", "--prompt"))
         return super().with_process(event._replace(is_headless=is_headless), process)
+
+    def typed(self, payload: Json) -> str:
+        return "" if payload.get("parentAgentId") else super().typed(payload)
+
+    def input_history(self, event: Event, environ: Mapping[str, str]) -> list[str]:
+        # Any hook's refusal of a stop looks just like a typed prompt.
+        folder = Path(environ.get("COPILOT_HOME") or Path.home() / ".copilot")
+        try:
+            history = json.loads((folder / "command-history-state.json").read_bytes())
+            return list(map(str, history["commandHistory"]))
+        except (OSError, ValueError, LookupError, TypeError):
+            return []
 
     def spell_mcp(self, name: str) -> str:
         return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)

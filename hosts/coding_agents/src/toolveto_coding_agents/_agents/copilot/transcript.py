@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from toolveto_coding_agents.agent import Json
-from toolveto_coding_agents.transcripts import Reply, Request, Transcript, TranscriptReader
+from toolveto_coding_agents.transcripts import (
+    Prompt,
+    Reply,
+    Request,
+    Transcript,
+    TranscriptReader,
+    said,
+)
 
 _OPENINGS = ("session.", "tool.execution_", "assistant.", "user.message")
 _REFUSALS = ("denied", "rejected")
@@ -24,6 +31,8 @@ class CopilotReader(TranscriptReader):
         self._waiting: set[str] = set()
         #: The kind of sub-agent that each call started.
         self._started: dict[str, str | None] = {}
+        #: The reasons with which hooks refused a stop. Each comes back as a user's message.
+        self._vetoes: set[str] = set()
 
     @classmethod
     def files(cls) -> Iterable[Path]:
@@ -35,13 +44,19 @@ class CopilotReader(TranscriptReader):
     def recognises(cls, record: Json) -> bool:
         return str(record.get("type")).startswith(_OPENINGS) and "data" in record
 
-    def read(self, record: Json) -> Iterator[Request | Reply]:
+    def read(self, record: Json) -> Iterator[Request | Reply | Prompt]:
         kind, data = record.get("type"), record.get("data") or {}
         if kind == "session.start":
             self._session, self._root = str(data.get("sessionId") or self._session), None
         if kind in ("session.start", "session.resume", "session.context_changed"):
             self._cwd = (data.get("context") or data).get("cwd") or self._cwd
             self._root = self._root or self._cwd
+        elif kind == "hook.end" and data.get("hookType") == "agentStop":
+            self._vetoes.add(str((data.get("output") or {}).get("reason")))
+        elif kind == "user.message":
+            is_users = data.get("source", "user") == "user" and not record.get("agentId")
+            if is_users and (content := data.get("content")) not in self._vetoes:
+                yield from said(content, self._session, record.get("timestamp"), self._root)
         elif kind == "subagent.started":
             self._started[data["toolCallId"]] = data.get("agentType") or data.get("agentName")
         elif kind == "assistant.message":

@@ -35,6 +35,7 @@ class Cursor(CodingAgent):
         "postToolUse": "post",
         "postToolUseFailure": "post",
         "stop": "stop",
+        "beforeSubmitPrompt": "prompt",
     }
     root_variable = "CURSOR_PROJECT_DIR"
 
@@ -107,6 +108,9 @@ class Cursor(CodingAgent):
 
     def keep_going(self, reason: str) -> Json:
         return {"followup_message": reason}
+
+    def answer_prompt(self, refusal: str | None) -> Json:
+        return {"continue": False, "user_message": refusal} if refusal else {"continue": True}
 
     def with_details(self, event: Event, payload: Json) -> Event:
         event = super().with_details(event, payload)

@@ -1,5 +1,6 @@
 """Gemini CLI."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,7 @@ _FOOTER = re.compile(
     r"(?:\nExit Code: (?P<status>-?\d{1,9}))?(?:\nSignal: (?P<signal>\d{1,9}))?"
     r"(?:\nBackground PIDs: [\d, ]+)?(?:\nProcess Group PGID: \d+)?\Z"
 )
+ATTACHED = "\n--- Content from referenced files ---"
 _FOOTER_REACH = 2000
 _ON_ONE_FILE = ("read", "write", "edit")
 _SESSION_VARIABLE = "GEMINI_SESSION_ID"
@@ -63,6 +65,7 @@ class Gemini(CodingAgent):
         "BeforeTool": "pre",
         "AfterTool": "post",
         "AfterAgent": "stop",
+        "BeforeAgent": "prompt",
     }
     root_variable = "GEMINI_PROJECT_DIR"
 
@@ -95,7 +98,7 @@ class Gemini(CodingAgent):
     consent_tools = frozenset({"exit_plan_mode"})
 
     settings = Settings(
-        events=("BeforeTool", "AfterTool", "AfterAgent"),
+        events=("BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent"),
         programs=("gemini",),
         folder=".gemini",
         folder_variable="GEMINI_CLI_HOME",
@@ -156,6 +159,13 @@ class Gemini(CodingAgent):
             event = event._replace(is_headless=not can_prompt(process.agent(_SESSION_VARIABLE)))
         return event
 
+    def typed(self, payload: Json) -> str:
+        return (text(payload, "prompt") or "").partition(ATTACHED)[0]
+
+    def input_history(self, event: Event, environ: Mapping[str, str]) -> list[str]:
+        # A command's template and any hook's refusal of a stop look just like a typed prompt.
+        return typed_in(Path(event.transcript or ""), event.session)[-1:]
+
     def uses(self, event: Event) -> list[ToolUse]:
         given = event.input
         if event.tool == "read_many_files":
@@ -182,6 +192,9 @@ class Gemini(CodingAgent):
 
     def keep_going(self, reason: str) -> Json:
         return _denial(reason)
+
+    def answer_prompt(self, refusal: str | None) -> Json:
+        return _denial(refusal) if refusal else {}
 
     def transcript_reader(self) -> "type[TranscriptReader]":
         from toolveto_coding_agents._agents.gemini.transcript import GeminiReader
@@ -223,6 +236,15 @@ class Gemini(CodingAgent):
                 yield Finding(
                     "broken", f"{path}: hooksConfig.disabled lists toolveto. Take it out."
                 )
+
+
+def typed_in(chat: Path, session: str | None) -> list[str]:
+    """A session's entries in the history that Gemini keeps of its input box, beside its chats."""
+    try:
+        entries = json.loads((chat.parent.parent / "logs.json").read_bytes())
+        return [str(each["message"]) for each in entries if each["sessionId"] == session]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
 
 
 def _in_every_form(event: Event, use: ToolUse) -> ToolUse:

@@ -7,8 +7,17 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from toolveto_coding_agents._agents.gemini import ATTACHED, typed_in
 from toolveto_coding_agents.agent import Json
-from toolveto_coding_agents.transcripts import Reply, Request, Transcript, TranscriptReader, text_in
+from toolveto_coding_agents.transcripts import (
+    Prompt,
+    Reply,
+    Request,
+    Transcript,
+    TranscriptReader,
+    said,
+    text_in,
+)
 
 _MCP_TITLE = re.compile(r"(?P<tool_name>\S+) \((?P<server_name>.+) MCP Server\)")
 _REFUSAL = re.compile(
@@ -29,6 +38,9 @@ class GeminiReader(TranscriptReader):
         self._root: str | None = None
         #: A message is written again whenever it changes. These are its calls so far.
         self._seen: set[tuple[object, str]] = set()
+        #: The ids of the user's messages so far, and the entries of the input box.
+        self._messages: set[object] = set()
+        self._typed: list[str] = []
 
     @classmethod
     def files(cls) -> Iterable[Path]:
@@ -47,11 +59,13 @@ class GeminiReader(TranscriptReader):
         chats = path.parent if self._session == self._own_id else path.parent.parent
         return sorted((chats / Path(self._own_id).name).glob("*.jsonl"))
 
-    def read(self, record: Json) -> Iterator[Request | Reply]:
+    def read(self, record: Json) -> Iterator[Request | Reply | Prompt]:
         if "projectHash" in record:
             self._start(record)
         # What a rewind or a patch takes out of the chat has run all the same.
         for message in record.get("$set", record).get("messages") or [record]:
+            if message.get("type") == "user" and self._session == self._own_id:
+                yield from self._prompt(message)
             for number, call in enumerate(message.get("toolCalls") or ()):
                 call_id = str(call.get("id") or f"{message.get('id')}/{number}")
                 if (message.get("id"), call_id) not in self._seen:
@@ -60,11 +74,22 @@ class GeminiReader(TranscriptReader):
                 if call.get("status") in ("success", "error", "cancelled") or call.get("result"):
                     yield _reply(call_id, call)
 
+    def _prompt(self, message: Json) -> Iterator[Prompt]:
+        """A refused stop is recorded as a typed message is, but never comes first."""
+        shown = text_in(message.get("displayContent"))
+        typed = shown or text_in(message.get("content")).partition(ATTACHED)[0]
+        is_typed = shown or not self._messages or typed.strip() in self._typed
+        if is_typed and message.get("id") not in self._messages:
+            for prompt in said(typed, self._session, message.get("timestamp"), self._root):
+                self._messages.add(message.get("id"))
+                yield prompt
+
     def _start(self, header: Json) -> None:
         path = self.transcript.path
         self._session = self._own_id = str(header["sessionId"])
         if path and header.get("kind") == "subagent" and path.parent.parent.name == "chats":
             self._session = path.parent.name
+        self._typed = typed_in(path, self._own_id) if path else []
         # A chat has only a hash of its project's folder.
         here = Path.cwd()
         guesses = [*_marked_root(path), *(header.get("directories") or ()), here, *here.parents]

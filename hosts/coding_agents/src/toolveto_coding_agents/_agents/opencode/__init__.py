@@ -39,7 +39,9 @@ class Opencode(CodingAgent):
         "PreToolUse": "pre",
         "PostToolUse": "post",
         "Stop": "stop",
+        "UserPromptSubmit": "prompt",
     }
+    root_variable = "TOOLVETO_OPENCODE_DIR"
 
     tools: ClassVar[Mapping[str, str]] = {
         "bash": "bash",
@@ -141,6 +143,9 @@ class Opencode(CodingAgent):
 
     def keep_going(self, reason: str) -> Json:
         return {"deny": reason}
+
+    def answer_prompt(self, refusal: str | None) -> Json:
+        return {"deny": refusal} if refusal else {}
 
     def additions(self, site: Site) -> Iterator[Addition]:
         yield _Plugin(site.path.parent / _PLUGIN)

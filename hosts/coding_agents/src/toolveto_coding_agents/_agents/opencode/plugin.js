@@ -72,6 +72,7 @@ class Hook {
       input: JSON.stringify({ hook_event_name: event, cwd: this.folder, ...fields }),
       options: {
         cwd: this.folder,
+        env: { ...process.env, TOOLVETO_OPENCODE_DIR: this.folder }, // A model's command lacks it.
         shell: process.platform === "win32" ? "powershell.exe" : "/bin/sh",
         timeout: entry.timeout * 1000,
         killSignal: "SIGKILL",
@@ -122,6 +123,8 @@ class Guard {
   /** The message of each session whose reason the model has not yet been sent. */
   #untold = new Map()
   #heldCommands = new Set()
+  /** The sessions whose next prompt is a command's template. */
+  #expanding = new Set()
 
   constructor(client, folder) {
     this.client = client
@@ -295,9 +298,21 @@ class Guard {
 
   // Prompts
 
+  /** Report what the user typed. A fault lets it through, since no call can run then. */
+  async #hear(sessionID, prompt) {
+    const session = await this.#session(sessionID)
+    if (!prompt || session.session_id !== sessionID) return
+    const { deny } = await this.#run("UserPromptSubmit", { ...session, prompt })
+    if (deny === undefined) return
+    await this.client.tui.showToast({ body: { title: "toolveto", message: deny, variant: "error" } })
+    if (process.argv.includes("run")) console.error(deny) // It shows neither a toast nor the error.
+    throw new Error(deny)
+  }
+
   /** Judge each file that is attached to a prompt as a read. A model can attach one with `@` too. */
   async prompt({ sessionID }, { parts }) {
-    await this.#session(sessionID)
+    const typed = this.#expanding.delete(sessionID) ? [] : parts.filter((part) => part.type === "text" && !part.synthetic)
+    await this.#hear(sessionID, typed.map(({ text }) => text).join("\n"))
     // The request for a title skips `beforeRequest`, and is made from what has been saved.
     await Promise.all(this.#settling.values())
     for (let at = 0; at < parts.length; at++) {
@@ -338,6 +353,8 @@ class Guard {
   }
 
   async command({ command, sessionID, arguments: given }, { parts }) {
+    await this.#hear(sessionID, `/${command} ${given}`)
+    this.#expanding.add(sessionID)
     const [part] = parts
     const key = part.type === "subtask" ? "prompt" : "text"
     const isHeld = this.#heldCommands.has(command)

@@ -9,14 +9,22 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from toolveto_coding_agents.agent import Json
-from toolveto_coding_agents.transcripts import Reply, Request, Transcript, TranscriptReader
+from toolveto_coding_agents.transcripts import (
+    Prompt,
+    Reply,
+    Request,
+    Transcript,
+    TranscriptReader,
+    said,
+)
 from toolveto_common.replaying.trace import Step
 
 _NO_SUB_AGENTS = "is an export, which lacks sub-agents' calls. Export theirs too, or use --history."
 _SESSIONS = "SELECT id, parent_id, directory FROM session ORDER BY time_created"
 _PARTS = """
 SELECT part.data, message.data FROM part LEFT JOIN message ON message.id = part.message_id
-WHERE part.session_id = ? AND part.data LIKE '%"tool"%' ORDER BY part.id
+WHERE part.session_id = ? AND (part.data LIKE '%"tool"%' OR message.data LIKE '%"user"%')
+ORDER BY part.id
 """
 _NEWER_MESSAGES = """
 SELECT DISTINCT session_id FROM session_message WHERE data LIKE '%"tool"%'
@@ -59,7 +67,7 @@ class OpencodeReader(TranscriptReader):
             return _from_database(path, transcript)
         return None
 
-    def read(self, record: Json) -> Iterator[Request | Reply]:
+    def read(self, record: Json) -> Iterator[Request | Reply | Prompt]:
         info = record["info"]
         session = info["id"]
         if parent := info.get("parentID"):
@@ -71,6 +79,9 @@ class OpencodeReader(TranscriptReader):
             time = (about.get("time") or {}).get("created")
             common = Request("", "", None, session, time, cwd, info.get("directory") or cwd, agent)
             for part in message.get("parts") or ():
+                is_users = about.get("role") == "user" and not (parent or part.get("synthetic"))
+                if is_users and part.get("type") == "text":
+                    yield from said(part.get("text"), session, time, common.root)
                 # opencode calls `invalid` in place of a malformed call, to tell the model so.
                 if part.get("type") == "tool" and part["tool"] != "invalid":
                     yield from self._call(part, common)
