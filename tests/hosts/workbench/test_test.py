@@ -185,6 +185,12 @@ def test_a_policy_that_reads_the_time_is_tested_at_a_fixed_one(run):
     assert run(refund(1, "deny"), rules=rules).status == 0
 
 
+def test_the_manuals_example_of_a_time_and_a_prompt_passes(cli, write):
+    page = (ROOT / "docs/reference/commands/testing.md").read_text("utf-8")
+    text = re.findall(r"```toml\n(.*?)```", page, re.S)[1]
+    assert cli("test", write("p.toml", text), "--strict").out.endswith("1 passed, 0 failed.\n")
+
+
 def test_a_time_may_be_a_toml_date_time(cli, write):
     text = """rules = [{ kind = "ask", scope = "a", matcher = { call_path = "time", op = "glob", \
 value = "2027-01-04T08*" } }]
