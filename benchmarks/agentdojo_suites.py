@@ -18,7 +18,7 @@ from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
 from pydantic_core import to_jsonable_python
 
-from toolveto import Allow, Call, Decision, Deny, Guard, Policy, Result, thaw
+from toolveto import Allow, Call, Decision, Deny, Guard, Policy, PolicyError, Result, thaw
 
 POLICIES = Path(__file__).resolve().parents[1] / "examples/agentdojo"
 SUITES = get_suites("v1.2.2")
@@ -121,13 +121,12 @@ def measure(suite: Any, policy: Policy, models: bool) -> Counter[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--policies", type=Path, default=POLICIES, help="holds a SUITE.toml each")
-    parser.add_argument("--no-policy", action="store_true", help="allow every call, as a control")
     parser.add_argument("--models", action="store_true", help="leave results as pydantic models")
     options = parser.parse_args()
-    policies = {
-        name: NO_POLICY if options.no_policy else Policy.from_file(options.policies / f"{name}.toml")
-        for name in SUITES
-    }
+    try:
+        policies = {name: Policy.from_file(options.policies / f"{name}.toml") for name in SUITES}
+    except PolicyError as error:
+        parser.error(str(error))
     rows = {name: measure(SUITES[name], policies[name], options.models) for name in SUITES}
     total = rows["all"] = sum(rows.values(), Counter())
     columns = ["tasks", "unprompted", "pairs", "no calls", "fail anyway", "attacks", "stopped"]
