@@ -47,7 +47,7 @@ def test_the_objection_says_why_and_does_not_quote_the_result(action):
     look_up(guard, "A", 77)
     decision = refund(guard, amount=99)
     assert decision.verdict == action
-    assert "total is at least this_call.args.amount" in decision.message
+    assert "total is at least this call's amount" in decision.message
     assert ("99" in decision.message, "77" in decision.message) == (True, False)
     assert "gives no amount" in refund(guard).message
 

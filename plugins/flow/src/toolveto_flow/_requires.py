@@ -33,6 +33,7 @@ _MOST_COMBINATIONS = 1000
 _ROUND = "round"
 _HINT = "hint"
 _NOTES_VERSION = 1
+_THIS_CALL_IN_WORDS = ("this_call.args.", "this call's ")
 _later_tests = operator.attrgetter("later")
 _NOT_ALONE = "the line has a command, wrapper or redirect that the rule does not name. Run it alone"
 _UNSEEN = "A command does not count if a script, or a program such as `docker run`, starts it."
@@ -110,6 +111,7 @@ class Requires:
         reason = f"This needs an earlier successful call to {' or '.join(map(str, self.first))}"
         if self.same:
             reason += f", with the same {' and '.join(map(str, self.same))}"
+        reason = reason.replace(*_THIS_CALL_IN_WORDS)
         if not found:
             reason += ". This call must give that as text or a number, and not too many of them."
         elif False in found:
@@ -137,6 +139,7 @@ class Requires:
         """The objection when only tests of `this_call` fail. It does not quote the result."""
         tests = " or ".join(str(part.later) for part in self._parts if part.later)
         reason = f"The earlier call does not allow this one, which needs {tests}."
+        reason = reason.replace(*_THIS_CALL_IN_WORDS)
         piece = None
         for path in self._sources("this_call"):
             name, values = path.removeprefix("args."), toolveto.call_path(path).pieces(call)

@@ -208,6 +208,8 @@ class GatedAllowlist:
 
     def _deny(self, why: str, text: str = "") -> Deny:
         advice = f"Call {self.source_tool} first, and pass exactly what it returns"
+        if self.action == "ask":  # A person reads this, and cannot make the call.
+            advice = f"The gate passes only what {self.source_tool} returned"
         if self.bind_params:
             advice += f", with the same {' and '.join(map(str, self.bind_params))}"
         if self.uses or self.ttl_seconds:
