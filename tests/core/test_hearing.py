@@ -33,6 +33,13 @@ def test_old_messages_go_and_a_repeated_one_takes_no_room():
     assert verdict(guard, "delete") == "ask"
 
 
+def test_a_dropped_message_leaves_a_restricting_test_in_doubt_but_not_a_permitting_one():
+    guard = guard_of(rule("denylist", ASKED_FOR | {"value": "secret"}, scope="send"), ONLY_IF_ASKED)
+    guard.hear("This is secret.", session="s")
+    guard.hear("Delete " + "x" * 40_000, session="s")
+    assert (verdict(guard, "send"), verdict(guard, "delete")) == ("ask", "allow")
+
+
 def test_the_prompt_is_not_quoted_or_logged_and_is_encrypted(tmp_path):
     rules = [rule("denylist", {"any": [ASKED_FOR, where("x", "gt", 1)]}), rule("audit", path="log")]
     (tmp_path / "store").mkdir()

@@ -77,8 +77,11 @@ class CallState(Subject):
         return self.runtime.clock()
 
     def prompt(self) -> str | Opaque | None:
-        reader = Transaction(self.runtime.store, self.runtime.clock, writable=False)
-        return prompts.recall(reader, self.call.session)
+        if prompts not in self.cache:
+            reader = Transaction(self.runtime.store, self.runtime.clock, writable=False)
+            self.cache[prompts] = prompts.recall(reader, self.call.session)
+        said: str | Opaque | None = self.cache[prompts]
+        return said
 
     def begin(self, admitted: Decision | None = None) -> Self:
         """Mark the call as real, and start its clock. `admitted` is its earlier decision."""

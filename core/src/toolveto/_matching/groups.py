@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import attrs
 
 from toolveto._kernel.calls import Call
-from toolveto._matching.ops import Op, has_method
+from toolveto._matching.ops import Comparison, Op, has_method
 from toolveto._matching.paths import ABSENT, Opaque
-from toolveto._matching.subject import Reading, Subject
+from toolveto._matching.subject import Abridged, Reading, Subject
 
 _MOST_LATER_VALUES = 1000
+_DROPPED = Opaque("the session's oldest messages are no longer kept", fix="Start a new session.")
 
 
 class Unbound:
@@ -49,8 +50,9 @@ class ValueFrom(Unbound):
         if self.reading.origin != "this_call":
             return self.make_op(values)
         # The model picks these values, so a small amount in a list must not vouch for a large one.
-        is_few = len(values) <= _MOST_LATER_VALUES
-        return _Every([self.make_op([value]) for value in values]) if is_few else None
+        # Nor may several amounts each stay under a bound that their sum passes.
+        most = 1 if isinstance(self.make_op([]), Comparison) else _MOST_LATER_VALUES
+        return _Every([self.make_op([value]) for value in values]) if len(values) <= most else None
 
 
 class _Every(NamedTuple):
@@ -178,6 +180,8 @@ class Group:
                     return self._match(piece, excused)
             elif answer is not False and (doubt is None or (_limit(answer) and not doubt.limit)):
                 doubt = self._match(piece, answer, opaque=True)
+        if doubt is None and self.reading.is_prompt and isinstance(subject.prompt(), Abridged):
+            return self._match("", _DROPPED, opaque=True)
         return doubt
 
     def unproved(self, subject: Subject, excuse: Group | None) -> str | None:

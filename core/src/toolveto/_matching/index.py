@@ -40,7 +40,8 @@ def _telling_tests(selectors: dict[int, Selector]) -> Iterator[tuple[int, Test |
     """For each selector, the rarest of its tests that an op can look up."""
     uses = Counter(test.text for each in selectors.values() for test in each.matcher)
     for position, selector in selectors.items():
-        usable = [test for test in selector.matcher if has_method(test.op, "shortlist")]
+        tests = (test for test in selector.matcher if not test.reading.is_prompt)
+        usable = [test for test in tests if has_method(test.op, "shortlist")]
         yield position, min(usable, key=lambda test: uses[test.text], default=None)
 
 

@@ -196,7 +196,7 @@ class Glob(_TextOp):
 
 
 @attrs.frozen
-class _Comparison:
+class Comparison:
     value: tuple[Decimal, ...]
     compare: ClassVar[Callable[[Decimal, Decimal], bool]]
 
@@ -210,7 +210,7 @@ class _Comparison:
 _COMPARISONS = {"gt": "is over", "ge": "is at least", "lt": "is under", "le": "is at most"}
 for _name, _verb in _COMPARISONS.items():
     _body = {"compare": getattr(operator, _name), "verb": _verb}
-    op(_name)(type(_name.title(), (_Comparison,), _body))
+    op(_name)(type(_name.title(), (Comparison,), _body))
 
 
 @op("exists")

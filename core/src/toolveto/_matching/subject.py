@@ -80,10 +80,11 @@ class Reading:
     key: Hashable = attrs.field(init=False)
     #: The argument's name, in the commonest case: a path of one key.
     plain_name: str | None = attrs.field(init=False)
+    #: Whether it reads the user's words, which are never quoted.
+    is_prompt: bool = attrs.field(init=False)
 
-    @property
-    def is_prompt(self) -> bool:
-        """Whether it reads the user's words, which are never quoted."""
+    @is_prompt.default
+    def _find_if_prompt(self) -> bool:
         return self.origin in ("call", "this_call") and self.path.text == "prompt"
 
     @key.default
@@ -99,6 +100,12 @@ class Reading:
 
 #: Rules that read the same thing share one Reading, which keeps a large policy in cache.
 shared_reading = functools.lru_cache(maxsize=4096)(Reading)
+
+
+class Abridged(str):
+    """The user's words without the oldest. A restricting test might have matched those."""
+
+    __slots__ = ()
 
 
 class Subject:
@@ -168,7 +175,7 @@ class Subject:
 
 
 #: While a rule's hook runs: the guard's own subject, which a kind's selectors ask for the time
-#: and the prompt. It is set only for a rule that reads one of them.
+#: and the prompt. It is set only under a policy that reads one of them.
 in_hook_for: ContextVar[Subject | None] = ContextVar("in_hook_for", default=None)
 
 

@@ -58,8 +58,8 @@ def _scalar(wanted: str, accepts: tuple[type, ...], parse: Callable[[EnvText], A
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _TEXTS = tuple[str, ...]
 _TYPES_OF_DEFAULTS: dict[type, Any] = {bool: bool, int: int, float: float, list: list[Any]}
-# A comma is part of `a{1,3}` and of `1,000`.
-_NOT_SPLIT_AT_COMMAS = (Regex, Decimal, int, float)
+# In an item of any other type, a comma may be part of it, as in `a{1,3}` and `1,000`.
+_SPLIT_AT_COMMAS = (str, Any, Path, ValuePath, Literal)
 _text = _scalar("text in quotes", (str,), as_secret_text)
 
 
@@ -149,7 +149,7 @@ def items_of(value: Any, cls: Any, *, keep_whole: bool = False) -> list[Any]:
     """The items that one entry stands for, in a setting of type `cls`. See `items_from_env`."""
     if isinstance(value, str) or not _is_collection(cls):
         return [value]
-    at_commas = _item_type(cls) not in _NOT_SPLIT_AT_COMMAS
+    at_commas = (typing.get_origin(item := _item_type(cls)) or item) in _SPLIT_AT_COMMAS
     return items_from_env(value, at_commas=at_commas, keep_whole=keep_whole)
 
 

@@ -46,7 +46,9 @@ class Toolbox:
         sources = sources_of(entry.rule) if entry.rule else []
         scopes = [each.scope for each in (entry.selector, *inner)] + [s.scope for s in sources]
         for pattern in dict.fromkeys(each for scope in scopes for each in scope.patterns):
-            if fix := self._fix_for(pattern):
+            # A redacting rule sees the user's message as a result of this name.
+            is_message = pattern == "message" and entry.profile.marks
+            if not is_message and (fix := self._fix_for(pattern)):
                 yield entry.finding("unknown-tool", f"{pattern} matches none of the tools.", fix)
         permitted = entry.selector.scope if entry.permits else entry.profile.allows
         yield from self._bare_names(entry, permitted)
