@@ -1,3 +1,7 @@
+import contextlib
+import re
+import sqlite3
+
 import pytest
 
 from support import guard_of, rule
@@ -80,3 +84,27 @@ def test_reading_the_earlier_calls_argument_by_mistake_says_what_to_write():
     assert (code, '"this_call.args.amount"' in fix) == ("earlier-argument", True)
     assert fix in refund(guard, amount=1).message
     assert not findings(guard_of(within_total())) + findings(guard_of(within_total("args.order")))
+
+
+def test_notes_are_not_readable_on_disk_and_their_digest_is_salted(tmp_path):
+    named = {"call_path": "prompt", "op": "contains", "value_from": "this_call.args.order"}
+    table = within_total(first={"scope": "get_order", "matcher": named})
+    path = tmp_path / "state.db"
+    with Guard.from_dict({"state": {"url": f"sqlite:///{path}"}, "rules": [table]}) as guard:
+        for session in "st":
+            guard.hear("Refund A. My word is swordfish.", session=session)
+            guard.run(Call("get_order", {"order": "A"}, session=session), lambda order: "found")
+        assert refund(guard).verdict == "allow"
+    assert not any(b"swordfish" in each.read_bytes() for each in tmp_path.glob("state.db*"))
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        rows = [line for line in database.iterdump() if " latest" in line]
+    assert len({re.findall("[0-9a-f]{64}", row)[-1] for row in rows}) == 2
+
+
+def test_a_withheld_look_up_that_is_no_different_changes_nothing():
+    hidden = {"result_path": "note", "op": "equals", "value": "x"}
+    guard = guard_of(within_total(), rule("withhold", hidden))
+    look_up(guard, "A", 80)
+    again = guard.admit(Call("get_order", {"order": "A"}, session="s"))
+    assert guard.finish(again, Result({"total": 80, "status": "paid", "note": "x"})).error
+    assert refund(guard, amount=80).verdict == "allow"

@@ -175,9 +175,10 @@ class Requires:
             if earned is not True and not keys:
                 self._take_back(call, ctx)
             for key in keys:
-                ctx.state.set(key, earned)
-                if isinstance(earned, dict):  # This stays if the result is withheld.
-                    ctx.remember(f"{key} latest", _digest_of(earned))
+                if isinstance(earned, dict):
+                    _keep_notes(key, earned, ctx)
+                else:
+                    ctx.state.set(key, earned)
         elif tried:
             self._take_back(call, ctx)
 
@@ -208,6 +209,16 @@ class Requires:
 
     def _values(self, call: Call) -> list[list[str | None]]:
         return [[_spell(each, path, call) for each in path.pieces(call.args)] for path in self.same]
+
+
+def _keep_notes(key: str, notes: dict[str, Any], ctx: Context) -> None:
+    """Store notes as a secret, since they may quote the user or a result before its redaction."""
+    earlier = ctx.state.get(key)
+    # The digest is not encrypted. The salt is, so a guess at the notes cannot be checked.
+    salt = earlier.get("salt") if isinstance(earlier, dict) else None
+    salted = notes | {"salt": salt or uuid.uuid4().hex}
+    ctx.state.set(key, salted, secret=True)
+    ctx.remember(f"{key} latest", _digest_of(salted))  # This stays if the result is withheld.
 
 
 def _standing(state: State, key: str) -> Any:
