@@ -64,6 +64,10 @@ def shown(table, result, **keys):
         ("orders", {"orders": [MINE], "latest": THEIRS}, WITHHELD),
         ("orders", {**MINE, "orders": BOTH}, {**MINE, "orders": [MINE]}),
         ("orders", BOTH, [MINE]),
+        ("*", {"orders": BOTH, "count": 2}, WITHHELD),
+        ("*", {**MINE, "orders": BOTH}, WITHHELD),
+        ("*", {"data": {"orders": BOTH, "count": 2}}, {}),
+        ("orders", {"data": {"orders": BOTH}, "ok": 1}, WITHHELD),
         ("pages.*.orders", {"pages": [{"orders": BOTH}]}, {"pages": [{"orders": [MINE]}]}),
     ],
 )
@@ -181,6 +185,13 @@ def test_the_text_beside_structured_content_loses_the_row_too(written, texts, st
         (Result(MINE, "Already shipped."), True),
         (Result(THEIRS, "Already shipped."), False),
         (Result(error=f"Conflict [409]: {json.dumps(THEIRS)}. Try again."), False),
+        (Result(error=f"field {{x}} in {json.dumps(THEIRS)}"), False),
+        (Result(error=f"field {{x}} in {json.dumps(MINE)}"), True),
+        (Result(error=f"{json.dumps(MINE)} clashes with {json.dumps(THEIRS)}"), False),
+        (Result(error="{x} " * 200 + json.dumps(THEIRS)), False),
+        (Result(error=f"Conflict: {THEIRS!r}"), False),
+        (Result(error=f"Conflict: {Order(**THEIRS)!r}"), False),
+        (Result(error="No orders for customer=kim. The 'customer' is unknown."), True),
         (Result(error=ToolError(details={"body": {"orders": BOTH}})), False),
     ],
 )
@@ -225,3 +236,16 @@ def test_a_misspelt_kind_is_the_only_fault_reported():
 
 def test_rows_must_lead_to_a_list():
     assert "path of a list" in refusal(own(rows="**"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "data", "words"),
+    [
+        ({}, "No orders found", "It has no field customer to check."),
+        ({}, {"order": MINE}, "It has no field customer to check."),
+        ({"rows": "order"}, {"orders": [MINE]}, "customer to check, and no list at order."),
+        ({}, THEIRS, "may not see"),
+    ],
+)
+def test_the_message_names_a_missing_field(keys, data, words):
+    assert words in finish(guard_of(own(**keys)), data).error.message

@@ -34,6 +34,8 @@ _WRAPPERS = ("result", "root")
 _BESIDE = (ENVELOPE, ARTIFACT)
 _EVERYTHING = ValuePath("**.*")
 _JSON_START = re.compile(r"[\s\ufeff]*+(?=[\[{])")
+_BRACKET = re.compile(r"[\[{]")
+_MOST_FALSE_STARTS = 100
 _REASON = "It has data that this call may not see."
 
 
@@ -60,9 +62,9 @@ class Withhold:
         data, error, envelope = result.data, result.error, result.metadata.get(ENVELOPE)
         if error:
             # "Not found" has none of the fields, and the model needs to read it.
-            quoted = [error.message[error.message.find(mark) :] for mark in "[{"]
-            parts = [data, error.details, error.suggestion, envelope, *quoted]
-            return sieve.denial() if sieve.selects_within(parts) else None
+            parts = [data, error.message, error.details, error.suggestion, envelope]
+            is_unsafe = sieve.selects_within(parts) or sieve.has_unreadable_row(parts)
+            return sieve.denial() if is_unsafe else None
         if data is None or (isinstance(data, str) and not data):
             return sieve.denial() if envelope and sieve.selects(None) else None
         kept = sieve.sift(data, steps)
@@ -80,7 +82,8 @@ class _Sieve:
 
     def __init__(self, call: Call, tests: Selector, steps: _Steps) -> None:
         self.dropped = 0
-        self._call, self._tests = call, tests
+        self._call, self._tests, self._steps = call, tests, steps
+        self._reason = _REASON
         self._paths = [t.reading.path for t in tests.leaves if t.reading.origin == "result"]
         #: For each path, the way to a row if it starts from the whole result, or else nothing.
         self._leads = {
@@ -114,7 +117,11 @@ class _Sieve:
             if all(by_key[key] is item for key, item in value.items()):
                 return value
             return {key: item for key, item in by_key.items() if item is not _DROPPED}
-        if value is None or not self.selects(value):
+        if value is None:
+            return value
+        if self.selects(value):
+            self._reason = _REASON if self._has_field(value) else self._lacks_field(steps)
+        elif not (self._may_hold_rows(value, steps) and self.selects_within(value)):
             return value
         self.dropped += 1
         return _DROPPED
@@ -126,8 +133,17 @@ class _Sieve:
         """Whether it holds, at any depth, a record that has a tested field and is selected."""
         found = _EVERYTHING.find([value])
         texts = [each for each in found if isinstance(each, str)]
-        found += _EVERYTHING.find([data for text in texts for _, data in _documents(text, True)])
+        found += _EVERYTHING.find([data for text in texts for data in _quoted(text)[0]])
         return any(self._has_field(each) and self.selects(each) for each in found)
+
+    def has_unreadable_row(self, value: Any) -> bool:
+        """Whether its text gives a tested field outside JSON, as Python's repr of a row does."""
+        names = (step for path in self._paths for step in path.steps[-1:] if "*" not in step)
+        if not (name := "|".join(map(re.escape, names))):
+            return False
+        field = re.compile(rf"""['"](?:{name})\\?['"]\s*:|(?:\w\(|, )(?:{name})=""")
+        texts = (each for each in _EVERYTHING.find([value]) if isinstance(each, str))
+        return any(field.search(_quoted(text)[1]) for text in texts)
 
     def lacking(self) -> str | None:
         """A `value_from` for which the call has no value."""
@@ -137,7 +153,17 @@ class _Sieve:
 
     def denial(self) -> Deny:
         lacking = self.lacking()
-        return Deny(f"The call has no {lacking} to check it against." if lacking else _REASON)
+        return Deny(f"The call has no {lacking} to check it against." if lacking else self._reason)
+
+    def _lacks_field(self, steps: _Steps) -> str:
+        fields = " or ".join(dict.fromkeys(map(str, self._paths)))
+        rows = ".".join(self._steps[:-1]) if steps[:-1] else ""
+        nor = f", and no list at {rows}" if rows else ""
+        return f"It has no field {fields} to check{nor}." if fields else _REASON
+
+    def _may_hold_rows(self, value: Any, steps: _Steps) -> bool:
+        """Whether a value may be something around the rows, in a result of an unexpected shape."""
+        return bool(steps or (self._steps and not self._has_field(value)))
 
     def _sift_text(self, text: str, documents: list[tuple[str, Any]], steps: _Steps) -> Any:
         sifted = [(written, data, self.sift(data, steps)) for written, data in documents]
@@ -198,10 +224,10 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decode = json.JSONDecoder(strict=False, object_pairs_hook=_unique).raw_decode
 
 
-def _documents(text: str, may_go_on: bool = False) -> list[tuple[str, Any]]:
+def _documents(text: str) -> list[tuple[str, Any]]:
     """The JSON lists and tables that make up a text, as written and as data.
 
-    There may be several, since hosts join a result's blocks. With `may_go_on`, prose may follow.
+    There may be several, since hosts join a result's blocks.
     """
     found, at = [], 0
     while start := _JSON_START.match(text, at):
@@ -210,4 +236,19 @@ def _documents(text: str, may_go_on: bool = False) -> list[tuple[str, Any]]:
         except (ValueError, RecursionError):
             break
         found.append((text[start.end() : at], data))
-    return found if may_go_on or not text[at:].strip() else []
+    return [] if text[at:].strip() else found
+
+
+def _quoted(text: str) -> tuple[list[Any], str]:
+    """The JSON lists and tables anywhere in a text, and the rest of it."""
+    found, rest, at, end, false_starts = [], [], 0, 0, 0
+    while false_starts < _MOST_FALSE_STARTS and (start := _BRACKET.search(text, at)):
+        try:
+            data, at = _decode(text, start.start())
+        except (ValueError, RecursionError):
+            at, false_starts = start.end(), false_starts + 1
+        else:
+            found.append(data)
+            rest.append(text[end : start.start()])
+            end = at
+    return found, " ".join([*rest, text[end:]])
