@@ -172,3 +172,31 @@ def test_the_limit_comes_from_the_call(keys, plan, expected):
 def test_no_person_is_asked_about_a_call_that_has_no_limit():
     decision = guard_of(rule("quota", action="ask", **PLANS)).check(Call("t", session="s"))
     assert (decision.verdict, "from context.plan" in decision.reason) == ("deny", True)
+
+
+def test_an_unknown_plan_is_told_the_names():
+    assert "one of 'free', 'pro'." in admit(guard_of(rule("quota", **PLANS)), plan="Pro").reason
+
+
+def hours(value):
+    return {"call_path": "time", "op": "during", "value": value, "timezone": "Europe/Berlin"}
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        (rule("denylist", hours("17:00-09:00")), "Mon 17:00, within 17:00-09:00"),
+        (rule("ask", hours(["Sun", "Mon"])), "Mon 17:00, within Sun or Mon"),
+    ],
+)
+def test_a_denial_gives_the_local_time_and_the_hours(table, words):
+    guard, _ = guard_at("2027-01-04T16:00Z", table)
+    assert f"in Europe/Berlin: `{words}`" in admit(guard).reason
+
+
+def test_hours_from_the_environment_are_not_split_at_commas(monkeypatch):
+    monkeypatch.setenv("HOURS", "Mon,Wed 09:00-17:00")
+    guard, clock = guard_at("2027-01-04T10:00Z", rule("denylist", unless=hours({"env": "HOURS"})))
+    assert admit(guard).verdict == "allow"
+    clock.now = at("2027-01-04T20:00Z")
+    assert admit(guard).verdict == "deny"

@@ -266,3 +266,18 @@ def test_a_call_that_lacks_a_rewrites_value_is_denied(user):
 )
 def test_a_bad_value_from_in_a_rewrite_is_refused(value, words):
     assert words in refusal(rule("rewrite", set={"id": value}))
+
+
+@pytest.mark.parametrize("key", ["valuefrom", "value-from", "Value_From"])
+def test_value_from_folds_as_other_keys_do(key):
+    guard = guard_of(rule("rewrite", set={"id": {key: "user"}, "ids": [{key: "user"}]}))
+    assert guard.check(Call("t", user="kim")).call.args == {"id": "kim", "ids": ["kim"]}
+
+
+@pytest.mark.parametrize("key", ["value_form", "values_from", "vaule_from", "value_frm"])
+def test_a_near_miss_of_value_from_is_refused(key):
+    for value in ({key: "user"}, [{key: "user"}]):
+        assert "misspelt value_from" in refusal(rule("rewrite", set={"id": value}))
+    near = {"value": 1, "valid_from": 2, "value_format": 3, "date_from": 4}
+    guard = guard_of(rule("rewrite", set={f"id.{key}": 0, "id": near}))
+    assert guard.check(Call("t")).call.args == {"id": {key: 0, **near}}

@@ -5,7 +5,7 @@ import zoneinfo
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, NewType
 
 import attrs
 
@@ -13,6 +13,8 @@ import toolveto
 from toolveto import Call, Opaque
 
 Period = Literal["day", "week", "month"]
+#: Days and hours. The loader would split a plain `str` from the environment at its commas.
+Times = NewType("Times", str)
 
 _DAY, _WEEK = 24 * 60, 7 * 24 * 60  # In minutes.
 _NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -54,7 +56,7 @@ class During:
 
     verb = "is during"
 
-    value: tuple[str, ...]
+    value: tuple[Times, ...]
     timezone: str = "UTC"
     _zone: zoneinfo.ZoneInfo = attrs.field(init=False, repr=False)
     #: The start of each span, in minutes since Monday began, and its length.
@@ -70,8 +72,7 @@ class During:
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         try:
-            moment = datetime.fromisoformat(piece)
-            moment = moment.astimezone(self._zone) if moment.tzinfo else moment
+            moment = self._local(piece)
         except (TypeError, ValueError, OverflowError):
             fix = "Write it as in 2027-01-04T09:00:00+01:00."
             return piece is not None and Opaque("it is not an ISO date and time", fix=fix)
@@ -80,6 +81,18 @@ class During:
             return self._holds(minute)
         answers = set(map(self._holds, range(minute, minute + _DAY)))
         return answers.pop() if len(answers) == 1 else Opaque("it has no hour", fix="Add the time.")
+
+    def culprit(self, piece: str, call: Call) -> tuple[str, str]:
+        """The local time and the hours, since the piece is usually in UTC."""
+        moment = self._local(piece)
+        hour = f" {moment:%H:%M}" if len(piece) > _LONGEST_DATE else ""
+        place = "within" if self.matches(piece, call, False) is True else "outside"
+        day = _NAMES[moment.weekday()][:3].title()
+        return f"in {self.timezone}", f"{day}{hour}, {place} {' or '.join(self.value)}"
+
+    def _local(self, piece: str) -> datetime:
+        moment = datetime.fromisoformat(piece)
+        return moment.astimezone(self._zone) if moment.tzinfo else moment
 
     def _holds(self, minute: int) -> bool:
         return any((minute - start) % _WEEK < length for start, length in self._spans)

@@ -177,7 +177,8 @@ class Quota:
         return None if limit is None or limit < 0 else min(limit, _LARGEST)
 
     def _no_limit(self, ctx: Context) -> Deny:
-        wanted = "one of the names in its limits" if self.limits else "one number, 0 or more"
+        names = ", ".join(map(repr, self.limits))
+        wanted = f"one of {names}" if names else "one number, 0 or more"
         return Deny(
             f"Rule {ctx.rule_id} takes its limit from {self.max_from}, which must be {wanted}. "
             "The host gives that, on the call or in `guard.session()`."

@@ -1,6 +1,7 @@
 """Kind `rewrite`: set, default or remove arguments."""
 
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any, ClassVar
 
 import attrs
@@ -66,7 +67,7 @@ def _steps(path: str) -> _Steps:
 def _leaves(table: Mapping[str, Any], parents: _Steps) -> Iterator[tuple[_Steps, Any]]:
     for key, value in table.items():
         steps = (*parents, key) if parents else _steps(key)
-        if isinstance(value, Mapping) and value and "value_from" not in value:
+        if isinstance(value, Mapping) and value and not any(map(_is_value_from, value)):
             yield from _leaves(value, steps)
         else:
             yield steps, _parsed(value)
@@ -78,13 +79,25 @@ def _parsed(value: Any) -> Any:
         return list(map(_parsed, value))
     if not isinstance(value, Mapping):
         return value
-    if "value_from" not in value:
+    if not any(map(_is_value_from, value)):
         return {key: _parsed(item) for key, item in value.items()}
     if len(value) > 1:
         raise ValueError('value_from stands alone in its table, as in { value_from = "user" }.')
-    if value["value_from"] in ("prompt", "time"):
+    (path,) = value.values()
+    if path in ("prompt", "time"):
         raise ValueError("value_from must be a part of the call here, such as user or context.id.")
-    return toolveto.call_path(value["value_from"])
+    return toolveto.call_path(path)
+
+
+def _is_value_from(key: object) -> bool:
+    """Whether a key is `value_from`. A near miss is refused, since the tool would be sent it."""
+    folded = str(key).lower().replace("_", "").replace("-", "")
+    if folded != "valuefrom" and get_close_matches(folded, ["valuefrom"], cutoff=0.88):
+        raise ValueError(
+            f"{key!r} looks like a misspelt value_from. "
+            f"For an argument of that name, write its dotted path as one quoted key."
+        )
+    return folded == "valuefrom"
 
 
 def _sources(value: Any) -> list[CallPath]:
