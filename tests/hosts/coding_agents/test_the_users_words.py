@@ -88,6 +88,8 @@ def test_only_the_users_own_agent_is_heard_and_in_its_session(host, send, is_hea
         ("claude-code", f"# /loop tick\n{SAID}", {}),
         ("claude-code", SAID, {"source": "schedule_wakeup"}),
         ("claude-code", f"Sum it up.\n{SAID}", {"argv": ["-p", "Sum it up."]}),
+        ("claude-code", SAID, {"argv": ["-p"]}),
+        ("codex", SAID, {"argv": ["exec", "-"]}),
         ("codex", SAID, {"agent_id": "a"}),
         ("gemini", f"See @a\n--- Content from referenced files ---\n{SAID}", {"argv": ["See @a"]}),
         ("gemini", f"{SAID}\n\nSum it up.", {"argv": ["-p", "Sum it up."]}),
@@ -99,6 +101,20 @@ def test_only_the_users_own_agent_is_heard_and_in_its_session(host, send, is_hea
 def test_what_nobody_typed_is_not_heard(host, text, fields, send, is_heard):
     assert passes(send(host, text, **fields))
     assert not is_heard(host)
+
+
+@pytest.mark.parametrize(
+    ("host", "argv"),
+    [
+        ("claude-code", ["--continue"]),
+        ("claude-code", ["-p", SAID]),
+        ("claude-code", ["-p", "--input-format=stream-json"]),
+        ("codex", ["-p", "work"]),
+    ],
+)
+def test_a_prompt_that_was_not_piped_in_is_heard(host, argv, send, is_heard):
+    send(host, SAID, argv=argv)
+    assert is_heard(host)
 
 
 def test_an_input_box_bears_a_prompt_out(send, is_heard, home):

@@ -65,7 +65,7 @@ def typed_at(agent: CodingAgent, event: Event, process: HookProcess) -> str:
         return ""
     history = agent.input_history(event, process.environ)
     if history is None:
-        return _without_piped(event.prompt, argv)
+        return _without_piped(event.prompt, argv) or ("" if _prints(agent, argv) else event.prompt)
     given = [word.removeprefix("--prompt=") for word in argv[1:]]
     words = _words(event.prompt)
     # Gemini puts piped input before its argument.
@@ -82,4 +82,11 @@ def _without_piped(prompt: str, argv: Sequence[str]) -> str:
     """A prompt that starts with the agent's arguments, without the input that was piped in."""
     given = set(_WORD.findall(" ".join(argv)))
     lines = itertools.takewhile(lambda line: {*_WORD.findall(line)} <= given, prompt.split("\n"))
-    return "\n".join(lines).strip() or prompt
+    return "\n".join(lines).strip()
+
+
+def _prints(agent: CodingAgent, argv: Sequence[str]) -> bool:
+    """Whether a prompt that is not on the command line can only have been piped in."""
+    # An editor, or an SDK, sends what a person typed as a stream of messages.
+    is_driven = "--input-format stream-json" in " ".join(argv).replace("=", " ")
+    return not is_driven and any(word in agent.print_mode for word in argv[1:])

@@ -129,6 +129,8 @@ class CodingAgent(ABC):
     root_variable: ClassVar[str] = ""
     #: Variables that it sets for its commands, and that no terminal of the user's has.
     command_variables: ClassVar[Sequence[str]] = ()
+    #: The arguments with which it answers one prompt and exits, and so has no input box.
+    print_mode: ClassVar[Sequence[str]] = ()
 
     #: The portable name of each of its tools. "patch" is for one that takes an `apply_patch` text.
     tools: ClassVar[Mapping[str, str]]

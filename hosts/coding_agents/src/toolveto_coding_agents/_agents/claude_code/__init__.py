@@ -74,6 +74,7 @@ class ClaudeCode(CodingAgent):
     }
     # Not CLAUDECODE, which an editor's extension may also set in the user's own terminals.
     command_variables = ("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_CHILD_SESSION")
+    print_mode = ("-p", "--print")
     incidental = frozenset({"description", "timeout", "timeout_ms"})
     consent_tools = frozenset({"ExitPlanMode"})
 

@@ -76,6 +76,7 @@ class Codex(CodingAgent):
         "workdir": ("workdir", "working_directory"),
     }
     command_variables = ("CODEX_THREAD_ID", "CODEX_TOOL_CALL_ID")
+    print_mode = ("exec", "e")
     incidental = frozenset(
         {
             "description",

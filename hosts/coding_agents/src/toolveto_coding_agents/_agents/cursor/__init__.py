@@ -50,6 +50,7 @@ class Cursor(CodingAgent):
         "workdir": ("working_directory", "cwd"),
     }
     command_variables = ("CURSOR_AGENT",)
+    print_mode = ("-p", "--print")
     incidental = frozenset({"description", "timeout"})
 
     settings = Settings(

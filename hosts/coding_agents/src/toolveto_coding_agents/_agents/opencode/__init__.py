@@ -68,6 +68,7 @@ class Opencode(CodingAgent):
         "workdir": ("workdir",),
     }
     command_variables = ("OPENCODE", "OPENCODE_PID")
+    print_mode = ("run",)
     incidental = frozenset({"description", "timeout"})
 
     settings = Settings(
