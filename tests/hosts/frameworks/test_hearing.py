@@ -1,6 +1,8 @@
 """What each adapter tells the guard that the user typed, in its framework's real loop."""
 
 import asyncio
+import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -86,6 +88,38 @@ def test_a_worker_in_a_bare_thread_is_known_by_its_session(make):
     loop.start()
     say(loop, "Thanks.")
     assert (heard, loop.turns) == (["go", "Thanks."], [])
+
+
+@pytest.mark.parametrize(
+    ("user", "expected"), [("pat", ["Hello."]), ("kim", []), (None, [])], ids=str
+)
+def test_only_a_stranger_is_heard_while_a_session_of_that_id_is_busy(make, user, expected):
+    guard, heard = listening()
+
+    def delegate() -> str:
+        with ThreadPoolExecutor() as pool:
+            pool.submit(say, make(guard, [], session="s", user=user), "Hello.").result()
+        return "done"
+
+    make(guard_of(), [delegate], DELEGATE, session="s", user="kim").start()
+    assert heard == expected
+
+
+def test_a_message_is_kept_for_every_worker_of_its_run_and_no_longer(make, monkeypatch):
+    from toolveto_frameworks._adapter import Adapter
+
+    adapters, hear, kept = [], Adapter.hear, []
+    monkeypatch.setattr(Adapter, "hear", lambda *args: adapters.append(args[0]) or hear(*args))
+
+    def delegate() -> str:
+        worker_ends = adapters[0].objection_to_stopping({"session": "s"})
+        with ThreadPoolExecutor() as pool:
+            pool.submit(asyncio.run, worker_ends).result()
+        kept.extend(adapters[0]._said.items())
+        return "done"
+
+    make(guard_of(), [delegate], DELEGATE, session="s").start()
+    assert (kept, adapters[0]._said.items()) == ([("s", "go")], [])
 
 
 def test_a_token_in_the_prompt_vouches_for_its_value_and_one_in_a_result_does_not(make):
@@ -199,6 +233,20 @@ class TestPydanticAI:
         loop._run(None, message_history=[*history[:-2], ModelRequest(history[-2].parts)])
         loop._run(None, message_history=[*history, ModelRequest.user_text_prompt("Thanks.")])
         assert heard == ["Read.", "Thanks."]
+
+    def test_without_its_private_names_a_run_works_and_nothing_is_heard(
+        self, refund, refunds, monkeypatch
+    ):
+        import pydantic_ai._run_context
+
+        guard, heard = listening()
+        loop = PydanticAI(guard, [refund], REFUND)
+        renamed = types.ModuleType("renamed")
+        vars(renamed).update(vars(pydantic_ai._run_context))
+        del renamed._TOOL_FUNCTION_RUN_CONTEXT
+        monkeypatch.setitem(sys.modules, "pydantic_ai._run_context", renamed)
+        loop.start()
+        assert (heard, len(refunds)) == ([], 1)
 
     def test_a_veto_that_ends_a_history_does_not_count(self, refund):
         guard, heard = listening(STOP_GATE)

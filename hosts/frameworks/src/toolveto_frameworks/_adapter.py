@@ -5,12 +5,13 @@ import copy
 import difflib
 import threading
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
 from toolveto import Call, Decision, Denied, Deny, Guard, ToolError, ToolvetoError
 from toolveto_approvals.inbox import Inbox
 from toolveto_approvals.requests import CannotAnswer
-from toolveto_common.hearing import said_to_parent
+from toolveto_common.hearing import Owner, as_parent, is_busy, said_to_parent
 from toolveto_common.pending import BoundedTable
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ _OF_A_FUNCTION = {"function", "parameters", "input_schema", "function_declaratio
 # The entries that are listed among a request's tools, and run nothing.
 _HARMLESS = ("tool_search", "cachePoint")
 _MOST_SESSIONS, _MOST_CHARACTERS = 10_000, 16_000_000
+#: How long a message is kept for a run that failed, or paused and did not go on.
+_SAID_SECONDS = 24 * 3600.0
 
 
 class Options(TypedDict, total=False):
@@ -62,8 +65,8 @@ class Adapter:
         names = given.pop("ungoverned", ())
         self._ungoverned = frozenset([names] if isinstance(names, str) else names)
         self._typed: Given[str] = given.pop("typed", None)
-        #: Each session's latest message, for workers that have another session or another guard.
-        self._said = BoundedTable[str](_MOST_SESSIONS, _MOST_CHARACTERS)
+        #: The message that began each open run, for workers with another session or guard.
+        self._said = BoundedTable[str](_MOST_SESSIONS, _MOST_CHARACTERS, _SAID_SECONDS)
         self._said_lock = threading.Lock()
         self._identity = given
         self.has_loop = True
@@ -92,7 +95,8 @@ class Adapter:
         """
         if not (session := identity.get("session")):  # Rules that listen then refuse its calls.
             return
-        if (said := said_to_parent(session)) is None:
+        owner = Owner(self.guard.shared, identity.get("user"))
+        if (said := said_to_parent(session, owner)) is None:
             typed = self._typed(run) if callable(self._typed) else self._typed
             said = text if typed is None else typed
         if said:
@@ -102,9 +106,12 @@ class Adapter:
             if self.guard.listens:
                 await self.step("hear", said, **identity)
 
-    def said_in(self, session: str | None) -> str:
+    def as_parent_of(self, call: Call) -> AbstractContextManager[None]:
+        """A block for running a call's tool, in which any run that starts is a worker."""
         with self._said_lock:
-            return self._said.get(session) or ""
+            self._said.drop_expired()
+            said = self._said.get(call.session) or ""
+        return as_parent(said, call.session, Owner(self.guard.shared, call.user))
 
     def require_exempt(self, tools: Iterable[str]) -> None:
         """Refuse these tools, which the adapter cannot govern, unless the user named them."""
@@ -117,7 +124,13 @@ class Adapter:
     async def objection_to_stopping(self, identity: Mapping[str, Any]) -> str | None:
         """Why the run must go back to work, if it must."""
         decision = await self.step("stop", **identity)
-        return decision.message if decision.verdict == "deny" else None
+        if decision.verdict == "deny":
+            return str(decision.message)
+        with self._said_lock:
+            # The message stays while a tool runs, since the run that ends may be its worker.
+            if not is_busy(session := identity.get("session")):
+                self._said.pop(session)
+        return None
 
     async def require_leave_to_stop(self, identity: Mapping[str, Any]) -> None:
         """Raise Denied if a run that cannot go back to work is not yet allowed to end."""

@@ -22,7 +22,6 @@ from toolveto import (
     ToolFailed,
     thaw,
 )
-from toolveto_common.hearing import as_parent
 from toolveto_common.mcp_tools import McpTool, strictest
 from toolveto_common.pending import StoredCalls, call_record, decision_from, decision_record
 from toolveto_common.results import EncodedText
@@ -212,7 +211,7 @@ class GuardedCall:
         raw, failure = Result(), None
         try:
             if decision.verdict == "allow":
-                with as_parent(self._adapter.said_in(self.call.session), self.call.session):
+                with self._adapter.as_parent_of(self.call):
                     raw = _require_whole(await tool(thaw(decision.call.args)))
         except suspensions:
             await self._keep(admission={"args": decision.call.args, **decision_record(decision)})

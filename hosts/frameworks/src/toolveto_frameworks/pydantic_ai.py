@@ -22,7 +22,6 @@ from pydantic_ai import (
     ToolsetTool,
     UserPromptPart,
 )
-from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
@@ -215,10 +214,20 @@ def _opening_of(ctx: RunContext[Any]) -> str:
         parts = [part for part in last.parts if part.part_kind != "system-prompt"]
         prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]
         prompt = prompts[-1] if prompts and len(prompts) == len(parts) else None
-    if prompt is None or ctx._enclosing_runs or _TOOL_FUNCTION_RUN_CONTEXT.get():
+    if prompt is None or _may_be_nested(ctx):
         return ""
     items = [prompt] if isinstance(prompt, str) else prompt
     return "\n".join(each for each in items if isinstance(each, str))
+
+
+def _may_be_nested(ctx: RunContext[Any]) -> bool:
+    """Whether another run may have started this one. Only private names tell, and they may go."""
+    try:
+        from pydantic_ai._run_context import _TOOL_FUNCTION_RUN_CONTEXT
+
+        return bool(ctx._enclosing_runs or _TOOL_FUNCTION_RUN_CONTEXT.get())
+    except (ImportError, AttributeError):
+        return True
 
 
 def _unreached_tools(request: ModelRequestContext) -> list[str]:
