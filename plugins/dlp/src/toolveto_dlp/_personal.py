@@ -51,6 +51,9 @@ _IBAN_COUNTRIES = {
     33: "RU",
 }
 _IBAN_LENGTHS = {code: size for size, codes in _IBAN_COUNTRIES.items() for code in codes.split()}
+_IBAN_GAPS = " \u00a0\u202f-"
+_WITHOUT_GAPS = str.maketrans("", "", _IBAN_GAPS)
+_MORE_GROUPS = re.compile(r"-?[A-Za-z0-9]")
 _AS_DIGITS = {ord("A") + offset: str(10 + offset) for offset in range(26)}
 
 _SSN = re.compile(r"(?!000|666|9)\d{3}([ .-]?)(?!00)\d\d\1(?!0000)\d{4}\Z")
@@ -115,7 +118,8 @@ def email(text: str, start: int, end: int) -> list[Span]:
         domain = _DOMAIN.match(text, at + 1, end)
         if not local or not domain:
             return []
-        start, end = at - local.end(), domain.end()
+        # A hyphen joins a Hebrew prefix to an address, and starts none.
+        start, end = at - len(local[0].rstrip("-") or local[0]), domain.end()
     if start and text[start - 1] in ":/@\\":
         before = text[max(0, start - 200) : start]
         if before[-1] == "\\":
@@ -173,11 +177,17 @@ def iban(text: str, start: int, end: int) -> list[Span]:
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
     if not length:
         return []
-    if text[start + 4] == " ":
+    if (gap := text[start + 4]) in _IBAN_GAPS:
         end = min(end, start + length + (length - 1) // 4)
-    code = text[start:end].replace(" ", "").upper()
-    is_valid = len(code) == length and int((code[4:] + code[:4]).translate(_AS_DIGITS)) % 97 == 1
-    return [(start, end)] if is_valid else []
+        # Words, and the groups of a serial number, can pass the check by chance.
+        if gap == "-" and (text[start - 1 : start] == "-" or _MORE_GROUPS.match(text, end)):
+            return []
+        if text[start].islower() and sum(map(str.isdecimal, text[start:end])) < length * 0.6:
+            return []
+    code = text[start:end].translate(_WITHOUT_GAPS).upper()
+    if len(code) != length or not (code.isascii() and code.isalnum()):
+        return []
+    return [(start, end)] if int((code[4:] + code[:4]).translate(_AS_DIGITS)) % 97 == 1 else []
 
 
 def us_ssn(text: str, start: int, end: int) -> list[Span]:

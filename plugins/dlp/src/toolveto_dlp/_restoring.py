@@ -22,6 +22,7 @@ from toolveto_dlp._tokens import TOKEN, Location, Vault, map_with_paths, scanner
 _GIVEN = "given"
 
 _PLACEHOLDER = re.compile(rf"\[REDACTED:({LABEL.pattern})\]")
+_WORD_END = re.compile(r"[.,;:!?]?(?:\s|\Z)")
 # Cut short, without its brackets or percent-encoded, a token cannot be restored but is not data.
 _ANY_TOKEN = re.compile(
     r"(?:\[|%5B)TOKEN(?::|%3A)[\w.-]{1,80}(?::|%3A)[0-9a-f]+\]?|\bTOKEN:[\w.-]{1,80}:[0-9a-f]{16}\b",
@@ -125,7 +126,9 @@ class Restorer:
     @toolveto.hookimpl
     def unmask(self, text: str, ctx: Context) -> str:
         """Let rules hear the values that `protect` hid, since a call is judged by those."""
-        return Vault(ctx.state).spell_out(text)
+        # A value that touches other text is repeated on its own line, to show where it ends.
+        joined = (m[0] for m in TOKEN.finditer(text) if not _stands_apart(m))
+        return Vault(ctx.state).spell_out("\n".join([text, *dict.fromkeys(joined)]))
 
     @toolveto.hookimpl
     def rewrite(self, call: Call, ctx: Context) -> Any:
@@ -198,6 +201,11 @@ class Restorer:
             # Redaction finds values inside quoting and encodings. Only what `note` saw is kept.
             replace_hits(scanner_of(note), call.args, Graph(spares_streams=True), placeholder)
         return sent
+
+
+def _stands_apart(token: re.Match[str]) -> bool:
+    before = token.string[token.start() - 1 : token.start()]
+    return not before.strip() and bool(_WORD_END.match(token.string, token.end()))
 
 
 def _as_one_text(args: Mapping[str, Any]) -> str:
