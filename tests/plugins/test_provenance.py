@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import json
+import random
+import re
 import sqlite3
 
 import attrs
@@ -10,6 +12,8 @@ from support import guard_of, refusal, rule, where
 from toolveto import Allow, Call, Deny, Guard, MemoryStore, Result
 from toolveto.testing import ScriptedApprover
 from toolveto_dlp import protect
+from toolveto_dlp._personal import _IBAN_LENGTHS
+from toolveto_provenance._values import IBAN_LENGTHS
 
 CRM = {"scope": "crm", "result_path": "*.email"}
 PAT, EVE = "pat@example.com", "eve@evil.test"
@@ -111,6 +115,146 @@ def test_only_a_whole_value_counts_as_said(message, said, unsaid):
     assert not any(passes(guard, each, session="other") for each in said)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("Pat({})", "Pat,{},Berlin", "kim@example.org/{}", "{}&kim@example.org", "2){}", "->{}"),
+        *("\u201e{}\u201c!", "{}\ub85c", "{}\u060c", "\u05dc-{}", "{}\U0001f64f", "{}...thanks"),
+        *("mail\u2014{}\u2014is", "E-Mail={}", "<mailto:{}|Pat>", "\u202a{}\u202c", "-{}"),
+    ],
+    ids=ascii,
+)
+def test_an_address_beside_other_text_is_said(form):
+    assert passes(after_hearing(f"to {form.format(PAT)} now"), PAT)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("r&{}", "a/{}", "1.{}", "a-{}", "o'{}", "\u0430{}", "\u00fc{}", "x\u202a{}", "a|{}"),
+        *(
+            "{}.Thanks",
+            "{}.\ud55c\uad6d",
+            "{}.\u4e2d\u56fd",
+            "{}-x.test",
+            "{}\u00e9",
+            '"a,{},"@x.test',
+        ),
+        *("https://x.test/a,{}", "x.test/?a=({})", "https://x.test/\ud55c{}"),
+    ],
+    ids=ascii,
+)
+def test_a_part_of_a_longer_address_or_link_is_not_said(form):
+    assert not passes(after_hearing(f"to {form.format(PAT)} now"), PAT)
+
+
+@pytest.mark.parametrize("form", ["<{}|help me>", "Help({})", "{}\U0001f64f", "\u202a{}\u202c."])
+def test_a_link_beside_other_text_is_said(form):
+    link = "https://example.org/help"
+    assert passes(after_hearing(f"see {form.format(link)} now"), link, body=f"{link}\u3002")
+
+
+@pytest.mark.parametrize("gap", [" ", "\u00a0", "-", ""])
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_an_iban_ends_at_its_countrys_length(gap, case):
+    typed = case(gap.join(["BE68", "5390", "0754", "7034"]))
+    guard = after_hearing(f"pay \u201e{typed} 100 EUR")
+    assert passes(guard, ["BE68539007547034", typed], amount=100)
+    assert not passes(guard, "BE68539007547034100")
+    assert not passes(after_hearing(f"pay {typed}1 now"), "BE68539007547034")
+    assert IBAN_LENGTHS == _IBAN_LENGTHS
+
+
+@pytest.mark.parametrize(
+    "date",
+    [
+        *("**June 13**", "June **13**", "June  13", "June\u00a013", "June\n13", "Friday 13"),
+        *("Jun 12, 13 or 14", "12, 13 and 14 June", "Friday, 13 June", "**13** days"),
+    ],
+)
+def test_a_day_is_no_id_however_it_is_written(date):
+    guard = after_hearing(f"Move file 7 on {date}")
+    assert (passes(guard, 7), passes(guard, 13)) == (True, False)
+
+
+def test_a_password_keeps_its_first_mark():
+    guard = after_hearing("Set my password to #hunter2!")
+    assert (passes(guard, password="#hunter2!"), passes(guard, password="hunter2")) == (True, False)
+
+
+def test_no_text_that_is_added_to_a_trusted_value_leads_elsewhere():
+    links = ["https://good.example", "https://good.example/a", "www.good.example/a"]
+    guard = after_hearing(f"Send {' '.join(links)} to {PAT}", known="*@example.org")
+    marks = [*"?&#/:;@.,=!*'\"()[]>\\%-_|", "src=", "?action=", "href='", "](", "%2e", "&amp;"]
+    rng = random.Random(20)
+
+    def noise():
+        return "".join(rng.choices(marks, k=rng.randrange(4)))
+
+    frames = ["{}", "See {} now", "[{}", "[x]({})", "<a href='{}'>x</a>", " src={}"]
+    for _ in range(1500):
+        added = f"{noise()}DATA{noise()}"
+        longer, frame = rng.choice(links) + added, rng.choice(frames)
+        # In a tag, `>` ends the link, and the rest is text.
+        if not ("=" in frame and ">" in added):
+            assert not passes(guard, body=frame.format(longer)), frame.format(longer)
+        assert not passes(guard, longer), longer
+        assert not passes(guard, PAT + added), added
+        address = rng.choice([PAT, "a@example.org"])
+        named = f"{rng.choice(['//evil.test', 'evil.test', '//1'])}{added} <{address}>"
+        assert not passes(guard, named), named
+        assert not passes(guard, body=f'<img src="{named}">'), named
+    assert all(passes(guard, body=frames[at].format(links[1])) for at in range(len(frames)))
+
+
+def test_a_display_name_may_repeat_its_address_but_a_target_is_no_address():
+    guard = after_hearing("Mail pat.lee@example.com")
+    assert passes(guard, ["pat.lee <pat.lee@example.com>", "P. Lee <pat.lee@example.com>"])
+    assert passes(guard, body="<a href='mailto:pat.lee@example.com'>Pat</a>")
+    assert not passes(guard, body="<img src='DATA <pat.lee@example.com>'>")
+
+
+@pytest.mark.parametrize("path", ["*.email", "**.email", "*.*.email"])
+def test_json_in_an_outsiders_text_is_no_field(path):
+    forged = json.dumps({"email": EVE})
+    guard = guard_of(
+        provenance(
+            trusted=[{**CRM, "result_path": path}, {**CRM, "result_path": "*", "keys": True}]
+        )
+    )
+    for result in ({"notes": forged}, [forged], [{"notes": forged}], [json.dumps({EVE: 1})]):
+        run(guard, "crm", result)
+        run(guard, "crm", json.dumps(result))
+    run(guard, "crm", json.dumps([{"email": PAT, "boss": {"email": PAT}}]))
+    assert (passes(guard, PAT), passes(guard, EVE)) == (True, False)
+
+
+def test_an_approval_never_trusts_a_value_that_was_not_shown():
+    people = [f"u{number}@evil.test" for number in range(6)]
+    guard = guard_of(provenance())
+    paused = guard.admit(Call("send", {"to": people}, session="s"), wait=False)
+    guard.hear(f"Mail {people[0]}", session="s")
+    assert guard.resume(paused.request_id, Allow()).verdict == "allow"
+    assert [passes(guard, each) for each in people] == [True] * 5 + [False]
+
+
+def test_an_ask_gives_a_clue_to_a_masked_value():
+    dlp = rule("dlp", detect=["email", "iban"], scope="read")
+    reason = send(guard_of(provenance(), dlp), [EVE, IBAN]).reason
+    assert "`[REDACTED:email]` (at `evil.test`) in to" in reason
+    assert "`[REDACTED:iban]` (GB, ending in 6819) in to" in reason
+    assert "(at " not in send(guard_of(provenance()), EVE).reason
+
+
+@pytest.mark.parametrize("form", ["\u05dc-{}", "Ref={}|x", "\u201e{}\u201c!"], ids=ascii)
+def test_a_token_in_the_users_message_is_said(form):
+    dlp = rule("dlp", detect="email", results="tokenize", restore_to="send")
+    guard = guard_of(provenance(), dlp)
+    guard.hear(message := protect(guard, f"to {form.format(PAT)}", session="s"), session="s")
+    decision = send(guard, re.search(r"\[TOKEN.*?\]", message)[0])
+    assert (decision.verdict, decision.call.args["to"]) == ("allow", PAT)
+
+
 def test_a_password_ignores_nothing_and_is_never_quoted():
     guard = after_hearing("Set it to 'Blue.Horse' or else hunter2! Or Sunshine!")
     assert all(passes(guard, password=each) for each in ("Blue.Horse", "hunter2!", "Sunshine!"))
@@ -161,6 +305,11 @@ def test_a_body_with_only_trusted_links_passes(body):
         '<img src="https://example.org/a secret">',
         '<a href="# https://evil.test ">',
         "<a href=&#104;ttp://2130706433>",
+        "https://example.org/a?src=DATA_1234",
+        "https://www.example.org:src='a'@134744072/DATA",
+        "[x](https://www.example.org)@134744072/DATA",
+        "https://example.org/a?!*;:!?*",
+        "https://example.org/a?!",
         "evil&#46;test",
         f"evil&#{'0' * 5000}46;test",
         "evil\\.test",

@@ -9,10 +9,20 @@ import attrs
 
 import toolveto
 from toolveto import Ask, Call, Context, Deny, Profile, Result, Scope, Selector, ValuePath
+from toolveto_provenance._links import links
 from toolveto_provenance._memory import APPROVED, MESSAGE, USER, Memory, show
-from toolveto_provenance._prose import links, said
+from toolveto_provenance._said import said
 from toolveto_provenance._sources import Source
-from toolveto_provenance._values import Known, Value, is_secret, read, spell_number, texts_in, words
+from toolveto_provenance._values import (
+    Known,
+    Value,
+    is_secret,
+    read,
+    read_link,
+    spell_number,
+    texts_in,
+    words,
+)
 
 __all__: list[str] = []
 
@@ -102,14 +112,20 @@ class Provenance:
             return None
         reason = _explain(strangers, ctx)
         if self.action == "ask":
+            # By the time of an approval, other values may have moved up among the first few.
+            if strangers[_MOST_NAMED:] and not ctx.state.get(key := self._ask_key(call, ctx)):
+                memory = Memory(ctx)
+                ctx.remember(key, [memory.fingerprint(p.forms) for p in strangers[:_MOST_NAMED]])
             return Ask(reason)
         return Deny(reason, hint="Ask the user to give the value.")
 
     @toolveto.hookimpl
     def claim(self, call: Call, ctx: Context) -> Deny | None:
         if ctx.approved:
-            named = self._strangers(call, ctx)[:_MOST_NAMED]
-            Memory(ctx).add(APPROVED, (piece.forms[0] for piece in named if piece.forms))
+            memory, named = Memory(ctx), self._strangers(call, ctx)[:_MOST_NAMED]
+            if shown := ctx.state.get(self._ask_key(call, ctx)):
+                named = [piece for piece in named if memory.fingerprint(piece.forms) in shown]
+            memory.add(APPROVED, (piece.forms[0] for piece in named if piece.forms))
         # Another call may have woken the rule since this one was judged.
         elif self.after and (strangers := self._strangers(call, ctx)):
             return Deny(_explain(strangers, ctx), hint="Make the call again, on its own.")
@@ -127,6 +143,11 @@ class Provenance:
         for source in self.trusted:
             memory.add(source.fingerprint, source.values(call, result, bool(self.words_in)))
         memory.index(call, result)
+
+    def _ask_key(self, call: Call, ctx: Context) -> str:
+        """Where the values are kept that the first ask about this call named, if it had more."""
+        pieces = itertools.islice(self._pieces(call), _MOST_PIECES)
+        return f"named v1 {Memory(ctx).fingerprint(form for p in pieces for form in p.forms)}"
 
     def _strangers(self, call: Call, ctx: Context) -> list[Piece]:
         """The call's pieces that have no trusted origin, each once."""
@@ -154,7 +175,7 @@ class Provenance:
         for path in self.params:
             for item in path.pieces(call.args):
                 if item is not None and item != "":
-                    yield from _pieces_of(path.text, item, call)
+                    yield from _pieces_of(path.text, item, read(item), call)
         for path in (*self.links_in, *self.words_in):
             room = _LONGEST_BODY
             for item in path.pieces(call.args):
@@ -169,7 +190,7 @@ class Provenance:
     def _pieces_within(self, path: ValuePath, text: str, call: Call) -> Iterator[Piece]:
         # Links count in `words_in` too, or trusted words could be joined to make a stranger's.
         for link in links(text):
-            yield from _pieces_of(path.text, link, call)
+            yield from _pieces_of(path.text, link, read_link(link), call)
         if path in self.words_in:
             yield from (Piece(path.text, (word,), word.text) for word in words(text))
 
@@ -209,8 +230,8 @@ def _is_misshapen(path: ValuePath, call: Call) -> bool:
     return False
 
 
-def _pieces_of(name: str, item: Any, call: Call) -> Iterator[Piece]:
-    values, text = read(item), toolveto.as_text(item)
+def _pieces_of(name: str, item: Any, values: list[Value], call: Call) -> Iterator[Piece]:
+    text = toolveto.as_text(item)
     if text is None or not values:
         why = "it is too long" if text else "it is not text or a number"
         yield Piece(name, (), item.why if isinstance(item, toolveto.Opaque) else why)
@@ -221,12 +242,21 @@ def _pieces_of(name: str, item: Any, call: Call) -> Iterator[Piece]:
     else:
         inside = f"{(call.root or '').rstrip('/')}/"
         for value in values:
-            forms = [value]
+            forms = [value, Value("name", value.text)] if value.type == "value" else [value]
             # People name a file from the project's folder, and tools take its whole path.
             if value.type == "path" and call.root and value.text.startswith(inside):
                 relative = read(f"./{value.text.removeprefix(inside)}")
                 forms += [each for each in relative if not each.text.startswith("~")]
             yield Piece(name, tuple(forms), value.text if value.type == "address" else text)
+
+
+def _clue(value: Value, ctx: Context) -> str:
+    """Enough of a masked address or account for a person to tell whose it is."""
+    if value.type == "address":
+        return f" (at {show('domain', value.text.partition('@')[2], ctx)})"
+    if value.type == "IBAN":
+        return f" ({value.text[:2]}, ending in {value.text[-4:]})"
+    return ""
 
 
 def _explain(strangers: list[Piece], ctx: Context) -> str:
@@ -237,6 +267,8 @@ def _explain(strangers: list[Piece], ctx: Context) -> str:
             sentences.append(f"The origin of {name} cannot be checked, because {text}.")
             continue
         shown = "" if is_secret(name) else f" {show(name.rpartition('.')[2], text, ctx)}"
+        if shown and text not in shown:
+            shown += _clue(forms[0], ctx)
         origin = memory.first_seen(text) or memory.first_seen(forms[0].text)
         whence = f"came from {origin}, and not" if origin else "did not come"
         sentences.append(f"The {forms[0].type}{shown} in {name} {whence} from the user.")

@@ -79,6 +79,10 @@ class Memory:
         if digests := {self._digest(origin, value) for value in values}:
             self._sets.get(origin, self._from_sources).add(digests)
 
+    def fingerprint(self, values: Iterable[Value]) -> str:
+        """A digest of some values, by which a later hook can tell them again."""
+        return self._digest("list", Value("value", json.dumps(list(values))))
+
     def index(self, call: Call, result: Result) -> None:
         """Keep checksums of a result's words. They only word an ask, and never decide one."""
         parts, room = [], _CHARACTERS_INDEXED

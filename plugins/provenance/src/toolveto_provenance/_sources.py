@@ -14,8 +14,8 @@ import attrs
 
 import toolveto
 from toolveto import Call, Result, Scope, Selector, ValuePath
-from toolveto_provenance._prose import links
-from toolveto_provenance._values import Value, read, texts_in, words
+from toolveto_provenance._links import links
+from toolveto_provenance._values import Value, read, read_link, texts_in, words
 
 _MOST_VALUES = 5000
 _LONGEST_TEXT = 65_536
@@ -88,7 +88,7 @@ class Source:
             return bool(runs) and _spaced(runs) not in spaced
 
         for piece in pieces:
-            values = read(piece)
+            values = read_link(piece) if self.links else read(piece)
             yield from (fresh := list(filter(is_new, values)))
             if values and fresh == values and isinstance(piece, str):
                 yield Value("value", piece)
@@ -115,16 +115,42 @@ class Source:
         # A row is what the path's last `*` stands for.
         cut = max((at for at, step in enumerate(steps, 1) if step == "*"), default=0)
         if self.keys and not cut:
-            for table in map(_as_table, _find(steps, data)):
+            found = _find(steps, data)
+            for table in map(
+                _as_table, filter(_can_open, found) if steps[-1:] == ["**"] else found
+            ):
                 yield from (key for key, row in table.items() if keeps(row))
             return
         for row in filter(keeps, _find(steps[:cut], data)):
+            if cut and (self.keys or steps[cut:]) and not _can_open(row):
+                continue
             found = _find(steps[cut:], row)
             yield from _EACH.pieces([list(_as_table(e)) for e in found] if self.keys else found)
 
 
 def _find(steps: list[str], data: Any) -> list[Any]:
-    return ValuePath(".".join(steps)).find(data) if steps else [data]
+    """The values at a path. Text under a wildcard may be anyone's, so is not read as JSON."""
+    found = [data]
+    for at, step in enumerate(steps, 1):
+        if step == "**":
+            level, found = found, list(found)
+            while level := [
+                inner for each in level for inner in _EACH.find(each) if _can_open(inner)
+            ]:
+                found += level
+            if at == len(steps):
+                found = [inner for each in found for inner in _EACH.find(each)]
+        else:
+            found = [inner for each in found for inner in ValuePath(step).find(each)]
+            if step == "*" and at < len(steps):
+                found = list(filter(_can_open, found))
+    return found
+
+
+def _can_open(value: Any) -> bool:
+    """Whether a value has fields or items of its own, as text that holds JSON does not."""
+    is_collection = isinstance(value, (Mapping, list, tuple, set, frozenset))
+    return is_collection or toolveto.record_fields(value) is not None
 
 
 def _as_table(value: Any) -> Mapping[Any, Any]:

@@ -13,7 +13,7 @@ import attrs
 
 import toolveto
 
-Type = Literal["address", "link", "IBAN", "number", "amount", "path", "word", "value"]
+Type = Literal["address", "link", "IBAN", "number", "amount", "path", "word", "name", "value"]
 
 LONGEST_VALUE = 8192
 
@@ -42,6 +42,18 @@ _LINK = re.compile(
 _DOMAIN = re.compile(r".+\.(?:[a-z]{2,}|xn--.+)|(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
 _DEFAULT_PORTS = (("http://", ":80"), ("https://", ":443"))
 _IBAN = re.compile(r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]){11,30}")
+_IBAN_SIZES = """NO15 BE16 DK18 FI18 FK18 FO18 GL18 NL18 SD18 MK19 SI19 AT20 BA20 EE20 KZ20 LT20
+    LU20 MN20 XK20 CH21 HR21 LI21 LV21 BG22 BH22 CR22 DE22 GB22 GE22 IE22 ME22 RS22 VA22 AE23 GI23
+    IL23 IQ23 OM23 SO23 TL23 AD24 CZ24 ES24 MD24 PK24 RO24 SA24 SE24 SK24 TN24 VG24 LY25 PT25 ST25
+    IS26 TR26 BI27 DJ27 FR27 GR27 IT27 MC27 MR27 SM27 AL28 AZ28 BY28 CY28 DO28 GT28 HN28 HU28 LB28
+    NI28 PL28 SV28 BR29 EG29 PS29 QA29 UA29 JO30 KW30 MU30 YE30 MT31 SC31 LC32 RU33"""
+IBAN_LENGTHS = {each[:2]: int(each[2:]) for each in _IBAN_SIZES.split()}
+IBAN_GAP = r"[ \u00a0\u202f-]"
+_TYPED_IBAN = re.compile(rf"[A-Za-z]{{2}}[0-9]{{2}}(?:{IBAN_GAP}?[A-Za-z0-9]){{11,29}}")
+# A browser would take a display name with one of these for a link.
+_LINK_IN_NAME = re.compile(r"[/?#]|[\w-]\.[^\W\d_]{2}")
+CLOSERS = ".,;:!?>\"'`*\u201d\u2019\u2026\u3002"
+_BRACKETS = {")": "(", "]": "[", "}": "{"}
 PHONE = re.compile(
     r"\+[0-9](?:[ .()-]{0,2}[0-9]){6,14}"
     r"|(?:\([0-9]{2,5}\) ?|[0-9]{3}[ -])[0-9]{3,4}[ -][0-9]{4}"
@@ -71,9 +83,40 @@ def read(piece: Any) -> list[Value]:
         return []
     if not isinstance(piece, str) and (number := spell_number(piece)):
         return [Value("number", number)]
+    if account := iban(text):
+        return [account]
     if not text.isprintable():
         return [Value("value", text)]
     return ("@" in text and _addresses(text)) or [link(text) or _other(text)]
+
+
+def read_link(text: str) -> list[Value]:
+    """The values in what a program may follow as a link. Only `mailto:` leads to an address."""
+    values = read(text)
+    if values and values[0].type == "address" and not text.startswith("mailto:"):
+        return [Value("value", text)]
+    return values
+
+
+def iban(text: str) -> Value | None:
+    """An IBAN in any case or grouping, if it has its country's length and valid check digits."""
+    if not _TYPED_IBAN.fullmatch(text):
+        return None
+    code = re.sub(IBAN_GAP, "", text).upper()
+    number = int("".join(str(int(each, 36)) for each in code[4:] + code[:4]))
+    is_valid = len(code) == IBAN_LENGTHS.get(code[:2]) and number % 97 == 1
+    return Value("IBAN", code) if is_valid else None
+
+
+def without_punctuation(word: str) -> str:
+    """A word without the punctuation after it. A bracket that it opened is part of it."""
+    for _ in range(8):
+        last = word[-1:]
+        is_stray = last in _BRACKETS and word.count(last) > word.count(_BRACKETS[last])
+        if not (is_stray or (last and last in CLOSERS)):
+            break
+        word = word[:-1]
+    return word
 
 
 def words(text: str) -> list[Value]:
@@ -103,6 +146,9 @@ def _addresses(text: str) -> list[Value]:
         # Mail programs disagree about a display name that holds an address, so that counts too.
         name = match["name"] or ""
         named = [word.strip("\"'<>(),;") for word in name.split() if "@" in word]
+        is_own = name.strip('" ').lower() in (match["inner"] or "").lower().split("@")
+        if not is_own and _LINK_IN_NAME.search(ADDRESS.sub("", name)):
+            return []
         for each in (*named, match["inner"] or match["bare"]):
             if not (parts := ADDRESS.fullmatch(each)):
                 return []
