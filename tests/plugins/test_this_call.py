@@ -108,3 +108,21 @@ def test_a_withheld_look_up_that_is_no_different_changes_nothing():
     again = guard.admit(Call("get_order", {"order": "A"}, session="s"))
     assert guard.finish(again, Result({"total": 80, "status": "paid", "note": "x"})).error
     assert refund(guard, amount=80).verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    ("test", "totals", "expected"),
+    [
+        ({"op": "ge", "value_from": "this_call.args.amount"}, {"bob": 900}, "deny"),
+        ({"op": "ge", "value_from": "this_call.args.amount"}, {"bob": 900, "kim": 80}, "allow"),
+        ({"op": "ge", "value": 50}, {"bob": 900}, "deny"),
+        ({"op": "ge", "value": 50}, {"bob": 1, "kim": 80}, "deny"),
+    ],
+)
+def test_a_dropped_row_earns_nothing_and_still_takes_back(test, totals, expected):
+    first = {"scope": "get_order", "matcher": {"result_path": "*.total", **test}}
+    bobs = {"result_path": "customer", "op": "equals", "value": "bob"}
+    guard = guard_of(within_total(first=first), rule("withhold", bobs, rows="*"))
+    rows = [{"customer": name, "total": total} for name, total in totals.items()]
+    guard.run(Call("get_order", {"order": "A"}, session="s"), lambda order: rows)
+    assert refund(guard, amount=60).verdict == expected

@@ -322,6 +322,7 @@ class BoundRule(Handler):
             on_opaque=rule.on_opaque,
             scope=rule.selector.scope,
             on_result=rule.on_result,
+            unfiltered=state.unfiltered,
             session=state.call.session,
             mask=lambda value: state.mask(value, state),
             shared=runtime.shared,

@@ -62,6 +62,8 @@ class CallState(Subject):
     resumes: str | None = None
     rewrites: tuple[str, ...] = ()
     redactions: Mapping[str, int] = EMPTY
+    #: While rules reread a filtered result: the result as the tool gave it.
+    unfiltered: Result | None = None
 
     def __init__(
         self, call: Call, result: Result | None, mask: Mask, quote: Quote, runtime: Runtime

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from toolveto._kernel import catalog
+from toolveto._kernel.calls import Result
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import EVERY_TOOL, Scope
 from toolveto._state.store import GLOBAL, Entry, MemoryStore
@@ -99,6 +100,8 @@ class Context:
     scope: Scope = EVERY_TOOL
     #: For a kind that `reads_results`: the rule's tests of the result, which it applies itself.
     on_result: Selector | None = None
+    #: For a kind that `rereads`, in its second turn: the result as the tool gave it.
+    unfiltered: Result | None = None
     session: str | None = None
     #: Applies every rule's `mask` to a value.
     mask: Callable[[Any], Any] = attrs.field(repr=False)

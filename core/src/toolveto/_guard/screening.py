@@ -10,7 +10,7 @@ import json
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -36,9 +36,9 @@ _PIECE_HINT = "It was given a further piece of the result's text as `result.data
 Change = Callable[[Any], Any]
 
 
-def screen(rules: Iterable[BoundRule], state: CallState, raw: Result) -> Result:
+def screen(rules: Sequence[BoundRule], state: CallState, raw: Result) -> Result:
     """A result after each rule's turn at it. Raises Stopped if one withholds it."""
-    result, state.redactions = raw, EMPTY
+    result, original, state.redactions, state.unfiltered = raw, raw, EMPTY, None
     for rule in rules:
         turn = _Turn(rule, state)
         stage, given = rule.rule.traits.stage, result
@@ -46,6 +46,12 @@ def screen(rules: Iterable[BoundRule], state: CallState, raw: Result) -> Result:
         if stage == "filter" and result is not given:
             # Rules that trust a result must see what is left of it, and no other rule's changes.
             raw = result if given is raw else turn.probe(raw)
+    if raw is not original:
+        state.unfiltered = original
+        for rule in rules:
+            if rule.rule.traits.rereads:
+                rule.fire("post_tool", state, state.call, result=raw)
+        state.unfiltered = None
     return result
 
 

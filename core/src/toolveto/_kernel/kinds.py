@@ -44,6 +44,8 @@ class Traits:
     whole_result: bool = False
     #: Its rules' tests may read `result_path`. Those are left to it, as `ctx.on_result`.
     reads_results: bool = False
+    #: Its `post_tool` is fired again if a filter changes the result, with `ctx.unfiltered` set.
+    rereads: bool = False
     #: The default for what happens to a call when its `observe` fails.
     on_error: OnError = attrs.field(default="deny", validator=in_(("deny", "continue")))
 

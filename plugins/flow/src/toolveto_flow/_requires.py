@@ -46,7 +46,7 @@ _FAILED = "it did not pass"
 _NO_STATUS = "its exit status is not known. Run it in the foreground, and wait for it to end"
 
 
-@toolveto.kind("requires", stage="record")
+@toolveto.kind("requires", stage="record", rereads=True)
 @attrs.frozen
 class Requires:
     """A rule that objects to its calls until a call in `first` has succeeded.
@@ -159,6 +159,8 @@ class Requires:
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
         if not call.session:
             return
+        if ctx.unfiltered is not None and not self._earned(call, ctx.unfiltered):
+            return  # Dropping rows cannot turn a failure into a success.
         runs = [e for e in self.watches if e.reads_status and e.selects(call, surely=True)]
         proved = [each for each in runs if not each.unproved(call)]
         tried = [e for e in self.watches if (e in proved or not e.reads_status) and e.covers(call)]
