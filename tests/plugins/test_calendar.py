@@ -186,6 +186,7 @@ def hours(value):
     ("table", "words"),
     [
         (rule("denylist", hours("17:00-09:00")), "Mon 17:00, within 17:00-09:00"),
+        (rule("denylist", unless=hours("09:00-17:00")), "Mon 17:00, outside 09:00-17:00"),
         (rule("ask", hours(["Sun", "Mon"])), "Mon 17:00, within Sun or Mon"),
     ],
 )

@@ -222,7 +222,9 @@ class Group:
         pieces, limit = ((self.reading.path.text, text_of(self.reading, piece)),), _limit(answer)
         is_private = self.reading.is_prompt
         is_unreadable = bool(limit) or (opaque and doubt is piece)
-        ops: list[Any] = [] if opaque or prefix or is_private else [test.op for test in self.tests]
+        ops: list[Any] = [] if opaque or is_private else [test.op for test in self.tests]
+        if prefix:
+            ops = [op for op in ops if not doubt and getattr(op, "explains_misses", False)]
         culprits = tuple([(op.culprit, piece) for op in ops if has_method(op, "culprit")])
         return Match(text, pieces, opaque, limit, doubt, is_unreadable, culprits)
 

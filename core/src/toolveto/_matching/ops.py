@@ -30,7 +30,8 @@ class Op(Protocol):
     matches, that says why the call could succeed though the piece did not, or returns None.
 
     A method `culprit(piece, call)` may give the name and text of what made a split piece match,
-    for a message to quote beside the piece. `verb` stands for the op's name in a sentence.
+    for a message to quote beside the piece. With `explains_misses`, it is also asked about a piece
+    that an `unless` did not excuse. `verb` stands for the op's name in a sentence.
     """
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:

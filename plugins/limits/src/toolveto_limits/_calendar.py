@@ -55,6 +55,7 @@ class During:
     """An op that matches an ISO time which falls on certain days, or within certain hours."""
 
     verb = "is during"
+    explains_misses = True
 
     value: tuple[Times, ...]
     timezone: str = "UTC"
