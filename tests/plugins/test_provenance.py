@@ -8,7 +8,7 @@ import sqlite3
 import attrs
 import pytest
 
-from support import guard_of, refusal, rule, where
+from support import guard_of, refusal, rule, verdict, where
 from toolveto import Allow, Call, Deny, Guard, MemoryStore, Result
 from toolveto.testing import ScriptedApprover
 from toolveto_dlp import protect
@@ -691,3 +691,9 @@ def test_a_call_reads_a_few_entries_however_long_the_session(monkeypatch):
     assert 0 < len(reads) <= 6
     assert not passes(guard, EVE)
     assert len(reads) <= 6 + 6 + 33
+
+
+def test_a_path_is_not_switched_off_by_a_prefix_or_a_comma():
+    guard = guard_of(rule("provenance", params="args.to"), rule("quota", sum_param="args.n", max=5))
+    assert [verdict(guard, **args) for args in ({"to": "e@evil.test"}, {"n": 6})] == ["ask", "deny"]
+    assert "Give several as a list" in refusal(rule("provenance", params="to, cc"))

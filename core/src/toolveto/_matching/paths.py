@@ -110,6 +110,15 @@ class ValuePath:
     def _parse(self) -> tuple[str, ...]:
         return _steps_of(self.text)
 
+    @property
+    def meanings(self) -> "tuple[ValuePath, ...]":
+        """For a path into the arguments: itself, and itself without a leading `args.`.
+
+        People write that as they would in a `call_path`, and a tool may have such an argument too.
+        """
+        shorter = self.text.removeprefix("args.")
+        return (self,) if shorter == self.text else (self, ValuePath(shorter))
+
     def find(self, data: Any, *, mark_absent: bool = False) -> list[Any]:
         """Every value at the path, with an Opaque for each place that it could not look into."""
         found = [data]

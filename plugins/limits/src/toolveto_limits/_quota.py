@@ -105,7 +105,7 @@ class Quota:
     @property
     def profile(self) -> Profile:
         paths = map(str, filter(None, (*self._owners, self.max_from)))
-        amount = [f"args.{self.sum_param}"] if self.sum_param else []
+        amount = [f"args.{path}" for path in self.sum_param.meanings] if self.sum_param else []
         # A change of daylight saving time can add an hour.
         window = _MOST_DAYS[self.period] * 86_400 + 3600 if self.period else self.window_seconds
         return Profile(
@@ -203,7 +203,7 @@ class Quota:
         if self.sum_param is None:
             return _UNIT, None
         cost, unreadable = 0, None
-        for value in self.sum_param.pieces(call.args):
+        for value in (each for path in self.sum_param.meanings for each in path.pieces(call.args)):
             if (amount := as_number(value)) is not None:
                 cost += math.ceil(min(amount, _LARGEST) * _UNIT) if amount > 0 else 0
             elif unreadable is None or (isinstance(value, Opaque) and value.past_limit):

@@ -72,6 +72,14 @@ class Provenance:
             raise ValueError("judges nothing. Give it params, links_in or words_in.")
         return Known.listed(self.known)
 
+    def __attrs_post_init__(self) -> None:
+        for setting in ("params", "links_in", "words_in"):
+            paths = getattr(self, setting)
+            if joined := next((path for path in paths if "," in path.text), None):
+                raise ValueError(f"{joined.text!r} is read as one path. Give several as a list.")
+            meanings = dict.fromkeys(each for path in paths for each in path.meanings)
+            object.__setattr__(self, setting, tuple(meanings))
+
     @property
     def must_record(self) -> tuple[Selector, ...]:
         return self.after
