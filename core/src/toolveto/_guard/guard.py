@@ -414,11 +414,19 @@ class Guard:
         except Stopped:
             return False
 
-    def mask(self, value: Any, *, session: str | None = None) -> Any:
-        """A value as a log or a person may see it."""
+    def mask(
+        self,
+        value: Any,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """A value as a log or a person may see it. The keywords say whose it is."""
+        call = Call("", session=session, user=user, context=context or {})
         steps = self._current()
         try:
-            return steps.mask(value, steps.start(Call("", session=session)))
+            return steps.mask(value, steps.start(call))
         except Stopped as stopped:
             raise ToolvetoError(stopped.opinion.reason) from None
 

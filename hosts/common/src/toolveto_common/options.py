@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +10,8 @@ import click
 
 from toolveto import Guard, Policy
 from toolveto.watching import Watch
-from toolveto_common import output
+from toolveto_common import json_text, output
+from toolveto_common.errors import InputError
 from toolveto_common.resolution import EnvironFor, Follower, Resolution, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,6 +71,21 @@ def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | 
     if value is not None and not value.strip():
         raise click.BadParameter("it is empty. Give a value, or leave the option out.")
     return value
+
+
+def json_objects(option: str, texts: Sequence[str]) -> list[dict[str, Any]]:
+    """The JSON objects that were given to an option. Raises InputError for anything else."""
+    fix = """Give an object in quotes, as in '{"key": "value"}'."""
+    try:
+        values = [json_text.parse(text) for text in texts]
+    except json_text.NotJson as error:
+        raise InputError(f"{option} {error} {fix}") from None
+    except json_text.JsonError as error:
+        raise InputError(f"{option} {error}") from None
+    for value in values:
+        if not isinstance(value, dict):
+            raise InputError(f"{option} is {json_text.describe_type(value)}. {fix}")
+    return values
 
 
 def named_policy() -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from toolveto_common.options import (
     token_file_option,
     watched_guard,
 )
+from toolveto_mcp._auth.options import context_option
 
 _TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
 _LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
@@ -41,6 +42,7 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
 )
 @click.option("--session", callback=not_blank, help="By default, new for each connection.")
 @click.option("--user", callback=not_blank, help="Whose calls these are.")
+@context_option
 @click.option("--listen", is_flag=True, help="Serve HTTP in place of stdio, and print the URL.")
 @address_options(port=8379)
 @click.option("--token-env", metavar="VARIABLE", help="Holds the bearer token that clients send.")
@@ -59,6 +61,7 @@ def mcp(
     header_env: tuple[str, ...],
     session: str | None,
     user: str | None,
+    context: dict[str, object],
     listen: bool,
     host: str,
     port: int,
@@ -99,7 +102,7 @@ def mcp(
     token = launch.token_for(token_env, token_file) if listen and not no_token else None
     site = launch.site(host, allowed, token, session_header, user_header) if listen else None
     with watched_guard() as guard:
-        proxy = Proxy(Governor(guard, name, folders), upstream, session, user)
+        proxy = Proxy(Governor(guard, name, folders), upstream, session, user, context)
         return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
 
 

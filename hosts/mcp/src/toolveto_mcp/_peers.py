@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
@@ -14,10 +14,11 @@ Listener = Callable[[Message], Awaitable[None]]
 
 @attrs.frozen
 class Caller:
-    """The session and the user whose calls these are. They never come from a message."""
+    """Whose calls these are, and what rules know of them. None of it comes from a message."""
 
     session: str
     user: str | None = None
+    context: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
 
 
 @attrs.define

@@ -17,7 +17,7 @@ from toolveto_common.mcp.tools import Tool, definitions_in
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_mcp._governing.calls import Calls
 from toolveto_mcp._governing.governor import Catalog, Governor
-from toolveto_mcp._peers import Exchange, Upstream
+from toolveto_mcp._peers import Caller, Exchange, Upstream
 
 Send = Callable[[Message], None]
 
@@ -35,11 +35,17 @@ class Relay:
     """One connection to a server, with the policy applied to what passes.
 
     `unrelated` takes the server's messages that belong to no request. A `shared` relay has many
-    clients, whose ids mean nothing to one another.
+    clients, whose ids mean nothing to one another. Any other has one, its `owner`.
     """
 
     def __init__(
-        self, governor: Governor, upstream: Upstream, unrelated: Send, *, shared: bool = False
+        self,
+        governor: Governor,
+        upstream: Upstream,
+        unrelated: Send,
+        *,
+        shared: bool = False,
+        owner: Caller | None = None,
     ) -> None:
         self._governor = governor
         self._guard = governor.guard
@@ -47,7 +53,7 @@ class Relay:
         self._unrelated = functools.partial(self._from_server, unrelated, None)
         self._shared = shared
         self._catalog = Catalog(upstream, self._unrelated)
-        self._calls = Calls(governor, self._forward)
+        self._calls = Calls(governor, self._forward, owner)
         self._listing = Listing(self._guard, governor.could_run)
         self._notify = unrelated
         #: The open subscriptions to changes in the list of tools, by identity.
@@ -303,13 +309,19 @@ class Proxy:
     upstream: Callable[[bool], Upstream]
     session: str | None = None
     user: str | None = None
+    context: Mapping[str, object] = attrs.Factory(dict)
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, unrelated: Send, *, shared: bool = False, forget: str | None = None
+        self,
+        unrelated: Send,
+        *,
+        shared: bool = False,
+        forget: str | None = None,
+        owner: Caller | None = None,
     ) -> AsyncIterator[Relay]:
         """An open relay. `forget` is a session whose state ends with it."""
-        relay = Relay(self.governor, self.upstream(shared), unrelated, shared=shared)
+        relay = Relay(self.governor, self.upstream(shared), unrelated, shared=shared, owner=owner)
         try:
             await relay.open()
             yield relay

@@ -15,7 +15,7 @@ from toolveto import Call, Decision, Explanation, Opinion, Policy
 from toolveto_common import json_text, output, portable
 from toolveto_common.errors import InputError
 from toolveto_common.masking import masked_args, spell_args
-from toolveto_common.options import load_policy, policy_option
+from toolveto_common.options import json_objects, load_policy, policy_option
 from toolveto_common.text import clip, iso_seconds, printable
 
 _EXIT_STATUS = {"allow": 0, "deny": 1, "ask": 3}
@@ -81,12 +81,12 @@ def check(
         raise InputError("--time is not a date and time. Write it as 2027-01-04T09:30:00Z.")
     call = Call(
         tool,
-        _merged("argument", [*_objects("--args", args), *_pairs(pairs)]),
+        _merged("argument", [*json_objects("--args", args), *_pairs(pairs)]),
         session=session or ("check" if prompt else session),
         user=user,
         agent=agent,
         cwd=Path(cwd or ".").absolute(),
-        context=_merged("context key", _objects("--context", context)),
+        context=_merged("context key", json_objects("--context", context)),
     )
     # What a hook prints must not mix with the verdict.
     with (
@@ -117,20 +117,6 @@ def check(
         if explain:
             _write_explanation(parts, layers)
     click.get_current_context().exit(_EXIT_STATUS[decision.verdict])
-
-
-def _objects(option: str, texts: Sequence[str]) -> list[dict[str, Any]]:
-    fix = """Give an object in quotes, as in '{"key": "value"}'."""
-    try:
-        values = [json_text.parse(text) for text in texts]
-    except json_text.NotJson as error:
-        raise InputError(f"{option} {error} {fix}") from None
-    except json_text.JsonError as error:
-        raise InputError(f"{option} {error}") from None
-    for value in values:
-        if not isinstance(value, dict):
-            raise InputError(f"{option} is {json_text.describe_type(value)}. {fix}")
-    return values
 
 
 def _pairs(pairs: Sequence[str]) -> Iterator[dict[str, Any]]:

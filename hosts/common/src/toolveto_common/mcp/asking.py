@@ -118,7 +118,8 @@ async def resume(paused: PendingCall, params: Message) -> Decision:
 def _question(guard: Guard, decision: Decision) -> Message:
     """The params of an elicitation. No argument can start a line of its own in it."""
     call = decision.call
-    arguments = printable(json_text.dump_readable(guard.mask(call.args, session=call.session)))
+    masked = guard.mask(call.args, session=call.session, user=call.user, context=call.context)
+    arguments = printable(json_text.dump_readable(masked))
     if (hidden := len(arguments) - _MOST_SHOWN) > 0:
         arguments = f"{arguments[:_MOST_SHOWN]}\n{hidden:,} more characters are not shown."
     heading = f"toolveto: allow {printable(call.tool)}?\n{printable(decision.message)}"

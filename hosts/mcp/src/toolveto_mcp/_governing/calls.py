@@ -17,7 +17,7 @@ from toolveto_common.serving.workers import off_loop
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
 from toolveto_mcp._governing.notifications import MessageScreen, Tasks, id_of_task, placeholder_call
-from toolveto_mcp._peers import Exchange
+from toolveto_mcp._peers import Caller, Exchange
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
 
@@ -57,7 +57,8 @@ class Questions:
 class Calls:
     """The tool calls, resource reads and prompts that are open on one connection to a server."""
 
-    def __init__(self, governor: Governor, forward: Forward) -> None:
+    def __init__(self, governor: Governor, forward: Forward, owner: Caller | None) -> None:
+        self._owner = owner
         self._governor = governor
         self._guard = governor.guard
         self._forward = forward
@@ -82,7 +83,7 @@ class Calls:
                 for each, pending in self._at_server.values()
                 if token is not None and meta_of(each.request).get(_PROGRESS) == token
             ] or self.running
-            method, caller = message["method"], None
+            method, caller = message["method"], self._owner
         else:
             sources = [pending for each, pending in self._at_server.values() if each is exchange]
             method, caller = exchange.request["method"], exchange.caller

@@ -73,7 +73,7 @@ class Governor:
             user=exchange.caller.user,
             id=str(exchange.request["id"]),
             cwd=self.folder,
-            context=trace_in(params.get("_meta")),
+            context={**trace_in(params.get("_meta")), **exchange.caller.context},
         )
 
 

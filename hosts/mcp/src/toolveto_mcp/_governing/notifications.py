@@ -50,7 +50,8 @@ _UNKNOWN = (
 def placeholder_call(server: str, method: str, caller: Caller | None) -> Call:
     """What rules see as the source of something that came of no tool call."""
     session, user = (caller.session, caller.user) if caller else (None, None)
-    return Call(f"{server}:{method}", session=session, user=user, context={"server": server})
+    context = {**(caller.context if caller else {}), "server": server}
+    return Call(f"{server}:{method}", session=session, user=user, context=context)
 
 
 @attrs.frozen
@@ -88,7 +89,8 @@ class MessageScreen:
             return str(denial)
 
     def _mask(self, value: Any) -> Any:
-        return self._guard.mask(value, session=self._sources[0].session)
+        call = self._sources[0]
+        return self._guard.mask(value, session=call.session, user=call.user, context=call.context)
 
 
 def _is_content(key: str, value: Any) -> bool:

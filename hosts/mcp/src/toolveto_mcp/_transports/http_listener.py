@@ -158,7 +158,8 @@ class _Endpoint:
     def _stateless_caller(self, request: Request) -> Caller:
         # With a session for each request or socket, no quota or flow rule would ever hold.
         name, user = self._named(request)
-        return Caller(name or self._stateless_session + (f"-{user}" if user else ""), user)
+        name = name or self._stateless_session + (f"-{user}" if user else "")
+        return Caller(name, user, self._proxy.context)
 
     def _shared_session(self) -> Session:
         if self._shared is None or not self._shared.is_open:
@@ -175,7 +176,8 @@ class _Endpoint:
             min(idle, key=lambda session: session.used).close()
         own = None if name else new_session()
         id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
-        self._sessions[id] = session = Session(self._proxy, Caller(name or str(own), user), own)
+        owner = Caller(name or str(own), user, self._proxy.context)
+        self._sessions[id] = session = Session(self._proxy, owner, own)
         session.life.add_done_callback(lambda _: self._sessions.pop(id))
         return session
 
@@ -187,7 +189,7 @@ class _Endpoint:
         if not (
             session
             and session.is_open
-            and session.owner == Caller(name or str(session.forget), user)
+            and session.owner == Caller(name or str(session.forget), user, self._proxy.context)
         ):
             raise _Refused(404, "There is no such session. Send initialize again.")
         return session

@@ -171,7 +171,7 @@ class Session:
         shared = self.owner is None
         try:
             async with proxy.connect(
-                self._send_unrelated, shared=shared, forget=self.forget
+                self._send_unrelated, shared=shared, forget=self.forget, owner=self.owner
             ) as relay:
                 self._opened.set_result(relay)
                 ends: list[asyncio.Future[Any]] = [self._closing, relay.ended]

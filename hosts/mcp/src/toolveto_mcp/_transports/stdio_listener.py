@@ -31,8 +31,8 @@ async def serve_stdio(proxy: Proxy) -> int:
 
     send = open_stdio(arrive, leave)
     own = None if proxy.session else new_session()
-    caller = Caller(proxy.session or str(own), proxy.user)
-    async with proxy.connect(send, forget=own) as relay:
+    caller = Caller(proxy.session or str(own), proxy.user, proxy.context)
+    async with proxy.connect(send, forget=own, owner=caller) as relay:
         reading = asyncio.create_task(dispatch(chunks, relay, caller, send))
         try:
             await asyncio.wait([reading, left, relay.ended], return_when=asyncio.FIRST_COMPLETED)
