@@ -97,6 +97,7 @@ def test_only_the_value_is_redacted(text, value):
         "AKIA" + "X" * 16,
         "this._withCredentials=e.withCredentials||!1",
         "this.secret=e.secret,this.encoding=e.encoding",
+        "const FieldFlag = {\n  MULTILINE: 0x0001000,\n  PASSWORD: 0x0002000,\n};",
         "return{refresh_token:r,...c}}async function f(){}",
         'def login(password: str, encoding: str = "latin1"):',
         'token: str = "your-token-here"',
@@ -215,3 +216,8 @@ def test_a_secrets_data_is_redacted_in_json_and_data(write):
 
     for given, expected in zip(documents(ENCODED), documents(HIDDEN), strict=True):
         assert mask(write(given)) == write(expected)
+
+
+@pytest.mark.parametrize("value", ["0x5f3a9c21", "0x2000beef"])
+def test_a_hexadecimal_password_is_no_bit_flag(value):
+    assert hidden(f"  PASSWORD: {value},\n") == "  PASSWORD: @@,\n"

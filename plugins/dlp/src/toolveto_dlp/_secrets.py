@@ -79,6 +79,7 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*+(?:[(\[<].*)?[)\]},;:.]*")
+_BIT_FLAG = re.compile(r"0x0*[1248]0*")
 _CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
 # Minified code has no spaces, so that an expression and all that follows it look like one value.
@@ -309,6 +310,8 @@ def _is_code(found: re.Match[str], key: str, value: str, before: str) -> bool:
     """Whether an unquoted value is an expression, a type or the start of a sentence."""
     written, sign = found["bare"], found["sign"]
     digits = len(_DIGIT.findall(value))
+    if _BIT_FLAG.fullmatch(value):
+        return True
     if found["closed"]:
         return len(value) < 24 or not looks_random(value)
     if _DOTTED.fullmatch(written):
