@@ -38,6 +38,11 @@ def _check_keys(place: str, entry: Mapping[str, Any]) -> None:
     if ("command" in entry) == ("url" in entry):
         raise InputError(f'{place}: needs either "command" or "url". Give just one.')
     keys = _STDIO_KEYS if "command" in entry else _HTTP_KEYS
+    if entry.get("type") == "sse":
+        raise InputError(
+            f"{place}.type: 'sse' is the legacy HTTP+SSE transport, which toolveto does not speak. "
+            'Use "http" with the server\'s Streamable HTTP address, which often ends in /mcp.'
+        )
     if "type" in entry and _TYPES.get(str(entry["type"])) != keys[0]:
         raise InputError(
             f'{place}.type: {entry["type"]!r} cannot be used with "{keys[0]}". '

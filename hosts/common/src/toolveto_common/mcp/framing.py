@@ -104,6 +104,8 @@ class EventReader(_Reader):
         #: Where to resume, and how long to wait first.
         self.last_id: bytes | None = None
         self.retry_seconds = 1.0
+        #: Whether the `endpoint` event has come, with which the legacy HTTP+SSE transport begins.
+        self.is_legacy = False
 
     def cut(self, chunk: bytes) -> list[Frame]:
         if not chunk:
@@ -137,6 +139,7 @@ class EventReader(_Reader):
         data = b"\n".join(self._data) if self._size <= self._limit else Oversized(self._limit)
         fields, self._fields, self._data, self._size = self._fields, {}, [], 0
         self.last_id = fields.get(b"id", self.last_id)
+        self.is_legacy |= fields.get(b"event") == b"endpoint"
         if (fields.get(b"event") or b"message") != b"message":
             return None
         return None if _is_blank(data) else data
