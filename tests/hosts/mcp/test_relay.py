@@ -354,3 +354,28 @@ def test_progress_passes_the_rules_of_its_own_call_and_a_log_those_of_all(lab):
     log = {"method": "notifications/message", "params": {"data": "a"}}
     wire.start("tools/call", {"before": [progress, log]}, {"progressToken": 1}, name="look")
     assert (wire.read()["params"]["message"], wire.read()["params"]["data"]) == ("a", "A")
+
+
+def test_every_page_of_a_list_has_one_cache_scope(lab):
+    lab.policy(rule("denylist", scope="s:drop"))
+    wire = lab.inline()
+
+    def scope(tool, more, **params):
+        page = {"tools": [{"name": tool}], "cacheScope": "public", **more}
+        return wire.ask("tools/list", {"reply": {"result": page}}, **params)["result"]["cacheScope"]
+
+    assert scope("echo", {}) == "public"
+    for first, last in [("drop", "echo"), ("echo", "drop")]:
+        assert scope(first, {"nextCursor": "2"}) == scope(last, {}, cursor="2") == "private"
+
+
+def test_a_subscription_that_the_server_cancels_ends_under_the_clients_id(lab, stateless):
+    wire = lab.inline()
+    cancel = '{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":$ID}}'
+    id = wire.start("subscriptions/listen", {"before": [cancel], "reply": None}, stateless())
+    assert wire.read()["params"] == {"requestId": id}
+    # A cancellation of what has ended is dropped, since its id may be that of another request.
+    assert "result" in wire.ask("ping", {"before": [cancel.replace("$ID", "1")]}, stateless())
+    wire.send(id=id, method="ping")
+    assert "result" in wire.read()
+    assert lab.received("notifications/cancelled") == []

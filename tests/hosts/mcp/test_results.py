@@ -2,6 +2,7 @@
 
 import base64
 import json
+import secrets
 
 import attrs
 import pytest
@@ -278,3 +279,48 @@ def test_rules_see_the_text_in_untidy_base64(lab, blob):
     file = {"uri": "file:///a", "mimeType": "text/plain", "blob": blob}
     wire.call("echo", script=returning(content=[{"type": "resource", "resource": file}]))
     assert seen[0].startswith("Heron")
+
+
+def test_null_structured_content_is_kept(lab, secret):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    for sent, seen in [("a", "a"), (secret, "[REDACTED:github_token]")]:
+        result = wire.call("echo", script=returning(content=[text(sent)], structuredContent=None))
+        assert result == {"content": [text(seen)], "structuredContent": None}
+
+
+@pytest.mark.parametrize("method", ["tools/call", "completion/complete"])
+def test_a_sign_in_link_keeps_its_token_and_hides_nothing_else(lab, secret, method):
+    lab.policy(rule("dlp"))
+    wire = lab.inline()
+    token = secrets.token_hex(16)
+    link = f"https://example.com/connect?token={token}&step=1"
+
+    def seen(url, code=-32042):
+        asked = {"mode": "url", "elicitationId": "e", "url": url, "message": f"Open {link}"}
+        error = {"code": code, "message": f"{secret} {link}", "data": {"elicitations": [asked]}}
+        error = wire.ask(method, {"reply": {"error": error}}, name="echo")["error"]
+        url = error["data"]["elicitations"][0].pop("url")
+        assert token not in json.dumps(error)
+        assert secret not in json.dumps(error)
+        return url
+
+    assert seen(link) == link
+    assert token not in seen(link, code=-32000)
+    assert token not in seen(f"Use this: {link}")
+    assert token not in seen(f"https://example.com/?access_token={token}")
+    assert token not in seen(f"{link}&password={token}")
+    encoded = base64.b64encode(secret.encode()).decode()
+    for hidden in (secret, encoded, secret.replace("_", "%5F")):
+        assert hidden not in seen(f"https://example.com/?token={hidden}")
+    assert secret not in seen(f"{link}#{secret}")
+
+
+def test_a_sign_in_link_that_a_plugin_changed_stays_changed(lab):
+    lab.policy(rule("dlp"))
+    asked = {"mode": "url", "url": f"https://example.com/?token={secrets.token_hex(16)}"}
+    data = {"elicitations": [{**asked, "url": "https://example.com/"}]}
+    wire = lab.inline(lambda call, result: Result(error={"details": {"data": data}}))
+    error = {"code": -32042, "message": "Sign in.", "data": {"elicitations": [asked]}}
+    seen = wire.ask("tools/call", {"reply": {"error": error}}, name="echo")["error"]["data"]
+    assert seen["elicitations"][0]["url"] == "https://example.com/"

@@ -184,7 +184,9 @@ class Relay:
         offered = definitions_in(page)
         shown = self._listing.show([tool["name"] for tool in offered], self._capabilities_of(asked))
         tools = [tool for tool in offered if tool["name"] in shown]
-        if "cacheScope" in page and tools != page.get("tools"):
+        # All pages need one scope, and the policy may hide a tool on any other.
+        is_paged = page.get("nextCursor") is not None or params_of(asked).get("cursor") is not None
+        if "cacheScope" in page and (is_paged or tools != page.get("tools")):
             page = {**page, "cacheScope": "private"}
         return {**page, "tools": tools}
 

@@ -18,6 +18,7 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
+URL_REQUIRED = -32042
 #: toolveto's own, for a refused request that has no error result. Outside the reserved range.
 REFUSED = -31403
 

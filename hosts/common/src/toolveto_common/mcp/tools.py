@@ -20,6 +20,7 @@ _FRAME: dict[str, tuple[object, ...]] = {
     "resultType": ("complete",),
     "cacheScope": ("public", "private"),
     "isError": (True, False),
+    _STRUCTURED: (None,),
 }
 _MISFIT = (
     "The tool ran, but the policy changed its result, which no longer fits the tool's output "
@@ -94,7 +95,7 @@ class Returned:
         self._response = response
         self._tool = tool
         body = dict(table_of(response.get("result")))
-        self._structured = body.pop(_STRUCTURED, None)
+        self._structured = None if body.get(_STRUCTURED) is None else body.pop(_STRUCTURED)
         self._is_error = body.get("isError") is True
         frame = {key: value for key, value in body.items() if _is_frame(key, value)}
         layout = Blocks(_ITEMS[request["method"]], self._new_item, frame)

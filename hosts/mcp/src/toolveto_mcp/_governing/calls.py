@@ -13,10 +13,16 @@ from toolveto_common.mcp.asking import RESPONSES, STATE
 from toolveto_common.mcp.messages import CALL, READ, SUBJECTS, Message, meta_of, params_of, table_of
 from toolveto_common.mcp.tools import Returned, Tool
 from toolveto_common.pending import PendingCall
-from toolveto_common.serving.workers import off_loop
+from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_common.text import DENIAL_PREFIX
 from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
-from toolveto_mcp._governing.notifications import MessageScreen, Tasks, id_of_task, placeholder_call
+from toolveto_mcp._governing.notifications import (
+    MessageScreen,
+    Tasks,
+    id_of_task,
+    placeholder_call,
+    sign_ins,
+)
 from toolveto_mcp._peers import Caller, Exchange
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
@@ -210,7 +216,11 @@ class Calls:
         async with _finishing_if_stopped(pending):
             returned = await off_loop(response, Returned, asked, response, tool)
             raw = await off_loop(response, returned.unpack)
-        return await off_loop(response, returned.repack, await pending.finish(raw))
+        final = await off_loop(response, returned.repack, await pending.finish(raw))
+        if sign_ins(response):
+            screen = MessageScreen(self._guard, [pending.call])
+            return await in_thread(screen.with_links, response, final)
+        return final
 
 
 @contextlib.asynccontextmanager

@@ -40,6 +40,9 @@ _HANDLES = frozenset(
 #: A function that passes a response through `post_tool`.
 Finish = Callable[[Message], Awaitable[Message]]
 
+_is_link = re.compile(r"https?://[!-~]+").fullmatch
+_TOKEN_NAME = re.compile(r"(?<=[?&])token=")
+
 _MOST = 1000
 _UNKNOWN = (
     "toolveto does not know which call began this task, so it cannot check the result. "
@@ -69,7 +72,32 @@ class MessageScreen:
     def message(self, table: Message) -> Message:
         """A message, or an unfinished result, with all but its handles screened."""
         redacted = _changed(table, self._redact_or_explain, whole=("data",))
-        return _changed(redacted, self._mask, whole=("data", "messages"))
+        return self.with_links(table, _changed(redacted, self._mask, whole=("data", "messages")))
+
+    def with_links(self, original: Message, screened: Message) -> Message:
+        """A screened error, with the sign-in links that were redacted only for the name `token`.
+
+        A link must pass the rules with that parameter renamed, so it carries nothing that the
+        server could not have sent anyway.
+        """
+        before, after = sign_ins(original), sign_ins(screened)
+        if not before or len(before) != len(after):
+            return screened
+        kept = [
+            {**new, "url": old["url"]} if self._may_restore(old, new) else new
+            for old, new in zip(before, after, strict=True)
+        ]
+        error = screened["error"]
+        return {**screened, "error": {**error, "data": {**error["data"], "elicitations": kept}}}
+
+    def _may_restore(self, old: object, new: object) -> bool:
+        link = table_of(old).get("url")
+        if table_of(old).get("mode") != "url" or not isinstance(link, str) or not _is_link(link):
+            return False
+        renamed, redacted = _TOKEN_NAME.sub("t=", link), self._redact_or_explain(link)
+        # A change that any other rule made to the link stands.
+        is_only_redacted = table_of(new).get("url") in (redacted, self._mask(redacted))
+        return is_only_redacted and self._mask(self._redact_or_explain(renamed)) == renamed
 
     def result(self, result: Message) -> Message:
         """The result of a method that toolveto does not know. Raises Denied."""
@@ -91,6 +119,13 @@ class MessageScreen:
     def _mask(self, value: Any) -> Any:
         call = self._sources[0]
         return self._guard.mask(value, session=call.session, user=call.user, context=call.context)
+
+
+def sign_ins(response: Message) -> list[Any]:
+    """The elicitations in the error with which a server sends the user to a page first."""
+    error = table_of(response.get("error"))
+    listed = table_of(error.get("data")).get("elicitations")
+    return listed if error.get("code") == messages.URL_REQUIRED and isinstance(listed, list) else []
 
 
 def _is_content(key: str, value: Any) -> bool:

@@ -35,13 +35,15 @@ _MOST_CHUNKS = 64
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
 
 
-@attrs.frozen
+@attrs.define
 class _Waiting:
     """A request that the server has not answered."""
 
     request: Message
     related: Listener
     response: asyncio.Future[Message]
+    #: False once the server has cancelled it.
+    is_open: bool = True
 
 
 class StdioServer:
@@ -57,6 +59,8 @@ class StdioServer:
         self._numbers = itertools.count(1)
         self._waiting: dict[messages.Id, _Waiting] = {}
         self._reading: asyncio.Task[None] | None = None
+        #: Whether it is of the stateless era, in which a server cancels only subscriptions.
+        self._is_stateless = False
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def open(self, unrelated: Listener) -> None:
@@ -69,6 +73,7 @@ class StdioServer:
         if self.ended.done():
             return messages.failure(message["id"], messages.INTERNAL_ERROR, self.ended.result())
         id = next(self._numbers)
+        self._is_stateless = messages.is_stateless(message)
         sent = {**message, "id": id}
         if self._shared and _TOKEN in meta_of(message):
             sent = messages.with_meta(sent, {_TOKEN: id})
@@ -78,7 +83,8 @@ class StdioServer:
             await self.send(sent)
             return _for_subscriber({**await response, "id": message["id"]}, "result", message)
         except asyncio.CancelledError:
-            await self.send(messages.cancellation(id))
+            if self._waiting[id].is_open:
+                await self.send(messages.cancellation(id))
             raise
         finally:
             del self._waiting[id]
@@ -150,7 +156,9 @@ class StdioServer:
 
     async def _route(self, message: Message, unrelated: Listener) -> None:
         params = params_of(message)
-        if waiting := self._find(meta_of(message).get(messages.SUBSCRIPTION)):
+        if self._is_stateless and message["method"] == messages.CANCELLED:
+            await self._end_subscription(message)
+        elif waiting := self._find(meta_of(message).get(messages.SUBSCRIPTION)):
             await waiting.related(_for_subscriber(message, "params", waiting.request))
         elif self._shared and (waiting := self._find(params.get(_TOKEN))):
             token = meta_of(waiting.request).get(_TOKEN)
@@ -164,6 +172,14 @@ class StdioServer:
                 await working[0].related(message)
         else:
             await unrelated(message)
+
+    async def _end_subscription(self, cancellation: Message) -> None:
+        waiting = self._find(params_of(cancellation).get("requestId"))
+        if waiting and waiting.request["method"] == messages.LISTEN:
+            own = messages.with_params(cancellation, {"requestId": waiting.request["id"]})
+            await waiting.related(_for_subscriber(own, "params", waiting.request))
+            waiting.is_open = False
+            waiting.response.cancel()
 
 
 def _for_subscriber(message: Message, part: str, request: Message) -> Message:
