@@ -110,8 +110,19 @@ class Lab:
         return [*TOOLVETO, "-p", str(self.folder / "p.json"), *map(str, words)]
 
     def proxy(self, *options, server=None):
+        if "--config" in options:
+            return self.command("mcp", *options)
         server = [] if "--url" in options else ["--", *(server or self.scripted)]
         return self.command("mcp", "--name", "s", *options, *server)
+
+    def config(self, **servers):
+        """The options for a gateway to these servers, each given as an entry or as a command."""
+        entries = {
+            name: each if isinstance(each, dict) else {"command": each[0], "args": each[1:]}
+            for name, each in servers.items()
+        }
+        (self.folder / "servers.json").write_text(json.dumps({"mcpServers": entries}, default=str))
+        return "--config", str(self.folder / "servers.json")
 
     def stdio(self, *options, **more):
         command = self.proxy(*options, **more)

@@ -19,15 +19,20 @@ _TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
 _LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
 
 
-def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
-    if not re.fullmatch(r"[\w.-]+", name):
+def _check_name(_ctx: click.Context, _option: object, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[\w.-]+", name):
         raise click.BadParameter("use only letters, digits, dots, hyphens and underscores.")
     return name
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @policy_option
-@click.option("--name", required=True, callback=_check_name, help="Rules see NAME:tool.")
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Serve all the servers in this mcpServers file as one.",
+)
+@click.option("--name", callback=_check_name, help="Rules see NAME:tool.")
 @click.option(
     "--cwd",
     type=click.Path(exists=True, file_okay=False),
@@ -55,6 +60,7 @@ def _check_name(_ctx: click.Context, _option: object, name: str) -> str:
 def mcp(
     ctx: click.Context,
     *,
+    config: Path | None,
     name: str,
     cwd: str | None,
     url: str | None,
@@ -73,12 +79,13 @@ def mcp(
     user_header: str | None,
     command: tuple[str, ...],
 ) -> int:
-    """Apply the policy to an MCP server's tools.
+    """Apply the policy to the tools of an MCP server, or of many.
 
     With --listen, clients must send a bearer token. It comes from --token-env, --token-file or
     TOOLVETO_SERVE_TOKEN. Without any, a new one is shown once.
 
     \b
+    toolveto mcp --config servers.json
     toolveto mcp --name git -- uvx mcp-server-git
     toolveto mcp --name docs --url https://example.com/mcp
     """
@@ -87,7 +94,12 @@ def mcp(
 
     from toolveto_common.mcp_tools import folders_of
     from toolveto_mcp import _launch as launch
+    from toolveto_mcp._gateway.member import Server
+    from toolveto_mcp._gateway.router import Gateway
+    from toolveto_mcp._gateway.servers import read_entries
     from toolveto_mcp._governing.governor import Governor
+    from toolveto_mcp._governing.reach import require_whole_rules
+    from toolveto_mcp._peers import Service
     from toolveto_mcp._relay import Proxy
     from toolveto_mcp._transports.stdio_listener import serve_stdio
 
@@ -95,14 +107,22 @@ def mcp(
     if cwd:
         os.chdir(cwd)
     folders = folders_of(command)
-    if url is None:
+    if config:
+        entries = read_entries(config, hidden=token_env)
+    elif url is None:
         upstream = launch.stdio_upstream(command, hidden=token_env)
     else:
         upstream = launch.http_upstream(url, header_env)
     token = launch.token_for(token_env, token_file) if listen and not no_token else None
     site = launch.site(host, allowed, token, session_header, user_header) if listen else None
     with watched_guard() as guard:
-        proxy = Proxy(Governor(guard, name, folders), upstream, session, user, context)
+        proxy: Service
+        if config:
+            servers = [Server(Governor(guard, e.name, e.folders), e.upstream) for e in entries]
+            proxy = Gateway(guard, servers, session, user, context)
+        else:
+            require_whole_rules(guard, name, names_session=bool(session or session_header))
+            proxy = Proxy(Governor(guard, name, folders), upstream, session, user, context)
         return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
 
 
@@ -112,7 +132,12 @@ def _check_combination(ctx: click.Context) -> None:
         for option in ctx.command.params
         if ctx.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
     }
-    if bool(ctx.params["command"]) == ("url" in given):
+    if "config" in given:
+        if ctx.params["command"] or given.keys() & {"name", "url"}:
+            raise click.UsageError("--config names the servers. Give no --name, --url or command.")
+    elif "name" not in given:
+        raise click.UsageError("give --name for one server, or --config for a file of them.")
+    elif bool(ctx.params["command"]) == ("url" in given):
         raise click.UsageError("name one server: either its command after --, or --url.")
     needs = {"header_env": "url", **dict.fromkeys(_LISTEN_ONLY, "listen")}
     for option, needed in needs.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,7 @@ from toolveto_common.errors import InputError
 from toolveto_common.mcp import server_options
 from toolveto_common.mcp.headers import is_header_name
 from toolveto_common.serving.address import Address
-from toolveto_mcp._peers import Upstream
-from toolveto_mcp._relay import Proxy
+from toolveto_mcp._peers import Service, Upstream
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
 if TYPE_CHECKING:
@@ -25,10 +24,13 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
     return functools.partial(StdioServer, program, server_options.server_environment(hidden))
 
 
-def http_upstream(url: str, header_env: Sequence[str]) -> Callable[[bool], Upstream]:
+def http_upstream(
+    url: str, header_env: Sequence[str], given: Mapping[str, str] | None = None
+) -> Callable[[bool], Upstream]:
     from toolveto_mcp._transports.http_upstream import HttpServer
 
-    return functools.partial(HttpServer, url, server_options.headers_for(url, header_env))
+    headers = server_options.headers_for(url, header_env, given)
+    return functools.partial(HttpServer, url, headers)
 
 
 def token_for(variable: str | None, file: Path | None) -> Token:
@@ -62,7 +64,7 @@ def site(
     return address, Access(address.names, token, session_header, user_header)
 
 
-def serve_http(proxy: Proxy, address: Address, access: Access, port: int) -> int:
+def serve_http(proxy: Service, address: Address, access: Access, port: int) -> int:
     from toolveto_common.serving.listener import announce_and_serve
     from toolveto_mcp._transports.http_listener import PATH, http_app
 

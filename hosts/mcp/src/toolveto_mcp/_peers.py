@@ -2,11 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 import attrs
 
+from toolveto import Guard
 from toolveto_common.mcp.messages import Message
+
+#: The versions of the protocol that have sessions, the oldest first.
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
 #: A function that takes a request or a notification from the server.
 Listener = Callable[[Message], Awaitable[None]]
@@ -55,3 +60,42 @@ class Upstream(Protocol):
         """Deliver a notification or a response."""
 
     async def close(self) -> None: ...
+
+
+class Connection(Protocol):
+    """What a listener gives one client's messages to: a relay, or a router to several."""
+
+    #: A future that gets the reason when there is nothing left to serve.
+    ended: asyncio.Future[str]
+
+    def start(self, exchange: Exchange) -> asyncio.Task[None]:
+        """Begin to answer a request. Cancelling the task drops it. Raises Malformed."""
+
+    async def accept(self, message: Message) -> None:
+        """Take a notification or a response."""
+
+    async def drain(self) -> None:
+        """Wait for the open requests, and drop those that are waiting for a person."""
+
+
+class Service(Protocol):
+    """What a listener serves: a proxy for one server, or a gateway to many."""
+
+    @property
+    def guard(self) -> Guard: ...
+    @property
+    def session(self) -> str | None: ...
+    @property
+    def user(self) -> str | None: ...
+    @property
+    def context(self) -> Mapping[str, object]: ...
+
+    def connect(
+        self,
+        unrelated: Callable[[Message], None],
+        *,
+        shared: bool = False,
+        forget: str | None = None,
+        owner: Caller | None = None,
+    ) -> AbstractAsyncContextManager[Connection]:
+        """An open connection. `forget` is a session whose state ends with it."""

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 
 import attrs
 
-from toolveto import ToolvetoError
+from toolveto import Guard, ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp import headers, messages
 from toolveto_common.mcp.asking import asks_the_client
@@ -312,6 +312,10 @@ class Proxy:
     session: str | None = None
     user: str | None = None
     context: Mapping[str, object] = attrs.Factory(dict)
+
+    @property
+    def guard(self) -> Guard:
+        return self.governor.guard
 
     @contextlib.asynccontextmanager
     async def connect(

@@ -2,7 +2,8 @@
 
 It records every line that it gets in the file named by its argument. A request's `_meta.script`
 may have `before` (messages or raw lines to send first), `reply` (a result or an error, or null
-for none) and `exit`. Without one, a call returns its own arguments.
+for none) and `exit`. Without one, a call returns its own arguments. A second argument gives
+the usual results of other methods, as JSON.
 """
 
 import json
@@ -18,6 +19,7 @@ MAIL["properties"]["copies"] = {"type": "array", "items": {"type": "object"}}
 MAIL["properties"]["sent"] = {"type": "string", "format": "date-time"}
 MAIL["properties"]["from"] = {"type": "string", "format": "email"}
 REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+GIVEN = json.loads(sys.argv[2]) if sys.argv[2:] and sys.argv[2].startswith("{") else {}
 PAGES = {
     None: {"tools": [{"name": "echo"}, {"name": "drop"}], "nextCursor": "2", "future": 1},
     "2": {
@@ -36,6 +38,8 @@ def write(message):
 
 
 def usual_result(method, params):
+    if method in GIVEN:
+        return GIVEN[method]
     if method == "tools/list":
         return PAGES[params.get("cursor")]
     if method == "tools/call":

@@ -2,36 +2,71 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from toolveto_common import json_text
 from toolveto_common.errors import InputError
+from toolveto_common.files import read_text
 
 _STDIO_KEYS = ("command", "args", "env", "cwd")
 _HTTP_KEYS = ("url", "headers")
 _TYPES = {"stdio": "command", "http": "url", "streamable-http": "url", "streamableHttp": "url"}
 # Other clients' settings. None of them restricts, so nothing is lost by passing over them.
-_IGNORED = ("alwaysAllow", "autoApprove", "description", "timeout", "trust")
+_IGNORED = ("alwaysAllow", "autoApprove", "description", "gallery", "timeout", "trust", "version")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_STRING = r'("(?:[^"\\]|\\.)*")'
+_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*(?s:.*?)\*/")
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
+
+
+def read_settings(path: Path) -> object:
+    """A client's settings file, which may have comments and trailing commas. Raises InputError."""
+
+    def blank(found: re.Match[str]) -> str:
+        return found[1] or " " * len(found[0])  # An error's position stays right.
+
+    try:
+        return json_text.parse(_LAST_COMMA.sub(blank, _COMMENT.sub(blank, read_text(path))))
+    except json_text.JsonError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def servers_in(config: object, environ: Mapping[str, str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and the McpServer options of each server that is not disabled."""
-    servers = config.get("mcpServers") if isinstance(config, Mapping) else None
-    if not isinstance(servers, Mapping):
+    for name, place, entry in entries_in(config):
+        if options := options_of(place, entry, environ):
+            yield name, options
+
+
+def entries_in(config: object) -> list[tuple[str, str, object]]:
+    """Each server's name, its place in the settings, and what is written there."""
+    tables = config if isinstance(config, Mapping) else {}
+    keys = [key for key in ("mcpServers", "servers") if isinstance(tables.get(key), Mapping)]
+    if not keys:
         raise InputError(
             'the settings have no "mcpServers" object. '
             'Write {"mcpServers": {"NAME": {"command": "PROGRAM"}}}.'
         )
-    for name, entry in servers.items():
-        place = f"mcpServers.{name}"
-        if not isinstance(entry, Mapping):
-            raise InputError(f'{place}: is not an object. Write {{"command": "PROGRAM"}}.')
-        disabled = entry.get("disabled", False)
-        if not isinstance(disabled, bool):
-            raise InputError(f"{place}.disabled: is neither true nor false. Write one, unquoted.")
-        if not disabled:
-            _check_keys(place, entry)
-            yield name, _options(place, entry, environ)
+    return [(name, f"{key}.{name}", entry) for key in keys for name, entry in tables[key].items()]
+
+
+def options_of(place: str, entry: object, environ: Mapping[str, str]) -> dict[str, Any] | None:
+    """One server's options, or None if it is disabled. Raises InputError."""
+    if not isinstance(entry, Mapping):
+        raise InputError(f'{place}: is not an object. Write {{"command": "PROGRAM"}}.')
+    disabled = entry.get("disabled", False)
+    if not isinstance(disabled, bool):
+        raise InputError(f"{place}.disabled: is neither true nor false. Write one, unquoted.")
+    if disabled:
+        return None
+    _check_keys(place, entry)
+    return _options(place, entry, environ)
+
+
+def variables_in(entry: object) -> set[str]:
+    """The environment variables that an entry refers to, even if it is faulty."""
+    return {name for name, _ in _VARIABLE.findall(str(entry))}
 
 
 def _check_keys(place: str, entry: Mapping[str, Any]) -> None:
@@ -66,6 +101,10 @@ def _options(place: str, entry: Mapping[str, Any], environ: Mapping[str, str]) -
 
         if not isinstance(value, str):
             raise InputError(f"{place}.{key}: is not text. Put it in quotes.")
+        if "${input:" in value:
+            raise InputError(
+                f"{place}.{key}: only the editor can ask for an input. Write ${{env:NAME}} for it."
+            )
         return _VARIABLE.sub(look_up, value)
 
     options: dict[str, Any] = {k: text(k, entry[k]) for k in ("url", "cwd") if k in entry}

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from toolveto_common import output
 from toolveto_common.errors import InputError
@@ -19,8 +19,10 @@ def server_environment(hidden: str | None = None) -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in own and k != hidden}
 
 
-def headers_for(url: str, header_env: Sequence[str]) -> dict[str, str]:
-    """The headers that `--header-env` names. Raises InputError if they or `--url` are wrong."""
+def headers_for(
+    url: str, header_env: Sequence[str], given: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The `given` headers and those of `--header-env`. Raises InputError, also for `--url`."""
     import httpx2
 
     try:
@@ -29,7 +31,7 @@ def headers_for(url: str, header_env: Sequence[str]) -> dict[str, str]:
         parsed = httpx2.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
         raise InputError("--url is not an HTTP address. Write it as https://example.com/mcp.")
-    headers = {}
+    headers = dict(given or {})
     for setting in header_env:
         header, _, variable = setting.partition("=")
         if not (is_header_name(header) and variable.isidentifier()):

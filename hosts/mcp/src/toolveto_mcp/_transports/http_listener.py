@@ -18,14 +18,12 @@ from toolveto_common.serving.app import SiteGate, TokenGate, health_route
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
-from toolveto_mcp._peers import Caller, Exchange
-from toolveto_mcp._relay import Proxy
+from toolveto_mcp._peers import HANDSHAKE_VERSIONS, Caller, Exchange, Service
 from toolveto_mcp._transports.http_sessions import Session, Stream, json_reply
 
 PATH = "/mcp"
 
 _MOST_SESSIONS = 100
-_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
 
 @attrs.frozen
@@ -38,11 +36,11 @@ class Access:
     user_header: str | None = None
 
 
-def http_app(proxy: Proxy, access: Access) -> ASGIApp:
+def http_app(proxy: Service, access: Access) -> ASGIApp:
     app: ASGIApp = _Endpoint(proxy, access)
     if access.token is not None:
         app = TokenGate(app, access.token.identify)
-    health = health_route(proxy.governor.guard)
+    health = health_route(proxy.guard)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         await (health if scope["path"] == health.path else app)(scope, receive, send)
@@ -62,7 +60,7 @@ class _Refused(Exception):
 class _Endpoint:
     """The ASGI application at the MCP path."""
 
-    def __init__(self, proxy: Proxy, access: Access) -> None:
+    def __init__(self, proxy: Service, access: Access) -> None:
         self._proxy = proxy
         self._access = access
         self._sessions: dict[str, Session] = {}
@@ -103,10 +101,10 @@ class _Endpoint:
 
     async def _post(self, request: Request, message: Message) -> ASGIApp:
         given = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
-        version = given.get(VERSION_HEADER, _HANDSHAKE_VERSIONS[0])
+        version = given.get(VERSION_HEADER, HANDSHAKE_VERSIONS[0])
         is_opening = message.get("method") == "initialize" and "id" in message
         is_stateless = messages.is_stateless(message) or (
-            version not in _HANDSHAKE_VERSIONS and SESSION_HEADER not in given and not is_opening
+            version not in HANDSHAKE_VERSIONS and SESSION_HEADER not in given and not is_opening
         )
         stream = Stream(stateless=is_stateless)
         if is_stateless:

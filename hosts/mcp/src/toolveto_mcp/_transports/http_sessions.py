@@ -13,8 +13,7 @@ from toolveto_common import output
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message, encode
 from toolveto_common.pending import BoundedTable
-from toolveto_mcp._peers import Caller
-from toolveto_mcp._relay import Proxy, Relay
+from toolveto_mcp._peers import Caller, Connection, Service
 
 # A comment this often keeps a held call from looking like a dead connection.
 _KEEPALIVE_SECONDS = 15.0
@@ -110,7 +109,7 @@ class Stream:
 class Session:
     """A relay that outlasts one request. It ends with its server, when closed, or once idle."""
 
-    def __init__(self, proxy: Proxy, owner: Caller | None, forget: str | None = None) -> None:
+    def __init__(self, proxy: Service, owner: Caller | None, forget: str | None = None) -> None:
         #: The client, or None for the session that stateless clients share.
         self.owner = owner
         self.forget = forget
@@ -120,7 +119,7 @@ class Session:
         self._undelivered = BoundedTable[Message](_MOST_UNDELIVERED, MOST_WAITING_BYTES)
         loop = asyncio.get_running_loop()
         self._closing: asyncio.Future[None] = loop.create_future()
-        self._opened: asyncio.Future[Relay] = loop.create_future()
+        self._opened: asyncio.Future[Connection] = loop.create_future()
         self.life = asyncio.create_task(self._live(proxy))
 
     @property
@@ -133,7 +132,7 @@ class Session:
         # With no reply yet, its first request is still waiting for the server to start.
         return bool(self._replies) and not any(stream and stream.is_open for stream in streams)
 
-    async def relay(self) -> Relay:
+    async def relay(self) -> Connection:
         """The relay, once it is open. Raises ToolvetoError if the server cannot be started."""
         self.used = time.monotonic()
         return await asyncio.shield(self._opened)
@@ -167,7 +166,7 @@ class Session:
             self._undelivered.put(object(), message, len(encode(message)))
             self._undelivered.drop_stale()
 
-    async def _live(self, proxy: Proxy) -> None:
+    async def _live(self, proxy: Service) -> None:
         shared = self.owner is None
         try:
             async with proxy.connect(

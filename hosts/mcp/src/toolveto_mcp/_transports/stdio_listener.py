@@ -7,14 +7,14 @@ from toolveto_common.mcp import framing, messages
 from toolveto_common.mcp.messages import Malformed
 from toolveto_common.mcp.pipes import messages_in, open_stdio
 from toolveto_common.mcp.server_options import new_session
-from toolveto_mcp._peers import Caller, Exchange
-from toolveto_mcp._relay import Proxy, Relay, Send
+from toolveto_mcp._peers import Caller, Connection, Exchange, Service
+from toolveto_mcp._relay import Send
 
 # A script may close stdin after its last request, and still read the answers.
 _LAST_ANSWERS_SECONDS = 3.0
 
 
-async def serve_stdio(proxy: Proxy) -> int:
+async def serve_stdio(proxy: Service) -> int:
     """Relay until either side leaves, and return the exit status: 1 if the server left."""
     loop = asyncio.get_running_loop()
     chunks: asyncio.Queue[bytes] = asyncio.Queue()
@@ -46,7 +46,9 @@ async def serve_stdio(proxy: Proxy) -> int:
         return 0
 
 
-async def dispatch(chunks: asyncio.Queue[bytes], relay: Relay, caller: Caller, send: Send) -> None:
+async def dispatch(
+    chunks: asyncio.Queue[bytes], relay: Connection, caller: Caller, send: Send
+) -> None:
     """Hand the relay each message in the chunks, which end with an empty one."""
     async for message in messages_in(chunks):
         try:

@@ -50,8 +50,13 @@ class StdioServer:
     """An Upstream over stdio. It renumbers requests, since several senders share one pipe."""
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], shared: bool
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        shared: bool,
+        cwd: str | None = None,
     ) -> None:
+        self._cwd = cwd
         self._command = command
         self._environment = environment
         self._shared = shared
@@ -64,7 +69,7 @@ class StdioServer:
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def open(self, unrelated: Listener) -> None:
-        await self._process.start(self._command, self._environment)
+        await self._process.start(self._command, self._environment, self._cwd)
         self._reading = asyncio.create_task(self._read(unrelated))
 
     async def request(
@@ -200,10 +205,17 @@ class Process(asyncio.SubprocessProtocol):
         self._transport: asyncio.SubprocessTransport | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
 
-    async def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    async def start(
+        self, command: Sequence[str], environment: Mapping[str, str], cwd: str | None
+    ) -> None:
         try:
             await asyncio.get_running_loop().subprocess_exec(
-                lambda: self, *command, stderr=None, env=environment, start_new_session=True
+                lambda: self,
+                *command,
+                stderr=None,
+                env=environment,
+                cwd=cwd,
+                start_new_session=True,
             )
         except OSError as error:
             raise InputError(f"cannot start {command[0]}: {error.strerror or error}.") from None

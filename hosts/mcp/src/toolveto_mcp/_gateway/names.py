@@ -1,0 +1,98 @@
+"""The names by which a client knows servers' tools, prompts, tasks and resources."""
+
+import hashlib
+import re
+from collections.abc import Callable
+
+from toolveto_common.mcp.messages import Message, table_of
+
+SEPARATOR = "__"
+
+# Model providers take names of up to 64 letters, digits, hyphens and underscores.
+_LONGEST = 64
+_LONGEST_PREFIX = 32
+_is_safe = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+# The first separator in a name must be the one that ends its prefix.
+_is_prefix = re.compile(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*").fullmatch
+is_shortened = re.compile(r"-[0-9a-f]{10}\Z").search
+
+_QUALIFIED = "toolveto://"
+_RELATED_TASK = "io.modelcontextprotocol/related-task"
+_MOST_URIS = 100_000
+
+
+def prefix_for(server: str) -> str:
+    """What the names of a server's tools start with."""
+    if _is_prefix(server) and len(server) <= _LONGEST_PREFIX:
+        return server
+    return _shortened(server, _LONGEST_PREFIX)
+
+
+def shown_name(prefix: str, name: str) -> str:
+    """A tool's or a prompt's name for the client. It does not depend on what else is listed."""
+    room = _LONGEST - len(prefix) - len(SEPARATOR)
+    # A name that looks shortened is shortened too, so that it cannot pass for another.
+    is_kept = _is_safe(name) and len(name) <= room and not is_shortened(name)
+    return prefix + SEPARATOR + (name if is_kept else _shortened(name, room))
+
+
+def _shortened(name: str, room: int) -> str:
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:10]
+    return f"{re.sub('[^A-Za-z0-9-]+', '_', name)[: room - len(digest) - 1].strip('_')}-{digest}"
+
+
+def with_task_ids(body: Message, change: Callable[[str], str]) -> Message:
+    """A message's params or result, with the id of each task that it names changed."""
+
+    def changed(task: object) -> object:
+        id = table_of(task).get("taskId")
+        return {**table_of(task), "taskId": change(id)} if isinstance(id, str) else task
+
+    body = table_of(changed(body))
+    if "task" in body:
+        body = {**body, "task": changed(body["task"])}
+    if _RELATED_TASK in (meta := table_of(body.get("_meta"))):
+        body = {**body, "_meta": {**meta, _RELATED_TASK: changed(meta[_RELATED_TASK])}}
+    return body
+
+
+class Claims:
+    """Which servers have offered each resource.
+
+    A URI stays as it is while one server alone claims it, since clients open some URIs themselves.
+    Claims outlast their server, so that another cannot take its URIs while it is down.
+    """
+
+    def __init__(self) -> None:
+        self._uris: dict[str, set[str]] = {}
+        #: The fixed start of each of a server's templates.
+        self._starts: dict[str, set[str]] = {}
+
+    def add(self, prefix: str, uri: str) -> None:
+        """Note a server's claim to a URI, or to all that a template may stand for."""
+        start, brace, _ = uri.partition("{")
+        claimed = (self._starts if brace else self._uris).setdefault(prefix, set())
+        if len(claimed) < _MOST_URIS:
+            claimed.add(start)
+
+    def owners(self, uri: str) -> set[str]:
+        found = {prefix for prefix, uris in self._uris.items() if uri in uris}
+        return found | {p for p, starts in self._starts.items() if uri.startswith(tuple(starts))}
+
+    def shown(self, prefix: str, uri: str) -> str:
+        """A server's URI or template for the client, which leads back to that server alone."""
+        self.add(prefix, uri)
+        is_alone = self.owners(uri) <= {prefix} and not uri.startswith(_QUALIFIED)
+        return uri if is_alone else qualified(prefix, uri)
+
+
+def qualified(prefix: str, uri: str) -> str:
+    return f"{_QUALIFIED}{prefix}/{uri}"
+
+
+def unqualified(uri: str) -> tuple[str | None, str]:
+    """The prefix of the server that a URI names, if any, and that server's own URI."""
+    if not uri.startswith(_QUALIFIED):
+        return None, uri
+    prefix, _, own = uri.removeprefix(_QUALIFIED).partition("/")
+    return prefix, own
