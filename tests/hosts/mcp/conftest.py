@@ -150,7 +150,7 @@ class Lab:
 
     def listen(self, *options, **more):
         """Without a token unless the options name one, since the conformance suite sends none."""
-        token = [] if "--token-env" in options else ["--no-token"]
+        token = [] if {"--token-env", "--issuer"} & set(options) else ["--no-token"]
         command = self.proxy("--listen", "--port", 0, *token, *options, **more)
         self.listener = self._stack.enter_context(started(command))
         return self.listener.stdout.readline().strip()

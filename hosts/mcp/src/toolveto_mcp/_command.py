@@ -13,9 +13,9 @@ from toolveto_common.options import (
     token_file_option,
     watched_guard,
 )
-from toolveto_mcp._auth.options import context_option
+from toolveto_mcp._auth.options import NEED_ISSUER, context_option, jwt_options, token_rules
 
-_TOKEN_OPTIONS = ("token_env", "token_file", "no_token")
+_TOKEN_OPTIONS = ("token_env", "token_file", "no_token", "issuer")
 _LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
 
 
@@ -55,10 +55,12 @@ def _check_name(_ctx: click.Context, _option: object, name: str | None) -> str |
 @click.option("--no-token", is_flag=True, help="Let any program on this machine call.")
 @click.option("--session-header", metavar="HEADER", help="Take the session from this header.")
 @click.option("--user-header", metavar="HEADER", help="Take the user from this header.")
+@jwt_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
 def mcp(
     ctx: click.Context,
+    /,
     *,
     config: Path | None,
     name: str,
@@ -78,11 +80,12 @@ def mcp(
     session_header: str | None,
     user_header: str | None,
     command: tuple[str, ...],
+    **_jwt_options: object,
 ) -> int:
     """Apply the policy to the tools of an MCP server, or of many.
 
     With --listen, clients must send a bearer token. It comes from --token-env, --token-file or
-    TOOLVETO_SERVE_TOKEN. Without any, a new one is shown once.
+    TOOLVETO_SERVE_TOKEN. Without any, a new one is shown once. With --issuer, each sends a JWT.
 
     \b
     toolveto mcp --config servers.json
@@ -104,6 +107,7 @@ def mcp(
     from toolveto_mcp._transports.stdio_listener import serve_stdio
 
     _check_combination(ctx)
+    jwt = token_rules(ctx.params)
     if cwd:
         os.chdir(cwd)
     folders = folders_of(command)
@@ -113,8 +117,8 @@ def mcp(
         upstream = launch.stdio_upstream(command, hidden=token_env)
     else:
         upstream = launch.http_upstream(url, header_env)
-    token = launch.token_for(token_env, token_file) if listen and not no_token else None
-    site = launch.site(host, allowed, token, session_header, user_header) if listen else None
+    token = launch.token_for(token_env, token_file) if listen and not (no_token or jwt) else None
+    site = launch.site(host, allowed, token, session_header, user_header, jwt) if listen else None
     with watched_guard() as guard:
         proxy: Service
         if config:
@@ -140,6 +144,7 @@ def _check_combination(ctx: click.Context) -> None:
     elif bool(ctx.params["command"]) == ("url" in given):
         raise click.UsageError("name one server: either its command after --, or --url.")
     needs = {"header_env": "url", **dict.fromkeys(_LISTEN_ONLY, "listen")}
+    needs |= dict.fromkeys(NEED_ISSUER, "issuer")
     for option, needed in needs.items():
         if option in given and needed not in given:
             raise click.UsageError(f"{given[option]} does nothing without --{needed}.")

@@ -6,11 +6,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import server_options
 from toolveto_common.mcp.headers import is_header_name
 from toolveto_common.serving.address import Address
+from toolveto_mcp._auth.options import TokenRules
 from toolveto_mcp._peers import Service, Upstream
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
@@ -27,10 +29,11 @@ def stdio_upstream(command: Sequence[str], hidden: str | None) -> Callable[[bool
 def http_upstream(
     url: str, header_env: Sequence[str], given: Mapping[str, str] | None = None
 ) -> Callable[[bool], Upstream]:
+    from toolveto_mcp._auth.sign_ins import auth_for
     from toolveto_mcp._transports.http_upstream import HttpServer
 
     headers = server_options.headers_for(url, header_env, given)
-    return functools.partial(HttpServer, url, headers)
+    return functools.partial(HttpServer, url, headers, auth=auth_for(url, headers))
 
 
 def token_for(variable: str | None, file: Path | None) -> Token:
@@ -48,9 +51,13 @@ def site(
     token: Token | None,
     session_header: str | None,
     user_header: str | None,
+    jwt: TokenRules | None = None,
 ) -> tuple[Address, Access]:
     from toolveto_mcp._transports.http_listener import Access
 
+    if jwt:
+        address = Address(host, (*allowed, urlsplit(jwt.resource).netloc))
+        return address, Access(address.names, None, jwt=jwt)
     address = Address(host, allowed)
     for header in (session_header, user_header):
         if header is not None and not is_header_name(header):

@@ -24,6 +24,8 @@ class Caller:
     session: str
     user: str | None = None
     context: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    #: When the JWT that vouches for the caller ends, as a Unix time. None without one.
+    expires: float | None = attrs.field(default=None, eq=False)
 
 
 @attrs.define

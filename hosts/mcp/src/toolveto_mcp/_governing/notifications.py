@@ -191,7 +191,10 @@ class Tasks:
 
     def is_anothers(self, id: object, caller: Caller | None) -> bool:
         task = self._find(id)
-        return task is not None and caller is not None and task.caller != caller
+        if task is None:
+            # A remote server takes all who sign in to the proxy for one, and shows each every task.
+            return isinstance(id, str) and caller is not None and caller.expires is not None
+        return caller is not None and task.caller != caller
 
     def _find(self, id: object) -> _Task | None:
         if not isinstance(id, str):

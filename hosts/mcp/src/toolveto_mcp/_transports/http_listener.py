@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+import time
+from collections import Counter
 
 import attrs
 from starlette.requests import ClientDisconnect, Request
@@ -18,6 +20,7 @@ from toolveto_common.serving.app import SiteGate, TokenGate, health_route
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
+from toolveto_mcp._auth.options import TokenRules
 from toolveto_mcp._peers import HANDSHAKE_VERSIONS, Caller, Exchange, Service
 from toolveto_mcp._transports.http_sessions import Session, Stream, json_reply
 
@@ -34,12 +37,18 @@ class Access:
     token: Token | None
     session_header: str | None = None
     user_header: str | None = None
+    #: What each caller's own JWT must say, where there is no shared token.
+    jwt: TokenRules | None = None
 
 
 def http_app(proxy: Service, access: Access) -> ASGIApp:
     app: ASGIApp = _Endpoint(proxy, access)
     if access.token is not None:
         app = TokenGate(app, access.token.identify)
+    if access.jwt is not None:
+        from toolveto_mcp._auth.jwt_gate import JwtGate  # Its library is in an extra.
+
+        app = JwtGate(app, access.jwt)
     health = health_route(proxy.guard)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,7 +103,7 @@ class _Endpoint:
             raise _Refused(405, "Send a POST, or a GET or DELETE with an Mcp-Session-Id.")
         session = self._session_of(request)
         if request.method == "GET":
-            return session.open_standing()
+            return _ending_with_token(session.open_standing(), request)
         session.close()
         await asyncio.wait([session.life])
         return Response()
@@ -136,10 +145,16 @@ class _Endpoint:
                 session.close()
 
         stream.on_close = on_close
-        return stream
+        is_endless = message["method"] == messages.LISTEN
+        return _ending_with_token(stream, request) if is_endless else stream
 
-    def _named(self, request: Request) -> tuple[str | None, str | None]:
-        """The session and the user, where the command line or a trusted header gives them."""
+    def _named(self, request: Request) -> Caller:
+        """The caller, by the options, a JWT or a trusted header. Its session may be empty."""
+        proxy = self._proxy
+        if self._access.jwt:
+            bearer: Caller = request.scope["caller"]
+            context = {**proxy.context, **bearer.context}
+            return attrs.evolve(bearer, session=proxy.session or "", context=context)
 
         def read(header: str | None, otherwise: str | None) -> str | None:
             if header is None:
@@ -150,14 +165,15 @@ class _Endpoint:
             # The header is read as UTF-8, to give the same name as --session or --user would.
             return values[0].encode("latin-1").decode(errors="surrogateescape")
 
-        name = read(self._access.session_header, self._proxy.session)
-        return name, read(self._access.user_header, self._proxy.user)
+        name = read(self._access.session_header, proxy.session)
+        return Caller(name or "", read(self._access.user_header, proxy.user), proxy.context)
 
     def _stateless_caller(self, request: Request) -> Caller:
         # With a session for each request or socket, no quota or flow rule would ever hold.
-        name, user = self._named(request)
-        name = name or self._stateless_session + (f"-{user}" if user else "")
-        return Caller(name, user, self._proxy.context)
+        caller = self._named(request)
+        return _in_session(
+            caller, self._stateless_session + (f"-{caller.user}" if caller.user else "")
+        )
 
     def _shared_session(self) -> Session:
         if self._shared is None or not self._shared.is_open:
@@ -165,16 +181,18 @@ class _Endpoint:
         return self._shared
 
     def _open_session(self, request: Request, stream: Stream) -> Session:
-        name, user = self._named(request)
+        caller = self._named(request)
         living = [session for session in self._sessions.values() if session.is_open]
         if len(living) >= _MOST_SESSIONS:
             idle = [session for session in living if session.is_idle]
             if not idle:
                 raise _Refused(503, f"The limit of {_MOST_SESSIONS} sessions is reached.")
-            min(idle, key=lambda session: session.used).close()
-        own = None if name else new_session()
+            # One user's many sessions must not push out another's few.
+            held = Counter(session.user for session in living)
+            min(idle, key=lambda session: (-held[session.user], session.used)).close()
+        own = None if caller.session else new_session()
         id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
-        owner = Caller(name or str(own), user, self._proxy.context)
+        owner = _in_session(caller, own)
         self._sessions[id] = session = Session(self._proxy, owner, own)
         session.life.add_done_callback(lambda _: self._sessions.pop(id))
         return session
@@ -183,14 +201,31 @@ class _Endpoint:
         if SESSION_HEADER not in request.headers:
             raise _Refused(400, "Send initialize first, and then its Mcp-Session-Id.")
         session = self._sessions.get(request.headers[SESSION_HEADER])
-        name, user = self._named(request)
+        caller = self._named(request)
         if not (
-            session
-            and session.is_open
-            and session.owner == Caller(name or str(session.forget), user, self._proxy.context)
+            session and session.is_open and session.owner == _in_session(caller, session.forget)
         ):
             raise _Refused(404, "There is no such session. Send initialize again.")
         return session
+
+
+def _in_session(caller: Caller, otherwise: str | None) -> Caller:
+    return caller if caller.session else attrs.evolve(caller, session=str(otherwise))
+
+
+def _ending_with_token(stream: Stream, request: Request) -> ASGIApp:
+    """A stream with no end of its own, which ends when the request's JWT does."""
+    if (caller := request.scope.get("caller")) is None:
+        return stream
+
+    async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        timer = asyncio.get_running_loop().call_later(caller.expires - time.time(), stream.end)
+        try:
+            await stream(scope, receive, send)
+        finally:
+            timer.cancel()
+
+    return reply
 
 
 async def _read_message(request: Request) -> Message:

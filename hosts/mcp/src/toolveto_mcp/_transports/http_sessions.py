@@ -112,6 +112,7 @@ class Session:
     def __init__(self, proxy: Service, owner: Caller | None, forget: str | None = None) -> None:
         #: The client, or None for the session that stateless clients share.
         self.owner = owner
+        self.user = owner.user if owner else None
         self.forget = forget
         self.used = time.monotonic()
         self._replies: list[Stream] = []

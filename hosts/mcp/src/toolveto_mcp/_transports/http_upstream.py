@@ -349,7 +349,7 @@ async def _read_whole(reply: httpx2.Response) -> Message | Malformed | None:
 def _status_of(reply: httpx2.Response) -> _Unanswered:
     status, advice = reply.status_code, ""
     if status in (401, 403):
-        advice = " It wants authorization. Give the proxy its credentials with --header-env."
+        advice = " It wants authorization. Run `toolveto oauth login URL`, or use --header-env."
     elif reply.is_redirect:
         advice = " Give --url the address that it redirects to."
     return _Unanswered(f"The MCP server answered with HTTP status {status}.{advice}", status)
