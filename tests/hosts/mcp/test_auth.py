@@ -7,7 +7,6 @@ import secrets
 import shutil
 import sqlite3
 import stat
-import sys
 import threading
 import time
 from collections import Counter
@@ -166,7 +165,11 @@ def issuer(running_issuer):
 async def post(lab, issuer):
     """Sends a request to a proxy in this process, in the session that a reply opened."""
     rules = TokenRules(issuer.url, RESOURCE, scopes=("tools",), context_claims={"tenant": "org"})
-    guard = guard_of(QUOTA, {"kind": "ask", "scope": "s:drop"})
+    guard = guard_of(
+        QUOTA,
+        {"kind": "quota", "scope": "s:look", "per": ["session"], "period": "month", "max": 1},
+        {"kind": "ask", "scope": "s:drop"},
+    )
     proxy = Proxy(Governor(guard, "s"), stdio_upstream(lab.scripted, None))
     app = http_listener.http_app(proxy, site("127.0.0.1", (), None, None, None, rules)[1])
     before = asyncio.all_tasks()
@@ -277,6 +280,25 @@ async def test_a_paused_call_and_a_task_are_their_users_alone(lab, issuer, post,
 
 
 @pytest.mark.anyio
+async def test_stateless_users_share_no_server_and_keep_their_session(
+    issuer, post, stateless, monkeypatch
+):
+    monkeypatch.setattr(http_listener, "_MOST_SESSIONS", 2)
+
+    async def ask(user, method, **params):
+        token = issuer.token(sub=user, org=user)
+        return (await post(token, method, _meta=stateless(), **params)).json()["result"]
+
+    kims, lees, again = [(await ask(user, "ping"))["pid"] for user in ("kim", "lee", "kim")]
+    assert kims == again != lees
+    assert not (await ask("kim", "tools/call", name="look")).get("isError")
+    for user in ("lee", "max"):
+        await ask(user, "ping")
+    assert (await ask("kim", "ping"))["pid"] != kims
+    assert (await ask("kim", "tools/call", name="look"))["isError"]
+
+
+@pytest.mark.anyio
 async def test_one_users_sessions_do_not_push_out_anothers(issuer, post, monkeypatch):
     monkeypatch.setattr(http_listener, "_MOST_SESSIONS", 3)
     kims = await post(issuer.token())
@@ -333,14 +355,17 @@ def test_unsafe_options_are_refused(words, fault):
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_the_official_client_signs_in_by_itself(lab, issuer):
+async def test_the_official_client_signs_in_to_a_gateway_with_its_own_sign_in(lab, issuer, login):
+    await asyncio.to_thread(login)
     with listen("127.0.0.1", 0) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}/mcp"
     lab.policy(QUOTA | {"max": 1})
     seen = "--require-scope", "tools", "--context-claim", "tenant=org"
-    server = [sys.executable, str(Path(__file__).parent / "servers" / "conforming.py")]
-    lab.listen("--port", port, "--issuer", issuer.url, "--resource", url, *seen, server=server)
+    config = lab.folder / "servers.json"
+    config.write_text(json.dumps({"mcpServers": {"far": {"url": f"{issuer.url}/mcp"}}}))
+    lab.proxy = lambda *options: lab.command("mcp", "--config", config, *options)
+    lab.listen("--port", port, "--issuer", issuer.url, "--resource", url, *seen)
 
     async def browse(address):
         async with httpx2.AsyncClient(follow_redirects=True, trust_env=False) as browser:
@@ -350,8 +375,9 @@ async def test_the_official_client_signs_in_by_itself(lab, issuer):
         httpx2.AsyncClient(auth=BrowserAuth("test", open_url=browse), timeout=30) as http,
         Client(streamable_http_client(url, http_client=http)) as client,
     ):
-        results = [await client.call_tool("test_simple_text") for _ in range(2)]
+        results = [await client.call_tool("far__greet") for _ in range(2)]
     assert [result.is_error for result in results] == [False, True]
+    assert results[0].content[0].text == "hello"
     assert {record["user"] for record in lab.audit()} == {"kim"}
     log = json.dumps(lab.audit())
     assert not any(token in log for token in issuer.access_tokens)

@@ -72,7 +72,8 @@ class _Endpoint:
     def __init__(self, proxy: Service, access: Access) -> None:
         self._proxy = proxy
         self._access = access
-        self._sessions: dict[str, Session] = {}
+        #: Each session by its id, or for a stateless client with a JWT, by its caller.
+        self._sessions: dict[str | Caller, Session] = {}
         self._shared: Session | None = None
         self._stateless_session = new_session()
 
@@ -118,7 +119,8 @@ class _Endpoint:
         stream = Stream(stateless=is_stateless)
         if is_stateless:
             _check_stateless(message, given)
-            session, caller = self._shared_session(), self._stateless_caller(request)
+            caller = self._stateless_caller(request)
+            session = self._private_session(caller) if self._access.jwt else self._shared_session()
         else:
             session = (
                 self._open_session(request, stream) if is_opening else self._session_of(request)
@@ -130,6 +132,9 @@ class _Endpoint:
         except ToolvetoError as error:
             raise _Refused(502, str(error), messages.INTERNAL_ERROR) from None
         if not messages.is_request(message):
+            if is_stateless:  # A session that has had no reply would never count as idle.
+                stream.end()
+                session.add_reply(stream)
             await relay.accept(message)
             return Response(status_code=202)
         exchange = Exchange(message, caller, stream.send, given)
@@ -177,11 +182,34 @@ class _Endpoint:
 
     def _shared_session(self) -> Session:
         if self._shared is None or not self._shared.is_open:
-            self._shared = Session(self._proxy, None)
+            self._shared = Session(self._proxy, None, stateless=True)
         return self._shared
+
+    def _private_session(self, caller: Caller) -> Session:
+        # A server's state, logs and questions name no user, so strangers cannot share a server.
+        session = self._sessions.get(caller)
+        if session is None or not session.is_open:
+            self._make_room()
+            session = self._keep(caller, Session(self._proxy, caller, stateless=True))
+        return session
 
     def _open_session(self, request: Request, stream: Stream) -> Session:
         caller = self._named(request)
+        self._make_room()
+        own = None if caller.session else new_session()
+        id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
+        return self._keep(id, Session(self._proxy, _in_session(caller, own), own))
+
+    def _keep(self, key: str | Caller, session: Session) -> Session:
+        def drop(_life: object) -> None:
+            if self._sessions.get(key) is session:
+                del self._sessions[key]
+
+        self._sessions[key] = session
+        session.life.add_done_callback(drop)
+        return session
+
+    def _make_room(self) -> None:
         living = [session for session in self._sessions.values() if session.is_open]
         if len(living) >= _MOST_SESSIONS:
             idle = [session for session in living if session.is_idle]
@@ -190,12 +218,6 @@ class _Endpoint:
             # One user's many sessions must not push out another's few.
             held = Counter(session.user for session in living)
             min(idle, key=lambda session: (-held[session.user], session.used)).close()
-        own = None if caller.session else new_session()
-        id = stream.headers[SESSION_HEADER] = secrets.token_urlsafe(24)
-        owner = _in_session(caller, own)
-        self._sessions[id] = session = Session(self._proxy, owner, own)
-        session.life.add_done_callback(lambda _: self._sessions.pop(id))
-        return session
 
     def _session_of(self, request: Request) -> Session:
         if SESSION_HEADER not in request.headers:

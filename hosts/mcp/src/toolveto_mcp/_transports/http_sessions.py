@@ -109,7 +109,15 @@ class Stream:
 class Session:
     """A relay that outlasts one request. It ends with its server, when closed, or once idle."""
 
-    def __init__(self, proxy: Service, owner: Caller | None, forget: str | None = None) -> None:
+    def __init__(
+        self,
+        proxy: Service,
+        owner: Caller | None,
+        forget: str | None = None,
+        *,
+        stateless: bool = False,
+    ) -> None:
+        self._stateless = stateless
         #: The client, or None for the session that stateless clients share.
         self.owner = owner
         self.user = owner.user if owner else None
@@ -155,7 +163,7 @@ class Session:
         return self._standing
 
     def _send_unrelated(self, message: Message) -> None:
-        if self.owner is None:
+        if self._stateless:
             return
         # A stdio server does not say which request a message is about. Most are about the last.
         streams = [*reversed(self._replies), self._standing]
@@ -168,14 +176,16 @@ class Session:
             self._undelivered.drop_stale()
 
     async def _live(self, proxy: Service) -> None:
-        shared = self.owner is None
+        is_lasting = self.owner is None
         try:
             async with proxy.connect(
-                self._send_unrelated, shared=shared, forget=self.forget, owner=self.owner
+                self._send_unrelated, shared=self._stateless, forget=self.forget, owner=self.owner
             ) as relay:
                 self._opened.set_result(relay)
                 ends: list[asyncio.Future[Any]] = [self._closing, relay.ended]
-                while not any(end.done() for end in ends) and (shared or not self._is_abandoned):
+                while not any(end.done() for end in ends) and (
+                    is_lasting or not self._is_abandoned
+                ):
                     await asyncio.wait(
                         ends, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED
                     )
