@@ -1,17 +1,25 @@
 """The gateway's routing, against servers that do what each request says."""
 
+import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support import rule
 from toolveto import Guard, ToolvetoError
+from toolveto_common.mcp.messages import request
+from toolveto_mcp._gateway import router
+from toolveto_mcp._gateway.member import Server
 from toolveto_mcp._gateway.names import prefix_for, shown_name
 from toolveto_mcp._gateway.servers import read_entries
+from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._governing.reach import require_whole_rules
+from toolveto_mcp._peers import Caller, Exchange
 
 CHANGED = "notifications/tools/list_changed"
 
@@ -74,6 +82,7 @@ def test_no_server_can_take_what_is_anothers(lab):
         assert [each["params"]["uri"] for each in received(lab, name, "resources/read")] == [uri]
     link = {"reply": {"result": {"content": [{"type": "resource_link", "uri": "x://a"}]}}}
     assert wire.call("b__echo", script=link)["content"][0]["uri"] == "toolveto://b/x://a"
+    assert "result" in wire.ask("resources/read", uri="x://a")
 
     task = {"reply": {"result": {"task": {"taskId": "t", "status": "working"}}}}
     assert wire.call("a__echo", script=task)["task"]["taskId"] == "a__t"
@@ -115,6 +124,41 @@ def test_a_server_that_dies_comes_back_as_it_was_and_the_others_go_on(lab):
         assert len(received(lab, "a", method)) == 2
     assert len(received(lab, "b", "initialize")) == 1
     assert "c is not running" in wire.ask("tools/call", name="c__echo")["error"]["message"]
+
+
+def test_a_slow_server_is_not_waited_for_and_its_tools_are_announced(lab, monkeypatch):
+    monkeypatch.setattr(router, "_STARTING_SECONDS", 0)
+    gate = lab.folder / "gate"
+    os.mkfifo(gate)
+    options = lab.config(
+        a=server(lab, "a"), slow=["sh", "-c", 'cat "$0"; exec "$@"', gate, *server(lab, "slow")]
+    )
+
+    async def use(guard):
+        entries = read_entries(Path(options[1]), None)
+        gateway = router.Gateway(
+            guard, [Server(Governor(guard, e.name), e.upstream) for e in entries]
+        )
+        news = asyncio.Queue()
+        async with gateway.connect(news.put_nowait) as connection, asyncio.timeout(30):
+
+            async def ask(method, **params):
+                got = []
+                await connection.start(
+                    Exchange(request(1, method, params), Caller("s"), got.append)
+                )
+                return str(got[-1]["result"])
+
+            await ask("initialize")
+            await ask("tools/call", name="a__echo")
+            await connection.accept({"method": "notifications/initialized"})
+            assert "slow__echo" not in await ask("tools/list")
+            await asyncio.to_thread(gate.write_text, "")
+            assert (await news.get())["method"] == CHANGED
+            assert "slow__echo" in await ask("tools/list")
+
+    with Guard.from_file(lab.folder / "p.json") as guard:
+        asyncio.run(use(guard))
 
 
 def test_a_stateless_client_hears_of_what_it_subscribes_to(lab, stateless):

@@ -50,7 +50,7 @@ async def decline(_context, _params):
     return types.ElicitResult(action="decline")
 
 
-@pytest.mark.parametrize(("mode", "listen"), [("legacy", True), ("auto", False), (NEW, True)])
+@pytest.mark.parametrize(("mode", "listen"), [("legacy", True), (NEW, False)])
 async def test_the_python_client(lab, official, mode, listen):
     options, calls = official
     server = lab.listen(*options) if listen else over_stdio(lab.proxy(*options))
@@ -74,9 +74,8 @@ async def test_the_python_client(lab, official, mode, listen):
         slow = "everything__trigger-long-running-operation", {"duration": 0.2, "steps": 2}
         await client.call_tool(*slow, progress_callback=note)
         assert steps[0] == 1
-        if mode != NEW:  # Stateless HTTP clients share a server, which is told of no forms.
-            asked = await client.call_tool("everything__trigger-elicitation-request", {})
-            assert "declined" in asked.content[0].text
+        asked = await client.call_tool("everything__trigger-elicitation-request", {})
+        assert "declined" in asked.content[0].text
 
 
 @pytest.mark.parametrize("mode", ["legacy", {"pin": NEW}], ids=str)

@@ -59,6 +59,8 @@ class Bridge:
         self._stateless_first = stateless_first
         #: What each request to a stateless server carries. Empty if the server has a session.
         self._envelope: Message = {}
+        #: Whether the server was told that it may ask questions.
+        self._may_ask = False
         self._marks: dict[str, Marks] = {}
         self._numbers = itertools.count()
         self._listening: dict[str | None, asyncio.Task[None]] = {}
@@ -96,6 +98,7 @@ class Bridge:
         return await self._server.request(message, headers, related)
 
     async def _greet(self, hello: Message, related: Listener) -> Message:
+        self._may_ask = bool(params_of(hello)["capabilities"])
         if self._stateless_first and (greeting := await self._discover(hello, related)):
             return greeting
         response = await self._server.request(hello, {}, related)
@@ -192,7 +195,7 @@ class Bridge:
 
     async def _hear(self, message: Message, call: _Call | None = None) -> None:
         # A stdio server does not say which call a question is about. Most are about the last.
-        about = call or (self._working[-1] if self._working else None)
+        about = call or (self._working[-1] if self._working and self._may_ask else None)
         if about and "id" in message and message["method"] != "ping":
             about.questions.put_nowait(message)
         else:

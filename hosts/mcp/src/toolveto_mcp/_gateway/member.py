@@ -32,8 +32,12 @@ LISTS = {
 _GREETING_SECONDS = 120.0
 _LISTING_SECONDS = 3.0
 _MOST_PAGES = 1000
+_MOST_LISTS = 1000
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 60.0
+
+# Rules may show each caller a different list.
+_ListKey = tuple[str, Caller]
 
 
 @attrs.frozen
@@ -65,8 +69,8 @@ class Member:
         self.own_names: dict[str, str] = {}
         #: The logging level and the subscriptions, as requests to repeat after a restart.
         self._standing: dict[object, Exchange] = {}
-        self._lists: dict[str, list[Message]] = {}
-        self._overdue: dict[str, asyncio.Task[list[Message]]] = {}
+        self._lists: dict[_ListKey, list[Message]] = {}
+        self._overdue: dict[_ListKey, asyncio.Task[list[Message] | None]] = {}
 
     def offers(self, capability: str) -> bool:
         return self.relay is not None and capability in table_of(self.greeting.get("capabilities"))
@@ -99,6 +103,8 @@ class Member:
                 reason = str(error)
             except TimeoutError:
                 reason = f"It did not answer a greeting in {_GREETING_SECONDS:g} s."
+            except Exception as error:  # Its text might quote the server's secrets.
+                reason = f"It failed with {type(error).__name__}."
             finally:
                 self.tried.set()
                 await relay.close()
@@ -165,36 +171,44 @@ class Member:
             self.relay.start(attrs.evolve(exchange))
 
     async def listed(self, method: str, meta: Message, caller: Caller) -> list[Message]:
-        """All the items of a list. If the server is slow, those that it gave last."""
+        """All the items of a list. If the server is slow or fails, those that it gave last."""
         if not (self.relay and self.offers(method.partition("/")[0])):
             return []
-        if method not in self._overdue:
+        key = method, caller
+        if key not in self._overdue:
             task = asyncio.create_task(self._read_pages(self.relay, method, meta, caller))
             await asyncio.wait([task], timeout=_LISTING_SECONDS)
             if task.done():
-                if method == "tasks/list":  # It is one caller's, so it is not kept.
-                    return task.result()
-                self._lists[method] = task.result()
-            elif method == "tasks/list" or self._overdue.setdefault(method, task) is not task:
-                task.cancel()
+                self._keep(key, task.result())
+            elif self._overdue.setdefault(key, task) is task:
+                task.add_done_callback(functools.partial(self._take_late_list, key))
             else:
-                task.add_done_callback(functools.partial(self._take_late_list, method))
-        return self._lists.get(method, [])
+                task.cancel()
+        return self._lists.get(key, [])
 
-    def _take_late_list(self, method: str, task: asyncio.Task[list[Message]]) -> None:
-        del self._overdue[method]
-        if self.relay and not task.cancelled() and task.result() != self._lists.get(method, []):
-            self._lists[method] = task.result()
-            self._announce(method)
+    def _keep(self, key: _ListKey, items: list[Message] | None) -> bool:
+        """Keep a list that was read in full, and return whether it differs from the last."""
+        if items is None or not self.relay or items == self._lists.get(key, []):
+            return False
+        if len(self._lists) >= _MOST_LISTS:
+            del self._lists[next(iter(self._lists))]
+        self._lists[key] = items
+        return True
+
+    def _take_late_list(self, key: _ListKey, task: asyncio.Task[list[Message] | None]) -> None:
+        del self._overdue[key]
+        if not task.cancelled() and self._keep(key, task.result()):
+            self._announce(key[0])
 
     async def _read_pages(
         self, relay: Relay, method: str, meta: Message, caller: Caller
-    ) -> list[Message]:
+    ) -> list[Message] | None:
         key, naming = LISTS[method]
         found: dict[str, Message] = {}
         params: Message = {"_meta": meta} if meta else {}
         for _ in range(_MOST_PAGES):
-            page = table_of((await self._ask(relay, method, params, caller)).get("result"))
+            if (page := (await self._ask(relay, method, params, caller)).get("result")) is None:
+                return None
             for item in page[key] if isinstance(page.get(key), list) else ():
                 if isinstance(name := table_of(item).get(naming), str):
                     found.setdefault(name, item)

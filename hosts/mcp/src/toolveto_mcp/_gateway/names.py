@@ -81,9 +81,10 @@ class Claims:
 
     def shown(self, prefix: str, uri: str) -> str:
         """A server's URI or template for the client, which leads back to that server alone."""
+        if self.owners(uri) - {prefix} or uri.startswith(_QUALIFIED):
+            return qualified(prefix, uri)
         self.add(prefix, uri)
-        is_alone = self.owners(uri) <= {prefix} and not uri.startswith(_QUALIFIED)
-        return uri if is_alone else qualified(prefix, uri)
+        return uri
 
 
 def qualified(prefix: str, uri: str) -> str:

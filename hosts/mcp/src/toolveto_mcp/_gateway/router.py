@@ -122,7 +122,10 @@ class Router:
         return task
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        id = self._running.pop(task).request["id"]
+        asked = self._running.pop(task).request
+        id = asked["id"]
+        if task.cancelled() and messages.is_id(token := meta_of(asked).get(_TOKEN)):
+            self._reporters.pop(token, None)
         if self._by_id.get(id) is task:
             del self._by_id[id]
 
@@ -406,6 +409,8 @@ class Router:
                     return {**table, key: inner}
             if not isinstance(uri := table.get("uri"), str):
                 return item
+            if table.get("type") == "resource_link" and uri.startswith(("http://", "https://")):
+                return item  # The client opens it itself, and several servers may link to it.
             is_asked = names.qualified(member.prefix, uri) == asked_uri
             new = asked_uri if is_asked else self._claims.shown(member.prefix, uri)
             return item if new == uri else {**table, "uri": new}
@@ -455,6 +460,7 @@ class Router:
                 self._unrelated(message)
 
     def _ask_client(self, relay: Relay, asked: Message, send: Send | None) -> None:
+        self._questions = {k: q for k, q in self._questions.items() if not q.relay.ended.done()}
         is_flooding = (
             sum(each.relay is relay for each in self._questions.values()) >= _MOST_QUESTIONS
         )
