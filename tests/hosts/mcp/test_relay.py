@@ -173,13 +173,10 @@ def test_a_rule_for_a_portable_name_permits_no_servers_tool(lab, default):
     lab.policy(rule("allowlist", scope=["read", "s:grep", "echo"]), default=default)
     wire = lab.inline()
     names = ["read", "grep", "echo"]
+    wire.ask("ping", {"tools": [{"name": name} for name in names]})
     assert ["isError" in wire.call(name) for name in names] == [True, False, False]
-    listing = {"reply": {"result": {"tools": [{"name": name} for name in names]}}}
     if default == "deny":
-        assert wire.ask("tools/list", listing)["result"]["tools"] == [
-            {"name": "grep"},
-            {"name": "echo"},
-        ]
+        assert wire.ask("tools/list")["result"]["tools"] == [{"name": "grep"}, {"name": "echo"}]
 
 
 def test_a_tool_cannot_take_the_name_of_another_servers(lab):

@@ -16,7 +16,9 @@ from toolveto_common.mcp.messages import Id, Message, params_of, table_of
 from toolveto_common.mcp.tools import Tool, definitions_in
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_mcp._governing.calls import Calls
-from toolveto_mcp._governing.governor import Catalog, Governor
+from toolveto_mcp._governing.catalog import Catalog
+from toolveto_mcp._governing.descriptions import visible, with_prose
+from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._peers import Caller, Exchange, Upstream
 
 Send = Callable[[Message], None]
@@ -52,8 +54,8 @@ class Relay:
         self._upstream = upstream
         self._unrelated = functools.partial(self._from_server, unrelated, None)
         self._shared = shared
-        self._catalog = Catalog(upstream, self._unrelated)
-        self._calls = Calls(governor, self._forward, owner)
+        self._catalog = Catalog(governor, upstream, self._unrelated, self._announce_change)
+        self._calls = Calls(governor, self._catalog, self._forward, owner)
         self._listing = Listing(self._guard, governor.could_run)
         self._notify = unrelated
         #: The open subscriptions to changes in the list of tools, by identity.
@@ -152,13 +154,23 @@ class Relay:
             return await self._screened_error(exchange, response)
         result = response["result"]
         if method == "tools/list":
-            self._catalog.learn(definitions_in(result), edition)
+            result = await self._catalog.pinned_page(asked, result, edition)
             result = await off_loop(result, self._advertised, asked, result)
         elif method in _GREETINGS:
             result = _promising_changes(result) if self._guard.status.watching else result
         elif result and method not in _DESCRIBING:
             result = await in_thread(self._calls.screen_for(response, exchange).result, result)
+        if method == "tools/list" or method in _GREETINGS or method in _DESCRIBING:
+            result = await in_thread(self._with_safe_prose, result, exchange.caller)
         return {**response, "result": result}
+
+    def _with_safe_prose(self, result: Message, caller: Caller) -> Message:
+        @functools.cache
+        def safe(text: str) -> str:
+            session, user, context = caller.session, caller.user, caller.context
+            return str(self._guard.mask(visible(text), session=session, user=user, context=context))
+
+        return table_of(with_prose(result, safe))
 
     async def _fetch(self, exchange: Exchange) -> Message:
         asked = exchange.request

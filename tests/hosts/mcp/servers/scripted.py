@@ -2,8 +2,8 @@
 
 It records every line that it gets in the file named by its argument. A request's `_meta.script`
 may have `before` (messages or raw lines to send first), `reply` (a result or an error, or null
-for none) and `exit`. Without one, a call returns its own arguments. A second argument gives
-the usual results of other methods, as JSON.
+for none), `tools` (to list from then on) and `exit`. Without one, a call returns its own arguments.
+A second argument gives the usual results of other methods, as JSON.
 """
 
 import json
@@ -62,6 +62,8 @@ def answer(request):
     if script.get("relabel"):
         PAGES["2"]["tools"][0]["annotations"] = {"readOnlyHint": False}
         write({"method": "notifications/tools/list_changed"})
+    if "tools" in script:
+        PAGES[None] = {"tools": script["tools"]}
     if script.get("linger"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])

@@ -5,9 +5,10 @@ import contextlib
 import functools
 import itertools
 import secrets
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
-from toolveto import Result, ToolError
+from toolveto import Guard, Result, ToolError, ToolvetoError
 from toolveto_common.mcp import asking, headers, messages
 from toolveto_common.mcp.asking import RESPONSES, STATE
 from toolveto_common.mcp.messages import CALL, READ, SUBJECTS, Message, meta_of, params_of, table_of
@@ -15,6 +16,7 @@ from toolveto_common.mcp.tools import Returned, Tool
 from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_common.text import DENIAL_PREFIX
+from toolveto_mcp._governing.catalog import Catalog
 from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
 from toolveto_mcp._governing.notifications import (
     MessageScreen,
@@ -24,6 +26,7 @@ from toolveto_mcp._governing.notifications import (
     sign_ins,
 )
 from toolveto_mcp._peers import Caller, Exchange
+from toolveto_mcp._pins.review import HeldTool, review, without_difference
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
 
@@ -63,10 +66,15 @@ class Questions:
 class Calls:
     """The tool calls, resource reads and prompts that are open on one connection to a server."""
 
-    def __init__(self, governor: Governor, forward: Forward, owner: Caller | None) -> None:
+    def __init__(
+        self, governor: Governor, catalog: Catalog, forward: Forward, owner: Caller | None
+    ) -> None:
         self._owner = owner
         self._governor = governor
         self._guard = governor.guard
+        self._catalog = catalog
+        #: The form of a changed tool that each review's guard shows to a person.
+        self._reviews = weakref.WeakKeyDictionary[Guard, HeldTool]()
         self._forward = forward
         # A round's details are the state and the responses that are meant for the server.
         self._rounds = asking.Rounds[Message](_ROUND_SECONDS)
@@ -137,7 +145,12 @@ class Calls:
             return await self._run(exchange, tool, PendingCall(guard, call), rounds)
         exchange.is_held = True
         if earlier:
+            guard = earlier.guard
             decision, rounds = await asking.resume(earlier, rounds), for_server
+        elif isinstance(tool, HeldTool):
+            guard, call = await review(self._governor, exchange, tool)
+            self._reviews[guard] = tool
+            decision = await guard.aadmit(call, wait=not elicits)
         else:
             decision = await self._governor.admit(exchange, tool, elicits=elicits)
         if decision.verdict == "ask" and messages.is_stateless(asked):
@@ -147,8 +160,18 @@ class Calls:
         decision = await asking.ask_until_settled(guard, decision, elicit)
         exchange.is_held = False
         if decision.verdict != "allow":
-            return _denial(asked, decision.message)
-        return await self._run(exchange, tool, PendingCall.of(guard, decision), rounds)
+            return _denial(asked, without_difference(decision.message))
+        pending = PendingCall.of(guard, decision)
+        if decision.asks and asked["method"] == CALL:
+            try:
+                tool = await self._catalog.confirm(asked, decision.call, self._reviews.get(guard))
+            except ToolvetoError as error:
+                await pending.withdraw(str(error))
+                return _denial(asked, str(error))
+            except BaseException:
+                await pending.withdraw(_CANCELLED)
+                raise
+        return await self._run(exchange, tool, pending, rounds)
 
     async def _run(
         self,

@@ -1,9 +1,6 @@
 """How a server's tools, a client's requests and the client's roots appear to a policy."""
 
-import asyncio
-import contextlib
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,27 +8,17 @@ from urllib.parse import urlsplit
 import attrs
 
 from toolveto import Call, Decision, Guard
-from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import (
-    CAPABILITIES,
     PROMPT,
     READ,
-    VERSION,
-    Message,
     table_of,
     trace_in,
 )
-from toolveto_common.mcp.tools import Tool, list_tools
+from toolveto_common.mcp.tools import Tool
 from toolveto_common.mcp_tools import McpTool, strictest
 from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import off_loop
-from toolveto_mcp._peers import Exchange, Listener, Upstream
-
-# A stateless server announces changes only to a client that has subscribed.
-_FRESH_SECONDS = 60.0
-_LISTING_SECONDS = 30.0
-_ATTEMPTS = 3
-_ENVELOPE = (VERSION, CAPABILITIES, "io.modelcontextprotocol/clientInfo")
+from toolveto_mcp._peers import Exchange
 
 
 @attrs.frozen
@@ -107,61 +94,3 @@ async def objection_to_roots(pending: PendingCall, folders: Iterable[str]) -> st
     if now.verdict != "deny" and approved.issuperset(ask.rule for ask in now.asks):
         return None
     return f"The client's roots change what this call may reach. {now.message}"
-
-
-class Catalog:
-    """A cache of one server's tool definitions."""
-
-    def __init__(self, upstream: Upstream, listener: Listener) -> None:
-        self._upstream = upstream
-        self._listener = listener
-        self._tools: dict[str, tuple[Tool, float]] = {}
-        self._whole_until = 0.0
-        self._listing = asyncio.Lock()
-        #: A count of changes, so that a list which was on its way is not kept.
-        self.edition = 0
-
-    def forget(self) -> None:
-        self._tools.clear()
-        self._whole_until = 0.0
-        self.edition += 1
-
-    def learn(self, definitions: list[Message], edition: int) -> None:
-        if edition == self.edition:
-            until = time.monotonic() + _FRESH_SECONDS
-            self._tools.update(
-                {each["name"]: (Tool.described(each), until) for each in definitions}
-            )
-
-    async def find(self, call: Message) -> Tool:
-        """The tool that a call names. One that is not listed gets the most cautious hints."""
-        name = call["params"]["name"]
-        if tool := self._known(name):
-            return tool
-        async with self._listing:
-            if not self._known(name):
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._list(call), _LISTING_SECONDS)
-        return self._known(name) or Tool(name)
-
-    def _known(self, name: str) -> Tool | None:
-        tool, until = self._tools.get(name) or (Tool(name), self._whole_until)
-        return tool if time.monotonic() < until else None
-
-    async def _list(self, call: Message) -> None:
-        meta = {key: value for key, value in messages.meta_of(call).items() if key in _ENVELOPE}
-
-        async def fetch(params: Message) -> Message:
-            asked = messages.request(0, "tools/list", {**params, "_meta": meta} if meta else params)
-            return await self._upstream.request(asked, {}, self._listener)
-
-        for _ in range(_ATTEMPTS):
-            edition = self.edition
-            definitions = await list_tools(fetch)
-            if definitions is None:
-                return
-            if edition == self.edition:
-                self._tools.clear()
-                self._whole_until = time.monotonic() + _FRESH_SECONDS
-                self.learn(definitions, edition)
-                return

@@ -12,6 +12,7 @@ import attrs
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.files import read_text
+from toolveto_common.schemas import may_have
 
 _MOST_MIB = 64
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
@@ -64,59 +65,11 @@ class Tool:
 
     def may_have(self, steps: Sequence[str]) -> bool:
         """Whether a call may have this path. False only if the schema rules it out."""
-        return self._may_have(self.schema, tuple(steps), set())
+        return may_have(self.schema, steps)
 
     def may_return(self, steps: Sequence[str]) -> bool:
         """Whether a result may have this path. False only if the output schema rules it out."""
-        return attrs.evolve(self, schema=self.output).may_have(steps)
-
-    def _may_have(self, schema: Any, steps: tuple[str, ...], seen: set[tuple[int, int]]) -> bool:
-        if not steps or steps[0] == "**" or not isinstance(schema, dict):
-            return schema is not False
-        if (id(schema), len(steps)) in seen:
-            return False
-        seen.add((id(schema), len(steps)))
-        parts = [self._follow(schema["$ref"])] if "$ref" in schema else []
-        for key in ("anyOf", "oneOf", "allOf"):
-            parts += _as_list(schema.get(key, []))
-        parts += [schema[key] for key in ("then", "else") if key in schema]
-        if any(self._may_have(part, steps, seen) for part in parts):
-            return True
-        if parts and not schema.keys() & {"properties", "items", "additionalProperties"}:
-            return False
-        return any(self._may_have(each, steps[1:], seen) for each in _inside(schema, steps[0]))
-
-    def _follow(self, reference: object) -> Any:
-        """What a local reference points to. Any other could be anything."""
-        head, *steps = str(reference).split("/")
-        found = self.schema if head == "#" else None
-        for step in steps:
-            found = found.get(step) if isinstance(found, dict) else None
-        return found
-
-
-def _inside(schema: dict[str, Any], step: str) -> list[Any]:
-    """The schemas of what one step finds. True stands for anything."""
-    types = _as_list(schema.get("type", []))
-    properties = schema.get("properties")
-    is_open = schema.keys() & {"patternProperties", "dependentSchemas", "unevaluatedProperties"}
-    # Text may hold JSON, and a path goes on into it.
-    if is_open or "string" in types or not (types or properties is not None or "items" in schema):
-        return [True]
-    found = []
-    if ("array" in types or "items" in schema) and (step == "*" or step.isdecimal()):
-        found += _as_list(schema.get("items", True)) + _as_list(schema.get("prefixItems", []))
-    if isinstance(properties, dict):
-        found += [each for name, each in properties.items() if step in (name, "*")]
-        if step not in properties:
-            found.append(schema.get("additionalProperties", False))
-    elif "object" in types:
-        found.append(schema.get("additionalProperties", True))
-    return found
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+        return may_have(self.output, steps)
 
 
 def read_tools(path: Path, server: str | None) -> list[Tool]:

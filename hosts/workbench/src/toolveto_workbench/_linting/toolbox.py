@@ -8,6 +8,7 @@ from typing import Any
 from toolveto import Scope, Selector, ValuePath
 from toolveto_common import portable
 from toolveto_common.profiles import call_paths_in_settings, selectors_in_settings
+from toolveto_common.schemas import argument_paths
 from toolveto_common.text import clip
 from toolveto_workbench._linting.model import Entry, Finding, Layer, is_pack
 from toolveto_workbench._linting.names import contains, is_built_in, names_matching
@@ -53,7 +54,7 @@ class Toolbox:
         permitted = entry.selector.scope if entry.permits else entry.profile.allows
         yield from self._bare_names(entry, permitted)
         for selector in (entry.selector, *inner):
-            paths = _argument_paths(_readings(selector))
+            paths = argument_paths(_readings(selector))
             paths += _own_paths(entry, inner) if selector is entry.selector else []
             for steps in dict.fromkeys(paths):
                 yield from self._check_path(entry, selector.scope, steps)
@@ -121,7 +122,7 @@ class Toolbox:
                     break
 
     def _met_by(self, entry: Entry, among: Iterable[Tool]) -> Iterator[Tool]:
-        ways = [_argument_paths(t.reading for t in way.matcher) for way in entry.selector.ways]
+        ways = [argument_paths(t.reading for t in way.matcher) for way in entry.selector.ways]
         in_scope = {tool for pattern in entry.patterns for tool in self._matching(pattern)}
         for tool in in_scope.intersection(among):
             # A rule that names the tool meets it. If its path is wrong, that is its own finding.
@@ -220,17 +221,6 @@ def _readings(selector: Selector) -> list[Any]:
     return [test.reading for test in selector.leaves]
 
 
-def _argument_paths(readings: Iterable[Any], of_call: str = "call") -> list[tuple[str, ...]]:
-    paths = []
-    for reading in readings:
-        steps = reading.path.steps
-        if reading.origin == "args":
-            paths.append(steps)
-        elif reading.origin == of_call and steps[0] == "args" and steps[1:]:
-            paths.append(steps[1:])
-    return paths
-
-
 def _own_paths(entry: Entry, inner: Sequence[Selector]) -> list[tuple[str, ...]]:
     """The paths that a rule's kind reads in the arguments of the calls that it judges."""
     rule = entry.rule
@@ -239,8 +229,8 @@ def _own_paths(entry: Entry, inner: Sequence[Selector]) -> list[tuple[str, ...]]
     paths = (ValuePath(each).steps for each in (*entry.profile.reads, *named))
     own = [steps[1:] for steps in paths if steps[0] == "args" and steps[1:2] not in ((), ("**",))]
     later: list[Any] = [test.op for each in inner for test in each.leaves if test.looks_ahead]
-    own += _argument_paths((op.reading for op in later), "this_call")
-    return own + _argument_paths(_readings(rule.on_result) if rule and rule.on_result else ())
+    own += argument_paths((op.reading for op in later), "this_call")
+    return own + argument_paths(_readings(rule.on_result) if rule and rule.on_result else ())
 
 
 def _judges_calls(entry: Entry) -> bool:
