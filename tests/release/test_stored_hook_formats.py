@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ from toolveto_common import default_log, portable
 
 SAMPLES = Path(__file__).with_name("samples")
 INSTALLED = sorted(SAMPLES.glob("*/installed/*.json"))
+
+GATEWAYS = sorted(SAMPLES.glob("*/gateways/*.json"))
 
 
 def guard_on(dump, folder, now, **settings):
@@ -87,4 +90,16 @@ def test_uninstall_takes_back_all_that_install_wrote(sample, home, monkeypatch, 
     # Other projects' committed hooks may still need the relay.
     names = files["installed"].keys() - {".local/share/toolveto/bin/toolveto-hook"}
     left = {name: (home / name).read_text("utf-8") for name in names if (home / name).exists()}
+    assert left == files["before"]
+
+
+@pytest.mark.parametrize("sample", GATEWAYS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+@pytest.mark.skipif(sys.platform != "linux", reason="The samples have Linux's paths.")
+def test_uninstall_puts_back_the_servers_that_install_moved(sample, home, monkeypatch, cli):
+    files = json.loads(sample.read_text("utf-8").replace("/home/kim", home.as_posix()))
+    for name, text in files["installed"].items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text, "utf-8")
+    assert cli("uninstall", sample.stem, "--mcp").status == 0
+    left = {n: (home / n).read_text("utf-8") for n in files["installed"] if (home / n).exists()}
     assert left == files["before"]

@@ -12,10 +12,10 @@ import pytest
 
 from support import rule
 from toolveto import Guard, ToolvetoError
+from toolveto_common.mcp.gateway_names import prefix_for, shown_name
 from toolveto_common.mcp.messages import request
 from toolveto_mcp._gateway import router
 from toolveto_mcp._gateway.member import Server
-from toolveto_mcp._gateway.names import prefix_for, shown_name
 from toolveto_mcp._gateway.servers import read_entries
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._governing.reach import require_whole_rules

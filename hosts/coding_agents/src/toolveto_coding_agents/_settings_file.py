@@ -27,6 +27,7 @@ _BOM = "\ufeff"
 Place = tuple[str | int, ...]
 
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
+_STRING_OR_TRAILING_COMMA = re.compile(r'"(?:[^"\\]|\\.)*+"?|(,)(?=\s*[]}])', re.DOTALL)
 _SEPARATORS = re.compile(r"[\s,:]*")
 _INDENT = re.compile(r"[ \t]*")
 _FIRST_INDENT = re.compile(r'^[ \t]+(?=")', re.MULTILINE)
@@ -55,9 +56,9 @@ class SettingsFile:
     def is_utf8(self) -> bool:
         return self._encoding.startswith("utf-8")
 
-    def parse(self, *, allows_comments: bool) -> JsonText:
+    def parse(self, *, allows_comments: bool, allows_trailing_commas: bool = False) -> JsonText:
         """The file's JSON. A missing or blank file is an empty object."""
-        text = JsonText(self.text if self.text.strip() else "{}\n")
+        text = JsonText(self.text if self.text.strip() else "{}\n", allows_trailing_commas)
         with self.explaining():
             if not isinstance(text.value, dict):
                 kind = json_text.describe_type(text.value)
@@ -133,6 +134,7 @@ class JsonText:
     """JSON that may have comments. An edit gives a new one, or raises JsonError."""
 
     text: str
+    allows_trailing_commas: bool = False
 
     @functools.cached_property
     def value(self) -> Any:
@@ -144,6 +146,21 @@ class JsonText:
     def has_comments(self, place: Place | None = None) -> bool:
         start, _, end = (0, 0, len(self.text)) if place is None else self._find(place)
         return self.text[start:end] != self._bare[start:end]
+
+    def source(self, place: Place) -> str:
+        """A value as it is written, with any comments in it."""
+        _, start, end = self._find(place)
+        return self.text[start:end]
+
+    def with_source(self, place: Place, source: str) -> JsonText:
+        _, start, end = self._find(place)
+        return self._splice(start, end, source)
+
+    def without_trailing_comma(self, place: Place) -> JsonText:
+        """The text with no comma after a list's or an object's last member, as edits need it."""
+        _, _, end = self._find(place)
+        last = len(_blanked(_STRING_OR_COMMENT, self.text)[: end - 1].rstrip()) - 1
+        return self._splice(last, last + 1, "") if self.text[last] == "," else self
 
     def add(self, parent: Place, value: Any, key: str | None = None) -> JsonText:
         """Put a value at the end of a list or, with a key, of an object."""
@@ -199,9 +216,8 @@ class JsonText:
     @functools.cached_property
     def _bare(self) -> str:
         """The text with spaces for its comments, so that positions agree."""
-        return _STRING_OR_COMMENT.sub(
-            lambda found: " " * len(found[0]) if found[1] else found[0], self.text
-        )
+        bare = _blanked(_STRING_OR_COMMENT, self.text)
+        return _blanked(_STRING_OR_TRAILING_COMMA, bare) if self.allows_trailing_commas else bare
 
     @property
     def _newline(self) -> str:
@@ -254,4 +270,9 @@ class JsonText:
         return json.dumps(value, indent=self._indent_step).replace("\n", self._newline + indent)
 
     def _splice(self, start: int, end: int, text: str) -> JsonText:
-        return JsonText(self.text[:start] + text + self.text[end:])
+        return attrs.evolve(self, text=self.text[:start] + text + self.text[end:])
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """The text with spaces for each match of the pattern's first group."""
+    return pattern.sub(lambda found: " " * len(found[0]) if found[1] else found[0], text)

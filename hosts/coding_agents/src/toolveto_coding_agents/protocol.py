@@ -11,10 +11,12 @@ from toolveto import Guard, ToolvetoError
 from toolveto_coding_agents._admitting import Admitter, OpenCalls, Refused
 from toolveto_coding_agents._agents import agent_named
 from toolveto_coding_agents._calls import CallBuilder
-from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts, Outcome
+from toolveto_coding_agents._events import BadEvent, Event, Json, McpFacts, Outcome, Pass
 from toolveto_coding_agents._failing import refuse
 from toolveto_coding_agents._finishing import Finisher
 from toolveto_coding_agents._hearing import Echoes, own_words
+from toolveto_coding_agents._mcp_clients.clients import CURSOR
+from toolveto_coding_agents._mcp_clients.overlap import gateway_call
 from toolveto_coding_agents._sessions import Sessions
 from toolveto_common.hook_inbox import HookInbox
 
@@ -109,10 +111,17 @@ class HookHandler:
                 return Outcome({})
             self._echoes.expect([decision.message])
             return Outcome(agent.keep_going(decision.message))
+        is_cursors_mcp = event.mcp_names and agent.name == CURSOR.name
+        behind = gateway_call(event, builder.guard) if is_cursors_mcp else None
+        event = behind.event if behind else event
         if event.phase == "post":
             replacement = await self.finisher.finish(event)
             return Outcome(agent.replace(event, replacement) if replacement else {})
         self.finisher.expect(event)
+        if behind:
+            call = await builder.strictest(event, agent.uses(event)[0])
+            if await behind.is_left_to_gateway(builder.guard, call):
+                return Outcome(agent.let_pass(event, Pass()), passing=Pass())
         try:
             passing = await self._admitter.admit(event, deadline, defers_asks)
         except Refused as refusal:

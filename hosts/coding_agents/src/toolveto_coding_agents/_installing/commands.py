@@ -16,6 +16,7 @@ from toolveto_coding_agents._agents import agent_named
 from toolveto_coding_agents._choosing import choices_for
 from toolveto_coding_agents._command_line import own_launcher
 from toolveto_coding_agents._entries import commands_for, events_of, find_entries
+from toolveto_coding_agents._installing import gateways
 from toolveto_coding_agents._installing.changes import Changes, command_at, installing, uninstalling
 from toolveto_coding_agents._installing.examination import (
     DEFAULT_SECONDS,
@@ -24,7 +25,9 @@ from toolveto_coding_agents._installing.examination import (
     probe,
 )
 from toolveto_coding_agents._installing.findings import FileInspection
+from toolveto_coding_agents._installing.gateway_examination import examine_gateway
 from toolveto_coding_agents._installing.ownership import exposures
+from toolveto_coding_agents._mcp_clients.clients import CLIENTS, McpClient
 from toolveto_coding_agents._settings_file import JsonText
 from toolveto_coding_agents._setup import Level, Site
 from toolveto_coding_agents.agent import BadEvent, CodingAgent
@@ -43,13 +46,15 @@ from toolveto_common.text import printable
 
 _STYLES = {"ok": "green", "broken": "bold red", "warning": "yellow"}
 
-_HOST = click.Choice(portable.agent_names())
+_NAMES = sorted({*portable.agent_names(), *CLIENTS})
+_HOST = click.Choice(_NAMES)
 
 
 def _target_options(command: Callable[..., None]) -> Any:
     """The options that say whose settings change, and in which agents."""
     flags = {
         "--dry-run": "Show the change; write nothing.",
+        "--mcp": "Cursor's MCP servers, in place of its hooks.",
         "--managed": "The administrator's settings, for every user of this machine.",
         "--project": "The settings of the project in this folder, which can be committed.",
     }
@@ -62,10 +67,22 @@ def _target_options(command: Callable[..., None]) -> Any:
 def _level(host: str | None, is_all: bool, project: bool, managed: bool) -> Level:
     """The level that the options choose. Raises a usage error if they do not fit together."""
     if bool(host) == is_all:
-        raise click.UsageError(f"Give --all, or else one of: {', '.join(portable.agent_names())}.")
+        raise click.UsageError(f"Give --all, or else one of: {', '.join(_NAMES)}.")
     if project and managed:
         raise click.UsageError("Give --project or --managed, not both.")
     return "managed" if managed else "project" if project else "user"
+
+
+def _mcp_client(host: str | None, level: Level, mcp: bool) -> McpClient | None:
+    """The client whose servers the options choose, or None if they choose hooks."""
+    client = CLIENTS.get(host or "")
+    if mcp and not client:
+        raise click.UsageError(f"--mcp needs one of: {', '.join(CLIENTS)}.")
+    if not client or (not mcp and host in portable.agent_names()):
+        return None
+    if level == "managed" or (level == "project" and not client.project_file):
+        raise click.UsageError(f"{host} has no {level} file of MCP servers. Leave out --{level}.")
+    return client
 
 
 @click.command()
@@ -80,15 +97,29 @@ def _level(host: str | None, is_all: bool, project: bool, managed: bool) -> Leve
     help="How long the agent waits for the hook, a person's answer in the inbox included.",
 )
 def install(
-    host: str | None, is_all: bool, project: bool, managed: bool, dry_run: bool, timeout: int
+    host: str | None,
+    is_all: bool,
+    project: bool,
+    managed: bool,
+    mcp: bool,
+    dry_run: bool,
+    timeout: int,
 ) -> None:
-    """Put a coding agent's tools under the policy.
+    """Put a coding agent's tools, or an MCP client's servers, under the policy.
 
     Adds hooks to its settings, and leaves the rest as it is. With -p, the hooks always use that
     policy; in a project, it can only tighten each user's own. Without, they find the one for the
     folder in which the agent works.
+
+    For claude-desktop, vscode and cursor --mcp, moves the client's servers behind one gateway.
     """
     level = _level(host, is_all, project, managed)
+    if client := _mcp_client(host, level, mcp):
+        source = click.get_current_context().get_parameter_source("timeout")
+        if source is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError("--timeout is for hooks, not for MCP servers. Leave it out.")
+        gateways.install(client, Path.cwd() if project else None, dry_run)
+        return
     names = [host] if host else _present_agents()
     policy, resolution = _policy_at(level, names[0])
 
@@ -237,10 +268,17 @@ def _require_an_answer(agent: CodingAgent, site: Site) -> None:
 
 @click.command()
 @_target_options
-def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_run: bool) -> None:
-    """Take toolveto's hooks out of a coding agent's settings."""
+def uninstall(
+    host: str | None, is_all: bool, project: bool, managed: bool, mcp: bool, dry_run: bool
+) -> None:
+    """Take toolveto out of a coding agent's or an MCP client's settings."""
     refuse_policy_option()
     level = _level(host, is_all, project, managed)
+    folder = Path.cwd() if project else None
+    if client := _mcp_client(host, level, mcp):
+        if not gateways.uninstall(client, folder, dry_run):
+            output.say(f"Not installed in {client.name}'s {level} MCP servers.")
+        return
     changed: list[str] = []
 
     def uninstall_from(agent: CodingAgent) -> None:
@@ -262,6 +300,8 @@ def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_
             output.say(f"Still in {path}. Uninstall {flag}.")
 
     _for_each([host] if host else portable.agent_names(), uninstall_from)
+    if is_all and not managed:
+        changed += [n for n, each in CLIENTS.items() if gateways.uninstall(each, folder, dry_run)]
     if is_all and not changed:
         output.say(f"Not installed in any agent's {level} settings.")
     if changed and not dry_run and not any(map(installed_files, portable.agents())):
@@ -278,21 +318,33 @@ def uninstall(host: str | None, is_all: bool, project: bool, managed: bool, dry_
     help="Also run a project's hooks that name another program or a policy file.",
 )
 def doctor(host: str | None, trust_project: bool) -> None:
-    """Test the installed hooks, and say what each agent cannot enforce.
+    """Test the installed hooks and gateways, and say what each agent cannot enforce.
 
     Looks at your settings, the administrator's and those of the project in this folder. Exits 1
-    if a hook is broken, or if the agent that you name has none. Nothing is spent, asked or logged.
+    if one is broken, or if the agent that you name has none. A gateway's servers are started, to
+    list their tools. No tool is called, and nothing is spent, asked or logged.
     """
     refuse_policy_option()
-    agents = [_agent(host)] if host else portable.agents()
-    found = [(agent, *each) for agent in agents for each in installed_files(agent).items()]
+    has_hooks = host in portable.agent_names()
+    agents = [_agent(host)] if host and has_hooks else [] if host else portable.agents()
+    found = [
+        (agent.name, path, examine(agent, path, level, trusted=trust_project or level != "project"))
+        for agent in agents
+        for path, level in installed_files(agent).items()
+    ]
+    for client in (each for each in CLIENTS.values() if host in (None, each.name)):
+        files = client.all_files(Path.cwd())
+        # Whoever uses the gateway in one of a client's files must hear of servers in the others.
+        if (host and not has_hooks) or any(map(gateways.is_installed, files)):
+            found += [(client.name, f.path, examine_gateway(f, trust_project)) for f in files]
     if not found:
-        output.write(f"No hook is installed. Run `toolveto install {host or 'HOST'}`.\n")
+        what = "hook" if has_hooks or not host else "gateway"
+        output.write(f"No {what} is installed. Run `toolveto install {host or 'HOST'}`.\n")
     is_broken = bool(host) and not found
-    for number, (agent, path, level) in enumerate(found):
-        findings = list(examine(agent, path, level, trusted=trust_project or level != "project"))
+    for number, (name, path, examination) in enumerate(found):
+        findings = list(examination)
         is_broken |= any(finding.label == "broken" for finding in findings)
-        title = output.paint(agent.name, sys.stdout, bold=True)
+        title = output.paint(name, sys.stdout, bold=True)
         output.write("\n" * bool(number) + f"{title}  {printable(str(path))}\n")
         output.write_table(
             ((f"  {label}", _STYLES.get(label, "dim")), text) for label, text in findings

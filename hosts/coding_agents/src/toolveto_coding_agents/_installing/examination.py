@@ -1,10 +1,11 @@
 """The doctor's checks of one agent, which run its hooks with sample events that change nothing."""
 
+import functools
 import json
 import os
 import shlex
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,7 +28,7 @@ from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_coding_agents._setup import Entry, Finding, Level, Site
 from toolveto_coding_agents.agent import CodingAgent, Event
 from toolveto_common.errors import InputError
-from toolveto_common.resolution import SYSTEM_ROLE, describe_faults, load
+from toolveto_common.resolution import SYSTEM_ROLE, Choice, describe_faults, load
 from toolveto_common.text import clip
 
 #: Keys with which an agent skips a hook, or does not wait for it.
@@ -98,7 +99,7 @@ def examine(agent: CodingAgent, path: Path, level: Level, *, trusted: bool) -> I
     yield from _run(agent, [each for each in safe if each.command.program()])
     policies: list[Policy] = []
     for command in {each.command.policy: each.command for each in safe}.values():
-        yield from _load(command, policies)
+        yield from policy_findings(functools.partial(choices_for, command), policies)
     if any(map(_listens, policies)) and all(agent.phases[e.event] != "prompt" for e in entries):
         advice = f"Run `{_install_line(site)}`." if events_of(agent, "prompt") else _NO_PROMPTS
         yield Finding("broken", f"{_UNHEARD} {advice}")
@@ -204,9 +205,12 @@ def _run(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[Finding]:
         yield Finding("broken" if fault else "ok", f"{', '.join(names)} {fault or 'answered'}")
 
 
-def _load(command: HookCommand, policies: list[Policy]) -> Iterator[Finding]:
+def policy_findings(
+    choose: Callable[[], Sequence[Choice]], policies: list[Policy]
+) -> Iterator[Finding]:
+    """The findings from loading the chosen policies, which are added to `policies`."""
     try:
-        resolution = load(choices_for(command), os.environ)
+        resolution = load(choose(), os.environ)
     except PolicyError as error:
         yield from (Finding("broken", str(fault)) for fault in error.faults)
     except ToolvetoError as error:

@@ -1,5 +1,6 @@
 """Reading the `{"mcpServers": {...}}` mapping in which MCP clients keep their servers."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from toolveto_common import json_text
 from toolveto_common.errors import InputError
 from toolveto_common.files import read_text
 
-_STDIO_KEYS = ("command", "args", "env", "cwd")
+_STDIO_KEYS = ("command", "args", "env", "envFile", "cwd")
 _HTTP_KEYS = ("url", "headers")
 _TYPES = {"stdio": "command", "http": "url", "streamable-http": "url", "streamableHttp": "url"}
 # Other clients' settings. None of them restricts, so nothing is lost by passing over them.
@@ -118,4 +119,18 @@ def _options(place: str, entry: Mapping[str, Any], environ: Mapping[str, str]) -
         if not isinstance(entry[key], Mapping):
             raise InputError(f'{place}.{key}: is not an object. Write it as {{"NAME": "value"}}.')
         options[key] = {name: text(f"{key}.{name}", each) for name, each in entry[key].items()}
+    if "envFile" in entry:
+        from_file = _variables_at(f"{place}.envFile", text("envFile", entry["envFile"]))
+        options["env"] = from_file | options.get("env", {})
     return options
+
+
+def _variables_at(place: str, name: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        content = read_text(Path(name).expanduser())
+    except (InputError, RuntimeError, ValueError) as error:
+        raise InputError(f"{place}: {error}") from None
+    values = dotenv_values(stream=io.StringIO(content), interpolate=False)
+    return {key: value for key, value in values.items() if value is not None}

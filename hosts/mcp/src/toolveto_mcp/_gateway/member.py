@@ -12,8 +12,8 @@ import attrs
 from toolveto import ToolvetoError
 from toolveto_common import output
 from toolveto_common.mcp import messages
+from toolveto_common.mcp.gateway_names import prefix_for, shown_name
 from toolveto_common.mcp.messages import Message, table_of
-from toolveto_mcp._gateway import names
 from toolveto_mcp._gateway.eras import CHANGES, Bridge
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._peers import Caller, Exchange, Upstream
@@ -59,7 +59,7 @@ class Member:
         self._hear_from = functools.partial(hear, self)
         self._shared = shared
         self.name = server.governor.server
-        self.prefix = names.prefix_for(self.name)
+        self.prefix = prefix_for(self.name)
         #: None while the server is down.
         self.relay: Relay | None = None
         self.greeting: Message = {}
@@ -217,7 +217,7 @@ class Member:
                 break
             params = {**params, "cursor": cursor}
         if naming == "name":
-            self.own_names.update({names.shown_name(self.prefix, name): name for name in found})
+            self.own_names.update({shown_name(self.prefix, name): name for name in found})
         return list(found.values())
 
 

@@ -12,6 +12,7 @@ import attrs
 
 from toolveto import Guard
 from toolveto_common.mcp import headers, messages
+from toolveto_common.mcp.gateway_names import SEPARATOR, is_shortened, shown_name
 from toolveto_common.mcp.messages import Id, Message, meta_of, params_of, table_of
 from toolveto_mcp._gateway import names
 from toolveto_mcp._gateway.eras import CHANGES, CLIENT, STATELESS_VERSION, UNCACHED
@@ -237,7 +238,7 @@ class Router:
                 if isinstance(offered.get(key), dict):
                     capabilities[key] = offered[key] | capabilities.get(key, {})
             if text := member.greeting.get("instructions"):
-                start = member.prefix + names.SEPARATOR
+                start = member.prefix + SEPARATOR
                 instructions.append(f"# The tools whose names start with {start}\n\n{text}")
         greeting: Message = {"capabilities": capabilities}
         if instructions:
@@ -261,7 +262,7 @@ class Router:
                 page = table_of(table_of(item.get("_meta")).get("ui")).get("resourceUri")
                 if isinstance(page, str):
                     self._claims.add(member.prefix, page)
-        show = {"name": names.shown_name, "taskId": _shown_id}.get(naming, self._claims.shown)
+        show = {"name": shown_name, "taskId": _shown_id}.get(naming, self._claims.shown)
         return [{**item, naming: show(member.prefix, item[naming])} for member, item in found]
 
     async def _listen(self, exchange: Exchange) -> None:
@@ -309,7 +310,7 @@ class Router:
         method, params = exchange.request["method"], params_of(exchange.request)
         subject = table_of(params.get("ref")) if method == "completion/complete" else params
         if method.startswith("tasks/"):
-            prefix = str(params.get("taskId")).partition(names.SEPARATOR)[0]
+            prefix = str(params.get("taskId")).partition(SEPARATOR)[0]
             if prefix not in self._members:
                 raise _Unroutable("There is no such task.")
             return self._members[prefix], {}
@@ -327,9 +328,9 @@ class Router:
 
     def _named(self, shown: str) -> tuple[Member | None, str]:
         """The server that a name leads to, and its own name, which is empty if not yet known."""
-        prefix, _, name = shown.partition(names.SEPARATOR)
+        prefix, _, name = shown.partition(SEPARATOR)
         member = self._members.get(prefix)
-        if member and names.is_shortened(name):
+        if member and is_shortened(name):
             name = member.own_names.get(shown, "")
         return member, name
 
@@ -503,11 +504,11 @@ def _identity() -> Message:
 
 
 def _shown_id(prefix: str, task: str) -> str:
-    return prefix + names.SEPARATOR + task
+    return prefix + SEPARATOR + task
 
 
 def _own_id(task: str) -> str:
-    return task.partition(names.SEPARATOR)[2] or task
+    return task.partition(SEPARATOR)[2] or task
 
 
 def _news_for(subscription: Exchange, method: str, params: Message) -> Message:

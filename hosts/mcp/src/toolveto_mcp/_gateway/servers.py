@@ -12,9 +12,9 @@ import attrs
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import config, server_options
+from toolveto_common.mcp.gateway_names import check_server_name, prefix_for
 from toolveto_common.mcp.headers import is_header_name, is_header_value
 from toolveto_common.mcp_tools import folders_of
-from toolveto_mcp._gateway.names import prefix_for
 from toolveto_mcp._peers import Upstream
 from toolveto_mcp._transports.stdio_upstream import StdioServer
 
@@ -94,10 +94,7 @@ def _editor_variables(file: Path) -> dict[str, str]:
 def _entry(
     file: Path, name: str, place: str, options: Mapping[str, Any], inherited: dict[str, str]
 ) -> Entry:
-    if not name or name != name.strip() or set(name) & set(":*,|"):
-        raise InputError(
-            f"{place}: no rule could name it. Rename it, without any of :*,| or outer spaces."
-        )
+    check_server_name(name, place)
     if "url" in options:
         return Entry(name, [], _remote(place, options["url"], options.get("headers", {})))
     command, cwd = options["command"], Path(options.get("cwd", ".")).expanduser().absolute()

@@ -126,7 +126,9 @@ class Cursor(CodingAgent):
             return event._replace(tool="Read", input={"file_path": payload.get("file_path")})
         if event.name == "beforeMCPExecution" or event.tool.startswith("MCP:"):
             server, _, tool = event.tool.removeprefix("MCP:").rpartition(":")
-            server = text(payload, "mcp_server_name") or server or UNKNOWN_SERVER
+            is_gateway = "toolveto_cli mcp --config" in (text(payload, "command") or "")
+            unnamed = "toolveto" if is_gateway else UNKNOWN_SERVER
+            server = text(payload, "mcp_server_name") or server or unnamed
             return event._replace(tool=tool and f"MCP:{tool}", mcp_names=(f"{server}:{tool}",))
         return event
 

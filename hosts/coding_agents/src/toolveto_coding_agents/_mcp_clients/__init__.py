@@ -1,0 +1,1 @@
+"""Putting the servers in an MCP client's file behind `toolveto mcp --config`."""
