@@ -176,6 +176,30 @@ def test_new_tools_vanished_ones_and_long_differences(lab):
     assert not asked
 
 
+def test_a_pinned_tool_is_denied_with_the_cause_if_the_list_fails(lab):
+    listed(lab.inline(), save())
+    failing = (
+        "import sys, json\nfor line in sys.stdin: print(json.dumps({'jsonrpc': '2.0', "
+        "'id': json.loads(line)['id'], 'error': {'code': 1, 'message': 'Sign in.'}}), flush=True)"
+    )
+    lab.scripted = [sys.executable, "-c", failing]
+    assert "Sign in." in said(lab.inline().call("save"))
+    assert lab.outcomes() == ["denied"]
+
+
+def test_the_inbox_shows_the_difference_and_its_approval_pins(lab):
+    lab.policy(approvals={"via": "inbox"})
+    wire = lab.inline()
+    listed(wire, save())
+    listed(wire, save(description=POISON))
+    wire.start("tools/call", name="save")
+    [request] = lab.until(lab.pending)
+    assert POISON in json.dumps(request)
+    assert main(["-p", "p.json", "approvals", "approve", request["id"]]) == 0
+    assert "isError" not in wire.read()["result"]
+    assert "isError" not in wire.call("save")
+
+
 @pytest.mark.parametrize("fault", ["damaged", "newer", "unwritable"])
 def test_pins_that_cannot_be_used_stop_lists_and_calls(lab, fault):
     file = Pins.around(lab.folder).file

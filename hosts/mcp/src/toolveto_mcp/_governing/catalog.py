@@ -13,7 +13,7 @@ from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import CAPABILITIES, VERSION, Message, params_of, table_of
 from toolveto_common.mcp.tools import Tool, definitions_in, list_tools
 from toolveto_common.serving.workers import in_thread
-from toolveto_mcp._governing.descriptions import with_prose
+from toolveto_mcp._governing.descriptions import visible, with_prose
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._governing.stray_paths import stray_paths
 from toolveto_mcp._peers import Listener, Upstream
@@ -27,10 +27,8 @@ _LISTING_SECONDS = 30.0
 _ATTEMPTS = 3
 _ENVELOPE = (VERSION, CAPABILITIES, "io.modelcontextprotocol/clientInfo")
 _NEW = "This tool is new. Its description is withheld until the user approves a call to it."
-_UNLISTED = (
-    "This tool is pinned, but its server did not list it just now, so it may have changed. "
-    "Check that the server is running, and list its tools again."
-)
+_UNLISTED = "This tool is pinned, but its server did not list it just now, so it may have changed."
+_LIST_AGAIN = "Check that the server is running, and list its tools again."
 
 
 class _Entry(NamedTuple):
@@ -64,6 +62,8 @@ class Catalog:
         self._pinned: Mapping[str, Message] = {}
         self._whole_until = 0.0
         self._has_first_page = False
+        #: What the latest attempt to list the tools got in place of a list.
+        self._failure = ""
         self._listing = asyncio.Lock()
         self._said: set[str] = set()
         #: A count of changes, so that a list which was on its way is not kept.
@@ -102,7 +102,9 @@ class Catalog:
         except InputError as error:
             self._say(str(error))
             return HeldTool(name, obstacle=str(error))
-        return HeldTool(name, obstacle=_UNLISTED) if name in self._pinned else Tool(name)
+        if name not in self._pinned:
+            return Tool(name)
+        return HeldTool(name, obstacle=f"{_UNLISTED} {self._failure or _LIST_AGAIN}")
 
     async def confirm(self, asked: Message, judged: Call, shown: HeldTool | None) -> Tool:
         """The tool for a call that a person approved, after pinning any form that they were shown.
@@ -130,7 +132,10 @@ class Catalog:
 
         async def fetch(params: Message) -> Message:
             asked = messages.request(0, "tools/list", {**params, "_meta": meta} if meta else params)
-            return await self._upstream.request(asked, {}, self._listener)
+            response = await self._upstream.request(asked, {}, self._listener)
+            # It may say how to sign in again. The guard masks it with the rest of a denial.
+            self._failure = visible(str(table_of(response.get("error")).get("message", "")))
+            return response
 
         for _ in range(_ATTEMPTS):
             edition, listed = self.edition, None
