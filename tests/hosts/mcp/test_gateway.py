@@ -14,7 +14,7 @@ from support import rule
 from toolveto import Guard, ToolvetoError
 from toolveto_common.mcp.gateway_names import prefix_for, shown_name
 from toolveto_common.mcp.messages import request
-from toolveto_mcp._gateway import router
+from toolveto_mcp._gateway import member, router
 from toolveto_mcp._gateway.member import Server
 from toolveto_mcp._gateway.servers import read_entries
 from toolveto_mcp._governing.governor import Governor
@@ -131,7 +131,8 @@ def test_a_slow_server_is_not_waited_for_and_its_tools_are_announced(lab, monkey
     gate = lab.folder / "gate"
     os.mkfifo(gate)
     options = lab.config(
-        a=server(lab, "a"), slow=["sh", "-c", 'cat "$0"; exec "$@"', gate, *server(lab, "slow")]
+        a=server(lab, "a", **{"resources/list": {"resources": [{"uri": "x://a"}]}}),
+        slow=["sh", "-c", 'cat "$0"; exec "$@"', gate, *server(lab, "slow")],
     )
 
     async def use(guard):
@@ -156,6 +157,12 @@ def test_a_slow_server_is_not_waited_for_and_its_tools_are_announced(lab, monkey
             await asyncio.to_thread(gate.write_text, "")
             assert (await news.get())["method"] == CHANGED
             assert "slow__echo" in await ask("tools/list")
+
+            await news.get()  # Its resources have come too.
+            monkeypatch.setattr(member, "_LISTING_SECONDS", 0)
+            assert "x://a" not in await ask("resources/list")
+            assert (await news.get())["method"] == "notifications/resources/list_changed"
+            assert "x://a" in await ask("resources/list")
 
     with Guard.from_file(lab.folder / "p.json") as guard:
         asyncio.run(use(guard))

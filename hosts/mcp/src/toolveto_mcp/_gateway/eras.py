@@ -135,7 +135,10 @@ class Bridge:
         while True:
             params = {"notifications": wanted, "_meta": self._envelope}
             asked = messages.request(f"listen-{next(self._numbers)}", messages.LISTEN, params)
-            error = table_of((await self._server.request(asked, {}, hear)).get("error"))
+            # A subscription that the server cancels gives a CancelledError here, and is renewed.
+            listening = self._server.request(asked, {}, hear)
+            [response] = await asyncio.gather(listening, return_exceptions=True)
+            error = table_of(table_of(response).get("error"))
             if error and error.get("code") != messages.INTERNAL_ERROR:
                 return
             await asyncio.sleep(_RELISTEN_SECONDS)

@@ -53,11 +53,17 @@ class Member:
     """A server in one client's gateway. `hear` takes what it says outside any request."""
 
     def __init__(
-        self, server: Server, hear: Callable[["Member", Relay, Message], None], *, shared: bool
+        self,
+        server: Server,
+        hear: Callable[["Member", Relay, Message], None],
+        *,
+        shared: bool,
+        owner: Caller | None,
     ) -> None:
         self._server = server
         self._hear_from = functools.partial(hear, self)
         self._shared = shared
+        self._owner = owner
         self.name = server.governor.server
         self.prefix = prefix_for(self.name)
         #: None while the server is down.
@@ -95,7 +101,7 @@ class Member:
                 bridge,
                 self._hear,
                 shared=self._shared,
-                owner=None if self._shared else caller,
+                owner=self._owner,
             )
             try:
                 reason = await self._serve(relay, hello, caller)

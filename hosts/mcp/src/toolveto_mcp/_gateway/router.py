@@ -61,8 +61,10 @@ class _Question:
 class Router:
     """A Connection to many servers. Its arguments are those of a Relay."""
 
-    def __init__(self, servers: Sequence[Server], unrelated: Send, *, shared: bool) -> None:
-        members = [Member(server, self._hear, shared=shared) for server in servers]
+    def __init__(
+        self, servers: Sequence[Server], unrelated: Send, *, shared: bool, owner: Caller | None
+    ) -> None:
+        members = [Member(server, self._hear, shared=shared, owner=owner) for server in servers]
         self._members = {member.prefix: member for member in members}
         self._unrelated = unrelated
         self._shared = shared
@@ -81,7 +83,7 @@ class Router:
         self._reporters: dict[Id, Member] = {}
         self._numbers = itertools.count(1)
         self._questions: dict[Id, _Question] = {}
-        self._replies: set[asyncio.Task[None]] = set()
+        self._deliveries: set[asyncio.Task[None]] = set()
         self._subscribers: dict[int, tuple[Exchange, Message]] = {}
         #: How many subscriptions each resource has, under each URI by which the client knows it.
         self._watched: dict[tuple[Member, str], Counter[str]] = {}
@@ -96,7 +98,7 @@ class Router:
                     task.cancel()
 
     async def close(self) -> None:
-        tasks = [*self._running, *self._lives, *filter(None, [self._starting])]
+        tasks = [*self._running, *self._deliveries, *self._lives, *filter(None, [self._starting])]
         for task in tasks:
             if not task.cancelling():
                 task.cancel()
@@ -136,21 +138,29 @@ class Router:
             if question := self._questions.pop(message.get("id", ""), None):
                 if "result" in message:
                     message = {**message, "result": names.with_task_ids(message["result"], _own_id)}
-                await question.relay.accept({**message, "id": question.id})
+                self._deliver(question.relay, {**message, "id": question.id})
         elif method == messages.CANCELLED:
             if messages.is_id(id := params.get("requestId")) and id in self._by_id:
                 self._by_id[id].cancel()
         elif method == _PROGRESS:
             if messages.is_id(id := params.get(_TOKEN)) and (question := self._questions.get(id)):
-                await question.relay.accept(messages.with_params(message, {_TOKEN: question.token}))
+                self._deliver(
+                    question.relay, messages.with_params(message, {_TOKEN: question.token})
+                )
         elif method == "notifications/initialized":
             if self._has_session:
                 early, self._early = self._early or [], None
                 for each in early:
                     self._unrelated(each)
         elif method == "notifications/roots/list_changed":
-            relays = [member.relay for member in self._members.values() if member.relay]
-            await asyncio.gather(*(relay.accept(message) for relay in relays))
+            for member in self._members.values():
+                if member.relay:
+                    self._deliver(member.relay, message)
+
+    def _deliver(self, relay: Relay, message: Message) -> None:
+        # A remote server that stalls must not hold up the client's next message.
+        self._deliveries.add(task := asyncio.create_task(relay.accept(message)))
+        task.add_done_callback(self._deliveries.discard)
 
     async def _answer(self, exchange: Exchange) -> None:
         asked = exchange.request
@@ -471,8 +481,7 @@ class Router:
             )
             if asked["method"] == "ping":
                 reply = messages.success(asked["id"], {})
-            self._replies.add(task := asyncio.create_task(relay.accept(reply)))
-            task.add_done_callback(self._replies.discard)
+            self._deliver(relay, reply)
             return
         id, token = next(self._numbers), meta_of(asked).get(_TOKEN)
         self._questions[id] = _Question(relay, asked["id"], token)
@@ -535,7 +544,7 @@ class Gateway:
         forget: str | None = None,
         owner: Caller | None = None,
     ) -> AsyncIterator[Router]:
-        router = Router(self.servers, unrelated, shared=shared)
+        router = Router(self.servers, unrelated, shared=shared, owner=owner)
         try:
             yield router
         finally:
