@@ -189,6 +189,8 @@ for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{n
 """
 # How the names start of the modules that are imported only for an extra.
 FOR_AN_EXTRA = [
+    "toolveto_mcp._auth.issuer_keys",
+    "toolveto_mcp._auth.jwt_gate",
     "toolveto_coding_agents._installing",
     "toolveto_coding_agents*.permissions",
     "toolveto_coding_agents*.transcript",
