@@ -41,7 +41,10 @@ def test_each_plugin_has_its_distribution_version_hooks_and_settings(cli):
         "distribution": "toolveto-limits",
         "version": "0.1.0",
         "hooks": ["pre_tool", "claim"],
-        "settings": ["max", "sum_param", "per", "window_seconds", "action"],
+        "settings": [
+            *("max", "max_from", "limits", "sum_param", "per"),
+            *("window_seconds", "period", "timezone", "action"),
+        ],
         "problem": None,
     }
     assert found["ops", "shell"]["hooks"] == ["matches", "splitter", "shortlist", "unproved"]

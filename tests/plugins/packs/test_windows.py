@@ -242,7 +242,7 @@ def cases(table, shell):
 
 
 @pytest.fixture(autouse=True)
-def home(monkeypatch):
+def usual_home(home, monkeypatch):
     monkeypatch.setenv("HOME", "/home/user")
 
 
