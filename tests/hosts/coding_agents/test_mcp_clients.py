@@ -232,10 +232,11 @@ def test_the_written_entry_serves_the_official_client_and_the_doctor(cli, write,
         "one": start | {"env": {"KEY": "${input:key}"}},
         "two": start | {"args": [*start["args"], "${workspaceFolder}"]},
         "three": start | {"envFile": "${workspaceFolder}/vars"},
+        "four": start,
         "gone": {"command": "/gone/server"},
     }
     write("vars", "FROM_FILE='a b'\n")
-    write("toolveto.toml", '[[rules]]\nkind = "denylist"\nscope = "gone:*"\n')
+    write("toolveto.toml", '[[rules]]\nkind = "denylist"\nscope = "four:show"\n')
     path = write(".vscode/mcp.json", {"servers": servers})
     assert cli("install", "vscode", "--project").status == 0
     text = Path(path).read_text().replace("${input:key}", "typed")
@@ -246,6 +247,9 @@ def test_the_written_entry_serves_the_official_client_and_the_doctor(cli, write,
         server = StdioServerParameters(**entry | {"env": env, "cwd": "/"})
         async with asyncio.timeout(60), Client(server) as client:
             calls = [await client.call_tool(f"{name}__show", {}) for name in list(servers)[:3]]
+            listed = [each.name for each in (await client.list_tools()).tools]
+        # The project's policy hides the fourth, though the client started the gateway elsewhere.
+        assert listed == ["one__show", "two__show", "three__show"]
         return [json.loads(each.content[0].text) for each in calls]
 
     one, two, three = asyncio.run(seen_by_each())

@@ -135,5 +135,5 @@ def _run(entry: Mapping[str, Any], moved: Moved, servers: Mapping[str, Any]) -> 
         else:
             marks = (f"{name}: ", f"mcpServers.{name}:", f"mcpServers.{name}.")
             about = [line for line in said if any(mark in line for mark in marks)]
-            cause = clip(about[-1], _FAULT_SHOWN) if about else ""
+            cause = clip(about[-1], _FAULT_SHOWN) if about else "It has none, or is slow to start."
             yield Finding("broken" if about else "warning", f'"{name}" lists no tools. {cause}')
