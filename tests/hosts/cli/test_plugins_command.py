@@ -51,7 +51,7 @@ def test_each_plugin_has_its_distribution_version_hooks_and_settings(cli):
     assert found["stores", "memory"]["settings"] == ["url", "max_entries", "max_bytes"]
     assert "poll" in found["approvers", "inbox"]["hooks"]
     assert "--explain" in found["commands", "check"]["settings"]
-    assert "hooks: pre_tool, claim; settings: max, sum_param" in cli("plugins").out
+    assert "hooks: pre_tool, claim; settings: max, max_from" in cli("plugins").out
 
 
 def test_nothing_that_ships_is_broken(cli):
