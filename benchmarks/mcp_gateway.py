@@ -21,11 +21,10 @@ from typing import Any
 import httpx2
 
 NAMES = ["a", "b", "c", "killed", "stalled"]
-ROUNDS = 100
-CALLS = 40
+CALLS = 2000
 CLIENTS = 50
 CALLS_EACH = 40
-#: How much slower a call may be, as a share of the time through one proxy, and count as equal.
+#: How much more processor time than through one proxy still counts as equal.
 TOLERANCE = 0.05
 
 SERVER = """
@@ -88,6 +87,12 @@ def megabytes(process: subprocess.Popen[bytes]) -> float:
     return int(text.partition("Pss:")[2].split()[0]) / 1024
 
 
+def processor_ms(process: subprocess.Popen[bytes]) -> float:
+    """The processor time of all its threads, which a busy machine changes less than the clock's."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e6
+
+
 def memory_and_time(folder: str) -> bool:
     with contextlib.ExitStack() as stack:
         gateway = stack.enter_context(started(folder, "--config", "servers.json"))
@@ -101,12 +106,16 @@ def memory_and_time(folder: str) -> bool:
         five = sum(map(megabytes, proxies))
         proxied: list[float] = []
         routed: list[float] = []
-        for _ in range(ROUNDS):  # In turns, so that both meet the same noise.
-            proxied += (timed_call(proxies[0], "echo", number) for number in range(CALLS))
-            routed += (timed_call(gateway, "a__echo", number) for number in range(CALLS))
-    before, after = statistics.median(proxied), statistics.median(routed)
+        began = processor_ms(proxies[0]), processor_ms(gateway)
+        for number in range(CALLS):  # In turns, so that both meet the same noise.
+            proxied.append(timed_call(proxies[0], "echo", number))
+            routed.append(timed_call(gateway, "a__echo", number))
+        before = (processor_ms(proxies[0]) - began[0]) / CALLS
+        after = (processor_ms(gateway) - began[1]) / CALLS
+    medians = statistics.median(proxied), statistics.median(routed)
     print(f"Memory, MB: five proxies {five:.0f}, the gateway {one:.0f}")
-    print(f"A call, ms: one proxy {before:.3f}, the gateway {after:.3f}")
+    print(f"A call, median ms: one proxy {medians[0]:.3f}, the gateway {medians[1]:.3f}")
+    print(f"A call, processor ms: one proxy {before:.3f}, the gateway {after:.3f}")
     return one < five / 2 and after <= before * (1 + TOLERANCE)
 
 
