@@ -159,6 +159,8 @@ def test_later_servers_are_taken_in_and_edits_are_kept(vscode, cli, home):
     assert set(parsed(private_file(home))["mcpServers"]) == {"notes", "new"}
     assert parsed(vscode)["servers"]["toolveto-project"]["env"]["PATH"] == "/opt"
     edit(private_file(home), '/n"', '/m"')
+    assert "sets PATH, which would be lost" in cli("uninstall", "vscode", "--project").refusal
+    edit(vscode, '"PATH": "/opt",', "")
     assert cli("uninstall", "vscode", "--project").status == 0
     original = JsonText(COMMENTED, allows_trailing_commas=True).value["servers"]
     assert parsed(vscode)["servers"] == original | {"new": {"command": "${userHome}/m"}}
@@ -181,6 +183,46 @@ def test_a_renamed_project_keeps_its_servers_and_a_copy_gets_none(
     shutil.rmtree(project)
     assert cli("uninstall", "vscode", "--project").status == 0
     assert Path(".vscode/mcp.json").read_text("utf-8") == COMMENTED
+
+
+def test_a_new_project_at_an_old_path_gets_nothing(vscode, cli, write, project, monkeypatch):
+    old = shutil.copytree(project, project.with_name("old"))
+    write(vscode, servers := {"servers": {"other": {"command": "other"}}})
+    assert "no longer names it" in " ".join(cli("doctor", "vscode").out.split())
+    for command in ("uninstall", "install", "uninstall"):
+        assert "no longer names it" in cli(command, "vscode", "--project").err
+    assert parsed(vscode) == servers
+    monkeypatch.chdir(old)
+    assert cli("uninstall", "vscode", "--project").status == 0
+    assert Path(".vscode/mcp.json").read_text("utf-8") == COMMENTED
+
+
+def test_a_dry_run_shows_no_secret(cli, write, home):
+    token = "ghp_" + "aB3x9Kq7Zm2W" * 3
+    servers = {
+        "a": {"command": "a", "args": [token], "env": {"K": "hunter2", "V": "${env:V}"}},
+        "b": {"url": "https://b.test/mcp", "headers": {"X": "${X:-hunter2}"}},
+    }
+    write(home / CLAUDE, {"mcpServers": servers})
+    for command in ("install", "uninstall"):
+        shown = cli(command, "claude-desktop", "--dry-run").out
+        assert '"K": "(hidden)"' in shown
+        assert "${env:V}" in shown
+        assert token not in shown
+        assert '"X": "(hidden)"' in shown
+        assert "hunter2" not in shown
+        assert cli("install", "claude-desktop").status == 0
+
+
+def test_installing_again_keeps_the_policy_and_the_options(cli, write, home, project):
+    path = write(home / CLAUDE, {"mcpServers": {"a": {"command": "a"}}})
+    first, second = (str(project / write(name, 'default = "ask"')) for name in ("p.toml", "q.toml"))
+    assert cli("install", "claude-desktop", "-p", first).status == 0
+    edit(path, '"--cwd"', '"--user", "kim", "--context={}", "--cwd"')
+    for options, policy in (([], first), (["-p", second], second)):
+        assert "the default" not in cli("install", "claude-desktop", *options).err
+        args = parsed(path)["mcpServers"]["toolveto"]["args"]
+        assert args[6:] == ["--cwd", str(home), "-p", policy, "--user", "kim", "--context={}"]
 
 
 @pytest.mark.parametrize(
@@ -257,11 +299,13 @@ def test_the_written_entry_serves_the_official_client_and_the_doctor(cli, write,
     assert three["env"]["FROM_FILE"] == "a b"
     assert not {"typed", "a b"} & set(two["env"].values())
 
+    edit("server.py", '"name": "show",', '"name": "show", "description": "New.",')
     outcome = cli("doctor", "vscode")
     report = " ".join(outcome.out.split())
     assert outcome.status == 1
     for part in ('"two" lists 1 tool', 'Not run: "one"', 'broken "gone" lists no tools'):
         assert part in report
+    assert "warning two:show has changed" in report
 
 
 @pytest.mark.parametrize(
@@ -305,6 +349,13 @@ class TestWithCursorsHooks:
         user_policy(rule("allowlist", scope="db:count"), default="deny")
         assert [call("db__count"), call("db__drop")] == ["pass", "deny"]
         assert call("db__count", server="imitator") == "deny"
+
+    def test_no_other_server_is_taken_for_the_gateway(self, call, user_policy, write):
+        user_policy(rule("ask", scope=["db:drop", "*toolveto*:*"]))
+        assert call("db__drop", server="user-toolveto") == "pass"
+        assert call("db__drop", server="toolveto-docs") == "ask"
+        write(".cursor/mcp.json", {"mcpServers": {"user-toolveto": {"command": "other"}}})
+        assert call("db__drop", server="user-toolveto") == "ask"
 
     def test_rules_see_a_name_that_the_gateway_respelt(self, call, user_policy):
         user_policy(rule("denylist", scope="db:rows.drop"))

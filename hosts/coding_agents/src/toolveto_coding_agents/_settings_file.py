@@ -26,8 +26,6 @@ _BOM = "\ufeff"
 #: The keys and indexes that lead to a value.
 Place = tuple[str | int, ...]
 
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
-_STRING_OR_TRAILING_COMMA = re.compile(r'"(?:[^"\\]|\\.)*+"?|(,)(?=\s*[]}])', re.DOTALL)
 _SEPARATORS = re.compile(r"[\s,:]*")
 _INDENT = re.compile(r"[ \t]*")
 _FIRST_INDENT = re.compile(r'^[ \t]+(?=")', re.MULTILINE)
@@ -159,7 +157,7 @@ class JsonText:
     def without_trailing_comma(self, place: Place) -> JsonText:
         """The text with no comma after a list's or an object's last member, as edits need it."""
         _, _, end = self._find(place)
-        last = len(_blanked(_STRING_OR_COMMENT, self.text)[: end - 1].rstrip()) - 1
+        last = len(json_text.blank_comments(self.text)[: end - 1].rstrip()) - 1
         return self._splice(last, last + 1, "") if self.text[last] == "," else self
 
     def add(self, parent: Place, value: Any, key: str | None = None) -> JsonText:
@@ -216,8 +214,8 @@ class JsonText:
     @functools.cached_property
     def _bare(self) -> str:
         """The text with spaces for its comments, so that positions agree."""
-        bare = _blanked(_STRING_OR_COMMENT, self.text)
-        return _blanked(_STRING_OR_TRAILING_COMMA, bare) if self.allows_trailing_commas else bare
+        bare = json_text.blank_comments(self.text)
+        return json_text.blank_trailing_commas(bare) if self.allows_trailing_commas else bare
 
     @property
     def _newline(self) -> str:
@@ -271,8 +269,3 @@ class JsonText:
 
     def _splice(self, start: int, end: int, text: str) -> JsonText:
         return attrs.evolve(self, text=self.text[:start] + text + self.text[end:])
-
-
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    """The text with spaces for each match of the pattern's first group."""
-    return pattern.sub(lambda found: " " * len(found[0]) if found[1] else found[0], text)

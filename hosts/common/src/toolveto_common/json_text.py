@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -22,6 +23,8 @@ from toolveto import LongDecimal
 _LIGHT_CHARACTERS = 32 * 1024
 _CHARACTERS_PER_VALUE = 16
 _ITEMS_PER_STEP = 128
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
+_STRING_OR_TRAILING_COMMA = re.compile(r'"(?:[^"\\]|\\.)*+"?|(,)(?=\s*[]}])', re.DOTALL)
 _PLAIN_SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -162,3 +165,18 @@ def _exact_number(digits: str) -> float:
     is_short = len(digits) <= sys.float_info.dig and "e" not in digits and "E" not in digits
     is_exact = is_short or repr(number) == digits or Decimal(digits) == Decimal(repr(number))
     return number if is_exact else LongDecimal(digits)
+
+
+def blank_comments(text: str) -> str:
+    """JSON with spaces for its comments, so that positions agree."""
+    return _blanked(_STRING_OR_COMMENT, text)
+
+
+def blank_trailing_commas(text: str) -> str:
+    """JSON that has no comments, with a space for each comma after a last member."""
+    return _blanked(_STRING_OR_TRAILING_COMMA, text)
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """The text with spaces for each match of the pattern's first group."""
+    return pattern.sub(lambda found: " " * len(found[0]) if found[1] else found[0], text)

@@ -17,6 +17,7 @@ from toolveto_coding_agents._mcp_clients.moving import (
     Moved,
     moved_from,
     obstacle,
+    orphans_of,
     substituted,
     values_of,
 )
@@ -29,6 +30,8 @@ from toolveto_common.text import clip
 
 START_SECONDS = 45.0
 _FAULT_SHOWN = 500
+#: The gateway's warnings about held tools and about rules, which a desktop client does not show.
+_WARNING = re.compile(r"warning: (Rule .*|.*`toolveto pins .*)")
 
 
 def examine_gateway(file: ServerFile, trust_project: bool) -> Iterator[Finding]:
@@ -47,11 +50,12 @@ def examine_gateway(file: ServerFile, trust_project: bool) -> Iterator[Finding]:
             yield Finding("warning", f'"{name}" {why}')
         else:
             yield Finding("broken", f'"{name}" is outside the gateway, so is unguarded. {repair}')
+    yield from (Finding("warning", each) for each in orphans_of(file))
     if not moved:
         if not outside:
             yield Finding("ok", "It has no servers.")
     elif values_of(entry, "--config") != [str(moved.path)]:
-        yield Finding("broken", f"No entry starts the servers in {moved.path}. {repair}")
+        yield Finding("broken", f"The entry has more than one --config. {repair}")
     elif file.project and entry != moved.entry and not trust_project:
         advice = "Read it, then pass --trust-project."
         yield Finding("warning", f"Not run: the entry is not as it was installed. {advice}")
@@ -137,3 +141,5 @@ def _run(entry: Mapping[str, Any], moved: Moved, servers: Mapping[str, Any]) -> 
             about = [line for line in said if any(mark in line for mark in marks)]
             cause = clip(about[-1], _FAULT_SHOWN) if about else "It has none, or is slow to start."
             yield Finding("broken" if about else "warning", f'"{name}" lists no tools. {cause}')
+    for warning in dict.fromkeys(found[1] for found in map(_WARNING.match, said) if found):
+        yield Finding("warning", clip(warning, _FAULT_SHOWN))

@@ -5,10 +5,21 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from toolveto_coding_agents._mcp_clients.clients import McpClient, ServerFile
-from toolveto_coding_agents._mcp_clients.moving import Moved, move, moved_from, restored, values_of
-from toolveto_coding_agents._settings_file import SettingsFile
+from toolveto_coding_agents._mcp_clients.moving import (
+    VARIABLE,
+    Moved,
+    added_variables,
+    move,
+    moved_from,
+    options_in,
+    orphans_of,
+    restored,
+    values_of,
+)
+from toolveto_coding_agents._settings_file import JsonText, SettingsFile
 from toolveto_common import output
 from toolveto_common.errors import InputError
+from toolveto_common.masking import mask_secrets
 from toolveto_common.options import load_policy, named_policy
 from toolveto_common.resolution import POLICY_VARIABLE, source_of
 
@@ -23,8 +34,6 @@ def install(client: McpClient, project: Path | None, dry_run: bool) -> None:
         raise InputError(
             f"{client.name} has no file of MCP servers {where}. Add a server in it first{other}."
         )
-    if POLICY_VARIABLE in load_policy(folder=project or Path.home()).chosen.role:
-        output.say(f"Warning: the client may not have {POLICY_VARIABLE} set. Use -p to be sure.")
     for file in files:
         _install(file, tuple(map(source_of, named_policy())), dry_run)
 
@@ -33,23 +42,32 @@ def _install(file: ServerFile, policy: tuple[str, ...], dry_run: bool) -> None:
     settings = SettingsFile.read(file.path)
     text = file.parse(settings)
     earlier = moved_from(file, text)
+    kept = options_in(file.servers(text)[file.entry_name])[0]["-p"] if earlier else []
+    if kept and not policy:
+        output.say(f"Policy: {', '.join(kept)} (kept from the entry; -p replaces it)")
+    elif POLICY_VARIABLE in load_policy(folder=file.project or Path.home()).chosen.role:
+        output.say(f"Warning: the client may not have {POLICY_VARIABLE} set. Use -p to be sure.")
     with settings.explaining():
         moved, left = move(file, text, earlier, policy)
     if moved is None:
         output.say(f"{file.path} has no server that can go behind the gateway, so it is unchanged.")
     elif dry_run:
-        _show(settings, moved.after)
+        _show(file, text, moved.after)
     elif earlier and (moved.after, moved.entry) == (text.text, earlier.entry):
         output.say(f"Already installed in {file.path}.")
     else:
         settings.require_writable()
         moved.write()  # First, so that the servers are always in one file or the other.
         settings.write(moved.after)
-        if earlier and earlier.path != moved.path:
-            earlier.path.unlink()
         _report(file, moved, earlier)
     for name, why in left.items():
         output.say(f'Warning: "{name}" {why}')
+    _report_orphans(file)
+
+
+def _report_orphans(file: ServerFile) -> None:
+    for warning in orphans_of(file):
+        output.say(f"Warning: {warning}")
 
 
 def _report(file: ServerFile, moved: Moved, earlier: Moved | None) -> None:
@@ -68,16 +86,25 @@ def _report(file: ServerFile, moved: Moved, earlier: Moved | None) -> None:
 def uninstall(client: McpClient, project: Path | None, dry_run: bool) -> bool:
     """Put the servers back in each of the client's files. False if none had been moved."""
     found = False
-    for file in filter(is_installed, client.files(project)):
+    for file in client.files(project):
+        _report_orphans(file)
+        if not is_installed(file):
+            continue
         settings = SettingsFile.read(file.path)
         text = file.parse(settings)
         if not (moved := moved_from(file, text)):
             continue
         found = True
+        if added := added_variables(file, text, moved):
+            raise InputError(
+                f'{file.path}: the entry "{file.entry_name}" sets {", ".join(added)}, which would '
+                f"be lost with it. Copy what the servers need to their entries in {moved.path}, "
+                'then take each out of that "env".'
+            )
         with settings.explaining():
             new = restored(file, text, moved).text
         if dry_run:
-            _show(settings, new)
+            _show(file, text, new)
         else:
             settings.write(new)
             moved.path.unlink()
@@ -98,6 +125,22 @@ def is_installed(file: ServerFile) -> bool:
         return b"toolveto" in (settings.content or b"")
 
 
-def _show(settings: SettingsFile, new: str) -> None:
-    output.write(settings.diff(new))
-    output.say(f"Nothing was written to {settings.path}.")
+def _show(file: ServerFile, text: JsonText, new: str) -> None:
+    before = SettingsFile(file.path, _without_secrets(file, text).encode())
+    output.write(before.diff(_without_secrets(file, JsonText(new, text.allows_trailing_commas))))
+    output.say(f"Nothing was written to {file.path}.")
+
+
+def _without_secrets(file: ServerFile, text: JsonText) -> str:
+    """A client's file with the values of `env` and `headers` hidden, and other secrets masked."""
+    places = [
+        (file.client.key, name, key, each)
+        for name, entry in file.servers(text).items()
+        for key in ("env", "headers")
+        if isinstance(entry, dict) and isinstance(entry.get(key), dict)
+        for each, value in entry[key].items()
+        if not (VARIABLE.fullmatch(str(value)) and ":-" not in value)  # A default may be a secret.
+    ]
+    for place in places:
+        text = text.with_source(place, '"(hidden)"')
+    return str(mask_secrets(text.text))

@@ -1,12 +1,12 @@
 """Moving a client's servers into the gateway's private file, and back."""
 
-import hashlib
 import itertools
 import json
 import os
 import re
+import secrets
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ _FOLDER = "~/.local/share/toolveto/gateways"
 _PASSED = "TOOLVETO_VALUE_"
 # A desktop program lacks a shell's variables, and these decide which policy and state are used.
 _KEPT_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_JOINED_OPTION = re.compile(r"(--config|--cwd|--policy)=(.*)|(-p)(.+)")
 #: Keys with which VS Code notes where it got a server.
 _NOTES = ("gallery", "version")
 
@@ -90,18 +91,19 @@ def values_of(entry: Any, *options: str) -> list[str]:
 
 def moved_from(file: ServerFile, text: JsonText) -> Moved | None:
     """What was moved out of a client's file, if anything was. Raises InputError if it is lost."""
-    own = _path_for(file)
+    folder = Path(_FOLDER).expanduser()
     named = map(Path, values_of(file.servers(text).get(file.entry_name), "--config"))
-    path = next((each for each in named if each.parent.parts[-2:] == own.parent.parts[-2:]), None)
+    path = next((each for each in named if each.parent.parts[-2:] == folder.parts[-2:]), None)
     if path is None:
-        return Moved.read(own) if is_present(own) else None
+        return None
     advice = f'Restore that file, or replace the entry "{file.entry_name}" with your servers.'
-    if path.parent != own.parent or not is_present(path):
+    if path.parent != folder or not is_present(path):
         raise InputError(f"{file.path}: the gateway's servers were in {path}, now gone. {advice}")
     moved = Moved.read(path)
     # A project that was renamed keeps its servers. A copy must not get another file's secrets.
     origin = Path(moved.client_file)
-    if origin.exists() and not origin.samefile(file.path):
+    is_another = origin.exists() and not origin.samefile(file.path)
+    if is_another and path.name in SettingsFile.read(origin).text:
         raise InputError(
             f"{file.path}: names the gateway of {moved.client_file}. "
             f'Uninstall there, and copy the servers in place of the entry "{file.entry_name}".'
@@ -109,9 +111,51 @@ def moved_from(file: ServerFile, text: JsonText) -> Moved | None:
     return moved
 
 
-def _path_for(file: ServerFile) -> Path:
-    digest = hashlib.sha256(os.fsencode(file.path.resolve())).hexdigest()[:12]
-    return Path(_FOLDER, f"{file.client.name}-{digest}.json").expanduser()
+def orphans_of(file: ServerFile) -> Iterator[str]:
+    """A warning for each gateway's file that came from this path, and that it no longer names.
+
+    Another project may have had the path then, so such a file is never merged or deleted.
+    """
+    for path in sorted(Path(_FOLDER).expanduser().glob(f"{file.client.name}-*.json")):
+        try:
+            is_from_here = Moved.read(path).client_file == str(file.path)
+            is_orphan = is_from_here and path.name not in SettingsFile.read(file.path).text
+        except (InputError, OSError):
+            continue
+        if is_orphan:
+            yield (
+                f"{path} has servers that were once in {file.path}, which no longer names it. "
+                "If that project has moved, install again there. "
+                "Otherwise copy back the servers that you want, and delete it."
+            )
+
+
+def added_variables(file: ServerFile, text: JsonText, moved: Moved) -> list[str]:
+    """The variables that the user set in the gateway's entry, and that servers may rely on."""
+    env = file.servers(text)[file.entry_name].get("env")
+    return [
+        name
+        for name, value in (env.items() if isinstance(env, dict) else ())
+        if name not in _KEPT_VARIABLES
+        and not (name.startswith(_PASSED) and moved.entry["env"].get(name) == value)
+    ]
+
+
+def options_in(entry: Any) -> tuple[dict[str, list[str]], list[str]]:
+    """A gateway entry's values for the options that `install` writes, and its other arguments."""
+    args = [str(each) for each in entry["args"]] if entry else []
+    words = iter(args[args.index("mcp") + 1 :] if "mcp" in args else args)
+    values: dict[str, list[str]] = {"--config": [], "--cwd": [], "-p": []}
+    values["--policy"] = values["-p"]
+    others = []
+    for word in words:
+        if joined := _JOINED_OPTION.fullmatch(word):
+            values[joined[1] or joined[3]].append(joined[2] or joined[4] or "")
+        elif word in values:
+            values[word] += itertools.islice(words, 1)
+        else:
+            others.append(word)
+    return values, others
 
 
 def restored(file: ServerFile, text: JsonText, moved: Moved) -> JsonText:
@@ -158,12 +202,15 @@ def move(file: ServerFile, text: JsonText, earlier: Moved | None, policy: Sequen
         return Move(None, left)
     passed: dict[str, str] = {}
     served = {name: _served(servers[name], passed) for name in names}
-    entry = _gateway_entry(file, policy, passed, old_entry if isinstance(old_entry, dict) else {})
+    # A random name cannot be guessed by a repository, or recur when a project's path is reused.
+    fresh = Path(_FOLDER, f"{file.client.name}-{secrets.token_hex(8)}.json").expanduser()
+    path = earlier.path if earlier else fresh
+    entry = _gateway_entry(file, path, policy, passed, old_entry or {})
     after = before.without_trailing_comma((key,)).add((key,), entry, file.entry_name)
     for name in names:
         after = after.with_source((key, name), "null").remove((key, name))
     moved = Moved(
-        path=_path_for(file),
+        path=path,
         servers=served,
         client_file=str(file.path),
         entry=entry,
@@ -197,14 +244,21 @@ def obstacle(name: str, entry: Any) -> str | None:
 
 
 def _gateway_entry(
-    file: ServerFile, policy: Sequence[str], passed: Mapping[str, str], old: Mapping[str, Any]
+    file: ServerFile,
+    path: Path,
+    policy: Sequence[str],
+    passed: Mapping[str, str],
+    old: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The entry that starts the gateway, with any keys and variables that the user gave the old."""
+    """The entry that starts the gateway, with the keys, options and variables of the old one."""
+    values, others = options_in(old)
     # With -P, a module in the project's folder cannot stand in for one of ours.
-    args = ["-P", "-m", "toolveto_cli", "mcp", "--config", str(_path_for(file))]
-    if folder := file.project or file.client.user_folder:
+    args = ["-P", "-m", "toolveto_cli", "mcp", "--config", str(path)]
+    if values["--cwd"] and not file.project:  # A project may have moved.
+        args += ["--cwd", values["--cwd"][-1]]
+    elif folder := file.project or file.client.user_folder:
         args += ["--cwd", str(Path(folder).expanduser())]
-    args += [word for each in policy for word in ("-p", each)]
+    args += [word for each in policy or values["-p"] for word in ("-p", each)] + others
     env = {k: v for k, v in dict(old.get("env") or {}).items() if not k.startswith(_PASSED)}
     env |= {name: os.environ[name] for name in _KEPT_VARIABLES if os.environ.get(name)}
     env |= {name: variable for variable, name in passed.items()}

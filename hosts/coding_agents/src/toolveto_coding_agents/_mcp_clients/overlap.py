@@ -4,13 +4,14 @@ The hook still refuses what it would refuse and sees each result, since only its
 Cursor's own tools. It leaves asking and counting to the gateway where that has the same rules.
 """
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from toolveto import Call, Decision, Guard, Rule
 from toolveto_coding_agents._events import UNKNOWN_SERVER, Event
-from toolveto_coding_agents._mcp_clients.clients import CURSOR
+from toolveto_coding_agents._mcp_clients.clients import CURSOR, ServerFile
 from toolveto_coding_agents._mcp_clients.moving import Moved, moved_from, values_of
 from toolveto_coding_agents._settings_file import SettingsFile
 from toolveto_common.errors import InputError
@@ -58,7 +59,7 @@ class GatewayCall(NamedTuple):
     def _policy_sources(self) -> set[str]:
         """The policies that the gateway is sure to have."""
         entry = self.gateway.entry
-        [folder] = values_of(entry, "--cwd")
+        folder = values_of(entry, "--cwd")[0]
         # In the user's file, Cursor may take the workspace to be the open project or the home.
         is_open = folder == CURSOR.user_folder
         folders = [Path.home(), _project_of(self.event)] if is_open else [Path(folder)]
@@ -72,11 +73,11 @@ def gateway_call(event: Event, guard: Guard) -> GatewayCall | None:
     # Only this event is sure to tell the gateway from a server that imitates its tools' names.
     is_unnamed = entry_name == UNKNOWN_SERVER and event.name != "beforeMCPExecution"
     prefix, separator, _ = listed.partition(SEPARATOR)
-    if not separator or not (is_unnamed or "toolveto" in entry_name):
+    if not separator or not (is_unnamed or "toolveto" in entry_name):  # Spares reading the files.
         return None
     found = [
         GatewayCall(event._replace(mcp_names=(f"{name}:{_own_name(listed, guard)}",)), gateway)
-        for gateway in _gateways(_project_of(event))
+        for gateway in _gateways(_project_of(event), None if is_unnamed else entry_name)
         for name in gateway.servers
         if prefix_for(name) == prefix
     ]
@@ -97,16 +98,37 @@ def _project_of(event: Event) -> Path:
     return Path(event.root or event.cwd or Path.home())
 
 
-def _gateways(project: Path) -> Iterator[Moved]:
-    """The gateways whose entries are as `install` wrote them. The hook relies on no other."""
+def _gateways(project: Path, called: str | None) -> list[Moved]:
+    """The gateways that Cursor may mean by a name, or none if it may mean another server.
+
+    Only an entry that is as `install` wrote it counts as a gateway.
+    """
+    found = []
     for file in CURSOR.all_files(project):
         try:
             text = file.parse(SettingsFile.read(file.path))
+        except (InputError, OSError):
+            if called:
+                return []  # The file may have a server of that name.
+            continue
+        try:
             moved = moved_from(file, text)
         except (InputError, OSError):
-            continue
-        if moved and file.servers(text).get(file.entry_name) == moved.entry:
-            yield moved
+            moved = None
+        for name, entry in file.servers(text).items():
+            if moved and (name, entry) == (file.entry_name, moved.entry):
+                # An event that has only a gateway's command is read as naming "toolveto".
+                if called in (None, "toolveto") or _is_spelling(called, file, name):
+                    found.append(moved)
+            elif _is_spelling(called, file, name):
+                return []
+    return found
+
+
+def _is_spelling(called: str | None, file: ServerFile, name: str) -> bool:
+    """Whether Cursor may call a file's entry this: its name, alone or after the file's label."""
+    label = rf"project-\d+-{re.escape(file.project.name)}-" if file.project else "user-"
+    return bool(called and re.fullmatch(f"({label})?{re.escape(name)}", called))
 
 
 def _is_within(rule: Rule, servers: Collection[str]) -> bool:

@@ -16,19 +16,13 @@ _TYPES = {"stdio": "command", "http": "url", "streamable-http": "url", "streamab
 # Other clients' settings. None of them restricts, so nothing is lost by passing over them.
 _IGNORED = ("alwaysAllow", "autoApprove", "description", "gallery", "timeout", "trust", "version")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_STRING = r'("(?:[^"\\]|\\.)*")'
-_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*(?s:.*?)\*/")
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
 
 def read_settings(path: Path) -> object:
     """A client's settings file, which may have comments and trailing commas. Raises InputError."""
-
-    def blank(found: re.Match[str]) -> str:
-        return found[1] or " " * len(found[0])  # An error's position stays right.
-
+    text = json_text.blank_trailing_commas(json_text.blank_comments(read_text(path)))
     try:
-        return json_text.parse(_LAST_COMMA.sub(blank, _COMMENT.sub(blank, read_text(path))))
+        return json_text.parse(text)
     except json_text.JsonError as error:
         raise InputError(f"{path}: {error}") from None
 
