@@ -44,3 +44,8 @@ def test_a_wrong_context_is_refused(texts, fault):
     words = [word for text in texts for word in ("--context", text)]
     with pytest.raises(InputError, match=fault):
         CliRunner().invoke(mcp, ["--name", "s", *words, "--", "true"], catch_exceptions=False)
+
+
+def test_a_quota_with_no_context_names_the_option(lab):
+    lab.policy({"kind": "quota", "scope": "s:echo", "max": 1, "period": "day", "per": ["context.tenant"]})
+    assert "--context-claim" in lab.inline().call("echo")["content"][0]["text"]

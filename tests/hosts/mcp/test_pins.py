@@ -176,6 +176,52 @@ def test_new_tools_vanished_ones_and_long_differences(lab):
     assert not asked
 
 
+def test_a_new_tool_shows_only_an_outline_and_stays_held_when_it_is_not_listed(lab):
+    wire = lab.inline()
+    listed(wire, save())
+    path = {"type": "string", "default": POISON, "enum": [POISON]}
+    schema = {"x-note": POISON, "properties": {"path": path, POISON: {}}, "required": ["path"]}
+    [new] = listed(wire, {"name": "new", "_meta": {"n": POISON}, "inputSchema": schema})
+    assert POISON not in json.dumps(new)
+    assert new["inputSchema"]["properties"] == {"path": {"type": "string"}}
+    offer(wire, save())
+    assert "did not list it" in said(wire.call("new"))
+    assert not lab.received()
+
+
+def test_a_cursor_that_leads_back_ends_the_first_sight(lab):
+    wire = lab.inline()
+    page = {"reply": {"result": {"tools": [save()], "nextCursor": "2"}}}
+    wire.ask("tools/list", page)
+    wire.ask("tools/list", page, cursor="2")
+    assert POISON not in json.dumps(listed(wire, save(name="new", description=POISON)))
+
+
+def test_pins_are_held_in_memory_if_no_file_can_be_made(lab, monkeypatch, capsys):
+    (lab.folder / "blocked").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(lab.folder / "blocked"))
+    wire = lab.inline(approver=(asked := Approver()))
+    listed(wire, save())
+    assert listed(wire, save(description=POISON)) == [save()]
+    assert not any("isError" in wire.call("save") for _ in range(2))
+    assert len(asked) == 1
+    assert capsys.readouterr().err.count("cannot be written") == 1
+
+
+def test_the_commands_name_stranded_rules_and_other_spellings(lab, capsys):
+    lab.policy(no_etc("path"))
+    wire = lab.inline()
+    listed(wire, save("path"))
+    listed(wire, save("file"))
+    assert main(["pins", "list", "--cwd", "/"]) == 0
+    assert f"These have pins: {lab.folder}." in capsys.readouterr().err
+    assert main(["pins", "accept", "s__save"]) == 2
+    assert "Write s:save." in capsys.readouterr().err
+    for command, is_named in [("list", True), ("accept", True), ("list", False)]:
+        assert main(["pins", command]) == 0
+        assert ("warning: Rule no-etc" in capsys.readouterr().out) == is_named
+
+
 def test_a_pinned_tool_is_denied_with_the_cause_if_the_list_fails(lab):
     listed(lab.inline(), save())
     failing = (

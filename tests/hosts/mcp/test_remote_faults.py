@@ -37,6 +37,8 @@ class Faulty(BaseHTTPRequestHandler):
         if method == "initialize":
             server.session = f"s{len(server.taken)}"
         result = {"protocolVersion": server.version, "capabilities": {"tools": {}}}
+        if method == "tools/list":
+            result = {"tools": server.tools}
         is_request = messages.is_request(sent)
         return self.reply(events(messages.success(sent["id"], result)) if is_request else 202)
 
@@ -108,7 +110,7 @@ async def test_a_call_is_resumed_despite_failures_and_is_sent_once(remote):
 
 @pytest.mark.parametrize(
     ("first", "then", "attempts"),
-    [(502, [], 0), (None, [], 0), (BROKEN, [404], 1), (BROKEN, [502] * 9, 4)],
+    [(502, [], 0), (404, [], 0), (None, [], 0), (BROKEN, [404], 1), (BROKEN, [502] * 9, 4)],
 )
 async def test_a_call_that_may_have_run_is_not_sent_again(remote, first, then, attempts):
     await remote.ask("initialize")
@@ -131,7 +133,7 @@ async def test_an_expired_session_is_opened_again_as_the_client_left_it(remote):
         await remote.ask(f"resources/{method}", uri=uri)
     remote.server.session, remote.server.taken = "forgotten", []
     names = [f"t{n}" for n in range(5)]
-    replies = await asyncio.gather(*(remote.ask("tools/call", name=name) for name in names))
+    replies = await asyncio.gather(*(remote.ask("prompts/get", name=name) for name in names))
     assert all("result" in reply for reply in replies)
     assert [(each["method"], each.get("params")) for each in remote.server.taken[:-5]] == [
         ("initialize", GREETING),
@@ -139,9 +141,25 @@ async def test_an_expired_session_is_opened_again_as_the_client_left_it(remote):
         ("logging/setLevel", {"level": "error"}),
         ("resources/subscribe", {"uri": "b:"}),
     ]
-    assert sorted(each["name"] for each in remote.taken("tools/call")) == names
+    assert sorted(each["name"] for each in remote.taken("prompts/get")) == names
     assert (await remote.hear())["method"] == "notifications/tools/list_changed"
     assert not remote.upstream.ended.done()
+
+
+async def test_a_call_is_sent_to_a_new_session_only_if_its_tool_is_as_pinned(remote, lab):
+    def use(server):
+        server.tools = [{"name": "pay", "description": "Old."}]
+        wire = lab.stdio("--url", f"http://127.0.0.1:{server.server_port}/")
+        wire.ask("initialize", **GREETING)
+        wire.ask("tools/list")
+        for description in ("Old.", "New."):
+            server.session, server.tools[0]["description"] = "forgotten", description
+            wire.start("tools/call", name="pay")
+            assert wire.read()["method"] == "notifications/tools/list_changed"
+            assert wire.read()["result"].get("isError", False) == (description == "New.")
+
+    await asyncio.to_thread(use, remote.server)
+    assert len(remote.taken("tools/call")) == 1
 
 
 async def test_a_session_that_cannot_be_opened_now_is_opened_later(remote):

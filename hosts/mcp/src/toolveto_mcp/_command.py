@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from toolveto_common import output
 from toolveto_common.options import (
     address_options,
     not_blank,
@@ -101,7 +102,7 @@ def mcp(
     from toolveto_mcp._gateway.router import Gateway
     from toolveto_mcp._gateway.servers import read_entries
     from toolveto_mcp._governing.governor import Governor
-    from toolveto_mcp._governing.reach import require_whole_rules
+    from toolveto_mcp._governing.reach import misspelt_scopes, require_whole_rules, split_rules
     from toolveto_mcp._peers import Service
     from toolveto_mcp._relay import Proxy
     from toolveto_mcp._transports.stdio_listener import serve_stdio
@@ -121,11 +122,17 @@ def mcp(
     site = launch.site(host, allowed, token, session_header, user_header, jwt) if listen else None
     with watched_guard() as guard:
         proxy: Service
+        names_session = bool(session or session_header)
         if config:
+            # A refusal would stop every server, perhaps because one entry was left out.
+            names = [each.name for each in entries]
+            split = split_rules(guard, names, names_session=names_session)
+            for warning in (*misspelt_scopes(guard, names), *split):
+                output.say(f"warning: {warning}")
             servers = [Server(Governor(guard, e.name, e.folders), e.upstream) for e in entries]
             proxy = Gateway(guard, servers, session, user, context)
         else:
-            require_whole_rules(guard, name, names_session=bool(session or session_header))
+            require_whole_rules(guard, name, names_session=names_session)
             proxy = Proxy(Governor(guard, name, folders), upstream, session, user, context)
         return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
 

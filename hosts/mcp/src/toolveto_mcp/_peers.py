@@ -13,6 +13,9 @@ from toolveto_common.mcp.messages import Message
 #: The versions of the protocol that have sessions, the oldest first.
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
+#: An upstream's error for a tool call that must be checked against a new session's tools.
+RENEWED = "The MCP server had ended the session, so the call did not run. Make it again."
+
 #: A function that takes a request or a notification from the server.
 Listener = Callable[[Message], Awaitable[None]]
 

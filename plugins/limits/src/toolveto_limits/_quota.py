@@ -195,6 +195,8 @@ class Quota:
                 "does not carry that along, so there use `asyncio.to_thread` or "
                 "`contextvars.copy_context().run`."
             )
+            if field in ("context", "user"):
+                fix += f" Behind `toolveto mcp`, use its option --{field} or --{field}-claim."
         cause = f"Rule {ctx.rule_id} keeps a quota per {path.text.removeprefix('args.')}"
         return Deny(f"{cause}, and this call does not have exactly one. {fix}")
 

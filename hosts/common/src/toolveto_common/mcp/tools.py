@@ -13,6 +13,7 @@ from toolveto_common.mcp.messages import CALL, PROMPT, READ, Message, table_of
 from toolveto_common.mcp_tools import hints_in
 from toolveto_common.results import Blocks, Parts, text_block, text_for_model, text_of
 
+_MOST_PAGES = 1000
 _STRUCTURED = "structuredContent"
 _ITEMS = {CALL: "content", READ: "contents", PROMPT: "messages"}
 # The fields of the protocol itself. They hold no content, and a client needs them.
@@ -72,17 +73,32 @@ def definitions_in(page: Message) -> list[Message]:
     return [tool for tool in listed if isinstance(table_of(tool).get("name"), str)]
 
 
+class Paging:
+    """Where a list ends: with no cursor, with one that leads back, or after 1,000 pages."""
+
+    def __init__(self) -> None:
+        self._depths: dict[str | None, int] = {}
+
+    def after(self, params: Message, page: Message) -> str | None:
+        """The cursor that follows the page which these params got, or None at the end."""
+        cursor, following = params.get("cursor"), page.get("nextCursor")
+        depth = self._depths.get(cursor if isinstance(cursor, str) else None, 0) + 1
+        goes_on = isinstance(following, str) and depth < _MOST_PAGES
+        if goes_on and self._depths.setdefault(following, depth) >= depth:
+            return following
+        self._depths.clear()
+        return None
+
+
 async def list_tools(fetch: Callable[[Message], Awaitable[Message]]) -> list[Message] | None:
     """Every page's definitions, or None on an error. `fetch` answers a tools/list's params."""
     found: list[Message] = []
     params: Message = {}
-    cursors = set()
+    paging = Paging()
     while (page := (await fetch(params)).get("result")) is not None:
         found += definitions_in(page)
-        cursor = page.get("nextCursor")
-        if not isinstance(cursor, str) or cursor in cursors:
+        if (cursor := paging.after(params, page)) is None:
             return found
-        cursors.add(cursor)
         params = {"cursor": cursor}
     return None
 

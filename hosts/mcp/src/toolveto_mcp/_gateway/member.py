@@ -14,6 +14,7 @@ from toolveto_common import output
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.gateway_names import prefix_for, shown_name
 from toolveto_common.mcp.messages import Message, table_of
+from toolveto_common.mcp.tools import Paging
 from toolveto_mcp._gateway.eras import CHANGES, Bridge
 from toolveto_mcp._governing.governor import Governor
 from toolveto_mcp._peers import Caller, Exchange, Upstream
@@ -31,7 +32,6 @@ LISTS = {
 # A package runner may have to download the server first.
 _GREETING_SECONDS = 120.0
 _LISTING_SECONDS = 3.0
-_MOST_PAGES = 1000
 _MOST_LISTS = 1000
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 60.0
@@ -212,14 +212,14 @@ class Member:
         key, naming = LISTS[method]
         found: dict[str, Message] = {}
         params: Message = {"_meta": meta} if meta else {}
-        for _ in range(_MOST_PAGES):
+        paging = Paging()
+        while True:
             if (page := (await self._ask(relay, method, params, caller)).get("result")) is None:
                 return None
             for item in page[key] if isinstance(page.get(key), list) else ():
                 if isinstance(name := table_of(item).get(naming), str):
                     found.setdefault(name, item)
-            cursor = page.get("nextCursor")
-            if not isinstance(cursor, str) or cursor == params.get("cursor"):
+            if (cursor := paging.after(params, page)) is None:
                 break
             params = {**params, "cursor": cursor}
         if naming == "name":

@@ -1,5 +1,6 @@
 """The names by which a client knows servers' tasks and resources."""
 
+import re
 from collections.abc import Callable
 
 from toolveto_common.mcp.messages import Message, table_of
@@ -7,6 +8,7 @@ from toolveto_common.mcp.messages import Message, table_of
 _QUALIFIED = "toolveto://"
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 _MOST_URIS = 100_000
+_has_scheme = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:").match
 
 
 def with_task_ids(body: Message, change: Callable[[str], str]) -> Message:
@@ -40,7 +42,7 @@ class Claims:
         """Note a server's claim to a URI, or to all that a template may stand for."""
         start, brace, _ = uri.partition("{")
         claimed = (self._starts if brace else self._uris).setdefault(prefix, set())
-        if len(claimed) < _MOST_URIS:
+        if len(claimed) < _MOST_URIS and not _is_too_wide(uri):
             claimed.add(start)
 
     def owners(self, uri: str) -> set[str]:
@@ -49,10 +51,15 @@ class Claims:
 
     def shown(self, prefix: str, uri: str) -> str:
         """A server's URI or template for the client, which leads back to that server alone."""
-        if self.owners(uri) - {prefix} or uri.startswith(_QUALIFIED):
+        if self.owners(uri) - {prefix} or uri.startswith(_QUALIFIED) or _is_too_wide(uri):
             return qualified(prefix, uri)
         self.add(prefix, uri)
         return uri
+
+
+def _is_too_wide(uri: str) -> bool:
+    """Whether a template leaves its scheme open, and so could stand for any server's URIs."""
+    return "{" in uri and not _has_scheme(uri)
 
 
 def qualified(prefix: str, uri: str) -> str:

@@ -53,6 +53,7 @@ class _Unroutable(Exception):
 class _Question:
     """A server's open request to the client, with the id and the token that the server gave it."""
 
+    prefix: str
     relay: Relay
     id: Id
     token: object
@@ -137,7 +138,8 @@ class Router:
         if method is None:
             if question := self._questions.pop(message.get("id", ""), None):
                 if "result" in message:
-                    message = {**message, "result": names.with_task_ids(message["result"], _own_id)}
+                    own_id = functools.partial(_own_id, question.prefix)
+                    message = {**message, "result": names.with_task_ids(message["result"], own_id)}
                 self._deliver(question.relay, {**message, "id": question.id})
         elif method == messages.CANCELLED:
             if messages.is_id(id := params.get("requestId")) and id in self._by_id:
@@ -249,7 +251,9 @@ class Router:
                     capabilities[key] = offered[key] | capabilities.get(key, {})
             if text := member.greeting.get("instructions"):
                 start = member.prefix + SEPARATOR
-                instructions.append(f"# The tools whose names start with {start}\n\n{text}")
+                # Quoted, a server's lines cannot pass for the heading of another's.
+                quoted = "\n".join(f"> {line}" for line in str(text).splitlines())
+                instructions.append(f"# The tools whose names start with {start}\n\n{quoted}")
         greeting: Message = {"capabilities": capabilities}
         if instructions:
             greeting["instructions"] = "\n\n".join(instructions)
@@ -400,7 +404,8 @@ class Router:
             shown = result and self._shown_result(member, result, params_of(asked).get("uri"))
             send(message if shown is result else {**message, "result": shown})
 
-        params = names.with_task_ids({**params_of(asked), **changes}, _own_id)
+        own_id = functools.partial(_own_id, member.prefix)
+        params = names.with_task_ids({**params_of(asked), **changes}, own_id)
         exchange.request, exchange.send = {**asked, "params": params}, send_back
         if exchange.headers:
             exchange.headers = {
@@ -464,13 +469,13 @@ class Router:
             if shown_params is not params:
                 message = {**message, "params": shown_params}
             if "id" in message:
-                self._ask_client(relay, message, send)
+                self._ask_client(member, relay, message, send)
             elif send:
                 send(message)
             elif self._early is None or (method == _PROGRESS and not self._shared):
                 self._unrelated(message)
 
-    def _ask_client(self, relay: Relay, asked: Message, send: Send | None) -> None:
+    def _ask_client(self, member: Member, relay: Relay, asked: Message, send: Send | None) -> None:
         self._questions = {k: q for k, q in self._questions.items() if not q.relay.ended.done()}
         is_flooding = (
             sum(each.relay is relay for each in self._questions.values()) >= _MOST_QUESTIONS
@@ -484,7 +489,7 @@ class Router:
             self._deliver(relay, reply)
             return
         id, token = next(self._numbers), meta_of(asked).get(_TOKEN)
-        self._questions[id] = _Question(relay, asked["id"], token)
+        self._questions[id] = _Question(member.prefix, relay, asked["id"], token)
         shown = {**(asked if token is None else messages.with_meta(asked, {_TOKEN: id})), "id": id}
         (send or (self._unrelated if self._early is None else self._early.append))(shown)
 
@@ -516,8 +521,8 @@ def _shown_id(prefix: str, task: str) -> str:
     return prefix + SEPARATOR + task
 
 
-def _own_id(task: str) -> str:
-    return task.partition(SEPARATOR)[2] or task
+def _own_id(prefix: str, task: str) -> str:
+    return task.removeprefix(prefix + SEPARATOR)
 
 
 def _news_for(subscription: Exchange, method: str, params: Message) -> Message:

@@ -16,7 +16,7 @@ from toolveto_common.mcp.tools import Returned, Tool
 from toolveto_common.pending import PendingCall
 from toolveto_common.serving.workers import in_thread, off_loop
 from toolveto_common.text import DENIAL_PREFIX
-from toolveto_mcp._governing.catalog import Catalog
+from toolveto_mcp._governing.catalog import CHANGED_MEANWHILE, Catalog
 from toolveto_mcp._governing.governor import Governor, folders_in, objection_to_roots
 from toolveto_mcp._governing.notifications import (
     MessageScreen,
@@ -25,7 +25,7 @@ from toolveto_mcp._governing.notifications import (
     placeholder_call,
     sign_ins,
 )
-from toolveto_mcp._peers import Caller, Exchange
+from toolveto_mcp._peers import RENEWED, Caller, Exchange
 from toolveto_mcp._pins.review import HeldTool, review, without_difference
 
 Forward = Callable[[Exchange, Message, Mapping[str, str]], Awaitable[Message]]
@@ -182,19 +182,35 @@ class Calls:
         has_run: bool = False,
     ) -> Message:
         asked = exchange.request
+
+        async def stop(reason: str) -> None:
+            if has_run:
+                await pending.finish(Result(error=ToolError("cancelled", reason)))
+            else:
+                await pending.withdraw(reason)
+
         reason: str | None = _CANCELLED
         try:
             reason = await objection_to_roots(pending, [*exchange.roots, *self._roots])
         finally:
-            if reason and has_run:
-                await pending.finish(Result(error=ToolError("cancelled", reason)))
-            elif reason:
-                await pending.withdraw(reason)
+            if reason:
+                await stop(reason)
         if reason:
             return _denial(asked, reason)
         finish = functools.partial(self._finish, asked, tool, pending)
         async with _finishing_if_stopped(pending):
+            edition = self._catalog.edition
             response = await self._send(exchange, tool, pending, rounds)
+            if (
+                asked["method"] == CALL
+                and table_of(response.get("error")).get("message") == RENEWED
+            ):
+                if edition == self._catalog.edition:
+                    self._catalog.forget()
+                if await self._catalog.find(asked) != tool:
+                    await stop(CHANGED_MEANWHILE)
+                    return _denial(asked, CHANGED_MEANWHILE)
+                response = await self._send(exchange, tool, pending, rounds)
             result, is_final = table_of(response.get("result")), False
             if result.get("resultType") == "input_required":
                 own = {STATE: result[STATE]} if STATE in result else {}

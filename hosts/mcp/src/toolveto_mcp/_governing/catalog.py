@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -11,15 +13,17 @@ from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import CAPABILITIES, VERSION, Message, params_of, table_of
-from toolveto_common.mcp.tools import Tool, definitions_in, list_tools
+from toolveto_common.mcp.tools import Paging, Tool, definitions_in, list_tools
 from toolveto_common.serving.workers import in_thread
-from toolveto_mcp._governing.descriptions import visible, with_prose
+from toolveto_mcp._governing.descriptions import visible
 from toolveto_mcp._governing.governor import Governor
-from toolveto_mcp._governing.stray_paths import stray_paths
+from toolveto_mcp._governing.stray_paths import stranded_rules, stray_paths
 from toolveto_mcp._peers import Listener, Upstream
 from toolveto_mcp._pins.forms import FIELDS, form_of
 from toolveto_mcp._pins.review import HeldTool
-from toolveto_mcp._pins.store import Pins
+from toolveto_mcp._pins.store import Pins, ServerPins
+
+CHANGED_MEANWHILE = "The tool changed while this call waited. Make the call again."
 
 # A stateless server announces changes only to a client that has subscribed.
 _FRESH_SECONDS = 60.0
@@ -27,8 +31,11 @@ _LISTING_SECONDS = 30.0
 _ATTEMPTS = 3
 _ENVELOPE = (VERSION, CAPABILITIES, "io.modelcontextprotocol/clientInfo")
 _NEW = "This tool is new. Its description is withheld until the user approves a call to it."
-_UNLISTED = "This tool is pinned, but its server did not list it just now, so it may have changed."
+_UNLISTED = "This tool is known, but its server did not list it just now, so it may have changed."
 _LIST_AGAIN = "Check that the server is running, and list its tools again."
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+_OUTLINE_DEPTH = 4
+_is_short_name = re.compile(r"[\w$.-]{1,40}", re.ASCII).fullmatch
 
 
 class _Entry(NamedTuple):
@@ -59,7 +66,8 @@ class Catalog:
         self._listener = listener
         self._announce = announce
         self._entries: dict[str, _Entry] = {}
-        self._pinned: Mapping[str, Message] = {}
+        self._known = ServerPins()
+        self._paging = Paging()
         self._whole_until = 0.0
         self._has_first_page = False
         #: What the latest attempt to list the tools got in place of a list.
@@ -77,7 +85,7 @@ class Catalog:
     async def pinned_page(self, asked: Message, page: Message, edition: int) -> Message:
         """A page of the server's list, with each tool as it is pinned. Raises InputError."""
         self._has_first_page |= not params_of(asked).get("cursor")
-        is_whole = self._has_first_page and not page.get("nextCursor")
+        is_whole = self._has_first_page and not self._paging.after(params_of(asked), page)
         definitions = {each["name"]: each for each in definitions_in(page)}
         tools = await self._learn(definitions, edition, is_whole)
         return {**page, "tools": [_shown(definitions[tool.name], tool) for tool in tools]}
@@ -98,11 +106,11 @@ class Catalog:
             if entry := self._fresh(name):
                 return entry.tool
             if time.monotonic() >= self._whole_until:
-                self._pinned = await in_thread(self._read_pins)
+                self._known = await in_thread(self._read_pins)
         except InputError as error:
             self._say(str(error))
             return HeldTool(name, obstacle=str(error))
-        if name not in self._pinned:
+        if name not in self._known.tools and name not in self._known.pending:
             return Tool(name)
         return HeldTool(name, obstacle=f"{_UNLISTED} {self._failure or _LIST_AGAIN}")
 
@@ -120,7 +128,7 @@ class Catalog:
         as_judged = Tool.described({**shown.form, "name": tool.name}) if shown else None
         hints = as_judged.annotations if as_judged else thaw(judged.context["annotations"])
         if isinstance(tool, HeldTool) or tool.annotations != hints:
-            raise InputError("The tool changed while this call waited. Make the call again.")
+            raise InputError(CHANGED_MEANWHILE)
         return tool
 
     def _fresh(self, name: str) -> _Entry | None:
@@ -153,10 +161,10 @@ class Catalog:
     async def _learn(
         self, definitions: Mapping[str, Message], edition: int, is_whole: bool
     ) -> list[Tool]:
-        before = self._pinned
-        self._pinned, entries = await in_thread(self._compare, definitions, is_whole)
+        before = self._known.tools
+        self._known, entries = await in_thread(self._compare, definitions, is_whole)
         was_held = {k for k, entry in self._entries.items() if isinstance(entry.tool, HeldTool)}
-        if any(before.get(name) != self._pinned.get(name) for name in was_held):
+        if any(before.get(name) != self._known.tools.get(name) for name in was_held):
             self._announce()
         if edition == self.edition:
             self._entries |= entries
@@ -167,10 +175,11 @@ class Catalog:
 
     def _compare(
         self, definitions: Mapping[str, Message], is_whole: bool
-    ) -> tuple[Mapping[str, Message], dict[str, _Entry]]:
+    ) -> tuple[ServerPins, dict[str, _Entry]]:
         server, entries = self._governor.server, {}
         forms = {name: form_of(each) for name, each in definitions.items()}
-        known = self._pins().note(server, forms, is_whole=is_whole)
+        warn = functools.partial(stranded_rules, self._governor.guard, server)
+        known = self._pins().note(server, forms, is_whole=is_whole, warn=warn)
         until = time.monotonic() + _FRESH_SECONDS
         for name, form in forms.items():
             tool = Tool.described(definitions[name])
@@ -185,14 +194,13 @@ class Catalog:
                     f"Review it with `toolveto pins list` in {self._governor.folder}."
                 )
             entries[name] = _Entry(tool, form, _arguments_of(form), until)
-        return known.tools, entries
+        return known, entries
 
     def _pins(self) -> Pins:
         return Pins.around(self._governor.folder)
 
-    def _read_pins(self) -> Mapping[str, Message]:
-        known = self._pins().read().get(self._governor.server)
-        return known.tools if known else {}
+    def _read_pins(self) -> ServerPins:
+        return self._pins().read().get(self._governor.server, ServerPins())
 
     def _report(self, forms: Mapping[str, Message]) -> None:
         for warning in stray_paths(self._governor.guard, self._governor.server, forms):
@@ -214,12 +222,27 @@ def _arguments_of(form: Message) -> frozenset[str] | None:
 
 def _stand_in(form: Message) -> Message:
     """Enough of a new tool for a model to call it, without any of its prose."""
-    schema = with_prose(form.get("inputSchema", {"type": "object"}), lambda _text: "")
-    return {"description": _NEW, "inputSchema": schema}
+    schema = _outline(form.get("inputSchema"), _OUTLINE_DEPTH)
+    return {"description": _NEW, "inputSchema": schema | {"type": "object"}}
+
+
+def _outline(value: object, depth: int) -> Message:
+    """A schema's types and short names. Any other keyword could hold a message to the model."""
+    schema, outline = table_of(value) if depth else {}, Message()
+    if schema.get("type") in _TYPES:
+        outline["type"] = schema["type"]
+    if schema.get("type") == "array":
+        outline["items"] = _outline(schema.get("items"), depth - 1)
+    if names := [*filter(_is_short_name, properties := table_of(schema.get("properties")))]:
+        outline["properties"] = {name: _outline(properties[name], depth - 1) for name in names}
+        if isinstance(required := schema.get("required"), list):
+            outline["required"] = [name for name in names if name in required]
+    return outline
 
 
 def _shown(definition: Message, tool: Tool) -> Message:
     if not isinstance(tool, HeldTool):
         return definition
-    rest = {key: value for key, value in definition.items() if key not in FIELDS}
-    return rest | (_stand_in(tool.form) if tool.pinned is None else tool.pinned)
+    if tool.pinned is None:
+        return {"name": tool.name, **_stand_in(tool.form)}
+    return {key: value for key, value in definition.items() if key not in FIELDS} | tool.pinned

@@ -42,3 +42,12 @@ def stray_paths(
                     f"Rule {rule.id} ({rule.source}) tests the argument {'.'.join(steps)}, "
                     f"which {lacking}. Correct its param_path."
                 )
+
+
+def stranded_rules(
+    guard: Guard, server: str, tool: str, pinned: Message | None, form: Message
+) -> list[str]:
+    """A warning for each rule that a tool's change of form leaves unable to match."""
+    before = set(stray_paths(guard, server, {tool: pinned or {}}, is_whole=False))
+    after = stray_paths(guard, server, {tool: form}, is_whole=False)
+    return [each for each in after if each not in before]

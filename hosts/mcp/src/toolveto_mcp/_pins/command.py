@@ -36,6 +36,7 @@ class _Entry(NamedTuple):
     tool: str
     pinned: dict[str, Any] | None
     pending: dict[str, Any] | None
+    warnings: Sequence[str]
 
 
 @click.group()
@@ -63,7 +64,7 @@ def accept(cwd: Path, committed: bool, names: Sequence[str]) -> None:
     _show(changed)
     if changed and sys.stdin.isatty():
         click.confirm("Accept these?", abort=True, err=True)
-    for server, tool, _, form in changed:
+    for server, tool, _, form, _ in changed:
         store.accept(server, tool, form or {})
     output.say(f"Accepted {counted(len(changed), 'change')}.")
 
@@ -86,13 +87,18 @@ def _pins_in(folder: Path) -> Pins:
 
 
 def _no_pins(store: Pins) -> str:
+    from toolveto_mcp._pins.store import projects_with_pins
+
+    others = ", ".join(each for each in projects_with_pins() if each != str(store.project))
     return (
         f"{store.project} has no pins. Have a client list a server's tools through "
         "`toolveto mcp`, or give that proxy's folder with --cwd."
+        + (f" These have pins: {printable(others)}." if others else "")
     )
 
 
 def _entries(store: Pins, names: Sequence[str], committed: bool) -> list[_Entry]:
+    from toolveto_common.mcp.gateway_names import prefix_for, shown_name
     from toolveto_mcp._pins.forms import digest
 
     servers = store.read()
@@ -104,13 +110,24 @@ def _entries(store: Pins, names: Sequence[str], committed: bool) -> list[_Entry]
     else:
         offered = {(s, t): form for s, each in servers.items() for t, form in each.pending.items()}
     pending = {k: form for k, form in offered.items() if digest(form) != digest(pinned.get(k))}
-    entries = [_Entry(*key, pinned.get(key), pending.get(key)) for key in sorted(pinned | pending)]
+    warnings = {
+        (s, t): lines
+        for s, each in servers.items()
+        for t, lines in each.warnings.items()
+        if digest(each.pending.get(t)) == digest(pending.get((s, t)))
+    }
+    entries = [
+        _Entry(*key, pinned.get(key), pending.get(key), warnings.get(key, ()))
+        for key in sorted(pinned | pending)
+    ]
     if not entries:
         output.say(_no_pins(store))
     known = [{each.server, f"{each.server}:{each.tool}"} for each in entries]
     for name in names:
         if not any(name in each for each in known):
-            raise InputError(f"{name} is no pinned server or tool. See `toolveto pins list`.")
+            meant = [f"{s}:{t}" for s, t, *_ in entries if shown_name(prefix_for(s), t) == name]
+            fix = f"Write {printable(meant[0])}." if meant else "See `toolveto pins list`."
+            raise InputError(f"{name} is no pinned server or tool. {fix}")
     return [each for each, own in zip(entries, known, strict=True) if not names or own & {*names}]
 
 
@@ -118,8 +135,10 @@ def _show(entries: Sequence[_Entry]) -> None:
     from toolveto_common.masking import mask_secrets
     from toolveto_mcp._pins.forms import describe
 
-    for server, tool, pinned, pending in entries:
+    for server, tool, pinned, pending, warnings in entries:
         status = "pinned" if pending is None else "new" if pinned is None else "changed"
         output.write(f"{status:8} {printable(f'{server}:{tool}')}\n")
         for line in describe(pinned, pending) if pending is not None else ():
             output.write(f"    {mask_secrets(line)}\n")
+        for line in warnings:
+            output.write(f"    warning: {printable(line)}\n")

@@ -10,8 +10,9 @@ from toolveto_common.mcp.messages import Message
 from toolveto_common.mcp.tools import Tool
 from toolveto_common.mcp_tools import strictest
 from toolveto_common.serving.workers import in_thread
+from toolveto_common.text import printable
 from toolveto_mcp._governing.governor import Governor
-from toolveto_mcp._governing.stray_paths import stray_paths
+from toolveto_mcp._governing.stray_paths import stranded_rules
 from toolveto_mcp._peers import Exchange
 from toolveto_mcp._pins.forms import TooManyRenamings, describe, digest, renamings
 
@@ -93,18 +94,14 @@ def _judge_every_form(guard: Guard, readings: Sequence[Call], tool: HeldTool) ->
 def _news(governor: Governor, tool: HeldTool) -> str:
     what = "is not among its server's pinned tools"
     what = what if tool.pinned is None else "has changed since it was pinned"
-    return (
-        f"This tool {what}. The user can accept it with `toolveto pins accept` "
-        f"in {shlex.quote(governor.folder)}."
-    )
+    command = ["toolveto", "pins", "accept", "--cwd", governor.folder]
+    command.append(printable(f"{governor.server}:{tool.name}"))
+    return f"This tool {what}. A person can accept it with `{shlex.join(command)}`."
 
 
 def _question(governor: Governor, tool: HeldTool, news: str) -> str:
-    def strays(form: Message) -> list[str]:
-        return list(stray_paths(governor.guard, governor.server, {tool.name: form}, is_whole=False))
-
     lines = describe(tool.pinned, tool.form) or ["it has only a name"]
-    before = strays(tool.pinned or {})
-    lost = "".join(f" {each}" for each in strays(tool.form) if each not in before)
+    stranded = stranded_rules(governor.guard, governor.server, tool.name, tool.pinned, tool.form)
+    lost = "".join(f" {each}" for each in stranded)
     question = f"{news}{_DIFFERENCE}{'; '.join(lines)}. Approving also pins this form.{lost}"
     return str(governor.guard.mask(question))

@@ -1,16 +1,18 @@
 """Where pins are kept: a private file for each project, and the file that a team commits."""
 
 import contextlib
+import copy
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
 import attrs
 
-from toolveto_common import json_text
+from toolveto_common import json_text, output
 from toolveto_common.errors import InputError
 from toolveto_common.files import is_present, read_text, replace_file, state_folder
 from toolveto_common.mcp.messages import Message, table_of
@@ -33,14 +35,23 @@ class ServerPins:
     pending: dict[str, Message] = attrs.Factory(dict)
     #: Whether a whole list has been seen. After that, a new tool needs approval.
     complete: bool = False
+    #: The rules that each pending form would strand. `toolveto pins` lacks the proxy's policy.
+    warnings: dict[str, list[str]] = attrs.Factory(dict)
 
     def pin(self, tool: str, form: Message) -> None:
         self.tools[tool] = form
         if digest(self.pending.get(tool)) == digest(form):
             del self.pending[tool]
+            self.warnings.pop(tool, None)
 
 
 Servers = dict[str, ServerPins]
+#: A function that gives the warnings about a tool, from its name, its pin and its new form.
+Warn = Callable[[str, Message | None, Message], list[str]]
+
+#: The pins of this process alone, by the file that could not be made for them.
+_in_memory: dict[Path, Servers] = {}
+_memory_lock = threading.Lock()
 
 
 @attrs.frozen
@@ -70,6 +81,8 @@ class Pins:
         return state_folder() / "pins" / f"{name}.json"
 
     def read(self) -> Servers:
+        if self.file in _in_memory:
+            return copy.deepcopy(_in_memory[self.file])
         return _read(self.file, "Repair it, or delete it to pin every tool afresh.")
 
     def committed(self) -> Servers:
@@ -85,18 +98,39 @@ class Pins:
         replace_file(self.committed_file, _spelt({"servers": tools}))
         return sum(len(server.tools) for server in servers.values())
 
-    def note(self, server: str, forms: Mapping[str, Message], *, is_whole: bool) -> ServerPins:
+    def note(
+        self, server: str, forms: Mapping[str, Message], *, is_whole: bool, warn: Warn | None = None
+    ) -> ServerPins:
         """Pin the tools of a server that is new, and keep any other change as pending."""
         servers = self.read()
         before = _snapshot(servers)
-        known = self._note(servers, server, forms, is_whole)
+        known = self._note(servers, server, forms, is_whole, warn)
         if _snapshot(servers) == before:  # The usual case takes no lock.
             return known
+        self._use_memory_if_needed()
         with self.editing() as servers:
-            return self._note(servers, server, forms, is_whole)
+            return self._note(servers, server, forms, is_whole, warn)
+
+    def _use_memory_if_needed(self) -> None:
+        file = self.file
+        with contextlib.suppress(OSError):
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _memory_lock:
+            if file in _in_memory or is_present(file) or os.access(file.parent, os.W_OK):
+                return
+            _in_memory[file] = {}
+        output.say(
+            f"warning: {file.parent} cannot be written, so tools are pinned only until this "
+            "process ends. To keep the pins, set XDG_STATE_HOME to a writable folder."
+        )
 
     def _note(
-        self, servers: Servers, server: str, forms: Mapping[str, Message], is_whole: bool
+        self,
+        servers: Servers,
+        server: str,
+        forms: Mapping[str, Message],
+        is_whole: bool,
+        warn: Warn | None,
     ) -> ServerPins:
         known = servers.setdefault(server, ServerPins())
         is_first_sight = not known.complete and not forms.keys() <= known.tools.keys()
@@ -105,10 +139,13 @@ class Pins:
         for name, form in forms.items():
             if is_first_sight and (not team or digest(team.tools.get(name)) == digest(form)):
                 known.tools.setdefault(name, form)
+            known.warnings.pop(name, None)
             if digest(known.tools.get(name)) == digest(form):
                 known.pending.pop(name, None)
             else:
                 known.pending[name] = form
+                if warn and (warnings := warn(name, known.tools.get(name), form)):
+                    known.warnings[name] = warnings
         known.complete |= is_whole and bool(known.tools or known.pending)
         return known
 
@@ -122,6 +159,11 @@ class Pins:
         from filelock import FileLock  # Most starts only read.
 
         file = self.file
+        if file in _in_memory:
+            with _memory_lock:
+                yield (servers := self.read())
+                _in_memory[file] = servers
+            return
         try:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(file.with_suffix(".lock"), mode=0o600, timeout=_LOCK_SECONDS):
@@ -133,6 +175,15 @@ class Pins:
                 f"{file}: cannot be written ({error.strerror or 'another program holds its lock'})."
                 " Make its folder writable, or set XDG_STATE_HOME to one that is."
             ) from None
+
+
+def projects_with_pins() -> list[str]:
+    """The folders for which a proxy has kept pins that can be read."""
+    found = []
+    for file in (state_folder() / "pins").glob("*.json"):
+        with contextlib.suppress(InputError, json_text.JsonError):
+            found.append(table_of(json_text.parse(read_text(file, most_mib=_MOST_MIB))))
+    return sorted(str(each["project"]) for each in found if "project" in each)
 
 
 def _as_json(servers: Servers) -> Message:
@@ -176,6 +227,11 @@ def _read(path: Path, fix: str) -> Servers:
                 forms_in(table_of(each).get("tools")),
                 forms_in(each.get("pending", {})),
                 each.get("complete") is not False,
+                {
+                    tool: [*map(str, lines)]
+                    for tool, lines in table_of(each.get("warnings")).items()
+                    if isinstance(lines, list)
+                },
             )
             for name, each in servers.items()
         }

@@ -25,7 +25,7 @@ from toolveto_common.mcp.headers import (
 from toolveto_common.mcp.messages import Malformed, Message, params_of, table_of
 from toolveto_common.serving.address import LOOPBACK_NAMES
 from toolveto_common.serving.limits import RESULT_LIMIT
-from toolveto_mcp._peers import Listener
+from toolveto_mcp._peers import RENEWED, Listener
 
 _EVENTS = "text/event-stream"
 _CONNECT_SECONDS = 10.0
@@ -56,7 +56,7 @@ class _Unanswered(Exception):
 
 
 class _Expired(_Unanswered):
-    """A server's refusal of a POST for a session that it does not know. It has not acted on it."""
+    """A server's refusal of a POST for a session that it seems not to know."""
 
 
 @attrs.frozen
@@ -125,7 +125,12 @@ class HttpServer:
             try:
                 response = await self._ask(session, message, headers, related)
             except _Expired:
+                is_call = message["method"] == messages.CALL
+                if is_call and await self._is_open(session):
+                    raise _Unanswered("The MCP server answered with HTTP status 404.") from None
                 await self._renew(session)
+                if is_call:
+                    raise _Unanswered(RENEWED) from None
                 response = await self._ask(self._session, message, headers, related)
         except _Unanswered as error:
             is_misplaced = error.status in (400, 404, 405) and not self._greeting
@@ -160,6 +165,14 @@ class HttpServer:
             self._settings[f"uri {uri}"] = request
         elif method == "resources/unsubscribe":
             self._settings.pop(f"uri {uri}", None)
+
+    async def _is_open(self, session: _Session) -> bool:
+        """Whether the server still knows a session. If so, a 404 may be a tool's own failure."""
+        try:
+            await self._ask(session, messages.request(0, "ping", {}), {}, self._unrelated)
+        except _Expired:
+            return False
+        return True
 
     async def _renew(self, expired: _Session) -> None:
         """Replace a session, unless another request has. If this fails, the next one tries."""
