@@ -47,5 +47,7 @@ def test_a_wrong_context_is_refused(texts, fault):
 
 
 def test_a_quota_with_no_context_names_the_option(lab):
-    lab.policy({"kind": "quota", "scope": "s:echo", "max": 1, "period": "day", "per": ["context.tenant"]})
+    lab.policy(
+        {"kind": "quota", "scope": "s:echo", "max": 1, "period": "day", "per": ["context.tenant"]}
+    )
     assert "--context-claim" in lab.inline().call("echo")["content"][0]["text"]

@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import functools
-import itertools
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from importlib import metadata
 
 import attrs
 
@@ -15,30 +12,22 @@ from toolveto_common.mcp import headers, messages
 from toolveto_common.mcp.gateway_names import SEPARATOR, is_shortened, shown_name
 from toolveto_common.mcp.messages import Id, Message, meta_of, params_of, table_of
 from toolveto_mcp._gateway import names
-from toolveto_mcp._gateway.eras import CHANGES, CLIENT, STATELESS_VERSION, UNCACHED
+from toolveto_mcp._gateway.eras import CHANGES, STATELESS_VERSION, UNCACHED
+from toolveto_mcp._gateway.greetings import greeting_for, hello_for
 from toolveto_mcp._gateway.member import LISTS, Member, Server
+from toolveto_mcp._gateway.questions import TOKEN, Questions
+from toolveto_mcp._gateway.subscriptions import RESOURCES, UPDATED, Subscriptions
 from toolveto_mcp._governing.notifications import id_of_task
-from toolveto_mcp._peers import HANDSHAKE_VERSIONS, Caller, Exchange
+from toolveto_mcp._peers import Caller, Exchange
 from toolveto_mcp._relay import Relay, Send
 
 # Some clients list tools only once, and some give up on a greeting after ten seconds.
 _STARTING_SECONDS = 7.0
 _JUDGING_SECONDS = 0.25
-_MOST_QUESTIONS = 1000
-_TOKEN = "progressToken"
 _PROGRESS = "notifications/progress"
-_UPDATED = "notifications/resources/updated"
 _RESOURCE_LISTS = ("resources/list", "resources/templates/list")
 _UNSUPPORTED_VERSION = -32022
 _LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-# With these, a server that is late or down at the greeting can still offer anything later.
-_CAPABILITIES: Message = {
-    "tools": {"listChanged": True},
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-    "completions": {},
-    "logging": {},
-}
 
 
 class _Unroutable(Exception):
@@ -47,16 +36,6 @@ class _Unroutable(Exception):
     def __init__(self, text: str, code: int = messages.INVALID_PARAMS, **data: object) -> None:
         super().__init__(text)
         self.error = {"code": code, "message": text, **({"data": data} if data else {})}
-
-
-@attrs.frozen
-class _Question:
-    """A server's open request to the client, with the id and the token that the server gave it."""
-
-    prefix: str
-    relay: Relay
-    id: Id
-    token: object
 
 
 class Router:
@@ -82,12 +61,8 @@ class Router:
         self._surveyed: set[Member] = set()
         #: The member that may report progress under each of the client's tokens.
         self._reporters: dict[Id, Member] = {}
-        self._numbers = itertools.count(1)
-        self._questions: dict[Id, _Question] = {}
-        self._deliveries: set[asyncio.Task[None]] = set()
-        self._subscribers: dict[int, tuple[Exchange, Message]] = {}
-        #: How many subscriptions each resource has, under each URI by which the client knows it.
-        self._watched: dict[tuple[Member, str], Counter[str]] = {}
+        self._questions = Questions()
+        self._subscriptions = Subscriptions()
         #: A gateway outlives its servers, so this is never done.
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -99,7 +74,8 @@ class Router:
                     task.cancel()
 
     async def close(self) -> None:
-        tasks = [*self._running, *self._deliveries, *self._lives, *filter(None, [self._starting])]
+        starting = filter(None, [self._starting])
+        tasks = [*self._running, *self._questions.deliveries, *self._lives, *starting]
         for task in tasks:
             if not task.cancelling():
                 task.cancel()
@@ -128,7 +104,7 @@ class Router:
     def _forget(self, task: asyncio.Task[None]) -> None:
         asked = self._running.pop(task).request
         id = asked["id"]
-        if task.cancelled() and messages.is_id(token := meta_of(asked).get(_TOKEN)):
+        if task.cancelled() and messages.is_id(token := meta_of(asked).get(TOKEN)):
             self._reporters.pop(token, None)
         if self._by_id.get(id) is task:
             del self._by_id[id]
@@ -136,18 +112,20 @@ class Router:
     async def accept(self, message: Message) -> None:
         method, params = message.get("method"), params_of(message)
         if method is None:
-            if question := self._questions.pop(message.get("id", ""), None):
+            if question := self._questions.open.pop(message.get("id", ""), None):
                 if "result" in message:
                     own_id = functools.partial(_own_id, question.prefix)
                     message = {**message, "result": names.with_task_ids(message["result"], own_id)}
-                self._deliver(question.relay, {**message, "id": question.id})
+                self._questions.deliver(question.relay, {**message, "id": question.id})
         elif method == messages.CANCELLED:
             if messages.is_id(id := params.get("requestId")) and id in self._by_id:
                 self._by_id[id].cancel()
         elif method == _PROGRESS:
-            if messages.is_id(id := params.get(_TOKEN)) and (question := self._questions.get(id)):
-                self._deliver(
-                    question.relay, messages.with_params(message, {_TOKEN: question.token})
+            if messages.is_id(id := params.get(TOKEN)) and (
+                question := self._questions.open.get(id)
+            ):
+                self._questions.deliver(
+                    question.relay, messages.with_params(message, {TOKEN: question.token})
                 )
         elif method == "notifications/initialized":
             if self._has_session:
@@ -157,12 +135,7 @@ class Router:
         elif method == "notifications/roots/list_changed":
             for member in self._members.values():
                 if member.relay:
-                    self._deliver(member.relay, message)
-
-    def _deliver(self, relay: Relay, message: Message) -> None:
-        # A remote server that stalls must not hold up the client's next message.
-        self._deliveries.add(task := asyncio.create_task(relay.accept(message)))
-        task.add_done_callback(self._deliveries.discard)
+                    self._questions.deliver(member.relay, message)
 
     async def _answer(self, exchange: Exchange) -> None:
         asked = exchange.request
@@ -197,7 +170,7 @@ class Router:
         if method == ("initialize" if has_session else "server/discover"):
             self._has_session |= has_session
             await asyncio.shield(self._starting)
-            return self._greeting(asked)
+            return greeting_for(asked, self._members.values())
         if method in LISTS:
             await asyncio.shield(self._starting)
             items = await self._list(method, exchange, list(self._members.values()))
@@ -211,7 +184,11 @@ class Router:
                 member.tell(method, {"level": params["level"]}, exchange.caller)
             return {}
         if method in ("resources/subscribe", "resources/unsubscribe") and has_session:
-            await self._watch(str(params.get("uri")), exchange, method == "resources/subscribe")
+            resource = await self._owner_of(uri := str(params.get("uri")), exchange)
+            if method == "resources/subscribe":
+                self._subscriptions.watch(resource, uri, exchange.caller, once=self._has_session)
+            else:
+                self._subscriptions.unwatch(resource, uri, exchange.caller)
             return {}
         member, changes = await self._destination(exchange)
         if method == "completion/complete" and not member.offers("completions"):
@@ -221,20 +198,8 @@ class Router:
 
     async def _start_servers(self, first: Exchange) -> None:
         """Start every server for the client that sent this, and wait a little for them."""
-        params, meta = params_of(first.request), meta_of(first.request)
-        capabilities, client = params.get("capabilities"), params.get("clientInfo")
-        if is_stateless := messages.is_stateless(first.request):
-            # A question from a server with a session can reach a stateless client only during a
-            # call, which rules out roots, and only if no other client could be meant.
-            declared = {} if self._shared else table_of(meta.get(messages.CAPABILITIES))
-            capabilities = {k: declared[k] for k in ("elicitation", "sampling") if k in declared}
-            client = None if self._shared else meta.get(CLIENT)
-        hello = {
-            "protocolVersion": _version_for(params),
-            "capabilities": table_of(capabilities),
-            "clientInfo": client or _identity(),
-        }
-        members = self._members.values()
+        hello = hello_for(first.request, shared=self._shared)
+        members, is_stateless = self._members.values(), messages.is_stateless(first.request)
         lives = (each.live(hello, first.caller, stateless_first=is_stateless) for each in members)
         self._lives += map(asyncio.create_task, lives)
         with contextlib.suppress(TimeoutError):
@@ -242,30 +207,9 @@ class Router:
                 for member in members:
                     await member.tried.wait()
 
-    def _greeting(self, asked: Message) -> Message:
-        capabilities, instructions = dict(_CAPABILITIES), []
-        for member in self._members.values():
-            offered = table_of(member.greeting.get("capabilities"))
-            for key in ("extensions",) if messages.is_stateless(asked) else ("extensions", "tasks"):
-                if isinstance(offered.get(key), dict):
-                    capabilities[key] = offered[key] | capabilities.get(key, {})
-            if text := member.greeting.get("instructions"):
-                start = member.prefix + SEPARATOR
-                # Quoted, a server's lines cannot pass for the heading of another's.
-                quoted = "\n".join(f"> {line}" for line in str(text).splitlines())
-                instructions.append(f"# The tools whose names start with {start}\n\n{quoted}")
-        greeting: Message = {"capabilities": capabilities}
-        if instructions:
-            greeting["instructions"] = "\n\n".join(instructions)
-        if messages.is_stateless(asked):
-            meta = {"io.modelcontextprotocol/serverInfo": _identity()}
-            return {**greeting, **UNCACHED, "supportedVersions": [STATELESS_VERSION], "_meta": meta}
-        version = _version_for(params_of(asked))
-        return {**greeting, "protocolVersion": version, "serverInfo": _identity()}
-
     async def _list(self, method: str, exchange: Exchange, members: list[Member]) -> list[Message]:
         naming = LISTS[method][1]
-        meta = {key: value for key, value in meta_of(exchange.request).items() if key != _TOKEN}
+        meta = {key: value for key, value in meta_of(exchange.request).items() if key != TOKEN}
         lists = await asyncio.gather(*(m.listed(method, meta, exchange.caller) for m in members))
         found = [(m, item) for m, items in zip(members, lists, strict=True) for item in items]
         if method in _RESOURCE_LISTS:
@@ -283,39 +227,19 @@ class Router:
         """Serve a stateless client's subscription until it is dropped."""
         wanted = table_of(params_of(exchange.request).get("notifications"))
         agreed: Message = {key: True for key in CHANGES.values() if wanted.get(key) is True}
-        uris, watched = wanted.get("resourceSubscriptions"), []
+        uris, watched, subscriptions = wanted.get(RESOURCES), [], self._subscriptions
         exchange.is_held = True
         try:
             for uri in map(str, uris) if isinstance(uris, list) else ():
                 with contextlib.suppress(_Unroutable):
-                    watched.append((await self._watch(uri, exchange, True), uri))
-                    agreed.setdefault("resourceSubscriptions", []).append(uri)
-            acknowledged = "notifications/subscriptions/acknowledged"
-            exchange.send(_news_for(exchange, acknowledged, {"notifications": agreed}))
-            self._subscribers[id(exchange)] = exchange, agreed
-            await asyncio.Future[None]()
+                    resource = await self._owner_of(uri, exchange)
+                    subscriptions.watch(resource, uri, exchange.caller, once=self._has_session)
+                    watched.append((resource, uri))
+                    agreed.setdefault(RESOURCES, []).append(uri)
+            await subscriptions.serve(exchange, agreed)
         finally:
-            self._subscribers.pop(id(exchange), None)
             for resource, uri in watched:
-                self._unwatch(resource, uri, exchange)
-
-    async def _watch(self, uri: str, exchange: Exchange, is_wanted: bool) -> tuple[Member, str]:
-        member, own = resource = await self._owner_of(uri, exchange)
-        if not is_wanted:
-            self._unwatch(resource, uri, exchange)
-            return resource
-        if resource not in self._watched:
-            member.tell("resources/subscribe", {"uri": own}, exchange.caller)
-        counts = self._watched.setdefault(resource, Counter())
-        counts[uri] = 1 if self._has_session else counts[uri] + 1
-        return resource
-
-    def _unwatch(self, resource: tuple[Member, str], uri: str, exchange: Exchange) -> None:
-        if resource in self._watched:
-            self._watched[resource] -= Counter([uri])
-            if not self._watched[resource]:
-                del self._watched[resource]
-                resource[0].tell("resources/unsubscribe", {"uri": resource[1]}, exchange.caller)
+                subscriptions.unwatch(resource, uri, exchange.caller)
 
     # Finding a request's server
 
@@ -385,14 +309,14 @@ class Router:
             )
             raise _Unroutable(text, messages.INTERNAL_ERROR)
         asked, send = exchange.request, exchange.send
-        token = meta_of(asked).get(_TOKEN)
+        token = meta_of(asked).get(TOKEN)
         if messages.is_id(token) and not self._shared:
             self._reporters[token] = member
 
         def send_back(message: Message) -> None:
             if "method" in message:
                 is_foreign = (
-                    message["method"] == _PROGRESS and params_of(message).get(_TOKEN) != token
+                    message["method"] == _PROGRESS and params_of(message).get(TOKEN) != token
                 )
                 if not is_foreign:
                     self._pass_on(member, relay, message, send)
@@ -441,7 +365,7 @@ class Router:
 
     def _hear(self, member: Member, relay: Relay, message: Message) -> None:
         """Take a message that belongs to no request."""
-        token = params_of(message).get(_TOKEN)
+        token = params_of(message).get(TOKEN)
         if message["method"] != _PROGRESS or (
             messages.is_id(token) and self._reporters.get(token) is member
         ):
@@ -453,68 +377,34 @@ class Router:
         if method in CHANGES:
             self._surveyed.discard(member)
             self._broadcast(method, {})
-        elif method == _UPDATED:
-            uri = str(params.get("uri"))
-            for shown in self._watched.get((member, uri)) or [
-                self._claims.shown(member.prefix, uri)
-            ]:
+        elif method == UPDATED:
+            watched = self._subscriptions.watched.get((member, uri := str(params.get("uri"))))
+            for shown in watched or [self._claims.shown(member.prefix, uri)]:
                 self._broadcast(method, {"uri": shown})
         elif method == messages.CANCELLED:
-            for id, question in list(self._questions.items()):
-                if question.relay is relay and question.id == params.get("requestId"):
-                    del self._questions[id]
-                    (send or self._unrelated)(messages.with_params(message, {"requestId": id}))
+            for id in self._questions.cancel(relay, params.get("requestId")):
+                (send or self._unrelated)(messages.with_params(message, {"requestId": id}))
         elif not method.startswith("notifications/subscriptions/"):
             shown_params = names.with_task_ids(params, functools.partial(_shown_id, member.prefix))
             if shown_params is not params:
                 message = {**message, "params": shown_params}
             if "id" in message:
-                self._ask_client(member, relay, message, send)
+                if not send and self._has_session:
+                    send = self._unrelated if self._early is None else self._early.append
+                self._questions.ask(member.prefix, relay, message, send)
             elif send:
                 send(message)
             elif self._early is None or (method == _PROGRESS and not self._shared):
                 self._unrelated(message)
 
-    def _ask_client(self, member: Member, relay: Relay, asked: Message, send: Send | None) -> None:
-        self._questions = {k: q for k, q in self._questions.items() if not q.relay.ended.done()}
-        is_flooding = (
-            sum(each.relay is relay for each in self._questions.values()) >= _MOST_QUESTIONS
-        )
-        if asked["method"] == "ping" or is_flooding or not (send or self._has_session):
-            reply = messages.failure(
-                asked["id"], messages.METHOD_NOT_FOUND, "The client cannot be asked."
-            )
-            if asked["method"] == "ping":
-                reply = messages.success(asked["id"], {})
-            self._deliver(relay, reply)
-            return
-        id, token = next(self._numbers), meta_of(asked).get(_TOKEN)
-        self._questions[id] = _Question(member.prefix, relay, asked["id"], token)
-        shown = {**(asked if token is None else messages.with_meta(asked, {_TOKEN: id})), "id": id}
-        (send or (self._unrelated if self._early is None else self._early.append))(shown)
-
     def _broadcast(self, method: str, params: Message) -> None:
         if self._early is None:
             self._unrelated({"jsonrpc": "2.0", "method": method, "params": params})
-        for exchange, agreed in self._subscribers.values():
-            if CHANGES.get(method) in agreed or params.get("uri") in agreed.get(
-                "resourceSubscriptions", ()
-            ):
-                exchange.send(_news_for(exchange, method, params))
+        self._subscriptions.tell(method, params)
 
 
 def _is_supported(asked: Message) -> bool:
     return bool(meta_of(asked).get(messages.VERSION, STATELESS_VERSION) == STATELESS_VERSION)
-
-
-def _version_for(hello: Message) -> str:
-    wanted = str(hello.get("protocolVersion"))
-    return wanted if wanted in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
-
-
-@functools.cache
-def _identity() -> Message:
-    return {"name": "toolveto", "version": metadata.version("toolveto-mcp")}
 
 
 def _shown_id(prefix: str, task: str) -> str:
@@ -523,11 +413,6 @@ def _shown_id(prefix: str, task: str) -> str:
 
 def _own_id(prefix: str, task: str) -> str:
     return task.removeprefix(prefix + SEPARATOR)
-
-
-def _news_for(subscription: Exchange, method: str, params: Message) -> Message:
-    meta = {messages.SUBSCRIPTION: subscription.request["id"]}
-    return {"jsonrpc": "2.0", "method": method, "params": {**params, "_meta": meta}}
 
 
 @attrs.frozen
