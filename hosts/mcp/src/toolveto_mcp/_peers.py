@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from toolveto import Guard
-from toolveto_common.mcp.messages import Message
+from toolveto_common.mcp.messages import SUBSCRIPTION, Message
 
 #: The versions of the protocol that have sessions, the oldest first.
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -45,6 +45,11 @@ class Exchange:
     #: Whether the guard has the request, and may be waiting for a person.
     is_held: bool = False
     is_forwarded: bool = False
+
+    def announce(self, method: str, params: Message) -> None:
+        """Send a notification on the subscription that this request opened."""
+        meta = {SUBSCRIPTION: self.request["id"]}
+        self.send({"jsonrpc": "2.0", "method": method, "params": {**params, "_meta": meta}})
 
 
 class Upstream(Protocol):

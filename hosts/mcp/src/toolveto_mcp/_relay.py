@@ -219,7 +219,7 @@ class Relay:
             if table_of(response.get("error")).get("code") == messages.METHOD_NOT_FOUND:
                 # The server has no subscriptions, so the proxy serves this one until it is dropped.
                 exchange.is_forwarded, exchange.is_held = False, True
-                exchange.send(_notification(_ACKNOWLEDGED, exchange))
+                exchange.announce(_ACKNOWLEDGED, {})
                 await asyncio.Future[None]()
             return await self._screened_error(exchange, response)
         finally:
@@ -229,7 +229,7 @@ class Relay:
         if self._is_greeted:
             self._notify({"jsonrpc": "2.0", "method": TOOLS_CHANGED})
         for exchange in self._subscribers.values():
-            exchange.send(_notification(TOOLS_CHANGED, exchange))
+            exchange.announce(TOOLS_CHANGED, {})
 
     async def _ask_after_task(self, exchange: Exchange) -> Message:
         asked, tasks = exchange.request, self._calls.tasks
@@ -299,11 +299,6 @@ def _promising_changes(greeting: Message) -> Message:
     if not isinstance(tools := offered.get("tools"), dict):
         return greeting
     return {**greeting, "capabilities": {**offered, "tools": {**tools, "listChanged": True}}}
-
-
-def _notification(method: str, subscription: Exchange) -> Message:
-    meta = {messages.SUBSCRIPTION: subscription.request["id"]}
-    return {"jsonrpc": "2.0", "method": method, "params": {"_meta": meta}}
 
 
 def _report(error: Exception) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 
-from toolveto_common.mcp import messages
 from toolveto_common.mcp.messages import Message
 from toolveto_mcp._gateway.eras import CHANGES
 from toolveto_mcp._gateway.member import Member
@@ -40,7 +39,7 @@ class Subscriptions:
 
     async def serve(self, exchange: Exchange, agreed: Message) -> None:
         """Give a stateless client the agreed news, until it drops its request."""
-        _send(exchange, "notifications/subscriptions/acknowledged", {"notifications": agreed})
+        exchange.announce("notifications/subscriptions/acknowledged", {"notifications": agreed})
         self._listeners[id(exchange)] = exchange, agreed
         try:
             await asyncio.Future[None]()
@@ -51,9 +50,4 @@ class Subscriptions:
         """Pass news to the stateless clients that asked for it."""
         for exchange, agreed in self._listeners.values():
             if CHANGES.get(method) in agreed or params.get("uri") in agreed.get(RESOURCES, ()):
-                _send(exchange, method, params)
-
-
-def _send(subscription: Exchange, method: str, params: Message) -> None:
-    meta = {messages.SUBSCRIPTION: subscription.request["id"]}
-    subscription.send({"jsonrpc": "2.0", "method": method, "params": {**params, "_meta": meta}})
+                exchange.announce(method, params)
