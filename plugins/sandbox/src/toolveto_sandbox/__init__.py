@@ -1,0 +1,34 @@
+"""A policy, enforced on a program by the operating system. `confinement` runs the program."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from toolveto import ToolvetoError
+
+__all__ = ["Needs", "SandboxError"]
+
+
+class SandboxError(ToolvetoError):
+    """A program cannot be confined, and so was not started."""
+
+
+@attrs.frozen(kw_only=True)
+class Needs:
+    """What a host adds to a policy's sandbox. Each path comes with the reason that is shown."""
+
+    #: Folders and files that may be written, apart from what the policy denies in them.
+    writable: Mapping[Path, str] = attrs.Factory(dict)
+    #: What is shown though the policy denies it, or though it lies in a hidden folder.
+    revealed: Mapping[Path, str] = attrs.Factory(dict)
+    #: What may be neither changed nor created.
+    read_only: Mapping[Path, str] = attrs.Factory(dict)
+    #: The variables that are kept, though they may hold secrets.
+    kept_variables: frozenset[str] = frozenset()
+    #: The hosts that the program cannot work without, as `network` would list them.
+    hosts: tuple[str, ...] = ()
+    #: The MCP server that is confined, so that rules on its tools count too.
+    server: str = ""
+    #: Of all the machine, show only the system's programs. Allow no network that no rule names.
+    is_bare: bool = False
