@@ -34,9 +34,10 @@ _LONG_VALUE = re.compile(
     | (?:\\\n[^\n]*?(?=\\?\n|\Z))+""",
     re.VERBOSE | re.DOTALL,
 )
+_SHELL_WORD = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^"'\n])*+(?=\n|\Z)""")
 _ENDS_IN_BASE64 = re.compile(r"[\w+/-]{16}")
 _WORDS = re.compile(r"[A-Z][A-Z\d]*(?:_+[A-Z\d]+)+|[a-z][a-z\d]*(?:_+[a-z\d]+)+")
-_GENERATED = re.compile(r"(?:\d+[A-Za-z]+){3}|(?:[a-z][A-Z]{1,3}[a-z]?){4}|[A-Za-z\d]{40}")
+_GENERATED = re.compile(r"(?:\d+[A-Za-z]+){3}|[A-Za-z\d]{40}")
 #: A made-up value for one of these would break the program that loads it.
 _OF_THE_MACHINE = re.compile(
     r"(?i)HOME|SHELL|TMPDIR|LANG|LC_ALL|IFS|(?:PYTHON|NODE_|GO|CLASS|LD_LIBRARY_)?PATH|LD_PRELOAD"
@@ -140,10 +141,10 @@ def _settings_in(content: bytes) -> Iterator[tuple[str, str]]:
         if start < broken_until or (long_value and long_value.start() < start):
             continue
         if is_broken and (assignment := _ASSIGNMENT.match(text, start, end)):
-            # Other loaders take a value with stray quotes up to the quote that ends a line.
-            key, quote = assignment[1], assignment[2][:1]
-            value = assignment[2].strip().strip(quote)
-            broken_until = text.find(f"{quote}\n", assignment.start(2) + 1)
+            # A shell reads a value with more quotes in it, up to a line's end that is outside all.
+            key, value = assignment[1], assignment[2].strip().strip("\"'")
+            if word := _SHELL_WORD.match(text, assignment.start(2)):
+                broken_until = word.end()
         if key and value is not None and _is_key(key, value, text[max(0, start - 80) : start]):
             yield key, value.strip("`")  # Node takes backticks as quotes.
 
