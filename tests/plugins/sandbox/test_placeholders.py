@@ -55,8 +55,12 @@ def test_the_example_s_value_is_used_if_it_would_work():
     real = "A=real\nPORT=81\nURL=https://corp.example\nB=real\nC=5\nD=\n"
     example = "A='an example'\nPORT=<port>\nURL=changeme\nB=\nC=7\nD=x\nONLY_HERE=1\n"
     assert loaded(shown(real, example)) == {
-        **{"A": "an example", "PORT": "3000", "URL": "https://localhost"},
-        **{"B": "placeholder", "C": "7", "D": "x"},
+        "A": "an example",
+        "PORT": "3000",
+        "URL": "https://localhost",
+        "B": "placeholder",
+        "C": "7",
+        "D": "x",
     }
 
 
