@@ -1,5 +1,6 @@
 """The supervisor's end of its connection to the starter, which is process 1 in the sandbox."""
 
+import errno
 import json
 import os
 import select
@@ -74,6 +75,8 @@ class Channel:
         self._connection: socket.socket | None = None
         self._in_foreground = in_foreground
         self._reports: BinaryIO | None = None
+        self._requests: socket.socket | None = None
+        self._one_request = threading.Lock()
         self._is_closed = False
         self._is_decided = threading.Event()
         #: Messages for the running command, which wait until there is one.
@@ -95,6 +98,7 @@ class Channel:
 
         Returns None if the channel is closed first, or if the starter fails.
         """
+        ports = sorted(set(listen), reverse=True)  # A free port must not be one that is named.
         try:
             connection, _ = self._listener.accept()
             with self._lock:
@@ -103,20 +107,21 @@ class Channel:
                     return None
                 self._connection = connection
                 self._stop_listening()
-                self._send({"listen": list(listen)})
+                self._send({"listen": ports})
             peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            descriptors = _receive_descriptors(connection, 1 + len(listen))
+            _, descriptors = _receive(connection, 2 + len(ports))
         except OSError:
             descriptors = []
-        if len(descriptors) != 1 + len(listen):
+        if len(descriptors) != 2 + len(ports):
             for descriptor in descriptors:
                 os.close(descriptor)
             self.close()
             return None
-        namespace, *listening = descriptors
+        namespace, requests, *listening = descriptors
+        self._requests = socket.socket(fileno=requests)
         listeners = [socket.socket(fileno=descriptor) for descriptor in listening]
         pid = struct.unpack("3i", peer)[0]
-        return Arrival(pid, namespace, dict(zip(listen, listeners, strict=True)))
+        return Arrival(pid, namespace, dict(zip(ports, listeners, strict=True)))
 
     def release(
         self, argv: Sequence[str], cwd: str | os.PathLike[str], environ: Mapping[str, str]
@@ -135,13 +140,25 @@ class Channel:
         """Have the starter print a line on standard error, and exit with 125."""
         self._decide(refusal=_spelt(text.rstrip("\n") + "\n"))
 
+    def new_socket(self, family: int) -> socket.socket:
+        """An unconnected stream socket in the sandbox's network. It waits for `release`."""
+        with self._one_request:
+            if not self._requests:
+                raise OSError(errno.ENOTCONN, "the sandbox has not started")
+            self._requests.send(bytes([family]), socket.MSG_NOSIGNAL)
+            answer, descriptors = _receive(self._requests, 1)
+        if not descriptors:
+            number = answer[0] if answer else errno.ECONNRESET
+            raise OSError(number, os.strerror(number))
+        return socket.socket(fileno=descriptors[0])
+
     def signal(self, number: int) -> None:
         """Send a signal to the command, and to its group if it has a session of its own."""
         self._tell({"signal": number})
 
-    def resume(self, *, takes_terminal: bool) -> None:
-        """Continue what has stopped, after giving it the terminal if it is to have that."""
-        self._tell({"takes_terminal": takes_terminal})
+    def resume(self, *, stops: int, takes_terminal: bool) -> None:
+        """Continue the command after this many reported stops, and maybe give it the terminal."""
+        self._tell({"stops": stops, "takes_terminal": takes_terminal})
 
     def reports(self) -> Iterator[dict[str, int]]:
         """What becomes of a foreground command: `{"stopped": signal}` or `{"ended": status}`."""
@@ -165,6 +182,10 @@ class Channel:
                 ended.poll(_MILLISECONDS_TO_END)
                 connection.shutdown(socket.SHUT_RD)
                 connection.close()
+            if self._requests:
+                self._requests.shutdown(socket.SHUT_RDWR)
+                with self._one_request:
+                    self._requests.close()
 
     def _stop_listening(self) -> None:
         with suppress(OSError):
@@ -207,11 +228,12 @@ def _listen_in(folder: str) -> socket.socket:
     return listener
 
 
-def _receive_descriptors(connection: socket.socket, most: int) -> list[int]:
+def _receive(connection: socket.socket, most: int) -> tuple[bytes, list[int]]:
+    """A short message, and the descriptors that came with it."""
     # `socket.recv_fds` drops its flags, and a child of another thread must not inherit these.
     connection.settimeout(None)
-    _, parts, _, _ = connection.recvmsg(64, socket.CMSG_SPACE(4 * most), socket.MSG_CMSG_CLOEXEC)
-    return [descriptor for _, _, data in parts for descriptor in memoryview(data).cast("i")]
+    data, parts, _, _ = connection.recvmsg(64, socket.CMSG_SPACE(4 * most), socket.MSG_CMSG_CLOEXEC)
+    return data, [descriptor for _, _, part in parts for descriptor in memoryview(part).cast("i")]
 
 
 def _spelt(value: str | os.PathLike[str]) -> str:

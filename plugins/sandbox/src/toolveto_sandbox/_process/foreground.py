@@ -23,7 +23,9 @@ _JOB_CONTROL = ("TSTP", "TTIN", "TTOU", "CONT")
 _EXITED, _AWAKE, _STOPPED = 0, 127, 128
 
 
-def run(argv: list[str], channel: Channel, before_resuming: Callable[[], object] = bool) -> int:
+def run(
+    argv: list[str], channel: Channel, before_resuming: Callable[[], object] = lambda: None
+) -> int:
     """Spawn bubblewrap, and return the command's status, which is negative for a signal.
 
     This needs the main thread, and closes the channel. `before_resuming` is called when the
@@ -88,6 +90,7 @@ class _Job:
         self._before_resuming = before_resuming
         #: The signals that came to the supervisor since it was last suspended.
         self._received: set[int] = set()
+        self._stops = 0
         self._is_suspended = False
         self._awaits_sigcont = False
 
@@ -109,6 +112,8 @@ class _Job:
             self._is_suspended = False
             self._before_resuming()
             self._resume()
+            if signal.SIGTSTP in self._received:  # It came since, and resuming has undone it.
+                self._channel.signal(signal.SIGTSTP)
         elif event == signal.SIGCONT:
             self._awaits_sigcont = False
             if not self._is_suspended:
@@ -124,16 +129,17 @@ class _Job:
         number = -(self.status or 0)
         is_interrupt = number in (signal.SIGINT, signal.SIGQUIT) and number not in self._received
         if is_interrupt and self._channel.placement.takes_terminal:
-            os.killpg(0, number)
+            _signal_rest_of_group(number)
 
     def _may_give_terminal(self) -> bool:
         return self._channel.placement.grouping == "group" and _front(0) == os.getpgrp()
 
     def _resume(self) -> None:
-        self._channel.resume(takes_terminal=self._may_give_terminal())
+        self._channel.resume(stops=self._stops, takes_terminal=self._may_give_terminal())
 
     def _suspend(self, cause: int) -> None:
         """Stop as the command has. The starter has stopped everything else in the sandbox."""
+        self._stops += 1
         wants_terminal = cause in (signal.SIGTTIN, signal.SIGTTOU)
         if wants_terminal and self._may_give_terminal():
             # A shell's `fg` does not tell a job that is running.
@@ -147,8 +153,7 @@ class _Job:
         number = cause if wants_terminal else signal.SIGTSTP
         if self._channel.placement.has_terminal and number not in self._received:
             # The user's shell may be waiting for a script that started the supervisor.
-            signal.signal(number, signal.SIG_IGN)
-            os.killpg(0, number)
+            _signal_rest_of_group(number)
         self._received.clear()
         self._is_suspended = self._awaits_sigcont = True
         signal.signal(number, signal.SIG_DFL)
@@ -160,6 +165,12 @@ class _Job:
 
 def _note(*_: object) -> None:
     """A handler with nothing to do, since Python has already written the signal's number."""
+
+
+def _signal_rest_of_group(number: int) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    os.killpg(0, number)
+    signal.signal(number, _note)
 
 
 @contextmanager

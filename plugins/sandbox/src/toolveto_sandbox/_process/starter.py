@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _NOT_STARTED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127
-_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 4, 22, 38
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 4, 15, 22, 38
 _SECCOMP_MODE_FILTER = 2
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _LANDLOCK_ASK_VERSION, _LANDLOCK_VERSION_WITH_SCOPES = 1, 6
 _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
+#: Where `_status` has the addresses at which a process's arguments start and end.
+_ARGUMENTS = slice(45, 47)
 #: How long a pager or an editor has to restore the terminal once its parent has stopped.
 _SECONDS_TO_STOP = 0.3
 
@@ -40,6 +42,8 @@ class Supervisor:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(path)
         self._unread = b""
+        #: Where the supervisor asks for new sockets, and the end of that which it is given.
+        self.requests, self.requester = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
     @property
     def has_spoken(self) -> bool:
@@ -57,6 +61,18 @@ class Supervisor:
     def send(self, *descriptors: int, **message: object) -> None:
         socket.send_fds(self.socket, [json.dumps(message).encode() + b"\n"], descriptors)
 
+    def answer_request(self) -> None:
+        """Pass out a new socket of the family that one byte names, or send the error's number."""
+        if not (family := self.requests.recv(1)):
+            raise ConnectionResetError
+        try:
+            made = socket.socket(family[0])
+        except OSError as error:
+            self.requests.send(bytes([error.errno or errno.EIO]))
+            return
+        with made:
+            socket.send_fds(self.requests, [b"\0"], [made.fileno()])
+
 
 class Job:
     """The running command, and whatever it has started."""
@@ -66,6 +82,8 @@ class Job:
         self._grouping = order["grouping"]
         self._has_terminal = order["has_terminal"]
         self._was_told_to_stop = False
+        self._stops = 0
+        self._is_suspended = False
         #: The group to which the terminal is given.
         self._front = pid
         #: The processes that `resume` continues.
@@ -79,6 +97,8 @@ class Job:
         """
         went_to_group = signal.sigtimedwait([number], 0) is not None
         if number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+            if self._is_suspended:
+                return
             self._was_told_to_stop = self._grouping != "session"
         group = os.getpgid(self.pid)
         if not went_to_group and self._grouping != "session":
@@ -92,38 +112,56 @@ class Job:
             self._paused = [self.pid]
             return False
         self._was_told_to_stop = False
+        self._stops += 1
+        self._is_suspended = True
         group = os.getpgid(self.pid)
         deadline = time.monotonic() + _SECONDS_TO_STOP
-        while (group, False) in (before := _processes()).values() and time.monotonic() < deadline:
+        while True:
+            before = _processes()
+            states = {state for its, state in before.values() if its == group}
+            if states <= {b"T", b"Z"} or time.monotonic() > deadline:
+                break
             time.sleep(0.005)
         os.kill(-1, signal.SIGSTOP)
         # A job that a shell inside had suspended stays so.
-        kept = {pid for pid, (its, is_still) in before.items() if is_still and its != group}
+        kept = {pid for pid, (its, state) in before.items() if state == b"T" and its != group}
         # Children go first, so that a shell does not find its job stopped.
-        self._paused = sorted(_processes().keys() - kept, reverse=True)
+        self._paused = sorted(_processes().keys() - kept.difference(self._paused), reverse=True)
         if self._has_terminal and self._grouping == "group":
             with suppress(OSError):
                 self._front = os.tcgetpgrp(0) or group
         return True
 
-    def resume(self, takes_terminal: bool) -> None:
+    def resume(self, stops: int, takes_terminal: bool) -> None:
+        """Continue what was stopped, unless the supervisor has yet to hear of the latest stop."""
+        if stops != self._stops:
+            return
+        self._is_suspended = False
         if takes_terminal:
             with suppress(OSError):
                 os.tcsetpgrp(0, self._front)
         while self._paused:
             with suppress(ProcessLookupError):
                 os.kill(self._paused.pop(0), signal.SIGCONT)
+        # SIGCONT cancels a Ctrl-Z that has only just come, so `pass_on` must deliver that anew.
+        signal.sigtimedwait([signal.SIGTSTP], 0)
 
 
-def _processes() -> dict[int, tuple[int, bool]]:
-    """For each other process in the sandbox, its group and whether it is stopped or dead."""
+def _processes() -> dict[int, tuple[int, bytes]]:
+    """For each other process in the sandbox, its group and the letter for its state."""
     found = {}
     for name in os.listdir("/proc"):
         if name.isdigit() and name != "1":
-            with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
-                state, _, group, *_ = file.read().rpartition(b")")[2].split()
-                found[int(name)] = int(group), state in b"TtZ"
+            with suppress(OSError, ValueError):
+                state, _, group, *_ = _status(name)
+                found[int(name)] = int(group), state
     return found
+
+
+def _status(process: str) -> list[bytes]:
+    """The fields of a process's `stat` that follow its name."""
+    with open(f"/proc/{process}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
 
 
 def main(path: str) -> int:
@@ -145,6 +183,7 @@ def _serve(supervisor: Supervisor) -> int:
     _pass_out(supervisor, supervisor.receive()["listen"])
     # The command has the same user, and could otherwise trace this process or take its socket.
     _call(_libc.prctl, _PR_SET_DUMPABLE, 0)
+    _rename(b"init")
     order = supervisor.receive()
     os.dup2(order["stderr"], 2)
     if "refusal" in order:
@@ -157,8 +196,8 @@ def _serve(supervisor: Supervisor) -> int:
 
 
 def _pass_out(supervisor: Supervisor, ports: list[int]) -> None:
-    """Hand over the mount namespace, and a socket that listens on each port."""
-    descriptors = [os.open("/proc/self/ns/mnt", os.O_RDONLY)]
+    """Hand over the mount namespace, the way to ask for sockets, and a listener on each port."""
+    descriptors = [os.open("/proc/self/ns/mnt", os.O_RDONLY), supervisor.requester.detach()]
     for port in ports:
         descriptors.append(socket.create_server(("127.0.0.1", port), backlog=1024).detach())
     supervisor.send(*descriptors)
@@ -166,30 +205,41 @@ def _pass_out(supervisor: Supervisor, ports: list[int]) -> None:
         os.close(descriptor)
 
 
+def _rename(name: bytes) -> None:
+    """Replace this process's name and arguments, so that `pkill -f toolveto` misses it.
+
+    `Job.pass_on` would take such a signal for one that went to the whole group.
+    """
+    _call(_libc.prctl, _PR_SET_NAME, name)
+    start, end = map(int, _status("self")[_ARGUMENTS])
+    if end - start > len(name):
+        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+
+
 def _start(order: "dict[str, Any]") -> Job:
-    """Fork the command, and wait until it has its group and has been executed."""
+    """Fork the command, and wait until it has its group."""
     signal.signal(signal.SIGCHLD, lambda *_: None)
     # The command was not there for these, so `pass_on` must deliver them.
     while signal.sigtimedwait(signal.valid_signals(), 0):
         pass
-    executed, closed_by_exec = os.pipe()
+    prepared, closed_by_child = os.pipe()
     if not (pid := os.fork()):
         try:
             _prepare(order)
-            os.closerange(3, closed_by_exec)
-            os.closerange(closed_by_exec + 1, os.sysconf("SC_OPEN_MAX"))
+            os.closerange(3, 1 + max(map(int, os.listdir("/proc/self/fd"))))
+            signal.pthread_sigmask(signal.SIG_SETMASK, order["blocked"])
             _execute(order)
         except Exception as error:
             _fail(_NOT_STARTED, b"the sandbox could not start the command", str(error))
-    os.close(closed_by_exec)
-    os.read(executed, 1)
-    os.close(executed)
+    os.close(closed_by_child)
+    os.read(prepared, 1)
+    os.close(prepared)
     return Job(pid, order)
 
 
 def _follow(job: Job, supervisor: Supervisor) -> int:
     """Reap processes and obey the supervisor until the command ends. Returns its status."""
-    connection = supervisor.socket.fileno()
+    connection, requests = supervisor.socket.fileno(), supervisor.requests.fileno()
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
@@ -202,19 +252,21 @@ def _follow(job: Job, supervisor: Supervisor) -> int:
                 supervisor.send(stopped=os.WSTOPSIG(status))
         # Orphans that end without pause must not keep the supervisor from being heard.
         timeout = 0 if pid or supervisor.has_spoken else None
-        ready = select.select([woken, connection], [], [], timeout)[0]
+        ready = select.select([woken, connection, requests], [], [], timeout)[0]
         if woken in ready:
             os.read(woken, 4096)
+        if requests in ready:
+            supervisor.answer_request()
         if connection in ready or supervisor.has_spoken:
             message = supervisor.receive()
             if "signal" in message:
                 job.pass_on(message["signal"])
             else:
-                job.resume(message["takes_terminal"])
+                job.resume(**message)
 
 
 def _prepare(order: "dict[str, Any]") -> None:
-    """Give this process the command's group, restrictions, folder and signals."""
+    """Give this process the command's group, restrictions, folder and signal dispositions."""
     if order["grouping"] == "session":
         os.setsid()
     elif order["grouping"] == "group":
@@ -228,7 +280,6 @@ def _prepare(order: "dict[str, Any]") -> None:
         _fail(_NOT_STARTED, _bytes(order["cwd"]), f"{error.strerror} in the sandbox")
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_IGN if number in order["ignored"] else signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, order["blocked"])
 
 
 def _restrict(syscall_filter: bytes) -> None:
