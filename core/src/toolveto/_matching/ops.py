@@ -32,6 +32,9 @@ class Op(Protocol):
     A method `culprit(piece, call)` may give the name and text of what made a split piece match,
     for a message to quote beside the piece. With `explains_misses`, it is also asked about a piece
     that an `unless` did not excuse. `verb` stands for the op's name in a sentence.
+
+    An op on paths may have a method `globs()`, which gives gitignore-style globs that cover every
+    file that it can match. A sandbox finds the files to mask by them.
     """
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:

@@ -38,7 +38,12 @@ class Contract:
 _CONTRACTS = {
     catalog.ops: Contract(
         {"matches": ("piece", "call", "permitting")},
-        {"splitter": ("item", "call"), "shortlist": ("ops",), "unproved": ("piece", "call")},
+        {
+            "splitter": ("item", "call"),
+            "shortlist": ("ops",),
+            "unproved": ("piece", "call"),
+            "globs": (),
+        },
     ),
     catalog.stores: Contract(
         {

@@ -76,7 +76,7 @@ class Declarations:
     is_slow: bool = False
     #: The timeout, approvers and priority with which it asks about an opaque value.
     ask_terms: Ask | None = attrs.field(default=None, validator=optional(instance_of(Ask)))
-    #: The paths that it writes, from the policy's folder.
+    #: The paths that it writes, from the policy's folder. A folder's ends in a slash.
     files: Collection[str | Path] = ()
     #: The store that it needs, if the policy names none.
     store_url: str | None = None

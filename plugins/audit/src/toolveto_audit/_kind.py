@@ -52,10 +52,10 @@ class Audit:
             check_key(self.key)
 
     @property
-    def files(self) -> tuple[Path, ...]:
+    def files(self) -> tuple[Path | str, ...]:
         if self.to != "file":
             return ()
-        return self.path, lock_path(self.path), rotation_folder(self.path)
+        return self.path, lock_path(self.path), f"{rotation_folder(self.path)}/"
 
     @property
     def idle_hooks(self) -> tuple[str, ...]:

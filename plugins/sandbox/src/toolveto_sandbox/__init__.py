@@ -24,6 +24,10 @@ class Needs:
     revealed: Mapping[Path, str] = attrs.Factory(dict)
     #: What may be neither changed nor created.
     read_only: Mapping[Path, str] = attrs.Factory(dict)
+    #: What is hidden, whatever the policy says.
+    hidden: Mapping[Path, str] = attrs.Factory(dict)
+    #: For a path directly under /run, the folder that is shown there, read-only.
+    attached: Mapping[str, Path] = attrs.Factory(dict)
     #: The variables that are kept, though they may hold secrets.
     kept_variables: frozenset[str] = frozenset()
     #: The hosts that the program cannot work without, as `network` would list them.

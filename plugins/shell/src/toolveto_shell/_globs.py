@@ -143,10 +143,16 @@ class Globs:
 
     def __init__(self, values: Iterable[str], *, exact: bool, with_policy_files: bool) -> None:
         self._files = policy_files() if with_policy_files else frozenset()
-        self._globs = [_Glob.parse(value, exact) for value in values]
+        self._values = tuple(values)
+        self._globs = [_Glob.parse(value, exact) for value in self._values]
         if self._globs and self._globs[0].negated:
             raise ValueError("a path with ! is an exception to earlier ones. Put one before it.")
         self._anchored: dict[tuple[str | None, str | None], _Anchored] = {}
+
+    def spelt_out(self) -> list[str]:
+        """The globs, and one for each of the policy's files."""
+        files = (os.path.join(".", os.path.expanduser(file)) for file in self._files)
+        return [*self._values, *(_WILDCARD.sub(r"\\\g<0>", portable(file)) for file in files)]
 
     def anchored(self, call: Call, home: str) -> _Anchored:
         key = call.root, home

@@ -49,6 +49,9 @@ class PathOp:
         except PastLimit as limit:
             return limit.opaque()
 
+    def globs(self) -> list[str]:
+        return self._globs.spelt_out()
+
     def _names(self, text: str, call: Call, permitting: bool) -> bool:
         locator = Locator(call)
         path = portable(expand_home(from_file_url(text)))

@@ -134,6 +134,9 @@ class ShellPath:
         is_plain = any(word.rstrip("/") in (shown.rstrip("/"), path) for word in words)
         return None if is_plain or has_hole(shown) or SOME_NAME in shown else ("path", shown)
 
+    def globs(self) -> list[str]:
+        return self._globs.spelt_out()
+
     def unproved(self, piece: Command, call: Call) -> str | None:
         return why_unproved(piece)
 

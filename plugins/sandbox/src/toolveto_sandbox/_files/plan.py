@@ -1,0 +1,58 @@
+"""All that is hidden or read-only in one sandbox, as the files are now."""
+
+from collections.abc import Callable, Iterable
+
+from toolveto_sandbox._files import strays
+from toolveto_sandbox._files.candidates import Candidates
+from toolveto_sandbox._files.denials import Denials
+from toolveto_sandbox._files.masks import Contents
+from toolveto_sandbox._files.own import Own
+from toolveto_sandbox._files.search import Search
+from toolveto_sandbox._files.survey import Survey
+from toolveto_sandbox._git import Index
+from toolveto_sandbox._layout import Layout
+from toolveto_sandbox._view import Mark
+
+#: So many folders of the home are searched before the program starts, and the rest while it runs.
+_FOLDERS_AT_THE_START = 2000
+
+
+class Plan:
+    """A survey of a layout, with its first search done. `watch` gets the folders to follow."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        denials: Denials,
+        own: Own,
+        granted: Iterable[str],
+        watch: Callable[[str], None],
+    ) -> None:
+        index = Index(layout.program("git"))
+        self.layout, self._own = layout, own
+        self.survey = Survey(layout, denials, own, index)
+        self.contents = Contents(layout, self.survey, index)
+        self.search = Search(layout, self.survey, Candidates(denials, layout), watch)
+        self._protected, self._others = list(own.marks), [*granted, *strays.remembered()]
+        self.start_again()
+        self.contents.settle(self.survey.changed.copy())
+
+    def keep_apart(self, scratch: str, temporary: str) -> None:
+        """Hide the supervisor's own folder, but for the program's part of it."""
+        if self.layout.at(scratch).access != "hidden":
+            self._own.kept[temporary] = Mark("writable", "private to this run")
+            self.survey.hide(scratch, "the supervisor's own")
+
+    def finish(self) -> None:
+        """Search all that is left, with no program waiting."""
+        known = set(self.survey.marks)
+        while self.search.go_on(_FOLDERS_AT_THE_START):
+            pass
+        self.contents.settle(self.survey.marks.keys() - known)
+
+    def start_again(self) -> None:
+        """Forget every mark, since any may have been lost, and find them anew."""
+        found = self.survey.forget("/")
+        self.search.left("/")
+        self.search.start(self._protected, [*self._others, *found])
+        self.search.go_on(_FOLDERS_AT_THE_START)

@@ -1,0 +1,213 @@
+"""Finding the paths to put to the policy: those that it names, and those in the folders."""
+
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from toolveto_sandbox._files.candidates import Candidates, Named
+from toolveto_sandbox._files.survey import Survey
+from toolveto_sandbox._layout import Layout
+from toolveto_sandbox._view import holds, lineage
+
+# These hold other people's files, in great numbers.
+_SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+_SKIPPED_IN_HOME = _SKIPPED | {".cache", ".npm", ".rustup", "Trash", "mod", "registry"}
+_DEEPEST_IN_HOME = 8
+_BOUND_SOCKET = re.compile(rb"^\S+(?: +\S+){6} (/.+)$", re.MULTILINE)
+_SOCKET = "a way to a program outside"
+
+
+class _Folder(NamedTuple):
+    path: str
+    #: How many more levels are searched below it. None means all, and that they are watched.
+    levels: int | None = None
+    #: It is in a checkout that was made during the run, whose files git must be able to write.
+    is_new_checkout: bool = False
+
+
+class Search:
+    """Leads a survey to every path that may need a mark. `watch` gets the folders to follow."""
+
+    def __init__(
+        self, layout: Layout, survey: Survey, candidates: Candidates, watch: Callable[[str], None]
+    ) -> None:
+        self._layout, self._survey, self._candidates = layout, survey, candidates
+        self._watch = watch
+        #: The folders in which every new file is looked at.
+        self._searched: dict[str, _Folder] = {}
+        self._waiting: deque[_Folder] = deque()
+        #: For each path, the named ones at or under it, and whether each may not be created.
+        self._named_under: dict[str, dict[str, bool]] = {}
+
+    def start(self, protected: Iterable[str], others: Iterable[str]) -> None:
+        """Look at what is named, and at the writable folders. The home folder is left to `go_on`.
+
+        `protected` may not be created either. `others` are paths that no search would find.
+        """
+        layout = self._layout
+        named = dict.fromkeys([*others, *self._whole_folders()], False)
+        for each in self._candidates.named():
+            named[each.path] = named.get(each.path) or self._needs_stub(each)
+        for path, if_absent in sorted((named | dict.fromkeys(protected, True)).items()):
+            for above in lineage(path):
+                self._named_under.setdefault(above, {})[path] = if_absent
+            self.look_again(path, if_absent=if_absent)
+        self.hide_sockets(also_where_writable=True)
+        for folder in layout.watched:
+            self._search_whole(_Folder(folder), is_late=False)
+        outside = [*([] if layout.is_bare else [layout.home]), *self._candidates.trees()]
+        self._waiting.extend(_Folder(folder, _DEEPEST_IN_HOME) for folder in outside)
+
+    def go_on(self, folders: int) -> bool:
+        """Search more of the read-only folders, the shallowest first. False once it is done."""
+        for _ in range(folders):
+            if not self._waiting:
+                return False
+            self._waiting.extend(self._search(self._waiting.popleft(), is_late=False))
+        return bool(self._waiting)
+
+    def named_under(self, path: str) -> dict[str, bool]:
+        return self._named_under.get(path, {})
+
+    def look_again(self, path: str, *, if_absent: bool = False) -> None:
+        """Consider a path after the folders above it, and follow each of those."""
+        above = [*lineage(path)][:0:-1]
+        for folder in dict.fromkeys([*above, *[*lineage(os.path.realpath(path))][:0:-1]]):
+            self._watch(folder)
+        for folder in filter(self._candidates.includes, above):
+            if folder not in self._survey.marks and folder not in self._named_under.get(folder, ()):
+                self._survey.consider(folder)
+        was_marked = path in self._survey.marks
+        self._survey.consider(path, if_absent=if_absent)
+        if not was_marked and self._is_hidden_folder(path):
+            self._search(_Folder(path, 0), is_late=False)
+
+    def arrived(self, path: str, *, is_folder: bool) -> None:
+        """Consider something new in a folder that is followed."""
+        parent, name = os.path.split(path)
+        folder = self._searched.get(parent)
+        if name == ".git" and folder and parent not in self._layout.watched:
+            self._searched[parent] = folder._replace(is_new_checkout=True)
+        if self._is_candidate(parent, name):
+            self._consider(path, bool(folder and folder.is_new_checkout))
+        if is_folder and folder and name not in _SKIPPED:
+            self._search_whole(_Folder(path, None, folder.is_new_checkout), is_late=True)
+
+    def left(self, folder: str) -> None:
+        """Note that a folder has gone from this path."""
+        for each in [each for each in self._searched if holds(folder, each)]:
+            del self._searched[each]
+
+    def hide_sockets(self, *, also_where_writable: bool) -> None:
+        """Hide the sockets that are bound on this machine, which no read-only mount blocks.
+
+        Once the program runs, those in writable folders may be its own.
+        """
+        for name in set(_BOUND_SOCKET.findall(Path("/proc/net/unix").read_bytes())):
+            path = os.path.realpath(os.fsdecode(name))
+            is_left = self._layout.is_writable(path) and not also_where_writable
+            is_needed = any(holds(folder, path) for folder in self._layout.revealed)
+            if not (is_left or is_needed) and _is_socket(path):
+                self._watch(os.path.dirname(path))
+                self._survey.hide(path, _SOCKET)
+
+    def _whole_folders(self) -> Iterable[str]:
+        """The folders that a rule may deny without naming them, as one with only `unless` does."""
+        layout = self._layout
+        if layout.has_project:
+            yield layout.root
+        for path, mark in layout.binds.items():
+            if mark.access == "writable" and any(map(self._candidates.includes, lineage(path))):
+                yield path
+        if not layout.is_bare and os.access(layout.home, os.R_OK):
+            entries = (entry for entry in os.scandir(layout.home) if entry.is_dir())
+            visible = (entry.path for entry in entries if not entry.name.startswith("."))
+            yield from (path for path in visible if not holds(path, layout.root))
+
+    def _needs_stub(self, named: Named) -> bool:
+        """Whether a path is to be kept from being created.
+
+        A glob such as `.env` or `**/bin/tool` names no one place. It gets a stub only at the top,
+        and only if it looks like a settings file that may be read but not written.
+        """
+        path, glob = named
+        is_settings = glob.startswith(".") or "/" not in glob
+        return not glob or (is_settings and not self._survey.is_denied(path))
+
+    def _search_whole(self, top: _Folder, *, is_late: bool) -> None:
+        folders = [top]
+        while folders:
+            folders += self._search(folders.pop(), is_late=is_late)
+
+    def _search(self, folder: _Folder, *, is_late: bool) -> list[_Folder]:
+        """Consider a folder's entries, and return the folders in it that are to be searched."""
+        path, is_watched = folder.path, folder.levels is None
+        if path in self._searched and not is_late:
+            return []
+        if is_watched:
+            self._watch(path)  # Before the listing, so that no new file falls between the two.
+        try:
+            with os.scandir(path) as listing:
+                entries = list(listing)
+        except PermissionError:
+            if self._layout.is_writable(path):  # Inside, its mode could be changed back.
+                self._survey.hide(path, "it cannot be searched")
+            return []
+        except OSError:
+            return []
+        if is_late and any(entry.name == ".git" for entry in entries):
+            folder = folder._replace(is_new_checkout=True)
+        if is_watched:
+            self._searched[path] = folder
+        has_name, is_porous = self._candidates.has_name, path in self._survey.porous
+        skipped, below = _SKIPPED if is_watched else _SKIPPED_IN_HOME, []
+        for entry in entries:
+            if is_porous or (has_name(entry.name) and self._candidates.includes(entry.path)):
+                self._consider(entry.path, folder.is_new_checkout)
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in skipped and folder.levels != 0:
+                    below.append(self._below(folder, entry.path))
+            elif not (is_watched or entry.is_file() or entry.is_symlink()):
+                self._survey.hide(entry.path, _SOCKET)
+        # A cache is writable and not searched.
+        return [each for each in below if is_watched or each.path not in self._layout.binds]
+
+    def _below(self, folder: _Folder, path: str) -> _Folder:
+        if self._is_hidden_folder(path):  # Its entries may be exceptions, as `*.pub` is in `.ssh`.
+            return _Folder(path, 0)
+        return _Folder(path, folder.levels and folder.levels - 1, folder.is_new_checkout)
+
+    def _is_candidate(self, folder: str, name: str) -> bool:
+        if folder in self._survey.porous:
+            return True
+        return bool(self._candidates.has_name(name)) and self._candidates.includes(
+            os.path.join(folder, name)
+        )
+
+    def _consider(self, path: str, only_hide: bool) -> None:
+        if path not in self._survey.marks:
+            self._survey.consider(path, only_hide=only_hide)
+            real = os.path.realpath(path)
+            if real in self._survey.marks:
+                self._watch(os.path.dirname(path))
+                self._watch(os.path.dirname(real))
+
+    def _is_hidden_folder(self, path: str) -> bool:
+        mark = self._survey.marks.get(path)
+        return mark is not None and mark.access == "hidden" and os.path.isdir(path)
+
+
+def is_skipped(path: str) -> bool:
+    """Whether a path lies where no search goes."""
+    return not _SKIPPED.isdisjoint(path.split("/")[:-1])
+
+
+def _is_socket(path: str) -> bool:
+    try:
+        return stat.S_ISSOCK(os.lstat(path).st_mode)
+    except OSError:
+        return False

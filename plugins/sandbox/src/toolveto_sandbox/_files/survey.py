@@ -1,0 +1,169 @@
+"""Which paths get a mark of their own, as one path after another is put to the policy."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from toolveto_sandbox import SandboxError
+from toolveto_sandbox._files.denials import ANY_NAME, Denials
+from toolveto_sandbox._files.janitor import is_stub
+from toolveto_sandbox._files.own import Own
+from toolveto_sandbox._git import Index
+from toolveto_sandbox._layout import Layout
+from toolveto_sandbox._view import Mark, View, holds, lineage
+
+#: A folder or a link that stays writable, but cannot be renamed or replaced.
+PIN = Mark("writable", "it leads to a protected file")
+
+
+class Survey:
+    """The marks that lie over a layout. Their paths have their links resolved."""
+
+    def __init__(self, layout: Layout, denials: Denials, own: Own, index: Index) -> None:
+        self._layout, self._denials, self._own, self._index = layout, denials, own, index
+        self.marks = View()
+        #: The paths whose mark has changed, or may have been lost, since the last mounting.
+        self.changed: set[str] = set()
+        #: For each mark, the path by which it was found. That differs if a link led to it.
+        self.found_as: dict[str, str] = {}
+        #: The marked paths that do not exist, and whether each would be a folder.
+        self.absent: dict[str, bool] = {}
+        #: The denied folders that git tracks files in. Each entry there is marked by itself.
+        self.porous: set[str] = set()
+
+    def at(self, path: str) -> Mark:
+        """What holds for a path."""
+        return self.marks.at(path) or self._layout.at(path)
+
+    def above(self, path: str) -> Mark:
+        """What would hold for a path that had no mark."""
+        return self.marks.at(os.path.dirname(path)) or self._layout.at(path)
+
+    def is_denied(self, file: str) -> bool:
+        """Whether the policy denies reading a file by this name."""
+        return self._denials.denies("read", file)
+
+    def rule_for(self, file: str) -> str:
+        mark = self._judge(self.found_as.get(file, file), is_folder=False)
+        return mark.why if mark else ""
+
+    def is_by_rule(self, path: str) -> bool:
+        found = self.found_as.get(path)
+        own = self._own.marks.at(path) or self._own.marks.at(found or path)
+        return found is not None and not (own and own.access == "hidden")
+
+    def consider(self, path: str, *, if_absent: bool = False, only_hide: bool = False) -> None:
+        """Mark a path if the policy treats it otherwise than its folder.
+
+        With `if_absent`, it is also kept from being created.
+        """
+        real = os.path.realpath(path)
+        is_absent = not os.path.exists(real) or is_stub(real)
+        if (is_absent and not if_absent) or real in self._own.exempt or real == "/":
+            return
+        if self._layout.at(real).access == "hidden":
+            return
+        above = self.above(real)
+        if is_absent and above.access != "writable" and not os.path.lexists(path):
+            return
+        is_folder = self._own.would_be_folder(path) if is_absent else os.path.isdir(real)
+        mark = self._judge(path, is_folder)
+        if mark and only_hide and mark.access != "hidden":
+            return
+        if mark and real != path:
+            self._pin(filter(os.path.islink, lineage(path)))
+        if is_absent and above.access != "writable":
+            return
+        if mark and mark.strictness > above.strictness:
+            self._restrict(real, mark, path, is_folder)
+            if is_absent:
+                self.absent[real] = is_folder
+        elif real == path and not is_absent:
+            self._make_exception(real, mark, above)
+
+    def hide(self, path: str, why: str) -> None:
+        if self.at(path).access != "hidden" and path not in self._own.exempt:
+            self._cover(path, Mark("hidden", why))
+
+    def release(self, path: str, why: str, *, heeds_writing: bool) -> None:
+        """Stop hiding a file that holds no secret, and perhaps keep a rule against writing it."""
+        found = self.found_as.get(path, path)
+        is_fixed = self._own.marks.at(found) or (
+            heeds_writing and self._denials.denies("write", found)
+        )
+        self._set(path, Mark("read-only" if is_fixed else self.above(path).access, why))
+
+    def forget(self, path: str) -> list[str]:
+        """Drop the marks at and under a path, and return the paths by which they were found."""
+        gone = [each for each in self.marks if holds(path, each)]
+        return [found for each in gone if (found := self._drop(each))]
+
+    def _judge(self, path: str, is_folder: bool) -> Mark | None:
+        # A virtual environment that is called `.env` holds no settings.
+        if os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg"):
+            return self._own.marks.at(path)
+        marks = (self._own.marks.at(path), self._denials.judge(path, is_folder=is_folder))
+        return max(filter(None, marks), key=lambda mark: mark.strictness, default=None)
+
+    def _restrict(self, real: str, mark: Mark, path: str, is_folder: bool) -> None:
+        is_own, judged = self._own.marks.at(path) is not None, mark
+        if mark.access == "hidden" and is_folder and not is_own:
+            if real == self._layout.root:
+                raise SandboxError(
+                    f"{mark.why} denies reading the whole project, {real}. Narrow that rule."
+                )
+            if self._layout.is_writable(real) and self._index.tracked([real]):
+                self.porous.add(real)
+                mark = Mark("read-only", mark.why)
+        self.found_as[real] = path
+        self._cover(real, mark)
+        for folder in list(self._movable_folders_above(real)):
+            # A mount gets in the way of moving files, and is needless if the rule would follow.
+            renamed = f"{os.path.dirname(folder)}/{ANY_NAME}{real[len(folder) :]}"
+            if is_own or real != path or self._judge(renamed, is_folder) != judged:
+                self._pin([folder])
+
+    def _cover(self, path: str, mark: Mark) -> None:
+        """Mark a path. Of what is looser below it, only what the program needs is kept."""
+        for each in [each for each in self.marks if holds(path, each) and each != path]:
+            if self.marks[each].strictness <= mark.strictness:
+                self._drop(each)
+        self._set(path, mark)
+        for needed, its in self._own.kept.items():
+            is_covered = holds(path, needed) and needed != path and its.strictness < mark.strictness
+            if is_covered and os.path.exists(needed):
+                self._set(needed, its)
+
+    def _make_exception(self, path: str, mark: Mark | None, above: Mark) -> None:
+        """Open a path that the rule on its folder leaves out."""
+        wanted = max(self._layout.at(path), mark or PIN, key=lambda each: each.strictness)
+        if wanted.strictness < above.strictness and path not in self.marks:
+            # A folder that is marked only through a link to it has no exceptions by this name.
+            folder = self._judge(os.path.dirname(path), is_folder=True)
+            if folder and folder.strictness >= above.strictness:
+                self._set(path, Mark(wanted.access, f"an exception to {above.why}"))
+
+    def _movable_folders_above(self, path: str) -> Iterator[str]:
+        for folder in lineage(os.path.dirname(path)):
+            if folder in self._layout.binds or path in self._layout.binds:
+                return
+            if folder not in self.marks and self.at(folder).access == "writable":
+                yield folder
+
+    def _pin(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            folder, name = os.path.split(path)
+            real = os.path.join(os.path.realpath(folder), name)
+            if real not in self.marks and self.at(real).access == "writable":
+                self._set(real, PIN)
+                self._pin(list(self._movable_folders_above(real)) if os.path.islink(real) else ())
+
+    def _set(self, path: str, mark: Mark) -> None:
+        if self.marks.get(path) != mark:
+            self.marks[path] = mark
+            self.changed.add(path)
+
+    def _drop(self, path: str) -> str | None:
+        del self.marks[path]
+        self.absent.pop(path, None)
+        self.changed.add(path)
+        return self.found_as.pop(path, None)
