@@ -11,6 +11,7 @@ from toolveto.testing import check_kind, check_op, check_store
 CALLS = [
     Call("read", {"path": "notes.txt"}),
     Call("bash", {"command": "ls", "amount": 2, "to": "kim@example.org"}),
+    Call("sandbox_connect", {"url": "https://example.org", "port": 443}),
 ]
 RESULTS = [{"statements": ["ls"], "owner": "kim@example.org", "text": "long " * 400}]
 GATE = {"stmt_param": "command", "source_tool": "read", "result_path": "statements"}
@@ -32,6 +33,7 @@ RULES = [
     rule("quota", scope="bash", max=3, sum_param="amount", per="to", window_seconds=60),
     rule("requires", scope="bash", first="read"),
     rule("rewrite", set={"dry_run": True}),
+    {"kind": "sandbox", "network": ["example.org"], "writable": ["~/out"]},
     rule("stop-gate", since={"scope": "read"}, needs={"scope": "bash"}),
     rule("truncate", max_bytes=1000),
     rule("withhold", {"result_path": "owner", "op": "equals", "value": "pat"}, rows="*"),

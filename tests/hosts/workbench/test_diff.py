@@ -49,6 +49,23 @@ def test_the_same_verdict_from_another_rule_is_no_change(diff):
     assert (outcome.status, outcome.out) == (0, "2 calls: no verdict would change\n")
 
 
+def test_a_changed_sandbox_is_never_no_change(diff):
+    old = {"kind": "sandbox", "id": "box", "writable": ["out"], "network": ["pypi.org"]}
+    assert diff([old], [{**old, "id": "renamed"}], [LS]).status == 0
+    outcome = diff([old], [{**old, "writable": ["~"], "reveal": [".env"]}], [LS])
+    assert (outcome.status, outcome.out.splitlines()) == (
+        1,
+        [
+            "not judged  box",
+            "  Rule box changes writable, reveal, which no replay can judge.",
+            "",
+            "1 call: 0 loosened, 0 tightened, 1 unchanged; settings of 1 rule not judged",
+        ],
+    )
+    [line] = diff([old], [], [LS], "--format=jsonl").records
+    assert (line["change"], line["rule"]) == ("not judged", "box")
+
+
 def test_json(diff):
     [report] = diff([WIPE], [], [LS, RM, RM], "--format=json", "--examples=1").records
     [group] = report.pop("groups")

@@ -226,3 +226,10 @@ def test_one_dead_rule_is_found_among_many(cli, write):
 def test_every_code_is_documented():
     text = (ROOT / "docs/reference/commands/lint.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", text, re.MULTILINE)) >= set(CODES)
+
+
+@pytest.mark.parametrize("keys", [{"writable": ["out"]}, {"network": ["pypi.org"]}])
+def test_a_sandbox_rule_is_of_use_whatever_becomes_of_calls(found, keys):
+    sandbox = {"kind": "sandbox", **keys}
+    assert found(sandbox, default="deny", floor=[{"scope": "t"}]) == ""
+    assert found(rule(DENY, scope="sandbox_connect"), sandbox, default="allow") == ""

@@ -38,6 +38,8 @@ class Traits:
     blocking: bool = False
     #: If false, a rule without a scope governs every tool.
     needs_scope: bool = True
+    #: The one tool that its rules govern. They then take no `scope`, `matcher` or `unless`.
+    own_tool: str = ""
     #: Its `pre_tool` reads only the tool's name, so `advertisable` can ask it.
     by_name: bool = False
     #: Its `post_tool` reads all of a result itself, so it is not fired again for further pieces.

@@ -191,5 +191,7 @@ class Profile:
     #: All the results that it takes values from. Each is a label, the tools, a path in a result,
     #: and a function that says whether a successful call's result gave it a value.
     sources: tuple[tuple[str, Scope, str, Callable[[Call, Result], bool]], ...] = ()
+    #: The settings that a host applies outside any call, so that no verdict shows a change to them.
+    host_settings: tuple[str, ...] = attrs.field(default=(), validator=_TEXTS)
     #: The mistakes in its own settings, each as a code, a cause and a fix.
     findings: tuple[tuple[str, str, str], ...] = ()

@@ -174,6 +174,8 @@ def _waiting_rules(baseline: PolicyT, gone: list[Rule], new: list[Rule]) -> Iter
 
 
 def _may_loosen(rule: Rule, baseline: PolicyT) -> bool:
+    if rule.declared.profile.host_settings:
+        return True
     if rule.traits.effect == "restrict":
         return baseline.default == "deny" and rule.declared.ask_terms is not None
     lifts_default = baseline.default != "allow" and "pre_tool" in rule.hooks

@@ -27,7 +27,7 @@ from toolveto._policy.checking import (
 )
 from toolveto._policy.contracts import RULE_KEYS, Profile, find_kind
 from toolveto._policy.environment import reads_environment
-from toolveto._policy.selectors import load_selector
+from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._policy.settings import structure
 from toolveto._policy.sources import TRUST_HINT
 from toolveto._policy.values import Values
@@ -186,7 +186,8 @@ def load_rule(
     with problems.at():
         traits = kind.traits if kind else Traits(needs_scope=False, reads_results=True)
         needs_scope, reads_results = traits.needs_scope, traits.reads_results
-        selector = load_selector(table, needs_scope=needs_scope, reads_results=reads_results)
+        selecting = _own_scope(table, traits.own_tool, problems) if traits.own_tool else table
+        selector = load_selector(selecting, needs_scope=needs_scope, reads_results=reads_results)
         _refuse_lookahead([selector])
         selector, on_result = selector.split() if reads_results else (selector, None)
     if kind:
@@ -257,6 +258,16 @@ def _fill_in(
         problems.found += unfilled.found
         raise problems
     return with_refs
+
+
+def _own_scope(table: Mapping[str, Any], tool: str, problems: Problems) -> dict[str, Any]:
+    for key in (each for each in SELECTOR_KEYS if each in table):
+        problems.add(
+            f"a {table['kind']} rule holds as a whole, and selects no calls. Remove this, "
+            f'or put it in a denylist or an ask rule with scope = "{tool}".',
+            key,
+        )
+    return {"scope": tool}
 
 
 def _refuse_lookahead(selectors: Iterable[Selector]) -> None:

@@ -25,7 +25,9 @@ ARGUMENTS: Mapping[str, tuple[str, ...]] = {
 }
 #: The tools with which an agent organises its own work.
 _OWN_WORK = ("agent", "skill", "todo", "clock", "ask_user", "tool_search", "task_output")
-TOOLS = frozenset({*ARGUMENTS, *_OWN_WORK})
+#: The tool as which a sandboxed program's connection is judged.
+_CONNECTION = "sandbox_connect"
+TOOLS = frozenset({*ARGUMENTS, *_OWN_WORK, _CONNECTION})
 
 
 class UnknownAgent(LookupError):

@@ -1,11 +1,11 @@
 """A policy, enforced on a program by the operating system. `confinement` runs the program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import attrs
 
-from toolveto import ToolvetoError
+from toolveto import Allow, Decision, Deny, ToolvetoError
 
 __all__ = ["Needs", "SandboxError"]
 
@@ -32,6 +32,8 @@ class Needs:
     kept_variables: frozenset[str] = frozenset()
     #: The hosts that the program cannot work without, as `network` would list them.
     hosts: tuple[str, ...] = ()
+    #: Where an ask about a host goes if the policy has no approver. It is `admit`'s `poll`.
+    ask: Callable[[Decision], Allow | Deny | str] | None = None
     #: The MCP server that is confined, so that rules on its tools count too.
     server: str = ""
     #: Of all the machine, show only the system's programs. Allow no network that no rule names.

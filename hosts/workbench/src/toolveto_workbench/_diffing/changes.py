@@ -13,6 +13,7 @@ from toolveto_common.replaying.notes import Unread
 from toolveto_common.replaying.sources import Traces
 from toolveto_common.replaying.trace import Step
 from toolveto_common.text import clip, counted, printable
+from toolveto_workbench._diffing.edits import changed_host_settings
 from toolveto_workbench._diffing.findings import NOT_JUDGED, Cause, Examiner, Finding
 
 DIRECTIONS = ("loosened", NOT_JUDGED, "tightened")
@@ -61,7 +62,12 @@ class Comparison:
         self._source = source
         self._examiner = Examiner(old, new, source.clock)
         self._most_examples = most_examples
-        self._groups: dict[Cause, Group] = {}
+        #: The changes that no call can show.
+        self.beyond_calls = [
+            Cause(rule, why=f"Rule {rule} changes {', '.join(names)}, which no replay can judge.")
+            for rule, names in changed_host_settings(old.policies, new.policies).items()
+        ]
+        self._groups = {cause: Group(cause) for cause in self.beyond_calls}
 
     def hear(self, step: Step) -> None:
         self._examiner.hear(step)
@@ -117,12 +123,14 @@ def summary(comparison: Comparison) -> str:
     loosened, unjudged, tightened = map(comparison.count, DIRECTIONS)
     unread = sum(each.places for each in comparison.unread())
     calls = counted(comparison.calls, "call")
-    if not loosened + tightened + unjudged + unread:
+    rules = len(comparison.beyond_calls)
+    if not loosened + tightened + unjudged + unread + rules:
         return f"{calls}: no verdict would change\n"
     counts = [f"{loosened:,} loosened", f"{tightened:,} tightened"]
     counts += [f"{unjudged:,} {NOT_JUDGED}"] if unjudged else []
     counts += [f"{comparison.calls - loosened - tightened - unjudged:,} unchanged"]
     skipped = f"; {counted(unread, 'place')} not read" if unread else ""
+    skipped += f"; settings of {counted(rules, 'rule')} {NOT_JUDGED}" if rules else ""
     return f"{calls}: {', '.join(counts)}{skipped}\n"
 
 
@@ -147,7 +155,12 @@ def _heading(group: Group) -> Iterator[str]:
         if verdict
     )
     rule = printable(cause.rule or "(default)")
-    cells = _title(cause.direction), verdicts, rule, counted(group.calls, "call")
+    cells = (
+        _title(cause.direction),
+        verdicts,
+        rule,
+        counted(group.calls, "call") * bool(group.calls),
+    )
     yield "  ".join(filter(None, cells))
     if note := cause.why or cause.edit:
         yield output.paint(f"  {printable(note)}", sys.stdout, dim=True)
@@ -187,9 +200,9 @@ def as_json(comparison: Comparison) -> str:
     return json_text.dump(report | {"not_read": unread}) + "\n"
 
 
-def as_json_line(cause: Cause, example: Example) -> str:
+def as_json_line(cause: Cause, example: Example | None = None) -> str:
     about = {"change": cause.direction, "rule": cause.rule, "why": cause.why, "edit": cause.edit}
-    return json_text.dump(about | _fields(example)) + "\n"
+    return json_text.dump(about | (_fields(example) if example else {})) + "\n"
 
 
 def unread_as_json_line(unread: Unread) -> str:

@@ -80,4 +80,6 @@ def _stream_changes(source: Traces, comparison: Comparison) -> bool:
             line = changes.as_json_line(finding.cause, comparison.masked(finding))
             if not source.write(line):
                 return False
-    return source.write("".join(map(changes.unread_as_json_line, comparison.unread())))
+    lines = [*map(changes.as_json_line, comparison.beyond_calls)]
+    lines += map(changes.unread_as_json_line, comparison.unread())
+    return source.write("".join(lines))

@@ -47,6 +47,31 @@ class Edits:
         return None
 
 
+def changed_host_settings(old: Sequence[Policy], new: Sequence[Policy]) -> dict[str, list[str]]:
+    """By rule, the settings that a host applies outside any call, and that are not as they were."""
+    kept = set()
+    for before, after in _paired(old, new):
+        # A lower layer makes the grants, so a rule that moves to another has changed.
+        if old.index(before) - new.index(after) in (0, len(old) - len(new)):
+            both = _host_settings(before).keys() & _host_settings(after).keys()
+            kept |= {(layer, key) for layer in (before, after) for key in both}
+    changed: dict[str, list[str]] = {}
+    for layer in (*new, *old):
+        for key, rule in _host_settings(layer).items():
+            if (layer, key) not in kept and key[0] not in changed.setdefault(rule, []):
+                changed[rule].append(key[0])
+    return changed
+
+
+def _host_settings(layer: Policy) -> dict[tuple[str, str, bool], str]:
+    """Each such setting's name, value and mode, with the id of its rule."""
+    return {
+        (name, repr(rule.table.get(name)), rule.shadow): rule.id
+        for rule in layer.rules
+        for name in rule.declared.profile.host_settings
+    }
+
+
 def _paired(old: Sequence[Policy], new: Sequence[Policy]) -> list[tuple[Policy, Policy]]:
     """Layers are paired by name, then by their files' names, and what is left by position."""
     before, after = list(old), list(new)

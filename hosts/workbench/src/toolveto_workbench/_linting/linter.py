@@ -283,6 +283,8 @@ def _needs_a_call(entry: Entry) -> bool:
     rule, profile = entry.rule, entry.profile
     if rule is None or entry.verdict or rule.companion or profile.shared_state:
         return False
+    if profile.host_settings:
+        return False
     changes_other_results = bool(rule.declared.watches) and profile.results != "keeps"
     if rule.hooks.keys() == {"prompt"}:
         return False
