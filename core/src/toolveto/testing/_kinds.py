@@ -15,6 +15,7 @@ from toolveto._guard.guard import Guard
 from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import thaw
 from toolveto._kernel.verdicts import Allow, Decision
+from toolveto._policy.contracts import find_kind
 from toolveto._policy.policy import Policy
 from toolveto._state.store import MemoryStore, is_same_value
 from toolveto.testing._contract import (
@@ -43,8 +44,11 @@ def check_kind(
     Raises ContractError with every check that fails.
     """
     name = f"the kind {rule.get('kind')!r}"
+    with loading(name):
+        kind = find_kind(rule.get("name" if rule.get("kind") == "custom" else "kind"))
+    scope = {} if kind.traits.own_tool else {"scope": "*"}
     trial = _Trial(
-        {"scope": "*", **rule, "mode": "enforce"},  # A shadow rule's failures would go unseen.
+        {**scope, **rule, "mode": "enforce"},  # A shadow rule's failures would go unseen.
         [attrs.evolve(call, session=call.session or _SESSION) for call in listed("calls", calls)],
         [r if isinstance(r, Result) else Result(r) for r in listed("results", results) or ["ok"]],
     )
