@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import sys
 import tomllib
 from pathlib import Path
 
@@ -25,7 +24,9 @@ class Driver:
 
     def __init__(self, project):
         self.project = project
-        self.mcp_command = [sys.executable, "-IS", mcp_server.__file__, str(project.folder)]
+        # The project's own copy, since a sandbox may hide the checkout.
+        server = [project.hook.with_name(name) for name in ("python", "mcp_server.py")]
+        self.mcp_command = [str(server[0]), "-IS", str(server[1]), str(project.folder)]
 
     def configure(self):
         """Write the agent's settings, before toolveto is installed."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import attrs
 
-from real_agents import model
+from real_agents import mcp_server, model
 from real_agents.drivers import DRIVERS
 from real_agents.steps import Finish, Meanwhile, Raw, SubAgent
 
@@ -130,11 +130,15 @@ class Project:
 
     `policy` is the text of the project's toolveto.toml, and `files` maps more paths to texts.
     `install` holds options for `toolveto install`, or is None to leave the hooks out.
+    If `confined`, the agent runs inside `toolveto run`.
     """
 
     agents = AGENTS
 
-    def __init__(self, driver, root, *, policy=None, files=None, install=(), capture=False):
+    def __init__(
+        self, driver, root, *, policy=None, files=None, install=(), capture=False, confined=False
+    ):
+        self.confined = confined
         self.root = Path(root).resolve()
         self.home, self.folder = self.root / "home", self.root / "project"
         #: This project's own copy of the hook, which a test may remove or replace.
@@ -193,6 +197,7 @@ class Project:
         plan = self.root / f"plan-{next(self._numbers)}.json"
         record = plan.with_suffix(".requests.jsonl")
         command = [*self.driver.command(prompt), *options]
+        command = ["toolveto", "run", "--", *command] if self.confined else command
         plan.write_text(json.dumps({"scripts": scripts, "command": command, "record": str(record)}))
         earlier = set(self._captures.iterdir())
         served = [sys.executable, "-IS", model.__file__, str(plan)]
@@ -245,6 +250,7 @@ class Project:
         shutil.copy(Path(sys.prefix, "pyvenv.cfg"), programs.parent)
         (programs.parent / "lib").symlink_to(Path(sys.prefix, "lib"))
         (programs / "python").symlink_to(Path(sys.executable).resolve())
+        shutil.copy(mcp_server.__file__, programs)
         (programs / "node").symlink_to(_NODE)
         for script in Path(sysconfig.get_path("scripts")).glob("toolveto*"):
             text = script.read_text().replace(str(script.parent), str(programs))

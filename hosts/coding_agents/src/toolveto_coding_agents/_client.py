@@ -7,7 +7,6 @@ small C modules. It does not even parse the event. All else is imported when som
 import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
-import marshal
 import os
 import sys
 import time
@@ -29,6 +28,11 @@ LENGTH_BYTES = 8
 PARENT_VARIABLE = "TOOLVETO_HOOK_PARENT"
 #: The argument after which the hook is the filter for a program's output.
 FILTER = "--filter"
+#: Inside `toolveto run`, the folder of the supervisor's tickets and socket. No variable names it,
+#: so no command can hide it or put another in its place.
+SUPERVISOR_FOLDER = "/run/toolveto-hooks"
+SUPERVISOR_SOCKET = f"{SUPERVISOR_FOLDER}/hook.sock"
+LONGEST_TIMEOUT_SECONDS = 1e6
 
 _USAGE = """\
 Usage: toolveto-hook HOST [EVENT] [-p FILE] [--timeout SECONDS] [--project] [--defer-asks]
@@ -37,6 +41,7 @@ Judges the coding agent's event on stdin. `toolveto install HOST` sets it up.
 """
 _DEFAULT_TIMEOUT_SECONDS = 30.0
 _SHARE_OF_TIMEOUT = 0.85
+_FIELD_LENGTH_BYTES, _MOST_FIELDS = 4, 1024
 _ALARM_DELAY_SECONDS = 0.5
 _LONGEST_START_SECONDS = 10.0
 # Hooks that differ in any of these would not load the same code or find the same files.
@@ -68,9 +73,27 @@ def main() -> "NoReturn":
         stdin[0] = sys.stdin.buffer.read()
         environ = {**os.environ, PARENT_VARIABLE: str(os.getppid())}
         request = argv, _folder(), environ, stdin[0], deadline
+        if is_supervised():
+            _exit_with(from_supervisor(request))
         _exit_with(_from_resident(request) or _from_this_process(request))
     except BaseException as error:
         _fail(argv, stdin[0], f"{type(error).__name__}: {error}")
+
+
+def is_supervised() -> bool:
+    """Whether this process is inside `toolveto run`."""
+    return os.name == "posix" and os.path.isdir(SUPERVISOR_FOLDER)
+
+
+def from_supervisor(request: Request) -> Reply:
+    """The reply of `toolveto run`. Inside it, nothing else may answer. Raises ConnectionError."""
+    try:
+        seconds = max(request[-1] - time.monotonic(), 0.1)
+        if reply := exchange(connect(SUPERVISOR_SOCKET, seconds), request, seconds):
+            return reply
+    except (OSError, ValueError):
+        pass
+    raise ConnectionError("`toolveto run` gave no answer. If that lasts, start it again")
 
 
 def state_folder() -> str:
@@ -141,7 +164,9 @@ def _from_resident(request: Request) -> Reply | None:
 
 def exchange(connection: _socket.socket, request: Request, seconds: float | None) -> Reply | None:
     """The reply, or None if the process is leaving. `seconds` start once it has the request."""
-    body, chunks = marshal.dumps(request), []
+    argv, folder, environ, stdin, deadline = request
+    variables = "\0".join([part for pair in environ.items() for part in pair])
+    body, chunks = pack(pack(repr(deadline), folder, *argv), variables, stdin), []
     try:
         connection.sendall(len(body).to_bytes(LENGTH_BYTES) + body)
         if connection.recv(1) == LEAVING:
@@ -151,8 +176,34 @@ def exchange(connection: _socket.socket, request: Request, seconds: float | None
             chunks.append(chunk)
     finally:
         connection.close()
-    reply: Reply = marshal.loads(b"".join(chunks))
-    return reply
+    stdout, stderr, status = unpack_texts(b"".join(chunks))
+    return stdout, stderr, int(status)
+
+
+def pack(*fields: str | bytes) -> bytes:
+    """Some fields, each after its length. Unlike marshal's, this is safe to take from anyone."""
+    parts = []
+    for field in fields:
+        data = field.encode(errors="surrogatepass") if isinstance(field, str) else field
+        parts += [len(data).to_bytes(_FIELD_LENGTH_BYTES), data]
+    return b"".join(parts)
+
+
+def unpack(data: bytes) -> list[bytes]:
+    """The fields that were packed. Raises ValueError."""
+    fields: list[bytes] = []
+    end = 0
+    while end < len(data):
+        start = end + _FIELD_LENGTH_BYTES
+        end = start + int.from_bytes(data[end:start])
+        if end > len(data) or len(fields) == _MOST_FIELDS:
+            raise ValueError("the message is cut short, or has too many fields")
+        fields.append(data[start:end])
+    return fields
+
+
+def unpack_texts(data: bytes) -> list[str]:
+    return [field.decode(errors="surrogatepass") for field in unpack(data)]
 
 
 def _from_this_process(request: Request) -> Reply:
@@ -177,7 +228,7 @@ def _timeout(argv: list[str]) -> float:
     if "--timeout" not in words[:-1]:
         return _DEFAULT_TIMEOUT_SECONDS
     text = words[words.index("--timeout") + 1]
-    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < LONGEST_TIMEOUT_SECONDS:
         raise ValueError(f"--timeout takes a number of seconds, not {text!r}")
     return float(text)
 

@@ -75,6 +75,8 @@ class Event(NamedTuple):
     is_headless: bool = False
     #: The filter made it, for a command that fired no hook. Nothing can prompt or rewrite there.
     is_unhooked: bool = False
+    #: Some other process sent it in the agent's name, so its result and prompt are not recorded.
+    is_hearsay: bool = False
     #: The host's own name for the tool.
     tool: str = ""
     #: For an MCP tool, each `server:tool` that the name may stand for.

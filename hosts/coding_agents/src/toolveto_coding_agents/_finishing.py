@@ -29,6 +29,7 @@ from toolveto import (
 from toolveto_coding_agents._admitting import OpenCalls
 from toolveto_coding_agents._calls import CallBuilder
 from toolveto_coding_agents._events import Event, Replacement
+from toolveto_coding_agents._named_files import open_named
 from toolveto_coding_agents._shapes import fitted, is_from_mcp, texts_in, withheld
 from toolveto_coding_agents._uses import ToolUse
 from toolveto_common import json_text
@@ -62,6 +63,8 @@ class Finisher:
 
     async def finish(self, event: Event) -> Replacement | None:
         """The response's replacement, if any. A second delivery of it records nothing."""
+        if event.is_hearsay:
+            return await self._finish(event, is_recorded=True)
         earlier = self._finished.get((event.session, event.call_id))
         if earlier and earlier.outcome is None:
             is_same = earlier.digest == _digest_of_result(event)
@@ -237,15 +240,17 @@ def _saved_by(event: Event) -> list[Path]:
 
 
 def _redact(guard: Guard, call: Call, path: Path) -> None:
-    with path.open("rb") as file:
+    with open_named(path) as file:
         value = _value_in(file.read(MAX_RESULT_BYTES + 1).decode(errors="replace"))
     try:
         kept = guard.redact(call, copy.deepcopy(value))  # A rule may change it in place.
     except Denied as denied:
         kept = denied.error.message
     if kept != value:
-        is_text = isinstance(kept, str)
-        path.write_bytes((kept if is_text else json.dumps(kept, indent=2)).encode(errors="replace"))
+        text = kept if isinstance(kept, str) else json.dumps(kept, indent=2)
+        with open_named(path, "r+b") as file:
+            file.truncate()
+            file.write(text.encode(errors="replace"))
 
 
 def _value_in(text: str) -> Any:

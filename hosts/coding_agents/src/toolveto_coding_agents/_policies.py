@@ -6,18 +6,20 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from toolveto import ToolvetoError
 from toolveto.watching import StillChanging, Watch
-from toolveto_coding_agents._calls import login_name
 from toolveto_coding_agents._choosing import Choices
 from toolveto_coding_agents._requesting import deny_own_answers
-from toolveto_coding_agents.protocol import HookHandler
 from toolveto_common import default_log, portable
 from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.masking import always_mask_secrets
 from toolveto_common.resolution import ABSENCE_SECONDS, describe_faults, load_watched
 from toolveto_common.text import printable
+
+if TYPE_CHECKING:
+    from toolveto_coding_agents.protocol import HookHandler
 
 _MOST_LOADED = 16
 _MOST_PLACES = 1024
@@ -29,6 +31,7 @@ class LoadedPolicy:
     """A guard, and what it was made from. Raises StillChanging for a file that is being saved."""
 
     def __init__(self, choices: Choices, environ: Mapping[str, str]) -> None:
+        self.choices = choices
         self._variables = _NotedVariables(environ)
         settings = [path for agent in portable.agents() for path in agent.settings.protected()]
         with Watch() as self._files:
@@ -71,8 +74,12 @@ class LoadedPolicy:
     def has_bundles(self) -> bool:
         return bool(self._files.sources)
 
-    def handler(self, host: str) -> HookHandler:
+    def handler(self, host: str) -> "HookHandler":
         if host not in self._handlers:
+            # `toolveto run` loads a policy for programs that send no event.
+            from toolveto_coding_agents._calls import login_name
+            from toolveto_coding_agents.protocol import HookHandler
+
             self._handlers[host] = HookHandler(
                 self.guard, host, login_name(), self._notice, self._inbox
             )

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import marshal
 import os
 import socket
 import sys
@@ -13,9 +12,9 @@ from pathlib import Path
 
 from toolveto.watching import signature
 from toolveto_coding_agents import _client as client
-from toolveto_coding_agents._client import ACCEPTED, LEAVING, LENGTH_BYTES
+from toolveto_coding_agents._client import ACCEPTED, LEAVING
 from toolveto_coding_agents._service import Service
-from toolveto_common.serving.workers import unless_left
+from toolveto_coding_agents._wire import packed_reply, read_body, request_in
 
 _IDLE_SECONDS = 900.0
 _TICK_SECONDS = 2.0
@@ -56,37 +55,24 @@ class Resident:
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._busy += 1
         try:
-            length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
-            body = await reader.readexactly(length)
+            body = await read_body(reader)
             if not body or any(signature(path) != was for path, was in self._code.items()):
                 self._leave()
             if self._is_leaving:
                 writer.write(LEAVING)
             else:
                 writer.write(ACCEPTED)
-                reply = await self._answer(body, reader)
+                reply = await packed_reply(self._service.answer(request_in(body)), reader)
                 for path in _editable(len(sys.modules)) - self._code.keys():
                     self._code[path] = signature(path)
                 writer.write(reply)
             writer.close()
             await writer.wait_closed()
-        except (OSError, EOFError):
+        except (OSError, EOFError, ValueError):
             writer.close()
         finally:
             self._busy -= 1
             self._last_used = time.monotonic()
-
-    async def _answer(self, body: bytes, reader: asyncio.StreamReader) -> bytes:
-        """The reply to a hook. If the hook goes away, its request for approval is cancelled."""
-        reply = await unless_left(self._service.answer(marshal.loads(body)), _until_closed(reader))
-        if reply is None:
-            raise EOFError
-        return marshal.dumps(reply)
-
-
-async def _until_closed(reader: asyncio.StreamReader) -> None:
-    with contextlib.suppress(OSError):
-        await reader.read(1)
 
 
 @functools.lru_cache(maxsize=1)

@@ -9,16 +9,17 @@ from pathlib import Path
 
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
-from toolveto_coding_agents._choosing import Choices, session_choices, with_committed_policy
+from toolveto_coding_agents._choosing import session_choices, with_committed_policy
 from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._entries import has_asking_hooks
 from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
 from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
-from toolveto_coding_agents._filter.issuing import Filters, Origin
+from toolveto_coding_agents._filter.issuing import Filters, Origin, Using
 from toolveto_coding_agents._hearing import typed_at
-from toolveto_coding_agents._policies import Policies
+from toolveto_coding_agents._policies import LoadedPolicy, Policies
 from toolveto_coding_agents._shared_answers import SharedAnswers, digest_of
+from toolveto_coding_agents.agent import CodingAgent
 from toolveto_coding_agents.protocol import HookHandler, cause_of
 from toolveto_common.resolution import (
     POLICY_VARIABLE,
@@ -32,9 +33,9 @@ _POLL_SECONDS = 0.01
 class Service:
     """The answerer of hooks' requests, which keeps their policies loaded."""
 
-    def __init__(self) -> None:
+    def __init__(self, filters: Callable[[Using], Filters] = Filters) -> None:
         self._policies = Policies()
-        self._filters = Filters(self._handler_for)
+        self._filters = filters(self._handler_for)
         self._answers = SharedAnswers()
 
     async def answer(self, request: Request) -> Reply:
@@ -61,15 +62,16 @@ class Service:
         payload = _read_payload(stdin)
         agent = sender_of(payload, command.host)
         process = HookProcess(folder, environ, int(environ.get(PARENT_VARIABLE, 0)))
-        event = agent.with_process(agent.read(payload, command.event), process)
+        event = self.believed(
+            agent, agent.with_process(agent.read(payload, command.event), process)
+        )
         origin, project = Origin(command, folder, environ), _project_of(folder, event)
-        choices = await self._choices(origin, event)
         # Cursor runs Claude Code's hook beside its own, which must be left to do the asking.
         is_borrowed = agent.name != command.host
         defers_asks = command.defers_asks or (
             is_borrowed and agent.asks_later(event) and has_asking_hooks(agent, command, project)
         )
-        async with self._policies.using(choices, environ) as loaded:
+        async with self.policy_for(origin, event) as loaded:
             handler = loaded.handler(agent.name)
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
@@ -81,7 +83,7 @@ class Service:
                 answer = await handler.hear(own, until, lambda: typed_at(agent, own, process))
                 return json.dumps(answer) + "\n", "", 0
             answer, denial, _ = await self._answers.get(
-                (choices, defers_asks, digest_of(agent, event)),
+                (loaded.choices, defers_asks, event.is_hearsay, digest_of(agent, event)),
                 command,
                 lambda: self._filters.respond(handler, event, origin, until, defers_asks),
             )
@@ -91,19 +93,26 @@ class Service:
             return stdout, f"{denial}\n", 2
         return stdout, loaded.description, 0
 
-    async def _choices(self, origin: Origin, event: Event) -> Choices:
+    def believed(self, agent: CodingAgent, event: Event) -> Event:
+        """As much of an event as is believed. The user's own hooks are taken at their word."""
+        return event
+
+    @contextlib.asynccontextmanager
+    async def policy_for(self, origin: Origin, event: Event) -> AsyncIterator[LoadedPolicy]:
+        """The policy that judges an event, which stays loaded meanwhile."""
         command, folder, environ = origin
         named = command.whole_policy
         place = named, environ.get(POLICY_VARIABLE), event.root, event.cwd, folder
         choices = await self._policies.choose(
             place, functools.partial(session_choices, named, event, folder, environ)
         )
-        return with_committed_policy(choices, command, _project_of(folder, event))
+        choices = with_committed_policy(choices, command, _project_of(folder, event))
+        async with self._policies.using(choices, environ) as loaded:
+            yield loaded
 
     @contextlib.asynccontextmanager
     async def _handler_for(self, origin: Origin, event: Event) -> AsyncIterator[HookHandler]:
-        choices = await self._choices(origin, event)
-        async with self._policies.using(choices, origin.environ) as loaded:
+        async with self.policy_for(origin, event) as loaded:
             yield loaded.handler(origin.command.host)
 
 

@@ -38,6 +38,8 @@ class Settings:
 
     #: The names of its program. `install --all` looks for these, and for its folder.
     programs: tuple[str, ...] = ()
+    #: The npm packages of its program, by which `toolveto run` knows it behind npx.
+    packages: tuple[str, ...] = ()
     #: Its folder in the user's home, and the variable that moves it.
     folder: str
     folder_variable: str | None = None
@@ -94,6 +96,24 @@ class Settings:
     def all_files(self) -> list[Path]:
         """The user's and the project's files, each of which overrides those before it."""
         return [*self.files("user"), *self.files("project")]
+
+
+class SandboxNeeds(NamedTuple):
+    """What an agent needs inside `toolveto run`, besides its login."""
+
+    #: The folders that it writes. An absent one is created.
+    state: Sequence[Path] = ()
+    #: Files outside those that it writes, each with the text to create it with.
+    state_files: Mapping[Path, str] = {}
+    #: What in its state could turn the hooks off or run code later, and daily work leaves alone.
+    read_only: Sequence[Path] = ()
+    #: The variables that hold its own key.
+    key_variables: Sequence[str] = ()
+    #: Its API's hosts, as a `network` lists them, or URLs on them. An empty one is skipped.
+    hosts: Sequence[str] = ()
+    #: Options to put first on its command line, and lines that tell the user why.
+    options: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 class Site(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from toolveto_coding_agents._events import BadEvent, Json
+from toolveto_coding_agents._named_files import is_hidden
 
 # This pattern is looser than the hosts' parsers, since judging a file too many is safe.
 _HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.M)
@@ -92,7 +93,7 @@ def _matches(pattern: str, folder: str | None, skips_ignored: bool) -> Iterator[
     # Path.glob refuses an absolute pattern.
     paths = glob.iglob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
     for path in paths:
-        if skipped.isdisjoint(PurePath(path).parts):
+        if skipped.isdisjoint(PurePath(path).parts) and not is_hidden(PurePath(folder or "", path)):
             yield path
 
 

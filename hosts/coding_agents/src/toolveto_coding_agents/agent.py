@@ -27,6 +27,7 @@ from toolveto_coding_agents._events import (
     table,
     text,
 )
+from toolveto_coding_agents._named_files import open_named, read_named
 from toolveto_coding_agents._setup import (
     Addition,
     Entry,
@@ -34,6 +35,7 @@ from toolveto_coding_agents._setup import (
     Inspection,
     Limit,
     Managed,
+    SandboxNeeds,
     Settings,
     Site,
     untrusted_folder,
@@ -73,11 +75,14 @@ __all__ = [
     "Pass",
     "Phase",
     "Replacement",
+    "SandboxNeeds",
     "Settings",
     "Site",
     "ToolUse",
     "error_text",
     "files_matching",
+    "open_named",
+    "read_named",
     "readings",
     "table",
     "text",
@@ -319,6 +324,16 @@ class CodingAgent(ABC):
     def permission_reader(self) -> "PermissionReader[CodingAgent] | None":
         """What finds and translates them, if anything does. Import its class in here."""
         return None
+
+    # Inside `toolveto run`
+
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        """What it cannot work without. Only the agent that is being run is given these."""
+        return SandboxNeeds(state=[self.settings.user_folder(environ)])
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        """The files that hold its login. They are open to it, and hidden from any other program."""
+        return ()
 
     # Installing
 

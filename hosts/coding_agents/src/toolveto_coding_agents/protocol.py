@@ -117,7 +117,8 @@ class HookHandler:
         if event.phase == "post":
             replacement = await self.finisher.finish(event)
             return Outcome(agent.replace(event, replacement) if replacement else {})
-        self.finisher.expect(event)
+        if not event.is_hearsay:
+            self.finisher.expect(event)
         if behind:
             call = await builder.strictest(event, agent.uses(event)[0])
             if await behind.is_left_to_gateway(builder.guard, call):

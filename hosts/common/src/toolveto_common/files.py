@@ -1,6 +1,7 @@
 """Where the user's settings and state are, and reading and writing the user's files."""
 
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -37,16 +38,18 @@ def state_folder() -> Path:
 
 
 def is_present(path: Path) -> bool:
-    """Whether anything has this name, even a broken link. Not being able to tell is an error."""
+    """Whether anything has this name, even a broken link. Not being able to tell is an error.
+
+    A socket does not count. With one, `toolveto run` holds the place of a file that is absent.
+    """
     try:
-        path.lstat()
+        return not stat.S_ISSOCK(path.lstat().st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:
         raise InputError(
             f"{path}: cannot be looked for ({error.strerror}). Check its folder's permissions."
         ) from None
-    return True
 
 
 def read_text(path: Path, *, most_mib: int = 8) -> str:

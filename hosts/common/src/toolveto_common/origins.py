@@ -28,6 +28,13 @@ def origin_of(hook_parent: int, programs: Iterable[str]) -> Origin | None:
     return None
 
 
+def is_running(origin: Origin) -> bool:
+    try:
+        return _started(psutil.Process(origin.pid)) == origin.started
+    except psutil.Error:
+        return False
+
+
 def sign_of_agent(origin: Origin | None) -> str | None:
     """What shows that this process is part of a coding agent's tool call, if anything does."""
     environs: list[Mapping[str, str]] = [os.environ]

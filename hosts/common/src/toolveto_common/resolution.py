@@ -229,7 +229,7 @@ def _look_around(folder: Path, absence_seconds: float) -> tuple[Path | None, Tru
 
 def _is_file(path: Path, absence_seconds: float) -> bool:
     """Whether a file has this name. Raises InputError if anything else has it."""
-    if not (is_present(path) or appears(path, absence_seconds)):
+    if not (is_present(path) or (appears(path, absence_seconds) and is_present(path))):
         return False
     # Skipping it would drop its rules unnoticed, and reading a pipe or a device could hang.
     found = signature(path)

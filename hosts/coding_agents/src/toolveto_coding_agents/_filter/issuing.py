@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import marshal
 import os
 import re
 import secrets
@@ -18,7 +17,15 @@ import attrs
 
 from toolveto import Denied
 from toolveto_coding_agents._agents import agent_named
-from toolveto_coding_agents._client import FILTER, Reply, Request, socket_path
+from toolveto_coding_agents._client import (
+    FILTER,
+    SUPERVISOR_FOLDER,
+    Reply,
+    Request,
+    socket_path,
+    unpack,
+    unpack_texts,
+)
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._events import Event, HookProcess, Outcome, Pass, Streamed
 from toolveto_coding_agents._filter import messages
@@ -87,10 +94,16 @@ class _Call:
 
 
 class Filters:
-    """One process's dealings with filters, which find its tickets in `folder`."""
+    """One process's dealings with filters, which find its tickets in `folder`.
 
-    def __init__(self, using: Using, folder: str = "", socket: str = "") -> None:
-        self._using = using
+    `confined_to` is the project, if they are inside `toolveto run`. Nothing that they say of a
+    ticket is then believed, and no settings are written for them.
+    """
+
+    def __init__(
+        self, using: Using, folder: str = "", socket: str = "", confined_to: str = ""
+    ) -> None:
+        self._using, self._confined_to = using, confined_to
         self._folder, self._socket = folder or tickets_folder(), socket
         self._calls = BoundedTable[_Call](_MOST_OPEN)
         self._waiting = BoundedTable[Pipes](_MOST_WAITING)
@@ -108,14 +121,14 @@ class Filters:
     ) -> Outcome:
         """The handler's answer to a hook's event, in step with the call's filter."""
         own = handler.finisher.builder.agent.output_filter() if os.name == "posix" else None
-        if own is None or event.phase == "prompt":
+        if own is None or event.phase == "prompt" or event.is_hearsay:
             return await handler.respond(event, deadline, defers_asks)
         key = own.key(event, origin.environ) if event.phase != "stop" else None
         if event.phase == "stop":  # A call that the user refused has no other end.
             self._close_all(event, lambda call: JUDGE in call.ticket.questions)
         elif event.phase == "post":
             event = await self._with_filter_report(own, key, event, origin)
-        elif key and origin.command.in_project:
+        elif key and origin.command.in_project and not self._confined_to:
             await self._local.ensure(own, Path(origin.folder, event.root or ""), origin.environ)
         outcome = await handler.respond(event, deadline, defers_asks)
         if outcome.passing and (origin.command.in_project or own.is_set_up(origin.environ)):
@@ -129,11 +142,11 @@ class Filters:
         argv, folder, environ, body, _ = request
         try:
             messages.require_version(body[0], messages.VERSION, "question")
-            stored, path, line, *question = marshal.loads(body[1:])
+            summary, line, *question = unpack(body[1:])
             command = HookCommand.from_arguments([word for word in argv if word != FILTER])
-            origin = Origin(command, folder, environ)
-            call = self._calls.get(path) or _call_of(Ticket.from_bytes(stored, path), origin)
-            answer = await self._answer(call, line, Question.of(*question))
+            call = self._call_for(summary, Origin(command, folder, environ))
+            running = line.decode(errors="surrogatepass")
+            answer = await self._answer(call, running, Question.of(*question))
         except Exception as error:
             answer = _failure(error)
         return answer.kind.decode() + answer.text, "", 0
@@ -149,12 +162,31 @@ class Filters:
         for task in self._serving:
             task.cancel()
 
+    def _call_for(self, summary: bytes, origin: Origin) -> _Call:
+        """The call of a ticket that a filter holds, which another process may have issued."""
+        name, questions, finishes_call, *fields = unpack(summary)
+        if call := self._calls.get(str(Path(self._folder, name.decode()))):
+            return call
+        ticket = Ticket([], origin.folder, {})
+        for field, *values in map(unpack_texts, fields):
+            if field in (("session",) if self._confined_to else _CALL_FIELDS):
+                ticket.call[field] = tuple(values) if field == "mcp_names" else values[0]
+        agent = agent_named(origin.command.host)
+        event = agent.outline({})._replace(**ticket.call)
+        if not event.cwd:
+            event = agent.with_process(event, HookProcess(origin.folder, origin.environ))
+        if self._confined_to:
+            return _Call(ticket, origin, event._replace(root=self._confined_to))
+        ticket.questions, ticket.finishes_call = questions, bool(finishes_call)
+        return _Call(ticket, origin, event)
+
     def _issue_ticket(
         self, handler: HookHandler, event: Event, origin: Origin, key: FilterKey, passing: Pass
     ) -> None:
         questions, is_paused = _questions_for(handler, event, key), passing.verdict == "ask"
         # Seatbelt lets a command write to pipes only in the temporary folder.
         home = tempfile.gettempdir() if sys.platform == "darwin" else self._folder
+        home = SUPERVISOR_FOLDER if self._confined_to else home
         has_pipes = questions and RESULT not in questions  # No sandbox holds an MCP server.
         ticket = Ticket(
             origin.command._replace(launcher=()).words(),
@@ -237,6 +269,7 @@ class Filters:
 
     def _offer_pipes(self, call: _Call) -> None:
         if start := call.ticket.pipes:
+            start = str(Path(self._folder, Path(start).name)) if self._confined_to else start
             self._waiting.put(call.ticket.path, Pipes(start, functools.partial(self._claim, call)))
             for oldest in self._waiting.drop_stale():
                 oldest.close()
@@ -310,15 +343,6 @@ def _write(ticket: Ticket) -> None:
     with os.fdopen(descriptor, "wb") as file:
         file.write(ticket.to_bytes())
     Path(draft).replace(ticket.path)
-
-
-def _call_of(ticket: Ticket, origin: Origin) -> _Call:
-    """A call that this process knows only from its ticket."""
-    agent = agent_named(origin.command.host)
-    event = agent.outline({})._replace(**ticket.call)
-    if not event.cwd:
-        event = agent.with_process(event, HookProcess(origin.folder, origin.environ))
-    return _Call(ticket, origin, event)
 
 
 def _among(environ: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:

@@ -2,9 +2,9 @@
 
 An agent's sandbox may forbid sockets, so a command has two named pipes to the resident process.
 Failing those there is that process's socket, and failing that the filter loads the policy itself.
+Inside `toolveto run`, the pipes and the socket are its supervisor's, and there is no third way.
 """
 
-import marshal
 import os
 import select
 import sys
@@ -78,11 +78,15 @@ class Link:
 
     def _otherwise(self, kind: bytes, context: bytes, text: bytes) -> tuple[bytes, bytes]:
         ticket, deadline = self._ticket, time.monotonic() + PATIENCE_SECONDS
-        question = ticket.to_bytes(), ticket.path, self._line, kind, context, text
-        body = messages.VERSION.to_bytes() + marshal.dumps(question)
+        question = client.pack(ticket.summary(), self._line, kind, context, text)
+        body = messages.VERSION.to_bytes() + question
         environ = dict(os.environ) | ticket.policy_variables
         request = [*ticket.argv, client.FILTER], ticket.folder, environ, body, deadline
-        reply = None if self._answer_here else _through_socket(ticket.socket, request)
+        reply = None
+        if client.is_supervised() and FOLDER_VARIABLE not in os.environ:
+            reply = client.from_supervisor(request)
+        elif not self._answer_here:
+            reply = _through_socket(ticket.socket, request)
         answer = (reply or self._in_this_process(request))[0].encode(errors="replace")
         return answer[:1], answer[1:]
 

@@ -95,11 +95,11 @@ class LocalSetUp:
 
 async def _set_up(own: OutputFilter, project: Path, environ: Mapping[str, str]) -> None:
     was_set_up = own.is_set_up(environ)
-    if _write(own.local_additions(project, environ)) and not was_set_up:
+    if write_additions(own.local_additions(project, environ)) and not was_set_up:
         await asyncio.sleep(own.reload_seconds)
 
 
-def _write(additions: Iterable[Addition]) -> bool:
+def write_additions(additions: Iterable[Addition]) -> bool:
     """Make the additions, and return whether any was missing."""
     has_written = False
     for addition in additions:

@@ -8,7 +8,7 @@ import marshal
 import os
 from _blake2 import blake2b  # `hashlib` loads OpenSSL, which is slow.
 
-from toolveto_coding_agents._client import state_folder
+from toolveto_coding_agents._client import SUPERVISOR_FOLDER, is_supervised, pack, state_folder
 from toolveto_coding_agents._filter.messages import REDACT, RESULT, require_version
 
 TYPE_CHECKING = False
@@ -62,6 +62,15 @@ class Ticket:
         rest = self.pipes, self.socket, self.policy_variables, self.displaced, self.finishes_call
         return _VERSION.to_bytes() + marshal.dumps((*call, *rest), 4)
 
+    def summary(self) -> bytes:
+        """What a process that does not know the ticket needs of it, in a form that it can check."""
+        call = [
+            pack(name, *([value] if isinstance(value, str) else value))
+            for name, value in self.call.items()
+            if value is not None
+        ]
+        return pack(os.path.basename(self.path), self.questions, b"1" * self.finishes_call, *call)
+
     @classmethod
     def from_bytes(cls, data: bytes, path: str) -> "Ticket":
         """Raises ValueError for another version, which might ask for more than this one knows."""
@@ -72,7 +81,7 @@ class Ticket:
 
 
 def tickets_folder() -> str:
-    return os.path.join(state_folder(), "tickets")
+    return SUPERVISOR_FOLDER if is_supervised() else os.path.join(state_folder(), "tickets")
 
 
 def ticket_path(folder: str, group: str, call: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -20,6 +20,7 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     Site,
     ToolUse,
@@ -35,6 +36,18 @@ _NO_STATUS_OF_ZERO = ("backgroundTaskId", "returnCodeInterpretation")
 _SCHEDULERS = ("CronCreate", "ScheduleWakeup")
 #: Claude Code expands some scheduled prompts to a text of its own, or to the project's loop.md.
 _LOOP_HEADING = re.compile(r"^# (?:/loop|Autonomous loop)", re.M)
+_KEYS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+)
+_HOSTS = ("api.anthropic.com", "claude.ai", "platform.claude.com", "console.anthropic.com")
+_URL_VARIABLES = [f"ANTHROPIC_{each}BASE_URL" for each in ("", "BEDROCK_", "VERTEX_", "FOUNDRY_")]
+#: The folders of its own that hold programs, or texts that can define hooks and run commands.
+_CODE = ("agents", "commands", "hooks", "local", "plugins", "skills")
 _DROP_IN = "managed-settings.d/toolveto.json"
 
 
@@ -81,6 +94,7 @@ class ClaudeCode(CodingAgent):
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "UserPromptSubmit"),
         programs=("claude",),
+        packages=("@anthropic-ai/claude-code",),
         folder=".claude",
         folder_variable="CLAUDE_CONFIG_DIR",
         file="settings.json",
@@ -192,6 +206,20 @@ class ClaudeCode(CodingAgent):
         from toolveto_coding_agents._agents.claude_code.shell import PrefixFilter
 
         return PrefixFilter(self.settings)
+
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        folder = self.settings.user_folder(environ)
+        is_moved = environ.get("CLAUDE_CONFIG_DIR")
+        return SandboxNeeds(
+            state=[folder],
+            state_files={} if is_moved else {Path.home() / ".claude.json": "{}\n"},
+            read_only=[folder / name for name in _CODE],
+            key_variables=_KEYS,
+            hosts=[*_HOSTS, *(environ.get(name, "") for name in _URL_VARIABLES)],
+        )
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        return [self.settings.user_folder(environ) / ".credentials.json"]
 
     def additions(self, site: Site) -> Iterable[Addition]:
         from toolveto_coding_agents._agents.claude_code.shell import additions

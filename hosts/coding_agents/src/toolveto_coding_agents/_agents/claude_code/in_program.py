@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import marshal
 import os
 import shutil
 import tempfile
@@ -10,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from toolveto_coding_agents._agents.claude_code.shell import SESSION_VARIABLE, prefix_variables
-from toolveto_coding_agents._client import ACCEPTED, LENGTH_BYTES
+from toolveto_coding_agents._client import ACCEPTED
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._filter.issuing import Filters, Origin
 from toolveto_coding_agents._filter.tickets import FOLDER_VARIABLE, SOCKET
+from toolveto_coding_agents._wire import packed_reply, read_body, request_in
 from toolveto_coding_agents.agent import Event, Json
 from toolveto_coding_agents.protocol import HookHandler
 
@@ -53,8 +53,8 @@ class ProgramFilter:
             await asyncio.Event().wait()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
-            body = await reader.readexactly(int.from_bytes(await reader.readexactly(LENGTH_BYTES)))
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, ValueError):
+            request = request_in(await read_body(reader))
             writer.write(ACCEPTED)
-            writer.write(marshal.dumps(await self._filters.answer(marshal.loads(body))))
+            writer.write(await packed_reply(self._filters.answer(request), reader))
             await writer.drain()

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, ClassVar
 
@@ -24,8 +24,10 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     Site,
+    read_named,
 )
 
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ class Codex(CodingAgent):
     settings = Settings(
         events=("PreToolUse", "PostToolUse", "Stop", "UserPromptSubmit"),
         programs=("codex",),
+        packages=("@openai/codex",),
         folder=".codex",
         folder_variable="CODEX_HOME",
         file="hooks.json",
@@ -174,6 +177,15 @@ class Codex(CodingAgent):
 
         return StartupFilter(self)
 
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        from toolveto_coding_agents._agents.codex.sandbox import needs
+
+        return needs(self.settings.user_folder(environ), environ)
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        folder = self.settings.user_folder(environ)
+        return [folder / "auth.json", folder / ".credentials.json"]
+
     def additions(self, site: Site) -> Iterator[Addition]:
         from toolveto_coding_agents._agents.codex import shell, trust
 
@@ -201,5 +213,5 @@ def _mcp_servers(process: HookProcess) -> Iterator[str]:
     folders = (Path(process.folder), *Path(process.folder).parents)
     for folder in (Path(own), *(each / ".codex" for each in folders)):
         with contextlib.suppress(OSError, ValueError, TypeError):
-            settings = tomllib.loads((folder / "config.toml").read_text("utf-8-sig"))
+            settings = tomllib.loads(read_named(folder / "config.toml").decode("utf-8-sig"))
             yield from map(str, settings.get("mcp_servers", ()))

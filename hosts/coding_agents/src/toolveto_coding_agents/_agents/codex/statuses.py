@@ -6,6 +6,8 @@ import os
 import time
 from pathlib import Path
 
+from toolveto_coding_agents.agent import open_named
+
 # A record holds the command's output, of which Codex keeps up to a mebibyte.
 _TAIL_BYTES = 4 << 20
 #: Codex writes its records in the background, so one can be a little behind the hook.
@@ -17,7 +19,7 @@ def recorded_status(transcript: Path, call_id: str) -> int | None:
     for seconds in _WAITS:
         time.sleep(seconds)
         try:
-            with transcript.open("rb") as file:
+            with open_named(transcript) as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
                 lines = [line for line in file if call_id.encode() in line]
         except OSError:

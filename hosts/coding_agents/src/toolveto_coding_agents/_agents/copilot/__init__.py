@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -21,9 +21,11 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     Site,
     ToolUse,
+    read_named,
     readings,
     table,
     text,
@@ -41,6 +43,20 @@ _TELLING_FIELDS = {
     "stopReason": "agentStop",
     "prompt": "userPromptSubmitted",
 }
+_HOSTS = ("api.github.com", "github.com", "*.githubcopilot.com")
+_TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
+_PROVIDER_KEYS = ("COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN")
+#: What in its folder can turn the hooks off, or names programs to run.
+_CODE = (
+    "settings.json",
+    "mcp-config.json",
+    "lsp-config.json",
+    "agents",
+    "extensions",
+    "hooks",
+    "installed-plugins",
+    "skills",
+)
 _SHELLS = ("bash", "powershell")
 #: `str_replace_editor` edits, unless its `command` is one of these.
 _EDITOR_COMMANDS = {"view": "read", "create": "write"}
@@ -100,6 +116,7 @@ class Copilot(CodingAgent):
             "userPromptSubmitted",
         ),
         programs=("copilot",),
+        packages=("@github/copilot",),
         folder=".copilot",
         folder_variable="COPILOT_HOME",
         project_folder=".github",
@@ -189,7 +206,7 @@ class Copilot(CodingAgent):
         # Any hook's refusal of a stop looks just like a typed prompt.
         folder = Path(environ.get("COPILOT_HOME") or Path.home() / ".copilot")
         try:
-            history = json.loads((folder / "command-history-state.json").read_bytes())
+            history = json.loads(read_named(folder / "command-history-state.json"))
             return list(map(str, history["commandHistory"]))
         except (OSError, ValueError, LookupError, TypeError):
             return []
@@ -209,6 +226,24 @@ class Copilot(CodingAgent):
         from toolveto_coding_agents._agents.copilot.transcript import CopilotReader
 
         return CopilotReader
+
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        folder, provider = self.settings.user_folder(environ), "COPILOT_PROVIDER_BASE_URL"
+        # It unpacks its own program into the cache.
+        caches = environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        cache = Path(environ.get("COPILOT_CACHE_HOME") or Path(caches, "copilot"))
+        # GH_TOKEN is also git's and gh's, so it is kept only if Copilot would log in with it.
+        token = [] if environ.get(provider) else [*filter(environ.get, _TOKENS)][:1]
+        return SandboxNeeds(
+            state=[folder, cache],
+            read_only=[folder / name for name in _CODE],
+            key_variables=[*_PROVIDER_KEYS, *token],
+            hosts=[environ[provider]] if environ.get(provider) else _HOSTS,
+        )
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        # Where there is no keychain, its token is among these settings.
+        return [self.settings.user_folder(environ) / "config.json"]
 
     def additions(self, site: Site) -> Iterable[Addition]:
         from toolveto_coding_agents._agents.copilot.shell import additions

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar
 
 from toolveto_coding_agents._agents.claude_code import ClaudeCode
@@ -16,6 +17,7 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     text,
 )
@@ -142,6 +144,18 @@ class Cursor(CodingAgent):
         elif event.tool == "Shell":
             event = event._replace(is_unconfirmed=True)
         return super().with_result(event, payload)._replace(response=output)
+
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        folder = self.settings.user_folder(environ)
+        return SandboxNeeds(
+            state=[folder, self.logins(environ)[0].parent],
+            read_only=[folder / name for name in ("mcp.json", "extensions", "hooks")],
+            key_variables=("CURSOR_API_KEY",),
+            hosts=("*.cursor.sh", "cursor.com"),
+        )
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        return [Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "cursor/auth.json")]
 
     def sample(self, event: str, session: str, cwd: str) -> Json:
         narrow: dict[str, Json] = {

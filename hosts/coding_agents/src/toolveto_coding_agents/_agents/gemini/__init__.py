@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -22,11 +22,13 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     Site,
     ToolUse,
     error_text,
     files_matching,
+    read_named,
     readings,
     table,
     text,
@@ -52,6 +54,13 @@ _FOOTER = re.compile(
 ATTACHED = "\n--- Content from referenced files ---"
 _FOOTER_REACH = 2000
 _ON_ONE_FILE = ("read", "write", "edit")
+_HOSTS = [
+    f"{name}.googleapis.com"
+    for name in ("generativelanguage", "cloudcode-pa", "aiplatform", "oauth2", "www")
+]
+_URL_VARIABLES = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT")
+#: The folders of its own that hold programs, or texts that run or allow commands.
+_CODE = ("agents", "commands", "extensions", "hooks", "policies", "skills")
 _SESSION_VARIABLE = "GEMINI_SESSION_ID"
 _EDITOR_VARIABLE = "GEMINI_CLI_IDE_SERVER_PORT"
 
@@ -100,6 +109,7 @@ class Gemini(CodingAgent):
     settings = Settings(
         events=("BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent"),
         programs=("gemini",),
+        packages=("@google/gemini-cli",),
         folder=".gemini",
         folder_variable="GEMINI_CLI_HOME",
         below_variable=".gemini",
@@ -206,6 +216,20 @@ class Gemini(CodingAgent):
 
         return GeminiPermissions(self)
 
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        folder, region = self.settings.user_folder(environ), environ.get("GOOGLE_CLOUD_LOCATION")
+        regional = [f"{region}-aiplatform.googleapis.com"] if region else []
+        return SandboxNeeds(
+            state=[folder],
+            read_only=[folder / name for name in _CODE],
+            key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN"),
+            hosts=[*_HOSTS, *regional, *(environ.get(name, "") for name in _URL_VARIABLES)],
+        )
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        names = ("oauth_creds.json", "gemini-credentials.json", "mcp-oauth-tokens.json", ".env")
+        return [self.settings.user_folder(environ) / name for name in names]
+
     def additions(self, site: Site) -> Iterator[Addition]:
         if site.level == "managed":
             from toolveto_coding_agents.additions import Pin
@@ -241,7 +265,7 @@ class Gemini(CodingAgent):
 def typed_in(chat: Path, session: str | None) -> list[str]:
     """A session's entries in the history that Gemini keeps of its input box, beside its chats."""
     try:
-        entries = json.loads((chat.parent.parent / "logs.json").read_bytes())
+        entries = json.loads(read_named(chat.parent.parent / "logs.json"))
         return [str(each["message"]) for each in entries if each["sessionId"] == session]
     except (OSError, ValueError, LookupError, TypeError):
         return []

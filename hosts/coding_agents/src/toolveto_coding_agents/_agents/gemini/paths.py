@@ -2,12 +2,15 @@
 
 import collections
 import functools
+import io
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
+
+from toolveto_coding_agents._named_files import is_hidden, open_named
 
 _MOST_DECODINGS = 8
 # Gemini looks in 50 folders, but skips those that git ignores, so it can reach further than that.
@@ -33,7 +36,7 @@ def found_elsewhere(forms: list[str], cwd: str, transcript: str | None) -> list[
     endings = tuple(each.replace("\\", "/") for each in missing)
     names = {each.rpartition("/")[2] for each in endings}
     entries = _entries_in([cwd, *workspace_folders(transcript)])
-    named = (entry.path for entry in entries if entry.name in names)
+    named = (entry.path for entry in entries if entry.name in names and not is_hidden(entry.path))
     return [path for path in named if path.replace("\\", "/").endswith(endings)]
 
 
@@ -41,7 +44,7 @@ def workspace_folders(transcript: str | None) -> list[str]:
     """The folders of a session's workspace, which only its transcript tells."""
     folders: list[str] = []
     try:
-        with Path(transcript or "").open(encoding="utf-8", errors="replace") as lines:
+        with io.TextIOWrapper(open_named(transcript or ""), "utf-8", "replace") as lines:
             for line in lines:
                 if "Workspace Directories" in line or '"directories"' in line:
                     folders += _folders_in(line)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -18,6 +18,7 @@ from toolveto_coding_agents.agent import (
     Pass,
     Phase,
     Replacement,
+    SandboxNeeds,
     Settings,
     Site,
     ToolUse,
@@ -74,6 +75,7 @@ class Opencode(CodingAgent):
     settings = Settings(
         events=tuple(phases),
         programs=("opencode",),
+        packages=("opencode-ai",),
         folder=".config/opencode",
         folder_variable="XDG_CONFIG_HOME",
         below_variable="opencode",
@@ -147,6 +149,16 @@ class Opencode(CodingAgent):
 
     def answer_prompt(self, refusal: str | None) -> Json:
         return {"deny": refusal} if refusal else {}
+
+    def sandbox_needs(self, environ: Mapping[str, str]) -> SandboxNeeds:
+        from toolveto_coding_agents._agents.opencode.sandbox import needs
+
+        return needs(self.settings.user_folder(environ), environ)
+
+    def logins(self, environ: Mapping[str, str]) -> Sequence[Path]:
+        from toolveto_coding_agents._agents.opencode.sandbox import logins
+
+        return logins(environ)
 
     def additions(self, site: Site) -> Iterator[Addition]:
         yield _Plugin(site.path.parent / _PLUGIN)
