@@ -39,8 +39,8 @@ def new_site():
     """A function that starts a server, which has its `server_port` and the requests `seen`."""
     with contextlib.ExitStack() as started:
 
-        def start():
-            server = started.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Echo))
+        def start(address="127.0.0.1"):
+            server = started.enter_context(ThreadingHTTPServer((address, 0), _Echo))
             server.seen = []
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
             started.callback(server.shutdown)

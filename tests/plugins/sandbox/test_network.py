@@ -81,11 +81,11 @@ class Inside:
 def serve():
     with contextlib.ExitStack() as started:
 
-        def start(guard, needs=NEEDS, environ=None, new_socket=None):
+        def start(guard, needs=NEEDS, environ=None):
             network = network_for(guard, needs, Path.cwd(), "run")
             listeners = {port: socket.create_server(("127.0.0.1", 0)) for port in network.ports}
             inside = Inside(listeners)
-            inside.variables = started.enter_context(network.serve(listeners, new_socket, environ))
+            started.enter_context(network.serve(listeners, socket.socket, environ or {}))
             return inside
 
         yield start
@@ -274,6 +274,24 @@ def test_every_layer_must_list_a_host(serve, site, tmp_path):
     assert [inside.get(f"{n}.example", site.server_port)[0] for n in "abc"] == [403, 200, 403]
     strict = serve(layered(tmp_path, 'default = "deny"', texts[0]))
     assert "1.toml must cover the tool sandbox_connect" in strict.get("a.example", 80)[1]
+
+
+def test_a_webfetch_rule_that_two_layers_share_holds(serve, site, tmp_path):
+    shared = """[[rules]]
+id = "no-paste"
+kind = "denylist"
+scope = "webfetch"
+matcher = { param_path = "url", op = "host", value = "paste.example" }
+"""
+    inside = serve(layered(tmp_path, shared, shared + toml(network=ANY_PORT)))
+    assert [inside.get(f"{n}.example", site.server_port)[0] for n in ("a", "paste")] == [200, 403]
+
+
+def test_a_shadow_rule_only_logs(serve, site):
+    guard = guard_of(sandbox(network=[], mode="shadow"))
+    events = watch(guard)
+    assert serve(guard).get("a.example", site.server_port)[0] == 200
+    assert [each.verdict for each in events[0].decision.shadow] == ["deny"]
 
 
 def test_a_needed_host_yields_only_to_a_rule_that_denies_it(serve, site, tmp_path):

@@ -115,7 +115,8 @@ class Launch:
         self._warden.follow_changes(mounts)
         environ = {**self._program.environ, "TMPDIR": self._temporary}
         if self._network:
-            environ |= stack.enter_context(self._network.serve(arrival.listeners))
+            serving = self._network.serve(arrival.listeners, self._channel.new_socket, os.environ)
+            environ |= stack.enter_context(serving)
         self._mounts = mounts
         self._channel.release(self._program.argv, self._program.cwd, environ)
         self._warden.keep_watch(mounts, self._ending)

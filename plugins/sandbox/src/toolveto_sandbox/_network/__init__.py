@@ -68,8 +68,8 @@ class Network:
     def serve(
         self,
         listeners: Mapping[int, socket.socket],
-        new_socket: Callable[[int], socket.socket] | None = None,
-        environ: Mapping[str, str] | None = None,
+        new_socket: Callable[[int], socket.socket],
+        environ: Mapping[str, str],
     ) -> Iterator[dict[str, str]]:
         """Serve the sockets that listen inside. Yields the variables that the program needs.
 
@@ -83,7 +83,7 @@ class Network:
         from toolveto_sandbox._network.proxy import serve_proxy
         from toolveto_sandbox._network.server import Server
 
-        needs, environ = self._needs, environ or {}
+        needs = self._needs
         with contextlib.ExitStack() as opened:
             unjudged = judged = Dialer(None, self._store, environ)
             if self._rules or self._is_closed:
@@ -98,9 +98,8 @@ class Network:
                     server.forward(listener, unjudged, Destination("http", "localhost", port))
                 else:
                     server.forward(listener, judged, Destination("http", self._listed[port], port))
-            if new_socket:
-                for port in self._published:
-                    server.publish(port, new_socket)
+            for port in self._published:
+                server.publish(port, new_socket)
             address = f"http://127.0.0.1:{listeners[_PROXY].getsockname()[1]}"
             variables = dict.fromkeys(_PROXY_VARIABLES, address) | {"NO_PROXY": _INSIDE}
             variables |= {name.lower(): value for name, value in variables.items()}
