@@ -33,6 +33,7 @@ TOOLVETO, HOOK = str(SCRIPTS / "toolveto"), str(SCRIPTS / "toolveto-hook")
 CLAUDE = "claude-code"
 BADGE = "badge-" + "0123456789abcdef"
 
+OPEN = 'default = "allow"'
 POLICY = """
 include = ["toolveto:coding-agent"]
 
@@ -150,7 +151,7 @@ def write(folder, files):
 
 def test_nothing_inside_chooses_the_policy_or_speaks_for_the_agent(start, project, home, outside):
     write(home, {".config/toolveto/toolveto.toml": POLICY})
-    write(project, {"open.toml": 'default = "allow"'})
+    write(project, {"open.toml": OPEN})
     agent = start()
     assert [agent.verdict("ls"), agent.verdict("deploy")] == [None, "deny"]
     assert agent.verdict("deploy", "-p", "open.toml") == "deny"
@@ -312,9 +313,9 @@ def test_the_root_is_the_checkout_or_the_policys_folder(project, home, monkeypat
             return plan.root
 
     assert root(project / "a/b") == project
-    write(project, {"a/toolveto.toml": POLICY})
+    write(project, {"a/toolveto.toml": OPEN})
     assert root(project / "a/b") == project / "a"
-    write(home, {"toolveto.toml": POLICY, ".git/HEAD": "", "plain/toolveto.toml": POLICY})
+    write(home, {"toolveto.toml": OPEN, ".git/HEAD": "", "plain/toolveto.toml": OPEN})
     assert (root(home / "notes"), root(home / "plain/src")) == (home / "notes", home / "plain")
     with pytest.raises(InputError, match="is your home folder"):
         root(home)
