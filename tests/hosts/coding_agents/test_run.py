@@ -245,9 +245,10 @@ def test_only_the_agent_that_is_run_gets_its_state_login_and_key(start, project,
     assert (inner.returncode, "already" in inner.stderr) == (7, True)
     assert agent.run(TOOLVETO, "run", "-p", "toolveto:coding-agent", "true").returncode == 125
 
-    # Its stubs are not taken for files by toolveto outside.
+    # Its stubs are not taken for files by toolveto, outside or inside.
     assert (project / "toolveto.toml").is_socket()
     assert "(the default)" in outside(TOOLVETO, "validate").stderr
+    assert "(the default)" in agent.run(TOOLVETO, "validate").stderr
     agent.process.stdin.close()
     assert "hooks are not installed in claude-code" in agent.process.stderr.read()
     assert (agent.process.wait(), [each.name for each in project.iterdir()]) == (0, [".git"])

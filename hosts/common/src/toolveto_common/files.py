@@ -11,6 +11,8 @@ from toolveto_common.errors import InputError
 from toolveto_common.text import decode_text
 
 _MIB = 1024 * 1024
+#: A stub is a socket, or else a blank file that was last changed at this second.
+_STUB_TIME = 1
 # platformdirs ignores a relative XDG path, by which the working folder could supply the trust list.
 _FOLDERS = Unix("toolveto")
 # No variable moves these. ProgramData would not do, since any user may make a folder there.
@@ -40,16 +42,18 @@ def state_folder() -> Path:
 def is_present(path: Path) -> bool:
     """Whether anything has this name, even a broken link. Not being able to tell is an error.
 
-    A socket does not count. With one, `toolveto run` holds the place of a file that is absent.
+    A stub does not count. With one, a sandbox holds the place of a file that is absent.
     """
     try:
-        return not stat.S_ISSOCK(path.lstat().st_mode)
+        status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:
         raise InputError(
             f"{path}: cannot be looked for ({error.strerror}). Check its folder's permissions."
         ) from None
+    is_blank = stat.S_ISREG(status.st_mode) and status.st_size <= len("{}\n")
+    return not (stat.S_ISSOCK(status.st_mode) or (is_blank and status.st_mtime == _STUB_TIME))
 
 
 def read_text(path: Path, *, most_mib: int = 8) -> str:

@@ -61,6 +61,9 @@ class Launch:
         #: What to spawn, with an empty environment, from a thread that outlives it.
         self.argv = [
             *(layout.bubblewrap(), *_NAMESPACES, *_PROCESS),
+            # Without it, root cannot be root in an agent's own sandbox. It gives no more than the
+            # set-user-ID bit, which root can put on its own files anyway.
+            *(["--cap-add", "CAP_SETFCAP"] if os.geteuid() == 0 and not layout.is_bare else []),
             *(["--unshare-net"] if network else []),
             *layout.arguments(),
             *("--bind", self._temporary, self._temporary, "--ro-bind", shared, INSIDE),

@@ -105,8 +105,9 @@ class Plan:
             for path in agent.logins(os.environ)
         }
         own = {path: logins[path] for path in (self.agent.logins(os.environ) if self.agent else ())}
+        code = [folder / path for path in wanted.read_only for folder in (self.root, self.folder)]
         read_only = {
-            **dict.fromkeys(wanted.read_only, f"it could make {name} run code, or skip its hooks"),
+            **dict.fromkeys(code, f"it could make {name} run code, or skip its hooks"),
             **{each.path: each.purpose for each in self._local_additions},
             Path(RELAY_FOLDER).expanduser(): "toolveto's scripts",
             **dict(self._hook_settings()),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path
 
-from toolveto_sandbox._files.janitor import open_exactly
+from toolveto_sandbox._files.janitor import STUB_TIME, open_exactly
 from toolveto_sandbox._files.mounter import Step
 from toolveto_sandbox._files.stubs import text_for
 from toolveto_sandbox._files.survey import PIN, Survey
@@ -110,6 +110,8 @@ class Masks:
             text = text_for(path) if is_stub else self._contents.texts.get(path, b"")
             if Path(mask).read_bytes() != text:
                 Path(mask).write_bytes(text)
+            if is_stub:  # So toolveto inside does not take it for an empty policy.
+                os.utime(mask, (STUB_TIME, STUB_TIME))
 
     def _make(self, path: str) -> str:
         name = self._names[path] = next(self._numbers)

@@ -16,6 +16,8 @@ _PROVIDERS = {
     "OPENROUTER_API_KEY": "openrouter.ai",
     "OPENCODE_API_KEY": "opencode.ai",
 }
+#: What it installs in any `.opencode`, even one that holds only stubs, and then loads as code.
+_INSTALLED = (".gitignore", "node_modules", "package.json", "package-lock.json")
 _SETTINGS = ("config.json", "opencode.json", "opencode.jsonc")
 _KEY = re.compile(r'"apiKey"\s*:\s*"\{env:(\w+)\}"')
 _URL = re.compile(r'"baseURL"\s*:\s*"([^"]+)"')
@@ -30,6 +32,7 @@ def needs(folder: Path, environ: Mapping[str, str]) -> SandboxNeeds:
     state = _folder(environ, "XDG_STATE_HOME", ".local/state")
     cache = _folder(environ, "XDG_CACHE_HOME", ".cache")
     return SandboxNeeds(
+        read_only=[Path(".opencode", name) for name in _INSTALLED],
         state=[_data_folder(environ), state, cache],
         state_files={folder / ".gitignore": "node_modules\n"},
         key_variables=[*_PROVIDERS, *_KEY.findall(text)],
