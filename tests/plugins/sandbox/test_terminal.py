@@ -105,6 +105,16 @@ def is_stopped(process):
     return process.status() == psutil.STATUS_STOPPED
 
 
+def supervisors_are_awake(terminal):
+    """Whether each has its handler again. Only a test can press Ctrl-Z before that."""
+    for process in terminal.processes():
+        if bare_supervisor.__file__ in process.cmdline():
+            caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())
+            if not int(caught[1], 16) >> (signal.SIGTSTP - 1) & 1:
+                return False
+    return True
+
+
 both_ways = pytest.mark.parametrize("run", ["unconfined", "confined"])
 alone_or_piped = pytest.mark.parametrize("pipe", ["", "| cat"], ids=["alone", "piped"])
 
@@ -188,6 +198,7 @@ def test_ctrl_z_suspends_the_job_and_fg_resumes_it(terminal, run, line):
     terminal.type(line.format(run) + "\n", "ready")
     for _ in range(2):
         terminal.type("a\n", "<a>")
+        until(lambda: supervisors_are_awake(terminal))
         terminal.type(CTRL_Z, "Stopped")
         assert terminal.status() == 148
         terminal.type("fg\n", r"echoing.*\n")
@@ -206,7 +217,8 @@ def test_everything_inside_is_stopped_while_the_supervisor_is(terminal):
     terminal.type("bg\n", "Stopped")  # It wants to read.
     until(lambda: is_stopped(daemon))
     terminal.type("fg\nthis\n", "got this")
-    assert not is_stopped(daemon)
+    until(lambda: not is_stopped(daemon))
+    until(lambda: supervisors_are_awake(terminal))
     terminal.type(CTRL_Z, "Stopped")
     terminal.type("kill %1\n", "Terminated")
     assert not daemon.is_running()

@@ -5,6 +5,7 @@ what a shell does for a job.
 """
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def run(
         for thread in threads:
             thread.start()
         try:
-            while (event := os.read(events, 1)[0]) != _EXITED:
+            for event in _until_exit(events):
                 job.handle(event)
         finally:
             channel.close()
@@ -187,6 +188,21 @@ def _events(heard: list[int]) -> Iterator[tuple[int, Callable[[int], object]]]:
         mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, heard)
         stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield reader, lambda event: os.write(writer, bytes([event]))
+
+
+def _until_exit(reader: int) -> Iterator[int]:
+    """The events, with signals first: a stop may be reported before its signal is noted."""
+    more = select.poll()
+    more.register(reader, select.POLLIN)
+    while True:
+        batch = os.read(reader, 4096)
+        # A handler runs as the read returns, and so writes after it.
+        if more.poll(0):
+            batch += os.read(reader, 4096)
+        yield from (event for event in batch if _EXITED < event < _AWAKE)
+        if _EXITED in batch:
+            return
+        yield from (event for event in batch if event >= _AWAKE)
 
 
 def _spawn(
