@@ -165,7 +165,8 @@ def test_each_signal_arrives_once(terminal, run, pipe):
 
 
 def test_a_signal_to_whatever_is_named_python_or_toolveto_reaches_the_command(terminal):
-    terminal.type("confined sh -c 'echo ready; read a' | cat\n", "ready")
+    terminal.add("job", "echo ready; read a")
+    terminal.type("confined sh job | cat\n", "ready")
     for process in reversed(terminal.processes()):
         if re.search("python|toolveto", " ".join([process.name(), *process.cmdline()])):
             process.terminate()
@@ -200,6 +201,7 @@ def test_ctrl_z_suspends_the_job_and_fg_resumes_it(terminal, run, line):
         terminal.type("a\n", "<a>")
         until(lambda: supervisors_are_awake(terminal))
         terminal.type(CTRL_Z, "Stopped")
+        until(lambda: is_stopped(terminal.named("sed")))
         assert terminal.status() == 148
         terminal.type("fg\n", r"echoing.*\n")
     # The script can read its status only if it has the terminal again.
