@@ -6,7 +6,7 @@ from typing import NamedTuple
 from toolveto import Rule
 from toolveto_sandbox._files.masks import TRACKED
 from toolveto_sandbox._files.plan import Plan
-from toolveto_sandbox._files.survey import PIN
+from toolveto_sandbox._files.survey import KEEPER, PIN
 from toolveto_sandbox._kind import SandboxRule
 from toolveto_sandbox._view import Access, Mark, holds
 
@@ -27,7 +27,7 @@ def path_sections(plan: Plan) -> list[Section]:
         for path, mark in plan.layout.binds.items()
         if path == "/" or mark.access != "read-only" or plan.layout.is_bare
     }
-    marks |= {path: mark for path, mark in plan.survey.marks.items() if mark != PIN}
+    marks |= {path: mark for path, mark in plan.survey.marks.items() if mark not in (PIN, KEEPER)}
     sections = {access: Section(title, []) for access, title in _TITLES.items()}
     for path, (access, why) in sorted(marks.items()):
         if path in plan.survey.absent:

@@ -78,7 +78,7 @@ class Sandbox:
         self._environ = {name: environ[name] for name in environ if name not in self._dropped}
         self._environ |= {"HOME": "/tmp"} if needs.is_bare else cache_variables(environ)
         #: What the user should be told before a program starts.
-        self.notes = [*self._grants.refusals(), *self._layout.notes()]
+        self.notes = [*self._grants.refusals(), *self._denials.refusals(), *self._layout.notes()]
 
     def explain(self) -> list[Section]:
         """What is hidden, read-only and writable, and what is left to the hook."""

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from toolveto import Call, Rule
@@ -63,6 +63,20 @@ class Denials:
             return any(self._selects(rule, use, path) for path in examples for use in _ACCESS)
         return False
 
+    def refusals(self) -> Iterator[str]:
+        """A sentence for each item of `reveal` that another layer still denies."""
+        layer = self._grants.layer
+        for glob in self._grants.revealed:
+            calls = list(self._calls("read", self._example_of(glob)))
+            for rule, may_be_lifted, _ in self._rules:
+                if layer and not may_be_lifted and _selects_any(rule, calls):
+                    yield (
+                        f"{layer.source}: {glob!r} in reveal is not granted, since rule {rule.id} "
+                        "of another layer denies it. Reveal it in the policy that has that rule, "
+                        "or `include` that policy in place of `extends`."
+                    )
+                    break
+
     def judge(self, path: str, *, is_folder: bool) -> Mark | None:
         """The strictest mark for a file, or for a file of any name in a folder."""
         file = f"{path}/{ANY_NAME}" if is_folder else path
@@ -74,8 +88,9 @@ class Denials:
     def _denial(self, use: Use, file: str) -> Mark | None:
         calls = list(self._calls(use, file))
         for rule, may_be_lifted, _ in self._rules:
-            is_denied = any(rule.selector.selects(call, surely=True) for call in calls)
-            if is_denied and not (may_be_lifted and self._is_lifted(rule, use, file)):
+            if _selects_any(rule, calls) and not (
+                may_be_lifted and self._is_lifted(rule, use, file)
+            ):
                 return Mark(_ACCESS[use], f"rule {rule.id}")
         return None
 
@@ -90,7 +105,7 @@ class Denials:
         )
 
     def _selects(self, rule: Rule, use: Use, file: str) -> bool:
-        return any(rule.selector.selects(call, surely=True) for call in self._calls(use, file))
+        return _selects_any(rule, self._calls(use, file))
 
     def _calls(self, use: Use, file: str) -> Iterator[Call]:
         """The plainest ways of reading or writing a file."""
@@ -112,6 +127,10 @@ class Denials:
     def _example_of(self, glob: str) -> str:
         path = os.path.expanduser(glob.removeprefix("!").replace("*", "x"))
         return os.path.normpath(os.path.join(self._root, path))
+
+
+def _selects_any(rule: Rule, calls: Iterable[Call]) -> bool:
+    return any(rule.selector.selects(call, surely=True) for call in calls)
 
 
 def _always_denies(rule: Rule) -> bool:

@@ -93,7 +93,7 @@ class Masks:
             mark, earlier = self._survey.marks.get(path), self._names.pop(path, None)
             if mark is None:
                 continue
-            if mark.access == "hidden" or self._survey.absent.get(path) is False:
+            if mark.access == "hidden" or path in self._survey.absent:
                 yield "protect", path, self._make(path)
                 continue
             is_released = self._contents.is_released(path)
@@ -115,7 +115,10 @@ class Masks:
 
     def _make(self, path: str) -> str:
         name = self._names[path] = next(self._numbers)
-        _make_like(path, f"{self._folder}/{name}")
+        _make_like(path, mask := f"{self._folder}/{name}")
+        if os.path.isdir(mask) and self._survey.above(path).access == "writable":
+            # `git clean` and `git stash -u` would fail to remove a folder that looked empty.
+            Path(mask, ".gitignore").write_text("*\n")
         self.fill(path)
         return f"{self._inside}/{name}"
 

@@ -1,5 +1,6 @@
 """All that is hidden or read-only in one sandbox, as the files are now."""
 
+import os
 from collections.abc import Callable, Iterable
 
 from toolveto_sandbox._files import strays
@@ -11,10 +12,11 @@ from toolveto_sandbox._files.search import Search
 from toolveto_sandbox._files.survey import Survey
 from toolveto_sandbox._git import Index
 from toolveto_sandbox._layout import Layout
-from toolveto_sandbox._view import Mark
+from toolveto_sandbox._view import Mark, holds
 
 #: So many folders of the home are searched before the program starts, and the rest while it runs.
 _FOLDERS_AT_THE_START = 2000
+_KEEPER = ".toolveto-stub"
 
 
 class Plan:
@@ -28,7 +30,7 @@ class Plan:
         granted: Iterable[str],
         watch: Callable[[str], None],
     ) -> None:
-        index = Index(layout.program("git"))
+        self._index = index = Index(layout.program("git"))
         self.layout, self._own = layout, own
         self.survey = Survey(layout, denials, own, index)
         self.contents = Contents(layout, self.survey, index)
@@ -56,3 +58,14 @@ class Plan:
         self.search.left("/")
         self.search.start(self._protected, [*self._others, *found])
         self.search.go_on(_FOLDERS_AT_THE_START)
+        self._keep_from_git_clean()
+
+    def _keep_from_git_clean(self) -> None:
+        """Give each folder that holds only stubs one that is a folder, whose mask git ignores."""
+        absent, root = self.survey.absent, self.layout.root
+        safe = {root, *(os.path.dirname(path) for path, is_folder in absent.items() if is_folder)}
+        folders = {os.path.dirname(path) for path in absent if holds(root, path)} - safe
+        tracked = self._index.tracked(folders)
+        for folder in folders:
+            if not any(holds(folder, file) for file in tracked):
+                self.survey.add_stub_folder(f"{folder}/{_KEEPER}")

@@ -13,6 +13,8 @@ from toolveto_sandbox._view import Mark, View, holds, lineage
 
 #: A folder or a link that stays writable, but cannot be renamed or replaced.
 PIN = Mark("writable", "it leads to a protected file")
+#: A stub that is there only to keep git from removing the folder that holds it.
+KEEPER = Mark("read-only", "it keeps other stubs from git")
 
 
 class Survey:
@@ -79,6 +81,11 @@ class Survey:
                 self.absent[real] = is_folder
         elif real == path and not is_absent:
             self._make_exception(real, mark, above)
+
+    def add_stub_folder(self, path: str) -> None:
+        if not os.path.lexists(path) or is_stub(path):
+            self._set(path, KEEPER)
+            self.absent[path] = True
 
     def hide(self, path: str, why: str) -> None:
         if self.at(path).access != "hidden" and path not in self._own.exempt:
