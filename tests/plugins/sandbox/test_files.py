@@ -230,9 +230,15 @@ def test_store_and_log_are_out_of_reach_under_any_policy(tmp_path, place):
 def test_sockets_of_programs_outside_are_hidden(tmp_path):
     site = Site(tmp_path)
     names = [str(site.home / "agent.sock"), str(site.project / "dev.sock")]
+    names += [str(site.folder / "ssh.sock"), str(site.home / "build.sock")]
     with site.start("python", "-c", _LISTEN, *names) as server:
         server.stdout.readline()
-        only_outside(site, [f"{_CONNECT} {name}" for name in names])
+        lines = [f"{_CONNECT} {name}" for name in names]
+        only_outside(site, lines)
+        site.write({OWN: rule(kind="sandbox", reveal=["~/build.sock"], reveal_env=["SSH_*"])})
+        site.environ["SSH_AUTH_SOCK"] = names[2]
+        with site.inside() as shell:
+            assert shell.succeeding(lines) == lines[2:]
 
 
 def test_a_planted_link_or_git_file_opens_nothing(tmp_path):

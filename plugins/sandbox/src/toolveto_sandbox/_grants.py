@@ -1,8 +1,9 @@
 """What the `sandbox` rules of all layers grant together. A later layer can only narrow it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from toolveto import Call, Guard, Rule, Selector, selector
@@ -65,6 +66,14 @@ class Grants:
     def reveals_variable(self, name: str) -> bool:
         lists = (self._own("reveal_env"), *(each.listed("reveal_env") for each in self._others))
         return all(any(fnmatchcase(name, glob) for glob in it) for it in lists if it is not None)
+
+    def places(self, environ: Mapping[str, str]) -> Iterator[str]:
+        """The paths that `reveal` spells out, and the sockets that a revealed variable names."""
+        yield from filter(self.reveals, map(self._folder, self.revealed))
+        for name, value in environ.items():
+            path = value.removeprefix("unix://")
+            if os.path.isabs(path) and self.reveals_variable(name) and Path(path).is_socket():
+                yield path
 
     def refusals(self) -> Iterator[str]:
         """A sentence for each item that a layer lists and does not get."""

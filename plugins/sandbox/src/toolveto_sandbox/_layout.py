@@ -43,8 +43,15 @@ class Layout:
         #: The folders in which every file is looked at, at the start and whenever it changes.
         self.watched: list[str] = []
         self._add_writable(needs, grants, environ)
-        for path, why in self._needed(needs):
-            if os.path.exists(path) and self.at(path).access == "hidden":
+        granted = dict.fromkeys(map(os.path.realpath, grants.places(environ)), "revealed by a rule")
+        #: What is named by itself, and so is not hidden for being a socket.
+        self.granted = {*granted, *map(os.path.realpath, grants.writable)}
+        for path, why in (*self._needed(needs), *granted.items()):
+            if (
+                path not in self._private
+                and os.path.exists(path)
+                and self.at(path).access == "hidden"
+            ):
                 self.binds[path] = Mark("read-only", why)
         self.revealed = [os.path.realpath(path) for path in needs.revealed]
         self.watched += filter(os.path.isdir, self.revealed)

@@ -110,10 +110,14 @@ class Search:
         for name in set(_BOUND_SOCKET.findall(Path("/proc/net/unix").read_bytes())):
             path = os.path.realpath(os.fsdecode(name))
             is_left = self._layout.is_writable(path) and not also_where_writable
-            is_needed = any(holds(folder, path) for folder in self._layout.revealed)
-            if not (is_left or is_needed) and _is_socket(path):
-                self._watch(os.path.dirname(path))
-                self._survey.hide(path, _SOCKET)
+            if not is_left and self._survey.at(path).access != "hidden" and _is_socket(path):
+                self._hide_socket(path)
+
+    def _hide_socket(self, path: str) -> None:
+        layout = self._layout
+        if path not in layout.granted and not any(holds(it, path) for it in layout.revealed):
+            self._watch(os.path.dirname(path))
+            self._survey.hide(path, _SOCKET)
 
     def _whole_folders(self) -> Iterable[str]:
         """The folders that a rule may deny without naming them, as one with only `unless` does."""
@@ -172,7 +176,7 @@ class Search:
                 if entry.name not in skipped and folder.levels != 0:
                     below.append(self._below(folder, entry.path))
             elif not (is_watched or entry.is_file() or entry.is_symlink()):
-                self._survey.hide(entry.path, _SOCKET)
+                self._hide_socket(entry.path)
         # A cache is writable and not searched.
         return [each for each in below if is_watched or each.path not in self._layout.binds]
 
