@@ -24,6 +24,12 @@ def test_only_caches_that_exist_or_whose_tool_is_installed_are_given(tmp_path):
     assert caches(tmp_path, environ) == {".cargo/registry", ".cargo/git", ".m2/repository"}
 
 
+def test_uvx_gets_a_folder_of_tools_other_than_the_user_s(tmp_path):
+    environ = installed(tmp_path, "uv") | {"UV_TOOL_DIR": f"{tmp_path}/tools"}
+    assert cache_variables(environ)["UV_TOOL_DIR"] in package_caches(environ)
+    assert "tools" not in caches(tmp_path, environ)
+
+
 def test_variables_move_a_cache(tmp_path):
     environ = installed(tmp_path, "pip", "go") | {
         "XDG_CACHE_HOME": f"{tmp_path}/xdg",

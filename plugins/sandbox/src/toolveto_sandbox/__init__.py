@@ -7,7 +7,10 @@ import attrs
 
 from toolveto import Allow, Decision, Deny, ToolvetoError
 
-__all__ = ["Needs", "SandboxError"]
+__all__ = ["SYSTEM_FOLDERS", "Needs", "SandboxError"]
+
+#: All that a bare sandbox shows of the machine.
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
 
 
 class SandboxError(ToolvetoError):

@@ -95,22 +95,30 @@ def _places(environ: Mapping[str, str]) -> Iterator[_Place]:
         inside = os.path.join(os.path.realpath(folder), "")
         return not any(each.startswith(inside) for each in kept_out)
 
+    def spare_for(variable: str, why: str) -> _Place:
+        folder = os.path.join(bases["cache"], "toolveto", "packages", variable.lower())
+        return _Place(folder, why, variable)
+
+    def is_installed(*programs: str) -> bool:
+        return any(
+            os.access(f"{folder}/{each}", os.X_OK) for each in programs for folder in on_path
+        )
+
+    if is_installed("uv", "uvx"):
+        # uvx locks the folder of installed tools, and those run outside.
+        yield spare_for("UV_TOOL_DIR", "a separate folder of tools for uvx")
     for cache in _CACHES:
         name, *_ = programs = cache.programs.split()
         top = folder_in(cache.variables, string.Template(cache.default).substitute(bases))
-        paths = (f"{folder}/{program}" for program in programs for folder in on_path)
-        is_installed = any(os.access(path, os.X_OK) for path in paths)
         for part in cache.parts.split():
             folder = os.path.normpath(os.path.join(top, part))
-            if not (is_installed or os.path.isdir(folder)):
+            if not (os.path.isdir(folder) or is_installed(*programs)):
                 continue
             if is_only_a_cache(folder) and not (name == "uv" and _holds_our_libraries(folder)):
                 yield _Place(folder, f"{name}'s cache")
             elif cache.variables and part == ".":
-                variable = cache.variables.split()[0]
-                spare = os.path.join(bases["cache"], "toolveto", "packages", variable.lower())
                 why = f"a separate cache for {name}, since {folder} holds programs that run outside"
-                yield _Place(spare, why, variable)
+                yield spare_for(cache.variables.split()[0], why)
 
 
 @functools.cache

@@ -5,14 +5,12 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 
-from toolveto_sandbox import Needs, SandboxError
+from toolveto_sandbox import SYSTEM_FOLDERS, Needs, SandboxError
 from toolveto_sandbox._caches import package_caches
 from toolveto_sandbox._git import repository_elsewhere
 from toolveto_sandbox._grants import Grants
 from toolveto_sandbox._view import Mark, View, holds, lineage
 
-#: All that a bare sandbox shows of the machine.
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
 #: Where the supervisor's own folder is, inside.
 INSIDE = "/run/toolveto"
 
@@ -124,7 +122,11 @@ class Layout:
         named |= {str(path): why for path, why in needs.writable.items()}
         named |= {path: f"rule {rule}" for path, rule in grants.writable.items()}
         others = {} if needs.is_bare else package_caches(environ)
-        if self.has_project and (repository := repository_elsewhere(self.root)):
+        if (
+            self.has_project
+            and not needs.is_bare
+            and (repository := repository_elsewhere(self.root))
+        ):
             others[repository] = "the project's git repository"
         wanted = others | named
         planted_in = [os.path.realpath(path) for path in wanted]

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +23,7 @@ from toolveto_sandbox._files.own import FOLDERS, Own
 from toolveto_sandbox._files.plan import Plan
 from toolveto_sandbox._git import checkout_of
 from toolveto_sandbox._grants import Grants, layers_of
-from toolveto_sandbox._layout import SYSTEM_FOLDERS, Layout
+from toolveto_sandbox._layout import Layout
 from toolveto_sandbox._network import network_for
 from toolveto_sandbox._process.foreground import exit_like
 from toolveto_sandbox._variables import dropped_variables
@@ -30,7 +32,7 @@ from toolveto_sandbox._view import holds
 if TYPE_CHECKING:
     from toolveto_sandbox._launch import Launch
 
-__all__ = ["SYSTEM_FOLDERS", "Sandbox", "Section", "exit_like", "project_of"]
+__all__ = ["Sandbox", "Section", "exit_like", "project_of", "require_sandbox"]
 
 _NO_NEEDS = Needs()
 
@@ -42,6 +44,19 @@ def project_of(folder: Path) -> Path:
     # People keep their home in git, and anyone can make /tmp look like a checkout.
     is_too_wide = top and any(holds(top, os.path.realpath(it)) for it in (Path.home(), "/tmp"))
     return Path(real if is_too_wide else top or real)
+
+
+def require_sandbox() -> None:
+    """Raise SandboxError unless a program can be confined here. It tries one."""
+    with tempfile.TemporaryDirectory() as folder, Guard.from_dict({"rules": []}) as guard:
+        sandbox = Sandbox(guard, Path(folder), Needs(is_bare=True), environ={})
+        with sandbox.launch(["/bin/sh", "-c", ":"], folder) as launch:
+            done = subprocess.run(launch.argv, env={}, input="", capture_output=True, text=True)
+    if done.returncode:
+        raise SandboxError(
+            f"no sandbox can start here, so nothing was run: {done.stderr.strip()} "
+            "Allow bubblewrap to make user namespaces."
+        )
 
 
 class Sandbox:
@@ -77,6 +92,8 @@ class Sandbox:
         }
         self._environ = {name: environ[name] for name in environ if name not in self._dropped}
         self._environ |= {"HOME": "/tmp"} if needs.is_bare else cache_variables(environ)
+        #: The names of the variables that the program does not get.
+        self.dropped_variables = sorted(self._dropped)
         #: What the user should be told before a program starts.
         self.notes = [*self._grants.refusals(), *self._denials.refusals(), *self._layout.notes()]
 
