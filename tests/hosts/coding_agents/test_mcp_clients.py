@@ -13,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from support import rule
 from support.cli_fixtures import cli, project, write  # noqa: F401 (fixtures)
 from support.hook_payloads import after, before, mcp_name, shell
+from support.unprivileged import require_bubblewrap
 from toolveto_coding_agents._mcp_clients.clients import CLIENTS
 from toolveto_coding_agents._settings_file import JsonText
 from toolveto_common.mcp.gateway_names import shown_name
@@ -232,6 +233,7 @@ def test_installing_again_keeps_the_policy_and_the_options(cli, write, home, pro
         ("install codex --mcp", "--mcp needs one of"),
         ("install vscode --managed", "Leave out --managed"),
         ("install claude-desktop --project", "Leave out --project"),
+        ("install codex --sandbox", "is for MCP servers"),
         ("install claude-desktop --timeout 9", "is for hooks"),
         ("install claude-desktop -p absent.toml", "absent.toml"),
     ],
@@ -240,6 +242,14 @@ def test_refusals(cli, write, home, line, message):
     path = write(home / CLAUDE, servers := {"mcpServers": {"a": {"command": "a"}}})
     assert message in cli(*line.split()).refusal
     assert parsed(path) == servers
+
+
+def test_the_entry_gets_the_sandbox_option_once_and_keeps_it(cli, write, home):
+    require_bubblewrap()
+    path = write(home / CLAUDE, {"mcpServers": {"a": {"command": "a"}}})
+    for options, count in (([], 0), (["--sandbox"], 1), (["--sandbox"], 1), ([], 1)):
+        assert cli("install", "claude-desktop", *options).status == 0
+        assert parsed(path)["mcpServers"]["toolveto"]["args"].count("--sandbox") == count
 
 
 def test_doctor_finds_each_fault_that_needs_no_start(cli, write, home):

@@ -39,6 +39,13 @@ def _check_name(_ctx: click.Context, _option: object, name: str | None) -> str |
     type=click.Path(exists=True, file_okay=False),
     help="Run as if started in this folder. Give the one that the server serves.",
 )
+@click.option("--sandbox", is_flag=True, help="Run each stdio server in a sandbox of its own.")
+@click.option(
+    "--keep-env",
+    metavar="VARIABLE",
+    multiple=True,
+    help="Give the sandboxed server this variable, though it holds a secret.",
+)
 @click.option("--url", help="A Streamable HTTP server, in place of COMMAND.")
 @click.option(
     "--header-env",
@@ -66,6 +73,8 @@ def mcp(
     config: Path | None,
     name: str,
     cwd: str | None,
+    sandbox: bool,
+    keep_env: tuple[str, ...],
     url: str | None,
     header_env: tuple[str, ...],
     session: str | None,
@@ -123,6 +132,14 @@ def mcp(
     with watched_guard() as guard:
         proxy: Service
         names_session = bool(session or session_header)
+        if sandbox:
+            from toolveto_mcp._sandboxing import Sandboxes
+
+            sandboxes = Sandboxes(guard, session, secret_files=(config, token_file))
+            if config:
+                entries = list(map(sandboxes.around_entry, entries))
+            else:
+                upstream = sandboxes.around(upstream, name, keep_env)
         if config:
             # A refusal would stop every server, perhaps because one entry was left out.
             names = [each.name for each in entries]
@@ -150,7 +167,11 @@ def _check_combination(ctx: click.Context) -> None:
         raise click.UsageError("give --name for one server, or --config for a file of them.")
     elif bool(ctx.params["command"]) == ("url" in given):
         raise click.UsageError("name one server: either its command after --, or --url.")
-    needs = {"header_env": "url", **dict.fromkeys(_LISTEN_ONLY, "listen")}
+    if given.keys() >= {"sandbox", "url"}:
+        raise click.UsageError("a server at --url cannot be confined. Leave out --sandbox.")
+    if given.keys() >= {"keep_env", "config"}:
+        raise click.UsageError("in place of --keep-env, give the variable in the server's `env`.")
+    needs = {"header_env": "url", "keep_env": "sandbox", **dict.fromkeys(_LISTEN_ONLY, "listen")}
     needs |= dict.fromkeys(NEED_ISSUER, "issuer")
     for option, needed in needs.items():
         if option in given and needed not in given:

@@ -96,6 +96,7 @@ def _mcp_client(host: str | None, level: Level, mcp: bool) -> McpClient | None:
     metavar="SECONDS",
     help="How long the agent waits for the hook, a person's answer in the inbox included.",
 )
+@click.option("--sandbox", is_flag=True, help="Run each of an MCP client's servers in a sandbox.")
 def install(
     host: str | None,
     is_all: bool,
@@ -104,6 +105,7 @@ def install(
     mcp: bool,
     dry_run: bool,
     timeout: int,
+    sandbox: bool,
 ) -> None:
     """Put a coding agent's tools, or an MCP client's servers, under the policy.
 
@@ -118,8 +120,10 @@ def install(
         source = click.get_current_context().get_parameter_source("timeout")
         if source is click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError("--timeout is for hooks, not for MCP servers. Leave it out.")
-        gateways.install(client, Path.cwd() if project else None, dry_run)
+        gateways.install(client, Path.cwd() if project else None, dry_run, sandbox=sandbox)
         return
+    if sandbox:
+        raise click.UsageError("--sandbox is for MCP servers. Start an agent with `toolveto run`.")
     names = [host] if host else _present_agents()
     policy, resolution = _policy_at(level, names[0])
 

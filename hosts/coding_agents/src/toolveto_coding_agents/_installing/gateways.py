@@ -24,10 +24,14 @@ from toolveto_common.options import load_policy, named_policy
 from toolveto_common.resolution import POLICY_VARIABLE, source_of
 
 
-def install(client: McpClient, project: Path | None, dry_run: bool) -> None:
+def install(client: McpClient, project: Path | None, dry_run: bool, *, sandbox: bool) -> None:
     """Put the servers in each of the client's files, the project's or the user's, behind it."""
     if not (find_spec("toolveto_mcp") and find_spec("toolveto_cli")):
         raise InputError(f"{sys.executable} cannot run the gateway. Install toolveto-mcp there.")
+    if sandbox:
+        from toolveto_sandbox.confinement import require_sandbox
+
+        require_sandbox()  # Otherwise the entry would stop every server.
     if not (files := client.files(project)):
         other = ", or try --project" if client.project_file and not project else ""
         where = f"in {project}" if project else "among your settings"
@@ -35,10 +39,10 @@ def install(client: McpClient, project: Path | None, dry_run: bool) -> None:
             f"{client.name} has no file of MCP servers {where}. Add a server in it first{other}."
         )
     for file in files:
-        _install(file, tuple(map(source_of, named_policy())), dry_run)
+        _install(file, tuple(map(source_of, named_policy())), dry_run, sandbox)
 
 
-def _install(file: ServerFile, policy: tuple[str, ...], dry_run: bool) -> None:
+def _install(file: ServerFile, policy: tuple[str, ...], dry_run: bool, sandbox: bool) -> None:
     settings = SettingsFile.read(file.path)
     text = file.parse(settings)
     earlier = moved_from(file, text)
@@ -48,7 +52,7 @@ def _install(file: ServerFile, policy: tuple[str, ...], dry_run: bool) -> None:
     elif POLICY_VARIABLE in load_policy(folder=file.project or Path.home()).chosen.role:
         output.say(f"Warning: the client may not have {POLICY_VARIABLE} set. Use -p to be sure.")
     with settings.explaining():
-        moved, left = move(file, text, earlier, policy)
+        moved, left = move(file, text, earlier, policy, sandbox=sandbox)
     if moved is None:
         output.say(f"{file.path} has no server that can go behind the gateway, so it is unchanged.")
     elif dry_run:

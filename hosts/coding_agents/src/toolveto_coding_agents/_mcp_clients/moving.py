@@ -188,7 +188,14 @@ def restored(file: ServerFile, text: JsonText, moved: Moved) -> JsonText:
     return text
 
 
-def move(file: ServerFile, text: JsonText, earlier: Moved | None, policy: Sequence[str]) -> Move:
+def move(
+    file: ServerFile,
+    text: JsonText,
+    earlier: Moved | None,
+    policy: Sequence[str],
+    *,
+    sandbox: bool = False,
+) -> Move:
     """The move of every server that the gateway can run, with those that were moved earlier."""
     old_entry = file.servers(text).get(file.entry_name) if earlier else None
     before = restored(file, text, earlier) if earlier else text
@@ -206,6 +213,8 @@ def move(file: ServerFile, text: JsonText, earlier: Moved | None, policy: Sequen
     fresh = Path(_FOLDER, f"{file.client.name}-{secrets.token_hex(8)}.json").expanduser()
     path = earlier.path if earlier else fresh
     entry = _gateway_entry(file, path, policy, passed, old_entry or {})
+    if sandbox and "--sandbox" not in entry["args"]:
+        entry["args"].append("--sandbox")
     after = before.without_trailing_comma((key,)).add((key,), entry, file.entry_name)
     for name in names:
         after = after.with_source((key, name), "null").remove((key, name))

@@ -35,6 +35,8 @@ class Entry:
     #: Where it may start a relative path.
     folders: list[str]
     upstream: Callable[[bool], Upstream]
+    #: The variables that its settings give it. None for a server that is reached over HTTP.
+    given_variables: frozenset[str] | None = None
 
 
 class _Loop(InputError):
@@ -120,7 +122,7 @@ def _entry(
     # A program that is missing now is left for each attempt to start it to report.
     program = shutil.which(program, path=environment.get("PATH")) or program
     start = functools.partial(StdioServer, [program, *command[1:]], environment, cwd=str(cwd))
-    return Entry(name, folders_of(command, cwd), start)
+    return Entry(name, folders_of(command, cwd), start, frozenset(options.get("env", ())))
 
 
 def _remote(place: str, url: str, headers: Mapping[str, str]) -> Callable[[bool], Upstream]:

@@ -7,8 +7,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, cast
 
 import attrs
 
@@ -19,6 +19,7 @@ from toolveto_common.mcp.framing import Frame, LineReader, Oversized
 from toolveto_common.mcp.messages import Malformed, Message, meta_of, params_of, table_of
 from toolveto_common.pending import MOST_BYTES
 from toolveto_common.serving.limits import RESULT_LIMIT
+from toolveto_common.threaded import in_thread
 from toolveto_mcp._peers import Listener
 
 _TOKEN = "progressToken"
@@ -33,6 +34,21 @@ _LAST_OUTPUT_SECONDS = 0.2
 _MOST_CHUNKS = 64
 # The watchdog kills the server when its own input closes, which even SIGKILL of the proxy causes.
 _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
+
+
+class Launch(Protocol):
+    """A sandbox that is ready to be spawned."""
+
+    argv: list[str]
+    fault: str | None
+
+    def signal(self, number: int) -> None: ...
+
+
+#: A function that prepares a sandbox, given a server's command, environment and folder.
+Confine = Callable[
+    [Sequence[str], Mapping[str, str], str | None], contextlib.AbstractContextManager[Launch]
+]
 
 
 @attrs.define
@@ -55,12 +71,13 @@ class StdioServer:
         environment: Mapping[str, str],
         shared: bool,
         cwd: str | None = None,
+        confine: Confine | None = None,
     ) -> None:
         self._cwd = cwd
         self._command = command
         self._environment = environment
         self._shared = shared
-        self._process = Process()
+        self._process = Process(confine)
         self._numbers = itertools.count(1)
         self._waiting: dict[messages.Id, _Waiting] = {}
         self._reading: asyncio.Task[None] | None = None
@@ -118,6 +135,8 @@ class StdioServer:
                         await self._take(frame, unrelated)
         status = self._process.status
         how = "closed its pipe" if status is None else f"exited with status {status}"
+        if fault := self._process.fault:
+            how = f"was ended by its sandbox: {fault.removesuffix('.')}"
         self.ended.set_result(f"The MCP server {how}.")
         self._fail(list(self._waiting), self.ended.result())
 
@@ -199,7 +218,10 @@ def _for_subscriber(message: Message, part: str, request: Message) -> Message:
 class Process(asyncio.SubprocessProtocol):
     """A server's process, with bounded buffers. Neither it nor its children outlive the proxy."""
 
-    def __init__(self) -> None:
+    def __init__(self, confine: Confine | None = None) -> None:
+        self._confine = confine
+        self._sandbox = contextlib.AsyncExitStack()
+        self._launch: Launch | None = None
         self._output: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._exited = asyncio.Event()
         self._transport: asyncio.SubprocessTransport | None = None
@@ -208,17 +230,23 @@ class Process(asyncio.SubprocessProtocol):
     async def start(
         self, command: Sequence[str], environment: Mapping[str, str], cwd: str | None
     ) -> None:
-        try:
-            await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                *command,
-                stderr=None,
-                env=environment,
-                cwd=cwd,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise InputError(f"cannot start {command[0]}: {error.strerror or error}.") from None
+        async with contextlib.AsyncExitStack() as stack:
+            if self._confine:
+                preparing = in_thread(self._confine(command, environment, cwd))
+                self._launch = await stack.enter_async_context(preparing)
+                command, environment = self._launch.argv, {}
+            try:
+                await asyncio.get_running_loop().subprocess_exec(
+                    lambda: self,
+                    *command,
+                    stderr=None,
+                    env=environment,
+                    cwd=cwd,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise InputError(f"cannot start {command[0]}: {error.strerror or error}.") from None
+            self._sandbox = stack.pop_all()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
@@ -257,6 +285,11 @@ class Process(asyncio.SubprocessProtocol):
     def status(self) -> int | None:
         return self._transport.get_returncode() if self._transport else None
 
+    @property
+    def fault(self) -> str | None:
+        """Why its sandbox could not go on, if it could not."""
+        return self._launch.fault if self._launch else None
+
     def write(self, data: bytes) -> None:
         if (stdin := self._stdin) and not stdin.is_closing():
             stdin.write(data)
@@ -285,15 +318,19 @@ class Process(asyncio.SubprocessProtocol):
             if stdin := self._stdin:
                 stdin.close()
             if not await self._exits_within(_LEAVING_SECONDS):
-                _end_tree(pid, force=False)
+                if self._launch:  # A signal to bubblewrap itself would kill the server outright.
+                    self._launch.signal(signal.SIGTERM)
+                else:
+                    _end_tree(pid, force=False)
                 await self._exits_within(_TERMINATING_SECONDS)
         finally:
             _end_tree(pid, force=True)
             if self._watchdog:
                 self._watchdog.kill()
                 self._watchdog.communicate()
-            await self._exits_within(_TERMINATING_SECONDS)
-            self._transport.close()
+            async with self._sandbox:
+                await self._exits_within(_TERMINATING_SECONDS)
+                self._transport.close()
 
     async def _exits_within(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
