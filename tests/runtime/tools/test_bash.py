@@ -3,7 +3,6 @@ import base64
 import json
 import os
 import random
-import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support.unprivileged import hand_over, require_bubblewrap, unprivileged
 from toolveto import Guard
 from toolveto_tools import Executor, Request, Toolbox
 from toolveto_tools.builtin.shell import BUBBLEWRAP, bash_tool
@@ -207,16 +207,10 @@ def test_nothing_runs_without_the_sandbox_that_was_asked_for(root, options, code
     assert not (root / "ran").exists()
 
 
-@pytest.fixture(scope="module")
-def bubblewrap():
-    if not shutil.which("bwrap"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("bwrap was not found. Install the bubblewrap package.")
-    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    done = subprocess.run(probe, capture_output=True, text=True)
-    if done.returncode:
-        pytest.skip(f"this machine does not let bubblewrap make namespaces: {done.stderr.strip()}")
-    return {"sandbox": BUBBLEWRAP, "require_sandbox": True}
+@pytest.fixture(params=["bubblewrap", BUBBLEWRAP], ids=["built-in", "template"])
+def bubblewrap(request):
+    require_bubblewrap()
+    return {"sandbox": request.param, "require_sandbox": True}
 
 
 def test_bubblewrap_shows_the_root_and_nothing_beside_it(root, home, bubblewrap):
@@ -229,6 +223,65 @@ def test_bubblewrap_shows_the_root_and_nothing_beside_it(root, home, bubblewrap)
     assert result.data.count("No such file") == 2
     assert result.error.details["exit_code"] == 1
     assert (root.parent / "outside").read_text() == "private"
+
+
+_UNDER_THE_PACK = """
+import asyncio, sys
+from toolveto import Guard
+from toolveto_tools import Executor, Request, Toolbox
+from toolveto_tools.builtin.shell import bash_tool
+
+for sandbox in ("bubblewrap", None):
+    toolbox = Toolbox(Guard.from_file("toolveto:coding-agent"))
+    env = {"PATH": "/usr/bin:/bin", "MY_TOKEN": "given"}
+    toolbox.register(bash_tool(".", sandbox=sandbox, env=env))
+    result = asyncio.run(Executor(toolbox).execute(Request("bash", {"command": "sh job"})))
+    print(result.text, "---")
+"""
+
+
+def test_the_policy_holds_for_a_script_in_the_built_in_sandbox(root, home):
+    require_bubblewrap()
+    main = root.parent / "main"
+    git = ["git", "-c", "user.name=Kim", "-c", "user.email=kim@example.com", "-C", main]
+    main.mkdir()
+    for words in (
+        ["init"],
+        ["commit", "--allow-empty", "-m", "Begin"],
+        ["worktree", "add", "-d", root],
+    ):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    (root / ".env").write_text("PORT=81\n")
+    (root / "job").write_text(
+        ". ./.env; echo port $PORT $MY_TOKEN\n"
+        "echo x > toolveto.toml && echo wrote the policy\n"
+        f"test -e {main}/.git && echo saw the repository\n"
+        "echo x > made && echo made a file\n"
+    )
+    hand_over(root.parent, home)
+    command = unprivileged([sys.executable, "-c", _UNDER_THE_PACK], root.parent, home)
+    inside, outside, _ = subprocess.check_output(command, cwd=root, text=True).split("---")
+    assert "port 3000 given" in inside
+    assert "made a file" in inside
+    for text in ("port 81", "wrote the policy", "saw the repository"):
+        assert text in outside
+        assert text not in inside
+
+
+def test_a_cancelled_call_leaves_nothing_of_its_sandbox(root):
+    require_bubblewrap()
+    executor = executor_for(root, sandbox="bubblewrap")
+
+    async def cancel_after(steps):
+        call = asyncio.ensure_future(executor.execute(Request("bash", {"command": "sleep 60"})))
+        await asyncio.sleep(steps / 100)
+        call.cancel()
+        await asyncio.wait([call])
+
+    for steps in (0, 1, 3, 10, 30):
+        asyncio.run(cancel_after(steps))
+        assert not list(root.iterdir())
+    assert_none_left(root)
 
 
 def test_bubblewrap_has_no_network(root, bubblewrap):

@@ -1,18 +1,21 @@
-"""The `bash` tool, and the templates that put its commands inside an external sandbox."""
+"""The `bash` tool, and the sandboxes that its commands may run in."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
 from toolveto import Result, ToolError
+from toolveto_common.threaded import in_thread
+from toolveto_sandbox import SYSTEM_FOLDERS, Needs, SandboxError
 from toolveto_tools import Failure, Invocation, Tool, tool
 from toolveto_tools.builtin._masks import mask_of, masks_fields
 from toolveto_tools.builtin.shell._process import Capture, run_program
@@ -24,15 +27,14 @@ _MAX_SECONDS = 600
 
 _COMMAND = "{command}"
 _FOLDER = re.compile(r"\{(root|cwd)\}")
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
 
 NO_SANDBOX = ("bash", "-c", "--", _COMMAND)
 
-#: The root is writable and the system's programs are read-only. There is no network.
+#: A start for custom templates: the mounts of `sandbox="bubblewrap"`, without the policy's masks.
 BUBBLEWRAP: tuple[str, ...] = (
     # No --new-session: the tool starts one itself, and kills whatever is in it.
     *("bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
-    *(word for folder in _SYSTEM for word in ("--ro-bind-try", folder, folder)),
+    *(word for folder in SYSTEM_FOLDERS for word in ("--ro-bind-try", folder, folder)),
     *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
     *("--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp"),
     *("--bind", "{root}", "{root}", "--chdir", "{cwd}"),
@@ -83,10 +85,18 @@ def bash_tool(
                 "Ask the user to install it and start again.",
             )
         cwd = Path(invocation.call.cwd or folder).resolve()
-        arguments = [program, *fill(template[1:], command, root=str(folder), cwd=str(cwd))]
         capture = Capture()
         try:
-            code = await run_program(arguments, cwd, _environment(env), timeout, capture)
+            if sandbox == "bubblewrap":
+                confining = _confined(command, folder, cwd, _environment(env), invocation)
+                async with in_thread(confining) as arguments:
+                    code = await run_program(arguments, cwd, {}, timeout, capture)
+            else:
+                arguments = [program, *fill(template[1:], command, root=str(folder), cwd=str(cwd))]
+                code = await run_program(arguments, cwd, _environment(env), timeout, capture)
+        except SandboxError as error:
+            message = f"The command was stopped, because its sandbox failed: {error}"
+            raise Failure("sandbox_failed", message, "Ask the user to correct this.") from None
         except (OSError, ValueError) as error:
             raise _not_started(error) from None
         by_field = capture.truncated and masks_fields(invocation)
@@ -95,6 +105,23 @@ def bash_tool(
         return Result(text, _error_of(code, timeout), metadata)
 
     return bash
+
+
+@contextlib.contextmanager
+def _confined(
+    command: str, root: Path, cwd: Path, environ: Mapping[str, str], invocation: Invocation
+) -> Iterator[Sequence[str]]:
+    """The arguments that run a command under the calling guard's policy, with nothing to spare."""
+    from toolveto_sandbox.confinement import Sandbox
+
+    # The few variables here are those that the tool's author chose to give.
+    needs = Needs(is_bare=True, kept_variables=frozenset(environ))
+    session = invocation.call.session or ""
+    sandbox = Sandbox(invocation.guard, root, needs, environ=environ, session=session)
+    with sandbox.launch(fill(NO_SANDBOX, command), cwd) as launch:
+        yield launch.argv
+    if launch.fault:
+        raise SandboxError(launch.fault)
 
 
 def _environment(given: Mapping[str, str] | None) -> Mapping[str, str]:
