@@ -44,6 +44,8 @@ class Placement:
     has_terminal: bool = False
     #: Whether its group becomes the terminal's foreground group.
     takes_terminal: bool = False
+    #: Whether no shell is above the supervisor to resume it, so that Ctrl-Z is to do nothing.
+    is_orphaned: bool = False
     #: The descriptor, inherited through bubblewrap, that becomes its standard error.
     stderr: int = 2
 

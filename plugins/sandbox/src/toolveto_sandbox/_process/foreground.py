@@ -130,7 +130,8 @@ class _Job:
         number = -(self.status or 0)
         is_interrupt = number in (signal.SIGINT, signal.SIGQUIT) and number not in self._received
         if is_interrupt and self._channel.placement.takes_terminal:
-            _signal_rest_of_group(number)
+            signal.signal(number, signal.SIG_IGN)
+            os.killpg(0, number)
 
     def _may_give_terminal(self) -> bool:
         return self._channel.placement.grouping == "group" and _front(0) == os.getpgrp()
@@ -152,13 +153,13 @@ class _Job:
             time.sleep(0.1)
         # Unlike SIGSTOP, these are discarded where no shell is there to continue the job.
         number = cause if wants_terminal else signal.SIGTSTP
-        if self._channel.placement.has_terminal and number not in self._received:
-            # The user's shell may be waiting for a script that started the supervisor.
-            _signal_rest_of_group(number)
+        # The user's shell may be waiting for a script that started the supervisor. One call stops
+        # both, so that `fg` cannot come between.
+        stops_group = self._channel.placement.has_terminal and number not in self._received
         self._received.clear()
         self._is_suspended = self._awaits_sigcont = True
         signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
+        os.kill(0 if stops_group else os.getpid(), number)
         signal.signal(number, _note)
         # Signals that came meanwhile, as from `kill %1`, are ahead of this in the queue.
         self._post(_AWAKE)
@@ -166,12 +167,6 @@ class _Job:
 
 def _note(*_: object) -> None:
     """A handler with nothing to do, since Python has already written the signal's number."""
-
-
-def _signal_rest_of_group(number: int) -> None:
-    signal.signal(number, signal.SIG_IGN)
-    os.killpg(0, number)
-    signal.signal(number, _note)
 
 
 @contextmanager
@@ -232,8 +227,13 @@ def _placement(stderr: int) -> Placement:
     # namespace has the number 0, by which the terminal could not be given back to it.
     if _front(0) is None or _front(1) is None or not os.getpgrp():
         return Placement(grouping="shared", has_terminal=True, stderr=stderr)
-    is_ours = _front(0) == os.getpgrp()
-    return Placement(grouping="group", has_terminal=True, takes_terminal=is_ours, stderr=stderr)
+    return Placement(
+        grouping="group",
+        has_terminal=True,
+        takes_terminal=_front(0) == os.getpgrp(),
+        is_orphaned=os.getpgrp() == os.getsid(0),
+        stderr=stderr,
+    )
 
 
 @contextmanager

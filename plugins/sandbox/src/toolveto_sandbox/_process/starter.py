@@ -231,6 +231,8 @@ def _start(order: "dict[str, Any]") -> Job:
             _execute(order)
         except Exception as error:
             _fail(_NOT_STARTED, b"the sandbox could not start the command", str(error))
+    if order["is_orphaned"]:
+        os.setsid()  # With its parent in another session, the command's group is orphaned too.
     os.close(closed_by_child)
     os.read(prepared, 1)
     os.close(prepared)
