@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support.unprivileged import hand_over, require_bubblewrap, unprivileged
-from toolveto import Guard
+from toolveto import Guard, Policy
 from toolveto_tools import Executor, Request, Toolbox
 from toolveto_tools.builtin.shell import BUBBLEWRAP, bash_tool
 from toolveto_tools.builtin.shell._process import MAX_OUTPUT_BYTES, Capture
@@ -266,6 +266,27 @@ def test_the_policy_holds_for_a_script_in_the_built_in_sandbox(root, home):
     for text in ("port 81", "wrote the policy", "saw the repository"):
         assert text in outside
         assert text not in inside
+
+
+def test_each_call_s_sandbox_follows_the_files_and_the_policy(root):
+    require_bubblewrap()
+
+    def hiding(name):
+        test = {"param_path": "path", "op": "path", "value": name}
+        return {"rules": [{"kind": "denylist", "scope": "read", "matcher": test}]}
+
+    toolbox = Toolbox(guard := Guard.from_dict(hiding("a")))
+    toolbox.register(bash_tool(root, sandbox="bubblewrap"))
+
+    def read():
+        return asyncio.run(Executor(toolbox).execute(Request("bash", {"command": "cat a b"}))).data
+
+    (root / "b").write_text("B")
+    assert "B" in read()
+    (root / "a").write_text("A")
+    assert read() == "B"
+    guard.reload(Policy.from_dict(hiding("b")))
+    assert read() == "A"
 
 
 def test_a_cancelled_call_leaves_nothing_of_its_sandbox(root):

@@ -83,7 +83,10 @@ class Sandbox:
         folder = os.path.realpath(root)
         self._grants = Grants(self._layers, folder)
         self._layout = Layout(folder, needs, self._grants, environ)
-        self._denials = Denials(self._layers, self._grants, folder, needs.server)
+        reads_time = any("time" in policy.surroundings for policy in guard.policies)
+        self._denials = Denials(
+            self._layers, self._grants, folder, needs.server, reads_time=reads_time
+        )
         self._network = network_for(guard, needs, Path(folder), session)
         self._dropped = {
             name: why

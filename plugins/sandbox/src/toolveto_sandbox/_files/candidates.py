@@ -38,7 +38,7 @@ class Candidates:
         self._anchored = [each for each in globs if each.startswith("/")]
         self._floating = [each for each in globs if not each.startswith("/")]
         #: Whether a name passes the quickest test.
-        self.has_name = _any_of(os.path.basename(each) for each in globs)
+        self.has_name = _name_test([os.path.basename(each) for each in globs])
         self._has_path = _any_of(
             each.replace("/**/", "/*")
             for each in (*self._anchored, *(f"*/{each}" for each in self._floating))
@@ -81,6 +81,33 @@ class Candidates:
             start = os.path.join(self._root, os.path.expanduser(first)) if first else "/"
             return os.path.normpath(f"{glob.escape(start).rstrip('/')}{slash}{rest}" or "/")
         return text
+
+
+def _name_test(globs: list[str]) -> Callable[[str], object]:
+    """A test that passes every name that a glob matches, and few others.
+
+    It runs for each file of a project, so it compares only a glob's plain start or end.
+    """
+    names, starts, ends, others = set(), set(), set(), []
+    for each in map(str.lower, globs):
+        start, *rest = re.split(r"[*?\[\]]", each)
+        if not each.isascii() or (rest and not (start or rest[-1])):
+            others.append(each)
+        elif not rest:
+            names.add(each)
+        elif len(start) >= len(rest[-1]):
+            starts.add(start)
+        else:
+            ends.add(rest[-1])
+    any_start, any_end, is_other = tuple(starts), tuple(ends), others and _any_of(others)
+
+    def has_name(name: str) -> object:
+        name = name.lower()
+        if name in names or name.startswith(any_start) or name.endswith(any_end):
+            return True
+        return not name.isascii() or (is_other and is_other(name))
+
+    return has_name
 
 
 def _any_of(globs: Iterable[str]) -> Callable[[str], object]:

@@ -1,5 +1,6 @@
 """Which paths a policy denies reading or writing. Its own rules are asked about each."""
 
+import functools
 import os
 import shlex
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ Use = Literal["read", "write"]
 #: A name that no glob but a wildcard matches.
 ANY_NAME = "\ufffd"
 
+_MOST_REMEMBERED = 4096
 _ACCESS: dict[Use, Access] = {"read": "hidden", "write": "read-only"}
 _TOOLS: dict[Use, tuple[str, ...]] = {"read": ("read",), "write": ("write", "edit")}
 _MCP_TOOLS: dict[Use, tuple[str, ...]] = {
@@ -34,7 +36,9 @@ class _PathRule(NamedTuple):
 class Denials:
     """The rules that deny a plain read or write for its path alone."""
 
-    def __init__(self, layers: list[Layer], grants: Grants, root: str, server: str) -> None:
+    def __init__(
+        self, layers: list[Layer], grants: Grants, root: str, server: str, *, reads_time: bool
+    ) -> None:
         self._grants, self._root, self._server = grants, root, server
         self._rules = [
             _PathRule(rule, layer is grants.layer, ops)
@@ -42,6 +46,9 @@ class Denials:
             for rule in layer.rules
             if _always_denies(rule) and (ops := self._path_ops(rule))
         ]
+        # Each launch of a sandbox asks about the same paths again. An exception expires.
+        is_steady = not (reads_time or any(each.rule.selector.exceptions for each in self._rules))
+        self._remembered = functools.lru_cache(_MOST_REMEMBERED * is_steady)(self._ask_rules)
 
     def globs(self) -> Iterator[str]:
         """Globs for the paths at which a verdict may differ from that of the folder above."""
@@ -86,6 +93,11 @@ class Denials:
         return self._denial(use, file) is not None
 
     def _denial(self, use: Use, file: str) -> Mark | None:
+        # A verdict may depend on every link along the way, so a path with one is always asked anew.
+        is_plain = os.path.realpath(file) == file
+        return (self._remembered if is_plain else self._ask_rules)(use, file)
+
+    def _ask_rules(self, use: Use, file: str) -> Mark | None:
         calls = list(self._calls(use, file))
         for rule, may_be_lifted, _ in self._rules:
             if _selects_any(rule, calls) and not (

@@ -140,6 +140,8 @@ class Search:
         """
         path, glob = named
         is_settings = glob.startswith(".") or "/" not in glob
+        if glob and not (os.path.lexists(path) or self._layout.is_writable(os.path.realpath(path))):
+            return False
         return not glob or (is_settings and not self._survey.is_denied(path))
 
     def _search_whole(self, top: _Folder, *, is_late: bool) -> None:

@@ -9,7 +9,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
@@ -19,6 +19,9 @@ from toolveto_sandbox import SYSTEM_FOLDERS, Needs, SandboxError
 from toolveto_tools import Failure, Invocation, Tool, tool
 from toolveto_tools.builtin._masks import mask_of, masks_fields
 from toolveto_tools.builtin.shell._process import Capture, run_program
+
+if TYPE_CHECKING:
+    from toolveto_sandbox.confinement import Sandbox
 
 __all__ = ["BUBBLEWRAP", "bash_tool"]
 
@@ -55,6 +58,7 @@ def bash_tool(
     # The program is found now, so that no command can put its own earlier on the PATH.
     found = shutil.which(template[0])
     program = found and str(Path(found).absolute())
+    built_in = _BuiltInSandbox(folder)
 
     @tool(access="execute", title="Run {command}", mutates=True, serial=True, folder=folder)
     async def bash(
@@ -88,7 +92,7 @@ def bash_tool(
         capture = Capture()
         try:
             if sandbox == "bubblewrap":
-                confining = _confined(command, folder, cwd, _environment(env), invocation)
+                confining = built_in.launch(command, cwd, _environment(env), invocation)
                 async with in_thread(confining) as arguments:
                     code = await run_program(arguments, cwd, {}, timeout, capture)
             else:
@@ -107,21 +111,30 @@ def bash_tool(
     return bash
 
 
-@contextlib.contextmanager
-def _confined(
-    command: str, root: Path, cwd: Path, environ: Mapping[str, str], invocation: Invocation
-) -> Iterator[Sequence[str]]:
-    """The arguments that run a command under the calling guard's policy, with nothing to spare."""
-    from toolveto_sandbox.confinement import Sandbox
+class _BuiltInSandbox:
+    """The sandbox of one tool. It is kept between calls, for as long as the policy is the same."""
 
-    # The few variables here are those that the tool's author chose to give.
-    needs = Needs(is_bare=True, kept_variables=frozenset(environ))
-    session = invocation.call.session or ""
-    sandbox = Sandbox(invocation.guard, root, needs, environ=environ, session=session)
-    with sandbox.launch(fill(NO_SANDBOX, command), cwd) as launch:
-        yield launch.argv
-    if launch.fault:
-        raise SandboxError(launch.fault)
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._latest: tuple[object, Sandbox] | None = None
+
+    @contextlib.contextmanager
+    def launch(
+        self, command: str, cwd: Path, environ: Mapping[str, str], invocation: Invocation
+    ) -> Iterator[Sequence[str]]:
+        """The arguments that run a command under the calling guard's policy."""
+        from toolveto_sandbox.confinement import Sandbox
+
+        guard, session = invocation.guard, invocation.call.session or ""
+        made_for, latest = (guard, guard.policies, session, dict(environ)), self._latest
+        if latest is None or latest[0] != made_for:
+            # The few variables here are those that the tool's author chose to give.
+            needs = Needs(is_bare=True, kept_variables=frozenset(environ))
+            latest = self._latest = made_for, Sandbox(guard, self._root, needs, environ, session)
+        with latest[1].launch(fill(NO_SANDBOX, command), cwd) as launch:
+            yield launch.argv
+        if launch.fault:
+            raise SandboxError(launch.fault)
 
 
 def _environment(given: Mapping[str, str] | None) -> Mapping[str, str]:
