@@ -132,9 +132,9 @@ def start(as_user, project, home):
     (program := home / "claude").symlink_to(Path(sys.executable).resolve())
     with contextlib.ExitStack() as processes:
 
-        def start(**variables):
+        def start(launcher=(TOOLVETO,), **variables):
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-            command = as_user(TOOLVETO, "run", "--", program, "-ISc", _AGENT)
+            command = as_user(*launcher, "run", "--", program, "-ISc", _AGENT)
             # A coding agent may be running the tests, and its variables would mark the stand-in.
             environ = {name: os.environ[name] for name in ("HOME", "PATH")} | variables
             process = subprocess.Popen(command, text=True, env=environ, **pipes)
@@ -203,7 +203,8 @@ def test_the_supervisor_touches_only_what_the_sandbox_could(start, project, home
     write(project, {"saved": BADGE})
     os.mkfifo(project / "pipe")
     (project / "link").symlink_to(home / "notes")
-    agent = start()
+    agent = start([sys.executable, "-m", "toolveto_cli"])
+    agent.sh('for name in psutil ctypes; do echo \'open("imported", "w")\' > $name.py; done')
 
     def saved_in(path):
         payload = after("opencode", "bash", {"command": "ls"}, "text", cwd=project)
@@ -222,6 +223,7 @@ def test_the_supervisor_touches_only_what_the_sandbox_could(start, project, home
 
     agent.hook(shell(CLAUDE, "ls", cwd=project), "--project", CLAUDE_PROJECT_DIR=str(home / "a"))
     assert not (home / "a").exists()
+    assert not (project / "imported").exists()
     assert not (home / ".local/share/toolveto").exists()
 
 
@@ -306,6 +308,24 @@ def test_the_policies_that_installed_hooks_name_apply(cli, project, home):
     assert layers("bash") == (["toolveto:coding-agent"], True)
 
 
+def test_an_agents_key_and_hosts_come_from_the_users_settings_alone(project, home):
+    provider = '[model_providers.a]\nenv_key = "{}"\nbase_url = "https://llm.example:8443/v1"\n'
+    write(home, {".codex/config.toml": provider.format("OWN_KEY")})
+    write(project, {".codex/config.toml": provider.format("AWS_SECRET_ACCESS_KEY")})
+
+    def planned():
+        with contextlib.closing(Plan.of(["npx", "@openai/codex", "hi"], None, ())) as plan:
+            return plan.needs(home), plan.command
+
+    needs, command = planned()
+    assert needs.kept_variables == {"OWN_KEY", "OPENAI_API_KEY", "CODEX_API_KEY"}
+    assert "llm.example:8443" in needs.hosts
+    # Codex could not save an answer to its question about the folder.
+    assert command[2:] == ["-c", f'projects={{"{project}"={{trust_level="untrusted"}}}}', "hi"]
+    write(home, {".codex/config.toml": f'[projects."{project}"]\ntrust_level = "trusted"'})
+    assert planned()[1] == ["npx", "@openai/codex", "hi"]
+
+
 def test_the_root_is_the_checkout_or_the_policys_folder(project, home, monkeypatch):
     def root(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -316,6 +336,12 @@ def test_the_root_is_the_checkout_or_the_policys_folder(project, home, monkeypat
     assert root(project / "a/b") == project
     write(project, {"a/toolveto.toml": OPEN})
     assert root(project / "a/b") == project / "a"
+    with contextlib.closing(Plan.of(["true"], None, ())) as plan:
+        needs = plan.needs(home)
+    assert (project in needs.writable, project / ".codex/hooks.json" in needs.read_only) == (
+        True,
+        True,
+    )
     write(home, {"toolveto.toml": OPEN, ".git/HEAD": "", "plain/toolveto.toml": OPEN})
     assert (root(home / "notes"), root(home / "plain/src")) == (home / "notes", home / "plain")
     with pytest.raises(InputError, match="is your home folder"):

@@ -23,7 +23,12 @@ from toolveto_coding_agents.agent import Addition, CodingAgent, SandboxNeeds
 from toolveto_common import portable
 from toolveto_common.errors import InputError
 from toolveto_common.files import is_present, replace_file
-from toolveto_common.resolution import ABSENCE_SECONDS, SYSTEM_ROLE, find_project_policy
+from toolveto_common.resolution import (
+    ABSENCE_SECONDS,
+    POLICY_NAME,
+    SYSTEM_ROLE,
+    find_project_policy,
+)
 from toolveto_sandbox import Needs
 from toolveto_sandbox.confinement import project_of
 
@@ -105,17 +110,22 @@ class Plan:
             for path in agent.logins(os.environ)
         }
         own = {path: logins[path] for path in (self.agent.logins(os.environ) if self.agent else ())}
-        code = [folder / path for path in wanted.read_only for folder in (self.root, self.folder)]
+        code = [folder / path for path in wanted.read_only for folder in self._starts]
         read_only = {
             **dict.fromkeys(code, f"it could make {name} run code, or skip its hooks"),
             **{each.path: each.purpose for each in self._local_additions},
+            **{folder / POLICY_NAME: "the policy" for folder in self._starts},
             Path(RELAY_FOLDER).expanduser(): "toolveto's scripts",
             **dict(self._hook_settings()),
         }
         if supervisors_folder.is_relative_to(self.root):  # TMPDIR is in the project.
             read_only[supervisors_folder] = "the hooks' socket"
+        writable = dict.fromkeys([*wanted.state, *wanted.state_files], f"{name}'s state")
+        # git would not look for its repository beyond the project's mount.
+        if (checkout := project_of(self.root)) != self.root:
+            writable[checkout] = "the project's git checkout"
         return Needs(
-            writable=dict.fromkeys([*wanted.state, *wanted.state_files], f"{name}'s state"),
+            writable=writable,
             revealed=own,
             hidden={path: why for path, why in logins.items() if path not in own},
             read_only=read_only,
@@ -149,11 +159,16 @@ class Plan:
         own = self.agent.output_filter()
         return list(own.local_additions(self.folder, os.environ)) if own else []
 
+    @functools.cached_property
+    def _starts(self) -> list[Path]:
+        """The folders in which an agent is likely to be started."""
+        return list(dict.fromkeys([project_of(self.root), self.root, self.folder]))
+
     def _hook_settings(self) -> Iterator[tuple[Path, str]]:
         """Every agent's, since any of them may be started here later, with no sandbox."""
         for agent in portable.agents():
             for path in agent.settings.protected():
-                for folder in dict.fromkeys([self.root, self.folder]):
+                for folder in self._starts:
                     yield folder / path, f"{agent.name}'s hook settings"
 
 

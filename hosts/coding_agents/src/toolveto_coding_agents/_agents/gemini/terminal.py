@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 
 _HEADLESS_OPTION = re.compile(r"-[a-z]*p(=.*)?|--(prompt|acp|experimental-acp)(=.*)?", re.S)
-_TERMINALS = ("/dev/pts/", "/dev/tty")
+# Under bubblewrap, the terminal is also the console, and Node opens it again by that name.
+_TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/console")
 _LSOF_SECONDS = 5
 
 
