@@ -154,6 +154,19 @@ async def test_the_official_servers(lab, user, npm_peer):
     assert (data / "new").read_text() == "text"
 
 
+def test_the_proxy_imports_nothing_that_a_server_wrote(lab, user, monkeypatch):
+    monkeypatch.chdir(project := Path.home() / "project")
+    for env_file in Path.home().glob("*/.env"):
+        env_file.unlink()
+    confined = wire(lab, user, monkeypatch, "--sandbox", server=probe())
+    # The proxy first imports dotenv when it has an env file to hide.
+    said(confined, """echo 'open("imported", "w")' > dotenv.py""")
+    (project / ".env").write_text("VALUE=real\n")
+    shown = "VALUE=placeholder"
+    lab.until(lambda: (project / "imported").exists() or shown in said(confined, "cat .env"))
+    assert not (project / "imported").exists()
+
+
 def test_nothing_starts_where_no_sandbox_can(lab):
     require_bubblewrap()
     closed = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]

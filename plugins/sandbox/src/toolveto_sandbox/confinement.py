@@ -59,6 +59,13 @@ def require_sandbox() -> None:
         )
 
 
+def _stop_importing_from_the_working_folder() -> None:
+    """Under `python -m toolveto_cli`, a module that the program wrote would run out here."""
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    if main and main.name.startswith("toolveto_") and not sys.flags.safe_path:
+        sys.path[0] = os.devnull
+
+
 class Sandbox:
     """A guard's policy as it is now, for programs that work in `root`.
 
@@ -118,6 +125,7 @@ class Sandbox:
         self, argv: Sequence[str], cwd: str | os.PathLike[str], *, in_foreground: bool = False
     ) -> Iterator["Launch"]:
         """Prepare one run, which blocks while the project is searched. Leaving ends the run."""
+        _stop_importing_from_the_working_folder()
         from toolveto_sandbox._launch import Launch, Program
 
         self._layout.bubblewrap()
