@@ -45,7 +45,8 @@ class Launch:
         network: Network | None,
     ) -> None:
         self._program, self._network = program, network
-        scratch = os.path.realpath(tempfile.mkdtemp(prefix="toolveto-"))
+        # Rules would take a folder whose name starts with "toolveto" for no scratch folder.
+        scratch = os.path.realpath(tempfile.mkdtemp(prefix="sandbox-"))
         self._stubs = stack.enter_context(contextlib.closing(Stubs(scratch)))
         # It has the same path outside, so that a hook finds the files that an agent saves there.
         self._temporary, shared = f"{scratch}/tmp", f"{scratch}/shared"

@@ -84,10 +84,9 @@ class Denials:
                     )
                     break
 
-    def judge(self, path: str, *, is_folder: bool) -> Mark | None:
-        """The strictest mark for a file, or for a file of any name in a folder."""
-        file = f"{path}/{ANY_NAME}" if is_folder else path
-        return self._denial("read", file) or self._denial("write", file)
+    def judge(self, file: str, may_write: bool) -> Mark | None:
+        """The strictest mark for a file. Rules on writing count only if it may be written."""
+        return self._denial("read", file) or (self._denial("write", file) if may_write else None)
 
     def denies(self, use: Use, file: str) -> bool:
         return self._denial(use, file) is not None

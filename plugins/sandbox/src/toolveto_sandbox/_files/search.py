@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ class Search:
         #: For each path, the named ones at or under it, and whether each may not be created.
         self._named_under: dict[str, dict[str, bool]] = {}
 
-    def start(self, protected: Iterable[str], others: Iterable[str]) -> None:
+    def start(self, protected: Collection[str], others: Iterable[str]) -> None:
         """Look at what is named, and at the writable folders. The home folder is left to `go_on`.
 
         `protected` may not be created either. `others` are paths that no search would find.
@@ -51,7 +51,8 @@ class Search:
         layout = self._layout
         named = dict.fromkeys([*others, *self._whole_folders()], False)
         for each in self._candidates.named():
-            named[each.path] = named.get(each.path) or self._needs_stub(each)
+            if each.path not in protected and not named.get(each.path):
+                named[each.path] = self._needs_stub(each)
         for path, if_absent in sorted((named | dict.fromkeys(protected, True)).items()):
             for above in lineage(path):
                 self._named_under.setdefault(above, {})[path] = if_absent

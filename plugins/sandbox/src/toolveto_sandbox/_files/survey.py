@@ -68,7 +68,8 @@ class Survey:
         if is_absent and above.access != "writable" and not os.path.lexists(path):
             return
         is_folder = self._own.would_be_folder(path) if is_absent else os.path.isdir(real)
-        mark = self._judge(path, is_folder)
+        # No rule could hide more of what is not there, and asking them takes time.
+        mark = (is_absent and self._own.marks.at(path)) or self._judge(path, is_folder)
         if mark and only_hide and mark.access != "hidden":
             return
         if mark and real != path:
@@ -108,7 +109,9 @@ class Survey:
         # A virtual environment that is called `.env` holds no settings.
         if os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg"):
             return self._own.marks.at(path)
-        marks = (self._own.marks.at(path), self._denials.judge(path, is_folder=is_folder))
+        may_write = self._layout.is_writable(path) or os.path.realpath(path) != path
+        by_rule = self._denials.judge(f"{path}/{ANY_NAME}" if is_folder else path, may_write)
+        marks = (self._own.marks.at(path), by_rule)
         return max(filter(None, marks), key=lambda mark: mark.strictness, default=None)
 
     def _restrict(self, real: str, mark: Mark, path: str, is_folder: bool) -> None:
