@@ -29,8 +29,10 @@ def _unhooked_reads(agent):
         behind = {"command": "sleep 0.3; sh show.sh", "description": "Wait", "mode": "async"}
         return [Raw("bash", behind), Shell("sleep 1")]
     if agent == "codex":
-        call = {"cmd": "sh show.sh; sleep 2", "shell": "/bin/sh", "login": False}
-        return [Raw("exec_command", {**call, "yield_time_ms": 500})]
+        # Codex's own sandbox leaves folders in the project if the run ends before this does.
+        line = "sh show.sh; until [ -e id ]; do sleep 0.1; done"
+        call = {"cmd": line, "shell": "/bin/sh", "login": False, "yield_time_ms": 1000}
+        return [Raw("exec_command", call)]
     return []
 
 

@@ -69,9 +69,6 @@ def _run(command: Sequence[str], agent: str | None, *, explain: bool) -> int:
             "`toolveto run` needs Linux, for bubblewrap. Use it in WSL 2, a container or a virtual "
             "machine. The hooks of `toolveto install` work here without it."
         )
-    # Under `python -m`, a module that the command wrote would be imported out here.
-    if not sys.flags.safe_path and os.path.realpath(sys.path[0]) == os.path.realpath(os.curdir):
-        sys.path[0] = os.devnull
     from toolveto_coding_agents._running.plan import Plan
     from toolveto_coding_agents._running.supervisor import Supervisor
     from toolveto_common.network_asks import inbox_asker
