@@ -37,6 +37,19 @@ ORDINARY = [
     *("project/p7/m3/f2/settings.py", "home/notes"),
 ]
 WITH_PROXY = 'include = ["toolveto:coding-agent"]\n[[rules]]\nkind = "sandbox"\nnetwork = []\n'
+SAVES = 200
+#: Reads `.env` until its input ends, and prints for how long it saw each saved value.
+READER = f"""
+import select, sys, time
+print(flush=True)
+since = None
+while not select.select([sys.stdin], [], [], 0)[0]:
+    with open(".env") as file:
+        is_open = "{MARKER}" in file.read()
+    if since and not is_open:
+        print(time.monotonic() - since)
+    since = (since or time.monotonic()) if is_open else None
+"""
 
 
 def peer_command(search_path: str) -> list[str]:
@@ -137,6 +150,22 @@ def compare(folder: Path, count: int, toolveto: str, rounds: int) -> dict[str, l
     return seconds
 
 
+def open_seconds(folder: Path, toolveto: str) -> list[float]:
+    """For how long a loop inside could read `.env`, each time that it saw a save by renaming."""
+    project, environ = folder / "project", {"PATH": os.defpath, "HOME": str(folder / "home")}
+    command = [toolveto, "run", "--", sys.executable, "-c", READER]
+    with subprocess.Popen(
+        command, cwd=project, env=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as reader:
+        assert reader.stdout
+        reader.stdout.readline()
+        for _ in range(SAVES):
+            time.sleep(0.05)
+            (project / "draft").write_text(f"VALUE={MARKER}\n")
+            (project / "draft").replace(project / ".env")
+        return [float(line) for line in reader.communicate()[0].split()]
+
+
 async def bash_seconds(project: Path, rounds: int) -> dict[str, float]:
     """The median time of a call of the `bash` tool, with each of its sandboxes."""
     medians = {}
@@ -163,6 +192,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             seconds = compare(Path(scratch).resolve(), count, toolveto, rounds)
             calls = asyncio.run(bash_seconds(Path(scratch, "project"), rounds))
+            windows = open_seconds(Path(scratch).resolve(), toolveto) if count else []
         medians = {name: statistics.median(each) for name, each in seconds.items()}
         ratios = {name: each / medians["sandbox-runtime"] for name, each in medians.items()}
         print(f"{count:,} files")
@@ -170,6 +200,8 @@ def main() -> int:
             spread = f"({min(each) * 1e3:.0f} to {max(each) * 1e3:.0f})"
             print(f"  {name:24}{medians[name] * 1e3:6.0f} ms {spread:18}{ratios[name]:.2f}x")
         print("  bash tool:", ", ".join(f"{name} {it * 1e3:.0f} ms" for name, it in calls.items()))
+    middle, longest = statistics.median(windows or [0]) * 1e3, max(windows, default=0) * 1e3
+    print(f"Seen: {len(windows)} of {SAVES} saves, for {middle:.1f} ms, and at most {longest:.1f}")
     return int(ratios["toolveto"] >= TARGET_RATIO)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import toolveto_cli
 from support.cli_fixtures import cli  # noqa: F401 (a fixture)
 from support.hook_payloads import Reply, after, before, prompt, shell, stop
 from support.unprivileged import hand_over, require_bubblewrap, unprivileged
@@ -335,6 +336,8 @@ def test_the_root_is_the_checkout_or_the_policys_folder(project, home, monkeypat
 
     assert root(project / "a/b") == project
     write(project, {"a/toolveto.toml": OPEN})
+    assert root(project / "a/b") == project
+    assert toolveto_cli.main(["trust"]) == 0
     assert root(project / "a/b") == project / "a"
     with contextlib.closing(Plan.of(["true"], None, ())) as plan:
         needs = plan.needs(home)

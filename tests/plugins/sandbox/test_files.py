@@ -8,7 +8,6 @@ import time
 
 import pytest
 
-from support import ROOT
 from support.sandboxed import Site, denying, rule
 
 PACK = 'include = ["toolveto:coding-agent"]\n'
@@ -64,6 +63,7 @@ def test_default_policy(tmp_path, secret):
             "mkdir -p .github/hooks && touch .github/hooks/a.json",
             "mkdir -p .codex && echo {} > .codex/hooks.json",
             f"mkdir -p $(dirname {OWN})",
+            "touch .git/hooks/post-commit",
             "mv .claude aside",
             "rm toolveto.toml",
         ],
@@ -104,6 +104,9 @@ def test_files_that_appear_or_are_replaced_are_masked(tmp_path, secret):
         # A copy has only placeholders, and is in nobody's way.
         shell.output("mkdir build && cp .env build")
         shell.until("rm -r build")
+        shell.output("mkdir made && cd made && echo A=1 > .env.example && cp .env.example .env")
+        shell.until("rm made/.env")
+        shell.output("ln -s . .env.loop && chmod 0 made && sleep 0.1; chmod 700 made && rm -r made")
     assert not (site.project / "toolveto.toml").exists()
 
 
@@ -125,21 +128,33 @@ def test_tracked_files_are_never_committed_as_masks(tmp_path, secret):
     only_outside(site, [f"grep {secret} {path}" for path in (".env", ".env.staging", "vault/key")])
 
 
-def test_moving_a_hidden_file_does_not_reveal_it_to_the_next_run(tmp_path, secret):
-    holding = ["a/.env", "b/.env", "config/keys.json"]
-    policy = PACK + denying("read", "./config/keys.json")
-    site = Site(tmp_path, {OWN: policy, **dict.fromkeys(holding, secret)})
+def test_nothing_that_one_run_does_reveals_a_file_to_the_next(tmp_path, secret):
+    holding = ["a/.env", "b/.env", "c/.env", "config/keys.json", "api/keys/a"]
+    policy = PACK + denying("read", ["./config/keys.json", "./api/keys"])
+    site = Site(tmp_path, {"toolveto.toml": policy, **dict.fromkeys(holding, secret)})
+    site.do("toolveto trust")
     with site.inside() as shell:
-        shell.output("mkdir node_modules && mv a node_modules/a && chmod 0 b")
-        assert shell.run('python -c \'import os; os.rename("config", "c")\'')[0]
-    lines = [f"grep {secret} node_modules/a/.env", f"chmod 700 b && grep {secret} b/.env"]
-    only_outside(site, lines)
+        shell.output("mkdir node_modules && chmod 0 b && chmod 400 c")
+        shell.output("echo 'rules = []' > api/toolveto.toml && touch api/.git")
+        renaming = "python -c 'import os, sys; os.rename(*sys.argv[1:])'"
+        assert shell.succeeding([f"{renaming} a node_modules/a", f"{renaming} config d"]) == []
+    with site.inside(cwd=site.project / "api") as shell:
+        assert shell.run(f"grep {secret} keys/a")[0]
+    only_outside(site, [f"chmod 700 {it} && grep {secret} {it}/.env" for it in "bc"])
+
+
+def test_the_supervisors_git_cannot_be_led_to_a_hidden_repository(tmp_path, secret):
+    site = Site(tmp_path, {OWN: PACK + denying("read", "~/private"), "~/private/.env": secret})
+    site.do("cd ~/private && git init -q && git add .env")
+    site.write({"sub/.git": f"gitdir: {site.home}/private/.git", "sub/.env": "A=1"})
+    only_outside(site, [f"grep {secret} sub/.env || git -C sub show :.env"])
 
 
 def test_a_policys_own_rules_on_paths(tmp_path, secret):
     policy = "".join(
         [
             denying("read", ["~/papers", "!~/papers/open"], id="papers"),
+            denying("read", ["./vault/*/*", "./deep/**/*/*", "**/logs/*.[0-9]"]),
             denying("read", r"\.pem$", op="regex", id="keys"),
             denying("read", "./*.shadowed", mode="shadow"),
             denying("read", "./*.asked").replace("denylist", "ask"),
@@ -147,8 +162,8 @@ def test_a_policys_own_rules_on_paths(tmp_path, secret):
             denying("write", "./src/schema.lock", id="lock"),
         ]
     )
-    holding = ["~/papers/tax", "src/deep/a.pem"]
-    plain = ["~/papers/open/a", "a.shadowed", "a.asked", "src/a", "README"]
+    holding = ["~/papers/tax", "src/deep/a.pem", "vault/a/b", "deep/a/b/c", "a/logs/b.1"]
+    plain = ["vault/a.txt", "~/papers/open/a", "a.shadowed", "a.asked", "src/a", "README"]
     site = Site(tmp_path, {OWN: policy, **dict.fromkeys(holding + plain, secret)})
     with site.inside() as shell:
         lines = [*(f"grep {secret} {path}" for path in plain), "touch src/b", "git add src/a"]
@@ -245,6 +260,10 @@ def test_a_planted_link_or_git_file_opens_nothing(tmp_path):
     site = Site(tmp_path, {OWN: PACK + rule(kind="sandbox", writable=["out"]), "~/other/a": ""})
     site.do("git init -q ~/other && mv .git .old && echo gitdir: ~/other/.git > .git")
     only_outside(site, ["touch ~/other/.git/a"])
+    side = site.home / "worktrees/side"
+    site.write({"~/worktrees/side/.git": "gitdir: .", "~/worktrees/side/gitdir": ".git"})
+    with site.inside(cwd=side) as shell:
+        assert shell.succeeding(["touch ~/new", "touch .git", "touch new"]) == ["touch new"]
     site.do("rmdir out; ln -s ~/other out")
     status, output = site.attempt("toolveto run -- touch out/new")
     assert (status, "is a link" in output) == (125, True)
@@ -252,15 +271,19 @@ def test_a_planted_link_or_git_file_opens_nothing(tmp_path):
 
 
 def test_stubs_outlast_every_run_that_shares_them_and_no_more(tmp_path):
-    site = Site(tmp_path)
+    site = Site(tmp_path, {"~/.codex/config.toml": ""})
+    excluded = (site.project / ".git/info/exclude").read_text()
     with site.inside() as first:
         with site.inside() as second:
             second.output("mkdir .github/workflows")
         assert first.succeeding(["echo > toolveto.toml", "echo > .claude/settings.json"]) == []
         assert site.do("git status --short && toolveto check bash command=ls >/dev/null 2>&1") == ""
+        # Codex is installed, and would not start outside if it could not read its settings.
+        assert site.do("cat .codex/config.toml .codex/hooks.json") == "{}"
         first.process.send_signal(signal.SIGKILL)
         deadline = time.monotonic() + 30
-        while len(list(site.project.iterdir())) > 2 and time.monotonic() < deadline:
+        while (site.project / ".git/info/exclude").read_text() != excluded:
+            assert time.monotonic() < deadline
             time.sleep(0.02)
     assert site.listing() == dict.fromkeys([".github", ".github/workflows"], 0o40755)
 
@@ -276,14 +299,3 @@ def test_without_bubblewrap_or_namespaces_nothing_runs(tmp_path):
         status, output = site.attempt(f"{wrapper} toolveto run -- touch ran")
         assert (status, advice in output) == (125, True), output
     assert site.listing() == {}
-
-
-def test_the_stored_list_of_moved_files_is_heeded_or_refused(tmp_path, secret):
-    sample = (ROOT / "tests/release/samples/version-1/sandbox.json").read_text()
-    stored = "~/.local/state/toolveto/sandbox.json"
-    site = Site(tmp_path, {"node_modules/a/.env": secret})
-    site.write({stored: sample.replace("/srv/shop", str(site.project))})
-    only_outside(site, [f"grep {secret} node_modules/a/.env"])
-    site.write({stored: sample[:20]})
-    status, output = site.attempt("toolveto run -- true")
-    assert (status, "sandbox.json lists files to hide" in output) == (125, True)

@@ -69,9 +69,14 @@ def test_npm(site):
     if not shutil.which("npm", path=site.environ["PATH"]):
         pytest.skip("npm is not installed. Run .ci/mcp-peers.")
     package = {"scripts": {"test": "node --env-file=.env a.js"}, "dependencies": {"b": "file:b"}}
+    package |= {"name": "shop", "version": "1.0.0"}
     site.write({"package.json": json.dumps(package), "a.js": _NODE_TEST, "b/package.json": "{}"})
     with site.inside() as shell:
         shell.output("npm install --offline --no-audit --no-update-notifier")
+        packed = json.loads(shell.output("npm pack --dry-run --json --loglevel=silent"))
+        assert [file["path"] for file in packed[0]["files"]] == [
+            *("a.js", "b/package.json", "package.json", "test_shop.py")
+        ]
         assert "pass 1" in shell.output("npm test --offline --no-update-notifier")
 
 

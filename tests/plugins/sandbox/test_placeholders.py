@@ -13,8 +13,8 @@ from toolveto_sandbox._placeholders import HEADER, example_names, placeholder_te
 
 #: Each key's real value, and what stands in for it.
 SHAPES = {
-    "PORT": ("8443", "3000"),
-    "ADMIN_PORT": ("8444", "3001"),
+    "PORT": ("8443", "22431"),
+    "ADMIN_PORT": ("8444", "22028"),
     "WORKERS": ("37", "10"),
     "RATE": ("0.25", "1.0"),
     "DEBUG": ("True", "False"),
@@ -56,7 +56,7 @@ def test_the_example_s_value_is_used_if_it_would_work():
     example = "A='an example'\nPORT=<port>\nURL=changeme\nB=\nC=7\nD=x\nONLY_HERE=1\n"
     assert loaded(shown(real, example)) == {
         "A": "an example",
-        "PORT": "3000",
+        "PORT": "26590",
         "URL": "https://localhost",
         "B": "placeholder",
         "C": "7",
@@ -144,3 +144,10 @@ def test_only_env_files_get_placeholders():
         assert ".env.example" in example_names(name)
     for name in ("id_rsa", ".netrc", ".environment", ".env.json"):
         assert placeholder_text(name, b"A=1", b"") is None
+
+
+def test_servers_get_ports_of_their_own_and_find_each_other():
+    web = loaded(shown("PORT=4101\nAPI_URL=http://localhost:4102/v1?key=real\n"))
+    api = loaded(shown("PORT=4102\n"))
+    assert len({web["PORT"], api["PORT"], "4101", "4102"}) == 4
+    assert web["API_URL"] == f"http://localhost:{api['PORT']}"

@@ -53,6 +53,8 @@ class Settings:
     local_file: str | None = None
     #: Other files or folders in its folder, through which a tool could turn the hooks off.
     also_protected: tuple[str, ...] = ()
+    #: A project's files, from its top, that keep it from starting if they are not regular files.
+    must_be_files: tuple[str, ...] = ()
     #: None if it has no hooks that only an administrator can change.
     managed: Managed | None = None
     allows_comments: bool = False

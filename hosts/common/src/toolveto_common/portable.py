@@ -68,6 +68,17 @@ def agents() -> list[Any]:
     return found
 
 
+def must_be_files(running: Any = None) -> frozenset[str]:
+    """The project files that an installed agent reads as it starts, in a sandbox or beside one."""
+    import shutil
+
+    def is_installed(settings: Any) -> bool:
+        return settings.user_folder().is_dir() or any(map(shutil.which, settings.programs))
+
+    used = (each for each in agents() if each is running or is_installed(each.settings))
+    return frozenset(name for each in used for name in each.settings.must_be_files)
+
+
 @functools.cache
 def by_own_name() -> Mapping[str, str]:
     """The portable name of each tool of each coding agent."""

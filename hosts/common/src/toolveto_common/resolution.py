@@ -312,7 +312,11 @@ def _file_for(choice: Choice, watch: Watch) -> tuple[PolicyFile, str, tuple[str,
         return edited, f"{role}, with edits that can only tighten", ()
     if trust.is_inherited:  # The file may be untracked, or newer than the worktree's branch.
         return as_trusted, f"{role}, absent from this worktree", ()
-    return as_trusted, f"{role}, since deleted", ("the file's deletion, which takes --revoke",)
+    return (
+        as_trusted,
+        f"{role}, since deleted",
+        (f"the deletion of {trust.path}. Its rules hold until you add --revoke",),
+    )
 
 
 def _still_holds(path: Path, text: PolicyText, watch: Watch) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from toolveto import Guard
-from toolveto_common import output
+from toolveto_common import output, portable
 from toolveto_common.mcp.server_options import new_session
 from toolveto_common.mcp_tools import folders_of
 from toolveto_common.network_asks import inbox_asker
@@ -85,6 +85,7 @@ class Sandboxes:
                 writable={it: f"{name} is given it" for it in folders if not _is_shared(it)},
                 hidden={it.absolute(): "the proxy's own" for it in self.secret_files if it},
                 kept_variables=kept_variables,
+                file_stubs=portable.must_be_files(),
                 server=name,
                 ask=ask,
             )
@@ -110,5 +111,6 @@ class Sandboxes:
 
 
 def _is_shared(folder: Path) -> bool:
-    shared = (Path(os.path.expanduser(each)).resolve() for each in _SHARED_FOLDERS)  # noqa: PTH111
+    named = (*_SHARED_FOLDERS, "~/.config", "~/.local/bin")  # What is there runs outside.
+    shared = (Path(os.path.expanduser(each)).resolve() for each in named)  # noqa: PTH111
     return any(each.is_relative_to(folder.resolve()) for each in shared)

@@ -27,6 +27,8 @@ class Needs:
     revealed: Mapping[Path, str] = attrs.Factory(dict)
     #: What may be neither changed nor created.
     read_only: Mapping[Path, str] = attrs.Factory(dict)
+    #: The ends of the paths whose stubs must be regular files, since a program will open them.
+    file_stubs: frozenset[str] = frozenset()
     #: What is hidden, whatever the policy says.
     hidden: Mapping[Path, str] = attrs.Factory(dict)
     #: For a path directly under /run, the folder that is shown there, read-only.

@@ -28,6 +28,7 @@ _CACHES = [
     _Cache("poetry", "POETRY_CACHE_DIR", "$cache/pypoetry", "cache artifacts"),
     _Cache("pdm", "PDM_CACHE_DIR", "$cache/pdm"),
     _Cache("pipenv", "PIPENV_CACHE_DIR", "$cache/pipenv"),
+    _Cache("pre-commit", "PRE_COMMIT_HOME", "$cache/pre-commit"),
     _Cache("npm", "npm_config_cache NPM_CONFIG_CACHE", "$home/.npm"),
     _Cache("node-gyp npm", "npm_config_devdir", "$cache/node-gyp"),
     _Cache("corepack", "COREPACK_HOME", "$cache/node/corepack"),

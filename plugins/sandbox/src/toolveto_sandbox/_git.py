@@ -4,13 +4,13 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from io import BufferedReader
 from pathlib import Path
 
 from toolveto_sandbox._view import lineage
 
-# The checkout's own settings could name a program for git to run, out here.
+# The checkout's own settings could name a program for git to run.
 _HARMLESS = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
 _ENVIRON = {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": ""}
 _SECONDS = 5
@@ -27,24 +27,31 @@ def checkout_of(path: str) -> str | None:
 def repository_elsewhere(root: str) -> str | None:
     """Where a linked worktree or a submodule keeps its history.
 
-    Anything inside can rewrite `.git`, so the repository must name this checkout in return.
+    Anything inside can rewrite `.git`, so it must be a real repository outside the checkout, which
+    names this checkout in return.
     """
     try:
         own = Path(root, _text(Path(root, ".git")).removeprefix("gitdir: ")).resolve()
         if own.parent.name == "worktrees":
-            is_mutual = (own / _text(own / "gitdir")).resolve() == Path(root, ".git")
-            return str(own.parent.parent) if is_mutual else None
-        named = _WORK_TREE.search(_text(own / "config"))
-        return str(own) if named and (own / named[1]).resolve() == Path(root) else None
+            whole, named = own.parent.parent, (own / _text(own / "gitdir")).parent
+        else:
+            found = _WORK_TREE.search(_text(own / "config"))
+            whole, named = own, own / (found[1] if found else "/")
+        is_mutual = named.resolve() == Path(root) and not own.is_relative_to(root)
+        is_real = (whole / "HEAD").is_file() and (whole / "objects").is_dir()
     except (OSError, ValueError):
         return None
+    return str(whole) if is_mutual and is_real else None
 
 
 class Index:
-    """Asks git what it tracks. With no git, or on any fault, nothing counts as tracked."""
+    """Asks git what it tracks. With no git, or on any fault, nothing counts as tracked.
 
-    def __init__(self, program: str | None) -> None:
-        self._program = program
+    `git` gives the words that start it, in a sandbox: a checkout may lead it to a hidden one.
+    """
+
+    def __init__(self, git: Callable[[], list[str] | None]) -> None:
+        self._git = git
 
     def tracked(self, paths: Iterable[str]) -> dict[str, str]:
         """The id of the text of each tracked file at or under these paths."""
@@ -65,9 +72,9 @@ class Index:
         return self._ask(os.path.dirname(path), "cat-file", "blob", blob)
 
     def _ask(self, folder: str, *words: str) -> bytes:
-        if not self._program:
+        if not (git := self._git()):
             return b""
-        command = [self._program, "-C", folder, "-c", "safe.directory=*", *_HARMLESS, *words]
+        command = [*git, "-C", folder, "-c", "safe.directory=*", *_HARMLESS, *words]
         try:
             return subprocess.check_output(
                 command,

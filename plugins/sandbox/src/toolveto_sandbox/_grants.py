@@ -53,6 +53,7 @@ class Grants:
         self.writable = self._narrowed_folders()
         #: Each glob to reveal, with the id of its rule.
         self.revealed = self._own("reveal")
+        self.revealed_variables = self._own("reveal_env")
         self._revealing = _paths(self.revealed, exact=True) if self.revealed else None
         lists = (layer.listed("reveal") for layer in self._others)
         self._bounds = [each and _paths(each, exact=False) for each in lists if each is not None]
@@ -64,7 +65,7 @@ class Grants:
         return all(isinstance(each, Selector) and each.covers(call) for each in selectors)
 
     def reveals_variable(self, name: str) -> bool:
-        lists = (self._own("reveal_env"), *(each.listed("reveal_env") for each in self._others))
+        lists = (self.revealed_variables, *(each.listed("reveal_env") for each in self._others))
         return all(any(fnmatchcase(name, glob) for glob in it) for it in lists if it is not None)
 
     def places(self, environ: Mapping[str, str]) -> Iterator[str]:

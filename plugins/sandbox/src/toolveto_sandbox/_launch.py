@@ -101,18 +101,18 @@ class Launch:
         return "writable" if holds(self._temporary, real) else self._plan.survey.at(real).access
 
     def _supervise(self) -> None:
-        arrival = self._channel.accept(self._network.ports if self._network else ())
-        if arrival is None:
-            return
         with contextlib.ExitStack() as stack:
             try:
-                self._confine(arrival, stack)
+                if arrival := self._channel.accept(self._network.ports if self._network else ()):
+                    self._confine(arrival, stack)
             except Exception as error:
                 self._fail(error)
 
     def _confine(self, arrival: Arrival, stack: contextlib.ExitStack) -> None:
         self.pid = arrival.pid
         stack.callback(os.close, arrival.namespace)
+        for listener in arrival.listeners.values():
+            stack.enter_context(listener)
         self._stubs.outlast(arrival.pid)
         mounts = stack.enter_context(contextlib.closing(Mounts(arrival.namespace)))
         self._warden.mount(mounts)
@@ -124,7 +124,6 @@ class Launch:
         self._mounts = mounts
         self._channel.release(self._program.argv, self._program.cwd, environ)
         self._warden.keep_watch(mounts, self._ending)
-        self._warden.note_strays(mounts)
 
     def _catch_up(self) -> None:
         """Mask what changed while the supervisor was suspended."""

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from toolveto_sandbox import SYSTEM_FOLDERS, Needs, SandboxError
 from toolveto_sandbox._caches import package_caches
@@ -40,6 +40,10 @@ class Layout:
         )
         #: The folders in which every file is looked at, at the start and whenever it changes.
         self.watched: list[str] = []
+        #: Where the project's history is, if that is outside it. A bare sandbox does not show it.
+        self.repository = (
+            None if needs.is_bare or not self.has_project else repository_elsewhere(root)
+        )
         self._add_writable(needs, grants, environ)
         granted = dict.fromkeys(map(os.path.realpath, grants.places(environ)), "revealed by a rule")
         #: What is named by itself, and so is not hidden for being a socket.
@@ -94,6 +98,16 @@ class Layout:
                             "Create it, or leave it out."
                         ) from None
 
+    def reader(self, name: str, hidden: Iterable[str]) -> list[str] | None:
+        """The words that start a program which can write nothing, nor see the `hidden` folders."""
+        bubblewrap, program = self.program("bwrap"), self.program(name)
+        if not (bubblewrap and program):
+            return None
+        mounts = [word.replace("--bind-try", "--ro-bind-try") for word in self.arguments()]
+        covers = (word for folder in sorted(hidden) for word in ("--tmpfs", folder))
+        options = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+        return [bubblewrap, *options, *mounts, *covers, "--", program]
+
     def arguments(self) -> Iterator[str]:
         """bubblewrap's options for these mounts, each folder before those in it."""
         for link in filter(os.path.islink, SYSTEM_FOLDERS if self.is_bare else ()):
@@ -122,12 +136,8 @@ class Layout:
         named |= {str(path): why for path, why in needs.writable.items()}
         named |= {path: f"rule {rule}" for path, rule in grants.writable.items()}
         others = {} if needs.is_bare else package_caches(environ)
-        if (
-            self.has_project
-            and not needs.is_bare
-            and (repository := repository_elsewhere(self.root))
-        ):
-            others[repository] = "the project's git repository"
+        if self.repository:
+            others[self.repository] = "the project's git repository"
         wanted = others | named
         planted_in = [os.path.realpath(path) for path in wanted]
         for path, why in wanted.items():

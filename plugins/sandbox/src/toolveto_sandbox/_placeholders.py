@@ -6,6 +6,7 @@ URL of some scheme.
 
 import io
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 
 HEADER = b"# toolveto hides this file's values in the sandbox. These are placeholders.\n"
@@ -86,7 +87,8 @@ _SETTINGS = [
         (r"SECRET|KEY|KEY_BASE|SALT", "placeholder-" * 3 + "placeholder"),
     ]
 ]
-_FIRST_PORT = 3000
+_PORTS = range(20_000, 30_000)
+_LOCAL_PORT = re.compile(r"[/@](?:localhost|127\.0\.0\.1):(\d+)(?:/|\Z)")
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
 _REFERENCE = re.compile(r"\$\{\w+\}")
 
@@ -105,7 +107,6 @@ def placeholder_text(name: str, content: bytes, example: bytes) -> bytes | None:
         return None
     examples = dict(_settings_in(example))
     lines = []
-    port = _FIRST_PORT
     for key, value in dict(_settings_in(content)).items():
         if _OF_THE_MACHINE.fullmatch(key):
             continue
@@ -115,7 +116,7 @@ def placeholder_text(name: str, content: bytes, example: bytes) -> bytes | None:
         is_usable = given and (_kind_of(value) in (None, "text", _kind_of(given)))
         if not (written := is_usable and _quoted(given)):
             if value.isdecimal() and key.upper().endswith("PORT"):
-                made_up, port = str(port), port + 1
+                made_up = _port_for(value)
             written = _quoted(made_up)
         lines.append(f"{key}={written}\n")
     return HEADER + "".join(lines).encode()
@@ -169,13 +170,21 @@ def _kind_of(value: str) -> str | None:
 
 def _made_up(key: str, value: str) -> str:
     if url := _URL.fullmatch(value):
-        return _made_up_url(key, url[1] or url[2])
+        made_up, local = _made_up_url(key, url[1] or url[2]), _LOCAL_PORT.search(value)
+        return (
+            made_up.replace("localhost", f"localhost:{_port_for(local[1])}") if local else made_up
+        )
     for kind, stand_in in _KINDS:
         if kind.fullmatch(value):
             return stand_in
     word = next((word for ending, word in _SETTINGS if ending.search(key.upper())), "placeholder")
     # Python's logging takes only capitals, and Node's loggers only small letters.
     return word.upper() if word == "info" and value.isupper() else word
+
+
+def _port_for(real: str) -> str:
+    """The same in every file, so that a project's servers do not collide, and find each other."""
+    return str(_PORTS[zlib.crc32(real.encode()) % len(_PORTS)])
 
 
 def _made_up_url(key: str, scheme: str) -> str:

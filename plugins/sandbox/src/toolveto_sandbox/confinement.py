@@ -16,6 +16,7 @@ from toolveto_sandbox._explaining import (
     Section,
     hook_only_section,
     path_sections,
+    revealed_section,
     variables_section,
 )
 from toolveto_sandbox._files.denials import Denials
@@ -113,12 +114,14 @@ class Sandbox:
         plan.finish()
         network = self._network.rows() if self._network else [("any host", "no rule sets network")]
         rules = (rule for layer in self._layers for rule in layer.rules)
-        return [
+        sections = [
             *path_sections(plan),
+            revealed_section(self._grants),
             variables_section(self._dropped),
             Section("Network", network),
             hook_only_section(rules, self._enforces),
         ]
+        return [section for section in sections if section.rows]
 
     @contextlib.contextmanager
     def launch(

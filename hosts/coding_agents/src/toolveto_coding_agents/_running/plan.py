@@ -29,6 +29,7 @@ from toolveto_common.resolution import (
     SYSTEM_ROLE,
     find_project_policy,
 )
+from toolveto_common.trust_list import nearest_trust
 from toolveto_sandbox import Needs
 from toolveto_sandbox.confinement import project_of
 
@@ -129,6 +130,7 @@ class Plan:
             revealed=own,
             hidden={path: why for path, why in logins.items() if path not in own},
             read_only=read_only,
+            file_stubs=portable.must_be_files(self.agent),
             attached={SUPERVISOR_FOLDER: supervisors_folder},
             kept_variables=frozenset(wanted.key_variables),
             hosts=tuple(dict.fromkeys(filter(None, map(_host_of, wanted.hosts)))),
@@ -162,7 +164,8 @@ class Plan:
     @functools.cached_property
     def _starts(self) -> list[Path]:
         """The folders in which an agent is likely to be started."""
-        return list(dict.fromkeys([project_of(self.root), self.root, self.folder]))
+        own = self.folder if self.agent else self.root
+        return list(dict.fromkeys([project_of(self.root), self.root, own]))
 
     def _hook_settings(self) -> Iterator[tuple[Path, str]]:
         """Every agent's, since any of them may be started here later, with no sandbox."""
@@ -175,9 +178,13 @@ class Plan:
 def _root_for(folder: Path) -> Path:
     """The project around a folder. Raises InputError if there is none below the home folder."""
     root, home = project_of(folder), Path.home().resolve()
-    if policy := find_project_policy(folder):
+    # A program can write a policy or a `.git` below a trusted policy, which must not move `./`.
+    trust = nearest_trust([folder, *folder.parents])
+    if policy := trust.path if trust else find_project_policy(folder):
         # A policy above a checkout is for several projects, and one in the home folder for all.
-        is_own = policy.parent.is_relative_to(root) or not is_present(root / ".git")
+        is_own = not is_present(root / ".git") or bool(
+            trust and (policy.parent.is_relative_to(root) or is_present(policy.parent / ".git"))
+        )
         is_too_wide = any(each.is_relative_to(policy.parent) for each in (home, Path("/tmp")))
         if is_own and not is_too_wide and folder.is_relative_to(policy.parent):
             root = policy.parent

@@ -15,7 +15,7 @@ from toolveto_sandbox._layout import Layout
 _WILDCARD = re.compile(r"[*?\[]")
 _ESCAPE = re.compile(r"\\(.)")
 # `secrets/**` is found, and masked, as the folder.
-_ALL_CONTENTS = re.compile(r"(/\*+)*/*\Z")
+_ALL_CONTENTS = re.compile(r"(/\*\*)*(/\*)?/*\Z")
 _NOTHING = r"(?!)"
 
 

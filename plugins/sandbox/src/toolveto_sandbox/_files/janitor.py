@@ -1,7 +1,8 @@
 """The process that removes stubs when a sandbox ends, even if its supervisor was killed.
 
 It is run as a script, with the folder to delete as its argument. Each line of its input is JSON:
-the path of a stub, or the id of the sandbox's first process.
+the path of a stub, a file with the lines that were added to it, or the id of the sandbox's first
+process. A script cannot import this package, so what both sides know of stubs is here.
 """
 
 import contextlib
@@ -81,6 +82,17 @@ def _remove(path: str) -> None:
         os.close(folder)
 
 
+def _take_back(path: str, lines: str) -> None:
+    import fcntl
+
+    with open(open_exactly(path, os.O_RDWR), "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        text = file.read().replace(os.fsencode(lines), b"", 1)
+        file.seek(0)
+        file.write(text)
+        file.truncate()
+
+
 def _delete(folder: str) -> None:
     import shutil
 
@@ -94,10 +106,12 @@ def _delete(folder: str) -> None:
 
 
 def _main() -> None:
-    stubs, running = set(), []
+    stubs, additions, running = set(), [], []
     for item in map(json.loads, sys.stdin):
         if isinstance(item, str):
             stubs.add(item)
+        elif isinstance(item, list):
+            additions.append(item)
         else:
             with contextlib.suppress(ProcessLookupError):
                 running.append(os.pidfd_open(item))
@@ -106,6 +120,9 @@ def _main() -> None:
     for path in sorted(stubs, reverse=True):
         with contextlib.suppress(OSError):
             _remove(path)
+    for path, lines in additions:
+        with contextlib.suppress(OSError):
+            _take_back(path, lines)
     _delete(sys.argv[1])
 
 

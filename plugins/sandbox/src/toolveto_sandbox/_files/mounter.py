@@ -16,7 +16,8 @@ from collections.abc import Callable
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _NS_GET_USERNS = 0xB701
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
-_OPEN_TREE_CLONE, _MOVE_BY_DESCRIPTORS, _RESOLVE_NO_SYMLINKS = 1, 0x44, 4
+_OPEN_TREE_CLONE, _MOVE_BY_DESCRIPTORS = 1, 0x44
+_RESOLVE_NO_XDEV, _RESOLVE_NO_SYMLINKS = 1, 4
 _READ_ONLY, _PRIVATE, _SHARED = 1, 1 << 18, 1 << 20
 _DETACH_WITHOUT_FOLLOWING = 2 | 8
 # The path has gone or changed, and the event for that will bring another step.
@@ -37,10 +38,24 @@ def _call(number: int, *arguments: int | bytes) -> int:
     return _checked(_libc.syscall(ctypes.c_long(number), *words))
 
 
-def _handle(path: str) -> int:
-    how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW, 0, _RESOLVE_NO_SYMLINKS)
-    _open.append(_call(_OPENAT2, _AT_FDCWD, os.fsencode(path), how, len(how)))
+def _handle(path: str, start: int = _AT_FDCWD, limits: int = 0) -> int:
+    how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW, 0, _RESOLVE_NO_SYMLINKS | limits)
+    _open.append(_call(_OPENAT2, start, os.fsencode(path), how, len(how)))
     return _open[-1]
+
+
+def _is_mount_point(path: str) -> bool:
+    folder, name = os.path.split(path)
+    try:
+        _handle(name, _handle(folder), _RESOLVE_NO_XDEV)
+    except OSError as error:
+        return error.errno == errno.EXDEV
+    return False
+
+
+def _showing(descriptor: int) -> tuple[int, int, int]:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino, os.fstatvfs(descriptor).f_flag & os.ST_RDONLY
 
 
 def _set(tree: int, attributes: int, propagation: int) -> None:
@@ -66,7 +81,9 @@ def _copy(action: str, source: str) -> int:
 
 def _attach(target: str, tree: int) -> None:
     handle = _handle(target)
-    if os.path.isdir(handle) == os.path.isdir(tree):
+    # A process that is in the first of two such mounts would not get the masks of the second.
+    is_done = _showing(handle) == _showing(tree) and _is_mount_point(target)
+    if not is_done and os.path.isdir(handle) == os.path.isdir(tree):
         _call(_MOVE_MOUNT, tree, b"", handle, b"", _MOVE_BY_DESCRIPTORS)
 
 

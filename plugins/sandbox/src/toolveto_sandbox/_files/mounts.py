@@ -2,17 +2,13 @@
 
 import errno
 import json
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 from toolveto_sandbox import SandboxError
 from toolveto_sandbox._files import mounter
 from toolveto_sandbox._files.mounter import Step
 
-_OCTAL = re.compile(rb"\\([0-7]{3})")
 _FIXES = {
     errno.ENOSYS: "The sandbox needs Linux 5.12 or later.",
     errno.EPERM: "Allow user namespaces, and use a bwrap that is not setuid.",
@@ -44,17 +40,6 @@ class Mounts:
             number, cause, path = fault
             fix = _FIXES.get(number, "Try again.")
             raise SandboxError(f"{path or 'the sandbox'} cannot be masked: {cause}. {fix}")
-
-    def showing(self, folder_name: str) -> set[str]:
-        """Where the things in the folder of this name are mounted now."""
-        lines = Path(f"/proc/{self._process.pid}/mountinfo").read_bytes().splitlines()
-        mounts = (line.split()[3:5] for line in lines)
-        inside = os.fsencode(f"/{folder_name}/")
-        return {
-            os.fsdecode(_OCTAL.sub(lambda digits: bytes([int(digits[1], 8)]), target))
-            for source, target in mounts
-            if inside in source
-        }
 
     def close(self) -> None:
         self._process.kill()

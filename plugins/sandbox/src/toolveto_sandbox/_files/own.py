@@ -14,7 +14,7 @@ from toolveto_sandbox._layout import Layout, own_code
 from toolveto_sandbox._view import Mark, View, holds
 
 FOLDERS = Unix("toolveto")
-STATE = Mark("hidden", "toolveto's store, log or requests")
+_STATE = Mark("hidden", "toolveto's store, log or requests")
 
 _POLICY = Mark("read-only", "the policy")
 _CODE = Mark("read-only", "toolveto's own code")
@@ -35,22 +35,34 @@ class Own:
         self.marks = View(dict.fromkeys(code, _CODE))
         self.marks |= dict.fromkeys([*files, f"{layout.root}/toolveto.toml"], _POLICY)
         self.marks[FOLDERS.user_config_dir] = _POLICY
+        if os.path.isfile(pointer := f"{layout.root}/.git"):
+            self.marks[pointer] = Mark("read-only", "it names the project's repository")
+        hooks = f"{layout.repository or pointer}/hooks"
+        if os.path.isdir(os.path.dirname(hooks)) and hooks not in layout.granted:
+            self.marks[hooks] = Mark(
+                "read-only", "git would run these outside, and never shows them"
+            )
         for named, why in needs.read_only.items():
             self.marks[os.path.join(layout.root, named)] = Mark("read-only", why)
         self.marks |= {str(path): Mark("hidden", why) for path, why in needs.hidden.items()}
-        # A resident process that was started with no XDG_STATE_HOME listens in the second.
+        # A resident process that was started with no XDG__STATE_HOME listens in the second.
         usual = FOLDERS.user_state_dir, f"{layout.home}/.local/state/toolveto"
-        self.marks |= dict.fromkeys([*usual, *self._state_files(), *self._store_sockets()], STATE)
+        self.marks |= dict.fromkeys([*usual, *self._state_files(), *self._store_sockets()], _STATE)
+        self._file_stubs = tuple(f"/{end}" for end in needs.file_stubs)
         #: What no rule is asked about.
         self.exempt = {os.path.realpath(path): why for path, why in needs.revealed.items()}
         needed = [layout.root, f"{layout.root}/.git", *map(os.path.realpath, needs.writable)]
         #: What stays as it is, though a folder above it is marked.
-        self.kept = {path: layout.at(path) for path in (*needed, *self.exempt)}
+        self.kept = {it: self.marks.get(it) or layout.at(it) for it in (*needed, *self.exempt)}
         self.kept |= dict.fromkeys(code, _CODE)
 
     def would_be_folder(self, path: str) -> bool:
         """A guess for a path that does not exist: `.codex` and `hooks` are, `hooks.json` is not."""
         return self._written.get(path, "." not in os.path.basename(path)[1:])
+
+    def will_be_opened(self, path: str) -> bool:
+        """Whether a program needs an absent file's stub to be a regular file."""
+        return path in self._written or path.endswith((*self._file_stubs, *_SQLITE_ENDINGS))
 
     def _state_files(self) -> Iterator[str]:
         """What the policy's plugins write, as whole folders where those hold nothing else."""

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 
-from toolveto_sandbox._files import strays
 from toolveto_sandbox._files.candidates import Candidates
+from toolveto_sandbox._files.contents import Contents
 from toolveto_sandbox._files.denials import Denials
-from toolveto_sandbox._files.masks import Contents
 from toolveto_sandbox._files.own import Own
 from toolveto_sandbox._files.search import Search
 from toolveto_sandbox._files.survey import Survey
@@ -30,19 +29,20 @@ class Plan:
         granted: Iterable[str],
         watch: Callable[[str], None],
     ) -> None:
-        self._index = index = Index(layout.program("git"))
-        self.layout, self._own = layout, own
+        self._index = index = Index(lambda: layout.reader("git", self._hidden_folders()))
+        self.layout, self.own = layout, own
         self.survey = Survey(layout, denials, own, index)
         self.contents = Contents(layout, self.survey, index)
         self.search = Search(layout, self.survey, Candidates(denials, layout), watch)
-        self._protected, self._others = list(own.marks), [*granted, *strays.remembered()]
-        self.start_again()
+        self._protected, self._others = list(own.marks), list(granted)
+        self.search_anew()
+        self.survey.note_start()
         self.contents.settle(self.survey.changed.copy())
 
     def keep_apart(self, scratch: str, temporary: str) -> None:
         """Hide the supervisor's own folder, but for the program's part of it."""
         if self.layout.at(scratch).access != "hidden":
-            self._own.kept[temporary] = Mark("writable", "private to this run")
+            self.own.kept[temporary] = Mark("writable", "private to this run")
             self.survey.hide(scratch, "the supervisor's own")
 
     def finish(self) -> None:
@@ -52,7 +52,7 @@ class Plan:
             pass
         self.contents.settle(self.survey.marks.keys() - known)
 
-    def start_again(self) -> None:
+    def search_anew(self) -> None:
         """Forget every mark, since any may have been lost, and find them anew."""
         found = self.survey.forget("/")
         self.search.left("/")
@@ -69,3 +69,8 @@ class Plan:
         for folder in folders:
             if not any(holds(folder, file) for file in tracked):
                 self.survey.add_stub_folder(f"{folder}/{_KEEPER}")
+
+    def _hidden_folders(self) -> list[str]:
+        marks, root = self.survey.marks, self.layout.root
+        hidden = (path for path, mark in marks.items() if mark.access == "hidden")
+        return [path for path in hidden if os.path.isdir(path) and not holds(path, root)]

@@ -1,24 +1,22 @@
 """Finding the paths to put to the policy: those that it names, and those in the folders."""
 
 import os
-import re
-import stat
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from toolveto_sandbox._files.candidates import Candidates, Named
+from toolveto_sandbox._files.sockets import Sockets
 from toolveto_sandbox._files.survey import Survey
 from toolveto_sandbox._layout import Layout
 from toolveto_sandbox._view import holds, lineage
 
 # These hold other people's files, in great numbers.
 _SKIPPED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
-_SKIPPED_IN_HOME = _SKIPPED | {".cache", ".npm", ".rustup", "Trash", "mod", "registry"}
+_SKIPPED_IN_HOME = _SKIPPED | {".cache", ".npm", ".rustup"}
 _DEEPEST_IN_HOME = 8
-_BOUND_SOCKET = re.compile(rb"^\S+(?: +\S+){6} (/.+)$", re.MULTILINE)
-_SOCKET = "a way to a program outside"
+#: Below a longer path, a name could be too long to be looked at.
+_LONGEST_PATH = 4096 - 256
 
 
 class _Folder(NamedTuple):
@@ -37,6 +35,7 @@ class Search:
     ) -> None:
         self._layout, self._survey, self._candidates = layout, survey, candidates
         self._watch = watch
+        self.sockets = Sockets(layout, survey, watch)
         #: The folders in which every new file is looked at.
         self._searched: dict[str, _Folder] = {}
         self._waiting: deque[_Folder] = deque()
@@ -57,7 +56,7 @@ class Search:
             for above in lineage(path):
                 self._named_under.setdefault(above, {})[path] = if_absent
             self.look_again(path, if_absent=if_absent)
-        self.hide_sockets(also_where_writable=True)
+        self.sockets.hide_bound(also_where_writable=True)
         for folder in layout.watched:
             self._search_whole(_Folder(folder), is_late=False)
         outside = [*([] if layout.is_bare else [layout.home]), *self._candidates.trees()]
@@ -103,23 +102,6 @@ class Search:
         for each in [each for each in self._searched if holds(folder, each)]:
             del self._searched[each]
 
-    def hide_sockets(self, *, also_where_writable: bool) -> None:
-        """Hide the sockets that are bound on this machine, which no read-only mount blocks.
-
-        Once the program runs, those in writable folders may be its own.
-        """
-        for name in set(_BOUND_SOCKET.findall(Path("/proc/net/unix").read_bytes())):
-            path = os.path.realpath(os.fsdecode(name))
-            is_left = self._layout.is_writable(path) and not also_where_writable
-            if not is_left and self._survey.at(path).access != "hidden" and _is_socket(path):
-                self._hide_socket(path)
-
-    def _hide_socket(self, path: str) -> None:
-        layout = self._layout
-        if path not in layout.granted and not any(holds(it, path) for it in layout.revealed):
-            self._watch(os.path.dirname(path))
-            self._survey.hide(path, _SOCKET)
-
     def _whole_folders(self) -> Iterable[str]:
         """The folders that a rule may deny without naming them, as one with only `unless` does."""
         layout = self._layout
@@ -157,13 +139,14 @@ class Search:
             return []
         if is_watched:
             self._watch(path)  # Before the listing, so that no new file falls between the two.
+        if not os.access(path, os.R_OK | os.X_OK) or len(os.fsencode(path)) > _LONGEST_PATH:
+            # Inside, its mode could be changed back. A new one holds only what came from there.
+            if not is_late and os.path.isdir(path) and self._layout.is_writable(path):
+                self._survey.hide(path, "it cannot be searched")
+            return []
         try:
             with os.scandir(path) as listing:
                 entries = list(listing)
-        except PermissionError:
-            if self._layout.is_writable(path):  # Inside, its mode could be changed back.
-                self._survey.hide(path, "it cannot be searched")
-            return []
         except OSError:
             return []
         if is_late and any(entry.name == ".git" for entry in entries):
@@ -179,7 +162,7 @@ class Search:
                 if entry.name not in skipped and folder.levels != 0:
                     below.append(self._below(folder, entry.path))
             elif not (is_watched or entry.is_file() or entry.is_symlink()):
-                self._hide_socket(entry.path)
+                self.sockets.hide(entry.path)
         # A cache is writable and not searched.
         return [each for each in below if is_watched or each.path not in self._layout.binds]
 
@@ -206,15 +189,3 @@ class Search:
     def _is_hidden_folder(self, path: str) -> bool:
         mark = self._survey.marks.get(path)
         return mark is not None and mark.access == "hidden" and os.path.isdir(path)
-
-
-def is_skipped(path: str) -> bool:
-    """Whether a path lies where no search goes."""
-    return not _SKIPPED.isdisjoint(path.split("/")[:-1])
-
-
-def _is_socket(path: str) -> bool:
-    try:
-        return stat.S_ISSOCK(os.lstat(path).st_mode)
-    except OSError:
-        return False

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -14,10 +15,8 @@ from toolveto_sandbox._files.janitor import STUB_TIME, is_made_folder, open_exac
 #: git sees neither an empty folder nor a socket, so those cannot be committed by accident.
 Form = Literal["folder", "socket", "file"]
 
-
-def text_for(path: str) -> bytes:
-    """What a program reads in a stub: the least that its format allows."""
-    return b"{}\n" if path.endswith((".json", ".jsonc")) else b""
+_SPECIAL_TO_GIT = re.compile(r"[*?\[\\ ]")
+_APPEND = os.O_WRONLY | os.O_APPEND
 
 
 class Stubs:
@@ -50,8 +49,17 @@ class Stubs:
             if form == "file" or not _made_socket(name, folder):
                 file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
                 with open(file, "wb") as written:
-                    written.write(text_for(name))
+                    written.write(b"{}\n" if name.endswith((".json", ".jsonc")) else b"")
             os.utime(name, (STUB_TIME, STUB_TIME), dir_fd=folder, follow_symlinks=False)
+
+    def keep_from_git(self, path: str, top: str, repository: str) -> None:
+        """Have git ignore a stub that is a regular file, for as long as this sandbox lasts."""
+        pattern = _SPECIAL_TO_GIT.sub(r"\\\g<0>", path.removeprefix(top))
+        file, lines = f"{repository}/info/exclude", f"\n# A stub of toolveto's sandbox\n{pattern}\n"
+        # Where git is not set up as usual, the stub merely shows as untracked.
+        with contextlib.suppress(OSError), open(open_exactly(file, _APPEND), "ab") as excluded:
+            self._tell([file, lines])
+            excluded.write(os.fsencode(lines))
 
     def outlast(self, pid: int) -> None:
         """Keep the stubs until this process has ended."""
@@ -75,7 +83,7 @@ class Stubs:
             os.close(folder)
         return held
 
-    def _tell(self, item: str | int) -> None:
+    def _tell(self, item: str | int | list[str]) -> None:
         assert self._janitor.stdin
         self._janitor.stdin.write(json.dumps(item).encode() + b"\n")
 

@@ -31,6 +31,15 @@ class Survey:
         self.absent: dict[str, bool] = {}
         #: The denied folders that git tracks files in. Each entry there is marked by itself.
         self.porous: set[str] = set()
+        self._at_the_start: set[str] | None = None
+
+    def note_start(self) -> None:
+        """Note that the program may be running from now on."""
+        self._at_the_start = set(self.marks)
+
+    def is_new(self, path: str) -> bool:
+        """Whether a path had no mark when the program started."""
+        return self._at_the_start is not None and path not in self._at_the_start
 
     def at(self, path: str) -> Mark:
         """What holds for a path."""
@@ -62,7 +71,7 @@ class Survey:
         is_absent = not os.path.exists(real) or is_stub(real)
         if (is_absent and not if_absent) or real in self._own.exempt or real == "/":
             return
-        if self._layout.at(real).access == "hidden":
+        if self._layout.at(real).access == "hidden" or self._is_stray_link(path, real):
             return
         above = self.above(real)
         if is_absent and above.access != "writable" and not os.path.lexists(path):
@@ -105,6 +114,14 @@ class Survey:
         gone = [each for each in self.marks if holds(path, each)]
         return [found for each in gone if (found := self._drop(each))]
 
+    def _is_stray_link(self, path: str, real: str) -> bool:
+        """Whether a link in a writable folder would get the project, or a new folder, hidden."""
+        folder = os.path.realpath(os.path.dirname(path))
+        if not (os.path.islink(path) and os.path.isdir(real) and self._layout.is_writable(folder)):
+            return False
+        is_late = self.is_new(real) and not self._own.marks.at(path)
+        return is_late or holds(real, self._layout.root)
+
     def _judge(self, path: str, is_folder: bool) -> Mark | None:
         # A virtual environment that is called `.env` holds no settings.
         if os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg"):
@@ -115,8 +132,7 @@ class Survey:
         return max(filter(None, marks), key=lambda mark: mark.strictness, default=None)
 
     def _restrict(self, real: str, mark: Mark, path: str, is_folder: bool) -> None:
-        is_own, judged = self._own.marks.at(path) is not None, mark
-        if mark.access == "hidden" and is_folder and not is_own:
+        if mark.access == "hidden" and is_folder and not self._own.marks.at(path):
             if real == self._layout.root:
                 raise SandboxError(
                     f"{mark.why} denies reading the whole project, {real}. Narrow that rule."
@@ -126,11 +142,8 @@ class Survey:
                 mark = Mark("read-only", mark.why)
         self.found_as[real] = path
         self._cover(real, mark)
-        for folder in list(self._movable_folders_above(real)):
-            # A mount gets in the way of moving files, and is needless if the rule would follow.
-            renamed = f"{os.path.dirname(folder)}/{ANY_NAME}{real[len(folder) :]}"
-            if is_own or real != path or self._judge(renamed, is_folder) != judged:
-                self._pin([folder])
+        # A folder that was moved would take the file away from its rule, or from the next search.
+        self._pin(list(self._movable_folders_above(real)))
 
     def _cover(self, path: str, mark: Mark) -> None:
         """Mark a path. Of what is looser below it, only what the program needs is kept."""
@@ -163,7 +176,8 @@ class Survey:
         for path in paths:
             folder, name = os.path.split(path)
             real = os.path.join(os.path.realpath(folder), name)
-            if real not in self.marks and self.at(real).access == "writable":
+            # A process that is in a folder when it is pinned would not get the masks in it.
+            if not (self.is_new(real) or real in self.marks) and self.at(real).access == "writable":
                 self._set(real, PIN)
                 self._pin(list(self._movable_folders_above(real)) if os.path.islink(real) else ())
 
@@ -175,5 +189,6 @@ class Survey:
     def _drop(self, path: str) -> str | None:
         del self.marks[path]
         self.absent.pop(path, None)
+        self.porous.discard(path)
         self.changed.add(path)
         return self.found_as.pop(path, None)

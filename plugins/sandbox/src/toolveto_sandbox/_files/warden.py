@@ -8,14 +8,12 @@ import threading
 import time
 
 from toolveto_sandbox import SandboxError
-from toolveto_sandbox._files import strays
 from toolveto_sandbox._files.events import Change, Events
 from toolveto_sandbox._files.masks import Masks
 from toolveto_sandbox._files.mounts import Mounts
-from toolveto_sandbox._files.own import STATE
 from toolveto_sandbox._files.plan import Plan
-from toolveto_sandbox._files.search import is_skipped
 from toolveto_sandbox._files.stubs import Form, Stubs
+from toolveto_sandbox._git import checkout_of
 from toolveto_sandbox._view import holds
 
 _TICK_SECONDS = 0.25
@@ -35,7 +33,6 @@ class Warden:
         self._plan, self._events, self._stubs = plan, events, stubs
         self._survey, self._search = plan.survey, plan.search
         self._masks = Masks(plan.survey, plan.contents, folder, inside)
-        self._masks_name = os.path.join(*folder.split("/")[-3:])
         self._turn = threading.Lock()
         #: Each with its time: a path that has gone, and a file to judge again.
         self._to_stub: dict[str, float] = {}
@@ -60,21 +57,17 @@ class Warden:
                 is_searching = self._search.go_on(_FOLDERS_IN_A_TURN)
                 is_due = (now := time.monotonic()) >= ticked + _TICK_SECONDS
                 ticked = now if is_due else ticked
-                self._catch_up(mounts, self._tick(now) if is_due else [])
+                self._bring_into_line(mounts, self._tick(now) if is_due else [])
 
     def follow_changes(self, mounts: Mounts) -> None:
         """Deal with every change so far. Any thread may call this."""
         with self._turn:
-            changes = list(self._events.changes())
-            self._catch_up(mounts, [path for change in changes for path in self._follow(change)])
-            if any(change.what == "moved out" and change.is_folder for change in changes):
-                self.note_strays(mounts)
+            changes = self._events.changes()
+            self._bring_into_line(
+                mounts, [path for change in changes for path in self._follow(change)]
+            )
 
-    def note_strays(self, mounts: Mounts) -> None:
-        masked = mounts.showing(self._masks_name)
-        strays.remember([it for it in masked if is_skipped(it) and self._survey.is_denied(it)])
-
-    def _catch_up(self, mounts: Mounts, written: list[str]) -> None:
+    def _bring_into_line(self, mounts: Mounts, written: list[str]) -> None:
         """Mount first, and only then take the time to work out what each mask should show."""
         paths = {*written, *self._survey.changed}
         if self._survey.changed:
@@ -90,7 +83,7 @@ class Warden:
         what, path, is_folder = change
         survey, search = self._survey, self._search
         if what == "lost":
-            self._plan.start_again()
+            self._plan.search_anew()
             return []
         if what == "made" and path in survey.marks:  # It is a stub, or was seen a moment ago.
             return []
@@ -114,7 +107,7 @@ class Warden:
 
     def _tick(self, now: float) -> list[str]:
         """Do what has fallen due. Returns the files to judge again."""
-        self._search.hide_sockets(also_where_writable=False)
+        self._search.sockets.hide_bound(also_where_writable=False)
         for path in [path for path, due in self._to_stub.items() if due <= now]:
             del self._to_stub[path]
             self._search.look_again(path, if_absent=True)
@@ -124,13 +117,20 @@ class Warden:
 
     def _make_stub(self, path: str) -> None:
         form: Form = "folder" if self._survey.absent[path] else "file"
-        # A plugin must be able to write its own file, and other sessions to read their settings.
         is_in_project = holds(self._plan.layout.root, path)
-        if form == "file" and is_in_project and self._survey.marks[path] != STATE:
+        if form == "file" and is_in_project and not self._plan.own.will_be_opened(path):
             form = "socket"
         try:
             with contextlib.suppress(NotADirectoryError):  # That file is pinned in its place.
                 self._stubs.make(path, form)
+                if (
+                    form == "file"
+                    and (top := checkout_of(path))
+                    and holds(top, self._plan.layout.root)
+                ):
+                    self._stubs.keep_from_git(
+                        path, top, self._plan.layout.repository or f"{top}/.git"
+                    )
         except OSError as error:
             if error.errno not in _UNWRITABLE or _is_ours(path):
                 raise SandboxError(

@@ -98,6 +98,7 @@ class Codex(CodingAgent):
         folder_variable="CODEX_HOME",
         file="hooks.json",
         also_protected=("toolveto",),
+        must_be_files=(".codex/config.toml", ".codex/hooks.json"),
         managed=Managed(
             "/etc/codex/hooks.json",
             "/etc/codex/hooks.json",

@@ -114,6 +114,7 @@ class Gemini(CodingAgent):
         folder_variable="GEMINI_CLI_HOME",
         below_variable=".gemini",
         file="settings.json",
+        must_be_files=(".gemini/settings.json",),
         managed=Managed(
             "/etc/gemini-cli/settings.json",
             "/Library/Application Support/GeminiCli/settings.json",

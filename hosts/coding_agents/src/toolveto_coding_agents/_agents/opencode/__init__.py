@@ -83,6 +83,10 @@ class Opencode(CodingAgent):
         file="toolveto.json",
         # Any plugin or custom tool runs inside opencode, and its settings can name more.
         also_protected=("plugin", "plugins", "tool", "tools", "opencode.json", "opencode.jsonc"),
+        must_be_files=(
+            *("opencode.json", "opencode.jsonc", ".opencode/toolveto.json"),
+            *(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        ),
         managed=Managed(
             "/etc/opencode/toolveto.json",
             "/Library/Application Support/opencode/toolveto.json",

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 
 from toolveto import Result, ToolError
+from toolveto_common import portable
 from toolveto_common.threaded import in_thread
 from toolveto_sandbox import SYSTEM_FOLDERS, Needs, SandboxError
 from toolveto_tools import Failure, Invocation, Tool, tool
@@ -129,7 +130,9 @@ class _BuiltInSandbox:
         made_for, latest = (guard, guard.policies, session, dict(environ)), self._latest
         if latest is None or latest[0] != made_for:
             # The few variables here are those that the tool's author chose to give.
-            needs = Needs(is_bare=True, kept_variables=frozenset(environ))
+            needs = Needs(
+                is_bare=True, kept_variables=frozenset(environ), file_stubs=portable.must_be_files()
+            )
             latest = self._latest = made_for, Sandbox(guard, self._root, needs, environ, session)
         with latest[1].launch(fill(NO_SANDBOX, command), cwd) as launch:
             yield launch.argv
