@@ -153,12 +153,20 @@ def compare(folder: Path, count: int, toolveto: str, rounds: int) -> dict[str, l
 def open_seconds(folder: Path, toolveto: str) -> list[float]:
     """For how long a loop inside could read `.env`, each time that it saw a save by renaming."""
     project, environ = folder / "project", {"PATH": os.defpath, "HOME": str(folder / "home")}
-    command = [toolveto, "run", "--", sys.executable, "-c", READER]
+    command = [
+        toolveto,
+        "run",
+        "--",
+        str(Path(toolveto).resolve().with_name("python")),
+        "-c",
+        READER,
+    ]
     with subprocess.Popen(
         command, cwd=project, env=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as reader:
         assert reader.stdout
-        reader.stdout.readline()
+        if not reader.stdout.readline():
+            sys.exit("The loop that reads .env did not start.")
         for _ in range(SAVES):
             time.sleep(0.05)
             (project / "draft").write_text(f"VALUE={MARKER}\n")
