@@ -5,6 +5,7 @@ import { auditKey, showAudit } from "./audit.js";
 import { byId, fill } from "./dom.js";
 import { showHistory } from "./history.js";
 import { pendingKey, showPending, startPending } from "./pending.js";
+import { rememberRoute, restoreRoute, route } from "./route.js";
 
 const VIEWS = {
   pending: { show: showPending, key: pendingKey },
@@ -34,6 +35,7 @@ async function signIn() {
 
 function askForToken(why = "That token is not known. A printed one ends when its inbox stops.") {
   current = null;
+  rememberRoute();
   document.body.classList.remove("known");
   for (const name in VIEWS) byId(`${name}-view`).hidden = true;
   fill(byId("sign-in-error"), why);
@@ -42,13 +44,14 @@ function askForToken(why = "That token is not known. A printed one ends when its
 }
 
 function switchView() {
-  const wanted = location.hash.slice(1);
+  const { view: wanted, parameters } = route();
+  rememberRoute();
   current = Object.hasOwn(VIEWS, wanted) ? wanted : "pending";
   for (const name in VIEWS) byId(`${name}-view`).hidden = name !== current;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${current}` ? "page" : null;
   }
-  VIEWS[current].show();
+  VIEWS[current].show(parameters);
 }
 
 /** Moves a token out of the address bar, where it could be seen or bookmarked. */
@@ -56,7 +59,7 @@ function takeTokenFromAddress() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (given) {
     token.set(given);
-    history.replaceState(null, "", location.pathname);
+    restoreRoute();
   }
   return Boolean(given);
 }
