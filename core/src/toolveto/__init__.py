@@ -7,6 +7,7 @@ from toolveto._guard.fleet import Member, Status
 from toolveto._guard.functions import Denied, Raised, ToolFailed
 from toolveto._guard.guard import Guard
 from toolveto._guard.mapping import LongDecimal, map_text
+from toolveto._guard.readiness import Outage
 from toolveto._guard.runtime import DurableApprover
 from toolveto._kernel.calls import (
     ARTIFACT,
@@ -66,7 +67,7 @@ __all__ = [
     "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "CallPath", "Changes", "Context", "Decision",
     "Declarations", "Denied", "Deny", "DuplicateName", "DurableApprover", "Entry", "Event",
     "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "LongDecimal",
-    "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "PluginError", "Policy",
+    "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "Outage", "PluginError", "Policy",
     "PolicyError", "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result",
     "Revision", "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store",
     "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text",

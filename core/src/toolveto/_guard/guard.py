@@ -18,6 +18,7 @@ from toolveto._guard.fleet import Member, Status, members
 from toolveto._guard.functions import InThread
 from toolveto._guard.in_force import InForce
 from toolveto._guard.lifecycle import Lifecycle
+from toolveto._guard.readiness import Outage, outages
 from toolveto._guard.reloading import Load, Origin, Reloader
 from toolveto._guard.runtime import Approver, DurableApprover, Poll, Runtime, new_id
 from toolveto._guard.waiting import in_worker, is_async
@@ -397,6 +398,10 @@ class Guard:
             return status
         parents = self._parent.status
         return attrs.evolve(parents, layers=status.layers, fault=status.fault or parents.fault)
+
+    def outages(self) -> list[Outage]:
+        """Try the policy, the store and each log, and return those that cannot work. It blocks."""
+        return list(outages(self._current()))
 
     def fleet(self) -> list[Member]:
         """The guards that report to this one's store, each with the policy that it is running."""

@@ -75,7 +75,8 @@ class Store(Protocol):
 
     A store may return expired entries, and may drop them at any time. It drops nothing else.
     Set `blocking = True` on one that does I/O. `open(ctx)` and `close()` are optional. So are
-    `touch(session)`, which hears of each call to keep a busy session alive, and `keyed(digest)`.
+    `touch(session)`, which hears of each call to keep a busy session alive, `keyed(digest)`, and
+    `check_ready()`, which raises while the store cannot be used.
     """
 
     def get(self, key: Key) -> Entry | None:
