@@ -17,7 +17,7 @@ from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._kernel.frozen import COLLECTIONS, record_fields
 from toolveto._kernel.registry import Vetoed
-from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Opinion, sentences
+from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Ending, Opinion, sentences
 from toolveto._matching.paths import as_text, items
 from toolveto._state.store import GLOBAL, is_same_value
 from toolveto._state.transaction import Transaction
@@ -27,20 +27,24 @@ _TRACE_KEYS = ("traceparent", "tracestate")
 # A durable approver gets this long to close a request that is no longer wanted.
 _CLOSING_SECONDS = 5.0
 
+BY_A_PERSON = ("person", "standing")
+
 
 @attrs.frozen
 class Unanswered:
     """The reason why no answer came, which stands in the answer's place."""
 
     why: str
-    failed: bool = False
+    #: None if nobody was asked.
+    how: Ending | None = None
 
 
 _NO_APPROVER = Unanswered("It needs approval, and there is no approver to ask.")
 _NO_GROUPS = Unanswered(
     "Only a named group may approve it, and this approver cannot tell who answers."
 )
-CANCELLED = Unanswered("The call was cancelled before it ran.")
+_NO_COUNT = Unanswered("Several people must approve it, and this approver cannot count people.")
+CANCELLED = Unanswered("The call was cancelled before it ran.", "cancelled")
 
 
 def obstacle_to_asking(settings: Settings, ask: Decision, *, can_pause: bool) -> Unanswered | None:
@@ -48,6 +52,8 @@ def obstacle_to_asking(settings: Settings, ask: Decision, *, can_pause: bool) ->
     # A host's own prompt cannot tell who answers, so a customer could approve their own refund.
     if settings.durable_approver is None and any(each.terms.approvers for each in ask.asks):
         return _NO_GROUPS
+    if settings.durable_approver is None and ask.approvals_needed > 1:
+        return _NO_COUNT
     return None if can_pause or settings.approver is not None else _NO_APPROVER
 
 
@@ -56,7 +62,7 @@ def answer_of(method: Callable[..., object], *arguments: object) -> object:
     try:
         return method(*arguments)
     except Exception as error:
-        return Unanswered(f"The approver failed: {describe(error)}", failed=True)
+        return Unanswered(f"The approver failed: {describe(error)}", "failed")
 
 
 async def consult(settings: Settings, decision: Decision) -> object:
@@ -83,7 +89,7 @@ async def consult(settings: Settings, decision: Decision) -> object:
         if not task.done() or time.monotonic() > deadline:
             return _timed_out(timeout)
         if task.cancelled():
-            return Unanswered("The request for approval was cancelled.")
+            return Unanswered("The request for approval was cancelled.", "cancelled")
         return answer_of(task.result)
     except asyncio.CancelledError:
         if task.cancel() and settings.durable_approver:
@@ -103,23 +109,31 @@ def consult_and_wait(settings: Settings, decision: Decision) -> object:
     except TimeoutError:
         return _timed_out(timeout)
     except RuntimeError as error:
-        return Unanswered(f"The approver could not be asked: {error}", True)
+        return Unanswered(f"The approver could not be asked: {error}", "failed")
 
 
 def _timed_out(seconds: float) -> Unanswered:
-    return Unanswered(f"Approval timed out: no answer within the {seconds:g} s timeout.")
+    return Unanswered(f"Approval timed out: no answer within the {seconds:g} s timeout.", "timeout")
 
 
-def refusal(decision: Decision, answer: object) -> Opinion | None:
+def checked(decision: Decision, answer: object) -> Allow | Deny | Unanswered:
+    """An answer as it counts. An Allow must name as many people as the asks need."""
+    if not isinstance(answer, Allow | Deny | Unanswered):
+        return Unanswered(f"The answer was a {type(answer).__name__}, not Allow or Deny.", "failed")
+    if isinstance(answer, Allow) and max(len(set(answer.approvers)), 1) < decision.approvals_needed:
+        return Unanswered(_NO_COUNT.why, "failed")
+    return answer
+
+
+def refusal(decision: Decision, answer: Allow | Deny | Unanswered) -> Opinion | None:
     """Why an answer denies the call. None for Allow, the only answer that does not."""
     if isinstance(answer, Allow):
         return None
-    if isinstance(answer, Deny):
-        answer = Unanswered(f"Approval was refused{': ' if answer.reason else '.'}{answer.reason}")
-    elif not isinstance(answer, Unanswered):
-        answer = Unanswered(f"The answer was a {type(answer).__name__}, not Allow or Deny.", True)
-    reason = sentences(answer.why, f"Asked because: {decision.message}" if decision.asks else "")
-    details = decision.source, decision.matched, answer.failed
+    why = answer.reason if isinstance(answer, Deny) else answer.why
+    if answer.how in BY_A_PERSON:
+        why = f"Approval was refused{': ' if why else '.'}{why}"
+    reason = sentences(why, f"Asked because: {decision.message}" if decision.asks else "")
+    details = decision.source, decision.matched, answer.how == "failed"
     return Opinion("deny", decision.rule, reason, *details, piece=decision.piece)
 
 

@@ -247,6 +247,10 @@ class Guard:
     async def awithdraw(self, decision: Decision, reason: str = CANCELLED.why) -> Decision:
         return await self._clean_up(lambda: self.withdraw(decision, reason))
 
+    def report_revocation(self, revocation: Decision) -> bool:
+        """Tell the observers that a standing answer has ended. False if one could not record it."""
+        return self._current().report_revocation(revocation)
+
     # After the tool
 
     def finish(self, decision: Decision, result: Result) -> Result:

@@ -21,10 +21,12 @@ import attrs
 
 from toolveto._guard import prompts
 from toolveto._guard.approval import (
+    BY_A_PERSON,
     CANCELLED,
     Requests,
     Unanswered,
     answer_of,
+    checked,
     fingerprint,
     obstacle_to_asking,
     refusal,
@@ -188,14 +190,28 @@ class Lifecycle:
         assert state.decision is not None
         if state.asked is not None:
             state.waited, state.asked = time.perf_counter() - state.asked, None
-        approver = (answer.by if isinstance(answer, Answer) else None) or approver
-        decision = attrs.evolve(state.decision, approver=approver)
+        decision, answer = state.decision, checked(state.decision, answer)
+        if isinstance(answer, Answer) and answer.how in BY_A_PERSON:
+            decision = attrs.evolve(decision, answer=answer.how, approver=answer.by or approver)
+        elif decision.verdict == "ask":
+            decision = attrs.evolve(decision, answer=answer.how)
+        if isinstance(answer, Allow):
+            decision = attrs.evolve(decision, approvers=answer.approvers)
         if veto := self.closed or refusal(decision, answer):
             return self._conclude(state, self._overrule(state, decision, veto))
         state.approved = frozenset(ask.rule for ask in decision.asks)
         return self._conclude(state, attrs.evolve(decision, verdict="allow"))
 
+    def report_revocation(self, revocation: Decision) -> bool:
+        """Tell the observers that a standing answer has ended. False if one could not record it."""
+        state = self.start(revocation.call).begin()
+        stamped = self.reporter.stamp(state, revocation)
+        return not (self.closed or self.reporter.tell(state, "revocation", "revoked", stamped))
+
     def _for_approver(self, state: CallState, decision: Decision) -> Decision:
+        # Whoever revoked an answer may have no way to write to this guard's log.
+        if hand_over := getattr(self.settings.durable_approver, "report_revocations", None):
+            answer_of(hand_over, self.report_revocation)
         masked = self.reporter.masked(decision, state)
         if state.patience and state.patience < decision.timeout(self.settings.wait_timeout):
             hurry = functools.partial(attrs.evolve, timeout_seconds=state.patience)
@@ -409,7 +425,7 @@ class Lifecycle:
     def _overrule(self, state: CallState, decision: Decision | None, veto: Opinion) -> Decision:
         """Turn a decision into a denial, and take back what the call has written."""
         state.undo()
-        names = ("asks", "approver", "id", "time") if decision else ()
+        names = ("asks", "approver", "approvers", "answer", "id", "time") if decision else ()
         kept = {name: getattr(decision, name) for name in names}
         return attrs.evolve(self.reporter.decision(state, veto), **kept)
 

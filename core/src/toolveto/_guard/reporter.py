@@ -154,7 +154,7 @@ class Reporter:
     def tell(
         self,
         state: CallState,
-        kind: Literal["decision", "result", "stop"],
+        kind: Literal["decision", "result", "stop", "revocation"],
         outcome: Outcome,
         decision: Decision,
         result: Result | None = None,

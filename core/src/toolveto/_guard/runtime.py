@@ -30,7 +30,11 @@ Poll = Callable[[Decision], Allow | Deny | str]
 
 
 class DurableApprover(Protocol):
-    """An approver whose requests outlive the call, and which knows who answers them."""
+    """An approver whose requests outlive the call, and which knows who answers them.
+
+    It may have `report_revocations(report)`, which is called before each ask. `report` is as
+    `Guard.report_revocation`.
+    """
 
     def poll(self, decision: Decision) -> Allow | Deny | str:
         """Use up the answer to this call if there is one. Otherwise, its pending request's id."""

@@ -10,8 +10,11 @@ from toolveto._kernel.frozen import EMPTY
 
 Verdict = Literal["allow", "ask", "deny"]
 Outcome = Literal[
-    "admitted", "denied", "paused", "ok", "error", "cancelled", "withheld", "stopped", "continued"
-]
+    "admitted", "denied", "paused", "ok", "error", "cancelled", "withheld", "stopped", "continued",
+    "revoked",
+]  # fmt: skip
+#: How an ask ended. "standing" is an answer that a person gave earlier, for every such call.
+Ending = Literal["person", "standing", "timeout", "cancelled", "failed"]
 
 STRICTNESS: dict[str, int] = {"allow": 0, "ask": 1, "deny": 2}
 #: What stands in the place of a rule's id when the guard itself decides.
@@ -27,6 +30,8 @@ class Answer:
     reason: str = attrs.field(default="", converter=str)
     #: For approvers: the person who answered.
     by: str | None = attrs.field(default=None, kw_only=True)
+    #: For approvers: how the ask ended, if no person answered it just now.
+    how: Ending = attrs.field(default="person", kw_only=True, eq=False, repr=False)
     #: For a durable approver: the request that this answers, which the log then names.
     request_id: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     #: The name and text of the piece at fault, if the hook knows better than the rule's matcher.
@@ -38,6 +43,8 @@ class Allow(Answer):
     """The call may run, unless something else objects."""
 
     verdict: ClassVar[Verdict] = "allow"
+    #: For a durable approver: everyone who approved, if the ask took several people.
+    approvers: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -49,6 +56,8 @@ class Ask(Answer):
     timeout_seconds: float | None = attrs.field(default=None, kw_only=True)
     #: Only a member of one of these groups may answer.
     approvers: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    #: How many different people must approve.
+    approvals_needed: int = attrs.field(default=1, kw_only=True)
     #: Of the requests that wait for a person, a higher one is shown first.
     priority: int = attrs.field(default=0, kw_only=True)
 
@@ -151,6 +160,15 @@ class Decision:
     #: Ties the events of one admission together. `check` sets neither this nor `time`.
     id: str | None = attrs.field(default=None, eq=False)
     time: float | None = attrs.field(default=None, eq=False)
+    #: How the asks ended. None if nobody was asked, or the call is still paused.
+    answer: Ending | None = None
+    #: Everyone who approved, if it took several people. `approver` is the last of them.
+    approvers: tuple[str, ...] = ()
+
+    @property
+    def approvals_needed(self) -> int:
+        """How many different people must approve: the most that an asking rule wants."""
+        return max((ask.terms.approvals_needed for ask in self.asks), default=1)
 
     def timeout(self, default: float) -> float:
         """How long to wait for an answer: the shortest time that an asking rule gives."""
@@ -176,7 +194,8 @@ class Revision(NamedTuple):
 class Event:
     """What an observer sees. Arguments, context, reasons and errors are masked."""
 
-    kind: Literal["decision", "result", "stop"]
+    #: A revocation's decision has the `request_id`, who revoked it as `approver`, and the `time`.
+    kind: Literal["decision", "result", "stop", "revocation"]
     outcome: Outcome
     #: Seconds since the epoch.
     time: float

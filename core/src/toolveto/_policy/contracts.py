@@ -57,7 +57,12 @@ _CONTRACTS = {
     ),
     catalog.approvers: Contract(
         {"__call__": ("decision",)},
-        {"poll": ("decision",), "relay": ("request_id", "answer"), **_LIFE_CYCLE},
+        {
+            "poll": ("decision",),
+            "relay": ("request_id", "answer"),
+            "report_revocations": ("report",),
+            **_LIFE_CYCLE,
+        },
     ),
     catalog.sources: Contract(
         {"load": ("build",)}, {"is_outdated": (), "confirm": ()}, settings=("url",)

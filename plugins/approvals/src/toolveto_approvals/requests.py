@@ -31,6 +31,10 @@ class Person:
 
     name: str
     groups: tuple[str, ...] = ()
+    #: Their other names, such as an e-mail address or an OpenID subject.
+    aliases: tuple[str, ...] = ()
+    #: A token of the policy or a sign-in proves the name. Anyone can claim an account's name.
+    is_proven: bool = True
 
 
 @attrs.frozen
