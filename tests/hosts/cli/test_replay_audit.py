@@ -91,7 +91,7 @@ def test_a_torn_line_is_named_and_skipped(guard, write, capsys, length):
 
 def test_a_later_version_is_refused(guard, cli, write):
     guard.admit(Call("a"))
-    later = Path("audit.jsonl").read_text().replace('"version":1', '"version":2')
+    later = Path("audit.jsonl").read_text().replace('"version":2', '"version":3')
     assert "later:1: is not an audit record of" in cli("replay", write("later", later)).refusal
 
 

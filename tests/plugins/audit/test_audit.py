@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import guard_of, refusal, rule, where
-from toolveto import Allow, Ask, Call, Deny, Guard, Result, ToolError
+from toolveto import Allow, Ask, Call, Decision, Deny, Guard, Result, ToolError
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -63,7 +63,7 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "policies": before["policies"],
         "policy": {"name": "<dict>", "revision": None, "digest": before["policies"][0]},
         "bases": [],
-        "version": 1,
+        "version": 2,
         "time": "2026-01-01T00:00:00.250000Z",
         "event": "decision",
         "call_id": before["decision_id"],
@@ -85,12 +85,14 @@ def test_a_call_is_recorded_before_it_runs_and_after(log):
         "failed": False,
         "asks": [],
         "shadow": [],
+        "answer": None,
         "approver": None,
+        "approvers": [],
         "duration_ms": before["duration_ms"],
         "outcome": "admitted",
     }
-    del before["first"]
-    assert after == before | {
+    shared = ("version", "call_id", "decision_id", "session", "user", "agent", "tool", "root")
+    assert after == {name: before[name] for name in (*shared, "verdict", "rule")} | {
         "seq": 2,
         "prev": before["hash"],
         "hash": after["hash"],
@@ -125,7 +127,38 @@ def test_calls_that_overlap_each_have_their_own_result(log):
     guard = guard_of(audit(log))
     for decision in [guard.admit(Call("t", {"n": number})) for number in (1, 2)]:
         guard.finish(decision, Result())
-    assert column(log, "args") == [{"n": 1}, {"n": 2}] * 2
+    assert [each.get("args") for each in records(log)] == [{"n": 1}, {"n": 2}, None, None]
+    assert column(log, "decision_id")[:2] == column(log, "decision_id")[2:]
+
+
+def test_a_result_says_what_the_call_was_if_the_log_lacks_its_decision(log):
+    guard = guard_of(audit(log, on_error="continue"))
+    log.mkdir(parents=True)
+    lost = guard.admit(CALL)
+    log.rmdir()
+    guard.finish(lost, Result())
+    guard.finish(guard_of().admit(CALL), Result())
+    guard.screen(CALL, Result())
+    assert column(log, "event") == ["result"] * 3
+    assert column(log, "args") == [CALL.args] * 3
+
+
+def test_a_withheld_result_says_why_and_does_not_repeat_the_arguments(log):
+    guard = guard_of(audit(log))
+    guard.add("post_tool", "late", lambda result: Deny("Too long."))
+    guard.run(CALL, lambda command: 1)
+    last = records(log)[-1]
+    assert (last["outcome"], last["rule"], "args" in last) == ("withheld", "late", False)
+    assert "Too long." in last["reason"]
+
+
+def test_a_revocation_says_who_and_when(log):
+    revoked = Decision("deny", Call("t", session="s1"), request_id="r1", approver="kim", time=1.5)
+    guard_of(audit(log)).report_revocation(revoked)
+    [record] = records(log)
+    names = ("event", "request_id", "session", "tool", "approver", "revoked_at")
+    expected = ["revocation", "r1", "s1", "t", "kim", "1970-01-01T00:00:01.500000Z"]
+    assert [record[name] for name in names] == expected
 
 
 def test_the_async_api_records_the_hosts_call_id(log):

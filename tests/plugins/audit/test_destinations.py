@@ -193,7 +193,7 @@ def test_the_chain_is_whole_across_a_reload(to, log, caplog, tmp_path):
         assert (written.verify().broken, written.verify().records) == (None, 4)
         records = list(written.records())
     old, new = first.label._asdict(), second.label._asdict()
-    assert [each["policy"] for each in records] == [old, new, new, old]
+    assert [each.get("policy") for each in records] == [old, new, None, None]
     assert records[0]["bases"] == [
         {"name": "org", "revision": None, "digest": first.bases[0].digest}
     ]

@@ -94,3 +94,4 @@ class Audit:
     def observe(self, event: Event) -> None:
         if self._log:
             self._log.append(self._recorder.fields(event))
+            self._recorder.note_written(event)

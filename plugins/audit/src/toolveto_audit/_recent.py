@@ -49,13 +49,15 @@ class RecentLog:
         except Exception as error:
             self.fault = str(error.__cause__ or error)
         else:
+            self._recorder.note_written(event)
             self.fault = None
 
     def close(self) -> None:
         self._file.close()
 
     def _fields(self, event: Event) -> bytes:
-        decision, given = event.decision, event.call.args
+        decision = event.decision
+        given = {} if self._recorder.repeats_call(event) else event.call.args
         kept = self._without_contents(given)
         args = _within(kept, _ARGUMENTS_ROOM)
         decision = attrs.evolve(decision, call=attrs.evolve(decision.call, args=args))

@@ -4,8 +4,7 @@ import functools
 import json
 import math
 import time
-import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
@@ -24,7 +23,10 @@ from toolveto import (
     record_fields,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# The result of a call that has been forgotten is recorded in full.
+_MOST_RUNNING = 10_000
 
 _OF_AN_OPINION = ("verdict", "rule", "reason", "source", "matched", "failed")
 # Keys of a result's metadata that hold more of its data.
@@ -46,50 +48,104 @@ class Recorder:
     """
 
     def __init__(self) -> None:
-        # A result repeats its decision, arguments and all, and most often comes right after it.
-        # It is held weakly, since the guard keeps a replaced policy open while its decision lives.
-        self._last: tuple[weakref.ref[Decision] | None, str] = None, ""
+        #: The admitted calls that this log holds, by decision id, and how many shadows each had.
+        self._running: OrderedDict[str | None, int] = OrderedDict()
+
+    def repeats_call(self, event: Event) -> bool:
+        """Whether an event is the result of a call that this log already describes."""
+        return event.kind == "result" and event.decision.id in self._running
 
     def fields(self, event: Event) -> bytes:
-        decision, (known, said) = event.decision, self._last
-        if not known or known() is not decision:
-            said = _of_decision(decision, event.resumes)
-        is_repeatable = event.outcome == "admitted" and not event.resumes
-        self._last = (weakref.ref(decision), said) if is_repeatable else (None, "")
+        decision = event.decision
+        shadows = self._running.get(decision.id) if event.kind == "result" else None
+        if event.kind == "revocation":
+            said = _of_revocation(event)
+        else:
+            said = _in_full(event) if shadows is None else _in_brief(event, shadows)
         return (
-            f'"version":{FORMAT_VERSION},"time":"{_timestamp(event.time)}","event":"{event.kind}",'
-            f'{said},"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}",'
-            f'"policies":{_texts(event.policies)},{_of_revisions(event.revisions)}'
+            f'{opening(event.time)},"event":"{event.kind}",{_of_caller(decision)},{said},'
+            f'"duration_ms":{event.duration * 1000:.3f},"outcome":"{event.outcome}"'
             f"{_of_result(event.result) if event.kind == 'result' else ''}"
         ).encode()
 
+    def note_written(self, event: Event) -> None:
+        """Note that an event's record is in the log. Only then may a later one rely on it."""
+        decision = event.decision
+        if event.outcome != "admitted":
+            self._running.pop(decision.id, None)
+        elif decision.id:
+            self._running[decision.id] = len(decision.shadow)
+            if len(self._running) > _MOST_RUNNING:
+                self._running.popitem(last=False)
 
-def _of_decision(decision: Decision, resumes: str | None) -> str:
-    call, request_id = decision.call, decision.request_id or resumes
-    earlier = f'"resumes":{to_json(resumes)},' if resumes and resumes != request_id else ""
+
+def opening(seconds: float) -> str:
+    """The fields with which every record starts."""
+    return f'"version":{FORMAT_VERSION},"time":"{_timestamp(seconds)}"'
+
+
+def _of_caller(decision: Decision) -> str:
+    call = decision.call
+    host = call.context.get("host")
     return (
         f'"call_id":{to_json(call.id or decision.id)},"decision_id":{to_json(decision.id)},'
-        f'"request_id":{to_json(request_id)},{earlier}'
         f'"session":{to_json(call.session)},"user":{to_json(call.user)},'
         f'"agent":{to_json(call.agent)},"tool":{to_json(call.tool or None)},'
-        f"{_of_place(call)},"
-        f'"args":{to_json(call.args)},"verdict":"{decision.verdict}",'
-        f'"rule":{to_json(decision.rule)},"reason":{to_json(decision.reason)},'
-        f'"source":{to_json(decision.source)},"matched":{to_json(decision.matched)},'
-        f'"failed":{to_json(decision.failed)},'
+        f'"root":{to_json(call.root)}'
+        + (f',"host":{to_json(host)}' if isinstance(host, str) else "")
+    )
+
+
+def _in_full(event: Event) -> str:
+    decision, resumes = event.decision, event.resumes
+    request_id = decision.request_id or resumes
+    earlier = f'"resumes":{to_json(resumes)},' if resumes and resumes != request_id else ""
+    return (
+        f'"request_id":{to_json(request_id)},{earlier}{_of_place(decision.call)},'
+        f'"args":{to_json(decision.call.args)},{_of_verdict(decision)},{_of_grounds(event)},'
         f'"asks":{_opinions(_blamed(decision.asks))},"shadow":{_opinions(decision.shadow)},'
-        f'"approver":{to_json(decision.approver)}'
+        f'"answer":{to_json(decision.answer)},"approver":{to_json(decision.approver)},'
+        f'"approvers":{_texts(decision.approvers)}'
+    )
+
+
+def _of_revocation(event: Event) -> str:
+    decision = event.decision
+    return (
+        f'"request_id":{to_json(decision.request_id)},"approver":{to_json(decision.approver)},'
+        f'"revoked_at":"{_timestamp(decision.time or event.time)}"'
+    )
+
+
+def _in_brief(event: Event, shadows_before: int) -> str:
+    """What a result adds to its decision's record."""
+    decision = event.decision
+    said = _of_verdict(decision)
+    if event.outcome == "withheld":
+        said += f",{_of_grounds(event)}"
+    if len(decision.shadow) != shadows_before:
+        said += f',"shadow":{_opinions(decision.shadow)}'
+    return said
+
+
+def _of_verdict(decision: Decision) -> str:
+    return f'"verdict":"{decision.verdict}","rule":{to_json(decision.rule)}'
+
+
+def _of_grounds(event: Event) -> str:
+    decision = event.decision
+    return (
+        f'"reason":{to_json(decision.reason)},"source":{to_json(decision.source)},'
+        f'"matched":{to_json(decision.matched)},"failed":{to_json(decision.failed)},'
+        f'"policies":{_texts(event.policies)},{_of_revisions(event.revisions)}'
     )
 
 
 def _of_place(call: Call) -> str:
     """What scopes and path rules read beside the arguments, which a replay needs too."""
-    others, host = call.context.get("other_cwds"), call.context.get("host")
-    return (
-        f'"aliases":{_texts(call.aliases)},"cwd":{to_json(call.cwd)},"root":{to_json(call.root)}'
-        + (f',"other_cwds":{to_json(others)}' if others else "")
-        + (f',"host":{to_json(host)}' if isinstance(host, str) else "")
-    )
+    others = call.context.get("other_cwds")
+    place = f'"aliases":{_texts(call.aliases)},"cwd":{to_json(call.cwd)}'
+    return f'{place},"other_cwds":{to_json(others)}' if others else place
 
 
 @functools.lru_cache(maxsize=256)

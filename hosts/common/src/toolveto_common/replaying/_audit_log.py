@@ -18,7 +18,8 @@ from toolveto_common.replaying.trace import (
     table_at,
 )
 
-_VERSION = 1
+_VERSIONS = (1, 2)
+_EVENTS_WITH_NO_CALL = ("decision", "stop", "revocation", "checkpoint")
 _MOST_PAUSED = 10_000
 _NO_RESULT = Result()
 _ABRIDGED = "has arguments that the log cut short. --history has them whole."
@@ -45,8 +46,8 @@ class AuditLog:
 
     def add(self, record: dict[str, Any], file: str, line: int) -> None:
         """Take one record. Raises ValueError."""
-        if record.get("version") != _VERSION:
-            raise ValueError(f"is not an audit record of version {_VERSION}. Upgrade toolveto.")
+        if record.get("version") not in _VERSIONS:
+            raise ValueError("is not an audit record of version 1 or 2. Upgrade toolveto.")
         if file != self._file:
             self._file = file
             self._notes.add(file, _WHAT_IS_MISSING)
@@ -74,7 +75,7 @@ class AuditLog:
             if record.get("abridged"):
                 self._notes.add(f"{file}:{line}", _ABRIDGED)
             self._decide(record, key, step)
-        elif record["event"] not in ("decision", "stop"):
+        elif record["event"] not in _EVENTS_WITH_NO_CALL:
             self._notes.add_unread(f"{file}:{line}", "has an unknown event. It is skipped.")
 
     def has_paused_calls(self) -> bool:
