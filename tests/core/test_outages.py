@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 import toolveto
-from toolveto import Guard, MemoryStore, Outage
+from toolveto import Call, Guard, MemoryStore, Outage
 
 
 class Disk:
@@ -72,3 +72,15 @@ def test_a_closed_guard_is_out():
     with Guard() as guard:
         pass
     assert guard.outages() == [Outage("policy", "The guard has been closed.")]
+
+
+def test_a_listener_hears_only_what_stands_and_changes_nothing(caplog):
+    guard, heard = Guard.from_dict({"rules": [{"kind": "shipper", "scope": "logged"}]}), []
+    guard.on_event(lambda _event: 1 / 0)
+    undo = guard.on_event(lambda event: heard.append(event.outcome))
+    assert guard.fork().admit(Call("other")).verdict == "allow"
+    assert guard.admit(Call("logged")).verdict == "deny"
+    undo()
+    guard.admit(Call("other"))
+    assert heard == ["admitted", "denied"]
+    assert "ZeroDivisionError" in caplog.text

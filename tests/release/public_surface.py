@@ -16,6 +16,7 @@ import click
 
 from toolveto import Guard, catalog
 from toolveto_cli._app import commands, load_command
+from toolveto_common.serving import probes
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 ROOT = Path(__file__).resolve().parents[2]
@@ -75,6 +76,7 @@ def surface():
                 lines.update(of_plugin(group, name))
     for label, app in http_apps():
         lines.update(f"http {label} {route}" for route in of_routes("", app.app.routes))
+        lines.update(f"http {label} GET {path}" for path in probes.PATHS)
     return lines
 
 
@@ -89,7 +91,7 @@ def http_apps():
     if is_installed("http agent"):
         from toolveto_agent._frontends.http import http_app
 
-        yield "agent", http_app(SimpleNamespace(names=()), guard, *access)
+        yield "agent", http_app(SimpleNamespace(names=()), *access)
 
 
 def of_routes(prefix, routes):

@@ -72,13 +72,14 @@ def test_serve_follows_a_change_and_survives_a_broken_one(tmp_path):
         assert is_shown(admit())
 
 
-def test_a_server_with_no_bundle_yet_is_not_healthy(tmp_path):
+def test_a_server_with_no_bundle_yet_is_alive_but_not_ready(tmp_path):
     with BundleServer() as bundles:
         base = {"url": bundles.url, "public_key": bundles.public_key}
         (policy := tmp_path / "policy.json").write_text(json.dumps({"extends": [base]}))
         with serving(policy) as http:
-            health = http.get("/health")
-    assert (health.status_code, health.json()["policy"]) == (503, None)
+            health, ready = http.get("/health"), http.get("/ready")
+    assert (health.status_code, health.json()["policy"]) == (200, None)
+    assert (ready.status_code, ready.json()["failing"]) == (503, ["policy"])
 
 
 def test_the_inbox_follows_tokens_and_audit_rules(new_site):

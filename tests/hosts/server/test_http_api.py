@@ -17,6 +17,7 @@ from toolveto import Deny
 from toolveto_approvals.inbox import inbox_of
 from toolveto_approvals.requests import Person
 from toolveto_common import json_text
+from toolveto_common.serving import probes
 from toolveto_common.serving.listener import listen
 from toolveto_server._api import app as routes
 from toolveto_server._api.app import DESCRIPTION, Tickets, api_app
@@ -132,6 +133,7 @@ def test_the_description_has_exactly_the_real_routes(api):
     mount, *public = api.app.app.routes
     real = {(mount.path + route.path, *route.methods, True) for route in mount.routes}
     real |= {(route.path, *route.methods - {"HEAD"}, False) for route in public}
+    real |= {(path, "GET", path == "/metrics") for path in probes.PATHS}
     status, served = api.send("/openapi.json", headers={"Authorization": ""})
     assert status == 200
     assert real == {
@@ -139,7 +141,6 @@ def test_the_description_has_exactly_the_real_routes(api):
         for path, methods in served["paths"].items()
         for method, operation in methods.items()
     }
-    assert api.send("/health", headers={"Authorization": ""})[1]["status"] == "ok"
 
 
 def test_a_denied_call_gets_a_reason_and_no_ticket(api):

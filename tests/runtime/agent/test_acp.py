@@ -20,7 +20,6 @@ from acp.ws import create_websocket_stream
 from websockets.exceptions import InvalidStatus
 
 from support.scripted_openai import ScriptedOpenAI, calls, hang, refuse, say, status
-from toolveto import Guard
 from toolveto_agent import Runtime
 from toolveto_agent._frontends.acp import acp_app
 from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
@@ -169,7 +168,7 @@ async def serve(project, model):
 
     def start(**options):
         identify = {"kim": "kim", "lee": "lee"}.get
-        app = acp_app(agents, Guard(), identify, frozenset({"127.0.0.1"}), **options)
+        app = acp_app(agents, identify, frozenset({"127.0.0.1"}), **options)
         port = listener.listen("127.0.0.1", 0)
         config = uvicorn.Config(app, lifespan="off", log_config=None)
         config.load()

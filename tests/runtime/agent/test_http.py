@@ -18,7 +18,6 @@ import pytest
 import uvicorn
 
 from support.scripted_openai import ScriptedOpenAI, calls, hang, say, status
-from toolveto import Guard
 from toolveto_agent._frontends.config import AgentSettings, Config
 from toolveto_agent._frontends.http import http_app, wire
 from toolveto_agent._frontends.setup import Agents
@@ -59,7 +58,7 @@ def model(tmp_path, monkeypatch):
 def serving():
     settings = {"coder": AgentSettings(images=True), "poet": AgentSettings(instructions="Rhyme.")}
     agents = Agents(Config(settings), str(Path("policy.toml").absolute()))
-    app = http_app(agents, Guard(), {KIM: "kim", LEE: "lee"}.get, frozenset(["127.0.0.1"]))
+    app = http_app(agents, {KIM: "kim", LEE: "lee"}.get, frozenset(["127.0.0.1"]))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     with listen("127.0.0.1", 0) as socket:
         thread = threading.Thread(target=server.run, args=([socket],))
@@ -300,7 +299,6 @@ def test_bad_requests_reach_no_model(client, model, monkeypatch):
     assert client.post(NEW, data=HI).status_code == 415
     for header, code in (("Authorization", 401), ("Origin", 403), ("Host", 421)):
         assert client.post(NEW, json=HI, headers={header: "other.test"}).status_code == code
-    assert client.get("/health", headers=bearer("wrong")).json()["status"] == "ok"
     assert model.requests == []
 
 

@@ -27,7 +27,7 @@ from toolveto._kernel.errors import ToolvetoError
 from toolveto._kernel.frozen import SCALARS, FrozenDict, TooBig, require_within
 from toolveto._kernel.kinds import Traits
 from toolveto._kernel.registry import Function, Stopped
-from toolveto._kernel.verdicts import Allow, Decision, Deny
+from toolveto._kernel.verdicts import Allow, Decision, Deny, Event
 from toolveto._policy.checking import Unavailable
 from toolveto._policy.policy import Policy
 from toolveto._policy.sources import PACK_PREFIX
@@ -339,6 +339,14 @@ class Guard:
         """Add a function at a hook, after the policy's rules. Returns a function that undoes it."""
         traits = Traits(effect="inspect", blocking=blocking, whole_result=whole_result)
         return self._in_force.additions.add(point, name, handler, traits)
+
+    def on_event(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """Call a quick function with each event that stands, here or in a related guard.
+
+        It is for counting: it can deny nothing, and the event's call and result are not masked.
+        Returns a function that undoes this.
+        """
+        return self._runtime.listen(listener)
 
     def install_floor(self, covers: Callable[[Call], Any]) -> Callable[[], None]:
         """Deny every call for which `covers` is not True. Returns a function that undoes it."""

@@ -160,8 +160,8 @@ class Reporter:
         result: Result | None = None,
     ) -> Opinion | None:
         """Show an event to every observer. Returns the failure of one that had to record it."""
-        observers = self._observers(state)
-        if not observers:
+        observers, listeners = self._observers(state), self._runtime.listeners
+        if not (observers or listeners):
             return None
         now = self._runtime.clock()
         if kind == "result":
@@ -171,6 +171,17 @@ class Reporter:
         digests, revisions = self._labels
         details = state.waited, state.resumes, state.rewrites, state.redactions, revisions
         event = Event(kind, outcome, now, duration, decision, result, digests, *details)
+        failure = self._show(state, event, observers) if observers else None
+        # An event that could not be recorded does not stand, and a refusal is told in its place.
+        if not failure or decision.verdict == "deny" or kind not in ("decision", "result"):
+            for listener in listeners.values():
+                try:
+                    listener(event)
+                except Exception as error:
+                    _warn("A listener for events failed: %s", type(error).__name__)
+        return failure
+
+    def _show(self, state: CallState, event: Event, observers: list[BoundRule]) -> Opinion | None:
         try:
             event = self._masked_event(event, state)
         except Stopped as stopped:
@@ -208,9 +219,7 @@ class Reporter:
         except Stopped as stopped:
             if rule.rule.on_error == "deny" and not rule.rule.shadow:
                 return stopped.opinion
-            import logging
-
-            logging.getLogger("toolveto").warning("%r", self.opinion(stopped.opinion, state).reason)
+            _warn("%r", self.opinion(stopped.opinion, state).reason)
         return None
 
     def _tell_without_data(
@@ -256,6 +265,12 @@ class Reporter:
             return hide(value, secrets) if any(map(value.__contains__, secrets)) else value
         visit = self._without_secrets
         return value if type(value) in SCALARS else map_items(value, visit, visit)
+
+
+def _warn(message: str, *args: object) -> None:
+    import logging
+
+    logging.getLogger("toolveto").warning(message, *args)
 
 
 def _one_short_line(text: str) -> str:

@@ -16,12 +16,12 @@ from toolveto._guard.deliveries import Deliveries
 from toolveto._guard.waiting import settle
 from toolveto._kernel.errors import describe
 from toolveto._kernel.registry import Stopped, Vetoed
-from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Opinion
+from toolveto._kernel.verdicts import GUARD, Allow, Decision, Deny, Event, Opinion
 from toolveto._policy.checking import Fault, PolicyError, declared
 from toolveto._policy.header import DEFAULT_STOP_VETOES
 from toolveto._policy.model import Part
 from toolveto._policy.policy import Policy
-from toolveto._state.store import MemoryStore, Store, generation
+from toolveto._state.store import MemoryStore, Store, fork_safe_lock, generation
 from toolveto._state.transaction import Clock, Shared, Transaction
 
 Approver = Callable[[Decision], Allow | Deny | Awaitable[Allow | Deny]]
@@ -46,6 +46,7 @@ class DurableApprover(Protocol):
 _DEFAULT_WAIT_SECONDS = 300.0
 _DEFAULT_PAUSE_SECONDS = 24 * 3600.0
 _LONGEST_CALL_SECONDS = 24 * 3600.0
+_LISTENERS_LOCK = fork_safe_lock()
 _NEEDS_RESTART = (
     "it needs another store than the one in use, and the state would not carry over. "
     "Restart the process to change stores."
@@ -98,6 +99,8 @@ class Runtime:
         #: Those of the policy that is now in force.
         self.settings = Settings(Policy(), approver)
         self.deliveries = Deliveries(clock)
+        #: Those of `on_event`. A change replaces the whole, so that calls need no lock.
+        self.listeners: dict[object, Callable[[Event], object]] = {}
         #: By the id of its decision.
         self.admitted: dict[str | None, Admitted] = {}
         #: The InForce of each fork, which must let go of a policy that its parent has replaced.
@@ -142,6 +145,18 @@ class Runtime:
         # With a durable approver, a host learns of an answer by delivering the call again.
         self.deliveries.keeps_asks = not is_durable
         self.settings, self._has_run = settings, True
+
+    def listen(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """Add a listener for events, and return a function that undoes this."""
+        token = object()
+        with _LISTENERS_LOCK:
+            self.listeners = {**self.listeners, token: listener}
+
+        def undo() -> None:
+            with _LISTENERS_LOCK:
+                self.listeners = {k: each for k, each in self.listeners.items() if k is not token}
+
+        return undo
 
     def close_store(self) -> None:
         self._store_plugin.close()

@@ -36,16 +36,28 @@ policy_option = click.option(
 )
 
 
-token_file_option = click.option(
-    "--token-file",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="A file that holds the bearer token.",
-)
+def _file_option(flag: str, meaning: str) -> Callable[[F], F]:
+    path = click.Path(path_type=Path, readable=False)
+    return click.option(flag, type=path, metavar="FILE", help=meaning)
+
+
+def token_file_option(command: F) -> F:
+    return _file_option("--token-file", "A file that holds the bearer token.")(command)
+
+
+#: The parameters that `endpoint_options` adds.
+ENDPOINT_FILES = ("cert", "key", "metrics_token_file")
+
+
+def endpoint_options(command: F) -> F:
+    """A decorator that adds --cert, --key and --metrics-token-file."""
+    command = _file_option("--metrics-token-file", "Holds a token for /metrics alone.")(command)
+    command = _file_option("--key", "The certificate's private key, as PEM.")(command)
+    return _file_option("--cert", "Serve TLS with this PEM certificate chain.")(command)
 
 
 def address_options(port: int) -> Callable[[F], F]:
-    """A decorator that adds --host, --port with this default, and --allow-host."""
+    """A decorator that adds --host, --port with this default, --allow-host and the endpoint's."""
     host_option = click.option(
         "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
     )
@@ -63,7 +75,7 @@ def address_options(port: int) -> Callable[[F], F]:
         multiple=True,
         help="Another name by which clients reach this server.",
     )
-    return lambda command: host_option(port_option(names_option(command)))
+    return lambda command: host_option(port_option(names_option(endpoint_options(command))))
 
 
 def not_blank(_ctx: click.Context, _option: object, value: str | None) -> str | None:

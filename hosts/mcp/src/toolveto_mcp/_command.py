@@ -8,6 +8,7 @@ import click
 
 from toolveto_common import output
 from toolveto_common.options import (
+    ENDPOINT_FILES,
     address_options,
     not_blank,
     policy_option,
@@ -17,7 +18,8 @@ from toolveto_common.options import (
 from toolveto_mcp._auth.options import NEED_ISSUER, context_option, jwt_options, token_rules
 
 _TOKEN_OPTIONS = ("token_env", "token_file", "no_token", "issuer")
-_LISTEN_ONLY = ("host", "port", "allowed", *_TOKEN_OPTIONS, "session_header", "user_header")
+_HEADER_OPTIONS = ("session_header", "user_header")
+_LISTEN_ONLY = ("host", "port", "allowed", *ENDPOINT_FILES, *_TOKEN_OPTIONS, *_HEADER_OPTIONS)
 
 
 def _check_name(_ctx: click.Context, _option: object, name: str | None) -> str | None:
@@ -90,7 +92,7 @@ def mcp(
     session_header: str | None,
     user_header: str | None,
     command: tuple[str, ...],
-    **_jwt_options: object,
+    **_other_options: object,
 ) -> int:
     """Apply the policy to the tools of an MCP server, or of many.
 
@@ -106,6 +108,7 @@ def mcp(
     import asyncio
 
     from toolveto_common.mcp_tools import folders_of
+    from toolveto_common.monitoring import supervised
     from toolveto_mcp import _launch as launch
     from toolveto_mcp._gateway.member import Server
     from toolveto_mcp._gateway.router import Gateway
@@ -129,13 +132,16 @@ def mcp(
         upstream = launch.http_upstream(url, header_env)
     token = launch.token_for(token_env, token_file) if listen and not (no_token or jwt) else None
     site = launch.site(host, allowed, token, session_header, user_header, jwt) if listen else None
+    files = {name: ctx.params[name] for name in ENDPOINT_FILES}
+    serve_http = launch.http_server(*site, port, files) if site else None
     with watched_guard() as guard:
         proxy: Service
         names_session = bool(session or session_header)
         if sandbox:
             from toolveto_mcp._sandboxing import Sandboxes
 
-            sandboxes = Sandboxes(guard, session, secret_files=(config, token_file))
+            secret_files = config, token_file, files["key"], files["metrics_token_file"]
+            sandboxes = Sandboxes(guard, session, secret_files=secret_files)
             if config:
                 entries = list(map(sandboxes.around_entry, entries))
             else:
@@ -151,7 +157,10 @@ def mcp(
         else:
             require_whole_rules(guard, name, names_session=names_session)
             proxy = Proxy(Governor(guard, name, folders), upstream, session, user, context)
-        return launch.serve_http(proxy, *site, port) if site else asyncio.run(serve_stdio(proxy))
+        if serve_http:
+            return serve_http(proxy)
+        with supervised(guard):
+            return asyncio.run(serve_stdio(proxy))
 
 
 def _check_combination(ctx: click.Context) -> None:

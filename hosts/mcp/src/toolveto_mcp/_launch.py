@@ -64,17 +64,31 @@ def site(
             raise InputError(f"{header!r} is not a header's name. Give one such as X-User.")
     if token is None and (session_header or user_header):
         raise InputError("any client could claim to be anyone by a header. Leave out --no-token.")
-    if token is None and (address.warnings() or allowed):
+    if token is None and (allowed or not address.is_loopback):
         raise InputError(
             "anyone who can reach this address could call the tools. Leave out --no-token."
         )
     return address, Access(address.names, token, session_header, user_header)
 
 
-def serve_http(proxy: Service, address: Address, access: Access, port: int) -> int:
-    from toolveto_common.serving.listener import announce_and_serve
+def http_server(
+    address: Address, access: Access, port: int, files: Mapping[str, Path | None]
+) -> Callable[[Service], int]:
+    """A function that serves a proxy over HTTP. A bad certificate is refused before that."""
+    from toolveto_common.serving.endpoint import Endpoint
     from toolveto_mcp._transports.http_listener import PATH, http_app
 
-    advice = access.token.advice if access.token else None
-    announce_and_serve(http_app(proxy, access), address, port, advice, PATH.lstrip("/"))
-    return 0
+    endpoint, token = Endpoint(address, port, **files), access.token
+
+    def serve(proxy: Service) -> int:
+        endpoint.serve(
+            http_app(proxy, access),
+            proxy.guard,
+            token.advice if token else None,
+            token=token,
+            is_open=not (token or access.jwt),
+            path=PATH.lstrip("/"),
+        )
+        return 0
+
+    return serve

@@ -17,38 +17,46 @@ from toolveto_common.serving.address import Address
 @click.command()
 @policy_option
 @address_options(port=8377)
-def inbox(host: str, port: int, allowed: tuple[str, ...]) -> None:
+def inbox(host: str, port: int, allowed: tuple[str, ...], **files: Path | None) -> None:
     """Serve a web page for answering requests and reading the audit log.
 
     Prints the page's address. If the policy names no tokens, the address carries a new one.
     """
-    from toolveto_common.serving.listener import announce_and_serve
-    from toolveto_server._inbox.app import inbox_app, sign_in_for
+    from toolveto_common.serving.endpoint import Endpoint
+    from toolveto_server._inbox.app import inbox_app, pending_ages, sign_in_for
 
-    address = Address(host, allowed)
+    endpoint = Endpoint(Address(host, allowed), port, **files)
     with watched_policy() as (guard, audit_rules):
         sign_in = sign_in_for(guard)
-        app = inbox_app(guard, audit_rules, sign_in.identify, address.names)
-        announce_and_serve(app, address, port, sign_in.advice, sign_in.fragment)
+        app = inbox_app(guard, audit_rules, sign_in.identify, endpoint.names)
+        endpoint.serve(
+            app,
+            guard,
+            sign_in.advice,
+            path=sign_in.fragment,
+            pending_ages=lambda: pending_ages(guard),
+        )
 
 
 @click.command()
 @policy_option
 @address_options(port=8378)
 @token_file_option
-def serve(host: str, port: int, allowed: tuple[str, ...], token_file: Path | None) -> None:
+def serve(
+    host: str, port: int, allowed: tuple[str, ...], token_file: Path | None, **files: Path | None
+) -> None:
     """Serve the policy over HTTP, for agents in any language.
 
     Prints the API's address; /openapi.json describes it. The bearer token comes from
     --token-file or TOOLVETO_SERVE_TOKEN. Without either, a new one is shown once.
     """
-    from toolveto_common.serving.listener import announce_and_serve
+    from toolveto_common.serving.endpoint import Endpoint
     from toolveto_common.serving.token import find_token
     from toolveto_server._api.app import Tickets, api_app
 
-    address, token, tickets = Address(host, allowed), find_token(token_file), Tickets()
+    endpoint = Endpoint(Address(host, allowed), port, **files)
+    token, tickets = find_token(token_file), Tickets()
     with watched_guard() as guard:
-        announce_and_serve(
-            api_app(guard, token.identify, address.names, tickets), address, port, token.advice
-        )
+        app = api_app(guard, token.identify, endpoint.names, tickets)
+        endpoint.serve(app, guard, token.advice, token=token)
         tickets.close()

@@ -6,13 +6,20 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from toolveto_common.options import named_policy, not_blank, policy_option, token_file_option
+from toolveto_common.options import (
+    ENDPOINT_FILES,
+    endpoint_options,
+    named_policy,
+    not_blank,
+    policy_option,
+    token_file_option,
+)
 from toolveto_common.text import decode_text
 
 _HTTP_PORT, _ACP_PORT = 8381, 8380
 _PATH = click.Path(path_type=Path, readable=False)
 _FOR_TERMINAL = ("prompt", "resume", "answers")
-_FOR_NETWORK = ("host", "port", "allowed", "token_file")
+_FOR_NETWORK = ("host", "port", "allowed", "token_file", *ENDPOINT_FILES)
 
 
 @click.command()
@@ -44,6 +51,7 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file")
     multiple=True,
     help="Another name by which clients reach this server.",
 )
+@endpoint_options
 @token_file_option
 @click.option(
     "--allow-folder",
@@ -78,6 +86,7 @@ def agent(
     token_file: Path | None,
     folders: tuple[Path, ...],
     client_mcp: bool,
+    **files: Path | None,
 ) -> None:
     """Run an agent whose every tool call goes through the policy.
 
@@ -94,24 +103,28 @@ def agent(
     settings = load_config(config)
     agents = Agents(settings if name is None else settings.only(name), named_policy())
     if serve or listen:
-        from toolveto_agent._frontends.endpoint import Endpoint
+        from toolveto_common.serving.address import Address
+        from toolveto_common.serving.endpoint import Endpoint
+        from toolveto_common.serving.token import find_token
 
         usual_port = _HTTP_PORT if serve else _ACP_PORT
-        endpoint = Endpoint(host, usual_port if port is None else port, allowed, token_file)
+        endpoint = Endpoint(Address(host, allowed), usual_port if port is None else port, **files)
+        token, agents.on_new_guard = find_token(token_file), endpoint.count_events_of
         guard = ctx.with_resource(agents.following())
         asyncio.run(agents.check())
         if serve:
             from toolveto_agent._frontends.http import serve_http
 
-            serve_http(agents, guard, endpoint)
+            serve_http(agents, guard, endpoint, token)
         else:
             from toolveto_agent._frontends.acp import serve_network
 
-            serve_network(agents, guard, endpoint, folders=folders, client_mcp=client_mcp)
+            serve_network(agents, guard, endpoint, token, folders=folders, client_mcp=client_mcp)
     elif acp:
         from toolveto_agent._frontends.acp import serve_stdio
+        from toolveto_common.monitoring import supervised
 
-        with agents.following():
+        with agents.following() as guard, supervised(guard):
             asyncio.run(serve_stdio(agents))
     else:
         from toolveto_agent._frontends.terminal import converse

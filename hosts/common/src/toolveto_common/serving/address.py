@@ -42,14 +42,18 @@ class Address:
             return _name("--host", self.host)
         return _name("--allow-host", self.allowed[0]) if self.allowed else "localhost"
 
-    def warnings(self) -> list[str]:
+    @property
+    def is_loopback(self) -> bool:
         ip = _ip(self.host)
-        if self.host.lower() == "localhost" or (ip and ip.is_loopback):
-            return []
-        found = [
-            f"--host {self.host} has no TLS, so the network can read tokens and arguments. "
-            "Put a TLS proxy in front, or use an SSH tunnel to loopback."
-        ]
+        return self.host.lower() == "localhost" or bool(ip and ip.is_loopback)
+
+    def warnings(self, *, has_tls: bool = False) -> list[str]:
+        found = []
+        if not (self.is_loopback or has_tls):
+            found.append(
+                f"--host {self.host} has no TLS, so the network can read tokens and arguments. "
+                "Give --cert and --key, or put a TLS proxy in front."
+            )
         if self._is_everywhere and not self.allowed:
             found.append("only localhost is answered. Add this machine's name with --allow-host.")
         return found

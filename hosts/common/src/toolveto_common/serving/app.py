@@ -13,14 +13,14 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolveto import Guard, Policy, ToolvetoError, __version__
+from toolveto import ToolvetoError
 from toolveto_common.serving.address import name_in
-from toolveto_common.serving.messages import json_response, refusal
+from toolveto_common.serving.messages import refusal
 
 #: A function from a token to its holder, or to None.
 Identify = Callable[[str], object | None]
 
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -53,22 +53,30 @@ class SiteGate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        respond = self._refuse(Headers(scope=scope)) or self.app
+        respond = foreign_refusal(Headers(scope=scope), self.names) or self.app
         await respond(scope, receive, send_with_headers)
 
-    def _refuse(self, headers: Headers) -> Response | None:
-        host = ",".join(headers.getlist("host")).lower()
-        if name_in(host) not in self.names:
-            return refusal(
-                421, f"the Host {host!r} is not this server's. If it is, add it with --allow-host."
-            )
-        own = (f"http://{host}", f"https://{host}")
-        if any(origin.lower() not in own for origin in headers.getlist("origin")):
-            return refusal(403, "the request comes from another site. Use this server's own page.")
-        return None
+
+def foreign_refusal(headers: Headers, names: frozenset[str]) -> Response | None:
+    """The refusal of a request for another host, or from another site's page."""
+    host = ",".join(headers.getlist("host")).lower()
+    if name_in(host) not in names:
+        return refusal(
+            421, f"the Host {host!r} is not this server's. If it is, add it with --allow-host."
+        )
+    own = (f"http://{host}", f"https://{host}")
+    if any(origin.lower() not in own for origin in headers.getlist("origin")):
+        return refusal(403, "the request comes from another site. Use this server's own page.")
+    return None
+
+
+def bearer_token(headers: Headers) -> str:
+    """The token that a request carries, or an empty text."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" and token.strip() else ""
 
 
 @attrs.frozen
@@ -82,8 +90,8 @@ class TokenGate:
     identify: Identify
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        holder = self.identify(token) if scheme.lower() == "bearer" and token.strip() else None
+        token = bearer_token(Headers(scope=scope))
+        holder = self.identify(token) if token else None
         if holder is None:
             message = "the token is missing or unknown. Send Authorization: Bearer TOKEN."
             await refusal(401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
@@ -99,28 +107,6 @@ def create_app(routes: Sequence[BaseRoute], names: frozenset[str]) -> ASGIApp:
 
 def behind_token(prefix: str, routes: Sequence[BaseRoute], identify: Identify) -> Mount:
     return Mount(prefix, routes=routes, middleware=[Middleware(TokenGate, identify)])
-
-
-def health_route(guard: Guard) -> Route:
-    """The route that says which policy is in force. It has no token, so gives no path or fault."""
-
-    def health(_request: Request) -> Response:
-        has_failed, (*bases, top) = bool(guard.status.fault), guard.policies
-        has_none = has_failed and not top.document
-        fields = {
-            "status": "no_policy" if has_none else "ok",
-            "version": __version__,
-            "policy": None if has_none else _public_label(top),
-            "bases": [_public_label(each) for each in bases],
-            "reload_failed": has_failed,
-        }
-        return json_response(fields, 503 if has_none else 200)
-
-    return Route("/health", health)
-
-
-def _public_label(policy: Policy) -> dict[str, str | None]:
-    return policy.label._asdict() | ({"name": None} if policy.name == policy.source else {})
 
 
 def page_routes(folder: Path) -> list[Route]:

@@ -3,14 +3,13 @@
 import contextlib
 import signal
 import socket
+import ssl
 from collections.abc import Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from toolveto_common import output
 from toolveto_common.errors import InputError
-from toolveto_common.serving.address import Address
 from toolveto_common.serving.workers import share_the_interpreter
 
 _SHUTDOWN_SECONDS = 3
@@ -30,23 +29,18 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def url_of(name: str, listener: socket.socket) -> str:
+def url_of(name: str, listener: socket.socket, scheme: str) -> str:
     host = f"[{name}]" if ":" in name else name
-    return f"http://{host}:{listener.getsockname()[1]}/"
+    return f"{scheme}://{host}:{listener.getsockname()[1]}/"
 
 
-def announce_and_serve(
-    app: ASGIApp, address: Address, port: int, advice: str | None, path: str = ""
+def serve(
+    app: ASGIApp,
+    listener: socket.socket,
+    *,
+    websockets: bool = False,
+    tls: ssl.SSLContext | None = None,
 ) -> None:
-    """Listen, print any warnings, the advice and the URL, and serve until a signal comes."""
-    with listen(address.host, port) as listener:
-        for line in filter(None, [*(f"Warning: {each}" for each in address.warnings()), advice]):
-            output.say(line)
-        output.write(f"{url_of(address.public_name, listener)}{path}\n")
-        serve(app, listener)
-
-
-def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) -> None:
     """Serve until a signal comes, and then return so that the caller can close its guard."""
     config = uvicorn.Config(
         app,
@@ -58,6 +52,8 @@ def serve(app: ASGIApp, listener: socket.socket, *, websockets: bool = False) ->
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    config.load()
+    config.ssl = tls  # Older versions of uvicorn would pick weaker ciphers than Python does.
     share_the_interpreter()
     with contextlib.suppress(KeyboardInterrupt), ending_as_ctrl_c():
         uvicorn.Server(config).run([listener])

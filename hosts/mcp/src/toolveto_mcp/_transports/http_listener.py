@@ -16,7 +16,7 @@ from toolveto_common.mcp.framing import Oversized
 from toolveto_common.mcp.headers import SESSION_HEADER, VERSION_HEADER
 from toolveto_common.mcp.messages import Malformed, Message
 from toolveto_common.mcp.server_options import new_session
-from toolveto_common.serving.app import SiteGate, TokenGate, health_route
+from toolveto_common.serving.app import SiteGate, TokenGate
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import TooLarge, read_body
 from toolveto_common.serving.token import Token
@@ -49,12 +49,7 @@ def http_app(proxy: Service, access: Access) -> ASGIApp:
         from toolveto_mcp._auth.jwt_gate import JwtGate  # Its library is in an extra.
 
         app = JwtGate(app, access.jwt)
-    health = health_route(proxy.guard)
-
-    async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        await (health if scope["path"] == health.path else app)(scope, receive, send)
-
-    return SiteGate(route, access.names)
+    return SiteGate(app, access.names)
 
 
 class _Refused(Exception):

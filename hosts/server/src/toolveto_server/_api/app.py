@@ -30,7 +30,7 @@ from toolveto_common.pending import (
     PendingCalls,
     weigh,
 )
-from toolveto_common.serving.app import Identify, behind_token, create_app, health_route
+from toolveto_common.serving.app import Identify, behind_token, create_app
 from toolveto_common.serving.limits import CALL_LIMIT, RESULT_LIMIT, Limit
 from toolveto_common.serving.messages import BODY_LIMIT, json_response, read_object
 from toolveto_common.serving.workers import in_thread, off_loop, unless_left
@@ -93,7 +93,7 @@ def api_app(
     guard: Guard, identify: Identify, names: frozenset[str], tickets: Tickets | None = None
 ) -> ASGIApp:
     calls = behind_token("/v1", CallRoutes(guard, tickets or Tickets()).routes(), identify)
-    return create_app([calls, health_route(guard), Route("/openapi.json", _describe)], names)
+    return create_app([calls, Route("/openapi.json", _describe)], names)
 
 
 async def _describe(_request: Request) -> Response:

@@ -92,13 +92,29 @@ paths:
       security: []
       responses:
         "200":
-          description: It does.
+          description: It does. Under a Host that is not the server's, only `status` is given.
           content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
+  /ready:
+    get:
+      operationId: ready
+      summary: Check that the server has a policy, and can use its store and its log.
+      security: []
+      responses:
+        "200":
+          description: It can.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Ready" } } }
         "503":
-          description: No policy has loaded yet, so every call is denied.
-          content: { application/json: { schema: { $ref: "#/components/schemas/Health" } } }
-        "403": *refusal
-        "421": *refusal
+          description: It cannot, so calls are denied. Its standard error gives the cause.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Ready" } } }
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Get the metrics, with the server's token or the one in --metrics-token-file.
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content: { text/plain: { schema: { type: string } } }
+        "401": *refusal
   /openapi.json:
     get:
       operationId: describe
@@ -247,7 +263,7 @@ components:
         ended: { type: string }
     Health:
       type: object
-      required: [status, version, policy, bases, reload_failed]
+      required: [status]
       properties:
         status: { type: string, enum: [ok, no_policy] }
         version: { type: string }
@@ -260,6 +276,12 @@ components:
             digest: { type: string }
         bases: { type: array, items: *layer, description: "The layers under it, lowest first." }
         reload_failed: { type: boolean, description: A newer policy could not be loaded. }
+    Ready:
+      type: object
+      required: [ready, failing]
+      properties:
+        ready: { type: boolean }
+        failing: { type: array, items: { type: string, enum: [policy, store, log, rule, stalled] } }
     Refusal:
       type: object
       required: [error]

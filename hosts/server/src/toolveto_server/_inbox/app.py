@@ -15,7 +15,6 @@ from toolveto_common.serving.app import (
     Identify,
     behind_token,
     create_app,
-    health_route,
     page_routes,
 )
 from toolveto_server._inbox.audit_routes import AuditRoutes
@@ -31,7 +30,13 @@ def inbox_app(
     requests, logs = RequestRoutes(guard), AuditRoutes(audit_rules, guard.shared)
     api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))
-    return create_app([behind_token("/api", api, identify), health_route(guard), *page], names)
+    return create_app([behind_token("/api", api, identify), *page], names)
+
+
+def pending_ages(guard: Guard) -> list[float]:
+    """The seconds for which each open request has waited."""
+    ledger = inbox_of(guard).ledger
+    return [ledger.clock() - each.created for each in ledger.pending()]
 
 
 @attrs.frozen

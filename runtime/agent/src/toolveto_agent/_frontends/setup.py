@@ -39,6 +39,8 @@ class Agents:
         self._described: set[str] = set()
         #: While it follows the policy: the guard for the current folder, by that folder.
         self._followed: dict[Path, Guard] = {}
+        #: It is told of each guard that is made for another folder.
+        self.on_new_guard: Callable[[Guard], None] = lambda _guard: None
         #: The first is the default.
         self.names = tuple(self._config.agents)
 
@@ -77,6 +79,7 @@ class Agents:
             if (guard := self._followed.get(root)) is None:
                 make = self._watching_guard if self._followed else self._fixed_guard
                 guard = opened.enter_context(await asyncio.to_thread(make, root))
+                self.on_new_guard(guard)
             with self._locating_faults(name):
                 # The first of a name wins, so a client's server cannot pose as a configured one.
                 servers = [*await self._servers(opened, settings, root, guard), *mcp_servers]

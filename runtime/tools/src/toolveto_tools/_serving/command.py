@@ -51,6 +51,7 @@ def serve(
     # These imports are late, since `toolveto --help` loads every command.
     import asyncio
 
+    from toolveto_common.monitoring import supervised
     from toolveto_tools._providers.builtins import Builtins
 
     builtins = Builtins(
@@ -61,7 +62,7 @@ def serve(
         require_sandbox=require_sandbox,
         allow_private=allow_private,
     )
-    with watched_guard(folder=builtins.root) as guard:
+    with watched_guard(folder=builtins.root) as guard, supervised(guard):
         from toolveto_tools._serving import server
 
         asyncio.run(server.serve(guard, builtins, session, user))

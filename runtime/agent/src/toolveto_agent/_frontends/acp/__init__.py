@@ -29,15 +29,16 @@ from toolveto_agent._frontends.acp.requests import (
 )
 from toolveto_agent._frontends.acp.session import Session
 from toolveto_agent._frontends.acp.view import View
-from toolveto_agent._frontends.endpoint import Endpoint
 from toolveto_agent._frontends.setup import Agents, on_first_signal
 from toolveto_common.errors import InputError
 from toolveto_common.mcp import messages
 from toolveto_common.mcp.framing import LineReader
 from toolveto_common.mcp.pipes import Pipes
-from toolveto_common.serving.app import Identify, TokenGate, create_app, health_route
+from toolveto_common.serving.app import Identify, TokenGate, create_app
+from toolveto_common.serving.endpoint import Endpoint
 from toolveto_common.serving.limits import CALL_LIMIT
 from toolveto_common.serving.messages import refusal
+from toolveto_common.serving.token import Token
 
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
@@ -217,7 +218,6 @@ class _Transport:
 
 def acp_app(
     agents: Agents,
-    guard: Guard,
     identify: Identify,
     names: frozenset[str],
     *,
@@ -243,17 +243,24 @@ def acp_app(
 
     gate = [Middleware(TokenGate, identify)]
     routes = [WebSocketRoute(path, serve, middleware=gate) for path in ("/acp", "/acp/{name}")]
-    return create_app([*routes, health_route(guard)], names)
+    return create_app(routes, names)
 
 
 def serve_network(
-    agents: Agents, guard: Guard, endpoint: Endpoint, *, folders: Sequence[Path], client_mcp: bool
+    agents: Agents,
+    guard: Guard,
+    endpoint: Endpoint,
+    token: Token,
+    *,
+    folders: Sequence[Path],
+    client_mcp: bool,
 ) -> None:
-    app = acp_app(
-        agents, guard, endpoint.identify, endpoint.names, folders=folders, client_mcp=client_mcp
-    )
+    app = acp_app(agents, token.identify, endpoint.names, folders=folders, client_mcp=client_mcp)
     warning = "with --allow-client-mcp, whoever has the token can run any program here."
-    endpoint.serve(app, scheme="ws", path="acp", warnings=[warning] if client_mcp else [])
+    warnings = [warning] if client_mcp else []
+    endpoint.serve(
+        app, guard, token.advice, token=token, path="acp", websockets=True, warnings=warnings
+    )
 
 
 def _existing(folder: Path) -> Path:

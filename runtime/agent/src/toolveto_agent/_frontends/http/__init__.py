@@ -18,11 +18,12 @@ from starlette.types import ASGIApp
 
 from toolveto import Guard
 from toolveto_agent import Agent, BadAnswer, SessionBusy, Turn, UnknownSession
-from toolveto_agent._frontends.endpoint import Endpoint
 from toolveto_agent._frontends.http.wire import EventStream, NewTurn, read_answers, read_turn
 from toolveto_agent._frontends.setup import Agents
-from toolveto_common.serving.app import Identify, behind_token, create_app, health_route
+from toolveto_common.serving.app import Identify, behind_token, create_app
+from toolveto_common.serving.endpoint import Endpoint
 from toolveto_common.serving.messages import json_response
+from toolveto_common.serving.token import Token
 from toolveto_common.serving.workers import in_thread
 
 _CLOSING_SECONDS = 5
@@ -36,7 +37,6 @@ _STATUSES = {UnknownSession: 404, SessionBusy: 409, BadAnswer: 422}
 
 def http_app(
     agents: Agents,
-    guard: Guard,
     identify: Identify,
     names: frozenset[str],
     *,
@@ -44,16 +44,15 @@ def http_app(
 ) -> ASGIApp:
     """The HTTP app, for one event loop. A token's holder, as text, is the user of its sessions.
 
-    Running turns are cancelled once `is_stopping()` is true. /health reports on `guard`.
+    Running turns are cancelled once `is_stopping()` is true.
     """
     routes = behind_token("/v1", AgentRoutes(agents, is_stopping).routes(), identify)
-    return create_app([routes, health_route(guard)], names)
+    return create_app([routes], names)
 
 
-def serve_http(agents: Agents, guard: Guard, endpoint: Endpoint) -> None:
-    endpoint.serve(
-        http_app(agents, guard, endpoint.identify, endpoint.names, is_stopping=endpoint.is_stopping)
-    )
+def serve_http(agents: Agents, guard: Guard, endpoint: Endpoint, token: Token) -> None:
+    app = http_app(agents, token.identify, endpoint.names, is_stopping=endpoint.is_stopping)
+    endpoint.serve(app, guard, token.advice, token=token)
 
 
 class HostedAgent:
