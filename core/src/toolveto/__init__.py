@@ -28,6 +28,7 @@ from toolveto._kernel.errors import (
     InvalidPoint,
     PluginError,
     ToolvetoError,
+    UnreadableEntry,
 )
 from toolveto._kernel.frozen import record_fields, record_like, thaw
 from toolveto._kernel.hookspecs import hookimpl
@@ -70,7 +71,8 @@ __all__ = [
     "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "Outage", "PluginError", "Policy",
     "PolicyError", "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result",
     "Revision", "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store",
-    "ToolError", "ToolFailed", "ToolvetoError", "ValuePath", "Vetoed", "as_number", "as_text",
+    "ToolError", "ToolFailed", "ToolvetoError", "UnreadableEntry",
+    "ValuePath", "Vetoed", "as_number", "as_text",
     "call_path", "catalog", "held_bytes", "hookimpl", "kind", "map_text", "op", "policy_environ",
     "policy_files", "policy_is_trusted", "record_fields", "record_like", "selector", "thaw",
 ]  # fmt: skip

@@ -195,6 +195,8 @@ class Lifecycle:
             decision = attrs.evolve(decision, answer=answer.how, approver=answer.by or approver)
         elif decision.verdict == "ask":
             decision = attrs.evolve(decision, answer=answer.how)
+        if isinstance(answer, Answer):
+            state.resumes = state.resumes or answer.request_id
         if isinstance(answer, Allow):
             decision = attrs.evolve(decision, approvers=answer.approvers)
         if veto := self.closed or refusal(decision, answer):
@@ -307,8 +309,6 @@ class Lifecycle:
             durable = settings.durable_approver
             if poll := state.poll or (durable.poll if durable else None):
                 found = answer_of(poll, self._for_approver(state, decision))
-                if isinstance(found, Answer):
-                    state.resumes = state.resumes or found.request_id
                 if not isinstance(found, str):
                     return self.answer(state, found, None if state.poll else settings.approver_name)
                 decision = attrs.evolve(decision, request_id=found)

@@ -8,6 +8,10 @@ class ToolvetoError(Exception):
     """The base of every exception that toolveto raises."""
 
 
+class UnreadableEntry(ToolvetoError):
+    """One stored entry cannot be read, though the store is working."""
+
+
 class PluginError(ToolvetoError):
     """A plugin is missing or broken, or has a name that is taken.
 

@@ -88,7 +88,9 @@ class EventRequest:
         if any(_mask_hides_a_program(self.builder.guard, call) for call in self.calls):
             return Deny(_CANNOT_BE_SHOWN)
         if self._answer is None:
-            self._answer = self.inbox.open().collect(self._request(decision))
+            inbox = self.inbox.open()
+            inbox.report_revocations(self.builder.guard.report_revocation)
+            self._answer = inbox.collect(self._request(decision))
         return self._answer
 
     def _request(self, decision: Decision) -> Request:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
-from toolveto import Guard, Policy, PolicyError, Rule
+from toolveto import Guard, Policy, PolicyError, Rule, ToolvetoError
 from toolveto_common import output
 from toolveto_common.options import watched_guard
 from toolveto_common.resolution import Choice, Named, Resolution, choose, load
@@ -20,36 +20,71 @@ _STAND_IN = secrets.token_hex(8)
 #: What starts the digest of a policy that was loaded with the stand-in, and so is not the real one.
 PARTIAL = "partial-"
 _UNSET = re.compile(r"the environment variable (\S+) is not set")
+# The whole policy behind each one that a guard here runs without its rules.
+_wholes = weakref.WeakKeyDictionary[Policy, Policy]()
 
 
 @contextlib.contextmanager
 def open_policy(named: Named) -> Iterator[tuple[Guard, list[Rule]]]:
     """A guard with no rules, and the audit rules that can be read back.
 
-    Whoever answers neither writes nor verifies a log, so is spared the key that could forge it.
+    Whoever answers need not write or verify a log, so is spared the key that could forge it.
     """
     choices = choose(named, None, os.environ)
     resolution = load(choices, _sparing_keys(choices))
     for line in resolution.describe():
         output.say(line)
     root = resolution.policy
-    with Guard(attrs.evolve(root, rules=(), bases=(), name=root.source, revision=None)) as guard:
+    bare = attrs.evolve(root, rules=(), bases=(), name=root.source, revision=None)
+    _wholes[bare] = root
+    with Guard(bare) as guard:
         yield guard, _readable_logs(root)
 
 
 @contextlib.contextmanager
 def watched_policy() -> Iterator[tuple[Guard, Callable[[], list[Rule]]]]:
     """As `open_policy`, for a server. The function gives the audit rules that are in force now."""
-    logs = weakref.WeakKeyDictionary[Policy, list[Rule]]()
 
     def prepare(resolution: Resolution) -> Policy:
         root = resolution.policy
         bare = _without_rules(root, tuple(_without_rules(each, ()) for each in root.bases))
-        logs[bare] = _readable_logs(root)
+        _wholes[bare] = root
         return bare
 
     with watched_guard(prepare=prepare, environ_for=_sparing_keys) as guard:
-        yield guard, lambda: logs.get(guard.policies[-1], [])
+        yield guard, lambda: _readable_logs(_whole_policy(guard))
+
+
+def log_revocations(guard: Guard) -> bool:
+    """Write the inbox's revocations to the policy's logs, for a guard that this module opened.
+
+    False if a log needs a key that is not set here, or is not on this machine. The revocations
+    then stay in the store, and the agent's own guard logs them before it next asks anyone.
+    """
+    from toolveto_approvals.inbox import inbox_of
+
+    root = _whole_policy(guard)
+    rules = tuple(rule for rule in _audit_rules(root) if rule.plugin.to != "nowhere")
+    if not rules or not all(map(_is_writable_here, rules)):
+        return False
+    logs = attrs.evolve(
+        root, rules=rules, bases=(), floors=(), root_settings={}, default_store=None
+    )
+    try:
+        with guard.fork(logs) as writer:
+            return inbox_of(guard).report_revocations(writer.report_revocation)
+    except ToolvetoError:
+        return False
+
+
+def _is_writable_here(rule: Rule) -> bool:
+    log = rule.plugin
+    is_here = log.to == "store" or (log.to == "file" and log.path_from(rule.folder).exists())
+    return bool(is_here and log.key != _STAND_IN)
+
+
+def _whole_policy(guard: Guard) -> Policy:
+    return _wholes.get(guard.policies[-1], guard.policies[-1])
 
 
 def _without_rules(layer: Policy, bases: tuple[Policy, ...]) -> Policy:

@@ -75,7 +75,8 @@ class PendingCall:
     async def withdraw(self, reason: str, by: str | None = None) -> None:
         """Log the call as denied, since it will not run, and refund it."""
         if self.request_id:
-            await self.guard.aresume(self.request_id, Deny(reason, by=by))
+            answer = Deny(reason, by=by) if by else Deny(reason, how="cancelled")
+            await self.guard.aresume(self.request_id, answer)
         elif self.decision:
             await self.guard.awithdraw(self.decision, reason)
 

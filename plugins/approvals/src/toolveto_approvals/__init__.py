@@ -4,7 +4,7 @@ The approvers are in `_terminal` and `inbox`, which are imported only when a pol
 """
 
 import attrs
-from attrs.validators import and_, gt, lt, optional
+from attrs.validators import and_, ge, gt, lt, optional
 
 import toolveto
 
@@ -20,6 +20,7 @@ class AskRule:
         default=None, validator=optional(and_(gt(0), lt(1e9)))
     )
     approvers: tuple[str, ...] | None = attrs.field(default=None)
+    approvals_needed: int = attrs.field(default=1, validator=ge(1))
     priority: int = 0
 
     profile = toolveto.Profile(verdicts=("ask",), unconditional=True, reads=())
@@ -31,9 +32,11 @@ class AskRule:
 
     @property
     def ask_terms(self) -> toolveto.Ask:
-        groups = self.approvers or ()
         return toolveto.Ask(
-            timeout_seconds=self.timeout_seconds, approvers=groups, priority=self.priority
+            timeout_seconds=self.timeout_seconds,
+            approvers=self.approvers or (),
+            approvals_needed=self.approvals_needed,
+            priority=self.priority,
         )
 
     @toolveto.hookimpl

@@ -1,6 +1,7 @@
 """`contact_human`: a tool with which an agent asks a person through the inbox."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
@@ -33,8 +34,10 @@ def contact_human(
             raise ValueError(f"Give a question, and a kind out of: {', '.join(_SORTS)}.")
         if (kind == "decision") != bool(options) or isinstance(options, str):
             raise ValueError('Give a list of options with the kind "decision", and only then.')
-        asked = {"question": question, "options": list(map(str, options or ()))}
-        args = await asyncio.to_thread(guard.mask, asked, session=session)
+        choices = list(dict.fromkeys(map(str, options or ())))
+        asked = {"question": question, "options": choices}
+        masked = await asyncio.to_thread(guard.mask, asked, session=session)
+        labels = _told_apart(choices, list(map(str, masked["options"])))
         now = inbox.ledger.clock()
         request = Request(
             sort=kind,
@@ -42,12 +45,33 @@ def contact_human(
             user=user,
             agent=agent,
             tool="contact_human",
-            args=args,
+            args={**masked, "options": labels},
             created=now,
             expires=now + inbox.timeout_seconds,
         )
-        closed = await inbox.wait(lambda: inbox.submit(request))
+        closed = await inbox.wait(lambda: request)
         assert closed is not None  # No other call waits for a question.
-        return {"status": closed.status, "answer": closed.comment, "by": closed.answered_by}
+        result = {"status": closed.status, "answer": closed.comment, "by": closed.answered_by}
+        if closed.status != "answered" or labels == choices:
+            return result
+        # The answer may be masked again on its way to the model, and a number is not.
+        picked = choices[labels.index(closed.comment)]
+        number = list(map(str, options or ())).index(picked) + 1
+        return {**result, "answer": picked, "option_number": number}
 
     return contact_human
+
+
+def _told_apart(options: list[str], masked: list[str]) -> list[str]:
+    """Masked options. If any are alike, each has its number, and they show where they differ.
+
+    That is one character of what was masked, without which a person could only guess.
+    """
+    if len(set(masked)) == len(masked):
+        return masked
+    labels = []
+    for number, (option, shown) in enumerate(zip(options, masked, strict=True), 1):
+        alike = [each for each, its in zip(options, masked, strict=True) if its == shown]
+        hint = option[len(os.path.commonprefix(alike)) :][:1]  # noqa: RUF071
+        labels.append(f"{number}. {shown}" + f" ({hint}…)" * bool(hint))
+    return labels

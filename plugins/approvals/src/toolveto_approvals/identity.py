@@ -3,6 +3,8 @@
 import getpass
 import hashlib
 import secrets
+import unicodedata
+from collections.abc import Iterable
 
 
 def account_name() -> str:
@@ -11,6 +13,24 @@ def account_name() -> str:
         return getpass.getuser()
     except (OSError, KeyError, ImportError):  # An account with no name, as in some containers.
         return "unnamed account"
+
+
+def share_a_name(ones: Iterable[str], others: Iterable[str]) -> bool:
+    """Whether two lists of names may be one person's. A doubt counts, since a match only bars.
+
+    Case, width and spaces at the ends do not matter. `kim` matches `kim@example.org`, but two
+    addresses must be the same.
+    """
+    mine, theirs = _folded(ones), _folded(others)
+    return bool(mine & theirs or _mailboxes(mine) & theirs or mine & _mailboxes(theirs))
+
+
+def _folded(names: Iterable[str]) -> set[str]:
+    return {unicodedata.normalize("NFKC", str(name)).casefold().strip() for name in names} - {""}
+
+
+def _mailboxes(names: Iterable[str]) -> set[str]:
+    return {name.rpartition("@")[0] for name in names}
 
 
 def new_token() -> str:

@@ -7,19 +7,20 @@ import contextlib
 import hmac
 import os
 import re
+import secrets
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import attrs
 from attrs.validators import gt
 
-from toolveto import Allow, Context, Decision, Deny, Guard, ToolvetoError
+from toolveto import Allow, Call, Context, Decision, Deny, Guard, ToolvetoError
 from toolveto_approvals._webhook import Announcer, Webhook
 from toolveto_approvals.identity import token_digest
-from toolveto_approvals.ledger import Ledger
+from toolveto_approvals.ledger import SIGN_OF_LIFE_SECONDS, Ledger
 from toolveto_approvals.requests import CannotAnswer, Person, Request
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Token:
 
     sha256: str = attrs.field()
     groups: tuple[str, ...] = ()
+    #: The person's other names, as a call's user or a sign-in may give them.
+    aliases: tuple[str, ...] = ()
 
     @sha256.validator
     def _is_a_digest(self, _field: object, value: str) -> None:
@@ -76,7 +79,8 @@ class Inbox:
     _by_process: dict[int, _Threads] = attrs.field(init=False, repr=False, factory=dict)
 
     def open(self, ctx: Context) -> None:
-        self.ledger = Ledger(ctx.shared, self.keep_days * 86400)
+        people = [Person(name, each.groups, each.aliases) for name, each in self.tokens.items()]
+        self.ledger = Ledger(ctx.shared, self.keep_days * 86400, people)
         self._announces = not ctx.dry_run
 
     def close(self) -> None:
@@ -93,7 +97,7 @@ class Inbox:
         if os.getpid() not in self._by_process:
             announcer = Announcer(self.webhook) if self.webhook and self._announces else None
             workers = ThreadPoolExecutor(_WORKERS, "toolveto-inbox")
-            threads = _Threads(workers, _Watcher(self.ledger.just_closed), announcer)
+            threads = _Threads(workers, _Watcher(self.ledger), announcer)
             self._by_process.setdefault(os.getpid(), threads)
         return self._by_process[os.getpid()]
 
@@ -102,12 +106,12 @@ class Inbox:
         given = token_digest(token)
         for name, known in self.tokens.items():
             if hmac.compare_digest(given, known.sha256):
-                return Person(name, known.groups)
+                return Person(name, known.groups, known.aliases)
         return None
 
     async def __call__(self, decision: Decision) -> Allow | Deny:
         while True:
-            found = await self.wait(lambda: self.submit(self._request_for(decision)))
+            found = await self.wait(lambda: self._request_for(decision))
             # If a call with the same arguments used the answer, or gave up, this one asks again.
             if found is not None and (found.status != "cancelled" or self._is_closed):
                 return _verdict(found)
@@ -121,29 +125,40 @@ class Inbox:
         found = self.submit(new)
         if found.status == "pending":
             return found.id
-        return attrs.evolve(_verdict(found), request_id=found.id)
+        return _verdict(found)
 
     def relay(self, request_id: str, answer: Allow | Deny) -> None:
         """Record the answer that a host got from its user.
 
-        It is dropped if the request needs a group, which a host is not in, or is already closed.
+        It is dropped if the request is closed, or needs a group or several people: a host cannot
+        tell who answers.
         """
-        status: Any = "approved" if isinstance(answer, Allow) else "rejected"
+        host = Person(answer.by or "host", is_proven=False)
         with contextlib.suppress(CannotAnswer):
-            self.ledger.answer(request_id, status, Person(answer.by or "host"), answer.reason)
-            if isinstance(answer, Deny):
+            if isinstance(answer, Allow):
+                self.ledger.answer(request_id, "approved", host, answer.reason)
+            elif answer.how == "person":
+                self.ledger.answer(request_id, "rejected", host, answer.reason)
                 self.ledger.take(request_id)
+            elif (held := self.ledger.get(request_id)).status == "pending" and held.is_open_to(
+                host
+            ):
+                self.ledger.withdraw(request_id)
 
-    def submit(self, new: Request) -> Request:
+    def report_revocations(self, report: Callable[[Decision], bool]) -> bool:
+        """Pass on the revocations that no log has yet. Returns whether `report` took them all."""
+        return self.ledger.log_revocations(lambda request: report(_revocation(request)))
+
+    def submit(self, new: Request, waiter: str | None = None) -> Request:
         """Add a request, unless the same call already has one."""
-        request, is_new = self.ledger.find_or_add(new)
+        request, is_new = self.ledger.find_or_add(new, waiter)
         if is_new and self._threads.announcer:
             self._threads.announcer.announce(request)
         return request
 
-    async def wait(self, submit: Callable[[], Request]) -> Request | None:
+    async def wait(self, make: Callable[[], Request]) -> Request | None:
         """Submit a request and wait until it closes. None if another call used its answer."""
-        submitting = self._in_worker(submit)
+        submitting = self._in_worker(lambda: self.submit(make(), self._threads.watcher.name))
         try:
             request: Request | None = await asyncio.shield(submitting)
             while request and request.status == "pending":
@@ -175,20 +190,42 @@ def inbox_of(guard: Guard) -> Inbox:
 
 
 def _verdict(request: Request) -> Allow | Deny:
-    if request.status == "approved":
-        return Allow(request.comment, by=request.answered_by)
-    if request.status == "rejected":
-        return Deny(request.comment, by=request.answered_by)
     if request.status == "expired":
-        return Deny("it timed out, with no answer within the timeout.")
-    return Deny("its request was cancelled.")
+        reason = (
+            f"Approval timed out: no answer within the {round(request.lifetime, 3):g} s timeout."
+        )
+        return Deny(reason, how="timeout", request_id=request.id)
+    if request.status == "cancelled":
+        reason = "The request for approval was cancelled."
+        return Deny(reason, how="cancelled", request_id=request.id)
+    how: Literal["person", "standing"] = "standing" if request.standing_uses else "person"
+    if request.status == "rejected":
+        return Deny(request.comment, by=request.answered_by, how=how, request_id=request.id)
+    people = tuple(each.by for each in request.approvals) if len(request.approvals) > 1 else ()
+    return Allow(
+        request.comment, by=request.answered_by, approvers=people, how=how, request_id=request.id
+    )
+
+
+def _revocation(request: Request) -> Decision:
+    return Decision(
+        "deny",
+        Call(request.tool, session=request.session, user=request.user, agent=request.agent),
+        reason=f'The "always" answer of {request.answered_by} was revoked.',
+        approver=request.revoked_by,
+        request_id=request.id,
+        time=request.revoked_at,
+    )
 
 
 class _Watcher:
-    """One thread that watches the store for every waiting call."""
+    """One thread that watches the store for every waiting call, and shows that they are alive."""
 
-    def __init__(self, just_closed: Callable[[], frozenset[str]]) -> None:
-        self._just_closed = just_closed
+    def __init__(self, ledger: Ledger) -> None:
+        #: What the ledger knows this process's waiting calls by.
+        self.name = secrets.token_hex(8)
+        self._ledger = ledger
+        self._last_sign = time.monotonic()
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Future[None], str] = {}
         self._is_running = False
@@ -218,8 +255,11 @@ class _Watcher:
             time.sleep(_POLL_SECONDS)
             closed: frozenset[str] = frozenset()
             with contextlib.suppress(Exception):
-                closed = self._just_closed()
+                closed = self._ledger.just_closed()
                 last_heard = time.monotonic()
+                if last_heard - self._last_sign > SIGN_OF_LIFE_SECONDS:
+                    self._last_sign = last_heard
+                    self._ledger.give_sign_of_life(self.name)
             is_down = self._is_closed or time.monotonic() - last_heard > _OUTAGE_SECONDS
             with self._lock:
                 for woken, request_id in list(self._waiting.items()):

@@ -1,57 +1,113 @@
 """Requests in the store. Each change is one transaction, so every race has one winner."""
 
+import functools
+import itertools
+import json
+import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import attrs
 
-from toolveto import Shared, State
-from toolveto_approvals.requests import CannotAnswer, Person, Request, Status, digest
+from toolveto import Shared, State, UnreadableEntry
+from toolveto_approvals import _history
+from toolveto_approvals.identity import share_a_name
+from toolveto_approvals.requests import (
+    Approval,
+    Caller,
+    CannotAnswer,
+    Person,
+    Request,
+    Status,
+    digest,
+)
 
 T = TypeVar("T")
 
-# The names of the sets in the store. Each holds ids, but the history holds "time id".
-_OPEN, _JUST_CLOSED, _HISTORY, _STANDING = "open", "just-closed", "history", "standing"
+# The names of the sets in the store, each of which holds ids.
+_OPEN, _JUST_CLOSED, _STANDING, _UNLOGGED = "open", "just-closed", "standing", "unlogged"
+# The requests of versions 1 and 2, as "time id", until they are given a place in `_history`.
+_EARLIER_HISTORY = "history"
+_MOVED_AT_ONCE = 50
 _JUST_CLOSED_SECONDS = 30.0
 # A wait that is cancelled this close to its end has simply timed out.
 _NEARLY_EXPIRED_SECONDS = 0.25
+# A process that dies while it logs a revocation holds it up for this long.
+_LOGGING_SECONDS = 30.0
+
+#: How often a process with waiting calls gives a sign of life. Five may be missed.
+SIGN_OF_LIFE_SECONDS = 3.0
+_SILENCE_SECONDS = 5 * SIGN_OF_LIFE_SECONDS
+
+_log = logging.getLogger("toolveto")
 
 
 class Ledger:
-    """The inbox's requests in the store, with all that people and calls do to them."""
+    """The inbox's requests in the store, with all that people and calls do to them.
 
-    def __init__(self, shared: Shared, keep_seconds: float) -> None:
+    `people` are those whom the policy knows, each with all their names.
+    """
+
+    def __init__(self, shared: Shared, keep_seconds: float, people: Sequence[Person] = ()) -> None:
         self._shared = shared
         self._keep_seconds = keep_seconds
+        self._known_names = [(each.name, *each.aliases) for each in people if each.aliases]
+        self._reported_unreadable: set[str] = set()
         self.clock = shared.clock
 
     # For people
 
     def pending(self) -> list[Request]:
         """The open requests: the most urgent first, and then the oldest."""
-        found = self._transact(
-            lambda state: [self._get(state, each) for each in state.members(_OPEN)]
-        )
-        waiting = [each for each in found if each and each.status == "pending"]
+        found = self._transact(lambda state: list(self._listed(state, state.members(_OPEN))))
+        waiting = [each for each in found if each.status == "pending"]
         return sorted(waiting, key=lambda each: (-each.priority, each.created, each.id))
 
-    def history(self, limit: int = 100) -> list[Request]:
-        """Closed requests, the newest first."""
+    def history(
+        self, limit: int = 100, *, search: str = "", before: str | None = None
+    ) -> list[Request]:
+        """Closed requests that hold every word of `search`, the latest answer first.
+
+        The next page is the one `before` the last request's `cursor`.
+        """
+        words = search.casefold().split()
 
         def newest(state: State) -> list[Request]:
             waiting = state.members(_OPEN)
-            ids = [each.split()[1] for each in sorted(state.members(_HISTORY), reverse=True)]
-            closed = [each for each in ids if each not in waiting][:limit]
-            return list(filter(None, (self._get(state, each) for each in closed)))
+            ids = (each for each in _history.ids(state, before) if each not in waiting)
+            closed = (each for each in self._listed(state, ids) if each.status != "pending")
+            return list(itertools.islice((r for r in closed if _mentions(r, words)), limit))
 
+        self._place_earlier_requests()
         return self._transact(newest)
 
     def has(self, request_id: str) -> bool:
         return self._transact(lambda state: self._get(state, request_id)) is not None
 
     def get(self, request_id: str) -> Request:
-        return self._transact(lambda state: self._require(state, request_id))
+        return self._transact(lambda s: self._with_caller(s, self._require(s, request_id)))
+
+    def why_not(self, request: Request, person: Person, status: Status = "approved") -> str | None:
+        """Why a person may not give a request this answer. None if they may, while it is open."""
+        name = f"request {request.id}"
+        if not request.is_open_to(person):
+            named = (" or ".join(ask.approvers) for ask in request.asks if ask.approvers)
+            return f"{name} needs a token in the group {' and '.join(dict.fromkeys(named))}."
+        if status != "approved":
+            return None
+        names = self._all_names(person.name, *person.aliases)
+        if self._is_own(request, names):
+            return f"{name} is for your own call, as {request.user}. Someone else must approve it."
+        if request.approvals_needed > 1 and not person.is_proven:
+            return (
+                f"{name} needs {request.approvals_needed} different people, and only a token or a "
+                "sign-in tells people apart. Answer with yours."
+            )
+        for earlier in request.approvals:
+            if share_a_name(names, [earlier.by, *earlier.aliases]):
+                return f"you have approved {name}, as {earlier.by}. It needs someone else too."
+        return None
 
     def answer(
         self,
@@ -62,36 +118,47 @@ class Ledger:
         *,
         always: bool = False,
     ) -> Request:
-        """Approve, reject or answer a request. Raises CannotAnswer."""
+        """Approve, reject or answer a request. Raises CannotAnswer.
 
-        def close(state: State) -> Request:
-            request = self._require(state, request_id)
-            _check_answer(request, status, person, comment, always)
-            answered = attrs.evolve(
-                request,
-                status=status,
-                answered_by=person.name,
-                answered_at=self.clock(),
-                comment=comment,
-                always=always,
-            )
+        It stays pending while it needs more people. Their answer stands only if each said `always`.
+        """
+
+        def record(state: State) -> Request:
+            request, now, stands = self._require(state, request_id), self.clock(), always
+            _check_open(request)
+            if obstacle := self.why_not(request, person, status):
+                raise CannotAnswer(obstacle)
+            _check_answer(request, status, comment, always)
+            if status == "approved":
+                aliases = self._all_names(person.name, *person.aliases)[1:]
+                approvals = [
+                    *request.approvals,
+                    Approval(person.name, now, comment, always, aliases),
+                ]
+                request = attrs.evolve(request, approvals=approvals)
+                if len(approvals) < request.approvals_needed:
+                    return self._put(state, request)
+                stands = all(each.always for each in approvals)
             own = state.in_session(request.session)
-            if always:
+            if stands:
                 state.add(_STANDING, request.id)
                 for key in _always_keys(request):
                     own.set(key, request.id)
             elif request.sort == "call" and own.get(_call_key(request)) == request.id:
                 # An agent that has to start again first gets as long as the person had.
-                own.set(_call_key(request), request.id, ttl=request.expires - request.created)
-            return self._close(state, answered)
+                own.set(_call_key(request), request.id, ttl=request.lifetime)
+            answered = attrs.evolve(
+                request, answered_by=person.name, answered_at=now, comment=comment, always=stands
+            )
+            return self._close(state, answered, status, now)
 
-        return self._transact(close)
+        return self._transact(lambda state: self._with_caller(state, record(state)))
 
     def standing(self) -> list[Request]:
         """The "always" answers that are still in force."""
 
         def in_force(state: State) -> list[Request]:
-            requests = [self._require(state, each) for each in state.members(_STANDING)]
+            requests = list(self._listed(state, state.members(_STANDING)))
             ended = [each for each in requests if not _standing_keys(state, each)]
             for request in ended:
                 self._retire(state, request)
@@ -99,42 +166,74 @@ class Ledger:
 
         return self._transact(in_force)
 
-    def revoke(self, request_id: str, person: Person) -> None:
-        """End an "always" answer, so that the call is asked about again."""
+    def revoke(self, request_id: str, person: Person) -> Request:
+        """End an "always" answer, so that the call is asked about again. Raises CannotAnswer."""
 
-        def end(state: State) -> None:
+        def end(state: State) -> Request:
             request = self._require(state, request_id)
             keys = _standing_keys(state, request)
             if not keys:
                 raise CannotAnswer(f'request {request_id} has no "always" answer in force.')
-            _check_group(request, person)
+            if obstacle := self.why_not(request, person, "rejected"):
+                raise CannotAnswer(obstacle)
             for key in keys:
                 state.in_session(request.session).delete(key)
-            self._retire(state, attrs.evolve(request, used=True))
+            revoked = attrs.evolve(
+                request, revoked_by=person.name, revoked_at=self.clock(), is_void=not request.used
+            )
+            _history.remove(state, request)
+            self._place(state, revoked)
+            state.add(_UNLOGGED, request.id, ttl=self._keep_seconds)
+            return self._retire(state, revoked)
 
-        self._transact(end)
+        return self._transact(end)
+
+    def log_revocations(self, log: Callable[[Request], bool]) -> bool:
+        """Pass each revoked request to `log`, until that returns True. Returns whether all did."""
+
+        def claim(request_id: str, state: State) -> Request | None:
+            if not state.contains(_UNLOGGED, request_id) or state.get(f"logging {request_id}"):
+                return None
+            state.set(f"logging {request_id}", True, _LOGGING_SECONDS)
+            return next(self._listed(state, [request_id]), None)
+
+        def release(request_id: str, is_logged: bool, state: State) -> None:
+            state.delete(f"logging {request_id}")
+            if is_logged:
+                state.discard(_UNLOGGED, request_id)
+
+        for request_id in self._transact(lambda state: state.members(_UNLOGGED)):
+            if request := self._transact(functools.partial(claim, request_id)):
+                is_logged = log(request)
+                self._transact(functools.partial(release, request_id, is_logged))
+                if not is_logged:
+                    return False
+        return True
 
     # For calls
 
-    def find_or_add(self, asked: Request) -> tuple[Request, bool]:
-        """The request for a call, and whether it is new. An answered one is used up."""
+    def find_or_add(self, asked: Request, waiter: str | None = None) -> tuple[Request, bool]:
+        """The request for a call, and whether it is new. An answered one is used up.
+
+        `waiter` names the process in which the call waits. Without one, the call is paused.
+        """
         # A bare digest would let a reader of the store guess a short masked value.
         keyed = attrs.evolve(asked, fingerprint=self._shared.keyed(asked.fingerprint))
 
         def find(state: State) -> tuple[Request, bool]:
             # A request of version 1 is filed under the bare digest.
             if found := self._find(state, keyed) or self._find(state, asked):
+                if found.status == "pending" and (joined := _join(state, found, waiter)) != found:
+                    return self._put(state, joined), False
                 return found, False
-            new = keyed
+            new = _join(state, keyed, waiter)
             while self._get(state, new.id):  # A short id may be taken.
                 new = attrs.evolve(new, id=secrets.token_hex(len(new.id) // 2))
-            lifetime = new.expires - new.created
-            self._put(state, new)
-            state.add(_OPEN, new.id, ttl=lifetime)
-            state.add(_HISTORY, f"{new.created:020.6f} {new.id}", ttl=lifetime + self._keep_seconds)
+            state.add(_OPEN, new.id, ttl=new.lifetime)
+            self._place(state, new)
             if new.sort == "call":
-                state.in_session(new.session).set(_call_key(new), new.id, ttl=lifetime)
-            return new, True
+                state.in_session(new.session).set(_call_key(new), new.id, ttl=new.lifetime)
+            return self._put(state, new), True
 
         return self._transact(find)
 
@@ -151,14 +250,12 @@ class Ledger:
         """Close a request for which nobody waits any more, and void an answer not yet used."""
 
         def close(state: State) -> None:
-            request = self._get(state, request_id)
+            request, now = self._get(state, request_id), self.clock()
             if request and request.status == "pending":
-                timed_out = request.expires - self.clock() < _NEARLY_EXPIRED_SECONDS
-                self._close(
-                    state, attrs.evolve(request, status="expired" if timed_out else "cancelled")
-                )
-            elif request:
-                self._take(state, request)
+                timed_out = request.expires - now < _NEARLY_EXPIRED_SECONDS
+                self._close(state, request, "expired" if timed_out else "cancelled", now)
+            elif request and _is_unspent(request):
+                self._put(state, attrs.evolve(request, is_void=True))
 
         self._transact(close)
 
@@ -166,24 +263,58 @@ class Ledger:
         """The ids of the requests that closed in the last half minute."""
         return self._transact(lambda state: state.members(_JUST_CLOSED))
 
+    def give_sign_of_life(self, waiter: str) -> None:
+        """Say that a process still waits. It is one write, however many calls wait there."""
+        self._transact(lambda state: state.set(f"waiter {waiter}", True, _SILENCE_SECONDS))
+
     def _transact(self, work: Callable[[State], T]) -> T:
         return self._shared.transact("inbox", work)
 
+    def _all_names(self, *names: str) -> list[str]:
+        """Some names, and then the others that the policy gives the same person."""
+        known = (name for each in self._known_names if share_a_name(names, each) for name in each)
+        return list(dict.fromkeys([*names, *known]))
+
+    def _is_own(self, request: Request, names: Iterable[str]) -> bool:
+        """Whether a rule wants someone else's approval, and these names are the caller's."""
+        if request.user is None or not any(ask.approvers for ask in request.asks):
+            return False
+        return share_a_name(names, [request.user])
+
     def _find(self, state: State, new: Request) -> Request | None:
         own = state.in_session(new.session)
-        always = [self._get(state, own.get(key, "")) for key in _always_keys(new)]
-        rejection = next((each for each in always if each and each.status == "rejected"), None)
-        if standing := rejection or (always and all(always) and always[0]):
-            return standing
-        known = self._get(state, own.get(_call_key(new), "")) if new.sort == "call" else None
+        always = [self._get_valid(state, own.get(key, "")) for key in _always_keys(new)]
+        if rejection := next((r for r in always if r and r.status == "rejected"), None):
+            return self._use_standing(state, rejection, new)
+        if always and all(always):
+            strictest = max(filter(None, always), key=lambda each: len(each.approvals))
+            return self._use_standing(state, strictest, new)
+        known_id = own.get(_call_key(new), "") if new.sort == "call" else ""
+        known = self._get_valid(state, known_id)
         if known is None or known.status == "pending":
             return known
         # An "always" answer is found in its session, and ends with it.
         return None if known.always else self._take(state, known)
 
+    def _use_standing(self, state: State, standing: Request, new: Request) -> Request:
+        """Note that an "always" answer has decided a call: the one it was given to, or a later."""
+        if standing.rule_keys() == new.rule_keys() and (first := self._take(state, standing)):
+            return first
+        now = self.clock()
+        used = attrs.evolve(standing, used=True, used_at=standing.used_at or now, last_used_at=now)
+        return self._put(state, attrs.evolve(used, standing_uses=used.standing_uses + 1))
+
     def _get(self, state: State, request_id: str) -> Request | None:
         record = state.get(f"request {request_id}") if request_id else None
         return None if record is None else Request.from_record(record, self.clock())
+
+    def _get_valid(self, state: State, request_id: str) -> Request | None:
+        """As `_get`, but None for what its own user approved, as earlier versions let them."""
+        request = self._get(state, request_id)
+        if request and request.status == "approved":
+            names = self._all_names(*(each.by for each in request.approvals))
+            return None if self._is_own(request, names) else request
+        return request
 
     def _require(self, state: State, request_id: str) -> Request:
         request = self._get(state, request_id)
@@ -191,7 +322,33 @@ class Ledger:
             raise CannotAnswer(f"no request has the id {request_id!r}. List the pending ones.")
         return request
 
-    def _put(self, state: State, request: Request) -> None:
+    def _listed(self, state: State, ids: Iterable[str]) -> Iterator[Request]:
+        """The requests with some ids, for people. One that cannot be read is left out."""
+        for request_id in ids:
+            try:
+                request = self._get(state, request_id)
+            except UnreadableEntry as error:
+                if request_id not in self._reported_unreadable:
+                    self._reported_unreadable.add(request_id)
+                    _log.warning("Request %s is left out of the list: %s.", request_id, error)
+            else:
+                if request:
+                    yield self._with_caller(state, request)
+
+    def _with_caller(self, state: State, request: Request) -> Request:
+        return attrs.evolve(request, caller=self._caller(state, request))
+
+    def _caller(self, state: State, request: Request) -> Caller | None:
+        if request.status != "pending" and not _is_unspent(request):
+            return "gone" if request.is_void and not request.used else None
+        if any(state.get(f"waiter {each}") for each in request.waiters):
+            return "waiting"
+        usable_until = (request.answered_at or request.created) + request.lifetime
+        if not request.always and usable_until <= self.clock():
+            return "gone"
+        return "paused" if request.is_paused else "gone" if request.waiters else None
+
+    def _put(self, state: State, request: Request) -> Request:
         ttl: float | None = max(request.expires - self.clock(), 0) + self._keep_seconds
         if state.contains(_STANDING, request.id):
             ttl = None
@@ -199,22 +356,72 @@ class Ledger:
         state.set(
             f"request {request.id}", request.to_record(), ttl, secret=request.status == "answered"
         )
+        return request
 
-    def _retire(self, state: State, request: Request) -> None:
+    def _place(self, state: State, request: Request) -> None:
+        _history.add(state, request, self.clock() - self._keep_seconds)
+
+    def _place_earlier_requests(self) -> None:
+        """Give the closed requests of earlier versions their places in the history, once."""
+
+        def closed(state: State) -> list[str]:
+            members = state.members(_EARLIER_HISTORY)
+            waiting = state.members(_OPEN) if members else ()
+            return [each for each in members if each.split()[1] not in waiting]
+
+        def move(members: list[str], state: State) -> None:
+            for member in members:
+                for request in self._listed(state, [member.split()[1]]):
+                    self._place(state, request)
+                    state.discard(_EARLIER_HISTORY, member)
+
+        left = iter(self._transact(closed))
+        while some := list(itertools.islice(left, _MOVED_AT_ONCE)):
+            self._transact(functools.partial(move, some))
+
+    def _retire(self, state: State, request: Request) -> Request:
         state.discard(_STANDING, request.id)
-        self._put(state, request)
+        return self._put(state, request)
 
-    def _close(self, state: State, request: Request) -> Request:
-        self._put(state, request)
+    def _close(self, state: State, request: Request, status: Status, now: float) -> Request:
+        closed = attrs.evolve(request, status=status, closed_at=now)
+        _history.remove(state, request)
+        self._place(state, closed)
         state.discard(_OPEN, request.id)
         state.add(_JUST_CLOSED, request.id, ttl=_JUST_CLOSED_SECONDS)
-        return request
+        return self._put(state, closed)
 
     def _take(self, state: State, request: Request) -> Request | None:
-        if request.used or request.answered_at is None:
+        if not _is_unspent(request):
             return None
-        self._put(state, attrs.evolve(request, used=True))
-        return request
+        return self._put(state, attrs.evolve(request, used=True, used_at=self.clock()))
+
+
+def _is_unspent(request: Request) -> bool:
+    """Whether a request has an answer that can still reach its call."""
+    return request.answered_at is not None and not (request.used or request.is_void)
+
+
+def _join(state: State, request: Request, waiter: str | None) -> Request:
+    """A request with one more call that waits for it, or that has paused on it."""
+    if waiter is None:
+        return attrs.evolve(request, is_paused=True)
+    if not state.get(f"waiter {waiter}"):
+        state.set(f"waiter {waiter}", True, _SILENCE_SECONDS)
+    return attrs.evolve(request, waiters=list(dict.fromkeys([*request.waiters, waiter])))
+
+
+def _mentions(request: Request, words: Sequence[str]) -> bool:
+    if not words:
+        return True
+    people = [request.answered_by, request.revoked_by, *(each.by for each in request.approvals)]
+    asks = [text for ask in request.asks for text in (ask.rule, ask.message)]
+    call = [request.tool, request.session, request.user, request.agent, request.cwd]
+    args = json.dumps(request.args, ensure_ascii=False)
+    texts = [request.id, request.status, request.comment, args, *call, *people, *asks]
+    whole = "\n".join(map(str, filter(None, texts))).casefold()
+    # In the arguments, a backslash or a quote is spelt as JSON spells it.
+    return all(w in whole or json.dumps(w, ensure_ascii=False)[1:-1] in whole for w in words)
 
 
 def _call_key(request: Request) -> str:
@@ -230,22 +437,14 @@ def _standing_keys(state: State, request: Request) -> list[str]:
     return [key for key in _always_keys(request) if own.get(key) == request.id]
 
 
-def _check_group(request: Request, person: Person) -> None:
-    if not request.is_open_to(person):
-        groups = " and ".join(
-            dict.fromkeys(" or ".join(a.approvers) for a in request.asks if a.approvers)
-        )
-        raise CannotAnswer(f"request {request.id} needs a token in the group {groups}.")
-
-
-def _check_answer(
-    request: Request, status: Status, person: Person, comment: str, always: bool
-) -> None:
-    name = f"request {request.id}"
+def _check_open(request: Request) -> None:
     if request.status != "pending":
         by = f" by {request.answered_by}" if request.answered_by else ""
-        raise CannotAnswer(f"{name} is closed: it was {request.status}{by}.")
-    _check_group(request, person)
+        raise CannotAnswer(f"request {request.id} is closed: it was {request.status}{by}.")
+
+
+def _check_answer(request: Request, status: Status, comment: str, always: bool) -> None:
+    name = f"request {request.id}"
     if always and not (request.sort == "call" and request.session):
         raise CannotAnswer(f'"always" lasts for a session\'s calls, and {name} is not one.')
     wants_text = request.sort in ("decision", "input")

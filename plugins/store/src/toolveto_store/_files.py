@@ -12,7 +12,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from toolveto import ToolvetoError
+from toolveto import ToolvetoError, UnreadableEntry
 
 #: The default folder. It is beside a policy, and so most often inside a repository.
 OWN_FOLDER = ".toolveto"
@@ -61,7 +61,7 @@ class Cipher:
             nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
             return AESGCM(self._secret()).decrypt(nonce, sealed, place.encode()).decode()
         except (InvalidTag, FileNotFoundError):
-            raise ToolvetoError(
+            raise UnreadableEntry(
                 "an entry was encrypted under another key. Give every process the same `key` "
                 f"under [state], or the same {self._key_file}"
             ) from None

@@ -19,7 +19,7 @@ from sqlalchemy import (
     select,
 )
 
-from toolveto import Entry, ToolvetoError
+from toolveto import Entry, ToolvetoError, UnreadableEntry
 from toolveto_store._files import Cipher
 
 _metadata = MetaData()
@@ -123,7 +123,7 @@ class Rows:
                 text = self._cipher.decrypt(content, json.dumps(place)) if secret else content
                 name, value = json.loads(text)
             except (TypeError, ValueError):
-                raise ToolvetoError(
+                raise UnreadableEntry(
                     f"the entry {'/'.join(place)} was changed outside toolveto. "
                     "Restore or delete its row"
                 ) from None

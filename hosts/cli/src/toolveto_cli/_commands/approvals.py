@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from toolveto import ToolvetoError, catalog
+from toolveto import Guard, ToolvetoError, catalog
 from toolveto_common import output
-from toolveto_common.answering import open_policy
+from toolveto_common.answering import log_revocations, open_policy
 from toolveto_common.errors import InputError
 from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.options import named_policy, policy_option
@@ -28,6 +28,7 @@ TOKEN_VARIABLE = "TOOLVETO_TOKEN"
 _WATCH_SECONDS = 0.25
 _RETRY_SECONDS = 5.0
 _ARGUMENTS_WIDTH = 80
+_PAGE = 100
 
 _request_id = click.argument("request_id", metavar="ID")
 _format = click.option("--format", "form", type=click.Choice(["table", "jsonl"]), default="table")
@@ -51,17 +52,31 @@ def approvals() -> None:
 @_format
 @click.option("--history", "which", flag_value="history", help="Closed requests instead.")
 @click.option("--always", "which", flag_value="standing", help='"Always" answers instead.')
-def list_(form: str, which: str | None) -> None:
+@click.option("--search", default="", metavar="WORDS", help="Closed requests with all these words.")
+@click.option("--before", metavar="PLACE", help="The next page of closed requests.")
+def list_(form: str, which: str | None, search: str, before: str | None) -> None:
     """List pending requests, the most urgent first."""
-    count = 0
+    if (search or before) and which != "history":
+        raise InputError("--search and --before are for closed requests. Add --history.")
     with contextlib.ExitStack() as opened:
-        for inbox in _inboxes(opened):
-            ledger = inbox.ledger
-            read = {"history": ledger.history, "standing": ledger.standing}.get(which or "")
-            requests = read() if read else ledger.pending()
+        ledgers = (inbox.ledger for inbox in _inboxes(opened))
+        if which == "history":
+            pages = (each.history(_PAGE + 1, search=search, before=before) for each in ledgers)
+            _write_page([request for page in pages for request in page], form)
+            return
+        count = 0
+        for ledger in ledgers:
+            requests = ledger.standing() if which else ledger.pending()
             _write(requests, form)
             count += len(requests)
     output.say(f"{counted(count, 'request')}.")
+
+
+def _write_page(closed: list[Request], form: str) -> None:
+    page = sorted(closed, key=lambda each: each.cursor, reverse=True)[:_PAGE]
+    _write(page, form)
+    more = f" For older ones, add --before {page[-1].cursor}" if len(closed) > _PAGE else ""
+    output.say(f"{counted(len(page), 'request')}.{more}")
 
 
 @approvals.command()
@@ -90,7 +105,15 @@ def _write_in_full(request: Request) -> None:
     for ask in request.asks:
         groups = f" (for {' or '.join(ask.approvers)})" if ask.approvers else ""
         rows.append(("because", f"{ask.message}{groups}"))
+    for each in request.approvals if request.approvals_needed > 1 else ():
+        said = f"{each.by}, {_when(each.at)}{', always' * each.always}"
+        rows.append(("approved by", f"{said}: {each.comment}" if each.comment else said))
     rows += [("comment", request.comment)] * bool(request.comment)
+    times = {"closed": request.closed_at, "used": request.used_at, "revoked": request.revoked_at}
+    rows += [(label, _when(at)) for label, at in times.items() if at]
+    if request.last_used_at:
+        later = counted(request.standing_uses, "later call")
+        rows.append(("decided", f"{later}, the last at {_when(request.last_used_at)}"))
     output.write_table(list(dict.fromkeys(rows)))
     lines = json.dumps(request.args, indent=2, ensure_ascii=False).split("\n")
     output.write("".join(f"{printable(line)}\n" for line in lines))
@@ -130,9 +153,11 @@ def answer(request_id: str, text: str) -> None:
 @_request_id
 def revoke(request_id: str) -> None:
     """End an "always" answer."""
-    with _inbox_with(request_id) as (inbox, is_hooks):
-        inbox.ledger.revoke(request_id, _person(inbox, request_id, is_hooks))
-    output.say(f"Revoked {request_id}.")
+    with _inbox_with(request_id) as (inbox, guard):
+        inbox.ledger.revoke(request_id, _person(inbox, request_id, is_hooks=guard is None))
+        is_logged = guard is not None and log_revocations(guard)
+    later = "" if is_logged else " The agent's log gets this when the agent next asks for approval."
+    output.say(f"Revoked {request_id}.{later}")
 
 
 @approvals.command()
@@ -184,9 +209,13 @@ def _hooks_inbox(opened: contextlib.ExitStack) -> Inbox | None:
 
 
 def _inbox_of_policy(opened: contextlib.ExitStack) -> Inbox | None:
+    guard, _ = opened.enter_context(open_policy(named_policy()))
+    return _inbox_in(guard)
+
+
+def _inbox_in(guard: Guard) -> Inbox | None:
     from toolveto_approvals.inbox import Inbox
 
-    guard, _ = opened.enter_context(open_policy(named_policy()))
     if isinstance(inbox := guard.durable_approver, Inbox):
         return inbox
     output.say("That policy has no inbox, so only coding agents' requests are looked for.")
@@ -199,15 +228,16 @@ def _inboxes(opened: contextlib.ExitStack) -> Iterator[Inbox]:
 
 
 @contextlib.contextmanager
-def _inbox_with(request_id: str) -> Iterator[tuple[Inbox, bool]]:
-    """The inbox that has a request, and whether it is the hooks', which needs no policy."""
+def _inbox_with(request_id: str) -> Iterator[tuple[Inbox, Guard | None]]:
+    """The inbox that has a request, and its policy's guard. The hooks' inbox needs no policy."""
     with contextlib.ExitStack() as opened:
         if (inbox := _hooks_inbox(opened)) and inbox.ledger.has(request_id):
-            yield inbox, True
-        elif inbox := _inbox_of_policy(opened):
-            yield inbox, False
-        else:
+            yield inbox, None
+            return
+        guard, _ = opened.enter_context(open_policy(named_policy()))
+        if not (inbox := _inbox_in(guard)):
             raise InputError(f"no request has the id {request_id!r}. List the pending ones.")
+        yield inbox, guard
 
 
 def _person(inbox: Inbox, request_id: str, is_hooks: bool) -> Person:
@@ -225,20 +255,25 @@ def _person(inbox: Inbox, request_id: str, is_hooks: bool) -> Person:
                 f"coding agent: {sign}. The user must run it in a terminal of their own."
             )
     given = None if is_hooks else os.environ.get(TOKEN_VARIABLE)  # Only a policy has tokens.
-    person = inbox.identify(given) if given else Person(account_name())
+    person = inbox.identify(given) if given else Person(account_name(), is_proven=False)
     if person is None:
         raise InputError(f"{TOKEN_VARIABLE} holds no token of this policy. Correct or unset it.")
     return person
 
 
 def _answer(request_id: str, status: Status, comment: str, always: bool) -> None:
-    with _inbox_with(request_id) as (inbox, is_hooks):
+    with _inbox_with(request_id) as (inbox, guard):
+        is_hooks = guard is None
         person = _person(inbox, request_id, is_hooks)
         request = inbox.ledger.answer(request_id, status, person, comment, always=always)
     if is_hooks:  # The id came from the agent, so the person must see what it stood for.
         _write_in_full(request)
     retry = " Tell the agent to try again." if is_hooks and status == "approved" else ""
-    output.say(f"{request.id}: {request.tool} was {_status(request)}.{retry}")
+    if request.status == "pending":
+        others = counted(request.approvals_needed - len(request.approvals), "more approval")
+        output.say(f"{request.id}: {request.tool} needs {others}: {_status(request)}.")
+    else:
+        output.say(f"{request.id}: {request.tool} was {_status(request)}.{retry}")
 
 
 def _write(requests: Iterable[Request], form: str) -> bool:
@@ -255,8 +290,24 @@ def _line(request: Request, form: str) -> str:
 
 
 def _status(request: Request) -> str:
+    approved = " and ".join(each.by for each in request.approvals)
     if request.status == "pending":
         seconds = max(request.expires - time.time(), 0)
-        return f"{seconds / 3600:.0f} h left" if seconds > 7200 else f"{seconds:.0f} s left"
-    by = f" by {request.answered_by}" if request.answered_by else ""
-    return f"{request.status}{' always' * request.always}{by}"
+        notes = [f"{seconds / 3600:.0f} h left" if seconds > 7200 else f"{seconds:.0f} s left"]
+        if request.approvals_needed > 1:
+            so_far = f"{len(request.approvals)} of {request.approvals_needed} approvals"
+            notes.append(f"{so_far} ({approved})" if approved else so_far)
+        return ", ".join(notes + ["nobody is waiting"] * (request.caller == "gone"))
+    if request.status == "expired":
+        return "timed out"
+    people = approved if request.status == "approved" else request.answered_by
+    notes = [f"{request.status}{' always' * request.always}{f' by {people}' if people else ''}"]
+    if request.revoked_by:
+        notes.append(f"revoked by {request.revoked_by}")
+    if request.status == "approved" and request.caller == "gone":
+        notes.append("but nobody is waiting, so nothing ran")
+    return ", ".join(notes)
+
+
+def _when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

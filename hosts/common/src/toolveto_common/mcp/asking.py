@@ -62,9 +62,9 @@ async def ask_until_settled(guard: Guard, decision: Decision, elicit: Elicit) ->
             async with asyncio.timeout(seconds - min(seconds / 5, 1.0)):
                 answer = _answer_in(await elicit(question))
         except TimeoutError:
-            answer = Deny(f"No answer came within the {seconds:g} s timeout.")
+            answer = Deny(f"No answer came within the {seconds:g} s timeout.", how="timeout")
         except asyncio.CancelledError:
-            await guard.aresume(request_id, Deny("The call was cancelled."))
+            await guard.aresume(request_id, Deny("The call was cancelled.", how="cancelled"))
             raise
         decision = await guard.aresume(request_id, answer)
     return decision

@@ -33,8 +33,9 @@ class Row(NamedTuple):
 class _Approving:
     """A stand-in for an inbox that allows all. No other approver may answer for a named group."""
 
-    def __call__(self, _decision: Decision) -> Allow:
-        return Allow()
+    def __call__(self, decision: Decision) -> Allow:
+        needed = decision.approvals_needed
+        return Allow(approvers=tuple(map(str, range(needed))) if needed > 1 else ())
 
     poll = __call__
 
@@ -65,7 +66,9 @@ def dry_guard(
     store = MemoryStore(max_entries=sys.maxsize)
     policies = [layer.policy for layer in resolution.layers]
     has_approver = "approver" in policies[-1].root_settings or any(
-        "approvers" in rule.table for policy in policies for rule in policy.rules
+        rule.table.keys() & {"approvers", "approvals_needed"}
+        for policy in policies
+        for rule in policy.rules
     )
     approver = _Approving() if has_approver else None
     return resolution.guard(dry_run=True, store=store, approver=approver, clock=clock)

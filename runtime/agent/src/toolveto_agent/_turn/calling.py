@@ -84,7 +84,7 @@ async def abandon(context: CallContext) -> None:
     if call.admission:
         admission = await agent.executor.restore(call.admission)
         if admission.is_paused:
-            await agent.executor.resume(admission, Deny("The turn was cancelled."))
+            await agent.executor.resume(admission, Deny("The turn was cancelled.", how="cancelled"))
         elif admission.decision and call.status == "new":
             await agent.guard.awithdraw(admission.decision)
         elif admission.decision:
