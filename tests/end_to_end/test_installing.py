@@ -197,6 +197,7 @@ FOR_AN_EXTRA = [
     "toolveto_common.",
     "toolveto_frameworks.",
     "toolveto_otel.",
+    "toolveto_server._inbox.sign_in_provider",
     "toolveto_store._postgresql",
 ]
 

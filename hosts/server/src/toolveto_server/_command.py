@@ -20,14 +20,18 @@ from toolveto_common.serving.address import Address
 def inbox(host: str, port: int, allowed: tuple[str, ...], **files: Path | None) -> None:
     """Serve a web page for answering requests and reading the audit log.
 
-    Prints the page's address. If the policy names no tokens, the address carries a new one.
+    Prints the page's address. If the policy names no way to sign in, the address carries a
+    new token.
     """
+    from toolveto_approvals.inbox import inbox_of
     from toolveto_common.serving.endpoint import Endpoint
-    from toolveto_server._inbox.app import inbox_app, pending_ages, sign_in_for
+    from toolveto_server._inbox.app import inbox_app, pending_ages
+    from toolveto_server._inbox.sign_in import sign_in_for
 
     endpoint = Endpoint(Address(host, allowed), port, **files)
     with watched_policy() as (guard, audit_rules):
-        sign_in = sign_in_for(guard)
+        inbox_of(guard)  # It says what to add to a policy that has no inbox.
+        sign_in = sign_in_for(guard, endpoint.names)
         app = inbox_app(guard, audit_rules, sign_in.identify, endpoint.names)
         endpoint.serve(
             app,

@@ -21,6 +21,7 @@ from toolveto import Allow, Call, Context, Decision, Deny, Guard, ToolvetoError
 from toolveto_approvals._webhook import Announcer, Webhook
 from toolveto_approvals.identity import token_digest
 from toolveto_approvals.ledger import SIGN_OF_LIFE_SECONDS, Ledger
+from toolveto_approvals.openid import OpenId
 from toolveto_approvals.requests import CannotAnswer, Person, Request
 
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Inbox:
 
     timeout_seconds: float = 300.0
     tokens: dict[str, Token] = attrs.Factory(dict)
+    openid: OpenId | None = None
     webhook: Webhook | None = None
     #: How long a closed request stays in the history.
     keep_days: float = attrs.field(default=30.0, validator=gt(0))

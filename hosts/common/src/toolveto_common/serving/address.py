@@ -2,13 +2,27 @@
 
 import ipaddress
 import re
+from urllib.parse import urlsplit
 
 import attrs
 
 from toolveto_common.errors import InputError
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+# These characters are safe between the quotes of a header.
+_URL_CHARACTERS = re.compile(r"[!#-\[\]-~]+")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+
+
+def is_secure_url(url: str) -> bool:
+    """Whether it is a plain address whose traffic the network cannot read or change."""
+    try:
+        parts = urlsplit(url)
+        is_plain = _URL_CHARACTERS.fullmatch(url) and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    schemes = ("https", "http") if parts.hostname in LOOPBACK_NAMES else ("https",)
+    return bool(is_plain) and parts.scheme in schemes and "@" not in parts.netloc and "#" not in url
 
 
 def name_in(authority: str) -> str | None:

@@ -1,5 +1,6 @@
 """A web application whose every request is checked for its host, its origin and its token."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from toolveto import ToolvetoError
 from toolveto_common.serving.address import name_in
 from toolveto_common.serving.messages import refusal
 
-#: A function from a token to its holder, or to None.
+#: A function from a token to its holder, or to None. It may be a coroutine function.
 Identify = Callable[[str], object | None]
 
 HEADERS = {
@@ -92,6 +93,8 @@ class TokenGate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         token = bearer_token(Headers(scope=scope))
         holder = self.identify(token) if token else None
+        if inspect.isawaitable(holder):
+            holder = await holder
         if holder is None:
             message = "the token is missing or unknown. Send Authorization: Bearer TOKEN."
             await refusal(401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)

@@ -1,32 +1,22 @@
 """The public keys with which an authorization server signs its tokens."""
 
 import asyncio
-import contextlib
 import math
 import time
-from typing import Any
 
 import httpx2
 import jwt
 
 from toolveto import ToolvetoError
-from toolveto_common import json_text, output
-from toolveto_common.mcp.messages import table_of
-from toolveto_common.serving.address import LOOPBACK_NAMES
-from toolveto_mcp._auth.options import is_secure_url
-
-# With a symmetric algorithm, whoever can read the key could sign with it.
-ALGORITHMS = (
-    "EdDSA",
-    *(kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", "384", "512")),
-)
+from toolveto_common import output
+from toolveto_common.serving.address import is_secure_url
+from toolveto_common.serving.issuers import ALGORITHMS, document_at, signing_keys
 
 _RENEW_SECONDS = 300.0
 _TRUST_SECONDS = 600.0
 # Anyone can send a token that names an unknown key, so fetches are at least this far apart.
 _PAUSE_SECONDS = 10.0
 _FETCH_SECONDS = 10.0
-_MOST_BYTES = 1024 * 1024
 
 
 class KeysUnavailable(ToolvetoError):
@@ -64,11 +54,11 @@ class IssuerKeys:
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
                 url = self._jwks_url or await self._discover()
-                document = await _document_at(url)
+                document = await document_at(url)
             if not isinstance(listed := document.get("keys"), list):
                 raise KeysUnavailable(f"{url} gives no key set. Check --jwks-url.")
             # An issuer that has withdrawn every key is believed too.
-            self._keys, self._fetched = _signing_keys(listed), time.monotonic()
+            self._keys, self._fetched = signing_keys(listed), time.monotonic()
             if not self._keys:
                 raise KeysUnavailable(f"{url} has no public key for {', '.join(ALGORITHMS)}.")
         except KeysUnavailable as error:
@@ -91,7 +81,7 @@ class IssuerKeys:
             f"{path}/.well-known/openid-configuration",
         )
         for place in dict.fromkeys(places):
-            metadata = await _document_at(str(issuer.copy_with(path=place)))
+            metadata = await document_at(str(issuer.copy_with(path=place)))
             if (claimed := metadata.get("issuer", "")) and claimed != self._issuer:
                 raise KeysUnavailable(f"the issuer calls itself {claimed!r}. Give exactly that.")
             if claimed and isinstance(url := metadata.get("jwks_uri"), str) and is_secure_url(url):
@@ -100,30 +90,3 @@ class IssuerKeys:
             f"{self._issuer} gave no metadata with an HTTPS jwks_uri. "
             "Check that it is up, or give --jwks-url."
         )
-
-
-async def _document_at(url: str) -> dict[str, Any]:
-    """The JSON object at a URL. It is empty if the server answers with anything else."""
-    is_remote = httpx2.URL(url).host not in LOOPBACK_NAMES
-    # Making a client loads certificates, which would stall other requests.
-    client = await asyncio.to_thread(lambda: httpx2.AsyncClient(trust_env=is_remote))
-    body = bytearray()
-    async with client, client.stream("GET", url) as reply:
-        async for chunk in reply.aiter_bytes():
-            body += chunk
-            if len(body) > _MOST_BYTES:
-                return {}
-    try:
-        return table_of(json_text.parse(body.decode())) if reply.is_success else {}
-    except ValueError:
-        return {}
-
-
-def _signing_keys(listed: list[Any]) -> list[jwt.PyJWK]:
-    keys = []
-    for entry in map(table_of, listed):
-        # A key whose private part, "d", is published proves nothing.
-        if entry.get("use", "sig") == "sig" and "d" not in entry:
-            with contextlib.suppress(jwt.PyJWTError, KeyError, TypeError, NotImplementedError):
-                keys.append(jwt.PyJWK(entry))
-    return [key for key in keys if key.algorithm_name in ALGORITHMS]

@@ -1,32 +1,20 @@
 """The proxy as an OAuth resource server: it checks each JWT, and says where to get one."""
 
-import contextlib
 import time
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import jwt
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from toolveto_common.serving.issuers import EXPIRED, BadToken, verified_claims
 from toolveto_common.serving.messages import json_response, refusal
-from toolveto_mcp._auth.issuer_keys import ALGORITHMS, IssuerKeys, KeysUnavailable
+from toolveto_mcp._auth.issuer_keys import IssuerKeys, KeysUnavailable
 from toolveto_mcp._auth.options import TokenRules
 from toolveto_mcp._peers import Caller
 
 _METADATA = "/.well-known/oauth-protected-resource"
-# A token from an issuer whose clock is ahead seems not to be valid yet.
-_SKEW_SECONDS = 60
-_EXPIRED = "the token has expired."
-# The library's own texts may quote the token.
-_FAULTS: dict[type[Exception], str] = {
-    jwt.ExpiredSignatureError: _EXPIRED,
-    jwt.ImmatureSignatureError: "the token is not valid yet.",
-    jwt.InvalidIssuerError: "the token is from another issuer.",
-    jwt.InvalidAudienceError: "the token's audience is not this resource.",
-    jwt.MissingRequiredClaimError: "the token lacks one of the claims exp, iss and aud.",
-}
 
 
 class _Refused(Exception):
@@ -84,28 +72,15 @@ class JwtGate:
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise _Refused("sign in, and send Authorization: Bearer TOKEN.", code=None)
         try:
-            header = jwt.get_unverified_header(token)
-            if header.get("alg") not in ALGORITHMS:
-                raise _Refused("the token is not signed with a public-key algorithm.")
-            for key in await self._keys.named(header.get("kid")):
-                with contextlib.suppress(jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-                    return jwt.decode(
-                        token,
-                        key,
-                        algorithms=[key.algorithm_name],
-                        issuer=[self._rules.issuer],
-                        audience=self._rules.resource,
-                        leeway=_SKEW_SECONDS,
-                        options={"require": ["exp"], "enforce_minimum_key_length": True},
-                    )
-        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
-            raise _Refused(_FAULTS.get(type(error), "the token is not a valid JWT.")) from None
-        raise _Refused("the token is not signed by any of the issuer's keys.")
+            rules = self._rules
+            return await verified_claims(token, self._keys.named, rules.issuer, rules.resource)
+        except BadToken as error:
+            raise _Refused(str(error)) from None
 
     def _caller(self, claims: dict[str, Any]) -> Caller:
         rules, expires = self._rules, float(claims["exp"])
         if expires <= time.time():
-            raise _Refused(_EXPIRED)
+            raise _Refused(EXPIRED)
         if "cnf" in claims:
             raise _Refused("the token is bound to a client's key. Get a plain bearer token.")
         if missing := [each for each in rules.scopes if each not in _scopes_in(claims)]:

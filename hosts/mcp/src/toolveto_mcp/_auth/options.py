@@ -1,16 +1,15 @@
 """The options of `toolveto mcp` that say who is calling."""
 
-import importlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import attrs
 import click
 
-from toolveto_common.errors import InputError
+from toolveto_common.errors import InputError, require_oauth_extra
 from toolveto_common.options import json_objects
+from toolveto_common.serving.address import is_secure_url
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,7 +109,7 @@ def token_rules(given: Mapping[str, Any]) -> TokenRules | None:
             raise InputError(f"--context-claim: context.{key} is given twice. Give it once.")
         claims[key] = claim
     _check_context_keys("--context-claim", claims)
-    require_extra("--issuer", "jwt", "cryptography")
+    require_oauth_extra("--issuer", "jwt", "cryptography")
     return TokenRules(
         given["issuer"],
         given["resource"],
@@ -121,32 +120,9 @@ def token_rules(given: Mapping[str, Any]) -> TokenRules | None:
     )
 
 
-def is_secure_url(url: str) -> bool:
-    """Whether it is a plain address whose traffic the network cannot read or change."""
-    from toolveto_common.serving.address import LOOPBACK_NAMES
-
-    try:
-        parts = urlsplit(url)
-        is_plain = _is_quotable(url) and parts.hostname and parts.port != 0
-    except ValueError:
-        return False
-    schemes = ("https", "http") if parts.hostname in LOOPBACK_NAMES else ("https",)
-    return bool(is_plain) and parts.scheme in schemes and "@" not in parts.netloc and "#" not in url
-
-
 def check_url(option: str, url: str) -> None:
     if not is_secure_url(url):
         raise InputError(
             f"{option} must be an https:// address, or an http:// one on loopback, "
             "in ASCII and with no password or fragment."
         )
-
-
-def require_extra(purpose: str, *modules: str) -> None:
-    try:
-        for module in modules:
-            importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"{purpose} needs the oauth extra. In toolveto's source, run `pip install '.[oauth]'`."
-        ) from None

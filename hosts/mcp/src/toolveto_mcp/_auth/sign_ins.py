@@ -12,12 +12,11 @@ import httpx2
 
 from toolveto import ToolvetoError
 from toolveto_common import json_text
-from toolveto_common.errors import InputError
+from toolveto_common.errors import InputError, require_oauth_extra
 from toolveto_common.files import replace_file, state_folder
 from toolveto_common.mcp.messages import table_of
 from toolveto_common.serving.address import LOOPBACK_NAMES
 from toolveto_common.text import printable
-from toolveto_mcp._auth.options import require_extra
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -123,7 +122,7 @@ class SignIn(httpx2.Auth):
         raise InputError(f"{self._file} is damaged, or is from a newer toolveto. {_LOGIN}")
 
     def _auth_with(self, options: Mapping[str, Any]) -> UserAuth:
-        require_extra("signing in to a server", "mcp.client.oauth")
+        require_oauth_extra("signing in to a server", "mcp.client.oauth")
         from mcp.client import oauth
 
         client, port = options["client"], options["callback_port"]

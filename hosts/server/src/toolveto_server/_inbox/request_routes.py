@@ -44,7 +44,7 @@ class RequestRoutes:
         ]
 
     def _me(self, http: HttpRequest) -> Response:
-        return json_response(attrs.asdict(http.user))
+        return json_response({"name": http.user.name, "groups": http.user.groups})
 
     def _pending(self, http: HttpRequest) -> Response:
         pending = self._ledger.pending()

@@ -1,11 +1,11 @@
-// Signing in, switching views, and the keyboard.
+// Switching views, and the keyboard.
 
-import { get, token } from "./api.js";
 import { auditKey, showAudit } from "./audit.js";
-import { byId, fill } from "./dom.js";
+import { byId } from "./dom.js";
 import { showHistory } from "./history.js";
 import { pendingKey, showPending, startPending } from "./pending.js";
-import { rememberRoute, restoreRoute, route } from "./route.js";
+import { rememberRoute, route } from "./route.js";
+import { startSignIn } from "./signin.js";
 
 const VIEWS = {
   pending: { show: showPending, key: pendingKey },
@@ -13,35 +13,6 @@ const VIEWS = {
   audit: { show: showAudit, key: auditKey },
 };
 let current = null;
-let started = false;
-
-async function signIn() {
-  let person;
-  try {
-    person = await get("me");
-  } catch (error) {
-    return askForToken(token.get() ? error.message : undefined);
-  }
-  const groups = person.groups.length > 0 && ` · ${person.groups.join(", ")}`;
-  fill(byId("person"), person.name, groups);
-  // What is listed, and who may answer it, was read with the earlier token.
-  if (started) return location.reload();
-  started = true;
-  byId("sign-in").hidden = true;
-  document.body.classList.add("known");
-  switchView();
-  startPending();
-}
-
-function askForToken(why = "That token is not known. A printed one ends when its inbox stops.") {
-  current = null;
-  rememberRoute();
-  document.body.classList.remove("known");
-  for (const name in VIEWS) byId(`${name}-view`).hidden = true;
-  fill(byId("sign-in-error"), why);
-  byId("sign-in").hidden = false;
-  byId("token").focus();
-}
 
 function switchView() {
   const { view: wanted, parameters } = route();
@@ -52,16 +23,6 @@ function switchView() {
     link.ariaCurrent = link.hash === `#${current}` ? "page" : null;
   }
   VIEWS[current].show(parameters);
-}
-
-/** Moves a token out of the address bar, where it could be seen or bookmarked. */
-function takeTokenFromAddress() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    token.set(given);
-    restoreRoute();
-  }
-  return Boolean(given);
 }
 
 function onKey(event) {
@@ -79,22 +40,15 @@ function onKey(event) {
 }
 
 addEventListener("keydown", onKey);
-addEventListener("hashchange", () => (takeTokenFromAddress() ? signIn() : current && switchView()));
-addEventListener("token-refused", () => {
-  token.forget();
-  if (current) askForToken();
-});
-byId("sign-in").onsubmit = (event) => {
-  event.preventDefault();
-  token.set(byId("token").value);
-  byId("token").value = "";
-  signIn();
-};
-byId("sign-out").onclick = () => {
-  token.forget();
-  location.reload();
-};
+addEventListener("hashchange", () => current && switchView());
 
-takeTokenFromAddress();
-if (token.get()) signIn();
-else askForToken("");
+startSignIn({
+  entered() {
+    switchView();
+    startPending();
+  },
+  left() {
+    current = null;
+    for (const name in VIEWS) byId(`${name}-view`).hidden = true;
+  },
+});
