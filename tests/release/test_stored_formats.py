@@ -13,10 +13,12 @@ import pytest
 
 from support.framework_drivers import need
 from toolveto import Allow, Call, Guard
+from toolveto_approvals.openid import OpenId
 from toolveto_approvals.requests import Person
 from toolveto_audit import Log
 from toolveto_cli import main
 from toolveto_common.trust_list import is_listed
+from toolveto_server._inbox.sign_in_accounts import Account, Sessions
 
 SAMPLES = Path(__file__).with_name("samples")
 #: When the samples were written, so that nothing in them has expired.
@@ -238,3 +240,16 @@ def test_where_values_came_from_is_remembered(tmp_path, monkeypatch):
         assert guard.check(Call("send", trusted, session="s1")).verdict == "allow"
         asked = guard.check(Call("send", {"to": "eve@evil.test"}, session="s1"))
     assert "came from web of `news.example`" in asked.reason
+
+
+def test_a_sign_in_and_a_persons_former_names_are_remembered(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1/sign-in.sql").read_text("utf-8"))
+    state = {"url": f"sqlite:///{tmp_path}/state.db", "key": "sample" * 6}
+    url = "https://example.com/"
+    settings = OpenId(issuer=url, client_id="inbox", inbox_url=url, groups=("staff",))
+    with Guard.from_dict({"rules": [], "state": state}, clock=lambda: THEN) as guard:
+        sessions = Sessions(guard.shared)
+        assert sessions.person(settings, "tvs_sample") == Person("kim", ("staff",), ("u1",))
+        token = sessions.begin(settings, Account("u1", Person("kimberly", ("staff",))))
+        assert sessions.person(settings, token).aliases == ("kim", "u1")

@@ -55,7 +55,7 @@ function whyRefused() {
 
 async function showForm(why) {
   view.left();
-  rememberRoute();
+  if (location.hash) rememberRoute();
   document.body.classList.remove("known");
   const { provider, tokens } = await get("sign-in").catch(() => ({ tokens: true }));
   if (document.body.classList.contains("known")) return;
