@@ -261,7 +261,7 @@ def test_the_policy_holds_for_a_script_in_the_built_in_sandbox(root, home):
     hand_over(root.parent, home)
     command = unprivileged([sys.executable, "-c", _UNDER_THE_PACK], root.parent, home)
     inside, outside, _ = subprocess.check_output(command, cwd=root, text=True).split("---")
-    assert "port 3000 given" in inside
+    assert "port 26590 given" in inside
     assert "made a file" in inside
     for text in ("port 81", "wrote the policy", "saw the repository"):
         assert text in outside

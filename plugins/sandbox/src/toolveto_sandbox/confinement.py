@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import secrets
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -79,7 +80,7 @@ class Sandbox:
         root: Path,
         needs: Needs = _NO_NEEDS,
         environ: Mapping[str, str] = os.environ,
-        session: str = "sandbox",
+        session: str | None = None,
     ) -> None:
         if sys.platform != "linux":
             raise SandboxError(
@@ -95,6 +96,7 @@ class Sandbox:
         self._denials = Denials(
             self._layers, self._grants, folder, needs.server, reads_time=reads_time
         )
+        session = session or f"sandbox-{secrets.token_hex(8)}"
         self._network = network_for(guard, needs, Path(folder), session)
         self._dropped = {
             name: why
