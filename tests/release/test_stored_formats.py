@@ -87,6 +87,31 @@ def test_a_quota_and_a_request_of_version_2_are_remembered(tmp_path, monkeypatch
         test_a_request_can_be_answered_and_its_call_resumed(guard)
 
 
+def test_a_request_of_an_earlier_version_takes_its_place_in_the_history(guard):
+    ledger = guard.approver.ledger
+    answered = [ledger.answer(each.id, "rejected", Person("kim")).id for each in ledger.pending()]
+    assert answered
+    assert sorted(each.id for each in ledger.history()) == sorted(answered)
+
+
+def test_requests_of_version_3_keep_their_approvals_and_revocations(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-3/requests.sql").read_text("utf-8"))
+    data = {
+        "state": {"url": f"sqlite:///{tmp_path / 'state.db'}", "key": "sample" * 6},
+        "approvals": {"via": "inbox"},
+        "rules": [{"id": "two", "kind": "ask", "scope": "*", "approvals_needed": 2}],
+    }
+    with Guard.from_dict(data, clock=lambda: THEN) as guard:
+        ledger, kinds = guard.approver.ledger, []
+        guard.add("observe", "kinds", lambda event: kinds.append(event.kind))
+        [waiting], [revoked] = ledger.pending(), ledger.history()
+        ledger.answer(waiting.id, "approved", Person("lee"))
+        decision = guard.admit(Call("refund", {"amount": 2}, session="s1"), wait=False)
+    assert (decision.approvers, revoked.revoked_by) == (("kim", "lee"), "pat")
+    assert kinds == ["revocation", "decision"]
+
+
 def test_a_parked_agent_finishes(guard):
     need("toolveto_agent")
     from support.scripted_openai import ScriptedOpenAI, say

@@ -181,3 +181,15 @@ def test_memory_does_not_grow_with_changes_or_sessions(write):
 def test_a_denial_that_becomes_an_ask_for_a_group_is_loosened(diff, others):
     new = [PAY | {"approvers": ["finance"]}, *others]
     assert "loosened   deny -> ask" in diff([rule("denylist")], new, [PAYMENT]).out
+
+
+@pytest.mark.parametrize(
+    "change", [{"approvals_needed": 1}, {"approvers": ["finance", "interns"]}, {"approvers": None}]
+)
+def test_an_ask_that_is_easier_to_approve_is_loosened(diff, change):
+    strict = {**PAY, "approvers": ["finance"], "approvals_needed": 2}
+    lax = {key: value for key, value in (strict | change).items() if value}
+    heading, note, *_ = diff([strict], [lax], [PAYMENT]).out.splitlines()
+    assert heading == "loosened   ask -> ask  payments  1 call"
+    assert note.startswith("  It needed 2 approvals from finance, and now needs ")
+    assert diff([lax], [strict], [PAYMENT]).out.startswith("tightened  ask -> ask")

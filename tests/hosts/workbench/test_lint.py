@@ -233,3 +233,9 @@ def test_a_sandbox_rule_is_of_use_whatever_becomes_of_calls(found, keys):
     sandbox = {"kind": "sandbox", **keys}
     assert found(sandbox, default="deny", floor=[{"scope": "t"}]) == ""
     assert found(rule(DENY, scope="sandbox_connect"), sandbox, default="allow") == ""
+
+
+def test_a_count_below_a_bases_is_overruled(found, write):
+    base = write("base.json", {"rules": [rule(ASK, id="two", approvals_needed=2)]})
+    assert found(rule(ASK, approvals_needed=1), extends=[base]) == "overruled a"
+    assert not found(rule(ASK, approvals_needed=3), extends=[base])

@@ -228,7 +228,8 @@ class Opened:
         self.plugins = contextlib.ExitStack()
         self._runtime = runtime
         self._policy = policy
-        self._timeout, self._has_approver = settings.hook_timeout, settings.approver is not None
+        self._timeout = settings.hook_timeout
+        self._has_approver = settings.approver is not None or settings.part is not None
 
     def add(self, plugin: Any, name: str, folder: Path, *, is_store: bool = False) -> Any:
         """Open a copy of a plugin, since several guards may be built from one policy."""

@@ -4,13 +4,16 @@ import base64
 import binascii
 import codecs
 import datetime
+import email.utils
 import heapq
 import hmac
 import json
 import logging
 import threading
 import time
+import urllib.error
 import urllib.request
+from http import HTTPStatus
 from typing import Any, Literal
 
 import attrs
@@ -20,6 +23,8 @@ from toolveto_approvals.requests import Request
 
 _SEND_SECONDS = 5.0
 _LONGEST_SLACK_TEXT = 2800
+# By default, a request has timed out after this long.
+_LONGEST_RETRY_AFTER_SECONDS = 300.0
 
 _log = logging.getLogger("toolveto")
 
@@ -87,9 +92,15 @@ class Announcer:
         self._queue: list[tuple[float, int, str, Request]] = []
         self._untried = 0
         self._is_running = False
+        #: No post is sent before this time, which the receiver has asked for.
+        self._quiet_until = 0.0
+        #: The receiver has answered 410, and wants no more posts.
+        self._is_gone = False
 
     def announce(self, request: Request) -> None:
         with self._changed:
+            if self._is_gone:
+                return
             heapq.heappush(self._queue, (time.monotonic(), 0, request.id, request))
             self._untried += 1
             self._changed.notify_all()
@@ -108,8 +119,11 @@ class Announcer:
             self._changed.notify_all()
 
     def _wait_for_first_tries(self) -> None:
+        deadline = time.monotonic() + _SEND_SECONDS
         with self._changed:
-            self._changed.wait_for(lambda: not self._untried, _SEND_SECONDS)
+            self._changed.wait_for(
+                lambda: not self._untried or self._quiet_until > deadline, _SEND_SECONDS
+            )
 
     def _work(self) -> None:
         while due := self._next():
@@ -117,7 +131,10 @@ class Announcer:
             delivered = self._try(request)
             with self._changed:
                 self._untried -= not tries
-                if not delivered and tries < self._webhook.retries:
+                if self._is_gone:
+                    self._queue.clear()
+                    self._untried = 0
+                elif not delivered and tries < self._webhook.retries:
                     later = time.monotonic() + self._webhook.retry_seconds * 2**tries
                     heapq.heappush(self._queue, (later, tries + 1, request.id, request))
                 self._changed.notify_all()
@@ -125,7 +142,7 @@ class Announcer:
     def _next(self) -> tuple[int, Request] | None:
         with self._changed:
             while self._queue:
-                wait = self._queue[0][0] - time.monotonic()
+                wait = max(self._queue[0][0], self._quiet_until) - time.monotonic()
                 if wait <= 0:
                     _, tries, _, request = heapq.heappop(self._queue)
                     return tries, request
@@ -140,8 +157,34 @@ class Announcer:
             # The error's message is left out, since it may quote a URL that is a secret.
             cause = getattr(error, "code", type(getattr(error, "reason", error)).__name__)
             _log.warning("The webhook failed for request %s: %s", request.id, cause)
+            if isinstance(error, urllib.error.HTTPError):
+                self._heed(error)
             return False
         return True
+
+    def _heed(self, refusal: urllib.error.HTTPError) -> None:
+        with refusal, self._changed:
+            pause = _seconds_to_wait(refusal.headers.get("retry-after", ""))
+            self._quiet_until = time.monotonic() + pause
+            if refusal.code == HTTPStatus.GONE:
+                self._is_gone = True
+                _log.warning(
+                    "The webhook's receiver is gone, so this process posts no more to it. "
+                    "Change the url under [approvals.webhook]."
+                )
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """The bounded wait in a Retry-After header, as seconds or a date. 0 if it cannot be read."""
+    try:
+        if (text := retry_after.strip()).isdecimal():
+            seconds = float(text)
+        else:
+            date = email.utils.parsedate_to_datetime(text)
+            seconds = date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER_SECONDS)
 
 
 def _event(request: Request) -> dict[str, Any]:

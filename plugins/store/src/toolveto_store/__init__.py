@@ -14,6 +14,7 @@ from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
 from toolveto_store._database import Database, StoreUnavailable, parse_url
 from toolveto_store._files import OWN_FOLDER, Cipher
+from toolveto_store._key_check import KeyCheck
 from toolveto_store._sqlite import Sqlite
 from toolveto_store._tables import Key, Rows, Space, column_text, entries, sessions
 
@@ -46,6 +47,8 @@ class SqlStore:
     _database: Database = attrs.field(init=False, repr=False)
     _cipher: Cipher = attrs.field(init=False, repr=False)
     _rows: Rows = attrs.field(init=False, repr=False)
+    #: None for SQLite, whose key file is beside the database.
+    _key_check: KeyCheck | None = attrs.field(init=False, repr=False, default=None)
     _clock: Callable[[], float] = attrs.field(init=False, repr=False)
     #: The tracker of busy sessions, which only `idle_seconds` needs.
     _activity: Activity | None = attrs.field(init=False, repr=False, default=None)
@@ -81,7 +84,13 @@ class SqlStore:
         self._clock = ctx.clock
         if self.idle_seconds is not None:
             self._activity = Activity(self.idle_seconds, self._save_activity)
-        self._database.check_schema()
+        if not database:
+            self._key_check = KeyCheck(self._database, self._rows, self._cipher)
+        # An outage denies only the calls that need the store.
+        with contextlib.suppress(StoreUnavailable):
+            self._database.check_schema()
+            if self._key_check:
+                self._key_check.run(self._clock(), needs_key=ctx.has_approver)
 
     def close(self) -> None:
         if self._activity:
@@ -101,6 +110,8 @@ class SqlStore:
             return self._rows.scan(connection, space, self._alive_at(space, self._clock()))
 
     def commit(self, changes: Changes, now: float) -> bool:
+        if self._key_check and any(entry and entry.secret for entry in changes.writes.values()):
+            self._key_check.run(now)
         spaces = {*changes.scanned, *(space for space, _ in (*changes.seen, *changes.writes))}
         with self._database.transaction(map(_lock_for, spaces)) as connection:
             for key, seen in changes.seen.items():
@@ -117,6 +128,8 @@ class SqlStore:
         return True
 
     def keyed(self, digest: str) -> str:
+        if self._key_check:
+            self._key_check.run(self._clock())
         return self._cipher.sign(digest)
 
     def touch(self, session: str) -> None:

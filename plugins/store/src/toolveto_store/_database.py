@@ -51,9 +51,9 @@ class Database(abc.ABC):
         return False
 
     def check_schema(self) -> None:
-        """Refuse a newer schema now. An outage denies only the calls that need the store."""
+        """Refuse a newer schema now. Raises StoreUnavailable in an outage."""
         if not self.is_unwritten():
-            with contextlib.suppress(StoreUnavailable), self.connect():
+            with self.connect():
                 pass
 
     @abc.abstractmethod

@@ -45,7 +45,8 @@ class Cipher:
 
     def __init__(self, key: str | None, key_file: Path) -> None:
         self._given_key = key
-        self._key_file = key_file
+        self.is_given = key is not None
+        self.key_file = key_file
         self._last_key = ""
         #: The inode and change time of the key file, when it was last read.
         self._read_at: tuple[int, int] | None = None
@@ -63,7 +64,7 @@ class Cipher:
         except (InvalidTag, FileNotFoundError):
             raise UnreadableEntry(
                 "an entry was encrypted under another key. Give every process the same `key` "
-                f"under [state], or the same {self._key_file}"
+                f"under [state], or the same {self.key_file}"
             ) from None
 
     def sign(self, text: str) -> str:
@@ -75,13 +76,13 @@ class Cipher:
 
     def _key_in_file(self, create: bool) -> str:
         """The key that the file holds now. A file that was removed gets its last key back."""
-        if (create or self._last_key) and not self._key_file.exists():
-            _create_key_file(self._key_file, self._last_key or secrets.token_hex(32))
-        status = self._key_file.stat()
+        if (create or self._last_key) and not self.key_file.exists():
+            _create_key_file(self.key_file, self._last_key or secrets.token_hex(32))
+        status = self.key_file.stat()
         if (version := (status.st_ino, status.st_ctime_ns)) != self._read_at:
-            key = self._key_file.read_text("utf-8-sig").strip()
+            key = self.key_file.read_text("utf-8-sig").strip()
             if not key:
-                raise ToolvetoError(f"{self._key_file} is empty. Restore it, or delete it")
+                raise ToolvetoError(f"{self.key_file} is empty. Restore it, or delete it")
             self._last_key, self._read_at = key, version
         return self._last_key
 

@@ -52,8 +52,9 @@ class Sqlite(Database):
         return False
 
     def check_schema(self) -> None:
-        super().check_schema()
-        self.close()  # With no connection open, a server can fork after it has loaded the policy.
+        # With no connection open, a server can fork after it has loaded the policy.
+        with contextlib.closing(self):
+            super().check_schema()
 
     def close(self) -> None:
         with contextlib.suppress(_InheritedConnection), _fork_gate.holding_off_forks():

@@ -1,5 +1,6 @@
 """The tables: their schema and its migrations, and entries as their rows."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -54,6 +55,7 @@ Space = tuple[str, str]
 Key = tuple[Space, str]
 
 _LONGEST_KEY = 200
+_MOST_TRIED = 100
 
 _of_session = entries.c.session == bindparam("session")
 _in_space = _of_session & (entries.c.space == bindparam("space"))
@@ -99,6 +101,17 @@ class Rows:
 
     def scan(self, connection: Connection, space: Space, now: float) -> dict[str, Entry]:
         return self._read(connection, _SCAN, {**_place(space, ""), "now": now})
+
+    def can_decrypt(self, connection: Connection, now: float) -> bool:
+        """Whether the key opens any of a sample of the secret entries. True if there are none."""
+        is_live = entries.c.expires.is_(None) | (entries.c.expires > now)
+        sample = select(entries).where(entries.c.secret & is_live).limit(_MOST_TRIED)
+        rows = connection.execute(sample).all()
+        for *place, content, _, _ in rows:
+            with contextlib.suppress(UnreadableEntry, ValueError):
+                self._cipher.decrypt(content, json.dumps(place))
+                return True
+        return not rows
 
     def write(self, connection: Connection, writes: Mapping[Key, Entry | None]) -> None:
         rows = []

@@ -188,7 +188,7 @@ def as_json(comparison: Comparison) -> str:
     groups = [
         {
             "change": group.cause.direction,
-            **group.cause._asdict(),
+            **{key: item for key, item in group.cause._asdict().items() if key != "is_easier"},
             "calls": group.calls,
             "examples": list(map(_fields, group.examples)),
         }

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from toolveto import STRICTNESS, Call, Decision, Guard
+from toolveto import STRICTNESS, Call, Decision, Guard, Opinion
 from toolveto_common.replaying.rows import Judge
 from toolveto_common.replaying.trace import RecordedClock, Step
+from toolveto_common.text import counted
 from toolveto_workbench._diffing.differences import Differences, Involved, Part, defaults
 from toolveto_workbench._diffing.edits import Edits
 from toolveto_workbench._diffing.gaps import Gaps
@@ -22,12 +23,15 @@ class Cause(NamedTuple):
     why: str | None = None
     #: The change to a value, an exception or a base that is behind it, if there is one.
     edit: str | None = None
+    #: For a call that is asked about either way: whether it has become easier to approve.
+    is_easier: bool = False
 
     @property
     def direction(self) -> str:
         if self.old is None or self.new is None:
             return NOT_JUDGED
-        return "loosened" if STRICTNESS[self.new] < STRICTNESS[self.old] else "tightened"
+        is_looser = self.is_easier or STRICTNESS[self.new] < STRICTNESS[self.old]
+        return "loosened" if is_looser else "tightened"
 
 
 class Finding(NamedTuple):
@@ -103,7 +107,7 @@ class Examiner:
             cause = _doubt(doubts) if doubts else _mismatch(step, old)
         else:
             cause = _change(old, new) or (_doubt(doubts) if doubts and not stance else None)
-        if cause and not cause.why:
+        if cause and not (cause.why or cause.edit):
             cause = cause._replace(edit=self._edits.behind(old, new))
         return cause and Finding(step, cause, old, new)
 
@@ -165,7 +169,8 @@ def _stance(
         if not is_allowed and all(each.opaque for _, each in own if each.verdict == "ask"):
             pooling = frozenset(part.content for part in allowing)
             fallbacks.append((position, default, pooling))
-    asks = any(opinion.verdict == "ask" for _, opinion in said)
+    terms = (opinion.terms for _, opinion in said if opinion.verdict == "ask")
+    asks = frozenset((frozenset(each.approvers), each.approvals_needed) for each in terms)
     return _Stance((asks, tuple(fallbacks), repr(floors)), speakers)
 
 
@@ -185,11 +190,37 @@ def _ran(
 def _change(old: Decision, new: Decision) -> Cause | None:
     """How a verdict moved, if it did, with the rule behind the stricter one if any."""
     if old.verdict == new.verdict:
-        return None
+        return _change_of_approvers(old, new) if old.verdict == "ask" else None
     stricter, laxer = (
         (old, new) if STRICTNESS[old.verdict] > STRICTNESS[new.verdict] else (new, old)
     )
     return Cause(stricter.rule or laxer.rule, old.verdict, new.verdict)
+
+
+def _change_of_approvers(old: Decision, new: Decision) -> Cause | None:
+    """How the people who must approve have changed. Any term that is lost makes it looser."""
+    lost = _term_missing_from(new, old)
+    if not (ask := lost or _term_missing_from(old, new)):
+        return None
+    edit = f"It needed {_who_approves(old)}, and now needs {_who_approves(new)}."
+    return Cause(ask.rule, "ask", "ask", edit=edit, is_easier=lost is not None)
+
+
+def _term_missing_from(decision: Decision, other: Decision) -> Opinion | None:
+    """An ask of `other` that an approval of `decision` might not satisfy."""
+    groups = [set(ask.terms.approvers) for ask in decision.asks if ask.terms.approvers]
+    for ask in other.asks:
+        named = set(ask.terms.approvers)
+        is_in_group = not named or any(each <= named for each in groups)
+        if ask.terms.approvals_needed > decision.approvals_needed or not is_in_group:
+            return ask
+    return None
+
+
+def _who_approves(decision: Decision) -> str:
+    named = (" or ".join(ask.terms.approvers) for ask in decision.asks if ask.terms.approvers)
+    groups = " and ".join(dict.fromkeys(named)) or "anyone"
+    return f"{counted(decision.approvals_needed, 'approval')} from {groups}"
 
 
 def _doubt(doubts: Mapping[Part, str]) -> Cause:

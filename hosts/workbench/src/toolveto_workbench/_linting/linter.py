@@ -216,6 +216,7 @@ def overruled_by_base(entry: Entry, own: Reach, bases: Sequence[Reach]) -> Findi
     def causes(pattern: str) -> Iterator[str]:
         for base in bases:
             why = base.settlers.stricter(entry, pattern, verdicts)
+            why = why or base.settlers.needing_more(entry, pattern)
             if why := why or base.left_to_default(pattern, verdicts):
                 yield f"in the base {base.name}, {why}"
 

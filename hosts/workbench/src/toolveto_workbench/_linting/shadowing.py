@@ -49,6 +49,15 @@ class Settlers:
         other = next((each for each in others if _settles(each, entry)), None)
         return f"{other.id!r} {_DOES[other.verdict]} every call that it selects" if other else None
 
+    def needing_more(self, entry: Entry, pattern: str) -> str | None:
+        """In words, a rule that has more people approve all that an ask rule gives a count for."""
+        if not (entry.rule and "approvals_needed" in entry.rule.table):
+            return None
+        for other in self.near(pattern, entry.matcher):
+            if (needed := _approvals(other)) > _approvals(entry) and _settles(other, entry):
+                return f"{other.id!r} needs {needed} approvals for every call that it selects"
+        return None
+
     def denials(self, pattern: str) -> Iterator[Entry]:
         """The rules that deny these tools whatever their arguments."""
         return (each for each in self.near(pattern) if each.verdict == "deny" and not each.unless)
@@ -95,6 +104,11 @@ def _settles(wide: Entry, narrow: Entry) -> bool:
     # Where `narrow` cannot tell, `wide` either applies or cannot tell either.
     least = [STRICTNESS[wide.verdict], *([_if_opaque(wide.rule)] if wide.matcher else [])]
     return min(least) >= _if_opaque(narrow.rule)
+
+
+def _approvals(entry: Entry) -> int:
+    terms = entry.rule and entry.rule.declared.ask_terms
+    return terms.approvals_needed if terms else 1
 
 
 def _if_opaque(rule: Rule) -> int:
