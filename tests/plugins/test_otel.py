@@ -15,11 +15,13 @@ import pytest
 
 from support import Clock, guard_of, in_threads, refusal, rule, watch, where
 from toolveto import Allow, Call, Decision, Deny, Guard, Policy, PolicyError, Result
+from toolveto_audit import Log
 
 if os.environ.get("CI") != "true":
     pytest.importorskip("opentelemetry.sdk", reason="needs the otel dependency group")
 
 from opentelemetry import metrics, trace
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
@@ -47,6 +49,7 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.spans, self.metrics, self.resources, self.bytes = [], {}, [], b""
+        self.logs, self.status = [], 200
         #: The latest total of decisions from each instance of the service.
         self.decisions = {}
 
@@ -70,6 +73,9 @@ class Handler(BaseHTTPRequestHandler):
             for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
                 self.server.resources.append(attributes(batch.resource))
                 self.server.spans += [span for scope in batch.scope_spans for span in scope.spans]
+        elif self.path == "/v1/logs" and self.server.status == 200:
+            for batch in ExportLogsServiceRequest.FromString(body).resource_logs:
+                self.server.logs += [log for scope in batch.scope_logs for log in scope.log_records]
         elif self.path == "/v1/metrics":
             for batch in ExportMetricsServiceRequest.FromString(body).resource_metrics:
                 self.server.metrics |= {m.name: m for s in batch.scope_metrics for m in s.metrics}
@@ -82,7 +88,7 @@ class Handler(BaseHTTPRequestHandler):
                 ]:
                     instance = attributes(batch.resource)["service.instance.id"]
                     self.server.decisions[instance] = sum(found)
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.send_header("Content-Length", "0")
         self.end_headers()
 
@@ -496,3 +502,31 @@ def test_a_rule_in_each_layer_makes_one_span(receiver, tmp_path):
         guard.run(LS, lambda command: None)
     assert receiver.said("toolveto.policy.bases") == [([f"org 7 {guard.policies[0].digest}"],)]
     assert list(receiver.decisions.values()) == [1]
+
+
+def test_audit_records_arrive_as_logs_and_calls_are_denied_while_they_do_not(
+    receiver, tmp_path, monkeypatch
+):
+    with guard_of(NO_RM, rule("audit", to="otel")) as guard:
+        assert (guard.outages(), receiver.logs) == ([], [])
+        guard.run(LS, lambda command: "a")
+        receiver.status = 401
+        assert "did not accept" in guard.admit(LS).reason
+        assert "did not accept" in guard.outages()[0].cause
+        receiver.status = 200
+        guard.admit(RM)
+    assert [(log.event_name, log.severity_text) for log in receiver.logs] == [
+        ("toolveto.audit.decision", "INFO"),
+        ("toolveto.audit.result", "INFO"),
+        ("toolveto.audit.decision", "WARN"),
+    ]
+    assert attributes(receiver.logs[2])["toolveto.rule"] == "no-rm"
+    (tmp_path / "copy").write_text("\n".join(plain(log.body) for log in receiver.logs))
+    found = Log.of_files(tmp_path / "copy").verify()
+    assert (found.broken, found.records) == (None, 3)
+    address = f"{os.environ['OTEL_EXPORTER_OTLP_ENDPOINT']}/v1/logs"
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"{address}/elsewhere")
+    with guard_of(rule("audit", to="otel", address=address)) as guard:
+        assert (guard.admit(LS).verdict, len(receiver.logs)) == ("allow", 4)
+        monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+        assert "OTEL_SDK_DISABLED" in guard.admit(LS).reason

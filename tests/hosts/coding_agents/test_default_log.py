@@ -8,6 +8,7 @@ import pytest
 
 from support.cli_fixtures import cli  # noqa: F401 (a fixture)
 from support.hook_payloads import after, before, shell, stop
+from support.pruning import wait_for_pruning
 from toolveto import Policy
 from toolveto_audit import Log, _recent
 from toolveto_common import default_log
@@ -125,29 +126,33 @@ def test_a_record_is_small_and_keeps_the_short_arguments(hook, large):
 
 
 def test_the_oldest_files_are_deleted_and_that_is_not_tampering(hook, cli, monkeypatch):
-    monkeypatch.setattr(_recent, "_FILE_BYTES", 2000)
+    monkeypatch.setattr(_recent, "_KEEP_BYTES", 16_000)
     hook("codex", shell("codex", "ls"))
     early_head = cli("audit", "verify").out.split()[-1]
     for number in range(40):
         hook("codex", shell("codex", f"ls {number}"))
-    older = sorted(Path(f"{default_log.path()}.old").iterdir())
-    assert len(older) == 7
+    wait_for_pruning()
+    older = sorted(Path(f"{default_log.path()}.old").glob("*.jsonl"))
+    assert 12_000 < sum(file.stat().st_size for file in (*older, default_log.path())) <= 16_000
     assert records()[0]["seq"] > 2
     verified = cli("audit", "verify")
     assert (verified.status, verified.out.split()[0]) == (0, "ok")
-    assert "deletes its oldest" in cli("audit", "verify", "--head", early_head).refusal
+    assert "pruned  by keep_bytes, up to record" in verified.out
+    assert "was pruned" in cli("audit", "verify", "--head", early_head).refusal
     older[3].unlink()
     assert cli("audit", "verify").status == 1
 
 
 def test_its_numbers_go_on_if_the_user_deletes_the_newest_file_and_the_lock(hook, monkeypatch):
-    monkeypatch.setattr(_recent, "_FILE_BYTES", 2000)
+    monkeypatch.setattr(_recent, "_KEEP_BYTES", 16_000)
     for number in range(40):
         hook("codex", shell("codex", f"ls {number}"))
         if number == 30:
+            wait_for_pruning()
             default_log.path().unlink()
             Path(f"{default_log.path()}.lock").unlink()
-    commands = [each["args"]["command"] for each in records()]
+    wait_for_pruning()
+    commands = [each["args"]["command"] for each in records() if "args" in each]
     assert commands[-9:] == [f"ls {number}" for number in range(31, 40)]
     assert Log.of_recent(default_log.path()).verify().broken is None
 
@@ -198,3 +203,12 @@ def test_the_user_can_turn_it_off(hook, cli, own_policy):
 def test_a_project_that_is_not_trusted_cannot(hook, tmp_path):
     (tmp_path / "toolveto.toml").write_text(OFF)
     assert "untrusted" in hook("codex", shell("codex", "ls", cwd=tmp_path)).text
+
+
+def test_a_log_on_stdout_is_refused_since_the_reply_goes_there(hook, home):
+    policy = home / ".config" / "toolveto" / "toolveto.toml"
+    policy.parent.mkdir(parents=True, exist_ok=True)
+    policy.write_text('rules = [{ kind = "audit", scope = "*", to = "stdout" }]')
+    reply = hook("codex", shell("codex", "ls"))
+    assert reply.verdict("codex") == "deny"
+    assert "would mix audit records into the output of a hook" in reply.stderr

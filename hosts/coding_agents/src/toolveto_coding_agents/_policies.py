@@ -36,6 +36,7 @@ class LoadedPolicy:
         settings = [path for agent in portable.agents() for path in agent.settings.protected()]
         with Watch() as self._files:
             loaded = load_watched(choices, self._variables, self._files, protect=settings)
+        loaded.refuse_log_on_stdout("a hook")
         resolution = loaded.for_pausing_host("hooks")
         self._description = _as_lines(resolution.describe_files())
         is_waiting = resolution.chosen.waiting

@@ -100,6 +100,15 @@ class Resolution:
         """The same policies for a host that pauses to ask, and goes on in another process."""
         return self._with_top(_placing.with_durable_store(self.policy, host, self.state_owner))
 
+    def refuse_log_on_stdout(self, host: str) -> None:
+        """Raise InputError if an audit rule would write into the output of `host`."""
+        for rule in (rule for layer in self.policy.layers for rule in layer.rules):
+            if rule.kind == "audit" and rule.plugin.to == "stdout":
+                raise InputError(
+                    f'{rule.source or rule.id}: to = "stdout" would mix audit records into the '
+                    f'output of {host}. Use to = "file" or "syslog".'
+                )
+
     def guard(self, **options: Any) -> Guard:
         """A guard for all the layers. Takes the options of Guard."""
         return Guard(self.policy, **options)

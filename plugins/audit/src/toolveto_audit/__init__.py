@@ -1,6 +1,7 @@
 """The `audit` rule kind, and the means to read and verify what it writes."""
 
-from toolveto_audit._chain import Head
+from toolveto_audit._chain import Checkpoint, Head
+from toolveto_audit._kind import destinations
 from toolveto_audit._reading import Log, Query, blocked, summarise
 from toolveto_audit._recent import RecentLog
 from toolveto_audit._sources import KeyNeeded, UnreadableLog
@@ -8,6 +9,7 @@ from toolveto_audit._verification import Break, Verification
 
 __all__ = [
     "Break",
+    "Checkpoint",
     "Head",
     "KeyNeeded",
     "Log",
@@ -16,5 +18,6 @@ __all__ = [
     "UnreadableLog",
     "Verification",
     "blocked",
+    "destinations",
     "summarise",
 ]

@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import re
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 PLAIN, KEYED = b', "hash":"', b', "hmac":"'
 SEAL_LENGTH = len(PLAIN) + 64 + len(b'"}')
@@ -17,7 +17,13 @@ OPENING = b'{"seq":%d,"prev":"%b",'
 FIRST = b'"first":true,'
 #: In the record after a crash: the hash of the torn lines that its writer found.
 TORN = b'"torn":"%b",'
+#: The last field of a checkpoint, where nothing from a call can stand.
+CHECKPOINT = b',"event":"checkpoint"'
 
+_CHECKPOINT = re.compile(
+    rb'"through":(\d{1,18}),"through_hash":"([0-9a-f]{64})","through_time":"([\w:.-]+)",'
+    rb'"why":"keep_(days|bytes)"' + CHECKPOINT + rb"$"
+)
 _OPENING = re.compile(rb'\{"seq":([1-9]\d{0,17}),"prev":"([0-9a-f]{64})",')
 _SEAL = re.compile(rb', "(?:hash|hmac)":"([0-9a-f]{64})"\}')
 _SHORTEST_KEY = 16
@@ -60,6 +66,33 @@ def read_link(line: bytes) -> Link | None:
         return None
     seq = int(opening[1])
     return Link(Head(seq - 1, opening[2]), Head(seq, seal[1]), line[opening.end() :])
+
+
+Limit = Literal["keep_days", "keep_bytes"]
+
+
+class Checkpoint(NamedTuple):
+    """A record's word that the log up to an earlier one was pruned."""
+
+    through: Head
+    #: When that earlier record was written, in ISO 8601.
+    through_time: str
+    why: Limit
+
+    def fields(self) -> str:
+        return (
+            f'"through":{self.through.seq},"through_hash":"{self.through.hash.decode()}",'
+            f'"through_time":"{self.through_time}","why":"{self.why}"{CHECKPOINT.decode()}'
+        )
+
+
+def read_checkpoint(line: bytes) -> Checkpoint | None:
+    """What a line says was pruned, if it is a checkpoint. Its seal is not checked."""
+    content = line[:-SEAL_LENGTH]
+    if not (content.endswith(CHECKPOINT) and (found := _CHECKPOINT.search(content))):
+        return None
+    why: Limit = "keep_days" if found[4] == b"days" else "keep_bytes"
+    return Checkpoint(Head(int(found[1]), found[2]), found[3].decode(), why)
 
 
 def read_opening(line: bytes) -> Head | None:

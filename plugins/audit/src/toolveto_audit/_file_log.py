@@ -1,7 +1,8 @@
-"""A private file that only grows, and the lock beside it by which processes share and rotate it."""
+"""A log's private file, and the lock beside it by which processes share and rotate it."""
 
 import contextlib
 import errno
+import functools
 import os
 import random
 import re
@@ -10,20 +11,30 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import filelock
 
 from toolveto_audit._chain import FIRST, START, Head, Link, Sealer, read_link, torn_field
-from toolveto_audit._sources import lock_path, read_lines_backwards, rotated_files, rotated_path
+from toolveto_audit._sources import (
+    FileSource,
+    lock_path,
+    read_lines_backwards,
+    rotated_files,
+    rotated_path,
+    rotation_folder,
+)
 
 OWNER_ONLY = 0o600
 PATIENCE_SECONDS = 5.0
+_PRUNERS_PATIENCE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 0.002
 
 # Notes have one width, so that each replaces the last in place, even on a full disk.
 _NOTE_LENGTH = 160
+_TRIAL_BYTES = 8192
 _NOTE_PATTERN = re.compile(rb"(\d{1,18}) ([0-9a-f]{64}) (\d+) (\d+)\n")
 
 _WINDOWS = sys.platform == "win32"
@@ -96,6 +107,16 @@ class LockFile:
     def close(self) -> None:
         self._file.close()
 
+    def try_room(self) -> None:
+        """Raise OSError if the disk, or the user's share of it, is full."""
+        size = os.fstat(self._descriptor).st_size
+        try:
+            end = size
+            while end < size + _TRIAL_BYTES:
+                end += _write_at(self._descriptor, b" " * _TRIAL_BYTES, end)
+        finally:
+            os.ftruncate(self._descriptor, size)
+
     def was_replaced(self) -> bool:
         """Whether the path now leads to another file, which other writers are locking."""
         try:
@@ -124,10 +145,7 @@ class LockFile:
 
 
 class FileLog:
-    """A log in a file, opened at the first record and again whenever its path leads elsewhere.
-
-    With `most_rotated`, a rotation deletes all but that many of the older files.
-    """
+    """A log in a file, opened at the first record and again whenever its path leads elsewhere."""
 
     def __init__(
         self,
@@ -136,15 +154,17 @@ class FileLog:
         *,
         fsync: bool,
         max_bytes: int | None,
-        most_rotated: int | None = None,
+        is_pruned: bool = False,
         patience: float | None = None,
     ) -> None:
-        self._path = path
-        self._name = str(path)
+        self.path = path
+        self.name = str(path)
         self._sealer = sealer
         self._fsync = fsync
-        self._max_bytes = max_bytes
-        self._most_rotated = most_rotated
+        self.max_bytes = max_bytes
+        self._is_pruned = is_pruned
+        #: How many times this writer has rotated the file.
+        self.rotations = 0
         self._patience = patience
         self._turn = threading.Lock()
         self._lock: LockFile | None = None
@@ -153,17 +173,45 @@ class FileLog:
 
     def append(self, fields: bytes) -> None:
         """Add a whole record, or raise OSError."""
-        since = time.monotonic()
-        with self._turn:
-            try:
-                while not self._try_append(fields, since):
-                    self._close_files()
-            except OSError as error:
-                self._close_files()
-                raise OSError(
-                    f"cannot write the audit log {self._path} ({error.strerror or error}). "
-                    f"{_fix(error)}"
-                ) from error
+        self._with_lock(functools.partial(self._try_append, fields))
+
+    def rotate_if(self, is_due: Callable[[], bool]) -> None:
+        """Move the file aside, if that is still due once the lock is held."""
+
+        def rotate(lock: LockFile) -> bool:
+            file, size = self._current_file()
+            # After a crash there is no such head, until the next record has mended the file.
+            if (head := lock.head_if_at(file.status.st_ino, size)) and is_due():
+                self._rotate(head)
+            return True
+
+        self._with_lock(rotate)
+
+    def check_ready(self) -> None:
+        """Raise OSError if a record could not be written now."""
+        self._with_lock(self._try_room)
+
+    def sync(self) -> None:
+        """Make what has been written survive a power cut. No writer waits for this."""
+        with contextlib.suppress(FileNotFoundError), self.path.open("r+b") as file:
+            os.fsync(file.fileno())
+        _sync_folder(self.path.parent)
+
+    @contextlib.contextmanager
+    def sole_pruner(self) -> Iterator[bool]:
+        """Take the lock on the rotated files, and say whether it came in time."""
+        lock = LockFile(rotation_folder(self.path) / ".pruning")
+        try:
+            lock.acquire(time.monotonic(), _PRUNERS_PATIENCE_SECONDS)
+        except TimeoutError:
+            lock.close()
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+            lock.close()
 
     def close(self) -> None:
         with self._turn:
@@ -174,68 +222,97 @@ class FileLog:
         self._turn = threading.Lock()
         self._close_files()
 
-    def _try_append(self, fields: bytes, since: float) -> bool:
-        """Add a record, or return False if the files have changed and must be opened again."""
+    def _with_lock(self, work: Callable[[LockFile], bool]) -> None:
+        """Do some work, which returns False if the files have changed and must be opened again."""
+        since = time.monotonic()
+        with self._turn:
+            try:
+                while not self._try_with_lock(work, since):
+                    self._close_files()
+            except OSError as error:
+                self._close_files()
+                raise OSError(
+                    f"cannot write the audit log {self.path} ({error.strerror or error}). "
+                    f"{_fix(error)}"
+                ) from error
+
+    def _try_with_lock(self, work: Callable[[LockFile], bool], since: float) -> bool:
         if self._lock is None:
             self._refuse_special_file()
-            self._lock = LockFile(self._path)
+            self._lock = LockFile(self.path)
         lock = self._lock
         if lock.process != os.getpid():  # A fork from C, such as uWSGI's, runs no hooks.
             return False
         lock.acquire(since, self._patience or PATIENCE_SECONDS)
         try:
-            file, size = self._current_file()
-            inode, lead, is_first = file.status.st_ino, b"", False
-            head = lock.head_if_at(inode, size)
-            if head is None:
-                if lock.was_replaced():
-                    return False
-                head, lead, marks = self._recover(lock.read())
-                fields, is_first = marks + fields, marks.startswith(FIRST)
-                # However many writers die, the note is then at most one record behind.
-                lock.write(head, inode, _UNKNOWN_SIZE)
-            line, new_head = self._sealer.seal(head, fields)
-            line = b"%b%b\n" % (lead, line)
-            is_full = self._max_bytes and size + len(line) > self._max_bytes
-            if is_full and not is_first:
-                if self._rotate(head):
-                    return False
-                file, _ = self._current_file()
-            # After a short write, the next one raises the real cause.
-            rest = line
-            while rest := rest[os.write(file.descriptor, rest) :]:
-                pass
-            if self._fsync:
-                os.fsync(file.descriptor)
-                if is_first:
-                    _sync_folder(self._path.parent)
-            lock.write(new_head, inode, size + len(line))
-            return True
+            return work(lock)
         finally:
             if _WINDOWS:  # On Windows, nobody can rename a file that is open.
                 self._close_log()
             lock.release()
 
+    def _try_append(self, fields: bytes, lock: LockFile) -> bool:
+        file, size = self._current_file()
+        inode, lead, is_first = file.status.st_ino, b"", False
+        head = lock.head_if_at(inode, size)
+        if head is None:
+            if lock.was_replaced():
+                return False
+            head, lead, marks = self._recover(lock.read())
+            fields, is_first = marks + fields, marks.startswith(FIRST)
+            # However many writers die, the note is then at most one record behind.
+            lock.write(head, inode, _UNKNOWN_SIZE)
+        line, new_head = self._sealer.seal(head, fields)
+        line = b"%b%b\n" % (lead, line)
+        is_full = self.max_bytes and size + len(line) > self.max_bytes
+        if is_full and not is_first:
+            if self._rotate(head):
+                return False
+            file, _ = self._current_file()
+        # After a short write, the next one raises the real cause.
+        rest = line
+        while rest := rest[os.write(file.descriptor, rest) :]:
+            pass
+        if self._fsync:
+            os.fsync(file.descriptor)
+            if is_first:
+                _sync_folder(self.path.parent)
+        lock.write(new_head, inode, size + len(line))
+        return True
+
+    def _try_room(self, lock: LockFile) -> bool:
+        """Open the file afresh, and see whether its disk has room."""
+        self._close_log()
+        _, size = self._current_file()
+        lock.try_room()
+        if self.max_bytes and size:
+            folder = rotation_folder(self.path)
+            if not all(
+                os.access(each, os.W_OK) for each in (folder, folder.parent) if each.exists()
+            ):
+                raise PermissionError(f"it cannot be rotated into {folder}")
+        return True
+
     def _current_file(self) -> tuple[OpenFile, int]:
         """The file that the path leads to now, and its size."""
         if file := self._file:
             try:
-                status = os.stat(self._name)  # noqa: PTH116 (Path's is slower)
+                status = os.stat(self.name)  # noqa: PTH116 (Path's is slower)
                 if status.st_ino == file.status.st_ino and status.st_dev == file.status.st_dev:
                     return file, status.st_size
             except FileNotFoundError:
                 pass
             self._close_log()
         self._refuse_special_file()
-        file = self._file = OpenFile(self._path, os.O_RDWR | os.O_APPEND)
+        file = self._file = OpenFile(self.path, os.O_RDWR | os.O_APPEND)
         if sys.platform != "win32" and stat.S_IMODE(file.status.st_mode) != OWNER_ONLY:
             os.fchmod(file.descriptor, OWNER_ONLY)
         return file, file.status.st_size
 
     def _refuse_special_file(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            if not stat.S_ISREG(self._path.stat().st_mode):
-                raise OSError('it is not a regular file; for a stream, use to = "logging"')
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise OSError('it is not a regular file; for a stream, use to = "stdout"')
 
     def _recover(self, note: Note | None) -> tuple[Head, bytes, bytes]:
         """The head after a crash or a rotation, what ends the last line, and marks to record."""
@@ -257,14 +334,14 @@ class FileLog:
 
         If such a log's numbers began again, its newest files would be taken for the oldest.
         """
-        if not (self._most_rotated and (rotated := rotated_files(self._path))):
+        if not (self._is_pruned and (rotated := rotated_files(self.path))):
             return None
-        with rotated[-1].open("rb") as file:
-            return _find_last_record(file)[0]
+        lines = FileSource(rotated[-1], may_be_gone=True).newest_lines()
+        return next(filter(None, map(read_link, lines)), None)
 
     def _unnoted_record(self, note: Note) -> Link | None:
         """The record that a writer added to a since renamed file just before it died."""
-        with contextlib.suppress(OSError), os.scandir(self._path.resolve().parent) as entries:
+        with contextlib.suppress(OSError), os.scandir(self.path.resolve().parent) as entries:
             for entry in entries:
                 if entry.inode() == note.inode and entry.is_file():
                     with Path(entry).open("rb") as file:
@@ -274,20 +351,18 @@ class FileLog:
 
     def _rotate(self, head: Head) -> bool:
         """Move the full file aside, or return False if that must wait for a later record."""
-        target = rotated_path(self._path, head.seq)
+        target = rotated_path(self.path, head.seq)
         if target.exists():
             raise OSError(f"it is full, and {target} is in the way of rotating it")
         self._close_log()
         target.parent.mkdir(mode=0o700, exist_ok=True)
         try:
-            self._path.rename(target)
+            self.path.rename(target)
         except PermissionError:
             if _WINDOWS:  # Somebody is reading it.
                 return False
             raise
-        if self._most_rotated:
-            for oldest in rotated_files(self._path)[: -self._most_rotated]:
-                oldest.unlink(missing_ok=True)
+        self.rotations += 1
         if self._fsync:
             _sync_folder(target.parent)
         return True

@@ -18,7 +18,7 @@ from toolveto import Rule, Shared
 from toolveto_audit._chain import Head, Sealer
 from toolveto_audit._kind import Audit
 from toolveto_audit._sources import FileSource, Source, StoreLog, UnreadableLog, trim, with_rotated
-from toolveto_audit._verification import Verification, Verifier
+from toolveto_audit._verification import Break, Verification, Verifier
 
 Record = dict[str, Any]
 #: A callback that is given a line's file and number.
@@ -33,6 +33,8 @@ class Log:
         # The sources are listed at each use, since files rotate.
         self._sources = _sources
         self._key = _key
+        #: Whether it is all of a log, and whether its rule prunes it.
+        self._is_whole = True
         self._is_pruned = False
 
     @classmethod
@@ -40,7 +42,9 @@ class Log:
         """The log in just these files, oldest first. `-` is stdin."""
         if not paths:
             raise ValueError("a log needs a file. Give at least one.")
-        return cls(lambda: nullcontext([FileSource(Path(path)) for path in paths]))
+        log = cls(lambda: nullcontext([FileSource(Path(path)) for path in paths]))
+        log._is_whole = False
+        return log
 
     @classmethod
     def with_rotated(cls, path: str | os.PathLike[str]) -> Self:
@@ -50,9 +54,7 @@ class Log:
     @classmethod
     def of_recent(cls, path: str | os.PathLike[str]) -> Self:
         """What a `RecentLog` at this path still holds."""
-        log = cls(lambda: with_rotated(Path(path), is_pruned=True))
-        log._is_pruned = True
-        return log
+        return cls.with_rotated(path)
 
     @classmethod
     def of_rule(cls, rule: Rule, shared: Shared) -> Self:
@@ -62,7 +64,9 @@ class Log:
             raise TypeError(f"the rule {rule.id} is of kind {rule.kind}. Pass an audit rule.")
         if audit.to == "file":
             path = audit.path_from(rule.folder)
-            return cls(lambda: with_rotated(path), audit.key)
+            log = cls(lambda: with_rotated(path), audit.key)
+            log._is_pruned = audit.is_pruned
+            return log
         if audit.to == "store":
             store = StoreLog(shared, audit.name, Sealer(None))
             return cls(lambda: nullcontext([store]), audit.key)
@@ -71,8 +75,8 @@ class Log:
                 f'{rule.source or rule.id}: to = "nowhere" turns the log off. Remove that rule.'
             )
         raise UnreadableLog(
-            f"the rule {rule.id} sends its records to logging, which cannot be read back. "
-            "Name the file that its handler writes."
+            f"the rule {rule.id} sends its records to {audit.to}, which cannot be read back. "
+            "Name the file in which they were saved."
         )
 
     def records(self, on_skipped: OnLine = None) -> Iterator[Record]:
@@ -106,18 +110,40 @@ class Log:
 
         With a key, every record must be keyed. Raises KeyNeeded if the log is and there is none.
         """
-        with self._sources() as sources:
-            own_heads = [source.head() for source in sources if isinstance(source, StoreLog)]
-            verifier = Verifier(Sealer(key or self._key), [*heads, *own_heads], on_torn)
-            found = verifier.verify(sources)
-        broken = found.broken
-        if self._is_pruned and broken and broken.damage == "removed" and broken.seq < found.first:
+        heads = set(heads)
+        while True:
+            start = self._start()
+            found = self._verify_once(Sealer(key or self._key), heads, on_torn)
+            # A log that was pruned while it was read seems to have a gap.
+            if not (found.broken and found.broken.damage == "removed") or self._start() == start:
+                break
+        if not found.broken and heads and heads <= set(found.pruned_heads):
             raise UnreadableLog(
-                f"{broken.place}: this log deletes its oldest records and now starts at "
-                f"{found.first}, so the head of record {broken.seq - 1} cannot be checked. "
-                "Give a later head, or none."
+                f"this log was pruned and now starts at record {found.first}, so the head of "
+                f"record {max(heads).seq} cannot be checked. Give a later head, or none."
             )
         return found
+
+    def _verify_once(self, sealer: Sealer, heads: set[Head], on_torn: OnLine) -> Verification:
+        with self._sources() as sources:
+            own = {source.head() for source in sources if isinstance(source, StoreLog)}
+            verifier = Verifier(
+                sealer, heads | own, on_torn, is_whole=self._is_whole, is_pruned=self._is_pruned
+            )
+            found = verifier.verify(sources)
+        if not found.broken and not own.isdisjoint(found.pruned_heads):
+            message = "the head was set back to a record that was removed"
+            return attrs.evolve(
+                found, broken=Break("removed", found.first, sources[0].name, message)
+            )
+        return found
+
+    def _start(self) -> bytes | None:
+        """The first line of a whole log."""
+        if not self._is_whole:
+            return None
+        with self._sources() as sources:
+            return next((line for source in sources for line in source.lines() if line), None)
 
     def _since(self, seen: Record | None) -> list[Record]:
         newer = itertools.takewhile(lambda each: _is_newer(each, seen), self.newest_records())

@@ -1,5 +1,6 @@
 """A log that nobody asked for: small, bounded, and never a reason to deny a call."""
 
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,10 @@ import attrs
 
 from toolveto import ARTIFACT, ENVELOPE, Event, Result
 from toolveto_audit._chain import Sealer
+from toolveto_audit._pruning import STEPS, PrunedLog, Retention
 from toolveto_audit._record import Recorder
 
-_FILE_BYTES = 4 * 1024 * 1024
-_MOST_ROTATED = 7
+_KEEP_BYTES = 32 * 1024 * 1024
 _PATIENCE_SECONDS = 0.5
 
 # These three are in characters.
@@ -30,14 +31,16 @@ class RecentLog:
     def __init__(self, path: Path, contents: Collection[str] = ()) -> None:
         from toolveto_audit._file_log import FileLog  # filelock is slow to import.
 
-        self._file = FileLog(
+        sealer = Sealer(None)
+        file = FileLog(
             path,
-            Sealer(None),
+            sealer,
             fsync=False,
-            max_bytes=_FILE_BYTES,
-            most_rotated=_MOST_ROTATED,
+            max_bytes=_KEEP_BYTES // STEPS,
+            is_pruned=True,
             patience=_PATIENCE_SECONDS,
         )
+        self._file = PrunedLog(file, Retention(None, _KEEP_BYTES, sealer, time.time))
         self._contents = frozenset(contents)
         self._recorder = Recorder()
         #: Why the last record was lost, or None if it was written.

@@ -81,7 +81,7 @@ class Recorder:
 
 def opening(seconds: float) -> str:
     """The fields with which every record starts."""
-    return f'"version":{FORMAT_VERSION},"time":"{_timestamp(seconds)}"'
+    return f'"version":{FORMAT_VERSION},"time":"{timestamp(seconds)}"'
 
 
 def _of_caller(decision: Decision) -> str:
@@ -113,7 +113,7 @@ def _of_revocation(event: Event) -> str:
     decision = event.decision
     return (
         f'"request_id":{to_json(decision.request_id)},"approver":{to_json(decision.approver)},'
-        f'"revoked_at":"{_timestamp(decision.time or event.time)}"'
+        f'"revoked_at":"{timestamp(decision.time or event.time)}"'
     )
 
 
@@ -179,7 +179,7 @@ def _blamed(asks: tuple[Opinion, ...]) -> tuple[Opinion, ...]:
     )
 
 
-def _timestamp(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     whole, microseconds = divmod(round(seconds * 1_000_000), 1_000_000)
     return f"{_second(whole)}.{microseconds:06}Z"
 

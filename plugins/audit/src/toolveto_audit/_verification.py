@@ -8,20 +8,23 @@ from typing import Literal, NamedTuple
 import attrs
 
 from toolveto_audit._chain import (
+    CHECKPOINT,
     FIRST,
     KEYED,
     OPENING,
     PLAIN,
     SEAL_LENGTH,
     START,
+    Checkpoint,
     Head,
     Link,
     Sealer,
+    read_checkpoint,
     read_link,
     read_opening,
     torn_field,
 )
-from toolveto_audit._sources import KeyNeeded, Source, trim
+from toolveto_audit._sources import KeyNeeded, Source, StoreLog, trim
 
 Damage = Literal["changed", "removed", "inserted", "moved", "unkeyed"]
 
@@ -159,10 +162,14 @@ class Verification:
     torn: int
     keyed: bool
     broken: Break | None
+    #: The checkpoint that reaches furthest, if the log has been pruned.
+    pruned: Checkpoint | None = None
+    #: The saved heads that could not be checked, since their records were pruned.
+    pruned_heads: tuple[Head, ...] = ()
 
     @property
     def first(self) -> int:
-        """The first record's number. If it is above 1, earlier files were not checked."""
+        """The first record's number. If it is above 1, earlier ones were not checked."""
         return self.head.seq - self.records + 1
 
 
@@ -172,11 +179,28 @@ class _Broken(Exception):
 
 
 class Verifier:
-    """One pass over a log's sources. Only a line that is not simply the next record is parsed."""
+    """One pass over a log's sources. Only a line that is not simply the next record is parsed.
+
+    If the sources are all of a log (`is_whole`) that is pruned, a checkpoint must account for
+    every record before the first. `is_pruned` says that it is, even if no checkpoint is left.
+    """
 
     def __init__(
-        self, sealer: Sealer, saved: Iterable[Head], on_torn: Callable[[str], object] | None
+        self,
+        sealer: Sealer,
+        saved: Iterable[Head],
+        on_torn: Callable[[str], object] | None,
+        *,
+        is_whole: bool = False,
+        is_pruned: bool = False,
     ) -> None:
+        self._is_whole = is_whole
+        self._is_pruned = is_pruned
+        self._checkpoint: Checkpoint | None = None
+        self._first: Line | None = None
+        #: Whether the first record is not the one with which its file began.
+        self._starts_midway = False
+        self._older_heads: list[Head] = []
         self._sealer = sealer
         self._saved = sorted(set(saved), reverse=True)
         self._on_torn = on_torn
@@ -192,16 +216,18 @@ class Verifier:
         try:
             for position, source in enumerate(sources):
                 self._walk(source, sources[position + 1 :])
+            self._check_start()
             self._check_end(sources[-1].name)
         except _Broken as error:
             broken = error.found
         records, keyed = self._head.seq - self._start + 1, self._sealer.label == KEYED
-        return Verification(records, self._head, self._torn, keyed, broken)
+        pruning = self._checkpoint, tuple(self._older_heads)
+        return Verification(records, self._head, self._torn, keyed, broken, *pruning)
 
     def _walk(self, source: Source, later: Sequence[Source]) -> None:
-        lines = enumerate(source.lines(), 1)
+        lines = _numbered(source)
         self._rest = itertools.chain(
-            _placed(source, lines), *(_placed(each, enumerate(each.lines(), 1)) for each in later)
+            _placed(source, lines), *(_placed(each, _numbered(each)) for each in later)
         )
         number = 0
         for number, text in lines:
@@ -225,7 +251,8 @@ class Verifier:
                 stopped = item
                 break
             actual = digest(text[:-SEAL_LENGTH])
-            if not text.endswith(b'%b%b"}' % (label, actual)):
+            is_intact = text.endswith(b'%b%b"}' % (label, actual))
+            if not is_intact or text.endswith(CHECKPOINT, 0, -SEAL_LENGTH):
                 stopped = item
                 break
             seq, previous, good = seq + 1, actual, item
@@ -244,8 +271,12 @@ class Verifier:
             return
         if self._last is None:
             self._require_key(line)
+            self._first = line
             if link.fields.startswith(FIRST):
                 self._begin_after(link.before)
+            elif link.before.seq and not self._fragments and self._sealer.is_intact(line.text):
+                self._begin_after(link.before)
+                self._starts_midway = True
         follows = link.before == self._head and self._sealer.is_intact(line.text)
         if self._fragments:
             mark = torn_field(fragment.text for fragment in self._fragments)
@@ -254,7 +285,31 @@ class Verifier:
         if not follows:
             raise self._broken_at(line, ())
         self._head, self._last = link.head, line
+        if (found := read_checkpoint(line.text)) and found.through.seq > self._pruned_through:
+            self._checkpoint = found
         self._check_saved(line.place)
+
+    @property
+    def _pruned_through(self) -> int:
+        return self._checkpoint.through.seq if self._checkpoint else 0
+
+    def _check_start(self) -> None:
+        """Require a checkpoint for the records before the first, where one is owed."""
+        start, due = self._start, self._pruned_through + 1
+        if self._first is None or start <= due:
+            return
+        if self._starts_midway or (self._is_whole and (self._is_pruned or self._checkpoint)):
+            gone = f"record {due} was" if start == due + 1 else f"records {due} to {start - 1} were"
+            unlike = ", and not by pruning" if self._is_pruned or self._checkpoint else ""
+            message = f"{gone} removed before this line{unlike}"
+            raise _Broken(Break("removed", due, self._first.place, message))
+        if self._older_heads:
+            seq = self._older_heads[0].seq
+            message = (
+                f"the saved head is record {seq}, but the log starts at {start}: "
+                "the records between were removed, or their files were not given"
+            )
+            raise _Broken(Break("removed", seq + 1, self._first.place, message))
 
     def _require_key(self, line: Line) -> None:
         if self._sealer.label == PLAIN and line.text[-SEAL_LENGTH:].startswith(KEYED):
@@ -279,11 +334,8 @@ class Verifier:
         while self._saved and self._saved[-1].seq <= self._head.seq:
             saved = self._saved.pop()
             if saved.seq < self._start - 1 and saved != START:
-                message = (
-                    f"the saved head is record {saved.seq}, but the log starts at {self._start}: "
-                    "the records between were removed, or their files were not given"
-                )
-                raise _Broken(Break("removed", saved.seq + 1, place, message))
+                self._older_heads.append(saved)
+                continue
             link = read_link(self._last.text) if self._last else None
             if saved not in (START, self._head, link and link.before):
                 message = f"record {saved.seq} is not the saved head: it or one before was changed"
@@ -297,11 +349,22 @@ class Verifier:
 
     def _broken_at(self, line: Line, read_already: Iterable[Line]) -> _Broken:
         rest = itertools.chain(read_already, self._rest)
+        link, first, last = read_link(line.text), self._first, self._last
+        if self._starts_midway and first and last and link and link.head.seq < self._start:
+            # An earlier record is still here, so the fault is in the line that came first.
+            rest = itertools.chain([last] if last is not first else [], [line], rest)
+            return _Broken(
+                diagnose(first, rest, last=None, head=START, start=1, sealer=self._sealer)
+            )
         return _Broken(
             diagnose(
                 line, rest, last=self._last, head=self._head, start=self._start, sealer=self._sealer
             )
         )
+
+
+def _numbered(source: Source) -> Iterator[tuple[int, bytes]]:
+    return enumerate(source.lines(), source.first_number() if isinstance(source, StoreLog) else 1)
 
 
 def _placed(source: Source, lines: Iterable[tuple[int, bytes]]) -> Iterator[Line]:

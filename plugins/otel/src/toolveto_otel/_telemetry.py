@@ -31,9 +31,10 @@ from toolveto_otel._signals import EventDelta, Metrics, Spans
 _SCOPE = "toolveto", toolveto.__version__
 
 _OTLP_PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
-_EXPORTERS: dict[str, tuple[str, str, Any]] = {
-    "TRACES": ("trace_exporter", "OTLPSpanExporter", ConsoleSpanExporter),
-    "METRICS": ("metric_exporter", "OTLPMetricExporter", ConsoleMetricExporter),
+_OTLP_EXPORTERS = {
+    "TRACES": ("trace_exporter", "OTLPSpanExporter"),
+    "METRICS": ("metric_exporter", "OTLPMetricExporter"),
+    "LOGS": ("log_exporter", "OTLPLogExporter"),
 }
 
 
@@ -188,7 +189,7 @@ def private_providers() -> tuple[TracerProvider | None, MeterProvider | None]:
 
 def _build() -> tuple[TracerProvider | None, MeterProvider | None]:
     tracing = metering = None
-    resource = _resource()
+    resource = own_resource()
     if not applications_tracing() and (exporters := list(_exporters("TRACES"))):
         tracing = TracerProvider(resource=resource, shutdown_on_exit=False)
         for exporter in exporters:
@@ -199,7 +200,7 @@ def _build() -> tuple[TracerProvider | None, MeterProvider | None]:
     return tracing, metering
 
 
-def _resource() -> Resource:
+def own_resource() -> Resource:
     resource, defaults = Resource.create(), {}
     # Two guards that shared an instance id would overwrite each other's totals.
     if "service.instance.id" not in _setting("RESOURCE_ATTRIBUTES"):
@@ -222,11 +223,17 @@ def _exporters(signal: str) -> Iterator[Any]:
 
 
 def _exporter(signal: str, name: str) -> Any:
-    module, class_name, console = _EXPORTERS[signal]
     if name == "console":
+        console = ConsoleSpanExporter if signal == "TRACES" else ConsoleMetricExporter
         return console(out=sys.stderr)  # A hook or a proxy speaks its protocol on stdout.
     if name != "otlp":
         raise ValueError(f"OTEL_{signal}_EXPORTER names {name!r}. Use otlp, console or none.")
+    return otlp_exporter(signal)
+
+
+def otlp_exporter(signal: str, **options: Any) -> Any:
+    """An exporter for the protocol that the environment names. Raises ValueError."""
+    module, class_name = _OTLP_EXPORTERS[signal]
     protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
     if protocol not in _OTLP_PACKAGES:
         raise ValueError(f"the OTLP protocol is {protocol!r}. Use http/protobuf or grpc.")
@@ -235,7 +242,7 @@ def _exporter(signal: str, name: str) -> Any:
         found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
     except ImportError:
         raise ValueError(f"install opentelemetry-exporter-otlp-proto-{package}.") from None
-    return getattr(found, class_name)()
+    return getattr(found, class_name)(**options)
 
 
 def _otlp_setting(signal: str, name: str) -> str:

@@ -290,7 +290,13 @@ def _report_tear(place: str) -> None:
 def _report_whole(found: Verification) -> None:
     keyed = "checked with the key" if found.keyed else "not keyed"
     _report("ok", f"{counted(found.records, 'record')}, {keyed}")
-    if found.first > 1:
+    pruned = found.pruned
+    if pruned:
+        last = f"{pruned.through.seq}, which was written at {pruned.through_time}"
+        _report("pruned", f"by {pruned.why}, up to record {last}")
+    for head in found.pruned_heads:
+        _report("gone", f"the saved head of record {head.seq} was pruned, and not checked")
+    if found.first > (pruned.through.seq if pruned else 0) + 1:
         _report("from", f"record {found.first}; the files before it were not checked")
     _report("head", str(found.head))
 

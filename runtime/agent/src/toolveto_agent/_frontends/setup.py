@@ -118,7 +118,9 @@ class Agents:
             raise InputError(f"{self._config.file}: agents.{name}: {cause}") from None
 
     def _fixed_guard(self, root: Path) -> Guard:
-        return Guard(self._prepare(resolve(self._policy, folder=root)))
+        resolution = resolve(self._policy, folder=root)
+        resolution.refuse_log_on_stdout("the agent")
+        return Guard(self._prepare(resolution))
 
     def _watching_guard(self, root: Path) -> Guard:
         follower = Follower(self._policy, root)
