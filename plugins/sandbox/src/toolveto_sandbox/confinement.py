@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import subprocess
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
