@@ -1,9 +1,11 @@
 """Probes, metrics and TLS, on each real server."""
 
+import asyncio
 import contextlib
 import importlib.util
 import logging
 import os
+import re
 import secrets
 import sqlite3
 import ssl
@@ -17,6 +19,7 @@ import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from support import ROOT
 from support.certificates import write_pair
 from support.postgres import postgres  # noqa: F401
 from toolveto import Call, Guard, MemoryStore, Result
@@ -26,6 +29,7 @@ from toolveto_common.errors import InputError
 from toolveto_common.monitoring import FailedCalls, Readiness, supervised
 from toolveto_common.serving import metrics
 from toolveto_common.serving.address import Address
+from toolveto_common.serving.probes import Probes
 from toolveto_common.serving.tls import server_context
 from toolveto_server._api.app import DESCRIPTION
 
@@ -337,3 +341,32 @@ def test_tls_ends_the_warning_but_not_the_need_for_a_token(tmp_path, capsys):
     ]
     assert main(["mcp", *options, *UPSTREAM]) == 2
     assert "Leave out --no-token" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("tokens", "host", "status"),
+    [(None, "localhost", 200), (None, "other", 421), ([], "localhost", 401)],
+)
+def test_metrics_need_no_token_only_where_calls_need_none(tokens, host, status):
+    readiness = Readiness(guard := Guard())
+    counts = metrics.Metrics(guard, readiness)
+    app = Probes(None, guard, readiness, counts, frozenset(["localhost"]), tokens)
+
+    async def get():
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
+            return await http.get(f"http://{host}/metrics")
+
+    assert asyncio.run(get()).status_code == status
+
+
+def test_the_deployed_policy_is_ready_and_its_alerts_name_real_metrics(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLVETO_STATE_URL", f"sqlite:///{tmp_path / 'state.db'}")
+    for name in ("TOOLVETO_STATE_KEY", "TOOLVETO_AUDIT_KEY"):
+        monkeypatch.setenv(name, secrets.token_hex())
+    folder = ROOT / "examples/deploy"
+    with Guard.from_file(folder / "policy.toml") as guard, supervised(guard) as readiness:
+        found = samples_in(metrics.Metrics(guard, readiness, list).text().decode())
+    assert found["ready",] == 1
+    alerted = set(re.findall(r"toolveto_(\w+)", (folder / "alerts.yml").read_text()))
+    assert alerted
+    assert alerted <= {key[0] for key in found}
