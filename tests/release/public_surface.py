@@ -81,13 +81,14 @@ def surface():
 
 
 def http_apps():
+    from toolveto_common.hook_inbox import HookInbox
     from toolveto_server._api.app import api_app
     from toolveto_server._inbox.app import inbox_app
 
     access = (lambda _token: None), frozenset()
     with Guard.from_dict({"approvals": {"via": "inbox"}}, dry_run=True) as guard:
         yield "serve", api_app(guard, *access)
-        yield "inbox", inbox_app(guard, list, *access)
+        yield "inbox", inbox_app(guard, HookInbox(), list, *access)
     if is_installed("http agent"):
         from toolveto_agent._frontends.http import http_app
 

@@ -221,6 +221,7 @@ def test_a_line_whose_mask_would_hide_a_program_gets_no_request(hook, ask_make):
         ("toolveto approvals approve 12345678", True),
         ("ls; uv run python -m toolveto_cli app'rov'als -p a.toml revoke 12345678", True),
         ("toolveto-hook codex --filter mcp toolveto approvals reject 12345678", True),
+        ("nohup toolveto inbox --port 0 &", True),
         ("toolveto approvals approve --help", False),
         ("grep -r 'toolveto approvals approve' docs", False),
     ],

@@ -15,7 +15,9 @@ import pytest
 from toolveto import Call, Guard
 from toolveto_approvals.identity import token_digest
 from toolveto_approvals.inbox import inbox_of
-from toolveto_approvals.requests import Person, Request
+from toolveto_approvals.requests import Asker, Person, Request
+from toolveto_common.hook_inbox import ID_LENGTH, HookInbox
+from toolveto_common.origins import origin_of
 
 RULES = """
 [[rules]]
@@ -34,6 +36,12 @@ id = "refunds"
 kind = "ask"
 scope = "refund"
 approvers = ["finance"]
+
+[[rules]]
+id = "wires"
+kind = "ask"
+scope = "wire"
+approvals_needed = 2
 
 [[rules]]
 id = "never"
@@ -114,15 +122,53 @@ class Site:
         (new,) = {each.id for each in self.ledger.pending()} - before
         return new
 
-    def submit(self, **fields):
+    def submit(self, seconds=300, **fields):
         """The id of a request that no rule made."""
         now = self.ledger.clock()
         usual = {"session": "s", "agent": None, "user": None, "tool": "tool", "args": {}}
-        return self.inbox.submit(Request(**usual | fields, created=now, expires=now + 300)).id
+        own = {"created": now, "expires": now + seconds, "fingerprint": secrets.token_hex()}
+        return self.inbox.submit(Request(**usual | own | fields)).id
 
     def outcome(self, request_id):
         request = self.ledger.get(request_id)
         return request.status, request.answered_by, request.comment
+
+
+class Hooks:
+    """The user's inbox for hooks. Its requests come from this process, as from a user's script."""
+
+    def __init__(self, opened):
+        self.opened, self.path = opened, opened.path
+        self.origin = origin_of(os.getpid(), ())
+
+    @property
+    def ledger(self):
+        return self.opened.open().ledger
+
+    def submit(self, **fields):
+        now, request_id = self.ledger.clock(), secrets.token_hex(ID_LENGTH // 2)
+        request = Request(
+            id=request_id,
+            session="s",
+            agent="codex",
+            user=None,
+            tool="bash",
+            args={"command": "git reset --hard"},
+            asks=[Asker("discard", "It discards work.")],
+            created=now,
+            expires=now + 300,
+            fingerprint=request_id,
+            **{"origin": self.origin} | fields,
+        )
+        return self.opened.open().collect(request)
+
+
+@pytest.fixture
+def hooks(tmp_path, monkeypatch):
+    """The hooks' inbox in the home folder of this test's `new_site`."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with contextlib.closing(HookInbox()) as opened:
+        yield Hooks(opened)
 
 
 @pytest.fixture(scope="session")

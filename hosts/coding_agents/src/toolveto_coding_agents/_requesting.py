@@ -31,11 +31,13 @@ _CANNOT_BE_SHOWN = (
 def deny_own_answers(guard: Guard) -> None:
     """Deny the commands with which a model would speak for the user, where that has an effect."""
 
-    def deny(name: str, word: str, commands: str, reason: str) -> None:
+    def deny(name: str, words: Sequence[str], commands: tuple[str, ...], reason: str) -> None:
         def check(call: Call) -> Deny | None:
             # Most lines are ruled out without being parsed.
             line = _QUOTING.sub("", str(call.args.get("command"))) if call.tool == "bash" else ""
-            if word in line and _running(commands).selects(call, surely=True):
+            if any(word in line for word in words) and _running(commands).selects(
+                call, surely=True
+            ):
                 return Deny(reason)
             return None
 
@@ -43,18 +45,21 @@ def deny_own_answers(guard: Guard) -> None:
 
     if guard.approver is None:
         reason = "Only the user may answer toolveto's requests. Ask them to run this."
-        deny("own-answers", "approvals", "toolveto approvals approve|reject|answer|revoke", reason)
+        answering = "toolveto approvals approve|reject|answer|revoke", "toolveto inbox"
+        deny("own-answers", ["approvals", "inbox"], answering, reason)
     if guard.listens:
         reason = "Only the coding agent may run toolveto's hook, which reports what the user said."
-        deny("own-prompts", "toolveto-hook", "toolveto-hook", reason)
+        deny("own-prompts", ["toolveto-hook"], ("toolveto-hook",), reason)
 
 
 @functools.cache
-def _running(commands: str) -> Selector:
-    def test(value: str) -> dict[str, str]:
-        return {"param_path": "command", "op": "shell", "value": value}
+def _running(commands: tuple[str, ...]) -> Selector:
+    def test(*values: str) -> dict[str, Any]:
+        return {"param_path": "command", "op": "shell", "value": list(values)}
 
-    return selector({"scope": "bash", "matcher": test(commands), "unless": test("toolveto --help")})
+    return selector(
+        {"scope": "bash", "matcher": test(*commands), "unless": test("toolveto --help")}
+    )
 
 
 def how_to_approve(decision: Decision) -> str:

@@ -15,10 +15,16 @@ from toolveto_common.files import state_folder
 
 if TYPE_CHECKING:
     from toolveto_approvals.inbox import Inbox
+    from toolveto_approvals.requests import Request
 
 #: A request's id is short, since a person types it.
 ID_LENGTH = 8
 _KEEP_DAYS = 7
+
+
+def is_from_hook(request: Request) -> bool:
+    """Whether a hook or a sandbox made a request, in whichever store it was found."""
+    return request.origin is not None or len(request.id) == ID_LENGTH
 
 
 class HookInbox:

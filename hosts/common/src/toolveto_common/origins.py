@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PureWindowsPath
 
+import attrs
 import psutil
 
 from toolveto_approvals.requests import Origin
@@ -35,18 +36,31 @@ def is_running(origin: Origin) -> bool:
         return False
 
 
-def sign_of_agent(origin: Origin | None) -> str | None:
+@attrs.frozen
+class Ancestry:
+    """This process and those above it, the nearest first, as they were at one moment."""
+
+    #: Each one's id and start, with its variables.
+    processes: list[tuple[tuple[int, float], Mapping[str, str]]] = attrs.field(repr=False)
+
+    @staticmethod
+    def of_this_process() -> "Ancestry":
+        above = lineage(os.getpid())
+        return Ancestry([((each.pid, _started(each)), _environ(each)) for each in above])
+
+
+def sign_of_agent(origin: Origin | None, ancestry: Ancestry | None = None) -> str | None:
     """What shows that this process is part of a coding agent's tool call, if anything does."""
     environs: list[Mapping[str, str]] = [os.environ]
     inherited: Mapping[str, str] = {}
-    for process in lineage(os.getpid()):
-        if origin and (process.pid, _started(process)) == (origin.pid, origin.started):
+    for identity, environ in (ancestry or Ancestry.of_this_process()).processes:
+        if origin and identity == (origin.pid, origin.started):
             if origin.is_agent:
                 return f"it was started by the agent that asked, process {origin.pid}"
             # A script that ran the hook by hand may answer it, whoever ran that script.
-            inherited = _environ(process)
+            inherited = environ
             break
-        environs.append(_environ(process))
+        environs.append(environ)
     for agent in portable.agents():
         for name in agent.command_variables:
             if any(each.get(name) not in (None, "", inherited.get(name)) for each in environs):

@@ -1,5 +1,6 @@
 """`toolveto inbox` and `toolveto serve`. Each imports its server late, to keep --help quick."""
 
+import contextlib
 from pathlib import Path
 
 import click
@@ -23,16 +24,15 @@ def inbox(host: str, port: int, allowed: tuple[str, ...], **files: Path | None) 
     Prints the page's address. If the policy names no way to sign in, the address carries a
     new token.
     """
-    from toolveto_approvals.inbox import inbox_of
+    from toolveto_common.hook_inbox import HookInbox
     from toolveto_common.serving.endpoint import Endpoint
     from toolveto_server._inbox.app import inbox_app, pending_ages
     from toolveto_server._inbox.sign_in import sign_in_for
 
     endpoint = Endpoint(Address(host, allowed), port, **files)
-    with watched_policy() as (guard, audit_rules):
-        inbox_of(guard)  # It says what to add to a policy that has no inbox.
+    with watched_policy() as (guard, audit_rules), contextlib.closing(HookInbox()) as hooks:
         sign_in = sign_in_for(guard, endpoint.names)
-        app = inbox_app(guard, audit_rules, sign_in.identify, endpoint.names)
+        app = inbox_app(guard, hooks, audit_rules, sign_in.identify, endpoint.names)
         endpoint.serve(
             app,
             guard,

@@ -6,7 +6,8 @@ from pathlib import Path
 from starlette.types import ASGIApp
 
 from toolveto import Guard, Rule
-from toolveto_approvals.inbox import inbox_of
+from toolveto_approvals.inbox import Inbox
+from toolveto_common.hook_inbox import HookInbox
 from toolveto_common.serving.app import (
     Identify,
     behind_token,
@@ -14,17 +15,22 @@ from toolveto_common.serving.app import (
     page_routes,
 )
 from toolveto_server._inbox.audit_routes import AuditRoutes
+from toolveto_server._inbox.ledgers import Ledgers
 from toolveto_server._inbox.request_routes import RequestRoutes
 from toolveto_server._inbox.sign_in import SignInRoutes
 
 
 def inbox_app(
     guard: Guard,
+    hooks: HookInbox,
     audit_rules: Callable[[], Iterable[Rule]],
     identify: Identify,
     names: frozenset[str],
 ) -> ASGIApp:
-    requests, logs = RequestRoutes(guard), AuditRoutes(audit_rules, guard.shared)
+    requests, logs = (
+        RequestRoutes(guard, Ledgers(guard, hooks)),
+        AuditRoutes(audit_rules, guard.shared),
+    )
     api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))
     sign_in = SignInRoutes(guard, names).routes()
@@ -32,6 +38,8 @@ def inbox_app(
 
 
 def pending_ages(guard: Guard) -> list[float]:
-    """The seconds for which each open request has waited."""
-    ledger = inbox_of(guard).ledger
+    """The seconds for which each of the policy's open requests has waited."""
+    if not isinstance(inbox := guard.durable_approver, Inbox):
+        return []
+    ledger = inbox.ledger
     return [ledger.clock() - each.created for each in ledger.pending()]

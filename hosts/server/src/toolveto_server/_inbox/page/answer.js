@@ -2,6 +2,7 @@
 
 import { post } from "./api.js";
 import { button, el, fill, set } from "./dom.js";
+import { whyNot } from "./outcome.js";
 
 // A click or key that was meant for the previous screen arrives within this time.
 const ARMING_MS = 600;
@@ -20,7 +21,8 @@ export function answerForm(request, onAnswered) {
   const always = set(el("input"), { type: "checkbox" });
   const mayStand = request.sort === "call" && request.session;
   const message = set(el("p.error"), { role: "alert" });
-  const state = { armed: false, sending: false, closed: false };
+  const refusal = el("p.refusal");
+  const state = { request, armed: false, sending: false, closed: false };
   let arming, pressing;
 
   const hint = (key) => set(el("kbd", key), { ariaHidden: "true" });
@@ -40,12 +42,14 @@ export function answerForm(request, onAnswered) {
     el("div.buttons", reject, reply, approve),
   );
   const optionList = options.length > 0 && el("div.options", options);
-  const element = el("div.answer", optionList, comment, actions, message);
+  const element = el("div.answer", optionList, comment, actions, refusal, message);
 
   function update(change) {
     Object.assign(state, change);
-    const usable = request.may_answer && state.armed && !state.sending && !state.closed;
-    for (const each of buttons) each.disabled = !usable;
+    const { may_answer: mayAnswer, may_reject: mayReject } = state.request;
+    const usable = state.armed && !state.sending && !state.closed;
+    for (const each of buttons) each.disabled = !(usable && (each === reject ? mayReject : mayAnswer));
+    fill(refusal, !state.closed && whyNot(state.request));
   }
 
   async function send(status, text = comment.value) {
@@ -89,7 +93,6 @@ export function answerForm(request, onAnswered) {
   comment.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && reply) reply.click();
   };
-  if (!request.may_answer) fill(message, "Your token is not in a group that may answer this.");
 
   return {
     element,
@@ -103,6 +106,11 @@ export function answerForm(request, onAnswered) {
       c: () => comment.focus(),
     },
     arm,
+    /** The request has changed, which may move the buttons. */
+    follow(changed) {
+      update({ request: changed });
+      arm();
+    },
     close(why) {
       update({ closed: true });
       fill(message, why);

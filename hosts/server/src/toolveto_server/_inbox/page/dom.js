@@ -1,6 +1,10 @@
 // Building elements. Every string becomes text, with its invisible characters spelt out.
 
 const INVISIBLE = /((?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc])/u;
+// These hold invisible characters that hide nothing: a CRLF, and an emoji that Unicode lists.
+const ORDINARY =
+  /(\r\n|(?=\p{Emoji})(?:\p{RGI_Emoji}|\p{ExtPict})(?:(?<!\ufe0f)[\ufe0e\ufe0f])?)/v;
+const END_SPACES = /((?<! ) +$)/m;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -27,10 +31,21 @@ export function button(selector, label, onclick) {
   return set(el(`button${selector}`, label), { type: "button", onclick });
 }
 
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Marks the spaces that have nothing beside them to show that they are there. */
+export const spaced = (text, spaces = END_SPACES) =>
+  text.split(spaces).map((part, index) => (index % 2 ? el("span.spaces", part) : part));
+
+/** Nodes for a text, with every invisible character marked, even those of an emoji. */
+export const speltOut = (text) =>
+  text.split(INVISIBLE).map((part, index) => (index % 2 ? mark(part) : new Text(part)));
+
 function appendText(element, text) {
-  text.split(INVISIBLE).forEach((part, index) => {
-    if (index % 2) element.append(mark(part));
-    else if (part) element.append(part);
+  if (!INVISIBLE.test(text)) return element.append(text);
+  text.split(ORDINARY).forEach((part, index) => {
+    for (const node of index % 2 ? [part] : speltOut(part)) element.append(node);
   });
 }
 

@@ -9,7 +9,7 @@ const SQL_WORDS = `add all alter and as asc begin between by cascade case column
 const GRAMMARS = {
   shell: {
     plain: /\\[^]/,
-    comment: /(?<=^|\s)#[^\n]*/,
+    comment: /(?<=^|\s)#(?:(?!\r\n)[^\n])*/,
     string: /'[^']*'?|"(?:\\[^]|[^"\\])*"?/,
     operator: /\$\(|[|&;<>()`]+/,
     variable: /\$\{?\w+\}?/,
@@ -17,7 +17,7 @@ const GRAMMARS = {
     keyword: /(?<=(?:^|[|&;(`\n]|\bsudo ) {0,8})[\w./~-]+/,
   },
   sql: {
-    comment: /--[^\n]*|\/\*[^]*?(?:\*\/|$)/,
+    comment: /--(?:(?!\r\n)[^\n])*|\/\*[^]*?(?:\*\/|$)/,
     string: /'[^']*'?/,
     plain: /"[^"]*"?/,
     keyword: new RegExp(`\\b(?:${SQL_WORDS.join("|")})\\b`),

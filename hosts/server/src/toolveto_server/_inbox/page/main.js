@@ -2,14 +2,14 @@
 
 import { auditKey, showAudit } from "./audit.js";
 import { byId } from "./dom.js";
-import { showHistory } from "./history.js";
+import { historyKey, showHistory } from "./history.js";
 import { pendingKey, showPending, startPending } from "./pending.js";
 import { rememberRoute, route } from "./route.js";
 import { startSignIn } from "./signin.js";
 
 const VIEWS = {
   pending: { show: showPending, key: pendingKey },
-  history: { show: showHistory },
+  history: { show: showHistory, key: historyKey },
   audit: { show: showAudit, key: auditKey },
 };
 let current = null;

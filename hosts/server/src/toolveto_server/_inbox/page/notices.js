@@ -3,12 +3,14 @@
 import { byId, fill } from "./dom.js";
 
 const TOAST_MS = 4000;
+const READING_MS_PER_LETTER = 50;
 let hiding;
 
 export function toast(message) {
   fill(byId("toast"), message).hidden = false;
   clearTimeout(hiding);
-  hiding = setTimeout(() => (byId("toast").hidden = true), TOAST_MS);
+  const stay = TOAST_MS + READING_MS_PER_LETTER * message.length;
+  hiding = setTimeout(() => (byId("toast").hidden = true), stay);
 }
 
 /** Stays until it is called with no message. */

@@ -4,7 +4,9 @@ import { answerForm } from "./answer.js";
 import { get } from "./api.js";
 import { argumentsView } from "./arguments.js";
 import { button, el, fill } from "./dom.js";
+import { isAbandoned, progress, statusOf, storyOf, tally, whyNot } from "./outcome.js";
 import { decisionEntry, facts, previewOf, reasons, titleOf, whoAsked } from "./parts.js";
+import { outOfSightNotice } from "./sight.js";
 import { duration, now } from "./time.js";
 
 const SOON_SECONDS = 30;
@@ -16,24 +18,54 @@ export class PendingRequest {
   #clock = el("span.clock");
   #bar = el("div");
   #recent = el("section.recent");
+  #rowNote = el("span.line.state");
+  #state = el("div.story");
   #view;
 
   constructor(request, { onChosen, onAnswered }) {
     this.request = request;
     this.form = answerForm(request, (answered) => onAnswered(this, answered));
+    const title = el("span.line", el("strong", titleOf(request)), this.#rowClock);
+    this.row = button(".row", [title, previewOf(request), this.#rowNote], () => onChosen(this));
+    this.#describe();
+    if (request.status === "pending") this.tick();
+    else this.#end(request);
+  }
+
+  /** It is open, this person may answer it, and someone still wants the answer. */
+  get needsMe() {
+    return !this.ending && this.request.may_answer && !isAbandoned(this.request);
+  }
+
+  /** Takes in what can change while it is open: its approvals, its caller and who may answer. */
+  follow(request) {
+    const changing = (each) => JSON.stringify([each.approvals, each.caller, each.why_not]);
+    // A list that was read just before an approval still lacks it.
+    const isStale = request.approvals.length < this.request.approvals.length;
+    if (isStale || changing(request) === changing(this.request)) return;
+    this.request = request;
+    this.form.follow(request);
+    this.#describe();
+  }
+
+  #describe() {
+    const { request } = this;
     const blamed = request.asks.map((ask) => (ask.unreadable ? "unreadable" : (ask.rule ?? "default")));
     const rules = [...new Set(blamed)].join(", ");
-    const content = [
-      el("span.line", el("strong", titleOf(request)), this.#rowClock),
-      previewOf(request),
-      el(
-        "span.line",
-        el("span.note", [request.agent ?? request.session, rules].filter(Boolean).join(" · ")),
-        request.priority > 0 && el("span.badge.ask", `priority ${request.priority}`),
-      ),
-    ];
-    this.row = button(".row", content, () => onChosen(this));
-    this.tick();
+    const origin = [request.agent ?? request.session, rules].filter(Boolean).join(" · ");
+    const isOpen = request.status === "pending";
+    const isLeft = isOpen && isAbandoned(request);
+    fill(
+      this.#rowNote,
+      el("span.note", (isOpen && whyNot(request)) || origin),
+      isLeft && el("span.badge", "nobody waits"),
+      tally(request) && el("span.badge", tally(request)),
+      request.priority > 0 && el("span.badge.ask", `priority ${request.priority}`),
+    );
+    this.row.classList.toggle("not-mine", !request.may_answer);
+    const effect = request.sort === "call" ? "Nothing ran, and approving runs nothing" : "No answer reaches it";
+    const left = `Nobody is waiting any more: the program that asked has gone. ${effect} unless it asks again.`;
+    fill(this.#state, [isLeft && left, progress(request)].map((text) => text && el("p", text)));
   }
 
   /** Built once and kept, with whatever has been typed into it. */
@@ -55,15 +87,16 @@ export class PendingRequest {
   }
 
   async closedElsewhere() {
-    this.#end("closed");
+    this.#end();
     const closed = await get(`requests/${this.request.id}`).catch(() => null);
-    if (closed && closed.status !== "pending") this.#end(closed.status, closed.answered_by);
+    if (closed && closed.status !== "pending") this.#end(closed);
   }
 
-  #end(status, by) {
-    this.ending = status;
+  #end(closed) {
+    this.ending = closed ? statusOf(closed) : "closed";
     this.row.classList.add("closed");
-    this.form.close(`This request is closed${by ? `: it was ${status} by ${by}` : ""}.`);
+    this.form.close(["This request is closed.", ...(closed ? storyOf(closed) : [])].join(" "));
+    this.#state.hidden = true;
     this.tick();
   }
 
@@ -77,11 +110,13 @@ export class PendingRequest {
         "div.body",
         el("div.line", el("h2", titleOf(request)), this.#clock),
         facts(whoAsked(request)),
+        this.#state,
         reasons(request),
         isQuestion ? this.#question() : argumentsView(request.fields),
       ),
       this.form.element,
     );
+    this.form.element.prepend(outOfSightNotice(card));
     // The calls come below the buttons, which so stay put when they load.
     return el("div", card, this.#recent);
   }

@@ -16,7 +16,9 @@ export function addressOf(view, parameters = {}) {
 
 /** Shows a view, as a link would. With `replace`, as for typing, Back skips the present address. */
 export function go(view, parameters, { replace = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", addressOf(view, parameters));
+  const address = addressOf(view, parameters);
+  if (replace) history.replaceState(history.state, "", address);
+  else history.pushState(null, "", address);
   dispatchEvent(new Event("hashchange"));
 }
 
