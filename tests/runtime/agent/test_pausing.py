@@ -66,12 +66,16 @@ async def test_a_bad_answer_is_refused_and_leaves_everything_pending(lab):
 
 @pytest.mark.parametrize("approve", [True, False])
 async def test_always_covers_the_same_call_only(lab, approve):
-    agent = lab.agent(lab.guard(ASK))
+    agent, endings = lab.agent(guard := lab.guard(ASK)), []
+    guard.add(
+        "observe", "endings", lambda event: endings.append((event.kind, event.decision.answer))
+    )
     lab.server.add(calls(CHANGE), calls(CHANGE), calls(("change", {"name": "other"})))
     parked = await heard(agent.run("Do it.", session="s"))
     again = await heard(agent.resume("s", parked.answering({"approve": approve, "always": True})))
     assert [each.call.args for each in again.of(events.Interrupt)] == [{"name": "other"}]
     assert lab.ran == 2 * ["change"] * approve
+    assert [how for kind, how in endings if how and kind == "decision"] == ["person", "standing"]
 
 
 @dataclasses.dataclass

@@ -139,7 +139,7 @@ class Inbox:
         with contextlib.suppress(CannotAnswer):
             if isinstance(answer, Allow):
                 self.ledger.answer(request_id, "approved", host, answer.reason)
-            elif answer.how == "person":
+            elif answer.how in ("person", "standing"):
                 self.ledger.answer(request_id, "rejected", host, answer.reason)
                 self.ledger.take(request_id)
             elif (held := self.ledger.get(request_id)).status == "pending" and held.is_open_to(

@@ -94,6 +94,7 @@ async def abandon(context: CallContext) -> None:
 
 async def _admit(context: CallContext) -> Admission:
     call, executor, state = context.call, context.agent.executor, context.session.state
+    is_fresh = call.approval is not None
     approval, call.approval = call.approval or state.standing.get(call.ask_digest), None
     if call.status == "suspended" and call.admission and _is_outdated(call.admission, context):
         if decision := (await executor.restore(call.admission)).decision:
@@ -107,9 +108,12 @@ async def _admit(context: CallContext) -> Admission:
     else:
         admission = await executor.admit(request_for(context), wait=not context.agent.parks_on_asks)
         if admission.is_paused and admission.decision:
-            approval = state.standing.get(digest_of(admission.decision))
+            approval, is_fresh = state.standing.get(digest_of(admission.decision)), False
     if approval:
-        return await executor.resume(admission, verdict_of(approval, state.user))
+        answer = verdict_of(approval, state.user)
+        return await executor.resume(
+            admission, answer if is_fresh else attrs.evolve(answer, how="standing")
+        )
     return admission
 
 
