@@ -230,6 +230,11 @@ def test_a_long_edit_opens_at_its_changes(page, site, expect):
     expect(button(page, "Approve")).to_be_in_viewport()
     expect(notice).to_be_hidden()
 
+    page.set_viewport_size({"width": 360, "height": 500})
+    button(page, "← All requests").click()
+    page.locator(".row").nth(2).click()
+    expect(marks.first).to_be_in_viewport()
+
 
 def test_a_diff_keeps_all_of_both_sides_with_the_fewest_changes(page, site):
     chance = random.Random(1)
@@ -385,6 +390,16 @@ def test_history_tells_what_became_of_each_request(page, site, expect):
     for _ in range(3):
         assert site.call("risky_told_always", session="told").verdict == "allow"
     assert site.send(f"/api/requests/{always}/revoke", {}, who="lee").data["revoked"] == always
+    (log,) = site.folder.rglob("audit*.jsonl")
+    logged = json.loads(log.read_text().splitlines()[-1])
+    assert (logged["event"], logged["request_id"], logged["approver"]) == (
+        "revocation",
+        always,
+        "lee",
+    )
+    damaged = site.ask("risky_told_damaged")
+    site.answer(damaged)
+    site.guard.shared.transact("inbox", lambda state: state.set(f"request {damaged}", {}))
     enter(page, site)
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     page.goto(f"{site.url}#history?q=risky_told")
@@ -459,6 +474,7 @@ def test_the_local_user_answers_a_hook_under_a_policy_with_no_inbox(page, new_si
     site.policy.write_text('[[rules]]\nkind = "allowlist"\nscope = "*"')
     page.goto(site.start().url)
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    assert "has no inbox" in (site.folder / "stderr.txt").read_text()
     request = hooks.submit()
     expect(page.locator("article pre.code")).to_have_text("git reset --hard")
     button(page, "Approve").click()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from toolveto_common import output
 from toolveto_common.answering import watched_policy
 from toolveto_common.options import (
     address_options,
@@ -24,6 +25,7 @@ def inbox(host: str, port: int, allowed: tuple[str, ...], **files: Path | None) 
     Prints the page's address. If the policy names no way to sign in, the address carries a
     new token.
     """
+    from toolveto_approvals.inbox import Inbox
     from toolveto_common.hook_inbox import HookInbox
     from toolveto_common.serving.endpoint import Endpoint
     from toolveto_server._inbox.app import inbox_app, pending_ages
@@ -31,6 +33,11 @@ def inbox(host: str, port: int, allowed: tuple[str, ...], **files: Path | None) 
 
     endpoint = Endpoint(Address(host, allowed), port, **files)
     with watched_policy() as (guard, audit_rules), contextlib.closing(HookInbox()) as hooks:
+        if not isinstance(guard.durable_approver, Inbox):
+            output.say(
+                "That policy has no inbox, so only coding agents' requests are shown. "
+                'To give it one, put via = "inbox" under [approvals].'
+            )
         sign_in = sign_in_for(guard, endpoint.names)
         app = inbox_app(guard, hooks, audit_rules, sign_in.identify, endpoint.names)
         endpoint.serve(

@@ -72,10 +72,10 @@ export function useOf(request) {
     return isCall ? `The approval was used${at}.` : `The agent got the answer${at}.`;
   }
   if (request.standing_uses > 0) return "";
+  if (request.revoked_at) return "The approval was never used.";
   if (isAbandoned(request)) {
     return `${isCall ? "Nothing ran" : "The agent did not get the answer"}: nobody was waiting any more.`;
   }
-  if (request.revoked_at) return "The approval was never used.";
   if (request.caller === "paused") return "Not used yet: it runs when the agent tries again.";
   return "Not used yet.";
 }

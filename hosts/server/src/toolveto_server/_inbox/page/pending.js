@@ -176,7 +176,9 @@ function choose(item = null) {
   chosen = item;
   item?.row.setAttribute("aria-current", "true");
   fill(byId("detail"), item?.show());
-  if (!view.hidden) scrollTo(0, 0);
+  if (view.hidden) return;
+  scrollTo(0, 0);
+  byId("detail").querySelector(".signed .change")?.scrollIntoView({ block: "nearest" });
 }
 
 function recount() {
