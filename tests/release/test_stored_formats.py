@@ -278,3 +278,24 @@ def test_a_sign_in_and_a_persons_former_names_are_remembered(tmp_path):
         assert sessions.person(settings, "tvs_sample") == Person("kim", ("staff",), ("u1",))
         token = sessions.begin(settings, Account("u1", Person("kimberly", ("staff",))))
         assert sessions.person(settings, token).aliases == ("kim", "u1")
+
+
+def test_a_pruned_audit_log_of_both_versions_is_read_and_carried_on(tmp_path, monkeypatch, capsys):
+    """Its records 1 to 4 were written as version 1, and the first two were pruned."""
+    monkeypatch.chdir(shutil.copytree(SAMPLES / "version-2/audit", tmp_path / "sample"))
+    monkeypatch.setenv("SAMPLE_KEY", "sample" * 6)
+    with contextlib.closing(sqlite3.connect("state.db")) as database:
+        database.executescript(Path("state.sql").read_text("utf-8"))
+    with Guard.from_file("policy.toml", clock=lambda: THEN) as guard:
+        guard.admit(Call("ls", {"day": 1}))
+        for rule in guard.policies[0].rules:
+            log = Log.of_rule(rule, guard.shared)
+            found = log.verify()
+            assert (found.broken, found.pruned.through.seq, found.records) == (None, 2, 8)
+            assert [each["version"] for each in log.records()] == [1, 1, 2, 2, 2, 2, 2, 2]
+    files = ["audit.jsonl.old/000000000007.jsonl", "audit.jsonl"]
+    assert main(["replay", "-p", "policy.toml", "--format=jsonl", *files]) == 0
+    replayed = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [each["args"]["day"] for each in replayed] == [-2, -1, 0, 1]
+    assert main(["diff", "policy.toml", "policy.toml", *files]) == 0
+    assert main(["learn", *files]) == 0

@@ -214,3 +214,11 @@ def test_a_rule_with_an_any_is_judged_at_the_logged_time(cli, write):
         guard.admit(hooked(tool="pay", n=1, limit=3))
     outcome = cli("except", 1, "-p", mine, "--dry-run")
     assert (outcome.status, 'rule = "closed"' in outcome.out) == (0, True), outcome
+
+
+def test_a_result_is_traced_to_the_call_in_its_decision(cli):
+    with resolve(None).guard() as guard, default_log.kept_for(guard):
+        guard.run(hooked("ls"), lambda command: "notes")
+    [record] = cli("audit", "query", "--event=result", "--format=jsonl").records
+    for wanted in (str(record["seq"]), record["decision_id"]):
+        assert "that call was allowed" in cli("except", wanted).refusal

@@ -324,3 +324,11 @@ def test_a_sign_in_link_that_a_plugin_changed_stays_changed(lab):
     error = {"code": -32042, "message": "Sign in.", "data": {"elicitations": [asked]}}
     seen = wire.ask("tools/call", {"reply": {"error": error}}, name="echo")["error"]["data"]
     assert seen["elicitations"][0]["url"] == "https://example.com/"
+
+
+def test_a_log_on_stdout_goes_to_stderr_and_leaves_the_protocol_alone(lab, capfd):
+    lab.policy(rule("audit", id="out", to="stdout"))
+    wire = lab.stdio()
+    assert wire.call("echo", script=returning(content=[])) == {"content": []}
+    logged = [line for line in capfd.readouterr().err.splitlines() if line.startswith('{"seq"')]
+    assert [json.loads(line)["outcome"] for line in logged] == ["admitted", "ok"]

@@ -209,7 +209,7 @@ import sys, toolveto
 guard = toolveto.Guard.from_file(sys.argv[1])
 for number in range(100_000):
     assert guard.admit(toolveto.Call("t")).verdict == "allow"
-    if number == 150:
+    if number == 50:
         print(flush=True)
 """
 

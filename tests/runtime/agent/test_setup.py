@@ -234,3 +234,10 @@ def test_sessions_are_kept_privately_unless_the_policy_names_a_store(server, hom
     [database] = kept.glob("*.db")
     assert os.name == "nt" or not database.stat().st_mode & 0o077
     assert not list((tmp_path / "work").iterdir())
+
+
+def test_a_log_on_stdout_is_refused_since_the_answer_goes_there(server, tmp_path, capsys):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('rules = [{ kind = "audit", scope = "*", to = "stdout" }]')
+    assert main(["-p", str(policy), "agent", "Hello."]) == 2
+    assert "into the output of the agent" in capsys.readouterr().err

@@ -142,18 +142,28 @@ def except_(
 def _find(wanted: str, newest_first: Iterable[Record]) -> Record:
     """The record with this number, or else the newest decision whose id starts in this way."""
     by_call: dict[str, Record] = {}
-    for record in newest_first:
+    records = iter(newest_first)
+    for record in records:
         if str(record.get("seq")) == wanted:
-            return record
+            return _with_call(record, records)
         for known in (str(record.get(key) or "") for key in ("decision_id", "request_id")):
             if len(wanted) >= _SHORTEST_PREFIX and known.startswith(wanted):
-                by_call.setdefault(known, record)
+                by_call[known] = _with_call(by_call.get(known, record), [record])
                 break
     # A number that has left the log must not pass for the start of another call's id.
     if wanted in by_call or (len(by_call) == 1 and not wanted.isdecimal()):
         return by_call.get(wanted) or by_call.popitem()[1]
     cause = "several ids start with" if len(by_call) > 1 else "the log has no decision"
     raise InputError(f"{cause} {wanted}. Give the `seq` that `toolveto audit blocked` shows.")
+
+
+def _with_call(record: Record, earlier: Iterable[Record]) -> Record:
+    """A record, with what a result leaves to the record of its decision."""
+    if record.get("event") == "result" and "args" not in record:
+        for each in earlier:
+            if each.get("decision_id") == record.get("decision_id") and "args" in each:
+                return {**each, **record}
+    return record
 
 
 def _call_in(record: Record) -> Call:

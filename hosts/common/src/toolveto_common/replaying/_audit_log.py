@@ -29,6 +29,12 @@ _WHAT_IS_MISSING = (
 )
 
 
+def is_audit_record(value: dict[str, Any]) -> bool:
+    """Whether an object is a record of a call or a checkpoint, in any version."""
+    is_of_call = "decision_id" in value and "tool" in value and "tool_call_id" not in value
+    return "event" in value and (is_of_call or "through_hash" in value)
+
+
 class AuditLog:
     """The calls in audit records. It spans files, since a log may rotate while a call is paused."""
 

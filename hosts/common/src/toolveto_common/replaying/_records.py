@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 from toolveto_common import json_text
 from toolveto_common.errors import InputError
-from toolveto_common.replaying._audit_log import AuditLog
+from toolveto_common.replaying._audit_log import AuditLog, is_audit_record
 from toolveto_common.replaying._documents import END_OF_LIST, MESSAGE_KEYS, Damage, numbered
 from toolveto_common.replaying._history import History, identity_of
 from toolveto_common.replaying._pairing import Pairing
@@ -55,13 +55,12 @@ class Reader:
         line = 0
         try:
             for line, value in itertools.chain(values, [(0, END_OF_LIST)]):
-                if type(value) is dict and "tool" in value and "tool_call_id" not in value:
-                    if "decision_id" in value and "event" in value:
-                        self.records += 1
-                        self._audit_log.add(value, file, line)
-                        yield from self._audited.ready()
-                    else:
-                        yield trace_step(_with(identity, value) if identity else value, file, line)
+                if type(value) is dict and is_audit_record(value):
+                    self.records += 1
+                    self._audit_log.add(value, file, line)
+                    yield from self._audited.ready()
+                elif type(value) is dict and "tool" in value and "tool_call_id" not in value:
+                    yield trace_step(_with(identity, value) if identity else value, file, line)
                 elif value is END_OF_LIST:
                     yield from _ending(latest, pairing.ready(at_end=True), made_up)
                     history = latest = None

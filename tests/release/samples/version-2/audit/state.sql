@@ -1,0 +1,32 @@
+BEGIN TRANSACTION;
+CREATE TABLE toolveto_entries (
+	session TEXT NOT NULL, 
+	space TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	content TEXT NOT NULL, 
+	secret BOOLEAN NOT NULL, 
+	expires DOUBLE, 
+	PRIMARY KEY (session, space, name)
+);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','3','["3", "{\"seq\":3,\"prev\":\"103121f8921b362d5f36648b212b01b4844bcadc507c38326a24c9e167f5e13d\",\"version\":1,\"time\":\"2027-01-13T08:00:00.000000Z\",\"event\":\"decision\",\"call_id\":\"ab1c9ef4172668b9\",\"decision_id\":\"ab1c9ef4172668b9\",\"request_id\":null,\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"args\":{\"day\":-2},\"verdict\":\"allow\",\"rule\":null,\"reason\":\"No rule objects, and the policy''s default is allow.\",\"source\":null,\"matched\":\"\",\"failed\":false,\"asks\":[],\"shadow\":[],\"approver\":null,\"duration_ms\":0.043,\"outcome\":\"admitted\",\"policies\":[\"c21f35a5b58e09e2a727885dc32d776983d228dec585c46595c6e133b6e6458d\"], \"hmac\":\"3549316007064d54243c2246829a30c77dd39090f233d36741576450668641ed\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','4','["4", "{\"seq\":4,\"prev\":\"3549316007064d54243c2246829a30c77dd39090f233d36741576450668641ed\",\"version\":1,\"time\":\"2027-01-13T08:00:00.000000Z\",\"event\":\"result\",\"call_id\":\"ab1c9ef4172668b9\",\"decision_id\":\"ab1c9ef4172668b9\",\"request_id\":null,\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"args\":{\"day\":-2},\"verdict\":\"allow\",\"rule\":null,\"reason\":\"No rule objects, and the policy''s default is allow.\",\"source\":null,\"matched\":\"\",\"failed\":false,\"asks\":[],\"shadow\":[],\"approver\":null,\"duration_ms\":0.000,\"outcome\":\"ok\",\"policies\":[\"c21f35a5b58e09e2a727885dc32d776983d228dec585c46595c6e133b6e6458d\"],\"error\":null,\"metadata\":{}, \"hmac\":\"84431d4e86c6d8877c719f245e7f1a62f2d4b43a5aafadf66b794df2cc07d573\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','5','["5", "{\"seq\":5,\"prev\":\"84431d4e86c6d8877c719f245e7f1a62f2d4b43a5aafadf66b794df2cc07d573\",\"version\":2,\"time\":\"2027-01-14T08:00:00.000000Z\",\"event\":\"decision\",\"call_id\":\"81409a6be3ed160f\",\"decision_id\":\"81409a6be3ed160f\",\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"root\":null,\"request_id\":null,\"aliases\":[],\"cwd\":null,\"args\":{\"day\":-1},\"verdict\":\"allow\",\"rule\":null,\"reason\":\"No rule objects, and the policy''s default is allow.\",\"source\":null,\"matched\":\"\",\"failed\":false,\"policies\":[\"468a61d912a3363f4c178e784b44031e5b9754db8d6b11d6665aba4996a52925\"],\"policy\":{\"name\":\"shop\",\"revision\":null,\"digest\":\"468a61d912a3363f4c178e784b44031e5b9754db8d6b11d6665aba4996a52925\"},\"bases\":[],\"asks\":[],\"shadow\":[],\"answer\":null,\"approver\":null,\"approvers\":[],\"duration_ms\":0.087,\"outcome\":\"admitted\", \"hmac\":\"d61389ea18edeb997022c2e94b2cbef3121425275ee8ec4b79d2d698334b937d\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','6','["6", "{\"seq\":6,\"prev\":\"d61389ea18edeb997022c2e94b2cbef3121425275ee8ec4b79d2d698334b937d\",\"version\":2,\"time\":\"2027-01-14T08:00:00.000000Z\",\"event\":\"result\",\"call_id\":\"81409a6be3ed160f\",\"decision_id\":\"81409a6be3ed160f\",\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"root\":null,\"verdict\":\"allow\",\"rule\":null,\"duration_ms\":0.000,\"outcome\":\"ok\",\"error\":null,\"metadata\":{}, \"hmac\":\"7e0bfe04d471b8eb16e1b5b506047993e13d2573f696128911fee9519ccce380\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','7','["7", "{\"seq\":7,\"prev\":\"7e0bfe04d471b8eb16e1b5b506047993e13d2573f696128911fee9519ccce380\",\"version\":2,\"time\":\"2027-01-15T08:00:00.000000Z\",\"event\":\"decision\",\"call_id\":\"dd1134f0df9b3e98\",\"decision_id\":\"dd1134f0df9b3e98\",\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"root\":null,\"request_id\":null,\"aliases\":[],\"cwd\":null,\"args\":{\"day\":0},\"verdict\":\"allow\",\"rule\":null,\"reason\":\"No rule objects, and the policy''s default is allow.\",\"source\":null,\"matched\":\"\",\"failed\":false,\"policies\":[\"55582217cd8a6a18cdc713315d21d2365ee6dcf00fce6e1e5716599fd8315aab\"],\"policy\":{\"name\":\"shop\",\"revision\":null,\"digest\":\"55582217cd8a6a18cdc713315d21d2365ee6dcf00fce6e1e5716599fd8315aab\"},\"bases\":[],\"asks\":[],\"shadow\":[],\"answer\":null,\"approver\":null,\"approvers\":[],\"duration_ms\":0.096,\"outcome\":\"admitted\", \"hmac\":\"6a71a2562399135af29d6f4ce4b6338a1d4424f8fbf77c528d00eb55183c0f70\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','8','["8", "{\"seq\":8,\"prev\":\"6a71a2562399135af29d6f4ce4b6338a1d4424f8fbf77c528d00eb55183c0f70\",\"version\":2,\"time\":\"2027-01-15T08:00:00.000000Z\",\"through\":2,\"through_hash\":\"103121f8921b362d5f36648b212b01b4844bcadc507c38326a24c9e167f5e13d\",\"through_time\":\"2027-01-05T08:00:00.000000Z\",\"why\":\"keep_days\",\"event\":\"checkpoint\", \"hmac\":\"18411dde03012d4fd38d0a92202a9c08f6941263af6f091a3782bbbe294dbf79\"}"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','extent','["extent", {"version": 1, "first": 3, "measured": 2, "size": 0}]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','head','["head", "9:f713cc1f8687604e558f20cb35f6b53eb36ab4c0352ee56587251d7bc8107eaa"]',0,NULL);
+INSERT INTO "toolveto_entries" VALUES('','shared/audit:audit','9','["9", "{\"seq\":9,\"prev\":\"18411dde03012d4fd38d0a92202a9c08f6941263af6f091a3782bbbe294dbf79\",\"version\":2,\"time\":\"2027-01-15T08:00:00.000000Z\",\"event\":\"result\",\"call_id\":\"dd1134f0df9b3e98\",\"decision_id\":\"dd1134f0df9b3e98\",\"session\":\"s1\",\"user\":null,\"agent\":null,\"tool\":\"ls\",\"root\":null,\"verdict\":\"allow\",\"rule\":null,\"duration_ms\":0.000,\"outcome\":\"ok\",\"error\":null,\"metadata\":{}, \"hmac\":\"f713cc1f8687604e558f20cb35f6b53eb36ab4c0352ee56587251d7bc8107eaa\"}"]',0,NULL);
+CREATE TABLE toolveto_schema (
+	version INTEGER NOT NULL, 
+	PRIMARY KEY (version)
+);
+INSERT INTO "toolveto_schema" VALUES(1);
+CREATE TABLE toolveto_sessions (
+	session TEXT NOT NULL, 
+	expires DOUBLE NOT NULL, 
+	PRIMARY KEY (session)
+);
+CREATE INDEX ix_toolveto_entries_expires ON toolveto_entries (expires);
+CREATE INDEX ix_toolveto_sessions_expires ON toolveto_sessions (expires);
+COMMIT;
