@@ -193,6 +193,8 @@ def test_each_ending_is_reported_as_what_it_is():
     assert (ended[-1].decision.request_id, ended[-1].decision.time) == (always, revoked_at)
     revoked, *others = ledger.history()
     assert (revoked.revoked_by, revoked.revoked_at) == ("lee", revoked_at)
+    assert ledger.history(search="always revoked") == [revoked]
+    assert [each.status for each in ledger.history(search="timed out")] == ["expired"]
     assert (revoked.standing_uses, revoked.used_at) == (2, revoked_at - 5)
     assert sorted((r.status, r.answered_by) for r in others) == [
         ("cancelled", None),

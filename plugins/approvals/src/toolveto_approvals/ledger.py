@@ -418,7 +418,9 @@ def _mentions(request: Request, words: Sequence[str]) -> bool:
     asks = [text for ask in request.asks for text in (ask.rule, ask.message)]
     call = [request.tool, request.session, request.user, request.agent, request.cwd]
     args = json.dumps(request.args, ensure_ascii=False)
-    texts = [request.id, request.status, request.comment, args, *call, *people, *asks]
+    ending = [request.status, "timed out" * (request.status == "expired")]
+    ending += ["always" * request.always, "revoked" * bool(request.revoked_by)]
+    texts = [request.id, request.comment, args, *ending, *call, *people, *asks]
     whole = "\n".join(map(str, filter(None, texts))).casefold()
     # In the arguments, a backslash or a quote is spelt as JSON spells it.
     return all(w in whole or json.dumps(w, ensure_ascii=False)[1:-1] in whole for w in words)
