@@ -172,6 +172,10 @@ def test_stats(cli, log):
         "first": "2026-01-01T12:00:00.000000Z",
         "last": "2026-01-01T15:00:00.000000Z",
         "sessions": 2,
+        "calls": 4,
+        "allowed": 2,
+        "denied": 2,
+        "waiting": 0,
         "decisions": 4,
         "asked": 1,
         "failed": 0,
@@ -183,7 +187,7 @@ def test_stats(cli, log):
         "approvers": {"<lambda>": {"allow": 1}},
     }
     rows = [line.split() for line in cli("audit", "stats", LOG, "--session", "s1").out.splitlines()]
-    assert ["0", "0", "1", "no-wipe"] in rows
+    assert ["0", "1", "0", "no-wipe"] in rows
 
 
 @pytest.mark.parametrize(

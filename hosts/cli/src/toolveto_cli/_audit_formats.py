@@ -1,18 +1,21 @@
 """Audit records and totals as text. A log holds what an agent wrote, so none of it is shown raw."""
 
-import csv
-import io
-import re
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePath
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from toolveto import STRICTNESS
-from toolveto_common import hook_inbox, json_text, output, portable
+from toolveto_common import audit_export, hook_inbox, output, portable
+from toolveto_common.audit_export import Format
 from toolveto_common.masking import spell_args
 from toolveto_common.text import clip, counted, printable
+
+if TYPE_CHECKING:
+    from toolveto_audit import Entry, RuleCounts
 
 Record = Mapping[str, Any]
 
@@ -20,64 +23,12 @@ _WIDEST_SESSION = 24
 _WIDEST_PLACE = 32
 _NARROWEST_CALL = 24
 
-_CSV_COLUMNS = (
-    *("seq", "time", "event", "outcome", "session", "user", "agent", "tool", "args", "verdict"),
-    *("rule", "reason", "source", "matched", "failed", "asks", "shadow", "approver"),
-    *("duration_ms", "error", "metadata", "call_id", "decision_id", "policies"),
-    *("host", "root", "policy", "bases"),
-)
-_FORMULA_STARTS = "=+\\-@\uff1d\uff0b\uff0d\uff20"
-# Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
-_NOT_LEFT_AS_TEXT = re.compile(
-    rf"[ \"]*[{_FORMULA_STARTS}']|[ ($€£.]*\d[\d .,:/%)e+-]*(?:[ap]m *)?$| *(?:true|false) *$|#"
-    r"|(?:\d+[ /-]?)?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*(?:[ /-]?\d+)+$",
-    re.IGNORECASE,
-)
-# Where the list separator is a semicolon, a spreadsheet starts a cell after each.
-_FORMULA_AFTER_SEMICOLON = re.compile(rf";(?=[ \"]*[{_FORMULA_STARTS}])")
-
 _MOST_ROWS = 20
-
-
-class Format(Protocol):
-    """A way to print records, a batch at a time."""
-
-    def render(self, records: Sequence[Record]) -> str:
-        """The next records, after any header that is due."""
-
-
-class JsonLines:
-    """One JSON object for each record."""
-
-    def render(self, records: Sequence[Record]) -> str:
-        return "".join([json_text.dump(record) + "\n" for record in records])
-
-
-class Csv:
-    """A header and a row for each record, with cells that a spreadsheet leaves as text."""
-
-    def __init__(self) -> None:
-        self._header = [_CSV_COLUMNS]
-
-    def render(self, records: Sequence[Record]) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows(self._header)
-        writer.writerows([_cell(record.get(name)) for name in _CSV_COLUMNS] for record in records)
-        self._header = []
-        return text.getvalue()
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, (int, float)):
-        return json_text.dump(value)
-    if not isinstance(value, str):
-        # As an escape, a semicolon still reads back as the same JSON.
-        return _FORMULA_AFTER_SEMICOLON.sub(r"\\u003b", json_text.dump(value))
-    text = _FORMULA_AFTER_SEMICOLON.sub(";'", printable(value))
-    return f"'{text}" if _NOT_LEFT_AS_TEXT.match(text[:64]) or text[:64].isspace() else text
+_UNANSWERED = {
+    "timeout": "Nobody answered in time",
+    "cancelled": "Cancelled before an answer",
+    "failed": "The approver failed",
+}
 
 
 class Table:
@@ -116,6 +67,8 @@ class Table:
         room = max(_NARROWEST_CALL, self._width - len(before + after + rule) - 7)
         args = record.get("args")
         call = f"{_text(record, 'tool')} {spell_args(args) if isinstance(args, dict) else ''}"
+        if record.get("event") == "checkpoint":
+            call = f"(pruned through record {_text(record, 'through')}, by {_text(record, 'why')})"
         painted = self._verdicts.get(verdict, f"{verdict:7}")
         lines = [f"{before}{painted}{after}{clip(call.rstrip(), room)}{rule and self._dim(rule)}"]
         if verdict != "allow" and record.get("reason"):
@@ -140,9 +93,18 @@ def _answer(record: Record) -> str:
         if record.get("host") in portable.agent_names() and not is_in_inbox:
             return "Left to the agent's own prompt."
         return f"Held for approval{request}."
-    if record.get("outcome") == "admitted" and record.get("approver"):
-        return f"Approved by {record['approver']}{request}."
-    return f"Answered by {record['approver']}{request}." if record.get("approver") else ""
+    if (answer := _text(record, "answer")) in _UNANSWERED:
+        return f"{_UNANSWERED[answer]}{request}."
+    if not record.get("approver"):
+        return ""
+    several = record.get("approvers")
+    names = " and ".join(map(str, several)) if several and isinstance(several, list) else ""
+    names = names or _text(record, "approver")
+    if answer == "standing":
+        return f"Settled by an earlier answer from {names}{request}."
+    return (
+        f"{'Approved' if record.get('outcome') == 'admitted' else 'Answered'} by {names}{request}."
+    )
 
 
 def _in_utc(text: str) -> str:
@@ -158,7 +120,7 @@ def _text(record: Record, name: str) -> str:
     return "-" if value is None else str(value)
 
 
-FORMATS: dict[str, type[Format]] = {"table": Table, "jsonl": JsonLines, "csv": Csv}
+FORMATS: dict[str, type[Format]] = {"table": Table, **audit_export.FORMATS}
 
 
 def write_totals(totals: Mapping[str, Any]) -> None:
@@ -167,16 +129,17 @@ def write_totals(totals: Mapping[str, Any]) -> None:
     output.write_table(
         [
             ("records", f"{totals['records']:,} in {counted(totals['sessions'], 'session')}{span}"),
-            ("decisions", _listed(totals["verdicts"])),
+            ("calls", _listed({name: totals[name] for name in ("allowed", "denied", "waiting")})),
+            ("asked", f"{totals['asked']:,} of those {totals['calls']:,}"),
             ("outcomes", _listed(totals["outcomes"])),
-            ("asked", f"{totals['asked']:,}"),
             ("failed", f"{totals['failed']:,}"),
         ]
     )
-    _write_groups("tool", totals["tools"], [*STRICTNESS])
-    _write_groups("rule", totals["rules"], [*STRICTNESS])
-    _write_groups("answered by", totals["approvers"], ("allow", "deny"))
-    _write_groups("shadow rule", totals["shadow"], (*STRICTNESS, "change"))
+    endings = {"allow": "allowed", "deny": "denied", "ask": "waiting"}
+    _write_groups("tool", totals["tools"], endings)
+    _write_groups("rule", totals["rules"], endings)
+    _write_groups("answered by", totals["approvers"], {"allow": "yes", "deny": "no"})
+    _write_groups("shadow rule", totals["shadow"], {name: name for name in (*STRICTNESS, "change")})
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -184,11 +147,11 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 
 def _write_groups(
-    title: str, groups: Mapping[str, Mapping[str, int]], columns: Sequence[str]
+    title: str, groups: Mapping[str, Mapping[str, int]], columns: Mapping[str, str]
 ) -> None:
     if not groups:
         return
-    header = [*(f"{name:>7}" for name in columns), title]
+    header = [*(f"{name:>7}" for name in columns.values()), title]
     rows: list[Sequence[output.Cell]] = [[(name, "dim") for name in header]]
     for name, counts in list(groups.items())[:_MOST_ROWS]:
         rows.append([*(f"{counts.get(column, 0):7,}" for column in columns), clip(name, 80)])
@@ -196,3 +159,74 @@ def _write_groups(
     output.write_table(rows)
     if len(groups) > _MOST_ROWS:
         output.write(f"and {len(groups) - _MOST_ROWS:,} more, which --format json lists\n")
+
+
+def write_rules(rules: Sequence[RuleCounts]) -> None:
+    """Print the table of `toolveto audit rules`."""
+    columns = (
+        "fired",
+        "denied",
+        "withheld",
+        "asked",
+        "approved",
+        "rejected",
+        "timed_out",
+        "standing",
+    )
+    header = [*(f"{name.replace('_', ' '):>7}" for name in columns), "median wait", "rule"]
+    rows: list[Sequence[output.Cell]] = [[(name, "dim") for name in header]]
+    for each in rules:
+        counts = (f"{getattr(each, name):{max(7, len(name))},}" for name in columns)
+        wait = "-" if each.median_wait is None else _span(each.median_wait)
+        would = ", ".join(f"{clip(verdict, 9)} {count:,}" for verdict, count in each.shadow.items())
+        name = clip(each.rule, 80) + (would and f" (shadow: would {would})")
+        rows.append([*counts, f"{wait:>11}", name])
+    output.write_table(rows)
+    if any(each.maybe_standing for each in rules):
+        output.say("Version 1 records count a standing answer as approved or rejected.")
+
+
+def timeline_lines(entry: Entry) -> str:
+    """One step of a session: a call with what became of it, a stop, or a revocation."""
+    record = entry.record
+    label = entry.ending or clip(_text(record, "outcome"), 9)
+    start = f"{_in_utc(_text(record, 'time')):19}  {label:9}  "
+    reason = [_text(record, "reason")] if record.get("reason") else []
+    if record.get("event") == "revocation":
+        step = f"The standing answer for {_text(record, 'tool')}, by {_text(record, 'approver')}."
+        notes = []
+    elif entry.ending is None:
+        is_over = label == "stopped"
+        step = "The agent ended its turn." if is_over else "The agent tried to end its turn."
+        notes = [] if is_over else reason
+    else:
+        args, rule = record.get("args"), f" [{record['rule']}]" if record.get("rule") else ""
+        call = f"{_text(record, 'tool')} {spell_args(args) if isinstance(args, dict) else ''}"
+        room = max(_NARROWEST_CALL, output.line_width() - len(start + rule))
+        step, notes = (
+            clip(call.rstrip(), room) + rule,
+            (reason if rule or label != "allowed" else []),
+        )
+        if entry.asked:
+            waited = "" if entry.waited is None else f"It waited {_span(entry.waited)}."
+            answer = _answer({**record, "answer": entry.answer})
+            asked = f"Asked by {', '.join(entry.asked_by)}."
+            notes.append(" ".join(filter(None, (asked, answer, waited))))
+        if entry.result:
+            notes.append(_result(entry.result))
+    lines = [start + printable(step), *(" " * len(start) + printable(note) for note in notes)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _result(result: Record) -> str:
+    outcome, error = _text(result, "outcome"), result.get("error")
+    if outcome == "withheld":
+        return f"Result: withheld [{_text(result, 'rule')}]. {_text(result, 'reason')}"
+    message = f". {clip(_text(error, 'message'), 200)}" if isinstance(error, dict) else ""
+    return f"Result: {outcome}{message}"
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,5 +1,6 @@
 """Kind `audit`: one chained JSON line for every decision, result and stop."""
 
+import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -11,7 +12,7 @@ from toolveto.catalog import Catalog
 from toolveto_audit._chain import Sealer, check_key
 from toolveto_audit._pruning import STEPS, PrunedLog, Retention
 from toolveto_audit._record import Recorder
-from toolveto_audit._sources import StoreLog, lock_path, rotation_folder
+from toolveto_audit._sources import StoreLog, index_folder, lock_path, rotation_folder
 
 if TYPE_CHECKING:
     from toolveto_audit._file_log import FileLog
@@ -107,9 +108,17 @@ class Audit:
 
     @property
     def files(self) -> tuple[Path | str, ...]:
+        if self.to == "store":
+            return (f"{self._store_index}/",)
         if self.to != "file":
             return ()
-        return self.path, lock_path(self.path), f"{rotation_folder(self.path)}/"
+        folders = rotation_folder(self.path), index_folder(self.path)
+        return self.path, lock_path(self.path), *(f"{folder}/" for folder in folders)
+
+    @property
+    def _store_index(self) -> Path:
+        digest = hashlib.sha256(self.name.encode(errors="replace")).hexdigest()
+        return Path(".toolveto", f"audit-{digest[:12]}.index")
 
     @property
     def idle_hooks(self) -> tuple[str, ...]:
@@ -123,6 +132,12 @@ class Audit:
     def path_from(self, folder: Path) -> Path:
         # The path is absolute, so that the log stays put if the process changes its folder.
         return (folder / self.path.expanduser()).absolute()
+
+    def index_folder(self, folder: Path) -> Path:
+        """Where readers keep this log's index, given the policy's folder."""
+        if self.to == "store":
+            return (folder / self._store_index).absolute()
+        return index_folder(self.path_from(folder))
 
     def open(self, ctx: Context) -> None:
         sealer = Sealer(self.key)

@@ -13,7 +13,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol, cast
+from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 import attrs
 
@@ -66,17 +66,17 @@ class FileSource:
         return "<stdin>" if self.path == STDIN else str(self.path)
 
     def lines(self) -> Iterator[bytes]:
-        with self._errors(), self._open() as file:
+        with self.errors(), self.open() as file:
             yield from read_lines(file)
 
     def newest_lines(self) -> Iterator[bytes]:
-        with self._errors(), self._open() as file:
+        with self.errors(), self.open() as file:
             if can_read_backwards(file):
                 yield from read_lines_backwards(file)
             else:
                 yield from reversed(list(read_lines(file)))
 
-    def _open(self) -> BinaryIO:
+    def open(self) -> BinaryIO:
         if self.opened:
             return self.opened
         if self.path == STDIN:
@@ -84,7 +84,7 @@ class FileSource:
         return _open_or_empty(self.path) if self.may_be_gone else self.path.open("rb")
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def errors(self) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:
@@ -121,6 +121,11 @@ def lock_path(log: Path) -> Path:
 def rotation_folder(log: Path) -> Path:
     """The folder for a log's older files, so that one path protects them all."""
     return log.with_name(f"{log.name}.old")
+
+
+def index_folder(log: Path) -> Path:
+    """The folder for a log's index, which holds copies of its records."""
+    return log.with_name(f"{log.name}.index")
 
 
 def rotated_path(log: Path, last_seq: int) -> Path:
@@ -175,6 +180,15 @@ def read_lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 def trim(line: bytes) -> bytes:
     """A line without what an editor may have put around it."""
     return line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def parse(line: bytes) -> dict[str, Any] | None:
+    """The record in a line, or None if it holds none."""
+    try:
+        record = json.loads(trim(line).decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and "event" in record else None
 
 
 class Extent(NamedTuple):

@@ -5,30 +5,31 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import attrs
 import click
 
 from toolveto import STRICTNESS, Rule, catalog
-from toolveto_cli._audit_formats import FORMATS, Format, write_totals
+from toolveto_cli._audit_formats import FORMATS, timeline_lines, write_rules, write_totals
 from toolveto_common import default_log, json_text, output
+from toolveto_common.audit_export import Format, render
 from toolveto_common.errors import InputError
 from toolveto_common.options import load_policy, policy_option, refuse_policy_option
 from toolveto_common.text import counted, printable
 
 if TYPE_CHECKING:
-    from toolveto_audit import Head, Log, Verification
+    from toolveto_audit import Entry, Head, Index, Log, Verification
 
 
 KEY_VARIABLE = "TOOLVETO_AUDIT_KEY"
 #: What `--log` calls the log that hooks keep when the policy has no audit rule.
 _HOOKS_LOG = "hooks"
-_BATCH = 200
-_MOST_WARNINGS = 10
+_PROGRESS_SECONDS = 3.0
 
 _files = click.argument("files", metavar="[FILE]...", nargs=-1)
 log_option = click.option(
@@ -44,33 +45,25 @@ _layout = click.option(
     default="table",
     help="A table to read (default), JSON Lines or CSV.",
 )
+_totals_layout = click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="Tables to read (default), or one JSON object.",
+)
+_newest_first = click.option("--newest-first", is_flag=True, help="Start at the end of the log.")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_DAYS_AGO = {"today": 0, "yesterday": 1}
-
 
 def _read_time(_ctx: click.Context, _option: object, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    if (days := _DAYS_AGO.get(text.strip().lower())) is not None:
-        return _local_midnight(days)
+    from toolveto_audit import BadQuery, parse_time
+
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
-        time = datetime.fromisoformat(text.strip().upper())
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            f"{text!r} is not a time. Write 2026-01-31, 2026-01-31T09:30+01:00, "
-            "today, yesterday, or an age such as 15m, 2h or 7d."
-        ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def _local_midnight(days_ago: int) -> datetime:
-    day = datetime.now(UTC).astimezone().date() - timedelta(days_ago)
-    return datetime.combine(day, datetime.min.time()).astimezone()
+        return None if text is None else parse_time(text)
+    except BadQuery as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _read_folders(_ctx: click.Context, _option: object, names: Iterable[str]) -> tuple[str, ...]:
@@ -89,6 +82,7 @@ def _time_filter(name: str, help: str) -> Callable[[Any], Any]:
 
 _FILTERS = (
     _value_filter("session", "Only this session. Repeat a filter to match any of its values."),
+    _value_filter("user", "Only this user."),
     _value_filter("host", "Only this coding agent, such as codex."),
     _value_filter(
         "project", "Only projects in or below this folder.", metavar="DIR", callback=_read_folders
@@ -96,19 +90,29 @@ _FILTERS = (
     _value_filter("tool", "Only this tool, or those that a glob matches."),
     _value_filter(
         "verdict",
-        "Only this verdict. ask finds answered asks too.",
-        type=click.Choice(list(STRICTNESS), case_sensitive=False),
+        "Only this verdict. ask finds answered asks too, and waiting only the others.",
+        type=click.Choice([*STRICTNESS, "waiting"], case_sensitive=False),
     ),
     _value_filter("rule", "Only where this rule decided, asked or spoke as a shadow."),
     _value_filter(
         "event",
         "Only this kind of record.",
-        type=click.Choice(["decision", "result", "stop"], case_sensitive=False),
+        type=click.Choice(
+            ["decision", "result", "stop", "revocation", "checkpoint"], case_sensitive=False
+        ),
     ),
     _time_filter(
         "since", "From this ISO time (UTC unless it has an offset), an age such as 2h, or today."
     ),
     _time_filter("until", "Before this time."),
+    click.option(
+        "--search",
+        "words",
+        metavar="WORDS",
+        multiple=True,
+        callback=lambda _ctx, _option, texts: " ".join(texts),
+        help="Only with all these whole words. deploy* is any word that starts so.",
+    ),
 )
 
 
@@ -187,18 +191,22 @@ def tail(
 
     if follow and file == "-":
         raise click.UsageError("--follow cannot follow stdin. Name the file.")
-    matches, form = Query(**filters).matches, FORMATS[layout]()
+    if "waiting" in filters["verdicts"]:
+        raise click.UsageError(
+            "tail cannot tell which asks still wait. Use `toolveto audit calls`."
+        )
+    select, form = Query(**filters).select, FORMATS[layout]()
     with open_log([file] if file else [], rule_id) as log:
         if file and Path(file).is_file():
             log = Log.with_rotated(file)
         newest = log.newest_records()
         latest = list(itertools.islice(newest, 1))
         if file and file != "-" and not latest:
-            list(_records(Log.of_files(file)))  # Refuses a file that is not a log.
-        shown = list(itertools.islice(filter(matches, itertools.chain(latest, newest)), count))
+            _refreshed(Log.of_files(file).index())  # Refuses a file that is not a log.
+        shown = list(itertools.islice(select(itertools.chain(latest, newest)), count))
         if _write(reversed(shown), form) and follow:
             for added in log.follow(latest[0] if latest else None):
-                if not _write(filter(matches, added), form):
+                if not _write(select(added), form):
                     return
 
 
@@ -207,13 +215,33 @@ def tail(
 @policy_option
 @log_option
 @_filter_options
+@_newest_first
 @_layout
-def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
-    """Print the records that match, oldest first."""
+def query(
+    files: tuple[str, ...], rule_id: str | None, newest_first: bool, layout: str, **filters: Any
+) -> None:
+    """Print the records that match, oldest first: decisions, results, stops and the rest."""
     from toolveto_audit import Query
 
-    with open_log(files, rule_id) as log:
-        _write(filter(Query(**filters).matches, _records(log)), FORMATS[layout]())
+    with _open_index(files, rule_id) as index:
+        _write_entries(index.every(index.records, Query(**filters), newest_first), layout)
+
+
+@audit.command()
+@_files
+@policy_option
+@log_option
+@_filter_options
+@_newest_first
+@_layout
+def calls(
+    files: tuple[str, ...], rule_id: str | None, newest_first: bool, layout: str, **filters: Any
+) -> None:
+    """Print the calls that match, once each, as stats counts them."""
+    from toolveto_audit import Query
+
+    with _open_index(files, rule_id) as index:
+        _write_entries(index.every(index.calls, Query(**filters), newest_first), layout)
 
 
 @audit.command()
@@ -224,16 +252,42 @@ def query(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: A
 @_layout
 def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
     """Print what was denied today, or was asked about and never approved."""
-    import toolveto_audit
+    from toolveto_audit import Query, parse_time
 
     if not (filters["since"] or filters["until"]):
-        filters["since"] = _local_midnight(0)
-    # The answer to an ask may be outside the filters, so they are applied afterwards.
-    with open_log(files, rule_id) as log:
-        found = toolveto_audit.blocked(_records(log))
-    found = list(filter(toolveto_audit.Query(**filters).matches, found))
-    _write(found, FORMATS[layout]())
+        filters["since"] = parse_time("today")
+    with _open_index(files, rule_id) as index:
+        found = list(index.every(index.blocked, Query(**filters)))
+    _write_entries(found, layout)
     output.say(f"{len(found):,} blocked.")
+
+
+@audit.command()
+@click.argument("session")
+@_files
+@policy_option
+@log_option
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "jsonl"]),
+    default="table",
+    help="Lines to read (default), or a JSON object for each step.",
+)
+def timeline(session: str, files: tuple[str, ...], rule_id: str | None, layout: str) -> None:
+    """Print one session: each call with its verdict, reason, answer and result."""
+    entry = None
+    with _open_index(files, rule_id) as index:
+        for entry in index.every(index.timeline, session):
+            is_json = layout == "jsonl"
+            text = json_text.dump(attrs.asdict(entry)) + "\n" if is_json else timeline_lines(entry)
+            if not output.write(text):
+                return
+    if entry is None:
+        raise InputError(
+            f"the log has no session {printable(session)}. "
+            "Give a whole id, as `toolveto audit tail --format jsonl` shows them."
+        )
 
 
 @audit.command()
@@ -241,23 +295,35 @@ def blocked(files: tuple[str, ...], rule_id: str | None, layout: str, **filters:
 @policy_option
 @log_option
 @_filter_options
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["table", "json"]),
-    default="table",
-    help="Tables to read (default), or one JSON object.",
-)
+@_totals_layout
 def stats(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
-    """Count decisions by verdict, tool and rule."""
-    from toolveto_audit import Query, summarise
+    """Count calls by how they ended, and by tool, rule and who answered."""
+    from toolveto_audit import Query
 
-    with open_log(files, rule_id) as log:
-        totals = summarise(filter(Query(**filters).matches, _records(log)))
+    with _open_index(files, rule_id) as index:
+        totals = index.summary(Query(**filters))
     if layout == "json":
         output.write(json_text.dump(totals) + "\n")
     else:
         write_totals(totals)
+
+
+@audit.command()
+@_files
+@policy_option
+@log_option
+@_filter_options
+@_totals_layout
+def rules(files: tuple[str, ...], rule_id: str | None, layout: str, **filters: Any) -> None:
+    """Count how often each rule fired, and what people said to its asks."""
+    from toolveto_audit import Query
+
+    with _open_index(files, rule_id) as index:
+        found = index.rules(Query(**filters))
+    if layout == "json":
+        output.write(json_text.dump({"rules": list(map(attrs.asdict, found))}) + "\n")
+    else:
+        write_rules(found)
 
 
 def _read_head(text: str) -> Head:
@@ -301,37 +367,42 @@ def _report_whole(found: Verification) -> None:
     _report("head", str(found.head))
 
 
-def _records(log: Log) -> Iterator[dict[str, Any]]:
-    """Every record, with a warning about the lines that are none."""
-    places: list[str] = []
-    skipped = 0
+@contextlib.contextmanager
+def _open_index(files: Sequence[str], rule_id: str | None) -> Iterator[Index]:
+    """The log's index, brought up to date."""
+    with open_log(files, rule_id) as log:
+        yield _refreshed(log.index())
 
-    def skip(place: str) -> None:
-        nonlocal skipped
-        skipped += 1
-        if len(places) < _MOST_WARNINGS:
-            places.append(place)
 
-    record = None
-    for record in log.records(skip):
-        yield record
-    if record is None and skipped:
-        raise InputError(f"{places[0]}: no line is an audit record. Name a log in JSON Lines.")
-    for place in places:
+def _refreshed(index: Index) -> Index:
+    """Bring an index up to date, with a word on its progress and on lines that are no records."""
+    said = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal said
+        if time.monotonic() - said > _PROGRESS_SECONDS:
+            said = time.monotonic()
+            output.say(f"Indexing the log{f': {done / total:.0%}' if total else '.'}")
+
+    skipped = index.refresh(report)
+    if skipped.count and not index.records(limit=1).entries:
+        raise InputError(
+            f"{skipped.places[0]}: no line is an audit record. Name a log in JSON Lines."
+        )
+    for place in skipped.places:
         output.say(f"{place}: skipped, as it is torn or not a record.")
-    if skipped > len(places):
-        output.say(f"And {counted(skipped - len(places), 'more line')}.")
+    if more := skipped.count - len(skipped.places):
+        output.say(f"And {counted(more, 'more line')}.")
+    return index
+
+
+def _write_entries(entries: Iterable[Entry], layout: str) -> None:
+    _write((entry.record for entry in entries), FORMATS[layout]())
 
 
 def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
-    """Write records in batches. Returns False if the pipe's reader has left."""
-    records = iter(records)
-    while True:
-        batch = list(itertools.islice(records, _BATCH))
-        if not output.write(form.render(batch)):
-            return False
-        if len(batch) < _BATCH:
-            return True
+    """Write records. Returns False if the pipe's reader has left."""
+    return all(map(output.write, render(records, form)))
 
 
 @contextlib.contextmanager
@@ -346,8 +417,8 @@ def open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
         yield Log.of_files(*files)
         return
     resolution = load_policy()
-    rules = [r for layer in resolution.layers for r in layer.policy.rules if r.kind == "audit"]
-    if (rule := _pick_rule(rules, rule_id)) is None:
+    logs = [r for layer in resolution.layers for r in layer.policy.rules if r.kind == "audit"]
+    if (rule := _pick_rule(logs, rule_id)) is None:
         yield _hooks_log()
         return
     # A dry run has a store in memory. Only a log in the real one is a reason to connect.
