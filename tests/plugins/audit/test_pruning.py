@@ -1,8 +1,10 @@
 """`keep_days` and `keep_bytes`, in files and in the store."""
 
+import contextlib
 import gzip
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -13,7 +15,7 @@ import pytest
 from support import refusal, rule
 from support.pruning import wait_for_pruning
 from toolveto import Call, Guard, MemoryStore, Policy
-from toolveto_audit import Log, UnreadableLog, _pruning
+from toolveto_audit import Log, Query, UnreadableLog, _pruning
 from toolveto_audit._chain import Checkpoint, Sealer
 from toolveto_audit._sources import StoreLog, rotated_files
 
@@ -246,3 +248,18 @@ def test_processes_prune_together_and_are_killed(tmp_path, to):
 )
 def test_limits_that_cannot_work_are_refused(keys, cause):
     assert cause in refusal(rule("audit", **keys))
+
+
+def test_the_index_forgets_what_was_pruned_without_another_search(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    site.open().write(10, every=DAY).log.index().refresh()
+    [database] = [f for f in tmp_path.rglob("*") if f.is_file() and f.read_bytes()[:6] == b"SQLite"]
+
+    def rows():
+        with contextlib.closing(sqlite3.connect(database)) as connection:
+            return connection.execute("SELECT count(*) FROM records").fetchone()[0]
+
+    assert rows() == 10
+    site.open(keep_days=3).write(1)
+    assert rows() == 4
+    assert site.log.index().counts(Query()).calls == 5

@@ -166,7 +166,7 @@ class Audit:
                 is_pruned=self.is_pruned,
             )
         retention = Retention(self.keep_days, self.keep_bytes, sealer, ctx.clock)
-        return PrunedLog(log, retention) if self.is_pruned else log
+        return PrunedLog(log, retention, self.index_folder(ctx.folder)) if self.is_pruned else log
 
     def check_ready(self) -> None:
         """Raise if a record could not be written now."""

@@ -81,9 +81,10 @@ class Retention:
 class PrunedLog:
     """A log that is pruned on a thread of its own, so that no call waits for that."""
 
-    def __init__(self, log: FileLog | StoreLog, retention: Retention) -> None:
+    def __init__(self, log: FileLog | StoreLog, retention: Retention, index: Path) -> None:
         self._log = log
         self._retention = retention
+        self._index = index
         self._pruner = (
             _StorePruner(log, retention)
             if isinstance(log, StoreLog)
@@ -136,6 +137,7 @@ class PrunedLog:
                     is_ending = self._is_closing or not threading.main_thread().is_alive()
                     if is_ending and time.monotonic() > started + _GRACE_SECONDS:
                         break
+                self._prune_index()
             except Exception as error:
                 import logging
 
@@ -144,6 +146,14 @@ class PrunedLog:
                     self._log.name,
                     error,
                 )
+
+    def _prune_index(self) -> None:
+        """Have the readers' index forget its copies too, though nobody may search for months."""
+        through, self._pruner.through = self._pruner.through, 0
+        if through and self._index.is_dir():
+            from toolveto_audit._search.index import forget  # SQLite is slow to import.
+
+            forget(self._index, through)
 
     def _take_turn(self) -> bool:
         with self._lock:
@@ -160,6 +170,8 @@ class _FilePruner:
         self._log = log
         self._retention = retention
         self._rotations = 0
+        #: The last record that has been pruned.
+        self.through = 0
 
     def has_grown(self, _size: int) -> bool:
         seen, self._rotations = self._rotations, self._log.rotations
@@ -202,6 +214,7 @@ class _FilePruner:
             return False
         self._log.append(retention.checkpoint(last))
         self._log.sync()
+        self.through = last.head.seq
         for file in doomed:
             file.unlink(missing_ok=True)
         if shortened:
@@ -261,6 +274,8 @@ class _StorePruner:
         self._retention = retention
         self._step = (retention.size or 0) // STEPS
         self._written = 0
+        #: The last record that has been pruned.
+        self.through = 0
 
     def has_grown(self, size: int) -> bool:
         self._written += size
@@ -281,6 +296,7 @@ class _StorePruner:
         newest = log.head().seq
         while last := self._last_to_drop(newest):
             log.append(retention.checkpoint(last))
+            self.through = last.head.seq
             while log.drop_some(last.head.seq):
                 yield
             yield

@@ -36,6 +36,8 @@ Record = dict[str, Any]
 OnLine = Callable[[str], object] | None
 _OpenSources = Callable[[], AbstractContextManager[Sequence[Source]]]
 
+_MOST_PASSES = 20
+
 
 class Log:
     """A log to read, made by one of the class methods. Only `verify` checks the chain."""
@@ -143,7 +145,7 @@ class Log:
         With a key, every record must be keyed. Raises KeyNeeded if the log is and there is none.
         """
         heads = set(heads)
-        while True:
+        for _ in range(_MOST_PASSES):
             start = self._start()
             found = self._verify_once(Sealer(key or self._key), heads, on_torn)
             # A log that was pruned while it was read seems to have a gap.

@@ -11,6 +11,7 @@ from toolveto import ARTIFACT, ENVELOPE, Event, Result
 from toolveto_audit._chain import Sealer
 from toolveto_audit._pruning import STEPS, PrunedLog, Retention
 from toolveto_audit._record import Recorder
+from toolveto_audit._sources import index_folder
 
 _KEEP_BYTES = 32 * 1024 * 1024
 _PATIENCE_SECONDS = 0.5
@@ -40,7 +41,9 @@ class RecentLog:
             is_pruned=True,
             patience=_PATIENCE_SECONDS,
         )
-        self._file = PrunedLog(file, Retention(None, _KEEP_BYTES, sealer, time.time))
+        self._file = PrunedLog(
+            file, Retention(None, _KEEP_BYTES, sealer, time.time), index_folder(path)
+        )
         self._contents = frozenset(contents)
         self._recorder = Recorder()
         #: Why the last record was lost, or None if it was written.
