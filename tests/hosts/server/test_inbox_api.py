@@ -1,10 +1,8 @@
-import json
 import sqlite3
 
 import pytest
 
 from support import in_threads
-from toolveto_server._inbox.audit_routes import MOST_RECORDS
 from toolveto_server._inbox.fields import fields_of
 
 READS = ["me", "pending", "history", "audit", "recent", "requests/abc", "unknown"]
@@ -128,21 +126,6 @@ def test_fields_keep_every_value_and_tell_paths_apart():
         ("edits[0].x", "[]", False),
         ("edits[1]", "{}", False),
     ]
-
-
-def test_the_log_is_read_within_a_bound_and_past_damage(new_site):
-    site = new_site().start()
-    assert site.send("/api/audit").data["chart"] is None
-    good = {"event": "decision", "verdict": "deny", "time": "2026-01-01T00:00:00Z", "tool": "rm"}
-    damaged = [good | {"time": 5}, good | {"verdict": []}, good | {"asks": 1, "tool": None}]
-    lines = map(json.dumps, [good] * (MOST_RECORDS + 5) + damaged)
-    (site.folder / "audit.jsonl").write_text("\n".join(lines) + '\n{"torn')
-    found = site.send("/api/audit?q=RM").data
-    assert (found["read"], found["found"]) == (MOST_RECORDS, MOST_RECORDS - 3)
-    assert found["chart"]["bars"] == [{"allow": 0, "ask": 0, "deny": MOST_RECORDS - 3}]
-    assert site.send("/api/audit?verdict=allow").data["found"] == 0
-    assert site.send("/api/audit?verdict=maybe").status == 400
-    assert site.send("/api/audit?log=other").status == 404
 
 
 def test_a_broken_store_is_reported_and_work_resumes(site):

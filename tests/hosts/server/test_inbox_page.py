@@ -505,22 +505,6 @@ def test_questions_are_answered_on_a_phone(page, site, expect):
     assert site.outcome(words) == ("answered", "kim", "Ada")
 
 
-def test_the_audit_log_is_searched_and_charted(page, site, expect):
-    for tool in ("read", "read", "forbidden"):
-        site.call(tool, {"path": "Haystack"})
-    site.ask("risky_tool", {"path": "Haystack"})
-    site.call("read", {"path": "elsewhere"})
-    enter(page, site)
-    page.get_by_role("link", name="Audit log").click()
-    page.get_by_label("Search").fill("haystack")
-    expect(page.locator(".total")).to_have_text(["2Allowed", "1Asked", "1Denied"])
-    expect(page.locator(".extent")).to_contain_text("newest 10,000 records")
-    page.get_by_label("Verdict", exact=True).select_option("deny")
-    expect(page.locator("#findings summary strong")).to_have_text(["forbidden"])
-    expect(page.locator(".chart rect")).to_have_class(["deny"])
-    assert site.send("/api/audit?q=haystack+allowed").data["found"] == 2
-
-
 def test_a_comment_outlives_a_restart(page, new_site, expect):
     site = new_site().start()
     request = site.ask()

@@ -55,6 +55,11 @@ def watched_policy() -> Iterator[tuple[Guard, Callable[[], list[Rule]]]]:
         yield guard, lambda: _readable_logs(_whole_policy(guard))
 
 
+def written_rules(guard: Guard) -> list[Rule]:
+    """All the rules of the policy in force, which a guard that this module opened goes without."""
+    return [rule for layer in _whole_policy(guard).layers for rule in layer.rules]
+
+
 def log_revocations(guard: Guard) -> bool:
     """Write the inbox's revocations to the policy's logs, for a guard that this module opened.
 

@@ -29,7 +29,7 @@ def inbox_app(
 ) -> ASGIApp:
     requests, logs = (
         RequestRoutes(guard, Ledgers(guard, hooks)),
-        AuditRoutes(audit_rules, guard.shared),
+        AuditRoutes(guard, audit_rules),
     )
     api = [*requests.routes(), *logs.routes()]
     page = page_routes(Path(__file__).with_name("page"))

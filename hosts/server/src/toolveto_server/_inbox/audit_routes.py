@@ -1,159 +1,210 @@
-"""The inbox's search of the audit log. A file may have been edited, so no field is trusted."""
+"""The inbox's routes for the audit log. Each asks the log's index, as the CLI does."""
 
 from __future__ import annotations
 
+import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import attrs
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from toolveto import STRICTNESS, Rule, Shared
-from toolveto_audit import Log
+from toolveto import Guard, Rule
+from toolveto_approvals.requests import Person
+from toolveto_audit import BadQuery, Index, Log, Query, parse_time
+from toolveto_common import default_log
+from toolveto_common.answering import written_rules
+from toolveto_common.audit_export import export
 from toolveto_common.serving.messages import json_response
-from toolveto_server._inbox.fields import fields_of
+from toolveto_common.serving.workers import in_thread
+from toolveto_server._inbox.audit_rows import call_row, rule_rows
 
-# However long the log is, no request reads more of it than this.
-MOST_RECORDS = 10_000
-_MOST_ROWS = 200
+_PAGE_ROWS = 100
 _RECENT_CALLS = 8
-
-_TEXTS = ("session", "user", "agent", "tool", "outcome", "rule", "reason", "source", "approver")
-_LABELS = {"allow": "allowed", "deny": "denied"}
-_ANSWERS = {"admitted": "approved", "denied": "rejected"}
-_MOST_BARS = 48
-_MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_STEPS = (
-    *(1, 5, 15),
-    *(count * _MINUTE for count in (1, 2, 5, 10, 15, 30)),
-    *(count * _HOUR for count in (1, 2, 3, 6, 12)),
-    *(count * _DAY for count in (1, 2, 7, 30, 365, 365_000)),
-)
+_HOOKS_LOG = "hooks"
+#: How long a request with `progress` waits for the index before it is told how far that is.
+_PATIENCE_SECONDS = 0.5
+_MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
+_NO_LOG: dict[str, Any] = {"logs": [], "log": None, "found": 0, "decisions": [], "chart": None}
 
 
-class AuditRoutes:
-    """The routes that search the newest part of the audit log."""
+class OpenLog:
+    """A log's index, and the one thread that brings it up to date for all who wait."""
 
-    def __init__(self, rules: Callable[[], Iterable[Rule]], shared: Shared) -> None:
-        self._rules = rules
-        self._shared = shared
+    def __init__(self, log: Log) -> None:
+        self.index: Index = log.index()
+        self.progress = {"done": 0, "total": 0}
+        self._refreshing: asyncio.Future[None] | None = None
 
-    @property
-    def _logs(self) -> dict[str, Log]:
-        return {rule.id: Log.of_rule(rule, self._shared) for rule in self._rules()}
+    async def catch_up(self, timeout: float | None) -> bool:
+        """Whether the index was brought up to date in time. Waiting takes up no thread."""
+        if self._refreshing is None or self._refreshing.done():
+            done = Future[None]()
+            self._refreshing = asyncio.wrap_future(done)
+            # A daemon, so that stopping the server does not wait for a first build.
+            threading.Thread(target=self._refresh, args=(done,), daemon=True).start()
+        finished, _ = await asyncio.wait([self._refreshing], timeout=timeout)
+        for refreshed in finished:
+            refreshed.result()
+        return bool(finished)
 
-    def routes(self) -> list[Route]:
-        return [Route("/audit", self._search), Route("/recent", self._recent)]
+    def _refresh(self, done: Future[None]) -> None:
+        self.progress = {"done": 0, "total": 0}
+        try:
+            self.index.refresh(self._note_progress)
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
 
-    def _search(self, http: Request) -> Response:
-        words = http.query_params.get("q", "").casefold().split()
-        verdict = http.query_params.get("verdict")
-        if verdict and verdict not in STRICTNESS:
-            raise HTTPException(400, f"verdict must be one of: {', '.join(STRICTNESS)}.")
-        records = list(self._newest(http))
-        found = [
-            each
-            for each in filter(None, map(LoggedDecision.of, records))
-            if (not verdict or each.verdict == verdict) and each.has_words(words)
-        ]
-        return json_response(
-            {
-                "logs": list(self._logs),
-                "read": len(records),
-                "most_read": MOST_RECORDS,
-                "found": len(found),
-                "decisions": [each.shown() for each in found[:_MOST_ROWS]],
-                "chart": chart_of(found),
-            }
-        )
-
-    def _recent(self, http: Request) -> Response:
-        session = http.query_params.get("session", "")
-        own = (each for each in self._newest(http) if each.get("session") == session)
-        recent = itertools.islice(filter(None, map(LoggedDecision.of, own)), _RECENT_CALLS)
-        return json_response(
-            {
-                "logs": list(self._logs),
-                "most_read": MOST_RECORDS,
-                "decisions": [each.shown() for each in recent],
-            }
-        )
-
-    def _newest(self, http: Request) -> Iterator[dict[str, Any]]:
-        """The newest records of one log. Logs are not mixed, since two may record one call."""
-        logs = self._logs
-        name = http.query_params.get("log") or next(iter(logs), None)
-        if name is None:
-            return iter(())
-        if name not in logs:
-            raise HTTPException(404, f"no audit rule has the id {name!r}. Leave out `log`.")
-        return itertools.islice(logs[name].newest_records(), MOST_RECORDS)
+    def _note_progress(self, done: int, total: int) -> None:
+        self.progress = {"done": done, "total": total}
 
 
 @attrs.frozen
-class LoggedDecision:
-    """A decision record from the audit log."""
+class Search:
+    """One request: its parameters, and the log that it reads. Two logs may record one call."""
 
-    time: float
-    #: `ask` if a person was asked, whatever they said. The record's `outcome` has that.
-    verdict: str
-    _record: Mapping[str, Any]
+    parameters: QueryParams
+    logs: list[str]
+    name: str
+    log: OpenLog
+    is_hooks_log: bool
 
-    @staticmethod
-    def of(record: Mapping[str, Any]) -> LoggedDecision | None:
-        """The decision in a record, or None for any other record."""
-        verdict = record.get("verdict")
-        if record.get("event") != "decision" or verdict not in tuple(STRICTNESS):
-            return None
-        try:
-            time = datetime.fromisoformat(record["time"]).timestamp()
-        except (KeyError, TypeError, ValueError, OverflowError):
-            return None
-        was_asked = record.get("asks") and (verdict == "allow" or record.get("approver"))
-        return LoggedDecision(time, "ask" if was_asked else str(verdict), record)
+    @property
+    def cursor(self) -> str | None:
+        return self.parameters.get("cursor") or None
 
-    def has_words(self, words: Sequence[str]) -> bool:
-        if not words:
-            return True
-        values = [*self._texts().values(), *self._asking_rules()]
-        for field in fields_of(self._record.get("args")):
-            values += field["name"], field["text"]
-        text = "\n".join(values).casefold()
-        return all(word in text for word in words)
+    def query(self) -> Query:
+        since, until = (self.parameters.get(name) for name in ("since", "until"))
+        return Query(
+            sessions=self._values("session"),
+            users=self._values("user"),
+            tools=self._values("tool"),
+            rules=self._values("rule"),
+            verdicts=self._values("verdict"),
+            since=parse_time(since) if since else None,
+            until=parse_time(until) if until else None,
+            words=self.parameters.get("q", ""),
+        )
 
-    def shown(self) -> dict[str, Any]:
-        return self._texts() | {
-            "time": self.time,
-            "verdict": self.verdict,
-            "asked_by": self._asking_rules(),
-            "fields": fields_of(self._record.get("args")),
+    def respond(self, **fields: Any) -> Response:
+        source = {"logs": self.logs, "log": self.name, "is_hooks_log": self.is_hooks_log}
+        return json_response(source | fields)
+
+    def _values(self, name: str) -> tuple[str, ...]:
+        return tuple(filter(None, self.parameters.getlist(name)))
+
+
+class AuditRoutes:
+    """The routes that search, count and export the audit log."""
+
+    def __init__(self, guard: Guard, audit_rules: Callable[[], Iterable[Rule]]) -> None:
+        self._guard = guard
+        self._audit_rules = audit_rules
+        #: By name, with the rule that each was opened for. The hooks' log has none.
+        self._open: dict[str, tuple[Rule | None, OpenLog]] = {}
+        self._opening = threading.Lock()
+
+    def routes(self) -> list[Route]:
+        answers = {
+            "/audit": _calls,
+            "/audit/timeline": _timeline,
+            "/audit/rules": self._rules,
+            "/audit/export": _export,
+            "/recent": _recent,
         }
+        return [Route(path, self._endpoint(answer)) for path, answer in answers.items()]
 
-    def _texts(self) -> dict[str, Any]:
-        texts = {name: str(self._record.get(name) or "") for name in _TEXTS}
-        label = _LABELS.get(self.verdict) or _ANSWERS.get(texts["outcome"], "asked")
-        return texts | {"label": label}
+    def _endpoint(
+        self, answer: Callable[[Search], Response]
+    ) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(http: Request) -> Response:
+            search = await in_thread(self._search, http.query_params, http.user)
+            if search is None and answer is _export:
+                raise HTTPException(404, "there is no log to export. Add an audit rule.")
+            if search is None:
+                return json_response(_NO_LOG)
+            patience = _PATIENCE_SECONDS if http.query_params.get("progress") else None
+            if not await search.log.catch_up(patience):
+                return search.respond(indexing=search.log.progress)
+            try:
+                return await in_thread(answer, search)
+            except BadQuery as error:
+                raise HTTPException(400, str(error)) from None
 
-    def _asking_rules(self) -> list[str]:
-        asks = self._record.get("asks")
-        listed = asks if isinstance(asks, list) else []
-        return [str(ask.get("rule") or "default") for ask in listed if isinstance(ask, dict)]
+        return endpoint
+
+    def _search(self, parameters: QueryParams, person: Person) -> Search | None:
+        rules: dict[str, Rule | None] = {rule.id: rule for rule in self._audit_rules()}
+        # The hooks' log has all of this account's projects, so it is not for a team's tokens.
+        if not person.is_proven and default_log.path().parent.is_dir():
+            rules.setdefault(_HOOKS_LOG, None)
+        name = parameters.get("log") or next(iter(rules), None)
+        if name is None:
+            return None
+        if name not in rules:
+            raise HTTPException(404, f"no audit rule has the id {name!r}. Leave out `log`.")
+        rule = rules[name]
+        return Search(parameters, list(rules), name, self._opened(name, rule), rule is None)
+
+    def _opened(self, name: str, rule: Rule | None) -> OpenLog:
+        with self._opening:
+            if name not in self._open or self._open[name][0] is not rule:
+                shared = self._guard.shared
+                log = Log.of_rule(rule, shared) if rule else Log.of_recent(default_log.path())
+                self._open[name] = rule, OpenLog(log)
+            return self._open[name][1]
+
+    def _rules(self, search: Search) -> Response:
+        counts = search.log.index.rules(search.query())
+        return search.respond(rules=rule_rows(counts, written_rules(self._guard)))
 
 
-def chart_of(decisions: Sequence[LoggedDecision]) -> dict[str, Any] | None:
-    """Counts of each verdict, in bars of a round number of seconds."""
-    if not decisions:
-        return None
-    times = [each.time for each in decisions]
-    first, last = min(times), max(times)
-    step = next(step for step in _STEPS if last // step - first // step < _MOST_BARS)
-    start = first // step * step
-    bars = [dict.fromkeys(STRICTNESS, 0) for _ in range(int((last - start) // step) + 1)]
-    for each in decisions:
-        bars[int((each.time - start) // step)][each.verdict] += 1
-    return {"start": start, "step": step, "bars": bars}
+def _calls(search: Search) -> Response:
+    index, query = search.log.index, search.query()
+    page = index.calls(query, search.cursor, _PAGE_ROWS, newest_first=True)
+    counts, chart = index.counts(query), index.chart(query)
+    return search.respond(
+        found=counts.calls,
+        counts=attrs.asdict(counts),
+        chart=chart and attrs.asdict(chart),
+        decisions=list(map(call_row, page.entries)),
+        next=page.next,
+    )
+
+
+def _timeline(search: Search) -> Response:
+    index, session = search.log.index, search.parameters.get("session")
+    if not session:
+        raise HTTPException(400, "a timeline is of one session. Give `session`.")
+    page = index.timeline(session, search.cursor, _PAGE_ROWS)
+    return search.respond(
+        counts=attrs.asdict(index.counts(Query(sessions=(session,)))),
+        records=list(map(call_row, page.entries)),
+        next=page.next,
+    )
+
+
+def _recent(search: Search) -> Response:
+    query = Query(sessions=(search.parameters.get("session", ""),))
+    page = search.log.index.calls(query, None, _RECENT_CALLS, newest_first=True)
+    return search.respond(decisions=list(map(call_row, page.entries)))
+
+
+def _export(search: Search) -> Response:
+    index, layout = search.log.index, search.parameters.get("format", "jsonl")
+    if layout not in _MEDIA_TYPES:
+        raise HTTPException(400, f"format must be one of: {', '.join(_MEDIA_TYPES)}.")
+    texts: Iterator[str] = export(index.every(index.calls, search.query()), layout)
+    # The first piece is read now, while a fault can still be answered with its own status.
+    started = itertools.chain([next(texts, "")], texts)
+    headers = {"Content-Disposition": f'attachment; filename="audit.{layout}"'}
+    return StreamingResponse(started, headers=headers, media_type=_MEDIA_TYPES[layout])

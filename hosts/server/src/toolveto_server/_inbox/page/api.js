@@ -9,11 +9,19 @@ export const token = {
   forget: () => sessionStorage.removeItem(KEY),
 };
 
-export const get = (path, query = {}) => send(`${path}?${new URLSearchParams(query)}`);
+/** Aborting `dropped` gives the request up, which frees one of the browser's few connections. */
+export const get = (path, query = {}, dropped) =>
+  send(`${path}?${new URLSearchParams(query)}`, { signal: inTime(dropped) });
 
-export const post = (path, body = {}) => send(path, { method: "POST", body: JSON.stringify(body) });
+export const post = (path, body = {}) =>
+  send(path, { method: "POST", body: JSON.stringify(body), signal: inTime() });
 
-async function send(path, options) {
+/** A file, as a Blob. It may take as long as it needs, and one that breaks off is an error. */
+export const download = (path, query) => send(`${path}?${new URLSearchParams(query)}`, {}, "blob");
+
+const inTime = (dropped) => AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), dropped].filter(Boolean));
+
+async function send(path, options, form = "json") {
   const sent = token.get();
   let response, data;
   try {
@@ -23,9 +31,8 @@ async function send(path, options) {
         Authorization: `Bearer ${encodeURI(sent ?? "")}`,
         "Content-Type": "application/json",
       },
-      signal: AbortSignal.timeout(TIMEOUT_MS),
     });
-    data = await response.json();
+    data = await response[response.ok ? form : "json"]();
   } catch {
     throw new Error("The inbox does not answer. Check that toolveto inbox is running.");
   }

@@ -1,6 +1,6 @@
 // Pieces that several views share.
 
-import { argumentsView, preview } from "./arguments.js";
+import { preview } from "./arguments.js";
 import { el } from "./dom.js";
 import { moment } from "./time.js";
 
@@ -44,17 +44,6 @@ export function entry({ time, word, title, summary, note }, body) {
   const row = el("details.entry", el("summary", cells, el("span.note", note)));
   row.addEventListener("toggle", () => row.append(el("div.opened", body())), { once: true });
   return row;
-}
-
-export function decisionEntry(decision) {
-  const { time, tool, fields, label: word, approver } = decision;
-  const rule = decision.rule || decision.asked_by.join(", ");
-  const note = approver ? `by ${approver}` : rule;
-  return entry({ time, word, title: tool, summary: preview(fields), note }, () => [
-    facts({ Tool: tool, ...whoAsked(decision), Rule: rule, "Answered by": approver }),
-    facts({ Reason: decision.reason, Source: decision.source }),
-    argumentsView(fields),
-  ]);
 }
 
 export const empty = (title, ...text) => el("div.card.empty", el("h2", title), el("p", text));

@@ -3,9 +3,10 @@
 import { answerForm } from "./answer.js";
 import { get } from "./api.js";
 import { argumentsView } from "./arguments.js";
+import { decisionEntry } from "./audit_record.js";
 import { button, el, fill } from "./dom.js";
 import { isAbandoned, progress, statusOf, storyOf, tally, whyNot } from "./outcome.js";
-import { decisionEntry, facts, previewOf, reasons, titleOf, whoAsked } from "./parts.js";
+import { facts, previewOf, reasons, titleOf, whoAsked } from "./parts.js";
 import { outOfSightNotice } from "./sight.js";
 import { duration, now } from "./time.js";
 
@@ -133,10 +134,9 @@ export class PendingRequest {
     if (!session) return;
     let content;
     try {
-      const { logs, decisions, most_read: most } = await get("recent", { session });
-      const why = logs.length
-        ? `None in the audit log's newest ${most.toLocaleString("en")} records.`
-        : "Add an audit rule to the policy to see them.";
+      const { log, indexing, decisions = [] } = await get("recent", { session, progress: 1 });
+      const none = log ? "None in the audit log." : "Add an audit rule to the policy to see them.";
+      const why = indexing ? "The audit log is still being indexed." : none;
       const rows = decisions.map(decisionEntry);
       content = rows.length ? el("div.card", rows) : el("p.quiet", why);
     } catch (error) {
