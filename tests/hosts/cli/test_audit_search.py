@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import guard_of, rule
+from support.postgres import postgres  # noqa: F401 (a fixture)
 from toolveto import Call, Deny, Guard, Policy
 from toolveto_audit import BadQuery, Counts, Log, Query, summarise
 from toolveto_audit._chain import Sealer
