@@ -98,9 +98,13 @@ def test_the_inbox_follows_tokens_and_audit_rules(new_site):
 def test_the_printed_token_stops_once_the_policy_names_one(new_site):
     site = new_site(named=False).start()
     printed, new = site.url.partition("#token=")[2], secrets.token_urlsafe()
+    with_none = site.policy.read_text()
     with site.policy.open("a") as file:
         file.write(f'[approvals.tokens.kim]\nsha256 = "{token_digest(new)}"\n')
     until(lambda: site.send("/api/me", who=new).status == 200)
+    assert site.send("/api/me", who=printed).status == 401
+    site.policy.write_text(with_none)
+    until(lambda: site.send("/api/me", who=new).status == 401)
     assert site.send("/api/me", who=printed).status == 401
 
 

@@ -17,6 +17,7 @@ from support import Clock, refusal
 from support.sign_in_peers import PUBLIC_NAME, Provider, new_key, nginx
 from toolveto import Call, Guard, ToolvetoError
 from toolveto_approvals.inbox import inbox_of
+from toolveto_common.hook_inbox import HookInbox
 from toolveto_server._inbox.app import inbox_app
 from toolveto_server._inbox.sign_in import sign_in_for
 
@@ -65,7 +66,7 @@ class Replica:
 
     def __init__(self, guard, provider):
         self.guard, self._provider = guard, provider
-        app = inbox_app(guard, list, sign_in_for(guard, NAMES).identify, NAMES)
+        app = inbox_app(guard, HookInbox(), list, sign_in_for(guard, NAMES).identify, NAMES)
         self.http = TestClient(app, f"https://{PUBLIC_NAME}")
 
     def send(self, path, token="", body=None):

@@ -15,6 +15,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolveto import ToolvetoError
+from toolveto_common import output
 from toolveto_common.serving.address import name_in
 from toolveto_common.serving.messages import refusal
 
@@ -126,9 +127,13 @@ def _file_route(file: Path) -> Route:
     return Route("/" if file.name == "index.html" else f"/{file.name}", send_file)
 
 
-async def _explain(_request: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, (ToolvetoError, OSError)):
-        return refusal(503, str(error))
+        if "user" in request.scope:
+            return refusal(503, str(error))
+        # The cause may name a path or a host, and this caller has shown no token.
+        output.complain(str(error))
+        return refusal(503, "the server cannot answer just now. See its terminal.")
     return refusal(500, f"the server failed with {type(error).__name__}. See its terminal.")

@@ -45,14 +45,23 @@ class SignIn:
 
 
 def sign_in_for(guard: Guard, names: frozenset[str]) -> SignIn:
-    """Signing in as the policy in force says. A new token serves while it names no way."""
+    """Signing in as the policy in force says. A new token serves until it names a way."""
     at_start = _ways_in(guard)
     token = None if at_start.tokens or at_start.openid else new_token()
     digest, person = token and token_digest(token), Person(account_name(), is_proven=False)
 
-    async def identify(given: str) -> Person | None:
+    def retire_printed_token() -> None:
+        """For good, or else removing the last named token would let its holder in again."""
+        nonlocal digest
         inbox = _ways_in(guard)
-        if digest and not (inbox.tokens or inbox.openid):
+        digest = None if inbox.tokens or inbox.openid else digest
+
+    guard.on_reload(retire_printed_token)
+
+    async def identify(given: str) -> Person | None:
+        retire_printed_token()
+        inbox = _ways_in(guard)
+        if digest:
             return person if hmac.compare_digest(token_digest(given), digest) else None
         if named := inbox.identify(given):
             return named
