@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+import toolveto_cli
 from toolveto import Call, PolicyError
 from toolveto_common.answering import open_policy
 from toolveto_common.errors import InputError
@@ -93,13 +94,16 @@ def test_sigkill_loses_no_acknowledged_answer(new_site):
 
 
 @pytest.mark.parametrize("to", ["file", "store"])
-def test_the_inbox_reads_a_keyed_log_without_its_key(new_site, monkeypatch, to):
+def test_a_keyed_log_is_searched_without_its_key(new_site, monkeypatch, capsys, to):
     monkeypatch.setenv("LOG_KEY", secrets.token_hex(32))
     rules = f'[[rules]]\nkind = "audit"\nscope = "*"\nto = "{to}"\nkey = {{ env = "LOG_KEY" }}'
     site = new_site(rules=rules)
     site.guard.admit(Call("ls"))
     monkeypatch.delenv("LOG_KEY")
     assert [each["tool"] for each in site.start().send("/api/audit").data["decisions"]] == ["ls"]
+    assert toolveto_cli.main(["audit", "calls", "--format", "jsonl", "-p", str(site.policy)]) == 0
+    assert '"ls"' in capsys.readouterr().out
+    assert toolveto_cli.main(["audit", "verify", "-p", str(site.policy)]) == 2
 
 
 def test_a_terminal_lists_asks_without_the_logs_key(new_site, monkeypatch):

@@ -24,17 +24,19 @@ _UNSET = re.compile(r"the environment variable (\S+) is not set")
 _wholes = weakref.WeakKeyDictionary[Policy, Policy]()
 
 
-@contextlib.contextmanager
-def open_policy(named: Named) -> Iterator[tuple[Guard, list[Rule]]]:
-    """A guard with no rules, and the audit rules that can be read back.
-
-    Whoever answers need not write or verify a log, so is spared the key that could forge it.
-    """
+def load_without_keys(named: Named) -> Resolution:
+    """The policy in force, for whoever only reads a log. They are spared the key to forge it."""
     choices = choose(named, None, os.environ)
     resolution = load(choices, _sparing_keys(choices))
     for line in resolution.describe():
         output.say(line)
-    root = resolution.policy
+    return resolution
+
+
+@contextlib.contextmanager
+def open_policy(named: Named) -> Iterator[tuple[Guard, list[Rule]]]:
+    """A guard with no rules, and the audit rules that can be read back."""
+    root = load_without_keys(named).policy
     bare = attrs.evolve(root, rules=(), bases=(), name=root.source, revision=None)
     _wholes[bare] = root
     with Guard(bare) as guard:

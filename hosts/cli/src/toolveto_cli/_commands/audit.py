@@ -17,9 +17,10 @@ import click
 from toolveto import STRICTNESS, Rule, catalog
 from toolveto_cli._audit_formats import FORMATS, timeline_lines, write_rules, write_totals
 from toolveto_common import default_log, json_text, output
+from toolveto_common.answering import load_without_keys
 from toolveto_common.audit_export import Format, render
 from toolveto_common.errors import InputError
-from toolveto_common.options import load_policy, policy_option, refuse_policy_option
+from toolveto_common.options import load_policy, named_policy, policy_option, refuse_policy_option
 from toolveto_common.text import counted, printable
 
 if TYPE_CHECKING:
@@ -161,7 +162,7 @@ def verify(
     from toolveto_audit import KeyNeeded
 
     saved, key = list(map(_read_head, heads)), _read_key(key_env)
-    with open_log(files, rule_id) as log:
+    with open_log(files, rule_id, needs_key=True) as log:
         try:
             found = log.verify(key=key, heads=saved, on_torn=_report_tear)
         except KeyNeeded as error:
@@ -406,7 +407,9 @@ def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
 
 
 @contextlib.contextmanager
-def open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
+def open_log(
+    files: Sequence[str], rule_id: str | None, *, needs_key: bool = False
+) -> Iterator[Log]:
     """The log in the files that were named, or that of the policy's audit rule, or the hooks'."""
     from toolveto_audit import Log
 
@@ -416,7 +419,7 @@ def open_log(files: Sequence[str], rule_id: str | None) -> Iterator[Log]:
             raise click.UsageError("--log picks a rule of the policy. Give it or files, not both.")
         yield Log.of_files(*files)
         return
-    resolution = load_policy()
+    resolution = load_policy() if needs_key else load_without_keys(named_policy())
     logs = [r for layer in resolution.layers for r in layer.policy.rules if r.kind == "audit"]
     if (rule := _pick_rule(logs, rule_id)) is None:
         yield _hooks_log()
