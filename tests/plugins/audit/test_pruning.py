@@ -10,14 +10,18 @@ import sys
 import threading
 from pathlib import Path
 
+import filelock
 import pytest
 
 from support import refusal, rule
+from support.postgres import postgres  # noqa: F401
 from support.pruning import wait_for_pruning
 from toolveto import Call, Guard, MemoryStore, Policy
 from toolveto_audit import Log, Query, UnreadableLog, _pruning
 from toolveto_audit._chain import Checkpoint, Sealer
-from toolveto_audit._sources import StoreLog, rotated_files
+from toolveto_audit._file_log import FileLog
+from toolveto_audit._search.index import forget
+from toolveto_audit._sources import StoreLog, index_folder, rotated_files, rotated_path
 
 DAY = 86_400
 KEY = "k" * 16
@@ -125,6 +129,77 @@ def test_a_cut_in_the_store_needs_a_checkpoint_under_the_key(log, forged):
         )
     forger.drop_some(3)
     assert site.log.verify().broken is not None
+
+
+def test_a_record_of_another_log_gets_no_checkpoint(site, tmp_path, caplog):
+    other = Site(tmp_path / "other.jsonl", "file").open().write(1).path.read_text()
+    site.now += 400 * DAY
+    site.open().write(3)
+    if site.path.exists():
+        rotated_path(site.path, 1).parent.mkdir()
+        rotated_path(site.path, 1).write_text(other)
+    else:
+        site.guard.shared.transact("audit:audit", lambda state: state.set("1", other.strip()))
+    site.open(keep_days=90).write(1)
+    assert {record["event"] for record in site.log.records()} == {"decision"}
+    assert "does not follow it" in caplog.text
+
+
+@pytest.mark.parametrize("cut", [2, 3])
+def test_a_checkpoint_for_another_log_accounts_for_nothing(files, tmp_path, cut):
+    foreign = Site(tmp_path / "other.jsonl", "file").open().write(3, every=1).log.verify().head
+    files.open(keep_days=90).write(5)
+    FileLog(files.path, Sealer(KEY), fsync=False, max_bytes=None).append(
+        b'"version":2,' + Checkpoint(foreign, "0", "keep_days").fields().encode()
+    )
+    files.path.write_text("".join(files.path.read_text().splitlines(True)[cut:]))
+    assert "record 3 of another log" in files.log.verify().broken.message
+
+
+def test_a_wrong_clock_takes_no_fresh_record_with_it(files):
+    now = files.open().write(5).now
+    files.now = 1000.0
+    full = files.write(1).path.stat().st_size
+    files.now = now
+    found = files.open(keep_days=90, max_bytes=full).write(2).log.verify()
+    assert (len(rotated_files(files.path)), found.records, found.pruned) == (1, 8, None)
+
+
+@pytest.mark.parametrize("sampled", [500, 3])
+def test_a_wrong_size_in_the_store_is_measured_again(log, monkeypatch, sampled):
+    monkeypatch.setattr(_pruning, "_SAMPLED_ROWS", sampled)
+    site = Site(log, "store").open(keep_bytes=CAP).write(10)
+    wrong = {"version": 1, "first": 1, "measured": 1, "size": 10**12}
+    site.guard.shared.transact("audit:audit", lambda state: state.set("extent", wrong))
+    assert site.write(1, every=100).log.verify().pruned is None
+    assert StoreLog(site.guard.shared, "audit", Sealer(KEY)).extent().size < CAP
+
+
+def test_a_link_is_refused_since_pruning_would_leave_its_target(files, tmp_path):
+    files.path.parent.mkdir(exist_ok=True)
+    files.path.symlink_to(tmp_path / "real.jsonl")
+    files.open().write(1)
+    decision = files.open(keep_days=2).guard.admit(Call("t"))
+    assert (decision.verdict, "real.jsonl" in decision.reason) == ("deny", True)
+
+
+def test_keep_days_works_though_the_first_record_is_unsound(files):
+    files.open().write(3)
+    files.path.write_text(files.path.read_text().replace('"tool":"t"', '"tool":"u"', 1))
+    assert files.open(keep_days=2).write(9, every=DAY).days_kept() <= 4
+    assert files.is_whole()
+
+
+def test_both_limits_on_postgresql(postgres, tmp_path):  # noqa: F811
+    site = Site(tmp_path, "store")
+    audit = rule("audit", to="store", key=KEY, keep_days=3, keep_bytes=CAP)
+    policy = Policy.from_dict({"state": {"url": postgres.new_database()}, "rules": [audit]})
+    with Guard(policy, clock=lambda: site.now) as site.guard:
+        site.log = Log.of_rule(policy.rules[0], site.guard.shared)
+        assert 0.7 * CAP < site.write(80).size() <= CAP
+        assert (site.is_whole(), site.log.verify().pruned.why) == (True, "keep_bytes")
+        assert site.write(5, every=DAY).days_kept() == 3
+        assert (site.is_whole(), site.log.verify().pruned.why) == (True, "keep_days")
 
 
 def test_a_call_cannot_pass_for_a_checkpoint(files):
@@ -263,3 +338,24 @@ def test_the_index_forgets_what_was_pruned_without_another_search(site, tmp_path
     site.open(keep_days=3).write(1)
     assert rows() == 4
     assert site.log.index().counts(Query()).calls == 5
+
+
+def test_a_held_index_holds_up_no_writer_and_a_later_one_prunes_it(files):
+    files.open().write(10, every=DAY).log.index().refresh()
+    folder = index_folder(files.path)
+
+    def rows():
+        with contextlib.closing(sqlite3.connect(folder / "index.sqlite")) as connection:
+            return connection.execute("SELECT count(*) FROM records").fetchone()[0]
+
+    with filelock.FileLock(folder / "lock"):
+        assert files.open(keep_days=3).write(1).is_whole()
+    assert rows() == 10
+    files.open(keep_days=3).write(1)
+    assert rows() == 4
+
+
+def test_an_index_that_there_is_no_time_to_prune_is_deleted(files):
+    files.open().write(100).log.index().refresh()
+    assert forget(index_folder(files.path), 90, must_stop=lambda: True)
+    assert not (index_folder(files.path) / "index.sqlite").exists()

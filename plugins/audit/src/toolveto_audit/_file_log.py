@@ -56,6 +56,10 @@ else:
     _read_at, _write_at = os.pread, os.pwrite
 
 
+class _PrunedLink(OSError):
+    """A pruned log's path is a symbolic link."""
+
+
 class Note(NamedTuple):
     """The last record written, the file that took it, and that file's size afterwards."""
 
@@ -310,6 +314,8 @@ class FileLog:
         return file, file.status.st_size
 
     def _refuse_special_file(self) -> None:
+        if self._is_pruned and self.path.is_symlink():
+            raise _PrunedLink(f"it is a link to {os.path.realpath(self.path)}")
         with contextlib.suppress(FileNotFoundError):
             if not stat.S_ISREG(self.path.stat().st_mode):
                 raise OSError('it is not a regular file; for a stream, use to = "stdout"')
@@ -402,6 +408,8 @@ def _sync_folder(path: Path) -> None:
 def _fix(error: OSError) -> str:
     if error.errno in _NO_ROOM:
         return "Free some disk space, or raise the limit."
+    if isinstance(error, _PrunedLink):
+        return "Pruning would delete only the link. Use that path, or link the folder instead."
     if isinstance(error, TimeoutError):
         return "Resume or end that process."
     return "Make it writable, or change the rule's path."

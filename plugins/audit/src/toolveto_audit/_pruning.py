@@ -1,7 +1,8 @@
 """Deleting a log's oldest records, after a checkpoint in its chain has said so.
 
 The checkpoint comes first, so a kill at any point leaves a log that verifies. Only a record whose
-seal is intact can end a cut, or a forger could have the key's holder sign one.
+seal is intact, and which the next kept record follows, can end a cut. Otherwise a forger could
+have the key's holder sign one.
 """
 
 from __future__ import annotations
@@ -9,14 +10,15 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import os
 import re
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import attrs
 
@@ -31,6 +33,7 @@ from toolveto_audit._sources import (
     rotated_files,
     rotation_folder,
     trim,
+    with_rotated,
 )
 
 if TYPE_CHECKING:
@@ -45,12 +48,20 @@ _CHECK_EVERY_SECONDS = 60.0
 #: How long a backlog may hold up a program that is ending. The next one goes on with it.
 _GRACE_SECONDS = 2.0
 _MOST_ROWS_IN_A_CUT = 5000
+_SAMPLED_ROWS = 500
+#: A store's noted size is measured again if it is this many times what a sample suggests.
+_DOUBTFUL_RATIO = 4
+#: In the index's folder: the number of the last pruned record that the index has forgotten.
+_FORGOTTEN = "forgotten"
 _TIME = re.compile(rb'"time":"([^"]+)"')
+
+_private = functools.partial(os.open, mode=0o600)
 
 
 class _Dated(NamedTuple):
     """A record whose seal is intact. Times are in one form, so they compare as text."""
 
+    before: Head
     head: Head
     time: str
 
@@ -70,12 +81,49 @@ class Retention:
 
     def date(self, line: bytes) -> _Dated | None:
         link, found = read_link(line := trim(line)), _TIME.search(line)
-        is_sound = link and found and self.sealer.is_intact(line)
-        return _Dated(link.head, found[1].decode()) if link and found and is_sound else None
+        if not (link and found and self.sealer.is_intact(line)):
+            return None
+        return _Dated(link.before, link.head, found[1].decode())
+
+    def date_first(self, lines: Iterable[bytes]) -> _Dated | None:
+        return self.date(_first_record(lines))
+
+    def any_is_fresh(self, lines: Iterable[bytes]) -> bool:
+        expiry = self.expiry().encode()
+        return any(
+            (found := _TIME.search(line)) and found[1] >= expiry and self.date(line)
+            for line in lines
+        )
+
+    def require_sequel(self, last: _Dated, line: bytes) -> None:
+        """Raise unless the first line to be kept follows the last record to go."""
+        kept = self.date(line)
+        if not (kept and kept.before == last.head):
+            raise ValueError(
+                f"record {last.head.seq} is due to go, but the next one does not follow it. "
+                "Run `toolveto audit verify` to find the damage."
+            )
 
     def checkpoint(self, last: _Dated) -> bytes:
         why: Limit = "keep_days" if last.time < self.expiry() else "keep_bytes"
         return f"{opening(self.clock())},{Checkpoint(last.head, last.time, why).fields()}".encode()
+
+
+def _first_record(lines: Iterable[bytes]) -> bytes:
+    return next(filter(read_link, map(trim, lines)), b"")
+
+
+class _Pruner(Protocol):
+    """What deletes the oldest records from one kind of log."""
+
+    def has_grown(self, size: int, /) -> bool:
+        """Note a new record's size, and say whether the limits should be checked now."""
+
+    def steps(self) -> Iterator[None]:
+        """Prune what is due, yielding wherever the work may be left for another process."""
+
+    def oldest(self) -> _Dated | None:
+        """The first record that is left, if it is sound."""
 
 
 class PrunedLog:
@@ -85,7 +133,7 @@ class PrunedLog:
         self._log = log
         self._retention = retention
         self._index = index
-        self._pruner = (
+        self._pruner: _Pruner = (
             _StorePruner(log, retention)
             if isinstance(log, StoreLog)
             else _FilePruner(log, retention)
@@ -130,14 +178,18 @@ class PrunedLog:
                     self._thread = thread
 
     def _work(self) -> None:
-        started = time.monotonic()
+        deadline = time.monotonic() + _GRACE_SECONDS
+
+        def must_stop() -> bool:
+            is_ending = self._is_closing or not threading.main_thread().is_alive()
+            return is_ending and time.monotonic() > deadline
+
         while self._take_turn():
             try:
                 for _ in self._pruner.steps():
-                    is_ending = self._is_closing or not threading.main_thread().is_alive()
-                    if is_ending and time.monotonic() > started + _GRACE_SECONDS:
+                    if must_stop():
                         break
-                self._prune_index()
+                self._prune_index(must_stop)
             except Exception as error:
                 import logging
 
@@ -147,13 +199,24 @@ class PrunedLog:
                     error,
                 )
 
-    def _prune_index(self) -> None:
-        """Have the readers' index forget its copies too, though nobody may search for months."""
-        through, self._pruner.through = self._pruner.through, 0
-        if through and self._index.is_dir():
-            from toolveto_audit._search.index import forget  # SQLite is slow to import.
+    def _prune_index(self, must_stop: Callable[[], bool]) -> None:
+        """Have the readers' index forget its copies too, though nobody may search for months.
 
-            forget(self._index, through)
+        The log itself says how far, so any writer makes up for one that was killed or locked out.
+        """
+        oldest = self._pruner.oldest() if self._index.is_dir() else None
+        if not (oldest and (through := oldest.before.seq)):
+            return
+        note = self._index / _FORGOTTEN
+        with contextlib.suppress(FileNotFoundError):
+            if note.read_bytes() == b"%d" % through:
+                return
+        from toolveto_audit._search.index import forget  # SQLite is slow to import.
+
+        if forget(self._index, through, must_stop):
+            note.unlink(missing_ok=True)  # A link in its place must not be followed.
+            with contextlib.suppress(FileExistsError), open(note, "xb", opener=_private) as file:
+                file.write(b"%d" % through)
 
     def _take_turn(self) -> bool:
         with self._lock:
@@ -170,25 +233,30 @@ class _FilePruner:
         self._log = log
         self._retention = retention
         self._rotations = 0
-        #: The last record that has been pruned.
-        self.through = 0
 
     def has_grown(self, _size: int) -> bool:
         seen, self._rotations = self._rotations, self._log.rotations
         return seen != self._rotations
 
     def steps(self) -> Iterator[None]:
-        if self._retention.days and self._is_a_day_old():
-            self._log.rotate_if(self._is_a_day_old)
+        if self._retention.days and self._is_due_to_rotate():
+            self._log.rotate_if(self._is_due_to_rotate)
         if not rotated_files(self._log.path):
             return
         with self._log.sole_pruner() as is_sole:
             while is_sole and self._cut():
                 yield
 
-    def _is_a_day_old(self) -> bool:
-        first = self._first_of(self._log.path)
-        return bool(first and first.time < timestamp(max(0, self._retention.clock() - _DAY)))
+    def oldest(self) -> _Dated | None:
+        with with_rotated(self._log.path) as sources:
+            return self._retention.date_first(line for each in sources for line in each.lines())
+
+    def _is_due_to_rotate(self) -> bool:
+        """Whether the live file's first record is a day old, or cannot tell its age."""
+        line, now = _first_record(_lines_of(self._log.path)), self._retention.clock()
+        if not (first := self._retention.date(line)):
+            return bool(line)
+        return not timestamp(max(0, now - _DAY)) <= first.time <= timestamp(now + _DAY)
 
     def _cut(self) -> bool:
         """Delete the files that are due, and the start of one that is far too long or old."""
@@ -203,27 +271,40 @@ class _FilePruner:
             end = self._last_of(file)
             if end is None:  # It goes with a later file.
                 unsound.append(file)
-            elif end.time < retention.expiry() or excess >= size or (excess > 0 and size <= most):
+            elif excess >= size or (excess > 0 and size <= most) or self._has_expired(file, end):
                 last, doomed, unsound = end, [*doomed, *unsound, file], []
             else:
                 if found := self._place_to_cut(file, excess):
                     last, doomed, shortened = found[0], [*doomed, *unsound], (file, found[1])
                 break
             excess -= size
-        if last is None:
+        if last is None or not (kept := self._record_after(*shortened or (doomed[-1], None))):
             return False
+        retention.require_sequel(last, kept)
         self._log.append(retention.checkpoint(last))
         self._log.sync()
-        self.through = last.head.seq
         for file in doomed:
             file.unlink(missing_ok=True)
         if shortened:
             self._drop_start(*shortened)
         return True
 
+    def _has_expired(self, file: Path, end: _Dated) -> bool:
+        # The last record alone may have been written by a clock that was not set yet.
+        retention = self._retention
+        return end.time < retention.expiry() and not retention.any_is_fresh(_lines_of(file))
+
+    def _record_after(self, file: Path, offset: int | None) -> bytes:
+        """The first record past a place in a rotated file, or past its end. Blank if none is."""
+        with file.open("rb") as opened, with_rotated(self._log.path) as (*rotated, live):
+            opened.seek(offset or 0)
+            later = [each.lines() for each in rotated if each.path > file]
+            return _first_record(itertools.chain(opened if offset else (), *later, live.lines()))
+
     def _place_to_cut(self, file: Path, excess: int) -> tuple[_Dated, int] | None:
         """The last record to drop from a file that is far too long or old, and where it ends."""
-        retention, first = self._retention, self._first_of(file)
+        retention = self._retention
+        first = retention.date_first(_lines_of(file))
         if excess <= 0 and not (first and first.time < retention.expiry(slack=_DAY)):
             return None
         found, offset, expiry = None, 0, retention.expiry()
@@ -241,9 +322,8 @@ class _FilePruner:
             file.unlink()
             return
         copy = rotation_folder(self._log.path) / ".shortened"
-        private = functools.partial(os.open, mode=0o600)
         try:
-            with file.open("rb") as old, open(copy, "wb", opener=private) as new:
+            with file.open("rb") as old, open(copy, "wb", opener=_private) as new:
                 old.seek(offset)
                 shutil.copyfileobj(old, new)
                 new.flush()
@@ -251,10 +331,6 @@ class _FilePruner:
             copy.replace(file)
         finally:
             copy.unlink(missing_ok=True)
-
-    def _first_of(self, file: Path) -> _Dated | None:
-        lines = FileSource(file, may_be_gone=True).lines()
-        return self._retention.date(next(filter(read_link, lines), b""))
 
     def _last_of(self, file: Path) -> _Dated | None:
         with file.open("rb") as opened:
@@ -266,6 +342,10 @@ class _FilePruner:
         return self._retention.date(line)
 
 
+def _lines_of(file: Path) -> Iterator[bytes]:
+    return FileSource(file, may_be_gone=True).lines()
+
+
 class _StorePruner:
     """What deletes rows, in short transactions that leave the head alone. Any number may run."""
 
@@ -274,8 +354,6 @@ class _StorePruner:
         self._retention = retention
         self._step = (retention.size or 0) // STEPS
         self._written = 0
-        #: The last record that has been pruned.
-        self.through = 0
 
     def has_grown(self, size: int) -> bool:
         self._written += size
@@ -288,18 +366,39 @@ class _StorePruner:
         log, retention = self._log, self._retention
         while retention.size and log.measure_more():
             yield
+        if self._size_is_doubtful():
+            log.forget_size()
+            while log.measure_more():
+                yield
         # A log is let go some way past where it is cut to, so that checkpoints are few.
-        oldest = retention.date(next(log.lines()))
+        oldest = self.oldest()
         is_too_old = retention.days and not (oldest and oldest.time >= retention.expiry(_HOUR))
         if not (is_too_old or self._excess(log.extent().size) > self._step):
             return
         newest = log.head().seq
         while last := self._last_to_drop(newest):
+            if log.head() != last.head:
+                [kept] = log.read(range(last.head.seq + 1, last.head.seq + 2))
+                if log.first_number() > last.head.seq:
+                    return  # Another process is pruning.
+                retention.require_sequel(last, kept)
             log.append(retention.checkpoint(last))
-            self.through = last.head.seq
             while log.drop_some(last.head.seq):
                 yield
             yield
+
+    def oldest(self) -> _Dated | None:
+        return self._retention.date(next(self._log.lines()))
+
+    def _size_is_doubtful(self) -> bool:
+        """Whether the noted size calls for a cut that a sample of the rows does not bear out."""
+        first, measured, size = self._log.extent()
+        if self._excess(size) <= self._step:
+            return False
+        rows = range(first, measured + 1)
+        stride = len(rows) // _SAMPLED_ROWS + 1
+        estimate = stride * sum(map(len, self._log.read(rows[::stride])))
+        return size > estimate * (_DOUBTFUL_RATIO if stride > 1 else 1)
 
     def _excess(self, size: int) -> int:
         return size - (STEPS - 2) * self._step if self._step else 0

@@ -26,7 +26,7 @@ from toolveto_audit._sources import (
     trim,
     with_rotated,
 )
-from toolveto_audit._verification import Break, Verification, Verifier
+from toolveto_audit._verification import Break, Verification, Verifier, check_unfinished_cut
 
 if TYPE_CHECKING:
     from toolveto_audit._search.index import Index
@@ -165,6 +165,9 @@ class Log:
                 sealer, heads | own, on_torn, is_whole=self._is_whole, is_pruned=self._is_pruned
             )
             found = verifier.verify(sources)
+        if found.pruned and not self._is_stream:
+            with self._sources() as sources:
+                found = check_unfinished_cut(found, sources)
         if not found.broken and not own.isdisjoint(found.pruned_heads):
             message = "the head was set back to a record that was removed"
             return attrs.evolve(

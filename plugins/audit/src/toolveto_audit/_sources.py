@@ -264,6 +264,15 @@ class StoreLog:
 
         return self._shared.transact(self._space, measure)
 
+    def forget_size(self) -> None:
+        """Have `measure_more` begin again at the first record."""
+
+        def forget(state: State) -> None:
+            first = _extent(state).first
+            _set_extent(state, Extent(first, first - 1, 0))
+
+        self._shared.transact(self._space, forget)
+
     def drop_some(self, through: int) -> bool:
         """Delete some of the records up to a number, and say whether any are left."""
 

@@ -296,7 +296,12 @@ class Verifier:
     def _check_start(self) -> None:
         """Require a checkpoint for the records before the first, where one is owed."""
         start, due = self._start, self._pruned_through + 1
-        if self._first is None or start <= due:
+        link = read_link(self._first.text) if self._first else None
+        if self._first is None or link is None:
+            return
+        if start == due and self._checkpoint and self._checkpoint.through != link.before:
+            raise _Broken(_foreign(self._checkpoint, self._first.place))
+        if start <= due:
             return
         if self._starts_midway or (self._is_whole and (self._is_pruned or self._checkpoint)):
             gone = f"record {due} was" if start == due + 1 else f"records {due} to {start - 1} were"
@@ -361,6 +366,27 @@ class Verifier:
                 line, rest, last=self._last, head=self._head, start=self._start, sealer=self._sealer
             )
         )
+
+
+def check_unfinished_cut(found: Verification, sources: Sequence[Source]) -> Verification:
+    """Compare the checkpoint with the record that it names, if that is still in the log."""
+    if found.broken or not found.pruned or found.first > found.pruned.through.seq:
+        return found
+    through = found.pruned.through
+    for source in sources:
+        for line in _placed(source, _numbered(source)):
+            if (link := read_link(line.text)) and link.head.seq >= through.seq:
+                # A later record comes first if the cut has been finished meanwhile.
+                if link.head == through or link.head.seq > through.seq:
+                    return found
+                return attrs.evolve(found, broken=_foreign(found.pruned, line.place))
+    return attrs.evolve(found, broken=_foreign(found.pruned, sources[-1].name))
+
+
+def _foreign(checkpoint: Checkpoint, place: str) -> Break:
+    seq = checkpoint.through.seq
+    message = f"the checkpoint names a record {seq} of another log, so it accounts for none here"
+    return Break("changed", seq, place, message)
 
 
 def _numbered(source: Source) -> Iterator[tuple[int, bytes]]:

@@ -183,17 +183,26 @@ class Index:
             return self._temporary_folder
 
 
-def forget(folder: Path, through: int) -> None:
-    """Remove pruned records from a log's index now, if it has one, and not at the next search."""
+def forget(folder: Path, through: int, must_stop: Callable[[], bool] = lambda: False) -> bool:
+    """Remove pruned records from a log's index now, or return False if a reader holds it.
+
+    If `must_stop` interrupts the work, the whole index goes instead.
+    """
     if not (folder / _DATABASE).exists():
-        return
-    with _locked(folder, None):
+        return True
+    try:
+        held = filelock.FileLock(folder / "lock", mode=0o600).acquire(blocking=False)
+    except filelock.Timeout:
+        return False
+    with held:
         try:
             with _opened(folder) as tables:
+                tables.connection.set_progress_handler(must_stop, 1000)
                 tables.remove_before(through + 1)
                 tables.connection.commit()
         except (Stale, sqlite3.DatabaseError, zlib.error):
             _discard(folder)
+    return True
 
 
 def _prepare(folder: Path) -> bool:
