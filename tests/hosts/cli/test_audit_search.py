@@ -2,6 +2,7 @@ import gzip
 import json
 import sqlite3
 import stat
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from support import guard_of, rule
 from support.postgres import postgres  # noqa: F401 (a fixture)
 from toolveto import Call, Deny, Guard, Policy
-from toolveto_audit import BadQuery, Counts, Log, Query, summarise
+from toolveto_audit import BadQuery, Counts, Log, Query, parse_time, summarise
 from toolveto_audit._chain import Sealer
 from toolveto_audit._search import updating
 from toolveto_audit._search.index import forget
@@ -76,6 +77,44 @@ def test_a_paused_call_counts_once_and_a_standing_answer_is_nobodys():
     assert [each.waited for each in index.calls().entries] == [60, None]
     assert index.summary()["approvers"] == {"kim": {"allow": 1}}
     assert not index.records(Query(verdicts=("deny", "waiting"))).entries
+
+
+def test_a_version_1_call_that_collects_its_answer_ends_its_own_pause():
+    mine, other = (decision("ask", request_id=f"r{n}", args={"n": n}) for n in (1, 2))
+    collected = decision("allow", request_id=None, args={"n": 1}, approver="kim")
+    index = index_of(mine, mine, other, collected | {"session": "another"}, collected, collected)
+    assert index.counts() == Counts(calls=4, allowed=3, waiting=1, asked=4)
+    assert [each.record for each in index.blocked().entries] == [other]
+    assert [each.record for each in index.calls(Query(words="r2")).entries] == [other]
+
+
+def test_a_query_matches_what_the_index_finds_and_needs_sqlite_only_for_words(monkeypatch):
+    records = [
+        decision("allow", session="s", user=5, host="codex", tool="mcp:a", root="/p/q"),
+        decision("ask", session="\ud800", request_id="r", time="2026-01-02T00:00:00Z"),
+        decision("deny", asks=[], rule=None, tool="ls", args={"city": "Zürich"}, root="/pq"),
+        {"event": "result", "verdict": "allow", "shadow": [{"rule": "trial"}], "time": 5},
+        {"event": "revocation", "verdict": "deny", "session": ["s"]},
+    ]
+    index, midnight = index_of(*records), parse_time("2026-01-02")
+    values = {
+        "sessions": ["s", "\ud800"],
+        "users": ["5"],
+        "hosts": ["codex"],
+        "tools": ["ls", "mcp:*"],
+        "projects": ["/p"],
+        "events": ["result"],
+        "rules": ["big", "trial", "(default)"],
+        "verdicts": ["allow", "deny", "ask", "waiting"],
+    }
+    queries = [Query(**{name: (each,)}) for name in values for each in values[name]]
+    for query in [*queries, Query(since=midnight), Query(until=midnight), Query(words="zurich")]:
+        found = [each.record for each in index.records(query).entries]
+        assert 0 < len(found) < len(records), query
+        with monkeypatch.context() as patch:
+            if not query.words:
+                patch.delattr(sqlite3, "connect")
+            assert list(filter(query.matches, records)) == list(query.select(records)) == found
 
 
 def test_a_timeline_and_the_rules_of_a_real_guard(cli):
@@ -146,6 +185,29 @@ def test_the_index_follows_its_log(change):
     for step in (index.refresh, CHANGES[change], lambda: record("z")):
         step()
         assert [each.record for each in index.records().entries] == list(log.records())
+
+
+def test_a_secret_that_is_overwritten_in_a_growing_log_leaves_the_index():
+    record("zebra", "b")
+    index = Log.with_rotated(LOG).index()
+    assert sessions(index, words="zebra") == ["zebra"]
+    LOG.write_text(LOG.read_text().replace("zebra", "XXXXX"))
+    record("c")
+    assert sessions(index) == ["XXXXX", "b", "c"]
+    assert b"zebra" not in DATABASE.read_bytes()
+
+
+def test_a_temporary_index_has_no_file_to_leave_behind(monkeypatch):
+    record(*"ab")
+    copy, temporary = LOG.rename("copy").absolute(), Path("temporary").absolute()
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    index = Log.of_files(copy).index()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(sessions, [index] * 2)) == [["a", "b"]] * 2
+    copy.write_text(copy.read_text().splitlines(True)[0])
+    assert sessions(index) == ["a"]
+    assert [*temporary.iterdir(), *Path().rglob("index.sqlite")] == []
 
 
 def test_only_new_lines_are_read(monkeypatch):

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from toolveto_audit import UnreadableLog
+from toolveto_audit import Log, UnreadableLog
 from toolveto_server._inbox.audit_routes import OpenLog
+from toolveto_server._inbox.audit_rows import call_row
 
 NO_LOG = '[[rules]]\nkind = "denylist"\nscope = "rm"'
 GOOD = {"event": "decision", "verdict": "deny", "outcome": "denied", "session": "s", "tool": "rm"}
@@ -64,6 +65,17 @@ def test_the_hooks_log_is_read_past_damage_by_the_local_user_alone(new_site):
     team = new_site(rules=NO_LOG).start()
     assert team.send("/api/audit").data["logs"] == []
     assert team.send("/api/audit/export?log=hooks").status == 404
+
+
+def test_a_call_that_was_approved_and_then_denied_is_not_called_rejected(tmp_path):
+    asked = GOOD | {"asks": [{"rule": "big"}], "answer": "person", "approver": "kim"}
+    log = tmp_path / "log.jsonl"
+    log.write_text("".join(json.dumps(asked | {"rule": name}) + "\n" for name in ("quota", "big")))
+    rows = map(call_row, Log.of_files(log).index().calls().entries)
+    assert [(row["label"], row["is_approved"]) for row in rows] == [
+        ("denied", True),
+        ("rejected", False),
+    ]
 
 
 def test_all_who_wait_share_one_build_off_the_loop_and_hear_of_its_failure():

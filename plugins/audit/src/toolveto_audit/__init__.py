@@ -13,7 +13,7 @@ from toolveto_audit._verification import Break, Verification
 if TYPE_CHECKING:
     from toolveto_audit._search.counting import Chart, Counts, RuleCounts, summarise
     from toolveto_audit._search.index import Index
-    from toolveto_audit._search.listing import Entry, Page, blocked
+    from toolveto_audit._search.listing import Entry, Page
     from toolveto_audit._search.query import BadQuery, Query, parse_time
 
 __all__ = [
@@ -33,7 +33,6 @@ __all__ = [
     "RuleCounts",
     "UnreadableLog",
     "Verification",
-    "blocked",
     "destinations",
     "parse_time",
     "summarise",
@@ -42,7 +41,7 @@ __all__ = [
 # A hook imports this package to write one record, so what only a search needs is imported late.
 _SEARCH_MODULES = {
     **dict.fromkeys(("Chart", "Counts", "RuleCounts", "summarise"), "counting"),
-    **dict.fromkeys(("Entry", "Page", "blocked"), "listing"),
+    **dict.fromkeys(("Entry", "Page"), "listing"),
     **dict.fromkeys(("BadQuery", "Query", "parse_time"), "query"),
     "Index": "index",
 }

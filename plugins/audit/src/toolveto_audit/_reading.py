@@ -42,17 +42,27 @@ _MOST_PASSES = 20
 class Log:
     """A log to read, made by one of the class methods. Only `verify` checks the chain."""
 
-    def __init__(self, _sources: _OpenSources, _key: str | None = None, /) -> None:
+    def __init__(
+        self,
+        _sources: _OpenSources,
+        _index_folder: Path | None,
+        _key: str | None = None,
+        /,
+        *,
+        _is_whole: bool = True,
+        _is_pruned: bool = False,
+        _is_stream: bool = False,
+    ) -> None:
         # The sources are listed at each use, since files rotate.
         self._sources = _sources
-        self._key = _key
-        #: Whether it is all of a log, and whether its rule prunes it.
-        self._is_whole = True
-        self._is_pruned = False
         #: Where its index is kept, or None if it gets a temporary one.
-        self._index_folder: Path | None = None
+        self._index_folder = _index_folder
+        self._key = _key
+        #: Whether it is all of a log, and whether its writer prunes it.
+        self._is_whole = _is_whole
+        self._is_pruned = _is_pruned
         #: Whether it is in a pipe, which cannot be read again.
-        self._is_stream = False
+        self._is_stream = _is_stream
 
     @classmethod
     def of_files(cls, *paths: str | os.PathLike[str]) -> Self:
@@ -60,27 +70,30 @@ class Log:
         if not paths:
             raise ValueError("a log needs a file. Give at least one.")
         files = [Path(path) for path in paths]
-        log = cls(lambda: nullcontext([FileSource(file) for file in files]))
-        log._is_whole = False
-        log._is_stream = any(file == STDIN or not file.is_file() for file in files)
+        is_stream = any(file == STDIN or not file.is_file() for file in files)
         # The only file of a rule's log is that whole log, so it can use the same index.
         is_all = (
             len(files) == 1
-            and not log._is_stream
+            and not is_stream
             and lock_path(files[0]).exists()
             and not rotated_files(files[0])
         )
-        return log._indexed_in(index_folder(files[0])) if is_all else log
+        return cls(
+            lambda: nullcontext([FileSource(file) for file in files]),
+            index_folder(files[0]) if is_all else None,
+            _is_whole=False,
+            _is_stream=is_stream,
+        )
 
     @classmethod
     def with_rotated(cls, path: str | os.PathLike[str]) -> Self:
         """A file, after those that `max_bytes` has moved aside."""
-        return cls(lambda: with_rotated(Path(path)))._indexed_in(index_folder(Path(path)))
+        return cls(lambda: with_rotated(Path(path)), index_folder(Path(path)))
 
     @classmethod
     def of_recent(cls, path: str | os.PathLike[str]) -> Self:
         """What a `RecentLog` at this path still holds."""
-        return cls.with_rotated(path)
+        return cls(lambda: with_rotated(Path(path)), index_folder(Path(path)), _is_pruned=True)
 
     @classmethod
     def of_rule(cls, rule: Rule, shared: Shared) -> Self:
@@ -90,14 +103,15 @@ class Log:
             raise TypeError(f"the rule {rule.id} is of kind {rule.kind}. Pass an audit rule.")
         if audit.to == "file":
             path = audit.path_from(rule.folder)
-            log = cls(lambda: with_rotated(path), audit.key)
-            log._is_pruned = audit.is_pruned
-            return log._indexed_in(audit.index_folder(rule.folder))
+            return cls(
+                lambda: with_rotated(path),
+                audit.index_folder(rule.folder),
+                audit.key,
+                _is_pruned=audit.is_pruned,
+            )
         if audit.to == "store":
             store = StoreLog(shared, audit.name, Sealer(None))
-            return cls(lambda: nullcontext([store]), audit.key)._indexed_in(
-                audit.index_folder(rule.folder)
-            )
+            return cls(lambda: nullcontext([store]), audit.index_folder(rule.folder), audit.key)
         if audit.to == "nowhere":
             raise UnreadableLog(
                 f'{rule.source or rule.id}: to = "nowhere" turns the log off. Remove that rule.'
@@ -181,10 +195,6 @@ class Log:
             return None
         with self._sources() as sources:
             return next((line for source in sources for line in source.lines() if line), None)
-
-    def _indexed_in(self, folder: Path) -> Self:
-        self._index_folder = folder
-        return self
 
     def _since(self, seen: Record | None) -> list[Record]:
         newer = itertools.takewhile(lambda each: _is_newer(each, seen), self.newest_records())

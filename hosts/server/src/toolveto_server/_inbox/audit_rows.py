@@ -14,7 +14,8 @@ _TEXTS = (
     *("event", "seq", "session", "user", "agent", "tool"),
     *("outcome", "rule", "reason", "source", "approver"),
 )
-_ANSWERED = {"allowed": "approved", "denied": "rejected"}
+# A call that a person approved and another rule then denied keeps the word "denied".
+_ANSWERED = {("allowed", True): "approved", ("denied", False): "rejected"}
 _UNANSWERED = {"timeout": "timed out", "cancelled": "cancelled"}
 _JUDGING_HOOKS = frozenset({"pre_tool", "claim"})
 
@@ -28,6 +29,7 @@ def call_row(entry: Entry) -> dict[str, Any]:
         "ending": entry.ending,
         "label": _label(entry),
         "answer": entry.answer,
+        "is_approved": entry.is_approved,
         "approvers": list(map(str, _list(record, "approvers"))),
         "waited": entry.waited,
         "revoked_at": _seconds(record.get("revoked_at")),
@@ -44,7 +46,7 @@ def _label(entry: Entry) -> str:
     if entry.ending is None:
         return str(entry.record.get("outcome") or entry.record.get("event"))
     if entry.answer == "person":
-        return _ANSWERED.get(entry.ending, entry.ending)
+        return _ANSWERED.get((entry.ending, entry.is_approved), entry.ending)
     return _UNANSWERED.get(entry.answer or "", entry.ending)
 
 

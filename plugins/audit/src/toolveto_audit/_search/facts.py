@@ -1,5 +1,7 @@
 """What the index takes from a record. A file may have been edited, so no field is trusted."""
 
+import hashlib
+import json
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -27,7 +29,7 @@ _ANSWERS_IN_VERSION_1 = {
     "The approver could not be asked:": "failed",
     "The answer was a ": "failed",
 }
-_SEARCHED = ("session", "user", "agent", "tool", "rule", "reason", "approver")
+_SEARCHED = ("session", "user", "agent", "tool", "rule", "reason", "approver", "request_id")
 # Thai, Japanese and Chinese put no spaces between words, so each character is indexed as one.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
@@ -67,7 +69,8 @@ class Shape(NamedTuple):
     @property
     def is_approved(self) -> bool:
         """Whether the answer was yes. Another rule, such as a quota, may still have denied."""
-        return self.verdict == "allow" or self.rule not in self.asked_by
+        is_answered = self.answer in ("person", "standing", ANSWERED)
+        return is_answered and (self.verdict == "allow" or self.rule not in self.asked_by)
 
 
 def origin_of(record: Record) -> Origin:
@@ -112,6 +115,14 @@ def _answer(record: Record) -> str | None:
         if reason.startswith(start):
             return answer
     return ANSWERED if record.get("approver") else None
+
+
+def version_1_digest(record: Record) -> bytes | None:
+    """What a version 1 decision shares with a repeat of its call. None for a later version."""
+    if "answer" in record:
+        return None
+    call = [record.get(name) for name in ("session", "user", "agent", "tool", "args")]
+    return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).digest()
 
 
 def text(value: object) -> str | None:

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import shutil
 import sqlite3
-import tempfile
 import threading
 import weakref
 import zlib
@@ -54,8 +52,8 @@ class Index:
     ) -> None:
         self._sources = _sources
         self._is_read_once = _is_read_once
-        self._lasting_folder = _folder
-        self._temporary_folder: Path | None = None
+        self._folder = _folder
+        self._temporary = _Temporary()
         self._choosing = threading.Lock()
         self._skipped: Skipped | None = None
 
@@ -137,50 +135,103 @@ class Index:
 
     def _ask(self, question: Callable[[Tables], T], progress: Progress | None = None) -> T:
         # One lock covers the update and the question, so nobody sees an index that is half built.
-        folder, cause = self._folder(), "the log keeps changing"
-        with _locked(folder, progress):
+        place, cause = self._place(), None
+        with place.locked(progress):
             for _ in range(_ATTEMPTS):
                 try:
-                    with _opened(folder) as tables:
-                        self._update(tables, folder, progress)
+                    with place.opened() as tables:
+                        self._update(tables, place, progress)
                         return question(tables)
                 except Stale:
                     pass
                 except (sqlite3.DatabaseError, zlib.error) as error:
-                    cause = str(error)
-                    if getattr(error, "sqlite_errorcode", 0) & 0xFF in _ERRORS_OF_THE_MACHINE:
+                    # An error that comes back in a new index was not caused by damage.
+                    is_repeated, cause = cause is not None, str(error)
+                    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                    if is_repeated or code in _ERRORS_OF_THE_MACHINE:
                         break
-                _discard(folder)
+                place.discard()
         raise UnreadableLog(
-            f"{folder}: the log's index cannot be built ({cause}). "
+            f"{place.name}: the log cannot be searched ({cause or 'it keeps changing'}). "
             "See that the disk has room and that Python's SQLite has FTS5, and try again."
         )
 
-    def _update(self, tables: Tables, folder: Path, progress: Progress | None) -> None:
-        if self._is_read_once and self._skipped is not None:
-            return
+    def _update(self, tables: Tables, place: "_Place", progress: Progress | None) -> None:
+        if not (self._is_read_once and self._skipped is not None):
+            with place.reporting(progress) as report, self._sources() as sources:
+                self._skipped = Update(tables, report).run(sources)
+
+    def _place(self) -> "_Place":
+        with self._choosing:
+            if self._folder and _prepare(self._folder):
+                return _Lasting(self._folder)
+            return self._temporary
+
+
+class _Lasting:
+    """An index in a folder, which processes share."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.name = str(folder)
+
+    def locked(self, progress: Progress | None) -> AbstractContextManager[object]:
+        return _locked(self._folder, progress)
+
+    def opened(self) -> AbstractContextManager[Tables]:
+        return _opened(self._folder)
+
+    def discard(self) -> None:
+        _discard(self._folder)
+
+    @contextlib.contextmanager
+    def reporting(self, progress: Progress | None) -> Iterator[Progress]:
+        """A callback that also tells those who wait for the lock."""
 
         def report(done: int, total: int) -> None:
-            with contextlib.suppress(OSError), _open_private(folder / _PROGRESS) as file:
+            with contextlib.suppress(OSError), _open_private(self._folder / _PROGRESS) as file:
                 file.write(b"%20d %20d" % (done, total))
             if progress:
                 progress(done, total)
 
         try:
-            with self._sources() as sources:
-                self._skipped = Update(tables, report).run(sources)
+            yield report
         finally:
-            (folder / _PROGRESS).unlink(missing_ok=True)
+            (self._folder / _PROGRESS).unlink(missing_ok=True)
 
-    def _folder(self) -> Path:
-        """The folder beside the log, or else one that lasts as long as this object."""
-        with self._choosing:
-            if self._lasting_folder and _prepare(self._lasting_folder):
-                return self._lasting_folder
-            if not (self._temporary_folder and self._temporary_folder.is_dir()):
-                self._temporary_folder = Path(tempfile.mkdtemp(prefix="toolveto-index-"))
-                weakref.finalize(self, shutil.rmtree, self._temporary_folder, ignore_errors=True)
-            return self._temporary_folder
+
+class _Temporary:
+    """An index in SQLite's own temporary file, which has no name and ends with its process."""
+
+    name = "the temporary index"
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def locked(self, progress: Progress | None) -> AbstractContextManager[object]:
+        return self._lock
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Tables]:
+        if self._connection is None:
+            self._connection = sqlite3.connect("", check_same_thread=False)
+            self._close = weakref.finalize(self, self._connection.close)
+            self._close.atexit = False  # A daemon thread may still be using it.
+            self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        with self._connection:  # An update that is interrupted is rolled back.
+            yield Tables(self._connection)
+
+    def discard(self) -> None:
+        if self._connection:
+            self._close()
+            self._connection = None
+
+    def reporting(self, progress: Progress | None) -> AbstractContextManager[Progress]:
+        return contextlib.nullcontext(progress or (lambda _done, _total: None))
+
+
+_Place = _Lasting | _Temporary
 
 
 def forget(folder: Path, through: int, must_stop: Callable[[], bool] = lambda: False) -> bool:

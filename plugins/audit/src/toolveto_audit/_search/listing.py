@@ -1,8 +1,6 @@
 """A log's records and calls, a page at a time."""
 
 import re
-from collections.abc import Iterable
-from contextlib import closing
 from typing import Any
 
 import attrs
@@ -35,6 +33,8 @@ class Entry:
     asked_by: tuple[str, ...]
     #: As in a record, or `answered` if version 1 did not say whether the answer was standing.
     answer: str | None
+    #: Whether the answer was yes. Another rule, such as a quota, may still have denied the call.
+    is_approved: bool
     #: The seconds that the call waited for a person or a timeout.
     waited: float | None
     #: The record of the call's result.
@@ -75,6 +75,7 @@ def page(
             ending,
             tables.shape(shape).asked_by,
             tables.shape(shape).answer,
+            tables.shape(shape).is_approved,
             None if waited is None else waited / 1e6,
             _result(tables, id) if ending == "allowed" and kind != RECORDS else None,
         )
@@ -100,14 +101,3 @@ def _result(tables: Tables, call: int) -> dict[str, Any] | None:
         call,
     )
     return None if id is None else tables.record(id)
-
-
-def blocked(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The denials of calls and results, and the last ask of each request that has no answer."""
-    # A result that was let through neither is blocked nor settles a call, and results are many.
-    kept = [each for each in records if each.get("outcome") != "ok"]
-    tables = Tables.in_memory()
-    with closing(tables.connection):
-        tables.add_all(kept)
-        found = tables.execute(f"SELECT id FROM records WHERE {BLOCKED} ORDER BY id")
-        return [kept[id] for (id,) in found]

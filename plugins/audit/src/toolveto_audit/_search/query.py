@@ -1,12 +1,12 @@
-"""Which records are wanted, and the one SQL condition that chooses them."""
+"""Which records are wanted, as a test of one record and as a condition on the index."""
 
 import fnmatch
 import functools
 import itertools
-import os
 import re
-import threading
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,7 @@ import attrs
 from toolveto import ToolvetoError
 from toolveto_audit._search import facts
 from toolveto_audit._search.facts import Record
-from toolveto_audit._search.tables import Tables
+from toolveto_audit._search.tables import WORDS, Tables
 
 R = TypeVar("R", bound=Record)
 
@@ -30,8 +30,6 @@ _VERDICTS = {
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _BATCH = 200
-
-_scratch = threading.local()
 
 
 class BadQuery(ToolvetoError, ValueError):
@@ -68,33 +66,61 @@ class Query:
                 raise BadQuery(f"{verdict!r} is no verdict. Use one of: {', '.join(_VERDICTS)}.")
 
     def matches(self, record: Record) -> bool:
-        """Whether one record fits. For many, `select` and `Log.index` are faster."""
-        return bool(self._fitting([record]))
+        """Whether one record fits. Every pause counts as `waiting`."""
+        return self._fits_fields(record) and (not self.words or bool(self._with_words([record])))
 
     def select(self, records: Iterable[R]) -> Iterator[R]:
-        """The records that fit, read a batch at a time. Every pause counts as `waiting`."""
+        """The records that `matches` accepts. With `words`, this is the faster way."""
         records = iter(records)
         while batch := list(itertools.islice(records, _BATCH)):
-            yield from self._fitting(batch)
+            yield from self._with_words(list(filter(self._fits_fields, batch)))
 
-    def _fitting(self, records: list[R]) -> list[R]:
-        if self == EVERYTHING:
+    def _fits_fields(self, record: Record) -> bool:
+        get = record.get
+        if (
+            (self.events and not _is_among(get("event"), self.events))
+            or (self.sessions and not _is_among(get("session"), self.sessions))
+            or (self.users and not _is_among(get("user"), self.users))
+            or (self.hosts and not _is_among(get("host"), self.hosts))
+            or (self.tools and not _is_tool(self, facts.text(get("tool"))))
+            or (self.projects and not _is_in(self, facts.text(get("root"))))
+        ):
+            return False
+        if (self.since or self.until) and not self._fits_time(facts.time_of(record)):
+            return False
+        return not (self.rules or self.verdicts) or self._fits_shape(facts.shape_of(record))
+
+    def _fits_time(self, time: int | None) -> bool:
+        return (
+            time is not None
+            and (not self.since or time >= facts.microseconds(self.since))
+            and (not self.until or time < facts.microseconds(self.until))
+        )
+
+    def _fits_shape(self, shape: facts.Shape) -> bool:
+        if self.rules and shape.rules.isdisjoint(map(facts.text, self.rules)):
+            return False
+        is_paused = shape.verdict == "ask" and shape.event == "decision"
+        return (
+            not self.verdicts
+            or shape.verdict in self.verdicts
+            or (bool(shape.asked_by) and "ask" in self.verdicts)
+            or (is_paused and "waiting" in self.verdicts)
+        )
+
+    def _with_words(self, records: list[R]) -> list[R]:
+        """Those that have the words. SQLite finds them, so that they are split as in the index."""
+        if not (records and (phrases := _phrases(self))):
             return records
-        if getattr(_scratch, "process", None) != os.getpid():
-            _scratch.tables, _scratch.process = Tables.in_memory(), os.getpid()
-        tables: Tables = _scratch.tables
-        try:
-            tables.add_all(records, has_words=bool(self.words))
-            tables.execute("UPDATE records SET ending = 'waiting' WHERE " + _PAUSED)
-            where = condition(self, tables)
-            ids = tables.execute(f"SELECT id FROM records WHERE {where.sql}", where.values)
-            return [records[id] for (id,) in sorted(ids)]
-        finally:
-            tables.roll_back()
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute(WORDS)
+            texts = enumerate(map(facts.words_of, records))
+            connection.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", texts)
+            found = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid"
+            return [records[id] for (id,) in connection.execute(found, (phrases,))]
 
 
 EVERYTHING = Query()
-_PAUSED = "+shape IN (SELECT id FROM shapes WHERE verdict = 'ask' AND event = 'decision')"
 
 
 class Condition(NamedTuple):
@@ -139,18 +165,28 @@ def condition(query: Query, tables: Tables) -> Condition:
         require("+time >= ?", [facts.microseconds(query.since)])
     if query.until:
         require("+time < ?", [facts.microseconds(query.until)])
-    if words := query.words.split():
+    if phrases := _phrases(query):
         found = "+records.id IN (SELECT rowid FROM words WHERE words MATCH ?)"
-        require(found, [" ".join(map(_phrase, words))])
+        require(found, [phrases])
     return Condition(" AND ".join(terms) or "1", tuple(values))
 
 
-def _is_tool(query: Query, tool: str) -> bool:
-    return tool in query.tools or any(fnmatch.fnmatchcase(tool, glob) for glob in query.tools)
+def _is_among(value: object, wanted: tuple[str, ...]) -> bool:
+    return value in wanted or facts.text(value) in map(facts.text, wanted)
 
 
-def _is_in(query: Query, root: str) -> bool:
-    return any(map(Path(root).is_relative_to, query.projects))
+def _is_tool(query: Query, tool: str | None) -> bool:
+    return tool is not None and (
+        tool in query.tools or any(fnmatch.fnmatchcase(tool, glob) for glob in query.tools)
+    )
+
+
+def _is_in(query: Query, root: str | None) -> bool:
+    return root is not None and any(map(Path(root).is_relative_to, query.projects))
+
+
+def _phrases(query: Query) -> str:
+    return " ".join(map(_phrase, query.words.split()))
 
 
 def _phrase(word: str) -> str:

@@ -14,8 +14,9 @@ from toolveto_audit._search import facts
 from toolveto_audit._search.facts import Origin, Record, Shape
 
 #: Raise this with any change to the tables, or to what `facts` takes from a record.
-VERSION = 1
+VERSION = 2
 
+WORDS = "CREATE VIRTUAL TABLE words USING fts5 (text, content='', columnsize=0)"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE origins (id INTEGER PRIMARY KEY, session TEXT, user TEXT, host TEXT, root TEXT);
@@ -33,8 +34,9 @@ CREATE INDEX calls_by_time ON records (ending, asked, time, shape, origin) WHERE
 CREATE INDEX waits ON records (shape, waited) WHERE waited NOTNULL;
 CREATE TABLE lines (id INTEGER PRIMARY KEY, checksum INT, decision TEXT, line BLOB);
 CREATE INDEX lines_by_decision ON lines (decision);
-CREATE TABLE pauses (request TEXT PRIMARY KEY, record INT, began INT) WITHOUT ROWID;
-CREATE VIRTUAL TABLE words USING fts5 (text, content='', columnsize=0);
+CREATE TABLE pauses (request TEXT PRIMARY KEY, record INT, began INT, call BLOB) WITHOUT ROWID;
+CREATE INDEX pauses_by_call ON pauses (call, record);
+{WORDS};
 CREATE TABLE parts (json TEXT);
 PRAGMA user_version = {VERSION};
 COMMIT;
@@ -70,17 +72,12 @@ class Tables:
 
     @classmethod
     def in_memory(cls) -> Self:
-        return cls(sqlite3.connect(":memory:", check_same_thread=False))
+        return cls(sqlite3.connect(":memory:"))
 
     def value(self, statement: str, *parameters: object) -> Any:
         """The first value that a statement gives, or None."""
         row = self.execute(statement, parameters).fetchone()
         return row and row[0]
-
-    def roll_back(self) -> None:
-        self.connection.rollback()
-        for cache in (self._origin_ids, self._shape_ids, self._shapes):
-            cache.clear()
 
     def shape(self, id: int) -> Shape:
         if id not in self._shapes:
@@ -111,10 +108,10 @@ class Tables:
             words = id, facts.words_of(record)
             self.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", words)
 
-    def add_all(self, records: Iterable[Record], *, has_words: bool = False) -> None:
+    def add_all(self, records: Iterable[Record]) -> None:
         """Add records that need not be read back, under the ids 0, 1, 2 and so on."""
         for id, record in enumerate(records):
-            self.add(id, record, has_words=has_words)
+            self.add(id, record, has_words=False)
 
     def record(self, id: int) -> dict[str, Any]:
         kept = self.execute("SELECT line, checksum FROM lines WHERE id = ?", (id,)).fetchone()
@@ -155,7 +152,13 @@ class Tables:
         """Make a decision its call's last. Returns its shape, and when the call first paused."""
         began, earlier = None, []
         request = facts.text(record.get("request_id"))
-        for each in filter(None, (request, facts.text(record.get("resumes")))):
+        resumed = facts.text(record.get("resumes"))
+        digest = facts.version_1_digest(record) if shape.asked_by else None
+        if digest and not request:
+            # Version 1 names no request in the call that is repeated to collect its answer.
+            latest = "SELECT request FROM pauses WHERE call = ? ORDER BY record DESC"
+            resumed = self.value(latest, digest)
+        for each in filter(None, (request, resumed)):
             found = "SELECT id, shape, began FROM pauses JOIN records ON id = record"
             if pause := self.execute(f"{found} WHERE request = ?", (each,)).fetchone():
                 self.execute("DELETE FROM pauses WHERE request = ?", (each,))
@@ -169,7 +172,8 @@ class Tables:
             self.execute(reset, (earlier_id,))
             shape = shape._replace(asked_by=shape.asked_by or self.shape(earlier_shape).asked_by)
         if request and shape.verdict == "ask":
-            self.execute("INSERT INTO pauses VALUES (?, ?, ?)", (request, id, began or time))
+            row = request, id, began or time, digest
+            self.execute("INSERT INTO pauses VALUES (?, ?, ?, ?)", row)
         return shape, began
 
     def _call_decided_in(self, decision: object) -> tuple[int, int] | None:

@@ -2,7 +2,8 @@
 
 The index holds the same records as the log, in the same order. The log may have gained records at
 its end, and lost some at its start. Any other difference makes the index stale. A file that is as
-it was, or has only grown, is not read again. Any other file is compared line by line.
+it was is not read again, and one that has only grown is known by a checksum of its older bytes.
+Any other file is compared line by line.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ Progress = Callable[[int, int], object]
 _LINES_PER_REPORT = 1000
 _LINES_PER_COMMIT = 50_000
 _MOST_PLACES = 10
+_BLOCK = 1 << 18
 
 
 class Stale(Exception):
@@ -43,8 +45,8 @@ class Part:
     #: The lines that were read, and their bytes if the file is plain UTF-8.
     lines: int = 0
     offset: int = 0
-    #: The length and the checksum of the last of them.
-    last_length: int = 0
+    #: The checksums of all of them, with their endings, and of the last.
+    checksum: int = 0
     last_checksum: int = 0
     #: How many lines are not records, and the numbers of the first few.
     skipped: int = 0
@@ -109,7 +111,7 @@ class Update:
         if part and part.stamp == stamp:
             self._keep(part)
             return
-        if part and _seek_new_lines(file, part, status.st_size):
+        if part and _seek_new_lines(file, part):
             self._keep(part)
         else:
             self._parts.append(part := Part(identity))
@@ -158,7 +160,8 @@ class Update:
     def _take(self, part: Part, line: bytes) -> None:
         part.lines += 1
         part.offset += len(line) + 1
-        part.last_length, part.last_checksum = len(line), zlib.crc32(line)
+        part.checksum = zlib.crc32(line + b"\n", part.checksum)
+        part.last_checksum = zlib.crc32(line)
         if not (line := trim(line)):
             return
         if self._find(line) or self._add(line):
@@ -214,16 +217,17 @@ class Update:
         self._tables.connection.commit()
 
 
-def _seek_new_lines(file: BinaryIO, part: Part, size: int) -> bool:
-    """Go to the first line that is not in the index, if the file has grown after the last."""
-    # A file that changed without growing was edited.
-    if not (part.lines and file.seekable()) or size <= int(part.stamp.partition(" ")[0] or 0):
+def _seek_new_lines(file: BinaryIO, part: Part) -> bool:
+    """Go to the first line that is not in the index, if those before it are as they were."""
+    if not (part.lines and file.seekable()):
         return False
-    file.seek(part.offset - part.last_length - 1)
-    line, following = file.read(part.last_length), file.read(2)
-    has_grown = zlib.crc32(line) == part.last_checksum and following == b"\n{"
-    file.seek(part.offset if has_grown else 0)
-    return has_grown
+    # All of them are read, since a secret that is overwritten in place changes no length.
+    checksum, left = 0, part.offset
+    while block := file.read(min(left, _BLOCK)):
+        checksum, left = zlib.crc32(block, checksum), left - len(block)
+    is_same = not left and checksum == part.checksum and file.read(1) in (b"", b"{")
+    file.seek(part.offset if is_same else 0)
+    return is_same
 
 
 def _size(source: Source) -> int:

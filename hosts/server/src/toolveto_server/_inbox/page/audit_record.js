@@ -31,12 +31,12 @@ export const rulesOf = ({ rule, asked_by: asking }) => (rule ? [rule] : asking);
 export const listed = (parts) => parts.filter(Boolean).map((part, index) => [index > 0 && ", ", part]);
 
 /** How an ask ended. Only a person's answer at that time reads as "approved by". */
-export function answerOf({ answer, label, approver, approvers, waited }) {
+export function answerOf({ answer, is_approved, label, approver, approvers, waited }) {
   const names = approvers.join(" and ") || approver;
   const by = names ? ` by ${names}` : "";
   const after = waited ? ` after ${span(waited)}` : "";
   const sentences = {
-    person: `${label === "approved" ? "Approved" : "Rejected"}${by}${after}`,
+    person: `${is_approved ? "Approved" : "Rejected"}${by}${after}`,
     answered: `Answered${by}, then or by an earlier “always”`,
     standing: `Nobody was asked: an earlier “always”${by} decided`,
     timeout: `Timed out${after}: nobody answered`,
