@@ -193,6 +193,24 @@ def test_the_policy_in_force_and_its_log_are_protected_whatever_their_names(proj
         assert [guard.check(call).verdict for call in calls] == [expected] * 2
 
 
+@pytest.mark.parametrize("place", ['path = "a/b.log"', 'to = "store"'])
+def test_the_index_of_a_log_cannot_be_changed(project, place):
+    from toolveto_audit import Log
+
+    log = f'[[rules]]\nid = "log"\nkind = "audit"\nscope = "*"\n{place}'
+    (project / "mine.toml").write_text(f'include = ["{PACK}"]\n{log}')
+    policy = Policy.from_file(project / "mine.toml")
+    with Guard(policy) as guard:
+        guard.admit(Call("t"))
+        (audit,) = (each for each in policy.rules if each.id == "log")
+        Log.of_rule(audit, guard.shared).index().refresh()
+        (path,) = (each.relative_to(project) for each in project.rglob("index.sqlite"))
+        lines = [f"rm {path}", f"echo >> {path}", f"mv {path.parent} away"]
+        calls = [Call("bash", {"command": line}, cwd=project) for line in lines]
+        calls.append(Call("write", {"path": str(path)}, cwd=project))
+        assert [guard.check(call).verdict for call in calls] == ["deny"] * 4
+
+
 def test_rules_that_guard_the_same_files_list_the_same_files():
     paths = {
         each.id: each.table.get("matcher", [{}])[-1].get("value")

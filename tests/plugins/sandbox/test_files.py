@@ -242,6 +242,19 @@ def test_store_and_log_are_out_of_reach_under_any_policy(tmp_path, place):
     site.do("toolveto audit verify")
 
 
+@pytest.mark.parametrize("place", ['path = "audit.jsonl"', 'to = "store"'])
+def test_an_index_that_is_built_while_the_agent_runs_is_out_of_reach(tmp_path, place):
+    site = Site(tmp_path, {"toolveto.toml": f'[[rules]]\nkind = "audit"\nscope = "*"\n{place}\n'})
+    site.do("toolveto trust")
+    with site.inside() as shell:
+        site.do("toolveto audit stats")
+        (index,) = site.project.rglob("index.sqlite")
+        lines = [f"grep -a SQLite {index}", f"echo >> {index}", f"rm {index}"]
+        assert shell.succeeding(["grep audit toolveto.toml", *lines]) == [
+            "grep audit toolveto.toml"
+        ]
+
+
 def test_sockets_of_programs_outside_are_hidden(tmp_path):
     site = Site(tmp_path)
     names = [str(site.home / "agent.sock"), str(site.project / "dev.sock")]
