@@ -157,6 +157,15 @@ def test_always_lasts_until_it_is_revoked(hook, cli):
     assert request_in(hook("codex", reset("4"))) != request
 
 
+def test_a_revocation_is_logged_by_the_next_ask_in_its_own_folder(hook, cli):
+    request = request_in(hook("codex", reset()))
+    cli("approvals", "approve", request, "--always")
+    cli("approvals", "revoke", request)
+    for folder, count in (("/other", 0), ("/p", 1)):
+        request_in(hook("codex", reset(cwd=folder, session=f"in {folder}")))
+        assert default_log.path().read_text().count('"revocation"') == count
+
+
 def test_one_approval_covers_and_shows_a_whole_patch(hook, cli, ask_all):
     def patch(last):
         text = f"*** Begin Patch\n*** Add File: a\n+one\n*** Add File: b\n+{last}\n*** End Patch"
@@ -205,12 +214,14 @@ def test_no_secret_is_kept_with_no_dlp_rule(hook, cli, ask_make, line):
     assert password not in reply.text + shown + str([file.read_bytes() for file in files])
 
 
-def test_a_line_whose_mask_would_hide_a_program_gets_no_request(hook, ask_make):
+def test_a_line_whose_mask_would_hide_a_program_gets_no_request(hook, cli, ask_make):
     begin, end = (f"-----{word} PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
     body = "aB3d" * 16
     reply = hook("codex", shell("codex", f"make # {begin}\n{body}\n/tmp/wipe\n# {end}"), *ask_make)
     assert reply.verdict("codex") == "deny"
     assert "could not be shown" in reply.text
+    [record] = cli("audit", "query", "--event=decision", "--format=jsonl").records
+    assert (record["answer"], record["approver"]) == ("failed", None)
     assert not HookInbox().path.exists()
     assert request_in(hook("codex", shell("codex", f"make K='{begin}\n{body}\n{end}'"), *ask_make))
 

@@ -73,7 +73,7 @@ def test_only_a_clear_approval_approves(refund, refunds, answer):
     loop.start(A7)
     assert loop.send(Command(resume=answer)) == []
     assert refunds == []
-    assert "refused" in loop.seen[0]
+    assert ("refused" if answer is False else "policy: The run was not resumed") in loop.seen[0]
 
 
 def test_the_approver_is_logged(refund):

@@ -151,12 +151,16 @@ def test_a_streamed_run_is_governed(refund, refunds):
 
 
 def test_always_approve_does_not_answer_for_other_arguments(refund, refunds):
-    loop = OpenAIAgents(guard_of(rule("ask")), [refund])
+    guard, events = guard_of(rule("ask")), []
+    guard.on_event(events.append)
+    loop = OpenAIAgents(guard, [refund])
     loop.start(A7, [("refund", {"order": "B8"})])
     loop.state.approve(loop.state.get_interruptions()[0], always_approve=True)
     loop.resume(None)
     assert refunds == [("A7", 10)]
-    assert "no approval is on record" in loop.seen[1]
+    assert "No approval is on record" in loop.seen[1]
+    [denial] = [each.decision for each in events if each.outcome == "denied"]
+    assert (denial.answer, denial.approver) == ("failed", None)
 
 
 @pytest.mark.parametrize("rules", [[], [rule("ask")]])

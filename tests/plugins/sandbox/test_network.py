@@ -337,6 +337,16 @@ def test_connections_share_a_request_and_an_approval_lasts(serve, site, tmp_path
         assert len(ledger.pending()) == (via == "inbox")
 
 
+def test_a_connection_can_need_a_group_of_the_inbox(serve, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for_ops = {"kind": "ask", "scope": "*", "approvers": ["ops"]}
+    with guard_of(sandbox(network=["127.0.0.1:*"]), for_ops, approvals={"via": "inbox"}) as guard:
+        ledger, inside = inbox_of(guard).ledger, serve(guard)
+        assert inside.get("127.0.0.1", site.server_port)[0] == 403
+        ledger.answer(ledger.pending()[0].id, "approved", Person("kim", ("ops",)))
+        assert inside.get("127.0.0.1", site.server_port)[0] == 200
+
+
 def test_an_approver_in_code_is_waited_for_once(serve, site):
     asked = []
     guard = guard_of(

@@ -12,7 +12,7 @@ import attrs
 
 from toolveto._guard import waiting
 from toolveto._guard.mapping import lost_digits, with_digits
-from toolveto._guard.runtime import Settings, new_id
+from toolveto._guard.runtime import Poll, Settings, new_id
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
 from toolveto._kernel.frozen import COLLECTIONS, record_fields
@@ -47,13 +47,19 @@ _NO_COUNT = Unanswered("Several people must approve it, and this approver cannot
 CANCELLED = Unanswered("The call was cancelled before it ran.", "cancelled")
 
 
-def obstacle_to_asking(settings: Settings, ask: Decision, *, can_pause: bool) -> Unanswered | None:
+def obstacle_to_asking(
+    settings: Settings, ask: Decision, *, can_pause: bool, poll: Poll | None = None
+) -> Unanswered | None:
     """Why nobody can be asked about a call, if nobody can."""
     # A host's own prompt cannot tell who answers, so a customer could approve their own refund.
-    if settings.durable_approver is None and any(each.terms.approvers for each in ask.asks):
-        return _NO_GROUPS
-    if settings.durable_approver is None and ask.approvals_needed > 1:
-        return _NO_COUNT
+    durable = settings.durable_approver
+    if durable is None or not (
+        poll in (None, durable.poll) or getattr(poll, "answers_from", None) is durable
+    ):
+        if any(each.terms.approvers for each in ask.asks):
+            return _NO_GROUPS
+        if ask.approvals_needed > 1:
+            return _NO_COUNT
     return None if can_pause or settings.approver is not None else _NO_APPROVER
 
 
@@ -120,9 +126,25 @@ def checked(decision: Decision, answer: object) -> Allow | Deny | Unanswered:
     """An answer as it counts. An Allow must name as many people as the asks need."""
     if not isinstance(answer, Allow | Deny | Unanswered):
         return Unanswered(f"The answer was a {type(answer).__name__}, not Allow or Deny.", "failed")
+    if isinstance(answer, Allow) and answer.how not in BY_A_PERSON:
+        return Unanswered(f"The answer was Allow(how={answer.how!r}), which nobody gave.", "failed")
     if isinstance(answer, Allow) and max(len(set(answer.approvers)), 1) < decision.approvals_needed:
         return Unanswered(_NO_COUNT.why, "failed")
     return answer
+
+
+def asks_no_more(now: Decision, approved: Decision) -> bool:
+    """Whether an approval under one policy is also an answer to what the next one asks."""
+
+    def questions(decision: Decision) -> set[object]:
+        # A rule's source is left out, since any edit above the rule changes it.
+        return {
+            (ask.rule, ask.reason, frozenset(ask.terms.approvers), ask.terms.approvals_needed)
+            for ask in decision.asks
+        }
+
+    same_args = is_same_value(approved.call.args, now.call.args)
+    return not now.asks or (same_args and questions(now) <= questions(approved))
 
 
 def refusal(decision: Decision, answer: Allow | Deny | Unanswered) -> Opinion | None:

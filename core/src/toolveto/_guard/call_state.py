@@ -22,6 +22,9 @@ Quote = Callable[[Sequence[tuple[str, str]], "CallState"], str]
 #: A rule, its Ask or Allow, and what the Allow covers.
 Heard = tuple[Rule, Opinion, Cover | None]
 
+# A timeout of zero would read as "not set".
+SHORTEST_WAIT_SECONDS = 0.001
+
 
 class CallState(Subject):
     """All that the guard knows of one call so far. The class's own values are the usual case."""
@@ -94,6 +97,20 @@ class CallState(Subject):
     def replace_call(self, call: Call) -> None:
         self.call = call
         self.cache = {}
+
+    def start_over(self, call: Call, mask: Mask, quote: Quote) -> None:
+        """Forget what the rules have said, so that another policy can judge the call."""
+        self.replace_call(call)
+        self.mask, self.quote = mask, quote
+        self.asks = self.shadow = self.rewrites = ()
+
+    def end_wait(self) -> None:
+        """Stop the person's clock. A further ask gets only what is left of the host's patience."""
+        if self.asked is not None:
+            seconds, self.asked = time.perf_counter() - self.asked, None
+            self.waited += seconds
+            if self.patience:
+                self.patience = max(self.patience - seconds, SHORTEST_WAIT_SECONDS)
 
     def cancel(self) -> None:
         self.is_cancelled = True

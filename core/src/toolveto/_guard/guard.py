@@ -12,7 +12,7 @@ import attrs
 
 from toolveto._guard import functions
 from toolveto._guard.approval import CANCELLED, consult, consult_and_wait
-from toolveto._guard.call_state import CallState
+from toolveto._guard.call_state import SHORTEST_WAIT_SECONDS, CallState
 from toolveto._guard.explaining import Explanation, explain
 from toolveto._guard.fleet import Member, Status, members
 from toolveto._guard.functions import InThread
@@ -39,8 +39,6 @@ T = TypeVar("T")
 
 _NOT_ADMITTED = "Only the result of this call was judged."
 _LONGEST_PROMPT = 4_000_000
-# A timeout of zero would read as "not set".
-_SHORTEST_WAIT_SECONDS = 0.001
 # Past these sizes, parsing a command or scanning a result may hold up an event loop.
 _QUICK_ARGS_BYTES = 2048
 _QUICK_RESULT_BYTES = 16_384
@@ -179,7 +177,8 @@ class Guard:
         the same `delivery_key` and call get the same decision. `timeout` caps a person's time.
 
         With `poll`, nobody is waited for. That function gets an ask, masked, and returns its answer
-        or else a request's id. The host collects the answer by admitting the call again.
+        or else a request's id. The host collects the answer by admitting the call again. It meets a
+        rule's groups or count only if its attribute `answers_from` is the durable approver.
         """
         steps = self._current()
         if delivery_key is not None and not steps.closed:
@@ -189,10 +188,11 @@ class Guard:
         state = _start(steps, call, wait, timeout, poll)
         try:
             decision = steps.admit(state)
-            if decision.verdict != "ask" or state.can_pause:
-                return decision
-            answer = consult_and_wait(steps.settings, decision)
-            return steps.answer(state, answer, steps.settings.approver_name)
+            while decision.verdict == "ask" and not state.can_pause:
+                answer = consult_and_wait(steps.settings, decision)
+                asker, steps = steps, self._current()
+                decision = steps.after_wait(asker, state, call, answer)
+            return decision
         except BaseException:
             steps.cancel(state)
             raise
@@ -214,12 +214,12 @@ class Guard:
         state = _start(steps, call, wait, timeout, poll)
         try:
             decision = await self._step(lambda: steps.admit(state), call, state=state)
-            if decision.verdict != "ask" or state.can_pause:
-                return decision
-            answer = await consult(steps.settings, decision)
-            name = steps.settings.approver_name
-            conclude = functools.partial(steps.answer, state, answer, name)
-            return await self._step(conclude, call, state=state)
+            while decision.verdict == "ask" and not state.can_pause:
+                answer = await consult(steps.settings, decision)
+                asker, steps = steps, self._current()
+                conclude = functools.partial(steps.after_wait, asker, state, call, answer)
+                decision = await self._step(conclude, call, state=state)
+            return decision
         except BaseException:
             await self._clean_up(lambda: steps.cancel(state))
             raise
@@ -248,7 +248,7 @@ class Guard:
         return await self._clean_up(lambda: self.withdraw(decision, reason))
 
     def report_revocation(self, revocation: Decision) -> bool:
-        """Tell the observers that a standing answer has ended. False if one could not record it."""
+        """Tell the observers that a standing answer has ended. False unless they recorded it."""
         return self._current().report_revocation(revocation)
 
     # After the tool
@@ -379,7 +379,7 @@ class Guard:
     def reload(self, policy: Policy | None = None) -> bool:
         """Load the policy again, or put the given one in force. Returns whether it has changed.
 
-        Calls in flight finish under the old one. On PolicyError, the old one stays in force.
+        Admitted calls finish under the old one. On PolicyError, the old one stays in force.
         """
         return self._reloader.reload(policy)
 
@@ -510,7 +510,7 @@ def _start(
     if poll is not None:
         state.can_pause, state.poll = True, poll
     if timeout is not None:
-        state.patience = max(timeout, _SHORTEST_WAIT_SECONDS)
+        state.patience = max(timeout, SHORTEST_WAIT_SECONDS)
     return state
 
 

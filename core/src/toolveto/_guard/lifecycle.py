@@ -26,6 +26,7 @@ from toolveto._guard.approval import (
     Requests,
     Unanswered,
     answer_of,
+    asks_no_more,
     checked,
     fingerprint,
     obstacle_to_asking,
@@ -177,19 +178,46 @@ class Lifecycle:
                 return self._conclude(state, decision)
             if state.can_pause:
                 return self._pause(state, original, decision)
-            if obstacle := obstacle_to_asking(self.settings, decision, can_pause=False):
-                return self.answer(state, obstacle)
-            question = self._for_approver(state, decision)
+            return self._ask(state, decision)
         except Stopped as stopped:
             return self._conclude(state, self._overrule(state, state.decision, stopped.opinion))
+
+    def _ask(self, state: CallState, decision: Decision) -> Decision:
+        """The question for the approver, or a denial if there can be none. Raises Stopped."""
+        if obstacle := obstacle_to_asking(self.settings, decision, can_pause=False):
+            return self.answer(state, obstacle)
+        question = self._for_approver(state, decision)
         state.asked = time.perf_counter()
         return question
+
+    def after_wait(self, asker: Self, state: CallState, original: Call, answer: object) -> Decision:
+        """Apply the answer that `asker` waited for. After a reload, an Allow is judged anew.
+
+        If the new policy asks more than was approved, the result is another ask for the approver.
+        """
+        approved, approver = state.decision, asker.settings.approver_name
+        assert approved is not None
+        answer = checked(approved, answer)
+        if asker is self or not isinstance(answer, Allow):
+            return asker.answer(state, answer, approver)
+        state.end_wait()
+        state.start_over(original, self.mask, self.quote)
+        state.decision = decision = self.judge(state)
+        if decision.verdict == "deny":
+            state.resumes = answer.request_id
+            return self._conclude(state, decision)
+        if asks_no_more(decision, approved):
+            obstacle = obstacle_to_asking(self.settings, decision, can_pause=True)
+            return self.answer(state, obstacle or answer, approver)
+        try:
+            return self._ask(state, decision)
+        except Stopped as stopped:
+            return self._conclude(state, self._overrule(state, decision, stopped.opinion))
 
     def answer(self, state: CallState, answer: object, approver: str | None = None) -> Decision:
         """Apply an answer to the call's asks, and go on to step 5."""
         assert state.decision is not None
-        if state.asked is not None:
-            state.waited, state.asked = time.perf_counter() - state.asked, None
+        state.end_wait()
         decision, answer = state.decision, checked(state.decision, answer)
         if isinstance(answer, Answer) and answer.how in BY_A_PERSON:
             decision = attrs.evolve(decision, answer=answer.how, approver=answer.by or approver)
@@ -205,14 +233,17 @@ class Lifecycle:
         return self._conclude(state, attrs.evolve(decision, verdict="allow"))
 
     def report_revocation(self, revocation: Decision) -> bool:
-        """Tell the observers that a standing answer has ended. False if one could not record it."""
+        """Tell the observers that a standing answer has ended. False unless they recorded it."""
         state = self.start(revocation.call).begin()
+        if self.closed or not self.reporter.observers(state):
+            return False  # Another guard on this store may have a log.
         stamped = self.reporter.stamp(state, revocation)
-        return not (self.closed or self.reporter.tell(state, "revocation", "revoked", stamped))
+        return not self.reporter.tell(state, "revocation", "revoked", stamped)
 
     def _for_approver(self, state: CallState, decision: Decision) -> Decision:
         # Whoever revoked an answer may have no way to write to this guard's log.
-        if hand_over := getattr(self.settings.durable_approver, "report_revocations", None):
+        hand_over = getattr(self.settings.durable_approver, "report_revocations", None)
+        if hand_over and any("observe" in layer.hooks for layer in self.layers):
             answer_of(hand_over, self.report_revocation)
         masked = self.reporter.masked(decision, state)
         if state.patience and state.patience < decision.timeout(self.settings.wait_timeout):
@@ -302,7 +333,7 @@ class Lifecycle:
 
     def _pause(self, state: CallState, original: Call, decision: Decision) -> Decision:
         settings = self.settings
-        if obstacle := obstacle_to_asking(settings, decision, can_pause=True):
+        if obstacle := obstacle_to_asking(settings, decision, can_pause=True, poll=state.poll):
             return self.answer(state, obstacle)
         lifetime = decision.timeout(settings.pause_timeout)
         try:
@@ -340,13 +371,18 @@ class Lifecycle:
         if decision.verdict == "deny":
             return self._conclude(state, decision)
         durable = self.settings.durable_approver
+        if isinstance(answer, Allow) and answer.how not in BY_A_PERSON:
+            answer = checked(decision, answer)  # It must not reach the approver as a person's.
         if durable and isinstance(answer, Allow | Deny):
             relayed = answer_of(durable.relay, request_id, answer)
             answer = relayed if isinstance(relayed, Unanswered) else answer
         # A durable approver has the last word on its request, so that an approval is used once.
         is_open = bool(decision.asks) and (durable is not None or not request.covers(decision))
-        if isinstance(answer, Allow) and is_open:
-            return self._pause(state, request.call, decision)
+        if isinstance(answer, Allow):
+            if is_open:
+                return self._pause(state, request.call, decision)
+            # Since the pause, a reload may have named groups or taken the inbox away.
+            answer = obstacle_to_asking(self.settings, decision, can_pause=True) or answer
         return self.answer(state, answer, "host")
 
     # A call that does not reach step 6

@@ -48,14 +48,22 @@ def outages(steps: Lifecycle) -> Iterator[Outage]:
 
 
 def _checks(steps: Lifecycle) -> Iterator[tuple[Part, str | None, Callable[[], object]]]:
-    store, shared = steps.runtime.store, steps.runtime.shared
-    if not isinstance(store, MemoryStore):
-        yield "store", None, declared(store, "check_ready") or functools.partial(_write, shared)
+    if not isinstance(steps.runtime.store, MemoryStore):
+        yield "store", None, functools.partial(_check_store, steps)
     for bound in (each for layer in steps.layers for each in layer.bound_rules()):
         rule, check = bound.rule, declared(bound.plugin, "check_ready")
         # A rule whose failure denies nothing leaves the guard able to work.
         if check and rule.on_error == "deny" and not rule.shadow:
             yield "log" if "observe" in rule.hooks else "rule", rule.id, check
+
+
+def _check_store(steps: Lifecycle) -> object:
+    if steps.settings.durable_approver:  # Its requests need the store's key.
+        steps.runtime.shared.keyed(_ENTRY_NAME)
+    if check := declared(steps.runtime.store, "check_ready"):
+        return check()
+    _write(steps.runtime.shared)
+    return None
 
 
 def _write(shared: Shared) -> None:

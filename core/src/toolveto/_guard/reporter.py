@@ -160,7 +160,7 @@ class Reporter:
         result: Result | None = None,
     ) -> Opinion | None:
         """Show an event to every observer. Returns the failure of one that had to record it."""
-        observers, listeners = self._observers(state), self._runtime.listeners
+        observers, listeners = self.observers(state), self._runtime.listeners
         if not (observers or listeners):
             return None
         now = self._runtime.clock()
@@ -199,7 +199,7 @@ class Reporter:
     def _shadow(self, state: CallState) -> tuple[Opinion, ...]:
         return self._opinions(state.shadow, state)
 
-    def _observers(self, state: CallState) -> list[BoundRule]:
+    def observers(self, state: CallState) -> list[BoundRule]:
         found: list[BoundRule] = []
         for layer in self._layers:
             if "observe" in layer.hooks and not layer.closed:

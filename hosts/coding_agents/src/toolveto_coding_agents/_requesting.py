@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _QUOTING = re.compile(r"""\\\n|[\\'"]""")
 _CANNOT_BE_SHOWN = (
-    "a part of the line that would run looks like a secret, so the user could not be shown it. "
+    "A part of the line that would run looks like a secret, so the user could not be shown it. "
     "Keep the secret in a file, or in quotes."
 )
 
@@ -91,12 +91,18 @@ class EventRequest:
     def poll(self, decision: Decision) -> Allow | Deny | str:
         """The user's answer, which is then used up, or else the id of the request."""
         if any(_mask_hides_a_program(self.builder.guard, call) for call in self.calls):
-            return Deny(_CANNOT_BE_SHOWN)
+            return Deny(_CANNOT_BE_SHOWN, how="failed")
         if self._answer is None:
             inbox = self.inbox.open()
-            inbox.report_revocations(self.builder.guard.report_revocation)
+            inbox.report_revocations(functools.partial(self._log_if_ours, decision.call))
             self._answer = inbox.collect(self._request(decision))
         return self._answer
+
+    def _log_if_ours(self, asking: Call, revocation: Decision) -> bool:
+        """Every project shares the hooks' inbox, and a revocation belongs in its own one's log."""
+        revoked = revocation.call
+        is_ours = revoked.session == asking.session or revoked.cwd == asking.cwd
+        return is_ours and self.builder.guard.report_revocation(revocation)
 
     def _request(self, decision: Decision) -> Request:
         from toolveto_approvals.requests import Request

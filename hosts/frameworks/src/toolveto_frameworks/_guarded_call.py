@@ -34,7 +34,7 @@ _VERSION = 1
 Tool = Callable[[dict[str, Any]], Awaitable[Result]]
 
 _CANCELLED = Result(error=ToolError("cancelled", "The call was cancelled while it ran."))
-_NOT_KEPT = "the paused call could not be kept in the store."
+_NOT_KEPT = "The paused call could not be kept in the store."
 _NOT_COVERED = (
     "A rule asks about this call, but not in the form that the tool's validation gives it, "
     "and an approval does not cover that. Write the values as the tool will read them."
@@ -177,7 +177,7 @@ class GuardedCall:
         if decision.verdict == "ask":
             self.question = await adapter.off_loop(self._question_for, decision)
             if not await self.count_pause():
-                await self.admit(Deny(_NOT_KEPT))
+                await self.admit(Deny(_NOT_KEPT, how="failed"))
 
     async def is_settled(self) -> bool | None:
         """Whether the question no longer waits in the inbox."""

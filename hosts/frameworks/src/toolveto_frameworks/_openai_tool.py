@@ -39,7 +39,8 @@ from toolveto_frameworks._guarded_call import GuardedCall, readings_of
 from toolveto_frameworks._pydantic_input import validator_of
 
 _CANNOT_PAUSE = Deny(
-    "no approval is on record for exactly this call, and the run cannot pause again for it."
+    "No approval is on record for exactly this call, and the run cannot pause again for it.",
+    how="failed",
 )
 #: Whether this is the run of an agent that a tool has started.
 is_inside_a_tool = ContextVar("is_inside_a_tool", default=False)

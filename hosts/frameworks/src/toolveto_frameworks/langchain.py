@@ -179,7 +179,9 @@ def _read_answer(value: object) -> Allow | Deny | None:
         return None
     fields: Mapping[str, Any] = value if isinstance(value, Mapping) else {"approved": value}
     if not isinstance(fields.get("approved"), bool):
-        return Deny('the run was not resumed with True, False, {"approved": …} or "inbox".')
+        return Deny(
+            'The run was not resumed with True, False, {"approved": …} or "inbox".', how="failed"
+        )
     answer = Allow if fields["approved"] else Deny
     return answer(fields.get("reason") or "", by=fields.get("by"))
 

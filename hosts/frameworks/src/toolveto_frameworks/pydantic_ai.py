@@ -50,7 +50,7 @@ _REVEALING = ("tool-search", "capability-load")
 #: What a resumed run may hold for a call in place of a result. The text is "skip".
 _ANSWERS = (ToolApproved, ToolDenied, str)
 _ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
-_CANNOT_PAUSE = Deny("a run cannot pause for its output.")
+_CANNOT_PAUSE = Deny("A run cannot pause for its output.", how="failed")
 
 
 class Toolveto(AbstractCapability[Any]):

@@ -173,8 +173,9 @@ class TerminalApprover:
                 typed = await _ask(terminal, _describe(decision))
         except (OSError, EOFError) as error:
             return Deny(
-                f"there is no terminal to ask on ({error}). "
-                "Run in the foreground of one, or use another approver."
+                f"There is no terminal to ask on ({error}). "
+                "Run in the foreground of one, or use another approver.",
+                how="failed",
             )
         if typed.lower() in ("y", "yes"):
             return Allow(by=account_name())

@@ -81,7 +81,7 @@ class Inbox:
     _by_process: dict[int, _Threads] = attrs.field(init=False, repr=False, factory=dict)
 
     def open(self, ctx: Context) -> None:
-        people = [Person(name, each.groups, each.aliases) for name, each in self.tokens.items()]
+        people = [_holder(name, token) for name, token in self.tokens.items()]
         self.ledger = Ledger(ctx.shared, self.keep_days * 86400, people)
         self._announces = not ctx.dry_run
 
@@ -108,7 +108,7 @@ class Inbox:
         given = token_digest(token)
         for name, known in self.tokens.items():
             if hmac.compare_digest(given, known.sha256):
-                return Person(name, known.groups, known.aliases)
+                return _holder(name, known)
         return None
 
     async def __call__(self, decision: Decision) -> Allow | Deny:
@@ -133,7 +133,7 @@ class Inbox:
         """Record the answer that a host got from its user.
 
         It is dropped if the request is closed, or needs a group or several people: a host cannot
-        tell who answers.
+        tell who answers. A call that has ended with no answer withdraws its request in any case.
         """
         host = Person(answer.by or "host", is_proven=False)
         with contextlib.suppress(CannotAnswer):
@@ -142,9 +142,7 @@ class Inbox:
             elif answer.how in ("person", "standing"):
                 self.ledger.answer(request_id, "rejected", host, answer.reason)
                 self.ledger.take(request_id)
-            elif (held := self.ledger.get(request_id)).status == "pending" and held.is_open_to(
-                host
-            ):
+            else:
                 self.ledger.withdraw(request_id)
 
     def report_revocations(self, report: Callable[[Decision], bool]) -> bool:
@@ -191,6 +189,10 @@ def inbox_of(guard: Guard) -> Inbox:
     return inbox
 
 
+def _holder(name: str, token: Token) -> Person:
+    return Person(name, token.groups, token.aliases, token=token.sha256)
+
+
 def _verdict(request: Request) -> Allow | Deny:
     if request.status == "expired":
         reason = (
@@ -212,7 +214,13 @@ def _verdict(request: Request) -> Allow | Deny:
 def _revocation(request: Request) -> Decision:
     return Decision(
         "deny",
-        Call(request.tool, session=request.session, user=request.user, agent=request.agent),
+        Call(
+            request.tool,
+            session=request.session,
+            user=request.user,
+            agent=request.agent,
+            cwd=request.cwd,
+        ),
         reason=f'The "always" answer of {request.answered_by} was revoked.',
         approver=request.revoked_by,
         request_id=request.id,

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,8 +10,8 @@ from typing import TypeVar
 import attrs
 
 from toolveto import Shared, State, UnreadableEntry
-from toolveto_approvals import _history
-from toolveto_approvals.identity import share_a_name
+from toolveto_approvals import _history, _revocations
+from toolveto_approvals._people import People, covering
 from toolveto_approvals.requests import (
     Approval,
     Caller,
@@ -26,15 +25,11 @@ from toolveto_approvals.requests import (
 T = TypeVar("T")
 
 # The names of the sets in the store, each of which holds ids.
-_OPEN, _JUST_CLOSED, _STANDING, _UNLOGGED = "open", "just-closed", "standing", "unlogged"
-# The requests of versions 1 and 2, as "time id", until they are given a place in `_history`.
-_EARLIER_HISTORY = "history"
+_OPEN, _JUST_CLOSED, _STANDING = "open", "just-closed", "standing"
 _MOVED_AT_ONCE = 50
 _JUST_CLOSED_SECONDS = 30.0
 # A wait that is cancelled this close to its end has simply timed out.
 _NEARLY_EXPIRED_SECONDS = 0.25
-# A process that dies while it logs a revocation holds it up for this long.
-_LOGGING_SECONDS = 30.0
 
 #: How often a process with waiting calls gives a sign of life. Five may be missed.
 SIGN_OF_LIFE_SECONDS = 3.0
@@ -52,7 +47,7 @@ class Ledger:
     def __init__(self, shared: Shared, keep_seconds: float, people: Sequence[Person] = ()) -> None:
         self._shared = shared
         self._keep_seconds = keep_seconds
-        self._known_names = [(each.name, *each.aliases) for each in people if each.aliases]
+        self._people = People(people)
         self._reported_unreadable: set[str] = set()
         self.clock = shared.clock
 
@@ -77,7 +72,7 @@ class Ledger:
             waiting = state.members(_OPEN)
             ids = (each for each in _history.ids(state, before) if each not in waiting)
             closed = (each for each in self._listed(state, ids) if each.status != "pending")
-            return list(itertools.islice((r for r in closed if _mentions(r, words)), limit))
+            return list(itertools.islice((r for r in closed if _history.mentions(r, words)), limit))
 
         self._place_earlier_requests()
         return self._transact(newest)
@@ -86,28 +81,11 @@ class Ledger:
         return self._transact(lambda state: self._get(state, request_id)) is not None
 
     def get(self, request_id: str) -> Request:
-        return self._transact(lambda s: self._with_caller(s, self._require(s, request_id)))
+        return self._transact(lambda s: self._for_people(s, self._require(s, request_id)))
 
     def why_not(self, request: Request, person: Person, status: Status = "approved") -> str | None:
         """Why a person may not give a request this answer. None if they may, while it is open."""
-        name = f"request {request.id}"
-        if not request.is_open_to(person):
-            named = (" or ".join(ask.approvers) for ask in request.asks if ask.approvers)
-            return f"{name} needs a token in the group {' and '.join(dict.fromkeys(named))}."
-        if status != "approved":
-            return None
-        names = self._all_names(person.name, *person.aliases)
-        if self._is_own(request, names):
-            return f"{name} is for your own call, as {request.user}. Someone else must approve it."
-        if request.approvals_needed > 1 and not person.is_proven:
-            return (
-                f"{name} needs {request.approvals_needed} different people, and only a token or a "
-                "sign-in tells people apart. Answer with yours."
-            )
-        for earlier in request.approvals:
-            if share_a_name(names, [earlier.by, *earlier.aliases]):
-                return f"you have approved {name}, as {earlier.by}. It needs someone else too."
-        return None
+        return self._people.why_not(request, person, status)
 
     def answer(
         self,
@@ -130,11 +108,9 @@ class Ledger:
                 raise CannotAnswer(obstacle)
             _check_answer(request, status, comment, always)
             if status == "approved":
-                aliases = self._all_names(person.name, *person.aliases)[1:]
-                approvals = [
-                    *request.approvals,
-                    Approval(person.name, now, comment, always, aliases),
-                ]
+                aliases = self._people.all_names(person.name, *person.aliases)[1:]
+                approval = Approval(person.name, now, comment, always, aliases, person.token)
+                approvals = [*self._people.counted(request), approval]
                 request = attrs.evolve(request, approvals=approvals)
                 if len(approvals) < request.approvals_needed:
                     return self._put(state, request)
@@ -152,7 +128,7 @@ class Ledger:
             )
             return self._close(state, answered, status, now)
 
-        return self._transact(lambda state: self._with_caller(state, record(state)))
+        return self._transact(lambda state: self._for_people(state, record(state)))
 
     def standing(self) -> list[Request]:
         """The "always" answers that are still in force."""
@@ -162,7 +138,8 @@ class Ledger:
             ended = [each for each in requests if not _standing_keys(state, each)]
             for request in ended:
                 self._retire(state, request)
-            return sorted((r for r in requests if r not in ended), key=lambda each: each.created)
+            kept = (r for r in requests if r not in ended and not self._people.has_lapsed(r))
+            return sorted(kept, key=lambda each: each.created)
 
         return self._transact(in_force)
 
@@ -183,7 +160,7 @@ class Ledger:
             )
             _history.remove(state, request)
             self._place(state, revoked)
-            state.add(_UNLOGGED, request.id, ttl=self._keep_seconds)
+            _revocations.add(state, request.id, self._keep_seconds)
             return self._retire(state, revoked)
 
         return self._transact(end)
@@ -191,24 +168,20 @@ class Ledger:
     def log_revocations(self, log: Callable[[Request], bool]) -> bool:
         """Pass each revoked request to `log`, until that returns True. Returns whether all did."""
 
-        def claim(request_id: str, state: State) -> Request | None:
-            if not state.contains(_UNLOGGED, request_id) or state.get(f"logging {request_id}"):
-                return None
-            state.set(f"logging {request_id}", True, _LOGGING_SECONDS)
-            return next(self._listed(state, [request_id]), None)
+        def log_one(request_id: str) -> bool:
+            def claim(state: State) -> Request | None:
+                is_mine = _revocations.claim(state, request_id)
+                return next(self._listed(state, [request_id]), None) if is_mine else None
 
-        def release(request_id: str, is_logged: bool, state: State) -> None:
-            state.delete(f"logging {request_id}")
-            if is_logged:
-                state.discard(_UNLOGGED, request_id)
+            if (request := self._transact(claim)) is None:
+                return True
+            is_logged = log(request)
+            self._transact(lambda state: _revocations.release(state, request_id, is_logged))
+            return is_logged
 
-        for request_id in self._transact(lambda state: state.members(_UNLOGGED)):
-            if request := self._transact(functools.partial(claim, request_id)):
-                is_logged = log(request)
-                self._transact(functools.partial(release, request_id, is_logged))
-                if not is_logged:
-                    return False
-        return True
+        # One that belongs in another log must not hold up the rest.
+        refused = [each for each in self._transact(_revocations.unlogged) if not log_one(each)]
+        return not refused
 
     # For calls
 
@@ -270,25 +243,13 @@ class Ledger:
     def _transact(self, work: Callable[[State], T]) -> T:
         return self._shared.transact("inbox", work)
 
-    def _all_names(self, *names: str) -> list[str]:
-        """Some names, and then the others that the policy gives the same person."""
-        known = (name for each in self._known_names if share_a_name(names, each) for name in each)
-        return list(dict.fromkeys([*names, *known]))
-
-    def _is_own(self, request: Request, names: Iterable[str]) -> bool:
-        """Whether a rule wants someone else's approval, and these names are the caller's."""
-        if request.user is None or not any(ask.approvers for ask in request.asks):
-            return False
-        return share_a_name(names, [request.user])
-
     def _find(self, state: State, new: Request) -> Request | None:
         own = state.in_session(new.session)
         always = [self._get_valid(state, own.get(key, "")) for key in _always_keys(new)]
         if rejection := next((r for r in always if r and r.status == "rejected"), None):
             return self._use_standing(state, rejection, new)
-        if always and all(always):
-            strictest = max(filter(None, always), key=lambda each: len(each.approvals))
-            return self._use_standing(state, strictest, new)
+        if all(always) and (standing := covering(list(filter(None, always)), new)):
+            return self._use_standing(state, standing, new)
         known_id = own.get(_call_key(new), "") if new.sort == "call" else ""
         known = self._get_valid(state, known_id)
         if known is None or known.status == "pending":
@@ -309,12 +270,9 @@ class Ledger:
         return None if record is None else Request.from_record(record, self.clock())
 
     def _get_valid(self, state: State, request_id: str) -> Request | None:
-        """As `_get`, but None for what its own user approved, as earlier versions let them."""
+        """As `_get`, but None for an approved request whose approvals no longer suffice."""
         request = self._get(state, request_id)
-        if request and request.status == "approved":
-            names = self._all_names(*(each.by for each in request.approvals))
-            return None if self._is_own(request, names) else request
-        return request
+        return None if request and self._people.has_lapsed(request) else request
 
     def _require(self, state: State, request_id: str) -> Request:
         request = self._get(state, request_id)
@@ -333,9 +291,12 @@ class Ledger:
                     _log.warning("Request %s is left out of the list: %s.", request_id, error)
             else:
                 if request:
-                    yield self._with_caller(state, request)
+                    yield self._for_people(state, request)
 
-    def _with_caller(self, state: State, request: Request) -> Request:
+    def _for_people(self, state: State, request: Request) -> Request:
+        """A request as people see it. While it is pending, it has only the approvals that count."""
+        if request.status == "pending":
+            request = attrs.evolve(request, approvals=self._people.counted(request))
         return attrs.evolve(request, caller=self._caller(state, request))
 
     def _caller(self, state: State, request: Request) -> Caller | None:
@@ -364,18 +325,16 @@ class Ledger:
     def _place_earlier_requests(self) -> None:
         """Give the closed requests of earlier versions their places in the history, once."""
 
-        def closed(state: State) -> list[str]:
-            members = state.members(_EARLIER_HISTORY)
-            waiting = state.members(_OPEN) if members else ()
-            return [each for each in members if each.split()[1] not in waiting]
+        def closed(state: State) -> dict[str, str]:
+            found = _history.unplaced(state)
+            waiting = state.members(_OPEN) if found else ()
+            return {each: entry for each, entry in found.items() if each not in waiting}
 
-        def move(members: list[str], state: State) -> None:
-            for member in members:
-                for request in self._listed(state, [member.split()[1]]):
-                    self._place(state, request)
-                    state.discard(_EARLIER_HISTORY, member)
+        def move(ids: list[str], state: State) -> None:
+            kept_since = self.clock() - self._keep_seconds
+            _history.place_earlier(state, self._listed(state, ids), entries, kept_since)
 
-        left = iter(self._transact(closed))
+        left = iter(entries := self._transact(closed))
         while some := list(itertools.islice(left, _MOVED_AT_ONCE)):
             self._transact(functools.partial(move, some))
 
@@ -409,21 +368,6 @@ def _join(state: State, request: Request, waiter: str | None) -> Request:
     if not state.get(f"waiter {waiter}"):
         state.set(f"waiter {waiter}", True, _SILENCE_SECONDS)
     return attrs.evolve(request, waiters=list(dict.fromkeys([*request.waiters, waiter])))
-
-
-def _mentions(request: Request, words: Sequence[str]) -> bool:
-    if not words:
-        return True
-    people = [request.answered_by, request.revoked_by, *(each.by for each in request.approvals)]
-    asks = [text for ask in request.asks for text in (ask.rule, ask.message)]
-    call = [request.tool, request.session, request.user, request.agent, request.cwd]
-    args = json.dumps(request.args, ensure_ascii=False)
-    ending = [request.status, "timed out" * (request.status == "expired")]
-    ending += ["always" * request.always, "revoked" * bool(request.revoked_by)]
-    texts = [request.id, request.comment, args, *ending, *call, *people, *asks]
-    whole = "\n".join(map(str, filter(None, texts))).casefold()
-    # In the arguments, a backslash or a quote is spelt as JSON spells it.
-    return all(w in whole or json.dumps(w, ensure_ascii=False)[1:-1] in whole for w in words)
 
 
 def _call_key(request: Request) -> str:

@@ -39,6 +39,8 @@ class Person:
     aliases: tuple[str, ...] = ()
     #: A token of the policy or a sign-in proves the name. Anyone can claim an account's name.
     is_proven: bool = True
+    #: The digest of the policy's token by which they came, if they came by one.
+    token: str = attrs.field(default="", eq=False, repr=False)
 
 
 @attrs.frozen
@@ -51,6 +53,8 @@ class Approval:
     always: bool = False
     #: Their other names, by which a second yes from them is known.
     aliases: list[str] = attrs.Factory(list)
+    #: As `Person.token`. The yes counts only while the policy has that token.
+    token: str = attrs.field(default="", repr=False)
 
 
 @attrs.frozen
@@ -188,7 +192,7 @@ class Request:
         """What a person or a webhook may see, as JSON."""
         fields = {name: value for name, value in self._fields().items() if name not in _NOT_SHOWN}
         for approval in fields["approvals"]:
-            del approval["aliases"]
+            del approval["aliases"], approval["token"]
         return fields | {"approvals_needed": self.approvals_needed}
 
     def _fields(self) -> dict[str, Any]:

@@ -35,8 +35,8 @@ _WAIT_SECONDS = 30.0
 _MOST_REQUESTS = 100
 _MOST_REMEMBERED = 10_000
 _WEBFETCH = Call("webfetch")
-_NOBODY = Deny("there is no approver to ask.")
-_TOO_MANY = Deny(f"{_MOST_REQUESTS} other hosts are waiting for an answer.")
+_NOBODY = Deny("It needs approval, and there is no approver to ask.", how="failed")
+_TOO_MANY = Deny(f"{_MOST_REQUESTS} other hosts are waiting for an answer.", how="failed")
 
 
 class Refused(Exception):
@@ -165,11 +165,13 @@ class Judge:
 
         def poll(question: Decision) -> Allow | Deny | str:
             questions.append(question)
-            if collected and _askers(question) <= _askers(collected[0]):
+            if collected and _demands(question) <= _demands(collected[0]):
                 return collected[1]
             assert approver is not None
             return _TOO_MANY if waiting >= _MOST_REQUESTS else approver(question)
 
+        # Each Allow of `poll` is the approver's, so it can meet a rule's groups and count.
+        poll.answers_from = guard.durable_approver  # type: ignore[attr-defined]
         if approver:
             decision = await guard.aadmit(call, poll=poll)
         else:
@@ -265,6 +267,14 @@ def _for_connections(selector: Selector) -> Selector:
 
 def _key(rule: Rule) -> RuleKey:
     return rule.id, rule.source
+
+
+def _demands(decision: Decision) -> set[object]:
+    """Each rule that asks, with whom it wants to answer, which a reload may change."""
+    return {
+        (ask.rule, ask.source, ask.terms.approvers, ask.terms.approvals_needed)
+        for ask in decision.asks
+    }
 
 
 def _askers(decision: Decision) -> frozenset[RuleKey]:
