@@ -17,9 +17,10 @@ from support import refusal, rule
 from support.postgres import postgres  # noqa: F401
 from support.pruning import wait_for_pruning
 from toolveto import Call, Guard, MemoryStore, Policy
-from toolveto_audit import Log, Query, UnreadableLog, _pruning
+from toolveto_audit import Log, Query, UnreadableLog, _store_pruning
 from toolveto_audit._chain import Checkpoint, Sealer
 from toolveto_audit._file_log import FileLog
+from toolveto_audit._retention import Retention
 from toolveto_audit._search.index import forget
 from toolveto_audit._sources import StoreLog, index_folder, rotated_files, rotated_path
 
@@ -167,7 +168,7 @@ def test_a_wrong_clock_takes_no_fresh_record_with_it(files):
 
 @pytest.mark.parametrize("sampled", [500, 3])
 def test_a_wrong_size_in_the_store_is_measured_again(log, monkeypatch, sampled):
-    monkeypatch.setattr(_pruning, "_SAMPLED_ROWS", sampled)
+    monkeypatch.setattr(_store_pruning, "_SAMPLED_ROWS", sampled)
     site = Site(log, "store").open(keep_bytes=CAP).write(10)
     wrong = {"version": 1, "first": 1, "measured": 1, "size": 10**12}
     site.guard.shared.transact("audit:audit", lambda state: state.set("extent", wrong))
@@ -249,7 +250,7 @@ def test_a_failure_after_the_checkpoint_loses_nothing_and_is_made_up_for(site, m
 
 
 def test_calls_go_on_while_pruning_is_stuck(site, monkeypatch):
-    stuck, freed, checkpoint = threading.Event(), threading.Event(), _pruning.Retention.checkpoint
+    stuck, freed, checkpoint = threading.Event(), threading.Event(), Retention.checkpoint
 
     def slowly(*args):
         stuck.set()
@@ -257,7 +258,7 @@ def test_calls_go_on_while_pruning_is_stuck(site, monkeypatch):
         return checkpoint(*args)
 
     site.open().write(80).open(keep_bytes=CAP)
-    monkeypatch.setattr(_pruning.Retention, "checkpoint", slowly)
+    monkeypatch.setattr(Retention, "checkpoint", slowly)
     try:
         site.guard.admit(Call("t"))
         assert stuck.wait(60)

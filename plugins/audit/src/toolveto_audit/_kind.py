@@ -10,8 +10,9 @@ import toolveto
 from toolveto import Context, Event, PluginError
 from toolveto.catalog import Catalog
 from toolveto_audit._chain import Sealer, check_key
-from toolveto_audit._pruning import STEPS, PrunedLog, Retention
+from toolveto_audit._pruning import PrunedLog
 from toolveto_audit._record import Recorder
+from toolveto_audit._retention import STEPS, Retention
 from toolveto_audit._sources import StoreLog, index_folder, lock_path, rotation_folder
 
 if TYPE_CHECKING:

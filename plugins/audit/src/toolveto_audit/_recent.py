@@ -9,8 +9,9 @@ import attrs
 
 from toolveto import ARTIFACT, ENVELOPE, Event, Result
 from toolveto_audit._chain import Sealer
-from toolveto_audit._pruning import STEPS, PrunedLog, Retention
+from toolveto_audit._pruning import PrunedLog
 from toolveto_audit._record import Recorder
+from toolveto_audit._retention import STEPS, Retention
 from toolveto_audit._sources import index_folder
 
 _KEEP_BYTES = 32 * 1024 * 1024
