@@ -16,7 +16,7 @@ from toolveto_audit import BadQuery, Counts, Log, Query, parse_time, summarise
 from toolveto_audit._chain import Sealer
 from toolveto_audit._search import updating
 from toolveto_audit._search.index import forget
-from toolveto_audit._sources import StoreLog
+from toolveto_audit._store_log import StoreLog
 
 LOG = Path("audit.jsonl")
 DATABASE = Path("audit.jsonl.index/index.sqlite")

@@ -22,7 +22,8 @@ from toolveto_audit._chain import Checkpoint, Sealer
 from toolveto_audit._file_log import FileLog
 from toolveto_audit._retention import Retention
 from toolveto_audit._search.index import forget
-from toolveto_audit._sources import StoreLog, index_folder, rotated_files, rotated_path
+from toolveto_audit._sources import index_folder, rotated_files, rotated_path
+from toolveto_audit._store_log import StoreLog
 
 DAY = 86_400
 KEY = "k" * 16

@@ -13,7 +13,8 @@ from toolveto_audit._chain import Sealer, check_key
 from toolveto_audit._pruning import PrunedLog
 from toolveto_audit._record import Recorder
 from toolveto_audit._retention import STEPS, Retention
-from toolveto_audit._sources import StoreLog, index_folder, lock_path, rotation_folder
+from toolveto_audit._sources import index_folder, lock_path, rotation_folder
+from toolveto_audit._store_log import StoreLog
 
 if TYPE_CHECKING:
     from toolveto_audit._file_log import FileLog

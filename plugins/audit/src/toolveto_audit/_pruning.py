@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from toolveto_audit._file_pruning import FilePruner
 from toolveto_audit._retention import Dated, Retention, open_private
-from toolveto_audit._sources import StoreLog
+from toolveto_audit._store_log import StoreLog
 from toolveto_audit._store_pruning import StorePruner
 
 if TYPE_CHECKING:

@@ -17,7 +17,6 @@ from toolveto_audit._sources import (
     STDIN,
     FileSource,
     Source,
-    StoreLog,
     UnreadableLog,
     index_folder,
     lock_path,
@@ -26,6 +25,7 @@ from toolveto_audit._sources import (
     trim,
     with_rotated,
 )
+from toolveto_audit._store_log import StoreLog
 from toolveto_audit._verification import Break, Verification, Verifier, check_unfinished_cut
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from toolveto_audit._retention import HOUR, STEPS, Dated, Retention
-from toolveto_audit._sources import StoreLog
+from toolveto_audit._store_log import StoreLog
 
 _MOST_ROWS_IN_A_CUT = 5000
 _SAMPLED_ROWS = 500

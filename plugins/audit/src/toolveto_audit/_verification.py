@@ -24,7 +24,8 @@ from toolveto_audit._chain import (
     read_opening,
     torn_field,
 )
-from toolveto_audit._sources import KeyNeeded, Source, StoreLog, trim
+from toolveto_audit._sources import KeyNeeded, Source, trim
+from toolveto_audit._store_log import StoreLog
 
 Damage = Literal["changed", "removed", "inserted", "moved", "unkeyed"]
 

@@ -16,7 +16,8 @@ from typing import BinaryIO
 import attrs
 
 from toolveto_audit._search.tables import Tables, next_id
-from toolveto_audit._sources import FileSource, Source, StoreLog, parse, read_lines, trim
+from toolveto_audit._sources import FileSource, Source, parse, read_lines, trim
+from toolveto_audit._store_log import StoreLog
 
 #: A callback that is given the work done and the work in all, in bytes or in records.
 Progress = Callable[[int, int], object]
