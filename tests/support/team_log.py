@@ -162,3 +162,18 @@ def write_store(shared, lines, head):
     rows.append(("head", str(head)))
     for start in range(0, len(rows), _BATCH):
         shared.transact("audit:audit", functools.partial(write, rows[start : start + _BATCH]))
+
+
+def copy_to_postgres(url, shared, lines, head):
+    """The same rows as `write_store` leaves, loaded with one COPY."""
+    import psycopg
+
+    write_store(shared, [], head)  # This makes the tables.
+    columns = "toolveto_entries (session, space, name, content, secret)"
+    with psycopg.connect(url) as connection, connection.cursor() as cursor:
+        cursor.execute("SELECT session, space FROM toolveto_entries WHERE name = 'head'")
+        (space,) = cursor.fetchall()
+        with cursor.copy(f"COPY {columns} FROM STDIN") as copy:
+            for name, line in zip(map(str, itertools.count(1)), lines, strict=False):
+                copy.write_row((*space, name, json.dumps([name, line.decode()]), False))
+        cursor.execute("ANALYZE")

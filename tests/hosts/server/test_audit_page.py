@@ -76,7 +76,9 @@ def team_site(site_class, folder, count, url=None):
     log = f'[[rules]]\nid = "log"\nkind = "audit"\nscope = "*"\nto = "{"store" if url else "file"}"'
     with contextlib.closing(site_class(folder, rules=f"{state}{log}\n{team_log.RULES}")) as site:
         lines, head, site.calls = team_log.generate(count)
-        if url:
+        if url and url.startswith("postgresql"):
+            team_log.copy_to_postgres(url, site.guard.shared, lines, head)
+        elif url:
             team_log.write_store(site.guard.shared, lines, head)
         else:
             team_log.write_files(folder / "audit.jsonl", lines)
