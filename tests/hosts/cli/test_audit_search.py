@@ -137,6 +137,14 @@ def test_a_timeline_and_the_rules_of_a_real_guard(cli):
     assert "has no session x" in cli("audit", "timeline", "x", LOG).refusal
 
 
+def test_a_search_says_that_it_found_nothing_and_what_was_pruned(cli):
+    index_of(decision("allow"))
+    assert cli("audit", "calls", LOG, "--user", "ann").err == "0 calls.\n"
+    times = ["2025-01-01T00:00:00Z", "2025-02-01T00:00:00Z"]
+    index_of(*({"event": "checkpoint", "through_time": each} for each in times))
+    assert f"up to {times[1]} were pruned" in cli("audit", "calls", LOG).err
+
+
 def test_words_are_whole_and_never_syntax():
     record("run-1", "run-10", "東京タワー")
     index = Log.with_rotated(LOG).index()

@@ -242,7 +242,11 @@ def calls(
     from toolveto_audit import Query
 
     with _open_index(files, rule_id) as index:
-        _write_entries(index.every(index.calls, Query(**filters), newest_first), layout)
+        found = index.every(index.calls, Query(**filters), newest_first)
+        first = list(itertools.islice(found, 1))
+        _write_entries(itertools.chain(first, found), layout)
+    if not first:
+        output.say("0 calls.")
 
 
 @audit.command()
@@ -372,7 +376,10 @@ def _report_whole(found: Verification) -> None:
 def _open_index(files: Sequence[str], rule_id: str | None) -> Iterator[Index]:
     """The log's index, brought up to date."""
     with open_log(files, rule_id) as log:
-        yield _refreshed(log.index())
+        index = _refreshed(log.index())
+        if until := index.pruned_until():
+            output.say(f"Records up to {printable(until)} were pruned, and are not searched.")
+        yield index
 
 
 def _refreshed(index: Index) -> Index:

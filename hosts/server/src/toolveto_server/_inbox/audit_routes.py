@@ -177,6 +177,7 @@ def _calls(search: Search) -> Response:
         counts=attrs.asdict(counts),
         chart=chart and attrs.asdict(chart),
         decisions=list(map(call_row, page.entries)),
+        pruned_until=None if page.entries else index.pruned_until(),
         next=page.next,
     )
 
@@ -189,6 +190,7 @@ def _timeline(search: Search) -> Response:
     return search.respond(
         counts=attrs.asdict(index.counts(Query(sessions=(session,)))),
         records=list(map(call_row, page.entries)),
+        pruned_until=None if page.entries else index.pruned_until(),
         next=page.next,
     )
 

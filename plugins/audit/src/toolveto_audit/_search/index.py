@@ -130,6 +130,10 @@ class Index:
         """The counts, and those of each tool, rule and approver, in a form that JSON can hold."""
         return self._ask(lambda tables: counting.summary(tables, query))
 
+    def pruned_until(self) -> str | None:
+        """When the newest record that was pruned was written, if a checkpoint tells of one."""
+        return self._ask(listing.pruned_until)
+
     def _page(self, kind: str, query: Query, cursor: str | None, limit: int, back: bool) -> Page:
         return self._ask(lambda tables: listing.page(tables, kind, query, cursor, limit, back))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from toolveto_audit._search import facts
 from toolveto_audit._search.query import BadQuery, Query, condition
 from toolveto_audit._search.tables import Tables
 
@@ -82,6 +83,14 @@ def page(
         for id, shape, time, ending, waited in rows[:limit]
     )
     return Page(entries, str(entries[-1].id) if len(rows) > limit else None)
+
+
+def pruned_until(tables: Tables) -> str | None:
+    id = tables.value(
+        "SELECT max(id) FROM records INDEXED BY records_by_shape "
+        "WHERE shape IN (SELECT id FROM shapes WHERE event = 'checkpoint')"
+    )
+    return None if id is None else facts.text(tables.record(id).get("through_time"))
 
 
 def _with_arguments(tables: Tables, id: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import { download } from "./api.js";
 import { preview } from "./arguments.js";
-import { answerOf, detailsOf, labelOf, listed, rulesOf, timeOf } from "./audit_record.js";
+import { answerOf, detailsOf, labelOf, listed, prunedNote, rulesOf, timeOf } from "./audit_record.js";
 import { filterLink, filtersOf, isNarrowed, pager, sessionLink } from "./audit_search.js";
 import { chart } from "./chart.js";
 import { button, counted, el, fill, set } from "./dom.js";
@@ -11,12 +11,12 @@ import { empty } from "./parts.js";
 
 const FORMATS = { csv: "CSV", jsonl: "JSON Lines" };
 
-export function callsView({ counts, chart: bars, decisions, next }, search) {
+export function callsView({ counts, chart: bars, decisions, next, pruned_until }, search) {
   const summary = counted(counts.calls, "call");
   if (!counts.calls) {
     const content = isNarrowed(search)
-      ? empty("Nothing found", "No call in the whole log fits. A name must match exactly.")
-      : empty("No calls yet", "They appear here once an agent has made some.");
+      ? empty("Nothing found", `No call in the log fits. A name must match exactly.${prunedNote(pruned_until)}`)
+      : empty("No calls yet", `They appear here once an agent has made some.${prunedNote(pruned_until)}`);
     return { summary, content };
   }
   const exports = Object.keys(FORMATS).map((format) => exportButton(format, search));

@@ -30,6 +30,9 @@ export const rulesOf = ({ rule, asked_by: asking }) => (rule ? [rule] : asking);
 
 export const listed = (parts) => parts.filter(Boolean).map((part, index) => [index > 0 && ", ", part]);
 
+/** A sentence to add when nothing is found, since what was sought may have been pruned. */
+export const prunedNote = (until) => (until ? ` Records up to ${until} were pruned, and are not searched.` : "");
+
 /** How an ask ended. Only a person's answer at that time reads as "approved by". */
 export function answerOf({ answer, is_approved, label, approver, approvers, waited }) {
   const names = approvers.join(" and ") || approver;

@@ -1,7 +1,7 @@
 // One session in order: each call, its verdict and the reason, and what became of it.
 
 import { preview } from "./arguments.js";
-import { answerOf, detailsOf, labelOf, shadowsOf, span, timeOf, toneOf } from "./audit_record.js";
+import { answerOf, detailsOf, labelOf, prunedNote, shadowsOf, span, timeOf, toneOf } from "./audit_record.js";
 import { filterLink, number, pager, sessionLink } from "./audit_search.js";
 import { counted, el } from "./dom.js";
 import { empty } from "./parts.js";
@@ -9,10 +9,10 @@ import { moment } from "./time.js";
 
 const RESULTS = { ok: "Ran", error: "Ran and failed", cancelled: "Was cancelled while it ran" };
 
-export function timelineView({ counts, records, next, decisions }, { session }) {
+export function timelineView({ pruned_until, counts, records, next, decisions }, { session }) {
   if (!session) return { summary: "Choose a session", content: chooser(decisions) };
   if (!records.length) {
-    const content = empty("Nothing found", "No session has exactly that name.");
+    const content = empty("Nothing found", `No session has exactly that name.${prunedNote(pruned_until)}`);
     return { summary: "Nothing found", content };
   }
   const summary = [
