@@ -62,6 +62,7 @@ async def pending(ledger, count=1):
         ("\uff4b\uff49\uff4d", KIM),
         ("Kim@Example.org", KIM),
         ("kim", attrs.evolve(KIM, name="kim@example.org")),
+        ("Kim Lee <kim@example.org>", attrs.evolve(KIM, name="kim@example.org")),
         ("sub-9", attrs.evolve(KIM, aliases=("sub-9",))),
         ("u-1042", attrs.evolve(KIM, name="k.lee@example.org")),
     ],

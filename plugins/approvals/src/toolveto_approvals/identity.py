@@ -18,15 +18,17 @@ def account_name() -> str:
 def share_a_name(ones: Iterable[str], others: Iterable[str]) -> bool:
     """Whether two lists of names may be one person's. A doubt counts, since a match only bars.
 
-    Case, width and spaces at the ends do not matter. `kim` matches `kim@example.org`, but two
-    addresses must be the same.
+    Case, width and spaces at the ends do not matter. `kim` matches `kim@example.org`, also as
+    `Kim <kim@example.org>`, but two addresses must be the same.
     """
     mine, theirs = _folded(ones), _folded(others)
     return bool(mine & theirs or _mailboxes(mine) & theirs or mine & _mailboxes(theirs))
 
 
 def _folded(names: Iterable[str]) -> set[str]:
-    return {unicodedata.normalize("NFKC", str(name)).casefold().strip() for name in names} - {""}
+    plain = [unicodedata.normalize("NFKC", str(name)).casefold().strip() for name in names]
+    addresses = (name.rpartition("<")[2].removesuffix(">") for name in plain)
+    return {*plain, *addresses} - {""}
 
 
 def _mailboxes(names: Iterable[str]) -> set[str]:
