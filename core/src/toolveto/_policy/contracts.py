@@ -52,7 +52,12 @@ _CONTRACTS = {
             "commit": ("changes", "now"),
             "forget_session": ("session",),
         },
-        {"touch": ("session",), "keyed": ("digest",), **_LIFE_CYCLE},
+        {
+            "get_many": ("space", "names"),
+            "touch": ("session",),
+            "keyed": ("digest",),
+            **_LIFE_CYCLE,
+        },
         settings=("url",),
     ),
     catalog.approvers: Contract(

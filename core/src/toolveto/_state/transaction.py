@@ -9,7 +9,7 @@ import contextlib
 import random
 import time
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -53,6 +53,13 @@ class Transaction:
             changes.seen[key] = self.store.get(key)
         entry = changes.writes.get(key, changes.seen[key])
         return entry if entry is not None and entry.is_live(self._clock()) else None
+
+    def read_ahead(self, space: Space, names: Sequence[str]) -> None:
+        """Fetch several entries in one step, if the store can."""
+        if callable(get_many := getattr(self.store, "get_many", None)):
+            found = get_many(space, names)
+            for name in names:
+                self._changes.seen.setdefault((space, name), found.get(name))
 
     def scan(self, space: Space) -> dict[str, Any]:
         changes = self._changes
@@ -181,6 +188,12 @@ class State:
         """A value or a counter, read-only."""
         entry = self._transaction.get(self._key(name))
         return default if entry is None else entry.value
+
+    def get_many(self, names: Sequence[str], default: Any = None) -> list[Any]:
+        """As `get` for each name, in one round trip where the store allows it."""
+        if names:
+            self._transaction.read_ahead(self._key(names[0])[0], names)
+        return [self.get(name, default) for name in names]
 
     def set(self, name: str, value: Any, ttl: float | None = None, *, secret: bool = False) -> None:
         """Store a value. A store that writes to disk encrypts a secret one, but not its name."""

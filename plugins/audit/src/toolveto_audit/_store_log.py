@@ -148,4 +148,4 @@ def _set_extent(state: State, extent: Extent) -> None:
 
 
 def _lines(numbers: range, state: State) -> list[bytes]:
-    return [str(state.get(str(number), "")).encode() for number in numbers]
+    return [str(line).encode() for line in state.get_many(list(map(str, numbers)), "")]

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -102,6 +102,13 @@ class SqlStore:
             return None
         with self._database.connect() as connection:
             return self._rows.get(connection, key, self._alive_at(key[0], self._clock()))
+
+    def get_many(self, space: Space, names: Sequence[str]) -> Mapping[str, Entry]:
+        if self._database.is_unwritten():
+            return {}
+        with self._database.connect() as connection:
+            now = self._alive_at(space, self._clock())
+            return self._rows.get_many(connection, space, names, now)
 
     def scan(self, space: Space) -> Mapping[str, Entry]:
         if self._database.is_unwritten():

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from sqlalchemy import (
     Boolean,
@@ -64,6 +64,7 @@ _is_idle = (sessions.c.session == bindparam("session")) & (sessions.c.expires <=
 _live = select(entries).where(~exists().where(_is_idle))
 
 _GET = _live.where(_at_key)
+_GET_MANY = _live.where(_in_space & entries.c.name.in_(bindparam("names", expanding=True)))
 _SCAN = _live.where(_in_space)
 _DELETE = entries.delete().where(_at_key)
 _INSERT = entries.insert()
@@ -98,6 +99,12 @@ class Rows:
     def get(self, connection: Connection, key: Key, now: float) -> Entry | None:
         found = self._read(connection, _GET, {**_place(*key), "now": now})
         return found.get(key[1])
+
+    def get_many(
+        self, connection: Connection, space: Space, names: Sequence[str], now: float
+    ) -> dict[str, Entry]:
+        wanted = {"names": list(map(column_text, names)), "now": now}
+        return self._read(connection, _GET_MANY, {**_place(space, ""), **wanted})
 
     def scan(self, connection: Connection, space: Space, now: float) -> dict[str, Entry]:
         return self._read(connection, _SCAN, {**_place(space, ""), "now": now})
