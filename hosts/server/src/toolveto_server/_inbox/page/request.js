@@ -53,7 +53,7 @@ export class PendingRequest {
     const { request } = this;
     const blamed = request.asks.map((ask) => (ask.unreadable ? "unreadable" : (ask.rule ?? "default")));
     const rules = [...new Set(blamed)].join(", ");
-    const origin = [request.agent ?? request.session, rules].filter(Boolean).join(" · ");
+    const origin = [request.user, request.agent ?? request.session, rules].filter(Boolean).join(" · ");
     const isOpen = request.status === "pending";
     const isLeft = isOpen && isAbandoned(request);
     fill(

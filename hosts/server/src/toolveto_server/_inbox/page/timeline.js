@@ -62,6 +62,7 @@ function reasons(record) {
   const isOfAsk = asks.some((ask) => ask.rule === rule);
   const answer = answerOf(record);
   return [
+    record.user && el("p.why", "Called as ", filterLink("user", record.user)),
     asks.map(because),
     answer && el("p.answered", answer),
     !isSaid && (isOfAsk ? el("p.why", reason) : because(record)),
