@@ -192,6 +192,7 @@ FOR_AN_EXTRA = [
     "toolveto_mcp._auth.issuer_keys",
     "toolveto_mcp._auth.jwt_gate",
     "toolveto_coding_agents._installing",
+    "toolveto_coding_agents._running.command",
     "toolveto_coding_agents*.permissions",
     "toolveto_coding_agents*.transcript",
     "toolveto_common.",

@@ -65,7 +65,7 @@ def script(*calls):
 
 def test_claude_code_gets_no_secret_from_a_failed_or_background_command(project_for):
     project = project_for("claude-code")
-    project.environment["SHELL"] = "/bin/sh"  # Claude Code finds a bash of its own.
+    project.environment["SHELL"] = "/bin/sh"  # Claude Code finds a zsh or a bash of its own.
     watch = {"command": "sed s/^/watched:/ token.txt", "description": "Watch", "timeout_ms": 9000}
     run = project.run(
         failed := Shell("grep -r GH_TOKEN . nosuchdir"),
@@ -73,7 +73,7 @@ def test_claude_code_gets_no_secret_from_a_failed_or_background_command(project_
         Raw("Bash", {"command": "sed s/^/behind:/ token.txt", "run_in_background": True}),
         Shell("(sleep 1; sed s/^/later:/ token.txt) &"),
         Shell("cd sub && sleep 2"),
-        moved := Shell("[[ -n $BASH ]] && pwd"),
+        moved := Shell("[[ -n $BASH$ZSH_NAME ]] && pwd"),
         saved := Shell(f"grep -rhE '(behind|later):' {project.root}/tmp | cut -c-40 | sed s/=/-/"),
     )
     assert TOKEN[4:14] not in run.sent

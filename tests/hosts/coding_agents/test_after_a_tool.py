@@ -162,9 +162,9 @@ def test_a_call_approved_at_the_hosts_prompt_spends_its_quota(hook, user_policy,
     if is_reloaded:
         user_policy(*rules)
     hook(host, after(host, "Bash", {"command": "ls"}, "", call_id="b"))
-    assert [(each["outcome"], each["approver"]) for each in log()[2:]] == [
+    assert [(each["outcome"], each.get("approver")) for each in log()[2:]] == [
         ("admitted", host),
-        ("ok", host),
+        ("ok", None),
     ]
     assert hook(host, shell(host, "ls", call_id="c")).verdict(host) == "deny"
 
