@@ -14,7 +14,8 @@ from toolveto_coding_agents._client import LENGTH_BYTES, connect, enter_socket_f
 
 _RETRY_SECONDS = 0.01
 _STOP_SECONDS = 10.0
-_BACKLOG = 1024
+#: How many hooks may wait at a socket.
+BACKLOG = 1024
 
 
 def start_and_connect(name: str, seconds: float) -> _socket.socket:
@@ -70,7 +71,7 @@ def _start(name: str, lock: int) -> None:
     with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as listener:
         listener.bind(name)
         os.chmod(name, 0o600)
-        listener.listen(_BACKLOG)
+        listener.listen(BACKLOG)
         inherited = listener.fileno(), lock
         # Either flag keeps the working folder off the import path.
         flag = "-I" if sys.flags.isolated else "-P"

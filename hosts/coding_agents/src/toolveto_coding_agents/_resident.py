@@ -13,6 +13,7 @@ from pathlib import Path
 from toolveto.watching import signature
 from toolveto_coding_agents import _client as client
 from toolveto_coding_agents._client import ACCEPTED, LEAVING
+from toolveto_coding_agents._launch import BACKLOG
 from toolveto_coding_agents._service import Service
 from toolveto_coding_agents._wire import packed_reply, read_body, request_in
 
@@ -36,7 +37,7 @@ class Resident:
 
     async def serve(self, listener: socket.socket) -> None:
         """Answer hooks until the process is idle, outdated or told to leave."""
-        server = await asyncio.start_unix_server(self._attend, sock=listener, backlog=1024)
+        server = await asyncio.start_unix_server(self._attend, sock=listener, backlog=BACKLOG)
         with contextlib.closing(server), contextlib.closing(self._service):
             while not self._is_leaving or self._busy:
                 await asyncio.sleep(min(_TICK_SECONDS, self._idle_seconds))

@@ -13,6 +13,8 @@ from toolveto_common.files import state_folder
 if TYPE_CHECKING:
     from toolveto_audit import RecentLog
 
+#: What stands for this log where an audit rule's id would.
+NAME = "hooks"
 #: The arguments that hold a file's text.
 _CONTENTS = ("content", "old_string", "new_string", "edits", "patch")
 

@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from toolveto_audit._chain import Checkpoint, Head
+from toolveto_audit._diagnosis import Break
 from toolveto_audit._kind import destinations
 from toolveto_audit._reading import Log
 from toolveto_audit._recent import RecentLog
 from toolveto_audit._sources import KeyNeeded, UnreadableLog
-from toolveto_audit._verification import Break, Verification
+from toolveto_audit._verification import Verification
 
 if TYPE_CHECKING:
     from toolveto_audit._search.counting import Chart, Counts, RuleCounts, summarise

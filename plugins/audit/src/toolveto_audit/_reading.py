@@ -12,6 +12,7 @@ import attrs
 
 from toolveto import Rule, Shared
 from toolveto_audit._chain import Head, Sealer
+from toolveto_audit._diagnosis import Break
 from toolveto_audit._kind import Audit
 from toolveto_audit._sources import (
     STDIN,
@@ -26,7 +27,7 @@ from toolveto_audit._sources import (
     with_rotated,
 )
 from toolveto_audit._store_log import StoreLog
-from toolveto_audit._verification import Break, Verification, Verifier, check_unfinished_cut
+from toolveto_audit._verification import Verification, Verifier, check_unfinished_cut
 
 if TYPE_CHECKING:
     from toolveto_audit._search.index import Index

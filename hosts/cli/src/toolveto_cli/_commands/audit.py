@@ -14,31 +14,23 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 import click
 
-from toolveto import STRICTNESS, Rule, catalog
+from toolveto import STRICTNESS, catalog
 from toolveto_cli._audit_formats import FORMATS, timeline_lines, write_rules, write_totals
-from toolveto_common import default_log, json_text, output
-from toolveto_common.answering import load_without_keys
+from toolveto_cli._choosing_log import log_option, open_log
+from toolveto_common import json_text, output
 from toolveto_common.audit_export import Format, render
 from toolveto_common.errors import InputError
-from toolveto_common.options import load_policy, named_policy, policy_option, refuse_policy_option
+from toolveto_common.options import policy_option
 from toolveto_common.text import counted, printable
 
 if TYPE_CHECKING:
-    from toolveto_audit import Entry, Head, Index, Log, Verification
+    from toolveto_audit import Entry, Head, Index, Verification
 
 
 KEY_VARIABLE = "TOOLVETO_AUDIT_KEY"
-#: What `--log` calls the log that hooks keep when the policy has no audit rule.
-_HOOKS_LOG = "hooks"
 _PROGRESS_SECONDS = 3.0
 
 _files = click.argument("files", metavar="[FILE]...", nargs=-1)
-log_option = click.option(
-    "--log",
-    "rule_id",
-    metavar="RULE",
-    help=f"The audit rule's id, if the policy has several, or `{_HOOKS_LOG}` for the default log.",
-)
 _layout = click.option(
     "--format",
     "layout",
@@ -411,53 +403,3 @@ def _write_entries(entries: Iterable[Entry], layout: str) -> None:
 def _write(records: Iterable[dict[str, Any]], form: Format) -> bool:
     """Write records. Returns False if the pipe's reader has left."""
     return all(map(output.write, render(records, form)))
-
-
-@contextlib.contextmanager
-def open_log(
-    files: Sequence[str], rule_id: str | None, *, needs_key: bool = False
-) -> Iterator[Log]:
-    """The log in the files that were named, or that of the policy's audit rule, or the hooks'."""
-    from toolveto_audit import Log
-
-    if files:
-        refuse_policy_option()
-        if rule_id:
-            raise click.UsageError("--log picks a rule of the policy. Give it or files, not both.")
-        yield Log.of_files(*files)
-        return
-    resolution = load_policy() if needs_key else load_without_keys(named_policy())
-    logs = [r for layer in resolution.layers for r in layer.policy.rules if r.kind == "audit"]
-    if (rule := _pick_rule(logs, rule_id)) is None:
-        yield _hooks_log()
-        return
-    # A dry run has a store in memory. Only a log in the real one is a reason to connect.
-    with resolution.guard(dry_run=rule.plugin.to != "store") as guard:
-        yield Log.of_rule(rule, guard.shared)
-
-
-def _hooks_log() -> Log:
-    from toolveto_audit import Log
-
-    path = default_log.path()
-    if not path.parent.is_dir():
-        raise InputError(
-            f"the policy has no audit rule to read, and no hook has written {path}. "
-            "Name a log file, or a policy with -p."
-        )
-    output.say(f"Log: {path} (the hooks', for all projects)")
-    return Log.of_recent(path)
-
-
-def _pick_rule(rules: list[Rule], rule_id: str | None) -> Rule | None:
-    """The rule whose log is meant, or None for the hooks' log."""
-    chosen = [rule for rule in rules if rule_id in (None, rule.id)]
-    if not chosen and rule_id in (None, _HOOKS_LOG):
-        return None
-    if len(chosen) != 1:
-        ids = ", ".join([*(rule.id for rule in rules), _HOOKS_LOG])
-        cause = (
-            f"no audit rule has the id {rule_id}" if rule_id else "there are several audit rules"
-        )
-        raise InputError(f"{cause}. Pick one with --log: {ids}.")
-    return chosen[0]

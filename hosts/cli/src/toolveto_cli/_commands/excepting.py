@@ -16,7 +16,7 @@ import click
 
 from toolveto import Call, Explanation, Guard, Policy, PolicyText, Rule, catalog
 from toolveto.watching import Watch
-from toolveto_cli._commands.audit import log_option, open_log
+from toolveto_cli._choosing_log import log_option, open_log
 from toolveto_cli._narrowest import Narrowest, as_toml, with_entries
 from toolveto_common import output, trust_list
 from toolveto_common.errors import InputError

@@ -14,6 +14,7 @@ from toolveto_approvals.requests import Origin as Sender
 from toolveto_coding_agents._client import ACCEPTED, PARENT_VARIABLE, SUPERVISOR_SOCKET
 from toolveto_coding_agents._events import BadEvent, Event
 from toolveto_coding_agents._filter.issuing import Filters, Origin
+from toolveto_coding_agents._launch import BACKLOG
 from toolveto_coding_agents._named_files import sandbox_root
 from toolveto_coding_agents._policies import LoadedPolicy
 from toolveto_coding_agents._running.plan import Plan
@@ -24,7 +25,6 @@ from toolveto_common.origins import is_running, origin_of
 from toolveto_common.serving.workers import share_the_interpreter
 
 _CREDENTIALS = struct.Struct("iII")
-_BACKLOG = 1024
 
 
 def serve(plan: Plan, folder: Path, listener: socket.socket, pid: int | None, ended: int) -> None:
@@ -33,7 +33,7 @@ def serve(plan: Plan, folder: Path, listener: socket.socket, pid: int | None, en
     async def until_ended() -> None:
         is_over, service = asyncio.Event(), ConfinedService(plan, folder)
         asyncio.get_running_loop().add_reader(ended, is_over.set)
-        server = await asyncio.start_unix_server(service.attend, sock=listener, backlog=_BACKLOG)
+        server = await asyncio.start_unix_server(service.attend, sock=listener, backlog=BACKLOG)
         with contextlib.closing(server), contextlib.closing(service):
             await is_over.wait()
 

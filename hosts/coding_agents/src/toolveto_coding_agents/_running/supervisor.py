@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Self
 
 from toolveto_coding_agents._client import SUPERVISOR_SOCKET
+from toolveto_coding_agents._launch import BACKLOG
 from toolveto_coding_agents._running.plan import Plan
 
-_BACKLOG = 1024
 _CLOSING_SECONDS = 5.0
 
 
@@ -33,7 +33,7 @@ class Supervisor:
             # The folder's own path may be too long for a socket.
             opened.callback(os.close, folder := os.open(self.folder, os.O_RDONLY))
             self._listener.bind(f"/proc/self/fd/{folder}/{Path(SUPERVISOR_SOCKET).name}")
-            self._listener.listen(_BACKLOG)
+            self._listener.listen(BACKLOG)
             self._opened = opened.pop_all()
         return self
 

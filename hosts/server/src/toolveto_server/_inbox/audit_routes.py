@@ -28,7 +28,6 @@ from toolveto_server._inbox.audit_rows import call_row, rule_rows
 
 _PAGE_ROWS = 100
 _RECENT_CALLS = 8
-_HOOKS_LOG = "hooks"
 #: How long a request with `progress` waits for the index before it is told how far that is.
 _PATIENCE_SECONDS = 0.5
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
@@ -146,7 +145,7 @@ class AuditRoutes:
         rules: dict[str, Rule | None] = {rule.id: rule for rule in self._audit_rules()}
         # The hooks' log has all of this account's projects, so it is not for a team's tokens.
         if not person.is_proven and default_log.path().parent.is_dir():
-            rules.setdefault(_HOOKS_LOG, None)
+            rules.setdefault(default_log.NAME, None)
         name = parameters.get("log") or next(iter(rules), None)
         if name is None:
             return None

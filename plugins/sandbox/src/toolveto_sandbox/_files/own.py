@@ -45,12 +45,12 @@ class Own:
         for named, why in needs.read_only.items():
             self.marks[os.path.join(layout.root, named)] = Mark("read-only", why)
         self.marks |= {str(path): Mark("hidden", why) for path, why in needs.hidden.items()}
-        # A resident process that was started with no XDG__STATE_HOME listens in the second.
+        # A resident process that was started with no XDG_STATE_HOME listens in the second.
         usual = FOLDERS.user_state_dir, f"{layout.home}/.local/state/toolveto"
         self.marks |= dict.fromkeys([*usual, *self._state_files(), *self._store_sockets()], _STATE)
         self._file_stubs = tuple(f"/{end}" for end in needs.file_stubs)
         #: What no rule is asked about.
-        self.exempt = {os.path.realpath(path): why for path, why in needs.revealed.items()}
+        self.exempt = layout.revealed
         needed = [layout.root, f"{layout.root}/.git", *map(os.path.realpath, needs.writable)]
         #: What stays as it is, though a folder above it is marked.
         self.kept = {it: self.marks.get(it) or layout.at(it) for it in (*needed, *self.exempt)}
