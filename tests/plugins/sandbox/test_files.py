@@ -312,3 +312,12 @@ def test_without_bubblewrap_or_namespaces_nothing_runs(tmp_path):
         status, output = site.attempt(f"{wrapper} toolveto run -- touch ran")
         assert (status, advice in output) == (125, True), output
     assert site.listing() == {}
+
+
+def test_a_virtual_environment_is_open_unless_a_rule_denies_it_whole(tmp_path, secret):
+    names = ("pyvenv.cfg", "bin/tool")
+    files = {f"{folder}/{name}": secret for folder in (".env", ".envs") for name in names}
+    site = Site(tmp_path, {OWN: PACK + denying("read", "./.envs"), **files})
+    with site.inside() as shell:
+        shell.output(f"grep {secret} .env/bin/tool")
+    only_outside(site, [f"grep {secret} .envs/bin/tool"])

@@ -123,8 +123,9 @@ class Survey:
         return is_late or holds(real, self._layout.root)
 
     def _judge(self, path: str, is_folder: bool) -> Mark | None:
-        # A virtual environment that is called `.env` holds no settings.
-        if os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg"):
+        # A virtual environment that is called `.env` holds no settings, if the rules agree.
+        is_venv = os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg")
+        if is_venv and not self.is_denied(f"{path}/pyvenv.cfg"):
             return self._own.marks.at(path)
         may_write = self._layout.is_writable(path) or os.path.realpath(path) != path
         by_rule = self._denials.judge(f"{path}/{ANY_NAME}" if is_folder else path, may_write)
