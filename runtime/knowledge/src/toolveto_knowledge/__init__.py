@@ -1,0 +1,1 @@
+"""A knowledge base that the application owns and the policy governs."""
