@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL cluster. A test that needs it imports the `postgres` fixture."""
+"""A throwaway PostgreSQL cluster. A test imports the `postgres` fixture, or `pgvector`."""
 
 import contextlib
 import os
@@ -15,6 +15,7 @@ from urllib.parse import quote
 import pytest
 
 USER = "tester"
+_INSTALLED_BY_CI = Path(__file__).parents[2] / ".cache" / "pgvector"
 
 
 class Postgres:
@@ -121,6 +122,22 @@ def _find_programs():
     return next((each.parent for each in candidates if each.with_name("psql").exists()), None)
 
 
+def _find_programs_with_pgvector():
+    """The programs of a server that has pgvector 0.8 or later, which all ship one script."""
+    shares = {_INSTALLED_BY_CI.resolve() / "bin": _INSTALLED_BY_CI / "share"}
+    for share in sorted(Path("/usr/share/postgresql").glob("*"), reverse=True):
+        shares[Path("/usr/lib/postgresql", share.name, "bin")] = share
+    if on_path := shutil.which("pg_config"):
+        told = subprocess.run([on_path, "--bindir", "--sharedir"], capture_output=True, text=True)
+        if told.returncode == 0:
+            programs, share = map(Path, told.stdout.splitlines())
+            shares[programs] = share
+    for programs, share in shares.items():
+        if (programs / "initdb").exists() and any(share.glob("extension/vector--*--0.8.0.sql")):
+            return programs
+    return None
+
+
 def _folder_in_memory():
     """A roomy one, or None. Deleting a cluster's many files from a disk can take a minute."""
     folder = Path("/dev/shm")
@@ -133,9 +150,19 @@ def postgres():
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def pgvector():
+    """A cluster in whose databases the extension `vector` can be created."""
+    programs = _find_programs_with_pgvector() if os.name == "posix" else None
+    if programs is None:
+        _give_up("No PostgreSQL with pgvector 0.8 or later was found. Run .ci/pgvector.")
+    with throwaway_cluster(programs) as cluster:
+        yield cluster
+
+
 @contextlib.contextmanager
-def throwaway_cluster():
-    programs = _find_programs() if os.name == "posix" else None
+def throwaway_cluster(programs=None):
+    programs = programs or (_find_programs() if os.name == "posix" else None)
     if programs is None:
         _give_up("PostgreSQL's initdb and psql were not found. Install the postgresql package.")
     # Not under tmp_path: a socket's path must be short, and the server's user must reach it.
