@@ -29,6 +29,8 @@ PAGES = {
     None: {"nextCursor": "2", "tools": [
         tool("reply", readOnlyHint=True), tool("state", openWorldHint=False),
         tool("typed", {"properties": {"n": {"type": "integer"}}}), tool("two words"),
+        {**tool("job"), "execution": {"taskSupport": "required"}},
+        {**tool("either"), "execution": {"taskSupport": "optional"}},
         tool("unsound", {"properties": {"n": {"type": 7}}}),
     ]},
     "2": {"tools": [tool("die"), tool("hang")]},
@@ -84,10 +86,11 @@ async def test_tools_have_the_servers_schema_and_hints(server, caplog):
     assert {name: tool.access for name, tool in tools.items()} == {
         "s:reply": "read",
         "s:state": "write",
-        **dict.fromkeys(["s:typed", "s:die", "s:hang"], "execute"),
+        **dict.fromkeys(["s:typed", "s:either", "s:die", "s:hang"], "execute"),
     }
     assert "two words" in caplog.text
     assert "unsound" in caplog.text
+    assert "runs only as a task" in caplog.text
     assert tools["s:reply"].context["server"] == "s"
     reads = {"call_path": "context.annotations.destructiveHint", "op": "equals", "value": False}
     call = caller(server, rule("denylist", unless=reads))
@@ -115,6 +118,33 @@ async def test_results_mean_what_they_do_in_the_proxy(server):
     assert mixed.data.startswith("see\n[REDACTED")
     assert mixed.attachments == (Attachment("image/png", b"PNG"),)
     assert blob not in str(mixed.metadata)
+
+
+def link(uri, **more):
+    return {"type": "resource_link", "uri": uri, "name": "report", **more}
+
+
+@pytest.mark.parametrize("beside", [{}, {"structuredContent": {"n": 1}}, {"isError": True}])
+async def test_a_model_reads_links_as_the_rules_left_them(server, beside):
+    secret = "ghp_" + "a1B2c3" * 6
+    content = [text("Found"), link(f"a:b?key={secret}", description=secret, _meta={"own": 1})]
+    reply = await caller(server, rule("dlp"))("reply", result={"content": content, **beside})
+    *_, found, shown = reply.text.splitlines()
+    assert found.endswith("Found")
+    assert shown.startswith('Resource link: {"uri": "a:b?key=[REDACTED')
+    assert '"description": "[REDACTED' in shown
+    assert "own" not in shown
+
+
+async def test_links_are_cut_and_withheld_like_any_result(server):
+    result = {"content": [link(f"file:///{n}") for n in range(500)]}
+    assert len((await caller(server)("reply", result=result)).text.splitlines()) == 500
+    cut = await caller(server, rule("truncate", max_bytes=300))("reply", result=result)
+    assert "file:///0" in cut.text
+    assert "file:///250" not in cut.text
+    assert cut.text.splitlines()[-1].startswith("[truncated")
+    withhold = rule("withhold", {"result_path": "uri", "op": "contains", "value": "///250"})
+    assert "file:" not in (await caller(server, withhold)("reply", result=result)).text
 
 
 async def test_any_task_can_use_it_and_close_it(server):

@@ -25,6 +25,7 @@ _View = tuple[str, ...]
 
 _REST = "result"
 _MEDIA = ("image/", "audio/", "video/", "application/pdf")
+_LINK_KEYS = ("uri", "name", "title", "description", "mimeType", "size")
 _PAYLOAD_KEYS = {"text", "base64", "data", "source", "image_url", "file_data"}
 _BLOCK_KEYS = _PAYLOAD_KEYS | {
     *("type", "id", "index", "annotations", "citations", "cache_control", "extras", "detail"),
@@ -45,6 +46,19 @@ def text_for_model(data: Any, metadata: Mapping[str, Any]) -> str:
     """A result's data, and then the text that the tool gave beside it."""
     parts = (data, _table(metadata.get(ENVELOPE)).get(PROSE))
     return "\n".join(text_of(part) for part in parts if part is not None)
+
+
+def links_for_model(metadata: Mapping[str, Any]) -> list[str]:
+    """A line for each resource link that the rules left in the envelope of an MCP result."""
+    blocks = _table(_table(metadata.get(ENVELOPE)).get(_REST)).get("content")
+    lines = []
+    for block in blocks if isinstance(blocks, list) else ():
+        if "uri" in _table(block):
+            link = {key: block[key] for key in _LINK_KEYS if block.get(key) is not None}
+            lines.append(f"Resource link: {text_of(link)}")
+        elif lines and isinstance(block, str):  # What `truncate` says of the links that it cut.
+            lines.append(block)
+    return lines
 
 
 def is_media(media_type: str) -> bool:

@@ -66,7 +66,8 @@ class Withhold:
             is_unsafe = sieve.selects_within(parts) or sieve.has_unreadable_row(parts)
             return sieve.denial() if is_unsafe else None
         if data is None or (isinstance(data, str) and not data):
-            return sieve.denial() if envelope and sieve.selects(None) else None
+            is_unsafe = bool(envelope) and (sieve.selects(None) or sieve.selects_within(envelope))
+            return sieve.denial() if is_unsafe else None
         kept = sieve.sift(data, steps)
         if kept is data and not sieve.selects_within(envelope):
             return None

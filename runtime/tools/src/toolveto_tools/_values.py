@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from toolveto import ToolError, ToolFailed, ToolvetoError
-from toolveto_common.results import text_for_model
+from toolveto_common.results import links_for_model, text_for_model
 from toolveto_common.results import text_of as text_of
 from toolveto_common.text import DENIAL_PREFIX
 
@@ -64,12 +64,14 @@ class ToolResult:
 
     @property
     def text(self) -> str:
-        """The data and the error, as one text for a model."""
+        """The data, the error and any links, as one text for a model."""
         lines = [] if self.data is None else [text_for_model(self.data, self.metadata)]
         if error := self.error:
             is_denial = error.code == "permission_denied"
             label = DENIAL_PREFIX if is_denial else f"Error ({error.code}): "
             lines += filter(None, [f"{label}{error.message}", error.suggestion])
+        if links := links_for_model(self.metadata):
+            lines = [*filter(None, lines), *links]
         return "\n".join(lines)
 
 

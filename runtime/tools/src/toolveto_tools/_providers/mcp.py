@@ -122,6 +122,11 @@ class McpServer:
             return _output_of(await self._call(described, arguments), described)
 
         try:
+            if table_of(definition.get("execution")).get("taskSupport") == "required":
+                raise DefinitionError(
+                    f"The tool {described.name!r} runs only as a task, which toolveto cannot "
+                    'start. Have the server set its taskSupport to "optional".'
+                )
             return Tool(
                 call,
                 name=described.name or " ",
