@@ -9,7 +9,7 @@ import pytest
 
 from support import guard_of, rule, watch
 from support.framework_drivers import OpenAIAgents, need
-from toolveto import Denied, ToolvetoError
+from toolveto import Allow, Denied, ToolvetoError
 from toolveto_frameworks import UngovernedTool
 
 need("agents")
@@ -26,6 +26,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolOutputImage,
     ToolOutputText,
+    ToolTimeoutError,
     WebSearchTool,
     function_tool,
     handoff,
@@ -292,3 +293,53 @@ def test_a_trace_does_not_have_a_tools_raw_error(secret, results):
         set_trace_provider(before)
     spans = repr([each.args[0].export() for each in processor.on_span_end.mock_calls])
     assert ("Error running tool" in spans, secret in spans) == (True, False)
+
+
+def timed_refund(seconds, **options):
+    @function_tool(timeout=0.2, **options)
+    async def refund(order: str):
+        await asyncio.sleep(seconds)
+        return {"total": 1}
+
+    return refund
+
+
+def test_the_wait_for_a_person_does_not_count_against_a_timeout():
+    async def slow_person(_request):
+        await asyncio.sleep(0.4)
+        return Allow()
+
+    loop = OpenAIAgents(guard_of(rule("ask"), approver=slow_person), [timed_refund(0)])
+    loop.start(A7)
+    assert loop.seen == ["{'total': 1}"]
+
+
+def test_a_timeout_still_stops_the_tool_and_is_logged_as_an_error():
+    guard = guard_of()
+    events = watch(guard)
+    loop = OpenAIAgents(guard, [timed_refund(3600, output_type=Receipt)])
+    loop.start(A7)
+    assert loop.seen == ["Tool 'refund' timed out after 0.2 seconds."]
+    assert events[1].outcome == "error"
+
+
+def test_a_tools_own_words_for_a_timeout_are_redacted(secret):
+    slow = timed_refund(3600, timeout_error_function=lambda _run, _error: f"Late: {secret}")
+    loop = OpenAIAgents(guard_of(rule("dlp")), [slow])
+    loop.start(A7)
+    assert loop.seen[0].startswith("Late: [REDACTED")
+
+
+def test_a_timeout_can_end_the_run():
+    loop = OpenAIAgents(guard_of(), [timed_refund(3600, timeout_behavior="raise_exception")])
+    with pytest.raises(ToolTimeoutError):
+        loop.start(A7)
+
+
+def test_an_agent_that_is_a_tool_with_a_timeout_can_pause(refund, refunds):
+    inner = refunder(refund).as_tool("delegate", "Delegates.")
+    inner.timeout_seconds = 60
+    loop = OpenAIAgents(guard_of(rule("ask", scope="refund")), [inner])
+    assert len(loop.start([("delegate", {"input": "go"})])) == 1
+    loop.resume(True)
+    assert (refunds, loop.seen) == ([("A7", 10)], ["ok"])

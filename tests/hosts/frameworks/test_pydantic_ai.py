@@ -10,7 +10,7 @@ import pytest
 
 from support import guard_of, rule, watch, where
 from support.framework_drivers import PydanticAI, need
-from toolveto import Denied, map_text
+from toolveto import Allow, Denied, map_text
 from toolveto_frameworks import UngovernedTool
 
 need("pydantic_ai")
@@ -292,3 +292,16 @@ def test_a_third_partys_redactor_sees_a_text_file(holding):
     loop.start([("read", {})])
     told = repr(loop.history)
     assert ("BinaryContent(data=b'*** ships'" in told, "Heron" in told) == (True, False)
+
+
+def test_the_wait_for_a_person_does_not_count_against_a_timeout():
+    async def slow_person(_request):
+        await asyncio.sleep(0.4)
+        return Allow()
+
+    async def refund(order: str):
+        return "done"
+
+    loop = PydanticAI(guard_of(rule("ask"), approver=slow_person), [Tool(refund, timeout=0.2)])
+    loop.start(A7)
+    assert loop.seen == ["done"]

@@ -80,6 +80,19 @@ async def test_rewritten_arguments_are_validated_again(change, text):
     assert (text in result.text, "secret" in result.text) == (True, False)
 
 
+async def test_the_wait_for_a_person_does_not_count_against_a_timeout():
+    async def slow_person(_request):
+        await asyncio.sleep(0.4)
+        return Allow()
+
+    @tool(timeout=0.2)
+    async def quick():
+        return "done"
+
+    executor = executor_of(quick, rules=[rule("ask")], approver=slow_person)
+    assert (await executor.execute(request("quick"))).data == "done"
+
+
 async def test_the_caller_cannot_change_an_admitted_call_or_run_it_twice():
     @tool
     async def total(numbers: list):

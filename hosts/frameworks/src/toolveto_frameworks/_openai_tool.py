@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 import json
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -25,6 +26,8 @@ from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_
 from agents.function_schema import function_schema
 from agents.mcp import MCPServer, MCPToolCustomDataContext
 from agents.tool import (
+    default_tool_timeout_error_message,
+    invoke_function_tool,
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
@@ -98,6 +101,8 @@ class GovernedTool:
         self._arguments: dict[str, Arguments] = {}
         self.tool = copy.copy(original)
         self.tool.on_invoke_tool = self._invoke
+        # The SDK would time all of `_invoke`, with any wait for a person, so `_in_time` does it.
+        self.tool.timeout_seconds = None
         self.tool.tool_output_guardrails = [
             *(original.tool_output_guardrails or ()),
             _spare_errors_the_schema,
@@ -176,13 +181,10 @@ class GovernedTool:
             return None if text is None else _ErrorText(text)
 
         tool = set_function_tool_failure_error_function(copy.copy(self._original), explain)
-        _mcp_call_failed.set(False)
-        token = is_inside_a_tool.set(True)
-        try:
-            output = await tool.on_invoke_tool(ctx, json.dumps(args))
-        finally:
-            is_inside_a_tool.reset(token)
-        return _ErrorText(text_of(_to_result(output).data)) if _mcp_call_failed.get() else output
+        invoke = functools.partial(_output_of, tool)
+        if tool.timeout_seconds is None:
+            return await invoke(ctx, json.dumps(args))
+        return await _in_time(tool, invoke, ctx, json.dumps(args))
 
     def _read(self, given: Json, call_id: str) -> Arguments:
         known, tool = self._arguments.get(call_id), self._original
@@ -202,6 +204,33 @@ class GovernedTool:
         names = self._original.qualified_name, f"deferred_top_level:{name}"
         answers = (run.is_tool_approved(each, call.id or "") for each in names)
         return next((answer for answer in answers if answer is not None), None)
+
+
+async def _output_of(tool: FunctionTool, ctx: ToolContext[Any], arguments: str) -> Any:
+    _mcp_call_failed.set(False)
+    token = is_inside_a_tool.set(True)
+    try:
+        output = await tool.on_invoke_tool(ctx, arguments)
+    finally:
+        is_inside_a_tool.reset(token)
+    return _ErrorText(text_of(_to_result(output).data)) if _mcp_call_failed.get() else output
+
+
+async def _in_time(
+    tool: FunctionTool, invoke: Callable[..., Awaitable[Any]], ctx: ToolContext[Any], arguments: str
+) -> Any:
+    """What `invoke` gives under the tool's timeout, which the SDK itself enforces."""
+
+    async def explain(run: RunContextWrapper[Any], error: Any) -> _ErrorText:
+        if tool.timeout_error_function is None:
+            facts = {"tool_name": error.tool_name, "timeout_seconds": error.timeout_seconds}
+            return _ErrorText(default_tool_timeout_error_message(**facts))
+        text = tool.timeout_error_function(run, error)
+        return _ErrorText(await text if inspect.isawaitable(text) else text)
+
+    timed = copy.copy(tool)
+    timed.on_invoke_tool, timed.timeout_error_function = invoke, explain
+    return await invoke_function_tool(function_tool=timed, context=ctx, arguments=arguments)
 
 
 def _redact_error(span: Span[Any], guarded: GuardedCall) -> None:
