@@ -473,3 +473,20 @@ def test_a_forks_rule_applies_to_a_form_that_the_default_refuses(make, kind):
     loop = make(root.fork({"rules": [rule(kind, where("x", "regex", "^PROD$"))]}), [take])
     loop.start([("take", {"x": "PROD"}), ("take", {"x": "TEST"})])
     assert got == ["test"]
+
+
+class OpenPayment(BaseModel, extra="allow"):
+    recipient: Annotated[str, AfterValidator(str.lower)] = Field(alias="to")
+
+
+@pytest.mark.parametrize("make", [LangChain, PydanticAI])
+def test_an_extra_cannot_stand_in_for_a_field(make):
+    paid = []
+
+    def pay(payment: OpenPayment, memo: str = ""):
+        paid.append(payment.recipient)
+
+    guard = guard_of(rule("denylist", where("payment.to", "equals", "eve")))
+    for to in ("EVE", "BOB"):
+        make(guard, [pay]).start([("pay", {"payment": {"to": to, "recipient": "kim"}})])
+    assert paid == ["bob"]

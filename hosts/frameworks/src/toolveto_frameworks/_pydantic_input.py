@@ -71,7 +71,8 @@ def _as_input(value: Any, given: Any, opens: bool) -> Any:
 
 def _fields(value: Any, given: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, BaseModel):
-        return vars(value) | (value.model_extra or {})
+        # The fields come last, so that an extra of the same name cannot stand in for one.
+        return (value.model_extra or {}) | vars(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields") and not isinstance(given, list):
