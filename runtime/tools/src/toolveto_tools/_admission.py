@@ -130,13 +130,28 @@ def read_again(tool: Tool, call: Call, guard: Guard) -> Args:
     if next_args != args:
         fields = [name for name in args if next_args.get(name) != args[name]]
         raise invalid(f"the type of {', '.join(fields)} would change the judged value", fields)
-    if args != call.args:  # A default has taken the place of an argument that was removed.
+    if args != call.args:  # A value was tidied, or a default has replaced one that was removed.
         full = attrs.evolve(call, args=args)
+        if fields := [name for name in call.args if not _keeps(args.get(name), call.args[name])]:
+            again = guard.check(full)
+            # If the policy would rewrite it to the admitted call, only the policy's value changed.
+            if again.verdict != "allow" and again.call.args != call.args:
+                cause = f"the type of {', '.join(fields)} would change the judged value"
+                raise invalid(cause, fields)
         rules = (rule for policy in guard.policies for rule in policy.rules if not rule.shadow)
         for rule in (r for r in rules if r.traits.effect == "restrict" and "pre_tool" in r.hooks):
             if rule.selector.selects(full) and not rule.selector.selects(call):
                 raise invalid(f"rule {rule.id} applies to a default that it has not judged")
     return values
+
+
+def _keeps(new: Any, old: Any) -> bool:
+    """Whether the new value is the old one, perhaps with more keys."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return all(_keeps(new.get(key), each) for key, each in old.items())
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_keeps, new, old))
+    return bool(new == old)
 
 
 def call_for(tool: Tool, request: Request, args: Args, cwd: str | os.PathLike[str] | None) -> Call:

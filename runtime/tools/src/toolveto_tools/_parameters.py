@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import inspect
+import re
 import typing
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -44,9 +46,12 @@ class Parameters:
         self.supplied = {name: cls for name in parameters if (cls := _supplied(hints.get(name)))}
         self._hidden = {*self.supplied, *bound, *([SESSION] if self.takes_session else [])}
         self._record: Any = None
+        #: The parameters that pydantic validates, each as the `root` of a model.
+        self._boxed: set[str] = set()
         if schema is None:
             own = [each for name, each in parameters.items() if name not in self._hidden]
-            self._record = _record_of(own, hints)
+            self._boxed = {each.name for each in own if _is_for_pydantic(hints.get(each.name))}
+            self._record = _record_of(own, hints, self._boxed)
             self.schema = _described(schema_of(self._record), docs)
         else:
             self.schema = self._explicit(thaw(schema))
@@ -68,12 +73,13 @@ class Parameters:
             return args, args
         try:
             # The schema has checked the types. Being lax here only lets 2.0 be an int.
-            record = msgspec.convert(args, self._record, strict=False, dec_hook=to_path)
+            record = msgspec.convert(args, self._record, strict=False, dec_hook=_custom_value)
         except msgspec.ValidationError as error:
             cause, _, place = str(error).partition(" - at `$.")
             field = place.removesuffix("`")
             raise invalid(f"{field}: {cause}" if field else cause, [field]) from None
         values = msgspec.structs.asdict(record)
+        values |= {name: values[name].root for name in self._boxed & args.keys()}
         given = {
             name: as_judged(value)
             for name, value in values.items()
@@ -128,7 +134,28 @@ def _hints(handler: Callable[..., Any]) -> dict[str, Any]:
         raise DefinitionError(f"{error}. Define its types at the top of the module.") from None
 
 
-def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) -> Any:
+def _is_for_pydantic(hint: Any) -> bool:
+    """Whether a hint has a type or a note of pydantic's, and no `Meta`, which that would ignore."""
+    parts = list(_parts_of(hint))
+    return not any(isinstance(each, msgspec.Meta) for each in parts) and any(
+        _is_pydantic_record(each) or str(getattr(each, "__module__", "")).startswith("pydantic.")
+        for each in parts
+    )
+
+
+def _parts_of(hint: Any) -> Iterator[Any]:
+    yield hint
+    for each in typing.get_args(hint):
+        yield from _parts_of(each)
+
+
+def _is_pydantic_record(cls: Any) -> bool:
+    return inspect.isclass(cls) and hasattr(cls, "__pydantic_fields__")
+
+
+def _record_of(
+    parameters: list[inspect.Parameter], hints: Mapping[str, Any], boxed: set[str]
+) -> Any:
     fields: list[Any] = []
     for parameter in parameters:
         name, default = parameter.name, parameter.default
@@ -136,16 +163,23 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
             raise DefinitionError(f"{parameter} cannot be given by name. Pass schema=, or name it.")
         if name not in hints:
             raise DefinitionError(f"{name} has no type. Annotate it, or pass schema=.")
-        hint = _with_note(hints[name])
+        hint = hints[name]
         try:
+            hint = _with_note(_pydantic().boxed(hint) if name in boxed else hint, hint)
             if any("contentEncoding" in node for node in nodes(schema_of(hint))):
                 raise TypeError("rules would see bytes only as base64")
         except (TypeError, NameError) as error:
             raise DefinitionError(
                 f"the type of {name} is not supported ({str(error).splitlines()[-1]}). "
-                "Use JSON's types, a Path, an enum, a dataclass or an attrs class, or pass schema=."
+                "Use JSON's types, a Path, an enum, a dataclass, an attrs class or a pydantic "
+                "model, or pass schema=."
             ) from None
-        if isinstance(default, (list, dict, set)):
+        is_object = (
+            name in boxed and default is not parameter.empty and type(default) not in SCALARS
+        )
+        if type(default).__module__ == "pydantic.fields":
+            raise DefinitionError(f"the default of {name} is a Field. Put that in Annotated[...].")
+        if is_object or isinstance(default, (list, dict, set)):
             default = msgspec.field(default_factory=functools.partial(thaw, default))
         elif isinstance(default, PurePath):  # msgspec cannot write it into a schema.
             default = msgspec.field(default_factory=functools.partial(type(default), default))
@@ -160,14 +194,16 @@ def _record_of(parameters: list[inspect.Parameter], hints: Mapping[str, Any]) ->
     return record
 
 
-def _with_note(hint: Any) -> Any:
-    """The hint with a plain note, as in `Annotated[int, "How many."]`, made its description."""
-    notes = [each for each in getattr(hint, "__metadata__", ()) if isinstance(each, str)]
+def _with_note(hint: Any, written: Any) -> Any:
+    """The hint, described by any plain note in `written`, as in `Annotated[int, "How many."]`."""
+    notes = [each for each in getattr(written, "__metadata__", ()) if isinstance(each, str)]
     return typing.Annotated[hint, msgspec.Meta(description=notes[0])] if notes else hint
 
 
 def schema_of(hint: Any) -> Schema:
-    return tidied(msgspec.json.schema(hint, schema_hook=_path_schema))
+    definitions: dict[str, Schema] = {}
+    schema = msgspec.json.schema(hint, schema_hook=functools.partial(_custom_schema, definitions))
+    return tidied({**schema, "$defs": {**schema.get("$defs", {}), **definitions}})
 
 
 def _described(schema: Schema, docs: docstring_parser.Docstring) -> Schema:
@@ -177,14 +213,25 @@ def _described(schema: Schema, docs: docstring_parser.Docstring) -> Schema:
     return schema
 
 
-def _path_schema(cls: type) -> Schema:
+def _custom_schema(definitions: dict[str, Schema], cls: type) -> Schema:
+    """The schema of a type that msgspec does not know."""
+    if _is_pydantic_record(cls):
+        schema: Schema = _pydantic().schema_of(cls, definitions)
+        return schema or {"title": cls.__name__}  # msgspec takes an empty schema for none.
     if not (inspect.isclass(cls) and issubclass(cls, PurePath)):
         raise NotImplementedError
     return {"type": "string"}
 
 
-def to_path(cls: Any, value: Any) -> Any:
-    return cls(value)
+def _custom_value(cls: Any, value: Any) -> Any:
+    return _pydantic().validated(cls, value) if _is_pydantic_record(cls) else cls(value)
+
+
+def _pydantic() -> Any:
+    """The module for pydantic's types. It imports pydantic, which is slow, so it comes late."""
+    import toolveto_tools._pydantic as module
+
+    return module
 
 
 class Shape:
@@ -210,7 +257,7 @@ class Shape:
         value = thaw(value)
         try:
             self._validator.check(value)
-            return msgspec.convert(value, self._type, strict=False, dec_hook=to_path)
+            return msgspec.convert(value, self._type, strict=False, dec_hook=_custom_value)
         except Failure as failure:
             raise ValueError(failure.error.details["cause"]) from None
         except msgspec.ValidationError as error:
@@ -223,10 +270,14 @@ def as_judged(value: Any) -> Any:
         return value
     if isinstance(value, (set, frozenset)):  # An approval must find the same call in any process.
         return sorted(map(as_judged, value), key=repr)
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, deque)):
         return [as_judged(item) for item in value]
     if isinstance(value, dict):
         return {str(as_judged(key)): as_judged(item) for key, item in value.items()}
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    if _is_pydantic_record(type(value)):
+        return as_judged(_pydantic().content_of(value))
     if (fields := _fields_of(value)) is None:
         return msgspec.to_builtins(value, enc_hook=str)
     shown = {name: as_judged(item) for name, item in fields.items() if item is not msgspec.UNSET}

@@ -18,7 +18,7 @@ _DEFINITIONS = "#/$defs/"
 _TABLES_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLE_SCHEMAS = ("items", "additionalProperties", "propertyNames")
-_TYPES = {str: "string", int: "integer", bool: "boolean", type(None): "null"}
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _LEFT_OUT = ("$defs", "title", "discriminator")
 
 # What the strict modes of OpenAI and Anthropic both take.
