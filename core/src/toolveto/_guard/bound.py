@@ -144,7 +144,10 @@ class BoundRule(Handler):
         """Whether `post_tool` fires, for a call in this rule's scope or one that it watches."""
         if self not in state.cache:  # The hook may fire once for each piece of the result.
             watches, call = self.rule.declared.watches, state.call
-            if watches and any(w.scope.includes(call) and w.match(state) for w in watches):
+            follows = self.rule.traits.follows_text and state.result and state.result.stands_for
+            if follows or (
+                watches and any(w.scope.includes(call) and w.match(state) for w in watches)
+            ):
                 state.cache[self] = EVERY_CALL
             else:
                 is_in_scope = not watches or self.rule.selector.scope.includes(call)

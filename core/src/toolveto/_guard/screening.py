@@ -45,7 +45,11 @@ def screen(rules: Sequence[BoundRule], state: CallState, raw: Result) -> Result:
         result = turn.whole(given) if stage in ("redact", "truncate") else turn.record(raw, given)
         if stage == "filter" and result is not given:
             # Rules that trust a result must see what is left of it, and no other rule's changes.
+            if result.stands_for != original.stands_for:
+                result = attrs.evolve(result, stands_for=original.stands_for)
             raw = result if given is raw else turn.probe(raw)
+            if raw.stands_for != original.stands_for:
+                raw = attrs.evolve(raw, stands_for=original.stands_for)
     if raw is not original:
         state.unfiltered = original
         for rule in rules:

@@ -156,3 +156,5 @@ class Result:
     shown_as_text: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
     #: The host cannot tell whether the tool succeeded, so a missing `error` proves nothing.
     unconfirmed: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+    #: The tools whose earlier results this one may repeat, as a saved memory does. "*" is any tool.
+    stands_for: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)

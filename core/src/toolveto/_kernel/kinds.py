@@ -48,6 +48,8 @@ class Traits:
     reads_results: bool = False
     #: Its `post_tool` is fired again if a filter changes the result, with `ctx.unfiltered` set.
     rereads: bool = False
+    #: Its `post_tool` also fires for any result that has `stands_for`, whichever tool gave it.
+    follows_text: bool = False
     #: The default for what happens to a call when its `observe` fails.
     on_error: OnError = attrs.field(default="deny", validator=in_(("deny", "continue")))
 

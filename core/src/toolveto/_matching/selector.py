@@ -143,6 +143,11 @@ class Selector:
         match = self.match(Subject(call, result)) if self.scope.includes(call) else None
         return match is not None and not (surely and match.opaque)
 
+    def stood_for(self, result: Result) -> str | None:
+        """A tool in its scope that a result stands for. That call is gone, so no test is tried."""
+        names = result.stands_for
+        return next((n for n in names if n == "*" or self.scope.includes(Call(n))), None)
+
     def covers(self, call: Call, result: Result | None = None) -> bool:
         """For permitting: whether every piece surely matches."""
         return self.scope.includes(call) and self.cover(Subject(call, result)) is WHOLE_CALL

@@ -11,7 +11,7 @@ from toolveto import Ask, Call, Context, Deny, Profile, Result, Selector
 _LONGEST_ARGUMENTS = 120
 
 
-@toolveto.kind("flow", stage="record")
+@toolveto.kind("flow", stage="record", follows_text=True)
 @attrs.frozen
 class Flow:
     """A rule that objects to its calls once every selector in `after` has selected one.
@@ -63,8 +63,14 @@ class Flow:
     @toolveto.hookimpl
     def post_tool(self, call: Call, result: Result, ctx: Context) -> None:
         for position, selector in enumerate(self.after if call.session else ()):
-            if selector.selects(call, result) and not ctx.state.get(str(position)):
-                ctx.state.set(str(position), _describe(call, ctx))
+            if selector.selects(call, result):
+                whose = ""
+            elif tool := selector.stood_for(result):
+                whose = f", which may repeat text from {'any tool' if tool == '*' else tool},"
+            else:
+                continue
+            if not ctx.state.get(str(position)):
+                ctx.state.set(str(position), _describe(call, ctx) + whose)
 
 
 def _describe(call: Call, ctx: Context) -> str:

@@ -145,7 +145,8 @@ class Provenance:
             return
         # An error's text can carry just what a result would, and no test of the result reads it.
         wakers = (each.split()[0] if result.error else each for each in self.after)
-        if any(each.selects(call, result) for each in wakers) and not ctx.state.get(_AWAKE):
+        wakes = any(each.selects(call, result) or each.stood_for(result) for each in wakers)
+        if wakes and not ctx.state.get(_AWAKE):
             ctx.remember(_AWAKE, True)
         memory = Memory(ctx)
         for source in self.trusted:
