@@ -116,6 +116,51 @@ def load_policy(reference: str | None = None, *, folder: Path | None = None) -> 
     return resolution
 
 
+def tool_plugin_options(command: F) -> F:
+    """Add --plugin, --knowledge and --namespace. `plugin_settings` reads the first two."""
+    options = [
+        click.option(
+            "--plugin",
+            "plugins",
+            metavar="NAME[.KEY=VALUE]",
+            multiple=True,
+            help="Add a plugin's tools, or give it a setting.",
+        ),
+        click.option(
+            "--knowledge",
+            metavar="DATABASE",
+            callback=not_blank,
+            help="Add the knowledge tools. It is short for --plugin knowledge.url=DATABASE.",
+        ),
+        click.option(
+            "--namespace",
+            metavar="NAME",
+            callback=not_blank,
+            help="Whose knowledge a new session works with.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def plugin_settings(plugins: Iterable[str], knowledge: str | None) -> dict[str, dict[str, Any]]:
+    """A table of settings for each plugin that is named. A key that is repeated gives a list."""
+    tables: dict[str, dict[str, list[str]]] = {}
+    for word in (*plugins, *([f"knowledge.url={knowledge}"] if knowledge else [])):
+        place, equals, value = word.partition("=")
+        name, _, key = place.partition(".")
+        if not name or bool(key) != bool(equals):
+            raise click.UsageError(f"--plugin {place} is incomplete. Write NAME or NAME.KEY=VALUE.")
+        table = tables.setdefault(name, {})
+        if key:
+            table.setdefault(key, []).append(value)
+    return {
+        name: {key: values if values[1:] else values[0] for key, values in table.items()}
+        for name, table in tables.items()
+    }
+
+
 @contextlib.contextmanager
 def watched_guard(
     *,

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self
 
 import attrs
@@ -20,7 +19,7 @@ from toolveto_agent._turn.state import StoredMessage
 from toolveto_agent._turn.stream import Job, Turn
 from toolveto_agent.models.interface import Entry, Model
 from toolveto_common.hearing import as_parent, said_to_parent
-from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
+from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox, rules_of
 
 
 class Catalogue(Provider, Protocol):
@@ -40,12 +39,14 @@ class Snapshot:
     cwd: str | None
     #: Whether there is nothing to resume.
     is_finished: bool
+    namespace: str | None = None
 
 
 class Agent:
     """A model and a toolbox that run turns.
 
     Sessions are kept in the guard's store, so any agent that is built the same way can resume one.
+    `namespace` is that of a session which is given none: a name, or a function of its user.
     """
 
     def __init__(
@@ -64,19 +65,21 @@ class Agent:
         hand_offs: bool = True,
         result_hooks: Iterable[ResultHook] = (),
         max_requests: int = 50,
+        namespace: str | Callable[[str | None], str | None] | None = None,
     ) -> None:
         if planning_lock and not planning:
             raise ToolvetoError("The planning lock needs planning. Turn that on, or the lock off.")
         self.name = name
         self._running: dict[str, Turn] = {}
         self._skills = skills
+        self._namespace = namespace
         self._providers = (*providers, *filter(None, [skills]))
         roster = _roster(list(workers))
         hooks, wrappers = tuple(result_hooks), tuple(interceptors)
         delegating = own_tools.delegating_tools
         settings = Settings(roster, delegating, wrappers, hooks, hand_offs, max_requests)
-        lock = {"rules": [own_tools.PLANNING_LOCK]} if planning_lock else None
-        shared = toolbox.fork(lock, name=f"agent {name}")
+        rules = [*([own_tools.PLANNING_LOCK] if planning_lock else []), *rules_of(self._providers)]
+        shared = toolbox.fork({"rules": rules} if rules else None, name=f"agent {name}")
         if planning:
             parts = [instructions, own_tools.PLANNING_INSTRUCTIONS]
             instructions = "\n\n".join(filter(None, parts))
@@ -94,22 +97,37 @@ class Agent:
         attachments: Iterable[Attachment] = (),
         output: Any = None,
         typed: str | None = None,
+        namespace: str | None = None,
     ) -> Turn:
         """A new turn. `output` is a type or a JSON Schema for the final answer.
 
-        `typed` is the part of the prompt that a person typed, if that is not all of it.
+        `typed` is the part of the prompt that a person typed, if that is not all of it. `namespace`
+        says whose data the session's tools work with. Once it has one, it cannot have another.
         """
         # The prompt of a turn that another agent's tool starts is that agent's, not a person's.
-        words = next(each for each in (said_to_parent(session), typed, prompt) if each is not None)
+        to_parent = said_to_parent(session)
+        words = next(each for each in (to_parent, typed, prompt) if each is not None)
         shape = None if output is None else Shape(output)
         said = Entry("user", prompt, attachments=tuple(attachments))
-        take = functools.partial(self._take, session, user, may_be_new=True)
+
+        async def take() -> Session:
+            taken = await self._take(session, user, may_be_new=True)
+            try:
+                taken.state.namespace = self._namespace_of(taken, namespace)
+            except BaseException:
+                await taken.release()
+                raise
+            return taken
 
         async def begin(taken: Session) -> None:
             state, thread = taken.state, taken.state.thread
             state.cwd = state.cwd if cwd is None else os.fspath(cwd)
             await self._lead.hear(words, session, user=user, cwd=state.cwd)
             await Batch(taken, self._lead, thread).abandon()
+            if to_parent is not None:  # What the other agent has read is not known here.
+                state.read_log.add("*")
+            elif said.attachments or words.strip() != prompt.strip():
+                state.read_log.add("attachments")
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False
             state.output_schema = shape.schema if shape else None
@@ -166,7 +184,9 @@ class Agent:
         )
         plan = (self._lead.with_masked_text(todo, session) for todo in state.plan)
         pending = tuple(thread.interrupts())
-        return Snapshot(tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished)
+        return Snapshot(
+            tuple(shown), tuple(plan), pending, state.cwd, thread.is_finished, state.namespace
+        )
 
     async def aclose(self) -> None:
         """End its turns, providers and forks. The toolbox and the guard stay open."""
@@ -190,6 +210,19 @@ class Agent:
             raise ToolvetoError("The session's id is empty. Give it one.")
         return Checkpoints(self._lead.guard.shared, session, self.name, user)
 
+    def _namespace_of(self, session: Session, given: str | None) -> str | None:
+        own, usual = session.state.namespace, self._namespace
+        if own is not None and given not in (None, own):
+            raise ToolvetoError(
+                f"The session {session.id!r} is in another namespace than {given!r}. "
+                "Leave the namespace out, or start a new session."
+            )
+        if own is None and given is None:
+            given = usual(session.state.user) if callable(usual) else usual
+        if given is not None and not given.strip():
+            raise ToolvetoError("The namespace is empty. Give it a name.")
+        return own or given
+
     async def _take(self, session: str, user: str | None, *, may_be_new: bool = False) -> Session:
         checkpoints = self._checkpoints(session, user)
         found = await asyncio.to_thread(checkpoints.take, may_be_new=may_be_new)
@@ -210,6 +243,8 @@ class Agent:
                 session.emit(events.Progress(f"Some tools are missing. {shown}"))
         if self._skills:
             self._lead.catalogue = await self._skills.catalogue()
+            if self._lead.catalogue:  # The skills' descriptions are in every prompt.
+                session.state.read_log.add("read_skill")
         with as_parent(said):
             return await Loop(session, self._lead, session.state.thread, output).run()
 

@@ -11,8 +11,10 @@ from toolveto_common.options import (
     endpoint_options,
     named_policy,
     not_blank,
+    plugin_settings,
     policy_option,
     token_file_option,
+    tool_plugin_options,
 )
 from toolveto_common.text import decode_text
 
@@ -35,6 +37,7 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file", *ENDPOINT_FILES)
     multiple=True,
     help="With --resume: answer what the session waits for.",
 )
+@tool_plugin_options
 @click.option("--acp", is_flag=True, help="Serve an editor, over stdio.")
 @click.option("--listen", is_flag=True, help="With --acp: use the network instead.")
 @click.option("--serve", is_flag=True, help="Serve over HTTP, with server-sent events.")
@@ -77,6 +80,9 @@ def agent(
     name: str | None,
     resume: str | None,
     answers: tuple[str, ...],
+    plugins: tuple[str, ...],
+    knowledge: str | None,
+    namespace: str | None,
     acp: bool,
     listen: bool,
     serve: bool,
@@ -102,6 +108,7 @@ def agent(
 
     settings = load_config(config)
     agents = Agents(settings if name is None else settings.only(name), named_policy())
+    agents.plugins, agents.namespace = plugin_settings(plugins, knowledge), namespace
     if serve or listen:
         from toolveto_common.serving.address import Address
         from toolveto_common.serving.endpoint import Endpoint
@@ -130,6 +137,8 @@ def agent(
         from toolveto_agent._frontends.terminal import converse
 
         command = _command_again(config, name)
+        command += [word for each in plugins for word in ("--plugin", each)]
+        command += ["--knowledge", knowledge] if knowledge else []
         ctx.exit(asyncio.run(converse(agents, _text_of(prompt), resume, answers, command)))
 
 
@@ -149,6 +158,8 @@ def _check_usage(ctx: click.Context) -> None:
         refuse(("serve",), "and --acp are two servers. Start each with its own command")
     else:
         refuse(("listen",), "is for --acp. Add that, or use --serve for plain HTTP")
+    if "resume" in given:
+        refuse(("namespace",), "is for a new session, and this one keeps its own. Leave it out")
     if "listen" not in given:
         refuse(("folders", "client_mcp"), "is for --acp --listen. Leave it out")
     if not given.keys() & {"serve", "listen"}:

@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from toolveto_tools._providers.plugins import Plugins
     from toolveto_tools._running import Interceptor
     from toolveto_tools._tool import Invocation, Tool, tool
-    from toolveto_tools._toolbox import Provider, Toolbox
+    from toolveto_tools._toolbox import Provider, Toolbox, rules_of
     from toolveto_tools._values import (
         Attachment,
         DefinitionError,
         Failure,
         Output,
+        ReadLog,
         Request,
         Supplied,
         Suspended,
@@ -38,6 +39,7 @@ __all__ = [
     "Output",
     "Plugins",
     "Provider",
+    "ReadLog",
     "Request",
     "ServerUnavailable",
     "Shape",
@@ -46,6 +48,7 @@ __all__ = [
     "Tool",
     "ToolResult",
     "Toolbox",
+    "rules_of",
     "tool",
 ]
 
@@ -58,12 +61,13 @@ if not TYPE_CHECKING:
             "_running": ["Interceptor"],
             "_parameters": ["Shape"],
             "_tool": ["Invocation", "Tool", "tool"],
-            "_toolbox": ["Provider", "Toolbox"],
+            "_toolbox": ["Provider", "Toolbox", "rules_of"],
             "_values": [
                 "Attachment",
                 "DefinitionError",
                 "Failure",
                 "Output",
+                "ReadLog",
                 "Request",
                 "Supplied",
                 "Suspended",

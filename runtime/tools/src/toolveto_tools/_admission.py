@@ -15,7 +15,7 @@ from toolveto_tools._parameters import Args
 from toolveto_tools._references import READER, References, holds_reference
 from toolveto_tools._schemas import invalid
 from toolveto_tools._tool import Tool
-from toolveto_tools._values import Failure, Request
+from toolveto_tools._values import SESSION_NAMESPACE, Failure, Request
 
 _RECORD_VERSION = 1
 
@@ -155,6 +155,7 @@ def _keeps(new: Any, old: Any) -> bool:
 
 
 def call_for(tool: Tool, request: Request, args: Args, cwd: str | os.PathLike[str] | None) -> Call:
+    whose = {} if request.namespace is None else {SESSION_NAMESPACE: request.namespace}
     return Call(
         tool.name,
         args,
@@ -164,7 +165,7 @@ def call_for(tool: Tool, request: Request, args: Args, cwd: str | os.PathLike[st
         request.id,
         request.cwd or tool.folder or cwd,
         tool.folder or request.root,
-        {**(request.context or {}), **tool.context, "title": tool.title_for(args)},
+        {**(request.context or {}), **tool.context, **whose, "title": tool.title_for(args)},
         () if tool.exported_name == tool.name else (tool.exported_name,),
     )
 

@@ -1,6 +1,7 @@
 """The one way to run a tool: resolve, validate, admit, run, finish."""
 
 import asyncio
+import functools
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,12 +9,13 @@ from typing import Any
 
 import attrs
 
-from toolveto import ARTIFACT, Allow, Call, Decision, Deny, Result, ToolError, ToolFailed
+from toolveto import ARTIFACT, Allow, Call, Decision, Deny, Guard, Result, ToolError, ToolFailed
 from toolveto_common.results import EncodedText
 from toolveto_common.serving.workers import off_loop
 from toolveto_tools._admission import (
     Admission,
     Ticket,
+    alias_readings,
     call_for,
     decision_in,
     read_again,
@@ -23,10 +25,11 @@ from toolveto_tools._admission import (
 )
 from toolveto_tools._references import References
 from toolveto_tools._running import Interceptor, Run
-from toolveto_tools._tool import Invocation
-from toolveto_tools._toolbox import Finder, Provider, Toolbox
+from toolveto_tools._tool import Invocation, exported_name
+from toolveto_tools._toolbox import Finder, Provider, Toolbox, rules_of
 from toolveto_tools._values import (
     Attachment,
+    ReadLog,
     Request,
     Supplied,
     Suspended,
@@ -53,13 +56,18 @@ class Executor:
         inline_chars: int | None = 50_000,
     ) -> None:
         self.toolbox = toolbox
-        self._guard = toolbox.guard
         self._finder = Finder(toolbox, tuple(providers))
         self._interceptors = tuple(interceptors)
         self._cwd = cwd
-        self._references = References(self._guard, inline_chars or 0)
+        self._references = References(toolbox.guard, inline_chars or 0)
         if inline_chars:
             toolbox.register(self._references.reader, replace=True)
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        """The guard that judges its calls: the toolbox's, under any rules of its providers."""
+        guard, rules = self.toolbox.guard, rules_of(self._finder.providers)
+        return guard.fork({"rules": rules}, name="providers") if rules else guard
 
     async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
         """Admit and run a request. A fault, timeout or denial is an error result."""
@@ -97,8 +105,8 @@ class Executor:
             ticket.error = failure.error
             return Admission(ticket)
         call = await off_loop(args, call_for, tool, request, args, self._cwd)
-        call = await strictest_reading(self._guard, tool, call)
-        decision = ticket.decision = await self._guard.aadmit(call, wait=wait)
+        call = await strictest_reading(self.guard, tool, call)
+        decision = ticket.decision = await self.guard.aadmit(call, wait=wait)
         ticket.values = values if decision.call is call else None
         return Admission(ticket)
 
@@ -107,7 +115,7 @@ class Executor:
         paused = admission.decision
         if not (paused and admission.is_paused and paused.request_id):
             return admission
-        return resumed(admission, await self._guard.aresume(paused.request_id, answer))
+        return resumed(admission, await self.guard.aresume(paused.request_id, answer))
 
     async def restore(self, record: Mapping[str, Any]) -> Admission:
         """A paused or suspended call from its `to_record`, perhaps in another process."""
@@ -133,7 +141,9 @@ class Executor:
                 raw, attachments = await self._run_to_end(run, ticket, decision)
             else:
                 raw = Result(error=run)
-        result = await self._guard.afinish(decision, with_texts(raw, attachments))
+        if raw.stands_for:
+            raw = attrs.evolve(raw, stands_for=self._with_aliases(raw.stands_for))
+        result = await self.guard.afinish(decision, with_texts(raw, attachments))
         result, attachments = without_texts(result, attachments)
         if result.error and result.error.code == "permission_denied":
             attachments = ()
@@ -155,11 +165,24 @@ class Executor:
             return ToolError("unknown_tool", f"{call.tool} is no longer here.")
         try:
             if values is None:
-                values = read_again(tool, call, self._guard)
+                values = read_again(tool, call, self.guard)
         except ToolFailed as failure:
             message = f"After a rewrite or a pause: {failure.error.message}"
             return attrs.evolve(failure.error, message=message, suggestion=None)
-        return Run(Invocation(call, tool, self._guard), values, supplies)
+        read_log = next((each for each in supplies if isinstance(each, ReadLog)), None)
+        if read_log is not None and tool.outside_text:
+            read_log.add(tool.name)  # It is noted first, so that no parallel call slips between.
+        return Run(Invocation(call, tool, self.guard, read_log), values, supplies)
+
+    def _with_aliases(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Some tools' names, and the others by which a scope may know them."""
+        found = list(names)
+        for name in names:
+            if tool := self.toolbox.get(name):
+                found += alias_readings(tool)[-1]
+            elif ":" in name:  # It may have been an MCP server's.
+                found += [exported_name(name), name.partition(":")[2]]
+        return tuple(dict.fromkeys(found))
 
     async def _run_to_end(
         self, run: Run, ticket: Ticket, decision: Decision
@@ -172,9 +195,9 @@ class Executor:
             raise
         except BaseException:
             if run.has_begun or ticket.was_suspended:
-                await self._guard.afinish(decision, _CANCELLED)
+                await self.guard.afinish(decision, _CANCELLED)
             else:
-                await self._guard.awithdraw(decision)
+                await self.guard.awithdraw(decision)
             raise
 
     async def _by_reference(self, result: Result, session: str | None) -> Result:

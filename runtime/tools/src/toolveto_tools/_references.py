@@ -34,7 +34,15 @@ class References:
         self._shared = guard.shared
         self._counts = Counter(dict.fromkeys(["stored", "chars", "resolved", "pages", "missed"], 0))
         self._lock = threading.Lock()
-        self.reader = Tool(self._read, name=READER, access="read", title="Read {ref}", inline=True)
+        # What it shows is the text of a tool that the session has already called.
+        self.reader = Tool(
+            self._read,
+            name=READER,
+            access="read",
+            title="Read {ref}",
+            inline=True,
+            outside_text=False,
+        )
 
     def counts(self) -> dict[str, int]:
         with self._lock:

@@ -16,7 +16,7 @@ import attrs
 from toolveto import Call, Guard
 from toolveto_tools._parameters import Parameters
 from toolveto_tools._schemas import Schema
-from toolveto_tools._values import DefinitionError, Supplied, text_of
+from toolveto_tools._values import SESSION_NAMESPACE, DefinitionError, ReadLog, Supplied, text_of
 
 Access = Literal["read", "write", "execute"]
 
@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     serial: bool
     concurrency: int | None
     inline: bool
+    outside_text: bool
+    offered: Callable[[str | None], bool] | None
     folder: str | os.PathLike[str] | None
     context: Mapping[str, Any]
 
@@ -60,7 +62,7 @@ class Tool:
             raise DefinitionError(f"The tool {self.name or handler!r}: {error}") from None
         self._handler = handler
         #: The name as model providers accept it.
-        self.exported_name = _exported(self.name)
+        self.exported_name = exported_name(self.name)
         self.description = options.get("description", self._parameters.description)
         self.backend = options.get("backend")
         self.access: Access = options.get("access", "execute")
@@ -70,6 +72,10 @@ class Tool:
         self.serial = options.get("serial", False)
         self.concurrency = 1 if self.serial else options.get("concurrency")
         self.inline = options.get("inline", False)
+        #: Whether its results and errors can hold text that an outsider wrote.
+        self.outside_text = options.get("outside_text", True)
+        #: Says whether it has any use in a session's namespace just now. It may block.
+        self.offered = options.get("offered")
         self.folder = os.fspath(folder) if (folder := options.get("folder")) else None
         self._slots = Slots(self.concurrency) if self.concurrency else None
         declared = ("namespace", "backend", "access", "mutates", "needs_approval", "timeout")
@@ -98,6 +104,14 @@ class Invocation(Supplied):
     call: Call
     tool: Tool
     guard: Guard
+    #: What the session has read, or None if the host does not know.
+    read_log: ReadLog | None = None
+
+    @property
+    def namespace(self) -> str | None:
+        """The session's namespace, as the host gave it."""
+        namespace: str | None = self.call.context.get(SESSION_NAMESPACE)
+        return namespace
 
 
 @overload
@@ -134,7 +148,7 @@ def _check_title(title: str | None, schema: Schema) -> None:
         raise DefinitionError(f"its title names {min(unknown)}, which is no argument. Correct it.")
 
 
-def _exported(name: str) -> str:
+def exported_name(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name.replace(":", "__"))
     if len(plain) <= _LONGEST_EXPORTED_NAME:
         return plain

@@ -1,5 +1,7 @@
 """The tools that an agent has: registering them, describing them to a model, and finding more."""
 
+import asyncio
+import contextlib
 import copy
 import difflib
 import os
@@ -112,6 +114,11 @@ class Toolbox:
         entries = (each for each in self._entries() if self._is_advertisable(each.tool, wait=wait))
         return [export(tool, description, form, strict) for tool, description in entries]
 
+    async def idle(self, namespace: str | None) -> set[str]:
+        """The exported names of the tools that have no use in a session's namespace just now."""
+        tools = [tool for tool in self.tools() if tool.offered]
+        return await asyncio.to_thread(_idle_among, tools, namespace) if tools else set()
+
     def fork(
         self,
         policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None = None,
@@ -146,6 +153,16 @@ class Toolbox:
         inherited = self._parent._entries() if self._parent else []
         by_name = {each.tool.exported_name: each for each in inherited if self._may_have(each.tool)}
         return sorted({**by_name, **self._own}.values(), key=lambda each: each.tool.name)
+
+
+def _idle_among(tools: Iterable[Tool], namespace: str | None) -> set[str]:
+    idle = set()
+    # After a fault the rest stay on offer, so that a call can tell the model what is wrong.
+    with contextlib.suppress(Exception):
+        for tool in tools:
+            if tool.offered and not tool.offered(namespace):
+                idle.add(tool.exported_name)
+    return idle
 
 
 def _ask_if_declared(call: Call) -> Ask | None:
@@ -188,9 +205,17 @@ def description_of(tool: Tool, folder: Path | None) -> str:
 
 
 class Provider(Protocol):
-    """A source of tools, which is asked when a name is not in the toolbox."""
+    """A source of tools, which is asked when a name is not in the toolbox.
+
+    It may also have `rules`: tables of rules that keep other tools away from its data.
+    """
 
     async def tools(self) -> Iterable[Tool]: ...
+
+
+def rules_of(providers: Iterable[Provider]) -> list[Mapping[str, Any]]:
+    """The rules that some providers add to the policy. They can only tighten it."""
+    return [rule for each in providers for rule in getattr(each, "rules", ())]
 
 
 @attrs.frozen

@@ -11,6 +11,9 @@ from toolveto_common.results import links_for_model, text_for_model
 from toolveto_common.results import text_of as text_of
 from toolveto_common.text import DENIAL_PREFIX
 
+#: The key in a call's context for the session's namespace. `namespace` there is the tool's own.
+SESSION_NAMESPACE = "session_namespace"
+
 
 @attrs.frozen(slots=False)
 class Request:
@@ -26,6 +29,8 @@ class Request:
     cwd: str | os.PathLike[str] | None = attrs.field(default=None, kw_only=True)
     root: str | os.PathLike[str] | None = attrs.field(default=None, kw_only=True)
     context: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
+    #: Whose data the session works with. Rules see it as `context.session_namespace`.
+    namespace: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -97,6 +102,20 @@ class Supplied:
     """The base of parameter types that the host fills in, and the model never does."""
 
     __slots__ = ()
+
+
+@attrs.define
+class ReadLog(Supplied):
+    """The sources of all the outside text that one session has read. An executor adds to it.
+
+    Supply the same one with each of a session's calls, and keep it for as long as the session.
+    """
+
+    #: Tools' names, and the host's own words for anything else. "*" stands for what is not known.
+    sources: list[str] = attrs.Factory(list)
+
+    def add(self, *sources: str) -> None:
+        self.sources += [each for each in dict.fromkeys(sources) if each not in self.sources]
 
 
 class DefinitionError(ToolvetoError, TypeError):

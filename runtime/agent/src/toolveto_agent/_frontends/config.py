@@ -34,6 +34,8 @@ _EXPECTED = {
     ),
     **dict.fromkeys(["tools", "allow_private", "skills", "spawns", "args"], 'a list like ["a"]'),
     **dict.fromkeys(["agents", "mcp_servers", "workers"], "a table with a table for each name"),
+    "plugins": "a table with a table of settings for each plugin",
+    "namespace": "a name, in which {user} stands for the session's user",
     "version": str(VERSION),
 }
 
@@ -76,6 +78,9 @@ class AgentSettings(msgspec.Struct, frozen=True):
     allow_private: tuple[_Text, ...] = ()
     mcp_servers: dict[str, Any] = {}
     skills: tuple[_Text, ...] = ()
+    #: The settings of each tool plugin, which checks them itself.
+    plugins: dict[str, dict[str, Any]] = {}
+    namespace: _Text | None = None
     workers: dict[str, Any] = {}
     planning: bool = True
     planning_lock: bool = False

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,12 +16,13 @@ import msgspec
 from toolveto import Guard, Policy, ToolvetoError
 from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
+from toolveto_approvals.identity import account_name
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
 from toolveto_common.options import reporting_reloads
 from toolveto_common.resolution import PACK_PREFIX, Follower, Named, Resolution, resolve
-from toolveto_tools import Builtins, McpServer, Toolbox
+from toolveto_tools import Builtins, McpServer, Plugins, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -41,6 +43,9 @@ class Agents:
         self._followed: dict[Path, Guard] = {}
         #: It is told of each guard that is made for another folder.
         self.on_new_guard: Callable[[Guard], None] = lambda _guard: None
+        #: The command line's tool plugins and namespace, which outrank each agent's own.
+        self.plugins: Mapping[str, Mapping[str, Any]] = {}
+        self.namespace: str | None = None
         #: The first is the default.
         self.names = tuple(self._config.agents)
 
@@ -70,8 +75,13 @@ class Agents:
         name: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         mcp_servers: Sequence[McpServer] = (),
+        *,
+        is_shared: bool = False,
     ) -> AsyncIterator[Agent]:
-        """An agent for a folder. It closes `mcp_servers` with its own. Raises ToolvetoError."""
+        """An agent for a folder. It closes `mcp_servers` with its own. Raises ToolvetoError.
+
+        `is_shared` says that its users come over a network, so each needs a namespace of their own.
+        """
         name = self.names[0] if name is None else name
         settings = self._config.only(name).agents[name]
         root = _folder(cwd)
@@ -91,6 +101,12 @@ class Agents:
                     allow_private=settings.allow_private,
                 )
                 skills = await self._skills(settings)
+                # A plugin that the command line names has only the settings given there.
+                own = {key: it for key, it in settings.plugins.items() if key not in self.plugins}
+                plugins = await _plugins(opened, own, self._config.folder)
+            plugins += await _plugins(opened, self.plugins, Path.cwd())
+            usual = ("user:{user}" if is_shared else "default") if plugins else None
+            namespace = self.namespace or settings.namespace or usual
             model = _model(opened, settings.model, settings.context_tokens, settings.images)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
             agent = Agent(
@@ -98,12 +114,13 @@ class Agents:
                 opened.enter_context(Toolbox(guard)),
                 name=name,
                 instructions=settings.instructions,
-                providers=[builtins, *servers],
+                providers=[builtins, *plugins, *servers],
                 skills=skills,
                 workers=workers,
                 planning=settings.planning,
                 planning_lock=settings.planning_lock,
                 max_requests=settings.max_requests,
+                namespace=namespace and functools.partial(_namespace_for, namespace),
             )
             opened.push_async_callback(agent.aclose)
             yield agent
@@ -185,6 +202,20 @@ def _folder(cwd: str | os.PathLike[str] | None) -> Path:
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a folder. Give an existing one to work in.")
     return folder.resolve()
+
+
+async def _plugins(
+    opened: contextlib.AsyncExitStack, settings: Mapping[str, Mapping[str, Any]], folder: Path
+) -> list[Plugins]:
+    if not settings:
+        return []
+    plugins = await asyncio.to_thread(Plugins, settings=settings, folder=folder)
+    opened.push_async_callback(plugins.aclose)
+    return [plugins]
+
+
+def _namespace_for(template: str, user: str | None) -> str:
+    return template.replace("{user}", account_name() if user is None else user)
 
 
 def _rooted(text: str, root: Path) -> str:

@@ -52,6 +52,7 @@ def request_for(context: CallContext) -> Request:
         user=state.user,
         agent=context.agent.name,
         cwd=state.cwd,
+        namespace=state.namespace,
     )
 
 
@@ -151,7 +152,7 @@ async def _run(context: CallContext, admission: Admission) -> None:
     try:
         await session.save()  # Saving comes first, so that a crash cannot run the tool twice.
         is_handed_over = True
-        result = await agent.executor.run(admission, *supplies)
+        result = await agent.executor.run(admission, session.state.read_log, *supplies)
     except Suspended:
         call.status = "suspended"
     except BaseException:

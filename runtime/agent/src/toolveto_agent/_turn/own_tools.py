@@ -31,7 +31,9 @@ PLANNING_LOCK = {
     "reason": "Nothing may be changed before there is a plan. Call create_plan first.",
 }
 
-_planning_tool = tool(backend=OWN_BACKEND, access="read", serial=True, inline=True)
+_planning_tool = tool(
+    backend=OWN_BACKEND, access="read", serial=True, inline=True, outside_text=False
+)
 
 
 @_planning_tool
@@ -127,7 +129,7 @@ def delegating_tools(workers: Sequence[Worker]) -> list[Tool]:
     return [ask_user_choice, *([_spawner(workers)] if workers else [])]
 
 
-@tool(backend=OWN_BACKEND, access="read", title="{question}")
+@tool(backend=OWN_BACKEND, access="read", title="{question}", outside_text=False)
 async def ask_user_choice(
     question: str,
     options: Annotated[list[str], msgspec.Meta(min_length=2, max_length=20)],
@@ -155,6 +157,7 @@ def _spawner(workers: Sequence[Worker]) -> Tool:
         spawn_worker,
         backend=OWN_BACKEND,
         title="Worker {worker}",
+        outside_text=False,  # What a worker reads goes into the session's own log.
         description="\n".join(["Give a task to a worker, and get its answer.", *lines]),
         schema={"properties": properties, "required": [*properties], "additionalProperties": False},
     )

@@ -16,6 +16,7 @@ from toolveto import Shared, State, ToolvetoError
 from toolveto_agent._turn.state import SessionState, StoredMessage, Thread
 from toolveto_agent.events import Event, ToolCall
 from toolveto_agent.models.interface import Entry, Usage
+from toolveto_tools import ReadLog
 
 T = TypeVar("T")
 
@@ -87,7 +88,7 @@ class Checkpoints:
     def _head(self, state: State, may_be_new: bool) -> SessionState:
         text = state.get(_HEAD)
         if text is None and may_be_new:
-            return SessionState(self._agent, self._user)
+            return SessionState(self._agent, self._user, read_log=ReadLog())
         head = None if text is None else _decode(text, SessionState)
         if head is None or (head.agent, head.user) != (self._agent, self._user):
             raise UnknownSession(

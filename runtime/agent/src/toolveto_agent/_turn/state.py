@@ -9,6 +9,7 @@ import attrs
 
 from toolveto_agent.events import Interrupt, Todo, ToolCall
 from toolveto_agent.models.interface import Entry, ModelCall
+from toolveto_tools import ReadLog
 
 
 def _as_facts(facts: Iterable[str]) -> tuple[str, ...]:
@@ -93,6 +94,9 @@ class SessionState:
     output_schema: dict[str, Any] | None = None
     have_tools_run: bool = False
     message_count: int = 0
+    namespace: str | None = None
+    #: What the agent and its workers have read. In a checkpoint without it, that is unknown.
+    read_log: ReadLog = attrs.Factory(lambda: ReadLog(["*"]))
 
 
 @attrs.frozen

@@ -44,31 +44,33 @@ class Prompter:
 
     async def next_reply(self) -> Reply:
         """The model's next reply. Raises ModelError."""
-        prompt = self._prompt()
+        prompt = await self._prompt()
         if (
             self._tokens(prompt) >= _FULL * self.agent.model.context_tokens
             and await self._summarise()
         ):
-            prompt = self._prompt()
+            prompt = await self._prompt()
         try:
             reply = await self._request(prompt, is_shown=True)
         except ModelError as error:
             if not (error.is_too_long and await self._summarise(share_kept=0)):
                 raise
-            prompt = self._prompt()
+            prompt = await self._prompt()
             reply = await self._request(prompt, is_shown=True)
         if reply.usage.input_tokens:
             self.thread.counted_tokens = reply.usage.input_tokens
             self.thread.counted_entries = len(prompt.entries)
         return reply
 
-    def _prompt(self) -> Prompt:
+    async def _prompt(self) -> Prompt:
         agent, strict = self.agent, self.output.strict_schema if self.output else None
         window = self.session.window(self.thread)
         tools = agent.toolbox.schemas("openai", wait=not agent.parks_on_asks)
+        idle = await agent.toolbox.idle(self.session.state.namespace)
         # Small models mistake `read_result` for `read`, so it is offered only when it has a use.
         if not any("ref://" in entry.text for entry in window):
-            tools = [each for each in tools if each["function"]["name"] != "read_result"]
+            idle.add("read_result")
+        tools = [each for each in tools if each["function"]["name"] not in idle]
         return Prompt(
             "\n\n".join(filter(None, [agent.instructions, agent.catalogue])),
             window,

@@ -1,11 +1,14 @@
 """Tools that installed packages offer."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from toolveto import PluginError
+from toolveto import PluginError, ToolvetoError
 from toolveto.catalog import Catalog
-from toolveto_tools import Provider, Tool
+from toolveto_tools import Provider, Tool, rules_of
 
 catalog = Catalog("toolveto.tools", "tool plugin")
 
@@ -13,11 +16,22 @@ catalog = Catalog("toolveto.tools", "tool plugin")
 class Plugins:
     """A provider of the named plugins' tools, which imports no others. Raises PluginError.
 
-    An entry point names a tool, a list of tools or a provider.
+    An entry point names a tool, a list of tools, a provider, or a class whose
+    `from_settings(settings, folder)` makes a provider. `settings` has a table for each such plugin,
+    in which relative paths start at `folder`.
     """
 
-    def __init__(self, *names: str) -> None:
-        self._offers = {name: _load(name) for name in names}
+    def __init__(
+        self,
+        *names: str,
+        settings: Mapping[str, Mapping[str, Any]] | None = None,
+        folder: str | os.PathLike[str] = ".",
+    ) -> None:
+        tables: dict[str, Mapping[str, Any]] = {name: {} for name in names}
+        tables |= settings or {}
+        start = Path(folder).absolute()
+        self._offers = {name: _load(name, table, start) for name, table in tables.items()}
+        self.rules = rules_of(o for o in self._offers.values() if not isinstance(o, tuple))
 
     async def tools(self) -> Sequence[Tool]:
         found: dict[str, tuple[str, Tool]] = {}
@@ -38,8 +52,15 @@ class Plugins:
         await asyncio.gather(*(each.aclose() for each in offers if hasattr(each, "aclose")))
 
 
-def _load(name: str) -> tuple[Tool, ...] | Provider:
+def _load(name: str, settings: Mapping[str, Any], folder: Path) -> tuple[Tool, ...] | Provider:
     offer = catalog.load(name)
+    if isinstance(offer, type) and hasattr(offer, "from_settings"):
+        try:
+            offer = offer.from_settings(settings, folder)
+        except (ValueError, ToolvetoError) as error:
+            raise PluginError(f"the tool plugin {name!r}: {error}") from None
+    elif settings:
+        raise PluginError(f"the tool plugin {name!r} has no settings. Remove {min(settings)}.")
     if not isinstance(offer, type) and callable(getattr(offer, "tools", None)):
         provider: Provider = offer
         return provider

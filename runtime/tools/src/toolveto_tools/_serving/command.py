@@ -2,7 +2,13 @@
 
 import click
 
-from toolveto_common.options import not_blank, policy_option, watched_guard
+from toolveto_common.options import (
+    not_blank,
+    plugin_settings,
+    policy_option,
+    tool_plugin_options,
+    watched_guard,
+)
 
 
 @click.group()
@@ -36,6 +42,12 @@ def tools() -> None:
     multiple=True,
     help="A private host, address or network that webfetch may reach.",
 )
+@tool_plugin_options
+@click.option(
+    "--trust-client",
+    is_flag=True,
+    help="Take it that the client reads no outside text but these tools' results.",
+)
 def serve(
     *,
     root: str,
@@ -46,13 +58,22 @@ def serve(
     sandbox: str | None,
     require_sandbox: bool,
     allow_private: tuple[str, ...],
+    plugins: tuple[str, ...],
+    knowledge: str | None,
+    namespace: str | None,
+    trust_client: bool,
 ) -> None:
     """Serve the built-in tools to an MCP client, over stdio."""
+    settings = plugin_settings(plugins, knowledge)
     # These imports are late, since `toolveto --help` loads every command.
     import asyncio
+    import contextlib
+    import sys
 
     from toolveto_common.monitoring import supervised
     from toolveto_tools._providers.builtins import Builtins
+    from toolveto_tools._providers.plugins import Plugins
+    from toolveto_tools._values import ReadLog
 
     builtins = Builtins(
         root,
@@ -62,7 +83,12 @@ def serve(
         require_sandbox=require_sandbox,
         allow_private=allow_private,
     )
+    with contextlib.redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
+        more = Plugins(settings=settings)
+    if namespace is None and settings:
+        namespace = "default" if user is None else f"user:{user}"
     with watched_guard(folder=builtins.root) as guard, supervised(guard):
         from toolveto_tools._serving import server
 
-        asyncio.run(server.serve(guard, builtins, session, user))
+        client = server.Client(session, user, namespace, ReadLog([] if trust_client else ["*"]))
+        asyncio.run(server.serve(guard, builtins, more, client))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import anyio
+import attrs
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
@@ -26,9 +27,10 @@ from toolveto_common.mcp.messages import Malformed, Message, trace_in
 from toolveto_common.mcp.pipes import messages_in, open_stdio
 from toolveto_common.mcp.server_options import new_session
 from toolveto_common.serving.workers import off_loop
-from toolveto_tools import Admission, Attachment, Executor, Request, Toolbox, ToolResult
+from toolveto_tools import Admission, Attachment, Executor, ReadLog, Request, Toolbox, ToolResult
 from toolveto_tools._admission import resumed
 from toolveto_tools._providers.builtins import Builtins
+from toolveto_tools._providers.plugins import Plugins
 
 T = TypeVar("T")
 Context = ServerRequestContext[Any]
@@ -38,15 +40,27 @@ _OPEN_WORLD = ("bash", "webfetch", "websearch")
 
 # A script may close stdin after its last request. A client waits two seconds before it signals.
 _LAST_ANSWERS_SECONDS = 1.0
+# Another process may give an idle tool a use, as by adding to a knowledge base.
+_IDLE_POLL_SECONDS = 2.0
 
 
-async def serve(guard: Guard, builtins: Builtins, session: str | None, user: str | None) -> None:
+@attrs.frozen
+class Client:
+    """Whose calls a server takes."""
+
+    session: str | None
+    user: str | None
+    namespace: str | None
+    read_log: ReadLog
+
+
+async def serve(guard: Guard, builtins: Builtins, plugins: Plugins, client: Client) -> None:
     """Serve one client over stdio. A session that was not named is forgotten afterwards."""
-    own = session or new_session()
+    own = client.session or new_session()
     with Toolbox(guard) as toolbox:
-        executor = Executor(toolbox, providers=[builtins], cwd=builtins.root)
+        executor = Executor(toolbox, providers=[builtins, plugins], cwd=builtins.root)
         await executor.discover()
-        handlers = _Handlers(executor, own, user)
+        handlers = _Handlers(executor, own, client)
         server = Server[Any](
             "toolveto",
             version=toolveto.__version__,
@@ -56,23 +70,29 @@ async def serve(guard: Guard, builtins: Builtins, session: str | None, user: str
             on_subscriptions_listen=ListenHandler(handlers.news),
         )
         announcing = asyncio.create_task(handlers.announce_changes())
+        watching = asyncio.create_task(handlers.watch_idle_tools())
         try:
             await serve_stdio(server)
         finally:
+            watching.cancel()
             announcing.cancel()
             await handlers.rounds.calls.abandon_all()
-            if session is None:
+            if client.session is None:
                 await guard.aforget_session(own)
+            await plugins.aclose()
 
 
 class _Handlers:
     """What the MCP SDK calls to list and run one client's tools."""
 
-    def __init__(self, executor: Executor, session: str, user: str | None) -> None:
+    def __init__(self, executor: Executor, session: str, client: Client) -> None:
         self._executor = executor
-        self._guard = executor.toolbox.guard
+        self._guard = executor.guard
         self._session = session
-        self._user = user
+        self._client = client
+        self._changed = asyncio.Event()
+        #: The tools that were left off the last list because they had no use.
+        self._idle: set[str] = set()
         # The guard knows when a paused call has expired.
         self.rounds = asking.Rounds[Admission](math.inf)
         self.news = InMemorySubscriptionBus()
@@ -81,8 +101,8 @@ class _Handlers:
         self._greeted: Context | None = None
 
     async def announce_changes(self) -> None:
-        """Tell the client whenever a reload changes the list of tools, until cancelled."""
-        changed = asyncio.Event()
+        """Tell the client whenever the list of tools changes, until cancelled."""
+        changed = self._changed
         undo = self._listing.on_change(changed.set)
         try:
             while await changed.wait():
@@ -93,13 +113,28 @@ class _Handlers:
         finally:
             undo()
 
+    async def watch_idle_tools(self) -> None:
+        while True:
+            await asyncio.sleep(_IDLE_POLL_SECONDS)
+            await self._look_at_idle_tools()
+
+    async def _look_at_idle_tools(self) -> None:
+        if listed := self._idle:
+            idle = await self._executor.toolbox.idle(self._client.namespace)
+            if listed - idle:
+                self._idle &= idle
+                self._changed.set()
+
     async def list_tools(self, ctx: Context, _params: object) -> types.ListToolsResult:
         toolbox = self._executor.toolbox
         if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._greeted = ctx
         self._listing.show([tool.name for tool in toolbox.tools()], _capabilities_of(ctx))
         schemas = toolbox.schemas("mcp", wait=not self._elicits(ctx))
-        return types.ListToolsResult(tools=[_definition_of(each) for each in schemas])
+        idle = await toolbox.idle(self._client.namespace)
+        self._idle = set(idle)
+        useful = (each for each in schemas if each["name"] not in idle)
+        return types.ListToolsResult(tools=[_definition_of(each) for each in useful])
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Reply:
         return await _cancelled_once(self._answer(ctx, params))
@@ -121,7 +156,9 @@ class _Handlers:
                 return types.InputRequiredResult.model_validate(asked)
             elicit = functools.partial(_elicit, ctx)
             admission = resumed(admission, await asking.ask_until_settled(guard, decision, elicit))
-        result = await self._executor.run(admission)
+        result = await self._executor.run(admission, self._client.read_log)
+        if admission.tool and admission.tool.offered and admission.tool.mutates:
+            await self._look_at_idle_tools()
         contents = [result.text, *(each.content for each in result.attachments)]
         return await off_loop(contents, _result_of, result)
 
@@ -131,7 +168,8 @@ class _Handlers:
             arguments,
             id=str(ctx.request_id),
             session=self._session,
-            user=self._user,
+            user=self._client.user,
+            namespace=self._client.namespace,
             context=trace_in(dict(ctx.meta or {})),
         )
         return await self._executor.admit(request, wait=not self._elicits(ctx))

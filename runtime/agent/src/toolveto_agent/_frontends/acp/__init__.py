@@ -132,7 +132,12 @@ class Connection:
             servers = self._limits.servers(settings, folder)
             async with contextlib.AsyncExitStack() as resources:
                 agent = await resources.enter_async_context(
-                    self._agents.open(self._name, cwd=folder, mcp_servers=servers)
+                    self._agents.open(
+                        self._name,
+                        cwd=folder,
+                        mcp_servers=servers,
+                        is_shared=self._user is not None,
+                    )
                 )
                 view = View(self._client, id, folder, self._shows_usage)
                 session = Session(agent, view, self._user, self._has_forms)

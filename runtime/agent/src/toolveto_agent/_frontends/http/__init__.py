@@ -94,7 +94,7 @@ class HostedAgent:
     async def _keep(self, opening: asyncio.Future[Agent]) -> None:
         """Hold the agent until the event loop, as it ends, cancels this task."""
         try:
-            async with self._agents.open(self._name) as agent:
+            async with self._agents.open(self._name, is_shared=True) as agent:
                 opening.set_result(agent)
                 try:
                     await self._watch()
