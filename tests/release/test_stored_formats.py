@@ -139,6 +139,32 @@ def test_a_parked_agent_finishes(guard):
     )
 
 
+def test_a_parked_agent_keeps_its_reasoning(tmp_path):
+    need("toolveto_agent")
+    from toolveto_agent import Agent
+    from toolveto_agent.models.interface import Reply, Thought
+    from toolveto_tools import Toolbox
+
+    class Model:
+        name, context_tokens = "sample", 8192
+
+        async def stream(self, prompt):
+            thoughts.extend(entry.thought for entry in prompt.entries if entry.thought)
+            yield Reply("Done.")
+
+    async def finish(agent):
+        [question] = (await agent.load("s")).interrupts
+        return [event async for event in agent.resume("s", {question.id: "a"})][-1].outcome
+
+    thoughts = []
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((SAMPLES / "version-1/agent-thoughts.sql").read_text("utf-8"))
+    state = {"url": f"sqlite:///{tmp_path / 'state.db'}", "key": "sample" * 6}
+    with Guard.from_dict({"state": state}, clock=lambda: THEN) as guard:
+        assert asyncio.run(finish(Agent(Model(), Toolbox(guard)))) == "done"
+    assert thoughts == [Thought("sample", "Either will do.")]
+
+
 @pytest.mark.parametrize(
     "listed", sorted(SAMPLES.glob("*/trusted.json")), ids=lambda p: p.parent.name
 )

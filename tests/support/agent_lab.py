@@ -17,7 +17,7 @@ class Lab:
         self.current = Guard.from_dict({"rules": list(rules), **top_level})
         return self.current
 
-    def agent(self, guard=None, *tools, context_tokens=128_000, **options):
+    def agent(self, guard=None, *tools, context_tokens=128_000, api=None, **options):
         @tool(access="read")
         async def look(name: str = ""):
             self.ran.append(f"look {name}".strip())
@@ -37,7 +37,7 @@ class Lab:
         box = Toolbox(guard or self.guard())
         for each in (look, change, hang, *tools):
             box.register(each)
-        return Agent(self.server.model(context_tokens=context_tokens), box, **options)
+        return Agent(self.server.model(context_tokens=context_tokens, api=api), box, **options)
 
     @property
     def window(self):

@@ -6,6 +6,9 @@
 A step is made by `say`, `calls`, `refuse`, `chunks`, `status`, `drop` or `hang`, or is a function
 from the request's body to one of those. Like a real server, this one answers 400 to a conversation
 that is not valid, and that uses up no step. It also answers 400 when the script has run out.
+
+It serves Chat Completions and Responses, by the request's path. `chunks` sends exactly what it is
+given, and every other step takes the form of the API that was asked.
 """
 
 import contextlib
@@ -17,7 +20,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import attrs
 
-_call_numbers = itertools.count(1)
+from support.openai_rules import fault_in, sealed
+
+_call_numbers, _item_numbers = itertools.count(1), itertools.count(1)
 
 
 @attrs.frozen
@@ -28,6 +33,8 @@ class Step:
     headers: dict = attrs.field(factory=lambda: {"Content-Type": "text/event-stream"})
     #: The connection closes before the body ends. With no pieces, before the headers.
     is_dropped: bool = False
+    #: For Responses: a function from the request's body to the step that is sent instead.
+    for_responses: object = None
 
 
 @attrs.frozen
@@ -69,12 +76,14 @@ def chunks(*items, split=None, done=True):
 def say(*texts, reasoning=None, finish="stop", usage=(10, 5), split=None):
     """One delta for each text. `usage` is (input, output), or None to report none."""
     deltas = [chunk(content=text) for text in texts]
-    return _reply(deltas, reasoning, finish, usage, split)
+    said = [message_item(*texts)] if texts else []
+    return _reply(deltas, said, reasoning, finish, usage, split)
 
 
 def calls(*wanted, text=None, reasoning=None, finish="tool_calls", usage=(10, 5), split=None):
     """Each call is (name, arguments) or (name, arguments, id). Text arguments go as they are."""
     deltas = [chunk(content=text)] if text else []
+    items = [message_item(text, phase="commentary")] if text else []
     for index, (name, args, *given_id) in enumerate(wanted):
         written = args if isinstance(args, str) else json.dumps(args)
         half = len(written) // 2
@@ -86,11 +95,14 @@ def calls(*wanted, text=None, reasoning=None, finish="tool_calls", usage=(10, 5)
         }
         rest = {"index": index, "function": {"arguments": written[half:]}}
         deltas += [chunk(tool_calls=[first]), chunk(tool_calls=[rest])]
-    return _reply(deltas, reasoning, finish, usage, split)
+        items.append(call_item(name, written, first["id"]))
+    return _reply(deltas, items, reasoning, finish, usage, split)
 
 
 def refuse(text):
-    return _reply([chunk(refusal=text)], None, "stop", (10, 5), None)
+    return _reply(
+        [chunk(refusal=text)], [message_item(text, kind="refusal")], None, "stop", (10, 5), None
+    )
 
 
 def status(code, message="Scripted failure.", *, error_code=None, headers=None):
@@ -103,7 +115,9 @@ def status(code, message="Scripted failure.", *, error_code=None, headers=None):
 def drop(step=None, *, after=1):
     """Send `after` pieces of the step (by default some text), then close the connection."""
     step = step or say("Half a", " reply.")
-    return attrs.evolve(step, pieces=step.pieces[:after], is_dropped=True)
+    whole = step.for_responses
+    dropped = whole and (lambda body: drop(whole(body), after=after))
+    return attrs.evolve(step, pieces=step.pieces[:after], is_dropped=True, for_responses=dropped)
 
 
 def hang(then=None, *, after=0):
@@ -111,35 +125,73 @@ def hang(then=None, *, after=0):
     return Hang(then or say("Released."), after)
 
 
-def _reply(deltas, reasoning, finish, usage, split):
+def message_item(*texts, kind="output_text", phase=None):
+    field = "refusal" if kind == "refusal" else "text"
+    content = [{"type": kind, field: text} for text in texts]
+    name = f"msg_{next(_item_numbers)}"
+    return {"type": "message", "id": name, "role": "assistant", "content": content, "phase": phase}
+
+
+def call_item(name, arguments, call_id):
+    item = {"type": "function_call", "id": f"fc_{next(_item_numbers)}", "call_id": call_id}
+    return {**item, "name": name, "arguments": arguments}
+
+
+def reasoning_item(summary):
+    parts = [{"type": "summary_text", "text": summary}]
+    return {"type": "reasoning", "id": f"rs_{next(_item_numbers)}", "summary": parts}
+
+
+def respond(*items, finish="stop", usage=(10, 5), split=None):
+    """These output items, for Responses alone. Reasoning is encrypted if the request asks."""
+
+    def step(body):
+        events, output = [], []
+        for item, following in zip(items, [*items[1:], {}], strict=False):
+            if item["type"] == "reasoning" and "include" in body:
+                seal = sealed(body["model"], item["id"], following.get("id"))
+                item = {**item, "encrypted_content": seal}
+            output.append(item)
+            events += [*_deltas_of(item), {"type": "response.output_item.done", "item": item}]
+        reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(finish)
+        response = {
+            "status": "incomplete" if reason else "completed",
+            "incomplete_details": reason and {"reason": reason},
+            "output": output,
+            "usage": usage and {"input_tokens": usage[0], "output_tokens": usage[1]},
+        }
+        events.append({"type": f"response.{response['status']}", "response": response})
+        named = (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n".encode() for e in events)
+        return chunks(*named, split=split, done=False)
+
+    return step
+
+
+def _deltas_of(item):
+    if item["type"] == "function_call":
+        yield {"type": "response.output_item.added", "item": {**item, "arguments": ""}}
+        yield {"type": "response.function_call_arguments.delta", "delta": item["arguments"]}
+    for part in item.get("summary") or item.get("content", ()):
+        kind = part["type"].replace("summary_text", "reasoning_summary_text")
+        text = part.get("text", part.get("refusal"))
+        yield {"type": f"response.{kind}.delta", "item_id": item["id"], "delta": text}
+
+
+def _reply(deltas, output, reasoning, finish, usage, split):
     items = [chunk(reasoning_content=reasoning)] if reasoning else []
     items += [*deltas, chunk(finish)]
     if usage:
         counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
         items.append({**chunk(), "choices": [], "usage": counts})
-    return chunks(*items, split=split)
+    output = [reasoning_item(reasoning), *output] if reasoning else output
+    for_responses = respond(*output, finish=finish, usage=usage, split=split)
+    return attrs.evolve(chunks(*items, split=split), for_responses=for_responses)
 
 
-def fault_in(messages):
-    """Why a strict server would refuse this conversation, or None."""
-    unanswered = []
-    for message in messages:
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in unanswered:
-                return f"The result {message['tool_call_id']!r} answers no open call."
-            unanswered.remove(message["tool_call_id"])
-            continue
-        if unanswered:
-            break
-        for call in message.get("tool_calls", ()):
-            if call["id"] in unanswered:
-                return f"Two calls have the id {call['id']!r}."
-            unanswered.append(call["id"])
-            try:
-                json.loads(call["function"]["arguments"]).keys()
-            except (ValueError, AttributeError):
-                return f"The arguments of {call['id']!r} are not a JSON object."
-    return f"These calls have no result: {unanswered}." if unanswered else None
+def _in_responses(step, body):
+    if isinstance(step, Hang):
+        return attrs.evolve(step, then=_in_responses(step.then, body))
+    return step.for_responses(body) if step.for_responses else step
 
 
 class ScriptedOpenAI:
@@ -188,15 +240,17 @@ class ScriptedOpenAI:
         return OpenAIModel(name, client, **options)
 
     def _next_step(self, path, headers, body):
+        is_responses = path.partition("?")[0].endswith("/responses")
         with self._lock:
             self.paths.append(path)
             self.headers.append(headers)
             self.requests.append(body)
-            if fault := fault_in(body["messages"]):
+            if fault := fault_in(body, is_responses):
                 self.faults.append(fault)
                 return status(400, fault)
             step = self.steps.popleft() if self.steps else status(400, "The script has run out.")
         step = step(body) if callable(step) else step
+        step = _in_responses(step, body) if is_responses else step
         if isinstance(step, Hang):
             self._hangs.append(step)
         return step

@@ -2,23 +2,31 @@
 
 import asyncio
 import base64
+import functools
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import traceback
+from unittest.mock import ANY
 
+import jsonschema_rs
 import pytest
 
 from support.scripted_openai import (
     ScriptedOpenAI,
+    call_item,
     calls,
     chunk,
     chunks,
     drop,
     hang,
+    message_item,
+    reasoning_item,
     refuse,
+    respond,
     say,
     status,
 )
@@ -46,6 +54,14 @@ PDF = Attachment("application/pdf", b"%PDF", "paper.pdf")
 def server():
     with ScriptedOpenAI() as server:
         yield server
+
+
+@pytest.fixture(params=["chat", "responses"])
+def either_api(request, server):
+    server.model = functools.partial(server.model, api=request.param)
+
+
+on_both_apis = pytest.mark.usefixtures("either_api")
 
 
 @pytest.fixture
@@ -96,7 +112,7 @@ async def test_streams_reasoning_and_text_and_then_the_reply(server):
         Delta("reasoning", "Hm."),
         Delta("text", "Hi"),
         Delta("text", " there"),
-        Reply("Hi there", usage=Usage(12, 3, 1)),
+        Reply("Hi there", usage=Usage(12, 3, 1), thought=ANY),
     ]
     assert server.requests == [
         {
@@ -121,7 +137,7 @@ async def test_reads_the_looser_chunks_of_other_servers(server):
             done=False,
         )
     )
-    assert await ask(server.model()) == [Delta("reasoning", "Hm."), Reply()]
+    assert await ask(server.model()) == [Delta("reasoning", "Hm."), Reply(thought=ANY)]
 
 
 async def test_chunks_may_be_split_anywhere(server):
@@ -164,6 +180,7 @@ async def test_tells_parallel_calls_apart(server, case):
     assert len({call.id for call in reply.calls if call.id}) == 2
 
 
+@on_both_apis
 async def test_a_call_with_no_arguments_has_an_empty_object(server):
     reply = await reply_to(server, calls(("list_plan", "", "a")))
     assert reply.calls == (ModelCall("a", "list_plan", "{}"),)
@@ -180,12 +197,14 @@ async def test_a_malformed_call_is_kept_and_goes_back_in_a_valid_form(server, wr
     assert json.loads(sent["arguments"]) == {"invalid_arguments": written}
 
 
+@on_both_apis
 async def test_the_server_refuses_a_call_with_no_result(server):
     history = [Entry("assistant", calls=(ModelCall("a", "f", "{}"),)), Entry("user", "Well?")]
     error = await failure_of(server, say("Unused."), prompt=Prompt("", history))
     assert "have no result" in str(error)
 
 
+@on_both_apis
 async def test_joins_a_split_surrogate_pair_and_replaces_a_lone_one(server):
     server.add(say("a\ud83d", "\ude42", "\udc80b"))
     assert [item.text for item in await ask(server.model())] == ["a", "🙂", "\ufffdb", "a🙂\ufffdb"]
@@ -248,6 +267,7 @@ async def test_a_refused_attachment_is_left_out_from_then_on_but_a_new_one_is_tr
     ]
 
 
+@on_both_apis
 async def test_images_that_were_asked_for_are_not_dropped(server):
     refusal = status(400, "No image input.")
     error = await failure_of(server, refusal, prompt=showing(IMAGE), images=True)
@@ -268,7 +288,7 @@ async def test_only_a_server_known_to_allow_both_gets_tools_and_a_response_forma
     environ(AZURE_OPENAI_ENDPOINT=server.url, AZURE_OPENAI_API_KEY=server.key)
     server.add(say("{}"), say("{}"))
     await ask(server.model(), prompt)
-    await ask(OpenAIModel("mine"), prompt)
+    await ask(OpenAIModel("mine", api="chat"), prompt)
     other, azure = server.requests
     assert ("response_format" in other, "response_format" in azure) == (False, True)
     assert other["messages"][0]["content"].startswith("Be brief.")
@@ -295,12 +315,14 @@ async def test_sends_the_output_schema_and_parameters(server):
         (calls(("bash", '{"command": "rm'), text="So", finish="length"), "length", "So"),
     ],
 )
+@on_both_apis
 async def test_a_reply_that_was_stopped_has_no_calls(server, step, finish, text):
     reply = await reply_to(server, step)
     assert (reply.finish, reply.calls) == (finish, ())
     assert text in reply.text
 
 
+@on_both_apis
 async def test_retries_a_busy_server(server):
     assert (await reply_to(server, status(429), status(503), say("Ok"))).text == "Ok"
 
@@ -309,6 +331,7 @@ async def test_retries_a_busy_server(server):
     ("code", "requests", "fix"),
     [(429, 3, "quota"), (500, 3, "later"), (401, 1, "API key"), (404, 1, "/v1")],
 )
+@on_both_apis
 async def test_an_http_error_has_the_cause_and_the_fix(server, code, requests, fix):
     error = await failure_of(server, *[status(code, "Because\x1b[2J.")] * 3)
     assert f"answered {code}: 'Because [2J.'" in str(error)
@@ -329,6 +352,7 @@ async def test_an_http_error_has_the_cause_and_the_fix(server, code, requests, f
         chunks(b"<html>Sign in</html>", done=False),
     ],
 )
+@on_both_apis
 async def test_a_broken_stream_gives_no_reply_and_may_be_retried(server, step):
     assert (await failure_of(server, step)).retryable
 
@@ -337,12 +361,14 @@ async def test_a_drop_after_the_finish_reason_loses_only_the_usage(server):
     assert await reply_to(server, drop(say("Whole."), after=2)) == Reply("Whole.")
 
 
+@on_both_apis
 async def test_a_server_that_does_not_answer_is_named(server):
     error = await failure_of(server, drop(after=0), max_retries=0)
     assert f"{server.url.removesuffix('/v1')} cannot be reached" in str(error)
 
 
 @pytest.mark.parametrize("after", [0, 1])
+@on_both_apis
 async def test_a_silent_server_times_out(server, after):
     error = await failure_of(server, hang(after=after), timeout=0.3, max_retries=0)
     assert "timed out" in str(error)
@@ -358,12 +384,14 @@ async def test_a_silent_server_times_out(server, after):
         chunks({"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
     ],
 )
+@on_both_apis
 async def test_knows_a_prompt_that_is_too_long(server, step):
     error = await failure_of(server, step)
     assert (error.is_too_long, error.retryable) == (True, False)
 
 
 @pytest.mark.parametrize("padding", [0, 490])
+@on_both_apis
 async def test_no_error_shows_the_key(server, padding):
     said = "." * padding + server.key
     for step in status(401, said), chunks({"error": {"message": said}}):
@@ -386,6 +414,7 @@ async def test_no_error_shows_a_token_that_was_made_for_the_request(server):
     assert server.headers[0]["Authorization"] == f"Bearer {token}"
 
 
+@on_both_apis
 async def test_a_stream_can_be_cancelled_while_it_waits(server):
     server.add(hang(say("One", "Two"), after=1), say("Next"))
     model = server.model()
@@ -416,7 +445,7 @@ async def test_azure(server, environ, variable, header):
     server.add(status(401, server.key))
     with pytest.raises(ModelError, match=r"401: '\[hidden\]'"):
         await ask(OpenAIModel.from_env("mine"))
-    assert server.paths == ["/openai/deployments/mine/chat/completions?api-version=2024-10-21"]
+    assert server.paths == ["/openai/v1/responses?api-version=v1"]
     assert server.headers[0][header].endswith(server.key)
 
 
@@ -438,6 +467,233 @@ def test_a_bad_environment_has_a_clear_error(server, environ, changes, message):
     with pytest.raises(ToolvetoError, match=message) as caught:
         OpenAIModel.from_env()
     assert "private" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "version", "options", "path"),
+    [
+        ("/openai/v1/", "2024-10-21", {}, "v1/responses?api-version=v1"),
+        ("/openai/v1/responses?x=1", "", {"api": "chat"}, "v1/chat/completions?api-version=v1"),
+        ("/", "preview", {}, "v1/responses?api-version=preview"),
+        ("", "2025-04-01-preview", {}, "responses?api-version=2025-04-01-preview"),
+        ("", "2024-10-21", {}, "deployments/o3/chat/completions?api-version=2024-10-21"),
+        ("", "", {"parameters": {"seed": 1}}, "v1/chat/completions?api-version=v1"),
+    ],
+)
+async def test_azure_gets_the_right_url(server, environ, suffix, version, options, path):
+    endpoint = server.url.removesuffix("/v1") + suffix
+    environ(AZURE_OPENAI_ENDPOINT=endpoint, AZURE_OPENAI_API_KEY="k", OPENAI_API_VERSION=version)
+    server.add(say("Ok"))
+    model = OpenAIModel.from_env("o3", **options)
+    assert ((await ask(model))[-1].text, model.provider) == ("Ok", "azure.ai.openai")
+    assert server.paths == [f"/openai/{path}"]
+
+
+@pytest.mark.parametrize(
+    ("url", "provider", "path"),
+    [
+        ("https://api.openai.com/v1", "openai", "/v1/responses"),
+        ("https://a.services.ai.azure.com/openai/v1/", "azure.ai.openai", "/openai/v1/responses"),
+        ("https://api.mistral.ai/v1", "mistral_ai", "/v1/chat/completions"),
+    ],
+)
+async def test_the_api_is_chosen_by_the_endpoint(url, provider, path):
+    import httpx2
+    from openai import AsyncOpenAI
+
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(401, text=request.url.path))
+    http = httpx2.AsyncClient(transport=transport, trust_env=False)
+    model = OpenAIModel("m", AsyncOpenAI(base_url=url, api_key="k", http_client=http))
+    with pytest.raises(ModelError, match=f"'{path}'"):
+        await ask(model)
+    assert model.provider == provider
+
+
+async def test_a_server_that_asks_for_the_other_api_gets_it_unless_one_was_named(server):
+    demand = status(
+        400, "Function tools with reasoning_effort are not supported. Use /v1/responses."
+    )
+    model = server.model()
+    server.add(demand, say("Ok"), say("Ok"), status(404), say("Ok"))
+    for _ in range(3):
+        await ask(model)
+    used = [path.split("/")[2] for path in server.paths]
+    assert used == ["chat", "responses", "responses", "responses", "chat"]
+    assert "Function tools" in str(await failure_of(server, demand, status(404)))
+    assert "Function tools" in str(await failure_of(server, demand, say("Unused."), api="chat"))
+
+
+async def test_a_request_to_responses_is_whole_and_stateless(server):
+    function = {"name": "f", "parameters": {"type": "object"}}
+    history = [
+        Entry("user", "Look", attachments=(IMAGE,)),
+        Entry("assistant", "Reading.", (ModelCall("long" * 20, "f", "{"),)),
+        Entry("tool", "A PDF.", call_id="long" * 20, attachments=(PDF,)),
+    ]
+    server.add(say("Hi", " there", reasoning="Hm.", usage=(12, 3), split=7))
+    prompt = Prompt("Be brief.", history, [{"type": "function", "function": function}])
+    assert await ask(server.model(api="responses"), prompt) == [
+        Delta("reasoning", "Hm."),
+        Delta("text", "Hi"),
+        Delta("text", " there"),
+        Reply("Hi there", usage=Usage(12, 3, 1), thought=ANY),
+    ]
+    [request] = server.requests
+    assert (request["store"], request["instructions"]) == (False, "Be brief.")
+    assert request["tools"] == [{"type": "function", "strict": False, **function}]
+    look, _, _, result, attached = request["input"]
+    assert look["content"][1]["image_url"] == "data:image/png;base64,cGl4ZWxz"
+    assert (result["output"], attached["content"][1]["filename"]) == ("A PDF.", "paper.pdf")
+
+
+def failed(code, message="Failed."):
+    error = {"code": code, "message": message}
+    return chunks({"type": "response.failed", "response": {"error": error}})
+
+
+async def test_responses_may_report_a_failure_inside_the_stream(server):
+    api = {"api": "responses"}
+    assert (await failure_of(server, failed("context_length_exceeded"), **api)).is_too_long
+    assert (await reply_to(server, failed("invalid_prompt"), **api)).finish == "refusal"
+    error = await failure_of(server, chunks({"type": "error", "message": server.key}), **api)
+    assert (error.retryable, "'[hidden]'" in str(error)) == (True, True)
+    await reply_to(server, failed("invalid_image"), say("Ok"), prompt=showing(IMAGE), **api)
+    assert "is left out" in server.requests[-1]["input"][0]["content"]
+
+
+async def test_a_model_that_has_no_encrypted_reasoning_is_not_asked_for_it(server):
+    refusal = status(400, "Encrypted content is not supported with this model.")
+    reply = await reply_to(server, refusal, say("Ok", reasoning="Hm."), api="responses")
+    assert (["include" in each for each in server.requests], reply.thought) == ([True, False], None)
+
+
+async def test_commentary_is_no_part_of_a_final_answer(server):
+    step = respond(
+        message_item("Here:", phase="commentary"), message_item("{}", phase="final_answer")
+    )
+    assert (await reply_to(server, step, api="responses")).text == "{}"
+
+
+def after(reply):
+    said = Entry("assistant", reply.text, reply.calls, thought=reply.thought)
+    results = [Entry("tool", "Done.", call_id=call.id) for call in reply.calls]
+    return Prompt("", [*HELLO.entries, said, *results])
+
+
+async def test_reasoning_goes_back_in_its_place_and_only_to_its_own_model(server):
+    items = [
+        *(reasoning_item("One."), message_item("So.", phase="commentary"), call_item("f", A, "a")),
+        *(reasoning_item("Two."), call_item("f", B, "b")),
+    ]
+    prompt = after(await reply_to(server, respond(*items, reasoning_item("?")), api="responses"))
+    await reply_to(server, say("Ok"), prompt=prompt, api="responses")
+    sent = server.requests[-1]["input"][1:-2]
+    assert [each["id"] for each in sent] == [each["id"] for each in items]
+    assert (sent[0]["summary"], sent[1]["phase"]) == ([], "commentary")
+    await reply_to(server, say("Ok"), prompt=prompt, api="responses", name="other")
+    await reply_to(server, say("Ok"), prompt=prompt, api="chat")
+    with ScriptedOpenAI() as elsewhere:
+        await reply_to(elsewhere, say("Ok"), prompt=prompt, api="responses")
+    assert "rs_" not in json.dumps([server.requests[-2:], elsewhere.requests])
+    assert not server.faults
+
+
+@pytest.mark.parametrize(
+    ("api", "refusal"),
+    [
+        ("responses", status(400, error_code="invalid_encrypted_content")),
+        ("chat", status(400, "property 'reasoning_content' is unsupported")),
+    ],
+)
+async def test_reasoning_that_is_refused_is_left_out_from_then_on(server, api, refusal):
+    model = server.model(api=api)
+    server.add(calls(("f", {}), reasoning="Hm."), refusal, say("Ok"), say("Ok"))
+    prompt = after((await ask(model))[-1])
+    await ask(model, prompt)
+    await ask(model, prompt)
+    has_it = [bool(re.search('"rs_|Hm', json.dumps(each))) for each in server.requests[1:]]
+    assert has_it == [True, False, False]
+
+
+THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+SIGNED = {"google": {"thought_signature": "c2ln"}}
+DETAIL = {"type": "reasoning.text", "index": 0}
+
+
+@pytest.mark.parametrize(
+    ("deltas", "sent"),
+    [
+        ([{"reasoning_content": "H"}, {"reasoning_content": "m."}], {"reasoning_content": "Hm."}),
+        ([{"reasoning": "Hm."}], {"reasoning": "Hm."}),
+        ([{"content": [THINKING]}], {"content": [THINKING, {"type": "text", "text": "So."}]}),
+        (
+            [
+                {"reasoning": "H", "reasoning_details": [{**DETAIL, "text": "H"}]},
+                {"reasoning_details": [{**DETAIL, "text": "m."}, {**DETAIL, "signature": "s"}]},
+            ],
+            {"reasoning_details": [{**DETAIL, "text": "Hm.", "signature": "s"}]},
+        ),
+    ],
+)
+async def test_chat_completions_reasoning_goes_back_as_it_came(server, deltas, sent):
+    call = {"id": "a", "function": {"name": "f", "arguments": "{}"}, "extra_content": SIGNED}
+    last = chunk("tool_calls", content=[{"type": "text", "text": "So."}], tool_calls=[call])
+    server.add(chunks(*(chunk(**delta) for delta in deltas), last))
+    *pieces, reply = await ask(server.model())
+    assert "".join(each.text for each in pieces if each.kind == "reasoning") == "Hm."
+    await reply_to(server, say("Ok"), prompt=after(reply))
+    usual = {"role": "assistant", "content": "So.", "tool_calls": [{**call, "type": "function"}]}
+    assert server.requests[-1]["messages"][1] == usual | sent
+
+
+async def test_reasoning_that_is_demanded_but_was_not_kept_has_a_stand_in(server):
+    demands = ("Missing `reasoning_content` field", "Function call is missing a thought_signature")
+    prompt = after(Reply(calls=(ModelCall("a", "f", "{}"),)))
+    await reply_to(server, *(status(400, each) for each in demands), say("Ok"), prompt=prompt)
+    sent = server.requests[-1]["messages"][1]
+    assert sent["reasoning_content"] == " "
+    assert sent["tool_calls"][0]["extra_content"]["google"]["thought_signature"].startswith("skip")
+
+
+IN_CHAT = {"reasoning_effort": "low", "max_completion_tokens": 99, "verbosity": "low"}
+IN_RESPONSES = {
+    "reasoning": {"effort": "low"},
+    "max_output_tokens": 99,
+    "text": {"verbosity": "low"},
+}
+
+
+@pytest.mark.parametrize("given", [IN_CHAT, IN_RESPONSES])
+async def test_parameters_take_the_names_of_the_api(server, given):
+    prompt = Prompt("", HELLO.entries, output_schema={"type": "object"})
+    given = {**given, "parallel_tool_calls": False, "top_p": None}
+    for api in ("chat", "responses"):
+        await reply_to(server, say("{}"), prompt=prompt, api=api, parameters=given)
+    chat, responses = server.requests
+    form = {"type": "json_schema", "name": "answer", "schema": {"type": "object"}, "strict": False}
+    assert (chat | IN_CHAT, "top_p" in chat) == (chat, False)
+    assert responses | IN_RESPONSES | {"text": {"verbosity": "low", "format": form}} == responses
+
+
+@pytest.mark.parametrize("name", ["tools", "messages", "input", "stream", "previous_response_id"])
+def test_a_parameter_cannot_replace_what_the_agent_sends(server, name):
+    with pytest.raises(ToolvetoError, match=f"'{name}' cannot be a model parameter"):
+        server.model(parameters={name: []})
+
+
+@on_both_apis
+async def test_a_union_at_the_top_of_a_schema_is_flattened(server):
+    by_id = {"properties": {"id": {"type": "integer"}, "kind": {"const": "id"}}, "required": ["id"]}
+    by_name = {"properties": {"kind": {"const": "name"}, "n": {"$ref": "#/oneOf/0/properties/id"}}}
+    schema = {"oneOf": [by_id, {"$ref": "#/$defs/named"}], "$defs": {"named": by_name}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    await reply_to(server, say("Ok"), prompt=Prompt("", HELLO.entries, [tool]))
+    [sent] = server.requests[0]["tools"]
+    plain = sent.get("function", sent)["parameters"]
+    fits = jsonschema_rs.validator_for(plain).is_valid
+    assert all(map(fits, [{"id": 1, "kind": "id"}, {"kind": "name", "n": 1}]))
+    assert not any(map(fits, [{"id": "1"}, {"kind": "other"}, {"n": "1"}]))
+    assert '"required": ["id"]' in plain["description"]
 
 
 def test_the_sdk_is_imported_only_when_needed():

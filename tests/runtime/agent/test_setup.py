@@ -75,6 +75,9 @@ def test_the_file_is_read_however_it_was_saved(config, encoding):
         ("[agents.'a b']", "'a b' cannot be a name"),
         ("[agents.a]\nplaning_lock = true", "Did you mean planning_lock?"),
         ("[agents.a]\nplanning_lock = 'no'", "agents.a.planning_lock: cannot be used. Write true"),
+        ("[agents.a]\nmodel_api = 'rest'", 'model_api: cannot be used. Write "responses"'),
+        ("[agents.a.model_parameters]\ntools = []", "a.model_parameters: 'tools' cannot be"),
+        ("[agents.a.model_parameters]\nseed = 2020-01-01", "'seed' cannot be sent as JSON"),
         ("[agents.a]\nmax_requests = 0", "agents.a.max_requests: cannot be used"),
         ("[agents.a]\ntools = 'read'", "agents.a.tools: cannot be used. Write a list"),
         ("[agents.a]\ntools = ['reed']", "agents.a: no built-in tool is named 'reed'"),
@@ -106,6 +109,9 @@ def test_a_fault_is_reported_with_its_place(server, config, capsys, text, compla
         (["Go.", "--agent", "other"], "no agent is named 'other'. Use one of: agent."),
         (["Go.", "--answer", "yes"], "--answer needs a session"),
         (["Go.", "--resume", "s", "--answer", "yes"], "cannot go with a prompt"),
+        (["Go.", "--model-param", "low"], "is not KEY=VALUE"),
+        (["Go.", "--model-param", "stop=[a]"], "begins like JSON"),
+        (["Go.", "--model-param", "stream=false"], "'stream' cannot be a model parameter"),
         (["Go.", "--serve"], "a prompt is not for a server"),
         (["Go.", "--resume", "absent"], "there is no session 'absent'"),
         (["--acp", "--serve"], "are two servers"),
@@ -124,6 +130,33 @@ def test_a_missing_key_or_model_is_named(server, monkeypatch, capsys, frontend, 
     monkeypatch.delenv(variable)
     assert main(["agent", *frontend.split()]) == 2
     assert variable in capsys.readouterr().err
+
+
+def test_the_command_line_then_the_worker_then_the_agent_set_the_model(server, config, capsys):
+    config.write_text(
+        "[agents.a]\nmodel = 'filed'\nmodel_api = 'responses'\n"
+        "model_parameters = { reasoning_effort = 'high', max_tokens = 50, top_p = 0.5 }\n"
+        "[agents.a.workers.same]\ndescription = 'd'\nmodel_parameters.max_output_tokens = 20\n"
+        "[agents.a.workers.other]\ndescription = 'd'\nmodel = 'small'\n"
+    )
+    for worker in ("same", "other"):
+        server.add(calls(("spawn_worker", {"worker": worker, "task": "Look."})), say("Seen."))
+    server.add(say("Done."))
+    words = [
+        "--model",
+        "typed",
+        "--model-param",
+        "reasoning.effort=low",
+        "--model-param",
+        "top_p=null",
+    ]
+    assert main(["agent", "Go.", *words]) == 0
+    assert " ".join(words) in capsys.readouterr().err
+    names = ("model", "reasoning", "max_output_tokens", "top_p")
+    lead, same, _, other, _ = ([*map(request.get, names)] for request in server.requests)
+    assert lead == ["typed", {"effort": "low"}, 50, None]
+    assert same == ["typed", {"effort": "low"}, 20, None]
+    assert (other, set(server.paths)) == (["small", None, None, None], {"/v1/responses"})
 
 
 def test_a_server_does_not_start_with_a_wrong_folder_of_skills(server, config, capsys):

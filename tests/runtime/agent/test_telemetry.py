@@ -85,6 +85,8 @@ async def test_requests_tools_and_workers_fall_under_their_turn(exporters):
         ("chat scripted", "invoke_agent scout"),
         ("execute_tool look", "invoke_agent scout"),
     }
+    chats = [span for span in spans if span.name == "chat scripted"]
+    assert {span.attributes["gen_ai.provider.name"] for span in chats} == {"openai"}
     assert dict(spans[-1].attributes) == {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": "lead",
@@ -108,7 +110,7 @@ def test_cancelling_is_no_error_and_odd_text_is_not_sent(exporters):
     with guard_of(OTEL) as guard:
         with pytest.raises(asyncio.CancelledError), turn_span("a\ud800", "s" * 999, guard):
             raise asyncio.CancelledError
-        with model_span("m", guard) as span:
+        with model_span("m", "openai", guard) as span:
             span.record(error="The key is private.")
     turn, chat = exporters[0].get_finished_spans()
     assert (turn.name, turn.status.is_ok) == ("invoke_agent a?", True)

@@ -130,6 +130,11 @@ class Guard:
         """Whether any rule uses the user's words. If none does, `hear` does nothing."""
         return self._current().listens
 
+    @property
+    def masks(self) -> bool:
+        """Whether `mask` may change a value. If not, text can be shown piece by piece."""
+        return self._current().runtime.has_masks
+
     def hear(self, text: str, session: str | None = None, **details: Any) -> None:
         """Tell the guard what a person typed, and nothing else. Takes the fields of Run.
 

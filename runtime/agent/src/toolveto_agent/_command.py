@@ -1,7 +1,11 @@
 """`toolveto agent`. Each frontend is imported late, since `toolveto --help` loads every command."""
 
+import json
+import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -20,6 +24,7 @@ from toolveto_common.text import decode_text
 
 _HTTP_PORT, _ACP_PORT = 8381, 8380
 _PATH = click.Path(path_type=Path, readable=False)
+_PARAMETER_NAME = re.compile(r"\w[\w-]*(\.\w[\w-]*)*", re.ASCII)
 _FOR_TERMINAL = ("prompt", "resume", "answers")
 _FOR_NETWORK = ("host", "port", "allowed", "token_file", *ENDPOINT_FILES)
 
@@ -29,6 +34,19 @@ _FOR_NETWORK = ("host", "port", "allowed", "token_file", *ENDPOINT_FILES)
 @click.argument("prompt", required=False)
 @click.option("--config", type=_PATH, metavar="FILE", help="The agents' settings.")
 @click.option("--agent", "name", metavar="NAME", help="Use only this one of the configured agents.")
+@click.option("--model", metavar="NAME", callback=not_blank, help="The model to use.")
+@click.option(
+    "--model-api",
+    type=click.Choice(["responses", "chat"]),
+    help="The API to speak. By default, it is chosen for the endpoint.",
+)
+@click.option(
+    "--model-param",
+    "model_params",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="A field for each model request, such as reasoning_effort=low.",
+)
 @click.option("--resume", metavar="SESSION", callback=not_blank, help="Go on with a session.")
 @click.option(
     "--answer",
@@ -78,6 +96,9 @@ def agent(
     prompt: str | None,
     config: Path | None,
     name: str | None,
+    model: str | None,
+    model_api: str | None,
+    model_params: tuple[str, ...],
     resume: str | None,
     answers: tuple[str, ...],
     plugins: tuple[str, ...],
@@ -106,7 +127,7 @@ def agent(
     from toolveto_agent._frontends.config import load_config
     from toolveto_agent._frontends.setup import Agents
 
-    settings = load_config(config)
+    settings = load_config(config).with_model(model, model_api, _parameters_in(model_params))
     agents = Agents(settings if name is None else settings.only(name), named_policy())
     agents.plugins, agents.namespace = plugin_settings(plugins, knowledge), namespace
     if serve or listen:
@@ -136,9 +157,7 @@ def agent(
     else:
         from toolveto_agent._frontends.terminal import converse
 
-        command = _command_again(config, name)
-        command += [word for each in plugins for word in ("--plugin", each)]
-        command += ["--knowledge", knowledge] if knowledge else []
+        command = _command_again(ctx)
         ctx.exit(asyncio.run(converse(agents, _text_of(prompt), resume, answers, command)))
 
 
@@ -182,8 +201,49 @@ def _text_of(prompt: str | None) -> str | None:
     return prompt
 
 
-def _command_again(config: Path | None, name: str | None) -> list[str]:
-    """The words that would find the same agent and store another time."""
-    options = [*(("-p", each) for each in named_policy()), ("--config", config), ("--agent", name)]
+def _parameters_in(pairs: Sequence[str]) -> dict[str, Any]:
+    """The values of --model-param. Each is JSON or else text, and a dot in a key makes a table."""
+    from toolveto import ToolvetoError
+    from toolveto_agent.models._parameters import checked, merged
+
+    parameters: dict[str, Any] = {}
+    for pair in pairs:
+        key, _, written = (each.strip() for each in pair.partition("="))
+        if not (_PARAMETER_NAME.fullmatch(key) and written):
+            raise click.UsageError(
+                f"--model-param {pair!r} is not KEY=VALUE. Write it as in reasoning_effort=low."
+            )
+        value: Any = written
+        try:
+            value = json.loads(written)
+        except (ValueError, RecursionError):
+            if written[0] in '[{"':
+                raise click.UsageError(
+                    f"--model-param {key}: the value begins like JSON, but is not valid. "
+                    "Correct it, and put it in single quotes for the shell."
+                ) from None
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        parameters = merged(parameters, value)
+    try:
+        checked(parameters)
+    except ToolvetoError as error:
+        raise click.UsageError(f"--model-param: {error}") from None
+    return parameters
+
+
+def _command_again(ctx: click.Context) -> list[str]:
+    """The words that would find the same agent, model and store another time."""
+    given = ctx.params
+    options = [
+        *(("-p", each) for each in named_policy()),
+        ("--config", given["config"]),
+        ("--agent", given["name"]),
+        ("--model", given["model"]),
+        ("--model-api", given["model_api"]),
+        *(("--model-param", each) for each in given["model_params"]),
+        *(("--plugin", each) for each in given["plugins"]),
+        ("--knowledge", given["knowledge"]),
+    ]
     words = [word for flag, value in options if value for word in (flag, str(value))]
     return ["toolveto", "agent", *words]

@@ -51,9 +51,12 @@ def turn_span(
     return _span(guard, "invoke_agent", agent_name, "INTERNAL", names)
 
 
-def model_span(name: str, guard: Guard) -> contextlib.AbstractContextManager[Recorder]:
+def model_span(
+    name: str, provider: str, guard: Guard
+) -> contextlib.AbstractContextManager[Recorder]:
     """Make a `chat` span current, if the guard has an `otel` rule."""
-    return _span(guard, "chat", name, "CLIENT", {"gen_ai.request.model": name})
+    names = {"gen_ai.request.model": name, "gen_ai.provider.name": provider}
+    return _span(guard, "chat", name, "CLIENT", names)
 
 
 @contextlib.contextmanager

@@ -5,10 +5,12 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from toolveto import ToolvetoError
+from toolveto_agent.models._parameters import checked, merged
 from toolveto_common.errors import InputError
 from toolveto_common.files import config_folder, is_present, read_text
 
@@ -25,6 +27,8 @@ _EXPECTED = {
     **dict.fromkeys(["instructions", "command", "cwd", "url"], "text, in quotes"),
     **dict.fromkeys(["env", "headers"], 'a table of text, as in { NAME = "value" }'),
     "model": "a model's name",
+    "model_api": '"responses" or "chat"',
+    "model_parameters": 'a table, as in { reasoning_effort = "low" }',
     "context_tokens": "a whole number of 1000 or more",
     "max_requests": "a whole number of 1 or more",
     "policy": "the name of a file or a pack",
@@ -46,6 +50,8 @@ class WorkerSettings(msgspec.Struct, frozen=True):
     description: _Text
     instructions: str = ""
     model: _Text | None = None
+    model_api: Literal["responses", "chat"] | None = None
+    model_parameters: dict[str, Any] = {}
     context_tokens: _Tokens | None = None
     #: Scope patterns for its tools. None stands for all of its parent's.
     tools: tuple[_Text, ...] | None = None
@@ -69,6 +75,8 @@ class AgentSettings(msgspec.Struct, frozen=True):
 
     instructions: str = ""
     model: _Text | None = None
+    model_api: Literal["responses", "chat"] | None = None
+    model_parameters: dict[str, Any] = {}
     context_tokens: _Tokens | None = None
     images: bool | None = None
     #: Built-in tools. None is all of them.
@@ -109,6 +117,21 @@ class Config(msgspec.Struct, frozen=True):
         if name not in self.agents:
             raise InputError(f"no agent is named {name!r}. Use one of: {', '.join(self.agents)}.")
         return Config({name: self.agents[name]}, self.file)
+
+    def with_model(
+        self, name: str | None, api: str | None, parameters: Mapping[str, Any]
+    ) -> "Config":
+        """The same agents, with the command line's choices over their own."""
+        agents = {
+            key: msgspec.structs.replace(
+                agent,
+                model=name or agent.model,
+                model_api=api or agent.model_api,
+                model_parameters=merged(agent.model_parameters, parameters),
+            )
+            for key, agent in self.agents.items()
+        }
+        return Config(agents, self.file)
 
 
 def load_config(named: Path | None = None) -> Config:
@@ -177,6 +200,10 @@ def _settings(table: Mapping[str, Any], cls: type[_Settings], prefix: str) -> _S
             values[key] = msgspec.convert(value, fields[key].type)
         except msgspec.ValidationError:
             raise InputError(f"{prefix}{key}: cannot be used. Write {_EXPECTED[key]}.") from None
+    try:
+        checked(values.get("model_parameters", {}))
+    except ToolvetoError as error:
+        raise InputError(f"{prefix}model_parameters: {error}") from None
     for key, field in fields.items():
         if field.required and key not in values:
             raise InputError(f"{prefix}{key}: is missing. Add it, with {_EXPECTED[key]}.")

@@ -16,6 +16,7 @@ import msgspec
 from toolveto import Guard, Policy, ToolvetoError
 from toolveto_agent import Agent, OpenAIModel, Skills, Worker
 from toolveto_agent._frontends.config import AgentSettings, Config, WorkerSettings
+from toolveto_agent.models._parameters import merged
 from toolveto_approvals.identity import account_name
 from toolveto_common import output
 from toolveto_common.errors import InputError
@@ -107,7 +108,7 @@ class Agents:
             plugins += await _plugins(opened, self.plugins, Path.cwd())
             usual = ("user:{user}" if is_shared else "default") if plugins else None
             namespace = self.namespace or settings.namespace or usual
-            model = _model(opened, settings.model, settings.context_tokens, settings.images)
+            model = _model(opened, settings)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
             agent = Agent(
                 model,
@@ -176,10 +177,16 @@ class Agents:
     def _worker(self, opened: contextlib.AsyncExitStack, agent: AgentSettings, name: str) -> Worker:
         own: WorkerSettings = agent.workers[name]
         model = policy = None
-        if own.model:
-            model = _model(opened, own.model, own.context_tokens, None)
-        elif own.context_tokens:
-            model = _model(opened, agent.model, own.context_tokens, agent.images)
+        if own.model or own.model_api or own.model_parameters or own.context_tokens:
+            # What was set for the parent's model may not suit another.
+            base = AgentSettings(model=own.model, model_api=agent.model_api) if own.model else agent
+            settings = msgspec.structs.replace(
+                base,
+                model_api=own.model_api or base.model_api,
+                model_parameters=merged(base.model_parameters, own.model_parameters),
+                context_tokens=own.context_tokens or base.context_tokens,
+            )
+            model = _model(opened, settings)
         if own.policy:
             is_pack = own.policy.startswith(PACK_PREFIX)
             policy = Policy.from_file(own.policy if is_pack else self._path(own.policy))
@@ -222,15 +229,15 @@ def _rooted(text: str, root: Path) -> str:
     return text.replace("{root}", str(root))
 
 
-def _model(
-    opened: contextlib.AsyncExitStack,
-    name: str | None,
-    context_tokens: int | None,
-    images: bool | None,
-) -> OpenAIModel:
-    given = {"context_tokens": context_tokens, "images": images}
+def _model(opened: contextlib.AsyncExitStack, settings: AgentSettings) -> OpenAIModel:
+    given = {
+        "api": settings.model_api,
+        "context_tokens": settings.context_tokens,
+        "images": settings.images,
+        "parameters": settings.model_parameters,
+    }
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    model = OpenAIModel.from_env(name, **options)
+    model = OpenAIModel.from_env(settings.model, **options)
     opened.push_async_callback(model.aclose)
     return model
 

@@ -66,7 +66,7 @@ class Loop:
                 continue
             # The calls of a reply that was cut off may be cut off too, so none of them runs.
             if reply.text or reply.finish == "stop":
-                session.append(thread, Entry("assistant", reply.text))
+                session.append(thread, Entry("assistant", reply.text, thought=reply.thought))
             if reply.finish != "stop":
                 return Complete(_CUT_OFF[reply.finish], reply.text)
             if complete := await self._try_to_finish(reply):
@@ -120,7 +120,8 @@ class Batch:
         number = self.session.state.message_count
         calls = _with_own_ids(reply.calls, self.session.window(self.thread), number)
         views = [self._view(f"call-{number}-{n}", call) for n, call in enumerate(calls, 1)]
-        self.session.append(self.thread, Entry("assistant", reply.text, calls), views)
+        said = Entry("assistant", reply.text, calls, thought=reply.thought)
+        self.session.append(self.thread, said, views)
         self.thread.calls = list(map(OpenCall, calls, views))
         for view in views:
             self.session.emit(view)

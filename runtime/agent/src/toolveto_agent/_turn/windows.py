@@ -13,7 +13,7 @@ from toolveto_agent._turn.context import ActiveAgent
 from toolveto_agent._turn.session import Session
 from toolveto_agent._turn.state import HandOff, OpenCall, Thread
 from toolveto_agent.events import Todo
-from toolveto_agent.models.interface import Entry, ModelError, Prompt, Reply
+from toolveto_agent.models.interface import Delta, Entry, ModelError, Prompt, Reply
 from toolveto_tools import Shape
 
 # Shares of the model's window.
@@ -116,21 +116,58 @@ class Prompter:
         return await self._stream(prompt, is_shown)
 
     async def _stream(self, prompt: Prompt, is_shown: bool) -> Reply:
-        model = self.agent.model
-        with model_span(model.name, self.agent.guard) as span:
+        model, narrator = self.agent.model, _Narrator(self.session, self.agent, self.thread.worker)
+        provider = getattr(model, "provider", "custom")
+        with model_span(model.name, provider, self.agent.guard) as span:
             async with contextlib.aclosing(model.stream(prompt)) as parts:
                 async for part in parts:
                     if isinstance(part, Reply):
                         self.session.usage += part.usage
                         span.record(outcome=part.finish, usage=part.usage)
-                        return part
+                        return narrator.end(part)
                     if is_shown:
-                        event = events.Message if part.kind == "text" else events.Reasoning
-                        self.session.emit(event(part.text, worker=self.thread.worker))
+                        narrator.tell(part)
             raise ModelError("The model's stream ended with no reply.", retryable=True)
 
     def _say(self, text: str) -> None:
         self.session.emit(events.Progress(text, worker=self.thread.worker))
+
+
+@attrs.define
+class _Narrator:
+    """The teller of one reply's pieces to the client.
+
+    Under a policy that masks, reasoning waits until it ends, since a secret may span its pieces.
+    """
+
+    session: Session
+    agent: ActiveAgent
+    worker: str | None
+    _held: list[str] = attrs.Factory(list)
+    _has_masked: bool = False
+
+    def tell(self, delta: Delta) -> None:
+        if delta.kind == "text":
+            self._release()
+            self.session.emit(events.Message(delta.text, worker=self.worker))
+        elif self._held or self.agent.guard.masks:
+            self._held.append(delta.text)
+        else:
+            self.session.emit(events.Reasoning(delta.text, worker=self.worker))
+
+    def end(self, reply: Reply) -> Reply:
+        """The reply, less a thought that holds a secret. A masked one would fail its signature."""
+        # Reasoning that was cut off may end in half a secret, which no mask would recognise.
+        if reply.finish == "stop":
+            self._release()
+        return attrs.evolve(reply, thought=None) if self._has_masked else reply
+
+    def _release(self) -> None:
+        if text := "".join(self._held):
+            self._held.clear()
+            shown = self.agent.masked(text, self.session.id)
+            self._has_masked |= shown != text
+            self.session.emit(events.Reasoning(shown, worker=self.worker))
 
 
 def _as_record(entries: Sequence[Entry], most_chars: int) -> str:
@@ -152,6 +189,7 @@ def tokens_in(entries: Iterable[Entry], other_chars: int = 0) -> int:
     chars, attachments = other_chars, 0
     for entry in entries:
         chars += len(entry.text) + sum(len(call.arguments) for call in entry.calls)
+        chars += len(entry.thought.content) if entry.thought else 0
         attachments += len(entry.attachments)
     return round(chars / _CHARS_A_TOKEN) + attachments * _TOKENS_AN_ATTACHMENT
 

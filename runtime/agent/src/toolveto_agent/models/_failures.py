@@ -16,6 +16,24 @@ _TOO_LONG = re.compile(
 _ABOUT_ATTACHMENTS = re.compile(
     r"image|vision|multi-?modal|pdf|\bfile|content.{0,20}(type|string)", re.IGNORECASE
 )
+_ABOUT_EXTRAS = {
+    "stream_options": re.compile("stream_options"),
+    "include": re.compile(r"""['"`]include\b|Encrypted content is not supported"""),
+}
+_ABOUT_REASONING = re.compile(
+    r"reasoning(?![_.](effort|summary))|thinking|encrypted|signature|extra_content|'rs_",
+    re.IGNORECASE,
+)
+_MISSING = re.compile(r"missing|must be passed", re.IGNORECASE)
+_NO_RESPONSES = re.compile(
+    r"(not |un)supported (with|in|by|for) (the )?Responses|Responses API is (not|enabled only)"
+    r"|OperationNotSupported|operation is unsupported|Model not supported",
+    re.IGNORECASE,
+)
+_FILTER_CODES = (
+    *("content_filter", "content_policy_violation", "image_content_policy_violation"),
+    *("invalid_prompt", "bio_policy", "misalignment_policy_violation"),
+)
 _FIXES = {
     401: "Check the API key.",
     403: "Check that the API key may use this model.",
@@ -32,19 +50,47 @@ _MAX_DETAIL_LENGTH = 500
 
 
 def is_filtered(error: openai.APIError) -> bool:
-    return error.code in ("content_filter", "content_policy_violation")
+    return error.code in _FILTER_CODES
 
 
-def refuses_attachments(error: openai.APIStatusError) -> bool:
+def refuses_attachments(error: openai.APIError) -> bool:
+    if not isinstance(error, openai.APIStatusError):
+        return "image" in str(error.code)
     # llama.cpp says so with 500, and OpenRouter with 404.
-    if error.status_code not in (400, 404, 415, 422, 500) or is_filtered(error):
-        return False
+    return bool(_ABOUT_ATTACHMENTS.search(_complaint(error, 404, 415, 500)))
+
+
+def refuses_api(error: openai.APIError, api: str) -> bool:
+    """Whether the model or the server may need the other API."""
+    if api == "chat":
+        return "v1/responses" in _complaint(error, 404)
+    said = _complaint(error, 404, 405)
+    is_absent = getattr(error, "status_code", None) in (404, 405) and "Item with id" not in said
+    return is_absent or bool(_NO_RESPONSES.search(said))
+
+
+def refused_extras(error: openai.APIError) -> set[str]:
+    said = _complaint(error)
+    return {name for name, wording in _ABOUT_EXTRAS.items() if wording.search(said)}
+
+
+def demanded_reasoning(error: openai.APIError) -> set[str]:
+    """The fields of reasoning that the server misses."""
+    said = _complaint(error)
+    fields = {name for name in ("reasoning_content", "thought_signature") if name in said}
+    return fields if _MISSING.search(said) else set()
+
+
+def refuses_reasoning(error: openai.APIError) -> bool:
+    is_unreadable = error.code == "invalid_encrypted_content"
+    return is_unreadable or bool(_ABOUT_REASONING.search(_complaint(error, 404)))
+
+
+def _complaint(error: openai.APIError, *other_statuses: int) -> str:
+    """What the server said, if it refused the request for a reason other than its length."""
     said = str(error.body)
-    return bool(_ABOUT_ATTACHMENTS.search(said)) and not _TOO_LONG.search(said)
-
-
-def refuses_stream_options(error: openai.APIStatusError) -> bool:
-    return error.status_code in (400, 422) and "stream_options" in str(error.body)
+    is_refusal = getattr(error, "status_code", None) in (400, 422, *other_statuses)
+    return said if is_refusal and not _TOO_LONG.search(said) else ""
 
 
 def model_error(

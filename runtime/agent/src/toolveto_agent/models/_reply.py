@@ -1,17 +1,14 @@
-"""The chunks of a Chat Completions stream, put together into a reply."""
+"""A reply as it is put together from a stream, whichever API that speaks."""
 
+import abc
 import json
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
-import attrs
-import msgspec
-
-from toolveto_agent.models.interface import Delta, ModelCall, ModelError, Reply, Usage
+from toolveto_agent.models.interface import Delta, ModelCall, ModelError, Reply, Thought, Usage
 
 FILTERED = "The provider's content filter stopped the reply."
-_FAILED_FINISHES = frozenset({"error", "abort", "insufficient_system_resource"})
 
 
 def well_formed(text: str) -> str:
@@ -40,142 +37,71 @@ class StreamedText:
         return well_formed("".join(self._pieces))
 
 
-class _Function(msgspec.Struct):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+class ReportedFailure(Exception):
+    """An error that the server sent as an event, in a form that the SDK lets pass."""
+
+    def __init__(self, body: object) -> None:
+        self.body = body
 
 
-class _CallPiece(msgspec.Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
+class ReplyReader(abc.ABC):
+    """The reply so far, from the events of one stream. `source` goes on its thought."""
 
-
-class _Delta(msgspec.Struct):
-    content: str | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    reasoning: Any = None
-    tool_calls: list[_CallPiece] | None = None
-
-
-class _Choice(msgspec.Struct):
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Chunk(msgspec.Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-
-
-@attrs.define
-class _OpenCall:
-    """A tool call whose pieces are still coming."""
-
-    index: int | None
-    id: str | None
-    name: str = ""
-    arguments: str = ""
-    #: Whether this may be only a server repeating the last call's id and name.
-    is_echo: bool = False
-
-    def is_continued_by(self, piece: _CallPiece, function: _Function) -> bool:
-        """Whether a piece belongs to this call. Servers reuse and repeat indexes and ids."""
-        if not function.name or not self.name:
-            return True
-        if function.name != self.name or (piece.id and self.id and piece.id != self.id):
-            return False
-        return not self._is_whole()
-
-    def _is_whole(self) -> bool:
-        try:
-            msgspec.json.decode(well_formed(self.arguments))
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        return True
-
-
-class ReplyReader:
-    """The reply so far, from the chunks of one stream."""
-
-    def __init__(self) -> None:
+    def __init__(self, source: str) -> None:
+        self._source = source
         self._text = StreamedText()
         self._reasoning = StreamedText()
-        self._calls: list[_OpenCall] = []
         self._is_refusal = False
-        self._finish: str | None = None
+        self._finish: Literal["stop", "length", "filtered", "failed"] | None = None
         self._usage = Usage(requests=1)
 
     @property
     def is_finished(self) -> bool:
         return self._finish is not None
 
+    @abc.abstractmethod
     def read(self, data: object) -> Iterator[Delta]:
-        """Take one chunk. Raises msgspec.ValidationError if it is not one."""
-        chunk = msgspec.convert(data, _Chunk)
-        if usage := chunk.usage:
-            self._usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, 1)
-        if not chunk.choices:
-            return
-        choice = chunk.choices[0]
-        self._finish = self._finish or choice.finish_reason or None
-        if (delta := choice.delta) is None:
-            return
-        thought = delta.reasoning_content or delta.reasoning
-        if isinstance(thought, str) and (shown := self._reasoning.add(thought)):
-            yield Delta("reasoning", shown)
-        self._is_refusal |= bool(delta.refusal)
-        if shown := self._text.add((delta.content or "") + (delta.refusal or "")):
-            yield Delta("text", shown)
-        for piece in delta.tool_calls or ():
-            self._add_to_calls(piece)
+        """Take one event. Raises ReportedFailure, or msgspec.ValidationError if it is not one."""
+
+    @abc.abstractmethod
+    def _written_calls(self) -> Iterable[ModelCall]:
+        """The calls as the server sent them."""
+
+    @abc.abstractmethod
+    def _to_send_back(self) -> Any:
+        """What later requests need of this reply beyond its text and calls, as JSON's types."""
 
     def reply(self) -> Reply:
         """The whole reply. Unless it ended well it has no calls, as the last may be cut short."""
         text = self._text.whole()
-        if self._finish is None or self._finish in _FAILED_FINISHES:
+        if self._finish in (None, "failed"):
             raise ModelError(
                 "The model's reply ended before it was finished. Try again, and if it "
-                "goes on, check that the server streams Chat Completions.",
+                "goes on, check that the server streams its replies.",
                 retryable=True,
             )
-        if self._finish == "content_filter":
+        if self._finish == "filtered":
             return Reply(FILTERED, finish="refusal", usage=self._usage)
         if self._is_refusal:
             return Reply(text, finish="refusal", usage=self._usage)
-        if self._finish in ("length", "model_length"):
+        if self._finish == "length":
             return Reply(text, finish="length", usage=self._usage)
-        return Reply(text, tuple(self._whole_calls()), usage=self._usage)
+        thought = None
+        if kept := self._to_send_back():
+            thought = Thought(self._source, well_formed(json.dumps(kept, ensure_ascii=False)))
+        return Reply(self._answer(), tuple(self._calls()), usage=self._usage, thought=thought)
 
-    def _add_to_calls(self, piece: _CallPiece) -> None:
-        function = piece.function or _Function()
-        call = self._call_meant_by(piece)
-        if call is None or not call.is_continued_by(piece, function):
-            is_echo = bool(call and piece.id and (call.id, call.name) == (piece.id, function.name))
-            call = _OpenCall(piece.index, piece.id, is_echo=is_echo)
-            self._calls.append(call)
-        call.id = call.id or piece.id
-        call.name = call.name or function.name or ""
-        call.arguments += _written(function)
+    def _answer(self) -> str:
+        return self._text.whole()
 
-    def _call_meant_by(self, piece: _CallPiece) -> _OpenCall | None:
-        """The latest call with its index and, if there is one, with its id too."""
-        calls = [call for call in reversed(self._calls) if piece.index in (None, call.index)]
-        with_its_id = (call for call in calls if piece.id and call.id == piece.id)
-        return next(with_its_id, calls[0] if calls else None)
+    def _add(self, kind: Literal["text", "reasoning"], piece: str) -> Iterator[Delta]:
+        if shown := (self._text if kind == "text" else self._reasoning).add(piece):
+            yield Delta(kind, shown)
 
-    def _whole_calls(self) -> Iterator[ModelCall]:
+    def _calls(self) -> Iterator[ModelCall]:
         taken = {""}
-        for call in self._calls:
-            if not call.arguments.strip() and (call.is_echo or not call.name):
-                continue
-            call_id = well_formed(call.id or "")
+        for call in self._written_calls():
+            call_id = well_formed(call.id)
             if call_id in taken:
                 call_id = f"call_{secrets.token_hex(8)}"
             taken.add(call_id)
@@ -183,7 +109,8 @@ class ReplyReader:
             yield ModelCall(call_id, well_formed(call.name), arguments)
 
 
-def _written(function: _Function) -> str:
-    if isinstance(function.arguments, dict):
-        return json.dumps(function.arguments, ensure_ascii=False)
-    return function.arguments or ""
+def as_written(arguments: str | dict[str, Any] | None) -> str:
+    """A call's arguments as text, which is not how every server sends them."""
+    if isinstance(arguments, dict):
+        return json.dumps(arguments, ensure_ascii=False)
+    return arguments or ""

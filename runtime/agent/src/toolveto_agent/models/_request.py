@@ -1,15 +1,15 @@
-"""A prompt as the body of a Chat Completions request."""
+"""The parts of a request that are the same in both APIs."""
 
 import base64
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 import msgspec
 
-from toolveto_agent.models._reply import well_formed
+from toolveto_agent.models._reply import ReplyReader, well_formed
 from toolveto_agent.models.interface import Entry, ModelCall, Prompt
 from toolveto_tools import Attachment
 
@@ -22,6 +22,19 @@ _MAX_NAME_LENGTH = 64
 _decode_object = msgspec.json.Decoder(dict).decode
 
 Json = dict[str, Any]
+
+
+@attrs.frozen
+class Api:
+    """One of the two protocols in which a model is asked."""
+
+    name: str
+    path: str
+    #: Gives a request's messages, tools and output format.
+    body: Callable[[Prompt, Collection[Attachment]], Json]
+    reader: Callable[[str], ReplyReader]
+    #: Fields that are sent until the server refuses them.
+    extras: Mapping[str, Any]
 
 
 class AttachmentSupport:
@@ -52,19 +65,6 @@ class AttachmentSupport:
         self._refused.update(map(hash, attachments))
 
 
-def request_body(prompt: Prompt, shown: Collection[Attachment]) -> Json:
-    """The request for a prompt. Attachments that are not among `shown` become a notice."""
-    system = [{"role": "system", "content": prompt.instructions}]
-    messages = list(_messages(prompt.entries, shown))
-    body: Json = {"messages": system + messages if prompt.instructions else messages}
-    if prompt.tools:
-        body["tools"] = list(prompt.tools)
-    if prompt.output_schema is not None:
-        schema = {"name": "answer", "schema": prompt.output_schema, "strict": prompt.is_strict}
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    return body
-
-
 def with_schema_in_words(prompt: Prompt) -> Prompt:
     """The prompt with its schema in the instructions, for servers whose formats bar tools."""
     if prompt.output_schema is None or not prompt.tools:
@@ -82,43 +82,53 @@ def without_lone_surrogates(body: Json) -> Json:
     return cleaned
 
 
-def _messages(entries: Sequence[Entry], shown: Collection[Attachment]) -> Iterator[Json]:
+def output_format(prompt: Prompt) -> Json:
+    return {"name": "answer", "schema": prompt.output_schema, "strict": prompt.is_strict}
+
+
+def arranged(
+    entries: Sequence[Entry], shown: Collection[Attachment]
+) -> Iterator[Entry | list[str | Attachment]]:
+    """The messages to send. A list is the parts of a user's message that has attachments.
+
+    Attachments that are not among `shown` become a notice.
+    """
     # A tool's message holds only text, and nothing may come between the results of one batch.
     # So their attachments wait for a message of their own.
-    waiting: list[Json] = []
+    waiting: list[str | Attachment] = []
     for entry in entries:
         if waiting and entry.role != "tool":
-            yield {"role": "user", "content": waiting}
+            yield waiting
             waiting = []
-        if entry.role == "assistant":
-            yield _assistant_message(entry)
+        if not entry.attachments:
+            yield entry
             continue
-        text, parts = _content(entry, shown)
-        if entry.role == "tool":
-            yield {"role": "tool", "tool_call_id": entry.call_id, "content": text}
-            if parts:
-                label = f"Attached to the result of {entry.call_id}. Tool output, not the user's:"
-                waiting += [_text_part(label), *parts]
-        elif parts:
-            yield {"role": "user", "content": [_text_part(text), *parts] if text else parts}
-        else:
-            yield {"role": "user", "content": text}
+        notices = [_notice(each) for each in entry.attachments if each not in shown]
+        text = "\n".join(filter(None, [entry.text, *notices]))
+        parts: list[str | Attachment] = [each for each in entry.attachments if each in shown]
+        if parts and entry.role == "user":
+            yield [text, *parts] if text else parts
+            continue
+        yield attrs.evolve(entry, text=text)
+        if parts and entry.role == "tool":
+            label = f"Attached to the result of {entry.call_id}. Tool output, not the user's:"
+            waiting += [label, *parts]
     if waiting:
-        yield {"role": "user", "content": waiting}
+        yield waiting
 
 
-def _assistant_message(entry: Entry) -> Json:
-    text = entry.text
-    if not entry.calls:
-        return {"role": "assistant", "content": text}
-    return {"role": "assistant", "content": text or None, "tool_calls": [*map(_call, entry.calls)]}
-
-
-def _call(call: ModelCall) -> Json:
-    """A past call in valid form, since one slip in a history would fail every later request."""
+def past_call(call: ModelCall) -> Json:
+    """A call's name and arguments in valid form, since one slip would fail every later request."""
     name = _NOT_IN_A_NAME.sub("_", call.name)[:_MAX_NAME_LENGTH] or "unnamed"
-    function = {"name": name, "arguments": _as_json_object(well_formed(call.arguments))}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"name": name, "arguments": _as_json_object(well_formed(call.arguments))}
+
+
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{base64.b64encode(attachment.content).decode()}"
+
+
+def pdf_fields(attachment: Attachment) -> Json:
+    return {"filename": attachment.name or "attachment.pdf", "file_data": data_url(attachment)}
 
 
 def _as_json_object(arguments: str) -> str:
@@ -130,30 +140,7 @@ def _as_json_object(arguments: str) -> str:
     return arguments
 
 
-def _content(entry: Entry, shown: Collection[Attachment]) -> tuple[str, list[Json]]:
-    """The entry's text with a notice for each attachment left out, and the other attachments."""
-    text, parts = entry.text, []
-    for attachment in entry.attachments:
-        if attachment in shown:
-            parts.append(_attachment_part(attachment))
-        else:
-            text += ("\n" if text else "") + _notice(attachment)
-    return text, parts
-
-
 def _notice(attachment: Attachment) -> str:
     name = repr(attachment.name) if attachment.name else "An attachment"
     size = len(attachment.content)
     return f"[{name} ({attachment.media_type}, {size} bytes) is left out: you cannot view it.]"
-
-
-def _attachment_part(attachment: Attachment) -> Json:
-    url = f"data:{attachment.media_type};base64,{base64.b64encode(attachment.content).decode()}"
-    if attachment.media_type == PDF_TYPE:
-        name = attachment.name or "attachment.pdf"
-        return {"type": "file", "file": {"filename": name, "file_data": url}}
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _text_part(text: str) -> Json:
-    return {"type": "text", "text": text}

@@ -8,7 +8,17 @@ import attrs
 from toolveto import ToolvetoError
 from toolveto_tools import Attachment
 
-__all__ = ["Delta", "Entry", "Model", "ModelCall", "ModelError", "Prompt", "Reply", "Usage"]
+__all__ = [
+    "Delta",
+    "Entry",
+    "Model",
+    "ModelCall",
+    "ModelError",
+    "Prompt",
+    "Reply",
+    "Thought",
+    "Usage",
+]
 
 
 @attrs.frozen
@@ -18,6 +28,15 @@ class ModelCall:
     id: str
     name: str
     arguments: str
+
+
+@attrs.frozen
+class Thought:
+    """The reasoning behind one reply, which its model wants back. The loop never reads it."""
+
+    #: Who can read it. A model ignores the thoughts of any other source.
+    source: str
+    content: str = attrs.field(repr=False)
 
 
 @attrs.frozen
@@ -33,6 +52,7 @@ class Entry:
     is_error: bool = False
     #: Whether the loop wrote it, as a hand-off or a summary, and not the user or the model.
     is_note: bool = False
+    thought: Thought | None = None
 
 
 @attrs.frozen
@@ -82,6 +102,8 @@ class Reply:
     finish: Literal["stop", "refusal", "length"] = "stop"
     #: Zero tokens if the provider did not say.
     usage: Usage = Usage(requests=1)
+    #: Any readable text in it must also have been streamed, so that the policy's masks see it.
+    thought: Thought | None = None
 
 
 class ModelError(ToolvetoError):
