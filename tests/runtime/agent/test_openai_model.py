@@ -567,6 +567,15 @@ async def test_a_model_that_has_no_encrypted_reasoning_is_not_asked_for_it(serve
     assert (["include" in each for each in server.requests], reply.thought) == ([True, False], None)
 
 
+async def test_the_gaps_in_llama_cpps_responses_are_made_good(server):
+    prompt = Prompt("", showing(PDF).entries, output_schema={"type": "object"})
+    steps = status(400, "'input_file' is not supported"), calls(("bash", "{"), usage=(10, 24))
+    options = {"api": "responses", "parameters": {"max_tokens": 24}}
+    reply = await reply_to(server, *steps, prompt=prompt, **options)
+    assert (reply.finish, reply.calls) == ("length", ())
+    assert server.requests[-1]["instructions"].endswith('{"type": "object"}')
+
+
 async def test_commentary_is_no_part_of_a_final_answer(server):
     step = respond(
         message_item("Here:", phase="commentary"), message_item("{}", phase="final_answer")

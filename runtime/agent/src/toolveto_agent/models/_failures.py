@@ -14,7 +14,7 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_ATTACHMENTS = re.compile(
-    r"image|vision|multi-?modal|pdf|\bfile|content.{0,20}(type|string)", re.IGNORECASE
+    r"image|vision|multi-?modal|pdf|(\b|_)file|content.{0,20}(type|string)", re.IGNORECASE
 )
 _ABOUT_EXTRAS = {
     "stream_options": re.compile("stream_options"),

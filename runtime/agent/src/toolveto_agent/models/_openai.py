@@ -110,8 +110,6 @@ class OpenAIModel:
 
         offer = Offer(prompt.tools)
         prompt = offer.put_into(prompt)
-        if not self._is_openai_or_azure:
-            prompt = with_schema_in_words(prompt)
         wanted = self._media.to_show(prompt)
         attempt, failure = _Attempt(prompt, self._manner, wanted), None
         while True:
@@ -141,7 +139,12 @@ class OpenAIModel:
             raise failure
         self._manner = attempt.manner
         self._media.remember_refused(wanted - attempt.shown)
-        yield offer.read(reader.reply())
+        reply = reader.reply()
+        yield (
+            Reply(reply.text, (), "length", reply.usage)
+            if self._is_cut(reply)
+            else offer.read(reply)
+        )
 
     async def aclose(self) -> None:
         """Close the client, unless it was given."""
@@ -151,6 +154,13 @@ class OpenAIModel:
     def _likely_api(self) -> Api:
         has_responses = _endpoint.is_known_to_have_responses(self._client)
         return RESPONSES if has_responses and not _parameters.need_chat(self._parameters) else CHAT
+
+    def _is_cut(self, reply: Reply) -> bool:
+        """Whether a reply used all its tokens, which llama.cpp's Responses reports as complete."""
+        if self._is_openai_or_azure or self._manner.api is CHAT or reply.finish != "stop":
+            return False
+        limit = _parameters.token_limit(self._parameters)
+        return limit is not None and reply.usage.output_tokens >= limit
 
     def _source(self, api: Api) -> str:
         """What marks a thought as this model's. It is a digest, since a URL may hold a password."""
@@ -174,6 +184,9 @@ class OpenAIModel:
 
     def _body(self, attempt: _Attempt) -> Json:
         prompt, manner, api = attempt.prompt, attempt.manner, attempt.manner.api
+        # On servers such as llama.cpp's, a format bars tools, and Responses ignores a format.
+        if not self._is_openai_or_azure and (prompt.tools or api is RESPONSES):
+            prompt = with_schema_in_words(prompt)
         thoughts = self._thoughts_to_send(attempt)
         entries = [
             attrs.evolve(each, thought=None)

@@ -58,6 +58,11 @@ def need_chat(parameters: Mapping[str, Any]) -> bool:
     return not _ONLY_IN_CHAT.isdisjoint(parameters)
 
 
+def token_limit(parameters: Mapping[str, Any]) -> int | None:
+    limits = [value for name, value in parameters.items() if name in _TOKEN_LIMITS]
+    return limits[-1] if limits and isinstance(limits[-1], int) and limits[-1] > 0 else None
+
+
 def for_request(
     parameters: Mapping[str, Any], api: str, *, has_tools: bool, is_openai_or_azure: bool
 ) -> dict[str, Any]:

@@ -66,15 +66,16 @@ class AttachmentSupport:
 
 
 def with_schema_in_words(prompt: Prompt) -> Prompt:
-    """The prompt with its schema in the instructions, for servers whose formats bar tools."""
-    if prompt.output_schema is None or not prompt.tools:
+    """The prompt with its schema in the instructions, and a format only if it has no tools."""
+    if prompt.output_schema is None:
         return prompt
     wanted = (
         "Use tools as needed. Your final answer must be only JSON that fits this schema: "
         + json.dumps(prompt.output_schema, ensure_ascii=False)
     )
     instructions = f"{prompt.instructions}\n\n{wanted}".lstrip()
-    return attrs.evolve(prompt, instructions=instructions, output_schema=None)
+    schema = None if prompt.tools else prompt.output_schema
+    return attrs.evolve(prompt, instructions=instructions, output_schema=schema)
 
 
 def without_lone_surrogates(body: Json) -> Json:
