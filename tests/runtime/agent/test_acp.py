@@ -132,8 +132,8 @@ async def ship(runtime: Runtime) -> str:
 
 class ShippingAgents(Agents):
     @contextlib.asynccontextmanager
-    async def open(self, name=None, cwd=None, mcp_servers=()):
-        async with super().open(name, cwd, [self, *mcp_servers]) as agent:
+    async def open(self, name=None, cwd=None, mcp_servers=(), **options):
+        async with super().open(name, cwd, [self, *mcp_servers], **options) as agent:
             yield agent
 
     async def tools(self):
