@@ -12,13 +12,16 @@ from sqlalchemy import URL, Connection, bindparam, select
 
 from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
-from toolveto_store._database import Database, StoreUnavailable, parse_url
 from toolveto_store._files import OWN_FOLDER, Cipher
 from toolveto_store._key_check import KeyCheck
-from toolveto_store._sqlite import Sqlite
-from toolveto_store._tables import Key, Rows, Space, column_text, entries, sessions
+from toolveto_store._tables import Key, Rows, Space, column_text, entries, migrate, sessions
+from toolveto_store.databases import Database, Owner, StoreUnavailable, open_database, parse_url
 
 __all__: list[str] = []
+
+_OWNER = Owner(
+    "store", migrate, 'name another file under [state], as in url = "sqlite:////data/state.db"'
+)
 
 _SWEEP_SECONDS = 60.0
 _MOST_SWEPT_SESSIONS = 20
@@ -70,21 +73,16 @@ class SqlStore:
         return self.idle_seconds
 
     def open(self, ctx: Context) -> None:
-        key_file, *database = (
-            (ctx.folder / Path(each).expanduser()).absolute() for each in self.files
+        key_file = (ctx.folder / Path(self.files[0]).expanduser()).absolute()
+        self._database = open_database(
+            self._url, _OWNER, folder=ctx.folder, timeout=self.timeout_seconds
         )
-        if database:
-            self._database = Sqlite(database[0], self.timeout_seconds)
-        else:
-            from toolveto_store._postgresql import Postgresql  # psycopg is an extra.
-
-            self._database = Postgresql(self._url, self.timeout_seconds)
         self._cipher = Cipher(self.key, key_file)
         self._rows = Rows(self._cipher)
         self._clock = ctx.clock
         if self.idle_seconds is not None:
             self._activity = Activity(self.idle_seconds, self._save_activity)
-        if not database:
+        if self._url.drivername != "sqlite":
             self._key_check = KeyCheck(self._database, self._rows, self._cipher)
         # An outage denies only the calls that need the store.
         with contextlib.suppress(StoreUnavailable):

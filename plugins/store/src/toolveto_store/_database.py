@@ -7,9 +7,9 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import unquote
 
 import sqlalchemy
@@ -17,7 +17,6 @@ from sqlalchemy import URL, Connection, Engine, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from toolveto import ToolvetoError
-from toolveto_store._tables import migrate
 
 MOST_CONNECTIONS = 8
 FAILURES = (SQLAlchemyError, sqlite3.Error, OSError)
@@ -31,10 +30,22 @@ class StoreUnavailable(ToolvetoError):
     """The database cannot be used just now."""
 
 
+class Owner(NamedTuple):
+    """Whose tables a database holds."""
+
+    #: What errors call it, as in "store".
+    noun: str
+    #: Brings the tables up to date, in a transaction that keeps other processes out.
+    migrate: Callable[[Connection], None]
+    #: How a user names another SQLite file.
+    how_to_move: str
+
+
 class Database(abc.ABC):
     """A source of connections and transactions. It migrates the tables before they are used."""
 
     name: ClassVar[str]
+    _owner: Owner
     #: The identity of the database that was last brought up to date.
     _migrated: object = None
 
@@ -83,13 +94,13 @@ class Database(abc.ABC):
             if not self._is_migrated:
                 with self._borrow({"schema"}) as connection:
                     identity = self._identity()
-                    migrate(connection)
+                    self._owner.migrate(connection)
                 self._migrated = identity
             with self._borrow(locks) as connection:
                 yield connection
         except FAILURES as error:
             cause = self._explain(getattr(error, "orig", None) or error)
-            raise StoreUnavailable(f"the {self.name} store failed: {cause}") from None
+            raise StoreUnavailable(f"the {self.name} {self._owner.noun} failed: {cause}") from None
 
 
 @contextlib.contextmanager

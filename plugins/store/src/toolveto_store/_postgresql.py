@@ -24,6 +24,7 @@ from toolveto_store._database import (
     FAILURES,
     ConnectionQueue,
     Database,
+    Owner,
     committing,
     create_engine,
     seconds_until,
@@ -57,8 +58,9 @@ class Postgresql(Database):
 
     name = "postgresql"
 
-    def __init__(self, url: URL, timeout: float) -> None:
+    def __init__(self, url: URL, owner: Owner, timeout: float) -> None:
         self._url = url
+        self._owner = owner
         self._timeout = timeout
         # A parent's pool is kept but never touched: closing it would end the parent's connections.
         self._pools: dict[int, _Pool] = {}

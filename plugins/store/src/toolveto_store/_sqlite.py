@@ -18,6 +18,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from toolveto_store._database import (
     ConnectionQueue,
     Database,
+    Owner,
     committing,
     create_engine,
     seconds_until,
@@ -32,8 +33,9 @@ class Sqlite(Database):
 
     name = "sqlite"
 
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, owner: Owner, timeout: float) -> None:
         self._path = path
+        self._owner = owner
         self._timeout = timeout
         self._engine = create_engine(URL.create("sqlite", database=str(path)))
         sqlalchemy.event.listen(self._engine, "connect", functools.partial(_switch_to_wal, timeout))
@@ -110,7 +112,7 @@ class Sqlite(Database):
             return super()._explain(error)
         return (
             f"it cannot write {self._path} ({getattr(error, 'strerror', error)}). Make its folder "
-            'writable, or name another file under [state], as in url = "sqlite:////data/state.db"'
+            f"writable, or {self._owner.how_to_move}"
         )
 
 
