@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from typing import Any, Literal, Protocol, TypeVar, overload
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, overload
 
 import attrs
 
@@ -103,6 +103,21 @@ class Draft:
     #: All the links that start at it. None keeps those that it has.
     links: Sequence[Link] | None = None
     origin: Origin = Origin()
+
+
+class DraftOptions(TypedDict, total=False):
+    """The fields of a Draft, as keyword arguments."""
+
+    id: str | None
+    title: str
+    text: str
+    kind: str
+    fields: Mapping[str, Any]
+    parent: str | None
+    at: Time | None
+    parts: Sequence[str] | None
+    links: Sequence[Link] | None
+    origin: Origin
 
 
 @attrs.frozen(kw_only=True)

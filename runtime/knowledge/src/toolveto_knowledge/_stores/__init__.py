@@ -1,1 +1,104 @@
-"""The databases that can hold a knowledge base."""
+"""The database that holds a knowledge base, and the way into one namespace of it."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+
+from toolveto_knowledge._stores import tables
+from toolveto_knowledge._stores.index import Index, Space
+from toolveto_knowledge._stores.sqlite import SqliteIndex
+from toolveto_knowledge._stores.tables import namespaces, versions
+from toolveto_knowledge._values import KnowledgeError
+from toolveto_store.databases import Owner, committing, open_database, parse_url
+
+_FIND_SPACE = select(namespaces).where(namespaces.c.name == bindparam("name"))
+
+
+class Access(NamedTuple):
+    """A transaction on one namespace. Nothing reaches the tables without one."""
+
+    connection: Connection
+    space: Space
+    search_index: Index
+
+
+class Store:
+    """A database with a knowledge base's tables."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        try:
+            parsed = parse_url(url, None) if url.startswith(("sqlite:", "postgres")) else None
+        except ValueError as error:
+            raise KnowledgeError(f"The knowledge base cannot be opened: {error}") from None
+        if parsed is None:
+            raise KnowledgeError("A knowledge base needs sqlite:///FILE or postgresql://HOST/NAME.")
+        self._index: Index
+        #: The file, if the database is SQLite.
+        self.file: Path | None = None
+        if parsed.drivername == "sqlite":
+            self._index = SqliteIndex()
+            self.file = Path(str(parsed.database)).expanduser().absolute()
+        else:
+            from toolveto_knowledge._stores.postgresql import PostgresqlIndex
+
+            self._index = PostgresqlIndex()
+        owner = Owner("knowledge base", self._migrate, "name another file")
+        self._database = open_database(parsed, owner, folder=Path.cwd(), timeout=timeout)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[Access]:
+        """A view of a namespace. One that was never written gets a number that no row has."""
+        with self._database.connect() as connection, self._snapshot(connection):
+            space = _find_space(connection, name) or Space(0, name, None, None, "", "")
+            yield Access(connection, space, self._index)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[Access]:
+        """A transaction that no other writer of the namespace runs beside."""
+        with self._database.transaction([f"knowledge {name}"]) as connection:
+            if (space := _find_space(connection, name)) is None:
+                connection.execute(
+                    namespaces.insert(), {"name": name, "generation": mark(), "revision": ""}
+                )
+                space = Space(*connection.execute(_FIND_SPACE, {"name": name}).one())
+                self._index.add_space(connection, space)
+            connection.execute(namespaces.update().filter_by(name=name), {"revision": mark()})
+            yield Access(connection, space, self._index)
+
+    @contextlib.contextmanager
+    def _snapshot(self, connection: Connection) -> Iterator[None]:
+        """Have SQLite show one state to several statements. A server has begun already."""
+        with committing(connection) if self.file else contextlib.nullcontext():
+            if self.file:
+                connection.exec_driver_sql("BEGIN")
+            yield
+
+    def _migrate(self, connection: Connection) -> None:
+        versions.create(connection, checkfirst=True)
+        version = connection.scalar(versions.select())
+        if version is None:
+            tables.metadata.create_all(connection)
+            self._index.create_tables(connection)
+            connection.execute(versions.insert(), {"version": tables.VERSION})
+        elif version > tables.VERSION:
+            raise KnowledgeError(
+                f"The knowledge base has schema version {version}, and this toolveto knows only "
+                f"up to {tables.VERSION}. Upgrade toolveto."
+            )
+
+
+def _find_space(connection: Connection, name: str) -> Space | None:
+    row = connection.execute(_FIND_SPACE, {"name": name}).one_or_none()
+    return Space(*row) if row else None
+
+
+def mark() -> str:
+    """A value that no earlier state of any database had."""
+    return secrets.token_hex(8)

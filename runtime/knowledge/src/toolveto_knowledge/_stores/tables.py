@@ -1,5 +1,7 @@
 """The tables that both databases have. Times are seconds since 1970."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -21,6 +23,15 @@ metadata = MetaData()
 
 # SQLite numbers a row by itself only if its key is declared INTEGER, which has 64 bits there.
 Number = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _origin() -> list[Column[Any]]:
+    return [
+        Column("session", Text),
+        Column("untrusted", Boolean, nullable=False),
+        Column("tools_read", Text, nullable=False),
+    ]
+
 
 versions = Table("toolveto_knowledge_version", metadata, Column("version", Integer, nullable=False))
 
@@ -63,7 +74,7 @@ objects = Table(
     Column("part_count", Integer, nullable=False),
     # A hash of the title and the parts, so that a write which keeps them embeds nothing.
     Column("digest", Text, nullable=False),
-    Column("origin", Text, nullable=False),
+    *_origin(),
     Column("title", Text, nullable=False),
     Column("fields", Text, nullable=False),
     UniqueConstraint("namespace", "id"),
@@ -117,8 +128,7 @@ links = Table(
     Column("source", Number, nullable=False),
     Column("target", Number, nullable=False, index=True),
     Column("label", Text, nullable=False),
-    Column("untrusted", Boolean, nullable=False),
-    Column("origin", Text, nullable=False),
+    *_origin(),
     Column("note", Text, nullable=False),
     UniqueConstraint("source", "label", "target"),
     Index("toolveto_knowledge_links_in_order", "namespace", "number"),

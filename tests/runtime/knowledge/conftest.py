@@ -1,0 +1,21 @@
+import pytest
+
+from support.knowledge import HashingEmbedder
+from toolveto_knowledge import KnowledgeBase
+
+
+@pytest.fixture(params=["sqlite"])
+def url(request, tmp_path):
+    """An empty database, of each sort in turn."""
+    return f"sqlite:///{tmp_path / 'kb.db'}"
+
+
+@pytest.fixture
+def embedder():
+    return HashingEmbedder(synonyms={"reimbursement": "refund", "automobile": "car"})
+
+
+@pytest.fixture
+def kb(url, embedder):
+    with KnowledgeBase(url, embedder=embedder) as base:
+        yield base
