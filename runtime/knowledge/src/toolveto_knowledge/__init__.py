@@ -26,6 +26,7 @@ from toolveto_knowledge._values import (
 
 if TYPE_CHECKING:
     from toolveto_knowledge._base import KnowledgeBase
+    from toolveto_knowledge._provider import Knowledge
 
 __all__ = [
     "Draft",
@@ -34,6 +35,7 @@ __all__ = [
     "EmbedderUnavailable",
     "Hit",
     "Kind",
+    "Knowledge",
     "KnowledgeBase",
     "KnowledgeError",
     "Link",
@@ -50,4 +52,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__, {"_base": ["KnowledgeBase"]})
+    __getattr__ = lazy_names(__name__, {"_base": ["KnowledgeBase"], "_provider": ["Knowledge"]})

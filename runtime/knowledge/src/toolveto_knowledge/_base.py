@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from sqlalchemy import exists, func, select
 
@@ -152,12 +152,19 @@ class KnowledgeBase:
             vectors = dict(zip(passages, made, strict=True))
 
     def link(
-        self, source: str, label: str, target: str, note: str = "", origin: Origin = _APPLICATION
+        self,
+        source: str,
+        label: str,
+        target: str,
+        note: str = "",
+        origin: Origin = _APPLICATION,
+        *,
+        replace: bool = True,
     ) -> Link:
-        """Add a link, or replace the one with the same ends and label."""
+        """Add a link. One with the same ends and label is replaced, or else is an error."""
         link = Link(source=source, label=label, target=target, note=note, origin=origin)
         with self._store.writing(self._namespace) as access:
-            Writer(access).link(link)
+            Writer(access).link(link, replace)
         return link
 
     def unlink(self, source: str, label: str, target: str) -> bool:
@@ -199,6 +206,11 @@ class KnowledgeBase:
     def schema(self) -> Schema:
         with self._store.reading(self._namespace) as access:
             return Reader(access).schema()
+
+    def has(self, what: Literal["objects", "links", "parents"]) -> bool:
+        """Whether there is any object, any link, or any object inside another. It counts none."""
+        with self._store.reading(self._namespace) as access:
+            return Reader(access).has(what)
 
     def get(self, id: str) -> Object | None:
         with self._store.reading(self._namespace) as access:

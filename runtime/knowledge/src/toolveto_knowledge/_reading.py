@@ -148,6 +148,14 @@ class Reader:
             return query.where(links.c.namespace == self.space.number)
         return query.where(or_(*(end.in_(numbers) for end in ends[direction])))
 
+    def has(self, what: str) -> bool:
+        query = {
+            "objects": self.live_objects,
+            "links": self.links_at(None, (), "both").order_by(None),
+            "parents": self.live_objects.where(objects.c.parent.is_not(None)),
+        }[what]
+        return bool(self.connection.scalar(select(query.exists())))
+
     def schema(self) -> Schema:
         by_kind = select(objects.c.kind, func.count()).where(live(self.space))
         every_link = self.links_at(None, (), "both").order_by(None)

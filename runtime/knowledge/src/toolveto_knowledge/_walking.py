@@ -48,17 +48,22 @@ class Walk:
     def take(self, steps: Sequence[Step], filters: Mapping[str, Any]) -> list[Reached]:
         reached: Mapping[str, Reached | None] = dict.fromkeys(self._starts)
         for step in steps:
-            reached = self._step(step, reached)
+            reached = self._step(step, reached, filters.get("untrusted") is False)
         query = self._reader.live_objects.with_only_columns(objects.c.id)
         query = query.where(objects.c.id.in_(reached), *self._reader.tests(filters))
         passing = set(self._reader.connection.scalars(query)).difference(self._starts)
         return [each for each in reached.values() if each and each.id in passing]
 
-    def _step(self, step: Step, edge: Mapping[str, Reached | None]) -> dict[str, Reached]:
+    def _step(
+        self, step: Step, edge: Mapping[str, Reached | None], only_trusted: bool
+    ) -> dict[str, Reached]:
+        """What a step reaches. With `only_trusted`, it passes no untrusted link or object."""
         reached: dict[str, Reached] = {}
         for _ in range(step.hops):
             hops: dict[str, _Hop] = {}
             for hop in self._hops(step, [self._rows[id] for id in edge]):
+                if only_trusted and hop.link and hop.link.origin.untrusted:
+                    continue
                 if hop.id not in reached and hop.id not in hops:
                     if len(reached) + len(hops) == MOST_REACHED:
                         self.was_cut = True
@@ -68,7 +73,7 @@ class Walk:
             arrivals = {
                 id: self._arrival(hop, edge[hop.previous])
                 for id, hop in hops.items()
-                if id in self._rows
+                if id in self._rows and not (only_trusted and self._rows[id].untrusted)
             }
             reached.update(arrivals)
             if not (edge := arrivals) or len(reached) == MOST_REACHED:

@@ -53,10 +53,12 @@ class Writer(Reader):
         self._add_links(relinked, rows)
         return [self.object(rows[each.id]) for each in drafts]
 
-    def link(self, link: Link) -> None:
+    def link(self, link: Link, replace: bool) -> None:
         columns = link_columns(link)
         ends = self._ends(link.source, link.target)
-        self.connection.execute(links.delete().filter_by(**ends, label=link.label))
+        same = links.delete().filter_by(**ends, label=link.label)
+        if self.connection.execute(same).rowcount and not replace:  # Raising undoes the delete.
+            raise KnowledgeError("That link is there already, and stays as it is.")
         self._insert(links, [{**ends, **columns}])
 
     def unlink(self, source: str, label: str, target: str) -> bool:
