@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
@@ -124,6 +125,13 @@ class KnowledgeBase:
                         access = adopt(access, identity)
                     return Writer(access).put(prepared)
             identities.append(self._embed_drafts(unembedded))
+
+    def bulk_load(self) -> AbstractContextManager[None]:
+        """A `with` block for many writes. PostgreSQL indexes their vectors together, at its end.
+
+        Each write is still a transaction, and can be searched at once.
+        """
+        return self._store.loading(self._namespace)
 
     def _embed_drafts(self, drafts: Sequence[Prepared]) -> Identity:
         vectors, identity = self._required_model().passages([t for d in drafts for t in d.passages])

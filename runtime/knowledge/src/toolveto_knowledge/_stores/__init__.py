@@ -1,6 +1,7 @@
 """The database that holds a knowledge base, and the way into one namespace of it."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from toolveto_knowledge._values import KnowledgeError
 from toolveto_store.databases import Owner, committing, open_database, parse_url
 
 _FIND_SPACE = select(namespaces).where(namespaces.c.name == bindparam("name"))
+_LONGEST_INDEXING_SECONDS = 7 * 24 * 3600
 
 
 class Access(NamedTuple):
@@ -47,7 +49,8 @@ class Store:
 
             self._index = PostgresqlIndex()
         owner = Owner("knowledge base", self._migrate, "name another file")
-        self._database = open_database(parsed, owner, folder=Path.cwd(), timeout=timeout)
+        self._open = functools.partial(open_database, parsed, owner, folder=Path.cwd())
+        self._database = self._open(timeout=timeout)
 
     def close(self) -> None:
         self._database.close()
@@ -71,6 +74,20 @@ class Store:
                 self._index.add_space(connection, space)
             connection.execute(namespaces.update().filter_by(name=name), {"revision": mark()})
             yield Access(connection, space, self._index)
+
+    @contextlib.contextmanager
+    def loading(self, name: str) -> Iterator[None]:
+        """A time of many writes to a namespace, after which their vectors are indexed together."""
+        with self._index.deferring(name):
+            yield
+        if self.file:
+            return
+        with (
+            contextlib.closing(self._open(timeout=_LONGEST_INDEXING_SECONDS)) as patient,
+            patient.transaction([f"knowledge {name}"]) as connection,
+        ):
+            if space := _find_space(connection, name):
+                self._index.index_vectors(connection, space)
 
     @contextlib.contextmanager
     def _snapshot(self, connection: Connection) -> Iterator[None]:

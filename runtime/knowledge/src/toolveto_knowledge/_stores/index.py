@@ -1,6 +1,7 @@
 """What differs between the databases: how the parts' words and vectors are kept and ranked."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -44,6 +45,12 @@ class Index(Protocol):
         self, connection: Connection, space: Space, parts: Sequence[int], vectors: Vectors
     ) -> None:
         """Give vectors to parts that have none."""
+
+    def deferring(self, name: str) -> AbstractContextManager[object]:
+        """A time in which a namespace's new vectors are only stored, for `index_vectors`."""
+
+    def index_vectors(self, connection: Connection, space: Space) -> None:
+        """Finish whatever makes a search of the vectors quick. It may take hours."""
 
     def remove(self, connection: Connection, space: Space, parts: Sequence[int]) -> None:
         """Forget some parts' words, and any vectors."""

@@ -1,5 +1,6 @@
 """The index in SQLite: FTS5 for words, and vectors that NumPy searches in memory."""
 
+import contextlib
 import os
 import threading
 from collections import OrderedDict
@@ -73,6 +74,12 @@ class SqliteIndex:
             for part, vector in zip(parts, vectors.astype("<f4"), strict=True)
         ]
         connection.execute(_vectors.insert(), rows)
+
+    def deferring(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def index_vectors(self, connection: Connection, space: Space) -> None:
+        """A search scans the vectors, so they need no index."""
 
     def remove(self, connection: Connection, space: Space, parts: Sequence[int]) -> None:
         rows = [(each,) for each in parts]
