@@ -12,7 +12,7 @@ from support import ROOT
 
 pytest.importorskip("toolveto_knowledge", reason="the knowledge extra is not installed")
 
-from toolveto_knowledge._values import EmbedderUnavailable, KnowledgeError
+from toolveto_knowledge import EmbedderUnavailable, KnowledgeError
 from toolveto_knowledge.embedders import LocalEmbedder, OpenAIEmbedder, _local, named
 
 KEY = "plain" + "word" * 4

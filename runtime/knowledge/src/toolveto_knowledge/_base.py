@@ -81,6 +81,10 @@ class KnowledgeBase:
         """The database's file, if it is SQLite."""
         return self._store.file
 
+    @property
+    def has_embedder(self) -> bool:
+        return self._model is not None
+
     def in_namespace(self, name: str) -> Self:
         """Another namespace of the same database, with the same connections and models."""
         other = copy.copy(self)

@@ -13,9 +13,9 @@ from toolveto_tools.builtin.files._patterns import Pattern
 from toolveto_tools.builtin.files._places import READ_TITLE, visiting
 from toolveto_tools.builtin.files._reading import LAST_COLUMN, list_folder, read_file
 from toolveto_tools.builtin.files._searching import Report, Search, page
-from toolveto_tools.builtin.files._walking import glob_matcher
+from toolveto_tools.builtin.files._walking import GitIgnores, glob_matcher
 
-__all__ = ["file_tools"]
+__all__ = ["GitIgnores", "file_tools"]
 
 Offset = Annotated[int, Meta(ge=1, le=10**12)]
 Limit = Annotated[int, Meta(ge=1, le=2000)]

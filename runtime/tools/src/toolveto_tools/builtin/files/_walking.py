@@ -70,6 +70,26 @@ class IgnoreFile:
             self._ignores.append(bool(is_ignored))
 
 
+class GitIgnores:
+    """What git ignores in one folder, for a program that walks by itself."""
+
+    def __init__(self, rules: Rules, prefix: str) -> None:
+        self._rules, self._prefix = rules, prefix
+
+    @classmethod
+    def at(cls, root: str, parts: tuple[str, ...], folder: Folder) -> "GitIgnores":
+        """The rules for `folder`, to which `parts` lead from the project's `root`."""
+        prefix = "".join(f"{part}/" for part in parts)
+        return cls(_with_own_rules(folder, prefix, _rules_above(Place(root, parts, "."))), prefix)
+
+    def within(self, name: str, child: Folder) -> "GitIgnores":
+        prefix = f"{self._prefix}{name}/"
+        return GitIgnores(_with_own_rules(child, prefix, self._rules), prefix)
+
+    def ignores(self, name: str, *, is_folder: bool) -> bool:
+        return _is_ignored(self._rules, self._prefix + name, is_folder=is_folder)
+
+
 def glob_matcher(glob: str, *, at_any_depth: bool = False) -> Callable[[str], bool]:
     """A test of a relative path. With `at_any_depth`, a glob without a slash tests the name."""
     is_negated, glob = glob.startswith("!"), glob.removeprefix("!")

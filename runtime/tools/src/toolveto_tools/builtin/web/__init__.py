@@ -26,6 +26,7 @@ __all__ = [
     "Exa",
     "SearchHit",
     "SearchProvider",
+    "page_text",
     "search_provider_from_env",
     "webfetch_tool",
     "websearch_tool",
@@ -139,6 +140,13 @@ def _result_of(response: Download, invocation: Invocation) -> Result:
             details={"status": response.status},
         )
     return Result(text, error, {"status": response.status, "truncated": truncated})
+
+
+def page_text(body: bytes, media_type: str, charset: str | None = None) -> str | None:
+    """A page as `webfetch` shows it, with HTML as Markdown. None if it is not text."""
+    from toolveto_tools.builtin.web._page import readable
+
+    return readable(body, media_type, charset)
 
 
 def _text_of(response: Download, invocation: Invocation) -> tuple[str, bool]:
