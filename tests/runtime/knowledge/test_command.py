@@ -68,7 +68,7 @@ def test_each_sort_of_file_gets_a_title_and_text(run):
     files(
         **{
             "d/a.md": "\ufeff---\r\ntitle: 'Front'\r\n---\r\n# Heading\r\n",
-            "d/b.md": "Intro\n\n# Heading\n".encode("utf-16"),
+            "d/b.md": "Intro\r\r# Heading\r".encode("utf-16"),
             "d/c.md": "```\n# a comment\n```\n",
             "d/e.html": f"{page}<p>A <b>refund</b>".encode("latin1"),
             "d/f/g.py": "# Not a title\n",
@@ -213,6 +213,14 @@ def test_embedding_later_and_deleting(run, embedded):
     assert run("delete", "--source", "d").out == "2 objects deleted.\n"
     assert found(run) == ["c.txt"]
     assert run("delete", "c.txt", "d/a.txt", "--erase").out == "2 objects erased.\n"
+
+
+def test_it_works_on_either_store(run, url, embedded):
+    files(**{"d/a.txt": "refund", "d/b.txt": "rain"})
+    assert run("add", "d", "--db", url, "--embedder", "local").out == "2 added.\n"
+    Path("d/b.txt").unlink()
+    assert "1 removed" in run("add", "d", "--db", url).out
+    assert found(run, "money", "--db", url) == ["d/a.txt"]
 
 
 def test_help_imports_nothing_heavy():

@@ -84,7 +84,7 @@ def file_draft(path: Path, source: Path) -> Draft:
         title, text = _from_html(content)
     else:
         try:
-            text = content.decode(encoding_of(content)).lstrip("\ufeff").replace("\r\n", "\n")
+            text = re.sub(r"\r\n?", "\n", content.decode(encoding_of(content)).lstrip("\ufeff"))
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise InputError(f"line {line} is not UTF-8 or UTF-16. Save it as UTF-8.") from None
