@@ -356,6 +356,7 @@ async def test_under_the_pack_only_the_knowledge_tools_reach_the_file(tmp_path):
         commands = [
             *("sqlite3 kb.db .dump", "strings kb.db-wal", "cat kb.*", "cp other.db kb.db"),
             *("""python3 -c 'open("kb.db").read()'""", "toolveto knowledge search marker"),
+            """python3 -c 'import sqlite3; sqlite3.connect("kb.db")'""",
         ]
         for name, args in [
             ("read", {"path": "kb.db"}),

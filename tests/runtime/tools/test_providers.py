@@ -28,6 +28,20 @@ class Source:
     async def aclose(self):
         self.is_closed = True
 
+class Greeter:
+    rules = [{"kind": "denylist", "scope": "acme:add"}]
+
+    @classmethod
+    def from_settings(cls, settings, folder):
+        if "name" not in settings:
+            raise ValueError("has no name. Give one.")
+        made = cls()
+        made.greet = tool(lambda: f"{settings['name']} in {folder.name}", name="greet")
+        return made
+
+    async def tools(self):
+        return [self.greet]
+
 LIST, SOURCE, RIVAL = [add], Source(), tool(lambda: 0, name="acme:add")
 """
 ENTRY_POINTS = """
@@ -37,6 +51,7 @@ list = acme_kit:LIST
 source = acme_kit:SOURCE
 rival = acme_kit:RIVAL
 class = acme_kit:Source
+greeter = acme_kit:Greeter
 broken = acme_broken:TOOLS
 """
 
@@ -67,6 +82,16 @@ async def run(provider, name, **args):
 
 async def names(provider):
     return " ".join(sorted(tool.name for tool in await provider.tools()))
+
+
+async def test_a_plugin_with_settings_and_rules(installed, tmp_path):
+    plugins = Plugins("one", settings={"greeter": {"name": "Kim"}}, folder=tmp_path / "here")
+    assert (await run(plugins, "greet")).data == "Kim in here"
+    assert (await run(plugins, "acme:add", a=1, b=2)).error.code == "permission_denied"
+    with pytest.raises(PluginError, match="'greeter': has no name"):
+        Plugins("greeter")
+    with pytest.raises(PluginError, match="has no settings"):
+        Plugins(settings={"one": {"name": "Kim"}})
 
 
 async def test_choosing_built_ins(tmp_path, monkeypatch):

@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+import math
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -25,8 +27,11 @@ _FILE_TOOLS = [
     *("*:write_file", "*:edit_file"),
 ]
 _MOST_NAMESPACES = 1024
+_FOUND_SECONDS = 30.0
 _SQLITE = "sqlite:///"
 _KEEP_OUT = "This would reach the knowledge base directly. Use the knowledge tools."
+
+_Content = Literal["objects", "links", "parents"]
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,21 +58,25 @@ class Knowledge:
         except ValueError as error:
             raise DefinitionError(f"trusted: {error}") from None
         self._in_namespace: Callable[[str], KnowledgeBase] = kb.in_namespace
+        self._kb = kb
+        #: When each namespace was last found to have each sort of content.
+        self._found_at: dict[tuple[str, _Content], float] = {}
         self._opened: list[KnowledgeBase] = []
         #: The rules that keep file and shell tools away from the database.
         self.rules = _rules_for(kb.file)
 
-        def when(test: Callable[[KnowledgeBase], object]) -> Callable[[str | None], bool]:
-            return lambda name: name is not None and bool(test(kb.in_namespace(name)))
+        def when(*contents: _Content) -> Callable[[str | None], bool]:
+            return lambda name: name is not None and any(self._has(name, each) for each in contents)
 
-        always = when(lambda _: True)
-        has_objects = when(lambda own: own.has("objects"))
-        has_links = when(lambda own: own.has("links"))
-        has_relations = when(lambda own: own.has("links") or own.has("parents"))
+        has_objects, has_links, has_relations = (
+            when("objects"),
+            when("links"),
+            when("links", "parents"),
+        )
         # These tools tell the session's log themselves whether they have shown outside text.
         tool = functools.partial(Tool, namespace=NAME, backend=NAME, outside_text=False)
         reader = functools.partial(tool, access="read", offered=has_objects)
-        writer = functools.partial(tool, access="write", offered=always)
+        writer = functools.partial(tool, access="write", offered=lambda name: name is not None)
         reading, saving = Reading(access), Saving(access)
         self._tools = [
             reader(reading.schema, title="Describe the knowledge base"),
@@ -111,6 +120,17 @@ class Knowledge:
 
     async def tools(self) -> Sequence[Tool]:
         return self._tools
+
+    def _has(self, namespace: str, content: _Content) -> bool:
+        """Whether a namespace has some content. Only a yes is remembered, so a no is never late."""
+        now, key = time.monotonic(), (namespace, content)
+        if now - self._found_at.get(key, -math.inf) < _FOUND_SECONDS:
+            return True
+        if found := self._kb.in_namespace(namespace).has(content):
+            if len(self._found_at) >= _MOST_NAMESPACES:
+                self._found_at.clear()
+            self._found_at[key] = now
+        return found
 
     async def aclose(self) -> None:
         """Close the knowledge base if `from_settings` opened it."""
@@ -162,7 +182,9 @@ def _rules_for(file: Path | None) -> list[dict[str, Any]]:
         literal = re.sub(r"[*?\[\\]", r"\\\g<0>", file.resolve().as_posix()).replace("{", "?")
         paths = [literal + ending for ending in ("", "-wal", "-shm", "-journal")]
         by_argument = ["*:read_multiple_files", "*:move_file"]
+        in_code = rf"(?is)sqlite.*\b{re.escape(file.name)}\b"
         rules += [
+            in_shell("knowledge-files-in-code", op="regex", value=in_code),
             rule("knowledge-files", _FILE_TOOLS, param_path="path", op="path", value=paths),
             rule("knowledge-files-in-mcp", by_argument, param_path="*", op="path", value=paths),
             in_shell(
