@@ -112,6 +112,11 @@ def measure(kb: KnowledgeBase, corpus: Corpus, count: int) -> dict[str, list[flo
             started = time.perf_counter()
             way(query)
             times[name].append((time.perf_counter() - started) * 1000)
+    for query in corpus.queries:
+        kb.put_many(corpus.drafts(range(1)))
+        started = time.perf_counter()
+        kb.search(query)
+        times.setdefault("hybrid, after a write", []).append((time.perf_counter() - started) * 1000)
     return times
 
 

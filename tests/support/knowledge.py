@@ -1,5 +1,6 @@
 """A quick embedder for tests of the knowledge base."""
 
+import functools
 import re
 import zlib
 
@@ -24,5 +25,10 @@ class HashingEmbedder:
         vector = np.zeros(self.width)
         for word in re.findall(r"\w+", text.lower()) or [""]:
             seed = zlib.crc32(self.synonyms.get(word, word).encode(), self.salt)
-            vector += np.random.default_rng(seed).normal(size=self.width)
+            vector += _direction(seed, self.width)
         return vector
+
+
+@functools.cache
+def _direction(seed, width):
+    return np.random.default_rng(seed).normal(size=width)

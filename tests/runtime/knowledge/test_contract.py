@@ -207,9 +207,12 @@ def test_filters_hold_for_every_way_of_finding(kb):
             kb.search("printer", **filters)
 
 
-def test_a_filter_finds_what_is_far_down_the_ranking(kb):
-    kb.put_many(Draft(id=f"n{n}", text="printer " * 3) for n in range(300))
+@pytest.mark.parametrize("few", [2000, 0], ids=["filtered first", "ranked first"])
+def test_a_filter_finds_what_is_far_down_the_ranking(kb, few, monkeypatch):
+    monkeypatch.setattr("toolveto_knowledge._searching._FEW", few)
+    kb.put_many(Draft(id=f"n{n}", text="printer " * 3) for n in range(450))
     kb.put(id="far", kind="fact", text="a printer among many other quite different words")
+    assert "far" not in ids(kb.search("different printer", kind="document"))
     assert ids(kb.search("printer", kind="fact")) == ["far"]
 
 

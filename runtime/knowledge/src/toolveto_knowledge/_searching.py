@@ -1,11 +1,13 @@
 """Search: rank parts by words and by meaning, and fuse the ranks of their objects."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
-from sqlalchemy import Select, exists, select
+from sqlalchemy import ColumnElement, Select, exists, select
 
 from toolveto_knowledge._filters import live
 from toolveto_knowledge._reading import Reader, batches
@@ -21,6 +23,10 @@ RERANKED = 50
 _DAMPING = 60
 #: How many parts each ranking gives at first, and at most.
 _SHALLOWEST, _DEEPEST = 100, 25_600
+#: A filter that passes no more objects than this is applied before the ranking.
+_FEW = 2_000
+
+_Ranker = Callable[[int, Select[tuple[int]] | None], list[int]]
 
 
 def best_hits(
@@ -33,47 +39,61 @@ def best_hits(
     shown: Collection[str],
 ) -> list[Hit]:
     """The best `count` objects, apart from those whose ids have been shown."""
-    connection, space, index = reader.connection, reader.space, reader.index
-    among: Select[tuple[int]] | None = None
-    if tests := reader.tests(filters):
-        chosen = select(objects.c.number).where(live(space), *tests)
-        among = select(parts.c.number).where(parts.c.object.in_(chosen))
-    if not space.number:
+    tests = reader.tests(filters)
+    if not reader.space.number:
         return []
+    chosen = select(objects.c.number).where(live(reader.space), *tests)
+    among = select(parts.c.number).where(parts.c.object.in_(chosen))
+    is_narrow = bool(tests) and reader.connection.scalar(chosen.offset(_FEW).limit(1)) is None
+
+    def ranking(rank: _Ranker, depth: int) -> dict[int, str]:
+        """The best parts that pass the filters, with their objects' ids."""
+        if not is_narrow:
+            # Listing all that a wide filter passes costs more than ranking a little deeper.
+            wanted = depth * (4 if tests else 1)
+            best = rank(wanted, None)
+            passing = _owners(reader, best, tests)
+            if len(passing) >= depth or len(best) < wanted or not tests:
+                return dict(itertools.islice(passing.items(), depth))
+        return _owners(reader, rank(depth, among), [])
+
+    place = reader.connection, reader.space
+    rankers: list[_Ranker] = [partial(reader.index.rank_by_words, *place, terms)] if terms else []
+    if vector is not None:
+        rankers.append(partial(reader.index.rank_by_vector, *place, vector))
     depth = max(_SHALLOWEST, 2 * (count + len(shown)))
     while True:
-        rankings = [index.rank_by_words(connection, space, terms, depth, among)] if terms else []
-        if vector is not None:
-            rankings.append(index.rank_by_vector(connection, space, vector, depth, among))
-        scores = _fused(rankings, _owners(reader, rankings), shown)
+        rankings = [ranking(each, depth) for each in rankers]
+        scores = _fused(rankings, shown)
         # A long object can fill a ranking with its own parts.
         if len(scores) >= count or depth >= _DEEPEST or all(len(r) < depth for r in rankings):
-            return reader.hits(dict(list(scores.items())[:count]))
+            return reader.hits(dict(itertools.islice(scores.items(), count)))
         depth *= 4
 
 
-def _owners(reader: Reader, rankings: Sequence[Sequence[int]]) -> dict[int, str]:
+def _owners(
+    reader: Reader, ranked: Sequence[int], tests: Sequence[ColumnElement[bool]]
+) -> dict[int, str]:
+    """The ids of the parts' objects, in the parts' order, for those that pass the tests."""
     query = select(parts.c.number, objects.c.id).join(objects, objects.c.number == parts.c.object)
-    query = query.where(live(reader.space))
-    owners: dict[int, str] = {}
-    for some in batches({part for ranking in rankings for part in ranking}):
+    query = query.where(live(reader.space), *tests)
+    found: dict[int, str] = {}
+    for some in batches(ranked):
         rows = reader.connection.execute(query.where(parts.c.number.in_(some)))
-        owners.update((row.number, row.id) for row in rows)
-    return owners
+        found.update((row[0], row[1]) for row in rows.all())
+    return {part: found[part] for part in ranked if part in found}
 
 
-def _fused(
-    rankings: Sequence[Sequence[int]], owners: Mapping[int, str], shown: Collection[str]
-) -> dict[int, float]:
+def _fused(rankings: Sequence[Mapping[int, str]], shown: Collection[str]) -> dict[int, float]:
     """Each object's score, under the number of its best part, from the highest down."""
     of_objects: dict[str, float] = {}
     of_parts: dict[int, float] = {}
     for ranking in rankings:
-        found = [part for part in ranking if part in owners]
-        for place, part in enumerate(found, 1):
+        for place, part in enumerate(ranking, 1):
             of_parts[part] = of_parts.get(part, 0) + 1 / (_DAMPING + place)
-        for place, id in enumerate(dict.fromkeys(map(owners.__getitem__, found)), 1):
+        for place, id in enumerate(dict.fromkeys(ranking.values()), 1):
             of_objects[id] = of_objects.get(id, 0) + 1 / (_DAMPING + place)
+    owners = {part: id for ranking in rankings for part, id in ranking.items()}
     best = {owners[part]: part for part in sorted(of_parts, key=of_parts.__getitem__)}
     in_order = sorted(of_objects, key=of_objects.__getitem__, reverse=True)
     return {best[id]: of_objects[id] for id in in_order if id not in shown}

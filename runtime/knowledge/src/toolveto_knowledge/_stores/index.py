@@ -42,7 +42,7 @@ class Index(Protocol):
         """Index new parts. A part may have no terms, and a term has only letters and digits."""
 
     def add_vectors(
-        self, connection: Connection, space: Space, parts: Sequence[int], vectors: Vectors
+        self, connection: Connection, space: Space, parts: Sequence[int], vectors: Vectors, /
     ) -> None:
         """Give vectors to parts that have none."""
 
