@@ -153,6 +153,12 @@ async def test_a_plan_and_its_hand_offs_replace_the_history(lab):
     assert len((await agent.load("s")).transcript) == 16
 
 
+async def test_a_plan_made_after_a_change_says_that_the_change_was_made(lab):
+    lab.server.add(calls(CHANGE, LOOK), calls(PLAN), say("."))
+    await run(lab.agent())
+    assert lab.window[-1]["content"].endswith("Done so far:\n- Before the plan: change {}")
+
+
 async def test_only_a_real_edit_of_the_plan_hands_off(lab):
     def edit(*todos):
         return calls(("edit_plan", {"todos": todos}))

@@ -171,7 +171,7 @@ class Batch:
             assert call.result is not None
             self.session.append(self.thread, call.result, [call.view], call.error_code)
         if self.agent.settings.hand_offs and any(call.hand_offs for call in calls):
-            windows.hand_off(self.session, self.thread, calls)
+            windows.hand_off(self.session, self.thread, calls, self.agent.toolbox)
 
     def _view(self, name: str, call: ModelCall) -> ToolCall:
         tool = self.agent.toolbox.get(call.name)

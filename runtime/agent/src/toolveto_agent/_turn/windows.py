@@ -14,7 +14,7 @@ from toolveto_agent._turn.session import Session
 from toolveto_agent._turn.state import HandOff, OpenCall, Thread
 from toolveto_agent.events import Todo
 from toolveto_agent.models.interface import Delta, Entry, ModelError, Prompt, Reply
-from toolveto_tools import Shape
+from toolveto_tools import Shape, Toolbox
 
 # Shares of the model's window.
 _FULL, _KEPT, _SUMMARISED, _SUMMARY = 0.85, 0.3, 0.6, 0.1
@@ -29,6 +29,7 @@ _CHARS_A_TOKEN = 3.5
 _TOKENS_AN_ATTACHMENT = 1000
 _MOST_HAND_OFFS = 30
 _LONGEST_NOTE = 1000
+_LONGEST_ARGUMENTS = 200
 _MOST_FACTS = 10
 _MOST_GOAL_MESSAGES = 8
 
@@ -198,11 +199,12 @@ def chars_for(tokens: float) -> int:
     return int(tokens * _CHARS_A_TOKEN)
 
 
-def hand_off(session: Session, thread: Thread, calls: Sequence[OpenCall]) -> None:
+def hand_off(session: Session, thread: Thread, calls: Sequence[OpenCall], toolbox: Toolbox) -> None:
     """Replace the history, once for the whole batch. Results that the model has not seen stay."""
     window = session.window(thread)
     if any(call.begins_plan for call in calls):
-        thread.hand_offs, window = [], _latest_turn(window)
+        window = _latest_turn(window)
+        thread.hand_offs = _changes_in(window[: -len(calls) - 1], toolbox)
     said = [_clipped(each) for call in calls for each in call.hand_offs if each != HandOff()]
     thread.hand_offs = [*thread.hand_offs, *said][-_MOST_HAND_OFFS:]
     unseen = [call for call in calls if not call.is_planning]
@@ -259,6 +261,17 @@ def _latest_turn(window: Sequence[Entry]) -> list[Entry]:
     turn = list(itertools.takewhile(is_unanswered, reversed(window)))[::-1]
     # A stop that was vetoed looks like the end of a turn, but no prompt follows it.
     return turn if goal_in(turn) else goal_in(window)[-1:]
+
+
+def _changes_in(entries: Sequence[Entry], toolbox: Toolbox) -> list[HandOff]:
+    """Notes of the calls that changed something, so that a new plan does not repeat them."""
+    succeeded = {each.call_id for each in entries if each.role == "tool" and not each.is_error}
+    calls = (call for each in entries for call in each.calls if call.id in succeeded)
+    return [
+        HandOff(f"Before the plan: {call.name} {call.arguments[:_LONGEST_ARGUMENTS]}")
+        for call in calls
+        if (tool := toolbox.get(call.name)) and tool.mutates
+    ]
 
 
 def _clipped(hand_off: HandOff) -> HandOff:
