@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from toolveto_knowledge import Draft, Embedder, KnowledgeBase, Link, Step
+from toolveto_knowledge import Draft, Embedder, Hit, KnowledgeBase, Link, Step
 from toolveto_knowledge.embedders import named
 
 CACHE = Path(__file__).parent.parent / ".cache/benchmarks/vectors.db"
@@ -33,6 +33,7 @@ SEEDS = 3
 #: A name that more passages have, such as a country's, says little about any two of them.
 MOST_SHARING = 10
 NAME = regex.compile(r"\p{Lu}[\p{L}\p{N}'-]+(?: \p{Lu}[\p{L}\p{N}'-]+)*")
+WORD = regex.compile(r"\w+")
 
 Row = dict[str, Any]
 Ranker = Callable[[KnowledgeBase, str], list[str]]
@@ -107,15 +108,22 @@ def hybrid(kb: KnowledgeBase, query: str, **filters: Any) -> list[str]:
 
 def with_a_hop(kb: KnowledgeBase, query: str) -> list[str]:
     """The best hits, and then in turn the best of their neighbours and the other hits."""
-    hits = hybrid(kb, query)
-    page = kb.expand(hits[:SEEDS], Step(follow="links"), limit=100)
-    neighbours = [each.id for each in page]
-    while page.cursor:
-        page = kb.resume(page.cursor)
-        neighbours += [each.id for each in page]
-    ranked = hybrid(kb, query, within=neighbours) if neighbours else []
-    in_turn = itertools.chain(*itertools.zip_longest(ranked, hits[SEEDS:]))
-    return list(dict.fromkeys([*hits[:SEEDS], *filter(None, in_turn)]))[:DEPTH]
+    hits = kb.search(query, limit=DEPTH)
+    seeds, others = [hit.id for hit in hits[:SEEDS]], [hit.id for hit in hits[SEEDS:]]
+    neighbours = in_turn(*(best_neighbours(kb, query, hit, seeds) for hit in hits[:SEEDS]))
+    return list(dict.fromkeys([*seeds, *in_turn(neighbours, others)]))[:DEPTH]
+
+
+def best_neighbours(kb: KnowledgeBase, query: str, hit: Hit, seeds: list[str]) -> list[str]:
+    """A hit's neighbours, ranked by the part of the question that the hit leaves open."""
+    covered = set(WORD.findall(f"{hit.title} {hit.part.text}".lower()))
+    rest = " ".join(word for word in WORD.findall(query) if word.lower() not in covered)
+    reached = kb.expand(hit.id, Step(follow="links"), limit=1000)
+    return hybrid(kb, rest or query, within=[each.id for each in reached if each.id not in seeds])
+
+
+def in_turn(*lists: list[str]) -> list[str]:
+    return list(filter(None, itertools.chain(*itertools.zip_longest(*lists))))
 
 
 def ndcg(ranked: list[str], relevant: set[str]) -> float:
