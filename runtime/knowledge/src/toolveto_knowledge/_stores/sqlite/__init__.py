@@ -1,6 +1,7 @@
 """The index in SQLite. The file holds words and vectors, and NumPy ranks them."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection, Select
@@ -8,6 +9,10 @@ from sqlalchemy import Connection, Select
 from toolveto_knowledge._stores.index import Space, Vectors
 from toolveto_knowledge._stores.sqlite import vectors, words
 from toolveto_knowledge._stores.sqlite.arrays import best_of, numbers_from
+
+_MANY_ROWS = 1_000_000
+#: About how many rows share a value of a column that narrows a search only a little.
+_ROWS_ALIKE = {"namespace": _MANY_ROWS, "name": 200_000, "kind": 100_000}
 
 
 class SqliteIndex:
@@ -20,6 +25,7 @@ class SqliteIndex:
     def create_tables(self, connection: Connection) -> None:
         words.create_tables(connection)
         vectors.table.create(connection)
+        _describe_indexes(connection)
 
     def add_space(self, connection: Connection, space: Space) -> None:
         words.add_space(connection, space)
@@ -68,3 +74,21 @@ class SqliteIndex:
     ) -> list[int]:
         chosen = None if among is None else numbers_from(connection, among)
         return best_of(*self._vectors.scores(connection, space, vector, chosen), count)
+
+
+def _describe_indexes(connection: Connection) -> None:
+    """Give the planner fixed statistics.
+
+    With none, it takes a namespace to hold about ten rows, and reads them all to find one.
+    """
+    connection.exec_driver_sql("ANALYZE sqlite_schema")  # This makes the table, and later reads it.
+    indexes = connection.exec_driver_sql(
+        "SELECT tbl_name, name FROM sqlite_schema "
+        "WHERE type = 'index' AND tbl_name GLOB 'toolveto_knowledge_*'"
+    )
+    for table, index in indexes.all():
+        columns = connection.exec_driver_sql("SELECT name FROM pragma_index_info(?)", (index,))
+        sizes = [_MANY_ROWS, *(_ROWS_ALIKE.get(each, 5) for each in columns.scalars())]
+        row = table, index, " ".join(map(str, itertools.accumulate(sizes, min)))
+        connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", row)
+    connection.exec_driver_sql("ANALYZE sqlite_schema")
