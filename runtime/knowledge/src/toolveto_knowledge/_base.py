@@ -311,7 +311,9 @@ def _unembedded(access: Access, drafts: Sequence[Prepared]) -> list[Prepared]:
     """The drafts that have no vectors, either in hand or stored for the same text."""
     waiting = {each.id: each for each in drafts if each.vectors is None}
     is_partial = exists().where(parts.c.object == objects.c.number, parts.c.lacks_vector)
-    query = select(objects.c.id, objects.c.digest).where(_filters.live(access.space), ~is_partial)
+    query = select(objects.c.id, objects.c.digest).where(
+        _filters.live(access.space.number), ~is_partial
+    )
     for some in batches(list(waiting)):
         for id, digest in access.connection.execute(query.where(objects.c.id.in_(some))):
             if waiting[id].digest == digest:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
-from sqlalchemy import ColumnElement, false, or_, select
+from sqlalchemy import BindParameter, ColumnElement, false, or_, select
 
 from toolveto_knowledge._kinds import checked_value, named
 from toolveto_knowledge._stores.index import Space
@@ -50,9 +50,9 @@ def _texts(some: Any, what: str) -> list[str]:
     return [storable(each, what) for each in listed]
 
 
-def live(space: Space, table: Any = objects) -> ColumnElement[bool]:
-    """The test that every read puts to an object."""
-    test: ColumnElement[bool] = (table.c.namespace == space.number) & table.c.deleted_at.is_(None)
+def live(number: int | BindParameter[int], table: Any = objects) -> ColumnElement[bool]:
+    """The test that every read puts to an object, given its namespace's number."""
+    test: ColumnElement[bool] = (table.c.namespace == number) & table.c.deleted_at.is_(None)
     return test
 
 

@@ -46,7 +46,7 @@ class Reader:
     def __init__(self, access: Access) -> None:
         self.connection, self.space, self.index = access
         self.kinds = kinds_in(self.connection, self.space)
-        self.live_objects = select(objects).where(live(self.space))
+        self.live_objects = select(objects).where(live(self.space.number))
 
     def tests(self, filters: Mapping[str, Any]) -> list[ColumnElement[bool]]:
         return list(conditions(self.space, self.kinds, filters))
@@ -70,7 +70,7 @@ class Reader:
         query = (
             select(parts.c.position, parts.c.text)
             .join(objects, objects.c.number == parts.c.object)
-            .where(live(self.space), objects.c.id == storable(id, "An id"))
+            .where(live(self.space.number), objects.c.id == storable(id, "An id"))
             .where(parts.c.position >= start)
         )
         found = self.connection.execute(query.order_by(parts.c.position).limit(limit)).all()
@@ -119,7 +119,9 @@ class Reader:
             .correlate(objects)
             .scalar_subquery()
         )
-        query = select(objects.c.number, first_holder).where(live(self.space), *self.tests(filters))
+        query = select(objects.c.number, first_holder).where(
+            live(self.space.number), *self.tests(filters)
+        )
         query = query.where(objects.c.number > after, first_holder.is_not(None))
         found = self.connection.execute(query.order_by(objects.c.number).limit(count)).all()
         return [(number, hit) for number, part in found for hit in self.hits({part: 1.0})]
@@ -130,7 +132,7 @@ class Reader:
             select(links, _source.c.id.label("source_id"), _target.c.id.label("target_id"))
             .join(_source, _source.c.number == links.c.source)
             .join(_target, _target.c.number == links.c.target)
-            .where(live(self.space, _source), live(self.space, _target))
+            .where(live(self.space.number, _source), live(self.space.number, _target))
         )
 
     def links_at(
@@ -152,12 +154,12 @@ class Reader:
         query = {
             "objects": self.live_objects,
             "links": self.links_at(None, (), "both").order_by(None),
-            "parents": self.live_objects.where(objects.c.parent.is_not(None)),
+            "parents": self.live_objects.where(objects.c.parent > ""),  # This uses the index.
         }[what]
         return bool(self.connection.scalar(select(query.exists())))
 
     def schema(self) -> Schema:
-        by_kind = select(objects.c.kind, func.count()).where(live(self.space))
+        by_kind = select(objects.c.kind, func.count()).where(live(self.space.number))
         every_link = self.links_at(None, (), "both").order_by(None)
         by_label = every_link.with_only_columns(
             links.c.label, func.count(), func.count().filter(~links.c.untrusted)

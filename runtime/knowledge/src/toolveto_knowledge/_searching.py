@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import attrs
-from sqlalchemy import ColumnElement, Select, exists, select
+from sqlalchemy import ColumnElement, Select, bindparam, exists, select
 
 from toolveto_knowledge._filters import live
 from toolveto_knowledge._reading import Reader, batches
@@ -26,6 +26,12 @@ _SHALLOWEST, _DEEPEST = 100, 25_600
 #: A filter that passes no more objects than this is applied before the ranking.
 _FEW = 2_000
 
+_OWNERS = (
+    select(parts.c.number, objects.c.id)
+    .join(objects, objects.c.number == parts.c.object)
+    .where(live(bindparam("space")), parts.c.number.in_(bindparam("parts", expanding=True)))
+)
+
 _Ranker = Callable[[int, Select[tuple[int]] | None], list[int]]
 
 
@@ -42,7 +48,7 @@ def best_hits(
     tests = reader.tests(filters)
     if not reader.space.number:
         return []
-    chosen = select(objects.c.number).where(live(reader.space), *tests)
+    chosen = select(objects.c.number).where(live(reader.space.number), *tests)
     among = select(parts.c.number).where(parts.c.object.in_(chosen))
     is_narrow = bool(tests) and reader.connection.scalar(chosen.offset(_FEW).limit(1)) is None
 
@@ -75,12 +81,11 @@ def _owners(
     reader: Reader, ranked: Sequence[int], tests: Sequence[ColumnElement[bool]]
 ) -> dict[int, str]:
     """The ids of the parts' objects, in the parts' order, for those that pass the tests."""
-    query = select(parts.c.number, objects.c.id).join(objects, objects.c.number == parts.c.object)
-    query = query.where(live(reader.space), *tests)
+    query = _OWNERS.where(*tests) if tests else _OWNERS
     found: dict[int, str] = {}
     for some in batches(ranked):
-        rows = reader.connection.execute(query.where(parts.c.number.in_(some)))
-        found.update((row[0], row[1]) for row in rows.all())
+        rows = reader.connection.execute(query, {"space": reader.space.number, "parts": some})
+        found.update((part, id) for part, id in rows.all())
     return {part: found[part] for part in ranked if part in found}
 
 
