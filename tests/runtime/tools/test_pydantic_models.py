@@ -262,3 +262,16 @@ assert asyncio.run(Executor(box).execute(Request("size", {"paths": ["a"]}))).dat
 assert "pydantic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_rules_read_what_a_generic_secret_holds():
+    job = create_model("Job", line=(pydantic.Secret[str], ...))
+
+    @tool
+    def pay(it: job):
+        return it.line.get_secret_value()
+
+    removal = rule("denylist", matcher=where("it.line", "contains", "rm"))
+    executor = executor_of(pay, removal)
+    assert run(executor, it={"line": "ls"}).data == "ls"
+    assert run(executor, it={"line": "rm x"}).error.code == "permission_denied"

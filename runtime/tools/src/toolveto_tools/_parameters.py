@@ -276,6 +276,8 @@ def as_judged(value: Any) -> Any:
         return {str(as_judged(key)): as_judged(item) for key, item in value.items()}
     if isinstance(value, re.Pattern):
         return value.pattern
+    if hasattr(value, "get_secret_value"):  # Its text is only stars.
+        return as_judged(value.get_secret_value())
     if _is_pydantic_record(type(value)):
         return as_judged(_pydantic().content_of(value))
     if (fields := _fields_of(value)) is None:
