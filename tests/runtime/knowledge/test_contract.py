@@ -308,10 +308,11 @@ def test_another_model_is_refused_until_everything_is_embedded_again(kb, url, ch
         kb.search("car")
 
 
-def test_parts_written_with_no_embedder_are_reported_and_filled_in(kb, url):
+def test_parts_written_with_no_embedder_are_reported_and_filled_in(kb):
     kb.put(id="a", text="walrus")
-    with KnowledgeBase(url) as plain:
-        plain.put(id="b", text="car")
+    kb.without_embedder().put_many([Draft(id="c", text="heron"), Draft(id="b", text="car")])
+    assert "matched words only" in kb.without_embedder().search("walrus").notices[0]
+    assert kb.embed(limit=1) == 1
     assert "no vectors" in kb.search("automobile").notices[0]
     reports = []
     assert kb.embed(progress=lambda *counts: reports.append(counts)) == 1
@@ -342,3 +343,23 @@ def test_threads_and_other_writers_see_each_others_changes(kb, url, embedder):
     with KnowledgeBase(url, embedder=embedder) as other, ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
     assert len(kb.search("anything", limit=50)) == 8
+
+
+def test_a_word_that_most_parts_have_still_counts(kb):
+    texts = {"a": "otter heron", "b": "otter otter otter heron", "c": "heron heron", "d": "otter"}
+    kb.put_many(Draft(id=id, text=text) for id, text in texts.items())
+    kb.put_many(Draft(id=f"x{n}", text="otter and some other words") for n in range(2))
+    assert ids(kb.search("otter heron", lexical=True))[:3] == ["a", "c", "b"]
+
+
+def test_a_scrubbed_file_has_no_trace_of_what_was_erased(tmp_path):
+    def is_in_a_file(word):
+        return any(word in each.read_bytes() for each in tmp_path.glob("kb.db*"))
+
+    with KnowledgeBase(f"sqlite:///{tmp_path / 'kb.db'}") as kb:
+        kb.put(id="a", title="zanzibar", text="zanzibar")
+        kb.put(id="b", text="walrus")
+        kb.delete("a", erase=True)
+        kb.scrub()
+        assert ids(kb.search("walrus")) == ["b"]
+        assert (is_in_a_file(b"walrus"), is_in_a_file(b"zanzibar")) == (True, False)

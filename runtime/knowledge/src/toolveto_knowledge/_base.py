@@ -10,13 +10,13 @@ from typing import Any, Literal, Self, Unpack
 from sqlalchemy import exists, func, select
 
 from toolveto_knowledge import _filters, _kinds
-from toolveto_knowledge._cursors import Request
+from toolveto_knowledge._cursors import PageRequest
 from toolveto_knowledge._drafts import Prepared, prepare
-from toolveto_knowledge._embedding import Identity, Model, adopt, start_over
+from toolveto_knowledge._embedding import CheckedEmbedder, Identity, adopt, start_over
 from toolveto_knowledge._filters import Filters
 from toolveto_knowledge._pages import Pages
 from toolveto_knowledge._reading import Reader, batches
-from toolveto_knowledge._stores import Access, Store
+from toolveto_knowledge._stores import Store, Transaction
 from toolveto_knowledge._stores.index import Vectors
 from toolveto_knowledge._stores.tables import objects, parts
 from toolveto_knowledge._text import checked_name, passage, storable
@@ -69,7 +69,7 @@ class KnowledgeBase:
             embedder = named(embedder)
         self._namespace = checked_name(namespace, "A namespace")
         self._store = Store(url, timeout_seconds)
-        self._model = None if embedder is None else Model(embedder)
+        self._model = None if embedder is None else CheckedEmbedder(embedder)
         self._reranker = reranker
 
     @property
@@ -89,6 +89,12 @@ class KnowledgeBase:
         """Another namespace of the same database, with the same connections and models."""
         other = copy.copy(self)
         other._namespace = checked_name(name, "A namespace")
+        return other
+
+    def without_embedder(self) -> Self:
+        """The same namespace, for writes that need no vectors until `embed` is called."""
+        other = copy.copy(self)
+        other._model = None
         return other
 
     def close(self) -> None:
@@ -123,11 +129,11 @@ class KnowledgeBase:
         while True:
             # Embedding is slow, so it is done before the lock is taken. If another writer changes
             # a draft that needed none, this goes round again.
-            with self._store.writing(self._namespace) as access:
-                if not (unembedded := _unembedded(access, prepared) if self._model else []):
+            with self._store.writing(self._namespace) as transaction:
+                if not (unembedded := _unembedded(transaction, prepared) if self._model else []):
                     for identity in identities:
-                        access = adopt(access, identity)
-                    return Writer(access).put(prepared)
+                        transaction = adopt(transaction, identity)
+                    return Writer(transaction).put(prepared)
             identities.append(self._embed_drafts(unembedded))
 
     def bulk_load(self) -> AbstractContextManager[None]:
@@ -145,16 +151,20 @@ class KnowledgeBase:
 
     def delete(self, id: str, *, erase: bool = False) -> int:
         """Hide an object and all that it contains, or erase them. Returns how many there were."""
-        with self._store.writing(self._namespace) as access:
-            return Writer(access).erase(id) if erase else Writer(access).delete(id)
+        with self._store.writing(self._namespace) as transaction:
+            return Writer(transaction).erase(id) if erase else Writer(transaction).delete(id)
+
+    def scrub(self) -> None:
+        """Rewrite a SQLite file, so that no byte of what was erased or replaced is left in it."""
+        self._store.scrub()
 
     def restore(self, id: str) -> int:
         """Undo a delete, and return how many objects came back."""
         vectors: dict[int, Vectors] = {}
         identity = None
         while True:
-            with self._store.writing(self._namespace) as access:
-                writer = Writer(adopt(access, identity) if identity else access)
+            with self._store.writing(self._namespace) as transaction:
+                writer = Writer(adopt(transaction, identity) if identity else transaction)
                 rows = writer.deleted_with(id)
                 passages = writer.passages(rows) if self._model else {}
                 if passages.keys() <= vectors.keys():
@@ -175,27 +185,32 @@ class KnowledgeBase:
     ) -> Link:
         """Add a link. One with the same ends and label is replaced, or else is an error."""
         link = Link(source=source, label=label, target=target, note=note, origin=origin)
-        with self._store.writing(self._namespace) as access:
-            Writer(access).link(link, replace)
+        with self._store.writing(self._namespace) as transaction:
+            Writer(transaction).link(link, replace)
         return link
 
     def unlink(self, source: str, label: str, target: str) -> bool:
         """Remove a link, and return whether it was there."""
-        with self._store.writing(self._namespace) as access:
-            return Writer(access).unlink(source, label, target)
+        with self._store.writing(self._namespace) as transaction:
+            return Writer(transaction).unlink(source, label, target)
 
     def embed(
-        self, *, replace: bool = False, progress: Callable[[int, int], object] | None = None
+        self,
+        *,
+        replace: bool = False,
+        limit: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> int:
         """Embed the parts that have no vector, or with `replace` all. Returns how many it did.
 
-        `progress` gets the count so far, and the total. After an interruption, call this again.
+        `progress` gets the count so far, and the total. After an interruption or a `limit`, call
+        this again.
         """
         model, done = self._required_model(), 0
         if replace:
             identity = model.passages([])[1]
-            with self._store.writing(self._namespace) as access:
-                start_over(access, identity)
+            with self._store.writing(self._namespace) as transaction:
+                start_over(transaction, identity)
         while True:
             with self._store.reading(self._namespace) as (connection, space, _):
                 lacking = (
@@ -205,35 +220,36 @@ class KnowledgeBase:
                 )
                 if not done:
                     total = connection.scalars(lacking.with_only_columns(func.count())).one()
-                rows = connection.execute(lacking.limit(_PARTS_PER_TRANSACTION)).all()
+                left = total if limit is None else limit - done
+                rows = connection.execute(lacking.limit(min(left, _PARTS_PER_TRANSACTION))).all()
             if not rows:
                 return done
             vectors, identity = model.passages([passage(row.title, row.text) for row in rows])
-            with self._store.writing(self._namespace) as access:
-                writer = Writer(adopt(access, identity))
+            with self._store.writing(self._namespace) as transaction:
+                writer = Writer(adopt(transaction, identity))
                 done += writer.add_vectors([row.number for row in rows], vectors)
             if progress:
                 progress(done, max(done, total))
 
     def schema(self) -> Schema:
-        with self._store.reading(self._namespace) as access:
-            return Reader(access).schema()
+        with self._store.reading(self._namespace) as transaction:
+            return Reader(transaction).schema()
 
     def has(self, what: Literal["objects", "links", "parents"]) -> bool:
         """Whether there is any object, any link, or any object inside another. It counts none."""
-        with self._store.reading(self._namespace) as access:
-            return Reader(access).has(what)
+        with self._store.reading(self._namespace) as transaction:
+            return Reader(transaction).has(what)
 
     def get(self, id: str) -> Object | None:
-        with self._store.reading(self._namespace) as access:
-            reader = Reader(access)
+        with self._store.reading(self._namespace) as transaction:
+            reader = Reader(transaction)
             row = reader.rows([storable(id, "An id")]).get(id)
             return reader.object(row) if row else None
 
     def parts(self, id: str, start: int = 0, limit: int | None = None) -> list[Part]:
         """An object's parts, from a position on. Raises NotFound."""
-        with self._store.reading(self._namespace) as access:
-            return Reader(access).parts(id, start, limit)
+        with self._store.reading(self._namespace) as transaction:
+            return Reader(transaction).parts(id, start, limit)
 
     def text(self, id: str) -> str:
         """An object's whole text. Raises NotFound."""
@@ -292,30 +308,30 @@ class KnowledgeBase:
 
     def resume(self, cursor: str) -> Page[Any]:
         """The page after the one that gave this cursor."""
-        return self._pages().answer(Request.from_cursor(cursor))
+        return self._pages().answer(PageRequest.from_cursor(cursor))
 
     def _page(self, operation: Any, limit: int, filters: Filters, **more: Any) -> Page[Any]:
-        request = Request(operation=operation, limit=limit, filters=dict(filters), **more)
+        request = PageRequest(operation=operation, limit=limit, filters=dict(filters), **more)
         return self._pages().answer(request)
 
     def _pages(self) -> Pages:
         return Pages(self._store, self._namespace, self._model, self._reranker)
 
-    def _required_model(self) -> Model:
+    def _required_model(self) -> CheckedEmbedder:
         if self._model is None:
             raise KnowledgeError('This knowledge base has no embedder. Pass embedder="local".')
         return self._model
 
 
-def _unembedded(access: Access, drafts: Sequence[Prepared]) -> list[Prepared]:
+def _unembedded(transaction: Transaction, drafts: Sequence[Prepared]) -> list[Prepared]:
     """The drafts that have no vectors, either in hand or stored for the same text."""
     waiting = {each.id: each for each in drafts if each.vectors is None}
     is_partial = exists().where(parts.c.object == objects.c.number, parts.c.lacks_vector)
     query = select(objects.c.id, objects.c.digest).where(
-        _filters.live(access.space.number), ~is_partial
+        _filters.live(transaction.space.number), ~is_partial
     )
     for some in batches(list(waiting)):
-        for id, digest in access.connection.execute(query.where(objects.c.id.in_(some))):
+        for id, digest in transaction.connection.execute(query.where(objects.c.id.in_(some))):
             if waiting[id].digest == digest:
                 del waiting[id]
     return list(waiting.values())

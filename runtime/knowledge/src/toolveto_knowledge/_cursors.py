@@ -17,7 +17,7 @@ def _check_limit(_request: object, _field: object, limit: Any) -> None:
 
 
 @attrs.frozen(kw_only=True)
-class Request:
+class PageRequest:
     """A request for one page. Each operation uses some of the fields."""
 
     operation: Literal["search", "find_exact", "find_objects", "find_links", "expand"]
@@ -39,8 +39,8 @@ class Request:
         return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode()
 
     @staticmethod
-    def from_cursor(cursor: str) -> "Request":
+    def from_cursor(cursor: str) -> "PageRequest":
         try:
-            return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=Request)
+            return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=PageRequest)
         except (ValueError, TypeError, msgspec.DecodeError):
             raise KnowledgeError("That is not a cursor. Give a page's `cursor` whole.") from None

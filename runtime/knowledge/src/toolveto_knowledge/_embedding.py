@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toolveto import ToolvetoError
-from toolveto_knowledge._stores import Access, mark
+from toolveto_knowledge._stores import Transaction, mark
 from toolveto_knowledge._stores.index import Space, Vectors
 from toolveto_knowledge._stores.tables import namespaces, objects, parts
 from toolveto_knowledge._values import Embedder, EmbedderChanged, EmbedderUnavailable
@@ -26,7 +26,7 @@ class Identity(NamedTuple):
     sample: Vectors
 
 
-class Model:
+class CheckedEmbedder:
     """An embedder whose answers are checked and scaled to unit length."""
 
     def __init__(self, embedder: Embedder) -> None:
@@ -87,27 +87,29 @@ def require_same_model(space: Space, identity: Identity) -> None:
     )
 
 
-def adopt(access: Access, identity: Identity) -> Access:
-    """Access through which this model's vectors may be written. The first model to write wins."""
-    require_same_model(access.space, identity)
-    return access if access.space.fingerprint else _record(access, identity)
+def adopt(transaction: Transaction, identity: Identity) -> Transaction:
+    """The transaction, ready for this model's vectors. The first model to write wins."""
+    require_same_model(transaction.space, identity)
+    return transaction if transaction.space.fingerprint else _record(transaction, identity)
 
 
-def start_over(access: Access, identity: Identity) -> None:
+def start_over(transaction: Transaction, identity: Identity) -> None:
     """Drop the namespace's vectors, and give it to this model."""
-    connection, space, index = access
+    connection, space, index = transaction
     index.remove_vectors(connection, space)
     kept = objects.select().with_only_columns(objects.c.number)
     kept = kept.filter_by(namespace=space.number, deleted_at=None)
     connection.execute(parts.update().where(parts.c.object.in_(kept)), {"lacks_vector": True})
-    _record(access, identity)
+    _record(transaction, identity)
 
 
-def _record(access: Access, identity: Identity) -> Access:
+def _record(transaction: Transaction, identity: Identity) -> Transaction:
     sample = identity.sample.astype("<f4").tobytes()
-    space = access.space._replace(embedder=identity.name, fingerprint=sample, generation=mark())
-    access.connection.execute(
+    space = transaction.space._replace(
+        embedder=identity.name, fingerprint=sample, generation=mark()
+    )
+    transaction.connection.execute(
         namespaces.update().filter_by(number=space.number),
         {"embedder": space.embedder, "fingerprint": sample, "generation": space.generation},
     )
-    return access._replace(space=space)
+    return transaction._replace(space=space)

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import attrs
 
 from toolveto_knowledge import _filters
-from toolveto_knowledge._cursors import Request
-from toolveto_knowledge._embedding import Model, require_same_model
+from toolveto_knowledge._cursors import PageRequest
+from toolveto_knowledge._embedding import CheckedEmbedder, require_same_model
 from toolveto_knowledge._reading import Reader, link_in
 from toolveto_knowledge._searching import RERANKED, best_hits, lacks_vectors, reranked
 from toolveto_knowledge._stores import Store
@@ -23,6 +23,7 @@ LONGEST_QUERY = 10_000
 _MOST_TERMS = 128
 _MOST_HITS = 2_000
 
+_NO_EMBEDDER = "This search matched words only. Name the namespace's embedder, which is {}."
 _NO_VECTORS = "Some parts have no vectors, so only their words can match. Run `embed`."
 
 
@@ -32,16 +33,16 @@ class Pages:
 
     store: Store
     namespace: str
-    model: Model | None
+    model: CheckedEmbedder | None
     reranker: Reranker | None
 
-    def answer(self, request: Request) -> Page[Any]:
+    def answer(self, request: PageRequest) -> Page[Any]:
         request = attrs.evolve(request, filters=_filters.given(request.filters))
         if request.operation == "search":
             return self._search(request)
         after, count, filters = request.after, request.limit + 1, request.filters
-        with self.store.reading(self.namespace) as access:
-            reader = Reader(access)
+        with self.store.reading(self.namespace) as transaction:
+            reader = Reader(transaction)
             match request.operation:
                 case "expand":
                     return _expand(reader, request)
@@ -54,7 +55,7 @@ class Pages:
                     rows = reader.objects_after(after, count, filters)
                     return _numbered(request, [(row.number, reader.object(row)) for row in rows])
 
-    def _search(self, request: Request) -> Page[Hit]:
+    def _search(self, request: PageRequest) -> Page[Hit]:
         query, notices = request.text[:LONGEST_QUERY], []
         terms = terms_of_query(query)
         if len(terms) > _MOST_TERMS or len(request.text) > LONGEST_QUERY:
@@ -66,11 +67,13 @@ class Pages:
             except EmbedderUnavailable as error:
                 notices.append(f"This search matched words only. {error}")
         reranker = self.reranker if request.rerank else None
-        with self.store.reading(self.namespace) as access:
-            reader = Reader(access)
+        with self.store.reading(self.namespace) as transaction:
+            reader = Reader(transaction)
             if identity:
                 require_same_model(reader.space, identity)
                 notices += [_NO_VECTORS] if lacks_vectors(reader) else []
+            if reader.space.embedder and not (self.model or request.lexical):
+                notices.append(_NO_EMBEDDER.format(reader.space.embedder))
             if reader.space.embedder is None:
                 vector = None
             hits = best_hits(
@@ -93,7 +96,7 @@ class Pages:
         return Page(page.items, page.cursor, "lexical" if vector is None else "hybrid", (*notices,))
 
 
-def _expand(reader: Reader, request: Request) -> Page[Reached]:
+def _expand(reader: Reader, request: PageRequest) -> Page[Reached]:
     check_steps(request.steps)
     walk, shown = Walk(reader, request.ids), frozenset(request.shown)
     reached = walk.take(request.steps, request.filters)
@@ -102,20 +105,20 @@ def _expand(reader: Reader, request: Request) -> Page[Reached]:
     return attrs.evolve(page, notices=(notice,)) if walk.was_cut else page
 
 
-def _links(reader: Reader, request: Request) -> list[tuple[int, Link]]:
+def _links(reader: Reader, request: PageRequest) -> list[tuple[int, Link]]:
     numbers = [row.number for row in reader.required_rows(request.ids)] if request.ids else None
     query = reader.links_at(numbers, request.labels, request.direction)
     query = query.where(links.c.number > request.after).limit(request.limit + 1)
     return [(row.number, link_in(row)) for row in reader.connection.execute(query)]
 
 
-def _numbered(request: Request, found: Sequence[tuple[int, T]]) -> Page[T]:
+def _numbered(request: PageRequest, found: Sequence[tuple[int, T]]) -> Page[T]:
     kept = found[: request.limit]
     rest = attrs.evolve(request, after=kept[-1][0]) if len(found) > len(kept) else None
     return Page(tuple(item for _, item in kept), rest.as_cursor() if rest else None)
 
 
-def _unseen(request: Request, found: Sequence[Found]) -> Page[Found]:
+def _unseen(request: PageRequest, found: Sequence[Found]) -> Page[Found]:
     kept: tuple[Found, ...] = tuple(found[: request.limit])
     rest = attrs.evolve(request, shown=(*request.shown, *(each.id for each in kept)))
     return Page(kept, rest.as_cursor() if len(found) > len(kept) else None)

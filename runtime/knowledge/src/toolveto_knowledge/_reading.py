@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, Select, and_, func, or_, select
 
 from toolveto_knowledge._filters import conditions, live
 from toolveto_knowledge._kinds import as_time, declared_in, kinds_in
-from toolveto_knowledge._stores import Access
+from toolveto_knowledge._stores import Transaction
 from toolveto_knowledge._stores.tables import links, objects, parts
 from toolveto_knowledge._text import LONGEST_PART, storable
 from toolveto_knowledge._values import (
@@ -43,8 +43,8 @@ def batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
 class Reader:
     """The live objects of one namespace, as one transaction sees them."""
 
-    def __init__(self, access: Access) -> None:
-        self.connection, self.space, self.index = access
+    def __init__(self, transaction: Transaction) -> None:
+        self.connection, self.space, self.index = transaction
         self.kinds = kinds_in(self.connection, self.space)
         self.live_objects = select(objects).where(live(self.space.number))
 

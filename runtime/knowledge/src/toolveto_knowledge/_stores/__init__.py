@@ -20,7 +20,7 @@ _FIND_SPACE = select(namespaces).where(namespaces.c.name == bindparam("name"))
 _LONGEST_INDEXING_SECONDS = 7 * 24 * 3600
 
 
-class Access(NamedTuple):
+class Transaction(NamedTuple):
     """A transaction on one namespace. Nothing reaches the tables without one."""
 
     connection: Connection
@@ -56,14 +56,14 @@ class Store:
         self._database.close()
 
     @contextlib.contextmanager
-    def reading(self, name: str) -> Iterator[Access]:
+    def reading(self, name: str) -> Iterator[Transaction]:
         """A view of a namespace. One that was never written gets a number that no row has."""
         with self._database.connect() as connection, self._snapshot(connection):
             space = _find_space(connection, name) or Space(0, name, None, None, "", "")
-            yield Access(connection, space, self._index)
+            yield Transaction(connection, space, self._index)
 
     @contextlib.contextmanager
-    def writing(self, name: str) -> Iterator[Access]:
+    def writing(self, name: str) -> Iterator[Transaction]:
         """A transaction that no other writer of the namespace runs beside."""
         with self._database.transaction([f"knowledge {name}"]) as connection:
             if (space := _find_space(connection, name)) is None:
@@ -73,21 +73,25 @@ class Store:
                 space = Space(*connection.execute(_FIND_SPACE, {"name": name}).one())
                 self._index.add_space(connection, space)
             connection.execute(namespaces.update().filter_by(name=name), {"revision": mark()})
-            yield Access(connection, space, self._index)
+            yield Transaction(connection, space, self._index)
 
     @contextlib.contextmanager
     def loading(self, name: str) -> Iterator[None]:
         """A time of many writes to a namespace, after which their vectors are indexed together."""
         with self._index.deferring(name):
             yield
-        if self.file:
-            return
         with (
             contextlib.closing(self._open(timeout=_LONGEST_INDEXING_SECONDS)) as patient,
             patient.transaction([f"knowledge {name}"]) as connection,
         ):
             if space := _find_space(connection, name):
                 self._index.index_vectors(connection, space)
+
+    def scrub(self) -> None:
+        """Drop the file's dead bytes. A server does that in its own time."""
+        if isinstance(self._index, SqliteIndex):
+            with self._database.connect() as connection:
+                self._index.scrub(connection)
 
     @contextlib.contextmanager
     def _snapshot(self, connection: Connection) -> Iterator[None]:

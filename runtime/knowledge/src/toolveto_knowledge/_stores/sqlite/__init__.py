@@ -53,6 +53,13 @@ class SqliteIndex:
     def remove_vectors(self, connection: Connection, space: Space) -> None:
         connection.execute(vectors.table.delete().filter_by(namespace=space.number))
 
+    def scrub(self, connection: Connection) -> None:
+        """Rewrite the file, outside any transaction."""
+        words.merge(connection)
+        connection.exec_driver_sql("VACUUM")
+        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            raise TimeoutError("a reader still has the old pages open. Try again")
+
     def rank_by_words(
         self,
         connection: Connection,

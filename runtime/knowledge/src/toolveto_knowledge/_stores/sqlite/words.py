@@ -62,6 +62,11 @@ def remove(connection: Connection, space: Space, parts: Sequence[int]) -> None:
     _count(connection, space, rows, -1)
 
 
+def merge(connection: Connection) -> None:
+    """Rewrite the index. Until then, FTS5 only marks a removed row's terms as dead."""
+    connection.exec_driver_sql(f"INSERT INTO {_WORDS}({_WORDS}) VALUES ('rebuild')")
+
+
 def _count(connection: Connection, space: Space, rows: Sequence[int], sign: int) -> None:
     connection.exec_driver_sql(
         f"UPDATE {_TOTALS} SET parts = parts + ?, words = words + ? WHERE namespace = ?",
