@@ -705,6 +705,17 @@ async def test_a_union_at_the_top_of_a_schema_is_flattened(server):
     assert '"required": ["id"]' in plain["description"]
 
 
+async def test_bounds_too_large_for_a_grammar_are_not_sent(server):
+    kept = {"maxLength": {"maxLength": 1000}, "fixed": {"const": {"maxItems": 5000}}}
+    texts = {"maxItems": 5000, "items": {"anyOf": [{"minLength": 1, "maxLength": 20_000}]}}
+    schema = {"type": "object", "properties": {**kept, "texts": texts}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    await reply_to(server, say("Ok"), prompt=Prompt("", HELLO.entries, [tool]))
+    [sent] = server.requests[0]["tools"]
+    unbounded = {"items": {"anyOf": [{"minLength": 1}]}}
+    assert sent["function"]["parameters"]["properties"] == {**kept, "texts": unbounded}
+
+
 def test_the_sdk_is_imported_only_when_needed():
     code = "import sys, toolveto_agent.models._openai; sys.exit('openai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -14,6 +14,7 @@ _MOST_TOOLS = 128
 _UNIONS = ("oneOf", "anyOf", "allOf")
 _NOT_AT_THE_TOP = (*_UNIONS, "enum", "const", "not")
 _MOVED = "top_level"
+_LARGEST_BOUND = 1000
 
 
 class _Relayed(msgspec.Struct):
@@ -37,7 +38,7 @@ class Offer:
             tools = sorted(tools, key=lambda tool: "__" in _name(tool))
             tools, rest = tools[: _MOST_TOOLS - 1], tools[_MOST_TOOLS - 1 :]
             self._relayed = {_name(tool): tool["function"] for tool in rest}
-        self._direct = list(map(_with_plain_schema, tools))
+        self._direct = [_without_large_bounds(_with_plain_schema(tool)) for tool in tools]
 
     def put_into(self, prompt: Prompt) -> Prompt:
         if not self._relayed:
@@ -92,6 +93,22 @@ class Offer:
 
 def _name(tool: Mapping[str, Any]) -> str:
     return str(tool["function"]["name"])
+
+
+def _without_large_bounds(node: Any) -> Any:
+    """A tool, or a part of one, less its large upper bounds on length. Calls are still checked.
+
+    llama.cpp unrolls each bound into its grammar, and one that is too large voids all of it.
+    """
+    if isinstance(node, list):
+        return list(map(_without_large_bounds, node))
+    if not isinstance(node, Mapping):
+        return node
+    return {
+        key: value if key in ("const", "default", "enum") else _without_large_bounds(value)
+        for key, value in node.items()
+        if not (key in ("maxLength", "maxItems") and type(value) is int and value > _LARGEST_BOUND)
+    }
 
 
 def _with_plain_schema(tool: Mapping[str, Any]) -> Mapping[str, Any]:
