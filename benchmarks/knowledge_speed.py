@@ -1,7 +1,8 @@
 """The time of a search in a large knowledge base, against a bare NumPy scan of its vectors.
 
 Run with `uv run python benchmarks/knowledge_speed.py ../shared/corpora`. On SQLite it exits with
-status 1 if a hybrid search takes 4 times the scan, or more.
+status 1 if a hybrid search takes 4 times the scan, or more. `--url postgresql://…` measures a
+server that has pgvector.
 """
 
 import argparse
@@ -44,6 +45,9 @@ class Corpus:
         places = {row["id"]: at for at, row in enumerate(rows)}
         queries = _rows(folder / "scifact_queries.jsonl")
         self.queries = {row["text"]: places[row["relevant"][0]] for row in queries}
+        #: For each query, a text that has its vector and matches no word.
+        self.wordless = {each: f"query{at}" for at, each in enumerate(self.queries)}
+        self._meanings = {wordless: each for each, wordless in self.wordless.items()}
         numbers = np.random.default_rng(0)
         topics = numbers.normal(size=(len(rows), DIRECTIONS))
         self._topics = topics @ numbers.normal(size=(DIRECTIONS, WIDTH)) / DIRECTIONS**0.5
@@ -65,7 +69,7 @@ class Corpus:
             self.vector(int(each[4 : each.index("\n")]))
             if each.startswith("part") and not is_query
             else _blurred(self._topics[self.queries.get(each, 0)], zlib.crc32(each.encode()))
-            for each in texts
+            for each in map(self._meanings.get, texts, texts)
         ]
 
     def _abstracts(self, number: int) -> tuple[int, int]:
@@ -85,10 +89,14 @@ def _rows(path: Path) -> list[dict[str, Any]]:
 def load(kb: KnowledgeBase, corpus: Corpus, count: int) -> None:
     """Add the parts that the database does not have yet."""
     have, started = kb.schema().counts.get("document", 0), time.perf_counter()
-    for first in range(have, count, BATCH):
-        kb.put_many(corpus.drafts(range(first, min(first + BATCH, count))))
-    if have < count:
-        print(f"Loaded {count - have:,} parts in {time.perf_counter() - started:.0f} s.")
+    with kb.bulk_load():
+        for first in range(have, count, BATCH):
+            kb.put_many(corpus.drafts(range(first, min(first + BATCH, count))))
+        written = time.perf_counter()
+        if have < count:
+            print(f"Loaded {count - have:,} parts in {written - started:.0f} s.", flush=True)
+    if not kb.file:
+        print(f"Indexed the vectors in {time.perf_counter() - written:.0f} s.", flush=True)
 
 
 def measure(kb: KnowledgeBase, corpus: Corpus, count: int) -> dict[str, list[float]]:
@@ -99,6 +107,7 @@ def measure(kb: KnowledgeBase, corpus: Corpus, count: int) -> dict[str, list[flo
         "NumPy scan": lambda query: np.argpartition(-(matrix @ vectors[query]), 10)[:10],
         "hybrid": kb.search,
         "lexical": lambda query: kb.search(query, lexical=True),
+        "vectors alone": lambda query: kb.search(corpus.wordless[query]),
         "hybrid, filtered to 1%": lambda query: kb.search(query, where={"tags": "tag7"}),
         "hybrid, filtered to all": lambda query: kb.search(query, untrusted=False),
     }
@@ -117,6 +126,14 @@ def measure(kb: KnowledgeBase, corpus: Corpus, count: int) -> dict[str, list[flo
         started = time.perf_counter()
         kb.search(query)
         times.setdefault("hybrid, after a write", []).append((time.perf_counter() - started) * 1000)
+    recalls = [
+        np.isin(
+            np.argpartition(-(matrix @ vector), 10)[:10],
+            [int(hit.id) for hit in kb.search(corpus.wordless[query])],
+        ).mean()
+        for query, vector in vectors.items()
+    ]
+    print(f"Vectors alone found {np.mean(recalls):.1%} of the scan's ten nearest parts.")
     return times
 
 
@@ -129,7 +146,9 @@ def main() -> None:
     corpus = Corpus(args.corpora)
     with (
         tempfile.TemporaryDirectory() as folder,
-        KnowledgeBase(args.url or f"sqlite:///{folder}/kb.db", embedder=corpus) as kb,
+        KnowledgeBase(
+            args.url or f"sqlite:///{folder}/kb.db", embedder=corpus, timeout_seconds=600
+        ) as kb,
     ):
         load(kb, corpus, args.parts)
         times = measure(kb, corpus, args.parts)

@@ -29,7 +29,7 @@ class Postgres:
         self.url = f"postgresql://{USER}@/postgres?host={quote(str(folder), safe='')}"
 
     def start(self):
-        settings = f"-c listen_addresses='' -c fsync=off -k '{self.folder}'"
+        settings = f"-c listen_addresses='' -c fsync=off -c autovacuum=off -k '{self.folder}'"
         self._control(
             "pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", settings
         )

@@ -121,6 +121,7 @@ def test_a_graph_gives_as_many_parts_as_are_asked_for(kb, database):
     with kb.bulk_load():
         kb.put(id="long", parts=[f"n{each}" for each in range(3000)])
     assert graphs(database) == [3000]
+    assert sql(database, "SELECT pg_relation_size('toolveto_knowledge_vectors')") == [(0,)]
     nearest = [int(each) + 1 for each in Points().nearest(QUERY, range(3000), 3000)]
     # pgvector now gives up as early as it would in a large graph.
     sql(database, f"ALTER DATABASE {name_of(database)} SET hnsw.max_scan_tuples = 300")

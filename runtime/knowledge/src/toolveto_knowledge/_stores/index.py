@@ -50,7 +50,7 @@ class Index(Protocol):
         """A time in which a namespace's new vectors are only stored, for `index_vectors`."""
 
     def index_vectors(self, connection: Connection, space: Space) -> None:
-        """Finish whatever makes a search of the vectors quick. It may take hours."""
+        """Finish what makes a search of the vectors quick. It may take hours, and may commit."""
 
     def remove(self, connection: Connection, space: Space, parts: Sequence[int]) -> None:
         """Forget some parts' words, and any vectors."""

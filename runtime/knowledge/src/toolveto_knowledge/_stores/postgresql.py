@@ -38,8 +38,8 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType
 
+from toolveto_knowledge._stores import tables
 from toolveto_knowledge._stores.index import Space, Vectors
-from toolveto_knowledge._stores.tables import namespaces
 from toolveto_knowledge._values import EmbedderChanged, KnowledgeError
 
 _metadata = MetaData()
@@ -469,6 +469,11 @@ def _rebuild_graph(connection: Connection, space: Space, vectors: int, dimension
     connection.exec_driver_sql(f"ANALYZE {_graph(space)}_new (namespace, part)")
     _empty_vectors(connection, space)
     connection.exec_driver_sql(f"ALTER TABLE {_graph(space)}_new RENAME TO {_graph(space)}")
+    # Until autovacuum came by, each search would read the moved rows again, and filters would be
+    # planned for tables as small as before the load. VACUUM cannot run in a transaction.
+    filtered = ", ".join(each.name for each in (tables.objects, tables.parts, tables.field_values))
+    for statement in ("COMMIT", f"VACUUM {_SHARED_VECTORS}", f"ANALYZE {filtered}", "BEGIN"):
+        connection.exec_driver_sql(statement)
 
 
 def _allow_memory(connection: Connection, kilobytes: int) -> None:
@@ -492,7 +497,7 @@ def _empty_vectors(connection: Connection, space: Space) -> None:
 def _hold_vectors(connection: Connection, space: Space) -> None:
     """Keep the namespace's vectors from being replaced until this search ends."""
     _lock(connection, _graph(space), shared=True)
-    generation = select(namespaces.c.generation).where(namespaces.c.number == space.number)
+    generation = select(tables.namespaces.c.generation).filter_by(number=space.number)
     if connection.scalar(generation) != space.generation:
         raise EmbedderChanged(
             f"The namespace {space.name} moved to another embedder during the search. "
