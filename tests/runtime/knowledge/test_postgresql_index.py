@@ -64,6 +64,10 @@ def graphs(url):
     return [sql(url, f"SELECT count(*) FROM {name}")[0][0] for (name,) in tables]
 
 
+def selecting(numbers):
+    return parts.select().with_only_columns(parts.c.number).where(parts.c.number.in_(numbers))
+
+
 def ranked(kb, count, among=None):
     """The index's own ranking. `search` would hide a short one, by asking again for more."""
     with kb._store.reading(kb.namespace) as (connection, space, index):
@@ -107,6 +111,18 @@ def test_words_rank_as_in_sqlite_whatever_another_namespace_holds(database, tmp_
     assert all(rankings[0])
 
 
+def test_a_filter_on_words_keeps_the_ranking_however_many_parts_it_leaves(database):
+    with KnowledgeBase(database) as kb:
+        # The shortest part is the best.
+        kb.put(id="all", parts=["word" + " more" * length for length in range(100)])
+        with kb._store.reading(kb.namespace) as (connection, space, index):
+            for chosen in (range(90, 100), range(2, 100, 2), range(60, 100)):
+                among = selecting(chosen)
+                for count in (3, 60):
+                    found = index.rank_by_words(connection, space, ["word"], count, among)
+                    assert found == list(chosen[:count])
+
+
 def test_erased_parts_leave_nothing_in_the_index(kb, database):
     kb.put(id="all", text="n1")
     put(kb, range(300), parent="all")
@@ -131,8 +147,7 @@ def test_a_graph_gives_as_many_parts_as_are_asked_for(kb, database):
     assert len(set(ranked(kb, 2500))) == 2500
     assert sorted(ranked(kb, 4000)) == sorted(nearest)
     for chosen in (nearest[-15:], nearest[-200:], nearest[::2]):
-        among = parts.select().with_only_columns(parts.c.number).where(parts.c.number.in_(chosen))
-        found = ranked(kb, 10, among)
+        found = ranked(kb, 10, selecting(chosen))
         assert len(found) == 10
         assert set(found) <= set(chosen[:12])
 

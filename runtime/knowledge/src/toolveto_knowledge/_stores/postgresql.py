@@ -25,7 +25,6 @@ from sqlalchemy import (
     Select,
     Table,
     any_,
-    cast,
     column,
     exists,
     func,
@@ -33,7 +32,6 @@ from sqlalchemy import (
     select,
     table,
     text,
-    union_all,
 )
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType
@@ -85,8 +83,10 @@ _LONGEST_PART = 2**12 - 1
 # Sizes in coordinates, since the work grows with the vectors' length too.
 _GRAPH_FROM = 2_000_000
 _MOST_MOVED_BY_A_WRITE = 400_000
-# Up to this many chosen parts are compared one by one, which is quicker than filtering a graph.
-_FEW_PARTS = 5000
+# Up to this many chosen parts are ranked by themselves. With more, it is quicker to rank all the
+# parts and filter the best, of which a search by words takes this many times what it needs.
+_FEW_PARTS = 20_000
+_SURPLUS = 10
 # pgvector's limits.
 _OLDEST_PGVECTOR = (0, 8)
 _MOST_DIMENSIONS = 16_000
@@ -222,19 +222,20 @@ class PostgresqlIndex:
             .columns(column("part", BigInteger), column("score", Double))
             .subquery("scores")
         )
-        if among is None:
-            ranking = select(scores.c.part).group_by(scores.c.part)
-        else:
-            # The chosen parts are rows without a score. The planner cannot tell how many postings
-            # there are, and would make a join with them a nested loop.
-            chosen = select(among.subquery().c[0], cast(None, Double))
-            scores = union_all(select(scores), chosen).subquery("marked")
-            scored = func.count(scores.c.score)
-            ranking = select(scores.c.part).group_by(scores.c.part)
-            ranking = ranking.having(scored > 0, scored < func.count())
-        ranking = ranking.order_by(func.sum(scores.c.score).desc(), scores.c.part).limit(count)
+        part = scores.c.part
+        ranking = select(part).group_by(part).order_by(func.sum(scores.c.score).desc(), part)
         _set_for_transaction(connection, {"jit": "off", "work_mem": "64MB"})
-        return list(connection.scalars(ranking))
+        if among is None:
+            return list(connection.scalars(ranking.limit(count)))
+        # No join with `among`: the planner cannot count the postings, and would nest loops.
+        if (chosen := _few(connection, among)) is None:
+            best = list(connection.scalars(ranking.limit(count * _SURPLUS)))
+            numbers = among.subquery().c[0]
+            passing = set(_numbers(connection, select(numbers).where(_is_in(numbers, best))))
+            if len(passing) >= count or len(best) < count * _SURPLUS:
+                return [each for each in best if each in passing][:count]
+            chosen = _numbers(connection, among)
+        return list(connection.scalars(ranking.where(_is_in(part, chosen)).limit(count)))
 
     def rank_by_vector(
         self,
@@ -254,9 +255,7 @@ class PostgresqlIndex:
             "hnsw.iterative_scan": "relaxed_order",
         }
         _set_for_transaction(connection, settings)
-        few = None if among is None else _numbers(connection, among.limit(_FEW_PARTS + 1))
-        if few is not None and len(few) > _FEW_PARTS:
-            few = None
+        few = None if among is None else _few(connection, among)
         search = _VectorSearch(connection, space, vector, count)
         # The shared table is read first, so that a vector which moves meanwhile is not missed.
         found = search.scan(_SHARED_VECTORS, among if few is None else few)
@@ -533,7 +532,14 @@ def _copy(connection: Connection, target: str, rows: bytes) -> None:
 
 
 def _numbers(connection: Connection, query: Select[Any]) -> list[int]:
-    return list(connection.scalars(query))
+    # One array is much quicker to receive than many rows.
+    return connection.scalar(select(func.array_agg(query.subquery().c[0]))) or []
+
+
+def _few(connection: Connection, among: Select[Any]) -> list[int] | None:
+    """The numbers of the chosen parts, or None if there are many."""
+    numbers = _numbers(connection, among.limit(_FEW_PARTS + 1))
+    return numbers if len(numbers) <= _FEW_PARTS else None
 
 
 def _has_table(connection: Connection, name: str) -> bool:
