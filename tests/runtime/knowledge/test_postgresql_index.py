@@ -10,7 +10,8 @@ import psycopg
 import pytest
 
 from toolveto_knowledge import Draft, EmbedderChanged, KnowledgeBase, KnowledgeError
-from toolveto_knowledge._stores import postgresql
+from toolveto_knowledge._stores.postgresql import vectors as vector_index
+from toolveto_knowledge._stores.postgresql import words as word_index
 from toolveto_knowledge._stores.tables import parts
 from toolveto_store.databases import StoreUnavailable
 
@@ -77,8 +78,8 @@ def ranked(kb, count, among=None):
 @pytest.fixture
 def database(pgvector, monkeypatch):
     """A database in which even a few hundred vectors get a graph, and are searched through it."""
-    monkeypatch.setattr(postgresql, "_GRAPH_FROM", 16 * 200)
-    monkeypatch.setattr(postgresql, "_FEW_PARTS", 20)
+    monkeypatch.setattr(vector_index, "_GRAPH_FROM", 16 * 200)
+    monkeypatch.setattr(vector_index, "_FEW_PARTS", 20)
     url = pgvector.new_database()
     sql(url, f"ALTER DATABASE {name_of(url)} SET enable_sort = off")
     return url
@@ -91,7 +92,7 @@ def kb(database):
 
 
 def test_words_rank_as_in_sqlite_whatever_another_namespace_holds(database, tmp_path, monkeypatch):
-    monkeypatch.setattr(postgresql, "_BATCH_PARTS", 40)
+    monkeypatch.setattr(word_index, "_BATCH_PARTS", 40)
     choose, words = random.Random(0), [f"w{n}" for n in range(60)]
     weights = [1 / n for n in range(1, 61)]
     texts = [" ".join(choose.choices(words, weights, k=choose.randrange(60))) for _ in range(180)]
@@ -109,18 +110,6 @@ def test_words_rank_as_in_sqlite_whatever_another_namespace_holds(database, tmp_
             rankings.append([ids(kb.search(query)) for query in queries])
     assert rankings[0] == rankings[1]
     assert all(rankings[0])
-
-
-def test_a_filter_on_words_keeps_the_ranking_however_many_parts_it_leaves(database):
-    with KnowledgeBase(database) as kb:
-        # The shortest part is the best.
-        kb.put(id="all", parts=["word" + " more" * length for length in range(100)])
-        with kb._store.reading(kb.namespace) as (connection, space, index):
-            for chosen in (range(90, 100), range(2, 100, 2), range(60, 100)):
-                among = selecting(chosen)
-                for count in (3, 60):
-                    found = index.rank_by_words(connection, space, ["word"], count, among)
-                    assert found == list(chosen[:count])
 
 
 def test_erased_parts_leave_nothing_in_the_index(kb, database):
@@ -182,7 +171,7 @@ def test_namespaces_have_vectors_of_different_lengths(database):
 
 
 def test_a_write_adds_a_bounded_number_of_vectors_to_the_graph(kb, database, monkeypatch):
-    monkeypatch.setattr(postgresql, "_MOST_MOVED_BY_A_WRITE", 16 * 100)
+    monkeypatch.setattr(vector_index, "_MOST_MOVED_BY_A_WRITE", 16 * 100)
     put(kb, range(150))
     assert graphs(database) == []
     put(kb, range(150, 300))

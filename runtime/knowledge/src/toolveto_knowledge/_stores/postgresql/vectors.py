@@ -1,4 +1,4 @@
-"""PostgreSQL's search index: BM25 in plain SQL, and vectors in pgvector.
+"""The parts' vectors in PostgreSQL, ranked by pgvector.
 
 New vectors go to one table that all namespaces share, where a search reads each of them. A
 namespace that outgrows it gets a table of its own with an HNSW index, its graph, and each write
@@ -7,139 +7,57 @@ namespace needs no table, and a search never meets another namespace's vectors i
 """
 
 import contextlib
-import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import psycopg
 from sqlalchemy import (
-    ARRAY,
-    BigInteger,
-    Column,
     ColumnElement,
     Connection,
     Double,
-    MetaData,
     Select,
-    Table,
-    any_,
     column,
     exists,
-    func,
-    literal,
     select,
     table,
     text,
 )
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.types import NullType
 
 from toolveto_knowledge._stores import tables
 from toolveto_knowledge._stores.index import Space, Vectors
+from toolveto_knowledge._stores.postgresql.statements import (
+    WHOLE_ROWS,
+    copy_in,
+    hashed,
+    is_in,
+    numbers_from,
+    set_for_transaction,
+    untyped,
+)
 from toolveto_knowledge._values import EmbedderChanged, KnowledgeError
 
-_metadata = MetaData()
-
-_totals = Table(
-    "toolveto_knowledge_word_totals",
-    _metadata,
-    Column("namespace", BigInteger, primary_key=True, autoincrement=False),
-    Column("parts", BigInteger, nullable=False),
-    Column("words", BigInteger, nullable=False),
-    Column("batches", BigInteger, nullable=False),
-)
-
-#: A row for each term in a batch of parts that were written together. A term is kept as its hash.
-#: A posting is the part's number, then 12 bits for the term's count, and 12 for the part's length.
-_postings = Table(
-    "toolveto_knowledge_postings",
-    _metadata,
-    Column("namespace", BigInteger, primary_key=True),
-    Column("term", BigInteger, primary_key=True),
-    Column("batch", BigInteger, primary_key=True),
-    Column("postings", ARRAY(BigInteger), nullable=False),
-)
-
-#: Where each part's postings are, so that they can be removed.
-_part_terms = Table(
-    "toolveto_knowledge_part_terms",
-    _metadata,
-    Column("namespace", BigInteger, primary_key=True),
-    Column("part", BigInteger, primary_key=True),
-    Column("batch", BigInteger, nullable=False),
-    Column("length", BigInteger, nullable=False),
-    Column("terms", ARRAY(BigInteger), nullable=False),
-)
-
 _SHARED_VECTORS = "toolveto_knowledge_vectors"
-
-# A row of up to 8,160 bytes stays in its page, uncompressed. That fits the postings of 1,000 parts.
-_WHOLE_ROWS = "toast_tuple_target = 8160"
-_BATCH_PARTS = 1000
-_LONGEST_PART = 2**12 - 1
 
 # Sizes in coordinates, since the work grows with the vectors' length too.
 _GRAPH_FROM = 2_000_000
 _MOST_MOVED_BY_A_WRITE = 400_000
-# Up to this many chosen parts are ranked by themselves. With more, it is quicker to rank all the
-# parts and filter the best, of which a search by words takes this many times what it needs.
+# Up to this many chosen parts are compared one by one, which is quicker than filtering a graph.
 _FEW_PARTS = 20_000
-_SURPLUS = 10
 # pgvector's limits.
 _OLDEST_PGVECTOR = (0, 8)
 _MOST_DIMENSIONS = 16_000
 _MOST_DIMENSIONS_IN_A_GRAPH = 4000
 _WIDEST_SEARCH = 1000
 
-# FTS5's formula, with k1 = 1.2 and b = 0.75. `OFFSET 0` keeps a subquery from being merged into
-# the outer one, which would compute it again for each row.
-_SCORES = f"""
-    SELECT posting >> 24 AS part,
-        weight * (posting >> 12 & 4095)::float8 / (
-            (posting >> 12 & 4095)::float8 + 0.3 + per_word * (posting & 4095)::float8
-        ) AS score
-    FROM (
-        SELECT weight, per_word, unnest(postings) AS posting
-        FROM (
-            SELECT wanted.term, 0.9 * parts::float8 / greatest(words, 1) AS per_word,
-                2.2 * greatest(ln((parts - found + 0.5) / (found + 0.5)), 1e-6) AS weight
-            FROM {_totals.name}, unnest(CAST(:terms AS bigint[])) AS wanted(term), LATERAL (
-                SELECT sum(cardinality(postings))::float8 AS found FROM {_postings.name}
-                WHERE namespace = :space AND term = wanted.term
-            ) AS counted
-            WHERE namespace = :space OFFSET 0
-        ) AS weighed, LATERAL (
-            SELECT postings FROM {_postings.name}
-            WHERE namespace = :space AND term = weighed.term OFFSET 0
-        ) AS batches
-    ) AS hits
-"""
 
-
-class PostgresqlIndex:
-    """The words and vectors of every namespace in a PostgreSQL database."""
+class VectorIndex:
+    """The vectors of every namespace."""
 
     def __init__(self) -> None:
         #: The names of the namespaces that are being loaded, once for each load.
         self._deferred: list[str] = []
-
-    def create_tables(self, connection: Connection) -> None:
-        _metadata.create_all(connection)
-        connection.exec_driver_sql(f"ALTER TABLE {_postings.name} SET ({_WHOLE_ROWS})")
-
-    def add_space(self, connection: Connection, space: Space) -> None:
-        row = {"namespace": space.number, "parts": 0, "words": 0, "batches": 0}
-        connection.execute(_totals.insert().values(row))
-
-    def add_words(
-        self, connection: Connection, space: Space, terms: Mapping[int, Sequence[str]]
-    ) -> None:
-        parts = list(terms)
-        for start in range(0, len(parts), _BATCH_PARTS):
-            batch = {part: terms[part] for part in parts[start : start + _BATCH_PARTS]}
-            _add_batch(connection, space, batch)
 
     def add_vectors(
         self, connection: Connection, space: Space, parts: Sequence[int], vectors: Vectors
@@ -156,7 +74,7 @@ class PostgresqlIndex:
             _create_shared_vectors(connection)
         _use_pgvector(connection)
         rows = _binary_rows(space, parts, vectors)
-        _copy(connection, f"{_SHARED_VECTORS} FROM STDIN (FORMAT binary)", rows)
+        copy_in(connection, f"{_SHARED_VECTORS} FROM STDIN (FORMAT binary)", rows)
         if space.name in self._deferred:
             return
         if not _has_table(connection, _graph(space)):
@@ -194,48 +112,16 @@ class PostgresqlIndex:
         elif _needs_graph(connection, space, dimensions):
             _rebuild_graph(connection, space, waiting, dimensions)
 
-    def remove(self, connection: Connection, space: Space, parts: Sequence[int]) -> None:
-        if not parts:
-            return
-        _remove_words(connection, space, parts)
+    def remove_vectors_of(self, connection: Connection, space: Space, parts: Sequence[int]) -> None:
         for name in (_SHARED_VECTORS, _graph(space)):
             if _has_table(connection, name):
                 vectors = table(name, column("namespace"), column("part"))
-                chosen = vectors.c.namespace == space.number, _is_in(vectors.c.part, parts)
+                chosen = vectors.c.namespace == space.number, is_in(vectors.c.part, parts)
                 connection.execute(vectors.delete().where(*chosen))
 
     def remove_vectors(self, connection: Connection, space: Space) -> None:
         if _has_table(connection, _SHARED_VECTORS):
             _empty_vectors(connection, space)
-
-    def rank_by_words(
-        self,
-        connection: Connection,
-        space: Space,
-        terms: Sequence[str],
-        count: int,
-        among: Select[tuple[int]] | None,
-    ) -> list[int]:
-        scores = (
-            text(_SCORES)
-            .bindparams(space=space.number, terms=_array([_hash(term) for term in terms]))
-            .columns(column("part", BigInteger), column("score", Double))
-            .subquery("scores")
-        )
-        part = scores.c.part
-        ranking = select(part).group_by(part).order_by(func.sum(scores.c.score).desc(), part)
-        _set_for_transaction(connection, {"jit": "off", "work_mem": "64MB"})
-        if among is None:
-            return list(connection.scalars(ranking.limit(count)))
-        # No join with `among`: the planner cannot count the postings, and would nest loops.
-        if (chosen := _few(connection, among)) is None:
-            best = list(connection.scalars(ranking.limit(count * _SURPLUS)))
-            numbers = among.subquery().c[0]
-            passing = set(_numbers(connection, select(numbers).where(_is_in(numbers, best))))
-            if len(passing) >= count or len(best) < count * _SURPLUS:
-                return [each for each in best if each in passing][:count]
-            chosen = _numbers(connection, among)
-        return list(connection.scalars(ranking.where(_is_in(part, chosen)).limit(count)))
 
     def rank_by_vector(
         self,
@@ -254,7 +140,7 @@ class PostgresqlIndex:
             "hnsw.ef_search": str(min(max(2 * count, 100), _WIDEST_SEARCH)),
             "hnsw.iterative_scan": "relaxed_order",
         }
-        _set_for_transaction(connection, settings)
+        set_for_transaction(connection, settings)
         few = None if among is None else _few(connection, among)
         search = _VectorSearch(connection, space, vector, count)
         # The shared table is read first, so that a vector which moves meanwhile is not missed.
@@ -273,9 +159,7 @@ class _VectorSearch:
         self._count = count
         coordinates = ",".join(f"{each:.6g}" for each in vector.ravel().tolist())
         # For vectors of unit length, the negative inner product orders as the cosine distance does.
-        self._distance = column("vector").op("<#>", return_type=Double)(
-            _untyped(f"[{coordinates}]")
-        )
+        self._distance = column("vector").op("<#>", return_type=Double)(untyped(f"[{coordinates}]"))
 
     def scan(self, name: str, among: Select[tuple[int]] | list[int] | None) -> dict[int, float]:
         """The nearest parts, exactly."""
@@ -283,7 +167,7 @@ class _VectorSearch:
         ranking = self._ranking(name, self._distance.self_group() + 0).order_by(column("part"))
         ranking = ranking.where(column("namespace") == self._space.number)
         if isinstance(among, list):
-            return self._first(ranking.where(_is_in(column("part"), among)), None)
+            return self._first(ranking.where(is_in(column("part"), among)), None)
         return self._first(ranking, among)
 
     def walk(self, among: Select[tuple[int]] | None) -> dict[int, float]:
@@ -293,7 +177,7 @@ class _VectorSearch:
         if len(found) == self._count:
             return found
         # pgvector gives up after a number of rows, which may be deleted or not among the chosen.
-        return self.scan(name, None if among is None else _numbers(self._connection, among))
+        return self.scan(name, None if among is None else numbers_from(self._connection, among))
 
     def _ranking(self, name: str, distance: ColumnElement[float]) -> Select[Any]:
         labelled = distance.label("distance")
@@ -308,77 +192,6 @@ class _VectorSearch:
             ranking = select(ranked).where(exists(is_chosen))
         rows = self._connection.execute(ranking.limit(self._count))
         return {row.part: row.distance for row in rows}
-
-
-def _add_batch(connection: Connection, space: Space, terms: Mapping[int, Sequence[str]]) -> None:
-    lengths = {part: min(len(words), _LONGEST_PART) for part, words in terms.items()}
-    batch = connection.execute(
-        _totals.update()
-        .where(_totals.c.namespace == space.number)
-        .values(
-            parts=_totals.c.parts + len(terms),
-            words=_totals.c.words + sum(lengths.values()),
-            batches=_totals.c.batches + 1,
-        )
-        .returning(_totals.c.batches)
-    ).scalar_one()
-    hashes = {term: str(_hash(term)) for term in set().union(*terms.values())}
-    postings: defaultdict[str, list[str]] = defaultdict(list)
-    part_rows = []
-    for part, words in terms.items():
-        counts = Counter(map(hashes.__getitem__, words))
-        packed = {
-            times: str(part << 24 | min(times, _LONGEST_PART) << 12 | lengths[part])
-            for times in set(counts.values())
-        }
-        for term, times in counts.items():
-            postings[term].append(packed[times])
-        listed = ",".join(counts)
-        part_rows.append(f"{space.number}\t{part}\t{batch}\t{lengths[part]}\t{{{listed}}}\n")
-    posting_rows = [
-        f"{space.number}\t{term}\t{batch}\t{{{','.join(postings[term])}}}\n"
-        for term in sorted(postings)
-    ]
-    _copy(connection, f"{_part_terms.name} FROM STDIN", "".join(part_rows).encode())
-    _copy(connection, f"{_postings.name} FROM STDIN", "".join(posting_rows).encode())
-
-
-def _remove_words(connection: Connection, space: Space, parts: Sequence[int]) -> None:
-    # Rows are changed by their address, so that no estimate can lead to a scan of the namespace.
-    statement = f"""
-        WITH gone AS (
-            DELETE FROM {_part_terms.name}
-            WHERE namespace = :space AND part = ANY(CAST(:parts AS bigint[])) RETURNING *
-        ), changed AS MATERIALIZED (
-            SELECT address, kept
-            FROM (SELECT DISTINCT batch, unnest(terms) AS term FROM gone) AS touched, LATERAL (
-                SELECT ctid AS address, ARRAY(
-                    SELECT posting FROM unnest(postings) AS posting
-                    WHERE posting >> 24 <> ALL(CAST(:parts AS bigint[]))
-                ) AS kept
-                FROM {_postings.name}
-                WHERE namespace = :space AND term = touched.term AND batch = touched.batch OFFSET 0
-            ) AS found
-        ), emptied AS (
-            DELETE FROM {_postings.name} WHERE ctid = ANY(ARRAY(
-                SELECT address FROM changed WHERE cardinality(kept) = 0
-            ))
-        ), shortened AS (
-            UPDATE {_postings.name} SET postings = kept FROM changed
-            WHERE ctid = address AND cardinality(kept) > 0
-        )
-        UPDATE {_totals.name}
-        SET parts = parts - (SELECT count(*) FROM gone),
-            words = words - (SELECT coalesce(sum(length), 0) FROM gone)
-        WHERE namespace = :space
-    """
-    _set_for_transaction(connection, {"jit": "off"})
-    connection.execute(text(statement), {"space": space.number, "parts": _array(parts)})
-
-
-def _hash(term: str) -> int:
-    """64 bits that stand for a term, which may be too long for an index."""
-    return int.from_bytes(hashlib.blake2b(term.encode(), digest_size=8).digest(), signed=True)
 
 
 def _graph(space: Space) -> str:
@@ -410,7 +223,7 @@ def _create_shared_vectors(connection: Connection) -> None:
     _use_pgvector(connection)
     connection.exec_driver_sql(
         f"CREATE TABLE IF NOT EXISTS {_SHARED_VECTORS} (namespace bigint, part bigint, "
-        f"vector halfvec NOT NULL, PRIMARY KEY (namespace, part)) WITH ({_WHOLE_ROWS})"
+        f"vector halfvec NOT NULL, PRIMARY KEY (namespace, part)) WITH ({WHOLE_ROWS})"
     )
 
 
@@ -440,7 +253,7 @@ def _create_graph(connection: Connection, name: str, dimensions: int, rows: str 
     """Make a table with an HNSW index, and in it the rows that a query selects."""
     connection.exec_driver_sql(
         f"CREATE TABLE {name} (namespace bigint NOT NULL, part bigint NOT NULL, "
-        f"vector halfvec({dimensions}) NOT NULL) WITH ({_WHOLE_ROWS})"
+        f"vector halfvec({dimensions}) NOT NULL) WITH ({WHOLE_ROWS})"
     )
     if rows:
         connection.exec_driver_sql(f"INSERT INTO {name} {rows}")
@@ -484,7 +297,7 @@ def _allow_memory(connection: Connection, kilobytes: int) -> None:
     if (wanted := min(kilobytes, cache // 2)) > allowed:
         # Parallel workers would keep the graph in /dev/shm, of which a container has little.
         settings = {"maintenance_work_mem": f"{wanted}kB", "max_parallel_maintenance_workers": "0"}
-        _set_for_transaction(connection, settings)
+        set_for_transaction(connection, settings)
 
 
 def _empty_vectors(connection: Connection, space: Space) -> None:
@@ -520,25 +333,9 @@ def _binary_rows(space: Space, parts: Sequence[int], vectors: Vectors) -> bytes:
     return b"PGCOPY\n\xff\r\n\0" + bytes(8) + rows.tobytes() + b"\xff\xff"
 
 
-def _copy(connection: Connection, target: str, rows: bytes) -> None:
-    try:
-        with (
-            contextlib.closing(connection.connection.cursor()) as cursor,
-            cursor.copy(f"COPY {target}") as copy,
-        ):
-            copy.write(rows)
-    except psycopg.Error as error:
-        raise DBAPIError(None, None, error) from error  # As for any other statement.
-
-
-def _numbers(connection: Connection, query: Select[Any]) -> list[int]:
-    # One array is much quicker to receive than many rows.
-    return connection.scalar(select(func.array_agg(query.subquery().c[0]))) or []
-
-
 def _few(connection: Connection, among: Select[Any]) -> list[int] | None:
     """The numbers of the chosen parts, or None if there are many."""
-    numbers = _numbers(connection, among.limit(_FEW_PARTS + 1))
+    numbers = numbers_from(connection, among.limit(_FEW_PARTS + 1))
     return numbers if len(numbers) <= _FEW_PARTS else None
 
 
@@ -550,24 +347,4 @@ def _has_table(connection: Connection, name: str) -> bool:
 
 def _lock(connection: Connection, name: str, *, shared: bool = False) -> None:
     function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
-    connection.exec_driver_sql(f"SELECT {function}({_hash(f'toolveto {name}')})")
-
-
-def _set_for_transaction(connection: Connection, settings: Mapping[str, str]) -> None:
-    connection.exec_driver_sql(
-        "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items())
-    )
-
-
-def _array(numbers: Sequence[int]) -> str:
-    """An array as text, which is much quicker to send than a list."""
-    return f"{{{','.join(map(str, numbers))}}}"
-
-
-def _is_in(number: ColumnElement[Any], numbers: Sequence[int]) -> ColumnElement[bool]:
-    return number == any_(_untyped(_array(numbers)))
-
-
-def _untyped(value: str) -> ColumnElement[Any]:
-    """A parameter that the server parses once. One typed as text would be cast for each row."""
-    return literal(value, NullType())
+    connection.exec_driver_sql(f"SELECT {function}({hashed(f'toolveto {name}')})")
