@@ -5,10 +5,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from support import ROOT
+from support.cli_fixtures import cli, project  # noqa: F401
 
 pytest.importorskip("toolveto_knowledge", reason="the knowledge extra is not installed")
 
@@ -54,6 +56,22 @@ def test_batches_come_back_in_the_order_of_their_texts(server):
     assert embedder.embed(["abc", "", "a\ud800"]) == [[3, 1], [1, 1], [2, 1]]
     sent = ("/v1/embeddings", f"Bearer {KEY}")
     assert server.seen == [(*sent, ["abc", " "]), (*sent, ["a?"])]
+
+
+def test_a_namespace_uses_its_own_model_only_at_the_embeddings_url(cli, server, monkeypatch):  # noqa: F811
+    Path("toolveto.toml").write_text('default = "allow"')
+    Path("a.txt").write_text("refund")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    cli("knowledge", "add", "a.txt", "--embedder", "openai:m")
+    server.seen.clear()
+    Path("a.txt").write_text("money")
+    assert "Set TOOLVETO_EMBEDDINGS_URL" in cli("knowledge", "search", "refund").err
+    assert cli("knowledge", "add", "a.txt").status == 2
+    assert not server.seen
+    monkeypatch.setenv("TOOLVETO_EMBEDDINGS_URL", server.url)
+    assert cli("knowledge", "add", "a.txt").status == 0
+    [hit] = cli("knowledge", "search", "refund", "--json").records
+    assert (hit["mode"], hit["part"]["text"]) == ("hybrid", "money")
 
 
 def test_a_key_goes_only_to_its_own_endpoint(server, monkeypatch):

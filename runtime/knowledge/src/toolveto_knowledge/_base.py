@@ -91,6 +91,12 @@ class KnowledgeBase:
         other._namespace = checked_name(name, "A namespace")
         return other
 
+    def with_embedder(self, embedder: Embedder) -> Self:
+        """The same namespace and connections, with another embedder."""
+        other = copy.copy(self)
+        other._model = CheckedEmbedder(embedder)
+        return other
+
     def without_embedder(self) -> Self:
         """The same namespace, for writes that need no vectors until `embed` is called."""
         other = copy.copy(self)
@@ -234,6 +240,11 @@ class KnowledgeBase:
     def schema(self) -> Schema:
         with self._store.reading(self._namespace) as transaction:
             return Reader(transaction).schema()
+
+    def embedded_with(self) -> str | None:
+        """The name of the model that made the namespace's vectors. It counts nothing."""
+        with self._store.reading(self._namespace) as (_, space, _):
+            return space.embedder
 
     def has(self, what: Literal["objects", "links", "parents"]) -> bool:
         """Whether there is any object, any link, or any object inside another. It counts none."""

@@ -278,13 +278,15 @@ def add(kb: KnowledgeBase, paths: Sequence[Path], *, untrusted: bool, as_json: b
         run.finish()
     if kb.has_embedder:
         _fill_in_vectors(kb, replace=False)
+    elif own := kb.embedded_with():
+        output.say(f"New text has no vectors until a program with {own} calls `kb.embed()`.")
     names = ("added", "existing", "removed", "skipped", "failed", "masked")
     if as_json:
         write_json({name: run.counts[name] for name in names})
     else:
         said = (f"{run.counts[n]:,} {n}" for n in names if run.counts[n] or n == "added")
         output.write(f"{', '.join(said)}.\n")
-    if run.counts["added"] and kb.schema().embedder is None:
+    if run.counts["added"] and kb.embedded_with() is None:
         output.say("Search matches words alone. To match meaning too, add --embedder local.")
     return not run.counts["failed"]
 

@@ -12,6 +12,7 @@ from toolveto_common.errors import InputError
 from toolveto_common.masking import mask_secrets
 from toolveto_common.options import load_policy, named_policy
 from toolveto_common.resolution import POLICY_NAME
+from toolveto_knowledge._opening import masked
 from toolveto_knowledge._values import Draft
 
 
@@ -79,6 +80,4 @@ class Screen:
         )
 
     def _mask(self, value: Any) -> Any:
-        for guard in self._guards.values():
-            value = guard.mask(value)
-        return mask_secrets(value)
+        return masked(value, self._guards.values())
