@@ -10,7 +10,7 @@ from support.cli_fixtures import cli, project  # noqa: F401
 
 pytest.importorskip("toolveto_knowledge", reason="the knowledge extra is not installed")
 
-from toolveto_knowledge import embedders
+from toolveto_knowledge import KnowledgeBase, embedders
 
 TOKEN = "ghp_" + "aB3dE6gH9" * 4
 NO_PRIVATE = """
@@ -82,6 +82,13 @@ def test_each_sort_of_file_gets_a_title_and_text(run):
     assert shown(run, "d/e.html")["text"] == "Café\n\nA **refund**"
 
 
+def test_the_words_of_neighbouring_elements_stay_apart(run):
+    page = "<details><summary>a</summary>b</details><address>c</address><footer>d</footer>"
+    files(**{"a.html": f"{page}<button>e</button><label>f</label><select><option>g<option>h"})
+    run("add", "a.html")
+    assert shown(run, "a.html")["text"].split() == list("abcdefgh")
+
+
 def test_a_second_run_follows_the_folder_and_embeds_only_what_changed(run, embedded):
     names = ("a/docs/x.md", "a/docs/gone.md", "a/docs/y.md", "a/docs/.own", "b/docs/x.md")
     files(**dict.fromkeys(names, "a refund"))
@@ -89,7 +96,7 @@ def test_a_second_run_follows_the_folder_and_embeds_only_what_changed(run, embed
     Path("a/docs/gone.md").unlink()
     files(**{"a/docs/y.md": "more rain"})
     embedded.clear()
-    assert run("add", "a/docs").out == "0 added, 2 existing, 1 removed, 1 skipped.\n"
+    assert run("add", "a/docs").out == "0 added, 1 changed, 1 unchanged, 1 removed, 1 skipped.\n"
     assert [text for text in embedded if "docs/" in text] == ["docs/y.md\nmore rain"]
     assert found(run, "refund", "--lexical") == ["a/docs/.own", "a/docs/x.md", "b/docs/x.md"]
     [hit] = run("search", "money", "--json", "--limit=1").records
@@ -102,6 +109,7 @@ def test_what_cannot_be_read_is_named_and_keeps_its_old_text(run):
     files(**{"d/old.txt": b"\n\xe9", "d/a.pdf": "%PDF", "d/b.png": b"x\0", "d/ok.txt": "refund"})
     outcome = run("add", "missing", "d")
     assert outcome.status == 1
+    assert outcome.err.count("Its older text stays.") == 1
     for said in ("missing: cannot be read", "old.txt: line 2", "a.pdf: is in", "(binary)"):
         assert said in outcome.err
     assert found(run) == ["d/ok.txt", "d/old.txt"]
@@ -126,13 +134,119 @@ def test_secrets_stay_out_under_the_default_policy(cli, home, embedded):  # noqa
     assert {path.stat().st_mode & 0o077 for path in stored} == {0}
 
 
-def test_the_policy_of_the_files_own_project_applies_and_erases_what_it_now_forbids(run):
+def test_the_policy_of_the_files_own_project_applies_and_removes_what_it_now_forbids(run):
     files(**{"p/docs/private/a.md": "refund", "p/docs/b.md": "refund"})
     run("add", "p/docs")
     files(**{"p/toolveto.toml": NO_PRIVATE})
     assert "the rule private keeps" in run("add", "p/docs").err
     assert run("add", "p/docs/private/a.md").status == 1
     assert found(run) == ["p/docs/b.md"]
+
+
+def test_a_flow_rule_keeps_nothing_out_and_marks_the_files_that_it_watches(run):
+    files(**{"docs/private/a.md": "refund", "docs/b.md": "refund"})
+    run("add", "docs")
+    flow = 'kind = "flow"\nscope = "mail:send"\nafter.scope = "read"\nafter.matcher'
+    files(
+        **{"toolveto.toml": NO_PRIVATE.replace('kind = "denylist"\nscope = "read"\nmatcher', flow)}
+    )
+    assert run("add", "docs").out == "0 added, 2 unchanged.\n"
+    assert shown(run, "docs/private/a.md")["origin"]["read"] == ["read"]
+    assert shown(run, "docs/b.md")["origin"]["read"] == []
+    run("add", "docs", "--untrusted")
+    assert shown(run, "docs/private/a.md")["origin"]["read"] == ["*", "read"]
+
+
+def test_a_file_that_comes_back_has_its_links_and_children(run, url, monkeypatch):
+    files(**{"p/.git/HEAD": "", "p/docs/a.md": "refund"})
+    run("add", "p/docs", "--db", url)
+    id, ask = str(Path("p/docs/a.md").resolve()), '[[rules]]\nkind = "ask"\nscope = "read"'
+    with KnowledgeBase(url) as kb:
+        kb.put(id="note", text="mine", parent=id)
+        kb.link("note", "cites", id)
+        files(**{"q/toolveto.toml": ask})
+        monkeypatch.chdir("q")  # The policy of another project removes nothing.
+        assert run("add", "../p/docs", "--db", url).status == 1
+        assert kb.get("note")
+        monkeypatch.chdir("..")
+        Path("q/toolveto.toml").rename("p/toolveto.toml")
+        assert "a.md and 1 object in it, since" in run("add", "p/docs", "--db", url).err
+        assert not kb.has("objects")
+        Path("p/toolveto.toml").unlink()
+        assert run("add", "p/docs", "--db", url).out == "1 added.\n"
+        assert [link.source for link in kb.find_links(id)] == ["note"]
+
+
+def test_what_a_rule_withholds_from_read_is_kept_out(run):
+    policy = """
+    [[rules]]
+    id = "marked"
+    kind = "withhold"
+    scope = "read"
+    matcher = { result_path = "**", op = "contains", value = "CONFIDENTIAL" }
+    [[rules]]
+    kind = "withhold"
+    scope = "read"
+    rows = "orders"
+    matcher = { result_path = "owner", op = "equals", value = "eve" }
+    """
+    orders = json.dumps({"orders": [{"owner": "eve"}, {"owner": "refund"}]})
+    files(
+        **{"toolveto.toml": policy, "d/a.html": "<!-- CONFIDENTIAL -->refund", "d/b.md": "refund"}
+    )
+    files(**{"d/c.json": orders})
+    rows("r.jsonl", {"id": "x", "text": "CONFIDENTIAL refund"}, {"id": "y", "text": "refund"})
+    assert "the rule marked withholds it" in run("add", "d", "r.jsonl").err
+    assert found(run) == ["d/b.md", "y"]
+
+
+def test_a_folder_stays_untrusted_until_it_is_named_trusted(run, url):
+    def untrusted_after(*words):
+        assert run("add", *words, "--db", url).status == 0
+        with KnowledgeBase(url) as kb:
+            return sorted(Path(each.id).name for each in kb.find_objects(untrusted=True))
+
+    files(**{"d/ours": "x", "d/tickets/a": "x"})
+    assert untrusted_after("d/tickets", "--untrusted") == ["a"]
+    run("delete", "d/tickets/a", "--erase", "--db", url)
+    files(**{"d/tickets/b": "x"})
+    assert untrusted_after("d/tickets/b") == ["b"]
+    assert untrusted_after("d") == ["a", "b"]
+    assert untrusted_after("d/tickets/a", "--trusted") == ["b"]
+    assert untrusted_after("d") == ["b"]
+    assert untrusted_after("d", "--trusted") == untrusted_after("d") == []
+
+
+def test_erasing_a_folder_leaves_none_of_its_text(run):
+    files(**dict.fromkeys(["e/a", "e/sub/b", "e/gone"], "patient"), **{"else": "refund"})
+    run("add", "e", "else", "--db", "k.db")
+    Path("e/gone").unlink()
+    run("add", "e", "--db", "k.db")
+    run("add", "e/sub", "--db", "k.db")
+    assert run("delete", "--source", "e", "--erase", "--db", "k.db").out == "3 objects erased.\n"
+    assert b"patient" not in b"".join(map(Path.read_bytes, Path().glob("k.db*")))
+
+
+def test_a_credential_is_masked_in_markup_origins_and_messages(run):
+    escaped = TOKEN.replace("_", r"\_")
+    files(**{"d/a.md": f"*kept*\n{escaped}", "d/b.html": f"<b>ghp_</b>{TOKEN[4:]}"})
+    files(**{f"d/{TOKEN}": "x"})
+    rows("r.jsonl", {"text": "x", "origin": {"session": TOKEN}}, {"text": "y", TOKEN: 1})
+    outcome = run("add", "d", "r.jsonl", "--db", "k.db")
+    assert outcome.out.startswith("3 added, 2 failed")
+    stored = b"".join(map(Path.read_bytes, Path().glob("k.db*")))
+    assert b"*kept*" in stored
+    assert TOKEN[4:].encode() not in stored + outcome.err.encode()
+
+
+def test_it_says_what_it_replaced_and_not_that_it_skipped_what_it_added(run):
+    with KnowledgeBase(f"sqlite:///{Path.cwd().as_posix()}/k.db") as kb:
+        kb.put(id="42", text="a ticket")
+    files(**{"d/.own": "x"})
+    rows("r.jsonl", {"id": 42, "text": "faq"})
+    outcome = run("add", "d", "d/.own", "r.jsonl", "--db", "k.db")
+    assert outcome.out == "1 added, 1 changed.\n"
+    assert "Replaced 1 object from another program" in outcome.err
 
 
 def test_bad_rows_are_named_and_the_rest_are_added_once(run):
@@ -153,7 +267,7 @@ def test_bad_rows_are_named_and_the_rest_are_added_once(run):
     assert "hold the value: vector" in outcome.err
     assert shown(run, "1")["fields"]["tags"] == ["team=billing", "meta.n=2"]
     assert found(run, "refund", "--tag", "team=billing") == ["1"]
-    assert run("add", "r.jsonl").out == "0 added, 2 existing, 6 failed.\n"
+    assert run("add", "r.jsonl").out == "0 added, 2 unchanged, 6 failed.\n"
     rows("other.jsonl", {"id": 1, "text": "other"})
     assert "Replaced 1 object from" in run("add", "other.jsonl").err
 
@@ -201,6 +315,9 @@ def test_the_database_and_the_namespace_come_from_options_or_variables(run, monk
     assert found(run) == []
     monkeypatch.setenv("TOOLVETO_KNOWLEDGE_NAMESPACE", "team")
     assert found(run) == ["a.txt"]
+    assert "'Team' is empty" in run("search", "refund", "--namespace", "Team").err
+    monkeypatch.setenv("TOOLVETO_KNOWLEDGE_NAMESPACE", "")
+    assert "is empty" in run("add", "a.txt").refusal
 
 
 def test_embedding_later_and_deleting(run, embedded):

@@ -1,8 +1,9 @@
 """The knowledge base, as an application uses it."""
 
 import copy
+import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
@@ -18,7 +19,7 @@ from toolveto_knowledge._pages import Pages
 from toolveto_knowledge._reading import Reader, batches
 from toolveto_knowledge._stores import Store, Transaction
 from toolveto_knowledge._stores.index import Vectors
-from toolveto_knowledge._stores.tables import objects, parts
+from toolveto_knowledge._stores.tables import declarations, objects, parts
 from toolveto_knowledge._text import checked_name, passage, storable
 from toolveto_knowledge._values import (
     Direction,
@@ -121,6 +122,23 @@ class KnowledgeBase:
                     check_steps(each.steps)
                 _kinds.declare(connection, space, each)
 
+    def mark_sources(self, marks: Mapping[str, bool | None]) -> None:
+        """Note for a loader whether some sources are untrusted. None drops a source's mark."""
+        with self._store.writing(self._namespace) as (connection, space, _):
+            for source, untrusted in marks.items():
+                name = storable(source, "A source")
+                place = {"namespace": space.number, "sort": "source", "name": name}
+                connection.execute(declarations.delete().filter_by(**place))
+                if untrusted is not None:
+                    mark = json.dumps({"untrusted": untrusted})
+                    connection.execute(declarations.insert(), {**place, "json": mark})
+
+    def source_marks(self) -> dict[str, bool]:
+        """Whether each marked source is untrusted."""
+        with self._store.reading(self._namespace) as (connection, space, _):
+            query = select(declarations).filter_by(namespace=space.number, sort="source")
+            return {r.name: json.loads(r.json)["untrusted"] for r in connection.execute(query)}
+
     def put(self, **draft: Unpack[DraftOptions]) -> Object:
         """Add an object, or replace the one with that id."""
         return self.put_many([Draft(**draft)])[0]
@@ -163,6 +181,14 @@ class KnowledgeBase:
     def scrub(self) -> None:
         """Rewrite a SQLite file, so that no byte of what was erased or replaced is left in it."""
         self._store.scrub()
+
+    def deleted_objects(self) -> list[Object]:
+        """The objects that `delete` has hidden, and `restore` can bring back."""
+        with self._store.reading(self._namespace) as transaction:
+            reader = Reader(transaction)
+            query = select(objects).filter_by(namespace=reader.space.number)
+            rows = reader.connection.execute(query.where(objects.c.deleted_at.is_not(None)))
+            return list(map(reader.object, rows))
 
     def restore(self, id: str) -> int:
         """Undo a delete, and return how many objects came back."""

@@ -1,5 +1,6 @@
 """`toolveto knowledge`. The work is imported late, since `toolveto --help` loads every command."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,21 +14,27 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-def _setting(name: str, metavar: str, meaning: str, **options: Any) -> Callable[[F], F]:
+def _not_blank(context: click.Context, option: click.Parameter, value: Any) -> Any:
+    # Click takes an empty variable for none, so an unset $CUSTOMER would mean the shared namespace.
+    if option.name == "namespace" and value is None and str(option.envvar) in os.environ:
+        raise click.BadParameter(f"{option.envvar} is empty. Give it a name, or unset it.")
+    return not_blank(context, option, value)
+
+
+def _setting(name: str, metavar: str, meaning: str) -> Callable[[F], F]:
     return click.option(
         f"--{name}",
         metavar=metavar,
         envvar=f"TOOLVETO_KNOWLEDGE_{name.upper()}",
         show_envvar=True,
-        callback=not_blank,
+        callback=_not_blank,
         help=meaning,
-        **options,
     )
 
 
 def _shared_options(command: F) -> F:
     command = click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")(command)
-    command = _setting("namespace", "NAME", 'By default "default".', default="default")(command)
+    command = _setting("namespace", "NAME", 'By default "default".')(command)
     return _setting("db", "URL|FILE", "By default, a file in your state folder.")(command)
 
 
@@ -43,10 +50,14 @@ def knowledge() -> None:
 @knowledge.command()
 @policy_option
 @click.argument("paths", metavar="PATH...", type=_PATH, nargs=-1, required=True)
-@click.option("--untrusted", is_flag=True, help="An outsider may have written this text.")
+@click.option(
+    "--untrusted/--trusted",
+    default=None,
+    help="Whether an outsider may write there. Each PATH keeps its mark for later runs.",
+)
 @_embedder_option
 @_shared_options
-def add(*, paths: tuple[Path, ...], untrusted: bool, as_json: bool, **settings: Any) -> None:
+def add(*, paths: tuple[Path, ...], untrusted: bool | None, as_json: bool, **settings: Any) -> None:
     """Add folders, files and JSON Lines, or bring them up to date.
 
     Hidden and git-ignored files, links and what the policy keeps from `read` are skipped, and
@@ -111,10 +122,10 @@ def show(*, id: str | None, as_json: bool, **settings: Any) -> None:
 @_shared_options
 def embed(*, replace: bool, as_json: bool, **settings: Any) -> None:
     """Give a vector to each part that has none."""
-    from toolveto_knowledge._command import adding, opening
+    from toolveto_knowledge._command import embedding, opening
 
     with opening.opened(**settings, embeds=True) as kb, kb.bulk_load():
-        adding.embed(kb, replace=replace, as_json=as_json)
+        embedding.embed(kb, replace=replace, as_json=as_json)
 
 
 @knowledge.command()
@@ -125,7 +136,7 @@ def embed(*, replace: bool, as_json: bool, **settings: Any) -> None:
     type=_PATH,
     metavar="PATH",
     multiple=True,
-    help="All that `add PATH` added.",
+    help="All that came from this file or folder.",
 )
 @click.option("--erase", is_flag=True, help="Remove the text too, so that it cannot be restored.")
 @_shared_options
@@ -138,9 +149,9 @@ def delete(
     **settings: Any,
 ) -> None:
     """Take objects out of the knowledge base. Their files are not touched."""
-    from toolveto_knowledge._command import adding, opening
+    from toolveto_knowledge._command import deleting, opening
 
     if not ids and not sources:
         raise click.UsageError("Give the ids of the objects to delete, or --source PATH.")
     with opening.opened(**settings) as kb:
-        adding.delete(kb, ids, sources, erase=erase, as_json=as_json)
+        deleting.delete(kb, ids, sources, erase=erase, as_json=as_json)

@@ -17,7 +17,7 @@ _PAGE = 100
 def opened(
     *,
     db: str | None = None,
-    namespace: str,
+    namespace: str | None = None,
     embedder: str | None = None,
     embeds: bool = False,
     may_create: bool = False,
@@ -31,7 +31,7 @@ def opened(
                 f"{database.file}: there is no knowledge base here. Name one with --db, or make "
                 "one with `toolveto knowledge add`."
             )
-        yield database.in_namespace(namespace)
+        yield database.in_namespace(namespace or "default")
 
 
 def real_path(path: str | Path) -> Path:

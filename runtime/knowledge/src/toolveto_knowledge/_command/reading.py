@@ -71,8 +71,11 @@ def files_under(
         yield from walk(root, folder, GitIgnores.at(str(top), root.relative_to(top).parts, folder))
 
 
-def file_draft(path: Path, source: Path) -> Draft:
-    """A file in `source`, or `source` itself. Raises Skipped, InputError or OSError."""
+def file_draft(path: Path, source: Path) -> tuple[Draft, str]:
+    """The draft for a file in `source`, or `source` itself, and the text as `read` has it.
+
+    Raises Skipped, InputError or OSError.
+    """
     suffix = path.suffix.lower()
     if suffix in ROW_SUFFIXES:
         raise Skipped("JSON Lines, whose rows are added only if you name the file")
@@ -81,18 +84,20 @@ def file_draft(path: Path, source: Path) -> Draft:
     content, changed_at = _content_of(path, source)
     name = path.relative_to(source.parent).as_posix()
     if suffix in _HTML_SUFFIXES:
-        title, text = _from_html(content)
+        written = page_text(content, "text/plain") or ""  # This heeds the page's <meta charset>.
+        title, text = _from_html(written)
     else:
         try:
-            text = re.sub(r"\r\n?", "\n", content.decode(encoding_of(content)).lstrip("\ufeff"))
+            written = content.decode(encoding_of(content)).lstrip("\ufeff")
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise InputError(f"line {line} is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+        text = re.sub(r"\r\n?", "\n", written)
         title = _markdown_title(text) if suffix in _MARKDOWN_SUFFIXES else ""
     if not text.strip():
         raise Skipped("empty")
     title = " ".join(title.split())
-    return Draft(
+    draft = Draft(
         id=str(path),
         # A title that was cut short could hold half a secret, which no mask would know.
         title=title if 0 < len(title) <= _LONGEST_TITLE else name,
@@ -100,6 +105,7 @@ def file_draft(path: Path, source: Path) -> Draft:
         fields={"source": str(source), "tags": [FILE_TAG]},
         at=changed_at,
     )
+    return draft, written
 
 
 def _content_of(path: Path, source: Path) -> tuple[bytes, datetime]:
@@ -128,11 +134,10 @@ def _markdown_title(text: str) -> str:
     return (heading[1] or heading[2]).removesuffix(" #") if heading else ""
 
 
-def _from_html(content: bytes) -> tuple[str, str]:
+def _from_html(html: str) -> tuple[str, str]:
     from bs4 import BeautifulSoup
     from bs4.filter import SoupStrainer
 
-    html = page_text(content, "text/plain") or ""  # This heeds the page's own <meta charset>.
     found = BeautifulSoup(f"<html>{html}", "lxml", parse_only=SoupStrainer(["title", "h1", "svg"]))
     titles = (each.get_text() for each in found.find_all(["title", "h1"], recursive=False))
     title = next(filter(str.strip, titles), "")

@@ -32,7 +32,10 @@ def write_hits(kb: KnowledgeBase, page: Page[Hit], query: str, *, as_json: bool)
     for notice in page.notices:
         output.say(notice)
     if not page:
-        output.say(f"Nothing matches in the namespace {kb.namespace!r}.")
+        name = f"namespace {kb.namespace!r}"
+        output.say(
+            f"Nothing matches in the {name}." if kb.has("objects") else f"The {name} is empty."
+        )
     for hit in page:
         if as_json:
             extra = {"score": hit.score, "mode": page.mode, "part": _record_of(hit.part)}

@@ -54,7 +54,7 @@ declarations = Table(
     "toolveto_knowledge_declarations",
     metadata,
     Column("namespace", Number, primary_key=True),
-    Column("sort", Text, primary_key=True),  # "kind" or "recipe"
+    Column("sort", Text, primary_key=True),  # "kind", "recipe" or "source"
     Column("name", Text, primary_key=True),
     Column("json", Text, nullable=False),
 )

@@ -11,6 +11,24 @@ from w3lib.encoding import html_to_unicode
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _HTML_START = re.compile(r"\s*<(?:!doctype html|html)", re.IGNORECASE)
 _UNSEEN = ("script", "style", "template", "svg", "iframe")
+#: Markdownify would join the words of these elements to their neighbours'.
+_BLOCKS = frozenset(
+    (
+        *(
+            "address",
+            "aside",
+            "details",
+            "dialog",
+            "fieldset",
+            "figure",
+            "footer",
+            "form",
+            "header",
+        ),
+        *("legend", "main", "nav", "summary"),
+    )
+)
+_CONTROLS = frozenset(("button", "label", "option", "textarea"))
 _CONVERSION_SECONDS = 5
 _MAX_MARKDOWN = 2 * 1024 * 1024
 
@@ -53,6 +71,11 @@ def _markdown(html: str) -> str:
         tag.attrs.pop("colspan", None)
         if str(tag.get("src")).startswith("data:"):
             del tag["src"]
+        if tag.name in _BLOCKS:
+            tag.name = "div"
+        elif tag.name in _CONTROLS:
+            tag.insert(0, " ")
+            tag.append(" ")
     if soup.title:
         soup.title.name = "p"
     try:
