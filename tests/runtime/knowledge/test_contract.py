@@ -109,13 +109,29 @@ def test_a_delete_hides_a_family_until_it_is_restored(kb):
         kb.restore("top")
 
 
-def test_a_new_object_with_a_deleted_id_inherits_no_links(kb):
+def test_writing_an_object_again_keeps_its_links_and_its_origin(kb):
+    outsider = Origin(untrusted=True)
     kb.put(id="other", text="other")
-    kb.put(id="a", text="old", links=[Link(label="cites", target="other")])
+    kb.put(id="a", text="old", links=[Link(label="cites", target="other")], origin=outsider)
     kb.link("other", "answers", "a")
     kb.delete("a")
-    kb.put(id="a", text="new")
-    assert not kb.find_links()
+    assert ids(kb.deleted_objects()) == ["a"]
+    assert kb.put(id="a", text="new").origin == outsider
+    assert (len(kb.find_links()), ids(kb.deleted_objects())) == (2, [])
+    assert not kb.put(id="a", text="checked", origin=Origin()).origin.untrusted
+
+
+def test_fields_change_alone_and_a_date_stands_for_its_day(kb):
+    kb.declare(TICKET)
+    kb.put(id="a", kind="ticket", text="jam", fields={"status": "open", "rank": 1})
+    changed = kb.set_fields("a", {"due": "2026-06-02T12:00:00Z", "rank": None})
+    assert (set(changed.fields), kb.text("a")) == ({"status", "due"}, "jam")
+    day = "2026-06-02"
+    wanted = [day, [date(2026, 6, 2)], {"lte": day}, {"gt": day}, {"lt": day}, f"{day}T00:00"]
+    assert [len(kb.find_objects(where={"due": each})) for each in wanted] == [1, 1, 1, 0, 0, 0]
+    assert not kb.find_objects(where={"rank": 1})
+    with pytest.raises(KnowledgeError, match="requires the field status"):
+        kb.set_fields("a", {"status": None})
 
 
 @pytest.mark.parametrize(
@@ -239,10 +255,11 @@ def test_pages_continue_with_nothing_repeated_or_skipped(kb):
 
 def test_any_text_is_a_valid_query(kb):
     kb.put(id="a", text="Café NEAR the \uff21\uff22\uff23, 退款政策很好 हिन्दी \0 \ud800 100% a_b")
+    kb.put(id="a", text=kb.text("a") + " الأَمْوَال")
     odd = ['"', "a AND", "NEAR(", "*", "terms:x", "'; --", "%", "\\", "\0", "\ud800", "", " ", "😀"]
     for query in [*odd, "word " * 50_000, " ".join(f"w{n}" for n in range(1000))]:
         assert set(ids(kb.search(query))) <= {"a"}
-    for query in ["cafe", "CAFE\u0301", "near", "abc", "退款", "款", "हिन्दी", "the"]:
+    for query in ["cafe", "CAFE\u0301", "near", "abc", "退款", "款", "हिन्दी", "الأموال", "the"]:
         assert ids(kb.search(query, lexical=True)) == ["a"], query
 
 

@@ -37,6 +37,8 @@ WRITES = st.one_of(
     PUTS,
     call("delete", IDS, erase=st.booleans()),
     call("restore", IDS),
+    call("mark_sources", st.dictionaries(IDS, st.booleans())),
+    call("set_fields", IDS, st.fixed_dictionaries({"tags": TEXTS})),
     call("link", IDS, LABELS, IDS, TEXTS),
     call("unlink", IDS, LABELS, IDS),
     call("declare", st.sampled_from([Kind("bird", {"tags": "tags"}), Recipe("up", [Step()])])),
@@ -44,6 +46,9 @@ WRITES = st.one_of(
 )
 READS = [
     ("schema", (), {}),
+    ("deleted_objects", (), {}),
+    ("source_marks", (), {}),
+    ("has", ("links",), {}),
     ("find_objects", (), {"limit": 1}),
     ("find_links", (), {"limit": 1}),
     ("search", (" ".join(WORDS),), {"limit": 1}),

@@ -173,6 +173,11 @@ class KnowledgeBase:
             each.vectors, vectors = vectors[: len(each.parts)], vectors[len(each.parts) :]
         return identity
 
+    def set_fields(self, id: str, fields: Mapping[str, Any]) -> Object:
+        """Change some of an object's fields, and nothing else. None removes a field."""
+        with self._store.writing(self._namespace) as transaction:
+            return Writer(transaction).set_fields(id, fields)
+
     def delete(self, id: str, *, erase: bool = False) -> int:
         """Hide an object and all that it contains, or erase them. Returns how many there were."""
         with self._store.writing(self._namespace) as transaction:

@@ -3,9 +3,10 @@
 import hashlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, timedelta
 from typing import Any, TypedDict
 
-from sqlalchemy import BindParameter, ColumnElement, false, or_, select
+from sqlalchemy import BindParameter, ColumnElement, and_, false, or_, select
 
 from toolveto_knowledge._kinds import checked_value, named
 from toolveto_knowledge._stores.index import Space
@@ -14,6 +15,7 @@ from toolveto_knowledge._text import storable
 from toolveto_knowledge._values import FieldType, Kind, KnowledgeError, Time
 
 MOST_VALUES = 10_000
+_MOST_TIMES = 100
 
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -107,23 +109,32 @@ def _field_test(space: Space, kinds: Iterable[Kind], name: str, wanted: Any) -> 
 
 def _value_tests(name: str, field_type: FieldType, wanted: Any) -> list[ColumnElement[bool]]:
     is_text = field_type in ("text", "tags")
-    if not isinstance(wanted, Mapping):
-        choices = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
-        if len(choices) > MOST_VALUES:
-            raise KnowledgeError(f"{name} has too many values. Give at most {MOST_VALUES:,}.")
-        values = [checked_value(name, "text" if is_text else field_type, each) for each in choices]
-        if is_text:
-            return [field_values.c.digest.in_(map(_digest, values))]
-        return [field_values.c.amount.in_(map(float, values))]
-    if is_text or field_type == "boolean":
-        raise KnowledgeError(f"{name} has no order. Give a value, or a list of them.")
-    if not wanted or wanted.keys() - _COMPARISONS.keys():
-        raise KnowledgeError(f"A range for {name} takes one or more of: {', '.join(_COMPARISONS)}.")
-    bound_type: FieldType = "time" if field_type == "time" else "number"
-    return [
-        _COMPARISONS[how](field_values.c.amount, float(checked_value(name, bound_type, bound)))
-        for how, bound in wanted.items()
-    ]
+    if isinstance(wanted, Mapping):
+        if is_text or field_type == "boolean":
+            raise KnowledgeError(f"{name} has no order. Give a value, or a list of them.")
+        if not wanted or wanted.keys() - _COMPARISONS.keys():
+            raise KnowledgeError(f"A range for {name} takes some of: {', '.join(_COMPARISONS)}.")
+        return [_bound(name, field_type, how, value) for how, value in wanted.items()]
+    choices = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+    if len(choices) > (most := _MOST_TIMES if field_type == "time" else MOST_VALUES):
+        raise KnowledgeError(f"{name} has too many values. Give at most {most:,}.")
+    if field_type == "time":
+        spans = (and_(*_value_tests(name, "time", {"gte": each, "lte": each})) for each in choices)
+        return [or_(false(), *spans)]
+    values = [checked_value(name, "text" if is_text else field_type, each) for each in choices]
+    if is_text:
+        return [field_values.c.digest.in_(map(_digest, values))]
+    return [field_values.c.amount.in_(map(float, values))]
+
+
+def _bound(name: str, field_type: FieldType, how: str, value: Any) -> ColumnElement[bool]:
+    """One end of a range. A date with no time stands for its whole day."""
+    amount = float(checked_value(name, "time" if field_type == "time" else "number", value))
+    is_day = type(value) is date or (isinstance(value, str) and len(value) <= len("2026-05-31"))
+    if is_day and how in ("gt", "lte"):
+        how, amount = "gte" if how == "gt" else "lt", amount + timedelta(days=1).total_seconds()
+    test: ColumnElement[bool] = _COMPARISONS[how](field_values.c.amount, amount)
+    return test
 
 
 def indexed_values(fields: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

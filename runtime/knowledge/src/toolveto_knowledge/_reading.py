@@ -193,7 +193,7 @@ def object_in(row: Row[Any], kinds: Mapping[str, Kind]) -> Object:
         created_at=as_time(row.created_at),
         updated_at=as_time(row.updated_at),
         part_count=row.part_count,
-        origin=_origin_in(row),
+        origin=origin_in(row),
     )
 
 
@@ -203,9 +203,9 @@ def link_in(row: Row[Any]) -> Link:
         label=row.label,
         target=row.target_id,
         note=row.note,
-        origin=_origin_in(row),
+        origin=origin_in(row),
     )
 
 
-def _origin_in(row: Row[Any]) -> Origin:
+def origin_in(row: Row[Any]) -> Origin:
     return Origin(row.session, row.untrusted, json.loads(row.tools_read))

@@ -26,7 +26,11 @@ _UNSPACED = (
     r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]--\p{P}]"
 )
 _WORD = regex.compile(rf"({_UNSPACED}+)|([[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+)", regex.V1)
-_IGNORED = regex.compile(r"[\u0300-\u036f\u00ad\u200c-\u200f\u2060]")
+#: Accents, the vowel marks of Arabic and Hebrew, and what is invisible inside a word.
+_IGNORED = regex.compile(
+    r"[\u0300-\u036f\u064b-\u065f\u0670\u0640[\p{Hebrew}&&\p{Mn}]\u00ad\u200c-\u200f\u2060]",
+    regex.V1,
+)
 
 _COMMON = frozenset(
     re.findall(

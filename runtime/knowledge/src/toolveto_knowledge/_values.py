@@ -102,7 +102,8 @@ class Draft:
     parts: Sequence[str] | None = None
     #: All the links that start at it. None keeps those that it has.
     links: Sequence[Link] | None = None
-    origin: Origin = Origin()
+    #: None keeps the origin that it has, so that an edit cannot make it trusted by accident.
+    origin: Origin | None = None
 
 
 class DraftOptions(TypedDict, total=False):
@@ -117,7 +118,7 @@ class DraftOptions(TypedDict, total=False):
     at: Time | None
     parts: Sequence[str] | None
     links: Sequence[Link] | None
-    origin: Origin
+    origin: Origin | None
 
 
 @attrs.frozen(kw_only=True)

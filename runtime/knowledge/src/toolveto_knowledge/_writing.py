@@ -12,11 +12,11 @@ from sqlalchemy import Row, Table, bindparam, select
 from toolveto_knowledge._drafts import Prepared, link_columns, naming, origin_columns
 from toolveto_knowledge._filters import indexed_values
 from toolveto_knowledge._kinds import checked_fields, named
-from toolveto_knowledge._reading import Reader, batches, not_found
+from toolveto_knowledge._reading import Reader, batches, not_found, origin_in
 from toolveto_knowledge._stores.index import Vectors
 from toolveto_knowledge._stores.tables import field_values, links, objects, parts
 from toolveto_knowledge._text import passage, storable, terms_of
-from toolveto_knowledge._values import KnowledgeError, Link, Object
+from toolveto_knowledge._values import KnowledgeError, Link, Object, Origin
 
 
 class Writer(Reader):
@@ -33,25 +33,25 @@ class Writer(Reader):
         rows = self.rows(values)
         self._check_parents(drafts)
 
-        self._delete(field_values, "object", (row.number for row in old.values()))
-        self._insert(
-            field_values,
-            [
-                {"object": row.number, **each}
-                for row in rows.values()
-                for each in indexed_values(json.loads(row.fields))
-            ],
-        )
+        self._index_fields(list(rows.values()))
         rewritten = [each for each in drafts if _needs_new_parts(each, old.get(each.id))]
         self._drop_parts([old[each.id] for each in rewritten if each.id in old])
         self._add_parts({rows[each.id].number: each for each in rewritten})
 
         relinked = [each for each in drafts if each.draft.links is not None]
         self._delete(links, "source", (rows[each.id].number for each in relinked))
-        for end in ("source", "target"):  # A deleted object's links were not about its successor.
-            self._delete(links, end, (r.number for r in old.values() if r.deleted_at is not None))
         self._add_links(relinked, rows)
         return [self.object(rows[each.id]) for each in drafts]
+
+    def set_fields(self, id: str, changes: Mapping[str, Any]) -> Object:
+        rows = self.required_rows([id])
+        old = self.object(rows[0])
+        with naming(id):
+            fields = checked_fields(self.kinds[old.kind], {**old.fields, **changes})
+        self._set(rows, fields=json.dumps(fields), updated_at=time.time())
+        rows = self.required_rows([id])
+        self._index_fields(rows)
+        return self.object(rows[0])
 
     def link(self, link: Link, replace: bool) -> None:
         columns = link_columns(link)
@@ -126,7 +126,7 @@ class Writer(Reader):
         with naming(new.draft.id):
             kind = named(new.draft.kind, self.kinds, "kind")
             fields = checked_fields(kind, new.draft.fields)
-            origin = origin_columns(new.draft.origin)
+            origin = origin_columns(new.draft.origin or (origin_in(old) if old else Origin()))
         is_same = old is not None and old.digest == new.digest
         return {
             "id": new.id,
@@ -142,6 +142,11 @@ class Writer(Reader):
             "digest": new.digest,
             **origin,
         }
+
+    def _index_fields(self, rows: Sequence[Row[Any]]) -> None:
+        self._delete(field_values, "object", (row.number for row in rows))
+        values = ((row, each) for row in rows for each in indexed_values(json.loads(row.fields)))
+        self._insert(field_values, [{"object": row.number, **each} for row, each in values])
 
     def _check_parents(self, drafts: Sequence[Prepared]) -> None:
         """Refuse a parent that is missing, or that is inside its own child."""
