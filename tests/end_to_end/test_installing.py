@@ -197,6 +197,7 @@ FOR_AN_EXTRA = [
     "toolveto_coding_agents*.transcript",
     "toolveto_common.",
     "toolveto_frameworks.",
+    "toolveto_knowledge._stores.postgresql",
     "toolveto_otel.",
     "toolveto_server._inbox.sign_in_provider",
     "toolveto_store._postgresql",

@@ -44,6 +44,11 @@ MODULES = [
 #: For each module that an extra installs, how the lines that need it start.
 EXTRAS = {
     "toolveto_agent": ("toolveto_agent", "toolveto.commands agent", "http agent"),
+    "toolveto_knowledge": (
+        "toolveto_knowledge",
+        "toolveto.commands knowledge",
+        "toolveto.tools knowledge",
+    ),
     "toolveto_names": ("toolveto_names", "toolveto.detectors person_name"),
     "agents": ("toolveto_frameworks.openai_agents",),
     "claude_agent_sdk": ("toolveto_frameworks.claude_agent_sdk",),

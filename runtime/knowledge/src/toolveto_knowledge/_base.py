@@ -1,26 +1,22 @@
 """The knowledge base, as an application uses it."""
 
 import copy
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
-from sqlalchemy import exists, func, select
-
-from toolveto_knowledge import _filters, _kinds
+from toolveto_knowledge import _declarations, _filters
 from toolveto_knowledge._cursors import PageRequest
 from toolveto_knowledge._drafts import Prepared, prepare
 from toolveto_knowledge._embedding import CheckedEmbedder, Identity, adopt, start_over
 from toolveto_knowledge._filters import Filters
 from toolveto_knowledge._pages import Pages
-from toolveto_knowledge._reading import Reader, batches
-from toolveto_knowledge._stores import Store, Transaction
+from toolveto_knowledge._reading import Reader
+from toolveto_knowledge._stores import Store
 from toolveto_knowledge._stores.index import Vectors
-from toolveto_knowledge._stores.tables import declarations, objects, parts
-from toolveto_knowledge._text import checked_name, passage, storable
+from toolveto_knowledge._text import checked_name, storable
 from toolveto_knowledge._values import (
     Direction,
     Draft,
@@ -120,24 +116,17 @@ class KnowledgeBase:
             for each in declared:
                 if isinstance(each, Recipe):
                     check_steps(each.steps)
-                _kinds.declare(connection, space, each)
+                _declarations.declare(connection, space, each)
 
     def mark_sources(self, marks: Mapping[str, bool | None]) -> None:
         """Note for a loader whether some sources are untrusted. None drops a source's mark."""
         with self._store.writing(self._namespace) as (connection, space, _):
-            for source, untrusted in marks.items():
-                name = storable(source, "A source")
-                place = {"namespace": space.number, "sort": "source", "name": name}
-                connection.execute(declarations.delete().filter_by(**place))
-                if untrusted is not None:
-                    mark = json.dumps({"untrusted": untrusted})
-                    connection.execute(declarations.insert(), {**place, "json": mark})
+            _declarations.mark_sources(connection, space, marks)
 
     def source_marks(self) -> dict[str, bool]:
         """Whether each marked source is untrusted."""
         with self._store.reading(self._namespace) as (connection, space, _):
-            query = select(declarations).filter_by(namespace=space.number, sort="source")
-            return {r.name: json.loads(r.json)["untrusted"] for r in connection.execute(query)}
+            return _declarations.source_marks(connection, space)
 
     def put(self, **draft: Unpack[DraftOptions]) -> Object:
         """Add an object, or replace the one with that id."""
@@ -154,7 +143,8 @@ class KnowledgeBase:
             # Embedding is slow, so it is done before the lock is taken. If another writer changes
             # a draft that needed none, this goes round again.
             with self._store.writing(self._namespace) as transaction:
-                if not (unembedded := _unembedded(transaction, prepared) if self._model else []):
+                unembedded = Writer(transaction).unembedded(prepared) if self._model else []
+                if not unembedded:
                     for identity in identities:
                         transaction = adopt(transaction, identity)
                     return Writer(transaction).put(prepared)
@@ -190,10 +180,7 @@ class KnowledgeBase:
     def deleted_objects(self) -> list[Object]:
         """The objects that `delete` has hidden, and `restore` can bring back."""
         with self._store.reading(self._namespace) as transaction:
-            reader = Reader(transaction)
-            query = select(objects).filter_by(namespace=reader.space.number)
-            rows = reader.connection.execute(query.where(objects.c.deleted_at.is_not(None)))
-            return list(map(reader.object, rows))
+            return Reader(transaction).deleted_objects()
 
     def restore(self, id: str) -> int:
         """Undo a delete, and return how many objects came back."""
@@ -248,23 +235,18 @@ class KnowledgeBase:
             identity = model.passages([])[1]
             with self._store.writing(self._namespace) as transaction:
                 start_over(transaction, identity)
+        with self._store.reading(self._namespace) as transaction:
+            total = Reader(transaction).unembedded_count()
         while True:
-            with self._store.reading(self._namespace) as (connection, space, _):
-                lacking = (
-                    select(parts.c.number, objects.c.title, parts.c.text)
-                    .join(objects, objects.c.number == parts.c.object)
-                    .where(parts.c.namespace == space.number, parts.c.lacks_vector)
-                )
-                if not done:
-                    total = connection.scalars(lacking.with_only_columns(func.count())).one()
-                left = total if limit is None else limit - done
-                rows = connection.execute(lacking.limit(min(left, _PARTS_PER_TRANSACTION))).all()
-            if not rows:
+            count = min(_PARTS_PER_TRANSACTION, total if limit is None else limit - done)
+            with self._store.reading(self._namespace) as transaction:
+                passages = Reader(transaction).unembedded_passages(count)
+            if not passages:
                 return done
-            vectors, identity = model.passages([passage(row.title, row.text) for row in rows])
+            vectors, identity = model.passages(list(passages.values()))
             with self._store.writing(self._namespace) as transaction:
                 writer = Writer(adopt(transaction, identity))
-                done += writer.add_vectors([row.number for row in rows], vectors)
+                done += writer.add_vectors(list(passages), vectors)
             if progress:
                 progress(done, max(done, total))
 
@@ -341,8 +323,8 @@ class KnowledgeBase:
         """The objects at which a walk from these ends. The walk may be a recipe's name."""
         if isinstance(walk, str):
             with self._store.reading(self._namespace) as (connection, space, _):
-                recipes = _kinds.declared_in(connection, space, Recipe)
-            walk = _kinds.named(walk, recipes, "recipe").steps
+                recipes = _declarations.declared_in(connection, space, Recipe)
+            walk = _declarations.named(walk, recipes, "recipe").steps
         starts, steps = as_tuple(ids), (walk,) if isinstance(walk, Step) else tuple(walk)
         if len(starts) > _filters.MOST_VALUES:
             raise KnowledgeError(f"A walk can start at {_filters.MOST_VALUES:,} objects at most.")
@@ -363,17 +345,3 @@ class KnowledgeBase:
         if self._model is None:
             raise KnowledgeError('This knowledge base has no embedder. Pass embedder="local".')
         return self._model
-
-
-def _unembedded(transaction: Transaction, drafts: Sequence[Prepared]) -> list[Prepared]:
-    """The drafts that have no vectors, either in hand or stored for the same text."""
-    waiting = {each.id: each for each in drafts if each.vectors is None}
-    is_partial = exists().where(parts.c.object == objects.c.number, parts.c.lacks_vector)
-    query = select(objects.c.id, objects.c.digest).where(
-        _filters.live(transaction.space.number), ~is_partial
-    )
-    for some in batches(list(waiting)):
-        for id, digest in transaction.connection.execute(query.where(objects.c.id.in_(some))):
-            if waiting[id].digest == digest:
-                del waiting[id]
-    return list(waiting.values())

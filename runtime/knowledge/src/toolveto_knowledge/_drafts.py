@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from toolveto_knowledge._kinds import checked_value
+from toolveto_knowledge._fields import checked_value
 from toolveto_knowledge._stores.index import Vectors
 from toolveto_knowledge._text import LONGEST_PART, checked_name, passage, split, storable
 from toolveto_knowledge._values import Draft, KnowledgeError, Link, Origin

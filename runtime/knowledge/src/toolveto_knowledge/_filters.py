@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 
 from sqlalchemy import BindParameter, ColumnElement, and_, false, or_, select
 
-from toolveto_knowledge._kinds import checked_value, named
+from toolveto_knowledge._declarations import named
+from toolveto_knowledge._fields import checked_value
 from toolveto_knowledge._stores.index import Space
 from toolveto_knowledge._stores.tables import field_values, objects
 from toolveto_knowledge._text import storable

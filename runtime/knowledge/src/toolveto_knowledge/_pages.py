@@ -9,7 +9,7 @@ from toolveto_knowledge import _filters
 from toolveto_knowledge._cursors import PageRequest
 from toolveto_knowledge._embedding import CheckedEmbedder, require_same_model
 from toolveto_knowledge._reading import Reader, link_in
-from toolveto_knowledge._searching import RERANKED, best_hits, lacks_vectors, reranked
+from toolveto_knowledge._searching import RERANKED, best_hits, reranked
 from toolveto_knowledge._stores import Store
 from toolveto_knowledge._stores.tables import links
 from toolveto_knowledge._text import terms_of_query
@@ -71,7 +71,7 @@ class Pages:
             reader = Reader(transaction)
             if identity:
                 require_same_model(reader.space, identity)
-                notices += [_NO_VECTORS] if lacks_vectors(reader) else []
+                notices += [_NO_VECTORS] if reader.unembedded_passages(1) else []
             if reader.space.embedder and not (self.model or request.lexical):
                 notices.append(_NO_EMBEDDER.format(reader.space.embedder))
             if reader.space.embedder is None:

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Row, Select, and_, func, or_, select
 
+from toolveto_knowledge._declarations import declared_in, kinds_in
+from toolveto_knowledge._fields import as_time
 from toolveto_knowledge._filters import conditions, live
-from toolveto_knowledge._kinds import as_time, declared_in, kinds_in
 from toolveto_knowledge._stores import Transaction
 from toolveto_knowledge._stores.tables import links, objects, parts
-from toolveto_knowledge._text import LONGEST_PART, storable
+from toolveto_knowledge._text import LONGEST_PART, passage, storable
 from toolveto_knowledge._values import (
     Direction,
     Hit,
@@ -149,6 +150,24 @@ class Reader:
         if numbers is None:
             return query.where(links.c.namespace == self.space.number)
         return query.where(or_(*(end.in_(numbers) for end in ends[direction])))
+
+    def deleted_objects(self) -> list[Object]:
+        query = select(objects).filter_by(namespace=self.space.number)
+        rows = self.connection.execute(query.where(objects.c.deleted_at.is_not(None)))
+        return list(map(self.object, rows))
+
+    def unembedded_count(self) -> int:
+        query = select(func.count()).where(self._lacks_vector())
+        return self.connection.scalars(query).one()
+
+    def unembedded_passages(self, count: int) -> dict[int, str]:
+        """Some parts that have no vector, as they are indexed, by their numbers."""
+        query = select(parts.c.number, objects.c.title, parts.c.text).where(self._lacks_vector())
+        query = query.join(objects, objects.c.number == parts.c.object).limit(count)
+        return {row.number: passage(row.title, row.text) for row in self.connection.execute(query)}
+
+    def _lacks_vector(self) -> ColumnElement[bool]:
+        return (parts.c.namespace == self.space.number) & parts.c.lacks_vector
 
     def has(self, what: str) -> bool:
         query = {

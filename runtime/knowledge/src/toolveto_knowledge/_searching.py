@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import attrs
-from sqlalchemy import ColumnElement, Select, bindparam, exists, select
+from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from toolveto_knowledge._filters import live
 from toolveto_knowledge._reading import Reader, batches
@@ -111,8 +111,3 @@ def reranked(reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[Hit]:
         raise ValueError("a score is not a number")
     scored = [attrs.evolve(hit, score=score) for hit, score in zip(hits, scores, strict=True)]
     return sorted(scored, key=lambda hit: -hit.score)
-
-
-def lacks_vectors(reader: Reader) -> bool:
-    lacking = exists().where(parts.c.namespace == reader.space.number, parts.c.lacks_vector)
-    return bool(reader.connection.scalar(select(lacking)))

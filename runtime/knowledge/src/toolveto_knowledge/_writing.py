@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, Table, bindparam, select
+from sqlalchemy import Row, Table, bindparam, exists, select
 
+from toolveto_knowledge._declarations import named
 from toolveto_knowledge._drafts import Prepared, link_columns, naming, origin_columns
+from toolveto_knowledge._fields import checked_fields
 from toolveto_knowledge._filters import indexed_values
-from toolveto_knowledge._kinds import checked_fields, named
 from toolveto_knowledge._reading import Reader, batches, not_found, origin_in
 from toolveto_knowledge._stores.index import Vectors
 from toolveto_knowledge._stores.tables import field_values, links, objects, parts
@@ -42,6 +43,19 @@ class Writer(Reader):
         self._delete(links, "source", (rows[each.id].number for each in relinked))
         self._add_links(relinked, rows)
         return [self.object(rows[each.id]) for each in drafts]
+
+    def unembedded(self, drafts: Sequence[Prepared]) -> list[Prepared]:
+        """The drafts that have no vectors, either in hand or stored for the same text."""
+        waiting = {each.id: each for each in drafts if each.vectors is None}
+        is_partial = exists().where(parts.c.object == objects.c.number, parts.c.lacks_vector)
+        query = self.live_objects.with_only_columns(objects.c.id, objects.c.digest)
+        for some in batches(list(waiting)):
+            for id, digest in self.connection.execute(
+                query.where(~is_partial, objects.c.id.in_(some))
+            ):
+                if waiting[id].digest == digest:
+                    del waiting[id]
+        return list(waiting.values())
 
     def set_fields(self, id: str, changes: Mapping[str, Any]) -> Object:
         rows = self.required_rows([id])

@@ -195,7 +195,8 @@ class _Run:
         self.counts["masked"] += masked != draft
         self._places[draft.id] = place
         if next((self.marks[each] for each in places if each in self.marks), False):
-            masked = attrs.evolve(masked, origin=attrs.evolve(draft.origin, untrusted=True))
+            origin = attrs.evolve(draft.origin or Origin(), untrusted=True)
+            masked = attrs.evolve(masked, origin=origin)
         self._batch.append(_Item(place, masked, screen.is_watched(file, text)))
         size = sum(len(item.draft.text) for item in self._batch)
         if len(self._batch) >= _BATCH_OBJECTS or size >= _BATCH_CHARACTERS:
@@ -257,13 +258,13 @@ class _Run:
 
     def _with_origin(self, item: _Item, old: Object | None) -> Draft:
         """A draft that keeps the marks of the object that it replaces, unless they are cleared."""
-        draft = item.draft
+        draft, given = item.draft, item.draft.origin or Origin()
         before = Origin() if old is None or self.clears_marks else old.origin
-        untrusted, read = draft.origin.untrusted or before.untrusted, draft.origin.read
+        untrusted, read = given.untrusted or before.untrusted, given.read
         if (item.is_watched or "read" in before.read) and "read" not in read:
             # Untrusted text that names no tool stands for every tool, and must go on doing so.
             read = (*(read or (["*"] if untrusted else [])), "read")
-        origin = attrs.evolve(draft.origin, untrusted=untrusted, read=read)
+        origin = attrs.evolve(given, untrusted=untrusted, read=read)
         links = draft.links and [attrs.evolve(link, origin=origin) for link in draft.links]
         return attrs.evolve(draft, origin=origin, links=links)
 

@@ -104,7 +104,7 @@ class Screen:
         """A draft without credentials, or what else the policy masks. Raises ToolvetoError."""
         links = draft.links or ()
         names = [draft.id, draft.parent, *(name for k in links for name in (k.label, k.target))]
-        names += [draft.origin.session, *draft.origin.read]
+        names += [draft.origin.session, *draft.origin.read] if draft.origin else []
         if mask_secrets(names) != names:
             raise InputError("has a credential in an id, a label or its origin. Rename it.")
         text, parts = self._mask_text(draft.text), draft.parts
