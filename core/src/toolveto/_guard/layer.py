@@ -67,6 +67,10 @@ class Layer:
                 for selector in (each.rule.selector, *each.rule.declared.watches)
             ),
         }
+        #: The rules that see every result that stands for other tools' results.
+        self.text_followers = tuple(
+            each for each in self._rules["post_tool"] if each.rule.traits.follows_text
+        )
         recorded = [(s, r) for r in rules for s in r.rule.declared.must_record]
         self._recorders = Index(recorded) if recorded else None
         self._floors = [(floor, Index((s, s) for s in floor.selectors)) for floor in policy.floors]

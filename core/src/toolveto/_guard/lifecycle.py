@@ -326,8 +326,7 @@ class Lifecycle:
             raise Vetoed(closed)
         rules = self._select("post_tool", state)
         if raw.stands_for:
-            every = (rule for layer in self.layers for rule in layer.rules("post_tool"))
-            rules += tuple(each for each in every if each.rule.traits.follows_text)
+            rules += tuple(rule for layer in self.layers for rule in layer.text_followers)
         if len(rules) < 2:
             return rules
         return sorted(dict.fromkeys(rules), key=lambda each: STAGES.index(each.rule.traits.stage))

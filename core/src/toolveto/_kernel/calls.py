@@ -157,4 +157,5 @@ class Result:
     #: The host cannot tell whether the tool succeeded, so a missing `error` proves nothing.
     unconfirmed: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
     #: The tools whose earlier results this one may repeat, as a saved memory does. "*" is any tool.
+    #: After a name, " unlike " may list the fingerprints of selectors that did not select the call.
     stands_for: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)

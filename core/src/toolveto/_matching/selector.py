@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -85,6 +86,8 @@ class Selector:
     unless: Sequence[Test] = attrs.field(default=(), repr=False)
     #: Further calls that a restricting rule does not select.
     exceptions: Sequence[Excuse] = attrs.field(default=(), repr=False)
+    #: The table that it was loaded from, if that alone says what it selects.
+    table: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
     _wanted: dict[Hashable, Group] = attrs.field(init=False, repr=False)
     _excuses: dict[Hashable, Group] = attrs.field(init=False, repr=False)
     #: The usual selector has no `unless`, and one test of a top-level argument as it is.
@@ -144,9 +147,26 @@ class Selector:
         return match is not None and not (surely and match.opaque)
 
     def stood_for(self, result: Result) -> str | None:
-        """A tool in its scope that a result stands for. That call is gone, so no test is tried."""
-        names = result.stands_for
-        return next((n for n in names if n == "*" or self.scope.includes(Call(n))), None)
+        """A tool in its scope that a result stands for, unless that call was found unlike it."""
+        own = self.fingerprint if result.stands_for else None
+        for source in result.stands_for:
+            tool, _, unlike = source.partition(" unlike ")
+            if tool == "*" or (self.scope.includes(Call(tool)) and own not in unlike.split()):
+                return tool
+        return None
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A name that changes with its tests. None unless they read only arguments and results."""
+        is_plain = (
+            t.reading.origin in ("args", "result") and not t.is_unbound for t in self.leaves
+        )
+        if self.table is None or not (self.is_conditional and all(is_plain)):
+            return None
+        import hashlib
+
+        spelling = json.dumps(self.table, sort_keys=True, default=str)
+        return hashlib.sha256(spelling.encode()).hexdigest()[:12]
 
     def covers(self, call: Call, result: Result | None = None) -> bool:
         """For permitting: whether every piece surely matches."""

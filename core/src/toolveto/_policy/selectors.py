@@ -32,7 +32,7 @@ from toolveto._policy.checking import (
     setting_names,
 )
 from toolveto._policy.contracts import load_class
-from toolveto._policy.environment import names_a_variable, note_surrounding
+from toolveto._policy.environment import names_a_variable, note_surrounding, reads_environment
 from toolveto._policy.settings import converter, items_of, structure
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
@@ -73,6 +73,8 @@ def selector(settings: Mapping[str, Any]) -> Selector:
     with problems.at():
         built = load_selector(table, reads_results=True)
     problems.raise_if_any()
+    if built.is_conditional and not reads_environment(table):
+        return attrs.evolve(built, table=table)
     return built
 
 

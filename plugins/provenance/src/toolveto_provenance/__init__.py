@@ -45,7 +45,7 @@ class Piece(NamedTuple):
     text: str
 
 
-@toolveto.kind("provenance", effect="inspect", stage="trust")
+@toolveto.kind("provenance", effect="inspect", stage="trust", follows_text=True)
 @attrs.frozen
 class Provenance:
     """A rule that objects to a value unless the user, the policy or a trusted result gave it.

@@ -155,7 +155,10 @@ def _keeps(new: Any, old: Any) -> bool:
 
 
 def call_for(tool: Tool, request: Request, args: Args, cwd: str | os.PathLike[str] | None) -> Call:
-    whose = {} if request.namespace is None else {SESSION_NAMESPACE: request.namespace}
+    context = {**(request.context or {}), **tool.context, "title": tool.title_for(args)}
+    context.pop(SESSION_NAMESPACE, None)  # A request's context may come from a client.
+    if request.namespace is not None:
+        context[SESSION_NAMESPACE] = request.namespace
     return Call(
         tool.name,
         args,
@@ -165,7 +168,7 @@ def call_for(tool: Tool, request: Request, args: Args, cwd: str | os.PathLike[st
         request.id,
         request.cwd or tool.folder or cwd,
         tool.folder or request.root,
-        {**(request.context or {}), **tool.context, **whose, "title": tool.title_for(args)},
+        context,
         () if tool.exported_name == tool.name else (tool.exported_name,),
     )
 

@@ -1,7 +1,6 @@
 """The one way to run a tool: resolve, validate, admit, run, finish."""
 
 import asyncio
-import functools
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,6 @@ from toolveto_common.serving.workers import off_loop
 from toolveto_tools._admission import (
     Admission,
     Ticket,
-    alias_readings,
     call_for,
     decision_in,
     read_again,
@@ -25,8 +23,9 @@ from toolveto_tools._admission import (
 )
 from toolveto_tools._references import References
 from toolveto_tools._running import Interceptor, Run
-from toolveto_tools._tool import Invocation, exported_name
-from toolveto_tools._toolbox import Finder, Provider, Toolbox, rules_of
+from toolveto_tools._sources import FollowedSelectors, source_of, with_aliases
+from toolveto_tools._tool import Invocation, Tool
+from toolveto_tools._toolbox import Finder, Provider, Toolbox
 from toolveto_tools._values import (
     Attachment,
     ReadLog,
@@ -57,17 +56,18 @@ class Executor:
     ) -> None:
         self.toolbox = toolbox
         self._finder = Finder(toolbox, tuple(providers))
+        toolbox.add_rules_of(self._finder.providers)
+        self._followed = FollowedSelectors()
         self._interceptors = tuple(interceptors)
         self._cwd = cwd
         self._references = References(toolbox.guard, inline_chars or 0)
         if inline_chars:
             toolbox.register(self._references.reader, replace=True)
 
-    @functools.cached_property
+    @property
     def guard(self) -> Guard:
-        """The guard that judges its calls: the toolbox's, under any rules of its providers."""
-        guard, rules = self.toolbox.guard, rules_of(self._finder.providers)
-        return guard.fork({"rules": rules}, name="providers") if rules else guard
+        """The guard that judges its calls, which is the toolbox's."""
+        return self.toolbox.guard
 
     async def execute(self, request: Request, *supplies: Supplied) -> ToolResult:
         """Admit and run a request. A fault, timeout or denial is an error result."""
@@ -135,15 +135,19 @@ class Executor:
         if decision is None:
             return _result(ticket, Result(error=ticket.error))
         raw, attachments = Result(), tuple[Attachment, ...]()
+        run = None
         if decision.verdict == "allow":
             run = self._prepare(ticket, decision.call, supplies)
             if isinstance(run, Run):
-                raw, attachments = await self._run_to_end(run, ticket, decision)
+                raw, attachments = await self._run_to_end(run, ticket, decision, supplies)
             else:
                 raw = Result(error=run)
         if raw.stands_for:
-            raw = attrs.evolve(raw, stands_for=self._with_aliases(raw.stands_for))
-        result = await self.guard.afinish(decision, with_texts(raw, attachments))
+            raw = attrs.evolve(raw, stands_for=with_aliases(raw.stands_for, self.toolbox))
+        raw = with_texts(raw, attachments)
+        result = await self.guard.afinish(decision, raw)
+        if tool and isinstance(run, Run):
+            await self._note(supplies, tool, decision.call, raw, result)
         result, attachments = without_texts(result, attachments)
         if result.error and result.error.code == "permission_denied":
             attachments = ()
@@ -169,26 +173,27 @@ class Executor:
         except ToolFailed as failure:
             message = f"After a rewrite or a pause: {failure.error.message}"
             return attrs.evolve(failure.error, message=message, suggestion=None)
-        read_log = next((each for each in supplies if isinstance(each, ReadLog)), None)
-        if read_log is not None and tool.outside_text:
-            read_log.add(tool.name)  # It is noted first, so that no parallel call slips between.
-        return Run(Invocation(call, tool, self.guard, read_log), values, supplies)
+        return Run(Invocation(call, tool, self.guard, _read_log_in(supplies)), values, supplies)
 
-    def _with_aliases(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Some tools' names, and the others by which a scope may know them."""
-        found = list(names)
-        for name in names:
-            if tool := self.toolbox.get(name):
-                found += alias_readings(tool)[-1]
-            elif ":" in name:  # It may have been an MCP server's.
-                found += [exported_name(name), name.partition(":")[2]]
-        return tuple(dict.fromkeys(found))
+    async def _note(
+        self, supplies: Sequence[Supplied], tool: Tool, call: Call, *results: Result
+    ) -> None:
+        """Add a call to its session's read log."""
+        if not tool.outside_text or (read_log := _read_log_in(supplies)) is None:
+            return
+        if selectors := self._followed.around(self.guard, call):
+            tested = [call.args, *(each.data for each in results)]
+            read_log.add(await off_loop(tested, source_of, call, selectors, results))
+        else:
+            read_log.add(tool.name)
 
     async def _run_to_end(
-        self, run: Run, ticket: Ticket, decision: Decision
+        self, run: Run, ticket: Ticket, decision: Decision, supplies: Sequence[Supplied]
     ) -> tuple[Result, tuple[Attachment, ...]]:
         """The run's outcome. A cancelled call is finished or, if it never began, refunded."""
         try:
+            if ticket.tool:  # It is noted first, so that no parallel call slips between.
+                await self._note(supplies, ticket.tool, decision.call)
             return await run.outcome(self._interceptors)
         except Suspended:
             ticket.is_spent, ticket.values, ticket.was_suspended = False, None, True
@@ -211,6 +216,10 @@ class Executor:
         except Exception:
             return result
         return Result(preview, result.error, {**result.metadata, "reference": reference})
+
+
+def _read_log_in(supplies: Sequence[Supplied]) -> ReadLog | None:
+    return next((each for each in supplies if isinstance(each, ReadLog)), None)
 
 
 def _result(ticket: Ticket, result: Result, attachments: tuple[Attachment, ...] = ()) -> ToolResult:

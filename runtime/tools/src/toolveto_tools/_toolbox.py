@@ -45,7 +45,8 @@ class Toolbox:
         self, guard: Guard, folder: Path | None, parent: "Toolbox | None", only: Scope | None
     ) -> None:
         #: A fork of the guard that was given. What is added to it goes when this box is closed.
-        self.guard = guard
+        self.guard = self._first_guard = guard
+        self._provider_rules: list[Mapping[str, Any]] = parent._provider_rules if parent else []
         self._folder, self._parent, self._only = folder, parent, only
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
         # The tools by exported name. The mapping is replaced whole, so that readers need no lock.
@@ -75,6 +76,13 @@ class Toolbox:
                 self._keep({name: each for name, each in self._own.items() if each is not entry})
 
         return dispose
+
+    def add_rules_of(self, providers: Iterable["Provider"]) -> None:
+        """Put `guard` under some providers' rules, for this box and the forks made from now on."""
+        with self._lock:
+            if new := [rule for rule in rules_of(providers) if rule not in self._provider_rules]:
+                self.guard = self.guard.fork({"rules": new}, name="providers")
+                self._provider_rules = [*self._provider_rules, *new]
 
     def remove(self, name: str) -> bool:
         """Remove a tool, and return whether this box had it. A fork cannot remove its parent's."""
@@ -138,6 +146,7 @@ class Toolbox:
             self._is_closed = True
             self._keep({})
         self.guard.close()
+        self._first_guard.close()
 
     def __enter__(self) -> Self:
         return self

@@ -13,6 +13,7 @@ from toolveto_common.text import DENIAL_PREFIX
 
 #: The key in a call's context for the session's namespace. `namespace` there is the tool's own.
 SESSION_NAMESPACE = "session_namespace"
+UNLIKE = " unlike "
 
 
 @attrs.frozen(slots=False)
@@ -116,6 +117,11 @@ class ReadLog(Supplied):
 
     def add(self, *sources: str) -> None:
         self.sources += [each for each in dict.fromkeys(sources) if each not in self.sources]
+
+    @staticmethod
+    def name_in(source: str) -> str:
+        """A source without the list of selectors that its call was unlike."""
+        return source.partition(UNLIKE)[0]
 
 
 class DefinitionError(ToolvetoError, TypeError):
