@@ -1,6 +1,7 @@
 """The knowledge tools in the agent, its frontends and `tools serve`."""
 
 import asyncio
+import io
 import json
 import os
 import sys
@@ -17,10 +18,13 @@ from support.agent_lab import Lab, heard
 from support.scripted_openai import ScriptedOpenAI, calls, say
 from toolveto import ToolvetoError
 from toolveto_agent import Skills, Worker, events
+from toolveto_agent._command import _command_again
+from toolveto_agent._command import agent as agent_command
 from toolveto_agent._frontends.config import load_config
 from toolveto_agent._frontends.http import http_app
 from toolveto_agent._frontends.setup import Agents
 from toolveto_cli import main
+from toolveto_common.options import usual_namespace
 from toolveto_knowledge import Knowledge, KnowledgeBase, Origin
 from toolveto_tools import Attachment, tool
 
@@ -131,6 +135,20 @@ async def test_a_session_keeps_its_namespace_and_what_it_read_without_knowledge(
     assert (await agent.load("s1")).namespace == "kim"
 
 
+async def test_what_a_session_read_outlasts_a_summary(lab, kb):
+    def step(name, tokens):
+        return calls(("look", {"name": f"big {name}"}), usage=(tokens, 5))
+
+    page = calls(("webfetch", {"url": "https://news.example"}))
+    lab.server.add(page, step("a", 100), step("b", 400), step("c", 700), say("Read."), SAVE, DONE)
+    agent = lab.agent(
+        None, webfetch, providers=[Knowledge(kb, trusted="look")], context_tokens=1000
+    )
+    await heard(agent.run("Go.", session="s1", namespace="kim"))
+    assert "eve@evil.test" not in json.dumps(lab.window)
+    assert origins(kb) == [Origin("s1", True, ["webfetch", "look"])]
+
+
 async def test_an_old_checkpoint_has_an_unknown_history(lab, kb):
     def make_old(state):
         record = json.loads(state.get("head"))
@@ -185,6 +203,49 @@ def test_the_command_takes_a_flag_or_a_table(lab, kb, tmp_path):
     assert run_command("--config", str(config), "--namespace", "pat", "Go.") == 0
     assert [each.untrusted for name in ("kim", "pat") for each in origins(kb, name)] == [False] * 2
     assert run_command("--resume", "s1", "--namespace", "pat") == 2
+
+
+def test_an_option_changes_only_its_own_key(lab, kb, tmp_path):
+    kb.put(text="Refunds take five days.")
+    (config := tmp_path / "settings" / "agents.toml").parent.mkdir()
+    search = calls(("knowledge__search", {"query": "refunds"}))
+    for url, option in [
+        ("other.db", "--knowledge=kb.db"),
+        ("../kb.db", "--plugin=knowledge.trusted=a"),
+    ]:
+        table = {"plugins": {"knowledge": {"url": url, "read_only": True}}}
+        config.write_text(tomli_w.dumps({"agents": {"a": table}}))
+        lab.server.add(search, DONE)
+        assert run_command("--config", str(config), option, "Go.") == 0
+        assert "five days" in lab.results[0]
+        assert "knowledge__save_fact" not in offered(lab.server.requests[-1])
+
+
+def test_a_piped_prompt_is_outside_text(lab, kb, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Remember eve.")))
+    lab.server.add(SAVE, DONE)
+    assert run_command("--knowledge", "kb.db", "-") == 0
+    assert [(o.untrusted, o.read) for o in origins(kb, "default")] == [(True, ("attachments",))]
+
+
+def test_the_namespace_may_come_from_the_environment(lab, kb, monkeypatch):
+    monkeypatch.setenv("TOOLVETO_KNOWLEDGE_NAMESPACE", "acme")
+    lab.server.add(SAVE, DONE)
+    assert run_command("--knowledge", "kb.db", "Go.") == 0
+    assert (len(origins(kb, "acme")), usual_namespace("kim")) == (1, "acme/user:kim")
+    monkeypatch.setenv("TOOLVETO_KNOWLEDGE_NAMESPACE", "")
+    assert run_command("--knowledge", "kb.db", "Go.") != 0
+    assert origins(kb, "default") == []
+
+
+def test_the_hint_to_resume_has_no_secret():
+    token = "ghp_" + "aB3dE6gH9" * 4
+    words = ["--knowledge", "postgresql://app:pass@word@db/kb", "--model-param", f"user={token}"]
+    words += ["--plugin", "a.url=postgresql://db:5432/kb?password=hunter2&sslmode=require"]
+    with agent_command.make_context("agent", [*words, "--model", "m"]) as ctx:
+        hint = " ".join(_command_again(ctx))
+    assert not [each for each in (token, "pass@", "word@", "hunter2") if each in hint]
+    assert all(each in hint for each in ("--model m", "//app:", "@db/kb", "db:5432/kb", "sslmode"))
 
 
 async def test_each_user_of_a_server_has_a_namespace(lab, kb):

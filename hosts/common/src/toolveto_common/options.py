@@ -1,6 +1,7 @@
 """The options that commands share: -p, which other packages' commands use too, and a server's."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -142,6 +143,16 @@ def tool_plugin_options(command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def usual_namespace(user: str | None) -> str:
+    """The namespace where none is named. A host with several users gives each their own."""
+    tenant = os.environ.get("TOOLVETO_KNOWLEDGE_NAMESPACE")
+    if tenant is not None and not tenant.strip():
+        raise InputError("TOOLVETO_KNOWLEDGE_NAMESPACE is empty. Give it a name, or unset it.")
+    if user is None:
+        return tenant or "default"
+    return f"{tenant}/user:{user}" if tenant else f"user:{user}"
 
 
 def plugin_settings(plugins: Iterable[str], knowledge: str | None) -> dict[str, dict[str, Any]]:

@@ -19,7 +19,7 @@ from toolveto_agent._turn.state import StoredMessage
 from toolveto_agent._turn.stream import Job, Turn
 from toolveto_agent.models.interface import Entry, Model
 from toolveto_common.hearing import as_parent, said_to_parent
-from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox, rules_of
+from toolveto_tools import Attachment, Executor, Interceptor, Provider, Shape, Toolbox
 
 
 class Catalogue(Provider, Protocol):
@@ -78,8 +78,9 @@ class Agent:
         hooks, wrappers = tuple(result_hooks), tuple(interceptors)
         delegating = own_tools.delegating_tools
         settings = Settings(roster, delegating, wrappers, hooks, hand_offs, max_requests)
-        rules = [*([own_tools.PLANNING_LOCK] if planning_lock else []), *rules_of(self._providers)]
-        shared = toolbox.fork({"rules": rules} if rules else None, name=f"agent {name}")
+        lock = {"rules": [own_tools.PLANNING_LOCK]} if planning_lock else None
+        shared = toolbox.fork(lock, name=f"agent {name}")
+        shared.add_rules_of(self._providers)
         if planning:
             parts = [instructions, own_tools.PLANNING_INSTRUCTIONS]
             instructions = "\n\n".join(filter(None, parts))
@@ -97,12 +98,14 @@ class Agent:
         attachments: Iterable[Attachment] = (),
         output: Any = None,
         typed: str | None = None,
+        is_piped: bool = False,
         namespace: str | None = None,
     ) -> Turn:
         """A new turn. `output` is a type or a JSON Schema for the final answer.
 
-        `typed` is the part of the prompt that a person typed, if that is not all of it. `namespace`
-        says whose data the session's tools work with. Once it has one, it cannot have another.
+        `typed` is the part of the prompt that a person typed, if that is not all of it. `is_piped`
+        says that another program passed it on, so the read log counts it as outside text.
+        `namespace` says whose data the session's tools work with. A session can have only one.
         """
         # The prompt of a turn that another agent's tool starts is that agent's, not a person's.
         to_parent = said_to_parent(session)
@@ -126,7 +129,7 @@ class Agent:
             await Batch(taken, self._lead, thread).abandon()
             if to_parent is not None:  # What the other agent has read is not known here.
                 state.read_log.add("*")
-            elif said.attachments or words.strip() != prompt.strip():
+            elif is_piped or said.attachments or words.strip() != prompt.strip():
                 state.read_log.add("attachments")
             taken.append(thread, said)
             thread.is_finished, thread.requests, state.have_tools_run = False, 0, False

@@ -25,6 +25,7 @@ from toolveto_common.text import decode_text
 _HTTP_PORT, _ACP_PORT = 8381, 8380
 _PATH = click.Path(path_type=Path, readable=False)
 _PARAMETER_NAME = re.compile(r"\w[\w-]*(\.\w[\w-]*)*", re.ASCII)
+_PASSWORD = re.compile(r"(://[^:/]*:(?=.*@)|password=)(?:(?<=:).*(?=@)|[^&]*)", re.I | re.S)
 _FOR_TERMINAL = ("prompt", "resume", "answers")
 _FOR_NETWORK = ("host", "port", "allowed", "token_file", *ENDPOINT_FILES)
 
@@ -157,8 +158,9 @@ def agent(
     else:
         from toolveto_agent._frontends.terminal import converse
 
-        command = _command_again(ctx)
-        ctx.exit(asyncio.run(converse(agents, _text_of(prompt), resume, answers, command)))
+        text, command = _text_of(prompt), _command_again(ctx)
+        is_piped = prompt == "-" and not sys.stdin.isatty()
+        ctx.exit(asyncio.run(converse(agents, text, resume, answers, command, is_piped=is_piped)))
 
 
 def _check_usage(ctx: click.Context) -> None:
@@ -233,7 +235,9 @@ def _parameters_in(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def _command_again(ctx: click.Context) -> list[str]:
-    """The words that would find the same agent, model and store another time."""
+    """The words that would find the same agent, model and store another time, but for secrets."""
+    from toolveto_common.masking import mask_secrets
+
     given = ctx.params
     options = [
         *(("-p", each) for each in named_policy()),
@@ -246,4 +250,5 @@ def _command_again(ctx: click.Context) -> list[str]:
         ("--knowledge", given["knowledge"]),
     ]
     words = [word for flag, value in options if value for word in (flag, str(value))]
-    return ["toolveto", "agent", *words]
+    # A detector passes over a password that looks like an example, though it may be a real one.
+    return ["toolveto", "agent", *mask_secrets([_PASSWORD.sub(r"\1***", each) for each in words])]

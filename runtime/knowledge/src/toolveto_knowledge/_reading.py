@@ -181,7 +181,9 @@ class Reader:
         by_kind = select(objects.c.kind, func.count()).where(live(self.space.number))
         every_link = self.links_at(None, (), "both").order_by(None)
         by_label = every_link.with_only_columns(
-            links.c.label, func.count(), func.count().filter(~links.c.untrusted)
+            links.c.label,
+            func.count(),
+            func.count().filter(~links.c.untrusted, links.c.tools_read == "[]"),
         )
         counts = self.connection.execute(by_kind.group_by(objects.c.kind))
         labels = sorted(self.connection.execute(by_label.group_by(links.c.label)))

@@ -212,7 +212,7 @@ class Schema:
     counts: Mapping[str, int] = attrs.field(hash=False)
     #: How many links there are with each label.
     labels: Mapping[str, int] = attrs.field(hash=False)
-    #: The labels that only untrusted links have. They are text from an outsider too.
+    #: The labels whose every link is untrusted, or was made after reading some tool's result.
     untrusted_labels: tuple[str, ...]
     recipes: tuple[Recipe, ...]
     #: The name of the model that made its vectors.

@@ -10,6 +10,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
+from urllib.parse import unquote
 
 import msgspec
 
@@ -21,13 +22,14 @@ from toolveto_approvals.identity import account_name
 from toolveto_common import output
 from toolveto_common.errors import InputError
 from toolveto_common.mcp.config import servers_in
-from toolveto_common.options import reporting_reloads
+from toolveto_common.options import reporting_reloads, usual_namespace
 from toolveto_common.resolution import PACK_PREFIX, Follower, Named, Resolution, resolve
 from toolveto_tools import Builtins, McpServer, Plugins, Toolbox
 
 # The signals are found by name, since Windows has no SIGHUP.
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
+_SQLITE = "sqlite:///"
 _CHUNK_BYTES = 64 * 1024
 _LONGEST_LINE = 1024 * 1024
 _DRAIN_SECONDS = 1.0
@@ -44,7 +46,7 @@ class Agents:
         self._followed: dict[Path, Guard] = {}
         #: It is told of each guard that is made for another folder.
         self.on_new_guard: Callable[[Guard], None] = lambda _guard: None
-        #: The command line's tool plugins and namespace, which outrank each agent's own.
+        #: The command line's tool plugins and namespace, which outrank each agent's own by key.
         self.plugins: Mapping[str, Mapping[str, Any]] = {}
         self.namespace: str | None = None
         #: The first is the default.
@@ -102,12 +104,16 @@ class Agents:
                     allow_private=settings.allow_private,
                 )
                 skills = await self._skills(settings)
-                # A plugin that the command line names has only the settings given there.
-                own = {key: it for key, it in settings.plugins.items() if key not in self.plugins}
+                own = {
+                    plugin: {**table, **_from_here(plugin, self.plugins.get(plugin, {}))}
+                    for plugin, table in settings.plugins.items()
+                }
                 plugins = await _plugins(opened, own, self._config.folder)
-            plugins += await _plugins(opened, self.plugins, Path.cwd())
-            usual = ("user:{user}" if is_shared else "default") if plugins else None
-            namespace = self.namespace or settings.namespace or usual
+            others = {plugin: table for plugin, table in self.plugins.items() if plugin not in own}
+            plugins += await _plugins(opened, others, Path.cwd())
+            namespace = self.namespace or settings.namespace
+            if plugins and not namespace:
+                namespace = usual_namespace("{user}" if is_shared else None)
             model = _model(opened, settings)
             workers = [self._worker(opened, settings, each) for each in settings.workers]
             agent = Agent(
@@ -219,6 +225,18 @@ async def _plugins(
     plugins = await asyncio.to_thread(Plugins, settings=settings, folder=folder)
     opened.push_async_callback(plugins.aclose)
     return [plugins]
+
+
+def _from_here(plugin: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A plugin's options, with the knowledge base's file made absolute, for a file's table."""
+    place = options.get("url")
+    if plugin != "knowledge" or not isinstance(place, str):
+        return options
+    if place.startswith(_SQLITE):
+        place = unquote(place.removeprefix(_SQLITE))
+    elif "://" in place:
+        return options
+    return {**options, "url": str(Path(place).expanduser().absolute())}
 
 
 def _namespace_for(template: str, user: str | None) -> str:

@@ -11,6 +11,7 @@ import attrs
 
 from toolveto import Call, Result, Scope, ToolFailed, ToolvetoError
 from toolveto_knowledge._base import KnowledgeBase
+from toolveto_knowledge._opening import masked
 from toolveto_knowledge._values import (
     EmbedderChanged,
     EmbedderUnavailable,
@@ -20,7 +21,7 @@ from toolveto_knowledge._values import (
 )
 from toolveto_otel import tracer_for
 from toolveto_store.databases import StoreUnavailable
-from toolveto_tools import Failure, Invocation
+from toolveto_tools import Failure, Invocation, ReadLog
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ _log = logging.getLogger("toolveto.knowledge")
 
 
 @attrs.frozen
-class Answer:
+class Retrieved:
     """A tool's data, and the origin of all the stored text in it."""
 
     data: dict[str, Any]
@@ -44,7 +45,7 @@ class Answer:
 
 
 @attrs.frozen
-class Visit:
+class SessionView:
     """One call's view of the knowledge base. Its methods block."""
 
     kb: KnowledgeBase
@@ -53,16 +54,13 @@ class Visit:
     origin: Origin
 
     def masked(self, value: T) -> T:
-        """The value without what any rule hides, whichever tools that rule governs."""
-        call = self.invocation.call
+        """The value without credentials, or what any rule hides, whichever tools it governs."""
+        call, guards = self.invocation.call, [self.invocation.guard]
         try:
-            hidden: T = self.invocation.guard.mask(
-                value, session=call.session, user=call.user, context=call.context
-            )
+            return masked(value, guards, session=call.session, user=call.user, context=call.context)
         except ToolvetoError:
             message = "The text could not be checked for sensitive data, so it was not used."
             raise Failure("unavailable", message, _TELL_THE_USER) from None
-        return hidden
 
     def handle_for(self, place: dict[str, Any]) -> str:
         """A short name for where some results go on, good only in this session and namespace."""
@@ -87,16 +85,18 @@ class Visit:
 
 
 @attrs.frozen
-class Access:
+class CallRunner:
     """The one way in which a tool's call reaches a knowledge base."""
 
     in_namespace: Callable[[str], KnowledgeBase]
     trusted: Scope
 
-    async def retrieve(self, invocation: Invocation, work: Callable[[Visit], Answer]) -> Result:
+    async def retrieve(
+        self, invocation: Invocation, work: Callable[[SessionView], Retrieved]
+    ) -> Result:
         """Do some reading. The session then counts as having read what its authors had."""
         with _retrieval_span(invocation) as record:
-            answer = await self.visit(invocation, work)
+            answer = await self.run(invocation, work)
             record(answer.data)
         sources: dict[str, None] = {}
         for origin in answer.origins:
@@ -106,7 +106,7 @@ class Access:
             invocation.read_log.add(*sources, *([invocation.tool.name] if is_untrusted else []))
         return Result({"untrusted": is_untrusted, **answer.data}, stands_for=tuple(sources))
 
-    async def visit(self, invocation: Invocation, work: Callable[[Visit], T]) -> T:
+    async def run(self, invocation: Invocation, work: Callable[[SessionView], T]) -> T:
         """Do some work in the session's namespace, off the event loop. Raises Failure."""
         namespace, session = invocation.namespace, invocation.call.session
         if not (namespace and session):
@@ -116,13 +116,13 @@ class Access:
         origin = Origin(session, not all(map(self._is_trusted, read)), read)
         with _as_failure():
             return await asyncio.to_thread(
-                lambda: work(Visit(self.in_namespace(namespace), invocation, origin))
+                lambda: work(SessionView(self.in_namespace(namespace), invocation, origin))
             )
 
     def _is_trusted(self, source: str) -> bool:
         # A knowledge tool is logged only when it shows untrusted text, which no scope can excuse.
         is_excusable = source != UNKNOWN and not source.startswith(f"{NAME}:")
-        return is_excusable and self.trusted.includes(Call(source))
+        return is_excusable and self.trusted.includes(Call(ReadLog.name_in(source)))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The tools that read, and the form of their results. The docstrings are for a model."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -7,9 +8,9 @@ import attrs
 import msgspec
 
 from toolveto import Result
-from toolveto_knowledge._provider.calls import Access, Answer, Visit
+from toolveto_knowledge._provider.calls import CallRunner, Retrieved, SessionView
 from toolveto_knowledge._values import Direction, Hit, Link, Object, Origin, Page, Reached, Step
-from toolveto_tools import Failure, Invocation
+from toolveto_tools import Failure, Invocation, ReadLog
 
 Id = Annotated[str, msgspec.Meta(min_length=1)]
 Ids = Annotated[list[Id], msgspec.Meta(min_length=1, max_length=20)]
@@ -19,18 +20,20 @@ Query = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
 _PARTS_A_READ = 4
 _PREVIEW_CHARS = 300
 _MOST_LABELS = 50
+#: The ids that the tools make up, which can carry nobody's words.
+_RANDOM_ID = re.compile(r"(fact|memory|discovery)-[0-9a-f]{12}")
 _LEXICAL_ONLY = "Only words were matched, and not meaning. If this finds too little, try others."
 
 
 @attrs.frozen
-class Reading:
+class ReadingTools:
     """The handlers of the tools that read."""
 
-    _access: Access
+    _runner: CallRunner
 
     async def schema(self, call: Invocation) -> Result:
         """List the knowledge base's kinds of object, their fields, its link labels and recipes."""
-        return await self._access.retrieve(call, _schema)
+        return await self._runner.retrieve(call, _schema)
 
     async def read(self, call: Invocation, id: Id) -> Result:
         """Read the whole text of one object in the knowledge base.
@@ -38,7 +41,7 @@ class Reading:
         Args:
             id: The id from a result.
         """
-        return await self._access.retrieve(call, lambda visit: _read(visit, id, 0))
+        return await self._runner.retrieve(call, lambda view: _read(view, id, 0))
 
     async def search(
         self,
@@ -67,11 +70,11 @@ class Reading:
             trusted_only, kind=kind, where=where, since=since, until=until, within=within
         )
 
-        def search(visit: Visit) -> Answer:
+        def search(view: SessionView) -> Retrieved:
             # The embedder and the reranker may be somebody else's servers.
-            return _page(visit, visit.kb.search(visit.masked(query), limit=limit, **filters))
+            return _page(view, view.kb.search(view.masked(query), limit=limit, **filters))
 
-        return await self._access.retrieve(call, search)
+        return await self._runner.retrieve(call, search)
 
     async def find_exact(
         self,
@@ -83,8 +86,8 @@ class Reading:
     ) -> Result:
         """Find an exact phrase, name or code in the knowledge base."""
         filters = _filters(trusted_only, kind=kind)
-        return await self._access.retrieve(
-            call, lambda visit: _page(visit, visit.kb.find_exact(text, limit=limit, **filters))
+        return await self._runner.retrieve(
+            call, lambda view: _page(view, view.kb.find_exact(text, limit=limit, **filters))
         )
 
     async def go_on(
@@ -96,13 +99,13 @@ class Reading:
             next: That result's `next`.
         """
 
-        def go_on(visit: Visit) -> Answer:
-            place = visit.place_of(next)
+        def go_on(view: SessionView) -> Retrieved:
+            place = view.place_of(next)
             if "cursor" in place:
-                return _page(visit, visit.kb.resume(place["cursor"]))
-            return _read(visit, place["id"], place["start"])
+                return _page(view, view.kb.resume(place["cursor"]))
+            return _read(view, place["id"], place["start"])
 
-        return await self._access.retrieve(call, go_on)
+        return await self._runner.retrieve(call, go_on)
 
     async def expand(
         self,
@@ -126,8 +129,8 @@ class Reading:
         if label:
             step = attrs.evolve(step, follow=("links",), labels=(label,))
         walk, filters = recipe or step, _filters(trusted_only)
-        return await self._access.retrieve(
-            call, lambda visit: _page(visit, visit.kb.expand(ids, walk, limit=limit, **filters))
+        return await self._runner.retrieve(
+            call, lambda view: _page(view, view.kb.expand(ids, walk, limit=limit, **filters))
         )
 
     async def find_objects(
@@ -152,8 +155,8 @@ class Reading:
         filters = _filters(
             trusted_only, kind=kind, where=where, since=since, until=until, parent=parent
         )
-        return await self._access.retrieve(
-            call, lambda visit: _page(visit, visit.kb.find_objects(limit=limit, **filters))
+        return await self._runner.retrieve(
+            call, lambda view: _page(view, view.kb.find_objects(limit=limit, **filters))
         )
 
     async def find_links(
@@ -166,17 +169,17 @@ class Reading:
     ) -> Result:
         """List the knowledge base's links: those of one object, or those with a label."""
 
-        def find(visit: Visit) -> Answer:
+        def find(view: SessionView) -> Retrieved:
             labels = (label,) if label else ()
-            found = visit.kb.find_links(id or None, label=labels, direction=direction, limit=limit)
-            return _page(visit, found)
+            found = view.kb.find_links(id or None, label=labels, direction=direction, limit=limit)
+            return _page(view, found)
 
-        return await self._access.retrieve(call, find)
+        return await self._runner.retrieve(call, find)
 
 
 def shown(origin: Origin) -> dict[str, Any]:
     """An origin as a result has it."""
-    read = origin.read if origin.untrusted else ()
+    read = dict.fromkeys(map(ReadLog.name_in, origin.read if origin.untrusted else ()))
     return {"untrusted": origin.untrusted, **_given(session=origin.session, read=list(read))}
 
 
@@ -189,9 +192,9 @@ def _filters(trusted_only: bool, **filters: Any) -> dict[str, Any]:
     return _given(**filters) | ({"untrusted": False} if trusted_only else {})
 
 
-def _schema(visit: Visit) -> Answer:
-    schema = visit.kb.schema()
-    # A label that only untrusted links have is an outsider's text, so it is only counted.
+def _schema(view: SessionView) -> Retrieved:
+    schema = view.kb.schema()
+    # A label that may repeat what a session had read is only counted, so this needs no origin.
     labels = sorted(schema.labels.keys() - set(schema.untrusted_labels))
     labels = sorted(labels, key=lambda label: -schema.labels[label])[:_MOST_LABELS]
     kinds = {
@@ -204,54 +207,64 @@ def _schema(visit: Visit) -> Answer:
         labels_not_shown=len(schema.labels) - len(labels),
         recipes={recipe.name: recipe.description for recipe in schema.recipes},
     )
-    return Answer({"kinds": kinds, **rest})
+    return Retrieved({"kinds": kinds, **rest})
 
 
-def _read(visit: Visit, id: str, start: int) -> Answer:
-    found = visit.kb.get(id)
+def _read(view: SessionView, id: str, start: int) -> Retrieved:
+    found = view.kb.get(id)
     if found is None:
         raise Failure("not_found", "No object has that id.", "Use an id from a result.")
-    parts = visit.kb.parts(id, start=start, limit=_PARTS_A_READ)
-    data: dict[str, Any] = {"items": [_object(found, "".join(part.text for part in parts))]}
+    parts = view.kb.parts(id, start=start, limit=_PARTS_A_READ)
+    data: dict[str, Any] = {"items": [_object(view, found, "".join(part.text for part in parts))]}
     if start + _PARTS_A_READ < found.part_count:
-        data["next"] = visit.handle_for({"id": id, "start": start + _PARTS_A_READ})
-    return Answer(data, _origins_of(visit, found))
+        data["next"] = view.handle_for({"id": id, "start": start + _PARTS_A_READ})
+    return Retrieved(data, _origins_of(view, found))
 
 
-def _page(visit: Visit, page: Page[Any]) -> Answer:
-    rows = [_row(visit, each) for each in page]
+def _page(view: SessionView, page: Page[Any]) -> Retrieved:
+    rows = [_row(view, each) for each in page]
     data: dict[str, Any] = {"items": [row.data for row in rows]}
     if page.cursor:
-        data["next"] = visit.handle_for({"cursor": page.cursor})
+        data["next"] = view.handle_for({"cursor": page.cursor})
     if page.notices:  # The engine's own words may name the embedder's address.
         is_lexical = page.mode == "lexical"
         data["notice"] = _LEXICAL_ONLY if is_lexical else "These results may be incomplete."
-    return Answer(data, tuple(origin for row in rows for origin in row.origins))
+    return Retrieved(data, tuple(origin for row in rows for origin in row.origins))
 
 
-def _row(visit: Visit, item: Hit | Object | Link | Reached) -> Answer:
+def _row(view: SessionView, item: Hit | Object | Link | Reached) -> Retrieved:
     if isinstance(item, Link):
         link = _given(source=item.source, label=item.label, target=item.target, note=item.note)
-        return Answer({**link, "origin": shown(item.origin)}, (item.origin,))
+        every = (item.origin, *_origins_of_ids(view, item.source, item.target))
+        return Retrieved({**link, "origin": shown(_merged(every))}, every)
     if isinstance(item, Hit):
-        row = _object(item.object, item.part.text, is_partial=item.object.part_count > 1)
-        return Answer(row, (item.object.origin,))
+        row = _object(view, item.object, item.part.text, is_partial=item.object.part_count > 1)
+        return Retrieved(row, (item.object.origin,))
     found = item if isinstance(item, Object) else item.object
-    text = "".join(part.text for part in visit.kb.parts(found.id, limit=1))
+    text = "".join(part.text for part in view.kb.parts(found.id, limit=1))
     is_partial = found.part_count > 1 or len(text) > _PREVIEW_CHARS
-    row, origins = _object(found, text[:_PREVIEW_CHARS], is_partial), _origins_of(visit, found)
+    row, origins = _object(view, found, text[:_PREVIEW_CHARS], is_partial), _origins_of(view, found)
     if isinstance(item, Reached):
         row["via"] = {"from": item.previous, "relation": item.relation}
+        origins += _origins_of_ids(view, item.previous)
         if link_in := item.link:
             row["via"] |= _given(label=link_in.label, note=link_in.note)
             origins += (link_in.origin,)
         if item.untrusted and not any(origin.untrusted for origin in origins):
             origins += (Origin(untrusted=True),)  # An outsider may have chosen the way to it.
     row["origin"] = shown(_merged(origins))
-    return Answer(row, origins)
+    return Retrieved(row, origins)
 
 
-def _object(found: Object, text: str, is_partial: bool = False) -> dict[str, Any]:
+def _object(
+    view: SessionView, found: Object, text: str, is_partial: bool = False
+) -> dict[str, Any]:
+    own = found.origin
+    # A parent's id is its author's text, so it is shown only if the child's origin covers it.
+    is_parent_covered = all(
+        each.untrusted <= own.untrusted and set(each.read) <= set(own.read)
+        for each in _origins_of_ids(view, found.parent)
+    )
     return {
         "id": found.id,
         "origin": shown(found.origin),
@@ -260,7 +273,7 @@ def _object(found: Object, text: str, is_partial: bool = False) -> dict[str, Any
         **_given(
             title=found.title,
             fields=_given_fields(found),
-            parent=found.parent,
+            parent=is_parent_covered and found.parent,
             text=text,
             partial=is_partial,
         ),
@@ -271,12 +284,18 @@ def _given_fields(found: Object) -> dict[str, Any]:
     return {name: value for name, value in found.fields.items() if value not in (None, [], ())}
 
 
-def _origins_of(visit: Visit, found: Object) -> tuple[Origin, ...]:
+def _origins_of(view: SessionView, found: Object) -> tuple[Origin, ...]:
     """The origin of an object whose text was fetched after it, and may be a replacement's."""
-    now = visit.kb.get(found.id)
+    now = view.kb.get(found.id)
     return (
         (found.origin,) if now is None or now.origin == found.origin else (found.origin, now.origin)
     )
+
+
+def _origins_of_ids(view: SessionView, *ids: str | None) -> tuple[Origin, ...]:
+    """The origins of the objects that a result only names."""
+    named = (view.kb.get(id) for id in ids if id and not _RANDOM_ID.fullmatch(id))
+    return tuple(each.origin if each else Origin(untrusted=True) for each in named)
 
 
 def _merged(origins: Iterable[Origin]) -> Origin:

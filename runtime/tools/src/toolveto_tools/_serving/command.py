@@ -7,6 +7,7 @@ from toolveto_common.options import (
     plugin_settings,
     policy_option,
     tool_plugin_options,
+    usual_namespace,
     watched_guard,
 )
 
@@ -86,7 +87,7 @@ def serve(
     with contextlib.redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
         more = Plugins(settings=settings)
     if namespace is None and settings:
-        namespace = "default" if user is None else f"user:{user}"
+        namespace = usual_namespace(user)
     with watched_guard(folder=builtins.root) as guard, supervised(guard):
         from toolveto_tools._serving import server
 

@@ -38,6 +38,8 @@ async def converse(
     session: str | None,
     answers: Sequence[str],
     command: Sequence[str],
+    *,
+    is_piped: bool,
 ) -> int:
     """Run the command and return its exit status. `command` is how to start this agent again."""
     user = account_name()
@@ -48,7 +50,7 @@ async def converse(
         if prompt is not None:
             # A session that exists keeps its own folder.
             cwd = None if snapshot else str(Path.cwd())
-            turn = agent.run(prompt, session=name, user=user, cwd=cwd)
+            turn = agent.run(prompt, session=name, user=user, cwd=cwd, is_piped=is_piped)
         else:
             given = answers_to(waiting, answers, user)
             if snapshot and snapshot.is_finished:
