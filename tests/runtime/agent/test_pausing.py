@@ -366,3 +366,13 @@ async def test_a_worker_that_is_cancelled_as_it_resumes_is_not_said_never_to_hav
     failed = await heard(agent.resume("s", parked.answering("a")))
     assert (lab.ran, failed.outcome) == (["change"], "turn_failed")
     assert "may have taken effect" in failed.of(events.ToolResult)[-1].text
+
+
+async def test_a_question_that_a_new_prompt_cancels_was_not_answered(lab):
+    choice = ("ask_user_choice", {"question": "Which?", "options": ["a", "b"]})
+    agent = lab.agent()
+    lab.server.add(calls(choice), say("Done."))
+    await heard(agent.run("Do it.", session="s"))
+    await heard(agent.run("Never mind.", session="s"))
+    assert "did not answer" in lab.results[0]
+    assert "taken effect" not in lab.results[0]

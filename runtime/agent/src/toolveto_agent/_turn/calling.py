@@ -16,6 +16,7 @@ from toolveto_agent._turn.state import HandOff, SessionState
 from toolveto_agent.models.interface import Entry
 from toolveto_tools import Admission, Request, Shape, Suspended, ToolResult
 
+_UNANSWERED = ToolError("cancelled", "The user did not answer this question.")
 _CANCELLED = ToolError("cancelled", "The call was cancelled before it ran.")
 _CUT_SHORT = ToolError(
     "cancelled",
@@ -82,6 +83,8 @@ async def abandon(context: CallContext) -> None:
                 if each.result is None:
                     await abandon(CallContext(context.session, worker, call.worker, each))
     error = {"running": _UNKNOWN, "suspended": _CUT_SHORT}.get(call.status, _CANCELLED)
+    if call.status == "suspended" and call.view.tool == "ask_user_choice":
+        error = _UNANSWERED
     if call.admission:
         admission = await agent.executor.restore(call.admission)
         if admission.is_paused:
