@@ -435,13 +435,18 @@ async def test_a_save_outlasts_the_embedder_and_a_later_one_catches_up(url):
         assert "notice" not in await reader.use("search", query="tea")
 
 
-async def test_a_namespace_that_is_embedded_later_is_not_searched_as_if_it_were_not(kb, tmp_path):
+async def test_a_namespace_that_is_embedded_later_gets_its_embedder(kb, tmp_path, monkeypatch):
+    local = HashingEmbedder("local:x", synonyms={"money": "refunds"})
+    monkeypatch.setattr("toolveto_knowledge._opening.LocalEmbedder", lambda: local)
     kb.put(text="Refunds take five days.")
     provider = Knowledge.from_settings({"url": "kb.db"}, tmp_path)
     executor = Executor(Toolbox(guard_of()), providers=[provider])
     request = Request("knowledge:search", {"query": "money"}, session="s", namespace="acme")
     assert "notice" not in (await executor.execute(request)).data
-    kb.with_embedder(HashingEmbedder("openai:x")).embed()
+    kb.with_embedder(local).embed()
+    found = (await executor.execute(request)).data
+    assert (len(found["items"]), "notice" in found) == (1, False)
+    kb.with_embedder(HashingEmbedder("openai:x")).embed(replace=True)
     assert "Only words" in (await executor.execute(request)).data["notice"]
     await provider.aclose()
 
