@@ -1,9 +1,13 @@
 """Starts each contestant in a process of its own, and a peer in an environment of its own."""
 
 import contextlib
+import functools
 import pickle
+import shutil
 import subprocess
 import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +24,9 @@ PEERS = {
 }
 #: The checkout as a user installs it, where Python starts faster than among editable packages.
 INSTALLED = "toolveto, installed"
+#: The last release, installed in the same way from its commit.
+RELEASE = "toolveto, 0.1.0"
+_RELEASE_COMMIT = "a4d6a5d"
 
 #: Calls a worker's method, given its name and arguments.
 Worker = Callable[..., Any]
@@ -32,20 +39,31 @@ def install(folder: Path, *requirements: str) -> None:
     subprocess.run([*uv, "pip", "install", *options, *requirements], check=True)
 
 
+@functools.cache
 def python_for(contestant: str) -> str:
     """What follows a comma in a contestant's name is a way to run the same package."""
     package = contestant.partition(",")[0]
     if contestant == INSTALLED:
-        folder = CACHE / "toolveto"
-        install(folder, "--reinstall", str(ROOT))
-    elif package == "toolveto":
+        # Each checkout has its own, since git worktrees may share the cache.
+        folder = CACHE / f"toolveto-{zlib.crc32(bytes(ROOT)):08x}"
+        install(folder, "--reinstall", f"{ROOT}[postgresql]")
+    elif package == "toolveto" and contestant != RELEASE:
         return sys.executable
     else:
-        folder = CACHE / f"{PEERS[package]}-{sys.implementation.cache_tag}".replace("==", "-")
+        name = f"toolveto=={_RELEASE_COMMIT}" if contestant == RELEASE else PEERS[package]
+        folder = CACHE / f"{name}-{sys.implementation.cache_tag}".replace("==", "-")
         if not (folder / "installed").exists():
-            install(folder, PEERS[package])
+            _install_release(folder) if contestant == RELEASE else install(folder, name)
             (folder / "installed").touch()
     return str(folder / "bin" / "python")
+
+
+def _install_release(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "release.zip")
+        subprocess.run(["git", "archive", "-o", archive, _RELEASE_COMMIT], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, scratch)
+        install(folder, f"{scratch}[postgresql]")
 
 
 @contextlib.contextmanager
