@@ -37,6 +37,7 @@ MODULES = [
     "toolveto_frameworks.langchain",
     "toolveto_frameworks.openai_agents",
     "toolveto_frameworks.pydantic_ai",
+    "toolveto_knowledge.embedders",
     "toolveto_tools.builtin.files",
     "toolveto_tools.builtin.shell",
     "toolveto_tools.builtin.web",
