@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from support import guard_of, refusal, rule, where
-from toolveto import Call
+from toolveto import Call, Guard
 from toolveto_shell import _globs as globs
 from toolveto_shell import _places as places
 
@@ -161,3 +161,19 @@ def test_what_is_not_a_path_is_opaque(shop, path):
 @pytest.mark.parametrize("value", ["", "!a", "$HOME/.ssh", "*.{pem,key}", "*/../a"])
 def test_a_glob_that_would_not_match_as_meant_is_refused(value):
     assert "matcher" in refusal(rule("denylist", where("x", "path", value)))
+
+
+@pytest.mark.parametrize(("op", "form"), [("path", "{}"), ("shell_path", "cat {}")])
+def test_a_projects_restriction_holds_in_a_session_that_began_in_a_subfolder(shop, op, form):
+    def verdicts(kind, default):
+        matcher = f'{{ param_path = "x", op = "{op}", value = ["./data", "!./data/open"] }}'
+        (shop / "toolveto.toml").write_text(
+            f'default = "{default}"\n[[rules]]\nkind = "{kind}"\nscope = "*"\nmatcher = {matcher}'
+        )
+        with Guard.from_file(shop / "toolveto.toml") as guard:
+            paths = ("../data/a", "../data/open", "data/a", "../b")
+            calls = (Call("tool", {"x": form.format(each)}, cwd=shop / "api") for each in paths)
+            return [guard.check(each).verdict for each in calls]
+
+    assert verdicts("denylist", "allow") == ["deny", "allow", "deny", "allow"]
+    assert verdicts("allowlist", "deny") == ["deny", "deny", "allow", "deny"]

@@ -26,6 +26,7 @@ from toolveto_shell._places import (
 # A glob's own folders may be links. They are resolved again after this long.
 _ANCHOR_SECONDS = 1.0
 _MOST_PROJECTS = 256
+_PROJECT_FILE = "toolveto.toml"
 # Rules for different tools often list the same globs.
 _MOST_SHARED_GLOBS = 1024
 
@@ -112,13 +113,15 @@ class _Anchored:
     #: A path can match only if it starts with one of these or has one of those, in lower case.
     starts: tuple[str, ...]
     clues: re.Pattern[str] | None
+    #: How they read for each project around this one, whose policy file is among the layers.
+    enclosing: tuple[_Anchored, ...] = ()
 
     def might_match(self, place: Place) -> bool:
         """Whether a path passes a quick test, which most paths that cannot match fail."""
         for folded in place.folded:
             if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
                 return True
-        return False
+        return bool(self.enclosing) and any(each.might_match(place) for each in self.enclosing)
 
     def singles_out(self, names: Collection[str]) -> bool:
         """Whether a path could escape by having another name in place of a missing one of these."""
@@ -135,14 +138,15 @@ class _Anchored:
                     anchor, _, name = anchor.rpartition("/")
                     if fold_case(name) in folded:
                         return True
-        return False
+        return any(each.singles_out(names) for each in self.enclosing)
 
 
 class Globs:
     """A list of globs. The last one that matches decides, and `!` makes one an exception."""
 
     def __init__(self, values: Iterable[str], *, exact: bool, with_policy_files: bool) -> None:
-        self._files = policy_files() if with_policy_files else frozenset()
+        self._policy_files = policy_files()
+        self._files = self._policy_files if with_policy_files else frozenset()
         self._values = tuple(values)
         self._globs = [_Glob.parse(value, exact) for value in self._values]
         if self._globs and self._globs[0].negated:
@@ -164,8 +168,18 @@ class Globs:
         ):
             if len(self._anchored) >= _MOST_PROJECTS:
                 self._anchored.clear()
-            known = self._anchored[key] = self._anchor(absolute(call.root or "."))
+            root = absolute(call.root or ".")
+            enclosing = tuple(map(self._anchor, self._projects_around(root)))
+            known = self._anchored[key] = attrs.evolve(self._anchor(root), enclosing=enclosing)
         return known
+
+    def _projects_around(self, root: str) -> list[str]:
+        """The projects' folders above this one. A session may begin anywhere in a project."""
+        if not any(each.anchor and each.anchor[0] == "." for each in self._globs):
+            return []
+        files = (each for each in self._policy_files if each.name == _PROJECT_FILE)
+        folders = {resolve(absolute(portable(str(each.parent)))).rstrip("/") for each in files}
+        return [each or "/" for each in folders if resolve(root).startswith(f"{each}/")]
 
     def _anchor(self, root: str) -> _Anchored:
         def spellings(path: str) -> tuple[str, ...]:
@@ -191,7 +205,7 @@ def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
         return False
     if permitting:
         return all(_match(globs, path, True) for path in place.real)
-    if _match(globs, place.written, False):
+    if _match(globs, place.written, False) or any(match(e, place, False) for e in globs.enclosing):
         return True
     return any(_match(globs, path, False) for path in place.real if path != place.written)
 
