@@ -45,7 +45,7 @@ from toolveto._kernel.verdicts import (
     Revision,
 )
 from toolveto._matching.lookahead import Lookahead
-from toolveto._matching.ops import op
+from toolveto._matching.ops import KeyIndex, op
 from toolveto._matching.paths import Opaque, ValuePath, as_number, as_text
 from toolveto._matching.regex import Regex
 from toolveto._matching.selector import Selector
@@ -67,8 +67,9 @@ __all__ = [
     "ARTIFACT", "ENVELOPE", "MAX_ARGS_BYTES", "MAX_RESULT_BYTES", "PROSE", "REDACTIONS",
     "STRICTNESS", "Allow", "Ask", "BlankName", "Call", "CallPath", "Changes", "Context", "Decision",
     "Declarations", "Denied", "Deny", "DuplicateName", "DurableApprover", "Entry", "Event",
-    "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "LongDecimal",
-    "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "Outage", "PluginError", "Policy",
+    "Explanation", "Fault", "Guard", "HookFailed", "InvalidHandler", "InvalidPoint", "KeyIndex",
+    "LongDecimal", "Lookahead", "Member", "MemoryStore", "Opaque", "Opinion", "Outage",
+    "PluginError", "Policy",
     "PolicyError", "PolicyFile", "PolicyText", "Profile", "Raised", "Regex", "Registry", "Result",
     "Revision", "Rule", "Run", "Scope", "Selector", "Shared", "State", "Status", "Store",
     "ToolError", "ToolFailed", "ToolvetoError", "UnreadableEntry",

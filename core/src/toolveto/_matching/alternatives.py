@@ -89,6 +89,13 @@ class _EitherCommand(_Either):
         return doubts[0] if doubts and all(doubts) else None
 
 
+def choices_of(test: Test) -> Sequence[Branch]:
+    """The branches of an `any`. A plain test has none."""
+    return (
+        [each.tests for each in test.op.groups] if isinstance(test.op, _Either) else test.branches
+    )
+
+
 def _ways(tests: Sequence[Test]) -> list[Branch]:
     """Each way in which some tests can all hold, with no choice left open."""
     ways: list[Branch] = [()]

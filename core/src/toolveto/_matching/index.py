@@ -1,13 +1,13 @@
 """Finding the few rules that might apply, at a cost that does not grow with the policy."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from toolveto._kernel.calls import Call
+from toolveto._matching.alternatives import choices_of
 from toolveto._matching.groups import Test
-from toolveto._matching.ops import Shortlist, has_method
-from toolveto._matching.paths import Opaque
+from toolveto._matching.ops import Shortlist, has_method, takes_call
+from toolveto._matching.paths import ABSENT, Opaque
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Reading, Subject, name_fits
 
@@ -25,30 +25,51 @@ class _Bucket:
 
     def __init__(self, selectors: dict[int, Selector]) -> None:
         always = []
-        families: dict[tuple[Hashable, type], dict[int, Test]] = {}
-        for position, test in _telling_tests(selectors):
-            if test is None:
+        families: dict[tuple[Hashable, type], list[tuple[int, Test]]] = {}
+        uses = _count_uses(selectors.values())
+        for position, selector in selectors.items():
+            tests = _telling_tests(selector.matcher, uses)
+            if not tests:
                 always.append(position)
-            else:
-                families.setdefault((test.reading.key, type(test.op)), {})[position] = test
+            for test in tests:
+                families.setdefault((test.reading.key, type(test.op)), []).append((position, test))
         self.members = tuple(selectors)
         self.always = tuple(always)
         self.lookups = tuple(map(_lookup, families.values()))
 
 
-def _telling_tests(selectors: dict[int, Selector]) -> Iterator[tuple[int, Test | None]]:
-    """For each selector, the rarest of its tests that an op can look up."""
-    uses = Counter(test.text for each in selectors.values() for test in each.matcher)
-    for position, selector in selectors.items():
-        tests = (test for test in selector.matcher if not test.reading.is_prompt)
-        usable = [test for test in tests if has_method(test.op, "shortlist")]
-        yield position, min(usable, key=lambda test: uses[test.text], default=None)
+def _count_uses(selectors: Iterable[Selector]) -> dict[str, int]:
+    uses: dict[str, int] = {}
+    for selector in selectors:
+        for test in selector.matcher:
+            for leaf in test.leaves:
+                uses[leaf.text] = uses.get(leaf.text, 0) + 1
+    return uses
 
 
-def _lookup(family: dict[int, Test]) -> tuple[Reading, Shortlist, tuple[int, ...]]:
+def _telling_tests(tests: Sequence[Test], uses: Mapping[str, int]) -> Sequence[Test]:
+    """Tests that an op can look up, of which one must hold for all of `tests` to. The rarest.
+
+    That is one test, or one from each branch of an `any`. It is none if there are no such tests.
+    """
+    options: list[Sequence[Test]] = []
+    for test in tests:
+        if has_method(test.op, "shortlist"):
+            if not test.reading.is_prompt:
+                options.append((test,))
+        elif branches := [_telling_tests(branch, uses) for branch in choices_of(test)]:
+            options += [[each for branch in branches for each in branch]] if all(branches) else []
+    if len(options) == 1:
+        return options[0]
+    return min(options, key=lambda option: max(uses[each.text] for each in option), default=())
+
+
+def _lookup(family: list[tuple[int, Test]]) -> tuple[Reading, Shortlist, bool, tuple[int, ...]]:
     """One search for tests that share an op and a reading, and the position of each test's rule."""
-    ops: list[Any] = [test.op for test in family.values()]
-    return next(iter(family.values())).reading, type(ops[0]).shortlist(ops), tuple(family)
+    ops: list[Any] = [test.op for _, test in family]
+    shortlist = type(ops[0]).shortlist(ops)
+    positions = tuple([position for position, _ in family])
+    return family[0][1].reading, shortlist, takes_call(shortlist), positions
 
 
 class Index(Generic[T]):
@@ -87,10 +108,13 @@ class Index(Generic[T]):
         for bucket in buckets:
             if bucket.always:
                 found += bucket.always
-            for reading, shortlist, positions in bucket.lookups:
+            for reading, shortlist, with_call, positions in bucket.lookups:
                 try:
                     for piece in subject.pieces(reading):
-                        hits = None if type(piece) is Opaque else shortlist(piece)
+                        if type(piece) is not Opaque:
+                            hits = shortlist(piece, call) if with_call else shortlist(piece)
+                        else:
+                            hits = () if piece is ABSENT else None
                         if hits is None:
                             found += positions
                             break

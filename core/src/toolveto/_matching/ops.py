@@ -1,6 +1,8 @@
 """What a matcher op must do, and the kernel's own ops."""
 
+import itertools
 import operator
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, Protocol, Self
@@ -16,8 +18,9 @@ op = catalog.ops.register
 
 #: Cuts one item into pieces. It must be hashable: equal splitters share their pieces.
 Splitter = Callable[[Any, Call], Iterable[Any]]
-#: Given a piece, the positions of the ops that might not say False. None means all of them.
-Shortlist = Callable[[Any], Iterable[int] | None]
+#: Given a piece, and the call if it has a parameter named `call`: the positions of the ops that
+#: might not say False. None means all of them.
+Shortlist = Callable[..., Iterable[int] | None]
 
 
 class Op(Protocol):
@@ -44,6 +47,40 @@ class Op(Protocol):
 def has_method(op: object, name: str) -> bool:
     """Whether an op has one of the optional methods. A setting of that name is not one."""
     return callable(getattr(type(op), name, None))
+
+
+def takes_call(shortlist: Shortlist) -> bool:
+    """Whether a shortlist asks for the call. `inspect` would be too slow for a large policy."""
+    code = getattr(shortlist, "__code__", None)
+    return code is not None and "call" in code.co_varnames[: code.co_argcount][1:]
+
+
+class KeyIndex:
+    """Ops' positions, each with keys that a piece must all have for the op to match.
+
+    An op that can match in several ways is given once for each. Each way is filed under its rarest
+    key, so a search does not slow down as ops that share their other keys are added.
+    """
+
+    def __init__(self, ways: Iterable[tuple[int, Iterable[Hashable]]]) -> None:
+        distinct = dict.fromkeys((position, frozenset(keys)) for position, keys in ways)
+        uses = Counter(itertools.chain.from_iterable(keys for _, keys in distinct))
+        #: Every key that some op needs.
+        self.keys = frozenset(uses)
+        self._always = [position for position, keys in distinct if not keys]
+        self._filed: dict[Hashable, list[tuple[int, frozenset[Hashable]]]] = {}
+        for position, keys in distinct:
+            if keys:
+                self._filed.setdefault(min(keys, key=uses.__getitem__), []).append((position, keys))
+
+    def find(self, keys: Iterable[Hashable]) -> list[int]:
+        """The positions of the ops that need no other keys than these. One may come twice."""
+        found, given = self._always.copy(), self.keys.intersection(keys)
+        for key in given:
+            for position, needed in self._filed.get(key, ()):
+                if needed <= given:
+                    found.append(position)
+        return found
 
 
 def _spellings(value: Any) -> tuple[Hashable, ...]:

@@ -1,13 +1,14 @@
 """The contract of a matcher op."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from toolveto._kernel.calls import Call
 from toolveto._kernel.errors import describe
-from toolveto._matching.ops import has_method
+from toolveto._matching.groups import Test
+from toolveto._matching.ops import has_method, takes_call
 from toolveto._matching.paths import Opaque
 from toolveto._matching.selector import Selector
 from toolveto._matching.subject import Subject
@@ -29,9 +30,11 @@ def check_op(
     matches: Iterable[Any],
     misses: Iterable[Any] = (),
     opaque: Iterable[Any] = (),
+    neighbours: Iterable[Mapping[str, Any]] = (),
 ) -> None:
     """Check the op of a test, given without a path, on values that a restricting rule reads.
 
+    Each of `neighbours` has the keys in which another rule's test differs, such as its `value`.
     Raises ContractError with every check that fails.
     """
     name = f"the op {test.get('op')!r}"
@@ -41,9 +44,10 @@ def check_op(
         "opaque": listed("opaque", opaque),
     }
     examples = [(value, answer) for answer, values in groups.items() for value in values]
-    trial = _Trial({**test, "param_path": "value"}, examples)
+    trial = _Trial({**test, "param_path": "value"}, examples, listed("neighbours", neighbours))
     with loading(name):
-        trial.selector()
+        for changes in ({}, *trial.neighbours):
+            trial.selector(changes)
     run_checks(name, _CHECKS, trial)
 
 
@@ -51,9 +55,10 @@ def check_op(
 class _Trial:
     test: Mapping[str, Any]
     examples: list[tuple[Any, str]]
+    neighbours: list[Mapping[str, Any]]
 
-    def selector(self) -> Selector:
-        return selector({"scope": "*", "matcher": self.test})
+    def selector(self, changes: Mapping[str, Any] | None = None) -> Selector:
+        return selector({"scope": "*", "matcher": {**self.test, **(changes or {})}})
 
     @property
     def values(self) -> list[Any]:
@@ -122,21 +127,38 @@ def shares_its_pieces(trial: _Trial) -> None:
 
 
 def shortlists_every_match(trial: _Trial) -> None:
-    [test] = trial.selector().matcher
-    op: Any = test.op
-    if not has_method(op, "shortlist"):
+    """Look the op up alone, and then among its neighbours, first and last."""
+    own = trial.selector()
+    if not has_method(own.matcher[0].op, "shortlist"):
         return
-    look_up = op.shortlist([op])
-    for call in map(_call, trial.values):
-        for piece in Subject(call).pieces(test.reading):
+    others = [trial.selector(test) for test in trial.neighbours] or [own]
+    for selectors in ([own], [own, *others], [*others, own]):
+        families: dict[Hashable, list[Test]] = {}
+        for [test] in (each.matcher for each in selectors):
+            families.setdefault((test.reading.key, type(test.op)), []).append(test)
+        for tests in families.values():
+            _compare_with_a_scan(tests, trial.values)
+
+
+def _compare_with_a_scan(tests: list[Test], values: list[Any]) -> None:
+    ops: list[Any] = [test.op for test in tests]
+    look_up = ops[0].shortlist(ops)
+    for call in map(_call, values):
+        for piece in Subject(call).pieces(tests[0].reading):
             if isinstance(piece, Opaque):
                 continue
-            if any(op.matches(piece, call, way) is not False for way in (False, True)):
-                listed = look_up(piece)
+            found = look_up(piece, call) if takes_call(look_up) else look_up(piece)
+            kept = set(range(len(ops)) if found is None else found)
+            require(
+                kept.issubset(range(len(ops))),
+                f"its shortlist gives {brief(kept)} for {len(ops)} ops. Count them from 0.",
+            )
+            for position, op in enumerate(ops):
                 require(
-                    listed is None or 0 in listed,
-                    f"its shortlist leaves out {brief(piece)}, so a rule would be skipped. "
-                    "Return None when in doubt.",
+                    position in kept
+                    or all(op.matches(piece, call, way) is False for way in (False, True)),
+                    f"its shortlist leaves out `{tests[position].text}` for {brief(piece)}, so a "
+                    "rule would be skipped. Return None when in doubt.",
                 )
 
 

@@ -6,13 +6,15 @@ import functools
 import os
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
 import attrs
 
 from toolveto import Call, Regex, policy_files
+from toolveto_shell._glob_keys import NameIndex, keys_of_name, keys_of_run
 from toolveto_shell._places import (
     SOME_NAME,
+    Locator,
     Place,
     absolute,
     fold_case,
@@ -32,6 +34,9 @@ _MOST_SHARED_GLOBS = 1024
 
 _TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]/]*\]|\\?.", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[\\]")
+
+#: Follows the links in an absolute path.
+_Resolve = Callable[[str], str]
 
 
 @attrs.frozen
@@ -53,6 +58,19 @@ class _Glob:
     @functools.cached_property
     def rest_in_any_case(self) -> Regex:
         return Regex(f"(?i){self.rest.pattern}")
+
+    def keys(self, in_ascii: bool) -> set[Hashable]:
+        """What follows the anchor in every match. Beyond ASCII, case leaves only the clue sure."""
+        if not (in_ascii and "".join(self.names).isascii()):
+            return keys_of_run(self.clue)
+        keys: set[Hashable] = set()
+        for name in self.names:
+            runs = [name.lower()]
+            if _WILDCARD.search(name):
+                marked = ("/" if each[0] in "*?[" else each[-1] for each in _TOKEN.findall(name))
+                runs = "".join(marked).lower().split("/")
+            keys |= keys_of_name(runs)
+        return keys
 
     @staticmethod
     @functools.lru_cache(_MOST_SHARED_GLOBS)
@@ -169,11 +187,11 @@ class Globs:
             if len(self._anchored) >= _MOST_PROJECTS:
                 self._anchored.clear()
             root = absolute(call.root or ".")
-            enclosing = tuple(map(self._anchor, self._projects_around(root)))
+            enclosing = tuple(map(self._anchor, self._projects_around(root, resolve)))
             known = self._anchored[key] = attrs.evolve(self._anchor(root), enclosing=enclosing)
         return known
 
-    def _projects_around(self, root: str) -> list[str]:
+    def _projects_around(self, root: str, resolve: _Resolve) -> list[str]:
         """The projects' folders above this one. A session may begin anywhere in a project."""
         if not any(each.anchor and each.anchor[0] == "." for each in self._globs):
             return []
@@ -181,22 +199,89 @@ class Globs:
         folders = {resolve(absolute(portable(str(each.parent)))).rstrip("/") for each in files}
         return [each or "/" for each in folders if resolve(root).startswith(f"{each}/")]
 
-    def _anchor(self, root: str) -> _Anchored:
-        def spellings(path: str) -> tuple[str, ...]:
-            written = tidy(os.path.join(root, from_drive(portable(os.path.expanduser(path)))))
-            return tuple(dict.fromkeys(each.rstrip("/") for each in (written, resolve(written))))
+    def ways(self, root: str, resolve: _Resolve) -> Iterator[tuple[_Glob, str]]:
+        """Each glob that can make a path match, with each folder at which it may be anchored."""
+        for project in (root, *self._projects_around(root, resolve)):
+            for glob, anchors in self._with_anchors(project, resolve):
+                if not glob.negated:
+                    yield from ((glob, anchor) for anchor in anchors or ("",))
 
-        files = [portable(str(file)) for file in self._files]
-        own = [(_OWN_FILE, spellings(file + end)) for file in files for end in _COMPANIONS]
-        given = [(g, spellings(g.anchor) if g.anchor else ()) for g in self._globs[::-1]]
-        globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in own + given]
+    def _with_anchors(self, root: str, resolve: _Resolve) -> list[tuple[_Glob, tuple[str, ...]]]:
+        own = [(_OWN_FILE, portable(str(f)) + end) for f in self._files for end in _COMPANIONS]
+        given = [(glob, glob.anchor) for glob in self._globs[::-1]]
+        return [(glob, _spellings(at, root, resolve) if at else ()) for glob, at in (*own, *given)]
+
+    def _anchor(self, root: str) -> _Anchored:
+        given = self._with_anchors(root, resolve)
+        globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in given]
         wanted = [(each, folded) for each, _, folded in globs if not each.negated]
         starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
         clues = [re.escape(each.clue) for each, anchors in wanted if not anchors]
         expires = time.monotonic() + _ANCHOR_SECONDS
-        return _Anchored(
-            expires, spellings("."), globs, starts, re.compile("|".join(clues)) if clues else None
-        )
+        any_clue = re.compile("|".join(clues)) if clues else None
+        return _Anchored(expires, _spellings(".", root, resolve), globs, starts, any_clue)
+
+
+def _spellings(path: str, root: str, resolve: _Resolve) -> tuple[str, ...]:
+    written = tidy(os.path.join(root, from_drive(portable(os.path.expanduser(path)))))
+    return tuple(dict.fromkeys(each.rstrip("/") for each in (written, resolve(written))))
+
+
+class GlobIndex:
+    """Finds which of many lists of globs might match a path, without trying each."""
+
+    def __init__(self, lists: Sequence[Globs]) -> None:
+        self._lists = lists
+        self._projects: dict[tuple[str, str], _ProjectIndex] = {}
+
+    def for_call(self, call: Call, home: str) -> _ProjectIndex:
+        """The index for a call's project. Raises PastLimit."""
+        key = absolute(call.root or "."), home
+        known = self._projects.get(key)
+        if known is None or known.is_outdated():
+            if len(self._projects) >= _MOST_PROJECTS:
+                self._projects.clear()
+            known = self._projects[key] = _ProjectIndex(self._lists, key[0])
+        return known
+
+
+class _ProjectIndex:
+    """Lists of globs, filed by the names in them as they read for one project and home folder."""
+
+    def __init__(self, lists: Sequence[Globs], root: str) -> None:
+        self._expires = time.monotonic() + _ANCHOR_SECONDS
+        self._locator = Locator(Call("", cwd=root))
+        resolve = functools.cache(self._resolve)
+        self._ways = [
+            (position, glob, anchor)
+            for position, globs in enumerate(lists)
+            for glob, anchor in globs.ways(root, resolve)
+        ]
+        self._by_alphabet: dict[bool, NameIndex] = {}
+
+    def is_outdated(self) -> bool:
+        """Whether an anchor might lead elsewhere by now. It looks as often as the globs do."""
+        now = time.monotonic()
+        if self._expires < now:
+            if self._locator.is_outdated():
+                return True
+            self._expires = now + _ANCHOR_SECONDS
+        return False
+
+    def find(self, place: Place) -> list[int]:
+        """The positions of the lists that might match."""
+        in_ascii = place.written.isascii() and all(map(str.isascii, place.real))
+        index = self._by_alphabet.get(in_ascii)
+        if index is None:
+            index = self._by_alphabet[in_ascii] = NameIndex(
+                (position, glob.keys(in_ascii).union(filter(None, fold_case(anchor).split("/"))))
+                for position, glob, anchor in self._ways
+            )
+        return index.find_in("/".join(place.folded))
+
+    def _resolve(self, path: str) -> str:
+        # The locator is quicker for paths that share folders, and remembers what it looked at.
+        return path if self._locator.locate(path).real == (path,) else resolve(path)
 
 
 def match(globs: _Anchored, place: Place, permitting: bool) -> bool:

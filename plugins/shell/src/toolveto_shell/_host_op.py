@@ -13,12 +13,14 @@ import attrs
 import idna
 
 import toolveto
-from toolveto import Call, Opaque
+from toolveto import Call, KeyIndex, Opaque
 
 #: A name in lower-case ASCII with no trailing dot, or an address.
 NameOrAddress = str | IPv4Address | IPv6Address
 #: What one parser makes of a URL. None means that it names no host.
 Reading = NameOrAddress | Opaque | None
+#: A name or a word; or a network, as its address's bits, its prefix's bits and its prefix.
+_Key = str | tuple[int, int, int]
 
 _LONGEST_HOST = 1024
 UNREADABLE = Opaque("its host is not well formed", fix="Give a plain URL or host name.")
@@ -193,16 +195,16 @@ class Host:
 
     value: tuple[str, ...]
     #: Each value in the form in which `_keys` describes a host.
-    _wanted: frozenset[str] = attrs.field(init=False, repr=False)
+    _wanted: frozenset[_Key] = attrs.field(init=False, repr=False)
     _prefix_lengths: frozenset[int] = attrs.field(init=False, repr=False)
 
     @_wanted.default
-    def _normalise_values(self) -> frozenset[str]:
+    def _normalise_values(self) -> frozenset[_Key]:
         return frozenset(map(_value_key, self.value))
 
     @_prefix_lengths.default
     def _find_prefix_lengths(self) -> frozenset[int]:
-        return frozenset(int(key.partition("/")[2]) for key in self._wanted if "/" in key)
+        return frozenset(key[1] for key in self._wanted if isinstance(key, tuple))
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         if not isinstance(piece, str):
@@ -220,10 +222,7 @@ class Host:
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Any], Iterable[int] | None]:
-        positions: dict[str, list[int]] = {}
-        for position, each in enumerate(ops):
-            for key in each._wanted:
-                positions.setdefault(key, []).append(position)
+        index = KeyIndex((at, [key]) for at, each in enumerate(ops) for key in each._wanted)
         prefix_lengths = {length for each in ops for length in each._prefix_lengths}
 
         def look_up(piece: Any) -> Iterable[int] | None:
@@ -234,14 +233,13 @@ class Host:
                 if isinstance(reading, Opaque):
                     return None
                 if reading is not None:
-                    for key in _keys(reading, prefix_lengths):
-                        found += positions.get(key, ())
+                    found += index.find(_keys(reading, prefix_lengths))
             return found
 
         return look_up
 
 
-def _keys(host: NameOrAddress, prefix_lengths: Iterable[int]) -> Iterator[str]:
+def _keys(host: NameOrAddress, prefix_lengths: Iterable[int]) -> Iterator[_Key]:
     """Every value that matches a host."""
     if isinstance(host, str):
         labels = host.split(".")
@@ -251,25 +249,30 @@ def _keys(host: NameOrAddress, prefix_lengths: Iterable[int]) -> Iterator[str]:
         # A name without a dot is found only on the local network.
         is_private = len(labels) == 1 or any(suffix in _PRIVATE_NAMES for suffix in suffixes)
     else:
-        lengths = (length for length in prefix_lengths if length <= host.max_prefixlen)
-        yield from (str(ip_network((host, length), strict=False)) for length in lengths)
+        bits, number = host.max_prefixlen, int(host)
+        yield from [(bits, n, number >> (bits - n)) for n in prefix_lengths if n <= bits]
         is_private = any(host in network for network in _PRIVATE_NETWORKS)
     if is_private:
         yield "private"
 
 
-def _value_key(value: str) -> str:
+def _value_key(value: str) -> _Key:
     if value.lower() == "private":
         return "private"
     if "/" in value:
-        return str(_network(value))
+        return _network_key(_network(value))
     name = value.removeprefix("*.")
     host = next(hosts_of(f"[{name}]" if BARE_IPV6.fullmatch(name) else name))
     if isinstance(host, str):
         return f"={host}" if name == value else f"*.{host}"
     if isinstance(host, Opaque) or name != value:
         raise _bad_value(value)
-    return str(ip_network(host))
+    return _network_key(ip_network(host))
+
+
+def _network_key(network: IPv4Network | IPv6Network) -> _Key:
+    bits, length = network.max_prefixlen, network.prefixlen
+    return bits, length, int(network.network_address) >> (bits - length)
 
 
 def _network(value: str) -> IPv4Network | IPv6Network:

@@ -1,14 +1,15 @@
 """Op `path`: match the file that a path really names."""
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import attrs
 
 import toolveto
 from toolveto import Call, Opaque
-from toolveto_shell._globs import Globs, match
+from toolveto_shell._globs import GlobIndex, Globs, match
 from toolveto_shell._limits import PastLimit
-from toolveto_shell._places import Locator, absolute, expand_home, from_file_url, portable
+from toolveto_shell._places import Locator, Place, absolute, expand_home, from_file_url, portable
 from toolveto_shell._scratch import Scratch
 
 
@@ -52,15 +53,38 @@ class PathOp:
     def globs(self) -> list[str]:
         return self._globs.spelt_out()
 
+    @classmethod
+    def shortlist(cls, ops: Sequence[Self]) -> Callable[[Any, Call], list[int] | None]:
+        index = GlobIndex([each._globs for each in ops])
+
+        def look_up(piece: Any, call: Call) -> list[int] | None:
+            if piece is None:
+                return []
+            # To judge one op costs no more than to look it up.
+            if len(ops) == 1 or not isinstance(piece, str) or "\0" in piece:
+                return None
+            locator = Locator(call)
+            try:
+                find = index.for_call(call, locator.home).find
+                return [at for place in _places(piece, call, locator) for at in find(place)]
+            except PastLimit:
+                return None
+
+        return look_up
+
     def _names(self, text: str, call: Call, permitting: bool) -> bool:
         locator = Locator(call)
-        path = portable(expand_home(from_file_url(text)))
         globs = self._globs.anchored(call, locator.home)
-        others = None if path.startswith("/") else call.context.get("other_cwds")
-        paths = [path, *(f"{absolute(folder)}/{path}" for folder in others or ())]
         answers = (
             match(globs, place, permitting)
             and not (self._scratch and self._scratch.excuses(place, call, locator))
-            for place in map(locator.locate, paths)
+            for place in _places(text, call, locator)
         )
         return all(answers) if permitting else any(answers)
+
+
+def _places(text: str, call: Call, locator: Locator) -> Iterator[Place]:
+    """The file that a text names, from each folder in which the call may run."""
+    path = portable(expand_home(from_file_url(text)))
+    others = None if path.startswith("/") else call.context.get("other_cwds")
+    return map(locator.locate, [path, *(f"{absolute(folder)}/{path}" for folder in others or ())])

@@ -70,6 +70,10 @@ class Locator:
             return Place(written, (real, other))
         return Place(written, (real,))
 
+    def is_outdated(self) -> bool:
+        """Whether a path that it has located might now lead elsewhere."""
+        return os.sep != "/" or any(_follow(path) != end for path, end in self._entries.items())
+
     def _resolve(self, path: str) -> str:
         """A path with its links followed. Nothing is looked up below a name that does not exist."""
         if os.sep != "/":

@@ -11,6 +11,7 @@ from toolveto import Call, Opaque
 from toolveto_shell._command import Command
 from toolveto_shell._commands import split_commands
 from toolveto_shell._pattern import Pattern, compile_value
+from toolveto_shell._pattern_index import PatternIndex
 from toolveto_shell._scratch import Scratch
 from toolveto_shell._shown_output import is_shown
 from toolveto_shell._success import why_idle, why_unproved
@@ -99,23 +100,12 @@ class Shell:
 
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
-        # By program: each op's position, and the names of one flag that it needs, if any.
-        needs: dict[str, set[tuple[int, tuple[str, ...]]]] = {}
-        for position, each in enumerate(ops):
-            for name, patterns in each._by_program.items():
-                flags = (next(iter(pattern.chain[-1].flags), ()) for pattern in patterns)
-                needs.setdefault(name, set()).update((position, names) for names in flags)
-        always = [position for position, _ in needs.pop(_ANY_PROGRAM, ())]
-
-        def look_up(piece: Command) -> list[int]:
-            found = always.copy()
-            for call in piece.chain:
-                for position, names in needs.get(call.name, ()):
-                    if not names or call.open_flags or not call.flags.isdisjoint(names):
-                        found.append(position)
-            return found
-
-        return look_up
+        return PatternIndex(
+            (position, pattern)
+            for position, each in enumerate(ops)
+            for patterns in each._by_program.values()
+            for pattern in patterns
+        ).find
 
 
 def _names(command: Command) -> list[str]:

@@ -12,7 +12,7 @@ from toolveto_shell._circumstances import Circumstance, any_holds
 from toolveto_shell._command import TOO_MANY_FOLDERS, Command
 from toolveto_shell._commands import split_commands
 from toolveto_shell._file_uses import Touch, touched
-from toolveto_shell._globs import Globs, match
+from toolveto_shell._globs import GlobIndex, Globs, match
 from toolveto_shell._limits import PastLimit
 from toolveto_shell._places import SOME_NAME
 from toolveto_shell._programs import Access
@@ -141,24 +141,28 @@ class ShellPath:
         return why_unproved(piece)
 
     @classmethod
-    def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int]]:
-        wanted = frozenset().union(*(each._uses for each in ops))
+    def shortlist(cls, ops: Sequence[Self]) -> Callable[[Command], list[int] | None]:
+        uses = [each._uses for each in ops]
+        wanted = frozenset().union(*uses)
+        index = GlobIndex([each._globs for each in ops])
 
-        def look_up(piece: Command) -> list[int]:
+        def look_up(piece: Command) -> list[int] | None:
+            line, found = piece.line, list[int]()
             try:
                 touches = touched(piece, wanted)
+                if not touches:
+                    return found
+                find = index.for_call(line.call, line.locator.home).find
             except PastLimit:
-                return list(range(len(ops)))
-            return [at for at, each in enumerate(ops) if touches and each._might(touches, piece)]
+                return None
+            unknown = set()
+            for touch in touches:
+                found += [at for at in find(touch.place) if touch.access in uses[at]]
+                is_merged = line.merged_names and SOME_NAME in touch.place.written
+                if is_merged or touch.certainty == "partial":
+                    unknown.add(touch.access)
+            if unknown:
+                found += [at for at, each in enumerate(uses) if not unknown.isdisjoint(each)]
+            return found
 
         return look_up
-
-    def _might(self, touches: list[Touch], piece: Command) -> bool:
-        globs = None
-        for touch in touches:
-            if touch.access in self._uses:
-                globs = globs or self._globs.anchored(piece.line.call, piece.line.locator.home)
-                is_unsure = touch.certainty == "partial" or piece.line.merged_names
-                if is_unsure or globs.might_match(touch.place):
-                    return True
-        return False
