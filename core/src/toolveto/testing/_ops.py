@@ -133,7 +133,7 @@ def shortlists_every_match(trial: _Trial) -> None:
         return
     others = [trial.selector(test) for test in trial.neighbours] or [own]
     for selectors in ([own], [own, *others], [*others, own]):
-        families: dict[Hashable, list[Test]] = {}
+        families: dict[tuple[Hashable, type], list[Test]] = {}
         for [test] in (each.matcher for each in selectors):
             families.setdefault((test.reading.key, type(test.op)), []).append(test)
         for tests in families.values():
