@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -99,33 +100,42 @@ def load(kb: KnowledgeBase, corpus: Corpus, count: int) -> None:
         print(f"Indexed the vectors in {time.perf_counter() - written:.0f} s.", flush=True)
 
 
-def measure(kb: KnowledgeBase, corpus: Corpus, count: int) -> dict[str, list[float]]:
-    """Milliseconds for each query, for each way of searching. The ways take turns."""
+def measure(
+    kb: KnowledgeBase, corpus: Corpus, count: int, queries: Sequence[str]
+) -> dict[str, list[float]]:
+    """Milliseconds for each query, for each way of searching."""
     matrix = np.stack([corpus.vector(each) for each in range(count)])
-    vectors = dict(zip(corpus.queries, corpus.embed([*corpus.queries], is_query=True), strict=True))
-    ways: dict[str, Callable[[str], object]] = {
-        "NumPy scan": lambda query: np.argpartition(-(matrix @ vectors[query]), 10)[:10],
-        "hybrid": kb.search,
+    vectors = dict(zip(queries, corpus.embed(queries, is_query=True), strict=True))
+    times: dict[str, list[float]] = defaultdict(list)
+
+    def timed(name: str, search: Callable[[str], object], query: str) -> None:
+        started = time.perf_counter()
+        search(query)
+        times[name].append((time.perf_counter() - started) * 1000)
+
+    def write() -> None:
+        kb.put_many(corpus.drafts(range(1)))
+
+    started = time.perf_counter()
+    if kb.search("The first search reads the vectors.").mode != "hybrid":
+        sys.exit("The search used no vectors. Name an empty database.")
+    print(f"The first search took {time.perf_counter() - started:.2f} s.")
+    for query in queries:
+        timed("NumPy scan", lambda q: np.argpartition(-(matrix @ vectors[q]), 10)[:10], query)
+        timed("hybrid", kb.search, query)
+    others: dict[str, Callable[[str], object]] = {
         "lexical": lambda query: kb.search(query, lexical=True),
         "vectors alone": lambda query: kb.search(corpus.wordless[query]),
         "hybrid, filtered to 1%": lambda query: kb.search(query, where={"tags": "tag7"}),
         "hybrid, filtered to all": lambda query: kb.search(query, untrusted=False),
     }
-    started = time.perf_counter()
-    if kb.search("The first search reads the vectors.").mode != "hybrid":
-        sys.exit("The search used no vectors. Name an empty database.")
-    print(f"The first search took {time.perf_counter() - started:.2f} s.")
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for query in corpus.queries:
-        for name, way in ways.items():
-            started = time.perf_counter()
-            way(query)
-            times[name].append((time.perf_counter() - started) * 1000)
-    for query in corpus.queries:
-        kb.put_many(corpus.drafts(range(1)))
-        started = time.perf_counter()
-        kb.search(query)
-        times.setdefault("hybrid, after a write", []).append((time.perf_counter() - started) * 1000)
+    for name, search in others.items():
+        write()  # This drops what earlier searches cached, so no query is a repeat.
+        for query in queries:
+            timed(name, search, query)
+    for query in queries:
+        write()
+        timed("hybrid, after a write", kb.search, query)
     recalls = [
         np.isin(
             np.argpartition(-(matrix @ vector), 10)[:10],
@@ -142,6 +152,7 @@ def main() -> None:
     parser.add_argument("corpora", type=Path, help="the folder that holds SciFact")
     parser.add_argument("--url", help="a database to fill, or one that an earlier run filled")
     parser.add_argument("--parts", type=int, default=100_000)
+    parser.add_argument("--queries", type=int, default=300, help="how many to use")
     args = parser.parse_args()
     corpus = Corpus(args.corpora)
     with (
@@ -151,7 +162,7 @@ def main() -> None:
         ) as kb,
     ):
         load(kb, corpus, args.parts)
-        times = measure(kb, corpus, args.parts)
+        times = measure(kb, corpus, args.parts, [*corpus.queries][: args.queries])
     scan = statistics.median(times["NumPy scan"])
     print("| search | median, ms | ninth decile | median, in scans |\n|---|--:|--:|--:|")
     for name, each in times.items():
