@@ -1,6 +1,7 @@
 """Large calls: refused early, kept off the event loop, and not held without a bound."""
 
 import asyncio
+import contextlib
 import gc
 import threading
 import weakref
@@ -8,7 +9,8 @@ import weakref
 import pytest
 
 from support import guard_of, rule
-from toolveto import Call, Deny, Guard, MemoryStore, Result
+from toolveto import Call, Deny, Guard, MemoryStore, PolicyError, Result
+from toolveto._policy import collector
 
 MIB = 1024 * 1024
 
@@ -75,3 +77,17 @@ def test_paused_calls_in_memory_are_bounded_in_bytes():
     assert pause().verdict == "ask"
     guard.forget_session("s")
     assert (pause().verdict, pause().verdict) == ("ask", "ask")
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("last_kind", ["denylist", "misspelt"])
+def test_a_large_policy_leaves_the_garbage_collector_as_it_was(monkeypatch, is_enabled, last_kind):
+    monkeypatch.setattr(collector, "_FEWEST_RULES", 2)
+    rules = [{"kind": kind, "scope": "tool"} for kind in ("denylist", last_kind)]
+    gc.enable() if is_enabled else gc.disable()
+    try:
+        with pytest.raises(PolicyError) if last_kind == "misspelt" else contextlib.nullcontext():
+            Guard.from_dict({"rules": rules})
+        assert gc.isenabled() is is_enabled
+    finally:
+        gc.enable()

@@ -163,3 +163,12 @@ def test_a_variable_that_is_one_value_still_matches(monkeypatch, op, text, hit):
 def test_a_doubtful_list_is_refused(monkeypatch, op, text, words):
     monkeypatch.setenv("V", text)
     assert words in refusal(rule("denylist", where("x", op, {"env": "V"})))
+
+
+def test_a_rule_with_a_ref_has_one_id_however_its_other_keys_are_spelt():
+    def id_with(path_key):
+        matcher = {path_key: "path", "op": "equals", "value": "a"}
+        rule = {"kind": "denylist", "scope": {"ref": "tools"}, "matcher": matcher}
+        return Policy.from_dict({"values": {"tools": ["read"]}, "rules": [rule]}).rules[0].id
+
+    assert id_with("paramPath") == id_with("param_path")

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from inspect import ismethod
 from typing import Any
 
 import attrs
@@ -24,6 +25,8 @@ from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+# The rules of a kind share its methods.
+_is_async_method = functools.lru_cache(maxsize=256)(is_async)
 
 
 def cannot_read(doubt: Opaque, piece: str) -> str:
@@ -51,9 +54,13 @@ class BoundRule(Handler):
     late: set[Any] = attrs.Factory(set)
 
     def __attrs_post_init__(self) -> None:
-        rule, hooks = self.rule, (getattr(self.plugin, hook) for hook in self.rule.hooks)
-        if rule.traits.blocking or rule.declared.is_slow or any(map(is_async, hooks)):
+        rule = self.rule
+        if rule.traits.blocking or rule.declared.is_slow:
             self.runtime.may_block = True
+        for hook in rule.hooks:
+            function = getattr(self.plugin, hook)
+            if _is_async_method(function.__func__) if ismethod(function) else is_async(function):
+                self.runtime.may_block = True
         if "mask" in rule.hooks:
             self.runtime.has_masks = True
 

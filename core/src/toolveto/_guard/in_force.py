@@ -17,6 +17,7 @@ from toolveto._guard.places import place_layers
 from toolveto._guard.runtime import Opened, Runtime, Settings
 from toolveto._kernel.verdicts import GUARD, Opinion
 from toolveto._policy.checking import Fault, PolicyError
+from toolveto._policy.collector import collector_paused
 from toolveto._policy.model import Part
 from toolveto._policy.policy import Policy
 
@@ -85,7 +86,8 @@ class InForce:
             else:
                 settings = self.runtime.prepare(policy)
                 self._keep_open(settings.opened)
-            layers = self._open(policy, settings)
+            with collector_paused(sum(len(layer.rules) for layer in policy.layers)):
+                layers = self._open(policy, settings)
         except BaseException:
             for plugins in [each for each in self._opened if each not in known][::-1]:
                 plugins.close()

@@ -5,6 +5,7 @@ when it moves to a base. A rule that could reach the state of a lower layer's ru
 one, gets a place apart.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -69,15 +70,16 @@ def _places(
     """An edit's rule is kept where it will be once it is trusted, unless that place is taken."""
     trusted = dict.fromkeys(_as_trusted(layer))
     kin: dict[tuple[int, str], dict[str, list[str]]] = {}
+    under_root = functools.cache(functools.partial(namespace, root))
     for rule in with_companions(layer):
         is_edit = rule not in trusted and any(each.includes(rule) for each in every)
-        steps = [*["edit"] * is_edit, "shadow" if rule.shadow else "live"]
-        clashes = sum(each.includes(rule) for each in lower)
-        own = namespace(root, *["over"] * clashes, *steps)
+        steps = ("edit",) * is_edit + ("shadow" if rule.shadow else "live",)
+        clashes = sum(each.includes(rule) for each in lower) if lower else 0
+        own = under_root(*("over",) * clashes + steps)
         place = StatePlace(own, rule.kind, rule.id, rule.id)
         if lower:
             same_kind = sum(rule.kind in each.kinds for each in lower)
-            place.of_kind = namespace(root, *["over"] * same_kind, *steps)
+            place.of_kind = under_root(*("over",) * same_kind + steps)
         if rule.lineage and rule in trusted:
             place.kin = rule.lineage, kin.setdefault((clashes, rule.lineage), {})
             values = [canonical_json(rule.table.get(key)) for key in rule.declared.adjustable]

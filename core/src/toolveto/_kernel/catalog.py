@@ -47,12 +47,15 @@ class Catalog:
         self.noun = noun
         self._registered: dict[str, Any] = {}
         self._registrants: dict[str, set[str]] = {}
+        #: For each name that was found to have one owner, the entry points among which it was.
+        self._undisputed: dict[str, object] = {}
 
     def register(self, name: str) -> Callable[[T], T]:
         """A decorator that registers a plugin under a name."""
 
         def decorate(plugin: T) -> T:
             self._registered[name] = plugin
+            self._undisputed.pop(name, None)
             if isinstance(plugin, type):
                 self._registrants.setdefault(name, set()).add(_package(plugin.__module__))
             return plugin
@@ -79,9 +82,13 @@ class Catalog:
 
     def load(self, name: str) -> Any:
         """The plugin of this name. Raises PluginError, saying what to do, if there is none."""
-        claims = self._installed().get(name, [])
+        installed = self._installed()
+        if self._undisputed.get(name) is installed and name in self._registered:
+            return self._registered[name]
+        claims = installed.get(name, [])
         self._require_one_owner(name, claims)
         if name in self._registered:
+            self._undisputed[name] = installed
             return self._registered[name]
         if not claims:
             raise PluginError(f"unknown {self.noun} {name!r}. {self._advice(name)}")

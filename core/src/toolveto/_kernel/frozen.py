@@ -167,7 +167,11 @@ def freeze(value: Any) -> Any:
     if cls is tuple:
         return value if SCALARS.issuperset(map(type, value)) else tuple(map(freeze, value))
     if cls is dict or cls is FrozenDict:
-        return FrozenDict({key: freeze(item) for key, item in value.items()})
+        table = dict(value)
+        for key, item in table.items():
+            if type(item) is not str:
+                table[key] = freeze(item)
+        return FrozenDict(table)
     if isinstance(value, _Retyped):
         return value
     if isinstance(value, Mapping):

@@ -1,6 +1,5 @@
 """The Registry, which fires a hook's handlers through pluggy and stops at the first veto."""
 
-import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterable
@@ -140,10 +139,12 @@ class Registry:
     def _new_caller(self, point: str, among: tuple[Handler, ...]) -> pluggy.HookCaller:
         """pluggy's caller for the hook, with these handlers as its implementations."""
         # `register` takes 60 µs, and `subset_hook_caller` reads every plugin at each call.
-        caller: pluggy.HookCaller = copy.copy(getattr(_manager.hook, point))
-        methods = [getattr(each, point) for each in reversed(among)]  # The last is called first.
-        impls = [pluggy.HookImpl(m.__self__, point, m, m.toolveto_impl) for m in methods]
-        caller._hookimpls = impls  # type: ignore[misc]
+        hook: pluggy.HookCaller = getattr(_manager.hook, point)
+        caller = pluggy.HookCaller(point, hook._hookexec)
+        caller.spec = hook.spec
+        for each in reversed(among):  # The last is called first.
+            method = getattr(each, point)
+            caller._hookimpls.append(pluggy.HookImpl(each, point, method, method.toolveto_impl))
         if self._cached_handlers >= _MOST_CACHED_HANDLERS:
             self._callers, self._cached_handlers = {}, 0
         self._callers[point, among] = caller

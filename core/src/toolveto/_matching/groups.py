@@ -265,9 +265,11 @@ def in_words(tests: Iterable[Test]) -> str:
 
 
 def by_reading(tests: Iterable[Test]) -> dict[Hashable, Group]:
-    by_key: dict[Hashable, list[Test]] = {}
+    groups: dict[Hashable, Group] = {}
     for test in tests:
-        by_key.setdefault(test.reading.key, []).append(test)
-    return {
-        key: Group(each[0].reading, tuple(each), in_words(each)) for key, each in by_key.items()
-    }
+        key, words = test.reading.key, test.wording or test.text
+        if same := groups.get(key):
+            groups[key] = Group(same.reading, (*same.tests, test), f"{same.text} and {words}")
+        else:
+            groups[key] = Group(test.reading, (test,), words)
+    return groups

@@ -49,8 +49,19 @@ class Problems(ValueError):
         self.found: list[Problem] = []
         self._places: list[Keys] = []
 
+    @staticmethod
+    def of(error: Exception, *keys: str | int) -> Problems:
+        """The faults that an error stands for, under some keys."""
+        problems = Problems()
+        problems.note(error, *keys)
+        return problems
+
     def add(self, message: str, *keys: str | int) -> None:
         self.found.append((keys, message))
+
+    def note(self, error: Exception, *keys: str | int) -> None:
+        """Add what an error says. Code that runs for every rule catches errors itself, for free."""
+        self.found += _flatten(error, keys)
 
     def at(self, *keys: str | int) -> Self:
         """In a `with` statement: note whatever the block raises, and carry on after it."""
@@ -90,7 +101,7 @@ def must_be(wanted: str, value: object) -> str:
 
 def ref_in(value: object) -> object:
     """The name in `{ ref = "name" }`, or None if the value is anything else."""
-    if type(value) is str or not isinstance(value, Mapping) or len(value) != 1:
+    if type(value) is str or not isinstance(value, (dict, Mapping)) or len(value) != 1:
         return None
     ((key, name),) = value.items()
     return name if fold(key) == "ref" else None
@@ -136,15 +147,22 @@ def setting_names(cls: type) -> Names:
 def declared(plugin: object, name: str, default: Any = None) -> Any:
     """An attribute that a plugin offers to the kernel. A setting of that name is only a setting."""
     cls = plugin if isinstance(plugin, type) else type(plugin)
-    if attrs.has(cls) and name in setting_names(cls):
-        return default
-    return getattr(plugin, name, default)
+    return default if name in _settings_of(cls) else getattr(plugin, name, default)
+
+
+@functools.lru_cache(maxsize=256)
+def _settings_of(cls: type) -> Names:
+    return setting_names(cls) if attrs.has(cls) else ()
 
 
 def respell(table: object, names: Names, problems: Problems) -> dict[str, Any]:
     """A copy of a table, with each key that stands for one of `names` spelt that way."""
-    if type(table) is dict and not table.keys() - names:
-        return table.copy()
+    if type(table) is dict:
+        for key in table:
+            if key not in names:
+                break
+        else:
+            return table.copy()
     if not isinstance(table, Mapping):
         raise TypeError(must_be("a table", table))
     spelling = _by_folded_name(names)

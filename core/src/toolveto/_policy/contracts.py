@@ -24,6 +24,7 @@ Methods = Mapping[str, tuple[str, ...]]
 RULE_KEYS = ("id", "kind", "scope", "matcher", "unless", "reason", "mode", "on_opaque", "on_error")
 
 _LIFE_CYCLE: Methods = {"open": ("ctx",), "close": ()}
+_NOT_ATTRS = "it is not an attrs class. Decorate it with @attrs.frozen."
 
 
 @attrs.frozen(eq=False)
@@ -103,20 +104,25 @@ def find_kind(name: object) -> Kind:
         )
     cls = kinds.load(name)
     try:
-        kind = check_kind(cls)
-        _methods(cls, _CONTRACTS[kinds])
-        if taken := ", ".join(sorted(set(setting_names(cls)).intersection(RULE_KEYS))):
-            raise TypeError(f"every rule has {taken}, which toolveto applies. Rename the field.")
+        return _usable_kind(cls)
     except (TypeError, ValueError) as error:
         raise PluginError(f"the kind {name!r} is broken: {error.args[0]}") from error
+
+
+@functools.lru_cache(maxsize=256)
+def _usable_kind(cls: type) -> Kind:
+    kind = check_kind(cls)
+    _methods(cls, _CONTRACTS[kinds])
+    if taken := ", ".join(sorted(set(setting_names(cls)).intersection(RULE_KEYS))):
+        raise TypeError(f"every rule has {taken}, which toolveto applies. Rename the field.")
     return kind
 
 
 def methods_of(cls: object, plugins: catalog.Catalog, name: str) -> tuple[str, ...]:
     """The plugin's methods that the kernel calls. Raises PluginError if it could not."""
     try:
-        if not (isinstance(cls, type) and attrs.has(cls)):
-            raise TypeError("it is not an attrs class. Decorate it with @attrs.frozen.")
+        if not isinstance(cls, type):
+            raise TypeError(_NOT_ATTRS)
         return _methods(cls, _CONTRACTS[plugins])
     except TypeError as error:
         raise PluginError(f"the {plugins.noun} {name!r} is broken: {error}") from None
@@ -124,6 +130,8 @@ def methods_of(cls: object, plugins: catalog.Catalog, name: str) -> tuple[str, .
 
 @functools.lru_cache(maxsize=256)
 def _methods(cls: type, contract: Contract) -> tuple[str, ...]:
+    if not attrs.has(cls):
+        raise TypeError(_NOT_ATTRS)
     for name in contract.settings:
         if name not in attrs.fields_dict(cls):
             raise TypeError(f"it has no {name} field. Add `{name}: str`.")

@@ -117,7 +117,7 @@ def note_surrounding(name: str) -> None:
 
 def names_a_variable(value: Any) -> bool:
     """Whether a value is `{ env = "NAME" }`, with or without a default."""
-    is_small_table = isinstance(value, Mapping) and len(value) <= 2
+    is_small_table = type(value) is not str and isinstance(value, Mapping) and len(value) <= 2
     return is_small_table and sorted(map(fold, value)) in (["env"], ["default", "env"])
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Generic
 
@@ -15,12 +14,13 @@ from toolveto._kernel.frozen import freeze
 from toolveto._kernel.verdicts import STRICTNESS, Verdict
 from toolveto._matching.selector import Excuse
 from toolveto._policy.checking import Fault, Problems, fold, refuse_unknown, respell
+from toolveto._policy.collector import collector_paused
 from toolveto._policy.environment import reads_environment
 from toolveto._policy.exceptions import load_exception, with_exception
 from toolveto._policy.header import ROOT_KEYS, VALUE_KEYS
 from toolveto._policy.includes import File, Includes
 from toolveto._policy.model import Floor, PolicyT
-from toolveto._policy.rules import OnOpaque, Rule, load_rule
+from toolveto._policy.rules import OnOpaque, Rule, RuleLoader
 from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
 from toolveto._policy.sources import TRUST_HINT, Document
 from toolveto._policy.values import Values
@@ -52,7 +52,9 @@ class Loader(Generic[PolicyT]):
         if faults := list(self._values.faults()):
             self._faults += faults
             return self._blank
-        policy = self._merge(top, "ask")
+        written = (file.header.table.get("rules") for file in self._includes.files)
+        with collector_paused(sum(len(each) for each in written if isinstance(each, Sized))):
+            policy = self._merge(top, "ask")
         if not self._includes.environment.unexcused(self._faults):
             self._faults += self._values.idle((*VALUE_KEYS, *ROOT_KEYS))
         rules = self._with_unique_ids(tuple(map(self._with_exceptions, policy.rules)))
@@ -130,26 +132,23 @@ class Loader(Generic[PolicyT]):
         if self._rule_count > _MAX_RULES:
             raise ValueError(f"has more rules than the limit of {_MAX_RULES:,}. Merge some.")
         lines = document.rule_lines if len(document.rule_lines) == len(written) else ()
+        load = RuleLoader(
+            file=document.path and Path(document.name),
+            folder=document.folder,
+            on_opaque=on_opaque,
+            values=self._values,
+            trusted=self._trusted,
+        ).load
         rules = []
         for position, table in enumerate(written):
             source = f"{document.name}:{lines[position]}" if lines else document.name
-            load = functools.partial(
-                load_rule,
-                table,
-                source=source,
-                file=document.path and Path(document.name),
-                folder=document.folder,
-                on_opaque=on_opaque,
-                values=self._values,
-                trusted=self._trusted,
-            )
-            with (problems := Problems()).at():
-                rules.append(load(may_wait=self._is_edit))
-            if problems.found:
-                self._report(source, _name_rule(position, table), problems)
+            try:
+                rules.append(load(table, source, may_wait=self._is_edit))
+            except Exception as error:
+                self._report(source, _name_rule(position, table), Problems.of(error))
                 if self._includes.environment.unset:  # Another file may disable it by its id.
                     with contextlib.suppress(Exception):
-                        rules.append(load(may_wait=True))
+                        rules.append(load(table, source, may_wait=True))
                         continue
                 self._has_broken_rule = True
         return rules

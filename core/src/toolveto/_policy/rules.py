@@ -7,9 +7,9 @@ import hashlib
 import inspect
 import json
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 from attrs.validators import instance_of, optional
@@ -18,6 +18,7 @@ from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
 from toolveto._kernel.verdicts import RESERVED_IDS, Ask
 from toolveto._matching.selector import Selector
 from toolveto._policy.checking import (
+    Names,
     Problems,
     declared,
     ref_in,
@@ -55,6 +56,8 @@ class _Common:
 
 
 _COMMON_KEYS = RULE_KEYS[:-1]
+_COMMON_SETTINGS = frozenset(setting_names(_Common))
+_NO_COMMON_SETTINGS = _Common()
 canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
@@ -139,8 +142,10 @@ class Rule:
 
     @property
     def may_keep_state(self) -> bool:
-        takes_ctx = any("ctx" in arguments for arguments in self.hooks.values())
-        return takes_ctx and self.declared.profile.memory != "none"
+        for arguments in self.hooks.values():
+            if "ctx" in arguments:
+                return self.declared.profile.memory != "none"
+        return False
 
     @property
     def content(self) -> str:
@@ -148,116 +153,199 @@ class Rule:
         return canonical_json([self.table, *(each.table for each in self.selector.exceptions)])
 
 
-def load_rule(
-    written: object,
-    *,
-    source: str,
-    file: Path | None,
-    folder: Path,
-    on_opaque: OnOpaque,
-    values: Values,
-    trusted: bool,
-    may_wait: bool = False,
-) -> Rule:
-    """Build a rule. Raises Problems with all that is wrong with it.
+class _Form(NamedTuple):
+    """What all the rules of one kind have in common. `kind` is None if it could not be found."""
 
-    With `may_wait`, a rule that needs trust is no fault, and comes back with no plugin.
-    """
-    problems = Problems()
-    table = respell(written, _COMMON_KEYS, problems)
-    if table.get("kind") == "custom":
-        table = respell(table, ("name",), problems)
-        table["kind"] = table.pop("name", None)
-    kind = None
-    with problems.at():
-        kind = find_kind(table.get("kind"))
-    common_keys = RULE_KEYS if kind and "observe" in kind.hooks else _COMMON_KEYS
-    keys = common_keys + (setting_names(kind.cls) if kind else ())
-    table = respell(table, keys, problems)
-    if "id" in table and isinstance(table["id"], Mapping):
-        problems.add("is shown in verdicts and logs, so write it out as text.", "id")
-    with_refs = _fill_in(table, kind, values, problems)
-    if may_wait and reads_environment(table):
-        problems.raise_if_any()
-        return _waiting_rule(table, table | with_refs, source, folder, on_opaque)
-    with problems.at():
-        given = {key: table[key] for key in common_keys if key in table}
-        common: _Common = _settings(_Common, given)
-    with problems.at():
+    kind: Kind | None
+    traits: Traits
+    common_keys: Names
+    keys: Names
+    known: frozenset[str]
+
+    @staticmethod
+    def of(kind: Kind | None) -> _Form:
+        common = RULE_KEYS if kind and "observe" in kind.hooks else _COMMON_KEYS
+        keys = common + (setting_names(kind.cls) if kind else ())
         traits = kind.traits if kind else Traits(needs_scope=False, reads_results=True)
-        needs_scope, reads_results = traits.needs_scope, traits.reads_results
-        selecting = _own_scope(table, traits.own_tool, problems) if traits.own_tool else table
-        selector = load_selector(selecting, needs_scope=needs_scope, reads_results=reads_results)
-        _refuse_lookahead([selector])
-        selector, on_result = selector.split() if reads_results else (selector, None)
-    if kind:
-        refuse_unknown(table, keys, problems, kind.cls)
-        with problems.at():
-            plugin: Any = _settings(kind.cls, table)
-            says = Declarations.of(plugin)
-            _refuse_lookahead(says.watches)
-            hooks = _active_hooks(kind, says)
-            companion = _companion_parts(says.companion, says.adjustable) if says.companion else {}
-            all_hooks = {*hooks, *companion.get("hooks", ())}
-            lacks_trust = not trusted and _needs_trust(kind, says, all_hooks)
-            if lacks_trust and not may_wait:
-                raise ValueError(
-                    f"an untrusted policy cannot use this {table['kind']} rule, "
-                    f"which could rewrite, hide or write things. {TRUST_HINT}"
-                )
-    for at, (place, message) in enumerate(problems.found if with_refs else ()):
-        if not message.startswith("unknown"):
-            refs = with_refs.get(str(place[0])) if place else with_refs
-            problems.found[at] = place, message + values.origins(refs)
-    problems.raise_if_any()
-    assert kind is not None
-    # The id comes from the refs, so that a rule keeps its state when a value changes.
-    as_written = table | with_refs if with_refs else table
-    if lacks_trust:
-        return _waiting_rule(table, as_written, source, folder, on_opaque)
-    has_lineage = file and says.adjustable and not common.id
-    rule = Rule(
-        id=common.id or _id_from_content(as_written),
-        kind=table["kind"],
-        selector=selector,
-        on_result=on_result,
-        reason=common.reason,
-        shadow=common.mode == "shadow",
-        on_opaque=common.on_opaque or on_opaque,
-        on_error=common.on_error or kind.traits.on_error,
-        source=source,
-        folder=folder,
-        table=table,
-        written=as_written,
-        plugin=plugin,
-        traits=kind.traits,
-        hooks=hooks,
-        declared=says,
-        lineage=_lineage(as_written, file, says) if has_lineage else None,
-    )
-    return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
+        return _Form(kind, traits, common, keys, frozenset(keys))
+
+
+class _Conduct(NamedTuple):
+    """What a kind's instance will do."""
+
+    says: Declarations
+    hooks: Mapping[str, tuple[str, ...]]
+    #: The fields in which the rule's companion differs from it, if it has one.
+    companion: dict[str, Any]
+    lacks_trust: bool
+
+
+@attrs.define(kw_only=True)
+class RuleLoader:
+    """What builds the rules of one file. It works out once what the rules of a kind share."""
+
+    _file: Path | None
+    _folder: Path
+    _on_opaque: OnOpaque
+    _values: Values
+    _trusted: bool
+    _forms: dict[type | None, _Form] = attrs.field(factory=dict, init=False)
+    #: For each kind whose instances hold nothing, and so are all alike.
+    _conducts: dict[type, _Conduct] = attrs.field(factory=dict, init=False)
+
+    def load(self, written: object, source: str, may_wait: bool) -> Rule:
+        """Build a rule. Raises Problems with all that is wrong with it.
+
+        With `may_wait`, a rule that needs trust is no fault, and comes back with no plugin.
+        """
+        problems = Problems()
+        table, (kind, traits, common_keys, keys, known) = self._respell(written, problems)
+        if "id" in table and isinstance(table["id"], Mapping):
+            problems.add("is shown in verdicts and logs, so write it out as text.", "id")
+        with_refs = _fill_in(table, kind, self._values, problems)
+        if may_wait and reads_environment(table):
+            problems.raise_if_any()
+            return self._waiting_rule(table, table | with_refs, source)
+        common = _NO_COMMON_SETTINGS
+        if not _COMMON_SETTINGS.isdisjoint(table):
+            with problems.at():
+                common = _settings(_Common, {k: table[k] for k in common_keys if k in table})
+        try:
+            selector, on_result = _load_selectors(table, traits, problems)
+        except Exception as error:
+            problems.note(error)
+        if kind:
+            if not known.issuperset(table):
+                refuse_unknown(table, keys, problems, kind.cls)
+            try:
+                plugin, (says, hooks, companion, lacks_trust) = self._build(kind, table)
+                if lacks_trust and not may_wait:
+                    raise ValueError(
+                        f"an untrusted policy cannot use this {table['kind']} rule, "
+                        f"which could rewrite, hide or write things. {TRUST_HINT}"
+                    )
+            except Exception as error:
+                problems.note(error)
+        if problems.found:
+            raise self._with_origins(problems, with_refs)
+        # The id comes from the refs, so that a rule keeps its state when a value changes.
+        as_written = table | with_refs if with_refs else table
+        if lacks_trust:
+            return self._waiting_rule(table, as_written, source)
+        has_lineage = says.adjustable and self._file and not common.id
+        rule = Rule(
+            id=common.id or _id_from_content(as_written),
+            kind=table["kind"],
+            selector=selector,
+            on_result=on_result,
+            reason=common.reason,
+            shadow=common.mode == "shadow",
+            on_opaque=common.on_opaque or self._on_opaque,
+            on_error=common.on_error or traits.on_error,
+            source=source,
+            folder=self._folder,
+            table=table,
+            written=as_written,
+            plugin=plugin,
+            traits=traits,
+            hooks=hooks,
+            declared=says,
+            lineage=_lineage(as_written, self._file, says) if has_lineage else None,
+        )
+        return attrs.evolve(rule, companion=attrs.evolve(rule, **companion)) if companion else rule
+
+    def _respell(self, written: object, problems: Problems) -> tuple[dict[str, Any], _Form]:
+        """A copy of a rule's table with its keys respelt, and the form of its kind."""
+        table = respell(written, _COMMON_KEYS, problems)
+        if table.get("kind") == "custom":
+            table = respell(table, ("name",), problems)
+            table["kind"] = table.pop("name", None)
+        try:
+            kind = find_kind(table.get("kind"))
+        except Exception as error:
+            kind = None
+            problems.note(error)
+        cls = kind.cls if kind else None
+        form = self._forms.get(cls) or self._forms.setdefault(cls, _Form.of(kind))
+        return table if form.known.issuperset(table) else respell(table, form.keys, problems), form
+
+    def _build(self, kind: Kind, table: Mapping[str, Any]) -> tuple[Any, _Conduct]:
+        """The kind's instance for a rule, and what it will do."""
+        cls = kind.cls
+        if cls in self._conducts:
+            return cls(), self._conducts[cls]
+        plugin = _settings(cls, table)
+        says = Declarations.of(plugin)
+        for each in says.watches:
+            _refuse_lookahead(each)
+        hooks = _active_hooks(kind, says)
+        companion = _companion_parts(says.companion, says.adjustable) if says.companion else {}
+        all_hooks = {*hooks, *companion.get("hooks", ())}
+        lacks_trust = not self._trusted and _needs_trust(kind, says, all_hooks)
+        conduct = _Conduct(says, hooks, companion, lacks_trust)
+        if not (attrs.fields(cls) or hasattr(plugin, "__dict__") or companion):
+            self._conducts[cls] = conduct
+        return plugin, conduct
+
+    def _with_origins(self, problems: Problems, with_refs: Mapping[str, Any]) -> Problems:
+        """The faults, each saying where the values in its setting were set."""
+        for at, (place, message) in enumerate(problems.found if with_refs else ()):
+            if not message.startswith("unknown"):
+                refs = with_refs.get(str(place[0])) if place else with_refs
+                problems.found[at] = place, message + self._values.origins(refs)
+        return problems
+
+    def _waiting_rule(
+        self, table: Mapping[str, Any], written: Mapping[str, Any], source: str
+    ) -> Rule:
+        """Enough of a rule to disable it, to name it, and to compare it with a trusted one."""
+        return Rule(
+            id=str(table.get("id") or _id_from_content(written)),
+            kind=table["kind"],
+            on_opaque=self._on_opaque,
+            source=source,
+            folder=self._folder,
+            table=table,
+            written=written,
+            plugin=None,
+            traits=Traits(),
+            hooks={},
+        )
 
 
 def _fill_in(
     table: dict[str, Any], kind: Kind | None, values: Values, problems: Problems
 ) -> dict[str, Any]:
     """Put values in the place of a rule's refs. Returns the keys that had any, as they were."""
-    with_refs = {}
-    unfilled = Problems()
+    with_refs, is_whole = {}, True
     for key, written in table.items():
         if type(written) is str:
             continue
-        name = ref_in(written)
+        is_free = key not in RULE_KEYS
+        name = is_free and ref_in(written)
         if name and kind and _takes_any_table(kind.cls, key) and not values.is_table(name):
             continue  # `set = { ref = "main" }` sets an argument called ref.
-        with unfilled.at(key):
-            table[key] = values.expand(written, is_free=key not in RULE_KEYS)
+        try:
+            table[key] = values.expand(written, is_free=is_free)
+        except Exception as error:
+            problems.note(error, key)
+            is_whole = False
         if table[key] is not written:
             with_refs[key] = written
-    if unfilled.found:
-        problems.found += unfilled.found
+    if not is_whole:
         raise problems
     return with_refs
+
+
+def _load_selectors(
+    table: dict[str, Any], traits: Traits, problems: Problems
+) -> tuple[Selector, Selector | None]:
+    """A rule's selector, and for a kind that reads results, its tests of them."""
+    selecting = _own_scope(table, traits.own_tool, problems) if traits.own_tool else table
+    needs_scope, reads_results = traits.needs_scope, traits.reads_results
+    selector = load_selector(selecting, needs_scope=needs_scope, reads_results=reads_results)
+    _refuse_lookahead(selector)
+    return selector.split() if reads_results else (selector, None)
 
 
 def _own_scope(table: Mapping[str, Any], tool: str, problems: Problems) -> dict[str, Any]:
@@ -270,27 +358,17 @@ def _own_scope(table: Mapping[str, Any], tool: str, problems: Problems) -> dict[
     return {"scope": tool}
 
 
-def _refuse_lookahead(selectors: Iterable[Selector]) -> None:
-    if any(test.looks_ahead for each in selectors for test in (*each.matcher, *each.unless)):
-        raise ValueError("this_call is only for the `first` of a requires rule. Leave it out here.")
+def _refuse_lookahead(selector: Selector) -> None:
+    for test in (*selector.matcher, *selector.unless):
+        if (test.is_unbound or test.branches) and test.looks_ahead:
+            raise ValueError(
+                "this_call is only for the `first` of a requires rule. Leave it out here."
+            )
 
 
 def _takes_any_table(cls: type, key: str) -> bool:
     types = (field.type for field in attrs.fields(attrs.resolve_types(cls)) if field.alias == key)
     return any((typing.get_origin(each) or each) in (dict, Mapping) for each in types)
-
-
-def _waiting_rule(
-    table: Mapping[str, Any],
-    written: Mapping[str, Any],
-    source: str,
-    folder: Path,
-    on_opaque: OnOpaque,
-) -> Rule:
-    """Enough of a rule to disable it, to name it, and to compare it with a trusted one."""
-    name, kind = str(table.get("id") or _id_from_content(written)), table["kind"]
-    unbuilt = Rule(id=name, kind=kind, plugin=None, traits=Traits(), hooks={}, written=written)
-    return attrs.evolve(unbuilt, on_opaque=on_opaque, source=source, folder=folder, table=table)
 
 
 def _settings(cls: type, table: Mapping[str, Any]) -> Any:

@@ -1,9 +1,10 @@
 """Loading `scope`, `matcher` and `unless`."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -20,7 +21,6 @@ from toolveto._matching.subject import (
     SURROUNDINGS,
     CallPath,
     Reading,
-    Scope,
     shared_reading,
 )
 from toolveto._policy.checking import (
@@ -33,12 +33,13 @@ from toolveto._policy.checking import (
 )
 from toolveto._policy.contracts import load_class
 from toolveto._policy.environment import names_a_variable, note_surrounding, reads_environment
-from toolveto._policy.settings import converter, items_of, structure
+from toolveto._policy.settings import converter, items_of, load_path, load_scope, structure
 
 SELECTOR_KEYS = ("scope", "matcher", "unless")
 
 _ORIGINS: dict[str, Any] = {"param_path": "args", "call_path": "call", "result_path": "result"}
 _TEST_KEYS = (*_ORIGINS, "op", "value", "value_from")
+_KEYS_OF_ANY_TEST = (*_TEST_KEYS, "any")
 _THIS_CALL = "this_call."
 _LONGEST_VALUE_SHOWN = 100
 _MATCHES_NOTHING = "its value would match nothing. Give it one, or remove the key."
@@ -51,18 +52,23 @@ def load_selector(
     """Build a selector from a respelt table, and respell its tests in place."""
     problems = Problems()
     scope = EVERY_TOOL
-    with problems.at("scope"):
+    try:
         if "scope" in table:
-            scope = structure(table["scope"], Scope)
+            scope = load_scope(table["scope"])
         elif needs_scope:
             raise ValueError('is missing. Name the tools, or use scope = "*" for all.')
-        if not scope:
+        if not scope.patterns:
             raise ValueError('is empty, so it matches no tool. Name a tool, or use "*".')
-    matcher = _load_tests(table, "matcher", problems, reads_results)
-    unless = _load_tests(table, "unless", problems, reads_results)
-    problems.raise_if_any()
-    is_branching = any(test.branches for test in (*matcher, *unless))
-    return (Branching if is_branching else Selector)(scope, matcher, unless)
+    except Exception as error:
+        problems.note(error, "scope")
+    matcher = _load_tests(table, "matcher", problems, reads_results) if "matcher" in table else ()
+    unless = _load_tests(table, "unless", problems, reads_results) if "unless" in table else ()
+    if problems.found:
+        raise problems
+    for test in matcher + unless:
+        if test.branches:
+            return Branching(scope, matcher, unless)
+    return Selector(scope, matcher, unless)
 
 
 def selector(settings: Mapping[str, Any]) -> Selector:
@@ -87,43 +93,68 @@ def _selector_field(value: Any, _cls: type) -> Selector:
 def _load_tests(
     table: dict[Any, Any], key: str | int, problems: Problems, reads_results: bool
 ) -> tuple[Test, ...]:
-    if key not in table:
-        return ()
     written = table[key]
     if not written:
         problems.add("is empty. Give it a test, or remove it.", key)
         return ()
-    is_list = isinstance(written, (list, tuple))
-    tests, tables = [], []
-    for position, each in enumerate(written if is_list else [written]):
-        with problems.at(key, position) if is_list else problems.at(key):
+    if not isinstance(written, (list, tuple)):
+        try:
+            test, table[key] = _load_test(written, reads_results)
+        except Exception as error:
+            problems.note(error, key)
+            return ()
+        return (test,)
+    tests, table[key] = [], []
+    for position, each in enumerate(written):
+        with problems.at(key, position):
             test, respelt = _load_test(each, reads_results)
             tests.append(test)
-            tables.append(respelt)
-    table[key] = tables[0] if tables and not is_list else tables
+            table[key].append(respelt)
     return tuple(tests)
+
+
+class _OpKeys(NamedTuple):
+    """The keys of a test with some op."""
+
+    own: Names
+    every: Names
+    known: frozenset[str]
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_of(op_class: type | None) -> _OpKeys:
+    own = setting_names(op_class) if op_class else ()
+    return _OpKeys(own, _TEST_KEYS + own, frozenset(_TEST_KEYS + own))
 
 
 def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, Any]]:
     problems = Problems()
-    table = respell(written, (*_TEST_KEYS, "any"), problems)
+    table = respell(written, _KEYS_OF_ANY_TEST, problems)
     if "any" in table and "op" not in table:
         return _load_any(table, reads_results)
     op_class = None
-    with problems.at():
+    try:
         if not isinstance(table.get("op"), str):
             raise TypeError(f"a test needs an op. Use one of: {', '.join(catalog.ops.names())}.")
         op_class = load_class(catalog.ops, table["op"])
-    op_keys = setting_names(op_class) if op_class else ()
-    table = respell(table, _TEST_KEYS + op_keys, problems)
-    if op_class or "op" not in table:  # An unknown op's own keys cannot be checked.
-        refuse_unknown(table, _TEST_KEYS + op_keys, problems, op_class)
-    with problems.at():
+    except Exception as error:
+        problems.note(error)
+    keys = _keys_of(op_class)
+    if not keys.known.issuperset(table):
+        table = respell(table, keys.every, problems)
+        if op_class or "op" not in table:  # An unknown op's own keys cannot be checked.
+            refuse_unknown(table, keys.every, problems, op_class)
+    try:
         origin, path = _load_origin_and_path(table, reads_results)
+    except Exception as error:
+        problems.note(error)
     if op_class:
-        with problems.at():
-            op, stand_in = _load_op(op_class, table, op_keys)
-    problems.raise_if_any()
+        try:
+            op, stand_in = _load_op(op_class, table, keys.own)
+        except Exception as error:
+            problems.note(error)
+    if problems.found:
+        raise problems
     splitter, keep_lists = declared(op, "splitter"), declared(op, "takes_lists", False)
     reading = shared_reading(origin, path, splitter, keep_lists)
     wording = _word(reading, table, declared(op, "verb", table["op"])) if reads_results else ""
@@ -149,22 +180,23 @@ def _load_any(table: dict[str, Any], reads_results: bool) -> tuple[Test, dict[st
 
 
 def _load_origin_and_path(table: Mapping[str, Any], reads_results: bool) -> tuple[Any, ValuePath]:
-    keys = [key for key in _ORIGINS if key in table]
+    keys = _ORIGINS.keys() & table
     if len(keys) != 1:
         raise ValueError("a test reads one path. Give it either param_path or call_path.")
-    if keys == ["result_path"] and not reads_results:
+    (key,) = keys
+    if key == "result_path" and not reads_results:
         raise ValueError("there is no result yet when this test runs. Use param_path or call_path.")
-    origin = _ORIGINS[keys[0]]
-    return origin, _load_path(origin, table, keys[0])
+    origin = _ORIGINS[key]
+    return origin, _load_path(origin, table, key)
 
 
 def _load_path(origin: str, table: Mapping[str, Any], key: str) -> ValuePath:
-    problems = Problems()
-    with problems.at(key):
-        path: ValuePath = structure(table[key], ValuePath)
+    try:
+        path = load_path(table[key])
         if origin == "call":
             _require_in_call(path)
-    problems.raise_if_any()
+    except Exception as error:
+        raise Problems.of(error, key) from None
     return path
 
 
@@ -185,7 +217,7 @@ def _require_in_call(path: ValuePath) -> None:
 def _call_path_field(value: Any, _cls: type) -> CallPath:
     if isinstance(value, CallPath):
         return value
-    path: ValuePath = structure(value, ValuePath)
+    path = load_path(value)
     _require_in_call(path)
     return CallPath(path)
 
@@ -228,7 +260,7 @@ def _value_type(cls: type) -> Any:
 def _build_op(cls: type, settings: Mapping[str, Any]) -> Any:
     value = settings.get("value")
     written = value if isinstance(value, (list, tuple)) else [value]
-    if not any(map(names_a_variable, written)):
+    if type(value) is str or not any(map(names_a_variable, written)):
         return structure(settings, cls)
     whole = []
     with contextlib.suppress(ValueError):  # Building the op reports it, with its place.
@@ -247,7 +279,7 @@ def _describe(reading: Reading, table: Mapping[str, Any]) -> str:
     value = table.get("value_from", "")
     if "value" in table:
         value = _to_json(table["value"])
-    return f"{reading.path} {table['op']} {_clip(value)}".rstrip()
+    return f"{reading.path.text} {table['op']} {_clip(value)}".rstrip()
 
 
 def _word(reading: Reading, table: Mapping[str, Any], verb: str) -> str:
@@ -257,4 +289,4 @@ def _word(reading: Reading, table: Mapping[str, Any], verb: str) -> str:
 
 
 def _clip(value: str) -> str:
-    return value[:_LONGEST_VALUE_SHOWN] + "…" * (len(value) > _LONGEST_VALUE_SHOWN)
+    return value if len(value) <= _LONGEST_VALUE_SHOWN else value[:_LONGEST_VALUE_SHOWN] + "…"

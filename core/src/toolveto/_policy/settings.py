@@ -157,12 +157,19 @@ def _one_or_many(cls: Any) -> Hook:
     item_type = _item_type(cls)
     build = _COLLECTIONS[typing.get_origin(cls) or cls]
 
+    keeps_text = item_type in (str, Any)
+
     def hook(value: Any, _cls: Any) -> Any:
+        if keeps_text and type(value) is str:
+            return build((value,))
         if not isinstance(value, (list, tuple)):
             return build([structure(item, item_type) for item in items_of(value, cls)])
         problems = Problems()
         built = []
         for position, written in enumerate(value):
+            if keeps_text and type(written) is str:
+                built.append(written)
+                continue
             with problems.at(position):
                 built += [structure(item, item_type) for item in items_of(written, cls)]
         problems.raise_if_any()
@@ -173,6 +180,7 @@ def _one_or_many(cls: Any) -> Hook:
 
 def _class_hook(cls: type) -> Hook:
     names = setting_names(cls)
+    known = frozenset(names)
 
     @functools.cache
     def build() -> Hook:
@@ -181,6 +189,11 @@ def _class_hook(cls: type) -> Hook:
     def hook(value: Any, _cls: Any) -> Any:
         if isinstance(value, cls):
             return value
+        if type(value) is dict and known.issuperset(value):
+            try:
+                return build()(value, cls)
+            except Exception as error:
+                raise Problems.of(error) from None
         problems = Problems()
         table = respell(value, names, problems)
         refuse_unknown(table, names, problems, cls)
@@ -191,6 +204,16 @@ def _class_hook(cls: type) -> Hook:
 
     return hook
 
+
+def load_scope(value: Any, _cls: Any = None) -> Scope:
+    return Scope(value if type(value) is str else structure(value, _TEXTS))
+
+
+def load_path(value: Any, _cls: Any = None) -> ValuePath:
+    return _shared_path(_text(value, str))
+
+
+_shared_path = functools.lru_cache(maxsize=4096)(ValuePath)
 
 converter.register_structure_hook_factory(attrs.has, _class_hook)
 converter.register_structure_hook_factory(_is_collection, _one_or_many)
@@ -204,6 +227,7 @@ converter.register_structure_hook(
 )
 converter.register_structure_hook(float, _float)
 converter.register_structure_hook(Decimal, _number)
-converter.register_structure_hook(Scope, lambda value, _cls: Scope(structure(value, _TEXTS)))
-for _made_from_text in (Path, Regex, ValuePath):
+converter.register_structure_hook(Scope, load_scope)
+converter.register_structure_hook(ValuePath, load_path)
+for _made_from_text in (Path, Regex):
     converter.register_structure_hook(_made_from_text, lambda value, cls: cls(_text(value, str)))

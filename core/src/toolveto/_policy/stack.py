@@ -284,7 +284,8 @@ class Stack(Generic[PolicyT]):
         return self._fetcher.fetch(table, within.document, load)
 
     def _protect(self, part: Rule | Part) -> None:
-        self._files.update(part.folder / Path(path).expanduser() for path in part.declared.files)
+        for path in part.declared.files:
+            self._files.add(part.folder / Path(path).expanduser())
 
 
 def _fit_to_show(faults: Sequence[Fault], secrets: Iterable[str]) -> list[Fault]:

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from toolveto._kernel.errors import did_you_mean
-from toolveto._kernel.frozen import MAX_DEPTH, MIB, TooBig, require_within
+from toolveto._kernel.frozen import MAX_DEPTH, MIB, SCALARS, TooBig, require_within
 from toolveto._policy.checking import Fault, Problems, ref_in
 from toolveto._policy.environment import names_a_variable
 from toolveto._policy.sources import PACK_PREFIX
@@ -102,10 +102,12 @@ class Values:
         A kind's setting `is_free`, and may hold a tool's own argument called `ref`. In a policy
         that sets no values, a name that is not known is taken for that.
         """
-        if isinstance(written, Mapping):
+        if isinstance(written, (dict, Mapping)):
             if (name := ref_in(written)) is not None:
                 is_literal = is_free and not self._has_users_own and self._find(name) is None
                 return written if is_literal else self._use(name)
+            if not self._expanding and SCALARS.issuperset(map(type, written.values())):
+                return written
             table = {key: self.expand(item, is_free=is_free) for key, item in written.items()}
             if self._expanding and names_a_variable(table):
                 return Variable(table)
