@@ -10,12 +10,13 @@ import sys
 import time
 from pathlib import Path
 
-from comparison import chart, decisions, hooks, loading, memory, proxy, redaction
+from comparison import agent_calls, chart, decisions, hooks, loading, memory, proxy, redaction
 from comparison.contestants import CACHE, ROOT
 from comparison.figures import Options
 
 PAGE = ROOT / "docs/about/performance.md"
 SECTIONS = {
+    "call": agent_calls,
     "decisions": decisions,
     "dlp": redaction,
     "hook": hooks,
@@ -36,7 +37,12 @@ def between_markers(page: str, name: str, content: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpora", type=Path, metavar="FOLDER", help="holds pii_presidio.jsonl")
+    parser.add_argument(
+        "--corpora",
+        type=Path,
+        metavar="FOLDER",
+        help="holds pii_presidio.jsonl and shell_agents.jsonl",
+    )
     parser.add_argument("--quick", action="store_true", help="a trial that leaves docs/ alone")
     parser.add_argument(
         "--only", nargs="*", choices=SECTIONS, help="keep the last run's figures for the others"

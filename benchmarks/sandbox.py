@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparison.contestants import CACHE, INSTALLED, ROOT, python_for
+from comparison.contestants import CACHE, INSTALLED, SEARCH_PATH, npm_package, python_for
 
 from toolveto import Guard, Policy
 from toolveto_tools import Executor, Request, Toolbox
@@ -53,11 +53,7 @@ while not select.select([sys.stdin], [], [], 0)[0]:
 
 
 def peer_command(search_path: str) -> list[str]:
-    folder = CACHE / f"sandbox-runtime-{PEER_VERSION}"
-    script = folder / "node_modules" / PEER / "dist" / "cli.js"
-    if not script.exists():
-        options = ["--prefix", str(folder), "--ignore-scripts", "--no-audit", "--no-fund"]
-        subprocess.run(["npm", "install", *options, f"{PEER}@{PEER_VERSION}"], check=True)
+    script = npm_package(PEER, PEER_VERSION) / "dist" / "cli.js"
     if not shutil.which("socat", path=search_path):
         options = ["--yes", "--quiet", "--prefix", str(CACHE / "socat"), "-c", "conda-forge"]
         subprocess.run(["micromamba", "create", *options, "socat"], check=True)
@@ -116,7 +112,7 @@ def planted(count: int) -> list[str]:
 def compare(folder: Path, count: int, toolveto: str, rounds: int) -> dict[str, list[float]]:
     """Each contestant's seconds in each round, once all are seen to hide the same files."""
     generate(folder, count)
-    tools = [ROOT / ".cache/node/bin", os.environ["PATH"], CACHE / "socat/bin"]
+    tools = [SEARCH_PATH, CACHE / "socat/bin"]
     environ = {"PATH": os.pathsep.join(map(str, tools)), "HOME": str(folder / "home")}
     (settings := folder / "peer.json").write_text(json.dumps(peer_settings()))
     (policy := folder / "with-proxy.toml").write_text(WITH_PROXY)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import pickle
 import shutil
 import subprocess
@@ -27,6 +28,8 @@ INSTALLED = "toolveto, installed"
 #: The last release, installed in the same way from its commit.
 RELEASE = "toolveto, 0.1.0"
 _RELEASE_COMMIT = "a4d6a5d"
+#: Where programs are looked for. `.ci/node.sh` puts a recent Node in the first folder.
+SEARCH_PATH = os.pathsep.join([str(ROOT / ".cache" / "node" / "bin"), os.environ["PATH"]])
 
 #: Calls a worker's method, given its name and arguments.
 Worker = Callable[..., Any]
@@ -64,6 +67,16 @@ def _install_release(folder: Path) -> None:
         subprocess.run(["git", "archive", "-o", archive, _RELEASE_COMMIT], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, scratch)
         install(folder, f"{scratch}[postgresql]")
+
+
+def npm_package(name: str, version: str) -> Path:
+    """The folder of a peer from npm, which is installed at first use."""
+    prefix = CACHE / f"{name.rpartition('/')[2]}-{version}"
+    folder = prefix / "node_modules" / name
+    if not folder.exists():
+        options = ["--prefix", str(prefix), "--ignore-scripts", "--no-audit", "--no-fund"]
+        subprocess.run(["npm", "install", *options, f"{name}@{version}"], check=True)
+    return folder
 
 
 @contextlib.contextmanager
