@@ -122,6 +122,7 @@ SECRETS = [
     ("duffel_token", "duffel_live_" + filler(43)),
     ("easypost_key", "EZAK" + filler(54)),
     ("facebook_token", "EAAM" + filler(150)),
+    ("facebook_token", "123456789012345|" + filler(27)),
     ("flutterwave_key", f"FLWSECK_TEST-{hexes(32)}-X"),
     ("frameio_token", "fio-u-" + filler(64)),
     ("github_token", f"ghs_1234567_eyJ{filler(33)}.eyJ{filler(300, 'a-B_3')}.{filler(86)}"),

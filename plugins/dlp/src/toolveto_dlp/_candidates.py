@@ -1,4 +1,4 @@
-"""The first pass of a scan, which says which patterns match in which blocks of a text."""
+"""The first pass of a scan, which says which patterns may match in which blocks of a text."""
 
 import functools
 import re
@@ -14,6 +14,8 @@ from toolveto_dlp._findings import Span
 _MAX_MEMORY = 64 * 1024 * 1024
 # RE2 reports running out of memory as "no match". A pattern that always matches tells them apart.
 _SENTINEL = "$"
+# The mark that detectors.toml writes as <clue>. It matches the empty text.
+_CLUE = "(?:)"
 _BLOCK = 12288
 # Blocks share their ends, since a word that gives a value away may stand before it.
 _OVERLAP = 100
@@ -29,14 +31,14 @@ class Candidates:
         self._patterns = patterns
         self._set = re2.Set.SearchSet(_options())
         for pattern in (*patterns, _SENTINEL):
-            self._set.Add(pattern.encode())
+            self._set.Add(pattern.rpartition(_CLUE)[2].encode())
         self._set.Compile()
 
     def rules_out(self, text: str) -> bool:
         return not self._matching(_as_bytes(text))
 
     def matches(self, text: str, count: int) -> Iterator[tuple[int, list[Span]]]:
-        """Each of the first `count` patterns that matches, and where it, or its group, does."""
+        """Each of the first `count` patterns that may match, and where it, or its group, does."""
         regions: dict[int, list[Span]] = {}
         for start, end, numbers in self._blocks(text):
             for number in numbers:

@@ -9,6 +9,7 @@ reads a folder again only if it, or an env file in it, has changed.
 
 import fnmatch
 import functools
+import operator
 import os
 import re
 import threading
@@ -94,11 +95,13 @@ class EnvFiles:
     def catch_up(self, call: Call, output: Any = None) -> None:
         """Learn the values that are new in the call's project."""
         root = os.path.abspath(call.root or ".")
-        cwd = os.path.join(root, call.cwd or "")
-        mentioned = islice(self._folders_in([call.args, output]), _MENTIONED)
-        folders = {cwd, *(os.path.join(base, each) for each in mentioned for base in (cwd, root))}
+        cwd = root if call.cwd == root else os.path.join(root, call.cwd or "")
+        folders = {cwd}
+        for each in islice(self._folders_in([call.args, output]), _MENTIONED):
+            folders.update((os.path.join(cwd, each), os.path.join(root, each)))
+        folders.discard(root)  # Every call looks at it.
         with self._lock:
-            self._project(root).catch_up(map(os.path.normpath, folders))
+            self._project(root).catch_up(folders)
             self._latest = weakref.ref(call)
 
     def _open(self, root: str) -> "_Project":
@@ -115,8 +118,8 @@ class EnvFiles:
                     if folder not in seen:
                         seen.add(folder)
                         yield folder
-            elif depth and isinstance(value, (Mapping, list, tuple)):
-                items = value.values() if isinstance(value, Mapping) else value
+            elif depth and value is not None and isinstance(value, (list, tuple, Mapping)):
+                items = value if isinstance(value, (list, tuple)) else value.values()
                 yield from self._folders_in(islice(items, _MENTIONED), depth - 1)
 
 
@@ -145,10 +148,12 @@ class _Project:
         self._parsed: dict[str, dict[str, _Stamp]] = {}
 
     def catch_up(self, folders: Iterable[str]) -> None:
-        near = [each for folder in folders for each in self._up_to_the_root(folder)]
-        due = dict.fromkeys([*self._always, *near, *islice(self._turns, _IN_TURN)])
+        due = [*self._always]
+        for folder in folders:
+            due += self._up_to_the_root(os.path.normpath(folder))
+        due += islice(self._turns, _IN_TURN)
         self._turns.rotate(-_IN_TURN)
-        unread = deque(filter(self._has_changed, due))
+        unread = deque(filter(self._has_changed, dict.fromkeys(due)))
         while unread:
             for below in self._read(unread.popleft()):
                 if below not in self._folders and len(self._folders) < _MOST_FOLDERS:
@@ -167,7 +172,7 @@ class _Project:
         stamps = self._folders.get(folder)
         if stamps is None:
             return folder in self._always or os.path.isdir(folder)
-        return any(_stamp(path) != stamp for path, stamp in stamps.items())
+        return any(map(operator.ne, map(_stamp, stamps), stamps.values()))
 
     def _read(self, folder: str) -> list[str]:
         """Learn the values in a folder's env files, and return the folders to search below it."""
