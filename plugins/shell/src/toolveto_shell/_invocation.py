@@ -133,7 +133,7 @@ class _Parser:
                 self._flag(word)
                 # npm also takes a switch's value from the next word.
                 is_denied = self._at < len(words) and words[self._at].text == "false"
-                if after or is_denied or self._may_be_turned_off(word):
+                if after or is_denied or ("=" in text and self._may_be_turned_off(word)):
                     call.doubtful.update(*(names for names, _ in call.given[first:]))
             elif call.facts.runs in ("command", "script") and self._starts_command(word):
                 call.runs.append(words[self._at - 1 :])
@@ -160,9 +160,7 @@ class _Parser:
                 self._imply(implied)
 
     def _may_be_turned_off(self, word: Word) -> bool:
-        name, equals, value = word.text.partition("=")
-        if not equals:
-            return False
+        name, _, value = word.text.partition("=")
         flag = next(iter(self._look_up(name)), None)
         if flag and not flag.role:
             # Parsers have many spellings of false, so a switch needs a plain true.

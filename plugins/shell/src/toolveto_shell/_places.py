@@ -115,9 +115,10 @@ def _follow(path: str) -> str | None:
     except RecursionError:
         raise PastLimit("a path leads through more links than the limit of about 900") from None
     except OSError as error:
-        name = os.fsencode(posixpath.basename(error.filename or ""))
-        if error.errno == errno.ENAMETOOLONG and len(name) <= _LONGEST_NAME:
-            raise PastLimit(_TOO_LONG) from None
+        if error.errno == errno.ENAMETOOLONG:
+            name = os.fsencode(posixpath.basename(error.filename or ""))
+            if len(name) <= _LONGEST_NAME:
+                raise PastLimit(_TOO_LONG) from None
     except ValueError:
         pass
     return resolve(path).rstrip("/") if is_link else None

@@ -22,7 +22,10 @@ _MAX_OUTLINE = 20_000
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 # Most arguments need no lexing, so a run of them is taken in one step.
-_PLAIN_WORDS = re.compile(r"(?:[ \t]++(?:[\w./+=:,@%^-]++|\{\})(?=[ \t\n;&|)]|\Z))++", re.ASCII)
+_PLAIN_WORD = r"[ \t]++(?:[\w./+=:,@%^-]++|\{\})(?=[ \t\n;&|)]|\Z)"
+_PLAIN_WORDS = re.compile(rf"(?:{_PLAIN_WORD})++", re.ASCII)
+# Nor does a program's plain name, which can be no assignment or redirect.
+_PLAIN_START = re.compile(rf"[A-Za-z./][\w./-]*+(?=[ \t\n;&|)]|\Z)(?:{_PLAIN_WORD})*+", re.ASCII)
 _OPERATOR = re.compile(r"&&|\|\||\|&?|;;&?|;&?|&(?!>)")
 _KEYWORD = re.compile(
     r"(if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|coproc|time|\[\[|[{}!])"
@@ -433,6 +436,9 @@ class _Reader(Lexer):
         start = end = self.at
         command = Simple(words=words or [], repeats=self._open[-1] or self._defining)
         command.outermost = len(self._open) == 1
+        if plain := _PLAIN_START.match(source, start):
+            self.at = end = plain.end()
+            command.words += map(Word, plain[0].split())
         while (char := self._peek()) not in "|;)\n":
             if char in "<>&{0123456789" and (redirect := self._accept(_REDIRECT)):
                 command.redirects.append(self._redirect(redirect[1]))
