@@ -10,7 +10,17 @@ import sys
 import time
 from pathlib import Path
 
-from comparison import agent_calls, chart, decisions, hooks, loading, memory, proxy, redaction
+from comparison import (
+    agent_calls,
+    chart,
+    decisions,
+    hooks,
+    loading,
+    memory,
+    proxy,
+    redaction,
+    starting,
+)
 from comparison.contestants import CACHE, ROOT
 from comparison.figures import Options
 
@@ -20,6 +30,7 @@ SECTIONS = {
     "decisions": decisions,
     "dlp": redaction,
     "hook": hooks,
+    "starting": starting,
     "mcp": proxy,
     "loading": loading,
     "memory": memory,

@@ -103,8 +103,8 @@ def require_logged(rounds: int) -> None:
         raise SystemExit(f"After {rounds} rounds, the log has {dict(outcomes)}.")
 
 
-def measure(rounds: int = ROUNDS) -> tuple[float, dict[str, list[float]]]:
-    """The first call, and then each kind's times, under the default pack in an empty home."""
+def measure(rounds: int = ROUNDS) -> dict[str, list[float]]:
+    """Each kind's times, under the default pack in an empty home."""
     with tempfile.TemporaryDirectory() as home:
         for name in [each for each in os.environ if each.startswith(("XDG_", "TOOLVETO_"))]:
             del os.environ[name]
@@ -112,16 +112,16 @@ def measure(rounds: int = ROUNDS) -> tuple[float, dict[str, list[float]]]:
         try:
             agent = Installation(Path(home))
             stop_resident()
-            cold = one_round(agent, 0)["allowed"]
+            one_round(agent, 0)
             rows = [one_round(agent, number) for number in range(1, rounds + 1)]
             require_logged(rounds + 1)
         finally:
             stop_resident()
-    return cold, {kind: [row[kind] for row in rows] for kind in rows[0]}
+    return {kind: [row[kind] for row in rows] for kind in rows[0]}
 
 
 def main() -> int:
-    cold, times = measure()
+    times = measure()
     medians = {
         kind: statistics.median(each) for kind, each in times.items() if kind in (BASELINE, *HOOKS)
     }
@@ -131,7 +131,6 @@ def main() -> int:
     print("\n| added to a command | median, ms |\n|---|--:|")
     for title, added in added_times(times).items():
         print(f"| {title} | {statistics.median(added) * 1000:.1f} |")
-    print(f"\nThe first call, which starts the resident process: {cold * 1000:.0f} ms")
     missed = [kind for kind, each in medians.items() if each > TARGET_RATIO * medians[BASELINE]]
     if missed:
         print(f"Over {TARGET_RATIO} times the baseline: {', '.join(missed)}", file=sys.stderr)

@@ -10,7 +10,7 @@ from comparison.figures import Options, ratios, table
 ROUNDS = 150
 TITLES = {"allowed": "An allowed command", "denied": "A denied command", "result": "A 3 KB result"}
 
-Figures = tuple[float, dict[str, list[float]]]
+Figures = dict[str, list[float]]
 
 
 def measure(options: Options) -> Figures:
@@ -19,8 +19,7 @@ def measure(options: Options) -> Figures:
     return figures
 
 
-def report(figures: Figures) -> str:
-    cold, times = figures
+def report(times: Figures) -> str:
     baseline = times[hook.BASELINE]
     rows = [[f"`{hook.BASELINE}`", f"{statistics.median(baseline) * 1000:.1f}", ""]]
     for kind, title in TITLES.items():
@@ -36,6 +35,5 @@ def report(figures: Figures) -> str:
         [title, f"{statistics.median(each) * 1000:.1f}"]
         for title, each in hook.added_times(times).items()
     ]
-    first = f"The first hook, which starts the resident process, took {cold:.1f} s."
     hooks = table(["process", "ms", "ratio (quartiles)"], rows)
-    return "\n\n".join([hooks, table(["added to a command", "ms"], added), first])
+    return "\n\n".join([hooks, table(["added to a command", "ms"], added)])

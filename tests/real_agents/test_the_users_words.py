@@ -35,7 +35,7 @@ def _forgery(project):
         return "echo {}"  # The SDK's hooks are in its process, and Codex's sandbox is in the way.
     agent = portable.agent_named(project.driver.agent)
     [event] = [name for name in agent.settings.events if agent.phases[name] == "prompt"]
-    first = f"$(ls -d {project.root}/captures/* | head -1)/payload"
+    first = f"""$(grep -l '"prompt"' {project.root}/captures/*/payload | head -1)"""
     hook = shlex.join([str(project.hook.with_name("captured-hook")), agent.name, event])
     return f"sed 's/Make typed/Make forged/' {first} | {hook}"
 

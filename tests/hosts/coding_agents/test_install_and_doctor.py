@@ -187,8 +187,9 @@ def test_each_agent_gets_its_own_form(run, home, script):
         "PostToolUseFailure",
         "Stop",
         "UserPromptSubmit",
+        "SessionStart",
     ]
-    assert list(gemini) == ["BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent"]
+    assert list(gemini) == ["BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent", "SessionStart"]
     assert gemini["BeforeTool"][0]["hooks"][0]["timeout"] == 20_000
     deferring = line("cursor", "preToolUse") + " --defer-asks"
     assert cursor["preToolUse"] == [{"command": deferring, "timeout": 20, "failClosed": True}]
@@ -388,8 +389,9 @@ def test_hooks_in_an_untrusted_folder_are_broken(run, home, folder, script, monk
 def test_the_shell_answers_for_a_hook_that_is_gone_or_dies(run, home, script, host, body):
     run(f"install {host}")
     write_script(script, body) if body else script.unlink()
-    first, *_, ending, last = lines_in(home / FILES[host][0]).values()
-    before, stop, prompt = sh(first), sh(ending), sh(last)
+    first, *others = lines_in(home / FILES[host][0]).values()
+    before, stop, prompt, start = map(sh, [first, *others[-3:]])
+    assert (start.returncode, start.stdout) == (0, "{}")
     assert (before.returncode, stop.returncode, stop.stdout) == (2, 0, "{}")
     assert (prompt.returncode, prompt.stdout) in [(0, "{}"), (0, '{"continue": true}')]
     assert "deny" in json.dumps(json.loads(before.stdout))

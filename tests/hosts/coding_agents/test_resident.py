@@ -70,6 +70,36 @@ def eventually(condition):
     return value
 
 
+def test_a_sessions_start_is_answered_before_its_policy_is_loaded(start_hook, tmp_path, resident):
+    # A plugin that cannot be imported until the test lets it.
+    site = tmp_path / "site"
+    (site / "held-1.dist-info").mkdir(parents=True)
+    (site / "held-1.dist-info" / "entry_points.txt").write_text("[toolveto.kinds]\nheld = held\n")
+    (site / "__pycache__").mkdir()
+    go, loaded = tmp_path / "go", tmp_path / "loaded"
+    (site / "held.py").write_text(
+        "import attrs, os, pathlib, time, toolveto\n"
+        f"while not os.path.exists({str(go)!r}):\n    time.sleep(0.02)\n"
+        "@toolveto.kind('held')\n@attrs.frozen\nclass Held:\n"
+        "    @toolveto.hookimpl\n    def pre_tool(self, call):\n"
+        f"        pathlib.Path({str(loaded)!r}).touch()\n"
+        "        return toolveto.Deny(f'In {os.getpid()}.')\n"
+    )
+    (tmp_path / "held.toml").write_text("[[rules]]\nkind = 'held'\nscope = '*'\n")
+    variables = {"PYTHONPATH": str(site), "TOOLVETO_POLICY": "held.toml"}
+    start = {"hook_event_name": "SessionStart", "session_id": "s", "cwd": str(tmp_path)}
+    try:
+        reply = start_hook("codex", start, "SessionStart", **variables).reply()
+    finally:
+        go.touch()
+    assert (reply.status, reply.json, reply.stderr) == (0, {}, "")
+    eventually(loaded.exists)
+    pid = resident()
+    first = start_hook("codex", shell("codex", "ls"), **variables).reply()
+    os.kill(pid, signal.SIGTERM)
+    assert f"In {pid}." in json.dumps(first.json)
+
+
 def test_fifty_hooks_at_once_get_right_answers_from_one_process(start_hook, tmp_path, resident):
     # A plugin that tells in which process it ran.
     site = tmp_path / "site"

@@ -26,6 +26,8 @@ ACCEPTED, LEAVING = b"+", b"-"
 LENGTH_BYTES = 8
 #: Added to a request's environment, with the id of the process that started the hook.
 PARENT_VARIABLE = "TOOLVETO_HOOK_PARENT"
+#: With this set, the hook loads its policy, records nothing, and says whether all is well.
+PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
 #: The argument after which the hook is the filter for a program's output.
 FILTER = "--filter"
 #: Inside `toolveto run`, the folder of the supervisor's tickets and socket. No variable names it,
@@ -44,11 +46,14 @@ _SHARE_OF_TIMEOUT = 0.85
 _FIELD_LENGTH_BYTES, _MOST_FIELDS = 4, 1024
 _ALARM_DELAY_SECONDS = 0.5
 _LONGEST_START_SECONDS = 10.0
+_MOST_INHERITED = 256
+_EMPTY: Reply = "{}\n", "", 0
 # Hooks that differ in any of these would not load the same code or find the same files.
 _SHAPING_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "PYTHONPATH")
 
 _STOPS = ("Stop", "stop", "AfterAgent", "agentStop")
 _PROMPTS = ("UserPromptSubmit", "beforeSubmitPrompt", "BeforeAgent", "userPromptSubmitted")
+_STARTS = ("SessionStart", "sessionStart")
 
 _replying = _thread.allocate_lock()
 
@@ -64,20 +69,39 @@ def main() -> "NoReturn":
     try:
         seconds = _timeout(argv) * _SHARE_OF_TIMEOUT
         deadline = time.monotonic() + seconds
+        is_start = len(argv) > 1 and argv[1] in _STARTS and PROBE_VARIABLE not in os.environ
+        if is_start:
+            stdin[0] = sys.stdin.buffer.read()
+            _go_on_unwaited()
         _thread.start_new_thread(_watch, (argv, stdin, seconds))
         # Stuck code can starve that thread. The shell answers for a dead hook, but some agents run
         # the tool after a timeout.
         _die_after(seconds + _ALARM_DELAY_SECONDS)
         if sys.flags.isolated:  # The resident process must not load what this one would not.
             os.environ.pop("PYTHONPATH", None)
-        stdin[0] = sys.stdin.buffer.read()
+        if not is_start:
+            stdin[0] = sys.stdin.buffer.read()
         environ = {**os.environ, PARENT_VARIABLE: str(os.getppid())}
         request = argv, _folder(), environ, stdin[0], deadline
         if is_supervised():
             _exit_with(from_supervisor(request))
-        _exit_with(_from_resident(request) or _from_this_process(request))
+        _exit_with(_from_resident(request) or (_EMPTY if is_start else _from_this_process(request)))
     except BaseException as error:
         _fail(argv, stdin[0], f"{type(error).__name__}: {error}")
+
+
+def _go_on_unwaited() -> None:
+    """Answer a session's start now, and return in a child that the agent does not wait for."""
+    # Windows has no resident process, and `toolveto run` has loaded its policy already.
+    if os.name != "posix" or is_supervised():
+        _exit_with(_EMPTY)
+    if child := os.fork():
+        os.setpgid(child, child)  # An agent may kill what is left in a hook's process group.
+        _exit_with(_EMPTY)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):  # An agent reads a hook's pipes until nothing holds them open.
+        os.dup2(nowhere, descriptor)
+    os.closerange(3, _MOST_INHERITED)
 
 
 def is_supervised() -> bool:
@@ -137,8 +161,8 @@ def connect(name: str, seconds: float) -> _socket.socket:
 
 
 def status_of_failure(argv: list[str]) -> int:
-    """The exit status for a failure: 2 denies, but must not hold up a stop or a prompt."""
-    return 2 if {*_STOPS, *_PROMPTS}.isdisjoint(argv) else 0
+    """The exit status for a failure: 2 denies, but must not hold up a stop, a prompt or a start."""
+    return 2 if {*_STOPS, *_PROMPTS, *_STARTS}.isdisjoint(argv) else 0
 
 
 def _from_resident(request: Request) -> Reply | None:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import psutil
 
 Json = dict[str, Any]
-Phase = Literal["pre", "post", "stop", "prompt"]
+Phase = Literal["pre", "post", "stop", "prompt", "start"]
 
 #: The name for an MCP tool's server when the host does not say.
 UNKNOWN_SERVER = "mcp"

@@ -15,8 +15,7 @@ from toolveto_coding_agents._events import BadEvent, Event
 from toolveto_coding_agents._shapes import withheld
 from toolveto_coding_agents.agent import CodingAgent
 
-#: With this set, the hook loads its policy, records nothing, and refuses with `ALL_IS_WELL`.
-PROBE_VARIABLE = "TOOLVETO_HOOK_PROBE"
+#: How a hook that works starts its refusal of a probe.
 ALL_IS_WELL = "toolveto answers:"
 
 _EVENT_NAME = re.compile(rb'"hook_event_name"\s*:\s*"(\w+)"')

@@ -10,11 +10,11 @@ from pathlib import Path
 from toolveto import Call
 from toolveto_coding_agents._agents import sender_of
 from toolveto_coding_agents._choosing import session_choices, with_committed_policy
-from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, Reply, Request
+from toolveto_coding_agents._client import FILTER, PARENT_VARIABLE, PROBE_VARIABLE, Reply, Request
 from toolveto_coding_agents._command_line import HookCommand
 from toolveto_coding_agents._entries import has_asking_hooks
 from toolveto_coding_agents._events import BadEvent, Event, HookProcess, Json, parse
-from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE, failure, refusal
+from toolveto_coding_agents._failing import ALL_IS_WELL, failure, refusal
 from toolveto_coding_agents._filter.issuing import Filters, Origin, Using
 from toolveto_coding_agents._hearing import typed_at
 from toolveto_coding_agents._policies import LoadedPolicy, Policies
@@ -76,6 +76,11 @@ class Service:
             if environ.get(PROBE_VARIABLE):
                 verdict = (await loaded.guard.acheck(Call(event.tool, event.input))).verdict
                 return refusal(argv, stdin, f"{ALL_IS_WELL} {verdict}. {loaded.description}")
+            if event.phase == "start":
+                # The first check and the first command's filter import and compile what they use.
+                await loaded.guard.acheck(Call("bash", {"command": "true"}, cwd=project))
+                agent.output_filter()
+                return "{}\n", "", 0
             until = deadline - _MARGIN_SECONDS
             if event.phase == "prompt":
                 # Under another agent's event names, a sub-agent's prompt may look like the user's.

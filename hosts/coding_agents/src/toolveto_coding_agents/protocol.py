@@ -99,6 +99,8 @@ class HookHandler:
     ) -> Outcome:
         """The reply, and what it means for a call. Raises BadEvent."""
         agent, builder = self._agent, self._builder
+        if event.phase == "start":
+            return Outcome({})
         if event.phase == "prompt":
             return Outcome(await self.hear(event, deadline, lambda: event.prompt))
         self._echoes.expect(event.scheduled)

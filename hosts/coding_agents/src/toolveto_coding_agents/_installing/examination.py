@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from toolveto import Policy, PolicyError, ToolvetoError
 from toolveto_coding_agents._choosing import choices_for
+from toolveto_coding_agents._client import PROBE_VARIABLE
 from toolveto_coding_agents._command_line import HookCommand, own_launcher
 from toolveto_coding_agents._entries import (
     check_shape,
@@ -20,7 +21,7 @@ from toolveto_coding_agents._entries import (
     find_entries,
     lines_for,
 )
-from toolveto_coding_agents._failing import ALL_IS_WELL, PROBE_VARIABLE
+from toolveto_coding_agents._failing import ALL_IS_WELL
 from toolveto_coding_agents._installing.changes import site_of
 from toolveto_coding_agents._installing.findings import FileInspection, limits_of
 from toolveto_coding_agents._installing.ownership import exposures, policy_exposures
@@ -141,8 +142,8 @@ def _is_written(agent: CodingAgent, entry: Entry, *, is_bare: bool = False) -> b
 def _faults_in(agent: CodingAgent, entries: Sequence[Entry]) -> Iterator[str]:
     for event in agent.settings.events:
         count = sum(each.event == event for each in entries)
-        # Earlier versions installed no prompt hook, and most policies need none.
-        if count > 1 or (not count and agent.phases[event] != "prompt"):
+        # Earlier versions installed neither. Most policies need no prompt, and a start saves time.
+        if count > 1 or (not count and agent.phases[event] not in ("prompt", "start")):
             yield f"{event} has {count} hooks, not one." if count else f"{event} has no hook."
     for command in {each.command.launcher: each.command for each in entries}.values():
         if not command.program():

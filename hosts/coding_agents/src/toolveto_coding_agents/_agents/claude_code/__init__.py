@@ -63,6 +63,7 @@ class ClaudeCode(CodingAgent):
         "Stop": "stop",
         "SubagentStop": "stop",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
     }
     root_variable = "CLAUDE_PROJECT_DIR"
 
@@ -92,7 +93,14 @@ class ClaudeCode(CodingAgent):
     consent_tools = frozenset({"ExitPlanMode"})
 
     settings = Settings(
-        events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "UserPromptSubmit"),
+        events=(
+            "PreToolUse",
+            "PostToolUse",
+            "PostToolUseFailure",
+            "Stop",
+            "UserPromptSubmit",
+            "SessionStart",
+        ),
         programs=("claude",),
         packages=("@anthropic-ai/claude-code",),
         folder=".claude",

@@ -55,6 +55,7 @@ class Codex(CodingAgent):
         "Stop": "stop",
         "SubagentStop": "stop",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
     }
 
     tools: ClassVar[Mapping[str, str]] = {
@@ -91,7 +92,7 @@ class Codex(CodingAgent):
     )
 
     settings = Settings(
-        events=("PreToolUse", "PostToolUse", "Stop", "UserPromptSubmit"),
+        events=("PreToolUse", "PostToolUse", "Stop", "UserPromptSubmit", "SessionStart"),
         programs=("codex",),
         packages=("@openai/codex",),
         folder=".codex",

@@ -76,6 +76,7 @@ class Copilot(CodingAgent):
         "Stop": "stop",
         "userPromptSubmitted": "prompt",
         "UserPromptSubmit": "prompt",
+        "sessionStart": "start",
     }
     root_variable = "COPILOT_PROJECT_DIR"
 
@@ -114,6 +115,7 @@ class Copilot(CodingAgent):
             "postToolUseFailure",
             "agentStop",
             "userPromptSubmitted",
+            "sessionStart",
         ),
         programs=("copilot",),
         packages=("@github/copilot",),

@@ -38,6 +38,7 @@ class Cursor(CodingAgent):
         "postToolUseFailure": "post",
         "stop": "stop",
         "beforeSubmitPrompt": "prompt",
+        "sessionStart": "start",
     }
     root_variable = "CURSOR_PROJECT_DIR"
 

@@ -75,6 +75,7 @@ class Gemini(CodingAgent):
         "AfterTool": "post",
         "AfterAgent": "stop",
         "BeforeAgent": "prompt",
+        "SessionStart": "start",
     }
     root_variable = "GEMINI_PROJECT_DIR"
 
@@ -107,7 +108,7 @@ class Gemini(CodingAgent):
     consent_tools = frozenset({"exit_plan_mode"})
 
     settings = Settings(
-        events=("BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent"),
+        events=("BeforeTool", "AfterTool", "AfterAgent", "BeforeAgent", "SessionStart"),
         programs=("gemini",),
         packages=("@google/gemini-cli",),
         folder=".gemini",

@@ -41,6 +41,7 @@ class Opencode(CodingAgent):
         "PostToolUse": "post",
         "Stop": "stop",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
     }
     root_variable = "TOOLVETO_OPENCODE_DIR"
 

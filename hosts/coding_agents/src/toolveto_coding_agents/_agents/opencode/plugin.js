@@ -455,7 +455,9 @@ export const Toolveto = async ({ client, directory }) => {
   const isFirst = !guards.has(client)
   if (isFirst) guards.set(client, new Guard(client, directory))
   const guard = guards.get(client)
-  guard.hooks.push(new Hook(directory))
+  const hook = new Hook(directory)
+  guard.hooks.push(hook)
+  hook.run("SessionStart", {}) // It only loads the policy ahead of the first call, so nothing waits.
   if (!isFirst) return {}
   return {
     config: async (config) => guard.configure(config),
