@@ -1,9 +1,11 @@
+import io
 import subprocess
 import sys
 
 import pytest
 
 import toolveto
+from toolveto_common import output
 
 HOSTILE = "\x1b[2J\x9b\u202e\r[red]x[/red][/nope]"
 COMMANDS = ["check", "convert", "init", "plugins", "replay", "show", "trust", "validate"]
@@ -29,6 +31,27 @@ def test_only_the_command_that_runs_is_imported():
     modules = imported_by("import toolveto_cli; toolveto_cli.main(['validate'])")
     assert "toolveto_cli._commands.policy" in modules
     assert not modules & {"toolveto_cli._commands.replay", "rich", "yaml"}
+
+
+def test_check_imports_nothing_heavy_under_the_default_pack():
+    modules = imported_by("import toolveto_cli; toolveto_cli.main(['check', 'bash', 'command=ls'])")
+    assert {"toolveto_shell", "toolveto_dlp"} <= modules
+    libraries = {"asyncio", "cryptography", "httpx2", "psutil", "pydantic", "rich", "sqlalchemy"}
+    libraries |= {"sqlglot", "sqlite3", "ssl", "tomlkit", "tree_sitter_typescript", "yaml"}
+    own = {"toolveto_audit", "toolveto_coding_agents", "toolveto_sandbox", "toolveto_store"}
+    assert not modules & (libraries | own)
+
+
+def test_a_tables_last_column_wraps_only_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("NO_COLOR", "1")
+    rows = [[("rule", "dim"), "one two three four"], ["日本語", "five"], ["six"]]
+    pipe, terminal = io.StringIO(), io.StringIO()
+    terminal.isatty = lambda: True
+    output.write_table(rows, pipe)
+    output.write_table(rows, terminal)
+    assert pipe.getvalue() == "rule    one two three four\n日本語  five\nsix\n"
+    assert terminal.getvalue() == "rule    one two\n        three four\n日本語  five\nsix\n"
 
 
 @pytest.mark.parametrize("command", COMMANDS)

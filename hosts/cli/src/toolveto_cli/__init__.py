@@ -17,4 +17,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # click is imported only now, so that a program which only resolves a policy is spared it.
     from toolveto_cli._app import run
 
+    if argv is None:  # The process is this command's, so what it has imported is never garbage.
+        gc.freeze()
     return run(argv)

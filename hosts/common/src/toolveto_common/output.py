@@ -1,9 +1,11 @@
 """Writing data to stdout and messages to stderr, whatever is at the other end."""
 
 import io
+import itertools
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
@@ -11,12 +13,13 @@ import click
 
 from toolveto_common.text import printable
 
-#: Text, alone or with a rich style.
+#: Text, alone or with a style: "bold", "dim" or a colour, or several with spaces between.
 Cell = str | tuple[str, str]
 
 VERDICT_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
-_NEVER_WRAPS = 1_000_000
+_GAP = 2
+_NARROWEST_WRAPPED = 10
 _PIPED_WIDTH = 200
 
 
@@ -80,19 +83,37 @@ def verdict_column() -> dict[str, str]:
 
 def write_table(rows: Iterable[Sequence[Cell]], stream: TextIO | None = None) -> None:
     """Write aligned columns. The last wraps, but only on a terminal, so that grep finds it."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     stream = stream or sys.stdout
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        cells = [(cell, "") if isinstance(cell, str) else cell for cell in row]
-        # Text objects, unlike strings, are never read as markup.
-        table.add_row(*(Text(printable(text), style) for text, style in cells))
-    for column in table.columns:
-        column.overflow = "fold"
-    drawn = io.StringIO()
-    width = shutil.get_terminal_size().columns if stream.isatty() else _NEVER_WRAPS
-    Console(file=drawn, width=width, height=1, force_terminal=_wants_colour(stream)).print(table)
-    write("".join(f"{line.rstrip()}\n" for line in drawn.getvalue().splitlines()), stream)
+    styled = ([(each, "") if isinstance(each, str) else each for each in row] for row in rows)
+    table = [[(printable(text), style) for text, style in row] for row in styled]
+    columns = list(itertools.zip_longest(*table, fillvalue=("", "")))
+    widths = [max(_width(text) for text, _ in column) + _GAP for column in columns[:-1]]
+    indent = sum(widths)
+    room = shutil.get_terminal_size().columns - indent if stream.isatty() else 0
+    lines = []
+    for *cells, (last, style) in zip(*columns, strict=True):
+        start = "".join(
+            _in_style(text, each, stream) + " " * (width - _width(text))
+            for (text, each), width in zip(cells, widths, strict=True)
+        )
+        is_long = _NARROWEST_WRAPPED <= room < len(last)
+        parts = textwrap.wrap(last, room, break_on_hyphens=False) if is_long else [last]
+        end = ("\n" + " " * indent).join(_in_style(part, style, stream) for part in parts)
+        lines.append(f"{start}{end}".rstrip() + "\n")
+    write("".join(lines), stream)
+
+
+def _width(text: str) -> int:
+    """How many of a terminal's columns a printable text fills."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _in_style(text: str, style: str, stream: TextIO) -> str:
+    options: dict[str, Any] = {}
+    for word in style.split():
+        options |= {word: True} if word in ("bold", "dim") else {"fg": word}
+    return paint(text, stream, **options) if text and options else text

@@ -6,6 +6,7 @@ The less that a name or a syntax says, the more random a value has to look.
 import re
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._lazy import lazy_pattern
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._randomness import is_generated
 from toolveto_dlp._secrets import (
@@ -18,12 +19,12 @@ from toolveto_dlp._secrets import (
 
 _NEARBY, _LONGEST_TAG, _LONGEST_WORD = 60, 2000, 400
 _SHORTEST_GENERATED = 12
-_NAME = re.compile(r"[\w.-]{0,200}")
-_SECRET_WORD = re.compile(r"(?i:pass(?:word|wd|phrase)|pwd|secret|token|key|credential)")
-_KEY = re.compile(r"(?:[\w+/=.~:|-]|%[0-9A-Fa-f]{2})++")
-_PLAIN = re.compile(r"[A-Za-z]+(?:[_./:-]+[A-Za-z]+)*\d{0,2}")
+_NAME = lazy_pattern(r"[\w.-]{0,200}")
+_SECRET_WORD = lazy_pattern(r"(?i:pass(?:word|wd|phrase)|pwd|secret|token|key|credential)")
+_KEY = lazy_pattern(r"(?:[\w+/=.~:|-]|%[0-9A-Fa-f]{2})++")
+_PLAIN = lazy_pattern(r"[A-Za-z]+(?:[_./:-]+[A-Za-z]+)*\d{0,2}")
 # What people put before "key" for something that they look up, and after it for what is about one.
-_NO_SECRET = re.compile(
+_NO_SECRET = lazy_pattern(
     r"""(?:\A|_)(?:cache|primary|foreign|partition|sort|range|row|hash|object|bucket|s3|file|map
         |lookup|unique|idempotency|dedup|group|routing|index|item|entity|record|resource|storage
         |pub|public|publishable|site|host|gpg|ssh|verify|verification|translation|message|query
@@ -32,7 +33,7 @@ _NO_SECRET = re.compile(
     re.VERBOSE,
 )
 # In data, most keys named `…_key` hold an id, which an agent has to be able to pass back.
-_ISSUED_KEY = re.compile(
+_ISSUED_KEY = lazy_pattern(
     r"""(?:\A|_)(?:
         adafruit|admin|adobe|airtable|algolia|alibaba|artifactory|asana|atlassian|beamer
         |bitbucket|bittrex|cloudflare|codecov|cohere|coinbase|confluence|confluent|consumer
@@ -45,25 +46,27 @@ _ISSUED_KEY = re.compile(
     )_?key\Z""",
     re.VERBOSE,
 )
-_SETTER = re.compile(r"(?i:(?:set|put|define|add|env|get|fetch|header|default)\w*\(\s*\\*[\"'])\Z")
-_VALUE_START = re.compile(
+_SETTER = lazy_pattern(
+    r"(?i:(?:set|put|define|add|env|get|fetch|header|default)\w*\(\s*\\*[\"'])\Z"
+)
+_VALUE_START = lazy_pattern(
     r"""(?:[\w.:\[\]]++\()?(?:[bruLN@]|u8|r\#+)?(?P<quote>\\*["'`])(?:(?P=quote){2})?
         (?P<quoted>(?:(?!(?P=quote))[^\n\0]){1,4096}+)(?=(?P=quote))
     | (?P<bare>[^\s\0"'`\\;&|<>(){}\[\],]++)(?![(\[])""",
     re.VERBOSE,
 )
-_ATTRIBUTE = re.compile(r"""([\w:-]++)\s*=\s*(\\*["'])(.*?)\2""")
-_CONTENT = re.compile(r"\s*(?:<(?:value|string)>\s*)?(?:<!\[CDATA\[)?([^\s\0<]+?)(?:\]\]>)?\s*</")
-_XML_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|\wkey)\Z")
-_MAXMIND_START = re.compile(r"[A-Za-z0-9]{6}_[A-Za-z0-9]{29}")
-_AZURE_START = re.compile(r"[A-Za-z0-9+/]{52}")
-_DSN = re.compile(r"(?:.*(?:[A-Za-z_]=|://))?[\w.%${}-]{1,64}:(?!//)(.+)")
-_PGPASS = re.compile(r"(?:(?P<usual>\*|\d?543\d|6432|6543)|\d+):[^:]+:[^:]+:((?:(?!\\[nr]).)+)")
-_PGPASS_HOST = re.compile(r"(?:.*(?:\\n|pgpass(?:\.conf)?:(?:\d+:)?))?[\w.*/+-]+:")
-_WORD = re.compile(r"""[^\s\0"'`]*""")
-_DEFAULT = re.compile(r'(?:(?!variable )[^\0]){0,600}?\bdefault\s*=\s*\\*"([^\n\0"]+?)\\*"')
-_SESSION = re.compile(r"(?i:sess(?:ion)?(?:_?id)?|\bsid)=([\w%.+/=:-]+)")
-_WORD_OR_SAMPLE = re.compile(r"(?i:[a-z]{1,11}[.,:)]*|[a-z_-]*(?:pass|secret|key|token)[a-z_-]*)")
+_ATTRIBUTE = lazy_pattern(r"""([\w:-]++)\s*=\s*(\\*["'])(.*?)\2""")
+_CONTENT = lazy_pattern(r"\s*(?:<(?:value|string)>\s*)?(?:<!\[CDATA\[)?([^\s\0<]+?)(?:\]\]>)?\s*</")
+_XML_NAME = lazy_pattern(r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|\wkey)\Z")
+_MAXMIND_START = lazy_pattern(r"[A-Za-z0-9]{6}_[A-Za-z0-9]{29}")
+_AZURE_START = lazy_pattern(r"[A-Za-z0-9+/]{52}")
+_DSN = lazy_pattern(r"(?:.*(?:[A-Za-z_]=|://))?[\w.%${}-]{1,64}:(?!//)(.+)")
+_PGPASS = lazy_pattern(r"(?:(?P<usual>\*|\d?543\d|6432|6543)|\d+):[^:]+:[^:]+:((?:(?!\\[nr]).)+)")
+_PGPASS_HOST = lazy_pattern(r"(?:.*(?:\\n|pgpass(?:\.conf)?:(?:\d+:)?))?[\w.*/+-]+:")
+_WORD = lazy_pattern(r"""[^\s\0"'`]*""")
+_DEFAULT = lazy_pattern(r'(?:(?!variable )[^\0]){0,600}?\bdefault\s*=\s*\\*"([^\n\0"]+?)\\*"')
+_SESSION = lazy_pattern(r"(?i:sess(?:ion)?(?:_?id)?|\bsid)=([\w%.+/=:-]+)")
+_WORD_OR_SAMPLE = lazy_pattern(r"(?i:[a-z]{1,11}[.,:)]*|[a-z_-]*(?:pass|secret|key|token)[a-z_-]*)")
 
 
 def declared_secret(text: str, start: int, end: int) -> list[Span]:

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from urllib.parse import unquote, unquote_plus
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._lazy import lazy_pattern
 
 _USUAL_WIDTHS = (60, 64, 76)
-_NEXT_LINE = re.compile(r"(?:\r?\n|(?:\\r)?\\n)[ \t]*([\w+/-]+(?:=+|(?=[\r\n\"'\\]|\Z)))", re.ASCII)
-_NOT_DATA = re.compile(r"\\[rn]|[\s=]")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_NEXT_LINE = lazy_pattern(
+    r"(?:\r?\n|(?:\\r)?\\n)[ \t]*([\w+/-]+(?:=+|(?=[\r\n\"'\\]|\Z)))", re.ASCII
+)
+_NOT_DATA = lazy_pattern(r"\\[rn]|[\s=]")
+_CONTROL = lazy_pattern(r"[\x00-\x08\x0e-\x1a]")
 _URL_SAFE = str.maketrans("-_", "+/")
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(/))?")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]+")
-_CAPITAL = re.compile(r"[A-Z]")
+_ESCAPE = lazy_pattern(r"\\+(?:u([0-9a-fA-F]{4})|(/))?")
+_BASE64 = lazy_pattern(r"[A-Za-z0-9+/]+")
+_CAPITAL = lazy_pattern(r"[A-Z]")
 # This much of a compressed file's base64 has about 80 capitals and 60 different characters.
 _SAMPLE, _FEWEST_CAPITALS, _FEWEST_DIFFERENT = 200, 50, 32
 _BYTE_ORDER_MARKS = (

@@ -6,26 +6,27 @@ from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
 from toolveto_dlp._known import DISTINCTIVE
+from toolveto_dlp._lazy import lazy_pattern
 from toolveto_dlp._names import snake_case
 from toolveto_dlp._randomness import is_generated
 from toolveto_dlp._secrets import is_placeholder, looks_random
 
 #: A value with no telling name must be this long, and a part of a value longer still.
 _SHORTEST_UNNAMED, _SHORTEST_PART = 12, 16
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_pattern(
     r"(?:(?<!by)pass(?:word|wd|phrase|code)?|pwd?|secret(?:_key(?:_base)?)?|salt|pepper|_pin)"
     r"(?:_?\d+)?\Z"
 )
-_KEY_NAME = re.compile(r"(?:key|token|auth|credential|cred)s?(?:_?\d+)?\Z")
+_KEY_NAME = lazy_pattern(r"(?:key|token|auth|credential|cred)s?(?:_?\d+)?\Z")
 # Bundlers send the variables with these prefixes to the browser.
-_PUBLIC_NAME = re.compile(
+_PUBLIC_NAME = lazy_pattern(
     r"""\A(?:(?:next|nuxt|expo)_public|public|vite|react_app|vue_app|gatsby|storybook)_
     | (?:public|publishable|pub|site)_?key
     | (?:\A|_)(?:sha|commit|revision|version|release|digest|checksum|model|region|bucket|image|tag
         |host|hostname|domain|arn)\Z""",
     re.VERBOSE,
 )
-_ORDINARY = re.compile(
+_ORDINARY = lazy_pattern(
     r"""(?:~|\.\.?|/[a-z_.-]+|\$\{?\w+\}?)/[\w./ @-]* | [A-Za-z]:[\\/].* | [\w./-]+/[\w.-]+\.\w{1,5}
     | (?:[\w.+-]+@)?(?:[a-z\d-]+\.)+[a-z]{2,12}(?::\d+)? | [\d.:]+\.[\d.:]+
     | \$\w+ | \$\{[^}]*\} | \$\(.*\) | (?:ssh-\w+|ecdsa-[\w-]+)[ ].*
@@ -33,20 +34,20 @@ _ORDINARY = re.compile(
     re.VERBOSE,
 )
 # A password may look like a host or an address, so under its name only these are ordinary.
-_POINTER = re.compile(r"[/~]|\.\.?/|[A-Za-z]:[\\/]|\$(?:[{(]|[A-Z_][A-Z\d_]*\b|[a-z]+_[a-z_]+\b)")
+_POINTER = lazy_pattern(r"[/~]|\.\.?/|[A-Za-z]:[\\/]|\$(?:[{(]|[A-Z_][A-Z\d_]*\b|[a-z]+_[a-z_]+\b)")
 # A URL with no scheme, as Go's database drivers take: `user:password@tcp(host)/name`.
-_DSN = re.compile(r"[\w.-]++:(?!//)\S+@(?:\w++\([^\s()]*+\)|[\w.:-]*+)/\S*")
-_URL = re.compile(
+_DSN = lazy_pattern(r"[\w.-]++:(?!//)\S+@(?:\w++\([^\s()]*+\)|[\w.:-]*+)/\S*")
+_URL = lazy_pattern(
     r"(?:[a-z][\w+.:-]*://(?:(?P<user>[^\s:/@]*+)(?::(?P<password>\S+))?@)?[^\s/?;@]*+(?![^/?;])"
     r"|[a-z][\w+.:-]*://)(?P<rest>\S*)"
 )
-_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[=:][ \t]*["']?([^\s"';&,]+)""")
-_PART = re.compile(rf"[\w+/-]{{{_SHORTEST_PART},}}=*")
-_SEGMENT = re.compile(rf"[\w-]{{{_SHORTEST_PART},}}")
-_WORDS = re.compile(r"[A-Za-z]+(?:[_.-][A-Za-z]+)*")
+_SETTING = lazy_pattern(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[=:][ \t]*["']?([^\s"';&,]+)""")
+_PART = lazy_pattern(rf"[\w+/-]{{{_SHORTEST_PART},}}=*")
+_SEGMENT = lazy_pattern(rf"[\w-]{{{_SHORTEST_PART},}}")
+_WORDS = lazy_pattern(r"[A-Za-z]+(?:[_.-][A-Za-z]+)*")
 # A mask decides what an approver sees, so a value that reads as a command line is never one secret.
 # A number after `&` is no program.
-_PHRASE = re.compile(r"\w(?:[^\s;|&`<>]|&\d+(?= ))*(?: \w[^\s;|&`<>/]*)+")
+_PHRASE = lazy_pattern(r"\w(?:[^\s;|&`<>]|&\d+(?= ))*(?: \w[^\s;|&`<>/]*)+")
 
 
 def variables_in(text: str) -> Iterator[tuple[str, str]]:

@@ -13,26 +13,27 @@ from operator import add
 from typing import Any, NamedTuple
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._lazy import lazy_pattern
 
 #: A start, an end, and the text to put there.
 Edit = tuple[int, int, str]
 
-JSON_START = re.compile(r'[\ufeff \t\r\n]*+(?=["\[{])')
-_SPACE = re.compile(r"[ \t\r\n]*")
-STRING = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
-_TO_A_CLOSING_BRACKET = re.compile(r'(?:[^"\]}]++|"[^"]*+")*+[\]}]?')
-_LIST_AFTER_KEY = re.compile(r'"\s*:\s*\[')
+JSON_START = lazy_pattern(r'[\ufeff \t\r\n]*+(?=["\[{])')
+_SPACE = lazy_pattern(r"[ \t\r\n]*")
+STRING = lazy_pattern(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
+_TO_A_CLOSING_BRACKET = lazy_pattern(r'(?:[^"\]}]++|"[^"]*+")*+[\]}]?')
+_LIST_AFTER_KEY = lazy_pattern(r'"\s*:\s*\[')
 _CLOSERS = {"[": "]", "{": "}"}
 # Stretches that touch are joined, while their parts still fit in a processor's cache.
 _LONG_ENOUGH = 64 * 1024
 # This decoder only checks validity, so it builds nothing that could be large or refused.
 _SKIPPER = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=len, strict=False)
 
-_ESCAPE = re.compile(r"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(?-i:u)....|.)", re.DOTALL)
+_ESCAPE = lazy_pattern(r"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(?-i:u)....|.)", re.DOTALL)
 DECODER = json.JSONDecoder(strict=False)
 
-_OPENING = re.compile(r"[\[{]")
-_TOKEN = re.compile(
+_OPENING = lazy_pattern(r"[\[{]")
+_TOKEN = lazy_pattern(
     r"""[\[\]{}] | -?\d[\w.+-]* | (?P<word>\w+)
     | "(?P<written>(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)
       (?:[^"\\\n]++|\\.?)*+ "? (?P<colon>\s*+:)?""",

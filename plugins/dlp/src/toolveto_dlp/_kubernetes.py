@@ -6,20 +6,21 @@ from collections.abc import Iterator
 import attrs
 
 from toolveto_dlp._findings import Span, has_stand_in
+from toolveto_dlp._lazy import lazy_pattern
 from toolveto_dlp._names import SECRET_DATA_KEYS, SECRET_KINDS, json_objects, kubernetes_cells
 from toolveto_dlp._secrets import is_placeholder
 
 # A margin is a line number, as from `cat -n` or `grep -n`, or the sign of a line in a diff.
-_LINE = re.compile(
+_LINE = lazy_pattern(
     r"""(?m)^(?:[ ]*\d+[\t→]|(?:[\w./-]+[:-])?\d+[:-]|\+|-(?=\w|[ ]{2}))?\ufeff?
     (?P<indent>[ ]*+)(?P<dash>(?:-[ ]+)*+)
     (?:["']?(?P<key>[\w./-]++)["']?:(?:[ \t]++|(?=\r?$)))?(?P<value>[^\r\n]*+)""",
     re.VERBOSE,
 )
-_SCALAR = re.compile(r"""(["'])(.*)\1|(\S*+(?:[ \t]++[^\s#]\S*+)*+)""")
-_FLOW_VALUE = re.compile(r""": +["']?([^\s"',{}]+)""")
-_BLOCK_START = re.compile(r"[|>][+\d-]*")
-_REFERENCE = re.compile(r"\{\{|\$[{(]|\A(?:<.*>|\$[A-Z_]+|ENC\[.*)\Z")
+_SCALAR = lazy_pattern(r"""(["'])(.*)\1|(\S*+(?:[ \t]++[^\s#]\S*+)*+)""")
+_FLOW_VALUE = lazy_pattern(r""": +["']?([^\s"',{}]+)""")
+_BLOCK_START = lazy_pattern(r"[|>][+\d-]*")
+_REFERENCE = lazy_pattern(r"\{\{|\$[{(]|\A(?:<.*>|\$[A-Z_]+|ENC\[.*)\Z")
 
 
 @attrs.define

@@ -20,17 +20,18 @@ from typing import Any, NamedTuple
 from toolveto_dlp._containers import mapping_like, sequence_like
 from toolveto_dlp._findings import has_stand_in
 from toolveto_dlp._json_text import JSON_START, Fragments, skip_space, unescape
+from toolveto_dlp._lazy import lazy_pattern
 
 #: The keys beside `value` that say what the value is, as in a list of variables or headers.
 NAMING_KEYS = ("name", "key", "Name", "Key")
 VALUE_KEYS = ("value", "Value")
 
-_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
-_QUOTED = re.compile(r"'([^']*)'")
+_WORD_BREAK = lazy_pattern(r"(?<=[a-z0-9])(?=[A-Z])|[ .-]")
+_QUOTED = lazy_pattern(r"'([^']*)'")
 _LINE_NUMBER = r" *+\d++(?:[\t→]|[:|] ?)"
 # Unlike code and prose, a header has no space after a separator, no `=` and no open bracket.
 _CSV_NAME = r'(?:"(?:[^"\n]|"")*+"|(?! )(?:[^,;\t\r\n"=(){}]|\([^,;\t\n()]*+\))*+)'
-_CSV_HEADER = re.compile(
+_CSV_HEADER = lazy_pattern(
     rf"(?P<number>{_LINE_NUMBER})?+\ufeff?{_CSV_NAME}(?P<separator>[,;\t])"
     rf"{_CSV_NAME}(?:(?P=separator){_CSV_NAME})*+[\r\n]"
 )
@@ -42,7 +43,7 @@ SECRET_KINDS, SECRET_DATA_KEYS = ("Secret", "SecretList"), ("data", "stringData"
 _IN_A_SECRET = "kubernetes_secret_data"
 
 _LISTS = (list, tuple)
-_NUMBER_OR_TIME = re.compile(r"-?\d[\d :.+TZ-]*")
+_NUMBER_OR_TIME = lazy_pattern(r"-?\d[\d :.+TZ-]*")
 _SCHEMA_KEYS = frozenset({"type", "$ref"})
 
 #: A function that says whether the cells under a name are of interest.

@@ -1,23 +1,25 @@
 """The checks for private keys in PEM format, which say where a key ends."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._lazy import lazy_pattern
 
-_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----\s*\Z")
-_FOOTER = re.compile(r"-{5,6}END [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
-_FIELD = re.compile(
+_HEADER = lazy_pattern(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----\s*\Z")
+_FOOTER = lazy_pattern(r"-{5,6}END [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----")
+_FIELD = lazy_pattern(
     r"Proc-Type: 4,ENCRYPTED|DEK-Info: [\w-]{1,32},[0-9A-Fa-f]+|Version: [\w.]{1,16}(?: v[\d.]+)?"
 )
-_BREAK = re.compile(r"(?<!\\)\\++[nrt]")
-_SLASH = re.compile(r"(?<!\\)\\++/")
-_BODY = re.compile(r"\s*+(?:[A-Za-z0-9+/=]{16,}+\s++)*+(?:[A-Za-z0-9+/=]{2,}+\s*+)?(?:=\S{4}\s*)?")
-_LINES = re.compile(r"[A-Za-z0-9+/=]{40,}(?:\s+[A-Za-z0-9+/=]{16,})*(?:\s+[A-Za-z0-9+/=]+\Z)?")
-_WORD = re.compile(r"[A-Za-z0-9+/=]{4,}")
-_WHOLE_LINE = re.compile(r"\s*([A-Za-z0-9+/=]{2,})\s*")
+_BREAK = lazy_pattern(r"(?<!\\)\\++[nrt]")
+_SLASH = lazy_pattern(r"(?<!\\)\\++/")
+_BODY = lazy_pattern(
+    r"\s*+(?:[A-Za-z0-9+/=]{16,}+\s++)*+(?:[A-Za-z0-9+/=]{2,}+\s*+)?(?:=\S{4}\s*)?"
+)
+_LINES = lazy_pattern(r"[A-Za-z0-9+/=]{40,}(?:\s+[A-Za-z0-9+/=]{16,})*(?:\s+[A-Za-z0-9+/=]+\Z)?")
+_WORD = lazy_pattern(r"[A-Za-z0-9+/=]{4,}")
+_WHOLE_LINE = lazy_pattern(r"\s*([A-Za-z0-9+/=]{2,})\s*")
 _SHORTEST_FULL_LINE = 16
-_LINE_BREAK = re.compile(r"[\r\n]\s*")
+_LINE_BREAK = lazy_pattern(r"[\r\n]\s*")
 _SHORT_GAP = 200
 # A log may have a line's own break, written as an escape, and then that of its record.
 _BREAKS_IN_A_LINE = 2

@@ -4,16 +4,17 @@ import ipaddress
 import re
 
 from toolveto_dlp._findings import Span
+from toolveto_dlp._lazy import lazy_pattern
 
 _FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".service", ".tgz", ".patch")
-_PLAIN_ADDRESS = re.compile(r"[A-Za-z0-9][\w.+-]*@[\w.-]+", re.ASCII)
+_PLAIN_ADDRESS = lazy_pattern(r"[A-Za-z0-9][\w.+-]*@[\w.-]+", re.ASCII)
 # Scripts that are written without spaces would join their words to an address.
 _LETTERS = r"A-Za-z0-9\xc0-\xd6\xd8-\xf6\xf8-\u052f\u1e00-\u1eff"
-_LOCAL_PART_REVERSED = re.compile(rf"(?:[{_LETTERS}_.%+-]|(?<=[A-Za-z])'(?=[OoDd]\b))+")
-_DOMAIN = re.compile(rf"(?:[{_LETTERS}-]+\.)+[A-Za-z]{{2,}}")
-_URL_USER = re.compile(r"://[^\s/]*\Z")
+_LOCAL_PART_REVERSED = lazy_pattern(rf"(?:[{_LETTERS}_.%+-]|(?<=[A-Za-z])'(?=[OoDd]\b))+")
+_DOMAIN = lazy_pattern(rf"(?:[{_LETTERS}-]+\.)+[A-Za-z]{{2,}}")
+_URL_USER = lazy_pattern(r"://[^\s/]*\Z")
 
-_ISSUED = re.compile(
+_ISSUED = lazy_pattern(
     r"""4\d{12}(?:\d{3}){0,2}                                   # Visa
     | (?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}  # Mastercard
     | (?:3[47]\d\d|1800|2131)\d{11}                             # American Express, early JCB
@@ -23,12 +24,12 @@ _ISSUED = re.compile(
     """,
     re.VERBOSE,
 )
-_CARD_WORD = re.compile(r"(?i)(?:\bcard|\bcc|credit|debit|maestro)[^\d\[\]]*\Z")
+_CARD_WORD = lazy_pattern(r"(?i)(?:\bcard|\bcc|credit|debit|maestro)[^\d\[\]]*\Z")
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _NEARBY = 40
 # A decimal point, or a dash to another group of a UUID or serial number. ".0" is a float's tail.
-_JOINED_BEFORE = re.compile(r"(?:\d[.-]|\b[0-9a-fA-F]{4,}-)\Z")
-_JOINED_AFTER = re.compile(r"\.(?!0\b)\d|-\d|-[0-9a-fA-F]{4,}\b")
+_JOINED_BEFORE = lazy_pattern(r"(?:\d[.-]|\b[0-9a-fA-F]{4,}-)\Z")
+_JOINED_AFTER = lazy_pattern(r"\.(?!0\b)\d|-\d|-[0-9a-fA-F]{4,}\b")
 
 _IBAN_COUNTRIES = {
     15: "NO",
@@ -53,30 +54,30 @@ _IBAN_COUNTRIES = {
 _IBAN_LENGTHS = {code: size for size, codes in _IBAN_COUNTRIES.items() for code in codes.split()}
 _IBAN_GAPS = " \u00a0\u202f-"
 _WITHOUT_GAPS = str.maketrans("", "", _IBAN_GAPS)
-_MORE_GROUPS = re.compile(r"-?[A-Za-z0-9]")
+_MORE_GROUPS = lazy_pattern(r"-?[A-Za-z0-9]")
 _AS_DIGITS = {ord("A") + offset: str(10 + offset) for offset in range(26)}
 
-_SSN = re.compile(r"(?!000|666|9)\d{3}([ .-]?)(?!00)\d\d\1(?!0000)\d{4}\Z")
-_SSN_WORD = re.compile(r"(?i)(?:(?<![a-z])ssn|social.security)[^\d\[\]]*\Z")
-_VERSION_WORD = re.compile(
+_SSN = lazy_pattern(r"(?!000|666|9)\d{3}([ .-]?)(?!00)\d\d\1(?!0000)\d{4}\Z")
+_SSN_WORD = lazy_pattern(r"(?i)(?:(?<![a-z])ssn|social.security)[^\d\[\]]*\Z")
+_VERSION_WORD = lazy_pattern(
     r"""(?i)(?:(?:version|release|build|firmware|section|chapter|\bver|\bv|\brev|\boid)s?
     (?:\ is|\ of\ \w+)?[\W_]{0,6} | [=~<>!]=\ ? | [\^~] | [a-z]-|(?<!/)\b[a-z]+/)\Z""",
     re.VERBOSE,
 )
-_VERSION_TAIL = re.compile(r"\.\d|[+-](?:[a-z]|\d+\b(?!\.))|\.(?:tar|zip|jar|whl|dev|post|nupkg)")
-_NETWORK_WORD = re.compile(r"(?i)(?:\bip|_ip|addr|host|server|client|dns|from|ping|://).{0,12}\Z")
+_VERSION_TAIL = lazy_pattern(r"\.\d|[+-](?:[a-z]|\d+\b(?!\.))|\.(?:tar|zip|jar|whl|dev|post|nupkg)")
+_NETWORK_WORD = lazy_pattern(r"(?i)(?:\bip|_ip|addr|host|server|client|dns|from|ping|://).{0,12}\Z")
 
-_NUMBER = re.compile(
+_NUMBER = lazy_pattern(
     r"(?P<number>\(?\+?\(?\d(?:(?:[ .-]?\(|\)[ ./-]?|[ .-]|/ ?)?\d){6,20})"
     r"(?: ?(?:x|ext\.?) ?\d{1,6})?",
     re.ASCII,
 )
-_NOT_DIGIT = re.compile(r"\D")
-_NORTH_AMERICAN = re.compile(
+_NOT_DIGIT = lazy_pattern(r"\D")
+_NORTH_AMERICAN = lazy_pattern(
     r"(?:(?:00)?1[ .-]?)?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([.-])\d{3}\1)\d{4}"
 )
 # A date, a decimal, an IP address or version, a social security number, or a range of years.
-_SOMETHING_ELSE = re.compile(
+_SOMETHING_ELSE = lazy_pattern(
     r"""(?:19|20)\d\d([ ./-])[01]?\d\1[0-3]?\d(?!\d).*
     | [0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:\ .*)?
     | \+?[\d ]+\.\d+ | \d{1,3}(?:\.\d{1,3}){3} | \d+\.\d\.[\d.]+ | \d{3}-\d\d-\d{4}
@@ -84,12 +85,12 @@ _SOMETHING_ELSE = re.compile(
     re.VERBOSE,
 )
 _NEAR_A_PHONE = 60
-_NAMED = re.compile(
+_NAMED = lazy_pattern(
     r"""(?ix) (?: (?:(?<!\bi)phone|fax|whatsapp|hotline|landline)(?:s|\b|_|n)[^\d\[\]]{0,30}
       | (?:mobile|\b(?:tel|cell|mob|ph|desk|office))(?:[ _]?(?:number|no|is|at|on))*[^\w\[\]]{1,6}
     )\Z"""
 )
-_CALLING = re.compile(
+_CALLING = lazy_pattern(
     r"""(?ix) \b(?:call|dial|ring|text|sms|contact|reach|answer|messag|voicemail
         |(?:my|your|his|her|our|their)\ (?:new\ )?number)
     (?:e|es|s|ed|ing)?\b(?P<between>[a-z' :]{1,40})\Z"""
@@ -97,16 +98,18 @@ _CALLING = re.compile(
 _LEADS_TO_A_NUMBER = frozenset(
     ("me", "us", "him", "her", "them", "my", "at", "on", "to", "from", "via", "is", "number")
 )
-_TIMESTAMP = re.compile(r"1[4-9]\d{8}|20\d\d[01]\d[0-3]\d+")
-_OTHER_NUMBER = re.compile(
+_TIMESTAMP = lazy_pattern(r"1[4-9]\d{8}|20\d\d[01]\d[0-3]\d+")
+_OTHER_NUMBER = lazy_pattern(
     r"(?i)(?<![a-z])(?:id|order|invoice|ticket|account|serial|imei|sku|price|ref|code|version)"
     r"(?:[ _]?(?:number|no|is))*\W*\Z"
 )
-_LINE_KIND = re.compile(r"(?i)[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone)\b(?! [a-z]{3})")
-_LIST_GAP = re.compile(r"/|[,;] |,? (?:or|and|/) ")
-_GOES_ON = re.compile(r"\w|:\d|%")
+_LINE_KIND = lazy_pattern(
+    r"(?i)[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone)\b(?! [a-z]{3})"
+)
+_LIST_GAP = lazy_pattern(r"/|[,;] |,? (?:or|and|/) ")
+_GOES_ON = lazy_pattern(r"\w|:\d|%")
 
-_SPACES = re.compile(r"(\s)\s+")
+_SPACES = lazy_pattern(r"(\s)\s+")
 
 
 def email(text: str, start: int, end: int) -> list[Span]:

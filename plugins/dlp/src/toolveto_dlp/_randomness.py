@@ -1,6 +1,6 @@
 """Telling a value that a machine drew at random from words, names and versions."""
 
-import re
+from toolveto_dlp._lazy import lazy_pattern
 
 #: The letters that often follow each letter in English and in code: under half of all pairs.
 _FOLLOWERS = (
@@ -11,8 +11,8 @@ _FOLLOWERS = (
     "w:aehinors x:ceipt y:eimnpst z:aeo"
 )
 _USUAL_PAIRS = frozenset(entry[0] + each for entry in _FOLLOWERS.split() for each in entry[2:])
-_RUN = re.compile(r"[A-Za-z0-9]+")
-_HEX = re.compile(r"(?i)(?<![a-z\d])(?:[\da-f]{16,}|[\da-f]{8}(?:-[\da-f]{4}){4})")
+_RUN = lazy_pattern(r"[A-Za-z0-9]+")
+_HEX = lazy_pattern(r"(?i)(?<![a-z\d])(?:[\da-f]{16,}|[\da-f]{8}(?:-[\da-f]{4}){4})")
 _JUDGED = 200
 _SHORTEST_RUN = 8
 #: Random letters score about 0.55, and names in camel case seldom above 0.2.

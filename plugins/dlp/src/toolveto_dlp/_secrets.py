@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterator
 
 from toolveto_dlp._findings import STAND_IN, Span, has_stand_in
+from toolveto_dlp._lazy import lazy_pattern
 from toolveto_dlp._names import Wanted, csv_cells, snake_case
 from toolveto_dlp._randomness import is_generated
 
 _NEARBY = 80
 _USUAL_NAME = 64
-_NAME = re.compile(r"[\w.-]*")
+_NAME = lazy_pattern(r"[\w.-]*")
 _SHORTEST = 4
 _SHORTEST_LABELLED = 12
-_MENTION = re.compile(r"(?i:pass|pwd|secret|token|key|cred|auth)")
+_MENTION = lazy_pattern(r"(?i:pass|pwd|secret|token|key|cred|auth)")
 _BARE = r"""(?:(?!\\[nr"])[^\s\x00"'`])"""
 # A bare value is judged by its text up to a little past the next name of a secret, which is judged
 # in its turn. Otherwise a long run of names would be read again for each.
 _JUDGED = rf"{_BARE}{{1,200}}+(?:(?!{_MENTION.pattern}){_BARE})*+{_BARE}{{0,50}}+"
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = lazy_pattern(
     rf"""(?:(?P<label>(?i:[a-z]++[ ]key))|[\w.-]*+)
     (?P<closed>\\*["']\]?)?(?P<sign>[ \t\xa0]*(?:=>|:=|[=:>])[ \t\xa0]*|[ ])
     (?: [bru]?(?P<quote>\\*["'`])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))++)
@@ -26,28 +27,28 @@ _ASSIGNMENT = re.compile(
       | (?P<bare>{_JUDGED}) )""",
     re.VERBOSE,
 )
-_MARKED_LABEL = re.compile(
+_MARKED_LABEL = lazy_pattern(
     rf"""(?:(?i:[a-z]++[ ]key)|[\w.-]*+)(?P<sign>(?:\*\*|\]):|:(?:\*\*|\]))[ \t\xa0]++
     [`"']?(?P<value>{_BARE}++)""",
     re.VERBOSE,
 )
-_LINE_START = re.compile(r"(?:\A|[\r\n\0\ufeff]|\\n)[ \t\d:>+→-]*\Z")
-_LINE_END = re.compile(r"[ \t]*(?:[\r\n\0]|\\[rn]|\Z)|[ \t]+#")
-_NEXT_SETTING = re.compile(r"[&;,](?=[\w .-]{1,40}=|\w+:)|[&;,]\Z|</")
+_LINE_START = lazy_pattern(r"(?:\A|[\r\n\0\ufeff]|\\n)[ \t\d:>+→-]*\Z")
+_LINE_END = lazy_pattern(r"[ \t]*(?:[\r\n\0]|\\[rn]|\Z)|[ \t]+#")
+_NEXT_SETTING = lazy_pattern(r"[&;,](?=[\w .-]{1,40}=|\w+:)|[&;,]\Z|</")
 # Masks decide what an approver sees, so a value must not take in the command after it.
-_NEXT_COMMAND = re.compile(r"(?:;|&&|\|\|?|&(?=[\w./~-]+ ))[a-z./~][a-z./~_-]+\d?(?![^\s;&|<>])")
-_END_OF_VARIABLE = re.compile(rf"(?!{_BARE})|{_NEXT_COMMAND.pattern}")
-_END_OF_SETTING = re.compile(rf"{_END_OF_VARIABLE.pattern}|{_NEXT_SETTING.pattern}")
-_SHELL_SYNTAX = re.compile(r"[;|&`<>\n]")
+_NEXT_COMMAND = lazy_pattern(r"(?:;|&&|\|\|?|&(?=[\w./~-]+ ))[a-z./~][a-z./~_-]+\d?(?![^\s;&|<>])")
+_END_OF_VARIABLE = lazy_pattern(rf"(?!{_BARE})|{_NEXT_COMMAND.pattern}")
+_END_OF_SETTING = lazy_pattern(rf"{_END_OF_VARIABLE.pattern}|{_NEXT_SETTING.pattern}")
+_SHELL_SYNTAX = lazy_pattern(r"[;|&`<>\n]")
 # In `docker run --name mysql -p3306:3306`, the program is only a name.
-_FLAG_OR_PORTS = re.compile(r"-|[\d.]+(?::\d+)+\Z")
-_QUOTED_WORD = re.compile(r"""(\\*+["'])(.*)\1""")
-_QUOTED_USER = re.compile(r"""(["'])[^"':]*\1:""")
-_REST_OF_PHRASE = re.compile(r"(?: [a-z0-9]{3,}+){2,}+(?=\r?\n|\Z)")
-_REST_OF_SETTING = re.compile(r"[\w ]++(?=;[\w ]+=)")
+_FLAG_OR_PORTS = lazy_pattern(r"-|[\d.]+(?::\d+)+\Z")
+_QUOTED_WORD = lazy_pattern(r"""(\\*+["'])(.*)\1""")
+_QUOTED_USER = lazy_pattern(r"""(["'])[^"':]*\1:""")
+_REST_OF_PHRASE = lazy_pattern(r"(?: [a-z0-9]{3,}+){2,}+(?=\r?\n|\Z)")
+_REST_OF_SETTING = lazy_pattern(r"[\w ]++(?=;[\w ]+=)")
 
 # Names that end like a secret's and are not one.
-HARMLESS_NAME = re.compile(
+HARMLESS_NAME = lazy_pattern(
     r"""(?:page|next|prev|previous|continuation|pagination|cursor|sync|cancel|cancellation|resume
         |idempotency|max|min|num|total|input|output|prompt|completion|eos|bos|pad|unk|sep|cls|mask
         |start|end|stop|special|public|public_key|publishable)_?(?:tokens?|api_?key)\Z
@@ -56,9 +57,9 @@ HARMLESS_NAME = re.compile(
     re.VERBOSE,
 )
 # Names that are as often something else, so that the value has to look random.
-_VAGUE_NAME = re.compile(r"(?:\A|_)pass\Z|(?:token|auth|credential|s)\Z")
-_CLEAR_NAME = re.compile(r"(?:(?:access|auth|api|refresh|bearer|secret|bot)_?token|_pass)\Z")
-_REFERENCE = re.compile(
+_VAGUE_NAME = lazy_pattern(r"(?:\A|_)pass\Z|(?:token|auth|credential|s)\Z")
+_CLEAR_NAME = lazy_pattern(r"(?:(?:access|auth|api|refresh|bearer|secret|bot)_?token|_pass)\Z")
+_REFERENCE = lazy_pattern(
     r"""\$[{(] | \{\{ | \{[\w.\[\]'"]*\} | %\(\w+\)s | \#\{ | <% | `.*`
     | \A(?: \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|env:\w+|\d)\Z | %\w+%\Z | (?:%[sr]\W?)+\Z
           | <.*>\Z | \[.*\]\Z | [*&!][A-Za-z_-]+\Z | [A-Z]+(?:_[A-Z]+\d?)+\Z
@@ -66,7 +67,7 @@ _REFERENCE = re.compile(
           | (?:arn|env|file|vault|ref): | ENC[\[(] )""",
     re.VERBOSE,
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"""(?:[a-z]{1,8}[_-])*(?:x{3,}|\*{3,}|\.{3}|…|•+) | \W+ | (.)\1+ | .*\.\.\.
     | (?:your|enter|insert|replace|example|placeholder|dummy|sample)[a-z _-]* | [a-z_-]+[_-]here
     | change[_-]?(?:me|this|it) | (?:my|the|some|a)[_-](?:api[_-]?)?(?:password|secret|token|key)
@@ -78,12 +79,12 @@ _PLACEHOLDER = re.compile(
     | [~^>=<v]*\d+(?:\.[\dx*]+){1,3}(?:[+-][\w.]+)? | (?:workspace|npm):.* | \d{4}-\d\d-\d\d.*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_CODE = re.compile(r"[*&!@-]*[A-Za-z_][\w.?:>-]*+(?:[(\[<].*)?[)\]},;:.]*")
-_BIT_FLAG = re.compile(r"0x0*[1248]0*")
-_CALL = re.compile(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
-_DOTTED = re.compile(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
+_CODE = lazy_pattern(r"[*&!@-]*[A-Za-z_][\w.?:>-]*+(?:[(\[<].*)?[)\]},;:.]*")
+_BIT_FLAG = lazy_pattern(r"0x0*[1248]0*")
+_CALL = lazy_pattern(r"[A-Za-z_][\w.:]*(?:\(.*[(),;]|\[.*[\[\],;]|[(\[][a-z_.]*\)?)")
+_DOTTED = lazy_pattern(r"[A-Za-z_]\w*(?:(?:\??\.|->|::)[A-Za-z_]\w*)+[)\]},;:]*")
 # Minified code has no spaces, so that an expression and all that follows it look like one value.
-_MINIFIED = re.compile(
+_MINIFIED = lazy_pattern(
     r"""=?=[=!]? (?:[a-z]{1,2}|null|void)\b | ![01](?=[,;)}&|:])
     | function[(*] | (?:async)?[\w$]{0,2}=>
     | !{0,2}(?:this|null|void|[A-Za-z_$][\w$]?(?=\??\.[A-Za-z_$#]))(?:\??\.\#?[A-Za-z_$][\w$]*+)*+
@@ -91,48 +92,48 @@ _MINIFIED = re.compile(
     | this\.\#\w | !{0,2}[A-Za-z_$][\w$]?(?:\|\||&&|\?\?|[!=]==|[,;]this\.|\)[{;,)]|\}[,;)}])""",
     re.VERBOSE,
 )
-_SHORT_NAME = re.compile(
+_SHORT_NAME = lazy_pattern(
     r"[A-Za-z_$][\w$]{0,2}(?:\.[A-Za-z_]++)*+(?:[,;)}]|\?[.?]?[A-Za-z_]|=[\w$]+[,;.(])"
 )
-_WORDS = re.compile(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
-_SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
-_FILE_OR_CIPHER = re.compile(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:RSA|AES|ECDSA)-")
-_ROUTE = re.compile(r"(?=.*(?:pass|secret|token|auth|login|reset|forgot))(?:/:?[a-z_-]++)++/?")
-_ACTION_TYPE = re.compile(r"(?:@*+[A-Za-z_-]++/)++([A-Za-z_]++)")
-_TLS_SECRETS_NAME = re.compile(r"(?:[a-z]++-)+(?:tls|certs?|certificate|credentials)")
+_WORDS = lazy_pattern(r"[A-Za-z]+(?:[ _.-][A-Za-z]+)+[ .:!?]*")
+_SENTENCE = lazy_pattern(r"[A-Z][a-z]* [a-z]+(?: [a-z]+|\Z)|.*\b(?:the|is|be|to|of|not|for) ")
+_FILE_OR_CIPHER = lazy_pattern(r"\.(?:pem|key|pub|crt|der|p8|p12|pfx|json)\Z|\A(?:RSA|AES|ECDSA)-")
+_ROUTE = lazy_pattern(r"(?=.*(?:pass|secret|token|auth|login|reset|forgot))(?:/:?[a-z_-]++)++/?")
+_ACTION_TYPE = lazy_pattern(r"(?:@*+[A-Za-z_-]++/)++([A-Za-z_]++)")
+_TLS_SECRETS_NAME = lazy_pattern(r"(?:[a-z]++-)+(?:tls|certs?|certificate|credentials)")
 # "Password" as other languages' forms label it, with a word or two such as "new" around it.
-_TRANSLATION = re.compile(
+_TRANSLATION = lazy_pattern(
     r"""(?=[^a-z])(?:[^\W\d]++[ ]){0,2}(?i:passwort|kennwort|contraseña|mot[ ]de[ ]passe|senha
         |palavra-passe|wachtwoord|lösenord|adgangskode|passord|salasana|hasło|heslo|jelszó|şifre
         |parola|пароль|kata[ ]sandi|mật[ ]khẩu|密码|密碼
         |パスワード|비밀번호)(?:[ ][^\W\d]++){0,2}""",
     re.VERBOSE,
 )
-_PASSWORD_VARIABLE = re.compile(r"(?:[a-z]++_)+(?:pw|hash)\d?|hashed_[a-z_]++\d?")
+_PASSWORD_VARIABLE = lazy_pattern(r"(?:[a-z]++_)+(?:pw|hash)\d?|hashed_[a-z_]++\d?")
 _LETTER, _DIGIT = re.compile(r"[A-Za-z]"), re.compile(r"\d")
-_CASE_CHANGE = re.compile(r"[a-z][A-Z]")
+_CASE_CHANGE = lazy_pattern(r"[a-z][A-Z]")
 
-_PRINTED_ITEM = re.compile(
+_PRINTED_ITEM = lazy_pattern(
     r"""\s*(?:["']?\d+["']?: ?)?(?:(["'])((?:(?!\1)[^\\\n]|\\.)*+)\1|None|null|nan)"""
     r"(?:,|(?=[\]}]))"
 )
-_INPUT = re.compile(r"input_value=(.{1,200}?), input_type=")
+_INPUT = lazy_pattern(r"input_value=(.{1,200}?), input_type=")
 # The line above a pydantic error has the field's path, then any positions and types of a union.
-_ERROR_PLACE = re.compile(
+_ERROR_PLACE = lazy_pattern(
     r"\b(\w++)(?:\.(?:\d+|str|int|bytes)\b)*+(?:\.[\w-]++\[.*+)?\n  .*\[type=(\w+), \Z"
 )
 # pydantic prints a long input as its first 25 bytes, three dots and its last 24.
-_ELIDED = re.compile(r"(?P<head>[^'\"].{5,24})\.\.\.(?P<tail>.{6,24})")
-_CUT_VALUE = re.compile(r"""(\w+)(?:': |=)['"]([^'"]+)\Z""")
-_CUT_NAME = re.compile(r"""(?:(\w*)(?:'?: |=)| ?)['"]([^'"]+)['"]|([^'"\s]{4,})['"](?!:)""")
-_PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[\w-]*(?:[./][a-z_-]+)+/?")
+_ELIDED = lazy_pattern(r"(?P<head>[^'\"].{5,24})\.\.\.(?P<tail>.{6,24})")
+_CUT_VALUE = lazy_pattern(r"""(\w+)(?:': |=)['"]([^'"]+)\Z""")
+_CUT_NAME = lazy_pattern(r"""(?:(\w*)(?:'?: |=)| ?)['"]([^'"]+)['"]|([^'"\s]{4,})['"](?!:)""")
+_PLAIN_WORD = lazy_pattern(r"[A-Z]?[a-z]{1,12}|[\w-]*(?:[./][a-z_-]+)+/?")
 _SECRET_NAMES = ("password", "passwd", "passphrase", "secret", "api_key", "secret_key", "api_token")
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_pattern(
     r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|secret|private)_?key)s?\Z"
 )
 
-_HEADER = re.compile(r"""(?i)(?:authorization\W+?(?=[\w$<{]))?""")
-_SCHEME = re.compile(r"\s*(?:(?P<scheme>[A-Za-z][\w-]++) +)?(?P<value>[\w+/=.~:-]{6,})")
+_HEADER = lazy_pattern(r"""(?i)(?:authorization\W+?(?=[\w$<{]))?""")
+_SCHEME = lazy_pattern(r"\s*(?:(?P<scheme>[A-Za-z][\w-]++) +)?(?P<value>[\w+/=.~:-]{6,})")
 _SCHEMES = frozenset({"bearer", "basic", "token", "bot", "apikey", "api-key", "negotiate", "ntlm"})
 
 

@@ -103,7 +103,8 @@ def check(
         has_exceptions = any(rule.selector.exceptions for each in layers for rule in each.rules)
         parts = guard.explain(call) if explain or has_exceptions else []
     excuses = _excuse_records(parts, layers)
-    if decision.rule is None and (name := portable.by_own_name().get(tool, tool)) != tool:
+    may_be_own_name = decision.rule is None and tool not in portable.TOOLS
+    if may_be_own_name and (name := portable.by_own_name().get(tool, tool)) != tool:
         output.say(f"Note: a coding agent's {tool} is called {name} in rules. Check that instead.")
     if layout == "json":
         rules = {"rules": _explanation_records(parts, layers)} if explain else {}
