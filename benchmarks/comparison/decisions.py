@@ -15,6 +15,7 @@ SIZES = (10, 100, 1_000, 10_000)
 ROUNDS = 9
 SECONDS_A_TURN = 0.02
 FEWEST_CALLS = 5
+TARGET_LEADS = {"allow": 3, "deny": 1}
 
 #: For each case and number of rules, each engine's microseconds a call in each round.
 Figures = dict[tuple[Case, int], dict[str, list[float]]]
@@ -66,8 +67,9 @@ def report(figures: Figures) -> str:
                 case.verdict,
                 *(median(times[name]) for name in ("toolveto", *PEERS)),
                 with_range(lead, "x"),
+                f"at least {TARGET_LEADS[case.verdict]}x",
                 f"{median(times[FOLDED])}, {median(ratios(times[FOLDED], times['toolveto']))}x",
             ]
         )
-    head = ["rules", "verdict", "toolveto, µs", *PEERS, "lead on the fastest", FOLDED]
+    head = ["rules", "verdict", "toolveto, µs", *PEERS, "lead on the fastest", "target", FOLDED]
     return table(head, rows, labels=2)

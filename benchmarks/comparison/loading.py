@@ -9,10 +9,11 @@ from decision import Case, make_policy
 
 from comparison.contestants import worker
 from comparison.decisions import PEERS, denied_pairs
-from comparison.figures import Options, table, with_range
+from comparison.figures import Options, ratios, table, with_range
 
 RULES = 10_000
 ROUNDS = 3
+TARGETS = {"toolveto": "at most 5x"}
 FILES = {
     "toolveto, a TOML file of `equals` rules": Case("equals", False, "deny"),
     "toolveto, a TOML file of `regex` rules on one tool": Case("regex", True, "deny"),
@@ -41,7 +42,11 @@ def measure(options: Options) -> Figures:
 
 def report(figures: Figures) -> str:
     rows = []
+    toolkit = [seconds for seconds, _ in figures["toolkit"]]
     for name, rounds in figures.items():
         seconds, megabytes = zip(*rounds, strict=True)
-        rows.append([name, with_range(seconds), f"{statistics.median(megabytes):.0f}"])
-    return table(["engine", "seconds", "MB"], rows)
+        memory, ratio = f"{statistics.median(megabytes):.0f}", ratios(seconds, toolkit)
+        rows.append(
+            [name, with_range(seconds), memory, with_range(ratio, "x"), TARGETS.get(name, "")]
+        )
+    return table(["engine", "seconds", "MB", "to the toolkit's time", "target"], rows)

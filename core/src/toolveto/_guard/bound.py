@@ -25,6 +25,7 @@ from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+_new_tuple = tuple.__new__
 # The rules of a kind share its methods.
 _is_async_method = functools.lru_cache(maxsize=256)(is_async)
 
@@ -100,6 +101,8 @@ class BoundRule(Handler):
                 said = self._doubt(match, ctx)
             elif "pre_tool" in rule.hooks:
                 said = self._call("pre_tool", ctx, ctx.call)
+            if type(said) is Deny and not rule.shadow:
+                return self._opinion(said, match, ctx)
             if isinstance(said, Answer):
                 said = self._opinion(said, match, ctx)
                 if said.verdict == "allow" and effect != "permit":
@@ -240,9 +243,11 @@ class BoundRule(Handler):
         if verdict == "deny" and answer.hint:
             reason = sentences(reason, answer.hint)
         terms = attrs.evolve(answer, reason="", piece=None) if verdict == "ask" else NO_TERMS
-        return Opinion(
-            verdict, rule.id, reason, rule.source, matched, False, False, terms, piece, detail
-        )
+        # Every denial comes this way, and a NamedTuple's own constructor takes twice as long.
+        return _new_tuple(Opinion, (
+            verdict, rule.id, reason, rule.source, matched,
+            False, False, terms, piece, detail, False,
+        ))  # fmt: skip
 
     # Running plugin code
 
@@ -263,7 +268,7 @@ class BoundRule(Handler):
                 call = functools.partial(function, **arguments)
                 answer = within(self.runtime.settings.hook_timeout, call, self.late)
             else:
-                answer = function(**arguments)
+                answer = function(**arguments) if arguments else function()
             if answer is not None and type(answer) not in ANSWERS[hook]:
                 answer = self._settled(hook, answer)
         except KeyboardInterrupt:

@@ -55,7 +55,11 @@ class Layer:
             for text in ((policy.edit.baseline, policy.edit.written) if policy.edit else ())
         ]
         self._bound = rules = [self._bind(*each) for each in placed.rules]
-        self._rules = {hook: tuple(r for r in rules if hook in r.rule.hooks) for hook in HOOKS}
+        by_hook: dict[str, list[BoundRule]] = {hook: [] for hook in HOOKS}
+        for bound in rules:
+            for hook in bound.rule.hooks:
+                by_hook[hook].append(bound)
+        self._rules = {hook: tuple(found) for hook, found in by_hook.items()}
         self._indexes = {
             "rewrite": _index(self._rules["rewrite"]),
             "pre_tool": _index(each for each in rules if speaks_before_the_tool(each.rule)),
@@ -222,9 +226,11 @@ class Layer:
 def speaks_before_the_tool(rule: Rule) -> bool:
     """Whether a rule has a part in step 2. A restricting one gives `on_opaque` there."""
     hooks = rule.hooks.keys()
+    if "pre_tool" in hooks:
+        return True
     may_doubt = rule.traits.effect == "restrict" and bool(rule.selector.matcher)
     unscoped = {"unmask", "prompt", "stop", "mask", "observe"}
-    return "pre_tool" in hooks or (may_doubt and not hooks <= unscoped)
+    return may_doubt and not hooks <= unscoped
 
 
 def _index(rules: Iterable[BoundRule]) -> Index[BoundRule]:

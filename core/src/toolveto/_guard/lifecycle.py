@@ -46,6 +46,7 @@ from toolveto._kernel.frozen import TooBig, require_within
 from toolveto._kernel.kinds import STAGES
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import (
+    BLANK_DECISION,
     GUARD,
     LIMIT,
     Allow,
@@ -54,6 +55,7 @@ from toolveto._kernel.verdicts import (
     Deny,
     Opinion,
     Outcome,
+    decision_of,
 )
 from toolveto._state.store import GLOBAL
 from toolveto._state.transaction import Transaction
@@ -61,6 +63,7 @@ from toolveto._state.transaction import Transaction
 T = TypeVar("T")
 
 _NO_OBJECTION = "No rule objects, and the policy's default is allow."
+_ALLOWED_BY_DEFAULT = BLANK_DECISION | {"verdict": "allow", "reason": _NO_OBJECTION}
 _OUTCOMES: dict[str, Outcome] = {"allow": "admitted", "ask": "paused", "deny": "denied"}
 _MAY_STOP = Opinion("allow", None, "No rule objects to stopping.")
 _why_closed = operator.attrgetter("closed")
@@ -164,7 +167,9 @@ class Lifecycle:
             return self.reporter.question(state)
         if allowed or state.shadow:
             return self.reporter.decision(state, allowed or Opinion("allow", None, _NO_OBJECTION))
-        return Decision("allow", state.call, None, _NO_OBJECTION)
+        fields = _ALLOWED_BY_DEFAULT.copy()
+        fields["call"] = state.call
+        return decision_of(fields)
 
     # Step 4
 

@@ -16,6 +16,7 @@ from toolveto._kernel.calls import Call, Result
 from toolveto._kernel.frozen import SCALARS
 from toolveto._kernel.registry import Stopped, Vetoed
 from toolveto._kernel.verdicts import (
+    BLANK_DECISION,
     GUARD,
     UNREADABLE,
     Decision,
@@ -23,6 +24,7 @@ from toolveto._kernel.verdicts import (
     Opinion,
     Outcome,
     Revision,
+    decision_of,
     worth_telling,
 )
 from toolveto._policy.model import NO_SOURCE, hide
@@ -51,11 +53,15 @@ class Reporter:
             reason, matched = self.text(reason, state), self.text(matched, state, _LONGEST_MATCH)
         if unreadable:
             rule, source = UNREADABLE, None
-        shadow = state.shadow and self._shadow(state)
-        detail = detail and self.text(detail, state)
-        return Decision(
-            verdict, state.call, rule, reason, source, matched, failed, (), shadow, piece, detail
-        )
+        fields = BLANK_DECISION.copy()
+        fields["verdict"], fields["call"], fields["failed"] = verdict, state.call, failed
+        fields["rule"], fields["source"] = rule, source
+        fields["reason"], fields["matched"], fields["piece"] = reason, matched, piece
+        if state.shadow:
+            fields["shadow"] = self._shadow(state)
+        if detail:
+            fields["detail"] = self.text(detail, state)
+        return decision_of(fields)
 
     def question(self, state: CallState) -> Decision:
         """The one decision that stands for all of a call's asks."""
@@ -75,7 +81,7 @@ class Reporter:
         fields = {**vars(decision), "id": decision.id or new_id()}
         fields["time"] = self._runtime.clock() if decision.time is None else decision.time
         fields["shadow"] = state.shadow and self._shadow(state)
-        return Decision(**fields)  # This is quicker than `attrs.evolve`, and every call pays.
+        return decision_of(fields)
 
     def mask(self, value: Any, state: CallState) -> Any:
         """Apply every mask, and hide the texts that came from the environment. Raises Stopped."""

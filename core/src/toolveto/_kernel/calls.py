@@ -30,10 +30,14 @@ def _snapshot(table: Mapping[str, Any]) -> FrozenDict:
         raise TypeError(f"args and context must be mappings, not {type(table).__name__}")
     flat, size = FrozenDict(table), 0
     for key in flat:  # Most calls have a few scalars, which need no measuring or deep copy.
-        value = flat[key]
-        if type(key) is not str or (type(value) is not str and type(value) not in SCALARS):
+        if type(key) is not str:
             break
-        size += len(key) + len(value) if type(value) is str else len(key)
+        if type(value := flat[key]) is str:
+            size += len(key) + len(value)
+        elif type(value) in SCALARS:
+            size += len(key)
+        else:
+            break
     else:
         if size < _SHORT:
             return flat
@@ -92,7 +96,10 @@ class Call:
             "tool": tool, "args": args, "session": session, "user": user, "agent": agent, "id": id,
             "cwd": cwd, "root": root, "context": context, "aliases": aliases, "excess": excess,
         }  # fmt: skip
-        object.__setattr__(self, "__dict__", fields)
+        _set_fields(self, fields)
+
+
+_set_fields = vars(Call)["__dict__"].__set__
 
 
 @attrs.frozen

@@ -235,7 +235,9 @@ def require_within(
     def spend(values: Collection[Any], budget: int, depth: int) -> int:
         for item in values:
             cls = type(item)
-            if cls is str or isinstance(item, str):
+            if cls is str and item.isascii():
+                budget -= len(item)
+            elif isinstance(item, str):
                 is_plain = item.isascii() or len(item) > budget
                 budget -= len(item if is_plain else item.encode("utf-8", "surrogatepass"))
             elif cls is int:

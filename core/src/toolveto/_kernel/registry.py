@@ -76,7 +76,7 @@ class Registry:
         self._by_name: dict[str, dict[str, Handler]] = {point: {} for point in points}
         #: Each point's handlers in the order added. A change replaces the tuple.
         self.added: dict[str, tuple[Any, ...]] = dict.fromkeys(self._by_name, ())
-        self._callers: dict[tuple[str, tuple[Handler, ...]], pluggy.HookCaller] = {}
+        self._callers: dict[tuple[str, tuple[Handler, ...]], Function] = {}
         self._cached_handlers = 0
 
     def add(self, point: str, name: str, handler: Function | Handler) -> Callable[[], None]:
@@ -136,7 +136,7 @@ class Registry:
             raise (HookFailed if answer.failed else Vetoed)(answer, point)
         return answer
 
-    def _new_caller(self, point: str, among: tuple[Handler, ...]) -> pluggy.HookCaller:
+    def _new_caller(self, point: str, among: tuple[Handler, ...]) -> Function:
         """pluggy's caller for the hook, with these handlers as its implementations."""
         # `register` takes 60 µs, and `subset_hook_caller` reads every plugin at each call.
         hook: pluggy.HookCaller = getattr(_manager.hook, point)
@@ -147,9 +147,10 @@ class Registry:
             caller._hookimpls.append(pluggy.HookImpl(each, point, method, method.toolveto_impl))
         if self._cached_handlers >= _MOST_CACHED_HANDLERS:
             self._callers, self._cached_handlers = {}, 0
-        self._callers[point, among] = caller
+        # Python calls a method more quickly than it calls an object.
+        self._callers[point, among] = call = caller.__call__
         self._cached_handlers += len(among)
-        return caller
+        return call
 
     def _at(self, point: str) -> dict[str, Handler]:
         if point not in self._by_name:

@@ -1,7 +1,7 @@
 """What hooks answer, and what the guard concludes."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import attrs
 
@@ -180,6 +180,18 @@ class Decision:
         if self.verdict == "ask" and self.asks:
             return " ".join(dict.fromkeys(ask.message for ask in worth_telling(self.asks)))
         return _message(self, self.rule)
+
+
+#: Each field of a Decision, with its default. `verdict` and `call` have yet to be filled in.
+BLANK_DECISION: dict[str, Any] = {field.name: field.default for field in attrs.fields(Decision)}
+_new, _set_fields = object.__new__, vars(Decision)["__dict__"].__set__
+
+
+def decision_of(fields: dict[str, Any]) -> Decision:
+    """The Decision that keeps this dict of all its fields. The initialiser takes twice as long."""
+    decision = _new(Decision)
+    _set_fields(decision, fields)
+    return decision
 
 
 class Revision(NamedTuple):

@@ -26,7 +26,7 @@ class _Bucket:
     def __init__(self, selectors: dict[int, Selector]) -> None:
         always = []
         families: dict[tuple[Hashable, type], list[tuple[int, Test]]] = {}
-        uses = _count_uses(selectors.values())
+        uses = _count_uses(selectors.values()) if len(selectors) > 1 else {}
         for position, selector in selectors.items():
             tests = _telling_tests(selector.matcher, uses)
             if not tests:
@@ -61,7 +61,7 @@ def _telling_tests(tests: Sequence[Test], uses: Mapping[str, int]) -> Sequence[T
             options += [[each for branch in branches for each in branch]] if all(branches) else []
     if len(options) == 1:
         return options[0]
-    return min(options, key=lambda option: max(uses[each.text] for each in option), default=())
+    return min(options, key=lambda option: max(uses.get(t.text, 0) for t in option), default=())
 
 
 def _lookup(family: list[tuple[int, Test]]) -> tuple[Reading, Shortlist, bool, tuple[int, ...]]:

@@ -117,13 +117,18 @@ class Equals:
 
     @_keys.default
     def _file_values(self) -> frozenset[Hashable]:
-        if any(as_number(value) is None for value in self.value if type(value) not in (str, bool)):
-            raise ValueError("equals compares text, numbers and booleans. Give it one of those.")
-        return frozenset(key for value in self.value for key in _spellings(value))
+        keys: list[Hashable] = []
+        for value in self.value:
+            if type(value) not in (str, bool) and as_number(value) is None:
+                raise ValueError(
+                    "equals compares text, numbers and booleans. Give it one of those."
+                )
+            keys += _spellings(value)
+        return frozenset(keys)
 
     @_text_only.default
     def _has_only_text(self) -> bool:
-        return all(isinstance(value, str) for value in self.value)
+        return all(map(isinstance, self.value, itertools.repeat(str)))
 
     def matches(self, piece: Any, call: Call, permitting: bool) -> bool | Opaque:
         if self._text_only and type(piece) is str:
@@ -135,10 +140,11 @@ class Equals:
     @classmethod
     def shortlist(cls, ops: Sequence[Self]) -> Shortlist:
         positions: dict[Hashable, list[int]] = {}
+        text_only = True
         for position, each in enumerate(ops):
+            text_only &= each._text_only
             for key in each._keys:
                 positions.setdefault(key, []).append(position)
-        text_only = all(each._text_only for each in ops)
 
         def look_up(piece: Any) -> Iterable[int] | None:
             if text_only and type(piece) is str:

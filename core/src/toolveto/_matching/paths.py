@@ -24,6 +24,7 @@ from toolveto._kernel.frozen import (
     require_within,
 )
 
+_STARTS_AS_NUMBER = re.compile(r"[\s_+.-]*[\diI]").match
 _LONG_EXPONENT = re.compile(r"\s*+[-+]?(?:\d++\.?\d*+|\.\d++)[eE][-+]?\d++\s*+", re.ASCII)
 
 
@@ -85,6 +86,8 @@ def as_text(piece: Any) -> str | None:
 def as_number(piece: Any) -> Decimal | None:
     """The exact value of a number, or of text that spells one. None for anything else, and NaN."""
     if isinstance(piece, bool) or not isinstance(piece, (str, int, float, Decimal)):
+        return None
+    if type(piece) is str and not _STARTS_AS_NUMBER(piece):  # Decimal is slow to refuse text.
         return None
     try:
         number = Decimal(str(piece) if isinstance(piece, float) else piece)

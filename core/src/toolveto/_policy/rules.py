@@ -58,7 +58,8 @@ class _Common:
 _COMMON_KEYS = RULE_KEYS[:-1]
 _COMMON_SETTINGS = frozenset(setting_names(_Common))
 _NO_COMMON_SETTINGS = _Common()
-canonical_json = json.JSONEncoder(sort_keys=True, default=str).encode
+# A policy that holds a cycle is refused for its depth, before any rule is loaded.
+canonical_json = json.JSONEncoder(sort_keys=True, default=str, check_circular=False).encode
 
 
 @attrs.frozen
