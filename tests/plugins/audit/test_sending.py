@@ -14,7 +14,7 @@ import pytest
 
 from support import guard_of, refusal, rule
 from toolveto import Call
-from toolveto_audit import Log, _file_log, destinations
+from toolveto_audit import Log, _lock_file, destinations
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX sockets and pipes")
 
@@ -170,7 +170,7 @@ def test_a_file_is_tried_without_a_record(log, monkeypatch):
         guard.admit(Call("t"))
     found = Log.of_files(log).verify()
     assert (found.broken, found.records) == (None, 2)
-    monkeypatch.setattr(_file_log, "_write_at", full)
+    monkeypatch.setattr(_lock_file, "_write_at", full)
     assert "Free some disk space" in guard.outages()[0].cause
 
 
