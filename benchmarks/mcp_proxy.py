@@ -28,6 +28,7 @@ for line in sys.stdin:
         result = {"tools": [{"name": "read_file"}]}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 """
+SERVER_COMMAND = [sys.executable, "-c", SERVER]
 DENYLIST = [
     {
         "kind": "denylist",
@@ -74,20 +75,26 @@ def caller(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield call
 
 
-def measure(case: str, rounds: int = ROUNDS) -> tuple[list[float], list[float]]:
-    """Direct and proxied times, taken in turns so that both meet the same noise."""
+@contextlib.contextmanager
+def proxied_caller(case: str, python: str = sys.executable) -> Iterator[Callable[[int], float]]:
+    """As `caller`, through the proxy of the toolveto that `python` has."""
     policy, arguments = CASES[case]
-    server = [sys.executable, "-c", SERVER, *arguments]
-    direct: list[float] = []
-    proxied: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "policy.json")
         file.write_text(json.dumps(policy))
-        proxy = [sys.executable, "-m", "toolveto_cli", "mcp", "-p", str(file), "--name", "fs", "--"]
-        with caller(server) as call_direct, caller(proxy + server) as call_proxied:
-            for _ in range(rounds):
-                direct += map(call_direct, range(CALLS))
-                proxied += map(call_proxied, range(CALLS))
+        proxy = [python, "-m", "toolveto_cli", "mcp", "-p", str(file), "--name", "fs", "--"]
+        with caller([*proxy, *SERVER_COMMAND, *arguments]) as call:
+            yield call
+
+
+def measure(case: str) -> tuple[list[float], list[float]]:
+    """Direct and proxied times, taken in turns so that both meet the same noise."""
+    direct: list[float] = []
+    proxied: list[float] = []
+    with caller(SERVER_COMMAND) as call_direct, proxied_caller(case) as call_proxied:
+        for _ in range(ROUNDS):
+            direct += map(call_direct, range(CALLS))
+            proxied += map(call_proxied, range(CALLS))
     return direct, proxied
 
 

@@ -18,7 +18,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+#: What a function returned, or else what it raised.
+_Outcome = tuple[Any, BaseException | None]
+_Outbox = queue.SimpleQueue[_Outcome]
 
 # Workers mostly wait, and an async hook may itself need the loop's default executor.
 _MAX_WORKERS = 256
@@ -89,24 +92,34 @@ def settle(answer: Any, timeout: float, *, in_background: bool = False) -> Any:
         future.cancel()
 
 
-def within(timeout: float, function: Callable[[], T], late: set[Future[Any]]) -> T:
+def within(timeout: float, function: Callable[[], T], late: set[_Outbox]) -> T:
     """What a blocking function returns. If it is late, it runs on, and joins `late` until done."""
-    if len(late) >= _MAX_LATE_CALLS:
-        raise TimedOut(f"{len(late)} earlier calls timed out, and have still not returned")
-    future = in_daemon(function)
+    if late:
+        late.difference_update([each for each in tuple(late) if not each.empty()])
+        if len(late) >= _MAX_LATE_CALLS:
+            raise TimedOut(f"{len(late)} earlier calls timed out, and have still not returned")
+    # A queue is compiled, and costs a fraction of a Future. Every audit record comes this way.
+    outbox: _Outbox = queue.SimpleQueue()
+    _start_daemon(function, outbox.put)
     try:
-        return _result(future, timeout)
-    except TimedOut:
-        late.add(future)
-        future.add_done_callback(late.discard)
-        raise
+        answer, error = outbox.get(timeout=timeout)
+    except queue.Empty:
+        late.add(outbox)
+        raise _timed_out(timeout) from None
+    if error is not None:
+        raise error
+    return cast(T, answer)
+
+
+def _timed_out(timeout: float) -> TimedOut:
+    return TimedOut(f"timed out after {timeout:g} seconds")
 
 
 def _result(future: Future[T], timeout: float) -> T:
     try:
         future.exception(timeout)
     except TimeoutError:
-        raise TimedOut(f"timed out after {timeout:g} seconds") from None
+        raise _timed_out(timeout) from None
     return future.result()
 
 
@@ -175,30 +188,39 @@ def _end_of(running: Future[Any], loop: asyncio.AbstractEventLoop) -> asyncio.Fu
 
 def in_daemon(function: Callable[[], T]) -> Future[T]:
     """Start a function that may never return, in a thread that does not keep the process alive."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def report(outcome: _Outcome) -> None:
+        answer, error = outcome
+        future.set_result(answer) if error is None else future.set_exception(error)
+
+    _start_daemon(function, report)
+    return future
+
+
+def _start_daemon(function: Callable[[], object], report: Callable[[_Outcome], None]) -> None:
     idle = _idle.setdefault(os.getpid(), [])
     try:
         tasks = idle.pop()
     except IndexError:
         tasks = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(tasks,), name="toolveto-hook", daemon=True).start()
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
     context, job = contextvars.copy_context(), getattr(_worker, "job", None)
 
     def task() -> bool:
         _worker.job = job
         try:
-            report = functools.partial(future.set_result, context.run(function))
+            outcome: _Outcome = context.run(function), None
         except BaseException as error:
-            report = functools.partial(future.set_exception, error)
+            outcome = None, error
         # The thread is offered before the caller wakes, so that the caller's next hook finds it.
         if stays := len(idle) < _MAX_IDLE_DAEMONS:
             idle.append(tasks)
-        report()
+        report(outcome)
         return stays
 
     tasks.put(task)
-    return future
 
 
 def _serve(tasks: queue.SimpleQueue[Callable[[], bool]]) -> None:
