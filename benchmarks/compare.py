@@ -15,6 +15,7 @@ from comparison import (
     chart,
     decisions,
     hooks,
+    large_sql,
     loading,
     memory,
     proxy,
@@ -32,6 +33,7 @@ SECTIONS = {
     "hook": hooks,
     "starting": starting,
     "mcp": proxy,
+    "sql": large_sql,
     "loading": loading,
     "memory": memory,
 }

@@ -17,7 +17,8 @@ from toolveto_sql._names import (
     is_reading_pragma_table,
     read_locks,
 )
-from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse, without_plain_rows
+from toolveto_sql._parsing import MAX_DEPTH, PastLimit, Tree, is_too_deep, parse
+from toolveto_sql._repeats import without_repeats
 from toolveto_sql._statement import Statement
 from toolveto_sql._tree import find_tables, is_unbounded
 
@@ -192,8 +193,7 @@ def _locking_request(tokens: Sequence[Token], dialect: Dialect) -> Statement:
 
 
 def _query_or_change(verb: str, tokens: Sequence[Token], dialect: Dialect) -> Statement:
-    if verb in ("insert", "replace"):
-        tokens = without_plain_rows(tokens)
+    tokens = without_repeats(tokens)
     keys = {token.key for token in tokens}
     writes = verb != "select" or _has_writing_clause(tokens, dialect)
     implied = {"insert", "delete"} if verb == "replace" else set()

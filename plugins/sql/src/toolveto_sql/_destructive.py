@@ -11,7 +11,7 @@ from toolveto_sql._statement import Name, Statement
 
 _TEMPORARY = ("temp", "temporary", "volatile")
 _TEMPORARY_SCHEMAS = {"sqlite": "temp", "postgres": "pg_temp"}
-_RUNS_TEXT = words("functions_that_run_sql") | {"do", "exec", "execute", "prepare", "dblink"}
+_RUNS_TEXT = words("functions_that_run_sql") | {"exec", "execute", "prepare", "dblink"}
 
 # For a statement that has no tree. `BEFORE TRUNCATE ON` and `truncate(x, 2)` remove nothing.
 _REMOVAL = re.compile(
@@ -92,10 +92,9 @@ def runs_text(tokens: Sequence[Token]) -> bool:
     """Whether a statement runs a string as SQL. A trigger's EXECUTE FUNCTION does not."""
     if tokens[0].key in ("create", "grant", "revoke", "insert"):
         return False
-    return any(
-        token.key in _RUNS_TEXT and (token.key != "do" or at == 0)
-        for at, token in enumerate(tokens)
-    ) or tokens[0].key.startswith("sp_")
+    if tokens[0].key == "do" or tokens[0].key.startswith("sp_"):
+        return True
+    return not _RUNS_TEXT.isdisjoint([token.key for token in tokens])
 
 
 def _created_table(tokens: Sequence[Token]) -> Name:

@@ -29,11 +29,11 @@ def refuse_unknown(noun: str, name: str, known: Collection[str]) -> None:
 
 
 def _doubled(quote: str) -> str:
-    return f"{quote}(?:[^{quote}]|{quote}{quote})*+{quote}"
+    return f"{quote}(?:[^{quote}]++|{quote}{quote})*+{quote}"
 
 
 def _escaped(quote: str) -> str:
-    return rf"{quote}(?:[^{quote}\\]|\\.|{quote}{quote})*+{quote}"
+    return rf"{quote}(?:[^{quote}\\]++|\\.|{quote}{quote})*+{quote}"
 
 
 def _google(quote: str) -> str:
@@ -43,6 +43,8 @@ def _google(quote: str) -> str:
 
 _SINGLE, _DOUBLE, _BACKTICK = _doubled("'"), _doubled('"'), _doubled("`")
 _SINGLE_ESCAPED, _DOUBLE_ESCAPED = _escaped("'"), _escaped('"')
+_PLAIN_STRING = r"(?!''')'(?:[^'\\]++|'')*+'"
+_SPACE = r"[ \t\n\r\f]*+"
 _NEVER = "(?!)"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 
@@ -52,6 +54,8 @@ class Syntax:
     """Regexes for a database's tokens, under one choice of its settings."""
 
     string: str = f"[nNxX]?{_SINGLE}"
+    #: The strings that end in the same place whatever the server's settings.
+    plain_string: str = _PLAIN_STRING
     name: str = _DOUBLE
     word: str = r"[^\W0-9][\w$]*+"
     number: str = rf"0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
@@ -69,7 +73,6 @@ class Syntax:
     @functools.cached_property
     def token(self) -> re.Pattern[str]:
         kinds = {
-            "space": r"[ \t\n\r\f]+",
             "disputed": self.disputed,
             "separator": self.separator,
             "line": rf"(?:{self.line_comment})[^\r\n]*+",
@@ -82,7 +85,16 @@ class Syntax:
             "unclosed": "['\"]",
             "stray": ".",
         }
-        return re.compile("|".join(f"(?P<{k}>{v})" for k, v in kinds.items()), re.DOTALL)
+        choice = "|".join(f"(?P<{kind}>{regex})" for kind, regex in kinds.items())
+        return re.compile(f"{_SPACE}(?:{choice})", re.DOTALL)
+
+    @functools.cached_property
+    def earlier_rows(self) -> re.Pattern[str]:
+        """The rows that hold only plain literals, for as long as another row follows."""
+        literal = rf"{self.plain_string}|-?[0-9]++(?:\.[0-9]++)?|(?ai:null|true|false|default)"
+        item = f"{_SPACE}(?:{literal}){_SPACE}"
+        row = rf"{_SPACE}\({item}(?:,{item})*+\){_SPACE}"
+        return re.compile(rf"(?:{row},)++(?={_SPACE}\()")
 
 
 @attrs.frozen(eq=False)
@@ -161,6 +173,7 @@ _DIALECTS = (
         (
             Syntax(
                 string=f"[nN]?{_SINGLE}",
+                plain_string=f"[nN]?{_PLAIN_STRING}",
                 name=rf"{_DOUBLE}|\[(?:[^\]]|\]\])*+\]",
                 word=r"(?:[^\W0-9]|[@#])[\w@#$]*+",
                 number=r"0[xX][0-9a-fA-F]*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]*)?",
@@ -190,6 +203,7 @@ _DIALECTS = (
         (
             Syntax(
                 string="(?:[rR][bB]?|[bB][rR]?)?(?:{}|{})".format(*map(_google, "'\"")),
+                plain_string=r"'[^'\\\r\n]*+'",
                 name=r"`[^`\\]*+`",
                 line_comment=r"--|\#",
                 comments_nest=False,

@@ -5,7 +5,7 @@ string or a comment, a write could hide.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from toolveto_sql._dialects import Syntax
@@ -33,61 +33,76 @@ class Token(NamedTuple):
     end: int
 
 
+# Twice as quick as calling Token, which runs Python code.
+_new = tuple.__new__
+
+
 def key_at(tokens: Sequence[Token], position: int) -> str:
     return tokens[position].key if 0 <= position < len(tokens) else ""
-
-
-def split(sql: str, syntax: Syntax) -> list[list[Token]]:
-    """The statements that have any code. The last may end in a fault."""
-    statements: list[list[Token]] = [[]]
-    for token in _tokens(sql, syntax):
-        if token.kind == "separator":
-            statements.append([])
-        else:
-            statements[-1].append(token)
-    return [tokens for tokens in statements if tokens]
 
 
 class _UnreadableError(Exception):
     """Raised where the rest of a text has no sure reading."""
 
 
-def _tokens(sql: str, syntax: Syntax) -> Iterator[Token]:
-    position = 0
+def split(sql: str, syntax: Syntax, *, every_row: bool = False) -> list[list[Token]]:
+    """The statements that have any code. The last may end in a fault.
+
+    Unless `every_row` is set, an INSERT lacks the rows of plain literals that come before another.
+    """
+    tokens: list[Token] = []
+    statements = [tokens]
+    start = end = 0
     in_runnable_comment = False
     versions: set[str] = set()
+    next_token = syntax.token.match
     try:
-        while found := syntax.token.match(sql, position):
-            kind, end = found.lastgroup or "", found.end()
-            if in_runnable_comment and sql.startswith("*/", position):
-                in_runnable_comment, end = False, position + 2
-            elif in_runnable_comment and kind in ("block", "line"):
+        while found := next_token(sql, end):
+            kind = found.lastgroup or ""
+            start, end = found.span(kind)
+            text = sql[start:end]
+            if in_runnable_comment and sql.startswith("*/", start):
+                in_runnable_comment, end = False, start + 2
+            elif kind == "word" or kind == "symbol":
+                # Unicode case folding would turn some other letters into a keyword's.
+                key = text.lower() if text.isascii() else ""
+                tokens.append(_new(Token, (kind, text, key, start, end)))
+                if key == "values" and not every_row and _starts_inserted_rows(tokens):
+                    end = rows.end() if (rows := syntax.earlier_rows.match(sql, end)) else end
+            elif kind == "number":
+                tokens.append(_new(Token, (kind, text, "", start, end)))
+            elif kind == "string" or kind == "name":
+                tokens.append(_new(Token, (kind, _unquoted(text, kind), "", start, end)))
+            elif kind == "separator":
+                statements.append(tokens := [])
+            elif kind not in ("block", "line"):
+                raise _UnreadableError(_why_unreadable(kind, text))
+            elif in_runnable_comment:
                 raise _UnreadableError("it has a comment inside /*! */")
             elif kind == "block":
-                end, in_runnable_comment = _open_comment(sql, position, syntax, versions)
-            elif kind == "line":
+                end, in_runnable_comment = _open_comment(sql, start, syntax, versions)
+            else:
                 _check_line_comment(found, syntax)
-            elif kind != "space":
-                yield _token(kind, found)
-            position = end
         if in_runnable_comment:
+            start = len(sql)
             raise _UnreadableError("a comment is not closed")
     except _UnreadableError as error:
-        yield Token("fault", str(error), "", position, len(sql))
+        tokens.append(Token("fault", str(error), "", start, len(sql)))
+        # In a statement that cannot be read, any string may be code.
+        if tokens[0].key == "insert" and not every_row:
+            statements[-1] = split(sql, syntax, every_row=True)[-1]
+    return [tokens for tokens in statements if tokens]
 
 
-def _token(kind: str, found: re.Match[str]) -> Token:
-    text, key = found[0], ""
+def _starts_inserted_rows(tokens: Sequence[Token]) -> bool:
+    """Whether the VALUES that these tokens end in is an INSERT's own, and not a subquery."""
+    return tokens[0].key == "insert" and tokens[-2].key != "("
+
+
+def _why_unreadable(kind: str, text: str) -> str:
     if kind == "unclosed":
-        raise _UnreadableError(UNCLOSED)
-    if kind in ("disputed", "stray"):
-        raise _UnreadableError(f"{text[:_LONGEST_SHOWN]!r} has no sure meaning in this dialect")
-    if kind in ("string", "name"):
-        text = _unquoted(text, kind)
-    elif kind != "number" and text.isascii():
-        # Unicode case folding would turn some other letters into a keyword's.
-        key = text.lower()
-    return Token(kind, text, key, *found.span())
+        return UNCLOSED
+    return f"{text[:_LONGEST_SHOWN]!r} has no sure meaning in this dialect"
 
 
 def _unquoted(text: str, kind: str) -> str:
@@ -99,7 +114,7 @@ def _unquoted(text: str, kind: str) -> str:
 
 def _check_line_comment(found: re.Match[str], syntax: Syntax) -> None:
     ends_at_return = _LONE_RETURN.match(found.string, found.end())
-    if _ODD_LINE_BREAK.search(found[0]) or (ends_at_return and not syntax.return_ends_comment):
+    if _ODD_LINE_BREAK.search(found["line"]) or (ends_at_return and not syntax.return_ends_comment):
         raise _UnreadableError("a comment has a line break that only some programs honour")
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -27,14 +26,6 @@ _BEFORE_A_QUERY = ("(", "union", "except", "intersect", "all", "distinct")
 # sqlglot logs the text that it cannot parse. Other users of sqlglot keep their messages.
 _is_parsing = ContextVar("is_parsing", default=False)
 logging.getLogger("sqlglot").addFilter(lambda _record: not _is_parsing.get())
-
-_SHAPES = {
-    **dict.fromkeys(("null", "true", "false", "default"), "x"),
-    **{symbol: symbol for symbol in "(),-"},
-    "values": "V",
-}
-_ROW = r"\(-?x(?:,-?x)*+\)"
-_LATER_ROWS = re.compile(rf"V{_ROW}((?:,{_ROW})++)")
 
 
 class PastLimit(Exception):
@@ -155,13 +146,3 @@ def _spelling(tokens: Sequence[Token], position: int, dialect: Dialect) -> str:
         if token.key in _RARE_TYPES and not is_last and tokens[position + 1].kind == "string":
             return "text"
     return token.text
-
-
-def without_plain_rows(tokens: Sequence[Token]) -> Sequence[Token]:
-    """The tokens with only the first row of literals in a VALUES, since rows are slow to parse."""
-    shape = "".join(
-        "x" if token.kind in ("string", "number") else _SHAPES.get(token.key, "?")
-        for token in tokens
-    )
-    rows = _LATER_ROWS.search(shape)
-    return [*tokens[: rows.start(1)], *tokens[rows.end(1) :]] if rows else tokens

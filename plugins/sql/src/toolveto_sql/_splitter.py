@@ -1,7 +1,8 @@
 """Cutting a SQL text into the pieces that both ops judge."""
 
+import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -10,6 +11,7 @@ from toolveto import Call, Opaque
 from toolveto_sql._destructive import Losses, runs_text
 from toolveto_sql._dialects import PORTABLE, Dialect, Syntax, words
 from toolveto_sql._lexer import UNCLOSED, Token, key_at, split
+from toolveto_sql._repeats import shape
 from toolveto_sql._statement import Statement
 
 _MAX_BYTES = 1024 * 1024
@@ -22,6 +24,7 @@ _ALTERED_PARTS = words("tsql", "altered_parts")
 _MAIN_VERBS = ("select", "insert", "update", "delete", "merge")
 
 _Identity = tuple[tuple[str, str], ...]
+_kind_and_text = operator.itemgetter(0, 1)
 
 
 @attrs.frozen
@@ -73,9 +76,15 @@ class Statements:
         losses = Losses(sql, self.dialect.name, any(map(runs_text, statements)))
         # A statement that is repeated is one piece, which is destructive if it ever is.
         judged: dict[_Identity, Statement] = {}
+        by_shape: dict[Hashable, Statement] = {}
         for tokens in statements:
             identity = _identity(tokens)
-            statement = judged.get(identity) or self._judge(sql, tokens)
+            if not (statement := judged.get(identity)):
+                form = shape(sql, tokens) if len(statements) > 1 else None
+                if alike := by_shape.get(form):
+                    statement = attrs.evolve(alike, text=_source(sql, tokens))
+                else:
+                    statement = by_shape[form] = self._judge(sql, tokens)
             if losses.destroys(statement, tokens):
                 statement = attrs.evolve(statement, destructive=True)
             judged[identity] = statement
@@ -105,7 +114,7 @@ class Statements:
 
 
 def _identity(tokens: Sequence[Token]) -> _Identity:
-    return tuple((token.kind, token.text) for token in tokens)
+    return tuple(map(_kind_and_text, tokens))
 
 
 def _source(sql: str, tokens: Sequence[Token]) -> str:
