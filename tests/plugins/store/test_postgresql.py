@@ -1,5 +1,6 @@
 """PostgreSQL as people deploy it: pooled, strict, in a schema, and on several hosts."""
 
+import contextlib
 import socket
 from urllib.parse import quote
 
@@ -7,6 +8,7 @@ import pytest
 
 from support import in_threads, rule
 from support.postgres import USER, free_port
+from support.relay import relay_to
 from toolveto import Call, Guard
 from toolveto.testing import check_store
 
@@ -26,6 +28,60 @@ def assert_a_quota_is_exact(write_policy, url):
     decisions = [each for thread in calls for each in thread]
     assert [each.reason for each in decisions if each.failed] == []
     assert [each.verdict for each in decisions].count("allow") == 40
+
+
+@pytest.mark.parametrize("per", ["global", "session"])
+def test_a_call_with_a_quota_takes_three_round_trips(postgres, write_policy, per):
+    with relay_to(postgres) as relay:
+        policy = write_policy(relay.url_for(postgres.new_database()), {**QUOTA, "per": per})
+        with Guard.from_file(policy) as guard:
+            guard.admit(Call("t", session="s"))
+            before = relay.round_trips
+            assert guard.admit(Call("t", session="s")).verdict == "allow"
+            assert 0 < relay.round_trips - before <= 3
+
+
+def test_50_clients_get_exactly_one_quota_and_none_is_denied_for_colliding(postgres, write_policy):
+    policy = write_policy(
+        postgres.new_database(), {**QUOTA, "max": 90}, state={"timeout_seconds": 30}
+    )
+    with contextlib.ExitStack() as stack:
+        guards = [stack.enter_context(Guard.from_file(policy)) for _ in range(50)]
+        calls = in_threads(50, lambda n: [guards[n].admit(Call("t")) for _ in range(2)])
+    ends = sorted((each.verdict, each.failed) for client in calls for each in client)
+    assert ends == [("allow", False)] * 90 + [("deny", False)] * 10
+
+
+@pytest.mark.parametrize(
+    ("lost", "verdicts"),
+    [(b"SELECT session", ["allow", "allow", "deny"]), (b"INSERT", ["failed", "allow", "deny"])],
+    ids=["read", "commit"],
+)
+def test_a_lost_answer_repeats_a_read_but_never_a_commit(postgres, write_policy, lost, verdicts):
+    with relay_to(postgres) as relay:
+        policy = write_policy(relay.url_for(postgres.new_database()), {**QUOTA, "max": 3})
+        with Guard.from_file(policy) as guard:
+            guard.admit(Call("t"))
+            relay.cut_after = lost
+            decisions = [guard.admit(Call("t")) for _ in verdicts]
+        assert relay.cut_after is None
+    assert ["failed" if each.failed else each.verdict for each in decisions] == verdicts
+
+
+def test_a_connection_that_is_ended_between_a_read_and_its_commit_is_replaced(
+    postgres, write_policy
+):
+    url = postgres.new_database()
+    its_clients = f"pg_stat_activity WHERE datname = '{name_of(url)}'"
+    end = f"SELECT pg_terminate_backend(pid, 9000) FROM {its_clients}"
+
+    def work(state):
+        total = state.increment("n")
+        postgres.run(end).check_returncode()
+        return total
+
+    with Guard.from_file(write_policy(url)) as guard:
+        assert [guard.shared.transact("t", work) for _ in range(2)] == [1, 2]
 
 
 def test_pgbouncer_in_transaction_mode(postgres, write_policy):

@@ -25,7 +25,7 @@ def execute(url, folder, statement):
     )
     engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
     with engine.begin() as connection:
-        result = connection.execute(statement)
+        result = connection.exec_driver_sql(statement)
         return result.all() if result.returns_rows else None
 
 
@@ -36,7 +36,7 @@ def test_token_values_are_encrypted_and_survive_a_restart(database_url, write_po
     mail = Call("mail", {"to": token}, session="s")
     with Guard.from_file(policy) as guard:
         assert guard.admit(mail).call.args == {"to": "pat@example.org"}
-    assert "example" not in repr(execute(database_url, tmp_path, schema.entries.select()))
+    assert "example" not in repr(execute(database_url, tmp_path, "SELECT * FROM toolveto_entries"))
     private = list(tmp_path.rglob("state.*"))
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
     with Guard.from_file(write_policy(database_url, TOKENS, state={"key": "k" * 32})) as guard:
@@ -53,7 +53,7 @@ def test_a_stored_request_gives_no_way_to_guess_a_masked_value(
     with Guard.from_file(policy) as one, Guard.from_file(policy) as other:
         assert one.admit(call, wait=False).request_id == other.admit(call, wait=False).request_id
         [request] = one.approver.ledger.pending()
-    stored = repr(execute(database_url, tmp_path, schema.entries.select()))
+    stored = repr(execute(database_url, tmp_path, "SELECT * FROM toolveto_entries"))
     assert request.fingerprint in stored
     assert told[0].fingerprint not in stored
 
@@ -72,7 +72,7 @@ def test_a_session_expires_only_when_it_is_idle(database_url, write_policy, tmp_
     with Guard.from_file(policy, clock=clock) as guard:
         clock.now += 61
         assert [guard.admit(CALL).verdict for _ in range(2)] == ["allow", "deny"]
-    rows = execute(database_url, tmp_path, schema.entries.select())
+    rows = execute(database_url, tmp_path, "SELECT * FROM toolveto_entries")
     assert [row.session for row in rows] == ["s"]
 
 

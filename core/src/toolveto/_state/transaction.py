@@ -22,7 +22,9 @@ Clock = Callable[[], float]
 Refund = Callable[[Any], Any]
 
 _PATIENCE_SECONDS = 10.0
-_LONGEST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.25
+# A transaction that has been losing for this long no longer gives way to others.
+_GIVING_WAY_SECONDS = 1.0
 
 
 @attrs.define
@@ -162,14 +164,18 @@ class Transaction:
 
 
 def attempts(store: Store, clock: Clock) -> Iterator[Transaction]:
-    """Fresh transactions, ever further apart, for a loop that leaves once one commits."""
+    """Fresh transactions, for a loop that leaves once one commits.
+
+    A loser gives way for ever longer, in units of its own attempts, so that few race at once
+    however far off the store is. One that has lost for long stops that, and so is served first.
+    """
     yield Transaction(store, clock)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    pause = 0.0001
-    while time.monotonic() < deadline:
+    started, spread = time.monotonic(), 4
+    while (began := time.monotonic()) < started + _PATIENCE_SECONDS:
         yield Transaction(store, clock)
-        time.sleep(random.uniform(0, pause))
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        now = time.monotonic()
+        spread = min(2 * spread, 1024) if now < started + _GIVING_WAY_SECONDS else 1
+        time.sleep(random.uniform(0, min(spread * (now - began), _LONGEST_PAUSE_SECONDS)))
     raise TimeoutError(f"other calls kept changing the state for {_PATIENCE_SECONDS:g} seconds")
 
 

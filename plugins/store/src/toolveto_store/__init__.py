@@ -1,21 +1,28 @@
 """State in SQLite or PostgreSQL, shared by every process that names the same database."""
 
 import contextlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import attrs
 from attrs.validators import gt, min_len, optional
-from sqlalchemy import URL, Connection, bindparam, select
 
 from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
 from toolveto_store._files import OWN_FOLDER, Cipher
 from toolveto_store._key_check import KeyCheck
-from toolveto_store._tables import Key, Rows, Space, column_text, entries, migrate, sessions
-from toolveto_store.databases import Database, Owner, StoreUnavailable, open_database, parse_url
+from toolveto_store._swap import swap
+from toolveto_store._tables import Key, Rows, Space, column_text, is_same, migrate
+from toolveto_store.databases import (
+    Connection,
+    Database,
+    Owner,
+    StoreUnavailable,
+    Url,
+    open_database,
+    parse_url,
+)
 
 __all__: list[str] = []
 
@@ -26,11 +33,13 @@ _OWNER = Owner(
 _SWEEP_SECONDS = 60.0
 _MOST_SWEPT_SESSIONS = 20
 
-_is_named = sessions.c.session == bindparam("session")
-_GET_EXPIRY = select(sessions.c.expires).where(_is_named)
-_ADD_SESSION = sessions.insert()
-_DROP_SESSION = sessions.delete().where(_is_named)
-_DROP_ENTRIES = entries.delete().where(entries.c.session == bindparam("session"))
+_GET_EXPIRY = "SELECT expires FROM toolveto_sessions WHERE session = ?"
+_SET_EXPIRY = """INSERT INTO toolveto_sessions VALUES (?, ?)
+    ON CONFLICT (session) DO UPDATE SET expires = excluded.expires"""
+_DROP_SESSION = "DELETE FROM toolveto_sessions WHERE session = ?"
+_DROP_ENTRIES = "DELETE FROM toolveto_entries WHERE session = ?"
+_DROP_EXPIRED = "DELETE FROM toolveto_entries WHERE expires < ?"
+_SOME_IDLE = "SELECT session FROM toolveto_sessions WHERE expires < ? LIMIT ?"
 
 
 @attrs.define(eq=False)
@@ -46,7 +55,7 @@ class SqlStore:
 
     blocking: ClassVar[bool] = True
 
-    _url: URL = attrs.field(init=False, repr=False)
+    _url: Url = attrs.field(init=False, repr=False)
     _database: Database = attrs.field(init=False, repr=False)
     _cipher: Cipher = attrs.field(init=False, repr=False)
     _rows: Rows = attrs.field(init=False, repr=False)
@@ -58,14 +67,14 @@ class SqlStore:
     _swept: float = attrs.field(init=False, repr=False, default=0.0)
 
     @_url.default
-    def _parse_url(self) -> URL:
+    def _parse_url(self) -> Url:
         return parse_url(self.url, self.password)
 
     @property
     def files(self) -> tuple[str, ...]:
         """The files that the store writes: the key's, and SQLite's."""
-        if self._url.drivername == "sqlite":
-            return f"{self._url.database}.key", str(self._url.database)
+        if self._url.file:
+            return f"{self._url.file}.key", self._url.file
         return (f"{OWN_FOLDER}/state.key",)
 
     @property
@@ -82,7 +91,7 @@ class SqlStore:
         self._clock = ctx.clock
         if self.idle_seconds is not None:
             self._activity = Activity(self.idle_seconds, self._save_activity)
-        if self._url.drivername != "sqlite":
+        if not self._url.file:
             self._key_check = KeyCheck(self._database, self._rows, self._cipher)
         # An outage denies only the calls that need the store.
         with contextlib.suppress(StoreUnavailable):
@@ -96,41 +105,32 @@ class SqlStore:
         self._database.close()
 
     def get(self, key: Key) -> Entry | None:
-        if self._database.is_unwritten():
-            return None
-        with self._database.connect() as connection:
-            return self._rows.get(connection, key, self._alive_at(key[0], self._clock()))
+        return self._rows.get(self._database.read, key, self._alive_at(key[0][0], self._clock()))
 
     def get_many(self, space: Space, names: Sequence[str]) -> Mapping[str, Entry]:
-        if self._database.is_unwritten():
-            return {}
-        with self._database.connect() as connection:
-            now = self._alive_at(space, self._clock())
-            return self._rows.get_many(connection, space, names, now)
+        now = self._alive_at(space[0], self._clock())
+        return self._rows.get_many(self._database.read, space, names, now)
 
     def scan(self, space: Space) -> Mapping[str, Entry]:
-        if self._database.is_unwritten():
-            return {}
-        with self._database.connect() as connection:
-            return self._rows.scan(connection, space, self._alive_at(space, self._clock()))
+        return self._rows.scan(self._database.read, space, self._alive_at(space[0], self._clock()))
 
     def commit(self, changes: Changes, now: float) -> bool:
         if self._key_check and any(entry and entry.secret for entry in changes.writes.values()):
             self._key_check.run(now)
-        spaces = {*changes.scanned, *(space for space, _ in (*changes.seen, *changes.writes))}
-        with self._database.transaction(map(_lock_for, spaces)) as connection:
-            for key, seen in changes.seen.items():
-                if not _is_same(self._rows.get(connection, key, self._alive_at(key[0], now)), seen):
-                    return False
-            for space, scanned in changes.scanned.items():
-                found = self._rows.scan(connection, space, self._alive_at(space, now))
-                if not _is_same(found, scanned):
-                    return False
-            for session in {session for (session, _), _ in changes.writes if session}:
-                self._keep_alive(connection, session, Busy(self._alive_at((session, ""), now), now))
-            self._rows.write(connection, changes.writes)
-        self._sweep(now)
-        return True
+        is_made = None
+        locks: set[str] = set()  # SQLite has one lock, for the whole file.
+        if not self._url.file:
+            spaces = {*changes.scanned, *(space for space, _ in (*changes.seen, *changes.writes))}
+            locks = set(map(_lock_for, spaces))
+            alive_at = {session: self._alive_at(session, now) for session, _ in spaces}
+            until = now + self._activity.lifetime if self._activity else None
+            is_made = swap(self._database, locks, self._rows, changes, alive_at, until)
+        if is_made is None:
+            with self._database.transaction(locks) as connection:
+                is_made = self._compare_and_write(connection, changes, now)
+        if is_made:
+            self._sweep(now)
+        return is_made
 
     def keyed(self, digest: str) -> str:
         if self._key_check:
@@ -145,13 +145,26 @@ class SqlStore:
         if not self._database.is_unwritten():
             with self._database.transaction([_lock_for((session, ""))]) as connection:
                 for statement in (_DROP_ENTRIES, _DROP_SESSION):
-                    connection.execute(statement, {"session": column_text(str(session))})
+                    connection.query(statement, (column_text(str(session)),))
         if self._activity:
             self._activity.forget(session)
 
-    def _alive_at(self, space: Space, now: float) -> float:
-        """When the database must show a space's session alive, for it to be alive now."""
-        return self._activity.busy_since(space[0], now) if self._activity else now
+    def _compare_and_write(self, connection: Connection, changes: Changes, now: float) -> bool:
+        rows, read = self._rows, connection.query
+        for key, seen in changes.seen.items():
+            if not rows.still_holds(read, key, seen, self._alive_at(key[0][0], now)):
+                return False
+        for space, scanned in changes.scanned.items():
+            if not is_same(rows.scan(read, space, self._alive_at(space[0], now)), scanned):
+                return False
+        for session in {session for (session, _), _ in changes.writes if session}:
+            self._keep_alive(connection, session, Busy(self._alive_at(session, now), now))
+        rows.write(connection, changes.writes)
+        return True
+
+    def _alive_at(self, session: str, now: float) -> float:
+        """When the database must show a session alive, for it to be alive now."""
+        return self._activity.busy_since(session, now) if self._activity else now
 
     def _save_activity(self, session: str, busy: Busy) -> None:
         if not self._database.is_unwritten():
@@ -159,17 +172,16 @@ class SqlStore:
                 self._keep_alive(connection, session, busy)
 
     def _keep_alive(self, connection: Connection, session: str, busy: Busy) -> None:
-        # This takes two statements, since SQLite lacks DELETE … RETURNING before 3.35.
-        named = {"session": column_text(str(session))}
-        expires = connection.scalar(_GET_EXPIRY, named)
-        if expires is not None:
-            connection.execute(_DROP_SESSION, named)
-            if expires <= busy.since:
-                connection.execute(_DROP_ENTRIES, named)
+        name = column_text(str(session))
+        [(expires,)] = connection.query(_GET_EXPIRY, (name,)) or [(None,)]
+        if expires is not None and expires <= busy.since:
+            connection.query(_DROP_ENTRIES, (name,))
         if self._activity:
             # A later call, here or in another process, may have been saved first.
             expires = max(expires or 0.0, busy.until + self._activity.lifetime)
-            connection.execute(_ADD_SESSION, {**named, "expires": expires})
+            connection.query(_SET_EXPIRY, (name, expires))
+        elif expires is not None:
+            connection.query(_DROP_SESSION, (name,))
 
     def _sweep(self, now: float) -> None:
         """Delete what has expired, now and then. Readers ignore it, so this only frees room."""
@@ -181,28 +193,22 @@ class SqlStore:
         idle_before = (
             self._activity.oldest_unsaved(now) - _SWEEP_SECONDS if self._activity else long_ago
         )
-        idle = select(sessions.c.session).where(sessions.c.expires < idle_before)
         with contextlib.suppress(StoreUnavailable):
             with self._database.transaction([]) as connection:
-                connection.execute(entries.delete().where(entries.c.expires < long_ago))
-                names = connection.scalars(idle.limit(_MOST_SWEPT_SESSIONS)).all()
-            for name in names:
+                connection.query(_DROP_EXPIRED, (long_ago,))
+                names = connection.query(_SOME_IDLE, (idle_before, _MOST_SWEPT_SESSIONS))
+            for (name,) in names:
                 self._drop_if_idle(name, idle_before)
             if len(names) == _MOST_SWEPT_SESSIONS:
                 self._swept = 0.0  # More may be left, so the next commit sweeps again.
 
     def _drop_if_idle(self, name: str, before: float) -> None:
         with self._database.transaction([name]) as connection:
-            is_idle = (sessions.c.session == name) & (sessions.c.expires < before)
-            if connection.execute(sessions.delete().where(is_idle)).rowcount:
-                connection.execute(_DROP_ENTRIES, {"session": name})
+            if connection.query(f"{_GET_EXPIRY} AND expires < ?", (name, before)):
+                for statement in (_DROP_ENTRIES, _DROP_SESSION):
+                    connection.query(statement, (name,))
 
 
 def _lock_for(space: Space) -> str:
     """The name of a space's lock: its session's, or its own if it belongs to no session."""
     return column_text(str(space[0])) if space[0] else f"#{column_text(space[1])}"
-
-
-def _is_same(one: object, other: object) -> bool:
-    # Values are compared as JSON, where NaN equals itself and 1 is not true.
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)

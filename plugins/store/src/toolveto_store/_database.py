@@ -1,33 +1,42 @@
-"""What the store needs of a database, whichever it is, and the URL that names one."""
+"""What the store needs of a database, whichever it is."""
 
 import abc
 import contextlib
-import importlib.util
-import re
-import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple
-from urllib.parse import unquote
-
-import sqlalchemy
-from sqlalchemy import URL, Connection, Engine, make_url
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from toolveto import ToolvetoError
 
 MOST_CONNECTIONS = 8
-FAILURES = (SQLAlchemyError, sqlite3.Error, OSError)
 
-_HOST_LIST = re.compile(
-    r"(?P<before>\w+://(?:[^?]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>[/?].*)?"
-)
+Row = tuple[Any, ...]
 
 
 class StoreUnavailable(ToolvetoError):
     """The database cannot be used just now."""
+
+
+class Connection(Protocol):
+    """A connection of `sqlite3` or psycopg, with what both can do. A `?` marks a parameter."""
+
+    #: The names of the column types `serial` and `double`.
+    types: ClassVar[Mapping[str, str]]
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Row]:
+        """Run a statement, and return its rows, if it has any."""
+
+    def query_each(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run a statement once for each row of parameters."""
+
+    def has_table(self, name: str) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Connection)
 
 
 class Owner(NamedTuple):
@@ -42,20 +51,29 @@ class Owner(NamedTuple):
 
 
 class Database(abc.ABC):
-    """A source of connections and transactions. It migrates the tables before they are used."""
+    """A source of connections and transactions. It migrates the tables before they are used.
+
+    If anything is raised while a connection is lent, it is closed, which rolls back.
+    """
 
     name: ClassVar[str]
+    #: What the driver raises.
+    _failures: ClassVar[tuple[type[Exception], ...]]
     _owner: Owner
     #: The identity of the database that was last brought up to date.
     _migrated: object = None
 
     def connect(self) -> AbstractContextManager[Connection]:
-        """A connection for reading."""
+        """A connection for reading. A transaction that is begun on it is committed at the end."""
         return self._use(None)
 
     def transaction(self, locks: Iterable[str]) -> AbstractContextManager[Connection]:
         """A transaction that waits for any other which holds one of these locks."""
         return self._use(set(locks))
+
+    @abc.abstractmethod
+    def read(self, sql: str, values: Sequence[object]) -> list[Row]:
+        """The rows of one query, in one round trip. It does not create the database."""
 
     def is_unwritten(self) -> bool:
         """Whether it is known to hold nothing, so that a reader need not create it."""
@@ -72,108 +90,69 @@ class Database(abc.ABC):
         """Close the connections that are not in use."""
 
     @abc.abstractmethod
-    def _borrow(self, locks: set[str] | None) -> AbstractContextManager[Connection]:
+    def _borrow(
+        self, locks: set[str] | None, identity: object
+    ) -> AbstractContextManager[Connection]:
         """A connection, within the timeout. Given locks, it is in a transaction that holds them."""
 
     def _identity(self) -> object:
         """A value that changes when the database is replaced. It is None while there is none."""
         return self.name
 
-    @property
-    def _is_migrated(self) -> bool:
-        if self._migrated != self._identity():
-            self._migrated = None
-        return self._migrated is not None
+    def _migrate(self) -> object:
+        """Bring the tables up to date, and return the identity of the database that has them."""
+        self._migrated = None
+        with self._borrow({"schema"}, self._identity()) as connection:
+            identity = self._identity()
+            self._owner.migrate(connection)
+        self._migrated = identity
+        return identity
 
     def _explain(self, error: BaseException) -> str:
         return " ".join(str(error).split())
 
+    def _unavailable(self, error: BaseException) -> StoreUnavailable:
+        cause = self._explain(error)
+        return StoreUnavailable(f"the {self.name} {self._owner.noun} failed: {cause}")
+
     @contextlib.contextmanager
     def _use(self, locks: set[str] | None) -> Iterator[Connection]:
         try:
-            if not self._is_migrated:
-                with self._borrow({"schema"}) as connection:
-                    identity = self._identity()
-                    self._owner.migrate(connection)
-                self._migrated = identity
-            with self._borrow(locks) as connection:
+            identity = self._identity()
+            if identity is None or identity != self._migrated:
+                identity = self._migrate()
+            with self._borrow(locks, identity) as connection:
                 yield connection
-        except FAILURES as error:
-            cause = self._explain(getattr(error, "orig", None) or error)
-            raise StoreUnavailable(f"the {self.name} {self._owner.noun} failed: {cause}") from None
+        except self._failures as error:
+            raise self._unavailable(error) from None
 
 
-@contextlib.contextmanager
-def committing(connection: Connection) -> Iterator[None]:
-    """Commit the transaction that begins inside, unless anything is raised."""
-    try:
-        yield
-        connection.exec_driver_sql("COMMIT")
-    except BaseException:
-        connection.invalidate()  # Closing rolls back, also when a ROLLBACK would fail.
-        raise
-
-
-def create_engine(url: URL, **options: Any) -> Engine:
-    """An engine whose pool never waits. A ConnectionQueue limits its connections."""
-    return sqlalchemy.create_engine(
-        url,
-        isolation_level="AUTOCOMMIT",
-        hide_parameters=True,
-        pool_size=MOST_CONNECTIONS,
-        max_overflow=-1,
-        **options,
-    )
-
-
-class ConnectionQueue:
-    """The queue in which threads wait, until a deadline, for one of a pool's connections."""
+class Pool(Generic[C]):
+    """One process's idle connections, and the queue in which threads wait for a turn at one."""
 
     def __init__(self) -> None:
-        self._free = threading.Semaphore(MOST_CONNECTIONS)
+        self.idle: list[C] = []
+        self._places = threading.Semaphore(MOST_CONNECTIONS)
 
-    @contextlib.contextmanager
-    def take(self, deadline: float) -> Iterator[None]:
-        if not self._free.acquire(timeout=seconds_until(deadline)):
+    def enter(self, deadline: float) -> None:
+        """Wait for the right to use a connection. `leave` must follow."""
+        if not self._places.acquire(timeout=seconds_until(deadline)):
             raise TimeoutError("it did not answer in time, and every connection was in use")
+
+    def leave(self) -> None:
+        self._places.release()
+
+    def take_idle(self) -> C | None:
+        """The connection that was used last, or None."""
         try:
-            yield
-        finally:
-            self._free.release()
+            return self.idle.pop()
+        except IndexError:
+            return None
+
+    def close_idle(self) -> None:
+        while connection := self.take_idle():
+            connection.close()
 
 
 def seconds_until(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
-
-
-def parse_url(text: str, password: str | None) -> URL:
-    """The URL that SQLAlchemy is to use. Raises ValueError, which never quotes a password."""
-    try:
-        url = _with_hosts_in_query(text)
-    except (ArgumentError, ValueError):
-        raise ValueError(
-            "its url cannot be read. Use sqlite:///FILE or postgresql://USER@HOST/NAME."
-        ) from None
-    if url.get_backend_name() == "sqlite":
-        if url.host or url.query or url.database in (None, "", ":memory:"):
-            raise ValueError("its url must name a file and no more, as in sqlite:///state.db.")
-        return url.set(drivername="sqlite")
-    if "@" in (url.host or ""):
-        raise ValueError("its url has an @ in the password. Write it as %40, or use `password`.")
-    if importlib.util.find_spec("psycopg") is None:
-        raise ValueError("PostgreSQL needs psycopg. Install toolveto's `postgresql` extra.")
-    return url.set(drivername="postgresql+psycopg", password=password)
-
-
-def _with_hosts_in_query(text: str) -> URL:
-    """A URL with libpq's `//a:5432,b:5432/` moved to the query, where SQLAlchemy takes it."""
-    parts = _HOST_LIST.fullmatch(text)
-    if parts is None:
-        return make_url(text)
-    hosts = [make_url(f"postgresql://{each}") for each in parts["hosts"].split(",")]
-    return make_url(parts["before"] + (parts["after"] or "")).update_query_dict(
-        {
-            "host": ",".join(unquote(each.host or "") for each in hosts),
-            "port": ",".join(str(each.port or 5432) for each in hosts),
-        }
-    )

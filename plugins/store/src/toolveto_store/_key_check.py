@@ -3,10 +3,8 @@
 With no `key`, each folder makes its own. Their processes could not read each other's answers.
 """
 
-from sqlalchemy import Connection
-
 from toolveto import Entry, ToolvetoError
-from toolveto_store._database import Database
+from toolveto_store._database import Connection, Database
 from toolveto_store._files import Cipher
 from toolveto_store._tables import Rows
 
@@ -31,7 +29,7 @@ class KeyCheck:
         if self._has_passed:
             return
         with self._database.transaction(["key-check"]) as connection:
-            stored = self._rows.get(connection, _PLACE, now)
+            stored = self._rows.get(connection.query, _PLACE, now)
             if stored is None and not needs_key:
                 return
             if not self._cipher.is_given and not self._fits(connection, stored, now):

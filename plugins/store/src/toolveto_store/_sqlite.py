@@ -1,50 +1,86 @@
 """A SQLite file, shared by the processes of one machine."""
 
 import contextlib
-import functools
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 
-import sqlalchemy
-from sqlalchemy import URL, Connection, QueuePool
-from sqlalchemy.exc import DisconnectionError, OperationalError
-from sqlalchemy.pool import ConnectionPoolEntry
-
-from toolveto_store._database import (
-    ConnectionQueue,
-    Database,
-    Owner,
-    committing,
-    create_engine,
-    seconds_until,
-)
+from toolveto_store._database import Database, Owner, Pool, Row, seconds_until
 from toolveto_store._files import make_room_for
 
 _UNWRITABLE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+# A wait for a lock may end this much early, so that the limit seldom has to be set again.
+_SLACK_SECONDS = 0.01
+
+
+class _Connection(sqlite3.Connection):
+    """A connection that knows which file it opened, and how long it waits for a lock."""
+
+    types: ClassVar[Mapping[str, str]] = {"serial": "INTEGER", "double": "DOUBLE"}
+    identity: object = None
+    _patience = float("inf")
+
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        return self.execute(sql, values).fetchall()
+
+    def query_each(self, sql: str, rows: Sequence[Row]) -> None:
+        self.executemany(sql, rows)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
+    def wait_for_locks_until(self, deadline: float) -> None:
+        time_left = deadline - time.monotonic()
+        if not 0 <= time_left - self._patience <= _SLACK_SECONDS:
+            self._patience = max(0.0, time_left - _SLACK_SECONDS / 2)
+            self.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
+
+    def switch_to_wal(self, deadline: float) -> None:
+        """Turn on write-ahead logging, so that readers never wait.
+
+        SQLite does not wait for a lock while it switches, so this tries until the deadline.
+        """
+        self.wait_for_locks_until(deadline)
+        while True:
+            try:
+                self.query("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or not seconds_until(deadline):
+                    raise
+                time.sleep(0.01)
+        self.execute("PRAGMA synchronous = NORMAL")
 
 
 class Sqlite(Database):
     """A SQLite file. The first write makes it and its folder, and so again if they are removed."""
 
     name = "sqlite"
+    _failures = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path, owner: Owner, timeout: float) -> None:
         self._path = path
+        self._name = str(path)
         self._owner = owner
         self._timeout = timeout
-        self._engine = create_engine(URL.create("sqlite", database=str(path)))
-        sqlalchemy.event.listen(self._engine, "connect", functools.partial(_switch_to_wal, timeout))
-        sqlalchemy.event.listen(self._engine, "do_connect", self._note_file)
-        sqlalchemy.event.listen(self._engine, "checkout", self._refuse_removed_file)
-        self._queue = ConnectionQueue()
-        self._process = os.getpid()
-        assert isinstance(self._engine.pool, QueuePool)
-        _fork_gate.add(self._engine.pool)
+        self._new_pool()
+
+    def read(self, sql: str, values: Sequence[object]) -> list[Row]:
+        identity = self._identity()
+        if identity is None and self.is_unwritten():
+            return []
+        try:
+            if identity is None or identity != self._migrated:
+                identity = self._migrate()
+            with self._borrow(None, identity) as connection:
+                return connection.query(sql, values)
+        except self._failures as error:
+            raise self._unavailable(error) from None
 
     def is_unwritten(self) -> bool:
         try:
@@ -59,52 +95,62 @@ class Sqlite(Database):
             super().check_schema()
 
     def close(self) -> None:
-        with contextlib.suppress(_InheritedConnection), _fork_gate.holding_off_forks():
-            self._engine.pool.dispose()
+        with contextlib.suppress(_InheritedConnection), _fork_gate:
+            self._pool.close_idle()
+
+    def _new_pool(self) -> None:
+        self._pool, self._process = Pool[_Connection](), os.getpid()
+        _fork_gate.add(self._pool)
 
     @contextlib.contextmanager
-    def _borrow(self, locks: set[str] | None) -> Iterator[Connection]:
+    def _borrow(self, locks: set[str] | None, identity: object) -> Iterator[_Connection]:
         deadline = time.monotonic() + self._timeout
         if self._process != os.getpid():  # The parent's threads may have held places in the queue.
-            self._queue, self._process = ConnectionQueue(), os.getpid()
-        with self._queue.take(deadline), _fork_gate.holding_off_forks():
-            if not self._is_migrated:
-                _create_private_file(self._path)
-            with self._noticing_lost_tables(), self._engine.connect() as connection:
-                _wait_for_locks_until(deadline, connection.connection.dbapi_connection)
-                if locks is None:
+            with _fork_gate:  # It refuses if the old pool has connections, which must stay open.
+                self._new_pool()
+        pool = self._pool
+        pool.enter(deadline)
+        try:
+            with _fork_gate:
+                connection = pool.take_idle()
+                try:
+                    if connection is None or connection.identity != identity or not identity:
+                        if connection:  # Its file has been unlinked.
+                            connection.close()
+                        connection = self._open()
+                        connection.switch_to_wal(deadline)
+                    connection.wait_for_locks_until(deadline)
+                    if locks is not None:
+                        connection.execute("BEGIN IMMEDIATE")  # One lock, for the whole file.
                     yield connection
-                    return
-                with committing(connection):
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")  # One lock, for the whole file.
-                    yield connection
+                    if connection.in_transaction:
+                        connection.execute("COMMIT")
+                except BaseException as error:
+                    if connection:
+                        connection.close()  # Closing rolls back, also when a ROLLBACK would fail.
+                    if isinstance(error, sqlite3.Error) and "no such table" in str(error):
+                        self._migrated = None  # A new file may get a removed one's inode.
+                    raise
+                pool.idle.append(connection)
+        finally:
+            pool.leave()
+
+    def _open(self) -> _Connection:
+        if self._migrated is None or self._migrated != self._identity():
+            _create_private_file(self._path)
+        identity = self._identity()
+        connection = sqlite3.connect(
+            self._name, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
+        connection.identity = identity
+        return connection
 
     def _identity(self) -> object:
         try:
-            status = self._path.stat()
+            status = os.stat(self._name)  # noqa: PTH116
         except OSError:
             return None
         return status.st_dev, status.st_ino
-
-    def _note_file(self, _dialect: object, entry: ConnectionPoolEntry, *_arguments: object) -> None:
-        entry.info["file"] = self._identity()
-
-    def _refuse_removed_file(
-        self, _raw: object, entry: ConnectionPoolEntry, _proxy: object
-    ) -> None:
-        """Make the pool replace a connection whose file has been unlinked."""
-        if entry.info["file"] != self._identity():
-            raise DisconnectionError
-
-    @contextlib.contextmanager
-    def _noticing_lost_tables(self) -> Iterator[None]:
-        """Migrate again if the tables are gone: a new file may get a removed one's inode."""
-        try:
-            yield
-        except OperationalError as error:
-            if "no such table" in str(error.orig):
-                self._migrated = None
-            raise
 
     def _explain(self, error: BaseException) -> str:
         is_refused = getattr(error, "sqlite_errorcode", 0) & 0xFF in _UNWRITABLE
@@ -125,25 +171,26 @@ class _ForkGate:
 
     SQLite notes once for each process which locks it holds on a file. A child inherits the note
     but not the locks, so even its new connections would write unprotected, and lose commits.
+    A fork waits for each thread that is inside a `with` of the gate.
     """
 
     def __init__(self) -> None:
-        self._pools: weakref.WeakSet[QueuePool] = weakref.WeakSet()
-        self._changed = threading.Condition()
+        self._pools: weakref.WeakSet[Pool[_Connection]] = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         #: The threads that are using a connection.
         self._users: list[int] = []
         self._forks_waiting = 0
         self._has_inherited = False
         self._process = os.getpid()
 
-    def add(self, pool: QueuePool) -> None:
-        with self._changed:
+    def add(self, pool: Pool[_Connection]) -> None:
+        with self._lock:
             self._pools.add(pool)
 
-    @contextlib.contextmanager
-    def holding_off_forks(self) -> Iterator[None]:
-        changed, thread = self._changed, threading.get_ident()
-        with changed:
+    def __enter__(self) -> None:
+        thread = threading.get_ident()
+        with self._lock:
             if self._process != os.getpid():  # A fork from C runs none of Python's hooks.
                 self._has_inherited = self._is_any_open()
                 self._process = os.getpid()
@@ -153,15 +200,14 @@ class _ForkGate:
                     "Load the application after the fork, as uWSGI's lazy-apps option does"
                 )
             while self._forks_waiting and thread not in self._users:
-                changed.wait()
+                self._changed.wait()
             self._users.append(thread)
-        try:
-            yield
-        finally:
-            with changed:
-                self._users.remove(thread)
-                if self._forks_waiting:
-                    changed.notify_all()
+
+    def __exit__(self, *_error: object) -> None:
+        with self._lock:
+            self._users.remove(threading.get_ident())
+            if self._forks_waiting:
+                self._changed.notify_all()
 
     def before_fork(self) -> None:
         """Close every connection, and keep the lock so that none opens until the fork is over."""
@@ -171,7 +217,7 @@ class _ForkGate:
         self._changed.wait_for(lambda: set(self._users) <= {threading.get_ident()})
         if self._process == os.getpid() and not self._has_inherited:
             for pool in self._pools:
-                pool.dispose()
+                pool.close_idle()
 
     def after_fork_in_parent(self) -> None:
         self._forks_waiting -= 1
@@ -179,13 +225,14 @@ class _ForkGate:
         self._changed.release()
 
     def after_fork_in_child(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._has_inherited = self._is_any_open()
         self._forks_waiting = 0
         self._process = os.getpid()
 
     def _is_any_open(self) -> bool:
-        return bool(self._users) or any(pool.checkedin() for pool in self._pools)
+        return bool(self._users) or any(pool.idle for pool in self._pools)
 
 
 _fork_gate = _ForkGate()
@@ -208,26 +255,3 @@ def _create_private_file(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     if path.is_file():
         path.chmod(0o600)
-
-
-def _wait_for_locks_until(deadline: float, connection: object) -> None:
-    assert isinstance(connection, sqlite3.Connection)
-    connection.execute(f"PRAGMA busy_timeout = {int(seconds_until(deadline) * 1000)}")
-
-
-def _switch_to_wal(timeout: float, connection: sqlite3.Connection, _record: object) -> None:
-    """Turn on write-ahead logging, so that readers never wait.
-
-    SQLite does not wait for a lock while it switches, so this tries until the timeout.
-    """
-    deadline = time.monotonic() + timeout
-    _wait_for_locks_until(deadline, connection)
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    connection.execute("PRAGMA synchronous = NORMAL")

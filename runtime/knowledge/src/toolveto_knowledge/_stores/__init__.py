@@ -10,11 +10,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from toolveto_knowledge._stores import tables
+from toolveto_knowledge._stores.database import Database
 from toolveto_knowledge._stores.index import Index, Space
 from toolveto_knowledge._stores.sqlite import SqliteIndex
 from toolveto_knowledge._stores.tables import namespaces, versions
 from toolveto_knowledge._values import KnowledgeError
-from toolveto_store.databases import Owner, committing, open_database, parse_url
+from toolveto_store.databases import parse_url
 
 _FIND_SPACE = select(namespaces).where(namespaces.c.name == bindparam("name"))
 _LONGEST_INDEXING_SECONDS = 7 * 24 * 3600
@@ -41,15 +42,14 @@ class Store:
         self._index: Index
         #: The file, if the database is SQLite.
         self.file: Path | None = None
-        if parsed.drivername == "sqlite":
+        if parsed.file:
             self._index = SqliteIndex()
-            self.file = Path(str(parsed.database)).expanduser().absolute()
+            self.file = Path(parsed.file).expanduser().absolute()
         else:
             from toolveto_knowledge._stores.postgresql import PostgresqlIndex
 
             self._index = PostgresqlIndex()
-        owner = Owner("knowledge base", self._migrate, "name another file")
-        self._open = functools.partial(open_database, parsed, owner, folder=Path.cwd())
+        self._open = functools.partial(Database, parsed, self._migrate, folder=Path.cwd())
         self._database = self._open(timeout=timeout)
 
     def close(self) -> None:
@@ -58,7 +58,9 @@ class Store:
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[Transaction]:
         """A view of a namespace. One that was never written gets a number that no row has."""
-        with self._database.connect() as connection, self._snapshot(connection):
+        with self._database.connect() as connection:
+            if self.file:  # SQLite then shows one state to every statement. A server has begun.
+                connection.exec_driver_sql("BEGIN")
             space = _find_space(connection, name) or Space(0, name, None, None, "", "")
             yield Transaction(connection, space, self._index)
 
@@ -92,14 +94,6 @@ class Store:
         if isinstance(self._index, SqliteIndex):
             with self._database.connect() as connection:
                 self._index.scrub(connection)
-
-    @contextlib.contextmanager
-    def _snapshot(self, connection: Connection) -> Iterator[None]:
-        """Have SQLite show one state to several statements. A server has begun already."""
-        with committing(connection) if self.file else contextlib.nullcontext():
-            if self.file:
-                connection.exec_driver_sql("BEGIN")
-            yield
 
     def _migrate(self, connection: Connection) -> None:
         versions.create(connection, checkfirst=True)
