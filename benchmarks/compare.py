@@ -19,6 +19,7 @@ from comparison import (
     loading,
     memory,
     proxy,
+    quotas,
     redaction,
     starting,
 )
@@ -34,6 +35,7 @@ SECTIONS = {
     "starting": starting,
     "mcp": proxy,
     "sql": large_sql,
+    "quotas": quotas,
     "loading": loading,
     "memory": memory,
 }

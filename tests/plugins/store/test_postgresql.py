@@ -35,7 +35,8 @@ def test_a_call_with_a_quota_takes_three_round_trips(postgres, write_policy, per
     with relay_to(postgres) as relay:
         policy = write_policy(relay.url_for(postgres.new_database()), {**QUOTA, "per": per})
         with Guard.from_file(policy) as guard:
-            guard.admit(Call("t", session="s"))
+            for _ in range(2):  # A rule with no id first finds out where its state is.
+                guard.admit(Call("t", session="s"))
             before = relay.round_trips
             assert guard.admit(Call("t", session="s")).verdict == "allow"
             assert 0 < relay.round_trips - before <= 3

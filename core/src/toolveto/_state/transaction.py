@@ -6,6 +6,7 @@ No lock is held while a hook runs.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 import time
 from collections import ChainMap
@@ -21,10 +22,12 @@ T = TypeVar("T")
 Clock = Callable[[], float]
 Refund = Callable[[Any], Any]
 
+# A transaction is given up only after both of these, so a slow or distant store is no cause.
 _PATIENCE_SECONDS = 10.0
-_LONGEST_PAUSE_SECONDS = 0.25
-# A transaction that has been losing for this long no longer gives way to others.
-_GIVING_WAY_SECONDS = 1.0
+_FEWEST_ATTEMPTS = 200
+# The longest pause after each loss, in units of the attempt that lost. Later pauses are of one.
+_PAUSES = (16, 32, 64, 64, 64, 32, 32, 16, 8, 4)
+_LONGEST_PAUSE_SECONDS = 1.0
 
 
 @attrs.define
@@ -166,16 +169,18 @@ class Transaction:
 def attempts(store: Store, clock: Clock) -> Iterator[Transaction]:
     """Fresh transactions, for a loop that leaves once one commits.
 
-    A loser gives way for ever longer, in units of its own attempts, so that few race at once
-    however far off the store is. One that has lost for long stops that, and so is served first.
+    A loser pauses, so that few race at once. One that has lost often hardly does, and so goes
+    ahead of newer ones.
     """
     yield Transaction(store, clock)
-    started, spread = time.monotonic(), 4
-    while (began := time.monotonic()) < started + _PATIENCE_SECONDS:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for losses, pause in enumerate(itertools.chain(_PAUSES, itertools.repeat(1))):
+        began = time.monotonic()
+        if began > deadline and losses >= _FEWEST_ATTEMPTS:
+            break
         yield Transaction(store, clock)
-        now = time.monotonic()
-        spread = min(2 * spread, 1024) if now < started + _GIVING_WAY_SECONDS else 1
-        time.sleep(random.uniform(0, min(spread * (now - began), _LONGEST_PAUSE_SECONDS)))
+        longest = min(pause * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+        time.sleep(random.uniform(0, longest))
     raise TimeoutError(f"other calls kept changing the state for {_PATIENCE_SECONDS:g} seconds")
 
 
