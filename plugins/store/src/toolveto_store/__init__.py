@@ -12,7 +12,7 @@ from toolveto import Changes, Context, Entry
 from toolveto_store._activity import Activity, Busy
 from toolveto_store._files import OWN_FOLDER, Cipher
 from toolveto_store._key_check import KeyCheck
-from toolveto_store._swap import swap
+from toolveto_store._swap import swap_statement
 from toolveto_store._tables import Key, Rows, Space, column_text, is_same, migrate
 from toolveto_store.databases import (
     Connection,
@@ -117,14 +117,15 @@ class SqlStore:
     def commit(self, changes: Changes, now: float) -> bool:
         if self._key_check and any(entry and entry.secret for entry in changes.writes.values()):
             self._key_check.run(now)
-        is_made = None
+        is_made: bool | None = None
         locks: set[str] = set()  # SQLite has one lock, for the whole file.
         if not self._url.file:
             spaces = {*changes.scanned, *(space for space, _ in (*changes.seen, *changes.writes))}
             locks = set(map(_lock_for, spaces))
             alive_at = {session: self._alive_at(session, now) for session, _ in spaces}
             until = now + self._activity.lifetime if self._activity else None
-            is_made = swap(self._database, locks, self._rows, changes, alive_at, until)
+            if statement := swap_statement(self._rows, changes, alive_at, until):
+                [(is_made,)] = self._database.write(locks, *statement)
         if is_made is None:
             with self._database.transaction(locks) as connection:
                 is_made = self._compare_and_write(connection, changes, now)

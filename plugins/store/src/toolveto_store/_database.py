@@ -75,6 +75,11 @@ class Database(abc.ABC):
     def read(self, sql: str, values: Sequence[object]) -> list[Row]:
         """The rows of one query, in one round trip. It does not create the database."""
 
+    def write(self, locks: Iterable[str], sql: str, values: Sequence[object]) -> list[Row]:
+        """The rows of one statement, which is run under some locks."""
+        with self.transaction(locks) as connection:
+            return connection.query(sql, values)
+
     def is_unwritten(self) -> bool:
         """Whether it is known to hold nothing, so that a reader need not create it."""
         return False

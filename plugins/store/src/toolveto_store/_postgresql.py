@@ -74,7 +74,7 @@ class Postgresql(Database):
         return self._run(set(), _Statement(sql, values, may_repeat=True))
 
     def write(self, locks: Iterable[str], sql: str, values: Sequence[object]) -> list[Row]:
-        """The rows of one statement, which is run under some locks, all in one round trip."""
+        """Take the locks, run the statement and commit, all in one round trip."""
         return self._run(set(locks), _Statement(sql, values, may_repeat=False))
 
     def _run(self, locks: set[str], statement: _Statement) -> list[Row]:

@@ -34,9 +34,9 @@ _MOST_TRIED = 100
 _SELECT = "SELECT session, space, name, content, secret, expires FROM toolveto_entries"
 _SCAN = f"""{_SELECT} WHERE session = ? AND space = ?
     AND NOT EXISTS (SELECT 1 FROM toolveto_sessions WHERE session = ? AND expires <= ?)"""
-_GET = f"{_SCAN} AND name = ?"
+GET = f"{_SCAN} AND name = ?"
 _SOME_SECRETS = f"{_SELECT} WHERE secret AND (expires IS NULL OR expires > ?) LIMIT {_MOST_TRIED}"
-_DELETE = "DELETE FROM toolveto_entries WHERE session = ? AND space = ? AND name = ?"
+DELETE = "DELETE FROM toolveto_entries WHERE session = ? AND space = ? AND name = ?"
 OR_OVERWRITE = """ON CONFLICT (session, space, name) DO UPDATE
     SET content = excluded.content, secret = excluded.secret, expires = excluded.expires"""
 _PUT = f"INSERT INTO toolveto_entries VALUES (?, ?, ?, ?, ?, ?) {OR_OVERWRITE}"
@@ -89,7 +89,7 @@ class Rows:
 
     def get(self, read: Read, key: Key, now: float) -> Entry | None:
         session, space, name = place_of(key)
-        return self._decode(read(_GET, (session, space, session, now, name))).get(key[1])
+        return self._decode(read(GET, (session, space, session, now, name))).get(key[1])
 
     def get_many(
         self, read: Read, space: Space, names: Sequence[str], now: float
@@ -105,7 +105,7 @@ class Rows:
     def still_holds(self, read: Read, key: Key, seen: Entry | None, now: float) -> bool:
         """Whether a key has the entry that was seen."""
         session, space, name = place_of(key)
-        rows = read(_GET, (session, space, session, now, name))
+        rows = read(GET, (session, space, session, now, name))
         if not rows or seen is None:
             return not rows and seen is None
         if isinstance(seen, Stored) and seen.row == rows[0]:
@@ -124,7 +124,7 @@ class Rows:
     def write(self, connection: Connection, writes: Mapping[Key, Entry | None]) -> None:
         dropped, rows = self.encode(writes)
         if dropped:
-            connection.query_each(_DELETE, dropped)
+            connection.query_each(DELETE, dropped)
         if rows:
             connection.query_each(_PUT, rows)
 
