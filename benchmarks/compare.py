@@ -17,6 +17,7 @@ from comparison import (
     hooks,
     large_sql,
     loading,
+    many_rules,
     memory,
     proxy,
     quotas,
@@ -30,6 +31,7 @@ PAGE = ROOT / "docs/about/performance.md"
 SECTIONS = {
     "call": agent_calls,
     "decisions": decisions,
+    "many-rules": many_rules,
     "dlp": redaction,
     "hook": hooks,
     "starting": starting,

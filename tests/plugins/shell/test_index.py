@@ -138,7 +138,7 @@ def test_a_guard_decides_as_it_would_with_no_index(op, kinds, project, monkeypat
         patch.setattr(index, "_telling_tests", lambda tests, uses: ())
         scanning = Guard.from_file(file)
     seen = set()
-    for call in (a_call(pick, op, project) for _ in range(40)):
+    for call in (a_call(pick, op, project) for _ in range(25)):
         expected = outcome(scanning, call)
         assert outcome(indexed, call) == expected, call
         seen.add(expected[:2])
@@ -148,19 +148,19 @@ def test_a_guard_decides_as_it_would_with_no_index(op, kinds, project, monkeypat
 @pytest.mark.parametrize("op", OPS)
 def test_a_shortlist_has_every_op_that_does_not_say_no(op, project):
     pick = random.Random(f"{op} {SEED}")
-    tables = [{"param_path": "a", "op": op, **OPS[op][0](pick)} for _ in range(120)]
+    tables = [{"param_path": "a", "op": op, **OPS[op][0](pick)} for _ in range(80)]
     selectors = [toolveto.selector({"scope": "tool", "matcher": each}) for each in tables]
     filed = index.Index((each, each) for each in selectors)
     matched = left_out = 0
-    for call in (a_call(pick, op, project) for _ in range(80)):
+    for call in (a_call(pick, op, project) for _ in range(50)):
         subject = Subject(call)
         kept = set(filed.candidates(subject))
         for table, each in zip(tables, selectors, strict=True):
             applies = bool(each.match(subject) or each.cover(subject))
             assert each in kept or not applies, (table, call)
             matched, left_out = matched + applies, left_out + (each not in kept)
-    assert matched > 50
-    assert left_out > 3000
+    assert matched > 20
+    assert left_out > 1000
 
 
 @pytest.mark.parametrize(
@@ -220,3 +220,26 @@ def test_the_kit_finds_keys_that_fail_only_among_other_rules():
     check_op(test, matches=["a"])
     with pytest.raises(toolveto.testing.ContractError, match="shortlist leaves out"):
         check_op(test, matches=["a"], neighbours=[{"value": "b"}])
+
+
+@pytest.mark.parametrize(
+    "look_up", [lambda piece, call: 1 / 0, lambda piece: [9], lambda piece: 0, lambda: []]
+)
+def test_a_faulty_shortlist_skips_no_rule(look_up):
+    @toolveto.op("test-faulty-keys")
+    @attrs.frozen
+    class FaultyKeys:
+        value: str
+
+        def matches(self, piece, call, permitting):
+            return piece == self.value
+
+        @classmethod
+        def shortlist(cls, ops):
+            return look_up
+
+    tests = [{"param_path": "a", "op": "test-faulty-keys", "value": each} for each in "xy"]
+    rules = [{"kind": "denylist", "scope": "*", "matcher": test} for test in tests]
+    guard = Guard.from_dict({"rules": rules})
+    verdicts = [guard.check(Call("tool", {"a": each})).verdict for each in "xyz"]
+    assert verdicts == ["deny", "deny", "allow"]

@@ -125,19 +125,20 @@ class _Anchored:
     """The globs as they read for one project and one home folder."""
 
     expires: float
+    #: The project's folder as written and as resolved, if a glob is tied to it.
     root: tuple[str, ...]
     #: Each glob, the last first, with its anchor as written and as resolved, and in lower case.
     globs: list[tuple[_Glob, tuple[str, ...], tuple[str, ...]]]
     #: A path can match only if it starts with one of these or has one of those, in lower case.
     starts: tuple[str, ...]
-    clues: re.Pattern[str] | None
+    clues: tuple[str, ...]
     #: How they read for each project around this one, whose policy file is among the layers.
     enclosing: tuple[_Anchored, ...] = ()
 
     def might_match(self, place: Place) -> bool:
         """Whether a path passes a quick test, which most paths that cannot match fail."""
         for folded in place.folded:
-            if folded.startswith(self.starts) or (self.clues and self.clues.search(folded)):
+            if folded.startswith(self.starts) or any(map(folded.__contains__, self.clues)):
                 return True
         return bool(self.enclosing) and any(each.might_match(place) for each in self.enclosing)
 
@@ -188,7 +189,7 @@ class Globs:
                 self._anchored.clear()
             root = absolute(call.root or ".")
             enclosing = tuple(map(self._anchor, self._projects_around(root, resolve)))
-            known = self._anchored[key] = attrs.evolve(self._anchor(root), enclosing=enclosing)
+            known = self._anchored[key] = self._anchor(root, enclosing)
         return known
 
     def _projects_around(self, root: str, resolve: _Resolve) -> list[str]:
@@ -211,15 +212,14 @@ class Globs:
         given = [(glob, glob.anchor) for glob in self._globs[::-1]]
         return [(glob, _spellings(at, root, resolve) if at else ()) for glob, at in (*own, *given)]
 
-    def _anchor(self, root: str) -> _Anchored:
+    def _anchor(self, root: str, enclosing: tuple[_Anchored, ...] = ()) -> _Anchored:
         given = self._with_anchors(root, resolve)
         globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in given]
         wanted = [(each, folded) for each, _, folded in globs if not each.negated]
         starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
-        clues = [re.escape(each.clue) for each, anchors in wanted if not anchors]
-        expires = time.monotonic() + _ANCHOR_SECONDS
-        any_clue = re.compile("|".join(clues)) if clues else None
-        return _Anchored(expires, _spellings(".", root, resolve), globs, starts, any_clue)
+        clues = tuple(each.clue for each, anchors in wanted if not anchors)
+        roots = _spellings(".", root, resolve) if any(each.rooted for each in self._globs) else ()
+        return _Anchored(time.monotonic() + _ANCHOR_SECONDS, roots, globs, starts, clues, enclosing)
 
 
 def _spellings(path: str, root: str, resolve: _Resolve) -> tuple[str, ...]:
