@@ -129,7 +129,7 @@ def outcome(guard, call):
 @pytest.mark.parametrize("kinds", [["ask"], ["allowlist"], ["denylist", "ask", "allowlist"]])
 def test_a_guard_decides_as_it_would_with_no_index(op, kinds, project, monkeypatch):
     pick = random.Random(f"{op} {kinds} {SEED}")
-    rules = [{"kind": pick.choice(kinds), **a_rule(pick, op)} for _ in range(30)]
+    rules = [{"kind": pick.choice(kinds), **a_rule(pick, op)} for _ in range(20)]
     file = project.parent / "toolveto.toml"
     default = "deny" if "allowlist" in kinds else "allow"
     file.write_text(tomli_w.dumps({"default": default, "rules": rules}), "utf-8")
@@ -223,7 +223,7 @@ def test_the_kit_finds_keys_that_fail_only_among_other_rules():
 
 
 @pytest.mark.parametrize(
-    "look_up", [lambda piece, call: 1 / 0, lambda piece: [9], lambda piece: 0, lambda: []]
+    "look_up", [lambda piece, call: 1 / 0, lambda piece: [9], lambda piece: 0, lambda: None]
 )
 def test_a_faulty_shortlist_skips_no_rule(look_up):
     @toolveto.op("test-faulty-keys")

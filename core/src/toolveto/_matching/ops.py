@@ -62,8 +62,8 @@ class KeyIndex:
     key, so a search does not slow down as ops that share their other keys are added.
     """
 
-    def __init__(self, ways: Iterable[tuple[int, Iterable[Hashable]]]) -> None:
-        distinct = dict.fromkeys((position, frozenset(keys)) for position, keys in ways)
+    def __init__(self, needs: Iterable[tuple[int, Iterable[Hashable]]]) -> None:
+        distinct = dict.fromkeys((position, frozenset(keys)) for position, keys in needs)
         uses = Counter(itertools.chain.from_iterable(keys for _, keys in distinct))
         #: Every key that some op needs.
         self.keys = frozenset(uses)

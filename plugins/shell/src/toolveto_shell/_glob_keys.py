@@ -30,8 +30,8 @@ def _triples(text: str) -> Iterable[Hashable]:
 class NameIndex(KeyIndex):
     """An index whose keys come from globs."""
 
-    def __init__(self, ways: Iterable[tuple[int, Iterable[Hashable]]]) -> None:
-        super().__init__(ways)
+    def __init__(self, needs: Iterable[tuple[int, Iterable[Hashable]]]) -> None:
+        super().__init__(needs)
         self._has_wildcards = tuple in map(type, self.keys)
 
     def find_in(self, text: str, other_keys: Iterable[Hashable] = ()) -> list[int]:
