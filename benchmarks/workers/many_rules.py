@@ -1,6 +1,7 @@
 """Guards with many rules on one tool. It runs under this checkout and under the release."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from serving import serve
@@ -15,7 +16,7 @@ class ManyRules:
     def load(self, policy: dict[str, Any]) -> None:
         self._guards[len(policy["rules"])] = Guard.from_dict(policy)
 
-    def decide(self, size: int, texts: list[str], folder: str) -> tuple[float, list[str]]:
+    def decide(self, size: int, texts: list[str], folder: str) -> tuple[float, Sequence[str]]:
         """The CPU seconds that a call takes, and each verdict."""
         check = self._guards[size].check
         start = time.thread_time()
