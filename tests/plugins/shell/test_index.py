@@ -191,6 +191,27 @@ def test_only_the_rule_that_matches_is_left_to_judge(op, value, text, project):
     assert filed.candidates(Subject(Call("tool", {"a": text}, cwd=project))) == (27,)
 
 
+@pytest.mark.parametrize(("op", "form"), [("path", "{}"), ("shell_path", "cat {}")])
+@pytest.mark.parametrize(
+    ("value", "path"),
+    [
+        ("./link", "~/keys/a"),  # The glob's folder is a link.
+        ("~/keys", "link/a"),  # The path is.
+        ("./keys", "../keys/a"),  # The folder of the project around the session's.
+        ("./link/a", "keys/a"),  # A link in that project.
+        ("/C:/*.pem", "/C:/A.PEM"),
+        ("/C:/*/src/keys", "/C:/a/\u017frc/keys"),  # A letter that only a regex takes for an s.
+    ],
+)
+def test_a_rule_is_found_by_each_spelling_of_its_file(op, form, value, path, project):
+    tests = [{"param_path": "a", "op": op, "value": each} for each in ("./other", value)]
+    rules = [{"kind": "denylist", "scope": "*", "matcher": test} for test in tests]
+    file = project.parent / "toolveto.toml"
+    file.write_text(tomli_w.dumps({"rules": rules}), "utf-8")
+    decision = Guard.from_file(file).check(Call("tool", {"a": form.format(path)}, cwd=project))
+    assert (decision.verdict, decision.failed) == ("deny", False)
+
+
 def test_a_folder_that_becomes_a_link_is_found_by_its_target_a_second_later(project, monkeypatch):
     tests = [{"param_path": "a", "op": "path", "value": each} for each in ("./a/b", "./c")]
     rules = [{"kind": "denylist", "scope": "*", "matcher": test} for test in tests]
