@@ -16,6 +16,7 @@ import zlib
 
 #: The time of last change by which a file is known for a stub. A folder has the sticky bit.
 STUB_TIME = 1
+_PIDFD_OPEN = 434
 _LOCK = struct.Struct("hhqqi4x")
 
 
@@ -105,6 +106,16 @@ def _delete(folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _open_process(pid: int) -> int:
+    """A descriptor that is ready once a process ends. conda's Python has no `os.pidfd_open`."""
+    import ctypes
+
+    handle: int = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
+    if handle < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return handle
+
+
 def _main() -> None:
     stubs, additions, running = set(), [], []
     for item in map(json.loads, sys.stdin):
@@ -114,7 +125,7 @@ def _main() -> None:
             additions.append(item)
         else:
             with contextlib.suppress(ProcessLookupError):
-                running.append(os.pidfd_open(item))
+                running.append(_open_process(item))
     for process in running:  # A stub that went sooner could be replaced from inside.
         select.select([process], [], [])
     for path in sorted(stubs, reverse=True):

@@ -9,6 +9,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -34,7 +35,7 @@ def run(
     """
     heard = [getattr(signal, f"SIG{name}") for name in _HEARD + _JOB_CONTROL]
     with ExitStack() as stack:
-        complaints = stack.enter_context(open(os.memfd_create("bwrap"), "rb"))
+        complaints = stack.enter_context(tempfile.TemporaryFile())
         events, post = stack.enter_context(_events(heard))
         stack.callback(channel.close)
         job = _Job(channel, post, before_resuming)
