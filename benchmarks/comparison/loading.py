@@ -13,6 +13,7 @@ from comparison.figures import Options, ratios, table, with_range
 
 RULES = 10_000
 ROUNDS = 3
+ENGINES = ("toolveto", *PEERS, "toolveto, each value in a list")
 TARGETS = {"toolveto": "at most 5x"}
 FILES = {
     "toolveto, a TOML file of `equals` rules": Case("equals", False, "deny"),
@@ -26,9 +27,9 @@ Figures = dict[str, list[tuple[float, float]]]
 def measure(options: Options) -> Figures:
     size, rounds = (100, 1) if options.quick else (RULES, ROUNDS)
     pairs = denied_pairs(Case("equals", False, "deny"), size)
-    figures: Figures = {name: [] for name in ("toolveto", *PEERS, *FILES)}
+    figures: Figures = {name: [] for name in (*ENGINES, *FILES)}
     for _ in range(rounds):
-        for name in ("toolveto", *PEERS):
+        for name in ENGINES:
             with worker("deciders.py", name) as engine:
                 engine("load", pairs[:1])  # So that imports are not counted.
                 figures[name].append(engine("load", pairs))

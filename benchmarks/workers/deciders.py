@@ -32,12 +32,12 @@ m = r.tool == p.tool && r.path == p.path
 """
 
 
-def toolveto(rules: Rules) -> AreAllowed:
+def toolveto(rules: Rules, as_value: Callable[[str], object] = str) -> AreAllowed:
     from toolveto import Call, Guard
 
     test = {"param_path": "path", "op": "equals"}
     tables = [
-        {"kind": "denylist", "scope": tool, "matcher": test | {"value": path}}
+        {"kind": "denylist", "scope": tool, "matcher": test | {"value": as_value(path)}}
         for tool, path in rules
     ]
     check = Guard.from_dict({"rules": tables}).check
@@ -131,6 +131,7 @@ def cpex(rules: Rules) -> AreAllowed:
 
 ENGINES: dict[str, Callable[[Rules], AreAllowed]] = {
     "toolveto": toolveto,
+    "toolveto, each value in a list": lambda rules: toolveto(rules, lambda path: [path]),
     "toolkit": toolkit,
     "toolkit, folded": toolkit_folded,
     "pycasbin": pycasbin,

@@ -1,6 +1,7 @@
 import json
 import tomllib
 
+import attrs
 import pytest
 
 from support import guard_of, refusal, rule, verdict, where
@@ -263,3 +264,30 @@ def test_an_untrusted_policy_that_reaches_too_far_is_refused(write, data):
     write("inner.json", json.dumps(data))
     [fault] = faults_of(write("p.toml", 'include = ["inner.json"]'), trusted=False)
     assert "`toolveto trust`" in fault
+
+
+def _loaded(rules):
+    """What the last of some rules comes to, or else its faults."""
+    try:
+        rule = Policy.from_dict({"rules": rules, "values": {"v": "b"}}).rules[-1]
+    except PolicyError as error:
+        return [fault.message for fault in error.faults]
+    fields = attrs.asdict(rule, recurse=False, filter=lambda field, _: field.name != "selector")
+    tests = [(test.reading, test.op.value, test.text) for test in rule.selector.leaves]
+    return fields, rule.selector.scope, tests
+
+
+@pytest.mark.parametrize("op", ["equals", "regex", "glob", "gt", "path"])
+@pytest.mark.parametrize("named", [{}, {"id": "first", "reason": "No.", "mode": "shadow"}])
+def test_a_rule_loads_the_same_after_one_like_it_as_alone(op, named):
+    test = {"param_path": "a", "op": op, "value": "1"}
+    first = {"kind": "denylist", "scope": "read", "matcher": test} | named
+    like = first | {"scope": "write"} | ({"id": "second"} if named else {})
+    for key in ("scope", "id", "reason", "mode", "value", "param_path", "unknown"):
+        for value in ("2", "", " x", "(", "floor", 1, ["2"], {"ref": "v"}):
+            is_of_test = key in ("value", "param_path")
+            rule = like | ({"matcher": test | {key: value}} if is_of_test else {key: value})
+            assert _loaded([first, rule]) == _loaded([rule]), rule
+    for key in like:
+        rule = {name: value for name, value in like.items() if name != key}
+        assert _loaded([first, rule]) == _loaded([rule]), rule

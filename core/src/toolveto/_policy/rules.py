@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import json
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,9 @@ from attrs.validators import instance_of, optional
 
 from toolveto._kernel.kinds import Kind, OnError, Traits, check_kind
 from toolveto._kernel.verdicts import RESERVED_IDS, Ask
+from toolveto._matching.groups import Test
 from toolveto._matching.selector import Selector
+from toolveto._matching.subject import Scope
 from toolveto._policy.checking import (
     Names,
     Problems,
@@ -28,7 +31,7 @@ from toolveto._policy.checking import (
 )
 from toolveto._policy.contracts import RULE_KEYS, Profile, find_kind
 from toolveto._policy.environment import reads_environment
-from toolveto._policy.selectors import SELECTOR_KEYS, load_selector
+from toolveto._policy.selectors import SELECTOR_KEYS, load_selector, with_other_values
 from toolveto._policy.settings import structure
 from toolveto._policy.sources import TRUST_HINT
 from toolveto._policy.values import Values
@@ -181,6 +184,68 @@ class _Conduct(NamedTuple):
     lacks_trust: bool
 
 
+@attrs.define
+class _Series:
+    """Rules in a row that differ only in their scope, id, reason and one test's value, all text.
+
+    A large policy is usually made from a list in this way. What its rules share is checked once,
+    in the first, which is the model for the others.
+    """
+
+    model: Rule
+    build_test: Callable[[Mapping[str, Any]], Test]
+    #: The model's own value for each key that may differ, but for the test's `value`.
+    varying: dict[str, Any]
+
+    @staticmethod
+    def starting_with(rule: Rule, written: object) -> _Series | None:
+        """The series that a rule could start. Its kind's instances must all be alike."""
+        table, test = rule.table, rule.table.get("matcher")
+        if type(test) is not dict or table != written or rule.lineage or "scope" not in table:
+            return None
+        others = (value for key, value in table.items() if key != "matcher")
+        if "value" not in test or {*map(type, others), *map(type, test.values())} != {str}:
+            return None
+        build_test = with_other_values(rule.selector.matcher[0]) if not rule.on_result else None
+        varying = {key: table[key] for key in ("scope", "id", "reason", "matcher") if key in table}
+        return _Series(rule, build_test, varying) if build_test else None
+
+    def next(self, written: Any, source: str) -> Rule | None:
+        """The rule, if it is one of the series. It may raise if the rule is faulty."""
+        model, scope, test = self.model, written["scope"], written["matcher"]
+        if not (type(written) is type(test) is dict and type(scope) is type(test["value"]) is str):
+            return None
+        first = model.table["matcher"]
+        if written | self.varying != model.table or test | {"value": first["value"]} != first:
+            return None
+        name, reason = "", ""
+        if "id" in self.varying or "reason" in self.varying:
+            name, reason = written.get("id", ""), written.get("reason", "")
+            if not type(name) is type(reason) is str:
+                return None
+            _Common(name)  # It refuses a reserved id.
+            if model.declared.adjustable and not name:
+                return None
+        table = written | {"matcher": test.copy()}
+        return Rule(
+            id=name or _id_from_content(table),
+            kind=model.kind,
+            selector=Selector(Scope(scope), (self.build_test(test),)),
+            reason=reason,
+            shadow=model.shadow,
+            on_opaque=model.on_opaque,
+            on_error=model.on_error,
+            source=source,
+            folder=model.folder,
+            table=table,
+            written=table,
+            plugin=type(model.plugin)(),
+            traits=model.traits,
+            hooks=model.hooks,
+            declared=model.declared,
+        )
+
+
 @attrs.define(kw_only=True)
 class RuleLoader:
     """What builds the rules of one file. It works out once what the rules of a kind share."""
@@ -193,12 +258,27 @@ class RuleLoader:
     _forms: dict[type | None, _Form] = attrs.field(factory=dict, init=False)
     #: For each kind whose instances hold nothing, and so are all alike.
     _conducts: dict[type, _Conduct] = attrs.field(factory=dict, init=False)
+    _series: _Series | None = attrs.field(default=None, init=False)
 
     def load(self, written: object, source: str, may_wait: bool) -> Rule:
         """Build a rule. Raises Problems with all that is wrong with it.
 
         With `may_wait`, a rule that needs trust is no fault, and comes back with no plugin.
         """
+        if self._series:
+            try:
+                if rule := self._series.next(written, source):
+                    return rule
+            except Exception:  # The full check says what is wrong, and where.
+                self._series = None
+        rule = self._load_in_full(written, source, may_wait)
+        self._series = None
+        if type(rule.plugin) in self._conducts:
+            with contextlib.suppress(Exception):  # An unusual op's rules are each loaded in full.
+                self._series = _Series.starting_with(rule, written)
+        return rule
+
+    def _load_in_full(self, written: object, source: str, may_wait: bool) -> Rule:
         problems = Problems()
         table, (kind, traits, common_keys, keys, known) = self._respell(written, problems)
         if "id" in table and isinstance(table["id"], Mapping):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -159,6 +159,27 @@ def _load_test(written: object, reads_results: bool) -> tuple[Test, dict[str, An
     reading = shared_reading(origin, path, splitter, keep_lists)
     wording = _word(reading, table, declared(op, "verb", table["op"])) if reads_results else ""
     return Test(reading, stand_in or op, _describe(reading, table), table["op"], wording), table
+
+
+def with_other_values(model: Test) -> Callable[[Mapping[str, Any]], Test] | None:
+    """What builds a test whose table differs from the model's only in the text of its `value`.
+
+    None unless that is its op's only setting. Its errors are not worded for a user.
+    """
+    cls: type = type(model.op)
+    if model.is_unbound or model.wording or setting_names(cls) != ("value",):
+        return None
+    reading, value_type = model.reading, _value_type(cls)
+    convert = converter.get_structure_hook(value_type)
+    reads = reading.splitter, reading.keep_lists
+
+    def build(table: Mapping[str, Any]) -> Test:
+        op = cls(value=convert(table["value"], value_type))
+        if (getattr(op, "splitter", None), getattr(op, "takes_lists", False)) != reads:
+            raise ValueError("it reads other pieces")
+        return Test(reading, op, _describe(reading, table), model.op_name)
+
+    return build
 
 
 def _load_any(table: dict[str, Any], reads_results: bool) -> tuple[Test, dict[str, Any]]:
