@@ -25,6 +25,7 @@ from toolveto._state.store import is_same_value
 from toolveto._state.transaction import Transaction
 
 _DOES = {"allow": "allows", "ask": "asks about", "deny": "denies"}
+# A NamedTuple's own constructor takes twice as long.
 _new_tuple = tuple.__new__
 # The rules of a kind share its methods.
 _is_async_method = functools.lru_cache(maxsize=256)(is_async)
@@ -53,9 +54,13 @@ class BoundRule(Handler):
     is_surrounded: bool = False
     #: The calls of its blocking hooks that have timed out, each of which still holds a thread.
     late: set[Any] = attrs.Factory(set)
+    #: Whether its `pre_tool` takes no arguments and needs no thread or surroundings.
+    _is_bare: bool = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         rule = self.rule
+        needs_more = rule.traits.blocking or self.is_surrounded
+        self._is_bare = rule.hooks.get("pre_tool") == () and not needs_more
         if rule.traits.blocking or rule.declared.is_slow:
             self.runtime.may_block = True
         for hook in rule.hooks:
@@ -99,11 +104,11 @@ class BoundRule(Handler):
                 return None
             if match.limit or (match.opaque and effect == "restrict"):
                 said = self._doubt(match, ctx)
+            elif self._is_bare:
+                said = self._call_bare(match, ctx)
             elif "pre_tool" in rule.hooks:
                 said = self._call("pre_tool", ctx, ctx.call)
-            if type(said) is Deny and not rule.shadow:
-                return self._opinion(said, match, ctx)
-            if isinstance(said, Answer):
+            if type(said) is not Opinion and isinstance(said, Answer):
                 said = self._opinion(said, match, ctx)
                 if said.verdict == "allow" and effect != "permit":
                     # Another kind's Allow counts only if it inspects, and the whole call matches.
@@ -243,11 +248,9 @@ class BoundRule(Handler):
         if verdict == "deny" and answer.hint:
             reason = sentences(reason, answer.hint)
         terms = attrs.evolve(answer, reason="", piece=None) if verdict == "ask" else NO_TERMS
-        # Every denial comes this way, and a NamedTuple's own constructor takes twice as long.
-        return _new_tuple(Opinion, (
-            verdict, rule.id, reason, rule.source, matched,
-            False, False, terms, piece, detail, False,
-        ))  # fmt: skip
+        return Opinion(
+            verdict, rule.id, reason, rule.source, matched, False, False, terms, piece, detail
+        )
 
     # Running plugin code
 
@@ -268,7 +271,7 @@ class BoundRule(Handler):
                 call = functools.partial(function, **arguments)
                 answer = within(self.runtime.settings.hook_timeout, call, self.late)
             else:
-                answer = function(**arguments) if arguments else function()
+                answer = function(**arguments)
             if answer is not None and type(answer) not in ANSWERS[hook]:
                 answer = self._settled(hook, answer)
         except KeyboardInterrupt:
@@ -283,6 +286,28 @@ class BoundRule(Handler):
         if rule.shadow and transaction and state.transaction and not isinstance(answer, Deny):
             state.transaction.followers.append(transaction)
         return answer
+
+    def _call_bare(self, match: Match, state: CallState) -> Any:
+        """As `_call`, for a bare `pre_tool`. A Deny that says nothing comes back as an Opinion.
+
+        That is a denylist's denial, for which `_call` and `_opinion` would add an eighth.
+        """
+        try:
+            answer = self.plugin.pre_tool()
+            if type(answer) is not Deny:
+                return None if answer is None else self._settled("pre_tool", answer)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return self._failure("pre_tool", error, state)
+        if answer.reason or answer.hint or answer.piece or match.culprits or not match.pieces:
+            return answer
+        rule, piece = self.rule, state.quote(match.pieces, state)
+        reason = rule.reason or f"Rule {rule.id} denies this call ({piece})."
+        return _new_tuple(Opinion, (
+            "deny", rule.id, reason, rule.source, match.text,
+            False, False, NO_TERMS, piece, "", False,
+        ))  # fmt: skip
 
     def _settled(self, hook: str, answer: Any) -> Any:
         """An answer that may have to be awaited, or may be a plain function's True or False."""
