@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -43,6 +44,7 @@ def _check(python: Path, home: str) -> dict[str, float]:
 def _session(python: Path, home: str) -> dict[str, float]:
     """One session's hooks, from the lines that `install` writes for Claude Code."""
     _milliseconds([str(python.with_name("toolveto")), "install", "claude-code"], home, "")
+    shutil.rmtree(Path(home, ".local/state/toolveto/run"))  # `install` has started a resident.
     hooks = json.loads(Path(home, ".claude/settings.json").read_text("utf-8"))["hooks"]
 
     def hook(event: str, expected: str, **fields: object) -> float:
