@@ -31,6 +31,15 @@ def test_a_literal_that_makes_a_where_always_true_is_seen(condition, harmless, a
 
 
 @pytest.mark.parametrize(
+    ("dialect", "condition"), [("mysql", "a = 1 || a <> {}"), ("teradata", "a = {} OR a NE 1")]
+)
+def test_data_is_compared_with_the_literals_that_are_not_data(dialect, condition):
+    first, second = (f"DELETE FROM t WHERE {condition.format(value)};" for value in (2, 1))
+    assert judge("unbounded", first, dialect) == "allow"
+    assert judge("unbounded", first + second, dialect) == "deny"
+
+
+@pytest.mark.parametrize(
     "sql",
     [
         "SELECT * FROM 'a'; SELECT * FROM 'pay'",

@@ -42,10 +42,12 @@ def shape(sql: str, tokens: Sequence[Token]) -> Hashable:
     # Which values are equal matters: `a = 1 OR a <> 1` holds for every row.
     numbers: dict[str, int] = {}
     for position, token in enumerate(tokens[rest:], rest):
-        if not token.key and _is_plain_literal(token) and _is_compared_to_a_name(tokens, position):
-            number = numbers.setdefault(token.text, len(numbers))
-            parts += sql[start : token.start], token.kind, number
-            start = token.end
+        if not token.key and _is_plain_literal(token):
+            # A literal that stays in the text is numbered too, since one that goes may equal it.
+            parts.append(numbers.setdefault(token.text, len(numbers)))
+            if _is_compared_to_a_name(tokens, position):
+                parts += sql[start : token.start], token.kind
+                start = token.end
     return *parts, sql[start:end]
 
 
