@@ -177,3 +177,16 @@ def test_a_projects_restriction_holds_in_a_session_that_began_in_a_subfolder(sho
 
     assert verdicts("denylist", "allow") == ["deny", "allow", "deny", "allow"]
     assert verdicts("allowlist", "deny") == ["deny", "deny", "allow", "deny"]
+
+
+@pytest.mark.parametrize(("op", "form"), [("path", "{}"), ("shell_path", "cat {}")])
+def test_a_subfolder_that_is_reached_through_a_link_is_inside_its_project(shop, op, form):
+    matcher = f'{{ param_path = "x", op = "{op}", value = ["/**", "!./**", "./api/data"] }}'
+    (shop / "toolveto.toml").write_text(
+        f'default = "allow"\n[[rules]]\nkind = "denylist"\nscope = "*"\nmatcher = {matcher}'
+    )
+    cwd = shop.parent / "link" / "api"
+    with Guard.from_file(shop / "toolveto.toml") as guard:
+        paths = ("build", "data/a", "../../other")
+        calls = (Call("tool", {"x": form.format(each)}, cwd=cwd) for each in paths)
+        assert [guard.check(each).verdict for each in calls] == ["allow", "deny", "deny"]

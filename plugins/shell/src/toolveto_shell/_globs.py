@@ -125,7 +125,7 @@ class _Anchored:
     """The globs as they read for one project and one home folder."""
 
     expires: float
-    #: The project's folder as written and as resolved, if a glob is tied to it.
+    #: The project's folder as written and as resolved, if a glob or `enclosing` needs it.
     root: tuple[str, ...]
     #: Each glob, the last first, with its anchor as written and as resolved, and in lower case.
     globs: list[tuple[_Glob, tuple[str, ...], tuple[str, ...]]]
@@ -218,7 +218,8 @@ class Globs:
         wanted = [(each, folded) for each, _, folded in globs if not each.negated]
         starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
         clues = tuple(each.clue for each, anchors in wanted if not anchors)
-        roots = _spellings(".", root, resolve) if any(each.rooted for each in self._globs) else ()
+        needs_root = enclosing or any(each.rooted for each in self._globs)
+        roots = _spellings(".", root, resolve) if needs_root else ()
         return _Anchored(time.monotonic() + _ANCHOR_SECONDS, roots, globs, starts, clues, enclosing)
 
 
@@ -290,9 +291,14 @@ def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
         return False
     if permitting:
         return all(_match(globs, path, True) for path in place.real)
-    if _match(globs, place.written, False) or any(match(e, place, False) for e in globs.enclosing):
+    paths = (place.written, *(path for path in place.real if path != place.written))
+    if any(_match(globs, path, False) for path in paths):
         return True
-    return any(_match(globs, path, False) for path in place.real if path != place.written)
+    # An enclosing project is known only by its real folder, so its `!./` would miss a path that
+    # is spelt through a link to this one.
+    if len(globs.root) > 1 and f"{place.written}/".startswith(f"{globs.root[0]}/"):
+        paths = place.real
+    return any(_match(each, path, False) for each in globs.enclosing for path in paths)
 
 
 def _match(globs: _Anchored, path: str, permitting: bool) -> bool:
