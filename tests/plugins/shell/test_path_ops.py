@@ -190,3 +190,12 @@ def test_a_subfolder_that_is_reached_through_a_link_is_inside_its_project(shop, 
         paths = ("build", "data/a", "../../other")
         calls = (Call("tool", {"x": form.format(each)}, cwd=cwd) for each in paths)
         assert [guard.check(each).verdict for each in calls] == ["allow", "deny", "deny"]
+
+
+def test_an_exception_to_an_absolute_glob_still_holds_in_a_subfolder(shop):
+    matcher = '{ param_path = "x", op = "path", value = ["/**", "!./build/**"] }'
+    policy = shop / "toolveto.toml"
+    policy.write_text(f'[[rules]]\nkind = "denylist"\nscope = "*"\nmatcher = {matcher}')
+    with Guard.from_file(policy) as guard:
+        calls = (Call("tool", {"x": each}, cwd=shop / "api") for each in ("build/a", "src/a"))
+        assert [guard.check(each).verdict for each in calls] == ["allow", "deny"]

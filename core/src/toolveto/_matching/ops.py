@@ -1,5 +1,6 @@
 """What a matcher op must do, and the kernel's own ops."""
 
+import inspect
 import itertools
 import operator
 from collections import Counter
@@ -50,9 +51,10 @@ def has_method(op: object, name: str) -> bool:
 
 
 def takes_call(shortlist: Shortlist) -> bool:
-    """Whether a shortlist asks for the call. `inspect` would be too slow for a large policy."""
-    code = getattr(shortlist, "__code__", None)
-    return code is not None and "call" in code.co_varnames[: code.co_argcount][1:]
+    """Whether a shortlist asks for the call. `inspect` is too slow to use on every function."""
+    if (code := getattr(shortlist, "__code__", None)) is None:
+        return "call" in list(inspect.signature(shortlist).parameters)[1:]
+    return "call" in code.co_varnames[: code.co_argcount][1:]
 
 
 class KeyIndex:

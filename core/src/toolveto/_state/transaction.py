@@ -181,7 +181,9 @@ def attempts(store: Store, clock: Clock) -> Iterator[Transaction]:
         yield Transaction(store, clock)
         longest = min(pause * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
         time.sleep(random.uniform(0, longest))
-    raise TimeoutError(f"other calls kept changing the state for {_PATIENCE_SECONDS:g} seconds")
+    raise TimeoutError(
+        f"other calls kept changing the state for over {_PATIENCE_SECONDS:g} seconds"
+    )
 
 
 class State:

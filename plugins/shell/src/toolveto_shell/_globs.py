@@ -55,6 +55,10 @@ class _Glob:
     #: The patterns for one name each that follow the anchor.
     names: tuple[str, ...]
 
+    @property
+    def is_relative(self) -> bool:
+        return self.anchor is not None and self.anchor[0] == "."
+
     @functools.cached_property
     def rest_in_any_case(self) -> Regex:
         return Regex(f"(?i){self.rest.pattern}")
@@ -125,7 +129,7 @@ class _Anchored:
     """The globs as they read for one project and one home folder."""
 
     expires: float
-    #: The project's folder as written and as resolved, if a glob or `enclosing` needs it.
+    #: The project's folder as written and as resolved, if a glob is tied to it.
     root: tuple[str, ...]
     #: Each glob, the last first, with its anchor as written and as resolved, and in lower case.
     globs: list[tuple[_Glob, tuple[str, ...], tuple[str, ...]]]
@@ -188,13 +192,19 @@ class Globs:
             if len(self._anchored) >= _MOST_PROJECTS:
                 self._anchored.clear()
             root = absolute(call.root or ".")
-            enclosing = tuple(map(self._anchor, self._projects_around(root, resolve)))
-            known = self._anchored[key] = self._anchor(root, enclosing)
+            around = self._projects_around(root, resolve)
+            enclosing = tuple(
+                _anchor(self._in_project(each, resolve), (each.rstrip("/"),)) for each in around
+            )
+            is_tied = any(each.rooted for each in self._globs)
+            roots = _spellings(".", root, resolve) if is_tied else ()
+            known = _anchor(self._with_anchors(root, resolve), roots, enclosing)
+            self._anchored[key] = known
         return known
 
     def _projects_around(self, root: str, resolve: _Resolve) -> list[str]:
         """The projects' folders above this one. A session may begin anywhere in a project."""
-        if not any(each.anchor and each.anchor[0] == "." for each in self._globs):
+        if not any(each.is_relative for each in self._globs):
             return []
         files = (each for each in self._policy_files if each.name == _PROJECT_FILE)
         folders = {resolve(absolute(portable(str(each.parent)))).rstrip("/") for each in files}
@@ -212,15 +222,22 @@ class Globs:
         given = [(glob, glob.anchor) for glob in self._globs[::-1]]
         return [(glob, _spellings(at, root, resolve) if at else ()) for glob, at in (*own, *given)]
 
-    def _anchor(self, root: str, enclosing: tuple[_Anchored, ...] = ()) -> _Anchored:
-        given = self._with_anchors(root, resolve)
-        globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in given]
-        wanted = [(each, folded) for each, _, folded in globs if not each.negated]
-        starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
-        clues = tuple(each.clue for each, anchors in wanted if not anchors)
-        needs_root = enclosing or any(each.rooted for each in self._globs)
-        roots = _spellings(".", root, resolve) if needs_root else ()
-        return _Anchored(time.monotonic() + _ANCHOR_SECONDS, roots, globs, starts, clues, enclosing)
+    def _in_project(self, folder: str, resolve: _Resolve) -> list[tuple[_Glob, tuple[str, ...]]]:
+        """The `./` globs and the exceptions, for an enclosing project. Others add nothing there."""
+        given = self._with_anchors(folder, resolve)
+        return [(glob, anchors) for glob, anchors in given if glob.negated or glob.is_relative]
+
+
+def _anchor(
+    given: list[tuple[_Glob, tuple[str, ...]]],
+    roots: tuple[str, ...],
+    enclosing: tuple[_Anchored, ...] = (),
+) -> _Anchored:
+    globs = [(each, anchors, tuple(map(fold_case, anchors))) for each, anchors in given]
+    wanted = [(each, folded) for each, _, folded in globs if not each.negated]
+    starts = tuple(anchor for _, anchors in wanted for anchor in anchors)
+    clues = tuple(each.clue for each, anchors in wanted if not anchors)
+    return _Anchored(time.monotonic() + _ANCHOR_SECONDS, roots, globs, starts, clues, enclosing)
 
 
 def _spellings(path: str, root: str, resolve: _Resolve) -> tuple[str, ...]:
@@ -291,14 +308,9 @@ def match(globs: _Anchored, place: Place, permitting: bool) -> bool:
         return False
     if permitting:
         return all(_match(globs, path, True) for path in place.real)
-    paths = (place.written, *(path for path in place.real if path != place.written))
-    if any(_match(globs, path, False) for path in paths):
+    if _match(globs, place.written, False) or any(match(e, place, False) for e in globs.enclosing):
         return True
-    # An enclosing project is known only by its real folder, so its `!./` would miss a path that
-    # is spelt through a link to this one.
-    if len(globs.root) > 1 and f"{place.written}/".startswith(f"{globs.root[0]}/"):
-        paths = place.real
-    return any(_match(each, path, False) for each in globs.enclosing for path in paths)
+    return any(_match(globs, path, False) for path in place.real if path != place.written)
 
 
 def _match(globs: _Anchored, path: str, permitting: bool) -> bool:

@@ -52,7 +52,7 @@ class _Known(NamedTuple):
 def _keys_of_glob(glob: str) -> Iterator[Hashable]:
     """A word is also compared in its tidy form, and with the home folder filled in."""
     names = _FROM_BRACKET.sub("*", glob).split("/")
-    for name in () if ".." in names else names:
+    for name in () if ".." in glob.split("/") else names:
         if name not in ("", ".") and "~" not in name and "$" not in name:
             yield from keys_of_name(_WILDCARD.split(name))
 
