@@ -151,7 +151,8 @@ class Pandas(_Frame):
             self.extra["levels"] = list(index.names)
             heads += index.names
             columns += [index.get_level_values(at).array for at in range(index.nlevels)]
-            if width and any(pandas.api.types.is_string_dtype(c.dtype) for c in columns[width:]):
+            # Text is of kind O in pandas 2 and 3, and of kind U in Arrow.
+            if width and any(each.dtype.kind in "OU" for each in columns[width:]):
                 rows = list(map(str, index.tolist()))
             if isinstance(index, pandas.MultiIndex):
                 # A slice of an index keeps the labels of the rows that it left out.
