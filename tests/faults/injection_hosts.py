@@ -167,7 +167,7 @@ async def tools_serve(trial):
     need("mcp")
     from mcp import Client
 
-    from toolveto_tools import Tool
+    from toolveto_tools import Plugins, ReadLog, Tool
     from toolveto_tools._serving import server
 
     results = []
@@ -181,7 +181,8 @@ async def tools_serve(trial):
 
     with patch.object(server, "serve_stdio", call_in_memory):
         provider = SimpleNamespace(root=trial.folder, tools=tools)
-        await server.serve(trial.guard, provider, SESSION, None)
+        client = server.Client(SESSION, None, None, ReadLog())
+        await server.serve(trial.guard, provider, Plugins(), client)
     return repr(results)
 
 

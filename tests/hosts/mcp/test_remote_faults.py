@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -35,7 +36,7 @@ class Faulty(BaseHTTPRequestHandler):
         if faults := server.faults.get(method):
             return self.reply(faults.pop(0))
         if method == "initialize":
-            server.session = f"s{len(server.taken)}"
+            server.session = uuid.uuid4().hex
         result = {"protocolVersion": server.version, "capabilities": {"tools": {}}}
         if method == "tools/list":
             result = {"tools": server.tools}
