@@ -43,6 +43,7 @@ EXPORTS = {
     },
     "the frame": lambda df: df,
     "transposed": lambda df: df.T,
+    "transposed, as in pandas 2": lambda df: df.T.set_axis(df.columns.astype(object)),
     "nested": lambda df: json.dumps({"result": df.to_dict("split")}, indent=1),
     "in a string": lambda df: json.dumps({"text": df.to_json(orient="split")}),
     "long": lambda df: json.dumps({"pad": ["x"] * 9000, "result": json.loads(df.to_json())}),
